@@ -1,0 +1,25 @@
+"""Loads a saved model and runs it."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from steadfit.bundle.manifest import Manifest, weights_file
+from steadfit.models.classifier import Classifier, build_classifier, inference_batch_size
+
+
+def load_classifier(folder: Path, manifest: Manifest, seed: int) -> Classifier:
+    """One seed's model in float32 on the CPU, ready to predict."""
+    classifier = build_classifier(manifest.settings.model, manifest.input.shape, len(manifest.classes))
+    classifier.load_state_dict(load_file(weights_file(folder, seed)))
+    return classifier.eval()
+
+
+@torch.inference_mode()
+def predict_logits(classifier: Classifier, x: np.ndarray) -> np.ndarray:
+    """Logits, float32 (n, classes), for stored or freshly encoded inputs."""
+    size = inference_batch_size(x.shape[1:])
+    batches = (torch.tensor(x[start : start + size]) for start in range(0, len(x), size))
+    return torch.cat([classifier(batch) for batch in batches]).numpy()

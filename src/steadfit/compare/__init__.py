@@ -1,0 +1,1 @@
+"""The `compare` stage: ranks the runs of each dataset."""

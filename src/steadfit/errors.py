@@ -1,0 +1,16 @@
+"""Errors that the user can act on."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """Names the place, the cause and the way out. The command prints it with no traceback."""
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """A sentence that offers the closest option, or else all of them."""
+    by_lower_case = {option.lower(): option for option in sorted(options)}
+    if closest := get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7):
+        return f'Did you mean "{by_lower_case[closest[0]]}"?'
+    return f"Choose from: {', '.join(by_lower_case.values())}."

@@ -1,0 +1,1 @@
+"""The `evaluate` stage: scores a run's saved models."""

@@ -1,0 +1,1 @@
+"""The networks and losses. Hydra builds them from `conf/`."""

@@ -1,0 +1,47 @@
+"""A network together with the scaling of its inputs, so that the two cannot be parted."""
+
+import math
+
+import torch
+from hydra.utils import instantiate
+from torch import Tensor, nn
+
+from steadfit.schema.run import ModelSettings
+
+
+class Classifier(nn.Module):
+    """Takes inputs as they are stored, (n, height, width, channels) in 0–255 or (n, features), and gives logits."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, network: nn.Module, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.network = network
+        # Convolutions are faster on channels-last memory, but a network that calls `view` fails on it.
+        self.channels_last = getattr(network, "channels_last", False)
+        if self.channels_last:
+            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.register_buffer("mean", torch.zeros(shape[-1]))
+        self.register_buffer("deviation", torch.ones(shape[-1]))
+
+    def scale(self, x: Tensor) -> Tensor:
+        x = (x.float() - self.mean).div_(self.deviation)
+        if x.ndim == 4:
+            x = x.permute(0, 3, 1, 2)  # (n, channels, height, width)
+            return x if self.channels_last else x.contiguous()
+        return x
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(self.scale(x))
+
+
+def build_classifier(settings: ModelSettings, shape: tuple[int, ...], num_classes: int) -> Classifier:
+    input_shape = (shape[2], shape[0], shape[1]) if len(shape) == 3 else shape
+    build = instantiate({"_target_": settings.target, **settings.arguments}, _partial_=True, _convert_="all")
+    return Classifier(build(input_shape=input_shape, num_classes=num_classes), shape)
+
+
+def inference_batch_size(shape: tuple[int, ...]) -> int:
+    """Few enough examples for their activations to stay in the processor's cache."""
+    return max(8, min(4096, 2**18 // math.prod(shape)))

@@ -1,0 +1,1 @@
+"""The `download` and `preprocess` stages: from a source to audited, split arrays."""

@@ -1,0 +1,68 @@
+"""The settings of a dataset. Their defaults are in `conf/dataset.yaml`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, PlainValidator, model_validator
+
+from steadfit.schema.base import Config, Count, Frozen, Seed
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
+
+SourceKind = Literal["public", "folder", "npz", "table"]
+
+
+def _share(value: Any) -> int | float:
+    if (type(value) is int and value >= 1) or (type(value) is float and 0 < value < 1):
+        return value
+    raise ValueError("should be a fraction between 0 and 1, such as 0.2, or a whole number of examples")
+
+
+Share = Annotated[int | float, PlainValidator(_share)]
+Columns = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+HeightWidth = Annotated[
+    tuple[Count, Count], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value, value))
+]
+
+
+class SplitSettings(Frozen):
+    val: Share
+    test: Share
+    seed: Seed
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if sum(share for share in (self.val, self.test) if share < 1) >= 1:
+            raise ValueError("leaves nothing to train on. Make val and test add up to less than 1")
+        return self
+
+
+class PublicSet(Frozen):
+    """A file in `conf/source/`."""
+
+    name: str  # also its folder in the download cache and on a mirror
+    reader: Literal["digits", "iris", "idx", "cifar"]
+    torchvision: str | None = None  # the class that holds its addresses and checksums
+    shape: tuple[int, ...]  # of one example: (height, width, channels), or (columns,)
+    split: dict[str, Share] = {}  # replaces the default shares
+
+
+class SourceSettings(Config):
+    """What `download` reads."""
+
+    path: str
+    kind: SourceKind
+    public: PublicSet | None
+
+
+class DatasetSettings(Config):
+    """What `preprocess` reads."""
+
+    source: SourceSettings
+    split: SplitSettings
+    group: str | Literal[False] | None  # None: a repeated identifier column, if there is one. False: no groups.
+    image_size: HeightWidth | None
+    target: str | None
+    ignore: Columns
+    keep: Columns
+    sheet: str | None
+    encoding: str

@@ -1,0 +1,16 @@
+"""How an image becomes a network's input."""
+
+from typing import Literal
+
+from steadfit.schema.base import Frozen
+
+
+class ImageInput(Frozen):
+    kind: Literal["image"] = "image"
+    height: int
+    width: int
+    channels: Literal[1, 3]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.height, self.width, self.channels)

@@ -1,0 +1,111 @@
+"""The settings of the built-in networks. Their defaults are in `conf/model/`."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from steadfit.errors import UserError
+from steadfit.schema.base import Count, Frozen
+
+T = TypeVar("T")
+
+Activation = Literal["relu", "gelu", "silu", "elu", "leaky_relu", "sigmoid", "tanh", "linear"]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+# One value for every layer, or a list with one for each.
+ByLayer = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+
+def by_layer(values: list[T], layers: int) -> list[T]:
+    return values * layers if len(values) == 1 else values
+
+
+class Init(Frozen):
+    weights: Literal["torch", "glorot_uniform", "he_normal", "normal", "truncated_normal", "zeros"]
+    std: float = Field(gt=0)  # of `normal` and `truncated_normal`
+    bias: float
+
+
+class NetworkSettings(Frozen):
+    def check_input(self, shape: tuple[int, ...], place: str) -> None:
+        """Refuse examples of `shape` unless this network can take them."""
+        if len(shape) != 3:
+            raise UserError(f"{place}: this network needs images, but the dataset is a table. Use `recipe: dense`.")
+
+    def _check_lengths(self, **layers: int) -> None:
+        for key, count in layers.items():
+            if (given := len(getattr(self, key))) not in (1, count):
+                raise ValueError(f"has {given} values in `{key}` for {count} layers. Give one value, or one per layer")
+
+
+class DenseSettings(NetworkSettings):
+    hidden: ByLayer[Count]
+    activation: ByLayer[Activation]
+    dropout: ByLayer[Dropout]
+    batch_norm: bool
+    init: Init
+
+    @model_validator(mode="after")
+    def _one_value_per_layer(self) -> Self:
+        self._check_lengths(activation=len(self.hidden), dropout=len(self.hidden))
+        return self
+
+    def check_input(self, shape: tuple[int, ...], place: str) -> None:
+        """Any shape can be flattened."""
+
+
+class CnnSettings(NetworkSettings):
+    channels: Annotated[ByLayer[Count], Field(min_length=1)]
+    kernel_size: ByLayer[Count]
+    padding: ByLayer[Literal["same", "valid", 0, 1, 2, 3, 4, 5]]
+    pool: ByLayer[Count]
+    pool_type: Literal["max", "average"]
+    conv_dropout: ByLayer[Dropout]
+    hidden: ByLayer[Count]
+    activation: ByLayer[Activation]
+    dropout: ByLayer[Dropout]
+    batch_norm: bool
+    init: Init
+
+    @model_validator(mode="after")
+    def _one_value_per_layer(self) -> Self:
+        convs, dense = len(self.channels), len(self.hidden)
+        self._check_lengths(
+            kernel_size=convs, padding=convs, pool=convs, conv_dropout=convs, dropout=dense, activation=convs + dense
+        )
+        return self
+
+    def side_after_convolutions(self, side: int) -> int:
+        layers = (by_layer(values, len(self.channels)) for values in (self.kernel_size, self.padding, self.pool))  # type: ignore[misc]
+        for kernel, padding, pool in zip(*layers, strict=True):
+            if padding != "same":
+                side += 2 * (0 if padding == "valid" else padding) - kernel + 1
+            side //= pool
+            if side < 1:
+                return 0
+        return side
+
+    def check_input(self, shape: tuple[int, ...], place: str) -> None:
+        super().check_input(shape, place)
+        if not self.side_after_convolutions(min(shape[:2])):
+            raise UserError(
+                f"{place}: these layers shrink a {shape[0]}×{shape[1]} image to nothing. "
+                "Use fewer `channels`, `pool: 1`, `padding: same` or a larger `image_size`."
+            )
+
+
+class PretrainedSettings(NetworkSettings):
+    backbone: str
+    freeze: bool
+    dropout: Dropout
+
+
+BUILT_IN: dict[str, type[NetworkSettings]] = {
+    "steadfit.models.dense.Dense": DenseSettings,
+    "steadfit.models.cnn.Cnn": CnnSettings,
+    "steadfit.models.pretrained.Pretrained": PretrainedSettings,
+}
+
+
+def network_settings(target: str, arguments: dict[str, Any]) -> NetworkSettings | None:
+    """The checked settings of a built-in network, or None for a user's own."""
+    return BUILT_IN[target].model_validate(arguments) if target in BUILT_IN else None

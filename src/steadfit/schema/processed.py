@@ -1,0 +1,51 @@
+"""The descriptions that are stored with a processed dataset."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from steadfit.schema.base import Frozen, Metric, Stored
+from steadfit.schema.image_input import ImageInput
+from steadfit.schema.table_input import TableInput
+
+SplitName = Literal["train", "val", "test"]
+SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
+
+Input = Annotated[ImageInput | TableInput, Field(discriminator="kind")]
+
+DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
+
+
+class DatasetInfo(Stored):
+    """`dataset.json`"""
+
+    input: Input
+    classes: list[str]  # a label is an index into this list
+    counts: dict[SplitName, list[int]]  # examples by class
+    identifiers: list[str]  # a table's columns that travel with the predictions
+    grouped: bool  # whether each example has a `group`
+    hash: str  # of all arrays and this description
+
+    @property
+    def imbalanced(self) -> bool:
+        return max(self.counts["train"]) > DOMINANT_SHARE * sum(self.counts["train"])
+
+    def metric(self, setting: Metric | Literal["auto"]) -> Metric:
+        if setting != "auto":
+            return setting
+        return "balanced_accuracy" if self.imbalanced else "accuracy"
+
+
+class Finding(Frozen):
+    kind: str  # a stable name for programs, such as `duplicates`
+    level: Literal["note", "warning"]  # a note needs no action
+    message: str  # whole sentences
+    items: list[str] = []  # the files, rows or columns concerned
+    fix: str | None = None  # a line to paste into the dataset's entry
+    beside_scores: bool = False  # the scores mislead without it
+
+
+class Audit(Stored):
+    """`audit.json`"""
+
+    findings: list[Finding]

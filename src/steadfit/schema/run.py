@@ -1,0 +1,116 @@
+"""The settings of a run. Their defaults are in `conf/run.yaml` and the groups beside it."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from steadfit.schema.base import Config, Count, Frozen, Metric, Seed
+from steadfit.schema.network import network_settings
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Component(Frozen):
+    """One option of a Hydra group. Its other keys are the arguments of `_target_`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    target: str = Field(alias="_target_")
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"name", "target"})
+
+
+class ModelSettings(Component):
+    def check_input(self, shape: tuple[int, ...], place: str) -> None:
+        if built_in := network_settings(self.target, self.arguments):
+            built_in.check_input(shape, place)
+
+    @model_validator(mode="after")
+    def _valid_arguments(self) -> Self:
+        network_settings(self.target, self.arguments)
+        return self
+
+
+def _if_given() -> Any:
+    """A key that only some options of a group have. It is checked where it is given."""
+    return Field(None, exclude_if=lambda value: value is None)
+
+
+class OptimizerSettings(Component):
+    lr: float = Field(gt=0, strict=True)
+    weight_decay: Annotated[float, Field(ge=0)] | None = _if_given()
+    momentum: Fraction | None = _if_given()
+    nesterov: bool | None = _if_given()
+    betas: tuple[Fraction, Fraction] | None = _if_given()
+    rho: Fraction | None = _if_given()
+    eps: Annotated[float, Field(gt=0)] | None = _if_given()
+
+
+class LossSettings(Component):
+    label_smoothing: Fraction | None = _if_given()
+
+
+class ScheduleSettings(Component):
+    warmup: Fraction | None = _if_given()
+
+
+class Augment(Frozen):
+    shift: int = Field(ge=0)  # pixels, in each direction
+    flip: bool  # left to right
+    turns: bool  # by multiples of 90°
+
+
+class EarlyStopping(Frozen):
+    patience: Count | None  # validations without a new best
+    target: Annotated[float, Field(gt=0, le=1)] | None  # a validation score that is good enough
+
+
+class RunSettings(Config):
+    """What `train` reads."""
+
+    dataset: str
+    recipe: str
+    seeds: list[Seed] = Field(min_length=1)
+    model: ModelSettings
+    scaling: Literal["standard", "unit", "none"]
+    optimizer: OptimizerSettings
+    schedule: ScheduleSettings
+    loss: LossSettings
+    class_weights: Annotated[Literal["auto", "balanced", "none"], BeforeValidator(lambda value: value or "none")]
+    augment: Augment
+    batch_size: Count
+    epochs: Count | None
+    steps: Count | None
+    validate_every: Count | None  # steps. None: every epoch.
+    metric: Metric | Literal["auto"]  # set on the dataset, since all of its runs are judged alike
+    keep_epoch: Literal["best", "last"]
+    early_stopping: EarlyStopping
+    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"]
+    precision: Literal["auto", "float32", "bf16"]
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("repeats a seed, which would hide the variation between seeds. List each one once")
+        return sorted(seeds)
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if (self.epochs is None) == (self.steps is None):
+            raise ValueError("needs exactly one budget: `epochs` or `steps`")
+        return self
+
+    def flat(self) -> dict[str, Any]:
+        """The settings under dotted keys, such as `optimizer.lr`."""
+        return _flatten(self.model_dump(mode="json"))
+
+
+def _flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

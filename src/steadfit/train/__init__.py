@@ -1,0 +1,1 @@
+"""The `train` stage: fits one model for each seed."""
