@@ -81,6 +81,7 @@ class RunSettings(Config):
     loss: LossSettings
     class_weights: Annotated[Literal["auto", "balanced", "none"], BeforeValidator(lambda value: value or "none")]
     augment: Augment
+    test_mirror: bool  # predict from the average of an image and its mirror image
     batch_size: Count
     epochs: Count | None
     steps: Count | None
