@@ -10,6 +10,7 @@ class ImageInput(Frozen):
     height: int
     width: int
     channels: Literal[1, 3]
+    value_range: tuple[float, float] | None = None  # the values of a 16-bit or float image that become 0 and 255
 
     @property
     def shape(self) -> tuple[int, ...]:
