@@ -1,0 +1,56 @@
+"""Ranks the runs of each dataset, and writes the index, the summary and the datasets' pages."""
+
+import shutil
+from typing import Any
+
+from steadfit import layout
+from steadfit.compare.ranking import rank
+from steadfit.report import results, summary
+from steadfit.report.dataset_page import dataset_page
+from steadfit.report.index_page import index_page
+from steadfit.report.standings import Match, Ranking
+from steadfit.schema.compare import CompareSettings
+from steadfit.store import Store
+
+
+def compare() -> None:
+    contests = CompareSettings.read(layout.COMPARE_CONFIG).contests
+    stores = {contest.dataset: Store(layout.PROCESSED / contest.dataset) for contest in contests}
+    rankings = [rank(contest, stores[contest.dataset]) for contest in contests]
+
+    index = layout.REPORTS / results.PAGE
+    texts = {index: index_page(rankings), layout.REPORTS / "summary.md": summary.markdown(rankings)}
+    texts |= {layout.DATASET_REPORTS / name / results.PAGE: dataset_page(name, store) for name, store in stores.items()}
+    shutil.rmtree(layout.DATASET_REPORTS, ignore_errors=True)  # a removed dataset leaves the report
+    layout.DATASET_REPORTS.mkdir(parents=True, exist_ok=True)
+    for path, text in texts.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, encoding="utf-8", newline="\n")
+    comparison = {ranking.dataset: _as_json(ranking) for ranking in rankings if ranking.standings}
+    results.write_json(layout.REPORTS / "comparison.json", comparison)
+
+    print(f"\n{summary.terminal(rankings)}\n\nReport: {index}")
+
+
+def _as_json(ranking: Ranking) -> dict[str, Any]:
+    return {
+        "metric": ranking.metric,
+        "leader": ranking.standings[0].run,
+        "scores": {
+            standing.run: {
+                "val": standing.metrics["val"][ranking.metric],
+                "test": standing.test.value,
+                "low": standing.test.low,
+                "high": standing.test.high,
+                "seeds": len(standing.seed_scores),
+            }
+            for standing in ranking.standings
+        },
+        "others": {match.run.run: _gap(match) for match in ranking.against_leader},
+        "baselines": {match.run.run: {"baseline": match.other.run} | _gap(match) for match in ranking.against_baseline},
+    }
+
+
+def _gap(match: Match) -> dict[str, Any]:
+    gap = match.difference
+    return {"difference": gap.value, "low": gap.low, "high": gap.high, "verdict": gap.verdict}

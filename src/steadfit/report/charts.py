@@ -1,0 +1,154 @@
+"""Line and scatter charts as SVG. They hold no text of the user's: titles and legends are part of the page."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
+
+from steadfit.bundle.manifest import Manifest
+from steadfit.report.pictures import data_url
+from steadfit.report.standings import Standing
+
+BLUE, ORANGE, GREY = "#1f5fa8", "#c86214", "#8a929c"
+RUN_COLOURS = (BLUE, ORANGE, "#1c8560", "#8e4fa8", "#c03a5b", "#1790a8", "#8c7410", "#5b4636")
+
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",  # the browser draws the text
+    "svg.hashsalt": "steadfit",  # else ids are random
+    "font.size": 10,
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.edgecolor": "#c5cad1",
+    "axes.labelcolor": "#59626e",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#e8eaee",
+    "xtick.color": "#c5cad1",
+    "xtick.labelcolor": "#59626e",
+    "ytick.labelcolor": "#59626e",
+    "ytick.left": False,
+}
+
+
+def run_colour(place: int) -> str:
+    """Too many colours cannot be told apart, so the runs at the back share grey."""
+    return RUN_COLOURS[place] if place < len(RUN_COLOURS) else GREY
+
+
+def learning_curves(manifest: Manifest, figure: str) -> str:
+    """`figure` is `loss` or `accuracy`. The best seed is drawn boldly, and a dot marks each seed's kept epoch."""
+    with _chart("epoch", shares=figure == "accuracy") as axes:
+        for result in manifest.seeds:
+            best = result.seed == manifest.best_seed
+            look: dict[str, Any] = {"alpha": 1 if best else 0.3, "zorder": 3 if best else 2}
+            epochs = [point.epoch for point in result.history]
+            for split, colour in (("train", ORANGE), ("val", BLUE)):
+                values = [getattr(point, f"{split}_{figure}") for point in result.history]
+                marker = "s" if len(epochs) == 1 else ""
+                axes.plot(epochs, values, color=colour, linewidth=1.8 if best else 1, marker=marker, **look)
+            axes.plot(result.kept.epoch, getattr(result.kept, f"val_{figure}"), "o", color=BLUE, mec="white", **look)
+            if best:
+                axes.axvline(result.kept.epoch, color=GREY, linestyle=":", linewidth=1.2)
+        axes.set_xlim(left=0)
+        if figure == "loss":
+            axes.set_ylim(bottom=0)
+        return _svg(axes)
+
+
+def validation_curves(standings: Sequence[Standing]) -> str:
+    with _chart("epoch") as axes:
+        lengths, late_scores = [], []
+        for place, standing in enumerate(standings):
+            curve = standing.manifest.mean_curves()
+            epochs, scores = ([point[key] for point in curve] for key in ("epoch", "val_score"))
+            colour, marker = run_colour(place), "o" if len(curve) == 1 else ""
+            width = 0.7 if colour == GREY else 1.7
+            axes.plot(epochs, scores, color=colour, linewidth=width, marker=marker, zorder=100 - min(place, 90))
+            lengths.append(epochs[-1])
+            late_scores += scores[len(scores) // 8 :]
+        if max(lengths) > 10 * min(lengths):
+            _logarithmic(axes, StrMethodFormatter("{x:g}"))
+        # The first epochs are far below the rest, and would flatten the part where the runs differ.
+        margin = max(0.005, 0.15 * float(np.ptp(late_scores)))
+        axes.set_ylim(max(axes.get_ylim()[0], min(late_scores) - margin), max(late_scores) + margin)
+        return _svg(axes)
+
+
+def score_against(standings: Sequence[Standing], costs: Sequence[float | None], label: str) -> str:
+    """Each run's test score and interval, marked with its place on validation."""
+    with _chart(label) as axes:
+        for place, (standing, cost) in enumerate(zip(standings, costs, strict=True)):
+            if cost:
+                test, colour, layer = standing.test, run_colour(place), 100 - min(place, 90)
+                axes.plot([cost, cost], [test.low, test.high], color=colour, alpha=0.4, linewidth=1.5)
+                axes.plot(cost, test.value, "o", color=colour, markersize=14, mec="white", zorder=layer)
+                look: dict[str, Any] = {"color": "white", "size": 8, "weight": "bold", "zorder": layer + 0.5}
+                axes.text(cost, test.value, str(place + 1), ha="center", va="center_baseline", **look)
+        known = [cost for cost in costs if cost]
+        if max(known) > 20 * min(known):
+            _logarithmic(axes, EngFormatter(sep="") if min(known) > 10 else StrMethodFormatter("{x:g}"))
+            axes.margins(x=0.1)
+        else:
+            axes.set_xlim(0, 1.15 * max(known))
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.xaxis.set_major_formatter(EngFormatter(sep="") if max(known) > 1000 else StrMethodFormatter("{x:g}"))
+        return _svg(axes)
+
+
+def reliability_plot(claimed: np.ndarray, achieved: np.ndarray, counts: np.ndarray) -> str:
+    with _chart("confidence") as axes:
+        axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+        sizes = 14 + 220 * np.sqrt(counts / counts.sum())
+        axes.scatter(claimed, achieved, sizes, color=BLUE, edgecolors="white", zorder=3, clip_on=False)
+        return _svg(_unit_square(axes))
+
+
+def precision_recall_plot(precision: np.ndarray, recall: np.ndarray) -> str:
+    with _chart("recall") as axes:
+        axes.axhline(precision[-1], color=GREY, linestyle="--", linewidth=1)
+        axes.step(np.r_[0, recall], np.r_[precision[0], precision], color=BLUE, linewidth=1.8)
+        return _svg(_unit_square(axes))
+
+
+@contextmanager
+def _chart(x_label: str, shares: bool = True) -> Iterator[Axes]:
+    with mpl.rc_context():
+        mpl.rcdefaults()  # a user's own matplotlibrc must not change the report
+        mpl.rcParams.update(STYLE)
+        # Fixed margins: a layout engine would draw the figure twice.
+        axes = Figure(figsize=(4.6, 3.1)).add_axes((0.135, 0.15, 0.825, 0.82), xlabel=x_label)
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        if shares:
+            axes.yaxis.set_major_formatter(
+                lambda value, _: f"{round(100 * value, 3):g}%" if -1e-9 < value < 1 + 1e-9 else ""
+            )
+        yield axes
+
+
+def _logarithmic(axes: Axes, formatter: Any) -> None:
+    axes.set_xscale("log")
+    axes.xaxis.set(major_locator=LogLocator(numticks=7), major_formatter=formatter, minor_locator=NullLocator())
+
+
+def _unit_square(axes: Axes) -> Axes:
+    axes.set(xlim=(0, 1.02), ylim=(-0.02, 1.04), xticks=np.linspace(0, 1, 6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return axes
+
+
+def _svg(axes: Axes) -> str:
+    buffer = io.BytesIO()
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return data_url("svg+xml", buffer.getvalue())

@@ -1,0 +1,47 @@
+"""Fills the templates. Everything is escaped, and pictures and styles are inlined, so a page stands alone."""
+
+import json
+import math
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from steadfit.report import wording
+
+
+def _setting(value: Any) -> str:
+    """As it would be typed in `params.yaml`."""
+    return "–" if value is None else value if isinstance(value, str) else json.dumps(value).replace('"', "")
+
+
+def _share(value: float) -> str:
+    return "–" if math.isnan(value) else wording.percent(value, 1)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+_templates = Environment(
+    loader=PackageLoader("steadfit.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_templates.globals["words"] = wording
+_templates.filters |= {
+    "percent": wording.percent,
+    "counted": wording.count,
+    "share": _share,
+    "setting": _setting,
+    "duration": _duration,
+    "thousands": "{:,}".format,
+}
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates.get_template(template).render(**values)

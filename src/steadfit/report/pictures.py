@@ -1,0 +1,52 @@
+"""Arrays as pictures that can be inlined in a page."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+
+LARGEST_SIDE = 160  # pixels. Pages show nothing larger.
+SHARP_SIDE = 64  # up to this size each pixel is shown as a square, and stored without loss
+
+WHITE, BLUE, ORANGE = np.array([255, 255, 255]), np.array([31, 95, 168]), np.array([200, 98, 20])
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def example_picture(pixels: np.ndarray) -> str:
+    """`pixels` is uint8 (height, width, channels)."""
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    return _encode(image, "png" if max(image.size) <= SHARP_SIDE else "jpeg")
+
+
+def weight_picture(weights: np.ndarray) -> str:
+    """One unit's (height, width, channels), scaled to its own largest weight. Three channels are shown as a colour."""
+    scaled = weights / (np.abs(weights).max() or 1)
+    colours = 127.5 * (1 + scaled) if weights.shape[2] == 3 else _tint(scaled[..., 0])
+    return example_picture(colours.round().astype(np.uint8))
+
+
+def confusion_picture(matrix: np.ndarray) -> str:
+    """One pixel for each cell: blue on the diagonal, orange for mistakes."""
+    signs = 2 * np.eye(len(matrix), dtype=np.float32) - 1
+    return _encode(Image.fromarray(_tint(signs * confusion_shades(matrix)).round().astype(np.uint8)), "png")
+
+
+def confusion_shades(matrix: np.ndarray) -> np.ndarray:
+    """From 0 to 1, by the share of the row. The square root keeps rare mistakes visible."""
+    return np.sqrt(matrix / np.maximum(matrix.sum(1, keepdims=True), 1))
+
+
+def _tint(values: np.ndarray) -> np.ndarray:
+    """-1 is orange, 0 white and 1 blue."""
+    return WHITE + np.abs(values)[..., None] * (np.where(values[..., None] > 0, BLUE, ORANGE) - WHITE)
+
+
+def _encode(image: Image.Image, kind: str) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, quality=85)
+    return data_url(kind, buffer.getvalue())

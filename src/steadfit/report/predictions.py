@@ -1,0 +1,53 @@
+"""Writes predictions as a CSV file that a spreadsheet opens safely."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probability is written
+
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+WriteRow = Callable[[str, Sequence[str], Sequence[str], np.ndarray], None]
+
+
+@contextmanager
+def prediction_writer(
+    path: Path, classes: Sequence[str], known: Sequence[str] = (), identifiers: Sequence[str] = ()
+) -> Iterator[WriteRow]:
+    """Gives `write(example, known values, identifier values, probabilities)`.
+
+    The columns are `example`, those named in `known`, `predicted`, `confidence`, the identifiers, and `p_<class>`.
+    """
+    first = ["example", *known, "predicted", "confidence"]
+    by_class = [f"p_{name}" for name in classes] if len(classes) <= MAX_CLASS_COLUMNS else []
+    taken = {*first, *by_class}
+    middle = []
+    for name in map(as_text, identifiers):
+        while name in taken:
+            name = f"source_{name}"
+        taken.add(name)
+        middle.append(name)
+
+    # The byte-order mark tells Excel that the file is UTF-8.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([*first, *middle, *by_class])
+
+        def write(example: str, values: Sequence[str], cells: Sequence[str], probabilities: np.ndarray) -> None:
+            top = int(probabilities.argmax())
+            texts = map(as_text, (example, *values, classes[top]))
+            numbers = (f"{value:.6f}" for value in probabilities[: len(by_class)].tolist())
+            writer.writerow([*texts, f"{probabilities[top]:.6f}", *map(as_text, cells), *numbers])
+
+        yield write
+
+
+def as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula. A signed number needs none."""
+    return f"'{cell}" if FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell

@@ -1,0 +1,170 @@
+"""Intervals for a run's test score, and for the difference between two runs. `docs/comparison.md` explains them.
+
+A score is uncertain twice over: other seeds would give other models, and another sample would give other test examples.
+The first is measured by the spread of the seeds' scores, and the second by a jackknife, which suits every metric.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv, stdtrit
+
+from steadfit.metrics import score
+from steadfit.schema.base import Metric
+
+RISK = 0.05  # of any false verdict among the runs of one dataset
+
+Verdict = Literal["worse", "better", "unclear"]
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+
+    @property
+    def verdict(self) -> Verdict:
+        """Of a difference."""
+        return "worse" if self.high < 0 else "better" if self.low > 0 else "unclear"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One run on the test split."""
+
+    scores: np.ndarray  # by seed
+    without_example: np.ndarray  # the mean score with each example left out in turn
+    without_group: np.ndarray  # the same for each group
+
+
+class Part(NamedTuple):
+    """One source of uncertainty."""
+
+    variance: float
+    freedom: float  # degrees of freedom: how well the variance is known
+
+
+class Sample:
+    """A test split, as a sample of the examples that a model will meet. Without groups, each example is its own."""
+
+    def __init__(self, metric: Metric, labels: np.ndarray, num_classes: int, groups: np.ndarray | None = None) -> None:
+        self.metric, self.labels, self.num_classes = metric, labels, num_classes
+        self.examples = np.arange(len(labels))
+        self.groups = self.examples if groups is None else np.unique(groups, return_inverse=True)[1]
+        self.group_count = int(self.groups.max()) + 1
+        # An example of a rare class, or a large group, carries more of the score. The sample is smaller in effect.
+        weights = np.ones(len(labels)) if metric == "accuracy" else 1 / np.bincount(labels)[labels]
+        weights /= weights.sum()
+        group_weights = np.bincount(self.groups, weights)
+        self.effective_examples = float(1 / np.sum(weights**2))
+        self.effective_groups = float(1 / np.sum(group_weights**2))
+        self.freedom = max(1.0, float(np.sum(group_weights**2) ** 2 / np.sum(group_weights**4)) - 1)
+
+    def result(self, predicted: np.ndarray) -> Result:
+        """`predicted` holds class indices, (seeds, examples)."""
+        scores = np.array([score(self.metric, self.labels, row, self.num_classes) for row in predicted])
+        without_example = self._leave_out(self.examples, predicted)
+        grouped = self.group_count < len(self.labels)
+        return Result(scores, without_example, self._leave_out(self.groups, predicted) if grouped else without_example)
+
+    def interval(self, run: Result) -> Interval:
+        """Korn and Graubard's interval: Clopper and Pearson's, for the sample size that the variance amounts to."""
+        mean = float(run.scores.mean())
+        if self.group_count < 2:
+            return Interval(mean, 0.0, 1.0)
+        size = self._effective_size(run.without_example, run.without_group)
+        freedom = self.freedom
+        if spread := mean * (1 - mean):
+            parts = [Part(max(_jackknife(run.without_group), spread / size), self.freedom), *_seed_parts(run)]
+            size, freedom = spread / _total(parts), _mean_freedom(parts)
+        size *= min(1, (_t(len(self.labels) - 1, RISK) / _t(freedom, RISK)) ** 2)
+        right, wrong = size * mean, size * (1 - mean)
+        low = float(betaincinv(right, wrong + 1, RISK / 2)) if right else 0.0
+        high = float(betaincinv(right + 1, wrong, 1 - RISK / 2)) if wrong else 1.0
+        return Interval(mean, low, high)
+
+    def difference(self, run: Result, other: Result, runs: int) -> Interval:
+        """`run` minus `other`, with the risk shared among all pairs of the dataset's `runs`."""
+        gap = float(run.scores.mean() - other.scores.mean())
+        if self.group_count < 2:
+            return Interval(gap, -1.0, 1.0)
+        by_group = run.without_group - other.without_group
+        size = self._effective_size(run.without_example - other.without_example, by_group)
+        # Two runs that never disagree here may still disagree elsewhere, so imagine one more win for each.
+        sampling = Part(_jackknife(by_group) + 2 / size**2, self.freedom)
+        margin = _margin(sampling, _seed_parts(run, other), RISK / math.comb(runs, 2))
+        return Interval(gap, max(-1.0, gap - margin), min(1.0, gap + margin))
+
+    def _effective_size(self, without_example: np.ndarray, without_group: np.ndarray) -> float:
+        """How many independent examples the sample is worth: fewer, the more alike a group's examples behave."""
+        if (by_example := _jackknife(without_example)) < 1e-20:  # rounding alone, so no sign of how alike they are
+            return min(self.effective_groups, self.effective_examples)
+        size = self.effective_examples * by_example / max(_jackknife(without_group), by_example)
+        return min(max(size, self.effective_groups), self.effective_examples)
+
+    def _leave_out(self, units: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        hits = predicted == self.labels
+        if self.metric != "macro_f1":  # linear in the hits, so the seeds can be averaged first
+            classes = np.zeros_like(self.labels) if self.metric == "accuracy" else self.labels
+            return _mean_ratio_without(units, classes, hits.mean(0))
+        # F1 is the share of hits when each example counts once under its true class and once under its predicted one.
+        by_seed = [
+            _mean_ratio_without(np.tile(units, 2), np.concatenate([self.labels, row]), np.tile(row_hits, 2))
+            for row, row_hits in zip(predicted, hits, strict=True)
+        ]
+        return np.mean(by_seed, axis=0)
+
+
+def _mean_ratio_without(units: np.ndarray, classes: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """The mean over classes of their share of hits, with each unit left out in turn. Only its own classes change."""
+    class_hits, class_sizes = np.bincount(classes, hits), np.bincount(classes)
+    shares = class_hits / np.maximum(class_sizes, 1)
+    cells, cell = np.unique(units * len(shares) + classes, return_inverse=True)
+    unit_of, class_of = np.divmod(cells, len(shares))
+    left = class_sizes[class_of] - np.bincount(cell)
+    new_shares = np.where(left > 0, (class_hits[class_of] - np.bincount(cell, hits)) / np.maximum(left, 1), 0)
+    totals = shares.sum() + np.bincount(unit_of, new_shares - shares[class_of])
+    classes_left = np.count_nonzero(class_sizes) - np.bincount(unit_of, left == 0)
+    return totals / np.maximum(classes_left, 1)
+
+
+def _jackknife(left_out: np.ndarray) -> float:
+    return float((len(left_out) - 1) * left_out.var())
+
+
+def _seed_parts(*runs: Result) -> list[Part]:
+    """The variance of each mean over seeds. A lone seed is taken to vary like the other run's."""
+    measured = [run.scores for run in runs if len(run.scores) > 1]
+    lone = len(runs) - len(measured)
+    return [Part(float(scores.var(ddof=1)) * (1 / len(scores) + lone), len(scores) - 1) for scores in measured]
+
+
+def _margin(sampling: Part, seeds: list[Part], risk: float) -> float:
+    """Half the width of an interval.
+
+    Welch's t on all parts at once gives too many verdicts: when a few seeds agree by luck, their small variance also
+    wins the test examples' many degrees of freedom. Two rules avoid that, and each covers the other's weak spot.
+    """
+    parts = [sampling, *seeds]
+    together = _t(_mean_freedom(parts), risk) ** 2 * _total(parts)
+    apart = _t(sampling.freedom, risk) ** 2 * sampling.variance
+    if _total(seeds):
+        welch = _total(seeds) ** 2 / sum(part.variance**2 / part.freedom for part in seeds)
+        apart += _t(welch, risk) ** 2 * _total(seeds)
+    return math.sqrt(max(together, apart))
+
+
+def _total(parts: list[Part]) -> float:
+    return sum(part.variance for part in parts)
+
+
+def _mean_freedom(parts: list[Part]) -> float:
+    """The harmonic mean of the degrees of freedom, weighted by variance."""
+    return _total(parts) / sum(part.variance / part.freedom for part in parts)
+
+
+def _t(freedom: float, risk: float) -> float:
+    return float(stdtrit(freedom, 1 - risk / 2))
