@@ -1,27 +1,112 @@
-"""Turns a table of numbers into examples."""
+"""Turns a table into examples: one for each row with a target."""
 
-import hashlib
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from steadfit.prepare.examples import Encoded, Examples
+from steadfit.errors import UserError, suggest
+from steadfit.inputs.table import Table, table_from_frame
+from steadfit.inputs.table_file import read_table
+from steadfit.prepare import table_findings as say
+from steadfit.prepare.examples import Examples
+from steadfit.prepare.table_columns import id_named, is_identifier, read_column
+from steadfit.prepare.table_fit import fit_table
+from steadfit.prepare.table_rows import find_copies, read_groups, repeated_identifiers, row_keys
+from steadfit.prepare.table_target import gap_like_classes, read_target
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.table_input import TableInput
 
 
 def read_table_source(settings: DatasetSettings, place: str) -> Examples:
-    return examples_from_frame(pd.read_csv(settings.source.path).dropna(), settings, place)
+    expected = [settings.target] if settings.target else []
+    table = read_table(Path(settings.source.path), settings.sheet, settings.encoding, expected)
+    return _examples(table, settings, place)
 
 
 def examples_from_frame(frame: pd.DataFrame, settings: DatasetSettings, place: str) -> Examples:
-    inputs = frame.drop(columns=[settings.target, *settings.ignore]).select_dtypes("number")
-    x = inputs.to_numpy(np.float32)
-    keys = [hashlib.sha256(row.tobytes()).hexdigest() for row in x]
+    return _examples(table_from_frame(frame, settings.source.path), settings, place)
+
+
+def _examples(table: Table, settings: DatasetSettings, place: str) -> Examples:
+    target_name, ignore, keep, group = _named_columns(table, settings, place)
+    target = read_target(table, target_name, place)
+    findings = [
+        *say.layout(table),
+        *say.unlabelled(target_name, table.cells.index[~target.labelled]),
+        *say.gap_like_classes(gap_like_classes(target)),
+    ]
+    table = replace(table, cells=table.cells[target.labelled])
+
+    unused = {target_name, *ignore, group} - {*keep}
+    columns = [read_column(table, name, name in keep) for name in table.cells if name not in unused]
+    inputs = [column for column in columns if column.role == "input" or column.name in keep]
+    identifiers = [column.name for column in columns if column.role == "identifier"]
+    left_out = [name for name in identifiers if name not in keep]
+    free_text = [column.name for column in columns if column.role == "free text" and column.name not in keep]
+    if not inputs:
+        raise say.no_inputs(place, {"identifiers": left_out, "free text": free_text, "ignored": ignore})
+
+    categories = {column.name: column.values for column in inputs if isinstance(column.values, pd.Categorical)}
+    findings += say.identifiers(left_out, keep) + say.free_text(free_text, keep)
+    findings += say.merged_spellings(table, {target_name: target.labels, **categories})
+    findings += [finding for column in inputs for finding in say.stray_cells(table, column)]
+
+    copies, by_nature = find_copies(inputs)
+    if by_nature:
+        findings += say.natural_repeats(len(copies), int(copies.max()) + 1)
+        copies = np.arange(len(copies))
+
+    keys = row_keys(inputs)
+    others = None
+    if settings.group is None:
+        # Ignoring an identifier takes it out of sight. It does not make its rows independent.
+        candidates = identifiers + [name for name in ignore if is_identifier(table, name)]
+        if repeated := repeated_identifiers(table, candidates, keys, copies, target.labels):
+            group, *others = repeated
+        else:
+            findings += say.few_identifiers([name for name in categories if id_named(name) and name not in keep])
+    groups = read_groups(table, group, keys) if group else None
+    if group and groups:
+        findings += say.groups(group, len(set(groups)), others)
+        if group not in identifiers + ignore:
+            identifiers.append(group)
+
+    y = target.labels.codes.astype(np.int64)
+    units = pd.factorize(np.array(groups, object))[0] if groups else copies
     return Examples(
-        names=[f"row {number + 1}" for number in range(len(frame))],
-        labels=[str(label) for label in frame[settings.target]],
+        names=[f"row {number}" for number in table.cells.index],
+        labels=target.labels.tolist(),
         keys=keys,
-        copies=np.unique(keys, return_inverse=True)[1],
-        encode=lambda _: Encoded(TableInput(columns=list(inputs)), x, cells=inputs.astype(str)),
+        copies=copies,
+        encode=partial(fit_table, table, inputs, identifiers, y, units, keep, ignore, place),
+        groups=groups,
+        classes=target.classes,
+        identifiers=identifiers,
+        findings=findings,
     )
+
+
+def _named_columns(table: Table, settings: DatasetSettings, place: str) -> tuple[str, list[str], list[str], str | None]:
+    """`target`, `ignore`, `keep` and `group`, spelt as in the table."""
+    listing = f"The columns are: {', '.join(table.cells)}."
+
+    def find(key: str, name: str) -> str:
+        (found,) = table.find([name])
+        if found is None:
+            hint = suggest(name, table.cells)
+            hint = f"{hint} {listing}" if hint.endswith("?") else listing
+            raise UserError(f'{place}.{key}: {table.place} has no column "{name}". {hint}')
+        return found
+
+    if settings.target is None:
+        raise UserError(f"{place} needs `target`, the column to predict. {listing}")
+    target = find("target", settings.target)
+    ignore = [find("ignore", name) for name in settings.ignore]
+    keep = [find("keep", name) for name in settings.keep]
+    group = find("group", settings.group) if settings.group else None
+    for key, names in (("ignore", ignore), ("keep", keep), ("group", [group])):
+        if target in names:
+            raise UserError(f'{place}.{key} names the target, "{target}". Remove it there.')
+    return target, ignore, [name for name in keep if name not in ignore], group
