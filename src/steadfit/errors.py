@@ -1,5 +1,6 @@
 """Errors that the user can act on."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,3 +15,8 @@ def suggest(word: str, options: Iterable[str]) -> str:
     if closest := get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7):
         return f'Did you mean "{by_lower_case[closest[0]]}"?'
     return f"Choose from: {', '.join(by_lower_case.values())}."
+
+
+def without_password(text: str) -> str:
+    """`text` with the user and password of every address in it hidden."""
+    return re.sub(r"://\S*@", "://***@", text)

@@ -8,6 +8,7 @@ CONF = Path("conf")
 CONFIG = Path("build/config")
 COMPARE_CONFIG = CONFIG / "compare.yaml"
 TIMES = Path("build/times")
+RESUME = Path("build/resume")
 RAW = Path("data/raw")
 PROCESSED = Path("data/processed")
 MODELS = Path("models")

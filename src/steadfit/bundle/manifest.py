@@ -79,6 +79,7 @@ class Times(Stored):
 
     train_seconds: dict[int, float]  # by seed, validation included
     environment: dict[str, str]  # `device`, `hardware`, `threads`, `git_commit` and library versions
+    fingerprint: str = ""  # of the settings, data and code. It finds the run's unfinished MLflow record.
 
 
 def read_manifest(folder: Path) -> Manifest:

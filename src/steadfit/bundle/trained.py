@@ -12,7 +12,7 @@ from steadfit.models.classifier import Classifier, build_classifier, inference_b
 
 def load_classifier(folder: Path, manifest: Manifest, seed: int) -> Classifier:
     """One seed's model in float32 on the CPU, ready to predict."""
-    classifier = build_classifier(manifest.settings.model, manifest.input.shape, len(manifest.classes))
+    classifier = build_classifier(manifest.settings, manifest.input.shape, len(manifest.classes))
     classifier.load_state_dict(load_file(weights_file(folder, seed)))
     return classifier.eval()
 

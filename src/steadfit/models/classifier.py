@@ -1,12 +1,14 @@
 """A network together with the scaling of its inputs, so that the two cannot be parted."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from hydra.utils import instantiate
 from torch import Tensor, nn
 
-from steadfit.schema.run import ModelSettings
+from steadfit.schema.run import Component, RunSettings
 
 
 class Classifier(nn.Module):
@@ -15,9 +17,10 @@ class Classifier(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, network: nn.Module, shape: tuple[int, ...]) -> None:
+    def __init__(self, network: nn.Module, shape: tuple[int, ...], mirror: bool) -> None:
         super().__init__()
         self.network = network
+        self.mirror = mirror
         # Convolutions are faster on channels-last memory, but a network that calls `view` fails on it.
         self.channels_last = getattr(network, "channels_last", False)
         if self.channels_last:
@@ -33,13 +36,19 @@ class Classifier(nn.Module):
         return x
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.network(self.scale(x))
+        x = self.scale(x)
+        return (self.network(x) + self.network(x.flip(3))) / 2 if self.mirror else self.network(x)
 
 
-def build_classifier(settings: ModelSettings, shape: tuple[int, ...], num_classes: int) -> Classifier:
+def build_classifier(settings: RunSettings, shape: tuple[int, ...], num_classes: int) -> Classifier:
     input_shape = (shape[2], shape[0], shape[1]) if len(shape) == 3 else shape
-    build = instantiate({"_target_": settings.target, **settings.arguments}, _partial_=True, _convert_="all")
-    return Classifier(build(input_shape=input_shape, num_classes=num_classes), shape)
+    network = partial_of(settings.model)(input_shape=input_shape, num_classes=num_classes)
+    return Classifier(network, shape, settings.test_mirror)
+
+
+def partial_of(component: Component) -> Callable[..., Any]:
+    """The component's `_target_` with its settings bound. The caller adds what comes from the data."""
+    return instantiate({"_target_": component.target, **component.arguments}, _partial_=True, _convert_="all")
 
 
 def inference_batch_size(shape: tuple[int, ...]) -> int:

@@ -24,7 +24,7 @@ class DatasetInfo(Stored):
     counts: dict[SplitName, list[int]]  # examples by class
     identifiers: list[str]  # a table's columns that travel with the predictions
     grouped: bool  # whether each example has a `group`
-    hash: str  # of all arrays and this description
+    hash: str  # of the arrays, the classes and the input
 
     @property
     def imbalanced(self) -> bool:

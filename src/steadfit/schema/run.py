@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from steadfit.errors import UserError
 from steadfit.schema.base import Config, Count, Frozen, Metric, Seed
 from steadfit.schema.network import network_settings
 
@@ -24,10 +25,6 @@ class Component(Frozen):
 
 
 class ModelSettings(Component):
-    def check_input(self, shape: tuple[int, ...], place: str) -> None:
-        if built_in := network_settings(self.target, self.arguments):
-            built_in.check_input(shape, place)
-
     @model_validator(mode="after")
     def _valid_arguments(self) -> Self:
         network_settings(self.target, self.arguments)
@@ -104,6 +101,19 @@ class RunSettings(Config):
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("needs exactly one budget: `epochs` or `steps`")
         return self
+
+    def check_input(self, shape: tuple[int, ...], place: str) -> None:
+        """Refuse examples of `shape` unless this run can train on them."""
+        if built_in := network_settings(self.model.target, self.model.arguments):
+            built_in.check_input(shape, f"{place}.model")
+        augment = self.augment
+        if len(shape) != 3:
+            if augment.shift or augment.flip or augment.turns or self.test_mirror:
+                raise UserError(f"{place}: `augment` and `test_mirror` need images, but the dataset is a table.")
+        elif augment.turns and shape[0] != shape[1]:
+            raise UserError(f"{place}.augment.turns needs square images. Give the dataset one `image_size`.")
+        elif augment.shift >= min(shape[:2]):
+            raise UserError(f"{place}.augment.shift must be less than the image's side of {min(shape[:2])} pixels.")
 
     def flat(self) -> dict[str, Any]:
         """The settings under dotted keys, such as `optimizer.lr`."""

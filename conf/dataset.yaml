@@ -1,0 +1,14 @@
+# The defaults of every dataset. docs/settings.md explains each key.
+split: {val: 0.15, test: 0.2, seed: 0}
+metric: auto
+group: null
+
+# Images
+image_size: null
+
+# Tables
+target: null
+ignore: []
+keep: []
+sheet: null
+encoding: utf-8

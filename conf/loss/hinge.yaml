@@ -1,0 +1,3 @@
+name: hinge
+_target_: torch.nn.MultiMarginLoss
+margin: 1.0

@@ -1,0 +1,2 @@
+name: squared_error
+_target_: steadfit.models.losses.SquaredError

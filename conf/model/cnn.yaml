@@ -1,0 +1,13 @@
+name: cnn
+_target_: steadfit.models.cnn.Cnn
+channels: [32, 64]
+kernel_size: 3
+padding: same
+pool: 2
+pool_type: max
+conv_dropout: 0.0
+hidden: [128]
+activation: relu
+dropout: 0.0
+batch_norm: false
+init: {weights: glorot_uniform, std: 0.1, bias: 0.0}

@@ -1,0 +1,7 @@
+name: dense
+_target_: steadfit.models.dense.Dense
+hidden: [256, 128]
+activation: relu
+dropout: 0.0
+batch_norm: false
+init: {weights: glorot_uniform, std: 0.1, bias: 0.0}

@@ -1,0 +1,7 @@
+# @package _global_
+# iris-8 with one more layer: 4-4-8-8-3. 159 parameters.
+# Expect about 90% on iris.
+defaults:
+  - iris-8
+
+model: {hidden: [4, 8, 8], activation: [linear, relu, relu]}

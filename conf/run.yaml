@@ -1,0 +1,27 @@
+# The defaults of every run. A recipe overrides them, and the run's entry in params.yaml overrides the recipe.
+# docs/settings.md explains each key.
+defaults:
+  - _self_
+  - model: dense
+  - optimizer: adamw
+  - schedule: constant
+  - loss: cross_entropy
+  - recipe: ???
+
+seeds: [0, 1, 2]
+baseline: null
+
+scaling: standard
+augment: {shift: 0, flip: false, turns: false}
+test_mirror: false
+class_weights: auto
+
+batch_size: 64
+epochs: 20
+steps: null
+validate_every: null
+keep_epoch: best
+early_stopping: {patience: null, target: null}
+
+accelerator: auto
+precision: auto

@@ -1,0 +1,3 @@
+name: cosine
+_target_: steadfit.train.schedules.cosine
+warmup: 0.05

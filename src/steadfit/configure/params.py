@@ -1,0 +1,94 @@
+"""Reads `params.yaml`, and words what is wrong in it."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from steadfit import layout
+from steadfit.errors import UserError, suggest
+
+Model = TypeVar("Model", bound=BaseModel)
+Entries = dict[str, dict[str, Any]]
+
+NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")  # names become folders, and reach the shell unquoted
+EXAMPLES = {"datasets": "digits: {source: conf/source/digits.yaml}", "runs": "first: {dataset: digits, recipe: dense}"}
+
+
+def problem(place: str, text: str) -> UserError:
+    return UserError(f"{layout.PARAMS}: {place} {text}")
+
+
+def read_yaml(path: Path) -> Any:
+    """YAML 1.2, as DVC reads it: `1e-3` is a number and `no` is text."""
+    try:
+        return YAML(typ="safe", pure=True).load(path.read_text(encoding="utf-8"))
+    except FileNotFoundError:
+        raise UserError(f"There is no {path} here. Run this in the project's folder.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        cause = getattr(error, "problem", error)
+        raise UserError(f"{path}{where}: {cause}. Indent with spaces, and give each key once.") from None
+
+
+def read_params() -> tuple[Entries, Entries]:
+    """The entries under `datasets` and under `runs`."""
+    params = read_yaml(layout.PARAMS)
+    if not isinstance(params, dict):
+        raise UserError(f"{layout.PARAMS} needs two sections, `datasets` and `runs`. See examples/.")
+    refuse_unknown_keys(params, EXAMPLES, "")
+    return _entries(params, "datasets"), _entries(params, "runs")
+
+
+def _entries(params: dict[str, Any], section: str) -> Entries:
+    entries = params.get(section)
+    if not entries or not isinstance(entries, dict):
+        raise problem(section, f"needs at least one named entry, such as `{EXAMPLES[section]}`.")
+    for name, entry in entries.items():
+        if not isinstance(name, str) or not NAME.fullmatch(name):
+            rule = "Start with a lower-case letter, and use up to 64 of a-z, 0-9, - and _."
+            raise problem(f"{section}.{name}", f"is not a usable name. {rule}")
+        if not isinstance(entry, dict):
+            raise problem(f"{section}.{name}", f"needs settings, as in `{EXAMPLES[section]}`.")
+    return entries
+
+
+def refuse_unknown_keys(given: Iterable[Any], known: Iterable[str], prefix: str) -> None:
+    for key in given:
+        if key not in known:
+            raise problem(f"{prefix}{key}", f"is not a setting. {suggest(str(key), known)}")
+
+
+def override(defaults: dict[str, Any], given: dict[str, Any], place: str) -> dict[str, Any]:
+    refuse_unknown_keys(given, defaults, f"{place}.")
+    merged = defaults | given
+    for key, value in given.items():
+        if isinstance(defaults[key], dict):
+            if not isinstance(value, dict):
+                keys = ", ".join(f"{inner}: ..." for inner in defaults[key])
+                raise problem(f"{place}.{key}", f"needs keys of its own, from {{{keys}}}.")
+            merged[key] = override(defaults[key], value, f"{place}.{key}")
+    return merged
+
+
+def validate(model: type[Model], settings: Any, place: str) -> Model:
+    try:
+        return model.model_validate(settings)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    for key in error["loc"]:  # it also names pydantic's own steps, which the user never wrote
+        if isinstance(settings, dict) and (key in settings or error["type"] == "missing"):
+            place, settings = f"{place}.{key}", settings.get(key)
+    if error["type"] == "missing":
+        raise problem(place, "is missing. Add it.")
+    if error["type"] == "list_type":
+        raise problem(place, "should be a list, such as [0, 1, 2].")
+    cause = re.sub(r"^(Value error, |Input |List |Value |Tuple )| after validation", "", error["msg"])
+    shown = "" if isinstance(error["input"], dict | list) else f", not {error['input']!r}"
+    raise problem(place, f"{cause.split(', unable to')[0]}{shown}.")

@@ -1,0 +1,86 @@
+"""Resolves one entry under `runs`: Hydra composes the recipe, and the entry's own keys override it."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from steadfit import layout
+from steadfit.configure.params import override, problem, refuse_unknown_keys, validate
+from steadfit.errors import UserError, suggest
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.run import RunSettings
+
+GROUPS = ("model", "optimizer", "schedule", "loss")
+
+
+def resolve_run(name: str, entry: dict[str, Any], metrics: dict[str, Any]) -> tuple[RunSettings, Any]:
+    """The run's settings, and its `baseline`, which is for comparing. `metrics` has each dataset's metric."""
+    place = f"runs.{name}"
+    refuse_unknown_keys(_without_dataset_keys(entry, place), [*RunSettings.model_fields, "baseline"], f"{place}.")
+    dataset = _choice(entry.get("dataset"), list(metrics), f"{place}.dataset")
+    recipe = _choice(entry.get("recipe"), _options("recipe"), f"{place}.recipe")
+    defaults = _compose(layout.CONF.resolve(), "run", f"recipe={recipe}") | {"dataset": dataset, "recipe": recipe}
+    given = dict(entry)
+
+    # The nearest budget wins: `steps` in a recipe replaces the default `epochs`, and either one in an entry both.
+    if defaults["steps"]:
+        defaults["epochs"] = None
+    if given.get("epochs") is not None or given.get("steps") is not None:
+        defaults |= {"epochs": None, "steps": None}
+
+    for group in GROUPS:
+        if isinstance(given.get(group), str):
+            given[group] = {"name": given[group]}
+        if isinstance(given.get(group), dict):
+            defaults[group] = _option(group, defaults[group], given[group], f"{place}.{group}")
+
+    merged = override(defaults, given, place) | {"metric": metrics[dataset]}
+    baseline = merged.pop("baseline")
+    settings = validate(RunSettings, merged, place)
+    if settings.model.name == "pretrained" and settings.scaling != "unit":
+        raise problem(f"{place}.scaling", "must be `unit` for a pretrained network, which has its own normalisation.")
+    return settings, baseline
+
+
+def _without_dataset_keys(entry: dict[str, Any], place: str) -> dict[str, Any]:
+    for key in entry:
+        if key in (*DatasetSettings.model_fields, "metric"):
+            raise problem(f"{place}.{key}", "is a setting of the dataset. Move it to its entry under `datasets`.")
+    return entry
+
+
+def _option(group: str, of_recipe: dict[str, Any], given: dict[str, Any], place: str) -> dict[str, Any]:
+    """The block that `given` overrides. Another option starts afresh: Adam's learning rate would not suit SGD."""
+    if given.get("_target_", of_recipe["_target_"]) != of_recipe["_target_"]:
+        return {"name": str(given["_target_"])} | given
+    if given.get("name", of_recipe["name"]) == of_recipe["name"]:
+        return of_recipe
+    name = _choice(given["name"], _options(group), f"{place}.name")
+    return _compose(layout.CONF.resolve(), f"{group}/{name}")[group]
+
+
+def _choice(value: Any, options: list[str], place: str) -> str:
+    if value is None:
+        raise problem(place, f"is missing. {suggest('', options)}")
+    if value not in options:
+        raise problem(place, f'is "{value}", which does not exist. {suggest(str(value), options)}')
+    return value
+
+
+def _options(group: str) -> list[str]:
+    return [path.stem for path in (layout.CONF / group).glob("*.yaml")]
+
+
+@cache
+def _compose(folder: Path, config: str, *overrides: str) -> dict[str, Any]:
+    try:
+        with initialize_config_dir(str(folder), version_base="1.3"):
+            return OmegaConf.to_container(compose(config, list(overrides)), resolve=True)  # type: ignore[return-value]
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise UserError(f"{layout.CONF}: Hydra cannot compose {' '.join((config, *overrides))}: {error}") from None

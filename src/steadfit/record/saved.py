@@ -1,0 +1,131 @@
+"""Creates or completes MLflow's records from the saved files. Doing so twice doubles nothing."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from steadfit import layout
+from steadfit.bundle.manifest import MANIFEST, Times, read_manifest
+from steadfit.record.family import MODEL_TAG, RUN_TAG, Family
+from steadfit.schema.compare import CompareSettings
+from steadfit.tracking import Measurement, Tracker, TrackingError, connect
+
+REPORT_TAG = "steadfit.report_hash"
+COMPARISON_TAG = "steadfit.comparison_hash"
+COMPARISON_FILES = [layout.REPORTS / name for name in ("index.html", "summary.md", "comparison.json")]
+
+
+def warn(error: TrackingError) -> None:
+    print(f"warning: {error}\nThe files are saved all the same. `steadfit sync` completes the record.", file=sys.stderr)
+
+
+def log_evaluation(run: str) -> None:
+    try:
+        with connect() as tracker:
+            _complete(tracker, run)
+    except TrackingError as error:
+        warn(error)
+
+
+def log_comparison() -> None:
+    try:
+        sync()
+    except TrackingError as error:
+        warn(error)
+
+
+def sync() -> None:
+    """Bring MLflow up to date with every run that has a saved model."""
+    contests = CompareSettings.read(layout.COMPARE_CONFIG).contests if layout.COMPARE_CONFIG.exists() else []
+    with connect() as tracker:
+        tracker.end_dead_runs()
+        for contest in contests:
+            for entry in contest.entries:
+                if (layout.MODELS / entry.run / MANIFEST).exists():
+                    _add_comparison(tracker, _complete(tracker, entry.run), contest.dataset)
+
+
+def complete_training(tracker: Tracker, family: Family, run: str) -> None:
+    manifest, times = read_manifest(layout.MODELS / run), Times.read(layout.times(run))
+    for result in manifest.seeds:
+        child = family.children[result.seed]
+        family.log_curves(tracker, child, [point.model_dump() for point in result.history])
+    family.log_curves(tracker, family.parent, manifest.mean_curves())
+    figures = {
+        result.seed: {
+            "train_seconds": times.train_seconds[result.seed],
+            "kept_epoch": result.kept.epoch,
+            "parameters": manifest.parameters,
+        }
+        for result in manifest.seeds
+    }
+    _log_figures(tracker, family, figures)
+    tracker.log_settings(family.parent.id, manifest.settings.model_dump(mode="json"))
+    tracker.log_files(family.parent.id, layout.MODELS / run, "model")
+    family.end(tracker, "FINISHED")
+    tracker.log(family.parent.id, tags={MODEL_TAG: _hash((layout.MODELS / run).iterdir())})
+
+
+def _complete(tracker: Tracker, run: str) -> Family:
+    """The record of the run's saved model. A model that came from DVC's cache or a remote may have none yet."""
+    manifest = read_manifest(layout.MODELS / run)
+    experiment = tracker.experiment(manifest.settings.dataset)
+    identity = {RUN_TAG: run, MODEL_TAG: _hash((layout.MODELS / run).iterdir())}
+    if not (found := tracker.find(experiment, identity)):
+        times = Times.read(layout.times(run))
+        opened = Family.open(tracker, run, manifest.settings, manifest.data_hash, times.environment, times.fingerprint)
+        complete_training(tracker, opened, run)
+        found = tracker.find(experiment, identity)
+    family = Family.of(tracker, experiment, found[0])
+    _add_report(tracker, family, run)
+    return family
+
+
+def _add_report(tracker: Tracker, family: Family, run: str) -> None:
+    folder = layout.RUN_REPORTS / run
+    if not (folder / "index.html").exists() or family.parent.tags.get(REPORT_TAG) == (
+        digest := _hash(folder.iterdir())
+    ):
+        return
+    by_seed = json.loads((folder / "seeds.json").read_bytes())
+    _log_figures(tracker, family, {int(seed): _named_scores(scores) for seed, scores in by_seed.items()})
+    tracker.log_files(family.parent.id, folder, "report")
+    tracker.log(family.parent.id, tags={REPORT_TAG: digest})
+
+
+def _add_comparison(tracker: Tracker, family: Family, dataset: str) -> None:
+    files = [*COMPARISON_FILES, layout.DATASET_REPORTS / dataset / "index.html"]
+    if not all(map(Path.exists, files)) or family.parent.tags.get(COMPARISON_TAG) == (digest := _hash(files)):
+        return
+    for path in COMPARISON_FILES:
+        tracker.log_files(family.parent.id, path, "comparison")
+    tracker.log_files(family.parent.id, files[-1], "dataset")
+    tracker.log(family.parent.id, tags={COMPARISON_TAG: digest})
+
+
+def _named_scores(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
+    """`val_accuracy` is a curve, so the kept epoch's validation scores get names of their own."""
+    prefixes = {"val": "kept_val", "test": "test"}
+    return {f"{prefix}_{key}": value for split, prefix in prefixes.items() for key, value in scores[split].items()}
+
+
+def _log_figures(tracker: Tracker, family: Family, by_seed: dict[int, dict[str, float]]) -> None:
+    """Each seed's figures on its child, and their means on the parent."""
+    means = {key: fmean(figures[key] for figures in by_seed.values()) for key in next(iter(by_seed.values()))}
+    pairs = [(family.children[seed], figures) for seed, figures in by_seed.items() if seed in family.children]
+    for member, figures in [*pairs, (family.parent, means)]:
+        new: list[Measurement] = [(key, value, 0) for key, value in figures.items() if member.latest.get(key) != value]
+        tracker.log(member.id, new)
+
+
+def _hash(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(paths):
+        if path.is_file() and not path.name.startswith("."):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

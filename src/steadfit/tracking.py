@@ -1,0 +1,179 @@
+"""The only module that talks to MLflow."""
+
+import logging
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+from filelock import FileLock
+
+from steadfit.errors import UserError, without_password
+
+Measurement = tuple[str, float, int]  # key, value, step
+
+MAX_PARAMETER_LENGTH = 6000  # MLflow's limit
+SETTINGS = {
+    # MLflow would retry a dead server for minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # the address may hold a password
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
+
+class TrackingError(UserError):
+    """MLflow's store could not be reached or written."""
+
+
+class Run(NamedTuple):
+    id: str
+    name: str
+    status: str
+    tags: dict[str, str]
+    latest: dict[str, float]  # each metric's last value
+
+
+def project_root() -> Path:
+    """A queued experiment runs in a copy of the project that is then deleted. DVC_ROOT names the real one."""
+    return Path(os.environ.get("DVC_ROOT", ".")).resolve()
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(project_root() / 'mlflow.db').as_posix()}"
+
+
+@contextmanager
+def connect() -> Iterator["Tracker"]:
+    """A tracker whose failures, which are of many kinds, all become TrackingError."""
+    for key, value in SETTINGS.items():
+        os.environ.setdefault(key, value)
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
+
+    try:
+        yield Tracker(tracking_uri())
+    except (MlflowException, SQLAlchemyError, OSError) as error:
+        cause = str(error).splitlines()[0][:300]
+        raise TrackingError(without_password(f"MLflow at {tracking_uri()} failed: {cause}")) from None
+
+
+class Tracker:
+    def __init__(self, uri: str) -> None:
+        from mlflow import MlflowClient
+
+        self.is_remote = not uri.startswith("sqlite:///")
+        if not self.is_remote:
+            _create_database(Path(uri.removeprefix("sqlite:///")))
+        self.client = MlflowClient(uri)
+
+    def experiment(self, name: str) -> str:
+        from mlflow.exceptions import MlflowException
+
+        if (found := self.client.get_experiment_by_name(name)) is None:
+            location = None if self.is_remote else (project_root() / "mlruns" / name).as_uri()
+            try:
+                return self.client.create_experiment(
+                    name, location, {"mlflow.experimentKind": "custom_model_development"}
+                )
+            except MlflowException:
+                if (found := self.client.get_experiment_by_name(name)) is None:  # else another process was first
+                    raise
+        if found.lifecycle_stage == "deleted":
+            self.client.restore_experiment(found.experiment_id)
+        return found.experiment_id
+
+    def find(self, experiment: str, tags: dict[str, str]) -> list[Run]:
+        """Newest first. The values are hashes, ids and checked names, so they need no quoting."""
+        query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
+        return [_plain(run) for run in self.client.search_runs([experiment], query)]
+
+    def create(self, experiment: str, name: str, parameters: dict[str, Any], tags: dict[str, str]) -> Run:
+        from mlflow.entities import Param
+
+        run = self.client.create_run(experiment, tags=tags | _owner(), run_name=name)
+        flat = [Param(key, str(value)[:MAX_PARAMETER_LENGTH]) for key, value in parameters.items()]
+        self.client.log_batch(run.info.run_id, params=flat)
+        return _plain(run)
+
+    def log(self, run: str, measurements: Iterable[Measurement] = (), tags: dict[str, str] | None = None) -> None:
+        from mlflow.entities import Metric, RunTag
+
+        now = int(time.time() * 1000)
+        metrics = [Metric(key, value, now, step) for key, value, step in measurements]
+        self.client.log_batch(run, metrics, tags=[RunTag(*item) for item in (tags or {}).items()])
+
+    def last_step(self, run: str, key: str) -> int:
+        return max((metric.step for metric in self.client.get_metric_history(run, key)), default=0)
+
+    def log_files(self, run: str, path: Path, folder: str | None = None) -> None:
+        (self.client.log_artifacts if path.is_dir() else self.client.log_artifact)(run, str(path), folder)
+
+    def log_settings(self, run: str, settings: dict[str, Any]) -> None:
+        self.client.log_dict(run, settings, "config.yaml")
+
+    def reopen(self, run: str) -> None:
+        self.log(run, tags=_owner())
+        self.client.update_run(run, "RUNNING")
+
+    def end(self, run: str, status: str) -> None:
+        self.client.set_terminated(run, status)
+
+    def end_dead_runs(self) -> None:
+        """A process that is killed outright leaves its runs RUNNING."""
+        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
+        for run in map(_plain, self.client.search_runs(experiments, "attributes.status = 'RUNNING'")):
+            if run.tags.get("steadfit.host") == socket.gethostname() and not _is_alive(run.tags["steadfit.process"]):
+                self.end(run.id, "KILLED")
+
+
+def _plain(run: Any) -> Run:
+    return Run(run.info.run_id, run.info.run_name, run.info.status, run.data.tags, run.data.metrics)
+
+
+def _owner() -> dict[str, str]:
+    return {"steadfit.host": socket.gethostname(), "steadfit.process": str(os.getpid())}
+
+
+def _is_alive(process: str) -> bool:
+    try:
+        return psutil.Process(int(process)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _create_database(path: Path) -> None:
+    """Under a lock and a temporary name: MLflow's set-up takes seconds, and leaves a broken file if it is cut short."""
+    if path.exists():
+        return
+    from mlflow.store.db.utils import _initialize_tables
+    from sqlalchemy import create_engine
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if path.exists():
+            return
+        for leftover in path.parent.glob(f"{path.name}.new*"):
+            leftover.unlink()
+        engine = create_engine(f"sqlite:///{path}.new")
+        _initialize_tables(engine)
+        engine.dispose()
+        Path(f"{path}.new").replace(path)
+
+
+def ui() -> None:
+    if (uri := tracking_uri()).startswith(("http://", "https://")):
+        print(f"The runs are on the server at {without_password(uri)}")
+        return
+    port = os.environ.get("MLFLOW_PORT", "5000")
+    print(f"Open http://127.0.0.1:{port} in a browser. Ctrl-C stops the server.", flush=True)
+    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", port, "--workers", "1"]
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # several large processes that only serve LLM features
+    os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])

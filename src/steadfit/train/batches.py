@@ -1,0 +1,95 @@
+"""Which examples each step sees. That depends on the seed and the step alone, so training can resume anywhere."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from steadfit.train.augment import Augmentation
+
+BURST_VALUES = 2**21  # input numbers that are gathered at once
+BURST_STEPS = 64
+
+
+class Burst(NamedTuple):
+    """The batches of several steps. Gathering them together, in one Lightning step, costs far less."""
+
+    x: Tensor
+    y: Tensor
+    draws: Tensor | None  # for the augmentation
+    sizes: list[int]  # of the batches
+
+
+def steps_per_epoch(examples: int, batch_size: int) -> int:
+    """A last batch of one example joins the batch before it, since batch norm cannot take it."""
+    full, rest = divmod(examples, batch_size)
+    return max(1, full + (rest > 1))
+
+
+class Batches:
+    def __init__(self, x: Tensor, y: Tensor, batch_size: int, augmentation: Augmentation, seed: int) -> None:
+        self.x, self.y = x, y
+        self.batch_size = batch_size
+        self.augmentation = augmentation
+        self.seed = seed
+        self.per_epoch = steps_per_epoch(len(x), batch_size)
+        self.burst_steps = min(BURST_STEPS, max(1, BURST_VALUES // (batch_size * x[0].numel())))
+        self._shuffled = lru_cache(maxsize=1)(self._shuffle)
+
+    def _shuffle(self, epoch: int) -> tuple[Tensor, Tensor | None]:
+        random = np.random.default_rng([self.seed, epoch])
+        order = torch.from_numpy(random.permutation(len(self.x))).to(self.x.device)
+        if not self.augmentation:
+            return order, None
+        return order, torch.from_numpy(self.augmentation.draw(random, len(self.x))).to(self.x.device)
+
+    def spans(self, start: int, stop: int) -> list[range]:
+        """These steps in bursts, none of which crosses the end of an epoch."""
+        spans = []
+        while start < stop:
+            end = min(stop, start + self.burst_steps, (start // self.per_epoch + 1) * self.per_epoch)
+            spans.append(range(start, end))
+            start = end
+        return spans
+
+    def burst(self, steps: range) -> Burst:
+        epoch, first = divmod(steps.start, self.per_epoch)
+        order, draws = self._shuffled(epoch)
+        last = first + len(steps)
+        part = slice(first * self.batch_size, None if last == self.per_epoch else last * self.batch_size)
+        rows = order[part]
+        sizes = [self.batch_size] * (len(steps) - 1)
+        x, y = self.x.index_select(0, rows), self.y.index_select(0, rows)
+        return Burst(x, y, None if draws is None else draws[part], [*sizes, len(rows) - sum(sizes)])
+
+
+@dataclass
+class Period:
+    """The steps up to the next validation, as a loader for Lightning."""
+
+    batches: Batches
+    spans: list[range]
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __iter__(self) -> Iterator[Burst]:
+        return map(self.batches.burst, self.spans)
+
+
+@dataclass
+class InOrder:
+    """A loader of validation inputs."""
+
+    x: Tensor
+    batch_size: int
+
+    def __len__(self) -> int:
+        return -(-len(self.x) // self.batch_size)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.x.split(self.batch_size))

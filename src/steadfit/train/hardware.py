@@ -1,0 +1,71 @@
+"""Chooses the device, the precision and the use of the cores."""
+
+import os
+import sys
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from steadfit.errors import UserError
+from steadfit.machine import cores
+from steadfit.schema.run import RunSettings
+
+HEAVY_STEP = (
+    100e6  # multiplications in one batch's forward pass. Below this, threads and bf16 cost more than they gain.
+)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    precision: Literal["float32", "bf16"]
+    threads: int  # changes the last bits of the weights, so it never depends on the number of seeds
+    workers: int  # seeds side by side
+
+    @property
+    def name(self) -> str:
+        if self.device == "cuda":
+            return torch.cuda.get_device_name()
+        return f"{torch.cpu.get_capabilities()['cpu_name']}, {cores()} cores"
+
+
+def choose_hardware(settings: RunSettings, multiplications: int, place: str) -> Hardware:
+    device = _device(settings.accelerator, place)
+    heavy = multiplications * settings.batch_size >= HEAVY_STEP
+    precision = settings.precision
+    if precision == "auto":
+        precision = "bf16" if heavy and _has_bf16(device) else "float32"
+    available = min(cores(), torch.get_num_threads()) if "OMP_NUM_THREADS" in os.environ else cores()
+    side_by_side = device == "cpu" and not heavy and sys.platform == "linux"  # elsewhere, forking is not safe
+    workers = min(available, len(settings.seeds)) if side_by_side else 1
+    return Hardware(device, precision, threads=available if heavy else 1, workers=workers)
+
+
+def _device(accelerator: str, place: str) -> str:
+    if accelerator == "cpu":
+        return "cpu"
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    for device, is_present in present.items():
+        if is_present and accelerator in ("auto", "gpu", device):
+            return device
+    if accelerator == "auto":
+        return "cpu"
+    raise UserError(
+        f"{place}.accelerator is `{accelerator}`, but torch finds no such device here. Use `auto` or `cpu`."
+    )
+
+
+def _has_bf16(device: str) -> bool:
+    """Without instructions of its own, bf16 is many times slower than float32."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return device == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def place_data(tensors: list[torch.Tensor], device: str) -> list[torch.Tensor]:
+    """Keep the data on a CUDA card if it takes less than half of the free memory. Else bursts are copied as needed."""
+    if device == "cuda" and sum(tensor.nbytes for tensor in tensors) < torch.cuda.mem_get_info()[0] / 2:
+        return [tensor.to(device) for tensor in tensors]
+    return tensors

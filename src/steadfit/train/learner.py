@@ -1,0 +1,123 @@
+"""The one LightningModule, which trains any classifier."""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+from torch.optim import Optimizer
+
+from steadfit.train.batches import Batches, Burst, InOrder, Period
+from steadfit.train.plan import Data, Diverged, Plan, State
+
+
+class Learner(LightningModule):
+    """One of Lightning's epochs is the period between two validations, and one of its steps is a burst of ours."""
+
+    def __init__(self, plan: Plan, data: Data, seed: int) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        torch.manual_seed(seed)
+        self.classifier = plan.classifier().to(plan.device)
+        self.loss = plan.loss
+        self.optimizer = plan.optimizer([weight for weight in self.classifier.parameters() if weight.requires_grad])
+        self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.plan, self.data, self.state = plan, data, State()
+        self.batches = Batches(data.x_train, data.y_train, plan.batch_size, plan.augmentation, seed)
+        self.dropout_seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
+        self.val_logits: list[Tensor] = []
+
+    def configure_optimizers(self) -> Optimizer:
+        return self.optimizer
+
+    def train_dataloader(self) -> Period:
+        step, every = self.state.step, self.plan.validate_every
+        return Period(self.batches, self.batches.spans(step, min(self.plan.steps, (step // every + 1) * every)))
+
+    def val_dataloader(self) -> InOrder:
+        return InOrder(self.data.x_val, self.plan.val_batch_size)
+
+    def training_step(self, burst: Burst) -> None:
+        plan, state, network, loss_of = self.plan, self.state, self.classifier.network, self.loss
+        x = burst.x if burst.draws is None else plan.augmentation.apply(burst.x, burst.draws)
+        x = self.classifier.scale(x)
+        # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
+        autocast = torch.autocast(self.device.type, torch.bfloat16) if plan.bf16 else nullcontext()
+        reseed = _reseeder(self.device)
+        all_logits, losses = [], []
+        for inputs, labels in zip(x.split(burst.sizes), burst.y.split(burst.sizes), strict=True):
+            reseed(self.dropout_seed + state.step)
+            factor = plan.schedule(state.step, plan.steps)
+            for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+                group["lr"] = peak * factor
+                for weight in group["params"]:
+                    weight.grad = None  # what zero_grad does, in a tenth of its time
+            with autocast:
+                logits = network(inputs).float()
+            loss = loss_of(logits, labels)
+            loss.backward()
+            self.optimizer.step()
+            state.step += 1
+            all_logits.append(logits.detach())
+            losses.append(loss.detach())
+        self._add_to_totals(torch.cat(all_logits), burst.y, losses, burst.sizes)
+
+    def _add_to_totals(self, logits: Tensor, labels: Tensor, losses: list[Tensor], sizes: list[int]) -> None:
+        """The totals stay on the device: reading them would make the processor wait for a GPU."""
+        loss = torch.stack(losses).sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])  # only the last size differs
+        totals = torch.stack([loss, (logits.argmax(1) == labels).sum(), loss.new_full((), len(labels))])
+        self.state.totals = totals if self.state.totals is None else self.state.totals.to(self.device) + totals
+        if self.state.first_loss is None:
+            self.state.first_loss = losses[0]
+
+    def validation_step(self, x: Tensor) -> None:
+        self.val_logits.append(self.classifier(x))
+
+    def on_validation_epoch_end(self) -> None:
+        state = self.state
+        assert state.totals is not None
+        logits, labels = torch.cat(self.val_logits), self.data.y_val.to(self.device)
+        loss, correct, examples = state.totals.tolist()
+        state.totals, self.val_logits = None, []
+        actual, predicted = labels.cpu().numpy(), logits.argmax(1).cpu().numpy()
+        point = {
+            "step": state.step,
+            "epoch": state.step / self.batches.per_epoch,
+            "train_loss": loss / examples,
+            "train_accuracy": correct / examples,
+            "val_loss": self.loss(logits, labels).item(),
+            "val_accuracy": float(np.mean(actual == predicted)),
+            "val_score": self.plan.score(actual, predicted),
+        }
+        if not all(map(math.isfinite, point.values())):
+            raise Diverged(f"the loss is no longer a number at step {state.step:,}")
+        state.history.append(point)
+        self._keep_or_stop(point)
+
+    def _keep_or_stop(self, point: dict[str, float]) -> None:
+        plan, state = self.plan, self.state
+        best, latest = state.history[state.best], len(state.history) - 1
+        if (point["val_score"], -point["val_loss"]) > (best["val_score"], -best["val_loss"]):
+            state.best = latest
+        if plan.keep_best and state.best == latest:
+            state.best_weights = self.weights()
+        if plan.target is not None and point["val_score"] >= plan.target:
+            state.stopped_by = "target"
+        elif plan.patience is not None and latest - state.best >= plan.patience:
+            state.stopped_by = "patience"
+        self.trainer.should_stop = state.stopped_by is not None
+
+    def weights(self) -> dict[str, Tensor]:
+        plain = {"memory_format": torch.contiguous_format, "copy": True}
+        return {name: tensor.to("cpu", **plain) for name, tensor in self.classifier.state_dict().items()}
+
+
+def _reseeder(device: torch.device) -> Callable[[int], Any]:
+    """`torch.manual_seed` seeds every kind of device, which takes longer than a small network's step."""
+    if device.type == "cpu":
+        return torch.default_generator.manual_seed
+    return torch.get_device_module(device).manual_seed

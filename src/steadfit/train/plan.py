@@ -1,0 +1,60 @@
+"""What one fit is given, and how far it has got. Plain values, so that fitting needs only torch and Lightning."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from steadfit.train.augment import Augmentation
+
+
+class Data(NamedTuple):
+    x_train: Tensor
+    y_train: Tensor
+    x_val: Tensor
+    y_val: Tensor
+
+
+@dataclass(frozen=True)
+class Plan:
+    classifier: Callable[[], Any]  # builds a fresh one, from torch's current random state
+    optimizer: Callable[[Iterable[nn.Parameter]], Optimizer]
+    loss: nn.Module
+    schedule: Callable[[int, int], float]  # the learning rate's factor at a step, given the number of steps
+    score: Callable[[np.ndarray, np.ndarray], float]  # of labels and predictions
+    batch_size: int
+    steps: int
+    validate_every: int
+    val_batch_size: int
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    keep_best: bool = True
+    patience: int | None = None
+    target: float | None = None
+    device: str = "cpu"
+    bf16: bool = False
+
+    @property
+    def validations(self) -> list[int]:
+        """The steps after which the model is validated."""
+        return [*range(self.validate_every, self.steps, self.validate_every), self.steps]
+
+
+@dataclass
+class State:
+    """With the weights and the optimizer's state, this is all that a fit needs to go on."""
+
+    step: int = 0
+    seconds: float = 0.0
+    history: list[dict[str, float]] = field(default_factory=list)
+    best: int = 0  # an index into `history`
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    stopped_by: str | None = None  # `patience` or `target`
+    first_loss: Tensor | None = None
+    totals: Tensor | None = None  # loss, correct answers and examples, since the last validation
+
+
+class Diverged(Exception):
+    """The loss has run away."""

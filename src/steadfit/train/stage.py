@@ -1,0 +1,102 @@
+"""The `train` stage: fits one model for each seed, and saves them as a bundle."""
+
+import shutil
+from typing import NamedTuple
+
+import torch
+from safetensors.torch import save
+
+from steadfit import layout
+from steadfit.bundle.manifest import MANIFEST, Manifest, SeedResult, Times, weights_file
+from steadfit.errors import UserError
+from steadfit.record.live import LiveRecord
+from steadfit.schema.run import RunSettings
+from steadfit.store import Store
+from steadfit.train.assemble import Assembled, assemble, is_class_weighted
+from steadfit.train.fit import News, fit
+from steadfit.train.plan import Diverged
+from steadfit.train.progress import Progress
+from steadfit.train.provenance import describe_environment, fingerprint
+from steadfit.train.resume import ResumePoint
+from steadfit.train.summary import layer_table
+from steadfit.train.workers import Send, for_each_seed
+
+
+class Finished(NamedTuple):
+    result: SeedResult
+    seconds: float
+
+
+def train(run: str) -> None:
+    settings = RunSettings.read(layout.run_config(run))
+    store = Store(layout.PROCESSED / settings.dataset)
+    info = store.info()
+    job = assemble(settings, store, f"{layout.PARAMS}: runs.{run}")
+    hardware = job.hardware
+    print(layer_table(job.summary))
+    print(f"Training {run} on {hardware.device} in {hardware.precision}: {job.plan.steps:,} steps for each seed")
+
+    folder = layout.MODELS / run
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    environment = describe_environment(hardware)
+    key = fingerprint(settings, info.hash, environment)
+    with LiveRecord(run, settings, info.hash, environment, key) as record:
+        finished = _fit_seeds(run, settings, job, info.metric(settings.metric), key, record)
+        seconds = {seed: finished[seed].seconds for seed in settings.seeds}
+        Times(train_seconds=seconds, environment=environment, fingerprint=key).write(layout.times(run))
+        Manifest(
+            settings=settings,
+            input=info.input,
+            classes=info.classes,
+            data_hash=info.hash,
+            metric=info.metric(settings.metric),
+            class_weighted=is_class_weighted(settings, info),
+            precision=hardware.precision,
+            parameters=job.summary.parameters,
+            layers=job.summary.layers,
+            seeds=[finished[seed].result for seed in settings.seeds],
+        ).write(folder / MANIFEST)
+    (layout.RESUME / run / "finished").write_text(str(job.plan.steps))
+
+
+def _fit_seeds(
+    run: str, settings: RunSettings, job: Assembled, metric: str, key: str, record: LiveRecord
+) -> dict[int, Finished]:
+    _forget_finished_fits(run, job.plan.steps)
+    torch.set_num_threads(job.hardware.threads)
+    torch.set_flush_denormal(True)  # Adam's averages decay into denormal numbers, which some processors crawl through
+
+    def fit_seed(seed: int, send: Send) -> None:
+        try:
+            fitted = fit(job.plan, job.data, seed, send, ResumePoint(layout.RESUME / run / f"seed-{seed}.pt", key))
+        except Diverged as error:
+            way_out = f"Lower optimizer.lr, which is {settings.optimizer.lr:g}."
+            raise UserError(f"{layout.PARAMS}: runs.{run} diverged with seed {seed}: {error}. {way_out}") from None
+        state = fitted.state
+        weights_file(layout.MODELS / run, seed).write_bytes(save(fitted.weights))
+        result = {"seed": seed, "history": state.history, "kept_step": fitted.kept_step}
+        send(Finished(SeedResult.model_validate(result | {"stopped_by": state.stopped_by or "budget"}), state.seconds))
+
+    finished: dict[int, Finished] = {}
+    progress = Progress(len(settings.seeds), job.plan.steps, job.hardware.workers, metric)
+
+    def receive(message: News | Finished) -> None:
+        if isinstance(message, News):
+            progress.show(message)
+            record.add(message.seed, message.points)
+        else:
+            finished[message.result.seed] = message
+            progress.finish(*message)
+
+    with progress.bar:
+        for_each_seed(fit_seed, settings.seeds, job.hardware.workers, receive)
+    return finished
+
+
+def _forget_finished_fits(run: str, steps: int) -> None:
+    """The last points of a finished run are kept only to train longer. A forced rerun really trains."""
+    marker = layout.RESUME / run / "finished"
+    if marker.exists() and marker.read_text() == str(steps):
+        shutil.rmtree(marker.parent)
+    marker.unlink(missing_ok=True)
