@@ -71,20 +71,19 @@ class Sample:
         return Result(scores, without_example, self._leave_out(self.groups, predicted) if grouped else without_example)
 
     def interval(self, run: Result) -> Interval:
-        """Korn and Graubard's interval: Clopper and Pearson's, for the sample size that the variance amounts to."""
+        """Clopper and Pearson's interval for the effective sample size, widened by Student's for the seeds."""
         mean = float(run.scores.mean())
         if self.group_count < 2:
             return Interval(mean, 0.0, 1.0)
         size = self._effective_size(run.without_example, run.without_group)
-        freedom = self.freedom
-        if spread := mean * (1 - mean):
-            parts = [Part(max(_jackknife(run.without_group), spread / size), self.freedom), *_seed_parts(run)]
-            size, freedom = spread / _total(parts), _mean_freedom(parts)
-        size *= min(1, (_t(len(self.labels) - 1, RISK) / _t(freedom, RISK)) ** 2)
+        if (sampling := _jackknife(run.without_group)) * size > mean * (1 - mean) > 0:
+            size = mean * (1 - mean) / sampling
+        size *= min(1, (_t(len(self.labels) - 1, RISK) / _t(self.freedom, RISK)) ** 2)  # as Korn and Graubard do
         right, wrong = size * mean, size * (1 - mean)
-        low = float(betaincinv(right, wrong + 1, RISK / 2)) if right else 0.0
-        high = float(betaincinv(right + 1, wrong, 1 - RISK / 2)) if wrong else 1.0
-        return Interval(mean, low, high)
+        below = mean - betaincinv(right, wrong + 1, RISK / 2) if right else 0
+        above = betaincinv(right + 1, wrong, 1 - RISK / 2) - mean if wrong else 0
+        seeds = sum(_t(part.freedom, RISK) * math.sqrt(part.variance) for part in _seed_parts(run))
+        return Interval(mean, max(0.0, mean - math.hypot(below, seeds)), min(1.0, mean + math.hypot(above, seeds)))
 
     def difference(self, run: Result, other: Result, runs: int) -> Interval:
         """`run` minus `other`, with the risk shared among all pairs of the dataset's `runs`."""
@@ -95,7 +94,8 @@ class Sample:
         size = self._effective_size(run.without_example - other.without_example, by_group)
         # Two runs that never disagree here may still disagree elsewhere, so imagine one more win for each.
         sampling = Part(_jackknife(by_group) + 2 / size**2, self.freedom)
-        margin = _margin(sampling, _seed_parts(run, other), RISK / math.comb(runs, 2))
+        variance, freedom = _combine(sampling, _seed_parts(run, other))
+        margin = _t(freedom, RISK / math.comb(runs, 2)) * math.sqrt(variance)
         return Interval(gap, max(-1.0, gap - margin), min(1.0, gap + margin))
 
     def _effective_size(self, without_example: np.ndarray, without_group: np.ndarray) -> float:
@@ -142,28 +142,19 @@ def _seed_parts(*runs: Result) -> list[Part]:
     return [Part(float(scores.var(ddof=1)) * (1 / len(scores) + lone), len(scores) - 1) for scores in measured]
 
 
-def _margin(sampling: Part, seeds: list[Part], risk: float) -> float:
-    """Half the width of an interval.
+def _combine(sampling: Part, seeds: list[Part]) -> Part:
+    """The variances add up. The degrees of freedom are Welch's between the seeds, and more cautious beyond that.
 
-    Welch's t on all parts at once gives too many verdicts: when a few seeds agree by luck, their small variance also
-    wins the test examples' many degrees of freedom. Two rules avoid that, and each covers the other's weak spot.
+    Welch's formula on all parts gives up to twice the false verdicts that it should: when a few seeds agree by luck,
+    their variance is too small and the test examples' many degrees of freedom take over as well.
     """
-    parts = [sampling, *seeds]
-    together = _t(_mean_freedom(parts), risk) ** 2 * _total(parts)
-    apart = _t(sampling.freedom, risk) ** 2 * sampling.variance
-    if _total(seeds):
-        welch = _total(seeds) ** 2 / sum(part.variance**2 / part.freedom for part in seeds)
-        apart += _t(welch, risk) ** 2 * _total(seeds)
-    return math.sqrt(max(together, apart))
-
-
-def _total(parts: list[Part]) -> float:
-    return sum(part.variance for part in parts)
-
-
-def _mean_freedom(parts: list[Part]) -> float:
-    """The harmonic mean of the degrees of freedom, weighted by variance."""
-    return _total(parts) / sum(part.variance / part.freedom for part in parts)
+    variance = sum(part.variance for part in seeds)
+    if not variance:
+        return sampling
+    welch = variance**2 / sum(part.variance**2 / part.freedom for part in seeds)
+    freedom = min(welch, 2 * min(part.freedom for part in seeds))  # many seeds of one run say nothing of the other's
+    weight = 2 * variance / (2 * variance + sampling.variance)  # of the seeds, doubled in case they agreed by luck
+    return Part(variance + sampling.variance, 1 / (weight / freedom + (1 - weight) / sampling.freedom))
 
 
 def _t(freedom: float, risk: float) -> float:

@@ -16,7 +16,7 @@ from steadfit.store import Store
 
 
 def rank(contest: Contest, store: Store) -> Ranking:
-    info = store.info()
+    info, findings = store.info(), store.audit().findings
     metric = info.metric(contest.metric)
     sample = results.held_out_sample(store, info, metric)
     standing: dict[str, Standing] = {}
@@ -40,7 +40,8 @@ def rank(contest: Contest, store: Store) -> Ranking:
         metric=metric,
         groups=sample.group_count if info.grouped else None,
         majority=results.majority_baseline(info, sample),
-        cautions=[finding for finding in store.audit().findings if finding.beside_scores],
+        cautions=[finding for finding in findings if finding.beside_scores],
+        warnings=sum(finding.level == "warning" for finding in findings),
         standings=[standing[run] for run in order],
         against_leader=[match(run, order[0]) for run in order[1:]],
         against_baseline=[match(entry.run, entry.baseline) for entry in contest.entries if entry.baseline],

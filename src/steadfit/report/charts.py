@@ -21,8 +21,8 @@ RUN_COLOURS = (BLUE, ORANGE, "#1c8560", "#8e4fa8", "#c03a5b", "#1790a8", "#8c741
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser draws the text
     "svg.hashsalt": "steadfit",  # else ids are random
-    "font.size": 10,
-    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
+    "font.size": 11,
+    "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.spines.left": False,
@@ -125,9 +125,9 @@ def _chart(x_label: str, shares: bool = True) -> Iterator[Axes]:
         mpl.rcdefaults()  # a user's own matplotlibrc must not change the report
         mpl.rcParams.update(STYLE)
         # Fixed margins: a layout engine would draw the figure twice.
-        axes = Figure(figsize=(4.6, 3.1)).add_axes((0.135, 0.15, 0.825, 0.82), xlabel=x_label)
+        axes = Figure(figsize=(4.6, 3.1)).add_axes((0.135, 0.16, 0.825, 0.81), xlabel=x_label)
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
         if shares:
             axes.yaxis.set_major_formatter(
                 lambda value, _: f"{round(100 * value, 3):g}%" if -1e-9 < value < 1 + 1e-9 else ""

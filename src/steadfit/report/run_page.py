@@ -13,7 +13,7 @@ from steadfit.report.scores import Answers
 from steadfit.schema.processed import DatasetInfo
 from steadfit.store import Store
 
-MISTAKES, CORRECT_ANSWERS, BARS = 12, 4, 3
+MISTAKES, CORRECT_ANSWERS, BARS = 12, 6, 3
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
 CONFUSED_PAIRS, UNITS, FEATURES, CELLS = 10, 32, 40, 12
 

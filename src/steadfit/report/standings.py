@@ -49,7 +49,8 @@ class Ranking:
     metric: Metric
     groups: int | None  # in the test split
     majority: tuple[str, float]  # the commonest class, and the test score of always naming it
-    cautions: list[Finding]
+    cautions: list[Finding]  # shown beside the scores
+    warnings: int  # in the whole audit
     standings: list[Standing]  # by validation score, so the leader is first
     against_leader: list[Match]
     against_baseline: list[Match]

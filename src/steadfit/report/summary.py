@@ -59,6 +59,7 @@ def _table(ranking: Ranking, full: bool) -> str:
 
 
 def _escape(text: str) -> str:
+    """Backticks are escaped too, since those around a setting cannot be told from those in a column's name."""
     return re.sub(r"([\\`*_\[\]<>&|~$@#])", r"\\\1", " ".join(text.split()))
 
 
