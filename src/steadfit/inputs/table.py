@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, Literal
 
 import numpy as np
@@ -67,6 +68,8 @@ def column_names(header: Sequence[str], place: str) -> list[str]:
 
 def cell_text(value: Any) -> str:
     """A typed value, written so that it reads back as the same value."""
+    if isinstance(value, timedelta):
+        value = value / timedelta(days=1)  # as a spreadsheet holds it
     if isinstance(value, float | np.floating):
         text = "" if value != value else str(value).removesuffix(".0")
         return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text  # 1.234 could pass for 1234
@@ -91,7 +94,7 @@ def fold(text: str) -> str:
 
 
 def _column_text(values: pd.Series) -> pd.Series:
-    if values.dtype == object:
+    if values.dtype == object or values.dtype.kind == "m":
         return tidy(pd.Series([cell_text(value) for value in values], dtype="str"))
     text = tidy(values.astype("str"))
     return text.str.removesuffix(".0") if values.dtype.kind == "f" else text

@@ -1,5 +1,7 @@
 """Turns a table's rows into the array that a network takes."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pandas as pd
 
@@ -8,7 +10,7 @@ from steadfit.inputs.table import Table, fold
 from steadfit.inputs.table_values import distinct, read_categories, read_numeric
 from steadfit.schema.table_input import CategoryColumn, Cycle, InputColumn, NumericColumn, TableInput
 
-Values = np.ndarray | pd.Categorical  # one column: float64 with NaN for an empty cell, or categories
+Values: TypeAlias = np.ndarray | pd.Categorical  # one column: float64 with NaN for an empty cell, or categories
 
 CYCLE_DAYS: dict[Cycle, float] = {"year": 365.2425, "week": 7, "day": 1}
 LARGEST = 1e15  # its square still fits in float32

@@ -88,9 +88,9 @@ def _read_excel(path: Path, wanted: str | None, expected: Sequence[str]) -> Tabl
             names = [sheet.name for sheet in sheets if fold(sheet.name) == fold(wanted)]
         if not names:
             raise UserError(f'{path} has no `sheet` "{wanted or ""}". {suggest(wanted or "", book.sheet_names)}')
-        sheet = _best_sheet(map(book.get_sheet_by_name, names), expected)
+        sheet = _best_sheet((book.get_sheet_by_name(name, load_merged_cells=True) for name in names), expected)
         place = f'{path}, sheet "{sheet.name}"' if len(sheets) > 1 else str(path)
-        check_size(place, sheet.height - 1, sheet.width)
+        check_size(place, sheet.total_height, sheet.total_width + 1)
         table = table_from_rows(_sheet_rows(sheet), place, "excel", expected)
     return replace(table, sheet=sheet.name if len(names) > 1 else None)
 
@@ -106,7 +106,12 @@ def _best_sheet(sheets: Iterable[CalamineSheet], expected: Sequence[str]) -> Cal
 
 
 def _sheet_rows(sheet: CalamineSheet, count: int | None = None) -> Iterator[list[str]]:
-    return ([cell_text(value) for value in row] for row in sheet.to_python(skip_empty_area=False, nrows=count))
+    rows = sheet.to_python(skip_empty_area=False, nrows=count)
+    # A cell that is merged downwards holds its value once, but means it for every row.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return ([cell_text(value) for value in row] for row in rows)
 
 
 def _read_parquet(path: Path) -> Table:

@@ -42,7 +42,8 @@ WITH_UNIT = (
 )
 DATE_AND_TIME = (
     r"^(?P<date>[0-9a-z][0-9a-z ,./-]{4,18}\d)??(?:(?:^|t|,? )(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
-    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?$"
+    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?$"
 )
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 EPOCH = date(1970, 1, 1).toordinal()
@@ -56,7 +57,10 @@ def boolean_values(text: pd.Series) -> np.ndarray:
 
 def split_units(text: pd.Series) -> tuple[pd.Series, pd.Series]:
     """The digits and the unit of `$1,200` or `39.1 mm`. Any other text is left whole, with no unit."""
-    parts = _extract(text[~text.str.fullmatch(r"[-\d.,]*")], WITH_UNIT).reindex(text.index, fill_value="")
+    others = text[~text.str.fullmatch(r"[-\d.,]*")]
+    if others.empty:
+        return text, pd.Series("", text.index, dtype="str")
+    parts = _extract(others, WITH_UNIT).reindex(text.index, fill_value="")
     units = parts["before"] + parts["after"].str.strip()
     return text.mask(units != "", parts["sign"] + parts["digits"]), units
 

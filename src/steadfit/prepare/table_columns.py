@@ -32,52 +32,59 @@ MANY = 20  # different values; with fewer, a column is taken for a set of catego
 
 
 @dataclass(frozen=True)
+class Survey:
+    texts: Distinct
+    kind: NumericKind | None  # None for text
+    spelling: Spelling
+    role: Role
+
+
+@dataclass(frozen=True)
 class Column:
     name: str
     kind: NumericKind | Literal["category"]
-    role: Role
     values: Values
     spelling: Spelling
     stray_rows: list[int]  # positions of text among numbers or dates
 
 
-def read_column(table: Table, name: str, keep: bool) -> Column:
+def survey_column(table: Table, name: str) -> Survey:
     texts = distinct(table, name)
     kind, spelling = numeric_kind(texts)
-    role = _role(texts, kind)
+    return Survey(texts, kind, spelling, _role(texts, kind))
+
+
+def read_column(table: Table, survey: Survey) -> Column:
+    texts, kind, name = survey.texts, survey.kind, survey.texts.name
     # The numbers in `store_id` have no order.
-    is_code = kind == "number" and bool(ID_WORDS & set(name_words(name))) and _are_whole(texts)
-    if kind is None or is_code or (role != "input" and not keep):
-        if not keep and not is_code:
-            _refuse_mixed_units(table, texts)
-        return Column(name, "category", role, read_categories(table.cells[name]), Spelling(), [])
-    values, spelling = read_numeric(table, texts, kind, spelling)
+    if kind is None or (kind == "number" and survey.role == "input" and id_named(name) and _are_whole(texts)):
+        return Column(name, "category", read_categories(table.cells[name]), Spelling(), [])
+    values, spelling = read_numeric(table, texts, kind, survey.spelling)
     stray = np.isnan(values) & ~texts.empty
-    spelling = spelling.model_copy(update={"strays": sorted(texts.text[stray])})
-    return Column(name, kind, role, values[texts.codes], spelling, np.flatnonzero(stray[texts.codes]).tolist())
+    spelling = spelling.model_copy(update={"strays": tuple(sorted(texts.text[stray]))})
+    return Column(name, kind, values[texts.codes], spelling, np.flatnonzero(stray[texts.codes]).tolist())
 
 
 def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, Spelling]:
     # An even sample of the filled cells is enough to tell, and far quicker than all.
     filled = texts.codes[~texts.empty[texts.codes]]
-    cells = texts.text.take(filled[:: len(filled) // 5000 + 1]).reset_index(drop=True)
+    cells = texts.text.take(filled[:: len(filled) // 2000 + 1]).reset_index(drop=True)
     if cells.empty:
         return None, Spelling()
     words = set(texts.text.head(100).str.lower())
     if "none" not in words and _mostly(cells, cells.str.lower().isin(["true", "false", "yes", "no"]).to_numpy()):
         return "boolean", Spelling()
-    if _mostly(cells, np.isfinite(date_readings(cells, "date" in name_words(texts.name))).any(axis=0)):
+    dated = "date" in name_words(texts.name)
+    plain = cells.str.fullmatch(r"-?\d+(?:\.\d+)?").all()
+    if plain and not dated:  # the usual case, and a table may have thousands of such columns
+        return "number", Spelling()
+    if _mostly(cells, np.isfinite(date_readings(cells, dated)).any(axis=0)):
         return "date", Spelling()
     digits, units = split_units(cells)
     unit = units.mode().iloc[0]
     if _mostly(cells, np.isfinite(number_readings(digits)).any(axis=0) & units.isin(["", unit]).to_numpy()):
         return "number", Spelling(unit=unit)
     return None, Spelling()
-
-
-def is_identifier(table: Table, name: str) -> bool:
-    texts = distinct(table, name)
-    return _role(texts, numeric_kind(texts)[0]) == "identifier"
 
 
 def subject_named(name: str) -> bool:
@@ -142,7 +149,7 @@ def _are_numbered(text: pd.Series) -> bool:
     return bool(prefix) and bool(text.str.removeprefix(prefix).str.fullmatch(r"\d{3,}").all())
 
 
-def _refuse_mixed_units(table: Table, texts: Distinct) -> None:
+def refuse_mixed_units(table: Table, texts: Distinct) -> None:
     """5 kg beside 500 g would otherwise pass for categories or identifiers."""
     units = split_units(texts.text)[1]
     found = units[units != ""].value_counts()

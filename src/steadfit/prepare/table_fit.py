@@ -81,7 +81,7 @@ def _fit_column(column: Column, train: np.ndarray) -> InputColumn:
         fill=median,
         offset=median if column.kind == "date" or abs(median) > 100 * reach else 0,
         scale=1 if reach == 0 or 1e-4 < reach < 1e9 else reach,
-        cycles=cycles,
+        cycles=tuple(cycles),
         marks_empty=len(known) < len(values),
         spelling=column.spelling,
     )

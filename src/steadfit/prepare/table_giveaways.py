@@ -50,6 +50,12 @@ def told_by_value(values: Values, y: np.ndarray, units: np.ndarray) -> float | N
     np.add.at(counts, (level, y), 1)
     votes = counts[level]  # (rows, classes)
     votes[np.arange(len(y)), y] -= 1
+    # In a small sample an honest measurement, such as a petal's width, can part the classes by luck.
+    # So it must make no error there, and leave a gap between the classes: equal values do not vouch for it.
+    measured = ordered and len(levels) > 2 * len(classes)
+    allowed_error = 0.04 - 5 / len(y) if measured else 0.05
+    if allowed_error < 0:
+        allowed_error, votes[:] = 0, 0
     if ordered:  # a number that no other row has is judged by the nearest one
         gaps = np.diff(levels, prepend=-np.inf, append=np.inf)
         nearest = np.arange(len(levels)) + np.where(gaps[:-1] <= gaps[1:], -1, 1)
@@ -57,8 +63,4 @@ def told_by_value(values: Values, y: np.ndarray, units: np.ndarray) -> float | N
         votes[alone] = counts[nearest[level[alone]]]
     right = (votes.argmax(axis=1) == y) & votes.any(axis=1)
     score = float(np.mean(np.bincount(y, right) / np.bincount(y)))
-
-    # An honest measurement can come close by luck in a small sample, as a petal's width does.
-    measured = ordered and len(levels) > 2 * len(classes)
-    allowed_error = max(0, 0.04 - 4 / len(y)) if measured else 0.05
     return score if 1 - score <= allowed_error else None

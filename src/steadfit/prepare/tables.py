@@ -12,7 +12,7 @@ from steadfit.inputs.table import Table, table_from_frame
 from steadfit.inputs.table_file import read_table
 from steadfit.prepare import table_findings as say
 from steadfit.prepare.examples import Examples
-from steadfit.prepare.table_columns import id_named, is_identifier, read_column
+from steadfit.prepare.table_columns import Column, Role, id_named, read_column, refuse_mixed_units, survey_column
 from steadfit.prepare.table_fit import fit_table
 from steadfit.prepare.table_rows import find_copies, read_groups, repeated_identifiers, row_keys
 from steadfit.prepare.table_target import gap_like_classes, read_target
@@ -40,11 +40,10 @@ def _examples(table: Table, settings: DatasetSettings, place: str) -> Examples:
     table = replace(table, cells=table.cells[target.labelled])
 
     unused = {target_name, *ignore, group} - {*keep}
-    columns = [read_column(table, name, name in keep) for name in table.cells if name not in unused]
-    inputs = [column for column in columns if column.role == "input" or column.name in keep]
-    identifiers = [column.name for column in columns if column.role == "identifier"]
+    inputs, roles = _read_inputs(table, [name for name in table.cells if name not in unused], keep)
+    identifiers = [name for name, role in roles.items() if role == "identifier"]
     left_out = [name for name in identifiers if name not in keep]
-    free_text = [column.name for column in columns if column.role == "free text" and column.name not in keep]
+    free_text = [name for name, role in roles.items() if role == "free text" and name not in keep]
     if not inputs:
         raise say.no_inputs(place, {"identifiers": left_out, "free text": free_text, "ignored": ignore})
 
@@ -62,7 +61,7 @@ def _examples(table: Table, settings: DatasetSettings, place: str) -> Examples:
     others = None
     if settings.group is None:
         # Ignoring an identifier takes it out of sight. It does not make its rows independent.
-        candidates = identifiers + [name for name in ignore if is_identifier(table, name)]
+        candidates = identifiers + [name for name in ignore if survey_column(table, name).role == "identifier"]
         if repeated := repeated_identifiers(table, candidates, keys, copies, target.labels):
             group, *others = repeated
         else:
@@ -86,6 +85,18 @@ def _examples(table: Table, settings: DatasetSettings, place: str) -> Examples:
         identifiers=identifiers,
         findings=findings,
     )
+
+
+def _read_inputs(table: Table, names: list[str], keep: list[str]) -> tuple[list[Column], dict[str, Role]]:
+    inputs, roles = [], {}
+    for name in names:
+        survey = survey_column(table, name)
+        roles[name] = survey.role
+        if survey.kind is None and name not in keep:
+            refuse_mixed_units(table, survey.texts)
+        if survey.role == "input" or name in keep:
+            inputs.append(read_column(table, survey))
+    return inputs, roles
 
 
 def _named_columns(table: Table, settings: DatasetSettings, place: str) -> tuple[str, list[str], list[str], str | None]:

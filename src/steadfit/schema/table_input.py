@@ -14,7 +14,7 @@ class Spelling(Frozen):
 
     unit: str = ""  # written beside each number, such as `mm` or `$`
     day_first: bool | None = None  # settles 01/02/2024 where a new file does not
-    strays: list[str] = []  # text among the source's values, which counts as empty. Other text is refused.
+    strays: tuple[str, ...] = ()  # text among the source's values, which counts as empty. Other text is refused.
 
 
 class NumericColumn(Frozen):
@@ -25,7 +25,7 @@ class NumericColumn(Frozen):
     fill: float  # stands in for an empty cell
     offset: float = 0  # offset and scale keep the differences between values within float32's reach
     scale: float = 1
-    cycles: list[Cycle] = []  # a date's place in each, as a sine and a cosine
+    cycles: tuple[Cycle, ...] = ()  # a date's place in each, as a sine and a cosine
     marks_empty: bool = False
     spelling: Spelling = Spelling()
 
