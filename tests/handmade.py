@@ -6,10 +6,12 @@ noise that depends on the seed, so a row's cells are very nearly its logits.
 
 import hashlib
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from omegaconf import OmegaConf
 from safetensors.torch import save_file
 
 from steadfit import layout
@@ -24,33 +26,19 @@ from steadfit.store import Store
 
 HOSTILE = '<b>&"é'
 
-SETTINGS = {
+
+def _conf(name):
+    return OmegaConf.to_container(OmegaConf.load(Path(__file__).parents[1] / "conf" / f"{name}.yaml"))
+
+
+SETTINGS = {key: value for key, value in _conf("run").items() if key in RunSettings.model_fields} | {
     "recipe": "dense",
-    "model": {
-        "name": "dense",
-        "_target_": "steadfit.models.dense.Dense",
-        "hidden": [],
-        "activation": "relu",
-        "dropout": 0.0,
-        "batch_norm": False,
-        "init": {"weights": "zeros", "std": 0.1, "bias": 0.0},
-    },
-    "scaling": "none",
-    "optimizer": {"name": "sgd", "_target_": "torch.optim.SGD", "lr": 0.1},
-    "schedule": {"name": "constant", "_target_": "unused"},
-    "loss": {"name": "cross_entropy", "_target_": "torch.nn.CrossEntropyLoss"},
+    "model": _conf("model/dense") | {"hidden": [], "init": {"weights": "zeros", "std": 0.1, "bias": 0.0}},
+    "optimizer": _conf("optimizer/sgd"),
+    "schedule": _conf("schedule/constant"),
+    "loss": _conf("loss/cross_entropy"),
     "class_weights": "none",
-    "augment": {"shift": 0, "flip": False, "turns": False},
-    "test_mirror": False,
-    "batch_size": 8,
-    "epochs": 10,
-    "steps": None,
-    "validate_every": None,
     "metric": "auto",
-    "keep_epoch": "best",
-    "early_stopping": {"patience": None, "target": None},
-    "accelerator": "cpu",
-    "precision": "float32",
 }
 
 

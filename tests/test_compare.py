@@ -1,0 +1,129 @@
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from handmade import HOSTILE, make_contests, make_run, make_store
+
+from steadfit.compare.stage import compare
+from steadfit.errors import UserError
+from steadfit.evaluate.stage import evaluate
+from steadfit.schema.processed import Finding
+from steadfit.store import Store
+
+LEAK = Finding(kind="leak", level="warning", message=f"{HOSTILE} leaks.", fix="ignore: [a`b]", beside_scores=True)
+RUNS = ["poor", "good", "twin", "lone"]
+
+
+@pytest.fixture(scope="module")
+def evaluated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compare")
+    with contextlib.chdir(folder):
+        make_store("data", ["a", "b", "c"], 600, shares=[0.6, 0.3, 0.1], findings=[LEAK])
+        make_store("spare", ["a", "b"], 10)
+        make_run("poor", "data", seeds=range(5), noise=4)
+        make_run("good", "data", seeds=range(5), class_weights="balanced")
+        make_run("twin", "data", seeds=range(5))
+        make_run("lone", "data", seeds=[0], noise=4)
+        for run in RUNS:
+            evaluate(run)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def project(evaluated, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(evaluated, tmp_path / "project"))
+
+
+def comparison(runs, **options):
+    make_contests(data=runs, **options)
+    compare()
+    return json.loads(Path("reports/comparison.json").read_bytes())["data"]
+
+
+def metrics_file(run):
+    return Path("reports/runs", run, "metrics.json")
+
+
+def set_validation(run, **scores):
+    metrics = json.loads(metrics_file(run).read_bytes())
+    metrics_file(run).write_text(json.dumps(metrics | {"val": metrics["val"] | scores}), encoding="utf-8")
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "macro_f1"])
+def test_verdicts_and_differences(metric):
+    set_validation("good", **{metric: 1.0})
+    found = comparison(RUNS[:3], metric=metric, baselines={"twin": "poor"})
+    test = {run: json.loads(metrics_file(run).read_bytes())["test"][metric] for run in RUNS}
+    assert (found["metric"], found["leader"]) == (metric, "good")
+    assert {run: gap["verdict"] for run, gap in found["others"].items()} == {"twin": "unclear", "poor": "worse"}
+    assert found["others"]["poor"]["difference"] == pytest.approx(test["poor"] - test["good"])
+    against = found["baselines"]["twin"]
+    assert (against["baseline"], against["verdict"]) == ("poor", "better")
+    assert against["difference"] == pytest.approx(test["twin"] - test["poor"])
+
+
+def test_the_test_split_never_picks_the_leader():
+    set_validation("poor", accuracy=1.0)
+    found = comparison(["good", "poor"])
+    assert (found["leader"], found["others"]["good"]["verdict"]) == ("poor", "better")
+    assert "poor leads on validation, but good did better" in Path("reports/summary.md").read_text("utf-8")
+
+
+def test_validation_loss_breaks_a_tie():
+    set_validation("good", accuracy=0.1 + 0.2, loss=0.5)
+    set_validation("twin", accuracy=0.3, loss=0.4)
+    assert comparison(["good", "twin"])["leader"] == "twin"
+
+
+def test_groups_widen_the_interval_when_their_examples_fail_together():
+    alone = comparison(["good"])["scores"]["good"]
+    folder = Path("data/processed/data")
+    wrong = np.load("reports/runs/good/predicted.npy")[0] != np.load(folder / "test/y.npy")
+    examples = Store(folder).examples("test").assign(group=(wrong.argsort(kind="stable").argsort() // 10).astype(str))
+    examples.to_parquet(folder / "test/examples.parquet")
+    info = json.loads((folder / "dataset.json").read_bytes())
+    (folder / "dataset.json").write_text(json.dumps(info | {"grouped": True}), encoding="utf-8")
+    grouped = comparison(["good"])["scores"]["good"]
+    assert grouped["high"] - grouped["low"] > 2.5 * (alone["high"] - alone["low"])
+
+
+def test_the_summary_and_the_terminal_state_what_the_scores_rest_on(capsys):
+    comparison(["good", "lone"])
+    printed, summary = capsys.readouterr().out, Path("reports/summary.md").read_text("utf-8")
+    assert printed.rstrip().endswith(str(Path("reports/index.html")))
+    for text in (printed, summary):
+        assert "lone is worse than good by" in text
+        assert "seed variation was not measured for lone" in text
+        assert "class weights" in text
+    assert '\\<b\\>\\&"é leaks.' in summary and "`` ignore: [a`b] ``" in summary
+    assert f"Always answering `a` scores {np.mean(np.load('data/processed/data/test/y.npy') == 0):.2%}" in summary
+
+
+def test_only_what_is_configured_is_reported():
+    comparison(RUNS, spare=[])
+    assert Path("reports/datasets/spare/index.html").exists()
+    comparison(["good"])
+    assert not Path("reports/datasets/spare").exists()
+    for name in ("index.html", "summary.md", "comparison.json"):
+        assert "twin" not in Path("reports", name).read_text("utf-8")
+
+
+def test_a_second_process_without_torch_or_clock_times_writes_the_same_results():
+    comparison(RUNS)
+    files = [Path("reports", name) for name in ("summary.md", "comparison.json", "datasets/data/index.html")]
+    before = [path.read_bytes() for path in files]
+    shutil.rmtree("build/times")
+    script = "import sys; from steadfit.compare.stage import compare; compare(); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert [path.read_bytes() for path in files] == before
+
+
+def test_a_run_that_was_not_evaluated_is_named():
+    metrics_file("twin").unlink()
+    with pytest.raises(UserError, match="train and evaluate twin"):
+        comparison(RUNS)

@@ -1,0 +1,168 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from handmade import HOSTILE, SETTINGS, make_run, make_store
+from scipy.special import softmax
+from sklearn import metrics as reference
+
+from steadfit.bundle.manifest import read_manifest
+from steadfit.errors import UserError
+from steadfit.evaluate import inference
+from steadfit.evaluate.stage import evaluate
+from steadfit.models.classifier import Classifier, build_classifier
+from steadfit.report.diagnosis import diagnose
+from steadfit.report.predictions import MAX_CLASS_COLUMNS, as_text, prediction_writer
+from steadfit.report.run_page import pick_examples
+from steadfit.report.scores import Answers
+from steadfit.schema.run import RunSettings
+
+REPORT = Path("reports/runs/run")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(inference, "PIECE", 64)  # several pieces, the last one short
+
+
+def read_rows(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_files_hold_the_models_true_scores_and_predictions():
+    store = make_store("data", ["cat", "dog", "eel"], identifiers={"tag": "t{}"})
+    weights = make_run("run", "data", seeds=[3, 7], noise=0.8)
+    evaluate("run")
+    metrics, seeds = (json.loads((REPORT / name).read_bytes()) for name in ("metrics.json", "seeds.json"))
+    for split in ("val", "test"):
+        labels = store.y(split)
+        truth = np.array([softmax(store.x(split).astype(float) @ matrix.T, axis=1) for matrix in weights.values()])
+        losses = [reference.log_loss(labels, seed) for seed in truth]
+        assert [seeds[seed][split]["loss"] for seed in ("3", "7")] == pytest.approx(losses)
+        assert metrics[split]["loss"] == pytest.approx(np.mean(losses))
+        assert metrics[split]["accuracy"] == pytest.approx(np.mean(truth.argmax(2) == labels))
+        assert metrics["ensemble"][split]["loss"] == pytest.approx(reference.log_loss(labels, truth.mean(0)))
+    assert (metrics["parameters"], repr(metrics["test"]["examples"])) == (12, "200")
+    np.testing.assert_array_equal(np.load(REPORT / "predicted.npy"), truth.argmax(2))
+
+    rows, names = read_rows(REPORT / "predictions.csv"), np.array(["cat", "dog", "eel"])
+    assert list(rows[0]) == ["example", "seed", "label", "predicted", "confidence", "tag", "p_cat", "p_dog", "p_eel"]
+    of_seed = [row for row in rows if row["seed"] == "7"]
+    assert [(row["example"], row["tag"]) for row in of_seed] == [(f"row {i + 2}", f"t{i}") for i in range(400, 600)]
+    assert [row["label"] for row in of_seed] == names[labels].tolist()
+    assert [row["predicted"] for row in of_seed] == names[truth[1].argmax(1)].tolist()
+    written = [[float(row[column]) for column in ("p_cat", "p_dog", "p_eel", "confidence")] for row in of_seed]
+    np.testing.assert_allclose(written, np.c_[truth[1], truth[1].max(1)], atol=2e-6)
+    assert [float(row["train_loss"]) for row in read_rows(REPORT / "curves.csv")[:2]] == [1, 0.5]
+
+
+def test_a_rerun_writes_the_same_bytes():
+    make_store("data", ["no", "yes"], side=4)
+    make_run("run", "data", seeds=[0])
+    versions = []
+    for _ in range(2):
+        evaluate("run")
+        versions.append({path.name: path.read_bytes() for path in REPORT.iterdir()})
+    assert versions[0] == versions[1]
+    assert set(versions[0]) == {
+        "metrics.json",
+        "seeds.json",
+        "predictions.csv",
+        "predicted.npy",
+        "curves.csv",
+        "index.html",
+    }
+    metrics = json.loads(versions[0]["metrics.json"])
+    assert metrics["test"]["roc_auc"] > 0.95 and "ensemble" not in metrics
+
+
+def test_a_model_of_other_data_is_refused():
+    store = make_store("data", ["a", "b"])
+    make_run("run", "data")
+    store.write_description(store.info().model_copy(update={"hash": "changed"}), store.audit())
+    with pytest.raises(UserError, match="another version of the dataset data"):
+        evaluate("run")
+
+
+def test_an_overflow_is_not_scored():
+    store = make_store("data", ["a", "b"])
+    make_run("run", "data")
+    np.save(store.folder / "test" / "x.npy", np.full((200, 2), np.inf, dtype=np.float32))
+    with pytest.raises(UserError, match="not a finite number"):
+        evaluate("run")
+    assert not (REPORT / "metrics.json").exists()
+
+
+@pytest.mark.parametrize("cell", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t1", "-inf"])
+def test_formulas_become_text(cell):
+    assert as_text(cell) == "'" + cell
+
+
+@pytest.mark.parametrize("cell", ["-1", "+1", "-0.5", "-1e-3", "a=b", HOSTILE, ""])
+def test_other_cells_stay_as_they_are(cell):
+    assert as_text(cell) == cell
+
+
+def test_awkward_names_neither_clash_nor_run():
+    path = Path("out.csv")
+    with prediction_writer(path, ["=1+1", HOSTILE], ["label"], ["label", "p_=1+1", "=id"]) as write:
+        write("=a,\nb.png", [HOSTILE], ["x", "y", "@z"], np.array([0.75, 0.25]))
+    assert path.read_bytes().startswith(b"\xef\xbb\xbf")
+    assert read_rows(path) == [
+        {"example": "'=a,\nb.png", "label": HOSTILE, "predicted": "'=1+1", "confidence": "0.750000"}
+        | {"source_label": "x", "source_p_=1+1": "y", "'=id": "'@z", "p_=1+1": "0.750000", f"p_{HOSTILE}": "0.250000"}
+    ]
+
+
+def test_class_columns_stop_at_their_limit():
+    classes = [str(index) for index in range(MAX_CLASS_COLUMNS + 1)]
+    with prediction_writer(Path("out.csv"), classes) as write:
+        write("a", [], [], np.eye(len(classes))[-1])
+    assert read_rows(Path("out.csv")) == [{"example": "a", "predicted": classes[-1], "confidence": "1.000000"}]
+
+
+def test_dense_weights_line_up_with_the_pixels():
+    settings = RunSettings(**SETTINGS, dataset="data")
+    classifier = build_classifier(settings, (4, 5, 3), 2).eval()
+    classifier.network[-1].weight.data = torch.arange(120.0).view(2, 60)
+    image = np.zeros((1, 4, 5, 3), dtype=np.uint8)
+    image[0, 1, 3, 2] = 1
+    assert (
+        inference.first_layer(classifier, (4, 5, 3))[:, 1, 3, 2].tolist() == classifier(torch.tensor(image))[0].tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("network", "shape"),
+    [(torch.nn.Conv2d(3, 6, (2, 4)), (6, 2, 4, 3)), (torch.nn.Linear(7, 2), None), (torch.nn.Identity(), None)],
+)
+def test_weights_are_shown_only_where_they_touch_the_input(network, shape):
+    weights = inference.first_layer(Classifier(network, (8, 8, 3), mirror=False), (8, 8, 3))
+    assert getattr(weights, "shape", None) == shape
+
+
+def test_the_most_confident_mistakes_come_first():
+    probabilities = np.array([[0.4, 0.6], [0.9, 0.1], [0.01, 0.99], [0.7, 0.3]])
+    assert pick_examples(Answers.of(np.zeros(4, dtype=int), np.log(probabilities))).tolist() == [2, 0, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("val_loss", "words"),
+    [
+        ([0.9, 0.5, 0.3, 0.35, 0.4, 0.5, 0.6], "overfits: after about epoch 3 "),
+        ([0.9, 0.8, 0.7, 0.6, 0.5], "still falling"),
+        ([0.9, 0.4, 0.3, 0.29, 0.3, 0.29, 0.31], None),
+        ([0.9, 0.1, 0.002, 0.003, 0.005], None),
+        ([0.9, 0.5], None),
+    ],
+)
+def test_diagnosis(val_loss, words):
+    make_store("data", ["a", "b"], 10)
+    make_run("run", "data", val_loss=val_loss)
+    sentence = diagnose(read_manifest(Path("models/run")))
+    assert words in sentence if words else sentence is None

@@ -1,0 +1,149 @@
+"""The pages as Chromium shows them, from disk and at a phone's width."""
+
+import contextlib
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from handmade import HOSTILE, make_contests, make_run, make_store
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from steadfit.compare.stage import compare
+from steadfit.evaluate.stage import evaluate
+from steadfit.schema.processed import Finding
+
+BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not on the PATH")
+
+FINDINGS = [
+    Finding(kind="copies", level="note", message="Some are copies.", items=[f"{HOSTILE}{i}" for i in range(500)]),
+    Finding(kind="leak", level="warning", message=f"{HOSTILE} leaks.", fix=f"ignore: [{HOSTILE}]", beside_scores=True),
+]
+CROWD = [f"a-rather-long-name-for-variant-{index}" for index in range(20)]
+PAGES = [
+    ".",
+    *(f"runs/{run}" for run in ("weighted", "lone", "photos-run", "thousand-run", CROWD[0])),
+    *(f"datasets/{dataset}" for dataset in ("pair", "photos", "hundred", "thousand")),
+]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    with contextlib.chdir(folder):
+        make_store("pair", [HOSTILE, "$x^$ 猫"], shares=[0.9, 0.1], group_size=4, findings=FINDINGS)
+        photos = make_store("photos", [HOSTILE, "w" * 90, *"abcdefgh"], side=70)
+        original = io.BytesIO()
+        Image.new("RGB", (40, 20)).save(original, "jpeg")
+        photos.write_original(0, original.getvalue())
+        make_store("hundred", [f"species {index}" for index in range(100)], 300, side=10)
+        make_store("thousand", [f"species {index}" for index in range(1000)], 300, side=32)
+        make_run("weighted", "pair", class_weights="balanced")
+        make_run("lone", "pair", seeds=[0], noise=2)
+        make_run("photos-run", "photos", test_mirror=True)
+        make_run("thousand-run", "thousand", seeds=[0])
+        make_run(CROWD[0], "hundred")
+        for run in ("weighted", "lone", "photos-run", "thousand-run", CROWD[0]):
+            evaluate(run)
+        for run in CROWD[1:]:
+            for parent in (Path("models"), Path("reports/runs")):
+                shutil.copytree(parent / CROWD[0], parent / run)
+        make_contests(pair=["lone", "weighted"], photos=["photos-run"], hundred=CROWD, thousand=["thousand-run"])
+        compare()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def visit(project):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=BROWSER, args=QUIET)
+        page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+
+        def visit(folder):
+            page.goto((project / "reports" / folder / "index.html").as_uri())
+            return page
+
+        yield visit
+        browser.close()
+
+
+@pytest.mark.parametrize("folder", PAGES)
+def test_a_page_stands_alone_and_fits_a_phone(visit, project, folder):
+    page = visit(folder)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.locator("script, [src]:not([src^='data:']), link:not([href^='data:'])").count() == 0
+    for link in page.evaluate("[...document.links].map(link => link.getAttribute('href').split('#')[0])"):
+        assert (project / "reports" / folder / link).exists()
+    text = (project / "reports" / folder / "index.html").read_text("utf-8")
+    assert len(text) < 1_000_000 and str(project) not in text and HOSTILE not in text
+
+
+@pytest.mark.parametrize("folder", [".", "runs/weighted", "datasets/pair"])
+def test_a_leak_is_shown_as_text_with_its_fix(visit, folder):
+    first = visit(folder).locator(".callout").first
+    assert first.inner_text().startswith(f"{HOSTILE} leaks.")
+    assert first.locator(".paste").inner_text() == f"ignore: [{HOSTILE}]"
+
+
+def test_the_index_gives_the_verdict_and_draws_the_scores_to_scale(visit, project):
+    section = visit(".").locator("#pair")
+    assert (
+        section.locator(".headline").inner_text()
+        == "weighted leads on validation, and the test confirms that it beats lone."
+    )
+    assert "class_weights: none instead of balanced" in section.locator(".verdicts").inner_text()
+    assert "balanced accuracy on 200 test examples in 50 groups" in section.locator("h2").inner_text()
+
+    def middle(element):
+        box = element.bounding_box()
+        return box["x"] + box["width"] / 2
+
+    ticks = section.locator(".axis .track span").all()
+    places, values = [middle(tick) for tick in ticks], [float(tick.inner_text()[:-1]) / 100 for tick in ticks]
+    leader = section.locator(".entry").nth(1)
+    band = leader.locator(".range").bounding_box()
+    seeds = json.loads((project / "reports/runs/weighted/seeds.json").read_bytes())
+    scores = json.loads((project / "reports/comparison.json").read_bytes())["pair"]["scores"]["weighted"]
+    drawn = [band["x"], band["x"] + band["width"], *map(middle, leader.locator(".seed").all())]
+    expected = [scores["low"], scores["high"], *(seed["test"]["balanced_accuracy"] for seed in seeds.values())]
+    assert np.interp(drawn, places, values) == pytest.approx(expected, abs=0.005)
+
+
+def test_the_index_lists_twenty_runs_and_states_mirroring(visit):
+    page = visit(".")
+    assert page.locator("#hundred .who a").all_inner_texts() == CROWD
+    assert "test-time mirroring" in page.locator("#photos .board").inner_text()
+
+
+def test_the_confusion_matrix_is_the_best_seeds(visit, project):
+    page = visit("runs/weighted")
+    labels = np.load(project / "data/processed/pair/test/y.npy")
+    predicted = np.load(project / "reports/runs/weighted/predicted.npy")[-1]
+    counts = [str(np.sum((labels == row) & (predicted == column))) for row in (0, 1) for column in (0, 1)]
+    assert page.locator(".confusion tbody td").all_inner_texts() == counts
+    assert page.locator(".confusion tbody th").all_inner_texts() == [HOSTILE, "$x^$ 猫"]
+    assert page.get_by_role("heading", name="Precision at each recall of “$x^$ 猫”").is_visible()
+
+
+def test_many_classes_are_folded_away(visit):
+    page = visit(f"runs/{CROWD[0]}")
+    assert page.locator(".matrix").evaluate("image => image.naturalWidth") == 100
+    assert page.locator("#by-class tbody tr").count() == 100
+    assert page.locator("#by-class tbody tr:visible").count() == 20
+    assert page.locator("#weights img").count() == 32
+
+
+def test_the_dataset_page_counts_classes_and_caps_lists(visit, project):
+    page = visit("datasets/pair")
+    counts = json.loads((project / "data/processed/pair/dataset.json").read_bytes())["counts"]
+    expected = [HOSTILE, *(str(counts[split][0]) for split in ("train", "val", "test"))]
+    assert page.locator("#counts tbody tr").first.locator("td").all_inner_texts() == expected
+    assert page.locator(".items li").count() == 100
+    sizes = visit("datasets/photos").locator(".pairs img").evaluate_all("all => all.map(image => image.naturalWidth)")
+    assert sizes == [40, 70]

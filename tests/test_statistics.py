@@ -1,0 +1,138 @@
+import runpy
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from steadfit.metrics import score
+from steadfit.schema.base import Metric
+from steadfit.statistics import Result, Sample
+
+simulation = runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "verdicts.py")
+
+
+def run_with(sample, *wrong_by_seed):
+    """A run whose seeds are wrong on these examples."""
+    predicted = np.tile(sample.labels, (len(wrong_by_seed), 1))
+    for row, wrong in zip(predicted, wrong_by_seed, strict=True):
+        row[list(wrong)] = 1 - row[list(wrong)]
+    return sample.result(predicted)
+
+
+def two_classes(size, groups=None):
+    return Sample("accuracy", np.arange(size) % 2, 2, groups)
+
+
+@st.composite
+def contests(draw):
+    random = np.random.default_rng(draw(st.integers(0, 2**16)))
+    size, classes = draw(st.integers(1, 20)), draw(st.integers(2, 5))
+    groups = random.integers(6, size=size) if draw(st.booleans()) else None
+    sample = Sample(draw(st.sampled_from(get_args(Metric))), random.integers(classes, size=size), classes, groups)
+    skill = draw(st.sampled_from([0, 0.5, 1]))
+    guesses = [random.integers(classes, size=(draw(st.integers(1, 4)), size)) for _ in range(2)]
+    return sample, *(np.where(random.random(guess.shape) < skill, sample.labels, guess) for guess in guesses)
+
+
+@given(contests())
+def test_the_fast_jackknife_equals_scoring_each_subset(contest):
+    sample, predicted, _ = contest
+    if sample.group_count > 1:
+        subsets = [sample.groups != group for group in range(sample.group_count)]
+        plain = [
+            np.mean([score(sample.metric, sample.labels[kept], row[kept], sample.num_classes) for row in predicted])
+            for kept in subsets
+        ]
+        np.testing.assert_allclose(np.sort(sample.result(predicted).without_group), np.sort(plain), atol=1e-12)
+
+
+@given(contests())
+def test_intervals_have_width_hold_their_value_and_mirror(contest):
+    sample, *predictions = contest
+    one, other = map(sample.result, predictions)
+    own, gap, back = sample.interval(one), sample.difference(one, other, 2), sample.difference(other, one, 2)
+    assert 0 <= own.low <= own.value <= own.high <= 1 and own.low < own.high
+    assert -1 <= gap.low <= gap.value <= gap.high <= 1 and gap.low < gap.high
+    assert (gap.low, gap.high) == pytest.approx((-back.high, -back.low))
+    among_six = sample.difference(one, other, 6)
+    assert among_six.low <= gap.low and gap.high <= among_six.high
+
+
+@pytest.mark.parametrize("wrong", [0, 3, 30])
+def test_seeds_that_agree_get_the_exact_binomial_interval(wrong):
+    sample = two_classes(30)
+    interval = sample.interval(run_with(sample, *[range(wrong)] * 3))
+    assert (interval.low, interval.high) == pytest.approx(stats.binomtest(30 - wrong, 30).proportion_ci(), abs=0.006)
+
+
+def test_with_endless_examples_the_difference_is_welchs():
+    sample, ours, theirs = two_classes(10**6), np.array([0.91, 0.95, 0.92]), np.array([0.85, 0.9, 0.83])
+    gap = sample.difference(*(Result(scores, np.zeros(2), np.zeros(2)) for scores in (ours, theirs)), runs=2)
+    assert (gap.low, gap.high) == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval())
+
+
+@pytest.mark.parametrize(("losses", "verdict"), [(0, "unclear"), (5, "unclear"), (6, "worse")])
+def test_few_disagreements_are_judged_as_by_the_sign_test(losses, verdict):
+    sample = two_classes(30)
+    gap = sample.difference(run_with(sample, range(losses)), run_with(sample, []), 2)
+    assert gap.verdict == verdict
+    assert gap.high - gap.low > 0.15
+
+
+def test_pairing_finds_a_gap_that_separate_intervals_hide():
+    sample = two_classes(1000)
+    ours, theirs = run_with(sample, range(200)), run_with(sample, range(215))
+    assert sample.interval(ours).low < theirs.scores[0]
+    assert sample.difference(ours, theirs, 2).verdict == "better"
+
+
+def test_a_lone_seed_borrows_the_other_runs_spread():
+    sample = two_classes(10_000)
+    lone, varied = run_with(sample, range(500)), run_with(sample, *(range(600 + 40 * seed) for seed in range(10)))
+    assert sample.difference(lone, varied, 2).verdict == "unclear"
+    assert sample.difference(run_with(sample, *[range(500)] * 10), varied, 2).verdict == "better"
+
+
+@pytest.mark.parametrize(
+    ("groups", "verdict"),
+    [(None, "worse"), (np.arange(400) % 20, "worse"), (np.arange(400) // 20, "unclear"), (np.zeros(400), "unclear")],
+    ids=["no groups", "a loss in every group", "all losses in two groups", "one group"],
+)
+def test_whole_groups_are_the_sample(groups, verdict):
+    sample = two_classes(400, groups)
+    assert sample.difference(run_with(sample, range(40)), run_with(sample, []), 2).verdict == verdict
+
+
+def test_a_perfect_score_on_a_rare_class_is_not_trusted():
+    labels = (np.arange(1000) < 4).astype(int)
+    low = {}
+    for metric in ("accuracy", "balanced_accuracy"):
+        sample = Sample(metric, labels, 2)
+        low[metric] = sample.interval(run_with(sample, [])).low
+    # Four of four allow a recall of 40%, so a balanced accuracy of 70%.
+    assert low["accuracy"] > 0.99 and low["balanced_accuracy"] <= 0.7
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds", "examples"),
+    [
+        ("Two runs at 80%, seeds ±10", 5, 30),
+        ("Two runs at 85%, seeds ±3 and ±0.1", 3, 1000),
+        ("Two runs whose seeds agree", 3, 360),
+        ("Six runs at 85%, seeds ±0.1 to ±5", 3, 360),
+        ("Balanced accuracy, a class of 10%", 3, 360),
+        ("Groups of ten alike examples", 5, 360),
+    ],
+)
+def test_equal_recipes_rarely_get_a_verdict(name, seeds, examples):
+    assert simulation["verdict_rate"](simulation["EQUAL"][name].sized(seeds, examples), 2000) <= 0.06
+
+
+def test_a_gap_of_one_point_is_found():
+    world = replace(simulation["STEADY"], accuracy=(0.985, 0.975))
+    assert simulation["verdict_rate"](world.sized(3, 10_000), 200) >= 0.9
