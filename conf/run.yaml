@@ -24,4 +24,6 @@ keep_epoch: best
 early_stopping: {patience: null, target: null}
 
 accelerator: auto
+devices: 1
+nodes: 1
 precision: auto

@@ -1,11 +1,18 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from projects import ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+# The tests run side by side, and must never reach the user's own tracking server or mirror.
+os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
+for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT"):
+    os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +21,29 @@ def test_data():
     if not os.environ.get("STEADFIT_TEST_DATA"):
         pytest.skip("STEADFIT_TEST_DATA does not name the folder of real datasets")
     return Path(os.environ["STEADFIT_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    """The current folder, with a copy of conf/."""
+    shutil.copytree(ROOT / "conf", tmp_path / "conf")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STEADFIT_CACHE", str(tmp_path / "cache"))
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """MLflow takes seconds to create its database, so most tests start from a copy of this one."""
+    from steadfit.tracking import Tracker
+
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    Tracker(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture
+def tracked(workspace, empty_store):
+    """A workspace with an MLflow store."""
+    shutil.copy(empty_store, workspace)
+    return workspace

@@ -1,11 +1,13 @@
 name: cnn
 _target_: steadfit.models.cnn.Cnn
+whiten: false
 channels: [32, 64]
 kernel_size: 3
 padding: same
 pool: 2
 pool_type: max
 conv_dropout: 0.0
+global_pool: false
 hidden: [128]
 activation: relu
 dropout: 0.0

@@ -13,16 +13,25 @@ from yaml import YAMLError
 from steadfit import layout
 from steadfit.configure.params import override, problem, refuse_unknown_keys, validate
 from steadfit.errors import UserError, suggest
+from steadfit.schema.base import Frozen
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.run import RunSettings
+from steadfit.schema.network import BUILT_IN
+from steadfit.schema.run import Augment, EarlyStopping, OptimizerSettings, RunSettings
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
+BLOCKS: dict[str, list[type[Frozen]]] = {
+    "early_stopping": [EarlyStopping],
+    "model": list(BUILT_IN.values()),
+    "optimizer": [OptimizerSettings],
+    "augment": [Augment],
+}
 
 
 def resolve_run(name: str, entry: dict[str, Any], metrics: dict[str, Any]) -> tuple[RunSettings, Any]:
     """The run's settings, and its `baseline`, which is for comparing. `metrics` has each dataset's metric."""
     place = f"runs.{name}"
-    refuse_unknown_keys(_without_dataset_keys(entry, place), [*RunSettings.model_fields, "baseline"], f"{place}.")
+    _refuse_misplaced_keys(entry, place)
+    refuse_unknown_keys(entry, [*RunSettings.model_fields, "baseline"], f"{place}.")
     dataset = _choice(entry.get("dataset"), list(metrics), f"{place}.dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), f"{place}.recipe")
     defaults = _compose(layout.CONF.resolve(), "run", f"recipe={recipe}") | {"dataset": dataset, "recipe": recipe}
@@ -48,11 +57,13 @@ def resolve_run(name: str, entry: dict[str, Any], metrics: dict[str, Any]) -> tu
     return settings, baseline
 
 
-def _without_dataset_keys(entry: dict[str, Any], place: str) -> dict[str, Any]:
+def _refuse_misplaced_keys(entry: dict[str, Any], place: str) -> None:
     for key in entry:
         if key in (*DatasetSettings.model_fields, "metric"):
             raise problem(f"{place}.{key}", "is a setting of the dataset. Move it to its entry under `datasets`.")
-    return entry
+        for block, models in BLOCKS.items():
+            if key not in RunSettings.model_fields and any(key in model.model_fields for model in models):
+                raise problem(f"{place}.{key}", f"is not a setting. Did you mean `{block}: {{{key}: ...}}`?")
 
 
 def _option(group: str, of_recipe: dict[str, Any], given: dict[str, Any], place: str) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from steadfit.models.layers import activation_layers, dense_layers, initialise
+from steadfit.models.whitening import Whitening
 from steadfit.schema.network import CnnSettings, by_layer
 
 
@@ -17,10 +18,11 @@ class Cnn(nn.Sequential):
         activations = by_layer(shape.activation, depth + len(shape.hidden))
         channels, height, width = input_shape
         layers: list[nn.Module] = []
-        for index, filters in enumerate(shape.channels):
-            kernel = by_layer(shape.kernel_size, depth)[index]
-            padding = by_layer(shape.padding, depth)[index]
-            pool = by_layer(shape.pool, depth)[index]
+        if shape.whiten:
+            layers += [whitening := Whitening(channels), *activation_layers(activations[0])]
+            channels = whitening.out_channels
+        for index, (kernel, padding, pool) in enumerate(shape.convolutions):
+            filters = shape.channels[index]
             layers.append(nn.Conv2d(channels, filters, kernel, padding=padding, bias=not shape.batch_norm))
             # A rising activation commutes with the maximum, so pooling first gives the same for a quarter of the work.
             if pool > 1 and shape.pool_type == "max":
@@ -33,7 +35,14 @@ class Cnn(nn.Sequential):
             if dropout := by_layer(shape.conv_dropout, depth)[index]:
                 layers.append(nn.Dropout(dropout))
             channels = filters
-        features = channels * shape.side_after_convolutions(height) * shape.side_after_convolutions(width)
+        height, width = shape.side_after_convolutions(height), shape.side_after_convolutions(width)
+        if shape.global_pool:
+            layers.append((nn.MaxPool2d if shape.pool_type == "max" else nn.AvgPool2d)((height, width)))
+        features = channels if shape.global_pool else channels * height * width
         head = dense_layers(features, shape.hidden, num_classes, activations[depth:], shape.dropout, shape.batch_norm)
         super().__init__(*layers, *head)
         initialise(self, shape.init)
+
+    def prepare(self, sample: Tensor) -> None:
+        if isinstance(self[0], Whitening):
+            self[0].fit(sample)

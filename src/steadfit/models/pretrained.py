@@ -42,8 +42,8 @@ class Pretrained(nn.Module):
             raise UserError(f'model.backbone: timm has no pretrained "{name}". {way_out}')
         return timm.create_model(name, pretrained, num_classes=self.num_classes, drop_rate=self.settings.dropout)
 
-    def load_published_weights(self) -> None:
-        """Training calls this once. A saved model has its own weights."""
+    def prepare(self, sample: Tensor) -> None:
+        """Load the published weights. Only training calls this: a saved model has its own."""
         try:
             published = self._create(pretrained=True)
         except (OSError, RuntimeError) as error:

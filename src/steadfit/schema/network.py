@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from steadfit.errors import UserError
 from steadfit.schema.base import Count, Frozen
@@ -11,8 +11,9 @@ T = TypeVar("T")
 
 Activation = Literal["relu", "gelu", "silu", "elu", "leaky_relu", "sigmoid", "tanh", "linear"]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
+Sizes = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 # One value for every layer, or a list with one for each.
-ByLayer = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+ByLayer = Annotated[Sizes[T], PlainSerializer(lambda values: values[0] if len(values) == 1 else values)]
 
 
 def by_layer(values: list[T], layers: int) -> list[T]:
@@ -38,7 +39,7 @@ class NetworkSettings(Frozen):
 
 
 class DenseSettings(NetworkSettings):
-    hidden: ByLayer[Count]
+    hidden: Sizes[Count]
     activation: ByLayer[Activation]
     dropout: ByLayer[Dropout]
     batch_norm: bool
@@ -54,13 +55,15 @@ class DenseSettings(NetworkSettings):
 
 
 class CnnSettings(NetworkSettings):
-    channels: Annotated[ByLayer[Count], Field(min_length=1)]
+    whiten: bool
+    channels: Annotated[Sizes[Count], Field(min_length=1)]
     kernel_size: ByLayer[Count]
     padding: ByLayer[Literal["same", "valid", 0, 1, 2, 3, 4, 5]]
     pool: ByLayer[Count]
     pool_type: Literal["max", "average"]
     conv_dropout: ByLayer[Dropout]
-    hidden: ByLayer[Count]
+    global_pool: bool
+    hidden: Sizes[Count]
     activation: ByLayer[Activation]
     dropout: ByLayer[Dropout]
     batch_norm: bool
@@ -74,9 +77,16 @@ class CnnSettings(NetworkSettings):
         )
         return self
 
+    @property
+    def convolutions(self) -> list[tuple[int, Any, int]]:
+        """Each one's kernel size, padding and pooling."""
+        depth = len(self.channels)
+        kernels, pools = by_layer(self.kernel_size, depth), by_layer(self.pool, depth)
+        return list(zip(kernels, by_layer(self.padding, depth), pools, strict=True))
+
     def side_after_convolutions(self, side: int) -> int:
-        layers = (by_layer(values, len(self.channels)) for values in (self.kernel_size, self.padding, self.pool))  # type: ignore[misc]
-        for kernel, padding, pool in zip(*layers, strict=True):
+        side -= self.whiten  # an unpadded 2×2 convolution
+        for kernel, padding, pool in self.convolutions:
             if padding != "same":
                 side += 2 * (0 if padding == "valid" else padding) - kernel + 1
             side //= pool

@@ -25,10 +25,15 @@ class Component(Frozen):
 
 
 class ModelSettings(Component):
-    @model_validator(mode="after")
-    def _valid_arguments(self) -> Self:
-        network_settings(self.target, self.arguments)
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _checked_arguments(cls, block: Any) -> Any:
+        """A built-in network's arguments are checked and spelt one way, so `dropout: 0` equals `dropout: [0.0]`."""
+        if not isinstance(block, dict):
+            return block
+        arguments = {key: value for key, value in block.items() if key not in ("name", "_target_")}
+        built_in = network_settings(block.get("_target_", ""), arguments)
+        return block | built_in.model_dump(mode="json") if built_in else block
 
 
 def _if_given() -> Any:
@@ -42,6 +47,7 @@ class OptimizerSettings(Component):
     momentum: Fraction | None = _if_given()
     nesterov: bool | None = _if_given()
     betas: tuple[Fraction, Fraction] | None = _if_given()
+    adam_lr: Annotated[float, Field(gt=0)] | None = _if_given()
     rho: Fraction | None = _if_given()
     eps: Annotated[float, Field(gt=0)] | None = _if_given()
 
@@ -87,6 +93,8 @@ class RunSettings(Config):
     keep_epoch: Literal["best", "last"]
     early_stopping: EarlyStopping
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"]
+    devices: Count  # on each node
+    nodes: Count
     precision: Literal["auto", "float32", "bf16"]
 
     @field_validator("seeds")

@@ -19,8 +19,9 @@ from steadfit.train.augment import Augmentation
 from steadfit.train.batches import steps_per_epoch
 from steadfit.train.hardware import Hardware, choose_hardware, place_data
 from steadfit.train.plan import Data, Plan
-from steadfit.train.scaling import fit_scaling
+from steadfit.train.scaling import fit_scaling, sample
 from steadfit.train.summary import Summary, summarise
+from steadfit.train.team import Team
 
 
 class Assembled(NamedTuple):
@@ -61,6 +62,9 @@ def assemble(settings: RunSettings, store: Store, place: str) -> Assembled:
         schedule(0, 1)
 
     hardware = choose_hardware(settings, summary.multiplications, place)
+    team = Team(settings.devices, settings.nodes)
+    if team.size > 1:
+        team.join(hardware.device)
     per_epoch = steps_per_epoch(len(x), settings.batch_size)
     plan = Plan(
         classifier=new_classifier,
@@ -78,6 +82,7 @@ def assemble(settings: RunSettings, store: Store, place: str) -> Assembled:
         target=settings.early_stopping.target,
         device=hardware.device,
         bf16=hardware.precision == "bf16",
+        team=team,
     )
     return Assembled(plan, Data(*place_data(tensors, hardware.device)), hardware, summary)
 
@@ -89,8 +94,8 @@ def _classifier_factory(settings: RunSettings, info: DatasetInfo, x: np.ndarray)
         classifier = build_classifier(settings, info.input.shape, len(info.classes))
         classifier.mean.copy_(torch.tensor(mean))
         classifier.deviation.copy_(torch.tensor(deviation))
-        if load_published_weights := getattr(classifier.network, "load_published_weights", None):
-            load_published_weights()
+        if prepare := getattr(classifier.network, "prepare", None):
+            prepare(classifier.scale(torch.tensor(sample(x))))
         return classifier
 
     return new_classifier

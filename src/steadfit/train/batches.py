@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from steadfit.train.augment import Augmentation
+from steadfit.train.team import Team
 
 BURST_VALUES = 2**21  # input numbers that are gathered at once
 BURST_STEPS = 64
@@ -93,3 +94,21 @@ class InOrder:
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self.x.split(self.batch_size))
+
+
+def own_share(burst: Burst, team: Team, loss: nn.Module) -> tuple[Burst, Tensor | None]:
+    """This process's part of each batch, and the factor for each loss that makes the mean gradient the whole batch's."""
+    if team.size == 1:
+        return burst, None
+    batches = torch.arange(len(burst.y), device=burst.y.device).split(burst.sizes)
+    # All processes take the whole of a batch that cannot give two examples to each, as batch norm needs.
+    parts = [rows if len(rows) < 2 * team.size else rows.tensor_split(team.size)[team.rank] for rows in batches]
+    weighted = isinstance(loss, nn.CrossEntropyLoss) and loss.weight is not None  # it divides by the weights' sum
+    mass = loss.weight[burst.y] if weighted else torch.ones_like(burst.y)  # type: ignore[index]
+    shares = [
+        mass[part].sum() / mass[rows].sum() * (1 if part is rows else team.size)
+        for part, rows in zip(parts, batches, strict=True)
+    ]
+    own = torch.cat(parts)
+    draws = None if burst.draws is None else burst.draws[own]
+    return Burst(burst.x[own], burst.y[own], draws, [len(part) for part in parts]), torch.stack(shares)

@@ -59,11 +59,11 @@ def _run_trainer(learner: Learner, periods: int, watch: Callback) -> None:
         warnings.filterwarnings("ignore", module="pytorch_lightning")  # advice on loaders that are not in use
         Trainer(
             accelerator=learner.plan.device,
-            devices=1,
             max_epochs=periods,
             reload_dataloaders_every_n_epochs=1,
             callbacks=[watch],
             barebones=True,
+            **learner.plan.team.trainer_arguments(),
         ).fit(learner)
 
 

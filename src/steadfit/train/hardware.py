@@ -1,6 +1,8 @@
 """Chooses the device, the precision and the use of the cores."""
 
+import ctypes
 import os
+import platform
 import sys
 from dataclasses import dataclass
 from typing import Literal
@@ -31,15 +33,24 @@ class Hardware:
 
 
 def choose_hardware(settings: RunSettings, multiplications: int, place: str) -> Hardware:
-    device = _device(settings.accelerator, place)
+    device = choose_device(settings, place)
     heavy = multiplications * settings.batch_size >= HEAVY_STEP
     precision = settings.precision
     if precision == "auto":
         precision = "bf16" if heavy and _has_bf16(device) else "float32"
     available = min(cores(), torch.get_num_threads()) if "OMP_NUM_THREADS" in os.environ else cores()
-    side_by_side = device == "cpu" and not heavy and sys.platform == "linux"  # elsewhere, forking is not safe
+    alone = settings.devices * settings.nodes == 1
+    side_by_side = alone and device == "cpu" and not heavy and sys.platform == "linux"  # elsewhere, forking is not safe
     workers = min(available, len(settings.seeds)) if side_by_side else 1
     return Hardware(device, precision, threads=available if heavy else 1, workers=workers)
+
+
+def choose_device(settings: RunSettings, place: str) -> str:
+    device = _device(settings.accelerator, place)
+    present = {"cpu": settings.devices, "cuda": torch.cuda.device_count(), "mps": 1}[device]
+    if settings.devices > present:
+        raise UserError(f"{place}.devices is {settings.devices}, but torch finds {present} {device} devices here.")
+    return device
 
 
 def _device(accelerator: str, place: str) -> str:
@@ -62,6 +73,17 @@ def _has_bf16(device: str) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
     return device == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def tune_process(threads: int) -> None:
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # Adam's averages decay into denormal numbers, which some processors crawl through
+    torch.backends.cudnn.benchmark = True
+    if platform.libc_ver()[0] == "glibc":
+        # glibc hands large blocks back to the system at once, so every step would fault its activations in again.
+        m_trim_threshold, m_mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(m_mmap_max, 0)
 
 
 def place_data(tensors: list[torch.Tensor], device: str) -> list[torch.Tensor]:

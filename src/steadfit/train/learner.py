@@ -11,7 +11,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
-from steadfit.train.batches import Batches, Burst, InOrder, Period
+from steadfit.train.batches import Batches, Burst, InOrder, Period, own_share
 from steadfit.train.plan import Data, Diverged, Plan, State
 
 
@@ -28,8 +28,8 @@ class Learner(LightningModule):
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self.plan, self.data, self.state = plan, data, State()
         self.batches = Batches(data.x_train, data.y_train, plan.batch_size, plan.augmentation, seed)
-        self.dropout_seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
-        self.val_logits: list[Tensor] = []
+        self.dropout_seed = int(np.random.SeedSequence([seed, plan.team.rank]).generate_state(1)[0])
+        self.val_logits: dict[int, Tensor] = {}  # by batch
 
     def configure_optimizers(self) -> Optimizer:
         return self.optimizer
@@ -43,13 +43,14 @@ class Learner(LightningModule):
 
     def training_step(self, burst: Burst) -> None:
         plan, state, network, loss_of = self.plan, self.state, self.classifier.network, self.loss
+        burst, shares = own_share(burst, plan.team, loss_of)
         x = burst.x if burst.draws is None else plan.augmentation.apply(burst.x, burst.draws)
         x = self.classifier.scale(x)
         # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
         autocast = torch.autocast(self.device.type, torch.bfloat16) if plan.bf16 else nullcontext()
         reseed = _reseeder(self.device)
         all_logits, losses = [], []
-        for inputs, labels in zip(x.split(burst.sizes), burst.y.split(burst.sizes), strict=True):
+        for index, (inputs, labels) in enumerate(zip(x.split(burst.sizes), burst.y.split(burst.sizes), strict=True)):
             reseed(self.dropout_seed + state.step)
             factor = plan.schedule(state.step, plan.steps)
             for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
@@ -59,7 +60,10 @@ class Learner(LightningModule):
             with autocast:
                 logits = network(inputs).float()
             loss = loss_of(logits, labels)
-            loss.backward()
+            if shares is None:
+                loss.backward()
+            else:
+                self.manual_backward(loss * shares[index])  # DDP averages the processes' gradients
             self.optimizer.step()
             state.step += 1
             all_logits.append(logits.detach())
@@ -70,19 +74,24 @@ class Learner(LightningModule):
         """The totals stay on the device: reading them would make the processor wait for a GPU."""
         loss = torch.stack(losses).sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])  # only the last size differs
         totals = torch.stack([loss, (logits.argmax(1) == labels).sum(), loss.new_full((), len(labels))])
+        totals = self.plan.team.sum(totals)
         self.state.totals = totals if self.state.totals is None else self.state.totals.to(self.device) + totals
         if self.state.first_loss is None:
-            self.state.first_loss = losses[0]
+            self.state.first_loss = self.plan.team.sum(losses[0].clone()) / self.plan.team.size
 
-    def validation_step(self, x: Tensor) -> None:
-        self.val_logits.append(self.classifier(x))
+    def validation_step(self, x: Tensor, index: int) -> None:
+        team = self.plan.team
+        if index % team.size == team.rank:  # each example is scored once, where DistributedSampler would pad
+            self.val_logits[index] = self.classifier(x).cpu()
 
     def on_validation_epoch_end(self) -> None:
         state = self.state
         assert state.totals is not None
-        logits, labels = torch.cat(self.val_logits), self.data.y_val.to(self.device)
+        by_batch = {index: part for own in self.plan.team.gather(self.val_logits) for index, part in own.items()}
+        logits = torch.cat([by_batch[index] for index in sorted(by_batch)]).to(self.device)
+        labels = self.data.y_val.to(self.device)
         loss, correct, examples = state.totals.tolist()
-        state.totals, self.val_logits = None, []
+        state.totals, self.val_logits = None, {}
         actual, predicted = labels.cpu().numpy(), logits.argmax(1).cpu().numpy()
         point = {
             "step": state.step,

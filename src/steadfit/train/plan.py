@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from steadfit.train.augment import Augmentation
+from steadfit.train.team import Team
 
 
 class Data(NamedTuple):
@@ -35,6 +36,7 @@ class Plan:
     target: float | None = None
     device: str = "cpu"
     bf16: bool = False
+    team: Team = field(default_factory=Team)
 
     @property
     def validations(self) -> list[int]:

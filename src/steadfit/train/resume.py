@@ -26,12 +26,15 @@ class ResumePoint:
     def restore(self, learner: Learner) -> str | None:
         """Go on from the saved point if this fit would have passed through it. Returns a line for the user."""
         self.due = time.monotonic() + LEAST_SECONDS
-        if not self.path.exists():
+        plan = learner.plan
+        is_here = plan.team.rank == 0 and self.path.exists()
+        saved = torch.load(self.path, map_location="cpu", weights_only=True) if is_here else None
+        saved, key = plan.team.gather((saved, self.key))[0]  # in a team, the first process speaks for all
+        if saved is None:
             return None
-        saved = torch.load(self.path, map_location="cpu", weights_only=True)
-        state, plan = State(**saved["state"]), learner.plan
+        state = State(**saved["state"])
         passed = [step for step in plan.validations if step <= state.step]
-        if saved["key"] != self.key or state.step > plan.steps or passed != [point["step"] for point in state.history]:
+        if saved["key"] != key or state.step > plan.steps or passed != [point["step"] for point in state.history]:
             return "starts over, since its earlier steps would not be the same"
         learner.classifier.load_state_dict(saved["weights"])
         learner.optimizer.load_state_dict(saved["optimizer"])
@@ -45,6 +48,8 @@ class ResumePoint:
             self.save(learner)
 
     def save(self, learner: Learner) -> None:
+        if learner.plan.team.rank:
+            return
         started = time.monotonic()
         content = {
             "key": self.key,

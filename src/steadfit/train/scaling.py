@@ -2,7 +2,11 @@
 
 import numpy as np
 
-SAMPLE_VALUES = 2**22  # enough pixels to know a channel's mean and deviation to three digits
+SAMPLE_VALUES = 2**21  # enough pixels to know a channel's mean and deviation to three digits
+
+
+def sample(x: np.ndarray) -> np.ndarray:
+    return x[:: max(1, x.size // SAMPLE_VALUES)]
 
 
 def fit_scaling(x: np.ndarray, scaling: str) -> tuple[np.ndarray, np.ndarray]:
@@ -15,7 +19,7 @@ def fit_scaling(x: np.ndarray, scaling: str) -> tuple[np.ndarray, np.ndarray]:
         low, spread = (np.zeros(width), np.full(width, 255.0)) if is_image else (x.min(0), np.ptp(x, axis=0))
         return low, np.where(spread > 0, spread, 1)
 
-    values = x[:: max(1, x.size // SAMPLE_VALUES)].reshape(-1, width) if is_image else x
+    values = sample(x).reshape(-1, width) if is_image else x
     mean, deviation = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
     # A yes/no column stays as it is: dividing by its deviation would make a rare category huge.
     as_it_is = (deviation == 0) if is_image else (deviation == 0) | ((values == 0) | (values == 1)).all(0)

@@ -3,22 +3,25 @@
 import shutil
 from typing import NamedTuple
 
-import torch
 from safetensors.torch import save
 
 from steadfit import layout
 from steadfit.bundle.manifest import MANIFEST, Manifest, SeedResult, Times, weights_file
 from steadfit.errors import UserError
 from steadfit.record.live import LiveRecord
+from steadfit.schema.processed import DatasetInfo
 from steadfit.schema.run import RunSettings
 from steadfit.store import Store
 from steadfit.train.assemble import Assembled, assemble, is_class_weighted
 from steadfit.train.fit import News, fit
+from steadfit.train.hardware import choose_device, tune_process
+from steadfit.train.launch import is_launched, launch
 from steadfit.train.plan import Diverged
 from steadfit.train.progress import Progress
 from steadfit.train.provenance import describe_environment, fingerprint
 from steadfit.train.resume import ResumePoint
 from steadfit.train.summary import layer_table
+from steadfit.train.team import Team
 from steadfit.train.workers import Send, for_each_seed
 
 
@@ -29,9 +32,22 @@ class Finished(NamedTuple):
 
 def train(run: str) -> None:
     settings = RunSettings.read(layout.run_config(run))
+    place = f"{layout.PARAMS}: runs.{run}"
+    if not is_launched(team := Team(settings.devices, settings.nodes), place):
+        choose_device(settings, place)
+        launch(team, place)
+        return
     store = Store(layout.PROCESSED / settings.dataset)
-    info = store.info()
-    job = assemble(settings, store, f"{layout.PARAMS}: runs.{run}")
+    job = assemble(settings, store, place)
+    tune_process(job.hardware.threads)
+    if team.rank == 0:
+        _lead(run, settings, store.info(), job)
+    else:  # the other processes of a team only compute, and hear from the first where to resume
+        for seed in settings.seeds:
+            fit(job.plan, job.data, seed, lambda _: None, ResumePoint(layout.RESUME, key=""))
+
+
+def _lead(run: str, settings: RunSettings, info: DatasetInfo, job: Assembled) -> None:
     hardware = job.hardware
     print(layer_table(job.summary))
     print(f"Training {run} on {hardware.device} in {hardware.precision}: {job.plan.steps:,} steps for each seed")
@@ -64,8 +80,6 @@ def _fit_seeds(
     run: str, settings: RunSettings, job: Assembled, metric: str, key: str, record: LiveRecord
 ) -> dict[int, Finished]:
     _forget_finished_fits(run, job.plan.steps)
-    torch.set_num_threads(job.hardware.threads)
-    torch.set_flush_denormal(True)  # Adam's averages decay into denormal numbers, which some processors crawl through
 
     def fit_seed(seed: int, send: Send) -> None:
         try:

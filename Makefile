@@ -1,0 +1,32 @@
+# make        set up .venv and run the pipeline
+# make test   lint, check types and test
+# make ui     show the runs in MLflow
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+BIN := .venv/bin
+
+.PHONY: all test ui bench
+all: .venv/installed .git
+	@$(BIN)/steadfit check
+	@$(BIN)/dvc repro
+	@$(BIN)/steadfit scores
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2 --dist loadfile
+
+ui: .venv/installed
+	@$(BIN)/steadfit ui
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("steadfit needs Python 3.11 or newer. Try: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -c constraints.txt -e ".[all]"
+	@touch $@
+
+# DVC needs a git repository, and an unpacked archive has none.
+.git:
+	git init -q

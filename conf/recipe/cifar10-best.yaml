@@ -1,0 +1,7 @@
+# @package _global_
+# cifar10-fast, twice as wide and trained for longer.
+defaults:
+  - cifar10-fast
+
+model: {channels: [64, 64, 256, 256, 256, 256]}
+epochs: 12

@@ -1,0 +1,58 @@
+"""The processes that train one model together, through Lightning's DDP."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as distributed
+from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    devices: int = 1  # on each node
+    nodes: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.devices * self.nodes
+
+    @property
+    def rank(self) -> int:
+        return distributed.get_rank() if self.size > 1 else 0
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        if self.size == 1:
+            return {"devices": 1, "plugins": [LightningEnvironment()]}  # also inside a SLURM job of many tasks
+        return {"devices": self.devices, "num_nodes": self.nodes, "strategy": "ddp", "plugins": [launcher()]}
+
+    def join(self, device: str) -> None:
+        cluster = launcher()
+        if device == "cuda":
+            torch.cuda.set_device(cluster.local_rank())
+        os.environ.update(MASTER_ADDR=cluster.main_address, MASTER_PORT=str(cluster.main_port))
+        backend = "nccl" if device == "cuda" else "gloo"
+        distributed.init_process_group(backend, rank=cluster.global_rank(), world_size=cluster.world_size())
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def gather(self, own: T) -> list[T]:
+        """Every process's value, by rank."""
+        values = [own] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, own)
+        return values
+
+
+def launcher() -> Any:
+    """What torchrun or srun has told this process, or None if neither started it."""
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    return SLURMEnvironment(auto_requeue=False) if "SLURM_STEP_ID" in os.environ else None

@@ -1,0 +1,145 @@
+"""Throwaway projects, driven through the real commands or, where speed matters more, their functions."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import requests
+from ruamel.yaml import YAML
+
+ROOT = Path(__file__).parents[1]
+IRIS = {"source": "conf/source/iris.yaml"}
+DIGITS = {"source": "conf/source/digits.yaml"}
+
+
+def write_params(folder, datasets, runs):
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False
+    yaml.dump({"datasets": datasets, "runs": runs}, folder / "params.yaml")
+
+
+def prepare(datasets, runs):
+    """Configure, download and preprocess in the current folder."""
+    from steadfit.configure.stage import configure
+    from steadfit.prepare.download import download
+    from steadfit.prepare.preprocess import preprocess
+
+    write_params(Path(), datasets, runs)
+    configure()
+    for name in datasets:
+        if not Path("data/processed", name).exists():
+            download(name)
+            preprocess(name)
+
+
+def contents(folder, pattern="**/*"):
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.glob(pattern) if path.is_file()}
+    assert files
+    return files
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+    @classmethod
+    def create(cls, folder, datasets, runs):
+        for name in ("src", "conf"):
+            shutil.copytree(ROOT / name, folder / name)
+        (folder / ".dvc").mkdir()
+        for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):
+            shutil.copy(ROOT / name, folder / name)
+        write_params(folder, datasets, runs)
+        project = cls(folder)
+        project.run("git", "init", "-q")
+        project.run("git", "config", "user.name", "steadfit tests")
+        project.run("git", "config", "user.email", "tests@example.org")
+        project.commit()
+        return project
+
+    def start(self, *command, **env):
+        return subprocess.Popen(
+            command,
+            cwd=self.folder,
+            env=os.environ | self.env | env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, *command, fails=False, **env):
+        with self.start(*command, **env) as process:
+            output = process.communicate(timeout=600)[0]
+        assert bool(process.returncode) == fails, output
+        assert "Traceback" not in output, output
+        return output
+
+    def commit(self):
+        self.run("git", "add", "-A")
+        self.run("git", "commit", "-qm", "Work", "--allow-empty")
+
+    def repro(self, *arguments, **env):
+        """The stages that ran, and those that came from the cache."""
+        self.output = self.run("dvc", "repro", *arguments, **env)
+        ran = re.findall(r"^Running stage '(.+)':", self.output, re.MULTILINE)
+        return sorted(ran), sorted(re.findall(r"^Stage '(.+)' is cached", self.output, re.MULTILINE))
+
+    def mlflow(self):
+        return mlflow_client(self.folder)
+
+
+def mlflow_client(folder):
+    from mlflow import MlflowClient
+
+    return MlflowClient(f"sqlite:///{folder.resolve() / 'mlflow.db'}")
+
+
+def runs_named(client, name):
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    return client.search_runs(experiments, f"attributes.run_name = '{name}'")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def kill_tree(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
+
+
+@contextmanager
+def serving(process, url):
+    """Waits until the server that `process` starts on loopback answers, and ends it afterwards."""
+
+    def answers():
+        assert process.poll() is None, process.stdout.read()
+        with suppress(requests.RequestException):
+            return requests.get(url, timeout=5).ok
+
+    try:
+        wait_for(answers)
+        yield
+    finally:
+        kill_tree(process)

@@ -1,0 +1,144 @@
+from pathlib import Path
+
+import pytest
+from projects import DIGITS, IRIS, ROOT, contents, write_params
+
+from steadfit import layout
+from steadfit.configure.stage import configure, resolve
+from steadfit.errors import UserError
+from steadfit.schema.run import RunSettings
+
+DATASETS = "datasets:\n  digits: {source: conf/source/digits.yaml}\n  iris: {source: conf/source/iris.yaml}\n"
+
+
+def resolved(entry):
+    Path("params.yaml").write_text(f"{DATASETS}runs:\n  a: {{{entry}}}\n")
+    return resolve()[layout.run_config("a")]
+
+
+def test_an_entry_overrides_its_recipe_which_overrides_the_defaults(workspace):
+    run = resolved("dataset: digits, recipe: mnist-relu-128, epochs: 2, optimizer: {lr: 1e-3, betas: [0.8, 0.9]}")
+    assert (run.epochs, run.batch_size, run.seeds) == (2, 32, [0, 1, 2])
+    assert (run.optimizer.name, run.optimizer.lr, run.optimizer.eps, run.optimizer.betas) == (
+        "adam",
+        0.001,
+        1e-7,
+        (0.8, 0.9),
+    )
+
+
+def test_another_optimizer_starts_from_its_own_defaults(workspace):
+    run = resolved("dataset: digits, recipe: mnist-relu-128, optimizer: {name: sgd, momentum: 0.9}")
+    assert (run.optimizer.target, run.optimizer.lr, run.optimizer.eps) == ("torch.optim.SGD", 0.01, None)
+
+
+def test_the_nearest_budget_wins(workspace):
+    assert resolved("dataset: digits, recipe: mnist-softmax, epochs: 3").steps is None
+    assert resolved("dataset: digits, recipe: dense, steps: 3").epochs is None
+
+
+def test_yaml_is_read_as_dvc_reads_it(workspace):
+    run = resolved("dataset: digits, recipe: dense, seeds: [010], model: {batch_norm: no}, optimizer: {lr: 1}")
+    assert (run.seeds, run.optimizer.lr, run.model.arguments["batch_norm"]) == ([10], 1.0, False)
+
+
+def test_written_settings_read_back_whatever_the_order_of_keys(workspace):
+    entry = {"dataset": "iris", "recipe": "dense", "epochs": 3, "optimizer": {"lr": 1e-5, "eps": 1e-9}}
+    write_params(workspace, {"iris": IRIS}, {"a": entry})
+    configure()
+    first = contents(layout.CONFIG)
+    assert RunSettings.read(layout.run_config("a")) == resolve()[layout.run_config("a")]
+    write_params(workspace, {"iris": IRIS}, {"a": dict(reversed(entry.items()))})
+    configure()
+    assert contents(layout.CONFIG) == first
+
+
+def test_a_baseline_changes_only_what_compare_reads(workspace):
+    entry = {"dataset": "digits", "recipe": "dense"}
+    write_params(workspace, {"digits": DIGITS}, {"a": entry, "b": dict(entry)})
+    before = resolve()
+    write_params(workspace, {"digits": DIGITS}, {"a": entry, "b": entry | {"baseline": "a"}})
+    assert [path for path, settings in resolve().items() if settings != before[path]] == [layout.COMPARE_CONFIG]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("epoch: 3", 'runs.a.epoch is not a setting. Did you mean "epochs"?'),
+        ("optimizer: {learning_rate: 1}", "runs.a.optimizer.learning_rate is not a setting. Choose from: "),
+        ("lr: 0.1", "runs.a.lr is not a setting. Did you mean `optimizer: {lr: ...}`?"),
+        ("model: {hiden: [3]}", 'runs.a.model.hiden is not a setting. Did you mean "hidden"?'),
+        ("optimizer: {lr: -0.1}", "runs.a.optimizer.lr should be greater than 0, not -0.1."),
+        ("optimizer: {lr: fast}", "runs.a.optimizer.lr should be a valid number, not 'fast'."),
+        ("optimizer: {name: Adamm}", 'runs.a.optimizer.name is "Adamm", which does not exist. Did you mean "adam"?'),
+        ("model: {hidden: [8, 0]}", "runs.a.model.hidden should be greater than 0, not 0."),
+        ("model: {dropout: 1.5}", "runs.a.model.dropout should be less than 1, not 1.5."),
+        ("model: {activation: [relu, relu, relu]}", "runs.a.model has 3 values in `activation` for 2 layers."),
+        ("model: {name: cnn, channels: [4, 4, 4, 4]}", "runs.a.model: these layers shrink a 8×8 image to nothing."),
+        ("seeds: 3", "runs.a.seeds should be a list, such as [0, 1, 2]."),
+        ("seeds: [1, 1]", "runs.a.seeds repeats a seed"),
+        ("epochs: 1, steps: 1", "runs.a needs exactly one budget"),
+        ("epochs: true", "runs.a.epochs should be a number"),
+        ("augment: true", "runs.a.augment needs keys of its own"),
+        ("augment: {shift: 8}", "runs.a.augment.shift must be less than the image's side of 8 pixels."),
+        ("baseline: a", "runs.a.baseline must name another run on the dataset digits."),
+        ("metric: macro_f1", "runs.a.metric is a setting of the dataset."),
+        ("model: pretrained", "runs.a.scaling must be `unit`"),
+    ],
+)
+def test_a_bad_setting_is_named(workspace, entry, message):
+    with pytest.raises(UserError) as error:
+        resolved(f"dataset: digits, recipe: dense, {entry}")
+    assert str(error.value).startswith(f"params.yaml: {message}")
+
+
+@pytest.mark.parametrize(
+    ("datasets", "runs", "message"),
+    [
+        ("d: {source: conf/source/iris.yaml}", "a: {dataset: d, recipe: dence}", 'Did you mean "dense"?'),
+        ("d: {source: conf/source/iris.yaml}", "a: {dataset: x, recipe: dense}", 'runs.a.dataset is "x", which does'),
+        ("d: {source: conf/source/iris.yaml}", "a: {dataset: d}", "runs.a.recipe is missing."),
+        ("d: {source: conf/source/iris.yaml}", "a: {dataset: d, recipe: cnn}", "the dataset is a table."),
+        ("d: {source: conf/source/iris.yaml}", "My run: {dataset: d}", "runs.My run is not a usable name."),
+        ("d: {source: conf/source/iris.yaml}", "1: {dataset: d}", "runs.1 is not a usable name."),
+        ("d: {source: conf/source/iris.yaml}", "a: {}\n  a: {}", "params.yaml, line 5: found duplicate key"),
+        ("d: {source: conf/source/iris.yaml, metric: f1}", "a: {}", "datasets.d.metric is not known."),
+        ("d: {source: conf/source/iris.yaml, split: {val: 0.5, test: 0.5}}", "a: {}", "leaves nothing to train on."),
+        ("d: {source: conf/source/iris.yaml, split: {val: 0}}", "a: {}", "datasets.d.split.val should be a fraction"),
+        ("d: {source: conf/source/mnist.yaml, split: {test: 9}}", "a: {}", "mnist has an official test set."),
+        ("d: {source: conf/source/mnist.yaml, target: y}", "a: {}", "target does not apply to a public set."),
+        ("d: {source: mnist}", "a: {}", "For the public set, write conf/source/mnist.yaml"),
+        ("d: {source: photos}", "a: {}", 'datasets.d.source "photos" does not exist.'),
+        ("d: {source: ~/photos}", "a: {}", "starts with ~, which DVC does not expand."),
+        ("d: {sorce: photos}", "a: {}", 'Did you mean "source"?'),
+        ("d: {}", "a: {}", "datasets.d.source is missing."),
+        ("d: {source: .}", "a: {}", "where the pipeline deletes and writes."),
+    ],
+)
+def test_a_bad_entry_is_named(workspace, datasets, runs, message):
+    Path("params.yaml").write_text(f"datasets:\n  {datasets}\nruns:\n  {runs}\n")
+    with pytest.raises(UserError) as error:
+        resolve()
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize("source", ["data/raw/pets/all.csv", "conf/source/iris.yaml"])
+def test_a_users_files_in_a_folder_that_dvc_would_empty_stop_the_pipeline(workspace, source):
+    Path("data/raw/pets").mkdir(parents=True)
+    Path("data/raw/pets/all.csv").write_text("a,b")
+    write_params(workspace, {"pets": {"source": source}}, {"a": {"dataset": "pets", "recipe": "dense"}})
+    with pytest.raises(UserError, match="Move"):
+        resolve()
+
+
+@pytest.mark.parametrize(
+    "example", [ROOT / "params.yaml", *sorted(ROOT.glob("examples/*.yaml"))], ids=lambda path: path.name
+)
+def test_the_shipped_settings_are_valid(workspace, example):
+    Path("data/clothing").mkdir(parents=True)
+    for name in ("penguins.csv", "penguins_raw.csv"):
+        Path("data", name).touch()
+    Path("params.yaml").write_bytes(example.read_bytes())
+    assert sum(isinstance(settings, RunSettings) for settings in resolve().values()) == example.read_text().count(
+        " recipe: "
+    )

@@ -1,0 +1,150 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from projects import ROOT
+from ruamel.yaml import YAML
+from torch import nn
+
+from steadfit.configure.runs import resolve_run
+from steadfit.errors import UserError
+from steadfit.models.classifier import build_classifier
+from steadfit.models.cnn import Cnn
+from steadfit.models.losses import SquaredError
+from steadfit.models.muon import orthogonalise
+from steadfit.models.whitening import Whitening
+from steadfit.schema.network import CnnSettings
+from steadfit.train.augment import Augmentation
+from steadfit.train.scaling import fit_scaling
+from steadfit.train.schedules import cosine, one_cycle
+
+MNIST, CIFAR, IRIS = ((28, 28, 1), 10), ((32, 32, 3), 10), ((4,), 3)
+CNN = {k: v for k, v in YAML(typ="safe").load(ROOT / "conf/model/cnn.yaml").items() if k not in ("name", "_target_")}
+
+
+def built(recipe, data, **entry):
+    settings, _ = resolve_run("a", {"dataset": "d", "recipe": recipe, **entry}, {"d": "auto"})
+    return build_classifier(settings, *data)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "data", "parameters"),
+    [
+        ("mnist-softmax-random", MNIST, 7_850),
+        ("mnist-softmax", MNIST, 7_850),
+        ("mnist-sigmoid-100", MNIST, 89_610),
+        ("mnist-sigmoid-256", MNIST, 269_322),
+        ("mnist-relu-15", MNIST, 11_935),
+        ("mnist-relu-128", MNIST, 101_770),
+        ("mnist-cnn-20-40", MNIST, 1_672_570),
+        ("mnist-cnn-32-64", MNIST, 3_274_634),
+        ("cifar10-sigmoid-100", CIFAR, 318_410),
+        ("iris-8", IRIS, 87),
+        ("iris-20", IRIS, 183),
+        ("iris-8-8", IRIS, 159),
+    ],
+)
+def test_the_classics_have_their_published_sizes(monkeypatch, recipe, data, parameters):
+    monkeypatch.chdir(ROOT)
+    assert sum(weight.numel() for weight in built(recipe, data).parameters()) == parameters
+    assert f"{parameters:,} parameters" in Path(f"conf/recipe/{recipe}.yaml").read_text()
+
+
+def test_layers_follow_their_settings(workspace):
+    model = {"hidden": [4, 8], "activation": ["linear", "tanh"], "dropout": [0, 0.5], "batch_norm": True}
+    kinds = [type(layer).__name__ for layer in built("dense", IRIS, model=model).network]
+    assert kinds == ["Flatten", "Linear", "BatchNorm1d", "Linear", "BatchNorm1d", "Tanh", "Dropout", "Linear"]
+
+
+def test_initialisation_follows_its_settings(workspace):
+    torch.manual_seed(0)
+    cut = built("mnist-cnn-32-64", MNIST).network[-4]
+    assert cut.weight.abs().max() <= 0.2
+    assert cut.weight.std().item() == pytest.approx(0.088, abs=0.001)  # of a normal(0, 0.1) cut at two deviations
+    assert (cut.bias == 0.1).all()
+    glorot = built("mnist-sigmoid-100", MNIST).network[1]
+    assert glorot.weight.abs().max().item() == pytest.approx((6 / 884) ** 0.5, rel=0.001)
+    assert not built("mnist-softmax", MNIST).network[1].weight.any()
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 5), st.sampled_from(["same", "valid", 2]), st.integers(1, 3)), min_size=1, max_size=3
+    ),
+    st.integers(2, 20),
+    st.integers(2, 20),
+    st.booleans(),
+)
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_a_cnn_that_passes_the_check_takes_the_image(layers, height, width, extras):
+    kernels, paddings, pools = map(list, zip(*layers, strict=True))
+    arguments = CNN | {"channels": [2] * len(layers), "kernel_size": kernels, "padding": paddings, "pool": pools}
+    arguments |= {"whiten": extras, "global_pool": extras, "hidden": [3]}
+    try:
+        CnnSettings(**arguments).check_input((height, width, 3), "model")
+    except UserError:
+        with pytest.raises(RuntimeError):
+            Cnn((3, 99, 99), 5, **arguments | {"global_pool": False})(torch.zeros(2, 3, height, width))
+    else:
+        assert Cnn((3, height, width), 5, **arguments)(torch.zeros(2, 3, height, width)).shape == (2, 5)
+
+
+def test_test_time_mirroring_gives_an_image_and_its_mirror_one_answer(workspace):
+    x = torch.randint(0, 256, (4, 32, 32, 3), dtype=torch.uint8)
+    mirrored, plain = (built("cnn", CIFAR, test_mirror=mirror).eval() for mirror in (True, False))
+    torch.testing.assert_close(mirrored(x), mirrored(x.flip(2)))
+    assert not torch.allclose(plain(x), plain(x.flip(2)))
+
+
+@given(st.integers(0, 999))
+def test_augmentation_agrees_with_numpy(seed):
+    random = np.random.default_rng(seed)
+    x = random.integers(0, 256, (6, 7, 7, 3), np.uint8)
+    augmentation = Augmentation(shift=2, flip=True, turns=True)
+    draws = augmentation.draw(random, len(x))
+    result = augmentation.apply(torch.tensor(x), torch.tensor(draws)).numpy()
+    for image, got, (down, right, mirrored, turns) in zip(x, result, draws, strict=True):
+        turned = np.rot90(image[:, ::-1] if mirrored else image, turns)
+        padded = np.pad(turned, ((2, 2), (2, 2), (0, 0)), "edge")
+        assert np.array_equal(got, padded[2 - down : 9 - down, 2 - right : 9 - right])
+
+
+def test_no_everyday_recipe_mirrors_or_turns(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for recipe in ("dense", "cnn", "fast", "pretrained"):
+        settings, _ = resolve_run("a", {"dataset": "d", "recipe": recipe}, {"d": "auto"})
+        assert not (settings.augment.flip or settings.augment.turns or settings.test_mirror)
+
+
+def test_scaling_by_hand():
+    x = np.array([[1, 5, 0], [3, 5, 0], [5, 5, 0], [7, 5, 1]], np.float32)
+    np.testing.assert_allclose(fit_scaling(x, "standard"), [[4, 5, 0.25], [5**0.5, 1, 1]])
+    np.testing.assert_allclose(fit_scaling(x, "unit"), [[1, 5, 0], [6, 1, 1]])
+    np.testing.assert_allclose(fit_scaling(np.zeros((2, 3, 3, 1), np.uint8), "unit"), [[0], [255]])
+
+
+def test_schedules_by_hand():
+    assert [one_cycle(step, 5, 0.2) for step in range(5)] == pytest.approx([0.5, 0.875, 0.625, 0.375, 0.125])
+    assert cosine(1, 3, 0) == pytest.approx(0.5)
+
+
+def test_squared_error_by_hand():
+    assert SquaredError(torch.tensor([1.0, 3.0]))(torch.zeros(2, 2), torch.tensor([0, 1])).item() == pytest.approx(1.0)
+
+
+def test_orthogonalising_evens_out_singular_values():
+    matrix = torch.randn(8, 40, generator=torch.Generator().manual_seed(0)) * torch.logspace(0, 1, 8)[:, None]
+    assert torch.linalg.cond(matrix) > 8
+    assert torch.linalg.cond(orthogonalise(matrix)) < 2
+    torch.testing.assert_close(orthogonalise(matrix.T), orthogonalise(matrix).T)
+
+
+def test_whitening_leaves_uncorrelated_channels_of_unit_size():
+    images = nn.functional.avg_pool2d(3 * torch.randn(200, 1, 12, 12, generator=torch.Generator().manual_seed(0)), 3, 1)
+    layer = Whitening(1)
+    layer.fit(images)
+    outputs = layer(images)[:, :4].transpose(0, 1).flatten(1)
+    torch.testing.assert_close(outputs @ outputs.T / outputs.shape[1], torch.eye(4), atol=0.01, rtol=0)

@@ -1,0 +1,239 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from projects import DIGITS, IRIS, contents, mlflow_client, prepare, runs_named
+from safetensors.torch import load_file
+
+from steadfit import layout
+from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.trained import load_classifier, predict_logits
+from steadfit.errors import UserError
+from steadfit.evaluate.stage import evaluate
+from steadfit.schema.run import RunSettings
+from steadfit.store import Store
+from steadfit.train import hardware
+from steadfit.train.assemble import assemble
+from steadfit.train.augment import Augmentation
+from steadfit.train.batches import Batches
+from steadfit.train.fit import fit
+from steadfit.train.stage import train
+
+SMALL_CNN = {"recipe": "cnn", "model": {"channels": [4, 8], "hidden": [16]}}
+
+
+def configured(dataset=DIGITS, **entry):
+    prepare({"d": dataset}, {"a": {"dataset": "d", "recipe": "dense", "seeds": [0], "accelerator": "cpu"} | entry})
+    return RunSettings.read(layout.run_config("a"))
+
+
+def job_of(dataset=DIGITS, **entry):
+    return assemble(configured(dataset, **entry), Store(layout.PROCESSED / "d"), "runs.a")
+
+
+def fitted(job, seed=0):
+    return fit(job.plan, job.data, seed, lambda news: None)
+
+
+@given(st.integers(2, 300), st.integers(2, 70), st.integers(0, 9))
+def test_an_epoch_shows_each_example_once_and_never_one_alone(examples, batch_size, epoch):
+    batches = Batches(torch.arange(examples), torch.arange(examples), batch_size, Augmentation(), seed=0)
+    bursts = [batches.burst(span) for span in batches.spans(epoch * batches.per_epoch, (epoch + 1) * batches.per_epoch)]
+    assert sorted(torch.cat([burst.x for burst in bursts]).tolist()) == list(range(examples))
+    assert all(torch.equal(burst.x, burst.y) for burst in bursts)
+    *full, last = [size for burst in bursts for size in burst.sizes]
+    assert set(full) <= {batch_size}
+    assert 2 <= last <= batch_size + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "plain_optimizer", "network"),
+    [
+        ("sgd", lambda weights: torch.optim.SGD(weights, 0.01), SMALL_CNN),
+        ("adadelta", lambda weights: torch.optim.Adadelta(weights, 1.0), SMALL_CNN),
+        ("adam", lambda weights: torch.optim.Adam(weights, 0.001), {"model": {"activation": "tanh"}}),
+        ("adamw", lambda weights: torch.optim.AdamW(weights, 0.003), {**SMALL_CNN}),
+    ],
+)
+def test_the_tuned_loop_gives_a_plain_loops_weights(workspace, name, plain_optimizer, network):
+    network = network | {"model": network["model"] | {"dropout": 0}}
+    job = job_of(**network, optimizer=name, epochs=2, batch_size=100, keep_epoch="last")
+    result = fitted(job)
+
+    torch.manual_seed(0)
+    classifier = job.plan.classifier().to(memory_format=torch.contiguous_format)
+    classifier.channels_last = False
+    optimizer = plain_optimizer(classifier.parameters())
+    rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 0.5) / 4.8, (23.5 - step) / 19.2))
+    x, y = job.data.x_train, job.data.y_train
+    for epoch in range(2):
+        total = correct = 0
+        for rows in torch.tensor(np.random.default_rng([0, epoch]).permutation(len(x))).split(100):
+            logits = classifier(x[rows])
+            loss = torch.nn.functional.cross_entropy(logits, y[rows])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            rate.step()
+            total, correct = total + loss.item() * len(rows), correct + (logits.argmax(1) == y[rows]).sum().item()
+
+    torch.testing.assert_close(result.weights, classifier.state_dict(), atol=2e-4, rtol=1e-3)
+    point = result.state.history[-1]
+    assert (point["train_loss"], point["train_accuracy"]) == pytest.approx((total / len(x), correct / len(x)), abs=1e-3)
+
+
+def test_how_often_it_is_validated_does_not_change_the_model(workspace):
+    job = job_of(**SMALL_CNN, steps=45, augment={"shift": 1}, keep_epoch="last")
+    often = fitted(job._replace(plan=replace(job.plan, validate_every=10)))
+    assert [point["step"] for point in often.state.history] == [10, 20, 30, 40, 45]
+    torch.testing.assert_close(often.weights, fitted(job).weights, atol=0, rtol=0)
+
+
+def test_the_saved_model_is_that_of_the_best_validation(tracked):
+    configured(epochs=12, schedule="constant", optimizer={"lr": 0.03})
+    train("a")
+    manifest = read_manifest(layout.MODELS / "a")
+    result = manifest.seeds[0]
+    assert result.kept_step < result.history[-1].step
+    assert result.kept.val_accuracy == max(point.val_accuracy for point in result.history)
+    store = Store(layout.PROCESSED / "d")
+    logits = predict_logits(load_classifier(layout.MODELS / "a", manifest, 0), store.x("val"))
+    loss = torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(store.y("val")))
+    assert loss.item() == pytest.approx(result.kept.val_loss, rel=1e-5)
+
+
+def test_patience_stops_after_that_many_validations_without_a_new_best(workspace):
+    state = fitted(job_of(epochs=99, schedule="constant", optimizer={"lr": 0.03}, early_stopping={"patience": 3})).state
+    assert (state.stopped_by, len(state.history)) == ("patience", state.best + 4)
+
+
+def test_a_target_stops_at_the_first_validation_that_reaches_it(workspace):
+    state = fitted(job_of(epochs=99, early_stopping={"target": 0.9})).state
+    assert state.stopped_by == "target"
+    assert [point["val_accuracy"] >= 0.9 for point in state.history] == [False] * (len(state.history) - 1) + [True]
+
+
+@pytest.mark.parametrize(
+    "entry", [{"loss": "hinge"}, {"loss": "squared_error"}, {"recipe": "fast", "optimizer": "muon"}]
+)
+def test_other_losses_and_optimizers_learn(workspace, entry):
+    assert fitted(job_of(**entry, epochs=5)).state.history[-1]["val_accuracy"] > 0.9
+
+
+def test_bf16_learns_and_saves_float32(workspace):
+    result = fitted(job_of(epochs=4, precision="bf16"))
+    assert result.state.history[-1]["val_accuracy"] > 0.9
+    assert {weight.dtype for weight in result.weights.values()} == {torch.float32}
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "multiplications", "expected"), [(1, 1e7, "bf16"), (0, 1e7, "float32"), (1, 9, "float32")]
+)
+def test_auto_precision_needs_the_instructions_and_enough_work(
+    workspace, monkeypatch, has_bf16, multiplications, expected
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    assert hardware.choose_hardware(configured(IRIS), multiplications, "runs.a").precision == expected
+
+
+def test_a_seeds_model_is_the_same_whichever_seeds_train_beside_it(tracked, monkeypatch):
+    configured(**SMALL_CNN, epochs=1, seeds=[1])
+    train("a")
+    alone = contents(layout.MODELS / "a")["seed-1.safetensors"]
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr(hardware, "cores", lambda: 2)
+    configured(**SMALL_CNN, epochs=1, seeds=[0, 1, 2])
+    train("a")
+    together = contents(layout.MODELS / "a")
+    assert together["seed-1.safetensors"] == alone != together["seed-0.safetensors"]
+
+
+@pytest.mark.parametrize("optimizer", [{"name": "sgd", "lr": 1e6}, {"name": "adam", "lr": 100}])
+def test_a_diverged_training_fails_and_is_not_recorded_as_finished(tracked, optimizer):
+    configured(epochs=2, optimizer=optimizer)
+    with pytest.raises(UserError, match=r"runs\.a diverged with seed 0: .* Lower optimizer\.lr"):
+        train("a")
+    assert not (layout.MODELS / "a/model.json").exists()
+    assert [run.info.status for run in runs_named(mlflow_client(tracked), "a")] == ["FAILED"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"model": {"_target_": "nowhere.Network"}}, "runs.a.model does not work as set"),
+        ({"optimizer": {"name": "sgd", "nesterov": True}}, "runs.a.optimizer does not work as set: Nesterov"),
+        ({"optimizer": "muon"}, "muon needs a network with convolutions"),
+        ({"recipe": "cnn", "batch_size": 1}, "must be at least 2"),
+        ({"recipe": "pretrained", "model": {"backbone": "resnet18.a1_ink"}}, 'Did you mean "resnet18.a1_in1k"'),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(workspace, entry, message):
+    with pytest.raises(UserError, match=message):
+        job_of(**entry)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a CUDA device")
+def test_an_absent_device_is_an_error(workspace):
+    with pytest.raises(UserError, match="accelerator is `cuda`, but torch finds no such device"):
+        job_of(IRIS, accelerator="cuda")
+
+
+@pytest.mark.skipif(not (torch.cuda.is_available() or torch.backends.mps.is_available()), reason="needs a GPU")
+def test_a_model_from_the_gpu_scores_alike_on_the_cpu(tracked):
+    configured(recipe="cnn", epochs=5, accelerator="auto", augment={"shift": 1})
+    train("a")
+    evaluate("a")
+    assert json.loads(layout.times("a").read_text())["environment"]["device"] in ("cuda", "mps")
+    on_cpu = json.loads(Path("reports/runs/a/metrics.json").read_text())["val"]["accuracy"]
+    assert on_cpu == pytest.approx(read_manifest(layout.MODELS / "a").seeds[0].kept.val_accuracy, abs=0.01)
+    assert on_cpu > 0.9
+
+
+def test_always_saying_no_cannot_win_on_imbalanced_data(tracked):
+    random = np.random.default_rng(0)
+    rare = np.arange(1500) % 15 == 0
+    pd.DataFrame({"x": random.normal(rare * 1.2), "y": np.where(rare, "yes", "no")}).to_csv("rare.csv", index=False)
+    scores = {}
+    for weights in ("auto", "none"):
+        configured({"source": "rare.csv", "target": "y"}, epochs=5, class_weights=weights, model={"hidden": [8]})
+        train("a")
+        manifest = read_manifest(layout.MODELS / "a")
+        assert (manifest.metric, manifest.class_weighted) == ("balanced_accuracy", weights == "auto")
+        scores[weights] = manifest.seeds[0].kept.val_score
+    assert scores["auto"] > 0.65 > 0.55 > scores["none"]
+
+
+@pytest.mark.parametrize(("file", "target"), [("penguins.csv", "species"), ("penguins_raw.csv", "Species")])
+def test_the_penguins_need_only_a_source_and_a_target(tracked, test_data, file, target):
+    configured({"source": str(test_data / "tables" / file), "target": target})
+    train("a")
+    evaluate("a")
+    assert json.loads(Path("reports/runs/a/metrics.json").read_text())["test"]["accuracy"] >= 0.95
+
+
+def test_a_frozen_backbone_keeps_its_published_weights_and_loads_offline(tracked, monkeypatch):
+    timm = pytest.importorskip("timm")
+    try:
+        published = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    except OSError:
+        pytest.skip("the pretrained weights cannot be downloaded")
+    configured(recipe="pretrained", model={"freeze": True}, steps=3)
+    train("a")
+    saved = load_file(layout.MODELS / "a/seed-0.safetensors")
+    for name, weight in published.state_dict().items():
+        assert name.startswith("fc.") or torch.equal(saved[f"network.backbone.{name}"], weight), name
+
+    monkeypatch.setattr(timm.models._builder, "load_pretrained", lambda *_, **__: pytest.fail("it went to the hub"))
+    classifier = load_classifier(layout.MODELS / "a", read_manifest(layout.MODELS / "a"), 0)
+    x = torch.randint(0, 256, (2, 8, 8, 1), dtype=torch.uint8)
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
+    published.fc = classifier.network.backbone.fc
+    torch.testing.assert_close(
+        classifier(x), published((x.permute(0, 3, 1, 2) / 255 - mean) / deviation), atol=1e-4, rtol=0
+    )
