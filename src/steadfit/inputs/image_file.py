@@ -2,12 +2,13 @@
 
 import io
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from steadfit.errors import UserError
@@ -16,6 +17,15 @@ MAX_PIXELS = 120_000_000  # admits a phone's 108-megapixel photos
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "HEIF", "AVIF", "PPM")
 DEEP_MODES = ("I;16", "I;16B", "I;16L", "I;16N", "I", "F")
 GREY_MODES = ("1", "L", "LA", *DEEP_MODES)
+TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 File = str | os.PathLike[str] | bytes  # a path, or the content itself
 Decoded = Image.Image | np.ndarray  # an array, float32 (height, width, channels), where 8 bits cannot hold it
@@ -57,9 +67,7 @@ def open_image(file: File) -> Iterator[ImageFile.ImageFile]:
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Height and width as displayed, from the header."""
-    # PNG's own getexif decodes the pixels, and the TIFF reader has turned the size already.
-    turned = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return image.size if turned else (image.height, image.width)
+    return image.size if _orientation(image) in (5, 6, 7, 8) else (image.height, image.width)
 
 
 def is_deep(image: ImageFile.ImageFile) -> bool:
@@ -76,24 +84,34 @@ def decode(file: File, side: int) -> tuple[Decoded, bool]:
         animated = animated and image.format not in ("MPO", "HEIF")  # a phone's further frames are previews
         deep = is_deep(image)
         image.draft(None, (2 * side, 2 * side))  # a JPEG decodes much faster at a fraction of its size
-        _load_upright(image)
+        upright = _load_upright(image)
         if not deep:
-            return image, animated
+            return upright, animated
         if image.mode in DEEP_MODES:
-            values = np.asarray(image, np.float32)[..., None]
+            values = np.asarray(upright, np.float32)[..., None]
             if not np.isfinite(values).all():
                 raise UnreadableImage("some of its pixels are NaN or infinite")
             return values, animated
-        high_bytes = np.asarray(image)
+        high_bytes = np.asarray(upright)
         if (high_bytes[..., 3:] < 255).any():  # transparency needs the 8-bit background
-            return image, animated
+            return upright, animated
         return high_bytes[..., :3].astype(np.float32) * 256 + _low_bytes(file)[..., :3], animated
 
 
-def _load_upright(image: Image.Image) -> None:
+def _load_upright(image: Image.Image) -> Image.Image:
+    """ImageOps.exif_transpose also rewrites the other EXIF tags, and fails on a sound photo if one is malformed."""
     image.load()
-    if image.info:  # it holds the EXIF data, and looking costs a tenth of a small image's time
-        ImageOps.exif_transpose(image, in_place=True)
+    turn = TURNS.get(_orientation(image))
+    return image if turn is None else image.transpose(turn)
+
+
+def _orientation(image: Image.Image) -> int:
+    if not image.info or image.format == "TIFF":  # the TIFF reader turns images by itself
+        return 1
+    try:
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)  # PNG's own method would decode it
+    except (SyntaxError, struct.error):  # a viewer shows such a file as it is, too
+        return 1
 
 
 def _raw_mode(image: ImageFile.ImageFile) -> str:
@@ -112,5 +130,4 @@ def _low_bytes(file: File) -> np.ndarray:
             tile._replace(args=(opposite, *tile.args[1:]) if isinstance(tile.args, tuple) else opposite)
             for tile in image.tile
         ]
-        _load_upright(image)
-        return np.asarray(image)
+        return np.asarray(_load_upright(image))

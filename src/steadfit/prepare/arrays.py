@@ -116,5 +116,8 @@ def _decoded(image: np.ndarray, white: int | None) -> Decoded:
 
 
 def _table(x: np.ndarray, labels: list[str], settings: DatasetSettings, place: str) -> Examples:
-    frame = pd.DataFrame(x.astype(np.float64), columns=[f"x{index}" for index in range(x.shape[1])]).assign(y=labels)
-    return examples_from_frame(frame, settings.model_copy(update={"target": "y", "group": False}), place)
+    frame = pd.DataFrame(x.astype(np.float64), columns=[f"x{index}" for index in range(x.shape[1])])
+    # Stand-ins, since a table's reader tidies labels and drops blank-looking ones, and these must keep their rows.
+    frame = frame.assign(y=[f"class {code}" for code in np.unique(labels, return_inverse=True)[1]])
+    table = examples_from_frame(frame, settings.model_copy(update={"target": "y", "group": False}), place)
+    return replace(table, labels=labels, classes=None)

@@ -21,11 +21,12 @@ BATCH_VALUES = 2**20
 # Distances are between pictures scaled to a contrast of 1. Unrelated ones are about 1.4 apart.
 MAX_DISTANCE = 0.25
 MAX_RATIO = 0.3  # of the distance to unrelated neighbours
-MAX_GAIN = 1.35  # of one's contrast over the other's
+MAX_GAIN = 1.26  # of one's contrast over the other's
 # In levels of 0–255:
 MIN_CONTRAST = 3  # anything plainer has no picture to recognise
 MAX_BRIGHTENING = 40
-MAX_TINT = 10
+MAX_TINT = 10  # of the mean colour
+MAX_RECOLOURING = 3  # of one channel's contrast, beyond the gain that all share
 MAX_SPOT = 40  # the largest difference in any one place
 
 
@@ -86,13 +87,15 @@ def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     colour_a, colour_b = first.mean(axis=2), second.mean(axis=2)  # (pairs, channels)
     brightening = (colour_a - colour_b).mean(axis=1)
     tint_a, tint_b = (colour - colour.mean(axis=1, keepdims=True) for colour in (colour_a, colour_b))
-    tint = np.abs(tint_a - tint_b).max(axis=1) - (MAX_GAIN - 1) / 2 * np.abs(tint_a).max(axis=1)
+    tint = np.abs(tint_a - tint_b).max(axis=1) - (MAX_GAIN - 1) * np.abs(tint_a).max(axis=1)
+    recolouring = np.abs(a.std(axis=2) - b.std(axis=2)).max(axis=1) * low
     spot = np.abs((a - b).mean(axis=1)).max(axis=1) * low
     return (
         (low > MIN_CONTRAST)
         & (high < MAX_GAIN * low)
         & (np.abs(brightening) < MAX_BRIGHTENING)
         & (tint < MAX_TINT)
+        & (recolouring < MAX_RECOLOURING)
         & (spot < MAX_SPOT)
         & (_distance(first, second) < MAX_DISTANCE)
     )

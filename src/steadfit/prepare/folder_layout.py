@@ -64,7 +64,7 @@ def _positions(tree: Tree, depth: int, place: str) -> dict[str, Position]:
                 positions[folder] = Position(below[doubled], splits[top], depth + 2 + doubled)
         return positions
     # A lone folder of images called `train` is a class: the vehicle.
-    if unclear := sorted(top for top in tops if _split(top) and (_split(top) != "train" or top in nested)):
+    if unclear := sorted(top for top in splits if top in nested or _split(top) in ("val", "test")):
         raise UserError(
             f"{place}: the folder {unclear[-1]} is named like a split, but the source is not laid out in splits "
             f"with class folders in each. {EXPECTED} If {unclear[-1]} is a class, rename it."
