@@ -143,16 +143,16 @@ def _seed_parts(*runs: Result) -> list[Part]:
 
 
 def _combine(sampling: Part, seeds: list[Part]) -> Part:
-    """The variances add up. The degrees of freedom are Welch's between the seeds, and more cautious beyond that.
+    """The variances add up. The degrees of freedom are a cautious form of Welch's.
 
-    Welch's formula on all parts gives up to twice the false verdicts that it should: when a few seeds agree by luck,
+    His own formula gives up to twice the false verdicts that it should: when a few seeds agree by luck,
     their variance is too small and the test examples' many degrees of freedom take over as well.
     """
     variance = sum(part.variance for part in seeds)
     if not variance:
         return sampling
-    welch = variance**2 / sum(part.variance**2 / part.freedom for part in seeds)
-    freedom = min(welch, 2 * min(part.freedom for part in seeds))  # many seeds of one run say nothing of the other's
+    freedom = variance / max(part.variance / part.freedom for part in seeds)  # Welch's, where the parts are equal
+    freedom = min(freedom, 2 * min(part.freedom for part in seeds))  # one run's seeds say nothing of the other's
     weight = 2 * variance / (2 * variance + sampling.variance)  # of the seeds, doubled in case they agreed by luck
     return Part(variance + sampling.variance, 1 / (weight / freedom + (1 - weight) / sampling.freedom))
 

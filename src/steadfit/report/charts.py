@@ -78,8 +78,9 @@ def validation_curves(standings: Sequence[Standing]) -> str:
         if max(lengths) > 10 * min(lengths):
             _logarithmic(axes, StrMethodFormatter("{x:g}"))
         # The first epochs are far below the rest, and would flatten the part where the runs differ.
-        margin = max(0.005, 0.15 * float(np.ptp(late_scores)))
-        axes.set_ylim(max(axes.get_ylim()[0], min(late_scores) - margin), max(late_scores) + margin)
+        bottom, top = axes.get_ylim()[0], float(axes.dataLim.ymax)
+        bottom = max(bottom, min(late_scores) - max(0.01, 0.15 * (top - min(late_scores))))
+        axes.set_ylim(bottom, top + max(0.001, 0.06 * (top - bottom)))
         return _svg(axes)
 
 
