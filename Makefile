@@ -1,6 +1,7 @@
 # make        set up .venv and run the pipeline
 # make test   lint, check types and test
 # make ui     show the runs in MLflow
+# make bench  time steadfit beside its peers
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
@@ -20,6 +21,14 @@ test: .venv/installed
 
 ui: .venv/installed
 	@$(BIN)/steadfit ui
+
+bench: .venv/installed .venv-keras/installed
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+.venv-keras/installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-keras
+	.venv-keras/bin/pip install -r $<
+	@touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("steadfit needs Python 3.11 or newer. Try: make PYTHON=python3.12")'

@@ -7,7 +7,9 @@ stages:
       - params.yaml:
     deps:
       - conf
+      - networks
       - src/steadfit/configure
+      - src/steadfit/own_code.py
       - src/steadfit/schema
     outs:
       - build/config
@@ -19,6 +21,7 @@ stages:
       deps:
         - build/config/sources/${key}.yaml
         - ${item.source}
+        - src/steadfit/inputs/clutter.py
         - src/steadfit/prepare/download.py
         - src/steadfit/prepare/listing.py
         - src/steadfit/schema

@@ -7,7 +7,6 @@ It fails if steadfit takes more than 1.5 times as long. Run it on a quiet machin
 
 import argparse
 import hashlib
-import json
 import os
 import shutil
 import statistics
@@ -17,12 +16,11 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from harness import make_project, run
 from PIL import Image
 
 from steadfit.machine import cores
 
-CONF = Path(__file__).resolve().parents[1] / "conf"
-STEADFIT = Path(sys.executable).with_name("steadfit")
 LIMIT = 1.5
 
 
@@ -35,28 +33,15 @@ def bare_loop(images: Path) -> float:
     return time.perf_counter() - start
 
 
-def steadfit(project: Path, *arguments: str) -> float:
-    start = time.perf_counter()
-    result = subprocess.run([STEADFIT, *arguments], cwd=project, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(result.stderr)
-    return time.perf_counter() - start
-
-
 def measure(images: Path, project: Path, repeats: int) -> dict[str, list[float]]:
-    shutil.copytree(CONF, project / "conf")
-    params = {
-        "datasets": {"cifar": {"source": str(images), "split": {"val": 5000}}},
-        "runs": {"cifar-dense": {"dataset": "cifar", "recipe": "dense"}},
-    }
-    (project / "params.yaml").write_text(json.dumps(params), encoding="utf-8")  # JSON is YAML too
-    steadfit(project, "configure")
+    datasets = {"cifar": {"source": str(images), "split": {"val": 5000}}}
+    run(make_project(project, datasets, {"a": {"dataset": "cifar", "recipe": "dense"}}), "steadfit", "configure")
     seconds: dict[str, list[float]] = {"bare loop": [], "download": [], "preprocess": []}
     for _ in range(repeats):
         shutil.rmtree(project / "data", ignore_errors=True)
         seconds["bare loop"].append(bare_loop(images))
         for stage in ("download", "preprocess"):
-            seconds[stage].append(steadfit(project, stage, "cifar"))
+            seconds[stage].append(run(project, "steadfit", stage, "cifar").seconds)
     seconds["both stages"] = [*map(sum, zip(seconds["download"], seconds["preprocess"], strict=True))]
     return seconds
 

@@ -52,7 +52,7 @@ class Project:
 
     @classmethod
     def create(cls, folder, datasets, runs):
-        for name in ("src", "conf"):
+        for name in ("src", "conf", "networks"):
             shutil.copytree(ROOT / name, folder / name)
         (folder / ".dvc").mkdir()
         for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):

@@ -43,7 +43,7 @@ def test_the_files_hold_the_models_true_scores_and_predictions():
         labels = store.y(split)
         truth = np.array([softmax(store.x(split).astype(float) @ matrix.T, axis=1) for matrix in weights.values()])
         losses = [reference.log_loss(labels, seed) for seed in truth]
-        assert [seeds[seed][split]["loss"] for seed in ("3", "7")] == pytest.approx(losses)
+        assert [seeds["seeds"][seed][split]["loss"] for seed in ("3", "7")] == pytest.approx(losses)
         assert metrics[split]["loss"] == pytest.approx(np.mean(losses))
         assert metrics[split]["accuracy"] == pytest.approx(np.mean(truth.argmax(2) == labels))
         assert metrics["ensemble"][split]["loss"] == pytest.approx(reference.log_loss(labels, truth.mean(0)))

@@ -104,7 +104,8 @@ def test_augmentation_agrees_with_numpy(seed):
     random = np.random.default_rng(seed)
     x = random.integers(0, 256, (6, 7, 7, 3), np.uint8)
     augmentation = Augmentation(shift=2, flip=True, turns=True)
-    draws = augmentation.draw(random, len(x))
+    draws = augmentation.draw(seed, 0, len(x))
+    assert (augmentation.draw(seed, 1, len(x))[:, 2] == 1 - draws[:, 2]).all()
     result = augmentation.apply(torch.tensor(x), torch.tensor(draws)).numpy()
     for image, got, (down, right, mirrored, turns) in zip(x, result, draws, strict=True):
         turned = np.rot90(image[:, ::-1] if mirrored else image, turns)

@@ -108,7 +108,7 @@ def test_the_index_gives_the_verdict_and_draws_the_scores_to_scale(visit, projec
     places, values = [middle(tick) for tick in ticks], [float(tick.inner_text()[:-1]) / 100 for tick in ticks]
     leader = section.locator(".entry").nth(1)
     band = leader.locator(".range").bounding_box()
-    seeds = json.loads((project / "reports/runs/weighted/seeds.json").read_bytes())
+    seeds = json.loads((project / "reports/runs/weighted/seeds.json").read_bytes())["seeds"]
     scores = json.loads((project / "reports/comparison.json").read_bytes())["pair"]["scores"]["weighted"]
     drawn = [band["x"], band["x"] + band["width"], *map(middle, leader.locator(".seed").all())]
     expected = [scores["low"], scores["high"], *(seed["test"]["balanced_accuracy"] for seed in seeds.values())]

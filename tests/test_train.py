@@ -166,7 +166,7 @@ def test_a_diverged_training_fails_and_is_not_recorded_as_finished(tracked, opti
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ({"model": {"_target_": "nowhere.Network"}}, "runs.a.model does not work as set"),
+        ({"model": {"_target_": "nowhere.Network"}}, "nowhere.Network cannot be imported"),
         ({"optimizer": {"name": "sgd", "nesterov": True}}, "runs.a.optimizer does not work as set: Nesterov"),
         ({"optimizer": "muon"}, "muon needs a network with convolutions"),
         ({"recipe": "cnn", "batch_size": 1}, "must be at least 2"),
@@ -201,7 +201,7 @@ def test_always_saying_no_cannot_win_on_imbalanced_data(tracked):
     pd.DataFrame({"x": random.normal(rare * 1.2), "y": np.where(rare, "yes", "no")}).to_csv("rare.csv", index=False)
     scores = {}
     for weights in ("auto", "none"):
-        configured({"source": "rare.csv", "target": "y"}, epochs=5, class_weights=weights, model={"hidden": [8]})
+        configured({"source": "rare.csv", "target": "y"}, epochs=5, class_weights=weights)
         train("a")
         manifest = read_manifest(layout.MODELS / "a")
         assert (manifest.metric, manifest.class_weighted) == ("balanced_accuracy", weights == "auto")

@@ -4,4 +4,5 @@ defaults:
   - cifar10-fast
 
 model: {channels: [64, 64, 256, 256, 256, 256]}
-epochs: 12
+optimizer: {lr: 0.085}
+epochs: 10

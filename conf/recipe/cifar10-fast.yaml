@@ -14,11 +14,11 @@ model:
   activation: gelu
   batch_norm: true
   init: {weights: torch}
-optimizer: {lr: 0.08, adam_lr: 0.01}
+optimizer: {lr: 0.12, adam_lr: 0.01}
 schedule: {warmup: 0.0}
 loss: {label_smoothing: 0.2}
 augment: {shift: 2, flip: true}
 test_mirror: true
 batch_size: 256
-epochs: 6
+epochs: 5
 keep_epoch: last

@@ -1,5 +1,6 @@
 # @package _global_
-# The most accuracy for the least time, on small images.
+# The most accuracy for the least time, on small images. The budget is in steps, so a small dataset gets as
+# much training as a large one. On MNIST it is two epochs.
 defaults:
   - override /model: cnn
   - override /schedule: one_cycle
@@ -8,4 +9,5 @@ model: {channels: [16, 32], kernel_size: [5, 3], batch_norm: true, init: {weight
 optimizer: {lr: 0.01}
 loss: {label_smoothing: 0.1}
 batch_size: 128
-epochs: 2
+steps: 860
+validate_every: 215

@@ -5,48 +5,77 @@ import os
 import signal
 import sys
 from importlib import import_module
+from pathlib import Path
 from types import FrameType
 
 from steadfit.errors import UserError
 
-# command: (its argument, help, the functions that it calls in turn)
-COMMANDS = {
-    "check": (None, "check params.yaml and write nothing", ["configure.stage:resolve"]),
-    "ui": (None, "show this project's runs in MLflow, on this machine only", ["record.saved:sync", "tracking:ui"]),
-    "sync": (None, "create or complete MLflow's records from the saved files", ["record.saved:sync"]),
-    "configure": (None, "stage: resolve params.yaml into build/config", ["configure.stage:configure"]),
-    "download": ("dataset", "stage: fetch a public set, or list your files", ["prepare.download:download"]),
-    "preprocess": ("dataset", "stage: decode, audit and split", ["prepare.preprocess:preprocess"]),
-    "train": ("run", "stage: fit one model for each seed", ["train.stage:train"]),
-    "evaluate": ("run", "stage: score the saved models", ["evaluate.stage:evaluate", "record.saved:log_evaluation"]),
-    "compare": (None, "stage: rank the runs", ["compare.stage:compare", "record.saved:log_comparison"]),
-}
-
-NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
+NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+RUN = "the name of a run in models/, or the path of such a folder"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("steadfit", description="Edit params.yaml and run `dvc repro`.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, (argument, help_text, _) in COMMANDS.items():
-        command = commands.add_parser(name, help=help_text, description=help_text)
-        if argument:
-            command.add_argument(argument)
-    arguments = vars(parser.parse_args())
-
+    arguments = vars(_parser().parse_args())
     os.environ.update(NO_TELEMETRY)
     signal.signal(signal.SIGTERM, _terminate)
     try:
-        for function in COMMANDS[arguments.pop("command")][2]:
+        for function in arguments.pop("functions"):
             module, name = function.split(":")
             getattr(import_module(f"steadfit.{module}"), name)(**arguments)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        print("Stopped before the end.", file=sys.stderr)
+        print("Stopped.", file=sys.stderr)
         sys.exit(128 + signal.SIGINT)
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
     """Left alone, Lightning answers SIGTERM with exit code 0, and DVC would record a half-trained model as finished."""
     raise SystemExit(128 + number)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("steadfit", description="To train, edit params.yaml and run `dvc repro`.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str, *functions: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=purpose, description=purpose)
+        added.set_defaults(functions=functions)
+        return added
+
+    init = command("init", "start a project in a new folder", "scaffold:init")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument("--example", metavar="NAME", help="start from examples/NAME.yaml")
+
+    command("check", "check params.yaml, and write nothing", "configure.stage:resolve")
+    command("scores", "print the score table", "compare.stage:print_scores")
+    command("sync", "create or complete MLflow's records from the saved files", "record.saved:sync")
+    command("ui", "show the runs in MLflow", "serve:ui").add_argument("--port", type=int, default=5000)
+
+    predict = command("predict", "classify images, folders of images, or tables", "predict:predict")
+    predict.add_argument("run", metavar="RUN", help=RUN)
+    predict.add_argument("paths", type=Path, nargs="+", metavar="PATH")
+    predict.add_argument("--out", type=Path, metavar="FILE", help="write a CSV file instead of printing")
+    predict.add_argument("--sheet", help="of an Excel file")
+    predict.add_argument("--encoding", default="utf-8", help="of a CSV file")
+
+    export = command("export", "write a model as ONNX, with its card", "export.command:export")
+    export.add_argument("run", metavar="RUN", help=RUN)
+    export.add_argument("--out", type=Path, metavar="DIR", required=True)
+
+    serve = command("serve", "answer requests over HTTP", "serve:serve")
+    serve.add_argument("run", metavar="RUN", help=RUN)
+    serve.add_argument("--host", default="127.0.0.1")
+    serve.add_argument("--port", type=int, default=5001)
+
+    tune = command("tune", "search for better settings, on the validation split", "tune.command:tune")
+    tune.add_argument("run", metavar="RUN", help="the name of a run in params.yaml")
+    tune.add_argument("--trials", type=int, default=30, help="in all, counting those of earlier calls (default: 30)")
+
+    command("configure", "stage: resolve params.yaml", "configure.stage:configure")
+    command("download", "stage: fetch or list the files", "prepare.download:download").add_argument("dataset")
+    command("preprocess", "stage: decode, audit and split", "prepare.preprocess:preprocess").add_argument("dataset")
+    command("train", "stage: fit each seed", "train.stage:train").add_argument("run")
+    command("evaluate", "stage: score", "evaluate.stage:evaluate", "record.saved:log_evaluation").add_argument("run")
+    command("compare", "stage: rank the runs", "compare.stage:compare", "record.saved:log_comparison")
+    return parser

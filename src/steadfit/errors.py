@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from steadfit.installation import requirement
+
 
 class UserError(Exception):
     """Names the place, the cause and the way out. The command prints it with no traceback."""
@@ -20,3 +22,7 @@ def suggest(word: str, options: Iterable[str]) -> str:
 def without_password(text: str) -> str:
     """`text` with the user and password of every address in it hidden."""
     return re.sub(r"://\S*@", "://***@", text)
+
+
+def missing_extra(feature: str, extra: str) -> UserError:
+    return UserError(f'{feature} needs an optional part. Install it with: pip install "{requirement(extra)}"')

@@ -9,6 +9,7 @@ CONFIG = Path("build/config")
 COMPARE_CONFIG = CONFIG / "compare.yaml"
 TIMES = Path("build/times")
 RESUME = Path("build/resume")
+STUDIES = Path("build/tune")
 RAW = Path("data/raw")
 PROCESSED = Path("data/processed")
 MODELS = Path("models")

@@ -1,11 +1,11 @@
 """A processed dataset on disk.
 
-    dataset.json, audit.json
-    <split>/x.npy             images as uint8 (n, height, width, channels); rows as float32 (n, features)
-    <split>/y.npy             int64 (n,)
-    <split>/examples.parquet  `example`, the user's file or row; and `group`, where there are groups
-    <split>/cells.parquet     tables only: the input and identifier columns as text
-    originals/<i>.jpg         photos only: a small, undistorted copy of training example i, for a few i
+dataset.json, audit.json
+<split>/x.npy             images as uint8 (n, height, width, channels); rows as float32 (n, features)
+<split>/y.npy             int64 (n,)
+<split>/examples.parquet  `example`, the user's file or row; and `group`, where there are groups
+<split>/cells.parquet     tables only: the input and identifier columns as text
+originals/<i>.jpg         photos only: a small, undistorted copy of training example i, for a few i
 """
 
 from __future__ import annotations

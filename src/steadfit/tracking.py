@@ -3,10 +3,11 @@
 import logging
 import os
 import socket
-import sys
+import sqlite3
 import time
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +40,11 @@ class Run(NamedTuple):
     tags: dict[str, str]
     latest: dict[str, float]  # each metric's last value
 
+    @property
+    def is_live(self) -> bool:
+        """Whether another process may still be writing to it."""
+        return self.status == "RUNNING" and not _owner().items() <= self.tags.items()
+
 
 def project_root() -> Path:
     """A queued experiment runs in a copy of the project that is then deleted. DVC_ROOT names the real one."""
@@ -52,15 +58,13 @@ def tracking_uri() -> str:
 @contextmanager
 def connect() -> Iterator["Tracker"]:
     """A tracker whose failures, which are of many kinds, all become TrackingError."""
-    for key, value in SETTINGS.items():
-        os.environ.setdefault(key, value)
-    logging.getLogger("urllib3").setLevel(logging.ERROR)
+    _quieten()
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import SQLAlchemyError
 
     try:
         yield Tracker(tracking_uri())
-    except (MlflowException, SQLAlchemyError, OSError) as error:
+    except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
         cause = str(error).splitlines()[0][:300]
         raise TrackingError(without_password(f"MLflow at {tracking_uri()} failed: {cause}")) from None
 
@@ -71,14 +75,16 @@ class Tracker:
 
         self.is_remote = not uri.startswith("sqlite:///")
         if not self.is_remote:
-            _create_database(Path(uri.removeprefix("sqlite:///")))
+            _create_database(database := Path(uri.removeprefix("sqlite:///")))
+            if database.resolve().parent == project_root():
+                _follow_move(database)
         self.client = MlflowClient(uri)
 
     def experiment(self, name: str) -> str:
         from mlflow.exceptions import MlflowException
 
         if (found := self.client.get_experiment_by_name(name)) is None:
-            location = None if self.is_remote else (project_root() / "mlruns" / name).as_uri()
+            location = None if self.is_remote else _artifact_location(name)
             try:
                 return self.client.create_experiment(
                     name, location, {"mlflow.experimentKind": "custom_model_development"}
@@ -168,12 +174,45 @@ def _create_database(path: Path) -> None:
         Path(f"{path}.new").replace(path)
 
 
-def ui() -> None:
-    if (uri := tracking_uri()).startswith(("http://", "https://")):
-        print(f"The runs are on the server at {without_password(uri)}")
-        return
-    port = os.environ.get("MLFLOW_PORT", "5000")
-    print(f"Open http://127.0.0.1:{port} in a browser. Ctrl-C stops the server.", flush=True)
-    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", port, "--workers", "1"]
-    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # several large processes that only serve LLM features
-    os.execv(sys.executable, [sys.executable, "-m", "mlflow", "server", *options])
+def _follow_move(database: Path) -> None:
+    """MLflow stores absolute paths to artifacts, and has no call to change them when the project's folder moves."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for name, old in connection.execute("SELECT name, artifact_location FROM experiments").fetchall():
+            new = _artifact_location(name)
+            if old != new and old.startswith("file:") and old.endswith(f"/mlruns/{name}"):
+                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                    connection.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE instr({column} || '/', :old || '/') = 1",
+                        {"old": old, "new": new},
+                    )
+
+
+def _artifact_location(experiment: str) -> str:
+    return (project_root() / "mlruns" / experiment).as_uri()
+
+
+def save_pyfunc(
+    folder: Path, loader: str, data: Path, columns: list[str] | None, code: list[Path], requirements: list[str]
+) -> None:
+    """An MLflow model that takes rows with these columns, or else image files."""
+    _quieten()
+    from mlflow.models import ModelSignature
+    from mlflow.pyfunc import save_model
+    from mlflow.types.schema import AnyType, ColSpec, Schema
+
+    # A column takes any type, since the model reads cells as it reads a file's. MLflow would refuse 3 for 3.0.
+    inputs = [ColSpec(AnyType(), name) for name in columns] if columns else [ColSpec("binary", "image")]
+    signature = ModelSignature(
+        Schema(inputs), Schema([ColSpec("string", "predicted"), ColSpec("double", "confidence")])
+    )
+    save_model(str(folder), loader, str(data), [*map(str, code)], signature=signature, pip_requirements=requirements)
+
+
+def _quieten() -> None:
+    for key, value in SETTINGS.items():
+        os.environ.setdefault(key, value)
+    warnings.filterwarnings(
+        "ignore", ".*An input example was not provided"
+    )  # it would put the user's data in the model
+    logging.getLogger("urllib3").setLevel(logging.ERROR)

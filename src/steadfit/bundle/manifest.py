@@ -1,8 +1,13 @@
 """What `models/<run>/model.json` says of a trained model. Reading it needs no torch."""
 
+import hashlib
+import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from steadfit import layout
+from steadfit.errors import UserError, suggest
 from steadfit.schema.base import Frozen, Metric, Stored
 from steadfit.schema.processed import Input
 from steadfit.schema.run import RunSettings
@@ -49,6 +54,7 @@ class Manifest(Stored):
     settings: RunSettings
     input: Input
     classes: list[str]
+    identifiers: list[str] = []  # a table's columns that travel with the predictions
     data_hash: str
     metric: Metric
     class_weighted: bool
@@ -88,3 +94,32 @@ def read_manifest(folder: Path) -> Manifest:
 
 def weights_file(folder: Path, seed: int) -> Path:
     return folder / f"seed-{seed}.safetensors"
+
+
+def find_bundle(run: str) -> Path:
+    """`run` is the name of a run, or the path of its folder."""
+    for folder in (layout.MODELS / run, Path(run)):
+        if (folder / MANIFEST).is_file():
+            return folder
+    trained = [path.parent.name for path in layout.MODELS.glob(f"*/{MANIFEST}")]
+    way_out = suggest(run, trained) if trained else "Run `dvc repro` in the project's folder, or give a model's folder."
+    raise UserError(f'There is no trained model "{run}". {way_out}')
+
+
+def files_hash(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(paths):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def model_hash(folder: Path) -> str:
+    return files_hash([folder / MANIFEST, *folder.glob("*.safetensors")])
+
+
+def saved_scores(folder: Path) -> dict[str, Any] | None:
+    """Each seed's scores, if `evaluate` has scored this very model."""
+    path = layout.RUN_REPORTS / folder.name / "seeds.json"
+    saved = json.loads(path.read_bytes()) if path.exists() else {}
+    return saved["seeds"] if saved.get("model_hash") == model_hash(folder) else None

@@ -7,12 +7,20 @@ import torch
 from safetensors.torch import load_file
 
 from steadfit.bundle.manifest import Manifest, weights_file
+from steadfit.errors import UserError
 from steadfit.models.classifier import Classifier, build_classifier, inference_batch_size
+from steadfit.own_code import own_code_hash
 
 
 def load_classifier(folder: Path, manifest: Manifest, seed: int) -> Classifier:
     """One seed's model in float32 on the CPU, ready to predict."""
-    classifier = build_classifier(manifest.settings, manifest.input.shape, len(manifest.classes))
+    settings = manifest.settings
+    if "model" in settings.own_code and settings.own_code["model"] != own_code_hash(settings.model.target):
+        raise UserError(
+            f"The code of {settings.model.target} has changed since {folder} was trained, so its answers could differ. "
+            "Undo the edit, or run `dvc repro` to train it again."
+        )
+    classifier = build_classifier(settings, manifest.input.shape, len(manifest.classes))
     classifier.load_state_dict(load_file(weights_file(folder, seed)))
     return classifier.eval()
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from steadfit import layout
-from steadfit.bundle.manifest import Times, read_manifest
+from steadfit.bundle.manifest import Times, read_manifest, saved_scores
 from steadfit.errors import UserError
 from steadfit.report import results
 from steadfit.report.standings import Match, Ranking, Standing
@@ -25,10 +25,9 @@ def rank(contest: Contest, store: Store) -> Ranking:
         standing[entry.run], result[entry.run] = _read_run(entry.run, info, sample)
 
     def merit(run: str) -> tuple[float, float]:
+        """Rounded, so that the loss decides a tie, and not the last bit of a mean."""
         val = standing[run].metrics["val"]
-        return round(val[metric], 12), -val[
-            "loss"
-        ]  # rounded, so that the loss decides a tie, not the last bit of a mean
+        return round(val[metric], 12), -val["loss"]
 
     def match(run: str, other: str) -> Match:
         return Match(standing[run], standing[other], sample.difference(result[run], result[other], len(standing)))
@@ -57,7 +56,7 @@ def _read_run(run: str, info: DatasetInfo, sample: Sample) -> tuple[Standing, Re
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing. Run `dvc repro` to train and evaluate {run}.") from None
     results.check_same_data(run, manifest, info)
-    if predicted.shape != (len(manifest.seeds), len(sample.labels)):
+    if saved_scores(layout.MODELS / run) is None:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
     times = Times.read(layout.times(run)) if layout.times(run).exists() else None
     result = sample.result(predicted)

@@ -4,6 +4,7 @@ import shutil
 from typing import Any
 
 from steadfit import layout
+from steadfit.bundle.manifest import model_hash
 from steadfit.compare.ranking import rank
 from steadfit.report import results, summary
 from steadfit.report.dataset_page import dataset_page
@@ -12,14 +13,13 @@ from steadfit.report.standings import Match, Ranking
 from steadfit.schema.compare import CompareSettings
 from steadfit.store import Store
 
+INDEX = layout.REPORTS / results.PAGE
+
 
 def compare() -> None:
-    contests = CompareSettings.read(layout.COMPARE_CONFIG).contests
-    stores = {contest.dataset: Store(layout.PROCESSED / contest.dataset) for contest in contests}
-    rankings = [rank(contest, stores[contest.dataset]) for contest in contests]
-
-    index = layout.REPORTS / results.PAGE
-    texts = {index: index_page(rankings), layout.REPORTS / "summary.md": summary.markdown(rankings)}
+    rankings = _rankings()
+    stores = {ranking.dataset: Store(layout.PROCESSED / ranking.dataset) for ranking in rankings}
+    texts = {INDEX: index_page(rankings), layout.REPORTS / "summary.md": summary.markdown(rankings)}
     texts |= {layout.DATASET_REPORTS / name / results.PAGE: dataset_page(name, store) for name, store in stores.items()}
     shutil.rmtree(layout.DATASET_REPORTS, ignore_errors=True)  # a removed dataset leaves the report
     layout.DATASET_REPORTS.mkdir(parents=True, exist_ok=True)
@@ -28,8 +28,16 @@ def compare() -> None:
         path.write_text(text, encoding="utf-8", newline="\n")
     comparison = {ranking.dataset: _as_json(ranking) for ranking in rankings if ranking.standings}
     results.write_json(layout.REPORTS / "comparison.json", comparison)
+    print_scores(rankings)
 
-    print(f"\n{summary.terminal(rankings)}\n\nReport: {index}")
+
+def print_scores(rankings: list[Ranking] | None = None) -> None:
+    print(f"\n{summary.terminal(rankings or _rankings())}\n\nReport: {INDEX}")
+
+
+def _rankings() -> list[Ranking]:
+    contests = CompareSettings.read(layout.COMPARE_CONFIG).contests
+    return [rank(contest, Store(layout.PROCESSED / contest.dataset)) for contest in contests]
 
 
 def _as_json(ranking: Ranking) -> dict[str, Any]:
@@ -43,6 +51,7 @@ def _as_json(ranking: Ranking) -> dict[str, Any]:
                 "low": standing.test.low,
                 "high": standing.test.high,
                 "seeds": len(standing.seed_scores),
+                "model_hash": model_hash(layout.MODELS / standing.run),
             }
             for standing in ranking.standings
         },

@@ -13,6 +13,7 @@ from yaml import YAMLError
 from steadfit import layout
 from steadfit.configure.params import override, problem, refuse_unknown_keys, validate
 from steadfit.errors import UserError, suggest
+from steadfit.own_code import is_own, own_code_hash
 from steadfit.schema.base import Frozen
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.network import BUILT_IN
@@ -31,11 +32,11 @@ def resolve_run(name: str, entry: dict[str, Any], metrics: dict[str, Any]) -> tu
     """The run's settings, and its `baseline`, which is for comparing. `metrics` has each dataset's metric."""
     place = f"runs.{name}"
     _refuse_misplaced_keys(entry, place)
-    refuse_unknown_keys(entry, [*RunSettings.model_fields, "baseline"], f"{place}.")
+    refuse_unknown_keys(entry, {*RunSettings.model_fields, "baseline", "search"} - {"own_code"}, f"{place}.")
     dataset = _choice(entry.get("dataset"), list(metrics), f"{place}.dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), f"{place}.recipe")
     defaults = _compose(layout.CONF.resolve(), "run", f"recipe={recipe}") | {"dataset": dataset, "recipe": recipe}
-    given = dict(entry)
+    given = {key: value for key, value in entry.items() if key != "search"}
 
     # The nearest budget wins: `steps` in a recipe replaces the default `epochs`, and either one in an entry both.
     if defaults["steps"]:
@@ -54,7 +55,9 @@ def resolve_run(name: str, entry: dict[str, Any], metrics: dict[str, Any]) -> tu
     settings = validate(RunSettings, merged, place)
     if settings.model.name == "pretrained" and settings.scaling != "unit":
         raise problem(f"{place}.scaling", "must be `unit` for a pretrained network, which has its own normalisation.")
-    return settings, baseline
+    targets = {group: getattr(settings, group).target for group in GROUPS}
+    own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
+    return settings.model_copy(update={"own_code": own_code}), baseline
 
 
 def _refuse_misplaced_keys(entry: dict[str, Any], place: str) -> None:

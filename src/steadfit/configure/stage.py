@@ -7,6 +7,7 @@ from steadfit import layout
 from steadfit.configure.datasets import known_shape, resolve_dataset
 from steadfit.configure.params import problem, read_params
 from steadfit.configure.runs import resolve_run
+from steadfit.configure.search import resolve_search
 from steadfit.errors import suggest
 from steadfit.schema.base import Config, Metric
 from steadfit.schema.compare import CompareSettings, Contest, Entry
@@ -36,6 +37,8 @@ def resolve() -> dict[Path, Config]:
         runs[name], baselines[name] = resolve_run(name, entry, metrics)
         if shape := shapes[runs[name].dataset]:
             runs[name].check_input(shape, f"{layout.PARAMS}: runs.{name}")
+        if "search" in entry:
+            resolve_search(name, entry, runs[name])
         files[layout.run_config(name)] = runs[name]
 
     contests = [

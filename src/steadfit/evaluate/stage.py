@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from steadfit import layout
-from steadfit.bundle.manifest import Manifest, read_manifest
+from steadfit.bundle.manifest import Manifest, model_hash, read_manifest
 from steadfit.bundle.trained import load_classifier
 from steadfit.evaluate.inference import answer_split, first_layer, log_probabilities
 from steadfit.report import results
@@ -43,7 +43,6 @@ def evaluate(run: str) -> None:
         metrics["ensemble"] = _scores(info, val_ensemble, test_ensemble)
     predicted = np.array([answers.predicted for answers in test], dtype=np.int32)
     results.write_json(folder / results.METRICS, metrics)
-    results.write_json(folder / results.SEEDS, by_seed)
     np.save(folder / results.PREDICTED, predicted)
     _write_curves(folder / results.CURVES, manifest)
 
@@ -53,6 +52,8 @@ def evaluate(run: str) -> None:
     showcase = Showcase(test[best], shown, probabilities, first_layer(classifiers[best], manifest.input.shape))
     page = run_page(run, manifest, store, metrics, by_seed, predicted, showcase)
     (folder / results.PAGE).write_text(page, encoding="utf-8", newline="\n")
+    # Last, and with the model's hash: it tells `steadfit sync` that the report is whole, and whose it is.
+    results.write_json(folder / results.SEEDS, {"model_hash": model_hash(models), "seeds": by_seed})
 
     val_score, test_score = (percent(metrics[split][manifest.metric]) for split in ("val", "test"))
     name = METRIC_NAMES[manifest.metric]

@@ -1,6 +1,7 @@
 """A network together with the scaling of its inputs, so that the two cannot be parted."""
 
 import math
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ import torch
 from hydra.utils import instantiate
 from torch import Tensor, nn
 
+from steadfit.errors import UserError
+from steadfit.own_code import is_own, own_folder
 from steadfit.schema.run import Component, RunSettings
 
 
@@ -42,13 +45,27 @@ class Classifier(nn.Module):
 
 def build_classifier(settings: RunSettings, shape: tuple[int, ...], num_classes: int) -> Classifier:
     input_shape = (shape[2], shape[0], shape[1]) if len(shape) == 3 else shape
+    kind = _locate(settings.model)
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):  # a saved model must not call just anything
+        raise UserError(f"{settings.model.target} is not a subclass of torch.nn.Module.")
     network = partial_of(settings.model)(input_shape=input_shape, num_classes=num_classes)
     return Classifier(network, shape, settings.test_mirror)
 
 
 def partial_of(component: Component) -> Callable[..., Any]:
     """The component's `_target_` with its settings bound. The caller adds what comes from the data."""
-    return instantiate({"_target_": component.target, **component.arguments}, _partial_=True, _convert_="all")
+    _locate(component)  # for its clearer message
+    block = {**component.arguments, "_target_": component.target}
+    return instantiate(block, _partial_=True, _convert_="all", _recursive_=False)
+
+
+def _locate(component: Component) -> Any:
+    if is_own(component.target):
+        own_folder()
+    try:
+        return pkgutil.resolve_name(component.target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"The `_target_` {component.target} cannot be imported: {error}") from None
 
 
 def inference_batch_size(shape: tuple[int, ...]) -> int:

@@ -5,7 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from steadfit.errors import UserError, suggest
+from steadfit.errors import UserError, missing_extra, suggest
 from steadfit.schema.network import PretrainedSettings
 
 
@@ -33,7 +33,7 @@ class Pretrained(nn.Module):
         try:
             import timm
         except ModuleNotFoundError:
-            raise UserError('Pretrained networks need timm. Install it with: pip install ".[pretrained]"') from None
+            raise missing_extra("A pretrained network", "pretrained") from None
         name = self.settings.backbone
         published = timm.list_pretrained()
         if not any(name in (full_name, full_name.split(".")[0]) for full_name in published):

@@ -83,7 +83,7 @@ def decode_all(root: str, names: list[str], pixels: PixelFile, place: str) -> li
     parallel = Parallel(cores(), prefer="threads" if len(names) < FEW_FILES else "processes", return_as="generator")
     results = parallel(delayed(_decode_batch)(root, names[rows], rows.start, pixels, place) for rows in batches)
     remarks = []
-    with tqdm(desc="Decoding", total=len(names), unit=" images", leave=False) as bar:
+    with tqdm(desc="Decoding", total=len(names), unit=" images", leave=False, mininterval=0.5) as bar:
         for rows, result in zip(batches, results, strict=True):
             remarks += result
             bar.update(len(names[rows]))

@@ -8,9 +8,9 @@ from pathlib import Path
 from tqdm import tqdm
 
 from steadfit.errors import UserError
+from steadfit.inputs.clutter import is_clutter
 from steadfit.schema.base import Stored
 
-CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")  # hidden too, on the systems that make them
 UNREADABLE = ""  # in place of a hash: a broken link, or a file that may not be read
 
 
@@ -41,7 +41,7 @@ def list_files(source: Path) -> Listing:
 def _walk(source: Path, folder: str) -> Iterator[str]:
     with os.scandir(source / folder) as entries:
         for entry in entries:
-            if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+            if is_clutter(entry.name):
                 continue
             name = folder + entry.name
             if not name.isascii() and (shown := os.fsencode(name).decode(errors="backslashreplace")) != name:

@@ -80,7 +80,10 @@ def _split(examples: Examples, y: np.ndarray, settings: DatasetSettings, place: 
     """Each example's index into SPLITS, or LEFT_OUT."""
     units, keys = examples.copies, examples.keys
     if examples.groups:
-        units, keys = join(units, pd.factorize(pd.Series(examples.groups))[0]), examples.groups
+        groups = pd.factorize(pd.Series(examples.groups))[0]
+        units = join(units, groups)
+        # A group is placed by its name, so that it stays put as it grows. A lone example is placed as if ungrouped.
+        keys = np.where(np.bincount(groups)[groups] > 1, examples.groups, keys).tolist()
     split = np.array([SPLITS.index(name or "train") for name in examples.given or [None] * len(y)])
     if not settings.source.public:
         split = drop_shared(split, units)

@@ -30,35 +30,43 @@ def cut(split: np.ndarray, y: np.ndarray, units: np.ndarray, keys: list[str], se
     """`split` with those of validation and test that it lacks cut from its training examples."""
     pool = np.flatnonzero(split == TRAIN)
     shares = {part: share for part, share in ((TEST, settings.test), (VAL, settings.val)) if part not in split}
-    queues = _queues(pool, y, units, keys, settings.seed)
-    sizes = np.array([sum(map(len, queue)) for queue in queues])
+    _, unit_of, sizes = np.unique(units[pool], return_inverse=True, return_counts=True)
+    queues = _queues(y[pool], unit_of, _places([keys[row] for row in pool], unit_of, settings.seed))
+    class_sizes = np.array([sizes[queue].sum() for queue in queues])
 
-    split = split.copy()
+    part_of = np.full(len(sizes), TRAIN)
     for later_parts, (part, share) in zip(range(len(shares))[::-1], shares.items(), strict=True):
-        quotas = _apportion(share if isinstance(share, int) else round(share * len(pool)), sizes)
-        for queue, quota in zip(queues, quotas, strict=True):
+        quotas = _apportion(share if isinstance(share, int) else round(share * len(pool)), class_sizes)
+        for whole_queue, quota in zip(queues, quotas, strict=True):
+            queue = whole_queue[part_of[whole_queue] == TRAIN]
             if isinstance(share, float) and len(queue) > later_parts + 1:
                 quota = max(quota, 1)  # even a tiny class is scored, if it has a unit for every split
-            for unit in _take(queue, quota, spare=1 + later_parts * (len(queue) > 2)):
-                split[unit] = part
+            spare = 1 + later_parts * (len(queue) > 2)
+            part_of[queue[_head(sizes[queue], quota, len(queue) - spare)]] = part
+    split = split.copy()
+    split[pool] = part_of[unit_of]
     return split
 
 
-def _queues(pool: np.ndarray, y: np.ndarray, units: np.ndarray, keys: list[str], seed: int) -> list[list[list[int]]]:
-    """For each class, its units in order. A unit of several classes counts for the rarest, which needs it most."""
-    members: dict[int, list[int]] = {}
-    for row, unit in zip(pool.tolist(), units[pool].tolist(), strict=True):
-        members.setdefault(unit, []).append(row)
-    labels, counts = y.tolist(), np.bincount(y[pool]).tolist()
+def _places(keys: list[str], unit_of: np.ndarray, seed: int) -> np.ndarray:
+    """A random number for each unit, which depends only on the seed and the least key among its members."""
+    least = np.empty(unit_of.max() + 1, object)
+    for unit, key in zip(unit_of, keys, strict=True):
+        least[unit] = min(key, least[unit] or key)
+    places = np.empty(len(least), "S8")
     seen: Counter[str] = Counter()
-    placed: dict[int, list[tuple[bytes, list[int]]]] = {}
-    for rows in members.values():
-        label = min((counts[labels[row]], labels[row]) for row in rows)[1]
-        key = min(keys[row] for row in rows)
+    for unit, key in enumerate(least):
         seen[key] += 1  # rows that repeat by nature are separate units with one key
-        place = hashlib.sha256(f"{seed} {key} {seen[key]}".encode()).digest()[:8]
-        placed.setdefault(label, []).append((place, rows))
-    return [[rows for _, rows in sorted(queue)] for _, queue in sorted(placed.items())]
+        places[unit] = hashlib.sha256(f"{seed} {key} {seen[key]}".encode()).digest()[:8]
+    return places
+
+
+def _queues(y: np.ndarray, unit_of: np.ndarray, places: np.ndarray) -> list[np.ndarray]:
+    """For each class, its units in order. A unit of several classes counts for the rarest, which needs it most."""
+    rarest_first = np.lexsort((y, np.bincount(y)[y]))
+    labels = y[rarest_first][np.unique(unit_of[rarest_first], return_index=True)[1]]
+    order = np.lexsort((places, labels))
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
 
 def _apportion(total: int, sizes: np.ndarray) -> np.ndarray:
@@ -68,21 +76,17 @@ def _apportion(total: int, sizes: np.ndarray) -> np.ndarray:
     return quotas
 
 
-def _take(queue: list[list[int]], quota: int, spare: int) -> list[list[int]]:
-    """Remove about `quota` examples from the head of the queue, passing over units that are too large."""
-    taken: dict[int, list[int]] = {}
+def _head(sizes: np.ndarray, quota: int, most_units: int) -> list[int]:
+    """The first units of a queue that hold about `quota` examples, passing over those that are too large."""
+    taken: list[int] = []
     room = quota
-    for index, unit in enumerate(queue):
-        if room <= 0 or len(queue) - len(taken) <= spare:
+    for index, size in enumerate(sizes):
+        if room <= 0 or len(taken) >= most_units:
             break
-        if len(unit) < 2 * room:  # taking it brings the count nearer to the quota
-            taken[index] = unit
-            room -= len(unit)
-    if quota and not taken and len(queue) > spare:
-        smallest = min(range(len(queue)), key=lambda index: len(queue[index]))
-        taken[smallest] = queue[smallest]
-    queue[:] = [unit for index, unit in enumerate(queue) if index not in taken]
-    return list(taken.values())
+        if size < 2 * room:  # taking it brings the count nearer to the quota
+            taken.append(index)
+            room -= size
+    return [int(sizes.argmin())] if quota and most_units > 0 and not taken else taken
 
 
 def drop_shared(split: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class Family:
         identity = {RUN_TAG: run, FINGERPRINT_TAG: f"{key}-{budget}"}
 
         earlier = tracker.find(experiment, identity)
-        if unfinished := [found for found in earlier if MODEL_TAG not in found.tags and found.status != "RUNNING"]:
+        if unfinished := [found for found in earlier if MODEL_TAG not in found.tags and not found.is_live]:
             family = cls.of(tracker, experiment, unfinished[0])
             for member in family.members:
                 tracker.reopen(member.id)

@@ -1,16 +1,18 @@
 """Creates or completes MLflow's records from the saved files. Doing so twice doubles nothing."""
 
-import hashlib
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from steadfit import layout
-from steadfit.bundle.manifest import MANIFEST, Times, read_manifest
+from steadfit.bundle.manifest import MANIFEST, Times, files_hash, model_hash, read_manifest, saved_scores
 from steadfit.record.family import MODEL_TAG, RUN_TAG, Family
+from steadfit.record.model import save_mlflow_model
 from steadfit.schema.compare import CompareSettings
 from steadfit.tracking import Measurement, Tracker, TrackingError, connect
 
@@ -23,19 +25,22 @@ def warn(error: TrackingError) -> None:
     print(f"warning: {error}\nThe files are saved all the same. `steadfit sync` completes the record.", file=sys.stderr)
 
 
-def log_evaluation(run: str) -> None:
+@contextmanager
+def tolerantly() -> Iterator[None]:
     try:
-        with connect() as tracker:
-            _complete(tracker, run)
+        yield
     except TrackingError as error:
         warn(error)
+
+
+def log_evaluation(run: str) -> None:
+    with tolerantly(), connect() as tracker:
+        _complete(tracker, run)
 
 
 def log_comparison() -> None:
-    try:
+    with tolerantly():
         sync()
-    except TrackingError as error:
-        warn(error)
 
 
 def sync() -> None:
@@ -46,7 +51,7 @@ def sync() -> None:
         for contest in contests:
             for entry in contest.entries:
                 if (layout.MODELS / entry.run / MANIFEST).exists():
-                    _add_comparison(tracker, _complete(tracker, entry.run), contest.dataset)
+                    _add_comparison(tracker, _complete(tracker, entry.run), contest.dataset, entry.run)
 
 
 def complete_training(tracker: Tracker, family: Family, run: str) -> None:
@@ -65,16 +70,18 @@ def complete_training(tracker: Tracker, family: Family, run: str) -> None:
     }
     _log_figures(tracker, family, figures)
     tracker.log_settings(family.parent.id, manifest.settings.model_dump(mode="json"))
-    tracker.log_files(family.parent.id, layout.MODELS / run, "model")
+    with TemporaryDirectory() as scratch:
+        save_mlflow_model(layout.MODELS / run, model := Path(scratch, "model"))
+        tracker.log_files(family.parent.id, model, "model")
     family.end(tracker, "FINISHED")
-    tracker.log(family.parent.id, tags={MODEL_TAG: _hash((layout.MODELS / run).iterdir())})
+    tracker.log(family.parent.id, tags={MODEL_TAG: model_hash(layout.MODELS / run)})
 
 
 def _complete(tracker: Tracker, run: str) -> Family:
     """The record of the run's saved model. A model that came from DVC's cache or a remote may have none yet."""
     manifest = read_manifest(layout.MODELS / run)
     experiment = tracker.experiment(manifest.settings.dataset)
-    identity = {RUN_TAG: run, MODEL_TAG: _hash((layout.MODELS / run).iterdir())}
+    identity = {RUN_TAG: run, MODEL_TAG: model_hash(layout.MODELS / run)}
     if not (found := tracker.find(experiment, identity)):
         times = Times.read(layout.times(run))
         opened = Family.open(tracker, run, manifest.settings, manifest.data_hash, times.environment, times.fingerprint)
@@ -87,24 +94,25 @@ def _complete(tracker: Tracker, run: str) -> Family:
 
 def _add_report(tracker: Tracker, family: Family, run: str) -> None:
     folder = layout.RUN_REPORTS / run
-    if not (folder / "index.html").exists() or family.parent.tags.get(REPORT_TAG) == (
-        digest := _hash(folder.iterdir())
-    ):
+    if (by_seed := saved_scores(layout.MODELS / run)) is None:
         return
-    by_seed = json.loads((folder / "seeds.json").read_bytes())
-    _log_figures(tracker, family, {int(seed): _named_scores(scores) for seed, scores in by_seed.items()})
-    tracker.log_files(family.parent.id, folder, "report")
-    tracker.log(family.parent.id, tags={REPORT_TAG: digest})
+    if family.parent.tags.get(REPORT_TAG) != (digest := files_hash(folder.glob("[!.]*.*"))):
+        _log_figures(tracker, family, {int(seed): _named_scores(scores) for seed, scores in by_seed.items()})
+        tracker.log_files(family.parent.id, folder, "report")
+        tracker.log(family.parent.id, tags={REPORT_TAG: digest})
 
 
-def _add_comparison(tracker: Tracker, family: Family, dataset: str) -> None:
+def _add_comparison(tracker: Tracker, family: Family, dataset: str, run: str) -> None:
     files = [*COMPARISON_FILES, layout.DATASET_REPORTS / dataset / "index.html"]
-    if not all(map(Path.exists, files)) or family.parent.tags.get(COMPARISON_TAG) == (digest := _hash(files)):
+    if not all(map(Path.exists, files)):
         return
-    for path in COMPARISON_FILES:
-        tracker.log_files(family.parent.id, path, "comparison")
-    tracker.log_files(family.parent.id, files[-1], "dataset")
-    tracker.log(family.parent.id, tags={COMPARISON_TAG: digest})
+    compared = json.loads(COMPARISON_FILES[-1].read_bytes()).get(dataset, {}).get("scores", {}).get(run, {})
+    is_of_this_model = compared.get("model_hash") == family.parent.tags[MODEL_TAG]
+    if is_of_this_model and family.parent.tags.get(COMPARISON_TAG) != (digest := files_hash(files)):
+        for path in COMPARISON_FILES:
+            tracker.log_files(family.parent.id, path, "comparison")
+        tracker.log_files(family.parent.id, files[-1], "dataset")
+        tracker.log(family.parent.id, tags={COMPARISON_TAG: digest})
 
 
 def _named_scores(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
@@ -120,12 +128,3 @@ def _log_figures(tracker: Tracker, family: Family, by_seed: dict[int, dict[str, 
     for member, figures in [*pairs, (family.parent, means)]:
         new: list[Measurement] = [(key, value, 0) for key, value in figures.items() if member.latest.get(key) != value]
         tracker.log(member.id, new)
-
-
-def _hash(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(paths):
-        if path.is_file() and not path.name.startswith("."):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()

@@ -33,6 +33,8 @@ class Config(Frozen):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        if not path.exists():
+            raise UserError(f"There is no {path}. Check the name, and run `dvc repro` in the project's folder.")
         return cls.model_validate(YAML(typ="safe", pure=True).load(path))
 
     def write(self, path: Path) -> None:

@@ -96,6 +96,7 @@ class RunSettings(Config):
     devices: Count  # on each node
     nodes: Count
     precision: Literal["auto", "float32", "bf16"]
+    own_code: dict[str, str] = {}  # not a setting: for each group whose `_target_` is in networks/, a hash of that code
 
     @field_validator("seeds")
     @classmethod

@@ -16,11 +16,13 @@ class Augmentation:
     def __bool__(self) -> bool:
         return bool(self.shift or self.flip or self.turns)
 
-    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+    def draw(self, seed: int, epoch: int, count: int) -> np.ndarray:
         """For each example: pixels down, pixels right, whether to mirror, and quarter turns."""
-        low = [-self.shift, -self.shift, 0, 0]
-        high = [self.shift, self.shift, int(self.flip), 3 * self.turns]
-        return random.integers(low, high, (count, 4), dtype=np.int16, endpoint=True)
+        low, high = [-self.shift, -self.shift, 0, 0], [self.shift, self.shift, 0, 3 * self.turns]
+        draws = np.random.default_rng([seed, epoch, 1]).integers(low, high, (count, 4), np.int16, endpoint=True)
+        if self.flip:  # in every other epoch, so that two epochs never show the same side of an image
+            draws[:, 2] = (np.random.default_rng([seed, 0, 2]).integers(0, 2, count) + epoch) % 2
+        return draws
 
     def apply(self, x: Tensor, draws: Tensor) -> Tensor:
         """`x` is (n, height, width, channels). A shift repeats the edge pixels in the gap that it leaves."""

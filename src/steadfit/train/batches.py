@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,11 +42,10 @@ class Batches:
         self._shuffled = lru_cache(maxsize=1)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> tuple[Tensor, Tensor | None]:
-        random = np.random.default_rng([self.seed, epoch])
-        order = torch.from_numpy(random.permutation(len(self.x))).to(self.x.device)
-        if not self.augmentation:
-            return order, None
-        return order, torch.from_numpy(self.augmentation.draw(random, len(self.x))).to(self.x.device)
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.x))
+        draws = self.augmentation.draw(self.seed, epoch, len(order))[order] if self.augmentation else None
+        on_device = partial(torch.as_tensor, device=self.x.device)
+        return on_device(order), None if draws is None else on_device(draws)
 
     def spans(self, start: int, stop: int) -> list[range]:
         """These steps in bursts, none of which crosses the end of an epoch."""

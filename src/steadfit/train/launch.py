@@ -9,7 +9,10 @@ from steadfit.train.team import Team, launcher
 
 
 def is_launched(team: Team, place: str) -> bool:
-    cluster = launcher()
+    try:
+        cluster = launcher()
+    except RuntimeError as error:  # Lightning checks SLURM's options
+        raise UserError(f"{place}: {error}") from None
     started = cluster.world_size() if cluster else 1
     if started not in (1, team.size):
         raise UserError(f"{place} is set for {team.size} processes (`devices` × `nodes`), but {started} were started.")

@@ -22,7 +22,7 @@ class Learner(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         torch.manual_seed(seed)
-        self.classifier = plan.classifier().to(plan.device)
+        self.classifier = plan.classifier().to(plan.device).train()  # Lightning leaves the mode as it finds it
         self.loss = plan.loss
         self.optimizer = plan.optimizer([weight for weight in self.classifier.parameters() if weight.requires_grad])
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]

@@ -50,7 +50,6 @@ def train(run: str) -> None:
 def _lead(run: str, settings: RunSettings, info: DatasetInfo, job: Assembled) -> None:
     hardware = job.hardware
     print(layer_table(job.summary))
-    print(f"Training {run} on {hardware.device} in {hardware.precision}: {job.plan.steps:,} steps for each seed")
 
     folder = layout.MODELS / run
     shutil.rmtree(folder, ignore_errors=True)
@@ -58,6 +57,7 @@ def _lead(run: str, settings: RunSettings, info: DatasetInfo, job: Assembled) ->
     environment = describe_environment(hardware)
     key = fingerprint(settings, info.hash, environment)
     with LiveRecord(run, settings, info.hash, environment, key) as record:
+        print(f"Training {run} on {hardware.device} in {hardware.precision}: {job.plan.steps:,} steps for each seed")
         finished = _fit_seeds(run, settings, job, info.metric(settings.metric), key, record)
         seconds = {seed: finished[seed].seconds for seed in settings.seeds}
         Times(train_seconds=seconds, environment=environment, fingerprint=key).write(layout.times(run))
@@ -65,6 +65,7 @@ def _lead(run: str, settings: RunSettings, info: DatasetInfo, job: Assembled) ->
             settings=settings,
             input=info.input,
             classes=info.classes,
+            identifiers=info.identifiers,
             data_hash=info.hash,
             metric=info.metric(settings.metric),
             class_weighted=is_class_weighted(settings, info),

@@ -1,0 +1,136 @@
+"""Times steadfit beside a bare loop, Lightning as usually written, and Keras. Run it on a quiet machine: `make bench`."""
+
+import argparse
+import json
+import shutil
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from harness import ROOT, make_project, run, write_params
+from ruamel.yaml import YAML
+from tabulate import tabulate
+
+from steadfit.machine import cores
+
+KERAS_PYTHON = ROOT / ".venv-keras/bin/python"
+RUNS = {
+    "dense": {"dataset": "mnist", "recipe": "mnist-sigmoid-100", "seeds": [0], "epochs": 5},
+    "cnn": {"dataset": "mnist", "recipe": "mnist-cnn-20-40", "seeds": [0], "epochs": 1},
+    "one-seed": {"dataset": "mnist", "recipe": "mnist-sigmoid-100", "seeds": [0], "epochs": 10},
+    "four-seeds": {"dataset": "mnist", "recipe": "mnist-sigmoid-100", "seeds": [0, 1, 2, 3], "epochs": 10},
+    "memory": {"dataset": "cifar10", "recipe": "cifar10-sigmoid-100", "seeds": [0], "epochs": 1},
+}
+Figures = dict[str, float]
+Contenders = dict[str, Callable[[], Figures]]
+
+
+def steadfit(project: Path, name: str) -> Figures:
+    shutil.rmtree(project / "build/resume", ignore_errors=True)
+    outcome = run(project, "steadfit", "train", name)
+    seconds = json.loads((project / f"build/times/{name}.json").read_text())["train_seconds"]
+    history = json.loads((project / f"models/{name}/model.json").read_text())["seeds"][0]["history"]
+    moments = [moment for moment, line in outcome.lines if line.startswith(("Training ", "Seed "))]
+    return {
+        "epoch, s": seconds["0"] / len(history),
+        "fit, s": moments[-1] - moments[0],  # of all seeds, with building the network and saving it
+        "command, s": outcome.seconds,
+        "peak, MB": outcome.peak_bytes / 1e6,
+        "val accuracy": history[-1]["val_accuracy"],
+    }
+
+
+def peer(project: Path, name: str, script: str, threads: int = cores(), backend: str = "") -> Figures:
+    entry, python = RUNS[name], KERAS_PYTHON if backend else sys.executable
+    arguments = ["cnn" if name == "cnn" else "dense", f"data/processed/{entry['dataset']}", entry["epochs"], threads]
+    outcome = run(project, python, ROOT / "benchmarks/peers" / script, *map(str, arguments), KERAS_BACKEND=backend)
+    result = next(json.loads(line[7:]) for _, line in outcome.lines if line.startswith("RESULT "))
+    return {
+        "epoch, s": result["fit"] / entry["epochs"],
+        "fit, s": result["fit"],
+        "command, s": outcome.seconds,
+        "peak, MB": outcome.peak_bytes / 1e6,
+        "val accuracy": result["val_accuracy"],
+    }
+
+
+def against_peers(project: Path, name: str) -> Contenders:
+    of_peer = partial(peer, project, name)
+    one_thread = {"Bare loop, one thread": partial(of_peer, "bare_loop.py", 1)}  # as steadfit runs a small network
+    return {
+        "Bare loop": partial(of_peer, "bare_loop.py"),
+        **(one_thread if name == "dense" else {}),
+        "steadfit": partial(steadfit, project, name),
+        "Lightning as usually written": partial(of_peer, "usual_lightning.py"),
+        "Keras on JAX": partial(of_peer, "keras_fit.py", backend="jax"),
+        "Keras on TensorFlow": partial(of_peer, "keras_fit.py", backend="tensorflow"),
+    }
+
+
+def edit_loop(folder: Path) -> Contenders:
+    params = YAML(typ="safe").load(ROOT / "params.yaml")
+    run(make_project(folder, **params), "dvc", "repro")
+
+    def edit() -> Figures:
+        params["runs"]["digits-dense"]["optimizer"]["lr"] *= 1.01
+        write_params(folder, **params)
+        return {"command, s": run(folder, "dvc", "repro").seconds}
+
+    def imports() -> Figures:
+        return {"command, s": run(folder, sys.executable, "-c", "import torch, pytorch_lightning, mlflow").seconds}
+
+    return {"Import torch, Lightning and MLflow": imports, "Edit digits-dense, to the report": edit}
+
+
+def race(title: str, contenders: Contenders, key: str, repeats: int) -> None:
+    rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(repeats)]
+    rows = []
+    for name in contenders:
+        values = [figures[name][key] for figures in rounds]
+        medians = {column: median(figures[name][column] for figures in rounds) for column in rounds[0][name]}
+        rows.append({title: name, **medians, f"range of {key}": f"{min(values):.4g} to {max(values):.4g}"})
+    print(
+        tabulate([row | {"ratio": row[key] / rows[0][key]} for row in rows], "keys", "github", ".4g"), "\n", flush=True
+    )
+
+
+def main() -> None:
+    parts = ["dense", "cnn", "seeds", "edit", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cifar10", default="conf/source/cifar10.yaml", help="a folder of it, instead of the download")
+    arguments = parser.parse_args()
+    datasets = {
+        "mnist": {"source": "conf/source/mnist.yaml"},
+        "cifar10": {"source": arguments.cifar10, "split": {"val": 5000}},
+    }
+    print(f"Medians of {arguments.repeats} interleaved repeats, on {cores()} cores\n", flush=True)
+    with TemporaryDirectory() as scratch:
+        project = make_project(Path(scratch, "speed"), datasets, RUNS)
+        run(project, "steadfit", "configure")
+        for name in {"cifar10" if part == "memory" else "mnist" for part in arguments.only if part != "edit"}:
+            run(project, "steadfit", "download", name)
+            run(project, "steadfit", "preprocess", name)
+        run(project, "steadfit", "sync")  # creates MLflow's database, which happens once in a project's life
+        ours = partial(partial, steadfit, project)
+        races = {
+            "dense": lambda: ("mnist-sigmoid-100", against_peers(project, "dense"), "epoch, s"),
+            "cnn": lambda: ("mnist-cnn-20-40", against_peers(project, "cnn"), "epoch, s"),
+            "seeds": lambda: ("Seeds", {"One": ours("one-seed"), "Four": ours("four-seeds")}, "fit, s"),
+            "edit": lambda: ("Edit", edit_loop(Path(scratch, "edit")), "command, s"),
+            "memory": lambda: (
+                "CIFAR-10",
+                {"Bare loop": partial(peer, project, "memory", "bare_loop.py"), "steadfit": ours("memory")},
+                "peak, MB",
+            ),
+        }
+        for part in arguments.only:
+            race(*races[part](), arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

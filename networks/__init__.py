@@ -1,0 +1,1 @@
+"""Your own networks, losses and optimizers."""

@@ -1,0 +1,42 @@
+"""The model as MLflow loads and serves it: raw images or rows in, class names out."""
+
+import base64
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from steadfit.bundle.predictor import Predictor
+from steadfit.errors import UserError
+from steadfit.inputs.image import encode_image
+from steadfit.inputs.image_file import UnreadableImage
+from steadfit.inputs.table import table_from_frame
+from steadfit.inputs.table_encoding import encode_rows
+from steadfit.schema.image_input import ImageInput
+
+
+class Served(Predictor):
+    def predict(self, request: pd.DataFrame) -> pd.DataFrame:
+        if request.empty:
+            raise UserError("The request has no rows.")
+        spec = self.manifest.input
+        if isinstance(spec, ImageInput):
+            x = np.stack([_pixels(row, content, spec) for row, content in enumerate(request["image"], 1)])
+        else:
+            x = encode_rows(table_from_frame(request, "The request"), spec)
+        probabilities = self.probabilities(x)
+        predicted = [self.manifest.classes[index] for index in probabilities.argmax(1)]
+        return pd.DataFrame({"predicted": predicted, "confidence": probabilities.max(1)})
+
+
+def _pixels(row: int, content: bytes | str, spec: ImageInput) -> np.ndarray:
+    """Text is base64, and never a path: a request must not read the server's files."""
+    try:
+        return encode_image(base64.b64decode(content) if isinstance(content, str) else bytes(memoryview(content)), spec)
+    except UnreadableImage as error:
+        raise UserError(f"Image {row} cannot be read: {error}.") from None
+
+
+def _load_pyfunc(path: str) -> Served:
+    """MLflow looks for this name."""
+    return Served(Path(path))

@@ -1,0 +1,71 @@
+"""Checks a run's `search:` block, and applies values from it to the run's entry."""
+
+from copy import deepcopy
+from typing import Any
+
+from steadfit.configure.params import problem, refuse_unknown_keys, validate
+from steadfit.configure.runs import GROUPS, resolve_run
+from steadfit.errors import UserError
+from steadfit.schema.run import RunSettings
+from steadfit.schema.search import Choices, Range, Search
+
+SHAPE_KEYS = ("layers", "width")  # of the hidden dense layers
+FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes")
+
+
+def resolve_search(name: str, entry: dict[str, Any], settings: RunSettings) -> Search:
+    if (block := entry.get("search")) is None:
+        return _default_search(settings)
+    place = f"runs.{name}.search"
+    if not block or not isinstance(block, dict):
+        raise problem(place, "needs keys to vary, such as `optimizer.lr: {low: 0.001, high: 0.1, log: true}`.")
+    known = [key for key in (*settings.flat(), *GROUPS) if key not in FIXED]
+    refuse_unknown_keys(block, [*known, *(SHAPE_KEYS if "model.hidden" in known else ())], f"{place}.")
+    search: Search = {}
+    for key, space in block.items():
+        search[key] = validate(Range if isinstance(space, dict) else Choices, space, f"{place}.{key}")  # type: ignore[assignment]
+        for value in (space["low"], space["high"]) if isinstance(space, dict) else space:
+            if key in SHAPE_KEYS and (type(value) is not int or value < 0):
+                raise problem(f"{place}.{key}", f"needs whole numbers, not {value!r}.")
+            try:
+                resolve_run(name, apply(entry, settings, {key: value}), {settings.dataset: settings.metric})
+            except UserError as error:
+                raise UserError(f"{error} That value is in {place}.{key}.") from None
+    return search
+
+
+def _default_search(settings: RunSettings) -> Search:
+    lr = settings.optimizer.lr
+    search: Search = {
+        "optimizer.lr": Range(low=lr / 10, high=lr * (100.0 if settings.optimizer.name == "sgd" else 30.0), log=True)
+    }
+    if settings.model.name == "dense":
+        search |= {"layers": Range(low=1, high=3), "width": Range(low=16, high=256, log=True)}
+    if settings.model.name == "cnn":
+        search |= {"model.dropout": Range(low=0.0, high=0.5), "width": Range(low=32, high=512, log=True)}
+    return search
+
+
+def apply(entry: dict[str, Any], settings: RunSettings, values: dict[str, Any]) -> dict[str, Any]:
+    """`entry`, without its search and with these values set."""
+    changed = deepcopy({key: value for key, value in entry.items() if key != "search"})
+    for key, value in _with_hidden_layers(values, settings).items():
+        block = changed
+        *parents, leaf = key.split(".")
+        for parent in parents:
+            if isinstance(block.get(parent), str):  # `optimizer: sgd`
+                block[parent] = {"name": block[parent]}
+            block = block.setdefault(parent, {})
+        block[leaf] = value
+    return changed
+
+
+def _with_hidden_layers(values: dict[str, Any], settings: RunSettings) -> dict[str, Any]:
+    if not any(key in values for key in SHAPE_KEYS):
+        return values
+    model = settings.model.arguments
+    layers = values.get("layers", len(model["hidden"]))
+    shape = {"model.hidden": [values.get("width", max(model["hidden"], default=64))] * layers}
+    if layers != len(model["hidden"]):  # a list with a value for each layer would no longer fit
+        shape |= {f"model.{key}": model[key][-1] for key in ("activation", "dropout") if isinstance(model[key], list)}
+    return shape | {key: value for key, value in values.items() if key not in SHAPE_KEYS}

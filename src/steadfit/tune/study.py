@@ -1,0 +1,94 @@
+"""Runs trials until the study has enough, and prints the winner."""
+
+import hashlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from textwrap import indent
+from typing import Any
+
+import optuna
+from filelock import FileLock
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.trial import TrialState
+from ruamel.yaml import YAML
+
+from steadfit import layout
+from steadfit.configure.params import read_params
+from steadfit.configure.runs import resolve_run
+from steadfit.configure.search import apply, resolve_search
+from steadfit.configure.stage import resolve
+from steadfit.errors import UserError, suggest
+from steadfit.record.study import StudyRecord
+from steadfit.schema.run import RunSettings
+from steadfit.store import Store
+from steadfit.train.plan import Diverged
+from steadfit.tune import trial as trials_of
+
+ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
+
+
+def tune(run: str, trials: int) -> None:
+    files, entries = resolve(), read_params()[1]
+    if run not in entries:
+        raise UserError(f'{layout.PARAMS} has no run "{run}". {suggest(run, entries)}')
+    entry, settings = entries[run], files[layout.run_config(run)]
+    assert isinstance(settings, RunSettings)
+    store = Store(layout.PROCESSED / settings.dataset)
+    if not (store.folder / "dataset.json").exists():
+        raise UserError(f"The data is not ready. First run: dvc repro preprocess@{settings.dataset}")
+    search = resolve_search(run, entry, settings)
+    key = hashlib.sha256(repr((settings, search, store.info().hash)).encode()).hexdigest()[:12]
+
+    with _open_study(run, key) as study:
+        record = StudyRecord(run, settings.dataset, key)
+    while len(study.get_trials(False, ENDED)) < trials:
+        trial = study.ask()
+        study.sampler = optuna.samplers.TPESampler(seed=trial.number)  # so that workers differ, and reruns agree
+        values = trials_of.suggest(trial, search)
+        trial.set_user_attr("values", values)
+        points: list[dict[str, float]] = []
+        try:
+            tried, _ = resolve_run(run, apply(entry, settings, values), {settings.dataset: settings.metric})
+            kept = trials_of.run_trial(trial, tried, store, f"runs.{run}", points)
+        except (optuna.TrialPruned, Diverged, UserError) as reason:
+            study.tell(trial, state=TrialState.PRUNED)
+            outcome = f"pruned: {str(reason) or 'it fell behind'}"
+        else:
+            trial.set_user_attr("score", kept["val_score"])
+            study.tell(trial, trials_of.merit(kept))
+            outcome = f"validation {kept['val_score']:.2%}"
+        print(f"Trial {trial.number}: {', '.join(f'{k} {v}' for k, v in values.items())}: {outcome}", flush=True)
+        record.add_trial(trial.number, values, points, trial.user_attrs.get("score"))
+
+    if not study.get_trials(False, (TrialState.COMPLETE,)):
+        raise UserError(f"No trial of {run} finished. Mend the causes above, or narrow runs.{run}.search.")
+    best = study.best_trial
+    record.finish(best.user_attrs["values"], best.user_attrs["score"])
+    _print_entry(run, apply(entry, settings, best.user_attrs["values"]), best.number, best.user_attrs["score"])
+
+
+@contextmanager
+def _open_study(run: str, key: str) -> Iterator[optuna.Study]:
+    """Workers that share the project's folder share the study. They open it one at a time."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    layout.STUDIES.mkdir(parents=True, exist_ok=True)
+    journal = str(layout.STUDIES / f"{run}-{key}.log")
+    with FileLock(f"{journal}.opening"):
+        yield optuna.create_study(
+            study_name=run,
+            storage=JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal))),
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=20),
+            direction="maximize",
+            load_if_exists=True,
+        )
+
+
+def _print_entry(run: str, entry: dict[str, Any], number: int, score: float) -> None:
+    print(
+        f"\nTrial {number} is the best, with {score:.2%} on validation. That figure flatters it, as it was chosen on it."
+    )
+    print(f"For a verdict, paste this under `runs` in {layout.PARAMS} and run `dvc repro`:\n")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump({f"{run}-tuned": entry | {"baseline": run}}, sys.stdout, transform=lambda text: indent(text, "  "))

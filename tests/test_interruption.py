@@ -1,0 +1,230 @@
+"""Stops, outages and longer budgets never cost a model, and never change it."""
+
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from projects import (
+    DIGITS,
+    IRIS,
+    Project,
+    contents,
+    free_port,
+    kill_tree,
+    mlflow_client,
+    prepare,
+    runs_named,
+    serving,
+    wait_for,
+)
+
+from steadfit import layout
+from steadfit.errors import UserError
+from steadfit.evaluate.stage import evaluate
+from steadfit.record import live
+from steadfit.record.saved import log_evaluation, sync
+from steadfit.train import resume
+from steadfit.train.progress import Progress
+from steadfit.train.stage import train
+
+# Augmentation, dropout, batch norm and a schedule: all that a resume point must carry.
+RUN = {"dataset": "d", "recipe": "cnn", "seeds": [0, 1], "epochs": 3, "augment": {"shift": 1}, "accelerator": "cpu"}
+RUN |= {"model": {"channels": [4, 8], "hidden": [16]}}
+CONSTANT = {"dataset": "d", "recipe": "iris-8", "seeds": [0], "keep_epoch": "best", "accelerator": "cpu"}
+
+
+def trained(entry, dataset=DIGITS):
+    prepare({"d": dataset}, {"a": entry})
+    train("a")
+    return contents(layout.MODELS / "a")
+
+
+def stop_at(monkeypatch, seed, step):
+    """As Ctrl-C would, just after a resume point."""
+    show = Progress.show
+
+    def show_or_stop(self, news):
+        if news.seed == seed and news.step > step:
+            raise SystemExit(130)
+        show(self, news)
+
+    monkeypatch.setattr(Progress, "show", show_or_stop)
+    monkeypatch.setattr(resume.ResumePoint, "save_if_due", resume.ResumePoint.save)
+
+
+def assert_one_whole_record(client, steps):
+    (parent,) = runs_named(client, "a")
+    family = client.search_runs([parent.info.experiment_id])
+    assert [run.info.status for run in family] == ["FINISHED"] * len(family)
+    for run in family:
+        assert sorted(point.step for point in client.get_metric_history(run.info.run_id, "val_loss")) == steps
+    return parent
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"batch_size": 8, "optimizer": "muon", "epochs": 1}], ids=["epochs", "mid-epoch"]
+)
+def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, capsys, changes):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        stop_at(patch, seed=1, step=64 if changes else 19)
+        trained(RUN | changes)
+    assert {run.info.status for run in runs_named(mlflow_client(tracked), "a")} == {"KILLED"}
+    resumed = trained(RUN | changes)
+    output = capsys.readouterr().out
+    assert "Seed 0 has finished already" in output
+    assert f"Seed 1 goes on from step {64 if changes else 19}" in output
+    assert_one_whole_record(mlflow_client(tracked), [146] if changes else [19, 38, 57])
+    assert sorted(path.name for path in (layout.RESUME / "a").glob("seed-*")) == ["seed-0.pt", "seed-1.pt"]
+
+    assert trained(RUN | changes) == resumed
+    assert "Seed 0 has" not in capsys.readouterr().out  # a rerun of a finished training really trains
+
+
+@pytest.mark.parametrize("change", ["setting", "data", "code"])
+def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
+    entry, dataset = CONSTANT | {"epochs": 6}, IRIS
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        stop_at(patch, seed=0, step=8)
+        trained(entry, dataset)
+    if change == "setting":
+        entry |= {"optimizer": {"lr": 0.002}}
+    elif change == "data":
+        dataset = IRIS | {"split": {"seed": 1}}
+        shutil.rmtree(layout.PROCESSED)
+    else:
+        from steadfit.train import provenance
+
+        shutil.copytree(provenance.PACKAGE, tracked / "edited")
+        (tracked / "edited/models/dense.py").write_text("# edited")
+        monkeypatch.setattr(provenance, "PACKAGE", tracked / "edited")
+    trained(entry, dataset)
+    assert "Seed 0 starts over" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "said"),
+    [
+        ({"epochs": 20}, {"epochs": 40}, "goes on from step 80 of 160"),
+        ({"epochs": 20}, {"epochs": 10}, "starts over"),
+        ({"steps": 10}, {"steps": 20}, "starts over"),  # it validated at step 10, which the longer one would not
+        ({"epochs": 5, "schedule": "cosine"}, {"epochs": 9, "schedule": "cosine"}, "starts over"),
+    ],
+)
+def test_training_longer_gives_the_model_of_a_fresh_run(tracked, capsys, first, second, said):
+    trained(CONSTANT | first, IRIS)
+    longer = trained(CONSTANT | second, IRIS)
+    assert f"Seed 0 {said}" in capsys.readouterr().out
+    shutil.rmtree(layout.RESUME)
+    assert trained(CONSTANT | second, IRIS) == longer
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys):
+    trained(CONSTANT | {"epochs": 2}, IRIS)
+    (layout.RESUME / "a/seed-0.partial").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=r"space|full"):
+        trained(CONSTANT | {"epochs": 4}, IRIS)
+    trained(CONSTANT | {"epochs": 4}, IRIS)
+    assert capsys.readouterr().out.count("Seed 0 goes on from step 8") == 2
+
+
+def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_store, monkeypatch):
+    entry = RUN | {"epochs": 150, "seeds": [0]}
+    project = Project.create(tmp_path, {"d": DIGITS}, {"a": entry})
+    shutil.copy(empty_store, tmp_path)
+    point = tmp_path / layout.RESUME / "a/seed-0.pt"
+    for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
+        before = point.exists() and point.stat().st_mtime_ns
+        with project.start("dvc", "repro", "train@a") as dvc:
+            wait_for(lambda: dvc.poll() is not None or (point.exists() and point.stat().st_mtime_ns != before))  # noqa: B023
+            stage = next(
+                child for child in psutil.Process(dvc.pid).children(True) if child.cmdline()[1:3] == ["src", "train"]
+            )
+            os.killpg(dvc.pid, number) if number == signal.SIGINT else stage.send_signal(number)
+            output = dvc.communicate()[0]
+        assert dvc.returncode, output
+        assert "Traceback" not in output
+        assert "train@a" not in (tmp_path / "dvc.lock").read_text()
+    assert project.repro("train@a")[0] == ["train@a"]
+    assert "Seed 0 goes on from step" in project.output
+    assert_one_whole_record(project.mlflow(), list(range(19, 19 * 151, 19)))
+
+    resumed = contents(tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+    train("a")
+    assert contents(tmp_path / "models") == resumed
+
+
+def test_an_unreachable_server_is_an_error_before_training(workspace, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{free_port()}")
+    with pytest.raises(UserError, match="Nothing was trained") as error:
+        trained(CONSTANT, IRIS)
+    assert "secret" not in str(error.value)
+    assert not layout.RESUME.exists()
+
+
+def test_a_server_that_goes_away_costs_no_model_and_sync_completes_its_record(
+    workspace, empty_store, monkeypatch, capsys
+):
+    from mlflow import MlflowClient
+
+    (workspace / "server").mkdir()
+    shutil.copy(empty_store, workspace / "server")
+    port = free_port()
+    command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
+
+    def start():
+        return Project(workspace / "server").start(*command, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{port}")
+    monkeypatch.setattr(live, "FLUSH_SECONDS", 0)
+    with serving(server := start(), f"http://127.0.0.1:{port}/health"):
+        show = Progress.show
+        monkeypatch.setattr(
+            Progress, "show", lambda self, news: (news.step == 12 and kill_tree(server), show(self, news))
+        )
+        assert "model.json" in trained(CONSTANT | {"epochs": 5}, IRIS)
+    evaluate("a")
+    log_evaluation("a")
+    assert "`steadfit sync` completes the record" in (output := "".join(capsys.readouterr()))
+
+    with serving(start(), f"http://127.0.0.1:{port}/health"):
+        sync()
+        sync()
+        client = MlflowClient(f"http://127.0.0.1:{port}")
+        parent = assert_one_whole_record(client, [4, 8, 12, 16, 20])
+        assert len(client.get_metric_history(parent.info.run_id, "test_accuracy")) == 1
+        assert client.list_artifacts(parent.info.run_id, "report")
+    assert "secret" not in output + "".join(capsys.readouterr())
+    assert not [name for name, data in contents(workspace).items() if b"me:secret" in data]
+
+
+def test_two_trainings_create_and_write_the_store_at_once(workspace):
+    prepare({"d": IRIS}, {"a": CONSTANT, "b": CONSTANT | {"seeds": [1]}})
+    project = Project(workspace)
+    for process in [project.start("steadfit", "train", run) for run in "ab"]:
+        output = process.communicate()[0]
+        assert (process.returncode, "warning" in output) == (0, False), output
+    assert [run.info.status for name in "ab" for run in runs_named(project.mlflow(), name)] == ["FINISHED"] * 2
+
+
+def test_a_moved_project_trains_and_keeps_its_artifacts(tracked, tmp_path_factory, monkeypatch):
+    trained(CONSTANT | {"epochs": 1}, IRIS)
+    moved = tracked.rename(tmp_path_factory.mktemp("elsewhere") / "new place")
+    monkeypatch.chdir(moved)
+    trained(CONSTANT | {"epochs": 2}, IRIS)
+    client = mlflow_client(moved)
+    assert [bool(client.list_artifacts(run.info.run_id, "model")) for run in runs_named(client, "a")] == [True, True]
+    assert not tracked.exists()
+
+
+def test_an_old_report_is_not_attached_to_a_new_model(tracked):
+    trained(CONSTANT | {"epochs": 1}, IRIS)
+    evaluate("a")
+    trained(CONSTANT | {"epochs": 2}, IRIS)
+    sync()
+    assert ["test_accuracy" in run.data.metrics for run in runs_named(mlflow_client(tracked), "a")] == [False, False]

@@ -1,0 +1,232 @@
+"""The real pipeline, through DVC. The tests share one project, and each leaves it up to date."""
+
+import json
+import re
+import shutil
+from contextlib import contextmanager
+
+import grimp
+import pytest
+from projects import DIGITS, ROOT, Project, contents, free_port, runs_named, serving, write_params
+from ruamel.yaml import YAML
+
+DATASETS = {"digits": DIGITS}
+RUNS = {
+    "wide": {"dataset": "digits", "recipe": "dense", "seeds": [0, 1], "epochs": 4, "optimizer": {"lr": 0.003}},
+    "conv": {"dataset": "digits", "recipe": "fast", "seeds": [0], "steps": 40, "augment": {"shift": 1}},
+}
+RUNS = {name: entry | {"accelerator": "cpu"} for name, entry in RUNS.items()}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("a project"), DATASETS, RUNS)
+    project.first_stages, _ = project.repro()
+    project.first_output = project.output
+    project.commit()
+    return project
+
+
+@contextmanager
+def edited(project, datasets=DATASETS, runs=RUNS):
+    write_params(project.folder, datasets, runs)
+    try:
+        yield
+    finally:
+        project.run("git", "checkout", "-q", ".")
+        project.run("dvc", "checkout", "-q")
+
+
+def test_the_first_run_does_everything_and_the_second_nothing(project):
+    stages = "compare configure download@digits evaluate@conv evaluate@wide preprocess@digits train@conv train@wide"
+    assert project.first_stages == stages.split()
+    assert "Report: reports/index.html" in project.first_output
+    assert project.repro() == ([], [])
+    assert json.loads((project.folder / "reports/runs/wide/metrics.json").read_text())["test"]["accuracy"] > 0.9
+    assert project.run("git", "status", "--porcelain") == ""
+
+
+def test_mlflow_has_each_run_with_its_seeds_curves_scores_and_files(project):
+    client = project.mlflow()
+    (parent,) = runs_named(client, "wide")
+    children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
+    assert client.get_experiment(parent.info.experiment_id).name == "digits"
+    assert sorted(child.info.run_name for child in children) == ["seed-0", "seed-1"]
+    assert {run.info.status for run in (parent, *children)} == {"FINISHED"}
+    assert (parent.data.params["optimizer.lr"], parent.data.params["model.hidden"]) == ("0.003", "[256, 128]")
+
+    metrics = json.loads((project.folder / "reports/runs/wide/metrics.json").read_text())
+    assert parent.data.metrics["test_accuracy"] == pytest.approx(metrics["test"]["accuracy"])
+    for key in ("train_loss", "train_accuracy", "val_loss", "val_accuracy", "train_seconds", "test_macro_f1"):
+        assert parent.data.metrics[key] == pytest.approx(sum(child.data.metrics[key] for child in children) / 2)
+    assert [point.step for point in client.get_metric_history(parent.info.run_id, "val_loss")] == [19, 38, 57, 76]
+
+    tags = parent.data.tags
+    assert tags["git_commit"] == project.run("git", "rev-list", "--max-parents=0", "HEAD").strip()
+    assert tags["data_hash"] == json.loads((project.folder / "data/processed/digits/dataset.json").read_text())["hash"]
+    assert (tags["device"], tags["precision"]) == ("cpu", "float32")
+    assert tags["version.torch"].startswith("2.")
+    files = {
+        file.path
+        for folder in (None, "model", "report", "comparison")
+        for file in client.list_artifacts(parent.info.run_id, folder)
+    }
+    assert {"config.yaml", "model/MLmodel", "report/index.html", "comparison/index.html"} <= files
+
+
+def test_two_runs_compare_in_mlflows_ui(project):
+    if not (browser_path := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    from playwright.sync_api import expect, sync_playwright
+
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    experiment = project.mlflow().get_experiment_by_name("digits").experiment_id
+    with (
+        serving(project.start("steadfit", "ui", "--port", str(port)), f"{address}/health"),
+        sync_playwright() as driver,
+    ):
+        page = driver.chromium.launch(executable_path=browser_path).new_page(viewport={"width": 1400, "height": 900})
+        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.set_default_timeout(90_000)
+        page.goto(f"{address}/#/experiments/{experiment}/runs")
+        for name in RUNS:
+            page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True)).get_by_role(
+                "checkbox"
+            ).check()
+        page.get_by_role("button", name="Compare").click()
+        for text in ("optimizer.lr", "test_accuracy", "data_hash", "git_commit", "version.torch"):
+            expect(page.get_by_role("row").filter(has_text=text).first).to_be_visible(timeout=90_000)
+        expect(page.get_by_role("row").filter(has_text="optimizer.lr").first).to_contain_text("0.003")
+
+
+def test_an_edit_reruns_only_its_run_and_undoing_it_restores_from_the_cache(project):
+    before = contents(project.folder / "models") | contents(project.folder / "reports")
+    stages = ["compare", "configure", "evaluate@wide", "train@wide"]
+    with edited(project, runs=RUNS | {"wide": RUNS["wide"] | {"optimizer": {"lr": 1e-5}}}):
+        assert project.repro() == (stages, [])
+        assert re.search(r"runs\.wide\.optimizer\.lr\s+0\.003\s+1e-05", project.run("dvc", "params", "diff"))
+        assert "test.accuracy" in project.run("dvc", "metrics", "diff")
+        write_params(project.folder, DATASETS, RUNS)
+        assert project.repro() == ([], stages)
+        assert contents(project.folder / "models") | contents(project.folder / "reports") == before
+
+
+def test_a_removed_run_leaves_the_report(project):
+    with edited(project, runs={"conv": RUNS["conv"]}):
+        assert project.repro() == (["compare", "configure"], [])
+        assert json.loads((project.folder / "reports/comparison.json").read_text())["digits"]["others"] == {}
+        assert "runs/wide" not in (project.folder / "reports/index.html").read_text(encoding="utf-8")
+
+
+def test_changing_report_code_retrains_nothing(project):
+    with edited(project):
+        with (project.folder / "src/steadfit/report/templates/style.css").open("a") as file:
+            file.write("h1 { color: papayawhip; }\n")
+        assert project.repro() == (["compare", "evaluate@conv", "evaluate@wide"], [])
+        assert "papayawhip" in (project.folder / "reports/index.html").read_text(encoding="utf-8")
+
+
+def test_dvc_shows_metrics_and_plots(project):
+    shown = json.loads(project.run("dvc", "metrics", "show", "--json"))[""]["data"]
+    assert shown["reports/runs/wide/metrics.json"]["data"]["parameters"] == 50_826
+    project.run("dvc", "plots", "show")
+    assert "val_accuracy" in (project.folder / "dvc_plots/index.html").read_text(encoding="utf-8")
+
+
+def test_a_clone_pulls_the_same_reports_and_sync_rebuilds_mlflow(project, tmp_path, empty_store):
+    project.run("dvc", "remote", "add", "--local", "-d", "shared", str(tmp_path / "remote"))
+    project.run("dvc", "push")
+    project.run("git", "clone", "-q", ".", str(tmp_path / "clone"))
+    clone = Project(tmp_path / "clone")
+    clone.run("dvc", "remote", "add", "--local", "-d", "shared", str(tmp_path / "remote"))
+    clone.run("dvc", "pull")
+    assert clone.repro() == ([], [])
+    assert contents(clone.folder / "reports") == contents(project.folder / "reports")
+
+    shutil.copy(empty_store, clone.folder)
+    clone.run("steadfit", "sync")
+    (rebuilt,) = runs_named(clone.mlflow(), "conv")
+    assert rebuilt.data.metrics == runs_named(project.mlflow(), "conv")[0].data.metrics
+
+
+def test_two_clean_runs_give_the_same_bytes(project, tmp_path, empty_store):
+    other = Project.create(tmp_path, DATASETS, RUNS)
+    shutil.copy(empty_store, tmp_path)
+    other.repro("evaluate@conv")
+    for folder in ("data/processed", "models/conv", "reports/runs/conv"):
+        assert contents(other.folder / folder) == contents(project.folder / folder)
+
+
+def test_experiments_reach_the_projects_own_store(project):
+    with edited(project):
+        project.run(
+            "dvc", "exp", "run", "--queue", "-n", "queued", "-S", "runs.wide.optimizer.lr=0.002", "evaluate@wide"
+        )
+        project.run("dvc", "queue", "start")
+        project.run("dvc", "exp", "run", "-n", "direct", "-S", "runs.wide.optimizer.lr=0.001", "evaluate@wide")
+        project.run("dvc", "exp", "run", "--run-all")
+        table = project.run("dvc", "exp", "show", "--csv")
+    by_experiment = {run.data.tags.get("dvc_experiment"): run for run in runs_named(project.mlflow(), "wide")}
+    for name, lr in (("queued", "0.002"), ("direct", "0.001")):
+        run = by_experiment[name]
+        assert run.data.params["optimizer.lr"] == lr
+        assert project.mlflow().list_artifacts(run.info.run_id, "report")
+        row = next(line for line in table.splitlines() if line.startswith(name))
+        assert f"{run.data.metrics['test_loss']!r}"[:8] in row
+
+
+def test_a_bad_setting_stops_the_pipeline_in_its_first_stage(project):
+    with edited(project, runs=RUNS | {"other": {"dataset": "iris", "recipe": "dense"}}):
+        output = project.run("dvc", "repro", fails=True)
+    assert 'params.yaml: runs.other.dataset is "iris", which does not exist. Choose from: digits.' in output
+    assert re.findall("Running stage '(.+)'", output) == ["configure"]
+
+
+def test_adding_a_photo_reruns_only_its_own_dataset(project, tmp_path):
+    from test_split import draw
+
+    for index in range(20):
+        draw(tmp_path / f"my photos/{'ab'[index % 2]}/{index}.png", index)
+    datasets = DATASETS | {"photos": {"source": str(tmp_path / "my photos")}}
+    with edited(
+        project, datasets, RUNS | {"mine": {"dataset": "photos", "recipe": "dense", "seeds": [0], "epochs": 1}}
+    ):
+        project.repro()
+        draw(tmp_path / "my photos/a/new.png", 99)
+        source = contents(tmp_path)
+        assert project.repro() == (
+            ["compare", "download@photos", "evaluate@mine", "preprocess@photos", "train@mine"],
+            [],
+        )
+        assert contents(tmp_path) == source
+        for folder in ("models/mine", "reports/runs/mine", "data/processed/photos"):
+            shutil.rmtree(project.folder / folder)
+        (project.folder / "build/times/mine.json").unlink()
+
+
+@pytest.mark.parametrize(
+    ("stage", "module"),
+    [
+        ("configure", "configure.stage"),
+        ("download", "prepare.download"),
+        ("preprocess", "prepare.preprocess"),
+        ("train", "train.stage"),
+        ("evaluate", "evaluate.stage"),
+        ("compare", "compare.stage"),
+    ],
+)
+def test_a_stage_depends_on_all_the_source_that_decides_its_result(stage, module):
+    definition = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"][stage]
+    listed = [
+        path.removeprefix("src/").removesuffix(".py").replace("/", ".")
+        for path in definition.get("do", definition)["deps"]
+    ]
+    harmless = [
+        f"steadfit.{name}" for name in ("errors", "installation", "layout", "machine", "own_code", "record", "tracking")
+    ]
+    graph = grimp.build_graph("steadfit", cache_dir=None)
+    for name in harmless:
+        for part in {name, *graph.find_descendants(name)}:
+            graph.remove_module(part)
+    for imported in graph.find_upstream_modules(f"steadfit.{module}") - {"steadfit"}:
+        assert any(f"{imported}.".startswith(f"{package}.") for package in listed), imported

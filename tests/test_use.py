@@ -1,0 +1,245 @@
+"""A model answers alike in the pipeline, in `predict`, as ONNX and behind MLflow's server."""
+
+import base64
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import requests
+from PIL import Image
+from projects import ROOT, Project, free_port, mlflow_client, prepare, runs_named, serving
+
+from steadfit import layout
+from steadfit.bundle.manifest import read_manifest
+from steadfit.errors import UserError
+from steadfit.evaluate.stage import evaluate
+from steadfit.export import check, command
+from steadfit.predict import predict
+from steadfit.train.stage import train
+
+RUNS = {
+    "cnn": {"dataset": "photos", "recipe": "cnn", "seeds": [0, 1], "epochs": 3, "batch_size": 8, "test_mirror": True},
+    "dense": {"dataset": "photos", "recipe": "dense", "seeds": [0], "epochs": 1},
+    "own": {"dataset": "photos", "recipe": "dense", "seeds": [0], "model": {"_target_": "networks.example.Residual"}},
+    "table": {"dataset": "birds", "recipe": "dense", "seeds": [0, 1], "epochs": 3},
+}
+DATASETS = {"photos": {"source": "photos", "image_size": [16, 20]}, "birds": {"source": "birds.csv", "target": "kind"}}
+
+
+def write_photos(random):
+    for index in range(40):
+        colours = random.integers(0, 200, (4, 4, 4), np.uint8) + np.array([50 * (index % 2), 0, 0, 55], np.uint8)
+        image = Image.fromarray(colours).resize((150 + index, 120), Image.BICUBIC)
+        path = Path(f"photos/{['plain', 'rosé'][index % 2]}/{index}.{'jpg' if index % 3 else 'png'}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        exif = Image.Exif()
+        exif[0x0112] = 6  # stored on its side
+        image.convert("RGB").save(path, exif=exif) if index % 3 else image.save(path)
+
+
+def write_birds(random):
+    kind = np.arange(200) % 2
+    columns = {
+        "ring id": [f"R{index:04}" for index in range(200)],
+        "mass (g)": np.where(random.random(200) < 0.1, np.nan, random.normal(3000 + 300 * kind, 300).round(1)),
+        "island": random.choice(["Dream", "North Point", ""], 200),
+        "ringed": random.random(200) < 0.5,
+        "seen": pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(0, 1500, 200), "D"),
+        "kind": np.array(["gull", "tern"])[kind],
+    }
+    pd.DataFrame(columns).to_csv("birds.csv", index=False)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, empty_store):
+    folder = tmp_path_factory.mktemp("use")
+    for name in ("conf", "networks"):
+        shutil.copytree(ROOT / name, folder / name)
+    shutil.copy(empty_store, folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.syspath_prepend(folder)
+        write_photos(np.random.default_rng(0))
+        write_birds(np.random.default_rng(0))
+        prepare(DATASETS, RUNS)
+        for run in RUNS:
+            train(run)
+        for run in ("cnn", "table"):
+            evaluate(run)
+        yield folder
+
+
+def predicted(run, *paths):
+    predict(run, [*map(Path, paths)], Path("out.csv"), None, "utf-8")
+    return pd.read_csv("out.csv", index_col="example", keep_default_na=False)
+
+
+def assert_agrees_with_the_pipeline(run, answers):
+    measured = pd.read_csv(layout.RUN_REPORTS / run / "predictions.csv", index_col="example")
+    measured = measured[measured["seed"] == read_manifest(layout.MODELS / run).best_seed].drop(
+        columns=["seed", "label"]
+    )
+    assert len(measured) >= 8
+    pd.testing.assert_frame_equal(answers.loc[measured.index], measured, atol=1e-4, rtol=0)
+
+
+def test_images_get_the_pipelines_answers_from_the_models_folder_alone(folder, tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        shutil.copytree("models/cnn", tmp_path / "models/cnn")
+        shutil.copytree("photos", tmp_path / "photos")
+        patch.chdir(tmp_path)
+        Path("photos/broken.jpg").write_bytes(Path("photos/rosé/1.jpg").read_bytes()[:700])
+        Path("photos/.DS_Store").touch()
+        answers = predicted("cnn", "photos").rename(lambda name: name.removeprefix("photos/"))
+    assert len(answers) == 40
+    assert re.findall(r"left out (\S+):", capsys.readouterr().err) == ["photos/broken.jpg"]
+    assert_agrees_with_the_pipeline("cnn", answers)
+
+
+def test_rows_get_the_pipelines_answers_whatever_the_columns_order(folder):
+    birds = pd.read_csv("birds.csv")
+    birds.assign(extra=1).iloc[:, ::-1].drop(columns="kind").to_csv("new.csv", index=False, sep=";", decimal=",")
+    answers = predicted("table", "new.csv")
+    assert list(answers) == ["predicted", "confidence", "ring id", "p_gull", "p_tern"]
+    assert_agrees_with_the_pipeline("table", answers)
+
+
+def test_an_unseen_category_works_and_a_missing_column_is_named(folder, capsys):
+    birds = pd.read_csv("birds.csv").head(2).assign(island="Atlantis").drop(columns="ring id")
+    birds.to_csv("new.csv", index=False)
+    predict("table", [Path("new.csv")], None, None, "utf-8")
+    assert re.search(r"row 3\s+(gull|tern)\s+[01]\.\d{3}", capsys.readouterr().out)
+    birds.drop(columns="seen").to_csv("new.csv", index=False)
+    with pytest.raises(UserError, match='lacks the column "seen"'):
+        predicted("table", "new.csv")
+
+
+@pytest.mark.parametrize(
+    ("run", "path", "out", "message"),
+    [
+        ("tabel", "birds.csv", "out.csv", 'Did you mean "table"'),
+        ("table", "gone.csv", "out.csv", "gone.csv does not exist"),
+        ("table", "photos", "out.csv", "This model reads tables"),
+        ("cnn", "birds.csv", "out.csv", "nothing that cnn can read"),
+        ("cnn", "photos", "birds.csv", "not an earlier output"),
+    ],
+)
+def test_predict_refuses_clearly(folder, run, path, out, message):
+    with pytest.raises(UserError, match=message):
+        predict(run, [Path(path)], Path(out), None, "utf-8")
+
+
+def test_a_models_description_cannot_name_a_function(folder, tmp_path):
+    shutil.copytree("models/dense", tmp_path / "model")
+    manifest = json.loads((tmp_path / "model/model.json").read_bytes())
+    manifest["settings"]["model"] = {"name": "other", "_target_": "builtins.print"}
+    (tmp_path / "model/model.json").write_text(json.dumps(manifest))
+    with pytest.raises(UserError, match=r"not a subclass of torch\.nn\.Module"):
+        predicted(str(tmp_path / "model"), "photos")
+
+
+def test_an_edit_to_a_users_network_changes_only_its_runs_settings(folder):
+    from steadfit.configure.stage import resolve
+
+    before, source = resolve(), Path("networks/example.py").read_text()
+    try:
+        Path("networks/example.py").write_text(source.replace("hidden + self", "hidden - self"))
+        assert [path for path, settings in resolve().items() if settings != before[path]] == [layout.run_config("own")]
+        with pytest.raises(UserError, match="has changed since"):
+            predicted("own", "photos")
+    finally:
+        Path("networks/example.py").write_text(source)
+
+
+def run_snippet(out, *arguments, rows=None):
+    """The classes and confidences that the card's code prints, with no steadfit or torch to be had."""
+    snippet = re.search(r"```python\n(.*?)```", (out / "model-card.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    if rows:
+        snippet = snippet.replace("\nKINDS =", f"\nrows += {rows!r}\nKINDS =")
+    script = "import sys; sys.modules.update(steadfit=None, torch=None)\n" + snippet
+    lines = subprocess.check_output([sys.executable, "-c", script, *arguments], cwd=out, encoding="utf-8").splitlines()
+    return [line.split()[0] for line in lines], [float(line.split()[1]) for line in lines]
+
+
+@pytest.mark.parametrize("run", ["cnn", "dense", "own", "pretrained"])
+def test_the_card_of_an_image_model_gives_predicts_answers(folder, tmp_path, run):
+    if run == "pretrained":
+        prepare(DATASETS, RUNS | {run: {"dataset": "photos", "recipe": "pretrained", "seeds": [0], "steps": 2}})
+        try:
+            train(run)
+        except UserError as error:
+            assert "could not be downloaded" in str(error)
+            pytest.skip("the pretrained weights cannot be downloaded")
+    command.export(run, tmp_path)
+    answers = predicted(run, "photos")
+    classes, confidences = run_snippet(tmp_path, *(folder / name for name in answers.index))
+    assert classes == answers["predicted"].tolist()
+    assert confidences == pytest.approx(answers["confidence"].tolist(), abs=1e-4)
+    assert os.fsencode(ROOT) not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_the_card_of_a_table_model_gives_predicts_answers(folder, tmp_path):
+    command.export("table", tmp_path)
+    rows = json.loads(pd.read_csv("birds.csv").to_json(orient="records"))
+    classes, confidences = run_snippet(tmp_path, rows=rows)
+    answers = predicted("table", "birds.csv")
+    assert classes[1:] == answers["predicted"].tolist()
+    assert confidences[1:] == pytest.approx(answers["confidence"].tolist(), abs=1e-4)
+    assert "| Test accuracy |" in (tmp_path / "model-card.md").read_text(encoding="utf-8")
+
+
+def test_an_export_that_fails_its_check_writes_nothing(folder, tmp_path, monkeypatch):
+    encode = check.encode_values
+    monkeypatch.setattr(check, "encode_values", lambda *arguments: encode(*arguments) + 1)
+    with pytest.raises(UserError, match="differs from torch"):
+        command.export("table", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_missing_extra_names_its_install_command(folder, monkeypatch):
+    monkeypatch.setattr(command, "find_spec", lambda name: None)
+    with pytest.raises(UserError, match=r'pip install "steadfit\[export\] @ '):
+        command.export("table", Path("out"))
+
+
+def test_the_logged_model_registers_and_loads_by_its_alias(folder, monkeypatch):
+    import mlflow
+
+    client = mlflow_client(folder)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    version = mlflow.register_model(f"runs:/{runs_named(client, 'table')[0].info.run_id}/model", "birds").version
+    client.set_registered_model_alias("birds", "champion", version)
+    model = mlflow.pyfunc.load_model("models:/birds@champion")
+    assert model.metadata.signature.inputs.input_names() == ["mass (g)", "island", "ringed", "seen"]
+    answers, expected = model.predict(pd.read_csv("birds.csv")), predicted("table", "birds.csv")
+    assert answers["predicted"].tolist() == expected["predicted"].tolist()
+    assert answers["confidence"].tolist() == pytest.approx(expected["confidence"].tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("run", ["cnn", "table"])
+def test_the_server_answers_and_outlives_bad_requests(folder, run):
+    if run == "cnn":
+        expected = predicted(run, "photos")
+        rows = [{"image": base64.b64encode(Path(name).read_bytes()).decode()} for name in expected.index]
+        bad_row = {"image": base64.b64encode(b"not an image").decode()}
+    else:
+        expected = predicted(run, "birds.csv")
+        rows = json.loads(pd.read_csv("birds.csv").to_json(orient="records"))
+        bad_row = rows[0] | {"mass (g)": "heavy"}
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    with serving(Project(folder).start("steadfit", "serve", run, "--port", str(port)), f"{address}/ping"):
+        bodies = [json.dumps({"dataframe_records": records}) for records in ([bad_row], [{"other": 1}], [])]
+        for body in ("{not json", "{}", *bodies):
+            answer = requests.post(f"{address}/invocations", body, headers={"Content-Type": "application/json"})
+            assert 400 <= answer.status_code < 500, (body, answer.text)
+        answers = requests.post(f"{address}/invocations", json={"dataframe_records": rows}).json()["predictions"]
+    assert [answer["predicted"] for answer in answers] == expected["predicted"].tolist()
+    assert [answer["confidence"] for answer in answers] == pytest.approx(expected["confidence"].tolist(), abs=1e-4)
