@@ -1,4 +1,4 @@
-"""Stops `dvc repro` at seeded random moments, and checks that it ends with the files of a run that was never stopped."""
+"""Stops `dvc repro` at seeded random moments, and checks that it ends as if it had never been stopped."""
 
 import argparse
 import json

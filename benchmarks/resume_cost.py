@@ -1,4 +1,4 @@
-"""The share of a run's training time that goes on resume points. In a project: `python benchmarks/resume_cost.py RUN`."""
+"""The share of training time that goes on resume points. In a project: `python benchmarks/resume_cost.py RUN`."""
 
 import sys
 import time

@@ -62,9 +62,8 @@ def pipeline(examples: int, classes: int) -> list[tuple[float, int]]:
         run(project, "steadfit", "sync")
         figures = [measure(project, *stage) for stage in STAGES]
         largest = max(page.stat().st_size for page in project.glob("reports/**/*.html"))
-    print(
-        f"{examples:,} images, {classes:,} classes: {sum(s for s, _ in figures):.0f} s; largest page {largest / 1e6:.1f} MB"
-    )
+    seconds = sum(stage[0] for stage in figures)
+    print(f"{examples:,} images, {classes:,} classes: {seconds:.0f} s; largest page {largest / 1e6:.1f} MB")
     return figures
 
 

@@ -1,4 +1,4 @@
-"""Times steadfit beside a bare loop, Lightning as usually written, and Keras. Run it on a quiet machine: `make bench`."""
+"""Times steadfit beside a bare loop, Lightning as usually written, and Keras. `make bench` runs it."""
 
 import argparse
 import json

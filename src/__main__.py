@@ -1,4 +1,4 @@
-"""`python src <stage>` runs the code in this folder, so a queued DVC experiment runs the code that it was queued with."""
+"""`python src <stage>` runs the code in this folder, so a queued experiment runs the code it was queued with."""
 
 from steadfit.cli import main
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -13,6 +14,10 @@ settings.load_profile("seeded")
 os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
 for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT"):
     os.environ.pop(name, None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # as the command does after its imports
 
 
 @pytest.fixture(scope="session")

@@ -90,9 +90,8 @@ def test_two_runs_compare_in_mlflows_ui(project):
         page.set_default_timeout(90_000)
         page.goto(f"{address}/#/experiments/{experiment}/runs")
         for name in RUNS:
-            page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True)).get_by_role(
-                "checkbox"
-            ).check()
+            row = page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True))
+            row.get_by_role("checkbox", name="toggle row selection").check()
         page.get_by_role("button", name="Compare").click()
         for text in ("optimizer.lr", "test_accuracy", "data_hash", "git_commit", "version.torch"):
             expect(page.get_by_role("row").filter(has_text=text).first).to_be_visible(timeout=90_000)
@@ -222,7 +221,7 @@ def test_a_stage_depends_on_all_the_source_that_decides_its_result(stage, module
         for path in definition.get("do", definition)["deps"]
     ]
     harmless = [
-        f"steadfit.{name}" for name in ("errors", "installation", "layout", "machine", "own_code", "record", "tracking")
+        f"steadfit.{name}" for name in ("errors", "imports", "installation", "layout", "machine", "own_code", "record", "tracking")
     ]
     graph = grimp.build_graph("steadfit", cache_dir=None)
     for name in harmless:

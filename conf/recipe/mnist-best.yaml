@@ -18,5 +18,5 @@ schedule: {warmup: 0.05}
 loss: {label_smoothing: 0.1}
 augment: {shift: 2}
 batch_size: 256
-epochs: 8
+epochs: 6
 keep_epoch: last

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FrameType
 
 from steadfit.errors import UserError
+from steadfit.imports import without_garbage_collection
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 RUN = "the name of a run in models/, or the path of such a folder"
@@ -21,7 +22,9 @@ def main() -> None:
     try:
         for function in arguments.pop("functions"):
             module, name = function.split(":")
-            getattr(import_module(f"steadfit.{module}"), name)(**arguments)
+            with without_garbage_collection():
+                call = getattr(import_module(f"steadfit.{module}"), name)
+            call(**arguments)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

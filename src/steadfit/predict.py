@@ -37,8 +37,9 @@ def predict(run: str, paths: list[Path], out: Path | None, sheet: str | None, en
     _check_paths(paths, out)
     predictor = Predictor(find_bundle(run))
     manifest = predictor.manifest
+    identifiers: list[str] = []
     if isinstance(manifest.input, ImageInput):
-        identifiers, examples = [], _images(paths, manifest.input)
+        examples = _images(paths, manifest.input)
     else:
         identifiers, examples = _rows(paths, manifest.input, manifest.identifiers, sheet, encoding)
 

@@ -8,6 +8,8 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ import psutil
 from filelock import FileLock
 
 from steadfit.errors import UserError, without_password
+from steadfit.imports import without_garbage_collection
 
 Measurement = tuple[str, float, int]  # key, value, step
 
@@ -58,7 +61,7 @@ def tracking_uri() -> str:
 @contextmanager
 def connect() -> Iterator["Tracker"]:
     """A tracker whose failures, which are of many kinds, all become TrackingError."""
-    _quieten()
+    _import_mlflow()
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import SQLAlchemyError
 
@@ -196,7 +199,7 @@ def save_pyfunc(
     folder: Path, loader: str, data: Path, columns: list[str] | None, code: list[Path], requirements: list[str]
 ) -> None:
     """An MLflow model that takes rows with these columns, or else image files."""
-    _quieten()
+    _import_mlflow()
     from mlflow.models import ModelSignature
     from mlflow.pyfunc import save_model
     from mlflow.types.schema import AnyType, ColSpec, Schema
@@ -209,10 +212,13 @@ def save_pyfunc(
     save_model(str(folder), loader, str(data), [*map(str, code)], signature=signature, pip_requirements=requirements)
 
 
-def _quieten() -> None:
+@cache
+def _import_mlflow() -> None:
     for key, value in SETTINGS.items():
         os.environ.setdefault(key, value)
     warnings.filterwarnings(
         "ignore", ".*An input example was not provided"
     )  # it would put the user's data in the model
     logging.getLogger("urllib3").setLevel(logging.ERROR)
+    with without_garbage_collection():
+        import_module("mlflow.store.tracking.sqlalchemy_store")

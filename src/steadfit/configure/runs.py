@@ -35,7 +35,8 @@ def resolve_run(name: str, entry: dict[str, Any], metrics: dict[str, Any]) -> tu
     refuse_unknown_keys(entry, {*RunSettings.model_fields, "baseline", "search"} - {"own_code"}, f"{place}.")
     dataset = _choice(entry.get("dataset"), list(metrics), f"{place}.dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), f"{place}.recipe")
-    defaults = _compose(layout.CONF.resolve(), "run", f"recipe={recipe}") | {"dataset": dataset, "recipe": recipe}
+    names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
+    defaults = _compose(layout.CONF.resolve(), "run", f"recipe={recipe}") | names
     given = {key: value for key, value in entry.items() if key != "search"}
 
     # The nearest budget wins: `steps` in a recipe replaces the default `epochs`, and either one in an entry both.

@@ -27,7 +27,7 @@ class Classifier(nn.Module):
         # Convolutions are faster on channels-last memory, but a network that calls `view` fails on it.
         self.channels_last = getattr(network, "channels_last", False)
         if self.channels_last:
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            network.to(memory_format=torch.channels_last)
         self.register_buffer("mean", torch.zeros(shape[-1]))
         self.register_buffer("deviation", torch.ones(shape[-1]))
 

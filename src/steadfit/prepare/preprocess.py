@@ -115,9 +115,8 @@ def _print_summary(dataset: str, store: Store) -> None:
     info = store.info()
     train, val, test = (sum(info.counts[name]) for name in SPLITS)
     shape = "×".join(map(str, info.input.shape))
-    print(
-        f"{dataset}: {train:,} training, {val:,} validation, {test:,} test; {len(info.classes):,} classes; input {shape}"
-    )
+    sizes = f"{train:,} training, {val:,} validation, {test:,} test"
+    print(f"{dataset}: {sizes}; {len(info.classes):,} classes; input {shape}")
     for finding in store.audit().findings:
         print(f"  {finding.level}: {finding.message}")
         if finding.level == "warning" and finding.items:

@@ -36,7 +36,7 @@ def is_class_weighted(settings: RunSettings, info: DatasetInfo) -> bool:
 
 
 def assemble(settings: RunSettings, store: Store, place: str) -> Assembled:
-    """Every part is tried once here, so that a bad setting stops the run before it trains. The test split is not read."""
+    """Each part is tried once, so that a bad setting stops the run before it trains. The test split is not read."""
     info = store.info()
     settings.check_input(info.input.shape, place)
     arrays = [store.x("train"), store.y("train"), store.x("val"), store.y("val")]

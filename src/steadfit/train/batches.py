@@ -96,7 +96,7 @@ class InOrder:
 
 
 def own_share(burst: Burst, team: Team, loss: nn.Module) -> tuple[Burst, Tensor | None]:
-    """This process's part of each batch, and the factor for each loss that makes the mean gradient the whole batch's."""
+    """This process's part of each batch, and a factor for each loss that makes the mean gradient the batch's."""
     if team.size == 1:
         return burst, None
     batches = torch.arange(len(burst.y), device=burst.y.device).split(burst.sizes)

@@ -35,7 +35,7 @@ def _git_commit() -> str:
 
 
 def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, str]) -> str:
-    """A hash of all that decides a seed's steps. At a constant learning rate, the budget only decides where they end."""
+    """A hash of all that decides a seed's steps. At a constant learning rate, the budget only ends them."""
     open_ended = settings.schedule.target == "steadfit.train.schedules.constant"
     decisive = settings.model_dump_json(exclude={"seeds", *(("epochs", "steps") if open_ended else ())})
     digest = hashlib.sha256(f"{decisive} {data_hash} {environment | {'git_commit': ''}}".encode())

@@ -85,9 +85,7 @@ def _open_study(run: str, key: str) -> Iterator[optuna.Study]:
 
 
 def _print_entry(run: str, entry: dict[str, Any], number: int, score: float) -> None:
-    print(
-        f"\nTrial {number} is the best, with {score:.2%} on validation. That figure flatters it, as it was chosen on it."
-    )
+    print(f"\nTrial {number} is the best, with {score:.2%} on validation. Having been chosen on it, it is flattered.")
     print(f"For a verdict, paste this under `runs` in {layout.PARAMS} and run `dvc repro`:\n")
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]

@@ -1,0 +1,122 @@
+"""steadfit as an installed package, away from the checkout."""
+
+import json
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from projects import ROOT, Project, contents, free_port, serving
+from ruamel.yaml import YAML
+
+from steadfit.errors import UserError
+from steadfit.scaffold import init
+
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+
+
+def installed(folder, wheel_or_url):
+    """A shell in `folder` whose steadfit is a fresh installation. It borrows all other packages from the tests'."""
+    venv.create(home := folder / "venv", symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(home)}))
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    subprocess.run(
+        [*PIP, "--python", home / "bin/python", "install", "--ignore-installed", *OFFLINE, wheel_or_url], check=True
+    )
+    shell = Project(folder)
+    shell.env["PATH"] = f"{home / 'bin'}{os.pathsep}{shell.env['PATH']}"
+    assert shell.run("python", "-c", "import steadfit; print(steadfit.__file__)").startswith(str(home))
+    return shell
+
+
+def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
+    subprocess.run([*PIP, "wheel", *OFFLINE, "-w", tmp_path, ROOT], check=True)
+    shell = installed(tmp_path, next(tmp_path.glob("steadfit-*.whl")))
+    demo, port = tmp_path / "demo", str(free_port())
+    for index in range(24):
+        colours = np.random.default_rng(index).integers(0, 100, (4, 4, 3)) + [[0, 0, 150], [150, 0, 0]][index % 2]
+        (folder := demo / "photos" / ["dog", "cat"][index % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(colours.astype(np.uint8)).resize((48, 48)).save(folder / f"{index}.jpg")
+    shutil.copy(empty_store, demo)
+    blocks = re.findall(r"```(?:sh|yaml)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
+    first_run, params, train, use, serve, request = (block.replace("5001", port) for block in blocks)
+
+    assert "Report: reports/index.html" in shell.run("bash", "-ec", first_run)
+    for run, least in (("digits-dense", 0.96), ("digits-cnn", 0.97), ("iris-dense", 0.9)):
+        assert json.loads((demo / f"reports/runs/{run}/metrics.json").read_bytes())["test"]["accuracy"] >= least
+
+    shell.folder = demo
+    (demo / "params.yaml").write_text(params)
+    if "could not be downloaded" in shell.run("bash", "-c", f"({train}) || true"):
+        pytest.skip("the pretrained weights cannot be downloaded")
+    predicted = re.search(r"photos/cat/1\.jpg\s+(cat|dog)", shell.run("bash", "-ec", use))[1]
+    assert len((demo / "answers.csv").read_text(encoding="utf-8").splitlines()) == 25
+    assert (demo / "exported/model.onnx").stat().st_size > 40e6
+    with serving(shell.start("bash", "-c", serve), f"http://127.0.0.1:{port}/ping"):
+        assert json.loads(shell.run("bash", "-ec", request))["predictions"][0]["predicted"] == predicted
+
+
+def test_a_project_from_a_git_url_records_its_commit_and_follows_the_users_network(tmp_path):
+    shutil.copytree(
+        ROOT,
+        origin := tmp_path / "origin",
+        ignore=shutil.ignore_patterns(".venv*", ".git", "*cache*", "mlruns", "data"),
+    )
+    repository = Project(origin)
+    repository.run("git", "init", "-q")
+    repository.run("git", "add", "-A")
+    repository.run(
+        "git", "-c", "user.name=steadfit tests", "-c", "user.email=tests@example.org", "commit", "-qm", "All"
+    )
+    commit = repository.run("git", "rev-parse", "HEAD").strip()
+
+    shell = installed(tmp_path, f"git+{origin.as_uri()}")
+    shell.run("steadfit", "init", "demo", "--example", "classics")
+    shell.folder = demo = tmp_path / "demo"
+    assert f"steadfit @ git+{origin.as_uri()}@{commit}" in (demo / "requirements.txt").read_text()
+    assert shell.repro("configure") == (["configure"], [])
+
+    own = {"dataset": "iris", "recipe": "dense", "seeds": [0], "model": {"_target_": "networks.example.Residual"}}
+    (demo / "params.yaml").write_text(
+        json.dumps({"datasets": {"iris": {"source": "conf/source/iris.yaml"}}, "runs": {"own": own}})
+    )
+    shell.repro("train")
+    with (demo / "networks/example.py").open("a") as file:
+        file.write("# edited\n")
+    assert shell.repro("train") == (["configure", "train@own"], [])
+
+
+def test_a_new_project_has_the_checkouts_pipeline_with_requirements_in_place_of_source(tmp_path):
+    init(tmp_path, None)
+    assert contents(tmp_path / "conf") == contents(ROOT / "conf")
+    theirs, ours = (YAML(typ="safe").load(folder / "dvc.yaml")["stages"] for folder in (tmp_path, ROOT))
+    assert list(theirs) == list(ours)
+    for name in ours:
+        new, old = (stages[name].get("do", stages[name]) for stages in (theirs, ours))
+        assert new["deps"] == [*(path for path in old["deps"] if not path.startswith("src/")), "requirements.txt"]
+        assert new["cmd"].startswith(f"steadfit {name}")
+
+
+def test_init_never_overwrites(tmp_path):
+    (tmp_path / "params.yaml").write_text("mine")
+    with pytest.raises(UserError, match=r"already has params\.yaml"):
+        init(tmp_path, None)
+    assert contents(tmp_path) == {"params.yaml": b"mine"}
+
+
+def test_help_imports_nothing_heavy():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", ROOT / "src", "--help"], capture_output=True, text=True
+    )
+    assert "predict" in result.stdout
+    assert "steadfit.cli" in result.stderr
+    assert not re.search(r"\b(torch|mlflow|numpy)\b", result.stderr)
