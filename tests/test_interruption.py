@@ -133,9 +133,13 @@ def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys):
 
 
 def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_store, monkeypatch):
-    entry = RUN | {"epochs": 150, "seeds": [0]}
+    entry = RUN | {"epochs": 100, "seeds": [0]}
     project = Project.create(tmp_path, {"d": DIGITS}, {"a": entry})
     shutil.copy(empty_store, tmp_path)
+    source = (
+        tmp_path / "src/steadfit/train/resume.py"
+    )  # frequent points, so that even a fast machine is stopped in time
+    source.write_text(source.read_text().replace("LEAST_SECONDS = 2.0", "LEAST_SECONDS = 0.3"))
     point = tmp_path / layout.RESUME / "a/seed-0.pt"
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
         before = point.exists() and point.stat().st_mtime_ns
@@ -151,7 +155,7 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
         assert "train@a" not in (tmp_path / "dvc.lock").read_text()
     assert project.repro("train@a")[0] == ["train@a"]
     assert "Seed 0 goes on from step" in project.output
-    assert_one_whole_record(project.mlflow(), list(range(19, 19 * 151, 19)))
+    assert_one_whole_record(project.mlflow(), list(range(19, 19 * 101, 19)))
 
     resumed = contents(tmp_path / "models")
     monkeypatch.chdir(tmp_path)

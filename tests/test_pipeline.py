@@ -221,7 +221,8 @@ def test_a_stage_depends_on_all_the_source_that_decides_its_result(stage, module
         for path in definition.get("do", definition)["deps"]
     ]
     harmless = [
-        f"steadfit.{name}" for name in ("errors", "imports", "installation", "layout", "machine", "own_code", "record", "tracking")
+        f"steadfit.{name}"
+        for name in ("errors", "imports", "installation", "layout", "machine", "own_code", "record", "tracking")
     ]
     graph = grimp.build_graph("steadfit", cache_dir=None)
     for name in harmless:

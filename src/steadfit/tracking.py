@@ -209,16 +209,16 @@ def save_pyfunc(
     signature = ModelSignature(
         Schema(inputs), Schema([ColSpec("string", "predicted"), ColSpec("double", "confidence")])
     )
-    save_model(str(folder), loader, str(data), [*map(str, code)], signature=signature, pip_requirements=requirements)
+    with warnings.catch_warnings(action="ignore"):  # it asks for an input example, which would be the user's data
+        save_model(
+            str(folder), loader, str(data), [*map(str, code)], signature=signature, pip_requirements=requirements
+        )
 
 
 @cache
 def _import_mlflow() -> None:
     for key, value in SETTINGS.items():
         os.environ.setdefault(key, value)
-    warnings.filterwarnings(
-        "ignore", ".*An input example was not provided"
-    )  # it would put the user's data in the model
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     with without_garbage_collection():
         import_module("mlflow.store.tracking.sqlalchemy_store")

@@ -32,11 +32,14 @@ class Classifier(nn.Module):
         self.register_buffer("deviation", torch.ones(shape[-1]))
 
     def scale(self, x: Tensor) -> Tensor:
-        x = (x.float() - self.mean).div_(self.deviation)
-        if x.ndim == 4:
-            x = x.permute(0, 3, 1, 2)  # (n, channels, height, width)
-            return x if self.channels_last else x.contiguous()
-        return x
+        if x.ndim == 2:
+            return (x - self.mean) / self.deviation
+        # Repeated along a whole row of pixels, which vectorises where three channels do not.
+        mean, deviation = (values.repeat(x.shape[2], 1) for values in (self.mean, self.deviation))
+        x = (
+            x.to(torch.float32, copy=True).sub_(mean).div_(deviation).permute(0, 3, 1, 2)
+        )  # (n, channels, height, width)
+        return x if self.channels_last else x.contiguous()
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.scale(x)

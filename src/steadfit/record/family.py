@@ -9,6 +9,7 @@ from steadfit.tracking import Run, Tracker
 
 CURVES = ("epoch", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
 
+FORMAT = "1"  # of the keys, tags and artifacts of a run
 RUN_TAG = "steadfit.run"
 FINGERPRINT_TAG = "steadfit.fingerprint"
 MODEL_TAG = "model_hash"  # set last, so it also says that training's record is whole
@@ -35,6 +36,7 @@ class Family:
         parameters = {name: value for name, value in settings.flat().items() if not name.endswith("_target_")}
         tags = environment | {"data_hash": data_hash, "mlflow.source.git.commit": environment["git_commit"]}
         tags |= {"mlflow.source.name": "dvc.yaml", "mlflow.source.type": "LOCAL"}
+        tags["steadfit.format"] = FORMAT
         if name := os.environ.get("DVC_EXP_NAME"):
             tags["dvc_experiment"] = name
         budget = f"{settings.epochs}-{settings.steps}-{'-'.join(map(str, settings.seeds))}"  # which `key` may leave out
