@@ -39,7 +39,8 @@ def write_params(project: Path, datasets: dict[str, Any], runs: dict[str, Any]) 
 def start(project: Path, *command: str | Path, **env: str) -> subprocess.Popen[str]:
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1"} | env
-    env.pop("MLFLOW_TRACKING_URI", None)
+    for name in ("MLFLOW_TRACKING_URI", "OMP_NUM_THREADS"):
+        env.pop(name, None)
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, cwd=project, env=env, start_new_session=True, **pipes)
 

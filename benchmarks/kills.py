@@ -46,7 +46,7 @@ def stage_process(dvc: subprocess.Popen[str], stage: str) -> psutil.Process | No
 
 
 def kill(project: Path, stage: str, delay: float, number: signal.Signals, whole_group: bool) -> bool:
-    """Whether the stage's command was still running when the moment came."""
+    """Whether the stage's command was still running when the moment came, and DVC saw it fail."""
     with start(project, "dvc", "repro") as dvc:
         process = stage_process(dvc, stage)
         time.sleep(delay)
@@ -54,7 +54,7 @@ def kill(project: Path, stage: str, delay: float, number: signal.Signals, whole_
         with suppress(ProcessLookupError, psutil.NoSuchProcess):
             process.send_signal(number) if process and hit and not whole_group else os.killpg(dvc.pid, number)
         dvc.communicate()
-    return hit
+    return hit and dvc.returncode != 0
 
 
 def files(project: Path) -> dict[Path, bytes]:
@@ -72,6 +72,7 @@ def record(project: Path) -> dict[str, list[tuple]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job, children would inherit "ignore"
     chance = random.Random(parser.parse_args().seed)
     with TemporaryDirectory() as scratch:
         calm, stormy = (make_project(Path(scratch, name), DATASETS, RUNS) for name in ("calm", "stormy"))

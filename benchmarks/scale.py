@@ -17,7 +17,7 @@ from joblib import Parallel, delayed
 from PIL import Image
 from tabulate import tabulate
 
-SMALL, LARGE = 50_000, 500_000
+TINY, SMALL, LARGE = 2_000, 50_000, 500_000
 STAGES = (("download", "d"), ("preprocess", "d"), ("train", "a"), ("evaluate", "a"), ("compare",))
 MAX_SLOWDOWN, MAX_BYTES = 1.2, 1024
 
@@ -70,10 +70,23 @@ def pipeline(examples: int, classes: int) -> list[tuple[float, int]]:
 def main() -> None:
     pipeline(SMALL, 1000)
     rows = []
-    for stage, small, large in zip(STAGES, pipeline(SMALL, 10), pipeline(LARGE, 10), strict=True):
+    for stage, tiny, small, large in zip(STAGES, *(pipeline(size, 10) for size in (TINY, SMALL, LARGE)), strict=True):
         slowdown, added = (large[0] / LARGE) / (small[0] / SMALL), (large[1] - small[1]) / (LARGE - SMALL)
-        rows.append((stage[0], small[0], large[0], slowdown, small[1] / 1e6, large[1] / 1e6, added))
-    header = ("stage", "small, s", "large, s", "time per example", "small, MB", "large, MB", "bytes per added example")
+        past_start_up = ((large[0] - tiny[0]) / LARGE) / max((small[0] - tiny[0]) / SMALL, 1e-9)
+        rows.append(
+            (stage[0], small[0], large[0], slowdown, small[1] / 1e6, large[1] / 1e6, added, tiny[0], past_start_up)
+        )
+    header = (
+        "stage",
+        "small, s",
+        "large, s",
+        "time per example",
+        "small, MB",
+        "large, MB",
+        "bytes per added example",
+        "start-up, s",
+        "time per example, less start-up",
+    )
     print(tabulate(rows, header, "github", ".3g"))
     sys.exit(any(row[3] > MAX_SLOWDOWN or row[6] > MAX_BYTES for row in rows))
 

@@ -43,10 +43,11 @@ def steadfit(project: Path, name: str) -> Figures:
     }
 
 
-def peer(project: Path, name: str, script: str, threads: int = cores(), backend: str = "") -> Figures:
+def peer(project: Path, name: str, script: str, threads: int = cores(), backend: str = "", burst: int = 1) -> Figures:
     entry, python = RUNS[name], KERAS_PYTHON if backend else sys.executable
     arguments = ["cnn" if name == "cnn" else "dense", f"data/processed/{entry['dataset']}", entry["epochs"], threads]
-    outcome = run(project, python, ROOT / "benchmarks/peers" / script, *map(str, arguments), KERAS_BACKEND=backend)
+    env = {"KERAS_BACKEND": backend, "STEPS_PER_EXECUTION": str(burst)}
+    outcome = run(project, python, ROOT / "benchmarks/peers" / script, *map(str, arguments), **env)
     result = next(json.loads(line[7:]) for _, line in outcome.lines if line.startswith("RESULT "))
     return {
         "epoch, s": result["fit"] / entry["epochs"],
@@ -59,14 +60,18 @@ def peer(project: Path, name: str, script: str, threads: int = cores(), backend:
 
 def against_peers(project: Path, name: str) -> Contenders:
     of_peer = partial(peer, project, name)
-    one_thread = {"Bare loop, one thread": partial(of_peer, "bare_loop.py", 1)}  # as steadfit runs a small network
+    for_small_steps = {
+        "Bare loop, one thread": partial(of_peer, "bare_loop.py", 1),  # as steadfit runs a small network
+        "Keras on JAX, 50 steps a call": partial(of_peer, "keras_fit.py", backend="jax", burst=50),
+        "Keras on TensorFlow, 50 steps a call": partial(of_peer, "keras_fit.py", backend="tensorflow", burst=50),
+    }
     return {
         "Bare loop": partial(of_peer, "bare_loop.py"),
-        **(one_thread if name == "dense" else {}),
         "steadfit": partial(steadfit, project, name),
         "Lightning as usually written": partial(of_peer, "usual_lightning.py"),
         "Keras on JAX": partial(of_peer, "keras_fit.py", backend="jax"),
         "Keras on TensorFlow": partial(of_peer, "keras_fit.py", backend="tensorflow"),
+        **(for_small_steps if name == "dense" else {}),
     }
 
 
@@ -92,9 +97,8 @@ def race(title: str, contenders: Contenders, key: str, repeats: int) -> None:
         values = [figures[name][key] for figures in rounds]
         medians = {column: median(figures[name][column] for figures in rounds) for column in rounds[0][name]}
         rows.append({title: name, **medians, f"range of {key}": f"{min(values):.4g} to {max(values):.4g}"})
-    print(
-        tabulate([row | {"ratio": row[key] / rows[0][key]} for row in rows], "keys", "github", ".4g"), "\n", flush=True
-    )
+    reference = min(row[key] for row in rows if row is rows[0] or row[title].startswith("Bare"))
+    print(tabulate([row | {"ratio": row[key] / reference} for row in rows], "keys", "github", ".4g"), "\n", flush=True)
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ class_weights: auto
 batch_size: 64
 epochs: 20
 steps: null
+min_steps: null
 validate_every: null
 keep_epoch: best
 early_stopping: {patience: null, target: null}

@@ -37,6 +37,14 @@ def test_the_nearest_budget_wins(workspace):
     assert resolved("dataset: digits, recipe: dense, steps: 3").epochs is None
 
 
+def test_a_small_dataset_gets_more_epochs_unless_the_entry_sets_them(workspace):
+    assert [resolved("dataset: digits, recipe: pretrained").total_steps(per_epoch) for per_epoch in (3, 50)] == [
+        81,
+        250,
+    ]
+    assert resolved("dataset: digits, recipe: pretrained, epochs: 5").total_steps(3) == 15
+
+
 def test_yaml_is_read_as_dvc_reads_it(workspace):
     run = resolved("dataset: digits, recipe: dense, seeds: [010], model: {batch_norm: no}, optimizer: {lr: 1}")
     assert (run.seeds, run.optimizer.lr, run.model.arguments["batch_norm"]) == ([10], 1.0, False)
@@ -122,10 +130,12 @@ def test_a_bad_entry_is_named(workspace, datasets, runs, message):
     assert message in str(error.value)
 
 
-@pytest.mark.parametrize("source", ["data/raw/pets/all.csv", "conf/source/iris.yaml"])
-def test_a_users_files_in_a_folder_that_dvc_would_empty_stop_the_pipeline(workspace, source):
-    Path("data/raw/pets").mkdir(parents=True)
-    Path("data/raw/pets/all.csv").write_text("a,b")
+@pytest.mark.parametrize("is_the_source", [True, False])
+@pytest.mark.parametrize("file", ["data/raw/pets/all.csv", "data/processed/pets/train/all.csv", "models/a/all.csv"])
+def test_a_users_files_in_a_folder_that_dvc_would_empty_stop_the_pipeline(workspace, file, is_the_source):
+    Path(file).parent.mkdir(parents=True)
+    Path(file).write_text("a,b")
+    source = file if is_the_source else "conf/source/iris.yaml"
     write_params(workspace, {"pets": {"source": source}}, {"a": {"dataset": "pets", "recipe": "dense"}})
     with pytest.raises(UserError, match="Move"):
         resolve()

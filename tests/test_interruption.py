@@ -72,7 +72,11 @@ def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, cap
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         stop_at(patch, seed=1, step=64 if changes else 19)
         trained(RUN | changes)
-    assert {run.info.status for run in runs_named(mlflow_client(tracked), "a")} == {"KILLED"}
+    (stopped,) = runs_named(client := mlflow_client(tracked), "a")
+    assert stopped.info.status == "KILLED"
+    client.update_run(stopped.info.run_id, "RUNNING")  # as after `kill -9` on another node of a cluster
+    client.set_tag(stopped.info.run_id, "steadfit.host", "another node")
+    client.update_run(runs_named(client, "seed-1")[0].info.run_id, name="renamed in the UI")
     resumed = trained(RUN | changes)
     output = capsys.readouterr().out
     assert "Seed 0 has finished already" in output
@@ -122,6 +126,12 @@ def test_training_longer_gives_the_model_of_a_fresh_run(tracked, capsys, first, 
     assert trained(CONSTANT | second, IRIS) == longer
 
 
+def test_adding_a_seed_trains_only_the_new_one(tracked, capsys):
+    trained(CONSTANT | {"epochs": 2}, IRIS)
+    assert "seed-1.safetensors" in trained(CONSTANT | {"epochs": 2, "seeds": [0, 1]}, IRIS)
+    assert "Seed 0 has finished already" in capsys.readouterr().out
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys):
     trained(CONSTANT | {"epochs": 2}, IRIS)
@@ -163,8 +173,9 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
     assert contents(tmp_path / "models") == resumed
 
 
-def test_an_unreachable_server_is_an_error_before_training(workspace, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{free_port()}")
+@pytest.mark.parametrize("scheme", ["http://", "", "postgresql+missing://"])
+def test_an_unreachable_server_is_an_error_before_training(workspace, monkeypatch, scheme):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"{scheme}me:{'secret' * 60}@127.0.0.1:{free_port()}")
     with pytest.raises(UserError, match="Nothing was trained") as error:
         trained(CONSTANT, IRIS)
     assert "secret" not in str(error.value)
@@ -218,12 +229,16 @@ def test_two_trainings_create_and_write_the_store_at_once(workspace):
 
 def test_a_moved_project_trains_and_keeps_its_artifacts(tracked, tmp_path_factory, monkeypatch):
     trained(CONSTANT | {"epochs": 1}, IRIS)
+    (first,) = runs_named(client := mlflow_client(tracked), "a")
+    client.create_registered_model("m")
+    client.create_model_version("m", f"runs:/{first.info.run_id}/model", first.info.run_id)
     moved = tracked.rename(tmp_path_factory.mktemp("elsewhere") / "new place")
     monkeypatch.chdir(moved)
     trained(CONSTANT | {"epochs": 2}, IRIS)
     client = mlflow_client(moved)
     assert [bool(client.list_artifacts(run.info.run_id, "model")) for run in runs_named(client, "a")] == [True, True]
     assert not tracked.exists()
+    assert client.get_model_version_download_uri("m", "1").startswith(("runs:", moved.as_uri()))
 
 
 def test_an_old_report_is_not_attached_to_a_new_model(tracked):

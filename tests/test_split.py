@@ -103,6 +103,25 @@ def test_planted_faults_are_found(workspace):
 
 
 @pytest.mark.parametrize(
+    ("train", "test", "message"),
+    [
+        ("train_dir/{}", "test2017/{}", None),
+        ("train/{}", "test/{}s", "share no class"),
+        ("a_train/{}", "b_train/{}", "both"),
+    ],
+)
+def test_folders_named_like_splits(workspace, train, test, message):
+    for index in range(24):
+        draw(f"photos/{(train if index < 20 else test).format(['cat', 'dog'][index % 2])}/{index}.png", index)
+    if message:
+        with pytest.raises(UserError, match=message):
+            audited(source="photos")
+    else:
+        info = audited(source="photos")[0].info()
+        assert (info.classes, info.counts["test"]) == (["cat", "dog"], [2, 2])
+
+
+@pytest.mark.parametrize(
     ("classes", "each", "split", "message"),
     [(1, 9, {}, "at least two classes"), (2, 1, {}, "too few distinct examples"), (2, 9, {"val": 50}, "Ask for fewer")],
 )

@@ -92,7 +92,8 @@ def test_spellings_are_one_value():
     examples = examples_of(sex=["Male", " male ", "Male", "F"], y=["None", "NA", "none", "None"])
     assert examples.labels == ["None", "NA", "None", "None"]
     assert fit(examples)[1] == {"sex = F": [0, 0, 0, 1], "sex = Male": [1, 1, 1, 0]}
-    assert finding(examples, "spellings").items == ['y: "none" as "None"', 'sex: "male" as "Male"']
+    merged = {finding.level: finding.items for finding in examples.findings if finding.kind == "spellings"}
+    assert merged == {"warning": ['y: "none" as "None"'], "note": ['sex: "male" as "Male"']}
     assert finding(examples, "gap_like_class").items == ["NA"]
 
 
@@ -298,3 +299,43 @@ def test_penguins(test_data, name, target):
         assert examples.identifiers == ["Sample Number", "Individual ID"]
         assert finding(examples, "groups").items == ["Individual ID"]
         assert finding(examples, "free_text").items == ["Comments"]
+
+
+def test_a_cancellation_date_that_is_often_missing_is_still_a_giveaway():
+    y = np.where(np.arange(N) % 10 < 3, "leave", "stay")
+    examples = with_column("cancelled", np.where(np.arange(N) % 10 == 0, "2024-03-01", ""), y)
+    assert examples.encode(np.arange(N)).input.column_names == ["noise"]
+
+
+def test_an_accountants_brackets_are_a_minus():
+    profit = NOISE[::-1].round(2) * 100
+    examples = with_column("profit", [f"({-value:.2f})" if value < 0 else f"{value:.2f}" for value in profit])
+    assert examples.keys == with_column("profit", [f"{value:.2f}" for value in profit]).keys
+
+
+def test_measurements_with_many_cells_in_another_notation_are_refused():
+    cells = [f"<{abs(value):.2f}" if index % 6 == 0 else f"{abs(value):.4f}" for index, value in enumerate(NOISE)]
+    with pytest.raises(UserError, match=r'"<0\.13" in column "level" is not a number'):
+        with_column("level", cells)
+
+
+def test_lists_in_one_column_do_not_make_thousands_of_anothers_decimals(tmp_path):
+    rows = [f'{1 + index / 40:.3f},"{index % 3 + 1},{index % 2 + 4}",{label}' for index, label in enumerate(Y)]
+    (tmp_path / "table.csv").write_text("\n".join(["size,tags,y", *rows]))
+    with pytest.raises(UserError, match="may have a decimal mark or a thousands separator"):
+        read_file(tmp_path / "table.csv", "y")
+
+
+def test_rows_keep_their_keys_when_a_column_of_numbers_becomes_categories():
+    rooms = [str(index % 3) for index in range(N)]
+    assert with_column("rooms", [*rooms[:-2], "3+", "3+"]).keys[:-2] == with_column("rooms", rooms).keys[:-2]
+
+
+@pytest.mark.parametrize("name", ["subject", "patient_nbr"])
+def test_a_few_numbered_subjects_are_the_group(name):
+    assert len(set(with_column(name, np.arange(N) % 15 + 1).groups)) == 15
+
+
+def test_ages_are_not_classes_however_many_rows_there_are():
+    with pytest.raises(UserError, match="not a classification task"):
+        examples_of(noise=np.arange(2000) / 7, y=18 + np.arange(2000) % 48)

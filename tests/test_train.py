@@ -1,9 +1,11 @@
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
 from hypothesis import given
@@ -237,3 +239,12 @@ def test_a_frozen_backbone_keeps_its_published_weights_and_loads_offline(tracked
     torch.testing.assert_close(
         classifier(x), published((x.permute(0, 3, 1, 2) / 255 - mean) / deviation), atol=1e-4, rtol=0
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
+def test_an_array_larger_than_memory_opens(tmp_path):
+    (tmp_path / "train").mkdir()
+    count = 2 * (psutil.virtual_memory().total + psutil.swap_memory().total) // 3072
+    np.lib.format.open_memmap(tmp_path / "train/x.npy", "w+", np.uint8, (count, 32, 32, 3))[-1] = 7
+    assert Store(tmp_path).x("train")[-1].min() == 7
+    (tmp_path / "train/x.npy").unlink()

@@ -34,6 +34,7 @@ def test_a_study_prunes_resumes_and_prints_an_entry_that_reproduces_its_best(tra
     monkeypatch.setattr(trial, "run_trial", stop_at_the_fifth)
     with pytest.raises(KeyboardInterrupt):
         tune("a", 12)
+    assert runs_named(mlflow_client(tracked), "tune-a")[0].info.status == "KILLED"
     tune("a", 12)
     output = capsys.readouterr().out
     assert trial_numbers(output) == [0, 1, 2, 3, *range(5, 13)]

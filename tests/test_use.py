@@ -114,8 +114,11 @@ def test_rows_get_the_pipelines_answers_whatever_the_columns_order(folder):
 def test_an_unseen_category_works_and_a_missing_column_is_named(folder, capsys):
     birds = pd.read_csv("birds.csv").head(2).assign(island="Atlantis").drop(columns="ring id")
     birds.to_csv("new.csv", index=False)
-    predict("table", [Path("new.csv")], None, None, "utf-8")
-    assert re.search(r"row 3\s+(gull|tern)\s+[01]\.\d{3}", capsys.readouterr().out)
+    Path("cut.xlsx").write_bytes(b"PK")
+    predict("table", [Path("cut.xlsx"), Path("new.csv")], None, None, "utf-8")
+    output = capsys.readouterr()
+    assert re.search(r"new\.csv, row 3\s+(gull|tern)\s+[01]\.\d{3}", output.out)
+    assert "left out cut.xlsx" in output.err
     birds.drop(columns="seen").to_csv("new.csv", index=False)
     with pytest.raises(UserError, match='lacks the column "seen"'):
         predicted("table", "new.csv")

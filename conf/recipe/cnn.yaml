@@ -7,3 +7,4 @@ defaults:
 model: {batch_norm: true, dropout: 0.25}
 optimizer: {lr: 0.003}
 epochs: 15
+min_steps: 200

@@ -6,3 +6,4 @@ defaults:
 model: {dropout: 0.1}
 optimizer: {lr: 0.003}
 epochs: 30
+min_steps: 300

@@ -5,9 +5,10 @@ defaults:
   - override /model: cnn
   - override /schedule: one_cycle
 
-model: {channels: [16, 32], kernel_size: [5, 3], batch_norm: true, init: {weights: torch}}
+model: {channels: [16, 48], kernel_size: [5, 3], padding: [valid, same], batch_norm: true, init: {weights: torch}}
 optimizer: {lr: 0.01}
 loss: {label_smoothing: 0.1}
+augment: {shift: 1}
 batch_size: 128
 steps: 860
 validate_every: 215

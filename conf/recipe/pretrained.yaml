@@ -7,3 +7,4 @@ defaults:
 scaling: unit
 optimizer: {lr: 0.002}
 epochs: 5
+min_steps: 80

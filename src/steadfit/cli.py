@@ -18,6 +18,7 @@ RUN = "the name of a run in models/, or the path of such a folder"
 def main() -> None:
     arguments = vars(_parser().parse_args())
     os.environ.update(NO_TELEMETRY)
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # Apple's GPU lacks some operations, such as hinge loss
     signal.signal(signal.SIGTERM, _terminate)
     try:
         for function in arguments.pop("functions"):

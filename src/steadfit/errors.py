@@ -21,7 +21,7 @@ def suggest(word: str, options: Iterable[str]) -> str:
 
 def without_password(text: str) -> str:
     """`text` with the user and password of every address in it hidden."""
-    return re.sub(r"://\S*@", "://***@", text)
+    return re.sub(r"(\w://)\S*@|[^\s:]+:[^\s/]*@", r"\1***@", text)
 
 
 def missing_extra(feature: str, extra: str) -> UserError:

@@ -82,33 +82,47 @@ def _images(paths: list[Path], spec: ImageInput) -> Iterator[Encoded]:
         try:
             yield Encoded(file.as_posix(), [], encode_image(file, spec))
         except UnreadableImage as error:
-            tqdm.write(f"warning: left out {file}: {error}", file=sys.stderr)
+            _leave_out(f"{file}: {error}")
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        if not is_clutter(path.name):
-            yield from _files_in(path) if path.is_dir() else [path]
+    try:
+        paths = sorted(path for path in folder.iterdir() if not is_clutter(path.name))
+    except OSError as error:
+        _leave_out(f"{folder}: {error.strerror}")
+        return
+    for path in paths:
+        yield from _files_in(path) if path.is_dir() else [path]
 
 
 def _rows(
     paths: list[Path], spec: TableInput, identifiers: list[str], sheet: str | None, encoding: str
 ) -> tuple[list[str], Iterator[Encoded]]:
     """The identifier columns that the tables have, and the tables' rows."""
+    tables = []
     for path in paths:
-        if path.suffix.lower() not in TABLE_SUFFIXES:
-            raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
-    tables = [read_table(path, sheet, encoding, spec.column_names) for path in paths]
-    present = [name for name in identifiers if any(table.find([name])[0] for table in tables)]
+        try:
+            if path.suffix.lower() not in TABLE_SUFFIXES:
+                raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
+            table = read_table(path, sheet, encoding, spec.column_names)
+            tables.append((f"{path.as_posix()}, " if len(paths) > 1 else "", table, encode_rows(table, spec)))
+        except UserError as error:
+            if len(paths) == 1:
+                raise
+            _leave_out(f"{path}: {error}")
+    present = [name for name in identifiers if any(table.find([name])[0] for _, table, _ in tables)]
 
-    def encode() -> Iterator[Encoded]:
-        for path, table in zip(paths, tables, strict=True):
-            prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""
+    def rows() -> Iterator[Encoded]:
+        for prefix, table, x in tables:
             cells = table.cells.reindex(columns=table.find(present), fill_value="").to_numpy().tolist()
-            for row, own, x in zip(table.cells.index, cells, encode_rows(table, spec), strict=True):
-                yield Encoded(f"{prefix}row {row}", own, x)
+            for number, own, row in zip(table.cells.index, cells, x, strict=True):
+                yield Encoded(f"{prefix}row {number}", own, row)
 
-    return present, encode()
+    return present, rows()
+
+
+def _leave_out(what: str) -> None:
+    tqdm.write(f"warning: left out {what}", file=sys.stderr)
 
 
 def _readable(answers: list[tuple[str, list[str], np.ndarray]], classes: list[str], identifiers: list[str]) -> str:

@@ -32,8 +32,8 @@ def ui(port: int) -> None:
         return
     # Left on, this starts several large processes that only serve features for language models.
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    command = ["server", "--backend-store-uri", uri, "--workers", "1"]
-    _run_server(command, "127.0.0.1", port, f"Open http://127.0.0.1:{port} in a browser")
+    os.environ["MLFLOW_BACKEND_STORE_URI"] = uri  # on the command line, other users could read its password
+    _run_server(["server", "--workers", "1"], "127.0.0.1", port, f"Open http://127.0.0.1:{port} in a browser")
 
 
 def _run_server(command: list[str], host: str, port: int, invitation: str) -> None:

@@ -36,8 +36,8 @@ class Store:
         return Audit.read(self.folder / "audit.json")
 
     def x(self, split: SplitName) -> np.ndarray:
-        # Copy-on-write: torch wants a writable array, and the file stays untouched.
-        return np.load(self.folder / split / "x.npy", mmap_mode="c")
+        # Read-only: Linux would count a copy-on-write mapping against memory, and refuse a large one.
+        return np.load(self.folder / split / "x.npy", mmap_mode="r")
 
     def y(self, split: SplitName) -> np.ndarray:
         return np.load(self.folder / split / "y.npy")

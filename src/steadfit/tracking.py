@@ -22,10 +22,15 @@ from steadfit.imports import without_garbage_collection
 Measurement = tuple[str, float, int]  # key, value, step
 
 MAX_PARAMETER_LENGTH = 6000  # MLflow's limit
+PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 SETTINGS = {
     # MLflow would retry a dead server for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # the address may hold a password
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -38,7 +43,6 @@ class TrackingError(UserError):
 
 class Run(NamedTuple):
     id: str
-    name: str
     status: str
     tags: dict[str, str]
     latest: dict[str, float]  # each metric's last value
@@ -67,9 +71,9 @@ def connect() -> Iterator["Tracker"]:
 
     try:
         yield Tracker(tracking_uri())
-    except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
-        cause = str(error).splitlines()[0][:300]
-        raise TrackingError(without_password(f"MLflow at {tracking_uri()} failed: {cause}")) from None
+    except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
+        cause = without_password(str(error).strip().partition("\n")[0])[:300]
+        raise TrackingError(f"MLflow at {without_password(tracking_uri())} failed: {cause}") from None
 
 
 class Tracker:
@@ -77,7 +81,9 @@ class Tracker:
         from mlflow import MlflowClient
 
         self.is_remote = not uri.startswith("sqlite:///")
-        if not self.is_remote:
+        if uri.startswith(("http://", "https://")):
+            _knock(uri)
+        elif not self.is_remote:
             _create_database(database := Path(uri.removeprefix("sqlite:///")))
             if database.resolve().parent == project_root():
                 _follow_move(database)
@@ -105,12 +111,15 @@ class Tracker:
         return [_plain(run) for run in self.client.search_runs([experiment], query)]
 
     def create(self, experiment: str, name: str, parameters: dict[str, Any], tags: dict[str, str]) -> Run:
+        run = self.client.create_run(experiment, tags=tags | _owner(), run_name=name)
+        self._log_parameters(run.info.run_id, parameters)
+        return _plain(run)
+
+    def _log_parameters(self, run: str, parameters: dict[str, Any]) -> None:
         from mlflow.entities import Param
 
-        run = self.client.create_run(experiment, tags=tags | _owner(), run_name=name)
         flat = [Param(key, str(value)[:MAX_PARAMETER_LENGTH]) for key, value in parameters.items()]
-        self.client.log_batch(run.info.run_id, params=flat)
-        return _plain(run)
+        self.client.log_batch(run, params=flat)
 
     def log(self, run: str, measurements: Iterable[Measurement] = (), tags: dict[str, str] | None = None) -> None:
         from mlflow.entities import Metric, RunTag
@@ -128,7 +137,8 @@ class Tracker:
     def log_settings(self, run: str, settings: dict[str, Any]) -> None:
         self.client.log_dict(run, settings, "config.yaml")
 
-    def reopen(self, run: str) -> None:
+    def reopen(self, run: str, parameters: dict[str, Any]) -> None:
+        self._log_parameters(run, parameters)  # in case it was stopped before it had them
         self.log(run, tags=_owner())
         self.client.update_run(run, "RUNNING")
 
@@ -143,8 +153,20 @@ class Tracker:
                 self.end(run.id, "KILLED")
 
 
+def _knock(uri: str) -> None:
+    """Any answer will do. MLflow itself would wait for minutes on a server that is silent."""
+    import requests
+
+    try:
+        requests.get(f"{uri.rstrip('/')}/health", timeout=5)
+    except requests.exceptions.SSLError:
+        return  # MLflow has its own settings for certificates
+    except requests.RequestException:
+        raise OSError("the server does not answer") from None
+
+
 def _plain(run: Any) -> Run:
-    return Run(run.info.run_id, run.info.run_name, run.info.status, run.data.tags, run.data.metrics)
+    return Run(run.info.run_id, run.info.status, run.data.tags, run.data.metrics)
 
 
 def _owner() -> dict[str, str]:
@@ -183,7 +205,7 @@ def _follow_move(database: Path) -> None:
         for name, old in connection.execute("SELECT name, artifact_location FROM experiments").fetchall():
             new = _artifact_location(name)
             if old != new and old.startswith("file:") and old.endswith(f"/mlruns/{name}"):
-                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                for table, column in PATH_COLUMNS:
                     connection.execute(
                         f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
                         f"WHERE instr({column} || '/', :old || '/') = 1",

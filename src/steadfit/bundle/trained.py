@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from steadfit.bundle.manifest import Manifest, weights_file
@@ -21,7 +22,10 @@ def load_classifier(folder: Path, manifest: Manifest, seed: int) -> Classifier:
             "Undo the edit, or run `dvc repro` to train it again."
         )
     classifier = build_classifier(settings, manifest.input.shape, len(manifest.classes))
-    classifier.load_state_dict(load_file(weights_file(folder, seed)))
+    try:
+        classifier.load_state_dict(load_file(path := weights_file(folder, seed)))
+    except (SafetensorError, RuntimeError):
+        raise UserError(f"{path} is damaged, or another model's. Copy it again, or run `dvc repro`.") from None
     return classifier.eval()
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from steadfit import layout
+from steadfit.configure.outputs import overlapped_folder, refuse_foreign_files
 from steadfit.configure.params import override, problem, read_yaml, refuse_unknown_keys, validate
-from steadfit.errors import UserError, suggest
+from steadfit.errors import suggest
 from steadfit.schema.dataset import TABLE_SUFFIXES, DatasetSettings, PublicSet, SourceKind, SourceSettings
 
-OUTPUT_FOLDERS = (layout.RAW, layout.PROCESSED, layout.MODELS, layout.REPORTS, layout.CONFIG.parent)
 KEYS_BY_KIND: dict[str, tuple[SourceKind, ...]] = {
     "image_size": ("public", "folder", "npz"),
     "group": ("folder", "table"),
@@ -23,7 +23,8 @@ def resolve_dataset(name: str, entry: dict[str, Any]) -> tuple[DatasetSettings, 
     defaults = read_yaml(layout.CONF / "dataset.yaml")
     refuse_unknown_keys(entry, ["source", *defaults], f"{place}.")
     source = _source(entry.get("source"), f"{place}.source")
-    _protect_foreign_files(name)
+    refuse_foreign_files(layout.RAW, name)
+    refuse_foreign_files(layout.PROCESSED, name)
     for key, kinds in KEYS_BY_KIND.items():
         if source.kind not in kinds and entry.get(key, defaults[key]) != defaults[key]:
             raise problem(f"{place}.{key}", f"does not apply to {KIND_NAMES[source.kind]}. Remove it.")
@@ -60,10 +61,9 @@ def _source(text: Any, place: str) -> SourceSettings:
         hint = suggest(text, beside)
         hint = hint if hint.startswith("Did") else "Give a full path, or one from the project's folder."
         raise problem(place, f'"{text}" does not exist. {hint}')
-    for folder in OUTPUT_FOLDERS:
-        if path.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(path.resolve()):
-            way_out = "Move your data to a place of its own, such as data/mine."
-            raise problem(place, f"overlaps {folder.as_posix()}/, where the pipeline deletes and writes. {way_out}")
+    if folder := overlapped_folder(path):
+        way_out = "Move your data to a place of its own, such as data/mine."
+        raise problem(place, f"overlaps {folder.as_posix()}/, where the pipeline deletes and writes. {way_out}")
     suffix = path.suffix.lower()
     if path.is_dir():
         return SourceSettings(path=text, kind="folder", public=None)
@@ -73,10 +73,3 @@ def _source(text: Any, place: str) -> SourceSettings:
         return SourceSettings(path=text, kind="npz" if suffix == ".npz" else "table", public=None)
     kinds = ", ".join((".npz", *TABLE_SUFFIXES))
     raise problem(place, f'"{text}" cannot be read. Give a folder of images (unpack an archive first) or: {kinds}.')
-
-
-def _protect_foreign_files(name: str) -> None:
-    """DVC empties a stage's folder before the stage runs, and `data/raw/` is where many people keep their own files."""
-    folder = layout.RAW / name
-    if folder.exists() and any(folder.iterdir()) and not (folder / layout.LISTING).exists():
-        raise UserError(f"{folder} holds files that steadfit did not write, and would be emptied. Move them away.")

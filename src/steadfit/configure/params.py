@@ -34,7 +34,9 @@ def read_yaml(path: Path) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         cause = getattr(error, "problem", error)
-        raise UserError(f"{path}{where}: {cause}. Indent with spaces, and give each key once.") from None
+        raise UserError(
+            f"{path}{where}: {cause}. Use plain spaces, not tabs or no-break spaces, and each key once."
+        ) from None
 
 
 def read_params() -> tuple[Entries, Entries]:

@@ -43,7 +43,7 @@ def resolve_run(name: str, entry: dict[str, Any], metrics: dict[str, Any]) -> tu
     if defaults["steps"]:
         defaults["epochs"] = None
     if given.get("epochs") is not None or given.get("steps") is not None:
-        defaults |= {"epochs": None, "steps": None}
+        defaults |= {"epochs": None, "steps": None, "min_steps": None}
 
     for group in GROUPS:
         if isinstance(given.get(group), str):
@@ -65,6 +65,8 @@ def _refuse_misplaced_keys(entry: dict[str, Any], place: str) -> None:
     for key in entry:
         if key in (*DatasetSettings.model_fields, "metric"):
             raise problem(f"{place}.{key}", "is a setting of the dataset. Move it to its entry under `datasets`.")
+        if key == "learning_rate":
+            raise problem(f"{place}.{key}", "is not a setting. Did you mean `optimizer: {lr: ...}`?")
         for block, models in BLOCKS.items():
             if key not in RunSettings.model_fields and any(key in model.model_fields for model in models):
                 raise problem(f"{place}.{key}", f"is not a setting. Did you mean `{block}: {{{key}: ...}}`?")

@@ -41,7 +41,7 @@ def _default_search(settings: RunSettings) -> Search:
     }
     if settings.model.name == "dense":
         search |= {"layers": Range(low=1, high=3), "width": Range(low=16, high=256, log=True)}
-    if settings.model.name == "cnn":
+    if settings.model.name == "cnn" and settings.model.arguments["hidden"]:
         search |= {"model.dropout": Range(low=0.0, high=0.5), "width": Range(low=32, high=512, log=True)}
     return search
 
@@ -49,7 +49,7 @@ def _default_search(settings: RunSettings) -> Search:
 def apply(entry: dict[str, Any], settings: RunSettings, values: dict[str, Any]) -> dict[str, Any]:
     """`entry`, without its search and with these values set."""
     changed = deepcopy({key: value for key, value in entry.items() if key != "search"})
-    for key, value in _with_hidden_layers(values, settings).items():
+    for key, value in sorted(_with_hidden_layers(values, settings).items()):  # `optimizer` before `optimizer.lr`
         block = changed
         *parents, leaf = key.split(".")
         for parent in parents:

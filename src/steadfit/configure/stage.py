@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from steadfit import layout
 from steadfit.configure.datasets import known_shape, resolve_dataset
+from steadfit.configure.outputs import refuse_foreign_files
 from steadfit.configure.params import problem, read_params
 from steadfit.configure.runs import resolve_run
 from steadfit.configure.search import resolve_search
@@ -37,6 +38,7 @@ def resolve() -> dict[Path, Config]:
         runs[name], baselines[name] = resolve_run(name, entry, metrics)
         if shape := shapes[runs[name].dataset]:
             runs[name].check_input(shape, f"{layout.PARAMS}: runs.{name}")
+        refuse_foreign_files(layout.MODELS, name)
         if "search" in entry:
             resolve_search(name, entry, runs[name])
         files[layout.run_config(name)] = runs[name]

@@ -11,6 +11,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from steadfit.bundle.predictor import Predictor
+from steadfit.errors import UserError
 from steadfit.inputs.table import fold
 from steadfit.inputs.table_encoding import CYCLE_DAYS, LARGEST
 from steadfit.schema.table_input import CategoryColumn, NumericColumn, TableInput
@@ -21,6 +22,8 @@ INSIDE = "steadfit/"  # keeps the graph's own names apart from a table's columns
 def build_graph(predictor: Predictor) -> onnx.ModelProto:
     spec = predictor.manifest.input
     is_table = isinstance(spec, TableInput)
+    if isinstance(spec, TableInput) and "probabilities" in spec.column_names:
+        raise UserError('The column "probabilities" has the name of the graph\'s output. Rename it, and train again.')
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(

@@ -60,7 +60,8 @@ def split_units(text: pd.Series) -> tuple[pd.Series, pd.Series]:
     others = text[~text.str.fullmatch(r"[-\d.,]*")]
     if others.empty:
         return text, pd.Series("", text.index, dtype="str")
-    parts = _extract(others, WITH_UNIT).reindex(text.index, fill_value="")
+    text = text.str.replace(r"^\(([$€£¥₹]?\d[\d.,]*)\)$", r"-\1", regex=True)  # an accountant's negative number
+    parts = _extract(text[others.index], WITH_UNIT).reindex(text.index, fill_value="")
     units = parts["before"] + parts["after"].str.strip()
     return text.mask(units != "", parts["sign"] + parts["digits"]), units
 

@@ -78,8 +78,9 @@ def _read_numbers(table: Table, column: Distinct, unit: str) -> np.ndarray:
     # Numbers that were stored as numbers say nothing of how someone typed the text in other columns.
     is_text = table.origin in ("text", "semicolons")
     choice = _choose(table, readings, (lambda text: number_readings(split_units(text)[0])) if is_text else None)
-    if choice is None and table.origin in ("text", "frame") and not digits.str.contains(",", regex=False).any():
-        choice = 0
+    if table.origin in ("text", "frame") and not digits.str.contains(",", regex=False).any():
+        # Here 1.234 is a decimal. Decimal commas in another column cast doubt on that, but may be lists, like 2,3.
+        choice = None if choice == 1 and not _evidence(readings) else choice or 0
     problem = "may have a decimal mark or a thousands separator. Remove thousands separators, or show one more decimal"
     return _settle(table, column, readings, choice, problem)
 

@@ -41,8 +41,6 @@ def examples_from_arrays(
 
 
 def read_npz(settings: DatasetSettings, scratch: Path, place: str) -> Examples:
-    if settings.group:
-        raise UserError(f"{place}.group: an .npz file has no paths or columns to take groups from. Remove `group`.")
     parts, findings = read_parts(Path(settings.source.path), scratch, place)
     labels = [label for part in parts for label in part.labels]
     names = [f"{part.name}[{index}]" for part in parts for index in range(len(part.x))]

@@ -45,9 +45,14 @@ def audit_copies(examples: Examples, split: np.ndarray) -> list[Finding]:
 
 
 def audit_classes(info: DatasetInfo) -> list[Finding]:
-    train = dict(zip(info.classes, info.counts["train"], strict=True))
+    train = {name: count for name, count in zip(info.classes, info.counts["train"], strict=True) if count}
     largest, smallest = max(train, key=train.__getitem__), min(train, key=train.__getitem__)
     findings = []
+    if unlearnt := [name for name in info.classes if name not in train]:
+        message = (
+            f"Classes with no training example, which always count as mistakes: {len(unlearnt):,}. Check the names."
+        )
+        findings.append(Finding(kind="unlearnt_classes", level="warning", message=message, items=unlearnt))
     if info.imbalanced:
         message = (
             f'"{largest}" is {train[largest] / sum(train.values()):.0%} of the training data. '

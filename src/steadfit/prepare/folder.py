@@ -26,7 +26,7 @@ NOTES = {
 WARNINGS = {
     "unreadable": "Left out {files} that could not be read. Replace or remove what is listed.",
     "multi_page": "Left out {files} with several pages. Save each page that you need as a file of its own.",
-    "unlabelled": "Left out {files} outside the class folders. An image needs a class to be trained on or scored.",
+    "unlabelled": "Left out {files} in no class folder, or beside the folders of the splits train, val and test.",
 }
 
 

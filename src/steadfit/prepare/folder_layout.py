@@ -9,7 +9,7 @@ from steadfit.errors import UserError
 from steadfit.schema.processed import Finding, SplitName
 
 SPLIT_NAME = r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
-DECORATED = rf"(?:.*[_ -])?{SPLIT_NAME}(?:[_ -]?(?:set|data|images))?"  # seg_train, test_set
+DECORATED = rf"(?:.*[_ -])?{SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"  # seg_train, test_set, val2017
 EXPECTED = "Use one subfolder for each class, such as cat/1.jpg, or train/cat/1.jpg and test/cat/2.jpg."
 
 Tree = dict[str, list[str]]  # from a folder that holds images to the names on the way down to it
@@ -57,6 +57,11 @@ def _positions(tree: Tree, depth: int, place: str) -> dict[str, Position]:
     nested = {parts[0] for parts in tree.values() if len(parts) > 1}
     splits = {top: split for top in tops if (split := _split(top, DECORATED))}
     if any(splits.get(top) == "train" for top in nested) and (tops == set(splits) or len(set(splits.values())) > 1):
+        if len(trains := sorted(top for top in nested if splits.get(top) == "train")) > 1:
+            raise UserError(
+                f"{place}: {trains[0]} and {trains[1]} are both named like the training split. "
+                "Merge them or, if they are classes, rename them."
+            )
         positions = {}
         for folder, (top, *below) in tree.items():
             doubled = below[:1] == [top] and len(below) > 1  # train/train/cat, as some archives unpack

@@ -34,7 +34,7 @@ def preprocess(dataset: str) -> None:
     shutil.rmtree(store.folder, ignore_errors=True)
     store.folder.mkdir(parents=True)
     # Inside the output, so that it is on the same disk, and DVC clears it after a kill.
-    with TemporaryDirectory(dir=store.folder, ignore_cleanup_errors=True) as scratch:
+    with TemporaryDirectory(prefix=".scratch", dir=store.folder, ignore_cleanup_errors=True) as scratch:
         store_examples(store, _read(settings, layout.RAW / dataset, Path(scratch), place), settings, place)
     _print_summary(dataset, store)
 
@@ -80,10 +80,8 @@ def _split(examples: Examples, y: np.ndarray, settings: DatasetSettings, place: 
     """Each example's index into SPLITS, or LEFT_OUT."""
     units, keys = examples.copies, examples.keys
     if examples.groups:
-        groups = pd.factorize(pd.Series(examples.groups))[0]
-        units = join(units, groups)
-        # A group is placed by its name, so that it stays put as it grows. A lone example is placed as if ungrouped.
-        keys = np.where(np.bincount(groups)[groups] > 1, examples.groups, keys).tolist()
+        units = join(units, pd.factorize(pd.Series(examples.groups))[0])
+        keys = examples.groups  # placed by its name, a group stays put as it grows
     split = np.array([SPLITS.index(name or "train") for name in examples.given or [None] * len(y)])
     if not settings.source.public:
         split = drop_shared(split, units)
@@ -91,6 +89,11 @@ def _split(examples: Examples, y: np.ndarray, settings: DatasetSettings, place: 
     if len(learnt := {examples.labels[row] for row in np.flatnonzero(split == TRAIN)}) < 2:
         found = f'only the class "{learnt.pop()}"' if learnt else "no examples that the other splits lack"
         raise UserError(f"{place}: the training data has {found}. A classifier needs at least two classes.")
+    for name, word in SPLIT_WORDS.items():
+        scored = {examples.labels[row] for row in np.flatnonzero(split == SPLITS.index(name))}
+        if scored and not scored & learnt:
+            names = f'"{min(scored)}" and "{min(learnt)}"'
+            raise UserError(f"{place}: the {word} and training data share no class; see {names}. Name them alike.")
     asked = sum(getattr(settings.split, name) for index, name in enumerate(SPLITS) if index and index not in split)
     if asked >= (available := int((split == TRAIN).sum())):
         raise UserError(f"{place}.split asks for {asked:,.0f} of {available:,} examples. Ask for fewer.")
@@ -116,7 +119,8 @@ def _print_summary(dataset: str, store: Store) -> None:
     train, val, test = (sum(info.counts[name]) for name in SPLITS)
     shape = "×".join(map(str, info.input.shape))
     sizes = f"{train:,} training, {val:,} validation, {test:,} test"
-    print(f"{dataset}: {sizes}; {len(info.classes):,} classes; input {shape}")
+    print(f"{dataset}: {sizes}; input {shape}")
+    print(f"  {len(info.classes):,} classes: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
     for finding in store.audit().findings:
         print(f"  {finding.level}: {finding.message}")
         if finding.level == "warning" and finding.items:

@@ -21,7 +21,7 @@ from steadfit.schema.table_input import Spelling
 Role = Literal["input", "identifier", "free text"]
 
 ID_WORDS = {"id", "uuid", "guid", "identifier"}
-NUMBER_WORDS = {"number", "no", "nr", "num", "code", "key", "name", "#"}
+NUMBER_WORDS = {"number", "no", "nr", "nbr", "num", "code", "key", "name", "#"}
 # Things that are measured again and again. They make the best groups.
 SUBJECTS = {"patient", "subject", "participant", "person", "individual", "user", "customer", "client", "member"}
 SUBJECTS |= {"student", "employee", "animal", "speaker", "device", "machine", "sensor", "household", "account"}
@@ -120,7 +120,8 @@ def _role(texts: Distinct, kind: NumericKind | None) -> Role:
         return "identifier"
     if words and words[0] in SUBJECTS | RECORDS and set(words[1:]) <= NUMBER_WORDS:  # `patient`, `Sample Number`
         # A bare `subject` may be a school's, and a bare `household` a head count.
-        least = 5 if len(words) > 1 and words[0] in SUBJECTS else 10 if kind is None else MANY
+        surely_a_subject = words[0] in (SUBJECTS if len(words) > 1 else ("patient", "subject", "participant"))
+        least = 5 if surely_a_subject else 10 if kind is None else MANY
         if (coded or len(words) > 1) and len(text) >= least:
             return "identifier"
     if kind == "number":
@@ -147,6 +148,18 @@ def _are_numbered(text: pd.Series) -> bool:
     """Whether all are one prefix and a number of three digits or more, like P001 and P002."""
     prefix = os.path.commonprefix([text.min(), text.max()]).rstrip("0123456789")  # noqa: RUF071
     return bool(prefix) and bool(text.str.removeprefix(prefix).str.fullmatch(r"\d{3,}").all())
+
+
+def refuse_mixed_notations(table: Table, texts: Distinct) -> None:
+    """Measurements with many cells like <0.06 among them would otherwise pass for identifiers."""
+    readable = np.isfinite(number_readings(texts.text)).any(axis=0)
+    fractional = readable & texts.text.str.contains(r"[.,]").to_numpy()
+    if fractional.sum() > MANY and texts.counts[fractional].sum() > texts.counts[~texts.empty].sum() / 2:
+        position = int((~readable & ~texts.empty)[texts.codes].argmax())
+        raise UserError(
+            f"{table.cell(texts.name, position)} is not a number, as most cells there are. Correct or empty such "
+            "cells, or name the column in `ignore`, or in `keep` to use its values as categories."
+        )
 
 
 def refuse_mixed_units(table: Table, texts: Distinct) -> None:

@@ -35,7 +35,9 @@ def gap_like_classes(names: list[str]) -> list[Finding]:
     return _finding("gap_like_class", "warning", message, names)
 
 
-def merged_spellings(table: Table, categories: dict[str, pd.Categorical]) -> list[Finding]:
+def merged_spellings(
+    table: Table, categories: dict[str, pd.Categorical], level: Literal["note", "warning"]
+) -> list[Finding]:
     items = []
     for name, values in categories.items():
         if table.cells[name].nunique() > len(values.categories):
@@ -43,7 +45,7 @@ def merged_spellings(table: Table, categories: dict[str, pd.Categorical]) -> lis
             merged = pairs[pairs["value"].duplicated(keep=False)].itertuples(index=False)
             items += [f'{name}: "{cell}" as "{value}"' for cell, value in merged if cell != value]
     message = f"Spellings that differ only by spaces or letter case count as one value, such as {''.join(items[:1])}."
-    return _finding("spellings", "note", message, items)
+    return _finding("spellings", level, f"{message} If they differ in meaning, rename one.", items)
 
 
 def stray_cells(table: Table, column: Column) -> list[Finding]:

@@ -14,6 +14,10 @@ def told_by_emptiness(values: Values, y: np.ndarray) -> bool:
     empty = values == "" if isinstance(values, pd.Categorical) else np.isnan(values)
     for side in (empty, ~empty):
         rate = np.bincount(y, side) / np.maximum(np.bincount(y), 1)
+        # Less usual, but never seen outside some minority classes: a cancellation date that was not always recorded.
+        only_there = (rate >= 0.2)[y]
+        if not side[~only_there].any() and only_there.mean() <= 0.5 and only_there.mean() ** side.sum() < 1e-6:
+            return True
         inside = (rate >= 0.5)[y]
         hits = int((side & inside).sum())
         # Pointing at a class that holds most rows is no feat. The other side would have to point at the rest.

@@ -22,10 +22,14 @@ def row_keys(inputs: list[Column]) -> list[str]:
 def _stable_numbers(column: Column) -> np.ndarray:
     if isinstance(column.values, pd.Categorical):
         texts = [fold(category) for category in column.values.categories.tolist()]
-        hashes = [int.from_bytes(hashlib.blake2b(text.encode(), digest_size=6).digest()) for text in texts]
+        hashes = [int.from_bytes(hashlib.blake2b(text.encode(), digest_size=4).digest()) for text in texts]
         empty = [text in NO_VALUE for text in texts]  # one program saves NA where another leaves the cell empty
-        return np.where(empty, np.inf, hashes)[column.values.codes]
-    mantissa, exponent = np.frexp(column.values)
+        # A number stays a number, so that a new row with 3+ among 0, 1 and 2 moves no other row.
+        numbers = pd.to_numeric(pd.Series(texts), errors="coerce").to_numpy(float)
+        values = np.where(empty, np.nan, np.where(np.isfinite(numbers), numbers, hashes))[column.values.codes]
+    else:
+        values = column.values
+    mantissa, exponent = np.frexp(values)
     rounded = np.ldexp(np.round(mantissa * 2**36) / 2**36, exponent)  # a spreadsheet saves 15 digits of the 17
     return np.where(np.isnan(rounded), np.inf, rounded + 0.0)  # adding zero turns -0.0 into 0.0
 

@@ -56,4 +56,7 @@ def _is_continuous(numbers: np.ndarray, counts: np.ndarray) -> bool:
     if len(numbers) <= MANY:
         return len(numbers) > 5 and rows_each < 1.5
     numbered = np.nanmax(numbers) <= 1.1 * len(numbers)  # classes 0, 1, 2 and so on
-    return rows_each < 3 or (not numbered and (rows_each < 10 or (counts == 1).mean() >= 0.1))
+    if rows_each < 3 or numbered:
+        return rows_each < 3
+    unbroken = np.ptp(numbers) < 1.5 * len(numbers)  # ages from 18 to 65, where codes would leave gaps
+    return unbroken or rows_each < 10 or (counts == 1).mean() >= 0.1

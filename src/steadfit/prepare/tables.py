@@ -12,7 +12,15 @@ from steadfit.inputs.table import Table, table_from_frame
 from steadfit.inputs.table_file import read_table
 from steadfit.prepare import table_findings as say
 from steadfit.prepare.examples import Examples
-from steadfit.prepare.table_columns import Column, Role, id_named, read_column, refuse_mixed_units, survey_column
+from steadfit.prepare.table_columns import (
+    Column,
+    Role,
+    id_named,
+    read_column,
+    refuse_mixed_notations,
+    refuse_mixed_units,
+    survey_column,
+)
 from steadfit.prepare.table_fit import fit_table
 from steadfit.prepare.table_rows import find_copies, read_groups, repeated_identifiers, row_keys
 from steadfit.prepare.table_target import gap_like_classes, read_target
@@ -49,7 +57,8 @@ def _examples(table: Table, settings: DatasetSettings, place: str) -> Examples:
 
     categories = {column.name: column.values for column in inputs if isinstance(column.values, pd.Categorical)}
     findings += say.identifiers(left_out, keep) + say.free_text(free_text, keep)
-    findings += say.merged_spellings(table, {target_name: target.labels, **categories})
+    findings += say.merged_spellings(table, {target_name: target.labels}, "warning")
+    findings += say.merged_spellings(table, categories, "note")
     findings += [finding for column in inputs for finding in say.stray_cells(table, column)]
 
     copies, by_nature = find_copies(inputs)
@@ -94,6 +103,7 @@ def _read_inputs(table: Table, names: list[str], keep: list[str]) -> tuple[list[
         roles[name] = survey.role
         if survey.kind is None and name not in keep:
             refuse_mixed_units(table, survey.texts)
+            refuse_mixed_notations(table, survey.texts)
         if survey.role == "input" or name in keep:
             inputs.append(read_column(table, survey))
     return inputs, roles

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Self
 
+from steadfit import layout
 from steadfit.schema.run import RunSettings
 from steadfit.tracking import Run, Tracker
 
@@ -11,6 +12,7 @@ CURVES = ("epoch", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
 
 FORMAT = "1"  # of the keys, tags and artifacts of a run
 RUN_TAG = "steadfit.run"
+SEED_TAG = "steadfit.seed"
 FINGERPRINT_TAG = "steadfit.fingerprint"
 MODEL_TAG = "model_hash"  # set last, so it also says that training's record is whole
 
@@ -24,7 +26,7 @@ class Family:
     @classmethod
     def of(cls, tracker: Tracker, experiment: str, parent: Run) -> Self:
         children = tracker.find(experiment, {"mlflow.parentRunId": parent.id})
-        return cls(parent, {int(child.name.removeprefix("seed-")): child for child in children})
+        return cls(parent, {int(child.tags[SEED_TAG]): child for child in children if SEED_TAG in child.tags})
 
     @classmethod
     def open(
@@ -39,22 +41,27 @@ class Family:
         tags["steadfit.format"] = FORMAT
         if name := os.environ.get("DVC_EXP_NAME"):
             tags["dvc_experiment"] = name
-        budget = f"{settings.epochs}-{settings.steps}-{'-'.join(map(str, settings.seeds))}"  # which `key` may leave out
-        identity = {RUN_TAG: run, FINGERPRINT_TAG: f"{key}-{budget}"}
+        left_out_of_key = (settings.epochs, settings.steps, settings.min_steps, *settings.seeds)
+        identity = {RUN_TAG: run, FINGERPRINT_TAG: "-".join(map(str, (key, *left_out_of_key)))}
 
-        earlier = tracker.find(experiment, identity)
-        if unfinished := [found for found in earlier if MODEL_TAG not in found.tags and not found.is_live]:
-            family = cls.of(tracker, experiment, unfinished[0])
-            for member in family.members:
-                tracker.reopen(member.id)
+        # A run that was killed on another machine still looks live, but this folder remembers that it is ours.
+        memo = layout.RESUME / run / "mlflow-run"
+        ours = memo.read_text() if memo.exists() else None
+        unfinished = [found for found in tracker.find(experiment, identity) if MODEL_TAG not in found.tags]
+        if parent := next((found for found in unfinished if found.id == ours or not found.is_live), None):
+            family = cls.of(tracker, experiment, parent)
+            tracker.reopen(parent.id, parameters)
         else:
             family = cls(tracker.create(experiment, run, parameters, tags | identity), {})
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(family.parent.id)
         for seed in settings.seeds:
-            if seed not in family.children:
-                child_tags = tags | {"mlflow.parentRunId": family.parent.id}
-                family.children[seed] = tracker.create(
-                    experiment, f"seed-{seed}", parameters | {"seed": seed}, child_tags
-                )
+            own = parameters | {"seed": seed}
+            if seed in family.children:
+                tracker.reopen(family.children[seed].id, own)
+            else:
+                lineage = {"mlflow.parentRunId": family.parent.id, SEED_TAG: str(seed)}
+                family.children[seed] = tracker.create(experiment, f"seed-{seed}", own, tags | lineage)
         return family
 
     @property
@@ -72,3 +79,7 @@ class Family:
     def end(self, tracker: Tracker, status: str) -> None:
         for member in self.members:
             tracker.end(member.id, status)
+
+
+def status_after(exception: type[BaseException] | None) -> str:
+    return "FINISHED" if exception is None else "FAILED" if issubclass(exception, Exception) else "KILLED"

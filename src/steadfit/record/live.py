@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from steadfit.record.family import Family
+from steadfit.record.family import Family, status_after
 from steadfit.record.saved import complete_training, warn
 from steadfit.schema.run import RunSettings
 from steadfit.tracking import TrackingError, connect
@@ -42,7 +42,7 @@ class LiveRecord:
             self._flush()
         with self._tolerantly(), connect() as tracker:
             if kind:
-                self.family.end(tracker, "FAILED" if issubclass(kind, Exception) else "KILLED")
+                self.family.end(tracker, status_after(kind))
             else:
                 complete_training(tracker, self.family, self.run)
 

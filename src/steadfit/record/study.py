@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from steadfit.record.family import CURVES
+from steadfit.record.family import CURVES, status_after
 from steadfit.record.saved import tolerantly
 from steadfit.tracking import connect
 
@@ -16,6 +16,14 @@ class StudyRecord:
             tags = {STUDY_TAG: f"{run}-{key}"}
             earlier = tracker.find(self.experiment, tags)
             self.parent = (earlier[0] if earlier else tracker.create(self.experiment, f"tune-{run}", {}, tags)).id
+            tracker.reopen(self.parent, {})
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        with tolerantly(), connect() as tracker:
+            tracker.end(self.parent, status_after(kind))
 
     def add_trial(
         self, number: int, values: dict[str, Any], points: list[dict[str, float]], score: float | None
@@ -27,7 +35,6 @@ class StudyRecord:
             tracker.log(child, curves if score is None else [*curves, ("kept_val_score", score, 0)])
             tracker.end(child, "FINISHED")
 
-    def finish(self, values: dict[str, Any], score: float) -> None:
+    def add_best(self, values: dict[str, Any], score: float) -> None:
         with tolerantly(), connect() as tracker:
             tracker.log(self.parent, [("kept_val_score", score, 0)], {f"best.{k}": str(v) for k, v in values.items()})
-            tracker.end(self.parent, "FINISHED")

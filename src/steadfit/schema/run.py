@@ -88,6 +88,7 @@ class RunSettings(Config):
     batch_size: Count
     epochs: Count | None
     steps: Count | None
+    min_steps: Count | None = None  # raises `epochs` on a small dataset
     validate_every: Count | None  # steps. None: every epoch.
     metric: Metric | Literal["auto"]  # set on the dataset, since all of its runs are judged alike
     keep_epoch: Literal["best", "last"]
@@ -110,6 +111,9 @@ class RunSettings(Config):
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("needs exactly one budget: `epochs` or `steps`")
         return self
+
+    def total_steps(self, per_epoch: int) -> int:
+        return self.steps or per_epoch * max(self.epochs or 0, -(-(self.min_steps or 0) // per_epoch))
 
     def check_input(self, shape: tuple[int, ...], place: str) -> None:
         """Refuse examples of `shape` unless this run can train on them."""

@@ -1,5 +1,6 @@
 """Turns a run's settings into the plain objects that a fit takes."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -40,7 +41,8 @@ def assemble(settings: RunSettings, store: Store, place: str) -> Assembled:
     info = store.info()
     settings.check_input(info.input.shape, place)
     arrays = [store.x("train"), store.y("train"), store.x("val"), store.y("val")]
-    x, y, *_ = tensors = [torch.from_numpy(array) for array in arrays]
+    with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
+        x, y, *_ = tensors = [torch.from_numpy(array) for array in arrays]
 
     new_classifier = _classifier_factory(settings, info, arrays[0])
     with _blame(f"{place}.model"):
@@ -73,7 +75,7 @@ def assemble(settings: RunSettings, store: Store, place: str) -> Assembled:
         schedule=schedule,
         score=partial(score, info.metric(settings.metric), num_classes=len(info.classes)),
         batch_size=settings.batch_size,
-        steps=settings.steps or (settings.epochs or 0) * per_epoch,
+        steps=settings.total_steps(per_epoch),
         validate_every=settings.validate_every or per_epoch,
         val_batch_size=inference_batch_size(info.input.shape),
         augmentation=Augmentation(**settings.augment.model_dump()),

@@ -37,7 +37,7 @@ def _git_commit() -> str:
 def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, str]) -> str:
     """A hash of all that decides a seed's steps. At a constant learning rate, the budget only ends them."""
     open_ended = settings.schedule.target == "steadfit.train.schedules.constant"
-    decisive = settings.model_dump_json(exclude={"seeds", *(("epochs", "steps") if open_ended else ())})
+    decisive = settings.model_dump_json(exclude={"seeds", *(("epochs", "steps", "min_steps") if open_ended else ())})
     digest = hashlib.sha256(f"{decisive} {data_hash} {environment | {'git_commit': ''}}".encode())
     for pattern in TRAINING_CODE:
         for path in sorted(PACKAGE.glob(pattern)):

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from steadfit.train.learner import Learner
-from steadfit.train.plan import State
+from steadfit.train.plan import Plan, State
 
 TRAINING_PER_SAVE = 50  # saving waits until this many times its own duration has passed, so it costs 2% at most
 LEAST_SECONDS = 2.0
@@ -32,9 +32,7 @@ class ResumePoint:
         saved, key = plan.team.gather((saved, self.key))[0]  # in a team, the first process speaks for all
         if saved is None:
             return None
-        state = State(**saved["state"])
-        passed = [step for step in plan.validations if step <= state.step]
-        if saved["key"] != key or state.step > plan.steps or passed != [point["step"] for point in state.history]:
+        if saved["key"] != key or not _would_pass(plan, state := State(**saved["state"])):
             return "starts over, since its earlier steps would not be the same"
         learner.classifier.load_state_dict(saved["weights"])
         learner.optimizer.load_state_dict(saved["optimizer"])
@@ -71,3 +69,8 @@ class ResumePoint:
             partial.unlink(missing_ok=True)
         ended = time.monotonic()
         self.due = ended + max(LEAST_SECONDS, TRAINING_PER_SAVE * (ended - started))
+
+
+def _would_pass(plan: Plan, state: State) -> bool:
+    validated = [point["step"] for point in state.history]
+    return state.step <= plan.steps and validated == [step for step in plan.validations if step <= state.step]

@@ -1,6 +1,7 @@
 """The `train` stage: fits one model for each seed, and saves them as a bundle."""
 
 import shutil
+from pathlib import Path
 from typing import NamedTuple
 
 from safetensors.torch import save
@@ -56,6 +57,8 @@ def _lead(run: str, settings: RunSettings, info: DatasetInfo, job: Assembled) ->
     folder.mkdir(parents=True)
     environment = describe_environment(hardware)
     key = fingerprint(settings, info.hash, environment)
+    marker, budget = layout.RESUME / run / "finished", f"{job.plan.steps} {settings.seeds}"
+    _forget_finished_fits(marker, budget)
     with LiveRecord(run, settings, info.hash, environment, key) as record:
         print(f"Training {run} on {hardware.device} in {hardware.precision}: {job.plan.steps:,} steps for each seed")
         finished = _fit_seeds(run, settings, job, info.metric(settings.metric), key, record)
@@ -74,13 +77,12 @@ def _lead(run: str, settings: RunSettings, info: DatasetInfo, job: Assembled) ->
             layers=job.summary.layers,
             seeds=[finished[seed].result for seed in settings.seeds],
         ).write(folder / MANIFEST)
-    (layout.RESUME / run / "finished").write_text(str(job.plan.steps))
+    marker.write_text(budget)
 
 
 def _fit_seeds(
     run: str, settings: RunSettings, job: Assembled, metric: str, key: str, record: LiveRecord
 ) -> dict[int, Finished]:
-    _forget_finished_fits(run, job.plan.steps)
 
     def fit_seed(seed: int, send: Send) -> None:
         try:
@@ -109,9 +111,8 @@ def _fit_seeds(
     return finished
 
 
-def _forget_finished_fits(run: str, steps: int) -> None:
-    """The last points of a finished run are kept only to train longer. A forced rerun really trains."""
-    marker = layout.RESUME / run / "finished"
-    if marker.exists() and marker.read_text() == str(steps):
+def _forget_finished_fits(marker: Path, budget: str) -> None:
+    """The last points of a finished run are kept only for more steps or seeds. A forced rerun really trains."""
+    if marker.exists() and marker.read_text() == budget:
         shutil.rmtree(marker.parent)
     marker.unlink(missing_ok=True)

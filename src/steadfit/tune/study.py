@@ -40,31 +40,35 @@ def tune(run: str, trials: int) -> None:
     search = resolve_search(run, entry, settings)
     key = hashlib.sha256(repr((settings, search, store.info().hash)).encode()).hexdigest()[:12]
 
+    # What fails with the run's own settings is no fault of a trial's values, and must not use trials up.
+    trials_of.assemble_alone(settings, store, f"{layout.PARAMS}: runs.{run}")
+
     with _open_study(run, key) as study:
         record = StudyRecord(run, settings.dataset, key)
-    while len(study.get_trials(False, ENDED)) < trials:
-        trial = study.ask()
-        study.sampler = optuna.samplers.TPESampler(seed=trial.number)  # so that workers differ, and reruns agree
-        values = trials_of.suggest(trial, search)
-        trial.set_user_attr("values", values)
-        points: list[dict[str, float]] = []
-        try:
-            tried, _ = resolve_run(run, apply(entry, settings, values), {settings.dataset: settings.metric})
-            kept = trials_of.run_trial(trial, tried, store, f"runs.{run}", points)
-        except (optuna.TrialPruned, Diverged, UserError) as reason:
-            study.tell(trial, state=TrialState.PRUNED)
-            outcome = f"pruned: {str(reason) or 'it fell behind'}"
-        else:
-            trial.set_user_attr("score", kept["val_score"])
-            study.tell(trial, trials_of.merit(kept))
-            outcome = f"validation {kept['val_score']:.2%}"
-        print(f"Trial {trial.number}: {', '.join(f'{k} {v}' for k, v in values.items())}: {outcome}", flush=True)
-        record.add_trial(trial.number, values, points, trial.user_attrs.get("score"))
+    with record:
+        while len(study.get_trials(False, ENDED)) < trials:
+            trial = study.ask()
+            study.sampler = optuna.samplers.TPESampler(seed=trial.number)  # so that workers differ, and reruns agree
+            values = trials_of.suggest(trial, search)
+            trial.set_user_attr("values", values)
+            points: list[dict[str, float]] = []
+            try:
+                tried, _ = resolve_run(run, apply(entry, settings, values), {settings.dataset: settings.metric})
+                kept = trials_of.run_trial(trial, tried, store, f"runs.{run}", points)
+            except (optuna.TrialPruned, Diverged, UserError) as reason:
+                study.tell(trial, state=TrialState.PRUNED)
+                outcome = f"pruned: {str(reason) or 'it fell behind'}"
+            else:
+                trial.set_user_attr("score", kept["val_score"])
+                study.tell(trial, trials_of.merit(kept))
+                outcome = f"validation {kept['val_score']:.2%}"
+            print(f"Trial {trial.number}: {', '.join(f'{k} {v}' for k, v in values.items())}: {outcome}", flush=True)
+            record.add_trial(trial.number, values, points, trial.user_attrs.get("score"))
 
-    if not study.get_trials(False, (TrialState.COMPLETE,)):
-        raise UserError(f"No trial of {run} finished. Mend the causes above, or narrow runs.{run}.search.")
-    best = study.best_trial
-    record.finish(best.user_attrs["values"], best.user_attrs["score"])
+        if not study.get_trials(False, (TrialState.COMPLETE,)):
+            raise UserError(f"Every trial of {run} was pruned. Change runs.{run}.search, or raise --trials.")
+        best = study.best_trial
+        record.add_best(best.user_attrs["values"], best.user_attrs["score"])
     _print_entry(run, apply(entry, settings, best.user_attrs["values"]), best.number, best.user_attrs["score"])
 
 

@@ -8,7 +8,7 @@ import optuna
 from steadfit.schema.run import RunSettings
 from steadfit.schema.search import Choices, Range, Search
 from steadfit.store import Store
-from steadfit.train.assemble import assemble
+from steadfit.train.assemble import Assembled, assemble
 from steadfit.train.fit import News, fit
 from steadfit.train.hardware import tune_process
 
@@ -27,11 +27,16 @@ def _suggest(trial: optuna.Trial, key: str, space: Range | Choices) -> Any:
     return float(f"{trial.suggest_float(key, space.low, space.high, log=space.log):.3g}")
 
 
+def assemble_alone(settings: RunSettings, store: Store, place: str) -> Assembled:
+    """A trial takes one device. Further devices serve as further workers."""
+    return assemble(settings.model_copy(update={"devices": 1, "nodes": 1}), store, place)
+
+
 def run_trial(
     trial: optuna.Trial, settings: RunSettings, store: Store, place: str, points: list[dict[str, float]]
 ) -> dict[str, float]:
     """The kept validation. Fills `points` on the way, and raises `optuna.TrialPruned` on falling behind."""
-    job = assemble(settings.model_copy(update={"devices": 1, "nodes": 1}), store, place)
+    job = assemble_alone(settings, store, place)
     tune_process(job.hardware.threads)
 
     def watch(news: News) -> None:
