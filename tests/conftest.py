@@ -40,7 +40,7 @@ def workspace(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """MLflow takes seconds to create its database, so most tests start from a copy of this one."""
-    from steadfit.tracking import Tracker
+    from steadfit.tracking.client import Tracker
 
     path = tmp_path_factory.mktemp("store") / "mlflow.db"
     Tracker(f"sqlite:///{path}")

@@ -45,13 +45,13 @@ def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
     for index in range(24):
         colours = np.random.default_rng(index).integers(0, 100, (4, 4, 3)) + [[0, 0, 150], [150, 0, 0]][index % 2]
         (folder := demo / "photos" / ["dog", "cat"][index % 2]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(colours.astype(np.uint8)).resize((48, 48)).save(folder / f"{index}.jpg")
+        Image.fromarray(colours.astype(np.uint8)).resize((40, 40)).save(folder / f"{index}.jpg")
     shutil.copy(empty_store, demo)
     blocks = re.findall(r"```(?:sh|yaml)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
     first_run, params, train, use, serve, request = (block.replace("5001", port) for block in blocks)
 
     assert "Report: reports/index.html" in shell.run("bash", "-ec", first_run)
-    for run, least in (("digits-dense", 0.96), ("digits-cnn", 0.97), ("iris-dense", 0.9)):
+    for run, least in (("digits-dense", 0.96), ("digits-cnn", 0.97), ("iris-dense", 0.93)):
         assert json.loads((demo / f"reports/runs/{run}/metrics.json").read_bytes())["test"]["accuracy"] >= least
 
     shell.folder = demo
@@ -59,6 +59,7 @@ def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
     if "could not be downloaded" in shell.run("bash", "-c", f"({train}) || true"):
         pytest.skip("the pretrained weights cannot be downloaded")
     predicted = re.search(r"photos/cat/1\.jpg\s+(cat|dog)", shell.run("bash", "-ec", use))[1]
+    assert predicted == "cat"
     assert len((demo / "answers.csv").read_text(encoding="utf-8").splitlines()) == 25
     assert (demo / "exported/model.onnx").stat().st_size > 40e6
     with serving(shell.start("bash", "-c", serve), f"http://127.0.0.1:{port}/ping"):

@@ -148,6 +148,16 @@ def test_a_models_description_cannot_name_a_function(folder, tmp_path):
         predicted(str(tmp_path / "model"), "photos")
 
 
+def test_a_model_from_a_newer_release_or_with_cut_weights_is_refused(folder, tmp_path):
+    model = shutil.copytree("models/dense", tmp_path / "model")
+    (model / "seed-0.safetensors").write_bytes((model / "seed-0.safetensors").read_bytes()[:999])
+    with pytest.raises(UserError, match="is damaged"):
+        predicted(str(model), "photos")
+    (model / "model.json").write_bytes((model / "model.json").read_bytes().replace(b'"format": 1', b'"format": 2'))
+    with pytest.raises(UserError, match="from a newer steadfit"):
+        predicted(str(model), "photos")
+
+
 def test_an_edit_to_a_users_network_changes_only_its_runs_settings(folder):
     from steadfit.configure.stage import resolve
 

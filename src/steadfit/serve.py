@@ -14,7 +14,7 @@ from steadfit.bundle.manifest import find_bundle
 from steadfit.errors import UserError, without_password
 from steadfit.record.model import save_mlflow_model
 from steadfit.record.saved import sync
-from steadfit.tracking import tracking_uri
+from steadfit.tracking.location import tracking_uri
 
 
 def serve(run: str, host: str, port: int) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 
 from steadfit import layout
 from steadfit.schema.run import RunSettings
-from steadfit.tracking import Run, Tracker
+from steadfit.tracking.client import Run, Tracker
 
 CURVES = ("epoch", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from steadfit.record.family import Family, status_after
 from steadfit.record.saved import complete_training, warn
 from steadfit.schema.run import RunSettings
-from steadfit.tracking import TrackingError, connect
+from steadfit.tracking.client import TrackingError, connect
 
 FLUSH_SECONDS = 5  # a call to MLflow takes as long as dozens of a small network's steps
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from steadfit.bundle.manifest import read_manifest
 from steadfit.own_code import own_folder
 from steadfit.schema.table_input import TableInput
-from steadfit.tracking import save_pyfunc
+from steadfit.tracking.pyfunc import save_pyfunc
 
 PACKAGE = Path(__file__).parents[1]
 REQUIREMENTS = "hydra-core numpy pandas pillow pillow-heif pyarrow pydantic ruamel.yaml safetensors scipy torch"

@@ -14,7 +14,7 @@ from steadfit.bundle.manifest import MANIFEST, Times, files_hash, model_hash, re
 from steadfit.record.family import MODEL_TAG, RUN_TAG, Family
 from steadfit.record.model import save_mlflow_model
 from steadfit.schema.compare import CompareSettings
-from steadfit.tracking import Measurement, Tracker, TrackingError, connect
+from steadfit.tracking.client import Measurement, Tracker, TrackingError, connect
 
 REPORT_TAG = "steadfit.report_hash"
 COMPARISON_TAG = "steadfit.comparison_hash"

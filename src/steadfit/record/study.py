@@ -4,7 +4,7 @@ from typing import Any
 
 from steadfit.record.family import CURVES, status_after
 from steadfit.record.saved import tolerantly
-from steadfit.tracking import connect
+from steadfit.tracking.client import connect
 
 STUDY_TAG = "steadfit.study"
 

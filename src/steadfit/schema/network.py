@@ -32,19 +32,21 @@ class NetworkSettings(Frozen):
         if len(shape) != 3:
             raise UserError(f"{place}: this network needs images, but the dataset is a table. Use `recipe: dense`.")
 
-    def _check_lengths(self, **layers: int) -> None:
-        for key, count in layers.items():
-            if (given := len(getattr(self, key))) not in (1, count):
-                raise ValueError(f"has {given} values in `{key}` for {count} layers. Give one value, or one per layer")
 
-
-class DenseSettings(NetworkSettings):
+class FromScratchSettings(NetworkSettings):
     hidden: Sizes[Count]
     activation: ByLayer[Activation]
     dropout: ByLayer[Dropout]
     batch_norm: bool
     init: Init
 
+    def _check_lengths(self, **layers: int) -> None:
+        for key, count in layers.items():
+            if (given := len(getattr(self, key))) not in (1, count):
+                raise ValueError(f"has {given} values in `{key}` for {count} layers. Give one value, or one per layer")
+
+
+class DenseSettings(FromScratchSettings):
     @model_validator(mode="after")
     def _one_value_per_layer(self) -> Self:
         self._check_lengths(activation=len(self.hidden), dropout=len(self.hidden))
@@ -54,7 +56,7 @@ class DenseSettings(NetworkSettings):
         """Any shape can be flattened."""
 
 
-class CnnSettings(NetworkSettings):
+class CnnSettings(FromScratchSettings):
     whiten: bool
     channels: Annotated[Sizes[Count], Field(min_length=1)]
     kernel_size: ByLayer[Count]
@@ -63,11 +65,6 @@ class CnnSettings(NetworkSettings):
     pool_type: Literal["max", "average"]
     conv_dropout: ByLayer[Dropout]
     global_pool: bool
-    hidden: Sizes[Count]
-    activation: ByLayer[Activation]
-    dropout: ByLayer[Dropout]
-    batch_norm: bool
-    init: Init
 
     @model_validator(mode="after")
     def _one_value_per_layer(self) -> Self:

@@ -83,7 +83,6 @@ def _lead(run: str, settings: RunSettings, info: DatasetInfo, job: Assembled) ->
 def _fit_seeds(
     run: str, settings: RunSettings, job: Assembled, metric: str, key: str, record: LiveRecord
 ) -> dict[int, Finished]:
-
     def fit_seed(seed: int, send: Send) -> None:
         try:
             fitted = fit(job.plan, job.data, seed, send, ResumePoint(layout.RESUME / run / f"seed-{seed}.pt", key))

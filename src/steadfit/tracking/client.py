@@ -1,40 +1,24 @@
-"""The only module that talks to MLflow."""
+"""Reads and writes MLflow's runs."""
 
-import logging
 import os
 import socket
 import sqlite3
 import time
-import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from functools import cache
-from importlib import import_module
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-from filelock import FileLock
 
 from steadfit.errors import UserError, without_password
-from steadfit.imports import without_garbage_collection
+from steadfit.tracking.library import import_mlflow
+from steadfit.tracking.location import artifact_location, create_database, follow_move, project_root, tracking_uri
 
 Measurement = tuple[str, float, int]  # key, value, step
 
+
 MAX_PARAMETER_LENGTH = 6000  # MLflow's limit
-PATH_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
-SETTINGS = {
-    # MLflow would retry a dead server for minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # the address may hold a password
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-}
 
 
 class TrackingError(UserError):
@@ -53,19 +37,10 @@ class Run(NamedTuple):
         return self.status == "RUNNING" and not _owner().items() <= self.tags.items()
 
 
-def project_root() -> Path:
-    """A queued experiment runs in a copy of the project that is then deleted. DVC_ROOT names the real one."""
-    return Path(os.environ.get("DVC_ROOT", ".")).resolve()
-
-
-def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(project_root() / 'mlflow.db').as_posix()}"
-
-
 @contextmanager
 def connect() -> Iterator["Tracker"]:
     """A tracker whose failures, which are of many kinds, all become TrackingError."""
-    _import_mlflow()
+    import_mlflow()
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import SQLAlchemyError
 
@@ -84,16 +59,16 @@ class Tracker:
         if uri.startswith(("http://", "https://")):
             _knock(uri)
         elif not self.is_remote:
-            _create_database(database := Path(uri.removeprefix("sqlite:///")))
+            create_database(database := Path(uri.removeprefix("sqlite:///")))
             if database.resolve().parent == project_root():
-                _follow_move(database)
+                follow_move(database)
         self.client = MlflowClient(uri)
 
     def experiment(self, name: str) -> str:
         from mlflow.exceptions import MlflowException
 
         if (found := self.client.get_experiment_by_name(name)) is None:
-            location = None if self.is_remote else _artifact_location(name)
+            location = None if self.is_remote else artifact_location(name)
             try:
                 return self.client.create_experiment(
                     name, location, {"mlflow.experimentKind": "custom_model_development"}
@@ -178,69 +153,3 @@ def _is_alive(process: str) -> bool:
         return psutil.Process(int(process)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def _create_database(path: Path) -> None:
-    """Under a lock and a temporary name: MLflow's set-up takes seconds, and leaves a broken file if it is cut short."""
-    if path.exists():
-        return
-    from mlflow.store.db.utils import _initialize_tables
-    from sqlalchemy import create_engine
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
-        if path.exists():
-            return
-        for leftover in path.parent.glob(f"{path.name}.new*"):
-            leftover.unlink()
-        engine = create_engine(f"sqlite:///{path}.new")
-        _initialize_tables(engine)
-        engine.dispose()
-        Path(f"{path}.new").replace(path)
-
-
-def _follow_move(database: Path) -> None:
-    """MLflow stores absolute paths to artifacts, and has no call to change them when the project's folder moves."""
-    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        for name, old in connection.execute("SELECT name, artifact_location FROM experiments").fetchall():
-            new = _artifact_location(name)
-            if old != new and old.startswith("file:") and old.endswith(f"/mlruns/{name}"):
-                for table, column in PATH_COLUMNS:
-                    connection.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE instr({column} || '/', :old || '/') = 1",
-                        {"old": old, "new": new},
-                    )
-
-
-def _artifact_location(experiment: str) -> str:
-    return (project_root() / "mlruns" / experiment).as_uri()
-
-
-def save_pyfunc(
-    folder: Path, loader: str, data: Path, columns: list[str] | None, code: list[Path], requirements: list[str]
-) -> None:
-    """An MLflow model that takes rows with these columns, or else image files."""
-    _import_mlflow()
-    from mlflow.models import ModelSignature
-    from mlflow.pyfunc import save_model
-    from mlflow.types.schema import AnyType, ColSpec, Schema
-
-    # A column takes any type, since the model reads cells as it reads a file's. MLflow would refuse 3 for 3.0.
-    inputs = [ColSpec(AnyType(), name) for name in columns] if columns else [ColSpec("binary", "image")]
-    signature = ModelSignature(
-        Schema(inputs), Schema([ColSpec("string", "predicted"), ColSpec("double", "confidence")])
-    )
-    with warnings.catch_warnings(action="ignore"):  # it asks for an input example, which would be the user's data
-        save_model(
-            str(folder), loader, str(data), [*map(str, code)], signature=signature, pip_requirements=requirements
-        )
-
-
-@cache
-def _import_mlflow() -> None:
-    for key, value in SETTINGS.items():
-        os.environ.setdefault(key, value)
-    logging.getLogger("urllib3").setLevel(logging.ERROR)
-    with without_garbage_collection():
-        import_module("mlflow.store.tracking.sqlalchemy_store")

@@ -1,0 +1,61 @@
+"""Where the store is; and the care of the project's own SQLite store."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from filelock import FileLock
+
+PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+def project_root() -> Path:
+    """A queued experiment runs in a copy of the project that is then deleted. DVC_ROOT names the real one."""
+    return Path(os.environ.get("DVC_ROOT", ".")).resolve()
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(project_root() / 'mlflow.db').as_posix()}"
+
+
+def artifact_location(experiment: str) -> str:
+    return (project_root() / "mlruns" / experiment).as_uri()
+
+
+def create_database(path: Path) -> None:
+    """Under a lock and a temporary name: MLflow's set-up takes seconds, and leaves a broken file if it is cut short."""
+    if path.exists():
+        return
+    from mlflow.store.db.utils import _initialize_tables
+    from sqlalchemy import create_engine
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if path.exists():
+            return
+        for leftover in path.parent.glob(f"{path.name}.new*"):
+            leftover.unlink()
+        engine = create_engine(f"sqlite:///{path}.new")
+        _initialize_tables(engine)
+        engine.dispose()
+        Path(f"{path}.new").replace(path)
+
+
+def follow_move(database: Path) -> None:
+    """MLflow stores absolute paths to artifacts, and has no call to change them when the project's folder moves."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for name, old in connection.execute("SELECT name, artifact_location FROM experiments").fetchall():
+            new = artifact_location(name)
+            if old != new and old.startswith("file:") and old.endswith(f"/mlruns/{name}"):
+                for table, column in PATH_COLUMNS:
+                    connection.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE instr({column} || '/', :old || '/') = 1",
+                        {"old": old, "new": new},
+                    )
