@@ -12,5 +12,6 @@ def without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.collect()  # once, since frozen garbage would hold on to its caller's variables for good
         gc.freeze()
         gc.enable()
