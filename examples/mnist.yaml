@@ -1,4 +1,5 @@
 # The two everyday recipes on MNIST. Copy this file over params.yaml and run `make`.
+# Expect about 98.4% and 99.3%.
 datasets:
   mnist: {source: conf/source/mnist.yaml}
 

@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ settings.load_profile("seeded")
 os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
 for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT"):
     os.environ.pop(name, None)
+# A shell's background job ignores Ctrl-C, and the commands that the tests stop would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
