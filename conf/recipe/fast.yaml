@@ -1,6 +1,6 @@
 # @package _global_
 # The most accuracy for the least time, on small images. The budget is in steps, so a small dataset gets as
-# much training as a large one. On MNIST it is two epochs.
+# much training as a large one. On MNIST it is two epochs. Expect 99.4–99.5% there.
 defaults:
   - override /model: cnn
   - override /schedule: one_cycle

@@ -1,11 +1,16 @@
 """Finds each point's nearest others, approximately, in time that grows with the number of points."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+from threadpoolctl import threadpool_limits
+
+from steadfit.machine import cores
 
 BLOCK = 128  # points that are all compared with each other
 ROUNDS = 8
 BITS = 24
-STEP = 32 * BLOCK
+STEP = 8 * BLOCK  # few enough for their distances to stay in the processor's cache
 
 
 def nearest(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -20,15 +25,17 @@ def nearest(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     size = n if n <= BLOCK * ROUNDS else BLOCK
     centre = points.mean(axis=0)
     random = np.random.default_rng(0)
-    for _ in range(1 if size == n else ROUNDS):
-        planes = random.standard_normal((points.shape[1], BITS), np.float32)
-        sides = (points[start : start + STEP] @ planes > centre @ planes for start in range(0, n, STEP))
-        order = np.argsort(np.concatenate([side @ (1 << np.arange(BITS)) for side in sides]), kind="stable")
-        whole = n - n % size
-        for start in range(0, whole, STEP):
-            _compare(points, order[start : min(start + STEP, whole)].reshape(-1, size), best)
-        if whole < n:
-            _compare(points, order[None, -size:], best)
+    whole = n - n % size
+    # The blocks of a round share no row, so threads can take them. BLAS's own threads would only be in their way.
+    with ThreadPoolExecutor(cores()) as threads, threadpool_limits(1):
+        for _ in range(1 if size == n else ROUNDS):
+            planes = random.standard_normal((points.shape[1], BITS), np.float32)
+            sides = (points[start : start + STEP] @ planes > centre @ planes for start in range(0, n, STEP))
+            order = np.argsort(np.concatenate([side @ (1 << np.arange(BITS)) for side in sides]), kind="stable")
+            parts = [order[start : min(start + STEP, whole)].reshape(-1, size) for start in range(0, whole, STEP)]
+            list(threads.map(lambda blocks: _compare(points, blocks, best), parts))
+            if whole < n:
+                _compare(points, order[None, -size:], best)
     halves = best.view(np.int32).reshape(n, count, 2)
     return halves[..., 0], np.sqrt(halves[..., 1].view(np.float32))
 
