@@ -83,8 +83,8 @@ def main() -> None:
             for _ in range(count):
                 # Most of training's kills fall among its steps, each soon enough to leave steps for the next.
                 in_steps = stage == "train" and chance.random() < 0.8
-                latest = start_up if stage == "train" else 0.8 * whole
-                delay = start_up + chance.uniform(0, (whole - start_up) / 7) if in_steps else chance.uniform(0, latest)
+                latest = start_up if stage == "train" else 0.7 * whole
+                delay = start_up + chance.uniform(0, (whole - start_up) / 12) if in_steps else chance.uniform(0, latest)
                 number = chance.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
                 hit = kill(stormy, stage, delay, number, whole_group=number == signal.SIGINT or chance.random() < 0.5)
                 done[f"{stage} {number.name}"] += hit
