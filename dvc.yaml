@@ -1,7 +1,9 @@
 # The pipeline. It follows params.yaml by itself, so there is nothing to edit here.
 # Each stage depends on its own resolved settings and on the source that decides its result, and on nothing else.
+# DVC deletes a stage's outputs before it runs. So they are named file by file, or persist, and your own files are safe.
 stages:
   configure:
+    meta: {project_format: 2}
     cmd: python src configure
     params:
       - params.yaml:
@@ -12,7 +14,8 @@ stages:
       - src/steadfit/own_code.py
       - src/steadfit/schema
     outs:
-      - build/config
+      - build/config:
+          persist: true
 
   download:
     foreach: ${datasets}
@@ -21,12 +24,9 @@ stages:
       deps:
         - build/config/sources/${key}.yaml
         - ${item.source}
-        - src/steadfit/inputs/clutter.py
-        - src/steadfit/prepare/download.py
-        - src/steadfit/prepare/listing.py
-        - src/steadfit/schema
+        - src/steadfit/data/download.py
       outs:
-        - data/raw/${key}
+        - data/raw/${key}/files.json
 
   preprocess:
     foreach: ${datasets}
@@ -34,13 +34,16 @@ stages:
       cmd: python src preprocess ${key}
       deps:
         - build/config/datasets/${key}.yaml
-        - data/raw/${key}
-        - src/steadfit/inputs
-        - src/steadfit/prepare
-        - src/steadfit/schema
-        - src/steadfit/store.py
+        - data/raw/${key}/files.json
+        - src/steadfit/data
       outs:
-        - data/processed/${key}
+        - data/processed/${key}/dataset.json
+        - data/processed/${key}/audit.json
+        - data/processed/${key}/x.npy
+        - data/processed/${key}/y.npy
+        - data/processed/${key}/folds.npy
+        - data/processed/${key}/examples.parquet
+        - data/processed/${key}/cells.parquet
 
   train:
     foreach: ${runs}
@@ -48,15 +51,11 @@ stages:
       cmd: python src train ${key}
       deps:
         - build/config/runs/${key}.yaml
-        - data/processed/${item.dataset}
-        - src/steadfit/bundle
-        - src/steadfit/metrics.py
-        - src/steadfit/models
-        - src/steadfit/schema
-        - src/steadfit/store.py
+        - data/processed/${item.dataset}/dataset.json # it holds the hash of the arrays
         - src/steadfit/train
       outs:
-        - models/${key}
+        - models/${key}/model.json
+        - models/${key}/weights.safetensors
         - build/times/${key}.json
 
   evaluate:
@@ -64,20 +63,18 @@ stages:
     do:
       cmd: python src evaluate ${key}
       deps:
-        - models/${key}
-        - data/processed/${item.dataset}
-        - src/steadfit/bundle
+        - models/${key}/model.json # it holds the hash of the weights
+        - data/processed/${item.dataset}/dataset.json
+        - data/processed/${item.dataset}/audit.json
+        - data/processed/${item.dataset}/examples.parquet
+        - data/processed/${item.dataset}/cells.parquet
         - src/steadfit/evaluate
-        - src/steadfit/metrics.py
-        - src/steadfit/models
-        - src/steadfit/report
-        - src/steadfit/schema
-        - src/steadfit/statistics.py
-        - src/steadfit/store.py
       outs:
         - reports/runs/${key}/index.html
         - reports/runs/${key}/predictions.csv
         - reports/runs/${key}/predicted.npy
+        - reports/runs/${key}/val_log_probabilities.npy
+        - reports/runs/${key}/test_log_probabilities.npy
         - reports/runs/${key}/seeds.json
       metrics:
         - reports/runs/${key}/metrics.json:
@@ -95,15 +92,10 @@ stages:
       - data/processed
       - models
       - reports/runs
-      - src/steadfit/bundle
       - src/steadfit/compare
-      - src/steadfit/metrics.py
-      - src/steadfit/report
-      - src/steadfit/schema
-      - src/steadfit/statistics.py
-      - src/steadfit/store.py
     outs:
       - reports/index.html
       - reports/summary.md
       - reports/comparison.json
-      - reports/datasets
+      - reports/datasets:
+          persist: true

@@ -5,27 +5,27 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.schema.run import RunSettings
-from steadfit.store import Store
+from steadfit.data.store import Store
 from steadfit.train.assemble import assemble
 from steadfit.train.fit import fit
 from steadfit.train.hardware import tune_process
 from steadfit.train.learner import Learner
-from steadfit.train.resume import ResumePoint
+from steadfit.train.checkpoint import Checkpoint
 
 saves: list[float] = []
 
 
-class TimedPoint(ResumePoint):
+class TimedPoint(Checkpoint):
     def save(self, learner: Learner) -> None:
         began = time.perf_counter()
         super().save(learner)
         saves.append(time.perf_counter() - began)
 
 
-settings = RunSettings.read(layout.run_config(sys.argv[1]))
-job = assemble(settings, Store(layout.PROCESSED / settings.dataset), sys.argv[1])
+settings = RunSettings.read(paths.run_config(sys.argv[1]))
+job = assemble(settings, Store(paths.PROCESSED / settings.dataset), sys.argv[1])
 tune_process(job.hardware.threads)
 with TemporaryDirectory(dir="build") as scratch:
     seconds = fit(job.plan, job.data, 0, lambda _: None, TimedPoint(Path(scratch, "point.pt"), "")).state.seconds

@@ -14,15 +14,15 @@ import torch
 from omegaconf import OmegaConf
 from safetensors.torch import save_file
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.bundle.manifest import MANIFEST, Layer, Manifest, Point, SeedResult, Times, weights_file
 from steadfit.models.classifier import build_classifier
 from steadfit.schema.compare import CompareSettings
-from steadfit.schema.image_input import ImageInput
+from steadfit.schema.inputs import ImageInput
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo
 from steadfit.schema.run import RunSettings
-from steadfit.schema.table_input import TableInput
-from steadfit.store import Store
+from steadfit.schema.inputs import TableInput
+from steadfit.data.store import Store
 
 HOSTILE = '<b>&"é'
 
@@ -44,7 +44,7 @@ SETTINGS = {key: value for key, value in _conf("run").items() if key in RunSetti
 
 def make_store(name, classes, size=200, *, shares=None, side=None, identifiers=None, group_size=None, findings=()):
     """`size` examples in each split: rows, or grey images of this `side` whose first pixels stand for the classes."""
-    random, store = np.random.default_rng(0), Store(layout.PROCESSED / name)
+    random, store = np.random.default_rng(0), Store(paths.PROCESSED / name)
     y = random.choice(len(classes), 3 * size, p=shares)
     x = random.normal(size=(len(y), side**2 if side else len(classes))).astype(np.float32)
     x[np.arange(len(y)), y] += 2.5
@@ -76,7 +76,7 @@ def make_store(name, classes, size=200, *, shares=None, side=None, identifiers=N
 
 def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, **settings):
     """Saves the run, and returns the weights of each seed, (classes, inputs). More `noise` makes it worse."""
-    info, folder = Store(layout.PROCESSED / dataset).info(), layout.MODELS / run
+    info, folder = Store(paths.PROCESSED / dataset).info(), paths.MODELS / run
     settings = RunSettings(**SETTINGS | {"dataset": dataset, "seeds": list(seeds)} | settings)
     shape = (len(info.classes), math.prod(info.input.shape))
     shared = np.random.default_rng(1).normal(size=shape)
@@ -105,7 +105,7 @@ def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, **sett
         seeds=[_history(seed, val_loss or [0.3 + noise + 0.3**epoch for epoch in range(10)]) for seed in seeds],
     ).write(folder / MANIFEST)
     Times(train_seconds=dict.fromkeys(seeds, 1 + 9 * noise), environment={"hardware": "an abacus"}).write(
-        layout.times(run)
+        paths.times(run)
     )
     return weights
 
@@ -137,4 +137,4 @@ def make_contests(metric="auto", baselines=None, **runs_by_dataset):
         }
         for dataset, runs in runs_by_dataset.items()
     ]
-    CompareSettings(contests=contests).write(layout.COMPARE_CONFIG)
+    CompareSettings(contests=contests).write(paths.COMPARE_CONFIG)

@@ -28,8 +28,8 @@ def write_params(folder, datasets, runs):
 def prepare(datasets, runs):
     """Configure, download and preprocess in the current folder."""
     from steadfit.configure.stage import configure
-    from steadfit.prepare.download import download
-    from steadfit.prepare.preprocess import preprocess
+    from steadfit.data.download import download
+    from steadfit.data.preprocess import preprocess
 
     write_params(Path(), datasets, runs)
     configure()

@@ -13,7 +13,7 @@ from steadfit.compare.stage import compare
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.schema.processed import Finding
-from steadfit.store import Store
+from steadfit.data.store import Store
 
 LEAK = Finding(kind="leak", level="warning", message=f"{HOSTILE} leaks.", fix="ignore: [a`b]", beside_scores=True)
 RUNS = ["poor", "good", "twin", "lone"]

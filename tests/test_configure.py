@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from projects import DIGITS, IRIS, ROOT, contents, write_params
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.configure.stage import configure, resolve
 from steadfit.errors import UserError
 from steadfit.schema.run import RunSettings
@@ -13,7 +13,7 @@ DATASETS = "datasets:\n  digits: {source: conf/source/digits.yaml}\n  iris: {sou
 
 def resolved(entry):
     Path("params.yaml").write_text(f"{DATASETS}runs:\n  a: {{{entry}}}\n")
-    return resolve()[layout.run_config("a")]
+    return resolve()[paths.run_config("a")]
 
 
 def test_an_entry_overrides_its_recipe_which_overrides_the_defaults(workspace):
@@ -54,11 +54,11 @@ def test_written_settings_read_back_whatever_the_order_of_keys(workspace):
     entry = {"dataset": "iris", "recipe": "dense", "epochs": 3, "optimizer": {"lr": 1e-5, "eps": 1e-9}}
     write_params(workspace, {"iris": IRIS}, {"a": entry})
     configure()
-    first = contents(layout.CONFIG)
-    assert RunSettings.read(layout.run_config("a")) == resolve()[layout.run_config("a")]
+    first = contents(paths.CONFIG)
+    assert RunSettings.read(paths.run_config("a")) == resolve()[paths.run_config("a")]
     write_params(workspace, {"iris": IRIS}, {"a": dict(reversed(entry.items()))})
     configure()
-    assert contents(layout.CONFIG) == first
+    assert contents(paths.CONFIG) == first
 
 
 def test_a_baseline_changes_only_what_compare_reads(workspace):
@@ -66,7 +66,7 @@ def test_a_baseline_changes_only_what_compare_reads(workspace):
     write_params(workspace, {"digits": DIGITS}, {"a": entry, "b": dict(entry)})
     before = resolve()
     write_params(workspace, {"digits": DIGITS}, {"a": entry, "b": entry | {"baseline": "a"}})
-    assert [path for path, settings in resolve().items() if settings != before[path]] == [layout.COMPARE_CONFIG]
+    assert [path for path, settings in resolve().items() if settings != before[path]] == [paths.COMPARE_CONFIG]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_bad_setting_is_named(workspace, entry, message):
         ("d: {source: ~/photos}", "a: {}", "starts with ~, which DVC does not expand."),
         ("d: {sorce: photos}", "a: {}", 'Did you mean "source"?'),
         ("d: {}", "a: {}", "datasets.d.source is missing."),
-        ("d: {source: .}", "a: {}", "where the pipeline deletes and writes."),
+        ("d: {source: .}", "a: {}", "where the pipeline writes."),
     ],
 )
 def test_a_bad_entry_is_named(workspace, datasets, runs, message):
@@ -130,13 +130,11 @@ def test_a_bad_entry_is_named(workspace, datasets, runs, message):
     assert message in str(error.value)
 
 
-@pytest.mark.parametrize("is_the_source", [True, False])
 @pytest.mark.parametrize("file", ["data/raw/pets/all.csv", "data/processed/pets/train/all.csv", "models/a/all.csv"])
-def test_a_users_files_in_a_folder_that_dvc_would_empty_stop_the_pipeline(workspace, file, is_the_source):
+def test_a_source_among_the_outputs_is_refused(workspace, file):
     Path(file).parent.mkdir(parents=True)
     Path(file).write_text("a,b")
-    source = file if is_the_source else "conf/source/iris.yaml"
-    write_params(workspace, {"pets": {"source": source}}, {"a": {"dataset": "pets", "recipe": "dense"}})
+    write_params(workspace, {"pets": {"source": file}}, {"a": {"dataset": "pets", "recipe": "dense"}})
     with pytest.raises(UserError, match="Move"):
         resolve()
 

@@ -14,10 +14,10 @@ from PIL import Image, ImageEnhance
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
-from steadfit.inputs.image import encode_image
-from steadfit.prepare.copies import find_copies
-from steadfit.prepare.neighbours import nearest
-from steadfit.schema.image_input import ImageInput
+from steadfit.data.images.encoding import encode_image
+from steadfit.data.images.copies import find_copies
+from steadfit.data.images.neighbours import nearest
+from steadfit.schema.inputs import ImageInput
 
 CHANGES = [
     lambda image: image,

@@ -5,7 +5,7 @@ import torch
 from projects import DIGITS, Project, free_port, mlflow_client, prepare, runs_named
 from safetensors.torch import load_file
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
 from steadfit.errors import UserError
 from steadfit.train.stage import train
@@ -46,7 +46,7 @@ def test_two_processes_match_one(tracked, monkeypatch, team, start):
         output = process.communicate(timeout=300)[0]
         assert process.returncode == 0, output
 
-    alone, together = (layout.MODELS / name for name in ("alone", "team"))
+    alone, together = (paths.MODELS / name for name in ("alone", "team"))
     for name in ("seed-0.safetensors", "seed-1.safetensors"):
         torch.testing.assert_close(load_file(together / name), load_file(alone / name), atol=1e-5, rtol=1e-4)
     for one, two in zip(*(read_manifest(folder).seeds[0].history for folder in (alone, together)), strict=True):

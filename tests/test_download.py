@@ -16,8 +16,8 @@ from projects import free_port, prepare
 from torchvision.datasets import CIFAR10, FashionMNIST
 
 from steadfit.errors import UserError
-from steadfit.prepare.download import fetch
-from steadfit.store import Store
+from steadfit.data.download import fetch
+from steadfit.data.store import Store
 
 CONTENT = b"pixels" * 1000
 MD5 = hashlib.md5(CONTENT).hexdigest()

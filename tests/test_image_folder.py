@@ -16,10 +16,10 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from steadfit.errors import UserError
-from steadfit.inputs.image import encode_image
-from steadfit.prepare.folder import read_folder
-from steadfit.prepare.listing import list_files
-from steadfit.schema.image_input import ImageInput
+from steadfit.data.images.encoding import encode_image
+from steadfit.data.images.folder import read_folder
+from steadfit.data.listing import list_files
+from steadfit.schema.inputs import ImageInput
 
 needs_links = pytest.mark.skipif(sys.platform == "win32", reason="links need special rights on Windows")
 

@@ -22,13 +22,13 @@ from projects import (
     wait_for,
 )
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.record import live
-from steadfit.record.saved import log_evaluation, sync
+from steadfit.tracking.sync import log_evaluation, sync
 from steadfit.train import resume
-from steadfit.train.progress import Progress
+from steadfit.report.progress import Progress
 from steadfit.train.stage import train
 
 # Augmentation, dropout, batch norm and a schedule: all that a resume point must carry.
@@ -40,7 +40,7 @@ CONSTANT = {"dataset": "d", "recipe": "iris-8", "seeds": [0], "keep_epoch": "bes
 def trained(entry, dataset=DIGITS):
     prepare({"d": dataset}, {"a": entry})
     train("a")
-    return contents(layout.MODELS / "a")
+    return contents(paths.MODELS / "a")
 
 
 def stop_at(monkeypatch, seed, step):
@@ -53,7 +53,7 @@ def stop_at(monkeypatch, seed, step):
         show(self, news)
 
     monkeypatch.setattr(Progress, "show", show_or_stop)
-    monkeypatch.setattr(resume.ResumePoint, "save_if_due", resume.ResumePoint.save)
+    monkeypatch.setattr(resume.Checkpoint, "save_if_due", resume.Checkpoint.save)
 
 
 def assert_one_whole_record(client, steps):
@@ -82,7 +82,7 @@ def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, cap
     assert "Seed 0 has finished already" in output
     assert f"Seed 1 goes on from step {64 if changes else 19}" in output
     assert_one_whole_record(mlflow_client(tracked), [146] if changes else [19, 38, 57])
-    assert sorted(path.name for path in (layout.RESUME / "a").glob("seed-*")) == ["seed-0.pt", "seed-1.pt"]
+    assert sorted(path.name for path in (paths.CHECKPOINTS / "a").glob("seed-*")) == ["seed-0.pt", "seed-1.pt"]
 
     assert trained(RUN | changes) == resumed
     assert "Seed 0 has" not in capsys.readouterr().out  # a rerun of a finished training really trains
@@ -98,7 +98,7 @@ def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
         entry |= {"optimizer": {"lr": 0.002}}
     elif change == "data":
         dataset = IRIS | {"split": {"seed": 1}}
-        shutil.rmtree(layout.PROCESSED)
+        shutil.rmtree(paths.PROCESSED)
     else:
         from steadfit.train import provenance
 
@@ -122,7 +122,7 @@ def test_training_longer_gives_the_model_of_a_fresh_run(tracked, capsys, first, 
     trained(CONSTANT | first, IRIS)
     longer = trained(CONSTANT | second, IRIS)
     assert f"Seed 0 {said}" in capsys.readouterr().out
-    shutil.rmtree(layout.RESUME)
+    shutil.rmtree(paths.CHECKPOINTS)
     assert trained(CONSTANT | second, IRIS) == longer
 
 
@@ -135,7 +135,7 @@ def test_adding_a_seed_trains_only_the_new_one(tracked, capsys):
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys):
     trained(CONSTANT | {"epochs": 2}, IRIS)
-    (layout.RESUME / "a/seed-0.partial").symlink_to("/dev/full")
+    (paths.CHECKPOINTS / "a/seed-0.partial").symlink_to("/dev/full")
     with pytest.raises(OSError, match=r"space|full"):
         trained(CONSTANT | {"epochs": 4}, IRIS)
     trained(CONSTANT | {"epochs": 4}, IRIS)
@@ -150,7 +150,7 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
         tmp_path / "src/steadfit/train/resume.py"
     )  # frequent points, so that even a fast machine is stopped in time
     source.write_text(source.read_text().replace("LEAST_SECONDS = 2.0", "LEAST_SECONDS = 0.3"))
-    point = tmp_path / layout.RESUME / "a/seed-0.pt"
+    point = tmp_path / paths.CHECKPOINTS / "a/seed-0.pt"
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
         before = point.exists() and point.stat().st_mtime_ns
         with project.start("dvc", "repro", "train@a") as dvc:
@@ -179,7 +179,7 @@ def test_an_unreachable_server_is_an_error_before_training(workspace, monkeypatc
     with pytest.raises(UserError, match="Nothing was trained") as error:
         trained(CONSTANT, IRIS)
     assert "secret" not in str(error.value)
-    assert not layout.RESUME.exists()
+    assert not paths.CHECKPOINTS.exists()
 
 
 def test_a_server_that_goes_away_costs_no_model_and_sync_completes_its_record(

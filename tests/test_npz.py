@@ -8,8 +8,8 @@ import pytest
 from image_samples import PLACE, dataset_settings, photo, pixels_of, saved
 
 from steadfit.errors import UserError
-from steadfit.inputs.image import encode_image
-from steadfit.prepare.arrays import examples_from_arrays, read_npz
+from steadfit.data.images.encoding import encode_image
+from steadfit.data.images.arrays import examples_from_arrays, read_npz
 
 X = np.stack([photo(seed, 12, 10) for seed in range(6)])
 Y = np.array([0, 1, 2, 0, 1, 2])

@@ -8,9 +8,9 @@ from PIL import Image
 from projects import DIGITS, IRIS, prepare
 
 from steadfit.errors import UserError
-from steadfit.prepare.split import LEFT_OUT, TEST, TRAIN, VAL, cut, drop_shared, join
+from steadfit.data.split import LEFT_OUT, TEST, TRAIN, VAL, cut, drop_shared, join
 from steadfit.schema.dataset import SplitSettings
-from steadfit.store import Store
+from steadfit.data.store import Store
 
 SHARES = SplitSettings(val=0.15, test=0.2, seed=0)
 class_sizes = st.lists(st.integers(3, 120), min_size=2, max_size=6)

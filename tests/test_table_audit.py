@@ -12,11 +12,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from steadfit.errors import UserError
-from steadfit.inputs.table import table_from_frame
-from steadfit.inputs.table_encoding import encode_rows
-from steadfit.inputs.table_file import read_table
+from steadfit.data.tables.table import table_from_frame
+from steadfit.data.tables.encoding import encode_rows
+from steadfit.data.tables.files import read_table
 from steadfit.prepare import table_fit
-from steadfit.prepare.tables import examples_from_frame, read_table_source
+from steadfit.data.tables.source import examples_from_frame, read_table_source
 from steadfit.schema.dataset import DatasetSettings
 
 N = 200

@@ -12,10 +12,10 @@ from test_table_audit import examples_of, finding, fit, read_file
 
 from steadfit.errors import UserError
 from steadfit.inputs import table as table_module
-from steadfit.inputs.table import table_from_frame
-from steadfit.inputs.table_encoding import encode_rows
-from steadfit.inputs.table_file import read_table
-from steadfit.schema.table_input import NumericColumn, TableInput
+from steadfit.data.tables.table import table_from_frame
+from steadfit.data.tables.encoding import encode_rows
+from steadfit.data.tables.files import read_table
+from steadfit.schema.inputs import NumericColumn, TableInput
 
 HEADER = ["length", "mass", "region", "laid", "ringed", "kind"]
 ROWS = [

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from projects import DIGITS, IRIS, contents, mlflow_client, prepare, runs_named
 from safetensors.torch import load_file
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
 from steadfit.bundle.trained import load_classifier, predict_logits
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.schema.run import RunSettings
-from steadfit.store import Store
+from steadfit.data.store import Store
 from steadfit.train import hardware
 from steadfit.train.assemble import assemble
 from steadfit.train.augment import Augmentation
@@ -32,11 +32,11 @@ SMALL_CNN = {"recipe": "cnn", "model": {"channels": [4, 8], "hidden": [16]}}
 
 def configured(dataset=DIGITS, **entry):
     prepare({"d": dataset}, {"a": {"dataset": "d", "recipe": "dense", "seeds": [0], "accelerator": "cpu"} | entry})
-    return RunSettings.read(layout.run_config("a"))
+    return RunSettings.read(paths.run_config("a"))
 
 
 def job_of(dataset=DIGITS, **entry):
-    return assemble(configured(dataset, **entry), Store(layout.PROCESSED / "d"), "runs.a")
+    return assemble(configured(dataset, **entry), Store(paths.PROCESSED / "d"), "runs.a")
 
 
 def fitted(job, seed=0):
@@ -100,12 +100,12 @@ def test_how_often_it_is_validated_does_not_change_the_model(workspace):
 def test_the_saved_model_is_that_of_the_best_validation(tracked):
     configured(epochs=12, schedule="constant", optimizer={"lr": 0.03})
     train("a")
-    manifest = read_manifest(layout.MODELS / "a")
+    manifest = read_manifest(paths.MODELS / "a")
     result = manifest.seeds[0]
     assert result.kept_step < result.history[-1].step
     assert result.kept.val_accuracy == max(point.val_accuracy for point in result.history)
-    store = Store(layout.PROCESSED / "d")
-    logits = predict_logits(load_classifier(layout.MODELS / "a", manifest, 0), store.x("val"))
+    store = Store(paths.PROCESSED / "d")
+    logits = predict_logits(load_classifier(paths.MODELS / "a", manifest, 0), store.x("val"))
     loss = torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(store.y("val")))
     assert loss.item() == pytest.approx(result.kept.val_loss, rel=1e-5)
 
@@ -147,12 +147,12 @@ def test_auto_precision_needs_the_instructions_and_enough_work(
 def test_a_seeds_model_is_the_same_whichever_seeds_train_beside_it(tracked, monkeypatch):
     configured(**SMALL_CNN, epochs=1, seeds=[1])
     train("a")
-    alone = contents(layout.MODELS / "a")["seed-1.safetensors"]
+    alone = contents(paths.MODELS / "a")["seed-1.safetensors"]
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setattr(hardware, "cores", lambda: 2)
     configured(**SMALL_CNN, epochs=1, seeds=[0, 1, 2])
     train("a")
-    together = contents(layout.MODELS / "a")
+    together = contents(paths.MODELS / "a")
     assert together["seed-1.safetensors"] == alone != together["seed-0.safetensors"]
 
 
@@ -161,7 +161,7 @@ def test_a_diverged_training_fails_and_is_not_recorded_as_finished(tracked, opti
     configured(epochs=2, optimizer=optimizer)
     with pytest.raises(UserError, match=r"runs\.a diverged with seed 0: .* Lower optimizer\.lr"):
         train("a")
-    assert not (layout.MODELS / "a/model.json").exists()
+    assert not (paths.MODELS / "a/model.json").exists()
     assert [run.info.status for run in runs_named(mlflow_client(tracked), "a")] == ["FAILED"]
 
 
@@ -191,9 +191,9 @@ def test_a_model_from_the_gpu_scores_alike_on_the_cpu(tracked):
     configured(recipe="cnn", epochs=5, accelerator="auto", augment={"shift": 1})
     train("a")
     evaluate("a")
-    assert json.loads(layout.times("a").read_text())["environment"]["device"] in ("cuda", "mps")
+    assert json.loads(paths.times("a").read_text())["environment"]["device"] in ("cuda", "mps")
     on_cpu = json.loads(Path("reports/runs/a/metrics.json").read_text())["val"]["accuracy"]
-    assert on_cpu == pytest.approx(read_manifest(layout.MODELS / "a").seeds[0].kept.val_accuracy, abs=0.01)
+    assert on_cpu == pytest.approx(read_manifest(paths.MODELS / "a").seeds[0].kept.val_accuracy, abs=0.01)
     assert on_cpu > 0.9
 
 
@@ -205,7 +205,7 @@ def test_always_saying_no_cannot_win_on_imbalanced_data(tracked):
     for weights in ("auto", "none"):
         configured({"source": "rare.csv", "target": "y"}, epochs=5, class_weights=weights)
         train("a")
-        manifest = read_manifest(layout.MODELS / "a")
+        manifest = read_manifest(paths.MODELS / "a")
         assert (manifest.metric, manifest.class_weighted) == ("balanced_accuracy", weights == "auto")
         scores[weights] = manifest.seeds[0].kept.val_score
     assert scores["auto"] > 0.65 > 0.55 > scores["none"]
@@ -227,12 +227,12 @@ def test_a_frozen_backbone_keeps_its_published_weights_and_loads_offline(tracked
         pytest.skip("the pretrained weights cannot be downloaded")
     configured(recipe="pretrained", model={"freeze": True}, steps=3)
     train("a")
-    saved = load_file(layout.MODELS / "a/seed-0.safetensors")
+    saved = load_file(paths.MODELS / "a/seed-0.safetensors")
     for name, weight in published.state_dict().items():
         assert name.startswith("fc.") or torch.equal(saved[f"network.backbone.{name}"], weight), name
 
     monkeypatch.setattr(timm.models._builder, "load_pretrained", lambda *_, **__: pytest.fail("it went to the hub"))
-    classifier = load_classifier(layout.MODELS / "a", read_manifest(layout.MODELS / "a"), 0)
+    classifier = load_classifier(paths.MODELS / "a", read_manifest(paths.MODELS / "a"), 0)
     x = torch.randint(0, 256, (2, 8, 8, 1), dtype=torch.uint8)
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
     published.fc = classifier.network.backbone.fc

@@ -6,7 +6,7 @@ import pytest
 from projects import IRIS, Project, mlflow_client, prepare, runs_named, write_params
 from ruamel.yaml import YAML
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
 from steadfit.configure.stage import resolve
 from steadfit.errors import UserError
@@ -23,7 +23,7 @@ def trial_numbers(output):
 
 def test_a_study_prunes_resumes_and_prints_an_entry_that_reproduces_its_best(tracked, monkeypatch, capsys):
     prepare({"d": IRIS}, {"a": RUN})
-    shutil.rmtree(layout.PROCESSED / "d/test")  # so that it cannot be read
+    shutil.rmtree(paths.PROCESSED / "d/test")  # so that it cannot be read
     run_trial = trial.run_trial
 
     def stop_at_the_fifth(one, *arguments):
@@ -49,7 +49,7 @@ def test_a_study_prunes_resumes_and_prints_an_entry_that_reproduces_its_best(tra
     scores = {}
     for run in ("a", "a-tuned"):
         train(run)
-        scores[run] = read_manifest(layout.MODELS / run).seeds[0].kept.val_score
+        scores[run] = read_manifest(paths.MODELS / run).seeds[0].kept.val_score
     assert scores["a-tuned"] == parent.data.metrics["kept_val_score"] > scores["a"]
 
 

@@ -16,12 +16,12 @@ import requests
 from PIL import Image
 from projects import ROOT, Project, free_port, mlflow_client, prepare, runs_named, serving
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.export import check, command
-from steadfit.predict import predict
+from steadfit.deploy.predict import predict
 from steadfit.train.stage import train
 
 RUNS = {
@@ -82,8 +82,8 @@ def predicted(run, *paths):
 
 
 def assert_agrees_with_the_pipeline(run, answers):
-    measured = pd.read_csv(layout.RUN_REPORTS / run / "predictions.csv", index_col="example")
-    measured = measured[measured["seed"] == read_manifest(layout.MODELS / run).best_seed].drop(
+    measured = pd.read_csv(paths.RUN_REPORTS / run / "predictions.csv", index_col="example")
+    measured = measured[measured["seed"] == read_manifest(paths.MODELS / run).best_seed].drop(
         columns=["seed", "label"]
     )
     assert len(measured) >= 8
@@ -164,7 +164,7 @@ def test_an_edit_to_a_users_network_changes_only_its_runs_settings(folder):
     before, source = resolve(), Path("networks/example.py").read_text()
     try:
         Path("networks/example.py").write_text(source.replace("hidden + self", "hidden - self"))
-        assert [path for path, settings in resolve().items() if settings != before[path]] == [layout.run_config("own")]
+        assert [path for path, settings in resolve().items() if settings != before[path]] == [paths.run_config("own")]
         with pytest.raises(UserError, match="has changed since"):
             predicted("own", "photos")
     finally:

@@ -47,27 +47,27 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(functions=functions)
         return added
 
-    init = command("init", "start a project in a new folder", "scaffold:init")
+    init = command("init", "start a project in a new folder", "scaffold.init:init")
     init.add_argument("folder", type=Path, metavar="DIR")
     init.add_argument("--example", metavar="NAME", help="start from examples/NAME.yaml")
 
     command("check", "check params.yaml, and write nothing", "configure.stage:resolve")
     command("scores", "print the score table", "compare.stage:print_scores")
-    command("sync", "create or complete MLflow's records from the saved files", "record.saved:sync")
-    command("ui", "show the runs in MLflow", "serve:ui").add_argument("--port", type=int, default=5000)
+    command("sync", "create or complete MLflow's records from the saved files", "tracking.sync:sync")
+    command("ui", "show the runs in MLflow", "tracking.ui:ui").add_argument("--port", type=int, default=5000)
 
-    predict = command("predict", "classify images, folders of images, or tables", "predict:predict")
+    predict = command("predict", "classify images, folders of images, or tables", "deploy.predict:predict")
     predict.add_argument("run", metavar="RUN", help=RUN)
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH")
     predict.add_argument("--out", type=Path, metavar="FILE", help="write a CSV file instead of printing")
     predict.add_argument("--sheet", help="of an Excel file")
     predict.add_argument("--encoding", default="utf-8", help="of a CSV file")
 
-    export = command("export", "write a model as ONNX, with its card", "export.command:export")
+    export = command("export", "write a model as ONNX, with its card", "deploy.export:export")
     export.add_argument("run", metavar="RUN", help=RUN)
     export.add_argument("--out", type=Path, metavar="DIR", required=True)
 
-    serve = command("serve", "answer requests over HTTP", "serve:serve")
+    serve = command("serve", "answer requests over HTTP", "deploy.serve:serve")
     serve.add_argument("run", metavar="RUN", help=RUN)
     serve.add_argument("--host", default="127.0.0.1")
     serve.add_argument("--port", type=int, default=5001)
@@ -77,9 +77,9 @@ def _parser() -> argparse.ArgumentParser:
     tune.add_argument("--trials", type=int, default=30, help="in all, counting those of earlier calls (default: 30)")
 
     command("configure", "stage: resolve params.yaml", "configure.stage:configure")
-    command("download", "stage: fetch or list the files", "prepare.download:download").add_argument("dataset")
-    command("preprocess", "stage: decode, audit and split", "prepare.preprocess:preprocess").add_argument("dataset")
+    command("download", "stage: fetch or list the files", "data.download:download").add_argument("dataset")
+    command("preprocess", "stage: decode, audit and split", "data.preprocess:preprocess").add_argument("dataset")
     command("train", "stage: fit each seed", "train.stage:train").add_argument("run")
-    command("evaluate", "stage: score", "evaluate.stage:evaluate", "record.saved:log_evaluation").add_argument("run")
-    command("compare", "stage: rank the runs", "compare.stage:compare", "record.saved:log_comparison")
+    command("evaluate", "stage: score", "evaluate.stage:evaluate", "tracking.sync:log_evaluation").add_argument("run")
+    command("compare", "stage: rank the runs", "compare.stage:compare", "tracking.sync:log_comparison")
     return parser

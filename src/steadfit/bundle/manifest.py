@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.errors import UserError, suggest
 from steadfit.schema.base import Frozen, Metric, Stored
 from steadfit.schema.processed import Input
@@ -98,10 +98,10 @@ def weights_file(folder: Path, seed: int) -> Path:
 
 def find_bundle(run: str) -> Path:
     """`run` is the name of a run, or the path of its folder."""
-    for folder in (layout.MODELS / run, Path(run)):
+    for folder in (paths.MODELS / run, Path(run)):
         if (folder / MANIFEST).is_file():
             return folder
-    trained = [path.parent.name for path in layout.MODELS.glob(f"*/{MANIFEST}")]
+    trained = [path.parent.name for path in paths.MODELS.glob(f"*/{MANIFEST}")]
     way_out = suggest(run, trained) if trained else "Run `dvc repro` in the project's folder, or give a model's folder."
     raise UserError(f'There is no trained model "{run}". {way_out}')
 
@@ -120,6 +120,6 @@ def model_hash(folder: Path) -> str:
 
 def saved_scores(folder: Path) -> dict[str, Any] | None:
     """Each seed's scores, if `evaluate` has scored this very model."""
-    path = layout.RUN_REPORTS / folder.name / "seeds.json"
+    path = paths.RUN_REPORTS / folder.name / "seeds.json"
     saved = json.loads(path.read_bytes()) if path.exists() else {}
     return saved["seeds"] if saved.get("model_hash") == model_hash(folder) else None

@@ -8,11 +8,11 @@ import pandas as pd
 
 from steadfit.bundle.predictor import Predictor
 from steadfit.errors import UserError
-from steadfit.inputs.image import encode_image
-from steadfit.inputs.image_file import UnreadableImage
-from steadfit.inputs.table import table_from_frame
-from steadfit.inputs.table_encoding import encode_rows
-from steadfit.schema.image_input import ImageInput
+from steadfit.data.images.encoding import encode_image
+from steadfit.data.images.files import UnreadableImage
+from steadfit.data.tables.table import table_from_frame
+from steadfit.data.tables.encoding import encode_rows
+from steadfit.schema.inputs import ImageInput
 
 
 class Served(Predictor):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.bundle.manifest import Times, read_manifest, saved_scores
 from steadfit.errors import UserError
 from steadfit.report import results
@@ -12,7 +12,7 @@ from steadfit.report.standings import Match, Ranking, Standing
 from steadfit.schema.compare import Contest
 from steadfit.schema.processed import DatasetInfo
 from steadfit.statistics import Result, Sample
-from steadfit.store import Store
+from steadfit.data.store import Store
 
 
 def rank(contest: Contest, store: Store) -> Ranking:
@@ -48,16 +48,16 @@ def rank(contest: Contest, store: Store) -> Ranking:
 
 
 def _read_run(run: str, info: DatasetInfo, sample: Sample) -> tuple[Standing, Result]:
-    folder = layout.RUN_REPORTS / run
+    folder = paths.RUN_REPORTS / run
     try:
-        manifest = read_manifest(layout.MODELS / run)
+        manifest = read_manifest(paths.MODELS / run)
         metrics = json.loads((folder / results.METRICS).read_bytes())
         predicted = np.load(folder / results.PREDICTED)
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing. Run `dvc repro` to train and evaluate {run}.") from None
     results.check_same_data(run, manifest, info)
-    if saved_scores(layout.MODELS / run) is None:
+    if saved_scores(paths.MODELS / run) is None:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
-    times = Times.read(layout.times(run)) if layout.times(run).exists() else None
+    times = Times.read(paths.times(run)) if paths.times(run).exists() else None
     result = sample.result(predicted)
     return Standing(run, manifest, metrics, times, sample.interval(result), result.scores.tolist()), result

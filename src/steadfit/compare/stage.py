@@ -3,7 +3,7 @@
 import shutil
 from typing import Any
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.bundle.manifest import model_hash
 from steadfit.compare.ranking import rank
 from steadfit.report import results, summary
@@ -11,23 +11,23 @@ from steadfit.report.dataset_page import dataset_page
 from steadfit.report.index_page import index_page
 from steadfit.report.standings import Match, Ranking
 from steadfit.schema.compare import CompareSettings
-from steadfit.store import Store
+from steadfit.data.store import Store
 
-INDEX = layout.REPORTS / results.PAGE
+INDEX = paths.REPORTS / results.PAGE
 
 
 def compare() -> None:
     rankings = _rankings()
-    stores = {ranking.dataset: Store(layout.PROCESSED / ranking.dataset) for ranking in rankings}
-    texts = {INDEX: index_page(rankings), layout.REPORTS / "summary.md": summary.markdown(rankings)}
-    texts |= {layout.DATASET_REPORTS / name / results.PAGE: dataset_page(name, store) for name, store in stores.items()}
-    shutil.rmtree(layout.DATASET_REPORTS, ignore_errors=True)  # a removed dataset leaves the report
-    layout.DATASET_REPORTS.mkdir(parents=True, exist_ok=True)
+    stores = {ranking.dataset: Store(paths.PROCESSED / ranking.dataset) for ranking in rankings}
+    texts = {INDEX: index_page(rankings), paths.REPORTS / "summary.md": summary.markdown(rankings)}
+    texts |= {paths.DATASET_REPORTS / name / results.PAGE: dataset_page(name, store) for name, store in stores.items()}
+    shutil.rmtree(paths.DATASET_REPORTS, ignore_errors=True)  # a removed dataset leaves the report
+    paths.DATASET_REPORTS.mkdir(parents=True, exist_ok=True)
     for path, text in texts.items():
         path.parent.mkdir(exist_ok=True)
         path.write_text(text, encoding="utf-8", newline="\n")
     comparison = {ranking.dataset: _as_json(ranking) for ranking in rankings if ranking.standings}
-    results.write_json(layout.REPORTS / "comparison.json", comparison)
+    results.write_json(paths.REPORTS / "comparison.json", comparison)
     print_scores(rankings)
 
 
@@ -36,8 +36,8 @@ def print_scores(rankings: list[Ranking] | None = None) -> None:
 
 
 def _rankings() -> list[Ranking]:
-    contests = CompareSettings.read(layout.COMPARE_CONFIG).contests
-    return [rank(contest, Store(layout.PROCESSED / contest.dataset)) for contest in contests]
+    contests = CompareSettings.read(paths.COMPARE_CONFIG).contests
+    return [rank(contest, Store(paths.PROCESSED / contest.dataset)) for contest in contests]
 
 
 def _as_json(ranking: Ranking) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def _as_json(ranking: Ranking) -> dict[str, Any]:
                 "low": standing.test.low,
                 "high": standing.test.high,
                 "seeds": len(standing.seed_scores),
-                "model_hash": model_hash(layout.MODELS / standing.run),
+                "model_hash": model_hash(paths.MODELS / standing.run),
             }
             for standing in ranking.standings
         },

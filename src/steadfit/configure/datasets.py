@@ -1,12 +1,12 @@
 """Resolves one entry under `datasets`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from steadfit import layout
-from steadfit.configure.outputs import overlapped_folder, refuse_foreign_files
-from steadfit.configure.params import override, problem, read_yaml, refuse_unknown_keys, validate
-from steadfit.errors import suggest
+from steadfit import paths
+from steadfit.configure.params import override, read_yaml, refuse_unknown_keys, validate
+from steadfit.errors import SettingError, at, suggest
+from steadfit.metrics import Metric
 from steadfit.schema.dataset import TABLE_SUFFIXES, DatasetSettings, PublicSet, SourceKind, SourceSettings
 
 KEYS_BY_KIND: dict[str, tuple[SourceKind, ...]] = {
@@ -15,26 +15,30 @@ KEYS_BY_KIND: dict[str, tuple[SourceKind, ...]] = {
     **dict.fromkeys(("target", "ignore", "keep", "sheet", "encoding"), ("table",)),
 }
 KIND_NAMES = {"public": "a public set", "folder": "a folder of images", "npz": "an .npz file", "table": "a table"}
+OUTPUT_FOLDERS = (paths.RAW, paths.PROCESSED, paths.MODELS, paths.REPORTS, paths.CONFIG.parent)
 
 
-def resolve_dataset(name: str, entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
+def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     """The dataset's settings, and its `metric`, which is for training and comparing."""
-    place = f"datasets.{name}"
-    defaults = read_yaml(layout.CONF / "dataset.yaml")
-    refuse_unknown_keys(entry, ["source", *defaults], f"{place}.")
-    source = _source(entry.get("source"), f"{place}.source")
-    refuse_foreign_files(layout.RAW, name)
-    refuse_foreign_files(layout.PROCESSED, name)
+    defaults = read_yaml(paths.CONF / "dataset.yaml")
+    refuse_unknown_keys(entry, ["source", *defaults])
+    with at("source"):
+        source = _source(entry.get("source"))
     for key, kinds in KEYS_BY_KIND.items():
         if source.kind not in kinds and entry.get(key, defaults[key]) != defaults[key]:
-            raise problem(f"{place}.{key}", f"does not apply to {KIND_NAMES[source.kind]}. Remove it.")
+            raise SettingError(f"does not apply to {KIND_NAMES[source.kind]}. Remove it.", key)
     if source.public:
         defaults["split"] |= source.public.split
-    merged = override(defaults | {"source": None}, entry, place) | {"source": source}
-    if source.public and source.public.torchvision and "test" in entry.get("split", {}):
-        raise problem(f"{place}.split.test", f"does not apply: {source.public.name} has an official test set.")
-    metric = merged.pop("metric")
-    return validate(DatasetSettings, merged, place), metric
+    merged = override(defaults | {"source": None}, entry) | {"source": source}
+    if (metric := merged.pop("metric")) not in ("auto", *get_args(Metric)):
+        raise SettingError(f"is not known. {suggest(str(metric), get_args(Metric))}", "metric")
+    settings = validate(DatasetSettings, merged)
+    if "test" in entry.get("split", {}):
+        if source.public and source.public.torchvision:
+            raise SettingError(f"does not apply: {source.public.name} has an official test set.", "split.test")
+        if settings.split.folds > 1:
+            raise SettingError("does not apply with `folds`, where every example is tested. Remove one.", "split.test")
+    return settings, metric
 
 
 def known_shape(settings: DatasetSettings) -> tuple[int, ...] | None:
@@ -47,29 +51,29 @@ def known_shape(settings: DatasetSettings) -> tuple[int, ...] | None:
     return public.shape if public else None
 
 
-def _source(text: Any, place: str) -> SourceSettings:
+def _source(text: Any) -> SourceSettings:
     if not isinstance(text, str) or not text:
-        raise problem(place, "is missing. Give the path of a folder of images, a table or a file in conf/source/.")
+        raise SettingError("is missing. Give the path of a folder of images, a table or a file in conf/source/.")
     path = Path(text)
     if text.startswith("~"):
-        raise problem(place, f"starts with ~, which DVC does not expand. Write {path.expanduser()}")
+        raise SettingError(f"starts with ~, which DVC does not expand. Write {path.expanduser()}")
     if not path.exists():
-        public = layout.CONF / "source" / f"{path.stem.lower()}.yaml"
+        public = paths.CONF / "source" / f"{path.stem.lower()}.yaml"
         if public.exists():
-            raise problem(place, f'"{text}" does not exist. For the public set, write {public.as_posix()}')
+            raise SettingError(f'"{text}" does not exist. For the public set, write {public.as_posix()}')
         beside = [other.as_posix() for other in path.parent.glob("*")]
-        hint = suggest(text, beside)
-        hint = hint if hint.startswith("Did") else "Give a full path, or one from the project's folder."
-        raise problem(place, f'"{text}" does not exist. {hint}')
-    if folder := overlapped_folder(path):
-        way_out = "Move your data to a place of its own, such as data/mine."
-        raise problem(place, f"overlaps {folder.as_posix()}/, where the pipeline deletes and writes. {way_out}")
+        hint = suggest(text, beside, "Give a full path, or one from the project's folder.")
+        raise SettingError(f'"{text}" does not exist. {hint}')
+    for folder in OUTPUT_FOLDERS:
+        if path.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(path.resolve()):
+            way_out = "Move your data to a place of its own, such as data/mine."
+            raise SettingError(f"overlaps {folder.as_posix()}/, where the pipeline writes. {way_out}")
     suffix = path.suffix.lower()
     if path.is_dir():
         return SourceSettings(path=text, kind="folder", public=None)
     if suffix == ".yaml":
-        return SourceSettings(path=text, kind="public", public=validate(PublicSet, read_yaml(path), place))
+        return SourceSettings(path=text, kind="public", public=validate(PublicSet, read_yaml(path)))
     if suffix in (".npz", *TABLE_SUFFIXES):
         return SourceSettings(path=text, kind="npz" if suffix == ".npz" else "table", public=None)
     kinds = ", ".join((".npz", *TABLE_SUFFIXES))
-    raise problem(place, f'"{text}" cannot be read. Give a folder of images (unpack an archive first) or: {kinds}.')
+    raise SettingError(f'"{text}" cannot be read. Give a folder of images (unpack an archive first) or: {kinds}.')

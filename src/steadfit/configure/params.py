@@ -8,18 +8,14 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from steadfit import layout
-from steadfit.errors import UserError, suggest
+from steadfit import paths
+from steadfit.errors import SettingError, UserError, at, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 Entries = dict[str, dict[str, Any]]
 
 NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")  # names become folders, and reach the shell unquoted
 EXAMPLES = {"datasets": "digits: {source: conf/source/digits.yaml}", "runs": "first: {dataset: digits, recipe: dense}"}
-
-
-def problem(place: str, text: str) -> UserError:
-    return UserError(f"{layout.PARAMS}: {place} {text}")
 
 
 def read_yaml(path: Path) -> Any:
@@ -41,56 +37,56 @@ def read_yaml(path: Path) -> Any:
 
 def read_params() -> tuple[Entries, Entries]:
     """The entries under `datasets` and under `runs`."""
-    params = read_yaml(layout.PARAMS)
+    params = read_yaml(paths.PARAMS)
     if not isinstance(params, dict):
-        raise UserError(f"{layout.PARAMS} needs two sections, `datasets` and `runs`. See examples/.")
-    refuse_unknown_keys(params, EXAMPLES, "")
+        raise UserError(f"{paths.PARAMS} needs two sections, `datasets` and `runs`. See examples/.")
+    refuse_unknown_keys(params, EXAMPLES)
     return _entries(params, "datasets"), _entries(params, "runs")
 
 
 def _entries(params: dict[str, Any], section: str) -> Entries:
     entries = params.get(section)
     if not entries or not isinstance(entries, dict):
-        raise problem(section, f"needs at least one named entry, such as `{EXAMPLES[section]}`.")
+        raise SettingError(f"needs at least one named entry, such as `{EXAMPLES[section]}`.", section)
     for name, entry in entries.items():
         if not isinstance(name, str) or not NAME.fullmatch(name):
             rule = "Start with a lower-case letter, and use up to 64 of a-z, 0-9, - and _."
-            raise problem(f"{section}.{name}", f"is not a usable name. {rule}")
+            raise SettingError(f"is not a usable name. {rule}", f"{section}.{name}")
         if not isinstance(entry, dict):
-            raise problem(f"{section}.{name}", f"needs settings, as in `{EXAMPLES[section]}`.")
+            raise SettingError(f"needs settings, as in `{EXAMPLES[section]}`.", f"{section}.{name}")
     return entries
 
 
-def refuse_unknown_keys(given: Iterable[Any], known: Iterable[str], prefix: str) -> None:
+def refuse_unknown_keys(given: Iterable[Any], known: Iterable[str]) -> None:
     for key in given:
         if key not in known:
-            raise problem(f"{prefix}{key}", f"is not a setting. {suggest(str(key), known)}")
+            raise SettingError(f"is not a setting. {suggest(str(key), known)}", str(key))
 
 
-def override(defaults: dict[str, Any], given: dict[str, Any], place: str) -> dict[str, Any]:
-    refuse_unknown_keys(given, defaults, f"{place}.")
+def override(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    refuse_unknown_keys(given, defaults)
     merged = defaults | given
     for key, value in given.items():
         if isinstance(defaults[key], dict):
-            if not isinstance(value, dict):
-                keys = ", ".join(f"{inner}: ..." for inner in defaults[key])
-                raise problem(f"{place}.{key}", f"needs keys of its own, from {{{keys}}}.")
-            merged[key] = override(defaults[key], value, f"{place}.{key}")
+            with at(key):
+                if not isinstance(value, dict):
+                    keys = ", ".join(f"{inner}: ..." for inner in defaults[key])
+                    raise SettingError(f"needs keys of its own, from {{{keys}}}.")
+                merged[key] = override(defaults[key], value)
     return merged
 
 
-def validate(model: type[Model], settings: Any, place: str) -> Model:
+def validate(model: type[Model], settings: Any) -> Model:
     try:
         return model.model_validate(settings)
     except ValidationError as errors:
         error = errors.errors()[0]
+    keys = []
     for key in error["loc"]:  # it also names pydantic's own steps, which the user never wrote
         if isinstance(settings, dict) and (key in settings or error["type"] == "missing"):
-            place, settings = f"{place}.{key}", settings.get(key)
-    if error["type"] == "missing":
-        raise problem(place, "is missing. Add it.")
-    if error["type"] == "list_type":
-        raise problem(place, "should be a list, such as [0, 1, 2].")
+            keys.append(str(key))
+            settings = settings.get(key)
     cause = re.sub(r"^(Value error, |Input |List |Value |Tuple )| after validation", "", error["msg"])
     shown = "" if isinstance(error["input"], dict | list) else f", not {error['input']!r}"
-    raise problem(place, f"{cause.split(', unable to')[0]}{shown}.")
+    plainer = {"missing": "is missing. Add it.", "list_type": "should be a list, such as [0, 1, 2]."}
+    raise SettingError(plainer.get(error["type"], f"{cause.split(', unable to')[0]}{shown}."), ".".join(keys))

@@ -10,9 +10,9 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from steadfit import layout
-from steadfit.configure.params import override, problem, refuse_unknown_keys, validate
-from steadfit.errors import UserError, suggest
+from steadfit import paths
+from steadfit.configure.params import override, refuse_unknown_keys, validate
+from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.own_code import is_own, own_code_hash
 from steadfit.schema.base import Frozen
 from steadfit.schema.dataset import DatasetSettings
@@ -28,15 +28,14 @@ BLOCKS: dict[str, list[type[Frozen]]] = {
 }
 
 
-def resolve_run(name: str, entry: dict[str, Any], metrics: dict[str, Any]) -> tuple[RunSettings, Any]:
+def resolve_run(entry: dict[str, Any], metrics: dict[str, Any]) -> tuple[RunSettings, Any]:
     """The run's settings, and its `baseline`, which is for comparing. `metrics` has each dataset's metric."""
-    place = f"runs.{name}"
-    _refuse_misplaced_keys(entry, place)
-    refuse_unknown_keys(entry, {*RunSettings.model_fields, "baseline", "search"} - {"own_code"}, f"{place}.")
-    dataset = _choice(entry.get("dataset"), list(metrics), f"{place}.dataset")
-    recipe = _choice(entry.get("recipe"), _options("recipe"), f"{place}.recipe")
+    _refuse_misplaced_keys(entry)
+    refuse_unknown_keys(entry, {*RunSettings.model_fields, "baseline", "search"} - {"own_code"})
+    dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
+    recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
     names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
-    defaults = _compose(layout.CONF.resolve(), "run", f"recipe={recipe}") | names
+    defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe}") | names
     given = {key: value for key, value in entry.items() if key != "search"}
 
     # The nearest budget wins: `steps` in a recipe replaces the default `epochs`, and either one in an entry both.
@@ -49,49 +48,50 @@ def resolve_run(name: str, entry: dict[str, Any], metrics: dict[str, Any]) -> tu
         if isinstance(given.get(group), str):
             given[group] = {"name": given[group]}
         if isinstance(given.get(group), dict):
-            defaults[group] = _option(group, defaults[group], given[group], f"{place}.{group}")
+            with at(group):
+                defaults[group] = _option(group, defaults[group], given[group])
 
-    merged = override(defaults, given, place) | {"metric": metrics[dataset]}
+    merged = override(defaults, given) | {"metric": metrics[dataset]}
     baseline = merged.pop("baseline")
-    settings = validate(RunSettings, merged, place)
+    settings = validate(RunSettings, merged)
     if settings.model.name == "pretrained" and settings.scaling != "unit":
-        raise problem(f"{place}.scaling", "must be `unit` for a pretrained network, which has its own normalisation.")
+        raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
     targets = {group: getattr(settings, group).target for group in GROUPS}
     own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
     return settings.model_copy(update={"own_code": own_code}), baseline
 
 
-def _refuse_misplaced_keys(entry: dict[str, Any], place: str) -> None:
+def _refuse_misplaced_keys(entry: dict[str, Any]) -> None:
     for key in entry:
         if key in (*DatasetSettings.model_fields, "metric"):
-            raise problem(f"{place}.{key}", "is a setting of the dataset. Move it to its entry under `datasets`.")
+            raise SettingError("is a setting of the dataset. Move it to its entry under `datasets`.", key)
         if key == "learning_rate":
-            raise problem(f"{place}.{key}", "is not a setting. Did you mean `optimizer: {lr: ...}`?")
+            raise SettingError("is not a setting. Did you mean `optimizer: {lr: ...}`?", key)
         for block, models in BLOCKS.items():
             if key not in RunSettings.model_fields and any(key in model.model_fields for model in models):
-                raise problem(f"{place}.{key}", f"is not a setting. Did you mean `{block}: {{{key}: ...}}`?")
+                raise SettingError(f"is not a setting. Did you mean `{block}: {{{key}: ...}}`?", key)
 
 
-def _option(group: str, of_recipe: dict[str, Any], given: dict[str, Any], place: str) -> dict[str, Any]:
+def _option(group: str, of_recipe: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The block that `given` overrides. Another option starts afresh: Adam's learning rate would not suit SGD."""
     if given.get("_target_", of_recipe["_target_"]) != of_recipe["_target_"]:
         return {"name": str(given["_target_"])} | given
     if given.get("name", of_recipe["name"]) == of_recipe["name"]:
         return of_recipe
-    name = _choice(given["name"], _options(group), f"{place}.name")
-    return _compose(layout.CONF.resolve(), f"{group}/{name}")[group]
+    name = _choice(given["name"], _options(group), "name")
+    return _compose(paths.CONF.resolve(), f"{group}/{name}")[group]
 
 
-def _choice(value: Any, options: list[str], place: str) -> str:
+def _choice(value: Any, options: list[str], key: str) -> str:
     if value is None:
-        raise problem(place, f"is missing. {suggest('', options)}")
+        raise SettingError(f"is missing. {suggest('', options)}", key)
     if value not in options:
-        raise problem(place, f'is "{value}", which does not exist. {suggest(str(value), options)}')
+        raise SettingError(f'is "{value}", which does not exist. {suggest(str(value), options)}', key)
     return value
 
 
 def _options(group: str) -> list[str]:
-    return [path.stem for path in (layout.CONF / group).glob("*.yaml")]
+    return [path.stem for path in (paths.CONF / group).glob("*.yaml")]
 
 
 @cache
@@ -100,4 +100,4 @@ def _compose(folder: Path, config: str, *overrides: str) -> dict[str, Any]:
         with initialize_config_dir(str(folder), version_base="1.3"):
             return OmegaConf.to_container(compose(config, list(overrides)), resolve=True)  # type: ignore[return-value]
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise UserError(f"{layout.CONF}: Hydra cannot compose {' '.join((config, *overrides))}: {error}") from None
+        raise UserError(f"{paths.CONF}: Hydra cannot compose {' '.join((config, *overrides))}: {error}") from None

@@ -3,34 +3,35 @@
 from copy import deepcopy
 from typing import Any
 
-from steadfit.configure.params import problem, refuse_unknown_keys, validate
+from steadfit.configure.params import refuse_unknown_keys, validate
 from steadfit.configure.runs import GROUPS, resolve_run
-from steadfit.errors import UserError
-from steadfit.schema.run import RunSettings
+from steadfit.errors import SettingError, UserError, at
+from steadfit.schema.run import RunSettings, flatten
 from steadfit.schema.search import Choices, Range, Search
 
 SHAPE_KEYS = ("layers", "width")  # of the hidden dense layers
 FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes")
 
 
-def resolve_search(name: str, entry: dict[str, Any], settings: RunSettings) -> Search:
+def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
     if (block := entry.get("search")) is None:
         return _default_search(settings)
-    place = f"runs.{name}.search"
-    if not block or not isinstance(block, dict):
-        raise problem(place, "needs keys to vary, such as `optimizer.lr: {low: 0.001, high: 0.1, log: true}`.")
-    known = [key for key in (*settings.flat(), *GROUPS) if key not in FIXED]
-    refuse_unknown_keys(block, [*known, *(SHAPE_KEYS if "model.hidden" in known else ())], f"{place}.")
+    with at("search"):
+        if not block or not isinstance(block, dict):
+            raise SettingError("needs keys to vary, such as `optimizer.lr: {low: 0.001, high: 0.1, log: true}`.")
+        known = [key for key in (*flatten(settings.model_dump()), *GROUPS) if key not in FIXED]
+        refuse_unknown_keys(block, [*known, *(SHAPE_KEYS if "model.hidden" in known else ())])
     search: Search = {}
     for key, space in block.items():
-        search[key] = validate(Range if isinstance(space, dict) else Choices, space, f"{place}.{key}")  # type: ignore[assignment]
+        with at(f"search.{key}"):
+            search[key] = validate(Range, space) if isinstance(space, dict) else validate(Choices, space)
         for value in (space["low"], space["high"]) if isinstance(space, dict) else space:
             if key in SHAPE_KEYS and (type(value) is not int or value < 0):
-                raise problem(f"{place}.{key}", f"needs whole numbers, not {value!r}.")
+                raise SettingError(f"needs whole numbers, not {value!r}.", f"search.{key}")
             try:
-                resolve_run(name, apply(entry, settings, {key: value}), {settings.dataset: settings.metric})
+                resolve_run(apply(entry, settings, {key: value}), {settings.dataset: settings.metric})
             except UserError as error:
-                raise UserError(f"{error} That value is in {place}.{key}.") from None
+                raise type(error)(f"{error.args[0]} That value is in search.{key}.", error.key) from None
     return search
 
 

@@ -12,7 +12,7 @@ from steadfit.errors import UserError
 from steadfit.models.classifier import Classifier
 from steadfit.report.scores import Answers
 from steadfit.schema.processed import SplitName
-from steadfit.store import Store
+from steadfit.data.store import Store
 
 PIECE = 1024  # examples
 

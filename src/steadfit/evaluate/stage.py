@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.bundle.manifest import Manifest, model_hash, read_manifest
 from steadfit.bundle.trained import load_classifier
 from steadfit.evaluate.inference import answer_split, first_layer, log_probabilities
@@ -18,15 +18,15 @@ from steadfit.report.run_page import Showcase, pick_examples, run_page
 from steadfit.report.scores import Answers, all_scores
 from steadfit.report.wording import METRIC_NAMES, count, percent
 from steadfit.schema.processed import DatasetInfo
-from steadfit.store import Store
+from steadfit.data.store import Store
 
 Scores = dict[str, dict[str, float]]  # by split, then by name
 
 
 def evaluate(run: str) -> None:
-    models, folder = layout.MODELS / run, layout.RUN_REPORTS / run
+    models, folder = paths.MODELS / run, paths.RUN_REPORTS / run
     manifest = read_manifest(models)
-    store = Store(layout.PROCESSED / manifest.settings.dataset)
+    store = Store(paths.PROCESSED / manifest.settings.dataset)
     info = store.info()
     results.check_same_data(run, manifest, info)
     seeds = [result.seed for result in manifest.seeds]

@@ -7,7 +7,7 @@ import numpy as np
 from steadfit.report import pictures
 from steadfit.report.html import render
 from steadfit.schema.processed import SPLITS
-from steadfit.store import Store
+from steadfit.data.store import Store
 
 CLASSES_SHOWN = 100
 PICTURES, ROWS = 400, 100  # on the whole page

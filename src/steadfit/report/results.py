@@ -12,7 +12,7 @@ from steadfit.metrics import score
 from steadfit.schema.base import Metric
 from steadfit.schema.processed import DatasetInfo
 from steadfit.statistics import Sample
-from steadfit.store import Store
+from steadfit.data.store import Store
 
 METRICS = "metrics.json"
 SEEDS = "seeds.json"

@@ -11,7 +11,7 @@ from steadfit.report.diagnosis import diagnose
 from steadfit.report.html import render
 from steadfit.report.scores import Answers
 from steadfit.schema.processed import DatasetInfo
-from steadfit.store import Store
+from steadfit.data.store import Store
 
 MISTAKES, CORRECT_ANSWERS, BARS = 12, 6, 3
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first

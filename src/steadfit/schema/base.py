@@ -2,24 +2,24 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from ruamel.yaml import YAML
 
 from steadfit.errors import UserError
 
-Metric = Literal["accuracy", "balanced_accuracy", "macro_f1"]
+GENERATED = "# Written by `steadfit configure`. Edit params.yaml instead.\n"
 
 
-def _not_a_switch(value: Any) -> Any:
+def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
 
 
-Count = Annotated[int, Field(gt=0), BeforeValidator(_not_a_switch)]
-Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_not_a_switch)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_not_boolean)]
 
 
 class Frozen(BaseModel):
@@ -41,11 +41,11 @@ class Config(Frozen):
         path.parent.mkdir(parents=True, exist_ok=True)
         yaml = YAML(typ="safe", pure=True)
         yaml.default_flow_style = False
-        yaml.dump(self.model_dump(mode="json"), path)
+        yaml.dump(self.model_dump(mode="json"), path, transform=lambda text: GENERATED + text)
 
 
 class Stored(Frozen):
-    """A JSON file that outlives the release which wrote it. A change of shape raises `format` and adds a migration."""
+    """A JSON file that outlives the release which wrote it. A change of shape raises `format`."""
 
     format: int = 1
 
@@ -54,8 +54,15 @@ class Stored(Frozen):
         content = json.loads(path.read_bytes())
         if content["format"] > cls.model_fields["format"].default:
             raise UserError(f"{path} has format {content['format']}, from a newer steadfit. Upgrade steadfit.")
+        if content["format"] < cls.model_fields["format"].default:
+            content = cls.migrate(content, path)
         return cls.model_validate(content)
+
+    @classmethod
+    def migrate(cls, content: dict[str, Any], path: Path) -> dict[str, Any]:
+        """The content of an older file, in today's format."""
+        raise UserError(f"{path} is from an earlier steadfit. Run `dvc repro` to build it again.")
 
     def write(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        path.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8", newline="\n")

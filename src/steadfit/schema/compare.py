@@ -2,21 +2,16 @@
 
 from typing import Literal
 
-from steadfit.schema.base import Config, Frozen, Metric
+from steadfit.metrics import Metric
+from steadfit.schema.base import Config, Frozen
 
 
-class Entry(Frozen):
-    run: str
-    baseline: str | None
-
-
-class Contest(Frozen):
-    """The runs of one dataset, in the order of `params.yaml`. There may be none."""
-
+class DatasetRuns(Frozen):
     dataset: str
     metric: Metric | Literal["auto"]
-    entries: list[Entry]
+    runs: list[str]  # in the order of `params.yaml`. There may be none.
+    baselines: dict[str, str]  # of the runs that name one
 
 
 class CompareSettings(Config):
-    contests: list[Contest]
+    datasets: list[DatasetRuns]

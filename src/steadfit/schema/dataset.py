@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from steadfit.schema.base import Config, Count, Frozen, Seed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
+MAX_FOLDS = 20
 
 SourceKind = Literal["public", "folder", "npz", "table"]
 
@@ -28,10 +29,12 @@ class SplitSettings(Frozen):
     val: Share
     test: Share
     seed: Seed
+    folds: Annotated[Count, Field(le=MAX_FOLDS)] = 1  # with several, each is the test set once and `test` is unused
 
     @model_validator(mode="after")
     def _leaves_training_data(self) -> Self:
-        if sum(share for share in (self.val, self.test) if share < 1) >= 1:
+        test = self.test if self.folds == 1 else 1 / self.folds
+        if sum(share for share in (self.val, test) if share < 1) >= 1:
             raise ValueError("leaves nothing to train on. Make val and test add up to less than 1")
         return self
 

@@ -27,10 +27,10 @@ class Init(Frozen):
 
 
 class NetworkSettings(Frozen):
-    def check_input(self, shape: tuple[int, ...], place: str) -> None:
+    def check_input(self, shape: tuple[int, ...]) -> None:
         """Refuse examples of `shape` unless this network can take them."""
         if len(shape) != 3:
-            raise UserError(f"{place}: this network needs images, but the dataset is a table. Use `recipe: dense`.")
+            raise UserError("this network needs images, but the dataset is a table. Use `recipe: dense`.")
 
 
 class FromScratchSettings(NetworkSettings):
@@ -52,7 +52,7 @@ class DenseSettings(FromScratchSettings):
         self._check_lengths(activation=len(self.hidden), dropout=len(self.hidden))
         return self
 
-    def check_input(self, shape: tuple[int, ...], place: str) -> None:
+    def check_input(self, shape: tuple[int, ...]) -> None:
         """Any shape can be flattened."""
 
 
@@ -91,11 +91,11 @@ class CnnSettings(FromScratchSettings):
                 return 0
         return side
 
-    def check_input(self, shape: tuple[int, ...], place: str) -> None:
-        super().check_input(shape, place)
+    def check_input(self, shape: tuple[int, ...]) -> None:
+        super().check_input(shape)
         if not self.side_after_convolutions(min(shape[:2])):
             raise UserError(
-                f"{place}: these layers shrink a {shape[0]}×{shape[1]} image to nothing. "
+                f"these layers shrink a {shape[0]}×{shape[1]} image to nothing. "
                 "Use fewer `channels`, `pool: 1`, `padding: same` or a larger `image_size`."
             )
 

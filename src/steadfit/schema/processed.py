@@ -1,17 +1,13 @@
 """The descriptions that are stored with a processed dataset."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
-
-from steadfit.schema.base import Frozen, Metric, Stored
-from steadfit.schema.image_input import ImageInput
-from steadfit.schema.table_input import TableInput
+from steadfit.metrics import Metric
+from steadfit.schema.base import Frozen, Stored
+from steadfit.schema.inputs import StoredInput
 
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
-
-Input = Annotated[ImageInput | TableInput, Field(discriminator="kind")]
 
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
 
@@ -19,9 +15,11 @@ DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look li
 class DatasetInfo(Stored):
     """`dataset.json`"""
 
-    input: Input
+    format: int = 2
+    input: StoredInput
     classes: list[str]  # a label is an index into this list
-    counts: dict[SplitName, list[int]]  # examples by class
+    folds: int  # 1 for a single split
+    counts: dict[SplitName, list[int]]  # examples by class, in the first fold
     identifiers: list[str]  # a table's columns that travel with the predictions
     grouped: bool  # whether each example has a `group`
     hash: str  # of the arrays, the classes and the input

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from steadfit.errors import UserError
-from steadfit.schema.base import Config, Count, Frozen, Metric, Seed
+from steadfit.errors import SettingError, UserError, at
+from steadfit.metrics import Metric
+from steadfit.schema.base import Config, Count, Frozen, Seed
 from steadfit.schema.network import network_settings
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -115,26 +116,24 @@ class RunSettings(Config):
     def total_steps(self, per_epoch: int) -> int:
         return self.steps or per_epoch * max(self.epochs or 0, -(-(self.min_steps or 0) // per_epoch))
 
-    def check_input(self, shape: tuple[int, ...], place: str) -> None:
+    def check_input(self, shape: tuple[int, ...]) -> None:
         """Refuse examples of `shape` unless this run can train on them."""
         if built_in := network_settings(self.model.target, self.model.arguments):
-            built_in.check_input(shape, f"{place}.model")
+            with at("model"):
+                built_in.check_input(shape)
         augment = self.augment
         if len(shape) != 3:
             if augment.shift or augment.flip or augment.turns or self.test_mirror:
-                raise UserError(f"{place}: `augment` and `test_mirror` need images, but the dataset is a table.")
+                raise UserError("`augment` and `test_mirror` need images, but the dataset is a table.")
         elif augment.turns and shape[0] != shape[1]:
-            raise UserError(f"{place}.augment.turns needs square images. Give the dataset one `image_size`.")
+            raise SettingError("needs square images. Give the dataset one `image_size`.", "augment.turns")
         elif augment.shift >= min(shape[:2]):
-            raise UserError(f"{place}.augment.shift must be less than the image's side of {min(shape[:2])} pixels.")
-
-    def flat(self) -> dict[str, Any]:
-        """The settings under dotted keys, such as `optimizer.lr`."""
-        return _flatten(self.model_dump(mode="json"))
+            raise SettingError(f"must be less than the image's side of {min(shape[:2])} pixels.", "augment.shift")
 
 
-def _flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The settings under dotted keys, such as `optimizer.lr`."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat

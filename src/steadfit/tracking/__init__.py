@@ -1,1 +1,1 @@
-"""The only code that talks to MLflow."""
+"""All of MLflow. The saved files are the record, so what MLflow shows can be rebuilt from them."""

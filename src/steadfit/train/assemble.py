@@ -15,14 +15,14 @@ from steadfit.metrics import score
 from steadfit.models.classifier import Classifier, build_classifier, inference_batch_size, partial_of
 from steadfit.schema.processed import DatasetInfo
 from steadfit.schema.run import RunSettings
-from steadfit.store import Store
+from steadfit.data.store import Store
 from steadfit.train.augment import Augmentation
 from steadfit.train.batches import steps_per_epoch
 from steadfit.train.hardware import Hardware, choose_hardware, place_data
 from steadfit.train.plan import Data, Plan
 from steadfit.train.scaling import fit_scaling, sample
 from steadfit.train.summary import Summary, summarise
-from steadfit.train.team import Team
+from steadfit.train.process_group import ProcessGroup
 
 
 class Assembled(NamedTuple):
@@ -64,7 +64,7 @@ def assemble(settings: RunSettings, store: Store, place: str) -> Assembled:
         schedule(0, 1)
 
     hardware = choose_hardware(settings, summary.multiplications, place)
-    team = Team(settings.devices, settings.nodes)
+    team = ProcessGroup(settings.devices, settings.nodes)
     if team.size > 1:
         team.join(hardware.device)
     per_epoch = steps_per_epoch(len(x), settings.batch_size)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from steadfit.train.augment import Augmentation
-from steadfit.train.team import Team
+from steadfit.train.process_group import ProcessGroup
 
 BURST_VALUES = 2**21  # input numbers that are gathered at once
 BURST_STEPS = 64
@@ -95,7 +95,7 @@ class InOrder:
         return iter(self.x.split(self.batch_size))
 
 
-def own_share(burst: Burst, team: Team, loss: nn.Module) -> tuple[Burst, Tensor | None]:
+def own_share(burst: Burst, team: ProcessGroup, loss: nn.Module) -> tuple[Burst, Tensor | None]:
     """This process's part of each batch, and a factor for each loss that makes the mean gradient the batch's."""
     if team.size == 1:
         return burst, None

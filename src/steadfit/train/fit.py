@@ -12,12 +12,12 @@ from torch import Tensor
 
 from steadfit.train.learner import Learner
 from steadfit.train.plan import Data, Diverged, Plan, State
-from steadfit.train.resume import ResumePoint
+from steadfit.train.checkpoint import Checkpoint
 
 RUNAWAY = 100  # a loss that ends this many times above where it began has diverged, even if it is still a number
 
 
-class News(NamedTuple):
+class FitEvent(NamedTuple):
     """What a fit tells its logger."""
 
     seed: int
@@ -33,11 +33,11 @@ class Fitted(NamedTuple):
     weights: dict[str, Tensor]
 
 
-def fit(plan: Plan, data: Data, seed: int, log: Callable[[News], None], resume: ResumePoint | None = None) -> Fitted:
+def fit(plan: Plan, data: Data, seed: int, log: Callable[[FitEvent], None], resume: Checkpoint | None = None) -> Fitted:
     learner = Learner(plan, data, seed)
     remark = resume.restore(learner) if resume else None
     state = learner.state
-    log(News(seed, state.step, state.seconds, list(state.history), remark))
+    log(FitEvent(seed, state.step, state.seconds, list(state.history), remark))
     if (periods := len(plan.validations) - len(state.history)) and not state.stopped_by:
         _run_trainer(learner, periods, _Watch(seed, log, resume))
 
@@ -72,8 +72,8 @@ class _Watch(Callback):
     """Keeps the time, tells the logger, and saves resume points."""
 
     seed: int
-    log_news: Callable[[News], None]
-    resume: ResumePoint | None
+    log_news: Callable[[FitEvent], None]
+    resume: Checkpoint | None
     started: float = 0.0
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
@@ -89,6 +89,6 @@ class _Watch(Callback):
     def _tell(self, learner: Learner, points: list[dict[str, float]]) -> None:
         state = learner.state
         state.seconds = time.perf_counter() - self.started
-        self.log_news(News(self.seed, state.step, state.seconds, points))
+        self.log_news(FitEvent(self.seed, state.step, state.seconds, points))
         if self.resume:
             self.resume.save_if_due(learner)

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 from steadfit.errors import UserError
-from steadfit.train.team import Team, launcher
+from steadfit.train.process_group import ProcessGroup, launcher
 
 
-def is_launched(team: Team, place: str) -> bool:
+def is_launched(team: ProcessGroup, place: str) -> bool:
     try:
         cluster = launcher()
     except RuntimeError as error:  # Lightning checks SLURM's options
@@ -19,7 +19,7 @@ def is_launched(team: Team, place: str) -> bool:
     return started == team.size
 
 
-def launch(team: Team, place: str) -> None:
+def launch(team: ProcessGroup, place: str) -> None:
     if team.nodes > 1 and "SLURM_JOB_ID" in os.environ:
         starter = ["srun", "--kill-on-bad-exit", f"--nodes={team.nodes}", f"--ntasks-per-node={team.devices}"]
     else:

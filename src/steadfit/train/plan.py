@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from steadfit.train.augment import Augmentation
-from steadfit.train.team import Team
+from steadfit.train.process_group import ProcessGroup
 
 
 class Data(NamedTuple):
@@ -36,7 +36,7 @@ class Plan:
     target: float | None = None
     device: str = "cpu"
     bf16: bool = False
-    team: Team = field(default_factory=Team)
+    team: ProcessGroup = field(default_factory=ProcessGroup)
 
     @property
     def validations(self) -> list[int]:

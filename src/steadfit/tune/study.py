@@ -13,15 +13,15 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, Jou
 from optuna.trial import TrialState
 from ruamel.yaml import YAML
 
-from steadfit import layout
+from steadfit import paths
 from steadfit.configure.params import read_params
 from steadfit.configure.runs import resolve_run
 from steadfit.configure.search import apply, resolve_search
 from steadfit.configure.stage import resolve
 from steadfit.errors import UserError, suggest
-from steadfit.record.study import StudyRecord
+from steadfit.tracking.study import StudyRecord
 from steadfit.schema.run import RunSettings
-from steadfit.store import Store
+from steadfit.data.store import Store
 from steadfit.train.plan import Diverged
 from steadfit.tune import trial as trials_of
 
@@ -31,17 +31,17 @@ ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
 def tune(run: str, trials: int) -> None:
     files, entries = resolve(), read_params()[1]
     if run not in entries:
-        raise UserError(f'{layout.PARAMS} has no run "{run}". {suggest(run, entries)}')
-    entry, settings = entries[run], files[layout.run_config(run)]
+        raise UserError(f'{paths.PARAMS} has no run "{run}". {suggest(run, entries)}')
+    entry, settings = entries[run], files[paths.run_config(run)]
     assert isinstance(settings, RunSettings)
-    store = Store(layout.PROCESSED / settings.dataset)
+    store = Store(paths.PROCESSED / settings.dataset)
     if not (store.folder / "dataset.json").exists():
         raise UserError(f"The data is not ready. First run: dvc repro preprocess@{settings.dataset}")
     search = resolve_search(run, entry, settings)
     key = hashlib.sha256(repr((settings, search, store.info().hash)).encode()).hexdigest()[:12]
 
     # What fails with the run's own settings is no fault of a trial's values, and must not use trials up.
-    trials_of.assemble_alone(settings, store, f"{layout.PARAMS}: runs.{run}")
+    trials_of.assemble_alone(settings, store, f"{paths.PARAMS}: runs.{run}")
 
     with _open_study(run, key) as study:
         record = StudyRecord(run, settings.dataset, key)
@@ -76,8 +76,8 @@ def tune(run: str, trials: int) -> None:
 def _open_study(run: str, key: str) -> Iterator[optuna.Study]:
     """Workers that share the project's folder share the study. They open it one at a time."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    layout.STUDIES.mkdir(parents=True, exist_ok=True)
-    journal = str(layout.STUDIES / f"{run}-{key}.log")
+    paths.STUDIES.mkdir(parents=True, exist_ok=True)
+    journal = str(paths.STUDIES / f"{run}-{key}.log")
     with FileLock(f"{journal}.opening"):
         yield optuna.create_study(
             study_name=run,
@@ -90,7 +90,7 @@ def _open_study(run: str, key: str) -> Iterator[optuna.Study]:
 
 def _print_entry(run: str, entry: dict[str, Any], number: int, score: float) -> None:
     print(f"\nTrial {number} is the best, with {score:.2%} on validation. Having been chosen on it, it is flattered.")
-    print(f"For a verdict, paste this under `runs` in {layout.PARAMS} and run `dvc repro`:\n")
+    print(f"For a verdict, paste this under `runs` in {paths.PARAMS} and run `dvc repro`:\n")
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.dump({f"{run}-tuned": entry | {"baseline": run}}, sys.stdout, transform=lambda text: indent(text, "  "))

@@ -7,9 +7,9 @@ import optuna
 
 from steadfit.schema.run import RunSettings
 from steadfit.schema.search import Choices, Range, Search
-from steadfit.store import Store
+from steadfit.data.store import Store
 from steadfit.train.assemble import Assembled, assemble
-from steadfit.train.fit import News, fit
+from steadfit.train.fit import FitEvent, fit
 from steadfit.train.hardware import tune_process
 
 TIE_BREAK = 1e-5  # of the loss, which decides between equal scores on a small validation split
@@ -39,7 +39,7 @@ def run_trial(
     job = assemble_alone(settings, store, place)
     tune_process(job.hardware.threads)
 
-    def watch(news: News) -> None:
+    def watch(news: FitEvent) -> None:
         for point in news.points:
             points.append(point)
             percent = 100 * news.step // job.plan.steps  # trials with other batch sizes meet on this scale

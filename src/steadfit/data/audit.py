@@ -1,0 +1,75 @@
+"""The findings that hold for any kind of data: copies, conflicting labels and the sizes of classes."""
+
+import numpy as np
+
+from steadfit.data.examples import Examples
+from steadfit.data.split import LEFT_OUT
+from steadfit.schema.processed import SPLITS, DatasetInfo, Finding
+
+TINY_CLASS = 10  # training examples
+UNEVEN_RATIO = 3  # between the largest and the smallest class
+SPLIT_WORDS = {"val": "validation", "test": "test"}
+
+
+def audit_copies(examples: Examples, split: np.ndarray) -> list[Finding]:
+    sets: dict[int, list[int]] = {}
+    for row in np.flatnonzero(np.bincount(examples.copies)[examples.copies] > 1).tolist():
+        sets.setdefault(examples.copies[row], []).append(row)
+
+    def listed(rows: list[int]) -> str:
+        return " = ".join(f"{examples.names[row]} ({examples.labels[row]})" for row in rows)
+
+    findings = []
+    if sets:
+        message = (
+            f"Sets of duplicates or near-duplicates: {len(sets):,}, with {sum(map(len, sets.values())):,} examples."
+        )
+        straddling = sum(len(set(split[rows]) - {LEFT_OUT}) > 1 for rows in sets.values())
+        message += (
+            f" The official splits share {straddling:,} of the sets, and are kept whole so that scores stay comparable."
+            if straddling
+            else " No set is in two splits."
+        )
+        findings.append(Finding(kind="duplicates", level="note", message=message, items=[*map(listed, sets.values())]))
+    if conflicts := [listed(rows) for rows in sets.values() if len({examples.labels[row] for row in rows}) > 1]:
+        message = f"Sets of copies whose labels conflict: {len(conflicts):,}. Check which label is right."
+        findings.append(Finding(kind="conflicting_labels", level="warning", message=message, items=conflicts))
+    if left_out := [examples.names[row] for row in np.flatnonzero(split == LEFT_OUT)]:
+        shared = "a copy or a member of their group" if examples.groups else "a copy"
+        message = (
+            f"Examples left out of training or validation because a later split holds {shared}: {len(left_out):,}. "
+            "They would have flattered the scores."
+        )
+        findings.append(Finding(kind="shared_between_splits", level="warning", message=message, items=left_out))
+    return findings
+
+
+def audit_classes(info: DatasetInfo) -> list[Finding]:
+    train = {name: count for name, count in zip(info.classes, info.counts["train"], strict=True) if count}
+    largest, smallest = max(train, key=train.__getitem__), min(train, key=train.__getitem__)
+    findings = []
+    if unlearnt := [name for name in info.classes if name not in train]:
+        message = (
+            f"Classes with no training example, which always count as mistakes: {len(unlearnt):,}. Check the names."
+        )
+        findings.append(Finding(kind="unlearnt_classes", level="warning", message=message, items=unlearnt))
+    if info.imbalanced:
+        message = (
+            f'"{largest}" is {train[largest] / sum(train.values()):.0%} of the training data. '
+            "Unless set otherwise, runs weight the classes equally and are judged by balanced accuracy."
+        )
+        findings.append(Finding(kind="imbalance", level="warning", message=message))
+    elif train[largest] >= UNEVEN_RATIO * train[smallest]:
+        message = (
+            f'The classes are uneven: "{largest}" has {train[largest]:,} training examples and "{smallest}" has '
+            f"{train[smallest]:,}. If all matter equally, judge the runs by balanced accuracy."
+        )
+        findings.append(Finding(kind="imbalance", level="note", message=message, fix="metric: balanced_accuracy"))
+    if tiny := [f"{name} ({count})" for name, count in train.items() if count < TINY_CLASS]:
+        message = f"Classes with fewer than {TINY_CLASS} training examples, too few to learn well: {len(tiny):,}."
+        findings.append(Finding(kind="tiny_classes", level="warning", message=message, items=tiny))
+    for split in SPLITS[1:]:
+        if absent := [name for name, count in zip(info.classes, info.counts[split], strict=True) if not count]:
+            message = f"Classes that the {SPLIT_WORDS[split]} split lacks, and so cannot score: {len(absent):,}."
+            findings.append(Finding(kind="class_absent", level="warning", message=message, items=absent))
+    return findings

@@ -1,0 +1,35 @@
+"""What a reader hands to `preprocess`, whatever the source."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from steadfit.schema.inputs import StoredInput
+from steadfit.schema.processed import Finding, SplitName
+
+
+@dataclass(frozen=True)
+class Inputs:
+    description: StoredInput
+    x: np.ndarray  # as the store holds it; may be memory-mapped
+    findings: list[Finding] = field(default_factory=list)
+    cells: pd.DataFrame = field(default_factory=pd.DataFrame)  # a table's input and identifier columns as text
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Every list has one entry for each usable example."""
+
+    names: list[str]  # leads back to the user's file or row
+    labels: list[str]
+    keys: list[str]  # decides the example's split, so it must not change with the settings or the other examples
+    copies: np.ndarray  # equal numbers mark duplicates and near-duplicates
+    inputs: Callable[[list[np.ndarray]], Inputs]  # takes each fold's training rows: only those may inform the audit
+    given: list[SplitName | None] | None = None  # the source's own split of each example
+    groups: list[str] | None = None
+    classes: list[str] | None = None  # where the source has an order of its own
+    identifiers: list[str] = field(default_factory=list)  # column names
+    findings: list[Finding] = field(default_factory=list)
+    original: Callable[[int], bytes] | None = None  # photos only: a small, undistorted JPEG of one example

@@ -1,0 +1,132 @@
+"""Finds images that are copies of each other: the same pixels, or one picture saved, resized or brightened again.
+
+A false match removes training data, so a pair must be close in itself, and also far closer than either image is
+to the others around it. The second test is what keeps handwritten ones, or X-rays, apart.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from steadfit.data.images.neighbours import nearest
+
+SKETCH_VALUES = 108  # 6×6 in colour, 10×10 in grey
+NEIGHBOURS = 10  # the last of these counts as unrelated, so this is also the most versions of a picture found
+SKETCH_RATIO = 0.5
+BATCH_VALUES = 2**20
+
+# Distances are between pictures scaled to a contrast of 1. Unrelated ones are about 1.4 apart.
+MAX_DISTANCE = 0.25
+MAX_RATIO = 0.3  # of the distance to unrelated neighbours
+MAX_GAIN = 1.26  # of one's contrast over the other's
+# In levels of 0–255:
+MIN_CONTRAST = 3  # anything plainer has no picture to recognise
+MAX_BRIGHTENING = 40
+MAX_TINT = 10  # of the mean colour
+MAX_RECOLOURING = 3  # of one channel's contrast, beyond the gain that all share
+MAX_SPOT = 40  # the largest difference in any one place
+
+
+def find_copies(x: np.ndarray, scratch: Path) -> np.ndarray:
+    """For uint8 images (n, height, width, channels): the first row of each one's set of copies."""
+    digests = np.fromiter((hashlib.sha256(image.tobytes()).digest() for image in x), "S16", len(x))
+    _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
+    parent = np.arange(len(x))
+    for pair in near_pairs(x, np.sort(firsts), scratch):
+        roots = [_root(parent, row) for row in pair]
+        parent[max(roots)] = min(roots)
+    while (parent != parent[parent]).any():
+        parent = parent[parent]
+    return parent[firsts[same]]
+
+
+def _root(parent: np.ndarray, row: int) -> int:
+    while parent[row] != row:
+        row = parent[row]
+    return row
+
+
+def near_pairs(x: np.ndarray, rows: np.ndarray, scratch: Path) -> Iterator[tuple[int, int]]:
+    """The near-duplicates among these rows, which all differ."""
+    if len(rows) < 3 or min(x.shape[1:3]) < 8:
+        return
+    neighbours, distances = nearest(_sketches(x, rows, scratch), min(NEIGHBOURS, max(2, len(rows) // 3)))
+    ones, ranks = np.nonzero(distances < np.minimum(MAX_DISTANCE, SKETCH_RATIO * distances[:, -1:]))
+    others = neighbours[ones, ranks]
+    side = min(32, max(8, min(x.shape[1:3]) // 2))  # half the size, where compression and resizing matter less
+    for part in _batches(len(ones), x[0].size):
+        one, other = ones[part], others[part]
+        first, second = (_shrink(x[rows[members]], side) for members in (one, other))
+        alike = _alike(first, second)
+        one, other, first, second = one[alike], other[alike], first[alike], second[alike]
+        unrelated = [
+            _distance(picture, _shrink(x[rows[neighbours[members, -1]]], side))
+            for picture, members in ((first, one), (second, other))
+        ]
+        copied = _distance(first, second) < MAX_RATIO * np.minimum(*unrelated)
+        yield from zip(rows[one[copied]], rows[other[copied]], strict=True)
+
+
+def _sketches(x: np.ndarray, rows: np.ndarray, scratch: Path) -> np.ndarray:
+    """A tiny version of each image, as a unit vector."""
+    side = min(int((SKETCH_VALUES / x.shape[3]) ** 0.5), *x.shape[1:3])
+    length = side * side * x.shape[3]
+    sketches = np.asarray(np.memmap(scratch / "sketches.bin", np.float32, "w+", shape=(len(rows), length)))
+    for part in _batches(len(rows), x[0].size):
+        sketches[part] = _standardise(_shrink(x[rows[part]], side))[0].reshape(-1, length) / length**0.5
+    return sketches
+
+
+def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether each pair shows one picture in the same colours, allowing for a little more light."""
+    (a, contrast_a), (b, contrast_b) = _standardise(first), _standardise(second)
+    low, high = np.minimum(contrast_a, contrast_b), np.maximum(contrast_a, contrast_b)
+    colour_a, colour_b = first.mean(axis=2), second.mean(axis=2)  # (pairs, channels)
+    brightening = (colour_a - colour_b).mean(axis=1)
+    tint_a, tint_b = (colour - colour.mean(axis=1, keepdims=True) for colour in (colour_a, colour_b))
+    tint = np.abs(tint_a - tint_b).max(axis=1) - (MAX_GAIN - 1) * np.abs(tint_a).max(axis=1)
+    recolouring = np.abs(a.std(axis=2) - b.std(axis=2)).max(axis=1) * low
+    spot = np.abs((a - b).mean(axis=1)).max(axis=1) * low
+    return (
+        (low > MIN_CONTRAST)
+        & (high < MAX_GAIN * low)
+        & (np.abs(brightening) < MAX_BRIGHTENING)
+        & (tint < MAX_TINT)
+        & (recolouring < MAX_RECOLOURING)
+        & (spot < MAX_SPOT)
+        & (_distance(first, second) < MAX_DISTANCE)
+    )
+
+
+def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(_standardise(first)[0] - _standardise(second)[0]).mean(axis=(1, 2)))
+
+
+def _standardise(pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pictures less their mean colour and divided by their contrast, and that contrast."""
+    centred = pictures - pictures.mean(axis=2, keepdims=True)
+    contrast = np.sqrt(np.square(centred).mean(axis=(1, 2)))
+    return centred / np.maximum(contrast, 0.01)[:, None, None], contrast
+
+
+def _shrink(images: np.ndarray, side: int) -> np.ndarray:
+    """Area averages, float32 (n, channels, side × side)."""
+    n, height, width, channels = images.shape
+    strips = _averaging(height, side) @ images.reshape(n, height, width * channels).astype(np.float32)
+    strips = strips.reshape(n, side, width, channels).transpose(0, 3, 1, 2).reshape(-1, width)
+    return (strips @ _averaging(width, side).T).reshape(n, channels, side * side)
+
+
+@cache
+def _averaging(length: int, side: int) -> np.ndarray:
+    """Weights (side, length): the share that each old pixel has in each new one."""
+    covered = np.clip(np.linspace(0, length, side + 1)[:, None] - np.arange(length), 0, 1)
+    return (np.diff(covered, axis=0) * side / length).astype(np.float32)
+
+
+def _batches(count: int, values_each: int) -> Iterator[slice]:
+    size = max(1, BATCH_VALUES // values_each)
+    return (slice(start, start + size) for start in range(0, count, size))

@@ -1,0 +1,101 @@
+"""A processed dataset on disk. Each example is stored once, and nothing here is fitted to a split.
+
+dataset.json      the classes, and the image size or the table's columns
+audit.json        what was left out or looks wrong
+x.npy             uint8 (n, height, width, channels); or float64 (n, columns), with NaN for empty and category codes
+y.npy             int64 (n,)
+folds.npy         int8 (folds, n): each example's index into SPLITS in each fold, or -1 if it is left out
+examples.parquet  `example`, the user's file or row; `group`, if any; and `original`, a small JPEG for a few photos
+cells.parquet     a table's input and identifier columns as text
+"""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from steadfit.schema.inputs import StoredTable
+from steadfit.schema.processed import SPLITS, Audit, DatasetInfo, SplitName
+
+# Examples before any fitted step: pixels, or a table's typed columns. Both have `take(rows, axis=0)`.
+Batch: TypeAlias = np.ndarray | pd.DataFrame
+
+CHUNK_BYTES = 32 * 2**20  # arrays may be larger than memory, so they are walked in pieces of this size
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    @cached_property
+    def info(self) -> DatasetInfo:
+        return DatasetInfo.read(self.folder / "dataset.json")
+
+    @cached_property
+    def audit(self) -> Audit:
+        return Audit.read(self.folder / "audit.json")
+
+    @cached_property
+    def x(self) -> Batch:
+        # Read-only: Linux would count a copy-on-write mapping against memory, and refuse a large one.
+        x = np.load(self.folder / "x.npy", mmap_mode="r")
+        if not isinstance(self.info.input, StoredTable):
+            return x
+        columns = {
+            column.name: pd.Categorical.from_codes(values.astype(int), column.categories)
+            if column.kind == "category"
+            else values
+            for column, values in zip(self.info.input.columns, np.array(x.T, order="C"), strict=True)
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        return np.load(self.folder / "y.npy")
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        return np.load(self.folder / "folds.npy")
+
+    @cached_property
+    def examples(self) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / "examples.parquet")
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / "cells.parquet")
+
+    def rows(self, split: SplitName, fold: int = 0) -> np.ndarray:
+        return np.flatnonzero(self.folds[fold] == SPLITS.index(split))
+
+    def held_out(self, split: SplitName) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of that split over all folds, in the source's order, and the fold of each."""
+        rows, folds = np.nonzero(self.folds.T == SPLITS.index(split))
+        return rows, folds
+
+    def write_examples(
+        self, x: np.ndarray, y: np.ndarray, folds: np.ndarray, examples: pd.DataFrame, cells: pd.DataFrame
+    ) -> str:
+        """Returns the hash of the arrays."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        digest = hashlib.sha256()
+        for name, array in {"x": x, "y": y.astype(np.int64), "folds": folds.astype(np.int8)}.items():
+            np.save(self.folder / f"{name}.npy", array)
+            for part in chunks(len(array), array[0].nbytes):
+                digest.update(np.ascontiguousarray(array[part]).data)
+        examples.to_parquet(self.folder / "examples.parquet", index=False)
+        cells.to_parquet(self.folder / "cells.parquet", index=False)
+        return digest.hexdigest()
+
+    def write_description(self, info: DatasetInfo, audit: Audit) -> None:
+        audit.write(self.folder / "audit.json")
+        info.write(self.folder / "dataset.json")
+
+
+def chunks(count: int, size_each: int, budget: int = CHUNK_BYTES) -> list[slice]:
+    size = max(1, budget // size_each)
+    return [slice(start, start + size) for start in range(0, count, size)]

@@ -1,0 +1,122 @@
+"""Reads a CSV, TSV, Excel or Parquet file into a table."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from steadfit.errors import UserError, suggest
+from steadfit.data.tables.table import Table, cell_text, check_size, fold, table_from_frame
+from steadfit.data.tables.layout import TOP_ROWS, names_found, table_from_rows
+
+SEPARATORS = "\t;|,"  # the comma comes last and so loses ties: it may be a decimal mark
+
+
+def read_table(path: Path, sheet: str | None = None, encoding: str = "utf-8", expected: Sequence[str] = ()) -> Table:
+    """`expected` names columns that the caller will ask for. They help to find the sheet and the header."""
+    suffix = path.suffix.lower()
+    try:
+        if path.stat().st_size == 0:
+            raise UserError(f"{path} is empty. Export the table again.")
+        if suffix in (".xlsx", ".xls"):
+            return _read_excel(path, sheet, expected)
+        if sheet is not None:
+            raise UserError(f"{path} is not an Excel file, so it has no sheets. Remove the `sheet` setting.")
+        return _read_parquet(path) if suffix == ".parquet" else _read_text(path, encoding, expected)
+    except (OSError, CalamineError, pa.ArrowException) as error:
+        raise UserError(f"{path} cannot be read as a {suffix} file: {error}. Check it, or save it again.") from error
+
+
+def _read_text(path: Path, encoding: str, expected: Sequence[str]) -> Table:
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            top = list(islice(_lines(file), 2 * TOP_ROWS))
+            if top and top[0].count("\0") > len(top[0]) / 4:  # UTF-16 with no byte-order mark decodes as UTF-8
+                raise UnicodeError
+            separator = max(SEPARATORS, key=lambda separator: _even_rows(top, separator))
+            file.seek(0)
+            rows = _records(_lines(file), separator, path)
+            return table_from_rows(rows, str(path), "semicolons" if separator == ";" else "text", expected)
+    except UnicodeError as error:
+        raise UserError(
+            f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding in the dataset's entry, such as "
+            "`encoding: cp1252` for Excel's CSV in Western Europe and the Americas, or `encoding: utf-16`."
+        ) from error
+    except LookupError as error:
+        raise UserError(f'{path}: "{encoding}" is no known `encoding`. Try utf-8, cp1252 or utf-16.') from error
+
+
+def _lines(file: Iterable[str]) -> Iterator[str]:
+    return (line.removeprefix("\ufeff") for line in file)
+
+
+def _even_rows(lines: list[str], separator: str) -> int:
+    """How many rows have the same number of cells under this separator."""
+    try:
+        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return 0
+    return max((count for width, count in widths.items() if width > 1), default=0)
+
+
+def _records(lines: Iterable[str], separator: str, path: Path) -> Iterator[list[str]]:
+    count = 0
+    try:
+        # Without `strict`, a quote that is never closed swallows the rows after it.
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
+            count += 1
+            yield row
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, row {count + 1}: a cell opens a quotation mark and does not end with one, or is too long "
+            f'({error}). Put the whole cell in quotation marks, and write one inside it as "".'
+        ) from error
+
+
+def _read_excel(path: Path, wanted: str | None, expected: Sequence[str]) -> Table:
+    with CalamineWorkbook.from_path(path) as book:
+        sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        if wanted is None:
+            names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        else:
+            names = [sheet.name for sheet in sheets if fold(sheet.name) == fold(wanted)]
+        if not names:
+            raise UserError(f'{path} has no `sheet` "{wanted or ""}". {suggest(wanted or "", book.sheet_names)}')
+        sheet = _best_sheet((book.get_sheet_by_name(name, load_merged_cells=True) for name in names), expected)
+        place = f'{path}, sheet "{sheet.name}"' if len(sheets) > 1 else str(path)
+        check_size(place, sheet.total_height, sheet.total_width + 1)
+        table = table_from_rows(_sheet_rows(sheet), place, "excel", expected)
+    return replace(table, sheet=sheet.name if len(names) > 1 else None)
+
+
+def _best_sheet(sheets: Iterable[CalamineSheet], expected: Sequence[str]) -> CalamineSheet:
+    """The first with the expected columns, which passes over a cover sheet; or else the largest."""
+    others = []
+    for sheet in sheets:
+        if expected and names_found(list(_sheet_rows(sheet, TOP_ROWS)), expected) == len(expected):
+            return sheet
+        others.append(sheet)
+    return max(others, key=lambda sheet: sheet.height * sheet.width)
+
+
+def _sheet_rows(sheet: CalamineSheet, count: int | None = None) -> Iterator[list[str]]:
+    rows = sheet.to_python(skip_empty_area=False, nrows=count)
+    # A cell that is merged downwards holds its value once, but means it for every row.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return ([cell_text(value) for value in row] for row in rows)
+
+
+def _read_parquet(path: Path) -> Table:
+    with pq.ParquetFile(path) as file:
+        check_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
+        # Without pandas's metadata a named index is a column like any other. Long whole numbers stay exact.
+        frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    return table_from_frame(frame.drop(columns="__index_level_0__", errors="ignore"), str(path))

@@ -1,0 +1,1 @@
+"""Uses a trained model: `predict`, `export` and `serve`."""

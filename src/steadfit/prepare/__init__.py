@@ -1,1 +1,0 @@
-"""The `download` and `preprocess` stages: from a source to audited, split arrays."""

@@ -1,0 +1,105 @@
+"""What a model takes: images of one size, or the columns of a table."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from steadfit.schema.base import Frozen
+
+Cycle = Literal["year", "week", "day"]
+NumericKind = Literal["number", "boolean", "date"]
+
+
+class ImageInput(Frozen):
+    kind: Literal["image"] = "image"
+    height: int
+    width: int
+    channels: Literal[1, 3]
+    value_range: tuple[float, float] | None = None  # the values of a 16-bit or float image that become 0 and 255
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.height, self.width, self.channels)
+
+
+class Spelling(Frozen):
+    """How the source wrote a column's numbers or dates, so that a new file is read alike."""
+
+    unit: str = ""  # written beside each number, such as `mm` or `$`
+    day_first: bool | None = None  # settles 01/02/2024 where a new file does not
+    na_values: tuple[str, ...] = ()  # text among the source's values, which counts as empty. Other text is refused.
+
+
+class Column(Frozen):
+    """How the cells of a column are read."""
+
+    name: str
+    kind: NumericKind | Literal["category"]
+    spelling: Spelling = Spelling()
+
+
+class StoredColumn(Column):
+    categories: list[str] = []  # a stored category is an index into this list
+    keep: bool = False  # the user wants it as an input, even if it leaks
+
+
+class StoredTable(Frozen):
+    """The columns that may be inputs. Nothing here is fitted."""
+
+    kind: Literal["table"] = "table"
+    columns: list[StoredColumn]
+
+
+class NumericColumn(Column):
+    """Gives (value - offset) / scale. A boolean is 0 or 1, and a date is a number of days since 1970."""
+
+    kind: NumericKind
+    fill: float  # stands in for an empty cell
+    offset: float = 0  # offset and scale keep the differences between values within float32's reach
+    scale: float = 1
+    cycles: tuple[Cycle, ...] = ()  # a date's place in each, as a sine and a cosine
+    marks_empty: bool = False
+
+    @property
+    def feature_names(self) -> list[str]:
+        waves = [f"{self.name} ({cycle} {wave})" for cycle in self.cycles for wave in ("sine", "cosine")]
+        return [self.name, *waves, *([f"{self.name} is empty"] if self.marks_empty else [])]
+
+
+class CategoryColumn(Column):
+    """Gives a 0 or 1 for each category. Any other value is all zeros."""
+
+    kind: Literal["category"] = "category"
+    categories: list[str]  # "" is the empty cell
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"{self.name} = {category}" if category else f"{self.name} is empty" for category in self.categories]
+
+
+InputColumn = Annotated[NumericColumn | CategoryColumn, Field(discriminator="kind")]
+
+
+class TableInput(Frozen):
+    """The encoding of a table's rows, fitted on one fold's training rows."""
+
+    kind: Literal["table"] = "table"
+    columns: list[InputColumn]
+
+    @property
+    def column_names(self) -> list[str]:
+        """The source columns that the model sees."""
+        return [column.name for column in self.columns]
+
+    @property
+    def feature_names(self) -> list[str]:
+        """One name for each number of the encoded row."""
+        return [name for column in self.columns for name in column.feature_names]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.feature_names),)
+
+
+StoredInput = Annotated[ImageInput | StoredTable, Field(discriminator="kind")]
+Input = Annotated[ImageInput | TableInput, Field(discriminator="kind")]

@@ -1,0 +1,63 @@
+"""Follows a training in MLflow while it runs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from steadfit.tracking.parent_run import ParentRun, status_after
+from steadfit.tracking.sync import complete_training, warn
+from steadfit.schema.run import RunSettings
+from steadfit.tracking.client import TrackingError, connect
+
+FLUSH_SECONDS = 5  # a call to MLflow takes as long as dozens of a small network's steps
+
+
+class LiveRecord:
+    """A store that is away at the start is an error. One that goes away later never costs the model."""
+
+    def __init__(self, run: str, settings: RunSettings, data_hash: str, environment: dict[str, str], key: str) -> None:
+        self.run = run
+        self.pending: dict[int, list[dict[str, float]]] = {}
+        self.flushed = time.monotonic()
+        self.online = True
+        try:
+            with connect() as tracker:
+                self.family = ParentRun.open(tracker, run, settings, data_hash, environment, key)
+        except TrackingError as error:
+            raise TrackingError(
+                f"{error}\nNothing was trained. Start the server, or correct MLFLOW_TRACKING_URI."
+            ) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def add(self, seed: int, points: list[dict[str, float]]) -> None:
+        self.pending.setdefault(seed, []).extend(points)
+        if self.online and time.monotonic() - self.flushed > FLUSH_SECONDS:
+            self._flush()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        if kind and self.online:
+            self._flush()
+        with self._tolerantly(), connect() as tracker:
+            if kind:
+                self.family.end(tracker, status_after(kind))
+            else:
+                complete_training(tracker, self.family, self.run)
+
+    def _flush(self) -> None:
+        with self._tolerantly(), connect() as tracker:
+            for seed, points in self.pending.items():
+                self.family.log_curves(tracker, self.family.children[seed], points)
+        self.pending, self.flushed = {}, time.monotonic()
+
+    @contextmanager
+    def _tolerantly(self) -> Iterator[None]:
+        try:
+            yield
+        except TrackingError as error:
+            if self.online:
+                warn(error)
+            self.online = False
+            self.family.last_steps.clear()  # a part of the last batch may have arrived
