@@ -1,64 +1,108 @@
-"""Turns a table's rows into the array that a network takes."""
+"""Fits the encoding of a table's columns on training rows, and turns rows into the numbers that a model takes.
 
-from typing import TypeAlias
+A frame here holds typed columns by name: float64 with NaN for an empty cell, or categories with "" for one.
+"""
 
 import numpy as np
 import pandas as pd
 
+from steadfit.data.tables.leakage import leaks_by_missingness
+from steadfit.data.tables.text import canonical, quoted
 from steadfit.errors import UserError
-from steadfit.data.tables.table import Table, fold
-from steadfit.data.tables.values import distinct, read_categories, read_numeric
-from steadfit.schema.inputs import CategoryColumn, Cycle, InputColumn, NumericColumn, TableInput
+from steadfit.schema.inputs import CategoryColumn, Column, Cycle, InputColumn, NumericColumn, StoredTable, TableInput
 
-Values: TypeAlias = np.ndarray | pd.Categorical  # one column: float64 with NaN for an empty cell, or categories
+MAX_CATEGORIES = 100  # of one column; rarer ones are encoded as all zeros
+MAX_FEATURES = 10_000
+MAX_NUMBERS = 500_000_000  # rows times features: 2 GB
 
 CYCLE_DAYS: dict[Cycle, float] = {"year": 365.2425, "week": 7, "day": 1}
 LARGEST = 1e15  # its square still fits in float32
 
 
-def encode_rows(table: Table, table_input: TableInput) -> np.ndarray:
-    """(rows, features) in float32. Columns are found by name, and any others are passed over."""
-    wanted = table_input.column_names
-    found = table.find(wanted)
-    if missing := [f'"{name}"' for name, own in zip(wanted, found, strict=True) if own is None]:
+def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> TableInput:
+    """`frame` and `y` hold training rows only. Constant columns, and those that leak by being empty, are dropped."""
+    fitted, constant, leaking = [], [], []
+    for column in table.columns:
+        values = frame[column.name]
+        if is_constant(values):
+            constant.append(column.name)
+        elif not column.keep and leaks_by_missingness(values, y):
+            leaking.append(column.name)
+        else:
+            fitted.append(_fit_column(column, values))
+    if not fitted:
+        raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
+    spec = TableInput(columns=fitted)
+    check_feature_limit(spec, len(frame))
+    return spec
+
+
+def is_constant(values: pd.Series) -> bool:
+    return values.nunique(dropna=False) < 2
+
+
+def no_inputs(left_out: dict[str, list[str]]) -> UserError:
+    """`left_out` has the column names for each reason."""
+    causes = "".join(f" Left out as {reason}: {quoted(names)}." for reason, names in left_out.items() if names)
+    return UserError(f"no column is left to learn from.{causes} Add columns that vary, or change `ignore` or `keep`.")
+
+
+def check_feature_limit(spec: TableInput, rows: int) -> None:
+    (features,) = spec.shape
+    limit = min(MAX_FEATURES, MAX_NUMBERS // rows)
+    if features > limit:
+        widest = sorted(spec.columns, key=lambda column: -len(column.feature_names))[:5]
         raise UserError(
-            f"{table.place} lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}, which the model needs. "
-            f"Its columns are: {', '.join(table.cells)}. Add or rename what is missing; cells may be empty."
+            f"the columns encode to {features:,} numbers for each row, and the limit for {rows:,} rows is "
+            f"{limit:,}. Name some in `ignore`. The widest are: {', '.join(column.name for column in widest)}."
         )
-    values = [_read(table, str(name), column) for name, column in zip(found, table_input.columns, strict=True)]
-    return encode_values(values, table_input)
 
 
-def encode_values(values: list[Values], table_input: TableInput) -> np.ndarray:
-    x = np.zeros((len(values[0]), *table_input.shape), np.float32)
+def _fit_column(column: Column, values: pd.Series) -> InputColumn:
+    if column.kind == "category":
+        counts = values.value_counts(sort=False)
+        commonest = counts[counts > 0].sort_values(ascending=False, kind="stable").head(MAX_CATEGORIES)
+        return CategoryColumn(name=column.name, categories=sorted(commonest.index))
+
+    known = values.dropna().to_numpy()
+    # A median that is one of the values keeps a column of 0 and 1 as it is.
+    median = float(np.quantile(known, 0.5, method="lower"))
+    reach = float(np.abs(known - median).max())
+    cycles = [cycle for cycle, days in CYCLE_DAYS.items() if column.kind == "date" and _spans_cycle(known, days)]
+    return NumericColumn(
+        kind=column.kind,
+        name=column.name,
+        fill=median,
+        offset=median if column.kind == "date" or abs(median) > 100 * reach else 0,
+        scale=1 if reach == 0 or 1e-4 < reach < 1e9 else reach,
+        cycles=tuple(cycles),
+        marks_empty=len(known) < len(values),
+        spelling=column.spelling,
+    )
+
+
+def _spans_cycle(days: np.ndarray, period: float) -> bool:
+    """Whether the dates span half of the period or more, and fall at more than one place in it."""
+    return bool(np.ptp(days) >= period / 2 and np.ptp(days % period) > 1e-3)
+
+
+def encode(frame: pd.DataFrame, spec: TableInput) -> np.ndarray:
+    """(rows, features) in float32."""
+    x = np.zeros((len(frame), *spec.shape), np.float32)
     start = 0
-    for column, own in zip(table_input.columns, values, strict=True):
+    for column in spec.columns:
         block = x[:, start : start + len(column.feature_names)]
         start += block.shape[1]
         if isinstance(column, CategoryColumn):
-            _mark_categories(block, pd.Categorical(own), column)
+            _one_hot(block, pd.Categorical(frame[column.name]), column)
         else:
-            block[:] = _numeric_features(np.asarray(own), column)
+            block[:] = _numeric_features(frame[column.name].to_numpy(float), column)
     return x
 
 
-def _read(table: Table, name: str, column: InputColumn) -> Values:
-    if isinstance(column, CategoryColumn):
-        return read_categories(table.cells[name])
-    texts = distinct(table, name)
-    values, _ = read_numeric(table, texts, column.kind, column.spelling)
-    unreadable = np.isnan(values) & ~texts.empty & ~texts.text.isin(column.spelling.strays).to_numpy()
-    if unreadable.any():
-        unit = f" in {column.spelling.unit}" if column.spelling.unit else ""
-        wanted = {"number": f"a number{unit}", "boolean": "true or false", "date": "a date such as 2024-01-31"}
-        cell = table.cell(name, int(unreadable[texts.codes].argmax()))
-        raise UserError(f"{cell} is not {wanted[column.kind]}. Correct the cell, or empty it.")
-    return values[texts.codes]
-
-
-def _mark_categories(block: np.ndarray, values: pd.Categorical, column: CategoryColumn) -> None:
-    known = {fold(category): index for index, category in enumerate(column.categories)}
-    index = np.array([known.get(fold(category), -1) for category in values.categories.tolist()], int)[values.codes]
+def _one_hot(block: np.ndarray, values: pd.Categorical, column: CategoryColumn) -> None:
+    known = {canonical(category): index for index, category in enumerate(column.categories)}
+    index = np.array([known.get(canonical(category), -1) for category in values.categories.tolist()], int)[values.codes]
     rows = np.flatnonzero(index >= 0)
     block[rows, index[rows]] = 1
 

@@ -1,61 +1,59 @@
-"""Tells whether one column gives the target away. Pass the training rows only."""
+"""Tells whether one column leaks the target. Pass the training rows only."""
 
 import numpy as np
 import pandas as pd
 
-from steadfit.data.tables.encoding import Values
-
-LEAST_ROWS = 5  # of a class, to conclude anything about it
+MIN_ROWS = 5  # of a class, to conclude anything about it
 SAMPLE_ROWS = 4000
 
 
-def told_by_emptiness(values: Values, y: np.ndarray) -> bool:
-    """Whether being filled, or being empty, is usual in some classes and all but unknown in the others."""
-    empty = values == "" if isinstance(values, pd.Categorical) else np.isnan(values)
+def leaks_by_missingness(values: pd.Series, y: np.ndarray) -> bool:
+    """Whether being filled, or being empty, is common in some classes and almost never seen in the others."""
+    empty = (values == "" if values.dtype == "category" else values.isna()).to_numpy()
     for side in (empty, ~empty):
         rate = np.bincount(y, side) / np.maximum(np.bincount(y), 1)
-        # Less usual, but never seen outside some minority classes: a cancellation date that was not always recorded.
+        # A lower rate counts if it is zero outside a minority, like a cancellation date that was not always recorded.
         only_there = (rate >= 0.2)[y]
         if not side[~only_there].any() and only_there.mean() <= 0.5 and only_there.mean() ** side.sum() < 1e-6:
             return True
         inside = (rate >= 0.5)[y]
         hits = int((side & inside).sum())
-        # Pointing at a class that holds most rows is no feat. The other side would have to point at the rest.
-        if hits < LEAST_ROWS or inside.mean() > 0.8:
+        # Any cell is likely to be in a class that holds most rows, so that proves nothing.
+        if hits < MIN_ROWS or inside.mean() > 0.8:
             continue
         if hits >= 0.9 * side.sum() and side[~inside].mean() <= 0.05 and inside.mean() ** hits < 1e-3:
             return True
     return False
 
 
-def even_sample(y: np.ndarray) -> np.ndarray:
+def balanced_sample(y: np.ndarray) -> np.ndarray:
     """Rows from every class that is large enough to judge, few enough to test thousands of columns."""
-    members = [np.flatnonzero(y == label) for label in np.flatnonzero(np.bincount(y) >= LEAST_ROWS)]
+    members = [np.flatnonzero(y == label) for label in np.flatnonzero(np.bincount(y) >= MIN_ROWS)]
     if len(members) < 2:
         return np.array([], int)
-    each = max(2 * LEAST_ROWS, SAMPLE_ROWS // len(members))
+    each = max(2 * MIN_ROWS, SAMPLE_ROWS // len(members))
     return np.concatenate([rows[:: -(-len(rows) // each)] for rows in members])
 
 
-def told_by_value(values: Values, y: np.ndarray, units: np.ndarray) -> float | None:
+def value_leakage(values: pd.Series, y: np.ndarray, units: np.ndarray) -> float | None:
     """The balanced accuracy of guessing each row's class from other rows with its value, if that is suspiciously high.
 
-    Rows of one unit, a group or a set of copies, do not vouch for each other.
+    Rows with one number in `units` are a group or a set of copies. Those with equal values count as one row.
     """
-    ordered = not isinstance(values, pd.Categorical)
-    numbers = values.codes if isinstance(values, pd.Categorical) else np.nan_to_num(values, nan=-1e300)
+    ordered = values.dtype != "category"
+    numbers = np.nan_to_num(values.to_numpy(), nan=-1e300) if ordered else values.cat.codes.to_numpy()
     numbers, y, _ = np.unique(np.stack([numbers, y, units], axis=1), axis=0).T
     levels, level = np.unique(numbers, return_inverse=True)
     classes, y = np.unique(y, return_inverse=True)
-    if len(levels) < 2 or len(y) < 4 * LEAST_ROWS:
+    if len(levels) < 2 or len(y) < 4 * MIN_ROWS:
         return None
 
     counts = np.zeros((len(levels), len(classes)), np.float32)
     np.add.at(counts, (level, y), 1)
     votes = counts[level]  # (rows, classes)
     votes[np.arange(len(y)), y] -= 1
-    # In a small sample an honest measurement, such as a petal's width, can part the classes by luck.
-    # So it must make no error there, and leave a gap between the classes: equal values do not vouch for it.
+    # In a small sample an honest measurement, such as a petal's width, can separate the classes by luck.
+    # There it must make no error, even when each row is judged by the nearest different value.
     measured = ordered and len(levels) > 2 * len(classes)
     allowed_error = 0.04 - 5 / len(y) if measured else 0.05
     if allowed_error < 0:

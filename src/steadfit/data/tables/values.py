@@ -1,20 +1,42 @@
-"""Reads one column's cells as numbers, dates, booleans or categories."""
+"""Reads a column's text as numbers, dates, booleans or categories.
 
+1,234 and 01/02/2024 each have two readings. The `readings` functions give both, as an array (2, texts) with NaN where
+a reading makes no sense, and the other cells then decide between them.
+"""
+
+import calendar
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from datetime import date
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from steadfit.data.tables.table import Table
+from steadfit.data.tables.text import canonical, name_words, respell
 from steadfit.errors import UserError
-from steadfit.data.tables.table import Table, fold, respell
-from steadfit.data.tables.spellings import NO_VALUE, boolean_values, date_readings, number_readings, split_units
-from steadfit.schema.inputs import Spelling
+from steadfit.schema.inputs import Column, NumericKind, Spelling
 
-NumericKind = Literal["number", "boolean", "date"]
-Readings = Callable[[pd.Series], np.ndarray]
+# These mean "no value" among numbers, dates and identifiers only. As a category, NA may be North America.
+NA_WORDS = ["", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "\\n", "--", *"?.-–—"]
+TRUE = ["true", "yes", "t", "y", "1", "1.0"]
+FALSE = ["false", "no", "f", "n", "0", "0.0"]
+
+WITH_UNIT = (
+    r"^(?P<sign>[+-]?)(?P<before>[$€£¥₹]?) ?(?P<digits>[+-]?[.,]?\d(?:[\d.,' ]*\d)?)"
+    r"(?P<after> ?[%$€£¥₹]| ?°[CF]?| [\pL/]{1,8}[23]?|[a-zμ]{1,3})?$"
+)
+DATE_AND_TIME = (
+    r"^(?P<date>[0-9a-z][0-9a-z ,./-]{4,18}\d)??(?:(?:^|t|,? )(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?$"
+)
+MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+EPOCH = date(1970, 1, 1).toordinal()
+EXCEL_EPOCH = date(1899, 12, 30).toordinal()
 
 
 @dataclass(frozen=True)
@@ -30,6 +52,10 @@ class Distinct:
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.text))
 
+    def first_row(self, chosen: np.ndarray) -> int:
+        """The position of the first row whose text is marked in `chosen`."""
+        return int(chosen[self.codes].argmax())
+
 
 def distinct(table: Table, name: str) -> Distinct:
     codes, uniques = pd.factorize(table.cells[name])
@@ -37,29 +63,51 @@ def distinct(table: Table, name: str) -> Distinct:
     wide = ~text.str.isascii()  # full-width digits, no-break spaces, a typeset minus
     if wide.any():
         text[wide] = text[wide].str.normalize("NFKC").str.replace("−", "-").str.replace("’", "'")
-    return Distinct(name, text, codes, text.str.lower().isin(NO_VALUE).to_numpy())
+    return Distinct(name, text, codes, text.str.lower().isin(NA_WORDS).to_numpy())
 
 
-def name_words(name: str) -> list[str]:
-    """`patientID`, `patient_id` and `Patient Id` all give patient, id."""
-    return re.findall(r"[^\W_]+|#", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+def read_columns(table: Table, columns: Sequence[Column]) -> pd.DataFrame:
+    """New rows as typed columns, under the names in `columns`. The table's other columns are passed over."""
+    found = table.find(column.name for column in columns)
+    if missing := [f'"{column.name}"' for column, name in zip(columns, found, strict=True) if name is None]:
+        raise UserError(
+            f"{table.name} lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}, which the model needs. "
+            f"Its columns are: {', '.join(table.cells)}. Add or rename what is missing; cells may be empty."
+        )
+    pairs = zip(columns, found, strict=True)
+    return pd.DataFrame({column.name: _read_as(table, str(name), column) for column, name in pairs})
+
+
+def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categorical:
+    if column.kind == "category":
+        return read_categories(table.cells[name])
+    texts = distinct(table, name)
+    values, _ = read_numeric(table, texts, column.kind, column.spelling)
+    unparsed = np.isnan(values) & ~texts.empty & ~texts.text.isin(column.spelling.na_values).to_numpy()
+    if unparsed.any():
+        unit = f" in {column.spelling.unit}" if column.spelling.unit else ""
+        wanted = {"number": f"a number{unit}", "boolean": "true or false", "date": "a date such as 2024-01-31"}
+        cell = table.cell(name, texts.first_row(unparsed))
+        raise UserError(f"{cell} is not {wanted[column.kind]}. Correct the cell, or empty it.")
+    return values[texts.codes]
 
 
 def read_categories(cells: pd.Series) -> pd.Categorical:
     """Spellings that differ only by spaces or letter case take the commonest one. An empty cell is the category ""."""
     codes, uniques = pd.factorize(cells)
     spellings = [respell(text) for text in uniques.tolist()]
-    folded = [fold(text) for text in spellings]
+    keys = [canonical(text) for text in spellings]
     commonest: dict[str, str] = {}
-    for _, spelling, key in sorted(zip((-np.bincount(codes)).tolist(), spellings, folded, strict=True)):
+    for _, spelling, key in sorted(zip((-np.bincount(codes)).tolist(), spellings, keys, strict=True)):
         commonest.setdefault(key, spelling)
-    return pd.Categorical([commonest[key] for key in folded]).take(codes)
+    return pd.Categorical([commonest[key] for key in keys]).take(codes)
 
 
 def read_numeric(table: Table, column: Distinct, kind: NumericKind, spelling: Spelling) -> tuple[np.ndarray, Spelling]:
     """A value for each distinct text, NaN if it has none; and the spelling, with the order of dates filled in."""
     if kind == "boolean":
-        return boolean_values(column.text), spelling
+        lower = column.text.str.lower()
+        return np.select([lower.isin(TRUE), lower.isin(FALSE)], [1.0, 0.0], np.nan), spelling
     if kind == "number":
         return _read_numbers(table, column, spelling.unit), spelling
     readings = date_readings(column.text, digits_only="date" in name_words(column.name))
@@ -79,13 +127,13 @@ def _read_numbers(table: Table, column: Distinct, unit: str) -> np.ndarray:
     is_text = table.origin in ("text", "semicolons")
     choice = _choose(table, readings, (lambda text: number_readings(split_units(text)[0])) if is_text else None)
     if table.origin in ("text", "frame") and not digits.str.contains(",", regex=False).any():
-        # Here 1.234 is a decimal. Decimal commas in another column cast doubt on that, but may be lists, like 2,3.
+        # 1.234 is a decimal here, unless another column has decimal commas. Those may be lists like 2,3, so ask.
         choice = None if choice == 1 and not _evidence(readings) else choice or 0
     problem = "may have a decimal mark or a thousands separator. Remove thousands separators, or show one more decimal"
     return _settle(table, column, readings, choice, problem)
 
 
-def _choose(table: Table, readings: np.ndarray, read_other: Readings | None) -> int | None:
+def _choose(table: Table, readings: np.ndarray, read_other: Callable[[pd.Series], np.ndarray] | None) -> int | None:
     """Which reading holds, going by this column's other cells or else by the top of the whole table."""
     evidence = _evidence(readings)
     if not evidence and read_other and _ambiguous(readings).any():
@@ -109,6 +157,88 @@ def _ambiguous(readings: np.ndarray) -> np.ndarray:
 def _settle(table: Table, column: Distinct, readings: np.ndarray, choice: int | None, problem: str) -> np.ndarray:
     ambiguous = _ambiguous(readings)
     if choice is None and ambiguous.any():
-        position = int(ambiguous[column.codes].argmax())
-        raise UserError(f"{table.cell(column.name, position)} {problem}, in the whole column.")
+        raise UserError(f"{table.cell(column.name, column.first_row(ambiguous))} {problem}, in the whole column.")
     return np.where(ambiguous, readings[choice or 0], np.fmax(*readings))
+
+
+def split_units(text: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The digits and the unit of `$1,200` or `39.1 mm`. Any other text is left whole, with no unit."""
+    others = text[~text.str.fullmatch(r"[-\d.,]*")]
+    if others.empty:
+        return text, pd.Series("", text.index, dtype="str")
+    text = text.str.replace(r"^\(([$€£¥₹]?\d[\d.,]*)\)$", r"-\1", regex=True)  # an accountant's negative number
+    parts = _extract(text[others.index], WITH_UNIT).reindex(text.index, fill_value="")
+    units = parts["before"] + parts["after"].str.strip()
+    return text.mask(units != "", parts["sign"] + parts["digits"]), units
+
+
+def number_readings(text: pd.Series) -> np.ndarray:
+    """With a decimal point, and with a decimal comma."""
+    return np.stack([_numbers(text, ".", ","), _numbers(text, ",", ".")])
+
+
+def _numbers(text: pd.Series, decimal: str, thousands: str) -> np.ndarray:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+)"
+    valid = text.str.fullmatch(rf"[+-]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d{{1,3}})?")
+    digits = pa.array(text[valid])
+    for old, new in ((thousands, ""), (" ", ""), ("'", ""), (decimal, ".")):
+        digits = pc.replace_substring(digits, old, new)
+    values = np.full(len(text), np.nan)
+    values[valid] = np.asarray(digits.cast(pa.float64()))
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def date_readings(text: pd.Series, digits_only: bool = False) -> np.ndarray:
+    """Days since 1970, with the day first and with the month first. A time with a zone is turned into UTC.
+
+    `digits_only` also admits 20240131 and a spreadsheet's day number, which otherwise are plain numbers.
+    """
+    parts = _extract(text.str.lower(), DATE_AND_TIME)
+    codes, dates = pd.factorize(parts["date"])
+    days = np.array([_days(spelt) for spelt in dates.tolist()], float).reshape(-1, 2)[codes].T
+    days[:, (parts["date"] == "") & (parts["hour"] != "")] = 0  # a time of day alone
+
+    hour, minute, second, zone_hour, zone_minute = (
+        parts[name].replace("", "0").to_numpy(float) for name in ("hour", "minute", "second", "zh", "zm")
+    )
+    hour = np.where(parts["half"] == "", hour, hour % 12 + 12 * (parts["half"] == "pm"))
+    zone = np.where(parts["sign"] == "-", -1, 1) * (60 * zone_hour + zone_minute)
+    days += (60 * (60 * hour + minute - zone) + second) / 86_400
+
+    if digits_only:
+        serial = text.str.fullmatch(r"[1-6]\d{4}(?:\.\d+)?")
+        days[:, serial] = text[serial].to_numpy(float) + (EXCEL_EPOCH - EPOCH)
+        packed = text.str.fullmatch(r"(?:19|20)\d{6}")
+        days[:, packed] = [_day(digits[:4], digits[4:6], digits[6:]) for digits in text[packed].tolist()]
+    return days
+
+
+def _days(text: str) -> tuple[float, float]:
+    if match := re.fullmatch(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)", text):
+        day = _day(match[1], match[3], match[4])
+    elif match := re.fullmatch(r"(\d\d?)([-/])(\d\d?)\2(\d{4}|\d\d)", text):
+        return _day(match[4], match[3], match[1]), _day(match[4], match[1], match[3])
+    elif match := re.fullmatch(r"(\d\d?)\.(\d\d?)\.(\d{4})", text) or re.fullmatch(r"(\d\d)\.(\d\d)\.(\d\d)", text):
+        day = _day(match[3], match[2], match[1])  # with points the day comes first; 1.2.10 is a version
+    elif match := re.fullmatch(r"(\d\d?)(?:st|nd|rd|th|\.)?[- ]?([a-z]{3,9})[.,]?[- ]?(\d{4}|\d\d)", text):
+        day = _day(match[3], match[2], match[1])
+    elif match := re.fullmatch(r"([a-z]{3,9})\.?[- ](\d\d?)(?:st|nd|rd|th)?,?[- ](\d{4})", text):
+        day = _day(match[3], match[1], match[2])
+    else:
+        day = np.nan
+    return day, day
+
+
+def _day(year: str, month: str, day: str) -> float:
+    y = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100  # as strptime does
+    m = int(month) if month.isdigit() else next((n for n, name in enumerate(MONTHS, 1) if name.startswith(month)), 0)
+    if y < 1 or not 1 <= m <= 12 or not 1 <= int(day) <= calendar.monthrange(y, m)[1]:
+        return np.nan
+    return date(y, m, int(day)).toordinal() - EPOCH
+
+
+def _extract(text: pd.Series, pattern: str) -> pd.DataFrame:
+    """Like `Series.str.extract`, which loops in Python, but with "" for no match."""
+    found = pc.extract_regex(pa.array(text), pattern)
+    groups = {group.name: pc.struct_field(found, group.name).fill_null("") for group in found.type}
+    return pd.DataFrame({name: pd.array(group, dtype="str") for name, group in groups.items()}, index=text.index)
