@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from types import FrameType
 
-from steadfit.errors import UserError
+from steadfit.errors import UserError, require_extra
 from steadfit.imports import without_garbage_collection
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
@@ -21,6 +21,8 @@ def main() -> None:
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # Apple's GPU lacks some operations, such as hinge loss
     signal.signal(signal.SIGTERM, _terminate)
     try:
+        if extra := arguments.pop("extra"):
+            require_extra(extra)
         for function in arguments.pop("functions"):
             module, name = function.split(":")
             with without_garbage_collection():
@@ -42,9 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("steadfit", description="To train, edit params.yaml and run `dvc repro`.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def command(name: str, purpose: str, *functions: str) -> argparse.ArgumentParser:
+    def command(name: str, purpose: str, *functions: str, extra: str = "") -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose)
-        added.set_defaults(functions=functions)
+        added.set_defaults(functions=functions, extra=extra)
         return added
 
     init = command("init", "start a project in a new folder", "scaffold.init:init")
@@ -63,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--sheet", help="of an Excel file")
     predict.add_argument("--encoding", default="utf-8", help="of a CSV file")
 
-    export = command("export", "write a model as ONNX, with its card", "deploy.export:export")
+    export = command("export", "write a model as ONNX, with its card", "deploy.export:export", extra="export")
     export.add_argument("run", metavar="RUN", help=RUN)
     export.add_argument("--out", type=Path, metavar="DIR", required=True)
 
@@ -72,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--host", default="127.0.0.1")
     serve.add_argument("--port", type=int, default=5001)
 
-    tune = command("tune", "search for better settings, on the validation split", "tune.command:tune")
+    tune = command("tune", "search for better settings, on the validation split", "tune.study:tune", extra="tune")
     tune.add_argument("run", metavar="RUN", help="the name of a run in params.yaml")
     tune.add_argument("--trials", type=int, default=30, help="in all, counting those of earlier calls (default: 30)")
 
