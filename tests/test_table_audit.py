@@ -1,5 +1,7 @@
 """What a table's columns are taken for, and what is fitted to them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,12 +13,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from steadfit.errors import UserError
-from steadfit.data.tables.table import table_from_frame
-from steadfit.data.tables.encoding import encode_rows
+from steadfit.data.tables import encoding
+from steadfit.data.tables.encoding import encode, fit_encoding
 from steadfit.data.tables.files import read_table
-from steadfit.prepare import table_fit
 from steadfit.data.tables.source import examples_from_frame, read_table_source
+from steadfit.data.tables.table import table_from_frame
+from steadfit.data.tables.values import read_columns
+from steadfit.errors import UserError, at
 from steadfit.schema.dataset import DatasetSettings
 
 N = 200
@@ -32,20 +35,36 @@ def table_settings(path, target, **changes):
 
 
 def read_file(path, target, **changes):
-    return read_table_source(table_settings(path, target, **changes), "datasets.d")
+    return read_table_source(table_settings(path, target, **changes))
 
 
 def examples_of(settings=None, **columns):
     settings = table_settings("frame", **({"target": "y"} | (settings or {})))
-    return examples_from_frame(pd.DataFrame(columns), settings, "datasets.d")
+    with at("datasets.d"):
+        return examples_from_frame(pd.DataFrame(columns), settings)
 
 
 def with_column(name, values, y=Y, **settings):
     return examples_of(settings, **{"noise": NOISE, name: values, "y": y})
 
 
+def encode_rows(table, spec):
+    return encode(read_columns(table, spec.columns), spec)
+
+
 def fit(examples, train=None):
-    encoded = examples.encode(np.arange(len(examples.names)) if train is None else np.array(train))
+    """What `preprocess` stores, encoded as `train` encodes it."""
+    train = np.arange(len(examples.names)) if train is None else np.array(train)
+    inputs = examples.inputs([train])
+    frame = pd.DataFrame(
+        {
+            column.name: pd.Categorical.from_codes(x.astype(int), column.categories) if column.kind == "category" else x
+            for column, x in zip(inputs.description.columns, inputs.x.T, strict=True)
+        }
+    )
+    spec = fit_encoding(inputs.description, frame.take(train), pd.factorize(np.array(examples.labels))[0][train])
+    encoded = SimpleNamespace(input=spec, x=encode(frame, spec), findings=inputs.findings, cells=inputs.cells)
+    assert inputs.x.dtype == np.float64
     assert encoded.x.dtype == np.float32
     return encoded, dict(zip(encoded.input.feature_names, encoded.x.T.tolist(), strict=True))
 
@@ -85,7 +104,7 @@ def test_durations_are_numbers_of_days():
 
 def test_a_small_table_shows_a_leaking_number():
     examples = examples_of(noise=NOISE[:40], paid=(Y[:40] == "stay") * 10 + NOISE[:40], y=Y[:40])
-    assert finding(fit(examples)[0], "value_giveaway").items == ["paid"]
+    assert finding(fit(examples)[0], "value_leakage").items == ["paid"]
 
 
 def test_spellings_are_one_value():
@@ -103,13 +122,13 @@ def test_na_among_numbered_classes_is_no_target():
     assert finding(examples, "no_target").items == ["row 2", "row 4"]
 
 
-def test_stray_text_among_numbers_is_empty_and_reported():
+def test_unparsed_text_among_numbers_is_empty_and_reported():
     values = [*NOISE[:-2], "about 3", "inf"]
     examples = with_column("x", values)
     encoded, features = fit(examples)
     assert features["x"][:-2] == pytest.approx(NOISE[:-2])
     assert features["x is empty"] == [0] * 198 + [1, 1]
-    assert finding(examples, "stray_cells").items == ['row 199: "about 3"', 'row 200: "inf"']
+    assert finding(examples, "unparsed_cells").items == ['row 199: "about 3"', 'row 200: "inf"']
     again = table_from_frame(pd.DataFrame({"noise": NOISE, "x": values}), "new")
     assert np.array_equal(encode_rows(again, encoded.input), encoded.x)
 
@@ -217,11 +236,11 @@ def test_a_cancellation_date_is_left_out(leavers, recorded):
     dates = np.where((y == "leave") & (np.arange(N) < recorded * N), "2024-03-01", None)
     encoded, _ = fit(with_column("cancelled", dates, y))
     assert encoded.input.column_names == ["noise"]
-    assert finding(encoded, "emptiness_giveaway").items == ["cancelled"]
+    assert finding(encoded, "missingness_leakage").items == ["cancelled"]
     assert fit(with_column("cancelled", dates, y, keep=["cancelled"]))[0].input.column_names == ["noise", "cancelled"]
 
 
-def test_giveaways_are_judged_on_training_rows_alone():
+def test_leakage_is_judged_on_training_rows_alone():
     early = np.arange(N) < 40
     examples = with_column("refund", np.where(np.where(early, Y == "leave", NOISE > 0), 1.5, np.nan))
     assert fit(examples, range(40))[0].input.column_names == ["noise"]
@@ -232,13 +251,13 @@ def test_giveaways_are_judged_on_training_rows_alone():
 def test_a_column_that_tells_the_target_is_kept_and_named(leak):
     name = 'status: "now", [é]'
     encoded, _ = fit(examples_of({"ignore": ["no"]}, **{"no": 1, "noise": NOISE, name: leak, "y": Y}))
-    warning = finding(encoded, "value_giveaway")
+    warning = finding(encoded, "value_leakage")
     assert encoded.input.column_names == ["noise", name]
     assert (warning.level, warning.beside_scores, warning.items) == ("warning", True, [name])
     assert YAML(typ="safe").load(warning.fix) == {"ignore": ["no", name]}
 
 
-def test_a_large_majority_is_no_giveaway():
+def test_a_large_majority_is_no_leakage():
     y = np.where(np.arange(N) % 33 == 0, "fraud", "fine")
     rarely = np.where(np.arange(N) % 50 == 1, 1.5, np.nan)
     examples = examples_of(
@@ -247,7 +266,7 @@ def test_a_large_majority_is_no_giveaway():
     assert examples.findings + fit(examples)[0].findings == []
 
 
-def test_a_fact_about_each_patient_is_no_giveaway():
+def test_a_fact_about_each_patient_is_no_leakage():
     patient = np.arange(N) // 5
     assert fit(examples_of(patient_id=patient, noise=NOISE, height=NOISE[patient], y=Y[patient]))[0].findings == []
 
@@ -263,12 +282,12 @@ def test_iris_raises_no_alarm():
 
 
 def test_limits_on_categories_and_features(monkeypatch):
-    monkeypatch.setattr(table_fit, "MAX_CATEGORIES", 2)
+    monkeypatch.setattr(encoding, "MAX_CATEGORIES", 2)
     examples = examples_of(c=[*"zzzmma"], x=range(6), y=[*"ababab"])
     encoded, features = fit(examples)
     assert list(features) == ["c = m", "c = z", "x"]
     assert finding(encoded, "rare_categories").items == ["c"]
-    monkeypatch.setattr(table_fit, "MAX_FEATURES", 2)
+    monkeypatch.setattr(encoding, "MAX_FEATURES", 2)
     with pytest.raises(UserError, match=r"encode to 3 numbers .* widest are: c, x"):
         fit(examples)
 
@@ -301,10 +320,10 @@ def test_penguins(test_data, name, target):
         assert finding(examples, "free_text").items == ["Comments"]
 
 
-def test_a_cancellation_date_that_is_often_missing_is_still_a_giveaway():
+def test_a_cancellation_date_that_is_often_missing_is_still_leakage():
     y = np.where(np.arange(N) % 10 < 3, "leave", "stay")
     examples = with_column("cancelled", np.where(np.arange(N) % 10 == 0, "2024-03-01", ""), y)
-    assert examples.encode(np.arange(N)).input.column_names == ["noise"]
+    assert fit(examples)[0].input.column_names == ["noise"]
 
 
 def test_an_accountants_brackets_are_a_minus():

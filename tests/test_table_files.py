@@ -8,13 +8,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_table_audit import examples_of, finding, fit, read_file
+from test_table_audit import encode_rows, examples_of, finding, fit, read_file
 
-from steadfit.errors import UserError
-from steadfit.inputs import table as table_module
-from steadfit.data.tables.table import table_from_frame
-from steadfit.data.tables.encoding import encode_rows
+from steadfit.data.tables import table as table_module
 from steadfit.data.tables.files import read_table
+from steadfit.data.tables.table import table_from_frame
+from steadfit.errors import UserError
 from steadfit.schema.inputs import NumericColumn, TableInput
 
 HEADER = ["length", "mass", "region", "laid", "ringed", "kind"]

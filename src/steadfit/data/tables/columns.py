@@ -1,6 +1,6 @@
-"""Decides what each column holds: numbers, dates, booleans, categories, identifiers or free text.
+"""Decides what each column holds: numbers, dates, booleans, categories, identifiers, free text, or the classes.
 
-Only names and cells are looked at, never the labels.
+A column is judged by its own name and cells, never by the labels.
 """
 
 import os
@@ -11,12 +11,19 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from steadfit.errors import UserError
 from steadfit.data.tables.table import Table
-from steadfit.data.tables.encoding import Values
-from steadfit.data.tables.spellings import date_readings, number_readings, split_units
-from steadfit.data.tables.values import Distinct, NumericKind, distinct, name_words, read_categories, read_numeric
-from steadfit.schema.inputs import Spelling
+from steadfit.data.tables.text import name_words
+from steadfit.data.tables.values import (
+    Distinct,
+    date_readings,
+    distinct,
+    number_readings,
+    read_categories,
+    read_numeric,
+    split_units,
+)
+from steadfit.errors import UserError
+from steadfit.schema.inputs import NumericKind, Spelling, StoredColumn
 
 Role = Literal["input", "identifier", "free text"]
 
@@ -32,40 +39,31 @@ MANY = 20  # different values; with fewer, a column is taken for a set of catego
 
 
 @dataclass(frozen=True)
-class Survey:
+class Guess:
     texts: Distinct
     kind: NumericKind | None  # None for text
     spelling: Spelling
     role: Role
 
 
-@dataclass(frozen=True)
-class Column:
-    name: str
-    kind: NumericKind | Literal["category"]
-    values: Values
-    spelling: Spelling
-    stray_rows: list[int]  # positions of text among numbers or dates
-
-
-def survey_column(table: Table, name: str) -> Survey:
+def guess_column(table: Table, name: str) -> Guess:
     texts = distinct(table, name)
-    kind, spelling = numeric_kind(texts)
-    return Survey(texts, kind, spelling, _role(texts, kind))
+    kind, spelling = _numeric_kind(texts)
+    return Guess(texts, kind, spelling, _role(texts, kind))
 
 
-def read_column(table: Table, survey: Survey) -> Column:
-    texts, kind, name = survey.texts, survey.kind, survey.texts.name
+def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, np.ndarray | pd.Categorical]:
+    texts, kind, name = guess.texts, guess.kind, guess.texts.name
     # The numbers in `store_id` have no order.
-    if kind is None or (kind == "number" and survey.role == "input" and id_named(name) and _are_whole(texts)):
-        return Column(name, "category", read_categories(table.cells[name]), Spelling(), [])
-    values, spelling = read_numeric(table, texts, kind, survey.spelling)
-    stray = np.isnan(values) & ~texts.empty
-    spelling = spelling.model_copy(update={"strays": tuple(sorted(texts.text[stray]))})
-    return Column(name, kind, values[texts.codes], spelling, np.flatnonzero(stray[texts.codes]).tolist())
+    if kind is None or (kind == "number" and guess.role == "input" and id_named(name) and _are_whole(texts)):
+        labels = read_categories(table.cells[name])
+        return StoredColumn(name=name, kind="category", categories=labels.categories.tolist(), keep=keep), labels
+    values, spelling = read_numeric(table, texts, kind, guess.spelling)
+    spelling = spelling.model_copy(update={"na_values": tuple(sorted(texts.text[np.isnan(values) & ~texts.empty]))})
+    return StoredColumn(name=name, kind=kind, spelling=spelling, keep=keep), values[texts.codes]
 
 
-def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, Spelling]:
+def _numeric_kind(texts: Distinct) -> tuple[NumericKind | None, Spelling]:
     # An even sample of the filled cells is enough to tell, and far quicker than all.
     filled = texts.codes[~texts.empty[texts.codes]]
     cells = texts.text.take(filled[:: len(filled) // 2000 + 1]).reset_index(drop=True)
@@ -98,13 +96,13 @@ def id_named(name: str) -> bool:
 
 
 def _mostly(cells: pd.Series, readable: np.ndarray) -> bool:
-    """Whether the unreadable cells are strays, and not categories like the last of 0, 1, 2, 3+."""
-    strays = cells[~readable]
-    if len(strays) >= len(cells) / 2:
+    """Whether the unparsed cells are a few mistakes, and not categories like the last of 0, 1, 2, 3+."""
+    unparsed = cells[~readable]
+    if len(unparsed) >= len(cells) / 2:
         return False
     if cells[readable].nunique() <= 10:
-        return len(strays) <= 1 or (len(strays) <= len(cells) / 100 and strays.nunique() == len(strays))
-    return len(strays) <= len(cells) / 10 or strays.nunique() <= 10
+        return len(unparsed) <= 1 or (len(unparsed) <= len(cells) / 100 and unparsed.nunique() == len(unparsed))
+    return len(unparsed) <= len(cells) / 10 or unparsed.nunique() <= 10
 
 
 def _role(texts: Distinct, kind: NumericKind | None) -> Role:
@@ -119,7 +117,7 @@ def _role(texts: Distinct, kind: NumericKind | None) -> Role:
     if id_named(texts.name) and (len(text) >= (5 if subject_named(texts.name) else MANY) or different >= 0.9):
         return "identifier"
     if words and words[0] in SUBJECTS | RECORDS and set(words[1:]) <= NUMBER_WORDS:  # `patient`, `Sample Number`
-        # A bare `subject` may be a school's, and a bare `household` a head count.
+        # On its own, a word such as `household` may name a count or a category, so it needs more values.
         surely_a_subject = words[0] in (SUBJECTS if len(words) > 1 else ("patient", "subject", "participant"))
         least = 5 if surely_a_subject else 10 if kind is None else MANY
         if (coded or len(words) > 1) and len(text) >= least:
@@ -150,25 +148,57 @@ def _are_numbered(text: pd.Series) -> bool:
     return bool(prefix) and bool(text.str.removeprefix(prefix).str.fullmatch(r"\d{3,}").all())
 
 
-def refuse_mixed_notations(table: Table, texts: Distinct) -> None:
-    """Measurements with many cells like <0.06 among them would otherwise pass for identifiers."""
-    readable = np.isfinite(number_readings(texts.text)).any(axis=0)
-    fractional = readable & texts.text.str.contains(r"[.,]").to_numpy()
-    if fractional.sum() > MANY and texts.counts[fractional].sum() > texts.counts[~texts.empty].sum() / 2:
-        position = int((~readable & ~texts.empty)[texts.codes].argmax())
-        raise UserError(
-            f"{table.cell(texts.name, position)} is not a number, as most cells there are. Correct or empty such "
-            "cells, or name the column in `ignore`, or in `keep` to use its values as categories."
-        )
-
-
-def refuse_mixed_units(table: Table, texts: Distinct) -> None:
-    """5 kg beside 500 g would otherwise pass for categories or identifiers."""
+def refuse_mixed_numbers(table: Table, texts: Distinct) -> None:
+    """5 kg beside 500 g, or many cells like <0.06 among decimals, would otherwise pass for text."""
+    way_out = "or name the column in `ignore`, or in `keep` to use its values as categories."
     units = split_units(texts.text)[1]
     found = units[units != ""].value_counts()
     if found.sum() > max(MANY, 0.9 * (~texts.empty).sum()) and 2 <= len(found) <= 5:
-        position = int((units == found.index[1]).to_numpy()[texts.codes].argmax())
+        cell = table.cell(texts.name, texts.first_row((units == found.index[1]).to_numpy()))
+        raise UserError(f"{cell} is not in {found.index[0]}, as other cells are. Write all in one unit, {way_out}")
+
+    readable = np.isfinite(number_readings(texts.text)).any(axis=0)
+    fractional = readable & texts.text.str.contains(r"[.,]").to_numpy()
+    if fractional.sum() > MANY and texts.counts[fractional].sum() > texts.counts[~texts.empty].sum() / 2:
+        cell = table.cell(texts.name, texts.first_row(~readable & ~texts.empty))
+        raise UserError(f"{cell} is not a number, as most cells there are. Correct or empty such cells, {way_out}")
+
+
+def read_target(table: Table, name: str) -> tuple[np.ndarray, pd.Categorical, list[str] | None]:
+    """Which rows have a class; the labels of those rows; and the classes in order, if they are numbers."""
+    texts = distinct(table, name)
+    kind, _ = _numeric_kind(texts)
+    lower = texts.text.str.lower()
+    # Beside numbers or true and false, NA means no class. Beside words it is a class. None is always a class.
+    na_is_empty = kind in ("number", "date") or lower.isin(["true", "false"]).any()
+    empty = texts.empty & (lower != "none").to_numpy() if na_is_empty else (lower == "").to_numpy()
+    labelled = ~empty[texts.codes]
+    if not labelled.any():
+        raise UserError(f'column "{name}" of {table.name} is empty. Name the column of classes.', "target")
+
+    labels = read_categories(table.cells[name][labelled])
+    names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
+    readings = number_readings(split_units(names)[0])
+    numbers = np.where(np.isnan(readings[0]), readings[1], readings[0])
+    if (kind == "number" and _is_continuous(numbers, counts)) or (kind == "date" and len(names) > MANY):
         raise UserError(
-            f"{table.cell(texts.name, position)} is not in {found.index[0]}, as other cells are. Write the column "
-            "in one unit, or name it in `ignore`, or in `keep` to use its values as categories."
+            f'column "{name}" holds {len(names):,} different {kind}s, such as {labels[0]}. '
+            "Predicting a quantity is regression, not a classification task. Name a column of classes, or add one "
+            "that sorts the values into ranges. If these are class codes, put a letter before each.",
+            "target",
         )
+    in_order = names[np.argsort(numbers, kind="stable")].tolist() if kind == "number" else None
+    return labelled, labels, in_order
+
+
+def _is_continuous(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    rows_each = counts.mean()
+    if (numbers % 1 > 0).any():
+        return len(numbers) > 10 or rows_each < 2  # half stars from 0.5 to 5 are classes
+    if len(numbers) <= MANY:
+        return len(numbers) > 5 and rows_each < 1.5
+    numbered = np.nanmax(numbers) <= 1.1 * len(numbers)  # classes 0, 1, 2 and so on
+    if rows_each < 3 or numbered:
+        return rows_each < 3
+    unbroken = np.ptp(numbers) < 1.5 * len(numbers)  # ages from 18 to 65, where codes would leave gaps
+    return unbroken or rows_each < 10 or (counts == 1).mean() >= 0.1

@@ -1,4 +1,7 @@
-"""Which rows belong together: equal content, copies and groups."""
+"""Which rows belong together, as copies or as a group, and the key that decides each row's split.
+
+Nothing here may depend on `ignore` or `keep`, so `frame` holds the columns that are inputs by default.
+"""
 
 import hashlib
 from collections import Counter
@@ -6,77 +9,100 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from steadfit.data.tables.table import Table, fold
-from steadfit.data.tables.spellings import NO_VALUE
-from steadfit.data.tables.values import distinct, read_categories
-from steadfit.data.tables.columns import MANY, Column, id_named, subject_named
+from steadfit.data.tables.columns import MANY, id_named, subject_named
+from steadfit.data.tables.table import Table
+from steadfit.data.tables.text import canonical
+from steadfit.data.tables.values import NA_WORDS, distinct, read_categories
 
 
-def row_keys(inputs: list[Column]) -> list[str]:
+def content_keys(frame: pd.DataFrame) -> np.ndarray:
     """A hash of each row's values, whatever the order of the columns and the spelling of the cells."""
-    numbers = [_stable_numbers(column) for column in sorted(inputs, key=lambda column: fold(column.name))]
-    rows = np.stack(numbers, axis=1).astype("<f8")
-    return [hashlib.blake2b(row.tobytes(), digest_size=16).hexdigest() for row in rows]
+    rows = np.stack([_stable_numbers(frame[name]) for name in sorted(frame.columns, key=canonical)], axis=1)
+    return np.array([hashlib.blake2b(row.tobytes(), digest_size=16).hexdigest() for row in rows.astype("<f8")], object)
 
 
-def _stable_numbers(column: Column) -> np.ndarray:
-    if isinstance(column.values, pd.Categorical):
-        texts = [fold(category) for category in column.values.categories.tolist()]
+def _stable_numbers(column: pd.Series) -> np.ndarray:
+    if column.dtype == "category":
+        texts = [canonical(category) for category in column.cat.categories.tolist()]
         hashes = [int.from_bytes(hashlib.blake2b(text.encode(), digest_size=4).digest()) for text in texts]
-        empty = [text in NO_VALUE for text in texts]  # one program saves NA where another leaves the cell empty
+        empty = [text in NA_WORDS for text in texts]  # one program saves NA where another leaves the cell empty
         # A number stays a number, so that a new row with 3+ among 0, 1 and 2 moves no other row.
         numbers = pd.to_numeric(pd.Series(texts), errors="coerce").to_numpy(float)
-        values = np.where(empty, np.nan, np.where(np.isfinite(numbers), numbers, hashes))[column.values.codes]
+        values = np.where(empty, np.nan, np.where(np.isfinite(numbers), numbers, hashes))[column.cat.codes]
     else:
-        values = column.values
+        values = column.to_numpy()
     mantissa, exponent = np.frexp(values)
     rounded = np.ldexp(np.round(mantissa * 2**36) / 2**36, exponent)  # a spreadsheet saves 15 digits of the 17
     return np.where(np.isnan(rounded), np.inf, rounded + 0.0)  # adding zero turns -0.0 into 0.0
 
 
-def find_copies(inputs: list[Column]) -> tuple[np.ndarray, bool]:
-    """Equal numbers for rows with equal inputs; and whether most rows repeat by nature."""
-    copies = np.zeros(len(inputs[0].values), np.int64)
+def find_copies(frame: pd.DataFrame) -> tuple[np.ndarray, float]:
+    """Equal numbers for equal rows; and the share of rows that chance could plausibly give a copy."""
+    copies = np.zeros(len(frame), np.int64)
     chance = 1.0  # that two rows are equal, if the columns were unrelated
-    for column in inputs:
-        codes, values = pd.factorize(column.values, use_na_sentinel=False)
+    for _, column in frame.items():
+        codes, values = pd.factorize(column, use_na_sentinel=False)
         copies = pd.factorize(copies * len(values) + codes)[0]
         chance *= float(np.square(np.bincount(codes) / len(codes)).sum())
+    return copies, 10 * chance * len(frame)  # real columns are related, which makes equal rows likelier
+
+
+def repeat_by_nature(copies: np.ndarray, by_chance: float) -> bool:
+    """Whether most rows repeat and chance explains it, unlike in a file that was pasted in twice."""
     sizes = np.bincount(copies)
-    # In a file that was pasted in twice most rows repeat too, but chance does not explain it.
-    expected = chance * len(copies) >= 0.05 or len(sizes) < MANY
-    return copies, bool((sizes[copies] > 1).mean() > 0.5 and expected)
+    return bool((sizes[copies] > 1).mean() > 0.5 and (by_chance >= 0.5 or len(sizes) < MANY))
 
 
-def read_groups(table: Table, name: str, keys: list[str]) -> list[str]:
-    """A row with an empty cell is a group of its own, named after its content so that it stays put."""
-    values = read_categories(table.cells[name])
-    texts = distinct(table, name)
-    # Among P001 and P002, NA is a gap. Among EU and APAC it is a place.
-    coded = texts.text[~texts.empty].str.contains(r"\d").mean() > 0.5 or len(texts.text) >= MANY
-    alone = texts.empty[texts.codes] if coded else values == ""
-    groups: list[str] = values.tolist()
+def read_groups(table: Table, name: str, content: np.ndarray) -> list[str]:
+    """A row with an empty cell is a group of its own, named after its content."""
+    groups: list[str] = read_categories(table.cells[name]).tolist()
     seen: Counter[str] = Counter()
-    for row in np.flatnonzero(alone).tolist():
-        seen[keys[row]] += 1
-        groups[row] = f"(none: {keys[row][:16]}-{seen[keys[row]]})"
+    for row in np.flatnonzero(~_has_id(table, name)).tolist():
+        seen[content[row]] += 1
+        groups[row] = f"(none: {content[row][:16]}-{seen[content[row]]})"
     return groups
 
 
-def repeated_identifiers(
-    table: Table, names: list[str], keys: list[str], copies: np.ndarray, labels: pd.Categorical
-) -> list[str]:
-    """The identifier columns that could be the group, best first."""
-    ranked = []
+def rank_identifiers(
+    table: Table, names: list[str], content: np.ndarray, copies: np.ndarray, y: np.ndarray
+) -> tuple[list[str], list[str]]:
+    """The identifiers that repeat and so could be the group, and those named after a subject. The best come first."""
+    repeated, subjects = [], []
     for name in names:
-        groups, values = pd.factorize(np.array(read_groups(table, name, keys), object))
+        groups, values = pd.factorize(np.array(read_groups(table, name, content), object))
+        if _pairs(groups, y) == len(values) == y.max() + 1:
+            continue  # with `species_id` as the group, each class would sit in one split
         # An identifier that repeats only in copies of a row adds nothing to what copies already keep together.
-        repeats = _pairs(groups, copies) > len(values)
-        # With `species_id` as the group, each class would sit in one split.
-        names_class = _pairs(groups, labels.codes) == len(values) == len(labels.categories)
-        if repeats and not names_class:
-            ranked.append((not subject_named(name), not id_named(name), len(values), fold(name), name))
-    return [name for *_, name in sorted(ranked)]
+        if _pairs(groups, copies) > len(values):
+            repeated.append((not subject_named(name), not id_named(name), len(values), canonical(name), name))
+        if subject_named(name):
+            subjects.append((not id_named(name), canonical(name), name))
+    return [name for *_, name in sorted(repeated)], [name for *_, name in sorted(subjects)]
+
+
+def split_keys(table: Table, content: np.ndarray, subject: str | None, group: str | None) -> list[str]:
+    """A row's key is its `subject`, or else its content. A group of several different rows takes the group's name.
+
+    So a subject stays in its split when it returns, and any other group moves once at most, when it first grows.
+    """
+    keys = _ids(table, subject, content) if subject else content
+    if group and group != subject:
+        names = _ids(table, group, content)
+        keys = np.where(pd.Series(content).groupby(names).transform("nunique") > 1, names, keys)
+    return keys.tolist()
+
+
+def _ids(table: Table, name: str, otherwise: np.ndarray) -> np.ndarray:
+    codes, texts = pd.factorize(table.cells[name])
+    ids = np.array([canonical(text) for text in texts.tolist()], object)[codes]
+    return np.where(_has_id(table, name), ids, otherwise)
+
+
+def _has_id(table: Table, name: str) -> np.ndarray:
+    texts = distinct(table, name)
+    # Among P001 and P002, NA is an empty cell. Among EU and APAC it is North America.
+    coded = texts.text[~texts.empty].str.contains(r"\d").mean() > 0.5 or len(texts.text) >= MANY
+    return ~texts.empty[texts.codes] if coded else (table.cells[name] != "").to_numpy()
 
 
 def _pairs(first: np.ndarray, second: np.ndarray) -> int:

@@ -1,0 +1,175 @@
+"""What the audit says about a table's rows and columns."""
+
+import io
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from steadfit.data.tables import encoding
+from steadfit.data.tables.columns import id_named
+from steadfit.data.tables.leakage import balanced_sample, value_leakage
+from steadfit.data.tables.rows import find_copies, repeat_by_nature
+from steadfit.data.tables.table import Table
+from steadfit.data.tables.text import canonical, quoted
+from steadfit.data.tables.values import distinct
+from steadfit.schema.inputs import StoredTable, TableInput
+from steadfit.schema.processed import Finding
+
+Level = Literal["note", "warning"]
+
+MAX_ITEMS = 1000
+
+
+def audit_target(table: Table, target: str, labelled: np.ndarray, labels: pd.Categorical) -> list[Finding]:
+    """`table` still has its unlabelled rows."""
+    sheets = [table.sheet] if table.sheet else []
+    skipped, unlabelled = _rows(table.skipped), _rows(table.cells.index[~labelled])
+    na_like = [name for name in labels.categories if canonical(name) in ("na", "n/a", "nan", "null", "?")]
+    na_advice = "If it stands for an unknown class, empty those cells."
+    return [
+        *_finding("sheet", "note", f"Read the sheet {quoted(sheets)}. The `sheet` setting picks another.", sheets),
+        *_finding("skipped_rows", "note", f"Left out {_count(skipped, 'row')} of totals or repeated headers.", skipped),
+        *_finding("no_target", "note", f'Left out {_count(unlabelled, "row")} with no "{target}".', unlabelled),
+        *_finding("gap_like_class", "warning", f"{quoted(na_like)} counts as a class. {na_advice}", na_like),
+        *_merged_spellings(table.cells.loc[labelled, [target]], pd.DataFrame({target: labels}), "warning"),
+    ]
+
+
+def audit_columns(
+    table: Table, stored: StoredTable, frame: pd.DataFrame, identifiers: list[str], texts: list[str], keep: list[str]
+) -> list[Finding]:
+    """`identifiers` and `texts` name the columns that were left out as such."""
+    message = f"Left out of the inputs as identifiers, which travel with the predictions: {quoted(identifiers)}."
+    findings = _finding("identifiers", "note", message + _how_to_keep(identifiers, keep), identifiers)
+    message = f"Left out of the inputs as free text: {quoted(texts)}."
+    findings += _finding("free_text", "note", message + _how_to_keep(texts, keep), texts)
+    findings += _merged_spellings(table.cells, frame.select_dtypes("category"), "note")
+    for column in stored.columns:
+        if column.spelling.na_values:
+            own = distinct(table, column.name)
+            cells = table.cells[column.name][own.text.isin(column.spelling.na_values).to_numpy()[own.codes]]
+            items = [f'row {row}: "{text[:60]}"' for row, text in cells.items()]
+            message = f'Column "{column.name}" holds {column.kind}s. Read {_count(items, "cell")} with other text'
+            findings += _finding("unparsed_cells", "warning", f"{message} as empty, starting at {items[0]}.", items)
+    return findings
+
+
+def audit_groups(groups: list[str] | None, names: list[str], automatic: bool, stored: StoredTable) -> list[Finding]:
+    """`names` has the group's column, and then the other identifiers that repeat."""
+    if groups is None:
+        few = [c.name for c in stored.columns if automatic and c.kind == "category" and id_named(c.name) and not c.keep]
+        message = (
+            f"Used as categories, with too few different values to be the group: {quoted(few)}. "
+            "If the model must work on new values of one, name it in `group`."
+        )
+        return _finding("few_identifiers", "note", message, few)
+    message = f'Rows with the same "{names[0]}" stay in one split: {len(set(groups)):,} groups.'
+    if automatic:
+        message += " It was chosen as an identifier that repeats; `group: false` turns this off."
+    if names[1:]:
+        message += f" `group` could also name {quoted(names[1:])}."
+    return _finding("groups", "note", message, names[:1])
+
+
+def natural_repeats(copies: np.ndarray) -> Finding:
+    message = (
+        f"The {len(copies):,} rows have only {copies.max() + 1:,} different sets of inputs. They repeat by nature, "
+        "so equal rows may fall in different splits."
+    )
+    return Finding(kind="natural_repeats", level="note", message=message)
+
+
+def audit_ignored(table: Table, frame: pd.DataFrame, copies: np.ndarray, units: np.ndarray) -> list[Finding]:
+    """Warns of rows that are equal in the inputs, `frame`, and are neither copies nor one group."""
+    equal, by_chance = find_copies(frame)
+    apart = (pd.DataFrame({"copies": copies, "units": units}).groupby(equal).transform("nunique") > 1).all(axis=1)
+    if apart.mean() <= by_chance or repeat_by_nature(equal, by_chance):
+        return []
+    rows = _rows(table.cells.index[apart])
+    message = (
+        f"{len(rows):,} rows equal another row but for the columns in `ignore`, and chance does not explain it. "
+        "`ignore` moves no row, so they may be in different splits, and the scores too good. "
+        "To keep them together, delete those columns from the file."
+    )
+    return _finding("equal_after_ignore", "warning", message, rows, beside_scores=True)
+
+
+def audit_encodings(
+    frame: pd.DataFrame,
+    y: np.ndarray,
+    units: np.ndarray,
+    folds: list[tuple[np.ndarray, TableInput]],
+    ignore: list[str],
+    keep: list[str],
+) -> list[Finding]:
+    """Reports what holds in any fold. Each comes with its training rows, and the encoding fitted on them."""
+    constant, leaking, capped = [], [], []
+    scores: dict[str, float] = {}
+    for train, spec in folds:
+        sample, used = train[balanced_sample(y[train])], set(spec.column_names)
+        for name in frame.columns:
+            values = frame[name]
+            if name not in used:
+                (constant if encoding.is_constant(values.take(train)) else leaking).append(name)
+                continue
+            if values.dtype == "category" and values.take(train).nunique() > encoding.MAX_CATEGORIES:
+                capped.append(name)
+            if score := value_leakage(values.take(sample), y[sample], units[sample]):
+                scores[name] = max(score, scores.get(name, 0))
+
+    constant, leaking, capped = (list(dict.fromkeys(names)) for names in (constant, leaking, capped))
+    left_out = "Left out of the inputs" + ", in one fold or more," * (len(folds) > 1)
+    message = f"{left_out} as the same in every training row: {quoted(constant)}."
+    findings = _finding("constant_columns", "note", message, constant)
+    message = f"{left_out} for leaking the target by being empty or not: {quoted(leaking)}."
+    findings += _finding("missingness_leakage", "warning", message + _how_to_keep(leaking, keep), leaking)
+    columns = ", ".join(f'"{name}" ({score:.0%})' for name, score in list(scores.items())[:8])
+    message = (
+        f"Possible leakage. One column alone predicts the target, by balanced accuracy on training rows: {columns}. "
+        "If it is not known at the time of prediction, the scores are too good: leave it out."
+    )
+    fix = _setting("ignore", [*ignore, *scores])
+    findings += _finding("value_leakage", "warning", message, list(scores), fix=fix, beside_scores=True)
+    message = f"Only the {encoding.MAX_CATEGORIES} commonest categories are told apart in {quoted(capped)}."
+    return findings + _finding("rare_categories", "note", message, capped)
+
+
+def _merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Level) -> list[Finding]:
+    items = []
+    for name, values in categories.items():
+        if cells[name].nunique() > len(values.cat.categories):
+            pairs = pd.DataFrame({"cell": cells[name].array, "value": values}).drop_duplicates()
+            merged = pairs[pairs["value"].duplicated(keep=False)].itertuples(index=False)
+            items += [f'{name}: "{cell}" as "{value}"' for cell, value in merged if cell != value]
+    message = f"Spellings that differ only by spaces or letter case count as one value, such as {''.join(items[:1])}."
+    return _finding("spellings", level, f"{message} If they differ in meaning, rename one.", items)
+
+
+def _finding(kind: str, level: Level, message: str, items: list[str], **more: Any) -> list[Finding]:
+    """One finding, or none if there are no items."""
+    return [Finding(kind=kind, level=level, message=message, items=items[:MAX_ITEMS], **more)] if items else []
+
+
+def _how_to_keep(names: list[str], keep: list[str]) -> str:
+    return f" `{_setting('keep', [*keep, *names[:1]])}` would use {'it' if len(names) == 1 else 'the first'}."
+
+
+def _setting(key: str, names: list[str]) -> str:
+    """One line of YAML. The quotes keep `no`, `010` and `a, b` as they are for every parser."""
+    yaml = YAML()
+    yaml.default_flow_style, yaml.width = True, 10**9
+    text = io.StringIO()
+    yaml.dump([DoubleQuotedScalarString(name) for name in names], text)
+    return f"{key}: {text.getvalue().strip()}"
+
+
+def _count(items: list[str], noun: str) -> str:
+    return f"{len(items):,} {noun}{'s' * (len(items) != 1)}"
+
+
+def _rows(numbers: Iterable[int]) -> list[str]:
+    return [f"row {number}" for number in numbers]
