@@ -3,15 +3,15 @@
 import numpy as np
 
 from steadfit.data.examples import Examples
-from steadfit.data.split import LEFT_OUT
-from steadfit.schema.processed import SPLITS, DatasetInfo, Finding
+from steadfit.data.split import LEFT_OUT, SPLIT_WORDS, TRAIN, VAL
+from steadfit.schema.processed import DatasetInfo, Finding
 
 TINY_CLASS = 10  # training examples
 UNEVEN_RATIO = 3  # between the largest and the smallest class
-SPLIT_WORDS = {"val": "validation", "test": "test"}
 
 
-def audit_copies(examples: Examples, split: np.ndarray) -> list[Finding]:
+def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
+    split = folds[0]  # only a source's own splits can share or lose examples, and those have one fold
     sets: dict[int, list[int]] = {}
     for row in np.flatnonzero(np.bincount(examples.copies)[examples.copies] > 1).tolist():
         sets.setdefault(examples.copies[row], []).append(row)
@@ -38,19 +38,26 @@ def audit_copies(examples: Examples, split: np.ndarray) -> list[Finding]:
         shared = "a copy or a member of their group" if examples.groups else "a copy"
         message = (
             f"Examples left out of training or validation because a later split holds {shared}: {len(left_out):,}. "
-            "They would have flattered the scores."
+            "They would have made the scores too high."
         )
         findings.append(Finding(kind="shared_between_splits", level="warning", message=message, items=left_out))
     return findings
 
 
-def audit_classes(info: DatasetInfo) -> list[Finding]:
+def audit_classes(info: DatasetInfo, y: np.ndarray, folds: np.ndarray) -> list[Finding]:
+    def missing(masks: np.ndarray) -> list[str]:
+        """The classes that at least one of these selections of examples lacks."""
+        counts = np.min([np.bincount(y[mask], minlength=len(info.classes)) for mask in masks], axis=0)
+        return [name for name, count in zip(info.classes, counts, strict=True) if not count]
+
+    in_some_fold = " in some fold" if info.folds > 1 else ""
     train = {name: count for name, count in zip(info.classes, info.counts["train"], strict=True) if count}
     largest, smallest = max(train, key=train.__getitem__), min(train, key=train.__getitem__)
     findings = []
-    if unlearnt := [name for name in info.classes if name not in train]:
+    if unlearnt := missing(folds == TRAIN):
         message = (
-            f"Classes with no training example, which always count as mistakes: {len(unlearnt):,}. Check the names."
+            f"Classes with no training example{in_some_fold}, which always count as mistakes: {len(unlearnt):,}. "
+            "Check the names, or add examples."
         )
         findings.append(Finding(kind="unlearnt_classes", level="warning", message=message, items=unlearnt))
     if info.imbalanced:
@@ -68,8 +75,10 @@ def audit_classes(info: DatasetInfo) -> list[Finding]:
     if tiny := [f"{name} ({count})" for name, count in train.items() if count < TINY_CLASS]:
         message = f"Classes with fewer than {TINY_CLASS} training examples, too few to learn well: {len(tiny):,}."
         findings.append(Finding(kind="tiny_classes", level="warning", message=message, items=tiny))
-    for split in SPLITS[1:]:
-        if absent := [name for name, count in zip(info.classes, info.counts[split], strict=True) if not count]:
-            message = f"Classes that the {SPLIT_WORDS[split]} split lacks, and so cannot score: {len(absent):,}."
+    for split, word in SPLIT_WORDS.items():
+        # A fold's validation set is used on its own, but test scores are taken over all folds together.
+        masks, where = (folds == VAL, in_some_fold) if split == VAL else ((folds == split).any(axis=0)[None], "")
+        if absent := missing(masks):
+            message = f"Classes that the {word} split lacks{where}, and so cannot score: {len(absent):,}."
             findings.append(Finding(kind="class_absent", level="warning", message=message, items=absent))
     return findings

@@ -1,96 +1,140 @@
-"""Cuts validation and test examples from the training data: stratified, seeded, and steady when data is added.
+"""Splits the examples into training, validation and test sets: stratified, seeded, and steady when data is added.
 
-Examples that must stay together, copies and members of one group, form a unit. Each class's units stand in a queue,
-ordered by a hash of the seed and their content. The test split takes the head of the queue and validation takes the
-next. A new example therefore moves a boundary by one place at most, instead of reshuffling everything.
+Examples that must stay together, copies and members of one group, form a unit. Units stand in a queue, ordered by a
+hash of the seed and their keys. Each set has a quota for every class, and takes the first units that fit it: the test
+set first and validation next, or one test fold after another. A new example therefore shifts a boundary a little,
+instead of reshuffling everything.
 """
 
 import hashlib
 from collections import Counter
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from steadfit.schema.dataset import SplitSettings
+from steadfit.data.examples import Examples
+from steadfit.data.stratify import Units, deal_folds, example_count, hold_out
+from steadfit.errors import SettingError, UserError
+from steadfit.schema.dataset import DatasetSettings, SplitSettings
+from steadfit.schema.processed import SPLITS
 
 TRAIN, VAL, TEST = range(3)  # indices into SPLITS
 LEFT_OUT = -1
+SPLIT_WORDS = {VAL: "validation", TEST: "test"}
+
+
+def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings) -> np.ndarray:
+    """(folds, examples): each example's index into SPLITS in each fold, or LEFT_OUT."""
+    units = examples.copies
+    if examples.groups:
+        units = join(units, pd.factorize(pd.Series(examples.groups))[0])
+    given = (
+        np.array([SPLITS.index(name or "train") for name in examples.given])
+        if examples.given
+        else np.full(len(y), TRAIN)
+    )
+    if not settings.source.public:  # a public set stays whole, so that its scores compare with published ones
+        given = drop_shared(given, units)
+    _check_classes(examples.labels, y, given)
+    _check_settings(settings.split, given)
+
+    count = settings.split.folds
+    if count == 1:
+        folds = cut(given, y, units, examples.keys, settings.split)[None]
+        goal, need = "a {} split", "three: one to train on, one to validate and one to test."
+    else:
+        folds = cut_folds(y, units, examples.keys, settings.split)
+        goal, need = f"the {{}} sets of {count} folds", "three, and better one for each fold. Ask for fewer folds."
+    for split, word in reversed(SPLIT_WORDS.items()):
+        if not (folds == split).any(axis=1).all():
+            raise SettingError(
+                f"has too few {'groups' if examples.groups else 'distinct examples'} ({len(np.unique(units)):,}) "
+                f"to fill {goal.format(word)}. Each class needs at least {need}"
+            )
+    return folds
+
+
+def _check_classes(labels: list[str], y: np.ndarray, given: np.ndarray) -> None:
+    def classes(split: int) -> set[str]:
+        rows = np.flatnonzero(given == split)
+        return {labels[row] for row in rows[np.unique(y[rows], return_index=True)[1]]}
+
+    if len(learnt := classes(TRAIN)) < 2:
+        found = f'only the class "{learnt.pop()}"' if learnt else "no examples that the other splits lack"
+        raise UserError(f"the training data has {found}. A classifier needs at least two classes.")
+    for split, word in SPLIT_WORDS.items():
+        if (scored := classes(split)) and not scored & learnt:
+            names = f'"{min(scored)}" and "{min(learnt)}"'
+            raise UserError(f"the {word} and training data share no class; see {names}. Name them alike.")
+
+
+def _check_settings(settings: SplitSettings, given: np.ndarray) -> None:
+    if settings.folds > 1 and given.max() > TRAIN:
+        raise SettingError(
+            f"cannot be used, because the source has a {SPLIT_WORDS[given.max()]} split of its own. "
+            "Remove `folds`, or merge the source's splits into one.",
+            "split.folds",
+        )
+    available = int((given == TRAIN).sum())
+    shares = {VAL: settings.val, TEST: settings.test if settings.folds == 1 else 1 / settings.folds}
+    asked = sum(example_count(share, available) for split, share in shares.items() if split not in given)
+    if asked >= available:
+        raise SettingError(f"asks for {asked:,} of {available:,} examples. Ask for fewer.", "split")
 
 
 def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Unit numbers, such that examples which share a number in either array are in one unit."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     nodes = first.max() + second.max() + 2
     links = coo_array((np.ones(len(first), bool), (first, second + first.max() + 1)), shape=(nodes, nodes))
     return connected_components(links, directed=False)[1][first]
 
 
-def cut(split: np.ndarray, y: np.ndarray, units: np.ndarray, keys: list[str], settings: SplitSettings) -> np.ndarray:
-    """`split` with those of validation and test that it lacks cut from its training examples."""
-    pool = np.flatnonzero(split == TRAIN)
-    shares = {part: share for part, share in ((TEST, settings.test), (VAL, settings.val)) if part not in split}
-    _, unit_of, sizes = np.unique(units[pool], return_inverse=True, return_counts=True)
-    queues = _queues(y[pool], unit_of, _places([keys[row] for row in pool], unit_of, settings.seed))
-    class_sizes = np.array([sizes[queue].sum() for queue in queues])
-
-    part_of = np.full(len(sizes), TRAIN)
-    for later_parts, (part, share) in zip(range(len(shares))[::-1], shares.items(), strict=True):
-        quotas = _apportion(share if isinstance(share, int) else round(share * len(pool)), class_sizes)
-        for whole_queue, quota in zip(queues, quotas, strict=True):
-            queue = whole_queue[part_of[whole_queue] == TRAIN]
-            if isinstance(share, float) and len(queue) > later_parts + 1:
-                quota = max(quota, 1)  # even a tiny class is scored, if it has a unit for every split
-            spare = 1 + later_parts * (len(queue) > 2)
-            part_of[queue[_head(sizes[queue], quota, len(queue) - spare)]] = part
-    split = split.copy()
-    split[pool] = part_of[unit_of]
-    return split
-
-
-def _places(keys: list[str], unit_of: np.ndarray, seed: int) -> np.ndarray:
-    """A random number for each unit, which depends only on the seed and the least key among its members."""
-    least = np.empty(unit_of.max() + 1, object)
-    for unit, key in zip(unit_of, keys, strict=True):
-        least[unit] = min(key, least[unit] or key)
-    places = np.empty(len(least), "S8")
-    seen: Counter[str] = Counter()
-    for unit, key in enumerate(least):
-        seen[key] += 1  # rows that repeat by nature are separate units with one key
-        places[unit] = hashlib.sha256(f"{seed} {key} {seen[key]}".encode()).digest()[:8]
-    return places
-
-
-def _queues(y: np.ndarray, unit_of: np.ndarray, places: np.ndarray) -> list[np.ndarray]:
-    """For each class, its units in order. A unit of several classes counts for the rarest, which needs it most."""
-    rarest_first = np.lexsort((y, np.bincount(y)[y]))
-    labels = y[rarest_first][np.unique(unit_of[rarest_first], return_index=True)[1]]
-    order = np.lexsort((places, labels))
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
-
-
-def _apportion(total: int, sizes: np.ndarray) -> np.ndarray:
-    """Whole numbers in proportion to `sizes` that add up to `total`, by largest remainder."""
-    quotas, remainders = np.divmod(total * sizes, sizes.sum())
-    quotas[np.argsort(-remainders, kind="stable")[: total - quotas.sum()]] += 1
-    return quotas
-
-
-def _head(sizes: np.ndarray, quota: int, most_units: int) -> list[int]:
-    """The first units of a queue that hold about `quota` examples, passing over those that are too large."""
-    taken: list[int] = []
-    room = quota
-    for index, size in enumerate(sizes):
-        if room <= 0 or len(taken) >= most_units:
-            break
-        if size < 2 * room:  # taking it brings the count nearer to the quota
-            taken.append(index)
-            room -= size
-    return [int(sizes.argmin())] if quota and most_units > 0 and not taken else taken
-
-
 def drop_shared(split: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Leave out what the given splits share, so that nothing that is scored was also learnt or selected on."""
+    """Keeps a unit that a source's own splits share only in the last of them, so that none leaks into the scores."""
     latest = np.zeros(units.max() + 1, split.dtype)
     np.maximum.at(latest, units, split)
     return np.where(split < latest[units], LEFT_OUT, split)
+
+
+def cut(split: np.ndarray, y: np.ndarray, units: np.ndarray, keys: list[str], settings: SplitSettings) -> np.ndarray:
+    """`split` with those of validation and test that it lacks cut from its training examples."""
+    pool = np.flatnonzero(split == TRAIN)
+    position = _queue_positions(units[pool], [keys[row] for row in pool.tolist()], settings.seed)
+    queue = Units(position, y[pool])
+    split_of = np.full(len(queue), TRAIN)
+    if TEST not in split:
+        split_of[hold_out(queue, split_of == TRAIN, settings.test, leave_units=1 + (VAL not in split))] = TEST
+    if VAL not in split:
+        split_of[hold_out(queue, split_of == TRAIN, settings.val)] = VAL
+    split = split.copy()
+    split[pool] = split_of[position]
+    return split
+
+
+def cut_folds(y: np.ndarray, units: np.ndarray, keys: list[str], settings: SplitSettings) -> np.ndarray:
+    """(folds, examples). Each example is tested in one fold. Validation starts with the next fold's test examples."""
+    position = _queue_positions(units, keys, settings.seed)
+    queue = Units(position, y)
+    fold_of = deal_folds(queue, settings.folds)
+    folds = np.full((settings.folds, len(queue)), TRAIN, np.int8)
+    for fold, split_of in enumerate(folds):
+        split_of[fold_of == fold] = TEST
+        split_of[hold_out(queue, fold_of != fold, settings.val, turn=(fold_of - fold) % settings.folds)] = VAL
+    return folds[:, position]
+
+
+def _queue_positions(units: np.ndarray, keys: list[str], seed: int) -> np.ndarray:
+    """Where each example's unit stands in the queue. The order depends only on the seed and each unit's least key."""
+    unit_of = np.unique(units, return_inverse=True)[1]
+    least = [""] * (unit_of.max() + 1)
+    for unit, key in zip(unit_of.tolist(), keys, strict=True):
+        if not least[unit] or key < least[unit]:
+            least[unit] = key
+    hashes = bytearray()
+    seen: Counter[str] = Counter()
+    for key in least:
+        seen[key] = repeat = seen.get(key, 0) + 1  # equal rows that are not copies are separate units with one key
+        hashes += hashlib.sha256(f"{seed} {key} {repeat}".encode()).digest()[:8]
+    return np.frombuffer(hashes, ">u8").argsort().argsort()[unit_of]

@@ -1,109 +1,165 @@
-"""Images that arrive as arrays: the public sets and a user's `.npz` file."""
+"""Brings a dataset's images into one uint8 array, and reads images that already come as arrays."""
 
 import hashlib
+import math
+import shutil
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from steadfit.errors import UserError
+from steadfit.data.examples import Examples, Inputs
+from steadfit.data.images.copies import find_copies
 from steadfit.data.images.encoding import as_image, resize, to_8_bits
 from steadfit.data.images.files import Decoded
-from steadfit.data.images.copies import find_copies
-from steadfit.data.examples import Encoded, Examples
-from steadfit.data.npz import Part, read_parts
-from steadfit.data.images.pixels import PixelFile
-from steadfit.data.tables.source import examples_from_frame
+from steadfit.errors import UserError
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ImageInput
-from steadfit.schema.processed import Finding, SplitName
+from steadfit.schema.processed import Finding
+
+OUTLIER_PERCENT = 0.1  # the share of an image, at each end of its range, that may be dead or hot pixels
+
+
+def check_disk(scratch: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(scratch).free):
+        raise UserError(
+            f"preparing these images needs {needed / 1e9:,.1f} GB of disk, and {free / 1e9:,.1f} GB is free. "
+            "Free some space, or set a smaller `image_size`."
+        )
+
+
+@dataclass(frozen=True)
+class PixelFile:
+    """The resized images, in a scratch file so that memory does not limit their number.
+
+    It has one row for each image. Several processes may write different rows at once. Images with more than
+    8 bits are also kept at full depth in `deep-*.npz`, because their range is only known after the split.
+    """
+
+    folder: Path
+    spec: ImageInput
+    count: int
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "pixels.bin"
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.spec.shape)
+
+    def create(self, deep_share: float) -> None:
+        # Each value takes one byte here, one in the store, and four more if it has over 8 bits.
+        check_disk(self.folder, int(self.count * self.row_bytes * (2 + 4 * deep_share)))
+        with self.path.open("wb") as file:
+            file.truncate(self.count * self.row_bytes)
+
+    def batches(self) -> list[slice]:
+        size = max(1, min(500, 2**21 // self.row_bytes, self.count // 64))
+        return [slice(start, start + size) for start in range(0, self.count, size)]
+
+    def write(self, images: dict[int, np.ndarray]) -> None:
+        """Store the results of `resize` by row."""
+        with self.path.open("r+b") as file:
+            file.seek(min(images, default=0) * self.row_bytes)
+            for row in range(min(images, default=0), max(images, default=-1) + 1):
+                ready = row in images and images[row].dtype == np.uint8
+                file.write(images[row].tobytes() if ready else bytes(self.row_bytes))
+        if rows := [row for row, image in images.items() if image.dtype != np.uint8]:
+            values = np.stack([images[row] for row in rows])
+            percentiles = np.percentile(values, [0, OUTLIER_PERCENT, 100 - OUTLIER_PERCENT, 100], axis=(1, 2, 3)).T
+            np.savez(self.folder / f"deep-{rows[0]}.npz", rows=rows, values=values, percentiles=percentiles)
+
+    def gather(self, kept: np.ndarray) -> np.ndarray:
+        """Moves the rows in `kept` to the front and returns them, so call it only once.
+
+        Deep images are scaled by the range of all images, which serves the search for copies. `inputs` rescales them.
+        """
+        x = np.memmap(self.path, np.uint8, "r+", shape=(self.count, *self.spec.shape))
+        for row in np.flatnonzero(kept != np.arange(len(kept))):
+            x[row] = x[kept[row]]
+        x = np.asarray(x[: len(kept)])  # type: ignore[assignment]
+        self._scale_deep(x, kept, np.arange(len(kept)))
+        return x
+
+    def inputs(self, x: np.ndarray, kept: np.ndarray, train_rows: list[np.ndarray]) -> Inputs:
+        """What the store gets. Deep images are scaled by the range of the first fold's training rows."""
+        value_range = self._scale_deep(x, kept, train_rows[0])
+        if value_range is None:
+            return Inputs(self.spec, x)
+        message = (
+            "Images with more than 8 bits share one range from the training data: "
+            f"{value_range[0]:g} is black, {value_range[1]:g} white."
+        )
+        spec = self.spec.model_copy(update={"value_range": value_range})
+        return Inputs(spec, x, [Finding(kind="value_range", level="note", message=message)])
+
+    def _scale_deep(self, x: np.ndarray, kept: np.ndarray, train_rows: np.ndarray) -> tuple[float, float] | None:
+        training = np.zeros(self.count, bool)
+        training[kept[train_rows]] = True
+        percentiles = [part["percentiles"][training[part["rows"]]] for part in self._deep_parts()]
+        value_range = _value_range(np.concatenate(percentiles)) if any(map(len, percentiles)) else None
+        for part in self._deep_parts():
+            for row, values in zip(np.searchsorted(kept, part["rows"]), part["values"], strict=True):
+                x[row] = to_8_bits(values, value_range)
+        return value_range
+
+    def _deep_parts(self) -> Iterator[np.lib.npyio.NpzFile]:
+        for path in self.folder.glob("deep-*.npz"):
+            with np.load(path) as part:
+                yield part
+
+
+def _value_range(percentiles: np.ndarray) -> tuple[float, float]:
+    """From the lowest value to the highest, narrowed where a few outliers would flatten the contrast."""
+    lowest, low = percentiles[:, :2].min(axis=0)
+    high, highest = percentiles[:, 2:].max(axis=0)
+    if high > low:
+        lowest, highest = max(lowest, low - (high - low) / 4), min(highest, high + (high - low) / 4)
+    return float(lowest), float(highest if highest > lowest else lowest + 1)
 
 
 def examples_from_arrays(
-    x: np.ndarray,
-    labels: list[str],
-    names: list[str],
-    given: list[SplitName | None] | None,
-    settings: DatasetSettings,
-    scratch: Path,
-    place: str,
-    classes: list[str] | None = None,
+    arrays: dict[str, np.ndarray], labels: list[str], names: list[str], settings: DatasetSettings, scratch: Path
 ) -> Examples:
-    """Examples from uint8 images (n, height, width, channels)."""
-    spec = _input(x.shape[1:], settings)
-    stored = x
-    if spec.shape != x.shape[1:]:
-        stored = _resize_all(map(as_image, x), PixelFile(scratch, spec, len(x)), False, place)
-    encoded = Encoded(spec, stored)
-    return Examples(names, labels, _keys(x), find_copies(x, scratch), lambda _: encoded, given, classes=classes)
-
-
-def read_npz(settings: DatasetSettings, scratch: Path, place: str) -> Examples:
-    parts, findings = read_parts(Path(settings.source.path), scratch, place)
-    labels = [label for part in parts for label in part.labels]
-    names = [f"{part.name}[{index}]" for part in parts for index in range(len(part.x))]
-    given = [part.split for part in parts for _ in part.labels] if parts[0].split else None
-    if parts[0].x.ndim == 2:
-        table = _table(np.concatenate([part.x for part in parts]), labels, settings, place)
-        return replace(table, names=names, given=given, findings=findings + table.findings)
-
-    whites = {part.name: _white(part, place) for part in parts}
+    """Examples from named arrays (n, height, width, channels), one after the other: a public set or an `.npz` file."""
+    whites = {name: _white(name, x) for name, x in arrays.items()}
     if len(set(whites.values())) > 1:
         scales = ", ".join(f"{name} {f'0–{white}' if white else 'neither'}" for name, white in whites.items())
-        raise UserError(f"{place}: the splits are not scaled alike, to 0–1 or 0–255: {scales}. Scale them one way.")
-    white = whites[parts[0].name]
-    pixels = PixelFile(scratch, _input(parts[0].x.shape[1:], settings), len(names))
-    images = (_decoded(image, white) for part in parts for image in part.x)
-    x = _resize_all(images, pixels, white is None, place)
-    return Examples(
-        names=names,
-        labels=labels,
-        keys=[key for part in parts for key in _keys(part.x)],
-        copies=find_copies(x, scratch),
-        encode=lambda train_rows: encode_pixels(pixels, x, np.arange(len(x)), train_rows),
-        given=given,
-        findings=findings,
-    )
+        raise UserError(f"the splits are not scaled alike, to 0–1 or 0–255: {scales}. Scale them one way.")
+    (white,) = set(whites.values())
+    first = next(iter(arrays.values()))
+    height, width = settings.image_size or first.shape[1:3]
+    spec = ImageInput(height=height, width=width, channels=1 if first.shape[3] == 1 else 3)
 
-
-def encode_pixels(pixels: PixelFile, x: np.ndarray, kept: np.ndarray, train_rows: np.ndarray) -> Encoded:
-    spec = pixels.fit_range(x, kept, train_rows)
-    if spec.value_range is None:
-        return Encoded(spec, x)
-    low, high = spec.value_range
-    message = f"Images with more than 8 bits share one range from the training data: {low:g} is black, {high:g} white."
-    return Encoded(spec, x, [Finding(kind="value_range", level="note", message=message)])
-
-
-def _keys(x: np.ndarray) -> list[str]:
-    return [hashlib.sha256(image.tobytes()).hexdigest()[:32] for image in x]
-
-
-def _input(shape: tuple[int, ...], settings: DatasetSettings) -> ImageInput:
-    height, width = settings.image_size or shape[:2]
-    return ImageInput(height=height, width=width, channels=1 if shape[2] == 1 else 3)
-
-
-def _resize_all(images: Iterator[Decoded], pixels: PixelFile, deep: bool, place: str) -> np.ndarray:
-    pixels.create(deep, place)
+    pixels = PixelFile(scratch, spec, len(names))
+    pixels.create(deep_share=white is None)
+    images = (image for x in arrays.values() for image in x)
+    if first.shape[1:] != spec.shape or any(x.dtype != np.uint8 for x in arrays.values()):
+        images = (resize(_decoded(image, white), spec) for image in images)
     for rows in pixels.batches():
-        pixels.write({row: resize(next(images), pixels.spec) for row in range(pixels.count)[rows]})
-    return pixels.gather(np.arange(pixels.count))
+        pixels.write({row: next(images) for row in range(pixels.count)[rows]})
+    kept = np.arange(pixels.count)
+    x = pixels.gather(kept)
+    keys = [hashlib.sha256(image.tobytes()).hexdigest()[:32] for array in arrays.values() for image in array]
+    # A public set's copies are sought at its published size, so that `image_size` does not change its split.
+    unresized = np.concatenate(list(arrays.values())) if settings.source.public and settings.image_size else x
+    return Examples(names, labels, keys, find_copies(unresized, scratch), partial(pixels.inputs, x, kept))
 
 
-def _white(part: Part, place: str) -> int | None:
+def _white(name: str, x: np.ndarray) -> int | None:
     """The value that stands for white, or None where the range has to be fitted, as for 16-bit files."""
-    if part.x.dtype == np.uint8:
+    if x.dtype == np.uint8:
         return 255
-    low, high = part.x.min(), part.x.max()
+    low, high = x.min(), x.max()
     if not np.isfinite([low, high]).all():
-        raise UserError(f"{place}: {part.name} has pixels that are NaN or infinite. Replace them with numbers.")
-    if low >= 0 and high <= 255 and part.x.dtype.name not in ("uint16", "int16"):
+        raise UserError(f"{name} has pixels that are NaN or infinite. Replace them with numbers.")
+    if low >= 0 and high <= 255 and x.dtype.name not in ("uint16", "int16"):
         return 1 if high <= 1 else 255
-    if part.x.shape[3] == 4:
-        raise UserError(f"{place}: {part.name} has four channels and a range past 0–255. Keep one or three channels.")
+    if x.shape[3] == 4:
+        raise UserError(f"{name} has four channels and a range past 0–255. Keep one or three channels.")
     return None
 
 
@@ -111,11 +167,3 @@ def _decoded(image: np.ndarray, white: int | None) -> Decoded:
     if white is None:
         return image.astype(np.float32)
     return as_image(to_8_bits(image, (0, white)))
-
-
-def _table(x: np.ndarray, labels: list[str], settings: DatasetSettings, place: str) -> Examples:
-    frame = pd.DataFrame(x.astype(np.float64), columns=[f"x{index}" for index in range(x.shape[1])])
-    # Stand-ins, since a table's reader tidies labels and drops blank-looking ones, and these must keep their rows.
-    frame = frame.assign(y=[f"class {code}" for code in np.unique(labels, return_inverse=True)[1]])
-    table = examples_from_frame(frame, settings.model_copy(update={"target": "y", "group": False}), place)
-    return replace(table, labels=labels, classes=None)

@@ -6,16 +6,19 @@ to the others around it. The second test is what keeps handwritten ones, or X-ra
 
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from steadfit.data.images.neighbours import nearest
+from steadfit.data.store import chunks
+from steadfit.machine import cores
 
-SKETCH_VALUES = 108  # 6×6 in colour, 10×10 in grey
-NEIGHBOURS = 10  # the last of these counts as unrelated, so this is also the most versions of a picture found
-SKETCH_RATIO = 0.5
+THUMBNAIL_VALUES = 108  # 6×6 in colour, 10×10 in grey
+NEIGHBOURS = 10  # the farthest of these stands for an unrelated image, so a picture may have this many versions
+THUMBNAIL_RATIO = 0.5  # of the distance to unrelated neighbours: closer thumbnails are compared in detail
 BATCH_VALUES = 2**20
 
 # Distances are between pictures scaled to a contrast of 1. Unrelated ones are about 1.4 apart.
@@ -29,35 +32,35 @@ MAX_TINT = 10  # of the mean colour
 MAX_RECOLOURING = 3  # of one channel's contrast, beyond the gain that all share
 MAX_SPOT = 40  # the largest difference in any one place
 
+# The search for nearest neighbours:
+BLOCK = 128  # points that are all compared with each other
+ROUNDS = 8
+BITS = 24  # random planes in each round
+STEP = 8 * BLOCK  # few enough for their distances to stay in the processor's cache
+
 
 def find_copies(x: np.ndarray, scratch: Path) -> np.ndarray:
     """For uint8 images (n, height, width, channels): the first row of each one's set of copies."""
+    from scipy.sparse import coo_array  # slow to import, and the decoding processes do not need it
+    from scipy.sparse.csgraph import connected_components
+
     digests = np.fromiter((hashlib.sha256(image.tobytes()).digest() for image in x), "S16", len(x))
     _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
-    parent = np.arange(len(x))
-    for pair in near_pairs(x, np.sort(firsts), scratch):
-        roots = [_root(parent, row) for row in pair]
-        parent[max(roots)] = min(roots)
-    while (parent != parent[parent]).any():
-        parent = parent[parent]
-    return parent[firsts[same]]
-
-
-def _root(parent: np.ndarray, row: int) -> int:
-    while parent[row] != row:
-        row = parent[row]
-    return row
+    ones, others = np.fromiter(near_pairs(x, np.sort(firsts), scratch), (int, 2)).T
+    links = coo_array((np.ones(len(ones), bool), (ones, others)), shape=(len(x), len(x)))
+    sets = connected_components(links, directed=False)[1]
+    return np.unique(sets, return_index=True)[1][sets[firsts[same]]]
 
 
 def near_pairs(x: np.ndarray, rows: np.ndarray, scratch: Path) -> Iterator[tuple[int, int]]:
     """The near-duplicates among these rows, which all differ."""
     if len(rows) < 3 or min(x.shape[1:3]) < 8:
         return
-    neighbours, distances = nearest(_sketches(x, rows, scratch), min(NEIGHBOURS, max(2, len(rows) // 3)))
-    ones, ranks = np.nonzero(distances < np.minimum(MAX_DISTANCE, SKETCH_RATIO * distances[:, -1:]))
+    neighbours, distances = nearest(_thumbnails(x, rows, scratch), min(NEIGHBOURS, max(2, len(rows) // 3)))
+    ones, ranks = np.nonzero(distances < np.minimum(MAX_DISTANCE, THUMBNAIL_RATIO * distances[:, -1:]))
     others = neighbours[ones, ranks]
     side = min(32, max(8, min(x.shape[1:3]) // 2))  # half the size, where compression and resizing matter less
-    for part in _batches(len(ones), x[0].size):
+    for part in chunks(len(ones), x[0].size, BATCH_VALUES):
         one, other = ones[part], others[part]
         first, second = (_shrink(x[rows[members]], side) for members in (one, other))
         alike = _alike(first, second)
@@ -70,14 +73,14 @@ def near_pairs(x: np.ndarray, rows: np.ndarray, scratch: Path) -> Iterator[tuple
         yield from zip(rows[one[copied]], rows[other[copied]], strict=True)
 
 
-def _sketches(x: np.ndarray, rows: np.ndarray, scratch: Path) -> np.ndarray:
+def _thumbnails(x: np.ndarray, rows: np.ndarray, scratch: Path) -> np.ndarray:
     """A tiny version of each image, as a unit vector."""
-    side = min(int((SKETCH_VALUES / x.shape[3]) ** 0.5), *x.shape[1:3])
+    side = min(int((THUMBNAIL_VALUES / x.shape[3]) ** 0.5), *x.shape[1:3])
     length = side * side * x.shape[3]
-    sketches = np.asarray(np.memmap(scratch / "sketches.bin", np.float32, "w+", shape=(len(rows), length)))
-    for part in _batches(len(rows), x[0].size):
-        sketches[part] = _standardise(_shrink(x[rows[part]], side))[0].reshape(-1, length) / length**0.5
-    return sketches
+    thumbnails = np.asarray(np.memmap(scratch / "thumbnails.bin", np.float32, "w+", shape=(len(rows), length)))
+    for part in chunks(len(rows), x[0].size, BATCH_VALUES):
+        thumbnails[part] = _standardise(_shrink(x[rows[part]], side))[0].reshape(-1, length) / length**0.5
+    return thumbnails
 
 
 def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -127,6 +130,42 @@ def _averaging(length: int, side: int) -> np.ndarray:
     return (np.diff(covered, axis=0) * side / length).astype(np.float32)
 
 
-def _batches(count: int, values_each: int) -> Iterator[slice]:
-    size = max(1, BATCH_VALUES // values_each)
-    return (slice(start, start + size) for start in range(0, count, size))
+def nearest(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For unit vectors (n, d): the rows of each one's `count` nearest others, nearest first, and their distances.
+
+    This is locality-sensitive hashing: approximate, but about linear in n. Each round sorts the points by their side
+    of some random planes, and compares them within blocks of that order. Two very close points are seldom parted by
+    a plane, so they meet in some round.
+    """
+    n = len(points)
+    # A squared distance and a row are packed into one int64, distance first, so that one sort orders both.
+    best = np.full((n, count), np.iinfo(np.int64).max)
+    size = n if n <= BLOCK * ROUNDS else BLOCK
+    centre = points.mean(axis=0)
+    random = np.random.default_rng(0)
+    whole = n - n % size
+    # The blocks of a round share no row, so threads can take them. BLAS's own threads would only be in their way.
+    with ThreadPoolExecutor(cores()) as threads, threadpool_limits(1):
+        for _ in range(1 if size == n else ROUNDS):
+            planes = random.standard_normal((points.shape[1], BITS), np.float32)
+            sides = (points[start : start + STEP] @ planes > centre @ planes for start in range(0, n, STEP))
+            order = np.argsort(np.concatenate([side @ (1 << np.arange(BITS)) for side in sides]), kind="stable")
+            parts = [order[start : min(start + STEP, whole)].reshape(-1, size) for start in range(0, whole, STEP)]
+            list(threads.map(lambda blocks: _compare(points, blocks, best), parts))
+            if whole < n:
+                _compare(points, order[None, -size:], best)
+    halves = best.view(np.int32).reshape(n, count, 2)
+    return halves[..., 0], np.sqrt(halves[..., 1].view(np.float32))
+
+
+def _compare(points: np.ndarray, blocks: np.ndarray, best: np.ndarray) -> None:
+    """Update `best` with the pairs inside each block of rows."""
+    size, count = blocks.shape[1], best.shape[1]
+    members = points[blocks]
+    squared = np.abs(2 - 2 * (members @ members.transpose(0, 2, 1).copy()))
+    squared[:, np.arange(size), np.arange(size)] = np.inf
+    found = squared.view(np.int32).astype(np.int64) << 32 | blocks[:, None, :]  # positive floats sort as their bits do
+    found = np.partition(found.reshape(-1, size), count - 1, axis=1)[:, :count]
+    merged = np.sort(np.hstack([best[blocks.ravel()], found]), axis=1)
+    merged[:, 1:][merged[:, 1:] == merged[:, :-1]] = np.iinfo(np.int64).max  # met in an earlier round
+    best[blocks.ravel()] = np.sort(merged, axis=1)[:, :count]

@@ -1,4 +1,6 @@
-"""Turns an image into a network's input. Stored examples and new files both take this path."""
+"""Turns an image into a model's input. Stored examples and new files both take this path."""
+
+import io
 
 import numpy as np
 from PIL import Image, ImageStat
@@ -9,6 +11,7 @@ from steadfit.schema.inputs import ImageInput
 FILTER = Image.Resampling.BILINEAR  # Pillow widens it when shrinking, and it never overshoots
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conversion to grey
 LOST_ON_WHITE = 230  # a transparent drawing that is brighter than this, on average, goes on black
+PREVIEW_SIDE = 256
 
 
 def encode_image(file: File, spec: ImageInput) -> np.ndarray:
@@ -55,3 +58,16 @@ def to_8_bits(values: np.ndarray, value_range: tuple[float, float] | None) -> np
 def as_image(pixels: np.ndarray) -> Image.Image:
     """uint8 (height, width, channels) as Pillow's image."""
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def preview_jpeg(path: str) -> bytes:
+    """A JPEG of the file in its own proportions, for the dataset's page."""
+    image, _ = decode(path, PREVIEW_SIDE)
+    if not isinstance(image, Image.Image):
+        low, high = float(image.min()), float(image.max())
+        image = as_image(to_8_bits(image, (low, high) if high > low else None))
+    image = opaque(image).convert("RGB")
+    image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG", quality=85, comment=b"")
+    return jpeg.getvalue()

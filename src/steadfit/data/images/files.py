@@ -32,7 +32,7 @@ Decoded = Image.Image | np.ndarray  # an array, float32 (height, width, channels
 
 register_heif_opener(thumbnails=False)  # a thumbnail may predate an edit
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", module=r"PIL\.")  # they name no file, and what matters is raised
+warnings.filterwarnings("ignore", module=r"PIL\.")  # Pillow's warnings name no file, and real faults raise errors
 
 
 class UnreadableImage(UserError):
@@ -40,11 +40,11 @@ class UnreadableImage(UserError):
 
 
 class ImageStack(UnreadableImage):
-    """No one page can stand for the others."""
+    """A TIFF with several pages. Using only one of them would silently drop data."""
 
 
 class ImageTooLarge(UnreadableImage):
-    """Its header alone shows this, so no memory is spent on it."""
+    """Raised from the header, before any memory is spent on decoding."""
 
 
 @contextmanager
@@ -110,7 +110,7 @@ def _orientation(image: Image.Image) -> int:
         return 1
     try:
         return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)  # PNG's own method would decode it
-    except (SyntaxError, struct.error):  # a viewer shows such a file as it is, too
+    except (SyntaxError, struct.error):  # malformed EXIF data, which image viewers ignore too
         return 1
 
 

@@ -1,11 +1,12 @@
-"""Reads each image's class and split from the folders above it."""
+"""Reads each image's class, split and group from its path."""
 
 import re
+import sys
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
-from steadfit.errors import UserError
+from steadfit.errors import SettingError, UserError
 from steadfit.schema.processed import Finding, SplitName
 
 SPLIT_NAME = r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
@@ -19,23 +20,23 @@ Tree = dict[str, list[str]]  # from a folder that holds images to the names on t
 class Position:
     label: str
     split: SplitName | None
-    depth: int  # how many folders it takes to say both. Any further ones are the user's own.
+    depth: int  # how many folders of the path give the class and split. Deeper ones may be groups.
 
 
 def folder_of(name: str) -> str:
     return name.rpartition("/")[0]
 
 
-def read_layout(folders: set[str], place: str) -> tuple[dict[str, Position], list[Finding]]:
+def read_layout(folders: set[str]) -> tuple[dict[str, Position], list[Finding]]:
     """The position of each folder of images. One that belongs to no class has no entry."""
     tree: Tree = {folder: folder.split("/") for folder in sorted(folders) if folder}
     wrappers = []
     while len(tops := {parts[0] for parts in tree.values()}) == 1 and _is_wrapper(tree):
         wrappers.append(tops.pop())
         tree = {folder: parts[1:] for folder, parts in tree.items() if parts[1:]}
-    positions = _positions(tree, len(wrappers), place)
+    positions = _positions(tree, len(wrappers))
     if not positions:
-        raise UserError(f"{place}: no image is in a class folder. {EXPECTED}")
+        raise UserError(f"no image is in a class folder. {EXPECTED}")
     positions, findings = _unify_spellings(positions)
     if wrappers:
         message = f"The source holds only the folder {'/'.join(wrappers)}, so the classes were read from inside it."
@@ -49,17 +50,18 @@ def _split(name: str, pattern: str = SPLIT_NAME) -> SplitName | None:
 
 
 def _is_wrapper(tree: Tree) -> bool:
+    """Whether the only top folder just encloses the dataset, as an unpacked archive's does."""
     return any(len(parts) > 1 and not _split(parts[0]) for parts in tree.values())
 
 
-def _positions(tree: Tree, depth: int, place: str) -> dict[str, Position]:
+def _positions(tree: Tree, depth: int) -> dict[str, Position]:
     tops = {parts[0] for parts in tree.values()}
     nested = {parts[0] for parts in tree.values() if len(parts) > 1}
     splits = {top: split for top in tops if (split := _split(top, DECORATED))}
     if any(splits.get(top) == "train" for top in nested) and (tops == set(splits) or len(set(splits.values())) > 1):
         if len(trains := sorted(top for top in nested if splits.get(top) == "train")) > 1:
             raise UserError(
-                f"{place}: {trains[0]} and {trains[1]} are both named like the training split. "
+                f"{trains[0]} and {trains[1]} are both named like the training split. "
                 "Merge them or, if they are classes, rename them."
             )
         positions = {}
@@ -71,7 +73,7 @@ def _positions(tree: Tree, depth: int, place: str) -> dict[str, Position]:
     # A lone folder of images called `train` is a class: the vehicle.
     if unclear := sorted(top for top in splits if top in nested or _split(top) in ("val", "test")):
         raise UserError(
-            f"{place}: the folder {unclear[-1]} is named like a split, but the source is not laid out in splits "
+            f"the folder {unclear[-1]} is named like a split, but the source is not laid out in splits "
             f"with class folders in each. {EXPECTED} If {unclear[-1]} is a class, rename it."
         )
     inner = {folder: _split(parts[1]) for folder, parts in tree.items() if len(parts) > 1}
@@ -82,16 +84,63 @@ def _positions(tree: Tree, depth: int, place: str) -> dict[str, Position]:
 
 def _unify_spellings(positions: dict[str, Position]) -> tuple[dict[str, Position], list[Finding]]:
     """train/Cat and test/cat are one class. Side by side in one split, `A` and `a` are two."""
-    composed = {at.label: unicodedata.normalize("NFC", at.label) for at in positions.values()}
+    composed = {position.label: unicodedata.normalize("NFC", position.label) for position in positions.values()}
     spellings: dict[str, dict[SplitName | None, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for at in positions.values():
-        spellings[composed[at.label].casefold().strip()][at.split].add(composed[at.label])
+    for position in positions.values():
+        spellings[composed[position.label].casefold().strip()][position.split].add(composed[position.label])
     chosen = {}
     for label, spelling in composed.items():
         by_split = spellings[spelling.casefold().strip()]
         alike = all(len(found) == 1 for found in by_split.values())
         chosen[label] = min(by_split.get("train") or set().union(*by_split.values())) if alike else spelling
-    unified = {folder: replace(at, label=chosen[at.label]) for folder, at in positions.items()}
+    unified = {folder: replace(position, label=chosen[position.label]) for folder, position in positions.items()}
     merged = sorted(f"{label} → {chosen[label]}" for label in chosen if chosen[label] != composed[label])
     message = "Some class folders are spelt differently between splits, and were read as the same class."
     return unified, [Finding(kind="class_spellings", level="note", message=message, items=merged)] if merged else []
+
+
+def path_groups(names: list[str], pattern: str) -> list[str]:
+    """What the pattern's parentheses capture in each path, or else all that it matches."""
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise SettingError(
+            f"is not a regular expression: {error}. "
+            "For files such as cat/patient7_left.jpg, write: group: '(patient[0-9]+)'",
+            "group",
+        ) from None
+    groups = []
+    for name in names:
+        match = search(name)
+        group = match and ("/".join(filter(None, match.groups())) or match[0])
+        if not group:
+            raise UserError(
+                f"the pattern {pattern} finds nothing in the path {name}. "
+                "Change the pattern so that it matches every path, or rename that file.",
+                "group",
+            )
+        groups.append(sys.intern(group))
+    return groups
+
+
+def suggest_groups(names: list[str], positions: dict[str, Position]) -> list[Finding]:
+    """A hint where most images share a folder below their class with other images."""
+    sizes: Counter[str] = Counter()
+    subfolders, labels = set(), set()
+    for folder, count in Counter(map(folder_of, names)).items():
+        position = positions[folder]
+        if below := folder.split("/")[position.depth :]:
+            sizes[below[0]] += count
+            subfolders.add((position.label, below[0]))
+            labels.add(position.label)
+    shared = sum(size for size in sizes.values() if size > 1)
+    if 2 * shared < len(names) or len(subfolders) <= len(labels):
+        return []
+    depths = {position.depth for position in positions.values()}
+    pattern = f"^{'[^/]+/' * depths.pop()}([^/]+)" if len(depths) == 1 else "([^/]+)/[^/]+$"
+    message = (
+        f"The images lie in {len(sizes):,} subfolders below their classes. If each is one patient, device or session, "
+        "keep it on one side of the split, or the scores will be too high. If not, set `group: false`."
+    )
+    fix = f"group: '{pattern}'"
+    return [Finding(kind="possible_groups", level="warning", message=message, items=sorted(sizes), fix=fix)]
