@@ -18,7 +18,7 @@ from projects import ROOT, Project, contents, free_port, serving
 from ruamel.yaml import YAML
 
 from steadfit.errors import UserError
-from steadfit.scaffold import init
+from steadfit.scaffold.init import init
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
@@ -38,9 +38,11 @@ def installed(folder, wheel_or_url):
     return shell
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
     subprocess.run([*PIP, "wheel", *OFFLINE, "-w", tmp_path, ROOT], check=True)
     shell = installed(tmp_path, next(tmp_path.glob("steadfit-*.whl")))
+    assert list(tmp_path.glob("venv/**/steadfit/scaffold/format-1.zip"))  # `upgrade` needs it
     demo, port = tmp_path / "demo", str(free_port())
     for index in range(24):
         colours = np.random.default_rng(index).integers(0, 100, (4, 4, 3)) + [[0, 0, 150], [150, 0, 0]][index % 2]
@@ -66,6 +68,7 @@ def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
         assert json.loads(shell.run("bash", "-ec", request))["predictions"][0]["predicted"] == predicted
 
 
+@pytest.mark.slow
 def test_a_project_from_a_git_url_records_its_commit_and_follows_the_users_network(tmp_path):
     shutil.copytree(
         ROOT,
@@ -114,6 +117,20 @@ def test_init_never_overwrites(tmp_path):
     assert contents(tmp_path) == {"params.yaml": b"mine"}
 
 
+@pytest.mark.parametrize("name", ["reports/index.html", "models/mine/model.json", "reports/runs/mine/metrics.json"])
+def test_init_refuses_a_folder_whose_files_the_pipeline_would_overwrite(tmp_path, name):
+    (tmp_path / name).parent.mkdir(parents=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match=f"would overwrite .*{name}"):
+        init(tmp_path, None)
+    assert contents(tmp_path) == {name: b"mine"}
+
+    (tmp_path / name).rename(notes := (tmp_path / name).with_name("notes.txt"))
+    init(tmp_path, None)
+    assert notes.read_text() == "mine"
+
+
+@pytest.mark.slow
 def test_help_imports_nothing_heavy():
     result = subprocess.run(
         [sys.executable, "-X", "importtime", ROOT / "src", "--help"], capture_output=True, text=True

@@ -10,8 +10,11 @@ from types import FrameType
 
 from steadfit.errors import UserError, require_extra
 from steadfit.imports import without_garbage_collection
+from steadfit.scaffold.project_format import require_current_format
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+# Every command but these needs the project's dvc.yaml and conf/ to be of this release.
+WITHOUT_PIPELINE = ("init", "upgrade", "predict", "export", "serve", "sync", "ui")
 RUN = "the name of a run in models/, or the path of such a folder"
 
 
@@ -21,6 +24,8 @@ def main() -> None:
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # Apple's GPU lacks some operations, such as hinge loss
     signal.signal(signal.SIGTERM, _terminate)
     try:
+        if arguments.pop("needs_pipeline"):
+            require_current_format()
         if extra := arguments.pop("extra"):
             require_extra(extra)
         for function in arguments.pop("functions"):
@@ -46,13 +51,14 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, purpose: str, *functions: str, extra: str = "") -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose)
-        added.set_defaults(functions=functions, extra=extra)
+        added.set_defaults(functions=functions, extra=extra, needs_pipeline=name not in WITHOUT_PIPELINE)
         return added
 
     init = command("init", "start a project in a new folder", "scaffold.init:init")
     init.add_argument("folder", type=Path, metavar="DIR")
     init.add_argument("--example", metavar="NAME", help="start from examples/NAME.yaml")
 
+    command("upgrade", "bring a project from an earlier release up to date", "scaffold.upgrade:upgrade")
     command("check", "check params.yaml, and write nothing", "configure.stage:resolve")
     command("scores", "print the score table", "compare.stage:print_scores")
     command("sync", "create or complete MLflow's records from the saved files", "tracking.sync:sync")

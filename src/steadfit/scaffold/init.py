@@ -1,38 +1,31 @@
-"""`steadfit init`: a working project outside the checkout, derived from the checkout's own files."""
+"""`steadfit init`: a working project outside the checkout."""
 
 import re
 import subprocess
-from importlib.metadata import version
+from collections.abc import Iterator
 from pathlib import Path
 
-from steadfit.errors import UserError, suggest
-from steadfit.installation import requirement
+from ruamel.yaml import YAML
 
-PACKAGE = Path(__file__).parent
-# A wheel carries copies of the checkout's files.
-TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
-COPIED = ("conf/**/*.yaml", "networks/*.py", ".dvcignore", ".gitignore", ".dvc/config", ".dvc/.gitignore")
+from steadfit.errors import UserError, suggest
+from steadfit.scaffold.template import MAINTAINED, TEMPLATE, current_files, requirements
 
 
 def init(folder: Path, example: str | None) -> None:
     examples = {path.stem: path for path in TEMPLATE.glob("examples/*.yaml")}
     if example is not None and example not in examples:
         raise UserError(f'There is no example "{example}". {suggest(example, examples)}')
-    sources = {str(path.relative_to(TEMPLATE)): path for pattern in COPIED for path in TEMPLATE.glob(pattern)}
-    sources |= {
-        "params.yaml": examples[example] if example else TEMPLATE / "params.yaml",
-        "dvc.yaml": TEMPLATE / "dvc.yaml",
+    params = (examples[example] if example else TEMPLATE / "params.yaml").read_text(encoding="utf-8")
+    files = current_files(*MAINTAINED, "networks/*.py") | {
+        "params.yaml": re.sub(r"`make`( or `dvc repro`)?", "`dvc repro`", params),
+        "requirements.txt": requirements(),
     }
-    files = {name: path.read_text(encoding="utf-8") for name, path in sources.items()}
-    files["dvc.yaml"] = _for_installed_package(files["dvc.yaml"])
-    files["params.yaml"] = re.sub(r"`make`( or `dvc repro`)?", "`dvc repro`", files["params.yaml"])
-    files["requirements.txt"] = (
-        f"# steadfit {version('steadfit')}\n"
-        f"# Every stage depends on this file. Edit it when you upgrade, and the stages run again.\n{requirement()}\n"
-    )
 
     if taken := sorted(name for name in files if (folder / name).exists() or (folder / name).is_symlink()):
         raise UserError(f"{folder} already has {', '.join(taken[:3])}. Nothing was written. Choose a new folder.")
+    for pattern in _output_patterns(files["dvc.yaml"]):
+        if found := min(folder.glob(pattern), default=None):
+            raise UserError(f"The pipeline would overwrite {found}. Nothing was written. Choose a new folder.")
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
@@ -41,6 +34,9 @@ def init(folder: Path, example: str | None) -> None:
     print(f"Made a project in {folder}. Go there, look at params.yaml, and run: dvc repro")
 
 
-def _for_installed_package(pipeline: str) -> str:
-    pipeline = pipeline.replace("cmd: python src ", "cmd: steadfit ")
-    return re.sub(r"(?:^( +)- src/.*\n)+", r"\1- requirements.txt\n", pipeline, flags=re.MULTILINE)
+def _output_patterns(pipeline: str) -> Iterator[str]:
+    """What the stages write, with * for the name of any dataset or run."""
+    for stage in YAML(typ="safe").load(pipeline)["stages"].values():
+        for kind in ("outs", "metrics", "plots"):
+            for output in stage.get("do", stage).get(kind, []):
+                yield re.sub(r"\$\{.*?}", "*", output if isinstance(output, str) else next(iter(output)))

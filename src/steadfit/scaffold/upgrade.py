@@ -1,0 +1,63 @@
+"""`steadfit upgrade`: brings the project in the current folder up to this release, and keeps the user's edits."""
+
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+from steadfit.errors import UserError
+from steadfit.installation import requirement
+from steadfit.paths import PIPELINE
+from steadfit.scaffold.merge import Conflict, merge
+from steadfit.scaffold.project_format import FORMAT, read_format
+from steadfit.scaffold.template import MAINTAINED, current_files, released_files, requirements
+
+REQUIREMENTS = Path("requirements.txt")
+WAY_OUT = "Copy your edits into each .new file, and move it over your own. Then run `steadfit upgrade` again."
+
+
+def upgrade() -> None:
+    if (found := read_format()) is None:
+        raise UserError(f"There is no steadfit project here. Run this in the folder that has its {PIPELINE}.")
+    if "cmd: python src " in _read(PIPELINE):
+        if found < FORMAT:
+            raise UserError(f"This is a checkout of steadfit, so git updates {PIPELINE} and conf/. Run `git pull`.")
+        print("This is a checkout of steadfit, which git keeps up to date. Nothing was changed.")
+        return
+    new = current_files(*MAINTAINED)
+    base = released_files(found) if found < FORMAT else new
+    if waiting := [f"{name}.new" for name in new if Path(f"{name}.new").exists()]:
+        raise UserError(f"Not merged yet: {', '.join(waiting)}. {WAY_OUT}")
+
+    _update(REQUIREMENTS, _pinned(_read(REQUIREMENTS)) if REQUIREMENTS.exists() else requirements())
+    conflicts = []
+    for name in sorted(new, key=lambda name: Path(name) == PIPELINE):  # last, since it marks the upgrade as done
+        path = Path(name)
+        if path.exists() or name not in base:  # a file that the user deleted stays deleted
+            try:
+                _update(path, merge(name, base.get(name, ""), _read(path), new[name]))
+            except Conflict as conflict:
+                Path(f"{name}.new").write_text(new[name], encoding="utf-8", newline="\n")
+                conflicts.append(f"{name} is unchanged, because {conflict}. The new version is {name}.new.")
+    if conflicts:
+        raise UserError("\n".join(["Not every file could be merged.", *conflicts, WAY_OUT]))
+    print(f"The project is up to date with steadfit {version('steadfit')}. Next, run: dvc repro")
+
+
+def _pinned(text: str) -> str:
+    """The requirements, with steadfit's naming this installation. Its extras, marker and comment stay."""
+    text = re.sub(r"(?m)^# steadfit \d\S*$", f"# steadfit {version('steadfit')}", text)
+    line = r"(?im)^steadfit(?![\w.-])(?:\[(.*?)\])?.*?(?= +#| *;|$)"
+    return re.sub(line, lambda match: requirement(match[1] or ""), text)
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="surrogateescape") if path.exists() else ""
+
+
+def _update(path: Path, text: str) -> None:
+    """Writes the file if its text differs, with the line ends that it has."""
+    if text != _read(path):
+        newline = "\r\n" if path.exists() and b"\r\n" in path.read_bytes() else "\n"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8", errors="surrogateescape", newline=newline)
+        print(f"Updated {path.as_posix()}")
