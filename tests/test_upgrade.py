@@ -1,0 +1,385 @@
+"""What users made with 0.1.0: their projects, their saved models and their MLflow runs."""
+
+import base64
+import json
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+import numpy as np
+import pandas as pd
+import pytest
+import requests
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from projects import IRIS, ROOT, Project, contents, free_port, runs_named, serving, write_params
+from ruamel.yaml import YAML
+
+from steadfit.errors import UserError
+from steadfit.installation import requirement
+from steadfit.scaffold.init import init
+from steadfit.scaffold.merge import Conflict, merge
+from steadfit.scaffold.project_format import FORMAT, read_format, require_current_format
+from steadfit.scaffold.template import MAINTAINED, current_files, released_files
+from steadfit.scaffold.upgrade import upgrade
+
+RELEASE = "3c08e6e"
+SAVED = ROOT / "tests/fixtures/format-1"
+STOPPED = "error: This project was made by an earlier steadfit. Run `steadfit upgrade` here first.\n"
+OWN_STAGE = """
+  # Mine.
+  publish:
+    cmd: cp reports/summary.md published.md
+    deps:
+      - reports/summary.md
+    outs:
+      - published.md
+"""
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """The source of 0.1.0."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this copy of the repository lacks commit {RELEASE}")
+    subprocess.run(["tar", "-x"], cwd=(folder := tmp_path_factory.mktemp("release")), input=archive.stdout, check=True)
+    return folder / "src"
+
+
+@pytest.fixture
+def old_project(tmp_path, monkeypatch):
+    """The current folder, with the files of a 0.1.0 project."""
+    own = {"params.yaml": "# mine\n", "networks/example.py": "# mine\n", "conf/recipe/mine.yaml": "epochs: 3\n"}
+    for name, text in (released_files(1) | own | {"requirements.txt": "# steadfit 0.1.0\nsteadfit==0.1.0\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def load(text):
+    return YAML(typ="safe").load(text)
+
+
+def replaced(text, old, new):
+    assert old in text
+    return text.replace(old, new, 1)
+
+
+def edit(path, old, new):
+    Path(path).write_text(replaced(Path(path).read_text(encoding="utf-8"), old, new), encoding="utf-8")
+
+
+# Projects
+
+
+@pytest.mark.slow
+def test_the_merge_base_is_what_the_release_wrote(release, tmp_path):
+    Project(tmp_path).run(sys.executable, release, "init", ".")
+    written = {name: data.decode() for name, data in contents(tmp_path).items()}
+    others = (".git/", "networks/", "params.yaml", "requirements.txt")
+    assert released_files(1) == {name: text for name, text in written.items() if not name.startswith(others)}
+
+
+def test_an_unedited_project_becomes_a_new_one_and_keeps_the_users_files(old_project, tmp_path_factory):
+    before = contents(old_project)
+    upgrade()
+    init(fresh := tmp_path_factory.mktemp("fresh"), None)
+    own = ("params.yaml", "networks/example.py", "conf/recipe/mine.yaml")
+    after = contents(old_project)
+    for name in current_files(*MAINTAINED):
+        assert after[name] == (fresh / name).read_bytes(), name
+    assert [after[name] for name in own] == [before[name] for name in own]
+    assert read_format() == FORMAT
+    upgrade()
+    assert contents(old_project) == after
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_the_likeliest_edits_are_kept_with_their_comments(old_project, line_end):
+    edits = [
+        ("dvc.yaml", "      - networks\n", "      - networks\n      - notes.md # read by my network\n"),
+        ("conf/dataset.yaml", "val: 0.15", "val: 0.1"),
+        ("conf/run.yaml", "batch_size: 64\n", "# Mine.\nbatch_size: 32\n"),
+        ("conf/recipe/dense.yaml", "lr: 0.003", "lr: 0.01"),
+        (".gitignore", "/mlruns/\n", "/mlruns/\n/photos/\n"),
+        (".dvc/config", "[core]\n", "[core]\n    remote = shared\n"),
+    ]
+    additions = {"dvc.yaml": OWN_STAGE, ".dvc/config": "['remote \"shared\"']\n    url = /mnt/team\n"}
+    old, expected = released_files(1), current_files(*MAINTAINED)
+    for name, *change in edits:
+        Path(name).write_text(replaced(old[name], *change) + additions.get(name, ""), newline=line_end)
+    Path("conf/recipe/iris-8.yaml").unlink()
+    upgrade()
+    for name, *change in edits:
+        text = replaced(expected[name], *change) + additions.get(name, "")
+        assert Path(name).read_bytes().decode() == text.replace("\n", line_end), name
+    assert not Path("conf/recipe/iris-8.yaml").exists()
+
+
+def test_a_stage_added_by_dvc_which_indents_the_whole_file_anew_is_kept(old_project):
+    from dvc.utils.serialize import modify_yaml
+
+    with modify_yaml("dvc.yaml") as pipeline:
+        pipeline["stages"]["publish"] = {"cmd": "echo"}
+    assert "\n    - conf\n" in Path("dvc.yaml").read_text()
+    upgrade()
+    expected = load(current_files("dvc.yaml")["dvc.yaml"])["stages"] | {"publish": {"cmd": "echo"}}
+    assert load(Path("dvc.yaml"))["stages"] == expected
+
+
+def test_a_conflict_leaves_the_file_and_puts_the_new_one_beside_it(old_project):
+    edit("dvc.yaml", "- models/${key}\n", "- models/${key}:\n            cache: false\n")
+    mine = Path("dvc.yaml").read_bytes()
+    with pytest.raises(UserError, match=r"both changed stages\.train\.do\.outs\.models/\$\{key}\. .* dvc\.yaml\.new"):
+        upgrade()
+    assert Path("dvc.yaml").read_bytes() == mine
+    assert Path("dvc.yaml.new").read_text() == current_files("dvc.yaml")["dvc.yaml"]
+
+    edit("dvc.yaml.new", "stages:", "# Half done.\nstages:")
+    before = contents(old_project)
+    with pytest.raises(UserError, match=r"Not merged yet: dvc\.yaml\.new"):
+        upgrade()
+    assert contents(old_project) == before
+
+    Path("dvc.yaml.new").replace("dvc.yaml")
+    upgrade()
+    require_current_format()
+
+
+def test_a_new_template_file_is_added_but_never_over_the_users_own(old_project, monkeypatch):
+    added = {"conf/recipe/new.yaml": "epochs: 1\n", "conf/recipe/mine.yaml": "steps: 1\n", ".patterns": "*.a\n*.b\n"}
+    monkeypatch.setattr("steadfit.scaffold.upgrade.current_files", lambda *names: current_files(*names) | added)
+    Path(".patterns").write_text("*.b\n*.c")
+    with pytest.raises(UserError, match=r"mine\.yaml is unchanged, because steadfit now has a file of the same name"):
+        upgrade()
+    assert [Path(name).read_text() for name in added] == ["epochs: 1\n", "epochs: 3\n", "*.a\n*.b\n*.c\n"]
+
+
+@pytest.mark.parametrize(
+    ("name", "base", "user", "new", "reason"),
+    [
+        ("a.yaml", "a: 1\nb: 1\n", "b: 1\n", "a: 2\nb: 1\n", "both changed a"),
+        ("a.yaml", "a: [1]\n", "a: [1, 2]\n", "a: [1, 3]\n", "both changed a"),
+        ("a.yaml", "a: 1\n", "a: [\n", "a: 2\n", "cannot be read"),
+        ("a.yaml", "a: {b: 1}\n", "a:\n  b: 2\n", "a: {b: 1, c: 1}\n", "rearranged"),
+        (".dvc/config", "[core]\n  a = 1\n", "[core]\n  a = 2\n", "[core]\n  a = 3\n", "both changed core.a"),
+    ],
+)
+def test_what_cannot_be_merged_is_named(name, base, user, new, reason):
+    with pytest.raises(Conflict, match=reason):
+        merge(name, base, user, new)
+
+
+@given(st.lists(st.tuples(*[st.none() | st.integers(0, 2)] * 3), min_size=1, max_size=6))
+def test_each_key_gets_the_value_of_the_side_that_changed_it(rows):
+    """A row holds one key's value in the base, the user's file and the new one. None leaves the key out."""
+
+    def text(values):
+        return "name: a\n" + "".join(f"k{key}: {value}\n" for key, value in enumerate(values) if value is not None)
+
+    texts = [text(values) for values in zip(*rows, strict=True)]
+    if any(len(set(row)) == 3 for row in rows):
+        with pytest.raises(Conflict, match="both changed"):
+            merge("a.yaml", *texts)
+    else:
+        expected = text(new if user == base else user for base, user, new in rows)
+        assert load(merge("a.yaml", *texts)) == load(expected)
+
+
+def test_only_steadfits_line_of_the_requirements_changes(old_project):
+    lines = "# steadfit {}\nsteadfit-plugin==1\n{}  # pinned\nseaborn\n"
+    Path("requirements.txt").write_text(lines.format("0.1.0", "steadfit[tune,export] @ git+file:///steadfit@3c08e6e"))
+    upgrade()
+    assert Path("requirements.txt").read_text() == lines.format(version("steadfit"), requirement("tune,export"))
+
+
+def test_a_checkout_is_left_to_git(old_project):
+    edit("dvc.yaml", "cmd: steadfit ", "cmd: python src ")
+    before = contents(old_project)
+    with pytest.raises(UserError, match="git pull"):
+        upgrade()
+    assert contents(old_project) == before
+    shutil.copy(ROOT / "dvc.yaml", old_project)
+    upgrade()
+    assert contents(old_project) == before | {"dvc.yaml": (ROOT / "dvc.yaml").read_bytes()}
+
+
+@pytest.mark.parametrize("call", [require_current_format, upgrade])
+def test_a_newer_project_asks_for_a_newer_steadfit(old_project, call):
+    edit("dvc.yaml", "  configure:\n", f"  configure:\n    meta: {{project_format: {FORMAT + 1}}}\n")
+    with pytest.raises(UserError, match="Upgrade steadfit"):
+        call()
+
+
+@pytest.mark.parametrize("pipeline", [None, "", "stages: {other: {cmd: echo}}"])
+def test_a_folder_with_no_steadfit_pipeline_stops_nothing_and_is_not_upgraded(tmp_path, monkeypatch, pipeline):
+    monkeypatch.chdir(tmp_path)
+    if pipeline is not None:
+        Path("dvc.yaml").write_text(pipeline)
+    require_current_format()
+    with pytest.raises(UserError, match="no steadfit project here"):
+        upgrade()
+
+
+@pytest.mark.slow
+def test_each_command_that_needs_the_pipeline_stops_with_one_line(old_project):
+    before = contents(old_project)
+    alone, named = ("check", "scores", "configure", "compare"), ("tune", "download", "preprocess", "train", "evaluate")
+    for command in [*alone, *(f"{name} iris" for name in named)]:
+        assert Project(old_project).run(sys.executable, ROOT / "src", *command.split(), fails=True) == STOPPED
+    assert contents(old_project) == before
+
+
+def mlflow_records(client):
+    """All that the store holds about each run, by its id."""
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    return {
+        run.info.run_id: (
+            run.to_dictionary(),
+            {key: client.get_metric_history(run.info.run_id, key) for key in run.data.metrics},
+            {
+                path: path.read_bytes()
+                for path in Path(url2pathname(urlparse(run.info.artifact_uri).path)).rglob("*")
+                if path.is_file()
+            },
+        )
+        for run in client.search_runs(experiments)
+    }
+
+
+@pytest.mark.slow
+def test_a_project_made_and_trained_by_the_release_upgrades(release, tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (old_bin := tmp_path / "bin").mkdir()
+    (old_bin / "steadfit").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{release}" "$@"\n')
+    (old_bin / "steadfit").chmod(0o755)
+    project = Project(folder)
+    old = {"PATH": f"{old_bin}:{project.env['PATH']}"}
+    project.run(old_bin / "steadfit", "init", ".")
+    run = {"dataset": "iris", "recipe": "dense", "seeds": [0], "epochs": 5, "min_steps": None}
+    write_params(folder, {"iris": IRIS}, {"dense": run})
+    project.repro(**old)
+    rows = SAVED / "iris/rows.csv"
+    project.run(old_bin / "steadfit", "predict", "dense", rows, "--out", "old.csv")
+    client, params = project.mlflow(), (folder / "params.yaml").read_bytes()
+    records, [parent] = mlflow_records(client), runs_named(client, "dense")
+    assert len(records) == 2
+    assert "test_accuracy" in parent.data.metrics
+
+    edit(folder / "conf/run.yaml", "batch_size: 64", "batch_size: 16")
+    edit(folder / "dvc.yaml", "      - reports/datasets\n", f"      - reports/datasets\n{OWN_STAGE}")
+    (notes := folder / "models/dense/notes.txt").write_text("mine")
+    project.run("steadfit", "sync")
+    assert mlflow_records(client) == records
+    assert STOPPED in project.run("dvc", "repro", fails=True)
+
+    project.run("steadfit", "upgrade")
+    project.run("steadfit", "sync")
+    assert mlflow_records(client) == records
+
+    ran, _ = project.repro()
+    assert ran == [
+        "compare",
+        "configure",
+        "download@iris",
+        "evaluate@dense",
+        "preprocess@iris",
+        "publish",
+        "train@dense",
+    ]
+    assert (folder / "data/processed/iris/folds.npy").exists()
+    assert (folder / "params.yaml").read_bytes() == params
+    assert notes.read_text() == "mine"
+    assert [run.data.params["batch_size"] for run in runs_named(client, "dense")] == ["16", "64"]
+    after = mlflow_records(client)
+    assert len(after) == 4
+    assert {key: after[key] for key in records} == records
+
+    script = (
+        "import sys, mlflow, pandas\n"
+        "mlflow.set_tracking_uri('sqlite:///mlflow.db')\n"
+        "mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.read_csv(sys.argv[2])).to_csv('logged.csv')"
+    )
+    project.run(sys.executable, "-c", script, f"runs:/{parent.info.run_id}/model", rows)
+    assert_same_answers(pd.read_csv(folder / "logged.csv"), pd.read_csv(folder / "old.csv"))
+
+
+# Saved models
+
+
+def assert_same_answers(answers, expected):
+    assert list(answers["predicted"]) == list(expected["predicted"])
+    np.testing.assert_allclose(answers["confidence"], expected["confidence"], atol=1e-5)
+
+
+def old_answers(name):
+    return pd.read_csv(SAVED / name / "answers.csv", dtype={"predicted": str})
+
+
+def old_rows(name):
+    return pd.read_csv(SAVED / name / "rows.csv", dtype=str, keep_default_na=False)
+
+
+@pytest.mark.parametrize(("name", "inputs"), [("digits", "images"), ("iris", "rows.csv"), ("orders", "rows.csv")])
+def test_predict_gives_a_saved_models_old_answers(name, inputs, tmp_path, monkeypatch):
+    from steadfit.deploy.predict import predict
+
+    monkeypatch.chdir(SAVED / name)
+    before = contents(SAVED)
+    predict("model", [Path(inputs)], out=tmp_path / "answers.csv", sheet=None, encoding="utf-8")
+    answers = pd.read_csv(tmp_path / "answers.csv", dtype={"predicted": str})
+    pd.testing.assert_frame_equal(answers, old_answers(name), rtol=0, atol=1e-5)
+    assert contents(SAVED) == before
+
+
+def graph_inputs(name):
+    """The inputs as 0.1.0's model card said to give them."""
+    if name == "digits":
+        return {"image": np.stack([Image.open(path) for path in sorted(SAVED.glob("digits/images/*"))])[..., None]}
+    rows = old_rows(name)
+    if name == "iris":
+        return {column: rows[column].to_numpy(np.float64) for column in rows}
+    return {
+        "region": rows["region"].to_numpy(object),
+        "placed": (np.array(rows["placed"].tolist(), "datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D"),
+        "weight": pd.to_numeric(rows["weight"], errors="coerce").to_numpy(np.float64),
+        "gift": (rows["gift"] == "yes").to_numpy(np.float64),
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["digits", "iris", "orders"])
+def test_the_exported_graph_gives_a_saved_models_old_answers(name, tmp_path):
+    import onnxruntime
+
+    from steadfit.deploy.export import export
+
+    export(str(SAVED / name / "model"), tmp_path)
+    [probabilities] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, graph_inputs(name))
+    columns = [f"p_{label}" for label in json.loads((tmp_path / "classes.json").read_bytes())]
+    np.testing.assert_allclose(probabilities, old_answers(name)[columns], atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["digits", "orders"])
+def test_serve_gives_a_saved_models_old_answers_in_a_project_not_yet_upgraded(name, old_project):
+    if name == "digits":
+        rows = [
+            {"image": base64.b64encode(path.read_bytes()).decode()} for path in sorted(SAVED.glob("digits/images/*"))
+        ]
+    else:
+        rows = [{key: cell or None for key, cell in row.items()} for row in old_rows(name).to_dict("records")]
+    shutil.copytree(SAVED / name / "model", old_project / "models" / name)
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    server = Project(old_project).start(sys.executable, ROOT / "src", "serve", name, "--port", str(port))
+    with serving(server, f"{address}/ping"):
+        response = requests.post(f"{address}/invocations", json={"dataframe_records": rows}, timeout=60)
+    assert response.ok, response.text
+    assert_same_answers(pd.DataFrame(response.json()["predictions"]), old_answers(name))
