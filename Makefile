@@ -1,12 +1,13 @@
 # make        set up .venv and run the pipeline
 # make test   lint, check types and test
+# make quick  the tests that are not marked slow
 # make ui     show the runs in MLflow
 # make bench  time steadfit beside its peers
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 
-.PHONY: all test ui bench
+.PHONY: all test quick ui bench
 all: .venv/installed .git
 	@$(BIN)/steadfit check
 	@$(BIN)/dvc repro
@@ -18,6 +19,9 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist loadfile
+
+quick: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
 ui: .venv/installed
 	@$(BIN)/steadfit ui

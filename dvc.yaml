@@ -11,7 +11,8 @@ stages:
       - conf
       - networks
       - src/steadfit/configure
-      - src/steadfit/own_code.py
+      - src/steadfit/metrics.py
+      - src/steadfit/models/own_code.py
       - src/steadfit/schema
     outs:
       - build/config:
@@ -24,7 +25,10 @@ stages:
       deps:
         - build/config/sources/${key}.yaml
         - ${item.source}
+        - src/steadfit/data/clutter.py
         - src/steadfit/data/download.py
+        - src/steadfit/schema/base.py
+        - src/steadfit/schema/dataset.py
       outs:
         - data/raw/${key}/files.json
 
@@ -36,6 +40,11 @@ stages:
         - build/config/datasets/${key}.yaml
         - data/raw/${key}/files.json
         - src/steadfit/data
+        - src/steadfit/metrics.py
+        - src/steadfit/schema/base.py
+        - src/steadfit/schema/dataset.py
+        - src/steadfit/schema/inputs.py
+        - src/steadfit/schema/processed.py
       outs:
         - data/processed/${key}/dataset.json
         - data/processed/${key}/audit.json
@@ -52,6 +61,21 @@ stages:
       deps:
         - build/config/runs/${key}.yaml
         - data/processed/${item.dataset}/dataset.json # it holds the hash of the arrays
+        - src/steadfit/bundle/manifest.py
+        - src/steadfit/bundle/weights.py
+        - src/steadfit/data/inputs.py
+        - src/steadfit/data/store.py
+        - src/steadfit/data/tables/encoding.py
+        - src/steadfit/data/tables/leakage.py
+        - src/steadfit/data/tables/text.py
+        - src/steadfit/metrics.py
+        - src/steadfit/models
+        - src/steadfit/schema/base.py
+        - src/steadfit/schema/inputs.py
+        - src/steadfit/schema/model.py
+        - src/steadfit/schema/network.py
+        - src/steadfit/schema/processed.py
+        - src/steadfit/schema/run.py
         - src/steadfit/train
       outs:
         - models/${key}/model.json
@@ -68,7 +92,20 @@ stages:
         - data/processed/${item.dataset}/audit.json
         - data/processed/${item.dataset}/examples.parquet
         - data/processed/${item.dataset}/cells.parquet
+        - src/steadfit/bundle/manifest.py
+        - src/steadfit/bundle/predictor.py
+        - src/steadfit/bundle/weights.py
+        - src/steadfit/data/inputs.py
+        - src/steadfit/data/store.py
+        - src/steadfit/data/tables/encoding.py
+        - src/steadfit/data/tables/leakage.py
+        - src/steadfit/data/tables/text.py
         - src/steadfit/evaluate
+        - src/steadfit/metrics.py
+        - src/steadfit/models
+        - src/steadfit/report
+        - src/steadfit/schema
+        - src/steadfit/statistics.py
       outs:
         - reports/runs/${key}/index.html
         - reports/runs/${key}/predictions.csv
@@ -92,7 +129,13 @@ stages:
       - data/processed
       - models
       - reports/runs
+      - src/steadfit/bundle/manifest.py
       - src/steadfit/compare
+      - src/steadfit/data/store.py
+      - src/steadfit/metrics.py
+      - src/steadfit/report
+      - src/steadfit/schema
+      - src/steadfit/statistics.py
     outs:
       - reports/index.html
       - reports/summary.md

@@ -32,7 +32,7 @@ def steadfit(project: Path, name: str) -> Figures:
     shutil.rmtree(project / "build/resume", ignore_errors=True)
     outcome = run(project, "steadfit", "train", name)
     seconds = json.loads((project / f"build/times/{name}.json").read_text())["train_seconds"]
-    history = json.loads((project / f"models/{name}/model.json").read_text())["seeds"][0]["history"]
+    history = json.loads((project / f"models/{name}/model.json").read_text())["fits"][0]["history"]
     moments = [moment for moment, line in outcome.lines if line.startswith(("Training ", "Seed "))]
     return {
         "epoch, s": seconds["0"] / len(history),

@@ -10,8 +10,8 @@ import numpy as np
 from joblib import Parallel, delayed
 from tabulate import tabulate
 
-from steadfit.schema.base import Metric
-from steadfit.statistics import Sample
+from steadfit.metrics import Metric
+from steadfit.statistics import TestSet
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class World:
         return replace(self, seeds=self.seeds or (seeds,) * len(self.accuracy), examples=examples)
 
 
-def draw(world: World, random: np.random.Generator) -> tuple[Sample, list[np.ndarray]]:
+def draw(world: World, random: np.random.Generator) -> tuple[TestSet, list[np.ndarray]]:
     """A test split, and each run's predictions on it.
 
     A model is right where an example's difficulty, from 0 to 1, is below the model's true accuracy. Half of the
@@ -48,16 +48,16 @@ def draw(world: World, random: np.random.Generator) -> tuple[Sample, list[np.nda
         weight = accuracy * (1 - accuracy) / deviation**2 - 1
         skill = random.beta(accuracy * weight, (1 - accuracy) * weight, (seeds, 1))
         predictions.append(np.where(difficulty < skill, labels, (labels + 1) % classes))
-    return Sample(world.metric, labels, classes, groups if world.group_size > 1 else None), predictions
+    return TestSet(world.metric, labels, classes, groups if world.group_size > 1 else None), predictions
 
 
 def verdict_rate(world: World, trials: int) -> float:
     """The share of trials with any verdict on any pair, so that it holds whichever run leads or is a baseline."""
     random, found = np.random.default_rng(0), 0
     for _ in range(trials):
-        sample, predictions = draw(world, random)
-        runs = [sample.result(predicted) for predicted in predictions]
-        gaps = (sample.difference(run, other, len(runs)) for i, run in enumerate(runs) for other in runs[:i])
+        test_set, predictions = draw(world, random)
+        runs = [test_set.score(predicted) for predicted in predictions]
+        gaps = (test_set.difference(run, other, len(runs)) for i, run in enumerate(runs) for other in runs[:i])
         found += any(gap.verdict != "unclear" for gap in gaps)
     return found / trials
 
@@ -66,8 +66,8 @@ def coverage(world: World, trials: int) -> float:
     """The share of trials in which the first run's interval holds its true score."""
     random, held = np.random.default_rng(0), 0
     for _ in range(trials):
-        sample, predictions = draw(world, random)
-        interval = sample.interval(sample.result(predictions[0]))
+        test_set, predictions = draw(world, random)
+        interval = test_set.interval(test_set.score(predictions[0]))
         held += interval.low <= world.accuracy[0] <= interval.high
     return held / trials
 

@@ -4,25 +4,23 @@ A table here has one column for each class. Its models are softmax regressions w
 noise that depends on the seed, so a row's cells are very nearly its logits.
 """
 
-import hashlib
 import math
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from omegaconf import OmegaConf
-from safetensors.torch import save_file
 
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, Layer, Manifest, Point, SeedResult, Times, weights_file
-from steadfit.models.classifier import build_classifier
+from steadfit.bundle.manifest import MANIFEST, Manifest
+from steadfit.bundle.weights import save_weights
+from steadfit.data.store import Store
+from steadfit.metrics import merit
 from steadfit.schema.compare import CompareSettings
-from steadfit.schema.inputs import ImageInput
+from steadfit.schema.inputs import ImageInput, StoredTable, TableInput
+from steadfit.schema.model import Fit, Layer, Point, Times
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo
 from steadfit.schema.run import RunSettings
-from steadfit.schema.inputs import TableInput
-from steadfit.data.store import Store
 
 HOSTILE = '<b>&"é'
 
@@ -42,7 +40,9 @@ SETTINGS = {key: value for key, value in _conf("run").items() if key in RunSetti
 }
 
 
-def make_store(name, classes, size=200, *, shares=None, side=None, identifiers=None, group_size=None, findings=()):
+def make_store(
+    name, classes, size=200, *, shares=None, side=None, identifiers=None, group_size=None, findings=(), originals=None
+):
     """`size` examples in each split: rows, or grey images of this `side` whose first pixels stand for the classes."""
     random, store = np.random.default_rng(0), Store(paths.PROCESSED / name)
     y = random.choice(len(classes), 3 * size, p=shares)
@@ -51,24 +51,27 @@ def make_store(name, classes, size=200, *, shares=None, side=None, identifiers=N
     examples = pd.DataFrame({"example": [f"row {index + 2}" for index in range(len(y))]})
     if group_size:
         examples["group"] = [f"patient {index // group_size}" for index in range(len(y))]
+    if originals:
+        examples["original"] = pd.Series(originals, dtype=object)
     if side:
-        x, cells = (100 + 25 * x).clip(0, 255).astype(np.uint8).reshape(-1, side, side, 1), None
+        x, cells = (100 + 25 * x).clip(0, 255).astype(np.uint8).reshape(-1, side, side, 1), pd.DataFrame()
         described = ImageInput(height=side, width=side, channels=1)
     else:
         columns = [f"sign of {label}" for label in classes]
         cells = pd.DataFrame(x.round(2), columns=columns).astype(str)
-        described = TableInput(columns=[{"kind": "number", "name": column, "fill": 0} for column in columns])
+        described = StoredTable(columns=[{"kind": "number", "name": column} for column in columns])
+        x = x.astype(float)
         for column, pattern in (identifiers or {}).items():
             cells[column] = [pattern.format(index) for index in range(len(y))]
     rows = dict(zip(SPLITS, np.arange(len(y)).reshape(3, size), strict=True))
-    hashes = [store.write_split(split, rows[split], x, y, examples, cells) for split in SPLITS]
     info = DatasetInfo(
         input=described,
         classes=classes,
         counts={split: np.bincount(y[rows[split]], minlength=len(classes)).tolist() for split in SPLITS},
         identifiers=list(identifiers or {}),
         grouped=bool(group_size),
-        hash=hashlib.sha256("".join(hashes).encode()).hexdigest(),
+        hash=store.write_examples(x, y, np.arange(3).repeat(size)[None], examples, cells),
+        folds=1,
     )
     store.write_description(info, Audit(findings=list(findings)))
     return store
@@ -76,33 +79,40 @@ def make_store(name, classes, size=200, *, shares=None, side=None, identifiers=N
 
 def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, **settings):
     """Saves the run, and returns the weights of each seed, (classes, inputs). More `noise` makes it worse."""
-    info, folder = Store(paths.PROCESSED / dataset).info(), paths.MODELS / run
+    info, folder = Store(paths.PROCESSED / dataset).info, paths.MODELS / run
     settings = RunSettings(**SETTINGS | {"dataset": dataset, "seeds": list(seeds)} | settings)
-    shape = (len(info.classes), math.prod(info.input.shape))
+    spec = info.input
+    if spec.kind == "table":
+        spec = TableInput(columns=[{"kind": "number", "name": column.name, "fill": 0} for column in spec.columns])
+    shape = (len(info.classes), math.prod(spec.shape))
     shared = np.random.default_rng(1).normal(size=shape)
-    folder.mkdir(parents=True, exist_ok=True)
-    weights = {}
+    mean, deviation = (100, 25) if spec.kind == "image" else (0, 1)
+    weights, arrays = {}, {}
     for seed in seeds:
         own = np.random.default_rng([seed, *run.encode()]).normal(size=shape)
         weights[seed] = (np.eye(*shape) + (noise * shared + 0.05 * own) / shape[1] ** 0.5).astype(np.float32)
-        classifier = build_classifier(settings, info.input.shape, len(info.classes))
-        classifier.network[-1].weight.data = torch.tensor(weights[seed])
-        if info.input.kind == "image":
-            classifier.mean.fill_(100)
-            classifier.deviation.fill_(25)
-        save_file(classifier.state_dict(), weights_file(folder, seed))
+        arrays[seed, 0] = {
+            "network.1.weight": weights[seed],
+            "network.1.bias": np.zeros(shape[0], np.float32),
+            "mean": np.full(spec.shape[-1], mean, np.float32),
+            "deviation": np.full(spec.shape[-1], deviation, np.float32),
+        }
     parameters = shape[0] * (shape[1] + 1)
     Manifest(
-        settings=settings,
-        input=info.input,
+        model=settings.model_spec,
+        inputs=[spec],
         classes=info.classes,
+        identifiers=info.identifiers,
+        weights_hash=save_weights(folder, arrays),
+        dataset=dataset,
         data_hash=info.hash,
+        settings=settings.model_dump(mode="json"),
         metric=info.metric(settings.metric),
         class_weighted=settings.class_weights == "balanced",
         precision="float32",
         parameters=parameters,
         layers=[Layer(name="1", kind="Linear", output=(shape[0],), parameters=parameters)],
-        seeds=[_history(seed, val_loss or [0.3 + noise + 0.3**epoch for epoch in range(10)]) for seed in seeds],
+        fits=[_history(seed, val_loss or [0.3 + noise + 0.3**epoch for epoch in range(10)]) for seed in seeds],
     ).write(folder / MANIFEST)
     Times(train_seconds=dict.fromkeys(seeds, 1 + 9 * noise), environment={"hardware": "an abacus"}).write(
         paths.times(run)
@@ -124,17 +134,27 @@ def _history(seed, val_loss):
         )
         for epoch, loss in enumerate(val_loss, 1)
     ]
-    kept = max(points, key=lambda point: point.merit)
-    return SeedResult(seed=seed, history=points, kept_step=kept.step, stopped_by="budget")
+    kept = max(points, key=lambda point: merit(point.val_score, point.val_loss))
+    return Fit(seed=seed, fold=0, history=points, kept_step=kept.step, stopped_by="budget")
 
 
-def make_contests(metric="auto", baselines=None, **runs_by_dataset):
-    contests = [
-        {
-            "dataset": dataset,
-            "metric": metric,
-            "entries": [{"run": run, "baseline": (baselines or {}).get(run)} for run in runs],
-        }
+def make_comparison(metric="auto", baselines=None, **runs_by_dataset):
+    datasets = [
+        {"dataset": dataset, "metric": metric, "runs": runs, "baselines": baselines or {}}
         for dataset, runs in runs_by_dataset.items()
     ]
-    CompareSettings(contests=contests).write(paths.COMPARE_CONFIG)
+    CompareSettings(datasets=datasets).write(paths.COMPARE_CONFIG)
+
+
+def held_out(store, split):
+    """The inputs and labels of a split."""
+    rows = store.rows(split)
+    return np.asarray(store.x)[rows], store.y[rows]
+
+
+def spoil_test_rows(store, fold=0):
+    """Whatever reads them afterwards gets other inputs and other labels."""
+    rows, x, y = store.rows("test", fold), np.load(store.folder / "x.npy"), store.y.copy()
+    x[rows], y[rows] = x[rows].max(0), 0
+    np.save(store.folder / "x.npy", x)
+    np.save(store.folder / "y.npy", y)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from handmade import HOSTILE, make_contests, make_run, make_store
+from handmade import HOSTILE, held_out, make_comparison, make_run, make_store
 
 from steadfit.compare.stage import compare
+from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.schema.processed import Finding
-from steadfit.data.store import Store
 
 LEAK = Finding(kind="leak", level="warning", message=f"{HOSTILE} leaks.", fix="ignore: [a`b]", beside_scores=True)
 RUNS = ["poor", "good", "twin", "lone"]
@@ -40,7 +40,7 @@ def project(evaluated, tmp_path, monkeypatch):
 
 
 def comparison(runs, **options):
-    make_contests(data=runs, **options)
+    make_comparison(data=runs, **options)
     compare()
     return json.loads(Path("reports/comparison.json").read_bytes())["data"]
 
@@ -83,9 +83,9 @@ def test_validation_loss_breaks_a_tie():
 def test_groups_widen_the_interval_when_their_examples_fail_together():
     alone = comparison(["good"])["scores"]["good"]
     folder = Path("data/processed/data")
-    wrong = np.load("reports/runs/good/predicted.npy")[0] != np.load(folder / "test/y.npy")
-    examples = Store(folder).examples("test").assign(group=(wrong.argsort(kind="stable").argsort() // 10).astype(str))
-    examples.to_parquet(folder / "test/examples.parquet")
+    wrong = np.load("reports/runs/good/predicted.npy")[0] != held_out(Store(folder), "test")[1]
+    groups = np.tile(wrong.argsort(kind="stable").argsort() // 10, 3).astype(str)
+    Store(folder).examples.assign(group=groups).to_parquet(folder / "examples.parquet")
     info = json.loads((folder / "dataset.json").read_bytes())
     (folder / "dataset.json").write_text(json.dumps(info | {"grouped": True}), encoding="utf-8")
     grouped = comparison(["good"])["scores"]["good"]
@@ -101,14 +101,19 @@ def test_the_summary_and_the_terminal_state_what_the_scores_rest_on(capsys):
         assert "seed variation was not measured for lone" in text
         assert "class weights" in text
     assert '\\<b\\>\\&"é leaks.' in summary and "`` ignore: [a`b] ``" in summary
-    assert f"Always answering `a` scores {np.mean(np.load('data/processed/data/test/y.npy') == 0):.2%}" in summary
+    assert (
+        f"Always answering `a` scores {np.mean(held_out(Store(Path('data/processed/data')), 'test')[1] == 0):.2%}"
+        in summary
+    )
 
 
 def test_only_what_is_configured_is_reported():
     comparison(RUNS, spare=[])
     assert Path("reports/datasets/spare/index.html").exists()
+    Path("reports/datasets/mine").mkdir()
+    Path("reports/datasets/mine/index.html").write_text("my own page")
     comparison(["good"])
-    assert not Path("reports/datasets/spare").exists()
+    assert sorted(path.name for path in Path("reports/datasets").iterdir()) == ["data", "mine"]
     for name in ("index.html", "summary.md", "comparison.json"):
         assert "twin" not in Path("reports", name).read_text("utf-8")
 

@@ -6,7 +6,7 @@ from projects import DIGITS, Project, free_port, mlflow_client, prepare, runs_na
 from safetensors.torch import load_file
 
 from steadfit import paths
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.manifest import WEIGHTS, read_manifest
 from steadfit.errors import UserError
 from steadfit.train.stage import train
 
@@ -19,47 +19,47 @@ RUN |= {"class_weights": "balanced", "optimizer": {"name": "sgd", "lr": 0.1, "mo
 
 
 def start_devices(project):
-    return [project.start("steadfit", "train", "team")]
+    return [project.start("steadfit", "train", "shared")]
 
 
 def start_nodes(project):
     meeting = {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": str(free_port())}
-    return [project.start("steadfit", "train", "team", PET_NODE_RANK=rank, **meeting) for rank in "01"]
+    return [project.start("steadfit", "train", "shared", PET_NODE_RANK=rank, **meeting) for rank in "01"]
 
 
 def start_as_srun_would(project):
     job = {"SLURM_JOB_ID": "1", "SLURM_STEP_ID": "0", "SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_LOCALID": "0"}
     job |= {"SLURM_NODELIST": "127.0.0.1", "SLURM_NTASKS_PER_NODE": "1", "MASTER_PORT": str(free_port())}
-    return [project.start("steadfit", "train", "team", SLURM_PROCID=rank, SLURM_NODEID=rank, **job) for rank in "01"]
+    return [project.start("steadfit", "train", "shared", SLURM_PROCID=rank, SLURM_NODEID=rank, **job) for rank in "01"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("team", "start"),
+    ("processes", "start"),
     [({"devices": 2}, start_devices), ({"nodes": 2}, start_nodes), ({"nodes": 2}, start_as_srun_would)],
 )
-def test_two_processes_match_one(tracked, monkeypatch, team, start):
+def test_two_processes_match_one(tracked, monkeypatch, processes, start):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    prepare({"d": DIGITS}, {"alone": RUN, "team": RUN | team})
-    processes = start(Project(tracked))
+    prepare({"d": DIGITS}, {"alone": RUN, "shared": RUN | processes})
+    started = start(Project(tracked))
     train("alone")
-    for process in processes:
+    for process in started:
         output = process.communicate(timeout=300)[0]
         assert process.returncode == 0, output
 
-    alone, together = (paths.MODELS / name for name in ("alone", "team"))
-    for name in ("seed-0.safetensors", "seed-1.safetensors"):
-        torch.testing.assert_close(load_file(together / name), load_file(alone / name), atol=1e-5, rtol=1e-4)
-    for one, two in zip(*(read_manifest(folder).seeds[0].history for folder in (alone, together)), strict=True):
+    alone, together = (paths.MODELS / name for name in ("alone", "shared"))
+    torch.testing.assert_close(*(load_file(folder / WEIGHTS) for folder in (together, alone)), atol=1e-5, rtol=1e-4)
+    for one, two in zip(*(read_manifest(folder).fits[0].history for folder in (alone, together)), strict=True):
         assert (two.step, two.val_accuracy, two.val_loss) == (
             one.step,
             one.val_accuracy,
             pytest.approx(one.val_loss, rel=1e-4),
         )
         assert (two.train_loss, two.train_accuracy) == pytest.approx((one.train_loss, one.train_accuracy), abs=0.01)
-    assert [run.info.status for run in runs_named(mlflow_client(tracked), "team")] == ["FINISHED"]
+    assert [run.info.status for run in runs_named(mlflow_client(tracked), "shared")] == ["FINISHED"]
 
 
 def test_nodes_that_cannot_meet_are_refused(workspace):
-    prepare({"d": DIGITS}, {"team": RUN | {"nodes": 2}})
+    prepare({"d": DIGITS}, {"shared": RUN | {"nodes": 2}})
     with pytest.raises(UserError, match="set PET_MASTER_ADDR and PET_NODE_RANK"):
-        train("team")
+        train("shared")

@@ -5,19 +5,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from handmade import HOSTILE, SETTINGS, make_run, make_store
+from handmade import HOSTILE, SETTINGS, held_out, make_run, make_store
 from scipy.special import softmax
 from sklearn import metrics as reference
 
 from steadfit.bundle.manifest import read_manifest
 from steadfit.errors import UserError
-from steadfit.evaluate import inference
+from steadfit.evaluate import stage
+from steadfit.evaluate.details import pick_examples
+from steadfit.evaluate.diagnosis import diagnose
+from steadfit.evaluate.scores import Predictions
 from steadfit.evaluate.stage import evaluate
-from steadfit.models.classifier import Classifier, build_classifier
-from steadfit.report.diagnosis import diagnose
-from steadfit.report.predictions import MAX_CLASS_COLUMNS, as_text, prediction_writer
-from steadfit.report.run_page import pick_examples
-from steadfit.report.scores import Answers
+from steadfit.models.network import Classifier, build_classifier
+from steadfit.report.files import MAX_CLASS_COLUMNS, as_text, prediction_writer
 from steadfit.schema.run import RunSettings
 
 REPORT = Path("reports/runs/run")
@@ -26,7 +26,7 @@ REPORT = Path("reports/runs/run")
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(inference, "PIECE", 64)  # several pieces, the last one short
+    monkeypatch.setattr(stage, "CHUNK", 64)  # several chunks, the last one short
 
 
 def read_rows(path):
@@ -40,8 +40,9 @@ def test_the_files_hold_the_models_true_scores_and_predictions():
     evaluate("run")
     metrics, seeds = (json.loads((REPORT / name).read_bytes()) for name in ("metrics.json", "seeds.json"))
     for split in ("val", "test"):
-        labels = store.y(split)
-        truth = np.array([softmax(store.x(split).astype(float) @ matrix.T, axis=1) for matrix in weights.values()])
+        x, labels = held_out(store, split)
+        truth = np.array([softmax(x @ matrix.T, axis=1) for matrix in weights.values()])
+        np.testing.assert_allclose(np.exp(np.load(REPORT / f"{split}_log_probabilities.npy")), truth, atol=1e-6)
         losses = [reference.log_loss(labels, seed) for seed in truth]
         assert [seeds["seeds"][seed][split]["loss"] for seed in ("3", "7")] == pytest.approx(losses)
         assert metrics[split]["loss"] == pytest.approx(np.mean(losses))
@@ -74,6 +75,8 @@ def test_a_rerun_writes_the_same_bytes():
         "seeds.json",
         "predictions.csv",
         "predicted.npy",
+        "val_log_probabilities.npy",
+        "test_log_probabilities.npy",
         "curves.csv",
         "index.html",
     }
@@ -84,15 +87,15 @@ def test_a_rerun_writes_the_same_bytes():
 def test_a_model_of_other_data_is_refused():
     store = make_store("data", ["a", "b"])
     make_run("run", "data")
-    store.write_description(store.info().model_copy(update={"hash": "changed"}), store.audit())
+    store.write_description(store.info.model_copy(update={"hash": "changed"}), store.audit)
     with pytest.raises(UserError, match="another version of the dataset data"):
         evaluate("run")
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_an_overflow_is_not_scored():
-    store = make_store("data", ["a", "b"])
-    make_run("run", "data")
-    np.save(store.folder / "test" / "x.npy", np.full((200, 2), np.inf, dtype=np.float32))
+    make_store("data", ["a", "b"])
+    make_run("run", "data", noise=3e38)
     with pytest.raises(UserError, match="not a finite number"):
         evaluate("run")
     assert not (REPORT / "metrics.json").exists()
@@ -128,13 +131,11 @@ def test_class_columns_stop_at_their_limit():
 
 def test_dense_weights_line_up_with_the_pixels():
     settings = RunSettings(**SETTINGS, dataset="data")
-    classifier = build_classifier(settings, (4, 5, 3), 2).eval()
+    classifier = build_classifier(settings.model_spec, (4, 5, 3), 2).eval()
     classifier.network[-1].weight.data = torch.arange(120.0).view(2, 60)
     image = np.zeros((1, 4, 5, 3), dtype=np.uint8)
     image[0, 1, 3, 2] = 1
-    assert (
-        inference.first_layer(classifier, (4, 5, 3))[:, 1, 3, 2].tolist() == classifier(torch.tensor(image))[0].tolist()
-    )
+    assert classifier.first_layer()[:, 1, 3, 2].tolist() == classifier(torch.tensor(image))[0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -142,13 +143,13 @@ def test_dense_weights_line_up_with_the_pixels():
     [(torch.nn.Conv2d(3, 6, (2, 4)), (6, 2, 4, 3)), (torch.nn.Linear(7, 2), None), (torch.nn.Identity(), None)],
 )
 def test_weights_are_shown_only_where_they_touch_the_input(network, shape):
-    weights = inference.first_layer(Classifier(network, (8, 8, 3), mirror=False), (8, 8, 3))
+    weights = Classifier(network, (8, 8, 3), mirror=False).first_layer()
     assert getattr(weights, "shape", None) == shape
 
 
 def test_the_most_confident_mistakes_come_first():
     probabilities = np.array([[0.4, 0.6], [0.9, 0.1], [0.01, 0.99], [0.7, 0.3]])
-    assert pick_examples(Answers.of(np.zeros(4, dtype=int), np.log(probabilities))).tolist() == [2, 0, 1, 3]
+    assert pick_examples(Predictions.of(np.zeros(4, dtype=int), np.log(probabilities))).tolist() == [2, 0, 1, 3]
 
 
 @pytest.mark.parametrize(

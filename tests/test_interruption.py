@@ -25,13 +25,13 @@ from projects import (
 from steadfit import paths
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
-from steadfit.record import live
-from steadfit.tracking.sync import log_evaluation, sync
-from steadfit.train import resume
 from steadfit.report.progress import Progress
+from steadfit.tracking import live
+from steadfit.tracking.sync import log_evaluation, sync
+from steadfit.train import checkpoint, stage
 from steadfit.train.stage import train
 
-# Augmentation, dropout, batch norm and a schedule: all that a resume point must carry.
+# Augmentation, dropout, batch norm and a schedule: all that a checkpoint must carry.
 RUN = {"dataset": "d", "recipe": "cnn", "seeds": [0, 1], "epochs": 3, "augment": {"shift": 1}, "accelerator": "cpu"}
 RUN |= {"model": {"channels": [4, 8], "hidden": [16]}}
 CONSTANT = {"dataset": "d", "recipe": "iris-8", "seeds": [0], "keep_epoch": "best", "accelerator": "cpu"}
@@ -43,24 +43,24 @@ def trained(entry, dataset=DIGITS):
     return contents(paths.MODELS / "a")
 
 
-def stop_at(monkeypatch, seed, step):
-    """As Ctrl-C would, just after a resume point."""
+def stop_at(monkeypatch, seed, step, fold=0):
+    """As Ctrl-C would, just after a checkpoint."""
     show = Progress.show
 
-    def show_or_stop(self, news):
-        if news.seed == seed and news.step > step:
+    def show_or_stop(self, task, reached, *rest):
+        if task == (seed, fold) and reached > step:
             raise SystemExit(130)
-        show(self, news)
+        show(self, task, reached, *rest)
 
     monkeypatch.setattr(Progress, "show", show_or_stop)
-    monkeypatch.setattr(resume.Checkpoint, "save_if_due", resume.Checkpoint.save)
+    monkeypatch.setattr(checkpoint.Checkpoint, "save_if_due", checkpoint.Checkpoint.save)
 
 
 def assert_one_whole_record(client, steps):
     (parent,) = runs_named(client, "a")
-    family = client.search_runs([parent.info.experiment_id])
-    assert [run.info.status for run in family] == ["FINISHED"] * len(family)
-    for run in family:
+    runs = client.search_runs([parent.info.experiment_id])
+    assert [run.info.status for run in runs] == ["FINISHED"] * len(runs)
+    for run in runs:
         assert sorted(point.step for point in client.get_metric_history(run.info.run_id, "val_loss")) == steps
     return parent
 
@@ -82,13 +82,27 @@ def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, cap
     assert "Seed 0 has finished already" in output
     assert f"Seed 1 goes on from step {64 if changes else 19}" in output
     assert_one_whole_record(mlflow_client(tracked), [146] if changes else [19, 38, 57])
-    assert sorted(path.name for path in (paths.CHECKPOINTS / "a").glob("seed-*")) == ["seed-0.pt", "seed-1.pt"]
+    assert sorted(path.name for path in (paths.CHECKPOINTS / "a").glob("seed-*")) == [
+        "seed-0-fold-0.pt",
+        "seed-1-fold-0.pt",
+    ]
 
     assert trained(RUN | changes) == resumed
     assert "Seed 0 has" not in capsys.readouterr().out  # a rerun of a finished training really trains
 
 
-@pytest.mark.parametrize("change", ["setting", "data", "code"])
+def test_a_training_that_stops_in_a_later_fold_ends_as_if_it_had_not(tracked, monkeypatch, capsys):
+    entry, dataset = CONSTANT | {"epochs": 5}, IRIS | {"split": {"folds": 3}}
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        stop_at(patch, seed=0, step=6, fold=1)
+        trained(entry, dataset)
+    resumed, output = trained(entry, dataset), capsys.readouterr().out
+    assert "Seed 0, fold 0 has finished already" in output and "Seed 0, fold 1 goes on from step 6" in output
+    assert_one_whole_record(mlflow_client(tracked), [3, 6, 9, 12, 15])
+    assert trained(entry, dataset) == resumed
+
+
+@pytest.mark.parametrize("change", ["setting", "data", "models/dense.py", "schema/network.py"])
 def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
     entry, dataset = CONSTANT | {"epochs": 6}, IRIS
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
@@ -100,11 +114,9 @@ def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
         dataset = IRIS | {"split": {"seed": 1}}
         shutil.rmtree(paths.PROCESSED)
     else:
-        from steadfit.train import provenance
-
-        shutil.copytree(provenance.PACKAGE, tracked / "edited")
-        (tracked / "edited/models/dense.py").write_text("# edited")
-        monkeypatch.setattr(provenance, "PACKAGE", tracked / "edited")
+        shutil.copytree(stage.PACKAGE, tracked / "edited")
+        (tracked / "edited" / change).write_text("# edited")
+        monkeypatch.setattr(stage, "PACKAGE", tracked / "edited")
     trained(entry, dataset)
     assert "Seed 0 starts over" in capsys.readouterr().out
 
@@ -128,14 +140,14 @@ def test_training_longer_gives_the_model_of_a_fresh_run(tracked, capsys, first, 
 
 def test_adding_a_seed_trains_only_the_new_one(tracked, capsys):
     trained(CONSTANT | {"epochs": 2}, IRIS)
-    assert "seed-1.safetensors" in trained(CONSTANT | {"epochs": 2, "seeds": [0, 1]}, IRIS)
+    assert b"seed-1/fold-0/" in trained(CONSTANT | {"epochs": 2, "seeds": [0, 1]}, IRIS)["weights.safetensors"]
     assert "Seed 0 has finished already" in capsys.readouterr().out
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys):
     trained(CONSTANT | {"epochs": 2}, IRIS)
-    (paths.CHECKPOINTS / "a/seed-0.partial").symlink_to("/dev/full")
+    (paths.CHECKPOINTS / "a/.seed-0-fold-0.pt.partial").symlink_to("/dev/full")
     with pytest.raises(OSError, match=r"space|full"):
         trained(CONSTANT | {"epochs": 4}, IRIS)
     trained(CONSTANT | {"epochs": 4}, IRIS)
@@ -147,18 +159,18 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
     project = Project.create(tmp_path, {"d": DIGITS}, {"a": entry})
     shutil.copy(empty_store, tmp_path)
     source = (
-        tmp_path / "src/steadfit/train/resume.py"
+        tmp_path / "src/steadfit/train/checkpoint.py"
     )  # frequent points, so that even a fast machine is stopped in time
-    source.write_text(source.read_text().replace("LEAST_SECONDS = 2.0", "LEAST_SECONDS = 0.3"))
-    point = tmp_path / paths.CHECKPOINTS / "a/seed-0.pt"
+    source.write_text(source.read_text().replace("MIN_SECONDS = 2.0", "MIN_SECONDS = 0.3"))
+    point = tmp_path / paths.CHECKPOINTS / "a/seed-0-fold-0.pt"
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
         before = point.exists() and point.stat().st_mtime_ns
         with project.start("dvc", "repro", "train@a") as dvc:
             wait_for(lambda: dvc.poll() is not None or (point.exists() and point.stat().st_mtime_ns != before))  # noqa: B023
-            stage = next(
+            process = next(
                 child for child in psutil.Process(dvc.pid).children(True) if child.cmdline()[1:3] == ["src", "train"]
             )
-            os.killpg(dvc.pid, number) if number == signal.SIGINT else stage.send_signal(number)
+            os.killpg(dvc.pid, number) if number == signal.SIGINT else process.send_signal(number)
             output = dvc.communicate()[0]
         assert dvc.returncode, output
         assert "Traceback" not in output
@@ -200,7 +212,7 @@ def test_a_server_that_goes_away_costs_no_model_and_sync_completes_its_record(
     with serving(server := start(), f"http://127.0.0.1:{port}/health"):
         show = Progress.show
         monkeypatch.setattr(
-            Progress, "show", lambda self, news: (news.step == 12 and kill_tree(server), show(self, news))
+            Progress, "show", lambda self, *event: (event[1] == 12 and kill_tree(server), show(self, *event))
         )
         assert "model.json" in trained(CONSTANT | {"epochs": 5}, IRIS)
     evaluate("a")

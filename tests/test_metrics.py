@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 from sklearn import metrics as reference
-from sklearn.calibration import calibration_curve
 
-from steadfit.report import scores
+from steadfit.evaluate import scores
+from steadfit.metrics import merit
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 
@@ -22,7 +22,7 @@ def cases(draw, classes=None):
 @given(cases())
 def test_scores_agree_with_scikit_learn(case):
     labels, logs = case
-    found = scores.all_scores(scores.Answers.of(labels, logs), logs.shape[1])
+    found = scores.all_scores(scores.Predictions.of(labels, logs), logs.shape[1])
     predicted = logs.argmax(1)
     assert found["examples"] == len(labels)
     assert found["accuracy"] == pytest.approx(reference.accuracy_score(labels, predicted))
@@ -31,46 +31,31 @@ def test_scores_agree_with_scikit_learn(case):
     assert found["loss"] == pytest.approx(reference.log_loss(labels, np.exp(logs), labels=range(logs.shape[1])))
 
 
-@given(cases())
-def test_scores_by_class_agree_with_scikit_learn(case):
-    labels, logs = case
-    predicted, classes = logs.argmax(1), range(logs.shape[1])
-    matrix = scores.confusion(labels, predicted, len(classes))
-    np.testing.assert_array_equal(matrix, reference.confusion_matrix(labels, predicted, labels=classes))
-    expected = reference.precision_recall_fscore_support(labels, predicted, labels=classes, zero_division=np.nan)
-    np.testing.assert_allclose(scores.precision_recall_f1(matrix), expected[:3])
-
-
 @given(cases(classes=2))
-def test_two_class_curves_agree_with_scikit_learn(case):
+def test_roc_auc_is_the_share_of_pairs_in_order(case):
     labels, logs = case
-    answers = scores.Answers.of(labels, logs)
-    found = scores.all_scores(answers, 2)
+    found = scores.all_scores(scores.Predictions.of(labels, logs), 2)
     if len(set(labels)) == 1:
         assert "roc_auc" not in found
         return
-    assert found["roc_auc"] == pytest.approx(reference.roc_auc_score(labels, answers.margin))
-    precision, recall, _ = reference.precision_recall_curve(labels, answers.margin)
-    curve = scores.precision_recall_curve(labels == 1, answers.margin)
-    np.testing.assert_allclose(curve, (precision[-2::-1], recall[-2::-1]))
+    odds = logs[:, 1] - logs[:, 0]
+    assert found["roc_auc"] == pytest.approx(np.mean(np.sign(odds[labels == 1, None] - odds[labels == 0])) / 2 + 0.5)
+
+
+@given(st.integers(0, 10**6 - 1), st.floats(0, 1e6), st.floats(0, 50))
+def test_one_more_right_answer_outweighs_any_loss_and_the_loss_breaks_ties(right, loss, other_loss):
+    assert merit((right + 1) / 10**6, loss) > merit(right / 10**6, other_loss)
+    assert merit(right / 10**6, other_loss) > merit(right / 10**6, other_loss + 0.01)
 
 
 def test_a_saturated_model_keeps_a_finite_loss_and_its_ranking():
     logs = log_softmax(np.array([[0, 900.0], [0, 1000.0]]), axis=1)
-    found = scores.all_scores(scores.Answers.of(np.array([0, 1]), logs), 2)
+    found = scores.all_scores(scores.Predictions.of(np.array([0, 1]), logs), 2)
     assert (found["loss"], found["roc_auc"]) == (450, 1)
 
 
 def test_calibration_error_by_hand():
     # Three answers at 95% of which two are right, and one right at 55%.
-    correct, confidence = np.array([True, True, False, True]), np.array([0.9 + 1e-9, 1.0, 0.95, 0.55])
-    assert scores.calibration_error(correct, confidence) == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
-
-
-def test_reliability_agrees_with_scikit_learn():
-    random = np.random.default_rng(0)
-    confidence = random.uniform(0.35, 1, 500)
-    correct = random.random(500) < confidence**2
-    claimed, achieved, counts = scores.reliability(correct, confidence)
-    np.testing.assert_allclose((achieved, claimed), calibration_curve(correct, confidence, n_bins=10))
-    assert counts.sum() == 500
+    logs = np.log([[0.91, 0.09], [0.99, 0.01], [0.05, 0.95], [0.55, 0.45]])
+    found = scores.all_scores(scores.Predictions.of(np.zeros(4, int), logs), 2)
+    assert found["ece"] == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)

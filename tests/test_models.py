@@ -11,10 +11,10 @@ from torch import nn
 
 from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
-from steadfit.models.classifier import build_classifier
 from steadfit.models.cnn import Cnn
 from steadfit.models.losses import SquaredError
 from steadfit.models.muon import orthogonalise
+from steadfit.models.network import build_classifier
 from steadfit.models.whitening import Whitening
 from steadfit.schema.network import CnnSettings
 from steadfit.train.augment import Augmentation
@@ -26,8 +26,8 @@ CNN = {k: v for k, v in YAML(typ="safe").load(ROOT / "conf/model/cnn.yaml").item
 
 
 def built(recipe, data, **entry):
-    settings, _ = resolve_run("a", {"dataset": "d", "recipe": recipe, **entry}, {"d": "auto"})
-    return build_classifier(settings, *data)
+    settings, _ = resolve_run({"dataset": "d", "recipe": recipe, **entry}, {"d": "auto"})
+    return build_classifier(settings.model_spec, *data)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_cnn_that_passes_the_check_takes_the_image(layers, height, width, extr
     arguments = CNN | {"channels": [2] * len(layers), "kernel_size": kernels, "padding": paddings, "pool": pools}
     arguments |= {"whiten": extras, "global_pool": extras, "hidden": [3]}
     try:
-        CnnSettings(**arguments).check_input((height, width, 3), "model")
+        CnnSettings(**arguments).check_input((height, width, 3))
     except UserError:
         with pytest.raises(RuntimeError):
             Cnn((3, 99, 99), 5, **arguments | {"global_pool": False})(torch.zeros(2, 3, height, width))
@@ -116,15 +116,15 @@ def test_augmentation_agrees_with_numpy(seed):
 def test_no_everyday_recipe_mirrors_or_turns(monkeypatch):
     monkeypatch.chdir(ROOT)
     for recipe in ("dense", "cnn", "fast", "pretrained"):
-        settings, _ = resolve_run("a", {"dataset": "d", "recipe": recipe}, {"d": "auto"})
+        settings, _ = resolve_run({"dataset": "d", "recipe": recipe}, {"d": "auto"})
         assert not (settings.augment.flip or settings.augment.turns or settings.test_mirror)
 
 
 def test_scaling_by_hand():
-    x = np.array([[1, 5, 0], [3, 5, 0], [5, 5, 0], [7, 5, 1]], np.float32)
-    np.testing.assert_allclose(fit_scaling(x, "standard"), [[4, 5, 0.25], [5**0.5, 1, 1]])
-    np.testing.assert_allclose(fit_scaling(x, "unit"), [[1, 5, 0], [6, 1, 1]])
-    np.testing.assert_allclose(fit_scaling(np.zeros((2, 3, 3, 1), np.uint8), "unit"), [[0], [255]])
+    x = np.array([[1, 5, 0], [3, 5, 0], [5, 5, 0], [7, 5, 1], [99, 99, 99]], np.float32)
+    np.testing.assert_allclose(fit_scaling(x, np.arange(4), "standard"), [[4, 5, 0.25], [5**0.5, 1, 1]])
+    np.testing.assert_allclose(fit_scaling(x, np.arange(4), "unit"), [[1, 5, 0], [6, 1, 1]])
+    np.testing.assert_allclose(fit_scaling(np.zeros((2, 3, 3, 1), np.uint8), np.arange(2), "unit"), [[0], [255]])
 
 
 def test_schedules_by_hand():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from handmade import HOSTILE, make_contests, make_run, make_store
+from handmade import HOSTILE, make_comparison, make_run, make_store
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
@@ -18,7 +18,7 @@ from steadfit.schema.processed import Finding
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not on the PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not BROWSER, reason="Chromium is not on the PATH")]
 
 FINDINGS = [
     Finding(kind="copies", level="note", message="Some are copies.", items=[f"{HOSTILE}{i}" for i in range(500)]),
@@ -37,10 +37,9 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     with contextlib.chdir(folder):
         make_store("pair", [HOSTILE, "$x^$ 猫"], shares=[0.9, 0.1], group_size=4, findings=FINDINGS)
-        photos = make_store("photos", [HOSTILE, "w" * 90, *"abcdefgh"], side=70)
         original = io.BytesIO()
         Image.new("RGB", (40, 20)).save(original, "jpeg")
-        photos.write_original(0, original.getvalue())
+        make_store("photos", [HOSTILE, "w" * 90, *"abcdefgh"], side=70, originals={0: original.getvalue()})
         make_store("hundred", [f"species {index}" for index in range(100)], 300, side=10)
         make_store("thousand", [f"species {index}" for index in range(1000)], 300, side=32)
         make_run("weighted", "pair", class_weights="balanced")
@@ -53,7 +52,7 @@ def project(tmp_path_factory):
         for run in CROWD[1:]:
             for parent in (Path("models"), Path("reports/runs")):
                 shutil.copytree(parent / CROWD[0], parent / run)
-        make_contests(pair=["lone", "weighted"], photos=["photos-run"], hundred=CROWD, thousand=["thousand-run"])
+        make_comparison(pair=["lone", "weighted"], photos=["photos-run"], hundred=CROWD, thousand=["thousand-run"])
         compare()
     return folder
 
@@ -123,11 +122,15 @@ def test_the_index_lists_twenty_runs_and_states_mirroring(visit):
 
 def test_the_confusion_matrix_is_the_best_seeds(visit, project):
     page = visit("runs/weighted")
-    labels = np.load(project / "data/processed/pair/test/y.npy")
+    labels = np.load(project / "data/processed/pair/y.npy")[400:]
     predicted = np.load(project / "reports/runs/weighted/predicted.npy")[-1]
     counts = [str(np.sum((labels == row) & (predicted == column))) for row in (0, 1) for column in (0, 1)]
     assert page.locator(".confusion tbody td").all_inner_texts() == counts
     assert page.locator(".confusion tbody th").all_inner_texts() == [HOSTILE, "$x^$ 猫"]
+    recall = np.mean(predicted[labels == 1] == 1)
+    precision = np.mean(labels[predicted == 1] == 1)
+    shown = page.locator("#by-class tbody tr").nth(1).locator("td").all_inner_texts()
+    assert shown[1:3] == [f"{precision:.1%}", f"{recall:.1%}"]
     assert page.get_by_role("heading", name="Precision at each recall of “$x^$ 猫”").is_visible()
 
 

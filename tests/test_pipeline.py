@@ -4,11 +4,12 @@ import json
 import re
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
-import grimp
 import pytest
-from projects import DIGITS, ROOT, Project, contents, free_port, runs_named, serving, write_params
-from ruamel.yaml import YAML
+from projects import DIGITS, Project, contents, free_port, runs_named, serving, write_params
+
+pytestmark = pytest.mark.slow
 
 DATASETS = {"digits": DIGITS}
 RUNS = {
@@ -106,7 +107,7 @@ def test_an_edit_reruns_only_its_run_and_undoing_it_restores_from_the_cache(proj
         assert re.search(r"runs\.wide\.optimizer\.lr\s+0\.003\s+1e-05", project.run("dvc", "params", "diff"))
         assert "test.accuracy" in project.run("dvc", "metrics", "diff")
         write_params(project.folder, DATASETS, RUNS)
-        assert project.repro() == ([], stages)
+        assert project.repro() == (["compare", "configure"], ["evaluate@wide", "train@wide"])
         assert contents(project.folder / "models") | contents(project.folder / "reports") == before
 
 
@@ -123,6 +124,40 @@ def test_changing_report_code_retrains_nothing(project):
             file.write("h1 { color: papayawhip; }\n")
         assert project.repro() == (["compare", "evaluate@conv", "evaluate@wide"], [])
         assert "papayawhip" in (project.folder / "reports/index.html").read_text(encoding="utf-8")
+
+
+def test_changing_the_progress_bar_serving_or_tracking_retrains_nothing(project):
+    with edited(project):
+        for name in (
+            "report/progress.py",
+            "bundle/served.py",
+            "deploy/serve.py",
+            "tracking/live.py",
+            "schema/search.py",
+        ):
+            with (project.folder / "src/steadfit" / name).open("a") as file:
+                file.write("# edited\n")
+        assert not [stage for stage in json.loads(project.run("dvc", "status", "--json")) if "train" in stage]
+
+
+def test_a_rerun_deletes_none_of_the_users_files(project):
+    folders = ("build/config/runs", "data/raw/digits", "data/processed/digits", "models/wide", "models/wide/onnx")
+    folders += ("build/resume/wide", "reports", "reports/runs/wide", "reports/datasets/digits", "reports/datasets/mine")
+    notes = [project.folder / folder / name for folder in folders for name in ("notes.txt", "mine.yaml")]
+    for path in notes:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    with edited(project, runs={"wide": RUNS["wide"]}):
+        assert len(project.repro("--force")[0]) == 6
+        kept = [path.exists() for path in notes]
+        logged = project.mlflow().list_artifacts(
+            runs_named(project.mlflow(), "wide")[0].info.run_id, "model/data/bundle"
+        )
+    kept += [path.exists() for path in notes]  # after `dvc checkout` too
+    for path in notes:
+        path.unlink(missing_ok=True)
+    assert all(kept)
+    assert sorted(Path(file.path).name for file in logged) == ["model.json", "weights.safetensors"]
 
 
 def test_dvc_shows_metrics_and_plots(project):
@@ -201,32 +236,3 @@ def test_adding_a_photo_reruns_only_its_own_dataset(project, tmp_path):
         for folder in ("models/mine", "reports/runs/mine", "data/processed/photos"):
             shutil.rmtree(project.folder / folder)
         (project.folder / "build/times/mine.json").unlink()
-
-
-@pytest.mark.parametrize(
-    ("stage", "module"),
-    [
-        ("configure", "configure.stage"),
-        ("download", "prepare.download"),
-        ("preprocess", "prepare.preprocess"),
-        ("train", "train.stage"),
-        ("evaluate", "evaluate.stage"),
-        ("compare", "compare.stage"),
-    ],
-)
-def test_a_stage_depends_on_all_the_source_that_decides_its_result(stage, module):
-    definition = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"][stage]
-    listed = [
-        path.removeprefix("src/").removesuffix(".py").replace("/", ".")
-        for path in definition.get("do", definition)["deps"]
-    ]
-    harmless = [
-        f"steadfit.{name}"
-        for name in ("errors", "imports", "installation", "layout", "machine", "own_code", "record", "tracking")
-    ]
-    graph = grimp.build_graph("steadfit", cache_dir=None)
-    for name in harmless:
-        for part in {name, *graph.find_descendants(name)}:
-            graph.remove_module(part)
-    for imported in graph.find_upstream_modules(f"steadfit.{module}") - {"steadfit"}:
-        assert any(f"{imported}.".startswith(f"{package}.") for package in listed), imported

@@ -1,5 +1,8 @@
 import json
+import os
+import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,24 +11,27 @@ import pandas as pd
 import psutil
 import pytest
 import torch
+from handmade import make_store
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import DIGITS, IRIS, contents, mlflow_client, prepare, runs_named
-from safetensors.torch import load_file
+from projects import DIGITS, IRIS, mlflow_client, prepare, runs_named
 
 from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
-from steadfit.bundle.trained import load_classifier, predict_logits
+from steadfit.bundle.predictor import Predictor
+from steadfit.bundle.weights import read_weights
+from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.schema.run import RunSettings
-from steadfit.data.store import Store
 from steadfit.train import hardware
-from steadfit.train.assemble import assemble
 from steadfit.train.augment import Augmentation
 from steadfit.train.batches import Batches
 from steadfit.train.fit import fit
+from steadfit.train.job import Job
+from steadfit.train.plan import Data
 from steadfit.train.stage import train
+from steadfit.train.workers import run_all
 
 SMALL_CNN = {"recipe": "cnn", "model": {"channels": [4, 8], "hidden": [16]}}
 
@@ -36,18 +42,23 @@ def configured(dataset=DIGITS, **entry):
 
 
 def job_of(dataset=DIGITS, **entry):
-    return assemble(configured(dataset, **entry), Store(paths.PROCESSED / "d"), "runs.a")
+    return Job(configured(dataset, **entry), Store(paths.PROCESSED / "d"))
 
 
-def fitted(job, seed=0):
-    return fit(job.plan, job.data, seed, lambda news: None)
+def fitted(job, **changes):
+    return fit(replace(job.plan(0), **changes), job.fold(0).data, 0, lambda event: None)
+
+
+def saved(seed):
+    return read_weights(paths.MODELS / "a", read_manifest(paths.MODELS / "a"), seed, 0)
 
 
 @given(st.integers(2, 300), st.integers(2, 70), st.integers(0, 9))
 def test_an_epoch_shows_each_example_once_and_never_one_alone(examples, batch_size, epoch):
-    batches = Batches(torch.arange(examples), torch.arange(examples), batch_size, Augmentation(), seed=0)
+    rows = torch.arange(2 * examples)
+    batches = Batches(Data(rows, rows, rows[1::2], rows[::2]), batch_size, Augmentation(), seed=0)
     bursts = [batches.burst(span) for span in batches.spans(epoch * batches.per_epoch, (epoch + 1) * batches.per_epoch)]
-    assert sorted(torch.cat([burst.x for burst in bursts]).tolist()) == list(range(examples))
+    assert sorted(torch.cat([burst.x for burst in bursts]).tolist()) == rows[1::2].tolist()
     assert all(torch.equal(burst.x, burst.y) for burst in bursts)
     *full, last = [size for burst in bursts for size in burst.sizes]
     assert set(full) <= {batch_size}
@@ -69,11 +80,12 @@ def test_the_tuned_loop_gives_a_plain_loops_weights(workspace, name, plain_optim
     result = fitted(job)
 
     torch.manual_seed(0)
-    classifier = job.plan.classifier().to(memory_format=torch.contiguous_format)
+    classifier = job.plan(0).classifier().to(memory_format=torch.contiguous_format)
     classifier.channels_last = False
     optimizer = plain_optimizer(classifier.parameters())
     rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 0.5) / 4.8, (23.5 - step) / 19.2))
-    x, y = job.data.x_train, job.data.y_train
+    data = job.fold(0).data
+    x, y = data.x[data.train_rows], data.y[data.train_rows]
     for epoch in range(2):
         total = correct = 0
         for rows in torch.tensor(np.random.default_rng([0, epoch]).permutation(len(x))).split(100):
@@ -92,7 +104,7 @@ def test_the_tuned_loop_gives_a_plain_loops_weights(workspace, name, plain_optim
 
 def test_how_often_it_is_validated_does_not_change_the_model(workspace):
     job = job_of(**SMALL_CNN, steps=45, augment={"shift": 1}, keep_epoch="last")
-    often = fitted(job._replace(plan=replace(job.plan, validate_every=10)))
+    often = fitted(job, validate_every=10)
     assert [point["step"] for point in often.state.history] == [10, 20, 30, 40, 45]
     torch.testing.assert_close(often.weights, fitted(job).weights, atol=0, rtol=0)
 
@@ -101,13 +113,15 @@ def test_the_saved_model_is_that_of_the_best_validation(tracked):
     configured(epochs=12, schedule="constant", optimizer={"lr": 0.03})
     train("a")
     manifest = read_manifest(paths.MODELS / "a")
-    result = manifest.seeds[0]
+    result = manifest.fits[0]
     assert result.kept_step < result.history[-1].step
     assert result.kept.val_accuracy == max(point.val_accuracy for point in result.history)
     store = Store(paths.PROCESSED / "d")
-    logits = predict_logits(load_classifier(paths.MODELS / "a", manifest, 0), store.x("val"))
-    loss = torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(store.y("val")))
-    assert loss.item() == pytest.approx(result.kept.val_loss, rel=1e-5)
+    rows = store.rows("val")
+    probabilities = Predictor(paths.MODELS / "a").probabilities(store.x[rows])
+    assert -np.log(probabilities[np.arange(len(rows)), store.y[rows]]).mean() == pytest.approx(
+        result.kept.val_loss, rel=1e-5
+    )
 
 
 def test_patience_stops_after_that_many_validations_without_a_new_best(workspace):
@@ -141,19 +155,19 @@ def test_auto_precision_needs_the_instructions_and_enough_work(
     workspace, monkeypatch, has_bf16, multiplications, expected
 ):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
-    assert hardware.choose_hardware(configured(IRIS), multiplications, "runs.a").precision == expected
+    assert hardware.choose_hardware(configured(IRIS), multiplications, 1).precision == expected
 
 
 def test_a_seeds_model_is_the_same_whichever_seeds_train_beside_it(tracked, monkeypatch):
     configured(**SMALL_CNN, epochs=1, seeds=[1])
     train("a")
-    alone = contents(paths.MODELS / "a")["seed-1.safetensors"]
+    alone = saved(1)
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setattr(hardware, "cores", lambda: 2)
     configured(**SMALL_CNN, epochs=1, seeds=[0, 1, 2])
     train("a")
-    together = contents(paths.MODELS / "a")
-    assert together["seed-1.safetensors"] == alone != together["seed-0.safetensors"]
+    np.testing.assert_equal(saved(1), alone)
+    assert not np.array_equal(saved(0)["network.0.weight"], alone["network.0.weight"])
 
 
 @pytest.mark.parametrize("optimizer", [{"name": "sgd", "lr": 1e6}, {"name": "adam", "lr": 100}])
@@ -169,7 +183,7 @@ def test_a_diverged_training_fails_and_is_not_recorded_as_finished(tracked, opti
     ("entry", "message"),
     [
         ({"model": {"_target_": "nowhere.Network"}}, "nowhere.Network cannot be imported"),
-        ({"optimizer": {"name": "sgd", "nesterov": True}}, "runs.a.optimizer does not work as set: Nesterov"),
+        ({"optimizer": {"name": "sgd", "nesterov": True}}, "optimizer does not work as set: Nesterov"),
         ({"optimizer": "muon"}, "muon needs a network with convolutions"),
         ({"recipe": "cnn", "batch_size": 1}, "must be at least 2"),
         ({"recipe": "pretrained", "model": {"backbone": "resnet18.a1_ink"}}, 'Did you mean "resnet18.a1_in1k"'),
@@ -193,7 +207,7 @@ def test_a_model_from_the_gpu_scores_alike_on_the_cpu(tracked):
     evaluate("a")
     assert json.loads(paths.times("a").read_text())["environment"]["device"] in ("cuda", "mps")
     on_cpu = json.loads(Path("reports/runs/a/metrics.json").read_text())["val"]["accuracy"]
-    assert on_cpu == pytest.approx(read_manifest(paths.MODELS / "a").seeds[0].kept.val_accuracy, abs=0.01)
+    assert on_cpu == pytest.approx(read_manifest(paths.MODELS / "a").fits[0].kept.val_accuracy, abs=0.01)
     assert on_cpu > 0.9
 
 
@@ -207,7 +221,7 @@ def test_always_saying_no_cannot_win_on_imbalanced_data(tracked):
         train("a")
         manifest = read_manifest(paths.MODELS / "a")
         assert (manifest.metric, manifest.class_weighted) == ("balanced_accuracy", weights == "auto")
-        scores[weights] = manifest.seeds[0].kept.val_score
+        scores[weights] = manifest.fits[0].kept.val_score
     assert scores["auto"] > 0.65 > 0.55 > scores["none"]
 
 
@@ -227,12 +241,12 @@ def test_a_frozen_backbone_keeps_its_published_weights_and_loads_offline(tracked
         pytest.skip("the pretrained weights cannot be downloaded")
     configured(recipe="pretrained", model={"freeze": True}, steps=3)
     train("a")
-    saved = load_file(paths.MODELS / "a/seed-0.safetensors")
+    arrays = saved(0)
     for name, weight in published.state_dict().items():
-        assert name.startswith("fc.") or torch.equal(saved[f"network.backbone.{name}"], weight), name
+        assert name.startswith("fc.") or np.array_equal(arrays[f"network.backbone.{name}"], weight), name
 
     monkeypatch.setattr(timm.models._builder, "load_pretrained", lambda *_, **__: pytest.fail("it went to the hub"))
-    classifier = load_classifier(paths.MODELS / "a", read_manifest(paths.MODELS / "a"), 0)
+    classifier = Predictor(paths.MODELS / "a").folds[0].model
     x = torch.randint(0, 256, (2, 8, 8, 1), dtype=torch.uint8)
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
     published.fc = classifier.network.backbone.fc
@@ -242,9 +256,23 @@ def test_a_frozen_backbone_keeps_its_published_weights_and_loads_offline(tracked
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
-def test_an_array_larger_than_memory_opens(tmp_path):
-    (tmp_path / "train").mkdir()
-    count = 2 * (psutil.virtual_memory().total + psutil.swap_memory().total) // 3072
-    np.lib.format.open_memmap(tmp_path / "train/x.npy", "w+", np.uint8, (count, 32, 32, 3))[-1] = 7
-    assert Store(tmp_path).x("train")[-1].min() == 7
-    (tmp_path / "train/x.npy").unlink()
+def test_an_array_larger_than_memory_opens(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = make_store("d", ["a", "b"], 10, side=32).folder
+    count = 2 * (psutil.virtual_memory().total + psutil.swap_memory().total) // 1024
+    np.lib.format.open_memmap(folder / "x.npy", "w+", np.uint8, (count, 32, 32, 1))[-1] = 7
+    assert Store(folder).x[-1].min() == 7
+    (folder / "x.npy").unlink()
+
+
+@pytest.mark.slow
+def test_the_fit_needs_only_torch_and_lightning():
+    script = (
+        "import sys, steadfit.train.fit; print({'dvc', 'hydra', 'mlflow', 'pydantic', 'ruamel'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_a_worker_that_is_killed_ends_the_training():
+    with pytest.raises(OSError, match="Is memory short"):
+        list(run_all(lambda task, send: os._exit(9) if task else time.sleep(600), [0, 1], 2, print))

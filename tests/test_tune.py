@@ -1,18 +1,19 @@
 import re
-import shutil
 from pathlib import Path
 
 import pytest
+from handmade import spoil_test_rows
 from projects import IRIS, Project, mlflow_client, prepare, runs_named, write_params
 from ruamel.yaml import YAML
 
 from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
 from steadfit.configure.stage import resolve
+from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.train.stage import train
-from steadfit.tune import trial
-from steadfit.tune.command import tune
+from steadfit.tune import study
+from steadfit.tune.study import tune
 
 RUN = {"dataset": "d", "recipe": "iris-8", "seeds": [0], "epochs": 10}
 
@@ -23,15 +24,15 @@ def trial_numbers(output):
 
 def test_a_study_prunes_resumes_and_prints_an_entry_that_reproduces_its_best(tracked, monkeypatch, capsys):
     prepare({"d": IRIS}, {"a": RUN})
-    shutil.rmtree(paths.PROCESSED / "d/test")  # so that it cannot be read
-    run_trial = trial.run_trial
+    spoil_test_rows(Store(paths.PROCESSED / "d"))
+    run_trial = study.run_trial
 
     def stop_at_the_fifth(one, *arguments):
         if one.number == 4:
             raise KeyboardInterrupt
         return run_trial(one, *arguments)
 
-    monkeypatch.setattr(trial, "run_trial", stop_at_the_fifth)
+    monkeypatch.setattr(study, "run_trial", stop_at_the_fifth)
     with pytest.raises(KeyboardInterrupt):
         tune("a", 12)
     assert runs_named(mlflow_client(tracked), "tune-a")[0].info.status == "KILLED"
@@ -49,8 +50,16 @@ def test_a_study_prunes_resumes_and_prints_an_entry_that_reproduces_its_best(tra
     scores = {}
     for run in ("a", "a-tuned"):
         train(run)
-        scores[run] = read_manifest(paths.MODELS / run).seeds[0].kept.val_score
+        scores[run] = read_manifest(paths.MODELS / run).fits[0].kept.val_score
     assert scores["a-tuned"] == parent.data.metrics["kept_val_score"] > scores["a"]
+
+
+def test_a_cross_validated_dataset_is_refused_with_a_line_that_works(workspace):
+    prepare({"d": IRIS | {"split": {"folds": 3}}}, {"a": RUN})
+    with pytest.raises(UserError, match="cross-validated") as error:
+        tune("a", 1)
+    write_params(Path(), {"d": IRIS | YAML(typ="safe").load(str(error.value).split(":  ")[-1])}, {"a": RUN})
+    assert resolve()[paths.dataset_config("d")].split.folds == 1
 
 
 def test_workers_share_a_study(tracked, capsys):
@@ -69,7 +78,7 @@ def test_workers_share_a_study(tracked, capsys):
     [
         ({"optimizer.lrr": [1]}, 'search.optimizer.lrr is not a setting. Did you mean "optimizer.lr"?'),
         ({"optimizer.lr": {"low": 1, "high": 0.1}}, "search.optimizer.lr needs `low` below `high`"),
-        ({"optimizer.lr": {"low": -1, "high": 0.1}}, "That value is in runs.a.search.optimizer.lr."),
+        ({"optimizer.lr": {"low": -1, "high": 0.1}}, "That value is in search.optimizer.lr."),
         ({"width": [0.5]}, "search.width needs whole numbers"),
         ({"epochs": 5}, "search.epochs should be a list"),
     ],

@@ -16,21 +16,26 @@ import requests
 from PIL import Image
 from projects import ROOT, Project, free_port, mlflow_client, prepare, runs_named, serving
 
-from steadfit import paths
+from steadfit import errors, paths
+from steadfit.bundle import predictor
 from steadfit.bundle.manifest import read_manifest
+from steadfit.deploy.export import export
+from steadfit.deploy.predict import predict
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
-from steadfit.export import check, command
-from steadfit.deploy.predict import predict
 from steadfit.train.stage import train
+
+pytestmark = pytest.mark.slow
 
 RUNS = {
     "cnn": {"dataset": "photos", "recipe": "cnn", "seeds": [0, 1], "epochs": 3, "batch_size": 8, "test_mirror": True},
     "dense": {"dataset": "photos", "recipe": "dense", "seeds": [0], "epochs": 1},
     "own": {"dataset": "photos", "recipe": "dense", "seeds": [0], "model": {"_target_": "networks.example.Residual"}},
+    "folds": {"dataset": "folded", "recipe": "dense", "seeds": [0, 1], "epochs": 3},
     "table": {"dataset": "birds", "recipe": "dense", "seeds": [0, 1], "epochs": 3},
 }
 DATASETS = {"photos": {"source": "photos", "image_size": [16, 20]}, "birds": {"source": "birds.csv", "target": "kind"}}
+DATASETS["folded"] = DATASETS["birds"] | {"split": {"folds": 3}}
 
 
 def write_photos(random):
@@ -71,7 +76,7 @@ def folder(tmp_path_factory, empty_store):
         prepare(DATASETS, RUNS)
         for run in RUNS:
             train(run)
-        for run in ("cnn", "table"):
+        for run in ("cnn", "table", "folds"):
             evaluate(run)
         yield folder
 
@@ -83,9 +88,7 @@ def predicted(run, *paths):
 
 def assert_agrees_with_the_pipeline(run, answers):
     measured = pd.read_csv(paths.RUN_REPORTS / run / "predictions.csv", index_col="example")
-    measured = measured[measured["seed"] == read_manifest(paths.MODELS / run).best_seed].drop(
-        columns=["seed", "label"]
-    )
+    measured = measured[measured["seed"] == read_manifest(paths.MODELS / run).best_seed].drop(columns=["seed", "label"])
     assert len(measured) >= 8
     pd.testing.assert_frame_equal(answers.loc[measured.index], measured, atol=1e-4, rtol=0)
 
@@ -142,7 +145,7 @@ def test_predict_refuses_clearly(folder, run, path, out, message):
 def test_a_models_description_cannot_name_a_function(folder, tmp_path):
     shutil.copytree("models/dense", tmp_path / "model")
     manifest = json.loads((tmp_path / "model/model.json").read_bytes())
-    manifest["settings"]["model"] = {"name": "other", "_target_": "builtins.print"}
+    manifest["model"] |= {"target": "builtins.print", "arguments": {}}
     (tmp_path / "model/model.json").write_text(json.dumps(manifest))
     with pytest.raises(UserError, match=r"not a subclass of torch\.nn\.Module"):
         predicted(str(tmp_path / "model"), "photos")
@@ -150,10 +153,10 @@ def test_a_models_description_cannot_name_a_function(folder, tmp_path):
 
 def test_a_model_from_a_newer_release_or_with_cut_weights_is_refused(folder, tmp_path):
     model = shutil.copytree("models/dense", tmp_path / "model")
-    (model / "seed-0.safetensors").write_bytes((model / "seed-0.safetensors").read_bytes()[:999])
+    (model / "weights.safetensors").write_bytes((model / "weights.safetensors").read_bytes()[:999])
     with pytest.raises(UserError, match="is damaged"):
         predicted(str(model), "photos")
-    (model / "model.json").write_bytes((model / "model.json").read_bytes().replace(b'"format": 1', b'"format": 2'))
+    (model / "model.json").write_bytes((model / "model.json").read_bytes().replace(b'"format": 2', b'"format": 3'))
     with pytest.raises(UserError, match="from a newer steadfit"):
         predicted(str(model), "photos")
 
@@ -190,7 +193,7 @@ def test_the_card_of_an_image_model_gives_predicts_answers(folder, tmp_path, run
         except UserError as error:
             assert "could not be downloaded" in str(error)
             pytest.skip("the pretrained weights cannot be downloaded")
-    command.export(run, tmp_path)
+    export(run, tmp_path)
     answers = predicted(run, "photos")
     classes, confidences = run_snippet(tmp_path, *(folder / name for name in answers.index))
     assert classes == answers["predicted"].tolist()
@@ -198,28 +201,29 @@ def test_the_card_of_an_image_model_gives_predicts_answers(folder, tmp_path, run
     assert os.fsencode(ROOT) not in (tmp_path / "model.onnx").read_bytes()
 
 
-def test_the_card_of_a_table_model_gives_predicts_answers(folder, tmp_path):
-    command.export("table", tmp_path)
+@pytest.mark.parametrize("run", ["table", "folds"])
+def test_the_card_of_a_table_model_gives_predicts_answers(folder, tmp_path, run):
+    export(run, tmp_path)
     rows = json.loads(pd.read_csv("birds.csv").to_json(orient="records"))
     classes, confidences = run_snippet(tmp_path, rows=rows)
-    answers = predicted("table", "birds.csv")
+    answers = predicted(run, "birds.csv")
     assert classes[1:] == answers["predicted"].tolist()
     assert confidences[1:] == pytest.approx(answers["confidence"].tolist(), abs=1e-4)
     assert "| Test accuracy |" in (tmp_path / "model-card.md").read_text(encoding="utf-8")
 
 
 def test_an_export_that_fails_its_check_writes_nothing(folder, tmp_path, monkeypatch):
-    encode = check.encode_values
-    monkeypatch.setattr(check, "encode_values", lambda *arguments: encode(*arguments) + 1)
-    with pytest.raises(UserError, match="differs from torch"):
-        command.export("table", tmp_path / "out")
+    encode = predictor.encode
+    monkeypatch.setattr(predictor, "encode", lambda *arguments: encode(*arguments) + 1)
+    with pytest.raises(UserError, match="differs from steadfit"):
+        export("table", tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
 def test_a_missing_extra_names_its_install_command(folder, monkeypatch):
-    monkeypatch.setattr(command, "find_spec", lambda name: None)
+    monkeypatch.setattr(errors, "find_spec", lambda name: None)
     with pytest.raises(UserError, match=r'pip install "steadfit\[export\] @ '):
-        command.export("table", Path("out"))
+        errors.require_extra("export")
 
 
 def test_the_logged_model_registers_and_loads_by_its_alias(folder, monkeypatch):

@@ -14,7 +14,8 @@ WARM_UP_BATCHES = 3  # trained before the clock starts, so that compiling is not
 
 def load(split):
     """uint8 (n, height, width, channels), and labels."""
-    return np.load(FOLDER / split / "x.npy"), np.load(FOLDER / split / "y.npy")
+    rows = np.load(FOLDER / "folds.npy")[0] == ("train", "val").index(split)
+    return np.load(FOLDER / "x.npy", mmap_mode="r")[rows], np.load(FOLDER / "y.npy")[rows]
 
 
 def report(seconds, accuracy):

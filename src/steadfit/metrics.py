@@ -20,5 +20,5 @@ def score(metric: Metric, labels: np.ndarray, predicted: np.ndarray, num_classes
 
 
 def merit(val_score: float, val_loss: float) -> float:
-    """The highest wins, among epochs, seeds, runs and trials alike. The loss is too small to do more than break ties."""
+    """The highest wins, among epochs, seeds, runs and trials alike. The loss only breaks ties."""
     return val_score - 1e-9 * val_loss / (1 + abs(val_loss))

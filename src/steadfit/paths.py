@@ -1,5 +1,7 @@
 """Where the stages read and write, relative to the project root. `dvc.yaml` names the same paths."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
@@ -19,6 +21,13 @@ RUN_REPORTS = REPORTS / "runs"
 DATASET_REPORTS = REPORTS / "datasets"
 
 LISTING = "files.json"  # in each folder of RAW
+# In each folder of RUN_REPORTS:
+PAGE = "index.html"
+METRICS = "metrics.json"
+SEEDS = "seeds.json"
+PREDICTIONS = "predictions.csv"
+PREDICTED = "predicted.npy"
+CURVES = "curves.csv"
 
 
 def source_config(dataset: str) -> Path:
@@ -33,5 +42,21 @@ def run_config(run: str) -> Path:
     return CONFIG / "runs" / f"{run}.yaml"
 
 
+def log_probabilities(run: str, split: str) -> Path:
+    return RUN_REPORTS / run / f"{split}_log_probabilities.npy"
+
+
 def times(run: str) -> Path:
     return TIMES / f"{run}.json"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a temporary path, which takes the place of `path` once the block has ended well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

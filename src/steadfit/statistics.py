@@ -6,15 +6,16 @@ The first is measured by the spread of the seeds' scores, and the second by a ja
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from steadfit.metrics import score
-from steadfit.schema.base import Metric
+from steadfit.data.store import Store
+from steadfit.metrics import Metric, score
+from steadfit.schema.processed import DatasetInfo
 
-RISK = 0.05  # of any false verdict among the runs of one dataset
+ALPHA = 0.05  # the chance of any false verdict among the runs of one dataset
 
 Verdict = Literal["worse", "better", "unclear"]
 
@@ -32,23 +33,29 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class Result:
-    """One run on the test split."""
+class Scored:
+    """One run on the test set."""
 
-    scores: np.ndarray  # by seed
+    by_seed: np.ndarray
     without_example: np.ndarray  # the mean score with each example left out in turn
     without_group: np.ndarray  # the same for each group
 
 
-class Part(NamedTuple):
+class Variance(NamedTuple):
     """One source of uncertainty."""
 
-    variance: float
-    freedom: float  # degrees of freedom: how well the variance is known
+    value: float
+    degrees_of_freedom: float  # how well the variance is known
 
 
-class Sample:
-    """A test split, as a sample of the examples that a model will meet. Without groups, each example is its own."""
+class TestSetSummary(NamedTuple):
+    examples: int
+    groups: int | None
+    majority: tuple[str, float]  # the commonest class in training, and the score of always naming it
+
+
+class TestSet:
+    """A test set, as a sample of the examples that a model will meet. Without groups, each example is its own."""
 
     def __init__(self, metric: Metric, labels: np.ndarray, num_classes: int, groups: np.ndarray | None = None) -> None:
         self.metric, self.labels, self.num_classes = metric, labels, num_classes
@@ -61,41 +68,57 @@ class Sample:
         group_weights = np.bincount(self.groups, weights)
         self.effective_examples = float(1 / np.sum(weights**2))
         self.effective_groups = float(1 / np.sum(group_weights**2))
-        self.freedom = max(1.0, float(np.sum(group_weights**2) ** 2 / np.sum(group_weights**4)) - 1)
+        self.degrees_of_freedom = max(1.0, float(np.sum(group_weights**2) ** 2 / np.sum(group_weights**4)) - 1)
 
-    def result(self, predicted: np.ndarray) -> Result:
+    @classmethod
+    def of(cls, store: Store, metric: Metric) -> Self:
+        rows, _ = store.held_out("test")
+        groups = store.examples["group"].take(rows).factorize()[0] if store.info.grouped else None
+        return cls(metric, store.y[rows], len(store.info.classes), groups)
+
+    def summary(self, info: DatasetInfo) -> TestSetSummary:
+        label = int(np.argmax(info.counts["train"]))
+        majority = (
+            info.classes[label],
+            score(self.metric, self.labels, np.full_like(self.labels, label), self.num_classes),
+        )
+        return TestSetSummary(len(self.labels), self.group_count if info.grouped else None, majority)
+
+    def score(self, predicted: np.ndarray) -> Scored:
         """`predicted` holds class indices, (seeds, examples)."""
         scores = np.array([score(self.metric, self.labels, row, self.num_classes) for row in predicted])
         without_example = self._leave_out(self.examples, predicted)
         grouped = self.group_count < len(self.labels)
-        return Result(scores, without_example, self._leave_out(self.groups, predicted) if grouped else without_example)
+        return Scored(scores, without_example, self._leave_out(self.groups, predicted) if grouped else without_example)
 
-    def interval(self, run: Result) -> Interval:
+    def interval(self, run: Scored) -> Interval:
         """Clopper and Pearson's interval for the effective sample size, widened by Student's for the seeds."""
-        mean = float(run.scores.mean())
+        mean = float(run.by_seed.mean())
         if self.group_count < 2:
             return Interval(mean, 0.0, 1.0)
         size = self._effective_size(run.without_example, run.without_group)
         if (sampling := _jackknife(run.without_group)) * size > mean * (1 - mean) > 0:
             size = mean * (1 - mean) / sampling
-        size *= min(1, (_t(len(self.labels) - 1, RISK) / _t(self.freedom, RISK)) ** 2)  # as Korn and Graubard do
+        size *= min(
+            1, (_t(len(self.labels) - 1, ALPHA) / _t(self.degrees_of_freedom, ALPHA)) ** 2
+        )  # as Korn and Graubard do
         right, wrong = size * mean, size * (1 - mean)
-        below = mean - betaincinv(right, wrong + 1, RISK / 2) if right else 0
-        above = betaincinv(right + 1, wrong, 1 - RISK / 2) - mean if wrong else 0
-        seeds = sum(_t(part.freedom, RISK) * math.sqrt(part.variance) for part in _seed_parts(run))
+        below = mean - betaincinv(right, wrong + 1, ALPHA / 2) if right else 0
+        above = betaincinv(right + 1, wrong, 1 - ALPHA / 2) - mean if wrong else 0
+        seeds = sum(_t(part.degrees_of_freedom, ALPHA) * math.sqrt(part.value) for part in _seed_variances(run))
         return Interval(mean, max(0.0, mean - math.hypot(below, seeds)), min(1.0, mean + math.hypot(above, seeds)))
 
-    def difference(self, run: Result, other: Result, runs: int) -> Interval:
-        """`run` minus `other`, with the risk shared among all pairs of the dataset's `runs`."""
-        gap = float(run.scores.mean() - other.scores.mean())
+    def difference(self, run: Scored, other: Scored, runs: int) -> Interval:
+        """`run` minus `other`, with alpha shared among all pairs of the dataset's `runs`."""
+        gap = float(run.by_seed.mean() - other.by_seed.mean())
         if self.group_count < 2:
             return Interval(gap, -1.0, 1.0)
         by_group = run.without_group - other.without_group
         size = self._effective_size(run.without_example - other.without_example, by_group)
         # Two runs that never disagree here may still disagree elsewhere, so imagine one more win for each.
-        sampling = Part(_jackknife(by_group) + 2 / size**2, self.freedom)
-        variance, freedom = _combine(sampling, _seed_parts(run, other))
-        margin = _t(freedom, RISK / math.comb(runs, 2)) * math.sqrt(variance)
+        sampling = Variance(_jackknife(by_group) + 2 / size**2, self.degrees_of_freedom)
+        variance, degrees_of_freedom = _combine(sampling, _seed_variances(run, other))
+        margin = _t(degrees_of_freedom, ALPHA / math.comb(runs, 2)) * math.sqrt(variance)
         return Interval(gap, max(-1.0, gap - margin), min(1.0, gap + margin))
 
     def _effective_size(self, without_example: np.ndarray, without_group: np.ndarray) -> float:
@@ -135,27 +158,33 @@ def _jackknife(left_out: np.ndarray) -> float:
     return float((len(left_out) - 1) * left_out.var())
 
 
-def _seed_parts(*runs: Result) -> list[Part]:
+def _seed_variances(*runs: Scored) -> list[Variance]:
     """The variance of each mean over seeds. A lone seed is taken to vary like the other run's."""
-    measured = [run.scores for run in runs if len(run.scores) > 1]
+    measured = [run.by_seed for run in runs if len(run.by_seed) > 1]
     lone = len(runs) - len(measured)
-    return [Part(float(scores.var(ddof=1)) * (1 / len(scores) + lone), len(scores) - 1) for scores in measured]
+    return [Variance(float(scores.var(ddof=1)) * (1 / len(scores) + lone), len(scores) - 1) for scores in measured]
 
 
-def _combine(sampling: Part, seeds: list[Part]) -> Part:
+def _combine(sampling: Variance, seeds: list[Variance]) -> Variance:
     """The variances add up. The degrees of freedom are a cautious form of Welch's.
 
     His own formula gives up to twice the false verdicts that it should: when a few seeds agree by luck,
     their variance is too small and the test examples' many degrees of freedom take over as well.
     """
-    variance = sum(part.variance for part in seeds)
+    variance = sum(part.value for part in seeds)
     if not variance:
         return sampling
-    freedom = variance / max(part.variance / part.freedom for part in seeds)  # Welch's, where the parts are equal
-    freedom = min(freedom, 2 * min(part.freedom for part in seeds))  # one run's seeds say nothing of the other's
-    weight = 2 * variance / (2 * variance + sampling.variance)  # of the seeds, doubled in case they agreed by luck
-    return Part(variance + sampling.variance, 1 / (weight / freedom + (1 - weight) / sampling.freedom))
+    degrees_of_freedom = variance / max(
+        part.value / part.degrees_of_freedom for part in seeds
+    )  # Welch's, where the parts are equal
+    degrees_of_freedom = min(
+        degrees_of_freedom, 2 * min(part.degrees_of_freedom for part in seeds)
+    )  # one run's seeds say nothing of the other's
+    weight = 2 * variance / (2 * variance + sampling.value)  # of the seeds, doubled in case they agreed by luck
+    return Variance(
+        variance + sampling.value, 1 / (weight / degrees_of_freedom + (1 - weight) / sampling.degrees_of_freedom)
+    )
 
 
-def _t(freedom: float, risk: float) -> float:
-    return float(stdtrit(freedom, 1 - risk / 2))
+def _t(degrees_of_freedom: float, alpha: float) -> float:
+    return float(stdtrit(degrees_of_freedom, 1 - alpha / 2))

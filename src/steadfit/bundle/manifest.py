@@ -1,4 +1,4 @@
-"""What `models/<run>/model.json` says of a trained model. Reading it needs no torch."""
+"""`models/<run>/model.json`, which describes a trained model. Reading it needs no torch."""
 
 import hashlib
 import json
@@ -8,92 +8,98 @@ from typing import Any, Literal
 
 from steadfit import paths
 from steadfit.errors import UserError, suggest
-from steadfit.schema.base import Frozen, Metric, Stored
-from steadfit.schema.processed import Input
-from steadfit.schema.run import RunSettings
+from steadfit.metrics import Metric, merit
+from steadfit.schema.base import Stored
+from steadfit.schema.inputs import Input, InputColumn, TableInput
+from steadfit.schema.model import Fit, Layer, ModelSpec, Point, mean_point
+from steadfit.schema.processed import DatasetInfo
 
 MANIFEST = "model.json"
-
-
-class Point(Frozen):
-    """One validation. The training figures are means over the steps since the one before."""
-
-    step: int
-    epoch: float
-    train_loss: float
-    train_accuracy: float
-    val_loss: float
-    val_accuracy: float
-    val_score: float  # by the manifest's `metric`
-
-    @property
-    def merit(self) -> tuple[float, float]:
-        """Higher is better. The loss breaks ties, which are common in a small validation split."""
-        return (self.val_score, -self.val_loss)
-
-
-class SeedResult(Frozen):
-    seed: int
-    history: list[Point]
-    kept_step: int
-    stopped_by: Literal["budget", "patience", "target"]
-
-    @property
-    def kept(self) -> Point:
-        return next(point for point in self.history if point.step == self.kept_step)
-
-
-class Layer(Frozen):
-    name: str
-    kind: str
-    output: tuple[int, ...]  # for one example
-    parameters: int
+WEIGHTS = "weights.safetensors"
 
 
 class Manifest(Stored):
-    settings: RunSettings
-    input: Input
+    format: int = 2
+    model: ModelSpec
+    inputs: list[Input]  # by fold
     classes: list[str]
-    identifiers: list[str] = []  # a table's columns that travel with the predictions
+    identifiers: list[str]  # a table's columns that travel with the predictions
+    weights_hash: str | None  # format 1 has none
+    dataset: str
     data_hash: str
+    settings: dict[str, Any]  # of the run, for people to read. No answer depends on them.
     metric: Metric
     class_weighted: bool
     precision: Literal["float32", "bf16"]  # of training. The saved weights are always float32.
-    parameters: int
+    parameters: int  # of the first fold's model
     layers: list[Layer]
-    seeds: list[SeedResult]
+    fits: list[Fit]
+
+    @classmethod
+    def migrate(cls, content: dict[str, Any], path: Path) -> dict[str, Any]:
+        """Format 1 had one fold, and rebuilt its network from the run's settings."""
+        settings, spec = content["settings"], content.pop("input")
+        for column in spec.get("columns", []):
+            if "spelling" in column:
+                column["spelling"]["na_values"] = column["spelling"].pop("strays")
+        model = {
+            "target": settings["model"]["_target_"],
+            "arguments": {key: value for key, value in settings["model"].items() if key not in ("name", "_target_")},
+            "mirror": settings["test_mirror"],
+            "code_hash": settings["own_code"].get("model"),
+        }
+        fits = [seed | {"fold": 0} for seed in content.pop("seeds")]
+        return content | {
+            "model": model,
+            "inputs": [spec],
+            "weights_hash": None,
+            "dataset": settings["dataset"],
+            "fits": fits,
+        }
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({fit.seed for fit in self.fits})
+
+    def fits_of(self, seed: int) -> list[Fit]:
+        return [fit for fit in self.fits if fit.seed == seed]
+
+    def kept(self, seed: int) -> Point:
+        """The validation of the weights that were saved, as a mean over the folds."""
+        return mean_point([fit.kept for fit in self.fits_of(seed)])
 
     @property
     def best_seed(self) -> int:
-        return max(self.seeds, key=lambda result: result.kept.merit).seed
+        return max(self.seeds, key=lambda seed: merit(self.kept(seed).val_score, self.kept(seed).val_loss))
 
-    def mean_curves(self) -> list[dict[str, float]]:
-        """For each validation step, the mean of every figure over the seeds that got that far."""
-        by_step: dict[int, list[Point]] = {}
-        for result in self.seeds:
-            for point in result.history:
-                by_step.setdefault(point.step, []).append(point)
-        return [
-            {key: sum(getattr(point, key) for point in points) / len(points) for key in Point.model_fields}
-            | {"step": step}
-            for step, points in sorted(by_step.items())
-        ]
+    @property
+    def columns(self) -> list[InputColumn]:
+        """The columns of a table that any fold's model uses."""
+        tables = [spec for spec in self.inputs if isinstance(spec, TableInput)]
+        return list({column.name: column for table in tables for column in table.columns}.values())
+
+    def weights_location(self, seed: int, fold: int) -> tuple[str, str]:
+        """The file that holds a fit's arrays, and the prefix of their names."""
+        return (f"seed-{seed}.safetensors", "") if self.format == 1 else (WEIGHTS, weights_prefix(seed, fold))
+
+    @property
+    def files(self) -> list[str]:
+        return [MANIFEST, *sorted({self.weights_location(seed, 0)[0] for seed in self.seeds})]
+
+    def check_data(self, run: str, info: DatasetInfo) -> None:
+        if self.data_hash != info.hash:
+            raise UserError(
+                f"models/{run} was trained on another version of the dataset {self.dataset}, "
+                "so its test examples may have been training examples. Run `dvc repro` to train it again."
+            )
 
 
-class Times(Stored):
-    """`build/times/<run>.json`: what differs between two runs that give the same model."""
-
-    train_seconds: dict[int, float]  # by seed, validation included
-    environment: dict[str, str]  # `device`, `hardware`, `threads`, `git_commit` and library versions
-    fingerprint: str = ""  # of the settings, data and code. It finds the run's unfinished MLflow record.
+def weights_prefix(seed: int, fold: int) -> str:
+    return f"seed-{seed}/fold-{fold}/"
 
 
 def read_manifest(folder: Path) -> Manifest:
     return Manifest.read(folder / MANIFEST)
-
-
-def weights_file(folder: Path, seed: int) -> Path:
-    return folder / f"seed-{seed}.safetensors"
 
 
 def find_bundle(run: str) -> Path:
@@ -106,20 +112,22 @@ def find_bundle(run: str) -> Path:
     raise UserError(f'There is no trained model "{run}". {way_out}')
 
 
-def files_hash(paths: Iterable[Path]) -> str:
+def files_hash(files: Iterable[Path]) -> str:
     digest = hashlib.sha256()
-    for path in sorted(paths):
+    for path in sorted(files):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 
 def model_hash(folder: Path) -> str:
-    return files_hash([folder / MANIFEST, *folder.glob("*.safetensors")])
+    """Identifies a model, in its report and in MLflow. From format 2 on, `model.json` holds the weights' hash."""
+    manifest = read_manifest(folder)
+    return files_hash(folder / name for name in ([MANIFEST] if manifest.weights_hash else manifest.files))
 
 
 def saved_scores(folder: Path) -> dict[str, Any] | None:
     """Each seed's scores, if `evaluate` has scored this very model."""
-    path = paths.RUN_REPORTS / folder.name / "seeds.json"
+    path = paths.RUN_REPORTS / folder.name / paths.SEEDS
     saved = json.loads(path.read_bytes()) if path.exists() else {}
     return saved["seeds"] if saved.get("model_hash") == model_hash(folder) else None

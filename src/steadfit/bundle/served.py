@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from steadfit.bundle.predictor import Predictor
-from steadfit.errors import UserError
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.files import UnreadableImage
+from steadfit.data.store import Batch
 from steadfit.data.tables.table import table_from_frame
-from steadfit.data.tables.encoding import encode_rows
+from steadfit.data.tables.values import read_columns
+from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
 
 
@@ -19,11 +20,12 @@ class Served(Predictor):
     def predict(self, request: pd.DataFrame) -> pd.DataFrame:
         if request.empty:
             raise UserError("The request has no rows.")
-        spec = self.manifest.input
+        spec = self.manifest.inputs[0]
+        x: Batch
         if isinstance(spec, ImageInput):
             x = np.stack([_pixels(row, content, spec) for row, content in enumerate(request["image"], 1)])
         else:
-            x = encode_rows(table_from_frame(request, "The request"), spec)
+            x = read_columns(table_from_frame(request, "The request"), self.manifest.columns)
         probabilities = self.probabilities(x)
         predicted = [self.manifest.classes[index] for index in probabilities.argmax(1)]
         return pd.DataFrame({"predicted": predicted, "confidence": probabilities.max(1)})

@@ -1,63 +1,73 @@
-"""Picks a dataset's leader on validation, and measures the other runs against it on the test examples."""
+"""Picks a dataset's leader on validation, and measures the other runs against it on the test set."""
 
 import json
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from steadfit import paths
-from steadfit.bundle.manifest import Times, read_manifest, saved_scores
-from steadfit.errors import UserError
-from steadfit.report import results
-from steadfit.report.standings import Match, Ranking, Standing
-from steadfit.schema.compare import Contest
-from steadfit.schema.processed import DatasetInfo
-from steadfit.statistics import Result, Sample
+from steadfit.bundle.manifest import read_manifest, saved_scores
 from steadfit.data.store import Store
+from steadfit.errors import UserError
+from steadfit.metrics import merit
+from steadfit.report.contents import Comparison, Pair, RunResult
+from steadfit.schema.compare import DatasetRuns
+from steadfit.schema.model import Times
+from steadfit.schema.run import flatten
+from steadfit.statistics import Scored, TestSet
 
 
-def rank(contest: Contest, store: Store) -> Ranking:
-    info, findings = store.info(), store.audit().findings
-    metric = info.metric(contest.metric)
-    sample = results.held_out_sample(store, info, metric)
-    standing: dict[str, Standing] = {}
-    result: dict[str, Result] = {}
-    for entry in contest.entries:
-        standing[entry.run], result[entry.run] = _read_run(entry.run, info, sample)
+def rank(entry: DatasetRuns, store: Store) -> Comparison:
+    metric = store.info.metric(entry.metric)
+    test_set = TestSet.of(store, metric)
+    results: dict[str, RunResult] = {}
+    scored: dict[str, Scored] = {}
+    for run in entry.runs:
+        results[run], scored[run] = _read_run(run, store, test_set)
 
-    def merit(run: str) -> tuple[float, float]:
-        """Rounded, so that the loss decides a tie, and not the last bit of a mean."""
-        val = standing[run].metrics["val"]
-        return round(val[metric], 12), -val["loss"]
+    def pair(run: str, other: str) -> Pair:
+        difference = test_set.difference(scored[run], scored[other], len(results))
+        return Pair(results[run], results[other], difference, _changes(results[run], results[other]))
 
-    def match(run: str, other: str) -> Match:
-        return Match(standing[run], standing[other], sample.difference(result[run], result[other], len(standing)))
-
-    order = sorted(standing, key=merit, reverse=True)
-    return Ranking(
-        dataset=contest.dataset,
-        info=info,
+    validation = {run: result.metrics["val"] for run, result in results.items()}
+    order = sorted(results, key=lambda run: merit(validation[run][metric], validation[run]["loss"]), reverse=True)
+    return Comparison(
+        dataset=entry.dataset,
+        info=store.info,
         metric=metric,
-        groups=sample.group_count if info.grouped else None,
-        majority=results.majority_baseline(info, sample),
-        cautions=[finding for finding in findings if finding.beside_scores],
-        warnings=sum(finding.level == "warning" for finding in findings),
-        standings=[standing[run] for run in order],
-        against_leader=[match(run, order[0]) for run in order[1:]],
-        against_baseline=[match(entry.run, entry.baseline) for entry in contest.entries if entry.baseline],
+        test_set=test_set.summary(store.info),
+        findings=store.audit.findings,
+        results=[results[run] for run in order],
+        against_leader=[pair(run, order[0]) for run in order[1:]],
+        against_baseline=[pair(run, entry.baselines[run]) for run in results if run in entry.baselines],
     )
 
 
-def _read_run(run: str, info: DatasetInfo, sample: Sample) -> tuple[Standing, Result]:
+def _read_run(run: str, store: Store, test_set: TestSet) -> tuple[RunResult, Scored]:
     folder = paths.RUN_REPORTS / run
     try:
         manifest = read_manifest(paths.MODELS / run)
-        metrics = json.loads((folder / results.METRICS).read_bytes())
-        predicted = np.load(folder / results.PREDICTED)
+        metrics = json.loads((folder / paths.METRICS).read_bytes())
+        predicted = np.load(folder / paths.PREDICTED)
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing. Run `dvc repro` to train and evaluate {run}.") from None
-    results.check_same_data(run, manifest, info)
+    manifest.check_data(run, store.info)
     if saved_scores(paths.MODELS / run) is None:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
-    times = Times.read(paths.times(run)) if paths.times(run).exists() else None
-    result = sample.result(predicted)
-    return Standing(run, manifest, metrics, times, sample.interval(result), result.scores.tolist()), result
+    seconds = hardware = None
+    if paths.times(run).exists():
+        times = Times.read(paths.times(run))
+        seconds, hardware = fmean(times.train_seconds.values()), times.environment.get("hardware")
+    scored = test_set.score(predicted)
+    return RunResult(
+        run, manifest, metrics, test_set.interval(scored), scored.by_seed.tolist(), seconds, hardware
+    ), scored
+
+
+def _changes(run: RunResult, other: RunResult) -> list[tuple[str, Any, Any]]:
+    ours, theirs = flatten(run.manifest.settings), flatten(other.manifest.settings)
+    keys = [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]
+    # A `_target_` only repeats a change of `name`.
+    keys = [key for key in keys if not (key.endswith("._target_") and key.replace("_target_", "name") in keys)]
+    return [(key, ours.get(key), theirs.get(key)) for key in keys]

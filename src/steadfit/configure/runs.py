@@ -13,7 +13,7 @@ from yaml import YAMLError
 from steadfit import paths
 from steadfit.configure.params import override, refuse_unknown_keys, validate
 from steadfit.errors import SettingError, UserError, at, suggest
-from steadfit.own_code import is_own, own_code_hash
+from steadfit.models.own_code import is_own, own_code_hash
 from steadfit.schema.base import Frozen
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.network import BUILT_IN

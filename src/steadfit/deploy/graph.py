@@ -1,66 +1,57 @@
-"""Builds the ONNX graph: a table's encoding, then the scaling, the network and the softmax."""
+"""Builds the ONNX graph: for each fold a table's encoding, the model and the softmax; then the mean of the folds."""
 
-import logging
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 import onnx
-import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from steadfit.bundle.predictor import Predictor
-from steadfit.errors import UserError
-from steadfit.data.tables.table import fold
 from steadfit.data.tables.encoding import CYCLE_DAYS, LARGEST
+from steadfit.data.tables.text import canonical
+from steadfit.errors import UserError
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
 
 INSIDE = "steadfit/"  # keeps the graph's own names apart from a table's columns
 
 
 def build_graph(predictor: Predictor) -> onnx.ModelProto:
-    spec = predictor.manifest.input
-    is_table = isinstance(spec, TableInput)
-    if isinstance(spec, TableInput) and "probabilities" in spec.column_names:
+    manifest, tensor = predictor.manifest, helper.make_tensor_value_info
+    if any(column.name == "probabilities" for column in manifest.columns):
         raise UserError('The column "probabilities" has the name of the graph\'s output. Rename it, and train again.')
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            torch.nn.Sequential(predictor.classifier, torch.nn.Softmax(1)).eval(),
-            (torch.zeros(2, *spec.shape, dtype=torch.float32 if is_table else torch.uint8),),
-            input_names=["features" if is_table else "image"],
-            output_names=["probabilities"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
-            verbose=False,
-        )
-    assert program is not None
-    model = program.model_proto
-    for node in model.graph.node:
+    inputs = [
+        tensor(column.name, TensorProto.STRING if column.kind == "category" else TensorProto.DOUBLE, ["batch"])
+        for column in manifest.columns
+    ] or [tensor("image", TensorProto.UINT8, ["batch", *manifest.inputs[0].shape])]
+    output = tensor("probabilities", TensorProto.FLOAT, ["batch", len(manifest.classes)])
+    nodes = _Nodes(graph := helper.make_graph([], "steadfit", inputs, [output]))
+    by_fold = []
+    for index, fold in enumerate(predictor.folds):
+        model = onnx.compose.add_prefix(fold.model.to_onnx(), f"{INSIDE}fold_{index}/", rename_functions=False)
+        x = _features(nodes, fold.input) if isinstance(fold.input, TableInput) else "image"
+        graph.node.append(helper.make_node("Identity", [x], [model.graph.input[0].name]))
+        graph.node.extend(model.graph.node)
+        graph.initializer.extend(model.graph.initializer)
+        by_fold.append(nodes.add("Softmax", model.graph.output[0].name))
+    graph.node.append(helper.make_node("Mean", by_fold, ["probabilities"]))
+    for node in graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    if isinstance(spec, TableInput):
-        _take_columns(model.graph, spec)
-    return model
+    return helper.make_model(
+        graph, opset_imports=model.opset_import, ir_version=model.ir_version, functions=model.functions
+    )
 
 
-def _take_columns(graph: onnx.GraphProto, spec: TableInput) -> None:
-    """Replace the input of encoded features by one input for each column. This mirrors `inputs/table_encoding.py`."""
-    onnx.compose.add_prefix_graph(graph, INSIDE, rename_outputs=False, inplace=True)
-    del graph.input[:]
-    nodes = _Nodes(graph)
+def _features(nodes: "_Nodes", spec: TableInput) -> str:
+    """This mirrors `data/tables/encoding.py`."""
     features = []
     for column in spec.columns:
-        kind = TensorProto.STRING if isinstance(column, CategoryColumn) else TensorProto.DOUBLE
-        graph.input.append(helper.make_tensor_value_info(column.name, kind, ["batch"]))
         values = nodes.add("Unsqueeze", column.name, np.array([1]))  # (batch, 1)
         if isinstance(column, CategoryColumn):
-            features.append(nodes.add("Equal", values, np.array([*map(fold, column.categories)], object)))
+            features.append(nodes.add("Equal", values, np.array([*map(canonical, column.categories)], object)))
         else:
             features += _numeric_features(nodes, values, column)
-    floats = [nodes.add("Cast", feature, to=TensorProto.FLOAT) for feature in features]
-    ordered = [*nodes.made, helper.make_node("Concat", floats, [f"{INSIDE}features"], axis=1), *graph.node]
-    del graph.node[:]
-    graph.node.extend(ordered)
+    return nodes.add("Concat", *(nodes.add("Cast", feature, to=TensorProto.FLOAT) for feature in features), axis=1)
 
 
 def _numeric_features(nodes: "_Nodes", values: str, column: NumericColumn) -> list[str]:
@@ -78,15 +69,14 @@ def _numeric_features(nodes: "_Nodes", values: str, column: NumericColumn) -> li
 class _Nodes:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.graph = graph
-        self.made: list[onnx.NodeProto] = []
 
     def add(self, operator: str, *inputs: str | float | np.ndarray, **attributes: Any) -> str:
         """An input is the name of an earlier output, or a constant. Returns the name of this node's output."""
-        output = f"{INSIDE}encoding_{len(self.made)}"
+        output = f"{INSIDE}node_{len(self.graph.node)}"
         names = [value if isinstance(value, str) else f"{output}_{index}" for index, value in enumerate(inputs)]
         for name, value in zip(names, inputs, strict=True):
             if not isinstance(value, str):
                 array = value if isinstance(value, np.ndarray) else np.array(value, np.float64)
                 self.graph.initializer.append(numpy_helper.from_array(array, name))
-        self.made.append(helper.make_node(operator, names, [output], **attributes))
+        self.graph.node.append(helper.make_node(operator, names, [output], **attributes))
         return output

@@ -12,52 +12,46 @@ from tqdm import tqdm
 
 from steadfit.bundle.manifest import find_bundle
 from steadfit.bundle.predictor import Predictor
-from steadfit.errors import UserError
 from steadfit.data.clutter import is_clutter
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.files import UnreadableImage
-from steadfit.data.tables.encoding import encode_rows
 from steadfit.data.tables.files import read_table
-from steadfit.report.predictions import prediction_writer
+from steadfit.data.tables.values import read_columns
+from steadfit.errors import UserError
+from steadfit.paths import replacing
+from steadfit.report.files import prediction_writer
 from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import ImageInput
-from steadfit.schema.inputs import TableInput
 
-BATCH = 256
+BATCH = 256  # images
 SHOWN_CLASSES = 10  # with more, a terminal's line is too short, and only --out has them all
 
 
-class Encoded(NamedTuple):
+class Prediction(NamedTuple):
     example: str
     identifiers: list[str]
-    x: np.ndarray
+    probabilities: np.ndarray
 
 
 def predict(run: str, paths: list[Path], out: Path | None, sheet: str | None, encoding: str) -> None:
     _check_paths(paths, out)
     predictor = Predictor(find_bundle(run))
-    manifest = predictor.manifest
+    classes, spec = predictor.manifest.classes, predictor.manifest.inputs[0]
     identifiers: list[str] = []
-    if isinstance(manifest.input, ImageInput):
-        examples = _images(paths, manifest.input)
+    if isinstance(spec, ImageInput):
+        predictions = [*_predict_images(predictor, paths, spec)]
     else:
-        identifiers, examples = _rows(paths, manifest.input, manifest.identifiers, sheet, encoding)
-
-    answers = []
-    while batch := list(islice(examples, BATCH)):
-        probabilities = predictor.probabilities(np.stack([example.x for example in batch]))
-        answers += [(item.example, item.identifiers, row) for item, row in zip(batch, probabilities, strict=True)]
-    if not answers:
+        identifiers, predictions = _predict_tables(predictor, paths, sheet, encoding)
+    if not predictions:
         raise UserError(f"There is nothing that {run} can read in {', '.join(map(str, paths))}.")
 
     if out is None:
-        print(_readable(answers, manifest.classes, identifiers))
+        print(_readable(predictions, classes, identifiers))
         return
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with prediction_writer(out, manifest.classes, identifiers=identifiers) as write:
-        for example, cells, row in answers:
+    with replacing(out) as partial, prediction_writer(partial, classes, identifiers=identifiers) as write:
+        for example, cells, row in predictions:
             write(example, [], cells, row)
-    print(f"Wrote {len(answers):,} predictions to {out}")
+    print(f"Wrote {len(predictions):,} predictions to {out}")
 
 
 def _check_paths(paths: list[Path], out: Path | None) -> None:
@@ -76,13 +70,19 @@ def _check_paths(paths: list[Path], out: Path | None) -> None:
                 )
 
 
-def _images(paths: list[Path], spec: ImageInput) -> Iterator[Encoded]:
+def _predict_images(predictor: Predictor, paths: list[Path], spec: ImageInput) -> Iterator[Prediction]:
     files = [file for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
-    for file in tqdm(files, unit=" images", delay=2, leave=False):
-        try:
-            yield Encoded(file.as_posix(), [], encode_image(file, spec))
-        except UnreadableImage as error:
-            _leave_out(f"{file}: {error}")
+    remaining = iter(tqdm(files, unit=" images", delay=2, leave=False))
+    while batch := list(islice(remaining, BATCH)):
+        images = []
+        for file in batch:
+            try:
+                images.append((file.as_posix(), encode_image(file, spec)))
+            except UnreadableImage as error:
+                _leave_out(f"{file}: {error}")
+        if images:
+            names, pixels = zip(*images, strict=True)
+            yield from map(Prediction, names, [[]] * len(names), predictor.probabilities(np.stack(pixels)))
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -95,41 +95,39 @@ def _files_in(folder: Path) -> Iterator[Path]:
         yield from _files_in(path) if path.is_dir() else [path]
 
 
-def _rows(
-    paths: list[Path], spec: TableInput, identifiers: list[str], sheet: str | None, encoding: str
-) -> tuple[list[str], Iterator[Encoded]]:
-    """The identifier columns that the tables have, and the tables' rows."""
-    tables = []
+def _predict_tables(
+    predictor: Predictor, paths: list[Path], sheet: str | None, encoding: str
+) -> tuple[list[str], list[Prediction]]:
+    """The identifier columns that the tables have, and the answer for each row."""
+    columns, tables = predictor.manifest.columns, []
     for path in paths:
         try:
             if path.suffix.lower() not in TABLE_SUFFIXES:
                 raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
-            table = read_table(path, sheet, encoding, spec.column_names)
-            tables.append((f"{path.as_posix()}, " if len(paths) > 1 else "", table, encode_rows(table, spec)))
+            table = read_table(path, sheet, encoding, [column.name for column in columns])
+            tables.append((path, table, predictor.probabilities(read_columns(table, columns))))
         except UserError as error:
             if len(paths) == 1:
                 raise
             _leave_out(f"{path}: {error}")
-    present = [name for name in identifiers if any(table.find([name])[0] for _, table, _ in tables)]
-
-    def rows() -> Iterator[Encoded]:
-        for prefix, table, x in tables:
-            cells = table.cells.reindex(columns=table.find(present), fill_value="").to_numpy().tolist()
-            for number, own, row in zip(table.cells.index, cells, x, strict=True):
-                yield Encoded(f"{prefix}row {number}", own, row)
-
-    return present, rows()
+    present = [name for name in predictor.manifest.identifiers if any(table.find([name])[0] for _, table, _ in tables)]
+    predictions: list[Prediction] = []
+    for path, table, probabilities in tables:
+        prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""
+        cells = table.cells.reindex(columns=table.find(present), fill_value="").to_numpy().tolist()
+        predictions += map(Prediction, (f"{prefix}row {number}" for number in table.cells.index), cells, probabilities)
+    return present, predictions
 
 
 def _leave_out(what: str) -> None:
     tqdm.write(f"warning: left out {what}", file=sys.stderr)
 
 
-def _readable(answers: list[tuple[str, list[str], np.ndarray]], classes: list[str], identifiers: list[str]) -> str:
+def _readable(predictions: list[Prediction], classes: list[str], identifiers: list[str]) -> str:
     shown = classes if len(classes) <= SHOWN_CLASSES else []
     rows = [
         [example, classes[row.argmax()], f"{row.max():.3f}", *cells, *(f"{value:.3f}" for value in row[: len(shown)])]
-        for example, cells, row in answers
+        for example, cells, row in predictions
     ]
     header = ["example", "predicted", "confidence", *identifiers, *(f"p_{name}" for name in shown)]
     return tabulate(rows, header, disable_numparse=True)

@@ -1,84 +1,100 @@
-"""Scores every seed of a run on the validation and test splits, and writes `reports/runs/<run>/`."""
+"""Saves every seed's probabilities for the held-out examples, and derives `reports/runs/<run>/` from them."""
 
-import csv
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from steadfit import paths
 from steadfit.bundle.manifest import Manifest, model_hash, read_manifest
-from steadfit.bundle.trained import load_classifier
-from steadfit.evaluate.inference import answer_split, first_layer, log_probabilities
-from steadfit.report import results
-from steadfit.report.predictions import prediction_writer
-from steadfit.report.run_page import Showcase, pick_examples, run_page
-from steadfit.report.scores import Answers, all_scores
-from steadfit.report.wording import METRIC_NAMES, count, percent
-from steadfit.schema.processed import DatasetInfo
+from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
+from steadfit.evaluate.details import seed_details
+from steadfit.evaluate.diagnosis import diagnose
+from steadfit.evaluate.scores import Predictions, all_scores
+from steadfit.report.contents import RunResult
+from steadfit.report.files import prediction_writer, write_json
+from steadfit.report.run_page import run_page
+from steadfit.report.wording import METRIC_NAMES, count, percent
+from steadfit.schema.model import mean_history
+from steadfit.schema.processed import SplitName
+from steadfit.statistics import TestSet
+
+HELD_OUT: tuple[SplitName, ...] = ("val", "test")
+CHUNK = 1024  # examples that are read at once
 
 Scores = dict[str, dict[str, float]]  # by split, then by name
 
 
 def evaluate(run: str) -> None:
-    models, folder = paths.MODELS / run, paths.RUN_REPORTS / run
-    manifest = read_manifest(models)
-    store = Store(paths.PROCESSED / manifest.settings.dataset)
-    info = store.info()
-    results.check_same_data(run, manifest, info)
-    seeds = [result.seed for result in manifest.seeds]
-    classifiers = [load_classifier(models, manifest, seed) for seed in seeds]
-    folder.mkdir(parents=True, exist_ok=True)
+    bundle, folder = paths.MODELS / run, paths.RUN_REPORTS / run
+    manifest = read_manifest(bundle)
+    store = Store(paths.PROCESSED / manifest.dataset)
+    manifest.check_data(run, store.info)
+    seeds = manifest.seeds
+    predictors = [Predictor(bundle, seed) for seed in seeds]
+    logs = {split: _save_log_probabilities(run, predictors, store, split) for split in HELD_OUT}
 
-    val, val_ensemble = answer_split(run, classifiers, store, "val")
-    with prediction_writer(folder / results.PREDICTIONS, info.classes, ["seed", "label"], info.identifiers) as write:
-        test, test_ensemble = answer_split(run, classifiers, store, "test", _row_writer(write, store, info, seeds))
+    def scores(of_split: Any) -> Scores:
+        labels = {split: store.y[store.held_out(split)[0]] for split in HELD_OUT}
+        return {
+            split: all_scores(Predictions.of(labels[split], of_split(logs[split])), len(manifest.classes))
+            for split in HELD_OUT
+        }
 
-    by_seed = {str(seed): _scores(info, *answers) for seed, *answers in zip(seeds, val, test, strict=True)}
+    by_seed = {str(seed): scores(lambda logs, index=index: logs[index]) for index, seed in enumerate(seeds)}
     metrics: dict[str, Any] = {"parameters": manifest.parameters, **_mean(list(by_seed.values()))}
     if len(seeds) > 1:
-        metrics["ensemble"] = _scores(info, val_ensemble, test_ensemble)
-    predicted = np.array([answers.predicted for answers in test], dtype=np.int32)
-    results.write_json(folder / results.METRICS, metrics)
-    np.save(folder / results.PREDICTED, predicted)
-    _write_curves(folder / results.CURVES, manifest)
+        metrics["ensemble"] = scores(lambda logs: np.logaddexp.reduce(logs) - math.log(len(seeds)))
+    write_json(folder / paths.METRICS, metrics)
+    np.save(folder / paths.PREDICTED, predicted := np.asarray(logs["test"].argmax(2), np.int32))
+    _write_predictions(folder / paths.PREDICTIONS, manifest, store, logs["test"])
+    curves = pd.DataFrame(point.model_dump() for point in mean_history(manifest.fits))
+    curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
 
-    best = seeds.index(manifest.best_seed)
-    shown = pick_examples(test[best])
-    probabilities = np.exp(log_probabilities(run, classifiers[best], store.x("test")[shown]))
-    showcase = Showcase(test[best], shown, probabilities, first_layer(classifiers[best], manifest.input.shape))
-    page = run_page(run, manifest, store, metrics, by_seed, predicted, showcase)
-    (folder / results.PAGE).write_text(page, encoding="utf-8", newline="\n")
-    # Last, and with the model's hash: it tells `steadfit sync` that the report is whole, and whose it is.
-    results.write_json(folder / results.SEEDS, {"model_hash": model_hash(models), "seeds": by_seed})
+    test_set, best = TestSet.of(store, manifest.metric), seeds.index(manifest.best_seed)
+    scored = test_set.score(predicted)
+    result = RunResult(run, manifest, metrics, test_set.interval(scored), scored.by_seed.tolist())
+    details = seed_details(store, logs["test"][best], predictors[best].folds[0].model.first_layer())
+    page = run_page(result, by_seed, test_set.summary(store.info), details, diagnose(manifest), store)
+    (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
+    # Last, and with the model's hash: it tells other commands that the report is complete, and whose it is.
+    write_json(folder / paths.SEEDS, {"model_hash": model_hash(bundle), "seeds": by_seed})
 
-    val_score, test_score = (percent(metrics[split][manifest.metric]) for split in ("val", "test"))
-    name = METRIC_NAMES[manifest.metric]
-    print(f"{run}: {name} {test_score} on test, {val_score} on validation, {count(len(seeds), 'seed')}")
-
-
-def _row_writer(
-    write: Callable[..., None], store: Store, info: DatasetInfo, seeds: list[int]
-) -> Callable[[slice, np.ndarray], None]:
-    """Writes a row of `predictions.csv` for each example and seed of one piece of the test split."""
-    names, labels = store.examples("test")["example"], store.y("test")
-    identifiers = store.cells("test")[info.identifiers].fillna("") if info.identifiers else None
-
-    def write_piece(piece: slice, probabilities: np.ndarray) -> None:
-        examples = names.iloc[piece].tolist()
-        cells = [[]] * len(examples) if identifiers is None else identifiers.iloc[piece].to_numpy().tolist()
-        for index, label in enumerate(labels[piece]):
-            for seed, row in zip(seeds, probabilities[:, index], strict=True):
-                write(examples[index], [str(seed), info.classes[label]], cells[index], row)
-
-    return write_piece
+    val, test = (percent(metrics[split][manifest.metric]) for split in HELD_OUT)
+    print(f"{run}: {METRIC_NAMES[manifest.metric]} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
 
 
-def _scores(info: DatasetInfo, val: Answers, test: Answers) -> Scores:
-    return {"val": all_scores(val, len(info.classes)), "test": all_scores(test, len(info.classes))}
+def _save_log_probabilities(run: str, predictors: list[Predictor], store: Store, split: SplitName) -> np.ndarray:
+    """(seeds, examples, classes). Each example is answered by the fold that held it out."""
+    rows, folds = store.held_out(split)
+    logs = np.empty((len(rows), len(store.info.classes)), "<f4")
+    path = paths.log_probabilities(run, split)
+    with paths.replacing(path) as partial, partial.open("wb") as file:  # seed by seed, to spare memory
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(predictors), *logs.shape)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for predictor in predictors:
+            for fold, model in enumerate(predictor.folds):
+                own = np.flatnonzero(folds == fold)
+                for part in np.split(own, range(CHUNK, len(own), CHUNK)):
+                    logs[part] = model.log_probabilities(store.x.take(rows[part], axis=0))
+            file.write(logs.data)
+    return np.load(path, mmap_mode="r")
+
+
+def _write_predictions(path: Path, manifest: Manifest, store: Store, logs: np.ndarray) -> None:
+    rows, folds = store.held_out("test")
+    known = ["seed", "fold", "label"] if store.info.folds > 1 else ["seed", "label"]
+    names, identifiers = store.examples["example"].take(rows).tolist(), store.info.identifiers
+    cells = store.cells[identifiers].take(rows).to_numpy().tolist() if identifiers else [[]] * len(rows)
+    seeds, logs = manifest.seeds, np.asarray(logs)
+    with prediction_writer(path, manifest.classes, known, identifiers) as write:
+        for index, row in enumerate(rows):
+            for seed, probabilities in zip(seeds, np.exp(logs[:, index], dtype=float), strict=True):
+                values = {"seed": str(seed), "fold": str(folds[index]), "label": manifest.classes[store.y[row]]}
+                write(names[index], [values[key] for key in known], cells[index], probabilities)
 
 
 def _mean(seeds: list[Scores]) -> Scores:
@@ -87,11 +103,3 @@ def _mean(seeds: list[Scores]) -> Scores:
         | {"examples": first["examples"]}
         for split, first in seeds[0].items()
     }
-
-
-def _write_curves(path: Path, manifest: Manifest) -> None:
-    curves = manifest.mean_curves()
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(curves[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(curves)

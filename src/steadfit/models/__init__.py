@@ -1,1 +1,1 @@
-"""The networks and losses. Hydra builds them from `conf/`."""
+"""The kinds of model, behind the one interface in `interface.py`."""

@@ -5,7 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from steadfit.errors import UserError, missing_extra, suggest
+from steadfit.errors import SettingError, UserError, require_extra, suggest
 from steadfit.schema.network import PretrainedSettings
 
 
@@ -30,16 +30,14 @@ class Pretrained(nn.Module):
             self.backbone.get_classifier().requires_grad_(True)
 
     def _create(self, pretrained: bool) -> Any:
-        try:
-            import timm
-        except ModuleNotFoundError:
-            raise missing_extra("A pretrained network", "pretrained") from None
+        require_extra("pretrained")
+        import timm
+
         name = self.settings.backbone
         published = timm.list_pretrained()
         if not any(name in (full_name, full_name.split(".")[0]) for full_name in published):
-            close = suggest(name, published)
-            way_out = close if close.startswith("Did") else "`timm.list_pretrained()` gives the names."
-            raise UserError(f'model.backbone: timm has no pretrained "{name}". {way_out}')
+            way_out = suggest(name, published, "`timm.list_pretrained()` gives the names.")
+            raise SettingError(f'is "{name}", which timm does not have. {way_out}', "model.backbone")
         return timm.create_model(name, pretrained, num_classes=self.num_classes, drop_rate=self.settings.dropout)
 
     def prepare(self, sample: Tensor) -> None:

@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
 from steadfit.bundle.manifest import Manifest
+from steadfit.report.contents import RunResult
 from steadfit.report.pictures import data_url
-from steadfit.report.standings import Standing
+from steadfit.schema.model import mean_history
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c86214", "#8a929c"
 RUN_COLOURS = (BLUE, ORANGE, "#1c8560", "#8e4fa8", "#c03a5b", "#1790a8", "#8c7410", "#5b4636")
@@ -47,29 +48,29 @@ def run_colour(place: int) -> str:
 def learning_curves(manifest: Manifest, figure: str) -> str:
     """`figure` is `loss` or `accuracy`. The best seed is drawn boldly, and a dot marks each seed's kept epoch."""
     with _chart("epoch", shares=figure == "accuracy") as axes:
-        for result in manifest.seeds:
-            best = result.seed == manifest.best_seed
+        for seed in manifest.seeds:
+            best, history, kept = seed == manifest.best_seed, mean_history(manifest.fits_of(seed)), manifest.kept(seed)
             look: dict[str, Any] = {"alpha": 1 if best else 0.3, "zorder": 3 if best else 2}
-            epochs = [point.epoch for point in result.history]
+            epochs = [point.epoch for point in history]
             for split, colour in (("train", ORANGE), ("val", BLUE)):
-                values = [getattr(point, f"{split}_{figure}") for point in result.history]
+                values = [getattr(point, f"{split}_{figure}") for point in history]
                 marker = "s" if len(epochs) == 1 else ""
                 axes.plot(epochs, values, color=colour, linewidth=1.8 if best else 1, marker=marker, **look)
-            axes.plot(result.kept.epoch, getattr(result.kept, f"val_{figure}"), "o", color=BLUE, mec="white", **look)
+            axes.plot(kept.epoch, getattr(kept, f"val_{figure}"), "o", color=BLUE, mec="white", **look)
             if best:
-                axes.axvline(result.kept.epoch, color=GREY, linestyle=":", linewidth=1.2)
+                axes.axvline(kept.epoch, color=GREY, linestyle=":", linewidth=1.2)
         axes.set_xlim(left=0)
         if figure == "loss":
             axes.set_ylim(bottom=0)
         return _svg(axes)
 
 
-def validation_curves(standings: Sequence[Standing]) -> str:
+def validation_curves(results: Sequence[RunResult]) -> str:
     with _chart("epoch") as axes:
         lengths, late_scores = [], []
-        for place, standing in enumerate(standings):
-            curve = standing.manifest.mean_curves()
-            epochs, scores = ([point[key] for point in curve] for key in ("epoch", "val_score"))
+        for place, result in enumerate(results):
+            curve = mean_history(result.manifest.fits)
+            epochs, scores = [point.epoch for point in curve], [point.val_score for point in curve]
             colour, marker = run_colour(place), "o" if len(curve) == 1 else ""
             width = 0.7 if colour == GREY else 1.7
             axes.plot(epochs, scores, color=colour, linewidth=width, marker=marker, zorder=100 - min(place, 90))
@@ -84,12 +85,12 @@ def validation_curves(standings: Sequence[Standing]) -> str:
         return _svg(axes)
 
 
-def score_against(standings: Sequence[Standing], costs: Sequence[float | None], label: str) -> str:
+def score_against(results: Sequence[RunResult], costs: Sequence[float | None], label: str) -> str:
     """Each run's test score and interval, marked with its place on validation."""
     with _chart(label) as axes:
-        for place, (standing, cost) in enumerate(zip(standings, costs, strict=True)):
+        for place, (result, cost) in enumerate(zip(results, costs, strict=True)):
             if cost:
-                test, colour, layer = standing.test, run_colour(place), 100 - min(place, 90)
+                test, colour, layer = result.test, run_colour(place), 100 - min(place, 90)
                 axes.plot([cost, cost], [test.low, test.high], color=colour, alpha=0.4, linewidth=1.5)
                 axes.plot(cost, test.value, "o", color=colour, markersize=14, mec="white", zorder=layer)
                 look: dict[str, Any] = {"color": "white", "size": 8, "weight": "bold", "zorder": layer + 0.5}
@@ -105,18 +106,18 @@ def score_against(standings: Sequence[Standing], costs: Sequence[float | None], 
         return _svg(axes)
 
 
-def reliability_plot(claimed: np.ndarray, achieved: np.ndarray, counts: np.ndarray) -> str:
+def reliability_plot(confidence: np.ndarray, accuracy: np.ndarray, counts: np.ndarray) -> str:
     with _chart("confidence") as axes:
         axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
         sizes = 14 + 220 * np.sqrt(counts / counts.sum())
-        axes.scatter(claimed, achieved, sizes, color=BLUE, edgecolors="white", zorder=3, clip_on=False)
+        axes.scatter(confidence, accuracy, sizes, color=BLUE, edgecolors="white", zorder=3, clip_on=False)
         return _svg(_unit_square(axes))
 
 
 def precision_recall_plot(precision: np.ndarray, recall: np.ndarray) -> str:
     with _chart("recall") as axes:
-        axes.axhline(precision[-1], color=GREY, linestyle="--", linewidth=1)
-        axes.step(np.r_[0, recall], np.r_[precision[0], precision], color=BLUE, linewidth=1.8)
+        axes.axhline(precision[0], color=GREY, linestyle="--", linewidth=1)
+        axes.step(recall, precision, where="post", color=BLUE, linewidth=1.8)
         return _svg(_unit_square(axes))
 
 

@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from steadfit.data.store import Store
 from steadfit.report import pictures
 from steadfit.report.html import render
 from steadfit.schema.processed import SPLITS
-from steadfit.data.store import Store
 
 CLASSES_SHOWN = 100
 PICTURES, ROWS = 400, 100  # on the whole page
@@ -15,40 +16,38 @@ COLUMNS = 30
 
 
 def dataset_page(name: str, store: Store) -> str:
-    info = store.info()
-    labels = store.y("train")
+    info, training = store.info, store.rows("train")
     classes = info.classes[:CLASSES_SHOWN]
     samples: dict[str, Any]
     if info.input.kind == "image":
-        x = store.x("train")
-        picks = _picks(labels, len(classes), min(10, PICTURES // len(classes)))
+        picks = _picks(training, store.y, len(classes), min(10, PICTURES // len(classes)))
         samples = {
-            "pictures": [[pictures.example_picture(x[index]) for index in rows] for rows in picks],
+            "pictures": [[pictures.example_picture(store.x[row]) for row in rows] for rows in picks],
             "originals": [
-                (info.classes[labels[i]], pictures.data_url("jpeg", path.read_bytes()), pictures.example_picture(x[i]))
-                for i, path in store.originals().items()
+                (info.classes[store.y[row]], pictures.data_url("jpeg", jpeg), pictures.example_picture(store.x[row]))
+                for row, jpeg in store.examples.get("original", pd.Series()).dropna().items()
             ],
         }
     else:
-        cells = store.cells("train")
-        picks = _picks(labels, len(classes), min(4, ROWS // len(classes)))
+        cells = store.cells
+        picks = _picks(training, store.y, len(classes), min(4, ROWS // len(classes)))
         samples = {
             "columns": list(cells.columns[:COLUMNS]),
             "hidden_columns": max(0, len(cells.columns) - COLUMNS),
-            "rows": [cells.iloc[rows, :COLUMNS].fillna("").to_numpy().tolist() for rows in picks],
+            "rows": [cells.iloc[rows, :COLUMNS].to_numpy().tolist() for rows in picks],
         }
     return render(
         "dataset.html",
         name=name,
         info=info,
-        findings=sorted(store.audit().findings, key=lambda finding: finding.level != "warning"),
+        findings=sorted(store.audit.findings, key=lambda finding: finding.level != "warning"),
         counts=list(zip(info.classes, *(info.counts[split] for split in SPLITS), strict=True)),
         classes=classes,
         **samples,
     )
 
 
-def _picks(labels: np.ndarray, classes: int, each: int) -> list[np.ndarray]:
+def _picks(training: np.ndarray, labels: np.ndarray, classes: int, each: int) -> list[np.ndarray]:
     """Spread evenly through each class, since neighbouring files or rows tend to be alike."""
-    members = (np.flatnonzero(labels == label) for label in range(classes))
+    members = (training[labels[training] == label] for label in range(classes))
     return [rows[np.linspace(0, len(rows) - 1, min(each, len(rows))).astype(int)] for rows in members]

@@ -2,11 +2,13 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from steadfit.report import wording
+from steadfit.schema.run import flatten
 
 
 def _setting(value: Any) -> str:
@@ -34,6 +36,7 @@ _templates = Environment(
 )
 _templates.globals["words"] = wording
 _templates.filters |= {
+    "flatten": flatten,
     "percent": wording.percent,
     "counted": wording.count,
     "share": _share,
@@ -41,6 +44,10 @@ _templates.filters |= {
     "duration": _duration,
     "thousands": "{:,}".format,
 }
+
+
+def is_own_page(path: Path) -> bool:
+    return " · steadfit</title>".encode() in path.read_bytes()
 
 
 def render(template: str, **values: Any) -> str:

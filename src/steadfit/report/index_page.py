@@ -5,35 +5,31 @@ from typing import Any
 from matplotlib.ticker import MaxNLocator
 
 from steadfit.report import charts
+from steadfit.report.contents import Comparison
 from steadfit.report.html import render
-from steadfit.report.standings import Ranking
 
 
-def index_page(rankings: list[Ranking]) -> str:
-    sections = [(ranking, _figures(ranking) if ranking.standings else None) for ranking in rankings]
+def index_page(comparisons: list[Comparison]) -> str:
+    sections = [(comparison, _figures(comparison) if comparison.results else None) for comparison in comparisons]
     return render("index.html", sections=sections, colour=charts.run_colour)
 
 
-def _figures(ranking: Ranking) -> dict[str, Any]:
-    standings = ranking.standings
-    drawn = [
-        value for standing in standings for value in (standing.test.low, standing.test.high, *standing.seed_scores)
-    ]
+def _figures(comparison: Comparison) -> dict[str, Any]:
+    results = comparison.results
+    drawn = [value for result in results for value in (result.test.low, result.test.high, *result.seed_scores)]
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(drawn), max(drawn))
     ticks = [round(tick, 6) for tick in ticks if 0 <= round(tick, 6) <= 1]
-    seconds = [standing.seconds for standing in standings]
-    sizes = [standing.manifest.parameters for standing in standings]
-    several = len(standings) > 1
+    seconds = [result.seconds for result in results]
+    sizes = [result.manifest.parameters for result in results]
+    several = len(results) > 1
     return {
         "ticks": ticks,
         "at": lambda score: f"{100 * (score - ticks[0]) / (ticks[-1] - ticks[0]):.2f}%",
-        "gaps": {match.run.run: match.difference for match in ranking.against_leader},
-        "curves": charts.validation_curves(standings),
-        "by_time": charts.score_against(standings, seconds, "seconds to train one seed")
+        "gaps": {pair.run.run: pair.difference for pair in comparison.against_leader},
+        "curves": charts.validation_curves(results),
+        "by_time": charts.score_against(results, seconds, "seconds to train one seed")
         if several and any(seconds)
         else None,
-        "by_size": charts.score_against(standings, sizes, "parameters") if several and any(sizes) else None,
-        "hardware": sorted(
-            {standing.times.environment.get("hardware", "") for standing in standings if standing.times} - {""}
-        ),
+        "by_size": charts.score_against(results, sizes, "parameters") if several and any(sizes) else None,
+        "hardware": sorted({result.hardware for result in results if result.hardware}),
     }

@@ -1,47 +1,63 @@
-"""Shows how a run's training is going."""
+"""Shows in the terminal how a run's training is going."""
 
+from tabulate import tabulate
 from tqdm import tqdm
 
-from steadfit.bundle.manifest import SeedResult
-from steadfit.train.fit import FitEvent
+from steadfit.metrics import Metric
+from steadfit.report.wording import METRIC_NAMES
+from steadfit.schema.model import Fit, Layer, mean_point
 
+SHOWN_LAYERS = 30
 ESTIMATE_AFTER_SECONDS = 3
 STOPS = {"budget": "", "patience": ", stopped for lack of progress", "target": ", stopped on reaching the target"}
 
+Task = tuple[int, int]  # seed, fold
+
+
+def layer_table(layers: list[Layer], parameters: int) -> str:
+    rows = [(layer.kind, "×".join(map(str, layer.output)), f"{layer.parameters:,}") for layer in layers]
+    if len(rows) > SHOWN_LAYERS:
+        rows[4:-4] = [(f"... {len(rows) - 8} more", "", "")]
+    rows.append(("Total", "", f"{parameters:,}"))
+    return tabulate(rows, ["Layer", "Output", "Parameters"], colalign=("left", "right", "right"), disable_numparse=True)
+
 
 class Progress:
-    def __init__(self, seeds: int, steps: int, workers: int, metric: str) -> None:
-        self.steps, self.metric = steps, metric.replace("_", " ")
-        self.rounds = -(-seeds // workers)
-        self.done: dict[int, int] = {}
-        self.timed_from: dict[int, FitEvent] = {}
+    def __init__(self, steps: dict[Task, int], workers: int, metric: Metric) -> None:
+        self.steps, self.metric = steps, METRIC_NAMES[metric]
+        self.folds = len({fold for _, fold in steps})
+        self.rounds = -(-len(steps) // workers)
+        self.done: dict[Task, int] = {}
+        self.finished: dict[int, list[tuple[Fit, float]]] = {}  # by seed
+        self.timed_from: dict[Task, tuple[int, float]] = {}
         self.estimated = False
-        self.bar = tqdm(total=seeds * steps, unit="step", leave=False, disable=None)
+        self.bar = tqdm(total=sum(steps.values()), unit="step", leave=False, disable=None)
 
-    def show(self, news: FitEvent) -> None:
-        if news.remark:
-            self.bar.write(f"Seed {news.seed} {news.remark}.")
-        if news.points:
-            self.bar.set_postfix_str(f"seed {news.seed}: {self.metric} {news.points[-1]['val_score']:.2%}", False)
-        if news.seed in self.done and not self.estimated:
-            self._estimate(news)
-        self._advance(news.seed, news.step)
+    def show(self, task: Task, step: int, seconds: float, points: list[dict[str, float]], message: str | None) -> None:
+        name = f"Seed {task[0]}" + (f", fold {task[1]}" if self.folds > 1 else "")
+        if message:
+            self.bar.write(f"{name} {message}.")
+        if points:
+            self.bar.set_postfix_str(f"{name}: {self.metric} {points[-1]['val_score']:.2%}", False)
+        if task in self.done and not self.estimated:
+            first_step, first_seconds = self.timed_from.setdefault(task, (step, seconds))  # the first steps are slow
+            if seconds - first_seconds >= ESTIMATE_AFTER_SECONDS and step > first_step:
+                total = (seconds - first_seconds) / (step - first_step) * self.steps[task] * self.rounds
+                self.bar.write(f"Estimated total training time: {tqdm.format_interval(total)}")
+                self.estimated = True
+        self._advance(task, step)
 
-    def finish(self, result: SeedResult, seconds: float) -> None:
-        self._advance(result.seed, self.steps)
-        kept = result.kept
-        self.bar.write(
-            f"Seed {result.seed}: validation {self.metric} {kept.val_score:.2%} at epoch {kept.epoch:.4g}, "
-            f"{seconds:.1f} s{STOPS[result.stopped_by]}"
-        )
+    def finish(self, fit: Fit, seconds: float) -> None:
+        self._advance((fit.seed, fit.fold), self.steps[fit.seed, fit.fold])
+        (own := self.finished.setdefault(fit.seed, [])).append((fit, seconds))
+        if len(own) == self.folds:
+            kept = mean_point([fit.kept for fit, _ in own])
+            note = STOPS[fit.stopped_by] if self.folds == 1 else f" for {self.folds} folds"
+            self.bar.write(
+                f"Seed {fit.seed}: validation {self.metric} {kept.val_score:.2%} at epoch {kept.epoch:.4g}, "
+                f"{sum(seconds for _, seconds in own):.1f} s{note}"
+            )
 
-    def _advance(self, seed: int, step: int) -> None:
-        self.bar.update(step - self.done.get(seed, 0))
-        self.done[seed] = step
-
-    def _estimate(self, news: FitEvent) -> None:
-        first = self.timed_from.setdefault(news.seed, news)  # the first steps are slow, and are left out
-        if news.seconds - first.seconds >= ESTIMATE_AFTER_SECONDS and news.step > first.step:
-            seconds = (news.seconds - first.seconds) / (news.step - first.step) * self.steps * self.rounds
-            self.bar.write(f"Estimated total training time: {tqdm.format_interval(seconds)}")
-            self.estimated = True
+    def _advance(self, task: Task, step: int) -> None:
+        self.bar.update(step - self.done.get(task, 0))
+        self.done[task] = step

@@ -1,7 +1,7 @@
 """Numbers and verdicts in plain words, the same on a page, in the summary and in the terminal."""
 
 from steadfit.bundle.manifest import Manifest
-from steadfit.report.standings import Match, Ranking
+from steadfit.report.contents import Comparison, Pair
 from steadfit.statistics import Interval
 
 METRIC_NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1"}
@@ -24,16 +24,18 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
-def headline(ranking: Ranking) -> str:
+def headline(comparison: Comparison) -> str:
     """The outcome for a dataset, in one sentence."""
-    if not ranking.standings:
+    if not comparison.results:
         return "No run uses this dataset yet."
-    leader = ranking.standings[0]
-    if not ranking.against_leader:
-        return f"{leader.run} scores {percent(leader.test.value)} {METRIC_NAMES[ranking.metric]} on the test examples."
+    leader = comparison.results[0]
+    if not comparison.against_leader:
+        return (
+            f"{leader.run} scores {percent(leader.test.value)} {METRIC_NAMES[comparison.metric]} on the test examples."
+        )
     by_verdict: dict[str, list[str]] = {"worse": [], "better": [], "unclear": []}
-    for match in ranking.against_leader:
-        by_verdict[match.difference.verdict].append(match.run.run)
+    for pair in comparison.against_leader:
+        by_verdict[pair.difference.verdict].append(pair.run.run)
     worse, better, unclear = (_names(runs) for runs in by_verdict.values())
     if better:
         return f"{leader.run} leads on validation, but {better} did better on the test examples."
@@ -44,9 +46,9 @@ def headline(ranking: Ranking) -> str:
     return f"{leader.run} leads on validation and beats {worse}, but the test cannot tell it from {unclear}."
 
 
-def verdict(match: Match) -> str:
+def verdict(pair: Pair) -> str:
     """The outcome for a pair of runs, in one sentence."""
-    gap, run, other = match.difference, match.run.run, match.other.run
+    gap, run, other = pair.difference, pair.run.run, pair.other.run
     if gap.verdict == "unclear":
         sentence = (
             f"It is unclear whether {run} differs from {other}: "
@@ -58,7 +60,7 @@ def verdict(match: Match) -> str:
             f"{run} is {gap.verdict} than {other} by {points(abs(gap.value))} points "
             f"(95% interval: {points(least)} to {points(most)})"
         )
-    lone = [standing.run for standing in (match.run, match.other) if len(standing.seed_scores) == 1]
+    lone = [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]
     if lone:
         sentence += f"; with one seed, seed variation was not measured for {' or '.join(lone)}"
     return sentence + "."
@@ -68,17 +70,17 @@ def conditions(manifest: Manifest) -> list[str]:
     """What a reader has to know beside a run's score."""
     applies = {
         "one seed: seed variation was not measured": len(manifest.seeds) == 1,
-        "test-time mirroring": manifest.settings.test_mirror,
+        "test-time mirroring": manifest.model.mirror,
         "class weights": manifest.class_weighted,
     }
     return [words for words, holds in applies.items() if holds]
 
 
-def basis(ranking: Ranking) -> str:
+def basis(comparison: Comparison) -> str:
     """What the test scores rest on."""
-    examples = count(sum(ranking.info.counts["test"]), "test example")
-    groups = f" in {count(ranking.groups, 'group')}" if ranking.groups else ""
-    return f"{METRIC_NAMES[ranking.metric]} on {examples}{groups}"
+    examples = count(comparison.test_set.examples, "test example")
+    groups = f" in {count(comparison.test_set.groups, 'group')}" if comparison.test_set.groups else ""
+    return f"{METRIC_NAMES[comparison.metric]} on {examples}{groups}"
 
 
 def _names(runs: list[str]) -> str:

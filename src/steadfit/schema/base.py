@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
-from ruamel.yaml import YAML
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from ruamel.yaml import YAML, YAMLError
 
 from steadfit.errors import UserError
+from steadfit.paths import replacing
 
 GENERATED = "# Written by `steadfit configure`. Edit params.yaml instead.\n"
 
@@ -35,7 +36,10 @@ class Config(Frozen):
     def read(cls, path: Path) -> Self:
         if not path.exists():
             raise UserError(f"There is no {path}. Check the name, and run `dvc repro` in the project's folder.")
-        return cls.model_validate(YAML(typ="safe", pure=True).load(path))
+        try:
+            return cls.model_validate(YAML(typ="safe", pure=True).load(path))
+        except (ValidationError, YAMLError):
+            raise UserError(f"{path} is damaged, or from another release of steadfit. Run `dvc repro`.") from None
 
     def write(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -64,5 +68,5 @@ class Stored(Frozen):
         raise UserError(f"{path} is from an earlier steadfit. Run `dvc repro` to build it again.")
 
     def write(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8", newline="\n")
+        with replacing(path) as partial:
+            partial.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8", newline="\n")

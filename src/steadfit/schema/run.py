@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 from steadfit.errors import SettingError, UserError, at
 from steadfit.metrics import Metric
 from steadfit.schema.base import Config, Count, Frozen, Seed
+from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import network_settings
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -112,6 +113,13 @@ class RunSettings(Config):
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("needs exactly one budget: `epochs` or `steps`")
         return self
+
+    @property
+    def model_spec(self) -> ModelSpec:
+        code_hash = self.own_code.get("model")
+        return ModelSpec(
+            target=self.model.target, arguments=self.model.arguments, mirror=self.test_mirror, code_hash=code_hash
+        )
 
     def total_steps(self, per_epoch: int) -> int:
         return self.steps or per_epoch * max(self.epochs or 0, -(-(self.min_steps or 0) // per_epoch))

@@ -57,7 +57,7 @@ class Tracker:
 
         self.is_remote = not uri.startswith("sqlite:///")
         if uri.startswith(("http://", "https://")):
-            _knock(uri)
+            _check_reachable(uri)
         elif not self.is_remote:
             create_database(database := Path(uri.removeprefix("sqlite:///")))
             if database.resolve().parent == project_root():
@@ -128,7 +128,7 @@ class Tracker:
                 self.end(run.id, "KILLED")
 
 
-def _knock(uri: str) -> None:
+def _check_reachable(uri: str) -> None:
     """Any answer will do. MLflow itself would wait for minutes on a server that is silent."""
     import requests
 

@@ -1,11 +1,15 @@
-"""Where the store is; and the care of the project's own SQLite store."""
+"""Finds MLflow's store, creates the project's own SQLite one, and keeps it working when the project moves."""
 
 import os
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
+
+from steadfit.paths import replacing
 
 PATH_COLUMNS = (
     ("experiments", "artifact_location"),
@@ -32,19 +36,14 @@ def create_database(path: Path) -> None:
     """Under a lock and a temporary name: MLflow's set-up takes seconds, and leaves a broken file if it is cut short."""
     if path.exists():
         return
-    from mlflow.store.db.utils import _initialize_tables
-    from sqlalchemy import create_engine
+    from mlflow import MlflowClient
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
-        if path.exists():
-            return
-        for leftover in path.parent.glob(f"{path.name}.new*"):
-            leftover.unlink()
-        engine = create_engine(f"sqlite:///{path}.new")
-        _initialize_tables(engine)
-        engine.dispose()
-        Path(f"{path}.new").replace(path)
+    with FileLock(f"{path}.lock"), TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        if not path.exists():
+            MlflowClient(f"sqlite:///{scratch}/new.db")
+            with replacing(path) as partial:  # a copy, since the client keeps its file open
+                shutil.copyfile(Path(scratch, "new.db"), partial)
 
 
 def follow_move(database: Path) -> None:

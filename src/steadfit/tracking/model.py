@@ -1,26 +1,40 @@
 """Wraps a bundle as an MLflow model. It brings steadfit's source along, and holds no pickle."""
 
+import shutil
+import warnings
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from steadfit.bundle.manifest import read_manifest
-from steadfit.own_code import own_folder
-from steadfit.schema.inputs import TableInput
-from steadfit.tracking.pyfunc import save_pyfunc
+from steadfit.models.own_code import own_folder
+from steadfit.tracking.library import import_mlflow
 
 PACKAGE = Path(__file__).parents[1]
 REQUIREMENTS = "hydra-core numpy pandas pillow pillow-heif pyarrow pydantic ruamel.yaml safetensors scipy torch"
 
 
 def save_mlflow_model(bundle: Path, folder: Path) -> None:
+    import_mlflow()
+    from mlflow.models import ModelSignature
+    from mlflow.pyfunc import save_model
+    from mlflow.types.schema import AnyType, ColSpec, Schema
+
     manifest = read_manifest(bundle)
-    settings = manifest.settings
     requirements = [f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS.split()]
-    save_pyfunc(
-        folder,
-        loader="steadfit.bundle.served",
-        data=bundle,
-        columns=manifest.input.column_names if isinstance(manifest.input, TableInput) else None,
-        code=[PACKAGE, *([own_folder()] if "model" in settings.own_code else [])],
-        requirements=requirements + (["timm"] if settings.model.name == "pretrained" else []),
+    requirements += ["timm"] if "backbone" in manifest.model.arguments else []
+    code = [PACKAGE, *([own_folder()] if manifest.model.code_hash else [])]
+    # A column takes any type, since the model reads cells as it reads a file's. MLflow would refuse 3 for 3.0.
+    inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns] or [ColSpec("binary", "image")]
+    signature = ModelSignature(
+        Schema(inputs), Schema([ColSpec("string", "predicted"), ColSpec("double", "confidence")])
     )
+    # MLflow warns that there is no input example, which would be the user's data.
+    with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        (data := Path(scratch, "bundle")).mkdir()
+        for name in manifest.files:  # the folder may also hold the user's own files
+            shutil.copyfile(bundle / name, data / name)
+        loader = "steadfit.bundle.served"
+        save_model(
+            str(folder), loader, str(data), [*map(str, code)], signature=signature, pip_requirements=requirements
+        )

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from steadfit.tracking.parent_run import CURVES, status_after
-from steadfit.tracking.sync import tolerantly
 from steadfit.tracking.client import connect
+from steadfit.tracking.parent_run import CURVES, status_after
+from steadfit.tracking.sync import warning_on_failure
 
 STUDY_TAG = "steadfit.study"
 
@@ -22,13 +22,13 @@ class StudyRecord:
         pass
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
-        with tolerantly(), connect() as tracker:
+        with warning_on_failure(), connect() as tracker:
             tracker.end(self.parent, status_after(kind))
 
     def add_trial(
         self, number: int, values: dict[str, Any], points: list[dict[str, float]], score: float | None
     ) -> None:
-        with tolerantly(), connect() as tracker:
+        with warning_on_failure(), connect() as tracker:
             tags = {"mlflow.parentRunId": self.parent, "pruned": str(score is None)}
             child = tracker.create(self.experiment, f"trial-{number}", values, tags).id
             curves = [(key, point[key], int(point["step"])) for point in points for key in CURVES]
@@ -36,5 +36,5 @@ class StudyRecord:
             tracker.end(child, "FINISHED")
 
     def add_best(self, values: dict[str, Any], score: float) -> None:
-        with tolerantly(), connect() as tracker:
+        with warning_on_failure(), connect() as tracker:
             tracker.log(self.parent, [("kept_val_score", score, 0)], {f"best.{k}": str(v) for k, v in values.items()})

@@ -9,15 +9,18 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ruamel.yaml import YAML, YAMLError
+
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, Times, files_hash, model_hash, read_manifest, saved_scores
-from steadfit.tracking.parent_run import MODEL_TAG, RUN_TAG, ParentRun
-from steadfit.tracking.model import save_mlflow_model
-from steadfit.schema.compare import CompareSettings
+from steadfit.bundle.manifest import MANIFEST, files_hash, model_hash, read_manifest, saved_scores
+from steadfit.schema.model import Times, mean_history
 from steadfit.tracking.client import Measurement, Tracker, TrackingError, connect
+from steadfit.tracking.model import save_mlflow_model
+from steadfit.tracking.parent_run import MODEL_TAG, RUN_TAG, ParentRun
 
 REPORT_TAG = "steadfit.report_hash"
 COMPARISON_TAG = "steadfit.comparison_hash"
+REPORT_FILES = (paths.PAGE, paths.METRICS, paths.SEEDS, paths.PREDICTIONS, paths.PREDICTED, paths.CURVES)
 COMPARISON_FILES = [paths.REPORTS / name for name in ("index.html", "summary.md", "comparison.json")]
 
 
@@ -26,7 +29,7 @@ def warn(error: TrackingError) -> None:
 
 
 @contextmanager
-def tolerantly() -> Iterator[None]:
+def warning_on_failure() -> Iterator[None]:
     try:
         yield
     except TrackingError as error:
@@ -34,85 +37,86 @@ def tolerantly() -> Iterator[None]:
 
 
 def log_evaluation(run: str) -> None:
-    with tolerantly(), connect() as tracker:
+    with warning_on_failure(), connect() as tracker:
         _complete(tracker, run)
 
 
 def log_comparison() -> None:
-    with tolerantly():
+    with warning_on_failure():
         sync()
 
 
 def sync() -> None:
-    """Bring MLflow up to date with every run that has a saved model."""
-    contests = CompareSettings.read(paths.COMPARE_CONFIG).contests if paths.COMPARE_CONFIG.exists() else []
+    """Bring MLflow up to date with every run in `params.yaml` that has a saved model."""
+    try:
+        runs = list(YAML(typ="safe", pure=True).load(paths.PARAMS)["runs"])
+    except (FileNotFoundError, YAMLError, LookupError, TypeError):  # `configure` says what is wrong with the file
+        runs = []
     with connect() as tracker:
         tracker.end_dead_runs()
-        for contest in contests:
-            for entry in contest.entries:
-                if (paths.MODELS / entry.run / MANIFEST).exists():
-                    _add_comparison(tracker, _complete(tracker, entry.run), contest.dataset, entry.run)
+        for run in map(str, runs):
+            if (paths.MODELS / run / MANIFEST).exists():
+                _add_comparison(tracker, _complete(tracker, run), run)
 
 
-def complete_training(tracker: Tracker, family: ParentRun, run: str) -> None:
+def complete_training(tracker: Tracker, parent: ParentRun, run: str) -> None:
     manifest, times = read_manifest(paths.MODELS / run), Times.read(paths.times(run))
-    for result in manifest.seeds:
-        child = family.children[result.seed]
-        family.log_curves(tracker, child, [point.model_dump() for point in result.history])
-    family.log_curves(tracker, family.parent, manifest.mean_curves())
+    curves = [(parent.children[seed], manifest.fits_of(seed)) for seed in manifest.seeds]
+    for target, fits in [*curves, (parent.run, manifest.fits)]:
+        parent.log_curves(tracker, target, [point.model_dump() for point in mean_history(fits)])
     figures = {
-        result.seed: {
-            "train_seconds": times.train_seconds[result.seed],
-            "kept_epoch": result.kept.epoch,
-            "parameters": manifest.parameters,
-        }
-        for result in manifest.seeds
+        seed: {"train_seconds": seconds, "kept_epoch": manifest.kept(seed).epoch, "parameters": manifest.parameters}
+        for seed, seconds in times.train_seconds.items()
     }
-    _log_figures(tracker, family, figures)
-    tracker.log_settings(family.parent.id, manifest.settings.model_dump(mode="json"))
+    _log_figures(tracker, parent, figures)
+    tracker.log_settings(parent.run.id, manifest.settings)
     with TemporaryDirectory() as scratch:
         save_mlflow_model(paths.MODELS / run, model := Path(scratch, "model"))
-        tracker.log_files(family.parent.id, model, "model")
-    family.end(tracker, "FINISHED")
-    tracker.log(family.parent.id, tags={MODEL_TAG: model_hash(paths.MODELS / run)})
+        tracker.log_files(parent.run.id, model, "model")
+    parent.end(tracker, "FINISHED")
+    tracker.log(parent.run.id, tags={MODEL_TAG: model_hash(paths.MODELS / run)})
 
 
 def _complete(tracker: Tracker, run: str) -> ParentRun:
     """The record of the run's saved model. A model that came from DVC's cache or a remote may have none yet."""
     manifest = read_manifest(paths.MODELS / run)
-    experiment = tracker.experiment(manifest.settings.dataset)
+    experiment = tracker.experiment(manifest.dataset)
     identity = {RUN_TAG: run, MODEL_TAG: model_hash(paths.MODELS / run)}
     if not (found := tracker.find(experiment, identity)):
         times = Times.read(paths.times(run))
-        opened = ParentRun.open(tracker, run, manifest.settings, manifest.data_hash, times.environment, times.fingerprint)
+        opened = ParentRun.open(
+            tracker, run, manifest.settings, manifest.data_hash, times.environment, times.fingerprint
+        )
         complete_training(tracker, opened, run)
         found = tracker.find(experiment, identity)
-    family = ParentRun.of(tracker, experiment, found[0])
-    _add_report(tracker, family, run)
-    return family
+    parent = ParentRun.of(tracker, experiment, found[0])
+    _add_report(tracker, parent, run)
+    return parent
 
 
-def _add_report(tracker: Tracker, family: ParentRun, run: str) -> None:
-    folder = paths.RUN_REPORTS / run
-    if (by_seed := saved_scores(paths.MODELS / run)) is None:
+def _add_report(tracker: Tracker, parent: ParentRun, run: str) -> None:
+    files = [paths.RUN_REPORTS / run / name for name in REPORT_FILES]
+    if (by_seed := saved_scores(paths.MODELS / run)) is None or not all(map(Path.exists, files)):
         return
-    if family.parent.tags.get(REPORT_TAG) != (digest := files_hash(folder.glob("[!.]*.*"))):
-        _log_figures(tracker, family, {int(seed): _named_scores(scores) for seed, scores in by_seed.items()})
-        tracker.log_files(family.parent.id, folder, "report")
-        tracker.log(family.parent.id, tags={REPORT_TAG: digest})
+    if parent.run.tags.get(REPORT_TAG) != (digest := files_hash(files)):
+        _log_figures(tracker, parent, {int(seed): _named_scores(scores) for seed, scores in by_seed.items()})
+        for path in files:
+            tracker.log_files(parent.run.id, path, "report")
+        tracker.log(parent.run.id, tags={REPORT_TAG: digest})
 
 
-def _add_comparison(tracker: Tracker, family: ParentRun, dataset: str, run: str) -> None:
+def _add_comparison(tracker: Tracker, parent: ParentRun, run: str) -> None:
+    dataset = read_manifest(paths.MODELS / run).dataset
     files = [*COMPARISON_FILES, paths.DATASET_REPORTS / dataset / "index.html"]
     if not all(map(Path.exists, files)):
         return
     compared = json.loads(COMPARISON_FILES[-1].read_bytes()).get(dataset, {}).get("scores", {}).get(run, {})
-    is_of_this_model = compared.get("model_hash") == family.parent.tags[MODEL_TAG]
-    if is_of_this_model and family.parent.tags.get(COMPARISON_TAG) != (digest := files_hash(files)):
+    is_of_this_model = compared.get("model_hash") == parent.run.tags[MODEL_TAG]
+    if is_of_this_model and parent.run.tags.get(COMPARISON_TAG) != (digest := files_hash(files)):
         for path in COMPARISON_FILES:
-            tracker.log_files(family.parent.id, path, "comparison")
-        tracker.log_files(family.parent.id, files[-1], "dataset")
-        tracker.log(family.parent.id, tags={COMPARISON_TAG: digest})
+            tracker.log_files(parent.run.id, path, "comparison")
+        tracker.log_files(parent.run.id, files[-1], "dataset")
+        tracker.log(parent.run.id, tags={COMPARISON_TAG: digest})
 
 
 def _named_scores(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
@@ -121,10 +125,10 @@ def _named_scores(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
     return {f"{prefix}_{key}": value for split, prefix in prefixes.items() for key, value in scores[split].items()}
 
 
-def _log_figures(tracker: Tracker, family: ParentRun, by_seed: dict[int, dict[str, float]]) -> None:
+def _log_figures(tracker: Tracker, parent: ParentRun, by_seed: dict[int, dict[str, float]]) -> None:
     """Each seed's figures on its child, and their means on the parent."""
     means = {key: fmean(figures[key] for figures in by_seed.values()) for key in next(iter(by_seed.values()))}
-    pairs = [(family.children[seed], figures) for seed, figures in by_seed.items() if seed in family.children]
-    for member, figures in [*pairs, (family.parent, means)]:
-        new: list[Measurement] = [(key, value, 0) for key, value in figures.items() if member.latest.get(key) != value]
-        tracker.log(member.id, new)
+    pairs = [(parent.children[seed], figures) for seed, figures in by_seed.items() if seed in parent.children]
+    for target, figures in [*pairs, (parent.run, means)]:
+        new: list[Measurement] = [(key, value, 0) for key, value in figures.items() if target.latest.get(key) != value]
+        tracker.log(target.id, new)

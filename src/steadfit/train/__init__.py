@@ -1,1 +1,1 @@
-"""The `train` stage: fits one model for each seed."""
+"""The `train` stage: fits one model for each seed and fold."""

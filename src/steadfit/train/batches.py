@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from steadfit.train.augment import Augmentation
+from steadfit.train.plan import Data
 from steadfit.train.process_group import ProcessGroup
 
 BURST_VALUES = 2**21  # input numbers that are gathered at once
@@ -32,20 +33,20 @@ def steps_per_epoch(examples: int, batch_size: int) -> int:
 
 
 class Batches:
-    def __init__(self, x: Tensor, y: Tensor, batch_size: int, augmentation: Augmentation, seed: int) -> None:
-        self.x, self.y = x, y
+    def __init__(self, data: Data, batch_size: int, augmentation: Augmentation, seed: int) -> None:
+        self.x, self.y, self.rows = data.x, data.y, data.train_rows
         self.batch_size = batch_size
         self.augmentation = augmentation
         self.seed = seed
-        self.per_epoch = steps_per_epoch(len(x), batch_size)
-        self.burst_steps = min(BURST_STEPS, max(1, BURST_VALUES // (batch_size * x[0].numel())))
+        self.per_epoch = steps_per_epoch(len(self.rows), batch_size)
+        self.burst_steps = min(BURST_STEPS, max(1, BURST_VALUES // (batch_size * self.x[0].numel())))
         self._shuffled = lru_cache(maxsize=1)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> tuple[Tensor, Tensor | None]:
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.x))
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.rows))
         draws = self.augmentation.draw(self.seed, epoch, len(order))[order] if self.augmentation else None
         on_device = partial(torch.as_tensor, device=self.x.device)
-        return on_device(order), None if draws is None else on_device(draws)
+        return self.rows[on_device(order)], None if draws is None else on_device(draws)
 
     def spans(self, start: int, stop: int) -> list[range]:
         """These steps in bursts, none of which crosses the end of an epoch."""
@@ -68,8 +69,8 @@ class Batches:
 
 
 @dataclass
-class Period:
-    """The steps up to the next validation, as a loader for Lightning."""
+class TrainingLoader:
+    """The steps up to the next validation."""
 
     batches: Batches
     spans: list[range]
@@ -82,30 +83,28 @@ class Period:
 
 
 @dataclass
-class InOrder:
-    """A loader of validation inputs."""
-
-    x: Tensor
+class ValidationLoader:
+    data: Data
     batch_size: int
 
     def __len__(self) -> int:
-        return -(-len(self.x) // self.batch_size)
+        return -(-len(self.data.val_rows) // self.batch_size)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return iter(self.x.split(self.batch_size))
+        return (self.data.x.index_select(0, rows) for rows in self.data.val_rows.split(self.batch_size))
 
 
-def own_share(burst: Burst, team: ProcessGroup, loss: nn.Module) -> tuple[Burst, Tensor | None]:
+def shard(burst: Burst, group: ProcessGroup, loss: nn.Module) -> tuple[Burst, Tensor | None]:
     """This process's part of each batch, and a factor for each loss that makes the mean gradient the batch's."""
-    if team.size == 1:
+    if group.size == 1:
         return burst, None
     batches = torch.arange(len(burst.y), device=burst.y.device).split(burst.sizes)
     # All processes take the whole of a batch that cannot give two examples to each, as batch norm needs.
-    parts = [rows if len(rows) < 2 * team.size else rows.tensor_split(team.size)[team.rank] for rows in batches]
+    parts = [rows if len(rows) < 2 * group.size else rows.tensor_split(group.size)[group.rank] for rows in batches]
     weighted = isinstance(loss, nn.CrossEntropyLoss) and loss.weight is not None  # it divides by the weights' sum
     mass = loss.weight[burst.y] if weighted else torch.ones_like(burst.y)  # type: ignore[index]
     shares = [
-        mass[part].sum() / mass[rows].sum() * (1 if part is rows else team.size)
+        mass[part].sum() / mass[rows].sum() * (1 if part is rows else group.size)
         for part, rows in zip(parts, batches, strict=True)
     ]
     own = torch.cat(parts)

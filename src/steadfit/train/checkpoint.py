@@ -1,4 +1,4 @@
-"""Resume points. They live outside the stage's outputs, which DVC deletes before a rerun."""
+"""Checkpoints. They are not outputs of the stage, since DVC deletes those before a rerun."""
 
 import math
 import os
@@ -8,31 +8,32 @@ from pathlib import Path
 
 import torch
 
+from steadfit.paths import replacing
 from steadfit.train.learner import Learner
 from steadfit.train.plan import Plan, State
 
 TRAINING_PER_SAVE = 50  # saving waits until this many times its own duration has passed, so it costs 2% at most
-LEAST_SECONDS = 2.0
+MIN_SECONDS = 2.0
 
 
 @dataclass
 class Checkpoint:
-    """The latest point of one seed."""
+    """The latest state of one fit."""
 
     path: Path
     key: str  # a hash of the settings, data and code that led here
     due: float = math.inf
 
     def restore(self, learner: Learner) -> str | None:
-        """Go on from the saved point if this fit would have passed through it. Returns a line for the user."""
-        self.due = time.monotonic() + LEAST_SECONDS
+        """Go on from the saved state if this fit would have reached it. Returns a line for the user."""
+        self.due = time.monotonic() + MIN_SECONDS
         plan = learner.plan
-        is_here = plan.team.rank == 0 and self.path.exists()
+        is_here = plan.group.rank == 0 and self.path.exists()
         saved = torch.load(self.path, map_location="cpu", weights_only=True) if is_here else None
-        saved, key = plan.team.gather((saved, self.key))[0]  # in a team, the first process speaks for all
+        saved, key = plan.group.gather((saved, self.key))[0]  # only the first process has the file
         if saved is None:
             return None
-        if saved["key"] != key or not _would_pass(plan, state := State(**saved["state"])):
+        if saved["key"] != key or not _would_reach(plan, state := State(**saved["state"])):
             return "starts over, since its earlier steps would not be the same"
         learner.classifier.load_state_dict(saved["weights"])
         learner.optimizer.load_state_dict(saved["optimizer"])
@@ -46,7 +47,7 @@ class Checkpoint:
             self.save(learner)
 
     def save(self, learner: Learner) -> None:
-        if learner.plan.team.rank:
+        if learner.plan.group.rank:
             return
         started = time.monotonic()
         content = {
@@ -55,22 +56,17 @@ class Checkpoint:
             "weights": learner.classifier.state_dict(),
             "optimizer": learner.optimizer.state_dict(),
         }
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path.with_suffix(".partial")
         try:
-            with partial.open("wb") as file:
+            with replacing(self.path) as partial, partial.open("wb") as file:
                 torch.save(content, file)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(self.path)
         except RuntimeError as error:  # how torch reports a full disk
-            raise OSError(f"{partial} could not be written. Is the disk full?") from error
-        finally:
-            partial.unlink(missing_ok=True)
+            raise OSError(f"{self.path} could not be written. Is the disk full?") from error
         ended = time.monotonic()
-        self.due = ended + max(LEAST_SECONDS, TRAINING_PER_SAVE * (ended - started))
+        self.due = ended + max(MIN_SECONDS, TRAINING_PER_SAVE * (ended - started))
 
 
-def _would_pass(plan: Plan, state: State) -> bool:
+def _would_reach(plan: Plan, state: State) -> bool:
     validated = [point["step"] for point in state.history]
     return state.step <= plan.steps and validated == [step for step in plan.validations if step <= state.step]

@@ -4,18 +4,17 @@ import ctypes
 import os
 import platform
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 
-from steadfit.errors import UserError
+from steadfit.errors import SettingError
 from steadfit.machine import cores
 from steadfit.schema.run import RunSettings
 
-HEAVY_STEP = (
-    100e6  # multiplications in one batch's forward pass. Below this, threads and bf16 cost more than they gain.
-)
+HEAVY_STEP = 100e6  # multiplications in a batch's forward pass. Below this, threads and bf16 cost more than they gain.
 
 
 @dataclass(frozen=True)
@@ -23,17 +22,17 @@ class Hardware:
     device: str
     precision: Literal["float32", "bf16"]
     threads: int  # changes the last bits of the weights, so it never depends on the number of seeds
-    workers: int  # seeds side by side
+    workers: int  # fits side by side
 
     @property
-    def name(self) -> str:
-        if self.device == "cuda":
-            return torch.cuda.get_device_name()
-        return f"{torch.cpu.get_capabilities()['cpu_name']}, {cores()} cores"
+    def description(self) -> dict[str, str]:
+        processor = f"{torch.cpu.get_capabilities()['cpu_name']}, {cores()} cores"
+        name = torch.cuda.get_device_name() if self.device == "cuda" else processor
+        return {"device": self.device, "hardware": name, "precision": self.precision, "threads": str(self.threads)}
 
 
-def choose_hardware(settings: RunSettings, multiplications: int, place: str) -> Hardware:
-    device = choose_device(settings, place)
+def choose_hardware(settings: RunSettings, multiplications: int, fits: int) -> Hardware:
+    device = choose_device(settings)
     heavy = multiplications * settings.batch_size >= HEAVY_STEP
     precision = settings.precision
     if precision == "auto":
@@ -41,19 +40,19 @@ def choose_hardware(settings: RunSettings, multiplications: int, place: str) -> 
     available = min(cores(), torch.get_num_threads()) if "OMP_NUM_THREADS" in os.environ else cores()
     alone = settings.devices * settings.nodes == 1
     side_by_side = alone and device == "cpu" and not heavy and sys.platform == "linux"  # elsewhere, forking is not safe
-    workers = min(available, len(settings.seeds)) if side_by_side else 1
+    workers = min(available, fits) if side_by_side else 1
     return Hardware(device, precision, threads=available if heavy else 1, workers=workers)
 
 
-def choose_device(settings: RunSettings, place: str) -> str:
-    device = _device(settings.accelerator, place)
+def choose_device(settings: RunSettings) -> str:
+    device = _device(settings.accelerator)
     present = {"cpu": settings.devices, "cuda": torch.cuda.device_count(), "mps": 1}[device]
     if settings.devices > present:
-        raise UserError(f"{place}.devices is {settings.devices}, but torch finds {present} {device} devices here.")
+        raise SettingError(f"is {settings.devices}, but torch finds {present} {device} devices here.", "devices")
     return device
 
 
-def _device(accelerator: str, place: str) -> str:
+def _device(accelerator: str) -> str:
     if accelerator == "cpu":
         return "cpu"
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -62,9 +61,7 @@ def _device(accelerator: str, place: str) -> str:
             return device
     if accelerator == "auto":
         return "cpu"
-    raise UserError(
-        f"{place}.accelerator is `{accelerator}`, but torch finds no such device here. Use `auto` or `cpu`."
-    )
+    raise SettingError(f"is `{accelerator}`, but torch finds no such device here. Use `auto` or `cpu`.", "accelerator")
 
 
 def _has_bf16(device: str) -> bool:
@@ -86,7 +83,7 @@ def tune_process(threads: int) -> None:
         ctypes.CDLL(None).mallopt(m_mmap_max, 0)
 
 
-def place_data(tensors: list[torch.Tensor], device: str) -> list[torch.Tensor]:
+def place_data(tensors: Sequence[torch.Tensor], device: str) -> Sequence[torch.Tensor]:
     """Keep the data on a CUDA card if it takes less than half of the free memory. Else bursts are copied as needed."""
     if device == "cuda" and sum(tensor.nbytes for tensor in tensors) < torch.cuda.mem_get_info()[0] / 2:
         return [tensor.to(device) for tensor in tensors]

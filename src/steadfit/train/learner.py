@@ -11,7 +11,8 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
-from steadfit.train.batches import Batches, Burst, InOrder, Period, own_share
+from steadfit.metrics import merit
+from steadfit.train.batches import Batches, Burst, TrainingLoader, ValidationLoader, shard
 from steadfit.train.plan import Data, Diverged, Plan, State
 
 
@@ -27,23 +28,23 @@ class Learner(LightningModule):
         self.optimizer = plan.optimizer([weight for weight in self.classifier.parameters() if weight.requires_grad])
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self.plan, self.data, self.state = plan, data, State()
-        self.batches = Batches(data.x_train, data.y_train, plan.batch_size, plan.augmentation, seed)
-        self.dropout_seed = int(np.random.SeedSequence([seed, plan.team.rank]).generate_state(1)[0])
+        self.batches = Batches(data, plan.batch_size, plan.augmentation, seed)
+        self.dropout_seed = int(np.random.SeedSequence([seed, plan.group.rank]).generate_state(1)[0])
         self.val_logits: dict[int, Tensor] = {}  # by batch
 
     def configure_optimizers(self) -> Optimizer:
         return self.optimizer
 
-    def train_dataloader(self) -> Period:
+    def train_dataloader(self) -> TrainingLoader:
         step, every = self.state.step, self.plan.validate_every
-        return Period(self.batches, self.batches.spans(step, min(self.plan.steps, (step // every + 1) * every)))
+        return TrainingLoader(self.batches, self.batches.spans(step, min(self.plan.steps, (step // every + 1) * every)))
 
-    def val_dataloader(self) -> InOrder:
-        return InOrder(self.data.x_val, self.plan.val_batch_size)
+    def val_dataloader(self) -> ValidationLoader:
+        return ValidationLoader(self.data, self.plan.val_batch_size)
 
     def training_step(self, burst: Burst) -> None:
         plan, state, network, loss_of = self.plan, self.state, self.classifier.network, self.loss
-        burst, shares = own_share(burst, plan.team, loss_of)
+        burst, shares = shard(burst, plan.group, loss_of)
         x = burst.x if burst.draws is None else plan.augmentation.apply(burst.x, burst.draws)
         x = self.classifier.scale(x)
         # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
@@ -53,9 +54,9 @@ class Learner(LightningModule):
         for index, (inputs, labels) in enumerate(zip(x.split(burst.sizes), burst.y.split(burst.sizes), strict=True)):
             reseed(self.dropout_seed + state.step)
             factor = plan.schedule(state.step, plan.steps)
-            for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
-                group["lr"] = peak * factor
-                for weight in group["params"]:
+            for weights, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+                weights["lr"] = peak * factor
+                for weight in weights["params"]:
                     weight.grad = None  # what zero_grad does, in a tenth of its time
             with autocast:
                 logits = network(inputs).float()
@@ -74,22 +75,22 @@ class Learner(LightningModule):
         """The totals stay on the device: reading them would make the processor wait for a GPU."""
         loss = torch.stack(losses).sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])  # only the last size differs
         totals = torch.stack([loss, (logits.argmax(1) == labels).sum(), loss.new_full((), len(labels))])
-        totals = self.plan.team.sum(totals)
+        totals = self.plan.group.sum(totals)
         self.state.totals = totals if self.state.totals is None else self.state.totals.to(self.device) + totals
         if self.state.first_loss is None:
-            self.state.first_loss = self.plan.team.sum(losses[0].clone()) / self.plan.team.size
+            self.state.first_loss = self.plan.group.sum(losses[0].clone()) / self.plan.group.size
 
     def validation_step(self, x: Tensor, index: int) -> None:
-        team = self.plan.team
-        if index % team.size == team.rank:  # each example is scored once, where DistributedSampler would pad
+        group = self.plan.group
+        if index % group.size == group.rank:  # each example is scored once, where DistributedSampler would pad
             self.val_logits[index] = self.classifier(x).cpu()
 
     def on_validation_epoch_end(self) -> None:
         state = self.state
         assert state.totals is not None
-        by_batch = {index: part for own in self.plan.team.gather(self.val_logits) for index, part in own.items()}
+        by_batch = {index: part for own in self.plan.group.gather(self.val_logits) for index, part in own.items()}
         logits = torch.cat([by_batch[index] for index in sorted(by_batch)]).to(self.device)
-        labels = self.data.y_val.to(self.device)
+        labels = self.data.y[self.data.val_rows].to(self.device)
         loss, correct, examples = state.totals.tolist()
         state.totals, self.val_logits = None, {}
         actual, predicted = labels.cpu().numpy(), logits.argmax(1).cpu().numpy()
@@ -110,7 +111,7 @@ class Learner(LightningModule):
     def _keep_or_stop(self, point: dict[str, float]) -> None:
         plan, state = self.plan, self.state
         best, latest = state.history[state.best], len(state.history) - 1
-        if (point["val_score"], -point["val_loss"]) > (best["val_score"], -best["val_loss"]):
+        if merit(point["val_score"], point["val_loss"]) > merit(best["val_score"], best["val_loss"]):
             state.best = latest
         if plan.keep_best and state.best == latest:
             state.best_weights = self.weights()

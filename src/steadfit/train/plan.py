@@ -13,10 +13,12 @@ from steadfit.train.process_group import ProcessGroup
 
 
 class Data(NamedTuple):
-    x_train: Tensor
-    y_train: Tensor
-    x_val: Tensor
-    y_val: Tensor
+    """The whole dataset, and the rows of it that one fit may use."""
+
+    x: Tensor
+    y: Tensor
+    train_rows: Tensor
+    val_rows: Tensor
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Plan:
     target: float | None = None
     device: str = "cpu"
     bf16: bool = False
-    team: ProcessGroup = field(default_factory=ProcessGroup)
+    group: ProcessGroup = field(default_factory=ProcessGroup)
 
     @property
     def validations(self) -> list[int]:
@@ -59,4 +61,4 @@ class State:
 
 
 class Diverged(Exception):
-    """The loss has run away."""
+    """The loss has grown without bound."""

@@ -1,25 +1,25 @@
-"""Fits the scaling of a network's inputs to the training split."""
+"""Fits the scaling of a network's inputs to the training rows."""
 
 import numpy as np
 
 SAMPLE_VALUES = 2**21  # enough pixels to know a channel's mean and deviation to three digits
 
 
-def sample(x: np.ndarray) -> np.ndarray:
-    return x[:: max(1, x.size // SAMPLE_VALUES)]
+def sample(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return x[rows[:: max(1, len(rows) * x[0].size // SAMPLE_VALUES)]]
 
 
-def fit_scaling(x: np.ndarray, scaling: str) -> tuple[np.ndarray, np.ndarray]:
+def fit_scaling(x: np.ndarray, rows: np.ndarray, scaling: str) -> tuple[np.ndarray, np.ndarray]:
     """What to subtract from each channel or column, and what to divide it by."""
     width = x.shape[-1]
     is_image = x.ndim == 4
     if scaling == "none":
         return np.zeros(width), np.ones(width)
+    values = sample(x, rows).reshape(-1, width) if is_image else x[rows]
     if scaling == "unit":
-        low, spread = (np.zeros(width), np.full(width, 255.0)) if is_image else (x.min(0), np.ptp(x, axis=0))
+        low, spread = (np.zeros(width), np.full(width, 255.0)) if is_image else (values.min(0), np.ptp(values, 0))
         return low, np.where(spread > 0, spread, 1)
 
-    values = sample(x).reshape(-1, width) if is_image else x
     mean, deviation = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
     # A yes/no column stays as it is: dividing by its deviation would make a rare category huge.
     as_it_is = (deviation == 0) if is_image else (deviation == 0) | ((values == 0) | (values == 1)).all(0)

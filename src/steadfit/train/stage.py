@@ -1,117 +1,146 @@
-"""The `train` stage: fits one model for each seed, and saves them as a bundle."""
+"""The `train` stage: fits one model for each seed and fold, and saves them as a bundle."""
 
-import shutil
+import hashlib
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
-
-from safetensors.torch import save
 
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, Manifest, SeedResult, Times, weights_file
-from steadfit.errors import UserError
-from steadfit.tracking.live import LiveRecord
-from steadfit.schema.processed import DatasetInfo
-from steadfit.schema.run import RunSettings
+from steadfit.bundle.manifest import MANIFEST, Manifest
+from steadfit.bundle.weights import save_weights
 from steadfit.data.store import Store
-from steadfit.train.assemble import Assembled, assemble, is_class_weighted
-from steadfit.train.fit import FitEvent, fit
-from steadfit.train.hardware import choose_device, tune_process
+from steadfit.errors import SettingError, at
+from steadfit.report.progress import Progress, layer_table
+from steadfit.schema.model import Times, mean_history
+from steadfit.schema.run import RunSettings
+from steadfit.tracking.environment import describe_environment
+from steadfit.tracking.live import LiveRecord
+from steadfit.train.checkpoint import Checkpoint
+from steadfit.train.fit import FitEvent
+from steadfit.train.hardware import choose_device
+from steadfit.train.job import Job, Trained
 from steadfit.train.launch import is_launched, launch
 from steadfit.train.plan import Diverged
-from steadfit.report.progress import Progress
-from steadfit.train.provenance import describe_environment, fingerprint
-from steadfit.train.checkpoint import Checkpoint
-from steadfit.train.summary import layer_table
 from steadfit.train.process_group import ProcessGroup
-from steadfit.train.workers import Send, for_each_seed
+from steadfit.train.workers import Send, run_all
 
+Task = tuple[int, int]  # seed, fold
 
-class Finished(NamedTuple):
-    result: SeedResult
-    seconds: float
+PACKAGE = Path(__file__).parents[1]
+# The source that decides a model. `dvc.yaml` lists the same.
+TRAINING_CODE = (
+    "bundle/manifest.py",
+    "bundle/weights.py",
+    "data/inputs.py",
+    "data/store.py",
+    "data/tables/encoding.py",
+    "data/tables/leakage.py",
+    "data/tables/text.py",
+    "metrics.py",
+    "models",
+    "schema/base.py",
+    "schema/inputs.py",
+    "schema/model.py",
+    "schema/network.py",
+    "schema/processed.py",
+    "schema/run.py",
+    "train",
+)
 
 
 def train(run: str) -> None:
     settings = RunSettings.read(paths.run_config(run))
-    place = f"{paths.PARAMS}: runs.{run}"
-    if not is_launched(team := ProcessGroup(settings.devices, settings.nodes), place):
-        choose_device(settings, place)
-        launch(team, place)
-        return
-    store = Store(paths.PROCESSED / settings.dataset)
-    job = assemble(settings, store, place)
-    tune_process(job.hardware.threads)
-    if team.rank == 0:
-        _lead(run, settings, store.info(), job)
-    else:  # the other processes of a team only compute, and hear from the first where to resume
-        for seed in settings.seeds:
-            fit(job.plan, job.data, seed, lambda _: None, Checkpoint(paths.CHECKPOINTS, key=""))
+    with at(f"runs.{run}"):
+        if not is_launched(group := ProcessGroup(settings.devices, settings.nodes)):
+            choose_device(settings)
+            launch(group)
+            return
+        job = Job(settings, Store(paths.PROCESSED / settings.dataset))
+    tasks = [(seed, fold) for fold in range(job.store.info.folds) for seed in settings.seeds]
+    if group.rank == 0:
+        _train_and_save(run, job, tasks)
+    else:  # the other processes only compute, and hear from the first where to resume
+        for task in tasks:
+            job.run(*task, lambda _: None, Checkpoint(paths.CHECKPOINTS, key=""))
 
 
-def _lead(run: str, settings: RunSettings, info: DatasetInfo, job: Assembled) -> None:
-    hardware = job.hardware
-    print(layer_table(job.summary))
-
-    folder = paths.MODELS / run
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    environment = describe_environment(hardware)
+def _train_and_save(run: str, job: Job, tasks: list[Task]) -> None:
+    settings, info, hardware = job.settings, job.store.info, job.hardware
+    print(layer_table(job.layers, job.parameters))
+    environment = describe_environment(hardware.description)
     key = fingerprint(settings, info.hash, environment)
-    marker, budget = paths.CHECKPOINTS / run / "finished", f"{job.plan.steps} {settings.seeds}"
-    _forget_finished_fits(marker, budget)
-    with LiveRecord(run, settings, info.hash, environment, key) as record:
-        print(f"Training {run} on {hardware.device} in {hardware.precision}: {job.plan.steps:,} steps for each seed")
-        finished = _fit_seeds(run, settings, job, info.metric(settings.metric), key, record)
-        seconds = {seed: finished[seed].seconds for seed in settings.seeds}
+    plain_settings = settings.model_dump(mode="json")
+    with LiveRecord(run, plain_settings, info.hash, environment, key) as record:
+        marker, budget = paths.CHECKPOINTS / run / "finished", f"{job.steps(0)} {settings.seeds}"
+        _forget_finished_fits(marker, budget)
+        each = "seed" if info.folds == 1 else f"seed and each of {info.folds} folds"
+        print(f"Training {run} on {hardware.device} in {hardware.precision}: {job.steps(0):,} steps for each {each}")
+        done = dict(sorted(_fit_all(run, job, tasks, key, record).items()))
+        seconds = {seed: sum(done[seed, fold].seconds for fold in range(info.folds)) for seed in settings.seeds}
         Times(train_seconds=seconds, environment=environment, fingerprint=key).write(paths.times(run))
         Manifest(
-            settings=settings,
-            input=info.input,
+            model=settings.model_spec,
+            inputs=[done[settings.seeds[0], fold].input for fold in range(info.folds)],
             classes=info.classes,
             identifiers=info.identifiers,
+            weights_hash=save_weights(paths.MODELS / run, {task: done[task].arrays for task in done}),
+            dataset=settings.dataset,
             data_hash=info.hash,
-            metric=info.metric(settings.metric),
-            class_weighted=is_class_weighted(settings, info),
+            settings=plain_settings,
+            metric=job.metric,
+            class_weighted=job.class_weighted,
             precision=hardware.precision,
-            parameters=job.summary.parameters,
-            layers=job.summary.layers,
-            seeds=[finished[seed].result for seed in settings.seeds],
-        ).write(folder / MANIFEST)
+            parameters=job.parameters,
+            layers=job.layers,
+            fits=[trained.fit for trained in done.values()],
+        ).write(paths.MODELS / run / MANIFEST)
     marker.write_text(budget)
 
 
-def _fit_seeds(
-    run: str, settings: RunSettings, job: Assembled, metric: str, key: str, record: LiveRecord
-) -> dict[int, Finished]:
-    def fit_seed(seed: int, send: Send) -> None:
+def _fit_all(run: str, job: Job, tasks: list[Task], key: str, record: LiveRecord) -> dict[Task, Trained]:
+    folds = job.store.info.folds
+    progress = Progress({task: job.steps(task[1]) for task in tasks}, job.hardware.workers, job.metric)
+
+    def work(task: Task, send: Send) -> Trained:
+        seed, fold = task
+        checkpoint = Checkpoint(paths.CHECKPOINTS / run / f"seed-{seed}-fold-{fold}.pt", key)
         try:
-            fitted = fit(job.plan, job.data, seed, send, Checkpoint(paths.CHECKPOINTS / run / f"seed-{seed}.pt", key))
+            return job.run(seed, fold, lambda event: send((task, event)), checkpoint)
         except Diverged as error:
-            way_out = f"Lower optimizer.lr, which is {settings.optimizer.lr:g}."
-            raise UserError(f"{paths.PARAMS}: runs.{run} diverged with seed {seed}: {error}. {way_out}") from None
-        state = fitted.state
-        weights_file(paths.MODELS / run, seed).write_bytes(save(fitted.weights))
-        result = {"seed": seed, "history": state.history, "kept_step": fitted.kept_step}
-        send(Finished(SeedResult.model_validate(result | {"stopped_by": state.stopped_by or "budget"}), state.seconds))
+            way_out = f"Lower optimizer.lr, which is {job.settings.optimizer.lr:g}."
+            raise SettingError(f"diverged with seed {seed}: {error}. {way_out}", f"runs.{run}") from None
 
-    finished: dict[int, Finished] = {}
-    progress = Progress(len(settings.seeds), job.plan.steps, job.hardware.workers, metric)
+    def receive(message: tuple[Task, FitEvent]) -> None:
+        task, event = message
+        progress.show(task, *event)
+        if folds == 1:  # else a seed's curve is the mean of its folds', and waits for them
+            record.add(task[0], event.points)
 
-    def receive(message: FitEvent | Finished) -> None:
-        if isinstance(message, FitEvent):
-            progress.show(message)
-            record.add(message.seed, message.points)
-        else:
-            finished[message.result.seed] = message
-            progress.finish(*message)
+    done: dict[Task, Trained] = {}
+    with progress.bar, closing(run_all(work, tasks, job.hardware.workers, receive)) as results:
+        for trained in results:
+            seed = trained.fit.seed
+            done[seed, trained.fit.fold] = trained
+            progress.finish(trained.fit, trained.seconds)
+            if folds > 1 and all((seed, fold) in done for fold in range(folds)):
+                history = mean_history([done[seed, fold].fit for fold in range(folds)])
+                record.add(seed, [point.model_dump() for point in history])
+    return done
 
-    with progress.bar:
-        for_each_seed(fit_seed, settings.seeds, job.hardware.workers, receive)
-    return finished
+
+def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, str]) -> str:
+    """A hash of all that decides a fit's steps. At a constant learning rate, the budget only says where they end."""
+    open_ended = settings.schedule.target == "steadfit.train.schedules.constant"
+    decisive = settings.model_dump_json(exclude={"seeds", *(("epochs", "steps", "min_steps") if open_ended else ())})
+    digest = hashlib.sha256(f"{decisive} {data_hash} {environment | {'git_commit': ''}}".encode())
+    for path in (PACKAGE / name for name in TRAINING_CODE):
+        for file in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
 
 
 def _forget_finished_fits(marker: Path, budget: str) -> None:
-    """The last points of a finished run are kept only for more steps or seeds. A forced rerun really trains."""
+    """A finished run's checkpoints are kept only for more steps or seeds. A forced rerun really trains."""
     if marker.exists() and marker.read_text() == budget:
-        shutil.rmtree(marker.parent)
+        for checkpoint in marker.parent.glob("seed-*-fold-*.pt"):
+            checkpoint.unlink()
     marker.unlink(missing_ok=True)

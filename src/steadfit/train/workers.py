@@ -1,61 +1,54 @@
-"""Trains seeds side by side, each in a process of its own."""
+"""Runs fits side by side, each in a process of its own."""
 
 import multiprocessing
+import os
 import signal
-from collections.abc import Callable
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from collections.abc import Callable, Generator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
+from threading import Thread
 from typing import Any
 
 Send = Callable[[Any], None]
+Work = Callable[[Any, Send], Any]
+
+_inherited: tuple[Work, Send]  # by a forked worker, which so needs no pickling and no second import of torch
 
 
-def for_each_seed(task: Callable[[int, Send], None], seeds: list[int], workers: int, receive: Send) -> None:
-    """Run `task(seed, send)` for every seed. What it sends or raises reaches this process."""
+def run_all(work: Work, tasks: list[Any], workers: int, receive: Send) -> Generator[Any, None, None]:
+    """Yields `work(task, send)` for each task as it ends. What the work sends reaches `receive` in this process."""
     if workers == 1:
-        for seed in seeds:
-            task(seed, receive)
+        yield from (work(task, receive) for task in tasks)
         return
-    context = multiprocessing.get_context("fork")  # a forked worker need not import torch again
-    waiting = list(seeds)
-    running: dict[Any, BaseProcess] = {}
-    try:
-        while waiting or running:
-            while waiting and len(running) < workers:
-                inbox, outbox = context.Pipe(duplex=False)
-                worker = context.Process(target=_work, args=(task, waiting.pop(0), outbox, [inbox, *running]))
-                worker.start()
-                outbox.close()
-                running[inbox] = worker
-            for ready in wait(list(running)):
-                _read(ready, running, receive)
-    finally:
-        for process in running.values():
-            process.kill()
-            process.join()
+    context = multiprocessing.get_context("fork")
+    messages = context.SimpleQueue()
+    with ProcessPoolExecutor(workers, context, _start_worker, (work, messages.put)) as pool:
+        pending = {pool.submit(_run, task) for task in tasks}
+        try:
+            while pending:
+                done, pending = wait(pending, 0.05, "FIRST_COMPLETED")
+                results = [future.result() for future in done]
+                while not messages.empty():
+                    receive(messages.get())
+                yield from results
+        except BrokenExecutor:
+            raise OSError("A training process was ended from outside. Is memory short?") from None
+        finally:
+            for process in multiprocessing.active_children():  # else the pool would wait for fits in progress
+                process.kill()
 
 
-def _read(inbox: Any, running: dict[Any, BaseProcess], receive: Send) -> None:
-    try:
-        message = inbox.recv()
-    except EOFError:
-        worker = running.pop(inbox)
-        worker.join()
-        if worker.exitcode:
-            raise OSError(f"A training process ended with code {worker.exitcode}. Is memory short?") from None
-        return
-    if isinstance(message, Exception):
-        raise message
-    receive(message)
-
-
-def _work(task: Callable[[int, Send], None], seed: int, outbox: Connection, inboxes: list[Connection]) -> None:
+def _start_worker(work: Work, send: Send) -> None:
+    global _inherited
+    _inherited = work, send
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, and ends its workers
-    for inbox in inboxes:
-        inbox.close()  # so that sending fails, and ends this worker, once the parent is dead
-    try:
-        task(seed, outbox.send)
-    except BrokenPipeError:
-        pass
-    except Exception as error:
-        outbox.send(error)
+    Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    multiprocessing.parent_process().join()  # type: ignore[union-attr]
+    os._exit(1)
+
+
+def _run(task: Any) -> Any:
+    work, send = _inherited
+    return work(task, send)

@@ -18,12 +18,13 @@ from steadfit.configure.params import read_params
 from steadfit.configure.runs import resolve_run
 from steadfit.configure.search import apply, resolve_search
 from steadfit.configure.stage import resolve
-from steadfit.errors import UserError, suggest
-from steadfit.tracking.study import StudyRecord
-from steadfit.schema.run import RunSettings
 from steadfit.data.store import Store
+from steadfit.errors import UserError, at, suggest
+from steadfit.metrics import merit
+from steadfit.schema.run import RunSettings
+from steadfit.tracking.study import StudyRecord
 from steadfit.train.plan import Diverged
-from steadfit.tune import trial as trials_of
+from steadfit.tune.trial import new_job, run_trial, suggest_values
 
 ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
 
@@ -37,11 +38,17 @@ def tune(run: str, trials: int) -> None:
     store = Store(paths.PROCESSED / settings.dataset)
     if not (store.folder / "dataset.json").exists():
         raise UserError(f"The data is not ready. First run: dvc repro preprocess@{settings.dataset}")
-    search = resolve_search(run, entry, settings)
-    key = hashlib.sha256(repr((settings, search, store.info().hash)).encode()).hexdigest()[:12]
+    if store.info.folds > 1:
+        raise UserError(
+            f"{settings.dataset} is cross-validated, so each example that guided the search would also be tested, and "
+            f"the scores would be too high. To tune, add this under datasets.{settings.dataset}:  split: {{test: 0.2}}"
+        )
+    search = resolve_search(entry, settings)
+    key = hashlib.sha256(repr((settings, search, store.info.hash)).encode()).hexdigest()[:12]
 
     # What fails with the run's own settings is no fault of a trial's values, and must not use trials up.
-    trials_of.assemble_alone(settings, store, f"{paths.PARAMS}: runs.{run}")
+    with at(f"runs.{run}"):
+        new_job(settings, store)
 
     with _open_study(run, key) as study:
         record = StudyRecord(run, settings.dataset, key)
@@ -49,19 +56,20 @@ def tune(run: str, trials: int) -> None:
         while len(study.get_trials(False, ENDED)) < trials:
             trial = study.ask()
             study.sampler = optuna.samplers.TPESampler(seed=trial.number)  # so that workers differ, and reruns agree
-            values = trials_of.suggest(trial, search)
+            values = suggest_values(trial, search)
             trial.set_user_attr("values", values)
             points: list[dict[str, float]] = []
             try:
-                tried, _ = resolve_run(run, apply(entry, settings, values), {settings.dataset: settings.metric})
-                kept = trials_of.run_trial(trial, tried, store, f"runs.{run}", points)
+                with at(f"runs.{run}"):
+                    tried, _ = resolve_run(apply(entry, settings, values), {settings.dataset: settings.metric})
+                    kept = run_trial(trial, tried, store, points)
             except (optuna.TrialPruned, Diverged, UserError) as reason:
                 study.tell(trial, state=TrialState.PRUNED)
                 outcome = f"pruned: {str(reason) or 'it fell behind'}"
             else:
-                trial.set_user_attr("score", kept["val_score"])
-                study.tell(trial, trials_of.merit(kept))
-                outcome = f"validation {kept['val_score']:.2%}"
+                trial.set_user_attr("score", kept.val_score)
+                study.tell(trial, merit(kept.val_score, kept.val_loss))
+                outcome = f"validation {kept.val_score:.2%}"
             print(f"Trial {trial.number}: {', '.join(f'{k} {v}' for k, v in values.items())}: {outcome}", flush=True)
             record.add_trial(trial.number, values, points, trial.user_attrs.get("score"))
 
@@ -89,7 +97,7 @@ def _open_study(run: str, key: str) -> Iterator[optuna.Study]:
 
 
 def _print_entry(run: str, entry: dict[str, Any], number: int, score: float) -> None:
-    print(f"\nTrial {number} is the best, with {score:.2%} on validation. Having been chosen on it, it is flattered.")
+    print(f"\nTrial {number} is the best, with {score:.2%} on validation. That score chose it, so it is too high.")
     print(f"For a verdict, paste this under `runs` in {paths.PARAMS} and run `dvc repro`:\n")
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]

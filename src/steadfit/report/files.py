@@ -1,10 +1,12 @@
-"""Writes predictions as a CSV file that a spreadsheet opens safely."""
+"""Writes the files that programs read: JSON, and predictions as CSV that a spreadsheet opens safely."""
 
 import csv
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,10 @@ FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 WriteRow = Callable[[str, Sequence[str], Sequence[str], np.ndarray], None]
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8", newline="\n")
 
 
 @contextmanager

@@ -1,0 +1,24 @@
+"""Saves and reads the arrays of every seed and fold, as safetensors, so that loading unpickles nothing."""
+
+from pathlib import Path
+
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from steadfit import paths
+from steadfit.bundle.manifest import WEIGHTS, Manifest, files_hash, weights_prefix
+from steadfit.models.interface import Arrays
+
+
+def save_weights(folder: Path, by_fit: dict[tuple[int, int], Arrays]) -> str:
+    """`by_fit` is keyed by seed and fold. Returns the file's hash."""
+    named = {weights_prefix(*fit) + name: array for fit, arrays in by_fit.items() for name, array in arrays.items()}
+    with paths.replacing(folder / WEIGHTS) as partial:
+        partial.write_bytes(save(named))
+    return files_hash([folder / WEIGHTS])
+
+
+def read_weights(folder: Path, manifest: Manifest, seed: int, fold: int) -> Arrays:
+    name, prefix = manifest.weights_location(seed, fold)
+    with safe_open(folder / name, "numpy") as file:
+        return {key.removeprefix(prefix): file.get_tensor(key) for key in file.offset_keys() if key.startswith(prefix)}

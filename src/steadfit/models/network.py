@@ -1,0 +1,118 @@
+"""A neural network as a model: its layers together with the scaling of their inputs."""
+
+import logging
+import math
+import pkgutil
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from hydra.utils import instantiate
+from torch import Tensor, nn
+
+from steadfit.errors import UserError
+from steadfit.models.own_code import is_own, own_code_hash, own_folder
+from steadfit.schema.model import ModelSpec
+
+
+class Classifier(nn.Module):
+    """Takes inputs as they are stored, (n, height, width, channels) in 0–255 or (n, features), and gives logits."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, network: nn.Module, shape: tuple[int, ...], mirror: bool) -> None:
+        super().__init__()
+        self.network, self.shape, self.mirror = network, shape, mirror
+        # Convolutions are faster on channels-last memory, but a network that calls `view` fails on it.
+        self.channels_last = getattr(network, "channels_last", False)
+        if self.channels_last:
+            network.to(memory_format=torch.channels_last)
+        self.register_buffer("mean", torch.zeros(shape[-1]))
+        self.register_buffer("deviation", torch.ones(shape[-1]))
+
+    def scale(self, x: Tensor) -> Tensor:
+        if x.ndim == 2:
+            return (x - self.mean) / self.deviation
+        # Repeated along a whole row of pixels, which vectorises where three channels do not.
+        mean, deviation = (values.repeat(x.shape[2], 1) for values in (self.mean, self.deviation))
+        x = x.to(torch.float32, copy=True).sub_(mean).div_(deviation).permute(0, 3, 1, 2)  # channels first
+        return x if self.channels_last else x.contiguous()
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.scale(x)
+        return (self.network(x) + self.network(x.flip(3))) / 2 if self.mirror else self.network(x)
+
+    @torch.inference_mode()
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        size = inference_batch_size(self.shape)
+        return torch.cat([self(torch.tensor(x[start : start + size])) for start in range(0, len(x), size)]).numpy()
+
+    def to_onnx(self) -> Any:
+        example = torch.zeros(2, *self.shape, dtype=torch.uint8 if len(self.shape) == 3 else torch.float32)
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                sizes = ({0: torch.export.Dim("batch")},)
+                program: Any = torch.onnx.export(self, (example,), dynamic_shapes=sizes, verbose=False)
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise UserError(f"torch cannot export this network to ONNX: {cause}") from None
+        return program.model_proto
+
+    def first_layer(self) -> np.ndarray | None:
+        shape = self.shape
+        layer = next((layer for layer in self.network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)), None)
+        if layer is None:
+            return None
+        weights = layer.weight.detach().numpy()
+        if weights.ndim == 4:
+            return weights.transpose(0, 2, 3, 1) if len(shape) == 3 and weights.shape[1] in (1, 3) else None
+        if weights.shape[1] != math.prod(shape):  # a user's own network need not take the input as it is
+            return None
+        return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if len(shape) == 3 else weights
+
+
+def build_classifier(spec: ModelSpec, shape: tuple[int, ...], num_classes: int) -> Classifier:
+    input_shape = (shape[2], shape[0], shape[1]) if len(shape) == 3 else shape
+    kind = _locate(spec.target)
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):  # a saved model must not call just anything
+        raise UserError(f"{spec.target} is not a subclass of torch.nn.Module.")
+    network = bind(spec.target, spec.arguments)(input_shape=input_shape, num_classes=num_classes)
+    return Classifier(network, shape, spec.mirror)
+
+
+def load_network(
+    spec: ModelSpec, shape: tuple[int, ...], num_classes: int, arrays: dict[str, np.ndarray]
+) -> Classifier:
+    """In float32 on the CPU."""
+    if spec.code_hash and spec.code_hash != own_code_hash(spec.target):
+        raise UserError(
+            f"The code of {spec.target} has changed since this model was trained, so its answers could differ. "
+            "Undo the edit, or run `dvc repro` to train it again."
+        )
+    classifier = build_classifier(spec, shape, num_classes)
+    classifier.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    return classifier.eval()
+
+
+def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
+    """A `_target_` with its settings bound. The caller adds what comes from the data."""
+    _locate(target)  # for its clearer message
+    return instantiate({**arguments, "_target_": target}, _partial_=True, _convert_="all", _recursive_=False)
+
+
+def _locate(target: str) -> Any:
+    if is_own(target):
+        own_folder()
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"The `_target_` {target} cannot be imported: {error}") from None
+
+
+def inference_batch_size(shape: tuple[int, ...]) -> int:
+    """Few enough examples for their activations to stay in the processor's cache."""
+    return max(8, min(4096, 2**18 // math.prod(shape)))

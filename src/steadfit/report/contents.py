@@ -1,0 +1,75 @@
+"""What the pages, the summary and the terminal are given to show. `evaluate` and `compare` work it out."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steadfit.bundle.manifest import Manifest
+from steadfit.metrics import Metric
+from steadfit.schema.processed import DatasetInfo, Finding
+from steadfit.statistics import Interval, TestSetSummary
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run: str
+    manifest: Manifest
+    metrics: dict[str, Any]  # metrics.json
+    test: Interval
+    seed_scores: list[float]
+    seconds: float | None = None  # to train one seed. A model may arrive without its times.
+    hardware: str | None = None
+
+
+class Example(NamedTuple):
+    row: int  # in the store
+    label: int
+    probabilities: np.ndarray
+
+
+@dataclass(frozen=True)
+class SeedDetails:
+    """The seed that was best on validation, on the test set."""
+
+    examples: list[Example]
+    confusion: np.ndarray  # counts, with a row for each true class and a column for each predicted one
+    by_class: np.ndarray  # precision, recall and F1 for each class. NaN marks a ratio with nothing to count.
+    reliability: tuple[np.ndarray, np.ndarray, np.ndarray]  # confidence, accuracy and count, by bin
+    precision_recall: tuple[int, np.ndarray, np.ndarray] | None  # with two classes: the positive one, and its curve
+    first_layer: np.ndarray | None  # (units, height, width, channels) or (units, features)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """`difference` is the test score of `run` minus that of `other`."""
+
+    run: RunResult
+    other: RunResult
+    difference: Interval
+    changes: list[tuple[str, Any, Any]]  # the settings that differ, each with its value in `run` and in `other`
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The runs of one dataset."""
+
+    dataset: str
+    info: DatasetInfo
+    metric: Metric
+    test_set: TestSetSummary
+    findings: list[Finding]
+    results: list[RunResult]  # by validation score, so the leader is first
+    against_leader: list[Pair]
+    against_baseline: list[Pair]
+
+    @property
+    def cautions(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.beside_scores]
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """Each pair once. Where a pair was asked for with `baseline`, it is told in that direction."""
+        asked = [{pair.run.run, pair.other.run} for pair in self.against_baseline]
+        rest = [pair for pair in self.against_leader if {pair.run.run, pair.other.run} not in asked]
+        return rest + self.against_baseline

@@ -1,0 +1,69 @@
+"""What a saved model says of itself: how to rebuild it, and how its training went."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from statistics import fmean
+from typing import Any, Literal
+
+from steadfit.schema.base import Frozen, Stored
+
+
+class ModelSpec(Frozen):
+    """With its arrays, this is all that a model needs to answer."""
+
+    kind: Literal["network"] = "network"
+    target: str  # the class
+    arguments: dict[str, Any]
+    mirror: bool  # answer from the average of an image and its mirror image
+    code_hash: str | None  # where the class is in the project's `networks/`
+
+
+class Layer(Frozen):
+    name: str
+    kind: str
+    output: tuple[int, ...]  # for one example
+    parameters: int
+
+
+class Point(Frozen):
+    """One validation. The training figures are means over the steps since the one before."""
+
+    step: int
+    epoch: float
+    train_loss: float
+    train_accuracy: float
+    val_loss: float
+    val_accuracy: float
+    val_score: float  # by the dataset's metric
+
+
+class Fit(Frozen):
+    """The training of one seed on one fold."""
+
+    seed: int
+    fold: int
+    history: list[Point]
+    kept_step: int
+    stopped_by: Literal["budget", "patience", "target"]
+
+    @property
+    def kept(self) -> Point:
+        return next(point for point in self.history if point.step == self.kept_step)
+
+
+class Times(Stored):
+    """`build/times/<run>.json`: what differs between two runs that give the same model."""
+
+    train_seconds: dict[int, float]  # by seed, over all folds, validation included
+    environment: dict[str, str]  # `device`, `hardware`, `threads`, `git_commit` and library versions
+    fingerprint: str = ""  # of the settings, data and code. It finds the run's unfinished MLflow record.
+
+
+def mean_point(points: Sequence[Point]) -> Point:
+    means = {key: fmean(getattr(point, key) for point in points) for key in Point.model_fields}
+    return Point.model_validate(means | {"step": round(means["step"])})
+
+
+def mean_history(fits: Sequence[Fit]) -> list[Point]:
+    """For each validation, the mean over the fits that got that far."""
+    return [mean_point([*filter(None, points)]) for points in zip_longest(*(fit.history for fit in fits))]

@@ -1,0 +1,44 @@
+"""Each stage in dvc.yaml depends on the source that decides its result."""
+
+import grimp
+import pytest
+from projects import ROOT
+from ruamel.yaml import YAML
+
+from steadfit.train.stage import TRAINING_CODE
+
+STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "module"),
+    [
+        ("configure", "configure.stage"),
+        ("download", "data.download"),
+        ("preprocess", "data.preprocess"),
+        ("train", "train.stage"),
+        ("evaluate", "evaluate.stage"),
+        ("compare", "compare.stage"),
+    ],
+)
+def test_a_stage_depends_on_all_the_source_that_decides_its_result(stage, module):
+    definition = STAGES[stage]
+    listed = [
+        path.removeprefix("src/").removesuffix(".py").replace("/", ".")
+        for path in definition.get("do", definition)["deps"]
+    ]
+    harmless = [
+        f"steadfit.{name}"
+        for name in ("errors", "imports", "installation", "paths", "machine", "report.progress", "tracking")
+    ]
+    graph = grimp.build_graph("steadfit", cache_dir=None)
+    for name in harmless:
+        for part in {name, *graph.find_descendants(name)}:
+            graph.remove_module(part)
+    for imported in graph.find_upstream_modules(f"steadfit.{module}") - {"steadfit"}:
+        assert any(f"{imported}.".startswith(f"{package}.") for package in listed), imported
+
+
+def test_a_checkpoint_is_tied_to_the_same_source_as_the_train_stage():
+    listed = [path.removeprefix("src/steadfit/") for path in STAGES["train"]["do"]["deps"] if path.startswith("src/")]
+    assert listed == list(TRAINING_CODE)
