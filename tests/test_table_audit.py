@@ -295,6 +295,7 @@ def test_limits_on_categories_and_features(monkeypatch):
 CELLS = st.one_of(st.none(), st.floats(), st.integers(), st.booleans(), st.dates(), st.datetimes(), st.text(max_size=6))
 
 
+@pytest.mark.slow
 @given(st.lists(CELLS, min_size=6, max_size=6))
 def test_any_cells_encode_to_finite_numbers_and_alike_afterwards(cells):
     frame = pd.DataFrame({"noise": NOISE[:6], "x": pd.Series(cells, dtype=object)})
@@ -358,3 +359,13 @@ def test_a_few_numbered_subjects_are_the_group(name):
 def test_ages_are_not_classes_however_many_rows_there_are():
     with pytest.raises(UserError, match="not a classification task"):
         examples_of(noise=np.arange(2000) / 7, y=18 + np.arange(2000) % 48)
+
+
+def test_a_column_that_any_fold_drops_is_reported_and_still_stored():
+    examples = with_column("late", np.where(np.arange(N) < 100, 0.5, NOISE))
+    inputs = examples.inputs([np.arange(100, N), np.arange(100), np.arange(50)])
+    assert finding(inputs, "constant_columns").items == ["late"]
+    assert [column.name for column in inputs.description.columns] == list(inputs.cells) == ["noise", "late"]
+    assert np.array_equal(inputs.x[:, 0], NOISE)
+    with pytest.raises(UserError, match='Left out as constant in training: "x"'):
+        examples_of(x=[1, 1, 2, 3], y=[*"abab"]).inputs([np.array([2, 3]), np.array([0, 1])])

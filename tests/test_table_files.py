@@ -13,6 +13,7 @@ from test_table_audit import encode_rows, examples_of, finding, fit, read_file
 from steadfit.data.tables import table as table_module
 from steadfit.data.tables.files import read_table
 from steadfit.data.tables.table import table_from_frame
+from steadfit.data.tables.values import date_readings
 from steadfit.errors import UserError
 from steadfit.schema.inputs import NumericColumn, TableInput
 
@@ -242,3 +243,14 @@ def test_any_typed_number_survives(numbers, dtype):
 @given(st.dates(dt.date(1900, 1, 1)), st.sampled_from(["%Y-%m-%d", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d"]))
 def test_any_date_survives(day, spelling):
     assert encode_alone([day.strftime(spelling)], "date") == (day - dt.date(1970, 1, 1)).days
+
+
+def test_spellings_of_dates_and_times():
+    day = (dt.date(2024, 9, 3) - dt.date(1970, 1, 1)).days
+    expected = dict.fromkeys(["2024.9.3", "03.09.24", "3rd Sept. 2024", "03SEP24", "Sep 3rd, 2024"], day)
+    expected |= {"2024-09-03 12:00 AM": day, "3 Sep 2024, 6:00:00.0 pm -0600": day + 1, "12:00 PM UTC": 0.5}
+    others = ["May", "May 2024", "1.2.10", "12 marks 20", "2024-02-30", "0000-01-01", "20240903", "24:00", "now", ""]
+    expected |= dict.fromkeys(others, np.nan)
+    np.testing.assert_array_equal(date_readings(pd.Series(list(expected))), [list(expected.values())] * 2)
+    assert date_readings(pd.Series(["03/09/2024"])).tolist() == [[day], [day - 178]]
+    assert date_readings(pd.Series(["20240903", "45538.5"]), digits_only=True).tolist() == [[day, day + 0.5]] * 2

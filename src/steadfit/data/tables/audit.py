@@ -107,7 +107,9 @@ def audit_encodings(
     keep: list[str],
 ) -> list[Finding]:
     """Reports what holds in any fold. Each comes with its training rows, and the encoding fitted on them."""
-    constant, leaking, capped = [], [], []
+    constant: list[str] = []
+    leaking: list[str] = []
+    capped: list[str] = []
     scores: dict[str, float] = {}
     for train, spec in folds:
         sample, used = train[balanced_sample(y[train])], set(spec.column_names)

@@ -43,7 +43,8 @@ def find_copies(frame: pd.DataFrame) -> tuple[np.ndarray, float]:
     for _, column in frame.items():
         codes, values = pd.factorize(column, use_na_sentinel=False)
         copies = pd.factorize(copies * len(values) + codes)[0]
-        chance *= float(np.square(np.bincount(codes) / len(codes)).sum())
+        counts = np.bincount(codes)
+        chance *= float(counts @ (counts - 1)) / max(len(codes) * (len(codes) - 1), 1)
     return copies, 10 * chance * len(frame)  # real columns are related, which makes equal rows likelier
 
 

@@ -4,11 +4,8 @@
 a reading makes no sense, and the other cells then decide between them.
 """
 
-import calendar
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -30,13 +27,21 @@ WITH_UNIT = (
     r"(?P<after> ?[%$€£¥₹]| ?°[CF]?| [\pL/]{1,8}[23]?|[a-zμ]{1,3})?$"
 )
 DATE_AND_TIME = (
-    r"^(?P<date>[0-9a-z][0-9a-z ,./-]{4,18}\d)??(?:(?:^|t|,? )(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
-    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?$"
+    r"^(?P<date>[0-9a-z][0-9a-z ,./-]{4,18}\d)??(?:(?:^|t|,? )(?P<hour>[01]?\d|2[0-3])(?P<rest>:[0-5]\d"
+    r"(?::[0-5]\d(?:\.\d+)?)?) ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<zone>[+-]\d\d:?(?:\d\d)?))?)?$"
 )
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-EPOCH = date(1970, 1, 1).toordinal()
-EXCEL_EPOCH = date(1899, 12, 30).toordinal()
+DATE_REWRITES = {  # in this order, before the formats are tried
+    r"^(\d\d?)(?:st|nd|rd|th|\.)?[- ]?([a-z]+)[.,]?[- ]?(\d+)$": r"\1 \2 \3",  # 31st jan. 2024
+    r"^([a-z]+)\.?[- ](\d\d?)(?:st|nd|rd|th)?,?[- ](\d{4})$": r"\2 \1 \3",  # january 31, 2024
+    **{f" (?:{'|'.join(name[:end] for end in range(3, len(name) + 1))}) ": f" {name[:3]} " for name in MONTHS},  # sept
+    r"^(?:\d\.\d\d?|\d\d\.\d)\.\d\d$": "",  # 1.2.10 is a version
+    r".*0000.*": "",  # databases write the year 0000 for an unknown date
+}
+ONE_ORDER = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %b %y"]
+DAY_FIRST = ["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y"]
+MONTH_FIRST = ["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"]
+EXCEL_1970 = 25_569  # a spreadsheet's number for the first day of 1970
 
 
 @dataclass(frozen=True)
@@ -194,47 +199,36 @@ def date_readings(text: pd.Series, digits_only: bool = False) -> np.ndarray:
     `digits_only` also admits 20240131 and a spreadsheet's day number, which otherwise are plain numbers.
     """
     parts = _extract(text.str.lower(), DATE_AND_TIME)
-    codes, dates = pd.factorize(parts["date"])
-    days = np.array([_days(spelt) for spelt in dates.tolist()], float).reshape(-1, 2)[codes].T
-    days[:, (parts["date"] == "") & (parts["hour"] != "")] = 0  # a time of day alone
+    codes, uniques = pd.factorize(parts["date"])
+    dates = pd.Series(uniques, dtype="str")
+    for pattern, replacement in DATE_REWRITES.items():
+        dates = dates.str.replace(pattern, replacement, regex=True)
+    days = np.stack([_days(dates, ONE_ORDER + formats) for formats in (DAY_FIRST, MONTH_FIRST)])[:, codes]
 
-    hour, minute, second, zone_hour, zone_minute = (
-        parts[name].replace("", "0").to_numpy(float) for name in ("hour", "minute", "second", "zh", "zm")
-    )
-    hour = np.where(parts["half"] == "", hour, hour % 12 + 12 * (parts["half"] == "pm"))
-    zone = np.where(parts["sign"] == "-", -1, 1) * (60 * zone_hour + zone_minute)
-    days += (60 * (60 * hour + minute - zone) + second) / 86_400
+    timed = (parts["hour"] != "").to_numpy()
+    days[:, timed & (parts["date"] == "")] = 0  # a time of day alone
+    # Times are rewritten as ISO 8601, which pandas reads far quicker than a format with %p or %z.
+    time = parts[timed]
+    hour = time["hour"].astype(int)
+    hour = hour.where(time["half"] == "", hour % 12 + 12 * (time["half"] == "pm")).astype("str").str.zfill(2)
+    days[:, timed] += _days("1970-01-01T" + hour + time["rest"] + time["zone"].str.rstrip(":"), ["ISO8601"])
 
     if digits_only:
         serial = text.str.fullmatch(r"[1-6]\d{4}(?:\.\d+)?")
-        days[:, serial] = text[serial].to_numpy(float) + (EXCEL_EPOCH - EPOCH)
+        days[:, serial] = text[serial].to_numpy(float) - EXCEL_1970
         packed = text.str.fullmatch(r"(?:19|20)\d{6}")
-        days[:, packed] = [_day(digits[:4], digits[4:6], digits[6:]) for digits in text[packed].tolist()]
+        days[:, packed] = _days(text[packed], ["%Y%m%d"])
     return days
 
 
-def _days(text: str) -> tuple[float, float]:
-    if match := re.fullmatch(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)", text):
-        day = _day(match[1], match[3], match[4])
-    elif match := re.fullmatch(r"(\d\d?)([-/])(\d\d?)\2(\d{4}|\d\d)", text):
-        return _day(match[4], match[3], match[1]), _day(match[4], match[1], match[3])
-    elif match := re.fullmatch(r"(\d\d?)\.(\d\d?)\.(\d{4})", text) or re.fullmatch(r"(\d\d)\.(\d\d)\.(\d\d)", text):
-        day = _day(match[3], match[2], match[1])  # with points the day comes first; 1.2.10 is a version
-    elif match := re.fullmatch(r"(\d\d?)(?:st|nd|rd|th|\.)?[- ]?([a-z]{3,9})[.,]?[- ]?(\d{4}|\d\d)", text):
-        day = _day(match[3], match[2], match[1])
-    elif match := re.fullmatch(r"([a-z]{3,9})\.?[- ](\d\d?)(?:st|nd|rd|th)?,?[- ](\d{4})", text):
-        day = _day(match[3], match[1], match[2])
-    else:
-        day = np.nan
-    return day, day
-
-
-def _day(year: str, month: str, day: str) -> float:
-    y = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100  # as strptime does
-    m = int(month) if month.isdigit() else next((n for n, name in enumerate(MONTHS, 1) if name.startswith(month)), 0)
-    if y < 1 or not 1 <= m <= 12 or not 1 <= int(day) <= calendar.monthrange(y, m)[1]:
-        return np.nan
-    return date(y, m, int(day)).toordinal() - EPOCH
+def _days(text: pd.Series, formats: list[str]) -> np.ndarray:
+    """Days since 1970 by the first format that fits, or NaN."""
+    days = np.full(len(text), np.nan)
+    for date_format in formats:
+        if (unread := np.isnan(days) & (text != "").to_numpy()).any():
+            times = pd.to_datetime(text[unread], format=date_format, errors="coerce", utc=True)
+            days[unread] = (times - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)
+    return days
 
 
 def _extract(text: pd.Series, pattern: str) -> pd.DataFrame:
