@@ -7,8 +7,6 @@ from PIL import Image
 
 from steadfit.schema.dataset import DatasetSettings
 
-PLACE = "params.yaml: datasets.mine"
-
 
 def photo(seed, width=32, height=32):
     """Smooth patches of colour, as in a photo."""
@@ -34,4 +32,4 @@ def dataset_settings(path, kind="folder", **changes):
 
 
 def pixels_of(examples):
-    return examples.encode(np.arange(len(examples.names))).x
+    return examples.inputs([np.arange(len(examples.names))]).x

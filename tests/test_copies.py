@@ -14,9 +14,8 @@ from PIL import Image, ImageEnhance
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
+from steadfit.data.images.copies import find_copies, nearest
 from steadfit.data.images.encoding import encode_image
-from steadfit.data.images.copies import find_copies
-from steadfit.data.images.neighbours import nearest
 from steadfit.schema.inputs import ImageInput
 
 CHANGES = [
@@ -80,11 +79,19 @@ def test_neighbours_match_a_full_comparison():
     assert distances == pytest.approx(np.sort(expected, axis=1)[:, 1:6], abs=1e-5)
 
 
+def test_no_neighbour_is_listed_twice():
+    points = np.random.default_rng(0).standard_normal((1500, 108), np.float32)
+    neighbours, _ = nearest(points / np.linalg.norm(points, axis=1, keepdims=True), 10)
+    assert np.diff(np.sort(neighbours)).all()
+
+
+@pytest.mark.slow
 def test_mnist_has_no_copies(test_data, tmp_path):
     content = gzip.decompress((test_data / "mnist/train-images-idx3-ubyte.gz").read_bytes())
     assert all_apart(np.frombuffer(content, np.uint8, offset=16).reshape(-1, 28, 28, 1), tmp_path)
 
 
+@pytest.mark.slow
 def test_copies_of_real_photos_are_found(test_data, tmp_path):
     spec = ImageInput(height=128, width=128, channels=3)
     with tarfile.open(test_data / "clothing.tar.gz") as archive:

@@ -1,7 +1,9 @@
 import gzip
 import hashlib
 import io
+import logging
 import pickle
+import shutil
 import struct
 import tarfile
 from contextlib import contextmanager
@@ -11,13 +13,15 @@ from pathlib import Path
 from threading import Thread
 
 import numpy as np
+import pooch
 import pytest
 from projects import free_port, prepare
 from torchvision.datasets import CIFAR10, FashionMNIST
 
-from steadfit.errors import UserError
 from steadfit.data.download import fetch
+from steadfit.data.preprocess import preprocess
 from steadfit.data.store import Store
+from steadfit.errors import UserError
 
 CONTENT = b"pixels" * 1000
 MD5 = hashlib.md5(CONTENT).hexdigest()
@@ -56,22 +60,26 @@ def prepared(name, **settings):
     return Store(Path("data/processed", name))
 
 
+@pytest.mark.slow
 def test_mnist_arrives_whole_and_keeps_its_official_test_set(workspace, test_data, monkeypatch):
     with mirror(test_data, monkeypatch):
         store = prepared("mnist")
-    info = store.info()
+    info = store.info
     assert [sum(info.counts[split]) for split in ("train", "val", "test")] == [55_000, 5_000, 10_000]
     assert info.classes == list("0123456789")
     official = gzip.decompress((test_data / "mnist/t10k-images-idx3-ubyte.gz").read_bytes())[16:]
-    assert store.x("test").tobytes() == official
-    assert store.y("test")[:5].tolist() == [7, 2, 1, 0, 4]
+    assert store.x[store.rows("test")].tobytes() == official
+    assert store.y[store.rows("test")][:5].tolist() == [7, 2, 1, 0, 4]
     assert np.abs(np.array(info.counts["val"]) - np.add(info.counts["val"], info.counts["train"]) / 12).max() < 1
 
 
 def test_a_file_is_downloaded_once_for_each_machine(host, monkeypatch):
+    log = io.StringIO()
+    monkeypatch.setattr(pooch.get_logger(), "handlers", [logging.StreamHandler(log)])
     with mirror(host, monkeypatch):
         fetch("set", "a.gz", MD5, [])
     assert fetch("set", "a.gz", MD5, []).read_bytes() == CONTENT  # the server is gone
+    assert "secret" not in log.getvalue()
 
 
 def test_a_folder_serves_as_a_mirror_and_mends_a_damaged_cache(host, monkeypatch):
@@ -94,7 +102,7 @@ def test_a_failed_download_says_why_and_leaves_nothing(host, monkeypatch, handle
         fetch("set", name, md5, [])
     assert "STEADFIT_MIRROR" in str(error.value)
     assert "secret" not in str(error.value)
-    assert [path for path in Path("cache/set").iterdir() if path.suffix != ".lock"] == []
+    assert list(Path("cache/set").iterdir()) == []
 
 
 def test_fashion_mnist_is_read_from_files_in_its_format(host, monkeypatch):
@@ -113,8 +121,11 @@ def test_fashion_mnist_is_read_from_files_in_its_format(host, monkeypatch):
     monkeypatch.setattr(FashionMNIST, "resources", sums)
     with mirror(host, monkeypatch):
         store = prepared("fashion-mnist", split={"val": 10})
-    assert np.array_equal(store.x("test")[..., 0], pixels[50:])
-    assert [store.info().classes[label] for label in store.y("test")[:2]] == ["T-shirt/top", "Trouser"]
+        assert [path.name for path in Path("data/raw/fashion-mnist").iterdir()] == ["files.json"]
+        shutil.rmtree("cache")
+        preprocess("fashion-mnist")  # it fetches the archives again
+    assert np.array_equal(store.x[store.rows("test")][..., 0], pixels[50:])
+    assert [store.info.classes[label] for label in store.y[store.rows("test")][:2]] == ["T-shirt/top", "Trouser"]
 
 
 def test_cifar10_is_read_from_an_archive_in_its_format(host, monkeypatch):
@@ -136,5 +147,5 @@ def test_cifar10_is_read_from_an_archive_in_its_format(host, monkeypatch):
     monkeypatch.setitem(CIFAR10.meta, "md5", sums[6][1])
     with mirror(host, monkeypatch):
         store = prepared("cifar10", split={"val": 10})
-    assert np.array_equal(store.x("test"), planes[5].reshape(10, 3, 32, 32).transpose(0, 2, 3, 1))
-    assert store.info().counts == {"train": [20, 20], "val": [5, 5], "test": [5, 5]}
+    assert np.array_equal(store.x[store.rows("test")], planes[5].reshape(10, 3, 32, 32).transpose(0, 2, 3, 1))
+    assert store.info.counts == {"train": [20, 20], "val": [5, 5], "test": [5, 5]}

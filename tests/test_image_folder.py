@@ -11,14 +11,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from image_samples import PLACE, dataset_settings, photo, pixels_of, saved
+from image_samples import dataset_settings, photo, pixels_of, saved
 from PIL import Image
 from ruamel.yaml import YAML
 
-from steadfit.errors import UserError
+from steadfit.data.download import list_files
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.folder import read_folder
-from steadfit.data.listing import list_files
+from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
 
 needs_links = pytest.mark.skipif(sys.platform == "win32", reason="links need special rights on Windows")
@@ -42,7 +42,7 @@ def fill(source, files):
 def read(source, files=(), **changes):
     fill(source, files)
     scratch = Path(mkdtemp(dir=source.parent))
-    return read_folder(dataset_settings(source, **changes), list_files(source), scratch, PLACE)
+    return read_folder(dataset_settings(source, **changes), list_files(source), scratch)
 
 
 def findings(examples):
@@ -159,8 +159,8 @@ def test_bad_files_are_listed_and_the_others_keep_their_labels(source):
         "animations": ["c/5.gif"],
         "empty_classes": ["b"],
     }
-    encoded = examples.encode(np.arange(4))
-    assert np.array_equal(encoded.x, [encode_image(files[name], encoded.input) for name in examples.names])
+    inputs = examples.inputs([np.arange(4)])
+    assert np.array_equal(inputs.x, [encode_image(files[name], inputs.description) for name in examples.names])
     assert {name: (source / name).read_bytes() for name in list_files(source).files} == files
 
 
@@ -172,11 +172,11 @@ def test_a_new_file_gets_exactly_the_stored_pixels(source, image_size):
         "b/grey.png": saved(photo(2).convert("LA")),
         "b/scan.png": deep(np.asarray(photo(3, 70, 50).convert("L"), int) * 16),
     }
-    encoded = read(source, files, image_size=image_size).encode(np.arange(4))
-    spec = ImageInput.model_validate_json(encoded.input.model_dump_json())
+    inputs = read(source, files, image_size=image_size).inputs([np.arange(4)])
+    spec = ImageInput.model_validate_json(inputs.description.model_dump_json())
     assert spec.shape == (*(image_size or (128, 128)), 3)
-    assert np.array_equal(encoded.x, [encode_image(source / name, spec) for name in files])
-    assert np.array_equal(encoded.x, [encode_image(content, spec) for content in files.values()])
+    assert np.array_equal(inputs.x, [encode_image(source / name, spec) for name in files])
+    assert np.array_equal(inputs.x, [encode_image(content, spec) for content in files.values()])
 
 
 def test_small_images_keep_their_size_and_raise_no_alarm(source):
@@ -188,6 +188,7 @@ def test_small_images_keep_their_size_and_raise_no_alarm(source):
     assert pixels_of(read(source, {"a/odd.png": saved(photo(99, 300, 200))})).shape == (13, 24, 20, 3)
 
 
+@pytest.mark.slow
 def test_many_files_are_decoded_by_processes_in_order(source):
     x = np.random.default_rng(0).integers(0, 256, (1100, 8, 8, 3), dtype=np.uint8)
     files = {f"{row // 600}/{row:04}.bmp": saved(Image.fromarray(image), "BMP") for row, image in enumerate(x)}
@@ -199,11 +200,13 @@ def test_the_original_keeps_its_proportions(source):
     assert [Image.open(io.BytesIO(examples.original(row))).size for row in (0, 1)] == [(256, 128), (20, 40)]
 
 
-def test_16_bit_images_share_the_range_of_the_training_rows(source):
+def test_16_bit_images_share_the_range_of_the_first_folds_training_rows(source):
     rows = {"a/1.png": [0, 1000], "a/2.png": [2000, 4000], "b/held-out.png": [3000, 60_000]}
-    encoded = read(source, {name: deep([row]) for name, row in rows.items()}).encode(np.array([0, 1]))
-    assert encoded.input.value_range == (0, 4000)
-    assert encoded.x.reshape(3, 2).tolist() == [[0, 64], [128, 255], [191, 255]]
+    inputs = read(source, {name: deep([row]) for name, row in rows.items()}).inputs(
+        [np.array([0, 1]), np.array([1, 2])]
+    )
+    assert inputs.description.value_range == (0, 4000)
+    assert inputs.x.reshape(3, 2).tolist() == [[0, 64], [128, 255], [191, 255]]
 
 
 def test_a_hot_pixel_does_not_flatten_12_bit_data(source):
@@ -226,6 +229,7 @@ def test_the_suggested_group_line_works(source):
     assert examples.groups is None
     grouped = read(source, **YAML(typ="safe").load(hint.fix))
     assert (grouped.groups, grouped.findings) == (["p1", "p1", "p2", "p2"] * 2, [])
+    assert grouped.keys == grouped.groups  # so a group stays in its split as it gains images
     assert read(source, group=False).findings == []
     assert read(source, group=r"p\d").groups == grouped.groups
 

@@ -5,11 +5,12 @@ from tempfile import mkdtemp
 
 import numpy as np
 import pytest
-from image_samples import PLACE, dataset_settings, photo, pixels_of, saved
+from image_samples import dataset_settings, photo, pixels_of, saved
 
-from steadfit.errors import UserError
+from steadfit.data.images.arrays import examples_from_arrays
 from steadfit.data.images.encoding import encode_image
-from steadfit.data.images.arrays import examples_from_arrays, read_npz
+from steadfit.data.npz import read_npz
+from steadfit.errors import UserError
 
 X = np.stack([photo(seed, 12, 10) for seed in range(6)])
 Y = np.array([0, 1, 2, 0, 1, 2])
@@ -20,7 +21,7 @@ def read(tmp_path):
     def save_and_read(settings=None, **arrays):
         np.savez_compressed(tmp_path / "data.npz", **arrays)
         described = dataset_settings(tmp_path / "data.npz", "npz", **settings or {})
-        return read_npz(described, Path(mkdtemp(dir=tmp_path)), PLACE)
+        return read_npz(described, Path(mkdtemp(dir=tmp_path)))
 
     return save_and_read
 
@@ -60,18 +61,18 @@ def test_forms_of_images(read, x, expected):
 @pytest.mark.parametrize(("dtype", "offset"), [(np.uint16, 0), (np.float32, -2000)])
 def test_other_ranges_are_fitted_to_the_training_rows(read, dtype, offset):
     x = (np.array([[[0, 1000]], [[2000, 4000]], [[3000, 9000]]]) + offset).astype(dtype)
-    encoded = read(x=x, y=Y[:3]).encode(np.array([0, 1]))
-    assert encoded.input.value_range == (offset, 4000 + offset)
-    assert encoded.x.reshape(3, 2).tolist() == [[0, 64], [128, 255], [191, 255]]
+    inputs = read(x=x, y=Y[:3]).inputs([np.array([0, 1])])
+    assert inputs.description.value_range == (offset, 4000 + offset)
+    assert inputs.x.reshape(3, 2).tolist() == [[0, 64], [128, 255], [191, 255]]
 
 
 def test_resizing_matches_a_file_and_leaves_the_keys(read, tmp_path):
     settings = dataset_settings("", "public", image_size=(7, 20))
-    public = examples_from_arrays(X, list("012012"), list("abcdef"), None, settings, tmp_path, PLACE)
+    public = examples_from_arrays({"x": X}, list("012012"), list("abcdef"), settings, tmp_path)
     for examples in (public, read({"image_size": (7, 20)}, x=X, y=Y)):
-        encoded = examples.encode(np.arange(6))
-        assert encoded.x.shape == (6, 7, 20, 3)
-        assert np.array_equal(encoded.x[4], encode_image(saved(photo(4, 12, 10)), encoded.input))
+        inputs = examples.inputs([np.arange(6)])
+        assert inputs.x.shape == (6, 7, 20, 3)
+        assert np.array_equal(inputs.x[4], encode_image(saved(photo(4, 12, 10)), inputs.description))
         assert examples.keys == read(x=X, y=Y).keys
 
 
@@ -80,9 +81,9 @@ def test_rows_of_features_are_a_table(read):
     examples = read(x_train=x[:40], y_train=y[:40], x_test=x[40:], y_test=y[40:])
     assert examples.given == ["train"] * 40 + ["test"] * 20
     assert (examples.labels, examples.names[40]) == (list("01") * 30, "x_test[0]")
-    encoded = examples.encode(np.arange(40))
-    assert encoded.input.column_names == ["x0", "x1", "x2"]
-    assert np.corrcoef(encoded.x[:, 1], x[:, 1])[0, 1] == pytest.approx(1)
+    inputs = examples.inputs([np.arange(40)])
+    assert [column.name for column in inputs.description.columns] == ["x0", "x1", "x2"]
+    assert np.corrcoef(inputs.x[:, 1], x[:, 1])[0, 1] == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
@@ -112,4 +113,4 @@ def test_a_cut_file_is_refused(tmp_path):
     np.savez(path, x=X, y=Y)
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(UserError, match=r"data\.npz is damaged"):
-        read_npz(dataset_settings(path, "npz"), tmp_path, PLACE)
+        read_npz(dataset_settings(path, "npz"), tmp_path)

@@ -48,7 +48,8 @@ def _torchvision_set(settings: DatasetSettings, public: PublicSet, scratch: Path
     for archive in cached_archives(public):
         extract_archive(archive, unpacked)
 
-    pixels, labels, names = {}, [], []
+    pixels: dict[str, np.ndarray] = {}
+    labels, names = [], []
     given: list[SplitName | None] = []
     official: tuple[SplitName, ...] = ("train", "test")
     for split in official:

@@ -17,6 +17,7 @@ class Units:
         self.sizes = np.bincount(unit_of)
         self.class_sizes = np.bincount(y)
         self.rarest_first = [label for label in self.class_sizes.argsort(kind="stable") if self.class_sizes[label]]
+        self.typical_counts = {label: float(np.median(self.holding(label)[1])) for label in self.rarest_first}
         rows = self.counts.tocsr()
         self._starts, self._labels, self._counts = rows.indptr.tolist(), rows.indices.tolist(), rows.data.tolist()
 
@@ -71,6 +72,14 @@ class Selection:
     def improves(self, unit: int) -> bool:
         return self.gain(unit) > 0 and self.allows(unit)
 
+    def nearly_fits(self, unit: int) -> bool:
+        """Going a little over the quota is steadier than searching far down the queue for a unit that fits exactly."""
+        if self.fits(unit):
+            return True
+        typical = self.units.typical_counts
+        near = all(2 * (count - self.room[c]) < typical[c] for c, count in self.units.content(unit))
+        return near and self.improves(unit)
+
     def fill(self, queues: dict[int, np.ndarray], accepts: Callable[[int], bool]) -> None:
         """Takes the acceptable units from each class's queue until the class has its quota."""
         for label, queue in queues.items():
@@ -108,7 +117,7 @@ def hold_out(
             quotas[label] = min(quotas[label], (others + 1) // 2)
 
     chosen = Selection(units, free, quotas, available - np.where(available > leave_units, leave_units, 1))
-    chosen.fill(queues, chosen.fits)
+    chosen.fill(queues, chosen.nearly_fits)
     chosen.fill(queues, chosen.improves)
     _add_absent_classes(chosen, queues, quotas)
     return free & ~chosen.free

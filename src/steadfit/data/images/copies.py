@@ -166,6 +166,7 @@ def _compare(points: np.ndarray, blocks: np.ndarray, best: np.ndarray) -> None:
     squared[:, np.arange(size), np.arange(size)] = np.inf
     found = squared.view(np.int32).astype(np.int64) << 32 | blocks[:, None, :]  # positive floats sort as their bits do
     found = np.partition(found.reshape(-1, size), count - 1, axis=1)[:, :count]
-    merged = np.sort(np.hstack([best[blocks.ravel()], found]), axis=1)
-    merged[:, 1:][merged[:, 1:] == merged[:, :-1]] = np.iinfo(np.int64).max  # met in an earlier round
-    best[blocks.ravel()] = np.sort(merged, axis=1)[:, :count]
+    known = best[blocks.ravel()]
+    # Drop the pairs that met in an earlier round. Only rows are compared, since a distance may round differently.
+    found[(found.astype(np.int32)[:, :, None] == known.astype(np.int32)[:, None]).any(axis=2)] = np.iinfo(np.int64).max
+    best[blocks.ravel()] = np.sort(np.hstack([known, found]), axis=1)[:, :count]

@@ -122,7 +122,10 @@ def _raw_mode(image: ImageFile.ImageFile) -> str:
 
 
 def _low_bytes(file: File) -> np.ndarray:
-    """Pillow keeps only the high byte of 16-bit colour. Told the opposite byte order, it keeps the low one."""
+    """The low bytes of 16-bit colour, for which Pillow has no mode: it keeps only the high ones.
+
+    Told the opposite byte order, its decoder keeps the low ones instead. No argument of `Image.open` does that.
+    """
     with open_image(file) as image:
         raw_mode = _raw_mode(image)
         opposite = raw_mode[:-1] + ("L" if raw_mode.endswith("B") else "B")
