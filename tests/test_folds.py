@@ -25,7 +25,7 @@ MODEL = paths.MODELS / "a"
 def table(tracked):
     random, y = np.random.default_rng(0), np.arange(90) % 2
     size = np.where(random.random(90) < 0.1, np.nan, random.normal(y))
-    colour = ["green", *random.choice(["red", "blue"], 89)]  # so that some folds never see green
+    colour = [*"abcdefg", *random.choice(["red", "blue"], 83)]  # so that the folds know different colours
     pd.DataFrame({"size": size, "colour": colour, "y": y}).to_csv("table.csv", index=False)
 
 
@@ -53,7 +53,7 @@ def test_each_example_is_answered_by_the_fold_that_held_it_out_and_the_model_is_
     store = trained(TABLE)
     evaluate("a")
     predictor = Predictor(MODEL)
-    assert len({fold.input.shape for fold in predictor.folds}) == 2
+    assert len({fold.input.shape for fold in predictor.folds}) > 1
     by_fold = np.exp([fold.log_probabilities(store.x) for fold in predictor.folds])
     np.testing.assert_allclose(predictor.probabilities(store.x), by_fold.mean(0))
 
