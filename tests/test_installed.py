@@ -70,11 +70,8 @@ def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
 
 @pytest.mark.slow
 def test_a_project_from_a_git_url_records_its_commit_and_follows_the_users_network(tmp_path):
-    shutil.copytree(
-        ROOT,
-        origin := tmp_path / "origin",
-        ignore=shutil.ignore_patterns(".venv*", ".git", "*cache*", "mlruns", "data"),
-    )
+    ignored = shutil.ignore_patterns(".venv*", ".git", "*cache*", "mlruns", "raw", "processed")
+    shutil.copytree(ROOT, origin := tmp_path / "origin", ignore=ignored)
     repository = Project(origin)
     repository.run("git", "init", "-q")
     repository.run("git", "add", "-A")
