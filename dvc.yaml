@@ -69,7 +69,16 @@ stages:
         - src/steadfit/data/tables/leakage.py
         - src/steadfit/data/tables/text.py
         - src/steadfit/metrics.py
-        - src/steadfit/models
+        - src/steadfit/models/cnn.py
+        - src/steadfit/models/dense.py
+        - src/steadfit/models/interface.py
+        - src/steadfit/models/layers.py
+        - src/steadfit/models/losses.py
+        - src/steadfit/models/muon.py
+        - src/steadfit/models/network.py
+        - src/steadfit/models/own_code.py
+        - src/steadfit/models/pretrained.py
+        - src/steadfit/models/whitening.py
         - src/steadfit/schema/base.py
         - src/steadfit/schema/inputs.py
         - src/steadfit/schema/model.py
@@ -102,7 +111,16 @@ stages:
         - src/steadfit/data/tables/text.py
         - src/steadfit/evaluate
         - src/steadfit/metrics.py
-        - src/steadfit/models
+        - src/steadfit/models/cnn.py
+        - src/steadfit/models/dense.py
+        - src/steadfit/models/interface.py
+        - src/steadfit/models/layers.py
+        - src/steadfit/models/losses.py
+        - src/steadfit/models/muon.py
+        - src/steadfit/models/network.py
+        - src/steadfit/models/own_code.py
+        - src/steadfit/models/pretrained.py
+        - src/steadfit/models/whitening.py
         - src/steadfit/report
         - src/steadfit/schema
         - src/steadfit/statistics.py

@@ -110,8 +110,7 @@ def test_the_summary_and_the_terminal_state_what_the_scores_rest_on(capsys):
 def test_only_what_is_configured_is_reported():
     comparison(RUNS, spare=[])
     assert Path("reports/datasets/spare/index.html").exists()
-    Path("reports/datasets/mine").mkdir()
-    Path("reports/datasets/mine/index.html").write_text("my own page")
+    shutil.copytree("reports/datasets/spare", "reports/datasets/mine")
     comparison(["good"])
     assert sorted(path.name for path in Path("reports/datasets").iterdir()) == ["data", "mine"]
     for name in ("index.html", "summary.md", "comparison.json"):

@@ -139,6 +139,25 @@ def test_a_source_among_the_outputs_is_refused(workspace, file):
         resolve()
 
 
+@pytest.mark.parametrize("file", ["data/raw/d/files.json", "data/processed/d/x.npy", "models/a/model.json"])
+def test_a_users_file_with_the_name_of_an_output_is_not_overwritten(workspace, file):
+    Path(file).parent.mkdir(parents=True)
+    Path(file).write_text('{"class_name": "Sequential"}')
+    write_params(workspace, {"d": IRIS}, {"a": {"dataset": "d", "recipe": "dense"}})
+    with pytest.raises(UserError, match="is not steadfit's"):
+        configure()
+
+
+def test_only_the_settings_of_a_removed_run_are_deleted(workspace):
+    entry = {"dataset": "d", "recipe": "dense"}
+    write_params(workspace, {"d": IRIS}, {"a": entry, "b": entry})
+    configure()
+    paths.run_config("my-copy").write_bytes(paths.run_config("b").read_bytes())
+    write_params(workspace, {"d": IRIS}, {"a": entry})
+    configure()
+    assert sorted(contents(paths.CONFIG / "runs")) == ["a.yaml", "my-copy.yaml"]
+
+
 @pytest.mark.parametrize(
     "example", [ROOT / "params.yaml", *sorted(ROOT.glob("examples/*.yaml"))], ids=lambda path: path.name
 )

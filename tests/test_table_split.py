@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_table_audit import NOISE, N, Y, examples_of, finding, fit, table_settings, with_column
+from test_table_audit import NOISE, N, Y, examples_of, fit, table_settings, with_column
 
 from steadfit.data.preprocess import store_examples
 from steadfit.data.split import TEST, TRAIN
@@ -96,19 +96,16 @@ def test_a_subject_that_is_the_class_is_no_key():
     assert len(set(with_column("person_id", np.arange(N) % 10, y=[f"p{n % 10}" for n in range(N)]).keys)) == N
 
 
-def test_rows_that_only_ignore_makes_equal_are_counted():
-    frame = customers(100)
-    frame = pd.concat([frame, frame[:5]], ignore_index=True).assign(exported=np.arange(105) / 7)
+def test_copies_that_only_ignore_reveals_keep_the_test_set_and_never_leak_into_it(tmp_path):
+    frame = pd.concat([customers(100)] * 2, ignore_index=True).assign(exported=np.arange(200) / 7)
     anonymous = frame.drop(columns="customer_id")
-    examples = examples_of({"ignore": ["exported"]}, **anonymous)
-    warning = finding(examples, "equal_after_ignore")
-    assert warning.items == [f"row {n}" for n in (*range(1, 6), *range(101, 106))]
-    assert warning.message.startswith("10 rows")
-    assert examples.copies.tolist() == list(range(105))
+    before, after = stored_split(tmp_path, anonymous), stored_split(tmp_path, anonymous, ignore=["exported"])
+    assert ((before == 2) == (after == 2)).all()
+    assert before.groupby(frame["customer_id"]).nunique().max() == 2
+    assert after[after >= 0].groupby(frame["customer_id"]).nunique().max() == 1
 
-    grouped = examples_of({"ignore": ["exported"]}, **frame)
-    by_chance = examples_of({"ignore": ["exported", "bill"]}, **anonymous)
-    assert "equal_after_ignore" not in {found.kind for found in grouped.findings + by_chance.findings}
+    assert examples_of({"ignore": ["exported"]}, **frame).equal_inputs is None  # the group keeps them together
+    assert examples_of({"ignore": ["exported", "bill"]}, **anonymous).equal_inputs is None  # chance explains them
 
 
 def stored_split(tmp_path, frame, **changes):

@@ -99,9 +99,8 @@ class TestSet:
         size = self._effective_size(run.without_example, run.without_group)
         if (sampling := _jackknife(run.without_group)) * size > mean * (1 - mean) > 0:
             size = mean * (1 - mean) / sampling
-        size *= min(
-            1, (_t(len(self.labels) - 1, ALPHA) / _t(self.degrees_of_freedom, ALPHA)) ** 2
-        )  # as Korn and Graubard do
+        # Korn and Graubard's correction for few groups.
+        size *= min(1, (_t(len(self.labels) - 1, ALPHA) / _t(self.degrees_of_freedom, ALPHA)) ** 2)
         right, wrong = size * mean, size * (1 - mean)
         below = mean - betaincinv(right, wrong + 1, ALPHA / 2) if right else 0
         above = betaincinv(right + 1, wrong, 1 - ALPHA / 2) - mean if wrong else 0
@@ -174,16 +173,10 @@ def _combine(sampling: Variance, seeds: list[Variance]) -> Variance:
     variance = sum(part.value for part in seeds)
     if not variance:
         return sampling
-    degrees_of_freedom = variance / max(
-        part.value / part.degrees_of_freedom for part in seeds
-    )  # Welch's, where the parts are equal
-    degrees_of_freedom = min(
-        degrees_of_freedom, 2 * min(part.degrees_of_freedom for part in seeds)
-    )  # one run's seeds say nothing of the other's
+    degrees = variance / max(part.value / part.degrees_of_freedom for part in seeds)  # Welch's, for equal parts
+    degrees = min(degrees, 2 * min(part.degrees_of_freedom for part in seeds))  # each run has only its own seeds
     weight = 2 * variance / (2 * variance + sampling.value)  # of the seeds, doubled in case they agreed by luck
-    return Variance(
-        variance + sampling.value, 1 / (weight / degrees_of_freedom + (1 - weight) / sampling.degrees_of_freedom)
-    )
+    return Variance(variance + sampling.value, 1 / (weight / degrees + (1 - weight) / sampling.degrees_of_freedom))
 
 
 def _t(degrees_of_freedom: float, alpha: float) -> float:

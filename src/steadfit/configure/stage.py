@@ -1,5 +1,6 @@
 """Checks every setting, then writes for each stage a file that holds only what the stage reads."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,18 @@ from steadfit.configure.datasets import known_shape, resolve_dataset
 from steadfit.configure.params import read_params
 from steadfit.configure.runs import resolve_run
 from steadfit.configure.search import resolve_search
-from steadfit.errors import SettingError, at, suggest
+from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.schema.base import GENERATED, Config
 from steadfit.schema.compare import CompareSettings, DatasetRuns
 from steadfit.schema.run import RunSettings
+
+DATA_FILES = ("x.npy", "y.npy", "folds.npy", "examples.parquet", "cells.parquet")
 
 
 def configure() -> None:
     files = resolve()
     for path in set(paths.CONFIG.glob("*/*.yaml")) - set(files):
-        if path.read_bytes().startswith(GENERATED.strip().encode()):  # of a run or dataset that was removed
+        if path.read_bytes().startswith(GENERATED.format(path.name).encode()):  # of a run or dataset that was removed
             path.unlink()
     for path, settings in files.items():
         settings.write(path)
@@ -32,6 +35,9 @@ def resolve() -> dict[Path, Config]:
         with at(f"datasets.{name}"):
             dataset, metrics[name] = resolve_dataset(entry)
         shapes[name] = known_shape(dataset)
+        if not paths.dataset_config(name).exists():
+            _refuse_foreign_outputs(paths.RAW / name, paths.LISTING)
+            _refuse_foreign_outputs(paths.PROCESSED / name, "dataset.json", "audit.json", *DATA_FILES)
         files[paths.source_config(name)] = dataset.source
         files[paths.dataset_config(name)] = dataset
 
@@ -43,10 +49,21 @@ def resolve() -> dict[Path, Config]:
                 runs[name].check_input(shape)
             if "search" in entry:
                 resolve_search(entry, runs[name])
+        if not paths.run_config(name).exists():
+            _refuse_foreign_outputs(paths.MODELS / name, "model.json", "weights.safetensors")
         files[paths.run_config(name)] = runs[name]
 
     datasets = [_dataset_runs(dataset, metric, runs, baselines) for dataset, metric in metrics.items()]
     return files | {paths.COMPARE_CONFIG: CompareSettings(datasets=datasets)}
+
+
+def _refuse_foreign_outputs(folder: Path, description: str, *others: str) -> None:
+    """A new dataset or run may get a folder in which the user already has files with the names of its outputs."""
+    taken = [path for name in (description, *others) if (path := folder / name).exists()]
+    if taken and not (taken[0].name == description and re.match(rb'{\s+"format": \d', taken[0].read_bytes())):
+        raise UserError(
+            f"{taken[0]} is not steadfit's, and the pipeline would overwrite it. Move it, or use another name."
+        )
 
 
 def _dataset_runs(dataset: str, metric: Any, runs: dict[str, RunSettings], baselines: dict[str, Any]) -> DatasetRuns:

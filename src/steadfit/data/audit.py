@@ -11,7 +11,7 @@ UNEVEN_RATIO = 3  # between the largest and the smallest class
 
 
 def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
-    split = folds[0]  # only a source's own splits can share or lose examples, and those have one fold
+    split = folds[0]  # only a source's own splits can share copies, and those have one fold
     sets: dict[int, list[int]] = {}
     for row in np.flatnonzero(np.bincount(examples.copies)[examples.copies] > 1).tolist():
         sets.setdefault(examples.copies[row], []).append(row)
@@ -34,7 +34,7 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
     if conflicts := [listed(rows) for rows in sets.values() if len({examples.labels[row] for row in rows}) > 1]:
         message = f"Sets of copies whose labels conflict: {len(conflicts):,}. Check which label is right."
         findings.append(Finding(kind="conflicting_labels", level="warning", message=message, items=conflicts))
-    if left_out := [examples.names[row] for row in np.flatnonzero(split == LEFT_OUT)]:
+    if left_out := [examples.names[row] for row in np.flatnonzero((folds == LEFT_OUT).any(axis=0))]:
         shared = "a copy or a member of their group" if examples.groups else "a copy"
         message = (
             f"Examples left out of training or validation because a later split holds {shared}: {len(left_out):,}. "

@@ -29,6 +29,7 @@ class Examples:
     inputs: Callable[[list[np.ndarray]], Inputs]  # takes each fold's training rows: only those may inform the audit
     given: list[SplitName | None] | None = None  # the source's own split of each example
     groups: list[str] | None = None
+    equal_inputs: np.ndarray | None = None  # copies that only `ignore` reveals. They must not change the test set.
     classes: list[str] | None = None  # where the source has an order of its own
     identifiers: list[str] = field(default_factory=list)  # column names
     findings: list[Finding] = field(default_factory=list)

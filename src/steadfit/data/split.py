@@ -47,6 +47,8 @@ def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings) -
     else:
         folds = cut_folds(y, units, examples.keys, settings.split)
         goal, need = f"the {{}} sets of {count} folds", "three, and better one for each fold. Ask for fewer folds."
+    if examples.equal_inputs is not None:
+        folds = np.array([drop_shared(split, examples.equal_inputs) for split in folds])
     for split, word in reversed(SPLIT_WORDS.items()):
         if not (folds == split).any(axis=1).all():
             raise SettingError(
@@ -92,7 +94,7 @@ def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def drop_shared(split: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Keeps a unit that a source's own splits share only in the last of them, so that none leaks into the scores."""
+    """Keeps a unit that several splits share only in the last of them, so that none leaks into the scores."""
     latest = np.zeros(units.max() + 1, split.dtype)
     np.maximum.at(latest, units, split)
     return np.where(split < latest[units], LEFT_OUT, split)

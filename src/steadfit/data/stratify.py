@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.sparse import coo_array
 
-BLOCK_RATIO = 5  # a unit this many times the median size may be a block, which a held-out set takes last
+BLOCK_RATIO = 5  # a unit this many times the median size is held out last
 
 
 class Units:

@@ -11,6 +11,7 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.data.tables.encoding import CYCLE_DAYS, LARGEST
 from steadfit.data.tables.text import canonical
 from steadfit.errors import UserError
+from steadfit.models.onnx_graphs import to_onnx
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
 
 INSIDE = "steadfit/"  # keeps the graph's own names apart from a table's columns
@@ -28,7 +29,7 @@ def build_graph(predictor: Predictor) -> onnx.ModelProto:
     nodes = _Nodes(graph := helper.make_graph([], "steadfit", inputs, [output]))
     by_fold = []
     for index, fold in enumerate(predictor.folds):
-        model = onnx.compose.add_prefix(fold.model.to_onnx(), f"{INSIDE}fold_{index}/", rename_functions=False)
+        model = onnx.compose.add_prefix(to_onnx(fold.model), f"{INSIDE}fold_{index}/", rename_functions=False)
         x = _features(nodes, fold.input) if isinstance(fold.input, TableInput) else "image"
         graph.node.append(helper.make_node("Identity", [x], [model.graph.input[0].name]))
         graph.node.extend(model.graph.node)

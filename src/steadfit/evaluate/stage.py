@@ -60,7 +60,7 @@ def evaluate(run: str) -> None:
     details = seed_details(store, logs["test"][best], predictors[best].folds[0].model.first_layer())
     page = run_page(result, by_seed, test_set.summary(store.info), details, diagnose(manifest), store)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
-    # Last, and with the model's hash: it tells other commands that the report is complete, and whose it is.
+    # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
     write_json(folder / paths.SEEDS, {"model_hash": model_hash(bundle), "seeds": by_seed})
 
     val, test = (percent(metrics[split][manifest.metric]) for split in HELD_OUT)

@@ -1,13 +1,10 @@
 """What the rest of steadfit knows of a model, whatever its kind."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from steadfit.schema.model import ModelSpec
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 Arrays = dict[str, np.ndarray]
 
@@ -15,9 +12,6 @@ Arrays = dict[str, np.ndarray]
 class Model(Protocol):
     def logits(self, x: np.ndarray) -> np.ndarray:
         """(n, classes), for uint8 images (n, height, width, channels) or encoded rows (n, features)."""
-
-    def to_onnx(self) -> "ModelProto":
-        """The same as a graph with one input and one output."""
 
     def first_layer(self) -> np.ndarray | None:
         """The weights that touch the input, if any: (units, height, width, channels) or (units, features)."""

@@ -1,9 +1,7 @@
 """A neural network as a model: its layers together with the scaling of their inputs."""
 
-import logging
 import math
 import pkgutil
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -49,18 +47,6 @@ class Classifier(nn.Module):
     def logits(self, x: np.ndarray) -> np.ndarray:
         size = inference_batch_size(self.shape)
         return torch.cat([self(torch.tensor(x[start : start + size])) for start in range(0, len(x), size)]).numpy()
-
-    def to_onnx(self) -> Any:
-        example = torch.zeros(2, *self.shape, dtype=torch.uint8 if len(self.shape) == 3 else torch.float32)
-        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                sizes = ({0: torch.export.Dim("batch")},)
-                program: Any = torch.onnx.export(self, (example,), dynamic_shapes=sizes, verbose=False)
-        except torch.onnx.OnnxExporterError as error:
-            cause = str(error.__cause__ or error).strip().splitlines()[0]
-            raise UserError(f"torch cannot export this network to ONNX: {cause}") from None
-        return program.model_proto
 
     def first_layer(self) -> np.ndarray | None:
         shape = self.shape

@@ -47,7 +47,8 @@ _templates.filters |= {
 
 
 def is_own_page(path: Path) -> bool:
-    return " · steadfit</title>".encode() in path.read_bytes()
+    """A copy in another folder is the user's."""
+    return f"<title>{path.parent.name} · steadfit</title>".encode() in path.read_bytes()
 
 
 def render(template: str, **values: Any) -> str:

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, YAMLError
 from steadfit.errors import UserError
 from steadfit.paths import replacing
 
-GENERATED = "# Written by `steadfit configure`. Edit params.yaml instead.\n"
+GENERATED = "# {} is written by `steadfit configure`. Edit params.yaml instead."
 
 
 def _not_boolean(value: Any) -> Any:
@@ -45,7 +45,7 @@ class Config(Frozen):
         path.parent.mkdir(parents=True, exist_ok=True)
         yaml = YAML(typ="safe", pure=True)
         yaml.default_flow_style = False
-        yaml.dump(self.model_dump(mode="json"), path, transform=lambda text: GENERATED + text)
+        yaml.dump(self.model_dump(mode="json"), path, transform=lambda text: f"{GENERATED.format(path.name)}\n{text}")
 
 
 class Stored(Frozen):

@@ -34,7 +34,7 @@ class Checkpoint:
         if saved is None:
             return None
         if saved["key"] != key or not _would_reach(plan, state := State(**saved["state"])):
-            return "starts over, since its earlier steps would not be the same"
+            return "starts over, since the settings, data or code have changed"
         learner.classifier.load_state_dict(saved["weights"])
         learner.optimizer.load_state_dict(saved["optimizer"])
         learner.state = state

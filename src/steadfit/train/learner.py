@@ -17,7 +17,7 @@ from steadfit.train.plan import Data, Diverged, Plan, State
 
 
 class Learner(LightningModule):
-    """One of Lightning's epochs is the period between two validations, and one of its steps is a burst of ours."""
+    """A Lightning epoch here lasts from one validation to the next, and a Lightning step runs several batches."""
 
     def __init__(self, plan: Plan, data: Data, seed: int) -> None:
         super().__init__()

@@ -26,25 +26,7 @@ from steadfit.train.workers import Send, run_all
 Task = tuple[int, int]  # seed, fold
 
 PACKAGE = Path(__file__).parents[1]
-# The source that decides a model. `dvc.yaml` lists the same.
-TRAINING_CODE = (
-    "bundle/manifest.py",
-    "bundle/weights.py",
-    "data/inputs.py",
-    "data/store.py",
-    "data/tables/encoding.py",
-    "data/tables/leakage.py",
-    "data/tables/text.py",
-    "metrics.py",
-    "models",
-    "schema/base.py",
-    "schema/inputs.py",
-    "schema/model.py",
-    "schema/network.py",
-    "schema/processed.py",
-    "schema/run.py",
-    "train",
-)
+TRAINING_CODE = ("bundle", "data", "metrics.py", "models", "schema", "train")  # covers the stage's list in dvc.yaml
 
 
 def train(run: str) -> None:

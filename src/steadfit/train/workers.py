@@ -11,7 +11,7 @@ from typing import Any
 Send = Callable[[Any], None]
 Work = Callable[[Any, Send], Any]
 
-_inherited: tuple[Work, Send]  # by a forked worker, which so needs no pickling and no second import of torch
+_inherited: tuple[Work, Send]  # forked workers inherit these, so nothing is pickled
 
 
 def run_all(work: Work, tasks: list[Any], workers: int, receive: Send) -> Generator[Any, None, None]:

@@ -12,7 +12,6 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from steadfit.data.tables import encoding
 from steadfit.data.tables.columns import id_named
 from steadfit.data.tables.leakage import balanced_sample, value_leakage
-from steadfit.data.tables.rows import find_copies, repeat_by_nature
 from steadfit.data.tables.table import Table
 from steadfit.data.tables.text import canonical, quoted
 from steadfit.data.tables.values import distinct
@@ -81,21 +80,6 @@ def natural_repeats(copies: np.ndarray) -> Finding:
         "so equal rows may fall in different splits."
     )
     return Finding(kind="natural_repeats", level="note", message=message)
-
-
-def audit_ignored(table: Table, frame: pd.DataFrame, copies: np.ndarray, units: np.ndarray) -> list[Finding]:
-    """Warns of rows that are equal in the inputs, `frame`, and are neither copies nor one group."""
-    equal, by_chance = find_copies(frame)
-    apart = (pd.DataFrame({"copies": copies, "units": units}).groupby(equal).transform("nunique") > 1).all(axis=1)
-    if apart.mean() <= by_chance or repeat_by_nature(equal, by_chance):
-        return []
-    rows = _rows(table.cells.index[apart])
-    message = (
-        f"{len(rows):,} rows equal another row but for the columns in `ignore`, and chance does not explain it. "
-        "`ignore` moves no row, so they may be in different splits, and the scores too good. "
-        "To keep them together, delete those columns from the file."
-    )
-    return _finding("equal_after_ignore", "warning", message, rows, beside_scores=True)
 
 
 def audit_encodings(

@@ -54,6 +54,13 @@ def repeat_by_nature(copies: np.ndarray, by_chance: float) -> bool:
     return bool((sizes[copies] > 1).mean() > 0.5 and (by_chance >= 0.5 or len(sizes) < MANY))
 
 
+def copies_after_ignore(frame: pd.DataFrame, copies: np.ndarray, units: np.ndarray) -> np.ndarray | None:
+    """Equal numbers for rows with equal inputs, if `ignore` has made more of them equal than chance explains."""
+    equal, by_chance = find_copies(frame)
+    apart = (pd.DataFrame({"copies": copies, "units": units}).groupby(equal).transform("nunique") > 1).all(axis=1)
+    return None if apart.mean() <= by_chance or repeat_by_nature(equal, by_chance) else equal
+
+
 def read_groups(table: Table, name: str, content: np.ndarray) -> list[str]:
     """A row with an empty cell is a group of its own, named after its content."""
     groups: list[str] = read_categories(table.cells[name]).tolist()

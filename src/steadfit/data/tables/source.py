@@ -60,8 +60,6 @@ def _examples(table: Table, settings: DatasetSettings) -> Examples:
     if group and group not in identifiers + ignore:
         identifiers.append(group)
     findings += audit.audit_groups(groups, repeated, automatic, stored)
-    if ignore:
-        findings += audit.audit_ignored(table, frame, equal, units)
 
     def inputs(training_rows: list[np.ndarray]) -> Inputs:
         # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
@@ -81,6 +79,7 @@ def _examples(table: Table, settings: DatasetSettings) -> Examples:
         copies=copies,
         inputs=inputs,
         groups=groups,
+        equal_inputs=rows.copies_after_ignore(frame, equal, units) if ignore else None,
         classes=classes,
         identifiers=identifiers,
         findings=findings,
@@ -109,7 +108,7 @@ def _read_columns(
         if name in keep or (name in default and name not in ignore):
             inputs[name] = default.get(name) or read_column(table, guess, keep=True)
 
-    # Where only `keep` gives any input, all the cells tell the rows apart.
+    # With no default inputs, rows are compared on every column.
     default_values = {name: values for name, (_, values) in default.items()}
     default_values = default_values or {name: read_categories(table.cells[name]) for name in names}
     stored = StoredTable(columns=[column for column, _ in inputs.values()])
