@@ -74,7 +74,7 @@ class Store:
 
     def held_out(self, split: SplitName) -> tuple[np.ndarray, np.ndarray]:
         """The rows of that split over all folds, in the source's order, and the fold of each."""
-        rows, folds = np.nonzero(SPLITS.index(split) == self.folds.T)
+        rows, folds = np.nonzero(np.equal(self.folds.T, SPLITS.index(split)))
         return rows, folds
 
     def write_examples(
