@@ -301,7 +301,13 @@ def test_any_cells_encode_to_finite_numbers_and_alike_afterwards(cells):
     frame = pd.DataFrame({"noise": NOISE[:6], "x": pd.Series(cells, dtype=object)})
     encoded, _ = fit(examples_of(**frame, y=Y[:6]), range(4))
     assert np.isfinite(encoded.x).all()
-    assert np.array_equal(encode_rows(table_from_frame(frame, "new"), encoded.input), encoded.x)
+    new = table_from_frame(frame, "new", nan_is_empty=True)
+    rounded = any(type(cell) is float and 2**53 <= abs(cell) < np.inf for cell in cells)
+    if rounded and encoded.input.columns[-1].kind == "category":
+        with pytest.raises(UserError, match="float too large"):
+            encode_rows(new, encoded.input)
+    else:
+        assert np.array_equal(encode_rows(new, encoded.input), encoded.x)
 
 
 @pytest.mark.parametrize(("name", "target"), [("penguins.csv", "species"), ("penguins_raw.csv", "Species")])

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.tables.encoding import CYCLE_DAYS, LARGEST
-from steadfit.data.tables.text import canonical
+from steadfit.data.tables.text import category_key
 from steadfit.errors import UserError
 from steadfit.models.onnx_graphs import to_onnx
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
@@ -49,7 +49,8 @@ def _features(nodes: "_Nodes", spec: TableInput) -> str:
     for column in spec.columns:
         values = nodes.add("Unsqueeze", column.name, np.array([1]))  # (batch, 1)
         if isinstance(column, CategoryColumn):
-            features.append(nodes.add("Equal", values, np.array([*map(canonical, column.categories)], object)))
+            keys = [category_key(category, column.spelling.match) for category in column.categories]
+            features.append(nodes.add("Equal", values, np.array(keys, object)))
         else:
             features += _numeric_features(nodes, values, column)
     return nodes.add("Concat", *(nodes.add("Cast", feature, to=TensorProto.FLOAT) for feature in features), axis=1)

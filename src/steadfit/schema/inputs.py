@@ -8,6 +8,7 @@ from steadfit.schema.base import Frozen
 
 Cycle = Literal["year", "week", "day"]
 NumericKind = Literal["number", "boolean", "date"]
+Match = Literal["value", "text", "case"]
 
 
 class ImageInput(Frozen):
@@ -23,11 +24,30 @@ class ImageInput(Frozen):
 
 
 class Spelling(Frozen):
-    """How the source wrote a column's numbers or dates, so that a new file is read alike."""
+    """How the source wrote a column, so that a new file is read alike. The defaults are what release 0.1.0 did."""
 
     unit: str = ""  # written beside each number, such as `mm` or `$`
     day_first: bool | None = None  # settles 01/02/2024 where a new file does not
     na_values: tuple[str, ...] = ()  # text among the source's values, which counts as empty. Other text is refused.
+    match: Match = "text"  # which spellings are one category: see `category_key`
+    decimal_mark: str = ""  # these two settle 5.351 where a new file does not. "" if the source had none.
+    thousands_mark: str = ""
+    needs_unit: bool = False  # in a column of percentages, 25 alone could be 25% or 2500%
+
+
+class Headerless(Frozen):
+    """The layout of a source with no header, whose columns are known only by their place."""
+
+    width: int
+    target: int  # the number of its column, from 1
+
+
+class Usual(Frozen):
+    """What to expect of new rows, going by the training rows. It only serves warnings."""
+
+    empty: float  # the share of empty cells
+    outside: float  # the share with an unknown category, or with a number outside `range`
+    range: tuple[float, float] | None = None
 
 
 class Column(Frozen):
@@ -48,6 +68,7 @@ class StoredTable(Frozen):
 
     kind: Literal["table"] = "table"
     columns: list[StoredColumn]
+    headerless: Headerless | None = None
 
 
 class NumericColumn(Column):
@@ -59,6 +80,7 @@ class NumericColumn(Column):
     scale: float = 1
     cycles: tuple[Cycle, ...] = ()  # a date's place in each, as a sine and a cosine
     marks_empty: bool = False
+    usual: Usual | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -71,6 +93,7 @@ class CategoryColumn(Column):
 
     kind: Literal["category"] = "category"
     categories: list[str]  # "" is the empty cell
+    usual: Usual | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -85,6 +108,7 @@ class TableInput(Frozen):
 
     kind: Literal["table"] = "table"
     columns: list[InputColumn]
+    headerless: Headerless | None = None
 
     @property
     def column_names(self) -> list[str]:

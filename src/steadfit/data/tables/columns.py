@@ -15,6 +15,7 @@ from steadfit.data.tables.table import Table
 from steadfit.data.tables.text import name_words
 from steadfit.data.tables.values import (
     Distinct,
+    choose_match,
     date_readings,
     distinct,
     number_readings,
@@ -56,8 +57,10 @@ def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, n
     texts, kind, name = guess.texts, guess.kind, guess.texts.name
     # The numbers in `store_id` have no order.
     if kind is None or (kind == "number" and guess.role == "input" and id_named(name) and _are_whole(texts)):
-        labels = read_categories(table.cells[name])
-        return StoredColumn(name=name, kind="category", categories=labels.categories.tolist(), keep=keep), labels
+        spelling = Spelling(match=choose_match(table.cells[name]))
+        labels = read_categories(table.cells[name], spelling.match)
+        categories = labels.categories.tolist()
+        return StoredColumn(name=name, kind="category", spelling=spelling, categories=categories, keep=keep), labels
     values, spelling = read_numeric(table, texts, kind, guess.spelling)
     spelling = spelling.model_copy(update={"na_values": tuple(sorted(texts.text[np.isnan(values) & ~texts.empty]))})
     return StoredColumn(name=name, kind=kind, spelling=spelling, keep=keep), values[texts.codes]

@@ -7,9 +7,18 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.tables.leakage import leaks_by_missingness
-from steadfit.data.tables.text import canonical, quoted
+from steadfit.data.tables.text import category_key, quoted
 from steadfit.errors import UserError
-from steadfit.schema.inputs import CategoryColumn, Column, Cycle, InputColumn, NumericColumn, StoredTable, TableInput
+from steadfit.schema.inputs import (
+    CategoryColumn,
+    Column,
+    Cycle,
+    InputColumn,
+    NumericColumn,
+    StoredTable,
+    TableInput,
+    Usual,
+)
 
 MAX_CATEGORIES = 100  # of one column; rarer ones are encoded as all zeros
 MAX_FEATURES = 10_000
@@ -32,7 +41,7 @@ def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> Tabl
             fitted.append(_fit_column(column, values))
     if not fitted:
         raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
-    spec = TableInput(columns=fitted)
+    spec = TableInput(columns=fitted, headerless=table.headerless)
     check_feature_limit(spec, len(frame))
     return spec
 
@@ -62,13 +71,24 @@ def _fit_column(column: Column, values: pd.Series) -> InputColumn:
     if column.kind == "category":
         counts = values.value_counts(sort=False)
         commonest = counts[counts > 0].sort_values(ascending=False, kind="stable").head(MAX_CATEGORIES)
-        return CategoryColumn(name=column.name, categories=sorted(commonest.index))
+        # A new row is about as likely to hold an unseen category as a training row was to be the only one of its own.
+        unknown = len(values) - commonest[commonest > 1].sum()
+        usual = Usual(empty=_share(counts.get("", 0), len(values)), outside=_share(unknown, len(values)))
+        return CategoryColumn(
+            name=column.name, categories=sorted(commonest.index), spelling=column.spelling, usual=usual
+        )
 
     known = values.dropna().to_numpy()
     # A median that is one of the values keeps a column of 0 and 1 as it is.
     median = float(np.quantile(known, 0.5, method="lower"))
     reach = float(np.abs(known - median).max())
     cycles = [cycle for cycle, days in CYCLE_DAYS.items() if column.kind == "date" and _spans_cycle(known, days)]
+    low, high = np.quantile(known, 0.01, method="lower"), np.quantile(known, 0.99, method="higher")
+    usual = Usual(
+        empty=_share(len(values) - len(known), len(values)),
+        outside=_share(((known < low) | (known > high)).sum(), len(known)),
+        range=(low, high) if column.kind == "number" else None,  # new dates are later as a matter of course
+    )
     return NumericColumn(
         kind=column.kind,
         name=column.name,
@@ -78,7 +98,13 @@ def _fit_column(column: Column, values: pd.Series) -> InputColumn:
         cycles=tuple(cycles),
         marks_empty=len(known) < len(values),
         spelling=column.spelling,
+        usual=usual,
     )
+
+
+def _share(count: int, rows: int) -> float:
+    """On the high side, since what a few rows never showed may still be common."""
+    return float((count + 3) / (rows + 3))
 
 
 def _spans_cycle(days: np.ndarray, period: float) -> bool:
@@ -101,8 +127,10 @@ def encode(frame: pd.DataFrame, spec: TableInput) -> np.ndarray:
 
 
 def _one_hot(block: np.ndarray, values: pd.Categorical, column: CategoryColumn) -> None:
-    known = {canonical(category): index for index, category in enumerate(column.categories)}
-    index = np.array([known.get(canonical(category), -1) for category in values.categories.tolist()], int)[values.codes]
+    match = column.spelling.match
+    known = {category_key(category, match): index for index, category in enumerate(column.categories)}
+    index = np.array([known.get(category_key(text, match), -1) for text in values.categories.tolist()], int)
+    index = index[values.codes]
     rows = np.flatnonzero(index >= 0)
     block[rows, index[rows]] = 1
 

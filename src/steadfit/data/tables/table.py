@@ -25,7 +25,12 @@ class Table:
     cells: pd.DataFrame  # text, with "" for an empty cell, indexed by the row number that a spreadsheet shows
     origin: Literal["text", "semicolons", "excel", "frame"]  # helps to tell whether 1.234 is a decimal
     sheet: str | None = None  # the one that was read, where there was a choice
-    skipped: list[int] = field(default_factory=list)  # rows below the header that hold totals or the header again
+    skipped: list[int] = field(
+        default_factory=list
+    )  # rows below the header that hold totals, notes or the header again
+    headerless: bool = False  # the columns are named by their place
+    typed: pd.DataFrame | None = None  # the values behind `cells`, where they came with types
+    nan_is_empty: bool = True  # false where pandas may have made NaN of a text such as NA
 
     def find(self, names: Iterable[str]) -> list[str | None]:
         """This table's spelling of each column name."""
@@ -38,12 +43,13 @@ class Table:
         return f'{self.name}, row {self.cells.index[position]}: "{text[:60]}" in column "{column}"'
 
 
-def table_from_frame(frame: pd.DataFrame, name: str) -> Table:
-    """Rows are numbered from 1, and all of them are kept."""
+def table_from_frame(frame: pd.DataFrame, name: str, nan_is_empty: bool = False) -> Table:
+    """Rows are numbered from 1, and all of them are kept. `nan_is_empty` is for JSON and Parquet."""
     check_size(name, *frame.shape)
     columns = column_names([str(column) for column in frame.columns], name)
     cells = pd.DataFrame({column: _column_text(frame.iloc[:, index]).array for index, column in enumerate(columns)})
-    return Table(name, cells.set_axis(pd.RangeIndex(1, len(cells) + 1)), "frame")
+    cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1))
+    return Table(name, cells, "frame", typed=frame.set_axis(columns, axis=1), nan_is_empty=nan_is_empty)
 
 
 def check_size(table_name: str, rows: int, columns: int) -> None:

@@ -1,7 +1,11 @@
-"""Decides when two column names, or two categories, are the same."""
+"""Decides when two column names, or two categories, are the same.
+
+The exported script holds a copy of this code, so it imports only the standard library.
+"""
 
 import re
 import unicodedata
+from decimal import Decimal
 
 PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 
@@ -16,6 +20,20 @@ def respell(text: str) -> str:
 def canonical(text: str) -> str:
     """Equal for all spellings of one name or category."""
     return unicodedata.normalize("NFKC", respell(text)).casefold()
+
+
+def category_key(text: str, match: str) -> str:
+    """The string by which a category is compared. `match` is the column's `spelling.match`.
+
+    With "value", 007, 7 and 7.0 are one category. With "text", 007 and 7 differ. With "case", so do Aa and AA.
+    """
+    if match == "case":
+        return unicodedata.normalize("NFKC", respell(text))
+    key = canonical(text)
+    if match == "value" and re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?", key):
+        digits = f"{Decimal(key):f}" if Decimal(key) else "0"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return key
 
 
 def name_words(name: str) -> list[str]:
