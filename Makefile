@@ -10,8 +10,7 @@ BIN := .venv/bin
 .PHONY: all test quick ui bench
 all: .venv/installed .git
 	@$(BIN)/steadfit check
-	@$(BIN)/dvc repro
-	@$(BIN)/steadfit scores
+	@$(BIN)/dvc repro --keep-going; status=$$?; $(BIN)/steadfit scores && exit $$status
 
 test: .venv/installed
 	$(BIN)/ruff check .

@@ -25,12 +25,14 @@ stages:
       deps:
         - build/config/sources/${key}.yaml
         - ${item.source}
-        - src/steadfit/data/clutter.py
+        - src/steadfit/clutter.py
         - src/steadfit/data/download.py
+        - src/steadfit/data/listing.py
         - src/steadfit/schema/base.py
         - src/steadfit/schema/dataset.py
       outs:
-        - data/raw/${key}/files.json
+        - data/raw/${key}/files.json:
+            persist: true # which keeps DVC from restoring a listing that preprocess found to be wrong
 
   preprocess:
     foreach: ${datasets}
@@ -39,6 +41,8 @@ stages:
       deps:
         - build/config/datasets/${key}.yaml
         - data/raw/${key}/files.json
+        - ${item.source}
+        - src/steadfit/clutter.py
         - src/steadfit/data
         - src/steadfit/metrics.py
         - src/steadfit/schema/base.py
@@ -48,6 +52,7 @@ stages:
       outs:
         - data/processed/${key}/dataset.json
         - data/processed/${key}/audit.json
+        - data/processed/${key}/origin.json
         - data/processed/${key}/x.npy
         - data/processed/${key}/y.npy
         - data/processed/${key}/folds.npy
@@ -141,8 +146,10 @@ stages:
 
   compare:
     cmd: python src compare
+    params:
+      - params.yaml: # so that a stage follows configure, and notices an edit that configure missed
     deps:
-      - build/config/compare.yaml
+      - build/config
       - build/times
       - data/processed
       - models

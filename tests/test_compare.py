@@ -50,8 +50,9 @@ def metrics_file(run):
 
 
 def set_validation(run, **scores):
-    metrics = json.loads(metrics_file(run).read_bytes())
-    metrics_file(run).write_text(json.dumps(metrics | {"val": metrics["val"] | scores}), encoding="utf-8")
+    saved = json.loads((path := metrics_file(run).with_name("seeds.json")).read_bytes())
+    saved["metrics"]["val"] |= scores
+    path.write_text(json.dumps(saved), encoding="utf-8")
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "macro_f1"])
@@ -117,6 +118,7 @@ def test_only_what_is_configured_is_reported():
         assert "twin" not in Path("reports", name).read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_second_process_without_torch_or_clock_times_writes_the_same_results():
     comparison(RUNS)
     files = [Path("reports", name) for name in ("summary.md", "comparison.json", "datasets/data/index.html")]
@@ -127,7 +129,17 @@ def test_a_second_process_without_torch_or_clock_times_writes_the_same_results()
     assert [path.read_bytes() for path in files] == before
 
 
-def test_a_run_that_was_not_evaluated_is_named():
-    metrics_file("twin").unlink()
+def test_a_run_that_was_not_evaluated_is_named_and_hides_no_other():
+    metrics_file("twin").with_name("predicted.npy").unlink()
     with pytest.raises(UserError, match="train and evaluate twin"):
-        comparison(RUNS)
+        comparison(RUNS, baselines={"poor": "twin"})
+    found = json.loads(Path("reports/comparison.json").read_bytes())["data"]
+    assert (set(found["scores"]), found["baselines"]) == ({"poor", "good", "lone"}, {})
+    for name in ("index.html", "summary.md"):
+        assert "twin has no score" in Path("reports", name).read_text("utf-8")
+
+
+def test_the_metrics_file_of_another_commit_is_not_mixed_with_this_models_scores():
+    before = comparison(["good"])
+    shutil.copy(metrics_file("poor"), metrics_file("good"))
+    assert comparison(["good"]) == before

@@ -29,7 +29,7 @@ def test_a_stage_depends_on_all_the_source_that_decides_its_result(stage, module
     ]
     harmless = [
         f"steadfit.{name}"
-        for name in ("errors", "imports", "installation", "paths", "machine", "report.progress", "tracking")
+        for name in ("errors", "hashes", "imports", "installation", "paths", "machine", "report.progress", "tracking")
     ]
     graph = grimp.build_graph("steadfit", cache_dir=None)
     for name in harmless:

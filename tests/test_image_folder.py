@@ -15,9 +15,9 @@ from image_samples import dataset_settings, photo, pixels_of, saved
 from PIL import Image
 from ruamel.yaml import YAML
 
-from steadfit.data.download import list_files
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.folder import read_folder
+from steadfit.data.listing import list_files
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
 

@@ -4,17 +4,21 @@ import argparse
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from types import FrameType
 
 from steadfit.errors import UserError, require_extra
 from steadfit.imports import without_garbage_collection
+from steadfit.pipeline.guard import running
 from steadfit.scaffold.project_format import require_current_format
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 # Every command but these needs the project's dvc.yaml and conf/ to be of this release.
 WITHOUT_PIPELINE = ("init", "upgrade", "predict", "export", "serve", "sync", "ui")
+STAGES = ("configure", "download", "preprocess", "train", "evaluate", "compare")
+WARN_IF_OLDER = "pipeline.staleness:warn_if_older"
 RUN = "the name of a run in models/, or the path of such a folder"
 
 
@@ -24,15 +28,18 @@ def main() -> None:
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # Apple's GPU lacks some operations, such as hinge loss
     signal.signal(signal.SIGTERM, _terminate)
     try:
-        if arguments.pop("needs_pipeline"):
+        command = arguments.pop("command")
+        if command not in WITHOUT_PIPELINE:
             require_current_format()
         if extra := arguments.pop("extra"):
             require_extra(extra)
-        for function in arguments.pop("functions"):
-            module, name = function.split(":")
-            with without_garbage_collection():
-                call = getattr(import_module(f"steadfit.{module}"), name)
-            call(**arguments)
+        functions = arguments.pop("functions")
+        with running(command, next(iter(arguments.values()), None)) if command in STAGES else nullcontext():
+            for function in functions:
+                module, name = function.split(":")
+                with without_garbage_collection():
+                    call = getattr(import_module(f"steadfit.{module}"), name)
+                call(**arguments)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
@@ -51,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, purpose: str, *functions: str, extra: str = "") -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose)
-        added.set_defaults(functions=functions, extra=extra, needs_pipeline=name not in WITHOUT_PIPELINE)
+        added.set_defaults(functions=functions, extra=extra, command=name)
         return added
 
     init = command("init", "start a project in a new folder", "scaffold.init:init")
@@ -60,22 +67,26 @@ def _parser() -> argparse.ArgumentParser:
 
     command("upgrade", "bring a project from an earlier release up to date", "scaffold.upgrade:upgrade")
     command("check", "check params.yaml, and write nothing", "configure.stage:resolve")
-    command("scores", "print the score table", "compare.stage:print_scores")
+    command("scores", "print the score table", "pipeline.staleness:scores")
     command("sync", "create or complete MLflow's records from the saved files", "tracking.sync:sync")
     command("ui", "show the runs in MLflow", "tracking.ui:ui").add_argument("--port", type=int, default=5000)
 
-    predict = command("predict", "classify images, folders of images, or tables", "deploy.predict:predict")
+    predict = command(
+        "predict", "classify images, folders of images, or tables", WARN_IF_OLDER, "deploy.predict:predict"
+    )
     predict.add_argument("run", metavar="RUN", help=RUN)
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH")
     predict.add_argument("--out", type=Path, metavar="FILE", help="write a CSV file instead of printing")
     predict.add_argument("--sheet", help="of an Excel file")
     predict.add_argument("--encoding", default="utf-8", help="of a CSV file")
 
-    export = command("export", "write a model as ONNX, with its card", "deploy.export:export", extra="export")
+    export = command(
+        "export", "write a model as ONNX, with its card", WARN_IF_OLDER, "deploy.export:export", extra="export"
+    )
     export.add_argument("run", metavar="RUN", help=RUN)
     export.add_argument("--out", type=Path, metavar="DIR", required=True)
 
-    serve = command("serve", "answer requests over HTTP", "deploy.serve:serve")
+    serve = command("serve", "answer requests over HTTP", WARN_IF_OLDER, "deploy.serve:serve")
     serve.add_argument("run", metavar="RUN", help=RUN)
     serve.add_argument("--host", default="127.0.0.1")
     serve.add_argument("--port", type=int, default=5001)

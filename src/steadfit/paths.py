@@ -10,6 +10,7 @@ CONF = Path("conf")
 
 CONFIG = Path("build/config")
 COMPARE_CONFIG = CONFIG / "compare.yaml"
+SETTINGS_HASH = CONFIG / "settings-hash"
 TIMES = Path("build/times")
 CHECKPOINTS = Path("build/resume")
 STUDIES = Path("build/tune")
@@ -21,6 +22,7 @@ RUN_REPORTS = REPORTS / "runs"
 DATASET_REPORTS = REPORTS / "datasets"
 
 LISTING = "files.json"  # in each folder of RAW
+ORIGIN = "origin.json"  # in each folder of PROCESSED
 # In each folder of RUN_REPORTS:
 PAGE = "index.html"
 METRICS = "metrics.json"
@@ -40,6 +42,14 @@ def dataset_config(dataset: str) -> Path:
 
 def run_config(run: str) -> Path:
     return CONFIG / "runs" / f"{run}.yaml"
+
+
+def source_state(dataset: str) -> Path:
+    return Path("build/sources", dataset)
+
+
+def failure(stage: str, key: str | None) -> Path:
+    return Path("build/failures", f"{stage}@{key}.txt")
 
 
 def log_probabilities(run: str, split: str) -> Path:

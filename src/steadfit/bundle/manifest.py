@@ -1,13 +1,12 @@
 """`models/<run>/model.json`, which describes a trained model. Reading it needs no torch."""
 
-import hashlib
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from steadfit import paths
 from steadfit.errors import UserError, suggest
+from steadfit.hashes import files_hash
 from steadfit.metrics import Metric, merit
 from steadfit.schema.base import Stored
 from steadfit.schema.inputs import Input, InputColumn, TableInput
@@ -112,22 +111,21 @@ def find_bundle(run: str) -> Path:
     raise UserError(f'There is no trained model "{run}". {way_out}')
 
 
-def files_hash(files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(files):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
 def model_hash(folder: Path) -> str:
     """Identifies a model, in its report and in MLflow. From format 2 on, `model.json` holds the weights' hash."""
     manifest = read_manifest(folder)
     return files_hash(folder / name for name in ([MANIFEST] if manifest.weights_hash else manifest.files))
 
 
+def saved_report(folder: Path) -> dict[str, Any] | None:
+    """The content of `seeds.json`, if `evaluate` has scored this very model."""
+    try:
+        saved = json.loads((paths.RUN_REPORTS / folder.name / paths.SEEDS).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return saved if saved.get("model_hash") == model_hash(folder) else None
+
+
 def saved_scores(folder: Path) -> dict[str, Any] | None:
-    """Each seed's scores, if `evaluate` has scored this very model."""
-    path = paths.RUN_REPORTS / folder.name / paths.SEEDS
-    saved = json.loads(path.read_bytes()) if path.exists() else {}
-    return saved["seeds"] if saved.get("model_hash") == model_hash(folder) else None
+    """By seed."""
+    return (saved_report(folder) or {}).get("seeds")

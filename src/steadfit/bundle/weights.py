@@ -6,7 +6,8 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from steadfit import paths
-from steadfit.bundle.manifest import WEIGHTS, Manifest, files_hash, weights_prefix
+from steadfit.bundle.manifest import WEIGHTS, Manifest, weights_prefix
+from steadfit.hashes import files_hash
 from steadfit.models.interface import Arrays
 
 

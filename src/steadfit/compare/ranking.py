@@ -1,13 +1,12 @@
 """Picks a dataset's leader on validation, and measures the other runs against it on the test set."""
 
-import json
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from steadfit import paths
-from steadfit.bundle.manifest import read_manifest, saved_scores
+from steadfit.bundle.manifest import read_manifest, saved_report
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.metrics import merit
@@ -18,13 +17,17 @@ from steadfit.schema.run import flatten
 from steadfit.statistics import Scored, TestSet
 
 
-def rank(entry: DatasetRuns, store: Store) -> Comparison:
+def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Comparison:
+    """A run with no valid scores is added to `unfinished`, with the reason."""
     metric = store.info.metric(entry.metric)
     test_set = TestSet.of(store, metric)
     results: dict[str, RunResult] = {}
     scored: dict[str, Scored] = {}
     for run in entry.runs:
-        results[run], scored[run] = _read_run(run, store, test_set)
+        try:
+            results[run], scored[run] = _read_run(run, store, test_set)
+        except UserError as error:
+            unfinished[run] = str(error)
 
     def pair(run: str, other: str) -> Pair:
         difference = test_set.difference(scored[run], scored[other], len(results))
@@ -40,7 +43,7 @@ def rank(entry: DatasetRuns, store: Store) -> Comparison:
         findings=store.audit.findings,
         results=[results[run] for run in order],
         against_leader=[pair(run, order[0]) for run in order[1:]],
-        against_baseline=[pair(run, entry.baselines[run]) for run in results if run in entry.baselines],
+        against_baseline=[pair(run, entry.baselines[run]) for run in results if entry.baselines.get(run) in results],
     )
 
 
@@ -48,12 +51,12 @@ def _read_run(run: str, store: Store, test_set: TestSet) -> tuple[RunResult, Sco
     folder = paths.RUN_REPORTS / run
     try:
         manifest = read_manifest(paths.MODELS / run)
-        metrics = json.loads((folder / paths.METRICS).read_bytes())
         predicted = np.load(folder / paths.PREDICTED)
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing. Run `dvc repro` to train and evaluate {run}.") from None
     manifest.check_data(run, store.info)
-    if saved_scores(paths.MODELS / run) is None:
+    # Not metrics.json: git keeps that one, so after a checkout it may be another model's.
+    if (metrics := (saved_report(paths.MODELS / run) or {}).get("metrics")) is None:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
     seconds = hardware = None
     if paths.times(run).exists():

@@ -7,6 +7,7 @@ from steadfit import paths
 from steadfit.bundle.manifest import model_hash
 from steadfit.compare.ranking import rank
 from steadfit.data.store import Store
+from steadfit.errors import UserError
 from steadfit.report import summary
 from steadfit.report.contents import Comparison, Pair
 from steadfit.report.dataset_page import dataset_page
@@ -16,12 +17,41 @@ from steadfit.report.index_page import index_page
 from steadfit.schema.compare import CompareSettings
 
 INDEX = paths.REPORTS / paths.PAGE
+SUMMARY = paths.REPORTS / "summary.md"
 
 
 def compare() -> None:
-    comparisons = _comparisons()
+    comparisons, unfinished = _rank_all(CompareSettings.read(paths.COMPARE_CONFIG))
+    _write_report(comparisons, unfinished)
+    _print(comparisons, unfinished)
+
+
+def print_scores(settings: CompareSettings) -> None:
+    comparisons, unfinished = _rank_all(settings)
+    if unfinished and comparisons:  # DVC skips `compare` when a stage before it fails
+        _write_report(comparisons, unfinished)
+    _print(comparisons, unfinished)
+
+
+def _rank_all(settings: CompareSettings) -> tuple[list[Comparison], dict[str, str]]:
+    """The finished runs of each dataset, and why each other run has no score."""
+    comparisons, unfinished = [], {}
+    for entry in settings.datasets:
+        reasons: dict[str, str] = {}
+        try:
+            comparisons.append(rank(entry, Store(paths.PROCESSED / entry.dataset), reasons))
+        except (FileNotFoundError, UserError):
+            reasons = dict.fromkeys(entry.runs, f"The dataset {entry.dataset} is not ready. Run `dvc repro`.")
+        for run, reason in reasons.items():
+            stages = {"download": entry.dataset, "preprocess": entry.dataset, "train": run, "evaluate": run}
+            notes = (path for stage, key in stages.items() if (path := paths.failure(stage, key)).exists())
+            unfinished[run] = next((f"`{path.stem}` failed: {path.read_text('utf-8')}" for path in notes), reason)
+    return comparisons, unfinished
+
+
+def _write_report(comparisons: list[Comparison], unfinished: dict[str, str]) -> None:
     stores = {comparison.dataset: Store(paths.PROCESSED / comparison.dataset) for comparison in comparisons}
-    texts = {INDEX: index_page(comparisons), paths.REPORTS / "summary.md": summary.markdown(comparisons)}
+    texts = {INDEX: index_page(comparisons, unfinished), SUMMARY: summary.markdown(comparisons, unfinished)}
     texts |= {paths.DATASET_REPORTS / name / paths.PAGE: dataset_page(name, store) for name, store in stores.items()}
     for page in set(paths.DATASET_REPORTS.glob(f"*/{paths.PAGE}")) - set(texts):
         if is_own_page(page):  # of a dataset that was removed
@@ -33,16 +63,13 @@ def compare() -> None:
         path.write_text(text, encoding="utf-8", newline="\n")
     by_dataset = {comparison.dataset: _as_json(comparison) for comparison in comparisons if comparison.results}
     write_json(paths.REPORTS / "comparison.json", by_dataset)
-    print_scores(comparisons)
 
 
-def print_scores(comparisons: list[Comparison] | None = None) -> None:
-    print(f"\n{summary.terminal(comparisons or _comparisons())}\n\nReport: {INDEX}")
-
-
-def _comparisons() -> list[Comparison]:
-    entries = CompareSettings.read(paths.COMPARE_CONFIG).datasets
-    return [rank(entry, Store(paths.PROCESSED / entry.dataset)) for entry in entries]
+def _print(comparisons: list[Comparison], unfinished: dict[str, str]) -> None:
+    if comparisons:
+        print(f"\n{summary.terminal(comparisons)}\n\nReport: {INDEX}", flush=True)
+    if unfinished:
+        raise UserError("Not every run has a score." + "".join(f"\n  {run}: {why}" for run, why in unfinished.items()))
 
 
 def _as_json(comparison: Comparison) -> dict[str, Any]:

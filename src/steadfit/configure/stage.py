@@ -10,6 +10,7 @@ from steadfit.configure.params import read_params
 from steadfit.configure.runs import resolve_run
 from steadfit.configure.search import resolve_search
 from steadfit.errors import SettingError, UserError, at, suggest
+from steadfit.models.own_code import refuse_outside_imports
 from steadfit.schema.base import GENERATED, Config
 from steadfit.schema.compare import CompareSettings, DatasetRuns
 from steadfit.schema.run import RunSettings
@@ -37,7 +38,7 @@ def resolve() -> dict[Path, Config]:
         shapes[name] = known_shape(dataset)
         if not paths.dataset_config(name).exists():
             _refuse_foreign_outputs(paths.RAW / name, paths.LISTING)
-            _refuse_foreign_outputs(paths.PROCESSED / name, "dataset.json", "audit.json", *DATA_FILES)
+            _refuse_foreign_outputs(paths.PROCESSED / name, "dataset.json", "audit.json", paths.ORIGIN, *DATA_FILES)
         files[paths.source_config(name)] = dataset.source
         files[paths.dataset_config(name)] = dataset
 
@@ -47,6 +48,9 @@ def resolve() -> dict[Path, Config]:
             runs[name], baselines[name] = resolve_run(entry, metrics)
             if shape := shapes[runs[name].dataset]:
                 runs[name].check_input(shape)
+            for group in runs[name].own_code:
+                with at(group):
+                    refuse_outside_imports(getattr(runs[name], group).target)
             if "search" in entry:
                 resolve_search(entry, runs[name])
         if not paths.run_config(name).exists():

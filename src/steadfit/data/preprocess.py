@@ -10,15 +10,15 @@ import pandas as pd
 
 from steadfit import paths
 from steadfit.data.audit import audit_classes, audit_copies
-from steadfit.data.download import Listing
 from steadfit.data.examples import Examples
 from steadfit.data.images.folder import read_folder
+from steadfit.data.listing import Listing, origin_of
 from steadfit.data.npz import read_npz
 from steadfit.data.public import read_public
 from steadfit.data.split import TRAIN, assign_folds
 from steadfit.data.store import Store
 from steadfit.data.tables.source import read_table_source
-from steadfit.errors import SettingError, at
+from steadfit.errors import SettingError, UserError, at
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo
 
@@ -29,6 +29,10 @@ SCRATCH = ".steadfit-scratch"  # inside the dataset's folder, so that it is on t
 
 def preprocess(dataset: str) -> None:
     settings = DatasetSettings.read(paths.dataset_config(dataset))
+    origin, listing = origin_of(dataset, settings), paths.RAW / dataset / paths.LISTING
+    if origin.source and origin.source != Listing.read(listing).hash:
+        listing.unlink()  # so that DVC lists the files again, whatever it has recorded
+        raise UserError(f"{settings.source.path} has changed since its files were listed. Run `dvc repro` again.")
     store = Store(paths.PROCESSED / dataset)
     scratch = store.folder / SCRATCH
     shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
@@ -38,6 +42,7 @@ def preprocess(dataset: str) -> None:
             store_examples(store, _read(dataset, settings, scratch), settings)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+    origin.write(store.folder / paths.ORIGIN)
     _print_summary(dataset, store)
 
 

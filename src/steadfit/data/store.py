@@ -2,6 +2,7 @@
 
 dataset.json      the classes, and the image size or the table's columns
 audit.json        what was left out or looks wrong
+origin.json       hashes of the settings and the source that it was made from
 x.npy             uint8 (n, height, width, channels); or float64 (n, columns), with NaN for empty and category codes
 y.npy             int64 (n,)
 folds.npy         int8 (folds, n): each example's index into SPLITS in each fold, or -1 if it is left out

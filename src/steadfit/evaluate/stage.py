@@ -61,7 +61,7 @@ def evaluate(run: str) -> None:
     page = run_page(result, by_seed, test_set.summary(store.info), details, diagnose(manifest), store)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
-    write_json(folder / paths.SEEDS, {"model_hash": model_hash(bundle), "seeds": by_seed})
+    write_json(folder / paths.SEEDS, {"model_hash": model_hash(bundle), "seeds": by_seed, "metrics": metrics})
 
     val, test = (percent(metrics[split][manifest.metric]) for split in HELD_OUT)
     print(f"{run}: {METRIC_NAMES[manifest.metric]} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")

@@ -3,11 +3,11 @@
 import math
 import pkgutil
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from hydra.utils import instantiate
 from torch import Tensor, nn
 
 from steadfit.errors import UserError
@@ -74,7 +74,7 @@ def load_network(
     spec: ModelSpec, shape: tuple[int, ...], num_classes: int, arrays: dict[str, np.ndarray]
 ) -> Classifier:
     """In float32 on the CPU."""
-    if spec.code_hash and spec.code_hash != own_code_hash(spec.target):
+    if is_own(spec.target) and spec.code_hash != own_code_hash(spec.target):
         raise UserError(
             f"The code of {spec.target} has changed since this model was trained, so its answers could differ. "
             "Undo the edit, or run `dvc repro` to train it again."
@@ -86,11 +86,12 @@ def load_network(
 
 def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
     """A `_target_` with its settings bound. The caller adds what comes from the data."""
-    _locate(target)  # for its clearer message
-    return instantiate({**arguments, "_target_": target}, _partial_=True, _convert_="all", _recursive_=False)
+    return partial(_locate(target), **arguments)
 
 
 def _locate(target: str) -> Any:
+    if "__" in target:  # importing a package's __main__ would run it
+        raise UserError(f"The `_target_` {target} is not the name of a public class or function.")
     if is_own(target):
         own_folder()
     try:

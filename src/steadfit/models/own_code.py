@@ -1,6 +1,7 @@
 """Follows the user's own code in `networks/`, so that an edit retrains exactly the runs that use it."""
 
 import hashlib
+import os
 import sys
 from modulefinder import ModuleFinder
 from pathlib import Path
@@ -22,7 +23,19 @@ def own_folder() -> Path:
 
 
 def own_code_hash(target: str) -> str:
-    """Of the target's file, and of every file in `networks/` that it imports."""
+    return hashlib.sha256("".join(file.read_text("utf-8") for file in _own_files(target)).encode()).hexdigest()
+
+
+def refuse_outside_imports(target: str) -> None:
+    """DVC would miss an edit to a module beside `networks/`, and a logged model would lack it."""
+    folder = own_folder()
+    if outside := [file for file in _own_files(target) if not file.is_relative_to(folder)]:
+        name = os.path.relpath(outside[0])
+        raise UserError(f"{target} imports {name}, where the pipeline cannot see edits. Move it into {PACKAGE}/.")
+
+
+def _own_files(target: str) -> list[Path]:
+    """The target's file, and every file of the project that it imports."""
     module = target.rpartition(".")[0]
     finder = ModuleFinder([str(own_folder().parent)])
     try:
@@ -32,5 +45,4 @@ def own_code_hash(target: str) -> str:
         raise UserError(f"{target} needs the file {path}, in a folder that has an __init__.py.") from None
     except SyntaxError as error:
         raise UserError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
-    files = [vars(found)["__file__"] for _, found in sorted(finder.modules.items())]
-    return hashlib.sha256("".join(Path(file).read_text("utf-8") for file in files if file).encode()).hexdigest()
+    return [Path(file) for _, found in sorted(finder.modules.items()) if (file := vars(found)["__file__"])]

@@ -9,9 +9,9 @@ from steadfit.report.contents import Comparison
 from steadfit.report.html import render
 
 
-def index_page(comparisons: list[Comparison]) -> str:
+def index_page(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
     sections = [(comparison, _figures(comparison) if comparison.results else None) for comparison in comparisons]
-    return render("index.html", sections=sections, colour=charts.run_colour)
+    return render("index.html", sections=sections, unfinished=unfinished, colour=charts.run_colour)
 
 
 def _figures(comparison: Comparison) -> dict[str, Any]:

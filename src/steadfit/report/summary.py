@@ -8,8 +8,9 @@ from steadfit.report.contents import Comparison
 from steadfit.report.wording import basis, conditions, headline, percent, points, span, verdict
 
 
-def markdown(comparisons: list[Comparison]) -> str:
+def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
     blocks = ["# Results"]
+    blocks += [f"> **{escape(run)} has no score.** {escape(reason)}" for run, reason in unfinished.items()]
     for comparison in comparisons:
         blocks += [f"## {escape(comparison.dataset)}", f"**{escape(headline(comparison))}**"]
         if not comparison.results:

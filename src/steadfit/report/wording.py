@@ -27,7 +27,7 @@ def count(number: int, noun: str) -> str:
 def headline(comparison: Comparison) -> str:
     """The outcome for a dataset, in one sentence."""
     if not comparison.results:
-        return "No run uses this dataset yet."
+        return "No run on this dataset has a score yet."
     leader = comparison.results[0]
     if not comparison.against_leader:
         return (

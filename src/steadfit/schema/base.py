@@ -55,12 +55,13 @@ class Stored(Frozen):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        content = json.loads(path.read_bytes())
-        if content["format"] > cls.model_fields["format"].default:
-            raise UserError(f"{path} has format {content['format']}, from a newer steadfit. Upgrade steadfit.")
-        if content["format"] < cls.model_fields["format"].default:
-            content = cls.migrate(content, path)
-        return cls.model_validate(content)
+        try:
+            content, current = json.loads(path.read_bytes()), cls.model_fields["format"].default
+            if content["format"] > current:
+                raise UserError(f"{path} has format {content['format']}, from a newer steadfit. Upgrade steadfit.")
+            return cls.model_validate(content if content["format"] == current else cls.migrate(content, path))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise UserError(f"{path} is damaged. Copy it again, or run `dvc repro`.") from None
 
     @classmethod
     def migrate(cls, content: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, files_hash, model_hash, read_manifest, saved_scores
+from steadfit.bundle.manifest import MANIFEST, model_hash, read_manifest, saved_scores
+from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
 from steadfit.tracking.client import Measurement, Tracker, TrackingError, connect
 from steadfit.tracking.model import save_mlflow_model

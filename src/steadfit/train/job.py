@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from hydra.errors import InstantiationException
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.model_summary import ModelSummary
 
 from steadfit.data.inputs import encode, fit_input
 from steadfit.data.store import Store
-from steadfit.errors import SettingError
+from steadfit.errors import SettingError, UserError
 from steadfit.metrics import score
 from steadfit.models.interface import Arrays
 from steadfit.models.network import Classifier, bind, build_classifier, inference_batch_size
+from steadfit.models.own_code import own_code_hash
 from steadfit.schema.inputs import Input
 from steadfit.schema.model import Fit, Layer
 from steadfit.schema.run import RunSettings
@@ -53,6 +53,9 @@ class Job:
         info, weights = store.info, settings.class_weights
         self.metric = info.metric(settings.metric)
         self.class_weighted = info.imbalanced if weights == "auto" else weights == "balanced"
+        for group, code_hash in settings.own_code.items():
+            if code_hash != own_code_hash(getattr(settings, group).target):
+                raise UserError("its code has changed since the settings were read. Run `dvc repro` again.", group)
         self.fold = lru_cache(maxsize=1)(self._prepare_fold)
         first = self.fold(0)
         settings.check_input(first.input.shape)
@@ -166,5 +169,5 @@ def _summarise(network: torch.nn.Module, x: torch.Tensor) -> tuple[list[Layer], 
 def _reported_as(key: str) -> Iterator[None]:
     try:
         yield
-    except (InstantiationException, TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise SettingError(f"does not work as set: {str(error).splitlines()[0]}", key) from error

@@ -21,6 +21,7 @@ from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
 from steadfit.errors import UserError, at, suggest
 from steadfit.metrics import merit
+from steadfit.pipeline.staleness import Project
 from steadfit.schema.run import RunSettings
 from steadfit.tracking.study import StudyRecord
 from steadfit.train.plan import Diverged
@@ -36,8 +37,8 @@ def tune(run: str, trials: int) -> None:
     entry, settings = entries[run], files[paths.run_config(run)]
     assert isinstance(settings, RunSettings)
     store = Store(paths.PROCESSED / settings.dataset)
-    if not (store.folder / "dataset.json").exists():
-        raise UserError(f"The data is not ready. First run: dvc repro preprocess@{settings.dataset}")
+    if change := Project().data_change(settings.dataset):
+        raise UserError(f"The data is not ready: {change}. First run: dvc repro preprocess@{settings.dataset}")
     if store.info.folds > 1:
         raise UserError(
             f"{settings.dataset} is cross-validated, so each example that guided the search would also be tested, and "

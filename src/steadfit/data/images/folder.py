@@ -11,7 +11,6 @@ import numpy as np
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from steadfit.data.download import UNREADABLE, Listing
 from steadfit.data.examples import Examples
 from steadfit.data.images.arrays import PixelFile
 from steadfit.data.images.copies import find_copies
@@ -28,6 +27,7 @@ from steadfit.data.images.files import (
     upright_size,
 )
 from steadfit.data.images.layout import EXPECTED, folder_of, path_groups, read_layout, suggest_groups
+from steadfit.data.listing import UNREADABLE, Listing
 from steadfit.errors import UserError
 from steadfit.machine import cores
 from steadfit.schema.dataset import DatasetSettings

@@ -1,0 +1,93 @@
+"""Tells whether a model or a dataset is older than the project's settings and source data."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from steadfit import paths
+from steadfit.bundle.manifest import MANIFEST, find_bundle, read_manifest
+from steadfit.data.listing import Origin, origin_of
+from steadfit.errors import UserError
+from steadfit.pipeline.guard import settings_are_current
+from steadfit.schema.base import Config
+from steadfit.schema.compare import CompareSettings
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.processed import DatasetInfo
+from steadfit.schema.run import RunSettings, flatten
+
+
+class Project:
+    """The project in the current folder, with its settings as they are now."""
+
+    def __init__(self) -> None:
+        self.resolved: dict[Path, Config] | None = None
+        if not settings_are_current():
+            from steadfit.configure.stage import resolve  # Hydra takes half a second
+
+            self.resolved = resolve()
+        self.data_change: Callable[[str], str | None] = cache(self._data_change)
+
+    def settings(self, kind: type[Config], path: Path) -> Any:
+        if self.resolved is not None:
+            return self.resolved.get(path)
+        return kind.read(path) if path.exists() else None
+
+    def _data_change(self, dataset: str) -> str | None:
+        """Why the processed data is out of date, if it is."""
+        settings = self.settings(DatasetSettings, paths.dataset_config(dataset))
+        if not (path := paths.PROCESSED / dataset / paths.ORIGIN).exists():
+            return f"the dataset {dataset} has yet to be processed"
+        then, now = Origin.read(path), origin_of(dataset, settings)
+        if then.settings != now.settings:
+            return f"the settings of the dataset {dataset} have changed"
+        return f"{settings.source.path} has changed" if then.source != now.source else None
+
+    def run_change(self, run: str) -> str | None:
+        """Why the run's model is out of date, if it is."""
+        manifest, settings = read_manifest(paths.MODELS / run), self.settings(RunSettings, paths.run_config(run))
+        if settings is None:
+            return f"{paths.PARAMS} no longer has this run"
+        then, now = flatten(manifest.settings), flatten(settings.model_dump(mode="json"))
+        if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
+            return f"{changed[0].replace('own_code.', 'the code of its ')} has changed"
+        if change := self.data_change(manifest.dataset):
+            return change
+        info = DatasetInfo.read(paths.PROCESSED / manifest.dataset / "dataset.json")
+        return f"the dataset {manifest.dataset} has changed" if info.hash != manifest.data_hash else None
+
+
+def warn_if_older(run: str, **_: Any) -> None:
+    """A model that lies outside the current project has nothing to be compared with."""
+    bundle = find_bundle(run).resolve()
+    if paths.PARAMS.exists() and bundle.parent == paths.MODELS.resolve():
+        try:
+            _warn_of_change(Project(), bundle.name)
+        except UserError as error:
+            _warn(f"the model {bundle.name} may be older than the project. {error}")
+
+
+def scores() -> None:
+    """`steadfit scores`: ranks the runs that `params.yaml` has now, and says which models are older than it."""
+    from steadfit.compare.stage import print_scores
+
+    try:
+        project = Project()
+        settings = project.settings(CompareSettings, paths.COMPARE_CONFIG)
+        for run in (run for entry in settings.datasets for run in entry.runs):
+            if (paths.MODELS / run / MANIFEST).exists():
+                _warn_of_change(project, run)
+    except UserError as error:
+        _warn(f"the models may be older than the project. {error}")
+        settings = CompareSettings.read(paths.COMPARE_CONFIG)
+    print_scores(settings)
+
+
+def _warn_of_change(project: Project, run: str) -> None:
+    if change := project.run_change(run):
+        _warn(f"the model {run} is older than the project: {change}. `dvc repro` brings it up to date.")
+
+
+def _warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
