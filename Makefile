@@ -34,7 +34,7 @@ bench: .venv/installed .venv-keras/installed
 	@touch $@
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("steadfit needs Python 3.11 or newer. Try: make PYTHON=python3.12")'
+	@$(PYTHON) scripts/check_platform.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -c constraints.txt -e ".[all]"
 	@touch $@

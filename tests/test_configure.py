@@ -1,11 +1,15 @@
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from projects import DIGITS, IRIS, ROOT, contents, write_params
 
 from steadfit import paths
+from steadfit.configure.params import read_yaml
 from steadfit.configure.stage import configure, resolve
 from steadfit.errors import UserError
+from steadfit.schema import network
 from steadfit.schema.run import RunSettings
 
 DATASETS = "datasets:\n  digits: {source: conf/source/digits.yaml}\n  iris: {source: conf/source/iris.yaml}\n"
@@ -91,6 +95,16 @@ def test_a_baseline_changes_only_what_compare_reads(workspace):
         ("augment: {shift: 8}", "runs.a.augment.shift must be less than the image's side of 8 pixels."),
         ("baseline: a", "runs.a.baseline must name another run on the dataset digits."),
         ("metric: macro_f1", "runs.a.metric is a setting of the dataset."),
+        ("optimizer: {name: sgd, nesterov: true}", "runs.a.optimizer does not work as set: Nesterov needs a"),
+        ("optimizer: {fused: maybe}", "runs.a.optimizer.fused should be a valid boolean"),
+        ("optimizer: {weight_decay: true}", "runs.a.optimizer.weight_decay should be a number"),
+        ("optimizer: {betas: [false, 0.9]}", "runs.a.optimizer.betas should be a number"),
+        ("optimizer: {eps: null}", "runs.a.optimizer.eps needs a value"),
+        ("schedule: {name: cosine, warmup: null}", "runs.a.schedule.warmup needs a value"),
+        ("loss: {name: hinge, margin: wide}", "runs.a.loss.margin should be a valid number"),
+        ("loss: {name: hinge, margin: -1}", "runs.a.loss.margin should be greater than 0"),
+        ("optimizer: muon", "runs.a.optimizer does not work as set: muon needs a network with convolutions"),
+        ("model: {name: pretrained, freeze: true}, scaling: unit, optimizer: muon", "runs.a.optimizer does not work"),
         ("model: pretrained", "runs.a.scaling must be `unit`"),
     ],
 )
@@ -98,6 +112,32 @@ def test_a_bad_setting_is_named(workspace, entry, message):
     with pytest.raises(UserError) as error:
         resolved(f"dataset: digits, recipe: dense, {entry}")
     assert str(error.value).startswith(f"params.yaml: {message}")
+
+
+@pytest.mark.parametrize("group", ["optimizer", "loss", "schedule"])
+def test_every_key_of_every_option_is_checked(workspace, group):
+    keys = [(file.stem, key) for file in Path("conf", group).iterdir() for key in list(read_yaml(file))[2:]]
+    assert keys
+    for name, key in keys:
+        with pytest.raises(UserError, match=rf"runs\.a\.{group}\.{key} should be"):
+            resolved(f"dataset: digits, recipe: cnn, {group}: {{name: {name}, {key}: maybe}}")
+
+
+@pytest.mark.parametrize("backbone", ["resnet50.a1_in1k", "resnet18", "vit_small_patch14_dinov2.lvd142m"])
+def test_a_known_backbone_is_accepted_without_importing_timm(workspace, monkeypatch, backbone):
+    package = find_spec("timm")
+    monkeypatch.setattr(network, "find_spec", lambda name: package)
+    monkeypatch.setitem(sys.modules, "timm", None)  # importing it now fails
+    run = resolved(f"dataset: digits, recipe: pretrained, model: {{backbone: {backbone}}}")
+    assert run.model.arguments["backbone"] == backbone
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", ["resnet18.a1_ink", "net18", "resnet200.untrained", "resnet200", "classifier"])
+def test_an_unknown_backbone_is_refused(workspace, backbone):
+    pytest.importorskip("timm")
+    with pytest.raises(UserError, match=f'runs.a.model.backbone is "{backbone}", which timm does not have'):
+        resolved(f"dataset: digits, recipe: pretrained, model: {{backbone: {backbone}}}")
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,12 @@ class Cutting(Quiet):
         target.write(source.read(100))
 
 
+class Labelling(Quiet):
+    def end_headers(self):
+        self.send_header("Content-Encoding", "gzip")
+        super().end_headers()
+
+
 @contextmanager
 def mirror(folder, monkeypatch, handler=Quiet):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(handler, directory=folder)) as server:
@@ -86,6 +92,16 @@ def test_a_folder_serves_as_a_mirror_and_mends_a_damaged_cache(host, monkeypatch
     monkeypatch.setenv("STEADFIT_MIRROR", str(host))
     fetch("set", "a.gz", MD5, []).write_bytes(b"damaged")
     assert fetch("set", "a.gz", MD5, []).read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize("encode", [bytes, gzip.compress], ids=["only labelled", "compressed again"])
+def test_a_gzip_encoded_answer_gives_the_published_file(host, monkeypatch, encode):
+    published = gzip.compress(CONTENT)
+    (host / "set/a.gz").write_bytes(encode(published))
+    with mirror(host, monkeypatch, Labelling):
+        with pytest.raises(UserError, match="checksum is wrong"):
+            fetch("set", "a.gz", "0" * 32, [])
+        assert fetch("set", "a.gz", hashlib.md5(published).hexdigest(), []).read_bytes() == published
 
 
 def test_the_next_address_is_tried(host, monkeypatch):

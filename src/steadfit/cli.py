@@ -13,6 +13,7 @@ from steadfit.errors import UserError, require_extra
 from steadfit.imports import without_garbage_collection
 from steadfit.pipeline.guard import running
 from steadfit.scaffold.project_format import require_current_format
+from steadfit.terminal import protect_output
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 # Every command but these needs the project's dvc.yaml and conf/ to be of this release.
@@ -24,6 +25,7 @@ RUN = "the name of a run in models/, or the path of such a folder"
 
 def main() -> None:
     arguments = vars(_parser().parse_args())
+    protect_output()
     os.environ.update(NO_TELEMETRY)
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # Apple's GPU lacks some operations, such as hinge loss
     signal.signal(signal.SIGTERM, _terminate)

@@ -16,7 +16,7 @@ from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.models.own_code import is_own, own_code_hash
 from steadfit.schema.base import Frozen
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.network import BUILT_IN
+from steadfit.schema.network import BUILT_IN, DenseSettings, PretrainedSettings, network_settings
 from steadfit.schema.run import Augment, EarlyStopping, OptimizerSettings, RunSettings
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
@@ -54,11 +54,25 @@ def resolve_run(entry: dict[str, Any], metrics: dict[str, Any]) -> tuple[RunSett
     merged = override(defaults, given) | {"metric": metrics[dataset]}
     baseline = merged.pop("baseline")
     settings = validate(RunSettings, merged)
-    if settings.model.name == "pretrained" and settings.scaling != "unit":
-        raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
+    _refuse_what_cannot_train(settings)
     targets = {group: getattr(settings, group).target for group in GROUPS}
     own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
     return settings.model_copy(update={"own_code": own_code}), baseline
+
+
+def _refuse_what_cannot_train(settings: RunSettings) -> None:
+    """What torch or timm would refuse later, found without importing them."""
+    optimizer, network = settings.optimizer, network_settings(settings.model.target, settings.model.arguments)
+    if isinstance(network, PretrainedSettings):
+        if settings.scaling != "unit":
+            raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
+        network.check_backbone()
+    if optimizer.target == "torch.optim.SGD" and optimizer.nesterov and not optimizer.momentum:
+        raise SettingError("does not work as set: Nesterov needs a `momentum` above 0, such as 0.9.", "optimizer")
+    frozen = isinstance(network, PretrainedSettings) and network.freeze
+    if optimizer.target == "steadfit.models.muon.Muon" and (frozen or isinstance(network, DenseSettings)):
+        cause = "muon needs a network with convolutions to train"
+        raise SettingError(f"does not work as set: {cause}. Use `adam` or `sgd`.", "optimizer")
 
 
 def _refuse_misplaced_keys(entry: dict[str, Any]) -> None:

@@ -8,10 +8,13 @@ from steadfit.schema.processed import DatasetInfo, Finding
 
 TINY_CLASS = 10  # training examples
 UNEVEN_RATIO = 3  # between the largest and the smallest class
+SEARCH_LIMITS = (
+    "Other copies may be in two splits: the search finds rows only if they are equal, and misses images that are "
+    "cropped, mirrored, rotated or among many versions. `group` keeps such examples together."
+)
 
 
 def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
-    split = folds[0]  # only a source's own splits can share copies, and those have one fold
     sets: dict[int, list[int]] = {}
     for row in np.flatnonzero(np.bincount(examples.copies)[examples.copies] > 1).tolist():
         sets.setdefault(examples.copies[row], []).append(row)
@@ -21,15 +24,14 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
 
     findings = []
     if sets:
-        message = (
-            f"Sets of duplicates or near-duplicates: {len(sets):,}, with {sum(map(len, sets.values())):,} examples."
-        )
-        straddling = sum(len(set(split[rows]) - {LEFT_OUT}) > 1 for rows in sets.values())
+        message = f"Sets of copies found: {len(sets):,}, with {sum(map(len, sets.values())):,} examples. "
+        straddling = sum(any(len(set(split[rows]) - {LEFT_OUT}) > 1 for split in folds) for rows in sets.values())
         message += (
-            f" The official splits share {straddling:,} of the sets, and are kept whole so that scores stay comparable."
+            f"The official splits share {straddling:,} of the sets, and are kept whole so that scores stay comparable."
             if straddling
-            else " No set is in two splits."
+            else "Each of these sets stays in one split."
         )
+        message += f" {SEARCH_LIMITS}"
         findings.append(Finding(kind="duplicates", level="note", message=message, items=[*map(listed, sets.values())]))
     if conflicts := [listed(rows) for rows in sets.values() if len({examples.labels[row] for row in rows}) > 1]:
         message = f"Sets of copies whose labels conflict: {len(conflicts):,}. Check which label is right."

@@ -1,7 +1,11 @@
 """The `download` stage: lists a source's files with their checksums, and fetches a public set into the cache."""
 
+import gzip
 import os
 import shutil
+import zlib
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -55,9 +59,7 @@ def fetch(public_set: str, name: str, md5: str, urls: list[str]) -> Path:
     if mirror := os.environ.get("STEADFIT_MIRROR"):
         urls = [f"{mirror.rstrip('/')}/{public_set}/{name}"]
     pooch.get_logger().disabled = True  # it would print the address with its password
-    # Some servers label a .gz file as gzip-encoded unless asked not to, and it would arrive unpacked.
-    headers = {"Accept-Encoding": "identity"}
-    http = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=TIMEOUT_SECONDS, headers=headers)
+    http = partial(_download, md5=md5)
     failures = []
     for url in urls:
         downloader = http if url.startswith(("http://", "https://")) else _copy
@@ -72,6 +74,20 @@ def fetch(public_set: str, name: str, md5: str, urls: list[str]) -> Path:
         f"{name} could not be downloaded.\n{''.join(failures)}Check the connection and run again, "
         f"or set STEADFIT_MIRROR to a URL or a folder that holds {public_set}/{name}."
     )
+
+
+def _download(url: str, target: str, _: object, md5: str) -> None:
+    """`Content-Encoding: gzip` may describe a .gz file itself, or a second layer on it. The checksum tells which."""
+
+    def keep_packed(response: Any, **_: Any) -> None:
+        if "gzip" in response.headers.get("Content-Encoding", "").lower():
+            del response.raw.headers["Content-Encoding"]
+
+    options = {"headers": {"Accept-Encoding": "identity"}, "hooks": {"response": keep_packed}}
+    pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=TIMEOUT_SECONDS, **options)(url, target, None)
+    if pooch.file_hash(target, "md5") != md5:
+        with suppress(gzip.BadGzipFile, EOFError, zlib.error):  # pooch then reports the wrong checksum
+            Path(target).write_bytes(gzip.decompress(Path(target).read_bytes()))
 
 
 def _copy(url: str, target: str, _: object) -> None:

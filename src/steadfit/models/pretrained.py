@@ -5,7 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from steadfit.errors import SettingError, UserError, require_extra, suggest
+from steadfit.errors import UserError, require_extra, without_password
 from steadfit.schema.network import PretrainedSettings
 
 
@@ -20,6 +20,8 @@ class Pretrained(nn.Module):
         super().__init__()
         self.settings = PretrainedSettings(**arguments)
         self.num_classes = num_classes
+        require_extra("pretrained")
+        self.settings.check_backbone()
         self.backbone = self._create(pretrained=False)
         published = self.backbone.pretrained_cfg
         self.fixed_size = published["input_size"][1:] if published.get("fixed_input_size") else None
@@ -30,26 +32,38 @@ class Pretrained(nn.Module):
             self.backbone.get_classifier().requires_grad_(True)
 
     def _create(self, pretrained: bool) -> Any:
-        require_extra("pretrained")
         import timm
 
-        name = self.settings.backbone
-        published = timm.list_pretrained()
-        if not any(name in (full_name, full_name.split(".")[0]) for full_name in published):
-            way_out = suggest(name, published, "`timm.list_pretrained()` gives the names.")
-            raise SettingError(f'is "{name}", which timm does not have. {way_out}', "model.backbone")
-        return timm.create_model(name, pretrained, num_classes=self.num_classes, drop_rate=self.settings.dropout)
+        settings = self.settings
+        return timm.create_model(
+            settings.backbone, pretrained, num_classes=self.num_classes, drop_rate=settings.dropout
+        )
 
     def prepare(self, sample: Tensor) -> None:
         """Load the published weights. Only training calls this: a saved model has its own."""
         try:
-            published = self._create(pretrained=True)
-        except (OSError, RuntimeError) as error:
+            published = self._from_cache() or self._create(pretrained=True)
+        except Exception as error:  # Hugging Face lets its HTTP library's errors through, and those vary by release
+            cause = without_password(f"{type(error).__name__}: {error}".splitlines()[0])
             raise UserError(
                 f'The weights of "{self.settings.backbone}" could not be downloaded from huggingface.co. '
-                f"Check the connection and run again. ({str(error).splitlines()[0]})"
+                f"Check the connection and any proxy, and run again. ({cause})"
             ) from error
         self.backbone.load_state_dict(published.state_dict())
+
+    def _from_cache(self) -> Any:
+        """Unless offline, Hugging Face asks its server even about cached weights, and a proxy's error stops it."""
+        from huggingface_hub import constants
+
+        was_offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+        random_state = torch.get_rng_state()
+        try:
+            return self._create(pretrained=True)
+        except OSError:
+            torch.set_rng_state(random_state)  # so that the new classifier starts alike after a download
+            return None
+        finally:
+            constants.HF_HUB_OFFLINE = was_offline
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

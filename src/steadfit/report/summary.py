@@ -6,6 +6,7 @@ from tabulate import tabulate
 
 from steadfit.report.contents import Comparison
 from steadfit.report.wording import basis, conditions, headline, percent, points, span, verdict
+from steadfit.terminal import visible
 
 
 def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
@@ -61,11 +62,11 @@ def _table(comparison: Comparison, full: bool) -> str:
 
 def escape(text: str) -> str:
     """Backticks are escaped too, since those around a setting cannot be told from those in a column's name."""
-    return re.sub(r"([\\`*_\[\]<>&|~$@#])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_\[\]<>&|~$@#])", r"\\\1", visible(" ".join(text.split())))
 
 
 def _code(text: str) -> str:
     """Nothing is interpreted in a code span, as long as its fence is longer than any run of backticks in it."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if len(fence) > 1 else ""
-    return fence + padding + " ".join(text.splitlines()) + padding + fence
+    return fence + padding + visible(" ".join(text.splitlines())) + padding + fence

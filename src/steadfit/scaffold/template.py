@@ -11,7 +11,15 @@ PACKAGE = Path(__file__).parents[1]
 # A wheel carries copies of the checkout's files.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 # `steadfit upgrade` keeps these up to date. params.yaml and networks/ are the user's from the start.
-MAINTAINED = ("conf/**/*.yaml", ".dvcignore", ".gitignore", ".dvc/config", ".dvc/.gitignore", "dvc.yaml")
+MAINTAINED = (
+    "conf/**/*.yaml",
+    ".dvcignore",
+    ".gitattributes",
+    ".gitignore",
+    ".dvc/config",
+    ".dvc/.gitignore",
+    "dvc.yaml",
+)
 
 
 def current_files(*patterns: str) -> dict[str, str]:

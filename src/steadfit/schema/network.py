@@ -1,10 +1,13 @@
 """The settings of the built-in networks. Their defaults are in `conf/model/`."""
 
+import re
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from steadfit.errors import UserError
+from steadfit.errors import SettingError, UserError, suggest
 from steadfit.schema.base import Count, Frozen
 
 T = TypeVar("T")
@@ -101,9 +104,25 @@ class CnnSettings(FromScratchSettings):
 
 
 class PretrainedSettings(NetworkSettings):
-    backbone: str
+    backbone: str = Field(min_length=1)
     freeze: bool
     dropout: Dropout
+
+    def check_backbone(self) -> None:
+        """Importing timm takes seconds, so that is done only for a name that its source does not spell out."""
+        if (package := find_spec("timm")) is None:
+            return  # training says how to install it
+        tag = "" if "." in self.backbone else r"\.[\w.-]+"
+        entry = re.compile(rf"""^ +['"]{re.escape(self.backbone)}{tag}(?<!untrained)['"]: \w*cfg\(""", re.MULTILINE)
+        sources = (path.read_text("utf-8") for path in Path(package.origin or "").with_name("models").glob("*.py"))
+        if any(self.backbone in source and entry.search(source) for source in sources):
+            return
+        import timm
+
+        published = timm.list_pretrained()
+        if not any(self.backbone in (name, name.split(".")[0]) for name in published):
+            way_out = suggest(self.backbone, published, "`timm.list_pretrained()` gives the names.")
+            raise SettingError(f'is "{self.backbone}", which timm does not have. {way_out}', "model.backbone")
 
 
 BUILT_IN: dict[str, type[NetworkSettings]] = {

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from steadfit.errors import SettingError, UserError, at
 from steadfit.metrics import Metric
@@ -20,6 +20,17 @@ class Component(Frozen):
 
     name: str
     target: str = Field(alias="_target_")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_a_value(cls, value: Any, info: ValidationInfo) -> Any:
+        """pydantic would take `true` for 1, and pass over a key that was left empty."""
+        if value is None:
+            raise ValueError("needs a value")
+        is_switch = cls.model_fields[str(info.field_name)].annotation == bool | None
+        if not is_switch and any(isinstance(item, bool) for item in (value if isinstance(value, list) else [value])):
+            raise ValueError("should be a number")
+        return value
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -48,6 +59,7 @@ class OptimizerSettings(Component):
     weight_decay: Annotated[float, Field(ge=0)] | None = _if_given()
     momentum: Fraction | None = _if_given()
     nesterov: bool | None = _if_given()
+    fused: bool | None = _if_given()
     betas: tuple[Fraction, Fraction] | None = _if_given()
     adam_lr: Annotated[float, Field(gt=0)] | None = _if_given()
     rho: Fraction | None = _if_given()
@@ -56,6 +68,7 @@ class OptimizerSettings(Component):
 
 class LossSettings(Component):
     label_smoothing: Fraction | None = _if_given()
+    margin: Annotated[float, Field(gt=0)] | None = _if_given()
 
 
 class ScheduleSettings(Component):

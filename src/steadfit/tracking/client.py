@@ -6,6 +6,8 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,15 @@ import psutil
 
 from steadfit.errors import UserError, without_password
 from steadfit.tracking.library import import_mlflow
-from steadfit.tracking.location import artifact_location, create_database, follow_move, project_root, tracking_uri
+from steadfit.tracking.location import (
+    artifact_location,
+    check_database,
+    create_database,
+    database_file,
+    follow_move,
+    project_root,
+    tracking_uri,
+)
 
 Measurement = tuple[str, float, int]  # key, value, step
 
@@ -47,19 +57,49 @@ def connect() -> Iterator["Tracker"]:
     try:
         yield Tracker(tracking_uri())
     except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
-        cause = without_password(str(error).strip().partition("\n")[0])[:300]
-        raise TrackingError(f"MLflow at {without_password(tracking_uri())} failed: {cause}") from None
+        raise _explained(error) from None
+
+
+def check_store() -> None:
+    """Fails within seconds if the store is a file that is locked or damaged."""
+    if (database := database_file(tracking_uri())) and database.exists():
+        try:
+            check_database(database)
+        except sqlite3.Error as error:
+            raise _explained(error) from None
+
+
+def _explained(error: Exception) -> TrackingError:
+    cause = without_password(str(error).strip().partition("\n")[0])[:300]
+    if (database := database_file(tracking_uri())) is None:
+        return TrackingError(
+            f"MLflow at {without_password(tracking_uri())} failed: {cause}\n"
+            "Start the server, or correct MLFLOW_TRACKING_URI."
+        )
+    # MLflow wraps SQLite's errors in its own, and keeps only their text.
+    if "database is locked" in cause:
+        return TrackingError(
+            f"MLflow's store {database} is locked by another program, such as a database browser or a suspended "
+            "training. Close that program and run again."
+        )
+    if "not a database" in cause or "malformed" in cause:
+        return TrackingError(
+            f"MLflow's store {database} is damaged: {cause}. "
+            "Move the file away and run `steadfit sync`, which rebuilds the record of each saved model."
+        )
+    return TrackingError(f"MLflow's store {database} failed: {cause}\nCheck the folder's rights and the free space.")
 
 
 class Tracker:
     def __init__(self, uri: str) -> None:
         from mlflow import MlflowClient
 
-        self.is_remote = not uri.startswith("sqlite:///")
+        database = database_file(uri)
+        self.is_remote = database is None
         if uri.startswith(("http://", "https://")):
             _check_reachable(uri)
-        elif not self.is_remote:
-            create_database(database := Path(uri.removeprefix("sqlite:///")))
+        elif database:
+            create_database(database)
             if database.resolve().parent == project_root():
                 follow_move(database)
         self.client = MlflowClient(uri)
@@ -77,8 +117,25 @@ class Tracker:
                 if (found := self.client.get_experiment_by_name(name)) is None:  # else another process was first
                     raise
         if found.lifecycle_stage == "deleted":
-            self.client.restore_experiment(found.experiment_id)
+            self._restore_without_runs(found.experiment_id)
         return found.experiment_id
+
+    def _restore_without_runs(self, experiment: str) -> None:
+        """A deleted experiment keeps its name, so it has to be restored. MLflow then restores all of its runs too."""
+        from mlflow.entities import ViewType
+        from mlflow.exceptions import MlflowException
+
+        search = partial(self.client.search_runs, [experiment], run_view_type=ViewType.DELETED_ONLY)
+        pages = [search()]
+        while pages[-1].token:
+            pages.append(search(page_token=pages[-1].token))
+        try:
+            self.client.restore_experiment(experiment)
+        except MlflowException:
+            if self.client.get_experiment(experiment).lifecycle_stage == "deleted":  # else another process was first
+                raise
+        for run in chain(*pages):
+            self.client.delete_run(run.info.run_id)
 
     def find(self, experiment: str, tags: dict[str, str]) -> list[Run]:
         """Newest first. The values are hashes, ids and checked names, so they need no quoting."""

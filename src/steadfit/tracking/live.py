@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from steadfit.tracking.client import TrackingError, connect
+from steadfit.tracking.client import TrackingError, check_store, connect
 from steadfit.tracking.parent_run import ParentRun, status_after
 from steadfit.tracking.sync import complete_training, warn
 
@@ -23,12 +23,11 @@ class LiveRecord:
         self.flushed = time.monotonic()
         self.online = True
         try:
+            check_store()
             with connect() as tracker:
                 self.parent = ParentRun.open(tracker, run, settings, data_hash, environment, key)
         except TrackingError as error:
-            raise TrackingError(
-                f"{error}\nNothing was trained. Start the server, or correct MLFLOW_TRACKING_URI."
-            ) from None
+            raise TrackingError(f"{error}\nNothing was trained.") from None
 
     def __enter__(self) -> Self:
         return self

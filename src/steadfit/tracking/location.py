@@ -1,16 +1,19 @@
 """Finds MLflow's store, creates the project's own SQLite one, and keeps it working when the project moves."""
 
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
 from steadfit.paths import replacing
 
+LOCK_SECONDS = 4  # another training holds the lock for a few milliseconds at a time
 PATH_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -25,7 +28,16 @@ def project_root() -> Path:
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(project_root() / 'mlflow.db').as_posix()}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(project_root() / "mlflow.db")
+
+
+def _sqlite_uri(path: Path) -> str:
+    return "sqlite:///" + re.sub("[%?#]", lambda found: quote(found[0]), path.as_posix())
+
+
+def database_file(uri: str) -> Path | None:
+    """The file of an SQLite store. Any other store has none."""
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])) if uri.startswith("sqlite:///") else None
 
 
 def artifact_location(experiment: str) -> str:
@@ -41,14 +53,23 @@ def create_database(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"), TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         if not path.exists():
-            MlflowClient(f"sqlite:///{scratch}/new.db")
+            MlflowClient(_sqlite_uri(Path(scratch, "new.db")))
             with replacing(path) as partial:  # a copy, since the client keeps its file open
                 shutil.copyfile(Path(scratch, "new.db"), partial)
 
 
+def check_database(path: Path) -> None:
+    """Raises sqlite3's error if the file is locked or damaged. MLflow would find out late, after a long wait."""
+    with closing(sqlite3.connect(path, timeout=LOCK_SECONDS)) as connection:
+        connection.execute("BEGIN EXCLUSIVE")
+        connection.rollback()
+        if connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+            raise sqlite3.DatabaseError("database disk image is malformed")
+
+
 def follow_move(database: Path) -> None:
     """MLflow stores absolute paths to artifacts, and has no call to change them when the project's folder moves."""
-    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+    with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
         for name, old in connection.execute("SELECT name, artifact_location FROM experiments").fetchall():
             new = artifact_location(name)
             if old != new and old.startswith("file:") and old.endswith(f"/mlruns/{name}"):

@@ -3,9 +3,11 @@
 import ctypes
 import os
 import platform
+import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import torch
@@ -13,8 +15,18 @@ import torch
 from steadfit.errors import SettingError
 from steadfit.machine import cores
 from steadfit.schema.run import RunSettings
+from steadfit.train.process_group import launcher
 
 HEAVY_STEP = 100e6  # multiplications in a batch's forward pass. Below this, threads and bf16 cost more than they gain.
+TRY_CARDS = """
+import sys, torch
+try:
+    for card in sys.argv[1:]:
+        torch.ones(1, device=f"cuda:{card}").add(1).item()
+except Exception as error:
+    print(str(error).strip().splitlines()[0].split(". ")[0].rstrip("."))
+    sys.exit(1)
+"""
 
 
 @dataclass(frozen=True)
@@ -45,23 +57,44 @@ def choose_hardware(settings: RunSettings, multiplications: int, fits: int) -> H
 
 
 def choose_device(settings: RunSettings) -> str:
-    device = _device(settings.accelerator)
+    device = _device(settings)
+    if device != "cuda":
+        # Lightning and torch's optimizers start CUDA whenever they see a card. That fails on one that torch cannot
+        # use, and in a forked worker.
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     present = {"cpu": settings.devices, "cuda": torch.cuda.device_count(), "mps": 1}[device]
     if settings.devices > present:
         raise SettingError(f"is {settings.devices}, but torch finds {present} {device} devices here.", "devices")
     return device
 
 
-def _device(accelerator: str) -> str:
-    if accelerator == "cpu":
-        return "cpu"
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    for device, is_present in present.items():
-        if is_present and accelerator in ("auto", "gpu", device):
-            return device
-    if accelerator == "auto":
+def _device(settings: RunSettings) -> str:
+    accelerator = settings.accelerator
+    if accelerator in ("auto", "gpu", "cuda") and (count := torch.cuda.device_count()):
+        cluster = launcher() if settings.devices > 1 else None
+        cards = [cluster.local_rank()] if cluster else range(settings.devices)
+        if (cause := _why_unusable(*(card for card in cards if card < count))) is None:
+            return "cuda"
+        problem = (
+            f"torch {torch.__version__} cannot use this machine's GPU: {cause}. "
+            "Update the driver, or install a build of torch that suits the card (see pytorch.org)."
+        )
+        if accelerator != "auto":
+            raise SettingError(f"is `{accelerator}`, but {problem} Or use `auto` or `cpu`.", "accelerator")
+        print(f"warning: training on the CPU, because {problem}", file=sys.stderr)
+    if accelerator in ("auto", "gpu", "mps") and torch.backends.mps.is_available():
+        return "mps"
+    if accelerator in ("auto", "cpu"):
         return "cpu"
     raise SettingError(f"is `{accelerator}`, but torch finds no such device here. Use `auto` or `cpu`.", "accelerator")
+
+
+@cache
+def _why_unusable(*cards: int) -> str | None:
+    """torch also counts a card that is too old for it. Another process tries it, since CUDA cannot be shut down."""
+    command = [sys.executable, "-P", "-c", TRY_CARDS, *map(str, cards)]
+    trial = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    return (trial.stdout.strip() or f"a trial ended with code {trial.returncode}") if trial.returncode else None
 
 
 def _has_bf16(device: str) -> bool:

@@ -11,6 +11,8 @@ from torch import Tensor
 
 T = TypeVar("T")
 
+SLURM_SHELL = "SLURM_PTY_PORT"  # set in the shell of `srun --pty`, and in one that `salloc` opens on a node
+
 
 @dataclass(frozen=True)
 class ProcessGroup:
@@ -55,4 +57,7 @@ def launcher() -> Any:
     """What torchrun or srun has told this process, or None if neither started it."""
     if TorchElasticEnvironment.detect():
         return TorchElasticEnvironment()
-    return SLURMEnvironment(auto_requeue=False) if "SLURM_STEP_ID" in os.environ else None
+    # An interactive shell is a step of the job too, but what is typed there starts only once.
+    if {"SLURM_STEP_ID", "SLURM_NTASKS"} <= set(os.environ) and SLURM_SHELL not in os.environ:
+        return SLURMEnvironment(auto_requeue=False)
+    return None
