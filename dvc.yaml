@@ -128,7 +128,7 @@ stages:
         - src/steadfit/models/whitening.py
         - src/steadfit/report
         - src/steadfit/schema
-        - src/steadfit/statistics.py
+        - src/steadfit/statistics
       outs:
         - reports/runs/${key}/index.html
         - reports/runs/${key}/predictions.csv
@@ -160,7 +160,7 @@ stages:
       - src/steadfit/metrics.py
       - src/steadfit/report
       - src/steadfit/schema
-      - src/steadfit/statistics.py
+      - src/steadfit/statistics
     outs:
       - reports/index.html
       - reports/summary.md

@@ -5,13 +5,15 @@ python benchmarks/verdicts.py [TRIALS]
 
 import sys
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 from joblib import Parallel, delayed
 from tabulate import tabulate
 
 from steadfit.metrics import Metric
-from steadfit.statistics import TestSet
+from steadfit.statistics.intervals import TestSet
+from steadfit.statistics.verdicts import PairwiseTests
 
 
 @dataclass(frozen=True)
@@ -19,12 +21,13 @@ class World:
     """Recipes with known scores. Each tuple has one entry for each run."""
 
     accuracy: tuple[float, ...]  # over all seeds and all examples
-    deviation: tuple[float, ...]  # of a seed's true accuracy
+    deviation: tuple[float, ...]  # of a model's true accuracy
     seeds: tuple[int, ...] = ()
     examples: int = 0
     metric: Metric = "accuracy"
     shares: tuple[float, ...] = (1 / 3, 1 / 3, 1 / 3)  # of the classes
     group_size: int = 1
+    folds: int = 1  # each has a model of its own for every seed
     own_luck: float = 0.15  # the share of examples on which a seed's luck is its own, and not its recipe's
 
     def sized(self, seeds: int, examples: int) -> "World":
@@ -39,6 +42,7 @@ def draw(world: World, random: np.random.Generator) -> tuple[TestSet, list[np.nd
     """
     classes, groups = len(world.shares), np.arange(world.examples) // world.group_size
     labels = random.choice(classes, world.examples, p=world.shares)
+    folds = groups % world.folds
     common = random.random(groups[-1] + 1)
     predictions = []
     for accuracy, deviation, seeds in zip(world.accuracy, world.deviation, world.seeds, strict=True):
@@ -46,20 +50,33 @@ def draw(world: World, random: np.random.Generator) -> tuple[TestSet, list[np.nd
         luck = random.random((seeds, world.examples), dtype=np.float32)
         difficulty = np.where(luck < world.own_luck, luck / (world.own_luck or 1), difficulty)
         weight = accuracy * (1 - accuracy) / deviation**2 - 1
-        skill = random.beta(accuracy * weight, (1 - accuracy) * weight, (seeds, 1))
+        skill = random.beta(accuracy * weight, (1 - accuracy) * weight, (seeds, world.folds))[:, folds]
         predictions.append(np.where(difficulty < skill, labels, (labels + 1) % classes))
-    return TestSet(world.metric, labels, classes, groups if world.group_size > 1 else None), predictions
+    return TestSet(world.metric, labels, groups if world.group_size > 1 else None, folds), predictions
+
+
+def verdicts(world: World, trials: int) -> tuple[np.ndarray, np.ndarray]:
+    """The true gap of every pair of runs, and by trial and pair: 1 for `better`, -1 for `worse`, 0 for `unclear`."""
+    random, pairs = np.random.default_rng(0), list(combinations(range(len(world.accuracy)), 2))
+    found = []
+    for _ in range(trials):
+        test_set, predictions = draw(world, random)
+        tests = PairwiseTests(test_set, {str(run): test_set.score(own) for run, own in enumerate(predictions)})
+        found.append([SIGNS[tests.verdict(str(run), str(other))] for run, other in pairs])
+    return np.array([world.accuracy[run] - world.accuracy[other] for run, other in pairs]), np.array(found)
 
 
 def verdict_rate(world: World, trials: int) -> float:
     """The share of trials with any verdict on any pair, so that it holds whichever run leads or is a baseline."""
-    random, found = np.random.default_rng(0), 0
-    for _ in range(trials):
-        test_set, predictions = draw(world, random)
-        runs = [test_set.score(predicted) for predicted in predictions]
-        gaps = (test_set.difference(run, other, len(runs)) for i, run in enumerate(runs) for other in runs[:i])
-        found += any(gap.verdict != "unclear" for gap in gaps)
-    return found / trials
+    return float(verdicts(world, trials)[1].any(axis=1).mean())
+
+
+def power_and_error(world: World, trials: int) -> tuple[float, float]:
+    """The share of gaps of 2 points or more that are found, and the mean share of a trial's verdicts that are wrong."""
+    gaps, found = verdicts(world, trials)
+    right = (found == np.sign(gaps)) & (found != 0)
+    given = (found != 0).sum(axis=1)
+    return float(right[:, abs(gaps) > 0.0199].mean()), float(np.mean((given - right.sum(axis=1)) / given.clip(min=1)))
 
 
 def coverage(world: World, trials: int) -> float:
@@ -72,6 +89,7 @@ def coverage(world: World, trials: int) -> float:
     return held / trials
 
 
+SIGNS = {"better": 1, "worse": -1, "unclear": 0}
 STEADY, WIDE = World((0.98,) * 2, (0.001,) * 2), World((0.8,) * 2, (0.1,) * 2)
 MIDDLING = World((0.85,) * 2, (0.005,) * 2)
 EQUAL = {
@@ -85,6 +103,17 @@ EQUAL = {
     "Balanced accuracy, a class of 10%": replace(MIDDLING, metric="balanced_accuracy", shares=(0.9, 0.1)),
     "Macro F1, ten classes": replace(MIDDLING, metric="macro_f1", shares=(0.1,) * 10),
     "Groups of ten alike examples": replace(MIDDLING, group_size=10),
+    "Five folds, models ±3 and ±0.1": replace(MIDDLING, deviation=(0.03, 0.001), folds=5),
+}
+CLASSICS = (87.44, 91.52, 91.75, 86.90, 90.46, 91.67, 95.06, 93.75, 97.74, 99.25, 96.90, 98.88)
+SIX = World((0.8, 0.84, 0.86, 0.88, 0.9, 0.92), (0.005,) * 6).sized(3, 2000)
+UNEQUAL = {
+    "The 12 classic scores, seeds ±0.3, 10,000 examples": World(
+        tuple(score / 100 for score in CLASSICS), (0.003,) * 12
+    ).sized(3, 10_000),
+    "Six runs at 80, 84, 86, 88, 90 and 92%, seeds ±0.5, 2,000 examples": SIX,
+    "The same in five folds": replace(SIX, folds=5),
+    "Three runs at 85% and three at 90%, seeds ±0.5, 2,000 examples": replace(SIX, accuracy=(0.85,) * 3 + (0.9,) * 3),
 }
 GAP = {"98.5% against 97.5%, seeds ±0.1": replace(STEADY, accuracy=(0.985, 0.975))}
 SINGLE = {name: world for name, world in EQUAL.items() if len(world.accuracy) == 2}
@@ -92,6 +121,9 @@ SIZES = [(seeds, examples) for seeds in (3, 5) for examples in (30, 360, 10_000)
 
 
 def main(trials: int = 2000) -> None:
+    rates = Parallel(n_jobs=-1)(delayed(power_and_error)(world, trials) for world in UNEQUAL.values())
+    rows = [[name, *(f"{rate:.1%}" for rate in row)] for name, row in zip(UNEQUAL, rates, strict=True)]
+    print(tabulate(rows, ["Three seeds", "Gaps of 2 points or more found", "Verdicts that are wrong"], "github"), "\n")
     for title, measure, worlds in (
         ("Any false verdict", verdict_rate, EQUAL),
         ("Gap found", verdict_rate, GAP),

@@ -11,6 +11,8 @@ defaults:
 seeds: [0, 1, 2]
 baseline: null
 
+ignore: []
+image_size: null
 scaling: standard
 augment: {shift: 0, flip: false, turns: false}
 test_mirror: false

@@ -134,7 +134,7 @@ def _history(seed, val_loss):
         )
         for epoch, loss in enumerate(val_loss, 1)
     ]
-    kept = max(points, key=lambda point: merit(point.val_score, point.val_loss))
+    kept = max(points, key=lambda point: merit("accuracy", point.val_score, point.val_loss))
     return Fit(seed=seed, fold=0, history=points, kept_step=kept.step, stopped_by="budget")
 
 

@@ -68,6 +68,30 @@ def test_verdicts_and_differences(metric):
     assert against["difference"] == pytest.approx(test["twin"] - test["poor"])
 
 
+@pytest.mark.parametrize("metric", ["log_loss", "roc_auc", "average_precision"])
+def test_metrics_of_probabilities_pick_the_leader_and_get_verdicts(metric, capsys):
+    for run, noise in (("poor", 4), ("good", 0.05)):
+        make_run(run, "data", noise=noise, metric=metric)
+        evaluate(run)
+    found = comparison(["poor", "good"], metric=metric)
+    gap, scores = found["others"]["poor"], found["scores"]
+    assert (found["leader"], gap["verdict"], gap["difference"] > 0) == ("good", "worse", metric == "log_loss")
+    assert (
+        scores["good"]["low"] < json.loads(metrics_file("good").read_bytes())["test"][metric] < scores["good"]["high"]
+    )
+    assert f"poor is worse than good by {abs(gap['difference']):.4f} (95%" in capsys.readouterr().out
+
+
+def test_the_terminal_says_when_the_test_examples_have_changed(capsys):
+    comparison(["good"])
+    comparison(["good", "poor"])
+    assert "differ from those of the last report" not in capsys.readouterr().out
+    store = Store(Path("data/processed/data"))
+    store.write_description(store.info.model_copy(update={"test_hash": "others"}), store.audit)
+    comparison(["good"])
+    assert "the test examples of data differ from those of the last report" in capsys.readouterr().out
+
+
 def test_the_test_split_never_picks_the_leader():
     set_validation("poor", accuracy=1.0)
     found = comparison(["good", "poor"])

@@ -14,7 +14,6 @@ from steadfit.errors import UserError
 from steadfit.evaluate import stage
 from steadfit.evaluate.details import pick_examples
 from steadfit.evaluate.diagnosis import diagnose
-from steadfit.evaluate.scores import Predictions
 from steadfit.evaluate.stage import evaluate
 from steadfit.models.network import Classifier, build_classifier
 from steadfit.report.files import MAX_CLASS_COLUMNS, as_text, prediction_writer
@@ -149,7 +148,7 @@ def test_weights_are_shown_only_where_they_touch_the_input(network, shape):
 
 def test_the_most_confident_mistakes_come_first():
     probabilities = np.array([[0.4, 0.6], [0.9, 0.1], [0.01, 0.99], [0.7, 0.3]])
-    assert pick_examples(Predictions.of(np.zeros(4, dtype=int), np.log(probabilities))).tolist() == [2, 0, 1, 3]
+    assert pick_examples(probabilities.argmax(1) == 0, probabilities.max(1)).tolist() == [2, 0, 1, 3]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from scipy.special import log_softmax
 from sklearn import metrics as reference
 
 from steadfit.evaluate import scores
-from steadfit.metrics import merit
+from steadfit.metrics import merit, score
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 
@@ -22,7 +22,7 @@ def cases(draw, classes=None):
 @given(cases())
 def test_scores_agree_with_scikit_learn(case):
     labels, logs = case
-    found = scores.all_scores(scores.Predictions.of(labels, logs), logs.shape[1])
+    found = scores.all_scores(labels, logs, "accuracy", 1)
     predicted = logs.argmax(1)
     assert found["examples"] == len(labels)
     assert found["accuracy"] == pytest.approx(reference.accuracy_score(labels, predicted))
@@ -34,7 +34,7 @@ def test_scores_agree_with_scikit_learn(case):
 @given(cases(classes=2))
 def test_roc_auc_is_the_share_of_pairs_in_order(case):
     labels, logs = case
-    found = scores.all_scores(scores.Predictions.of(labels, logs), 2)
+    found = scores.all_scores(labels, logs, "accuracy", 1)
     if len(set(labels)) == 1:
         assert "roc_auc" not in found
         return
@@ -44,18 +44,34 @@ def test_roc_auc_is_the_share_of_pairs_in_order(case):
 
 @given(st.integers(0, 10**6 - 1), st.floats(0, 1e6), st.floats(0, 50))
 def test_one_more_right_answer_outweighs_any_loss_and_the_loss_breaks_ties(right, loss, other_loss):
-    assert merit((right + 1) / 10**6, loss) > merit(right / 10**6, other_loss)
-    assert merit(right / 10**6, other_loss) > merit(right / 10**6, other_loss + 0.01)
+    assert merit("accuracy", (right + 1) / 10**6, loss) > merit("accuracy", right / 10**6, other_loss)
+    assert merit("accuracy", right / 10**6, other_loss) > merit("accuracy", right / 10**6, other_loss + 0.01)
 
 
 def test_a_saturated_model_keeps_a_finite_loss_and_its_ranking():
     logs = log_softmax(np.array([[0, 900.0], [0, 1000.0]]), axis=1)
-    found = scores.all_scores(scores.Predictions.of(np.array([0, 1]), logs), 2)
+    found = scores.all_scores(np.array([0, 1]), logs, "accuracy", 1)
     assert (found["loss"], found["roc_auc"]) == (450, 1)
 
 
 def test_calibration_error_by_hand():
     # Three answers at 95% of which two are right, and one right at 55%.
     logs = np.log([[0.91, 0.09], [0.99, 0.01], [0.05, 0.95], [0.55, 0.45]])
-    found = scores.all_scores(scores.Predictions.of(np.zeros(4, int), logs), 2)
+    found = scores.all_scores(np.zeros(4, int), logs, "accuracy", 1)
     assert found["ece"] == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
+
+
+def test_ranking_metrics_follow_the_positive_class_and_average_over_many():
+    random = np.random.default_rng(0)
+    labels, logs = np.arange(60) % 3, log_softmax(random.normal(size=(60, 3)), axis=1)
+    assert score("roc_auc", labels, logs, 1) == pytest.approx(
+        reference.roc_auc_score(labels, np.exp(logs), multi_class="ovr")
+    )
+    assert score("average_precision", labels, logs, 1) == pytest.approx(reference.average_precision_score(labels, logs))
+    pair = log_softmax(logs[:, :2], axis=1)
+    expected = reference.average_precision_score(labels % 2, pair[:, 0], pos_label=0)
+    assert score("average_precision", labels % 2, pair, 0) == pytest.approx(expected)
+
+
+def test_a_lower_log_loss_is_the_better():
+    assert merit("log_loss", 0.2, 9) > merit("log_loss", 0.3, 0)

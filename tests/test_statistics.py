@@ -5,12 +5,14 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import log_softmax
 
-from steadfit.metrics import Metric, score
-from steadfit.statistics import Scored, TestSet
+from steadfit.metrics import RANKING_METRICS, Metric, score
+from steadfit.statistics.intervals import Scored, TestSet, Variance
+from steadfit.statistics.verdicts import PairwiseTests
 
 simulation = runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "verdicts.py")
 
@@ -23,45 +25,100 @@ def run_with(test_set, *wrong_by_seed):
     return test_set.score(predicted)
 
 
+def difference(test_set, run, other, *rest):
+    return PairwiseTests(test_set, {str(i): one for i, one in enumerate((run, other, *rest))}).difference("0", "1")
+
+
 def two_classes(size, groups=None):
-    return TestSet("accuracy", np.arange(size) % 2, 2, groups)
+    return TestSet("accuracy", np.arange(size) % 2, groups)
 
 
 @st.composite
 def comparisons(draw):
-    random = np.random.default_rng(draw(st.integers(0, 2**16)))
+    """A test set, and the log-probabilities of two runs. They often tie."""
+    random, metric = np.random.default_rng(draw(st.integers(0, 2**16))), draw(st.sampled_from(get_args(Metric)))
     size, classes = draw(st.integers(1, 20)), draw(st.integers(2, 5))
-    groups = random.integers(6, size=size) if draw(st.booleans()) else None
-    test_set = TestSet(draw(st.sampled_from(get_args(Metric))), random.integers(classes, size=size), classes, groups)
-    skill = draw(st.sampled_from([0, 0.5, 1]))
-    guesses = [random.integers(classes, size=(draw(st.integers(1, 4)), size)) for _ in range(2)]
-    return test_set, *(np.where(random.random(guess.shape) < skill, test_set.labels, guess) for guess in guesses)
+    labels = random.integers(classes, size=size)
+    if metric in RANKING_METRICS:  # these need each class, also with an example left out
+        labels = np.r_[labels, np.arange(2 * classes) // 2]
+    groups = random.integers(6, size=len(labels)) if draw(st.booleans()) else None
+    test_set = TestSet(metric, labels, groups, random.integers(draw(st.integers(1, 3)), size=len(labels)))
+    skill = draw(st.sampled_from([0, 1, 9])) * np.eye(classes)[labels]
+    noise = [random.integers(3, size=(draw(st.integers(1, 4)), len(labels), classes)) for _ in range(2)]
+    return test_set, *(log_softmax(skill + own, axis=2) for own in noise)
 
 
+@settings(max_examples=150)
 @given(comparisons())
 def test_the_fast_jackknife_equals_scoring_each_subset(comparison):
-    test_set, predicted, _ = comparison
-    if test_set.group_count > 1:
-        subsets = [test_set.groups != group for group in range(test_set.group_count)]
+    test_set, logs, _ = comparison
+    scored, by_example = test_set.score(logs.argmax(2), logs), test_set.metric in RANKING_METRICS
+    groups = test_set.examples if by_example else test_set.groups
+    if groups.max() > 0:
+        subsets = [groups != group for group in range(groups.max() + 1)]
         plain = [
-            np.mean(
-                [score(test_set.metric, test_set.labels[kept], row[kept], test_set.num_classes) for row in predicted]
-            )
-            for kept in subsets
+            np.mean([score(test_set.metric, test_set.labels[kept], row[kept], 1) for row in logs]) for kept in subsets
         ]
-        np.testing.assert_allclose(np.sort(test_set.score(predicted).without_group), np.sort(plain), atol=1e-12)
+        fast = scored.without_example if by_example else scored.without_group
+        np.testing.assert_allclose(np.sort(fast), np.sort(plain), atol=1e-12)
 
 
 @given(comparisons())
-def test_intervals_have_width_hold_their_value_and_mirror(comparison):
-    test_set, *predictions = comparison
-    one, other = map(test_set.score, predictions)
-    own, gap, back = test_set.interval(one), test_set.difference(one, other, 2), test_set.difference(other, one, 2)
-    assert 0 <= own.low <= own.value <= own.high <= 1 and own.low < own.high
-    assert -1 <= gap.low <= gap.value <= gap.high <= 1 and gap.low < gap.high
-    assert (gap.low, gap.high) == pytest.approx((-back.high, -back.low))
-    among_six = test_set.difference(one, other, 6)
-    assert among_six.low <= gap.low and gap.high <= among_six.high
+def test_intervals_have_width_agree_with_verdicts_and_imply_no_impossible_score(comparison):
+    test_set, *runs = comparison
+    one, other = (test_set.score(logs.argmax(2), logs) for logs in runs)
+    own, gap, back = test_set.interval(one), difference(test_set, one, other), difference(test_set, other, one)
+    highest, theirs = np.inf if test_set.metric == "log_loss" else 1 + 1e-12, other.by_seed.mean()
+    assert 0 <= own.low <= own.value <= own.high <= highest and own.low < own.high
+    assert 0 <= theirs + gap.low <= theirs + gap.value <= theirs + gap.high + 1e-12 and gap.low < gap.high
+    assert theirs + gap.high <= highest
+    assert (gap.verdict == "unclear") == (gap.low <= 0 <= gap.high) or test_set.group_count < 2
+    assert {gap.verdict, back.verdict} in ({"unclear"}, {"better", "worse"})
+
+
+def test_a_higher_log_loss_is_worse():
+    test_set = TestSet("log_loss", labels := np.arange(200) % 2)
+    sure, unsure = (np.log(np.where(np.eye(2)[labels], chance, 1 - chance))[None] for chance in (0.9, 0.6))
+    gap = difference(test_set, *(test_set.score(logs.argmax(2), logs) for logs in (unsure, sure)))
+    assert (gap.value, gap.verdict) == (pytest.approx(np.log(0.9 / 0.6)), "worse")
+
+
+def test_equal_runs_make_the_rule_stricter_and_clear_gaps_do_not():
+    test_set = two_classes(1000)
+    ours, theirs = run_with(test_set, range(7)), run_with(test_set, [])
+    assert difference(test_set, ours, theirs).verdict == "worse"
+    assert difference(test_set, ours, theirs, *[run_with(test_set, range(3))] * 6).verdict == "unclear"
+    far_apart = [run_with(test_set, range(100 * step)) for step in range(1, 7)]
+    assert difference(test_set, ours, theirs, *far_apart).verdict == "worse"
+
+
+def test_folds_add_degrees_of_freedom_to_the_seeds_variance():
+    labels = np.arange(1000) % 2
+    predicted = np.tile(labels, (3, 1))
+    for fold in range(5):
+        for seed in range(3):  # each fold has one model at 100%, one at 90% and one at 80%
+            predicted[seed, 200 * fold :][: 20 * ((seed + fold) % 3)] ^= 1
+    found = TestSet("accuracy", labels, folds=np.arange(1000) // 200).score(predicted).seed_variance
+    assert found == pytest.approx((5 * (0.1 / 5) ** 2, 10), rel=0.01)
+
+
+def test_an_unclear_verdict_says_what_would_settle_it():
+    test_set = two_classes(10_000)
+    steady = run_with(test_set, *[range(1000)] * 3)
+    varied = [range(1000), range(1200), range(1400)]
+    seeds, examples = difference(test_set, run_with(test_set, *varied), steady).advice
+    assert examples is None and 3 <= seeds <= 12
+    assert difference(test_set, run_with(test_set, *varied * (1 + seeds // 3)), steady).verdict == "worse"
+
+    def noisy_gap(size):
+        own = two_classes(size)
+        return difference(
+            own, run_with(own, range(size // 10)), run_with(own, range(size // 10, size // 10 + size // 12))
+        )
+
+    seeds, examples = noisy_gap(600).advice
+    assert seeds == 0 and noisy_gap(examples).verdict == "worse" and noisy_gap(examples // 3).verdict == "unclear"
+    assert difference(test_set, run_with(test_set, *[range(1001)] * 3), steady).negligible
 
 
 @pytest.mark.parametrize("wrong", [0, 3, 30])
@@ -72,31 +129,32 @@ def test_seeds_that_agree_get_the_exact_binomial_interval(wrong):
 
 
 def test_with_endless_examples_and_equal_spread_the_difference_is_welchs():
-    test_set, ours, theirs = two_classes(10**6), np.array([0.91, 0.95, 0.92]), np.array([0.84, 0.87, 0.83])
-    gap = test_set.difference(*(Scored(scores, np.zeros(2), np.zeros(2)) for scores in (ours, theirs)), runs=2)
+    test_set, ours, theirs = two_classes(10**6), np.array([0.71, 0.75, 0.72]), np.array([0.64, 0.67, 0.63])
+    runs = (Scored(own, np.zeros(2), np.zeros(2), Variance(own.var(ddof=1), 2)) for own in (ours, theirs))
+    gap = difference(test_set, *runs)
     assert (gap.low, gap.high) == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval())
 
 
 @pytest.mark.parametrize(("losses", "verdict"), [(0, "unclear"), (5, "unclear"), (6, "worse")])
 def test_few_disagreements_are_judged_as_by_the_sign_test(losses, verdict):
     test_set = two_classes(30)
-    gap = test_set.difference(run_with(test_set, range(losses)), run_with(test_set, []), 2)
+    gap = difference(test_set, run_with(test_set, range(losses)), run_with(test_set, []))
     assert gap.verdict == verdict
-    assert gap.high - gap.low > 0.15
+    assert gap.low < gap.value - 0.075
 
 
 def test_pairing_finds_a_gap_that_separate_intervals_hide():
     test_set = two_classes(1000)
     ours, theirs = run_with(test_set, range(200)), run_with(test_set, range(215))
     assert test_set.interval(ours).low < theirs.by_seed[0]
-    assert test_set.difference(ours, theirs, 2).verdict == "better"
+    assert difference(test_set, ours, theirs).verdict == "better"
 
 
 def test_a_lone_seed_borrows_the_other_runs_spread():
     test_set = two_classes(10_000)
     lone, varied = run_with(test_set, range(500)), run_with(test_set, *(range(600 + 40 * seed) for seed in range(10)))
-    assert test_set.difference(lone, varied, 2).verdict == "unclear"
-    assert test_set.difference(run_with(test_set, *[range(500)] * 10), varied, 2).verdict == "better"
+    assert difference(test_set, lone, varied).verdict == "unclear"
+    assert difference(test_set, run_with(test_set, *[range(500)] * 10), varied).verdict == "better"
 
 
 @pytest.mark.parametrize(
@@ -106,14 +164,14 @@ def test_a_lone_seed_borrows_the_other_runs_spread():
 )
 def test_whole_groups_are_the_sample(groups, verdict):
     test_set = two_classes(400, groups)
-    assert test_set.difference(run_with(test_set, range(40)), run_with(test_set, []), 2).verdict == verdict
+    assert difference(test_set, run_with(test_set, range(40)), run_with(test_set, [])).verdict == verdict
 
 
 def test_a_perfect_score_on_a_rare_class_is_not_trusted():
     labels = (np.arange(1000) < 4).astype(int)
     low = {}
     for metric in ("accuracy", "balanced_accuracy"):
-        test_set = TestSet(metric, labels, 2)
+        test_set = TestSet(metric, labels)
         low[metric] = test_set.interval(run_with(test_set, [])).low
     # Four of four allow a recall of 40%, so a balanced accuracy of 70%.
     assert low["accuracy"] > 0.99 and low["balanced_accuracy"] <= 0.7
@@ -128,6 +186,7 @@ def test_a_perfect_score_on_a_rare_class_is_not_trusted():
         ("Six runs at 85%, seeds ±0.1 to ±5", 3, 360),
         ("Balanced accuracy, a class of 10%", 3, 360),
         ("Groups of ten alike examples", 5, 360),
+        ("Five folds, models ±3 and ±0.1", 3, 1000),
     ],
 )
 @pytest.mark.slow
@@ -138,3 +197,8 @@ def test_equal_recipes_rarely_get_a_verdict(name, seeds, examples):
 def test_a_gap_of_one_point_is_found():
     world = replace(simulation["STEADY"], accuracy=(0.985, 0.975))
     assert simulation["verdict_rate"](world.sized(3, 10_000), 200) >= 0.9
+
+
+def test_the_classics_are_told_apart():
+    found, wrong = simulation["power_and_error"](next(iter(simulation["UNEQUAL"].values())), 10)
+    assert found >= 0.95 and wrong <= 0.05

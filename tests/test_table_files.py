@@ -208,7 +208,9 @@ def test_a_new_file_is_encoded_like_the_source(tmp_path, stored):
     assert np.array_equal(encode_rows(read_table(write(tmp_path, GERMAN)), stored), expected)
     frame = pd.DataFrame(ROWS, columns=[name.upper() for name in HEADER]).assign(extra="x").iloc[:, ::-1]
     for row in range(4):
-        assert np.array_equal(encode_rows(table_from_frame(frame.iloc[[row]], "request", True), stored), expected[[row]])
+        assert np.array_equal(
+            encode_rows(table_from_frame(frame.iloc[[row]], "request", True), stored), expected[[row]]
+        )
 
 
 def test_one_new_row_with_blanks_and_an_unseen_category(tmp_path, stored):

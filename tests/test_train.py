@@ -54,15 +54,15 @@ def saved(seed):
 
 
 @given(st.integers(2, 300), st.integers(2, 70), st.integers(0, 9))
-def test_an_epoch_shows_each_example_once_and_never_one_alone(examples, batch_size, epoch):
+def test_an_epoch_shows_each_example_once_and_no_batch_is_tiny(examples, batch_size, epoch):
     rows = torch.arange(2 * examples)
     batches = Batches(Data(rows, rows, rows[1::2], rows[::2]), batch_size, Augmentation(), seed=0)
     bursts = [batches.burst(span) for span in batches.spans(epoch * batches.per_epoch, (epoch + 1) * batches.per_epoch)]
     assert sorted(torch.cat([burst.x for burst in bursts]).tolist()) == rows[1::2].tolist()
     assert all(torch.equal(burst.x, burst.y) for burst in bursts)
-    *full, last = [size for burst in bursts for size in burst.sizes]
-    assert set(full) <= {batch_size}
-    assert 2 <= last <= batch_size + 1
+    sizes = [size for burst in bursts for size in burst.sizes]
+    assert 2 <= min(sizes) <= max(sizes) <= max(batch_size, 3)
+    assert 2 * min(sizes) >= max(sizes) and len(sizes) <= -(-examples // batch_size)
 
 
 @pytest.mark.parametrize(

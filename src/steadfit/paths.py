@@ -48,6 +48,10 @@ def source_state(dataset: str) -> Path:
     return Path("build/sources", dataset)
 
 
+def last_test_set(dataset: str) -> Path:
+    return Path("build/test-sets", dataset)
+
+
 def failure(stage: str, key: str | None) -> Path:
     return Path("build/failures", f"{stage}@{key}.txt")
 

@@ -69,7 +69,7 @@ class Manifest(Stored):
 
     @property
     def best_seed(self) -> int:
-        return max(self.seeds, key=lambda seed: merit(self.kept(seed).val_score, self.kept(seed).val_loss))
+        return max(self.seeds, key=lambda seed: merit(self.metric, self.kept(seed).val_score, self.kept(seed).val_loss))
 
     @property
     def columns(self) -> list[InputColumn]:

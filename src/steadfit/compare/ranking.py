@@ -9,12 +9,13 @@ from steadfit import paths
 from steadfit.bundle.manifest import read_manifest, saved_report
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.metrics import merit
+from steadfit.metrics import RANKING_METRICS, merit
 from steadfit.report.contents import Comparison, Pair, RunResult
 from steadfit.schema.compare import DatasetRuns
 from steadfit.schema.model import Times
 from steadfit.schema.run import flatten
-from steadfit.statistics import Scored, TestSet
+from steadfit.statistics.intervals import Scored, TestSet
+from steadfit.statistics.verdicts import PairwiseTests
 
 
 def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Comparison:
@@ -29,12 +30,16 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
         except UserError as error:
             unfinished[run] = str(error)
 
+    tests = PairwiseTests(test_set, scored)
+
     def pair(run: str, other: str) -> Pair:
-        difference = test_set.difference(scored[run], scored[other], len(results))
+        difference = tests.difference(run, other)
         return Pair(results[run], results[other], difference, _changes(results[run], results[other]))
 
     validation = {run: result.metrics["val"] for run, result in results.items()}
-    order = sorted(results, key=lambda run: merit(validation[run][metric], validation[run]["loss"]), reverse=True)
+    order = sorted(
+        results, key=lambda run: merit(metric, validation[run][metric], validation[run]["loss"]), reverse=True
+    )
     return Comparison(
         dataset=entry.dataset,
         info=store.info,
@@ -52,9 +57,12 @@ def _read_run(run: str, store: Store, test_set: TestSet) -> tuple[RunResult, Sco
     try:
         manifest = read_manifest(paths.MODELS / run)
         predicted = np.load(folder / paths.PREDICTED)
+        logs = np.load(paths.log_probabilities(run, "test"), mmap_mode="r")
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing. Run `dvc repro` to train and evaluate {run}.") from None
     manifest.check_data(run, store.info)
+    if manifest.metric != test_set.metric and test_set.metric in RANKING_METRICS:
+        raise UserError(f"models/{run} was not scored by {test_set.metric}. Run `dvc repro` to train it again.")
     # Not metrics.json: git keeps that one, so after a checkout it may be another model's.
     if (metrics := (saved_report(paths.MODELS / run) or {}).get("metrics")) is None:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
@@ -62,7 +70,7 @@ def _read_run(run: str, store: Store, test_set: TestSet) -> tuple[RunResult, Sco
     if paths.times(run).exists():
         times = Times.read(paths.times(run))
         seconds, hardware = fmean(times.train_seconds.values()), times.environment.get("hardware")
-    scored = test_set.score(predicted)
+    scored = test_set.score(predicted, logs)
     return RunResult(
         run, manifest, metrics, test_set.interval(scored), scored.by_seed.tolist(), seconds, hardware
     ), scored

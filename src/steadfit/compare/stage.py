@@ -8,7 +8,7 @@ from steadfit.bundle.manifest import model_hash
 from steadfit.compare.ranking import rank
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.report import summary
+from steadfit.report import summary, wording
 from steadfit.report.contents import Comparison, Pair
 from steadfit.report.dataset_page import dataset_page
 from steadfit.report.files import write_json
@@ -23,6 +23,8 @@ SUMMARY = paths.REPORTS / "summary.md"
 def compare() -> None:
     comparisons, unfinished = _rank_all(CompareSettings.read(paths.COMPARE_CONFIG))
     _write_report(comparisons, unfinished)
+    for comparison in comparisons:
+        _note_new_test_set(comparison)
     _print(comparisons, unfinished)
 
 
@@ -31,6 +33,18 @@ def print_scores(settings: CompareSettings) -> None:
     if unfinished and comparisons:  # DVC skips `compare` when a stage before it fails
         _write_report(comparisons, unfinished)
     _print(comparisons, unfinished)
+
+
+def _note_new_test_set(comparison: Comparison) -> None:
+    """What was last reported is kept outside the stage's outputs, which DVC deletes before it runs."""
+    path, now = paths.last_test_set(comparison.dataset), comparison.info.test_hash
+    if path.exists() and path.read_text() != now:
+        print(
+            f"note: the test examples of {comparison.dataset} differ from those of the last report, "
+            "so its scores cannot be compared with these."
+        )
+    with paths.replacing(path) as partial:
+        partial.write_text(now)
 
 
 def _rank_all(settings: CompareSettings) -> tuple[list[Comparison], dict[str, str]]:
@@ -94,4 +108,5 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
 
 def _gap(pair: Pair) -> dict[str, Any]:
     gap = pair.difference
-    return {"difference": gap.value, "low": gap.low, "high": gap.high, "verdict": gap.verdict}
+    advice = {"advice": wording.advice(gap)} if gap.verdict == "unclear" else {}
+    return {"difference": gap.value, "low": gap.low, "high": gap.high, "verdict": gap.verdict} | advice

@@ -77,7 +77,7 @@ def _refuse_what_cannot_train(settings: RunSettings) -> None:
 
 def _refuse_misplaced_keys(entry: dict[str, Any]) -> None:
     for key in entry:
-        if key in (*DatasetSettings.model_fields, "metric"):
+        if key in {*DatasetSettings.model_fields} - {"ignore", "image_size"} or key == "metric":
             raise SettingError("is a setting of the dataset. Move it to its entry under `datasets`.", key)
         if key == "learning_rate":
             raise SettingError("is not a setting. Did you mean `optimizer: {lr: ...}`?", key)

@@ -5,14 +5,22 @@ import pandas as pd
 
 from steadfit.data.store import Batch, Store
 from steadfit.data.tables import encoding
+from steadfit.data.tables.text import canonical
+from steadfit.errors import SettingError, suggest
 from steadfit.schema.inputs import ImageInput, Input
 
 
-def fit_input(store: Store, fold: int) -> Input:
-    """Fitted on that fold's training rows alone."""
+def fit_input(store: Store, fold: int, ignore: list[str]) -> Input:
+    """Fitted on that fold's training rows alone, without the columns in `ignore`."""
     stored, rows = store.info.input, store.rows("train", fold)
     if isinstance(stored, ImageInput):
         return stored
+    names = {canonical(column.name): column.name for column in stored.columns}
+    for name in ignore:
+        if canonical(name) not in names:
+            raise SettingError(f'names "{name}", which is not an input. {suggest(name, names.values())}', "ignore")
+    ignored = {names[canonical(name)] for name in ignore}
+    stored = stored.model_copy(update={"columns": [column for column in stored.columns if column.name not in ignored]})
     return encoding.fit_encoding(stored, pd.DataFrame(store.x).take(rows), store.y[rows])
 
 

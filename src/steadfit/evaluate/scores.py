@@ -1,46 +1,29 @@
 """Scores of saved probabilities. They stand apart from `metrics`, so that a change here retrains nothing."""
 
-from typing import NamedTuple, Self, get_args
+from typing import get_args
 
 import numpy as np
-from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from steadfit.metrics import Metric, score
+from steadfit.metrics import RANKING_METRICS, ClassMetric, Metric, score
 
 CALIBRATION_BINS = 10
 
 
-class Predictions(NamedTuple):
-    """What the scores need of one model's probabilities: a few numbers per example, however many classes there are."""
-
-    labels: np.ndarray
-    predicted: np.ndarray
-    confidence: np.ndarray  # the probability of the predicted class
-    loss: np.ndarray  # minus the log of the true class's probability
-    log_odds: np.ndarray  # of class 1 against class 0, which still rank where probabilities round to 1
-
-    @classmethod
-    def of(cls, labels: np.ndarray, log_probabilities: np.ndarray) -> Self:
-        logs = np.asarray(log_probabilities)
-        confidence = np.exp(logs.max(1), dtype=float).clip(max=1)
-        loss = -logs[np.arange(len(labels)), labels].astype(float)
-        return cls(labels, logs.argmax(1), confidence, loss, logs[:, 1].astype(float) - logs[:, 0])
-
-    @property
-    def correct(self) -> np.ndarray:
-        return self.labels == self.predicted
+def all_scores(labels: np.ndarray, logs: np.ndarray, metric: Metric, positive: int) -> dict[str, float]:
+    """The dataset's `metric`, and the others that are cheap and defined. `logs` are log-probabilities."""
+    predicted = logs.argmax(1)
+    names = [*get_args(ClassMetric), "log_loss"]
+    if np.ptp(labels) > 0:
+        names += [name for name in RANKING_METRICS if name == metric or logs.shape[1] == 2]
+    scores = {name: score(name, labels, logs, positive, predicted) for name in names}
+    confidence, accuracy, counts = reliability(labels == predicted, confidence_of(logs))
+    ece = float(np.average(np.abs(confidence - accuracy), weights=counts))
+    return {"examples": len(labels), "loss": scores["log_loss"], **scores, "ece": ece}
 
 
-def all_scores(predictions: Predictions, num_classes: int) -> dict[str, float]:
-    labels = predictions.labels
-    scores = {"examples": len(labels), "loss": float(predictions.loss.mean())}
-    scores |= {metric: score(metric, labels, predictions.predicted, num_classes) for metric in get_args(Metric)}
-    confidence, accuracy, counts = reliability(predictions.correct, predictions.confidence)
-    scores["ece"] = float(np.average(np.abs(confidence - accuracy), weights=counts))
-    if num_classes == 2 and 0 < labels.sum() < len(labels):
-        scores["roc_auc"] = float(metrics.roc_auc_score(labels, predictions.log_odds))
-    return scores
+def confidence_of(logs: np.ndarray) -> np.ndarray:
+    return np.exp(logs.max(1), dtype=float).clip(max=1)
 
 
 def reliability(correct: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

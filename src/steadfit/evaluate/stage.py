@@ -13,14 +13,14 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.evaluate.details import seed_details
 from steadfit.evaluate.diagnosis import diagnose
-from steadfit.evaluate.scores import Predictions, all_scores
+from steadfit.evaluate.scores import all_scores
 from steadfit.report.contents import RunResult
 from steadfit.report.files import prediction_writer, write_json
 from steadfit.report.run_page import run_page
-from steadfit.report.wording import METRIC_NAMES, count, percent
+from steadfit.report.wording import METRIC_NAMES, count, show
 from steadfit.schema.model import mean_history
 from steadfit.schema.processed import SplitName
-from steadfit.statistics import TestSet
+from steadfit.statistics.intervals import TestSet
 
 HELD_OUT: tuple[SplitName, ...] = ("val", "test")
 CHUNK = 1024  # examples that are read at once
@@ -40,7 +40,7 @@ def evaluate(run: str) -> None:
     def scores(of_split: Any) -> Scores:
         labels = {split: store.y[store.held_out(split)[0]] for split in HELD_OUT}
         return {
-            split: all_scores(Predictions.of(labels[split], of_split(logs[split])), len(manifest.classes))
+            split: all_scores(labels[split], of_split(logs[split]), manifest.metric, store.info.positive)
             for split in HELD_OUT
         }
 
@@ -55,7 +55,7 @@ def evaluate(run: str) -> None:
     curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
 
     test_set, best = TestSet.of(store, manifest.metric), seeds.index(manifest.best_seed)
-    scored = test_set.score(predicted)
+    scored = test_set.score(predicted, logs["test"])
     result = RunResult(run, manifest, metrics, test_set.interval(scored), scored.by_seed.tolist())
     details = seed_details(store, logs["test"][best], predictors[best].folds[0].model.first_layer())
     page = run_page(result, by_seed, test_set.summary(store.info), details, diagnose(manifest), store)
@@ -63,7 +63,7 @@ def evaluate(run: str) -> None:
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
     write_json(folder / paths.SEEDS, {"model_hash": model_hash(bundle), "seeds": by_seed, "metrics": metrics})
 
-    val, test = (percent(metrics[split][manifest.metric]) for split in HELD_OUT)
+    val, test = (show(manifest.metric, metrics[split][manifest.metric]) for split in HELD_OUT)
     print(f"{run}: {METRIC_NAMES[manifest.metric]} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
 
 
@@ -81,7 +81,7 @@ def _save_log_probabilities(run: str, predictors: list[Predictor], store: Store,
                 for part in np.split(own, range(CHUNK, len(own), CHUNK)):
                     logs[part] = model.log_probabilities(store.x.take(rows[part], axis=0))
             file.write(logs.data)
-    return np.load(path, mmap_mode="r")
+    return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def _write_predictions(path: Path, manifest: Manifest, store: Store, logs: np.ndarray) -> None:
@@ -89,7 +89,7 @@ def _write_predictions(path: Path, manifest: Manifest, store: Store, logs: np.nd
     known = ["seed", "fold", "label"] if store.info.folds > 1 else ["seed", "label"]
     names, identifiers = store.examples["example"].take(rows).tolist(), store.info.identifiers
     cells = store.cells[identifiers].take(rows).to_numpy().tolist() if identifiers else [[]] * len(rows)
-    seeds, logs = manifest.seeds, np.asarray(logs)
+    seeds = manifest.seeds
     with prediction_writer(path, manifest.classes, known, identifiers) as write:
         for index, row in enumerate(rows):
             for seed, probabilities in zip(seeds, np.exp(logs[:, index], dtype=float), strict=True):

@@ -21,9 +21,11 @@ class Classifier(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, network: nn.Module, shape: tuple[int, ...], mirror: bool) -> None:
+    def __init__(
+        self, network: nn.Module, shape: tuple[int, ...], mirror: bool, size: tuple[int, int] | None = None
+    ) -> None:
         super().__init__()
-        self.network, self.shape, self.mirror = network, shape, mirror
+        self.network, self.shape, self.mirror, self.size = network, shape, mirror, size
         # Convolutions are faster on channels-last memory, but a network that calls `view` fails on it.
         self.channels_last = getattr(network, "channels_last", False)
         if self.channels_last:
@@ -37,6 +39,8 @@ class Classifier(nn.Module):
         # Repeated along a whole row of pixels, which vectorises where three channels do not.
         mean, deviation = (values.repeat(x.shape[2], 1) for values in (self.mean, self.deviation))
         x = x.to(torch.float32, copy=True).sub_(mean).div_(deviation).permute(0, 3, 1, 2)  # channels first
+        if self.size:
+            x = nn.functional.interpolate(x, self.size, mode="bilinear", antialias=True)
         return x if self.channels_last else x.contiguous()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -49,7 +53,7 @@ class Classifier(nn.Module):
         return torch.cat([self(torch.tensor(x[start : start + size])) for start in range(0, len(x), size)]).numpy()
 
     def first_layer(self) -> np.ndarray | None:
-        shape = self.shape
+        shape = (*self.size, self.shape[2]) if self.size else self.shape
         layer = next((layer for layer in self.network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)), None)
         if layer is None:
             return None
@@ -62,12 +66,12 @@ class Classifier(nn.Module):
 
 
 def build_classifier(spec: ModelSpec, shape: tuple[int, ...], num_classes: int) -> Classifier:
-    input_shape = (shape[2], shape[0], shape[1]) if len(shape) == 3 else shape
+    input_shape = (shape[2], *(spec.image_size or shape[:2])) if len(shape) == 3 else shape
     kind = _locate(spec.target)
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):  # a saved model must not call just anything
         raise UserError(f"{spec.target} is not a subclass of torch.nn.Module.")
     network = bind(spec.target, spec.arguments)(input_shape=input_shape, num_classes=num_classes)
-    return Classifier(network, shape, spec.mirror)
+    return Classifier(network, shape, spec.mirror, spec.image_size)
 
 
 def load_network(

@@ -14,6 +14,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 from steadfit.bundle.manifest import Manifest
 from steadfit.report.contents import RunResult
 from steadfit.report.pictures import data_url
+from steadfit.report.wording import in_percent
 from steadfit.schema.model import mean_history
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c86214", "#8a929c"
@@ -66,7 +67,8 @@ def learning_curves(manifest: Manifest, figure: str) -> str:
 
 
 def validation_curves(results: Sequence[RunResult]) -> str:
-    with _chart("epoch") as axes:
+    metric = results[0].manifest.metric
+    with _chart("epoch", in_percent(metric)) as axes:
         lengths, late_scores = [], []
         for place, result in enumerate(results):
             curve = mean_history(result.manifest.fits)
@@ -78,16 +80,16 @@ def validation_curves(results: Sequence[RunResult]) -> str:
             late_scores += scores[len(scores) // 8 :]
         if max(lengths) > 10 * min(lengths):
             _logarithmic(axes, StrMethodFormatter("{x:g}"))
-        # The first epochs are far below the rest, and would flatten the part where the runs differ.
-        bottom, top = axes.get_ylim()[0], float(axes.dataLim.ymax)
-        bottom = max(bottom, min(late_scores) - max(0.01, 0.15 * (top - min(late_scores))))
-        axes.set_ylim(bottom, top + max(0.001, 0.06 * (top - bottom)))
+        # The first epochs are far worse than the rest, and would flatten the part where the runs differ.
+        low, high = min(late_scores), max(late_scores)
+        room = max(0.005, 0.12 * (high - low))
+        axes.set_ylim(max(low - room, 0), high + room)
         return _svg(axes)
 
 
 def score_against(results: Sequence[RunResult], costs: Sequence[float | None], label: str) -> str:
     """Each run's test score and interval, marked with its place on validation."""
-    with _chart(label) as axes:
+    with _chart(label, in_percent(results[0].manifest.metric)) as axes:
         for place, (result, cost) in enumerate(zip(results, costs, strict=True)):
             if cost:
                 test, colour, layer = result.test, run_colour(place), 100 - min(place, 90)

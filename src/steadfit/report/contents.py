@@ -8,7 +8,8 @@ import numpy as np
 from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import Metric
 from steadfit.schema.processed import DatasetInfo, Finding
-from steadfit.statistics import Interval, TestSetSummary
+from steadfit.statistics.intervals import Interval, TestSetSummary
+from steadfit.statistics.verdicts import Difference
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Pair:
 
     run: RunResult
     other: RunResult
-    difference: Interval
+    difference: Difference
     changes: list[tuple[str, Any, Any]]  # the settings that differ, each with its value in `run` and in `other`
 
 

@@ -1,5 +1,6 @@
 """The report's front page: for each dataset, the verdict, then the scores that it rests on."""
 
+import math
 from typing import Any
 
 from matplotlib.ticker import MaxNLocator
@@ -18,7 +19,9 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
     results = comparison.results
     drawn = [value for result in results for value in (result.test.low, result.test.high, *result.seed_scores)]
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(drawn), max(drawn))
-    ticks = [round(tick, 6) for tick in ticks if 0 <= round(tick, 6) <= 1]
+    ticks = [
+        round(tick, 6) for tick in ticks if 0 <= round(tick, 6) <= (math.inf if comparison.metric == "log_loss" else 1)
+    ]
     seconds = [result.seconds for result in results]
     sizes = [result.manifest.parameters for result in results]
     several = len(results) > 1

@@ -4,7 +4,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from steadfit.metrics import Metric
-from steadfit.report.wording import METRIC_NAMES
+from steadfit.report.wording import METRIC_NAMES, show
 from steadfit.schema.model import Fit, Layer, mean_point
 
 SHOWN_LAYERS = 30
@@ -24,7 +24,7 @@ def layer_table(layers: list[Layer], parameters: int) -> str:
 
 class Progress:
     def __init__(self, steps: dict[Task, int], workers: int, metric: Metric) -> None:
-        self.steps, self.metric = steps, METRIC_NAMES[metric]
+        self.steps, self.metric, self.name = steps, metric, METRIC_NAMES[metric]
         self.folds = len({fold for _, fold in steps})
         self.rounds = -(-len(steps) // workers)
         self.done: dict[Task, int] = {}
@@ -38,7 +38,7 @@ class Progress:
         if message:
             self.bar.write(f"{name} {message}.")
         if points:
-            self.bar.set_postfix_str(f"{name}: {self.metric} {points[-1]['val_score']:.2%}", False)
+            self.bar.set_postfix_str(f"{name}: {self.name} {show(self.metric, points[-1]['val_score'])}", False)
         if task in self.done and not self.estimated:
             first_step, first_seconds = self.timed_from.setdefault(task, (step, seconds))  # the first steps are slow
             if seconds - first_seconds >= ESTIMATE_AFTER_SECONDS and step > first_step:
@@ -54,8 +54,8 @@ class Progress:
             kept = mean_point([fit.kept for fit, _ in own])
             note = STOPS[fit.stopped_by] if self.folds == 1 else f" for {self.folds} folds"
             self.bar.write(
-                f"Seed {fit.seed}: validation {self.metric} {kept.val_score:.2%} at epoch {kept.epoch:.4g}, "
-                f"{sum(seconds for _, seconds in own):.1f} s{note}"
+                f"Seed {fit.seed}: validation {self.name} {show(self.metric, kept.val_score)} "
+                f"at epoch {kept.epoch:.4g}, {sum(seconds for _, seconds in own):.1f} s{note}"
             )
 
     def _advance(self, task: Task, step: int) -> None:

@@ -9,7 +9,7 @@ from steadfit.report import charts, pictures
 from steadfit.report.contents import Example, RunResult, SeedDetails
 from steadfit.report.html import render
 from steadfit.schema.inputs import Input
-from steadfit.statistics import TestSetSummary
+from steadfit.statistics.intervals import TestSetSummary
 
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
 BARS, CONFUSED_PAIRS, UNITS, FEATURES, CELLS = 3, 10, 32, 40, 12
@@ -33,6 +33,7 @@ def run_page(
         two_classes = {"positive": classes[positive], "chart": charts.precision_recall_plot(precision, recall)}
     return render(
         "run.html",
+        metric=manifest.metric,
         run=result.run,
         manifest=manifest,
         info=store.info,

@@ -5,7 +5,7 @@ import re
 from tabulate import tabulate
 
 from steadfit.report.contents import Comparison
-from steadfit.report.wording import basis, conditions, headline, percent, points, span, verdict
+from steadfit.report.wording import basis, conditions, gap, headline, majority, show, span, verdict
 from steadfit.terminal import visible
 
 
@@ -16,10 +16,10 @@ def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
         blocks += [f"## {escape(comparison.dataset)}", f"**{escape(headline(comparison))}**"]
         if not comparison.results:
             continue
-        commonest, score = comparison.test_set.majority
+        floor = majority(comparison.metric, comparison.test_set, _code(comparison.test_set.majority[0]))
         blocks.append(_table(comparison, full=True))
-        blocks.append(f"Scores are {basis(comparison)}. Always answering {_code(commonest)} scores {percent(score)}.")
-        blocks.append("\n".join(f"- {escape(verdict(pair))}" for pair in comparison.pairs))
+        blocks.append(f"Scores are {basis(comparison)}. {floor}.")
+        blocks.append("\n".join(f"- {escape(verdict(comparison.metric, pair))}" for pair in comparison.pairs))
         for finding in comparison.cautions:
             fix = f" Add to the dataset's entry: {_code(finding.fix)}" if finding.fix else ""
             blocks.append(f"> **Caution.** {escape(finding.message)}{fix}")
@@ -31,7 +31,7 @@ def terminal(comparisons: list[Comparison]) -> str:
     for comparison in comparisons:
         if comparison.results:
             lines = [f"{comparison.dataset}: {basis(comparison)}", _table(comparison, full=False)]
-            lines += [verdict(pair) for pair in comparison.pairs]
+            lines += [verdict(comparison.metric, pair) for pair in comparison.pairs]
             lines += [f"Caution: {finding.message}" for finding in comparison.cautions]
             blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
@@ -39,19 +39,19 @@ def terminal(comparisons: list[Comparison]) -> str:
 
 def _table(comparison: Comparison, full: bool) -> str:
     gaps = {pair.run.run: pair.difference for pair in comparison.against_leader}
-    rows = []
+    metric, rows = comparison.metric, []
     for result in comparison.results:
-        gap, ensemble = gaps.get(result.run), result.metrics.get("ensemble")
+        difference, ensemble = gaps.get(result.run), result.metrics.get("ensemble")
         row = {
             "Run": escape(result.run) if full else result.run,
-            "Validation": percent(result.metrics["val"][comparison.metric]),
-            "Test": percent(result.test.value),
-            "95% interval": span(result.test),
+            "Validation": show(metric, result.metrics["val"][metric]),
+            "Test": show(metric, result.test.value),
+            "95% interval": span(metric, result.test),
             "Seeds": str(len(result.seed_scores)),
-            "Verdict": f"{gap.verdict} ({points(gap.value, '+')})" if gap else "leader",
+            "Verdict": f"{difference.verdict} ({gap(metric, difference.value, '+')})" if difference else "leader",
         }
         if full:
-            row["Ensemble"] = percent(ensemble["test"][comparison.metric]) if ensemble else ""
+            row["Ensemble"] = show(metric, ensemble["test"][metric]) if ensemble else ""
             row["Parameters"] = f"{result.manifest.parameters:,}"
         if any(conditions(other.manifest) for other in comparison.results):
             row["Notes"] = "; ".join(conditions(result.manifest))

@@ -1,23 +1,44 @@
 """Numbers and verdicts in plain words, the same on a page, in the summary and in the terminal."""
 
-from steadfit.bundle.manifest import Manifest
-from steadfit.report.contents import Comparison, Pair
-from steadfit.statistics import Interval
+from typing import get_args
 
-METRIC_NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1"}
+from steadfit.bundle.manifest import Manifest
+from steadfit.metrics import ClassMetric, Metric, direction
+from steadfit.report.contents import Comparison, Pair
+from steadfit.statistics.intervals import Interval, TestSetSummary
+from steadfit.statistics.verdicts import Difference
+
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "macro_f1": "macro F1",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "log_loss": "log loss",
+}
+
+
+def in_percent(metric: str) -> bool:
+    return metric in get_args(ClassMetric)
 
 
 def percent(share: float, digits: int = 2) -> str:
     return f"{100 * share:.{digits}f}%"
 
 
-def points(gap: float, sign: str = "") -> str:
-    """In percentage points."""
-    return f"{round(100 * gap, 2) + 0.0:{sign}.2f}"  # adding zero turns -0.0 into 0.0
+def show(metric: str, score: float) -> str:
+    return percent(score) if in_percent(metric) else f"{score:.4f}"
 
 
-def span(interval: Interval) -> str:
-    return f"{100 * interval.low:.1f} to {100 * interval.high:.1f}"
+def gap(metric: str, size: float, sign: str = "") -> str:
+    """In percentage points, where the metric is in percent."""
+    size = round(size, 4) + 0.0  # adding zero turns -0.0 into 0.0
+    return f"{100 * size:{sign}.2f}" if in_percent(metric) else f"{size:{sign}.4f}"
+
+
+def span(metric: str, interval: Interval) -> str:
+    ends = (interval.low, interval.high)
+    return " to ".join(f"{100 * end:.1f}" if in_percent(metric) else f"{end:.3f}" for end in ends)
 
 
 def count(number: int, noun: str) -> str:
@@ -30,9 +51,8 @@ def headline(comparison: Comparison) -> str:
         return "No run on this dataset has a score yet."
     leader = comparison.results[0]
     if not comparison.against_leader:
-        return (
-            f"{leader.run} scores {percent(leader.test.value)} {METRIC_NAMES[comparison.metric]} on the test examples."
-        )
+        metric = comparison.metric
+        return f"{leader.run} scores {show(metric, leader.test.value)} {METRIC_NAMES[metric]} on the test examples."
     by_verdict: dict[str, list[str]] = {"worse": [], "better": [], "unclear": []}
     for pair in comparison.against_leader:
         by_verdict[pair.difference.verdict].append(pair.run.run)
@@ -46,24 +66,39 @@ def headline(comparison: Comparison) -> str:
     return f"{leader.run} leads on validation and beats {worse}, but the test cannot tell it from {unclear}."
 
 
-def verdict(pair: Pair) -> str:
-    """The outcome for a pair of runs, in one sentence."""
-    gap, run, other = pair.difference, pair.run.run, pair.other.run
-    if gap.verdict == "unclear":
+def verdict(metric: Metric, pair: Pair) -> str:
+    """The outcome for a pair of runs."""
+    difference, run, other = pair.difference, pair.run.run, pair.other.run
+    unit = " points" if in_percent(metric) else ""
+    worst, best = sorted(direction(metric) * end for end in (difference.low, difference.high))
+    if difference.verdict == "unclear":
         sentence = (
             f"It is unclear whether {run} differs from {other}: "
-            f"it could be anywhere from {points(-gap.low)} points worse to {points(gap.high)} better"
+            f"it could be anywhere from {gap(metric, -worst)}{unit} worse to {gap(metric, best)} better"
         )
     else:
-        least, most = sorted((abs(gap.low), abs(gap.high)))
+        least, most = sorted((abs(worst), abs(best)))
         sentence = (
-            f"{run} is {gap.verdict} than {other} by {points(abs(gap.value))} points "
-            f"(95% interval: {points(least)} to {points(most)})"
+            f"{run} is {difference.verdict} than {other} by {gap(metric, abs(difference.value))}{unit} "
+            f"(95% interval: {gap(metric, least)} to {gap(metric, most)})"
         )
-    lone = [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]
-    if lone:
+    if lone := [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]:
         sentence += f"; with one seed, seed variation was not measured for {' or '.join(lone)}"
-    return sentence + "."
+    return f"{sentence}. {advice(difference)}" if difference.verdict == "unclear" else f"{sentence}."
+
+
+def advice(difference: Difference) -> str:
+    """What would settle an unclear verdict."""
+    if difference.negligible:
+        return "The gap that was seen is too small to matter."
+    if difference.advice is None:
+        return "Only far more test data could settle it."
+    seeds, examples = difference.advice
+    needs = [
+        f"{count(seeds, 'more seed')} for each run" if seeds else "",
+        count(examples, "test example") if examples else "",
+    ]
+    return f"About {' and '.join(filter(None, needs))} would settle a gap of this size."
 
 
 def conditions(manifest: Manifest) -> list[str]:
@@ -76,11 +111,23 @@ def conditions(manifest: Manifest) -> list[str]:
     return [words for words, holds in applies.items() if holds]
 
 
-def basis(comparison: Comparison) -> str:
+def tested_on(test_set: TestSetSummary) -> str:
     """What the test scores rest on."""
-    examples = count(comparison.test_set.examples, "test example")
-    groups = f" in {count(comparison.test_set.groups, 'group')}" if comparison.test_set.groups else ""
-    return f"{METRIC_NAMES[comparison.metric]} on {examples}{groups}"
+    groups = f" in {count(test_set.groups, 'group')}" if test_set.groups else ""
+    if test_set.folds == 1:
+        return count(test_set.examples, "test example") + groups
+    return f"{count(test_set.examples, 'example')}{groups}, by {test_set.folds}-fold cross-validation"
+
+
+def basis(comparison: Comparison) -> str:
+    lower = " (lower is better)" if direction(comparison.metric) < 0 else ""
+    return f"{METRIC_NAMES[comparison.metric]}{lower} on {tested_on(comparison.test_set)}"
+
+
+def majority(metric: Metric, test_set: TestSetSummary, quoted: str) -> str:
+    """The score that needs no model. `quoted` is the commonest class, as the page or file quotes it."""
+    how = f"Always answering {quoted}" if in_percent(metric) else "Knowing only the classes' shares"
+    return f"{how} scores {show(metric, test_set.majority[1])}"
 
 
 def _names(runs: list[str]) -> str:

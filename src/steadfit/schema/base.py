@@ -21,6 +21,10 @@ def _not_boolean(value: Any) -> Any:
 
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_not_boolean)]
+Columns = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+HeightWidth = Annotated[
+    tuple[Count, Count], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value, value))
+]
 
 
 class Frozen(BaseModel):

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
-from steadfit.schema.base import Config, Count, Frozen, Seed
+from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
 MAX_FOLDS = 20
@@ -19,10 +19,6 @@ def _share(value: Any) -> int | float:
 
 
 Share = Annotated[int | float, PlainValidator(_share)]
-Columns = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
-HeightWidth = Annotated[
-    tuple[Count, Count], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value, value))
-]
 
 
 class SplitSettings(Frozen):

@@ -15,6 +15,7 @@ class ModelSpec(Frozen):
     target: str  # the class
     arguments: dict[str, Any]
     mirror: bool  # answer from the average of an image and its mirror image
+    image_size: tuple[int, int] | None = None  # to which it resizes its input first
     code_hash: str | None  # where the class is in the project's `networks/`
 
 

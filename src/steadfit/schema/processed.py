@@ -18,6 +18,8 @@ class DatasetInfo(Stored):
     format: int = 2
     input: StoredInput
     classes: list[str]  # a label is an index into this list
+    positive: int = 1  # the class of interest, where there are two
+    test_hash: str = ""  # of which examples are tested, whatever columns or image size are stored
     folds: int  # 1 for a single split
     counts: dict[SplitName, list[int]]  # examples by class, in the first fold
     identifiers: list[str]  # a table's columns that travel with the predictions

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_v
 
 from steadfit.errors import SettingError, UserError, at
 from steadfit.metrics import Metric
-from steadfit.schema.base import Config, Count, Frozen, Seed
+from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import network_settings
 
@@ -83,7 +83,7 @@ class Augment(Frozen):
 
 class EarlyStopping(Frozen):
     patience: Count | None  # validations without a new best
-    target: Annotated[float, Field(gt=0, le=1)] | None  # a validation score that is good enough
+    target: Annotated[float, Field(gt=0)] | None  # a validation score that is good enough
 
 
 class RunSettings(Config):
@@ -93,6 +93,8 @@ class RunSettings(Config):
     recipe: str
     seeds: list[Seed] = Field(min_length=1)
     model: ModelSettings
+    ignore: Columns = []  # beside those that the dataset ignores
+    image_size: HeightWidth | None = None  # the network resizes the stored images to this
     scaling: Literal["standard", "unit", "none"]
     optimizer: OptimizerSettings
     schedule: ScheduleSettings
@@ -125,13 +127,19 @@ class RunSettings(Config):
     def _one_budget(self) -> Self:
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("needs exactly one budget: `epochs` or `steps`")
+        if self.metric != "log_loss" and (self.early_stopping.target or 0) > 1:
+            raise ValueError("needs an `early_stopping.target` of at most 1, such as 0.99")
         return self
 
     @property
     def model_spec(self) -> ModelSpec:
         code_hash = self.own_code.get("model")
         return ModelSpec(
-            target=self.model.target, arguments=self.model.arguments, mirror=self.test_mirror, code_hash=code_hash
+            target=self.model.target,
+            arguments=self.model.arguments,
+            mirror=self.test_mirror,
+            image_size=self.image_size,
+            code_hash=code_hash,
         )
 
     def total_steps(self, per_epoch: int) -> int:
@@ -139,9 +147,13 @@ class RunSettings(Config):
 
     def check_input(self, shape: tuple[int, ...]) -> None:
         """Refuse examples of `shape` unless this run can train on them."""
+        if self.image_size and len(shape) != 3:
+            raise SettingError("needs images, but the dataset is a table.", "image_size")
+        if self.ignore and len(shape) == 3:
+            raise SettingError("needs a table, but the dataset holds images.", "ignore")
         if built_in := network_settings(self.model.target, self.model.arguments):
             with at("model"):
-                built_in.check_input(shape)
+                built_in.check_input((*self.image_size, shape[2]) if self.image_size else shape)
         augment = self.augment
         if len(shape) != 3:
             if augment.shift or augment.flip or augment.turns or self.test_mirror:

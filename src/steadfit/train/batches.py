@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -26,19 +27,24 @@ class Burst(NamedTuple):
     sizes: list[int]  # of the batches
 
 
-def steps_per_epoch(examples: int, batch_size: int) -> int:
-    """A last batch of one example joins the batch before it, since batch norm cannot take it."""
+def batch_sizes(examples: int, batch_size: int) -> list[int]:
+    """Of one epoch. A tiny last batch would count as much as a full one, so then all are made even instead."""
     full, rest = divmod(examples, batch_size)
-    return max(1, full + (rest > 1))
+    if not rest or (rest > 1 and 2 * rest >= batch_size):
+        return [batch_size] * full + [rest] * bool(rest)
+    steps = max(1, min(full + 1, examples // 2))  # batch norm needs two examples
+    size, larger = divmod(examples, steps)
+    return [size + 1] * larger + [size] * (steps - larger)
 
 
 class Batches:
     def __init__(self, data: Data, batch_size: int, augmentation: Augmentation, seed: int) -> None:
         self.x, self.y, self.rows = data.x, data.y, data.train_rows
-        self.batch_size = batch_size
+        self.sizes = batch_sizes(len(self.rows), batch_size)
+        self.starts = [0, *accumulate(self.sizes)]
         self.augmentation = augmentation
         self.seed = seed
-        self.per_epoch = steps_per_epoch(len(self.rows), batch_size)
+        self.per_epoch = len(self.sizes)
         self.burst_steps = min(BURST_STEPS, max(1, BURST_VALUES // (batch_size * self.x[0].numel())))
         self._shuffled = lru_cache(maxsize=1)(self._shuffle)
 
@@ -61,11 +67,10 @@ class Batches:
         epoch, first = divmod(steps.start, self.per_epoch)
         order, draws = self._shuffled(epoch)
         last = first + len(steps)
-        part = slice(first * self.batch_size, None if last == self.per_epoch else last * self.batch_size)
+        part = slice(self.starts[first], self.starts[last])
         rows = order[part]
-        sizes = [self.batch_size] * (len(steps) - 1)
         x, y = self.x.index_select(0, rows), self.y.index_select(0, rows)
-        return Burst(x, y, None if draws is None else draws[part], [*sizes, len(rows) - sum(sizes)])
+        return Burst(x, y, None if draws is None else draws[part], self.sizes[first:last])
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from pytorch_lightning.utilities.model_summary import ModelSummary
 from steadfit.data.inputs import encode, fit_input
 from steadfit.data.store import Store
 from steadfit.errors import SettingError, UserError
-from steadfit.metrics import score
+from steadfit.metrics import RANKING_METRICS
 from steadfit.models.interface import Arrays
 from steadfit.models.network import Classifier, bind, build_classifier, inference_batch_size
 from steadfit.models.own_code import own_code_hash
@@ -22,7 +22,7 @@ from steadfit.schema.inputs import Input
 from steadfit.schema.model import Fit, Layer
 from steadfit.schema.run import RunSettings
 from steadfit.train.augment import Augmentation
-from steadfit.train.batches import steps_per_epoch
+from steadfit.train.batches import batch_sizes
 from steadfit.train.checkpoint import Checkpoint
 from steadfit.train.fit import FitEvent, fit
 from steadfit.train.hardware import choose_hardware, place_data, tune_process
@@ -52,7 +52,15 @@ class Job:
         self.settings, self.store = settings, store
         info, weights = store.info, settings.class_weights
         self.metric = info.metric(settings.metric)
-        self.class_weighted = info.imbalanced if weights == "auto" else weights == "balanced"
+        # Weights would distort the probabilities that log loss judges.
+        self.class_weighted = (
+            info.imbalanced and self.metric != "log_loss" if weights == "auto" else weights == "balanced"
+        )
+        held_out = [store.held_out("test")[0], *(store.rows("val", fold) for fold in range(info.folds))]
+        if self.metric in RANKING_METRICS and any(np.ptp(store.y[rows]) == 0 for rows in held_out):
+            raise UserError(
+                f"`{self.metric}` needs two classes in each validation and test set. Choose another metric."
+            )
         for group, code_hash in settings.own_code.items():
             if code_hash != own_code_hash(getattr(settings, group).target):
                 raise UserError("its code has changed since the settings were read. Run `dvc repro` again.", group)
@@ -92,7 +100,8 @@ class Job:
             optimizer=bind(settings.optimizer.target, settings.optimizer.arguments),
             loss=self._loss(prepared.data),
             schedule=bind(settings.schedule.target, settings.schedule.arguments),
-            score=partial(score, self.metric, num_classes=len(self.store.info.classes)),
+            metric=self.metric,
+            positive=self.store.info.positive,
             batch_size=settings.batch_size,
             steps=self.steps(fold),
             validate_every=settings.validate_every or self._steps_per_epoch(fold),
@@ -124,11 +133,11 @@ class Job:
         )
 
     def _steps_per_epoch(self, fold: int) -> int:
-        return steps_per_epoch(len(self.store.rows("train", fold)), self.settings.batch_size)
+        return len(batch_sizes(len(self.store.rows("train", fold)), self.settings.batch_size))
 
     def _prepare_fold(self, fold: int) -> Fold:
         store = self.store
-        spec, rows = fit_input(store, fold), store.rows("train", fold)
+        spec, rows = fit_input(store, fold, self.settings.ignore), store.rows("train", fold)
         x = encode(store.x, spec)
         mean, deviation = fit_scaling(x, rows, self.settings.scaling)
 

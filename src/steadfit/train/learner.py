@@ -11,7 +11,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
-from steadfit.metrics import merit
+from steadfit.metrics import direction, merit, score
 from steadfit.train.batches import Batches, Burst, TrainingLoader, ValidationLoader, shard
 from steadfit.train.plan import Data, Diverged, Plan, State
 
@@ -73,7 +73,7 @@ class Learner(LightningModule):
 
     def _add_to_totals(self, logits: Tensor, labels: Tensor, losses: list[Tensor], sizes: list[int]) -> None:
         """The totals stay on the device: reading them would make the processor wait for a GPU."""
-        loss = torch.stack(losses).sum() * sizes[0] + losses[-1] * (sizes[-1] - sizes[0])  # only the last size differs
+        loss = torch.stack(losses) @ torch.tensor(sizes, dtype=torch.float32).to(self.device, non_blocking=True)
         totals = torch.stack([loss, (logits.argmax(1) == labels).sum(), loss.new_full((), len(labels))])
         totals = self.plan.group.sum(totals)
         self.state.totals = totals if self.state.totals is None else self.state.totals.to(self.device) + totals
@@ -93,29 +93,31 @@ class Learner(LightningModule):
         labels = self.data.y[self.data.val_rows].to(self.device)
         loss, correct, examples = state.totals.tolist()
         state.totals, self.val_logits = None, {}
-        actual, predicted = labels.cpu().numpy(), logits.argmax(1).cpu().numpy()
+        actual, logs = labels.cpu().numpy(), logits.cpu().double().log_softmax(1).numpy()
+        if not math.isfinite(loss + logs.sum()):
+            raise Diverged(f"the loss is no longer a number at step {state.step:,}")
         point = {
             "step": state.step,
             "epoch": state.step / self.batches.per_epoch,
             "train_loss": loss / examples,
             "train_accuracy": correct / examples,
             "val_loss": self.loss(logits, labels).item(),
-            "val_accuracy": float(np.mean(actual == predicted)),
-            "val_score": self.plan.score(actual, predicted),
+            "val_accuracy": float(np.mean(actual == logs.argmax(1))),
+            "val_score": score(self.plan.metric, actual, logs, self.plan.positive),
         }
-        if not all(map(math.isfinite, point.values())):
-            raise Diverged(f"the loss is no longer a number at step {state.step:,}")
         state.history.append(point)
         self._keep_or_stop(point)
 
     def _keep_or_stop(self, point: dict[str, float]) -> None:
         plan, state = self.plan, self.state
         best, latest = state.history[state.best], len(state.history) - 1
-        if merit(point["val_score"], point["val_loss"]) > merit(best["val_score"], best["val_loss"]):
+        if merit(plan.metric, point["val_score"], point["val_loss"]) > merit(
+            plan.metric, best["val_score"], best["val_loss"]
+        ):
             state.best = latest
         if plan.keep_best and state.best == latest:
             state.best_weights = self.weights()
-        if plan.target is not None and point["val_score"] >= plan.target:
+        if plan.target is not None and direction(plan.metric) * (point["val_score"] - plan.target) >= 0:
             state.stopped_by = "target"
         elif plan.patience is not None and latest - state.best >= plan.patience:
             state.stopped_by = "patience"

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from steadfit.metrics import Metric
 from steadfit.train.augment import Augmentation
 from steadfit.train.process_group import ProcessGroup
 
@@ -27,12 +27,13 @@ class Plan:
     optimizer: Callable[[Iterable[nn.Parameter]], Optimizer]
     loss: nn.Module
     schedule: Callable[[int, int], float]  # the learning rate's factor at a step, given the number of steps
-    score: Callable[[np.ndarray, np.ndarray], float]  # of labels and predictions
+    metric: Metric
     batch_size: int
     steps: int
     validate_every: int
     val_batch_size: int
     augmentation: Augmentation = field(default_factory=Augmentation)
+    positive: int = 1  # the class of interest, where there are two
     keep_best: bool = True
     patience: int | None = None
     target: float | None = None

@@ -22,6 +22,7 @@ from steadfit.data.store import Store
 from steadfit.errors import UserError, at, suggest
 from steadfit.metrics import merit
 from steadfit.pipeline.staleness import Project
+from steadfit.report.wording import show
 from steadfit.schema.run import RunSettings
 from steadfit.tracking.study import StudyRecord
 from steadfit.train.plan import Diverged
@@ -44,6 +45,7 @@ def tune(run: str, trials: int) -> None:
             f"{settings.dataset} is cross-validated, so each example that guided the search would also be tested, and "
             f"the scores would be too high. To tune, add this under datasets.{settings.dataset}:  split: {{test: 0.2}}"
         )
+    metric = store.info.metric(settings.metric)
     search = resolve_search(entry, settings)
     key = hashlib.sha256(repr((settings, search, store.info.hash)).encode()).hexdigest()[:12]
 
@@ -69,8 +71,8 @@ def tune(run: str, trials: int) -> None:
                 outcome = f"pruned: {str(reason) or 'it fell behind'}"
             else:
                 trial.set_user_attr("score", kept.val_score)
-                study.tell(trial, merit(kept.val_score, kept.val_loss))
-                outcome = f"validation {kept.val_score:.2%}"
+                study.tell(trial, merit(metric, kept.val_score, kept.val_loss))
+                outcome = f"validation {show(metric, kept.val_score)}"
             print(f"Trial {trial.number}: {', '.join(f'{k} {v}' for k, v in values.items())}: {outcome}", flush=True)
             record.add_trial(trial.number, values, points, trial.user_attrs.get("score"))
 
@@ -78,7 +80,9 @@ def tune(run: str, trials: int) -> None:
             raise UserError(f"Every trial of {run} was pruned. Change runs.{run}.search, or raise --trials.")
         best = study.best_trial
         record.add_best(best.user_attrs["values"], best.user_attrs["score"])
-    _print_entry(run, apply(entry, settings, best.user_attrs["values"]), best.number, best.user_attrs["score"])
+    _print_entry(
+        run, apply(entry, settings, best.user_attrs["values"]), best.number, show(metric, best.user_attrs["score"])
+    )
 
 
 @contextmanager
@@ -97,8 +101,8 @@ def _open_study(run: str, key: str) -> Iterator[optuna.Study]:
         )
 
 
-def _print_entry(run: str, entry: dict[str, Any], number: int, score: float) -> None:
-    print(f"\nTrial {number} is the best, with {score:.2%} on validation. That score chose it, so it is too high.")
+def _print_entry(run: str, entry: dict[str, Any], number: int, score: str) -> None:
+    print(f"\nTrial {number} is the best, with {score} on validation. That score chose it, so it is too high.")
     print(f"For a verdict, paste this under `runs` in {paths.PARAMS} and run `dvc repro`:\n")
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]

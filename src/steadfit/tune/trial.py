@@ -41,7 +41,7 @@ def run_trial(trial: optuna.Trial, settings: RunSettings, store: Store, points: 
             points.append(point)
             percent = 100 * event.step // steps  # trials with other batch sizes meet on this scale
             if percent < 100 and (len(points) == 1 or percent > 100 * points[-2]["step"] // steps):
-                trial.report(merit(point["val_score"], point["val_loss"]), percent)
+                trial.report(merit(job.metric, point["val_score"], point["val_loss"]), percent)
                 if trial.should_prune():
                     raise optuna.TrialPruned
 
