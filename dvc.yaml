@@ -161,6 +161,7 @@ stages:
       - src/steadfit/report
       - src/steadfit/schema
       - src/steadfit/statistics.py
+      - src/steadfit/terminal.py
     outs:
       - reports/index.html
       - reports/summary.md

@@ -32,9 +32,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _denormal_numbers():
-    """Training turns them off for its process, and hypothesis needs them."""
+def _as_before_training():
+    """Training may hide the GPU from its process, and turns off denormal numbers, which hypothesis needs."""
+    cards = os.environ.get("CUDA_VISIBLE_DEVICES")
     yield
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    os.environ.update({} if cards is None else {"CUDA_VISIBLE_DEVICES": cards})
     if torch := sys.modules.get("torch"):
         torch.set_flush_denormal(False)
 

@@ -45,7 +45,9 @@ class Config(Frozen):
         path.parent.mkdir(parents=True, exist_ok=True)
         yaml = YAML(typ="safe", pure=True)
         yaml.default_flow_style = False
-        yaml.dump(self.model_dump(mode="json"), path, transform=lambda text: f"{GENERATED.format(path.name)}\n{text}")
+        with path.open("w", encoding="utf-8", newline="\n") as file:
+            file.write(GENERATED.format(path.name) + "\n")
+            yaml.dump(self.model_dump(mode="json"), file)
 
 
 class Stored(Frozen):
