@@ -12,3 +12,5 @@ ignore: []
 keep: []
 sheet: null
 encoding: utf-8
+header: true
+types: {}

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from test_table_audit import encode_rows, examples_of, finding, fit, read_file
 
 from steadfit.data.tables import table as table_module
+from steadfit.data.tables.dates import date_readings
 from steadfit.data.tables.files import read_table
 from steadfit.data.tables.table import table_from_frame
-from steadfit.data.tables.values import date_readings
 from steadfit.errors import UserError
 from steadfit.schema.inputs import NumericColumn, TableInput
 
@@ -208,7 +208,9 @@ def test_a_new_file_is_encoded_like_the_source(tmp_path, stored):
     assert np.array_equal(encode_rows(read_table(write(tmp_path, GERMAN)), stored), expected)
     frame = pd.DataFrame(ROWS, columns=[name.upper() for name in HEADER]).assign(extra="x").iloc[:, ::-1]
     for row in range(4):
-        assert np.array_equal(encode_rows(table_from_frame(frame.iloc[[row]], "request", True), stored), expected[[row]])
+        assert np.array_equal(
+            encode_rows(table_from_frame(frame.iloc[[row]], "request", True), stored), expected[[row]]
+        )
 
 
 def test_one_new_row_with_blanks_and_an_unseen_category(tmp_path, stored):

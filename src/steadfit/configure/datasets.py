@@ -12,7 +12,7 @@ from steadfit.schema.dataset import TABLE_SUFFIXES, DatasetSettings, PublicSet, 
 KEYS_BY_KIND: dict[str, tuple[SourceKind, ...]] = {
     "image_size": ("public", "folder", "npz"),
     "group": ("folder", "table"),
-    **dict.fromkeys(("target", "ignore", "keep", "sheet", "encoding"), ("table",)),
+    **dict.fromkeys(("target", "ignore", "keep", "sheet", "encoding", "header", "types"), ("table",)),
 }
 KIND_NAMES = {"public": "a public set", "folder": "a folder of images", "npz": "an .npz file", "table": "a table"}
 OUTPUT_FOLDERS = (paths.RAW, paths.PROCESSED, paths.MODELS, paths.REPORTS, paths.CONFIG.parent)
@@ -29,7 +29,9 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
             raise SettingError(f"does not apply to {KIND_NAMES[source.kind]}. Remove it.", key)
     if source.public:
         defaults["split"] |= source.public.split
-    merged = override(defaults | {"source": None}, entry) | {"source": source}
+    # The keys of `types` are the user's columns, so they are not checked against the defaults.
+    merged = override(defaults | {"source": None, "types": None}, {"types": defaults["types"]} | entry)
+    merged["source"] = source
     if (metric := merged.pop("metric")) not in ("auto", *get_args(Metric)):
         raise SettingError(f"is not known. {suggest(str(metric), get_args(Metric))}", "metric")
     settings = validate(DatasetSettings, merged)
@@ -38,7 +40,18 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
             raise SettingError(f"does not apply: {source.public.name} has an official test set.", "split.test")
         if settings.split.folds > 1:
             raise SettingError("does not apply with `folds`, where every example is tested. Remove one.", "split.test")
+    if source.kind == "table" and settings.target is None:
+        raise SettingError(f"needs `target`, the column to predict.{_first_line(Path(source.path))}")
     return settings, metric
+
+
+def _first_line(path: Path) -> str:
+    """A sentence that shows a text file's column names, without reading the table."""
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        return ""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        line = file.readline(1000).strip().replace("\t", ", ")
+    return f" The file starts with: {line}" if line and line.isprintable() else ""
 
 
 def known_shape(settings: DatasetSettings) -> tuple[int, ...] | None:

@@ -59,7 +59,8 @@ def _features(nodes: "_Nodes", spec: TableInput) -> str:
 def _numeric_features(nodes: "_Nodes", values: str, column: NumericColumn) -> list[str]:
     empty = nodes.add("IsNaN", values)
     values = nodes.add("Where", empty, column.fill, values)
-    scaled = nodes.add("Div", nodes.add("Sub", values, column.offset), column.scale)
+    near = nodes.add("Clip", values, *column.limits) if column.limits else values
+    scaled = nodes.add("Div", nodes.add("Sub", near, column.offset), column.scale)
     features = [nodes.add("Clip", scaled, -LARGEST, LARGEST)]
     for cycle in column.cycles:
         turns = nodes.add("Mod", nodes.add("Div", values, CYCLE_DAYS[cycle]), 1, fmod=1)

@@ -10,6 +10,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
 MAX_FOLDS = 20
 
 SourceKind = Literal["public", "folder", "npz", "table"]
+ColumnType = Literal["number", "category", "date"]
 
 
 def _share(value: Any) -> int | float:
@@ -69,3 +70,5 @@ class DatasetSettings(Config):
     keep: Columns
     sheet: str | None
     encoding: str
+    header: bool = True
+    types: dict[str, ColumnType] = {}

@@ -8,6 +8,7 @@ from steadfit.schema.base import Frozen
 
 Cycle = Literal["year", "week", "day"]
 NumericKind = Literal["number", "boolean", "date"]
+Duration = Literal["h:mm", "m:ss"]
 Match = Literal["value", "text", "case"]
 
 
@@ -33,6 +34,9 @@ class Spelling(Frozen):
     decimal_mark: str = ""  # these two settle 5.351 where a new file does not. "" if the source had none.
     thousands_mark: str = ""
     needs_unit: bool = False  # in a column of percentages, 25 alone could be 25% or 2500%
+    duration: Duration | None = None  # the numbers are durations, in days. This says what 16:30 means.
+    digit_dates: bool = False  # 20240131 is a date, whatever the column's name
+    list_length: int = 0  # of the list that the column is one place of
 
 
 class Headerless(Frozen):
@@ -78,6 +82,7 @@ class NumericColumn(Column):
     fill: float  # stands in for an empty cell
     offset: float = 0  # offset and scale keep the differences between values within float32's reach
     scale: float = 1
+    limits: tuple[float, float] | None = None  # far-off values, such as -9999, are first capped at these
     cycles: tuple[Cycle, ...] = ()  # a date's place in each, as a sine and a cosine
     marks_empty: bool = False
     usual: Usual | None = None

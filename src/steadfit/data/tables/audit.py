@@ -11,11 +11,11 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from steadfit.data.tables import encoding
 from steadfit.data.tables.columns import id_named
-from steadfit.data.tables.leakage import balanced_sample, value_leakage
+from steadfit.data.tables.leakage import balanced_sample, filled_for_some_classes, value_leakage
 from steadfit.data.tables.table import Table
 from steadfit.data.tables.text import canonical, quoted
 from steadfit.data.tables.values import distinct
-from steadfit.schema.inputs import StoredTable, TableInput
+from steadfit.schema.inputs import NumericColumn, StoredTable, TableInput
 from steadfit.schema.processed import Finding
 
 Level = Literal["note", "warning"]
@@ -31,21 +31,44 @@ def audit_target(table: Table, target: str, labelled: np.ndarray, labels: pd.Cat
     na_advice = "If it stands for an unknown class, empty those cells."
     return [
         *_finding("sheet", "note", f"Read the sheet {quoted(sheets)}. The `sheet` setting picks another.", sheets),
-        *_finding("skipped_rows", "note", f"Left out {_count(skipped, 'row')} of totals or repeated headers.", skipped),
+        *_finding(
+            "skipped_rows", "note", f"Left out {_count(skipped, 'row')} of totals, notes or repeated headers.", skipped
+        ),
         *_finding("no_target", "note", f'Left out {_count(unlabelled, "row")} with no "{target}".', unlabelled),
         *_finding("gap_like_class", "warning", f"{quoted(na_like)} counts as a class. {na_advice}", na_like),
         *_merged_spellings(table.cells.loc[labelled, [target]], pd.DataFrame({target: labels}), "warning"),
     ]
 
 
-def audit_columns(
-    table: Table, stored: StoredTable, frame: pd.DataFrame, identifiers: list[str], texts: list[str], keep: list[str]
-) -> list[Finding]:
-    """`identifiers` and `texts` name the columns that were left out as such."""
-    message = f"Left out of the inputs as identifiers, which travel with the predictions: {quoted(identifiers)}."
-    findings = _finding("identifiers", "note", message + _how_to_keep(identifiers, keep), identifiers)
-    message = f"Left out of the inputs as free text: {quoted(texts)}."
-    findings += _finding("free_text", "note", message + _how_to_keep(texts, keep), texts)
+def audit_left_out(table: Table, names: dict[str, list[str]], keep: list[str]) -> list[Finding]:
+    """`names` has the columns that were left out for each role."""
+    example = next((text for name in names.get("unread text", []) for text in table.cells[name] if text), "")
+    unread = (
+        f'as text that mostly differs from row to row, and is no number or date that steadfit knows ("{example[:60]}")'
+    )
+    findings = []
+    for role, kind, reason in (
+        ("identifier", "identifiers", "as identifiers, which travel with the predictions"),
+        ("saved index", "saved_index", "as a saved index, going by its name or its blank header"),
+        ("free text", "free_text", "as free text"),
+        ("unread text", "unread_text", unread),
+    ):
+        columns = names.get(role, [])
+        message = f"Left out of the inputs {reason}: {quoted(columns)}."
+        if role == "unread text":
+            advice = " Write numbers as 1234.5 and dates as 2024-01-31, or name the column in `ignore` or `group`."
+            findings += _finding(kind, "warning", message + advice, columns)
+        else:
+            findings += _finding(kind, "note", message + _how_to_keep(columns, keep), columns)
+    return findings
+
+
+def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes: list[str]) -> list[Finding]:
+    """`codes` names the columns whose numbers were taken for categories."""
+    message = (
+        f"Read as codes, and so as categories: {quoted(codes)}. If one is a quantity, call it a number in `types`."
+    )
+    findings = _finding("numbers_as_codes", "note", message, codes)
     findings += _merged_spellings(table.cells, frame.select_dtypes("category"), "note")
     for column in stored.columns:
         if column.spelling.na_values:
@@ -83,6 +106,7 @@ def natural_repeats(copies: np.ndarray) -> Finding:
 
 
 def audit_encodings(
+    table: Table,
     frame: pd.DataFrame,
     y: np.ndarray,
     units: np.ndarray,
@@ -94,9 +118,18 @@ def audit_encodings(
     constant: list[str] = []
     leaking: list[str] = []
     capped: list[str] = []
+    one_sided: list[str] = []
+    far_off: dict[str, set[int]] = {}
     scores: dict[str, float] = {}
     for train, spec in folds:
         sample, used = train[balanced_sample(y[train])], set(spec.column_names)
+        one_sided += [
+            name for name in filled_for_some_classes(frame.take(train), y[train], units[train]) if name in used
+        ]
+        for column in spec.columns:
+            if isinstance(column, NumericColumn) and column.limits:
+                far = np.flatnonzero(~frame[column.name].between(*column.limits) & frame[column.name].notna())
+                far_off.setdefault(column.name, set()).update(far.tolist())
         for name in frame.columns:
             values = frame[name]
             if name not in used:
@@ -107,7 +140,7 @@ def audit_encodings(
             if score := value_leakage(values.take(sample), y[sample], units[sample]):
                 scores[name] = max(score, scores.get(name, 0))
 
-    constant, leaking, capped = (list(dict.fromkeys(names)) for names in (constant, leaking, capped))
+    constant, leaking, capped, one_sided = (list(dict.fromkeys(n)) for n in (constant, leaking, capped, one_sided))
     left_out = "Left out of the inputs" + ", in one fold or more," * (len(folds) > 1)
     message = f"{left_out} as the same in every training row: {quoted(constant)}."
     findings = _finding("constant_columns", "note", message, constant)
@@ -120,6 +153,19 @@ def audit_encodings(
     )
     fix = _setting("ignore", [*ignore, *scores])
     findings += _finding("value_leakage", "warning", message, list(scores), fix=fix, beside_scores=True)
+    message = (
+        f"Possible leakage. Filled, or empty, for some classes and never for the others: {quoted(one_sided)}. "
+        "If that is not known at the time of prediction, the scores are too good: leave it out."
+    )
+    fix = _setting("ignore", list(dict.fromkeys([*ignore, *scores, *one_sided])))
+    findings += _finding("one_sided_columns", "warning", message, one_sided, fix=fix, beside_scores=True)
+    for name, positions in far_off.items():
+        items = [f'row {row}: "{text[:60]}"' for row, text in table.cells[name].iloc[sorted(positions)].items()]
+        message = (
+            f'Column "{name}" has {_count(items, "cell")} far from the others, from {"".join(items[:1])}. '
+            "Such values are capped. If they stand for no data, empty those cells."
+        )
+        findings += _finding("far_off_values", "warning", message, items)
     message = f"Only the {encoding.MAX_CATEGORIES} commonest categories are told apart in {quoted(capped)}."
     return findings + _finding("rare_categories", "note", message, capped)
 
@@ -131,7 +177,7 @@ def _merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Leve
             pairs = pd.DataFrame({"cell": cells[name].array, "value": values}).drop_duplicates()
             merged = pairs[pairs["value"].duplicated(keep=False)].itertuples(index=False)
             items += [f'{name}: "{cell}" as "{value}"' for cell, value in merged if cell != value]
-    message = f"Spellings that differ only by spaces or letter case count as one value, such as {''.join(items[:1])}."
+    message = f"Spellings that differ only in form count as one value, such as {''.join(items[:1])}."
     return _finding("spellings", level, f"{message} If they differ in meaning, rename one.", items)
 
 

@@ -1,4 +1,4 @@
-"""Decides what each column holds: numbers, dates, booleans, categories, identifiers, free text, or the classes.
+"""Decides what each column holds: numbers, dates, booleans, categories, identifiers or free text.
 
 A column is judged by its own name and cells, never by the labels.
 """
@@ -11,22 +11,17 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from steadfit.data.tables.categories import choose_match, read_categories
+from steadfit.data.tables.dates import date_readings
+from steadfit.data.tables.numbers import duration_form, durations, number_readings, split_units
 from steadfit.data.tables.table import Table
 from steadfit.data.tables.text import name_words
-from steadfit.data.tables.values import (
-    Distinct,
-    choose_match,
-    date_readings,
-    distinct,
-    number_readings,
-    read_categories,
-    read_numeric,
-    split_units,
-)
+from steadfit.data.tables.values import Distinct, distinct, read_numeric
 from steadfit.errors import UserError
+from steadfit.schema.dataset import ColumnType
 from steadfit.schema.inputs import NumericKind, Spelling, StoredColumn
 
-Role = Literal["input", "identifier", "free text"]
+Role = Literal["input", "identifier", "saved index", "free text", "unread text"]
 
 ID_WORDS = {"id", "uuid", "guid", "identifier"}
 NUMBER_WORDS = {"number", "no", "nr", "nbr", "num", "code", "key", "name", "#"}
@@ -35,6 +30,8 @@ SUBJECTS = {"patient", "subject", "participant", "person", "individual", "user",
 SUBJECTS |= {"student", "employee", "animal", "speaker", "device", "machine", "sensor", "household", "account"}
 RECORDS = {"sample", "specimen", "record", "row", "case", "order", "invoice", "ticket", "serial", "phone", "policy"}
 TEXT_WORDS = {"comment", "note", "remark", "description", "text", "review", "message", "feedback"}
+NAME_WORDS = {"name", "username", "filename", "email", "phone", "address"}
+POSTAL_WORDS = {"zip", "zipcode", "postcode", "postal"}
 
 MANY = 20  # different values; with fewer, a column is taken for a set of categories
 
@@ -42,31 +39,53 @@ MANY = 20  # different values; with fewer, a column is taken for a set of catego
 @dataclass(frozen=True)
 class Guess:
     texts: Distinct
-    kind: NumericKind | None  # None for text
+    kind: NumericKind | None  # None for text and categories
     spelling: Spelling
     role: Role
+    numbers_as_codes: bool = False
 
 
-def guess_column(table: Table, name: str) -> Guess:
+def guess_column(table: Table, name: str, declared: ColumnType | None) -> Guess:
+    """`declared` is the column's entry in `types`."""
     texts = distinct(table, name)
-    kind, spelling = _numeric_kind(texts)
-    return Guess(texts, kind, spelling, _role(texts, kind))
+    kind, spelling = numeric_kind(texts)
+    role = _role(texts, kind)
+    if _is_saved_index(table, texts, role):
+        role = "saved index"
+    elif declared and (role != "identifier" or (declared != "category" and not _named_identifier(name))):
+        role = "input"
+    if declared == "category":
+        return Guess(texts, None, Spelling(), role)
+    if declared == "date":
+        return Guess(texts, "date", Spelling(digit_dates=True), role)
+    if declared == "number":
+        return Guess(
+            texts, "number", spelling if kind == "number" else _number_spelling(texts.text[~texts.empty]), role
+        )
+    if kind == "number" and _are_codes(table, texts, role):
+        return Guess(texts, None, Spelling(), role, numbers_as_codes=True)
+    return Guess(texts, kind, spelling, role)
 
 
 def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, np.ndarray | pd.Categorical]:
     texts, kind, name = guess.texts, guess.kind, guess.texts.name
-    # The numbers in `store_id` have no order.
-    if kind is None or (kind == "number" and guess.role == "input" and id_named(name) and _are_whole(texts)):
-        spelling = Spelling(match=choose_match(table.cells[name]))
+    table.refuse_unsaved_formulas(name)
+    spelling = guess.spelling.model_copy(update={"list_length": table.list_lengths.get(name, 0)})
+    if kind is None:
+        spelling = spelling.model_copy(update={"match": choose_match(table.cells[name])})
         labels = read_categories(table.cells[name], spelling.match)
         categories = labels.categories.tolist()
         return StoredColumn(name=name, kind="category", spelling=spelling, categories=categories, keep=keep), labels
-    values, spelling = read_numeric(table, texts, kind, guess.spelling)
-    spelling = spelling.model_copy(update={"na_values": tuple(sorted(texts.text[np.isnan(values) & ~texts.empty]))})
+    values, spelling = read_numeric(table, texts, kind, spelling)
+    unparsed = np.isnan(values) & ~texts.empty
+    if texts.counts[unparsed].sum() > texts.counts[np.isfinite(values)].sum():
+        cell = table.cell(name, texts.first_row(unparsed))
+        raise UserError(f"{cell} is not a {kind}, nor are most cells there. Correct them, or change `types`.")
+    spelling = spelling.model_copy(update={"na_values": tuple(sorted(texts.text[unparsed]))})
     return StoredColumn(name=name, kind=kind, spelling=spelling, keep=keep), values[texts.codes]
 
 
-def _numeric_kind(texts: Distinct) -> tuple[NumericKind | None, Spelling]:
+def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, Spelling]:
     # An even sample of the filled cells is enough to tell, and far quicker than all.
     filled = texts.codes[~texts.empty[texts.codes]]
     cells = texts.text.take(filled[:: len(filled) // 2000 + 1]).reset_index(drop=True)
@@ -79,13 +98,62 @@ def _numeric_kind(texts: Distinct) -> tuple[NumericKind | None, Spelling]:
     plain = cells.str.fullmatch(r"-?\d+(?:\.\d+)?").all()
     if plain and not dated:  # the usual case, and a table may have thousands of such columns
         return "number", Spelling()
+    spelling = _number_spelling(cells)
     if _mostly(cells, np.isfinite(date_readings(cells, dated)).any(axis=0)):
-        return "date", Spelling()
-    digits, units = split_units(cells)
-    unit = units.mode().iloc[0]
-    if _mostly(cells, np.isfinite(number_readings(digits)).any(axis=0) & units.isin(["", unit]).to_numpy()):
-        return "number", Spelling(unit=unit)
+        past_midnight = texts.text.str.match(r"(?:2[4-9]|[3-9]\d|\d{3,}):[0-5]\d|-?\d+ day").any()
+        if not (spelling.duration and past_midnight):
+            return "date", Spelling()
+    if spelling.duration:
+        form = duration_form(texts.text)
+        if _mostly(cells, np.isfinite(durations(cells, form))):
+            return "number", Spelling(duration=form)
+    elif _mostly(cells, _are_numbers(cells, spelling.unit)):
+        return "number", spelling
     return None, Spelling()
+
+
+def _number_spelling(cells: pd.Series) -> Spelling:
+    """The commonest unit, or a duration if that reads more cells. Any % makes the plain numbers percentages too."""
+    units = split_units(cells)[1]
+    unit = next(iter(units.mode()), "")
+    if unit == "" and (units == "%").any():
+        unit = "%"
+    timed = np.isfinite(durations(cells, form := duration_form(cells)))
+    # 5m beside 2h may be anything, but 1h 30m and 1:30 are durations.
+    if timed.sum() > _are_numbers(cells, unit).sum() and (units[timed] == "").any():
+        return Spelling(duration=form)
+    return Spelling(unit=unit, needs_unit=unit == "%")
+
+
+def _are_numbers(cells: pd.Series, unit: str) -> np.ndarray:
+    digits, units = split_units(cells)
+    return np.isfinite(number_readings(digits)).any(axis=0) & units.isin(["", unit]).to_numpy()
+
+
+def _are_codes(table: Table, texts: Distinct, role: Role) -> bool:
+    """Whether a column's numbers have no order: a Parquet categorical, `store_id`, a postal code, or 00501."""
+    if table.typed is not None and table.typed[texts.name].dtype == "category":
+        return True
+    if not _are_whole(texts):
+        return False
+    text = texts.text[~texts.empty]
+    padded = text.str.match(r"0\d").mean()
+    named = (role == "input" and id_named(texts.name)) or " ".join(name_words(texts.name)).removesuffix(
+        " code"
+    ).rpartition(" ")[2] in POSTAL_WORDS
+    return bool(named or padded >= 0.1 or (padded > 0 and text.str.len().nunique() == 1))
+
+
+def _is_saved_index(table: Table, texts: Distinct, role: Role) -> bool:
+    """By the names that pandas gives its index. One that holds codes such as P001 is an identifier instead."""
+    if texts.name in table.unnamed or re.fullmatch(r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__", texts.name):
+        return role != "identifier" or _are_whole(texts)
+    leading = table.cells.columns[: table.cells.columns.get_loc(texts.name) + 1].str.startswith("Unnamed: ").all()
+    return bool(leading or re.fullmatch(r"index(?:\.\d+|_[xy])?|level_0", texts.name)) and _are_whole(texts)
+
+
+def _named_identifier(name: str) -> bool:
+    return id_named(name) or subject_named(name)
 
 
 def subject_named(name: str) -> bool:
@@ -129,16 +197,28 @@ def _role(texts: Distinct, kind: NumericKind | None) -> Role:
         # Measurements are often all different too, but leave gaps. A counter leaves none.
         values = np.fmax(*number_readings(text))
         counter = len(text) >= MANY and np.nanmax(values) - np.nanmin(values) < 1.1 * len(text)
-        unnamed = re.fullmatch(r"column 1|unnamed 0|index|no|nr|#", " ".join(words))
+        unnamed = re.fullmatch(r"unnamed 0|index|no|nr|#", " ".join(words))
         return "identifier" if (counter and different >= 0.9) or (unnamed and nearly_unique) else "input"
 
+    if text.str.fullmatch(r"(?s)[\[{].*[\]}]").mean() > 0.9:  # lists that differ in length, or JSON
+        return "unread text" if different > 0.5 and len(text) >= 10 else "input"
     length = np.average(text.str.count(" ") + 1, weights=counts)  # in words
     if length >= 3 and TEXT_WORDS & {word.removesuffix("s") for word in words}:
         return "free text"
     if length >= 4 and different > 0.5 and len(text) >= 10 and "name" not in words:
         return "free text"
-    many_codes = coded and len(text) >= MANY and (different > 0.5 or _are_numbered(text))
-    return "identifier" if nearly_unique or many_codes else "input"
+    if coded and len(text) >= MANY and _are_numbered(text):
+        return "identifier"
+    if not (nearly_unique or (coded and len(text) >= MANY and different > 0.5)):
+        return "input"
+    return "identifier" if NAME_WORDS & {*words} or _look_like_identifiers(text) else "unread text"
+
+
+def _look_like_identifiers(text: pd.Series) -> bool:
+    """Codes such as AB-123 or a UUID, addresses, or file names. Being all different is not enough."""
+    code = r"[A-Za-z][\w/-]*\d[\w-]*|[0-9a-fA-F]{8}[0-9a-fA-F-]*|\S+@\S+|\w+://\S+|\S*[A-Za-z_/]\S*\.[A-Za-z]{3,4}"
+    one_length = text.str.len().nunique() == 1 and not text.str.match(r"(?:19|20)\d\d\D").all()  # unlike 2024-W05
+    return bool(text.str.fullmatch(code + r"|[\w-]+" * one_length).mean() > 0.9)
 
 
 def _are_whole(texts: Distinct) -> bool:
@@ -153,7 +233,7 @@ def _are_numbered(text: pd.Series) -> bool:
 
 def refuse_mixed_numbers(table: Table, texts: Distinct) -> None:
     """5 kg beside 500 g, or many cells like <0.06 among decimals, would otherwise pass for text."""
-    way_out = "or name the column in `ignore`, or in `keep` to use its values as categories."
+    way_out = "or name the column in `ignore`, or call it a category in `types`."
     units = split_units(texts.text)[1]
     found = units[units != ""].value_counts()
     if found.sum() > max(MANY, 0.9 * (~texts.empty).sum()) and 2 <= len(found) <= 5:
@@ -165,43 +245,3 @@ def refuse_mixed_numbers(table: Table, texts: Distinct) -> None:
     if fractional.sum() > MANY and texts.counts[fractional].sum() > texts.counts[~texts.empty].sum() / 2:
         cell = table.cell(texts.name, texts.first_row(~readable & ~texts.empty))
         raise UserError(f"{cell} is not a number, as most cells there are. Correct or empty such cells, {way_out}")
-
-
-def read_target(table: Table, name: str) -> tuple[np.ndarray, pd.Categorical, list[str] | None]:
-    """Which rows have a class; the labels of those rows; and the classes in order, if they are numbers."""
-    texts = distinct(table, name)
-    kind, _ = _numeric_kind(texts)
-    lower = texts.text.str.lower()
-    # Beside numbers or true and false, NA means no class. Beside words it is a class. None is always a class.
-    na_is_empty = kind in ("number", "date") or lower.isin(["true", "false"]).any()
-    empty = texts.empty & (lower != "none").to_numpy() if na_is_empty else (lower == "").to_numpy()
-    labelled = ~empty[texts.codes]
-    if not labelled.any():
-        raise UserError(f'column "{name}" of {table.name} is empty. Name the column of classes.', "target")
-
-    labels = read_categories(table.cells[name][labelled])
-    names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
-    readings = number_readings(split_units(names)[0])
-    numbers = np.where(np.isnan(readings[0]), readings[1], readings[0])
-    if (kind == "number" and _is_continuous(numbers, counts)) or (kind == "date" and len(names) > MANY):
-        raise UserError(
-            f'column "{name}" holds {len(names):,} different {kind}s, such as {labels[0]}. '
-            "Predicting a quantity is regression, not a classification task. Name a column of classes, or add one "
-            "that sorts the values into ranges. If these are class codes, put a letter before each.",
-            "target",
-        )
-    in_order = names[np.argsort(numbers, kind="stable")].tolist() if kind == "number" else None
-    return labelled, labels, in_order
-
-
-def _is_continuous(numbers: np.ndarray, counts: np.ndarray) -> bool:
-    rows_each = counts.mean()
-    if (numbers % 1 > 0).any():
-        return len(numbers) > 10 or rows_each < 2  # half stars from 0.5 to 5 are classes
-    if len(numbers) <= MANY:
-        return len(numbers) > 5 and rows_each < 1.5
-    numbered = np.nanmax(numbers) <= 1.1 * len(numbers)  # classes 0, 1, 2 and so on
-    if rows_each < 3 or numbered:
-        return rows_each < 3
-    unbroken = np.ptp(numbers) < 1.5 * len(numbers)  # ages from 18 to 65, where codes would leave gaps
-    return unbroken or rows_each < 10 or (counts == 1).mean() >= 0.1

@@ -6,7 +6,7 @@ A frame here holds typed columns by name: float64 with NaN for an empty cell, or
 import numpy as np
 import pandas as pd
 
-from steadfit.data.tables.leakage import leaks_by_missingness
+from steadfit.data.tables.leakage import leaking_by_missingness
 from steadfit.data.tables.text import category_key, quoted
 from steadfit.errors import UserError
 from steadfit.schema.inputs import (
@@ -23,6 +23,8 @@ from steadfit.schema.inputs import (
 MAX_CATEGORIES = 100  # of one column; rarer ones are encoded as all zeros
 MAX_FEATURES = 10_000
 MAX_NUMBERS = 500_000_000  # rows times features: 2 GB
+FAR_OFF = 10
+MIN_LEVELS = 5  # fewer different values say too little about where a column's values belong
 
 CYCLE_DAYS: dict[Cycle, float] = {"year": 365.2425, "week": 7, "day": 1}
 LARGEST = 1e15  # its square still fits in float32
@@ -31,11 +33,12 @@ LARGEST = 1e15  # its square still fits in float32
 def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> TableInput:
     """`frame` and `y` hold training rows only. Constant columns, and those that leak by being empty, are dropped."""
     fitted, constant, leaking = [], [], []
+    leaks = leaking_by_missingness(frame, y)
     for column in table.columns:
         values = frame[column.name]
         if is_constant(values):
             constant.append(column.name)
-        elif not column.keep and leaks_by_missingness(values, y):
+        elif not column.keep and column.name in leaks:
             leaking.append(column.name)
         else:
             fitted.append(_fit_column(column, values))
@@ -81,8 +84,10 @@ def _fit_column(column: Column, values: pd.Series) -> InputColumn:
     known = values.dropna().to_numpy()
     # A median that is one of the values keeps a column of 0 and 1 as it is.
     median = float(np.quantile(known, 0.5, method="lower"))
-    reach = float(np.abs(known - median).max())
-    cycles = [cycle for cycle, days in CYCLE_DAYS.items() if column.kind == "date" and _spans_cycle(known, days)]
+    limits = _limits(known, median)
+    near = np.clip(known, *limits) if limits else known
+    reach = float(np.abs(near - median).max())
+    cycles = [cycle for cycle, days in CYCLE_DAYS.items() if column.kind == "date" and _spans_cycle(near, days)]
     low, high = np.quantile(known, 0.01, method="lower"), np.quantile(known, 0.99, method="higher")
     usual = Usual(
         empty=_share(len(values) - len(known), len(values)),
@@ -95,10 +100,36 @@ def _fit_column(column: Column, values: pd.Series) -> InputColumn:
         fill=median,
         offset=median if column.kind == "date" or abs(median) > 100 * reach else 0,
         scale=1 if reach == 0 or 1e-4 < reach < 1e9 else reach,
+        limits=limits,
         cycles=tuple(cycles),
         marks_empty=len(known) < len(values),
         spelling=column.spelling,
         usual=usual,
+    )
+
+
+def _limits(values: np.ndarray, median: float) -> tuple[float, float] | None:
+    """Bounds that bring far-off values, such as a code of -9999 for no data, close to the others.
+
+    A value is far off if it is ten times as far from the median as all nearer ones. A heavy tail has no such gap.
+    Far-off values stay the smallest or largest, so little is lost if they are few, or take only one or two values.
+    """
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < MIN_LEVELS or np.abs(levels).max() > 1e300:
+        return None
+    order = np.argsort(np.abs(levels - median), kind="stable")
+    distance, beyond = np.abs(levels - median)[order], len(values) - np.cumsum(counts[order])
+    near = len(levels)
+    for last in np.flatnonzero(distance[1:] > FAR_OFF * distance[:-1]).tolist():
+        few = beyond[last] <= max(3, len(values) / 100) or len(levels) - (last + 1) <= 2
+        if few and last + 1 >= MIN_LEVELS and beyond[last] < len(values) / 2:
+            near = last + 1
+            break
+    low, high = levels[order[:near]].min(), levels[order[:near]].max()
+    margin, far = (high - low) / 2, FAR_OFF * distance[near - 1]
+    # A side with no far-off value in training is bounded too, widely, since a later row may have one.
+    return float(low - margin if levels[0] < low else median - far), float(
+        high + margin if levels[-1] > high else median + far
     )
 
 
@@ -139,7 +170,8 @@ def _numeric_features(values: np.ndarray, column: NumericColumn) -> np.ndarray:
     empty = np.isnan(values)
     values = np.where(empty, column.fill, values)
     with np.errstate(over="ignore"):
-        features = [np.clip((values - column.offset) / column.scale, -LARGEST, LARGEST)]
+        near = np.clip(values, *column.limits) if column.limits else values
+        features = [np.clip((near - column.offset) / column.scale, -LARGEST, LARGEST)]
     for cycle in column.cycles:
         angle = 2 * np.pi * (values / CYCLE_DAYS[cycle] % 1)
         features += [np.sin(angle), np.cos(angle)]

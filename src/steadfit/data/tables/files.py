@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from steadfit.data.tables.formulas import unsaved_formulas
 from steadfit.data.tables.layout import TOP_ROWS, names_all, table_from_rows
-from steadfit.data.tables.table import Table, cell_text, check_size, table_from_frame
+from steadfit.data.tables.table import UNSAVED_FORMULA, Table, cell_text, check_size, table_from_frame
 from steadfit.data.tables.text import canonical
 from steadfit.errors import UserError, suggest
 from steadfit.schema.inputs import TableInput
@@ -127,7 +128,8 @@ def _read_excel(path: Path, wanted: str | None, expected: Sequence[str], header:
         sheet = _best_sheet((book.get_sheet_by_name(name, load_merged_cells=True) for name in names), expected)
         table_name = f'{path}, sheet "{sheet.name}"' if len(sheets) > 1 else str(path)
         check_size(table_name, sheet.total_height, sheet.total_width + 1)
-        table = table_from_rows(_sheet_rows(sheet), table_name, "excel", expected, header)
+        rows = _sheet_rows(sheet, unsaved=unsaved_formulas(path, sheet.name))
+        table = table_from_rows(rows, table_name, "excel", expected, header)
     return replace(table, sheet=sheet.name if len(names) > 1 else None)
 
 
@@ -141,8 +143,13 @@ def _best_sheet(sheets: Iterable[CalamineSheet], expected: Sequence[str]) -> Cal
     return max(others, key=lambda sheet: sheet.height * sheet.width)
 
 
-def _sheet_rows(sheet: CalamineSheet, count: int | None = None) -> Iterator[list[str]]:
+def _sheet_rows(
+    sheet: CalamineSheet, count: int | None = None, unsaved: Iterable[tuple[int, int]] = ()
+) -> Iterator[list[str]]:
     rows = sheet.to_python(skip_empty_area=False, nrows=count)
+    for row_index, column in unsaved:
+        if row_index < len(rows) and column < len(rows[row_index]):
+            rows[row_index][column] = UNSAVED_FORMULA
     # A cell that is merged downwards holds its value once, but means it for every row.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges:
         for row in rows[top + 1 : bottom + 1]:
@@ -155,4 +162,9 @@ def _read_parquet(path: Path) -> Table:
         check_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
         # Without pandas's metadata a named index is a column like any other. Long whole numbers stay exact.
         frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    return table_from_frame(frame.drop(columns="__index_level_0__", errors="ignore"), str(path), nan_is_empty=True)
+        saved = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+    # Parquet itself keeps only categories of text. The metadata names those of numbers.
+    categorical = {column.get("field_name") for column in saved if column["pandas_type"] == "categorical"}
+    frame = frame.astype({name: "category" for name in frame if name in categorical})
+    frame = frame.loc[:, ~frame.columns.str.fullmatch(r"__index_level_\d+__")]
+    return table_from_frame(frame, str(path), nan_is_empty=True)

@@ -3,20 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from steadfit.data.tables.table import Table, check_size, column_names, tidy
+from steadfit.data.tables.table import NA_WORDS, Table, check_size, column_names, tidy
 from steadfit.data.tables.text import canonical
 from steadfit.errors import UserError
 
 TOP_ROWS = 100  # the header is among these
 BLOCK_CELLS = 100_000  # held as Python strings at one time
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe:?|gesamt:?|average:?")
+NOTE = r"(?i)^[#*(©]|^\pL[\pL ]*:(?: |$)|^(?:end|eof)$"  # how a footer starts, such as "Source: "
+NUMBER = r"[+-]?[.,]?\d[\d.,/: -]*(?:[eE][+-]?\d+)?%?"  # or a date
+MAX_FOOTER_ROWS = 20
 
 
 def table_from_rows(
@@ -33,14 +36,7 @@ def table_from_rows(
     header = top[at]
     if headerless := not has_header and not names_all(top, expected):
         width = Counter(len(row) for row in top if _filled(row)).most_common(1)[0][0]
-        at = (
-            next(
-                index
-                for index, row in enumerate(top)
-                if _filled(row) > max(map(_filled, top)) / 2 or (len(row) == width and _filled(row))
-            )
-            - 1
-        )
+        at = _first_data_row(top, width) - 1
         header = [f"column {number}" for number in range(1, width + 1)]
     elif origin != "excel":
         header = header[: max(number for number, name in enumerate(header, 1) if name.strip())]
@@ -52,11 +48,49 @@ def table_from_rows(
     cells = cells.loc[filled.any(axis=1), used]
     header = [header[index].strip() for index in used]
 
-    skipped = [*_repeated_headers(cells, header), *_totals(cells)]
-    cells = cells.drop(index=skipped).set_axis(column_names(header, table_name), axis=1)
+    skipped = _repeated_headers(cells, header)
+    cells = cells.drop(index=skipped)
+    skipped += _footer(cells)
+    cells = cells.drop(index=skipped, errors="ignore")
     if cells.empty:
         raise UserError(f"{table_name} has no rows below its header in row {at + 1}. Export the table again.")
-    return Table(table_name, cells, origin, skipped=skipped, headerless=headerless)
+    if not headerless and _is_data(header, cells, expected):
+        raise UserError(
+            f"{table_name}: No header found. Row {at + 1} looks like data: {', '.join(header[:8])[:100]}. Add a row of "
+            "column names. To train without one, paste this into the dataset's entry, with the number of the column "
+            f'to predict: header: false, target: "column {len(header)}"'
+        )
+    names = column_names(header, table_name)
+    unnamed = names[: len(list(takewhile(lambda name: not name, header)))]
+    return Table(
+        table_name, cells.set_axis(names, axis=1), origin, skipped=skipped, headerless=headerless, unnamed=unnamed
+    )
+
+
+def _first_data_row(top: list[list[str]], width: int) -> int:
+    """In a table with no header. A title has fewer cells, or just the first filled with words that no row repeats."""
+    for index, row in enumerate(top):
+        is_title = width > 2 and _filled(row) == 1 and " " in row[0].strip()
+        if _filled(row) and len(row) > width / 2 and not is_title:
+            return index
+    return 0
+
+
+def _is_data(header: list[str], cells: pd.DataFrame, expected: Sequence[str]) -> bool:
+    """Whether the row that was taken for the header is like the rows below it, in every column that can tell."""
+    if header in ([str(number + start) for number in range(len(header))] for start in (0, 1)):
+        return False  # numbered columns
+    wanted, alike = set(map(canonical, expected)), 0
+    for name, (_, values) in zip(header, cells.items(), strict=True):
+        filled = values[values != ""]
+        if not name or filled.empty:
+            continue
+        numeric = filled.head(TOP_ROWS).str.fullmatch(NUMBER).mean() > 0.5
+        if (filled == name).any() or (numeric and re.fullmatch(NUMBER, name) and canonical(name) not in wanted):
+            alike += 1
+        elif canonical(name) in wanted or (canonical(name) not in NA_WORDS and (numeric or not filled.is_unique)):
+            return False
+    return alike > len(header) / 2
 
 
 def names_all(top: list[list[str]], expected: Sequence[str]) -> bool:
@@ -111,12 +145,32 @@ def _repeated_headers(cells: pd.DataFrame, header: list[str]) -> list[int]:
     return cells.index[(cells == header).all(axis=1)].tolist()
 
 
-def _totals(cells: pd.DataFrame) -> list[int]:
-    """The last row, if its only word is one such as Total that is found nowhere else in its column."""
-    if len(cells) < 2:
-        return []
+def _footer(cells: pd.DataFrame) -> list[int]:
+    """The last rows, as far as they are totals or notes."""
+    end = len(cells)
+    while end > max(1, len(cells) - MAX_FOOTER_ROWS) and (_is_total(cells.iloc[:end]) or _is_note(cells, end - 1)):
+        end -= 1
+    return cells.index[end:].tolist()
+
+
+def _is_total(cells: pd.DataFrame) -> bool:
+    """Whether the last row's only word is one such as Total that is found nowhere else in its column."""
     last = cells.iloc[-1]
     words = last[last.str.contains(r"[A-Za-z]{2}")]
     if len(words) != 1 or not TOTAL.fullmatch(canonical(words.iloc[0])):
-        return []
-    return [int(cells.index[-1])] if (cells[words.index[0]] == words.iloc[0]).sum() == 1 else []
+        return False
+    return bool((cells[words.index[0]] == words.iloc[0]).sum() == 1)
+
+
+def _is_note(cells: pd.DataFrame, position: int) -> bool:
+    """Whether a row starts with words unlike those above them, and holds little else."""
+    row, first = cells.iloc[position], cells.iloc[:, 0]
+    above = first.iloc[: max(len(cells) // 2, len(cells) - MAX_FOOTER_ROWS)]  # surely no part of the footer
+    filled, text = int((row != "").sum()), row.iloc[0]
+    if not re.search(r"[^\W\d_]{2}", text) or canonical(text) in NA_WORDS or (first == text).sum() > 1:
+        return False
+    if row.head(1).str.contains(NOTE).all() and not above.str.contains(NOTE).any():
+        return filled == 1 or (": " in text and filled <= max(2, len(row) / 2))
+    set_apart = cells.index[position] > cells.index[position - 1] + 1  # by an empty row
+    longer = len(text.split()) > max(1, above.str.count(" ").max() + 1) and (len(row) > 2 or text.count(" ") > 1)
+    return filled == 1 < len(row) and bool(longer or (set_apart and " " in text))

@@ -1,5 +1,7 @@
 """Tells whether one column leaks the target. Pass the training rows only."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -7,9 +9,44 @@ MIN_ROWS = 5  # of a class, to conclude anything about it
 SAMPLE_ROWS = 4000
 
 
-def leaks_by_missingness(values: pd.Series, y: np.ndarray) -> bool:
+def leaking_by_missingness(frame: pd.DataFrame, y: np.ndarray) -> list[str]:
+    """The columns that give the target away by being empty or not."""
+    return [name for name, empty in _telling_gaps(frame, y).items() if _gives_away(empty, y)]
+
+
+def filled_for_some_classes(frame: pd.DataFrame, y: np.ndarray, units: np.ndarray) -> list[str]:
+    """The columns that are filled, or empty, in some classes only, more often than chance explains.
+
+    Rows with one number in `units` are a group or a set of copies, and count once.
+    """
+    gaps, names = _telling_gaps(frame, y), []
+    for name, empty in gaps.items():
+        side = empty if empty.mean() < 0.5 else ~empty
+        classes = np.unique(y[side])
+        choices = math.comb(len(np.unique(y)), len(classes)) * len(gaps)  # of these classes, and of this column
+        if math.log(choices) + len(np.unique(units[side])) * math.log(np.isin(y, classes).mean()) < math.log(0.005):
+            names.append(name)
+    return names
+
+
+def _telling_gaps(frame: pd.DataFrame, y: np.ndarray) -> dict[str, np.ndarray]:
+    """The empty cells of each column that has some, unless they only mark the scant records of a few classes.
+
+    Where less was written down about a few of many classes, the gaps run through the whole record and give nothing
+    away about the rest. Between two or three classes, they would decide the score.
+    """
+    empty = {name: (v == "" if v.dtype == "category" else v.isna()).to_numpy() for name, v in frame.items()}
+    gaps = {str(name): cells for name, cells in empty.items() if 0 < cells.sum() < len(cells)}
+    usually_filled = [cells for cells in empty.values() if cells.mean() < 0.5]
+    scant = sum(usually_filled, np.zeros(len(y))) >= max(5, len(usually_filled) / 5)
+    classes = len(np.unique(y))
+    if classes < 4 or len(np.unique(y[scant])) > classes / 2 or scant.mean() > 1 / 3:
+        return gaps
+    return {name: cells for name, cells in gaps.items() if scant[cells].mean() < 0.75}
+
+
+def _gives_away(empty: np.ndarray, y: np.ndarray) -> bool:
     """Whether being filled, or being empty, is common in some classes and almost never seen in the others."""
-    empty = (values == "" if values.dtype == "category" else values.isna()).to_numpy()
     for side in (empty, ~empty):
         rate = np.bincount(y, side) / np.maximum(np.bincount(y), 1)
         # A lower rate counts if it is zero outside a minority, like a cancellation date that was not always recorded.

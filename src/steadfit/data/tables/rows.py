@@ -9,10 +9,11 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from steadfit.data.tables.categories import choose_match, read_categories
 from steadfit.data.tables.columns import MANY, id_named, subject_named
-from steadfit.data.tables.table import Table
-from steadfit.data.tables.text import canonical
-from steadfit.data.tables.values import NA_WORDS, distinct, read_categories
+from steadfit.data.tables.table import NA_WORDS, Table
+from steadfit.data.tables.text import canonical, category_key
+from steadfit.data.tables.values import distinct
 
 
 def content_keys(frame: pd.DataFrame) -> np.ndarray:
@@ -23,9 +24,10 @@ def content_keys(frame: pd.DataFrame) -> np.ndarray:
 
 def _stable_numbers(column: pd.Series) -> np.ndarray:
     if column.dtype == "category":
-        texts = [canonical(category) for category in column.cat.categories.tolist()]
+        match = "case" if choose_match(column.cat.categories.to_series()) == "case" else "text"
+        texts = [category_key(category, match) for category in column.cat.categories.tolist()]
         hashes = [int.from_bytes(hashlib.blake2b(text.encode(), digest_size=4).digest()) for text in texts]
-        empty = [text in NA_WORDS for text in texts]  # one program saves NA where another leaves the cell empty
+        empty = [text.lower() in NA_WORDS for text in texts]  # one program saves NA where another leaves the cell empty
         # A number stays a number, so that a new row with 3+ among 0, 1 and 2 moves no other row.
         numbers = pd.to_numeric(pd.Series(texts), errors="coerce").to_numpy(float)
         values = np.where(empty, np.nan, np.where(np.isfinite(numbers), numbers, hashes))[column.cat.codes]

@@ -17,6 +17,9 @@ MAX_COLUMNS = 2_000
 MAX_CELLS = 50_000_000
 
 SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
+# These mean "no value" among numbers, dates and identifiers only. As a category, NA may be North America.
+NA_WORDS = ["", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "\\n", "--", *"?.-–—"]
+UNSAVED_FORMULA = "=…"  # the text of a cell whose formula has no saved result
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Table:
         default_factory=list
     )  # rows below the header that hold totals, notes or the header again
     headerless: bool = False  # the columns are named by their place
+    unnamed: list[str] = field(default_factory=list)  # the first columns, as far as the header leaves them blank
+    list_lengths: dict[str, int] = field(default_factory=dict)  # for each column that is one place of a list
     typed: pd.DataFrame | None = None  # the values behind `cells`, where they came with types
     nan_is_empty: bool = True  # false where pandas may have made NaN of a text such as NA
 
@@ -42,14 +47,38 @@ class Table:
         text = self.cells[column].iloc[position]
         return f'{self.name}, row {self.cells.index[position]}: "{text[:60]}" in column "{column}"'
 
+    def refuse_unsaved_formulas(self, column: str) -> None:
+        if self.origin == "excel" and (unsaved := self.cells.index[self.cells[column] == UNSAVED_FORMULA]).size:
+            raise UserError(
+                f'{self.name}: the formulas in column "{column}" have no saved results, starting at row {unsaved[0]}. '
+                "Open the file in Excel or LibreOffice, recalculate it, and save it."
+            )
+
 
 def table_from_frame(frame: pd.DataFrame, name: str, nan_is_empty: bool = False) -> Table:
     """Rows are numbered from 1, and all of them are kept. `nan_is_empty` is for JSON and Parquet."""
     check_size(name, *frame.shape)
-    columns = column_names([str(column) for column in frame.columns], name)
-    cells = pd.DataFrame({column: _column_text(frame.iloc[:, index]).array for index, column in enumerate(columns)})
+    frame, lengths = _spread_lists(frame.set_axis(column_names([str(column) for column in frame], name), axis=1))
+    check_size(name, *frame.shape)
+    column_names(frame.columns.tolist(), name)  # a list's place may have taken another column's name
+    cells = pd.DataFrame({column: _column_text(values).array for column, values in frame.items()})
     cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1))
-    return Table(name, cells, "frame", typed=frame.set_axis(columns, axis=1), nan_is_empty=nan_is_empty)
+    return Table(name, cells, "frame", list_lengths=lengths, typed=frame, nan_is_empty=nan_is_empty)
+
+
+def _spread_lists(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, int]]:
+    """A column `emb` of lists that all have one length becomes the columns `emb[0]`, `emb[1]` and so on."""
+    parts, lengths = [], {}
+    for name, values in frame.reset_index(drop=True).items():
+        lists = values.dropna() if values.dtype == object else values[:0]
+        sizes = {len(value) if isinstance(value, list | tuple | np.ndarray) else 0 for value in lists}
+        if len(sizes) == 1 and (size := sizes.pop()):
+            places = [f"{name}[{index}]" for index in range(size)]
+            parts.append(pd.DataFrame(map(list, lists), lists.index, places).reindex(values.index))
+            lengths |= dict.fromkeys(places, size)
+        else:
+            parts.append(values)
+    return pd.concat(parts, axis=1) if lengths else frame, lengths
 
 
 def check_size(table_name: str, rows: int, columns: int) -> None:

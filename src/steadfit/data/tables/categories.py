@@ -1,0 +1,66 @@
+"""Reads a column's text as categories."""
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.tables.table import NA_WORDS, Table
+from steadfit.data.tables.text import canonical, category_key, respell
+from steadfit.errors import UserError
+from steadfit.schema.inputs import Match
+
+# By default, pandas turns these into NaN as it reads a file. They are in lower case here.
+PANDAS_NA = {"na", "n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
+
+
+def choose_match(cells: pd.Series) -> Match:
+    """The loosest comparison that keeps the source's categories apart.
+
+    Letter case counts only where nothing else tells the values apart, as in the genotypes AA, Aa and aa.
+    """
+    texts = cells.unique().tolist()
+    keys = set(map(canonical, texts))
+    filled = {category_key(text, "case") for text in texts if canonical(text) not in NA_WORDS}
+    if len(filled) > 1 and len(keys - {*NA_WORDS}) == 1:
+        return "case"
+    return "value" if len({category_key(text, "value") for text in texts}) == len(keys) else "text"
+
+
+def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
+    """The spellings of one category take the commonest. An empty cell is the category ""."""
+    codes, uniques = pd.factorize(cells)
+    spellings = [respell(text) for text in uniques.tolist()]
+    keys = [category_key(text, match) for text in spellings]
+    commonest: dict[str, str] = {}
+    for _, spelling, key in sorted(zip((-np.bincount(codes)).tolist(), spellings, keys, strict=True)):
+        commonest.setdefault(key, spelling)
+    return pd.Categorical([commonest[key] for key in keys]).take(codes)
+
+
+def faithful_cells(table: Table, name: str, known: list[str]) -> pd.Series:
+    """A category column's text. Refuses a typed value that may have been another category before it was parsed."""
+    cells = table.cells[name]
+    if table.typed is None:
+        return cells
+    by_value = {category_key(text, "value") for text in known}
+    digits_matter = len(by_value) < len(set(map(canonical, known)))  # the model tells 007 from 7
+    lost = [] if table.nan_is_empty else [text for text in known if canonical(text) in PANDAS_NA]
+    texts = cells.tolist()
+    for row, value in enumerate(table.typed[name].array):
+        if isinstance(value, str) or value is None:
+            continue
+        if lost and pd.isna(value) is True:
+            raise UserError(
+                f'{table.name}, row {cells.index[row]}: NaN in column "{name}" may be an empty cell or the category '
+                f'"{lost[0]}". Load the data with keep_default_na=False, or write "" for an empty cell.'
+            )
+        if not pd.api.types.is_number(value) or not texts[row]:
+            continue
+        texts[row] = category_key(texts[row], "value")
+        if pd.api.types.is_float(value) and 2.0 ** (np.finfo(type(value)).nmant + 1) <= abs(value) < np.inf:
+            problem = "is a float too large to hold every digit of a category"
+        elif digits_matter and texts[row] in by_value:
+            problem = "is a number, but the model tells categories apart by how their digits are written"
+        else:
+            continue
+        raise UserError(f"{table.cell(name, row)} {problem}. Give the column as text, such as with dtype=str.")
+    return pd.Series(texts, dtype="str")

@@ -1,0 +1,89 @@
+"""The ways to write a number: with either decimal mark, with a unit or currency, or as a duration."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from steadfit.schema.inputs import Duration
+
+# ISO 4217. Any three letters would not do: INV 1001 is an invoice.
+CURRENCY_CODES = """
+    AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BRL BSD BTN BWP BYN BZD CAD CDF CHF CLP
+    CNY COP CRC CUP CVE CZK DJF DKK DOP DZD EGP ERN ETB EUR FJD FKP GBP GEL GHS GIP GMD GNF GTQ GYD HKD HNL HRK HTG HUF
+    IDR ILS INR IQD IRR ISK JMD JOD JPY KES KGS KHR KMF KPW KRW KWD KYD KZT LAK LBP LKR LRD LSL LYD MAD MDL MGA MKD MMK
+    MNT MOP MRU MUR MVR MWK MXN MYR MZN NAD NGN NIO NOK NPR NZD OMR PAB PEN PGK PHP PKR PLN PYG QAR RON RSD RUB RWF SAR
+    SBD SCR SDG SEK SGD SHP SLE SOS SRD SSP STN SYP SZL THB TJS TMT TND TOP TRY TTD TWD TZS UAH UGX USD UYU UZS VES VND
+    VUV WST XAF XCD XOF XPF YER ZAR ZMW ZWG
+""".split()  # noqa: SIM905
+CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|[円元원]|{'|'.join(CURRENCY_CODES)}|(?:[Kk]r|Rs|Rp|S?Fr|Ksh)\.?"
+WITH_UNIT = (
+    rf"^(?P<sign>[+-]?)(?P<before>{CURRENCY}|RM? |) ?(?P<digits>[+-]?[.,]?\d(?:[\d.,' ]*\d)?)"
+    rf"(?P<after> ?(?:%|{CURRENCY})| ?°[CF]?| [\pL/]{{1,8}}[23]?|[a-zμ]{{1,3}})?$"
+)
+ON_A_CLOCK = (  # 26:30, 1:02:03.5, and as Python and pandas write it: -1 days +23:00:00
+    r"^(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?(?P<first>\d+):(?P<second>[0-5]\d)"
+    r"(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?$"
+)
+WITH_LETTERS = (  # 1h 30m, 2 days, and ISO 8601's PT1H30M
+    r"^p?(?:(?P<days>\d+) ?d(?:ays?)?,? ?)?t?(?:(?P<hours>\d+) ?h(?:rs?|ours?)?,? ?)?"
+    r"(?:(?P<minutes>\d+) ?m(?:ins?|inutes?)?,? ?)?(?:(?P<seconds>\d+(?:\.\d+)?) ?s(?:ecs?|econds?)?)?$"
+)
+
+
+def split_units(text: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The digits and the unit of `$1,200` or `39.1 mm`. Any other text is left whole, with no unit."""
+    others = text[~text.str.fullmatch(r"[-\d.,]*")]
+    if others.empty:
+        return text, pd.Series("", text.index, dtype="str")
+    text = text.str.replace(
+        r"^\(((?:\S{1,4} ?)?\d[\d.,]*(?: ?\S{1,3})?)\)$", r"-\1", regex=True
+    )  # an accountant's negative number
+    parts = extract(text[others.index], WITH_UNIT).reindex(text.index, fill_value="")
+    units = parts["before"].str.strip() + parts["after"].str.strip()
+    return text.mask(units != "", parts["sign"] + parts["digits"]), units
+
+
+def number_readings(text: pd.Series) -> np.ndarray:
+    """With a decimal point, and with a decimal comma."""
+    return np.stack([_numbers(text, ".", ","), _numbers(text, ",", ".")])
+
+
+def _numbers(text: pd.Series, decimal: str, thousands: str) -> np.ndarray:
+    indian = rf"[1-9]\d?(?:[{thousands}]\d\d)+[{thousands}]\d{{3}}"  # 1,00,000
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+|{indian})"
+    valid = text.str.fullmatch(rf"[+-]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d{{1,3}})?")
+    digits = pa.array(text[valid])
+    for old, new in ((thousands, ""), (" ", ""), ("'", ""), (decimal, ".")):
+        digits = pc.replace_substring(digits, old, new)
+    values = np.full(len(text), np.nan)
+    values[valid] = np.asarray(digits.cast(pa.float64()))
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def duration_form(text: pd.Series) -> Duration:
+    """59:30 is minutes and seconds beside 1:02:10 or 59:30.5, and otherwise is taken for hours and minutes."""
+    return "m:ss" if text.str.contains(r":\d\d[:.]").any() else "h:mm"
+
+
+def durations(text: pd.Series, form: Duration) -> np.ndarray:
+    """In days, as a spreadsheet holds them, or NaN."""
+    clock = extract(text.str.lower(), ON_A_CLOCK)
+    days, first, second, third, fraction = _floats(clock.drop(columns="minus"))
+    in_minutes = (clock["third"] == "") & (clock["days"] == "") & ((form == "m:ss") | (clock["fraction"] != ""))
+    seconds = 86_400 * days + (60 * first + second) * np.where(in_minutes, 1, 60) + third + fraction
+    seconds = np.where(clock["minus"] == "", seconds, -seconds)
+    letters = extract(text.str.lower(), WITH_LETTERS)
+    spelt = np.array([86_400, 3600, 60, 1]) @ _floats(letters)
+    return np.select([clock["first"] != "", (letters != "").any(axis=1)], [seconds, spelt], np.nan) / 86_400
+
+
+def _floats(parts: pd.DataFrame) -> np.ndarray:
+    return parts.mask(parts == "", "0").to_numpy(float).T
+
+
+def extract(text: pd.Series, pattern: str) -> pd.DataFrame:
+    """Like `Series.str.extract`, which loops in Python, but with "" for no match."""
+    found = pc.extract_regex(pa.array(text), pattern)
+    groups = {group.name: pc.struct_field(found, group.name).fill_null("") for group in found.type}
+    return pd.DataFrame({name: pd.array(group, dtype="str") for name, group in groups.items()}, index=text.index)
