@@ -158,7 +158,9 @@ def test_formulas_need_saved_results(tmp_path, saved):
     assert fit(read_file(tmp_path / "new.xlsx", "y", ignore=["area"]))[1] == {"x": [1.5, 2.5]}
 
 
-@pytest.mark.parametrize("footer", ["Source: ONS", "Source: ONS, 2024", "\nMade by hand\n(4 rows)", "END", "Total,9,9"])
+@pytest.mark.parametrize(
+    "footer", ["Source: ONS", "Source: ONS, 2024", "\nMade by hand\n(4 rows)", "END", "```", "Total,9,9"]
+)
 def test_a_footer_is_passed_over(tmp_path, footer):
     examples = read_file(write(tmp_path, f"y,x,z\na,1.5,1\nb,2.5,2\na,3,4\nb,2,2\n{footer}\n"), "y")
     assert examples.labels == [*"abab"]

@@ -44,6 +44,8 @@ def faithful_cells(table: Table, name: str, known: list[str]) -> pd.Series:
     by_value = {category_key(text, "value") for text in known}
     digits_matter = len(by_value) < len(set(map(canonical, known)))  # the model tells 007 from 7
     lost = [] if table.nan_is_empty else [text for text in known if canonical(text) in PANDAS_NA]
+    if not lost and table.typed[name].dtype == "str":
+        return cells
     texts = cells.tolist()
     for row, value in enumerate(table.typed[name].array):
         if isinstance(value, str) or value is None:

@@ -167,10 +167,12 @@ def _is_note(cells: pd.DataFrame, position: int) -> bool:
     row, first = cells.iloc[position], cells.iloc[:, 0]
     above = first.iloc[: max(len(cells) // 2, len(cells) - MAX_FOOTER_ROWS)]  # surely no part of the footer
     filled, text = int((row != "").sum()), row.iloc[0]
+    if filled == 1 and re.fullmatch(r"[`=*_-]{3,}", text):  # a ruled line, or the end of a Markdown block
+        return True
     if not re.search(r"[^\W\d_]{2}", text) or canonical(text) in NA_WORDS or (first == text).sum() > 1:
         return False
     if row.head(1).str.contains(NOTE).all() and not above.str.contains(NOTE).any():
-        return filled == 1 or (": " in text and filled <= max(2, len(row) / 2))
+        return filled == 1 < len(row) or (": " in text and filled <= max(2, len(row) / 2))
     set_apart = cells.index[position] > cells.index[position - 1] + 1  # by an empty row
     longer = len(text.split()) > max(1, above.str.count(" ").max() + 1) and (len(row) > 2 or text.count(" ") > 1)
     return filled == 1 < len(row) and bool(longer or (set_apart and " " in text))

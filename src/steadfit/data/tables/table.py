@@ -68,7 +68,8 @@ def table_from_frame(frame: pd.DataFrame, name: str, nan_is_empty: bool = False)
 
 def _spread_lists(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, int]]:
     """A column `emb` of lists that all have one length becomes the columns `emb[0]`, `emb[1]` and so on."""
-    parts, lengths = [], {}
+    parts = []
+    lengths: dict[str, int] = {}
     for name, values in frame.reset_index(drop=True).items():
         lists = values.dropna() if values.dtype == object else values[:0]
         sizes = {len(value) if isinstance(value, list | tuple | np.ndarray) else 0 for value in lists}
