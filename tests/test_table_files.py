@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from test_table_audit import encode_rows, examples_of, finding, fit, read_file
 
 from steadfit.data.tables import table as table_module
+from steadfit.data.tables.dates import date_readings
 from steadfit.data.tables.files import read_table
 from steadfit.data.tables.table import table_from_frame
-from steadfit.data.tables.values import date_readings
 from steadfit.errors import UserError
 from steadfit.schema.inputs import NumericColumn, TableInput
 
