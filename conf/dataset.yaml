@@ -1,5 +1,5 @@
 # The defaults of every dataset. docs/settings.md explains each key.
-split: {val: 0.15, test: 0.2, seed: 0, folds: 1}
+split: {val: 0.15, test: 0.2, seed: 0, folds: auto}
 metric: auto
 group: null
 

@@ -128,7 +128,7 @@ def test_three_groups_fill_three_splits(y):
 def folds_of(y, units=None, count=5, keys=None):
     units = np.arange(len(y)) if units is None else units
     settings = SplitSettings(val=0.15, test=0.2, seed=0, folds=count)
-    return cut_folds(y, units, keys or [str(unit) for unit in units], settings)
+    return cut_folds(y, units, keys or [str(unit) for unit in units], settings, count)
 
 
 @given(st.lists(st.integers(10, 120), min_size=2, max_size=6), st.integers(2, 10))
@@ -283,11 +283,11 @@ def test_a_rerun_clears_its_own_scratch_folder_and_nothing_else(workspace):
 
 @pytest.mark.parametrize(("dataset", "digest"), [(DIGITS, "33ec66553f0181db"), (IRIS, "7df98d2ebead1999")])
 def test_the_bundled_sets_are_split_as_in_the_first_release(workspace, dataset, digest):
-    assert hashlib.sha256(audited(**dataset)[0].folds.tobytes()).hexdigest()[:16] == digest
+    assert hashlib.sha256(audited(**dataset, split={"folds": 1})[0].folds.tobytes()).hexdigest()[:16] == digest
 
 
 def class_counts(source, target):
-    return audited(source=str(source), target=target)[0].info.counts
+    return audited(source=str(source), target=target, split={"folds": 1})[0].info.counts
 
 
 def test_a_block_of_equal_rows_with_one_rare_example_does_not_starve_that_class(workspace):

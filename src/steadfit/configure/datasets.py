@@ -15,6 +15,7 @@ KEYS_BY_KIND: dict[str, tuple[SourceKind, ...]] = {
     **dict.fromkeys(("target", "ignore", "keep", "sheet", "encoding", "header", "types"), ("table",)),
 }
 KIND_NAMES = {"public": "a public set", "folder": "a folder of images", "npz": "an .npz file", "table": "a table"}
+SHIPPED_TEST_SHARE = 0.2  # any other value in conf/ is the user's choice
 OUTPUT_FOLDERS = (paths.RAW, paths.PROCESSED, paths.MODELS, paths.REPORTS, paths.CONFIG.parent)
 
 
@@ -38,8 +39,12 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     if "test" in entry.get("split", {}):
         if source.public and source.public.torchvision:
             raise SettingError(f"does not apply: {source.public.name} has an official test set.", "split.test")
-        if settings.split.folds > 1:
+        if settings.split.asks_for_folds:
             raise SettingError("does not apply with `folds`, where every example is tested. Remove one.", "split.test")
+    if settings.split.folds == "auto" and (
+        "test" in entry.get("split", {}) or settings.split.test != SHIPPED_TEST_SHARE
+    ):
+        settings = settings.model_copy(update={"split": settings.split.model_copy(update={"folds": 1})})
     if source.kind == "table" and settings.target is None:
         raise SettingError(f"needs `target`, the column to predict.{_first_line(Path(source.path))}")
     return settings, metric

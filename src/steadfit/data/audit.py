@@ -46,6 +46,16 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
     return findings
 
 
+def audit_fold_count(wanted: int, used: int) -> list[Finding]:
+    if used == wanted:
+        return []
+    message = (
+        f"Used {'one split' if used == 1 else f'{used} folds'}. There are too few groups or examples for each of "
+        f"{wanted} folds to have enough to train on, validate and test."
+    )
+    return [Finding(kind="fewer_folds", level="note", message=message)]
+
+
 def audit_classes(info: DatasetInfo, y: np.ndarray, folds: np.ndarray) -> list[Finding]:
     def missing(masks: np.ndarray) -> list[str]:
         """The classes that at least one of these selections of examples lacks."""

@@ -27,6 +27,7 @@ class Examples:
     keys: list[str]  # decides the example's split, so it must not change with the settings or the other examples
     copies: np.ndarray  # equal numbers mark duplicates and near-duplicates
     inputs: Callable[[list[np.ndarray]], Inputs]  # takes each fold's training rows: only those may inform the audit
+    is_table: bool = False
     given: list[SplitName | None] | None = None  # the source's own split of each example
     groups: list[str] | None = None
     equal_inputs: np.ndarray | None = None  # copies that only `ignore` reveals. They must not change the test set.

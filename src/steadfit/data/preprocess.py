@@ -3,19 +3,20 @@
 import hashlib
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.data.audit import audit_classes, audit_copies
-from steadfit.data.examples import Examples
+from steadfit.data.audit import audit_classes, audit_copies, audit_fold_count
+from steadfit.data.examples import Examples, Inputs
 from steadfit.data.images.folder import read_folder
 from steadfit.data.listing import Listing, origin_of
 from steadfit.data.npz import read_npz
 from steadfit.data.public import read_public
-from steadfit.data.split import TRAIN, assign_folds
+from steadfit.data.split import TRAIN, assign_folds, fold_counts
 from steadfit.data.store import Store
 from steadfit.data.tables.source import read_table_source
 from steadfit.errors import SettingError, UserError, at
@@ -61,10 +62,10 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
     if len(classes) > MAX_CLASSES:
         raise SettingError(f"has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
     y = pd.Index(classes).get_indexer(examples.labels)
-    folds = assign_folds(examples, y, settings)
-    train_rows = [np.flatnonzero(split == TRAIN) for split in folds]
-    inputs = examples.inputs(train_rows)
-    arrays_hash = store.write_examples(inputs.x, y, folds, _example_table(examples, train_rows[0]), inputs.cells)
+    counts = fold_counts(examples, settings.split)
+    folds, inputs = _first_usable_split(examples, y, settings, counts)
+    train_rows = np.flatnonzero(folds[0] == TRAIN)
+    arrays_hash = store.write_examples(inputs.x, y, folds, _example_table(examples, train_rows), inputs.cells)
     info = DatasetInfo(
         input=inputs.description,
         classes=classes,
@@ -78,7 +79,23 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         hash=hashlib.sha256(repr((arrays_hash, classes, inputs.description.model_dump_json())).encode()).hexdigest(),
     )
     findings = [*examples.findings, *inputs.findings, *audit_copies(examples, folds), *audit_classes(info, y, folds)]
+    findings += audit_fold_count(counts[0], len(folds))
     store.write_description(info, Audit(findings=findings))
+
+
+def _first_usable_split(
+    examples: Examples, y: np.ndarray, settings: DatasetSettings, counts: list[int]
+) -> tuple[np.ndarray, Inputs]:
+    """Tries each number of folds. A fold may lack examples, a second class, or a column that varies."""
+
+    def attempt(count: int) -> tuple[np.ndarray, Inputs]:
+        folds = assign_folds(examples, y, settings, count)
+        return folds, examples.inputs([np.flatnonzero(split == TRAIN) for split in folds])
+
+    for count in counts[:-1]:
+        with suppress(UserError):
+            return attempt(count)
+    return attempt(counts[-1])
 
 
 def _example_table(examples: Examples, train_rows: np.ndarray) -> pd.DataFrame:

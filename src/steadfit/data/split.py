@@ -24,8 +24,19 @@ TRAIN, VAL, TEST = range(3)  # indices into SPLITS
 LEFT_OUT = -1
 SPLIT_WORDS = {VAL: "validation", TEST: "test"}
 
+DEFAULT_FOLDS = [5, 4, 3, 1]  # two folds would train on far fewer examples than one split does
+SMALL_TABLE, SMALL_IMAGE_SET = 10_000, 2_000  # below these, one test split is too small to tell models apart
 
-def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings) -> np.ndarray:
+
+def fold_counts(examples: Examples, settings: SplitSettings) -> list[int]:
+    """The numbers of folds to try, the best first."""
+    if settings.folds != "auto":
+        return [settings.folds]
+    small = len(examples.names) < (SMALL_TABLE if examples.is_table else SMALL_IMAGE_SET)
+    return DEFAULT_FOLDS if small and not {"val", "test"} & set(examples.given or []) else [1]
+
+
+def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings, count: int) -> np.ndarray:
     """(folds, examples): each example's index into SPLITS in each fold, or LEFT_OUT."""
     units = examples.copies
     if examples.groups:
@@ -38,14 +49,13 @@ def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings) -
     if not settings.source.public:  # a public set stays whole, so that its scores compare with published ones
         given = drop_shared(given, units)
     _check_classes(examples.labels, y, given)
-    _check_settings(settings.split, given)
+    _check_settings(settings.split, count, given)
 
-    count = settings.split.folds
     if count == 1:
         folds = cut(given, y, units, examples.keys, settings.split)[None]
         goal, need = "a {} split", "three: one to train on, one to validate and one to test."
     else:
-        folds = cut_folds(y, units, examples.keys, settings.split)
+        folds = cut_folds(y, units, examples.keys, settings.split, count)
         goal, need = f"the {{}} sets of {count} folds", "three, and better one for each fold. Ask for fewer folds."
     if examples.equal_inputs is not None:
         folds = np.array([drop_shared(split, examples.equal_inputs) for split in folds])
@@ -55,6 +65,8 @@ def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings) -
                 f"has too few {'groups' if examples.groups else 'distinct examples'} ({len(np.unique(units)):,}) "
                 f"to fill {goal.format(word)}. Each class needs at least {need}"
             )
+    if count > 1 and not all(len(np.unique(y[split == TRAIN])) > 1 for split in folds):
+        raise SettingError("leaves a fold with fewer than two classes to train on. Set `folds: 1`.", "split.folds")
     return folds
 
 
@@ -72,15 +84,15 @@ def _check_classes(labels: list[str], y: np.ndarray, given: np.ndarray) -> None:
             raise UserError(f"the {word} and training data share no class; see {names}. Name them alike.")
 
 
-def _check_settings(settings: SplitSettings, given: np.ndarray) -> None:
-    if settings.folds > 1 and given.max() > TRAIN:
+def _check_settings(settings: SplitSettings, count: int, given: np.ndarray) -> None:
+    if count > 1 and given.max() > TRAIN:
         raise SettingError(
             f"cannot be used, because the source has a {SPLIT_WORDS[given.max()]} split of its own. "
             "Remove `folds`, or merge the source's splits into one.",
             "split.folds",
         )
     available = int((given == TRAIN).sum())
-    shares = {VAL: settings.val, TEST: settings.test if settings.folds == 1 else 1 / settings.folds}
+    shares = {VAL: settings.val, TEST: settings.test if count == 1 else 1 / count}
     asked = sum(example_count(share, available) for split, share in shares.items() if split not in given)
     if asked >= available:
         raise SettingError(f"asks for {asked:,} of {available:,} examples. Ask for fewer.", "split")
@@ -115,15 +127,15 @@ def cut(split: np.ndarray, y: np.ndarray, units: np.ndarray, keys: list[str], se
     return split
 
 
-def cut_folds(y: np.ndarray, units: np.ndarray, keys: list[str], settings: SplitSettings) -> np.ndarray:
+def cut_folds(y: np.ndarray, units: np.ndarray, keys: list[str], settings: SplitSettings, count: int) -> np.ndarray:
     """(folds, examples). Each example is tested in one fold. Validation starts with the next fold's test examples."""
     position = _queue_positions(units, keys, settings.seed)
     queue = Units(position, y)
-    fold_of = deal_folds(queue, settings.folds)
-    folds = np.full((settings.folds, len(queue)), TRAIN, np.int8)
+    fold_of = deal_folds(queue, count)
+    folds = np.full((count, len(queue)), TRAIN, np.int8)
     for fold, split_of in enumerate(folds):
         split_of[fold_of == fold] = TEST
-        split_of[hold_out(queue, fold_of != fold, settings.val, turn=(fold_of - fold) % settings.folds)] = VAL
+        split_of[hold_out(queue, fold_of != fold, settings.val, turn=(fold_of - fold) % count)] = VAL
     return folds[:, position]
 
 

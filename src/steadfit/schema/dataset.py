@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import PlainValidator, model_validator
 
-from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
+from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
 MAX_FOLDS = 20
@@ -19,18 +19,29 @@ def _share(value: Any) -> int | float:
     raise ValueError("should be a fraction between 0 and 1, such as 0.2, or a whole number of examples")
 
 
+def _folds(value: Any) -> Any:
+    if value == "auto" or (type(value) is int and 1 <= value <= MAX_FOLDS):
+        return value
+    raise ValueError(f"should be auto, or a whole number from 1 to {MAX_FOLDS}")
+
+
 Share = Annotated[int | float, PlainValidator(_share)]
+Folds = Annotated[int | Literal["auto"], PlainValidator(_folds)]
 
 
 class SplitSettings(Frozen):
     val: Share
     test: Share
     seed: Seed
-    folds: Annotated[Count, Field(le=MAX_FOLDS)] = 1  # with several, each is the test set once and `test` is unused
+    folds: Folds = 1  # with several, each is the test set once and `test` is unused
+
+    @property
+    def asks_for_folds(self) -> bool:
+        return self.folds not in ("auto", 1)
 
     @model_validator(mode="after")
     def _leaves_training_data(self) -> Self:
-        test = self.test if self.folds == 1 else 1 / self.folds
+        test = 1 / int(self.folds) if self.asks_for_folds else self.test
         if sum(share for share in (self.val, test) if share < 1) >= 1:
             raise ValueError("leaves nothing to train on. Make val and test add up to less than 1")
         return self

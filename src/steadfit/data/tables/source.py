@@ -87,6 +87,7 @@ def _examples(table: Table, settings: DatasetSettings) -> Examples:
         keys=rows.split_keys(table, content, next(iter(subjects), None), group),
         copies=copies,
         inputs=inputs,
+        is_table=True,
         groups=groups,
         equal_inputs=rows.copies_after_ignore(frame, equal, units) if ignore else None,
         classes=classes,
