@@ -25,6 +25,16 @@ runs:
     model: {channels: [16, 32]}
     optimizer: {name: adamw, lr: 0.003}
 
+  digits-linear: # no hidden layer. Is one needed?
+    dataset: digits
+    recipe: dense
+    seeds: [0, 1, 2]
+    epochs: 30
+    batch_size: 64
+    model: {hidden: []}
+    optimizer: {name: adamw, lr: 0.003}
+    baseline: digits-dense
+
   iris-dense:
     dataset: iris
     recipe: dense

@@ -15,8 +15,9 @@ import requests
 from ruamel.yaml import YAML
 
 ROOT = Path(__file__).parents[1]
-IRIS = {"source": "conf/source/iris.yaml"}
-DIGITS = {"source": "conf/source/digits.yaml"}
+ONE_SPLIT = {"split": {"test": 0.2}}  # a fifth of the work of the default folds
+IRIS = {"source": "conf/source/iris.yaml"} | ONE_SPLIT
+DIGITS = {"source": "conf/source/digits.yaml"} | ONE_SPLIT
 
 
 def write_params(folder, datasets, runs):

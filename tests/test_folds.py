@@ -1,8 +1,10 @@
 """Cross-validation, from training to the model that ships."""
 
 import json
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from handmade import spoil_test_rows
@@ -12,7 +14,10 @@ from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.weights import read_weights
+from steadfit.compare.stage import compare
 from steadfit.data.store import Store
+from steadfit.deploy.export import export
+from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.train.stage import train
 
@@ -62,3 +67,55 @@ def test_each_example_is_answered_by_the_fold_that_held_it_out_and_the_model_is_
     assert all(row in store.rows("test", fold) for row, fold in enumerate(rows["fold"]))
     np.testing.assert_allclose(rows[["p_0", "p_1"]], by_fold[rows["fold"], np.arange(90)], atol=2e-6)
     assert json.loads((paths.RUN_REPORTS / "a/metrics.json").read_bytes())["test"]["examples"] == 90
+
+
+@pytest.mark.parametrize("metric", ["balanced_accuracy", "roc_auc"])
+def test_labels_that_are_pure_noise_score_as_chance_with_every_choice_switched_on(tracked, metric):
+    """The epoch, the seed, the leader and the columns that leak are all chosen here, among many chances to be lucky."""
+    random = np.random.default_rng(0)
+    x = np.where(random.random((300, 30)) < 0.1, np.nan, random.normal(size=(300, 30)))
+    rows = pd.DataFrame(x).add_prefix("x").assign(kind=random.choice([*"abcdefghij"], 300), y=random.random(300) < 0.3)
+    pd.concat([rows, rows[:100]]).to_csv("table.csv", index=False)  # copies would leak if a split parted them
+    entry = RUN | {"epochs": 12, "model": {"hidden": [64]}, "optimizer": {"lr": 0.03}, "class_weights": "balanced"}
+    entry |= {"early_stopping": {"patience": 6}, "validate_every": 4}
+    runs = {"a": entry, "b": entry | {"ignore": ["x0", "kind"], "baseline": "a"}}
+    prepare({"d": TABLE | {"metric": metric}}, runs)
+    for run in runs:
+        train(run)
+        evaluate(run)
+    compare()
+    found = json.loads((paths.REPORTS / "comparison.json").read_bytes())["d"]
+    for scores in found["scores"].values():
+        assert scores["low"] < 0.5 < scores["high"] and abs(scores["test"] - 0.5) < 0.06
+        assert scores["val"] > scores["test"] + 0.03  # the choices did find luck, on validation alone
+    assert found["baselines"]["b"]["verdict"] == "unclear"
+
+
+def test_ignoring_a_column_in_one_run_gets_a_paired_verdict(tracked):
+    random, y = np.random.default_rng(0), np.arange(200) % 2
+    pd.DataFrame({"Size": random.normal(2 * y), "noise": random.normal(size=200), "y": y}).to_csv(
+        "table.csv", index=False
+    )
+    entry = RUN | {"epochs": 10, "optimizer": {"lr": 0.03}}
+    runs = {"a": entry, "blind": entry | {"ignore": "size", "baseline": "a"}, "typo": entry | {"ignore": ["sizes"]}}
+    prepare({"d": TABLE | {"split": {"folds": 2}}}, runs)
+    with pytest.raises(
+        UserError, match=r'runs\.typo\.ignore names "sizes", which is not an input\. Did you mean "Size"'
+    ):
+        train("typo")
+    prepare({"d": TABLE | {"split": {"folds": 2}}}, {run: runs[run] for run in ("a", "blind")})
+    for run in ("a", "blind"):
+        train(run)
+        evaluate(run)
+    compare()
+    assert [column.name for column in read_manifest(paths.MODELS / "blind").columns] == ["noise"]
+    assert json.loads((paths.REPORTS / "comparison.json").read_bytes())["d"]["baselines"]["blind"]["verdict"] == "worse"
+
+
+def test_a_runs_image_size_is_inside_its_model_and_its_export(tracked):
+    prepare({"d": DIGITS}, {"a": RUN | {"image_size": [3, 5], "seeds": [0]}})
+    train("a")
+    evaluate("a")
+    assert read_manifest(MODEL).parameters == (3 * 5 + 1) * 8 + (8 + 1) * 10
+    export("a", Path("out"))  # which refuses a graph that answers otherwise
+    assert onnxruntime.InferenceSession("out/model.onnx").get_inputs()[0].shape == ["batch", 8, 8, 1]

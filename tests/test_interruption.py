@@ -111,7 +111,7 @@ def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
     if change == "setting":
         entry |= {"optimizer": {"lr": 0.002}}
     elif change == "data":
-        dataset = IRIS | {"split": {"seed": 1}}
+        dataset = IRIS | {"split": {"test": 0.2, "seed": 1}}
         shutil.rmtree(paths.PROCESSED)
     else:
         shutil.copytree(stage.PACKAGE, tracked / "edited")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from projects import DIGITS, Project, contents, free_port, runs_named, serving, write_params
+from projects import DIGITS, ONE_SPLIT, Project, contents, free_port, runs_named, serving, write_params
 
 pytestmark = pytest.mark.slow
 
@@ -221,7 +221,7 @@ def test_adding_a_photo_reruns_only_its_own_dataset(project, tmp_path):
 
     for index in range(20):
         draw(tmp_path / f"my photos/{'ab'[index % 2]}/{index}.png", index)
-    datasets = DATASETS | {"photos": {"source": str(tmp_path / "my photos")}}
+    datasets = DATASETS | {"photos": {"source": str(tmp_path / "my photos")} | ONE_SPLIT}
     with edited(
         project, datasets, RUNS | {"mine": {"dataset": "photos", "recipe": "dense", "seeds": [0], "epochs": 1}}
     ):

@@ -7,7 +7,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from projects import IRIS, ROOT, Project, prepare, write_params
+from projects import IRIS, ONE_SPLIT, ROOT, Project, prepare, write_params
 
 from steadfit import cli, paths
 from steadfit.bundle.predictor import Predictor
@@ -18,7 +18,7 @@ from steadfit.pipeline.guard import running
 from steadfit.train.job import Job
 
 RUN = {"dataset": "d", "recipe": "dense", "seeds": [0], "epochs": 1, "accelerator": "cpu"}
-TABLE = {"source": "table.csv", "target": "y"}
+TABLE = {"source": "table.csv", "target": "y"} | ONE_SPLIT
 
 
 def write_table(path, rows=40):

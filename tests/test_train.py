@@ -14,7 +14,7 @@ import torch
 from handmade import make_store
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import DIGITS, IRIS, mlflow_client, prepare, runs_named
+from projects import DIGITS, IRIS, ONE_SPLIT, mlflow_client, prepare, runs_named
 
 from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
@@ -217,7 +217,7 @@ def test_always_saying_no_cannot_win_on_imbalanced_data(tracked):
     pd.DataFrame({"x": random.normal(rare * 1.2), "y": np.where(rare, "yes", "no")}).to_csv("rare.csv", index=False)
     scores = {}
     for weights in ("auto", "none"):
-        configured({"source": "rare.csv", "target": "y"}, epochs=5, class_weights=weights)
+        configured({"source": "rare.csv", "target": "y"} | ONE_SPLIT, epochs=5, class_weights=weights)
         train("a")
         manifest = read_manifest(paths.MODELS / "a")
         assert (manifest.metric, manifest.class_weighted) == ("balanced_accuracy", weights == "auto")
