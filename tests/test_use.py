@@ -1,6 +1,5 @@
-"""A model answers alike in the pipeline, in `predict`, as ONNX and behind MLflow's server."""
+"""A model answers alike in the pipeline, in `predict`, as ONNX and as an MLflow model."""
 
-import base64
 import json
 import os
 import re
@@ -12,9 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import requests
 from PIL import Image
-from projects import ROOT, Project, free_port, mlflow_client, prepare, runs_named, serving
+from projects import ROOT, mlflow_client, prepare, runs_named
 
 from steadfit import errors, paths
 from steadfit.bundle import predictor
@@ -178,7 +176,7 @@ def run_snippet(out, *arguments, rows=None):
     """The classes and confidences that the card's code prints, with no steadfit or torch to be had."""
     snippet = re.search(r"```python\n(.*?)```", (out / "model-card.md").read_text(encoding="utf-8"), re.DOTALL)[1]
     if rows:
-        snippet = snippet.replace("\nKINDS =", f"\nrows += {rows!r}\nKINDS =")
+        snippet = snippet.replace("\nREADERS =", f"\nrows += {rows!r}\nREADERS =")
     script = "import sys; sys.modules.update(steadfit=None, torch=None)\n" + snippet
     lines = subprocess.check_output([sys.executable, "-c", script, *arguments], cwd=out, encoding="utf-8").splitlines()
     return [line.split()[0] for line in lines], [float(line.split()[1]) for line in lines]
@@ -239,24 +237,3 @@ def test_the_logged_model_registers_and_loads_by_its_alias(folder, monkeypatch):
     answers, expected = model.predict(pd.read_csv("birds.csv")), predicted("table", "birds.csv")
     assert answers["predicted"].tolist() == expected["predicted"].tolist()
     assert answers["confidence"].tolist() == pytest.approx(expected["confidence"].tolist(), abs=1e-4)
-
-
-@pytest.mark.parametrize("run", ["cnn", "table"])
-def test_the_server_answers_and_outlives_bad_requests(folder, run):
-    if run == "cnn":
-        expected = predicted(run, "photos")
-        rows = [{"image": base64.b64encode(Path(name).read_bytes()).decode()} for name in expected.index]
-        bad_row = {"image": base64.b64encode(b"not an image").decode()}
-    else:
-        expected = predicted(run, "birds.csv")
-        rows = json.loads(pd.read_csv("birds.csv").to_json(orient="records"))
-        bad_row = rows[0] | {"mass (g)": "heavy"}
-    address = f"http://127.0.0.1:{(port := free_port())}"
-    with serving(Project(folder).start("steadfit", "serve", run, "--port", str(port)), f"{address}/ping"):
-        bodies = [json.dumps({"dataframe_records": records}) for records in ([bad_row], [{"other": 1}], [])]
-        for body in ("{not json", "{}", *bodies):
-            answer = requests.post(f"{address}/invocations", body, headers={"Content-Type": "application/json"})
-            assert 400 <= answer.status_code < 500, (body, answer.text)
-        answers = requests.post(f"{address}/invocations", json={"dataframe_records": rows}).json()["predictions"]
-    assert [answer["predicted"] for answer in answers] == expected["predicted"].tolist()
-    assert [answer["confidence"] for answer in answers] == pytest.approx(expected["confidence"].tolist(), abs=1e-4)

@@ -1,7 +1,10 @@
-"""The model as MLflow loads and serves it: raw images or rows in, class names out."""
+"""The model as MLflow and `serve` use it: raw images or rows in, class names out."""
 
 import base64
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,32 +12,66 @@ import pandas as pd
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.files import UnreadableImage
-from steadfit.data.store import Batch
-from steadfit.data.tables.table import table_from_frame
+from steadfit.data.tables.drift import drift_warnings
+from steadfit.data.tables.table import Table, table_from_frame
 from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
 
+NAME = "The request"  # in messages
+IMAGE = "image"  # the column that holds image files
+BATCH = 256  # images that are decoded at one time
+
+Examples = Table | list[Any]  # rows, or image files as bytes or in base64
+
 
 class Served(Predictor):
     def predict(self, request: pd.DataFrame) -> pd.DataFrame:
-        if request.empty:
-            raise UserError("The request has no rows.")
-        spec = self.manifest.inputs[0]
-        x: Batch
-        if isinstance(spec, ImageInput):
-            x = np.stack([_pixels(row, content, spec) for row, content in enumerate(request["image"], 1)])
+        """MLflow calls this. The answers have the request's index, so that pandas puts each beside its own row."""
+        if columns := self.manifest.columns:
+            categories = [column.name for column in columns if column.kind == "category"]
+            floats = request.filter(categories).select_dtypes("float64")
+            request = request.assign(**{str(name): values.map(_as_written) for name, values in floats.items()})
+        answers, drift = self.answer(table_from_frame(request, NAME) if columns else [*request[IMAGE]])
+        for warning in drift:
+            warnings.warn(warning, stacklevel=2)
+        return answers.set_axis(request.index)
+
+    def answer(self, examples: Examples) -> tuple[pd.DataFrame, list[str]]:
+        """`predicted` and `confidence`, and warnings about rows that are unlike those of training."""
+        if not len(examples.cells if isinstance(examples, Table) else examples):
+            raise UserError(f"{NAME} has no rows.")
+        if isinstance(examples, Table):
+            rows = read_columns(examples, self.manifest.columns)
+            probabilities, drift = self.probabilities(rows), drift_warnings(rows, self.manifest.columns)
         else:
-            x = read_columns(table_from_frame(request, "The request"), self.manifest.columns)
-        probabilities = self.probabilities(x)
+            probabilities, drift = np.concatenate([*map(self.probabilities, self._batches(examples))]), []
         predicted = [self.manifest.classes[index] for index in probabilities.argmax(1)]
-        return pd.DataFrame({"predicted": predicted, "confidence": probabilities.max(1)})
+        return pd.DataFrame({"predicted": predicted, "confidence": probabilities.max(1)}), drift
+
+    def _batches(self, files: list[Any]) -> Iterator[np.ndarray]:
+        spec = self.manifest.inputs[0]
+        assert isinstance(spec, ImageInput)
+        for start in range(0, len(files), BATCH):
+            yield np.stack(
+                [_pixels(row, file, spec) for row, file in enumerate(files[start : start + BATCH], start + 1)]
+            )
 
 
-def _pixels(row: int, content: bytes | str, spec: ImageInput) -> np.ndarray:
+def _as_written(value: float) -> float:
+    """MLflow widens a float32 column, which turns the category 1.1 into 1.100000023841858."""
+    is_widened = abs(value) < 2**24 and float(np.float32(value)) == value and float(f"{value:.12g}") != value
+    return float(str(np.float32(value))) if is_widened else value
+
+
+def _pixels(row: int, content: Any, spec: ImageInput) -> np.ndarray:
     """Text is base64, and never a path: a request must not read the server's files."""
     try:
-        return encode_image(base64.b64decode(content) if isinstance(content, str) else bytes(memoryview(content)), spec)
+        file = base64.b64decode(content) if isinstance(content, str) else bytes(memoryview(content))
+    except (ValueError, TypeError):
+        raise UserError(f"Image {row} is not the content of a file, as bytes or in base64.") from None
+    try:
+        return encode_image(file, spec)
     except UnreadableImage as error:
         raise UserError(f"Image {row} cannot be read: {error}.") from None
 

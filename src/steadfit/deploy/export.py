@@ -1,23 +1,30 @@
 """`steadfit export`: writes `model.onnx`, `classes.json` and `model-card.md`, once the graph has passed its check."""
 
+import hashlib
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
+from google.protobuf.message import DecodeError
 from onnx.helper import set_model_props
 
 from steadfit.bundle.manifest import Manifest, find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Batch
-from steadfit.data.tables.text import canonical
+from steadfit.data.tables.text import category_key
 from steadfit.deploy.card import model_card
 from steadfit.deploy.graph import build_graph
 from steadfit.errors import UserError
+from steadfit.paths import replacing
 from steadfit.schema.inputs import CategoryColumn
 
 TOLERANCE = 1e-4
+GRAPH = "model.onnx"
+HASHES = "steadfit_sha256"  # in the graph's metadata: the hash of each file, and of the graph without this entry
 
 
 def export(run: str, out: Path) -> None:
@@ -31,11 +38,44 @@ def export(run: str, out: Path) -> None:
             f"ONNX Runtime differs from steadfit by {difference:.2g} in a probability. Nothing was written."
         )
 
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "model.onnx").write_bytes(graph)
-    (out / "classes.json").write_text(classes + "\n", encoding="utf-8")
-    (out / "model-card.md").write_text(model_card(bundle, predictor.manifest), encoding="utf-8")
-    print(f"Wrote {out / 'model.onnx'} and its card. ONNX Runtime agrees with steadfit to within {difference:.1g}.")
+    texts = {"classes.json": classes + "\n", "model-card.md": model_card(bundle, predictor.manifest)}
+    files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    hashes = {name: _sha256(content) for name, content in (files | {GRAPH: graph}).items()}
+    model.metadata_props.add(key=HASHES, value=json.dumps(hashes))
+    _write(out, {GRAPH: model.SerializeToString()} | files)
+    print(f"Wrote {out / GRAPH} and its card. ONNX Runtime agrees with steadfit to within {difference:.1g}.")
+
+
+def _write(out: Path, files: dict[str, bytes]) -> None:
+    """No file takes its place until all are written. The first is the last to do so."""
+    unchanged = _unchanged_files(out)
+    for name, content in files.items():
+        if (path := out / name).exists() and name not in unchanged and path.read_bytes() != content:
+            raise UserError(
+                f"{path} exists, and steadfit cannot tell that it is an unchanged earlier export. "
+                "Nothing was written. Move it away, or choose another folder with --out."
+            )
+    with ExitStack() as stack:
+        for name, content in files.items():
+            stack.enter_context(replacing(out / name)).write_bytes(content)
+
+
+def _unchanged_files(out: Path) -> set[str]:
+    """The names of the files that are just as an earlier export wrote them."""
+    try:
+        model = onnx.load_from_string((out / GRAPH).read_bytes())
+        entry = next(entry for entry in model.metadata_props if entry.key == HASHES)
+        hashes = json.loads(entry.value)
+    except (FileNotFoundError, DecodeError, StopIteration, ValueError):
+        return set()
+    model.metadata_props.remove(entry)
+    found = {path.name: path.read_bytes() for path in out.iterdir() if path.name in hashes}
+    found[GRAPH] = model.SerializeToString()
+    return {name for name, content in found.items() if _sha256(content) == hashes.get(name)}
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _largest_difference(graph: bytes, predictor: Predictor) -> float:
@@ -58,7 +98,8 @@ def _made_up(manifest: Manifest, count: int) -> tuple[dict[str, np.ndarray], Bat
     for column in manifest.columns:
         if isinstance(column, CategoryColumn):
             texts = random.choice([*column.categories, "never seen"], count).tolist()
-            feed[column.name], columns[column.name] = np.array([*map(canonical, texts)], object), pd.Categorical(texts)
+            feed[column.name] = np.array([category_key(text, column.spelling.match) for text in texts], object)
+            columns[column.name] = pd.Categorical(texts)
         else:  # near the usual value, where the probabilities are sensitive
             spread = (abs(column.fill - column.offset) or column.scale) * 10 ** random.uniform(-3, 0, count)
             numbers = np.where(random.random(count) < 0.1, np.nan, random.normal(column.fill, spread))

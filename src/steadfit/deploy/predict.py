@@ -2,26 +2,28 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
-from steadfit.bundle.manifest import find_bundle
+from steadfit.bundle.manifest import MANIFEST, Manifest, find_bundle, read_manifest
 from steadfit.bundle.predictor import Predictor
-from steadfit.data.clutter import is_clutter
+from steadfit.clutter import is_clutter
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.files import UnreadableImage
-from steadfit.data.tables.files import read_table
+from steadfit.data.tables.drift import drift_warnings
+from steadfit.data.tables.files import read_new_file
 from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError
-from steadfit.paths import replacing
-from steadfit.report.files import prediction_writer
+from steadfit.paths import MODELS, replacing
+from steadfit.report.files import is_plain_predictions, prediction_writer
 from steadfit.schema.dataset import TABLE_SUFFIXES
-from steadfit.schema.inputs import ImageInput
+from steadfit.schema.inputs import ImageInput, TableInput
 
 BATCH = 256  # images
 SHOWN_CLASSES = 10  # with more, a terminal's line is too short, and only --out has them all
@@ -36,22 +38,24 @@ class Prediction(NamedTuple):
 def predict(run: str, paths: list[Path], out: Path | None, sheet: str | None, encoding: str) -> None:
     _check_paths(paths, out)
     predictor = Predictor(find_bundle(run))
+    _check_replaceable(out, paths, predictor.manifest)
     classes, spec = predictor.manifest.classes, predictor.manifest.inputs[0]
     identifiers: list[str] = []
     if isinstance(spec, ImageInput):
         predictions = [*_predict_images(predictor, paths, spec)]
     else:
-        identifiers, predictions = _predict_tables(predictor, paths, sheet, encoding)
+        identifiers, predictions = _predict_tables(predictor, paths, spec, sheet, encoding)
     if not predictions:
         raise UserError(f"There is nothing that {run} can read in {', '.join(map(str, paths))}.")
 
     if out is None:
-        print(_readable(predictions, classes, identifiers))
+        _print(_readable(predictions, classes, identifiers))
         return
+    _check_replaceable(out, paths, predictor.manifest)  # it may have been edited in the meantime
     with replacing(out) as partial, prediction_writer(partial, classes, identifiers=identifiers) as write:
         for example, cells, row in predictions:
             write(example, [], cells, row)
-    print(f"Wrote {len(predictions):,} predictions to {out}")
+    _print(f"Wrote {len(predictions):,} predictions to {out}")
 
 
 def _check_paths(paths: list[Path], out: Path | None) -> None:
@@ -62,12 +66,20 @@ def _check_paths(paths: list[Path], out: Path | None) -> None:
         raise UserError(
             f"--out writes a CSV file. Call it {out.with_suffix('.csv') if out.name else 'predictions.csv'}."
         )
-    if out and out.exists():
-        with out.open("rb") as file:
-            if any(map(out.samefile, paths)) or b"example,predicted,confidence" not in file.read(40):
-                raise UserError(
-                    f"{out} exists, and is not an earlier output that can be replaced. Choose another name."
-                )
+
+
+def _check_replaceable(out: Path | None, paths: list[Path], manifest: Manifest) -> None:
+    if out is None or not out.exists():
+        return
+    identifiers = set(manifest.identifiers)
+    for other in MODELS.glob(f"*/{MANIFEST}"):  # the earlier output may be another run's
+        with suppress(UserError):
+            identifiers.update(read_manifest(other.parent).identifiers)
+    if any(map(out.samefile, paths)) or not is_plain_predictions(out, identifiers):
+        raise UserError(
+            f"{out} exists, and is not an earlier output, or has been edited since. "
+            "Choose another name, or move it away."
+        )
 
 
 def _predict_images(predictor: Predictor, paths: list[Path], spec: ImageInput) -> Iterator[Prediction]:
@@ -85,18 +97,23 @@ def _predict_images(predictor: Predictor, paths: list[Path], spec: ImageInput) -
             yield from map(Prediction, names, [[]] * len(names), predictor.probabilities(np.stack(pixels)))
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def _files_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """`above` has the real paths of the folders that led here."""
+    real = folder.resolve()
+    if any(parent.is_relative_to(real) for parent in above):
+        _leave_out(f"{folder}: it links back to a folder that holds it")
+        return
     try:
         paths = sorted(path for path in folder.iterdir() if not is_clutter(path.name))
     except OSError as error:
         _leave_out(f"{folder}: {error.strerror}")
         return
     for path in paths:
-        yield from _files_in(path) if path.is_dir() else [path]
+        yield from _files_in(path, (*above, real)) if path.is_dir() else [path]
 
 
 def _predict_tables(
-    predictor: Predictor, paths: list[Path], sheet: str | None, encoding: str
+    predictor: Predictor, paths: list[Path], spec: TableInput, sheet: str | None, encoding: str
 ) -> tuple[list[str], list[Prediction]]:
     """The identifier columns that the tables have, and the answer for each row."""
     columns, tables = predictor.manifest.columns, []
@@ -104,8 +121,11 @@ def _predict_tables(
         try:
             if path.suffix.lower() not in TABLE_SUFFIXES:
                 raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
-            table = read_table(path, sheet, encoding, [column.name for column in columns])
-            tables.append((path, table, predictor.probabilities(read_columns(table, columns))))
+            table = read_new_file(path, spec, sheet, encoding)
+            rows = read_columns(table, columns)
+            tables.append((path, table, predictor.probabilities(rows)))
+            for warning in drift_warnings(rows, columns):
+                _print(f"warning: {path}: {warning}", sys.stderr)
         except UserError as error:
             if len(paths) == 1:
                 raise
@@ -120,7 +140,12 @@ def _predict_tables(
 
 
 def _leave_out(what: str) -> None:
-    tqdm.write(f"warning: left out {what}", file=sys.stderr)
+    _print(f"warning: left out {what}", sys.stderr)
+
+
+def _print(text: str, file: TextIO | None = None) -> None:
+    """A file's name may hold bytes that are not UTF-8. They are shown as escapes."""
+    tqdm.write(text.encode(errors="backslashreplace").decode(), file=file)
 
 
 def _readable(predictions: list[Prediction], classes: list[str], identifiers: list[str]) -> str:

@@ -1,16 +1,93 @@
-"""`steadfit serve`: MLflow's model server, on loopback unless told otherwise."""
+"""`steadfit serve`: answers over HTTP in the protocol of MLflow's model server, on loopback unless told otherwise."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
+import logging
+import socket
+from collections.abc import Mapping
+from http import HTTPStatus
+from threading import Lock
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from steadfit.bundle.manifest import find_bundle
-from steadfit.tracking.model import save_mlflow_model
-from steadfit.tracking.ui import run_server
+from steadfit.bundle.served import Served
+from steadfit.deploy.request import READERS
+from steadfit.errors import UserError
+
+MAX_BODY = 100_000_000  # bytes
+GRACE = 5  # seconds for which a stopping server waits for unfinished requests
+
+log = logging.getLogger("uvicorn.error")  # uvicorn's general log, whatever its name says
 
 
 def serve(run: str, host: str, port: int) -> None:
-    bundle = find_bundle(run)
-    with TemporaryDirectory() as scratch:
-        save_mlflow_model(bundle, model := Path(scratch, "model"))
-        command = ["models", "serve", "--model-uri", str(model), "--env-manager", "local"]
-        run_server(command, host, port, f"POST to http://{host}:{port}/invocations")
+    bundle, is_ipv6 = find_bundle(run), ":" in host
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise UserError(f"Cannot listen on {host}, port {port}: {error}. Choose another with --port.") from None
+    with listener:
+        config = uvicorn.Config(application(Served(bundle)), lifespan="off", timeout_graceful_shutdown=GRACE)
+        address = f"[{host}]" if is_ipv6 else host
+        print(f"POST to http://{address}:{listener.getsockname()[1]}/invocations. Ctrl-C stops the server.", flush=True)
+        uvicorn.Server(config).run([listener])
+
+
+def application(model: Served) -> Starlette:
+    busy = Lock()  # one request at a time, since each may use every core and much memory
+
+    def answer(media_type: str, body: bytes) -> dict[str, Any]:
+        with busy:
+            answers, warnings = model.answer(READERS[media_type](body, model.manifest))
+        for warning in warnings:
+            log.warning("%r", warning)  # quoted, since it holds the client's text
+        return {"predictions": answers.to_dict("records")} | ({"warnings": warnings} if warnings else {})
+
+    async def invocations(request: Request) -> Response:
+        body = await _body(request)
+        try:
+            return JSONResponse(await run_in_threadpool(answer, _media_type(request), body))
+        except UserError as error:
+            return _refusal(400, str(error))
+
+    async def ping(request: Request) -> Response:
+        return Response("\n", media_type="application/json")
+
+    async def refuse(request: Request, error: Any) -> Response:
+        way_out = ". POST to /invocations, or GET /ping." if error.status_code in (404, 405) else ""
+        return _refusal(error.status_code, error.detail + way_out, error.headers)
+
+    routes = [Route("/invocations", invocations, methods=["POST"]), Route("/ping", ping), Route("/health", ping)]
+    return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
+
+
+def _media_type(request: Request) -> str:
+    media_type, *parameters = request.headers.get("content-type", "").lower().replace(" ", "").split(";")
+    if media_type not in READERS:
+        raise HTTPException(415, f'The Content-Type is "{media_type}". Set it to {" or ".join(READERS)}.')
+    if {parameter.replace('"', "") for parameter in parameters if parameter.startswith("charset=")} - {"charset=utf-8"}:
+        raise HTTPException(415, "The Content-Type names a charset other than UTF-8. Send UTF-8.")
+    return media_type
+
+
+async def _body(request: Request) -> bytes:
+    """Starlette's own limit answers in plain text, and does not say what the limit is."""
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY:
+                raise HTTPException(413, f"The body is over the limit of {MAX_BODY:,} bytes. Send it in parts.")
+    except ClientDisconnect:
+        raise HTTPException(400, "The connection ended before the body did.") from None
+    return bytes(body)
+
+
+def _refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return JSONResponse({"error_code": HTTPStatus(status).name, "message": message}, status, headers)

@@ -13,6 +13,8 @@ from steadfit.errors import UserError, without_password
 from steadfit.tracking.location import tracking_uri
 from steadfit.tracking.sync import sync
 
+HOST = "127.0.0.1"
+
 
 def ui(port: int) -> None:
     sync()
@@ -22,17 +24,17 @@ def ui(port: int) -> None:
     # Left on, this starts several large processes that only serve features for language models.
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["MLFLOW_BACKEND_STORE_URI"] = uri  # on the command line, other users could read its password
-    run_server(["server", "--workers", "1"], "127.0.0.1", port, f"Open http://127.0.0.1:{port} in a browser")
+    _run_server(port)
 
 
-def run_server(command: list[str], host: str, port: int, invitation: str) -> None:
+def _run_server(port: int) -> None:
     try:
-        socket.create_server((host, port)).close()
+        socket.create_server((HOST, port)).close()
     except (OSError, OverflowError) as error:
-        raise UserError(f"Cannot listen on {host}, port {port}: {error}. Choose another with --port.") from None
-    print(f"{invitation}, once the server has started. Ctrl-C stops it.", flush=True)
+        raise UserError(f"Cannot listen on {HOST}, port {port}: {error}. Choose another with --port.") from None
+    print(f"Open http://{HOST}:{port} in a browser, once the server has started. Ctrl-C stops it.", flush=True)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # MLflow looks for uvicorn there
-    arguments = [sys.executable, "-m", "mlflow", *command, "--host", host, "--port", str(port)]
+    arguments = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--host", HOST, "--port", str(port)]
     with subprocess.Popen(arguments, env=os.environ | {"PATH": path}) as server:
         try:
             if server.wait():

@@ -1,0 +1,241 @@
+"""Every way to use a table's model gives the answer that `predict` gives for the same cells, or refuses."""
+
+import csv
+import io
+import json
+import re
+import shutil
+import sys
+from contextlib import redirect_stdout
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from projects import ROOT, prepare
+from starlette.testclient import TestClient
+
+from steadfit.bundle.served import Served
+from steadfit.deploy.export import export
+from steadfit.deploy.predict import predict
+from steadfit.deploy.serve import application
+from steadfit.errors import UserError
+from steadfit.tracking.model import save_mlflow_model
+from steadfit.train.stage import train
+
+pytestmark = pytest.mark.slow
+
+MODEL = Path("models/a")
+LONG, LONGER = str(2**53), str(2**53 + 1)  # one and the same float
+TRAINED = {  # the categories
+    "region": ["NA", "EU", "null", ""],
+    "code": ["007", "7", "1.10", "1.1", "2", "x"],
+    "grade": ["007", "1.10", "2", "3.5", ""],
+    "account": [LONG, LONGER, "5", ""],
+}
+AWKWARD = ["", "NA", "007", "7", "1.10", "1.1", "2.0", "2", "1e2", "1.234", LONG, LONGER]
+CELLS = {name: [*known, *AWKWARD, " eu ", "#N/A"] for name, known in TRAINED.items()} | {
+    "amount": [*AWKWARD, "-0.5", "1,5", "heavy", "1e999"],
+    "paid": ["", "NA", "true", "false", "1", "0", "1.0", "2"],
+    "seen": ["", "NA", "2021-03-04", "2021-03-04T17:30:00+02:00", "13/02/2021", "2021", "20210304"],
+    "share": ["", "25%", "12.5%", "25"],
+    "stay": ["26:30:00", "2"],
+}
+PLAIN = {"region": "EU", "code": "x", "grade": "2", "account": "5", "amount": "3"}
+PLAIN |= {"paid": "true", "seen": "2021-03-04", "share": "25%", "stay": ""}
+JSON_VALUE = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e\d+)?")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, empty_store):
+    folder, random = tmp_path_factory.mktemp("one-answer"), np.random.default_rng(0)
+    shutil.copytree(ROOT / "conf", folder / "conf")
+    shutil.copy(empty_store, folder)
+    columns = {name: random.choice(known, 300) for name, known in TRAINED.items()} | {
+        "amount": random.normal(5, 3, 300).round(2),
+        "paid": random.random(300) < 0.5,
+        "seen": pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(0, 900, 300), "D"),
+        "share": [f"{value}%" for value in random.integers(0, 100, 300)],
+        "stay": [f"{hours}:30:00" if hours % 3 else "" for hours in random.integers(0, 48, 300)],
+    }
+    # Each category has an effect of its own, so that misreading one changes the answer.
+    effect = sum(pd.Index(known).get_indexer(columns[name]) - (len(known) - 1) / 2 for name, known in TRAINED.items())
+    columns["kind"] = np.where(effect + random.logistic(0, 2, 300) > 0, "gull", "tern")
+    pd.DataFrame(columns).to_csv(folder / "rows.csv", index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(sys, "path", list(sys.path))  # MLflow adds the model's copy of the source
+        source = {"source": "rows.csv", "target": "kind", "types": dict.fromkeys(TRAINED, "category")}
+        prepare({"rows": source}, {"a": {"dataset": "rows", "recipe": "dense", "seeds": [0], "epochs": 10}})
+        train("a")
+        export("a", folder)
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def logged(folder):
+    import mlflow
+
+    save_mlflow_model(MODEL, folder / "logged")
+    return mlflow.pyfunc.load_model(str(folder / "logged"))
+
+
+@pytest.fixture(scope="module")
+def client(folder):
+    with TestClient(application(Served(MODEL))) as client:
+        yield client
+
+
+def as_csv(rows):
+    writer = csv.DictWriter(text := io.StringIO(), list(PLAIN))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def as_json(rows):
+    """Whatever can be a number, a boolean or null is one, with its digits as they are."""
+
+    def value(cell):
+        return cell if JSON_VALUE.fullmatch(cell) else json.dumps(cell or None)
+
+    records = (", ".join(f'"{name}": {value(cell)}' for name, cell in row.items()) for row in rows)
+    return "[" + ", ".join("{" + record + "}" for record in records) + "]"
+
+
+def of_gull(answers):
+    return [row["confidence"] if row["predicted"] == "gull" else 1 - row["confidence"] for row in answers]
+
+
+def by_predict(rows):
+    """Like the three below, this gives each row's probability of a gull, or None for a refusal."""
+    Path("new.csv").write_text(as_csv(rows), newline="")
+    try:
+        predict("a", [Path("new.csv")], Path("out.csv"), None, "utf-8")
+    except UserError:
+        return None
+    return pd.read_csv("out.csv")["p_gull"].tolist()
+
+
+def by_mlflow(logged, frame):
+    try:
+        return of_gull(logged.predict(frame).to_dict("records"))
+    except UserError:
+        return None
+
+
+def by_server(client, media_type, body):
+    answer = client.post("/invocations", content=body, headers={"Content-Type": media_type})
+    assert answer.status_code in (200, 400)
+    return of_gull(answer.json()["predictions"]) if answer.status_code == 200 else None
+
+
+def by_script(rows):
+    script = re.search(r"```python\n(.*?)```", Path("model-card.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    try:
+        with redirect_stdout(io.StringIO()) as output:
+            exec(script.replace("\nREADERS =", "\nrows = given\nREADERS ="), {"given": rows})
+    except SystemExit:
+        return None
+    lines = map(str.split, output.getvalue().splitlines())
+    return of_gull({"predicted": name, "confidence": float(confidence)} for name, confidence in lines)
+
+
+CHANGE = st.sampled_from([(name, cell) for name, cells in CELLS.items() for cell in cells])
+ROWS = st.lists(
+    st.lists(CHANGE, min_size=1, max_size=3).map(lambda changes: PLAIN | dict(changes)), min_size=1, max_size=3
+)
+
+
+@pytest.mark.filterwarnings("ignore:In .* rows, column")
+@settings(max_examples=15)
+@given(ROWS)
+@example([PLAIN])
+@example([PLAIN | {"grade": "NA", "amount": "NA"}])
+@example([PLAIN | {"region": "NA"}, PLAIN | {"region": ""}])
+@example([PLAIN | {"code": "007", "grade": "007", "amount": "007"}, PLAIN | {"code": "7"}])
+@example([PLAIN | {"code": "1.10", "grade": "1.10", "amount": "1.10"}])
+@example([PLAIN | {"code": "2.0", "grade": "2.0", "amount": "2.0"}])
+@example([PLAIN | {"account": LONGER, "amount": LONGER}, PLAIN | {"account": "", "amount": ""}])
+def test_every_way_gives_predicts_answer_or_refuses(logged, client, rows):
+    expected, typed = by_predict(rows), json.loads(as_json(rows))
+    texts = pd.DataFrame(rows)
+    always = {  # these get the cells as they were written, so they have no reason to refuse more
+        "CSV": by_server(client, "text/csv", as_csv(rows)),
+        "a frame of text": by_mlflow(logged, texts),
+        "JSON text": by_server(client, "application/json", json.dumps({"dataframe_records": rows})),
+        "JSON values": by_server(client, "application/json", f'{{"dataframe_records": {as_json(rows)}}}'),
+    }
+    may_refuse = {
+        "a frame of objects": by_mlflow(logged, pd.DataFrame(typed, dtype=object)),
+        "the script with text": by_script(rows),
+        "the script with values": by_script(typed),
+    }
+    if expected is None:
+        assert list(always.values()) == [None] * len(always)
+        assert may_refuse["the script with text"] is None
+        return
+    for way, answers in (always | may_refuse).items():
+        if answers is not None or way in always or rows == [PLAIN]:
+            assert answers == pytest.approx(expected, abs=1e-5), way
+
+    if guessed := by_mlflow(logged, pd.read_csv(io.StringIO(as_csv(rows)))):
+        # pandas empties a cell that says NA. Where the model has no such category, nothing shows that it did.
+        emptied = [row | {name: "" for name in TRAINED if row[name] == "NA" and name != "region"} for row in rows]
+        assert guessed == pytest.approx(expected if emptied == rows else by_predict(emptied), abs=1e-5)
+    else:
+        assert rows != [PLAIN]
+
+
+def test_the_model_tells_the_awkward_categories_apart(folder):
+    """Or else the ways could agree while misreading them."""
+    for name, known in TRAINED.items():
+        answers = by_predict([PLAIN | {name: cell} for cell in [*known, "unseen"]])
+        assert np.diff(sorted(answers)).min() > 1e-4, name
+
+
+def test_the_script_reads_the_category_2_0_as_2(folder):
+    assert by_script([PLAIN | {"grade": 2.0}, PLAIN | {"grade": "2.0"}]) == pytest.approx(
+        by_predict([PLAIN, PLAIN]), abs=1e-5
+    )
+
+
+def test_the_script_takes_a_duration_only_with_its_type(folder):
+    assert by_script([PLAIN | {"stay": timedelta(hours=26.5)}]) == pytest.approx(
+        by_predict([PLAIN | {"stay": "26:30:00"}]), abs=1e-5
+    )
+    assert by_script([PLAIN | {"stay": 26.5}]) is None
+    card = Path("model-card.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], script := {})  # with its own example row
+    assert script["feed"]["stay"] == pytest.approx(1, abs=0.5)
+
+
+def test_a_float32_category_survives_mlflows_signature(logged):
+    rows = [PLAIN | {"grade": "1.10"}]
+    frame = pd.DataFrame(rows).astype({"grade": "float32"})
+    assert by_mlflow(logged, frame) == pytest.approx(by_predict(rows), abs=1e-5)
+
+
+@pytest.mark.parametrize("index", [None, lambda frame: frame.index // 7, lambda frame: [frame["kind"], frame.index]])
+def test_answers_land_on_their_own_rows_of_a_filtered_frame(logged, index):
+    frame = pd.read_csv("rows.csv", dtype=str, keep_default_na=False)
+    frame["expected"] = logged.predict(frame)["confidence"]
+    frame = frame[frame["paid"] == "True"].iloc[::-1]
+    frame = frame.set_index(index(frame)) if index else frame
+    frame["confidence"] = logged.predict(frame)["confidence"]
+    assert frame["confidence"].tolist() == pytest.approx(frame["expected"].tolist(), abs=1e-6)
+
+
+def test_every_way_warns_of_a_changed_unit(logged, client, capsys, caplog):
+    usual = PLAIN | {"stay": "26:30:00"}
+    rows, warning = [usual | {"amount": "5000"}] * 30, 'In 30 of 30 rows, column "amount" is outside'
+    by_predict(rows)
+    assert f"warning: new.csv: {warning}" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match=warning):
+        logged.predict(pd.DataFrame(rows))
+    assert warning in client.post("/invocations", json={"dataframe_records": rows}).json()["warnings"][0]
+    assert warning in caplog.text
+    assert "warnings" not in client.post("/invocations", json={"dataframe_records": [usual] * 30}).json()

@@ -1,0 +1,209 @@
+"""`predict` and `export` lose no file, take odd folders and names, and refuse a damaged model."""
+
+import csv
+import io
+import json
+import os
+import re
+import shutil
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from handmade import make_run, make_store
+from projects import ROOT, contents
+from safetensors.numpy import load_file, save_file
+
+from steadfit.bundle import predictor, served
+from steadfit.deploy import export as exporting
+from steadfit.deploy.export import export
+from steadfit.deploy.predict import predict
+from steadfit.deploy.serve import serve
+from steadfit.errors import UserError
+from steadfit.report import files
+
+FORMAT_1 = ROOT / "tests/fixtures/format-1"
+DIGITS = str(FORMAT_1 / "digits/model")
+CLASSES = ["Łódź", "=\x1b[31mred"]
+OUT, EXPORTED = Path("out.csv"), Path("exported")
+
+
+@pytest.fixture
+def model(workspace):
+    make_store("towns", CLASSES, 20, identifiers={"order": "A{}"})
+    make_run("a", "towns")
+    rows = {"order": ["A1", "A2"], f"sign of {CLASSES[0]}": [2, 0], f"sign of {CLASSES[1]}": [0, 3]}
+    pd.DataFrame(rows).to_csv("new.csv", index=False)
+    return Path("models/a")
+
+
+def predict_to(out, run="a", path="new.csv"):
+    predict(run, [Path(path)], out, None, "utf-8")
+
+
+EDITS = {
+    "a last column": lambda rows: [[*row, "checked"] for row in rows],
+    "a column among the identifiers": lambda rows: [[*row[:3], "checked", *row[3:]] for row in rows],
+    "a note beside a row": lambda rows: [*rows[:-1], [*rows[-1], "wrong?"]],
+    "a note below": lambda rows: [*rows, ["ask Ana"]],
+    "a note above": lambda rows: [["Monday"], *rows],
+    "a corrected class": lambda rows: [*rows[:-1], [rows[-1][0], CLASSES[0], *rows[-1][2:]]],
+    "a note for a number": lambda rows: [*rows[:-1], [*rows[-1][:-2], "too high", rows[-1][-1]]],
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_predict_keeps_an_output_that_the_user_edited(model, edit):
+    predict_to(OUT)
+    rows = list(csv.reader(OUT.read_text("utf-8-sig").splitlines()))
+    with OUT.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows(EDITS[edit](rows))
+    edited = OUT.read_bytes()
+    with pytest.raises(UserError, match="has been edited"):
+        predict_to(OUT)
+    assert OUT.read_bytes() == edited
+
+
+def test_predict_replaces_a_plain_output_of_any_run_or_release(model):
+    shutil.copy(FORMAT_1 / "iris/answers.csv", OUT)
+    predict_to(OUT)
+    assert pd.read_csv(OUT)["order"].tolist() == ["A1", "A2"]
+    predict_to(OUT, DIGITS, FORMAT_1 / "digits/images")
+    assert len(pd.read_csv(OUT)) == 5
+
+
+def disk_full(*arguments):
+    raise OSError("No space left on device")
+
+
+def test_a_failed_write_leaves_the_earlier_output_whole(model, monkeypatch):
+    predict_to(OUT)
+    before, as_text = contents(Path(), "*"), files.as_text
+    monkeypatch.setattr(files, "as_text", lambda cell: disk_full() if cell == "row 3" else as_text(cell))
+    with pytest.raises(OSError, match="No space"):
+        predict_to(OUT)
+    assert contents(Path(), "*") == before
+
+
+def test_predict_follows_links_but_no_loop_and_takes_any_file_name(workspace, capsys):
+    for name in ("photos/a/0.png", os.fsdecode(b"photos/caf\xe9.png"), "elsewhere/1.png"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(FORMAT_1 / "digits/images/0.png", name)
+    Path(os.fsdecode(b"photos/bad\xff.png")).touch()
+    for link, target in {"photos/a/back": "photos", "photos/b": "elsewhere", "elsewhere/up": "."}.items():
+        Path(link).symlink_to(workspace / target)
+    names = ["photos/a/0.png", "photos/b/1.png", r"photos/caf\udce9.png"]
+    predict_to(None, DIGITS, "photos")
+    output = capsys.readouterr()
+    assert re.findall(r"photos\S+", output.out) == names
+    assert re.findall(r"left out (\S+):", output.err) == ["photos/a/back", "photos/b/up", r"photos/bad\udcff.png"]
+    predict_to(OUT, DIGITS, "photos")
+    assert pd.read_csv(OUT)["example"].tolist() == names
+
+
+PYARROW = pytest.mark.xfail(raises=UnicodeEncodeError, strict=True, reason="the Parquet reader hands pyarrow the name")
+
+
+@pytest.mark.parametrize("suffix", ["csv", pytest.param("parquet", marks=PYARROW), "xlsx"])
+def test_a_tables_name_need_not_be_utf_8(workspace, suffix):
+    rows, path = pd.read_csv(FORMAT_1 / "iris/rows.csv"), Path(f"rows.{suffix}")
+    {"csv": rows.to_csv, "parquet": rows.to_parquet, "xlsx": rows.to_excel}[suffix](path, index=False)
+    odd = Path(shutil.copy(path, os.fsdecode(b"caf\xe9." + suffix.encode())))
+    predict(str(FORMAT_1 / "iris/model"), [path, odd], OUT, None, "utf-8")
+    first, second = np.split(pd.read_csv(OUT)["confidence"].to_numpy(), 2)
+    assert first.tolist() == second.tolist()
+    assert len(first) == len(rows)
+
+
+@pytest.fixture
+def exported(model, monkeypatch):
+    """Tracing the network is slow, so later exports of the run "a" reuse its graph."""
+    graph = exporting.build_graph(predictor.Predictor(model)).SerializeToString()
+    monkeypatch.setattr(exporting, "build_graph", lambda predictor: onnx.load_from_string(graph))
+    export("a", EXPORTED)
+    shutil.copytree(model, "models/b")  # the same model, with another card
+    return contents(EXPORTED)
+
+
+@pytest.mark.slow
+def test_export_replaces_only_its_own_unchanged_files(exported):
+    edited_graph = onnx.load_from_string(exported["model.onnx"])
+    edited_graph.doc_string = "mine"
+    own = [("model-card.md", exported["model-card.md"] + b"A note."), ("classes.json", b"[]"), ("model.onnx", b"mine")]
+    for name, content in [*own, ("model.onnx", edited_graph.SerializeToString())]:
+        (EXPORTED / name).write_bytes(content)
+        with pytest.raises(UserError, match=f"{name} exists"):
+            export("b", EXPORTED)
+        assert contents(EXPORTED) == exported | {name: content}
+        (EXPORTED / name).write_bytes(exported[name])
+    export("b", EXPORTED)
+    assert (EXPORTED / "model-card.md").read_bytes().startswith(b"# b\n")
+
+    Path("model-card.md").write_text("My own card")
+    with pytest.raises(UserError, match=r"model-card\.md exists"):
+        export("a", Path())
+    assert not Path("model.onnx").exists()
+
+
+@pytest.mark.slow
+def test_a_failed_write_leaves_the_earlier_export_whole(exported, monkeypatch):
+    write = Path.write_bytes
+    monkeypatch.setattr(
+        Path,
+        "write_bytes",
+        lambda path, data: disk_full(write(path, data[:9])) if "card" in path.name else write(path, data),
+    )
+    with pytest.raises(OSError, match="No space"):
+        export("b", EXPORTED)
+    assert contents(EXPORTED) == exported
+
+
+@pytest.mark.slow
+def test_the_card_and_its_script_show_any_class_harmlessly_and_turn_telemetry_off(exported, monkeypatch):
+    card = exported["model-card.md"].decode()
+    assert "\x1b" not in card
+    script = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
+    assert script.index('os.environ["ORT_DISABLE_TELEMETRY"] = "1"') < script.index("import onnxruntime")
+    rows = json.loads(pd.read_csv("new.csv").to_json(orient="records"))
+    monkeypatch.chdir(EXPORTED)
+    with redirect_stdout(console := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)):
+        exec(script.replace("\nREADERS =", "\nrows = given\nREADERS ="), {"given": rows})
+    assert console.buffer.getvalue().decode("cp1252").split()[::2] == [r"\u0141ód\u017a", r"'=\x1b[31mred'"]
+
+
+def assert_refused_everywhere(folder):
+    for use in (
+        lambda: predict_to(None, str(folder), "."),
+        lambda: export(str(folder), EXPORTED),
+        lambda: serve(str(folder), "127.0.0.1", 0),
+        lambda: served._load_pyfunc(str(folder)),
+    ):
+        with pytest.raises(UserError, match="is damaged"):
+            use()
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-8] + b"\xff" * 8, lambda data: data[:-8], None])
+@pytest.mark.parametrize("release", ["this", "0.1.0"])
+def test_overwritten_cut_or_missing_weights_are_refused(model, release, damage):
+    folder = model if release == "this" else shutil.copytree(DIGITS, Path("old"))
+    for path in folder.glob("*.safetensors"):
+        path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    assert_refused_everywhere(folder)
+
+
+def test_the_hash_also_finds_damage_that_is_finite(model):
+    arrays = load_file(path := model / "weights.safetensors")
+    save_file({name: array * 2 for name, array in arrays.items()}, path)
+    assert_refused_everywhere(model)
+
+
+def test_the_weights_are_hashed_once_for_all_seeds(model, monkeypatch):
+    hashed, files_hash = [], predictor.files_hash
+    x = pd.read_csv("new.csv").drop(columns="order")
+    expected = [predictor.Predictor(model, seed).probabilities(x).tolist() for seed in (0, 1, 2)]
+    monkeypatch.setattr(predictor, "files_hash", lambda paths: hashed.append(paths) or files_hash(paths))
+    assert [each.probabilities(x).tolist() for each in predictor.Predictor(model).each_seed()] == expected
+    assert len(hashed) == 1
