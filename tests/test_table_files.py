@@ -15,7 +15,7 @@ from steadfit.data.tables.dates import date_readings
 from steadfit.data.tables.files import read_table
 from steadfit.data.tables.table import table_from_frame
 from steadfit.errors import UserError
-from steadfit.schema.inputs import NumericColumn, TableInput
+from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
 
 HEADER = ["length", "mass", "region", "laid", "ringed", "kind"]
 ROWS = [
@@ -256,3 +256,10 @@ def test_spellings_of_dates_and_times():
     np.testing.assert_array_equal(date_readings(pd.Series(list(expected))), [list(expected.values())] * 2)
     assert date_readings(pd.Series(["03/09/2024"])).tolist() == [[day], [day - 178]]
     assert date_readings(pd.Series(["20240903", "45538.5"]), digits_only=True).tolist() == [[day, day + 0.5]] * 2
+
+
+def test_a_number_is_refused_where_an_older_model_knows_its_category_only_with_zeros():
+    column = CategoryColumn(name="store", categories=["007", "8"])
+    assert read_columns(table_from_frame(pd.DataFrame({"store": [8]}), "rows"), [column])["store"].tolist() == ["8"]
+    with pytest.raises(UserError, match="how their digits are written"):
+        read_columns(table_from_frame(pd.DataFrame({"store": [7]}), "rows"), [column])

@@ -104,10 +104,7 @@ def test_predict_follows_links_but_no_loop_and_takes_any_file_name(workspace, ca
     assert pd.read_csv(OUT)["example"].tolist() == names
 
 
-PYARROW = pytest.mark.xfail(raises=UnicodeEncodeError, strict=True, reason="the Parquet reader hands pyarrow the name")
-
-
-@pytest.mark.parametrize("suffix", ["csv", pytest.param("parquet", marks=PYARROW), "xlsx"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
 def test_a_tables_name_need_not_be_utf_8(workspace, suffix):
     rows, path = pd.read_csv(FORMAT_1 / "iris/rows.csv"), Path(f"rows.{suffix}")
     {"csv": rows.to_csv, "parquet": rows.to_parquet, "xlsx": rows.to_excel}[suffix](path, index=False)

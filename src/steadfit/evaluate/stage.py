@@ -34,7 +34,7 @@ def evaluate(run: str) -> None:
     store = Store(paths.PROCESSED / manifest.dataset)
     manifest.check_data(run, store.info)
     seeds = manifest.seeds
-    predictors = [Predictor(bundle, seed) for seed in seeds]
+    predictors = Predictor(bundle).each_seed()
     logs = {split: _save_log_probabilities(run, predictors, store, split) for split in HELD_OUT}
 
     def scores(of_split: Any) -> Scores:

@@ -36,13 +36,15 @@ def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
     return pd.Categorical([commonest[key] for key in keys]).take(codes)
 
 
-def faithful_cells(table: Table, name: str, known: list[str]) -> pd.Series:
+def faithful_cells(table: Table, name: str, known: list[str], match: Match) -> pd.Series:
     """A category column's text. Refuses a typed value that may have been another category before it was parsed."""
     cells = table.cells[name]
     if table.typed is None:
         return cells
-    by_value = {category_key(text, "value") for text in known}
-    digits_matter = len(by_value) < len(set(map(canonical, known)))  # the model tells 007 from 7
+    # The numbers that a category such as 007 turns into, where the model would not know them again.
+    unclear = {
+        value for text in known if (value := category_key(text, "value")) != category_key(canonical(text), match)
+    }
     lost = [] if table.nan_is_empty else [text for text in known if canonical(text) in PANDAS_NA]
     if not lost and table.typed[name].dtype == "str":
         return cells
@@ -60,7 +62,7 @@ def faithful_cells(table: Table, name: str, known: list[str]) -> pd.Series:
         texts[row] = category_key(texts[row], "value")
         if pd.api.types.is_float(value) and 2.0 ** (np.finfo(type(value)).nmant + 1) <= abs(value) < np.inf:
             problem = "is a float too large to hold every digit of a category"
-        elif digits_matter and texts[row] in by_value:
+        elif texts[row] in unclear:
             problem = "is a number, but the model tells categories apart by how their digits are written"
         else:
             continue

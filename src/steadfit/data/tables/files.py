@@ -158,7 +158,7 @@ def _sheet_rows(
 
 
 def _read_parquet(path: Path) -> Table:
-    with pq.ParquetFile(path) as file:
+    with path.open("rb") as opened, pq.ParquetFile(opened) as file:
         check_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
         # Without pandas's metadata a named index is a column like any other. Long whole numbers stay exact.
         frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
