@@ -268,7 +268,7 @@ def test_a_model_remembers_how_numbers_were_written(tmp_path):
 def test_columns_of_the_first_release_are_read_as_they_were():
     rate = NumericColumn(kind="number", name="x", fill=0, spelling={"unit": "%"})
     assert asked(TableInput(columns=[rate]), ["25", "25%"]) == [[25], [0.25]]
-    assert asked(TableInput(columns=[CategoryColumn(name="x", categories=["001"])]), [1, "001"]) == [[0], [1]]
+    assert asked(TableInput(columns=[CategoryColumn(name="x", categories=["001"])]), ["1", "001"]) == [[0], [1]]
 
 
 @pytest.mark.parametrize("codes", [3, 40])

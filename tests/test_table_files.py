@@ -14,6 +14,7 @@ from steadfit.data.tables import table as table_module
 from steadfit.data.tables.dates import date_readings
 from steadfit.data.tables.files import read_table
 from steadfit.data.tables.table import table_from_frame
+from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
 

@@ -35,14 +35,14 @@ class FoldModel:
 
 
 class Predictor:
-    """The model of the seed that was best on validation, which is the mean of its folds' models."""
+    """One seed's model, which is the mean of its folds' models. The default is the seed that was best on validation."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, seed: int | None = None) -> None:
         self.folder, self.manifest = folder, read_manifest(folder)
         expected, weights = self.manifest.weights_hash, folder / WEIGHTS
         if expected and not (weights.is_file() and files_hash([weights]) == expected):
             raise _damaged(folder)
-        self.folds = _load_folds(folder, self.manifest, self.manifest.best_seed)
+        self.folds = _load_folds(folder, self.manifest, self.manifest.best_seed if seed is None else seed)
 
     def each_seed(self) -> list["Predictor"]:
         """In the order of `manifest.seeds`. The file of all their weights is not hashed again."""
