@@ -78,19 +78,23 @@ stages:
         - src/steadfit/models/dense.py
         - src/steadfit/models/interface.py
         - src/steadfit/models/layers.py
+        - src/steadfit/models/logistic.py
         - src/steadfit/models/losses.py
         - src/steadfit/models/muon.py
         - src/steadfit/models/network.py
         - src/steadfit/models/own_code.py
         - src/steadfit/models/pretrained.py
+        - src/steadfit/models/trees.py
         - src/steadfit/models/whitening.py
         - src/steadfit/schema/base.py
+        - src/steadfit/schema/estimators.py
         - src/steadfit/schema/inputs.py
         - src/steadfit/schema/model.py
         - src/steadfit/schema/network.py
         - src/steadfit/schema/processed.py
         - src/steadfit/schema/run.py
         - src/steadfit/train
+        - src/steadfit/decisions.py
       outs:
         - models/${key}/model.json
         - models/${key}/weights.safetensors
@@ -120,11 +124,13 @@ stages:
         - src/steadfit/models/dense.py
         - src/steadfit/models/interface.py
         - src/steadfit/models/layers.py
+        - src/steadfit/models/logistic.py
         - src/steadfit/models/losses.py
         - src/steadfit/models/muon.py
         - src/steadfit/models/network.py
         - src/steadfit/models/own_code.py
         - src/steadfit/models/pretrained.py
+        - src/steadfit/models/trees.py
         - src/steadfit/models/whitening.py
         - src/steadfit/report
         - src/steadfit/schema

@@ -11,6 +11,8 @@ defaults:
 seeds: [0, 1, 2]
 baseline: null
 
+blend: {}
+threshold: null
 ignore: []
 image_size: null
 scaling: standard
@@ -22,6 +24,7 @@ batch_size: 64
 epochs: 20
 steps: null
 min_steps: null
+max_steps: null
 validate_every: null
 keep_epoch: best
 early_stopping: {patience: null, target: null}

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from scipy.special import log_softmax
 
 from steadfit.bundle.manifest import WEIGHTS, Manifest, read_manifest
-from steadfit.bundle.weights import read_weights
+from steadfit.bundle.weights import DECISION, read_weights
 from steadfit.data.inputs import encode
 from steadfit.data.store import Batch
 from steadfit.errors import UserError
@@ -22,10 +22,14 @@ from steadfit.schema.inputs import Input
 class FoldModel:
     input: Input
     model: Model
+    offsets: np.ndarray  # added to the log-probabilities, to choose a class
 
     def log_probabilities(self, batch: Batch) -> np.ndarray:
         """float64 (n, classes)."""
-        logits = self.model.logits(encode(batch, self.input))
+        return self.log_probabilities_of(encode(batch, self.input))
+
+    def log_probabilities_of(self, encoded: np.ndarray) -> np.ndarray:
+        logits = self.model.logits(encoded)
         if not np.isfinite(logits).all():
             raise UserError(
                 "The model's output is not a finite number for some examples. "
@@ -55,6 +59,16 @@ class Predictor:
         """(n, classes), for images or typed rows."""
         return np.mean([np.exp(fold.log_probabilities(batch)) for fold in self.folds], axis=0)
 
+    @property
+    def decision_weights(self) -> np.ndarray:
+        """By class. They are all 1, unless the dataset's metric or the run's `threshold` favours a class."""
+        offsets = np.mean([fold.offsets for fold in self.folds], axis=0)
+        return np.exp(offsets - offsets.max())
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """The index of each predicted class."""
+        return (probabilities * self.decision_weights).argmax(1)
+
 
 def _load_folds(folder: Path, manifest: Manifest, seed: int) -> list[FoldModel]:
     folds = []
@@ -63,7 +77,8 @@ def _load_folds(folder: Path, manifest: Manifest, seed: int) -> list[FoldModel]:
             arrays = read_weights(folder, manifest, seed, fold)
             if not manifest.weights_hash and _look_damaged(arrays, own_network=bool(manifest.model.code_hash)):
                 raise _damaged(folder)
-            folds.append(FoldModel(spec, load_model(manifest.model, spec.shape, len(manifest.classes), arrays)))
+            offsets = arrays.pop(DECISION, np.zeros(len(manifest.classes)))  # format 1 has none
+            folds.append(FoldModel(spec, load_model(manifest.model, spec.shape, len(offsets), arrays), offsets))
         except (SafetensorError, RuntimeError, FileNotFoundError):
             raise _damaged(folder) from None
     return folds

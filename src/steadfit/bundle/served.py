@@ -46,8 +46,12 @@ class Served(Predictor):
             probabilities, drift = self.probabilities(rows), drift_warnings(rows, self.manifest.columns)
         else:
             probabilities, drift = np.concatenate([*map(self.probabilities, self._batches(examples))]), []
-        predicted = [self.manifest.classes[index] for index in probabilities.argmax(1)]
-        return pd.DataFrame({"predicted": predicted, "confidence": probabilities.max(1)}), drift
+        chosen = self.decide(probabilities)
+        predicted, confidence = (
+            [self.manifest.classes[index] for index in chosen],
+            probabilities[np.arange(len(chosen)), chosen],
+        )
+        return pd.DataFrame({"predicted": predicted, "confidence": confidence}), drift
 
     def _batches(self, files: list[Any]) -> Iterator[np.ndarray]:
         spec = self.manifest.inputs[0]

@@ -10,6 +10,8 @@ from steadfit.bundle.manifest import WEIGHTS, Manifest, weights_prefix
 from steadfit.hashes import files_hash
 from steadfit.models.interface import Arrays
 
+DECISION = "decision"  # the array that is added to a fit's log-probabilities, to choose a class
+
 
 def save_weights(folder: Path, by_fit: dict[tuple[int, int], Arrays]) -> str:
     """`by_fit` is keyed by seed and fold. Returns the file's hash."""

@@ -1,5 +1,6 @@
 """Resolves one entry under `runs`: Hydra composes the recipe, and the entry's own keys override it."""
 
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,33 +17,41 @@ from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.models.own_code import is_own, own_code_hash
 from steadfit.schema.base import Frozen
 from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.estimators import ESTIMATORS, ForestSettings
 from steadfit.schema.network import BUILT_IN, DenseSettings, PretrainedSettings, network_settings
-from steadfit.schema.run import Augment, EarlyStopping, OptimizerSettings, RunSettings
+from steadfit.schema.run import GENERAL_KEYS, Augment, EarlyStopping, OptimizerSettings, RunSettings
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
 BLOCKS: dict[str, list[type[Frozen]]] = {
     "early_stopping": [EarlyStopping],
-    "model": list(BUILT_IN.values()),
+    "model": [*BUILT_IN.values(), ForestSettings],
     "optimizer": [OptimizerSettings],
     "augment": [Augment],
 }
 
 
-def resolve_run(entry: dict[str, Any], metrics: dict[str, Any]) -> tuple[RunSettings, Any]:
-    """The run's settings, and its `baseline`, which is for comparing. `metrics` has each dataset's metric."""
+def resolve_run(
+    entry: dict[str, Any], metrics: dict[str, Any], tables: Collection[str] = ()
+) -> tuple[RunSettings, Any]:
+    """The run's settings, and its `baseline`, which is for comparing.
+
+    `metrics` has each dataset's metric, and `tables` names the datasets that are tables.
+    """
     _refuse_misplaced_keys(entry)
-    refuse_unknown_keys(entry, {*RunSettings.model_fields, "baseline", "search"} - {"own_code"})
+    refuse_unknown_keys(entry, {*RunSettings.model_fields, "baseline", "search"} - {"own_code", "on_table"})
     dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
     names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
     defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe}") | names
+    for_tables = defaults.pop("for_tables", {})
+    defaults = override(defaults, for_tables) if dataset in tables else defaults
     given = {key: value for key, value in entry.items() if key != "search"}
 
     # The nearest budget wins: `steps` in a recipe replaces the default `epochs`, and either one in an entry both.
     if defaults["steps"]:
         defaults["epochs"] = None
     if given.get("epochs") is not None or given.get("steps") is not None:
-        defaults |= {"epochs": None, "steps": None, "min_steps": None}
+        defaults |= {"epochs": None, "steps": None, "min_steps": None, "max_steps": None}
 
     for group in GROUPS:
         if isinstance(given.get(group), str):
@@ -51,18 +60,35 @@ def resolve_run(entry: dict[str, Any], metrics: dict[str, Any]) -> tuple[RunSett
             with at(group):
                 defaults[group] = _option(group, defaults[group], given[group])
 
-    merged = override(defaults, given) | {"metric": metrics[dataset]}
+    if isinstance(members := given.get("blend"), dict):  # `logistic: null` leaves that member out
+        defaults["blend"] = {name: own for name, own in defaults["blend"].items() if members.get(name, own)}
+        given["blend"] = {name: own for name, own in members.items() if own}
+
+    merged = override(defaults, given) | {"metric": metrics[dataset], "on_table": dataset in tables}
     baseline = merged.pop("baseline")
     settings = validate(RunSettings, merged)
+    if not settings.has_network and (unused := sorted({*given} - GENERAL_KEYS - {"baseline"})):
+        raise SettingError(
+            f"applies to networks only. The keys of `{settings.model.name}` go under `model`.", unused[0]
+        )
     _refuse_what_cannot_train(settings)
     targets = {group: getattr(settings, group).target for group in GROUPS}
     own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
     return settings.model_copy(update={"own_code": own_code}), baseline
 
 
+def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:
+    """A variant of the entry that gave `settings`."""
+    return resolve_run(entry, {settings.dataset: settings.metric}, [settings.dataset] * settings.on_table)[0]
+
+
 def _refuse_what_cannot_train(settings: RunSettings) -> None:
     """What torch or timm would refuse later, found without importing them."""
     optimizer, network = settings.optimizer, network_settings(settings.model.target, settings.model.arguments)
+    if settings.blend and (
+        not settings.has_network or any(own.target not in ESTIMATORS for own in settings.blend.values())
+    ):
+        raise SettingError("needs a network as `model`, and under `blend` only logistic, forest and boosting.", "blend")
     if isinstance(network, PretrainedSettings):
         if settings.scaling != "unit":
             raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")

@@ -4,13 +4,23 @@ from copy import deepcopy
 from typing import Any
 
 from steadfit.configure.params import refuse_unknown_keys, validate
-from steadfit.configure.runs import GROUPS, resolve_run
+from steadfit.configure.runs import GROUPS, resolve_again
 from steadfit.errors import SettingError, UserError, at
 from steadfit.schema.run import RunSettings, flatten
 from steadfit.schema.search import Choices, Range, Search
 
 SHAPE_KEYS = ("layers", "width")  # of the hidden dense layers
-FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes")
+FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes", "threshold")
+ESTIMATOR_SEARCHES: dict[str, Search] = {
+    "logistic": {"model.c": Range(low=0.001, high=100.0, log=True)},
+    "forest": {"model.features": Range(low=0.05, high=1.0), "model.min_leaf": Range(low=1, high=30, log=True)},
+    "boosting": {
+        "model.leaves": Range(low=3, high=128, log=True),
+        "model.min_leaf": Range(low=1, high=100, log=True),
+        "model.features": Range(low=0.1, high=1.0),
+        "model.l2": Range(low=0.01, high=30.0, log=True),
+    },
+}
 
 
 def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
@@ -19,7 +29,7 @@ def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
     with at("search"):
         if not block or not isinstance(block, dict):
             raise SettingError("needs keys to vary, such as `optimizer.lr: {low: 0.001, high: 0.1, log: true}`.")
-        known = [key for key in (*flatten(settings.model_dump()), *GROUPS) if key not in FIXED]
+        known = [key for key in (*flatten(settings.plain()), *GROUPS) if key not in FIXED]
         refuse_unknown_keys(block, [*known, *(SHAPE_KEYS if "model.hidden" in known else ())])
     search: Search = {}
     for key, space in block.items():
@@ -29,13 +39,15 @@ def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
             if key in SHAPE_KEYS and (type(value) is not int or value < 0):
                 raise SettingError(f"needs whole numbers, not {value!r}.", f"search.{key}")
             try:
-                resolve_run(apply(entry, settings, {key: value}), {settings.dataset: settings.metric})
+                resolve_again(apply(entry, settings, {key: value}), settings)
             except UserError as error:
                 raise type(error)(f"{error.args[0]} That value is in search.{key}.", error.key) from None
     return search
 
 
 def _default_search(settings: RunSettings) -> Search:
+    if not settings.has_network:
+        return ESTIMATOR_SEARCHES[settings.model_spec.kind]
     lr = settings.optimizer.lr
     search: Search = {
         "optimizer.lr": Range(low=lr / 10, high=lr * (100.0 if settings.optimizer.name == "sgd" else 30.0), log=True)

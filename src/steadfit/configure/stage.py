@@ -1,8 +1,11 @@
 """Checks every setting, then writes for each stage a file that holds only what the stage reads."""
 
 import re
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 from steadfit import paths
 from steadfit.configure.datasets import known_shape, resolve_dataset
@@ -31,11 +34,13 @@ def resolve() -> dict[Path, Config]:
     dataset_entries, run_entries = read_params()
     files: dict[Path, Config] = {}
 
-    shapes, metrics = {}, {}
+    shapes, metrics, tables = {}, {}, []
     for name, entry in dataset_entries.items():
         with at(f"datasets.{name}"):
             dataset, metrics[name] = resolve_dataset(entry)
         shapes[name] = known_shape(dataset)
+        if shapes[name] == (1,) or (dataset.source.kind == "npz" and _holds_rows(Path(dataset.source.path))):
+            tables.append(name)
         if not paths.dataset_config(name).exists():
             _refuse_foreign_outputs(paths.RAW / name, paths.LISTING)
             _refuse_foreign_outputs(paths.PROCESSED / name, "dataset.json", "audit.json", paths.ORIGIN, *DATA_FILES)
@@ -45,7 +50,7 @@ def resolve() -> dict[Path, Config]:
     runs, baselines = {}, {}
     for name, entry in run_entries.items():
         with at(f"runs.{name}"):
-            runs[name], baselines[name] = resolve_run(entry, metrics)
+            runs[name], baselines[name] = resolve_run(entry, metrics, tables)
             if shape := shapes[runs[name].dataset]:
                 runs[name].check_input(shape)
             for group in runs[name].own_code:
@@ -59,6 +64,16 @@ def resolve() -> dict[Path, Config]:
 
     datasets = [_dataset_runs(dataset, metric, runs, baselines) for dataset, metric in metrics.items()]
     return files | {paths.COMPARE_CONFIG: CompareSettings(datasets=datasets)}
+
+
+def _holds_rows(npz: Path) -> bool:
+    """By the headers of its arrays. `preprocess` says what is wrong with a file that cannot be read."""
+    with suppress(OSError, BadZipFile, zlib.error), ZipFile(npz) as archive:
+        for name in archive.namelist():
+            if name.lower() in ("x.npy", "x_train.npy"):
+                with archive.open(name) as file:
+                    return bool(re.search(rb"'shape': \(\d+, \d+\)", file.read(256)))
+    return False
 
 
 def _refuse_foreign_outputs(folder: Path, description: str, *others: str) -> None:

@@ -48,13 +48,14 @@ def predict(run: str, paths: list[Path], out: Path | None, sheet: str | None, en
     if not predictions:
         raise UserError(f"There is nothing that {run} can read in {', '.join(map(str, paths))}.")
 
+    chosen = predictor.decide(np.array([prediction.probabilities for prediction in predictions])).tolist()
     if out is None:
-        _print(_readable(predictions, classes, identifiers))
+        _print(_readable(predictions, chosen, classes, identifiers))
         return
     _check_replaceable(out, paths, predictor.manifest)  # it may have been edited in the meantime
     with replacing(out) as partial, prediction_writer(partial, classes, identifiers=identifiers) as write:
-        for example, cells, row in predictions:
-            write(example, [], cells, row)
+        for (example, cells, row), top in zip(predictions, chosen, strict=True):
+            write(example, [], cells, row, top)
     _print(f"Wrote {len(predictions):,} predictions to {out}")
 
 
@@ -148,11 +149,11 @@ def _print(text: str, file: TextIO | None = None) -> None:
     tqdm.write(text.encode(errors="backslashreplace").decode(), file=file)
 
 
-def _readable(predictions: list[Prediction], classes: list[str], identifiers: list[str]) -> str:
+def _readable(predictions: list[Prediction], chosen: list[int], classes: list[str], identifiers: list[str]) -> str:
     shown = classes if len(classes) <= SHOWN_CLASSES else []
     rows = [
-        [example, classes[row.argmax()], f"{row.max():.3f}", *cells, *(f"{value:.3f}" for value in row[: len(shown)])]
-        for example, cells, row in predictions
+        [example, classes[top], f"{row[top]:.3f}", *cells, *(f"{value:.3f}" for value in row[: len(shown)])]
+        for (example, cells, row), top in zip(predictions, chosen, strict=True)
     ]
     header = ["example", "predicted", "confidence", *identifiers, *(f"p_{name}" for name in shown)]
     return tabulate(rows, header, disable_numparse=True)

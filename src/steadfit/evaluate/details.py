@@ -13,9 +13,10 @@ from steadfit.report.contents import Example, SeedDetails
 MISTAKES, CORRECT_ANSWERS = 12, 6
 
 
-def seed_details(store: Store, logs: np.ndarray, first_layer: np.ndarray | None) -> SeedDetails:
+def seed_details(store: Store, logs: np.ndarray, predicted: np.ndarray, first_layer: np.ndarray | None) -> SeedDetails:
     rows, classes = store.held_out("test")[0], np.arange(len(store.info.classes))
-    labels, predicted, confidence = store.y[rows], logs.argmax(1), confidence_of(logs)
+    labels = store.y[rows]
+    confidence = np.exp(logs[np.arange(len(rows)), predicted])
     with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
         confusion = metrics.confusion_matrix(labels, predicted, labels=classes)
         by_class = metrics.precision_recall_fscore_support(labels, predicted, labels=classes, zero_division=np.nan)
@@ -24,10 +25,13 @@ def seed_details(store: Store, logs: np.ndarray, first_layer: np.ndarray | None)
         precision, recall, _ = metrics.precision_recall_curve(*one_against_rest(labels, logs, store.info.positive)[0])
         curve = store.info.positive, precision, recall
     return SeedDetails(
-        examples=[Example(rows[i], labels[i], np.exp(logs[i])) for i in pick_examples(labels == predicted, confidence)],
+        examples=[
+            Example(rows[i], labels[i], predicted[i], np.exp(logs[i]))
+            for i in pick_examples(labels == predicted, confidence)
+        ],
         confusion=confusion,
         by_class=np.transpose(by_class[:3]),
-        reliability=reliability(labels == predicted, confidence),
+        reliability=reliability(labels == logs.argmax(1), confidence_of(logs)),
         precision_recall=curve,
         first_layer=first_layer,
     )

@@ -10,14 +10,15 @@ from steadfit.metrics import RANKING_METRICS, ClassMetric, Metric, score
 CALIBRATION_BINS = 10
 
 
-def all_scores(labels: np.ndarray, logs: np.ndarray, metric: Metric, positive: int) -> dict[str, float]:
+def all_scores(
+    labels: np.ndarray, logs: np.ndarray, predicted: np.ndarray, metric: Metric, positive: int
+) -> dict[str, float]:
     """The dataset's `metric`, and the others that are cheap and defined. `logs` are log-probabilities."""
-    predicted = logs.argmax(1)
     names = [*get_args(ClassMetric), "log_loss"]
     if np.ptp(labels) > 0:
         names += [name for name in RANKING_METRICS if name == metric or logs.shape[1] == 2]
     scores = {name: score(name, labels, logs, positive, predicted) for name in names}
-    confidence, accuracy, counts = reliability(labels == predicted, confidence_of(logs))
+    confidence, accuracy, counts = reliability(labels == logs.argmax(1), confidence_of(logs))
     ece = float(np.average(np.abs(confidence - accuracy), weights=counts))
     return {"examples": len(labels), "loss": scores["log_loss"], **scores, "ece": ece}
 

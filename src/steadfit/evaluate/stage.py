@@ -37,27 +37,27 @@ def evaluate(run: str) -> None:
     predictors = Predictor(bundle).each_seed()
     logs = {split: _save_log_probabilities(run, predictors, store, split) for split in HELD_OUT}
 
-    def scores(of_split: Any) -> Scores:
-        labels = {split: store.y[store.held_out(split)[0]] for split in HELD_OUT}
-        return {
-            split: all_scores(labels[split], of_split(logs[split]), manifest.metric, store.info.positive)
-            for split in HELD_OUT
-        }
-
-    by_seed = {str(seed): scores(lambda logs, index=index: logs[index]) for index, seed in enumerate(seeds)}
+    offsets = np.array([[fold.offsets for fold in predictor.folds] for predictor in predictors])
+    by_seed, test_classes = {}, []
+    for index, seed in enumerate(seeds):
+        by_seed[str(seed)], own = _scores(
+            store, manifest, {split: logs[split][index] for split in HELD_OUT}, offsets[index]
+        )
+        test_classes.append(own)
     metrics: dict[str, Any] = {"parameters": manifest.parameters, **_mean(list(by_seed.values()))}
     if len(seeds) > 1:
-        metrics["ensemble"] = scores(lambda logs: np.logaddexp.reduce(logs) - math.log(len(seeds)))
+        together = {split: np.logaddexp.reduce(logs[split]) - math.log(len(seeds)) for split in HELD_OUT}
+        metrics["ensemble"], _ = _scores(store, manifest, together, offsets.mean(0))
     write_json(folder / paths.METRICS, metrics)
-    np.save(folder / paths.PREDICTED, predicted := np.asarray(logs["test"].argmax(2), np.int32))
-    _write_predictions(folder / paths.PREDICTIONS, manifest, store, logs["test"])
+    np.save(folder / paths.PREDICTED, predicted := np.array(test_classes, np.int32))
+    _write_predictions(folder / paths.PREDICTIONS, manifest, store, logs["test"], predicted)
     curves = pd.DataFrame(point.model_dump() for point in mean_history(manifest.fits))
     curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
 
     test_set, best = TestSet.of(store, manifest.metric), seeds.index(manifest.best_seed)
     scored = test_set.score(predicted, logs["test"])
     result = RunResult(run, manifest, metrics, test_set.interval(scored), scored.by_seed.tolist())
-    details = seed_details(store, logs["test"][best], predictors[best].folds[0].model.first_layer())
+    details = seed_details(store, logs["test"][best], predicted[best], predictors[best].folds[0].model.first_layer())
     page = run_page(result, by_seed, test_set.summary(store.info), details, diagnose(manifest), store)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
@@ -84,7 +84,19 @@ def _save_log_probabilities(run: str, predictors: list[Predictor], store: Store,
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
-def _write_predictions(path: Path, manifest: Manifest, store: Store, logs: np.ndarray) -> None:
+def _scores(
+    store: Store, manifest: Manifest, logs: dict[SplitName, np.ndarray], offsets: np.ndarray
+) -> tuple[Scores, np.ndarray]:
+    """One model's scores, and its classes for the test examples. Each fold decides with its own `offsets`."""
+    scores: Scores = {}
+    for split in HELD_OUT:
+        rows, folds = store.held_out(split)
+        predicted = (logs[split] + offsets[folds] if offsets.any() else logs[split]).argmax(1)
+        scores[split] = all_scores(store.y[rows], logs[split], predicted, manifest.metric, store.info.positive)
+    return scores, predicted
+
+
+def _write_predictions(path: Path, manifest: Manifest, store: Store, logs: np.ndarray, predicted: np.ndarray) -> None:
     rows, folds = store.held_out("test")
     known = ["seed", "fold", "label"] if store.info.folds > 1 else ["seed", "label"]
     names, identifiers = store.examples["example"].take(rows).tolist(), store.info.identifiers
@@ -92,9 +104,11 @@ def _write_predictions(path: Path, manifest: Manifest, store: Store, logs: np.nd
     seeds = manifest.seeds
     with prediction_writer(path, manifest.classes, known, identifiers) as write:
         for index, row in enumerate(rows):
-            for seed, probabilities in zip(seeds, np.exp(logs[:, index], dtype=float), strict=True):
+            for seed, probabilities, top in zip(
+                seeds, np.exp(logs[:, index], dtype=float), predicted[:, index], strict=True
+            ):
                 values = {"seed": str(seed), "fold": str(folds[index]), "label": manifest.classes[store.y[row]]}
-                write(names[index], [values[key] for key in known], cells[index], probabilities)
+                write(names[index], [values[key] for key in known], cells[index], probabilities, top)
 
 
 def _mean(seeds: list[Scores]) -> Scores:

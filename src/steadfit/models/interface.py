@@ -1,12 +1,18 @@
-"""What the rest of steadfit knows of a model, whatever its kind."""
+"""What the rest of steadfit knows of a model, whatever its kind; and the two models that are made of others."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy.special import log_softmax, logsumexp
 
+from steadfit.models.logistic import Logistic
+from steadfit.models.trees import Trees
 from steadfit.schema.model import ModelSpec
 
 Arrays = dict[str, np.ndarray]
+
+CALIBRATION = "calibration/"  # the prefix of those arrays
 
 
 class Model(Protocol):
@@ -17,8 +23,62 @@ class Model(Protocol):
         """The weights that touch the input, if any: (units, height, width, channels) or (units, features)."""
 
 
+@dataclass(frozen=True)
+class Calibrated:
+    """Its probabilities mean frequencies."""
+
+    model: Model
+    scale: np.ndarray  # one over the temperature
+    shift: np.ndarray  # by class. It undoes any class weights.
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return (self.model.logits(x).astype(float) + self.shift) * self.scale
+
+    def first_layer(self) -> np.ndarray | None:
+        return self.model.first_layer()
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A weighted mean of its members' probabilities."""
+
+    members: list[Model]
+    weights: np.ndarray
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return mix(np.array([log_softmax(member.logits(x), axis=1) for member in self.members]), self.weights)
+
+    def first_layer(self) -> None:
+        return None
+
+
+def mix(logs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of log-probabilities (members, n, classes)."""
+    return logsumexp(logs, axis=0, b=weights[:, None, None])
+
+
 def load_model(spec: ModelSpec, shape: tuple[int, ...], num_classes: int, arrays: Arrays) -> Model:
     """A saved model, ready to answer. `shape` is that of one example."""
+    if calibration := under(CALIBRATION, arrays):
+        own = {name: array for name, array in arrays.items() if not name.startswith(CALIBRATION)}
+        return Calibrated(load_model(spec, shape, num_classes, own), calibration["scale"], calibration["shift"])
+    match spec.kind:
+        case "logistic":
+            return Logistic(**arrays)
+        case "forest" | "boosting":
+            return Trees(spec.kind == "forest", num_classes, **arrays)
+        case "blend":
+            used = np.flatnonzero(weights := arrays["weights"])  # a member with no weight is not saved
+            parts = [(spec.members[index], under(f"{spec.members[index].kind}/", arrays)) for index in used]
+            return Blend([load_model(member, shape, num_classes, own) for member, own in parts], weights[used])
     from steadfit.models.network import load_network  # torch takes a second to import
 
     return load_network(spec, shape, num_classes, arrays)
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}

@@ -57,7 +57,7 @@ def learning_curves(manifest: Manifest, figure: str) -> str:
                 values = [getattr(point, f"{split}_{figure}") for point in history]
                 marker = "s" if len(epochs) == 1 else ""
                 axes.plot(epochs, values, color=colour, linewidth=1.8 if best else 1, marker=marker, **look)
-            axes.plot(kept.epoch, getattr(kept, f"val_{figure}"), "o", color=BLUE, mec="white", **look)
+            axes.plot(kept.epoch, np.interp(kept.epoch, epochs, values), "o", color=BLUE, mec="white", **look)
             if best:
                 axes.axvline(kept.epoch, color=GREY, linestyle=":", linewidth=1.2)
         axes.set_xlim(left=0)

@@ -26,6 +26,7 @@ class RunResult:
 class Example(NamedTuple):
     row: int  # in the store
     label: int
+    predicted: int
     probabilities: np.ndarray
 
 

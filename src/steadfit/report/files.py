@@ -16,7 +16,7 @@ FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 PROBABILITY = re.compile(r"[01]\.\d{6}")
 
-WriteRow = Callable[[str, Sequence[str], Sequence[str], np.ndarray], None]
+WriteRow = Callable[[str, Sequence[str], Sequence[str], np.ndarray, int], None]
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -27,7 +27,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def prediction_writer(
     path: Path, classes: Sequence[str], known: Sequence[str] = (), identifiers: Sequence[str] = ()
 ) -> Iterator[WriteRow]:
-    """Gives `write(example, known values, identifier values, probabilities)`.
+    """Gives `write(example, known values, identifier values, probabilities, the predicted class's index)`.
 
     The columns are `example`, those named in `known`, `predicted`, `confidence`, the identifiers, and `p_<class>`.
     """
@@ -46,8 +46,9 @@ def prediction_writer(
         writer = csv.writer(file)
         writer.writerow([*first, *middle, *by_class])
 
-        def write(example: str, values: Sequence[str], cells: Sequence[str], probabilities: np.ndarray) -> None:
-            top = int(probabilities.argmax())
+        def write(
+            example: str, values: Sequence[str], cells: Sequence[str], probabilities: np.ndarray, top: int
+        ) -> None:
             texts = map(as_text, (example, *values, classes[top]))
             numbers = (f"{value:.6f}" for value in probabilities[: len(by_class)].tolist())
             writer.writerow([*texts, f"{probabilities[top]:.6f}", *map(as_text, cells), *numbers])

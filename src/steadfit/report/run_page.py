@@ -56,7 +56,7 @@ def run_page(
 
 
 def _card(store: Store, example: Example) -> dict[str, Any]:
-    (row, label, probabilities), classes = example, store.info.classes
+    (row, label, predicted, probabilities), classes = example, store.info.classes
     likeliest = np.argsort(-probabilities, kind="stable")[:BARS].tolist()
     if label not in likeliest:
         likeliest[-1] = label
@@ -64,7 +64,7 @@ def _card(store: Store, example: Example) -> dict[str, Any]:
     return {
         "example": store.examples["example"].iloc[row],
         "label": classes[label],
-        "correct": likeliest[0] == label,
+        "correct": predicted == label,
         "picture": pictures.example_picture(store.x[row]) if is_image else None,
         "cells": [] if is_image else list(store.cells.iloc[row, :CELLS].items()),
         "bars": [(classes[option], probabilities[option], option == label) for option in likeliest],

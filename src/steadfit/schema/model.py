@@ -11,12 +11,13 @@ from steadfit.schema.base import Frozen, Stored
 class ModelSpec(Frozen):
     """With its arrays, this is all that a model needs to answer."""
 
-    kind: Literal["network"] = "network"
-    target: str  # the class
+    kind: Literal["network", "logistic", "forest", "boosting", "blend"] = "network"
+    target: str  # a network's class. No other kind calls it to answer.
     arguments: dict[str, Any]
     mirror: bool  # answer from the average of an image and its mirror image
     image_size: tuple[int, int] | None = None  # to which it resizes its input first
     code_hash: str | None  # where the class is in the project's `networks/`
+    members: list["ModelSpec"] = []  # of a blend
 
 
 class Layer(Frozen):
@@ -38,6 +39,14 @@ class Point(Frozen):
     val_score: float  # by the dataset's metric
 
 
+class Threshold(Frozen):
+    """A run's `threshold`, as one fit chose it."""
+
+    probability: float  # of the positive class, from which on that is the answer
+    positives: int  # among the validation examples
+    supported: bool  # whether those were enough for the goal
+
+
 class Fit(Frozen):
     """The training of one seed on one fold."""
 
@@ -46,10 +55,17 @@ class Fit(Frozen):
     history: list[Point]
     kept_step: int
     stopped_by: Literal["budget", "patience", "target"]
+    temperature: float = 1
+    blend_weights: dict[str, float] = {}  # by the members' kinds
+    threshold: Threshold | None = None
+    val_score: float | None = None  # of the finished model: blended, calibrated and with its threshold
+    val_loss: float | None = None
 
     @property
     def kept(self) -> Point:
-        return next(point for point in self.history if point.step == self.kept_step)
+        """The kept point of the curve, with the finished model's validation score and loss where they are known."""
+        point = next(point for point in self.history if point.step == self.kept_step)
+        return point.model_copy(update=self.model_dump(include={"val_score", "val_loss"}, exclude_none=True))
 
 
 class Times(Stored):

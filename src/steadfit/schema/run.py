@@ -7,10 +7,13 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_v
 from steadfit.errors import SettingError, UserError, at
 from steadfit.metrics import Metric
 from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
+from steadfit.schema.estimators import ESTIMATORS
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import network_settings
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+# The keys that also apply where the model is no network.
+GENERAL_KEYS = {"dataset", "recipe", "seeds", "model", "metric", "ignore", "threshold"}
 
 
 class Component(Frozen):
@@ -41,11 +44,16 @@ class ModelSettings(Component):
     @model_validator(mode="before")
     @classmethod
     def _checked_arguments(cls, block: Any) -> Any:
-        """A built-in network's arguments are checked and spelt one way, so `dropout: 0` equals `dropout: [0.0]`."""
+        """A built-in model's arguments are checked and spelt one way, so `dropout: 0` equals `dropout: [0.0]`."""
         if not isinstance(block, dict):
             return block
         arguments = {key: value for key, value in block.items() if key not in ("name", "_target_")}
-        built_in = network_settings(block.get("_target_", ""), arguments)
+        target = block.get("_target_", "")
+        built_in = (
+            ESTIMATORS[target][1].model_validate(arguments)
+            if target in ESTIMATORS
+            else network_settings(target, arguments)
+        )
         return block | built_in.model_dump(mode="json") if built_in else block
 
 
@@ -93,9 +101,11 @@ class RunSettings(Config):
     recipe: str
     seeds: list[Seed] = Field(min_length=1)
     model: ModelSettings
+    blend: dict[str, ModelSettings] = {}  # further models, to average with the network
+    threshold: dict[Literal["recall", "precision", "cost"], Annotated[float, Field(gt=0)]] | None = None
     ignore: Columns = []  # beside those that the dataset ignores
     image_size: HeightWidth | None = None  # the network resizes the stored images to this
-    scaling: Literal["standard", "unit", "none"]
+    scaling: Literal["standard", "robust", "unit", "none"]
     optimizer: OptimizerSettings
     schedule: ScheduleSettings
     loss: LossSettings
@@ -106,14 +116,16 @@ class RunSettings(Config):
     epochs: Count | None
     steps: Count | None
     min_steps: Count | None = None  # raises `epochs` on a small dataset
+    max_steps: Count | None = None  # lowers it on a large one
     validate_every: Count | None  # steps. None: every epoch.
     metric: Metric | Literal["auto"]  # set on the dataset, since all of its runs are judged alike
-    keep_epoch: Literal["best", "last"]
+    keep_epoch: Literal["best", "loss", "last"]
     early_stopping: EarlyStopping
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"]
     devices: Count  # on each node
     nodes: Count
     precision: Literal["auto", "float32", "bf16"]
+    on_table: bool = False  # not a setting: whether the recipe's `for_tables` was applied
     own_code: dict[str, str] = {}  # not a setting: for each group whose `_target_` is in networks/, a hash of that code
 
     @field_validator("seeds")
@@ -122,6 +134,15 @@ class RunSettings(Config):
         if len(set(seeds)) < len(seeds):
             raise ValueError("repeats a seed, which would hide the variation between seeds. List each one once")
         return sorted(seeds)
+
+    @field_validator("threshold", mode="before")
+    @classmethod
+    def _one_goal(cls, goal: Any) -> Any:
+        shares = [goal[key] for key in ("recall", "precision") if key in goal] if isinstance(goal, dict) else []
+        is_one = isinstance(goal, dict) and len(goal) == 1 and {*goal} < {"recall", "precision", "cost"}
+        if goal is not None and not (is_one and all(isinstance(share, float) and share < 1 for share in shares)):
+            raise ValueError("needs one goal: {recall: 0.9}, {precision: 0.8} or {cost: 10}. A share is below 1")
+        return goal
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -132,21 +153,38 @@ class RunSettings(Config):
         return self
 
     @property
+    def has_network(self) -> bool:
+        return self.model.target not in ESTIMATORS
+
+    @property
     def model_spec(self) -> ModelSpec:
-        code_hash = self.own_code.get("model")
-        return ModelSpec(
-            target=self.model.target,
-            arguments=self.model.arguments,
-            mirror=self.test_mirror,
-            image_size=self.image_size,
-            code_hash=code_hash,
+        if not self.blend:
+            return self.spec_of(self.model)
+        members = [self.spec_of(model) for model in (self.model, *(self.blend[name] for name in sorted(self.blend)))]
+        return members[0].model_copy(update={"kind": "blend", "members": members})
+
+    def spec_of(self, model: ModelSettings) -> ModelSpec:
+        kind = ESTIMATORS[model.target][0] if model.target in ESTIMATORS else "network"
+        code_hash = self.own_code.get("model") if kind == "network" else None
+        spec = {"target": model.target, "arguments": model.arguments, "code_hash": code_hash}
+        return ModelSpec.model_validate(
+            spec | {"kind": kind, "mirror": self.test_mirror, "image_size": self.image_size}
         )
 
+    def plain(self) -> dict[str, Any]:
+        """The settings that apply, as plain data."""
+        return self.model_dump(mode="json", include=None if self.has_network else GENERAL_KEYS, exclude={"on_table"})
+
     def total_steps(self, per_epoch: int) -> int:
-        return self.steps or per_epoch * max(self.epochs or 0, -(-(self.min_steps or 0) // per_epoch))
+        epochs = min(self.epochs or 0, max(1, self.max_steps // per_epoch)) if self.max_steps else self.epochs or 0
+        return self.steps or per_epoch * max(epochs, -(-(self.min_steps or 0) // per_epoch))
 
     def check_input(self, shape: tuple[int, ...]) -> None:
         """Refuse examples of `shape` unless this run can train on them."""
+        if len(shape) == 3 and (self.blend or not self.has_network):
+            raise UserError(f"the recipe `{self.recipe}` needs a table, but the dataset holds images.")
+        if len(shape) == 3 and self.scaling == "robust":
+            raise SettingError("is `robust`, which is for tables. Use `standard`.", "scaling")
         if self.image_size and len(shape) != 3:
             raise SettingError("needs images, but the dataset is a table.", "image_size")
         if self.ignore and len(shape) == 3:

@@ -48,7 +48,7 @@ def fit(
         raise Diverged(f"the loss grew from {first:.3g} to {last:.3g}")
     if checkpoint:
         checkpoint.save(learner)
-    if plan.keep_best:
+    if plan.keep != "last":
         return Fitted(state, int(state.history[state.best]["step"]), state.best_weights)
     return Fitted(state, state.step, learner.weights())
 

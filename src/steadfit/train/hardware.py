@@ -57,7 +57,7 @@ def choose_hardware(settings: RunSettings, multiplications: int, fits: int) -> H
 
 
 def choose_device(settings: RunSettings) -> str:
-    device = _device(settings)
+    device = _device(settings) if settings.has_network else "cpu"
     if device != "cuda":
         # Lightning and torch's optimizers start CUDA whenever they see a card. That fails on one that torch cannot
         # use, and in a forked worker.

@@ -1,182 +1,160 @@
-"""Turns a run's settings into fits: one for each seed and fold."""
+"""Turns a run's settings into fits, one for each seed and fold: trained, blended, calibrated and ready to decide."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import pkgutil
+import time
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from pytorch_lightning import LightningModule
-from pytorch_lightning.utilities.model_summary import ModelSummary
+from scipy.special import expit, log_softmax
 
+from steadfit.bundle.weights import DECISION
 from steadfit.data.inputs import encode, fit_input
-from steadfit.data.store import Store
+from steadfit.data.store import Store, chunks
+from steadfit.decisions import choose_threshold, offsets_for_metric
 from steadfit.errors import SettingError, UserError
-from steadfit.metrics import RANKING_METRICS
-from steadfit.models.interface import Arrays
-from steadfit.models.network import Classifier, bind, build_classifier, inference_batch_size
+from steadfit.metrics import RANKING_METRICS, one_against_rest, score
+from steadfit.models.interface import CALIBRATION, Arrays, load_model, mix, prefixed
 from steadfit.models.own_code import own_code_hash
 from steadfit.schema.inputs import Input
-from steadfit.schema.model import Fit, Layer
+from steadfit.schema.model import Fit, ModelSpec, Point, Threshold
 from steadfit.schema.run import RunSettings
-from steadfit.train.augment import Augmentation
-from steadfit.train.batches import batch_sizes
+from steadfit.train.calibration import fit_scale, fit_weights
 from steadfit.train.checkpoint import Checkpoint
-from steadfit.train.fit import FitEvent, fit
-from steadfit.train.hardware import choose_hardware, place_data, tune_process
-from steadfit.train.plan import Data, Plan
-from steadfit.train.process_group import ProcessGroup
-from steadfit.train.scaling import fit_scaling, sample
+from steadfit.train.estimators import Rows
+from steadfit.train.fit import FitEvent
+from steadfit.train.hardware import choose_hardware
+from steadfit.train.network import NetworkTrainer
+from steadfit.train.plan import Fold
 
-
-class Fold(NamedTuple):
-    """What the seeds of one fold share. All of it is fitted on that fold's training rows."""
-
-    input: Input
-    data: Data
-    new_classifier: Callable[[], Classifier]
+TRAINING_SAMPLE = 2000  # rows that give the training loss of a model with no learning curve
 
 
 class Trained(NamedTuple):
     fit: Fit
     input: Input
     arrays: Arrays
+    parameters: int
     seconds: float
+
+
+class Part(NamedTuple):
+    """A calibrated model, or one member of a blend."""
+
+    arrays: Arrays
+    val_logs: np.ndarray
 
 
 class Job:
     def __init__(self, settings: RunSettings, store: Store) -> None:
-        """Each part is tried once, so that a bad setting stops the run before it trains."""
-        self.settings, self.store = settings, store
-        info, weights = store.info, settings.class_weights
+        """What can be tried is tried here, so that a bad setting stops the run before it trains."""
+        self.settings, self.store, self.spec = settings, store, settings.model_spec
+        info = store.info
         self.metric = info.metric(settings.metric)
-        # Weights would distort the probabilities that log loss judges.
-        self.class_weighted = (
-            info.imbalanced and self.metric != "log_loss" if weights == "auto" else weights == "balanced"
-        )
         held_out = [store.held_out("test")[0], *(store.rows("val", fold) for fold in range(info.folds))]
         if self.metric in RANKING_METRICS and any(np.ptp(store.y[rows]) == 0 for rows in held_out):
-            raise UserError(
-                f"`{self.metric}` needs two classes in each validation and test set. Choose another metric."
-            )
+            raise UserError(f"`{self.metric}` needs two classes in each validation and test set. Use another metric.")
+        if settings.threshold and len(info.classes) != 2:
+            raise SettingError(f"needs two classes, and the dataset has {len(info.classes)}. Remove it.", "threshold")
         for group, code_hash in settings.own_code.items():
             if code_hash != own_code_hash(getattr(settings, group).target):
                 raise UserError("its code has changed since the settings were read. Run `dvc repro` again.", group)
         self.fold = lru_cache(maxsize=1)(self._prepare_fold)
-        first = self.fold(0)
-        settings.check_input(first.input.shape)
-        with _reported_as("model"):
-            trial = first.new_classifier().eval().requires_grad_(False)
-            x = trial.scale(first.data.x[first.data.train_rows[:2]])
-            output = tuple(trial.network(x).shape[1:])
-            self.layers, multiplications = _summarise(trial.network, x)
-        self.parameters = sum(weight.numel() for weight in trial.parameters())
-        if output != (len(info.classes),):
-            raise SettingError(f"gives outputs of shape {output} for {len(info.classes)} classes.", "model")
-        if settings.batch_size == 1 and any(layer.kind.startswith("BatchNorm") for layer in self.layers):
-            raise SettingError("must be at least 2 for a network with batch norm.", "batch_size")
-
-        self.hardware = choose_hardware(settings, multiplications, len(settings.seeds) * info.folds)
-        self.group = ProcessGroup(settings.devices, settings.nodes)
-        with _reported_as("loss"):
-            self._loss(first.data)(torch.zeros(2, len(info.classes)), torch.tensor([0, 1]))
-        with _reported_as("optimizer"):
-            bind(settings.optimizer.target, settings.optimizer.arguments)(list(trial.parameters()))
-        with _reported_as("schedule"):
-            bind(settings.schedule.target, settings.schedule.arguments)(0, 1)
-        if self.group.size > 1:
-            self.group.join(self.hardware.device)
-        tune_process(self.hardware.threads)
+        settings.check_input(self.fold(0).input.shape)
+        self.network = NetworkTrainer(settings, store, self.fold) if settings.has_network else None
+        fits = len(settings.seeds) * info.folds
+        self.hardware = self.network.hardware if self.network else choose_hardware(settings, 0, fits)
 
     def steps(self, fold: int) -> int:
-        return self.settings.total_steps(self._steps_per_epoch(fold))
-
-    def plan(self, fold: int) -> Plan:
-        settings, prepared = self.settings, self.fold(fold)
-        return Plan(
-            classifier=prepared.new_classifier,
-            optimizer=bind(settings.optimizer.target, settings.optimizer.arguments),
-            loss=self._loss(prepared.data),
-            schedule=bind(settings.schedule.target, settings.schedule.arguments),
-            metric=self.metric,
-            positive=self.store.info.positive,
-            batch_size=settings.batch_size,
-            steps=self.steps(fold),
-            validate_every=settings.validate_every or self._steps_per_epoch(fold),
-            val_batch_size=inference_batch_size(prepared.input.shape),
-            augmentation=Augmentation(**settings.augment.model_dump()),
-            keep_best=settings.keep_epoch == "best",
-            patience=settings.early_stopping.patience,
-            target=settings.early_stopping.target,
-            device=self.hardware.device,
-            bf16=self.hardware.precision == "bf16",
-            group=self.group,
-        )
+        return self.network.steps(fold) if self.network else 1
 
     def run(
         self, seed: int, fold: int, log: Callable[[FitEvent], None], checkpoint: Checkpoint | None = None
     ) -> Trained:
-        prepared = self.fold(fold)
-        # A seed's folds start from unrelated weights, so that each adds to what is known of the seeds' variance.
+        data, members = self.fold(fold), self.spec.members or [self.spec]
+        # A seed's folds are unrelated, so that each adds to what is known of the seeds' variance.
         own_seed = int(np.random.SeedSequence([seed, fold]).generate_state(1)[0]) if fold else seed
-        data = Data(*place_data(prepared.data, self.hardware.device))
-        state, kept_step, weights = fit(self.plan(fold), data, own_seed, log, checkpoint)
-        result = {"seed": seed, "fold": fold, "history": state.history, "kept_step": kept_step}
-        arrays = {name: tensor.numpy() for name, tensor in weights.items()}
-        return Trained(
-            Fit.model_validate(result | {"stopped_by": state.stopped_by or "budget"}),
-            prepared.input,
-            arrays,
-            state.seconds,
-        )
+        parts, curve, seconds, parameters = [], {}, 0.0, {}
+        for member in members:
+            if self.network and member.kind == "network":
+                arrays, curve, seconds = self.network.run(fold, own_seed, log, checkpoint)
+                parameters[member.kind], shift = self.network.parameters, self.network.unweighting(fold)
+            else:
+                began = time.perf_counter()
+                arrays, shift = self._fit_estimator(member, data, own_seed), np.zeros(len(data.counts))
+                parameters[member.kind] = sum(
+                    arrays[name].size for name in ("weights", "bias", "threshold", "values") if name in arrays
+                )
+                seconds += time.perf_counter() - began
+            parts.append(self._calibrate(arrays, self._logits(member, data, arrays, data.val_rows), shift, data))
 
-    def _steps_per_epoch(self, fold: int) -> int:
-        return len(batch_sizes(len(self.store.rows("train", fold)), self.settings.batch_size))
+        (arrays, logs), weights = parts[0], {}
+        if self.spec.members:
+            all_logs = np.array([part.val_logs for part in parts])
+            shares = fit_weights([member.kind for member in members], all_logs, data.y[data.val_rows])
+            weights, arrays = (
+                {member.kind: float(share) for member, share in zip(members, shares, strict=True)},
+                {"weights": shares},
+            )
+            for member, part in zip(members, parts, strict=True):
+                arrays |= prefixed(f"{member.kind}/", part.arrays if weights[member.kind] else {})
+            arrays, logs = self._calibrate(arrays, mix(all_logs, shares), np.zeros(len(data.counts)), data)
+
+        labels = data.y[data.val_rows]
+        offsets, threshold = self._decide(data, logs)
+        predicted, positive = (logs + offsets).argmax(1), self.store.info.positive
+        final = {
+            "val_score": score(self.metric, labels, logs, positive, predicted),
+            "val_loss": score("log_loss", labels, logs, positive),
+        }
+        curve = curve or self._single_point(data, arrays, final | {"val_accuracy": float(np.mean(predicted == labels))})
+        fit = Fit(
+            seed=seed,
+            fold=fold,
+            temperature=float(1 / arrays[f"{CALIBRATION}scale"][0]),
+            blend_weights=weights,
+            threshold=threshold,
+            **curve | final,
+        )
+        total = sum(count for kind, count in parameters.items() if weights.get(kind, 1))
+        return Trained(fit, data.input, arrays | {DECISION: offsets}, total, seconds)
 
     def _prepare_fold(self, fold: int) -> Fold:
-        store = self.store
-        spec, rows = fit_input(store, fold, self.settings.ignore), store.rows("train", fold)
-        x = encode(store.x, spec)
-        mean, deviation = fit_scaling(x, rows, self.settings.scaling)
+        store, spec = self.store, fit_input(self.store, fold, self.settings.ignore)
+        train_rows, val_rows = store.rows("train", fold), store.rows("val", fold)
+        counts = np.bincount(store.y[train_rows], minlength=len(store.info.classes))
+        return Fold(spec, encode(store.x, spec), store.y, train_rows, val_rows, counts)
 
-        def new_classifier() -> Classifier:
-            classifier = build_classifier(self.settings.model_spec, spec.shape, len(store.info.classes))
-            classifier.mean.copy_(torch.tensor(mean))
-            classifier.deviation.copy_(torch.tensor(deviation))
-            if prepare := getattr(classifier.network, "prepare", None):
-                prepare(classifier.scale(torch.tensor(sample(x, rows))))
-            return classifier
+    def _fit_estimator(self, spec: ModelSpec, data: Fold, seed: int) -> Arrays:
+        train, val = data.train_rows, data.val_rows
+        rows = Rows(data.x[train], data.y[train], data.x[val], data.y[val], len(data.counts))
+        return pkgutil.resolve_name(spec.target)(rows, seed, **spec.arguments)
 
-        with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
-            return Fold(spec, Data(*map(torch.from_numpy, (x, store.y, rows, store.rows("val", fold)))), new_classifier)
+    def _logits(self, spec: ModelSpec, data: Fold, arrays: Arrays, rows: np.ndarray) -> np.ndarray:
+        """Of the model as it will be loaded."""
+        model = load_model(spec, data.input.shape, len(data.counts), arrays)
+        return np.concatenate([model.logits(data.x[rows[part]]) for part in chunks(len(rows), data.x[0].nbytes)])
 
-    def _loss(self, data: Data) -> torch.nn.Module:
-        """With class weights every class counts alike. One that training lacks counts as if it had one example."""
-        new_loss = bind(self.settings.loss.target, self.settings.loss.arguments)
-        if not self.class_weighted:
-            return new_loss()
-        counts = data.y[data.train_rows].bincount(minlength=len(self.store.info.classes)).float()
-        return new_loss(weight=counts.sum() / (len(counts) * counts.clamp(min=1)))
+    def _calibrate(self, arrays: Arrays, logits: np.ndarray, shift: np.ndarray, data: Fold) -> Part:
+        logits = logits.astype(float) + shift
+        scale = fit_scale(logits, data.y[data.val_rows])
+        calibration = prefixed(CALIBRATION, {"scale": np.array([scale]), "shift": shift})
+        return Part(arrays | calibration, log_softmax(logits * scale, axis=1))
 
+    def _decide(self, data: Fold, logs: np.ndarray) -> tuple[np.ndarray, Threshold | None]:
+        labels, positive = data.y[data.val_rows], self.store.info.positive
+        if not self.settings.threshold:
+            return offsets_for_metric(self.metric, data.counts, labels, logs), None
+        ((goal, value),) = self.settings.threshold.items()
+        members, log_odds = one_against_rest(labels, logs, positive)[0]
+        cut, supported = choose_threshold(goal, value, members, log_odds)
+        threshold = Threshold(probability=float(expit(cut)), positives=int(members.sum()), supported=supported)
+        return -cut * (np.arange(2) == positive), threshold
 
-def _summarise(network: torch.nn.Module, x: torch.Tensor) -> tuple[list[Layer], int]:
-    """The innermost layers, and the multiplications for one example."""
-    module = LightningModule()
-    module.network, module.forward, module.example_input_array = network, network.forward, x  # type: ignore[method-assign]
-    summary = ModelSummary(module, max_depth=-1)
-    layers = [
-        Layer(name=name.removeprefix("network."), kind=type(layer).__name__, output=size[1:], parameters=count)
-        for (name, layer), size, count in zip(summary.named_modules, summary.out_sizes, summary.param_nums, strict=True)
-        if isinstance(size[0], int) and not [*layer.children()] and not isinstance(layer, torch.nn.Identity)
-    ]
-    return layers, summary.total_flops // 2 // len(x)
-
-
-@contextmanager
-def _reported_as(key: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise SettingError(f"does not work as set: {str(error).splitlines()[0]}", key) from error
+    def _single_point(self, data: Fold, arrays: Arrays, validation: dict[str, float]) -> dict[str, Any]:
+        rows = data.train_rows[:: len(data.train_rows) // TRAINING_SAMPLE + 1]
+        logs, labels = log_softmax(self._logits(self.spec, data, arrays, rows), axis=1), data.y[rows]
+        loss, accuracy = (score(metric, labels, logs, 1) for metric in ("log_loss", "accuracy"))
+        point = Point(step=1, epoch=1, train_loss=loss, train_accuracy=accuracy, **validation)
+        return {"history": [point], "kept_step": 1, "stopped_by": "budget"}

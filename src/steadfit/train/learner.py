@@ -11,6 +11,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
+from steadfit.decisions import offsets_for_metric
 from steadfit.metrics import direction, merit, score
 from steadfit.train.batches import Batches, Burst, TrainingLoader, ValidationLoader, shard
 from steadfit.train.plan import Data, Diverged, Plan, State
@@ -86,24 +87,28 @@ class Learner(LightningModule):
             self.val_logits[index] = self.classifier(x).cpu()
 
     def on_validation_epoch_end(self) -> None:
-        state = self.state
+        plan, state = self.plan, self.state
         assert state.totals is not None
         by_batch = {index: part for own in self.plan.group.gather(self.val_logits) for index, part in own.items()}
         logits = torch.cat([by_batch[index] for index in sorted(by_batch)]).to(self.device)
         labels = self.data.y[self.data.val_rows].to(self.device)
         loss, correct, examples = state.totals.tolist()
         state.totals, self.val_logits = None, {}
-        actual, logs = labels.cpu().numpy(), logits.cpu().double().log_softmax(1).numpy()
+        actual, logs = (
+            labels.cpu().numpy(),
+            (logits.cpu().double() + torch.tensor(plan.unweighting)).log_softmax(1).numpy(),
+        )
         if not math.isfinite(loss + logs.sum()):
             raise Diverged(f"the loss is no longer a number at step {state.step:,}")
+        predicted = (logs + offsets_for_metric(plan.metric, plan.counts, actual, logs)).argmax(1)
         point = {
             "step": state.step,
             "epoch": state.step / self.batches.per_epoch,
             "train_loss": loss / examples,
             "train_accuracy": correct / examples,
             "val_loss": self.loss(logits, labels).item(),
-            "val_accuracy": float(np.mean(actual == logs.argmax(1))),
-            "val_score": score(self.plan.metric, actual, logs, self.plan.positive),
+            "val_accuracy": float(np.mean(actual == predicted)),
+            "val_score": score(plan.metric, actual, logs, plan.positive, predicted),
         }
         state.history.append(point)
         self._keep_or_stop(point)
@@ -111,11 +116,13 @@ class Learner(LightningModule):
     def _keep_or_stop(self, point: dict[str, float]) -> None:
         plan, state = self.plan, self.state
         best, latest = state.history[state.best], len(state.history) - 1
-        if merit(plan.metric, point["val_score"], point["val_loss"]) > merit(
-            plan.metric, best["val_score"], best["val_loss"]
-        ):
+        old, new = (
+            -own["val_loss"] if plan.keep == "loss" else merit(plan.metric, own["val_score"], own["val_loss"])
+            for own in (best, point)
+        )
+        if new > old:
             state.best = latest
-        if plan.keep_best and state.best == latest:
+        if plan.keep != "last" and state.best == latest:
             state.best_weights = self.weights()
         if plan.target is not None and direction(plan.metric) * (point["val_score"] - plan.target) >= 0:
             state.stopped_by = "target"

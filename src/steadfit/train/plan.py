@@ -2,14 +2,26 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from steadfit.metrics import Metric
 from steadfit.train.augment import Augmentation
 from steadfit.train.process_group import ProcessGroup
+
+
+class Fold(NamedTuple):
+    """What the seeds of one fold share."""
+
+    input: Any  # fitted on this fold's training rows
+    x: np.ndarray  # the whole dataset, encoded by it
+    y: np.ndarray
+    train_rows: np.ndarray
+    val_rows: np.ndarray
+    counts: np.ndarray  # of the training rows, by class
 
 
 class Data(NamedTuple):
@@ -28,13 +40,15 @@ class Plan:
     loss: nn.Module
     schedule: Callable[[int, int], float]  # the learning rate's factor at a step, given the number of steps
     metric: Metric
+    counts: np.ndarray  # of the training examples, by class
+    unweighting: np.ndarray  # added to the logits, to undo class weights
     batch_size: int
     steps: int
     validate_every: int
     val_batch_size: int
     augmentation: Augmentation = field(default_factory=Augmentation)
     positive: int = 1  # the class of interest, where there are two
-    keep_best: bool = True
+    keep: Literal["best", "loss", "last"] = "best"
     patience: int | None = None
     target: float | None = None
     device: str = "cpu"

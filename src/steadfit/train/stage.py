@@ -26,7 +26,15 @@ from steadfit.train.workers import Send, run_all
 Task = tuple[int, int]  # seed, fold
 
 PACKAGE = Path(__file__).parents[1]
-TRAINING_CODE = ("bundle", "data", "metrics.py", "models", "schema", "train")  # covers the stage's list in dvc.yaml
+TRAINING_CODE = (
+    "bundle",
+    "data",
+    "decisions.py",
+    "metrics.py",
+    "models",
+    "schema",
+    "train",
+)  # covers the stage's list in dvc.yaml
 
 
 def train(run: str) -> None:
@@ -47,15 +55,17 @@ def train(run: str) -> None:
 
 def _train_and_save(run: str, job: Job, tasks: list[Task]) -> None:
     settings, info, hardware = job.settings, job.store.info, job.hardware
-    print(layer_table(job.layers, job.parameters))
+    if network := job.network:
+        print(layer_table(network.layers, network.parameters))
     environment = describe_environment(hardware.description)
     key = fingerprint(settings, info.hash, environment)
-    plain_settings = settings.model_dump(mode="json")
+    plain_settings = settings.plain()
     with LiveRecord(run, plain_settings, info.hash, environment, key) as record:
         marker, budget = paths.CHECKPOINTS / run / "finished", f"{job.steps(0)} {settings.seeds}"
         _forget_finished_fits(marker, budget)
         each = "seed" if info.folds == 1 else f"seed and each of {info.folds} folds"
-        print(f"Training {run} on {hardware.device} in {hardware.precision}: {job.steps(0):,} steps for each {each}")
+        work = f" in {hardware.precision}: {job.steps(0):,} steps" if network else ": one model"
+        print(f"Training {run} on {hardware.device}{work} for each {each}")
         done = dict(sorted(_fit_all(run, job, tasks, key, record).items()))
         seconds = {seed: sum(done[seed, fold].seconds for fold in range(info.folds)) for seed in settings.seeds}
         Times(train_seconds=seconds, environment=environment, fingerprint=key).write(paths.times(run))
@@ -69,10 +79,10 @@ def _train_and_save(run: str, job: Job, tasks: list[Task]) -> None:
             data_hash=info.hash,
             settings=plain_settings,
             metric=job.metric,
-            class_weighted=job.class_weighted,
+            class_weighted=bool(network and network.class_weighted),
             precision=hardware.precision,
-            parameters=job.parameters,
-            layers=job.layers,
+            parameters=done[settings.seeds[0], 0].parameters,
+            layers=network.layers if network else [],
             fits=[trained.fit for trained in done.values()],
         ).write(paths.MODELS / run / MANIFEST)
     marker.write_text(budget)

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 from steadfit import paths
 from steadfit.configure.params import read_params
-from steadfit.configure.runs import resolve_run
+from steadfit.configure.runs import resolve_again
 from steadfit.configure.search import apply, resolve_search
 from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
@@ -64,7 +64,7 @@ def tune(run: str, trials: int) -> None:
             points: list[dict[str, float]] = []
             try:
                 with at(f"runs.{run}"):
-                    tried, _ = resolve_run(apply(entry, settings, values), {settings.dataset: settings.metric})
+                    tried = resolve_again(apply(entry, settings, values), settings)
                     kept = run_trial(trial, tried, store, points)
             except (optuna.TrialPruned, Diverged, UserError) as reason:
                 study.tell(trial, state=TrialState.PRUNED)

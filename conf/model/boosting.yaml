@@ -1,0 +1,10 @@
+name: boosting
+_target_: steadfit.train.estimators.fit_boosting
+rounds: 1000
+patience: 40
+lr: 0.05
+leaves: 16
+min_leaf: 5
+features: 0.5
+rows: 0.8
+l2: 1.0

@@ -1,0 +1,31 @@
+"""What is chosen on validation once a model is fitted: its temperature, and the weights of a blend."""
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+TEMPERATURE_PENALTY = 3.0  # holds the temperature near 1 where there are few examples, or no mistakes
+PRIOR_PICKS = {"network": 3, "forest": 2, "boosting": 2, "logistic": 0}
+PICKS = 8
+
+
+def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
+    """One over the temperature that gives the lowest log loss."""
+
+    def cost(log_scale: float) -> float:
+        logs = log_softmax(logits * np.exp(log_scale), axis=1)
+        return float(-logs[np.arange(len(labels)), labels].sum() + TEMPERATURE_PENALTY * log_scale**2)
+
+    return float(np.exp(minimize_scalar(cost, bounds=(-5, 3), method="bounded", options={"xatol": 1e-3}).x))
+
+
+def fit_weights(kinds: list[str], logs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Caruana's greedy selection, from a fixed start, since a small validation set could not choose alone.
+
+    `logs` are the members' log-probabilities, (members, examples, classes).
+    """
+    right = np.exp(logs[:, np.arange(len(labels)), labels])
+    picks = np.array([PRIOR_PICKS[kind] for kind in kinds], float)
+    for _ in range(PICKS):
+        picks[np.log(picks @ right + right + 1e-12).sum(axis=1).argmax()] += 1
+    return picks / picks.sum()

@@ -1,0 +1,116 @@
+"""Fits the models that are not networks, each on one thread, and turns them into plain arrays.
+
+On macOS LightGBM runs in a process of its own, which imports this file. So it must not import torch.
+"""
+
+import multiprocessing
+import sys
+import warnings
+from concurrent.futures import Executor, ProcessPoolExecutor
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from steadfit.errors import UserError
+from steadfit.models.trees import Tree, pack
+
+UNSEEN_LOGIT = -30.0  # of a class with no training example
+MAX_LEAVES = 2048  # of a tree in a forest, which bounds a model's size
+FOREST_ROWS = 40_000  # that one tree is given, at most, which bounds the time
+APART_FROM_TORCH = sys.platform == "darwin"  # there each brings its own OpenMP, and together they crash
+
+
+class Rows(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    x_val: np.ndarray
+    y_val: np.ndarray
+    num_classes: int
+
+
+def fit_logistic(rows: Rows, seed: int, c: float) -> dict[str, np.ndarray]:
+    from sklearn.linear_model import LogisticRegression
+
+    mean, deviation = rows.x.mean(0, dtype=float), rows.x.std(0, dtype=float)
+    # A yes/no column is only centred: dividing by its deviation would make a rare category huge.
+    deviation[(deviation == 0) | ((rows.x == 0) | (rows.x == 1)).all(0)] = 1
+    mean, deviation = mean.astype(np.float32), deviation.astype(np.float32)
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # close to the optimum is close enough
+        fitted = LogisticRegression(C=c, max_iter=300).fit((rows.x - mean) / deviation, rows.y)
+    weights, bias = (
+        np.zeros((rows.num_classes, len(mean)), np.float32),
+        np.full(rows.num_classes, UNSEEN_LOGIT, np.float32),
+    )
+    halves = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else np.ones(1)  # two classes share one logit
+    weights[fitted.classes_], bias[fitted.classes_] = halves[:, None] * fitted.coef_, halves * fitted.intercept_
+    return {"mean": mean, "deviation": deviation, "weights": weights, "bias": bias}
+
+
+def fit_forest(
+    rows: Rows, seed: int, trees: int, extra_trees: float, features: float | str, min_leaf: int
+) -> dict[str, np.ndarray]:
+    from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+
+    extra, size = round(trees * extra_trees), min(len(rows.y), FOREST_ROWS)
+    options: dict[str, Any] = {"criterion": "log_loss", "max_features": features, "random_state": seed}
+    options |= {"max_leaf_nodes": MAX_LEAVES, "min_samples_leaf": max(min_leaf, size // (4 * MAX_LEAVES))}
+    options |= {"bootstrap": True, "max_samples": size} if size < len(rows.y) else {}
+    grown = []
+    for kind, count in ((RandomForestClassifier, trees - extra), (ExtraTreesClassifier, extra)):
+        if count:
+            with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
+                forest = kind(count, **options).fit(rows.x, rows.y)
+            shares = np.eye(rows.num_classes)[forest.classes_] / trees
+            grown += [_from_scikit_learn(tree.tree_, shares) for tree in forest.estimators_]
+    return pack(grown)
+
+
+def _from_scikit_learn(tree: Any, shares: np.ndarray) -> Tree:
+    inner = tree.children_left >= 0
+    number = np.where(inner, inner.cumsum() - 1, -(~inner).cumsum())
+    children = number[np.stack([tree.children_left[inner], tree.children_right[inner]], axis=1)]
+    return Tree(tree.feature[inner], tree.threshold[inner], children, tree.value[~inner, 0] @ shares)
+
+
+def fit_boosting(rows: Rows, seed: int, **settings: Any) -> dict[str, np.ndarray]:
+    return (
+        _own_process().submit(_boost, rows, seed, settings).result()
+        if APART_FROM_TORCH
+        else _boost(rows, seed, settings)
+    )
+
+
+@cache
+def _own_process() -> Executor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> dict[str, np.ndarray]:
+    try:
+        import lightgbm
+    except OSError as error:
+        way_out = "Install OpenMP: `brew install libomp` on macOS, or `apt install libgomp1` on Debian."
+        raise UserError(f"LightGBM cannot be loaded: {str(error).splitlines()[0]}. {way_out}") from None
+
+    names = {"lr": "learning_rate", "leaves": "num_leaves", "min_leaf": "min_data_in_leaf", "l2": "lambda_l2"}
+    names |= {"features": "feature_fraction_bynode", "rows": "bagging_fraction", "patience": "early_stopping_round"}
+    parameters = {theirs: settings[ours] for ours, theirs in names.items()}
+    parameters |= (
+        {"objective": "binary"} if rows.num_classes == 2 else {"objective": "multiclass", "num_class": rows.num_classes}
+    )
+    parameters |= {"bagging_freq": 1, "min_data_in_bin": 1, "use_missing": False, "seed": seed % 2**31}
+    parameters |= {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
+    training = lightgbm.Dataset(rows.x, rows.y, params=parameters)
+    booster = lightgbm.train(parameters, training, settings["rounds"], [training.create_valid(rows.x_val, rows.y_val)])
+    blocks = booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]  # up to the best round
+    return pack(
+        [_from_lightgbm(dict(line.split("=") for line in block.splitlines() if "=" in line)) for block in blocks]
+    )
+
+
+def _from_lightgbm(fields: dict[str, str]) -> Tree:
+    keys = ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
+    feature, threshold, left, right, values = (np.array(fields[key].split(), float) for key in keys)
+    return Tree(feature, threshold, np.stack([left, right], axis=1), values[:, None])

@@ -1,0 +1,152 @@
+"""Fits a run's network with Lightning, for any seed and fold."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.model_summary import ModelSummary
+
+from steadfit.data.store import Store
+from steadfit.errors import SettingError
+from steadfit.models.interface import Arrays
+from steadfit.models.network import Classifier, bind, build_classifier, inference_batch_size
+from steadfit.schema.model import Layer
+from steadfit.schema.run import RunSettings
+from steadfit.train.augment import Augmentation
+from steadfit.train.batches import batch_sizes
+from steadfit.train.checkpoint import Checkpoint
+from steadfit.train.fit import FitEvent, fit
+from steadfit.train.hardware import choose_hardware, place_data, tune_process
+from steadfit.train.plan import Data, Fold, Plan
+from steadfit.train.process_group import ProcessGroup
+from steadfit.train.scaling import fit_scaling, sample
+
+
+class NetworkTrainer:
+    def __init__(self, settings: RunSettings, store: Store, fold: Callable[[int], Fold]) -> None:
+        """Each part is tried once, so that a bad setting stops the run before it trains."""
+        self.settings, self.store, self.fold = settings, store, fold
+        info, weights = store.info, settings.class_weights
+        self.class_weighted = info.imbalanced if weights == "auto" else weights == "balanced"
+        self.classifier_factory = lru_cache(maxsize=1)(self._classifier_factory)
+        with _reported_as("model"):
+            trial = self.classifier_factory(0)().eval().requires_grad_(False)
+            x = trial.scale(torch.tensor(fold(0).x[fold(0).train_rows[:2]]))
+            output = tuple(trial.network(x).shape[1:])
+            self.layers, multiplications = _summarise(trial.network, x)
+        self.parameters = sum(weight.numel() for weight in trial.parameters())
+        if output != (len(info.classes),):
+            raise SettingError(f"gives outputs of shape {output} for {len(info.classes)} classes.", "model")
+        if settings.batch_size == 1 and any(layer.kind.startswith("BatchNorm") for layer in self.layers):
+            raise SettingError("must be at least 2 for a network with batch norm.", "batch_size")
+
+        self.hardware = choose_hardware(settings, multiplications, len(settings.seeds) * info.folds)
+        self.group = ProcessGroup(settings.devices, settings.nodes)
+        with _reported_as("loss"):
+            self._loss(0)(torch.zeros(2, len(info.classes)), torch.tensor([0, 1]))
+        with _reported_as("optimizer"):
+            bind(settings.optimizer.target, settings.optimizer.arguments)(list(trial.parameters()))
+        with _reported_as("schedule"):
+            bind(settings.schedule.target, settings.schedule.arguments)(0, 1)
+        if self.group.size > 1:
+            self.group.join(self.hardware.device)
+        tune_process(self.hardware.threads)
+
+    def steps(self, fold: int) -> int:
+        return self.settings.total_steps(self._steps_per_epoch(fold))
+
+    def plan(self, fold: int) -> Plan:
+        settings, data = self.settings, self.fold(fold)
+        return Plan(
+            classifier=self.classifier_factory(fold),
+            optimizer=bind(settings.optimizer.target, settings.optimizer.arguments),
+            loss=self._loss(fold),
+            schedule=bind(settings.schedule.target, settings.schedule.arguments),
+            metric=self.store.info.metric(settings.metric),
+            counts=data.counts,
+            unweighting=self.unweighting(fold),
+            positive=self.store.info.positive,
+            batch_size=settings.batch_size,
+            steps=self.steps(fold),
+            validate_every=settings.validate_every or self._steps_per_epoch(fold),
+            val_batch_size=inference_batch_size(data.input.shape),
+            augmentation=Augmentation(**settings.augment.model_dump()),
+            keep=settings.keep_epoch,
+            patience=settings.early_stopping.patience,
+            target=settings.early_stopping.target,
+            device=self.hardware.device,
+            bf16=self.hardware.precision == "bf16",
+            group=self.group,
+        )
+
+    def data(self, fold: int) -> Data:
+        own = self.fold(fold)
+        with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
+            tensors = [torch.from_numpy(array) for array in (own.x, own.y, own.train_rows, own.val_rows)]
+        return Data(*place_data(tensors, self.hardware.device))
+
+    def run(
+        self, fold: int, seed: int, log: Callable[[FitEvent], None], checkpoint: Checkpoint | None
+    ) -> tuple[Arrays, dict[str, Any], float]:
+        """The kept weights, the learning curve as a `Fit` holds it, and the seconds that it took."""
+        state, kept_step, weights = fit(self.plan(fold), self.data(fold), seed, log, checkpoint)
+        curve = {"history": state.history, "kept_step": kept_step, "stopped_by": state.stopped_by or "budget"}
+        return {name: tensor.numpy() for name, tensor in weights.items()}, curve, state.seconds
+
+    def unweighting(self, fold: int) -> np.ndarray:
+        """What to add to the logits, so that the probabilities are as if the classes had no weights."""
+        counts = np.maximum(self.fold(fold).counts, 1)
+        return np.log(counts / counts.max()) * self.class_weighted
+
+    def _steps_per_epoch(self, fold: int) -> int:
+        return len(batch_sizes(len(self.store.rows("train", fold)), self.settings.batch_size))
+
+    def _classifier_factory(self, fold: int) -> Callable[[], Classifier]:
+        data = self.fold(fold)
+        mean, deviation = fit_scaling(data.x, data.train_rows, self.settings.scaling)
+
+        def new_classifier() -> Classifier:
+            classifier = build_classifier(
+                self.settings.spec_of(self.settings.model), data.input.shape, len(data.counts)
+            )
+            classifier.mean.copy_(torch.tensor(mean))
+            classifier.deviation.copy_(torch.tensor(deviation))
+            if prepare := getattr(classifier.network, "prepare", None):
+                prepare(classifier.scale(torch.tensor(sample(data.x, data.train_rows))))
+            return classifier
+
+        return new_classifier
+
+    def _loss(self, fold: int) -> torch.nn.Module:
+        """With class weights every class counts alike. One that training lacks counts as if it had one example."""
+        new_loss = bind(self.settings.loss.target, self.settings.loss.arguments)
+        if not self.class_weighted:
+            return new_loss()
+        counts = torch.tensor(self.fold(fold).counts, dtype=torch.float32)
+        return new_loss(weight=counts.sum() / (len(counts) * counts.clamp(min=1)))
+
+
+def _summarise(network: torch.nn.Module, x: torch.Tensor) -> tuple[list[Layer], int]:
+    """The innermost layers, and the multiplications for one example."""
+    module = LightningModule()
+    module.network, module.forward, module.example_input_array = network, network.forward, x  # type: ignore[method-assign]
+    summary = ModelSummary(module, max_depth=-1)
+    layers = [
+        Layer(name=name.removeprefix("network."), kind=type(layer).__name__, output=size[1:], parameters=count)
+        for (name, layer), size, count in zip(summary.named_modules, summary.out_sizes, summary.param_nums, strict=True)
+        if isinstance(size[0], int) and not [*layer.children()] and not isinstance(layer, torch.nn.Identity)
+    ]
+    return layers, summary.total_flops // 2 // len(x)
+
+
+@contextmanager
+def _reported_as(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SettingError(f"does not work as set: {str(error).splitlines()[0]}", key) from error
