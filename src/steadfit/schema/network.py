@@ -50,13 +50,18 @@ class FromScratchSettings(NetworkSettings):
 
 
 class DenseSettings(FromScratchSettings):
+    # For a table's numbers. 0 turns each off, as in models that were saved without these keys.
+    soft_clip: float = Field(0, ge=0, strict=True)  # the farthest from the median, in interquartile ranges
+    embedding: int = Field(0, ge=0, strict=True)  # learned features for each number
+
     @model_validator(mode="after")
     def _one_value_per_layer(self) -> Self:
         self._check_lengths(activation=len(self.hidden), dropout=len(self.hidden))
         return self
 
     def check_input(self, shape: tuple[int, ...]) -> None:
-        """Any shape can be flattened."""
+        if len(shape) != 1 and (self.soft_clip or self.embedding):
+            raise UserError("`soft_clip` and `embedding` need a table, but the dataset holds images. Set them to 0.")
 
 
 class CnnSettings(FromScratchSettings):

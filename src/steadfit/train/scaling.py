@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from steadfit.models.layers import robust_scaling
+
 SAMPLE_VALUES = 2**21  # enough pixels to know a channel's mean and deviation to three digits
 
 
@@ -23,4 +25,7 @@ def fit_scaling(x: np.ndarray, rows: np.ndarray, scaling: str) -> tuple[np.ndarr
     mean, deviation = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
     # A yes/no column stays as it is: dividing by its deviation would make a rare category huge.
     as_it_is = (deviation == 0) if is_image else (deviation == 0) | ((values == 0) | (values == 1)).all(0)
+    if scaling == "robust":
+        for column in np.flatnonzero(~as_it_is):
+            mean[column], deviation[column] = robust_scaling(values[:, column])
     return mean, np.where(as_it_is, 1, deviation)
