@@ -19,6 +19,7 @@ class Outcome(NamedTuple):
     seconds: float
     peak_bytes: int  # resident, of the largest process
     lines: list[tuple[float, str]]  # the output, with the time at which each line came
+    cpu_seconds: float  # of all its processes
 
 
 def make_project(folder: Path, datasets: dict[str, Any], runs: dict[str, Any]) -> Path:
@@ -53,7 +54,8 @@ def run(project: Path, *command: str | Path, **env: str) -> Outcome:
     process.returncode = status
     if status:
         sys.exit("".join(line for _, line in lines))
-    return Outcome(time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), lines)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Outcome(time.perf_counter() - began, peak, lines, usage.ru_utime + usage.ru_stime)
 
 
 def descendants(process: subprocess.Popen[str]) -> list[psutil.Process]:

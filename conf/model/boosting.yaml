@@ -6,5 +6,5 @@ lr: 0.05
 leaves: 16
 min_leaf: 5
 features: 0.5
-rows: 0.8
+subsample: 0.8
 l2: 1.0

@@ -29,6 +29,7 @@ METRICS = "metrics.json"
 SEEDS = "seeds.json"
 PREDICTIONS = "predictions.csv"
 PREDICTED = "predicted.npy"
+IMPORTANCE = "importance.csv"
 CURVES = "curves.csv"
 
 

@@ -5,25 +5,26 @@ import warnings
 import numpy as np
 from sklearn import metrics
 
+from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
+from steadfit.evaluate.importance import column_importance
 from steadfit.evaluate.scores import confidence_of, reliability
 from steadfit.metrics import one_against_rest
-from steadfit.report.contents import Example, SeedDetails
+from steadfit.report.contents import Example, SeedDetails, TwoClasses
+from steadfit.statistics.intervals import Interval, TestSet
 
 MISTAKES, CORRECT_ANSWERS = 12, 6
+THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 
 
-def seed_details(store: Store, logs: np.ndarray, predicted: np.ndarray, first_layer: np.ndarray | None) -> SeedDetails:
+def seed_details(store: Store, logs: np.ndarray, predicted: np.ndarray, predictor: Predictor) -> SeedDetails:
     rows, classes = store.held_out("test")[0], np.arange(len(store.info.classes))
     labels = store.y[rows]
     confidence = np.exp(logs[np.arange(len(rows)), predicted])
     with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
         confusion = metrics.confusion_matrix(labels, predicted, labels=classes)
         by_class = metrics.precision_recall_fscore_support(labels, predicted, labels=classes, zero_division=np.nan)
-    curve = None
-    if len(classes) == len(np.unique(labels)) == 2:
-        precision, recall, _ = metrics.precision_recall_curve(*one_against_rest(labels, logs, store.info.positive)[0])
-        curve = store.info.positive, precision, recall
+    has_both = len(classes) == len(np.unique(labels)) == 2
     return SeedDetails(
         examples=[
             Example(rows[i], labels[i], predicted[i], np.exp(logs[i]))
@@ -32,8 +33,34 @@ def seed_details(store: Store, logs: np.ndarray, predicted: np.ndarray, first_la
         confusion=confusion,
         by_class=np.transpose(by_class[:3]),
         reliability=reliability(labels == logs.argmax(1), confidence_of(logs)),
-        precision_recall=curve,
-        first_layer=first_layer,
+        two_classes=_two_classes(store, logs, predicted, predictor) if has_both else None,
+        first_layer=predictor.folds[0].model.first_layer(),
+        importance=column_importance(predictor, store),
+    )
+
+
+def _two_classes(store: Store, logs: np.ndarray, predicted: np.ndarray, predictor: Predictor) -> TwoClasses:
+    whole, positive = TestSet.of(store, "accuracy"), store.info.positive
+    members, log_odds = one_against_rest(whole.labels, logs, positive)[0]
+
+    def accuracy_among(examples: np.ndarray) -> Interval | None:
+        if not examples.any():
+            return None
+        part = TestSet("accuracy", whole.labels[examples], whole.groups[examples])
+        return part.interval(part.score(predicted[None, examples]))
+
+    taken = {threshold: np.exp(logs[:, positive]) >= threshold for threshold in THRESHOLDS}
+    weights = predictor.decision_weights
+    return TwoClasses(
+        positive=store.info.classes[positive],
+        threshold=float(weights[1 - positive] / weights.sum()),
+        recall=accuracy_among(members),
+        precision=accuracy_among(predicted == positive),
+        others=[
+            (at, own.mean(), own[members].mean(), members[own].mean() if own.any() else np.nan)
+            for at, own in taken.items()
+        ],
+        curve=metrics.precision_recall_curve(members, log_odds)[:2],
     )
 
 

@@ -13,7 +13,7 @@ OVERFIT_RISE, STILL_FALLING, SMALLEST_CHANGE = 0.15, 0.05, 0.01
 def diagnose(manifest: Manifest) -> str | None:
     # Only the validations that every fit reached: the mean would jump where one of them stopped.
     curve = mean_history(manifest.fits)[: min(len(fit.history) for fit in manifest.fits)]
-    if len(curve) < FEWEST_POINTS:
+    if len(curve) < FEWEST_POINTS or manifest.model.members:  # a blend's curve is only its network's
         return None
     window = max(1, len(curve) // 5)
     epoch, train, val = (

@@ -18,6 +18,12 @@ def all_scores(
     if np.ptp(labels) > 0:
         names += [name for name in RANKING_METRICS if name == metric or logs.shape[1] == 2]
     scores = {name: score(name, labels, logs, positive, predicted) for name in names}
+    if logs.shape[1] == 2:
+        found = int(np.sum((labels == positive) & (predicted == positive)))
+        scores |= {
+            name: found / max(int(np.sum(own == positive)), 1)
+            for name, own in (("recall", labels), ("precision", predicted))
+        }
     confidence, accuracy, counts = reliability(labels == logs.argmax(1), confidence_of(logs))
     ece = float(np.average(np.abs(confidence - accuracy), weights=counts))
     return {"examples": len(labels), "loss": scores["log_loss"], **scores, "ece": ece}

@@ -15,9 +15,9 @@ from steadfit.evaluate.details import seed_details
 from steadfit.evaluate.diagnosis import diagnose
 from steadfit.evaluate.scores import all_scores
 from steadfit.report.contents import RunResult
-from steadfit.report.files import prediction_writer, write_json
+from steadfit.report.files import prediction_writer, write_importance, write_json
 from steadfit.report.run_page import run_page
-from steadfit.report.wording import METRIC_NAMES, count, show
+from steadfit.report.wording import METRIC_NAMES, count, decision, show
 from steadfit.schema.model import mean_history
 from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import TestSet
@@ -57,7 +57,8 @@ def evaluate(run: str) -> None:
     test_set, best = TestSet.of(store, manifest.metric), seeds.index(manifest.best_seed)
     scored = test_set.score(predicted, logs["test"])
     result = RunResult(run, manifest, metrics, test_set.interval(scored), scored.by_seed.tolist())
-    details = seed_details(store, logs["test"][best], predicted[best], predictors[best].folds[0].model.first_layer())
+    details = seed_details(store, logs["test"][best], predicted[best], predictors[best])
+    write_importance(folder / paths.IMPORTANCE, details.importance)
     page = run_page(result, by_seed, test_set.summary(store.info), details, diagnose(manifest), store)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
@@ -65,6 +66,8 @@ def evaluate(run: str) -> None:
 
     val, test = (show(manifest.metric, metrics[split][manifest.metric]) for split in HELD_OUT)
     print(f"{run}: {METRIC_NAMES[manifest.metric]} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
+    if details.two_classes and manifest.fits[0].threshold:
+        print(decision(manifest, details.two_classes))
 
 
 def _save_log_probabilities(run: str, predictors: list[Predictor], store: Store, split: SplitName) -> np.ndarray:

@@ -74,11 +74,15 @@ def validation_curves(results: Sequence[RunResult]) -> str:
             curve = mean_history(result.manifest.fits)
             epochs, scores = [point.epoch for point in curve], [point.val_score for point in curve]
             colour, marker = run_colour(place), "o" if len(curve) == 1 else ""
+            if not result.manifest.layers:  # it has no epochs
+                axes.axhline(scores[0], color=colour, linewidth=1.2, linestyle="--")
+                late_scores += scores
+                continue
             width = 0.7 if colour == GREY else 1.7
             axes.plot(epochs, scores, color=colour, linewidth=width, marker=marker, zorder=100 - min(place, 90))
             lengths.append(epochs[-1])
             late_scores += scores[len(scores) // 8 :]
-        if max(lengths) > 10 * min(lengths):
+        if lengths and max(lengths) > 10 * min(lengths):
             _logarithmic(axes, StrMethodFormatter("{x:g}"))
         # The first epochs are far worse than the rest, and would flatten the part where the runs differ.
         low, high = min(late_scores), max(late_scores)

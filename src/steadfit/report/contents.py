@@ -31,6 +31,18 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
+class TwoClasses:
+    """How well the positive class is found."""
+
+    positive: str
+    threshold: float  # the probability from which on the shipped model answers it
+    recall: Interval | None
+    precision: Interval | None  # None if it was never the answer
+    others: list[tuple[float, float, float, float]]  # a threshold, the share of examples taken, recall and precision
+    curve: tuple[np.ndarray, np.ndarray]  # precision and recall
+
+
+@dataclass(frozen=True)
 class SeedDetails:
     """The seed that was best on validation, on the test set."""
 
@@ -38,7 +50,8 @@ class SeedDetails:
     confusion: np.ndarray  # counts, with a row for each true class and a column for each predicted one
     by_class: np.ndarray  # precision, recall and F1 for each class. NaN marks a ratio with nothing to count.
     reliability: tuple[np.ndarray, np.ndarray, np.ndarray]  # confidence, accuracy and count, by bin
-    precision_recall: tuple[int, np.ndarray, np.ndarray] | None  # with two classes: the positive one, and its curve
+    two_classes: TwoClasses | None
+    importance: dict[str, Interval]  # of a table's columns, on validation
     first_layer: np.ndarray | None  # (units, height, width, channels) or (units, features)
 
 

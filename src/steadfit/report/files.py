@@ -5,10 +5,13 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from steadfit.statistics.intervals import Interval
 
 MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probability is written
 
@@ -21,6 +24,12 @@ WriteRow = Callable[[str, Sequence[str], Sequence[str], np.ndarray, int], None]
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8", newline="\n")
+
+
+def write_importance(path: Path, importance: dict[str, Interval]) -> None:
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        rows = [[as_text(name), *(f"{value:.6g}" for value in astuple(own))] for name, own in importance.items()]
+        csv.writer(file).writerows([["column", "importance", "low", "high"], *rows])
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
         "ticks": ticks,
         "at": lambda score: f"{100 * (score - ticks[0]) / (ticks[-1] - ticks[0]):.2f}%",
         "gaps": {pair.run.run: pair.difference for pair in comparison.against_leader},
-        "curves": charts.validation_curves(results),
+        "curves": charts.validation_curves(results) if any(result.manifest.layers for result in results) else None,
         "by_time": charts.score_against(results, seconds, "seconds to train one seed")
         if several and any(seconds)
         else None,

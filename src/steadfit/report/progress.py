@@ -52,10 +52,11 @@ class Progress:
         (own := self.finished.setdefault(fit.seed, [])).append((fit, seconds))
         if len(own) == self.folds:
             kept = mean_point([fit.kept for fit, _ in own])
+            when = f"at epoch {kept.epoch:.4g}, " if self.steps[fit.seed, fit.fold] > 1 else ""
             note = STOPS[fit.stopped_by] if self.folds == 1 else f" for {self.folds} folds"
             self.bar.write(
                 f"Seed {fit.seed}: validation {self.name} {show(self.metric, kept.val_score)} "
-                f"at epoch {kept.epoch:.4g}, {sum(seconds for _, seconds in own):.1f} s{note}"
+                f"{when}in {sum(seconds for _, seconds in own):.1f} s{note}"
             )
 
     def _advance(self, task: Task, step: int) -> None:

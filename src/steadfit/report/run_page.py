@@ -9,10 +9,10 @@ from steadfit.report import charts, pictures
 from steadfit.report.contents import Example, RunResult, SeedDetails
 from steadfit.report.html import render
 from steadfit.schema.inputs import Input
-from steadfit.statistics.intervals import TestSetSummary
+from steadfit.statistics.intervals import Interval, TestSetSummary
 
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
-BARS, CONFUSED_PAIRS, UNITS, FEATURES, CELLS = 3, 10, 32, 40, 12
+BARS, CONFUSED_PAIRS, UNITS, FEATURES, CELLS, COLUMNS = 3, 10, 32, 40, 12, 20
 
 
 def run_page(
@@ -27,10 +27,6 @@ def run_page(
     order = (
         np.arange(len(classes)) if len(classes) <= CLASSES_IN_FULL else np.argsort(best.by_class[:, 2], kind="stable")
     )
-    two_classes = None
-    if best.precision_recall:
-        positive, precision, recall = best.precision_recall
-        two_classes = {"positive": classes[positive], "chart": charts.precision_recall_plot(precision, recall)}
     return render(
         "run.html",
         metric=manifest.metric,
@@ -43,14 +39,16 @@ def run_page(
         test_set=test_set,
         cautions=[finding for finding in store.audit.findings if finding.beside_scores],
         diagnosis=diagnosis,
-        curves={figure: charts.learning_curves(manifest, figure) for figure in ("loss", "accuracy")},
+        curves={figure: charts.learning_curves(manifest, figure) for figure in ("loss", "accuracy") if manifest.layers},
         wrong=int(best.confusion.sum() - best.confusion.trace()),
         cards=[_card(store, example) for example in best.examples],
         confusion=_confusion(best.confusion, classes),
         by_class=[(classes[i], *best.by_class[i], int(best.confusion[i].sum())) for i in order],
         in_full=CLASSES_IN_FULL,
         reliability=charts.reliability_plot(*best.reliability),
-        two_classes=two_classes,
+        two_classes=best.two_classes,
+        precision_recall=best.two_classes and charts.precision_recall_plot(*best.two_classes.curve),
+        importance=_importance(best.importance),
         weights=_weights(manifest.inputs[0], best.first_layer),
     )
 
@@ -69,6 +67,13 @@ def _card(store: Store, example: Example) -> dict[str, Any]:
         "cells": [] if is_image else list(store.cells.iloc[row, :CELLS].items()),
         "bars": [(classes[option], probabilities[option], option == label) for option in likeliest],
     }
+
+
+def _importance(importance: dict[str, Interval]) -> dict[str, Any] | None:
+    if not (shown := list(importance.items())[:COLUMNS]):
+        return None
+    low, high = min(0, *(own.low for _, own in shown)), max(1e-9, *(own.high for _, own in shown))
+    return {"rows": shown, "all": len(importance), "at": lambda value: f"{100 * (value - low) / (high - low):.2f}%"}
 
 
 def _confusion(matrix: np.ndarray, classes: list[str]) -> dict[str, Any]:

@@ -4,7 +4,8 @@ from typing import get_args
 
 from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import ClassMetric, Metric, direction
-from steadfit.report.contents import Comparison, Pair
+from steadfit.report.contents import Comparison, Pair, TwoClasses
+from steadfit.schema.model import Threshold
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.statistics.verdicts import Difference
 
@@ -103,12 +104,48 @@ def advice(difference: Difference) -> str:
 
 def conditions(manifest: Manifest) -> list[str]:
     """What a reader has to know beside a run's score."""
+    thresholds = _thresholds(manifest)
     applies = {
         "one seed: seed variation was not measured": len(manifest.seeds) == 1,
         "test-time mirroring": manifest.model.mirror,
         "class weights": manifest.class_weighted,
+        f"threshold for {_goal(manifest)}": bool(thresholds),
+        "too few positives for its threshold": not all(own.supported for own in thresholds),
     }
     return [words for words, holds in applies.items() if holds]
+
+
+def decision(manifest: Manifest, found: TwoClasses) -> str:
+    """When the best seed answers the positive class, and how that does on the test examples."""
+    reason = f", chosen for {_goal(manifest)}" if (thresholds := _thresholds(manifest)) else ""
+    figures = [
+        f"{name} is {percent(own.value, 1)} ({span('accuracy', own)})" if own else "it never gives that answer"
+        for name, own in (("recall", found.recall), ("precision", found.precision))
+    ]
+    text = (
+        f"The answer is “{found.positive}” from a probability of {100 * found.threshold:.3g}%{reason}. "
+        f"On the test examples, {' and '.join(figures)}."
+    )
+    if unsupported := [own.positives for own in thresholds if not own.supported]:
+        text += (
+            f" Validation has as few as {count(min(unsupported), 'positive')}, and cannot support {_goal(manifest)}. "
+            "The nearest threshold was taken. Ask for less, or add examples of that class."
+        )
+    return text
+
+
+def blend(manifest: Manifest) -> dict[str, float]:
+    """The best seed's weights, as means over its folds. Empty for a model that is no blend."""
+    fits = manifest.fits_of(manifest.best_seed)
+    return {kind: sum(fit.blend_weights[kind] for fit in fits) / len(fits) for kind in fits[0].blend_weights}
+
+
+def _thresholds(manifest: Manifest) -> list[Threshold]:
+    return [fit.threshold for fit in manifest.fits_of(manifest.best_seed) if fit.threshold]
+
+
+def _goal(manifest: Manifest) -> str:
+    return "".join(f"{goal} {value:g}" for goal, value in (manifest.settings.get("threshold") or {}).items())
 
 
 def tested_on(test_set: TestSetSummary) -> str:

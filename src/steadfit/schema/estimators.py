@@ -28,7 +28,7 @@ class BoostingSettings(Frozen):
     leaves: int = Field(ge=2, le=4096)
     min_leaf: Count
     features: Share  # tried at each cut
-    rows: Share  # given to each tree
+    subsample: Share  # of the rows, given to each tree
     l2: float = Field(ge=0)
 
 

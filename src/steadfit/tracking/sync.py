@@ -21,7 +21,15 @@ from steadfit.tracking.parent_run import MODEL_TAG, RUN_TAG, ParentRun
 
 REPORT_TAG = "steadfit.report_hash"
 COMPARISON_TAG = "steadfit.comparison_hash"
-REPORT_FILES = (paths.PAGE, paths.METRICS, paths.SEEDS, paths.PREDICTIONS, paths.PREDICTED, paths.CURVES)
+REPORT_FILES = (
+    paths.PAGE,
+    paths.METRICS,
+    paths.SEEDS,
+    paths.PREDICTIONS,
+    paths.PREDICTED,
+    paths.CURVES,
+    paths.IMPORTANCE,
+)
 COMPARISON_FILES = [paths.REPORTS / name for name in ("index.html", "summary.md", "comparison.json")]
 
 
@@ -97,6 +105,7 @@ def _complete(tracker: Tracker, run: str) -> ParentRun:
 
 def _add_report(tracker: Tracker, parent: ParentRun, run: str) -> None:
     files = [paths.RUN_REPORTS / run / name for name in REPORT_FILES]
+    files = [path for path in files if path.name != paths.IMPORTANCE or path.exists()]  # 0.1.0 wrote none
     if (by_seed := saved_scores(paths.MODELS / run)) is None or not all(map(Path.exists, files)):
         return
     if parent.run.tags.get(REPORT_TAG) != (digest := files_hash(files)):

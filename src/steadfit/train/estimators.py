@@ -95,7 +95,11 @@ def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> dict[str, np.ndar
         raise UserError(f"LightGBM cannot be loaded: {str(error).splitlines()[0]}. {way_out}") from None
 
     names = {"lr": "learning_rate", "leaves": "num_leaves", "min_leaf": "min_data_in_leaf", "l2": "lambda_l2"}
-    names |= {"features": "feature_fraction_bynode", "rows": "bagging_fraction", "patience": "early_stopping_round"}
+    names |= {
+        "features": "feature_fraction_bynode",
+        "subsample": "bagging_fraction",
+        "patience": "early_stopping_round",
+    }
     parameters = {theirs: settings[ours] for ours, theirs in names.items()}
     parameters |= (
         {"objective": "binary"} if rows.num_classes == 2 else {"objective": "multiclass", "num_class": rows.num_classes}
