@@ -1,6 +1,7 @@
 # The defaults of every dataset. docs/settings.md explains each key.
-split: {val: 0.15, test: 0.2, seed: 0, folds: auto}
+split: {val: 0.15, test: 0.2, seed: 0, folds: auto, shuffle: auto, by: null, column: null}
 metric: auto
+positive: null
 group: null
 
 # Images

@@ -283,7 +283,7 @@ def test_a_rerun_clears_its_own_scratch_folder_and_nothing_else(workspace):
 
 @pytest.mark.parametrize(("dataset", "digest"), [(DIGITS, "33ec66553f0181db"), (IRIS, "7df98d2ebead1999")])
 def test_the_bundled_sets_are_split_as_in_the_first_release(workspace, dataset, digest):
-    assert hashlib.sha256(audited(**dataset, split={"folds": 1})[0].folds.tobytes()).hexdigest()[:16] == digest
+    assert hashlib.sha256(audited(**dataset | {"split": {"folds": 1}})[0].folds.tobytes()).hexdigest()[:16] == digest
 
 
 def class_counts(source, target):

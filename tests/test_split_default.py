@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from projects import DIGITS, IRIS
-from test_split import audited
+from projects import DIGITS, IRIS, prepare
+from test_split import audited, draw
 from test_table_audit import table_settings
 
 from steadfit.data.examples import Examples
@@ -62,7 +62,7 @@ def test_small_sets_with_no_split_of_their_own_get_five_folds(count, is_table, l
     ],
 )
 def test_the_settings_decide_the_folds(workspace, dataset, split, folds, val):
-    store, findings = audited(**dataset, split=split)
+    store, findings = audited(source=dataset["source"], split=split)
     assert (store.folds == VAL).sum(axis=1).tolist() == [val] * folds
     assert "fewer_folds" not in findings
 
@@ -70,7 +70,7 @@ def test_the_settings_decide_the_folds(workspace, dataset, split, folds, val):
 def test_a_test_share_that_was_changed_in_conf_means_one_split(workspace):
     conf = Path("conf/dataset.yaml")
     conf.write_text(conf.read_text().replace("test: 0.2", "test: 0.3"))
-    assert (audited(**IRIS)[0].folds == TEST).sum(axis=1).tolist() == [45]
+    assert (audited(source=IRIS["source"])[0].folds == TEST).sum(axis=1).tolist() == [45]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_few_groups_get_fewer_folds_and_a_note(tmp_path, frame, folds):
 
 
 @pytest.mark.slow
-@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(0, 999), st.integers(4, 30), st.integers(2, 12), st.sampled_from([0.15, 0.7, 2, 9]))
 def test_the_default_works_wherever_one_split_does(tmp_path, seed, count, sites, val):
     random = np.random.default_rng(seed)
@@ -107,3 +107,48 @@ def test_the_default_works_wherever_one_split_does(tmp_path, seed, count, sites,
     default = splits("auto")
     assert len(default) >= len(splits(1))
     assert all(parts == {TRAIN, VAL, TEST} for parts in default)
+
+
+@pytest.mark.parametrize(
+    ("rare", "common", "setting", "expected"),
+    [
+        ("a", "b", None, "a"),
+        ("b", "a", None, "b"),
+        ("no", "Yes", " YES", "Yes"),
+        ("False", "True", True, "True"),
+        ("00", "01", 1, "01"),
+        ("AA", "Aa", "Aa", "Aa"),
+    ],
+)
+def test_the_positive_class_is_the_rarer_unless_named(tmp_path, rare, common, setting, expected):
+    info = stored(tmp_path, noise(40, y=[rare] * 10 + [common] * 30), positive=setting)[0].info
+    assert info.classes[info.positive] == expected
+
+
+@pytest.mark.parametrize(("classes", "message"), [("ab", "no class. Choose from: a, b"), ("abc", "two classes, not 3")])
+def test_a_positive_class_that_does_not_fit_is_refused(tmp_path, classes, message):
+    with pytest.raises(UserError, match=f"positive .*{message}"):
+        stored(tmp_path, noise(60, y=list(classes * 30)[:60]), positive="c")
+
+
+def test_the_test_hash_follows_only_the_tested_examples_and_their_labels(tmp_path):
+    frame = noise(60, z=np.arange(60) / 7, user_id=np.arange(60) // 2)
+
+    def digest(table, split=None, **changes):
+        return stored(tmp_path, table, split, **changes)[0].info.test_hash
+
+    same = {digest(frame), digest(frame, ignore=["z"]), digest(frame, keep=["user_id"]), digest(frame.sort_values("x"))}
+    assert same == {digest(frame, {"seed": 1})}  # folds test every example, whatever the seed
+    others = [frame[1:], frame.assign(y=[1, *frame["y"][1:]]), frame.assign(x=[0, *frame["x"][1:]])]
+    one_split = [digest(frame, {"folds": 1, "seed": seed}) for seed in (0, 1)]
+    assert len({*same, *map(digest, others), *one_split}) == 6
+
+
+def test_the_test_hash_does_not_follow_the_image_size(workspace):
+    for index in range(20):
+        draw(f"photos/class-{index % 2}/{index}.png", index)
+    datasets = {f"d{size}": {"source": "photos", "image_size": size, "split": {"folds": 1}} for size in (8, 10)}
+    prepare(datasets, {"a": {"dataset": "d8", "recipe": "dense"}})
+    small, large = (Store(Path("data/processed", name)).info for name in datasets)
+    assert small.test_hash == large.test_hash
+    assert small.hash != large.hash

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from steadfit.data.examples import Examples
-from steadfit.data.split import LEFT_OUT, SPLIT_WORDS, TRAIN, VAL
+from steadfit.data.examples import LEFT_OUT, TRAIN, VAL, Examples
+from steadfit.data.split import SPLIT_WORDS
 from steadfit.schema.processed import DatasetInfo, Finding
 
 TINY_CLASS = 10  # training examples
@@ -37,7 +37,7 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
         message = f"Sets of copies whose labels conflict: {len(conflicts):,}. Check which label is right."
         findings.append(Finding(kind="conflicting_labels", level="warning", message=message, items=conflicts))
     if left_out := [examples.names[row] for row in np.flatnonzero((folds == LEFT_OUT).any(axis=0))]:
-        shared = "a copy or a member of their group" if examples.groups else "a copy"
+        shared = "a copy or a member of their group" if examples.groups and not examples.automatic_groups else "a copy"
         message = (
             f"Examples left out of training or validation because a later split holds {shared}: {len(left_out):,}. "
             "They would have made the scores too high."

@@ -9,6 +9,9 @@ import pandas as pd
 from steadfit.schema.inputs import StoredInput
 from steadfit.schema.processed import Finding, SplitName
 
+TRAIN, VAL, TEST = range(3)  # indices into SPLITS
+LEFT_OUT = -1
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -30,6 +33,10 @@ class Examples:
     is_table: bool = False
     given: list[SplitName | None] | None = None  # the source's own split of each example
     groups: list[str] | None = None
+    automatic_groups: bool = False  # if so, a group may be in several of the splits that the user chose
+    order: np.ndarray | None = None  # for a split in stretches or by time. Equal numbers stay together.
+    is_series: bool = False  # neighbours in that order are alike, so they are no independent sample
+    contents: list[str] | None = None  # a hash of each example as the source has it, where its key is not that
     equal_inputs: np.ndarray | None = None  # copies that only `ignore` reveals. They must not change the test set.
     classes: list[str] | None = None  # where the source has an order of its own
     identifiers: list[str] = field(default_factory=list)  # column names

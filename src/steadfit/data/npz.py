@@ -12,7 +12,7 @@ import pandas as pd
 from steadfit.data.examples import Examples
 from steadfit.data.images.arrays import check_disk, examples_from_arrays
 from steadfit.data.tables.source import examples_from_frame
-from steadfit.errors import UserError
+from steadfit.errors import SettingError, UserError
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding, SplitName
 
@@ -40,19 +40,23 @@ def read_npz(settings: DatasetSettings, scratch: Path) -> Examples:
     parts, findings = _read_parts(Path(settings.source.path), scratch)
     labels = [label for part in parts for label in part.labels]
     names = [f"{part.name}[{index}]" for part in parts for index in range(len(part.x))]
+    given = [part.split for part in parts for _ in part.labels] if parts[0].split else None
     if parts[0].x.ndim == 2:
-        examples = _table(np.concatenate([part.x for part in parts]), labels, settings)
+        examples = _table(np.concatenate([part.x for part in parts]), labels, given, settings)
+    elif settings.split.shuffle != "auto":
+        raise SettingError("does not apply to images. Remove it.", "split.shuffle")
     else:
         examples = examples_from_arrays({part.name: part.x for part in parts}, labels, names, settings, scratch)
-    given = [part.split for part in parts for _ in part.labels] if parts[0].split else None
     return replace(examples, names=names, given=given, findings=findings + examples.findings)
 
 
-def _table(x: np.ndarray, labels: list[str], settings: DatasetSettings) -> Examples:
+def _table(
+    x: np.ndarray, labels: list[str], given: list[SplitName | None] | None, settings: DatasetSettings
+) -> Examples:
     frame = pd.DataFrame(x.astype(np.float64), columns=[f"x{index}" for index in range(x.shape[1])])
     # The table reader merges similar labels and drops rows with labels such as "NA", so it is given placeholders.
     frame = frame.assign(y=[f"class {code}" for code in np.unique(labels, return_inverse=True)[1]])
-    table = examples_from_frame(frame, settings.model_copy(update={"target": "y", "group": False}))
+    table = examples_from_frame(frame, settings.model_copy(update={"target": "y", "group": False}), given)
     return replace(table, labels=labels, classes=None)
 
 

@@ -1,6 +1,5 @@
 """The `preprocess` stage: reads a source, splits and audits it, and stores each example once."""
 
-import hashlib
 import re
 import shutil
 from contextlib import suppress
@@ -11,15 +10,18 @@ import pandas as pd
 
 from steadfit import paths
 from steadfit.data.audit import audit_classes, audit_copies, audit_fold_count
-from steadfit.data.examples import Examples, Inputs
+from steadfit.data.examples import TEST, TRAIN, Examples, Inputs
 from steadfit.data.images.folder import read_folder
 from steadfit.data.listing import Listing, origin_of
 from steadfit.data.npz import read_npz
 from steadfit.data.public import read_public
-from steadfit.data.split import TRAIN, assign_folds, fold_counts
+from steadfit.data.split import assign_folds, fold_counts
 from steadfit.data.store import Store
+from steadfit.data.stretches import stretch_names
 from steadfit.data.tables.source import read_table_source
-from steadfit.errors import SettingError, UserError, at
+from steadfit.data.tables.text import category_key
+from steadfit.errors import SettingError, UserError, at, suggest
+from steadfit.hashes import text_hash
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo
 
@@ -65,18 +67,26 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
     counts = fold_counts(examples, settings.split)
     folds, inputs = _first_usable_split(examples, y, settings, counts)
     train_rows = np.flatnonzero(folds[0] == TRAIN)
-    arrays_hash = store.write_examples(inputs.x, y, folds, _example_table(examples, train_rows), inputs.cells)
+    # A shuffled split keeps the classes' shares. In any other, the test labels must not choose the positive class.
+    known = y[(folds != TEST).any(axis=0)] if examples.given or examples.order is not None else y
+    positive = _positive_class(settings.positive, classes, known)
+    groups = (
+        stretch_names(folds, examples.order) if examples.is_series and examples.order is not None else examples.groups
+    )
+    arrays_hash = store.write_examples(inputs.x, y, folds, _example_table(examples, groups, train_rows), inputs.cells)
     info = DatasetInfo(
         input=inputs.description,
         classes=classes,
+        positive=positive,
+        test_hash=_test_hash(examples, folds),
         folds=len(folds),
         counts={
             name: np.bincount(y[folds[0] == split], minlength=len(classes)).tolist()
             for split, name in enumerate(SPLITS)
         },
         identifiers=examples.identifiers,
-        grouped=bool(examples.groups),
-        hash=hashlib.sha256(repr((arrays_hash, classes, inputs.description.model_dump_json())).encode()).hexdigest(),
+        grouped=bool(groups),
+        hash=text_hash(repr((arrays_hash, classes, positive, inputs.description.model_dump_json()))),
     )
     findings = [*examples.findings, *inputs.findings, *audit_copies(examples, folds), *audit_classes(info, y, folds)]
     findings += audit_fold_count(counts[0], len(folds))
@@ -98,13 +108,30 @@ def _first_usable_split(
     return attempt(counts[-1])
 
 
-def _example_table(examples: Examples, train_rows: np.ndarray) -> pd.DataFrame:
+def _positive_class(name: str | None, classes: list[str], y: np.ndarray) -> int:
+    if name is None:
+        return int(len(classes) != 2 or (y == 1).sum() <= (y == 0).sum())
+    if len(classes) != 2:
+        raise SettingError(f"applies only where there are two classes, not {len(classes):,}. Remove it.", "positive")
+    for match in ("case", "text", "value"):
+        keys = [category_key(text.removesuffix(".") if match == "value" else text, match) for text in (name, *classes)]
+        if keys[1:].count(keys[0]) == 1:
+            return keys[1:].index(keys[0])
+    raise SettingError(f'is "{name}", which is no class. {suggest(name, classes)}', "positive")
+
+
+def _test_hash(examples: Examples, folds: np.ndarray) -> str:
+    contents, tested = examples.contents or examples.keys, np.flatnonzero((folds == TEST).any(axis=0))
+    return text_hash("\0".join(sorted(f"{contents[row]} {examples.labels[row]}" for row in tested.tolist())))
+
+
+def _example_table(examples: Examples, groups: list[str] | None, train_rows: np.ndarray) -> pd.DataFrame:
     originals = np.full(len(examples.names), None)
     if examples.original:
         for row in np.unique(train_rows[np.linspace(0, len(train_rows) - 1, ORIGINALS, dtype=int)]):
             originals[row] = examples.original(row)
-    groups = {"group": examples.groups} if examples.groups else {}
-    return pd.DataFrame({"example": examples.names, **groups, "original": originals})
+    grouping = {"group": groups} if groups else {}
+    return pd.DataFrame({"example": examples.names, **grouping, "original": originals})
 
 
 def _natural_order(name: str) -> list[str | int]:

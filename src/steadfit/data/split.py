@@ -3,7 +3,7 @@
 Examples that must stay together, copies and members of one group, form a unit. Units stand in a queue, ordered by a
 hash of the seed and their keys. Each set has a quota for every class, and takes the first units that fit it: the test
 set first and validation next, or one test fold after another. A new example therefore shifts a boundary a little,
-instead of reshuffling everything.
+instead of reshuffling everything. Examples that have an order are cut by `stretches` instead.
 """
 
 import hashlib
@@ -14,14 +14,13 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from steadfit.data.examples import Examples
+from steadfit.data.examples import LEFT_OUT, TEST, TRAIN, VAL, Examples
 from steadfit.data.stratify import Units, deal_folds, example_count, hold_out
+from steadfit.data.stretches import cut_latest, cut_series
 from steadfit.errors import SettingError, UserError
 from steadfit.schema.dataset import DatasetSettings, SplitSettings
 from steadfit.schema.processed import SPLITS
 
-TRAIN, VAL, TEST = range(3)  # indices into SPLITS
-LEFT_OUT = -1
 SPLIT_WORDS = {VAL: "validation", TEST: "test"}
 
 DEFAULT_FOLDS = [5, 4, 3, 1]  # two folds would train on far fewer examples than one split does
@@ -41,21 +40,29 @@ def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings, c
     units = examples.copies
     if examples.groups:
         units = join(units, pd.factorize(pd.Series(examples.groups))[0])
+    # Between splits that the user chose, such as earlier and later rows, a returning customer is normal.
+    unshared = examples.copies if examples.automatic_groups else units
     given = (
         np.array([SPLITS.index(name or "train") for name in examples.given])
         if examples.given
         else np.full(len(y), TRAIN)
     )
     if not settings.source.public:  # a public set stays whole, so that its scores compare with published ones
-        given = drop_shared(given, units)
+        given = drop_shared(given, unshared)
     _check_classes(examples.labels, y, given)
     _check_settings(settings.split, count, given)
 
-    if count == 1:
+    if examples.order is None and count == 1:
         folds = cut(given, y, units, examples.keys, settings.split)[None]
+    elif examples.order is None:
+        folds = cut_folds(y, units, examples.keys, settings.split, count)
+    elif settings.split.by:
+        folds = _cut_by_time(given, y, examples.order, unshared, settings.split)[None]
+    else:
+        folds = cut_series(given, y, examples.order, settings.split, count)
+    if count == 1:
         goal, need = "a {} split", "three: one to train on, one to validate and one to test."
     else:
-        folds = cut_folds(y, units, examples.keys, settings.split, count)
         goal, need = f"the {{}} sets of {count} folds", "three, and better one for each fold. Ask for fewer folds."
     if examples.equal_inputs is not None:
         folds = np.array([drop_shared(split, examples.equal_inputs) for split in folds])
@@ -68,6 +75,28 @@ def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings, c
     if count > 1 and not all(len(np.unique(y[split == TRAIN])) > 1 for split in folds):
         raise SettingError("leaves a fold with fewer than two classes to train on. Set `folds: 1`.", "split.folds")
     return folds
+
+
+def _cut_by_time(
+    given: np.ndarray, y: np.ndarray, order: np.ndarray, units: np.ndarray, settings: SplitSettings
+) -> np.ndarray:
+    split = cut_latest(given, order, settings)
+    if VAL not in split or TEST not in split:
+        raise SettingError(
+            f'names "{settings.by}", which has too few different values for training, validation and test to have '
+            "one each. Name a finer column.",
+            "split.by",
+        )
+    if len(np.unique(y[split == TRAIN])) < 2:
+        raise SettingError("leaves only one class in the earliest rows, which are for training. Remove it.", "split.by")
+    split = drop_shared(split, units)
+    if VAL not in split or len(np.unique(y[split == TRAIN])) < 2:
+        raise SettingError(
+            "leaves too little to train and validate on, once the rows whose group or copy comes back in a later "
+            "split are left out. If the model will meet the same groups again, remove `group`.",
+            "split.by",
+        )
+    return split
 
 
 def _check_classes(labels: list[str], y: np.ndarray, given: np.ndarray) -> None:

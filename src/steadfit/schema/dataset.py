@@ -1,16 +1,43 @@
 """The settings of a dataset. Their defaults are in `conf/dataset.yaml`."""
 
-from typing import Annotated, Any, Literal, Self
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import PlainValidator, model_validator
+from pydantic import BeforeValidator, PlainValidator, model_validator
 
+from steadfit.errors import UserError
 from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
 MAX_FOLDS = 20
+PLAIN_SPLIT_NAME = r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
+SPLIT_NAME = rf"(?:.*[_ -])?{PLAIN_SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"  # seg_train, test_set, val2017
 
+NamedSplit = Literal["train", "val", "test"]  # not imported from `processed`, so that `download` does not depend on it
 SourceKind = Literal["public", "folder", "npz", "table"]
 ColumnType = Literal["number", "category", "date"]
+
+
+def split_named(name: str, pattern: str = SPLIT_NAME) -> NamedSplit | None:
+    """The split that a folder, a file or a cell names."""
+    match = re.fullmatch(pattern, name.strip(), re.IGNORECASE)
+    return match.lastgroup if match else None  # type: ignore[return-value]
+
+
+def split_files(folder: Path) -> dict[NamedSplit, Path]:
+    """The folder's table for each split that has one. test.csv wins over a longer name such as test_ids.csv."""
+    tables = [path for path in sorted(folder.glob("[!.~]*")) if path.suffix.lower() in TABLE_SUFFIXES]
+    files = {}
+    for split in get_args(NamedSplit):
+        named = [path for path in tables if split_named(path.stem) == split]
+        named = [path for path in named if split_named(path.stem, PLAIN_SPLIT_NAME)] or named
+        if len(named) > 1:
+            raise UserError(f"{named[0]} and {named[1]} are both named like the {split} split. Move or rename one.")
+        if named:
+            files[split] = named[0]
+    return files
 
 
 def _share(value: Any) -> int | float:
@@ -25,6 +52,13 @@ def _folds(value: Any) -> Any:
     raise ValueError(f"should be auto, or a whole number from 1 to {MAX_FOLDS}")
 
 
+def _shuffle(value: Any) -> Any:
+    if value == "auto" or isinstance(value, bool):
+        return value
+    raise ValueError("should be auto, true or false")
+
+
+ClassName = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
 Share = Annotated[int | float, PlainValidator(_share)]
 Folds = Annotated[int | Literal["auto"], PlainValidator(_folds)]
 
@@ -34,6 +68,9 @@ class SplitSettings(Frozen):
     test: Share
     seed: Seed
     folds: Folds = 1  # with several, each is the test set once and `test` is unused
+    shuffle: Annotated[bool | Literal["auto"], PlainValidator(_shuffle)] = "auto"  # auto: unless the table is a series
+    by: str | None = None  # a column whose highest values are held out
+    column: str | None = None  # a column that names each row's split
 
     @property
     def asks_for_folds(self) -> bool:
@@ -77,5 +114,6 @@ class DatasetSettings(Config):
     keep: Columns
     sheet: str | None
     encoding: str
+    positive: ClassName | None = None
     header: bool = True
     types: dict[str, ColumnType] = {}

@@ -23,8 +23,8 @@ class DatasetInfo(Stored):
     folds: int  # 1 for a single split
     counts: dict[SplitName, list[int]]  # examples by class, in the first fold
     identifiers: list[str]  # a table's columns that travel with the predictions
-    grouped: bool  # whether each example has a `group`
-    hash: str  # of the arrays, the classes and the input
+    grouped: bool  # whether each example has a `group`, which in a series is its stretch
+    hash: str  # of the arrays, the classes, the positive one and the input
 
     @property
     def imbalanced(self) -> bool:

@@ -30,11 +30,10 @@ from steadfit.data.images.layout import EXPECTED, folder_of, path_groups, read_l
 from steadfit.data.listing import UNREADABLE, Listing
 from steadfit.errors import UserError
 from steadfit.machine import cores
-from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
 from steadfit.schema.inputs import ImageInput
 from steadfit.schema.processed import Finding
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
 NOTES = {
     "not_images": "Left out {files} in no image format that steadfit reads.",
     "animations": "Used only the first frame of {files} with several.",
@@ -103,6 +102,7 @@ def read_folder(settings: DatasetSettings, listing: Listing, scratch: Path) -> E
         inputs=partial(pixels.inputs, x, kept),
         given=[position.split for position in located] if located[0].split else None,
         groups=groups or None,
+        contents=[listing.files[name] for name in names],
         findings=findings,
         original=(lambda row: preview_jpeg(root + names[row])) if resized else None,
     )
@@ -114,12 +114,12 @@ def _image_names(root: str, listing: Listing, reported: dict[str, list[str]]) ->
     for name, digest in listing.files.items():
         if digest == UNREADABLE:
             reported["unreadable"].append(f"{name}: it is a broken link, or may not be read")
-        elif name.lower().endswith(SUFFIXES) or _count_headers(root, [name]):
+        elif name.lower().endswith(IMAGE_SUFFIXES) or _count_headers(root, [name]):
             names.append(name)
         else:
             reported["not_images"].append(name)
     if not names:
-        raise UserError(f"the folder holds no readable {', '.join(SUFFIXES)} image. {EXPECTED}")
+        raise UserError(f"the folder holds no readable {', '.join(IMAGE_SUFFIXES)} image. {EXPECTED}")
     return names
 
 

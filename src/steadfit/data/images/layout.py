@@ -7,10 +7,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from steadfit.errors import SettingError, UserError
+from steadfit.schema.dataset import PLAIN_SPLIT_NAME, split_named
 from steadfit.schema.processed import Finding, SplitName
 
-SPLIT_NAME = r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
-DECORATED = rf"(?:.*[_ -])?{SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"  # seg_train, test_set, val2017
 EXPECTED = "Use one subfolder for each class, such as cat/1.jpg, or train/cat/1.jpg and test/cat/2.jpg."
 
 Tree = dict[str, list[str]]  # from a folder that holds images to the names on the way down to it
@@ -44,20 +43,15 @@ def read_layout(folders: set[str]) -> tuple[dict[str, Position], list[Finding]]:
     return positions, findings
 
 
-def _split(name: str, pattern: str = SPLIT_NAME) -> SplitName | None:
-    match = re.fullmatch(pattern, name.strip(), re.IGNORECASE)
-    return match.lastgroup if match else None  # type: ignore[return-value]
-
-
 def _is_wrapper(tree: Tree) -> bool:
     """Whether the only top folder just encloses the dataset, as an unpacked archive's does."""
-    return any(len(parts) > 1 and not _split(parts[0]) for parts in tree.values())
+    return any(len(parts) > 1 and not split_named(parts[0], PLAIN_SPLIT_NAME) for parts in tree.values())
 
 
 def _positions(tree: Tree, depth: int) -> dict[str, Position]:
     tops = {parts[0] for parts in tree.values()}
     nested = {parts[0] for parts in tree.values() if len(parts) > 1}
-    splits = {top: split for top in tops if (split := _split(top, DECORATED))}
+    splits = {top: split for top in tops if (split := split_named(top))}
     if any(splits.get(top) == "train" for top in nested) and (tops == set(splits) or len(set(splits.values())) > 1):
         if len(trains := sorted(top for top in nested if splits.get(top) == "train")) > 1:
             raise UserError(
@@ -71,12 +65,14 @@ def _positions(tree: Tree, depth: int) -> dict[str, Position]:
                 positions[folder] = Position(below[doubled], splits[top], depth + 2 + doubled)
         return positions
     # A lone folder of images called `train` is a class: the vehicle.
-    if unclear := sorted(top for top in splits if top in nested or _split(top) in ("val", "test")):
+    if unclear := sorted(
+        top for top in splits if top in nested or split_named(top, PLAIN_SPLIT_NAME) in ("val", "test")
+    ):
         raise UserError(
             f"the folder {unclear[-1]} is named like a split, but the source is not laid out in splits "
             f"with class folders in each. {EXPECTED} If {unclear[-1]} is a class, rename it."
         )
-    inner = {folder: _split(parts[1]) for folder, parts in tree.items() if len(parts) > 1}
+    inner = {folder: split_named(parts[1], PLAIN_SPLIT_NAME) for folder, parts in tree.items() if len(parts) > 1}
     if "train" in inner.values() and len(set(inner.values()) - {None}) > 1:  # cat/train, cat/test
         return {folder: Position(tree[folder][0], split, depth + 2) for folder, split in inner.items() if split}
     return {folder: Position(parts[0], None, depth + 1) for folder, parts in tree.items()}

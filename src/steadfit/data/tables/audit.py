@@ -1,6 +1,7 @@
 """What the audit says about a table's rows and columns."""
 
 import io
+import json
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from steadfit.data.tables import encoding
 from steadfit.data.tables.columns import id_named
 from steadfit.data.tables.leakage import balanced_sample, filled_for_some_classes, value_leakage
-from steadfit.data.tables.table import Table
+from steadfit.data.tables.table import Row, Table, row_name
 from steadfit.data.tables.text import canonical, quoted
 from steadfit.data.tables.values import distinct
 from steadfit.schema.inputs import NumericColumn, StoredTable, TableInput
@@ -74,7 +75,7 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
         if column.spelling.na_values:
             own = distinct(table, column.name)
             cells = table.cells[column.name][own.text.isin(column.spelling.na_values).to_numpy()[own.codes]]
-            items = [f'row {row}: "{text[:60]}"' for row, text in cells.items()]
+            items = [f'{row_name(row)}: "{text[:60]}"' for row, text in cells.items()]
             message = f'Column "{column.name}" holds {column.kind}s. Read {_count(items, "cell")} with other text'
             findings += _finding("unparsed_cells", "warning", f"{message} as empty, starting at {items[0]}.", items)
     return findings
@@ -95,6 +96,26 @@ def audit_groups(groups: list[str] | None, names: list[str], automatic: bool, st
     if names[1:]:
         message += f" `group` could also name {quoted(names[1:])}."
     return _finding("groups", "note", message, names[:1])
+
+
+def returning_groups(name: str, by: str | None) -> Finding:
+    """For an automatic group, where the user has chosen the splits."""
+    message = (
+        f'Rows with the same "{name}" may be in different splits, so the scores hold for a mix of known and new ones. '
+        "To score only new ones, name it in `group`. That leaves their other rows out of training."
+    )
+    fix = f"group: {json.dumps(name, ensure_ascii=False)}"
+    level: Level = "note" if by else "warning"
+    return Finding(kind="returning_groups", level=level, message=message, items=[name], fix=fix, beside_scores=not by)
+
+
+def split_by(name: str, is_series: bool) -> Finding:
+    message = f'The latest rows by "{name}" are held out.'
+    if is_series:
+        message += (
+            " Neighbouring rows are far more alike than chance, so the intervals count stretches instead of rows."
+        )
+    return Finding(kind="split_by", level="note", message=message, items=[name])
 
 
 def natural_repeats(copies: np.ndarray) -> Finding:
@@ -151,16 +172,16 @@ def audit_encodings(
         f"Possible leakage. One column alone predicts the target, by balanced accuracy on training rows: {columns}. "
         "If it is not known at the time of prediction, the scores are too good: leave it out."
     )
-    fix = _setting("ignore", [*ignore, *scores])
+    fix = setting_line("ignore", [*ignore, *scores])
     findings += _finding("value_leakage", "warning", message, list(scores), fix=fix, beside_scores=True)
     message = (
         f"Possible leakage. Filled, or empty, for some classes and never for the others: {quoted(one_sided)}. "
         "If that is not known at the time of prediction, the scores are too good: leave it out."
     )
-    fix = _setting("ignore", list(dict.fromkeys([*ignore, *scores, *one_sided])))
+    fix = setting_line("ignore", list(dict.fromkeys([*ignore, *scores, *one_sided])))
     findings += _finding("one_sided_columns", "warning", message, one_sided, fix=fix, beside_scores=True)
     for name, positions in far_off.items():
-        items = [f'row {row}: "{text[:60]}"' for row, text in table.cells[name].iloc[sorted(positions)].items()]
+        items = [f'{row_name(row)}: "{text[:60]}"' for row, text in table.cells[name].iloc[sorted(positions)].items()]
         message = (
             f'Column "{name}" has {_count(items, "cell")} far from the others, from {"".join(items[:1])}. '
             "Such values are capped. If they stand for no data, empty those cells."
@@ -187,15 +208,16 @@ def _finding(kind: str, level: Level, message: str, items: list[str], **more: An
 
 
 def _how_to_keep(names: list[str], keep: list[str]) -> str:
-    return f" `{_setting('keep', [*keep, *names[:1]])}` would use {'it' if len(names) == 1 else 'the first'}."
+    return f" `{setting_line('keep', [*keep, *names[:1]])}` would use {'it' if len(names) == 1 else 'the first'}."
 
 
-def _setting(key: str, names: list[str]) -> str:
+def setting_line(key: str, names: list[str] | dict[str, str]) -> str:
     """One line of YAML. The quotes keep `no`, `010` and `a, b` as they are for every parser."""
     yaml = YAML()
     yaml.default_flow_style, yaml.width = True, 10**9
     text = io.StringIO()
-    yaml.dump([DoubleQuotedScalarString(name) for name in names], text)
+    quote = DoubleQuotedScalarString
+    yaml.dump({k: quote(name) for k, name in names.items()} if isinstance(names, dict) else [*map(quote, names)], text)
     return f"{key}: {text.getvalue().strip()}"
 
 
@@ -203,5 +225,5 @@ def _count(items: list[str], noun: str) -> str:
     return f"{len(items):,} {noun}{'s' * (len(items) != 1)}"
 
 
-def _rows(numbers: Iterable[int]) -> list[str]:
-    return [f"row {number}" for number in numbers]
+def _rows(rows: Iterable[Row]) -> list[str]:
+    return list(map(row_name, rows))

@@ -1,45 +1,55 @@
 """Turns a table into examples: one for each row with a target."""
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from steadfit.data.examples import Examples, Inputs
-from steadfit.data.tables import audit, rows
+from steadfit.data.split import join
+from steadfit.data.tables import audit, rows, series
 from steadfit.data.tables.categories import read_categories
 from steadfit.data.tables.columns import Guess, guess_column, read_column, refuse_mixed_numbers
 from steadfit.data.tables.encoding import check_feature_limit, fit_encoding, no_inputs
-from steadfit.data.tables.files import read_table
-from steadfit.data.tables.table import Table, table_from_frame
+from steadfit.data.tables.folder import read_source_file, read_table_folder
+from steadfit.data.tables.named import NamedColumns, named_columns
+from steadfit.data.tables.split_columns import read_order, read_splits
+from steadfit.data.tables.table import Table, row_name, table_from_frame
 from steadfit.data.tables.target import read_target
-from steadfit.data.tables.text import canonical
-from steadfit.errors import SettingError, UserError, suggest
-from steadfit.schema.dataset import ColumnType, DatasetSettings
+from steadfit.errors import UserError
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import Headerless, StoredTable
+from steadfit.schema.processed import SplitName
+
+Given = list[SplitName | None] | None  # each row's split, where the source has its own
 
 
 def read_table_source(settings: DatasetSettings) -> Examples:
-    expected = [settings.target] if settings.target else []
-    table = read_table(Path(settings.source.path), settings.sheet, settings.encoding, expected, settings.header)
-    if not settings.header and table.origin == "frame":
-        raise SettingError("does not apply to Parquet, whose columns always have names. Remove it.", "header")
-    return _examples(table, settings)
+    path = Path(settings.source.path)
+    if not path.is_dir():
+        return _examples(read_source_file(path, settings), settings, None)
+    table, given, findings = read_table_folder(path, settings)
+    examples = _examples(table, settings, given)
+    return replace(examples, findings=findings + examples.findings)
 
 
-def examples_from_frame(frame: pd.DataFrame, settings: DatasetSettings) -> Examples:
-    return _examples(table_from_frame(frame, settings.source.path), settings)
+def examples_from_frame(frame: pd.DataFrame, settings: DatasetSettings, given: Given = None) -> Examples:
+    return _examples(table_from_frame(frame, settings.source.path), settings, given)
 
 
-def _examples(table: Table, settings: DatasetSettings) -> Examples:
-    target, ignore, keep, group, types = _named_columns(table, settings)
-    labelled, labels, classes = read_target(table, target, as_written=target in types)
+def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples:
+    named = named_columns(table, settings)
+    target, ignore, keep, group = named.target, named.ignore, named.keep, named.group
+    labelled, labels, classes = read_target(table, target, as_written=target in named.types)
     y = labels.codes.astype(np.int64)
     findings = audit.audit_target(table, target, labelled, labels)
     table = replace(table, cells=table.cells[labelled])
+    given = read_splits(table, named.split) if named.split else given and list(compress(given, labelled))
+    order = read_order(table, named.by, named.types.get(named.by)) if named.by else None
 
-    stored, frame, default, guesses = _read_columns(table, target, ignore, keep, group, types)
+    stored, frame, default, guesses = _read_columns(table, named)
     all_identifiers = [name for name, guess in guesses.items() if guess.role == "identifier"]
     travelling = [name for name, guess in guesses.items() if guess.role in ("identifier", "saved index")]
     identifiers = [name for name in travelling if name not in ignore]
@@ -68,7 +78,24 @@ def _examples(table: Table, settings: DatasetSettings) -> Examples:
     units = pd.factorize(np.array(groups, object))[0] if groups else copies
     if group and group not in identifiers + ignore:
         identifiers.append(group)
-    findings += audit.audit_groups(groups, repeated, automatic, stored)
+    in_several_splits = given is not None and pd.Series(given).groupby(units).nunique().max() > 1
+    if automatic and group and (named.by or in_several_splits):
+        findings.append(audit.returning_groups(group, named.by))
+    else:
+        findings += audit.audit_groups(groups, repeated, automatic, stored)
+
+    dates = [name for name in default if name in guesses and guesses[name].kind == "date"]
+    others = [cells for name, cells in table.cells.items() if name not in dates]
+    sample = series.Rows(default, dates, others, y, equal, units if groups else None)
+    pool = np.flatnonzero(np.array(given, object) == "train") if given else np.arange(len(y))
+    is_series = False
+    if order is not None:
+        is_series = series.is_series(sample, pool[order[pool].argsort(kind="stable")])
+        findings.append(audit.split_by(str(named.by), is_series))
+    elif settings.split.shuffle is not True:
+        order, found = series.series_order(sample, pool, join(copies, units), forced=not settings.split.shuffle)
+        is_series = order is not None
+        findings += found
 
     def inputs(training_rows: list[np.ndarray]) -> Inputs:
         # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
@@ -82,13 +109,18 @@ def _examples(table: Table, settings: DatasetSettings) -> Examples:
         return Inputs(stored, x, audit.audit_encodings(table, frame, y, units, folds, ignore, keep), cells)
 
     return Examples(
-        names=[f"row {number}" for number in table.cells.index],
+        names=list(map(row_name, table.cells.index)),
         labels=labels.tolist(),
         keys=rows.split_keys(table, content, next(iter(subjects), None), group),
         copies=copies,
         inputs=inputs,
         is_table=True,
+        given=given,
         groups=groups,
+        automatic_groups=automatic,
+        order=order,
+        is_series=is_series,
+        contents=content.tolist(),
         equal_inputs=rows.copies_after_ignore(frame, equal, units) if ignore else None,
         classes=classes,
         identifiers=identifiers,
@@ -97,11 +129,12 @@ def _examples(table: Table, settings: DatasetSettings) -> Examples:
 
 
 def _read_columns(
-    table: Table, target: str, ignore: list[str], keep: list[str], group: str | None, types: dict[str, ColumnType]
+    table: Table, named: NamedColumns
 ) -> tuple[StoredTable, pd.DataFrame, pd.DataFrame, dict[str, Guess]]:
     """The inputs and their values; the values of what would be inputs with no `ignore` or `keep`; and all guesses."""
+    target, ignore, keep, group, types, _, split = named
     inputs, default, guesses = {}, {}, {}
-    names = [name for name in table.cells if name != target]
+    names = [name for name in table.cells if name not in (target, split)]
     for name in names:
         if name == group and name not in keep:
             continue
@@ -127,38 +160,3 @@ def _read_columns(
     )
     frame = pd.DataFrame({name: values for name, (_, values) in inputs.items()}, copy=False)
     return stored, frame, pd.DataFrame(default_values, copy=False), guesses
-
-
-def _named_columns(
-    table: Table, settings: DatasetSettings
-) -> tuple[str, list[str], list[str], str | None, dict[str, ColumnType]]:
-    """`target`, `ignore`, `keep`, `group` and `types`, spelt as in the table."""
-    listing = f"The columns are: {', '.join(table.cells)}."
-
-    def find(key: str, name: str) -> str:
-        (found,) = table.find([name])
-        if found is None:
-            hint = f"{suggest(name, table.cells, otherwise='')} {listing}".lstrip()
-            raise UserError(f'{table.name} has no column "{name}". {hint}', key)
-        return found
-
-    def find_all(key: str, name: str) -> list[str]:
-        """The name of a column of lists stands for all their places."""
-        places = [own for own in table.list_lengths if canonical(own.rpartition("[")[0]) == canonical(name)]
-        return places or [find(key, name)]
-
-    if settings.target is None:
-        raise SettingError(f"needs `target`, the column to predict. {listing}")
-    target = find("target", settings.target)
-    ignore = [own for name in settings.ignore for own in find_all("ignore", name)]
-    keep = [own for name in settings.keep for own in find_all("keep", name)]
-    types = {own: kind for name, kind in settings.types.items() for own in find_all("types", name)}
-    if types.get(target, "category") != "category":
-        raise SettingError(
-            f'calls the target, "{target}", a {types[target]}, but it holds classes. Remove it.', "types"
-        )
-    group = find("group", settings.group) if settings.group else None
-    for key, names in (("ignore", ignore), ("keep", keep), ("group", [group])):
-        if target in names:
-            raise SettingError(f'names the target, "{target}". Remove it there.', key)
-    return target, ignore, [name for name in keep if name not in ignore], group, types

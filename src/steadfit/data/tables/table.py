@@ -21,6 +21,12 @@ SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", 
 NA_WORDS = ["", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "\\n", "--", *"?.-–—"]
 UNSAVED_FORMULA = "=…"  # the text of a cell whose formula has no saved result
 
+Row = int | tuple[str, int]  # its number, with the file's name in a table that was joined from several
+
+
+def row_name(row: Row) -> str:
+    return f"{row[0]}, row {row[1]}" if isinstance(row, tuple) else f"row {row}"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -28,9 +34,7 @@ class Table:
     cells: pd.DataFrame  # text, with "" for an empty cell, indexed by the row number that a spreadsheet shows
     origin: Literal["text", "semicolons", "excel", "frame"]  # helps to tell whether 1.234 is a decimal
     sheet: str | None = None  # the one that was read, where there was a choice
-    skipped: list[int] = field(
-        default_factory=list
-    )  # rows below the header that hold totals, notes or the header again
+    skipped: Sequence[Row] = ()  # rows below the header that hold totals, notes or the header again
     headerless: bool = False  # the columns are named by their place
     unnamed: list[str] = field(default_factory=list)  # the first columns, as far as the header leaves them blank
     list_lengths: dict[str, int] = field(default_factory=dict)  # for each column that is one place of a list
@@ -45,13 +49,13 @@ class Table:
     def cell(self, column: str, position: int) -> str:
         """The start of a message about one cell."""
         text = self.cells[column].iloc[position]
-        return f'{self.name}, row {self.cells.index[position]}: "{text[:60]}" in column "{column}"'
+        return f'{self.name}, {row_name(self.cells.index[position])}: "{text[:60]}" in column "{column}"'
 
     def refuse_unsaved_formulas(self, column: str) -> None:
         if self.origin == "excel" and (unsaved := self.cells.index[self.cells[column] == UNSAVED_FORMULA]).size:
             raise UserError(
-                f'{self.name}: the formulas in column "{column}" have no saved results, starting at row {unsaved[0]}. '
-                "Open the file in Excel or LibreOffice, recalculate it, and save it."
+                f'{self.name}: the formulas in column "{column}" have no saved results, starting at '
+                f"{row_name(unsaved[0])}. Open the file in Excel or LibreOffice, recalculate it, and save it."
             )
 
 
