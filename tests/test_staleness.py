@@ -98,6 +98,9 @@ def test_a_failed_run_is_named_with_its_cause_and_hides_no_other(project, steadf
     output = steadfit("scores")
     assert "leader" in output and "error: Not every run has a score.\n  wild: `train@wild` failed: " in output
     assert "diverged with seed 0" in Path("reports/index.html").read_text("utf-8")
+    write_table("table.csv", 41)
+    assert "leader" in steadfit("scores")
+    assert "a has no score.** Its model is older" in Path("reports/summary.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:200], lambda text: "[]", lambda text: text.replace("fits", "x")])
@@ -106,14 +109,14 @@ def test_a_damaged_description_is_named(project, steadfit, damage):
     assert f"error: {path} is damaged" in steadfit("predict", "a", "table.csv")
 
 
-@pytest.mark.parametrize("target", ["os.mkdir", "os:mkdir", "unittest.__main__.main"])
+@pytest.mark.parametrize("target", ["os.mkdir", "os:mkdir", "unittest.__main__.main", "this.x", "torch.nn.Linear"])
 def test_a_saved_model_calls_nothing_but_a_network(project, target):
     manifest = json.loads((path := Path("models/a/model.json")).read_bytes())
     manifest["model"] |= {"target": target, "arguments": {"_args_": ["called"]}}
     path.write_text(json.dumps(manifest))
-    with pytest.raises(UserError, match=r"not a subclass|not the name of a public class"):
+    with pytest.raises(UserError, match=r"not a subclass|would run its code|cannot be built"):
         Predictor(path.parent)
-    assert not Path("called").exists()
+    assert not Path("called").exists() and "this" not in sys.modules
 
 
 def test_a_stage_fails_if_its_source_is_saved_and_restored_while_it_runs(workspace):

@@ -68,7 +68,12 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--example", metavar="NAME", help="start from examples/NAME.yaml")
 
     command("upgrade", "bring a project from an earlier release up to date", "scaffold.upgrade:upgrade")
-    command("check", "check params.yaml, and write nothing", "configure.stage:resolve")
+    command(
+        "check",
+        "check params.yaml and MLflow's store, and write nothing",
+        "configure.stage:resolve",
+        "tracking.client:check_store",
+    )
     command("scores", "print the score table", "pipeline.staleness:scores")
     command("sync", "create or complete MLflow's records from the saved files", "tracking.sync:sync")
     command("ui", "show the runs in MLflow", "tracking.ui:ui").add_argument("--port", type=int, default=5000)

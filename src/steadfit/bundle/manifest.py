@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from steadfit import paths
 from steadfit.errors import UserError, suggest
 from steadfit.hashes import files_hash
@@ -32,7 +34,7 @@ class Manifest(Stored):
     precision: Literal["float32", "bf16"]  # of training. The saved weights are always float32.
     parameters: int  # of the first fold's model
     layers: list[Layer]
-    fits: list[Fit]
+    fits: list[Fit] = Field(min_length=1)
 
     @classmethod
     def migrate(cls, content: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from steadfit import paths
-from steadfit.bundle.manifest import model_hash
+from steadfit.bundle.manifest import MANIFEST, model_hash
 from steadfit.compare.ranking import rank
 from steadfit.data.store import Store
 from steadfit.errors import UserError
@@ -26,10 +26,15 @@ def compare() -> None:
     _print(comparisons, unfinished)
 
 
-def print_scores(settings: CompareSettings) -> None:
+def print_scores(settings: CompareSettings, older: dict[str, str]) -> None:
+    """`older` says why some runs' models are out of date. Those are printed, but kept out of a new report."""
     comparisons, unfinished = _rank_all(settings)
     if unfinished and comparisons:  # DVC skips `compare` when a stage before it fails
-        _write_report(comparisons, unfinished)
+        current = [
+            entry.model_copy(update={"runs": [run for run in entry.runs if run not in older]})
+            for entry in settings.datasets
+        ]
+        _write_report(_rank_all(CompareSettings(datasets=current))[0], older | unfinished)
     _print(comparisons, unfinished)
 
 
@@ -43,8 +48,14 @@ def _rank_all(settings: CompareSettings) -> tuple[list[Comparison], dict[str, st
         except (FileNotFoundError, UserError):
             reasons = dict.fromkeys(entry.runs, f"The dataset {entry.dataset} is not ready. Run `dvc repro`.")
         for run, reason in reasons.items():
-            stages = {"download": entry.dataset, "preprocess": entry.dataset, "train": run, "evaluate": run}
-            notes = (path for stage, key in stages.items() if (path := paths.failure(stage, key)).exists())
+            last_outputs = {
+                paths.failure("download", entry.dataset): paths.RAW / entry.dataset / paths.LISTING,
+                paths.failure("preprocess", entry.dataset): paths.PROCESSED / entry.dataset / "dataset.json",
+                paths.failure("train", run): paths.MODELS / run / MANIFEST,
+                paths.failure("evaluate", run): paths.RUN_REPORTS / run / paths.SEEDS,
+            }
+            # DVC's cache may have made good an earlier failure.
+            notes = (note for note, output in last_outputs.items() if note.exists() and not output.exists())
             unfinished[run] = next((f"`{path.stem}` failed: {path.read_text('utf-8')}" for path in notes), reason)
     return comparisons, unfinished
 

@@ -2,17 +2,22 @@
 
 import math
 import pkgutil
+import re
+import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from steadfit import paths
 from steadfit.errors import UserError
 from steadfit.models.own_code import is_own, own_code_hash, own_folder
 from steadfit.schema.model import ModelSpec
+from steadfit.schema.network import BUILT_IN
 
 
 class Classifier(nn.Module):
@@ -79,9 +84,28 @@ def load_network(
             f"The code of {spec.target} has changed since this model was trained, so its answers could differ. "
             "Undo the edit, or run `dvc repro` to train it again."
         )
-    classifier = build_classifier(spec, shape, num_classes)
+    if not _may_import(spec.target):
+        raise UserError(
+            f"This model needs the class {spec.target}, and importing that would run its code. "
+            f"If you trust it, use the model in a project whose {paths.PARAMS} names that `_target_`."
+        )
+    try:
+        classifier = build_classifier(spec, shape, num_classes)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"{spec.target} cannot be built as this model describes it: {str(error).splitlines()[0]}"
+        ) from None
     classifier.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     return classifier.eval()
+
+
+def _may_import(target: str) -> bool:
+    """Models get passed around, so one may name only steadfit's code, code that is loaded already, or the project's."""
+    module = target.rpartition(".")[0]
+    if target in BUILT_IN or is_own(target) or module in sys.modules:
+        return True
+    settings = [*Path().glob(paths.PARAMS.name), *paths.CONF.rglob("*.yaml")]
+    return any(target in re.findall(r"[\w.]+", path.read_text("utf-8", "replace")) for path in settings if module)
 
 
 def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
@@ -90,8 +114,6 @@ def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
 
 
 def _locate(target: str) -> Any:
-    if "__" in target:  # importing a package's __main__ would run it
-        raise UserError(f"The `_target_` {target} is not the name of a public class or function.")
     if is_own(target):
         own_folder()
     try:

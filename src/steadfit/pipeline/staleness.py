@@ -72,21 +72,23 @@ def scores() -> None:
     """`steadfit scores`: ranks the runs that `params.yaml` has now, and says which models are older than it."""
     from steadfit.compare.stage import print_scores
 
+    older = {}
     try:
         project = Project()
         settings = project.settings(CompareSettings, paths.COMPARE_CONFIG)
         for run in (run for entry in settings.datasets for run in entry.runs):
-            if (paths.MODELS / run / MANIFEST).exists():
-                _warn_of_change(project, run)
+            if (paths.MODELS / run / MANIFEST).exists() and (change := _warn_of_change(project, run)):
+                older[run] = f"Its model is older than the project: {change}."
     except UserError as error:
         _warn(f"the models may be older than the project. {error}")
         settings = CompareSettings.read(paths.COMPARE_CONFIG)
-    print_scores(settings)
+    print_scores(settings, older)
 
 
-def _warn_of_change(project: Project, run: str) -> None:
+def _warn_of_change(project: Project, run: str) -> str | None:
     if change := project.run_change(run):
         _warn(f"the model {run} is older than the project: {change}. `dvc repro` brings it up to date.")
+    return change
 
 
 def _warn(text: str) -> None:
