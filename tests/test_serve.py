@@ -53,6 +53,13 @@ def test_each_form_gets_the_answers_of_release_0_1_0(fixture, body, media_type):
     assert_answers(post(fixture, body, media_type).json(), fixture)
 
 
+def test_an_empty_row_of_a_csv_request_keeps_its_place():
+    rows = ROWS.reindex([0, -1, 1, -1])
+    by_json = post(IRIS, {"dataframe_records": rows.to_dict("records")}).json()["predictions"]
+    assert post(IRIS, rows.to_csv(index=False) + "\n", CSV).json()["predictions"] == by_json
+    assert len(by_json) == 4
+
+
 def records(*rows):
     return {"dataframe_records": rows}
 

@@ -67,7 +67,15 @@ def test_amounts_and_durations_are_numbers(cells, expected):
 
 @pytest.mark.parametrize(
     "form",
-    ["%Y-%m-%d-%H:%M:%S", "%Y-%m-%d_%H-%M-%S", "%Y%m%dT%H%M%SZ", "%a %b %d %H:%M:%S %Y", "%d/%b/%Y:%H:%M:%S +0000"],
+    [
+        "%Y-%m-%d-%H:%M:%S",
+        "%Y-%m-%d_%H-%M-%S",
+        "%Y%m%dT%H%M%SZ",
+        "%a %b %d %H:%M:%S %Y",
+        "%d/%b/%Y:%H:%M:%S +0000",
+        *(f"%a %b %d %H:%M:%S {end}" for end in ("UTC %Y", "CEST %Y", "+0000 %Y", "%Y +0000")),
+        "%a %b %d %Y %H:%M:%S GMT+0000 (UTC)",
+    ],
 )
 def test_timestamps_are_dates(form):
     times = pd.date_range("2023-07-30 09:09:38", periods=N, freq="100003s")
@@ -87,12 +95,26 @@ def test_text_that_no_rule_reads_is_no_identifier(cells):
     assert (finding(examples, "unread_text").items, finding(examples, "unread_text").level) == (["x"], "warning")
 
 
-@pytest.mark.parametrize("form", ["INV {}", "{}-VHVEG", "123-45-{}", "scans/a{}.png"])
+@pytest.mark.parametrize("form", ["INV {}", "C{}", "R{}", "P0{}", "{}-VHVEG", "123-45-{}", "scans/a{}.png"])
 def test_codes_are_still_identifiers(form):
     assert with_column("x", [form.format(1000 + 7 * n) for n in range(N)]).identifiers == ["x"]
 
 
-@pytest.mark.parametrize("name", ["", "Unnamed: 0", "Unnamed: 0.1", "index", "level_0", "__index_level_0__"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "",
+        "Unnamed: 0",
+        "Unnamed: 0.1",
+        "index",
+        "level_0",
+        "Unnamed: 0_x",
+        "Unnamed: 0.1_y",
+        "level_1",
+        "level_0_x",
+        "__index_level_0__",
+    ],
+)
 def test_a_saved_index_is_neither_input_nor_group(tmp_path, name):
     pd.DataFrame({name: np.arange(N) % 70, "noise": NOISE, "y": Y}).to_csv(tmp_path / "a.csv", index=False)
     examples = read_file(tmp_path / "a.csv", "y")
@@ -102,6 +124,34 @@ def test_a_saved_index_is_neither_input_nor_group(tmp_path, name):
 
 def test_a_measured_index_is_an_input():
     assert fit(with_column("index", OTHER))[0].input.column_names == ["noise", "index"]
+    ratings = np.random.default_rng(0).integers(1, 6, N)
+    assert fit(with_column("level_1", ratings))[0].input.column_names == ["noise", "level_1"]
+    assert fit(with_column("level_1", np.arange(N) % 5))[0].input.column_names == ["noise"]
+
+
+@pytest.mark.parametrize("form", ["R{}", "RM{}", "{} руб.", "S/ {}"])
+@pytest.mark.parametrize(
+    ("name", "amounts"),
+    [("price", 1646 + np.arange(N) // 2), ("x", np.arange(1, N + 1) ** 2), ("x", 60.25 + np.arange(N))],
+)
+def test_amounts_in_any_currency_are_numbers(form, name, amounts):
+    examples = with_column(name, [form.format(amount) for amount in amounts])
+    assert (stored(examples)[1], examples.identifiers, examples.groups) == (amounts.tolist(), [], None)
+
+
+def test_a_model_remembers_an_unusual_currency():
+    spec = model_of([f"R{1000 + n}" for n in range(N)], types={"x": "number"})
+    assert read_new(spec, "x\nR7\n-R2.50\n9\n")["x"].tolist() == [7, -2.5, 9]
+    with pytest.raises(UserError, match="not a number in R"):
+        read_new(spec, "x\nRM7\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers"), [("x", np.arange(N)), ("x", np.arange(N) // 5), ("customer", np.arange(N) ** 2)]
+)
+def test_codes_with_no_padding_are_no_amounts(name, numbers):
+    examples = with_column(name, [f"C{number}" for number in numbers], keep=[name])
+    assert stored(examples)[0].kind == "category"
 
 
 def test_numbers_that_are_codes(tmp_path):
@@ -170,6 +220,61 @@ def test_a_footer_is_passed_over(tmp_path, footer):
 @pytest.mark.parametrize("last", ["purple,,", "dark purple,,", "note: red,1,2"])
 def test_a_last_row_with_gaps_is_a_row(tmp_path, last):
     assert len(read_table(write(tmp_path, f"c,x,z\nlight red,1,2\nred,2,3\nblue,3,4\n{last}\n")).cells) == 4
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [",,Page 1 of 1", "Generated on,2024-01-01,by SAP", "Total,9,\n,,Page 1\nGenerated on,2024-01-01,by SAP\nby,Ann,"],
+)
+def test_a_footer_is_no_class(tmp_path, footer):
+    rows = "n,x,label\n1,1.5,a\n2,2.5,b\n3,3,a\n4,2,b\n,5,rare\n"
+    examples = read_file(write(tmp_path, f"{rows}{footer}\n"), "label")
+    assert examples.labels == [*"abab", "rare"]
+    assert finding(examples, "skipped_rows").items == [f"row {7 + n}" for n in range(len(footer.splitlines()))]
+    assert len(read_file(write(tmp_path, f"{rows},,a\n"), "label").labels) == 6
+
+
+@pytest.mark.parametrize("word", ["average", "Total", "Sum"])
+def test_new_rows_that_look_like_totals(tmp_path, word):
+    text = f"a,x\n1,low\n,\n\n2,low\n3,{word}\n"
+    knows, other = model_of(["low", word]), model_of(["low", "high"])
+    assert read_new_text(text, other).cells["a"].tolist() == ["1", "", "2", "3"]
+    assert read_new_file(write(tmp_path, text), knows).cells["a"].tolist() == ["1", "", "2", "3"]
+    assert read_new_file(write(tmp_path, text), other).skipped == [6]
+
+
+def test_a_request_keeps_empty_rows_with_one_column_or_no_header(tmp_path):
+    assert read_new_text('x\n1\n\n2\n""\n\n', model_of([1, 2])).cells["x"].tolist() == ["1", "", "2", ""]
+    spec = fit(read_file(write(tmp_path, HEADERLESS), "column 2", header=False))[0].input
+    assert read_new_text(",\n1.5,3\n", spec).cells["column 3"].tolist() == ["", "3"]
+
+
+@pytest.mark.parametrize(
+    ("source", "unclear", "other", "value"),
+    [
+        (["30/01/1970", "31/01/1970"], "01/02/1970", "01/13/1970", 1),
+        (["5,351", "1,200,000"], "5,351", "1,5", 5.351),
+        (["1.5", "2.25"], "5.351", "1,5", 5351),
+    ],
+)
+def test_only_plentiful_evidence_overrides_how_the_source_was_written(source, unclear, other, value):
+    def read(cells):
+        return read_new(spec, "x;z\n" + "".join(f"{cell};a\n" for cell in cells))["x"].tolist()
+
+    spec = model_of(source)
+    for count in (2, 90):
+        with pytest.raises(UserError, match=f'row {count + 2}: "{other}" in column "x" is not written as'):
+            read([unclear] * count + [other])
+        assert read([unclear] * count + [other] * min(count, 10))[0] == value
+
+
+def test_another_column_of_dates_needs_plentiful_evidence_too():
+    spec, row = model_of(["30/01/1970", "31/01/1970"]), "01/02/1970,01/13/1970\n"
+    with pytest.raises(UserError, match='"01/13/1970" in column "z" is not written as'):
+        read_new(spec, "x,z\n" + row)
+    assert read_new(spec, "x,z\n" + row * 5)["x"].tolist() == [1] * 5
+    mixed = fit(examples_of(x=["30/01/1970", "31/01/1970"], z=["01/30/1970", "01/31/1970"], y=[*"ab"]))[0].input
+    assert read_new(mixed, "x,z\n" + row * 5)["x"].tolist() == [31] * 5
 
 
 HEADERLESS = "0.18,cp,0.18\n0.5,im,7.5\n0.25,cp,8\n0.75,im,9\n"

@@ -51,6 +51,9 @@ EDITS = {
     "a note below": lambda rows: [*rows, ["ask Ana"]],
     "a note above": lambda rows: [["Monday"], *rows],
     "a corrected class": lambda rows: [*rows[:-1], [rows[-1][0], CLASSES[0], *rows[-1][2:]]],
+    "a note in an example": lambda rows: [*rows[:-1], [f"{rows[-1][0]} CHECKED by Ann", *rows[-1][1:]]],
+    "a column like a class's": lambda rows: [[*rows[0], "p_mine"], *([*row, "0.500000"] for row in rows[1:])],
+    "a deleted row": lambda rows: rows[:-1],
     "a note for a number": lambda rows: [*rows[:-1], [*rows[-1][:-2], "too high", rows[-1][-1]]],
 }
 
@@ -67,12 +70,28 @@ def test_predict_keeps_an_output_that_the_user_edited(model, edit):
     assert OUT.read_bytes() == edited
 
 
-def test_predict_replaces_a_plain_output_of_any_run_or_release(model):
-    shutil.copy(FORMAT_1 / "iris/answers.csv", OUT)
+def test_predict_replaces_a_plain_output_of_any_run(model):
+    predict_to(OUT, str(FORMAT_1 / "iris/model"), FORMAT_1 / "iris/rows.csv")
     predict_to(OUT)
     assert pd.read_csv(OUT)["order"].tolist() == ["A1", "A2"]
     predict_to(OUT, DIGITS, FORMAT_1 / "digits/images")
     assert len(pd.read_csv(OUT)) == 5
+
+
+def test_predict_needs_no_cache_but_then_replaces_nothing(model, monkeypatch):
+    monkeypatch.setenv("STEADFIT_CACHE", "new.csv/cache")  # no folder can be made there
+    predict_to(OUT)
+    assert len(pd.read_csv(OUT)) == 2
+    with pytest.raises(UserError, match="not an earlier output"):
+        predict_to(OUT)
+
+
+def test_predict_names_the_rows_that_it_passes_over(model, capsys):
+    header, first, second = Path("new.csv").read_text().splitlines()
+    Path("new.csv").write_text("\n".join([header, first, ",,", second, "Total,2,3", "Source: ONS"]))
+    predict_to(OUT)
+    assert pd.read_csv(OUT)["example"].tolist() == ["row 2", "row 3", "row 4"]
+    assert re.findall(r"left out new.csv, row (\d)", capsys.readouterr().err) == ["5", "6"]
 
 
 def disk_full(*arguments):

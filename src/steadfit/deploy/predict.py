@@ -1,5 +1,6 @@
 """`steadfit predict`: a trained model's answers for images, folders or tables, as they come."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
+from platformdirs import user_cache_path
 from tabulate import tabulate
 from tqdm import tqdm
 
-from steadfit.bundle.manifest import MANIFEST, Manifest, find_bundle, read_manifest
+from steadfit.bundle.manifest import find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.clutter import is_clutter
 from steadfit.data.images.encoding import encode_image
@@ -20,8 +22,9 @@ from steadfit.data.tables.drift import drift_warnings
 from steadfit.data.tables.files import read_new_file
 from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError
-from steadfit.paths import MODELS, replacing
-from steadfit.report.files import is_plain_predictions, prediction_writer
+from steadfit.hashes import files_hash
+from steadfit.paths import replacing
+from steadfit.report.files import prediction_writer
 from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import ImageInput, TableInput
 
@@ -38,7 +41,7 @@ class Prediction(NamedTuple):
 def predict(run: str, paths: list[Path], out: Path | None, sheet: str | None, encoding: str) -> None:
     _check_paths(paths, out)
     predictor = Predictor(find_bundle(run))
-    _check_replaceable(out, paths, predictor.manifest)
+    _check_replaceable(out, paths)
     classes, spec = predictor.manifest.classes, predictor.manifest.inputs[0]
     identifiers: list[str] = []
     if isinstance(spec, ImageInput):
@@ -51,10 +54,14 @@ def predict(run: str, paths: list[Path], out: Path | None, sheet: str | None, en
     if out is None:
         _print(_readable(predictions, classes, identifiers))
         return
-    _check_replaceable(out, paths, predictor.manifest)  # it may have been edited in the meantime
+    _check_replaceable(out, paths)  # it may have been edited in the meantime
     with replacing(out) as partial, prediction_writer(partial, classes, identifiers=identifiers) as write:
         for example, cells, row in predictions:
             write(example, [], cells, row)
+    with suppress(OSError):  # with a read-only cache, the file just cannot be replaced later
+        receipt = _receipt(out)
+        receipt.parent.mkdir(parents=True, exist_ok=True)
+        receipt.touch()
     _print(f"Wrote {len(predictions):,} predictions to {out}")
 
 
@@ -68,18 +75,21 @@ def _check_paths(paths: list[Path], out: Path | None) -> None:
         )
 
 
-def _check_replaceable(out: Path | None, paths: list[Path], manifest: Manifest) -> None:
+def _check_replaceable(out: Path | None, paths: list[Path]) -> None:
     if out is None or not out.exists():
         return
-    identifiers = set(manifest.identifiers)
-    for other in MODELS.glob(f"*/{MANIFEST}"):  # the earlier output may be another run's
-        with suppress(UserError):
-            identifiers.update(read_manifest(other.parent).identifiers)
-    if any(map(out.samefile, paths)) or not is_plain_predictions(out, identifiers):
-        raise UserError(
-            f"{out} exists, and is not an earlier output, or has been edited since. "
-            "Choose another name, or move it away."
-        )
+    with suppress(OSError):
+        if not any(map(out.samefile, paths)) and _receipt(out).exists():
+            return
+    raise UserError(
+        f"{out} exists, and is not an earlier output that steadfit remembers, or has been edited since. "
+        "Choose another name, or move it away."
+    )
+
+
+def _receipt(out: Path) -> Path:
+    """An empty file in the user's cache, named after the content of `out`. It exists if `predict` wrote that."""
+    return Path(os.environ.get("STEADFIT_CACHE") or user_cache_path("steadfit"), "predictions", files_hash([out]))
 
 
 def _predict_images(predictor: Predictor, paths: list[Path], spec: ImageInput) -> Iterator[Prediction]:
@@ -122,6 +132,8 @@ def _predict_tables(
             if path.suffix.lower() not in TABLE_SUFFIXES:
                 raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
             table = read_new_file(path, spec, sheet, encoding)
+            for number in table.skipped:
+                _leave_out(f"{path}, row {number}: it looks like a total, a note or a repeated header")
             rows = read_columns(table, columns)
             tables.append((path, table, predictor.probabilities(rows)))
             for warning in drift_warnings(rows, columns):

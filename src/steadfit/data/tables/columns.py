@@ -13,7 +13,7 @@ import pandas as pd
 
 from steadfit.data.tables.categories import choose_match, read_categories
 from steadfit.data.tables.dates import date_readings
-from steadfit.data.tables.numbers import duration_form, durations, number_readings, split_units
+from steadfit.data.tables.numbers import duration_form, durations, number_readings, shared_affix, split_units
 from steadfit.data.tables.table import Table
 from steadfit.data.tables.text import name_words
 from steadfit.data.tables.values import Distinct, distinct, read_numeric
@@ -32,6 +32,8 @@ RECORDS = {"sample", "specimen", "record", "row", "case", "order", "invoice", "t
 TEXT_WORDS = {"comment", "note", "remark", "description", "text", "review", "message", "feedback"}
 NAME_WORDS = {"name", "username", "filename", "email", "phone", "address"}
 POSTAL_WORDS = {"zip", "zipcode", "postcode", "postal"}
+AMOUNT_WORDS = {"price", "cost", "amount", "total", "fee", "fare", "rent", "salary", "wage", "income", "revenue"}
+AMOUNT_WORDS |= {"balance", "budget", "charge", "profit", "sale", "spend", "paid"}
 
 MANY = 20  # different values; with fewer, a column is taken for a set of categories
 
@@ -59,9 +61,10 @@ def guess_column(table: Table, name: str, declared: ColumnType | None) -> Guess:
     if declared == "date":
         return Guess(texts, "date", Spelling(digit_dates=True), role)
     if declared == "number":
-        return Guess(
-            texts, "number", spelling if kind == "number" else _number_spelling(texts.text[~texts.empty]), role
-        )
+        if kind != "number":
+            cells = texts.text[~texts.empty]
+            spelling = _number_spelling(cells, shared_affix(cells))
+        return Guess(texts, "number", spelling, role)
     if kind == "number" and _are_codes(table, texts, role):
         return Guess(texts, None, Spelling(), role, numbers_as_codes=True)
     return Guess(texts, kind, spelling, role)
@@ -109,12 +112,34 @@ def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, Spelling]:
             return "number", Spelling(duration=form)
     elif _mostly(cells, _are_numbers(cells, spelling.unit)):
         return "number", spelling
+    elif (affix := shared_affix(cells)) and _are_amounts(texts, cells, affix):
+        return "number", Spelling(unit=affix)
     return None, Spelling()
 
 
-def _number_spelling(cells: pd.Series) -> Spelling:
+def _are_amounts(texts: Distinct, cells: pd.Series, affix: str) -> bool:
+    """Whether numbers that share an affix are amounts like R60.38, and not codes like P001 or C12345."""
+    digits = split_units(cells, affix)[0]
+    readable = _are_numbers(cells, affix)
+    numbers = digits[readable].drop_duplicates()
+    words = [word.removesuffix("s") for word in name_words(texts.name) if word != affix.lower()]
+    if not _mostly(cells, readable) or numbers.str.match(r"0\d").any() or id_named(texts.name):
+        return False
+    if AMOUNT_WORDS & {*words[-1:]}:
+        return True
+    if len(numbers) < 10 or (SUBJECTS | RECORDS | NUMBER_WORDS) & {*words[-1:]}:
+        return False
+    if numbers.str.contains(r"\D").mean() > 0.1 or cells.str.endswith(f" {affix}").mean() > 0.5:
+        return True
+    # Codes have one length, or count up with few gaps, or come again and again.
+    one_length = numbers.str.len().value_counts(normalize=True).max() > 0.85
+    counted = np.ptp(np.fmax(*number_readings(numbers))) < 3 * len(texts.text)
+    return not (one_length or counted or len(texts.text) < max(MANY, len(texts.codes) / 2))
+
+
+def _number_spelling(cells: pd.Series, affix: str = "") -> Spelling:
     """The commonest unit, or a duration if that reads more cells. Any % makes the plain numbers percentages too."""
-    units = split_units(cells)[1]
+    units = split_units(cells, affix)[1]
     unit = next(iter(units.mode()), "")
     if unit == "" and (units == "%").any():
         unit = "%"
@@ -125,8 +150,12 @@ def _number_spelling(cells: pd.Series) -> Spelling:
     return Spelling(unit=unit, needs_unit=unit == "%")
 
 
+def are_numbers(cells: pd.Series, spelling: Spelling) -> np.ndarray:
+    return np.isfinite(durations(cells, spelling.duration)) if spelling.duration else _are_numbers(cells, spelling.unit)
+
+
 def _are_numbers(cells: pd.Series, unit: str) -> np.ndarray:
-    digits, units = split_units(cells)
+    digits, units = split_units(cells, unit)
     return np.isfinite(number_readings(digits)).any(axis=0) & units.isin(["", unit]).to_numpy()
 
 
@@ -146,10 +175,14 @@ def _are_codes(table: Table, texts: Distinct, role: Role) -> bool:
 
 def _is_saved_index(table: Table, texts: Distinct, role: Role) -> bool:
     """By the names that pandas gives its index. One that holds codes such as P001 is an identifier instead."""
-    if texts.name in table.unnamed or re.fullmatch(r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__", texts.name):
+    name = re.sub(r"(?:\.\d+|_[xy]|_left|_right)+$", "", texts.name)  # what saving again or merging adds
+    if texts.name in table.unnamed or re.fullmatch(r"Unnamed: 0(?:_.+)?|__index_level_\d+__", name):
         return role != "identifier" or _are_whole(texts)
+    if re.fullmatch(r"level_[1-9]\d*", name) and _are_whole(texts):  # a few values in no order may be a rating
+        steps = np.diff(np.fmax(*number_readings(texts.text))[texts.codes])
+        return len(texts.text) >= MANY or 3 * (steps == 1).sum() > len(steps)
     leading = table.cells.columns[: table.cells.columns.get_loc(texts.name) + 1].str.startswith("Unnamed: ").all()
-    return bool(leading or re.fullmatch(r"index(?:\.\d+|_[xy])?|level_0", texts.name)) and _are_whole(texts)
+    return bool(leading or name in ("index", "level_0")) and _are_whole(texts)
 
 
 def _named_identifier(name: str) -> bool:

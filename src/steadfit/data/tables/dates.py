@@ -8,7 +8,9 @@ from steadfit.data.tables.numbers import extract
 TIME_REWRITES = {  # in this order, before the date is parted from the time
     r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ": "",
     r",? at ": " ",
-    r"^([a-z]{3}) +(\d\d?) ([\d:]{8}) (\d{4})$": r"\2 \1 \4 \3",  # jul 30 09:09:38 2023
+    r"^([a-z]{3}) +(\d\d?) ([\d:]{8}(?: [ap]m)?(?: \S+)?) (\d{4})\b": r"\2 \1 \4 \3",  # jul 30 09:09:38 utc 2023
+    r" (?:gmt|utc)?([+-]\d\d:?\d\d)(?: [a-z]{3,4}| \(.+\))?$": r" \1",  # gmt+0200 (cest)
+    r"(\d \d\d?:[\d:.]+(?: [ap]m)?) (?:[a-z]{1,2}[sd]t|[cew]et)$": r"\1",  # a name such as cst fits several zones
     r"^(\d\d)/([a-z]{3})/(\d{4}):": r"\1 \2 \3 ",  # a web server's 30/jul/2023:09:09:38
     r"^(\d{4})(\d\d)(\d\d)[-_t ](\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5:\6",  # 20230730t090938
     r"^([\d./-]{10})[-_t ](\d\d)[-._](\d\d)[-._](\d\d)": r"\1 \2:\3:\4",  # 2023-07-30_09-09-38

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from steadfit.data.tables.formulas import unsaved_formulas
-from steadfit.data.tables.layout import TOP_ROWS, names_all, table_from_rows
+from steadfit.data.tables.layout import TOP_ROWS, names_all, table_from_rows, trim
 from steadfit.data.tables.table import UNSAVED_FORMULA, Table, cell_text, check_size, table_from_frame
 from steadfit.data.tables.text import canonical
 from steadfit.errors import UserError, suggest
@@ -25,13 +25,14 @@ SEPARATORS = "\t;|,"  # the comma comes last and so loses ties: it may be a deci
 
 def read_new_file(path: Path, spec: TableInput, sheet: str | None = None, encoding: str = "utf-8") -> Table:
     """New rows for a model. `spec` is the input of any of its folds."""
-    return _named_by_place(read_table(path, sheet, encoding, spec.column_names, not spec.headerless), spec)
+    table = _named_by_place(_read_file(path, sheet, encoding, spec.column_names, not spec.headerless), spec)
+    return table if table.origin == "frame" else trim(table, columns=spec.columns)
 
 
 def read_new_text(text: str, spec: TableInput, name: str = "The request") -> Table:
-    """Like `read_new_file`, for the content of a CSV file."""
+    """The content of a CSV request. Its answers go by position, so no row is left out."""
     table = _read_delimited(io.StringIO(text, newline=""), name, spec.column_names, not spec.headerless)
-    return _named_by_place(table, spec)
+    return replace(_named_by_place(table, spec), skipped=[])
 
 
 def _named_by_place(table: Table, spec: TableInput) -> Table:
@@ -51,7 +52,12 @@ def _named_by_place(table: Table, spec: TableInput) -> Table:
 def read_table(
     path: Path, sheet: str | None = None, encoding: str = "utf-8", expected: Sequence[str] = (), header: bool = True
 ) -> Table:
-    """`expected` names columns that the caller will ask for. They help to find the sheet and the header."""
+    """`expected` names columns that the caller will ask for, the target first. They help to find the table."""
+    table = _read_file(path, sheet, encoding, expected, header)
+    return table if table.origin == "frame" else trim(table, target=next(iter(expected), None))
+
+
+def _read_file(path: Path, sheet: str | None, encoding: str, expected: Sequence[str], header: bool) -> Table:
     suffix = path.suffix.lower()
     try:
         if path.stat().st_size == 0:

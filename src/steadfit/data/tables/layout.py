@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice, takewhile
 from typing import Literal
 
@@ -10,9 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from steadfit.data.tables.columns import are_numbers, numeric_kind
 from steadfit.data.tables.table import NA_WORDS, Table, check_size, column_names, tidy
 from steadfit.data.tables.text import canonical
+from steadfit.data.tables.values import distinct
 from steadfit.errors import UserError
+from steadfit.schema.inputs import CategoryColumn, Column
 
 TOP_ROWS = 100  # the header is among these
 BLOCK_CELLS = 100_000  # held as Python strings at one time
@@ -29,6 +33,7 @@ def table_from_rows(
     expected: Sequence[str],
     has_header: bool,
 ) -> Table:
+    """The table with every row below its header. `skipped` only marks rows here: `trim` leaves them out."""
     top = list(islice(rows, TOP_ROWS))
     if not any(map(_filled, top)):
         raise UserError(f"{table_name} has no table in its first {TOP_ROWS} rows. Export the table again.")
@@ -36,7 +41,7 @@ def table_from_rows(
     header = top[at]
     if headerless := not has_header and not names_all(top, expected):
         width = Counter(len(row) for row in top if _filled(row)).most_common(1)[0][0]
-        at = _first_data_row(top, width) - 1
+        at = -1
         header = [f"column {number}" for number in range(1, width + 1)]
     elif origin != "excel":
         header = header[: max(number for number, name in enumerate(header, 1) if name.strip())]
@@ -45,16 +50,15 @@ def table_from_rows(
     cells = _cells(chain(top[at + 1 :], rows), len(header), at + 2, table_name)
     filled = cells != ""
     used = [index for index, name in enumerate(header) if name.strip() or filled[index].any()]
-    cells = cells.loc[filled.any(axis=1), used]
+    cells = cells[used]
     header = [header[index].strip() for index in used]
 
     skipped = _repeated_headers(cells, header)
-    cells = cells.drop(index=skipped)
-    skipped += _footer(cells)
-    cells = cells.drop(index=skipped, errors="ignore")
+    if headerless:
+        skipped += [number for number, row in enumerate(top[: _first_data_row(top, len(header))], 1) if _filled(row)]
     if cells.empty:
         raise UserError(f"{table_name} has no rows below its header in row {at + 1}. Export the table again.")
-    if not headerless and _is_data(header, cells, expected):
+    if not headerless and _is_data(header, cells.drop(index=skipped), expected):
         raise UserError(
             f"{table_name}: No header found. Row {at + 1} looks like data: {', '.join(header[:8])[:100]}. Add a row of "
             "column names. To train without one, paste this into the dataset's entry, with the number of the column "
@@ -65,6 +69,35 @@ def table_from_rows(
     return Table(
         table_name, cells.set_axis(names, axis=1), origin, skipped=skipped, headerless=headerless, unnamed=unnamed
     )
+
+
+def trim(table: Table, target: str | None = None, columns: Sequence[Column] = ()) -> Table:
+    """Leaves out empty rows, and those that it lists in `skipped`: titles, repeated headers, totals and notes.
+
+    A source gives its `target`. New rows give the model's `columns`, and then two more kinds of row stay: one with a
+    word that the model knows as a category, and an empty one between others.
+    """
+    filled = (table.cells != "").any(axis=1)
+    body = replace(table, cells=table.cells[filled].drop(index=table.skipped, errors="ignore"))
+    skipped = sorted({*table.skipped, *_footer(body, target)} - _known_rows(table, columns))
+    kept = filled & ~filled.index.isin(skipped)
+    if not kept.any():
+        raise UserError(f"{table.name} has no rows below its header. Export the table again.")
+    if columns:
+        kept |= ~filled & (filled.index < kept.index[kept][-1])
+    return replace(table, cells=table.cells[kept], skipped=skipped)
+
+
+def _known_rows(table: Table, columns: Sequence[Column]) -> set[int]:
+    """Among the rows that could be left out, those with a word that is a category of its column."""
+    last = table.cells[(table.cells != "").any(axis=1)].tail(MAX_FOOTER_ROWS + len(table.skipped))
+    cells = pd.concat([table.cells.loc[table.skipped], last])
+    rows: set[int] = set()
+    for column, name in zip(columns, table.find(column.name for column in columns), strict=True):
+        if name and isinstance(column, CategoryColumn):
+            words = {canonical(text) for text in column.categories if any(map(str.isalpha, text))}
+            rows.update(cells.index[cells[name].map(canonical).isin(words)])
+    return rows
 
 
 def _first_data_row(top: list[list[str]], width: int) -> int:
@@ -119,11 +152,13 @@ def _matches(row: list[str], expected: Sequence[str]) -> int:
 
 def _cells(rows: Iterator[list[str]], width: int, first: int, table_name: str) -> pd.DataFrame:
     blocks = [pa.array([], pa.large_string())]
-    count = 0
+    count, blank = 0, []
     while block := list(islice(rows, BLOCK_CELLS // width)):
         flat: list[str] = []
         for number, row in enumerate(block, first + count):
             if len(row) != width:
+                if len(row) <= 1 and not _filled(row):
+                    blank.append(number)
                 if _filled(row[width:]):
                     raise UserError(
                         f"{table_name}, row {number} has {len(row)} cells, but the header names {width} columns. "
@@ -137,7 +172,11 @@ def _cells(rows: Iterator[list[str]], width: int, first: int, table_name: str) -
     text = pa.concat_arrays(blocks)  # row after row
     columns = {index: text.take(np.arange(index, len(text), width)) for index in range(width)}
     cells = pd.DataFrame({index: tidy(pd.Series(column, dtype="str")) for index, column in columns.items()})
-    return cells.set_axis(pd.RangeIndex(first, first + count))
+    cells = cells.set_axis(pd.RangeIndex(first, first + count))
+    if width == 1:  # a blank line between rows is then an empty cell
+        last = max(cells.index.difference(blank), default=0)
+        blank = [number for number in blank if number > last]
+    return cells.drop(index=blank)
 
 
 def _repeated_headers(cells: pd.DataFrame, header: list[str]) -> list[int]:
@@ -145,12 +184,36 @@ def _repeated_headers(cells: pd.DataFrame, header: list[str]) -> list[int]:
     return cells.index[(cells == header).all(axis=1)].tolist()
 
 
-def _footer(cells: pd.DataFrame) -> list[int]:
+def _footer(table: Table, target: str | None) -> list[int]:
     """The last rows, as far as they are totals or notes."""
-    end = len(cells)
-    while end > max(1, len(cells) - MAX_FOOTER_ROWS) and (_is_total(cells.iloc[:end]) or _is_note(cells, end - 1)):
-        end -= 1
-    return cells.index[end:].tolist()
+    cells, footer = table.cells, []
+    (classes,) = table.find([target]) if target else [None]
+    for end in range(len(cells), max(1, len(cells) - MAX_FOOTER_ROWS), -1):
+        if _is_total(cells.iloc[:end]) or _is_note(cells, end - 1) or (classes and _is_stray(table, classes, end - 1)):
+            footer = cells.index[end - 1 :].tolist()
+        elif not classes or cells[classes].iloc[end - 1] or not _has_no_numbers(table, classes, end - 1):
+            break
+    return footer
+
+
+def _is_stray(table: Table, target: str, position: int) -> bool:
+    """Whether a row such as `,,Page 1 of 1` would be the only one of its class, and has none of the table's numbers."""
+    classes = table.cells[target].str.lower()
+    label = classes.iloc[position]
+    return bool(label and (classes == label).sum() == 1 and _has_no_numbers(table, target, position))
+
+
+def _has_no_numbers(table: Table, target: str, position: int) -> bool:
+    """Where no column holds numbers, the row has to be empty but for its class."""
+    row = replace(table, cells=table.cells.iloc[[position]].drop(columns=target))
+    above = replace(table, cells=table.cells.iloc[: max(len(table.cells) // 2, len(table.cells) - MAX_FOOTER_ROWS)])
+    any_numeric = False
+    for name in row.cells:
+        kind, spelling = numeric_kind(distinct(above, name))
+        if kind == "number" and are_numbers(distinct(row, name).text, spelling).all():
+            return False
+        any_numeric |= kind == "number"
+    return any_numeric or bool((row.cells == "").all(axis=None))
 
 
 def _is_total(cells: pd.DataFrame) -> bool:

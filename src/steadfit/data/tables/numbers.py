@@ -1,5 +1,7 @@
 """The ways to write a number: with either decimal mark, with a unit or currency, or as a duration."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -17,10 +19,7 @@ CURRENCY_CODES = """
     VUV WST XAF XCD XOF XPF YER ZAR ZMW ZWG
 """.split()  # noqa: SIM905
 CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|[円元원]|{'|'.join(CURRENCY_CODES)}|(?:[Kk]r|Rs|Rp|S?Fr|Ksh)\.?"
-WITH_UNIT = (
-    rf"^(?P<sign>[+-]?)(?P<before>{CURRENCY}|RM? |) ?(?P<digits>[+-]?[.,]?\d(?:[\d.,' ]*\d)?)"
-    rf"(?P<after> ?(?:%|{CURRENCY})| ?°[CF]?| [\pL/]{{1,8}}[23]?|[a-zμ]{{1,3}})?$"
-)
+AFFIX = r"\pL[\pL\pM./]{0,4}"  # R, S/ or руб. It is a unit only where a whole column of amounts shares it.
 ON_A_CLOCK = (  # 26:30, 1:02:03.5, and as Python and pandas write it: -1 days +23:00:00
     r"^(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?(?P<first>\d+):(?P<second>[0-5]\d)"
     r"(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?$"
@@ -31,15 +30,32 @@ WITH_LETTERS = (  # 1h 30m, 2 days, and ISO 8601's PT1H30M
 )
 
 
-def split_units(text: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """The digits and the unit of `$1,200` or `39.1 mm`. Any other text is left whole, with no unit."""
+def split_units(text: pd.Series, unit: str = "") -> tuple[pd.Series, pd.Series]:
+    """The digits and the unit of `$1,200` or `39.1 mm`. Any other text is left whole, with no unit.
+
+    `unit` is the column's own, which is found even if it is none of the usual ones.
+    """
+    return _split(text, f"{CURRENCY}|{re.escape(unit)}" if unit else CURRENCY)
+
+
+def shared_affix(text: pd.Series) -> str:
+    """The few letters that stand before or after the number in nearly every cell, or ""."""
+    affixes = _split(text, f"{CURRENCY}|{AFFIX}")[1].value_counts(normalize=True)
+    return next((str(affix) for affix in affixes.index[affixes >= 0.9]), "")
+
+
+def _split(text: pd.Series, currency: str) -> tuple[pd.Series, pd.Series]:
+    with_unit = (
+        rf"^(?P<sign>[+-]?)(?P<before>{currency}|RM? |) ?(?P<digits>[+-]?[.,]?\d(?:[\d.,' ]*\d)?)"
+        rf"(?P<after> ?(?:%|{currency})| ?°[CF]?| [\pL/]{{1,8}}[23]?|[a-zμ]{{1,3}})?$"
+    )
     others = text[~text.str.fullmatch(r"[-\d.,]*")]
     if others.empty:
         return text, pd.Series("", text.index, dtype="str")
     text = text.str.replace(
-        r"^\(((?:\S{1,4} ?)?\d[\d.,]*(?: ?\S{1,3})?)\)$", r"-\1", regex=True
+        r"^\(((?:\S{1,4} ?)?\d[\d.,]*(?: ?\S{1,4})?)\)$", r"-\1", regex=True
     )  # an accountant's negative number
-    parts = extract(text[others.index], WITH_UNIT).reindex(text.index, fill_value="")
+    parts = extract(text[others.index], with_unit).reindex(text.index, fill_value="")
     units = parts["before"].str.strip() + parts["after"].str.strip()
     return text.mask(units != "", parts["sign"] + parts["digits"]), units
 

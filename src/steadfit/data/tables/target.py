@@ -33,7 +33,7 @@ def read_target(table: Table, name: str, as_written: bool) -> tuple[np.ndarray, 
     cells = table.cells[name][labelled]
     labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name)
     names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
-    readings = number_readings(split_units(names)[0])
+    readings = number_readings(split_units(names, spelling.unit)[0])
     numbers = np.where(np.isnan(readings[0]), readings[1], readings[0])
     if spelling.duration:
         numbers = durations(names, spelling.duration)

@@ -5,7 +5,7 @@ a reading makes no sense, and the other cells then decide between them.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import numpy as np
@@ -21,6 +21,9 @@ from steadfit.schema.inputs import CategoryColumn, Column, NumericKind, Spelling
 
 TRUE = ["true", "yes", "t", "y", "1", "1.0"]
 FALSE = ["false", "no", "f", "n", "0", "0.0"]
+TOP_ROWS = 1000  # of other columns, which may settle an ambiguous one
+
+Reader = Callable[[pd.Series], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,13 @@ def read_columns(table: Table, columns: Sequence[Column]) -> pd.DataFrame:
             f"{table.name} lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}, which the model needs. "
             f"Its columns are: {', '.join(table.cells)}. Add or rename what is missing; cells may be empty."
         )
-    pairs = zip(columns, found, strict=True)
-    return pd.DataFrame({column.name: _read_as(table, str(name), column) for column, name in pairs})
+    # Where the source's columns wrote dates in both orders, one column says nothing of another.
+    both_orders = {True, False} <= {column.spelling.day_first for column in columns}
+    values = {}
+    for column, name in zip(columns, map(str, found), strict=True):
+        seen = replace(table, cells=table.cells[[name]]) if both_orders and column.kind == "date" else table
+        values[column.name] = _read_as(seen, name, column)
+    return pd.DataFrame(values)
 
 
 def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categorical:
@@ -96,6 +104,8 @@ def read_numeric(table: Table, column: Distinct, kind: NumericKind, spelling: Sp
     choice = _choose(table, readings, date_readings)
     if choice is None and spelling.day_first is not None and not _evidence(readings):
         choice = 0 if spelling.day_first else 1
+    elif choice is not None and spelling.day_first == (choice == 1):
+        _refuse_scant_evidence(table, column, readings, choice, date_readings)
     values = _settle(table, column, readings, choice, "may have the day or the month first. Write dates as 2024-01-31")
     return values, spelling.model_copy(update={"day_first": None if choice is None else choice == 0})
 
@@ -109,7 +119,7 @@ def _read_numbers(table: Table, column: Distinct, spelling: Spelling) -> tuple[n
             values = np.fmax(values, number_readings(column.text)[0])
         return values, spelling
 
-    digits, units = split_units(column.text)
+    digits, units = split_units(column.text, spelling.unit)
     readings = number_readings(digits)
     readings[:, ~units.isin(["", spelling.unit])] = np.nan
     readings[:, units == "%"] /= 100  # as a spreadsheet holds it
@@ -123,7 +133,7 @@ def _read_numbers(table: Table, column: Distinct, spelling: Spelling) -> tuple[n
                 'numbers with a point between thousands. Load the data with thousands=".", or give it as text.'
             )
     else:
-        choice = _choose_decimal_mark(table, digits, readings, spelling)
+        choice = _choose_decimal_mark(table, column, digits, readings, spelling)
     problem = "may have a decimal mark or a thousands separator. Remove thousands separators, or show one more decimal"
     values = _settle(table, column, readings, choice, problem)
 
@@ -146,35 +156,68 @@ def _refuse_bare_percentages(table: Table, column: Distinct, bare: np.ndarray) -
         )
 
 
-def _choose_decimal_mark(table: Table, digits: pd.Series, readings: np.ndarray, source: Spelling) -> int | None:
+def _choose_decimal_mark(
+    table: Table, column: Distinct, digits: pd.Series, readings: np.ndarray, source: Spelling
+) -> int | None:
     """0 for a point and 1 for a comma. It goes by the column, then by the model's source, then by the file."""
     # Numbers that were stored as numbers say nothing of how someone typed the text in other columns.
     is_text = table.origin in ("text", "semicolons")
     choice = _choose(table, readings, (lambda text: number_readings(split_units(text)[0])) if is_text else None)
-    if not _evidence(readings):
-        unsettled = "".join(digits[_ambiguous(readings)])
-        remembered = {
-            index if mark == source.decimal_mark else 1 - index if mark == source.thousands_mark else None
-            for index, mark in enumerate(".,")
-            if mark in unsettled
-        }
-        if len(remembered) == 1 and None not in remembered:
-            return remembered.pop() if choice is None or choice in remembered else None
+    unsettled = "".join(digits[_ambiguous(readings)])
+    remembered = {
+        index if mark == source.decimal_mark else 1 - index if mark == source.thousands_mark else None
+        for index, mark in enumerate(".,")
+        if mark in unsettled
+    }
+    if not _evidence(readings) and len(remembered) == 1 and None not in remembered:
+        return remembered.pop() if choice is None or choice in remembered else None
+    if choice is not None and 1 - choice in remembered:
+        _refuse_scant_evidence(table, column, readings, choice, None)
     if table.origin in ("text", "frame") and not digits.str.contains(",", regex=False).any():
         # 1.234 is a decimal here, unless another column has decimal commas. Those may be lists like 2,3, so ask.
         return None if choice == 1 and not _evidence(readings) else choice or 0
     return choice
 
 
-def _choose(table: Table, readings: np.ndarray, read_other: Callable[[pd.Series], np.ndarray] | None) -> int | None:
+def _choose(table: Table, readings: np.ndarray, read_other: Reader | None) -> int | None:
     """Which reading holds, going by this column's other cells or else by the top of the whole table."""
     evidence = _evidence(readings)
     if not evidence and read_other and _ambiguous(readings).any():
-        for _, cells in table.cells.head(1000).items():
-            other = read_other(cells)
-            if np.isfinite(other).any(axis=0).sum() > (cells != "").sum() / 2:
-                evidence |= _evidence(other)
+        evidence = evidence.union(*map(_evidence, _read_top(table, read_other).values()))
     return evidence.pop() if len(evidence) == 1 else None
+
+
+def _read_top(table: Table, read: Reader) -> dict[str, np.ndarray]:
+    """The readings of the first rows, for each column that mostly has some."""
+    top = table.cells.head(TOP_ROWS)
+    readings = {name: read(top[name]) for name in top}
+    return {
+        name: both
+        for name, both in readings.items()
+        if np.isfinite(both).any(axis=0).sum() > (top[name] != "").sum() / 2
+    }
+
+
+def _refuse_scant_evidence(
+    table: Table, column: Distinct, readings: np.ndarray, choice: int, read_other: Reader | None
+) -> None:
+    """The file's `choice` goes against the model's source. A few cells may be slips, and must not decide the rest."""
+    ambiguous = _ambiguous(readings)
+    if not ambiguous.any():
+        return
+    by_column = {column.name: readings[:, column.codes]}
+    if read_other and not _evidence(readings):
+        by_column = _read_top(table, read_other)
+    against = {name: np.isfinite(both[choice]) & np.isnan(both[1 - choice]) for name, both in by_column.items()}
+    name = max(against, key=lambda name: against[name].sum())
+    unclear = _ambiguous(by_column[name]).sum()
+    # With up to three decimals, about one number in ten shows which mark is the decimal one.
+    if against[name].sum() < max(2, min(5, unclear), unclear / 20):
+        raise UserError(
+            f"{table.cell(name, int(against[name].argmax()))} is not written as the model's source was, so "
+            f'"{column.text[ambiguous].iloc[0]}" in column "{column.name}" has two readings. Write every cell as in '
+            "the source, or write dates as 2024-01-31 and numbers with no thousands separator."
+        )
 
 
 def _evidence(readings: np.ndarray) -> set[int]:
