@@ -136,7 +136,7 @@ def test_onnx_gives_the_same_logits():
 
     x = table()
     classifier, _ = prepared(x)
-    x[0] = 1e15
+    x[0, [0, 2, 3]] = 1e15
     nodes = Nodes(helper.make_graph([], "g", [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 4])], []))
     output = add_model(nodes, classifier, "x")
     nodes.graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, ["n", 3]))

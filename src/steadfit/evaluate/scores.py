@@ -14,10 +14,10 @@ def all_scores(
     labels: np.ndarray, logs: np.ndarray, predicted: np.ndarray, metric: Metric, positive: int
 ) -> dict[str, float]:
     """The dataset's `metric`, and the others that are cheap and defined. `logs` are log-probabilities."""
-    names = [*get_args(ClassMetric), "log_loss"]
+    names: list[Metric] = [*get_args(ClassMetric), "log_loss"]
     if np.ptp(labels) > 0:
         names += [name for name in RANKING_METRICS if name == metric or logs.shape[1] == 2]
-    scores = {name: score(name, labels, logs, positive, predicted) for name in names}
+    scores: dict[str, float] = {name: score(name, labels, logs, positive, predicted) for name in names}
     if logs.shape[1] == 2:
         found = int(np.sum((labels == positive) & (predicted == positive)))
         scores |= {

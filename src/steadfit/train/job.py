@@ -75,7 +75,9 @@ class Job:
         data, members = self.fold(fold), self.spec.members or [self.spec]
         # A seed's folds are unrelated, so that each adds to what is known of the seeds' variance.
         own_seed = int(np.random.SeedSequence([seed, fold]).generate_state(1)[0]) if fold else seed
-        parts, curve, seconds, parameters = [], {}, 0.0, {}
+        parts, seconds = [], 0.0
+        curve: dict[str, Any] = {}
+        parameters: dict[str, int] = {}
         for member in members:
             if self.network and member.kind == "network":
                 arrays, curve, seconds = self.network.run(fold, own_seed, log, checkpoint)
