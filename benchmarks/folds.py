@@ -17,6 +17,7 @@ from tabulate import tabulate
 
 from steadfit import paths
 from steadfit.bundle.predictor import FoldModel
+from steadfit.bundle.weights import DECISION
 from steadfit.configure.stage import configure
 from steadfit.data.download import download
 from steadfit.data.preprocess import preprocess
@@ -30,7 +31,7 @@ from steadfit.train.job import Job
 ROWS, POPULATION, FOLDS, SEEDS = 300, 20_000, 5, (0, 1, 2)
 METRICS = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "log_loss")
 RUN = {"dataset": "d", "recipe": "dense", "steps": 40, "validate_every": 10, "accelerator": "cpu"}
-RUN |= {"model": {"name": "dense", "hidden": [16]}, "optimizer": {"lr": 0.03}}
+RUN |= {"model": {"name": "dense", "hidden": [16], "embedding": 0}, "optimizer": {"lr": 0.03}}
 
 
 def draw(seed: int, rows: int) -> tuple[pd.DataFrame, np.ndarray]:
@@ -54,9 +55,9 @@ def trial(sample: int) -> list[tuple[bool, float, float, float]]:
         for fold in range(FOLDS):
             for seed in SEEDS:
                 trained, rows = job.run(seed, fold, lambda _: None), store.rows("test", fold)
-                model = FoldModel(
-                    trained.input, load_model(settings.model_spec, trained.input.shape, 2, trained.arrays)
-                )
+                offsets = trained.arrays.pop(DECISION)
+                loaded = load_model(settings.model_spec, trained.input.shape, 2, trained.arrays)
+                model = FoldModel(trained.input, loaded, offsets)
                 held_out[seed, rows], new[seed, fold] = map(model.log_probabilities, (store.x.take(rows), x_new))
         results = []
         for metric in METRICS:

@@ -13,6 +13,7 @@ from steadfit.data.images.encoding import LOST_ON_WHITE
 from steadfit.data.tables import text
 from steadfit.data.tables.table import SPREADSHEET_ERRORS
 from steadfit.report.summary import escape
+from steadfit.report.wording import METRIC_NAMES, show
 from steadfit.schema.inputs import CategoryColumn, InputColumn, TableInput
 
 NORMALISER: list[Callable[..., str]] = [text.respell, text.canonical, text.category_key]  # copied into the script
@@ -27,6 +28,8 @@ def model_card(bundle: Path, manifest: Manifest) -> str:
     return templates.get_template("card.md.jinja").render(
         run=bundle.name,
         manifest=manifest,
+        metric=METRIC_NAMES[manifest.metric],
+        show=show,
         kept=manifest.kept(manifest.best_seed),
         scores=(saved_scores(bundle) or {}).get(str(manifest.best_seed)),
         example_row={column.name: _usual_value(column) for column in columns},

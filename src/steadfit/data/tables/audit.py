@@ -21,6 +21,7 @@ from steadfit.schema.processed import Finding
 
 Level = Literal["note", "warning"]
 
+QUANTITY_CLASSES = 12  # with more numbered classes than this, the target may be a quantity
 MAX_ITEMS = 1000
 
 
@@ -38,7 +39,23 @@ def audit_target(table: Table, target: str, labelled: np.ndarray, labels: pd.Cat
         *_finding("no_target", "note", f'Left out {_count(unlabelled, "row")} with no "{target}".', unlabelled),
         *_finding("gap_like_class", "warning", f"{quoted(na_like)} counts as a class. {na_advice}", na_like),
         *_merged_spellings(table.cells.loc[labelled, [target]], pd.DataFrame({target: labels}), "warning"),
+        *_quantity(target, labels),
     ]
+
+
+def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
+    """Neighbouring values of a quantity are about as common as each other. Those of class codes are unrelated."""
+    numbers = pd.to_numeric(pd.Series(labels.categories), errors="coerce")
+    if len(numbers) <= QUANTITY_CLASSES or numbers.isna().any():
+        return []
+    counts = np.log(np.bincount(labels.codes)[numbers.argsort()])
+    if counts.std() < 0.3 or np.mean(np.diff(counts) ** 2) > counts.var():
+        return []
+    message = (
+        f'The {len(numbers)} classes of "{target}" look like a quantity, such as an age or a count. As classes, missing '
+        "by one is as wrong as missing by ten. Consider a column that sorts the values into a few ranges."
+    )
+    return _finding("quantity_as_classes", "note", message, [target])
 
 
 def audit_left_out(table: Table, names: dict[str, list[str]], keep: list[str]) -> list[Finding]:
