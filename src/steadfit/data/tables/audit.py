@@ -52,8 +52,8 @@ def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
     if counts.std() < 0.3 or np.mean(np.diff(counts) ** 2) > counts.var():
         return []
     message = (
-        f'The {len(numbers)} classes of "{target}" look like a quantity, such as an age or a count. As classes, missing '
-        "by one is as wrong as missing by ten. Consider a column that sorts the values into a few ranges."
+        f'The {len(numbers)} classes of "{target}" look like a quantity, such as an age or a count. As classes, '
+        "missing by one is as wrong as missing by ten. Consider a column that sorts the values into a few ranges."
     )
     return _finding("quantity_as_classes", "note", message, [target])
 
