@@ -8,7 +8,7 @@ from projects import ROOT
 from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
 from steadfit.models.dense import MAX_EMBEDDED, Dense
-from steadfit.models.network import build_classifier, load_network
+from steadfit.models.network import Classifier, build_classifier, load_network
 from steadfit.train.scaling import fit_scaling
 
 PLAIN = {
@@ -84,7 +84,8 @@ def test_unscaled_numbers_are_not_clipped_away():
 
 
 @pytest.mark.parametrize(
-    "model", [{}, {"hidden": []}, {"embedding": 0}, {"soft_clip": 0}, {"hidden": [5, 6, 7], "batch_norm": True}]
+    "model",
+    [{}, {"hidden": []}, {"embedding": 0}, {"soft_clip": 0}, {"members": 1}, {"hidden": [5, 6, 7], "batch_norm": True}],
 )
 @pytest.mark.parametrize("columns", [[0, 1, 2, 3], [1]])
 def test_a_saved_network_is_rebuilt_from_its_arrays(model, columns):
@@ -108,9 +109,21 @@ def test_no_hidden_layer_is_linear_in_the_clipped_inputs():
     assert classifier.logits(table()) == pytest.approx(expected, abs=1e-5)
 
 
+def test_the_ensemble_averages_the_probabilities_of_the_members_that_train():
+    torch.manual_seed(0)
+    network = Dense((4,), 3, **PLAIN, members=3)
+    x, layers = torch.randn(60, 4), torch.nn.Sequential(*list(network)[1:])
+    each = torch.stack([layers(x * signs) for signs in network[0].scales.sign()])
+    assert torch.allclose(network.eval()(x).exp(), each.softmax(2).mean(0), atol=1e-6)
+    matches = torch.isclose(network.train()(x), each, atol=1e-6).all(2)  # (members, n)
+    assert matches.any(0).all()
+    assert matches.any(1).all()
+    assert Classifier(network, (4,), mirror=False).first_layer() is None
+
+
 def test_a_very_wide_table_gets_no_embeddings():
     x = np.random.default_rng(0).normal(size=(20, MAX_EMBEDDED + 1)).astype(np.float32)
-    assert prepared(x)[0].first_layer().shape[1] == MAX_EMBEDDED + 1
+    assert prepared(x, model={"members": 1})[0].first_layer().shape[1] == MAX_EMBEDDED + 1
 
 
 def test_without_the_new_keys_the_network_is_the_plain_one():

@@ -7,3 +7,4 @@ batch_norm: false
 init: {weights: glorot_uniform, std: 0.1, bias: 0.0}
 soft_clip: 0
 embedding: 0
+members: 1

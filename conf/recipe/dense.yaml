@@ -12,15 +12,16 @@ for_tables:
   scaling: robust
   model:
     hidden: [128, 128]
-    activation: silu
     dropout: 0.15
     init: {weights: torch}
     soft_clip: 3
     embedding: 4
-  optimizer: {lr: 0.004, weight_decay: 0.05}
-  loss: {label_smoothing: 0.02}
+    members: 8
+  optimizer: {lr: 0.01, betas: [0.9, 0.95], weight_decay: 0.05}
+  loss: {label_smoothing: 0.01}
   class_weights: none
   batch_size: 128
-  min_steps: 300
+  epochs: 60
+  min_steps: 200
   max_steps: 10000
   keep_epoch: loss

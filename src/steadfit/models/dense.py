@@ -1,6 +1,7 @@
 """A fully connected network. With no hidden layer it is softmax regression.
 
-On a table it can clip and embed the numbers first, after RealMLP (Holzmüller, Grinsztajn and Steinwart).
+On a table it can clip and embed the numbers first, after RealMLP (Holzmüller, Grinsztajn and Steinwart), and be
+an ensemble that shares its layers, after TabM (Gorishniy, Kotelnikov and Babenko).
 """
 
 import math
@@ -15,6 +16,7 @@ from steadfit.schema.network import DenseSettings
 WAVES = 12  # for each number
 FREQUENCY = 0.3  # the deviation of the waves' first frequencies, in cycles for each interquartile range
 MAX_EMBEDDED = 256  # a table with more numbers gets no embeddings, which would take most of the time
+SCALE_RATE = 3  # how many times faster the members' scales learn than the other weights
 
 
 class Dense(nn.Sequential):
@@ -22,9 +24,15 @@ class Dense(nn.Sequential):
         super().__init__()
         self.settings, self.num_classes = DenseSettings(**arguments), num_classes
         self.width = math.prod(input_shape)
-        self.embeds = False
+        self.members = self.settings.members if self.settings.hidden else 1
         self._build(numbers=0)
         self.register_load_state_dict_pre_hook(_build_as_saved)
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits = super().forward(x)
+        if self.training or self.members == 1:
+            return logits
+        return logits.log_softmax(1).unflatten(0, (-1, self.members)).logsumexp(1) - math.log(self.members)
 
     def prepare(self, x: Tensor) -> None:
         """Finds the numbers among a table's inputs: those with more than two values."""
@@ -40,11 +48,13 @@ class Dense(nn.Sequential):
     def _build(self, numbers: int) -> None:
         shape = self.settings
         embedding = shape.embedding if shape.hidden and numbers <= MAX_EMBEDDED else 0
-        self.embeds = bool(numbers and embedding)
+        self.weighs_inputs = not (numbers and embedding) and self.members == 1  # in its first linear layer
         width = self.width + numbers * embedding
         del self[:]
         if numbers:
             self.append(Numbers(numbers, shape.soft_clip, embedding))
+        if self.members > 1:
+            self.append(Members(self.members, width))
         self.extend(
             dense_layers(width, shape.hidden, self.num_classes, shape.activation, shape.dropout, shape.batch_norm)
         )
@@ -89,3 +99,20 @@ class Numbers(nn.Module):
             return x
         waves = (2 * math.pi * self.frequency * z.T[:, None] + self.phase).cos()  # (numbers, waves, n)
         return torch.cat([x, (self.mixture @ waves).flatten(0, 1).T], 1)
+
+
+class Members(nn.Module):
+    """Each member of the ensemble has its own scale for each input, which starts as 1 or -1.
+
+    In training an example goes to one member, so a step costs no more than one network's. Afterwards it goes to all.
+    """
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.scales = nn.Parameter((torch.randint(2, (count, width)) * 2 - 1) / SCALE_RATE)
+
+    def forward(self, x: Tensor) -> Tensor:
+        scales = self.scales * SCALE_RATE
+        if self.training:
+            return x * scales.index_select(0, torch.randint(len(scales), (len(x),), device=x.device))
+        return (x[:, None] * scales).flatten(0, 1)  # (n × members, width)

@@ -60,7 +60,7 @@ class Classifier(nn.Module):
     def first_layer(self) -> np.ndarray | None:
         shape = (*self.size, self.shape[2]) if self.size else self.shape
         layer = next((layer for layer in self.network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)), None)
-        if layer is None or getattr(self.network, "embeds", False):  # then no one weight says what an input does
+        if layer is None or not getattr(self.network, "weighs_inputs", True):
             return None
         weights = layer.weight.detach().numpy()
         if weights.ndim == 4:

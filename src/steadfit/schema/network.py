@@ -53,6 +53,7 @@ class DenseSettings(FromScratchSettings):
     # For a table's numbers. 0 turns each off, as in models that were saved without these keys.
     soft_clip: float = Field(0, ge=0, strict=True)  # the farthest from the median, in interquartile ranges
     embedding: int = Field(0, ge=0, strict=True)  # learned features for each number
+    members: Count = 1  # of an ensemble that shares its layers
 
     @model_validator(mode="after")
     def _one_value_per_layer(self) -> Self:
@@ -60,8 +61,8 @@ class DenseSettings(FromScratchSettings):
         return self
 
     def check_input(self, shape: tuple[int, ...]) -> None:
-        if len(shape) != 1 and (self.soft_clip or self.embedding):
-            raise UserError("`soft_clip` and `embedding` need a table, but the dataset holds images. Set them to 0.")
+        if len(shape) != 1 and (self.soft_clip or self.embedding or self.members > 1):
+            raise UserError("`soft_clip`, `embedding` and `members` need a table, but the dataset holds images.")
 
 
 class CnnSettings(FromScratchSettings):
