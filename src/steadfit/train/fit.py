@@ -14,7 +14,7 @@ from steadfit.train.checkpoint import Checkpoint
 from steadfit.train.learner import Learner
 from steadfit.train.plan import Data, Diverged, Plan, State
 
-MAX_LOSS_GROWTH = 100  # a loss that ends this many times above its start has diverged, even if it is finite
+MAX_LOSS_GROWTH = 100  # a finite loss has diverged if it grows this many times, and ends above its start
 
 
 class FitEvent(NamedTuple):
@@ -43,9 +43,9 @@ def fit(
         _run_trainer(learner, periods, _Monitor(log, checkpoint))
 
     assert state.first_loss is not None
-    first, last = state.first_loss.item(), state.history[-1]["train_loss"]
-    if last > MAX_LOSS_GROWTH * max(first, 1):
-        raise Diverged(f"the loss grew from {first:.3g} to {last:.3g}")
+    first, losses = state.first_loss.item(), [point["train_loss"] for point in state.history]
+    if max(losses) > MAX_LOSS_GROWTH * max(first, 1) and losses[-1] > first:
+        raise Diverged(f"the loss grew from {first:.3g} to {max(losses):.3g}")
     if checkpoint:
         checkpoint.save(learner)
     if plan.keep != "last":
