@@ -75,7 +75,7 @@ def audit_classes(info: DatasetInfo, y: np.ndarray, folds: np.ndarray) -> list[F
     if info.imbalanced:
         message = (
             f'"{largest}" is {train[largest] / sum(train.values()):.0%} of the training data. '
-            "Unless set otherwise, runs weight the classes equally and are judged by balanced accuracy."
+            "Unless set otherwise, runs are judged by balanced accuracy, which counts every class alike."
         )
         findings.append(Finding(kind="imbalance", level="warning", message=message))
     elif train[largest] >= UNEVEN_RATIO * train[smallest]:
