@@ -34,7 +34,9 @@ def choose_threshold(goal: str, value: float, members: np.ndarray, log_odds: np.
     if goal == "recall":
         # A new positive outranks the k-th of n with a chance of k / (n + 1).
         needed = math.ceil(value * (found[-1] + 1) - 1e-9)
-        last = int(np.searchsorted(found, min(needed, found[-1])))
+        alarms = taken - found
+        # The positives that follow are taken too, as long as they cost no further false alarm.
+        last = int(np.flatnonzero(alarms == alarms[np.searchsorted(found, min(needed, found[-1]))])[-1])
         supported = max(needed, MIN_POSITIVES) <= found[-1]
     else:
         # The last example taken is a positive only because the cut was put there, so it does not count.

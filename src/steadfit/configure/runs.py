@@ -17,16 +17,19 @@ from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.models.own_code import is_own, own_code_hash
 from steadfit.schema.base import Frozen
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.estimators import ESTIMATORS, ForestSettings
+from steadfit.schema.estimators import ESTIMATORS
 from steadfit.schema.network import BUILT_IN, DenseSettings, PretrainedSettings, network_settings
 from steadfit.schema.run import GENERAL_KEYS, Augment, EarlyStopping, OptimizerSettings, RunSettings
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
 BLOCKS: dict[str, list[type[Frozen]]] = {
     "early_stopping": [EarlyStopping],
-    "model": [*BUILT_IN.values(), ForestSettings],
+    "model": [*BUILT_IN.values()],
     "optimizer": [OptimizerSettings],
     "augment": [Augment],
+}
+ESTIMATOR_BLOCKS: dict[str, dict[str, list[type[Frozen]]]] = {  # by recipe
+    kind: {"model": [settings]} for kind, settings in ESTIMATORS.values()
 }
 
 
@@ -61,8 +64,12 @@ def resolve_run(
                 defaults[group] = _option(group, defaults[group], given[group])
 
     if isinstance(members := given.get("blend"), dict):  # `logistic: null` leaves that member out
-        defaults["blend"] = {name: own for name, own in defaults["blend"].items() if members.get(name, own)}
-        given["blend"] = {name: own for name, own in members.items() if own}
+        if members and not defaults["blend"]:
+            raise SettingError("needs `recipe: blend`.", "blend")
+        with at("blend"):
+            refuse_unknown_keys(members, defaults["blend"])
+        defaults["blend"] = {name: own for name, own in defaults["blend"].items() if members.get(name, own) is not None}
+        given["blend"] = {name: own for name, own in members.items() if own is not None}
 
     merged = override(defaults, given) | {"metric": metrics[dataset], "on_table": dataset in tables}
     baseline = merged.pop("baseline")
@@ -89,6 +96,8 @@ def _refuse_what_cannot_train(settings: RunSettings) -> None:
         not settings.has_network or any(own.target not in ESTIMATORS for own in settings.blend.values())
     ):
         raise SettingError("needs a network as `model`, and under `blend` only logistic, forest and boosting.", "blend")
+    if len({own.target for own in settings.blend.values()}) < len(settings.blend):
+        raise SettingError("has two members of one kind. Keep one of each.", "blend")
     if isinstance(network, PretrainedSettings):
         if settings.scaling != "unit":
             raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
@@ -102,14 +111,14 @@ def _refuse_what_cannot_train(settings: RunSettings) -> None:
 
 
 def _refuse_misplaced_keys(entry: dict[str, Any]) -> None:
+    blocks = ESTIMATOR_BLOCKS.get(str(entry.get("recipe")), BLOCKS)
     for key in entry:
         if key in {*DatasetSettings.model_fields} - {"ignore", "image_size"} or key == "metric":
             raise SettingError("is a setting of the dataset. Move it to its entry under `datasets`.", key)
-        if key == "learning_rate":
-            raise SettingError("is not a setting. Did you mean `optimizer: {lr: ...}`?", key)
-        for block, models in BLOCKS.items():
-            if key not in RunSettings.model_fields and any(key in model.model_fields for model in models):
-                raise SettingError(f"is not a setting. Did you mean `{block}: {{{key}: ...}}`?", key)
+        meant = "lr" if key == "learning_rate" else key
+        for block, models in blocks.items():
+            if key not in RunSettings.model_fields and any(meant in model.model_fields for model in models):
+                raise SettingError(f"is not a setting. Did you mean `{block}: {{{meant}: ...}}`?", key)
 
 
 def _option(group: str, of_recipe: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,8 @@ def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
     with at("search"):
         if not block or not isinstance(block, dict):
             raise SettingError("needs keys to vary, such as `optimizer.lr: {low: 0.001, high: 0.1, log: true}`.")
-        known = [key for key in (*flatten(settings.plain()), *GROUPS) if key not in FIXED]
+        groups = GROUPS if settings.has_network else ("model",)
+        known = [key for key in (*flatten(settings.plain()), *groups) if key.split(".")[0] not in FIXED]
         refuse_unknown_keys(block, [*known, *(SHAPE_KEYS if "model.hidden" in known else ())])
     search: Search = {}
     for key, space in block.items():

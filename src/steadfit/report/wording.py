@@ -1,5 +1,6 @@
 """Numbers and verdicts in plain words, the same on a page, in the summary and in the terminal."""
 
+import math
 from typing import get_args
 
 from steadfit.bundle.manifest import Manifest
@@ -110,7 +111,7 @@ def conditions(manifest: Manifest) -> list[str]:
         "test-time mirroring": manifest.model.mirror,
         "class weights": manifest.class_weighted,
         f"threshold for {_goal(manifest)}": bool(thresholds),
-        "too few positives for its threshold": not all(own.supported for own in thresholds),
+        "validation cannot support its threshold": not all(own.supported for own in thresholds),
     }
     return [words for words, holds in applies.items() if holds]
 
@@ -122,13 +123,14 @@ def decision(manifest: Manifest, found: TwoClasses) -> str:
         f"{name} is {percent(own.value, 1)} ({span('accuracy', own)})" if own else "it never gives that answer"
         for name, own in (("recall", found.recall), ("precision", found.precision))
     ]
+    digits = 1 - math.floor(math.log10(100 * max(min(found.threshold, 1 - found.threshold), 1e-9)))
     text = (
-        f"The answer is “{found.positive}” from a probability of {100 * found.threshold:.3g}%{reason}. "
+        f"The answer is “{found.positive}” from a probability of {percent(found.threshold, max(digits, 1))}{reason}. "
         f"On the test examples, {' and '.join(figures)}."
     )
     if unsupported := [own.positives for own in thresholds if not own.supported]:
         text += (
-            f" Validation has as few as {count(min(unsupported), 'positive')}, and cannot support {_goal(manifest)}. "
+            f" Validation, with {count(min(unsupported), 'positive')}, cannot support {_goal(manifest)}. "
             "The nearest threshold was taken. Ask for less, or add examples of that class."
         )
     return text

@@ -102,7 +102,7 @@ class RunSettings(Config):
     seeds: list[Seed] = Field(min_length=1)
     model: ModelSettings
     blend: dict[str, ModelSettings] = {}  # further models, to average with the network
-    threshold: dict[Literal["recall", "precision", "cost"], Annotated[float, Field(gt=0)]] | None = None
+    threshold: dict[Literal["recall", "precision", "cost"], Annotated[float, Field(gt=0, strict=True)]] | None = None
     ignore: Columns = []  # beside those that the dataset ignores
     image_size: HeightWidth | None = None  # the network resizes the stored images to this
     scaling: Literal["standard", "robust", "unit", "none"]
@@ -141,7 +141,7 @@ class RunSettings(Config):
         shares = [goal[key] for key in ("recall", "precision") if key in goal] if isinstance(goal, dict) else []
         is_one = isinstance(goal, dict) and len(goal) == 1 and {*goal} < {"recall", "precision", "cost"}
         if goal is not None and not (is_one and all(isinstance(share, float) and share < 1 for share in shares)):
-            raise ValueError("needs one goal: {recall: 0.9}, {precision: 0.8} or {cost: 10}. A share is below 1")
+            raise ValueError("needs one goal, with any share below 1: {recall: 0.9}, {precision: 0.8} or {cost: 10}")
         return goal
 
     @model_validator(mode="after")

@@ -4,10 +4,12 @@ On macOS LightGBM runs in a process of its own, which imports this file. So it m
 """
 
 import multiprocessing
+import signal
 import sys
 import warnings
 from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import cache
+from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +17,12 @@ from threadpoolctl import threadpool_limits
 
 from steadfit.errors import UserError
 from steadfit.models.trees import Tree, pack
+from steadfit.train.workers import exit_with_parent
 
 UNSEEN_LOGIT = -30.0  # of a class with no training example
 MAX_LEAVES = 2048  # of a tree in a forest, which bounds a model's size
 FOREST_ROWS = 40_000  # that one tree is given, at most, which bounds the time
+MIN_BAG = 20  # rows that a boosted tree expects to be given. LightGBM fails if it draws none.
 APART_FROM_TORCH = sys.platform == "darwin"  # there each brings its own OpenMP, and together they crash
 
 
@@ -84,7 +88,12 @@ def fit_boosting(rows: Rows, seed: int, **settings: Any) -> dict[str, np.ndarray
 
 @cache
 def _own_process() -> Executor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
+
+
+def _end_with_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, and with no traceback
+    Thread(target=exit_with_parent, daemon=True).start()
 
 
 def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -95,15 +104,12 @@ def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> dict[str, np.ndar
         raise UserError(f"LightGBM cannot be loaded: {str(error).splitlines()[0]}. {way_out}") from None
 
     names = {"lr": "learning_rate", "leaves": "num_leaves", "min_leaf": "min_data_in_leaf", "l2": "lambda_l2"}
-    names |= {
-        "features": "feature_fraction_bynode",
-        "subsample": "bagging_fraction",
-        "patience": "early_stopping_round",
-    }
+    names |= {"features": "feature_fraction_bynode", "patience": "early_stopping_round"}
     parameters = {theirs: settings[ours] for ours, theirs in names.items()}
     parameters |= (
         {"objective": "binary"} if rows.num_classes == 2 else {"objective": "multiclass", "num_class": rows.num_classes}
     )
+    parameters["bagging_fraction"] = min(1, max(settings["subsample"], MIN_BAG / len(rows.y)))
     parameters |= {"bagging_freq": 1, "min_data_in_bin": 1, "use_missing": False, "seed": seed % 2**31}
     parameters |= {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
     training = lightgbm.Dataset(rows.x, rows.y, params=parameters)
