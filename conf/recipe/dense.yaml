@@ -21,7 +21,7 @@ for_tables:
   loss: {label_smoothing: 0.01}
   class_weights: none
   batch_size: 128
-  epochs: 60
+  epochs: 50
   min_steps: 200
   max_steps: 10000
   keep_epoch: loss
