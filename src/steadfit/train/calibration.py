@@ -1,7 +1,9 @@
-"""What is chosen on validation once a model is fitted: its temperature, and the weights of a blend."""
+"""What is chosen on validation once a model is fitted: its calibration, and the weights of a blend."""
+
+from functools import partial
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
 TEMPERATURE_PENALTY = 3.0  # holds the temperature near 1 where there are few examples, or no mistakes
@@ -11,12 +13,29 @@ PICKS = 8
 
 def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
     """One over the temperature that gives the lowest log loss."""
-
-    def cost(log_scale: float) -> float:
-        logs = log_softmax(logits * np.exp(log_scale), axis=1)
-        return float(-logs[np.arange(len(labels)), labels].sum() + TEMPERATURE_PENALTY * log_scale**2)
-
+    cost = partial(_cost, logits, labels)
     return float(np.exp(minimize_scalar(cost, bounds=(-5, 3), method="bounded", options={"xatol": 1e-3}).x))
+
+
+def fit_shift(logits: np.ndarray, labels: np.ndarray, unweighting: np.ndarray) -> np.ndarray:
+    """As much of `unweighting` as gives the lowest log loss.
+
+    Class weights lose their effect as a network learns its examples by heart. To undo them in full would then make
+    the rare classes too unlikely.
+    """
+    if not unweighting.any():
+        return unweighting
+
+    def cost(guess: np.ndarray) -> float:
+        part, log_scale = guess
+        return _cost(logits + part * unweighting, labels, log_scale) + TEMPERATURE_PENALTY * (1 - part) ** 2
+
+    return unweighting * minimize(cost, np.array([1.0, 0.0]), bounds=[(0, 1), (-5, 3)], tol=1e-5).x[0]
+
+
+def _cost(logits: np.ndarray, labels: np.ndarray, log_scale: float) -> float:
+    logs = log_softmax(logits * np.exp(log_scale), axis=1)
+    return float(-logs[np.arange(len(labels)), labels].sum() + TEMPERATURE_PENALTY * log_scale**2)
 
 
 def fit_weights(kinds: list[str], logs: np.ndarray, labels: np.ndarray) -> np.ndarray:

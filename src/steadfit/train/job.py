@@ -20,7 +20,7 @@ from steadfit.models.own_code import own_code_hash
 from steadfit.schema.inputs import Input
 from steadfit.schema.model import Fit, ModelSpec, Point, Threshold
 from steadfit.schema.run import RunSettings
-from steadfit.train.calibration import fit_scale, fit_weights
+from steadfit.train.calibration import fit_scale, fit_shift, fit_weights
 from steadfit.train.checkpoint import Checkpoint
 from steadfit.train.estimators import Rows
 from steadfit.train.fit import FitEvent
@@ -138,9 +138,11 @@ class Job:
         model = load_model(spec, data.input.shape, len(data.counts), arrays)
         return np.concatenate([model.logits(data.x[rows[part]]) for part in chunks(len(rows), data.x[0].nbytes)])
 
-    def _calibrate(self, arrays: Arrays, logits: np.ndarray, shift: np.ndarray, data: Fold) -> Part:
-        logits = logits.astype(float) + shift
-        scale = fit_scale(logits, data.y[data.val_rows])
+    def _calibrate(self, arrays: Arrays, logits: np.ndarray, unweighting: np.ndarray, data: Fold) -> Part:
+        logits, labels = logits.astype(float), data.y[data.val_rows]
+        shift = fit_shift(logits, labels, unweighting)
+        logits += shift
+        scale = fit_scale(logits, labels)
         calibration = prefixed(CALIBRATION, {"scale": np.array([scale]), "shift": shift})
         return Part(arrays | calibration, log_softmax(logits * scale, axis=1))
 
