@@ -69,6 +69,7 @@ def folder(tmp_path_factory, empty_store):
         patch.chdir(folder)
         patch.setattr(sys, "path", list(sys.path))  # MLflow adds the model's copy of the source
         source = {"source": "rows.csv", "target": "kind", "types": dict.fromkeys(TRAINED, "category")}
+        source["split"] = {"folds": 2}  # so that each way must also take the mean of the folds
         prepare({"rows": source}, {"a": {"dataset": "rows", "recipe": "dense", "seeds": [0], "epochs": 10}})
         train("a")
         export("a", folder)

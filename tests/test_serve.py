@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import signal
 import socket
 
@@ -128,7 +129,7 @@ def test_the_command_serves_on_loopback_without_mlflow_and_stops_on_sigterm(tmp_
     address = f"http://127.0.0.1:{(port := free_port())}"
     (tmp_path / "mlflow.py").write_text("raise ImportError")
     command = ["steadfit", "serve", str(IRIS / "model"), "--port", str(port)]
-    server = Project(tmp_path).start(*command, PYTHONPATH=str(tmp_path))
+    server = Project(tmp_path).start(*command, PYTHONPATH=os.pathsep.join([str(tmp_path), str(ROOT / "src")]))
     with serving(server, f"{address}/ping"):
         assert requests.get(f"{address}/health").ok
         assert requests.post(f"{address}/invocations", json=records({"other": 1})).status_code == 400

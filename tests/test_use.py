@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from projects import ROOT, mlflow_client, prepare, runs_named
+from projects import ONE_SPLIT, ROOT, mlflow_client, prepare, runs_named
 
 from steadfit import errors, paths
 from steadfit.bundle import predictor
@@ -32,7 +32,10 @@ RUNS = {
     "folds": {"dataset": "folded", "recipe": "dense", "seeds": [0, 1], "epochs": 3},
     "table": {"dataset": "birds", "recipe": "dense", "seeds": [0, 1], "epochs": 3},
 }
-DATASETS = {"photos": {"source": "photos", "image_size": [16, 20]}, "birds": {"source": "birds.csv", "target": "kind"}}
+DATASETS = {
+    "photos": {"source": "photos", "image_size": [16, 20]} | ONE_SPLIT,
+    "birds": {"source": "birds.csv", "target": "kind"} | ONE_SPLIT,
+}
 DATASETS["folded"] = DATASETS["birds"] | {"split": {"folds": 3}}
 
 
