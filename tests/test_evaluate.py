@@ -73,6 +73,7 @@ def test_a_rerun_writes_the_same_bytes():
         "metrics.json",
         "seeds.json",
         "predictions.csv",
+        "importance.csv",
         "predicted.npy",
         "val_log_probabilities.npy",
         "test_log_probabilities.npy",
@@ -113,7 +114,7 @@ def test_other_cells_stay_as_they_are(cell):
 def test_awkward_names_neither_clash_nor_run():
     path = Path("out.csv")
     with prediction_writer(path, ["=1+1", HOSTILE], ["label"], ["label", "p_=1+1", "=id"]) as write:
-        write("=a,\nb.png", [HOSTILE], ["x", "y", "@z"], np.array([0.75, 0.25]))
+        write("=a,\nb.png", [HOSTILE], ["x", "y", "@z"], np.array([0.75, 0.25]), 0)
     assert path.read_bytes().startswith(b"\xef\xbb\xbf")
     assert read_rows(path) == [
         {"example": "'=a,\nb.png", "label": HOSTILE, "predicted": "'=1+1", "confidence": "0.750000"}
@@ -124,7 +125,7 @@ def test_awkward_names_neither_clash_nor_run():
 def test_class_columns_stop_at_their_limit():
     classes = [str(index) for index in range(MAX_CLASS_COLUMNS + 1)]
     with prediction_writer(Path("out.csv"), classes) as write:
-        write("a", [], [], np.eye(len(classes))[-1])
+        write("a", [], [], np.eye(len(classes))[-1], len(classes) - 1)
     assert read_rows(Path("out.csv")) == [{"example": "a", "predicted": classes[-1], "confidence": "1.000000"}]
 
 

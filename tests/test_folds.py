@@ -77,7 +77,7 @@ def test_labels_that_are_pure_noise_score_as_chance_with_every_choice_switched_o
     rows = pd.DataFrame(x).add_prefix("x").assign(kind=random.choice([*"abcdefghij"], 300), y=random.random(300) < 0.3)
     pd.concat([rows, rows[:100]]).to_csv("table.csv", index=False)  # copies would leak if a split parted them
     entry = RUN | {"epochs": 12, "model": {"hidden": [64]}, "optimizer": {"lr": 0.03}, "class_weights": "balanced"}
-    entry |= {"early_stopping": {"patience": 6}, "validate_every": 4}
+    entry |= {"early_stopping": {"patience": 6}, "validate_every": 4, "keep_epoch": "best", "batch_size": 64}
     runs = {"a": entry, "b": entry | {"ignore": ["x0", "kind"], "baseline": "a"}}
     prepare({"d": TABLE | {"metric": metric}}, runs)
     for run in runs:
@@ -96,7 +96,7 @@ def test_ignoring_a_column_in_one_run_gets_a_paired_verdict(tracked):
     pd.DataFrame({"Size": random.normal(2 * y), "noise": random.normal(size=200), "y": y}).to_csv(
         "table.csv", index=False
     )
-    entry = RUN | {"epochs": 10, "optimizer": {"lr": 0.03}}
+    entry = RUN | {"epochs": 10, "batch_size": 16, "optimizer": {"lr": 0.03}}
     runs = {"a": entry, "blind": entry | {"ignore": "size", "baseline": "a"}, "typo": entry | {"ignore": ["sizes"]}}
     prepare({"d": TABLE | {"split": {"folds": 2}}}, runs)
     with pytest.raises(

@@ -68,8 +68,8 @@ EDITS = {
     "table.csv has changed": lambda: write_table("table.csv", 41),
     "epochs has changed": lambda: write_params(Path(), {"d": TABLE}, {"a": RUN | {"epochs": 2}}),
     "settings of the dataset d": lambda: write_params(Path(), {"d": TABLE | {"split": {"seed": 1}}}, {"a": RUN}),
-    "model.hidden has changed": lambda: Path("conf/model/dense.yaml").write_text(
-        (ROOT / "conf/model/dense.yaml").read_text().replace("256", "9")
+    "model.batch_norm has changed": lambda: Path("conf/model/dense.yaml").write_text(
+        (ROOT / "conf/model/dense.yaml").read_text().replace("batch_norm: false", "batch_norm: true")
     ),
 }
 

@@ -15,6 +15,8 @@ from handmade import make_store
 from hypothesis import given
 from hypothesis import strategies as st
 from projects import DIGITS, IRIS, ONE_SPLIT, mlflow_client, prepare, runs_named
+from scipy.special import softmax
+from sklearn.metrics import balanced_accuracy_score, log_loss
 
 from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
@@ -46,7 +48,7 @@ def job_of(dataset=DIGITS, **entry):
 
 
 def fitted(job, **changes):
-    return fit(replace(job.plan(0), **changes), job.fold(0).data, 0, lambda event: None)
+    return fit(replace(job.network.plan(0), **changes), job.network.data(0), 0, lambda event: None)
 
 
 def saved(seed):
@@ -80,11 +82,11 @@ def test_the_tuned_loop_gives_a_plain_loops_weights(workspace, name, plain_optim
     result = fitted(job)
 
     torch.manual_seed(0)
-    classifier = job.plan(0).classifier().to(memory_format=torch.contiguous_format)
+    classifier = job.network.plan(0).classifier().to(memory_format=torch.contiguous_format)
     classifier.channels_last = False
     optimizer = plain_optimizer(classifier.parameters())
     rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 0.5) / 4.8, (23.5 - step) / 19.2))
-    data = job.fold(0).data
+    data = job.network.data(0)
     x, y = data.x[data.train_rows], data.y[data.train_rows]
     for epoch in range(2):
         total = correct = 0
@@ -110,7 +112,7 @@ def test_how_often_it_is_validated_does_not_change_the_model(workspace):
 
 
 def test_the_saved_model_is_that_of_the_best_validation(tracked):
-    configured(epochs=12, schedule="constant", optimizer={"lr": 0.03})
+    configured(epochs=10, schedule="constant", optimizer={"lr": 0.03})
     train("a")
     manifest = read_manifest(paths.MODELS / "a")
     result = manifest.fits[0]
@@ -119,9 +121,11 @@ def test_the_saved_model_is_that_of_the_best_validation(tracked):
     store = Store(paths.PROCESSED / "d")
     rows = store.rows("val")
     probabilities = Predictor(paths.MODELS / "a").probabilities(store.x[rows])
-    assert -np.log(probabilities[np.arange(len(rows)), store.y[rows]]).mean() == pytest.approx(
-        result.kept.val_loss, rel=1e-5
-    )
+    uncalibrated = softmax(np.log(probabilities) * result.temperature, axis=1)
+    (point,) = (point for point in result.history if point.step == result.kept_step)
+    assert log_loss(store.y[rows], uncalibrated) == pytest.approx(point.val_loss, rel=1e-4)
+    assert log_loss(store.y[rows], probabilities) == pytest.approx(result.kept.val_loss, rel=1e-5)
+    assert result.kept.val_loss < point.val_loss
 
 
 def test_patience_stops_after_that_many_validations_without_a_new_best(workspace):
@@ -211,18 +215,20 @@ def test_a_model_from_the_gpu_scores_alike_on_the_cpu(tracked):
     assert on_cpu > 0.9
 
 
-def test_always_saying_no_cannot_win_on_imbalanced_data(tracked):
+@pytest.mark.parametrize("weights", ["auto", "none"])
+def test_always_saying_no_cannot_win_on_imbalanced_data_and_probabilities_stay_frequencies(tracked, weights):
     random = np.random.default_rng(0)
     rare = np.arange(1500) % 15 == 0
     pd.DataFrame({"x": random.normal(rare * 1.2), "y": np.where(rare, "yes", "no")}).to_csv("rare.csv", index=False)
-    scores = {}
-    for weights in ("auto", "none"):
-        configured({"source": "rare.csv", "target": "y"} | ONE_SPLIT, epochs=5, class_weights=weights)
-        train("a")
-        manifest = read_manifest(paths.MODELS / "a")
-        assert (manifest.metric, manifest.class_weighted) == ("balanced_accuracy", weights == "auto")
-        scores[weights] = manifest.fits[0].kept.val_score
-    assert scores["auto"] > 0.65 > 0.55 > scores["none"]
+    configured({"source": "rare.csv", "target": "y"} | ONE_SPLIT, epochs=15, class_weights=weights)
+    train("a")
+    predictor = Predictor(paths.MODELS / "a")
+    assert (predictor.manifest.metric, predictor.manifest.class_weighted) == ("balanced_accuracy", weights == "auto")
+    new = np.arange(6000) % 15 == 0
+    probabilities = predictor.probabilities(pd.DataFrame({"x": random.normal(new * 1.2)}))
+    assert probabilities[:, 1].mean() == pytest.approx(1 / 15, abs=0.025)
+    decided, likeliest = predictor.decide(probabilities), probabilities.argmax(1)
+    assert balanced_accuracy_score(new, decided) > 0.65 > 0.55 > balanced_accuracy_score(new, likeliest)
 
 
 @pytest.mark.parametrize(("file", "target"), [("penguins.csv", "species"), ("penguins_raw.csv", "Species")])
@@ -246,7 +252,7 @@ def test_a_frozen_backbone_keeps_its_published_weights_and_loads_offline(tracked
         assert name.startswith("fc.") or np.array_equal(arrays[f"network.backbone.{name}"], weight), name
 
     monkeypatch.setattr(timm.models._builder, "load_pretrained", lambda *_, **__: pytest.fail("it went to the hub"))
-    classifier = Predictor(paths.MODELS / "a").folds[0].model
+    classifier = Predictor(paths.MODELS / "a").folds[0].model.model  # inside its calibration
     x = torch.randint(0, 256, (2, 8, 8, 1), dtype=torch.uint8)
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
     published.fc = classifier.network.backbone.fc
