@@ -75,6 +75,15 @@ def test_a_threshold_moves_with_its_goal_and_not_with_the_order_of_examples(exam
     assert choose_threshold(goal, min(one, other), *arrays(random.sample(examples, len(examples))))[0] == low
 
 
+@pytest.mark.parametrize(
+    ("goal", "lowest_positive", "probability"),
+    [("recall", 6, 0.5), ("precision", 6, 0.8), ("recall", -2, expit(-2.01)), ("precision", -2, expit(-2.01))],
+)
+def test_a_threshold_enters_a_wide_gap_only_as_far_as_positives_are_likely(goal, lowest_positive, probability):
+    log_odds = np.r_[lowest_positive + np.arange(20.0), -10 - np.arange(20)]
+    assert expit(choose_threshold(goal, 0.8, np.arange(40) < 20, log_odds)[0]) == pytest.approx(probability)
+
+
 @given(st.floats(0.01, 1000), st.floats(-10, 10))
 def test_a_cost_gives_the_answer_that_is_expected_to_cost_less(cost, log_odds):
     cut, _ = choose_threshold("cost", cost, np.array([True]), np.array([0.0]))

@@ -236,6 +236,8 @@ def test_every_way_gives_one_answer_and_keeps_the_threshold(project, monkeypatch
     fold = tested["fold"].to_numpy() if store.info.folds > 1 else np.zeros(len(tested), int)
     own = by_fold.loc[tested.index].to_numpy()[range(len(tested)), fold]
     np.testing.assert_allclose(tested["p_left"], own, atol=1e-6)
+    page = (paths.RUN_REPORTS / run / paths.PAGE).read_text(encoding="utf-8")
+    assert ("Each fold was tested with a threshold of its own" in page) == (store.info.folds > 1)
     cuts = np.array([fit.threshold.probability for fit in model.manifest.fits])
     assert list(tested["predicted"] == "left") == list(own > cuts[fold])
     if store.info.folds == 1:

@@ -45,5 +45,7 @@ def choose_threshold(goal: str, value: float, members: np.ndarray, log_odds: np.
         last = int(enough[-1] if len(enough) else precision.argmax())
         supported = len(enough) > 0 and found[last] >= MIN_POSITIVES
     following = levels[last + 1] if last + 1 < len(levels) else levels[last] + 2
-    # Just below the last example taken: halfway to the next could take many new ones where there is a wide gap.
-    return float(-levels[last] - min((following - levels[last]) / 2, 0.01)), bool(supported)
+    # Halfway to the next example could take many false alarms where the gap is wide. So the cut stays just below the
+    # last example taken, and enters the gap only as far as the model's own probabilities speak for it.
+    likely = math.log(value / (1 - value)) if goal == "precision" else 0
+    return float(max(-(levels[last] + following) / 2, min(-levels[last] - 0.01, likely))), bool(supported)

@@ -128,6 +128,8 @@ def decision(manifest: Manifest, found: TwoClasses) -> str:
         f"The answer is “{found.positive}” from a probability of {percent(found.threshold, max(digits, 1))}{reason}. "
         f"On the test examples, {' and '.join(figures)}."
     )
+    if len(thresholds) > 1:
+        text += " Each fold was tested with a threshold of its own, and the saved model uses their mean."
     if unsupported := [own.positives for own in thresholds if not own.supported]:
         text += (
             f" Validation, with {count(min(unsupported), 'positive')}, cannot support {_goal(manifest)}. "

@@ -91,14 +91,13 @@ class Job:
                 seconds += time.perf_counter() - began
             parts.append(self._calibrate(arrays, self._logits(member, data, arrays, data.val_rows), shift, data))
 
-        (arrays, logs), weights = parts[0], {}
+        arrays, logs = parts[0]
+        weights: dict[str, float] = {}
         if self.spec.members:
             all_logs = np.array([part.val_logs for part in parts])
             shares = fit_weights([member.kind for member in members], all_logs, data.y[data.val_rows])
-            weights, arrays = (
-                {member.kind: float(share) for member, share in zip(members, shares, strict=True)},
-                {"weights": shares},
-            )
+            weights = {member.kind: float(share) for member, share in zip(members, shares, strict=True)}
+            arrays = {"weights": shares}
             for member, part in zip(members, parts, strict=True):
                 arrays |= prefixed(f"{member.kind}/", part.arrays if weights[member.kind] else {})
             arrays, logs = self._calibrate(arrays, mix(all_logs, shares), np.zeros(len(data.counts)), data)
