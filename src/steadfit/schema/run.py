@@ -12,6 +12,7 @@ from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import network_settings
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+MIN_VALIDATION_INTERVAL = 5
 # The keys that also apply where the model is no network.
 GENERAL_KEYS = {"dataset", "recipe", "seeds", "model", "metric", "ignore", "threshold"}
 
@@ -178,6 +179,11 @@ class RunSettings(Config):
     def total_steps(self, per_epoch: int) -> int:
         epochs = min(self.epochs or 0, max(1, self.max_steps // per_epoch)) if self.max_steps else self.epochs or 0
         return self.steps or per_epoch * max(epochs, -(-(self.min_steps or 0) // per_epoch))
+
+    def validation_interval(self, per_epoch: int) -> int:
+        """In steps. A tiny table's epoch is a step or two, and validating after each would take most of the time."""
+        fewest = MIN_VALIDATION_INTERVAL if self.on_table and self.min_steps else 1
+        return self.validate_every or per_epoch * -(-fewest // per_epoch)
 
     def check_input(self, shape: tuple[int, ...]) -> None:
         """Refuse examples of `shape` unless this run can train on them."""

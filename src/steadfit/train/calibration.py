@@ -6,9 +6,10 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
-TEMPERATURE_PENALTY = 3.0  # holds the temperature near 1 where there are few examples, or no mistakes
-PRIOR_PICKS = {"network": 3, "forest": 2, "boosting": 2, "logistic": 0}
-PICKS = 8
+TEMPERATURE_PENALTY = 10.0  # holds the temperature near 1 where there are few examples, or no mistakes
+SHIFT_PENALTY = 3.0
+PRIOR_PICKS = {"network": 4, "forest": 4, "boosting": 4, "logistic": 0}
+EXAMPLES_PER_PICK, MAX_PICKS = 20, 100
 
 
 def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -28,7 +29,7 @@ def fit_shift(logits: np.ndarray, labels: np.ndarray, unweighting: np.ndarray) -
 
     def cost(guess: np.ndarray) -> float:
         part, log_scale = guess
-        return _cost(logits + part * unweighting, labels, log_scale) + TEMPERATURE_PENALTY * (1 - part) ** 2
+        return _cost(logits + part * unweighting, labels, log_scale) + SHIFT_PENALTY * (1 - part) ** 2
 
     return unweighting * minimize(cost, np.array([1.0, 0.0]), bounds=[(0, 1), (-5, 3)], tol=1e-5).x[0]
 
@@ -45,6 +46,6 @@ def fit_weights(kinds: list[str], logs: np.ndarray, labels: np.ndarray) -> np.nd
     """
     right = np.exp(logs[:, np.arange(len(labels)), labels])
     picks = np.array([PRIOR_PICKS[kind] for kind in kinds], float)
-    for _ in range(PICKS):
+    for _ in range(min(-(-len(labels) // EXAMPLES_PER_PICK), MAX_PICKS)):
         picks[np.log(picks @ right + right + 1e-12).sum(axis=1).argmax()] += 1
     return picks / picks.sum()

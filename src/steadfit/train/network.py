@@ -13,6 +13,7 @@ from pytorch_lightning.utilities.model_summary import ModelSummary
 
 from steadfit.data.store import Store
 from steadfit.errors import SettingError
+from steadfit.models.dense import Dense
 from steadfit.models.interface import Arrays
 from steadfit.models.network import Classifier, bind, build_classifier, inference_batch_size
 from steadfit.schema.model import Layer
@@ -45,6 +46,8 @@ class NetworkTrainer:
         if settings.batch_size == 1 and any(layer.kind.startswith("BatchNorm") for layer in self.layers):
             raise SettingError("must be at least 2 for a network with batch norm.", "batch_size")
 
+        if isinstance(trial.network, Dense):  # in training, an example goes to one member only
+            multiplications //= trial.network.members
         self.hardware = choose_hardware(settings, multiplications, len(settings.seeds) * info.folds)
         self.group = ProcessGroup(settings.devices, settings.nodes)
         with _reported_as("loss"):
@@ -73,7 +76,7 @@ class NetworkTrainer:
             positive=self.store.info.positive,
             batch_size=settings.batch_size,
             steps=self.steps(fold),
-            validate_every=settings.validate_every or self._steps_per_epoch(fold),
+            validate_every=settings.validation_interval(self._steps_per_epoch(fold)),
             val_batch_size=inference_batch_size(data.input.shape),
             augmentation=Augmentation(**settings.augment.model_dump()),
             keep=settings.keep_epoch,
