@@ -109,7 +109,9 @@ class Job:
             "val_score": score(self.metric, labels, logs, positive, predicted),
             "val_loss": score("log_loss", labels, logs, positive),
         }
-        curve = curve or self._single_point(data, arrays, final | {"val_accuracy": float(np.mean(predicted == labels))})
+        curve = curve or self._single_point(
+            data, arrays, final | {"val_accuracy": float(np.mean(logs.argmax(1) == labels))}
+        )
         fit = Fit(
             seed=seed,
             fold=fold,

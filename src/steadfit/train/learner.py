@@ -107,7 +107,7 @@ class Learner(LightningModule):
             "train_loss": loss / examples,
             "train_accuracy": correct / examples,
             "val_loss": self.loss(logits, labels).item(),
-            "val_accuracy": float(np.mean(actual == predicted)),
+            "val_accuracy": float(np.mean(actual == logits.argmax(1).cpu().numpy())),  # as in training
             "val_score": score(plan.metric, actual, logs, plan.positive, predicted),
         }
         state.history.append(point)
