@@ -202,3 +202,13 @@ def test_a_gap_of_one_point_is_found():
 def test_the_classics_are_told_apart():
     found, wrong = simulation["power_and_error"](next(iter(simulation["UNEQUAL"].values())), 10)
     assert found >= 0.95 and wrong <= 0.05
+
+
+def test_a_log_loss_on_one_group_is_not_trusted():
+    test_set = TestSet("log_loss", np.arange(500) % 2, np.zeros(500, int))
+    logs = log_softmax(np.random.default_rng(0).normal(size=(2, 1, 500, 2)), axis=-1)
+    run, other = (test_set.score(own.argmax(-1), own) for own in logs)
+    interval = test_set.interval(run)
+    assert interval.low == 0
+    assert interval.high > 10
+    assert difference(test_set, run, other).high > 10

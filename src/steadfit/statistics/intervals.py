@@ -130,7 +130,7 @@ class TestSet:
                 -mean * math.expm1(-margin / max(mean, margin)),
                 mean * math.expm1(margin / max(mean, margin)),
             )
-            above, highest = max(above, margin), math.inf
+            below, above, highest = mean if self.group_count < 2 else below, max(above, margin), math.inf
         elif self.group_count < 2:
             return Interval(mean, 0.0, 1.0)
         else:  # Clopper and Pearson's, for the effective size
@@ -145,7 +145,8 @@ class TestSet:
 
     def effective_size(self, without_example: np.ndarray, without_group: np.ndarray) -> float:
         """How many independent examples the sample is worth: fewer, the more alike a group's examples behave."""
-        if (by_example := jackknife.variance(without_example)) < 1e-20:  # rounding alone, which shows nothing
+        by_example = jackknife.variance(without_example)
+        if self.group_count < 2 or by_example < 1e-20:  # one group, or rounding alone, shows nothing
             return min(self.effective_groups, self.effective_examples)
         size = self.effective_examples * by_example / max(jackknife.variance(without_group), by_example)
         return min(max(size, self.effective_groups), self.effective_examples)
