@@ -124,3 +124,10 @@ def test_other_values_in_the_column_are_refused(tmp_path, parts, message):
 def test_conflicting_keys_are_refused_before_the_data_is_read(census, entry, message):
     with pytest.raises(UserError, match=f"d.split.{message}"), at("d"):
         resolve_dataset({"source": "census/train.csv", "target": "y"} | entry)
+
+
+def test_a_target_that_the_training_file_lacks_is_blamed_on_that_file(census):
+    ROWS[:80].rename(columns={"y": "label"}).to_csv(census / "train.csv", index=False)
+    ROWS[80:].to_csv(census / "test.csv", index=False)
+    with pytest.raises(UserError, match=r'train.csv has no column "y"'):
+        audited(**FOLDER)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from steadfit.clutter import is_clutter
 from steadfit.data.tables.files import read_table
+from steadfit.data.tables.named import named_columns
 from steadfit.data.tables.table import NA_WORDS, Table, check_size
 from steadfit.data.tables.text import canonical, quoted
 from steadfit.errors import SettingError, UserError
@@ -37,6 +38,7 @@ def read_table_folder(folder: Path, settings: DatasetSettings) -> tuple[Table, l
         findings.append(Finding(kind="other_files", level="note", message=message, items=others))
 
     train = read_source_file(files["train"], settings)
+    named_columns(train, settings)  # so that a wrong name is blamed on the training file
     tables = {files["train"].name: train}
     given: list[SplitName | None] = ["train"] * len(train.cells)
     for split, path in files.items():
