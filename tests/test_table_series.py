@@ -167,3 +167,39 @@ def test_by_leaves_out_an_early_copy_of_a_test_row(tmp_path):
 def test_what_cannot_be_split_by_time_is_refused(tmp_path, columns, group, message):
     with pytest.raises(UserError, match=f"d.split.by.*{message}"), at("d"):
         stored(tmp_path, noise(100, **columns), BY_DAY, group=group)
+
+
+def test_several_series_that_share_their_dates_are_found(tmp_path):
+    cities = [weather(200, seed).assign(day=days(200), city=city) for seed, city in enumerate(["Rome", "Oslo", "Bern"])]
+    frame = pd.concat(cities).sort_index(kind="stable").reset_index(drop=True)
+    assert stored(tmp_path, frame)[0].rows("test").tolist() == list(range(120))
+    assert stored(tmp_path, frame, BY_DAY)[0].info.grouped
+    assert "shuffled_series" in stored(tmp_path, frame.sample(frac=1, random_state=0))[1]
+    levels = np.random.default_rng(0).normal(size=(600, 3)) + 5 * (np.arange(600) % 3)[:, None]
+    assert not is_series(frame.assign(**dict(zip("abc", levels.T, strict=True))))
+
+
+def test_short_groups_do_not_hide_a_series(tmp_path):
+    store, _ = stored(tmp_path, weather(600).assign(session_id=np.arange(600) // 2))
+    assert store.rows("test").tolist() == list(range(120))
+
+
+def test_given_splits_that_are_mixed_within_a_series_get_a_warning(tmp_path):
+    frame = weather().assign(part=np.where(np.arange(500) % 5, "train", "test"))
+    _, findings = stored(tmp_path, frame, {"column": "part"})
+    assert findings["shuffled_series"].beside_scores
+    assert "series" not in findings
+
+
+@pytest.mark.parametrize("form", ["%m.%Y", "%Y-%m", "%b %Y"])
+def test_by_puts_months_in_the_order_of_time(tmp_path, form):
+    months = pd.date_range("1998-01-01", periods=50, freq="MS").repeat(2).strftime(form)
+    assert stored(tmp_path, noise(100, day=months), BY_DAY)[0].rows("test").tolist() == list(range(80, 100))
+
+
+def test_by_refuses_dates_in_bare_digits_unless_the_year_is_first(tmp_path):
+    dates = pd.date_range("2019-11-01", periods=100)
+    with pytest.raises(UserError, match=r'"01112019" .* the year last'):
+        stored(tmp_path, noise(100, day=dates.strftime("%d%m%Y")), BY_DAY)
+    store, _ = stored(tmp_path, noise(100, day=dates.strftime("%Y%m%d")), BY_DAY)
+    assert store.rows("test").tolist() == list(range(80, 100))

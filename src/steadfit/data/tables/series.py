@@ -17,6 +17,7 @@ REACH = 0.05  # "further on" is up to this share of the table
 MIN_PAIRS, MAX_PAIRS = 50, 4000
 MAX_COLUMNS = 200  # an even sample of a wider table is enough
 FEW_VALUES = 10
+PANEL_ROWS = 20_000  # enough to find the column that tells apart the rows of one time
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def series_order(
     """Each row's place in the series, if it is one. `pool` has the rows that are not held out already."""
     dates = {name: days for name in rows.dates if _is_calendar(days := rows.frame[name].to_numpy())}
     date = next((name for name, days in dates.items() if _is_timeline(rows, pool, days)), None)
-    if not forced and not is_series(rows, pool):
+    if not forced and not is_series(rows, pool) and not (date and _runs_in_order(dates[date])):
         return None, [_shuffled_series(f'In the order of "{date}", neighbouring', date)] if date else []
 
     date = date or next((name for name, days in dates.items() if _runs_in_order(days)), None)
@@ -43,6 +44,13 @@ def series_order(
     order = pd.Series(place).groupby(units).transform("min").to_numpy()  # copies and groups join their first row
     if not forced and np.median(place - order) > REACH * len(place):
         return None, [_shuffled_series("Each group is spread over the table, and neighbouring", date)]
+    held_out = ~np.isin(place.argsort(), pool)
+    if not forced and np.count_nonzero(np.diff(held_out)) > max(FEW_VALUES, held_out.sum() / 2):
+        message = (
+            "Neighbouring rows are far more alike than chance, and the source's own splits are mixed among each other. "
+            "The scores may be too high for later rows. Hold out an unbroken stretch instead."
+        )
+        return order, [Finding(kind="shuffled_series", level="warning", message=message, beside_scores=True)]
     message = "The table is split in unbroken stretches, and the intervals count stretches instead of rows."
     if not forced:
         message = (
@@ -58,10 +66,34 @@ def is_series(rows: Rows, sequence: np.ndarray) -> bool:
     return gap_ratio(rows, sequence) < ALIKE
 
 
+def is_series_by(rows: Rows, pool: np.ndarray, times: np.ndarray) -> bool:
+    """Whether the rows are a series in this order, either all together or for each city, sensor or the like."""
+    sequence = pool[times[pool].argsort(kind="stable")]
+    return is_series(rows, sequence) or _is_panel(rows, sequence, times)
+
+
+def _is_panel(rows: Rows, sequence: np.ndarray, times: np.ndarray) -> bool:
+    """Whether a column tells apart the rows of one time, and the rows of each of its values are a series."""
+    start = sequence[:PANEL_ROWS]
+    moments = pd.factorize(times[start])[0]
+    if moments.max() >= len(start) * 0.75:
+        return False
+    sizes = {}
+    for name, values in rows.frame.take(start).items():
+        codes = pd.factorize(values, use_na_sentinel=False)[0]
+        if codes.max() < len(start) / 4 and len(pd.unique(codes * len(start) + moments)) > 0.9 * len(start):
+            sizes[name] = codes.max()
+    if not sizes:
+        return False
+    members = pd.factorize(rows.frame[min(sizes, key=sizes.__getitem__)])[0][sequence]
+    return is_series(rows, sequence[members.argsort(kind="stable")])
+
+
 def gap_ratio(rows: Rows, sequence: np.ndarray) -> float:
     """The ratio that most columns stay below, with the rows in this sequence. It is near 1 for independent rows."""
     if rows.groups is not None and 2 * np.count_nonzero(np.diff(rows.groups[sequence])) < len(sequence):
-        return 1.0  # the groups keep neighbours together already
+        # Groups keep their own rows together, so what counts is whether neighbouring groups are alike.
+        sequence = sequence[np.diff(rows.groups[sequence], prepend=-1) != 0]
     places = _sample(rows, sequence)
     if places.shape[1] < MIN_PAIRS:
         return 1.0
@@ -130,7 +162,8 @@ def _is_calendar(days: np.ndarray) -> bool:
 
 def _is_timeline(rows: Rows, pool: np.ndarray, days: np.ndarray) -> bool:
     """Whether the rows are a series in the order of these dates, however the file is sorted."""
-    return len(pd.unique(days)) > len(days) / 2 and is_series(rows, pool[days[pool].argsort(kind="stable")])
+    sequence = pool[days[pool].argsort(kind="stable")]
+    return (len(pd.unique(days)) > len(days) / 2 and is_series(rows, sequence)) or _is_panel(rows, sequence, days)
 
 
 def _runs_in_order(days: np.ndarray) -> bool:

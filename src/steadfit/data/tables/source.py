@@ -90,7 +90,7 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
     pool = np.flatnonzero(np.array(given, object) == "train") if given else np.arange(len(y))
     is_series = False
     if order is not None:
-        is_series = series.is_series(sample, pool[order[pool].argsort(kind="stable")])
+        is_series = series.is_series_by(sample, pool, order)
         findings.append(audit.split_by(str(named.by), is_series))
     elif settings.split.shuffle is not True:
         order, found = series.series_order(sample, pool, join(copies, units), forced=not settings.split.shuffle)

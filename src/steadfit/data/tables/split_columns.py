@@ -1,6 +1,7 @@
 """Reads the column that `split.column` or `split.by` names."""
 
 import numpy as np
+import pandas as pd
 
 from steadfit.data.tables.columns import guess_column, numeric_kind
 from steadfit.data.tables.table import Table
@@ -8,6 +9,8 @@ from steadfit.data.tables.values import distinct, read_numeric
 from steadfit.errors import UserError
 from steadfit.schema.dataset import ColumnType, split_named
 from steadfit.schema.processed import SplitName
+
+MONTH_FORMATS = ["%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%m.%Y", "%b %Y", "%B %Y"]
 
 
 def read_splits(table: Table, name: str) -> list[SplitName | None]:
@@ -28,6 +31,14 @@ def read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndarr
     if texts.empty.any():
         cell = table.cell(name, texts.first_row(texts.empty))
         raise UserError(f"{cell} is empty, so the row has no place in the order. Fill or delete it.", "split.by")
+    if texts.text.str.contains(r"(?:19|20)\d\d").all():
+        for form in MONTH_FORMATS:  # read as a number, 01.2024 would come before 12.2023
+            if (months := pd.to_datetime(texts.text, format=form, errors="coerce")).notna().all():
+                return months.rank().to_numpy()[texts.codes]
+    year_last = texts.text.str.fullmatch(r"[0-3]?\d[0-3]\d(?:19|20)\d\d").all()
+    if year_last and pd.to_datetime(texts.text, format="%Y%m%d", errors="coerce").isna().any():
+        cell = table.cell(name, 0)
+        raise UserError(f"{cell} looks like a date with the year last. Write dates as 2024-01-31.", "split.by")
     # Numbers such as 0042 are categories to a model, but still have an order.
     kind, spelling = (guess.kind, guess.spelling) if guess.kind else numeric_kind(texts)
     values = np.full(len(texts.text), np.nan)
