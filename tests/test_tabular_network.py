@@ -8,6 +8,7 @@ from projects import ROOT
 from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
 from steadfit.models.dense import MAX_EMBEDDED, Dense
+from steadfit.models.losses import SmoothedCrossEntropy
 from steadfit.models.network import Classifier, build_classifier, load_network
 from steadfit.train.scaling import fit_scaling
 
@@ -157,3 +158,16 @@ def test_onnx_gives_the_same_logits():
     for rows in (x, x[:1]):
         (logits,) = session.run(None, {"x": rows})
         assert logits == pytest.approx(classifier.logits(rows), abs=1e-5)
+
+
+def test_label_smoothing_leaves_a_very_rare_class_as_rare_as_it_is():
+    labels = torch.tensor([0] * 999 + [1])
+    plain = torch.nn.CrossEntropyLoss(label_smoothing=0.01)
+
+    def pull_on_the_true_shares(loss):
+        logits = torch.tensor([0.999, 0.001]).log().requires_grad_()
+        loss(logits.expand(1000, 2), labels).backward()
+        return logits.grad.abs().max()
+
+    assert pull_on_the_true_shares(SmoothedCrossEntropy(plain, labels.bincount())) < 1e-6
+    assert pull_on_the_true_shares(plain) > 1e-3

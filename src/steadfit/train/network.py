@@ -15,6 +15,7 @@ from steadfit.data.store import Store
 from steadfit.errors import SettingError
 from steadfit.models.dense import Dense
 from steadfit.models.interface import Arrays
+from steadfit.models.losses import SmoothedCrossEntropy
 from steadfit.models.network import Classifier, bind, build_classifier, inference_batch_size
 from steadfit.schema.model import Layer
 from steadfit.schema.run import RunSettings
@@ -128,10 +129,12 @@ class NetworkTrainer:
     def _loss(self, fold: int) -> torch.nn.Module:
         """With class weights every class counts alike. One that training lacks counts as if it had one example."""
         new_loss = bind(self.settings.loss.target, self.settings.loss.arguments)
-        if not self.class_weighted:
-            return new_loss()
         counts = torch.tensor(self.fold(fold).counts, dtype=torch.float32)
-        return new_loss(weight=counts.sum() / (len(counts) * counts.clamp(min=1)))
+        weight = counts.sum() / (len(counts) * counts.clamp(min=1))
+        loss = new_loss(weight=weight) if self.class_weighted else new_loss()
+        if self.settings.on_table and type(loss) is torch.nn.CrossEntropyLoss and loss.label_smoothing:
+            return SmoothedCrossEntropy(loss, counts)
+        return loss
 
 
 def _summarise(network: torch.nn.Module, x: torch.Tensor) -> tuple[list[Layer], int]:
