@@ -12,9 +12,10 @@ import venv
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
-from projects import ROOT, Project, contents, free_port, serving
+from projects import IRIS, ROOT, Project, contents, free_port, serving
 from ruamel.yaml import YAML
 
 from steadfit.errors import UserError
@@ -33,6 +34,7 @@ def installed(folder, wheel_or_url):
         [*PIP, "--python", home / "bin/python", "install", "--ignore-installed", *OFFLINE, wheel_or_url], check=True
     )
     shell = Project(folder)
+    shell.env["PYTHONPATH"] = ""  # or it could lead back to the checkout
     shell.env["PATH"] = f"{home / 'bin'}{os.pathsep}{shell.env['PATH']}"
     assert shell.run("python", "-c", "import steadfit; print(steadfit.__file__)").startswith(str(home))
     return shell
@@ -50,13 +52,32 @@ def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
         Image.fromarray(colours.astype(np.uint8)).resize((40, 40)).save(folder / f"{index}.jpg")
     shutil.copy(empty_store, demo)
     blocks = re.findall(r"```(?:sh|yaml)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
-    first_run, params, train, use, serve, request = (block.replace("5001", port) for block in blocks)
+    first_run, params, train, use, serve, request, table_params, table_use = (
+        block.replace("5001", port) for block in blocks
+    )
 
     assert "Report: reports/index.html" in shell.run("bash", "-ec", first_run)
+    verdicts = json.loads((demo / "reports/comparison.json").read_bytes())["digits"]["others"]
+    assert verdicts["digits-linear"]["verdict"] == "worse"
     for run, least in (("digits-dense", 0.96), ("digits-cnn", 0.97), ("iris-dense", 0.93)):
         assert json.loads((demo / f"reports/runs/{run}/metrics.json").read_bytes())["test"]["accuracy"] >= least
 
     shell.folder = demo
+    random = np.random.default_rng(0)
+    calls, plan = random.poisson(3, 120), random.choice(["basic", "plus"], 120)
+    left = np.where(calls + 2 * (plan == "basic") > 4, "yes", "no")
+    pd.DataFrame({"calls": calls, "plan": plan, "spent": random.normal(50, 9, 120).round(2), "left": left}).to_csv(
+        demo / "customers.csv", index=False
+    )
+    (demo / "params.yaml").write_text(table_params)
+    shell.run("bash", "-ec", table_use)
+    assert np.mean(pd.read_csv(demo / "churn.csv")["predicted"] == left) > 0.95
+    assert pd.read_csv(demo / "reports/runs/churn-blend/importance.csv")["column"].tolist() == [
+        "calls",
+        "plan",
+        "spent",
+    ]
+
     (demo / "params.yaml").write_text(params)
     if "could not be downloaded" in shell.run("bash", "-c", f"({train}) || true"):
         pytest.skip("the pretrained weights cannot be downloaded")
@@ -87,9 +108,7 @@ def test_a_project_from_a_git_url_records_its_commit_and_follows_the_users_netwo
     assert shell.repro("configure") == (["configure"], [])
 
     own = {"dataset": "iris", "recipe": "dense", "seeds": [0], "model": {"_target_": "networks.example.Residual"}}
-    (demo / "params.yaml").write_text(
-        json.dumps({"datasets": {"iris": {"source": "conf/source/iris.yaml"}}, "runs": {"own": own}})
-    )
+    (demo / "params.yaml").write_text(json.dumps({"datasets": {"iris": IRIS}, "runs": {"own": own}}))
     shell.repro("train")
     with (demo / "networks/example.py").open("a") as file:
         file.write("# edited\n")

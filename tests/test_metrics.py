@@ -22,7 +22,7 @@ def cases(draw, classes=None):
 @given(cases())
 def test_scores_agree_with_scikit_learn(case):
     labels, logs = case
-    found = scores.all_scores(labels, logs, "accuracy", 1)
+    found = scores.all_scores(labels, logs, logs.argmax(1), "accuracy", 1)
     predicted = logs.argmax(1)
     assert found["examples"] == len(labels)
     assert found["accuracy"] == pytest.approx(reference.accuracy_score(labels, predicted))
@@ -34,7 +34,7 @@ def test_scores_agree_with_scikit_learn(case):
 @given(cases(classes=2))
 def test_roc_auc_is_the_share_of_pairs_in_order(case):
     labels, logs = case
-    found = scores.all_scores(labels, logs, "accuracy", 1)
+    found = scores.all_scores(labels, logs, logs.argmax(1), "accuracy", 1)
     if len(set(labels)) == 1:
         assert "roc_auc" not in found
         return
@@ -50,14 +50,14 @@ def test_one_more_right_answer_outweighs_any_loss_and_the_loss_breaks_ties(right
 
 def test_a_saturated_model_keeps_a_finite_loss_and_its_ranking():
     logs = log_softmax(np.array([[0, 900.0], [0, 1000.0]]), axis=1)
-    found = scores.all_scores(np.array([0, 1]), logs, "accuracy", 1)
+    found = scores.all_scores(np.array([0, 1]), logs, logs.argmax(1), "accuracy", 1)
     assert (found["loss"], found["roc_auc"]) == (450, 1)
 
 
 def test_calibration_error_by_hand():
     # Three answers at 95% of which two are right, and one right at 55%.
     logs = np.log([[0.91, 0.09], [0.99, 0.01], [0.05, 0.95], [0.55, 0.45]])
-    found = scores.all_scores(np.zeros(4, int), logs, "accuracy", 1)
+    found = scores.all_scores(np.zeros(4, int), logs, logs.argmax(1), "accuracy", 1)
     assert found["ece"] == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
 
 

@@ -402,13 +402,14 @@ def test_honest_tails_are_left_alone(values):
 @pytest.mark.slow
 def test_the_graph_caps_values_and_matches_categories_alike():
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    from steadfit.deploy.graph import _features, _Nodes
+    from steadfit.deploy.graph import _features
+    from steadfit.models.onnx_graphs import Nodes
 
     depth, gene = np.r_[-9999, np.linspace(8, 12, N - 1)], np.resize(["AA", "Aa", "aa"], N)
     encoded, _ = fit(examples_of(depth=depth, gene=gene, y=Y))
     tensor, types = onnx.helper.make_tensor_value_info, onnx.TensorProto
     graph = onnx.helper.make_graph([], "g", [tensor("depth", types.DOUBLE, [N]), tensor("gene", types.STRING, [N])], [])
-    graph.output.append(tensor(_features(_Nodes(graph), encoded.input), types.FLOAT, None))
+    graph.output.append(tensor(_features(Nodes(graph), encoded.input), types.FLOAT, None))
     model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 20)], ir_version=10)
     (x,) = runtime.InferenceSession(model.SerializeToString()).run(None, {"depth": depth, "gene": gene.astype(object)})
     assert np.array_equal(x, encoded.x)

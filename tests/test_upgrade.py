@@ -273,7 +273,7 @@ def test_a_project_made_and_trained_by_the_release_upgrades(release, tmp_path):
     assert len(records) == 2
     assert "test_accuracy" in parent.data.metrics
 
-    edit(folder / "conf/run.yaml", "batch_size: 64", "batch_size: 16")
+    edit(folder / "conf/run.yaml", "precision: auto", "precision: float32")
     edit(folder / "dvc.yaml", "      - reports/datasets\n", f"      - reports/datasets\n{OWN_STAGE}")
     (notes := folder / "models/dense/notes.txt").write_text("mine")
     project.run("steadfit", "sync")
@@ -297,7 +297,7 @@ def test_a_project_made_and_trained_by_the_release_upgrades(release, tmp_path):
     assert (folder / "data/processed/iris/folds.npy").exists()
     assert (folder / "params.yaml").read_bytes() == params
     assert notes.read_text() == "mine"
-    assert [run.data.params["batch_size"] for run in runs_named(client, "dense")] == ["16", "64"]
+    assert [run.data.params["precision"] for run in runs_named(client, "dense")] == ["float32", "auto"]
     after = mlflow_records(client)
     assert len(after) == 4
     assert {key: after[key] for key in records} == records
@@ -362,9 +362,10 @@ def test_the_exported_graph_gives_a_saved_models_old_answers(name, tmp_path):
     from steadfit.deploy.export import export
 
     export(str(SAVED / name / "model"), tmp_path)
-    [probabilities] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, graph_inputs(name))
-    columns = [f"p_{label}" for label in json.loads((tmp_path / "classes.json").read_bytes())]
-    np.testing.assert_allclose(probabilities, old_answers(name)[columns], atol=1e-5)
+    probabilities, predicted = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, graph_inputs(name))
+    classes, expected = json.loads((tmp_path / "classes.json").read_bytes()), old_answers(name)
+    np.testing.assert_allclose(probabilities, expected[[f"p_{label}" for label in classes]], atol=1e-5)
+    assert [classes[index] for index in predicted] == expected["predicted"].tolist()
 
 
 @pytest.mark.slow
