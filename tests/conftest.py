@@ -12,6 +12,8 @@ from projects import ROOT
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+LONGEST = ("test_installed", "test_pipeline", "test_interruption", "test_upgrade", "test_distributed", "test_use")
+
 # The tests run side by side, and must never reach the user's own tracking server or mirror.
 os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -27,6 +29,7 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in LONGEST)  # first, so that both workers end together
     for item in items:
         if "empty_store" in item.fixturenames:  # it trains with MLflow
             item.add_marker(pytest.mark.slow)

@@ -1,6 +1,6 @@
 # @package _global_
 # 4-4-8-3 on unscaled inputs; the first hidden layer is linear. 87 parameters.
-# Expect about 80% on iris, and anything from 30% to 97% from one seed.
+# Expect about 83% on iris, and 73% to 89% from one seed.
 defaults:
   - base/textbook
   - override /optimizer: adam

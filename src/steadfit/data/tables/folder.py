@@ -15,6 +15,8 @@ from steadfit.errors import SettingError, UserError
 from steadfit.schema.dataset import DatasetSettings, split_files
 from steadfit.schema.processed import Finding, SplitName
 
+CHANCE = 1e-6
+
 
 def read_source_file(path: Path, settings: DatasetSettings) -> Table:
     table = read_table(
@@ -50,7 +52,7 @@ def read_table_folder(folder: Path, settings: DatasetSettings) -> tuple[Table, l
             given += [split] * len(table.cells)
         else:
             message = (
-                f'Left out {path.name}, which has no "{settings.target}" to score against. '
+                f'Left out {path.name}, whose "{settings.target}" is missing or the same in every row. '
                 f"`steadfit predict RUN {path.as_posix()}` gives a trained run's answers for it."
             )
             findings.append(Finding(kind="unlabelled_file", level="note", message=message, items=[path.name]))
@@ -70,7 +72,12 @@ def _has_labels(table: Table, train: Table, target: str) -> bool:
     (name,) = table.find([target])
     if name is None or (table.headerless and len(table.cells.columns) == len(train.cells.columns) - 1):
         return False
-    return not np.isin(table.cells[name].str.lower().unique(), [word for word in NA_WORDS if word != "none"]).all()
+    labels = table.cells[name].str.lower().unique()
+    if np.isin(labels, [word for word in NA_WORDS if word != "none"]).all():
+        return False
+    if len(labels) == 1 and (own := train.find([target])[0]):  # a placeholder, unless chance explains it
+        return bool((train.cells[own].str.lower() == labels[0]).mean() ** len(table.cells) > CHANCE)
+    return True
 
 
 def _with_columns_of(train: Table, table: Table, ignore: list[str]) -> Table:
