@@ -17,7 +17,7 @@ LONGEST = ("test_installed", "test_pipeline", "test_interruption", "test_upgrade
 # The tests run side by side, and must never reach the user's own tracking server or mirror.
 os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT"):
+for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
 # A shell's background job ignores Ctrl-C, and the commands that the tests stop would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
