@@ -6,10 +6,10 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
-TEMPERATURE_PENALTY = 10.0  # holds the temperature near 1 where there are few examples, or no mistakes
+TEMPERATURE_PENALTY = 2.0  # holds the temperature near 1 where there are few examples, or no mistakes
 SHIFT_PENALTY = 3.0
-PRIOR_PICKS = {"network": 4, "forest": 4, "boosting": 4, "logistic": 0}
-EXAMPLES_PER_PICK, MAX_PICKS = 20, 100
+PRIOR_PICKS = {"network": 3, "forest": 3, "boosting": 2, "logistic": 0}
+EXAMPLES_PER_PICK, MAX_PICKS = 10, 100
 
 
 def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
