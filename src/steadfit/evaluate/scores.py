@@ -15,10 +15,11 @@ def all_scores(
 ) -> dict[str, float]:
     """The dataset's `metric`, and the others that are cheap and defined. `logs` are log-probabilities."""
     names: list[Metric] = [*get_args(ClassMetric), "log_loss"]
+    two_classes = logs.shape[1] == 2
     if np.ptp(labels) > 0:
-        names += [name for name in RANKING_METRICS if name == metric or logs.shape[1] == 2]
+        names += [name for name in get_args(Metric) if name in RANKING_METRICS and (name == metric or two_classes)]
     scores: dict[str, float] = {name: score(name, labels, logs, positive, predicted) for name in names}
-    if logs.shape[1] == 2:
+    if two_classes:
         found = int(np.sum((labels == positive) & (predicted == positive)))
         scores |= {
             name: found / max(int(np.sum(own == positive)), 1)
