@@ -1,13 +1,14 @@
 # make        set up .venv and run the pipeline
 # make test   lint, check types and test
 # make quick  the tests that are not marked slow
+# make long   the few end-to-end tests that take too long for `make test`
 # make ui     show the runs in MLflow
 # make bench  time steadfit beside its peers
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 
-.PHONY: all test quick ui bench
+.PHONY: all test quick long ui bench
 all: .venv/installed .git
 	@$(BIN)/steadfit check
 	@$(BIN)/dvc repro --keep-going; status=$$?; $(BIN)/steadfit scores && exit $$status
@@ -17,10 +18,13 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not long"
 
 quick: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+long: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadfile -m long
 
 ui: .venv/installed
 	@$(BIN)/steadfit ui

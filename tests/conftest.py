@@ -24,6 +24,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
+    if torch := sys.modules.get("torch"):
+        # Autograd counts the devices once. After an export it would count a fake one, and then refuse forked workers.
+        torch.ones(1, requires_grad=True).backward()
     gc.freeze()  # as the command does after its imports
 
 

@@ -36,7 +36,11 @@ def start_as_srun_would(project):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("processes", "start"),
-    [({"devices": 2}, start_devices), ({"nodes": 2}, start_nodes), ({"nodes": 2}, start_as_srun_would)],
+    [
+        ({"devices": 2}, start_devices),
+        pytest.param({"nodes": 2}, start_nodes, marks=pytest.mark.long),
+        ({"nodes": 2}, start_as_srun_would),
+    ],
 )
 def test_two_processes_match_one(tracked, monkeypatch, processes, start):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

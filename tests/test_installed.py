@@ -41,6 +41,7 @@ def installed(folder, wheel_or_url):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
     subprocess.run([*PIP, "wheel", *OFFLINE, "-w", tmp_path, ROOT], check=True)
     shell = installed(tmp_path, next(tmp_path.glob("steadfit-*.whl")))

@@ -191,6 +191,7 @@ def test_two_clean_runs_give_the_same_bytes(project, tmp_path, empty_store):
         assert contents(other.folder / folder) == contents(project.folder / folder)
 
 
+@pytest.mark.long
 def test_experiments_reach_the_projects_own_store(project):
     with edited(project):
         project.run(
@@ -216,6 +217,7 @@ def test_a_bad_setting_stops_the_pipeline_in_its_first_stage(project):
     assert re.findall("Running stage '(.+)'", output) == ["configure"]
 
 
+@pytest.mark.long
 def test_adding_a_photo_reruns_only_its_own_dataset(project, tmp_path):
     from test_split import draw
 

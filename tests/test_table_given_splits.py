@@ -49,11 +49,10 @@ def test_a_test_file_without_labels_is_left_out(census, test):
     assert "`steadfit predict RUN census/test.csv`" in findings["unlabelled_file"].message
 
 
-def test_one_class_throughout_is_a_placeholder_unless_chance_explains_it(census):
-    noise(200)[100:].assign(colour="red", y=ROWS["y"][0]).to_csv(census / "test.csv", index=False)
-    assert "unlabelled_file" in audited(**FOLDER)[1]
-    ROWS[95:].assign(y=ROWS["y"][0]).to_csv(census / "test.csv", index=False)
-    assert "unlabelled_file" not in audited(**FOLDER)[1]
+@pytest.mark.parametrize(("rows", "left_out"), [(100, True), (5, False)])
+def test_one_class_throughout_is_a_placeholder_unless_chance_explains_it(census, rows, left_out):
+    noise(200)[-rows:].assign(colour="red", y=ROWS["y"][0]).to_csv(census / "test.csv", index=False)
+    assert ("unlabelled_file" in audited(**FOLDER)[1]) == left_out
 
 
 def test_validation_is_the_end_of_a_training_file_that_is_a_series(census):
