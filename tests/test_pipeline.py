@@ -89,7 +89,7 @@ def test_two_runs_compare_in_mlflows_ui(project):
         page = driver.chromium.launch(executable_path=browser_path).new_page(viewport={"width": 1400, "height": 900})
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.set_default_timeout(90_000)
-        page.goto(f"{address}/#/experiments/{experiment}/runs")
+        page.goto(f"{address}/#/experiments/{experiment}/runs?workflowType=machine_learning")
         for name in RUNS:
             row = page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True))
             row.get_by_role("checkbox", name="toggle row selection").check()

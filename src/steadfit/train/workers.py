@@ -20,7 +20,7 @@ def run_all(work: Work, tasks: list[Any], workers: int, receive: Send) -> Genera
         yield from (work(task, receive) for task in tasks)
         return
     context = multiprocessing.get_context("fork")
-    messages = context.SimpleQueue()
+    messages, others = context.SimpleQueue(), multiprocessing.active_children()
     with ProcessPoolExecutor(workers, context, _start_worker, (work, messages.put)) as pool:
         pending = {pool.submit(_run, task) for task in tasks}
         try:
@@ -33,7 +33,7 @@ def run_all(work: Work, tasks: list[Any], workers: int, receive: Send) -> Genera
         except BrokenExecutor:
             raise OSError("A training process was ended from outside. Is memory short?") from None
         finally:
-            for process in multiprocessing.active_children():  # else the pool would wait for fits in progress
+            for process in {*multiprocessing.active_children()} - {*others}:  # else the pool would wait for their fits
                 process.kill()
 
 
