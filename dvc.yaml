@@ -139,6 +139,7 @@ stages:
         - reports/runs/${key}/index.html
         - reports/runs/${key}/predictions.csv
         - reports/runs/${key}/importance.csv
+        - reports/runs/${key}/suspects.csv
         - reports/runs/${key}/predicted.npy
         - reports/runs/${key}/val_log_probabilities.npy
         - reports/runs/${key}/test_log_probabilities.npy

@@ -13,6 +13,7 @@ COMPARE_CONFIG = CONFIG / "compare.yaml"
 SETTINGS_HASH = CONFIG / "settings-hash"
 TIMES = Path("build/times")
 CHECKPOINTS = Path("build/resume")
+FEATURES = Path("build/features")
 STUDIES = Path("build/tune")
 RAW = Path("data/raw")
 PROCESSED = Path("data/processed")
@@ -30,6 +31,7 @@ SEEDS = "seeds.json"
 PREDICTIONS = "predictions.csv"
 PREDICTED = "predicted.npy"
 IMPORTANCE = "importance.csv"
+SUSPECTS = "suspects.csv"
 CURVES = "curves.csv"
 
 

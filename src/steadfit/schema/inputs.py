@@ -18,6 +18,7 @@ class ImageInput(Frozen):
     width: int
     channels: Literal[1, 3]
     value_range: tuple[float, float] | None = None  # the values of a 16-bit or float image that become 0 and 255
+    from_scratch: tuple[int, int] | None = None  # a smaller size, for networks that start with no published weights
 
     @property
     def shape(self) -> tuple[int, ...]:
