@@ -74,6 +74,7 @@ def test_a_rerun_writes_the_same_bytes():
         "seeds.json",
         "predictions.csv",
         "importance.csv",
+        "suspects.csv",
         "predicted.npy",
         "val_log_probabilities.npy",
         "test_log_probabilities.npy",

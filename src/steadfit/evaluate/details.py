@@ -7,19 +7,24 @@ from sklearn import metrics
 
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
+from steadfit.evaluate.abstention import abstention
 from steadfit.evaluate.importance import column_importance
 from steadfit.evaluate.scores import confidence_of, reliability
 from steadfit.metrics import one_against_rest
 from steadfit.report.contents import Example, SeedDetails, TwoClasses
+from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import Interval, TestSet
 
 MISTAKES, CORRECT_ANSWERS = 12, 6
 THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 
 
-def seed_details(store: Store, logs: np.ndarray, predicted: np.ndarray, predictor: Predictor) -> SeedDetails:
+def seed_details(
+    store: Store, by_split: dict[SplitName, np.ndarray], predicted: np.ndarray, predictor: Predictor
+) -> SeedDetails:
+    """`by_split` has the seed's log-probabilities, and `predicted` its classes for the test examples."""
     rows, classes = store.held_out("test")[0], np.arange(len(store.info.classes))
-    labels = store.y[rows]
+    labels, logs = store.y[rows], by_split["test"]
     confidence = np.exp(logs[np.arange(len(rows)), predicted])
     with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
         confusion = metrics.confusion_matrix(labels, predicted, labels=classes)
@@ -33,6 +38,7 @@ def seed_details(store: Store, logs: np.ndarray, predicted: np.ndarray, predicto
         confusion=confusion,
         by_class=np.transpose(by_class[:3]),
         reliability=reliability(labels == logs.argmax(1), confidence_of(logs)),
+        abstention={split: abstention(store, split, own, predictor) for split, own in by_split.items()},
         two_classes=_two_classes(store, logs, predicted, predictor) if has_both else None,
         first_layer=predictor.folds[0].model.first_layer(),
         importance=column_importance(predictor, store),

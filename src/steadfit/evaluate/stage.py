@@ -14,8 +14,9 @@ from steadfit.data.store import Store
 from steadfit.evaluate.details import seed_details
 from steadfit.evaluate.diagnosis import diagnose
 from steadfit.evaluate.scores import all_scores
+from steadfit.evaluate.suspects import find_suspects
 from steadfit.report.contents import RunResult
-from steadfit.report.files import prediction_writer, write_importance, write_json
+from steadfit.report.files import prediction_writer, write_importance, write_json, write_suspects
 from steadfit.report.run_page import run_page
 from steadfit.report.wording import METRIC_NAMES, count, decision, show
 from steadfit.schema.model import mean_history
@@ -57,9 +58,11 @@ def evaluate(run: str) -> None:
     test_set, best = TestSet.of(store, manifest.metric), seeds.index(manifest.best_seed)
     scored = test_set.score(predicted, logs["test"])
     result = RunResult(run, manifest, metrics, test_set.interval(scored), scored.by_seed.tolist())
-    details = seed_details(store, logs["test"][best], predicted[best], predictors[best])
+    details = seed_details(store, {split: logs[split][best] for split in HELD_OUT}, predicted[best], predictors[best])
     write_importance(folder / paths.IMPORTANCE, details.importance)
-    page = run_page(result, by_seed, test_set.summary(store.info), details, diagnose(manifest), store)
+    suspects = find_suspects(store, logs, predictors[best].training_answers)
+    write_suspects(folder / paths.SUSPECTS, suspects.ranked, store.examples["example"], manifest.classes)
+    page = run_page(result, by_seed, test_set.summary(store.info), details, suspects, diagnose(manifest), store)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
     write_json(folder / paths.SEEDS, {"model_hash": model_hash(bundle), "seeds": by_seed, "metrics": metrics})

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
 from steadfit.bundle.manifest import Manifest
-from steadfit.report.contents import RunResult
+from steadfit.report.contents import Abstention, RunResult
 from steadfit.report.pictures import data_url
 from steadfit.report.wording import in_percent
 from steadfit.schema.model import mean_history
@@ -118,6 +118,15 @@ def reliability_plot(confidence: np.ndarray, accuracy: np.ndarray, counts: np.nd
         sizes = 14 + 220 * np.sqrt(counts / counts.sum())
         axes.scatter(confidence, accuracy, sizes, color=BLUE, edgecolors="white", zorder=3, clip_on=False)
         return _svg(_unit_square(axes))
+
+
+def abstention_plot(val: Abstention, test: Abstention) -> str:
+    with _chart("share answered") as axes:
+        axes.plot(*val.curve.T, color=GREY, linewidth=1.4)
+        axes.plot(*test.curve.T, color=BLUE, linewidth=1.8, marker="o", markevery=[-1])
+        axes.set(xlim=(0, 1.02), xticks=np.linspace(0, 1, 6))
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        return _svg(axes)
 
 
 def precision_recall_plot(precision: np.ndarray, recall: np.ndarray) -> str:

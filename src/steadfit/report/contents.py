@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import Metric
-from steadfit.schema.processed import DatasetInfo, Finding
+from steadfit.schema.processed import DatasetInfo, Finding, SplitName
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.statistics.verdicts import Difference
 
@@ -43,6 +44,25 @@ class TwoClasses:
 
 
 @dataclass(frozen=True)
+class Suspects:
+    """The examples whose likeliest class, over all seeds, is not their label."""
+
+    # The likeliest wrong label first. Its columns are `row` in the store, the class indices `label` and
+    # `predicted`, and their probabilities `of_label` and `confidence`.
+    ranked: pd.DataFrame
+    covered: int  # how many examples were checked
+    uncovered: int  # training examples with no held-out answer
+
+
+@dataclass(frozen=True)
+class Abstention:
+    """The share of examples answered and the accuracy of those answers, where unsure ones are left empty."""
+
+    levels: dict[float, tuple[float, float]]  # by the least confidence. The accuracy is NaN if none is answered.
+    curve: np.ndarray  # (points, 2)
+
+
+@dataclass(frozen=True)
 class SeedDetails:
     """The seed that was best on validation, on the test set."""
 
@@ -50,6 +70,7 @@ class SeedDetails:
     confusion: np.ndarray  # counts, with a row for each true class and a column for each predicted one
     by_class: np.ndarray  # precision, recall and F1 for each class. NaN marks a ratio with nothing to count.
     reliability: tuple[np.ndarray, np.ndarray, np.ndarray]  # confidence, accuracy and count, by bin
+    abstention: dict[SplitName, Abstention]  # on validation too
     two_classes: TwoClasses | None
     importance: dict[str, Interval]  # of a table's columns, on validation
     first_layer: np.ndarray | None  # (units, height, width, channels) or (units, features)

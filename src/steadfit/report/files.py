@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from steadfit.statistics.intervals import Interval
 
@@ -18,7 +19,7 @@ MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probabili
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
-WriteRow = Callable[[str, Sequence[str], Sequence[str], np.ndarray, int], None]
+WriteRow = Callable[..., None]
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -31,17 +32,32 @@ def write_importance(path: Path, importance: dict[str, Interval]) -> None:
         csv.writer(file).writerows([["column", "importance", "low", "high"], *rows])
 
 
+def write_suspects(path: Path, ranked: pd.DataFrame, names: pd.Series, classes: Sequence[str]) -> None:
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["example", "label", "predicted", "confidence"])
+        for name, label, predicted, confidence in zip(
+            names.take(ranked["row"]), ranked["label"], ranked["predicted"], ranked["confidence"], strict=True
+        ):
+            writer.writerow([*map(as_text, (name, classes[label], classes[predicted])), f"{confidence:.6f}"])
+
+
 @contextmanager
 def prediction_writer(
-    path: Path, classes: Sequence[str], known: Sequence[str] = (), identifiers: Sequence[str] = ()
+    path: Path,
+    classes: Sequence[str],
+    known: Sequence[str] = (),
+    identifiers: Sequence[str] = (),
+    last: Sequence[str] = (),
 ) -> Iterator[WriteRow]:
-    """Gives `write(example, known values, identifier values, probabilities, the predicted class's index)`.
+    """Gives `write(example, known values, identifier values, probabilities, the answer's index, *last values)`.
 
-    The columns are `example`, those named in `known`, `predicted`, `confidence`, the identifiers, and `p_<class>`.
+    The columns are `example`, those named in `known`, `predicted`, `confidence`, the identifiers, `p_<class>`, and
+    those named in `last`. With `answered=False`, `write` leaves `predicted` empty.
     """
     first = ["example", *known, "predicted", "confidence"]
     by_class = [f"p_{name}" for name in classes] if len(classes) <= MAX_CLASS_COLUMNS else []
-    taken = {*first, *by_class}
+    taken = {*first, *by_class, *last}
     middle = []
     for name in map(as_text, identifiers):
         while name in taken:
@@ -52,14 +68,20 @@ def prediction_writer(
     # The byte-order mark tells Excel that the file is UTF-8. A file's name may hold bytes that are not.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow([*first, *middle, *by_class])
+        writer.writerow([*first, *middle, *by_class, *last])
 
         def write(
-            example: str, values: Sequence[str], cells: Sequence[str], probabilities: np.ndarray, top: int
+            example: str,
+            values: Sequence[str],
+            cells: Sequence[str],
+            probabilities: np.ndarray,
+            top: int,
+            *ending: str,
+            answered: bool = True,
         ) -> None:
-            texts = map(as_text, (example, *values, classes[top]))
+            texts = map(as_text, (example, *values, classes[top] if answered else ""))
             numbers = (f"{value:.6f}" for value in probabilities[: len(by_class)].tolist())
-            writer.writerow([*texts, f"{probabilities[top]:.6f}", *map(as_text, cells), *numbers])
+            writer.writerow([*texts, f"{probabilities[top]:.6f}", *map(as_text, cells), *numbers, *ending])
 
         yield write
 

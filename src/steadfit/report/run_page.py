@@ -1,18 +1,23 @@
 """The page of one run. Its scores are means over the seeds; its details show the seed that was best on validation."""
 
+import io
+import sys
 from typing import Any
 
 import numpy as np
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from steadfit.data.store import Store
 from steadfit.report import charts, pictures
-from steadfit.report.contents import Example, RunResult, SeedDetails
+from steadfit.report.contents import Example, RunResult, SeedDetails, Suspects
 from steadfit.report.html import render
 from steadfit.schema.inputs import Input
 from steadfit.statistics.intervals import Interval, TestSetSummary
 
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
 BARS, CONFUSED_PAIRS, UNITS, FEATURES, CELLS, COLUMNS = 3, 10, 32, 40, 12, 20
+SUSPECTS = {"image": 24, "table": 12}
 
 
 def run_page(
@@ -20,6 +25,7 @@ def run_page(
     by_seed: dict[str, Any],
     test_set: TestSetSummary,
     best: SeedDetails,
+    suspects: Suspects,
     diagnosis: str | None,
     store: Store,
 ) -> str:
@@ -41,11 +47,14 @@ def run_page(
         diagnosis=diagnosis,
         curves={figure: charts.learning_curves(manifest, figure) for figure in ("loss", "accuracy") if manifest.layers},
         wrong=int(best.confusion.sum() - best.confusion.trace()),
-        cards=[_card(store, example) for example in best.examples],
+        cards=[_answer_card(store, example) for example in best.examples],
+        suspects=_suspects(store, suspects),
         confusion=_confusion(best.confusion, classes),
         by_class=[(classes[i], *best.by_class[i], int(best.confusion[i].sum())) for i in order],
         in_full=CLASSES_IN_FULL,
         reliability=charts.reliability_plot(*best.reliability),
+        abstention=best.abstention,
+        abstention_plot=charts.abstention_plot(best.abstention["val"], best.abstention["test"]),
         two_classes=best.two_classes,
         precision_recall=best.two_classes and charts.precision_recall_plot(*best.two_classes.curve),
         importance=_importance(best.importance),
@@ -53,19 +62,41 @@ def run_page(
     )
 
 
-def _card(store: Store, example: Example) -> dict[str, Any]:
-    (row, label, predicted, probabilities), classes = example, store.info.classes
+def _answer_card(store: Store, example: Example) -> dict[str, Any]:
+    row, label, predicted, probabilities = example
     likeliest = np.argsort(-probabilities, kind="stable")[:BARS].tolist()
     if label not in likeliest:
         likeliest[-1] = label
-    is_image = store.info.input.kind == "image"
+    return _card(store, row, label, {option: probabilities[option] for option in likeliest}) | {
+        "correct": predicted == label
+    }
+
+
+def _suspects(store: Store, suspects: Suspects) -> dict[str, Any]:
+    cards = [
+        _card(store, own["row"], own["label"], {own["predicted"]: own["confidence"], own["label"]: own["of_label"]})
+        for own in suspects.ranked.head(SUSPECTS[store.info.input.kind]).to_dict("records")
+    ]
+    return {"found": suspects, "cards": cards, "line": exclude_line([card["example"] for card in cards])}
+
+
+def exclude_line(names: list[str]) -> str:
+    """One line for a dataset's entry in params.yaml, which reads back as exactly these names."""
+    yaml, text = YAML(), io.StringIO()
+    yaml.default_flow_style, yaml.width = True, sys.maxsize
+    yaml.dump([DoubleQuotedScalarString(name) for name in names], text)
+    return f"exclude: {text.getvalue().strip()}"
+
+
+def _card(store: Store, row: int, label: int, bars: dict[int, float]) -> dict[str, Any]:
+    """`bars` has the probabilities to show, by class."""
+    classes, is_image = store.info.classes, store.info.input.kind == "image"
     return {
         "example": store.examples["example"].iloc[row],
         "label": classes[label],
-        "correct": predicted == label,
         "picture": pictures.example_picture(store.x[row]) if is_image else None,
         "cells": [] if is_image else list(store.cells.iloc[row, :CELLS].items()),
-        "bars": [(classes[option], probabilities[option], option == label) for option in likeliest],
+        "bars": [(classes[option], probability, option == label) for option, probability in bars.items()],
     }
 
 

@@ -5,7 +5,7 @@ from typing import get_args
 
 from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import ClassMetric, Metric, direction
-from steadfit.report.contents import Comparison, Pair, TwoClasses
+from steadfit.report.contents import Comparison, Pair, Suspects, TwoClasses
 from steadfit.schema.model import Threshold
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.statistics.verdicts import Difference
@@ -136,6 +136,17 @@ def decision(manifest: Manifest, found: TwoClasses) -> str:
             "The nearest threshold was taken. Ask for less, or add examples of that class."
         )
     return text
+
+
+def coverage(suspects: Suspects) -> str:
+    """Which examples were checked for wrong labels."""
+    if not suspects.uncovered:
+        return f"All {count(suspects.covered, 'example')} were checked, each by a model that never trained on it."
+    return (
+        f"The {suspects.covered:,} validation and test examples were checked, and the "
+        f"{count(suspects.uncovered, 'training example')} could not be: the model has learnt their labels. "
+        "Cross-validation checks them all, and so does `recipe: probe` for images."
+    )
 
 
 def blend(manifest: Manifest) -> dict[str, float]:

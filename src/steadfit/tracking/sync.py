@@ -29,7 +29,9 @@ REPORT_FILES = (
     paths.PREDICTED,
     paths.CURVES,
     paths.IMPORTANCE,
+    paths.SUSPECTS,
 )
+OPTIONAL_FILES = (paths.IMPORTANCE, paths.SUSPECTS)  # release 0.1.0 wrote neither
 COMPARISON_FILES = [paths.REPORTS / name for name in ("index.html", "summary.md", "comparison.json")]
 
 
@@ -105,7 +107,7 @@ def _complete(tracker: Tracker, run: str) -> ParentRun:
 
 def _add_report(tracker: Tracker, parent: ParentRun, run: str) -> None:
     files = [paths.RUN_REPORTS / run / name for name in REPORT_FILES]
-    files = [path for path in files if path.name != paths.IMPORTANCE or path.exists()]  # 0.1.0 wrote none
+    files = [path for path in files if path.name not in OPTIONAL_FILES or path.exists()]
     if (by_seed := saved_scores(paths.MODELS / run)) is None or not all(map(Path.exists, files)):
         return
     if parent.run.tags.get(REPORT_TAG) != (digest := files_hash(files)):
