@@ -91,7 +91,7 @@ def assert_agrees_with_the_pipeline(run, answers):
     measured = pd.read_csv(paths.RUN_REPORTS / run / "predictions.csv", index_col="example")
     measured = measured[measured["seed"] == read_manifest(paths.MODELS / run).best_seed].drop(columns=["seed", "label"])
     assert len(measured) >= 8
-    pd.testing.assert_frame_equal(answers.loc[measured.index], measured, atol=1e-4, rtol=0)
+    pd.testing.assert_frame_equal(answers.loc[measured.index].drop(columns="unfamiliar"), measured, atol=1e-4, rtol=0)
 
 
 def test_images_get_the_pipelines_answers_from_the_models_folder_alone(folder, tmp_path, monkeypatch, capsys):
@@ -111,7 +111,7 @@ def test_rows_get_the_pipelines_answers_whatever_the_columns_order(folder):
     birds = pd.read_csv("birds.csv")
     birds.assign(extra=1).iloc[:, ::-1].drop(columns="kind").to_csv("new.csv", index=False, sep=";", decimal=",")
     answers = predicted("table", "new.csv")
-    assert list(answers) == ["predicted", "confidence", "ring id", "p_gull", "p_tern"]
+    assert list(answers) == ["predicted", "confidence", "ring id", "p_gull", "p_tern", "unfamiliar"]
     assert_agrees_with_the_pipeline("table", answers)
 
 

@@ -84,6 +84,12 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("run", metavar="RUN", help=RUN)
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH")
     predict.add_argument("--out", type=Path, metavar="FILE", help="write a CSV file instead of printing")
+    predict.add_argument(
+        "--min-confidence",
+        type=float,
+        metavar="P",
+        help="leave an answer empty if its confidence is below P, such as 0.9",
+    )
     predict.add_argument("--sheet", help="of an Excel file")
     predict.add_argument("--encoding", default="utf-8", help="of a CSV file")
 

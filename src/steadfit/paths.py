@@ -1,5 +1,6 @@
 """Where the stages read and write, relative to the project root. `dvc.yaml` names the same paths."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +34,13 @@ PREDICTED = "predicted.npy"
 IMPORTANCE = "importance.csv"
 SUSPECTS = "suspects.csv"
 CURVES = "curves.csv"
+
+
+def cache_folder() -> Path:
+    """The user's cache, which all their projects share."""
+    from platformdirs import user_cache_path  # the MLflow model imports this file, and does not require that package
+
+    return Path(os.environ.get("STEADFIT_CACHE") or user_cache_path("steadfit"))
 
 
 def source_config(dataset: str) -> Path:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import pooch
-from platformdirs import user_cache_path
 
 from steadfit import paths
 from steadfit.data.listing import Listing, list_source
@@ -55,7 +54,7 @@ def cached_archives(public: PublicSet) -> dict[Path, str]:
 
 def fetch(public_set: str, name: str, md5: str, urls: list[str]) -> Path:
     """The file in this machine's cache, from the first address that gives the right checksum."""
-    folder = Path(os.environ.get("STEADFIT_CACHE") or user_cache_path("steadfit")) / public_set
+    folder = paths.cache_folder() / public_set
     if mirror := os.environ.get("STEADFIT_MIRROR"):
         urls = [f"{mirror.rstrip('/')}/{public_set}/{name}"]
     pooch.get_logger().disabled = True  # it would print the address with its password

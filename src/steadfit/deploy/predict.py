@@ -1,6 +1,5 @@
 """`steadfit predict`: a trained model's answers for images, folders or tables, as they come."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
-from platformdirs import user_cache_path
 from tabulate import tabulate
 from tqdm import tqdm
 
@@ -18,27 +16,38 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.clutter import is_clutter
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.files import UnreadableImage
+from steadfit.data.store import Batch
 from steadfit.data.tables.drift import drift_warnings
 from steadfit.data.tables.files import read_new_file
 from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError
 from steadfit.hashes import files_hash
-from steadfit.paths import replacing
+from steadfit.paths import cache_folder, replacing
 from steadfit.report.files import prediction_writer
 from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import ImageInput, TableInput
 
 BATCH = 256  # images
 SHOWN_CLASSES = 10  # with more, a terminal's line is too short, and only --out has them all
+FLAGS = {True: "true", False: "false", None: ""}
 
 
 class Prediction(NamedTuple):
     example: str
     identifiers: list[str]
     probabilities: np.ndarray
+    top: int  # the index of the predicted class
+    unfamiliar: bool | None  # None if the model cannot tell
+
+    def reaches(self, min_confidence: float | None) -> bool:
+        return bool(self.probabilities[self.top] >= (min_confidence or 0))
 
 
-def predict(run: str, paths: list[Path], out: Path | None, sheet: str | None, encoding: str) -> None:
+def predict(
+    run: str, paths: list[Path], out: Path | None, sheet: str | None, encoding: str, min_confidence: float | None = None
+) -> None:
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise UserError(f"--min-confidence is a probability from 0 to 1, not {min_confidence:g}. For 90%, write 0.9.")
     _check_paths(paths, out)
     predictor = Predictor(find_bundle(run))
     _check_replaceable(out, paths)
@@ -51,19 +60,38 @@ def predict(run: str, paths: list[Path], out: Path | None, sheet: str | None, en
     if not predictions:
         raise UserError(f"There is nothing that {run} can read in {', '.join(map(str, paths))}.")
 
-    chosen = predictor.decide(np.array([prediction.probabilities for prediction in predictions])).tolist()
     if out is None:
-        _print(_readable(predictions, chosen, classes, identifiers))
+        _print(_readable(predictions, classes, identifiers, min_confidence))
+        _print_counts(predictions, min_confidence, sys.stderr)
         return
     _check_replaceable(out, paths)  # it may have been edited in the meantime
-    with replacing(out) as partial, prediction_writer(partial, classes, identifiers=identifiers) as write:
-        for (example, cells, row), top in zip(predictions, chosen, strict=True):
-            write(example, [], cells, row, top)
+    with replacing(out) as partial, prediction_writer(partial, classes, [], identifiers, ["unfamiliar"]) as write:
+        for own in predictions:
+            example, cells, row, top, unfamiliar = own
+            write(example, [], cells, row, top, FLAGS[unfamiliar], answered=own.reaches(min_confidence))
     with suppress(OSError):  # with a read-only cache, the file just cannot be replaced later
         receipt = _receipt(out)
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
     _print(f"Wrote {len(predictions):,} predictions to {out}")
+    _print_counts(predictions, min_confidence, sys.stdout)
+
+
+def _print_counts(predictions: list[Prediction], min_confidence: float | None, file: TextIO) -> None:
+    total = f"of {len(predictions):,}"
+    if min_confidence is not None:
+        unsure = sum(not own.reaches(min_confidence) for own in predictions)
+        _print(f"Left empty, with a confidence below {min_confidence:g}: {unsure:,} {total}", file)
+    if predictions[0].unfamiliar is not None:
+        flagged = sum(bool(own.unfamiliar) for own in predictions)
+        _print(f"Flagged unfamiliar, as far from the training examples: {flagged:,} {total}", file)
+
+
+def _answers(predictor: Predictor, batch: Batch) -> list[tuple[np.ndarray, int, bool | None]]:
+    """The last three fields of each example's `Prediction`."""
+    probabilities, unfamiliar = predictor.answers(batch)
+    flags = [None] * len(batch) if unfamiliar is None else unfamiliar.tolist()
+    return list(zip(probabilities, predictor.decide(probabilities).tolist(), flags, strict=True))
 
 
 def _check_paths(paths: list[Path], out: Path | None) -> None:
@@ -90,7 +118,7 @@ def _check_replaceable(out: Path | None, paths: list[Path]) -> None:
 
 def _receipt(out: Path) -> Path:
     """An empty file in the user's cache, named after the content of `out`. It exists if `predict` wrote that."""
-    return Path(os.environ.get("STEADFIT_CACHE") or user_cache_path("steadfit"), "predictions", files_hash([out]))
+    return cache_folder() / "predictions" / files_hash([out])
 
 
 def _predict_images(predictor: Predictor, paths: list[Path], spec: ImageInput) -> Iterator[Prediction]:
@@ -105,7 +133,8 @@ def _predict_images(predictor: Predictor, paths: list[Path], spec: ImageInput) -
                 _leave_out(f"{file}: {error}")
         if images:
             names, pixels = zip(*images, strict=True)
-            yield from map(Prediction, names, [[]] * len(names), predictor.probabilities(np.stack(pixels)))
+            for name, answer in zip(names, _answers(predictor, np.stack(pixels)), strict=True):
+                yield Prediction(name, [], *answer)
 
 
 def _files_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -136,7 +165,7 @@ def _predict_tables(
             for number in table.skipped:
                 _leave_out(f"{path}, row {number}: it looks like a total, a note or a repeated header")
             rows = read_columns(table, columns)
-            tables.append((path, table, predictor.probabilities(rows)))
+            tables.append((path, table, _answers(predictor, rows)))
             for warning in drift_warnings(rows, columns):
                 _print(f"warning: {path}: {warning}", sys.stderr)
         except UserError as error:
@@ -145,10 +174,11 @@ def _predict_tables(
             _leave_out(f"{path}: {error}")
     present = [name for name in predictor.manifest.identifiers if any(table.find([name])[0] for _, table, _ in tables)]
     predictions: list[Prediction] = []
-    for path, table, probabilities in tables:
+    for path, table, answers in tables:
         prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""
         cells = table.cells.reindex(columns=table.find(present), fill_value="").to_numpy().tolist()
-        predictions += map(Prediction, (f"{prefix}row {number}" for number in table.cells.index), cells, probabilities)
+        for number, own, answer in zip(table.cells.index, cells, answers, strict=True):
+            predictions.append(Prediction(f"{prefix}row {number}", own, *answer))
     return present, predictions
 
 
@@ -161,11 +191,16 @@ def _print(text: str, file: TextIO | None = None) -> None:
     tqdm.write(text.encode(errors="backslashreplace").decode(), file=file)
 
 
-def _readable(predictions: list[Prediction], chosen: list[int], classes: list[str], identifiers: list[str]) -> str:
+def _readable(
+    predictions: list[Prediction], classes: list[str], identifiers: list[str], min_confidence: float | None
+) -> str:
     shown = classes if len(classes) <= SHOWN_CLASSES else []
-    rows = [
-        [example, classes[top], f"{row[top]:.3f}", *cells, *(f"{value:.3f}" for value in row[: len(shown)])]
-        for (example, cells, row), top in zip(predictions, chosen, strict=True)
-    ]
-    header = ["example", "predicted", "confidence", *identifiers, *(f"p_{name}" for name in shown)]
+    rows = []
+    for own in predictions:
+        example, cells, row, top, unfamiliar = own
+        answer, by_class = classes[top] if own.reaches(min_confidence) else "", row[: len(shown)]
+        rows.append(
+            [example, answer, f"{row[top]:.3f}", *cells, *(f"{value:.3f}" for value in by_class), FLAGS[unfamiliar]]
+        )
+    header = ["example", "predicted", "confidence", *identifiers, *(f"p_{name}" for name in shown), "unfamiliar"]
     return tabulate(rows, header, disable_numparse=True)

@@ -48,11 +48,13 @@ class Headerless(Frozen):
 
 
 class Usual(Frozen):
-    """What to expect of new rows, going by the training rows. It only serves warnings."""
+    """What to expect of new rows, going by the training rows. It serves warnings and the `unfamiliar` flag."""
 
     empty: float  # the share of empty cells
     outside: float  # the share with an unknown category, or with a number outside `range`
     range: tuple[float, float] | None = None
+    extent: tuple[float, float, float] | None = None  # the lowest, the median and the highest of the different values
+    closed: bool = False  # whether training has evidently seen every category
 
 
 class Column(Frozen):
@@ -115,6 +117,7 @@ class TableInput(Frozen):
     kind: Literal["table"] = "table"
     columns: list[InputColumn]
     headerless: Headerless | None = None
+    most_empty: int | None = None  # 99% of the training rows have no more empty cells. Release 0.1.0 did not count.
 
     @property
     def column_names(self) -> list[str]:

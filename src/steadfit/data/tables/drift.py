@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from steadfit.data.tables.text import category_key, quoted
+from steadfit.data.tables.encoding import unknown_categories
+from steadfit.data.tables.text import quoted
 from steadfit.schema.inputs import CategoryColumn, InputColumn
 
 MIN_SHARE = 0.05  # of the new rows
@@ -23,8 +24,7 @@ def drift_warnings(frame: pd.DataFrame, columns: Sequence[InputColumn]) -> list[
         values = frame[column.name]
         if isinstance(column, CategoryColumn):
             empty = (values == "").to_numpy()
-            known = {category_key(text, column.spelling.match) for text in ["", *column.categories]}
-            unknown = [text for text in values.unique() if category_key(text, column.spelling.match) not in known]
+            unknown = unknown_categories(values, column)
             outside = values.isin(unknown).to_numpy()
             problem = f"has a category that the model does not know: {quoted(unknown)}. Was one renamed?"
         else:

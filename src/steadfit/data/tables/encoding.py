@@ -25,6 +25,8 @@ MAX_FEATURES = 10_000
 MAX_NUMBERS = 500_000_000  # rows times features: 2 GB
 FAR_OFF = 10
 MIN_LEVELS = 5  # fewer different values say too little about where a column's values belong
+# A set of categories counts as closed after this many rows, if at most this share has a category all to itself.
+CLOSED_ROWS, CLOSED_SHARE = 30, 0.002
 
 CYCLE_DAYS: dict[Cycle, float] = {"year": 365.2425, "week": 7, "day": 1}
 LARGEST = 1e15  # its square still fits in float32
@@ -44,13 +46,24 @@ def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> Tabl
             fitted.append(_fit_column(column, values))
     if not fitted:
         raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
-    spec = TableInput(columns=fitted, headerless=table.headerless)
+    most_empty = np.quantile(empty_cells(frame[[column.name for column in fitted]]), 0.99, method="lower")
+    spec = TableInput(columns=fitted, headerless=table.headerless, most_empty=int(most_empty))
     check_feature_limit(spec, len(frame))
     return spec
 
 
 def is_constant(values: pd.Series) -> bool:
     return values.nunique(dropna=False) < 2
+
+
+def empty_cells(frame: pd.DataFrame) -> np.ndarray:
+    """How many each row has."""
+    return np.count_nonzero(frame.isna() | (frame == ""), axis=1)
+
+
+def unknown_categories(values: pd.Series, column: CategoryColumn) -> list[str]:
+    known = {category_key(text, column.spelling.match) for text in ["", *column.categories]}
+    return [text for text in values.unique() if category_key(text, column.spelling.match) not in known]
 
 
 def no_inputs(left_out: dict[str, list[str]]) -> UserError:
@@ -76,7 +89,11 @@ def _fit_column(column: Column, values: pd.Series) -> InputColumn:
         commonest = counts[counts > 0].sort_values(ascending=False, kind="stable").head(MAX_CATEGORIES)
         # A new row is about as likely to hold an unseen category as a training row was to be the only one of its own.
         unknown = len(values) - commonest[commonest > 1].sum()
-        usual = Usual(empty=_share(counts.get("", 0), len(values)), outside=_share(unknown, len(values)))
+        usual = Usual(
+            empty=_share(counts.get("", 0), len(values)),
+            outside=_share(unknown, len(values)),
+            closed=bool(len(values) >= CLOSED_ROWS and unknown <= CLOSED_SHARE * len(values)),
+        )
         return CategoryColumn(
             name=column.name, categories=sorted(commonest.index), spelling=column.spelling, usual=usual
         )
@@ -89,10 +106,12 @@ def _fit_column(column: Column, values: pd.Series) -> InputColumn:
     reach = float(np.abs(near - median).max())
     cycles = [cycle for cycle, days in CYCLE_DAYS.items() if column.kind == "date" and _spans_cycle(near, days)]
     low, high = np.quantile(known, 0.01, method="lower"), np.quantile(known, 0.99, method="higher")
+    levels = np.unique(known)
     usual = Usual(
         empty=_share(len(values) - len(known), len(values)),
         outside=_share(((known < low) | (known > high)).sum(), len(known)),
         range=(low, high) if column.kind == "number" else None,  # new dates are later as a matter of course
+        extent=(levels[0], levels[len(levels) // 2] / 2 + levels[(len(levels) - 1) // 2] / 2, levels[-1]),
     )
     return NumericColumn(
         kind=column.kind,
