@@ -3,9 +3,11 @@ split: {val: 0.15, test: 0.2, seed: 0, folds: auto, shuffle: auto, by: null, col
 metric: auto
 positive: null
 group: null
+exclude: []
 
 # Images
 image_size: null
+labels: null
 
 # Tables
 target: null

@@ -130,6 +130,7 @@ def test_spellings_merge_only_between_splits(source):
         (["cat/1.png", "dog/1.png", "test/1.png"], "folder test is named like a split"),
         (["cat/1.png", "test_set/cat/1.png"], "folder test_set is named like a split"),
         (["train/1.png", "val/1.png"], "folder val is named like a split"),
+        (["train_images/1.png", "test_images/1.png", "extra/1.png"], "are named like splits.*labels: train.csv"),
     ],
 )
 def test_unclear_layouts_are_refused(source, names, message):
@@ -174,9 +175,32 @@ def test_a_new_file_gets_exactly_the_stored_pixels(source, image_size):
     }
     inputs = read(source, files, image_size=image_size).inputs([np.arange(4)])
     spec = ImageInput.model_validate_json(inputs.description.model_dump_json())
-    assert spec.shape == (*(image_size or (128, 128)), 3)
+    assert spec.shape == (*(image_size or (32, 32)), 3)
     assert np.array_equal(inputs.x, [encode_image(source / name, spec) for name in files])
     assert np.array_equal(inputs.x, [encode_image(content, spec) for content in files.values()])
+
+
+@pytest.mark.parametrize(
+    ("short_sides", "side"),
+    [([300] * 9 + [20], 224), ([300] * 8 + [170] * 2, 160), ([128, 150], 128), ([70, 90], 64), ([20, 30], 20)],
+)
+def test_photos_are_stored_at_a_coarse_size_that_nearly_all_reach(source, short_sides, side):
+    files = {
+        f"train/a/{seed}.jpg": saved(photo(seed, 2 * short, short), "JPEG") for seed, short in enumerate(short_sides)
+    }
+    files |= {f"test/a/{seed}.png": saved(photo(seed + 50, 9, 9)) for seed in range(3)}
+    inputs = read(source, files).inputs([np.arange(3, 5)])
+    assert inputs.description.shape == (side, side, 3)
+    assert inputs.description.from_scratch == ((128, 128) if side > 128 else None)
+    assert np.array_equal(inputs.x[-1], encode_image(files[max(files)], inputs.description))
+
+
+def test_a_size_that_the_user_chose_holds_for_every_network_and_finds_the_same_copies(source):
+    files = {f"a/{seed:02}.jpg": saved(photo(seed, 320, 240), "JPEG") for seed in range(8)}
+    files["b/1.jpg"] = saved(photo(5, 320, 240).resize((300, 225)), "JPEG", quality=60)
+    chosen = read(source, files, image_size=160)
+    assert chosen.inputs([np.arange(9)]).description.from_scratch is None
+    assert read(source).copies.tolist() == chosen.copies.tolist() == [*range(8), 5]
 
 
 def test_small_images_keep_their_size_and_raise_no_alarm(source):

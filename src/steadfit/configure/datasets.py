@@ -1,5 +1,7 @@
 """Resolves one entry under `datasets`."""
 
+import json
+import re
 from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
@@ -15,19 +17,33 @@ from steadfit.schema.dataset import (
     PublicSet,
     SourceKind,
     SourceSettings,
+    image_columns,
+    likely_labels,
+    parquet_files,
     split_files,
     split_named,
 )
 
-KEYS_BY_KIND: dict[str, tuple[SourceKind, ...]] = {
-    "image_size": ("public", "folder", "npz"),
-    "group": ("folder", "table"),
-    **dict.fromkeys(("target", "ignore", "keep", "sheet", "encoding", "header", "types"), ("table",)),
+KIND_NAMES = {
+    "public": "a public set",
+    "folder": "a folder of images",
+    "labelled": "images with `labels`",
+    "npz": "an .npz file",
+    "table": "a table",
+    "pixel_table": "a table of pixels",
+    "parquet_images": "a Parquet file of images",
 }
-KIND_NAMES = {"public": "a public set", "folder": "a folder of images", "npz": "an .npz file", "table": "a table"}
+WITH_COLUMNS = ("table", "labelled", "pixel_table", "parquet_images")
+KEYS_BY_KIND = {
+    "labels": ("labelled",),
+    "group": ("folder", *WITH_COLUMNS),
+    "keep": ("table",),
+    **dict.fromkeys(("target", "ignore", "types"), WITH_COLUMNS),
+    **dict.fromkeys(("sheet", "encoding", "header"), ("table", "labelled", "pixel_table")),
+}
 STRAY_IMAGES = 5  # a folder of tables may hold a few charts
 SHIPPED_TEST_SHARE = 0.2  # any other value in conf/ is the user's choice
-SPLIT_KEYS_BY_KIND = {"by": ("table",), "column": ("table",), "shuffle": ("table", "npz")}
+SPLIT_KEYS_BY_KIND = {"by": WITH_COLUMNS, "column": WITH_COLUMNS, "shuffle": ("table", "npz")}
 SPLIT_CONFLICTS = [("test", "folds"), ("folds", "by"), ("folds", "column"), ("by", "column"), ("shuffle", "by")]
 SPLIT_MEANINGS = {
     "folds": "every example is tested",
@@ -42,10 +58,11 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     defaults = read_yaml(paths.CONF / "dataset.yaml")
     refuse_unknown_keys(entry, ["source", *defaults])
     with at("source"):
-        source = _source(entry.get("source"), has_target=entry.get("target") is not None)
+        source = _source(entry)
+    kind = _kind(source, entry.get("labels"))
     for key, kinds in KEYS_BY_KIND.items():
-        if source.kind not in kinds and entry.get(key, defaults[key]) != defaults[key]:
-            raise SettingError(f"does not apply to {KIND_NAMES[source.kind]}. Remove it.", key)
+        if kind not in kinds and key in entry and entry[key] != defaults[key]:
+            raise _not_applicable(key, source, kind)
     if source.public:
         defaults["split"] |= source.public.split
     # The keys of `types` are the user's columns, so they are not checked against the defaults.
@@ -54,13 +71,58 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     if (metric := merged.pop("metric")) not in ("auto", *get_args(Metric)):
         raise SettingError(f"is not known. {suggest(str(metric), get_args(Metric))}", "metric")
     settings = validate(DatasetSettings, merged)
+    if settings.labels is not None:
+        with at("labels"):
+            settings = settings.model_copy(update={"labels": _labels_file(Path(source.path), settings.labels)})
     sets_test = "test" in entry.get("split", {})
     _check_split(settings, sets_test)
     if settings.split.folds == "auto" and (sets_test or settings.split.test != SHIPPED_TEST_SHARE or settings.split.by):
         settings = settings.model_copy(update={"split": settings.split.model_copy(update={"folds": 1})})
-    if source.kind == "table" and settings.target is None:
+    if source.kind in ("table", "pixel_table") and settings.target is None:
         raise SettingError(f"needs `target`, the column to predict.{_first_line(Path(source.path))}")
     return settings, metric
+
+
+def _kind(source: SourceSettings, labels: Any) -> str:
+    """A key of KIND_NAMES."""
+    return "labelled" if source.kind == "folder" and labels is not None else source.kind
+
+
+def _not_applicable(key: str, source: SourceSettings, kind: str) -> SettingError:
+    path, way_out = Path(source.path), "Remove it."
+    if key == "labels" and path.suffix.lower() in TABLE_SUFFIXES:
+        line = f"source: {_quoted(path.parent.as_posix())}, labels: {_quoted(path.name)}"
+        way_out = f"The source is the folder that holds both the images and the table, as in: {line}"
+    elif kind == "folder" and key not in ("keep", "split.shuffle") and (tables := _tables_in(path)):
+        way_out = f"Remove it or, if {tables[0]} names each image's file and class, add: labels: {_quoted(tables[0])}"
+    return SettingError(f"does not apply to {KIND_NAMES[kind]}. {way_out}", key)
+
+
+def _quoted(path: str) -> str:
+    return path if re.fullmatch(r"[\w./-]*[a-z][\w./-]*", path) else json.dumps(path, ensure_ascii=False)
+
+
+def _tables_in(folder: Path) -> list[str]:
+    files = (path for pattern in ("[!.~]*", "[!.]*/[!.~]*") for path in folder.glob(pattern))
+    return likely_labels(path.relative_to(folder).as_posix() for path in files)
+
+
+def _labels_file(folder: Path, text: str) -> str:
+    """Its path inside the source, where DVC sees it change. It may also be given from the project's folder."""
+    path = Path(text.replace("\\", "/"))
+    found = next((own for own in (folder / path, path) if own.is_file()), None)
+    if found is None:
+        hint = suggest(text, tables) if (tables := _tables_in(folder)) else "Put the table there."
+        raise SettingError(f'names "{text}", which is not a file in {folder}. {hint}')
+    found = found.parent.resolve() / found.name  # the file itself may be a link
+    if not found.is_relative_to(folder.resolve()):
+        raise SettingError(f"lies outside {folder}, where a change to it would go unnoticed. Move it in there.")
+    if found.suffix.lower() not in TABLE_SUFFIXES:
+        raise SettingError(f'names "{text}", which is no table. Give one of: {", ".join(TABLE_SUFFIXES)}.')
+    name = found.relative_to(folder.resolve()).as_posix()
+    if re.search(r"(^|/)\.", name):
+        raise SettingError(f'names "{text}", which is hidden, so a change to it would go unnoticed. Rename it.')
+    return name
 
 
 def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
@@ -68,8 +130,8 @@ def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
     given = {"test": sets_test, "folds": split.asks_for_folds, "shuffle": split.shuffle != "auto"}
     given |= {"by": split.by is not None, "column": split.column is not None}
     for key, kinds in SPLIT_KEYS_BY_KIND.items():
-        if given[key] and source.kind not in kinds:
-            raise SettingError(f"does not apply to {KIND_NAMES[source.kind]}. Remove it.", f"split.{key}")
+        if given[key] and (kind := _kind(source, settings.labels)) not in kinds:
+            raise _not_applicable(f"split.{key}", source, kind)
     if sets_test and source.public and source.public.torchvision:
         raise SettingError(f"does not apply: {source.public.name} has an official test set.", "split.test")
     for key, other in SPLIT_CONFLICTS:
@@ -77,7 +139,7 @@ def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
             raise SettingError(
                 f"does not apply with `{other}`, where {SPLIT_MEANINGS[other]}. Remove one.", f"split.{key}"
             )
-    if given["column"] and Path(source.path).is_dir():
+    if given["column"] and source.kind in ("table", "pixel_table") and Path(source.path).is_dir():
         raise SettingError("does not apply to a folder, whose files are the splits. Remove it.", "split.column")
     uses: dict[str, list[Any]] = {"target": [settings.target], "keep": settings.keep, "group": [settings.group]}
     for key, name, others in (("column", split.column, uses), ("by", split.by, ["target"])):
@@ -107,7 +169,8 @@ def known_shape(settings: DatasetSettings) -> tuple[int, ...] | None:
     return public.shape if public else None
 
 
-def _source(text: Any, has_target: bool) -> SourceSettings:
+def _source(entry: dict[str, Any]) -> SourceSettings:
+    text = entry.get("source")
     if not isinstance(text, str) or not text:
         raise SettingError("is missing. Give the path of a folder of images, a table or a file in conf/source/.")
     path = Path(text)
@@ -125,22 +188,33 @@ def _source(text: Any, has_target: bool) -> SourceSettings:
             way_out = "Move your data to a place of its own, such as data/mine."
             raise SettingError(f"overlaps {folder.as_posix()}/, where the pipeline writes. {way_out}")
     suffix = path.suffix.lower()
+    table: SourceKind = "table" if entry.get("image_size") is None else "pixel_table"
     if path.is_dir():
-        return SourceSettings(path=text, kind="table" if _holds_tables(path, has_target) else "folder", public=None)
+        return SourceSettings(path=text, kind=_folder_kind(path, entry, table), public=None)
     if suffix == ".yaml":
         return SourceSettings(path=text, kind="public", public=validate(PublicSet, read_yaml(path)))
     if suffix in (".npz", *TABLE_SUFFIXES):
-        return SourceSettings(path=text, kind="npz" if suffix == ".npz" else "table", public=None)
+        kind: SourceKind = "npz" if suffix == ".npz" else "parquet_images" if _has_images(path, entry) else table
+        return SourceSettings(path=text, kind=kind, public=None)
     kinds = ", ".join((".npz", *TABLE_SUFFIXES))
     raise SettingError(f'"{text}" cannot be read. Give a folder of images (unpack an archive first) or: {kinds}.')
 
 
-def _holds_tables(folder: Path, has_target: bool) -> bool:
-    """Whether the folder has a table such as train.csv, and is no folder of images that happens to hold one."""
+def _has_images(path: Path, entry: dict[str, Any]) -> bool:
+    """With its column of images in `ignore`, a Parquet file is a table like any other."""
+    ignore = entry.get("ignore")
+    return any(name not in (ignore if isinstance(ignore, list) else [ignore]) for name in image_columns(path))
+
+
+def _folder_kind(folder: Path, entry: dict[str, Any], table: SourceKind) -> SourceKind:
+    """A folder of images may happen to hold a table such as train.csv, and a folder of tables a few charts."""
+    images = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    if entry.get("labels") is not None or next(islice(images, STRAY_IMAGES, None), None):
+        return "folder"
+    if any(_has_images(path, entry) for path in parquet_files(folder)):
+        return "parquet_images"
     visible = list(folder.glob("[!.~]*"))
     if not any(path.suffix.lower() in TABLE_SUFFIXES and split_named(path.stem) == "train" for path in visible):
-        return False
-    if not has_target:  # images may have any suffix
-        return not any(path.is_dir() for path in visible)
-    images = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    return next(islice(images, STRAY_IMAGES, None), None) is None
+        return "folder"
+    no_target = entry.get("target") is None
+    return "folder" if no_target and any(path.is_dir() for path in visible) else table  # images may have any suffix

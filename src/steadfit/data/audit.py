@@ -14,26 +14,36 @@ SEARCH_LIMITS = (
 )
 
 
-def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
+def _sets_of_copies(examples: Examples) -> list[list[int]]:
     sets: dict[int, list[int]] = {}
     for row in np.flatnonzero(np.bincount(examples.copies)[examples.copies] > 1).tolist():
         sets.setdefault(examples.copies[row], []).append(row)
+    return list(sets.values())
+
+
+def conflicting_copies(examples: Examples) -> list[list[int]]:
+    """The rows of each set of copies that has several labels."""
+    return [rows for rows in _sets_of_copies(examples) if len({examples.labels[row] for row in rows}) > 1]
+
+
+def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
+    sets = _sets_of_copies(examples)
 
     def listed(rows: list[int]) -> str:
         return " = ".join(f"{examples.names[row]} ({examples.labels[row]})" for row in rows)
 
     findings = []
     if sets:
-        message = f"Sets of copies found: {len(sets):,}, with {sum(map(len, sets.values())):,} examples. "
-        straddling = sum(any(len(set(split[rows]) - {LEFT_OUT}) > 1 for split in folds) for rows in sets.values())
+        message = f"Sets of copies found: {len(sets):,}, with {sum(map(len, sets)):,} examples. "
+        straddling = sum(any(len(set(split[rows]) - {LEFT_OUT}) > 1 for split in folds) for rows in sets)
         message += (
             f"The official splits share {straddling:,} of the sets, and are kept whole so that scores stay comparable."
             if straddling
             else "Each of these sets stays in one split."
         )
         message += f" {SEARCH_LIMITS}"
-        findings.append(Finding(kind="duplicates", level="note", message=message, items=[*map(listed, sets.values())]))
-    if conflicts := [listed(rows) for rows in sets.values() if len({examples.labels[row] for row in rows}) > 1]:
+        findings.append(Finding(kind="duplicates", level="note", message=message, items=[*map(listed, sets)]))
+    if conflicts := [*map(listed, conflicting_copies(examples))]:
         message = f"Sets of copies whose labels conflict: {len(conflicts):,}. Check which label is right."
         findings.append(Finding(kind="conflicting_labels", level="warning", message=message, items=conflicts))
     if left_out := [examples.names[row] for row in np.flatnonzero((folds == LEFT_OUT).any(axis=0))]:

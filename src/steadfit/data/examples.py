@@ -21,6 +21,9 @@ class Inputs:
     cells: pd.DataFrame = field(default_factory=pd.DataFrame)  # a table's input and identifier columns as text
 
 
+MakeInputs = Callable[[list[np.ndarray]], Inputs]  # takes each fold's training rows: only those may inform the audit
+
+
 @dataclass(frozen=True)
 class Examples:
     """Every list has one entry for each usable example."""
@@ -29,7 +32,8 @@ class Examples:
     labels: list[str]
     keys: list[str]  # decides the example's split, so it must not change with the settings or the other examples
     copies: np.ndarray  # equal numbers mark duplicates and near-duplicates
-    inputs: Callable[[list[np.ndarray]], Inputs]  # takes each fold's training rows: only those may inform the audit
+    inputs: MakeInputs
+    inputs_of: Callable[[np.ndarray], MakeInputs] | None = None  # `inputs`, as if there were only these rows
     is_table: bool = False
     given: list[SplitName | None] | None = None  # the source's own split of each example
     groups: list[str] | None = None
@@ -42,3 +46,9 @@ class Examples:
     identifiers: list[str] = field(default_factory=list)  # column names
     findings: list[Finding] = field(default_factory=list)
     original: Callable[[int], bytes] | None = None  # photos only: a small, undistorted JPEG of one example
+
+
+def named_in(exclude: list[str], names: list[str]) -> dict[str, int | None]:
+    """The row of each entry. predictions.csv puts an apostrophe before a name that looks like a formula."""
+    rows = {name: row for row, name in enumerate(names)} if exclude else {}
+    return {entry: rows.get(entry, rows.get(entry.removeprefix("'"))) for entry in exclude}

@@ -9,9 +9,12 @@ import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.data.audit import audit_classes, audit_copies, audit_fold_count
+from steadfit.data.audit import audit_classes, audit_copies, audit_fold_count, conflicting_copies
 from steadfit.data.examples import TEST, TRAIN, Examples, Inputs
+from steadfit.data.exclude import excluded_rows, leave_out
 from steadfit.data.images.folder import read_folder
+from steadfit.data.images.parquet import read_parquet_images
+from steadfit.data.images.pixel_table import read_pixel_table
 from steadfit.data.listing import Listing, origin_of
 from steadfit.data.npz import read_npz
 from steadfit.data.public import read_public
@@ -56,16 +59,30 @@ def _read(dataset: str, settings: DatasetSettings, scratch: Path) -> Examples:
         return read_folder(settings, Listing.read(paths.RAW / dataset / paths.LISTING), scratch)
     if settings.source.kind == "npz":
         return read_npz(settings, scratch)
+    if settings.source.kind == "parquet_images":
+        return read_parquet_images(settings, scratch)
+    if settings.source.kind == "pixel_table":
+        return read_pixel_table(settings, scratch)
     return read_table_source(settings)
 
 
-def store_examples(store: Store, examples: Examples, settings: DatasetSettings) -> None:
+def _classes(examples: Examples) -> tuple[list[str], np.ndarray]:
+    """The classes in order, and each example's index into them."""
     classes = examples.classes or sorted(set(examples.labels), key=_natural_order)
     if len(classes) > MAX_CLASSES:
         raise SettingError(f"has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
-    y = pd.Index(classes).get_indexer(examples.labels)
+    return classes, pd.Index(classes).get_indexer(examples.labels)
+
+
+def store_examples(store: Store, examples: Examples, settings: DatasetSettings) -> None:
+    excluded = excluded_rows(settings.exclude, examples.names)
+    classes, y = _classes(examples)
     counts = fold_counts(examples, settings.split)
     folds, inputs = _first_usable_split(examples, y, settings, counts)
+    if excluded.any():
+        examples, folds = leave_out(examples, folds, excluded)
+        classes, y = _classes(examples)
+        inputs = examples.inputs([np.flatnonzero(split == TRAIN) for split in folds])
     train_rows = np.flatnonzero(folds[0] == TRAIN)
     # A shuffled split keeps the classes' shares. In any other, the test labels must not choose the positive class.
     known = y[(folds != TEST).any(axis=0)] if examples.given or examples.order is not None else y
@@ -131,7 +148,9 @@ def _example_table(examples: Examples, groups: list[str] | None, train_rows: np.
         for row in np.unique(train_rows[np.linspace(0, len(train_rows) - 1, ORIGINALS, dtype=int)]):
             originals[row] = examples.original(row)
     grouping = {"group": groups} if groups else {}
-    return pd.DataFrame({"example": examples.names, **grouping, "original": originals})
+    table = pd.DataFrame({"example": examples.names, **grouping, "original": originals})
+    conflicts = {row: number for number, rows in enumerate(conflicting_copies(examples)) for row in rows}
+    return table.assign(conflict=pd.Series(conflicts, dtype="Int64")) if conflicts else table
 
 
 def _natural_order(name: str) -> list[str | int]:

@@ -35,18 +35,23 @@ def fold_counts(examples: Examples, settings: SplitSettings) -> list[int]:
     return DEFAULT_FOLDS if small and not {"val", "test"} & set(examples.given or []) else [1]
 
 
+def unit_numbers(examples: Examples) -> np.ndarray:
+    if not examples.groups:
+        return examples.copies
+    return join(examples.copies, pd.factorize(pd.Series(examples.groups))[0])
+
+
+def given_splits(examples: Examples) -> np.ndarray:
+    if not examples.given:
+        return np.full(len(examples.names), TRAIN)
+    return np.array([SPLITS.index(name or "train") for name in examples.given])
+
+
 def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings, count: int) -> np.ndarray:
     """(folds, examples): each example's index into SPLITS in each fold, or LEFT_OUT."""
-    units = examples.copies
-    if examples.groups:
-        units = join(units, pd.factorize(pd.Series(examples.groups))[0])
+    units, given = unit_numbers(examples), given_splits(examples)
     # Between splits that the user chose, such as earlier and later rows, a returning customer is normal.
     unshared = examples.copies if examples.automatic_groups else units
-    given = (
-        np.array([SPLITS.index(name or "train") for name in examples.given])
-        if examples.given
-        else np.full(len(y), TRAIN)
-    )
     if not settings.source.public:  # a public set stays whole, so that its scores compare with published ones
         given = drop_shared(given, unshared)
     _check_classes(examples.labels, y, given)

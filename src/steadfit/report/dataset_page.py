@@ -13,6 +13,7 @@ from steadfit.schema.processed import SPLITS
 CLASSES_SHOWN = 100
 PICTURES, ROWS = 400, 100  # on the whole page
 COLUMNS = 30
+CONFLICTS = 24  # pairs of copies whose labels differ
 
 
 def dataset_page(name: str, store: Store) -> str:
@@ -22,6 +23,7 @@ def dataset_page(name: str, store: Store) -> str:
     if info.input.kind == "image":
         picks = _picks(training, store.y, len(classes), min(10, PICTURES // len(classes)))
         samples = {
+            **_conflicts(store),
             "pictures": [[pictures.example_picture(store.x[row]) for row in rows] for rows in picks],
             "originals": [
                 (info.classes[store.y[row]], pictures.data_url("jpeg", jpeg), pictures.example_picture(store.x[row]))
@@ -45,6 +47,18 @@ def dataset_page(name: str, store: Store) -> str:
         classes=classes,
         **samples,
     )
+
+
+def _conflicts(store: Store) -> dict[str, Any]:
+    """Two copies with different labels from each set, as their name, class and picture."""
+    sets = store.examples.get("conflict", pd.Series()).dropna()
+    pairs = []
+    for number in sets.unique()[:CONFLICTS]:
+        rows = sets.index[sets == number].to_numpy()
+        pair = rows[0], rows[store.y[rows] != store.y[rows[0]]][0]
+        names, classes = store.examples["example"], store.info.classes
+        pairs.append([(names[row], classes[store.y[row]], pictures.example_picture(store.x[row])) for row in pair])
+    return {"conflicts": pairs, "conflict_count": sets.nunique()}
 
 
 def _picks(training: np.ndarray, labels: np.ndarray, classes: int, each: int) -> list[np.ndarray]:

@@ -1,6 +1,8 @@
 """The settings of a dataset. Their defaults are in `conf/dataset.yaml`."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -11,12 +13,13 @@ from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
+IMAGE_START = rb"(?s)\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*|....ftyp(he|mif|avi)|P[56]\n"
 MAX_FOLDS = 20
 PLAIN_SPLIT_NAME = r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
 SPLIT_NAME = rf"(?:.*[_ -])?{PLAIN_SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"  # seg_train, test_set, val2017
 
 NamedSplit = Literal["train", "val", "test"]  # not imported from `processed`, so that `download` does not depend on it
-SourceKind = Literal["public", "folder", "npz", "table"]
+SourceKind = Literal["public", "folder", "npz", "table", "pixel_table", "parquet_images"]
 ColumnType = Literal["number", "category", "date"]
 
 
@@ -38,6 +41,41 @@ def split_files(folder: Path) -> dict[NamedSplit, Path]:
         if named:
             files[split] = named[0]
     return files
+
+
+def likely_labels(names: Iterable[str]) -> list[str]:
+    """The tables among these paths in a source, with the likeliest to hold its images' classes first."""
+
+    def rank(name: str) -> tuple[bool, bool, int, str]:
+        stem = Path(name).stem.lower()
+        return bool(re.search("test|submission", stem)), not re.search("train|label", stem), name.count("/"), name
+
+    return sorted((name for name in names if name.lower().endswith(TABLE_SUFFIXES)), key=rank)
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """Those in the folder, or else in its subfolders, such as Hugging Face's data/."""
+    return sorted(folder.glob("[!.]*.parquet")) or sorted(folder.glob("[!._]*/[!.]*.parquet"))
+
+
+def image_columns(path: Path) -> list[str]:
+    """A Parquet file's columns of image files, as bytes or as Hugging Face's {bytes, path}. Its first rows tell."""
+    if path.suffix.lower() != ".parquet":
+        return []
+    import pyarrow as pa  # slow to import, and most sources do not need it
+    import pyarrow.parquet as pq
+
+    def is_image(cell: Any) -> bool:
+        if isinstance(cell, dict) and "bytes" in cell:
+            return is_image(cell["bytes"]) or str(cell.get("path")).lower().endswith(IMAGE_SUFFIXES)
+        return isinstance(cell, bytes) and bool(re.match(IMAGE_START, cell))
+
+    # The reader of tables says what is wrong with a damaged file.
+    with suppress(OSError, pa.ArrowException), pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
+        names = [field.name for field in file.schema_arrow if "binary" in str(field.type)]
+        for batch in file.iter_batches(32, columns=names) if names else []:
+            return [name for name in names if any(map(is_image, batch[name].to_pylist()))]
+    return []
 
 
 def _share(value: Any) -> int | float:
@@ -117,3 +155,5 @@ class DatasetSettings(Config):
     positive: ClassName | None = None
     header: bool = True
     types: dict[str, ColumnType] = {}
+    labels: str | None = None  # a table of file names and classes, by its path inside the source folder
+    exclude: Columns = []  # names of examples

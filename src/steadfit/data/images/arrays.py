@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from steadfit.data.examples import Examples, Inputs
+from steadfit.data.examples import Examples, Inputs, MakeInputs
 from steadfit.data.images.copies import find_copies
 from steadfit.data.images.encoding import as_image, resize, to_8_bits
 from steadfit.data.images.files import Decoded
@@ -28,6 +28,13 @@ def check_disk(scratch: Path, needed: int) -> None:
             f"preparing these images needs {needed / 1e9:,.1f} GB of disk, and {free / 1e9:,.1f} GB is free. "
             "Free some space, or set a smaller `image_size`."
         )
+
+
+def move_to_front(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`x[rows]` for ascending rows, made in place since `x` may be larger than memory."""
+    for row in np.flatnonzero(rows != np.arange(len(rows))):
+        x[row] = x[rows[row]]
+    return np.asarray(x[: len(rows)])
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,7 @@ class PixelFile:
         return math.prod(self.spec.shape)
 
     def create(self, deep_share: float) -> None:
+        self.folder.mkdir(exist_ok=True)
         # Each value takes one byte here, one in the store, and four more if it has over 8 bits.
         check_disk(self.folder, int(self.count * self.row_bytes * (2 + 4 * deep_share)))
         with self.path.open("wb") as file:
@@ -77,10 +85,7 @@ class PixelFile:
 
         Deep images are scaled by the range of all images, which serves the search for copies. `inputs` rescales them.
         """
-        x = np.memmap(self.path, np.uint8, "r+", shape=(self.count, *self.spec.shape))
-        for row in np.flatnonzero(kept != np.arange(len(kept))):
-            x[row] = x[kept[row]]
-        x = np.asarray(x[: len(kept)])  # type: ignore[assignment]
+        x = move_to_front(np.memmap(self.path, np.uint8, "r+", shape=(self.count, *self.spec.shape)), kept)
         self._scale_deep(x, kept, np.arange(len(kept)))
         return x
 
@@ -96,13 +101,18 @@ class PixelFile:
         spec = self.spec.model_copy(update={"value_range": value_range})
         return Inputs(spec, x, [Finding(kind="value_range", level="note", message=message)])
 
+    def inputs_of(self, x: np.ndarray, kept: np.ndarray, rows: np.ndarray) -> MakeInputs:
+        """Overwrites the other rows of `x`."""
+        return partial(self.inputs, move_to_front(x, rows), kept[rows])
+
     def _scale_deep(self, x: np.ndarray, kept: np.ndarray, train_rows: np.ndarray) -> tuple[float, float] | None:
         training = np.zeros(self.count, bool)
         training[kept[train_rows]] = True
         percentiles = [part["percentiles"][training[part["rows"]]] for part in self._deep_parts()]
         value_range = _value_range(np.concatenate(percentiles)) if any(map(len, percentiles)) else None
         for part in self._deep_parts():
-            for row, values in zip(np.searchsorted(kept, part["rows"]), part["values"], strict=True):
+            used = np.isin(part["rows"], kept)
+            for row, values in zip(np.searchsorted(kept, part["rows"][used]), part["values"][used], strict=True):
                 x[row] = to_8_bits(values, value_range)
         return value_range
 
@@ -146,7 +156,8 @@ def examples_from_arrays(
     keys = [hashlib.sha256(image.tobytes()).hexdigest()[:32] for array in arrays.values() for image in array]
     # A public set's copies are sought at its published size, so that `image_size` does not change its split.
     unresized = np.concatenate(list(arrays.values())) if settings.source.public and settings.image_size else x
-    return Examples(names, labels, keys, find_copies(unresized, scratch), partial(pixels.inputs, x, kept))
+    copies = find_copies(unresized, scratch)
+    return Examples(names, labels, keys, copies, partial(pixels.inputs, x, kept), partial(pixels.inputs_of, x, kept))
 
 
 def _white(name: str, x: np.ndarray) -> int | None:

@@ -5,6 +5,7 @@ import sys
 import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 from steadfit.errors import SettingError, UserError
 from steadfit.schema.dataset import PLAIN_SPLIT_NAME, split_named
@@ -72,6 +73,14 @@ def _positions(tree: Tree, depth: int) -> dict[str, Position]:
             f"the folder {unclear[-1]} is named like a split, but the source is not laid out in splits "
             f"with class folders in each. {EXPECTED} If {unclear[-1]} is a class, rename it."
         )
+    # train_images/ beside test_images/ are no classes, though train/ beside test_tube/ may be.
+    kinds = {top: re.sub(PLAIN_SPLIT_NAME, "", top.lower()) for top in sorted(splits)}
+    for one, other in permutations(kinds, 2):
+        if splits[one] == "train" != splits[other] and (kinds[one] == kinds[other] or tops == set(splits)):
+            raise UserError(
+                f"the folders {one} and {other} are named like splits, but hold no class folders. {EXPECTED} "
+                "Or put a table of file names and classes in the source, and add: labels: train.csv, target: label"
+            )
     inner = {folder: split_named(parts[1], PLAIN_SPLIT_NAME) for folder, parts in tree.items() if len(parts) > 1}
     if "train" in inner.values() and len(set(inner.values()) - {None}) > 1:  # cat/train, cat/test
         return {folder: Position(tree[folder][0], split, depth + 2) for folder, split in inner.items() if split}

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -21,6 +22,7 @@ from steadfit.schema.processed import Finding
 
 Level = Literal["note", "warning"]
 
+PLAIN_WORD = r"(?i)(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z/][\w./-]*"  # which YAML reads as text
 QUANTITY_CLASSES = 12  # with more numbered classes than this, the target may be a quantity
 MAX_ITEMS = 1000
 
@@ -228,8 +230,10 @@ def _how_to_keep(names: list[str], keep: list[str]) -> str:
     return f" `{setting_line('keep', [*keep, *names[:1]])}` would use {'it' if len(names) == 1 else 'the first'}."
 
 
-def setting_line(key: str, names: list[str] | dict[str, str]) -> str:
+def setting_line(key: str, names: str | list[str] | dict[str, str]) -> str:
     """One line of YAML. The quotes keep `no`, `010` and `a, b` as they are for every parser."""
+    if isinstance(names, str):
+        return f"{key}: {names if re.fullmatch(PLAIN_WORD, names) else json.dumps(names, ensure_ascii=False)}"
     yaml = YAML()
     yaml.default_flow_style, yaml.width = True, 10**9
     text = io.StringIO()

@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -59,25 +60,37 @@ def read_table(
 
 def _read_file(path: Path, sheet: str | None, encoding: str, expected: Sequence[str], header: bool) -> Table:
     suffix = path.suffix.lower()
-    try:
-        if path.stat().st_size == 0:
-            raise UserError(f"{path} is empty. Export the table again.")
+    with reading(path):
         if suffix in (".xlsx", ".xls"):
             return _read_excel(path, sheet, expected, header)
         if sheet is not None:
             raise UserError(f"{path} is not an Excel file, so it has no sheets. Remove the `sheet` setting.")
-        return _read_parquet(path) if suffix == ".parquet" else _read_text(path, encoding, expected, header)
+        if suffix == ".parquet":
+            return _read_parquet(path)
+        with open_text(path, encoding) as file:
+            return _read_delimited(file, str(path), expected, header)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns a failure to read the file in this block into a clear error."""
+    try:
+        if path.stat().st_size == 0:
+            raise UserError(f"{path} is empty. Export the table again.")
+        yield
     except (OSError, CalamineError, pa.ArrowException) as error:
+        suffix = path.suffix.lower()
         raise UserError(f"{path} cannot be read as a {suffix} file: {error}. Check it, or save it again.") from error
 
 
-def _read_text(path: Path, encoding: str, expected: Sequence[str], header: bool) -> Table:
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
     try:
         with path.open(encoding=encoding, newline="") as file:
             if (first := file.readline()).count("\0") > len(first) / 4:  # UTF-16 with no byte-order mark
                 raise UnicodeError
             file.seek(0)
-            return _read_delimited(file, str(path), expected, header)
+            yield file
     except UnicodeError as error:
         raise UserError(
             f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding in the dataset's entry, such as "
@@ -87,11 +100,16 @@ def _read_text(path: Path, encoding: str, expected: Sequence[str], header: bool)
         raise UserError(f'{path}: "{encoding}" is no known `encoding`. Try utf-8, cp1252 or utf-16.') from error
 
 
-def _read_delimited(file: TextIO, name: str, expected: Sequence[str], header: bool) -> Table:
+def delimited_rows(file: TextIO, name: str) -> tuple[str, Iterator[list[str]]]:
+    """The separator, and the rows."""
     top = list(islice(_lines(file), 2 * TOP_ROWS))
     separator = max(SEPARATORS, key=lambda separator: _even_rows(top, separator))
     file.seek(0)
-    rows = _records(_lines(file), separator, name)
+    return separator, _records(_lines(file), separator, name)
+
+
+def _read_delimited(file: TextIO, name: str, expected: Sequence[str], header: bool) -> Table:
+    separator, rows = delimited_rows(file, name)
     return table_from_rows(rows, name, "semicolons" if separator == ";" else "text", expected, header)
 
 
@@ -161,6 +179,12 @@ def _sheet_rows(
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return ([cell_text(value) for value in row] for row in rows)
+
+
+def parquet_batches(path: Path, rows: int, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """Holds one page of each column in memory. By default, Arrow would read a whole row group."""
+    with path.open("rb") as opened, pq.ParquetFile(opened, buffer_size=2**16, pre_buffer=False) as file:
+        yield from file.iter_batches(rows, columns=columns, use_threads=False)
 
 
 def _read_parquet(path: Path) -> Table:

@@ -1,5 +1,6 @@
 """Reads a source's file, or joins a folder's train, validation and test files so that one set of rules reads them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from steadfit.schema.processed import Finding, SplitName
 
 CHANCE = 1e-6
 
+Given = list[SplitName | None] | None  # each row's split, where the source has its own
+
 
 def read_source_file(path: Path, settings: DatasetSettings) -> Table:
     table = read_table(
@@ -27,7 +30,9 @@ def read_source_file(path: Path, settings: DatasetSettings) -> Table:
     return table
 
 
-def read_table_folder(folder: Path, settings: DatasetSettings) -> tuple[Table, list[SplitName | None], list[Finding]]:
+def read_table_folder(
+    folder: Path, settings: DatasetSettings, read_file: Callable[[Path, DatasetSettings], Table] = read_source_file
+) -> tuple[Table, Given, list[Finding]]:
     """The joined table, whose index is the file and the row; the split of each row; and what was passed over."""
     files = split_files(folder)
     if "train" not in files:
@@ -39,23 +44,19 @@ def read_table_folder(folder: Path, settings: DatasetSettings) -> tuple[Table, l
         message = f"Passed over in the source folder: {quoted(others)}."
         findings.append(Finding(kind="other_files", level="note", message=message, items=others))
 
-    train = read_source_file(files["train"], settings)
+    train = read_file(files["train"], settings)
     named_columns(train, settings)  # so that a wrong name is blamed on the training file
     tables = {files["train"].name: train}
     given: list[SplitName | None] = ["train"] * len(train.cells)
     for split, path in files.items():
         if split == "train":
             continue
-        table = read_source_file(path, settings)
-        if _has_labels(table, train, settings.target or ""):
+        table = read_file(path, settings)
+        if has_labels(table, train, settings.target or ""):
             tables[path.name] = _with_columns_of(train, table, settings.ignore)
             given += [split] * len(table.cells)
         else:
-            message = (
-                f'Left out {path.name}, whose "{settings.target}" is missing or the same in every row. '
-                f"`steadfit predict RUN {path.as_posix()}` gives a trained run's answers for it."
-            )
-            findings.append(Finding(kind="unlabelled_file", level="note", message=message, items=[path.name]))
+            findings.append(unlabelled_file(path, str(settings.target)))
 
     check_size(str(folder), len(given), len(train.cells.columns))
     joined = replace(
@@ -68,7 +69,15 @@ def read_table_folder(folder: Path, settings: DatasetSettings) -> tuple[Table, l
     return joined, given, findings
 
 
-def _has_labels(table: Table, train: Table, target: str) -> bool:
+def unlabelled_file(path: Path, target: str) -> Finding:
+    message = (
+        f'Left out {path.name}, whose "{target}" is missing or the same in every row. '
+        f"`steadfit predict RUN {path.as_posix()}` gives a trained run's answers for it."
+    )
+    return Finding(kind="unlabelled_file", level="note", message=message, items=[path.name])
+
+
+def has_labels(table: Table, train: Table, target: str) -> bool:
     (name,) = table.find([target])
     if name is None or (table.headerless and len(table.cells.columns) == len(train.cells.columns) - 1):
         return False

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from steadfit.data.tables.table import Table
-from steadfit.data.tables.text import canonical
+from steadfit.data.tables.text import canonical, name_words
 from steadfit.errors import SettingError, UserError, suggest
 from steadfit.schema.dataset import ColumnType, DatasetSettings
+
+TARGET_WORDS = ["label", "class", "target", "category", "diagnosis", "dx", "species", "breed", "labels", "y"]
 
 
 class NamedColumns(NamedTuple):
@@ -18,6 +20,11 @@ class NamedColumns(NamedTuple):
     types: dict[str, ColumnType]
     by: str | None  # `split.by`
     split: str | None  # `split.column`
+
+
+def likely_target(names: list[str]) -> str:
+    """The column to offer as `target` in a message."""
+    return next((name for word in TARGET_WORDS for name in names if word in name_words(name)), names[-1])
 
 
 def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:

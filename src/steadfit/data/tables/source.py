@@ -1,36 +1,41 @@
 """Turns a table into examples: one for each row with a target."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from steadfit.data.examples import Examples, Inputs
+from steadfit.data.examples import Examples, Inputs, MakeInputs
+from steadfit.data.images.recognise import audit_file_names, audit_pixels, pixels_hint
 from steadfit.data.split import join
 from steadfit.data.tables import audit, rows, series
 from steadfit.data.tables.categories import read_categories
 from steadfit.data.tables.columns import Guess, guess_column, read_column, refuse_mixed_numbers
 from steadfit.data.tables.encoding import check_feature_limit, fit_encoding, no_inputs
-from steadfit.data.tables.folder import read_source_file, read_table_folder
+from steadfit.data.tables.folder import Given, read_source_file, read_table_folder
 from steadfit.data.tables.named import NamedColumns, named_columns
 from steadfit.data.tables.split_columns import read_order, read_splits
-from steadfit.data.tables.table import Table, row_name, table_from_frame
+from steadfit.data.tables.table import Table, TableTooLarge, row_name, table_from_frame
 from steadfit.data.tables.target import read_target
 from steadfit.errors import UserError
-from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.dataset import DatasetSettings, split_files
 from steadfit.schema.inputs import Headerless, StoredTable
-from steadfit.schema.processed import SplitName
-
-Given = list[SplitName | None] | None  # each row's split, where the source has its own
 
 
 def read_table_source(settings: DatasetSettings) -> Examples:
     path = Path(settings.source.path)
-    if not path.is_dir():
-        return _examples(read_source_file(path, settings), settings, None)
-    table, given, findings = read_table_folder(path, settings)
+    training_file = split_files(path).get("train", path) if path.is_dir() else path
+    try:
+        if path.is_dir():
+            table, given, findings = read_table_folder(path, settings)
+        else:
+            table, given, findings = read_source_file(path, settings), None, []
+    except TableTooLarge as error:
+        raise UserError(f"{error}{pixels_hint(training_file, settings)}") from None
+    findings += audit_pixels(table.cells, settings.target) or audit_file_names(table, training_file, settings)
     examples = _examples(table, settings, given)
     return replace(examples, findings=findings + examples.findings)
 
@@ -97,23 +102,23 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
         is_series = order is not None
         findings += found
 
-    def inputs(training_rows: list[np.ndarray]) -> Inputs:
-        # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
-        folds = [(train, fit_encoding(stored, frame.take(train), y[train])) for train in training_rows]
-        for _, spec in folds:
-            check_feature_limit(spec, len(y))
-        shown = {*identifiers, *(name for _, spec in folds for name in spec.column_names)}
-        cells = table.cells[[name for name in table.cells if name in shown]].reset_index(drop=True)
-        numbers = [values.cat.codes if values.dtype == "category" else values for _, values in frame.items()]
-        x = np.stack(numbers, axis=1, dtype=np.float64)
-        return Inputs(stored, x, audit.audit_encodings(table, frame, y, units, folds, ignore, keep), cells)
+    def inputs_of(kept: np.ndarray) -> MakeInputs:
+        """Reads the same input columns again, so that the other rows have no say in their types and categories."""
+        own = replace(table, cells=table.cells.iloc[kept])
+        others = [name for name in table.cells if name not in frame]
+        own_stored, own_frame, _, _ = _read_columns(own, named._replace(ignore=others))
+        if not own_stored.columns:
+            raise no_inputs(left_out | {"ignored": ignore})
+        own_y = np.unique(y[kept], return_inverse=True)[1]
+        return partial(_inputs, own, named, identifiers, own_stored, own_frame, own_y, units[kept])
 
     return Examples(
         names=list(map(row_name, table.cells.index)),
         labels=labels.tolist(),
         keys=rows.split_keys(table, content, next(iter(subjects), None), group),
         copies=copies,
-        inputs=inputs,
+        inputs=partial(_inputs, table, named, identifiers, stored, frame, y, units),
+        inputs_of=inputs_of,
         is_table=True,
         given=given,
         groups=groups,
@@ -126,6 +131,27 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
         identifiers=identifiers,
         findings=findings,
     )
+
+
+def _inputs(
+    table: Table,
+    named: NamedColumns,
+    identifiers: list[str],
+    stored: StoredTable,
+    frame: pd.DataFrame,
+    y: np.ndarray,
+    units: np.ndarray,
+    training_rows: list[np.ndarray],
+) -> Inputs:
+    # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
+    folds = [(train, fit_encoding(stored, frame.take(train), y[train])) for train in training_rows]
+    for _, spec in folds:
+        check_feature_limit(spec, len(y))
+    shown = {*identifiers, *(name for _, spec in folds for name in spec.column_names)}
+    cells = table.cells[[name for name in table.cells if name in shown]].reset_index(drop=True)
+    numbers = [values.cat.codes if values.dtype == "category" else values for _, values in frame.items()]
+    x = np.stack(numbers, axis=1, dtype=np.float64)
+    return Inputs(stored, x, audit.audit_encodings(table, frame, y, units, folds, named.ignore, named.keep), cells)
 
 
 def _read_columns(

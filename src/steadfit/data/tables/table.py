@@ -24,6 +24,10 @@ UNSAVED_FORMULA = "=…"  # the text of a cell whose formula has no saved result
 Row = int | tuple[str, int]  # its number, with the file's name in a table that was joined from several
 
 
+class TableTooLarge(UserError):
+    """A table is held in memory as text, so its size is limited."""
+
+
 def row_name(row: Row) -> str:
     return f"{row[0]}, row {row[1]}" if isinstance(row, tuple) else f"row {row}"
 
@@ -93,7 +97,7 @@ def check_size(table_name: str, rows: int, columns: int) -> None:
         (rows * columns, MAX_CELLS, "cells"),
     ):
         if count > limit:
-            raise UserError(
+            raise TableTooLarge(
                 f"{table_name} has more than {limit:,} {unit}, which is the limit. Save a part of the table."
             )
 

@@ -1,0 +1,76 @@
+"""Leaves out the examples that `exclude` names. The split is drawn first, so that no other example moves."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from steadfit.data.examples import LEFT_OUT, TEST, TRAIN, Examples, named_in
+from steadfit.data.split import SPLIT_WORDS, drop_shared, given_splits, join, unit_numbers
+from steadfit.errors import SettingError, suggest
+from steadfit.schema.processed import Finding
+
+
+def excluded_rows(exclude: list[str], names: list[str]) -> np.ndarray:
+    """Whether each example is excluded."""
+    excluded = np.zeros(len(names), bool)
+    for entry, row in named_in(exclude, names).items():
+        if row is None:
+            otherwise = f'Write each name as predictions.csv does, in quotation marks, such as "{names[0]}".'
+            raise SettingError(f'names "{entry}", which is no example. {suggest(entry, names, otherwise)}', "exclude")
+        excluded[row] = True
+    return excluded
+
+
+def leave_out(examples: Examples, folds: np.ndarray, excluded: np.ndarray) -> tuple[Examples, np.ndarray]:
+    """The other examples, and their places in the folds."""
+    finding = _finding(examples, folds, excluded)
+    kept = np.flatnonzero(~excluded)
+    for split, word in ({TRAIN: "training"} | SPLIT_WORDS).items():
+        if not (folds[:, kept] == split).any(axis=1).all():
+            where = " in one of the folds" * (len(folds) > 1)
+            raise SettingError(f"leaves no {word} example{where}. Exclude fewer.", "exclude")
+    examples = _take(examples, kept)
+    folds = _bring_back(examples, folds[:, kept])
+    if any(len({examples.labels[row] for row in np.flatnonzero(split == TRAIN)}) < 2 for split in folds):
+        raise SettingError("leaves only one class to train on. Exclude fewer.", "exclude")
+    return replace(examples, findings=[finding, *examples.findings]), folds
+
+
+def _take(examples: Examples, rows: np.ndarray) -> Examples:
+    def take(values: Any) -> Any:
+        return values[rows] if isinstance(values, np.ndarray) else values and [values[row] for row in rows.tolist()]
+
+    assert examples.inputs_of
+    fields = ("names", "labels", "keys", "copies", "given", "groups", "order", "contents", "equal_inputs")
+    taken = {field: take(getattr(examples, field)) for field in fields}
+    present, original = set(taken["labels"]), examples.original
+    return replace(
+        examples,
+        **taken,
+        inputs=examples.inputs_of(rows),
+        inputs_of=None,
+        classes=examples.classes and [name for name in examples.classes if name in present],
+        original=(lambda row: original(rows[row])) if original else None,
+    )
+
+
+def _bring_back(examples: Examples, folds: np.ndarray) -> np.ndarray:
+    """An example that was left out only because a later split held its excluded copy returns to its own split."""
+    if examples.order is not None:  # its stretch is no longer known
+        return folds
+    units, given = unit_numbers(examples), given_splits(examples)
+    if examples.equal_inputs is not None:
+        units = join(units, examples.equal_inputs)
+    returned = [drop_shared(np.where(split == LEFT_OUT, given, split), units) for split in folds]
+    return np.where(folds == LEFT_OUT, returned, folds)
+
+
+def _finding(examples: Examples, folds: np.ndarray, excluded: np.ndarray) -> Finding:
+    names = [examples.names[row] for row in np.flatnonzero(excluded)]
+    tested = int((folds[:, excluded] == TEST).any(axis=0).sum())
+    message = (
+        f"`exclude` leaves out {len(names):,} example{'s' * (len(names) > 1)}, of which {tested:,} would have been "
+        "tested. Dropping hard test examples flatters the score."
+    )
+    return Finding(kind="excluded", level="note", message=message, items=names, beside_scores=True)
