@@ -66,6 +66,7 @@ stages:
       deps:
         - build/config/runs/${key}.yaml
         - data/processed/${item.dataset}/dataset.json # it holds the hash of the arrays
+        - src/steadfit/bundle/familiar.py
         - src/steadfit/bundle/manifest.py
         - src/steadfit/bundle/weights.py
         - src/steadfit/data/inputs.py
@@ -74,6 +75,7 @@ stages:
         - src/steadfit/data/tables/leakage.py
         - src/steadfit/data/tables/text.py
         - src/steadfit/metrics.py
+        - src/steadfit/models/backbone.py
         - src/steadfit/models/cnn.py
         - src/steadfit/models/dense.py
         - src/steadfit/models/interface.py
@@ -84,6 +86,7 @@ stages:
         - src/steadfit/models/network.py
         - src/steadfit/models/own_code.py
         - src/steadfit/models/pretrained.py
+        - src/steadfit/models/probe.py
         - src/steadfit/models/trees.py
         - src/steadfit/models/whitening.py
         - src/steadfit/schema/base.py
@@ -110,6 +113,7 @@ stages:
         - data/processed/${item.dataset}/audit.json
         - data/processed/${item.dataset}/examples.parquet
         - data/processed/${item.dataset}/cells.parquet
+        - src/steadfit/bundle/familiar.py
         - src/steadfit/bundle/manifest.py
         - src/steadfit/bundle/predictor.py
         - src/steadfit/bundle/weights.py
@@ -118,8 +122,10 @@ stages:
         - src/steadfit/data/tables/encoding.py
         - src/steadfit/data/tables/leakage.py
         - src/steadfit/data/tables/text.py
+        - src/steadfit/data/tables/unfamiliar.py
         - src/steadfit/evaluate
         - src/steadfit/metrics.py
+        - src/steadfit/models/backbone.py
         - src/steadfit/models/cnn.py
         - src/steadfit/models/dense.py
         - src/steadfit/models/interface.py
@@ -130,6 +136,7 @@ stages:
         - src/steadfit/models/network.py
         - src/steadfit/models/own_code.py
         - src/steadfit/models/pretrained.py
+        - src/steadfit/models/probe.py
         - src/steadfit/models/trees.py
         - src/steadfit/models/whitening.py
         - src/steadfit/report

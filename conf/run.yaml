@@ -16,7 +16,7 @@ threshold: null
 ignore: []
 image_size: null
 scaling: standard
-augment: {shift: 0, flip: false, turns: false}
+augment: {shift: 0, flip: false, turns: false, crop: 0, rotate: 0, colour: 0}
 test_mirror: false
 class_weights: auto
 

@@ -41,7 +41,9 @@ def test_a_stage_depends_on_all_the_source_that_decides_its_result(stage, module
 
 def test_training_depends_on_every_model_since_settings_may_name_any():
     files = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("src/steadfit/models/[!_]*.py")}
-    assert files - set(STAGES["train"]["do"]["deps"]) == {"src/steadfit/models/onnx_graphs.py"}
+    assert files - set(STAGES["train"]["do"]["deps"]) == {
+        f"src/steadfit/models/{name}.py" for name in ("onnx_graphs", "format_1")
+    }
 
 
 def test_a_checkpoint_is_tied_to_all_the_source_of_the_train_stage():

@@ -182,9 +182,9 @@ def test_a_new_file_gets_exactly_the_stored_pixels(source, image_size):
 
 @pytest.mark.parametrize(
     ("short_sides", "side"),
-    [([300] * 9 + [20], 224), ([300] * 8 + [170] * 2, 160), ([128, 150], 128), ([70, 90], 64), ([20, 30], 20)],
+    [([300] * 7 + [20] * 3, 224), ([300] * 4 + [170] * 6, 160), ([128, 150], 128), ([70, 90], 64), ([20, 30], 20)],
 )
-def test_photos_are_stored_at_a_coarse_size_that_nearly_all_reach(source, short_sides, side):
+def test_photos_are_stored_at_a_coarse_size_that_most_reach(source, short_sides, side):
     files = {
         f"train/a/{seed}.jpg": saved(photo(seed, 2 * short, short), "JPEG") for seed, short in enumerate(short_sides)
     }

@@ -79,8 +79,7 @@ def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
         "spent",
     ]
 
-    assert "{source: photos}" in params  # five folds of a ResNet would take minutes
-    (demo / "params.yaml").write_text(params.replace("{source: photos}", "{source: photos, split: {test: 0.2}}"))
+    (demo / "params.yaml").write_text(params)
     if "could not be downloaded" in shell.run("bash", "-c", f"({train}) || true"):
         pytest.skip("the pretrained weights cannot be downloaded")
     predicted = re.search(r"photos/cat/1\.jpg\s+(cat|dog)", shell.run("bash", "-ec", use))[1]

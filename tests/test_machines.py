@@ -221,7 +221,7 @@ def test_behind_a_failing_proxy_cached_weights_load_and_others_give_a_clear_erro
         finally:
             proxy.shutdown()
             hub.close_session()
-    assert torch.equal(network.backbone.state_dict()["conv1.0.weight"], weights["conv1.0.weight"])
+    assert torch.equal(network.backbone.layers.state_dict()["conv1.0.weight"], weights["conv1.0.weight"])
 
 
 @pytest.mark.slow

@@ -15,10 +15,10 @@ from scipy.special import softmax
 
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
+from steadfit.errors import setting_line
 from steadfit.evaluate.abstention import abstention
 from steadfit.evaluate.stage import evaluate
 from steadfit.evaluate.suspects import find_suspects
-from steadfit.report.run_page import exclude_line
 from steadfit.report.wording import coverage
 
 REPORT = Path("reports/runs/run")
@@ -94,7 +94,7 @@ def test_with_no_suspect_the_file_has_only_its_header():
 @given(st.lists(st.text(), min_size=1, max_size=4))
 @example(["007", "null", "a, b]", "it's #1: \\", "猫 😀\x85\u2028", "a b " * 50])
 def test_the_line_to_paste_reads_back_as_the_names(names):
-    line = exclude_line(names)
+    line = setting_line("exclude", names)
     assert len(line.splitlines()) == 1 and read_yaml(line) == {"exclude": names}
 
 

@@ -239,28 +239,6 @@ def test_the_penguins_need_only_a_source_and_a_target(tracked, test_data, file, 
     assert json.loads(Path("reports/runs/a/metrics.json").read_text())["test"]["accuracy"] >= 0.95
 
 
-def test_a_frozen_backbone_keeps_its_published_weights_and_loads_offline(tracked, monkeypatch):
-    timm = pytest.importorskip("timm")
-    try:
-        published = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    except OSError:
-        pytest.skip("the pretrained weights cannot be downloaded")
-    configured(recipe="pretrained", model={"freeze": True}, steps=3)
-    train("a")
-    arrays = saved(0)
-    for name, weight in published.state_dict().items():
-        assert name.startswith("fc.") or np.array_equal(arrays[f"network.backbone.{name}"], weight), name
-
-    monkeypatch.setattr(timm.models._builder, "load_pretrained", lambda *_, **__: pytest.fail("it went to the hub"))
-    classifier = Predictor(paths.MODELS / "a").folds[0].model.model  # inside its calibration
-    x = torch.randint(0, 256, (2, 8, 8, 1), dtype=torch.uint8)
-    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
-    published.fc = classifier.network.backbone.fc
-    torch.testing.assert_close(
-        classifier(x), published((x.permute(0, 3, 1, 2) / 255 - mean) / deviation), atol=1e-4, rtol=0
-    )
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
 def test_an_array_larger_than_memory_opens(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -335,8 +335,18 @@ def test_predict_gives_a_saved_models_old_answers(name, inputs, tmp_path, monkey
     before = contents(SAVED)
     predict("model", [Path(inputs)], out=tmp_path / "answers.csv", sheet=None, encoding="utf-8")
     answers = pd.read_csv(tmp_path / "answers.csv", dtype={"predicted": str})
+    assert answers.pop("unfamiliar").isna().all()
     pd.testing.assert_frame_equal(answers, old_answers(name), rtol=0, atol=1e-5)
     assert contents(SAVED) == before
+
+
+def test_a_project_that_is_not_yet_upgraded_still_gets_answers(old_project, capsys):
+    from steadfit.pipeline.staleness import warn_if_older
+
+    shutil.copytree(SAVED / "iris/model", "models/iris")
+    write_params(old_project, {"iris": IRIS}, {"iris": {"dataset": "iris", "recipe": "dense"}})
+    warn_if_older("iris")
+    assert "older than the project" in capsys.readouterr().err
 
 
 def graph_inputs(name):

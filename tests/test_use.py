@@ -188,7 +188,10 @@ def run_snippet(out, *arguments, rows=None):
 @pytest.mark.parametrize("run", ["cnn", "dense", "own", "pretrained"])
 def test_the_card_of_an_image_model_gives_predicts_answers(folder, tmp_path, run):
     if run == "pretrained":
-        prepare(DATASETS, RUNS | {run: {"dataset": "photos", "recipe": "pretrained", "seeds": [0], "steps": 2}})
+        prepare(
+            DATASETS,
+            RUNS | {run: {"dataset": "photos", "recipe": "pretrained", "seeds": [0], "steps": 2, "image_size": 32}},
+        )
         try:
             train(run)
         except UserError as error:

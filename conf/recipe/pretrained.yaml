@@ -1,5 +1,5 @@
 # @package _global_
-# Fine-tunes a network that has already learnt from ImageNet. The first choice for photos.
+# Fine-tunes a published backbone, starting from its probe. The learning rate is relative to each layer's weights.
 defaults:
   - override /model: pretrained
   - override /schedule: one_cycle

@@ -1,14 +1,20 @@
 """Errors that the user can act on."""
 
+import io
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
 from steadfit import paths
 from steadfit.installation import requirement
 
+PLAIN_WORD = r"(?i)(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z/][\w./-]*"  # which YAML reads as text
 EXTRAS = {"pretrained": ["timm"], "export": ["onnx", "onnxscript", "onnxruntime"], "tune": ["optuna"]}
 
 
@@ -50,6 +56,18 @@ def suggest(word: str, options: Iterable[str], otherwise: str | None = None) -> 
     if closest := get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7):
         return f'Did you mean "{by_lower_case[closest[0]]}"?'
     return f"Choose from: {', '.join(by_lower_case.values())}." if otherwise is None else otherwise
+
+
+def setting_line(key: str, names: str | list[str] | dict[str, str]) -> str:
+    """One line of YAML. The quotes keep `no`, `010` and `a, b` as they are for every parser."""
+    if isinstance(names, str):
+        return f"{key}: {names if re.fullmatch(PLAIN_WORD, names) else json.dumps(names, ensure_ascii=False)}"
+    yaml = YAML()
+    yaml.default_flow_style, yaml.width = True, 10**9
+    text = io.StringIO()
+    quote = DoubleQuotedScalarString
+    yaml.dump({k: quote(name) for k, name in names.items()} if isinstance(names, dict) else [*map(quote, names)], text)
+    return f"{key}: {text.getvalue().strip()}"
 
 
 def without_password(text: str) -> str:

@@ -13,6 +13,7 @@ from steadfit.metrics import Metric, merit
 from steadfit.schema.base import Stored
 from steadfit.schema.inputs import Input, InputColumn, TableInput
 from steadfit.schema.model import Fit, Layer, ModelSpec, Point, mean_point
+from steadfit.schema.network import FORMAT_1_PRETRAINED, PRETRAINED
 from steadfit.schema.processed import DatasetInfo
 
 MANIFEST = "model.json"
@@ -43,8 +44,9 @@ class Manifest(Stored):
         for column in spec.get("columns", []):
             if "spelling" in column:
                 column["spelling"]["na_values"] = column["spelling"].pop("strays")
+        target = settings["model"]["_target_"]
         model = {
-            "target": settings["model"]["_target_"],
+            "target": FORMAT_1_PRETRAINED if target == PRETRAINED else target,
             "arguments": {key: value for key, value in settings["model"].items() if key not in ("name", "_target_")},
             "mirror": settings["test_mirror"],
             "code_hash": settings["own_code"].get("model"),

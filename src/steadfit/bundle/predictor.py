@@ -3,19 +3,24 @@
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
+import pandas as pd
 from safetensors import SafetensorError
 from scipy.special import log_softmax
 
+from steadfit.bundle.familiar import Familiar
 from steadfit.bundle.manifest import WEIGHTS, Manifest, read_manifest
-from steadfit.bundle.weights import DECISION, read_weights
+from steadfit.bundle.weights import BACKBONE, DECISION, FAMILIAR, TRAINING_ANSWERS, read_shared, read_weights
 from steadfit.data.inputs import encode
 from steadfit.data.store import Batch
+from steadfit.data.tables.unfamiliar import unfamiliar_rows
 from steadfit.errors import UserError
 from steadfit.hashes import files_hash
-from steadfit.models.interface import Arrays, Model, load_model
-from steadfit.schema.inputs import Input
+from steadfit.models.interface import Arrays, ImageModel, Model, load_model
+from steadfit.models.probe import Extractor
+from steadfit.schema.inputs import Input, TableInput
 
 
 @dataclass(frozen=True)
@@ -29,35 +34,63 @@ class FoldModel:
         return self.log_probabilities_of(encode(batch, self.input))
 
     def log_probabilities_of(self, encoded: np.ndarray) -> np.ndarray:
-        logits = self.model.logits(encoded)
-        if not np.isfinite(logits).all():
-            raise UserError(
-                "The model's output is not a finite number for some examples. "
-                "Look for extreme values in the data, or train it with a lower `optimizer.lr`."
-            )
-        return log_softmax(logits.astype(np.float64), axis=1)
+        return _normalised(self.model.logits(encoded))
+
+
+def _normalised(logits: np.ndarray) -> np.ndarray:
+    if not np.isfinite(logits).all():
+        raise UserError(
+            "The model's output is not a finite number for some examples. "
+            "Look for extreme values in the data, or train it with a lower `optimizer.lr`."
+        )
+    return log_softmax(logits.astype(np.float64), axis=1)
 
 
 class Predictor:
     """One seed's model, which is the mean of its folds' models. The default is the seed that was best on validation."""
 
-    def __init__(self, folder: Path, seed: int | None = None) -> None:
+    def __init__(self, folder: Path, seed: int | None = None, cache: Path | None = None) -> None:
+        """`cache` is a folder for the features of a frozen backbone."""
         self.folder, self.manifest = folder, read_manifest(folder)
         expected, weights = self.manifest.weights_hash, folder / WEIGHTS
         if expected and not (weights.is_file() and files_hash([weights]) == expected):
             raise _damaged(folder)
-        self.folds = _load_folds(folder, self.manifest, self.manifest.best_seed if seed is None else seed)
+        backbone = read_shared(folder, self.manifest, BACKBONE)
+        self.extractor = (
+            Extractor(self.manifest.model, self.manifest.inputs[0].shape, backbone, cache) if backbone else None
+        )
+        self._load(self.manifest.best_seed if seed is None else seed)
+
+    def _load(self, seed: int) -> None:
+        self.folds = _load_folds(self.folder, self.manifest, seed, self.extractor)
+        familiar = read_shared(self.folder, self.manifest, FAMILIAR) if seed == self.manifest.best_seed else {}
+        self.familiar = Familiar(**familiar) if familiar else None
 
     def each_seed(self) -> list["Predictor"]:
         """In the order of `manifest.seeds`. The file of all their weights is not hashed again."""
         predictors = [copy(self) for _ in self.manifest.seeds]
         for predictor, seed in zip(predictors, self.manifest.seeds, strict=True):
-            predictor.folds = _load_folds(self.folder, self.manifest, seed)
+            predictor._load(seed)
         return predictors
 
     def probabilities(self, batch: Batch) -> np.ndarray:
         """(n, classes), for images or typed rows."""
         return np.mean([np.exp(fold.log_probabilities(batch)) for fold in self.folds], axis=0)
+
+    def answers(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
+        """The probabilities, and whether each example is unfamiliar. A model of format 1 cannot tell that."""
+        if tables := [spec for spec in self.manifest.inputs if isinstance(spec, TableInput)]:
+            return self.probabilities(batch), unfamiliar_rows(pd.DataFrame(batch), tables)
+        if self.familiar is None:
+            return self.probabilities(batch), None
+        logits, features = cast(ImageModel, self.folds[0].model).logits_and_features(np.asarray(batch))
+        by_fold = [_normalised(logits), *(fold.log_probabilities(batch) for fold in self.folds[1:])]
+        return np.exp(by_fold).mean(0), self.familiar.excludes(features)
+
+    @property
+    def training_answers(self) -> np.ndarray | None:
+        """Where they were cross-validated, for each training example: a class, its probability, and the label's."""
+        return read_shared(self.folder, self.manifest, TRAINING_ANSWERS).get("")
 
     @property
     def decision_weights(self) -> np.ndarray:
@@ -70,7 +103,7 @@ class Predictor:
         return (probabilities * self.decision_weights).argmax(1)
 
 
-def _load_folds(folder: Path, manifest: Manifest, seed: int) -> list[FoldModel]:
+def _load_folds(folder: Path, manifest: Manifest, seed: int, extractor: Extractor | None) -> list[FoldModel]:
     folds = []
     for fold, spec in enumerate(manifest.inputs):
         try:
@@ -78,7 +111,8 @@ def _load_folds(folder: Path, manifest: Manifest, seed: int) -> list[FoldModel]:
             if not manifest.weights_hash and _look_damaged(arrays, own_network=bool(manifest.model.code_hash)):
                 raise _damaged(folder)
             offsets = arrays.pop(DECISION, np.zeros(len(manifest.classes)))  # format 1 has none
-            folds.append(FoldModel(spec, load_model(manifest.model, spec.shape, len(offsets), arrays), offsets))
+            model = load_model(manifest.model, spec.shape, len(offsets), arrays, extractor)
+            folds.append(FoldModel(spec, model, offsets))
         except (SafetensorError, RuntimeError, FileNotFoundError):
             raise _damaged(folder) from None
     return folds

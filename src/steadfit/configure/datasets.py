@@ -66,7 +66,7 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     if source.public:
         defaults["split"] |= source.public.split
     # The keys of `types` are the user's columns, so they are not checked against the defaults.
-    merged = override(defaults | {"source": None, "types": None}, {"types": defaults["types"]} | entry)
+    merged = override(defaults | {"source": None, "types": None}, {"types": defaults.get("types", {})} | entry)
     merged["source"] = source
     if (metric := merged.pop("metric")) not in ("auto", *get_args(Metric)):
         raise SettingError(f"is not known. {suggest(str(metric), get_args(Metric))}", "metric")

@@ -18,8 +18,8 @@ from steadfit.models.own_code import is_own, own_code_hash
 from steadfit.schema.base import Frozen
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.estimators import ESTIMATORS
-from steadfit.schema.network import BUILT_IN, DenseSettings, PretrainedSettings, network_settings
-from steadfit.schema.run import GENERAL_KEYS, Augment, EarlyStopping, OptimizerSettings, RunSettings
+from steadfit.schema.network import BUILT_IN, BackboneSettings, DenseSettings, PretrainedSettings, network_settings
+from steadfit.schema.run import Augment, EarlyStopping, OptimizerSettings, RunSettings
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
 BLOCKS: dict[str, list[type[Frozen]]] = {
@@ -74,9 +74,10 @@ def resolve_run(
     merged = override(defaults, given) | {"metric": metrics[dataset], "on_table": dataset in tables}
     baseline = merged.pop("baseline")
     settings = validate(RunSettings, merged)
-    if not settings.has_network and (unused := sorted({*given} - GENERAL_KEYS - {"baseline"})):
+    if unused := sorted({*given} - settings.keys - {"baseline"}):
         raise SettingError(
-            f"applies to networks only. The keys of `{settings.model.name}` go under `model`.", unused[0]
+            f"applies to networks only. The keys of `{settings.model.name}` go under `model`.",
+            unused[0],
         )
     _refuse_what_cannot_train(settings)
     targets = {group: getattr(settings, group).target for group in GROUPS}
@@ -98,15 +99,14 @@ def _refuse_what_cannot_train(settings: RunSettings) -> None:
         raise SettingError("needs a network as `model`, and under `blend` only logistic, forest and boosting.", "blend")
     if len({own.target for own in settings.blend.values()}) < len(settings.blend):
         raise SettingError("has two members of one kind. Keep one of each.", "blend")
-    if isinstance(network, PretrainedSettings):
-        if settings.scaling != "unit":
-            raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
+    if isinstance(network, PretrainedSettings) and settings.scaling != "unit":
+        raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
+    if isinstance(network, BackboneSettings):
         network.check_backbone()
     if optimizer.target == "torch.optim.SGD" and optimizer.nesterov and not optimizer.momentum:
         raise SettingError("does not work as set: Nesterov needs a `momentum` above 0, such as 0.9.", "optimizer")
-    frozen = isinstance(network, PretrainedSettings) and network.freeze
-    if optimizer.target == "steadfit.models.muon.Muon" and (frozen or isinstance(network, DenseSettings)):
-        cause = "muon needs a network with convolutions to train"
+    if optimizer.target == "steadfit.models.muon.Muon" and isinstance(network, DenseSettings | PretrainedSettings):
+        cause = "muon needs a network with convolutions to train from scratch"
         raise SettingError(f"does not work as set: {cause}. Use `adam` or `sgd`.", "optimizer")
 
 

@@ -13,6 +13,7 @@ SHAPE_KEYS = ("layers", "width")  # of the hidden dense layers
 FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes", "threshold")
 ESTIMATOR_SEARCHES: dict[str, Search] = {
     "logistic": {"model.c": Range(low=0.001, high=100.0, log=True)},
+    "probe": {"model.c": Range(low=0.0005, high=1.0, log=True)},
     "forest": {"model.features": Range(low=0.05, high=1.0), "model.min_leaf": Range(low=1, high=30, log=True)},
     "boosting": {
         "model.leaves": Range(low=3, high=128, log=True),

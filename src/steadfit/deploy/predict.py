@@ -16,6 +16,7 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.clutter import is_clutter
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.files import UnreadableImage
+from steadfit.data.images.new_rows import read_image_rows
 from steadfit.data.store import Batch
 from steadfit.data.tables.drift import drift_warnings
 from steadfit.data.tables.files import read_new_file
@@ -54,7 +55,7 @@ def predict(
     classes, spec = predictor.manifest.classes, predictor.manifest.inputs[0]
     identifiers: list[str] = []
     if isinstance(spec, ImageInput):
-        predictions = [*_predict_images(predictor, paths, spec)]
+        predictions = [*_predict_images(predictor, _read_images(paths, spec, sheet, encoding))]
     else:
         identifiers, predictions = _predict_tables(predictor, paths, spec, sheet, encoding)
     if not predictions:
@@ -121,20 +122,37 @@ def _receipt(out: Path) -> Path:
     return cache_folder() / "predictions" / files_hash([out])
 
 
-def _predict_images(predictor: Predictor, paths: list[Path], spec: ImageInput) -> Iterator[Prediction]:
-    files = [file for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
-    remaining = iter(tqdm(files, unit=" images", delay=2, leave=False))
+def _predict_images(predictor: Predictor, images: Iterator[tuple[str, np.ndarray | str]]) -> Iterator[Prediction]:
+    remaining = iter(tqdm(images, unit=" images", delay=2, leave=False))
     while batch := list(islice(remaining, BATCH)):
-        images = []
-        for file in batch:
-            try:
-                images.append((file.as_posix(), encode_image(file, spec)))
-            except UnreadableImage as error:
-                _leave_out(f"{file}: {error}")
-        if images:
-            names, pixels = zip(*images, strict=True)
+        for name, content in batch:
+            if isinstance(content, str):
+                _leave_out(f"{name}: {content}")
+        if readable := [(name, content) for name, content in batch if not isinstance(content, str)]:
+            names, pixels = zip(*readable, strict=True)
             for name, answer in zip(names, _answers(predictor, np.stack(pixels)), strict=True):
                 yield Prediction(name, [], *answer)
+
+
+def _read_images(
+    paths: list[Path], spec: ImageInput, sheet: str | None, encoding: str
+) -> Iterator[tuple[str, np.ndarray | str]]:
+    """Each image's name, with its pixels or the reason why it cannot be read."""
+    for path in paths:
+        if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
+            prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""
+            try:
+                yield from ((prefix + row, content) for row, content in read_image_rows(path, spec, sheet, encoding))
+            except UserError as error:
+                if len(paths) == 1:
+                    raise
+                yield path.as_posix(), str(error)
+            continue
+        for file in _files_in(path) if path.is_dir() else [path]:
+            try:
+                yield file.as_posix(), encode_image(file, spec)
+            except UnreadableImage as error:
+                yield file.as_posix(), str(error)
 
 
 def _files_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -1,12 +1,13 @@
 """What the rest of steadfit knows of a model, whatever its kind; and the two models that are made of others."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from steadfit.models.logistic import Logistic
+from steadfit.models.probe import Extractor, Probe
 from steadfit.models.trees import Trees
 from steadfit.schema.model import ModelSpec
 
@@ -23,6 +24,11 @@ class Model(Protocol):
         """The weights that touch the input, if any: (units, height, width, channels) or (units, features)."""
 
 
+class ImageModel(Model, Protocol):
+    def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The features, (n, width), are what the last layer weighs."""
+
+
 @dataclass(frozen=True)
 class Calibrated:
     """Its probabilities mean frequencies."""
@@ -33,6 +39,10 @@ class Calibrated:
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         return (self.model.logits(x).astype(float) + self.shift) * self.scale
+
+    def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits, features = cast(ImageModel, self.model).logits_and_features(x)
+        return (logits.astype(float) + self.shift) * self.scale, features
 
     def first_layer(self) -> np.ndarray | None:
         return self.model.first_layer()
@@ -57,14 +67,20 @@ def mix(logs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return logsumexp(logs, axis=0, b=weights[:, None, None])
 
 
-def load_model(spec: ModelSpec, shape: tuple[int, ...], num_classes: int, arrays: Arrays) -> Model:
-    """A saved model, ready to answer. `shape` is that of one example."""
+def load_model(
+    spec: ModelSpec, shape: tuple[int, ...], num_classes: int, arrays: Arrays, extractor: Extractor | None = None
+) -> Model:
+    """A saved model, ready to answer. `shape` is that of one example. A probe needs its run's `extractor`."""
     if calibration := under(CALIBRATION, arrays):
         own = {name: array for name, array in arrays.items() if not name.startswith(CALIBRATION)}
-        return Calibrated(load_model(spec, shape, num_classes, own), calibration["scale"], calibration["shift"])
+        return Calibrated(
+            load_model(spec, shape, num_classes, own, extractor), calibration["scale"], calibration["shift"]
+        )
     match spec.kind:
         case "logistic":
             return Logistic(**arrays)
+        case "probe" if extractor:
+            return Probe(extractor, Logistic(**arrays))
         case "forest" | "boosting":
             return Trees(spec.kind == "forest", num_classes, **arrays)
         case "blend":
@@ -74,6 +90,11 @@ def load_model(spec: ModelSpec, shape: tuple[int, ...], num_classes: int, arrays
     from steadfit.models.network import load_network  # torch takes a second to import
 
     return load_network(spec, shape, num_classes, arrays)
+
+
+def learnt_values(arrays: Arrays) -> int:
+    """The weights of a logistic regression, or the cuts and leaves of trees."""
+    return sum(arrays[name].size for name in ("weights", "bias", "threshold", "values") if name in arrays)
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

@@ -4,7 +4,7 @@ import math
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from steadfit import paths
 from steadfit.errors import UserError
+from steadfit.models.backbone import Backbone
 from steadfit.models.own_code import is_own, own_code_hash, own_folder
 from steadfit.schema.model import ModelSpec
-from steadfit.schema.network import BUILT_IN
+from steadfit.schema.network import BUILT_IN, FORMAT_1_PRETRAINED
 
 
 class Classifier(nn.Module):
@@ -44,8 +46,8 @@ class Classifier(nn.Module):
         # Repeated along a whole row of pixels, which vectorises where three channels do not.
         mean, deviation = (values.repeat(x.shape[2], 1) for values in (self.mean, self.deviation))
         x = x.to(torch.float32, copy=True).sub_(mean).div_(deviation).permute(0, 3, 1, 2)  # channels first
-        if self.size:
-            x = nn.functional.interpolate(x, self.size, mode="bilinear", antialias=True)
+        if self.size and x.shape[2:] != self.size:
+            x = resize(x, self.size)
         return x if self.channels_last else x.contiguous()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -54,8 +56,21 @@ class Classifier(nn.Module):
 
     @torch.inference_mode()
     def logits(self, x: np.ndarray) -> np.ndarray:
+        return torch.cat([self(batch).cpu() for batch in self._batches(x)]).numpy()
+
+    @torch.inference_mode()
+    def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The features are what the last linear layer is given, or the logits if the network ends another way."""
+        logits, features = [], []
+        for batch in self._batches(x):
+            with _LastLinear() as last:
+                logits.append(self(batch))
+            features.append(last.input.flatten(1) if last.input.shape[:1] == batch.shape[:1] else logits[-1])
+        return torch.cat(logits).cpu().numpy(), torch.cat(features).cpu().numpy()
+
+    def _batches(self, x: np.ndarray) -> Iterator[Tensor]:
         size = inference_batch_size(self.shape)
-        return torch.cat([self(torch.tensor(x[start : start + size])) for start in range(0, len(x), size)]).numpy()
+        return (torch.tensor(x[start : start + size], device=self.mean.device) for start in range(0, len(x), size))
 
     def first_layer(self) -> np.ndarray | None:
         shape = (*self.size, self.shape[2]) if self.size else self.shape
@@ -68,6 +83,37 @@ class Classifier(nn.Module):
         if weights.shape[1] != math.prod(shape):  # a user's own network need not take the input as it is
             return None
         return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if len(shape) == 3 else weights
+
+
+class _LastLinear(TorchFunctionMode):
+    """Unlike a hook on a layer, this sees only its own thread's calls."""
+
+    input = torch.zeros(())
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is nn.functional.linear and args and args[0].ndim > 1:
+            self.input = args[0]
+        return function(*args, **kwargs or {})
+
+
+def resize(x: Tensor, size: tuple[int, int]) -> Tensor:
+    return nn.functional.interpolate(x, size, mode="bilinear", antialias=True)
+
+
+def published_backbone(spec: ModelSpec, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """The arrays for `frozen_backbone`."""
+    backbone = Backbone(spec.arguments["backbone"], spec.image_size or (shape[0], shape[1]))
+    backbone.load_published()
+    return {name: tensor.contiguous().numpy() for name, tensor in backbone.state_dict().items()}
+
+
+def frozen_backbone(spec: ModelSpec, shape: tuple[int, ...], arrays: dict[str, np.ndarray]) -> Classifier:
+    """Its outputs are features."""
+    backbone = Backbone(spec.arguments["backbone"], spec.image_size or (shape[0], shape[1]))
+    backbone.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    classifier = Classifier(backbone, shape, mirror=False, size=spec.image_size)
+    classifier.deviation.fill_(255)
+    return classifier.eval()
 
 
 def build_classifier(spec: ModelSpec, shape: tuple[int, ...], num_classes: int) -> Classifier:
@@ -106,7 +152,7 @@ def load_network(
 def _may_import(target: str) -> bool:
     """Models get passed around, so one may name only steadfit's code, code that is loaded already, or the project's."""
     module = target.rpartition(".")[0]
-    if target in BUILT_IN or is_own(target) or module in sys.modules:
+    if target in (*BUILT_IN, FORMAT_1_PRETRAINED) or is_own(target) or module in sys.modules:
         return True
     settings = [*Path().glob(paths.PARAMS.name), *paths.CONF.rglob("*.yaml")]
     return any(target in re.findall(r"[\w.]+", path.read_text("utf-8", "replace")) for path in settings if module)

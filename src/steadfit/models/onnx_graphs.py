@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from steadfit.errors import UserError
 from steadfit.models.interface import Blend, Calibrated, Model
 from steadfit.models.logistic import Logistic
+from steadfit.models.probe import Probe
 from steadfit.models.trees import FLOOR, Trees
 
 INSIDE = "steadfit/"  # keeps the graph's own names apart from a table's columns
@@ -22,6 +23,7 @@ class Nodes:
         self.graph = graph
         self.opsets = {"": OPSET}
         self.functions: list[onnx.FunctionProto] = []
+        self.features = ""  # the output of a probe's backbone
 
     def add(self, operator: str, *inputs: str | float | np.ndarray, output: str = "", **attributes: Any) -> str:
         """An input is the name of an earlier output, or a constant. Returns the name of this node's output."""
@@ -52,6 +54,10 @@ def add_model(nodes: Nodes, model: Model, x: str) -> str:
         case Logistic():
             scaled = nodes.add("Div", nodes.add("Sub", x, model.mean), model.deviation)
             return nodes.add("Gemm", scaled, model.weights, model.bias, transB=1)
+        case Probe():
+            if not nodes.features:  # all folds share the backbone
+                nodes.features = _add_network(nodes, model.extractor.network, x)
+            return add_model(nodes, model.head, nodes.features)
         case Trees():
             sums = _add_trees(nodes, model, x)
             return nodes.add("Log", nodes.add("Add", sums, _single(FLOOR))) if model.is_forest else sums

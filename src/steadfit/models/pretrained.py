@@ -1,79 +1,58 @@
-"""A timm backbone with a new classifier on top."""
+"""A published backbone with a new last layer, to be fine-tuned from where its probe stands."""
 
+import math
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from steadfit.errors import UserError, require_extra, without_password
+from steadfit.models.backbone import Backbone
+from steadfit.models.logistic import Logistic
 from steadfit.schema.network import PretrainedSettings
+
+SMALLEST_SIZE = 0.01  # so that weights which start near zero still move
 
 
 class Pretrained(nn.Module):
-    """Takes pixels in 0–1 and applies the backbone's own normalisation. Building it needs no network."""
-
     channels_last = True
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, input_shape: tuple[int, ...], num_classes: int, **arguments: Any) -> None:
+    def __init__(self, input_shape: tuple[int, int, int], num_classes: int, **arguments: Any) -> None:
         super().__init__()
-        self.settings = PretrainedSettings(**arguments)
-        self.num_classes = num_classes
-        require_extra("pretrained")
-        self.settings.check_backbone()
-        self.backbone = self._create(pretrained=False)
-        published = self.backbone.pretrained_cfg
-        self.fixed_size = published["input_size"][1:] if published.get("fixed_input_size") else None
-        self.register_buffer("mean", torch.tensor(published["mean"]).view(-1, 1, 1))
-        self.register_buffer("deviation", torch.tensor(published["std"]).view(-1, 1, 1))
-        if self.settings.freeze:
-            self.backbone.requires_grad_(False)
-            self.backbone.get_classifier().requires_grad_(True)
-
-    def _create(self, pretrained: bool) -> Any:
-        import timm
-
-        settings = self.settings
-        return timm.create_model(
-            settings.backbone, pretrained, num_classes=self.num_classes, drop_rate=settings.dropout
-        )
+        settings = PretrainedSettings(**arguments)
+        self.backbone = Backbone(settings.backbone, input_shape[1:]).eval().requires_grad_(not settings.freeze)
+        with torch.no_grad():
+            width = self.backbone(torch.zeros(1, *input_shape)).shape[1]
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+        self.dropout, self.head = nn.Dropout(settings.dropout), nn.Linear(width, num_classes)
 
     def prepare(self, sample: Tensor) -> None:
-        """Load the published weights. Only training calls this: a saved model has its own."""
-        try:
-            published = self._from_cache() or self._create(pretrained=True)
-        except Exception as error:  # Hugging Face lets its HTTP library's errors through, and those vary by release
-            cause = without_password(f"{type(error).__name__}: {error}".splitlines()[0])
-            raise UserError(
-                f'The weights of "{self.settings.backbone}" could not be downloaded from huggingface.co. '
-                f"Check the connection and any proxy, and run again. ({cause})"
-            ) from error
-        self.backbone.load_state_dict(published.state_dict())
+        self.backbone.load_published()
 
-    def _from_cache(self) -> Any:
-        """Unless offline, Hugging Face asks its server even about cached weights, and a proxy's error stops it."""
-        from huggingface_hub import constants
+    @torch.no_grad()
+    def start_from(self, probe: Logistic, shift: np.ndarray | float) -> None:
+        """Afterwards the logits are the probe's, plus `shift`."""
+        values = (probe.mean, probe.deviation, probe.weights, probe.bias + shift)
+        for own, value in zip((self.mean, self.deviation, self.head.weight, self.head.bias), values, strict=True):
+            own.copy_(torch.tensor(value))
 
-        was_offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
-        random_state = torch.get_rng_state()
-        try:
-            return self._create(pretrained=True)
-        except OSError:
-            torch.set_rng_state(random_state)  # so that the new classifier starts alike after a download
-            return None
-        finally:
-            constants.HF_HUB_OFFLINE = was_offline
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Each layer's learning rate is in proportion to its weights, whose size differs tenfold between backbones."""
+        by_power: dict[int, list[nn.Parameter]] = {}
+        for weight in self.parameters():
+            if weight.requires_grad:
+                size = max(weight.detach().square().mean().sqrt().item(), SMALLEST_SIZE)
+                by_power.setdefault(round(math.log2(size)), []).append(weight)
+        return [{"params": weights, "factor": 2.0**power} for power, weights in sorted(by_power.items())]
 
     def train(self, mode: bool = True) -> Self:
+        """The backbone keeps batch norm's published statistics. Those of a few new images would undo the probe."""
         super().train(mode)
-        if self.settings.freeze:
-            for layer in self.backbone.modules():
-                if hasattr(layer, "running_mean"):  # frozen means batch norm's statistics too
-                    layer.eval()
+        self.backbone.eval()
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.fixed_size:
-            x = nn.functional.interpolate(x, self.fixed_size, mode="bilinear")
-        return self.backbone((x - self.mean) / self.deviation)  # a grey image broadcasts to three channels
+        return self.head(self.dropout((self.backbone(x).float() - self.mean) / self.deviation))

@@ -1,14 +1,11 @@
 """The page of one run. Its scores are means over the seeds; its details show the seed that was best on validation."""
 
-import io
-import sys
 from typing import Any
 
 import numpy as np
-from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from steadfit.data.store import Store
+from steadfit.errors import setting_line
 from steadfit.report import charts, pictures
 from steadfit.report.contents import Example, RunResult, SeedDetails, Suspects
 from steadfit.report.html import render
@@ -77,15 +74,7 @@ def _suspects(store: Store, suspects: Suspects) -> dict[str, Any]:
         _card(store, own["row"], own["label"], {own["predicted"]: own["confidence"], own["label"]: own["of_label"]})
         for own in suspects.ranked.head(SUSPECTS[store.info.input.kind]).to_dict("records")
     ]
-    return {"found": suspects, "cards": cards, "line": exclude_line([card["example"] for card in cards])}
-
-
-def exclude_line(names: list[str]) -> str:
-    """One line for a dataset's entry in params.yaml, which reads back as exactly these names."""
-    yaml, text = YAML(), io.StringIO()
-    yaml.default_flow_style, yaml.width = True, sys.maxsize
-    yaml.dump([DoubleQuotedScalarString(name) for name in names], text)
-    return f"exclude: {text.getvalue().strip()}"
+    return {"found": suspects, "cards": cards, "line": setting_line("exclude", [card["example"] for card in cards])}
 
 
 def _card(store: Store, row: int, label: int, bars: dict[int, float]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from steadfit.schema.base import Frozen, Stored
 class ModelSpec(Frozen):
     """With its arrays, this is all that a model needs to answer."""
 
-    kind: Literal["network", "logistic", "forest", "boosting", "blend"] = "network"
+    kind: Literal["network", "logistic", "forest", "boosting", "blend", "probe"] = "network"
     target: str  # a network's class. No other kind calls it to answer.
     arguments: dict[str, Any]
     mirror: bool  # answer from the average of an image and its mirror image

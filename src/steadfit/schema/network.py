@@ -1,11 +1,12 @@
 """The settings of the built-in networks. Their defaults are in `conf/model/`."""
 
+import math
 import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, field_validator, model_validator
 
 from steadfit.errors import SettingError, UserError, suggest
 from steadfit.schema.base import Count, Frozen
@@ -109,10 +110,13 @@ class CnnSettings(FromScratchSettings):
             )
 
 
-class PretrainedSettings(NetworkSettings):
+class BackboneSettings(NetworkSettings):
     backbone: str = Field(min_length=1)
-    freeze: bool
-    dropout: Dropout
+
+    @field_validator("backbone")
+    @classmethod
+    def _as_timm_spells_it(cls, name: str) -> str:
+        return re.sub(r"^(hf[-_]hub:)?timm/", "", name)
 
     def check_backbone(self) -> None:
         """Importing timm takes seconds, so that is done only for a name that its source does not spell out."""
@@ -131,10 +135,28 @@ class PretrainedSettings(NetworkSettings):
             raise SettingError(f'is "{self.backbone}", which timm does not have. {way_out}', "model.backbone")
 
 
+class PretrainedSettings(BackboneSettings):
+    freeze: bool
+    dropout: Dropout
+
+
+def _auto_or_positive(value: Any) -> Any:
+    if value == "auto" or (type(value) in (int, float) and 0 < value < math.inf):
+        return value if value == "auto" else float(value)
+    raise ValueError("should be auto, or a number above 0")
+
+
+class ProbeSettings(BackboneSettings):
+    c: Annotated[float | Literal["auto"], PlainValidator(_auto_or_positive)]  # as in `logistic`
+
+
+PROBE = "steadfit.models.probe.Probe"
+PRETRAINED, FORMAT_1_PRETRAINED = "steadfit.models.pretrained.Pretrained", "steadfit.models.format_1.Pretrained"
 BUILT_IN: dict[str, type[NetworkSettings]] = {
     "steadfit.models.dense.Dense": DenseSettings,
     "steadfit.models.cnn.Cnn": CnnSettings,
-    "steadfit.models.pretrained.Pretrained": PretrainedSettings,
+    PRETRAINED: PretrainedSettings,
+    PROBE: ProbeSettings,
 }
 
 

@@ -8,13 +8,16 @@ from steadfit.errors import SettingError, UserError, at
 from steadfit.metrics import Metric
 from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
 from steadfit.schema.estimators import ESTIMATORS
+from steadfit.schema.inputs import ImageInput
 from steadfit.schema.model import ModelSpec
-from steadfit.schema.network import network_settings
+from steadfit.schema.network import PRETRAINED, PROBE, network_settings
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 MIN_VALIDATION_INTERVAL = 5
 # The keys that also apply where the model is no network.
 GENERAL_KEYS = {"dataset", "recipe", "seeds", "model", "metric", "ignore", "threshold"}
+PROBE_KEYS = GENERAL_KEYS | {"image_size", "accelerator"}
+SMALLEST_FOR_BACKBONE = 112  # pixels. Published backbones see little in fewer.
 
 
 class Component(Frozen):
@@ -88,6 +91,9 @@ class Augment(Frozen):
     shift: int = Field(ge=0)  # pixels, in each direction
     flip: bool  # left to right
     turns: bool  # by multiples of 90°
+    crop: float = Field(0, ge=0, lt=1, strict=True)  # the largest share of each side that is cut away
+    rotate: float = Field(0, ge=0, le=180, strict=True)  # degrees, in each direction
+    colour: float = Field(0, ge=0, lt=1, strict=True)  # the largest change of brightness, contrast and saturation
 
 
 class EarlyStopping(Frozen):
@@ -155,7 +161,24 @@ class RunSettings(Config):
 
     @property
     def has_network(self) -> bool:
-        return self.model.target not in ESTIMATORS
+        """Whether Lightning has something to train."""
+        return self.model.target not in (*ESTIMATORS, PROBE)
+
+    @property
+    def has_backbone(self) -> bool:
+        return self.model.target in (PRETRAINED, PROBE)
+
+    @property
+    def keys(self) -> set[str]:
+        """Those that apply to this kind of model."""
+        return {*RunSettings.model_fields} if self.has_network else PROBE_KEYS if self.has_backbone else GENERAL_KEYS
+
+    def sized_for(self, images: ImageInput) -> Self:
+        """With the `image_size` that suits the model, unless the run has its own."""
+        size, factor = images.from_scratch, SMALLEST_FOR_BACKBONE / max(images.height, images.width)
+        if self.has_backbone:
+            size = (round(factor * images.height), round(factor * images.width)) if factor > 1 else None
+        return self.model_copy(update={"image_size": self.image_size or size})
 
     @property
     def model_spec(self) -> ModelSpec:
@@ -165,7 +188,8 @@ class RunSettings(Config):
         return members[0].model_copy(update={"kind": "blend", "members": members})
 
     def spec_of(self, model: ModelSettings) -> ModelSpec:
-        kind = ESTIMATORS[model.target][0] if model.target in ESTIMATORS else "network"
+        kind: str = ESTIMATORS[model.target][0] if model.target in ESTIMATORS else "network"
+        kind = "probe" if model.target == PROBE else kind
         code_hash = self.own_code.get("model") if kind == "network" else None
         spec = {"target": model.target, "arguments": model.arguments, "code_hash": code_hash}
         return ModelSpec.model_validate(
@@ -174,7 +198,7 @@ class RunSettings(Config):
 
     def plain(self) -> dict[str, Any]:
         """The settings that apply, as plain data."""
-        return self.model_dump(mode="json", include=None if self.has_network else GENERAL_KEYS, exclude={"on_table"})
+        return self.model_dump(mode="json", include=self.keys, exclude={"on_table"})
 
     def total_steps(self, per_epoch: int) -> int:
         epochs = min(self.epochs or 0, max(1, self.max_steps // per_epoch)) if self.max_steps else self.epochs or 0
@@ -187,7 +211,7 @@ class RunSettings(Config):
 
     def check_input(self, shape: tuple[int, ...]) -> None:
         """Refuse examples of `shape` unless this run can train on them."""
-        if len(shape) == 3 and (self.blend or not self.has_network):
+        if len(shape) == 3 and (self.blend or self.model.target in ESTIMATORS):
             raise UserError(f"the recipe `{self.recipe}` needs a table, but the dataset holds images.")
         if len(shape) == 3 and self.scaling == "robust":
             raise SettingError("is `robust`, which is for tables. Use `standard`.", "scaling")
@@ -198,9 +222,9 @@ class RunSettings(Config):
         if built_in := network_settings(self.model.target, self.model.arguments):
             with at("model"):
                 built_in.check_input((*self.image_size, shape[2]) if self.image_size else shape)
-        augment = self.augment
+        augment, shape = self.augment, (*self.image_size, shape[2]) if self.image_size else shape
         if len(shape) != 3:
-            if augment.shift or augment.flip or augment.turns or self.test_mirror:
+            if any(augment.model_dump().values()) or self.test_mirror:
                 raise UserError("`augment` and `test_mirror` need images, but the dataset is a table.")
         elif augment.turns and shape[0] != shape[1]:
             raise SettingError("needs square images. Give the dataset one `image_size`.", "augment.turns")

@@ -1,10 +1,14 @@
-"""Shifts, flips and quarter turns of a whole batch, as one lookup of pixels."""
+"""Changes the images of a whole batch at once, each in its own way."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+FULL = 10_000  # the draw that stands for a setting's whole amount
 
 
 @dataclass(frozen=True)
@@ -12,20 +16,48 @@ class Augmentation:
     shift: int = 0
     flip: bool = False
     turns: bool = False
+    crop: float = 0
+    rotate: float = 0
+    colour: float = 0
 
     def __bool__(self) -> bool:
-        return bool(self.shift or self.flip or self.turns)
+        return bool(self.shift or self.flip or self.turns or self.crop or self.rotate or self.colour)
 
     def draw(self, seed: int, epoch: int, count: int) -> np.ndarray:
-        """For each example: pixels down, pixels right, whether to mirror, and quarter turns."""
+        """For each example: pixels down, pixels right, whether to mirror, quarter turns, and any further amounts."""
         low, high = [-self.shift, -self.shift, 0, 0], [self.shift, self.shift, 0, 3 * self.turns]
         draws = np.random.default_rng([seed, epoch, 1]).integers(low, high, (count, 4), np.int16, endpoint=True)
         if self.flip:  # in every other epoch, so that two epochs never show the same side of an image
             draws[:, 2] = (np.random.default_rng([seed, 0, 2]).integers(0, 2, count) + epoch) % 2
+        if self.crop or self.rotate or self.colour:
+            amounts = np.random.default_rng([seed, epoch, 3]).integers(-FULL, FULL, (count, 7), np.int16, endpoint=True)
+            return np.hstack([draws, amounts])
         return draws
 
     def apply(self, x: Tensor, draws: Tensor) -> Tensor:
-        """`x` is (n, height, width, channels). A shift repeats the edge pixels in the gap that it leaves."""
+        """`x` is (n, height, width, channels), in 0–255. The edge pixels fill any gap."""
+        x, amounts = self._move(x, draws[:, :4]), draws[:, 4:] / FULL
+        if self.crop or self.rotate:
+            x = self._warp(x, *amounts.T[:4])
+        return self._recolour(x, amounts[:, 4:]) if self.colour else x
+
+    def _warp(self, x: Tensor, zoom: Tensor, right: Tensor, down: Tensor, angle: Tensor) -> Tensor:
+        side, angle = 1 - self.crop * zoom.abs(), angle * math.radians(self.rotate)
+        cosine, sine, aspect = side * angle.cos(), side * angle.sin(), x.shape[1] / x.shape[2]
+        # From a place in the result to that in the source, both in -1 to 1 on each axis.
+        matrix = torch.stack([cosine, -sine * aspect, right * (1 - side), sine / aspect, cosine, down * (1 - side)], 1)
+        x = x.permute(0, 3, 1, 2).float()
+        grid = functional.affine_grid(matrix.view(-1, 2, 3), list(x.shape), align_corners=False)
+        return functional.grid_sample(x, grid, padding_mode="border", align_corners=False).permute(0, 2, 3, 1)
+
+    def _recolour(self, x: Tensor, amounts: Tensor) -> Tensor:
+        brightness, contrast, saturation = (1 + self.colour * amounts).T[:, :, None, None, None]
+        x = x * brightness
+        x = x.mean((1, 2, 3), keepdim=True).lerp(x, contrast)
+        return x.mean(3, keepdim=True).lerp(x, saturation).clamp(0, 255)
+
+    def _move(self, x: Tensor, draws: Tensor) -> Tensor:
+        """Shifts, flips and quarter turns, as one lookup of pixels."""
         count, height, width, channels = x.shape
         down, right, mirrored, turns = draws.long().T[:, :, None, None]  # each (n, 1, 1)
         rows = (torch.arange(height, device=x.device)[:, None] - down).clamp(0, height - 1)  # (n, height, 1)

@@ -45,10 +45,10 @@ class Hardware:
 
 def choose_hardware(settings: RunSettings, multiplications: int, fits: int) -> Hardware:
     device = choose_device(settings)
-    heavy = multiplications * settings.batch_size >= HEAVY_STEP
+    heavy = multiplications * settings.batch_size >= HEAVY_STEP or settings.has_backbone
     precision = settings.precision
     if precision == "auto":
-        precision = "bf16" if heavy and _has_bf16(device) else "float32"
+        precision = "bf16" if heavy and settings.has_network and _has_bf16(device) else "float32"
     available = min(cores(), torch.get_num_threads()) if "OMP_NUM_THREADS" in os.environ else cores()
     alone = settings.devices * settings.nodes == 1
     side_by_side = alone and device == "cpu" and not heavy and sys.platform == "linux"  # elsewhere, forking is not safe
@@ -57,7 +57,7 @@ def choose_hardware(settings: RunSettings, multiplications: int, fits: int) -> H
 
 
 def choose_device(settings: RunSettings) -> str:
-    device = _device(settings) if settings.has_network else "cpu"
+    device = _device(settings) if settings.has_network or settings.has_backbone else "cpu"
     if device != "cuda":
         # Lightning and torch's optimizers start CUDA whenever they see a card. That fails on one that torch cannot
         # use, and in a forked worker.

@@ -4,18 +4,18 @@ import pkgutil
 import time
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.special import expit, log_softmax
 
-from steadfit.bundle.weights import DECISION
+from steadfit.bundle.weights import BACKBONE, DECISION, FAMILIAR, TRAINING_ANSWERS
 from steadfit.data.inputs import encode, fit_input
 from steadfit.data.store import Store, chunks
 from steadfit.decisions import choose_threshold, offsets_for_metric
 from steadfit.errors import SettingError, UserError
-from steadfit.metrics import RANKING_METRICS, one_against_rest, score
-from steadfit.models.interface import CALIBRATION, Arrays, load_model, mix, prefixed
+from steadfit.metrics import RANKING_METRICS, merit, one_against_rest, score
+from steadfit.models.interface import CALIBRATION, Arrays, ImageModel, Model, learnt_values, load_model, mix, prefixed
 from steadfit.models.own_code import own_code_hash
 from steadfit.schema.inputs import Input
 from steadfit.schema.model import Fit, ModelSpec, Point, Threshold
@@ -23,10 +23,12 @@ from steadfit.schema.run import RunSettings
 from steadfit.train.calibration import fit_scale, fit_shift, fit_weights
 from steadfit.train.checkpoint import Checkpoint
 from steadfit.train.estimators import Rows
+from steadfit.train.familiar import fit_familiar
 from steadfit.train.fit import FitEvent
 from steadfit.train.hardware import choose_hardware
-from steadfit.train.network import NetworkTrainer
+from steadfit.train.network import NetworkTrainer, reported_as
 from steadfit.train.plan import Fold
+from steadfit.train.probe import ProbeTrainer
 
 TRAINING_SAMPLE = 2000  # rows that give the training loss of a model with no learning curve
 
@@ -39,9 +41,18 @@ class Trained(NamedTuple):
     seconds: float
 
 
-class Part(NamedTuple):
-    """A calibrated model, or one member of a blend."""
+class Member(NamedTuple):
+    """A fitted model, or one member of a blend, before its calibration."""
 
+    spec: ModelSpec
+    arrays: Arrays
+    parameters: int
+    seconds: float
+    unweighting: np.ndarray
+    curve: dict[str, Any]  # as a `Fit` holds it. Only a network has one.
+
+
+class Calibrated(NamedTuple):
     arrays: Arrays
     val_logs: np.ndarray
 
@@ -49,8 +60,9 @@ class Part(NamedTuple):
 class Job:
     def __init__(self, settings: RunSettings, store: Store) -> None:
         """What can be tried is tried here, so that a bad setting stops the run before it trains."""
-        self.settings, self.store, self.spec = settings, store, settings.model_spec
         info = store.info
+        settings = settings.sized_for(info.input) if info.input.kind == "image" else settings
+        self.settings, self.store, self.spec = settings, store, settings.model_spec
         self.metric = info.metric(settings.metric)
         held_out = [store.held_out("test")[0], *(store.rows("val", fold) for fold in range(info.folds))]
         if self.metric in RANKING_METRICS and any(np.ptp(store.y[rows]) == 0 for rows in held_out):
@@ -65,6 +77,8 @@ class Job:
         self.network = NetworkTrainer(settings, store, self.fold) if settings.has_network else None
         fits = len(settings.seeds) * info.folds
         self.hardware = self.network.hardware if self.network else choose_hardware(settings, 0, fits)
+        with reported_as("model"):
+            self.probe = ProbeTrainer(self.spec, store, self.hardware) if settings.has_backbone else None
 
     def steps(self, fold: int) -> int:
         return self.network.steps(fold) if self.network else 1
@@ -72,36 +86,57 @@ class Job:
     def run(
         self, seed: int, fold: int, log: Callable[[FitEvent], None], checkpoint: Checkpoint | None = None
     ) -> Trained:
-        data, members = self.fold(fold), self.spec.members or [self.spec]
         # A seed's folds are unrelated, so that each adds to what is known of the seeds' variance.
         own_seed = int(np.random.SeedSequence([seed, fold]).generate_state(1)[0]) if fold else seed
-        parts, seconds = [], 0.0
-        curve: dict[str, Any] = {}
-        parameters: dict[str, int] = {}
-        for member in members:
-            if self.network and member.kind == "network":
-                arrays, curve, seconds = self.network.run(fold, own_seed, log, checkpoint)
-                parameters[member.kind], shift = self.network.parameters, self.network.unweighting(fold)
-            else:
-                began = time.perf_counter()
-                arrays, shift = self._fit_estimator(member, data, own_seed), np.zeros(len(data.counts))
-                parameters[member.kind] = sum(
-                    arrays[name].size for name in ("weights", "bias", "threshold", "values") if name in arrays
-                )
-                seconds += time.perf_counter() - began
-            parts.append(self._calibrate(arrays, self._logits(member, data, arrays, data.val_rows), shift, data))
+        members = [self._fit(spec, fold, own_seed, log, checkpoint) for spec in self.spec.members or [self.spec]]
+        trained = self._finish(seed, fold, members)
+        if self.network and self.probe:
+            arrays = self.network.untuned(fold, self.probe.head(fold))
+            untuned = members[0]._replace(arrays=arrays, unweighting=0 * members[0].unweighting, curve={})
+            return self._better_of(self._finish(seed, fold, [untuned]), trained)
+        return trained
 
-        arrays, logs = parts[0]
-        weights: dict[str, float] = {}
-        if self.spec.members:
-            all_logs = np.array([part.val_logs for part in parts])
-            shares = fit_weights([member.kind for member in members], all_logs, data.y[data.val_rows])
-            weights = {member.kind: float(share) for member, share in zip(members, shares, strict=True)}
-            arrays = {"weights": shares}
-            for member, part in zip(members, parts, strict=True):
-                arrays |= prefixed(f"{member.kind}/", part.arrays if weights[member.kind] else {})
-            arrays, logs = self._calibrate(arrays, mix(all_logs, shares), np.zeros(len(data.counts)), data)
+    def shared_arrays(self, shipped: Trained) -> Arrays:
+        """What belongs to the whole run. `shipped` is the first fold of the best seed."""
+        arrays: Arrays = {}
+        if self.probe and not self.network:
+            arrays |= prefixed(BACKBONE, self.probe.extractor.arrays)
+            if self.store.info.folds == 1:
+                arrays[TRAINING_ANSWERS] = self.probe.training_answers()
+        if shipped.input.kind == "image":
+            own = {name: array for name, array in shipped.arrays.items() if name != DECISION}
+            model = cast(ImageModel, self._load(self.spec, self.fold(0), own))
+            arrays |= prefixed(FAMILIAR, fit_familiar(model, self.fold(0))._asdict())
+        return arrays
 
+    def _fit(
+        self, spec: ModelSpec, fold: int, seed: int, log: Callable[[FitEvent], None], checkpoint: Checkpoint | None
+    ) -> Member:
+        data, began = self.fold(fold), time.perf_counter()
+        head = self.probe.head(fold) if self.probe else None
+        if self.network and spec.kind == "network":
+            probing = time.perf_counter() - began if head else 0
+            arrays, curve, seconds = self.network.run(fold, seed, log, checkpoint, head)
+            return Member(
+                spec, arrays, self.network.parameters, probing + seconds, self.network.unweighting(fold), curve
+            )
+        if head:
+            arrays = dict(vars(head))
+        else:
+            train, val = data.train_rows, data.val_rows
+            rows = Rows(data.x[train], data.y[train], data.x[val], data.y[val], len(data.counts))
+            arrays = pkgutil.resolve_name(spec.target)(rows, seed, **spec.arguments)
+        parameters = learnt_values(arrays) + (self.probe.parameters if self.probe else 0)
+        return Member(spec, arrays, parameters, time.perf_counter() - began, np.zeros(len(data.counts)), {})
+
+    def _finish(self, seed: int, fold: int, members: list[Member]) -> Trained:
+        """Makes every choice that is left, on validation."""
+        data = self.fold(fold)
+        parts = [
+            self._calibrate(own.arrays, self._logits(own.spec, data, own.arrays, data.val_rows), own.unweighting, data)
+            for own in members
+        ]
+        (arrays, logs), weights = self._blend(data, parts) if self.spec.members else (parts[0], {})
         labels = data.y[data.val_rows]
         offsets, threshold = self._decide(data, logs)
         predicted, positive = (logs + offsets).argmax(1), self.store.info.positive
@@ -109,19 +144,32 @@ class Job:
             "val_score": score(self.metric, labels, logs, positive, predicted),
             "val_loss": score("log_loss", labels, logs, positive),
         }
-        curve = curve or self._single_point(
-            data, arrays, final | {"val_accuracy": float(np.mean(logs.argmax(1) == labels))}
-        )
+        accuracy = float(np.mean(logs.argmax(1) == labels))
+        curve = members[0].curve or self._single_point(fold, arrays, final | {"val_accuracy": accuracy})
+        temperature = float(1 / arrays[f"{CALIBRATION}scale"][0])
         fit = Fit(
-            seed=seed,
-            fold=fold,
-            temperature=float(1 / arrays[f"{CALIBRATION}scale"][0]),
-            blend_weights=weights,
-            threshold=threshold,
-            **curve | final,
+            seed=seed, fold=fold, temperature=temperature, blend_weights=weights, threshold=threshold, **curve | final
         )
-        total = sum(count for kind, count in parameters.items() if weights.get(kind, 1))
-        return Trained(fit, data.input, arrays | {DECISION: offsets}, total, seconds)
+        parameters = sum(own.parameters for own in members if weights.get(own.spec.kind, 1))
+        return Trained(fit, data.input, arrays | {DECISION: offsets}, parameters, sum(own.seconds for own in members))
+
+    def _blend(self, data: Fold, parts: list[Calibrated]) -> tuple[Calibrated, dict[str, float]]:
+        kinds, logs = [spec.kind for spec in self.spec.members], np.array([part.val_logs for part in parts])
+        arrays = {"weights": (shares := fit_weights([*kinds], logs, data.y[data.val_rows]))}
+        for kind, part, share in zip(kinds, parts, shares, strict=True):
+            arrays |= prefixed(f"{kind}/", part.arrays if share else {})
+        blended = self._calibrate(arrays, mix(logs, shares), np.zeros(len(data.counts)), data)
+        return blended, dict(zip(kinds, shares.tolist(), strict=True))
+
+    def _better_of(self, untuned: Trained, tuned: Trained) -> Trained:
+        """Fine-tuning has to beat the probe that it started from, which is step 0 of the curve."""
+        kept = max(untuned, tuned, key=lambda own: merit(self.metric, own.fit.kept.val_score, own.fit.kept.val_loss))
+        curve = {
+            "history": [untuned.fit.kept.model_copy(update={"step": 0, "epoch": 0}), *tuned.fit.history],
+            "kept_step": tuned.fit.kept_step if kept is tuned else 0,
+            "stopped_by": tuned.fit.stopped_by,
+        }
+        return kept._replace(fit=kept.fit.model_copy(update=curve))
 
     def _prepare_fold(self, fold: int) -> Fold:
         store, spec = self.store, fit_input(self.store, fold, self.settings.ignore)
@@ -129,23 +177,22 @@ class Job:
         counts = np.bincount(store.y[train_rows], minlength=len(store.info.classes))
         return Fold(spec, encode(store.x, spec), store.y, train_rows, val_rows, counts)
 
-    def _fit_estimator(self, spec: ModelSpec, data: Fold, seed: int) -> Arrays:
-        train, val = data.train_rows, data.val_rows
-        rows = Rows(data.x[train], data.y[train], data.x[val], data.y[val], len(data.counts))
-        return pkgutil.resolve_name(spec.target)(rows, seed, **spec.arguments)
+    def _load(self, spec: ModelSpec, data: Fold, arrays: Arrays) -> Model:
+        extractor = self.probe.extractor if self.probe else None
+        return load_model(spec, data.input.shape, len(data.counts), arrays, extractor)
 
     def _logits(self, spec: ModelSpec, data: Fold, arrays: Arrays, rows: np.ndarray) -> np.ndarray:
         """Of the model as it will be loaded."""
-        model = load_model(spec, data.input.shape, len(data.counts), arrays)
+        model = self._load(spec, data, arrays)
         return np.concatenate([model.logits(data.x[rows[part]]) for part in chunks(len(rows), data.x[0].nbytes)])
 
-    def _calibrate(self, arrays: Arrays, logits: np.ndarray, unweighting: np.ndarray, data: Fold) -> Part:
+    def _calibrate(self, arrays: Arrays, logits: np.ndarray, unweighting: np.ndarray, data: Fold) -> Calibrated:
         logits, labels = logits.astype(float), data.y[data.val_rows]
         shift = fit_shift(logits, labels, unweighting)
         logits += shift
         scale = fit_scale(logits, labels)
         calibration = prefixed(CALIBRATION, {"scale": np.array([scale]), "shift": shift})
-        return Part(arrays | calibration, log_softmax(logits * scale, axis=1))
+        return Calibrated(arrays | calibration, log_softmax(logits * scale, axis=1))
 
     def _decide(self, data: Fold, logs: np.ndarray) -> tuple[np.ndarray, Threshold | None]:
         labels, positive = data.y[data.val_rows], self.store.info.positive
@@ -157,9 +204,15 @@ class Job:
         threshold = Threshold(probability=float(expit(cut)), positives=int(members.sum()), supported=supported)
         return -cut * (np.arange(2) == positive), threshold
 
-    def _single_point(self, data: Fold, arrays: Arrays, validation: dict[str, float]) -> dict[str, Any]:
+    def _single_point(self, fold: int, arrays: Arrays, validation: dict[str, float]) -> dict[str, Any]:
+        data = self.fold(fold)
         rows = data.train_rows[:: len(data.train_rows) // TRAINING_SAMPLE + 1]
-        logs, labels = log_softmax(self._logits(self.spec, data, arrays, rows), axis=1), data.y[rows]
+        logits = (
+            self.probe.logits(self.probe.head(fold), rows)
+            if self.probe
+            else self._logits(self.spec, data, arrays, rows)
+        )
+        logs, labels = log_softmax(logits, axis=1), data.y[rows]
         loss, accuracy = (score(metric, labels, logs, 1) for metric in ("log_loss", "accuracy"))
         point = Point(step=1, epoch=1, train_loss=loss, train_accuracy=accuracy, **validation)
         return {"history": [point], "kept_step": 1, "stopped_by": "budget"}

@@ -26,8 +26,9 @@ class Learner(LightningModule):
         torch.manual_seed(seed)
         self.classifier = plan.classifier().to(plan.device).train()  # Lightning leaves the mode as it finds it
         self.loss = plan.loss
-        self.optimizer = plan.optimizer([weight for weight in self.classifier.parameters() if weight.requires_grad])
-        self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
+        weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]
+        self.optimizer = plan.optimizer(getattr(self.classifier.network, "parameter_groups", weights.copy)())
+        self.peak_rates = [group["lr"] * group.get("factor", 1) for group in self.optimizer.param_groups]
         self.plan, self.data, self.state = plan, data, State()
         self.batches = Batches(data, plan.batch_size, plan.augmentation, seed)
         self.dropout_seed = int(np.random.SeedSequence([seed, plan.group.rank]).generate_state(1)[0])

@@ -1,22 +1,25 @@
 """Fits a run's network with Lightning, for any seed and fold."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, cast
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.model_summary import ModelSummary
 
-from steadfit.data.store import Store
+from steadfit.data.store import Store, chunks
 from steadfit.errors import SettingError
 from steadfit.models.dense import Dense
 from steadfit.models.interface import Arrays
+from steadfit.models.logistic import Logistic
 from steadfit.models.losses import SmoothedCrossEntropy
-from steadfit.models.network import Classifier, bind, build_classifier, inference_batch_size
+from steadfit.models.network import Classifier, bind, build_classifier, inference_batch_size, resize
+from steadfit.models.pretrained import Pretrained
 from steadfit.schema.model import Layer
 from steadfit.schema.run import RunSettings
 from steadfit.train.augment import Augmentation
@@ -27,6 +30,7 @@ from steadfit.train.hardware import choose_hardware, place_data, tune_process
 from steadfit.train.plan import Data, Fold, Plan
 from steadfit.train.process_group import ProcessGroup
 from steadfit.train.scaling import fit_scaling, sample
+from steadfit.train.scratch import scratch_array
 
 
 class NetworkTrainer:
@@ -36,7 +40,7 @@ class NetworkTrainer:
         info, weights = store.info, settings.class_weights
         self.class_weighted = info.imbalanced if weights == "auto" else weights == "balanced"
         self.classifier_factory = lru_cache(maxsize=1)(self._classifier_factory)
-        with _reported_as("model"):
+        with reported_as("model"):
             trial = self.classifier_factory(0)().eval().requires_grad_(False)
             x = trial.scale(torch.tensor(fold(0).x[fold(0).train_rows[:2]]))
             output = tuple(trial.network(x).shape[1:])
@@ -51,23 +55,24 @@ class NetworkTrainer:
             multiplications //= trial.network.members
         self.hardware = choose_hardware(settings, multiplications, len(settings.seeds) * info.folds)
         self.group = ProcessGroup(settings.devices, settings.nodes)
-        with _reported_as("loss"):
+        with reported_as("loss"):
             self._loss(0)(torch.zeros(2, len(info.classes)), torch.tensor([0, 1]))
-        with _reported_as("optimizer"):
+        with reported_as("optimizer"):
             bind(settings.optimizer.target, settings.optimizer.arguments)(list(trial.parameters()))
-        with _reported_as("schedule"):
+        with reported_as("schedule"):
             bind(settings.schedule.target, settings.schedule.arguments)(0, 1)
         if self.group.size > 1:
             self.group.join(self.hardware.device)
         tune_process(self.hardware.threads)
+        self.shrunk = self._shrunk(settings.image_size) if settings.image_size else None
 
     def steps(self, fold: int) -> int:
         return self.settings.total_steps(self._steps_per_epoch(fold))
 
-    def plan(self, fold: int) -> Plan:
+    def plan(self, fold: int, probe: Logistic | None = None) -> Plan:
         settings, data = self.settings, self.fold(fold)
         return Plan(
-            classifier=self.classifier_factory(fold),
+            classifier=partial(self._new_classifier, fold, probe, -self.unweighting(fold)),
             optimizer=bind(settings.optimizer.target, settings.optimizer.arguments),
             loss=self._loss(fold),
             schedule=bind(settings.schedule.target, settings.schedule.arguments),
@@ -91,21 +96,50 @@ class NetworkTrainer:
     def data(self, fold: int) -> Data:
         own = self.fold(fold)
         with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
-            tensors = [torch.from_numpy(array) for array in (own.x, own.y, own.train_rows, own.val_rows)]
+            tensors = [
+                torch.from_numpy(array)
+                for array in (own.x if self.shrunk is None else self.shrunk, own.y, own.train_rows, own.val_rows)
+            ]
         return Data(*place_data(tensors, self.hardware.device))
 
     def run(
-        self, fold: int, seed: int, log: Callable[[FitEvent], None], checkpoint: Checkpoint | None
+        self,
+        fold: int,
+        seed: int,
+        log: Callable[[FitEvent], None],
+        checkpoint: Checkpoint | None,
+        probe: Logistic | None,
     ) -> tuple[Arrays, dict[str, Any], float]:
         """The kept weights, the learning curve as a `Fit` holds it, and the seconds that it took."""
-        state, kept_step, weights = fit(self.plan(fold), self.data(fold), seed, log, checkpoint)
+        state, kept_step, weights = fit(self.plan(fold, probe), self.data(fold), seed, log, checkpoint)
         curve = {"history": state.history, "kept_step": kept_step, "stopped_by": state.stopped_by or "budget"}
         return {name: tensor.numpy() for name, tensor in weights.items()}, curve, state.seconds
+
+    def untuned(self, fold: int, probe: Logistic) -> Arrays:
+        """The weights with which the network answers as its probe does."""
+        weights = self._new_classifier(fold, probe, 0).state_dict()
+        return {name: tensor.contiguous().numpy() for name, tensor in weights.items()}
 
     def unweighting(self, fold: int) -> np.ndarray:
         """What to add to the logits, so that the probabilities are as if the classes had no weights."""
         counts = np.maximum(self.fold(fold).counts, 1)
         return np.log(counts / counts.max()) * self.class_weighted
+
+    def _new_classifier(self, fold: int, probe: Logistic | None, shift: np.ndarray | float) -> Classifier:
+        classifier = self.classifier_factory(fold)()
+        if probe:
+            cast(Pretrained, classifier.network).start_from(probe, shift)
+        return classifier
+
+    def _shrunk(self, size: tuple[int, int]) -> np.ndarray | None:
+        """The images at the run's size, where that is smaller. To resize every batch would slow training."""
+        x = np.asarray(self.store.x)
+        if math.prod(size) >= math.prod(x.shape[1:3]):
+            return None
+        shrunk = scratch_array((len(x), *size, x.shape[3]), np.uint8)
+        for rows in chunks(len(x), x[0].nbytes, 2**21):
+            shrunk[rows] = resize(torch.tensor(x[rows]).permute(0, 3, 1, 2).float(), size).round().permute(0, 2, 3, 1)
+        return shrunk
 
     def _steps_per_epoch(self, fold: int) -> int:
         return len(batch_sizes(len(self.store.rows("train", fold)), self.settings.batch_size))
@@ -151,7 +185,7 @@ def _summarise(network: torch.nn.Module, x: torch.Tensor) -> tuple[list[Layer], 
 
 
 @contextmanager
-def _reported_as(key: str) -> Iterator[None]:
+def reported_as(key: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError, RuntimeError) as error:

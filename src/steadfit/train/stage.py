@@ -47,14 +47,14 @@ def train(run: str) -> None:
         job = Job(settings, Store(paths.PROCESSED / settings.dataset))
     tasks = [(seed, fold) for fold in range(job.store.info.folds) for seed in settings.seeds]
     if group.rank == 0:
-        _train_and_save(run, job, tasks)
+        _train_and_save(run, settings, job, tasks)
     else:  # the other processes only compute, and hear from the first where to resume
         for task in tasks:
             job.run(*task, lambda _: None, Checkpoint(paths.CHECKPOINTS, key=""))
 
 
-def _train_and_save(run: str, job: Job, tasks: list[Task]) -> None:
-    settings, info, hardware = job.settings, job.store.info, job.hardware
+def _train_and_save(run: str, settings: RunSettings, job: Job, tasks: list[Task]) -> None:
+    info, hardware = job.store.info, job.hardware
     if network := job.network:
         print(layer_table(network.layers, network.parameters))
     environment = describe_environment(hardware.description)
@@ -69,12 +69,12 @@ def _train_and_save(run: str, job: Job, tasks: list[Task]) -> None:
         done = dict(sorted(_fit_all(run, job, tasks, key, record).items()))
         seconds = {seed: sum(done[seed, fold].seconds for fold in range(info.folds)) for seed in settings.seeds}
         Times(train_seconds=seconds, environment=environment, fingerprint=key).write(paths.times(run))
-        Manifest(
-            model=settings.model_spec,
+        manifest = Manifest(
+            model=job.spec,
             inputs=[done[settings.seeds[0], fold].input for fold in range(info.folds)],
             classes=info.classes,
             identifiers=info.identifiers,
-            weights_hash=save_weights(paths.MODELS / run, {task: done[task].arrays for task in done}),
+            weights_hash=None,
             dataset=settings.dataset,
             data_hash=info.hash,
             settings=plain_settings,
@@ -84,7 +84,10 @@ def _train_and_save(run: str, job: Job, tasks: list[Task]) -> None:
             parameters=done[settings.seeds[0], 0].parameters,
             layers=network.layers if network else [],
             fits=[trained.fit for trained in done.values()],
-        ).write(paths.MODELS / run / MANIFEST)
+        )
+        shared = job.shared_arrays(done[manifest.best_seed, 0])
+        weights_hash = save_weights(paths.MODELS / run, {task: done[task].arrays for task in done}, shared)
+        manifest.model_copy(update={"weights_hash": weights_hash}).write(paths.MODELS / run / MANIFEST)
     marker.write_text(budget)
 
 

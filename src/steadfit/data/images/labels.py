@@ -11,14 +11,13 @@ from steadfit.data.images.file_names import FileColumn, FileIndex, file_columns,
 from steadfit.data.images.layout import folder_of, path_groups
 from steadfit.data.images.photos import Photo, Reported, read_photos
 from steadfit.data.images.rows import examples_from_rows
-from steadfit.data.tables.audit import setting_line
 from steadfit.data.tables.categories import choose_match, read_categories
 from steadfit.data.tables.folder import Given, read_source_file
 from steadfit.data.tables.named import likely_target, named_columns
 from steadfit.data.tables.split_columns import read_splits
 from steadfit.data.tables.table import Table, row_name
 from steadfit.data.tables.text import quoted
-from steadfit.errors import SettingError, UserError
+from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.schema.dataset import DatasetSettings, split_named
 from steadfit.schema.processed import Finding
 

@@ -16,13 +16,12 @@ from steadfit.data.examples import Examples
 from steadfit.data.images.arrays import check_disk
 from steadfit.data.images.photos import Photo, no_reports, read_photos
 from steadfit.data.images.rows import examples_from_rows
-from steadfit.data.tables.audit import setting_line
 from steadfit.data.tables.files import parquet_batches, reading
 from steadfit.data.tables.folder import Given, has_labels, unlabelled_file
 from steadfit.data.tables.named import likely_target, named_columns
 from steadfit.data.tables.table import Table, row_name, table_from_frame
 from steadfit.data.tables.text import quoted
-from steadfit.errors import SettingError, UserError
+from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.schema.dataset import DatasetSettings, image_columns, parquet_files, split_named
 from steadfit.schema.processed import Finding, SplitName
 

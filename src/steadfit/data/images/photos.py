@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ WARNINGS = {
 }
 SIDES = (32, 64, 96, 128, 160, 192, 224)  # coarse, so that a few new photos seldom change the stored size
 PLAIN_SIDE = 128  # for networks that are trained from scratch, and for the search for copies
-SIZE_SHARE = 0.9  # of the images decide the size, so that a few odd files do not
+SIZE_SHARE = 0.9  # of small images keep their one size, whatever a few odd files have
 HEADER_SAMPLE = 500  # headers that are enough to recognise small colour images
 FEW_FILES = 1000  # below this, starting processes costs more than it saves
 
@@ -154,8 +155,7 @@ def _sample_headers(photos: list[Photo]) -> Counter[Header]:
 def _stored_input(headers: Counter[Header], image_size: tuple[int, int] | None) -> ImageInput:
     if size := image_size or _small_size(headers):
         return _input(headers, size)
-    short_sides = sorted((min(header.size) for header in headers.elements()), reverse=True)
-    reached = short_sides[int(np.ceil(SIZE_SHARE * len(short_sides))) - 1]
+    reached = median_low(min(header.size) for header in headers.elements())
     side = max((side for side in SIDES if side <= reached), default=reached)
     from_scratch = (PLAIN_SIDE, PLAIN_SIDE) if side > PLAIN_SIDE else None
     return _input(headers, (side, side)).model_copy(update={"from_scratch": from_scratch})

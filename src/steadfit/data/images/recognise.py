@@ -14,13 +14,12 @@ from steadfit.clutter import is_clutter
 from steadfit.data.images.file_names import FileColumn, FileIndex, file_columns
 from steadfit.data.images.labels import headerless_line, one_hot_columns
 from steadfit.data.images.pixel_table import pixel_columns, pixel_values, shape_of
-from steadfit.data.tables.audit import setting_line
 from steadfit.data.tables.blocks import table_blocks
 from steadfit.data.tables.files import read_table
 from steadfit.data.tables.named import likely_target
 from steadfit.data.tables.table import Table
 from steadfit.data.tables.text import name_words
-from steadfit.errors import UserError
+from steadfit.errors import UserError, setting_line
 from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings, likely_labels
 from steadfit.schema.processed import Finding
 

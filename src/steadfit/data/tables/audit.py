@@ -1,15 +1,11 @@
 """What the audit says about a table's rows and columns."""
 
-import io
 import json
-import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from steadfit.data.tables import encoding
 from steadfit.data.tables.columns import id_named
@@ -17,12 +13,12 @@ from steadfit.data.tables.leakage import balanced_sample, filled_for_some_classe
 from steadfit.data.tables.table import Row, Table, row_name
 from steadfit.data.tables.text import canonical, quoted
 from steadfit.data.tables.values import distinct
+from steadfit.errors import setting_line
 from steadfit.schema.inputs import NumericColumn, StoredTable, TableInput
 from steadfit.schema.processed import Finding
 
 Level = Literal["note", "warning"]
 
-PLAIN_WORD = r"(?i)(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z/][\w./-]*"  # which YAML reads as text
 QUANTITY_CLASSES = 12  # with more numbered classes than this, the target may be a quantity
 MAX_ITEMS = 1000
 
@@ -228,18 +224,6 @@ def _finding(kind: str, level: Level, message: str, items: list[str], **more: An
 
 def _how_to_keep(names: list[str], keep: list[str]) -> str:
     return f" `{setting_line('keep', [*keep, *names[:1]])}` would use {'it' if len(names) == 1 else 'the first'}."
-
-
-def setting_line(key: str, names: str | list[str] | dict[str, str]) -> str:
-    """One line of YAML. The quotes keep `no`, `010` and `a, b` as they are for every parser."""
-    if isinstance(names, str):
-        return f"{key}: {names if re.fullmatch(PLAIN_WORD, names) else json.dumps(names, ensure_ascii=False)}"
-    yaml = YAML()
-    yaml.default_flow_style, yaml.width = True, 10**9
-    text = io.StringIO()
-    quote = DoubleQuotedScalarString
-    yaml.dump({k: quote(name) for k, name in names.items()} if isinstance(names, dict) else [*map(quote, names)], text)
-    return f"{key}: {text.getvalue().strip()}"
 
 
 def _count(items: list[str], noun: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from steadfit.data.tables.audit import setting_line
+from steadfit.errors import setting_line
 from steadfit.schema.processed import Finding
 
 ALIKE = 0.6  # a column's mean gap to the next row, as a share of that to a row further on

@@ -1,0 +1,93 @@
+"""A timm network without its classifier, which turns an image into features."""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from steadfit.errors import UserError, require_extra, without_password
+from steadfit.schema.network import BackboneSettings
+
+Size = tuple[int, int]
+
+SPREAD = 0.175  # the deviation of the patches' weights, as a share of the image's side
+
+
+class Backbone(nn.Module):
+    """Takes pixels in 0–1 and applies the published normalisation. Building it needs no connection."""
+
+    channels_last = True
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, size: Size) -> None:
+        super().__init__()
+        require_extra("pretrained")
+        BackboneSettings(backbone=name).check_backbone()  # timm would also load from a path or an address
+        self.name, self.patch = name, _patch_size(name)
+        if self.patch:
+            size = (size[0] + -size[0] % self.patch, size[1] + -size[1] % self.patch)
+        self.layers = _create(name, size if self.patch else None, pretrained=False)
+        published = self.layers.pretrained_cfg
+        self.size = tuple(published["input_size"][1:]) if published.get("fixed_input_size") and not self.patch else size
+        self.register_buffer("mean", torch.tensor(published["mean"]).view(-1, 1, 1))
+        self.register_buffer("deviation", torch.tensor(published["std"]).view(-1, 1, 1))
+
+    def load_published(self) -> None:
+        """Only training calls this: a saved model has its own weights."""
+        self.layers.load_state_dict(_published_weights(self.name, self.size if self.patch else None))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2:] != self.size:
+            x = nn.functional.interpolate(x, self.size, mode="bicubic")
+        x = (x - self.mean) / self.deviation  # a grey image broadcasts to three channels
+        if not (self.patch and self.layers.num_prefix_tokens):
+            return self.layers(x)
+        tokens = self.layers.forward_features(x)  # (n, class token and registers + patches, width)
+        weights = _central_weights(*self.layers.patch_embed.grid_size).to(tokens)
+        return torch.cat([tokens[:, 0], weights @ tokens[:, self.layers.num_prefix_tokens :]], 1)
+
+
+def _central_weights(rows: int, columns: int) -> Tensor:
+    """For a mean of the patches that favours the middle, where the subject usually is. The class token sees all."""
+    down, across = (((torch.arange(count) + 0.5) / count - 0.5) / SPREAD for count in (rows, columns))
+    return (-(down[:, None] ** 2 + across**2) / 2).flatten().softmax(0)
+
+
+@lru_cache
+def _patch_size(name: str) -> int | None:
+    """Of a plain vision transformer, which can be built for any whole number of patches."""
+    from timm.layers import PatchEmbed
+    from timm.models import Eva, VisionTransformer
+
+    with torch.device("meta"):
+        layers = _create(name, None, pretrained=False)
+    is_plain = isinstance(layers, VisionTransformer | Eva) and isinstance(layers.patch_embed, PatchEmbed)
+    return layers.patch_embed.patch_size[0] if is_plain else None
+
+
+def _create(name: str, size: Size | None, pretrained: bool) -> Any:
+    import timm
+
+    return timm.create_model(name, pretrained, num_classes=0, img_size=size)  # timm drops an argument that is None
+
+
+@lru_cache(maxsize=1)
+def _published_weights(name: str, size: Size | None) -> dict[str, Tensor]:
+    from huggingface_hub import constants
+
+    was_offline = constants.HF_HUB_OFFLINE
+    # Unless offline, Hugging Face asks its server even about cached weights, and a proxy's error stops it.
+    for constants.HF_HUB_OFFLINE in (True, was_offline):
+        try:
+            with torch.random.fork_rng(devices=[]):
+                return _create(name, size, pretrained=True).state_dict()
+        except Exception as error:  # Hugging Face lets its HTTP library's errors through, and those vary by release
+            cause = without_password(f"{type(error).__name__}: {error}".splitlines()[0])
+        finally:
+            constants.HF_HUB_OFFLINE = was_offline
+    raise UserError(
+        f'The weights of "{name}" could not be downloaded from huggingface.co. '
+        f"Check the connection and any proxy, and run again. ({cause})"
+    )

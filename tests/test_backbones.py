@@ -1,0 +1,200 @@
+"""Recipes `probe` and `pretrained`. Most tests take timm's tiny architectures with made-up weights."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from image_samples import photo
+from projects import ONE_SPLIT, prepare
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+
+from steadfit import paths
+from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.predictor import Predictor
+from steadfit.data.download import download
+from steadfit.data.preprocess import preprocess
+from steadfit.data.store import Store
+from steadfit.deploy.export import export
+from steadfit.errors import UserError
+from steadfit.evaluate.stage import evaluate
+from steadfit.models import backbone
+from steadfit.schema.run import RunSettings
+from steadfit.train.job import Job
+from steadfit.train.probe import fit_head
+from steadfit.train.stage import train
+
+timm = pytest.importorskip("timm")
+pytestmark = pytest.mark.slow
+
+PROBE = {"dataset": "d", "recipe": "probe", "model": {"backbone": "timm/test_vit.r160_in1k"}, "image_size": 40}
+TUNED = PROBE | {"recipe": "pretrained", "seeds": [0], "steps": 2}
+
+
+@pytest.fixture
+def made_up_weights(monkeypatch):
+    def weights(name, size):
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            return timm.create_model(name, num_classes=0, img_size=size).state_dict()
+
+    monkeypatch.setattr(backbone, "_published_weights", weights)
+
+
+@pytest.fixture
+def passes(monkeypatch, made_up_weights):
+    """The size of each batch that goes through a backbone."""
+    sizes, forward = [], backbone.Backbone.forward
+    monkeypatch.setattr(backbone.Backbone, "forward", lambda self, x: sizes.append(len(x)) or forward(self, x))
+    return sizes
+
+
+def add_photos(numbers, side=32, wrong=()):
+    """Reddish and bluish ones, in turn."""
+    for number in numbers:
+        image = photo(number, side, side).point(
+            [v // 3 + 160 * (c == 2 * (number % 2)) for c in range(3) for v in range(256)]
+        )
+        (folder := Path("photos", ["red", "blue"][(number + (number in wrong)) % 2])).mkdir(parents=True, exist_ok=True)
+        image.save(folder / f"{number}.png")
+
+
+def job_of(entry, source="photos"):
+    prepare({"d": {"source": source} | (ONE_SPLIT if source == "photos" else {})}, {"a": entry})
+    return Job(RunSettings.read(paths.run_config("a")), Store(paths.PROCESSED / "d"))
+
+
+def test_the_head_is_scikit_learns_logistic_regression():
+    random = np.random.default_rng(0)
+    y = random.integers(0, 3, 900)
+    x, rows = (random.normal(size=(900, 400)) + 0.2 * y[:, None] + 5).astype(np.float32), np.arange(100, 900)
+    head = fit_head(x, y, rows, 3, c=0.02)
+    scaled = (x - head.mean) / head.deviation
+    expected = LogisticRegression(C=0.02, tol=1e-6, max_iter=999).fit(scaled[rows], y[rows]).predict_proba(scaled)
+    np.testing.assert_allclose(softmax(head.logits(x), axis=1), expected, atol=0.01)
+
+
+def test_each_image_passes_once_whatever_the_seeds_folds_and_runs(tracked, passes):
+    add_photos(range(40))
+    prepare({"d": {"source": "photos"}}, {"a": PROBE, "b": PROBE | {"model": PROBE["model"] | {"c": 1}, "seeds": [5]}})
+    for run in "ab":
+        train(run)
+        evaluate(run)
+    assert sum(passes) == 40
+    assert len(read_manifest(paths.MODELS / "a").fits) == 15
+    assert json.loads(Path("reports/runs/a/metrics.json").read_text())["test"]["accuracy"] == 1
+    once = 4 * read_manifest(paths.MODELS / "a").parameters
+    assert once < Path("models/a/weights.safetensors").stat().st_size < 1.1 * once
+
+    add_photos(range(40, 50))
+    download("d")
+    preprocess("d")
+    train("b")
+    assert sum(passes) == 50
+    Predictor(paths.MODELS / "b").answers(Store(paths.PROCESSED / "d").x[:7])
+    assert sum(passes) == 57
+
+
+def test_a_probe_suspects_training_labels_and_answers_alike_everywhere(tracked, made_up_weights, monkeypatch):
+    add_photos(range(80), wrong=(2, 3, 4, 5))
+    store = job_of(PROBE | {"seeds": [0]}).store
+    train("a")
+    evaluate("a")
+    suspects = pd.read_csv("reports/runs/a/suspects.csv")["example"][:4]
+    assert set(suspects) == {"blue/2.png", "red/3.png", "blue/4.png", "red/5.png"}
+    assert set(suspects) & set(store.examples["example"][store.rows("train")])
+
+    monkeypatch.setattr(backbone, "_published_weights", lambda *_: pytest.fail("it went to the hub"))
+    probabilities, unfamiliar = Predictor(paths.MODELS / "a").answers(store.x[store.rows("test")])
+    np.testing.assert_allclose(probabilities, np.exp(np.load(paths.log_probabilities("a", "test"))[0]), atol=1e-5)
+    assert unfamiliar.sum() <= 2
+    green = np.zeros((1, 32, 32, 3), np.uint8) + np.uint8([0, 200, 0])
+    assert Predictor(paths.MODELS / "a").answers(green)[1].all()
+
+
+def test_the_exported_probe_holds_its_backbone_once(tracked, made_up_weights):
+    add_photos(range(30))
+    prepare({"d": {"source": "photos"}}, {"a": PROBE | {"seeds": [0]}})
+    train("a")
+    export("a", Path("out"))  # which fails unless ONNX Runtime gives the same answers
+    assert Path("out/model.onnx").stat().st_size < 1.5 * Path("models/a/weights.safetensors").stat().st_size
+
+
+def test_a_damaged_cache_is_named(workspace, made_up_weights):
+    add_photos(range(20))
+    job_of(PROBE)
+    next(paths.FEATURES.iterdir()).write_bytes(b"not a database" * 99)
+    with pytest.raises(OSError, match=r"build.features.*safe to delete"):
+        job_of(PROBE)
+
+
+def test_fine_tuning_that_does_harm_gives_the_probe(workspace, made_up_weights):
+    add_photos(range(60), wrong=range(0, 60, 7))
+    probe = job_of(PROBE).run(0, 0, print).fit
+    tuned = job_of(TUNED | {"optimizer": {"lr": 0.5}, "steps": 1}).run(0, 0, print).fit
+    assert tuned.history[-1].val_loss > probe.val_loss
+    assert (tuned.kept_step, tuned.val_score) == (0, probe.val_score)
+    assert tuned.val_loss == pytest.approx(probe.val_loss, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "deit_tiny_distilled_patch16_224"])
+def test_a_frozen_backbone_keeps_its_weights_even_with_two_heads(workspace, made_up_weights, name):
+    add_photos(range(20))
+    job = job_of(TUNED | {"model": {"backbone": name, "freeze": True}})
+    before, after = job.network.untuned(0, job.probe.head(0)), job.network.run(0, 0, print, None, job.probe.head(0))[0]
+    changed = {name for name in before if not np.array_equal(before[name], after[name])}
+    assert changed == {"network.head.weight", "network.head.bias"}
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "used"),
+    [
+        ("vit_small_patch14_dinov2", (128, 224), (140, 224)),
+        ("test_resnet", (50, 70), (50, 70)),
+        ("levit_128s", (64, 64), (224, 224)),
+    ],
+)
+def test_a_backbone_is_given_no_more_pixels_than_it_needs(name, size, used):
+    network = backbone.Backbone(name, size).eval()
+    assert network.size == used
+    assert network(torch.zeros(2, 1, *size)).ndim == 2
+
+
+def test_a_new_network_sees_large_photos_at_128_pixels_and_a_backbone_at_224(workspace, made_up_weights):
+    add_photos(range(20), side=300)
+    job = job_of({"dataset": "d", "recipe": "dense", "model": {"hidden": []}})
+    assert (job.store.x.shape[1:3], job.network.data(0).x.shape[1:3]) == ((224, 224), (128, 128))
+    assert job.network.parameters == 2 * (128 * 128 * 3 + 1)
+    classifier = job.network.plan(0).classifier()
+    shrunk, whole = job.network.data(0).x, torch.tensor(job.store.x)
+    levels = (classifier.scale(shrunk) - classifier.scale(whole)) * classifier.deviation[:, None, None]
+    assert levels.abs().max() < 0.501
+    assert job_of(PROBE | {"image_size": None}).probe.extractor.network.network.size == (224, 224)
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18.a1_in1k", "mobilenetv4_conv_small", "convnext_atto.d2_in1k", "vit_small_patch14_dinov2.lvd142m"]
+)
+def test_published_backbones_learn_from_a_few_photos(workspace, test_data, name):
+    with tarfile.open(test_data / "clothing.tar.gz") as archive:
+        for label in ("shoes", "pants"):
+            own = sorted(
+                (member for member in archive if member.isfile() and f"/train/{label}/" in member.name),
+                key=lambda member: member.name,
+            )
+            for index, member in enumerate(own[:24]):
+                split = "train" if index < 10 else "val" if index < 22 else "test"
+                (path := Path("clothes", split, label, f"{index}.jpg")).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(archive.extractfile(member).read())
+    try:
+        job = job_of(TUNED | {"model": {"backbone": name}, "image_size": 96, "steps": 2}, "clothes")
+    except UserError as error:
+        assert "could not be downloaded" in str(error)
+        pytest.skip("the pretrained weights cannot be downloaded")
+    fit = job.run(0, 0, print).fit
+    assert fit.val_score >= fit.history[0].val_score >= 0.85
+    assert fit.history[-1].val_score >= 0.85
