@@ -112,8 +112,8 @@ def test_a_probe_suspects_training_labels_and_answers_alike_everywhere(tracked, 
     probabilities, unfamiliar = Predictor(paths.MODELS / "a").answers(store.x[store.rows("test")])
     np.testing.assert_allclose(probabilities, np.exp(np.load(paths.log_probabilities("a", "test"))[0]), atol=1e-5)
     assert unfamiliar.sum() <= 2
-    green = np.zeros((1, 32, 32, 3), np.uint8) + np.uint8([0, 200, 0])
-    assert Predictor(paths.MODELS / "a").answers(green)[1].all()
+    green, blank = store.x[:1][..., [1, 2, 1]], np.full((1, 32, 32, 3), store.x[0, 0, 0])
+    assert Predictor(paths.MODELS / "a").answers(np.concatenate([green, blank]))[1].all()
 
 
 def test_the_exported_probe_holds_its_backbone_once(tracked, made_up_weights):

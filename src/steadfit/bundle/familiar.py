@@ -10,9 +10,15 @@ MAX_FEATURES = 2048  # neighbouring features are added up beyond this, as the pi
 class Familiar(NamedTuple):
     centres: np.ndarray  # directions of clusters of training images. No single image's features are kept.
     limit: np.ndarray  # (1,): the largest distance that is still familiar
+    contrast: np.ndarray  # (1,): the lowest. A network often puts a blank image amid its features.
 
-    def excludes(self, features: np.ndarray) -> np.ndarray:
-        return distances(directions(features), self.centres) > self.limit
+    def excludes(self, images: np.ndarray, features: np.ndarray) -> np.ndarray:
+        return (distances(directions(features), self.centres) > self.limit) | (contrasts(images) < self.contrast)
+
+
+def contrasts(images: np.ndarray) -> np.ndarray:
+    """The range of each image's most varied channel."""
+    return np.array([max(np.ptp(image[..., channel]) for channel in range(image.shape[2])) for image in images], float)
 
 
 def directions(features: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ class Predictor:
             return self.probabilities(batch), None
         logits, features = cast(ImageModel, self.folds[0].model).logits_and_features(np.asarray(batch))
         by_fold = [_normalised(logits), *(fold.log_probabilities(batch) for fold in self.folds[1:])]
-        return np.exp(by_fold).mean(0), self.familiar.excludes(features)
+        return np.exp(by_fold).mean(0), self.familiar.excludes(np.asarray(batch), features)
 
     @property
     def training_answers(self) -> np.ndarray | None:

@@ -66,7 +66,8 @@ class Classifier(nn.Module):
             with _LastLinear() as last:
                 logits.append(self(batch))
             features.append(last.input.flatten(1) if last.input.shape[:1] == batch.shape[:1] else logits[-1])
-        return torch.cat(logits).cpu().numpy(), torch.cat(features).cpu().numpy()
+        restore = getattr(self.network, "unstandardised", torch.as_tensor)
+        return torch.cat(logits).cpu().numpy(), restore(torch.cat(features)).cpu().numpy()
 
     def _batches(self, x: np.ndarray) -> Iterator[Tensor]:
         size = inference_batch_size(self.shape)

@@ -48,6 +48,10 @@ class Pretrained(nn.Module):
                 by_power.setdefault(round(math.log2(size)), []).append(weight)
         return [{"params": weights, "factor": 2.0**power} for power, weights in sorted(by_power.items())]
 
+    def unstandardised(self, features: Tensor) -> Tensor:
+        """What the training images have in common is what tells them from images of other things."""
+        return features * self.deviation + self.mean
+
     def train(self, mode: bool = True) -> Self:
         """The backbone keeps batch norm's published statistics. Those of a few new images would undo the probe."""
         super().train(mode)

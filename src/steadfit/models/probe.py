@@ -83,7 +83,7 @@ class Probe:
 
     def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features = self.extractor(x)
-        return self.head.logits(features), (features - self.head.mean) / self.head.deviation
+        return self.head.logits(features), features
 
     def first_layer(self) -> None:
         return None

@@ -5,6 +5,7 @@ from functools import cache, cached_property
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from steadfit import paths
@@ -83,6 +84,7 @@ class ProbeTrainer:
         return np.concatenate([head.logits(self.features[rows[part]]) for part in parts]).astype(float)
 
 
+@threadpool_limits.wrap(1)  # NumPy's and SciPy's threads would only wait for each other
 def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: float) -> Logistic:
     """scikit-learn's logistic regression on standardised features, but reading a few rows at a time."""
     parts = [rows[part] for part in chunks(len(rows), x[0].nbytes, CHUNK_BYTES)]
