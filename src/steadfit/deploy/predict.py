@@ -3,32 +3,22 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
 from tabulate import tabulate
-from tqdm import tqdm
 
 from steadfit.bundle.manifest import find_bundle
 from steadfit.bundle.predictor import Predictor
-from steadfit.clutter import is_clutter
-from steadfit.data.images.encoding import encode_image
-from steadfit.data.images.files import UnreadableImage
-from steadfit.data.images.new_rows import read_image_rows
 from steadfit.data.store import Batch
-from steadfit.data.tables.drift import drift_warnings
-from steadfit.data.tables.files import read_new_file
-from steadfit.data.tables.values import read_columns
+from steadfit.deploy.reading import NamedImage, NewRows, image_batches, read_images, read_tables, say
 from steadfit.errors import UserError
 from steadfit.hashes import files_hash
 from steadfit.paths import cache_folder, replacing
 from steadfit.report.files import prediction_writer
-from steadfit.schema.dataset import TABLE_SUFFIXES
-from steadfit.schema.inputs import ImageInput, TableInput
+from steadfit.schema.inputs import ImageInput
 
-BATCH = 256  # images
 SHOWN_CLASSES = 10  # with more, a terminal's line is too short, and only --out has them all
 FLAGS = {True: "true", False: "false", None: ""}
 
@@ -55,14 +45,14 @@ def predict(
     classes, spec = predictor.manifest.classes, predictor.manifest.inputs[0]
     identifiers: list[str] = []
     if isinstance(spec, ImageInput):
-        predictions = [*_predict_images(predictor, _read_images(paths, spec, sheet, encoding))]
+        predictions = [*_predict_images(predictor, read_images(paths, spec, sheet, encoding))]
     else:
-        identifiers, predictions = _predict_tables(predictor, paths, spec, sheet, encoding)
+        identifiers, predictions = _predict_tables(predictor, read_tables(paths, predictor.manifest, sheet, encoding))
     if not predictions:
         raise UserError(f"There is nothing that {run} can read in {', '.join(map(str, paths))}.")
 
     if out is None:
-        _print(_readable(predictions, classes, identifiers, min_confidence))
+        say(_readable(predictions, classes, identifiers, min_confidence))
         _print_counts(predictions, min_confidence, sys.stderr)
         return
     _check_replaceable(out, paths)  # it may have been edited in the meantime
@@ -74,7 +64,7 @@ def predict(
         receipt = _receipt(out)
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
-    _print(f"Wrote {len(predictions):,} predictions to {out}")
+    say(f"Wrote {len(predictions):,} predictions to {out}")
     _print_counts(predictions, min_confidence, sys.stdout)
 
 
@@ -82,10 +72,10 @@ def _print_counts(predictions: list[Prediction], min_confidence: float | None, f
     total = f"of {len(predictions):,}"
     if min_confidence is not None:
         unsure = sum(not own.reaches(min_confidence) for own in predictions)
-        _print(f"Left empty, with a confidence below {min_confidence:g}: {unsure:,} {total}", file)
+        say(f"Left empty, with a confidence below {min_confidence:g}: {unsure:,} {total}", file)
     if predictions[0].unfamiliar is not None:
         flagged = sum(bool(own.unfamiliar) for own in predictions)
-        _print(f"Flagged unfamiliar, as far from the training examples: {flagged:,} {total}", file)
+        say(f"Flagged unfamiliar, as far from the training examples: {flagged:,} {total}", file)
 
 
 def _answers(predictor: Predictor, batch: Batch) -> list[tuple[np.ndarray, int, bool | None]]:
@@ -122,91 +112,21 @@ def _receipt(out: Path) -> Path:
     return cache_folder() / "predictions" / files_hash([out])
 
 
-def _predict_images(predictor: Predictor, images: Iterator[tuple[str, np.ndarray | str]]) -> Iterator[Prediction]:
-    remaining = iter(tqdm(images, unit=" images", delay=2, leave=False))
-    while batch := list(islice(remaining, BATCH)):
-        for name, content in batch:
-            if isinstance(content, str):
-                _leave_out(f"{name}: {content}")
-        if readable := [(name, content) for name, content in batch if not isinstance(content, str)]:
-            names, pixels = zip(*readable, strict=True)
-            for name, answer in zip(names, _answers(predictor, np.stack(pixels)), strict=True):
-                yield Prediction(name, [], *answer)
+def _predict_images(predictor: Predictor, images: Iterator[NamedImage]) -> Iterator[Prediction]:
+    for names, pixels in image_batches(images):
+        for name, answer in zip(names, _answers(predictor, pixels), strict=True):
+            yield Prediction(name, [], *answer)
 
 
-def _read_images(
-    paths: list[Path], spec: ImageInput, sheet: str | None, encoding: str
-) -> Iterator[tuple[str, np.ndarray | str]]:
-    """Each image's name, with its pixels or the reason why it cannot be read."""
-    for path in paths:
-        if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
-            prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""
-            try:
-                yield from ((prefix + row, content) for row, content in read_image_rows(path, spec, sheet, encoding))
-            except UserError as error:
-                if len(paths) == 1:
-                    raise
-                yield path.as_posix(), str(error)
-            continue
-        for file in _files_in(path) if path.is_dir() else [path]:
-            try:
-                yield file.as_posix(), encode_image(file, spec)
-            except UnreadableImage as error:
-                yield file.as_posix(), str(error)
-
-
-def _files_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """`above` has the real paths of the folders that led here."""
-    real = folder.resolve()
-    if any(parent.is_relative_to(real) for parent in above):
-        _leave_out(f"{folder}: it links back to a folder that holds it")
-        return
-    try:
-        paths = sorted(path for path in folder.iterdir() if not is_clutter(path.name))
-    except OSError as error:
-        _leave_out(f"{folder}: {error.strerror}")
-        return
-    for path in paths:
-        yield from _files_in(path, (*above, real)) if path.is_dir() else [path]
-
-
-def _predict_tables(
-    predictor: Predictor, paths: list[Path], spec: TableInput, sheet: str | None, encoding: str
-) -> tuple[list[str], list[Prediction]]:
+def _predict_tables(predictor: Predictor, tables: list[NewRows]) -> tuple[list[str], list[Prediction]]:
     """The identifier columns that the tables have, and the answer for each row."""
-    columns, tables = predictor.manifest.columns, []
-    for path in paths:
-        try:
-            if path.suffix.lower() not in TABLE_SUFFIXES:
-                raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
-            table = read_new_file(path, spec, sheet, encoding)
-            for number in table.skipped:
-                _leave_out(f"{path}, row {number}: it looks like a total, a note or a repeated header")
-            rows = read_columns(table, columns)
-            tables.append((path, table, _answers(predictor, rows)))
-            for warning in drift_warnings(rows, columns):
-                _print(f"warning: {path}: {warning}", sys.stderr)
-        except UserError as error:
-            if len(paths) == 1:
-                raise
-            _leave_out(f"{path}: {error}")
-    present = [name for name in predictor.manifest.identifiers if any(table.find([name])[0] for _, table, _ in tables)]
+    present = [name for name in predictor.manifest.identifiers if any(new.table.find([name])[0] for new in tables)]
     predictions: list[Prediction] = []
-    for path, table, answers in tables:
-        prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""
+    for table, names, rows in tables:
         cells = table.cells.reindex(columns=table.find(present), fill_value="").to_numpy().tolist()
-        for number, own, answer in zip(table.cells.index, cells, answers, strict=True):
-            predictions.append(Prediction(f"{prefix}row {number}", own, *answer))
+        for name, own, answer in zip(names, cells, _answers(predictor, rows), strict=True):
+            predictions.append(Prediction(name, own, *answer))
     return present, predictions
-
-
-def _leave_out(what: str) -> None:
-    _print(f"warning: left out {what}", sys.stderr)
-
-
-def _print(text: str, file: TextIO | None = None) -> None:
-    """A file's name may hold bytes that are not UTF-8. They are shown as escapes."""
-    tqdm.write(text.encode(errors="backslashreplace").decode(), file=file)
 
 
 def _readable(
