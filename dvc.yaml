@@ -68,6 +68,7 @@ stages:
         - data/processed/${item.dataset}/dataset.json # it holds the hash of the arrays
         - src/steadfit/bundle/familiar.py
         - src/steadfit/bundle/manifest.py
+        - src/steadfit/bundle/seen.py
         - src/steadfit/bundle/weights.py
         - src/steadfit/data/inputs.py
         - src/steadfit/data/store.py

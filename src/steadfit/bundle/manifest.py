@@ -14,7 +14,7 @@ from steadfit.schema.base import Stored
 from steadfit.schema.inputs import Input, InputColumn, TableInput
 from steadfit.schema.model import Fit, Layer, ModelSpec, Point, mean_point
 from steadfit.schema.network import FORMAT_1_PRETRAINED, PRETRAINED
-from steadfit.schema.processed import DatasetInfo
+from steadfit.schema.processed import DatasetInfo, Labelling
 
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
@@ -25,6 +25,8 @@ class Manifest(Stored):
     model: ModelSpec
     inputs: list[Input]  # by fold
     classes: list[str]
+    positive: int = 1  # the class of interest, where there are two
+    labelling: Labelling = Labelling()  # format 1 has none
     identifiers: list[str]  # a table's columns that travel with the predictions
     weights_hash: str | None  # format 1 has none
     dataset: str

@@ -26,7 +26,7 @@ from steadfit.data.tables.text import category_key
 from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.hashes import text_hash
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.processed import SPLITS, Audit, DatasetInfo
+from steadfit.schema.processed import SPLITS, Audit, DatasetInfo, Labelling
 
 MAX_CLASSES = 10_000
 ORIGINALS = 6  # photos that the dataset's page shows beside their resized versions
@@ -103,11 +103,23 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         },
         identifiers=examples.identifiers,
         grouped=bool(groups),
+        labelling=_labelling(examples, settings),
         hash=text_hash(repr((arrays_hash, classes, positive, inputs.description.model_dump_json()))),
     )
     findings = [*examples.findings, *inputs.findings, *audit_copies(examples, folds), *audit_classes(info, y, folds)]
     findings += audit_fold_count(counts[0], len(folds))
     store.write_description(info, Audit(findings=findings))
+
+
+def _labelling(examples: Examples, settings: DatasetSettings) -> Labelling:
+    automatic = (own.items[0] for own in examples.findings if own.kind in ("groups", "returning_groups"))
+    return Labelling(
+        target=settings.target,
+        table=settings.labels,
+        header=settings.header,
+        group=settings.group or next(automatic, None),
+        series=examples.is_series,
+    )
 
 
 def _first_usable_split(

@@ -12,6 +12,16 @@ SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
 
 
+class Labelling(Frozen):
+    """Where the source had its classes and groups, so that new labelled data is read alike."""
+
+    target: str | None = None  # the column of classes
+    table: str | None = None  # the `labels` table of a folder of images
+    header: bool = True
+    group: str | None = None  # a column, or a pattern for the paths of images
+    series: bool = False
+
+
 class DatasetInfo(Stored):
     """`dataset.json`"""
 
@@ -24,6 +34,7 @@ class DatasetInfo(Stored):
     counts: dict[SplitName, list[int]]  # examples by class, in the first fold
     identifiers: list[str]  # a table's columns that travel with the predictions
     grouped: bool  # whether each example has a `group`, which in a series is its stretch
+    labelling: Labelling = Labelling()
     hash: str  # of the arrays, the classes, the positive one and the input
 
     @property

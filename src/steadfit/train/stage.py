@@ -1,11 +1,13 @@
 """The `train` stage: fits one model for each seed and fold, and saves them as a bundle."""
 
 import hashlib
+import re
 from contextlib import closing
 from pathlib import Path
 
 from steadfit import paths
 from steadfit.bundle.manifest import MANIFEST, Manifest
+from steadfit.bundle.seen import seen_arrays
 from steadfit.bundle.weights import save_weights
 from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
@@ -25,6 +27,7 @@ from steadfit.train.workers import Send, run_all
 
 Task = tuple[int, int]  # seed, fold
 
+SMALL_CHECKPOINTS = 10**7  # bytes, for a whole run
 PACKAGE = Path(__file__).parents[1]
 TRAINING_CODE = (
     "bundle",
@@ -73,6 +76,8 @@ def _train_and_save(run: str, settings: RunSettings, job: Job, tasks: list[Task]
             model=job.spec,
             inputs=[done[settings.seeds[0], fold].input for fold in range(info.folds)],
             classes=info.classes,
+            positive=info.positive,
+            labelling=info.labelling,
             identifiers=info.identifiers,
             weights_hash=None,
             dataset=settings.dataset,
@@ -85,10 +90,11 @@ def _train_and_save(run: str, settings: RunSettings, job: Job, tasks: list[Task]
             layers=network.layers if network else [],
             fits=[trained.fit for trained in done.values()],
         )
-        shared = job.shared_arrays(done[manifest.best_seed, 0])
+        shared = job.shared_arrays(done[manifest.best_seed, 0]) | seen_arrays(job.store, manifest)
         weights_hash = save_weights(paths.MODELS / run, {task: done[task].arrays for task in done}, shared)
         manifest.model_copy(update={"weights_hash": weights_hash}).write(paths.MODELS / run / MANIFEST)
     marker.write_text(budget)
+    _prune_checkpoints(marker.parent, tasks, settings)
 
 
 def _fit_all(run: str, job: Job, tasks: list[Task], key: str, record: LiveRecord) -> dict[Task, Trained]:
@@ -97,7 +103,7 @@ def _fit_all(run: str, job: Job, tasks: list[Task], key: str, record: LiveRecord
 
     def work(task: Task, send: Send) -> Trained:
         seed, fold = task
-        checkpoint = Checkpoint(paths.CHECKPOINTS / run / f"seed-{seed}-fold-{fold}.pt", key)
+        checkpoint = Checkpoint(_checkpoint_path(paths.CHECKPOINTS / run, task), key)
         try:
             return job.run(seed, fold, lambda event: send((task, event)), checkpoint)
         except Diverged as error:
@@ -124,13 +130,31 @@ def _fit_all(run: str, job: Job, tasks: list[Task], key: str, record: LiveRecord
 
 def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, str]) -> str:
     """A hash of all that decides a fit's steps. At a constant learning rate, the budget only says where they end."""
-    open_ended = settings.schedule.target == "steadfit.train.schedules.constant"
-    decisive = settings.model_dump_json(exclude={"seeds", *(("epochs", "steps", "min_steps") if open_ended else ())})
+    decisive = settings.model_dump_json(
+        exclude={"seeds", *(("epochs", "steps", "min_steps") if _is_open_ended(settings) else ())}
+    )
     digest = hashlib.sha256(f"{decisive} {data_hash} {environment | {'git_commit': ''}}".encode())
     for path in (PACKAGE / name for name in TRAINING_CODE):
         for file in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
             digest.update(file.read_bytes())
     return digest.hexdigest()
+
+
+def _is_open_ended(settings: RunSettings) -> bool:
+    return settings.schedule.target == "steadfit.train.schedules.constant"
+
+
+def _checkpoint_path(folder: Path, task: Task) -> Path:
+    return folder / "seed-{}-fold-{}.pt".format(*task)
+
+
+def _prune_checkpoints(folder: Path, tasks: list[Task], settings: RunSettings) -> None:
+    """Only a constant schedule can train longer. Otherwise they just spare the old seeds when one is added."""
+    own = set(filter(Path.exists, (_checkpoint_path(folder, task) for task in tasks)))
+    keep = _is_open_ended(settings) or sum(path.stat().st_size for path in own) <= SMALL_CHECKPOINTS
+    for path in folder.glob("seed-*.pt"):
+        if re.fullmatch(r"seed-\d+(-fold-\d+)?", path.stem) and not (keep and path in own):
+            path.unlink()
 
 
 def _forget_finished_fits(marker: Path, budget: str) -> None:
