@@ -12,7 +12,6 @@ from sklearn import metrics as reference
 from steadfit.bundle.manifest import read_manifest
 from steadfit.errors import UserError
 from steadfit.evaluate import stage
-from steadfit.evaluate.details import pick_examples
 from steadfit.evaluate.diagnosis import diagnose
 from steadfit.evaluate.stage import evaluate
 from steadfit.models.network import Classifier, build_classifier
@@ -146,11 +145,6 @@ def test_dense_weights_line_up_with_the_pixels():
 def test_weights_are_shown_only_where_they_touch_the_input(network, shape):
     weights = Classifier(network, (8, 8, 3), mirror=False).first_layer()
     assert getattr(weights, "shape", None) == shape
-
-
-def test_the_most_confident_mistakes_come_first():
-    probabilities = np.array([[0.4, 0.6], [0.9, 0.1], [0.01, 0.99], [0.7, 0.3]])
-    assert pick_examples(probabilities.argmax(1) == 0, probabilities.max(1)).tolist() == [2, 0, 1, 3]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Looks closely at one seed's answers on the test set, for the run's page."""
 
-import warnings
-
 import numpy as np
 from sklearn import metrics
 
@@ -11,11 +9,10 @@ from steadfit.evaluate.abstention import abstention
 from steadfit.evaluate.importance import column_importance
 from steadfit.evaluate.scores import confidence_of, reliability
 from steadfit.metrics import one_against_rest
-from steadfit.report.contents import Example, SeedDetails, TwoClasses
+from steadfit.report.contents import SeedDetails, TwoClasses
 from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import Interval, TestSet
 
-MISTAKES, CORRECT_ANSWERS = 12, 6
 THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 
 
@@ -25,18 +22,10 @@ def seed_details(
     """`by_split` has the seed's log-probabilities, and `predicted` its classes for the test examples."""
     rows, classes = store.held_out("test")[0], np.arange(len(store.info.classes))
     labels, logs = store.y[rows], by_split["test"]
-    confidence = np.exp(logs[np.arange(len(rows)), predicted])
-    with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
-        confusion = metrics.confusion_matrix(labels, predicted, labels=classes)
-        by_class = metrics.precision_recall_fscore_support(labels, predicted, labels=classes, zero_division=np.nan)
     has_both = len(classes) == len(np.unique(labels)) == 2
     return SeedDetails(
-        examples=[
-            Example(rows[i], labels[i], predicted[i], np.exp(logs[i]))
-            for i in pick_examples(labels == predicted, confidence)
-        ],
-        confusion=confusion,
-        by_class=np.transpose(by_class[:3]),
+        predicted=predicted,
+        logs=logs,
         reliability=reliability(labels == logs.argmax(1), confidence_of(logs)),
         abstention={split: abstention(store, split, own, predictor) for split, own in by_split.items()},
         two_classes=_two_classes(store, logs, predicted, predictor) if has_both else None,
@@ -68,11 +57,3 @@ def _two_classes(store: Store, logs: np.ndarray, predicted: np.ndarray, predicto
         ],
         curve=metrics.precision_recall_curve(members, log_odds)[:2],
     )
-
-
-def pick_examples(correct: np.ndarray, confidence: np.ndarray) -> np.ndarray:
-    """The most confident mistakes, then correct answers from the surest to the least sure."""
-    order = np.argsort(-confidence, kind="stable")
-    wrong, right = order[~correct[order]], order[correct[order]]
-    spread = np.linspace(0, len(right) - 1, min(CORRECT_ANSWERS, len(right))).round().astype(int)
-    return np.concatenate([wrong[:MISTAKES], right[spread]])

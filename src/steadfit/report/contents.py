@@ -1,7 +1,7 @@
 """What the pages, the summary and the terminal are given to show. `evaluate` and `compare` work it out."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,13 +22,6 @@ class RunResult:
     seed_scores: list[float]
     seconds: float | None = None  # to train one seed. A model may arrive without its times.
     hardware: str | None = None
-
-
-class Example(NamedTuple):
-    row: int  # in the store
-    label: int
-    predicted: int
-    probabilities: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -66,9 +59,8 @@ class Abstention:
 class SeedDetails:
     """The seed that was best on validation, on the test set."""
 
-    examples: list[Example]
-    confusion: np.ndarray  # counts, with a row for each true class and a column for each predicted one
-    by_class: np.ndarray  # precision, recall and F1 for each class. NaN marks a ratio with nothing to count.
+    predicted: np.ndarray  # its class for each example
+    logs: np.ndarray  # its log-probabilities, (examples, classes)
     reliability: tuple[np.ndarray, np.ndarray, np.ndarray]  # confidence, accuracy and count, by bin
     abstention: dict[SplitName, Abstention]  # on validation too
     two_classes: TwoClasses | None

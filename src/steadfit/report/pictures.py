@@ -6,7 +6,7 @@ import io
 import numpy as np
 from PIL import Image
 
-LARGEST_SIDE = 160  # pixels. Pages show nothing larger.
+LARGEST_SIDE = 224  # pixels. Pages show nothing larger.
 SHARP_SIDE = 64  # up to this size each pixel is shown as a square, and stored without loss
 
 WHITE, BLUE, ORANGE = np.array([255, 255, 255]), np.array([31, 95, 168]), np.array([200, 98, 20])
@@ -16,11 +16,11 @@ def data_url(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def example_picture(pixels: np.ndarray) -> str:
+def example_picture(pixels: np.ndarray, side: int = LARGEST_SIDE) -> str:
     """`pixels` is uint8 (height, width, channels)."""
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
-    return _encode(image, "png" if max(image.size) <= SHARP_SIDE else "jpeg")
+    image.thumbnail((side, side))
+    return _encode(image, "png" if max(pixels.shape[:2]) <= SHARP_SIDE else "webp")
 
 
 def weight_picture(weights: np.ndarray) -> str:
@@ -31,9 +31,9 @@ def weight_picture(weights: np.ndarray) -> str:
 
 
 def confusion_picture(matrix: np.ndarray) -> str:
-    """One pixel for each cell: blue on the diagonal, orange for mistakes."""
-    signs = 2 * np.eye(len(matrix), dtype=np.float32) - 1
-    return _encode(Image.fromarray(_tint(signs * confusion_shades(matrix)).round().astype(np.uint8)), "png")
+    """One pixel for each cell: blue on the diagonal, orange for mistakes. It is translucent, to suit both themes."""
+    colours = np.where(np.eye(len(matrix), dtype=bool)[..., None], BLUE.astype(np.uint8), ORANGE.astype(np.uint8))
+    return _encode(Image.fromarray(np.dstack([colours, (255 * confusion_shades(matrix)).astype(np.uint8)])), "png")
 
 
 def confusion_shades(matrix: np.ndarray) -> np.ndarray:
@@ -48,5 +48,5 @@ def _tint(values: np.ndarray) -> np.ndarray:
 
 def _encode(image: Image.Image, kind: str) -> str:
     buffer = io.BytesIO()
-    image.save(buffer, kind, quality=85)
+    image.save(buffer, kind, quality=70, method=2)
     return data_url(kind, buffer.getvalue())

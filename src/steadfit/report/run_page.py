@@ -4,16 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from steadfit import paths
+from steadfit.bundle.manifest import Manifest
 from steadfit.data.store import Store
 from steadfit.errors import setting_line
 from steadfit.report import charts, pictures
-from steadfit.report.contents import Example, RunResult, SeedDetails, Suspects
+from steadfit.report.answers import Example, describe_answers, make_card, within
+from steadfit.report.contents import RunResult, SeedDetails, Suspects
 from steadfit.report.html import render
 from steadfit.schema.inputs import Input
 from steadfit.statistics.intervals import Interval, TestSetSummary
 
-CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
-BARS, CONFUSED_PAIRS, UNITS, FEATURES, CELLS, COLUMNS = 3, 10, 32, 40, 12, 20
+UNITS, FEATURES, COLUMNS = 32, 40, 20
+SUSPECT_BYTES = 200_000
 SUSPECTS = {"image": 24, "table": 12}
 
 
@@ -27,8 +30,9 @@ def run_page(
     store: Store,
 ) -> str:
     manifest, classes = result.manifest, result.manifest.classes
-    order = (
-        np.arange(len(classes)) if len(classes) <= CLASSES_IN_FULL else np.argsort(best.by_class[:, 2], kind="stable")
+    rows, left_out = store.held_out("test")[0], _left_out(store, manifest)
+    answers = describe_answers(
+        classes, store.y[rows], best.predicted, best.logs, lambda index: _example(store, rows[index]), left_out
     )
     return render(
         "run.html",
@@ -43,12 +47,9 @@ def run_page(
         cautions=[finding for finding in store.audit.findings if finding.beside_scores],
         diagnosis=diagnosis,
         curves={figure: charts.learning_curves(manifest, figure) for figure in ("loss", "accuracy") if manifest.layers},
-        wrong=int(best.confusion.sum() - best.confusion.trace()),
-        cards=[_answer_card(store, example) for example in best.examples],
-        suspects=_suspects(store, suspects),
-        confusion=_confusion(best.confusion, classes),
-        by_class=[(classes[i], *best.by_class[i], int(best.confusion[i].sum())) for i in order],
-        in_full=CLASSES_IN_FULL,
+        files=[paths.PREDICTIONS, paths.SUSPECTS, *[paths.IMPORTANCE] * bool(best.importance), paths.CURVES],
+        answers=answers,
+        suspects=_suspects(store, suspects, left_out),
         reliability=charts.reliability_plot(*best.reliability),
         abstention=best.abstention,
         abstention_plot=charts.abstention_plot(best.abstention["val"], best.abstention["test"]),
@@ -59,34 +60,31 @@ def run_page(
     )
 
 
-def _answer_card(store: Store, example: Example) -> dict[str, Any]:
-    row, label, predicted, probabilities = example
-    likeliest = np.argsort(-probabilities, kind="stable")[:BARS].tolist()
-    if label not in likeliest:
-        likeliest[-1] = label
-    return _card(store, row, label, {option: probabilities[option] for option in likeliest}) | {
-        "correct": predicted == label
-    }
+def _left_out(store: Store, manifest: Manifest) -> set[str]:
+    """The stored columns that the model does not read: identifiers, and those in the run's own `ignore`."""
+    return set(store.cells.columns) - {column.name for column in manifest.columns}
 
 
-def _suspects(store: Store, suspects: Suspects) -> dict[str, Any]:
-    cards = [
-        _card(store, own["row"], own["label"], {own["predicted"]: own["confidence"], own["label"]: own["of_label"]})
+def _example(store: Store, row: int) -> Example:
+    name = store.examples["example"].iloc[row]
+    if store.info.input.kind == "image":
+        return Example(name, pixels=store.x[row])
+    return Example(name, cells=list(zip(store.cells.columns, store.cells.iloc[row].tolist(), strict=True)))
+
+
+def _suspects(store: Store, suspects: Suspects, left_out: set[str]) -> dict[str, Any]:
+    all_cards = (
+        make_card(
+            _example(store, own["row"]),
+            store.info.classes,
+            own["label"],
+            {own["predicted"]: own["confidence"], own["label"]: own["of_label"]},
+            left_out,
+        )
         for own in suspects.ranked.head(SUSPECTS[store.info.input.kind]).to_dict("records")
-    ]
-    return {"found": suspects, "cards": cards, "line": setting_line("exclude", [card["example"] for card in cards])}
-
-
-def _card(store: Store, row: int, label: int, bars: dict[int, float]) -> dict[str, Any]:
-    """`bars` has the probabilities to show, by class."""
-    classes, is_image = store.info.classes, store.info.input.kind == "image"
-    return {
-        "example": store.examples["example"].iloc[row],
-        "label": classes[label],
-        "picture": pictures.example_picture(store.x[row]) if is_image else None,
-        "cells": [] if is_image else list(store.cells.iloc[row, :CELLS].items()),
-        "bars": [(classes[option], probability, option == label) for option, probability in bars.items()],
-    }
+    )
+    cards = within(SUSPECT_BYTES, all_cards)
+    return {"found": suspects, "cards": cards, "line": setting_line("exclude", [card.name for card in cards])}
 
 
 def _importance(importance: dict[str, Interval]) -> dict[str, Any] | None:
@@ -94,15 +92,6 @@ def _importance(importance: dict[str, Interval]) -> dict[str, Any] | None:
         return None
     low, high = min(0, *(own.low for _, own in shown)), max(1e-9, *(own.high for _, own in shown))
     return {"rows": shown, "all": len(importance), "at": lambda value: f"{100 * (value - low) / (high - low):.2f}%"}
-
-
-def _confusion(matrix: np.ndarray, classes: list[str]) -> dict[str, Any]:
-    if len(classes) <= CLASSES_IN_FULL:
-        return {"picture": None, "counts": matrix.tolist(), "shades": pictures.confusion_shades(matrix).tolist()}
-    true, named = np.nonzero(matrix * ~np.eye(len(classes), dtype=bool))
-    commonest = np.argsort(-matrix[true, named], kind="stable")[:CONFUSED_PAIRS]
-    pairs = [(classes[true[i]], classes[named[i]], int(matrix[true[i], named[i]])) for i in commonest]
-    return {"picture": pictures.confusion_picture(matrix), "pairs": pairs}
 
 
 def _weights(spec: Input, weights: np.ndarray | None) -> dict[str, Any] | None:
