@@ -144,6 +144,16 @@ def test_adding_a_seed_trains_only_the_new_one(tracked, capsys):
     assert "Seed 0 has finished already" in capsys.readouterr().out
 
 
+def test_a_finished_run_keeps_large_checkpoints_only_if_it_can_train_longer(tracked, monkeypatch):
+    monkeypatch.setattr(stage, "SMALL_CHECKPOINTS", 100)
+    trained(CONSTANT | {"epochs": 1, "seeds": [0, 1]}, IRIS)
+    (paths.CHECKPOINTS / "a/seed-mine.pt").touch()
+    trained(CONSTANT | {"epochs": 2, "seeds": [1]}, IRIS)
+    assert sorted(path.stem for path in paths.CHECKPOINTS.glob("a/*.pt")) == ["seed-1-fold-0", "seed-mine"]
+    trained(CONSTANT | {"epochs": 1, "schedule": "cosine"}, IRIS)
+    assert [path.stem for path in paths.CHECKPOINTS.glob("a/*.pt")] == ["seed-mine"]
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys):
     trained(CONSTANT | {"epochs": 2}, IRIS)

@@ -99,13 +99,18 @@ def test_two_runs_compare_in_mlflows_ui(project):
         expect(page.get_by_role("row").filter(has_text="optimizer.lr").first).to_contain_text("0.003")
 
 
-def test_an_edit_reruns_only_its_run_and_undoing_it_restores_from_the_cache(project):
+def test_an_edit_reruns_only_its_run_and_undoing_it_restores_from_the_cache(project, tmp_path):
     before = contents(project.folder / "models") | contents(project.folder / "reports")
     stages = ["compare", "configure", "evaluate@wide", "train@wide"]
     with edited(project, runs=RUNS | {"wide": RUNS["wide"] | {"optimizer": {"lr": 1e-5}}}):
         assert project.repro() == (stages, [])
         assert re.search(r"runs\.wide\.optimizer\.lr\s+0\.003\s+1e-05", project.run("dvc", "params", "diff"))
         assert "test.accuracy" in project.run("dvc", "metrics", "diff")
+        project.run("dvc", "get", ".", "models/wide", "--rev", "HEAD", "--out", str(tmp_path / "earlier"))
+        assert (
+            contents(tmp_path / "earlier").items()
+            < {name.removeprefix("wide/"): own for name, own in before.items()}.items()
+        )
         write_params(project.folder, DATASETS, RUNS)
         assert project.repro() == (["compare", "configure"], ["evaluate@wide", "train@wide"])
         assert contents(project.folder / "models") | contents(project.folder / "reports") == before
@@ -116,6 +121,38 @@ def test_a_removed_run_leaves_the_report(project):
         assert project.repro() == (["compare", "configure"], [])
         assert json.loads((project.folder / "reports/comparison.json").read_text())["digits"]["others"] == {}
         assert "runs/wide" not in (project.folder / "reports/index.html").read_text(encoding="utf-8")
+
+
+def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp_path, monkeypatch, capsys):
+    from steadfit.pipeline.clean import clean
+
+    monkeypatch.chdir(shutil.copytree(project.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("src", ".git")))
+    shutil.copytree("models/wide", "models/my-copy")
+    for name in ("models/wide/notes.txt", "build/resume/wide/mine.pt", "data/raw/digits/mine.csv"):
+        Path(name).write_text("mine")
+    with Path("reports/runs/wide/predictions.csv").open("a") as file:
+        file.write("my remark")
+    before = contents(Path())
+    clean()
+    write_params(Path(), DATASETS, {"conv": RUNS["conv"]})
+    clean(dry_run=True)
+    assert set(contents(Path())) == set(before)
+    listed = set(re.findall(r"B  (\S+)", capsys.readouterr().out))
+    clean()
+    assert listed == set(before) - set(contents(Path()))
+    assert {
+        name for name in contents(Path()) if "wide" in name and not name.startswith(("mlruns", "build/config"))
+    } == {
+        "models/wide/notes.txt",
+        "build/resume/wide/mine.pt",
+        "reports/runs/wide/predictions.csv",
+    }
+    assert all("wide" in name for name in listed)
+
+    write_params(Path(), {"other": DIGITS}, {"new": RUNS["conv"] | {"dataset": "other"}})
+    clean()
+    assert list(contents(Path("data"))) == ["raw/digits/mine.csv"]
+    assert sorted(path.name for path in Path("models").iterdir()) == ["my-copy", "wide"]
 
 
 def test_changing_report_code_retrains_nothing(project):

@@ -65,7 +65,14 @@ def _parser() -> argparse.ArgumentParser:
 
     init = command("init", "start a project in a new folder", "scaffold.init:init")
     init.add_argument("folder", type=Path, metavar="DIR")
-    init.add_argument("--example", metavar="NAME", help="start from examples/NAME.yaml")
+    start = init.add_mutually_exclusive_group()
+    start.add_argument("--data", type=Path, metavar="PATH", help="your folder of images, or your table")
+    start.add_argument("--example", metavar="NAME", help="start from examples/NAME.yaml")
+    init.add_argument(
+        "--target", metavar="COLUMN", help="the column to predict. Without it, the likely ones are listed"
+    )
+    init.add_argument("--sheet", help="of an Excel file")
+    init.add_argument("--encoding", help="of a CSV file, if it is not UTF-8")
 
     command("upgrade", "bring a project from an earlier release up to date", "scaffold.upgrade:upgrade")
     command(
@@ -74,6 +81,8 @@ def _parser() -> argparse.ArgumentParser:
         "configure.stage:resolve",
         "tracking.client:check_store",
     )
+    clean = command("clean", "delete what removed runs and datasets left behind", "pipeline.clean:clean")
+    clean.add_argument("--dry-run", action="store_true", help="only list it")
     command("scores", "print the score table", "pipeline.staleness:scores")
     command("sync", "create or complete MLflow's records from the saved files", "tracking.sync:sync")
     command("ui", "show the runs in MLflow", "tracking.ui:ui").add_argument("--port", type=int, default=5000)

@@ -58,7 +58,7 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     defaults = read_yaml(paths.CONF / "dataset.yaml")
     refuse_unknown_keys(entry, ["source", *defaults])
     with at("source"):
-        source = _source(entry)
+        source = resolve_source(entry)
     kind = _kind(source, entry.get("labels"))
     for key, kinds in KEYS_BY_KIND.items():
         if kind not in kinds and key in entry and entry[key] != defaults[key]:
@@ -169,7 +169,7 @@ def known_shape(settings: DatasetSettings) -> tuple[int, ...] | None:
     return public.shape if public else None
 
 
-def _source(entry: dict[str, Any]) -> SourceSettings:
+def resolve_source(entry: dict[str, Any]) -> SourceSettings:
     text = entry.get("source")
     if not isinstance(text, str) or not text:
         raise SettingError("is missing. Give the path of a folder of images, a table or a file in conf/source/.")

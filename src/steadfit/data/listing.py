@@ -57,7 +57,7 @@ def list_files(source: Path) -> Listing:
     try:
         if not source.is_dir():
             return Listing(files={source.name: _hash(source)})
-        files = dict.fromkeys(sorted(_walk(source, "")), UNREADABLE)
+        files = dict.fromkeys(sorted(walk(source, "")), UNREADABLE)
     except OSError as error:
         raise UserError(f"{error.filename} cannot be read: {error.strerror}. Check its path and rights.") from None
     if not files:
@@ -71,7 +71,7 @@ def list_files(source: Path) -> Listing:
     return Listing(files=files)
 
 
-def _walk(source: Path, folder: str) -> Iterator[str]:
+def walk(source: Path, folder: str) -> Iterator[str]:
     with os.scandir(source / folder) as entries:
         for entry in entries:
             if is_clutter(entry.name):
@@ -86,7 +86,7 @@ def _walk(source: Path, folder: str) -> Iterator[str]:
                     "Make it a real folder. The files in it may be links."
                 )
             if entry.is_dir(follow_symlinks=False):
-                yield from _walk(source, name + "/")
+                yield from walk(source, name + "/")
             elif linked or entry.is_file():
                 yield name
 

@@ -14,7 +14,7 @@ from steadfit.data.images.arrays import check_disk, examples_from_arrays
 from steadfit.data.tables.source import examples_from_frame
 from steadfit.errors import SettingError, UserError
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.processed import Finding, SplitName
+from steadfit.schema.processed import ClassValue, Finding, SplitName
 
 SPLIT_SUFFIXES: dict[str, SplitName] = {
     "_train": "train",
@@ -34,10 +34,11 @@ class Part:
     split: SplitName | None
     x: np.ndarray  # (n, features) or (n, height, width, channels)
     labels: list[str]
+    class_values: dict[str, ClassValue]
 
 
 def read_npz(settings: DatasetSettings, scratch: Path) -> Examples:
-    parts, findings = _read_parts(Path(settings.source.path), scratch)
+    parts, findings = read_parts(Path(settings.source.path), scratch)
     labels = [label for part in parts for label in part.labels]
     names = [f"{part.name}[{index}]" for part in parts for index in range(len(part.x))]
     given = [part.split for part in parts for _ in part.labels] if parts[0].split else None
@@ -47,7 +48,8 @@ def read_npz(settings: DatasetSettings, scratch: Path) -> Examples:
         raise SettingError("does not apply to images. Remove it.", "split.shuffle")
     else:
         examples = examples_from_arrays({part.name: part.x for part in parts}, labels, names, settings, scratch)
-    return replace(examples, names=names, given=given, findings=findings + examples.findings)
+    values = {label: value for part in parts for label, value in part.class_values.items()}
+    return replace(examples, names=names, given=given, class_values=values, findings=findings + examples.findings)
 
 
 def _table(
@@ -60,7 +62,7 @@ def _table(
     return replace(table, labels=labels, classes=None)
 
 
-def _read_parts(path: Path, scratch: Path) -> tuple[list[Part], list[Finding]]:
+def read_parts(path: Path, scratch: Path) -> tuple[list[Part], list[Finding]]:
     try:
         with zipfile.ZipFile(path) as archive:
             stored = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
@@ -72,10 +74,10 @@ def _read_parts(path: Path, scratch: Path) -> tuple[list[Part], list[Finding]]:
         raise UserError(f"{path.name} is damaged, or is not an .npz file. Save it again with numpy.savez.") from None
     parts = []
     for x, y, split in pairs:
-        inputs, labels = _inputs(arrays[x], x), _labels(arrays[y], y)
+        inputs, (labels, values) = _inputs(arrays[x], x), _labels(arrays[y], y)
         if len(inputs) != len(labels):
             raise UserError(f"{x} has {len(inputs):,} examples but {y} has {len(labels):,} labels.")
-        parts.append(Part(x, split, inputs, labels))
+        parts.append(Part(x, split, inputs, labels, values))
     if len({part.x.shape[1:] for part in parts}) > 1:
         shapes = ", ".join(f"{part.name} {arrays[part.name].shape}" for part in parts)
         raise UserError(f"the examples differ in shape between {shapes}. Give them one shape.")
@@ -131,13 +133,15 @@ def _inputs(x: np.ndarray, name: str) -> np.ndarray:
     )
 
 
-def _labels(y: np.ndarray, name: str) -> list[str]:
+def _labels(y: np.ndarray, name: str) -> tuple[list[str], dict[str, ClassValue]]:
+    """Each example's label, and the number or boolean behind each label."""
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     elif y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
         y = y.argmax(axis=1)
     if y.ndim != 1 or y.dtype.kind not in "buifUS":
         raise UserError(f"{name} has shape {y.shape} and is not one-hot. Give each example exactly one label.")
+    dtype = y.dtype
     if y.dtype.kind == "f":
         if not (np.isfinite(y) & (y == np.rint(y))).all():
             raise UserError(f"{name} holds fractions or NaN, so this is not a classification task. Give classes.")
@@ -146,4 +150,5 @@ def _labels(y: np.ndarray, name: str) -> list[str]:
     names = [label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label) for label in labels]
     if not all(name.strip() for name in names):
         raise UserError(f"{name} has empty labels. Remove those examples, or label them.")
-    return [names[index] for index in which]
+    values = {} if dtype.kind in "US" else dict(zip(names, labels.astype(dtype).tolist(), strict=True))
+    return [names[index] for index in which], values

@@ -52,13 +52,13 @@ class Extractor:
 
     @cached_property
     def _cache_name(self) -> str:
-        """A hash of all that decides an image's features, apart from its pixels."""
+        """The backbone, by which `steadfit clean` knows the file, and a hash of all that decides the features."""
         digest = hashlib.sha256(repr((self.spec.arguments["backbone"], self.spec.image_size, self.shape)).encode())
         for name in ("backbone.py", "network.py"):
             digest.update(Path(__file__).with_name(name).read_bytes())
         for name in sorted(self.arrays):
             digest.update(self.arrays[name].tobytes())
-        return f"{digest.hexdigest()[:32]}.sqlite"
+        return f"{self.spec.arguments['backbone']}-{digest.hexdigest()[:32]}.sqlite"
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:

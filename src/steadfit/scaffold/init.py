@@ -11,7 +11,13 @@ from steadfit.errors import UserError, suggest
 from steadfit.scaffold.template import MAINTAINED, TEMPLATE, current_files, requirements
 
 
-def init(folder: Path, example: str | None) -> None:
+def init(
+    folder: Path, example: str | None = None, data: Path | None = None, target: str | None = None, **reading: str | None
+) -> None:
+    """`reading` holds a table's `sheet` and `encoding`."""
+    reading = {key: value for key, value in reading.items() if value is not None}
+    if data is None and (target is not None or reading):
+        raise UserError("--target, --sheet and --encoding describe your data. Give its path with --data.")
     examples = {path.stem: path for path in TEMPLATE.glob("examples/*.yaml")}
     if example is not None and example not in examples:
         raise UserError(f'There is no example "{example}". {suggest(example, examples)}')
@@ -26,6 +32,10 @@ def init(folder: Path, example: str | None) -> None:
     for pattern in _output_patterns(files["dvc.yaml"]):
         if found := min(folder.glob(pattern), default=None):
             raise UserError(f"The pipeline would overwrite {found}. Nothing was written. Choose a new folder.")
+    if data is not None:
+        from steadfit.scaffold.first_params import first_params  # the readers take a second to import
+
+        files["params.yaml"] = first_params(folder, data, target, reading)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8", newline="\n")

@@ -76,6 +76,7 @@ def _train_and_save(run: str, settings: RunSettings, job: Job, tasks: list[Task]
             model=job.spec,
             inputs=[done[settings.seeds[0], fold].input for fold in range(info.folds)],
             classes=info.classes,
+            class_values=info.class_values,
             positive=info.positive,
             labelling=info.labelling,
             identifiers=info.identifiers,

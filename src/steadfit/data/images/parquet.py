@@ -34,7 +34,7 @@ def read_parquet_images(settings: DatasetSettings, scratch: Path) -> Examples:
     if source.is_dir():
         files, table, given, findings = _read_folder(source, settings)
     else:
-        files, table, given, findings = [source], _read_columns(source, settings), None, []
+        files, table, given, findings = [source], read_label_columns(source, settings), None, []
 
     def read_images(rows: np.ndarray, training: list[bool]) -> tuple[np.ndarray, Examples]:
         check_disk(scratch, sum(path.stat().st_size for path in files))
@@ -87,7 +87,7 @@ def _read_folder(folder: Path, settings: DatasetSettings) -> tuple[list[Path], T
 
     tables: dict[SplitName | None, Table] = {}
     for split in sorted(by_split, key=lambda split: split != "train"):
-        parts = {path: _read_columns(path, settings, labelled=not tables) for path in by_split[split]}
+        parts = {path: read_label_columns(path, settings, labelled=not tables) for path in by_split[split]}
         cells = pd.concat({path.relative_to(folder).as_posix(): part.cells for path, part in parts.items()})
         table = Table(str(folder), cells.fillna(""), "frame")
         if not tables or has_labels(table, tables["train"], str(settings.target)):
@@ -99,7 +99,7 @@ def _read_folder(folder: Path, settings: DatasetSettings) -> tuple[list[Path], T
     return [path for split in tables for path in by_split[split]], joined, given if any(given) else None, findings
 
 
-def _read_columns(path: Path, settings: DatasetSettings, labelled: bool = True) -> Table:
+def read_label_columns(path: Path, settings: DatasetSettings, labelled: bool = True) -> Table:
     """The columns of single values, with Hugging Face's names in place of its class numbers."""
     images = image_columns(path)
     with reading(path), pq.ParquetFile(path) as file:

@@ -1,0 +1,92 @@
+"""The `params.yaml` of `steadfit init --data`: a simple baseline and the best default, so that there is a verdict."""
+
+import re
+import sys
+import unicodedata
+from pathlib import Path
+
+from steadfit import paths
+from steadfit.configure.datasets import OUTPUT_FOLDERS
+from steadfit.errors import UserError, require_extra, setting_line, suggest
+from steadfit.scaffold.survey import Entry, Kind, survey
+
+RUNS: dict[Kind, str] = {
+    "table": """\
+  {0}-logistic: # the baseline: logistic regression
+    dataset: {0}
+    recipe: logistic
+
+  {0}-blend: # a network, trees and a linear model, averaged
+    dataset: {0}
+    recipe: blend
+    baseline: {0}-logistic # the report says whether this run really beats that one
+""",
+    "photos": """\
+  {0}-cnn: # the baseline: a small network that learns from scratch
+    dataset: {0}
+    recipe: cnn
+    image_size: 32 # which keeps it quick
+
+  {0}-probe: # a published network, frozen, with a new last layer. Its first use downloads 88 MB.
+    dataset: {0}
+    recipe: probe
+    baseline: {0}-cnn # the report says whether this run really beats that one
+""",
+    "small images": """\
+  {0}-dense: # the baseline: a fully connected network
+    dataset: {0}
+    recipe: dense
+
+  {0}-cnn: # a small convolutional network
+    dataset: {0}
+    recipe: cnn
+    baseline: {0}-dense # the report says whether this run really beats that one
+""",
+}
+COMMENTS = {
+    "source": "only ever read",
+    "target": "the column to predict",
+    "labels": "the table that names each image and its class",
+    "image_size": "each row holds the pixels of one image",
+}
+HEAD = "# Edit this file, then run `dvc repro`. To test a change, copy a run, change one key, and name its `baseline`."
+
+
+def first_params(project: Path, data: Path, target: str | None, reading: Entry) -> str:
+    data, project = data.expanduser().resolve(), project.resolve()
+    _check_place(data, project)
+    try:
+        entry, kind = survey(data, target, reading)
+    except UserError as error:  # there is no params.yaml yet, which its key could point into
+        raise UserError(f"{error.key or '--data'}{error.separator}{error.args[0]}\nNothing was written.") from None
+    if kind == "photos":
+        try:
+            require_extra("pretrained")
+        except UserError as error:
+            print(f"warning: the recipe `probe` cannot train yet. {error}", file=sys.stderr)
+    if data.is_relative_to(project):
+        entry["source"] = data.relative_to(project).as_posix()
+    name, lines = _name(data), []
+    for key, value in entry.items():
+        line = setting_line(key, value) if isinstance(value, str) else f"{key}: {value}"
+        lines.append(f"    {line} # {COMMENTS[key]}\n" if key in COMMENTS else f"    {line}\n")
+    return f"{HEAD}\n\ndatasets:\n  {name}:\n{''.join(lines)}\nruns:\n{RUNS[kind].format(name)}"
+
+
+def _check_place(data: Path, project: Path) -> None:
+    if not data.exists():
+        beside = [other.as_posix() for other in data.parent.glob("*")]
+        raise UserError(f"{data} does not exist. {suggest(data.as_posix(), beside, '')}".strip())
+    if project.is_relative_to(data):
+        raise UserError(f"The project would lie inside your data, {data}. Choose a folder outside it.")
+    for folder in OUTPUT_FOLDERS:
+        if data.is_relative_to(project / folder) or (project / folder).is_relative_to(data):
+            raise UserError(f"{data} overlaps {folder.as_posix()}/, where the pipeline writes. Choose another folder.")
+    if "${" in str(data):
+        raise UserError(f"DVC would take the ${{ in {data} for a variable of {paths.PARAMS}. Rename it.")
+
+
+def _name(data: Path) -> str:
+    plain = unicodedata.normalize("NFKD", data.name if data.is_dir() else data.stem).encode("ascii", "ignore").decode()
+    name = "-".join(re.findall("[a-z0-9]+", plain.lower())).lstrip("0123456789-")[:30].rstrip("-")
+    return "data" if name in ("", "true", "false", "null") else name  # YAML would not read these as text

@@ -1,0 +1,148 @@
+"""Looks at a user's data just enough to write its entry in `params.yaml`, and to tell which recipes suit it."""
+
+from contextlib import chdir, suppress
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+from steadfit.configure.datasets import resolve_dataset, resolve_source
+from steadfit.data.images.files import GREY_MODES, File, UnreadableImage, open_image
+from steadfit.data.images.labels import one_hot_columns
+from steadfit.data.images.layout import folder_of, read_layout
+from steadfit.data.images.parquet import image_bytes, read_label_columns
+from steadfit.data.images.pixel_table import pixel_columns, shape_of
+from steadfit.data.images.recognise import audit_pixels, find_labels
+from steadfit.data.listing import walk
+from steadfit.data.npz import read_parts
+from steadfit.data.tables.blocks import table_blocks
+from steadfit.data.tables.files import read_table
+from steadfit.data.tables.named import TARGET_WORDS
+from steadfit.data.tables.source import read_table_source
+from steadfit.data.tables.table import Table, table_from_frame
+from steadfit.data.tables.text import name_words
+from steadfit.errors import UserError, suggest
+from steadfit.scaffold.template import TEMPLATE
+from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings, parquet_files, split_files
+
+Kind = Literal["table", "small images", "photos"]
+Entry = dict[str, Any]
+
+SAMPLE = 20  # images whose headers are read
+SMALL_SIDE = 64
+MANY_IMAGES = 10_000  # small ones, from which a new network learns well, and sooner than a backbone reads them
+LISTED_COLUMNS, LISTED_VALUES = 8, 4
+
+
+def survey(data: Path, target: str | None, reading: Entry) -> tuple[Entry, Kind]:
+    """`data` is an absolute path, and `reading` holds any `sheet` and `encoding`."""
+    entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | reading
+    with chdir(TEMPLATE):  # for conf/
+        source = resolve_source(entry)
+        if source.kind == "folder":
+            entry, kind = _folder(data, entry)
+        elif source.kind == "parquet_images":
+            entry, kind = _parquet(data, entry)
+        elif source.kind == "table":
+            entry, kind = _table(split_files(data)["train"] if data.is_dir() else data, entry)
+        elif source.kind == "npz":
+            with TemporaryDirectory() as scratch:
+                shape = read_parts(data, Path(scratch))[0][0].x.shape
+            kind = "table" if len(shape) == 2 else _kind_of_images(shape[0], max(shape[1:3]), shape[3] == 1)
+        else:
+            raise UserError(f"{data} is no data of your own. For a public set, use --example.")
+        settings = _settings(entry)
+    if settings.source.kind == "table":
+        read_table_source(settings)  # which refuses a target that holds no classes
+    return entry, kind
+
+
+def _settings(entry: Entry) -> DatasetSettings:
+    return resolve_dataset(entry)[0]
+
+
+def _table(file: Path, entry: Entry) -> tuple[Entry, Kind]:
+    sheet, encoding, target = entry.get("sheet"), entry.get("encoding", "utf-8"), entry.get("target")
+    block = None
+    with suppress(UserError):  # a table of pixels may be too large to read as a table
+        block = next(table_blocks(file, sheet, encoding, header=True))
+    if block is not None and audit_pixels(block, target or _named_like_target(list(block))):
+        entry = _with_target(entry, table_from_frame(block, str(file)), list(block))
+        shape = shape_of(len(pixel_columns(name for name in block if name != entry["target"])))
+        return entry | {"image_size": shape and shape[0]}, "small images"
+    table = read_table(file, sheet, encoding, [target] if target else [])
+    return _with_target(entry, table, list(table.cells)), "table"
+
+
+def _named_like_target(names: list[str]) -> str | None:
+    return next((name for name in names if {*name_words(name)} & {*TARGET_WORDS}), None)
+
+
+def _parquet(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+    file = parquet_files(data)[0] if data.is_dir() else data
+    table = read_label_columns(file, _settings(entry), labelled=False)
+    files = list(filter(None, islice(image_bytes(file, []), SAMPLE)))
+    return _with_target(entry, table, list(table.cells)), _kind_of_files(files, len(table.cells))
+
+
+def _folder(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+    names = sorted(walk(data, ""))
+    images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
+    kind = _kind_of_files([data / name for name in images[:: len(images) // SAMPLE + 1]], len(images))
+    labels = find_labels(data, sorted({*names} - {*images}), images)
+    if labels is None or "target" not in entry:
+        try:
+            if len({place.label for place in read_layout({*map(folder_of, images or names)})[0].values()}) < 2:
+                raise UserError(f"{data} has only one class. Give the folder that holds one subfolder for each class.")
+            if "target" in entry:
+                raise UserError(f"--target names a column, but no table in {data} names its images. Leave it out.")
+            return entry, kind
+        except UserError:
+            if labels is None:
+                raise
+    entry = {"source": entry["source"], "labels": labels.name} | entry
+    if "target" not in entry and one_hot_columns(labels.table, labels.others) == labels.others:
+        return entry, kind
+    return _with_target(entry, labels.table, labels.others), kind
+
+
+def _kind_of_files(files: list[Any], count: int) -> Kind:
+    headers = list(filter(None, map(_side_and_greyness, files)))
+    side = max((side for side, _ in headers), default=SMALL_SIDE + 1)
+    return _kind_of_images(count, side, all(grey for _, grey in headers))
+
+
+def _side_and_greyness(file: File) -> tuple[int, bool] | None:
+    with suppress(UnreadableImage), open_image(file) as image:
+        return max(image.size), image.mode in GREY_MODES
+    return None
+
+
+def _kind_of_images(count: int, side: int, grey: bool) -> Kind:
+    return "small images" if side <= SMALL_SIDE and (grey or count >= MANY_IMAGES) else "photos"
+
+
+def _with_target(entry: Entry, table: Table, names: list[str]) -> Entry:
+    """The entry with its target as the table spells it. Without one, the error lists the likely columns."""
+    if "target" not in entry:
+        cause = "Name the column to predict with --target."
+    elif (found := table.find([entry["target"]])[0]) in names:
+        return entry | {"target": found}
+    else:
+        cause = f'{table.name} has no column "{entry["target"]}". {suggest(entry["target"], names, "")}'.strip()
+    raise UserError(f"{cause}\n{_likely_columns(table, names)}")
+
+
+def _likely_columns(table: Table, names: list[str]) -> str:
+    """Columns whose values repeat: first by their name, then the last one, then those with the fewest values."""
+    values = {name: table.cells[name][table.cells[name] != ""].value_counts() for name in names}
+    likely = [name for name, counts in values.items() if len(counts) > 1 and counts.mean() >= 3]
+    likely.sort(key=lambda name: (not _named_like_target([name]), name != names[-1], len(values[name])))
+    if not likely:
+        return f"No column looks like classes. The columns are: {', '.join(names)[:500]}"
+    lines = ["Likely columns:"]
+    for name in likely[:LISTED_COLUMNS]:
+        counts = values[name]
+        shown = ", ".join(text[:30] for text in counts.index[:LISTED_VALUES]) + ", ..." * (len(counts) > LISTED_VALUES)
+        lines.append(f"  {name}: {len(counts):,} values ({shown})")
+    return "\n".join(lines)
