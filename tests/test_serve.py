@@ -31,8 +31,9 @@ def post(fixture, body, media_type=JSON, path="/invocations"):
 
 
 def assert_answers(answer, fixture):
-    expected = pd.read_csv(fixture / "answers.csv", dtype={"predicted": str})[["predicted", "confidence"]]
+    expected = pd.read_csv(fixture / "answers.csv", dtype={"predicted": str}).drop(columns="example")
     assert list(answer) == ["predictions"]
+    expected["unfamiliar"] = None  # these models cannot tell
     pd.testing.assert_frame_equal(pd.DataFrame(answer["predictions"]), expected, atol=1e-5, rtol=0)
 
 

@@ -14,7 +14,7 @@ from steadfit.schema.base import Stored
 from steadfit.schema.inputs import Input, InputColumn, TableInput
 from steadfit.schema.model import Fit, Layer, ModelSpec, Point, mean_point
 from steadfit.schema.network import FORMAT_1_PRETRAINED, PRETRAINED
-from steadfit.schema.processed import DatasetInfo, Labelling
+from steadfit.schema.processed import ClassValue, DatasetInfo, Labelling
 
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
@@ -25,6 +25,7 @@ class Manifest(Stored):
     model: ModelSpec
     inputs: list[Input]  # by fold
     classes: list[str]
+    class_values: list[ClassValue] | None = None  # in the order of `classes`. Format 1 has none.
     positive: int = 1  # the class of interest, where there are two
     labelling: Labelling = Labelling()  # format 1 has none
     identifiers: list[str]  # a table's columns that travel with the predictions

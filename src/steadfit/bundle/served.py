@@ -1,8 +1,9 @@
-"""The model as MLflow and `serve` use it: raw images or rows in, class names out."""
+"""The model as MLflow, `serve` and `load` use it: raw images or rows in, class names and probabilities out."""
 
 import base64
 import warnings
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.files import UnreadableImage
+from steadfit.data.store import Batch
 from steadfit.data.tables.drift import drift_warnings
 from steadfit.data.tables.table import Table, table_from_frame
 from steadfit.data.tables.values import read_columns
@@ -23,6 +25,12 @@ IMAGE = "image"  # the column that holds image files
 BATCH = 256  # images that are decoded at one time
 
 Examples = Table | list[Any]  # rows, or image files as bytes or in base64
+
+
+def output_types(classes: list[str]) -> dict[str, str]:
+    """An answer's columns, with MLflow's names for their types. `unfamiliar` is None if the model cannot tell."""
+    by_class = {f"p_{name}": "double" for name in classes}
+    return {"predicted": "string", "confidence": "double", **by_class, "unfamiliar": "boolean"}
 
 
 class Served(Predictor):
@@ -38,28 +46,27 @@ class Served(Predictor):
         return answers.set_axis(request.index)
 
     def answer(self, examples: Examples) -> tuple[pd.DataFrame, list[str]]:
-        """`predicted` and `confidence`, and warnings about rows that are unlike those of training."""
+        """The columns of `output_types`, and warnings about rows that are unlike those of training."""
         if not len(examples.cells if isinstance(examples, Table) else examples):
-            raise UserError(f"{NAME} has no rows.")
+            raise UserError(f"{examples.name if isinstance(examples, Table) else NAME} has no rows.")
         if isinstance(examples, Table):
             rows = read_columns(examples, self.manifest.columns)
-            probabilities, drift = self.probabilities(rows), drift_warnings(rows, self.manifest.columns)
-        else:
-            probabilities, drift = np.concatenate([*map(self.probabilities, self._batches(examples))]), []
-        chosen = self.decide(probabilities)
-        predicted, confidence = (
-            [self.manifest.classes[index] for index in chosen],
-            probabilities[np.arange(len(chosen)), chosen],
-        )
-        return pd.DataFrame({"predicted": predicted, "confidence": confidence}), drift
-
-    def _batches(self, files: list[Any]) -> Iterator[np.ndarray]:
+            return self._output(rows), drift_warnings(rows, self.manifest.columns)
         spec = self.manifest.inputs[0]
         assert isinstance(spec, ImageInput)
-        for start in range(0, len(files), BATCH):
-            yield np.stack(
-                [_pixels(row, file, spec) for row, file in enumerate(files[start : start + BATCH], start + 1)]
-            )
+        return self.answer_images(_pixels(row, file, spec) for row, file in enumerate(examples, 1)), []
+
+    def answer_images(self, images: Iterator[np.ndarray]) -> pd.DataFrame:
+        """For one or more images, as pixels of the model's shape."""
+        batches = iter(lambda: list(islice(images, BATCH)), [])
+        return pd.concat([self._output(np.stack(batch)) for batch in batches], ignore_index=True)
+
+    def _output(self, batch: Batch) -> pd.DataFrame:
+        probabilities, unfamiliar = self.answers(batch)
+        chosen = self.decide(probabilities)
+        predicted = [self.manifest.classes[index] for index in chosen]
+        columns = [predicted, probabilities[np.arange(len(chosen)), chosen], *probabilities.T, unfamiliar]
+        return pd.DataFrame(dict(zip(output_types(self.manifest.classes), columns, strict=True)))
 
 
 def _as_written(value: float) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.schema.inputs import StoredInput
-from steadfit.schema.processed import Finding, SplitName
+from steadfit.schema.processed import ClassValue, Finding, SplitName
 
 TRAIN, VAL, TEST = range(3)  # indices into SPLITS
 LEFT_OUT = -1
@@ -43,6 +43,7 @@ class Examples:
     contents: list[str] | None = None  # a hash of each example as the source has it, where its key is not that
     equal_inputs: np.ndarray | None = None  # copies that only `ignore` reveals. They must not change the test set.
     classes: list[str] | None = None  # where the source has an order of its own
+    class_values: dict[str, ClassValue] = field(default_factory=dict)  # by label, where that is not the label itself
     identifiers: list[str] = field(default_factory=list)  # column names
     findings: list[Finding] = field(default_factory=list)
     original: Callable[[int], bytes] | None = None  # photos only: a small, undistorted JPEG of one example

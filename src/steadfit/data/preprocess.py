@@ -94,6 +94,7 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
     info = DatasetInfo(
         input=inputs.description,
         classes=classes,
+        class_values=[examples.class_values.get(name, name) for name in classes],
         positive=positive,
         test_hash=_test_hash(examples, folds),
         folds=len(folds),

@@ -10,7 +10,9 @@ from steadfit.data.examples import Examples
 from steadfit.data.images.arrays import examples_from_arrays
 from steadfit.data.tables.source import examples_from_frame
 from steadfit.schema.dataset import DatasetSettings, PublicSet
-from steadfit.schema.processed import SplitName
+from steadfit.schema.processed import ClassValue, SplitName
+
+DIGITS: dict[str, ClassValue] = {str(digit): digit for digit in range(10)}  # their publishers give these as numbers
 
 
 def read_public(settings: DatasetSettings, public: PublicSet, scratch: Path) -> Examples:
@@ -28,7 +30,8 @@ def _digits(settings: DatasetSettings, scratch: Path) -> Examples:
     digits = load_digits()
     pixels = np.round(digits.images * 255 / 16).astype(np.uint8)[..., None]  # from 17 grey levels to an ordinary image
     names = [f"digits/{index}" for index in range(len(pixels))]
-    return examples_from_arrays({"digits": pixels}, [str(label) for label in digits.target], names, settings, scratch)
+    examples = examples_from_arrays({"digits": pixels}, [*map(str, digits.target)], names, settings, scratch)
+    return replace(examples, class_values=DIGITS)
 
 
 def _iris(settings: DatasetSettings) -> Examples:
@@ -59,4 +62,5 @@ def _torchvision_set(settings: DatasetSettings, public: PublicSet, scratch: Path
         labels += [classes[label] for label in np.asarray(part.targets)]
         names += [f"{split}/{index}" for index in range(len(part))]
         given += [split] * len(part)
-    return replace(examples_from_arrays(pixels, labels, names, settings, scratch), given=given, classes=classes)
+    examples = examples_from_arrays(pixels, labels, names, settings, scratch)
+    return replace(examples, given=given, classes=classes, class_values=DIGITS)

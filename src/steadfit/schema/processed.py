@@ -8,6 +8,7 @@ from steadfit.schema.inputs import StoredInput
 
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
+ClassValue = bool | int | float | str  # a class in the type that it had in the source
 
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
 
@@ -28,6 +29,7 @@ class DatasetInfo(Stored):
     format: int = 2
     input: StoredInput
     classes: list[str]  # a label is an index into this list
+    class_values: list[ClassValue] | None = None  # in the order of `classes`
     positive: int = 1  # the class of interest, where there are two
     test_hash: str = ""  # of which examples are tested, whatever columns or image size are stored
     folds: int  # 1 for a single split

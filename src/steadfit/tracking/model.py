@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.served import output_types
 from steadfit.models.own_code import own_folder
 from steadfit.tracking.library import import_mlflow
 
@@ -26,9 +27,8 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     code = [PACKAGE, *([own_folder()] if manifest.model.code_hash else [])]
     # A column takes any type, since the model reads cells as it reads a file's. MLflow would refuse 3 for 3.0.
     inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns] or [ColSpec("binary", "image")]
-    signature = ModelSignature(
-        Schema(inputs), Schema([ColSpec("string", "predicted"), ColSpec("double", "confidence")])
-    )
+    outputs = [ColSpec(kind, name) for name, kind in output_types(manifest.classes).items()]
+    signature = ModelSignature(Schema(inputs), Schema(outputs))
     # MLflow warns that there is no input example, which would be the user's data.
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         (data := Path(scratch, "bundle")).mkdir()

@@ -80,6 +80,7 @@ def read_pixel_table(settings: DatasetSettings, scratch: Path) -> Examples:
                 sound.append(pd.Series(finite, block.index))
         rows = usable[path.name] = pd.concat(sound)
         table = table_from_frame(pd.concat(others), str(path), nan_is_empty=True)
+        table = table if path.suffix.lower() == ".parquet" else replace(table, typed=None)  # the others give text
         return replace(table, cells=table.cells.reindex(pd.RangeIndex(1, len(rows) + 1)).set_axis(rows.index))
 
     if source.is_dir():

@@ -13,7 +13,7 @@ from steadfit.data.tables.folder import Given
 from steadfit.data.tables.named import NamedColumns, named_columns
 from steadfit.data.tables.split_columns import read_order, read_splits
 from steadfit.data.tables.table import Table
-from steadfit.data.tables.target import read_target
+from steadfit.data.tables.target import class_values, read_target
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding
 
@@ -46,6 +46,7 @@ def examples_from_rows(table: Table, settings: DatasetSettings, given: Given, re
         order=None if order is None else order[kept],
         contents=examples.keys,
         classes=classes and [name for name in classes if name not in lost],
+        class_values=class_values(table, named.target, all_labels),
         findings=findings,
     )
     return _with_groups(examples, replace(table, cells=table.cells.iloc[kept]), named, settings.group is None)

@@ -19,7 +19,7 @@ from steadfit.data.tables.folder import Given, read_source_file, read_table_fold
 from steadfit.data.tables.named import NamedColumns, named_columns
 from steadfit.data.tables.split_columns import read_order, read_splits
 from steadfit.data.tables.table import Table, TableTooLarge, row_name, table_from_frame
-from steadfit.data.tables.target import read_target
+from steadfit.data.tables.target import class_values, read_target
 from steadfit.errors import UserError
 from steadfit.schema.dataset import DatasetSettings, split_files
 from steadfit.schema.inputs import Headerless, StoredTable
@@ -128,6 +128,7 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
         contents=content.tolist(),
         equal_inputs=rows.copies_after_ignore(frame, equal, units) if ignore else None,
         classes=classes,
+        class_values=class_values(table, target, labels),
         identifiers=identifiers,
         findings=findings,
     )

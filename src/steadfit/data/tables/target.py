@@ -1,5 +1,6 @@
 """Reads the column of classes."""
 
+import io
 import re
 
 import numpy as np
@@ -12,6 +13,7 @@ from steadfit.data.tables.table import Table
 from steadfit.data.tables.text import canonical, category_key
 from steadfit.data.tables.values import distinct
 from steadfit.errors import UserError
+from steadfit.schema.processed import ClassValue
 
 
 def read_target(table: Table, name: str, as_written: bool) -> tuple[np.ndarray, pd.Categorical, list[str] | None]:
@@ -47,6 +49,27 @@ def read_target(table: Table, name: str, as_written: bool) -> tuple[np.ndarray, 
         )
     in_order = names[np.argsort(numbers, kind="stable")].tolist() if kind == "number" else None
     return labelled, labels, in_order
+
+
+def class_values(table: Table, name: str, labels: pd.Categorical) -> dict[str, ClassValue]:
+    """Each class as pandas gives its commonest spelling from the same source. `table` has the labelled rows."""
+    counts = pd.DataFrame({"label": labels, "cell": table.cells[name].array}).groupby(["label", "cell"]).size()
+    written = dict(counts.sort_values(kind="stable").index.tolist())  # the last, and so the commonest, wins
+    values: list[ClassValue] = list(written.values())
+    typed = None if table.typed is None else table.typed[name].dropna().to_numpy()
+    if typed is None or pd.api.types.infer_dtype(typed) != "string":
+        values = guess_types(list(written.values()))
+    if typed is not None and typed.dtype.kind == "f" and not isinstance(values[0], str):
+        values = np.array(values).astype(typed.dtype).tolist()
+    return dict(zip(written, values, strict=True))
+
+
+def guess_types(texts: list[str]) -> list[ClassValue]:
+    """As `pd.read_csv` reads a column of these. They stay text where two would become one number, or one infinite."""
+    file = io.StringIO(pd.Series(texts, name="class").to_csv(index=False))
+    values = pd.read_csv(file, na_filter=False, float_precision="round_trip")["class"]
+    is_faithful = values.dtype.kind in "biuf" and values.is_unique and np.isfinite(values).all()
+    return values.tolist() if is_faithful else list(texts)
 
 
 def _read_classes(cells: pd.Series, name: str) -> pd.Categorical:
