@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from projects import ROOT, prepare
 from starlette.testclient import TestClient
 
+import steadfit
 from steadfit.bundle.served import Served
 from steadfit.deploy.export import export
 from steadfit.deploy.predict import predict
@@ -85,6 +86,11 @@ def logged(folder):
 
 
 @pytest.fixture(scope="module")
+def loaded(folder):
+    return steadfit.load("a")
+
+
+@pytest.fixture(scope="module")
 def client(folder):
     with TestClient(application(Served(MODEL))) as client:
         yield client
@@ -112,13 +118,21 @@ def of_gull(answers):
 
 
 def by_predict(rows):
-    """Like the three below, this gives each row's probability of a gull, or None for a refusal."""
+    """Like those below, this gives each row's probability of a gull, or None if it refuses any row."""
     Path("new.csv").write_text(as_csv(rows), newline="")
     try:
         predict("a", [Path("new.csv")], Path("out.csv"), None, "utf-8")
     except UserError:
         return None
-    return pd.read_csv("out.csv")["p_gull"].tolist()
+    answers = pd.read_csv("out.csv")["p_gull"]
+    return None if answers.hasnans else answers.tolist()
+
+
+def by_load(loaded, rows):
+    try:
+        return loaded.predict_proba(rows)["gull"].tolist()
+    except UserError:
+        return None
 
 
 def by_mlflow(logged, frame):
@@ -161,17 +175,20 @@ ROWS = st.lists(
 @example([PLAIN | {"code": "1.10", "grade": "1.10", "amount": "1.10"}])
 @example([PLAIN | {"code": "2.0", "grade": "2.0", "amount": "2.0"}])
 @example([PLAIN | {"account": LONGER, "amount": LONGER}, PLAIN | {"account": "", "amount": ""}])
-def test_every_way_gives_predicts_answer_or_refuses(logged, client, rows):
+def test_every_way_gives_predicts_answer_or_refuses(logged, loaded, client, rows):
     expected, typed = by_predict(rows), json.loads(as_json(rows))
     texts = pd.DataFrame(rows)
     always = {  # these get the cells as they were written, so they have no reason to refuse more
         "CSV": by_server(client, "text/csv", as_csv(rows)),
         "a frame of text": by_mlflow(logged, texts),
+        "load with a frame of text": by_load(loaded, texts),
+        "load with a path": by_load(loaded, "new.csv"),
         "JSON text": by_server(client, "application/json", json.dumps({"dataframe_records": rows})),
         "JSON values": by_server(client, "application/json", f'{{"dataframe_records": {as_json(rows)}}}'),
     }
     may_refuse = {
         "a frame of objects": by_mlflow(logged, pd.DataFrame(typed, dtype=object)),
+        "load with a frame of objects": by_load(loaded, pd.DataFrame(typed, dtype=object)),
         "the script with text": by_script(rows),
         "the script with values": by_script(typed),
     }
@@ -183,12 +200,35 @@ def test_every_way_gives_predicts_answer_or_refuses(logged, client, rows):
         if answers is not None or way in always or rows == [PLAIN]:
             assert answers == pytest.approx(expected, abs=1e-5), way
 
-    if guessed := by_mlflow(logged, pd.read_csv(io.StringIO(as_csv(rows)))):
+    frame = pd.read_csv(io.StringIO(as_csv(rows)))
+    guessed = by_mlflow(logged, frame)
+    assert by_load(loaded, frame) == (guessed and pytest.approx(guessed, abs=1e-5))
+    if guessed:
         # pandas empties a cell that says NA. Where the model has no such category, nothing shows that it did.
         emptied = [row | {name: "" for name in TRAINED if row[name] == "NA" and name != "region"} for row in rows]
         assert guessed == pytest.approx(expected if emptied == rows else by_predict(emptied), abs=1e-5)
     else:
         assert rows != [PLAIN]
+
+
+def test_a_bad_row_changes_no_other_answer(folder):
+    good = [PLAIN | {"amount": str(amount)} for amount in range(3)]
+    expected = by_predict(good)
+    assert by_predict([PLAIN | {"share": "25"}, good[0], PLAIN | {"paid": "2", "seen": "soon"}, *good[1:]]) is None
+    answers = pd.read_csv("out.csv")["p_gull"]
+    assert answers.isna().tolist() == [True, False, True, False, False]
+    assert answers.dropna().tolist() == expected
+
+
+def test_mlflow_and_the_server_give_predicts_columns(logged, client):
+    rows = [PLAIN, PLAIN | {"amount": "5000"}]
+    by_predict(rows)
+    expected = pd.read_csv("out.csv").drop(columns="example")
+    assert expected["unfamiliar"].tolist() == [False, True]
+    assert logged.metadata.signature.outputs.input_names() == list(expected)
+    served = client.post("/invocations", json={"dataframe_records": rows}).json()["predictions"]
+    for answers in (logged.predict(pd.DataFrame(rows)), pd.DataFrame(served)):
+        pd.testing.assert_frame_equal(answers, expected, atol=1e-5, rtol=0)
 
 
 def test_the_model_tells_the_awkward_categories_apart(folder):
@@ -230,13 +270,15 @@ def test_answers_land_on_their_own_rows_of_a_filtered_frame(logged, index):
     assert frame["confidence"].tolist() == pytest.approx(frame["expected"].tolist(), abs=1e-6)
 
 
-def test_every_way_warns_of_a_changed_unit(logged, client, capsys, caplog):
+def test_every_way_warns_of_a_changed_unit(logged, loaded, client, capsys, caplog):
     usual = PLAIN | {"stay": "26:30:00"}
     rows, warning = [usual | {"amount": "5000"}] * 30, 'In 30 of 30 rows, column "amount" is outside'
     by_predict(rows)
     assert f"warning: new.csv: {warning}" in capsys.readouterr().err
     with pytest.warns(UserWarning, match=warning):
         logged.predict(pd.DataFrame(rows))
+    with pytest.warns(UserWarning, match=warning):
+        loaded.predict(pd.DataFrame(rows))
     assert warning in client.post("/invocations", json={"dataframe_records": rows}).json()["warnings"][0]
     assert warning in caplog.text
     assert "warnings" not in client.post("/invocations", json={"dataframe_records": [usual] * 30}).json()

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ import pytest
 from PIL import Image
 from projects import ONE_SPLIT, ROOT, mlflow_client, prepare, runs_named
 
-from steadfit import errors, paths
+from steadfit import errors, load, paths
 from steadfit.bundle import predictor
 from steadfit.bundle.manifest import read_manifest
 from steadfit.deploy.export import export
@@ -173,6 +174,23 @@ def test_an_edit_to_a_users_network_changes_only_its_runs_settings(folder):
             predicted("own", "photos")
     finally:
         Path("networks/example.py").write_text(source)
+
+
+@pytest.mark.parametrize("run", ["cnn", "own"])
+def test_load_gives_predicts_answers_for_photos_from_any_folder(folder, tmp_path, monkeypatch, run):
+    expected = predicted(run, "photos")
+    files = [folder / name for name in expected.index]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", path := [entry for entry in sys.path if entry not in (str(folder), str(ROOT))])
+    monkeypatch.setitem(sys.modules, "networks", callers_own := ModuleType("networks"))
+    before = path[:]
+    model = load(folder / "models" / run)
+    assert (sys.path, sys.modules["networks"]) == (before, callers_own)
+    assert model.predict(files).tolist() == expected["predicted"].tolist()
+    opened = [Image.open(file) for file in files]
+    np.testing.assert_allclose(model.predict_proba(opened)["plain"], expected["p_plain"], atol=1e-5)
+    decoded = [image.copy() for image in opened]  # a JPEG's full size gives slightly other pixels
+    np.testing.assert_allclose(model.predict_proba(decoded)["plain"], expected["p_plain"], atol=0.02)
 
 
 def run_snippet(out, *arguments, rows=None):

@@ -14,9 +14,11 @@ import onnx
 import pandas as pd
 import pytest
 from handmade import make_run, make_store
+from PIL import Image
 from projects import ROOT, contents
 from safetensors.numpy import load_file, save_file
 
+from steadfit import load
 from steadfit.bundle import predictor, served
 from steadfit.deploy import export as exporting
 from steadfit.deploy.export import export
@@ -92,6 +94,70 @@ def test_predict_names_the_rows_that_it_passes_over(model, capsys):
     predict_to(OUT)
     assert pd.read_csv(OUT)["example"].tolist() == ["row 2", "row 3", "row 4"]
     assert re.findall(r"left out new.csv, row (\d)", capsys.readouterr().err) == ["5", "6"]
+
+
+def test_keep_carries_columns_over_as_text(model, capsys):
+    more = {"Zip": ["007", "1.10"], "note": ["=1+1", "NA"], "predicted": ["mine", ""]}
+    pd.read_csv("new.csv").assign(**more).to_csv("new.csv", index=False)
+    keep = ["note", "zip", "order", "predicted", "note"]
+    predict("a", [Path("new.csv")], OUT, None, "utf-8", keep=keep)
+    answers = pd.read_csv(OUT, dtype=str, keep_default_na=False)
+    assert [*answers.iloc[:, 3:-3].to_dict("list").items()] == [
+        ("order", ["A1", "A2"]),
+        ("note", ["'=1+1", "NA"]),
+        ("Zip", ["007", "1.10"]),
+        ("source_predicted", ["mine", ""]),
+    ]
+    predict("a", [Path("new.csv")], None, None, "utf-8", keep=keep)
+    assert re.search(r"A1 +=1\+1 +007 +mine", capsys.readouterr().out)
+    with pytest.raises(UserError, match=r'new\.csv has no column "notes"\. Did you mean "note"'):
+        predict("a", [Path("new.csv")], None, None, "utf-8", keep=["notes"])
+    with pytest.raises(UserError, match="images is not a table"):
+        predict(DIGITS, [FORMAT_1 / "digits/images"], None, None, "utf-8", keep=["note"])
+
+
+def write_rows(cells):
+    rows = {"order": [f"A{row}" for row in range(len(cells))], f"sign of {CLASSES[0]}": cells}
+    pd.DataFrame(rows | {f"sign of {CLASSES[1]}": 1}).to_csv("new.csv", index=False)
+
+
+def test_a_bad_row_gets_an_empty_answer_in_its_place(model, capsys):
+    write_rows([3, "heavy", -3, "1e999"])
+    predict("a", [Path("new.csv")], OUT, None, "utf-8", min_confidence=0.5)
+    lines, output = OUT.read_text("utf-8-sig").splitlines(), capsys.readouterr()
+    assert lines[2::2] == ["row 3,,,A1,,,", "row 5,,,A3,,,"]
+    assert [line.split(",")[1] for line in lines[1::2]] == [CLASSES[0], f"'{CLASSES[1]}"]
+    named = re.findall(r'no answer for new.csv, row (\d): "(\w+)" in column .* is not a number', output.err)
+    assert named == [("3", "heavy"), ("5", "1e999")]
+    assert "cannot be read: 2 of 4" in output.out
+    assert "below 0.5: 0 of 4" in output.out
+    predict_to(None)
+    assert re.search(r"row 3 +A1\n", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"), [(["heavy"], "is not a number"), (["heavy"] * 5 + [1] * 4 + [""] * 9, "Most of the column")]
+)
+def test_a_bad_column_or_a_file_of_bad_rows_stops(model, cells, message):
+    write_rows(cells)
+    with pytest.raises(UserError, match=message):
+        predict_to(OUT)
+    assert not OUT.exists()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_table_of_images_keeps_its_bad_rows_and_columns(workspace, capsys, suffix):
+    files = [FORMAT_1 / f"digits/images/{digit}.png" for digit in range(3)]
+    if suffix == "csv":
+        table = pd.DataFrame([np.ravel(Image.open(file)) for file in files], dtype=object).add_prefix("pixel")
+        table.iloc[1, 5] = "dark"
+    else:
+        table = pd.DataFrame({"image": [files[0].read_bytes(), b"cut", files[2].read_bytes()]})
+    getattr(table.assign(tag=["007", "b", "c"]), f"to_{suffix}")(path := Path(f"new.{suffix}"), index=False)
+    predict(DIGITS, [path], OUT, None, "utf-8", keep=["tag"])
+    answers = pd.read_csv(OUT, dtype=str, keep_default_na=False)
+    assert answers[["predicted", "tag"]].to_numpy().tolist() == [["0", "007"], ["", "b"], ["2", "c"]]
+    assert f"no answer for {answers['example'][1]}: " in capsys.readouterr().err
 
 
 def disk_full(*arguments):
@@ -195,6 +261,7 @@ def assert_refused_everywhere(folder):
         lambda: predict_to(None, str(folder), "."),
         lambda: export(str(folder), EXPORTED),
         lambda: serve(str(folder), "127.0.0.1", 0),
+        lambda: load(folder),
         lambda: served._load_pyfunc(str(folder)),
     ):
         with pytest.raises(UserError, match="is damaged"):

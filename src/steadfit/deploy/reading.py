@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -15,23 +16,32 @@ from steadfit.clutter import is_clutter
 from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.files import UnreadableImage
 from steadfit.data.images.new_rows import read_image_rows
+from steadfit.data.tables.blocks import table_blocks
 from steadfit.data.tables.drift import drift_warnings
 from steadfit.data.tables.files import read_new_file
-from steadfit.data.tables.table import Table
+from steadfit.data.tables.table import Table, table_from_frame
+from steadfit.data.tables.text import quoted
 from steadfit.data.tables.values import read_columns
-from steadfit.errors import UserError
+from steadfit.errors import UserError, suggest
 from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import ImageInput, TableInput
 
 BATCH = 256  # images
+NOT_DATA = "it looks like a total, a note or a repeated header"
 
 NamedImage = tuple[str, np.ndarray | str]  # with its pixels, or the reason why it cannot be read
+
+
+class BadRow(str):
+    """Why the image in a table's row cannot be read. Unlike a stray file in a folder, that row is an example."""
 
 
 class NewRows(NamedTuple):
     table: Table  # every column, as text
     names: list[str]  # of the table's rows
-    rows: pd.DataFrame  # the model's columns, typed, and indexed by each row's position in `table`
+    rows: (
+        pd.DataFrame
+    )  # the model's columns, typed, and indexed by each row's position in `table`. Bad rows are not here.
 
 
 def read_images(
@@ -42,7 +52,8 @@ def read_images(
         if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
             prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""
             try:
-                yield from ((prefix + row, content) for row, content in read_image_rows(path, spec, sheet, encoding))
+                for row, content in read_image_rows(path, spec, sheet, encoding):
+                    yield prefix + row, BadRow(content) if isinstance(content, str) else content
             except UserError as error:
                 if len(paths) == 1:
                     raise
@@ -77,30 +88,58 @@ def image_batches(images: Iterable[NamedImage]) -> Iterator[tuple[list[str], np.
     remaining = iter(tqdm(images, unit=" images", delay=2, leave=False))
     while batch := list(islice(remaining, BATCH)):
         for name, content in batch:
-            if isinstance(content, str):
+            if isinstance(content, BadRow):
+                say(f"warning: no answer for {name}: {content}", sys.stderr)
+            elif isinstance(content, str):
                 leave_out(f"{name}: {content}")
         if readable := [(name, content) for name, content in batch if not isinstance(content, str)]:
             names, pixels = zip(*readable, strict=True)
             yield list(names), np.stack(pixels)
 
 
+def read_beside_images(path: Path, columns: list[str], sheet: str | None, encoding: str) -> Table:
+    """Those columns of a table of images, as text."""
+    blocks = []
+    for block in table_blocks(path, sheet, encoding, header=None):
+        names = require_columns(Table(str(path), block, "frame"), columns)
+        blocks.append(block[names].copy())  # a view would keep the pixels in memory
+    frame = pd.concat(blocks)
+    table = table_from_frame(frame, str(path))
+    return replace(table, cells=table.cells.set_axis(frame.index))
+
+
+def require_columns(table: Table, names: list[str]) -> list[str]:
+    """The table's spelling of each."""
+    found = table.find(names)
+    if None in found:
+        name = names[found.index(None)]
+        way_out = suggest(name, table.cells, f"It has {quoted(list(table.cells))}.")
+        raise UserError(f'{table.name} has no column "{name}". {way_out}')
+    return list(dict.fromkeys(map(str, found)))
+
+
 def read_tables(
     paths: list[Path], manifest: Manifest, sheet: str | None = None, encoding: str = "utf-8"
 ) -> list[NewRows]:
-    """Warnings go to standard error. Of several files, an unreadable one is named there and left out."""
+    """Bad rows and other warnings go to standard error. Of several files, so does an unreadable one."""
     spec, tables = manifest.inputs[0], []
     assert isinstance(spec, TableInput)
     for path in paths:
         try:
             table = read_table_file(path, spec, sheet, encoding)
             for number in table.skipped:
-                leave_out(f"{path}, row {number}: it looks like a total, a note or a repeated header")
-            rows = read_columns(table, manifest.columns)
+                leave_out(f"{path}, row {number}: {NOT_DATA}")
+            faults: dict[int, str] = {}
+            rows = read_columns(table, manifest.columns, faults)
+            if faults and rows.empty:
+                raise UserError(faults[0])
         except UserError as error:
             if len(paths) == 1:
                 raise
             leave_out(f"{path}: {error}")
             continue
+        for _, fault in sorted(faults.items()):
+            say(f"warning: no answer for {fault}", sys.stderr)
         for warning in drift_warnings(rows, manifest.columns):
             say(f"warning: {path}: {warning}", sys.stderr)
         prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""

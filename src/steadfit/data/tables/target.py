@@ -60,14 +60,14 @@ def class_values(table: Table, name: str, labels: pd.Categorical) -> dict[str, C
     if typed is None or pd.api.types.infer_dtype(typed) != "string":
         values = guess_types(list(written.values()))
     if typed is not None and typed.dtype.kind == "f" and not isinstance(values[0], str):
-        values = np.array(values).astype(typed.dtype).tolist()
+        values = np.array(list(written.values())).astype(typed.dtype).tolist()
     return dict(zip(written, values, strict=True))
 
 
 def guess_types(texts: list[str]) -> list[ClassValue]:
     """As `pd.read_csv` reads a column of these. They stay text where two would become one number, or one infinite."""
     file = io.StringIO(pd.Series(texts, name="class").to_csv(index=False))
-    values = pd.read_csv(file, na_filter=False, float_precision="round_trip")["class"]
+    values = pd.read_csv(file, na_filter=False)["class"]
     is_faithful = values.dtype.kind in "biuf" and values.is_unique and np.isfinite(values).all()
     return values.tolist() if is_faithful else list(texts)
 

@@ -22,8 +22,16 @@ from steadfit.schema.inputs import CategoryColumn, Column, NumericKind, Spelling
 TRUE = ["true", "yes", "t", "y", "1", "1.0"]
 FALSE = ["false", "no", "f", "n", "0", "0.0"]
 TOP_ROWS = 1000  # of other columns, which may settle an ambiguous one
+FEW_CELLS = 4  # so many bad cells may be slips, even if the column has no others
 
 Reader = Callable[[pd.Series], np.ndarray]
+
+
+class BadCells(UserError):
+    """Some cells of a column cannot be read, and that says nothing of the others. The message names the first."""
+
+    rows: np.ndarray  # their positions
+    problem: str
 
 
 @dataclass(frozen=True)
@@ -53,8 +61,11 @@ def distinct(table: Table, name: str) -> Distinct:
     return Distinct(name, text, codes, text.str.lower().isin(NA_WORDS).to_numpy())
 
 
-def read_columns(table: Table, columns: Sequence[Column]) -> pd.DataFrame:
-    """New rows as typed columns, under the names in `columns`. The table's other columns are passed over."""
+def read_columns(table: Table, columns: Sequence[Column], faults: dict[int, str] | None = None) -> pd.DataFrame:
+    """New rows as typed columns, under the names in `columns`. The table's other columns are passed over.
+
+    Given `faults`, a row with a bad cell is no error. It is left out, and entered there by position, with the cause.
+    """
     found = table.find(column.name for column in columns)
     if missing := [f'"{column.name}"' for column, name in zip(columns, found, strict=True) if name is None]:
         raise UserError(
@@ -66,8 +77,29 @@ def read_columns(table: Table, columns: Sequence[Column]) -> pd.DataFrame:
     values = {}
     for column, name in zip(columns, map(str, found), strict=True):
         seen = replace(table, cells=table.cells[[name]]) if both_orders and column.kind == "date" else table
-        values[column.name] = _read_as(seen, name, column)
-    return pd.DataFrame(values)
+        values[column.name] = _read_as(seen, name, column) if faults is None else _read_rest(seen, name, column, faults)
+    return pd.DataFrame(values).drop(index=list(faults or ()))
+
+
+def _read_rest(table: Table, name: str, column: Column, faults: dict[int, str]) -> np.ndarray | pd.Categorical:
+    """Reads the column without its bad cells. If they are most of what it holds, the column itself is at fault."""
+    try:
+        return _read_as(table, name, column)
+    except BadCells as error:
+        texts = distinct(table, name)
+        if len(error.rows) > max(FEW_CELLS, texts.counts[~texts.empty].sum() / 2):
+            raise UserError(f"{error} Most of the column is like that: {len(error.rows):,} cells.") from None
+        for row in error.rows.tolist():
+            faults.setdefault(row, f"{table.cell(name, row)} {error.problem}")
+        cells = table.cells.copy()
+        cells.loc[cells.index[error.rows], name] = ""
+        return _read_rest(replace(table, cells=cells), name, column, faults)
+
+
+def _bad_cells(table: Table, column: Distinct, bad: np.ndarray, problem: str) -> BadCells:
+    error = BadCells(f"{table.cell(column.name, column.first_row(bad))} {problem}")
+    error.rows, error.problem = np.flatnonzero(bad[column.codes]), problem
+    return error
 
 
 def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categorical:
@@ -88,8 +120,7 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
         wanted = {"number": f"a number{unit}", "boolean": "true or false", "date": "a date such as 2024-01-31"}
         if column.spelling.duration:
             wanted["number"] = "a duration such as 26:30:00 or 1 day, 2:30:00"
-        cell = table.cell(name, texts.first_row(unparsed))
-        raise UserError(f"{cell} is not {wanted[column.kind]}. Correct the cell, or empty it.")
+        raise _bad_cells(table, texts, unparsed, f"is not {wanted[column.kind]}. Correct the cell, or empty it.")
     return values[texts.codes]
 
 
@@ -150,10 +181,11 @@ def _refuse_bare_percentages(table: Table, column: Distinct, bare: np.ndarray) -
     """A spreadsheet holds 45% as 0.45. Anywhere else, 45 and 0.45 could each mean 45%."""
     unclear = bare > (1 if table.origin == "excel" else 0)
     if unclear.any():
-        raise UserError(
-            f"{table.cell(column.name, column.first_row(unclear))} has no % sign, but the column holds percentages, "
+        problem = (
+            "has no % sign, but the column holds percentages, "
             "so it could be a hundred times too large or too small. Write each as a percentage, such as 25%."
         )
+        raise _bad_cells(table, column, unclear, problem)
 
 
 def _choose_decimal_mark(
