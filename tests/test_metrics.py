@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax
 from sklearn import metrics as reference
 
-from steadfit.evaluate import scores
 from steadfit.metrics import merit, score
+from steadfit.statistics import scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 

@@ -17,7 +17,7 @@ from steadfit.terminal import protect_output
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 # Every command but these needs the project's dvc.yaml and conf/ to be of this release.
-WITHOUT_PIPELINE = ("init", "upgrade", "predict", "export", "serve", "sync", "ui")
+WITHOUT_PIPELINE = ("init", "upgrade", "predict", "score", "export", "serve", "sync", "ui")
 STAGES = ("configure", "download", "preprocess", "train", "evaluate", "compare")
 WARN_IF_OLDER = "pipeline.staleness:warn_if_older"
 RUN = "the name of a run in models/, or the path of such a folder"
@@ -99,8 +99,19 @@ def _parser() -> argparse.ArgumentParser:
         metavar="P",
         help="leave an answer empty if its confidence is below P, such as 0.9",
     )
+    predict.add_argument(
+        "--keep", action="append", metavar="COLUMN", help="carry a table's column over to the output; may be repeated"
+    )
     predict.add_argument("--sheet", help="of an Excel file")
     predict.add_argument("--encoding", default="utf-8", help="of a CSV file")
+
+    score = command("score", "score a model on new labelled data", WARN_IF_OLDER, "deploy.score:score")
+    score.add_argument("run", metavar="RUN", help=RUN)
+    score.add_argument("path", type=Path, metavar="PATH", help="a table, or a folder of images")
+    score.add_argument("--out", type=Path, metavar="DIR", help="write metrics.json, predictions.csv and index.html")
+    score.add_argument("--target", metavar="COLUMN", help="the column of classes (default: as in training)")
+    score.add_argument("--sheet", help="of an Excel file")
+    score.add_argument("--encoding", default="utf-8", help="of a CSV file")
 
     export = command(
         "export", "write a model as ONNX, with its card", WARN_IF_OLDER, "deploy.export:export", extra="export"

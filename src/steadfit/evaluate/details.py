@@ -7,11 +7,11 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.evaluate.abstention import abstention
 from steadfit.evaluate.importance import column_importance
-from steadfit.evaluate.scores import confidence_of, reliability
 from steadfit.metrics import one_against_rest
 from steadfit.report.contents import SeedDetails, TwoClasses
 from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import Interval, TestSet
+from steadfit.statistics.scores import confidence_of, reliability
 
 THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 

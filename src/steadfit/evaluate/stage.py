@@ -13,7 +13,6 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.evaluate.details import seed_details
 from steadfit.evaluate.diagnosis import diagnose
-from steadfit.evaluate.scores import all_scores
 from steadfit.evaluate.suspects import find_suspects
 from steadfit.report.contents import RunResult
 from steadfit.report.files import prediction_writer, write_importance, write_json, write_suspects
@@ -22,6 +21,7 @@ from steadfit.report.wording import METRIC_NAMES, count, decision, show
 from steadfit.schema.model import mean_history
 from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import TestSet
+from steadfit.statistics.scores import all_scores
 
 HELD_OUT: tuple[SplitName, ...] = ("val", "test")
 CHUNK = 1024  # examples that are read at once

@@ -11,11 +11,14 @@ CALIBRATION_BINS = 10
 
 
 def all_scores(
-    labels: np.ndarray, logs: np.ndarray, predicted: np.ndarray, metric: Metric, positive: int
+    labels: np.ndarray, logs: np.ndarray, predicted: np.ndarray, metric: Metric, positive: int, unknown: int = 0
 ) -> dict[str, float]:
-    """The dataset's `metric`, and the others that are cheap and defined. `logs` are log-probabilities."""
+    """The dataset's `metric`, and the others that are cheap and defined. `logs` are log-probabilities.
+
+    Their last `unknown` columns stand for classes that the model does not know.
+    """
     names: list[Metric] = [*get_args(ClassMetric), "log_loss"]
-    two_classes = logs.shape[1] == 2
+    two_classes = logs.shape[1] - unknown == 2
     if np.ptp(labels) > 0:
         names += [name for name in get_args(Metric) if name in RANKING_METRICS and (name == metric or two_classes)]
     scores: dict[str, float] = {name: score(name, labels, logs, positive, predicted) for name in names}

@@ -1,0 +1,180 @@
+"""`steadfit score`: how well the shipped model does on new labelled data, and whether its test score still holds."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+
+from steadfit import paths
+from steadfit.bundle.manifest import Manifest, find_bundle, saved_scores
+from steadfit.bundle.predictor import Predictor
+from steadfit.bundle.seen import read_seen
+from steadfit.data.store import Store
+from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
+from steadfit.data.tables.text import quoted
+from steadfit.deploy.predict import _check_replaceable, _receipt
+from steadfit.deploy.reading import say
+from steadfit.deploy.score_images import image_source, read_labelled_images
+from steadfit.deploy.score_tables import NewData, class_indices, read_labelled_rows
+from steadfit.errors import UserError
+from steadfit.metrics import Metric
+from steadfit.report.answers import describe_answers
+from steadfit.report.files import prediction_writer, write_json
+from steadfit.report.score_page import NewScore, Seen, score_page, score_text
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.statistics.agreement import agreement
+from steadfit.statistics.intervals import Interval, TestSet
+from steadfit.statistics.scores import all_scores
+
+OUTPUTS = (paths.METRICS, paths.PREDICTIONS, paths.PAGE)
+MAX_UNKNOWN_CLASSES = 1000
+BY_CHANCE = 0.001  # more rows that equal training rows than chance gives this often are taken for copies
+UNKNOWN_PROBABILITY = 1e-15  # of a class that the model does not know. Zero would make the log loss infinite.
+
+
+def score(
+    run: str,
+    path: Path,
+    out: Path | None = None,
+    target: str | None = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+) -> NewScore:
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    predictor = Predictor(find_bundle(run))
+    manifest, is_image = predictor.manifest, predictor.manifest.inputs[0].kind == "image"
+    labelling = manifest.labelling.model_copy(update={"target": target or manifest.labelling.target})
+    source = image_source(path, labelling, sheet, encoding) if is_image else path
+    _check_out(out, source, manifest)
+    new = (read_labelled_images if is_image else read_labelled_rows)(predictor, path, labelling, sheet, encoding)
+
+    names, has_label = np.array(new.names, object), np.array(new.labels, object) != ""
+    rows = np.flatnonzero(has_label)
+    labels, unknown = _labels(path, [new.labels[row] for row in rows], manifest.classes)
+    classes, predicted = [*manifest.classes, *unknown], predictor.decide(new.probabilities[rows])
+    logs = np.log(new.probabilities[rows].clip(min=np.finfo(float).tiny))
+    logs = np.pad(logs, [(0, 0), (0, len(unknown))], constant_values=math.log(UNKNOWN_PROBABILITY))
+    groups = _groups(new, rows, labelling.series)
+
+    def interval(metric: Metric, part: np.ndarray) -> Interval:
+        sample = TestSet(metric, labels[part], None if groups is None else groups[part], positive=manifest.positive)
+        return sample.interval(sample.score(predicted[None, part], logs[None, part]))
+
+    hashes, everything = read_seen(predictor.folder, manifest), np.ones(len(rows), bool)
+    seen = np.isin(new.hashes[rows], [] if hashes is None else hashes)
+    by_chance = hashes is not None and _by_chance(seen, hashes, new.equal_by_chance)
+    fair = everything if by_chance or seen.all() else ~seen  # the examples that are compared with the test score
+    # Most metrics weigh the classes against each other, which takes two.
+    metric = manifest.metric if manifest.metric == "log_loss" or np.ptp(labels[fair]) else "accuracy"
+    scores = all_scores(labels, logs, predicted, manifest.metric, manifest.positive, len(unknown))
+    compared, test = interval(metric, fair), _test_score(predictor.folder, manifest)
+    comparable = metric == manifest.metric and (by_chance or not seen.all())
+    result = NewScore(
+        run=predictor.folder.absolute().name,
+        source=path.as_posix(),
+        manifest=manifest,
+        metric=metric,
+        scores=scores,
+        intervals={own: interval(own, everything) for own in get_args(Metric) if own in scores},
+        groups=None if groups is None else len(np.unique(groups)),
+        seen=None if hashes is None else Seen(names[rows][seen].tolist(), by_chance, None if fair.all() else compared),
+        test=test and test[0],
+        agreement=agreement(metric, compared, *test) if test and comparable else None,
+        unknown=dict(zip(unknown, np.bincount(labels)[len(manifest.classes) :].tolist(), strict=True)),
+        absent=[classes[index] for index in np.setdiff1d(range(len(manifest.classes)), labels[fair])],
+        unlabelled=names[~has_label].tolist(),
+        unreadable=new.unreadable,
+    )
+    say(score_text(result))
+    if out:
+        left_out = set(new.identifiers) - {column.name for column in manifest.columns}
+        answers = describe_answers(classes, labels, predicted, logs, lambda index: new.example(rows[index]), left_out)
+        page, flags = score_page(result, answers), np.where(seen, "true", "false" * (hashes is not None))
+        _check_out(out, source, manifest)  # a file may have been edited in the meantime
+        with _output(out / paths.METRICS) as partial:
+            write_json(partial, scores)
+        with _output(out / paths.PREDICTIONS) as partial:
+            _write_predictions(partial, new, rows, [classes[own] for own in labels], flags, predictor)
+        with _output(out / paths.PAGE) as partial:
+            partial.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
+        say(f"\nReport: {out / paths.PAGE}")
+    return result
+
+
+def _labels(path: Path, labels: list[str], classes: list[str]) -> tuple[np.ndarray, list[str]]:
+    if not labels:
+        raise UserError(f"No example in {path} has a label. Add the labels, or use `steadfit predict`.")
+    indices, unknown = class_indices(labels, classes)
+    if indices.min() >= len(classes) or len(unknown) > MAX_UNKNOWN_CLASSES:
+        raise UserError(
+            f"The labels in {path} are {quoted(unknown)}, but the model's classes are {quoted(classes)}. "
+            "Rename the labels, or name the right column with --target."
+        )
+    return indices, unknown
+
+
+def _groups(new: NewData, rows: np.ndarray, series: bool) -> np.ndarray | None:
+    """As in the run's test set, a series counts as a few unbroken stretches."""
+    if series:
+        return np.arange(len(rows)) * STRETCHES_IN_ONE_SPLIT // len(rows)
+    return pd.factorize(np.array(new.groups, object)[rows])[0] if new.groups else None
+
+
+def _by_chance(seen: np.ndarray, hashes: np.ndarray, equal_by_chance: float) -> bool:
+    """Whether truly new rows would equal training rows this often, as in a table with few different values.
+
+    They would about as often as the training rows equal each other, unless those were pasted in twice.
+    """
+    expected = min(float(pd.Series(hashes).duplicated(keep=False).mean()), equal_by_chance * len(hashes))
+    return bool(seen.any() and binom.sf(seen.sum() - 1, len(seen), expected) > BY_CHANCE)
+
+
+def _test_score(bundle: Path, manifest: Manifest) -> tuple[Interval, np.ndarray] | None:
+    """The score that the run's page shows, and each seed's. None unless this project has evaluated this model."""
+    run, store = bundle.name, Store(paths.PROCESSED / manifest.dataset)
+    with suppress(FileNotFoundError, UserError):
+        if saved_scores(bundle) and store.info.hash == manifest.data_hash:
+            test_set, logs = TestSet.of(store, manifest.metric), np.load(paths.log_probabilities(run, "test"), "r")
+            scored = test_set.score(np.load(paths.RUN_REPORTS / run / paths.PREDICTED), logs)
+            return test_set.interval(scored), scored.by_seed
+    return None
+
+
+def _check_out(out: Path | None, source: Path, manifest: Manifest) -> None:
+    if out is None:
+        return
+    sources = [source]
+    with suppress(UserError):  # a model may lie outside any project
+        sources.append(Path(DatasetSettings.read(paths.dataset_config(manifest.dataset)).source.path))
+    for own in sources:
+        if out.resolve().is_relative_to(own.resolve()):
+            raise UserError(f"--out would write into {own}, which holds your data. Choose a folder outside it.")
+    if out.exists() and not out.is_dir():
+        raise UserError(f"--out takes a folder, and {out} is a file. Choose another name.")
+    for name in OUTPUTS:
+        _check_replaceable(out / name, [source])
+
+
+@contextmanager
+def _output(path: Path) -> Iterator[Path]:
+    with paths.replacing(path) as partial:
+        yield partial
+    with suppress(OSError):
+        _receipt(path).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(path).touch()
+
+
+def _write_predictions(
+    path: Path, new: NewData, rows: np.ndarray, labels: list[str], flags: np.ndarray, predictor: Predictor
+) -> None:
+    classes, predicted, cells = predictor.manifest.classes, predictor.decide(new.probabilities), new.identifiers
+    identifiers = cells.to_numpy().tolist() if len(cells) else [[]] * len(new.names)
+    with prediction_writer(path, classes, ["label"], list(cells), ["trained_on"]) as write:
+        for row, label, flag in zip(rows, labels, flags, strict=True):
+            write(new.names[row], [label], identifiers[row], new.probabilities[row], predicted[row], flag)

@@ -1,0 +1,162 @@
+"""The result of `steadfit score`, in the same words in the terminal and on its page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tabulate import tabulate
+
+from steadfit.bundle.manifest import Manifest
+from steadfit.data.tables.text import quoted
+from steadfit.metrics import Metric, direction
+from steadfit.report.answers import Answers
+from steadfit.report.html import render
+from steadfit.report.wording import METRIC_NAMES, count, gap, in_percent, percent, show, span
+from steadfit.statistics.agreement import Agreement
+from steadfit.statistics.intervals import Interval
+
+NAMED_IN_TERMINAL, NAMED_ON_PAGE = 5, 200
+
+
+class Seen(NamedTuple):
+    """The examples that equal one that the model was trained or validated on."""
+
+    names: list[str]
+    by_chance: bool  # new rows would do so as often
+    without: Interval | None  # the score of the others, unless there are none or chance explains these
+
+
+@dataclass(frozen=True)
+class NewScore:
+    run: str
+    source: str
+    manifest: Manifest
+    metric: Metric  # the run's, or accuracy if that needs more classes than there are
+    scores: dict[str, float]  # metrics.json
+    intervals: dict[Metric, Interval]
+    groups: int | None
+    seen: Seen | None  # None if the model cannot tell
+    test: Interval | None  # the run's test score
+    agreement: Agreement | None
+    unknown: dict[str, int]  # the examples of each class that the model does not know
+    absent: list[str]  # the model's classes with no example
+    unlabelled: list[str]
+    unreadable: list[str]
+
+
+class Remark(NamedTuple):
+    level: str
+    text: str
+    items: Sequence[str] = ()
+
+
+def score_text(result: NewScore) -> str:
+    lines = [
+        _headline(result),
+        _verdict(result),
+        "",
+        tabulate(_rows(result), ["", "score", "95% interval"], disable_numparse=True),
+        "",
+    ]
+    for level, text, items in _remarks(result):
+        lines.append(f"{level}: {text}")
+        if items:
+            lines.append(f"  {', '.join(items[:NAMED_IN_TERMINAL])}{', ...' * (len(items) > NAMED_IN_TERMINAL)}")
+    return "\n".join(lines).rstrip()
+
+
+def score_page(result: NewScore, answers: Answers) -> str:
+    return render(
+        "score.html",
+        result=result,
+        headline=_headline(result),
+        verdict=_verdict(result),
+        rows=_rows(result),
+        remarks=_remarks(result),
+        named=NAMED_ON_PAGE,
+        answers=answers,
+    )
+
+
+def _scored(metric: Metric, interval: Interval) -> str:
+    return f"{show(metric, interval.value)} (95% interval: {span(metric, interval)})"
+
+
+def _headline(result: NewScore) -> str:
+    metric, examples, seen = result.metric, int(result.scores["examples"]), result.seen
+    groups = f" in {count(result.groups, 'group')}" if result.groups else ""
+    text = (
+        f"On {count(examples, 'example')}{groups}, the {METRIC_NAMES[metric]} of {result.run} is "
+        f"{_scored(metric, result.intervals[metric])}."
+    )
+    if seen and seen.without:
+        text += f" Without the {len(seen.names):,} that it was trained on, it is {_scored(metric, seen.without)}."
+    return text
+
+
+def _verdict(result: NewScore) -> str:
+    metric, found = result.manifest.metric, result.agreement
+    if result.test is None:
+        return "There is no saved test score to compare with. It needs this model's project, after `dvc repro`."
+    test = f"the run's test {METRIC_NAMES[metric]} of {_scored(metric, result.test)}"
+    if found is None:
+        reason = "it needs two classes" if metric != result.metric else "the model was trained on every example"
+        return f"That cannot be compared with {test}: {reason}."
+    unit = " points" if in_percent(metric) else ""
+    if found.verdict == "agrees":
+        worst, best = sorted(direction(metric) * end for end in (found.low, found.high))
+        return (
+            f"That agrees with {test}: "
+            f"it could be anywhere from {gap(metric, -worst)}{unit} worse to {gap(metric, best)} better."
+        )
+    least, most = (gap(metric, end) for end in sorted(map(abs, (found.low, found.high))))
+    return f"That is {found.verdict} than {test}, by {gap(metric, abs(found.value))}{unit} ({least} to {most})."
+
+
+def _rows(result: NewScore) -> list[tuple[str, str, str]]:
+    rows = [(METRIC_NAMES[name], show(name, own.value), span(name, own)) for name, own in result.intervals.items()]
+    positive = result.manifest.classes[result.manifest.positive]
+    names = {"recall": f'recall of "{positive}"', "precision": f'precision of "{positive}"', "ece": "calibration error"}
+    if positive in result.absent:
+        del names["recall"]
+    return rows + [(name, percent(result.scores[key]), "") for key, name in names.items() if key in result.scores]
+
+
+def _remarks(result: NewScore) -> list[Remark]:
+    remarks, labelling = [_seen(result.seen, int(result.scores["examples"]))], result.manifest.labelling
+    if result.unknown:
+        text = f"Classes that the model does not know, whose examples count as mistakes: {len(result.unknown):,}."
+        remarks.append(Remark("warning", text, [f"{name} ({size:,})" for name, size in result.unknown.items()]))
+    for reason, names in (("unlabelled", result.unlabelled), ("missing or unreadable", result.unreadable)):
+        if names:
+            remarks.append(Remark("warning", f"Left out of the scores, as {reason}: {len(names):,}.", names))
+    if result.absent:
+        text = f"No example is of {quoted(result.absent)}. Another mix of classes can move a score by itself."
+        remarks.append(Remark("note", text))
+    if labelling.series:
+        remarks.append(Remark("note", "The dataset is a series, so the groups are stretches of neighbouring rows."))
+    if labelling.group and not result.groups:
+        text = (
+            f'The dataset is grouped by "{labelling.group}", and this data does not have that. '
+            "If its examples come in groups too, the intervals are too narrow."
+        )
+        remarks.append(Remark("note", text))
+    return sorted(remarks, key=lambda remark: remark.level != "warning")
+
+
+def _seen(seen: Seen | None, examples: int) -> Remark:
+    if seen is None:
+        text = (
+            "This model cannot tell whether it was trained on any of these examples. It can once it is trained again."
+        )
+        return Remark("note", text)
+    if not seen.names:
+        return Remark("note", "The model was trained on none of these examples.")
+    share = f"{len(seen.names):,} of the {count(examples, 'example')}"
+    if seen.by_chance:
+        text = (
+            f"The inputs of {share} equal those of a training row. They stay in the comparison, since the training "
+            "rows equal each other as often: steadfit cannot tell a copy from a new row here."
+        )
+        return Remark("note", text, seen.names)
+    return Remark("warning", f"The model was trained or validated on {share}, which flatters its score.", seen.names)
