@@ -3,7 +3,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from projects import ROOT
 
+from steadfit.configure.runs import resolve_run
+from steadfit.errors import UserError
 from steadfit.train.augment import FULL, Augmentation
 
 PIXELS = torch.randint(0, 256, (3, 6, 6, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -37,3 +40,13 @@ def test_images_stay_images_and_the_shifts_stay_the_same(crop, rotate, colour, s
     assert x.shape == PIXELS.shape
     assert 0 <= x.min() <= x.max() <= 255.001
     assert np.array_equal(draws[:, :4], Augmentation(1, True).draw(seed, 2, len(PIXELS)))
+
+
+def test_turns_need_the_images_to_be_square_when_they_are_augmented(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    settings, _ = resolve_run(
+        {"dataset": "d", "recipe": "cnn", "image_size": 32, "augment": {"turns": True}}, {"d": "auto"}
+    )
+    settings.check_input((48, 80, 3))
+    with pytest.raises(UserError, match="needs square images"):
+        settings.check_input((24, 40, 3))

@@ -11,6 +11,7 @@ import torch
 from image_samples import photo
 from projects import ONE_SPLIT, prepare
 from scipy.special import softmax
+from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
 from steadfit import paths
@@ -24,6 +25,7 @@ from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.models import backbone
 from steadfit.schema.run import RunSettings
+from steadfit.train.familiar import _limit
 from steadfit.train.job import Job
 from steadfit.train.probe import fit_head
 from steadfit.train.stage import train
@@ -76,6 +78,14 @@ def test_the_head_is_scikit_learns_logistic_regression():
     scaled = (x - head.mean) / head.deviation
     expected = LogisticRegression(C=0.02, tol=1e-6, max_iter=999).fit(scaled[rows], y[rows]).predict_proba(scaled)
     np.testing.assert_allclose(softmax(head.logits(x), axis=1), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("count", [15, 60, 1000])
+def test_few_ordinary_images_lie_past_the_limit_and_a_stray_one_does_not_move_it(count):
+    samples = np.random.default_rng(0).normal(0.35, 0.06, (200, count))
+    limits = np.array([_limit(np.sort([*sample, 0.95])) for sample in samples])
+    assert np.mean(limits < 0.9) > 0.97
+    assert 0.005 < norm.sf(limits, 0.35, 0.06).mean() < 0.03
 
 
 def test_each_image_passes_once_whatever_the_seeds_folds_and_runs(tracked, passes):

@@ -279,3 +279,36 @@ def test_wide_pixels_get_their_line_and_planes_are_refused():
     assert line == {"image_size": 32}
     with pytest.raises(UserError, match="all red values, then all green"):
         stored(source="wide.csv", target="label", **line)
+
+
+@pytest.mark.parametrize("pattern", ["{}/metadata.csv", "{}_labels.csv"])
+def test_a_table_for_each_split_keeps_the_splits(pattern):
+    for split, rows in (("test", range(6)), ("train", range(6, N))):
+        for index in rows:
+            write(f"moles/{split}/m{index % 18}.png", saved(photo(index, 8, 8)))
+        table = pd.DataFrame(
+            {"file_name": [f"m{index % 18}.png" for index in rows], "label": [LABELS[i] for i in rows]}
+        )
+        write("moles/" + pattern.format(split), table.to_csv(index=False))
+    line = pasted(source="moles")
+    assert line == {"labels": pattern.format("train"), "target": "label"}
+    store, findings = stored(source="moles", **line)
+    assert store.examples["example"][store.rows("test")].tolist() == [f"test/m{index}.png" for index in range(6)]
+    assert len(store.y) == N and "unlisted_files" not in findings
+
+
+def test_a_file_outside_the_split_folders_does_not_undo_the_splits():
+    for index in range(N):
+        write(
+            f"moles/{'extra' if index == 9 else 'test' if index < 6 else 'train'}/m{index}.png",
+            saved(photo(index, 8, 8)),
+        )
+    write("moles/all.csv", pd.DataFrame({"file": NAMES, "kind": LABELS}).to_csv(index=False))
+    with pytest.raises(UserError, match=r"extra/m9\.png lies in none"):
+        stored(**MOLES | {"labels": "all.csv"})
+
+
+def test_pixels_may_have_decimal_commas():
+    table = pd.DataFrame(GREY.reshape(N, -1) / 255).round(3).add_prefix("pixel").assign(label=LABELS)
+    write("digits.csv", table.to_csv(index=False, sep=";", decimal=","))
+    assert np.array_equal(stored(source="digits.csv", target="label", image_size=8)[0].x, GREY)

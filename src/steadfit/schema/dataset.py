@@ -47,15 +47,16 @@ def likely_labels(names: Iterable[str]) -> list[str]:
     """The tables among these paths in a source, with the likeliest to hold its images' classes first."""
 
     def rank(name: str) -> tuple[bool, bool, int, str]:
-        stem = Path(name).stem.lower()
-        return bool(re.search("test|submission", stem)), not re.search("train|label", stem), name.count("/"), name
+        path = name.lower()
+        return bool(re.search("test|submission", path)), not re.search("train|label", path), name.count("/"), name
 
     return sorted((name for name in names if name.lower().endswith(TABLE_SUFFIXES)), key=rank)
 
 
 def parquet_files(folder: Path) -> list[Path]:
     """Those in the folder, or else in its subfolders, such as Hugging Face's data/."""
-    return sorted(folder.glob("[!.]*.parquet")) or sorted(folder.glob("[!._]*/[!.]*.parquet"))
+    by_depth = (sorted(folder.glob("[!._]*/" * depth + "[!.]*.parquet")) for depth in range(3))
+    return next(filter(None, by_depth), [])
 
 
 def image_columns(path: Path) -> list[str]:

@@ -209,6 +209,11 @@ class RunSettings(Config):
         fewest = MIN_VALIDATION_INTERVAL if self.on_table and self.min_steps else 1
         return self.validate_every or per_epoch * -(-fewest // per_epoch)
 
+    def shrunk(self, shape: tuple[int, ...]) -> tuple[int, int, int] | None:
+        """The shape at which images are kept for training and augmented, if `image_size` makes them smaller."""
+        size = self.image_size
+        return (*size, shape[2]) if size and size[0] * size[1] < shape[0] * shape[1] else None
+
     def check_input(self, shape: tuple[int, ...]) -> None:
         """Refuse examples of `shape` unless this run can train on them."""
         if len(shape) == 3 and (self.blend or self.model.target in ESTIMATORS):
@@ -222,7 +227,7 @@ class RunSettings(Config):
         if built_in := network_settings(self.model.target, self.model.arguments):
             with at("model"):
                 built_in.check_input((*self.image_size, shape[2]) if self.image_size else shape)
-        augment, shape = self.augment, (*self.image_size, shape[2]) if self.image_size else shape
+        augment, shape = self.augment, self.shrunk(shape) or shape
         if len(shape) != 3:
             if any(augment.model_dump().values()) or self.test_mirror:
                 raise UserError("`augment` and `test_mirror` need images, but the dataset is a table.")

@@ -16,6 +16,7 @@ SAMPLE = 2000  # images of each split
 CONTRAST_SAMPLE = 200  # images of each class
 CLUSTER, SMALLEST_CLUSTER = 10, 3  # images
 FLAGGED = 0.02  # the share of ordinary images that may lie past the limit
+FEW, STRAY = 200, 6  # validation images; median absolute deviations
 ROUNDING = 1e-5
 
 
@@ -37,6 +38,9 @@ def fit_familiar(model: ImageModel, data: Fold) -> Familiar:
 
 def _limit(found: np.ndarray) -> float:
     """From sorted distances. A new image lies past the k-th of n with a chance of 1 - k / (n + 1)."""
+    middle = np.median(found)
+    if len(found) < FEW:  # where one stray picture among the validation images would set the limit
+        found = found[found <= middle + STRAY * max(np.median(np.abs(found - middle)), 0.1 * middle)]
     if (rank := math.ceil((1 - FLAGGED) * (len(found) + 1))) <= len(found):
         return found[rank - 1]
     # Too few for that, so their spread says how much farther the next may lie.

@@ -1,6 +1,5 @@
 """Fits a run's network with Lightning, for any seed and fold."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -64,7 +63,8 @@ class NetworkTrainer:
         if self.group.size > 1:
             self.group.join(self.hardware.device)
         tune_process(self.hardware.threads)
-        self.shrunk = self._shrunk(settings.image_size) if settings.image_size else None
+        smaller = settings.shrunk(store.x.shape[1:])
+        self.shrunk = self._shrunk(smaller[:2]) if smaller else None
 
     def steps(self, fold: int) -> int:
         return self.settings.total_steps(self._steps_per_epoch(fold))
@@ -131,11 +131,9 @@ class NetworkTrainer:
             cast(Pretrained, classifier.network).start_from(probe, shift)
         return classifier
 
-    def _shrunk(self, size: tuple[int, int]) -> np.ndarray | None:
-        """The images at the run's size, where that is smaller. To resize every batch would slow training."""
+    def _shrunk(self, size: tuple[int, int]) -> np.ndarray:
+        """To resize every batch would slow training."""
         x = np.asarray(self.store.x)
-        if math.prod(size) >= math.prod(x.shape[1:3]):
-            return None
         shrunk = scratch_array((len(x), *size, x.shape[3]), np.uint8)
         for rows in chunks(len(x), x[0].nbytes, 2**21):
             shrunk[rows] = resize(torch.tensor(x[rows]).permute(0, 3, 1, 2).float(), size).round().permute(0, 2, 3, 1)

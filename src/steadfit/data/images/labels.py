@@ -1,5 +1,6 @@
 """Reads a folder of images whose classes stand in a table: the `labels` setting."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,22 +13,21 @@ from steadfit.data.images.layout import folder_of, path_groups
 from steadfit.data.images.photos import Photo, Reported, read_photos
 from steadfit.data.images.rows import examples_from_rows
 from steadfit.data.tables.categories import choose_match, read_categories
-from steadfit.data.tables.folder import Given, read_source_file
+from steadfit.data.tables.folder import Given, join_splits, read_source_file
 from steadfit.data.tables.named import likely_target, named_columns
 from steadfit.data.tables.split_columns import read_splits
 from steadfit.data.tables.table import Table, row_name
 from steadfit.data.tables.text import quoted
 from steadfit.errors import SettingError, UserError, setting_line
-from steadfit.schema.dataset import DatasetSettings, split_named
-from steadfit.schema.processed import Finding
+from steadfit.schema.dataset import PLAIN_SPLIT_NAME, DatasetSettings
+from steadfit.schema.processed import Finding, SplitName
 
 ONE_HOT = "one-hot class"  # the column that takes the place of one-hot columns
 MAX_CONFLICTS = 0.2  # of the files. With more, the table is meant to give an image several classes.
 
 
 def read_labelled(photos: list[Photo], settings: DatasetSettings, scratch: Path, reported: Reported) -> Examples:
-    path = Path(settings.source.path, str(settings.labels))
-    table = read_source_file(path, settings)
+    table, given = _read_tables(settings, reported["not_images"])
     column = _file_column(table, settings, [photo.name for photo in photos])
     table, settings, findings = _with_target(table, settings, column.name)
     group = settings.group or ""
@@ -35,7 +35,8 @@ def read_labelled(photos: list[Photo], settings: DatasetSettings, scratch: Path,
         settings = settings.model_copy(update={"group": False})
     named = named_columns(table, settings)
 
-    splits = read_splits(table, named.split) if named.split else [split_named(path.stem)] * len(table.cells)
+    splits = read_splits(table, named.split) if named.split else given
+    split_of = dict(zip(table.cells.index, given, strict=True))
     files = pd.Series(row_files(table, column, splits), table.cells.index, object)
     missing = table.cells[column.name][files.isna()]
     reported["missing_files"] = [f"{cell or 'an empty cell'} ({row_name(row)})" for row, cell in missing.items()]
@@ -50,13 +51,34 @@ def read_labelled(photos: list[Photo], settings: DatasetSettings, scratch: Path,
     examples = examples_from_rows(
         table,
         settings,
-        None if named.by else _folder_splits(files.tolist()),
+        None if named.by or named.split else _given_splits(files.tolist(), [split_of[row] for row in files.index]),
         lambda rows, training: read_photos([listed[row] for row in rows], training, settings, scratch, reported),
     )
     if pattern:
         groups = path_groups(examples.names, pattern)
         examples = replace(examples, groups=groups, keys=groups)
     return replace(examples, findings=findings + examples.findings)
+
+
+def _read_tables(settings: DatasetSettings, others: list[str]) -> tuple[Table, list[SplitName | None]]:
+    """The table and each row's split. train.csv is joined by test.csv, and train/labels.csv by test/labels.csv."""
+    source, name = Path(settings.source.path), str(settings.labels)
+    split, pattern = _split_and_pattern(name)
+    siblings = {own: other for other in others for own, like in [_split_and_pattern(other)] if own and like == pattern}
+    if split == "train" and siblings and settings.target and not (settings.split.column or settings.split.by):
+        files = {own: source / other for own, other in (siblings | {split: name}).items()}
+        table, given, _ = join_splits(source, files, settings)
+        if given and len(set(given)) > 1:
+            others[:] = [other for other in others if other not in siblings.values()]
+            return table, given
+    table = read_source_file(source / name, settings)
+    return table, [split] * len(table.cells)
+
+
+def _split_and_pattern(name: str) -> tuple[SplitName | None, str]:
+    """The split that a table's path names, and the path without that word."""
+    split = folder_split(name.rpartition(".")[0])
+    return split, re.sub(PLAIN_SPLIT_NAME, "*", name.lower())
 
 
 def _file_column(table: Table, settings: DatasetSettings, names: list[str]) -> FileColumn:
@@ -149,7 +171,17 @@ def _once_each(table: Table, files: pd.Series, columns: list[str | None], report
     return files[~files.duplicated() & ~files.isin(conflicting)]
 
 
-def _folder_splits(names: list[str]) -> Given:
-    """Where all files lie in folders such as train/ and test/, those are the splits."""
+def _given_splits(names: list[str], by_table: list[SplitName | None]) -> Given:
+    """Those of the tables, if there are several. Else those of folders such as train/ and test/."""
+    if len(set(by_table)) > 1:
+        return by_table
     splits = [folder_split(folder_of(name)) for name in names]
-    return splits if all(splits) and "train" in splits else None
+    if "train" not in splits or not {"val", "test"} & set(splits):
+        return splits if set(splits) == {"train"} else None
+    if None in splits:
+        raise UserError(
+            f"the images lie in folders that are named after splits, but {names[splits.index(None)]} lies in none. "
+            "Move it into one, or remove its row.",
+            "labels",
+        )
+    return splits

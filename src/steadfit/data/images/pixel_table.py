@@ -54,8 +54,11 @@ def pixel_values(block: pd.DataFrame, shape: Shape) -> tuple[np.ndarray, np.ndar
     cells = block.to_numpy()
     values = np.full(cells.shape, np.nan, np.float32)
     for row, own in enumerate(cells):
-        with suppress(ValueError, TypeError):
+        try:
             values[row] = own.astype(np.float32)
+        except (ValueError, TypeError):
+            with suppress(ValueError):  # a comma after a leading 0, or not before three digits, is a decimal mark
+                values[row] = [float(re.sub(r"(?<=^0),|,(?!\d{3}$)", ".", str(cell))) for cell in own]
     return values.reshape(-1, *shape), np.asarray(np.isfinite(values).all(axis=1))
 
 

@@ -43,17 +43,26 @@ def read_table_folder(
     ):
         message = f"Passed over in the source folder: {quoted(others)}."
         findings.append(Finding(kind="other_files", level="note", message=message, items=others))
+    joined, given, unlabelled = join_splits(folder, files, settings, read_file)
+    return joined, given, findings + unlabelled
 
-    train = read_file(files["train"], settings)
+
+def join_splits(
+    folder: Path,
+    files: dict[SplitName, Path],
+    settings: DatasetSettings,
+    read_file: Callable[[Path, DatasetSettings], Table] = read_source_file,
+) -> tuple[Table, Given, list[Finding]]:
+    train, findings = read_file(files["train"], settings), []
     named_columns(train, settings)  # so that a wrong name is blamed on the training file
-    tables = {files["train"].name: train}
+    tables = {files["train"].relative_to(folder).as_posix(): train}
     given: list[SplitName | None] = ["train"] * len(train.cells)
     for split, path in files.items():
         if split == "train":
             continue
         table = read_file(path, settings)
         if has_labels(table, train, settings.target or ""):
-            tables[path.name] = _with_columns_of(train, table, settings.ignore)
+            tables[path.relative_to(folder).as_posix()] = _with_columns_of(train, table, settings.ignore)
             given += [split] * len(table.cells)
         else:
             findings.append(unlabelled_file(path, str(settings.target)))
