@@ -154,6 +154,7 @@ def test_unknown_classes_are_mistakes_and_rows_with_no_label_are_named(workspace
     assert result.scores["accuracy"] == pytest.approx(clean.scores["accuracy"] * 75 / 78)
     assert (result.scores[metric] > clean.scores[metric]) == (metric == "log_loss")
     assert result.intervals[metric].low < result.scores[metric] < result.intervals[metric].high
+    assert metric != "balanced_accuracy" or result.intervals[metric].high < clean.intervals[metric].low
     assert (result.unknown, result.unlabelled) == ({"7": 3}, ["row 5", "row 6"])
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("7 (3)", "row 5, row 6", "There is no saved test score"))

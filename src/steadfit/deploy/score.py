@@ -64,7 +64,13 @@ def score(
 
     def interval(metric: Metric, part: np.ndarray) -> Interval:
         sample = TestSet(metric, labels[part], None if groups is None else groups[part], positive=manifest.positive)
-        return sample.interval(sample.score(predicted[None, part], logs[None, part]))
+        whole = sample.interval(sample.score(predicted[None, part], logs[None, part]))
+        known = part & (labels < len(manifest.classes))
+        if metric in ("accuracy", "log_loss") or (known == part).all() or len(np.unique(labels[known])) < 2:
+            return whole
+        # In a mean over classes, an unknown one is sure to fail, however few its examples. Only the others may vary.
+        own, value = interval(metric, known), whole.value
+        return Interval(value, max(0, value + own.low - own.value), min(1, value + own.high - own.value))
 
     hashes, everything = read_seen(predictor.folder, manifest), np.ones(len(rows), bool)
     seen = np.isin(new.hashes[rows], [] if hashes is None else hashes)

@@ -106,7 +106,8 @@ def _answer(predictor: Predictor, source: Path, sheet: str | None, encoding: str
 def _other_columns(path: Path, sheet: str | None, encoding: str) -> Table:
     """Of a table of images: the columns that do not hold them."""
     if image_columns(path):
-        return read_label_columns(path, DatasetSettings.model_construct(ignore=[]), labelled=False)
+        settings = DatasetSettings.model_construct(ignore=[])  # type: ignore[call-arg]  # it reads no other
+        return read_label_columns(path, settings, labelled=False)
     blocks = table_blocks(path, sheet, encoding, header=None)
     frame = pd.concat(block.drop(columns=pixel_columns(block.columns)).copy() for block in blocks)
     table = table_from_frame(frame, str(path), nan_is_empty=True)
