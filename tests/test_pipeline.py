@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from projects import DIGITS, ONE_SPLIT, Project, contents, free_port, runs_named, serving, write_params
+from projects import DIGITS, ONE_SPLIT, Project, contents, runs_named, write_params
 
 pytestmark = pytest.mark.slow
 
@@ -73,30 +73,6 @@ def test_mlflow_has_each_run_with_its_seeds_curves_scores_and_files(project):
         for file in client.list_artifacts(parent.info.run_id, folder)
     }
     assert {"config.yaml", "model/MLmodel", "report/index.html", "comparison/index.html"} <= files
-
-
-def test_two_runs_compare_in_mlflows_ui(project):
-    if not (browser_path := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    from playwright.sync_api import expect, sync_playwright
-
-    address = f"http://127.0.0.1:{(port := free_port())}"
-    experiment = project.mlflow().get_experiment_by_name("digits").experiment_id
-    with (
-        serving(project.start("steadfit", "ui", "--port", str(port)), f"{address}/health"),
-        sync_playwright() as driver,
-    ):
-        page = driver.chromium.launch(executable_path=browser_path).new_page(viewport={"width": 1400, "height": 900})
-        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-        page.set_default_timeout(90_000)
-        page.goto(f"{address}/#/experiments/{experiment}/runs?workflowType=machine_learning")
-        for name in RUNS:
-            row = page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True))
-            row.get_by_role("checkbox", name="toggle row selection").check()
-        page.get_by_role("button", name="Compare").click()
-        for text in ("optimizer.lr", "test_accuracy", "data_hash", "git_commit", "version.torch"):
-            expect(page.get_by_role("row").filter(has_text=text).first).to_be_visible(timeout=90_000)
-        expect(page.get_by_role("row").filter(has_text="optimizer.lr").first).to_contain_text("0.003")
 
 
 def test_an_edit_reruns_only_its_run_and_undoing_it_restores_from_the_cache(project, tmp_path):

@@ -24,11 +24,13 @@ from steadfit.tracking.location import (
     project_root,
     tracking_uri,
 )
+from steadfit.tracking.pages import without_links
 
 Measurement = tuple[str, float, int]  # key, value, step
 
 
 MAX_PARAMETER_LENGTH = 6000  # MLflow's limit
+MODEL_NAME = "model"  # MLflow finds `runs:/<run id>/model` by this name
 
 
 class TrackingError(UserError):
@@ -37,6 +39,7 @@ class TrackingError(UserError):
 
 class Run(NamedTuple):
     id: str
+    experiment: str
     status: str
     tags: dict[str, str]
     latest: dict[str, float]  # each metric's last value
@@ -120,6 +123,14 @@ class Tracker:
             self._restore_without_runs(found.experiment_id)
         return found.experiment_id
 
+    def datasets(self) -> dict[str, str]:
+        """The id of each experiment in which steadfit has a run, by its name."""
+        return {
+            found.name: found.experiment_id
+            for found in self.client.search_experiments(order_by=["name"])
+            if self.client.search_runs([found.experiment_id], "tags.`steadfit.host` LIKE '%'", max_results=1)
+        }
+
     def _restore_without_runs(self, experiment: str) -> None:
         """A deleted experiment keeps its name, so it has to be restored. MLflow then restores all of its runs too."""
         from mlflow.entities import ViewType
@@ -153,18 +164,45 @@ class Tracker:
         flat = [Param(key, str(value)[:MAX_PARAMETER_LENGTH]) for key, value in parameters.items()]
         self.client.log_batch(run, params=flat)
 
-    def log(self, run: str, measurements: Iterable[Measurement] = (), tags: dict[str, str] | None = None) -> None:
+    def log(
+        self,
+        run: str,
+        measurements: Iterable[Measurement] = (),
+        tags: dict[str, str] | None = None,
+        model: str | None = None,
+    ) -> None:
+        """The measurements also show beside `model`, which is the id of a logged model."""
         from mlflow.entities import Metric, RunTag
 
         now = int(time.time() * 1000)
-        metrics = [Metric(key, value, now, step) for key, value, step in measurements]
+        metrics = [Metric(key, value, now, step, model_id=model) for key, value, step in measurements]
         self.client.log_batch(run, metrics, tags=[RunTag(*item) for item in (tags or {}).items()])
 
     def last_step(self, run: str, key: str) -> int:
         return max((metric.step for metric in self.client.get_metric_history(run, key)), default=0)
 
     def log_files(self, run: str, path: Path, folder: str | None = None) -> None:
-        (self.client.log_artifacts if path.is_dir() else self.client.log_artifact)(run, str(path), folder)
+        if path.suffix == ".html":
+            name = f"{folder}/{path.name}" if folder else path.name
+            self.client.log_text(run, without_links(path.read_text(encoding="utf-8")), name)
+        else:
+            self.client.log_artifact(run, str(path), folder)
+
+    def model_of(self, run: Run) -> str | None:
+        """The id of the run's logged model. A run of format 1 has none: its model lies among its own artifacts."""
+        query = f"name = '{MODEL_NAME}' and source_run_id = '{run.id}'"
+        return next((model.model_id for model in self.client.search_logged_models([run.experiment], query)), None)
+
+    def log_model(self, run: Run, folder: Path) -> None:
+        """Completes the logged model that an interrupted call left, if there is one."""
+        from mlflow.entities import LoggedModelOutput
+
+        model = self.model_of(run) or self.client.create_logged_model(run.experiment, MODEL_NAME, run.id).model_id
+        outputs = self.client.get_run(run.id).outputs
+        if not (outputs and any(output.model_id == model for output in outputs.model_outputs)):
+            self.client.log_outputs(run.id, [LoggedModelOutput(model, step=0)])
+        self.client.log_model_artifacts(model, str(folder))
+        self.client.finalize_logged_model(model, "READY")
 
     def log_settings(self, run: str, settings: dict[str, Any]) -> None:
         self.client.log_dict(run, settings, "config.yaml")
@@ -198,7 +236,7 @@ def _check_reachable(uri: str) -> None:
 
 
 def _plain(run: Any) -> Run:
-    return Run(run.info.run_id, run.info.status, run.data.tags, run.data.metrics)
+    return Run(run.info.run_id, run.info.experiment_id, run.info.status, run.data.tags, run.data.metrics)
 
 
 def _owner() -> dict[str, str]:

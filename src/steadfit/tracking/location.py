@@ -17,6 +17,7 @@ LOCK_SECONDS = 4  # another training holds the lock for a few milliseconds at a 
 PATH_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )

@@ -6,8 +6,11 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.manifest import MANIFEST, WEIGHTS, Manifest, read_manifest, weights_prefix
 from steadfit.bundle.served import output_types
+from steadfit.bundle.weights import read_shared, save_weights
+from steadfit.errors import UserError
+from steadfit.hashes import files_hash
 from steadfit.models.own_code import own_folder
 from steadfit.tracking.library import import_mlflow
 
@@ -32,9 +35,25 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     # MLflow warns that there is no input example, which would be the user's data.
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         (data := Path(scratch, "bundle")).mkdir()
-        for name in manifest.files:  # the folder may also hold the user's own files
-            shutil.copyfile(bundle / name, data / name)
+        _copy_best_seed(bundle, manifest, data)
         loader = "steadfit.bundle.served"
         save_model(
             str(folder), loader, str(data), [*map(str, code)], signature=signature, pip_requirements=requirements
         )
+    shutil.rmtree(folder / "code/steadfit/template", ignore_errors=True)  # a wheel's files for `steadfit init`
+
+
+def _copy_best_seed(bundle: Path, manifest: Manifest, folder: Path) -> None:
+    """Only that seed answers, and the weights are most of what the store holds."""
+    if manifest.format == 1:  # steadfit no longer writes this format, so it is copied as it is
+        for name in manifest.files:
+            shutil.copyfile(bundle / name, folder / name)
+        return
+    if files_hash([bundle / WEIGHTS]) != manifest.weights_hash:  # the copy's new hash would hide that
+        raise UserError(f"The model in {bundle} is damaged, or mixed with another. Copy it again, or run `dvc repro`.")
+    fits = manifest.fits_of(manifest.best_seed)
+    others = tuple(weights_prefix(fit.seed, fit.fold) for fit in manifest.fits if fit.seed != manifest.best_seed)
+    arrays = {name: array for name, array in read_shared(bundle, manifest, "").items() if not name.startswith(others)}
+    manifest.model_copy(update={"fits": fits, "weights_hash": save_weights(folder, {}, arrays)}).write(
+        folder / MANIFEST
+    )

@@ -10,7 +10,7 @@ from steadfit.tracking.client import Run, Tracker
 
 CURVES = ("epoch", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
 
-FORMAT = "1"  # of the keys, tags and artifacts of a run
+FORMAT = "2"  # of the keys, tags and artifacts of a run
 RUN_TAG = "steadfit.run"
 SEED_TAG = "steadfit.seed"
 FINGERPRINT_TAG = "steadfit.fingerprint"

@@ -15,7 +15,7 @@ from steadfit import paths
 from steadfit.bundle.manifest import MANIFEST, model_hash, read_manifest, saved_scores
 from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
-from steadfit.tracking.client import Measurement, Tracker, TrackingError, connect
+from steadfit.tracking.client import Measurement, Run, Tracker, TrackingError, connect
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.tracking.parent_run import MODEL_TAG, RUN_TAG, ParentRun
 
@@ -72,6 +72,12 @@ def sync() -> None:
 
 def complete_training(tracker: Tracker, parent: ParentRun, run: str) -> None:
     manifest, times = read_manifest(paths.MODELS / run), Times.read(paths.times(run))
+    with TemporaryDirectory() as scratch:
+        save_mlflow_model(paths.MODELS / run, model := Path(scratch, "model"))
+        tracker.log_model(parent.run, model)
+    # Before the curves, since Compare plots the metric that was logged first. `evaluate` gives it its final value.
+    validation = [{"val": {manifest.metric: manifest.kept(seed).val_score}} for seed in manifest.seeds]
+    _log_main_scores(tracker, parent, manifest.metric, validation)
     curves = [(parent.children[seed], manifest.fits_of(seed)) for seed in manifest.seeds]
     for target, fits in [*curves, (parent.run, manifest.fits)]:
         parent.log_curves(tracker, target, [point.model_dump() for point in mean_history(fits)])
@@ -81,9 +87,6 @@ def complete_training(tracker: Tracker, parent: ParentRun, run: str) -> None:
     }
     _log_figures(tracker, parent, figures)
     tracker.log_settings(parent.run.id, manifest.settings)
-    with TemporaryDirectory() as scratch:
-        save_mlflow_model(paths.MODELS / run, model := Path(scratch, "model"))
-        tracker.log_files(parent.run.id, model, "model")
     parent.end(tracker, "FINISHED")
     tracker.log(parent.run.id, tags={MODEL_TAG: model_hash(paths.MODELS / run)})
 
@@ -112,6 +115,7 @@ def _add_report(tracker: Tracker, parent: ParentRun, run: str) -> None:
         return
     if parent.run.tags.get(REPORT_TAG) != (digest := files_hash(files)):
         _log_figures(tracker, parent, {int(seed): _named_scores(scores) for seed, scores in by_seed.items()})
+        _log_main_scores(tracker, parent, read_manifest(paths.MODELS / run).metric, list(by_seed.values()))
         for path in files:
             tracker.log_files(parent.run.id, path, "report")
         tracker.log(parent.run.id, tags={REPORT_TAG: digest})
@@ -137,10 +141,23 @@ def _named_scores(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
     return {f"{prefix}_{key}": value for split, prefix in prefixes.items() for key, value in scores[split].items()}
 
 
+def _log_main_scores(tracker: Tracker, parent: ParentRun, metric: str, by_seed: list[dict[str, Any]]) -> None:
+    """The dataset's metric once more, under a capital letter, which Compare's table of metrics sorts first."""
+    means = {
+        f"{title} {metric}": fmean(scores[split][metric] for scores in by_seed)
+        for split, title in (("test", "Test"), ("val", "Validation"))
+        if metric in by_seed[0].get(split, {})  # a split with one class has no `roc_auc`
+    }
+    tracker.log(parent.run.id, _changed(parent.run, means), model=tracker.model_of(parent.run))
+
+
 def _log_figures(tracker: Tracker, parent: ParentRun, by_seed: dict[int, dict[str, float]]) -> None:
     """Each seed's figures on its child, and their means on the parent."""
     means = {key: fmean(figures[key] for figures in by_seed.values()) for key in next(iter(by_seed.values()))}
     pairs = [(parent.children[seed], figures) for seed, figures in by_seed.items() if seed in parent.children]
     for target, figures in [*pairs, (parent.run, means)]:
-        new: list[Measurement] = [(key, value, 0) for key, value in figures.items() if target.latest.get(key) != value]
-        tracker.log(target.id, new)
+        tracker.log(target.id, _changed(target, figures))
+
+
+def _changed(run: Run, figures: dict[str, float]) -> list[Measurement]:
+    return [(key, value, 0) for key, value in figures.items() if run.latest.get(key) != value]

@@ -1,45 +1,70 @@
 """`steadfit ui`: MLflow's own server, on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from steadfit.errors import UserError, without_password
+from steadfit.tracking.client import connect
 from steadfit.tracking.location import tracking_uri
 from steadfit.tracking.sync import sync
 
 HOST = "127.0.0.1"
+RUNS_PAGE = "#/experiments/{}/runs?workflowType=machine_learning"  # a fresh browser would open on a page about traces
 
 
 def ui(port: int) -> None:
     sync()
+    with connect() as tracker:
+        datasets = tracker.datasets()
     if (uri := tracking_uri()).startswith(("http://", "https://")):
         print(f"The runs are on the server at {without_password(uri)}")
+        _print_addresses(re.sub(r"//\S*@", "//", uri).rstrip("/"), datasets)  # without the user and password
         return
     # Left on, this starts several large processes that only serve features for language models.
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["MLFLOW_BACKEND_STORE_URI"] = uri  # on the command line, other users could read its password
-    _run_server(port)
+    _run_server(port, datasets)
 
 
-def _run_server(port: int) -> None:
+def _print_addresses(server: str, datasets: dict[str, str]) -> None:
+    width = max(map(len, datasets), default=0)
+    lines = [f"  {name:{width}}  {server}/{RUNS_PAGE.format(experiment)}" for name, experiment in datasets.items()]
+    print("\n".join(lines) or "There are no runs yet. `dvc repro` trains them.", flush=True)
+
+
+def _run_server(port: int, datasets: dict[str, str]) -> None:
     try:
         socket.create_server((HOST, port)).close()
     except (OSError, OverflowError) as error:
         raise UserError(f"Cannot listen on {HOST}, port {port}: {error}. Choose another with --port.") from None
-    print(f"Open http://{HOST}:{port} in a browser, once the server has started. Ctrl-C stops it.", flush=True)
+    print("Starting MLflow's server...", flush=True)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # MLflow looks for uvicorn there
     arguments = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--host", HOST, "--port", str(port)]
+    # Else each request prints a line, and MLflow's chat assistant prints pages of traceback while a first page loads.
+    arguments += ["--uvicorn-opts", "--log-level critical"]
     with subprocess.Popen(arguments, env=os.environ | {"PATH": path}) as server:
         try:
+            while server.poll() is None and not _is_listening(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                print(f"\nMLflow is at http://{HOST}:{port} until you press Ctrl-C. Open a dataset's runs:")
+                _print_addresses(f"http://{HOST}:{port}", datasets)
             if server.wait():
                 raise UserError("MLflow's server failed. Its message is above.")
         finally:
             with suppress(psutil.NoSuchProcess):
                 for process in [*psutil.Process(server.pid).children(recursive=True), server]:
                     process.terminate()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

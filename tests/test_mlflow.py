@@ -1,0 +1,200 @@
+"""What a user finds in MLflow: the runs, their scores, the logged models and the pages."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from html import escape
+from pathlib import Path
+from urllib.parse import urlparse
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import expect, sync_playwright
+from projects import IRIS, ROOT, free_port, kill_tree, mlflow_client, prepare, runs_named, wait_for
+
+from steadfit import paths
+from steadfit.bundle.manifest import WEIGHTS, read_manifest
+from steadfit.bundle.served import Served
+from steadfit.compare.stage import compare
+from steadfit.errors import UserError
+from steadfit.evaluate.stage import evaluate
+from steadfit.tracking import ui
+from steadfit.tracking.model import save_mlflow_model
+from steadfit.tracking.pages import without_links
+from steadfit.tracking.sync import sync
+from steadfit.train.stage import train
+
+RUNS = {
+    "linear": {"dataset": "iris", "recipe": "logistic", "seeds": [0], "ignore": ["petal width (cm)"]},
+    "network": {"dataset": "iris", "recipe": "dense", "epochs": 1, "min_steps": None, "accelerator": "cpu"},
+}
+PATIENCE = 120_000  # milliseconds, for a machine that is busy with other tests
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, empty_store):
+    folder = tmp_path_factory.mktemp("mlflow")
+    shutil.copytree(ROOT / "conf", folder / "conf")
+    shutil.copy(empty_store, folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        prepare({"iris": IRIS}, RUNS)
+        for run in RUNS:
+            train(run)
+            evaluate(run)
+        compare()
+        sync()
+    return folder
+
+
+@pytest.fixture
+def client(trained, monkeypatch):
+    monkeypatch.chdir(trained)
+    return mlflow_client(trained)
+
+
+def accuracy(run, split):
+    return json.loads((paths.RUN_REPORTS / run / paths.METRICS).read_text())[split]["accuracy"]
+
+
+@given(st.lists(st.text(), min_size=4, max_size=4))
+def test_a_page_loses_its_links_and_nothing_else(texts):
+    before, linked, cut, after = map(escape, texts)
+    start, end = f"<!doctype html>\n<style>a > b {{}}</style><p class='no-links'>{before}", f"{after}</p>\r\n<br/>"
+    page = (
+        f'{start}<nav><a href="up">{cut}</a></nav><a\nhref="?a>b"><b>{linked}</b></a>'
+        f'<span class="small links"><span>{cut}</span><a href="#">{cut}</a></span>{end}'
+    )
+    assert without_links(page) == f"{start}<b>{linked}</b>{end}"
+
+
+def test_each_run_has_one_logged_model_even_after_an_interrupted_record(client):
+    (parent,) = runs_named(client, "network")
+    client.delete_tag(parent.info.run_id, "model_hash")  # as if it had been stopped just before its last step
+    sync()
+    sync()
+    models = client.search_logged_models([parent.info.experiment_id])
+    assert len(models) == len(list(Path("mlruns").rglob(WEIGHTS))) == len(RUNS)
+    for name in RUNS:
+        (run,) = runs_named(client, name)
+        (model,) = [model for model in models if model.source_run_id == run.info.run_id]
+        outputs = client.get_run(run.info.run_id).outputs.model_outputs
+        assert (model.status, [output.model_id for output in outputs]) == ("READY", [model.model_id])
+        assert {metric.key for metric in model.metrics} == {"Test accuracy", "Validation accuracy"}
+        assert run.data.metrics["Test accuracy"] == pytest.approx(accuracy(name, "test"))
+        assert run.data.metrics["Validation accuracy"] == pytest.approx(accuracy(name, "val"))
+
+
+def test_the_logged_model_holds_only_the_seed_that_answers(client, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow adds the model's copy of the source
+    address = f"runs:/{runs_named(client, 'network')[0].info.run_id}/model"
+    saved = Served(paths.MODELS / "network")
+    names = [column.name for column in saved.manifest.columns]
+    rows = pd.DataFrame(np.random.default_rng(0).uniform([5, 2.5, 2, 0.5], [7, 4, 6, 2], (20, 4)), columns=names)
+    model = mlflow.pyfunc.load_model(address)
+    assert model.metadata.signature.inputs.input_names() == names
+    pd.testing.assert_frame_equal(model.predict(rows), saved.predict(rows))
+
+    logged = Path(mlflow.artifacts.download_artifacts(f"{address}/data/bundle", dst_path="downloaded"))
+    assert len(saved.manifest.seeds) == 3
+    assert read_manifest(logged).seeds == [saved.manifest.best_seed]
+    assert (logged / WEIGHTS).stat().st_size < 0.4 * (saved.folder / WEIGHTS).stat().st_size
+
+
+def test_damaged_weights_are_not_logged(trained, tmp_path):
+    bundle = shutil.copytree(trained / paths.MODELS / "network", tmp_path / "bundle")
+    weights = bytearray((bundle / WEIGHTS).read_bytes())
+    weights[-1] ^= 1
+    (bundle / WEIGHTS).write_bytes(weights)
+    with pytest.raises(UserError, match="is damaged"):
+        save_mlflow_model(bundle, tmp_path / "logged")
+
+
+def test_ui_gives_a_shared_servers_addresses_without_the_password(client, monkeypatch, capsys):
+    client.create_experiment("of another program")
+    monkeypatch.setattr(ui, "tracking_uri", lambda: "https://me:se@cret@127.0.0.1:1/team/")  # only printed
+    ui.ui(0)
+    experiment = client.get_experiment_by_name("iris").experiment_id
+    assert capsys.readouterr().out.splitlines() == [
+        "The runs are on the server at https://***@127.0.0.1:1/team/",
+        f"  iris  https://127.0.0.1:1/team/#/experiments/{experiment}/runs?workflowType=machine_learning",
+    ]
+
+
+@pytest.fixture
+def page(client, tmp_path):
+    """A fresh browser, at the address that `steadfit ui` prints."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    log = tmp_path / "ui.log"  # a pipe that nobody reads would fill up, and the server would then hang
+    command = [Path(sys.executable).with_name("steadfit"), "ui", "--port", str(free_port())]
+    with log.open("w") as file:
+        server = subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT)
+
+    def printed():
+        assert server.poll() is None, log.read_text()
+        return re.search(r"^  iris  (\S+)\n", log.read_text(), re.MULTILINE)
+
+    try:
+        wait_for(printed)
+        address = printed()[1]
+        with sync_playwright() as driver:
+            browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+            page = browser.new_page(viewport={"width": 1400, "height": 900})
+            page.route(lambda url: urlparse(url).netloc != urlparse(address).netloc, lambda route: route.abort())
+            page.route("**/ajax-api/*/mlflow/assistant/**", lambda route: route.abort())  # it seeks language models
+            page.set_default_timeout(PATIENCE)
+            expect.set_options(timeout=PATIENCE)
+            page.goto(address)
+            yield page
+    finally:
+        expect.set_options(timeout=None)
+        kill_tree(server)
+        print(log.read_text())  # pytest shows it if the test fails
+
+
+def test_the_readmes_steps_work_in_a_fresh_browser(page, client):
+    for name in RUNS:
+        row = page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True))
+        row.get_by_role("checkbox", name="toggle row selection").check()
+    page.get_by_role("button", name="Compare", exact=True).click()
+
+    # The first screen plots the validation score, and the table of metrics starts with the main scores.
+    expect(page.locator(".axis-title", has_text="Validation accuracy")).to_be_in_viewport()
+    columns = page.get_by_role("row", name="Run Name:").get_by_role("cell")
+    expect(columns).to_have_count(len(RUNS))
+    order = columns.all_inner_texts()
+    assert sorted(order) == list(RUNS)
+    names, values = page.get_by_role("grid").first, page.get_by_role("grid").last
+    expect(names).to_have_text(re.compile(r"^Test accuracy\s*Validation accuracy"))
+    expect(page.get_by_role("grid")).to_have_count(2)
+    expect(values).to_contain_text(re.compile(r"\d"))
+    shown = [float(value) for value in values.inner_text().split()[:4]]
+    assert shown == pytest.approx([accuracy(run, split) for split in ("test", "val") for run in order], abs=0.001)
+    expect(page.get_by_role("row").filter(has_text="optimizer.lr")).to_contain_text("0.01")
+
+    (run,) = runs_named(client, "network")
+    page.get_by_role("link", name=run.info.run_id).click()
+    expect(page.get_by_role("heading", name="Logged models (1)")).to_be_visible()
+    expect(page.get_by_role("grid").get_by_role("link", name="model", exact=True)).to_be_visible()
+
+    page.get_by_role("tab", name="Artifacts").click()
+    preview = page.frame_locator("iframe.mlflow-html-iframe")
+    originals = {"report": "runs/network", "dataset": "datasets/iris", "comparison": "."}
+    assert len(list(Path("mlruns/iris", run.info.run_id).rglob("*.html"))) == len(originals)
+    for folder, original in originals.items():
+        html = (paths.REPORTS / original / paths.PAGE).read_text(encoding="utf-8")
+        page.get_by_text(folder, exact=True).click()
+        branch = page.get_by_role("listitem").filter(has=page.get_by_text(folder, exact=True))
+        branch.get_by_text(paths.PAGE).click()
+        expect(preview.locator("title").first).to_have_js_property("innerHTML", re.search("<title>(.*?)</", html)[1])
+        expect(preview.get_by_role("heading", level=1)).to_be_visible()
+        expect(preview.locator("a, nav, .links")).to_have_count(0)
