@@ -135,7 +135,8 @@ def test_an_unseen_category_works_and_a_missing_column_is_named(folder, capsys):
         ("tabel", "birds.csv", "out.csv", 'Did you mean "table"'),
         ("table", "gone.csv", "out.csv", "gone.csv does not exist"),
         ("table", "photos", "out.csv", "This model reads tables"),
-        ("cnn", "birds.csv", "out.csv", "nothing that cnn can read"),
+        ("cnn", "birds.csv", "out.csv", "is no table of images"),
+        ("cnn", "conf", "out.csv", "nothing that cnn can read"),
         ("cnn", "photos", "birds.csv", "not an earlier output"),
     ],
 )

@@ -115,7 +115,7 @@ def _frame_table(X: Any, spec: TableInput) -> tuple[Table, pd.Index]:
 def _load(folder: Path) -> Served:
     spec = read_manifest(folder).model
     with ExitStack() as stack:
-        if spec.kind in ("network", "probe"):
+        if any(part.kind in ("network", "probe") for part in (spec, *spec.members)):
             import torch
 
             stack.enter_context(torch.random.fork_rng(devices=[]))  # a new layer draws random weights

@@ -173,7 +173,7 @@ def _cells_beside_images(
     paths: list[Path], keep: list[str], sheet: str | None, encoding: str
 ) -> tuple[list[str], dict[str, list[str]]]:
     carried: list[str] = []
-    cells = {}
+    cells: dict[str, list[str]] = {}
     for path in paths:
         if path.is_dir() or path.suffix.lower() not in TABLE_SUFFIXES:
             raise UserError(f"--keep carries over a table's columns, and {path} is not a table. Leave the option out.")
