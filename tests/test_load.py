@@ -4,6 +4,7 @@ import io
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,12 @@ from projects import ONE_SPLIT, ROOT, prepare
 
 import steadfit
 from steadfit import paths
+from steadfit.data.npz import read_npz
 from steadfit.data.store import Store
+from steadfit.data.tables.source import read_table_source
 from steadfit.data.tables.target import guess_types
 from steadfit.errors import UserError
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.train.stage import train
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
@@ -148,6 +152,7 @@ def test_a_run_is_found_by_name_and_an_old_tables_classes_are_guessed(workspace,
     assert model.predict(pd.DataFrame({"sign of 0": [0, 5], "sign of 1": [5, 0]})).tolist() == [1, 0]
 
 
+RUNS = {"a": {"dataset": "rows", "recipe": "logistic", "seeds": [0]}}
 TARGETS = [
     ("csv", [0, 1]),
     ("csv", [False, True]),
@@ -167,7 +172,7 @@ TARGETS = [
 
 
 def write_source(suffix, classes):
-    """Prepares the dataset `rows`, and returns its inputs and target as pandas or NumPy reads them."""
+    """Writes `rows.<suffix>`, and returns its inputs and target as pandas or NumPy reads them."""
     y, path = np.arange(60) % 2, f"rows.{suffix}"
     frame = pd.DataFrame({"x0": y + np.random.default_rng(0).normal(0, 0.05, 60), "y": pd.Series(classes)[y].array})
     if suffix == "npz":
@@ -177,21 +182,34 @@ def write_source(suffix, classes):
         getattr(frame, f"to_{kind}")(path, index=False)
         x = pd.read_excel(path, engine="openpyxl") if kind == "excel" else getattr(pd, f"read_{kind}")(path)
         target = x["y"]
-    source = {"source": path} | ({} if suffix == "npz" else {"target": "y"}) | ONE_SPLIT
-    prepare({"rows": source}, {"a": {"dataset": "rows", "recipe": "logistic", "seeds": [0]}})
     return x, target
 
 
+@pytest.fixture(scope="module")
+def table_settings(tmp_path_factory):
+    """Preparing a dataset is slow, so the cases below share these settings and only read their source."""
+    with chdir(tmp_path_factory.mktemp("table")):
+        shutil.copytree(ROOT / "conf", "conf")
+        write_source("csv", [1.0, 2.0])
+        prepare({"rows": {"source": "rows.csv", "target": "y"} | ONE_SPLIT}, RUNS)
+        assert repr(Store(paths.PROCESSED / "rows").info.class_values) == "[1.0, 2.0]"
+        return DatasetSettings.read(paths.dataset_config("rows"))
+
+
 @pytest.mark.parametrize(("suffix", "classes"), TARGETS, ids=range(len(TARGETS)))
-def test_classes_keep_the_type_that_pandas_gives_them(workspace, suffix, classes):
+def test_classes_keep_the_type_that_pandas_gives_them(workspace, table_settings, suffix, classes):
     _, target = write_source(suffix, classes)
     if isinstance(classes, pd.Categorical):
         target = target.astype(classes.categories.dtype)
-    assert repr(Store(paths.PROCESSED / "rows").info.class_values) == repr(target[:2].tolist())
+    source = table_settings.source.model_copy(update={"path": f"rows.{suffix}"})
+    own = table_settings.model_copy(update={"source": source})
+    examples = read_npz(own, workspace) if suffix == "npz" else read_table_source(own)
+    assert repr([examples.class_values.get(label, label) for label in examples.labels]) == repr(target.tolist())
 
 
 def test_a_trained_models_answers_equal_the_target(tracked):
     x, target = write_source("npz", classes := [False, True])
+    prepare({"rows": {"source": "rows.npz"} | ONE_SPLIT}, RUNS)
     train("a")
     model = steadfit.load("a")
     assert repr(model.classes_.tolist()) == repr(classes)
