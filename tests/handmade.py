@@ -77,13 +77,14 @@ def make_store(
     return store
 
 
-def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, **settings):
+def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, probe_loss=None, **settings):
     """Saves the run, and returns the weights of each seed, (classes, inputs). More `noise` makes it worse."""
     info, folder = Store(paths.PROCESSED / dataset).info, paths.MODELS / run
     settings = RunSettings(**SETTINGS | {"dataset": dataset, "seeds": list(seeds)} | settings)
     spec = info.input
     if spec.kind == "table":
-        spec = TableInput(columns=[{"kind": "number", "name": column.name, "fill": 0} for column in spec.columns])
+        names = [column.name for column in spec.columns if column.name not in settings.ignore]
+        spec = TableInput(columns=[{"kind": "number", "name": name, "fill": 0} for name in names])
     shape = (len(info.classes), math.prod(spec.shape))
     shared = np.random.default_rng(1).normal(size=shape)
     mean, deviation = (100, 25) if spec.kind == "image" else (0, 1)
@@ -112,7 +113,9 @@ def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, **sett
         precision="float32",
         parameters=parameters,
         layers=[Layer(name="1", kind="Linear", output=(shape[0],), parameters=parameters)],
-        fits=[_history(seed, val_loss or [0.3 + noise + 0.3**epoch for epoch in range(10)]) for seed in seeds],
+        fits=[
+            _history(seed, val_loss or [0.3 + noise + 0.3**epoch for epoch in range(10)], probe_loss) for seed in seeds
+        ],
     ).write(folder / MANIFEST)
     Times(train_seconds=dict.fromkeys(seeds, 1 + 9 * noise), environment={"hardware": "an abacus"}).write(
         paths.times(run)
@@ -120,19 +123,20 @@ def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, **sett
     return weights
 
 
-def _history(seed, val_loss):
-    """The last seed is the best on validation."""
+def _history(seed, val_loss, probe_loss):
+    """The last seed is the best on validation. A probe is epoch 0."""
     points = [
         Point(
             step=10 * epoch,
             epoch=epoch,
-            train_loss=1 / epoch,
-            train_accuracy=1 - 0.5 / epoch,
+            train_loss=1 / (epoch or 1),
+            train_accuracy=1 - 0.5 / (epoch or 1),
             val_loss=loss,
             val_accuracy=1 / (1 + loss) + seed / 1000,
             val_score=1 / (1 + loss) + seed / 1000,
         )
-        for epoch, loss in enumerate(val_loss, 1)
+        for epoch, loss in enumerate([probe_loss, *val_loss])
+        if loss is not None
     ]
     kept = max(points, key=lambda point: merit("accuracy", point.val_score, point.val_loss))
     return Fit(seed=seed, fold=0, history=points, kept_step=kept.step, stopped_by="budget")

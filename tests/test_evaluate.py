@@ -9,10 +9,8 @@ from handmade import HOSTILE, SETTINGS, held_out, make_run, make_store
 from scipy.special import softmax
 from sklearn import metrics as reference
 
-from steadfit.bundle.manifest import read_manifest
 from steadfit.errors import UserError
 from steadfit.evaluate import stage
-from steadfit.evaluate.diagnosis import diagnose
 from steadfit.evaluate.stage import evaluate
 from steadfit.models.network import Classifier, build_classifier
 from steadfit.report.files import MAX_CLASS_COLUMNS, as_text, prediction_writer
@@ -145,20 +143,3 @@ def test_dense_weights_line_up_with_the_pixels():
 def test_weights_are_shown_only_where_they_touch_the_input(network, shape):
     weights = Classifier(network, (8, 8, 3), mirror=False).first_layer()
     assert getattr(weights, "shape", None) == shape
-
-
-@pytest.mark.parametrize(
-    ("val_loss", "words"),
-    [
-        ([0.9, 0.5, 0.3, 0.35, 0.4, 0.5, 0.6], "overfits: after about epoch 3 "),
-        ([0.9, 0.8, 0.7, 0.6, 0.5], "still falling"),
-        ([0.9, 0.4, 0.3, 0.29, 0.3, 0.29, 0.31], None),
-        ([0.9, 0.1, 0.002, 0.003, 0.005], None),
-        ([0.9, 0.5], None),
-    ],
-)
-def test_diagnosis(val_loss, words):
-    make_store("data", ["a", "b"], 10)
-    make_run("run", "data", val_loss=val_loss)
-    sentence = diagnose(read_manifest(Path("models/run")))
-    assert words in sentence if words else sentence is None

@@ -18,6 +18,7 @@ METRIC_NAMES = {
     "average_precision": "average precision",
     "log_loss": "log loss",
 }
+ENSEMBLE = "The ensemble averages the probabilities of a run's seeds, and is scored on the test examples."
 
 
 def in_percent(metric: str) -> bool:
@@ -114,6 +115,24 @@ def conditions(manifest: Manifest) -> list[str]:
         "validation cannot support its threshold": not all(own.supported for own in thresholds),
     }
     return [words for words, holds in applies.items() if holds]
+
+
+def epochs_trained(manifest: Manifest) -> float:
+    """By the fit that went furthest."""
+    return round(max(fit.history[-1].epoch for fit in manifest.fits), 2)
+
+
+def changed_epochs(manifest: Manifest) -> str | None:
+    """Why the run trained for another number of epochs than its `epochs`, if not because it stopped early."""
+    settings, trained = manifest.settings, epochs_trained(manifest)
+    if not (asked := settings.get("epochs")):
+        return None
+    if trained > asked and (fewest := settings.get("min_steps")):
+        return f"`min_steps: {fewest}` raised the epochs from {asked} to {trained:g}, since an epoch has few steps."
+    ran_out = all(fit.stopped_by == "budget" for fit in manifest.fits)
+    if trained < asked and ran_out and (most := settings.get("max_steps")):
+        return f"`max_steps: {most}` lowered the epochs from {asked} to {trained:g}, since an epoch has many steps."
+    return None
 
 
 def decision(manifest: Manifest, found: TwoClasses) -> str:
