@@ -24,19 +24,25 @@ FINDINGS = [
     Finding(kind="copies", level="note", message="Some are copies.", items=[f"{HOSTILE}{i}" for i in range(500)]),
     Finding(kind="leak", level="warning", message=f"{HOSTILE} leaks.", fix=f"ignore: [{HOSTILE}]", beside_scores=True),
 ]
+IDENTIFIERS = {"a_long_name_for_a_column_" * 3: "customer-{}"}
 CROWD = [f"a-rather-long-name-for-variant-{index}" for index in range(20)]
 PAGES = [
     ".",
     *(f"runs/{run}" for run in ("weighted", "lone", "photos-run", "thousand-run", CROWD[0])),
     *(f"datasets/{dataset}" for dataset in ("pair", "photos", "hundred", "thousand")),
 ]
+CUT_OFF = """[...document.querySelectorAll("main *")]
+    .filter(own => own.scrollWidth > own.clientWidth + 1 && getComputedStyle(own).overflowX != "visible")
+    .map(own => own.outerHTML.slice(0, 80))"""
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     with contextlib.chdir(folder):
-        make_store("pair", [HOSTILE, "$x^$ 猫"], shares=[0.9, 0.1], group_size=4, findings=FINDINGS)
+        make_store(
+            "pair", [HOSTILE, "$x^$ 猫"], shares=[0.9, 0.1], group_size=4, findings=FINDINGS, identifiers=IDENTIFIERS
+        )
         original = io.BytesIO()
         Image.new("RGB", (40, 20)).save(original, "jpeg")
         make_store("photos", [HOSTILE, "w" * 90, *"abcdefgh"], side=70, originals={0: original.getvalue()})
@@ -44,7 +50,7 @@ def project(tmp_path_factory):
         make_store("thousand", [f"species {index}" for index in range(1000)], 300, side=32)
         make_run("weighted", "pair", class_weights="balanced")
         make_run("lone", "pair", seeds=[0], noise=2)
-        make_run("photos-run", "photos", test_mirror=True)
+        make_run("photos-run", "photos", test_mirror=True, probe_loss=0.1, epochs=4, min_steps=100)
         make_run("thousand-run", "thousand", seeds=[0])
         make_run(CROWD[0], "hundred")
         for run in ("weighted", "lone", "photos-run", "thousand-run", CROWD[0]):
@@ -61,9 +67,11 @@ def project(tmp_path_factory):
 def visit(project):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=BROWSER, args=QUIET)
-        page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+        page = browser.new_page(offline=True)
 
-        def visit(folder):
+        def visit(folder, width=390, theme="light"):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.emulate_media(color_scheme=theme)
             page.goto((project / "reports" / folder / "index.html").as_uri())
             return page
 
@@ -75,6 +83,7 @@ def visit(project):
 def test_a_page_stands_alone_and_fits_a_phone(visit, project, folder):
     page = visit(folder)
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate(CUT_OFF) == []
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.locator("script, [src]:not([src^='data:']), link:not([href^='data:'])").count() == 0
     for link in page.evaluate("[...document.links].map(link => link.getAttribute('href').split('#')[0])"):
@@ -132,6 +141,61 @@ def test_the_confusion_matrix_is_the_best_seeds(visit, project):
     shown = page.locator("#by-class tbody tr").nth(1).locator("td").all_inner_texts()
     assert shown[1:3] == [f"{precision:.1%}", f"{recall:.1%}"]
     assert page.get_by_role("heading", name="Precision at each recall of “$x^$ 猫”").is_visible()
+
+
+def test_a_cell_leads_to_its_examples_in_a_sandboxed_frame(visit, project):
+    page = visit("runs/weighted")
+    text = page.content()
+    page.set_content("<iframe sandbox style='width: 370px; height: 700px'></iframe>")
+    page.locator("iframe").evaluate("(frame, text) => frame.srcdoc = text", text)
+    frame = page.frame_locator("iframe")
+    labels = np.load(project / "data/processed/pair/y.npy")[400:]
+    predicted = np.load(project / "reports/runs/weighted/predicted.npy")[-1]
+    for row, column in ((1, 0), (0, 1)):
+        frame.locator(".confusion tbody tr").nth(row).locator("td").nth(column).click()
+        frame.locator(".picked details").evaluate_all("all => all.forEach(own => own.open = true)")
+        expected = {f"row {index + 402}" for index in np.flatnonzero((labels == row) & (predicted == column))}
+        assert {*frame.locator(".picked .source:visible").all_inner_texts()} == expected != set()
+
+
+def test_a_listed_confusion_leads_to_its_examples_below_the_matrix(visit):
+    page = visit(f"runs/{CROWD[0]}", width=1100)
+    label, answer, size = (row := page.locator(".confusions tbody tr").nth(3)).locator("td").all_inner_texts()
+    row.locator("td").last.click()
+    assert page.locator(".picked h3:visible").inner_text().startswith(f"“{label}” taken for “{answer}” {size} example")
+    scores, picked = (page.locator(part).bounding_box() for part in ("#by-class", ".picked"))
+    assert picked["y"] >= scores["y"] + scores["height"] and picked["width"] > 2 * scores["width"]
+    assert 0 <= picked["y"] < 800  # it was scrolled into view
+
+
+@pytest.mark.parametrize(("theme", "paper", "blue"), [("light", 255, (31, 95, 168)), ("dark", 20, (112, 170, 240))])
+def test_the_page_and_its_charts_follow_the_theme(visit, theme, paper, blue):
+    chart = visit("runs/weighted", theme=theme).locator(".chart").first
+    pixels = np.array(Image.open(io.BytesIO(chart.screenshot())).convert("RGB"))
+    assert np.median(pixels[..., 0]) == paper and (pixels == blue).all(2).any()
+
+
+def test_on_a_phone_the_test_score_is_under_its_heading(visit):
+    heading, score = visit(".").locator("#pair .score").all()[:2]
+    right_edges = [box["x"] + box["width"] for box in (heading.bounding_box(), score.bounding_box())]
+    assert heading.inner_text() == "Test" and right_edges[0] == pytest.approx(right_edges[1], abs=1)
+
+
+def test_the_pages_and_the_summary_explain_the_training(visit, project):
+    added = "min_steps: 100 raised the epochs from 4 to 10"
+    for folder in (".", "runs/photos-run"):
+        text = visit(folder, width=1100).locator("main").inner_text()
+        assert added in text and "Ensemble (test)" in text and "the probe that fine-tuning started from" in text
+    assert "0 of 10 the probe" in text
+    summary = (project / "reports/summary.md").read_text("utf-8").replace("`", "")
+    assert f"In photos-run, {added}" in summary and "Ensemble (test)" in summary
+    assert "probe that" not in visit("runs/weighted").locator(".legend").first.inner_text()
+
+
+def test_an_identifier_is_marked_as_left_out(visit):
+    expected = [f"{name} left out" for name in IDENTIFIERS]
+    assert visit("datasets/pair").locator("th:has(.left-out)").all_text_contents() == expected
+    assert visit("runs/weighted").locator(".card").first.locator("dt:has(.left-out)").all_text_contents() == expected
 
 
 def test_many_classes_are_folded_away(visit):

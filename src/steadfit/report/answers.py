@@ -12,12 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from steadfit.report import pictures
+from steadfit.report.html import within
 
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
 LISTED = 400  # cells that lead to their examples: all those of a matrix that is shown in full
 MISTAKES, CORRECT_ANSWERS = 8, 4
 CARDS_IN_CELL, NAMES_IN_CELL, NAMES = 48, 40, 1000
-CELL_BYTES, GALLERY_BYTES = 700_000, 100_000
+CELL_BYTES, GALLERY_BYTES = 800_000, 100_000
+LIST_BYTES = 200_000  # what the cells give up for the long lists of many classes
 BARS, COLUMNS, LONGEST_TEXT = 3, 12, 120
 
 
@@ -96,11 +98,11 @@ def describe_answers(
         classes=classes,
         counts=counts,
         picture=None if in_full else pictures.confusion_picture(counts),
-        cells=_cells(members, card, example),
+        cells=_cells(members, card, example, CELL_BYTES if in_full else CELL_BYTES - LIST_BYTES),
         unlisted=len(confusions[LISTED:]),
         by_class=_by_class(classes, counts),
-        mistakes=within(GALLERY_BYTES, map(card, surest[is_wrong][:MISTAKES])),
-        correct=within(GALLERY_BYTES, map(card, _spread(surest[~is_wrong]))),
+        mistakes=fitting(GALLERY_BYTES, map(card, surest[is_wrong][:MISTAKES])),
+        correct=fitting(GALLERY_BYTES, map(card, _spread(surest[~is_wrong]))),
     )
 
 
@@ -118,29 +120,30 @@ def make_card(
     )
 
 
-def within(budget: int, cards: Iterable[Card]) -> list[Card]:
+def fitting(budget: int, cards: Iterable[Card]) -> list[Card]:
     """The first cards, as many as take about `budget` bytes of a page."""
-    taken = []
-    for card in cards:
+
+    def size(card: Card) -> int:
         texts = [card.name, card.label, *(bar[0] for bar in card.bars), *(cell[0] + cell[1] for cell in card.cells)]
-        budget -= len(card.picture or "") + sum(70 + len(escape(text).encode(errors="replace")) for text in texts)
-        if budget < 0:
-            break
-        taken.append(card)
-    return taken
+        return len(card.picture or "") + sum(70 + len(escape(text).encode(errors="replace")) for text in texts)
+
+    return within(budget, cards, size)
 
 
 def _cells(
-    members: dict[tuple[int, int], np.ndarray], card: Callable[[int], Card], example: Callable[[int], Example]
+    members: dict[tuple[int, int], np.ndarray],
+    card: Callable[[int], Card],
+    example: Callable[[int], Example],
+    budget: int,
 ) -> dict[tuple[int, int], Cell]:
-    """A confusion's room grows with the square root of its size, so that the largest leave some for the others."""
+    """A confusion's room grows a little slower than its size, so that the largest leave some for the others."""
     queue = []
     for key, own in members.items():
-        weight, wanted = (0.5, _spread(own)) if key[0] == key[1] else (len(own) ** 0.5, own[:CARDS_IN_CELL])
+        weight, wanted = (0.5, _spread(own)) if key[0] == key[1] else (len(own) ** 0.75, own[:CARDS_IN_CELL])
         queue += [(turn / weight, key, index) for turn, index in enumerate(wanted, 1)]
     queue.sort(key=lambda entry: entry[0])
     cards: dict[tuple[int, int], list[Card]] = {key: [] for key in members}
-    for (_, key, _), own_card in zip(queue, within(CELL_BYTES, (card(entry[2]) for entry in queue)), strict=False):
+    for (_, key, _), own_card in zip(queue, fitting(budget, (card(entry[2]) for entry in queue)), strict=False):
         cards[key].append(own_card)
 
     cells, most_names = {}, min(NAMES_IN_CELL, NAMES // max(1, len(members)))

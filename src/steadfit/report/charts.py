@@ -1,6 +1,7 @@
 """Line and scatter charts as SVG. They hold no text of the user's: titles and legends are part of the page."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,14 @@ from steadfit.schema.model import mean_history
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c86214", "#8a929c"
 RUN_COLOURS = (BLUE, ORANGE, "#1c8560", "#8e4fa8", "#c03a5b", "#1790a8", "#8c7410", "#5b4636")
+WHITE, AXIS, LABEL, GRID = "#ffffff", "#c5cad1", "#59626e", "#e8eaee"
+IN_THE_DARK = {WHITE: "#14181d", AXIS: "#5d6772", LABEL: "#a0aab6", GRID: "#2c333c"} | dict(
+    zip(
+        RUN_COLOURS,
+        ("#70aaf0", "#f0964b", "#52c49a", "#c58ce0", "#f27d9a", "#55cde0", "#d4bb4a", "#c2a58e"),
+        strict=True,
+    )
+)
 
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser draws the text
@@ -28,15 +37,15 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.spines.left": False,
-    "axes.edgecolor": "#c5cad1",
-    "axes.labelcolor": "#59626e",
+    "axes.edgecolor": AXIS,
+    "axes.labelcolor": LABEL,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
-    "grid.color": "#e8eaee",
-    "xtick.color": "#c5cad1",
-    "xtick.labelcolor": "#59626e",
-    "ytick.labelcolor": "#59626e",
+    "grid.color": GRID,
+    "xtick.color": AXIS,
+    "xtick.labelcolor": LABEL,
+    "ytick.labelcolor": LABEL,
     "ytick.left": False,
 }
 
@@ -44,6 +53,11 @@ STYLE: dict[Any, Any] = {
 def run_colour(place: int) -> str:
     """Too many colours cannot be told apart, so the runs at the back share grey."""
     return RUN_COLOURS[place] if place < len(RUN_COLOURS) else GREY
+
+
+def themed(css: str) -> str:
+    """Gives each colour its partner for the dark theme."""
+    return re.sub("|".join(IN_THE_DARK), lambda found: f"light-dark({found[0]}, {IN_THE_DARK[found[0]]})", css)
 
 
 def learning_curves(manifest: Manifest, figure: str) -> str:
@@ -57,7 +71,9 @@ def learning_curves(manifest: Manifest, figure: str) -> str:
                 values = [getattr(point, f"{split}_{figure}") for point in history]
                 marker = "s" if len(epochs) == 1 else ""
                 axes.plot(epochs, values, color=colour, linewidth=1.8 if best else 1, marker=marker, **look)
-            axes.plot(kept.epoch, np.interp(kept.epoch, epochs, values), "o", color=BLUE, mec="white", **look)
+                _mark_probe(axes, epochs, values, color=colour, **look)
+            height = np.interp(kept.epoch, epochs, values)
+            axes.plot(kept.epoch, height, "o", color=BLUE, mec=WHITE, clip_on=False, **look)
             if best:
                 axes.axvline(kept.epoch, color=GREY, linestyle=":", linewidth=1.2)
         axes.set_xlim(left=0)
@@ -69,7 +85,7 @@ def learning_curves(manifest: Manifest, figure: str) -> str:
 def validation_curves(results: Sequence[RunResult]) -> str:
     metric = results[0].manifest.metric
     with _chart("epoch", in_percent(metric)) as axes:
-        lengths, late_scores = [], []
+        starts, lengths, late_scores = [], [], []
         for place, result in enumerate(results):
             curve = mean_history(result.manifest.fits)
             epochs, scores = [point.epoch for point in curve], [point.val_score for point in curve]
@@ -81,9 +97,16 @@ def validation_curves(results: Sequence[RunResult]) -> str:
             width = 0.7 if colour == GREY else 1.7
             axes.plot(epochs, scores, color=colour, linewidth=width, marker=marker, zorder=100 - min(place, 90))
             lengths.append(epochs[-1])
-            late_scores += scores[len(scores) // 8 :]
+            _mark_probe(axes, epochs, scores, color=colour)
+            starts.append(epochs[0])
+            late_scores += scores[len(scores) // 8 :] + (scores[:1] if epochs[0] == 0 else [])
         if lengths and max(lengths) > 10 * min(lengths):
-            _logarithmic(axes, StrMethodFormatter("{x:g}"))
+            if min(starts) > 0:
+                _logarithmic(axes, StrMethodFormatter("{x:g}"))
+            else:  # a logarithmic axis has no place for a probe, so the first epoch is linear
+                axes.set_xscale("symlog", linthresh=1, linscale=0.5)
+                axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_locator=NullLocator())
+                axes.set_xlim(0, 1.1 * max(lengths))
         # The first epochs are far worse than the rest, and would flatten the part where the runs differ.
         low, high = min(late_scores), max(late_scores)
         room = max(0.005, 0.12 * (high - low))
@@ -98,8 +121,8 @@ def score_against(results: Sequence[RunResult], costs: Sequence[float | None], l
             if cost:
                 test, colour, layer = result.test, run_colour(place), 100 - min(place, 90)
                 axes.plot([cost, cost], [test.low, test.high], color=colour, alpha=0.4, linewidth=1.5)
-                axes.plot(cost, test.value, "o", color=colour, markersize=14, mec="white", zorder=layer)
-                look: dict[str, Any] = {"color": "white", "size": 8, "weight": "bold", "zorder": layer + 0.5}
+                axes.plot(cost, test.value, "o", color=colour, markersize=14, mec=WHITE, zorder=layer)
+                look: dict[str, Any] = {"color": WHITE, "size": 8, "weight": "bold", "zorder": layer + 0.5}
                 axes.text(cost, test.value, str(place + 1), ha="center", va="center_baseline", **look)
         known = [cost for cost in costs if cost]
         if max(known) > 20 * min(known):
@@ -116,7 +139,7 @@ def reliability_plot(confidence: np.ndarray, accuracy: np.ndarray, counts: np.nd
     with _chart("confidence") as axes:
         axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
         sizes = 14 + 220 * np.sqrt(counts / counts.sum())
-        axes.scatter(confidence, accuracy, sizes, color=BLUE, edgecolors="white", zorder=3, clip_on=False)
+        axes.scatter(confidence, accuracy, sizes, color=BLUE, edgecolors=WHITE, zorder=3, clip_on=False)
         return _svg(_unit_square(axes))
 
 
@@ -152,6 +175,12 @@ def _chart(x_label: str, shares: bool = True) -> Iterator[Axes]:
         yield axes
 
 
+def _mark_probe(axes: Axes, epochs: list[float], values: list[float], **look: Any) -> None:
+    """A fine-tuned model's curve starts at epoch 0, with its probe."""
+    if epochs[0] == 0:
+        axes.plot(0, values[0], "D", markersize=7, markerfacecolor=WHITE, clip_on=False, **look)
+
+
 def _logarithmic(axes: Axes, formatter: Any) -> None:
     axes.set_xscale("log")
     axes.xaxis.set(major_locator=LogLocator(numticks=7), major_formatter=formatter, minor_locator=NullLocator())
@@ -164,8 +193,11 @@ def _unit_square(axes: Axes) -> Axes:
 
 
 def _svg(axes: Axes) -> str:
-    buffer = io.BytesIO()
+    buffer = io.StringIO()
     figure = axes.get_figure(root=True)
     assert figure is not None
-    figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return data_url("svg+xml", buffer.getvalue())
+    figure.savefig(
+        buffer, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    )
+    svg = themed(buffer.getvalue()).replace("<svg ", '<svg style="color-scheme: light dark" ', 1)
+    return data_url("svg+xml", svg.encode())

@@ -7,11 +7,13 @@ import pandas as pd
 
 from steadfit.data.store import Store
 from steadfit.report import pictures
-from steadfit.report.html import render
+from steadfit.report.html import render, within
 from steadfit.schema.processed import SPLITS
 
 CLASSES_SHOWN = 100
+MANY_CLASSES = 20  # beyond this, the photos are smaller
 PICTURES, ROWS = 400, 100  # on the whole page
+SAMPLE_BYTES, CONFLICT_BYTES = 800_000, 350_000
 COLUMNS = 30
 CONFLICTS = 24  # pairs of copies whose labels differ
 
@@ -21,20 +23,21 @@ def dataset_page(name: str, store: Store) -> str:
     classes = info.classes[:CLASSES_SHOWN]
     samples: dict[str, Any]
     if info.input.kind == "image":
-        picks = _picks(training, store.y, len(classes), min(10, PICTURES // len(classes)))
         samples = {
             **_conflicts(store),
-            "pictures": [[pictures.example_picture(store.x[row]) for row in rows] for rows in picks],
+            **_samples(store, training, len(classes)),
             "originals": [
                 (info.classes[store.y[row]], pictures.data_url("jpeg", jpeg), pictures.example_picture(store.x[row]))
                 for row, jpeg in store.examples.get("original", pd.Series()).dropna().items()
             ],
         }
+        classes = classes[: len(samples["pictures"])]
     else:
         cells = store.cells
         picks = _picks(training, store.y, len(classes), min(4, ROWS // len(classes)))
         samples = {
             "columns": list(cells.columns[:COLUMNS]),
+            "inputs": {column.name for column in info.input.columns},
             "hidden_columns": max(0, len(cells.columns) - COLUMNS),
             "rows": [cells.iloc[rows, :COLUMNS].to_numpy().tolist() for rows in picks],
         }
@@ -49,15 +52,31 @@ def dataset_page(name: str, store: Store) -> str:
     )
 
 
+def _samples(store: Store, training: np.ndarray, classes: int) -> dict[str, Any]:
+    """One picture of each class in turn, until the page is full."""
+    many, tiny = classes > MANY_CLASSES, max(store.x.shape[1:3]) <= pictures.SHARP_SIDE
+    picks = _picks(training, store.y, classes, min(10 if tiny and not many else 5, PICTURES // classes))
+    turns = sorted((turn, label, row) for label, rows in enumerate(picks) for turn, row in enumerate(rows))
+    side = pictures.LARGEST_SIDE // 2 if many else pictures.LARGEST_SIDE
+    made = ((label, pictures.example_picture(store.x[row], side)) for _, label, row in turns)
+    by_class: list[list[str]] = [[] for _ in picks]
+    for label, picture in within(SAMPLE_BYTES, made, lambda own: len(own[1])):
+        by_class[label].append(picture)
+    shown = next((label for label, rows in enumerate(picks) if len(rows) and not by_class[label]), classes)
+    return {"pictures": by_class[:shown], "many": many, "tiny": tiny}
+
+
 def _conflicts(store: Store) -> dict[str, Any]:
     """Two copies with different labels from each set, as their name, class and picture."""
     sets = store.examples.get("conflict", pd.Series()).dropna()
-    pairs = []
-    for number in sets.unique()[:CONFLICTS]:
+    names, classes = store.examples["example"], store.info.classes
+
+    def pair(number: int) -> list[tuple[str, str, str]]:
         rows = sets.index[sets == number].to_numpy()
-        pair = rows[0], rows[store.y[rows] != store.y[rows[0]]][0]
-        names, classes = store.examples["example"], store.info.classes
-        pairs.append([(names[row], classes[store.y[row]], pictures.example_picture(store.x[row])) for row in pair])
+        both = rows[0], rows[store.y[rows] != store.y[rows[0]]][0]
+        return [(names[row], classes[store.y[row]], pictures.example_picture(store.x[row])) for row in both]
+
+    pairs = within(CONFLICT_BYTES, map(pair, sets.unique()[:CONFLICTS]), lambda own: len(own[0][2] + own[1][2]))
     return {"conflicts": pairs, "conflict_count": sets.nunique()}
 
 

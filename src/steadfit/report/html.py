@@ -2,13 +2,16 @@
 
 import json
 import math
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from steadfit.report import wording
 from steadfit.schema.run import flatten
+
+Part = TypeVar("Part")
 
 
 def _setting(value: Any) -> str:
@@ -49,6 +52,16 @@ _templates.filters |= {
 def is_own_page(path: Path) -> bool:
     """A copy in another folder is the user's."""
     return f"<title>{path.parent.name} · steadfit</title>".encode() in path.read_bytes()
+
+
+def within(budget: int, parts: Iterable[Part], size: Callable[[Part], int]) -> list[Part]:
+    """The first parts, as many as fit in `budget` bytes of a page. The rest are never made."""
+    taken = []
+    for part in parts:
+        if (budget := budget - size(part)) < 0:
+            break
+        taken.append(part)
+    return taken
 
 
 def render(template: str, **values: Any) -> str:

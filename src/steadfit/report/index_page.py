@@ -12,7 +12,13 @@ from steadfit.report.html import render
 
 def index_page(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
     sections = [(comparison, _figures(comparison) if comparison.results else None) for comparison in comparisons]
-    return render("index.html", sections=sections, unfinished=unfinished, colour=charts.run_colour)
+    return render(
+        "index.html",
+        sections=sections,
+        unfinished=unfinished,
+        colour=lambda place: charts.themed(charts.run_colour(place)),
+        coloured=len(charts.RUN_COLOURS),
+    )
 
 
 def _figures(comparison: Comparison) -> dict[str, Any]:

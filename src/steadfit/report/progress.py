@@ -53,6 +53,7 @@ class Progress:
         if len(own) == self.folds:
             kept = mean_point([fit.kept for fit, _ in own])
             when = f"at epoch {kept.epoch:.4g}, " if self.steps[fit.seed, fit.fold] > 1 else ""
+            when = when if kept.step else "from the probe, which fine-tuning did not beat, "
             note = STOPS[fit.stopped_by] if self.folds == 1 else f" for {self.folds} folds"
             self.bar.write(
                 f"Seed {fit.seed}: validation {self.name} {show(self.metric, kept.val_score)} "

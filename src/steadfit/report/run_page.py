@@ -9,7 +9,7 @@ from steadfit.bundle.manifest import Manifest
 from steadfit.data.store import Store
 from steadfit.errors import setting_line
 from steadfit.report import charts, pictures
-from steadfit.report.answers import Example, describe_answers, make_card, within
+from steadfit.report.answers import Example, describe_answers, fitting, make_card
 from steadfit.report.contents import RunResult, SeedDetails, Suspects
 from steadfit.report.html import render
 from steadfit.schema.inputs import Input
@@ -83,7 +83,7 @@ def _suspects(store: Store, suspects: Suspects, left_out: set[str]) -> dict[str,
         )
         for own in suspects.ranked.head(SUSPECTS[store.info.input.kind]).to_dict("records")
     )
-    cards = within(SUSPECT_BYTES, all_cards)
+    cards = fitting(SUSPECT_BYTES, all_cards)
     return {"found": suspects, "cards": cards, "line": setting_line("exclude", [card.name for card in cards])}
 
 

@@ -5,7 +5,18 @@ import re
 from tabulate import tabulate
 
 from steadfit.report.contents import Comparison
-from steadfit.report.wording import basis, conditions, gap, headline, majority, show, span, verdict
+from steadfit.report.wording import (
+    ENSEMBLE,
+    basis,
+    changed_epochs,
+    conditions,
+    gap,
+    headline,
+    majority,
+    show,
+    span,
+    verdict,
+)
 from steadfit.terminal import visible
 
 
@@ -18,8 +29,12 @@ def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
             continue
         floor = majority(comparison.metric, comparison.test_set, _code(comparison.test_set.majority[0]))
         blocks.append(_table(comparison, full=True))
-        blocks.append(f"Scores are {basis(comparison)}. {floor}.")
+        several = any("ensemble" in result.metrics for result in comparison.results)
+        blocks.append(f"Scores are {basis(comparison)}. {floor}." + f" {ENSEMBLE}" * several)
         blocks.append("\n".join(f"- {escape(verdict(comparison.metric, pair))}" for pair in comparison.pairs))
+        for result in comparison.results:
+            if sentence := changed_epochs(result.manifest):
+                blocks.append(f"In {escape(result.run)}, {sentence}")
         for finding in comparison.cautions:
             fix = f" Add to the dataset's entry: {_code(finding.fix)}" if finding.fix else ""
             blocks.append(f"> **Caution.** {escape(finding.message)}{fix}")
@@ -51,7 +66,7 @@ def _table(comparison: Comparison, full: bool) -> str:
             "Verdict": f"{difference.verdict} ({gap(metric, difference.value, '+')})" if difference else "leader",
         }
         if full:
-            row["Ensemble"] = show(metric, ensemble["test"][metric]) if ensemble else ""
+            row["Ensemble (test)"] = show(metric, ensemble["test"][metric]) if ensemble else ""
             row["Parameters"] = f"{result.manifest.parameters:,}"
         if any(conditions(other.manifest) for other in comparison.results):
             row["Notes"] = "; ".join(conditions(result.manifest))
