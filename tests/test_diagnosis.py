@@ -1,12 +1,16 @@
-"""The hint above a run's curves, and the words about its epochs."""
+"""A run's curves: the hint above them, the words about their epochs, and a probe at their start."""
 
+import base64
+import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from handmade import make_run, make_store
 
 from steadfit.bundle.manifest import read_manifest
 from steadfit.evaluate.diagnosis import diagnose
+from steadfit.report.charts import validation_curves
 from steadfit.report.wording import changed_epochs
 
 # Validation losses of real runs, all with a one-cycle schedule.
@@ -79,3 +83,11 @@ def test_a_limit_on_the_steps_is_named_where_it_changed_the_epochs(trained, sett
     manifest = trained(FALLING, **settings)
     assert words in changed_epochs(manifest) if words else changed_epochs(manifest) is None
     assert way_out in diagnose(manifest)
+
+
+def test_a_logarithmic_axis_has_a_place_for_the_probe(trained):
+    manifests = [trained(FALLING, probe_loss=0.2), trained([0.5] * 120)]
+    chart = validation_curves([SimpleNamespace(manifest=manifest) for manifest in manifests])
+    svg = base64.b64decode(chart.partition(",")[2]).decode()
+    at = {int(text): float(x) for x, text in re.findall(r'<text[^>]* x="([\d.]+)"[^>]*>(\d+)<', svg)}
+    assert at[0] < at[1] and at[100] - at[10] == pytest.approx(at[10] - at[1])
