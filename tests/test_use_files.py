@@ -135,6 +135,15 @@ def test_a_bad_row_gets_an_empty_answer_in_its_place(model, capsys):
     assert re.search(r"row 3 +A1\n", capsys.readouterr().out)
 
 
+def test_a_row_with_too_many_cells_costs_only_its_own_answer(model, capsys):
+    write_rows([3, 3, -3])
+    header, *rows = Path("new.csv").read_text("utf-8").splitlines()
+    Path("new.csv").write_text("\n".join([header, rows[0], rows[1] + ",7", rows[2]]), "utf-8")
+    predict_to(OUT)
+    assert pd.read_csv(OUT)["confidence"].isna().tolist() == [False, True, False]
+    assert "no answer for new.csv, row 3 has" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("cells", "message"), [(["heavy"], "is not a number"), (["heavy"] * 5 + [1] * 4 + [""] * 9, "Most of the column")]
 )

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -13,6 +12,7 @@ from steadfit.bundle.manifest import find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Batch
 from steadfit.data.tables.text import canonical
+from steadfit.deploy.outputs import check_replaceable, remembered
 from steadfit.deploy.reading import (
     BadRow,
     NamedImage,
@@ -25,9 +25,7 @@ from steadfit.deploy.reading import (
     say,
 )
 from steadfit.errors import UserError
-from steadfit.hashes import files_hash
-from steadfit.paths import cache_folder, replacing
-from steadfit.report.files import prediction_writer
+from steadfit.report.files import decimal, prediction_writer
 from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import ImageInput
 
@@ -35,13 +33,6 @@ SHOWN_CLASSES = 10  # with more, a terminal's line is too short, and only --out 
 FLAGS = {True: "true", False: "false", None: ""}
 
 Answer = tuple[np.ndarray, int, bool | None]  # the last three fields of a `Prediction`
-
-
-class Blank(float):
-    """The probability of a row that cannot be read: a NaN that is written as an empty cell."""
-
-    def __format__(self, spec: str) -> str:
-        return ""
 
 
 class Prediction(NamedTuple):
@@ -53,7 +44,7 @@ class Prediction(NamedTuple):
 
     @property
     def is_read(self) -> bool:
-        return not isinstance(self.probabilities[self.top], Blank)
+        return not np.isnan(self.probabilities[self.top])
 
     def reaches(self, min_confidence: float | None) -> bool:
         return bool(self.probabilities[self.top] >= (min_confidence or 0))
@@ -72,7 +63,8 @@ def predict(
         raise UserError(f"--min-confidence is a probability from 0 to 1, not {min_confidence:g}. For 90%, write 0.9.")
     _check_paths(paths, out)
     predictor = Predictor(find_bundle(run))
-    _check_replaceable(out, paths)
+    if out:
+        check_replaceable(out, paths)
     classes, spec = predictor.manifest.classes, predictor.manifest.inputs[0]
     if isinstance(spec, ImageInput):
         carried, predictions = _predict_images(predictor, paths, spec, keep or [], sheet, encoding)
@@ -86,15 +78,11 @@ def predict(
         say(_readable(predictions, classes, carried, min_confidence))
         _print_counts(predictions, min_confidence, sys.stderr)
         return
-    _check_replaceable(out, paths)  # it may have been edited in the meantime
-    with replacing(out) as partial, prediction_writer(partial, classes, [], carried, ["unfamiliar"]) as write:
+    check_replaceable(out, paths)  # it may have been edited in the meantime
+    with remembered(out) as partial, prediction_writer(partial, classes, [], carried, ["unfamiliar"]) as write:
         for own in predictions:
             example, cells, row, top, unfamiliar = own
             write(example, [], cells, row, top, FLAGS[unfamiliar], answered=own.reaches(min_confidence))
-    with suppress(OSError):  # with a read-only cache, the file just cannot be replaced later
-        receipt = _receipt(out)
-        receipt.parent.mkdir(parents=True, exist_ok=True)
-        receipt.touch()
     say(f"Wrote {len(predictions):,} predictions to {out}")
     _print_counts(predictions, min_confidence, sys.stdout)
 
@@ -128,25 +116,8 @@ def _check_paths(paths: list[Path], out: Path | None) -> None:
         )
 
 
-def _check_replaceable(out: Path | None, paths: list[Path]) -> None:
-    if out is None or not out.exists():
-        return
-    with suppress(OSError):
-        if not any(map(out.samefile, paths)) and _receipt(out).exists():
-            return
-    raise UserError(
-        f"{out} exists, and is not an earlier output that steadfit remembers, or has been edited since. "
-        "Choose another name, or move it away."
-    )
-
-
-def _receipt(out: Path) -> Path:
-    """An empty file in the user's cache, named after the content of `out`. It exists if `predict` wrote that."""
-    return cache_folder() / "predictions" / files_hash([out])
-
-
 def _no_answer(predictor: Predictor) -> Answer:
-    return np.array([Blank("nan")] * len(predictor.manifest.classes), object), 0, None
+    return np.full(len(predictor.manifest.classes), np.nan), 0, None
 
 
 def _predict_images(
@@ -206,7 +177,14 @@ def _readable(
         example, cells, row, top, unfamiliar = own
         answer, by_class = classes[top] if own.reaches(min_confidence) else "", row[: len(shown)]
         rows.append(
-            [example, answer, f"{row[top]:.3f}", *cells, *(f"{value:.3f}" for value in by_class), FLAGS[unfamiliar]]
+            [
+                example,
+                answer,
+                decimal(row[top], 3),
+                *cells,
+                *(decimal(value, 3) for value in by_class),
+                FLAGS[unfamiliar],
+            ]
         )
     header = ["example", "predicted", "confidence", *carried, *(f"p_{name}" for name in shown), "unfamiliar"]
     return tabulate(rows, header, disable_numparse=True)

@@ -39,9 +39,7 @@ class BadRow(str):
 class NewRows(NamedTuple):
     table: Table  # every column, as text
     names: list[str]  # of the table's rows
-    rows: (
-        pd.DataFrame
-    )  # the model's columns, typed, and indexed by each row's position in `table`. Bad rows are not here.
+    rows: pd.DataFrame  # the model's columns, typed, by each row's position in `table`, less the bad rows
 
 
 def read_images(
@@ -126,11 +124,16 @@ def read_tables(
     assert isinstance(spec, TableInput)
     for path in paths:
         try:
-            table = read_table_file(path, spec, sheet, encoding)
+            overlong: dict[int, str] = {}
+            table = read_table_file(path, spec, sheet, encoding, overlong)
+            if 2 * len(overlong) > len(table.cells):  # then the header is at fault
+                raise UserError(overlong[min(overlong)])
             for number in table.skipped:
                 leave_out(f"{path}, row {number}: {NOT_DATA}")
             faults: dict[int, str] = {}
             rows = read_columns(table, manifest.columns, faults)
+            faults |= {row: overlong[number] for row, number in enumerate(table.cells.index) if number in overlong}
+            rows = rows.drop(index=list(faults), errors="ignore")
             if faults and rows.empty:
                 raise UserError(faults[0])
         except UserError as error:
@@ -147,10 +150,16 @@ def read_tables(
     return tables
 
 
-def read_table_file(path: Path, spec: TableInput, sheet: str | None = None, encoding: str = "utf-8") -> Table:
+def read_table_file(
+    path: Path,
+    spec: TableInput,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+    overlong: dict[int, str] | None = None,
+) -> Table:
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
-    return read_new_file(path, spec, sheet, encoding)
+    return read_new_file(path, spec, sheet, encoding, overlong)
 
 
 def leave_out(what: str) -> None:

@@ -1,8 +1,7 @@
 """`steadfit score`: how well the shipped model does on new labelled data, and whether its test score still holds."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
@@ -17,7 +16,7 @@ from steadfit.bundle.seen import read_seen
 from steadfit.data.store import Store
 from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
 from steadfit.data.tables.text import quoted
-from steadfit.deploy.predict import _check_replaceable, _receipt
+from steadfit.deploy.outputs import check_replaceable, remembered
 from steadfit.deploy.reading import say
 from steadfit.deploy.score_images import image_source, read_labelled_images
 from steadfit.deploy.score_tables import NewData, class_indices, read_labelled_rows
@@ -103,11 +102,11 @@ def score(
         answers = describe_answers(classes, labels, predicted, logs, lambda index: new.example(rows[index]), left_out)
         page, flags = score_page(result, answers), np.where(seen, "true", "false" * (hashes is not None))
         _check_out(out, source, manifest)  # a file may have been edited in the meantime
-        with _output(out / paths.METRICS) as partial:
+        with remembered(out / paths.METRICS) as partial:
             write_json(partial, scores)
-        with _output(out / paths.PREDICTIONS) as partial:
+        with remembered(out / paths.PREDICTIONS) as partial:
             _write_predictions(partial, new, rows, [classes[own] for own in labels], flags, predictor)
-        with _output(out / paths.PAGE) as partial:
+        with remembered(out / paths.PAGE) as partial:
             partial.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
         say(f"\nReport: {out / paths.PAGE}")
     return result
@@ -164,16 +163,7 @@ def _check_out(out: Path | None, source: Path, manifest: Manifest) -> None:
     if out.exists() and not out.is_dir():
         raise UserError(f"--out takes a folder, and {out} is a file. Choose another name.")
     for name in OUTPUTS:
-        _check_replaceable(out / name, [source])
-
-
-@contextmanager
-def _output(path: Path) -> Iterator[Path]:
-    with paths.replacing(path) as partial:
-        yield partial
-    with suppress(OSError):
-        _receipt(path).parent.mkdir(parents=True, exist_ok=True)
-        _receipt(path).touch()
+        check_replaceable(out / name, [source])
 
 
 def _write_predictions(

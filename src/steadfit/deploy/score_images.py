@@ -14,7 +14,7 @@ from steadfit.data.images.encoding import encode_image
 from steadfit.data.images.file_names import FileIndex, file_columns, row_files
 from steadfit.data.images.labels import ONE_HOT, one_hot_columns
 from steadfit.data.images.layout import EXPECTED, folder_of, path_groups
-from steadfit.data.images.parquet import read_label_columns
+from steadfit.data.images.parquet import plain_columns
 from steadfit.data.images.pixel_table import pixel_columns
 from steadfit.data.images.recognise import audit_pixels
 from steadfit.data.tables.blocks import table_blocks
@@ -24,7 +24,7 @@ from steadfit.deploy.reading import NamedImage, image_batches, read_images
 from steadfit.deploy.score_tables import NewData, column_groups, find_target, known_classes, read_labels
 from steadfit.errors import UserError
 from steadfit.report.answers import Example
-from steadfit.schema.dataset import TABLE_SUFFIXES, DatasetSettings, image_columns, likely_labels, split_named
+from steadfit.schema.dataset import TABLE_SUFFIXES, image_columns, likely_labels, split_named
 from steadfit.schema.inputs import ImageInput
 from steadfit.schema.processed import Labelling
 
@@ -106,8 +106,7 @@ def _answer(predictor: Predictor, source: Path, sheet: str | None, encoding: str
 def _other_columns(path: Path, sheet: str | None, encoding: str) -> Table:
     """Of a table of images: the columns that do not hold them."""
     if image_columns(path):
-        settings = DatasetSettings.model_construct(ignore=[])  # type: ignore[call-arg]  # it reads no other
-        return read_label_columns(path, settings, labelled=False)
+        return plain_columns(path)
     blocks = table_blocks(path, sheet, encoding, header=None)
     frame = pd.concat(block.drop(columns=pixel_columns(block.columns)).copy() for block in blocks)
     table = table_from_frame(frame, str(path), nan_is_empty=True)

@@ -80,10 +80,15 @@ def prediction_writer(
             answered: bool = True,
         ) -> None:
             texts = map(as_text, (example, *values, classes[top] if answered else ""))
-            numbers = (f"{value:.6f}" for value in probabilities[: len(by_class)].tolist())
-            writer.writerow([*texts, f"{probabilities[top]:.6f}", *map(as_text, cells), *numbers, *ending])
+            numbers = (decimal(value, 6) for value in probabilities[: len(by_class)].tolist())
+            writer.writerow([*texts, decimal(probabilities[top], 6), *map(as_text, cells), *numbers, *ending])
 
         yield write
+
+
+def decimal(value: float, digits: int) -> str:
+    """NaN, for a row with no answer, is an empty cell."""
+    return "" if value != value else f"{value:.{digits}f}"
 
 
 def as_text(cell: str) -> str:

@@ -10,7 +10,7 @@ from steadfit.configure.datasets import resolve_dataset, resolve_source
 from steadfit.data.images.files import GREY_MODES, File, UnreadableImage, open_image
 from steadfit.data.images.labels import one_hot_columns
 from steadfit.data.images.layout import folder_of, read_layout
-from steadfit.data.images.parquet import image_bytes, read_label_columns
+from steadfit.data.images.parquet import image_bytes, plain_columns
 from steadfit.data.images.pixel_table import pixel_columns, shape_of
 from steadfit.data.images.recognise import audit_pixels, find_labels
 from steadfit.data.listing import walk
@@ -23,7 +23,7 @@ from steadfit.data.tables.table import Table, table_from_frame
 from steadfit.data.tables.text import name_words
 from steadfit.errors import UserError, suggest
 from steadfit.scaffold.template import TEMPLATE
-from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings, parquet_files, split_files
+from steadfit.schema.dataset import IMAGE_SUFFIXES, parquet_files, split_files
 
 Kind = Literal["table", "small images", "photos"]
 Entry = dict[str, Any]
@@ -51,14 +51,10 @@ def survey(data: Path, target: str | None, reading: Entry) -> tuple[Entry, Kind]
             kind = "table" if len(shape) == 2 else _kind_of_images(shape[0], max(shape[1:3]), shape[3] == 1)
         else:
             raise UserError(f"{data} is no data of your own. For a public set, use --example.")
-        settings = _settings(entry)
+        settings, _ = resolve_dataset(entry)
     if settings.source.kind == "table":
         read_table_source(settings)  # which refuses a target that holds no classes
     return entry, kind
-
-
-def _settings(entry: Entry) -> DatasetSettings:
-    return resolve_dataset(entry)[0]
 
 
 def _table(file: Path, entry: Entry) -> tuple[Entry, Kind]:
@@ -80,7 +76,7 @@ def _named_like_target(names: list[str]) -> str | None:
 
 def _parquet(data: Path, entry: Entry) -> tuple[Entry, Kind]:
     file = parquet_files(data)[0] if data.is_dir() else data
-    table = read_label_columns(file, _settings(entry), labelled=False)
+    table = plain_columns(file)
     files = list(filter(None, islice(image_bytes(file, []), SAMPLE)))
     return _with_target(entry, table, list(table.cells)), _kind_of_files(files, len(table.cells))
 

@@ -34,7 +34,7 @@ def read_parquet_images(settings: DatasetSettings, scratch: Path) -> Examples:
     if source.is_dir():
         files, table, given, findings = _read_folder(source, settings)
     else:
-        files, table, given, findings = [source], read_label_columns(source, settings), None, []
+        files, table, given, findings = [source], _read_columns(source, settings), None, []
 
     def read_images(rows: np.ndarray, training: list[bool]) -> tuple[np.ndarray, Examples]:
         check_disk(scratch, sum(path.stat().st_size for path in files))
@@ -87,7 +87,7 @@ def _read_folder(folder: Path, settings: DatasetSettings) -> tuple[list[Path], T
 
     tables: dict[SplitName | None, Table] = {}
     for split in sorted(by_split, key=lambda split: split != "train"):
-        parts = {path: read_label_columns(path, settings, labelled=not tables) for path in by_split[split]}
+        parts = {path: _read_columns(path, settings, labelled=not tables) for path in by_split[split]}
         cells = pd.concat({path.relative_to(folder).as_posix(): part.cells for path, part in parts.items()})
         table = Table(str(folder), cells.fillna(""), "frame")
         if not tables or has_labels(table, tables["train"], str(settings.target)):
@@ -99,7 +99,7 @@ def _read_folder(folder: Path, settings: DatasetSettings) -> tuple[list[Path], T
     return [path for split in tables for path in by_split[split]], joined, given if any(given) else None, findings
 
 
-def read_label_columns(path: Path, settings: DatasetSettings, labelled: bool = True) -> Table:
+def plain_columns(path: Path) -> Table:
     """The columns of single values, with Hugging Face's names in place of its class numbers."""
     images = image_columns(path)
     with reading(path), pq.ParquetFile(path) as file:
@@ -110,10 +110,15 @@ def read_label_columns(path: Path, settings: DatasetSettings, labelled: bool = T
         if name in frame and pa.types.is_integer(schema.field(name).type):
             frame[name] = frame[name].map({-1: "", **dict(enumerate(classes))}).fillna(frame[name])
     table = table_from_frame(frame, str(path), nan_is_empty=True)
-    table = replace(table, cells=table.cells.reindex(pd.RangeIndex(1, count + 1)))
+    return replace(table, cells=table.cells.reindex(pd.RangeIndex(1, count + 1)))
+
+
+def _read_columns(path: Path, settings: DatasetSettings, labelled: bool = True) -> Table:
+    table, images = plain_columns(path), image_columns(path)
+    plain = list(table.cells)
     if labelled and not (settings.target and plain):
         raise SettingError(
-            f"needs `target`, the column with each image's class. {path} has: {', '.join(schema.names)}. "
+            f"needs `target`, the column with each image's class. {path} has: {', '.join(images + plain)}. "
             + (f"Add one, such as: {setting_line('target', likely_target(plain))}" if plain else "None holds classes.")
         )
     if labelled:

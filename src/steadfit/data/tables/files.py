@@ -24,9 +24,15 @@ from steadfit.schema.inputs import TableInput
 SEPARATORS = "\t;|,"  # the comma comes last and so loses ties: it may be a decimal mark
 
 
-def read_new_file(path: Path, spec: TableInput, sheet: str | None = None, encoding: str = "utf-8") -> Table:
+def read_new_file(
+    path: Path,
+    spec: TableInput,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+    overlong: dict[int, str] | None = None,
+) -> Table:
     """New rows for a model. `spec` is the input of any of its folds."""
-    table = _named_by_place(_read_file(path, sheet, encoding, spec.column_names, not spec.headerless), spec)
+    table = _named_by_place(_read_file(path, sheet, encoding, spec.column_names, not spec.headerless, overlong), spec)
     return table if table.origin == "frame" else trim(table, columns=spec.columns)
 
 
@@ -58,7 +64,14 @@ def read_table(
     return table if table.origin == "frame" else trim(table, target=next(iter(expected), None))
 
 
-def _read_file(path: Path, sheet: str | None, encoding: str, expected: Sequence[str], header: bool) -> Table:
+def _read_file(
+    path: Path,
+    sheet: str | None,
+    encoding: str,
+    expected: Sequence[str],
+    header: bool,
+    overlong: dict[int, str] | None = None,
+) -> Table:
     suffix = path.suffix.lower()
     with reading(path):
         if suffix in (".xlsx", ".xls"):
@@ -68,7 +81,7 @@ def _read_file(path: Path, sheet: str | None, encoding: str, expected: Sequence[
         if suffix == ".parquet":
             return _read_parquet(path)
         with open_text(path, encoding) as file:
-            return _read_delimited(file, str(path), expected, header)
+            return _read_delimited(file, str(path), expected, header, overlong)
 
 
 @contextmanager
@@ -108,9 +121,11 @@ def delimited_rows(file: TextIO, name: str) -> tuple[str, Iterator[list[str]]]:
     return separator, _records(_lines(file), separator, name)
 
 
-def _read_delimited(file: TextIO, name: str, expected: Sequence[str], header: bool) -> Table:
+def _read_delimited(
+    file: TextIO, name: str, expected: Sequence[str], header: bool, overlong: dict[int, str] | None = None
+) -> Table:
     separator, rows = delimited_rows(file, name)
-    return table_from_rows(rows, name, "semicolons" if separator == ";" else "text", expected, header)
+    return table_from_rows(rows, name, "semicolons" if separator == ";" else "text", expected, header, overlong)
 
 
 def _lines(file: Iterable[str]) -> Iterator[str]:

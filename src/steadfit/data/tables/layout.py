@@ -32,8 +32,12 @@ def table_from_rows(
     origin: Literal["text", "semicolons", "excel"],
     expected: Sequence[str],
     has_header: bool,
+    overlong: dict[int, str] | None = None,
 ) -> Table:
-    """The table with every row below its header. `skipped` only marks rows here: `trim` leaves them out."""
+    """The table with every row below its header. `skipped` only marks rows here: `trim` leaves them out.
+
+    A row with too many cells is an error, unless `overlong` is given to collect the message under its number.
+    """
     top = list(islice(rows, TOP_ROWS))
     if not any(map(_filled, top)):
         raise UserError(f"{table_name} has no table in its first {TOP_ROWS} rows. Export the table again.")
@@ -47,7 +51,7 @@ def table_from_rows(
         header = header[: max(number for number, name in enumerate(header, 1) if name.strip())]
     check_size(table_name, 0, len(header))
 
-    cells = _cells(chain(top[at + 1 :], rows), len(header), at + 2, table_name)
+    cells = _cells(chain(top[at + 1 :], rows), len(header), at + 2, table_name, overlong)
     filled = cells != ""
     used = [index for index, name in enumerate(header) if name.strip() or filled[index].any()]
     cells = cells[used]
@@ -150,7 +154,9 @@ def _matches(row: list[str], expected: Sequence[str]) -> int:
     return len(set(map(canonical, row)) & set(map(canonical, expected)))
 
 
-def _cells(rows: Iterator[list[str]], width: int, first: int, table_name: str) -> pd.DataFrame:
+def _cells(
+    rows: Iterator[list[str]], width: int, first: int, table_name: str, overlong: dict[int, str] | None
+) -> pd.DataFrame:
     blocks = [pa.array([], pa.large_string())]
     count, blank = 0, []
     while block := list(islice(rows, BLOCK_CELLS // width)):
@@ -160,10 +166,13 @@ def _cells(rows: Iterator[list[str]], width: int, first: int, table_name: str) -
                 if len(row) <= 1 and not _filled(row):
                     blank.append(number)
                 if _filled(row[width:]):
-                    raise UserError(
+                    fault = (
                         f"{table_name}, row {number} has {len(row)} cells, but the header names {width} columns. "
                         "Name every column, and put quotation marks around a cell that holds the separator."
                     )
+                    if overlong is None:
+                        raise UserError(fault)
+                    overlong[number] = fault
                 row = row[:width] + [""] * (width - len(row))
             flat += row
         blocks.append(pa.array(flat, pa.large_string()))
