@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Thread
 
 import psutil
 import requests
@@ -134,8 +135,11 @@ def kill_tree(process):
 def serving(process, url):
     """Waits until the server that `process` starts on loopback answers, and ends it afterwards."""
 
+    output = []
+    Thread(target=output.extend, args=[process.stdout], daemon=True).start()  # a full pipe would hang the server
+
     def answers():
-        assert process.poll() is None, process.stdout.read()
+        assert process.poll() is None, "".join(output)
         with suppress(requests.RequestException):
             return requests.get(url, timeout=5).ok
 
