@@ -46,48 +46,66 @@ def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
     subprocess.run([*PIP, "wheel", *OFFLINE, "-w", tmp_path, ROOT], check=True)
     shell = installed(tmp_path, next(tmp_path.glob("steadfit-*.whl")))
     assert list(tmp_path.glob("venv/**/steadfit/scaffold/format-1.zip"))  # `upgrade` needs it
-    demo, port = tmp_path / "demo", str(free_port())
-    for index in range(24):
-        colours = np.random.default_rng(index).integers(0, 100, (4, 4, 3)) + [[0, 0, 150], [150, 0, 0]][index % 2]
-        (folder := demo / "photos" / ["dog", "cat"][index % 2]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(colours.astype(np.uint8)).resize((40, 40)).save(folder / f"{index}.jpg")
-    shutil.copy(empty_store, demo)
-    blocks = re.findall(r"```(?:sh|yaml)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
-    first_run, params, train, use, serve, request, table_params, table_use = (
+    demo, churn, pets = projects = [tmp_path / name for name in ("demo", "churn", "pets")]
+    for project in projects:
+        project.mkdir()
+        shutil.copy(empty_store, project)
+    port = str(free_port())
+    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
+    first_run, table_init, table_use, python, score, photo_init, train, use, serve, request = (
         block.replace("5001", port) for block in blocks
     )
 
+    def start(block, project):
+        """Runs a block that makes a project and goes there. One seed keeps the test short."""
+        shell.run("bash", "-ec", block)
+        shell.folder, params = project, project / "params.yaml"
+        params.write_text(params.read_text().replace("    recipe:", "    seeds: [0]\n    recipe:"))
+
     assert "Report: reports/index.html" in shell.run("bash", "-ec", first_run)
+    shell.folder = demo
     verdicts = json.loads((demo / "reports/comparison.json").read_bytes())["digits"]["others"]
     assert verdicts["digits-linear"]["verdict"] == "worse"
     for run, least in (("digits-dense", 0.96), ("digits-cnn", 0.97), ("iris-dense", 0.93)):
         assert json.loads((demo / f"reports/runs/{run}/metrics.json").read_bytes())["test"]["accuracy"] >= least
 
-    shell.folder = demo
     random = np.random.default_rng(0)
-    calls, plan = random.poisson(3, 120), random.choice(["basic", "plus"], 120)
-    left = np.where(calls + 2 * (plan == "basic") > 4, "yes", "no")
-    pd.DataFrame({"calls": calls, "plan": plan, "spent": random.normal(50, 9, 120).round(2), "left": left}).to_csv(
-        demo / "customers.csv", index=False
-    )
-    (demo / "params.yaml").write_text(table_params)
+    for path, rows in ((tmp_path / "customers.csv", 120), (churn / "new.csv", 40)):
+        table = pd.DataFrame({"calls": random.poisson(3, rows), "plan": random.choice(["basic", "plus"], rows)})
+        table["spent"] = random.normal(50, 9, rows).round(2)
+        table["left"] = np.where(table["calls"] + 2 * (table["plan"] == "basic") > 4, "yes", "no")
+        table.to_csv(path, index=False)
+    start(table_init, churn)
     shell.run("bash", "-ec", table_use)
-    assert np.mean(pd.read_csv(demo / "churn.csv")["predicted"] == left) > 0.95
-    assert pd.read_csv(demo / "reports/runs/churn-blend/importance.csv")["column"].tolist() == [
-        "calls",
-        "plan",
-        "spent",
-    ]
+    baselines = json.loads((churn / "reports/comparison.json").read_bytes())["customers"]["baselines"]
+    assert list(baselines) == ["customers-blend"]
+    left = pd.read_csv(tmp_path / "customers.csv")["left"]
+    assert np.mean(pd.read_csv(churn / "answers.csv")["predicted"] == left) > 0.95
+    importance = pd.read_csv(churn / "reports/runs/customers-blend/importance.csv")
+    assert importance["column"].tolist() == ["calls", "plan", "spent"]
 
-    (demo / "params.yaml").write_text(params)
-    if "could not be downloaded" in shell.run("bash", "-c", f"({train}) || true"):
+    accuracy = float(re.search(r"Accuracy: (\S+)", shell.run("python", "-c", python))[1])
+    assert accuracy >= 0.9
+    assert "That agrees with the run's test accuracy" in shell.run("bash", "-ec", score)
+    scored = json.loads((churn / "scored/metrics.json").read_bytes())
+    assert (scored["examples"], scored["accuracy"]) == (40, pytest.approx(accuracy))
+
+    for index in range(24):
+        colours = np.random.default_rng(index).integers(0, 100, (4, 4, 3)) + [[0, 0, 150], [150, 0, 0]][index % 2]
+        (folder := pets / "photos" / ["dog", "cat"][index % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(colours.astype(np.uint8)).resize((40, 40)).save(folder / f"{index}.jpg")
+    start(photo_init, pets)
+    if "could not be downloaded" in (output := shell.run("bash", "-c", f"({train}) || true")):
         pytest.skip("the pretrained weights cannot be downloaded")
+    assert "Report: reports/index.html" in output, output
     predicted = re.search(r"photos/cat/1\.jpg\s+(cat|dog)", shell.run("bash", "-ec", use))[1]
     assert predicted == "cat"
-    assert len((demo / "answers.csv").read_text(encoding="utf-8").splitlines()) == 25
-    assert (demo / "exported/model.onnx").stat().st_size > 40e6
+    assert len((pets / "answers.csv").read_text(encoding="utf-8").splitlines()) == 25
+    assert (pets / "exported/model.onnx").stat().st_size > 40e6
     with serving(shell.start("bash", "-c", serve), f"http://127.0.0.1:{port}/ping"):
-        assert json.loads(shell.run("bash", "-ec", request))["predictions"][0]["predicted"] == predicted
+        (answer,) = json.loads(shell.run("bash", "-ec", request))["predictions"]
+    assert answer["predicted"] == predicted
+    assert list(answer) == ["predicted", "confidence", "p_cat", "p_dog", "unfamiliar"]
 
 
 @pytest.mark.slow
