@@ -133,10 +133,11 @@ def kill_tree(process):
 
 @contextmanager
 def serving(process, url):
-    """Waits until the server that `process` starts on loopback answers, and ends it afterwards."""
+    """Waits until the server that `process` starts on loopback answers, and ends it afterwards. Gives its lines."""
 
     output = []
-    Thread(target=output.extend, args=[process.stdout], daemon=True).start()  # a full pipe would hang the server
+    reader = Thread(target=output.extend, args=[process.stdout], daemon=True)
+    reader.start()  # a full pipe would hang the server
 
     def answers():
         assert process.poll() is None, "".join(output)
@@ -145,6 +146,7 @@ def serving(process, url):
 
     try:
         wait_for(answers)
-        yield
+        yield output
     finally:
         kill_tree(process)
+        reader.join(10)

@@ -52,7 +52,9 @@ def test_two_processes_match_one(tracked, monkeypatch, processes, start):
         assert process.returncode == 0, output
 
     alone, together = (paths.MODELS / name for name in ("alone", "shared"))
-    torch.testing.assert_close(*(load_file(folder / WEIGHTS) for folder in (together, alone)), atol=1e-5, rtol=1e-4)
+    arrays = [load_file(folder / WEIGHTS) for folder in (together, alone)]
+    torch.testing.assert_close(*(own.pop("familiar/centres") for own in arrays), atol=1e-3, rtol=0)  # they are float16
+    torch.testing.assert_close(*arrays, atol=1e-5, rtol=1e-4)
     for one, two in zip(*(read_manifest(folder).fits[0].history for folder in (alone, together)), strict=True):
         assert (two.step, two.val_accuracy, two.val_loss) == (
             one.step,

@@ -47,8 +47,9 @@ def test_the_first_run_does_everything_and_the_second_nothing(project):
     assert project.run("git", "status", "--porcelain") == ""
 
 
-def test_mlflow_has_each_run_with_its_seeds_curves_scores_and_files(project):
+def test_mlflow_has_each_run_with_its_seeds_curves_scores_and_files(project, monkeypatch):
     client = project.mlflow()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)  # where MLflow looks for a run's logged model
     (parent,) = runs_named(client, "wide")
     children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
     assert client.get_experiment(parent.info.experiment_id).name == "digits"
@@ -153,7 +154,7 @@ def test_changing_the_progress_bar_serving_or_tracking_retrains_nothing(project)
         assert not [stage for stage in json.loads(project.run("dvc", "status", "--json")) if "train" in stage]
 
 
-def test_a_rerun_deletes_none_of_the_users_files(project):
+def test_a_rerun_deletes_none_of_the_users_files(project, monkeypatch):
     folders = ("build/config/runs", "data/raw/digits", "data/processed/digits", "models/wide", "models/wide/onnx")
     folders += ("build/resume/wide", "reports", "reports/runs/wide", "reports/datasets/digits", "reports/datasets/mine")
     notes = [project.folder / folder / name for folder in folders for name in ("notes.txt", "mine.yaml")]
@@ -163,6 +164,7 @@ def test_a_rerun_deletes_none_of_the_users_files(project):
     with edited(project, runs={"wide": RUNS["wide"]}):
         assert len(project.repro("--force")[0]) == 6
         kept = [path.exists() for path in notes]
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", project.mlflow().tracking_uri)
         logged = project.mlflow().list_artifacts(
             runs_named(project.mlflow(), "wide")[0].info.run_id, "model/data/bundle"
         )

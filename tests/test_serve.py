@@ -131,12 +131,13 @@ def test_the_command_serves_on_loopback_without_mlflow_and_stops_on_sigterm(tmp_
     (tmp_path / "mlflow.py").write_text("raise ImportError")
     command = ["steadfit", "serve", str(IRIS / "model"), "--port", str(port)]
     server = Project(tmp_path).start(*command, PYTHONPATH=os.pathsep.join([str(tmp_path), str(ROOT / "src")]))
-    with serving(server, f"{address}/ping"):
+    with serving(server, f"{address}/ping") as lines:
         assert requests.get(f"{address}/health").ok
         assert requests.post(f"{address}/invocations", json=records({"other": 1})).status_code == 400
         assert_answers(requests.post(f"{address}/invocations", json={"inputs": ROWS.to_dict("list")}).json(), IRIS)
         server.terminate()
-        output = server.communicate(timeout=60)[0]
+        server.wait(60)
+    output = "".join(lines)
     assert server.returncode == 128 + signal.SIGTERM
     assert f"POST to {address}/invocations" in output
     assert "Traceback" not in output
