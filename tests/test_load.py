@@ -69,6 +69,8 @@ IMAGE_FORMS = {
     "arrays": list(PIXELS),
     "a stack": PIXELS,
     "0–1": PIXELS / 255,
+    "0–1, overshooting": np.where(PIXELS == 255, 1.02, PIXELS / 255),
+    "0–1 beside 0–255": [PIXELS[0], *PIXELS[1:] / 255],
     "whole numbers in colour": PIXELS[..., None].repeat(3, axis=3).astype(int),
     "channels first": list(PIXELS[:, None]),
     "mixed": [FILES[0], FILES[1].read_bytes(), Image.fromarray(PIXELS[2]), PIXELS[3], str(FILES[4])],
@@ -79,6 +81,11 @@ IMAGE_FORMS = {
 def test_each_form_of_one_image_or_many_gets_the_same_answers(digits, form):
     assert_old_answers(digits, IMAGE_FORMS[form], slice(None))
     assert_old_answers(digits, IMAGE_FORMS[form][3], [3])
+
+
+def test_an_open_file_is_one_image(digits):
+    with FILES[3].open("rb") as file:
+        assert_old_answers(digits, file, [3])
 
 
 def test_a_series_keeps_its_index_and_a_folder_gives_its_paths(digits, tmp_path):

@@ -39,6 +39,7 @@ TRAINED = {  # the categories
 }
 AWKWARD = ["", "NA", "007", "7", "1.10", "1.1", "2.0", "2", "1e2", "1.234", LONG, LONGER]
 CELLS = {name: [*known, *AWKWARD, " eu ", "#N/A"] for name, known in TRAINED.items()} | {
+    "sex": ["", "NA", "m", "x"],
     "amount": [*AWKWARD, "-0.5", "1,5", "heavy", "1e999"],
     "paid": ["", "NA", "true", "false", "1", "0", "1.0", "2"],
     "seen": ["", "NA", "2021-03-04", "2021-03-04T17:30:00+02:00", "13/02/2021", "2021", "20210304"],
@@ -46,7 +47,7 @@ CELLS = {name: [*known, *AWKWARD, " eu ", "#N/A"] for name, known in TRAINED.ite
     "stay": ["26:30:00", "2"],
 }
 PLAIN = {"region": "EU", "code": "x", "grade": "2", "account": "5", "amount": "3"}
-PLAIN |= {"paid": "true", "seen": "2021-03-04", "share": "25%", "stay": ""}
+PLAIN |= {"paid": "true", "seen": "2021-03-04", "share": "25%", "stay": "", "sex": "f"}
 JSON_VALUE = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e\d+)?")
 
 
@@ -58,6 +59,7 @@ def folder(tmp_path_factory, empty_store):
     columns = {name: random.choice(known, 300) for name, known in TRAINED.items()} | {
         "amount": random.normal(5, 3, 300).round(2),
         "paid": random.random(300) < 0.5,
+        "sex": ["f", "m", "NA"] * 100,
         "seen": pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(0, 900, 300), "D"),
         "share": [f"{value}%" for value in random.integers(0, 100, 300)],
         "stay": [f"{hours}:30:00" if hours % 3 else "" for hours in random.integers(0, 48, 300)],
@@ -209,6 +211,14 @@ def test_every_way_gives_predicts_answer_or_refuses(logged, loaded, client, rows
         assert guessed == pytest.approx(expected if emptied == rows else by_predict(emptied), abs=1e-5)
     else:
         assert rows != [PLAIN]
+
+
+def test_where_the_source_wrote_na_for_empty_plain_pandas_gets_predicts_answer(loaded):
+    rows = [PLAIN | {"sex": cell} for cell in ("NA", "", "unseen")]
+    expected = by_predict(rows)
+    assert expected[0] == expected[1] != expected[2]
+    assert by_load(loaded, pd.read_csv("new.csv")) == pytest.approx(expected, abs=1e-5)
+    assert by_script(rows) == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_bad_row_changes_no_other_answer(folder):

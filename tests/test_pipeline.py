@@ -129,6 +129,7 @@ def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp
     write_params(Path(), {"other": DIGITS}, {"new": RUNS["conv"] | {"dataset": "other"}})
     clean()
     assert list(contents(Path("data"))) == ["raw/digits/mine.csv"]
+    assert not Path("reports/datasets/digits").exists()
     assert sorted(path.name for path in Path("models").iterdir()) == ["my-copy", "wide"]
 
 

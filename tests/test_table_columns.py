@@ -338,10 +338,12 @@ def test_no_match_merges_what_the_source_kept_apart(texts):
 
 
 def test_typed_values_that_may_have_been_another_category_are_refused():
-    regions = model_of(["EU", "NA"])
+    assert asked(model_of(["EU", "NA"]), ["NA", np.nan]) == [[0, 1]] * 2  # NaN can only have been NA
+    regions = model_of(["EU", "NA", "None"])
     with pytest.raises(UserError, match="keep_default_na=False"):
         asked(regions, ["EU", np.nan])
-    assert asked(regions, [np.nan], nan_is_empty=True) == asked(model_of(["EU", "US"]), [np.nan]) == [[0, 0]]
+    assert asked(regions, [np.nan], nan_is_empty=True) == [[0, 0, 0]]
+    assert asked(model_of(["EU", "US"]), [np.nan]) == [[0, 0]]
     long = model_of([2**53, 2**53 + 1], types={"x": "category"})
     assert asked(long, [2**53 + 1]) == [[0, 1]]
     with pytest.raises(UserError, match="float too large"):

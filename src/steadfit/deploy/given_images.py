@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator
+from io import IOBase, TextIOBase
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,20 @@ def given_images(given: Any, spec: ImageInput) -> tuple[Iterator[np.ndarray], pd
     if isinstance(given, np.ndarray) and given.ndim != 1:
         images = list(given) if _is_stack(given.shape, spec) else [given]
     else:
-        is_one = isinstance(given, str | bytes | bytearray | memoryview) or not isinstance(given, Iterable)
+        is_one = isinstance(given, str | bytes | bytearray | memoryview | IOBase) or not isinstance(given, Iterable)
         images = [given] if is_one else list(given)
     if not images:
         raise UserError("There are no images to classify.")
     index = given.index if isinstance(given, pd.Series) else pd.RangeIndex(len(images))
-    # As in training, arrays are on the scale 0–1 only if all of them fit it.
+    # An array of nothing but 0 and 1 may be very dark, so as in training, the others say which scale it is on.
     arrays = (image for image in images if isinstance(image, np.ndarray) and image.dtype.kind in "uif")
-    white = 255 if any((array > 1).any() for array in arrays) else 1
+    white = 255 if any((array > 1).any() and not _has_fractions(array) for array in arrays) else 1
     return (_named_pixels(name, image, white, spec) for name, image in zip(index, images, strict=True)), index
+
+
+def _has_fractions(array: np.ndarray) -> bool:
+    """Whether it is surely on the scale 0–1. Resizing may have pushed a few values a little past 1."""
+    return bool(array.dtype.kind == "f" and array.max() < 2 and (np.modf(array)[0] > 0).any())
 
 
 def _is_stack(shape: tuple[int, ...], spec: ImageInput) -> bool:
@@ -65,6 +71,10 @@ def _pixels(image: Any, white: int, spec: ImageInput) -> np.ndarray:
         return encode_image(image, spec)
     if isinstance(image, bytes | bytearray | memoryview):
         return encode_image(bytes(image), spec)
+    if isinstance(image, IOBase) and not isinstance(image, TextIOBase):
+        if image.seekable():
+            image.seek(0)  # an earlier call may have read it
+        return encode_image(image.read(), spec)
     if isinstance(image, Image.Image):
         return _from_pillow(image, spec)
     if isinstance(image, np.ndarray):
@@ -101,7 +111,9 @@ def _from_array(array: np.ndarray, white: int, spec: ImageInput) -> np.ndarray:
         return _from_deep(values, spec)
     if not (values.min() >= 0 and values.max() <= 255):
         raise UnreadableImage("its pixels are not all in 0–1 or 0–255. Give them as they are, without normalising")
-    return resize(as_image(to_8_bits(values, (0, 1 if values.dtype == bool else white))), spec)
+    return resize(
+        as_image(to_8_bits(values, (0, 1 if values.dtype == bool or _has_fractions(values) else white))), spec
+    )
 
 
 def _from_deep(values: np.ndarray, spec: ImageInput) -> np.ndarray:

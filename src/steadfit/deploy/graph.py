@@ -47,6 +47,9 @@ def _features(nodes: Nodes, spec: TableInput) -> str:
         values = nodes.add("Unsqueeze", column.name, np.array([1]))  # (batch, 1)
         if isinstance(column, CategoryColumn):
             keys = [category_key(category, column.spelling.match) for category in column.categories]
+            if stand_in := category_key(column.spelling.empty_as, column.spelling.match):
+                empty = nodes.add("Equal", values, np.array([""], object))
+                values = nodes.add("Where", empty, np.array([stand_in], object), values)
             features.append(nodes.add("Equal", values, np.array(keys, object)))
         else:
             features += _numeric_features(nodes, values, column)

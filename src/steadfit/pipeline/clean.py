@@ -16,10 +16,14 @@ from steadfit import paths
 from steadfit.configure.params import read_params, read_yaml
 from steadfit.configure.stage import resolve
 from steadfit.errors import UserError
+from steadfit.report.html import is_own_page
 from steadfit.schema.run import RunSettings
 
 LOCK = Path("dvc.lock")
-RUN_FOLDERS, DATASET_FOLDERS = (paths.MODELS, paths.RUN_REPORTS, paths.CHECKPOINTS), (paths.RAW, paths.PROCESSED)
+RUN_FOLDERS, DATASET_FOLDERS = (
+    (paths.MODELS, paths.RUN_REPORTS, paths.CHECKPOINTS),
+    (paths.RAW, paths.PROCESSED, paths.DATASET_REPORTS),
+)
 HISTORY = {".dvc/cache": "`dvc gc --workspace` drops the earlier ones", "mlruns": "it is MLflow's record of every run"}
 NAME = "(?P<name>[a-z][a-z0-9_-]*)"
 # The working files under build/, by what they belong to.
@@ -39,6 +43,8 @@ def clean(dry_run: bool = False) -> None:
     }
     datasets, runs = read_params()
     files = {*_outputs(datasets, runs), *_working_files(RUN_FILES, runs), *_working_files(DATASET_FILES, datasets)}
+    pages = paths.DATASET_REPORTS.glob(f"*/{paths.PAGE}")
+    files |= {page for page in pages if page.parent.name not in datasets and is_own_page(page)}
     sizes = {path: path.stat().st_size for path in sorted({*files, *_working_files(FEATURE_FILES, backbones)})}
     for path, size in sizes.items():
         print(f"{_size(size):>8}  {path.as_posix()}")

@@ -37,6 +37,7 @@ class Spelling(Frozen):
     needs_unit: bool = False  # in a column of percentages, 25 alone could be 25% or 2500%
     duration: Duration | None = None  # the numbers are durations, in days. This says what 16:30 means.
     digit_dates: bool = False  # 20240131 is a date, whatever the column's name
+    empty_as: str = ""  # the category, such as NA, that the source wrote where it might have left a cell empty
     list_length: int = 0  # of the list that the column is one place of
 
 

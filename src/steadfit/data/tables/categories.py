@@ -6,7 +6,7 @@ import pandas as pd
 from steadfit.data.tables.table import NA_WORDS, Table
 from steadfit.data.tables.text import canonical, category_key, respell
 from steadfit.errors import UserError
-from steadfit.schema.inputs import Match
+from steadfit.schema.inputs import Match, Spelling
 
 # By default, pandas turns these into NaN as it reads a file. They are in lower case here.
 PANDAS_NA = {"na", "n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
@@ -36,16 +36,22 @@ def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
     return pd.Categorical([commonest[key] for key in keys]).take(codes)
 
 
-def faithful_cells(table: Table, name: str, known: list[str], match: Match) -> pd.Series:
+def stand_in_for_empty(categories: list[str]) -> str:
+    """The one category that pandas reads as NaN, if the column has no empty cell. NaN then has one meaning."""
+    lost = [text for text in categories if not text or canonical(text) in PANDAS_NA]
+    return lost[0] if len(lost) == 1 else ""
+
+
+def faithful_cells(table: Table, name: str, known: list[str], spelling: Spelling) -> pd.Series:
     """A category column's text. Refuses a typed value that may have been another category before it was parsed."""
-    cells = table.cells[name]
+    cells, match = table.cells[name], spelling.match
     if table.typed is None:
         return cells
     # The numbers that a category such as 007 turns into, where the model would not know them again.
     unclear = {
         value for text in known if (value := category_key(text, "value")) != category_key(canonical(text), match)
     }
-    lost = [] if table.nan_is_empty else [text for text in known if canonical(text) in PANDAS_NA]
+    lost = [] if table.nan_is_empty or spelling.empty_as else [text for text in known if canonical(text) in PANDAS_NA]
     if not lost and table.typed[name].dtype == "str":
         return cells
     texts = cells.tolist()

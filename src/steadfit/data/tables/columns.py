@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from steadfit.data.tables.categories import choose_match, read_categories
+from steadfit.data.tables.categories import choose_match, read_categories, stand_in_for_empty
 from steadfit.data.tables.dates import date_readings
 from steadfit.data.tables.numbers import duration_form, durations, number_readings, shared_affix, split_units
 from steadfit.data.tables.table import Table
@@ -75,9 +75,9 @@ def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, n
     table.refuse_unsaved_formulas(name)
     spelling = guess.spelling.model_copy(update={"list_length": table.list_lengths.get(name, 0)})
     if kind is None:
-        spelling = spelling.model_copy(update={"match": choose_match(table.cells[name])})
-        labels = read_categories(table.cells[name], spelling.match)
+        labels = read_categories(table.cells[name], match := choose_match(table.cells[name]))
         categories = labels.categories.tolist()
+        spelling = spelling.model_copy(update={"match": match, "empty_as": stand_in_for_empty(categories)})
         return StoredColumn(name=name, kind="category", spelling=spelling, categories=categories, keep=keep), labels
     values, spelling = read_numeric(table, texts, kind, spelling)
     unparsed = np.isnan(values) & ~texts.empty

@@ -90,7 +90,7 @@ def _fit_column(column: Column, values: pd.Series) -> InputColumn:
         # A new row is about as likely to hold an unseen category as a training row was to be the only one of its own.
         unknown = len(values) - commonest[commonest > 1].sum()
         usual = Usual(
-            empty=_share(counts.get("", 0), len(values)),
+            empty=_share(counts.get(column.spelling.empty_as, 0), len(values)),
             outside=_share(unknown, len(values)),
             closed=bool(len(values) >= CLOSED_ROWS and unknown <= CLOSED_SHARE * len(values)),
         )
@@ -179,6 +179,7 @@ def encode(frame: pd.DataFrame, spec: TableInput) -> np.ndarray:
 def _one_hot(block: np.ndarray, values: pd.Categorical, column: CategoryColumn) -> None:
     match = column.spelling.match
     known = {category_key(category, match): index for index, category in enumerate(column.categories)}
+    known[""] = known.get(category_key(column.spelling.empty_as, match), -1)
     index = np.array([known.get(category_key(text, match), -1) for text in values.categories.tolist()], int)
     index = index[values.codes]
     rows = np.flatnonzero(index >= 0)

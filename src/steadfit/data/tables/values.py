@@ -111,7 +111,7 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
         )
     if column.kind == "category":
         known = column.categories if isinstance(column, CategoryColumn) else []
-        return read_categories(faithful_cells(table, name, known, column.spelling.match), column.spelling.match)
+        return read_categories(faithful_cells(table, name, known, column.spelling), column.spelling.match)
     texts = distinct(table, name)
     values, _ = read_numeric(table, texts, column.kind, column.spelling)
     unparsed = np.isnan(values) & ~texts.empty & ~texts.text.isin(column.spelling.na_values).to_numpy()
