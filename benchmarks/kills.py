@@ -19,7 +19,7 @@ from harness import descendants, make_project, run, start
 
 DATASETS = {"digits": {"source": "conf/source/digits.yaml", "split": {"folds": 2}}}
 # Augmentation, dropout, batch norm and a schedule are all on.
-RUNS = {"a": {"dataset": "digits", "recipe": "cnn", "epochs": 120, "augment": {"shift": 1}, "accelerator": "cpu"}}
+RUNS = {"a": {"dataset": "digits", "recipe": "cnn", "epochs": 240, "augment": {"shift": 1}, "accelerator": "cpu"}}
 KILLS = {"configure": 2, "download": 2, "preprocess": 3, "train": 15, "evaluate": 4, "compare": 4}
 COMPARED = ("data/processed", "models", "reports/runs", "reports/comparison.json", "reports/summary.md")
 
