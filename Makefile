@@ -1,4 +1,4 @@
-# make        set up .venv and run the pipeline
+# make        set up .venv and run the pipeline. With TORCH=cpu, the set-up leaves out the CUDA libraries.
 # make test   lint, check types and test
 # make quick  the tests that are not marked slow
 # make long   the few end-to-end tests that take too long for `make test`
@@ -7,23 +7,35 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
+EXTRAS := pretrained,export,tune
+# uv compiles no module, so Python has to keep those that it compiles on first use.
+unexport PYTHONDONTWRITEBYTECODE
+
+# uv is many times faster than pip, but does not read pip's settings, such as a company's own index.
+install = $(BIN)/uv pip install -q --python $(1)/bin/python $(TORCH:%=--torch-backend %) $(2) \
+	|| { echo "uv failed, so pip takes over."; \
+	$(BIN)/pip --python $(1)/bin/python install $(TORCH:%=--extra-index-url https://download.pytorch.org/whl/%) $(2); }
+
+# dvc.lock and the metrics hold this machine's times and last digits. In a fresh clone that is no change of the user's.
+IS_FRESH := $(shell test ! -d build && test -z "$$(git status --porcelain 2>&1)" && echo yes)
+HIDE_RESULTS := $(if $(IS_FRESH),git ls-files dvc.lock reports | git update-index --assume-unchanged --stdin,true)
 
 .PHONY: all test quick long ui bench
 all: .venv/installed .git
 	@$(BIN)/steadfit check
-	@$(BIN)/dvc repro --keep-going; status=$$?; $(BIN)/steadfit scores && exit $$status
+	@STEADFIT_NO_TABLE=1 $(BIN)/dvc repro --keep-going; status=$$?; $(HIDE_RESULTS); $(BIN)/steadfit scores && exit $$status
 
-test: .venv/installed
+test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not long"
 
-quick: .venv/installed
+quick: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
-long: .venv/installed
+long: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m long
 
 ui: .venv/installed
@@ -32,15 +44,21 @@ ui: .venv/installed
 bench: .venv/installed .venv-keras/installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
-.venv-keras/installed: benchmarks/peers/requirements.txt
+.venv-keras/installed: benchmarks/peers/requirements.txt | .venv/installed
 	$(PYTHON) -m venv .venv-keras
-	.venv-keras/bin/pip install -r $<
+	@$(call install,.venv-keras,-r $<)
 	@touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) scripts/check_platform.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -c constraints.txt -e ".[all]"
+	$(BIN)/pip install -q -c constraints.txt uv
+	@echo "Installing the packages. On Linux that is several GB, unless TORCH=cpu."
+	@$(call install,.venv,-c constraints.txt -e ".[$(EXTRAS)]")
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	@$(call install,.venv,-c constraints.txt -e ".[all]")
 	@touch $@
 
 # DVC needs a git repository, and an unpacked archive has none.

@@ -77,8 +77,12 @@ stages:
         - src/steadfit/data/tables/text.py
         - src/steadfit/metrics.py
         - src/steadfit/models/backbone.py
+        - src/steadfit/models/classifier.py
         - src/steadfit/models/cnn.py
         - src/steadfit/models/dense.py
+        - src/steadfit/models/dense_arrays.py
+        - src/steadfit/models/dense_parts.py
+        - src/steadfit/models/gpu.py
         - src/steadfit/models/interface.py
         - src/steadfit/models/layers.py
         - src/steadfit/models/logistic.py
@@ -88,6 +92,7 @@ stages:
         - src/steadfit/models/own_code.py
         - src/steadfit/models/pretrained.py
         - src/steadfit/models/probe.py
+        - src/steadfit/models/products.py
         - src/steadfit/models/trees.py
         - src/steadfit/models/whitening.py
         - src/steadfit/schema/base.py
@@ -127,8 +132,12 @@ stages:
         - src/steadfit/evaluate
         - src/steadfit/metrics.py
         - src/steadfit/models/backbone.py
+        - src/steadfit/models/classifier.py
         - src/steadfit/models/cnn.py
         - src/steadfit/models/dense.py
+        - src/steadfit/models/dense_arrays.py
+        - src/steadfit/models/dense_parts.py
+        - src/steadfit/models/gpu.py
         - src/steadfit/models/interface.py
         - src/steadfit/models/layers.py
         - src/steadfit/models/logistic.py
@@ -138,6 +147,7 @@ stages:
         - src/steadfit/models/own_code.py
         - src/steadfit/models/pretrained.py
         - src/steadfit/models/probe.py
+        - src/steadfit/models/products.py
         - src/steadfit/models/trees.py
         - src/steadfit/models/whitening.py
         - src/steadfit/report

@@ -25,5 +25,5 @@ class TimedCheckpoint(Checkpoint):
 settings = RunSettings.read(paths.run_config(sys.argv[1]))
 job = Job(settings, Store(paths.PROCESSED / settings.dataset))
 with TemporaryDirectory(dir="build") as scratch:
-    seconds = job.run(0, 0, lambda _: None, TimedCheckpoint(Path(scratch, "point.pt"), "")).seconds
+    seconds = job.run(0, [0], lambda _: None, TimedCheckpoint(Path(scratch, "point.pt"), ""))[0].seconds
 print(f"{len(saves)} checkpoints took {sum(saves):.2f} s, which is {sum(saves) / seconds:.1%} of {seconds:.1f} s")

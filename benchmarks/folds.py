@@ -54,7 +54,7 @@ def trial(sample: int) -> list[tuple[bool, float, float, float]]:
         held_out, new = np.empty((len(SEEDS), ROWS, 2)), np.empty((len(SEEDS), FOLDS, POPULATION, 2))
         for fold in range(FOLDS):
             for seed in SEEDS:
-                trained, rows = job.run(seed, fold, lambda _: None), store.rows("test", fold)
+                trained, rows = job.run(seed, [fold], lambda _: None)[0], store.rows("test", fold)
                 offsets = trained.arrays.pop(DECISION)
                 loaded = load_model(settings.model_spec, trained.input.shape, 2, trained.arrays)
                 model = FoldModel(trained.input, loaded, offsets)

@@ -26,6 +26,7 @@ from steadfit.evaluate.stage import evaluate
 from steadfit.models import backbone
 from steadfit.schema.run import RunSettings
 from steadfit.train.familiar import _limit
+from steadfit.train.fit import fit as fit_network
 from steadfit.train.job import Job
 from steadfit.train.probe import fit_head
 from steadfit.train.stage import train
@@ -144,8 +145,8 @@ def test_a_damaged_cache_is_named(workspace, made_up_weights):
 
 def test_fine_tuning_that_does_harm_gives_the_probe(workspace, made_up_weights):
     add_photos(range(60), wrong=range(0, 60, 7))
-    probe = job_of(PROBE).run(0, 0, print).fit
-    tuned = job_of(TUNED | {"optimizer": {"lr": 0.5}, "steps": 1}).run(0, 0, print).fit
+    probe = job_of(PROBE).run(0, [0], print)[0].fit
+    tuned = job_of(TUNED | {"optimizer": {"lr": 0.5}, "steps": 1}).run(0, [0], print)[0].fit
     assert tuned.history[-1].val_loss > probe.val_loss
     assert (tuned.kept_step, tuned.val_score) == (0, probe.val_score)
     assert tuned.val_loss == pytest.approx(probe.val_loss, abs=1e-3)
@@ -155,7 +156,10 @@ def test_fine_tuning_that_does_harm_gives_the_probe(workspace, made_up_weights):
 def test_a_frozen_backbone_keeps_its_weights_even_with_two_heads(workspace, made_up_weights, name):
     add_photos(range(20))
     job = job_of(TUNED | {"model": {"backbone": name, "freeze": True}})
-    before, after = job.network.untuned(0, job.probe.head(0)), job.network.run(0, 0, print, None, job.probe.head(0))[0]
+    before, after = (
+        job.network.untuned(0, job.probe.head(0)),
+        fit_network([job.network.trainee(0, 0, job.probe.head(0))], print)[0].weights,
+    )
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
     assert changed == {"network.head.weight", "network.head.bias"}
 
@@ -205,6 +209,6 @@ def test_published_backbones_learn_from_a_few_photos(workspace, test_data, name)
     except UserError as error:
         assert "could not be downloaded" in str(error)
         pytest.skip("the pretrained weights cannot be downloaded")
-    fit = job.run(0, 0, print).fit
+    fit = job.run(0, [0], print)[0].fit
     assert fit.val_score >= fit.history[0].val_score >= 0.85
     assert fit.history[-1].val_score >= 0.85

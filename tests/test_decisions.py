@@ -131,7 +131,7 @@ def test_a_blend_gives_the_most_weight_to_its_best_member():
 def fitted(store, metric="auto", **entry):
     tables = ["d"] if store.info.input.kind == "table" else []
     job = Job(resolve_run({"dataset": "d", "seeds": [0]} | entry, {"d": metric}, tables)[0], store)
-    return job, job.run(0, 0, lambda _: None)
+    return job, job.run(0, [0], lambda _: None)[0]
 
 
 def answers(store, metric="auto", **entry):

@@ -276,7 +276,7 @@ def test_an_interrupted_blend_ends_as_if_it_had_not_been(project, monkeypatch, c
     whole, show = (paths.MODELS / "blend" / "weights.safetensors").read_bytes(), Progress.show
 
     def show_or_stop(self, task, step, *rest):
-        if task == (0, 1) and step > 3:
+        if task[0] == 0 and 1 in task[1] and step > 3:
             raise SystemExit(130)
         show(self, task, step, *rest)
 

@@ -12,7 +12,8 @@ from sklearn import metrics as reference
 from steadfit.errors import UserError
 from steadfit.evaluate import stage
 from steadfit.evaluate.stage import evaluate
-from steadfit.models.network import Classifier, build_classifier
+from steadfit.models.classifier import Classifier
+from steadfit.models.network import build_classifier
 from steadfit.report.files import MAX_CLASS_COLUMNS, as_text, prediction_writer
 from steadfit.schema.run import RunSettings
 

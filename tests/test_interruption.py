@@ -48,7 +48,7 @@ def stop_at(monkeypatch, seed, step, fold=0):
     show = Progress.show
 
     def show_or_stop(self, task, reached, *rest):
-        if task == (seed, fold) and reached > step:
+        if task[0] == seed and fold in task[1] and reached > step:
             raise SystemExit(130)
         show(self, task, reached, *rest)
 

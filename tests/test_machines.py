@@ -69,9 +69,9 @@ def card(workspace, monkeypatch):
 @pytest.mark.parametrize(("accelerator", "workers"), [("cpu", 1), ("cpu", 2), ("auto", 1)])
 def test_an_unusable_card_does_not_stop_a_training(card, monkeypatch, capsys, accelerator, workers):
     tried = []
-    monkeypatch.setattr(hardware, "_why_unusable", lambda *cards: tried.append(cards) or "The driver is too old")
+    monkeypatch.setattr(hardware, "why_unusable", lambda *cards: tried.append(cards) or "The driver is too old")
     job = Job(configured(accelerator=accelerator, optimizer="adam"), Store(paths.PROCESSED / "d"))
-    fits = run_all(lambda seed, send: job.run(seed, 0, send).fit, [0, 1], workers, lambda event: None)
+    fits = run_all(lambda seed, send: job.run(seed, [0], send)[0].fit, [0, 1], workers, lambda event: None)
     assert [fit.kept_step for fit in fits] == [job.steps(0)] * 2
     assert job.hardware.device == "cpu"
     assert tried == ([(0,)] if accelerator == "auto" else [])
@@ -80,13 +80,13 @@ def test_an_unusable_card_does_not_stop_a_training(card, monkeypatch, capsys, ac
 
 @pytest.mark.parametrize("accelerator", ["cuda", "gpu"])
 def test_insisting_on_an_unusable_card_is_an_error(card, monkeypatch, accelerator):
-    monkeypatch.setattr(hardware, "_why_unusable", lambda *cards: "The driver is too old")
+    monkeypatch.setattr(hardware, "why_unusable", lambda *cards: "The driver is too old")
     with pytest.raises(UserError, match=r"cannot use this machine's GPU: The driver is too old\. Update"):
         hardware.choose_device(configured(accelerator=accelerator))
 
 
 def test_a_usable_card_is_taken_and_stays_visible(card, monkeypatch):
-    monkeypatch.setattr(hardware, "_why_unusable", lambda *cards: None)
+    monkeypatch.setattr(hardware, "why_unusable", lambda *cards: None)
     assert hardware.choose_device(configured(accelerator="auto")) == "cuda"
     assert torch.cuda.is_available()
 
@@ -94,7 +94,7 @@ def test_a_usable_card_is_taken_and_stays_visible(card, monkeypatch):
 @pytest.mark.slow
 def test_the_trial_of_a_card_gives_torchs_own_reason(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
-    cause = hardware._why_unusable.__wrapped__(0)
+    cause = hardware.why_unusable.__wrapped__(0)
     assert "NVIDIA" in cause or "CUDA" in cause
     assert "\n" not in cause
 

@@ -7,9 +7,10 @@ from projects import ROOT
 
 from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
+from steadfit.models.classifier import Classifier
 from steadfit.models.dense import MAX_EMBEDDED, Dense
 from steadfit.models.losses import SmoothedCrossEntropy
-from steadfit.models.network import Classifier, build_classifier, load_network
+from steadfit.models.network import build_classifier, load_network
 from steadfit.train.scaling import fit_scaling
 
 PLAIN = {

@@ -33,6 +33,7 @@ from steadfit.train.fit import fit
 from steadfit.train.job import Job
 from steadfit.train.plan import Data
 from steadfit.train.stage import train
+from steadfit.train.trainee import Trainee
 from steadfit.train.workers import run_all
 
 SMALL_CNN = {"recipe": "cnn", "model": {"channels": [4, 8], "hidden": [16]}}
@@ -48,7 +49,7 @@ def job_of(dataset=DIGITS, **entry):
 
 
 def fitted(job, **changes):
-    return fit(replace(job.network.plan(0), **changes), job.network.data(0), 0, lambda event: None)
+    return fit([Trainee(replace(job.network.plan(0), **changes), job.network.data(0), 0)], lambda event: None)[0]
 
 
 def saved(seed):

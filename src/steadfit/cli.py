@@ -4,7 +4,7 @@ import argparse
 import os
 import signal
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from types import FrameType
@@ -14,11 +14,13 @@ from steadfit.imports import without_garbage_collection
 from steadfit.pipeline.guard import running
 from steadfit.scaffold.project_format import require_current_format
 from steadfit.terminal import protect_output
+from steadfit.tracking.aside import mlflow_aside
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 # Every command but these needs the project's dvc.yaml and conf/ to be of this release.
 WITHOUT_PIPELINE = ("init", "upgrade", "predict", "score", "export", "serve", "sync", "ui")
 STAGES = ("configure", "download", "preprocess", "train", "evaluate", "compare")
+RECORDED = ("train", "evaluate", "compare")  # in MLflow
 WARN_IF_OLDER = "pipeline.staleness:warn_if_older"
 RUN = "the name of a run in models/, or the path of such a folder"
 
@@ -36,7 +38,11 @@ def main() -> None:
         if extra := arguments.pop("extra"):
             require_extra(extra)
         functions = arguments.pop("functions")
-        with running(command, next(iter(arguments.values()), None)) if command in STAGES else nullcontext():
+        with ExitStack() as stack:
+            if command in STAGES:
+                stack.enter_context(running(command, next(iter(arguments.values()), None)))
+            if command in RECORDED:
+                stack.enter_context(mlflow_aside())
             for function in functions:
                 module, name = function.split(":")
                 with without_garbage_collection():

@@ -1,5 +1,6 @@
 """Loads a saved model, and turns examples into probabilities. Every answer that steadfit gives comes from here."""
 
+import math
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,8 @@ from steadfit.hashes import files_hash
 from steadfit.models.interface import Arrays, ImageModel, Model, load_model
 from steadfit.models.probe import Extractor
 from steadfit.schema.inputs import Input, TableInput
+
+GPU_WORK = 2e11  # multiplications. Two cores do as many in the few seconds that a GPU takes to start.
 
 
 @dataclass(frozen=True)
@@ -49,20 +52,23 @@ def _normalised(logits: np.ndarray) -> np.ndarray:
 class Predictor:
     """One seed's model, which is the mean of its folds' models. The default is the seed that was best on validation."""
 
-    def __init__(self, folder: Path, seed: int | None = None, cache: Path | None = None) -> None:
-        """`cache` is a folder for the features of a frozen backbone."""
+    def __init__(self, folder: Path, seed: int | None = None, cache: Path | None = None, examples: int = 0) -> None:
+        """`cache` is a folder for the features of a frozen backbone. Enough `examples` to come earn a GPU."""
         self.folder, self.manifest = folder, read_manifest(folder)
         expected, weights = self.manifest.weights_hash, folder / WEIGHTS
         if expected and not (weights.is_file() and files_hash([weights]) == expected):
             raise _damaged(folder)
+        self.device = "best" if _is_worth_a_gpu(self.manifest, examples) else "cpu"
         backbone = read_shared(folder, self.manifest, BACKBONE)
         self.extractor = (
-            Extractor(self.manifest.model, self.manifest.inputs[0].shape, backbone, cache) if backbone else None
+            Extractor(self.manifest.model, self.manifest.inputs[0].shape, backbone, cache, self.device)
+            if backbone
+            else None
         )
         self._load(self.manifest.best_seed if seed is None else seed)
 
     def _load(self, seed: int) -> None:
-        self.folds = _load_folds(self.folder, self.manifest, seed, self.extractor)
+        self.folds = _load_folds(self.folder, self.manifest, seed, self.extractor, self.device)
         familiar = read_shared(self.folder, self.manifest, FAMILIAR) if seed == self.manifest.best_seed else {}
         self.familiar = Familiar(**familiar) if familiar else None
 
@@ -103,7 +109,16 @@ class Predictor:
         return (probabilities * self.decision_weights).argmax(1)
 
 
-def _load_folds(folder: Path, manifest: Manifest, seed: int, extractor: Extractor | None) -> list[FoldModel]:
+def _is_worth_a_gpu(manifest: Manifest, examples: int) -> bool:
+    """Roughly, a network uses each weight once for every 200 pixels."""
+    shape = manifest.model.image_size or manifest.inputs[0].shape
+    multiplications = manifest.parameters * (math.prod(shape[:2]) / 200 if len(shape) > 1 else 1)
+    return manifest.settings.get("accelerator") != "cpu" and multiplications * examples >= GPU_WORK
+
+
+def _load_folds(
+    folder: Path, manifest: Manifest, seed: int, extractor: Extractor | None, device: str
+) -> list[FoldModel]:
     folds = []
     for fold, spec in enumerate(manifest.inputs):
         try:
@@ -111,7 +126,7 @@ def _load_folds(folder: Path, manifest: Manifest, seed: int, extractor: Extracto
             if not manifest.weights_hash and _look_damaged(arrays, own_network=bool(manifest.model.code_hash)):
                 raise _damaged(folder)
             offsets = arrays.pop(DECISION, np.zeros(len(manifest.classes)))  # format 1 has none
-            model = load_model(manifest.model, spec.shape, len(offsets), arrays, extractor)
+            model = load_model(manifest.model, spec.shape, len(offsets), arrays, extractor, device)
             folds.append(FoldModel(spec, model, offsets))
         except (SafetensorError, RuntimeError, FileNotFoundError):
             raise _damaged(folder) from None

@@ -1,5 +1,6 @@
 """Ranks the runs of each dataset, and writes the index, the summary and the datasets' pages."""
 
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -25,7 +26,7 @@ def compare() -> None:
     _write_report(comparisons, unfinished)
     for comparison in comparisons:
         _note_new_test_set(comparison)
-    _print(comparisons, unfinished)
+    _print([] if os.environ.get("STEADFIT_NO_TABLE") else comparisons, unfinished)
 
 
 def print_scores(settings: CompareSettings, older: dict[str, str]) -> None:

@@ -22,6 +22,7 @@ from steadfit.deploy.reading import (
     read_images,
     read_tables,
     require_columns,
+    rough_count,
     say,
 )
 from steadfit.errors import UserError
@@ -62,7 +63,7 @@ def predict(
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise UserError(f"--min-confidence is a probability from 0 to 1, not {min_confidence:g}. For 90%, write 0.9.")
     _check_paths(paths, out)
-    predictor = Predictor(find_bundle(run))
+    predictor = Predictor(find_bundle(run), examples=rough_count(paths))
     if out:
         check_replaceable(out, paths)
     classes, spec = predictor.manifest.classes, predictor.manifest.inputs[0]

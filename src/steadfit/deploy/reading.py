@@ -1,5 +1,6 @@
 """Reads new images and tables for a model, and names each example as the outputs do."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -40,6 +41,12 @@ class NewRows(NamedTuple):
     table: Table  # every column, as text
     names: list[str]  # of the table's rows
     rows: pd.DataFrame  # the model's columns, typed, by each row's position in `table`, less the bad rows
+
+
+def rough_count(paths: list[Path]) -> int:
+    """Of the examples there, before any is read. A table's row is taken to fill a thousand bytes."""
+    sizes = [path.stat().st_size // 1000 for path in paths if path.suffix.lower() in TABLE_SUFFIXES]
+    return len(paths) + sum(sizes) + sum(len(files) for path in paths for _, _, files in os.walk(path))
 
 
 def read_images(

@@ -17,7 +17,7 @@ from steadfit.data.store import Store
 from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
 from steadfit.data.tables.text import quoted
 from steadfit.deploy.outputs import check_replaceable, remembered
-from steadfit.deploy.reading import say
+from steadfit.deploy.reading import rough_count, say
 from steadfit.deploy.score_images import image_source, read_labelled_images
 from steadfit.deploy.score_tables import NewData, class_indices, read_labelled_rows
 from steadfit.errors import UserError
@@ -46,7 +46,7 @@ def score(
 ) -> NewScore:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    predictor = Predictor(find_bundle(run))
+    predictor = Predictor(find_bundle(run), examples=rough_count([path]))
     manifest, is_image = predictor.manifest, predictor.manifest.inputs[0].kind == "image"
     labelling = manifest.labelling.model_copy(update={"target": target or manifest.labelling.target})
     source = image_source(path, labelling, sheet, encoding) if is_image else path

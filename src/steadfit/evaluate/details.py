@@ -1,7 +1,6 @@
 """Looks closely at one seed's answers on the test set, for the run's page."""
 
 import numpy as np
-from sklearn import metrics
 
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
@@ -35,6 +34,8 @@ def seed_details(
 
 
 def _two_classes(store: Store, logs: np.ndarray, predicted: np.ndarray, predictor: Predictor) -> TwoClasses:
+    from sklearn.metrics import precision_recall_curve  # slow to import, and only two classes need it
+
     whole, positive = TestSet.of(store, "accuracy"), store.info.positive
     members, log_odds = one_against_rest(whole.labels, logs, positive)[0]
 
@@ -55,5 +56,5 @@ def _two_classes(store: Store, logs: np.ndarray, predicted: np.ndarray, predicto
             (at, own.mean(), own[members].mean(), members[own].mean() if own.any() else np.nan)
             for at, own in taken.items()
         ],
-        curve=metrics.precision_recall_curve(members, log_odds)[:2],
+        curve=precision_recall_curve(members, log_odds)[:2],
     )

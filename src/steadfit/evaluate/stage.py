@@ -35,7 +35,8 @@ def evaluate(run: str) -> None:
     store = Store(paths.PROCESSED / manifest.dataset)
     manifest.check_data(run, store.info)
     seeds = manifest.seeds
-    predictors = Predictor(bundle, cache=paths.FEATURES).each_seed()
+    answers = len(seeds) * sum(len(store.held_out(split)[0]) for split in HELD_OUT)
+    predictors = Predictor(bundle, cache=paths.FEATURES, examples=answers).each_seed()
     logs = {split: _save_log_probabilities(run, predictors, store, split) for split in HELD_OUT}
 
     offsets = np.array([[fold.offsets for fold in predictor.folds] for predictor in predictors])

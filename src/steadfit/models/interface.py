@@ -6,10 +6,12 @@ from typing import Protocol, cast
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
+from steadfit.models.dense_arrays import DenseArrays
 from steadfit.models.logistic import Logistic
 from steadfit.models.probe import Extractor, Probe
 from steadfit.models.trees import Trees
 from steadfit.schema.model import ModelSpec
+from steadfit.schema.network import DENSE
 
 Arrays = dict[str, np.ndarray]
 
@@ -68,13 +70,18 @@ def mix(logs: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def load_model(
-    spec: ModelSpec, shape: tuple[int, ...], num_classes: int, arrays: Arrays, extractor: Extractor | None = None
+    spec: ModelSpec,
+    shape: tuple[int, ...],
+    num_classes: int,
+    arrays: Arrays,
+    extractor: Extractor | None = None,
+    device: str = "cpu",
 ) -> Model:
     """A saved model, ready to answer. `shape` is that of one example. A probe needs its run's `extractor`."""
     if calibration := under(CALIBRATION, arrays):
         own = {name: array for name, array in arrays.items() if not name.startswith(CALIBRATION)}
         return Calibrated(
-            load_model(spec, shape, num_classes, own, extractor), calibration["scale"], calibration["shift"]
+            load_model(spec, shape, num_classes, own, extractor, device), calibration["scale"], calibration["shift"]
         )
     match spec.kind:
         case "logistic":
@@ -87,9 +94,12 @@ def load_model(
             used = np.flatnonzero(weights := arrays["weights"])  # a member with no weight is not saved
             parts = [(spec.members[index], under(f"{spec.members[index].kind}/", arrays)) for index in used]
             return Blend([load_model(member, shape, num_classes, own) for member, own in parts], weights[used])
-    from steadfit.models.network import load_network  # torch takes a second to import
+    if spec.target == DENSE and not spec.image_size:
+        return DenseArrays(spec, shape, num_classes, arrays)
+    from steadfit.models.gpu import placed  # torch takes seconds to import
+    from steadfit.models.network import load_network
 
-    return load_network(spec, shape, num_classes, arrays)
+    return placed(load_network(spec, shape, num_classes, arrays), device)
 
 
 def learnt_values(arrays: Arrays) -> int:

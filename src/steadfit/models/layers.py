@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from steadfit.models.dense_parts import Dropout
 from steadfit.schema.network import Activation, Init, by_layer
 
 ACTIVATIONS: dict[Activation, type[nn.Module]] = {
@@ -44,7 +45,7 @@ def dense_layers(
             layers.append(nn.BatchNorm1d(size))
         layers += activation_layers(activation)
         if dropout:
-            layers.append(nn.Dropout(dropout))
+            layers.append(Dropout(dropout))
         width = size
     return [*layers, nn.Linear(width, num_classes)]
 

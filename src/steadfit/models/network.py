@@ -1,104 +1,24 @@
-"""A neural network as a model: its layers together with the scaling of their inputs."""
+"""Builds the network that a run's settings or a saved model name."""
 
-import math
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import nn
 
 from steadfit import paths
 from steadfit.errors import UserError
 from steadfit.models.backbone import Backbone
+from steadfit.models.classifier import Classifier
 from steadfit.models.own_code import is_own, own_code_hash, own_folder
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import BUILT_IN, FORMAT_1_PRETRAINED
-
-
-class Classifier(nn.Module):
-    """Takes inputs as they are stored, (n, height, width, channels) in 0–255 or (n, features), and gives logits."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(
-        self, network: nn.Module, shape: tuple[int, ...], mirror: bool, size: tuple[int, int] | None = None
-    ) -> None:
-        super().__init__()
-        self.network, self.shape, self.mirror, self.size = network, shape, mirror, size
-        # Convolutions are faster on channels-last memory, but a network that calls `view` fails on it.
-        self.channels_last = getattr(network, "channels_last", False)
-        if self.channels_last:
-            network.to(memory_format=torch.channels_last)
-        self.register_buffer("mean", torch.zeros(shape[-1]))
-        self.register_buffer("deviation", torch.ones(shape[-1]))
-
-    def scale(self, x: Tensor) -> Tensor:
-        if x.ndim == 2:
-            return (x - self.mean) / self.deviation
-        # Repeated along a whole row of pixels, which vectorises where three channels do not.
-        mean, deviation = (values.repeat(x.shape[2], 1) for values in (self.mean, self.deviation))
-        x = x.to(torch.float32, copy=True).sub_(mean).div_(deviation).permute(0, 3, 1, 2)  # channels first
-        if self.size and x.shape[2:] != self.size:
-            x = resize(x, self.size)
-        return x if self.channels_last else x.contiguous()
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.scale(x)
-        return (self.network(x) + self.network(x.flip(3))) / 2 if self.mirror else self.network(x)
-
-    @torch.inference_mode()
-    def logits(self, x: np.ndarray) -> np.ndarray:
-        return torch.cat([self(batch).cpu() for batch in self._batches(x)]).numpy()
-
-    @torch.inference_mode()
-    def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The features are what the last linear layer is given, or the logits if the network ends another way."""
-        logits, features = [], []
-        for batch in self._batches(x):
-            with _LastLinear() as last:
-                logits.append(self(batch))
-            features.append(last.input.flatten(1) if last.input.shape[:1] == batch.shape[:1] else logits[-1])
-        restore = getattr(self.network, "unstandardised", torch.as_tensor)
-        return torch.cat(logits).cpu().numpy(), restore(torch.cat(features)).cpu().numpy()
-
-    def _batches(self, x: np.ndarray) -> Iterator[Tensor]:
-        size = inference_batch_size(self.shape)
-        return (torch.tensor(x[start : start + size], device=self.mean.device) for start in range(0, len(x), size))
-
-    def first_layer(self) -> np.ndarray | None:
-        shape = (*self.size, self.shape[2]) if self.size else self.shape
-        layer = next((layer for layer in self.network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)), None)
-        if layer is None or not getattr(self.network, "weighs_inputs", True):
-            return None
-        weights = layer.weight.detach().numpy()
-        if weights.ndim == 4:
-            return weights.transpose(0, 2, 3, 1) if len(shape) == 3 and weights.shape[1] in (1, 3) else None
-        if weights.shape[1] != math.prod(shape):  # a user's own network need not take the input as it is
-            return None
-        return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if len(shape) == 3 else weights
-
-
-class _LastLinear(TorchFunctionMode):
-    """Unlike a hook on a layer, this sees only its own thread's calls."""
-
-    input = torch.zeros(())
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is nn.functional.linear and args and args[0].ndim > 1:
-            self.input = args[0]
-        return function(*args, **kwargs or {})
-
-
-def resize(x: Tensor, size: tuple[int, int]) -> Tensor:
-    return nn.functional.interpolate(x, size, mode="bilinear", antialias=True)
 
 
 def published_backbone(spec: ModelSpec, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -171,8 +91,3 @@ def _locate(target: str) -> Any:
         return pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"The `_target_` {target} cannot be imported: {error}") from None
-
-
-def inference_batch_size(shape: tuple[int, ...]) -> int:
-    """Few enough examples for their activations to stay in the processor's cache."""
-    return max(8, min(4096, 2**18 // math.prod(shape)))

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from steadfit.errors import UserError
+from steadfit.models.dense_arrays import DenseArrays
 from steadfit.models.interface import Blend, Calibrated, Model
 from steadfit.models.logistic import Logistic
 from steadfit.models.probe import Probe
@@ -58,6 +59,10 @@ def add_model(nodes: Nodes, model: Model, x: str) -> str:
             if not nodes.features:  # all folds share the backbone
                 nodes.features = _add_network(nodes, model.extractor.network, x)
             return add_model(nodes, model.head, nodes.features)
+        case DenseArrays():
+            from steadfit.models.network import load_network
+
+            return _add_network(nodes, load_network(model.spec, model.shape, model.num_classes, model.arrays), x)
         case Trees():
             sums = _add_trees(nodes, model, x)
             return nodes.add("Log", nodes.add("Add", sums, _single(FLOOR))) if model.is_forest else sums

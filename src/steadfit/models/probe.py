@@ -30,9 +30,10 @@ class Extractor:
 
     @cached_property
     def network(self) -> Any:
-        from steadfit.models.network import frozen_backbone  # torch and timm take seconds to import
+        from steadfit.models.gpu import placed  # torch and timm take seconds to import
+        from steadfit.models.network import frozen_backbone
 
-        return frozen_backbone(self.spec, self.shape, self.arrays).to(self.device)
+        return placed(frozen_backbone(self.spec, self.shape, self.arrays), self.device)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """float32 (n, features)."""
@@ -54,7 +55,7 @@ class Extractor:
     def _cache_name(self) -> str:
         """The backbone, by which `steadfit clean` knows the file, and a hash of all that decides the features."""
         digest = hashlib.sha256(repr((self.spec.arguments["backbone"], self.spec.image_size, self.shape)).encode())
-        for name in ("backbone.py", "network.py"):
+        for name in ("backbone.py", "classifier.py", "network.py"):
             digest.update(Path(__file__).with_name(name).read_bytes())
         for name in sorted(self.arrays):
             digest.update(self.arrays[name].tobytes())

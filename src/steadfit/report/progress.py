@@ -11,7 +11,7 @@ SHOWN_LAYERS = 30
 ESTIMATE_AFTER_SECONDS = 3
 STOPS = {"budget": "", "patience": ", stopped for lack of progress", "target": ", stopped on reaching the target"}
 
-Task = tuple[int, int]  # seed, fold
+Task = tuple[int, tuple[int, ...]]  # a seed, and those of its folds that train at once
 
 
 def layer_table(layers: list[Layer], parameters: int) -> str:
@@ -25,7 +25,7 @@ def layer_table(layers: list[Layer], parameters: int) -> str:
 class Progress:
     def __init__(self, steps: dict[Task, int], workers: int, metric: Metric) -> None:
         self.steps, self.metric, self.name = steps, metric, METRIC_NAMES[metric]
-        self.folds = len({fold for _, fold in steps})
+        self.folds = len({fold for _, folds in steps for fold in folds})
         self.rounds = -(-len(steps) // workers)
         self.done: dict[Task, int] = {}
         self.finished: dict[int, list[tuple[Fit, float]]] = {}  # by seed
@@ -34,7 +34,8 @@ class Progress:
         self.bar = tqdm(total=sum(steps.values()), unit="step", leave=False, disable=None)
 
     def show(self, task: Task, step: int, seconds: float, points: list[dict[str, float]], message: str | None) -> None:
-        name = f"Seed {task[0]}" + (f", fold {task[1]}" if self.folds > 1 else "")
+        seed, folds = task
+        name = f"Seed {seed}" + (f", fold {' and '.join(map(str, folds))}" if len(folds) < self.folds else "")
         if message:
             self.bar.write(f"{name} {message}.")
         if points:
@@ -47,16 +48,17 @@ class Progress:
                 self.estimated = True
         self._advance(task, step)
 
-    def finish(self, fit: Fit, seconds: float) -> None:
-        self._advance((fit.seed, fit.fold), self.steps[fit.seed, fit.fold])
-        (own := self.finished.setdefault(fit.seed, [])).append((fit, seconds))
+    def finish(self, task: Task, fits: list[tuple[Fit, float]]) -> None:
+        """Each fit comes with its seconds."""
+        self._advance(task, self.steps[task])
+        (own := self.finished.setdefault(task[0], [])).extend(fits)
         if len(own) == self.folds:
             kept = mean_point([fit.kept for fit, _ in own])
-            when = f"at epoch {kept.epoch:.4g}, " if self.steps[fit.seed, fit.fold] > 1 else ""
+            when = f"at epoch {kept.epoch:.4g}, " if self.steps[task] > 1 else ""
             when = when if kept.step else "from the probe, which fine-tuning did not beat, "
-            note = STOPS[fit.stopped_by] if self.folds == 1 else f" for {self.folds} folds"
+            note = STOPS[own[0][0].stopped_by] if self.folds == 1 else f" for {self.folds} folds"
             self.bar.write(
-                f"Seed {fit.seed}: validation {self.name} {show(self.metric, kept.val_score)} "
+                f"Seed {task[0]}: validation {self.name} {show(self.metric, kept.val_score)} "
                 f"{when}in {sum(seconds for _, seconds in own):.1f} s{note}"
             )
 

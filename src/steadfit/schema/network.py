@@ -150,10 +150,10 @@ class ProbeSettings(BackboneSettings):
     c: Annotated[float | Literal["auto"], PlainValidator(_auto_or_positive)]  # as in `logistic`
 
 
-PROBE = "steadfit.models.probe.Probe"
+DENSE, PROBE = "steadfit.models.dense.Dense", "steadfit.models.probe.Probe"
 PRETRAINED, FORMAT_1_PRETRAINED = "steadfit.models.pretrained.Pretrained", "steadfit.models.format_1.Pretrained"
 BUILT_IN: dict[str, type[NetworkSettings]] = {
-    "steadfit.models.dense.Dense": DenseSettings,
+    DENSE: DenseSettings,
     "steadfit.models.cnn.Cnn": CnnSettings,
     PRETRAINED: PretrainedSettings,
     PROBE: ProbeSettings,

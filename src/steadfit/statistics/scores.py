@@ -3,7 +3,6 @@
 from typing import get_args
 
 import numpy as np
-from sklearn.calibration import calibration_curve
 
 from steadfit.metrics import RANKING_METRICS, ClassMetric, Metric, score
 
@@ -39,6 +38,7 @@ def confidence_of(logs: np.ndarray) -> np.ndarray:
 
 def reliability(correct: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean confidence, the accuracy and the count of each bin of confidence that is not empty."""
-    accuracy, mean_confidence = calibration_curve(correct, confidence, pos_label=True, n_bins=CALIBRATION_BINS)
-    counts = np.bincount(np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence))
-    return mean_confidence, accuracy, counts[counts > 0]
+    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence)
+    counts, confidences, hits = (np.bincount(bins, weights) for weights in (None, confidence, correct))
+    filled = counts > 0
+    return confidences[filled] / counts[filled], hits[filled] / counts[filled], counts[filled]

@@ -3,13 +3,17 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
+from steadfit.tracking.aside import aside
 from steadfit.tracking.client import TrackingError, check_store, connect
 from steadfit.tracking.parent_run import ParentRun, status_after
 from steadfit.tracking.sync import complete_training, warn
 
 FLUSH_SECONDS = 5  # a call to MLflow takes as long as dozens of a small network's steps
+
+Points = list[dict[str, float]]
 
 
 class LiveRecord:
@@ -19,20 +23,18 @@ class LiveRecord:
         self, run: str, settings: dict[str, Any], data_hash: str, environment: dict[str, str], key: str
     ) -> None:
         self.run = run
-        self.pending: dict[int, list[dict[str, float]]] = {}
+        self.pending: dict[int, Points] = {}
         self.flushed = time.monotonic()
         self.online = True
         try:
-            check_store()
-            with connect() as tracker:
-                self.parent = ParentRun.open(tracker, run, settings, data_hash, environment, key)
+            self.parent = _open(run, settings, data_hash, environment, key)
         except TrackingError as error:
             raise TrackingError(f"{error}\nNothing was trained.") from None
 
     def __enter__(self) -> Self:
         return self
 
-    def add(self, seed: int, points: list[dict[str, float]]) -> None:
+    def add(self, seed: int, points: Points) -> None:
         self.pending.setdefault(seed, []).extend(points)
         if self.online and time.monotonic() - self.flushed > FLUSH_SECONDS:
             self._flush()
@@ -40,16 +42,14 @@ class LiveRecord:
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
         if kind and self.online:
             self._flush()
-        with self._warning_on_failure(), connect() as tracker:
-            if kind:
-                self.parent.end(tracker, status_after(kind))
-            else:
-                complete_training(tracker, self.parent, self.run)
+        with self._warning_on_failure():
+            _close(self.parent, self.run, status_after(kind))
 
     def _flush(self) -> None:
-        with self._warning_on_failure(), connect() as tracker:
-            for seed, points in self.pending.items():
-                self.parent.log_curves(tracker, self.parent.children[seed], points)
+        with self._warning_on_failure():
+            # Nothing is known of the steps until this returns, since a part of the batch may arrive.
+            parent, self.parent = self.parent, replace(self.parent, last_steps={})
+            self.parent = _log_curves(parent, self.pending)
         self.pending, self.flushed = {}, time.monotonic()
 
     @contextmanager
@@ -60,4 +60,27 @@ class LiveRecord:
             if self.online:
                 warn(error)
             self.online = False
-            self.parent.last_steps.clear()  # a part of the last batch may have arrived
+
+
+@aside
+def _open(run: str, settings: dict[str, Any], data_hash: str, environment: dict[str, str], key: str) -> ParentRun:
+    check_store()
+    with connect() as tracker:
+        return ParentRun.open(tracker, run, settings, data_hash, environment, key)
+
+
+@aside
+def _log_curves(parent: ParentRun, by_seed: dict[int, Points]) -> ParentRun:
+    with connect() as tracker:
+        for seed, points in by_seed.items():
+            parent.log_curves(tracker, parent.children[seed], points)
+    return parent
+
+
+@aside
+def _close(parent: ParentRun, run: str, status: str) -> None:
+    with connect() as tracker:
+        if status == "FINISHED":
+            complete_training(tracker, parent, run)
+        else:
+            parent.end(tracker, status)

@@ -15,6 +15,7 @@ from steadfit import paths
 from steadfit.bundle.manifest import MANIFEST, model_hash, read_manifest, saved_scores
 from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
+from steadfit.tracking.aside import aside
 from steadfit.tracking.client import Measurement, Run, Tracker, TrackingError, connect
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.tracking.parent_run import MODEL_TAG, RUN_TAG, ParentRun
@@ -47,11 +48,13 @@ def warning_on_failure() -> Iterator[None]:
         warn(error)
 
 
+@aside
 def log_evaluation(run: str) -> None:
     with warning_on_failure(), connect() as tracker:
         _complete(tracker, run)
 
 
+@aside
 def log_comparison() -> None:
     with warning_on_failure():
         sync()

@@ -1,7 +1,5 @@
 """Which examples each step sees. That depends on the seed and the step alone, so training can resume anywhere."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -25,6 +23,10 @@ class Burst(NamedTuple):
     y: Tensor
     draws: Tensor | None  # for the augmentation
     sizes: list[int]  # of the batches
+
+    def to(self, device: torch.device) -> "Burst":
+        draws = None if self.draws is None else self.draws.to(device)
+        return Burst(self.x.to(device), self.y.to(device), draws, self.sizes)
 
 
 def batch_sizes(examples: int, batch_size: int) -> list[int]:
@@ -71,32 +73,6 @@ class Batches:
         rows = order[part]
         x, y = self.x.index_select(0, rows), self.y.index_select(0, rows)
         return Burst(x, y, None if draws is None else draws[part], self.sizes[first:last])
-
-
-@dataclass
-class TrainingLoader:
-    """The steps up to the next validation."""
-
-    batches: Batches
-    spans: list[range]
-
-    def __len__(self) -> int:
-        return len(self.spans)
-
-    def __iter__(self) -> Iterator[Burst]:
-        return map(self.batches.burst, self.spans)
-
-
-@dataclass
-class ValidationLoader:
-    data: Data
-    batch_size: int
-
-    def __len__(self) -> int:
-        return -(-len(self.data.val_rows) // self.batch_size)
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self.data.x.index_select(0, rows) for rows in self.data.val_rows.split(self.batch_size))
 
 
 def shard(burst: Burst, group: ProcessGroup, loss: nn.Module) -> tuple[Burst, Tensor | None]:

@@ -18,7 +18,7 @@ MIN_SECONDS = 2.0
 
 @dataclass
 class Checkpoint:
-    """The latest state of one fit."""
+    """The latest state of one fit, or of a stack of them."""
 
     path: Path
     key: str  # a hash of the settings, data and code that led here
@@ -33,14 +33,16 @@ class Checkpoint:
         saved, key = plan.group.gather((saved, self.key))[0]  # only the first process has the file
         if saved is None:
             return None
-        if saved["key"] != key or not _would_reach(plan, state := State(**saved["state"])):
+        states = [State(**state) for state in saved["states"]] if saved["key"] == key else []
+        if not (states and all(_would_reach(plan, state) for state in states)):
             return "starts over, since the settings, data or code have changed"
-        learner.classifier.load_state_dict(saved["weights"])
+        learner.classifiers.load_state_dict(saved["weights"])
         learner.optimizer.load_state_dict(saved["optimizer"])
-        learner.state = state
-        if state.stopped_by or state.step == plan.steps:
+        for trainee, state in zip(learner.trainees, states, strict=True):
+            trainee.state = state
+        if (step := learner.leader.state.step) == plan.steps or learner.has_stopped:
             return "has finished already"
-        return f"goes on from step {state.step:,} of {plan.steps:,}"
+        return f"goes on from step {step:,} of {plan.steps:,}"
 
     def save_if_due(self, learner: Learner) -> None:
         if time.monotonic() >= self.due:
@@ -52,8 +54,8 @@ class Checkpoint:
         started = time.monotonic()
         content = {
             "key": self.key,
-            "state": vars(learner.state),
-            "weights": learner.classifier.state_dict(),
+            "states": [vars(trainee.state) for trainee in learner.trainees],
+            "weights": learner.classifiers.state_dict(),
             "optimizer": learner.optimizer.state_dict(),
         }
         try:

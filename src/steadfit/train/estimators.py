@@ -8,16 +8,15 @@ import signal
 import sys
 import warnings
 from concurrent.futures import Executor, ProcessPoolExecutor
-from functools import cache
-from threading import Thread
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from steadfit.errors import UserError
+from steadfit.machine import end_with_parent
 from steadfit.models.trees import Tree, pack
-from steadfit.train.workers import exit_with_parent
 
 UNSEEN_LOGIT = -30.0  # of a class with no training example
 MAX_LEAVES = 2048  # of a tree in a forest, which bounds a model's size
@@ -88,12 +87,8 @@ def fit_boosting(rows: Rows, seed: int, **settings: Any) -> dict[str, np.ndarray
 
 @cache
 def _own_process() -> Executor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
-
-
-def _end_with_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, and with no traceback
-    Thread(target=exit_with_parent, daemon=True).start()
+    at_once = signal.SIG_DFL  # and with no traceback
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), partial(end_with_parent, on_ctrl_c=at_once))
 
 
 def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> dict[str, np.ndarray]:

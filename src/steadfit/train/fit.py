@@ -1,9 +1,9 @@
-"""Fits one network with Lightning."""
+"""Fits a network, or a stack of them, with Lightning."""
 
 import logging
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from steadfit.train.checkpoint import Checkpoint
 from steadfit.train.learner import Learner
-from steadfit.train.plan import Data, Diverged, Plan, State
+from steadfit.train.plan import Diverged, State
+from steadfit.train.trainee import Trainee
 
 MAX_LOSS_GROWTH = 100  # a finite loss has diverged if it grows this many times, and ends above its start
 
@@ -33,24 +34,29 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    plan: Plan, data: Data, seed: int, log: Callable[[FitEvent], None], checkpoint: Checkpoint | None = None
-) -> Fitted:
-    learner = Learner(plan, data, seed)
+    trainees: Sequence[Trainee], log: Callable[[FitEvent], None], checkpoint: Checkpoint | None = None
+) -> list[Fitted]:
+    """More than one trainee is a stack: networks of one shape, with as many steps in an epoch."""
+    learner = Learner(trainees)
     message = checkpoint.restore(learner) if checkpoint else None
-    state = learner.state
+    state = learner.leader.state
     log(FitEvent(state.step, state.seconds, list(state.history), message))
-    if (periods := len(plan.validations) - len(state.history)) and not state.stopped_by:
+    if (periods := len(learner.plan.validations) - len(state.history)) and not learner.has_stopped:
         _run_trainer(learner, periods, _Monitor(log, checkpoint))
+    results = [*map(_result, trainees)]
+    if checkpoint:
+        checkpoint.save(learner)
+    return results
 
+
+def _result(trainee: Trainee) -> Fitted:
+    state = trainee.state
     assert state.first_loss is not None
     first, losses = state.first_loss.item(), [point["train_loss"] for point in state.history]
     if max(losses) > MAX_LOSS_GROWTH * max(first, 1) and losses[-1] > first:
         raise Diverged(f"the loss grew from {first:.3g} to {max(losses):.3g}")
-    if checkpoint:
-        checkpoint.save(learner)
-    if plan.keep != "last":
-        return Fitted(state, int(state.history[state.best]["step"]), state.best_weights)
-    return Fitted(state, state.step, learner.weights())
+    kept_step = state.step if trainee.plan.keep == "last" else int(state.history[state.best]["step"])
+    return Fitted(state, kept_step, state.best_weights or trainee.weights())
 
 
 def _run_trainer(learner: Learner, periods: int, monitor: Callback) -> None:
@@ -77,18 +83,19 @@ class _Monitor(Callback):
     started: float = 0.0
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
-        self.started = time.perf_counter() - learner.state.seconds
+        self.started = time.perf_counter() - learner.leader.state.seconds
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any) -> None:
         if not trainer.is_last_batch:  # a checkpoint after the last batch would skip the validation that follows
             self._report(learner, [])
 
     def on_validation_end(self, trainer: Trainer, learner: Any) -> None:
-        self._report(learner, learner.state.history[-1:])
+        self._report(learner, learner.leader.state.history[-1:])
 
     def _report(self, learner: Learner, points: list[dict[str, float]]) -> None:
-        state = learner.state
-        state.seconds = time.perf_counter() - self.started
-        self.log_event(FitEvent(state.step, state.seconds, points))
+        seconds = time.perf_counter() - self.started
+        for trainee in learner.trainees:
+            trainee.state.seconds = seconds
+        self.log_event(FitEvent(learner.leader.state.step, seconds, points))
         if self.checkpoint:
             self.checkpoint.save_if_due(learner)

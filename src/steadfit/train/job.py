@@ -2,12 +2,12 @@
 
 import pkgutil
 import time
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.special import expit, log_softmax
+from threadpoolctl import threadpool_limits
 
 from steadfit.bundle.weights import BACKBONE, DECISION, FAMILIAR, TRAINING_ANSWERS
 from steadfit.data.inputs import encode, fit_input
@@ -24,13 +24,14 @@ from steadfit.train.calibration import fit_scale, fit_shift, fit_weights
 from steadfit.train.checkpoint import Checkpoint
 from steadfit.train.estimators import Rows
 from steadfit.train.familiar import fit_familiar
-from steadfit.train.fit import FitEvent
+from steadfit.train.fit import FitEvent, fit
 from steadfit.train.hardware import choose_hardware
 from steadfit.train.network import NetworkTrainer, reported_as
 from steadfit.train.plan import Fold
 from steadfit.train.probe import ProbeTrainer
 
 TRAINING_SAMPLE = 2000  # rows that give the training loss of a model with no learning curve
+ALL_FOLDS_BYTES = 2**28  # of encoded data, up to which every fold stays in memory
 
 
 class Trained(NamedTuple):
@@ -72,29 +73,54 @@ class Job:
         for group, code_hash in settings.own_code.items():
             if code_hash != own_code_hash(getattr(settings, group).target):
                 raise UserError("its code has changed since the settings were read. Run `dvc repro` again.", group)
-        self.fold = lru_cache(maxsize=1)(self._prepare_fold)
+        self._folds = {0: self._prepare_fold(0)}
+        self._holds_all_folds = self._folds[0].x.nbytes * info.folds <= ALL_FOLDS_BYTES
         settings.check_input(self.fold(0).input.shape)
         self.network = NetworkTrainer(settings, store, self.fold) if settings.has_network else None
         fits = len(settings.seeds) * info.folds
         self.hardware = self.network.hardware if self.network else choose_hardware(settings, 0, fits)
+        threadpool_limits(self.hardware.threads, "blas")
         with reported_as("model"):
             self.probe = ProbeTrainer(self.spec, store, self.hardware) if settings.has_backbone else None
+
+    def fold(self, fold: int) -> Fold:
+        if fold not in self._folds:
+            self._folds = (self._folds if self._holds_all_folds else {}) | {fold: self._prepare_fold(fold)}
+        return self._folds[fold]
 
     def steps(self, fold: int) -> int:
         return self.network.steps(fold) if self.network else 1
 
+    def stacks(self) -> list[tuple[int, ...]]:
+        """The folds that train at once. Seeds never share a stack, so that none has a say in another's model."""
+        stacks: dict[Any, tuple[int, ...]] = {}
+        for fold in range(self.store.info.folds):
+            key = (self.network.stack_key(fold) if self.network and self._holds_all_folds else None) or fold
+            stacks[key] = (*stacks.get(key, ()), fold)
+        return [*stacks.values()]
+
     def run(
-        self, seed: int, fold: int, log: Callable[[FitEvent], None], checkpoint: Checkpoint | None = None
-    ) -> Trained:
+        self, seed: int, folds: Sequence[int], log: Callable[[FitEvent], None], checkpoint: Checkpoint | None = None
+    ) -> list[Trained]:
+        """`folds` are one of `stacks`, or any single fold."""
         # A seed's folds are unrelated, so that each adds to what is known of the seeds' variance.
-        own_seed = int(np.random.SeedSequence([seed, fold]).generate_state(1)[0]) if fold else seed
-        members = [self._fit(spec, fold, own_seed, log, checkpoint) for spec in self.spec.members or [self.spec]]
-        trained = self._finish(seed, fold, members)
-        if self.network and self.probe:
-            arrays = self.network.untuned(fold, self.probe.head(fold))
-            untuned = members[0]._replace(arrays=arrays, unweighting=0 * members[0].unweighting, curve={})
-            return self._better_of(self._finish(seed, fold, [untuned]), trained)
-        return trained
+        seeds = {
+            fold: int(np.random.SeedSequence([seed, fold]).generate_state(1)[0]) if fold else seed for fold in folds
+        }
+        networks = self._fit_networks(self.network, seeds, log, checkpoint) if self.network else {}
+        results = []
+        for fold in folds:
+            specs = self.spec.members or [self.spec]
+            members = [
+                networks[fold] if spec.kind == "network" else self._fit(spec, fold, seeds[fold]) for spec in specs
+            ]
+            trained = self._finish(seed, fold, members)
+            if self.network and self.probe:
+                arrays = self.network.untuned(fold, self.probe.head(fold))
+                untuned = members[0]._replace(arrays=arrays, unweighting=0 * members[0].unweighting, curve={})
+                trained = self._better_of(self._finish(seed, fold, [untuned]), trained)
+            results.append(trained)
+        return results
 
     def shared_arrays(self, shipped: Trained) -> Arrays:
         """What belongs to the whole run. `shipped` is the first fold of the best seed."""
@@ -109,25 +135,38 @@ class Job:
             arrays |= prefixed(FAMILIAR, fit_familiar(model, self.fold(0))._asdict())
         return arrays
 
-    def _fit(
-        self, spec: ModelSpec, fold: int, seed: int, log: Callable[[FitEvent], None], checkpoint: Checkpoint | None
-    ) -> Member:
-        data, began = self.fold(fold), time.perf_counter()
-        head = self.probe.head(fold) if self.probe else None
-        if self.network and spec.kind == "network":
-            probing = time.perf_counter() - began if head else 0
-            arrays, curve, seconds = self.network.run(fold, seed, log, checkpoint, head)
-            return Member(
-                spec, arrays, self.network.parameters, probing + seconds, self.network.unweighting(fold), curve
+    def _fit_networks(
+        self,
+        network: NetworkTrainer,
+        seeds: dict[int, int],
+        log: Callable[[FitEvent], None],
+        checkpoint: Checkpoint | None,
+    ) -> dict[int, Member]:
+        """`seeds` and the results are by fold. A stack's folds share its time."""
+        began = time.perf_counter()
+        heads = {fold: self.probe.head(fold) for fold in seeds} if self.probe else {}
+        probing = time.perf_counter() - began
+        results = fit([network.trainee(fold, seed, heads.get(fold)) for fold, seed in seeds.items()], log, checkpoint)
+        spec, members = self.settings.spec_of(self.settings.model), {}
+        for fold, (state, kept_step, weights) in zip(seeds, results, strict=True):
+            arrays, seconds = {name: own.numpy() for name, own in weights.items()}, probing + state.seconds
+            curve = {"history": state.history, "kept_step": kept_step, "stopped_by": state.stopped_by or "budget"}
+            members[fold] = Member(
+                spec, arrays, network.parameters, seconds / len(seeds), network.unweighting(fold), curve
             )
-        if head:
-            arrays = dict(vars(head))
+        return members
+
+    def _fit(self, spec: ModelSpec, fold: int, seed: int) -> Member:
+        """Any model but a network."""
+        data, began = self.fold(fold), time.perf_counter()
+        if self.probe:
+            arrays, frozen = dict(vars(self.probe.head(fold))), self.probe.parameters
         else:
             train, val = data.train_rows, data.val_rows
             rows = Rows(data.x[train], data.y[train], data.x[val], data.y[val], len(data.counts))
-            arrays = pkgutil.resolve_name(spec.target)(rows, seed, **spec.arguments)
-        parameters = learnt_values(arrays) + (self.probe.parameters if self.probe else 0)
-        return Member(spec, arrays, parameters, time.perf_counter() - began, np.zeros(len(data.counts)), {})
+            arrays, frozen = pkgutil.resolve_name(spec.target)(rows, seed, **spec.arguments), 0
+        seconds = time.perf_counter() - began
+        return Member(spec, arrays, learnt_values(arrays) + frozen, seconds, np.zeros(len(data.counts)), {})
 
     def _finish(self, seed: int, fold: int, members: list[Member]) -> Trained:
         """Makes every choice that is left, on validation."""
@@ -179,7 +218,7 @@ class Job:
 
     def _load(self, spec: ModelSpec, data: Fold, arrays: Arrays) -> Model:
         extractor = self.probe.extractor if self.probe else None
-        return load_model(spec, data.input.shape, len(data.counts), arrays, extractor)
+        return load_model(spec, data.input.shape, len(data.counts), arrays, extractor, self.hardware.device)
 
     def _logits(self, spec: ModelSpec, data: Fold, arrays: Arrays, rows: np.ndarray) -> np.ndarray:
         """Of the model as it will be loaded."""

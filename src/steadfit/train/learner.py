@@ -1,139 +1,122 @@
-"""The one LightningModule, which trains any classifier."""
+"""The one LightningModule, which trains any classifier, or a stack of small dense ones."""
 
-import math
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from steadfit.decisions import offsets_for_metric
-from steadfit.metrics import direction, merit, score
-from steadfit.train.batches import Batches, Burst, TrainingLoader, ValidationLoader, shard
-from steadfit.train.plan import Data, Diverged, Plan, State
+from steadfit.models.products import fast_products
+from steadfit.train.batches import shard
+from steadfit.train.stack import Stack
+from steadfit.train.trainee import Trainee
 
 
 class Learner(LightningModule):
-    """A Lightning epoch here lasts from one validation to the next, and a Lightning step runs several batches."""
+    """A Lightning epoch here lasts from one validation to the next, and a Lightning step runs several batches.
 
-    def __init__(self, plan: Plan, data: Data, seed: int) -> None:
+    The loaders only count, since each trainee gathers its own examples.
+    """
+
+    def __init__(self, trainees: Sequence[Trainee]) -> None:
         super().__init__()
         self.automatic_optimization = False
-        torch.manual_seed(seed)
-        self.classifier = plan.classifier().to(plan.device).train()  # Lightning leaves the mode as it finds it
-        self.loss = plan.loss
-        weights = [weight for weight in self.classifier.parameters() if weight.requires_grad]
-        self.optimizer = plan.optimizer(getattr(self.classifier.network, "parameter_groups", weights.copy)())
+        self.trainees, self.plan = trainees, trainees[0].plan  # a stack's plans differ only in what their data decides
+        self.classifiers = nn.ModuleList(trainee.classifier for trainee in trainees)
+        networks = [trainee.classifier.network for trainee in trainees]
+        self.stack = Stack(networks, [trainee.loss for trainee in trainees]) if self.plan.stacked else None
+        weights = [self.stack.weights] if self.stack else [own for own in self.parameters() if own.requires_grad]
+        self.optimizer = self.plan.optimizer(getattr(networks[0], "parameter_groups", weights.copy)())
         self.peak_rates = [group["lr"] * group.get("factor", 1) for group in self.optimizer.param_groups]
-        self.plan, self.data, self.state = plan, data, State()
-        self.batches = Batches(data, plan.batch_size, plan.augmentation, seed)
-        self.dropout_seed = int(np.random.SeedSequence([seed, plan.group.rank]).generate_state(1)[0])
-        self.val_logits: dict[int, Tensor] = {}  # by batch
+        self.dropout_seed = int(np.random.SeedSequence([trainees[0].seed, self.plan.group.rank]).generate_state(1)[0])
+        self.spans: list[range] = []  # the steps of each burst, up to the next validation
+        self.val_logits: dict[tuple[int, int], Tensor] = {}  # by trainee and batch
+
+    @property
+    def leader(self) -> Trainee:
+        """One that has got furthest."""
+        return max(self.trainees, key=lambda trainee: trainee.state.step)
+
+    @property
+    def has_stopped(self) -> bool:
+        return all(trainee.state.stopped_by for trainee in self.trainees)
 
     def configure_optimizers(self) -> Optimizer:
         return self.optimizer
 
-    def train_dataloader(self) -> TrainingLoader:
-        step, every = self.state.step, self.plan.validate_every
-        return TrainingLoader(self.batches, self.batches.spans(step, min(self.plan.steps, (step // every + 1) * every)))
+    def train_dataloader(self) -> range:
+        step, every = self.leader.state.step, self.plan.validate_every
+        self.spans = self.trainees[0].batches.spans(step, min(self.plan.steps, (step // every + 1) * every))
+        return range(len(self.spans))
 
-    def val_dataloader(self) -> ValidationLoader:
-        return ValidationLoader(self.data, self.plan.val_batch_size)
+    def val_dataloader(self) -> range:
+        return range(max(len(trainee.val_batches) for trainee in self.trainees))
 
-    def training_step(self, burst: Burst) -> None:
-        plan, state, network, loss_of = self.plan, self.state, self.classifier.network, self.loss
-        burst, shares = shard(burst, plan.group, loss_of)
-        x = burst.x if burst.draws is None else plan.augmentation.apply(burst.x, burst.draws)
-        x = self.classifier.scale(x)
-        # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
-        autocast = torch.autocast(self.device.type, torch.bfloat16) if plan.bf16 else nullcontext()
-        reseed = _reseeder(self.device)
-        all_logits, losses = [], []
-        for index, (inputs, labels) in enumerate(zip(x.split(burst.sizes), burst.y.split(burst.sizes), strict=True)):
-            reseed(self.dropout_seed + state.step)
-            factor = plan.schedule(state.step, plan.steps)
+    def training_step(self, burst: int) -> None:
+        steps, reseed = self.spans[burst], _reseeder(self.device)
+
+        def prepare(index: int) -> None:
+            reseed(self.dropout_seed + steps[index])
+            factor = self.plan.schedule(steps[index], self.plan.steps)
             for weights, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
                 weights["lr"] = peak * factor
+
+        if self.stack:
+            bursts = [trainee.scaled(trainee.batches.burst(steps)) for trainee in self.trainees]
+            results = self.stack.train(bursts, prepare, self.optimizer.step)
+        else:
+            results = self._train_by_autograd(steps, prepare)[None]
+        for trainee, totals, first_loss in zip(self.trainees, results[:, :3], results[:, 3], strict=True):
+            trainee.record_steps(steps.stop, totals, first_loss)
+
+    def _train_by_autograd(self, steps: range, prepare: Callable[[int], None]) -> Tensor:
+        """Gives the sum of the losses, the correct answers, the examples, and the first loss."""
+        (trainee,), group = self.trainees, self.plan.group
+        burst, shares = shard(trainee.batches.burst(steps).to(self.device), group, trainee.loss)
+        x, y, _, sizes = trainee.scaled(burst)
+        # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
+        arithmetic = torch.autocast(self.device.type, torch.bfloat16) if self.plan.bf16 else fast_products(self)
+        all_logits, losses = [], []
+        for index, (inputs, labels) in enumerate(zip(x.split(sizes), y.split(sizes), strict=True)):
+            prepare(index)
+            for weights in self.optimizer.param_groups:
                 for weight in weights["params"]:
                     weight.grad = None  # what zero_grad does, in a tenth of its time
-            with autocast:
-                logits = network(inputs).float()
-            loss = loss_of(logits, labels)
+            with arithmetic:
+                logits = trainee.classifier.network(inputs).float()
+            loss = trainee.loss(logits, labels)
             if shares is None:
                 loss.backward()
             else:
                 self.manual_backward(loss * shares[index])  # DDP averages the processes' gradients
             self.optimizer.step()
-            state.step += 1
             all_logits.append(logits.detach())
             losses.append(loss.detach())
-        self._add_to_totals(torch.cat(all_logits), burst.y, losses, burst.sizes)
-
-    def _add_to_totals(self, logits: Tensor, labels: Tensor, losses: list[Tensor], sizes: list[int]) -> None:
-        """The totals stay on the device: reading them would make the processor wait for a GPU."""
         loss = torch.stack(losses) @ torch.tensor(sizes, dtype=torch.float32).to(self.device, non_blocking=True)
-        totals = torch.stack([loss, (logits.argmax(1) == labels).sum(), loss.new_full((), len(labels))])
-        totals = self.plan.group.sum(totals)
-        self.state.totals = totals if self.state.totals is None else self.state.totals.to(self.device) + totals
-        if self.state.first_loss is None:
-            self.state.first_loss = self.plan.group.sum(losses[0].clone()) / self.plan.group.size
+        correct = (torch.cat(all_logits).argmax(1) == y).sum()
+        return group.sum(torch.stack([loss, correct, loss.new_full((), len(y)), losses[0] / group.size]))
 
-    def validation_step(self, x: Tensor, index: int) -> None:
+    def validation_step(self, batch: int) -> None:
         group = self.plan.group
-        if index % group.size == group.rank:  # each example is scored once, where DistributedSampler would pad
-            self.val_logits[index] = self.classifier(x).cpu()
+        if batch % group.size == group.rank:  # each example is scored once, where DistributedSampler would pad
+            with fast_products(self.trainees[0].classifier):
+                for index, trainee in enumerate(self.trainees):
+                    if batch < len(trainee.val_batches) and not trainee.state.stopped_by:
+                        self.val_logits[index, batch] = trainee.val_logits(batch)
 
     def on_validation_epoch_end(self) -> None:
-        plan, state = self.plan, self.state
-        assert state.totals is not None
-        by_batch = {index: part for own in self.plan.group.gather(self.val_logits) for index, part in own.items()}
-        logits = torch.cat([by_batch[index] for index in sorted(by_batch)]).to(self.device)
-        labels = self.data.y[self.data.val_rows].to(self.device)
-        loss, correct, examples = state.totals.tolist()
-        state.totals, self.val_logits = None, {}
-        actual, logs = (
-            labels.cpu().numpy(),
-            (logits.cpu().double() + torch.tensor(plan.unweighting)).log_softmax(1).numpy(),
-        )
-        if not math.isfinite(loss + logs.sum()):
-            raise Diverged(f"the loss is no longer a number at step {state.step:,}")
-        predicted = (logs + offsets_for_metric(plan.metric, plan.counts, actual, logs)).argmax(1)
-        point = {
-            "step": state.step,
-            "epoch": state.step / self.batches.per_epoch,
-            "train_loss": loss / examples,
-            "train_accuracy": correct / examples,
-            "val_loss": self.loss(logits, labels).item(),
-            "val_accuracy": float(np.mean(actual == logits.argmax(1).cpu().numpy())),  # as in training
-            "val_score": score(plan.metric, actual, logs, plan.positive, predicted),
-        }
-        state.history.append(point)
-        self._keep_or_stop(point)
-
-    def _keep_or_stop(self, point: dict[str, float]) -> None:
-        plan, state = self.plan, self.state
-        best, latest = state.history[state.best], len(state.history) - 1
-        old, new = (
-            -own["val_loss"] if plan.keep == "loss" else merit(plan.metric, own["val_score"], own["val_loss"])
-            for own in (best, point)
-        )
-        if new > old:
-            state.best = latest
-        if plan.keep != "last" and state.best == latest:
-            state.best_weights = self.weights()
-        if plan.target is not None and direction(plan.metric) * (point["val_score"] - plan.target) >= 0:
-            state.stopped_by = "target"
-        elif plan.patience is not None and latest - state.best >= plan.patience:
-            state.stopped_by = "patience"
-        self.trainer.should_stop = state.stopped_by is not None
-
-    def weights(self) -> dict[str, Tensor]:
-        plain = {"memory_format": torch.contiguous_format, "copy": True}
-        return {name: tensor.to("cpu", **plain) for name, tensor in self.classifier.state_dict().items()}
+        own, self.val_logits = self.val_logits, {}
+        if self.plan.group.size > 1:
+            on_host = {key: part.cpu() for key, part in own.items()}
+            own = {key: part for each in self.plan.group.gather(on_host) for key, part in each.items()}
+        for index, trainee in enumerate(self.trainees):
+            if not trainee.state.stopped_by:
+                parts = [own[index, batch] for batch in range(len(trainee.val_batches))]
+                trainee.record_validation(torch.cat(parts).to(self.device))
+        self.trainer.should_stop = self.has_stopped
 
 
 def _reseeder(device: torch.device) -> Callable[[int], Any]:

@@ -13,23 +13,28 @@ from pytorch_lightning.utilities.model_summary import ModelSummary
 
 from steadfit.data.store import Store, chunks
 from steadfit.errors import SettingError
+from steadfit.models.classifier import Classifier, inference_batch_size, resize
 from steadfit.models.dense import Dense
 from steadfit.models.interface import Arrays
 from steadfit.models.logistic import Logistic
 from steadfit.models.losses import SmoothedCrossEntropy
-from steadfit.models.network import Classifier, bind, build_classifier, inference_batch_size, resize
+from steadfit.models.network import bind, build_classifier
 from steadfit.models.pretrained import Pretrained
 from steadfit.schema.model import Layer
 from steadfit.schema.run import RunSettings
 from steadfit.train.augment import Augmentation
 from steadfit.train.batches import batch_sizes
-from steadfit.train.checkpoint import Checkpoint
-from steadfit.train.fit import FitEvent, fit
-from steadfit.train.hardware import choose_hardware, place_data, tune_process
+from steadfit.train.hardware import choose_hardware
 from steadfit.train.plan import Data, Fold, Plan
 from steadfit.train.process_group import ProcessGroup
+from steadfit.train.runtime import place_data, tune_process
 from steadfit.train.scaling import fit_scaling, sample
 from steadfit.train.scratch import scratch_array
+from steadfit.train.stack import can_stack
+from steadfit.train.trainee import Trainee
+
+# Multiplications in a batch's forward pass. Above this, folds gain more from a core each than from a stack.
+TINY_STEP = 1e6
 
 
 class NetworkTrainer:
@@ -57,9 +62,14 @@ class NetworkTrainer:
         with reported_as("loss"):
             self._loss(0)(torch.zeros(2, len(info.classes)), torch.tensor([0, 1]))
         with reported_as("optimizer"):
-            bind(settings.optimizer.target, settings.optimizer.arguments)(list(trial.parameters()))
+            optimizer = bind(settings.optimizer.target, settings.optimizer.arguments)(list(trial.parameters()))
         with reported_as("schedule"):
             bind(settings.schedule.target, settings.schedule.arguments)(0, 1)
+        alone_on_cpu = (self.hardware.device, self.hardware.precision, self.group.size) == ("cpu", "float32", 1)
+        self.stacked = (
+            alone_on_cpu and type(trial.network) is Dense and can_stack(trial.network, self._loss(0), optimizer)
+        )
+        self.is_tiny = multiplications * settings.batch_size < TINY_STEP
         if self.group.size > 1:
             self.group.join(self.hardware.device)
         tune_process(self.hardware.threads)
@@ -68,6 +78,13 @@ class NetworkTrainer:
 
     def steps(self, fold: int) -> int:
         return self.settings.total_steps(self._steps_per_epoch(fold))
+
+    def stack_key(self, fold: int) -> tuple[Any, ...] | None:
+        """Folds of a tiny network can train at once if this is the same for them: their epochs and their shapes."""
+        if not (self.stacked and self.is_tiny):
+            return None
+        weights = self.classifier_factory(fold)().state_dict()
+        return self._steps_per_epoch(fold), *((name, own.shape) for name, own in weights.items())
 
     def plan(self, fold: int, probe: Logistic | None = None) -> Plan:
         settings, data = self.settings, self.fold(fold)
@@ -83,13 +100,14 @@ class NetworkTrainer:
             batch_size=settings.batch_size,
             steps=self.steps(fold),
             validate_every=settings.validation_interval(self._steps_per_epoch(fold)),
-            val_batch_size=inference_batch_size(data.input.shape),
+            val_batch_size=inference_batch_size(data.input.shape, self.hardware.device),
             augmentation=Augmentation(**settings.augment.model_dump()),
             keep=settings.keep_epoch,
             patience=settings.early_stopping.patience,
             target=settings.early_stopping.target,
             device=self.hardware.device,
             bf16=self.hardware.precision == "bf16",
+            stacked=self.stacked,
             group=self.group,
         )
 
@@ -102,18 +120,8 @@ class NetworkTrainer:
             ]
         return Data(*place_data(tensors, self.hardware.device))
 
-    def run(
-        self,
-        fold: int,
-        seed: int,
-        log: Callable[[FitEvent], None],
-        checkpoint: Checkpoint | None,
-        probe: Logistic | None,
-    ) -> tuple[Arrays, dict[str, Any], float]:
-        """The kept weights, the learning curve as a `Fit` holds it, and the seconds that it took."""
-        state, kept_step, weights = fit(self.plan(fold, probe), self.data(fold), seed, log, checkpoint)
-        curve = {"history": state.history, "kept_step": kept_step, "stopped_by": state.stopped_by or "budget"}
-        return {name: tensor.numpy() for name, tensor in weights.items()}, curve, state.seconds
+    def trainee(self, fold: int, seed: int, probe: Logistic | None = None) -> Trainee:
+        return Trainee(self.plan(fold, probe), self.data(fold), seed)
 
     def untuned(self, fold: int, probe: Logistic) -> Arrays:
         """The weights with which the network answers as its probe does."""

@@ -53,6 +53,7 @@ class Plan:
     target: float | None = None
     device: str = "cpu"
     bf16: bool = False
+    stacked: bool = False  # trained by `stack.py`, alone or with other folds, and not by autograd
     group: ProcessGroup = field(default_factory=ProcessGroup)
 
     @property
@@ -69,7 +70,7 @@ class State:
     seconds: float = 0.0
     history: list[dict[str, float]] = field(default_factory=list)
     best: int = 0  # an index into `history`
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    best_weights: dict[str, Tensor] = field(default_factory=dict)  # under `keep: last`, those at an early stop
     stopped_by: str | None = None  # `patience` or `target`
     first_loss: Tensor | None = None
     totals: Tensor | None = None  # loss, correct answers and examples, since the last validation

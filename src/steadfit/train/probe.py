@@ -16,7 +16,8 @@ from steadfit.models.network import published_backbone
 from steadfit.models.probe import BATCH, Extractor
 from steadfit.schema.model import ModelSpec
 from steadfit.train.calibration import fit_scale
-from steadfit.train.hardware import Hardware, tune_process
+from steadfit.train.hardware import Hardware
+from steadfit.train.runtime import tune_process
 from steadfit.train.scratch import scratch_array
 
 STRENGTHS = (2, 8, 30, 120)  # the values of `c` to try, times the number of features

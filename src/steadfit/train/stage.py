@@ -11,7 +11,7 @@ from steadfit.bundle.seen import seen_arrays
 from steadfit.bundle.weights import save_weights
 from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
-from steadfit.report.progress import Progress, layer_table
+from steadfit.report.progress import Progress, Task, layer_table
 from steadfit.schema.model import Times, mean_history
 from steadfit.schema.run import RunSettings
 from steadfit.tracking.environment import describe_environment
@@ -24,8 +24,6 @@ from steadfit.train.launch import is_launched, launch
 from steadfit.train.plan import Diverged
 from steadfit.train.process_group import ProcessGroup
 from steadfit.train.workers import Send, run_all
-
-Task = tuple[int, int]  # seed, fold
 
 SMALL_CHECKPOINTS = 10**7  # bytes, for a whole run
 PACKAGE = Path(__file__).parents[1]
@@ -48,7 +46,7 @@ def train(run: str) -> None:
             launch(group)
             return
         job = Job(settings, Store(paths.PROCESSED / settings.dataset))
-    tasks = [(seed, fold) for fold in range(job.store.info.folds) for seed in settings.seeds]
+    tasks = [(seed, folds) for folds in job.stacks() for seed in settings.seeds]
     if group.rank == 0:
         _train_and_save(run, settings, job, tasks)
     else:  # the other processes only compute, and hear from the first where to resume
@@ -92,24 +90,24 @@ def _train_and_save(run: str, settings: RunSettings, job: Job, tasks: list[Task]
             fits=[trained.fit for trained in done.values()],
         )
         shared = job.shared_arrays(done[manifest.best_seed, 0]) | seen_arrays(job.store, manifest)
-        weights_hash = save_weights(paths.MODELS / run, {task: done[task].arrays for task in done}, shared)
+        weights_hash = save_weights(paths.MODELS / run, {fit: done[fit].arrays for fit in done}, shared)
         manifest.model_copy(update={"weights_hash": weights_hash}).write(paths.MODELS / run / MANIFEST)
     marker.write_text(budget)
     _prune_checkpoints(marker.parent, tasks, settings)
 
 
-def _fit_all(run: str, job: Job, tasks: list[Task], key: str, record: LiveRecord) -> dict[Task, Trained]:
-    folds = job.store.info.folds
-    progress = Progress({task: job.steps(task[1]) for task in tasks}, job.hardware.workers, job.metric)
+def _fit_all(run: str, job: Job, tasks: list[Task], key: str, record: LiveRecord) -> dict[tuple[int, int], Trained]:
+    """By seed and fold."""
+    folds, workers = job.store.info.folds, min(job.hardware.workers, len(tasks))
+    progress = Progress({task: job.steps(task[1][0]) for task in tasks}, workers, job.metric)
 
-    def work(task: Task, send: Send) -> Trained:
-        seed, fold = task
+    def work(task: Task, send: Send) -> tuple[Task, list[Trained]]:
         checkpoint = Checkpoint(_checkpoint_path(paths.CHECKPOINTS / run, task), key)
         try:
-            return job.run(seed, fold, lambda event: send((task, event)), checkpoint)
+            return task, job.run(*task, lambda event: send((task, event)), checkpoint)
         except Diverged as error:
             way_out = f"Lower optimizer.lr, which is {job.settings.optimizer.lr:g}."
-            raise SettingError(f"diverged with seed {seed}: {error}. {way_out}", f"runs.{run}") from None
+            raise SettingError(f"diverged with seed {task[0]}: {error}. {way_out}", f"runs.{run}") from None
 
     def receive(message: tuple[Task, FitEvent]) -> None:
         task, event = message
@@ -117,12 +115,12 @@ def _fit_all(run: str, job: Job, tasks: list[Task], key: str, record: LiveRecord
         if folds == 1:  # else a seed's curve is the mean of its folds', and waits for them
             record.add(task[0], event.points)
 
-    done: dict[Task, Trained] = {}
-    with progress.bar, closing(run_all(work, tasks, job.hardware.workers, receive)) as results:
-        for trained in results:
-            seed = trained.fit.seed
-            done[seed, trained.fit.fold] = trained
-            progress.finish(trained.fit, trained.seconds)
+    done: dict[tuple[int, int], Trained] = {}
+    with progress.bar, closing(run_all(work, tasks, workers, receive)) as results:
+        for task, stack in results:
+            seed = task[0]
+            done |= {(seed, trained.fit.fold): trained for trained in stack}
+            progress.finish(task, [(trained.fit, trained.seconds) for trained in stack])
             if folds > 1 and all((seed, fold) in done for fold in range(folds)):
                 history = mean_history([done[seed, fold].fit for fold in range(folds)])
                 record.add(seed, [point.model_dump() for point in history])
@@ -146,7 +144,7 @@ def _is_open_ended(settings: RunSettings) -> bool:
 
 
 def _checkpoint_path(folder: Path, task: Task) -> Path:
-    return folder / "seed-{}-fold-{}.pt".format(*task)
+    return folder / f"seed-{task[0]}-fold-{task[1][0]}.pt"
 
 
 def _prune_checkpoints(folder: Path, tasks: list[Task], settings: RunSettings) -> None:

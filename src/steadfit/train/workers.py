@@ -1,12 +1,11 @@
 """Runs fits side by side, each in a process of its own."""
 
 import multiprocessing
-import os
-import signal
 from collections.abc import Callable, Generator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
-from threading import Thread
 from typing import Any
+
+from steadfit.machine import end_with_parent
 
 Send = Callable[[Any], None]
 Work = Callable[[Any, Send], Any]
@@ -40,13 +39,7 @@ def run_all(work: Work, tasks: list[Any], workers: int, receive: Send) -> Genera
 def _start_worker(work: Work, send: Send) -> None:
     global _inherited
     _inherited = work, send
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, and ends its workers
-    Thread(target=exit_with_parent, daemon=True).start()
-
-
-def exit_with_parent() -> None:
-    multiprocessing.parent_process().join()  # type: ignore[union-attr]
-    os._exit(1)
+    end_with_parent()
 
 
 def _run(task: Any) -> Any:

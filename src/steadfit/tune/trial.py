@@ -45,4 +45,4 @@ def run_trial(trial: optuna.Trial, settings: RunSettings, store: Store, points: 
                 if trial.should_prune():
                     raise optuna.TrialPruned
 
-    return job.run(settings.seeds[0], 0, report).fit.kept
+    return job.run(settings.seeds[0], [0], report)[0].fit.kept

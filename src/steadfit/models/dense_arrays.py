@@ -1,0 +1,118 @@
+"""A trained `Dense` network that answers with NumPy, since torch takes longer to import than most answers take."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, log_softmax, logsumexp, ndtr
+
+from steadfit.schema.model import ModelSpec
+from steadfit.schema.network import Activation, DenseSettings, by_layer
+
+BATCH_VALUES = 2**18  # of the widest layer, so that they stay in the processor's cache
+BATCH_NORM_EPSILON = 1e-5  # torch's
+SCALE_RATE = 3  # as in `dense_parts.py`, which imports torch
+
+ACTIVATIONS: dict[Activation, Callable[[np.ndarray], np.ndarray]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * ndtr(x),
+    "silu": lambda x: x * expit(x),
+    "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
+    "leaky_relu": lambda x: np.maximum(x, 0.01 * x),
+    "sigmoid": expit,
+    "tanh": np.tanh,
+    "linear": lambda x: x,
+}
+
+Layer = dict[str, np.ndarray]  # its arrays, by torch's names
+
+
+@dataclass(frozen=True)
+class DenseArrays:
+    """It mirrors `Classifier` around `Dense`, in their evaluation mode."""
+
+    spec: ModelSpec
+    shape: tuple[int, ...]
+    num_classes: int
+    arrays: dict[str, np.ndarray]
+
+    def __post_init__(self) -> None:
+        sizes = [len(layer["weight"]) for layer in self._having("weight") if layer["weight"].ndim == 2]
+        if sizes != [*self.settings.hidden, self.num_classes] or self.arrays["mean"].shape != self.shape[-1:]:
+            raise RuntimeError("the weights are not those of this network")  # as torch's own loading does
+
+    @cached_property
+    def settings(self) -> DenseSettings:
+        return DenseSettings(**self.spec.arguments)
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return np.concatenate([self._answer(batch)[0] for batch in self._batches(x)])
+
+    def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits, features = zip(*map(self._answer, self._batches(x)), strict=True)
+        return np.concatenate(logits), np.concatenate(features)
+
+    def first_layer(self) -> np.ndarray | None:
+        if self._having("mixture") or self._having("scales"):
+            return None
+        weights, shape = self._having("weight")[0]["weight"], self.shape
+        return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if len(shape) == 3 else weights
+
+    @cached_property
+    def _layers(self) -> list[Layer]:
+        layers: dict[int, Layer] = {}
+        for name in self.arrays.keys() - {"mean", "deviation"}:
+            _, index, own = name.split(".")
+            layers.setdefault(int(index), {})[own] = self.arrays[name]
+        return [layers[index] for index in sorted(layers)]
+
+    def _having(self, name: str) -> list[Layer]:
+        return [layer for layer in self._layers if name in layer]
+
+    def _batches(self, x: np.ndarray) -> list[np.ndarray]:
+        widest = max(max(layer["weight"].shape) for layer in self._having("weight"))
+        size = max(32, BATCH_VALUES // (widest * self.settings.members))
+        return [np.asarray(x[start : start + size]) for start in range(0, len(x), size)]
+
+    @np.errstate(over="ignore", invalid="ignore")  # the caller refuses logits that are not finite
+    def _answer(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x = (x.astype(np.float32) - self.arrays["mean"]) / self.arrays["deviation"]
+        x = x.transpose(0, 3, 1, 2) if x.ndim == 4 else x
+        logits, features = self._forward(x)
+        if self.spec.mirror:
+            mirrored, features = self._forward(x[..., ::-1])
+            logits = (logits + mirrored) / 2
+        return logits, features
+
+    def _forward(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        examples, x = len(x), x.reshape(len(x), -1)
+        for layer in self._having("columns"):
+            x = self._numbers(x, layer)
+        for layer in self._having("scales"):
+            x = (x[:, None] * (layer["scales"] * SCALE_RATE)).reshape(-1, x.shape[1])
+        *hidden, last = self._having("weight")
+        activations = iter(by_layer(self.settings.activation, len(self.settings.hidden)))
+        for layer in hidden:
+            if "running_var" in layer:
+                x = (x - layer["running_mean"]) * (layer["weight"] / np.sqrt(layer["running_var"] + BATCH_NORM_EPSILON))
+            else:
+                x = x @ layer["weight"].T
+            if "bias" in layer:  # a linear layer has none where batch norm follows it
+                x = ACTIVATIONS[next(activations)](x + layer["bias"])
+        logits = x @ last["weight"].T + last["bias"]
+        if (members := len(logits) // examples) > 1:
+            logits = logsumexp(log_softmax(logits, 1).reshape(examples, members, -1), 1) - math.log(members)
+        return logits, x
+
+    def _numbers(self, x: np.ndarray, layer: Layer) -> np.ndarray:
+        z = (x[:, layer["columns"]] - layer["median"]) / layer["spread"]
+        if limit := self.settings.soft_clip:
+            z = z.clip(-1e9, 1e9)
+            z = z / np.sqrt(1 + np.square(z / limit))
+            x[:, layer["columns"]] = layer["median"] + z * layer["spread"]
+        if "mixture" not in layer:
+            return x
+        waves = np.cos(2 * math.pi * layer["frequency"] * z.T[:, None] + layer["phase"])
+        return np.hstack([x, (layer["mixture"] @ waves).reshape(-1, len(x)).T])

@@ -1,0 +1,66 @@
+"""Matrix products in float32 on the CPU, by the faster of the two libraries that come with torch.
+
+torch's default, Intel's MKL, leaves AVX-512 unused on AMD processors. There oneDNN takes half of its time.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+LARGE_LAYER = 2**15  # weights. A smaller product is over before oneDNN has started.
+
+
+@cache
+def prefers_onednn() -> bool:
+    processor = torch.cpu.get_capabilities()
+    has_operator = hasattr(torch.ops.mkldnn, "_linear_pointwise")  # it is private, so a later torch may lack it
+    return "AMD" in processor.get("cpu_name", "") and bool(processor.get("avx512_f")) and has_operator
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`. Autograd does not follow it."""
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
+def fast_products(network: nn.Module) -> AbstractContextManager[Any]:
+    """In this block, the network's large linear layers use the faster library, whoever wrote it."""
+    gains = prefers_onednn() and any(_is_large(weight) for weight in network.parameters())
+    return _OneDnnMode() if gains else nullcontext()
+
+
+def _is_large(weight: Tensor) -> bool:
+    return weight.ndim == 2 and weight.numel() >= LARGE_LAYER and weight.is_cpu
+
+
+class _OneDnnMode(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is nn.functional.linear and not kwargs and len(args) == 3 and _suits(*args):
+            x, weight, bias = args
+            return _Linear.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
+        return function(*args, **kwargs or {})
+
+
+def _suits(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    is_plain = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return is_plain and _is_large(weight) and x.ndim > 1 and x.numel() > 0
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        return onednn_linear(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (of_x, of_weight, of_bias) = context.saved_tensors, context.needs_input_grad
+        slope = slope.contiguous()
+        return (
+            onednn_linear(slope, weight.T) if of_x else None,
+            onednn_linear(slope.T, x.contiguous().T) if of_weight else None,
+            slope.sum(0) if of_bias else None,
+        )

@@ -1,0 +1,122 @@
+"""Trains one dense network, or several of one shape at once, without autograd. Their weights lie in one tensor.
+
+A small network's step takes as long as its operations take to start, so five networks cost little more than one.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from steadfit.models.dense_parts import Numbers
+from steadfit.models.losses import SmoothedCrossEntropy
+from steadfit.train.backprop import KINDS, Layer, Stacked, stacked_layer
+from steadfit.train.batches import Burst
+
+# These treat each weight by itself, so it makes no difference to them how the weights are packed.
+OPTIMIZERS = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.Adadelta)
+
+
+def can_stack(layers: nn.Module, loss: nn.Module, optimizer: torch.optim.Optimizer) -> bool:
+    is_plain = type(loss) is nn.CrossEntropyLoss and loss.reduction == "mean" and loss.ignore_index < 0
+    has_loss = is_plain or type(loss) is SmoothedCrossEntropy
+    return has_loss and type(optimizer) in OPTIMIZERS and {*map(type, layers.children())} <= KINDS
+
+
+class Stack:
+    def __init__(self, networks: Sequence[nn.Module], losses: Sequence[Any]) -> None:
+        """Each network is a chain of layers. Its weights become views of the stack's, so it stays up to date."""
+        count = sum(weight.numel() for network in networks for weight in network.parameters())
+        self.weights = nn.Parameter(torch.empty(count))
+        self.weights.grad = torch.zeros(count)
+        self.layers: list[Layer] = []
+        start = 0
+        for same in zip(*(network.children() for network in networks), strict=True):
+            weights: Stacked = {}
+            gradients: Stacked = {}
+            is_first = start == 0
+            for name, weight in same[0].named_parameters():
+                part, shape = slice(start, start := start + len(same) * weight.numel()), (len(same), *weight.shape)
+                weights[name], gradients[name] = (
+                    self.weights.data[part].view(shape),
+                    self.weights.grad[part].view(shape),
+                )
+                for own, place in zip(same, weights[name], strict=True):
+                    own.get_parameter(name).data = place.copy_(own.get_parameter(name).data)
+            if layer := stacked_layer(same[0], weights, gradients, is_first):
+                self.layers.append(layer)
+        self.first_layers = [next(network.children()) for network in networks]
+        self.loss = _CrossEntropy(losses, classes=len(same[0].weight))
+
+    @torch.inference_mode()
+    def train(self, bursts: Sequence[Burst], prepare: Callable[[int], Any], update: Callable[[], Any]) -> Tensor:
+        """A step for each batch of the scaled bursts, which are by network. `prepare` is told each batch's index.
+
+        For each network it gives the sum of the losses, the correct answers, the examples, and the first loss.
+        """
+        sizes, rows, batch, real = _padding(tuple(tuple(burst.sizes) for burst in bursts))
+        xs, ys = [*map(_first_inputs, self.first_layers, bursts)], [burst.y for burst in bursts]
+        if rows is not None:
+            xs, ys = ([own[part] for own, part in zip(parts, rows, strict=True)] for parts in (xs, ys))
+        x, y = torch.stack(xs) if len(xs) > 1 else xs[0][None], torch.stack(ys)
+        targets = self.loss.targets(y, batch, real)
+        all_logits = []
+        parts = (own.split(sizes, 1) for own in (x, targets, targets.sum(2, keepdim=True)))
+        for index, (x, target, mass) in enumerate(zip(*parts, strict=True)):
+            prepare(index)
+            for layer in self.layers:
+                x = layer.forward(x)
+            all_logits.append(x)
+            slope = x.softmax(2).mul_(mass).sub_(target)
+            for layer in reversed(self.layers):
+                slope = layer.backward(slope)
+            update()
+
+        logits = torch.cat(all_logits, 1)
+        losses = _by_batch(-(targets * logits.log_softmax(2)).sum(2), batch)
+        examples, correct = _by_batch(real, batch), (real * (logits.argmax(2) == y)).sum(1)
+        return torch.stack([(losses * examples).sum(1), correct, examples.sum(1), losses[:, 0]], 1)
+
+
+class _CrossEntropy:
+    """Each form of it is the sum of the negative log-probabilities times some targets."""
+
+    def __init__(self, losses: Sequence[Any], classes: int) -> None:
+        self.is_smoothed = isinstance(losses[0], SmoothedCrossEntropy)
+        self.smoothing = losses[0].smoothing if self.is_smoothed else losses[0].label_smoothing
+        even, weights = torch.ones(classes), [(loss.plain if self.is_smoothed else loss).weight for loss in losses]
+        self.weights = torch.stack([even if weight is None else weight for weight in weights])
+        self.shares = torch.stack([loss.shares if self.is_smoothed else even / classes for loss in losses])
+
+    def targets(self, y: Tensor, batch: Tensor, real: Tensor) -> Tensor:
+        certain = nn.functional.one_hot(y, self.weights.shape[1]).float()
+        # For plain labels, torch divides a batch's loss by their weights and not by their number.
+        total = _by_batch(real if self.is_smoothed else real * self.weights.gather(1, y), batch)[:, batch]
+        return certain.lerp_(self.shares[:, None], self.smoothing) * self.weights[:, None] * (real / total)[..., None]
+
+
+def _first_inputs(layer: nn.Module, burst: Burst) -> Tensor:
+    """Clipping learns nothing, so it is done for the whole burst."""
+    if not isinstance(layer, Numbers):
+        return burst.x.flatten(1)
+    return torch.cat(layer.clip(burst.x), 1) if layer.embedding else layer.clip(burst.x)[0]
+
+
+def _by_batch(values: Tensor, batch: Tensor) -> Tensor:
+    return values.new_zeros(len(values), int(batch[-1]) + 1).index_add_(1, batch, values)
+
+
+@lru_cache(maxsize=16)
+def _padding(by_network: tuple[tuple[int, ...], ...]) -> tuple[list[int], Tensor | None, Tensor, Tensor]:
+    """Folds differ by a few examples, so a shorter batch repeats its last one, which then counts for nothing.
+
+    Gives the batches' sizes; each network's rows, if any is padded; each place's batch; and 1 where a place is real.
+    """
+    own = torch.tensor(by_network)
+    sizes = own.amax(0)
+    batch = torch.repeat_interleave(sizes)
+    place = torch.arange(len(batch)) - (sizes.cumsum(0) - sizes)[batch]
+    real = place < own[:, batch]
+    return sizes.tolist(), None if real.all() else real.cumsum(1) - 1, batch, real.float()
