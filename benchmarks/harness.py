@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,9 @@ from typing import Any, NamedTuple
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
+
+Figures = dict[str, float]
+Contenders = dict[str, Callable[[], Figures]]
 
 
 class Outcome(NamedTuple):
@@ -40,7 +44,7 @@ def write_params(project: Path, datasets: dict[str, Any], runs: dict[str, Any]) 
 def start(project: Path, *command: str | Path, **env: str) -> subprocess.Popen[str]:
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1"} | env
-    for name in ("MLFLOW_TRACKING_URI", "OMP_NUM_THREADS"):
+    for name in ("MLFLOW_TRACKING_URI", "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE"):
         env.pop(name, None)
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, cwd=project, env=env, start_new_session=True, **pipes)

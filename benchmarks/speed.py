@@ -1,18 +1,18 @@
-"""Times steadfit beside a bare loop, Lightning as usually written, and Keras. `make bench` runs it."""
+"""Times training beside a bare loop, Lightning and Keras, and the waits around it. `make bench` runs it."""
 
 import argparse
 import json
 import shutil
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from tempfile import TemporaryDirectory
 
-from harness import ROOT, make_project, run, write_params
+from harness import ROOT, Contenders, Figures, make_project, run
 from ruamel.yaml import YAML
 from tabulate import tabulate
+from waits import edit_loop, predict, set_up
 
 from steadfit.machine import cores
 
@@ -21,11 +21,10 @@ RUNS = {
     "dense": {"dataset": "mnist", "recipe": "mnist-sigmoid-100", "seeds": [0], "epochs": 5},
     "cnn": {"dataset": "mnist", "recipe": "mnist-cnn-20-40", "seeds": [0], "epochs": 1},
     "one-seed": {"dataset": "mnist", "recipe": "mnist-sigmoid-100", "seeds": [0], "epochs": 10},
-    "four-seeds": {"dataset": "mnist", "recipe": "mnist-sigmoid-100", "seeds": [0, 1, 2, 3], "epochs": 10},
+    "seeds": {"dataset": "mnist", "recipe": "mnist-sigmoid-100", "seeds": [0, 1, 2, 3], "epochs": 10},
+    "fast": {"dataset": "mnist", "recipe": "fast", "seeds": [0, 1, 2, 3, 4]},
     "memory": {"dataset": "cifar10", "recipe": "cifar10-sigmoid-100", "seeds": [0], "epochs": 1},
 }
-Figures = dict[str, float]
-Contenders = dict[str, Callable[[], Figures]]
 
 
 def steadfit(project: Path, name: str) -> Figures:
@@ -75,19 +74,31 @@ def against_peers(project: Path, name: str) -> Contenders:
     }
 
 
-def edit_loop(folder: Path) -> Contenders:
-    params = YAML(typ="safe").load(ROOT / "params.yaml")
-    run(make_project(folder, **params), "dvc", "repro")
+def folds(folder: Path) -> Contenders:
+    entry, iris = YAML(typ="safe").load(ROOT / "params.yaml")["runs"]["iris-dense"], {"source": "conf/source/iris.yaml"}
+    datasets = {"one": iris | {"split": {"test": 0.2}}, "five": iris | {"split": {"folds": 5}}}
+    run(make_project(folder, datasets, {name: entry | {"dataset": name} for name in datasets}), "dvc", "repro")
 
-    def edit() -> Figures:
-        params["runs"]["digits-dense"]["optimizer"]["lr"] *= 1.01
-        write_params(folder, **params)
-        return {"command, s": run(folder, "dvc", "repro").seconds}
+    def train(name: str) -> Figures:
+        figures = steadfit(folder, name)
+        return {key: figures[key] for key in ("fit, s", "command, s")}
 
-    def imports() -> Figures:
-        return {"command, s": run(folder, sys.executable, "-c", "import torch, pytorch_lightning, mlflow").seconds}
+    return {"One fold": partial(train, "one"), "Five folds": partial(train, "five")}
 
-    return {"Import torch, Lightning and MLflow": imports, "Edit digits-dense, to the report": edit}
+
+def fast(project: Path) -> Contenders:
+    def ours() -> Figures:
+        steadfit(project, "fast")
+        run(project, "steadfit", "evaluate", "fast")
+        seconds = json.loads((project / "build/times/fast.json").read_text())["train_seconds"].values()
+        seeds = json.loads((project / "reports/runs/fast/seeds.json").read_text())["seeds"].values()
+        scores = [100 * seed["test"]["accuracy"] for seed in seeds]
+        return {"fit, s": fmean(seconds), "test, %": fmean(scores), "lowest": min(scores), "highest": max(scores)}
+
+    return {
+        "Bare loop, an epoch of mnist-cnn-20-40": lambda: {"fit, s": peer(project, "cnn", "bare_loop.py")["fit, s"]},
+        "fast, each of five seeds": ours,
+    }
 
 
 def race(title: str, contenders: Contenders, key: str, repeats: int) -> None:
@@ -102,9 +113,11 @@ def race(title: str, contenders: Contenders, key: str, repeats: int) -> None:
 
 
 def main() -> None:
-    parts = ["dense", "cnn", "seeds", "edit", "memory"]
+    parts = ["dense", "cnn", "seeds", "folds", "edit", "predict", "fast", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument(
+        "--only", nargs="+", choices=[*parts, "set-up"], default=parts, help="`set-up` downloads torch twice"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cifar10", default="conf/source/cifar10.yaml", help="a folder of it, instead of the download")
     arguments = parser.parse_args()
@@ -116,7 +129,7 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         project = make_project(Path(scratch, "speed"), datasets, RUNS)
         run(project, "steadfit", "configure")
-        for name in {"cifar10" if part == "memory" else "mnist" for part in arguments.only if part != "edit"}:
+        for name in {RUNS[part]["dataset"] for part in arguments.only if part in RUNS}:
             run(project, "steadfit", "download", name)
             run(project, "steadfit", "preprocess", name)
         run(project, "steadfit", "sync")  # creates MLflow's database, which happens once in a project's life
@@ -124,8 +137,12 @@ def main() -> None:
         races = {
             "dense": lambda: ("mnist-sigmoid-100", against_peers(project, "dense"), "epoch, s"),
             "cnn": lambda: ("mnist-cnn-20-40", against_peers(project, "cnn"), "epoch, s"),
-            "seeds": lambda: ("Seeds", {"One": ours("one-seed"), "Four": ours("four-seeds")}, "fit, s"),
+            "seeds": lambda: ("Seeds", {"One": ours("one-seed"), "Four": ours("seeds")}, "fit, s"),
             "edit": lambda: ("Edit", edit_loop(Path(scratch, "edit")), "command, s"),
+            "folds": lambda: ("iris-dense", folds(Path(scratch, "folds")), "fit, s"),
+            "predict": lambda: ("Predict", predict(Path(scratch, "predict")), "command, s"),
+            "fast": lambda: ("MNIST", fast(project), "fit, s"),
+            "set-up": lambda: ("Set-up", set_up(), "with first import, s"),
             "memory": lambda: (
                 "CIFAR-10",
                 {"Bare loop": partial(peer, project, "memory", "bare_loop.py"), "steadfit": ours("memory")},

@@ -276,7 +276,7 @@ def test_an_interrupted_blend_ends_as_if_it_had_not_been(project, monkeypatch, c
     whole, show = (paths.MODELS / "blend" / "weights.safetensors").read_bytes(), Progress.show
 
     def show_or_stop(self, task, step, *rest):
-        if task[0] == 0 and 1 in task[1] and step > 3:
+        if task == (0, (0, 1)) and step > 3:
             raise SystemExit(130)
         show(self, task, step, *rest)
 
@@ -288,7 +288,7 @@ def test_an_interrupted_blend_ends_as_if_it_had_not_been(project, monkeypatch, c
     (paths.MODELS / "blend" / "weights.safetensors").unlink()
     train("blend")
     output = capsys.readouterr().out
-    assert "fold 0 has finished already" in output and re.search(r"fold 1 goes on from step [1-3] ", output)
+    assert re.search(r"Seed 0 goes on from step [1-3] ", output)
     assert (paths.MODELS / "blend" / "weights.safetensors").read_bytes() == whole
 
 

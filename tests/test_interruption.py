@@ -23,6 +23,7 @@ from projects import (
 )
 
 from steadfit import paths
+from steadfit.bundle.manifest import read_manifest
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.report.progress import Progress
@@ -92,6 +93,7 @@ def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, cap
 
 
 def test_a_training_that_stops_in_a_later_fold_ends_as_if_it_had_not(tracked, monkeypatch, capsys):
+    monkeypatch.setattr("steadfit.train.network.TINY_STEP", 0)  # one fold after another
     entry, dataset = CONSTANT | {"epochs": 5}, IRIS | {"split": {"folds": 3}}
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         stop_at(patch, seed=0, step=6, fold=1)
@@ -100,6 +102,19 @@ def test_a_training_that_stops_in_a_later_fold_ends_as_if_it_had_not(tracked, mo
     assert "Seed 0, fold 0 has finished already" in output and "Seed 0, fold 1 goes on from step 6" in output
     assert_one_whole_record(mlflow_client(tracked), [3, 6, 9, 12, 15])
     assert trained(entry, dataset) == resumed
+
+
+@pytest.mark.parametrize("keep", ["best", "last"])
+def test_a_stack_that_is_stopped_after_one_of_its_folds_ends_as_if_it_had_not_been(tracked, monkeypatch, capsys, keep):
+    entry = CONSTANT | {"epochs": 60, "keep_epoch": keep, "optimizer": {"lr": 0.03}, "early_stopping": {"patience": 3}}
+    whole = trained(entry, dataset := IRIS | {"split": {"folds": 3}})
+    ends = sorted(fit.history[-1].step for fit in read_manifest(paths.MODELS / "a").fits)
+    assert ends[0] < ends[-1]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        stop_at(patch, seed=0, step=ends[0])
+        trained(entry, dataset)
+    assert trained(entry, dataset) == whole
+    assert f"Seed 0 goes on from step {ends[0]} " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("change", ["setting", "data", "models/dense.py", "schema/network.py"])

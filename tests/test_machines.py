@@ -19,14 +19,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import IRIS, ROOT, contents, prepare
+from projects import DIGITS, IRIS, ROOT, contents, prepare
 from tqdm import tqdm
 
 from steadfit import paths
+from steadfit.bundle.predictor import Predictor
 from steadfit.data.audit import audit_copies
 from steadfit.data.examples import Examples
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.models import gpu
+from steadfit.models.classifier import Classifier
 from steadfit.models.pretrained import Pretrained
 from steadfit.report.summary import _code, escape
 from steadfit.scaffold.init import init
@@ -69,6 +72,7 @@ def card(workspace, monkeypatch):
 @pytest.mark.parametrize(("accelerator", "workers"), [("cpu", 1), ("cpu", 2), ("auto", 1)])
 def test_an_unusable_card_does_not_stop_a_training(card, monkeypatch, capsys, accelerator, workers):
     tried = []
+    monkeypatch.setattr(hardware, "GPU_STEP", 0)
     monkeypatch.setattr(hardware, "why_unusable", lambda *cards: tried.append(cards) or "The driver is too old")
     job = Job(configured(accelerator=accelerator, optimizer="adam"), Store(paths.PROCESSED / "d"))
     fits = run_all(lambda seed, send: job.run(seed, [0], send)[0].fit, [0, 1], workers, lambda event: None)
@@ -89,6 +93,43 @@ def test_a_usable_card_is_taken_and_stays_visible(card, monkeypatch):
     monkeypatch.setattr(hardware, "why_unusable", lambda *cards: None)
     assert hardware.choose_device(configured(accelerator="auto")) == "cuda"
     assert torch.cuda.is_available()
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "multiplications", "expected"), [("auto", 1e3, "cpu"), ("auto", 1e6, "mps"), ("gpu", 1e3, "mps")]
+)
+def test_a_small_network_stays_on_the_cpu_unless_a_gpu_is_asked_for(
+    workspace, monkeypatch, accelerator, multiplications, expected
+):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert hardware.choose_hardware(configured(accelerator=accelerator), multiplications, 1).device == expected
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "examples", "trial", "expected"),
+    [
+        ("auto", 10**9, None, "cuda"),
+        ("auto", 10, None, "cpu"),
+        ("cpu", 10**9, None, "cpu"),
+        ("auto", 10**9, "old", "cpu"),
+    ],
+)
+def test_many_answers_come_from_a_usable_card_in_exact_float32(
+    tracked, monkeypatch, accelerator, examples, trial, expected
+):
+    entry = {"dataset": "d", "recipe": "cnn", "model": {"channels": [4]}, "steps": 1, "seeds": [0]}
+    prepare({"d": DIGITS}, {"a": entry | {"accelerator": accelerator}})
+    train("a")
+    devices = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(gpu, "why_unusable", lambda *cards: trial)
+    monkeypatch.setattr(Classifier, "to", lambda self, device: devices.append(device) or self)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    Predictor(paths.MODELS / "a", examples=examples)
+    assert devices == [expected]
+    assert torch.backends.cudnn.allow_tf32 == (expected != "cuda")
 
 
 @pytest.mark.slow

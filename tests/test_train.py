@@ -74,6 +74,11 @@ def test_an_epoch_shows_each_example_once_and_no_batch_is_tiny(examples, batch_s
         ("sgd", lambda weights: torch.optim.SGD(weights, 0.01), SMALL_CNN),
         ("adadelta", lambda weights: torch.optim.Adadelta(weights, 1.0), SMALL_CNN),
         ("adam", lambda weights: torch.optim.Adam(weights, 0.001), {"model": {"activation": "tanh"}}),
+        (
+            "sgd",
+            lambda weights: torch.optim.SGD(weights, 0.01),
+            {"model": {"hidden": [600, 64], "activation": "sigmoid"}},
+        ),
         ("adamw", lambda weights: torch.optim.AdamW(weights, 0.003), {**SMALL_CNN}),
     ],
 )
@@ -163,16 +168,19 @@ def test_auto_precision_needs_the_instructions_and_enough_work(
     assert hardware.choose_hardware(configured(IRIS), multiplications, 1).precision == expected
 
 
-def test_a_seeds_model_is_the_same_whichever_seeds_train_beside_it(tracked, monkeypatch):
-    configured(**SMALL_CNN, epochs=1, seeds=[1])
+@pytest.mark.parametrize(
+    ("dataset", "entry"), [(DIGITS, SMALL_CNN), (IRIS | {"split": {"folds": 3}}, {"model": {"hidden": [8]}})]
+)
+def test_a_seeds_model_is_the_same_whichever_seeds_train_beside_it(tracked, monkeypatch, dataset, entry):
+    configured(dataset, **entry, epochs=1, seeds=[1])
     train("a")
     alone = saved(1)
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setattr(hardware, "cores", lambda: 2)
-    configured(**SMALL_CNN, epochs=1, seeds=[0, 1, 2])
+    configured(dataset, **entry, epochs=1, seeds=[0, 1, 2])
     train("a")
     np.testing.assert_equal(saved(1), alone)
-    assert not np.array_equal(saved(0)["network.0.weight"], alone["network.0.weight"])
+    assert not any(np.array_equal(saved(0)[name], alone[name]) for name in alone if name.endswith(".weight"))
 
 
 @pytest.mark.parametrize("optimizer", [{"name": "sgd", "lr": 1e6}, {"name": "adam", "lr": 100}])
@@ -207,13 +215,17 @@ def test_an_absent_device_is_an_error(workspace):
 
 @pytest.mark.skipif(not (torch.cuda.is_available() or torch.backends.mps.is_available()), reason="needs a GPU")
 def test_a_model_from_the_gpu_scores_alike_on_the_cpu(tracked):
-    configured(recipe="cnn", epochs=5, accelerator="auto", augment={"shift": 1})
+    configured(recipe="cnn", epochs=5, accelerator="gpu", augment={"shift": 1})
     train("a")
     evaluate("a")
     assert json.loads(paths.times("a").read_text())["environment"]["device"] in ("cuda", "mps")
     on_cpu = json.loads(Path("reports/runs/a/metrics.json").read_text())["val"]["accuracy"]
     assert on_cpu == pytest.approx(read_manifest(paths.MODELS / "a").fits[0].kept.val_accuracy, abs=0.01)
     assert on_cpu > 0.9
+    here, there = (Predictor(paths.MODELS / "a", examples=count) for count in (1, 10**9))
+    x = Store(paths.PROCESSED / "d").x[:500]
+    assert not there.folds[0].model.model.mean.is_cpu
+    np.testing.assert_allclose(there.probabilities(x), here.probabilities(x), atol=1e-5)
 
 
 @pytest.mark.parametrize("weights", ["auto", "none"])

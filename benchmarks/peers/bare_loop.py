@@ -7,7 +7,7 @@ from common import BATCH_SIZE, EPOCHS, NETWORK, THREADS, VAL_BATCH_SIZE, WARM_UP
 from torch.nn.functional import cross_entropy
 from torch_networks import build
 
-device = "cuda" if torch.cuda.is_available() else "cpu"
+device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def tensors(split):

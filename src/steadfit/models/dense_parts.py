@@ -2,24 +2,38 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 WAVES = 12  # for each number
 FREQUENCY = 0.3  # the deviation of the waves' first frequencies, in cycles for each interquartile range
 SCALE_RATE = 3  # how many times faster the members' scales learn than the other weights
+ANY_INT64 = (-(2**63), None)  # as the bounds of `random_`
 
 
 class Dropout(nn.Dropout):
     """On the CPU it spends 16 random bits on a value. torch's own spends 64, and takes as long as a linear layer."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.draw(x.shape).to(x.dtype) if self.training and x.is_cpu else super().forward(x)
+        if not (self.training and x.is_cpu):
+            return super().forward(x)
+        words = torch.empty(self.words(x.numel()), dtype=torch.int64).random_(*ANY_INT64)
+        return x * self.factors(words, x.numel()).view(x.shape).to(x.dtype)
 
-    def draw(self, shape: torch.Size) -> Tensor:
-        """Factors: 0 where a value is dropped, and what makes up for that where it is kept."""
-        bits = torch.empty(-(-shape.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-        return bits[: shape.numel()].view(shape).float().ge_(self.p * 2**16 - 2**15).div_(1 - self.p)
+    @staticmethod
+    def words(values: int) -> int:
+        return -(-values // 4)
+
+    def factors(self, words: Tensor, values: int) -> Tensor:
+        """For each row of random words: 0 where a value is dropped, and what makes up for that where it is kept."""
+        return words.view(torch.int16)[..., :values].float().ge_(self.p * 2**16 - 2**15).div_(1 - self.p)
+
+
+def robust_scaling(values: np.ndarray) -> tuple[float, float]:
+    """The median and the interquartile range. Where half of the values are equal, the deviation stands in for it."""
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
+    return median, high - low or values.std(dtype=np.float64)
 
 
 class Numbers(nn.Module):

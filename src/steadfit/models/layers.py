@@ -1,6 +1,5 @@
 """The pieces that the dense and the convolutional network share."""
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -16,12 +15,6 @@ ACTIVATIONS: dict[Activation, type[nn.Module]] = {
     "sigmoid": nn.Sigmoid,
     "tanh": nn.Tanh,
 }
-
-
-def robust_scaling(values: np.ndarray) -> tuple[float, float]:
-    """The median and the interquartile range. Where half of the values are equal, the deviation stands in for it."""
-    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
-    return median, high - low or values.std(dtype=np.float64)
 
 
 def activation_layers(activation: Activation) -> list[nn.Module]:

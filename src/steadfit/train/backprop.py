@@ -37,16 +37,36 @@ class Layer(Protocol):
     def backward(self, slope: Tensor) -> Any: ...
 
 
-def stacked_layer(layer: nn.Module, weights: Stacked, gradients: Stacked, is_first: bool) -> Layer | None:
+class Noise:
+    """Each network draws what it would draw alone, so that it does not depend on the others of its stack."""
+
+    def __init__(self, networks: int) -> None:
+        self.generators = [torch.Generator() for _ in range(networks)]
+        self.examples: list[int] = []  # in each network's batch
+
+    def start_step(self, seeds: list[int], examples: list[int]) -> None:
+        self.examples = examples
+        for generator, seed in zip(self.generators, seeds, strict=True):
+            generator.manual_seed(seed)
+
+    def integers(self, counts: list[int], low: int, high: int | None) -> Tensor:
+        """A row for each network, which ends in zeros if it is short."""
+        rows = torch.zeros(len(counts), longest := max(counts), dtype=torch.int64)
+        for row, count, generator in zip(rows.unbind(), counts, self.generators, strict=True):
+            (row if count == longest else row[:count]).random_(low, high, generator=generator)
+        return rows
+
+
+def stacked_layer(layer: nn.Module, weights: Stacked, gradients: Stacked, noise: Noise, is_first: bool) -> Layer | None:
     """None for one that has nothing to do in a step. `is_first` is for the first layer with weights."""
     match layer:
         case nn.Linear():
             is_large = len(weights["weight"]) == 1 and layer.weight.numel() >= LARGE_LAYER
             return (LargeLinear if is_large and prefers_onednn() else Linear)(weights, gradients, is_first)
         case dense_parts.Dropout():
-            return Dropout(layer)
+            return Dropout(layer, noise)
         case dense_parts.Members():
-            return Members(weights, gradients)
+            return Members(weights, gradients, noise)
         case dense_parts.Numbers():
             return Embedding(weights, gradients) if layer.embedding else None
     return None if isinstance(layer, nn.Flatten) else Activation(layer)
@@ -93,11 +113,15 @@ class Activation:
 
 
 class Dropout:
-    def __init__(self, layer: dense_parts.Dropout) -> None:
-        self.draw = layer.draw
+    def __init__(self, layer: dense_parts.Dropout, noise: Noise) -> None:
+        self.layer, self.noise = layer, noise
 
     def forward(self, x: Tensor) -> Tensor:
-        self.factors = self.draw(x.shape)
+        _, examples, width = x.shape
+        words = self.noise.integers(
+            [self.layer.words(own * width) for own in self.noise.examples], *dense_parts.ANY_INT64
+        )
+        self.factors = self.layer.factors(words, examples * width).view(x.shape)
         return x * self.factors
 
     def backward(self, slope: Tensor) -> Tensor:
@@ -105,12 +129,14 @@ class Dropout:
 
 
 class Members:
-    def __init__(self, weights: Stacked, gradients: Stacked) -> None:
+    def __init__(self, weights: Stacked, gradients: Stacked, noise: Noise) -> None:
+        self.noise = noise
         self.scales, self.of_scales = weights["scales"], gradients["scales"]  # (networks, members, width)
         self.choices = torch.eye(self.scales.shape[1]) * dense_parts.SCALE_RATE
 
     def forward(self, x: Tensor) -> Tensor:
-        self.x, self.chosen = x, torch.embedding(self.choices, torch.randint(len(self.choices), x.shape[:2]))
+        members = self.noise.integers(self.noise.examples, 0, len(self.choices))
+        self.x, self.chosen = x, torch.embedding(self.choices, members)
         self.factors = torch.bmm(self.chosen, self.scales)
         return x * self.factors
 

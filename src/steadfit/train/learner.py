@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
@@ -31,7 +30,6 @@ class Learner(LightningModule):
         weights = [self.stack.weights] if self.stack else [own for own in self.parameters() if own.requires_grad]
         self.optimizer = self.plan.optimizer(getattr(networks[0], "parameter_groups", weights.copy)())
         self.peak_rates = [group["lr"] * group.get("factor", 1) for group in self.optimizer.param_groups]
-        self.dropout_seed = int(np.random.SeedSequence([trainees[0].seed, self.plan.group.rank]).generate_state(1)[0])
         self.spans: list[range] = []  # the steps of each burst, up to the next validation
         self.val_logits: dict[tuple[int, int], Tensor] = {}  # by trainee and batch
 
@@ -56,32 +54,32 @@ class Learner(LightningModule):
         return range(max(len(trainee.val_batches) for trainee in self.trainees))
 
     def training_step(self, burst: int) -> None:
-        steps, reseed = self.spans[burst], _reseeder(self.device)
-
-        def prepare(index: int) -> None:
-            reseed(self.dropout_seed + steps[index])
-            factor = self.plan.schedule(steps[index], self.plan.steps)
-            for weights, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
-                weights["lr"] = peak * factor
-
+        steps = self.spans[burst]
         if self.stack:
             bursts = [trainee.scaled(trainee.batches.burst(steps)) for trainee in self.trainees]
-            results = self.stack.train(bursts, prepare, self.optimizer.step)
+            seeds = [trainee.dropout_seed + steps.start for trainee in self.trainees]
+            results = self.stack.train(bursts, seeds, lambda index: self._update(steps[index]))
         else:
-            results = self._train_by_autograd(steps, prepare)[None]
+            results = self._train_by_autograd(steps)[None]
         for trainee, totals, first_loss in zip(self.trainees, results[:, :3], results[:, 3], strict=True):
             trainee.record_steps(steps.stop, totals, first_loss)
 
-    def _train_by_autograd(self, steps: range, prepare: Callable[[int], None]) -> Tensor:
+    def _update(self, step: int) -> None:
+        factor = self.plan.schedule(step, self.plan.steps)
+        for weights, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+            weights["lr"] = peak * factor
+        self.optimizer.step()
+
+    def _train_by_autograd(self, steps: range) -> Tensor:
         """Gives the sum of the losses, the correct answers, the examples, and the first loss."""
-        (trainee,), group = self.trainees, self.plan.group
+        (trainee,), group, reseed = self.trainees, self.plan.group, _reseeder(self.device)
         burst, shares = shard(trainee.batches.burst(steps).to(self.device), group, trainee.loss)
         x, y, _, sizes = trainee.scaled(burst)
         # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
         arithmetic = torch.autocast(self.device.type, torch.bfloat16) if self.plan.bf16 else fast_products(self)
         all_logits, losses = [], []
         for index, (inputs, labels) in enumerate(zip(x.split(sizes), y.split(sizes), strict=True)):
-            prepare(index)
+            reseed(trainee.dropout_seed + steps[index])
             for weights in self.optimizer.param_groups:
                 for weight in weights["params"]:
                     weight.grad = None  # what zero_grad does, in a tenth of its time
@@ -92,7 +90,7 @@ class Learner(LightningModule):
                 loss.backward()
             else:
                 self.manual_backward(loss * shares[index])  # DDP averages the processes' gradients
-            self.optimizer.step()
+            self._update(steps[index])
             all_logits.append(logits.detach())
             losses.append(loss.detach())
         loss = torch.stack(losses) @ torch.tensor(sizes, dtype=torch.float32).to(self.device, non_blocking=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steadfit.models.layers import robust_scaling
+from steadfit.models.dense_parts import robust_scaling
 
 SAMPLE_VALUES = 2**21  # enough pixels to know a channel's mean and deviation to three digits
 

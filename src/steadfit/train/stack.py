@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from steadfit.models.dense_parts import Numbers
 from steadfit.models.losses import SmoothedCrossEntropy
-from steadfit.train.backprop import KINDS, Layer, Stacked, stacked_layer
+from steadfit.train.backprop import KINDS, Layer, Noise, Stacked, stacked_layer
 from steadfit.train.batches import Burst
 
 # These treat each weight by itself, so it makes no difference to them how the weights are packed.
@@ -32,7 +32,7 @@ class Stack:
         self.weights = nn.Parameter(torch.empty(count))
         self.weights.grad = torch.zeros(count)
         self.layers: list[Layer] = []
-        start = 0
+        self.noise, start = Noise(len(networks)), 0
         for same in zip(*(network.children() for network in networks), strict=True):
             weights: Stacked = {}
             gradients: Stacked = {}
@@ -45,16 +45,17 @@ class Stack:
                 )
                 for own, place in zip(same, weights[name], strict=True):
                     own.get_parameter(name).data = place.copy_(own.get_parameter(name).data)
-            if layer := stacked_layer(same[0], weights, gradients, is_first):
+            if layer := stacked_layer(same[0], weights, gradients, self.noise, is_first):
                 self.layers.append(layer)
         self.first_layers = [next(network.children()) for network in networks]
         self.loss = _CrossEntropy(losses, classes=len(same[0].weight))
 
     @torch.inference_mode()
-    def train(self, bursts: Sequence[Burst], prepare: Callable[[int], Any], update: Callable[[], Any]) -> Tensor:
-        """A step for each batch of the scaled bursts, which are by network. `prepare` is told each batch's index.
+    def train(self, bursts: Sequence[Burst], seeds: Sequence[int], update: Callable[[int], Any]) -> Tensor:
+        """A step for each batch of the scaled bursts, which are by network, as are the seeds of their first steps.
 
-        For each network it gives the sum of the losses, the correct answers, the examples, and the first loss.
+        `update` is told a batch's index once its gradients are known. For each network this gives the sum of the
+        losses, the correct answers, the examples, and the first loss.
         """
         sizes, rows, batch, real = _padding(tuple(tuple(burst.sizes) for burst in bursts))
         xs, ys = [*map(_first_inputs, self.first_layers, bursts)], [burst.y for burst in bursts]
@@ -65,14 +66,14 @@ class Stack:
         all_logits = []
         parts = (own.split(sizes, 1) for own in (x, targets, targets.sum(2, keepdim=True)))
         for index, (x, target, mass) in enumerate(zip(*parts, strict=True)):
-            prepare(index)
+            self.noise.start_step([seed + index for seed in seeds], [burst.sizes[index] for burst in bursts])
             for layer in self.layers:
                 x = layer.forward(x)
             all_logits.append(x)
             slope = x.softmax(2).mul_(mass).sub_(target)
             for layer in reversed(self.layers):
                 slope = layer.backward(slope)
-            update()
+            update(index)
 
         logits = torch.cat(all_logits, 1)
         losses = _by_batch(-(targets * logits.log_softmax(2)).sum(2), batch)

@@ -14,7 +14,8 @@ from steadfit.train.plan import Data, Diverged, Plan, State
 
 class Trainee:
     def __init__(self, plan: Plan, data: Data, seed: int) -> None:
-        self.plan, self.data, self.seed, self.state = plan, data, seed, State()
+        self.plan, self.data, self.state = plan, data, State()
+        self.dropout_seed = int(np.random.SeedSequence([seed, plan.group.rank]).generate_state(1)[0])
         torch.manual_seed(seed)
         self.classifier = plan.classifier().to(plan.device).train()  # Lightning leaves the mode as it finds it
         self.loss = plan.loss.to(plan.device)

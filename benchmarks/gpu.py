@@ -1,0 +1,165 @@
+"""Times the fit on the best device: epochs beside a bare loop, and the time to 94% on CIFAR-10.
+
+It needs no installed steadfit, only torch, torchvision and Lightning:  python benchmarks/gpu.py
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from torch import nn
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
+
+from steadfit.models.classifier import Classifier, inference_batch_size
+from steadfit.models.dense_parts import Dropout
+from steadfit.models.muon import Muon
+from steadfit.models.whitening import Whitening
+from steadfit.train.augment import Augmentation
+from steadfit.train.batches import batch_sizes
+from steadfit.train.fit import Fitted, fit
+from steadfit.train.plan import Data, Plan
+from steadfit.train.runtime import has_bf16, place_data, tune_process
+from steadfit.train.scaling import fit_scaling, sample
+from steadfit.train.schedules import constant, one_cycle
+from steadfit.train.trainee import Trainee
+
+DEVICE = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+GOAL = 0.94
+HELD_OUT = 10  # one example in this many validates
+
+
+# Composing a recipe takes Hydra, so three are written out here. A test holds their layers to those of conf/recipe/.
+def mnist_sigmoid_100() -> nn.Sequential:
+    hidden = [nn.Linear(784, 100), nn.Sigmoid(), nn.Linear(100, 100), nn.Sigmoid()]
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(100, 10))
+
+
+def mnist_cnn_20_40() -> nn.Sequential:
+    layers = [nn.Conv2d(1, 20, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(20, 40, 5), nn.MaxPool2d(2), nn.ReLU()]
+    layers += [nn.Flatten(), nn.Linear(640, 1000), nn.ReLU(), Dropout(), nn.Linear(1000, 1000), nn.ReLU(), Dropout()]
+    return nn.Sequential(*layers, nn.Linear(1000, 10))
+
+
+def cifar10_best() -> nn.Sequential:
+    layers: list[nn.Module] = [whitening := Whitening(3), nn.GELU()]
+    widths = [whitening.out_channels, 64, 64, 256, 256, 256, 256]
+    for index in range(6):
+        layers.append(nn.Conv2d(widths[index], widths[index + 1], 3, padding="same", bias=False))
+        layers += [nn.MaxPool2d(2)] * (index % 2 == 0) + [nn.BatchNorm2d(widths[index + 1]), nn.GELU()]
+    return nn.Sequential(*layers, nn.MaxPool2d((3, 3)), nn.Flatten(), nn.Linear(256, 10))
+
+
+def train(layers, x, y, epochs, batch_size, scaling="unit", mirror=False, **settings) -> tuple[Fitted, Classifier]:
+    order = np.random.default_rng(0).permutation(len(y))
+    val_rows, train_rows = np.split(order, [len(y) // HELD_OUT])
+    per_epoch = len(batch_sizes(len(train_rows), batch_size))
+
+    def new_classifier() -> Classifier:
+        network = layers()
+        network.channels_last = isinstance(network[0], nn.Conv2d)
+        classifier = Classifier(network, x.shape[1:], mirror)
+        classifier.mean[:], classifier.deviation[:] = map(torch.tensor, fit_scaling(x, train_rows, scaling))
+        if isinstance(network[0], Whitening):
+            network[0].fit(classifier.scale(torch.tensor(sample(x, train_rows))))
+        return classifier
+
+    plan = Plan(
+        **{"loss": nn.CrossEntropyLoss(), "schedule": constant} | settings,
+        classifier=new_classifier,
+        metric="accuracy",
+        counts=np.bincount(y[train_rows], minlength=10),
+        unweighting=np.zeros(10),
+        batch_size=batch_size,
+        steps=epochs * per_epoch,
+        validate_every=per_epoch,
+        val_batch_size=inference_batch_size(x.shape[1:], DEVICE),
+        keep="last",
+        device=DEVICE,
+    )
+    data = Data(*place_data([torch.from_numpy(own) for own in (x, y, train_rows, val_rows)], DEVICE))
+    (fitted,) = fit([trainee := Trainee(plan, data, seed=0)], lambda event: None)
+    return fitted, trainee.classifier.to(DEVICE).eval()
+
+
+def epoch_ratios(examples: int, epochs: int, repeats: int) -> None:
+    """On noise of MNIST's shape, which takes as long as its digits."""
+    random = np.random.default_rng(0)
+    x, y = random.integers(0, 256, (examples, 28, 28, 1), np.uint8), random.integers(0, 10, examples)
+    sgd, adadelta = partial(torch.optim.SGD, lr=0.01, fused=True), partial(torch.optim.Adadelta, rho=0.95, eps=1e-8)
+    ours = {
+        "dense": partial(train, mnist_sigmoid_100, x, y, batch_size=100, optimizer=sgd, stacked=DEVICE == "cpu"),
+        "cnn": partial(train, mnist_cnn_20_40, x, y, batch_size=128, optimizer=adadelta),
+    }
+    with TemporaryDirectory() as folder:
+        for name, array in {"x": x, "y": y, "folds": np.arange(examples)[None] < examples // HELD_OUT}.items():
+            np.save(Path(folder, name), array)
+        for name, own in ours.items():
+            bare = [sys.executable, Path(__file__).parent / "peers/bare_loop.py", name, folder, str(epochs)]
+            own(epochs=1)  # a warm-up, as the bare loop has
+            pairs = []
+            for _ in range(repeats):
+                output = subprocess.check_output([*bare, str(torch.get_num_threads())], text=True)
+                pairs.append((json.loads(output.partition("RESULT")[2])["fit"], own(epochs=epochs)[0].state.seconds))
+            theirs, mine = (median(seconds) / epochs for seconds in zip(*pairs, strict=True))
+            print(f"Epoch of {own.args[0].__name__}: {mine:.3f} s, {mine / theirs:.2f} of the bare loop's", flush=True)
+
+
+def read_cifar10(folder: Path | None, split: str) -> tuple[np.ndarray, np.ndarray]:
+    from torchvision.datasets import CIFAR10, ImageFolder
+
+    cache = Path(os.environ.get("STEADFIT_CACHE", Path.home() / ".cache/steadfit"), "benchmark")
+    images = ImageFolder(folder / split) if folder else CIFAR10(cache, train=split == "train", download=True)
+    return np.stack([np.asarray(image) for image, _ in images]), np.array(images.targets)
+
+
+def time_to_goal(folder: Path | None, budgets: list[int]) -> None:
+    """Trains `cifar10-best` afresh for each budget, until validation reaches the goal. Only that model is tested."""
+    x, y = read_cifar10(folder, "train")
+    for epochs in budgets:
+        (state, _, _), classifier = train(
+            *(cifar10_best, x, y, epochs),
+            batch_size=256,
+            scaling="standard",
+            mirror=True,
+            optimizer=partial(Muon, lr=0.085, momentum=0.6, adam_lr=0.01),
+            loss=nn.CrossEntropyLoss(label_smoothing=0.2),
+            schedule=partial(one_cycle, warmup=0),
+            augmentation=Augmentation(shift=2, flip=True),
+            bf16=has_bf16(DEVICE),
+        )
+        accuracy = state.history[-1]["val_accuracy"]
+        print(f"CIFAR-10, {epochs} epochs: {accuracy:.2%} on validation in {state.seconds:.1f} s", flush=True)
+        if accuracy >= GOAL:
+            break
+    x, y = read_cifar10(folder, "test")
+    outcome = f"{state.seconds:.1f} s" if accuracy >= GOAL else "not reached"
+    print(
+        f"Time to {GOAL:.0%}: {outcome}. That model scores {np.mean(classifier.logits(x).argmax(1) == y):.2%} on test."
+    )
+
+
+def main(command: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cifar10", type=Path, help="a folder with train/ and test/, instead of the download")
+    parser.add_argument("--budgets", type=int, nargs="+", default=[10, 20, 40, 80], help="CIFAR-10's epochs")
+    parser.add_argument("--examples", type=int, default=60_000, help="for the epoch ratios")
+    parser.add_argument("--epochs", type=int, default=3, help="for the epoch ratios")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args(command)
+    tune_process(torch.get_num_threads())
+    print(f"{torch.cuda.get_device_name() if DEVICE == 'cuda' else DEVICE}, torch {torch.__version__}", flush=True)
+    epoch_ratios(arguments.examples, arguments.epochs, arguments.repeats)
+    time_to_goal(arguments.cifar10, arguments.budgets)
+
+
+if __name__ == "__main__":
+    main()
