@@ -50,6 +50,12 @@ def _as_before_training():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def _at_most_two_cores():
+    """The cores decide which folds train at once. joblib, which counts them, takes this as a limit."""
+    os.environ["LOKY_MAX_CPU_COUNT"] = "2"
+
+
+@pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["STEADFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 

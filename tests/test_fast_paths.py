@@ -82,9 +82,11 @@ def assert_stack_matches_autograd(job, folds):
         {"model": {"hidden": [6] * 8, "activation": [*ACTIVATIONS, "linear"], "init": {"weights": "he_normal"}}},
         {"class_weights": "balanced", "optimizer": "adamw", "model": {"hidden": [9], "members": 1}},
         {"class_weights": "balanced", "loss": {"label_smoothing": 0}, "model": {"hidden": [9], "embedding": 0}},
+        {"optimizer": SGD | {"momentum": 0}},
+        {"optimizer": SGD | {"momentum": 0, "weight_decay": 0.1}},
         {"optimizer": "adadelta", "model": {"hidden": []}},
     ],
-    ids=["default", "activations", "smoothed weights", "plain weights", "no hidden layer"],
+    ids=["default", "activations", "smoothed weights", "plain weights", "plain SGD", "decay", "no hidden layer"],
 )
 def test_each_fold_of_a_stack_gets_the_weights_that_autograd_gives_it_alone(table, entry):
     job = job_of(TABLE, **entry)
@@ -112,7 +114,14 @@ def test_folds_of_other_shapes_and_large_networks_train_apart(table):
     )  # a number in some folds
     stacks = job_of(TABLE).stacks()
     assert len(stacks) > 1 and sorted(sum(stacks, ())) == [0, 1, 2]
-    assert job_of(TABLE, model={"hidden": [300, 300]}).stacks() == [(0,), (1,), (2,)]
+    assert job_of(TABLE, model={"hidden": [600, 600]}).stacks() == [(0,), (1,), (2,)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, fits do not run side by side")
+@pytest.mark.parametrize(("cores", "expected"), [(2, [(0, 1, 2)]), (8, [(0, 1), (2,)]), (16, [(0,), (1,), (2,)])])
+def test_only_folds_that_would_wait_for_a_core_are_stacked_whatever_the_seeds(table, monkeypatch, cores, expected):
+    monkeypatch.setattr("steadfit.train.hardware.cores", lambda: cores)
+    assert job_of(TABLE).stacks() == job_of(TABLE, seeds=[*range(20)]).stacks() == expected
 
 
 @pytest.mark.parametrize("entry", [{"loss": "hinge"}, {"model": {"batch_norm": True}}, {"precision": "bf16"}])

@@ -43,7 +43,7 @@ def trained(dataset):
 @pytest.mark.parametrize(("dataset", "stacks"), [(TABLE, False), (DIGITS, True)], ids=["table", "images"])
 def test_nothing_in_a_fold_is_fitted_on_its_test_examples(table, monkeypatch, dataset, stacks):
     if not stacks:  # the other folds' categories decide which share a stack, and with that the last bits
-        monkeypatch.setattr("steadfit.train.network.TINY_STEP", 0)
+        monkeypatch.setattr("steadfit.train.hardware.STACK_STEP", 0)
 
     def of_fold(fold):
         manifest = read_manifest(MODEL)

@@ -1,6 +1,7 @@
 """The `steadfit` command. Each subcommand imports its code when it is called, since torch and MLflow take seconds."""
 
 import argparse
+import atexit
 import os
 import signal
 import sys
@@ -25,6 +26,21 @@ WARN_IF_OLDER = "pipeline.staleness:warn_if_older"
 RUN = "the name of a run in models/, or the path of such a folder"
 
 
+def program() -> None:
+    """`main`, in a process that ends with it. Freeing all of torch's objects one by one would take half a second."""
+
+    def leave() -> None:
+        if succeeded:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+    succeeded = False
+    atexit.register(leave)  # as the first, it runs after those of the libraries
+    main()
+    succeeded = True
+
+
 def main() -> None:
     arguments = vars(_parser().parse_args())
     protect_output()
@@ -39,10 +55,10 @@ def main() -> None:
             require_extra(extra)
         functions = arguments.pop("functions")
         with ExitStack() as stack:
+            if command in RECORDED:
+                stack.enter_context(mlflow_aside(saves_model=command == "train"))
             if command in STAGES:
                 stack.enter_context(running(command, next(iter(arguments.values()), None)))
-            if command in RECORDED:
-                stack.enter_context(mlflow_aside())
             for function in functions:
                 module, name = function.split(":")
                 with without_garbage_collection():

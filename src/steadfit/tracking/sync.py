@@ -17,7 +17,6 @@ from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
 from steadfit.tracking.aside import aside
 from steadfit.tracking.client import Measurement, Run, Tracker, TrackingError, connect
-from steadfit.tracking.model import save_mlflow_model
 from steadfit.tracking.parent_run import MODEL_TAG, RUN_TAG, ParentRun
 
 REPORT_TAG = "steadfit.report_hash"
@@ -74,6 +73,8 @@ def sync() -> None:
 
 
 def complete_training(tracker: Tracker, parent: ParentRun, run: str) -> None:
+    from steadfit.tracking.model import save_mlflow_model  # it brings the readers of tables and images along
+
     manifest, times = read_manifest(paths.MODELS / run), Times.read(paths.times(run))
     with TemporaryDirectory() as scratch:
         save_mlflow_model(paths.MODELS / run, model := Path(scratch, "model"))

@@ -12,7 +12,7 @@ from steadfit.train.augment import Augmentation
 from steadfit.train.plan import Data
 from steadfit.train.process_group import ProcessGroup
 
-BURST_VALUES = 2**21  # input numbers that are gathered at once
+BURST_VALUES = 2**22  # input numbers that are gathered at once
 BURST_STEPS = 64
 
 

@@ -18,6 +18,8 @@ from steadfit.train.runtime import has_bf16
 # Multiplications in a batch's forward pass:
 HEAVY_STEP = 100e6  # below this, threads and bf16 cost more than they gain
 GPU_STEP = 10e6  # below this, a step on one core is over in the time that a GPU takes to start its operations
+STACK_STEP = 10e6  # of a stack's folds together. Beyond it they no longer gain from sharing each operation.
+USUAL_SEEDS = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Hardware:
     precision: Literal["float32", "bf16"]
     threads: int  # changes the last bits of the weights, so it never depends on the number of seeds
     workers: int  # fits side by side
+    stack: int  # the most folds that should train at once. It too changes the last bits.
 
     @property
     def description(self) -> dict[str, str]:
@@ -34,7 +37,7 @@ class Hardware:
         return {"device": self.device, "hardware": name, "precision": self.precision, "threads": str(self.threads)}
 
 
-def choose_hardware(settings: RunSettings, multiplications: int, fits: int) -> Hardware:
+def choose_hardware(settings: RunSettings, multiplications: int, folds: int) -> Hardware:
     step = math.inf if settings.has_backbone else multiplications * settings.batch_size
     heavy, alone = step >= HEAVY_STEP, settings.devices * settings.nodes == 1
     device = choose_device(settings, is_small=alone and step < GPU_STEP)
@@ -43,8 +46,11 @@ def choose_hardware(settings: RunSettings, multiplications: int, fits: int) -> H
         precision = "bf16" if heavy and settings.has_network and has_bf16(device) else "float32"
     available = min(cores(), torch.get_num_threads()) if "OMP_NUM_THREADS" in os.environ else cores()
     side_by_side = alone and device == "cpu" and not heavy and sys.platform == "linux"  # elsewhere, forking is not safe
-    workers = min(available, fits) if side_by_side else 1
-    return Hardware(device, precision, threads=available if heavy else 1, workers=workers)
+    workers = min(available, len(settings.seeds) * folds) if side_by_side else 1
+    # A core of its own serves a fold better still, so only those that would wait for one share a stack.
+    waiting = math.ceil(USUAL_SEEDS * folds / (cores() if side_by_side else 1))
+    stack = max(1, min(waiting, int(STACK_STEP / max(step, 1))))
+    return Hardware(device, precision, threads=available if heavy else 1, workers=workers, stack=stack)
 
 
 def choose_device(settings: RunSettings, is_small: bool = False) -> str:

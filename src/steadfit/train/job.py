@@ -77,8 +77,7 @@ class Job:
         self._holds_all_folds = self._folds[0].x.nbytes * info.folds <= ALL_FOLDS_BYTES
         settings.check_input(self.fold(0).input.shape)
         self.network = NetworkTrainer(settings, store, self.fold) if settings.has_network else None
-        fits = len(settings.seeds) * info.folds
-        self.hardware = self.network.hardware if self.network else choose_hardware(settings, 0, fits)
+        self.hardware = self.network.hardware if self.network else choose_hardware(settings, 0, info.folds)
         threadpool_limits(self.hardware.threads, "blas")
         with reported_as("model"):
             self.probe = ProbeTrainer(self.spec, store, self.hardware) if settings.has_backbone else None
@@ -93,11 +92,9 @@ class Job:
 
     def stacks(self) -> list[tuple[int, ...]]:
         """The folds that train at once. Seeds never share a stack, so that none has a say in another's model."""
-        stacks: dict[Any, tuple[int, ...]] = {}
-        for fold in range(self.store.info.folds):
-            key = (self.network.stack_key(fold) if self.network and self._holds_all_folds else None) or fold
-            stacks[key] = (*stacks.get(key, ()), fold)
-        return [*stacks.values()]
+        if self.network and self.network.stacked and self.hardware.stack > 1 and self._holds_all_folds:
+            return self.network.stacks()
+        return [(fold,) for fold in range(self.store.info.folds)]
 
     def run(
         self, seed: int, folds: Sequence[int], log: Callable[[FitEvent], None], checkpoint: Checkpoint | None = None

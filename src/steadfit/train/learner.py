@@ -30,6 +30,8 @@ class Learner(LightningModule):
         weights = [self.stack.weights] if self.stack else [own for own in self.parameters() if own.requires_grad]
         self.optimizer = self.plan.optimizer(getattr(networks[0], "parameter_groups", weights.copy)())
         self.peak_rates = [group["lr"] * group.get("factor", 1) for group in self.optimizer.param_groups]
+        extras = map(self.optimizer.defaults.get, ("momentum", "weight_decay", "maximize"))
+        self.is_plain_sgd = type(self.optimizer) is torch.optim.SGD and not any(extras)
         self.spans: list[range] = []  # the steps of each burst, up to the next validation
         self.val_logits: dict[tuple[int, int], Tensor] = {}  # by trainee and batch
 
@@ -68,7 +70,10 @@ class Learner(LightningModule):
         factor = self.plan.schedule(step, self.plan.steps)
         for weights, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
             weights["lr"] = peak * factor
-        self.optimizer.step()
+        if self.stack and self.is_plain_sgd:
+            self.stack.descend(self.peak_rates[0] * factor)
+        else:
+            self.optimizer.step()
 
     def _train_by_autograd(self, steps: range) -> Tensor:
         """Gives the sum of the losses, the correct answers, the examples, and the first loss."""

@@ -1,10 +1,12 @@
 """Fits a run's network with Lightning, for any seed and fold."""
 
+import math
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -33,9 +35,6 @@ from steadfit.train.scratch import scratch_array
 from steadfit.train.stack import can_stack
 from steadfit.train.trainee import Trainee
 
-# Multiplications in a batch's forward pass. Above this, folds gain more from a core each than from a stack.
-TINY_STEP = 1e6
-
 
 class NetworkTrainer:
     def __init__(self, settings: RunSettings, store: Store, fold: Callable[[int], Fold]) -> None:
@@ -57,7 +56,7 @@ class NetworkTrainer:
 
         if isinstance(trial.network, Dense):  # in training, an example goes to one member only
             multiplications //= trial.network.members
-        self.hardware = choose_hardware(settings, multiplications, len(settings.seeds) * info.folds)
+        self.hardware = choose_hardware(settings, multiplications, info.folds)
         self.group = ProcessGroup(settings.devices, settings.nodes)
         with reported_as("loss"):
             self._loss(0)(torch.zeros(2, len(info.classes)), torch.tensor([0, 1]))
@@ -69,7 +68,6 @@ class NetworkTrainer:
         self.stacked = (
             alone_on_cpu and type(trial.network) is Dense and can_stack(trial.network, self._loss(0), optimizer)
         )
-        self.is_tiny = multiplications * settings.batch_size < TINY_STEP
         if self.group.size > 1:
             self.group.join(self.hardware.device)
         tune_process(self.hardware.threads)
@@ -79,12 +77,14 @@ class NetworkTrainer:
     def steps(self, fold: int) -> int:
         return self.settings.total_steps(self._steps_per_epoch(fold))
 
-    def stack_key(self, fold: int) -> tuple[Any, ...] | None:
-        """Folds of a tiny network can train at once if this is the same for them: their epochs and their shapes."""
-        if not (self.stacked and self.is_tiny):
-            return None
-        weights = self.classifier_factory(fold)().state_dict()
-        return self._steps_per_epoch(fold), *((name, own.shape) for name, own in weights.items())
+    def stacks(self) -> list[tuple[int, ...]]:
+        """Folds can train at once if their networks have the same shapes, and their epochs as many steps."""
+        alike = defaultdict(list)
+        for fold in range(self.store.info.folds):
+            shapes = [(name, own.shape) for name, own in self.classifier_factory(fold)().state_dict().items()]
+            alike[self._steps_per_epoch(fold), *shapes].append(fold)
+        parts = (np.array_split(folds, math.ceil(len(folds) / self.hardware.stack)) for folds in alike.values())
+        return [tuple(stack.tolist()) for stacks in parts for stack in stacks]
 
     def plan(self, fold: int, probe: Logistic | None = None) -> Plan:
         settings, data = self.settings, self.fold(fold)

@@ -30,7 +30,7 @@ class Stack:
         """Each network is a chain of layers. Its weights become views of the stack's, so it stays up to date."""
         count = sum(weight.numel() for network in networks for weight in network.parameters())
         self.weights = nn.Parameter(torch.empty(count))
-        self.weights.grad = torch.zeros(count)
+        self.weights.grad = self.gradients = torch.zeros(count)
         self.layers: list[Layer] = []
         self.noise, start = Noise(len(networks)), 0
         for same in zip(*(network.children() for network in networks), strict=True):
@@ -41,7 +41,7 @@ class Stack:
                 part, shape = slice(start, start := start + len(same) * weight.numel()), (len(same), *weight.shape)
                 weights[name], gradients[name] = (
                     self.weights.data[part].view(shape),
-                    self.weights.grad[part].view(shape),
+                    self.gradients[part].view(shape),
                 )
                 for own, place in zip(same, weights[name], strict=True):
                     own.get_parameter(name).data = place.copy_(own.get_parameter(name).data)
@@ -63,22 +63,26 @@ class Stack:
             xs, ys = ([own[part] for own, part in zip(parts, rows, strict=True)] for parts in (xs, ys))
         x, y = torch.stack(xs) if len(xs) > 1 else xs[0][None], torch.stack(ys)
         targets = self.loss.targets(y, batch, real)
-        all_logits = []
+        all_logs = []
         parts = (own.split(sizes, 1) for own in (x, targets, targets.sum(2, keepdim=True)))
         for index, (x, target, mass) in enumerate(zip(*parts, strict=True)):
             self.noise.start_step([seed + index for seed in seeds], [burst.sizes[index] for burst in bursts])
             for layer in self.layers:
                 x = layer.forward(x)
-            all_logits.append(x)
-            slope = x.softmax(2).mul_(mass).sub_(target)
+            all_logs.append(logs := x.log_softmax(2))
+            slope = logs.exp().mul_(mass).sub_(target)
             for layer in reversed(self.layers):
                 slope = layer.backward(slope)
             update(index)
 
-        logits = torch.cat(all_logits, 1)
-        losses = _by_batch(-(targets * logits.log_softmax(2)).sum(2), batch)
-        examples, correct = _by_batch(real, batch), (real * (logits.argmax(2) == y)).sum(1)
+        logs = torch.cat(all_logs, 1)
+        losses = _by_batch(-(targets * logs).sum(2), batch)
+        examples, correct = _by_batch(real, batch), (real * (logs.argmax(2) == y)).sum(1)
         return torch.stack([(losses * examples).sum(1), correct, examples.sum(1), losses[:, 0]], 1)
+
+    def descend(self, rate: float) -> None:
+        """A step of plain SGD, in a fifth of the time that torch's optimizer takes to get ready for it."""
+        self.weights.data.sub_(self.gradients, alpha=rate)
 
 
 class _CrossEntropy:
