@@ -39,11 +39,12 @@ def test_a_stage_depends_on_all_the_source_that_decides_its_result(stage, module
         assert any(f"{imported}.".startswith(f"{package}.") for package in listed), imported
 
 
-def test_training_depends_on_every_model_since_settings_may_name_any():
-    files = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("src/steadfit/models/[!_]*.py")}
-    assert files - set(STAGES["train"]["do"]["deps"]) == {
-        f"src/steadfit/models/{name}.py" for name in ("onnx_graphs", "format_1")
-    }
+def test_dvc_passes_over_only_such_source_as_no_stage_imports():
+    ignored = [line for line in (ROOT / ".dvcignore").read_text().splitlines() if line.startswith("/src/")]
+    graph = grimp.build_graph("steadfit", cache_dir=None)
+    used = {name for stage in ("train", "evaluate") for name in graph.find_upstream_modules(f"steadfit.{stage}.stage")}
+    modules = {path.removeprefix("/src/").removesuffix(".py").replace("/", ".") for path in ignored}
+    assert modules and modules <= graph.modules - used
 
 
 def test_a_checkpoint_is_tied_to_all_the_source_of_the_train_stage():
