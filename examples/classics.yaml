@@ -25,7 +25,8 @@ runs:
     recipe: mnist-cnn-32-64
     seeds: [0]
     steps: 20000
-    early_stopping: {target: 0.99}
+    validate_every: 500
+    keep_epoch: best
     baseline: mnist-cnn-32-64
 
   iris-8: {dataset: iris, recipe: iris-8, seeds: &ten [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]}

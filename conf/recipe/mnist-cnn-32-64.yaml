@@ -1,6 +1,6 @@
 # @package _global_
 # Two padded 5×5 convolutions with pooling, then a dense layer of 1,024. 3,274,634 parameters.
-# Expect 96–98.5% on MNIST.
+# Expect 96–98.5% on MNIST, and over 99% with `steps: 20000`.
 defaults:
   - base/textbook
   - override /model: cnn
