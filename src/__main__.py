@@ -2,7 +2,7 @@
 
 import subprocess
 
-from steadfit.cli import program
+from steadfit.program import program
 
 # The first `make` has git pass over its results. Once a stage runs again they are the user's, so git must see them.
 SHOW_RESULTS = "git ls-files dvc.lock reports | git update-index --no-assume-unchanged --stdin"

@@ -45,6 +45,14 @@ def comparison(runs, **options):
     return json.loads(Path("reports/comparison.json").read_bytes())["data"]
 
 
+def test_compare_can_leave_the_table_to_scores(monkeypatch, capsys):
+    comparison(["good"])
+    assert "Verdict" in capsys.readouterr().out
+    monkeypatch.setenv("STEADFIT_NO_TABLE", "1")
+    assert comparison(["twin"])["leader"] == "twin"
+    assert capsys.readouterr().out == ""
+
+
 def metrics_file(run):
     return Path("reports/runs", run, "metrics.json")
 

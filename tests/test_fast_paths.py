@@ -4,7 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import chdir, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +20,9 @@ from torch import nn
 from steadfit import paths
 from steadfit.configure.runs import resolve_run
 from steadfit.data.store import Store
+from steadfit.errors import UserError
 from steadfit.models import products
+from steadfit.models.classifier import Classifier
 from steadfit.models.dense_arrays import DenseArrays
 from steadfit.models.dense_parts import Dropout
 from steadfit.models.layers import ACTIVATIONS
@@ -143,7 +145,8 @@ def test_onednn_gives_torchs_own_outputs_and_gradients(with_onednn, shape, bias)
         y = layer(x)
         return y, torch.autograd.grad(y.transpose(0, -1).sin().sum(), [x, *layer.parameters()])
 
-    with products.fast_products(layer), torch.profiler.profile() as profile:
+    assert isinstance(products.fast_products(layer), nullcontext)  # since it is no network of steadfit's
+    with products.fast_products(Classifier(layer, (256,), mirror=False)), torch.profiler.profile() as profile:
         fast = results()
     assert [event.count for event in profile.key_averages() if "linear_pointwise" in event.key] == [3]
     torch.testing.assert_close(fast, results())
@@ -184,6 +187,22 @@ def test_numpy_gives_a_dense_networks_own_answers(data, is_table, activations, b
     np.testing.assert_equal(ours.first_layer(), classifier.first_layer())
     if not is_table:
         np.testing.assert_allclose(ours.logits_and_features(x)[1], classifier.logits_and_features(x)[1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("edit", "error"),
+    [
+        ({"activation": "swish"}, UserError),
+        *((own, RuntimeError) for own in ({"hidden": [3]}, {"members": 2}, {"batch_norm": True})),
+    ],
+)
+def test_numpy_refuses_a_description_that_does_not_suit_the_weights(table, edit, error):
+    job = job_of(TABLE)
+    classifier = job.network.plan(0).classifier()
+    arrays = {name: own.numpy() for name, own in classifier.state_dict().items()}
+    DenseArrays(job.spec, classifier.shape, 3, arrays)
+    with pytest.raises(error):
+        DenseArrays(job.spec.model_copy(update={"arguments": job.spec.arguments | edit}), classifier.shape, 3, arrays)
 
 
 def imported(script):

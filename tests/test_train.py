@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -118,7 +119,7 @@ def test_how_often_it_is_validated_does_not_change_the_model(workspace):
 
 
 def test_the_saved_model_is_that_of_the_best_validation(tracked):
-    configured(epochs=10, schedule="constant", optimizer={"lr": 0.03})
+    configured(epochs=10, schedule={"warmup": 0.95}, optimizer={"lr": 0.1})  # a rate that grows until it does harm
     train("a")
     manifest = read_manifest(paths.MODELS / "a")
     result = manifest.fits[0]
@@ -132,6 +133,18 @@ def test_the_saved_model_is_that_of_the_best_validation(tracked):
     assert log_loss(store.y[rows], uncalibrated) == pytest.approx(point.val_loss, rel=1e-4)
     assert log_loss(store.y[rows], probabilities) == pytest.approx(result.kept.val_loss, rel=1e-5)
     assert result.kept.val_loss < point.val_loss
+
+
+def test_ctrl_c_inside_lightning_stays_a_ctrl_c(workspace):
+    def interrupt(event):
+        if event.step:
+            raise KeyboardInterrupt
+
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fit([job_of(IRIS).network.trainee(0, seed=0)], interrupt)
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # Lightning leaves it ignored
 
 
 def test_patience_stops_after_that_many_validations_without_a_new_best(workspace):

@@ -26,6 +26,7 @@ def epoch(examples):
 
 
 torch.set_num_threads(THREADS)
+torch.backends.cudnn.allow_tf32 = False  # float32 on a GPU too, as in steadfit
 (x, y), (x_val, y_val) = tensors("train"), tensors("val")
 network, optimizer = build(NETWORK, x[0].numel())
 network.to(device)

@@ -1,7 +1,6 @@
 """The `steadfit` command. Each subcommand imports its code when it is called, since torch and MLflow take seconds."""
 
 import argparse
-import atexit
 import os
 import signal
 import sys
@@ -24,21 +23,6 @@ STAGES = ("configure", "download", "preprocess", "train", "evaluate", "compare")
 RECORDED = ("train", "evaluate", "compare")  # in MLflow
 WARN_IF_OLDER = "pipeline.staleness:warn_if_older"
 RUN = "the name of a run in models/, or the path of such a folder"
-
-
-def program() -> None:
-    """`main`, in a process that ends with it. Freeing all of torch's objects one by one would take half a second."""
-
-    def leave() -> None:
-        if succeeded:
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(0)
-
-    succeeded = False
-    atexit.register(leave)  # as the first, it runs after those of the libraries
-    main()
-    succeeded = True
 
 
 def main() -> None:

@@ -12,16 +12,25 @@ from safetensors import SafetensorError
 from scipy.special import log_softmax
 
 from steadfit.bundle.familiar import Familiar
-from steadfit.bundle.manifest import WEIGHTS, Manifest, read_manifest
-from steadfit.bundle.weights import BACKBONE, DECISION, FAMILIAR, TRAINING_ANSWERS, read_shared, read_weights
+from steadfit.bundle.manifest import Manifest, read_manifest
+from steadfit.bundle.weights import (
+    BACKBONE,
+    DECISION,
+    FAMILIAR,
+    TRAINING_ANSWERS,
+    check_weights,
+    damaged,
+    read_shared,
+    read_weights,
+)
 from steadfit.data.inputs import encode
 from steadfit.data.store import Batch
 from steadfit.data.tables.unfamiliar import unfamiliar_rows
 from steadfit.errors import UserError
-from steadfit.hashes import files_hash
 from steadfit.models.interface import Arrays, ImageModel, Model, load_model
 from steadfit.models.probe import Extractor
 from steadfit.schema.inputs import Input, TableInput
+from steadfit.schema.network import BUILT_IN, FORMAT_1_PRETRAINED
 
 GPU_WORK = 2e11  # multiplications. Two cores do as many in the few seconds that a GPU takes to start.
 
@@ -55,9 +64,7 @@ class Predictor:
     def __init__(self, folder: Path, seed: int | None = None, cache: Path | None = None, examples: int = 0) -> None:
         """`cache` is a folder for the features of a frozen backbone. Enough `examples` to come earn a GPU."""
         self.folder, self.manifest = folder, read_manifest(folder)
-        expected, weights = self.manifest.weights_hash, folder / WEIGHTS
-        if expected and not (weights.is_file() and files_hash([weights]) == expected):
-            raise _damaged(folder)
+        check_weights(folder, self.manifest)
         self.device = "best" if _is_worth_a_gpu(self.manifest, examples) else "cpu"
         backbone = read_shared(folder, self.manifest, BACKBONE)
         self.extractor = (
@@ -110,10 +117,13 @@ class Predictor:
 
 
 def _is_worth_a_gpu(manifest: Manifest, examples: int) -> bool:
-    """Roughly, a network uses each weight once for every 200 pixels."""
+    """Roughly, a network uses each weight once for every 200 pixels. A user's own may not work on a GPU."""
     shape = manifest.model.image_size or manifest.inputs[0].shape
     multiplications = manifest.parameters * (math.prod(shape[:2]) / 200 if len(shape) > 1 else 1)
-    return manifest.settings.get("accelerator") != "cpu" and multiplications * examples >= GPU_WORK
+    may_move = (
+        manifest.model.target in (*BUILT_IN, FORMAT_1_PRETRAINED) and manifest.settings.get("accelerator") != "cpu"
+    )
+    return may_move and multiplications * examples >= GPU_WORK
 
 
 def _load_folds(
@@ -124,19 +134,15 @@ def _load_folds(
         try:
             arrays = read_weights(folder, manifest, seed, fold)
             if not manifest.weights_hash and _look_damaged(arrays, own_network=bool(manifest.model.code_hash)):
-                raise _damaged(folder)
+                raise damaged(folder)
             offsets = arrays.pop(DECISION, np.zeros(len(manifest.classes)))  # format 1 has none
             model = load_model(manifest.model, spec.shape, len(offsets), arrays, extractor, device)
             folds.append(FoldModel(spec, model, offsets))
         except (SafetensorError, RuntimeError, FileNotFoundError):
-            raise _damaged(folder) from None
+            raise damaged(folder) from None
     return folds
 
 
 def _look_damaged(arrays: Arrays, own_network: bool) -> bool:
     """All that can be told without a hash. A user's own network may hold infinity on purpose, as in a mask."""
     return any(np.isnan(array).any() if own_network else not np.isfinite(array).all() for array in arrays.values())
-
-
-def _damaged(folder: Path) -> UserError:
-    return UserError(f"The model in {folder} is damaged, or mixed with another. Copy it again, or run `dvc repro`.")

@@ -7,6 +7,7 @@ from safetensors.numpy import save
 
 from steadfit import paths
 from steadfit.bundle.manifest import WEIGHTS, Manifest, weights_prefix
+from steadfit.errors import UserError
 from steadfit.hashes import files_hash
 from steadfit.models.interface import Arrays
 
@@ -23,6 +24,17 @@ def save_weights(folder: Path, by_fit: dict[tuple[int, int], Arrays], shared: Ar
     with paths.replacing(folder / WEIGHTS) as partial:
         partial.write_bytes(save(named))
     return files_hash([folder / WEIGHTS])
+
+
+def check_weights(folder: Path, manifest: Manifest) -> None:
+    """A model of format 1 has no hash to check."""
+    expected, weights = manifest.weights_hash, folder / WEIGHTS
+    if expected and not (weights.is_file() and files_hash([weights]) == expected):
+        raise damaged(folder)
+
+
+def damaged(folder: Path) -> UserError:
+    return UserError(f"The model in {folder} is damaged, or mixed with another. Copy it again, or run `dvc repro`.")
 
 
 def read_weights(folder: Path, manifest: Manifest, seed: int, fold: int) -> Arrays:

@@ -14,10 +14,11 @@ import pandas as pd
 
 from steadfit.bundle.manifest import find_bundle, read_manifest
 from steadfit.bundle.served import Served
+from steadfit.data.tables.files import read_new_file
 from steadfit.data.tables.table import Table, table_from_frame
 from steadfit.data.tables.target import guess_types
 from steadfit.deploy.given_images import given_images
-from steadfit.deploy.reading import NOT_DATA, read_images, read_table_file
+from steadfit.deploy.reading import NOT_DATA, read_images
 from steadfit.errors import UserError
 from steadfit.models import own_code
 from steadfit.schema.dataset import TABLE_SUFFIXES
@@ -65,7 +66,7 @@ class Model:
 
     def _rows(self, X: Any, spec: TableInput) -> Answered:
         if isinstance(X, str | os.PathLike):
-            table = read_table_file(Path(X), spec)
+            table = read_new_file(Path(X), spec)
             index = pd.Index(sorted([*table.cells.index, *table.skipped])).get_indexer(table.cells.index)
         else:
             table, index = _frame_table(X, spec)

@@ -132,7 +132,7 @@ def read_tables(
     for path in paths:
         try:
             overlong: dict[int, str] = {}
-            table = read_table_file(path, spec, sheet, encoding, overlong)
+            table = read_new_file(path, spec, sheet, encoding, overlong)
             if 2 * len(overlong) > len(table.cells):  # then the header is at fault
                 raise UserError(overlong[min(overlong)])
             for number in table.skipped:
@@ -155,18 +155,6 @@ def read_tables(
         prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""
         tables.append(NewRows(table, [f"{prefix}row {number}" for number in table.cells.index], rows))
     return tables
-
-
-def read_table_file(
-    path: Path,
-    spec: TableInput,
-    sheet: str | None = None,
-    encoding: str = "utf-8",
-    overlong: dict[int, str] | None = None,
-) -> Table:
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
-    return read_new_file(path, spec, sheet, encoding, overlong)
 
 
 def leave_out(what: str) -> None:

@@ -49,7 +49,7 @@ class Classifier(nn.Module):
 
     @torch.inference_mode()
     def logits(self, x: np.ndarray) -> np.ndarray:
-        with fast_products(self):
+        with fast_products(self.network):
             return torch.cat([self(batch) for batch in self._batches(x)]).cpu().numpy()
 
     @torch.inference_mode()
@@ -57,7 +57,7 @@ class Classifier(nn.Module):
         """The features are what the last linear layer is given, or the logits if the network ends another way."""
         logits, features = [], []
         for batch in self._batches(x):
-            with fast_products(self), _LastLinear() as last:
+            with fast_products(self.network), _LastLinear() as last:
                 logits.append(self(batch))
             features.append(last.input.flatten(1) if last.input.shape[:1] == batch.shape[:1] else logits[-1])
         restore = getattr(self.network, "unstandardised", torch.as_tensor)

@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, log_softmax, logsumexp, ndtr
 
-from steadfit.schema.model import ModelSpec
+from steadfit.models.constants import SCALE_RATE
+from steadfit.schema.model import ModelSpec, unbuildable
 from steadfit.schema.network import Activation, DenseSettings, by_layer
 
 BATCH_VALUES = 2**18  # of the widest layer, so that they stay in the processor's cache
 BATCH_NORM_EPSILON = 1e-5  # torch's
-SCALE_RATE = 3  # as in `dense_parts.py`, which imports torch
 
 ACTIVATIONS: dict[Activation, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda x: np.maximum(x, 0),
@@ -39,13 +39,19 @@ class DenseArrays:
     arrays: dict[str, np.ndarray]
 
     def __post_init__(self) -> None:
-        sizes = [len(layer["weight"]) for layer in self._having("weight") if layer["weight"].ndim == 2]
-        if sizes != [*self.settings.hidden, self.num_classes] or self.arrays["mean"].shape != self.shape[-1:]:
+        shape, sizes = self.settings, [len(own["weight"]) for own in self._having("weight") if own["weight"].ndim == 2]
+        members = max((len(layer["scales"]) for layer in self._having("scales")), default=1)
+        found = sizes, members, bool(self._having("running_var")), self.arrays["mean"].shape
+        inner = (shape.members, shape.batch_norm) if shape.hidden else (1, False)
+        if found != ([*shape.hidden, self.num_classes], *inner, self.shape[-1:]):
             raise RuntimeError("the weights are not those of this network")  # as torch's own loading does
 
     @cached_property
     def settings(self) -> DenseSettings:
-        return DenseSettings(**self.spec.arguments)
+        try:
+            return DenseSettings(**self.spec.arguments)
+        except ValueError as error:
+            raise unbuildable(self.spec, error) from None
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         return np.concatenate([self._answer(batch)[0] for batch in self._batches(x)])

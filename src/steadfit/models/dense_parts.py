@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from steadfit.models.constants import SCALE_RATE
+
 WAVES = 12  # for each number
 FREQUENCY = 0.3  # the deviation of the waves' first frequencies, in cycles for each interquartile range
-SCALE_RATE = 3  # how many times faster the members' scales learn than the other weights
 ANY_INT64 = (-(2**63), None)  # as the bounds of `random_`
 
 

@@ -24,7 +24,10 @@ def placed(network: Network, device: str) -> Network:
     """On `device`, which may be `best`."""
     if device == "best":
         has_cuda = torch.cuda.device_count() and why_unusable(0) is None
-        device = "cuda" if has_cuda else "mps" if torch.backends.mps.is_available() else "cpu"
+        try:
+            return placed(network, "cuda" if has_cuda else "mps" if torch.backends.mps.is_available() else "cpu")
+        except RuntimeError:  # the GPU is full, as it may be beside a training
+            device = "cpu"
     if device == "cuda":
         use_exact_convolutions()
     return network.to(device)

@@ -17,7 +17,7 @@ from steadfit.errors import UserError
 from steadfit.models.backbone import Backbone
 from steadfit.models.classifier import Classifier
 from steadfit.models.own_code import is_own, own_code_hash, own_folder
-from steadfit.schema.model import ModelSpec
+from steadfit.schema.model import ModelSpec, unbuildable
 from steadfit.schema.network import BUILT_IN, FORMAT_1_PRETRAINED
 
 
@@ -63,9 +63,7 @@ def load_network(
     try:
         classifier = build_classifier(spec, shape, num_classes)
     except (TypeError, ValueError) as error:
-        raise UserError(
-            f"{spec.target} cannot be built as this model describes it: {str(error).splitlines()[0]}"
-        ) from None
+        raise unbuildable(spec, error) from None
     classifier.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     return classifier.eval()
 

@@ -27,8 +27,12 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 
 
 def fast_products(network: nn.Module) -> AbstractContextManager[Any]:
-    """In this block, the network's large linear layers use the faster library, whoever wrote it."""
-    gains = prefers_onednn() and any(_is_large(weight) for weight in network.parameters())
+    """In this block, a built-in network's large linear layers use the faster library.
+
+    A user's own keeps torch's: it may recompute a layer in its backward pass, or need second derivatives.
+    """
+    is_built_in = type(network).__module__.startswith("steadfit.")
+    gains = is_built_in and prefers_onednn() and any(_is_large(weight) for weight in network.parameters())
     return _OneDnnMode() if gains else nullcontext()
 
 
@@ -46,7 +50,8 @@ class _OneDnnMode(TorchFunctionMode):
 
 def _suits(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     is_plain = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return is_plain and _is_large(weight) and x.ndim > 1 and x.numel() > 0
+    has_plain_bias = bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous())
+    return is_plain and has_plain_bias and _is_large(weight) and x.ndim > 1 and x.numel() > 0
 
 
 class _Linear(torch.autograd.Function):

@@ -5,6 +5,7 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import Any, Literal
 
+from steadfit.errors import UserError
 from steadfit.schema.base import Frozen, Stored
 
 
@@ -18,6 +19,10 @@ class ModelSpec(Frozen):
     image_size: tuple[int, int] | None = None  # to which it resizes its input first
     code_hash: str | None  # where the class is in the project's `networks/`
     members: list["ModelSpec"] = []  # of a blend
+
+
+def unbuildable(spec: ModelSpec, error: Exception) -> UserError:
+    return UserError(f"{spec.target} cannot be built as this model describes it: {str(error).splitlines()[0]}")
 
 
 class Layer(Frozen):

@@ -6,11 +6,9 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from steadfit.bundle.manifest import MANIFEST, WEIGHTS, Manifest, read_manifest, weights_prefix
+from steadfit.bundle.manifest import MANIFEST, Manifest, read_manifest, weights_prefix
 from steadfit.bundle.served import output_types
-from steadfit.bundle.weights import read_shared, save_weights
-from steadfit.errors import UserError
-from steadfit.hashes import files_hash
+from steadfit.bundle.weights import check_weights, read_shared, save_weights
 from steadfit.models.own_code import own_folder
 from steadfit.tracking.library import import_mlflow
 
@@ -49,8 +47,7 @@ def _copy_best_seed(bundle: Path, manifest: Manifest, folder: Path) -> None:
         for name in manifest.files:
             shutil.copyfile(bundle / name, folder / name)
         return
-    if files_hash([bundle / WEIGHTS]) != manifest.weights_hash:  # the copy's new hash would hide that
-        raise UserError(f"The model in {bundle} is damaged, or mixed with another. Copy it again, or run `dvc repro`.")
+    check_weights(bundle, manifest)  # the copy's new hash would hide any damage
     fits = manifest.fits_of(manifest.best_seed)
     others = tuple(weights_prefix(fit.seed, fit.fold) for fit in manifest.fits if fit.seed != manifest.best_seed)
     arrays = {name: array for name, array in read_shared(bundle, manifest, "").items() if not name.startswith(others)}

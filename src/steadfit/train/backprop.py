@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from steadfit.models import dense_parts
+from steadfit.models.constants import SCALE_RATE
 from steadfit.models.products import LARGE_LAYER, onednn_linear, prefers_onednn
 
 aten = torch.ops.aten
@@ -132,7 +133,7 @@ class Members:
     def __init__(self, weights: Stacked, gradients: Stacked, noise: Noise) -> None:
         self.noise = noise
         self.scales, self.of_scales = weights["scales"], gradients["scales"]  # (networks, members, width)
-        self.choices = torch.eye(self.scales.shape[1]) * dense_parts.SCALE_RATE
+        self.choices = torch.eye(self.scales.shape[1]) * SCALE_RATE
 
     def forward(self, x: Tensor) -> Tensor:
         members = self.noise.integers(self.noise.examples, 0, len(self.choices))

@@ -64,14 +64,18 @@ def _run_trainer(learner: Learner, periods: int, monitor: Callback) -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning")  # advice on loaders that are not in use
-        Trainer(
+        trainer = Trainer(
             accelerator=learner.plan.device,
             max_epochs=periods,
             reload_dataloaders_every_n_epochs=1,
             callbacks=[monitor],
             barebones=True,
             **learner.plan.group.trainer_arguments(),
-        ).fit(learner)
+        )
+        try:
+            trainer.fit(learner)
+        except SystemExit as stop:  # which is also how Lightning answers Ctrl-C
+            raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
 
 
 @dataclass

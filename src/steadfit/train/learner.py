@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from steadfit.models.products import fast_products
 from steadfit.train.batches import shard
+from steadfit.train.plan import Stepped
 from steadfit.train.stack import Stack
 from steadfit.train.trainee import Trainee
 
@@ -62,9 +63,9 @@ class Learner(LightningModule):
             seeds = [trainee.dropout_seed + steps.start for trainee in self.trainees]
             results = self.stack.train(bursts, seeds, lambda index: self._update(steps[index]))
         else:
-            results = self._train_by_autograd(steps)[None]
-        for trainee, totals, first_loss in zip(self.trainees, results[:, :3], results[:, 3], strict=True):
-            trainee.record_steps(steps.stop, totals, first_loss)
+            results = [self._train_by_autograd(steps)]
+        for trainee, result in zip(self.trainees, results, strict=True):
+            trainee.record_steps(steps.stop, result)
 
     def _update(self, step: int) -> None:
         factor = self.plan.schedule(step, self.plan.steps)
@@ -75,13 +76,13 @@ class Learner(LightningModule):
         else:
             self.optimizer.step()
 
-    def _train_by_autograd(self, steps: range) -> Tensor:
-        """Gives the sum of the losses, the correct answers, the examples, and the first loss."""
+    def _train_by_autograd(self, steps: range) -> Stepped:
         (trainee,), group, reseed = self.trainees, self.plan.group, _reseeder(self.device)
         burst, shares = shard(trainee.batches.burst(steps).to(self.device), group, trainee.loss)
         x, y, _, sizes = trainee.scaled(burst)
         # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
-        arithmetic = torch.autocast(self.device.type, torch.bfloat16) if self.plan.bf16 else fast_products(self)
+        network = trainee.classifier.network
+        arithmetic = torch.autocast(self.device.type, torch.bfloat16) if self.plan.bf16 else fast_products(network)
         all_logits, losses = [], []
         for index, (inputs, labels) in enumerate(zip(x.split(sizes), y.split(sizes), strict=True)):
             reseed(trainee.dropout_seed + steps[index])
@@ -89,7 +90,7 @@ class Learner(LightningModule):
                 for weight in weights["params"]:
                     weight.grad = None  # what zero_grad does, in a tenth of its time
             with arithmetic:
-                logits = trainee.classifier.network(inputs).float()
+                logits = network(inputs).float()
             loss = trainee.loss(logits, labels)
             if shares is None:
                 loss.backward()
@@ -100,12 +101,13 @@ class Learner(LightningModule):
             losses.append(loss.detach())
         loss = torch.stack(losses) @ torch.tensor(sizes, dtype=torch.float32).to(self.device, non_blocking=True)
         correct = (torch.cat(all_logits).argmax(1) == y).sum()
-        return group.sum(torch.stack([loss, correct, loss.new_full((), len(y)), losses[0] / group.size]))
+        totals = torch.stack([loss, correct, loss.new_full((), len(y))])
+        return Stepped(group.sum(totals), group.sum(losses[0] / group.size))
 
     def validation_step(self, batch: int) -> None:
         group = self.plan.group
         if batch % group.size == group.rank:  # each example is scored once, where DistributedSampler would pad
-            with fast_products(self.trainees[0].classifier):
+            with fast_products(self.trainees[0].classifier.network):
                 for index, trainee in enumerate(self.trainees):
                     if batch < len(trainee.val_batches) and not trainee.state.stopped_by:
                         self.val_logits[index, batch] = trainee.val_logits(batch)

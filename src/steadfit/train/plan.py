@@ -62,6 +62,13 @@ class Plan:
         return [*range(self.validate_every, self.steps, self.validate_every), self.steps]
 
 
+class Stepped(NamedTuple):
+    """What some steps of one network come to."""
+
+    totals: Tensor  # the examples' losses, the correct answers and the examples
+    first_loss: Tensor
+
+
 @dataclass
 class State:
     """With the weights and the optimizer's state, this is all that a fit needs to go on."""

@@ -14,6 +14,7 @@ from steadfit.models.dense_parts import Numbers
 from steadfit.models.losses import SmoothedCrossEntropy
 from steadfit.train.backprop import KINDS, Layer, Noise, Stacked, stacked_layer
 from steadfit.train.batches import Burst
+from steadfit.train.plan import Stepped
 
 # These treat each weight by itself, so it makes no difference to them how the weights are packed.
 OPTIMIZERS = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, torch.optim.Adadelta)
@@ -28,43 +29,44 @@ def can_stack(layers: nn.Module, loss: nn.Module, optimizer: torch.optim.Optimiz
 class Stack:
     def __init__(self, networks: Sequence[nn.Module], losses: Sequence[Any]) -> None:
         """Each network is a chain of layers. Its weights become views of the stack's, so it stays up to date."""
-        count = sum(weight.numel() for network in networks for weight in network.parameters())
-        self.weights = nn.Parameter(torch.empty(count))
-        self.weights.grad = self.gradients = torch.zeros(count)
+        self.weights = nn.Parameter(
+            torch.empty(sum(own.numel() for network in networks for own in network.parameters()))
+        )
+        self.weights.grad = self.gradients = torch.zeros_like(self.weights)
+        self.noise, self.packed = Noise(len(networks)), 0
         self.layers: list[Layer] = []
-        self.noise, start = Noise(len(networks)), 0
-        for same in zip(*(network.children() for network in networks), strict=True):
-            weights: Stacked = {}
-            gradients: Stacked = {}
-            is_first = start == 0
-            for name, weight in same[0].named_parameters():
-                part, shape = slice(start, start := start + len(same) * weight.numel()), (len(same), *weight.shape)
-                weights[name], gradients[name] = (
-                    self.weights.data[part].view(shape),
-                    self.gradients[part].view(shape),
-                )
-                for own, place in zip(same, weights[name], strict=True):
-                    own.get_parameter(name).data = place.copy_(own.get_parameter(name).data)
-            if layer := stacked_layer(same[0], weights, gradients, self.noise, is_first):
+        by_depth = list(zip(*(network.children() for network in networks), strict=True))
+        for alike in by_depth:
+            is_first = self.packed == 0
+            if layer := stacked_layer(alike[0], *self._pack(alike), self.noise, is_first):
                 self.layers.append(layer)
-        self.first_layers = [next(network.children()) for network in networks]
-        self.loss = _CrossEntropy(losses, classes=len(same[0].weight))
+        self.first_layers, self.loss = by_depth[0], _CrossEntropy(losses, classes=len(by_depth[-1][0].weight))
+
+    def _pack(self, layers: Sequence[nn.Module]) -> tuple[Stacked, Stacked]:
+        """Moves these layers' weights to the next free part of the stack's. Gives them there, and their gradients."""
+        weights, gradients = {}, {}
+        for name, weight in layers[0].named_parameters():
+            shape, part = (len(layers), *weight.shape), slice(self.packed, self.packed + len(layers) * weight.numel())
+            weights[name], gradients[name] = self.weights.data[part].view(shape), self.gradients[part].view(shape)
+            for layer, place in zip(layers, weights[name], strict=True):
+                layer.get_parameter(name).data = place.copy_(layer.get_parameter(name).data)
+            self.packed = part.stop
+        return weights, gradients
 
     @torch.inference_mode()
-    def train(self, bursts: Sequence[Burst], seeds: Sequence[int], update: Callable[[int], Any]) -> Tensor:
+    def train(self, bursts: Sequence[Burst], seeds: Sequence[int], update: Callable[[int], Any]) -> list[Stepped]:
         """A step for each batch of the scaled bursts, which are by network, as are the seeds of their first steps.
 
-        `update` is told a batch's index once its gradients are known. For each network this gives the sum of the
-        losses, the correct answers, the examples, and the first loss.
+        `update` is told a batch's index once its gradients are known.
         """
         sizes, rows, batch, real = _padding(tuple(tuple(burst.sizes) for burst in bursts))
         xs, ys = [*map(_first_inputs, self.first_layers, bursts)], [burst.y for burst in bursts]
         if rows is not None:
             xs, ys = ([own[part] for own, part in zip(parts, rows, strict=True)] for parts in (xs, ys))
-        x, y = torch.stack(xs) if len(xs) > 1 else xs[0][None], torch.stack(ys)
+        inputs, y = torch.stack(xs) if len(xs) > 1 else xs[0][None], torch.stack(ys)
         targets = self.loss.targets(y, batch, real)
         all_logs = []
-        parts = (own.split(sizes, 1) for own in (x, targets, targets.sum(2, keepdim=True)))
+        parts = (own.split(sizes, 1) for own in (inputs, targets, targets.sum(2, keepdim=True)))
         for index, (x, target, mass) in enumerate(zip(*parts, strict=True)):
             self.noise.start_step([seed + index for seed in seeds], [burst.sizes[index] for burst in bursts])
             for layer in self.layers:
@@ -78,7 +80,8 @@ class Stack:
         logs = torch.cat(all_logs, 1)
         losses = _by_batch(-(targets * logs).sum(2), batch)
         examples, correct = _by_batch(real, batch), (real * (logs.argmax(2) == y)).sum(1)
-        return torch.stack([(losses * examples).sum(1), correct, examples.sum(1), losses[:, 0]], 1)
+        totals = torch.stack([(losses * examples).sum(1), correct, examples.sum(1)], 1)
+        return [*map(Stepped, totals, losses[:, 0])]
 
     def descend(self, rate: float) -> None:
         """A step of plain SGD, in a fifth of the time that torch's optimizer takes to get ready for it."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from steadfit.decisions import offsets_for_metric
 from steadfit.metrics import direction, merit, score
 from steadfit.train.batches import Batches, Burst
-from steadfit.train.plan import Data, Diverged, Plan, State
+from steadfit.train.plan import Data, Diverged, Plan, State, Stepped
 
 
 class Trainee:
@@ -26,9 +26,9 @@ class Trainee:
         x = burst.x if burst.draws is None else self.plan.augmentation.apply(burst.x, burst.draws)
         return burst._replace(x=self.classifier.scale(x))
 
-    def record_steps(self, step: int, totals: Tensor, first_loss: Tensor) -> None:
+    def record_steps(self, step: int, stepped: Stepped) -> None:
         """The totals stay on the device: reading them would make the processor wait for a GPU."""
-        state = self.state
+        state, (totals, first_loss) = self.state, stepped
         if not state.stopped_by:  # in a stack it goes on stepping with the others, to no effect
             state.step, state.totals = step, totals if state.totals is None else state.totals.to(totals) + totals
             state.first_loss = first_loss if state.first_loss is None else state.first_loss
@@ -71,7 +71,8 @@ class Trainee:
             state.stopped_by = "target"
         elif plan.patience is not None and latest - state.best >= plan.patience:
             state.stopped_by = "patience"
-        if state.stopped_by if plan.keep == "last" else state.best == latest:
+        is_kept = bool(state.stopped_by) if plan.keep == "last" else state.best == latest
+        if is_kept:
             state.best_weights = self.weights()
 
     def weights(self) -> dict[str, Tensor]:

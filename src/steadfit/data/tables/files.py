@@ -19,6 +19,7 @@ from steadfit.data.tables.layout import TOP_ROWS, names_all, table_from_rows, tr
 from steadfit.data.tables.table import UNSAVED_FORMULA, Table, cell_text, check_size, table_from_frame
 from steadfit.data.tables.text import canonical
 from steadfit.errors import UserError, suggest
+from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import TableInput
 
 SEPARATORS = "\t;|,"  # the comma comes last and so loses ties: it may be a decimal mark
@@ -32,6 +33,8 @@ def read_new_file(
     overlong: dict[int, str] | None = None,
 ) -> Table:
     """New rows for a model. `spec` is the input of any of its folds."""
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
     table = _named_by_place(_read_file(path, sheet, encoding, spec.column_names, not spec.headerless, overlong), spec)
     return table if table.origin == "frame" else trim(table, columns=spec.columns)
 
