@@ -2,11 +2,21 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from steadfit.models.layers import activation_layers, dense_layers, initialise
 from steadfit.models.whitening import Whitening
 from steadfit.schema.network import CnnSettings, by_layer
+
+
+class Flatten(nn.Flatten):
+    """It hands its gradient back channels-last. The layers before it are several times slower on mixed layouts."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and x.requires_grad:
+            x.register_hook(lambda slope: slope.contiguous(memory_format=torch.channels_last))
+        return super().forward(x)
 
 
 class Cnn(nn.Sequential):
@@ -40,7 +50,7 @@ class Cnn(nn.Sequential):
             layers.append((nn.MaxPool2d if shape.pool_type == "max" else nn.AvgPool2d)((height, width)))
         features = channels if shape.global_pool else channels * height * width
         head = dense_layers(features, shape.hidden, num_classes, activations[depth:], shape.dropout, shape.batch_norm)
-        super().__init__(*layers, *head)
+        super().__init__(*layers, Flatten(), *head[1:])
         initialise(self, shape.init)
 
     def prepare(self, sample: Tensor) -> None:
