@@ -19,7 +19,7 @@ from projects import ROOT, contents
 from safetensors.numpy import load_file, save_file
 
 from steadfit import load
-from steadfit.bundle import predictor, served
+from steadfit.bundle import predictor, weights, served
 from steadfit.deploy import export as exporting
 from steadfit.deploy.export import export
 from steadfit.deploy.predict import predict
@@ -293,7 +293,7 @@ def test_the_hash_also_finds_damage_that_is_finite(model):
 
 
 def test_the_weights_are_hashed_once_for_all_seeds(model, monkeypatch):
-    hashed, files_hash = [], predictor.files_hash
+    hashed, files_hash = [], weights.files_hash
     x = pd.read_csv("new.csv").drop(columns="order")
     expected = [predictor.Predictor(model, seed).probabilities(x).tolist() for seed in (0, 1, 2)]
     monkeypatch.setattr(predictor, "files_hash", lambda paths: hashed.append(paths) or files_hash(paths))
