@@ -56,7 +56,7 @@ bench: .venv/installed .venv-keras/installed
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) scripts/check_platform.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt uv
+	-$(BIN)/pip install -q -c constraints.txt uv
 	@echo "Installing the packages. On Linux that is several GB, unless TORCH=cpu."
 	@$(call install,.venv,-c constraints.txt -e ".[$(EXTRAS)]")
 	@touch $@

@@ -80,8 +80,8 @@ class Learner(LightningModule):
         (trainee,), group, reseed = self.trainees, self.plan.group, _reseeder(self.device)
         burst, shares = shard(trainee.batches.burst(steps).to(self.device), group, trainee.loss)
         x, y, _, sizes = trainee.scaled(burst)
-        # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
         network = trainee.classifier.network
+        # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
         arithmetic = torch.autocast(self.device.type, torch.bfloat16) if self.plan.bf16 else fast_products(network)
         all_logits, losses = [], []
         for index, (inputs, labels) in enumerate(zip(x.split(sizes), y.split(sizes), strict=True)):
