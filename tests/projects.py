@@ -60,6 +60,10 @@ class Project:
         for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):
             shutil.copy(ROOT / name, folder / name)
         write_params(folder, datasets, runs)
+        return cls.in_git(folder)
+
+    @classmethod
+    def in_git(cls, folder):
         project = cls(folder)
         project.run("git", "init", "-q")
         project.run("git", "config", "user.name", "steadfit tests")

@@ -21,12 +21,7 @@ def clone(tmp_path):
     for name in ("pip", "uv", "steadfit"):
         stand_in(tmp_path, name, f'echo {name} "$@"')
     stand_in(tmp_path, "dvc", "mkdir -p build; echo results >> dvc.lock")
-    project = Project(tmp_path)
-    project.run("git", "init", "-q")
-    project.run("git", "config", "user.name", "steadfit tests")
-    project.run("git", "config", "user.email", "tests@example.org")
-    project.commit()
-    return project
+    return Project.in_git(tmp_path)
 
 
 def stand_in(folder, name, script):

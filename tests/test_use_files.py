@@ -19,7 +19,7 @@ from projects import ROOT, contents
 from safetensors.numpy import load_file, save_file
 
 from steadfit import load
-from steadfit.bundle import predictor, weights, served
+from steadfit.bundle import predictor, served, weights
 from steadfit.deploy import export as exporting
 from steadfit.deploy.export import export
 from steadfit.deploy.predict import predict
