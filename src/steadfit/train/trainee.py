@@ -52,7 +52,7 @@ class Trainee:
             "train_loss": loss / examples,
             "train_accuracy": correct / examples,
             "val_loss": val_loss,
-            "val_accuracy": np.count_nonzero(labels == logits.numpy().argmax(1)).item() / len(labels),  # as in training
+            "val_accuracy": float(np.mean(labels == logits.numpy().argmax(1))),  # as in training
             "val_score": score(plan.metric, labels, logs, plan.positive, predicted),
         }
         state.history.append(point)
