@@ -109,6 +109,7 @@ def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, probe_
         data_hash=info.hash,
         settings=settings.model_dump(mode="json"),
         metric=info.metric(settings.metric),
+        chosen_by=info.metric(settings.metric),
         class_weighted=settings.class_weights == "balanced",
         precision="float32",
         parameters=parameters,

@@ -9,8 +9,8 @@ import pytest
 from handmade import make_run, make_store
 
 from steadfit.bundle.manifest import read_manifest
-from steadfit.evaluate.diagnosis import diagnose
 from steadfit.report.charts import validation_curves
+from steadfit.report.curves import diagnose
 from steadfit.report.wording import changed_epochs
 
 # Validation losses of real runs, all with a one-cycle schedule.
@@ -44,13 +44,14 @@ def trained(tmp_path, monkeypatch):
         (FALLING, "still falling, so more than 5 `epochs`"),
         (MNIST_CNN, "still falling"),
         (MNIST_DENSE, "still falling"),
-        ([*map(float, DIGITS_LINEAR.split())], None),  # it fell until shortly before the end
+        ([*map(float, DIGITS_LINEAR.split())], "still falling"),  # only its schedule flattened the end
         ([*map(float, MAMMOGRAPHY.split())], None),  # it wobbles by more than it falls
         ([0.9, 0.4, 0.3, 0.29, 0.3, 0.29, 0.31], None),
         ([0.9, 0.4, 0.3, 0.36, 0.29], None),
         ([0.9, 0.1, 0.002, 0.003, 0.005], None),
         ([0.9, 0.1, 0.002, 0.0008, 0.0004], None),
-        ([0.9, 0.5], None),
+        ([0.9, 0.5], "still falling"),
+        ([0.9], None),
     ],
 )
 def test_diagnosis(trained, val_loss, words):
@@ -67,7 +68,7 @@ def test_a_last_validation_soon_after_the_one_before_hides_no_fall(trained):
 
 def test_a_probe_is_no_part_of_the_curve_that_is_judged(trained):
     assert "still falling" in diagnose(trained(FALLING, probe_loss=0.52))
-    assert diagnose(trained(FALLING[:3], probe_loss=1)) is None
+    assert diagnose(trained(FALLING[:1], probe_loss=1)) is None
     assert "the probe was kept" in diagnose(trained(FALLING, probe_loss=0.2))
 
 

@@ -9,9 +9,9 @@ from pydantic import Field
 from steadfit import paths
 from steadfit.errors import UserError, suggest
 from steadfit.hashes import files_hash
-from steadfit.metrics import Metric, merit
+from steadfit.metrics import Goal, Measure, Metric, asked_for, merit
 from steadfit.schema.base import Stored
-from steadfit.schema.inputs import Input, InputColumn, TableInput
+from steadfit.schema.inputs import Input, InputColumn, TableInput, migrate_spelling
 from steadfit.schema.model import Fit, Layer, ModelSpec, Point, mean_point
 from steadfit.schema.network import FORMAT_1_PRETRAINED, PRETRAINED
 from steadfit.schema.processed import ClassValue, DatasetInfo, Labelling
@@ -21,7 +21,7 @@ WEIGHTS = "weights.safetensors"
 
 
 class Manifest(Stored):
-    format: int = 2
+    format: int = 3
     model: ModelSpec
     inputs: list[Input]  # by fold
     classes: list[str]
@@ -33,7 +33,8 @@ class Manifest(Stored):
     dataset: str
     data_hash: str
     settings: dict[str, Any]  # of the run, for people to read. No answer depends on them.
-    metric: Metric
+    metric: Metric  # the dataset's, which the learning curves follow
+    chosen_by: Measure  # that of each fit's `val_score`, which picks the seed that answers
     class_weighted: bool
     precision: Literal["float32", "bf16"]  # of training. The saved weights are always float32.
     parameters: int  # of the first fold's model
@@ -42,7 +43,17 @@ class Manifest(Stored):
 
     @classmethod
     def migrate(cls, content: dict[str, Any], path: Path) -> dict[str, Any]:
-        """Format 1 had one fold, and rebuilt its network from the run's settings."""
+        if content["format"] == 1:
+            content = cls._from_format_1(content)
+        else:
+            content["format"] = 3
+        for column in (column for spec in content["inputs"] for column in spec.get("columns", [])):
+            migrate_spelling(column)
+        return content | {"chosen_by": content["metric"]}  # whatever the run's threshold
+
+    @staticmethod
+    def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+        """It had one fold, and rebuilt its network from the run's settings."""
         settings, spec = content["settings"], content.pop("input")
         for column in spec.get("columns", []):
             if "spelling" in column:
@@ -64,6 +75,15 @@ class Manifest(Stored):
         }
 
     @property
+    def goal(self) -> Goal | None:
+        return asked_for(self.settings.get("threshold"))
+
+    @property
+    def measure(self) -> Measure:
+        """What the run asked to be good at."""
+        return self.goal.measure if self.goal else self.metric
+
+    @property
     def seeds(self) -> list[int]:
         return sorted({fit.seed for fit in self.fits})
 
@@ -76,7 +96,8 @@ class Manifest(Stored):
 
     @property
     def best_seed(self) -> int:
-        return max(self.seeds, key=lambda seed: merit(self.metric, self.kept(seed).val_score, self.kept(seed).val_loss))
+        kept = {seed: self.kept(seed) for seed in self.seeds}
+        return max(kept, key=lambda seed: merit(self.chosen_by, kept[seed].val_score, kept[seed].val_loss))
 
     @property
     def columns(self) -> list[InputColumn]:

@@ -24,7 +24,7 @@ from steadfit.bundle.weights import (
     read_weights,
 )
 from steadfit.data.inputs import encode
-from steadfit.data.store import Batch
+from steadfit.data.store import Batch, chunks
 from steadfit.data.tables.unfamiliar import unfamiliar_rows
 from steadfit.errors import UserError
 from steadfit.models.interface import Arrays, ImageModel, Model, load_model
@@ -32,6 +32,7 @@ from steadfit.models.probe import Extractor
 from steadfit.schema.inputs import Input, TableInput
 from steadfit.schema.network import BUILT_IN, FORMAT_1_PRETRAINED
 
+ANSWER_VALUES = 2**19  # examples times classes that are answered at once. A blend holds several copies of them.
 GPU_WORK = 2e11  # multiplications. Two cores do as many in the few seconds that a GPU takes to start.
 
 
@@ -46,7 +47,10 @@ class FoldModel:
         return self.log_probabilities_of(encode(batch, self.input))
 
     def log_probabilities_of(self, encoded: np.ndarray) -> np.ndarray:
-        return _normalised(self.model.logits(encoded))
+        logs = np.empty((len(encoded), len(self.offsets)))
+        for rows in chunks(len(encoded), len(self.offsets), ANSWER_VALUES):
+            logs[rows] = _normalised(self.model.logits(encoded[rows]))
+        return logs
 
 
 def _normalised(logits: np.ndarray) -> np.ndarray:
@@ -88,7 +92,10 @@ class Predictor:
 
     def probabilities(self, batch: Batch) -> np.ndarray:
         """(n, classes), for images or typed rows."""
-        return np.mean([np.exp(fold.log_probabilities(batch)) for fold in self.folds], axis=0)
+        mean = np.empty((len(batch), len(self.manifest.classes)))
+        for rows in chunks(len(mean), mean.shape[1], ANSWER_VALUES):
+            mean[rows] = np.mean([np.exp(fold.log_probabilities(batch[rows])) for fold in self.folds], axis=0)
+        return mean
 
     def answers(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
         """The probabilities, and whether each example is unfamiliar. A model of format 1 cannot tell that."""

@@ -1,6 +1,7 @@
 """Short hashes of the examples that a model was trained or validated on, so that it can recognise them in new data."""
 
 import hashlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ import pandas as pd
 from steadfit.bundle.manifest import Manifest
 from steadfit.bundle.weights import read_shared
 from steadfit.data.store import Batch, Store
-from steadfit.data.tables.text import category_key
+from steadfit.data.tables.text import HIDDEN, category_key
 from steadfit.models.interface import Arrays
-from steadfit.schema.inputs import InputColumn
+from steadfit.schema.inputs import InputColumn, digest
 
 SEEN = "seen-examples"
+HIDDEN_TEXT = re.compile(re.escape(HIDDEN) + "[0-9a-f]{16}")
 
 
 def seen_arrays(store: Store, manifest: Manifest) -> Arrays:
@@ -36,8 +38,13 @@ def example_hashes(batch: Batch, manifest: Manifest) -> np.ndarray:
 
 def _numbers(values: pd.Series, column: InputColumn) -> np.ndarray:
     if column.kind == "category":
-        keys = [category_key(text, column.spelling.match) for text in values.cat.categories.tolist()]
-        return np.array([_hash(key.encode()) for key in keys], float)[values.cat.codes]
+        digests = [
+            text.removeprefix(HIDDEN)
+            if HIDDEN_TEXT.fullmatch(text)
+            else digest(category_key(text, column.spelling.match))
+            for text in values.cat.categories.tolist()
+        ]
+        return np.array([int.from_bytes(bytes.fromhex(own), signed=True) for own in digests], float)[values.cat.codes]
     mantissa, exponent = np.frexp(values.to_numpy(float))
     rounded = np.ldexp(np.round(mantissa * 2**36), exponent - 36)  # a spreadsheet saves 15 digits of the 17
     return np.where(np.isnan(rounded), np.inf, rounded + 0.0)  # adding zero turns -0.0 into 0.0

@@ -1,83 +1,156 @@
-"""Picks a dataset's leader on validation, and measures the other runs against it on the test set."""
+"""Picks a dataset's leader on validation, and measures the other runs against it on the test set.
 
+Two runs are always scored by one measure. Where either has a threshold, that measure reads only their probabilities.
+"""
+
+from collections.abc import Collection
+from functools import cache
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from steadfit import paths
-from steadfit.bundle.manifest import read_manifest, saved_report
+from steadfit.bundle.manifest import Manifest, read_manifest, saved_report
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.metrics import RANKING_METRICS, merit
+from steadfit.metrics import RANKING_METRICS, ClassMetric, Measure, merit, score
 from steadfit.report.contents import Comparison, Pair, RunResult
 from steadfit.schema.compare import DatasetRuns
 from steadfit.schema.model import Times
 from steadfit.schema.run import flatten
-from steadfit.statistics.intervals import Scored, TestSet
-from steadfit.statistics.verdicts import PairwiseTests
+from steadfit.statistics.intervals import TestSet
+from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
+
+
+class Saved(NamedTuple):
+    """What `train` and `evaluate` left of a run."""
+
+    manifest: Manifest
+    metrics: dict[str, Any]
+    predicted: np.ndarray
+    test_logs: np.ndarray
+    val_logs: np.ndarray
+
+
+class Judge:
+    """Scores a dataset's runs by any measure."""
+
+    def __init__(self, store: Store, metric: Measure, runs: dict[str, Saved]) -> None:
+        self.store, self.metric, self.runs = store, metric, runs
+        self.tests, self.validation = cache(self._tests), cache(self._validation)
+
+    def shared_measure(self, runs: Collection[str]) -> Measure:
+        """The one goal among these runs. With none it is the dataset's metric, and with several it suits them all."""
+        goals = {goal for run in runs if (goal := self.runs[run].manifest.goal)}
+        if not goals:
+            return self.metric
+        if not all(np.ptp(self.store.y[self.store.held_out(split)[0]]) for split in ("val", "test")):
+            return "log_loss"  # the others need both classes
+        if len(goals) == 1:
+            return goals.pop().measure
+        return "average_precision" if self.metric in get_args(ClassMetric) else self.metric
+
+    def order(self, runs: Collection[str], measure: Measure) -> list[str]:
+        """The best on validation first. Of two that tie, it is the one with a goal."""
+
+        def standing(run: str) -> tuple[float, bool]:
+            own = self.runs[run]
+            return merit(measure, self.validation(run, measure), own.metrics["val"]["loss"]), bool(own.manifest.goal)
+
+        return sorted(runs, key=standing, reverse=True)
+
+    def _validation(self, run: str, measure: Measure) -> float:
+        if measure in (saved := self.runs[run].metrics["val"]):
+            return saved[measure]
+        labels = self.store.y[self.store.held_out("val")[0]]
+        return fmean(score(measure, labels, logs, self.store.info.positive) for logs in self.runs[run].val_logs)
+
+    def _tests(self, measure: Measure) -> PairwiseTests:
+        test_set, info = TestSet.of(self.store, measure), self.store.info
+        scored = {
+            run: test_set.score(own.predicted, own.test_logs)
+            for run, own in self.runs.items()
+            if not (own.manifest.goal and measure in get_args(ClassMetric))
+        }
+        return PairwiseTests(test_set, scored, len(self.store.y) if info.could_fold else 0)
+
+    def result(self, run: str, measure: Measure) -> RunResult:
+        own, tests = self.runs[run], self.tests(measure)
+        times, scored = Times.read(paths.times(run)) if paths.times(run).exists() else None, tests.runs[run]
+        return RunResult(
+            run,
+            own.manifest,
+            own.metrics,
+            validation=self.validation(run, measure),
+            test=tests.test_set.interval(scored),
+            seed_scores=scored.by_seed.tolist(),
+            at_chance=is_at_chance(tests.test_set, scored, self.store.info),
+            seconds=fmean(times.train_seconds.values()) if times else None,
+            hardware=times.environment.get("hardware") if times else None,
+        )
 
 
 def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Comparison:
     """A run with no valid scores is added to `unfinished`, with the reason."""
-    metric = store.info.metric(entry.metric)
-    test_set = TestSet.of(store, metric)
-    results: dict[str, RunResult] = {}
-    scored: dict[str, Scored] = {}
+    metric, runs = store.info.metric(entry.metric), {}
     for run in entry.runs:
         try:
-            results[run], scored[run] = _read_run(run, store, test_set)
+            runs[run] = _read_run(run, store, metric)
         except UserError as error:
             unfinished[run] = str(error)
+    judge = Judge(store, metric, runs)
+    shared = judge.shared_measure(runs)
+    order = judge.order(runs, shared)
+    results = {run: judge.result(run, shared) for run in order}
 
-    tests = PairwiseTests(test_set, scored)
+    def pair(run: str, other: str, measure: Measure) -> Pair:
+        ours, theirs = runs[run], runs[other]
+        same = ours.test_logs.shape == theirs.test_logs.shape and all(
+            map(np.array_equal, ours.test_logs, theirs.test_logs)
+        )
+        difference = judge.tests(measure).difference(run, other)
+        return Pair(results[run], results[other], measure, difference, _changes(ours.manifest, theirs.manifest), same)
 
-    def pair(run: str, other: str) -> Pair:
-        difference = tests.difference(run, other)
-        return Pair(results[run], results[other], difference, _changes(results[run], results[other]))
-
-    validation = {run: result.metrics["val"] for run, result in results.items()}
-    order = sorted(
-        results, key=lambda run: merit(metric, validation[run][metric], validation[run]["loss"]), reverse=True
-    )
+    same_goal = []
+    for goal in dict.fromkeys(own.manifest.goal for own in runs.values()):
+        alike = [run for run, own in runs.items() if own.manifest.goal == goal]
+        if (measure := judge.shared_measure(alike)) != shared:
+            best, *others = judge.order(alike, measure)
+            same_goal += [pair(run, best, measure) for run in others]
+    baselines = [(run, entry.baselines[run]) for run in runs if entry.baselines.get(run) in runs]
     return Comparison(
         dataset=entry.dataset,
         info=store.info,
-        metric=metric,
-        test_set=test_set.summary(store.info),
+        metric=shared,
+        test_set=judge.tests(shared).test_set.summary(store.info),
         findings=store.audit.findings,
-        results=[results[run] for run in order],
-        against_leader=[pair(run, order[0]) for run in order[1:]],
-        against_baseline=[pair(run, entry.baselines[run]) for run in results if entry.baselines.get(run) in results],
+        results=list(results.values()),
+        against_leader=[pair(run, order[0], shared) for run in order[1:]],
+        same_goal=same_goal,
+        against_baseline=[pair(*both, judge.shared_measure(both)) for both in baselines],
     )
 
 
-def _read_run(run: str, store: Store, test_set: TestSet) -> tuple[RunResult, Scored]:
+def _read_run(run: str, store: Store, metric: Measure) -> Saved:
     folder = paths.RUN_REPORTS / run
     try:
         manifest = read_manifest(paths.MODELS / run)
         predicted = np.load(folder / paths.PREDICTED)
-        logs = np.load(paths.log_probabilities(run, "test"), mmap_mode="r")
+        logs = [np.load(paths.log_probabilities(run, split), mmap_mode="r") for split in ("test", "val")]
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing. Run `dvc repro` to train and evaluate {run}.") from None
     manifest.check_data(run, store.info)
-    if manifest.metric != test_set.metric and test_set.metric in RANKING_METRICS:
-        raise UserError(f"models/{run} was not scored by {test_set.metric}. Run `dvc repro` to train it again.")
+    if manifest.metric != metric and metric in RANKING_METRICS:
+        raise UserError(f"models/{run} was not scored by {metric}. Run `dvc repro` to train it again.")
     # Not metrics.json: git keeps that one, so after a checkout it may be another model's.
     if (metrics := (saved_report(paths.MODELS / run) or {}).get("metrics")) is None:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
-    seconds = hardware = None
-    if paths.times(run).exists():
-        times = Times.read(paths.times(run))
-        seconds, hardware = fmean(times.train_seconds.values()), times.environment.get("hardware")
-    scored = test_set.score(predicted, logs)
-    return RunResult(
-        run, manifest, metrics, test_set.interval(scored), scored.by_seed.tolist(), seconds, hardware
-    ), scored
+    return Saved(manifest, metrics, predicted, *logs)
 
 
-def _changes(run: RunResult, other: RunResult) -> list[tuple[str, Any, Any]]:
-    ours, theirs = flatten(run.manifest.settings), flatten(other.manifest.settings)
+def _changes(run: Manifest, other: Manifest) -> list[tuple[str, Any, Any]]:
+    ours, theirs = flatten(run.settings), flatten(other.settings)
     keys = [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]
     # A `_target_` only repeats a change of `name`.
     keys = [key for key in keys if not (key.endswith("._target_") and key.replace("_target_", "name") in keys)]

@@ -11,6 +11,7 @@ from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.report import summary, wording
 from steadfit.report.contents import Comparison, Pair
+from steadfit.report.curves import still_improving
 from steadfit.report.dataset_page import dataset_page
 from steadfit.report.files import write_json
 from steadfit.report.html import is_own_page
@@ -104,21 +105,25 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
         "leader": comparison.results[0].run,
         "scores": {
             result.run: {
-                "val": result.metrics["val"][comparison.metric],
+                "val": result.validation,
                 "test": result.test.value,
                 "low": result.test.low,
                 "high": result.test.high,
+                **result.recall_and_precision,
+                "at_chance": result.at_chance,
+                "still_improving": still_improving(result.manifest),
                 "seeds": len(result.seed_scores),
                 "model_hash": model_hash(paths.MODELS / result.run),
             }
             for result in comparison.results
         },
         "others": {pair.run.run: _gap(pair) for pair in comparison.against_leader},
+        "same_goal": {pair.run.run: {"against": pair.other.run} | _gap(pair) for pair in comparison.same_goal},
         "baselines": {pair.run.run: {"baseline": pair.other.run} | _gap(pair) for pair in comparison.against_baseline},
     }
 
 
 def _gap(pair: Pair) -> dict[str, Any]:
     gap = pair.difference
-    advice = {"advice": wording.advice(gap)} if gap.verdict == "unclear" else {}
-    return {"difference": gap.value, "low": gap.low, "high": gap.high, "verdict": gap.verdict} | advice
+    figures = {"metric": pair.metric, "difference": gap.value, "low": gap.low, "high": gap.high, "verdict": gap.verdict}
+    return figures | ({"advice": advice} if (advice := wording.advice(pair)) else {})

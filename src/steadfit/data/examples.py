@@ -45,6 +45,7 @@ class Examples:
     classes: list[str] | None = None  # where the source has an order of its own
     class_values: dict[str, ClassValue] = field(default_factory=dict)  # by label, where that is not the label itself
     identifiers: list[str] = field(default_factory=list)  # column names
+    people: list[str] = field(default_factory=list)  # the columns that name people. None of their cells is stored.
     findings: list[Finding] = field(default_factory=list)
     original: Callable[[int], bytes] | None = None  # photos only: a small, undistorted JPEG of one example
 

@@ -98,11 +98,13 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         positive=positive,
         test_hash=_test_hash(examples, folds),
         folds=len(folds),
+        could_fold=len(folds) == 1 and not (settings.split.by or {"val", "test"} & {*(examples.given or [])}),
         counts={
             name: np.bincount(y[folds[0] == split], minlength=len(classes)).tolist()
             for split, name in enumerate(SPLITS)
         },
         identifiers=examples.identifiers,
+        people=examples.people,
         grouped=bool(groups),
         labelling=_labelling(examples, settings),
         hash=text_hash(repr((arrays_hash, classes, positive, inputs.description.model_dump_json()))),

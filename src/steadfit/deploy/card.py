@@ -2,38 +2,45 @@
 
 import inspect
 from collections.abc import Callable
-from datetime import date, timedelta
-from pathlib import Path
+from datetime import timedelta
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from steadfit.bundle.manifest import Manifest, saved_scores
+from steadfit.bundle.manifest import saved_scores
+from steadfit.bundle.predictor import Predictor
 from steadfit.data.images.encoding import LOST_ON_WHITE
 from steadfit.data.tables import text
 from steadfit.data.tables.table import SPREADSHEET_ERRORS
 from steadfit.report.summary import escape
-from steadfit.report.wording import METRIC_NAMES, show
+from steadfit.report.wording import metric_name, show
 from steadfit.schema.inputs import CategoryColumn, InputColumn, TableInput
 
 NORMALISER: list[Callable[..., str]] = [text.respell, text.canonical, text.category_key]  # copied into the script
 
 
-def model_card(bundle: Path, manifest: Manifest) -> str:
+def model_card(predictor: Predictor) -> str:
+    bundle, manifest = predictor.folder, predictor.manifest
     templates = Environment(
         loader=PackageLoader("steadfit.deploy", "."), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters |= {"text": escape, "python": _as_python}
     columns = manifest.columns
+    values: dict[str, set[str]] = {}  # of each category column, in any fold
+    for column in (column for spec in manifest.inputs if isinstance(spec, TableInput) for column in spec.columns):
+        if isinstance(column, CategoryColumn):
+            values.setdefault(column.name, set()).update(column.categories)
     return templates.get_template("card.md.jinja").render(
         run=bundle.name,
         manifest=manifest,
-        metric=METRIC_NAMES[manifest.metric],
+        metric_name=metric_name,
+        threshold=_threshold(predictor),
+        values=values,
         show=show,
         kept=manifest.kept(manifest.best_seed),
         scores=(saved_scores(bundle) or {}).get(str(manifest.best_seed)),
-        example_row={column.name: _usual_value(column) for column in columns},
-        readers={column.name: _reader(column, manifest) for column in columns},
+        example_row={column.name: _placeholder(column) for column in columns},
+        readers={column.name: _reader(column, values) for column in columns},
         padding=text.PADDING,
         spreadsheet_errors=SPREADSHEET_ERRORS,
         normaliser="\n\n".join(inspect.getsource(function) for function in NORMALISER),
@@ -41,34 +48,39 @@ def model_card(bundle: Path, manifest: Manifest) -> str:
     )
 
 
-def _reader(column: InputColumn, manifest: Manifest) -> str:
+def _threshold(predictor: Predictor) -> str:
+    classes, positive, weights = predictor.manifest.classes, predictor.manifest.positive, predictor.decision_weights
+    if len(classes) == 2:
+        goal = ", which was chosen for {} {:g}".format(*predictor.manifest.goal) if predictor.manifest.goal else ""
+        threshold = weights[1 - positive] / weights.sum()
+        return f"The answer is {escape(classes[positive])} where its probability is above {threshold:.6g}{goal}"
+    weighted = " times a weight that favours the rare classes" if weights.min() < 1 else ""
+    return f"None. The answer is the class with the highest probability{weighted}"
+
+
+def _reader(column: InputColumn, values: dict[str, set[str]]) -> str:
     """The code that turns one cell of this column, `value`, into the graph's input."""
     if column.spelling.duration:
         return "duration(value)"
     if column.kind != "category":
         return "percentage(value)" if column.spelling.needs_unit else f"{column.kind}(value)"
     match = column.spelling.match
-    in_folds = [other for spec in manifest.inputs if isinstance(spec, TableInput) for other in spec.columns]
-    known = [other for other in in_folds if isinstance(other, CategoryColumn) and other.name == column.name]
     # A number cannot stand for a category whose digits are written in a way of their own, such as 007.
     numbers = all(
-        text.category_key(name, match).casefold() == text.category_key(name, "value")
-        for other in known
-        for name in other.categories
+        text.category_key(name, match).casefold() == text.category_key(name, "value") for name in values[column.name]
     )
     return f"category(value, {match!r}, takes_numbers={numbers})"
 
 
-def _usual_value(column: InputColumn) -> Any:
+def _placeholder(column: InputColumn) -> Any:
+    """A value of the right form that comes from no row."""
     if isinstance(column, CategoryColumn):
         return column.categories[-1]
     if column.kind == "date":
-        return str(date(1970, 1, 1) + timedelta(days=column.fill))
+        return "2024-01-31"
     if column.spelling.duration:
-        return timedelta(days=column.fill)
-    if column.spelling.needs_unit:
-        return f"{100 * column.fill:.2f}%"
-    return bool(round(column.fill)) if column.kind == "boolean" else float(f"{column.fill:.6g}")
+        return timedelta(hours=1)
+    return "25%" if column.spelling.needs_unit else False if column.kind == "boolean" else 1.0
 
 
 def _as_python(value: Any) -> str:

@@ -28,7 +28,7 @@ HASHES = "steadfit_sha256"  # in the graph's metadata: the hash of each file, an
 
 
 def export(run: str, out: Path) -> None:
-    predictor = Predictor(bundle := find_bundle(run))
+    predictor = Predictor(find_bundle(run))
     model = build_graph(predictor)
     classes = json.dumps(predictor.manifest.classes, ensure_ascii=False)
     set_model_props(model, {"classes": classes})
@@ -38,7 +38,7 @@ def export(run: str, out: Path) -> None:
             f"ONNX Runtime differs from steadfit by {difference:.2g} in a probability. Nothing was written."
         )
 
-    texts = {"classes.json": classes + "\n", "model-card.md": model_card(bundle, predictor.manifest)}
+    texts = {"classes.json": classes + "\n", "model-card.md": model_card(predictor)}
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     hashes = {name: _sha256(content) for name, content in (files | {GRAPH: graph}).items()}
     model.metadata_props.add(key=HASHES, value=json.dumps(hashes))

@@ -1,6 +1,8 @@
 """Builds the ONNX graph: for each fold a table's encoding, the model and the softmax; then the mean of the folds."""
 
 import math
+import re
+from unicodedata import normalize
 
 import numpy as np
 import onnx
@@ -8,12 +10,14 @@ from onnx import TensorProto, helper
 
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.tables.encoding import CYCLE_DAYS, LARGEST
-from steadfit.data.tables.text import category_key
+from steadfit.data.tables.table import SPREADSHEET_ERRORS
+from steadfit.data.tables.text import PADDING, category_key
 from steadfit.errors import UserError
 from steadfit.models.onnx_graphs import Nodes, add_model
-from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
+from steadfit.schema.inputs import CategoryColumn, Match, NumericColumn, TableInput
 
 OUTPUTS = ("probabilities", "predicted_class")
+SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in PADDING) + "]"
 
 
 def build_graph(predictor: Predictor) -> onnx.ModelProto:
@@ -30,8 +34,9 @@ def build_graph(predictor: Predictor) -> onnx.ModelProto:
     ]
     nodes = Nodes(helper.make_graph([], "steadfit", inputs, outputs))
     by_fold = []
+    matches: dict[tuple[str, str], str] = {}
     for fold in predictor.folds:
-        x = _features(nodes, fold.input) if isinstance(fold.input, TableInput) else "image"
+        x = _features(nodes, fold.input, matches) if isinstance(fold.input, TableInput) else "image"
         by_fold.append(nodes.add("Softmax", add_model(nodes, fold.model, x)))
     weighted = nodes.add(
         "Mul", nodes.add("Mean", *by_fold, output=OUTPUTS[0]), predictor.decision_weights.astype(np.float32)
@@ -40,20 +45,38 @@ def build_graph(predictor: Predictor) -> onnx.ModelProto:
     return nodes.model()
 
 
-def _features(nodes: Nodes, spec: TableInput) -> str:
-    """This mirrors `data/tables/encoding.py`."""
+def _features(nodes: Nodes, spec: TableInput, matches: dict[tuple[str, str], str]) -> str:
+    """This mirrors `data/tables/encoding.py`. The folds share `matches`, so that each text is compared once."""
     features = []
     for column in spec.columns:
         values = nodes.add("Unsqueeze", column.name, np.array([1]))  # (batch, 1)
         if isinstance(column, CategoryColumn):
-            keys = [category_key(category, column.spelling.match) for category in column.categories]
-            if stand_in := category_key(column.spelling.empty_as, column.spelling.match):
-                empty = nodes.add("Equal", values, np.array([""], object))
-                values = nodes.add("Where", empty, np.array([stand_in], object), values)
-            features.append(nodes.add("Equal", values, np.array(keys, object)))
+            stand_in = column.spelling.empty_as
+            for category in column.categories:
+                empty = [] if category != stand_in else ["", *SPREADSHEET_ERRORS]
+                pattern = _pattern([category, *column.spellings.get(category, []), *empty], column.spelling.match)
+                if (column.name, pattern) not in matches:
+                    matches[column.name, pattern] = nodes.add("RegexFullMatch", values, pattern=pattern)
+                features.append(matches[column.name, pattern])
         else:
             features += _numeric_features(nodes, values, column)
     return nodes.add("Concat", *(nodes.add("Cast", feature, to=TensorProto.FLOAT) for feature in features), axis=1)
+
+
+def _pattern(spellings: list[str], match: Match) -> str:
+    """In RE2's syntax. It takes these spellings of a category, and all that differ as `category_key` allows."""
+    forms = {own for text in spellings for own in (text, normalize("NFD", text), category_key(text, match))}
+    options = {f"{SPACE}+".join(map(_literal, form.split())) for form in forms}
+    if number := re.fullmatch(r"(-?)(\d+)(\.\d+)?", category_key(spellings[0], match)):
+        sign, whole, fraction = number.groups()
+        options |= set() if fraction else {f"{sign}{whole}[.,]00?"}
+        if match == "value":
+            options.add(f"{sign or '[+]?'}0*{whole}" + (f"[.]{fraction[1:]}0*" if fraction else "([.]0*)?"))
+    return f"{'(?i)' * (match != 'case')}{SPACE}*({'|'.join(sorted(options))}){SPACE}*"
+
+
+def _literal(text: str) -> str:
+    return "".join(letter if letter.isalnum() else f"\\x{{{ord(letter):x}}}" for letter in text)
 
 
 def _numeric_features(nodes: Nodes, values: str, column: NumericColumn) -> list[str]:

@@ -21,7 +21,7 @@ from steadfit.deploy.reading import rough_count, say
 from steadfit.deploy.score_images import image_source, read_labelled_images
 from steadfit.deploy.score_tables import NewData, class_indices, read_labelled_rows
 from steadfit.errors import UserError
-from steadfit.metrics import Metric
+from steadfit.metrics import Measure, Metric, goal_of, is_loss
 from steadfit.report.answers import describe_answers
 from steadfit.report.files import prediction_writer, write_json
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
@@ -61,11 +61,12 @@ def score(
     logs = np.pad(logs, [(0, 0), (0, len(unknown))], constant_values=math.log(UNKNOWN_PROBABILITY))
     groups = _groups(new, rows, labelling.series)
 
-    def interval(metric: Metric, part: np.ndarray) -> Interval:
+    def interval(metric: Measure, part: np.ndarray) -> Interval:
         sample = TestSet(metric, labels[part], None if groups is None else groups[part], positive=manifest.positive)
         whole = sample.interval(sample.score(predicted[None, part], logs[None, part]))
         known = part & (labels < len(manifest.classes))
-        if metric in ("accuracy", "log_loss") or (known == part).all() or len(np.unique(labels[known])) < 2:
+        by_class = metric not in ("accuracy", "log_loss") and not goal_of(metric)
+        if not by_class or (known == part).all() or len(np.unique(labels[known])) < 2:
             return whole
         # In a mean over classes, an unknown one is sure to fail, however few its examples. Only the others may vary.
         own, value = interval(metric, known), whole.value
@@ -76,17 +77,20 @@ def score(
     by_chance = hashes is not None and _by_chance(seen, hashes, new.equal_by_chance)
     fair = everything if by_chance or seen.all() else ~seen  # the examples that are compared with the test score
     # Most metrics weigh the classes against each other, which takes two.
-    metric = manifest.metric if manifest.metric == "log_loss" or np.ptp(labels[fair]) else "accuracy"
-    scores = all_scores(labels, logs, predicted, manifest.metric, manifest.positive, len(unknown))
+    metric = manifest.measure if is_loss(manifest.measure) or np.ptp(labels[fair]) else "accuracy"
+    scores = all_scores(labels, logs, predicted, manifest.measure, manifest.positive, len(unknown))
     compared, test = interval(metric, fair), _test_score(predictor.folder, manifest)
-    comparable = metric == manifest.metric and (by_chance or not seen.all())
+    comparable = metric == manifest.measure and (by_chance or not seen.all())
     result = NewScore(
         run=predictor.folder.absolute().name,
         source=path.as_posix(),
         manifest=manifest,
         metric=metric,
         scores=scores,
-        intervals={own: interval(own, everything) for own in get_args(Metric) if own in scores},
+        intervals={own: interval(own, everything) for own in (metric, *get_args(Metric)) if own in scores},
+        rates=TestSet("accuracy", labels, groups, positive=manifest.positive).recall_and_precision(predicted)
+        if "recall" in scores
+        else {},
         groups=None if groups is None else len(np.unique(groups)),
         seen=None if hashes is None else Seen(names[rows][seen].tolist(), by_chance, None if fair.all() else compared),
         test=test and test[0],
@@ -145,7 +149,7 @@ def _test_score(bundle: Path, manifest: Manifest) -> tuple[Interval, np.ndarray]
     run, store = bundle.name, Store(paths.PROCESSED / manifest.dataset)
     with suppress(FileNotFoundError, UserError):
         if saved_scores(bundle) and store.info.hash == manifest.data_hash:
-            test_set, logs = TestSet.of(store, manifest.metric), np.load(paths.log_probabilities(run, "test"), "r")
+            test_set, logs = TestSet.of(store, manifest.measure), np.load(paths.log_probabilities(run, "test"), "r")
             scored = test_set.score(np.load(paths.RUN_REPORTS / run / paths.PREDICTED), logs)
             return test_set.interval(scored), scored.by_seed
     return None

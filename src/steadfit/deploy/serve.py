@@ -2,25 +2,31 @@
 
 import logging
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from threading import Lock
 from typing import Any
 
+import pandas as pd
 import uvicorn
+from pydantic_core import to_json
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from steadfit.bundle.manifest import find_bundle
 from steadfit.bundle.served import Served
+from steadfit.data.store import chunks
+from steadfit.data.tables.table import Table
 from steadfit.deploy.request import READERS
 from steadfit.errors import UserError
 
 MAX_BODY = 100_000_000  # bytes
+MAX_PROBABILITIES = 50_000_000  # in one answer: rows times classes
+PART = 2**17  # values that are turned into JSON at once
 GRACE = 5  # seconds for which a stopping server waits for unfinished requests
 
 log = logging.getLogger("uvicorn.error")  # uvicorn's general log, whatever its name says
@@ -42,17 +48,24 @@ def serve(run: str, host: str, port: int) -> None:
 def application(model: Served) -> Starlette:
     busy = Lock()  # one request at a time, since each may use every core and much memory
 
-    def answer(media_type: str, body: bytes) -> dict[str, Any]:
+    def answer(media_type: str, body: bytes) -> Response:
         with busy:
-            answers, warnings = model.answer(READERS[media_type](body, model.manifest))
+            examples, classes = READERS[media_type](body, model.manifest), len(model.manifest.classes)
+            if len(examples.cells if isinstance(examples, Table) else examples) * classes > MAX_PROBABILITIES:
+                most = f"{MAX_PROBABILITIES // classes:,} rows for {classes:,} classes"
+                raise HTTPException(413, f"The request is over the limit of {most}. Send it in parts.")
+            answers, warnings = model.answer(examples)
         for warning in warnings:
             log.warning("%r", warning)  # quoted, since it holds the client's text
-        return {"predictions": answers.to_dict("records")} | ({"warnings": warnings} if warnings else {})
+        parts = _as_json(answers, warnings)
+        if answers.size <= PART:
+            return Response(b"".join(parts), media_type="application/json")
+        return StreamingResponse(parts, media_type="application/json")
 
     async def invocations(request: Request) -> Response:
         body = await _body(request)
         try:
-            return JSONResponse(await run_in_threadpool(answer, _media_type(request), body))
+            return await run_in_threadpool(answer, _media_type(request), body)
         except UserError as error:
             return _refusal(400, str(error))
 
@@ -65,6 +78,15 @@ def application(model: Served) -> Starlette:
 
     routes = [Route("/invocations", invocations, methods=["POST"]), Route("/ping", ping), Route("/health", ping)]
     return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
+
+
+def _as_json(answers: pd.DataFrame, warnings: list[str]) -> Iterator[bytes]:
+    """Part by part: as Python's objects, the probabilities would take twenty times their size."""
+    names = answers.columns.tolist()
+    for rows in chunks(len(answers), len(names), PART):
+        records = [dict(zip(names, row, strict=True)) for row in answers[rows].to_numpy(object).tolist()]
+        yield (b"," if rows.start else b'{"predictions":[') + to_json(records)[1:-1]
+    yield b'],"warnings":' + to_json(warnings) + b"}" if warnings else b"]}"
 
 
 def _media_type(request: Request) -> str:

@@ -1,4 +1,4 @@
-"""What `predict --min-confidence` would gain: the accuracy of the surer answers, against their share."""
+"""What `predict --min-confidence` would gain in accuracy and lose in recall, against the share answered."""
 
 import numpy as np
 
@@ -17,9 +17,14 @@ def abstention(store: Store, split: SplitName, logs: np.ndarray, predictor: Pred
     predicted = (logs + np.array([fold.offsets for fold in predictor.folds])[folds]).argmax(1)
     confidence, correct = np.exp(logs[np.arange(len(rows)), predicted], dtype=float), predicted == store.y[rows]
 
-    def at(level: float) -> tuple[float, float]:
+    examples = np.bincount(labels := store.y[rows], minlength=logs.shape[1])
+    watched = [store.info.positive] if len(examples) == 2 and examples.all() else np.flatnonzero(examples)
+
+    def at(level: float) -> tuple[float, float, float]:
         answered = confidence >= level
-        return answered.mean(), correct[answered].mean() if answered.any() else np.nan
+        found = np.bincount(labels[answered & correct], minlength=len(examples))
+        accuracy = correct[answered].mean() if answered.any() else np.nan
+        return answered.mean(), accuracy, (found[watched] / examples[watched]).min()
 
     return Abstention(
         levels={level: at(level) for level in LEVELS},

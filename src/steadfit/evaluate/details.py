@@ -6,10 +6,10 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.evaluate.abstention import abstention
 from steadfit.evaluate.importance import column_importance
-from steadfit.metrics import one_against_rest
+from steadfit.metrics import positive_against_rest
 from steadfit.report.contents import SeedDetails, TwoClasses
 from steadfit.schema.processed import SplitName
-from steadfit.statistics.intervals import Interval, TestSet
+from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.scores import confidence_of, reliability
 
 THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
@@ -37,21 +37,14 @@ def _two_classes(store: Store, logs: np.ndarray, predicted: np.ndarray, predicto
     from sklearn.metrics import precision_recall_curve  # slow to import, and only two classes need it
 
     whole, positive = TestSet.of(store, "accuracy"), store.info.positive
-    members, log_odds = one_against_rest(whole.labels, logs, positive)[0]
-
-    def accuracy_among(examples: np.ndarray) -> Interval | None:
-        if not examples.any():
-            return None
-        part = TestSet("accuracy", whole.labels[examples], whole.groups[examples])
-        return part.interval(part.score(predicted[None, examples]))
+    members, log_odds = positive_against_rest(whole.labels, logs, positive)
 
     taken = {threshold: np.exp(logs[:, positive]) >= threshold for threshold in THRESHOLDS}
     weights = predictor.decision_weights
     return TwoClasses(
         positive=store.info.classes[positive],
         threshold=float(weights[1 - positive] / weights.sum()),
-        recall=accuracy_among(members),
-        precision=accuracy_among(predicted == positive),
+        rates=whole.recall_and_precision(predicted),
         others=[
             (at, own.mean(), own[members].mean(), members[own].mean() if own.any() else np.nan)
             for at, own in taken.items()

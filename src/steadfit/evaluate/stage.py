@@ -12,16 +12,17 @@ from steadfit.bundle.manifest import Manifest, model_hash, read_manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.evaluate.details import seed_details
-from steadfit.evaluate.diagnosis import diagnose
 from steadfit.evaluate.suspects import find_suspects
 from steadfit.report.contents import RunResult
+from steadfit.report.curves import diagnose
 from steadfit.report.files import prediction_writer, write_importance, write_json, write_suspects
 from steadfit.report.run_page import run_page
-from steadfit.report.wording import METRIC_NAMES, count, decision, show
+from steadfit.report.wording import count, decision, metric_name, show
 from steadfit.schema.model import mean_history
 from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.scores import all_scores
+from steadfit.statistics.verdicts import is_at_chance
 
 HELD_OUT: tuple[SplitName, ...] = ("val", "test")
 CHUNK = 1024  # examples that are read at once
@@ -56,9 +57,10 @@ def evaluate(run: str) -> None:
     curves = pd.DataFrame(point.model_dump() for point in mean_history(manifest.fits))
     curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
 
-    test_set, best = TestSet.of(store, manifest.metric), seeds.index(manifest.best_seed)
+    test_set, best = TestSet.of(store, measure := manifest.measure), seeds.index(manifest.best_seed)
     scored = test_set.score(predicted, logs["test"])
-    result = RunResult(run, manifest, metrics, test_set.interval(scored), scored.by_seed.tolist())
+    figures = test_set.interval(scored), scored.by_seed.tolist(), is_at_chance(test_set, scored, store.info)
+    result = RunResult(run, manifest, metrics, metrics["val"][measure], *figures)
     details = seed_details(store, {split: logs[split][best] for split in HELD_OUT}, predicted[best], predictors[best])
     write_importance(folder / paths.IMPORTANCE, details.importance)
     suspects = find_suspects(store, logs, predictors[best].training_answers)
@@ -68,8 +70,8 @@ def evaluate(run: str) -> None:
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
     write_json(folder / paths.SEEDS, {"model_hash": model_hash(bundle), "seeds": by_seed, "metrics": metrics})
 
-    val, test = (show(manifest.metric, metrics[split][manifest.metric]) for split in HELD_OUT)
-    print(f"{run}: {METRIC_NAMES[manifest.metric]} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
+    val, test = (show(measure, metrics[split][measure]) for split in HELD_OUT)
+    print(f"{run}: {metric_name(measure)} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
     if details.two_classes and manifest.fits[0].threshold:
         print(decision(manifest, details.two_classes))
 
@@ -99,7 +101,7 @@ def _scores(
     for split in HELD_OUT:
         rows, folds = store.held_out(split)
         predicted = (logs[split] + offsets[folds] if offsets.any() else logs[split]).argmax(1)
-        scores[split] = all_scores(store.y[rows], logs[split], predicted, manifest.metric, store.info.positive)
+        scores[split] = all_scores(store.y[rows], logs[split], predicted, manifest.measure, store.info.positive)
     return scores, predicted
 
 

@@ -9,7 +9,7 @@ from scipy.special import log_softmax, logsumexp
 from steadfit.models.dense_arrays import DenseArrays
 from steadfit.models.logistic import Logistic
 from steadfit.models.probe import Extractor, Probe
-from steadfit.models.trees import Trees
+from steadfit.models.trees import Trees, from_dense_leaves
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DENSE
 
@@ -89,6 +89,7 @@ def load_model(
         case "probe" if extractor:
             return Probe(extractor, Logistic(**arrays))
         case "forest" | "boosting":
+            arrays = arrays if "sizes" in arrays else from_dense_leaves(arrays, spec.kind == "forest", num_classes)
             return Trees(spec.kind == "forest", num_classes, **arrays)
         case "blend":
             used = np.flatnonzero(weights := arrays["weights"])  # a member with no weight is not saved

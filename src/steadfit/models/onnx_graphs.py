@@ -86,10 +86,7 @@ def _add_trees(nodes: Nodes, trees: Trees, x: str) -> str:
         return values.tolist()
 
     left, right = np.where(trees.children >= 0, trees.children, trees.splits[tree[is_split], None] + ~trees.children).T
-    leaf, column = np.nonzero(trees.values)
-    tree_of_leaf = tree[~is_split][leaf]
-    # The single logit of two classes is the second class's.
-    target = column if trees.is_forest else tree_of_leaf % trees.outputs + (trees.outputs == 1)
+    leaf = np.arange(len(trees.sizes)).repeat(trees.sizes)  # of each value
     nodes.opsets["ai.onnx.ml"] = ML_OPSET
     return nodes.add(
         "TreeEnsembleRegressor",
@@ -103,10 +100,10 @@ def _add_trees(nodes: Nodes, trees: Trees, x: str) -> str:
         nodes_values=by_node(trees.threshold),
         nodes_truenodeids=by_node(left),
         nodes_falsenodeids=by_node(right),
-        target_treeids=tree_of_leaf.tolist() or [0],
+        target_treeids=tree[~is_split][leaf].tolist() or [0],
         target_nodeids=number[~is_split][leaf].tolist() or [0],
-        target_ids=target.tolist() or [0],
-        target_weights=trees.values[leaf, column].tolist() or [0.0],
+        target_ids=trees.classes.tolist() or [0],
+        target_weights=trees.values.tolist() or [0.0],
     )
 
 

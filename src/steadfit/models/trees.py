@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
 VISITS = 2**18  # rows times trees that are walked at once
 FLOOR = 1e-3  # added to a forest's probabilities: no vote in a few hundred does not make a class impossible
@@ -15,11 +16,12 @@ class Tree(NamedTuple):
     feature: np.ndarray  # by split. A row goes left where its value is at most the threshold.
     threshold: np.ndarray
     children: np.ndarray  # (splits, 2): the number of a split or, if negative, -1 less the number of a leaf
-    values: np.ndarray  # (leaves, outputs of one tree)
+    values: csr_array  # (leaves, classes). Among many classes, a leaf speaks for only a few.
 
 
 def pack(trees: Sequence[Tree]) -> dict[str, np.ndarray]:
-    feature, threshold, children, values = map(np.concatenate, zip(*trees, strict=True))
+    *parts, values = zip(*trees, strict=True)
+    feature, threshold, children = map(np.concatenate, parts)
     rounded = threshold.astype(np.float32)
     return {
         "splits": np.array([len(tree.feature) for tree in trees], np.int32),
@@ -27,13 +29,30 @@ def pack(trees: Sequence[Tree]) -> dict[str, np.ndarray]:
         # Rounded down, so that every float32 input stays on its side.
         "threshold": np.where(rounded > threshold, np.nextafter(rounded, np.float32(-np.inf)), rounded),
         "children": children.astype(np.int16),
-        "values": values.astype(np.float32),
+        **_pack_leaves(vstack(values, "csr")),
     }
+
+
+def _pack_leaves(leaves: csr_array) -> dict[str, np.ndarray]:
+    sizes = np.diff(leaves.indptr).astype(np.int16)
+    return {"values": leaves.data.astype(np.float32), "classes": leaves.indices.astype(np.int16), "sizes": sizes}
+
+
+def boosted_leaves(values: np.ndarray, tree: np.ndarray, num_classes: int) -> csr_array:
+    """Each tree adds to one logit, and the classes take turns. Of two classes, only the second has a logit."""
+    classes = np.ones_like(tree) if num_classes == 2 else tree % num_classes
+    return csr_array((values, classes, np.arange(len(values) + 1)), (len(values), num_classes))
+
+
+def from_dense_leaves(arrays: dict[str, np.ndarray], is_forest: bool, num_classes: int) -> dict[str, np.ndarray]:
+    """Format 2 kept a value for every class in a forest's leaves."""
+    values, tree = arrays["values"], np.arange(len(arrays["splits"])).repeat(arrays["splits"] + 1)
+    return arrays | _pack_leaves(csr_array(values) if is_forest else boosted_leaves(values[:, 0], tree, num_classes))
 
 
 @dataclass(frozen=True)
 class Trees:
-    """A forest's leaves hold shares of probabilities. A boosted tree adds to one logit, and the classes take turns."""
+    """A forest's leaves hold shares of probabilities, and a boosted tree's hold parts of logits."""
 
     is_forest: bool
     num_classes: int
@@ -42,11 +61,13 @@ class Trees:
     threshold: np.ndarray
     children: np.ndarray
     values: np.ndarray
+    classes: np.ndarray  # of each value
+    sizes: np.ndarray  # how many values each leaf has
 
-    @property
-    def outputs(self) -> int:
-        """Boosting has a single logit for two classes."""
-        return 1 if self.num_classes == 2 and not self.is_forest else self.num_classes
+    @cached_property
+    def leaves(self) -> csr_array:
+        starts = np.r_[0, self.sizes.cumsum(dtype=int)].astype(np.int32)
+        return csr_array((self.values.astype(float), self.classes, starts), (len(self.sizes), self.num_classes))
 
     @cached_property
     def _links(self) -> tuple[np.ndarray, np.ndarray]:
@@ -60,9 +81,7 @@ class Trees:
     def logits(self, x: np.ndarray) -> np.ndarray:
         size = max(1, VISITS // len(self.splits))
         sums = np.concatenate([self._sums(x[start : start + size]) for start in range(0, len(x), size)])
-        if self.is_forest:
-            return np.log(sums + FLOOR)
-        return np.hstack([np.zeros_like(sums), sums]) if self.outputs == 1 else sums
+        return np.log(sums + FLOOR) if self.is_forest else sums
 
     def _sums(self, x: np.ndarray) -> np.ndarray:
         roots, children = self._links
@@ -76,7 +95,8 @@ class Trees:
             if not (inner := node >= 0).all():
                 reached[active] = node
                 active, node, row_start = active[inner], node[inner], row_start[inner]
-        return self.values.take(~reached, axis=0).reshape(len(x), -1, self.outputs).sum(axis=1, dtype=float)
+        starts = np.arange(len(x) + 1, dtype=np.int32) * len(roots)
+        return (csr_array((np.ones(len(reached)), ~reached, starts), (len(x), len(self.sizes))) @ self.leaves).toarray()
 
     def first_layer(self) -> None:
         return None

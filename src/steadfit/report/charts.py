@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
 from steadfit.bundle.manifest import Manifest
-from steadfit.report.contents import Abstention, RunResult
+from steadfit.report.contents import Abstention, Comparison, RunResult
 from steadfit.report.pictures import data_url
 from steadfit.report.wording import in_percent
 from steadfit.schema.model import mean_history
@@ -114,10 +114,10 @@ def validation_curves(results: Sequence[RunResult]) -> str:
         return _svg(axes)
 
 
-def score_against(results: Sequence[RunResult], costs: Sequence[float | None], label: str) -> str:
+def score_against(comparison: Comparison, costs: Sequence[float | None], label: str) -> str:
     """Each run's test score and interval, marked with its place on validation."""
-    with _chart(label, in_percent(results[0].manifest.metric)) as axes:
-        for place, (result, cost) in enumerate(zip(results, costs, strict=True)):
+    with _chart(label, in_percent(comparison.metric)) as axes:
+        for place, (result, cost) in enumerate(zip(comparison.results, costs, strict=True)):
             if cost:
                 test, colour, layer = result.test, run_colour(place), 100 - min(place, 90)
                 axes.plot([cost, cost], [test.low, test.high], color=colour, alpha=0.4, linewidth=1.5)
@@ -145,8 +145,9 @@ def reliability_plot(confidence: np.ndarray, accuracy: np.ndarray, counts: np.nd
 
 def abstention_plot(val: Abstention, test: Abstention) -> str:
     with _chart("share answered") as axes:
-        axes.plot(*val.curve.T, color=GREY, linewidth=1.4)
-        axes.plot(*test.curve.T, color=BLUE, linewidth=1.8, marker="o", markevery=[-1])
+        for column, colour in ((1, BLUE), (2, ORANGE)):
+            axes.plot(*val.curve[:, [0, column]].T, color=colour, linewidth=1, alpha=0.4)
+            axes.plot(*test.curve[:, [0, column]].T, color=colour, linewidth=1.8, marker="o", markevery=[-1])
         axes.set(xlim=(0, 1.02), xticks=np.linspace(0, 1, 6))
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         return _svg(axes)

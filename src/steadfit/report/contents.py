@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.bundle.manifest import Manifest
-from steadfit.metrics import Metric
+from steadfit.metrics import Measure
 from steadfit.schema.processed import DatasetInfo, Finding, SplitName
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.statistics.verdicts import Difference
@@ -18,10 +18,17 @@ class RunResult:
     run: str
     manifest: Manifest
     metrics: dict[str, Any]  # metrics.json
+    validation: float
     test: Interval
     seed_scores: list[float]
+    at_chance: bool  # the test does not show that it beats guessing
     seconds: float | None = None  # to train one seed. A model may arrive without its times.
     hardware: str | None = None
+
+    @property
+    def recall_and_precision(self) -> dict[str, float]:
+        """On test, at the run's own threshold. Only two classes have them."""
+        return {name: self.metrics["test"][name] for name in ("recall", "precision") if name in self.metrics["test"]}
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,7 @@ class TwoClasses:
 
     positive: str
     threshold: float  # the probability from which on the shipped model answers it
-    recall: Interval | None
-    precision: Interval | None  # None if it was never the answer
+    rates: dict[str, Interval]  # `recall`, and `precision` unless it was never the answer
     others: list[tuple[float, float, float, float]]  # a threshold, the share of examples taken, recall and precision
     curve: tuple[np.ndarray, np.ndarray]  # precision and recall
 
@@ -49,10 +55,13 @@ class Suspects:
 
 @dataclass(frozen=True)
 class Abstention:
-    """The share of examples answered and the accuracy of those answers, where unsure ones are left empty."""
+    """Where unsure answers are left empty: the share of examples answered, their accuracy, and the recall.
 
-    levels: dict[float, tuple[float, float]]  # by the least confidence. The accuracy is NaN if none is answered.
-    curve: np.ndarray  # (points, 2)
+    An empty answer finds nothing. The recall is the positive class's, or with more classes the lowest of any.
+    """
+
+    levels: dict[float, tuple[float, float, float]]  # by the least confidence. The accuracy is NaN with no answer.
+    curve: np.ndarray  # (points, 3)
 
 
 @dataclass(frozen=True)
@@ -74,8 +83,10 @@ class Pair:
 
     run: RunResult
     other: RunResult
+    metric: Measure
     difference: Difference
     changes: list[tuple[str, Any, Any]]  # the settings that differ, each with its value in `run` and in `other`
+    same_probabilities: bool
 
 
 @dataclass(frozen=True)
@@ -84,12 +95,17 @@ class Comparison:
 
     dataset: str
     info: DatasetInfo
-    metric: Metric
+    metric: Measure  # that all runs are scored by
     test_set: TestSetSummary
     findings: list[Finding]
     results: list[RunResult]  # by validation score, so the leader is first
     against_leader: list[Pair]
+    same_goal: list[Pair]  # by what both asked for, where that is not `metric`
     against_baseline: list[Pair]
+
+    def ensemble(self, result: RunResult) -> float | None:
+        """The test score of the mean of a run's seeds, if `evaluate` took it."""
+        return result.metrics.get("ensemble", {}).get("test", {}).get(self.metric)
 
     @property
     def cautions(self) -> list[Finding]:
@@ -98,6 +114,7 @@ class Comparison:
     @property
     def pairs(self) -> list[Pair]:
         """Each pair once. Where a pair was asked for with `baseline`, it is told in that direction."""
-        asked = [{pair.run.run, pair.other.run} for pair in self.against_baseline]
-        rest = [pair for pair in self.against_leader if {pair.run.run, pair.other.run} not in asked]
+        asked = [({pair.run.run, pair.other.run}, pair.metric) for pair in self.against_baseline]
+        rest = [*self.against_leader, *self.same_goal]
+        rest = [pair for pair in rest if ({pair.run.run, pair.other.run}, pair.metric) not in asked]
         return rest + self.against_baseline

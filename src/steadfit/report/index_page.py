@@ -5,6 +5,7 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
+from steadfit.metrics import is_loss
 from steadfit.report import charts
 from steadfit.report.contents import Comparison
 from steadfit.report.html import render
@@ -25,9 +26,8 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
     results = comparison.results
     drawn = [value for result in results for value in (result.test.low, result.test.high, *result.seed_scores)]
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(drawn), max(drawn))
-    ticks = [
-        round(tick, 6) for tick in ticks if 0 <= round(tick, 6) <= (math.inf if comparison.metric == "log_loss" else 1)
-    ]
+    highest = math.inf if is_loss(comparison.metric) else 1
+    ticks = [round(tick, 6) for tick in ticks if 0 <= round(tick, 6) <= highest]
     seconds = [result.seconds for result in results]
     sizes = [result.manifest.parameters for result in results]
     several = len(results) > 1
@@ -36,9 +36,9 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
         "at": lambda score: f"{100 * (score - ticks[0]) / (ticks[-1] - ticks[0]):.2f}%",
         "gaps": {pair.run.run: pair.difference for pair in comparison.against_leader},
         "curves": charts.validation_curves(results) if any(result.manifest.layers for result in results) else None,
-        "by_time": charts.score_against(results, seconds, "seconds to train one seed")
+        "by_time": charts.score_against(comparison, seconds, "seconds to train one seed")
         if several and any(seconds)
         else None,
-        "by_size": charts.score_against(results, sizes, "parameters") if several and any(sizes) else None,
+        "by_size": charts.score_against(comparison, sizes, "parameters") if several and any(sizes) else None,
         "hardware": sorted({result.hardware for result in results if result.hardware}),
     }

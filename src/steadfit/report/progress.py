@@ -3,8 +3,8 @@
 from tabulate import tabulate
 from tqdm import tqdm
 
-from steadfit.metrics import Metric
-from steadfit.report.wording import METRIC_NAMES, show
+from steadfit.metrics import Measure
+from steadfit.report.wording import metric_name, show
 from steadfit.schema.model import Fit, Layer, mean_point
 
 SHOWN_LAYERS = 30
@@ -23,8 +23,9 @@ def layer_table(layers: list[Layer], parameters: int) -> str:
 
 
 class Progress:
-    def __init__(self, steps: dict[Task, int], workers: int, metric: Metric) -> None:
-        self.steps, self.metric, self.name = steps, metric, METRIC_NAMES[metric]
+    def __init__(self, steps: dict[Task, int], workers: int, metric: Measure, final: Measure) -> None:
+        """`metric` is that of the learning curves, and `final` that of a finished fit."""
+        self.steps, self.metric, self.final = steps, metric, final
         self.folds = len({fold for _, folds in steps for fold in folds})
         self.rounds = -(-len(steps) // workers)
         self.done: dict[Task, int] = {}
@@ -39,7 +40,8 @@ class Progress:
         if message:
             self.bar.write(f"{name} {message}.")
         if points:
-            self.bar.set_postfix_str(f"{name}: {self.name} {show(self.metric, points[-1]['val_score'])}", False)
+            score = show(self.metric, points[-1]["val_score"])
+            self.bar.set_postfix_str(f"{name}: {metric_name(self.metric)} {score}", False)
         if task in self.done and not self.estimated:
             first_step, first_seconds = self.timed_from.setdefault(task, (step, seconds))  # the first steps are slow
             if seconds - first_seconds >= ESTIMATE_AFTER_SECONDS and step > first_step:
@@ -58,7 +60,7 @@ class Progress:
             when = when if kept.step else "from the probe, which fine-tuning did not beat, "
             note = STOPS[own[0][0].stopped_by] if self.folds == 1 else f" for {self.folds} folds"
             self.bar.write(
-                f"Seed {task[0]}: validation {self.name} {show(self.metric, kept.val_score)} "
+                f"Seed {task[0]}: validation {metric_name(self.final)} {show(self.final, kept.val_score)} "
                 f"{when}in {sum(seconds for _, seconds in own):.1f} s{note}"
             )
 

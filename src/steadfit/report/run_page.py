@@ -36,7 +36,8 @@ def run_page(
     )
     return render(
         "run.html",
-        metric=manifest.metric,
+        metric=manifest.measure,
+        result=result,
         run=result.run,
         manifest=manifest,
         info=store.info,

@@ -8,10 +8,10 @@ from tabulate import tabulate
 
 from steadfit.bundle.manifest import Manifest
 from steadfit.data.tables.text import quoted
-from steadfit.metrics import Metric, direction
+from steadfit.metrics import Measure, direction
 from steadfit.report.answers import Answers
 from steadfit.report.html import render
-from steadfit.report.wording import METRIC_NAMES, count, gap, in_percent, percent, show, span
+from steadfit.report.wording import count, gap, in_percent, metric_name, missed_goal, percent, show, span
 from steadfit.statistics.agreement import Agreement
 from steadfit.statistics.intervals import Interval
 
@@ -31,9 +31,10 @@ class NewScore:
     run: str
     source: str
     manifest: Manifest
-    metric: Metric  # the run's, or accuracy if that needs more classes than there are
+    metric: Measure  # the run's, or accuracy if that needs more classes than there are
     scores: dict[str, float]  # metrics.json
-    intervals: dict[Metric, Interval]
+    intervals: dict[Measure, Interval]
+    rates: dict[str, Interval]  # recall and precision, at the model's threshold
     groups: int | None
     seen: Seen | None  # None if the model cannot tell
     test: Interval | None  # the run's test score
@@ -78,7 +79,7 @@ def score_page(result: NewScore, answers: Answers) -> str:
     )
 
 
-def _scored(metric: Metric, interval: Interval) -> str:
+def _scored(metric: Measure, interval: Interval) -> str:
     return f"{show(metric, interval.value)} (95% interval: {span(metric, interval)})"
 
 
@@ -86,7 +87,7 @@ def _headline(result: NewScore) -> str:
     metric, examples, seen = result.metric, int(result.scores["examples"]), result.seen
     groups = f" in {count(result.groups, 'group')}" if result.groups else ""
     text = (
-        f"On {count(examples, 'example')}{groups}, the {METRIC_NAMES[metric]} of {result.run} is "
+        f"On {count(examples, 'example')}{groups}, the {metric_name(metric)} of {result.run} is "
         f"{_scored(metric, result.intervals[metric])}."
     )
     if seen and seen.without:
@@ -95,10 +96,10 @@ def _headline(result: NewScore) -> str:
 
 
 def _verdict(result: NewScore) -> str:
-    metric, found = result.manifest.metric, result.agreement
+    metric, found = result.manifest.measure, result.agreement
     if result.test is None:
         return "There is no saved test score to compare with. It needs this model's project, after `dvc repro`."
-    test = f"the run's test {METRIC_NAMES[metric]} of {_scored(metric, result.test)}"
+    test = f"the run's test {metric_name(metric)} of {_scored(metric, result.test)}"
     if found is None:
         reason = "it needs two classes" if metric != result.metric else "the model was trained on every example"
         return f"That cannot be compared with {test}: {reason}."
@@ -114,16 +115,18 @@ def _verdict(result: NewScore) -> str:
 
 
 def _rows(result: NewScore) -> list[tuple[str, str, str]]:
-    rows = [(METRIC_NAMES[name], show(name, own.value), span(name, own)) for name, own in result.intervals.items()]
+    rows = [(metric_name(name), show(name, own.value), span(name, own)) for name, own in result.intervals.items()]
     positive = result.manifest.classes[result.manifest.positive]
-    names = {"recall": f'recall of "{positive}"', "precision": f'precision of "{positive}"', "ece": "calibration error"}
-    if positive in result.absent:
-        del names["recall"]
-    return rows + [(name, percent(result.scores[key]), "") for key, name in names.items() if key in result.scores]
+    rows += [
+        (f'{name} of "{positive}"', percent(own.value), span("accuracy", own)) for name, own in result.rates.items()
+    ]
+    return [*rows, ("calibration error", percent(result.scores["ece"]), "")]
 
 
 def _remarks(result: NewScore) -> list[Remark]:
     remarks, labelling = [_seen(result.seen, int(result.scores["examples"]))], result.manifest.labelling
+    if missed := missed_goal(result.manifest, result.rates):
+        remarks.append(Remark("warning", f"{missed} Train again with examples like these, to set the threshold anew."))
     if result.unknown:
         text = f"Classes that the model does not know, whose examples count as mistakes: {len(result.unknown):,}."
         remarks.append(Remark("warning", text, [f"{name} ({size:,})" for name, size in result.unknown.items()]))

@@ -13,6 +13,8 @@ from steadfit.report.wording import (
     gap,
     headline,
     majority,
+    percent,
+    rates,
     show,
     span,
     verdict,
@@ -29,8 +31,10 @@ def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
             continue
         floor = majority(comparison.metric, comparison.test_set, _code(comparison.test_set.majority[0]))
         blocks.append(_table(comparison, full=True))
-        several = any("ensemble" in result.metrics for result in comparison.results)
+        several = any(comparison.ensemble(result) is not None for result in comparison.results)
         blocks.append(f"Scores are {basis(comparison)}. {floor}." + f" {ENSEMBLE}" * several)
+        if comparison.results[0].recall_and_precision:
+            blocks.append(rates(comparison, _code(comparison.info.classes[comparison.info.positive])))
         blocks.append("\n".join(f"- {escape(verdict(comparison.metric, pair))}" for pair in comparison.pairs))
         for result in comparison.results:
             if sentence := changed_epochs(result.manifest):
@@ -46,6 +50,8 @@ def terminal(comparisons: list[Comparison]) -> str:
     for comparison in comparisons:
         if comparison.results:
             lines = [f"{comparison.dataset}: {basis(comparison)}", _table(comparison, full=False)]
+            if comparison.results[0].at_chance or any(result.manifest.goal for result in comparison.results):
+                lines.append(headline(comparison))
             lines += [verdict(comparison.metric, pair) for pair in comparison.pairs]
             lines += [f"Caution: {finding.message}" for finding in comparison.cautions]
             blocks.append("\n".join(lines))
@@ -56,20 +62,21 @@ def _table(comparison: Comparison, full: bool) -> str:
     gaps = {pair.run.run: pair.difference for pair in comparison.against_leader}
     metric, rows = comparison.metric, []
     for result in comparison.results:
-        difference, ensemble = gaps.get(result.run), result.metrics.get("ensemble")
+        difference, ensemble = gaps.get(result.run), comparison.ensemble(result)
         row = {
             "Run": escape(result.run) if full else result.run,
-            "Validation": show(metric, result.metrics["val"][metric]),
+            "Validation": show(metric, result.validation),
             "Test": show(metric, result.test.value),
             "95% interval": span(metric, result.test),
+            **{name.title(): percent(share, 1) for name, share in result.recall_and_precision.items()},
             "Seeds": str(len(result.seed_scores)),
             "Verdict": f"{difference.verdict} ({gap(metric, difference.value, '+')})" if difference else "leader",
         }
         if full:
-            row["Ensemble (test)"] = show(metric, ensemble["test"][metric]) if ensemble else ""
+            row["Ensemble (test)"] = "" if ensemble is None else show(metric, ensemble)
             row["Parameters"] = f"{result.manifest.parameters:,}"
-        if any(conditions(other.manifest) for other in comparison.results):
-            row["Notes"] = "; ".join(conditions(result.manifest))
+        if any(conditions(other) for other in comparison.results):
+            row["Notes"] = "; ".join(conditions(result))
         rows.append(row)
     align = ["left" if column in ("Run", "Verdict", "Notes") else "right" for column in rows[0]]
     return tabulate(rows, "keys", "pipe" if full else "simple", disable_numparse=True, colalign=align)

@@ -4,11 +4,11 @@ import math
 from typing import get_args
 
 from steadfit.bundle.manifest import Manifest
-from steadfit.metrics import ClassMetric, Metric, direction
-from steadfit.report.contents import Comparison, Pair, Suspects, TwoClasses
+from steadfit.metrics import ClassMetric, Measure, direction, goal_of, is_loss
+from steadfit.report.contents import Comparison, Pair, RunResult, Suspects, TwoClasses
+from steadfit.report.curves import epochs_trained, longer, still_improving
 from steadfit.schema.model import Threshold
 from steadfit.statistics.intervals import Interval, TestSetSummary
-from steadfit.statistics.verdicts import Difference
 
 METRIC_NAMES = {
     "accuracy": "accuracy",
@@ -18,11 +18,20 @@ METRIC_NAMES = {
     "average_precision": "average precision",
     "log_loss": "log loss",
 }
+GOAL_NAMES = {
+    "recall": "precision at recall {:g}",
+    "precision": "recall at precision {:g}",
+    "cost": "cost per example at {:g} for a miss",
+}
 ENSEMBLE = "The ensemble averages the probabilities of a run's seeds, and is scored on the test examples."
 
 
-def in_percent(metric: str) -> bool:
-    return metric in get_args(ClassMetric)
+def metric_name(metric: Measure) -> str:
+    return GOAL_NAMES[goal.kind].format(goal.value) if (goal := goal_of(metric)) else METRIC_NAMES[metric]
+
+
+def in_percent(metric: Measure) -> bool:
+    return metric in get_args(ClassMetric) or bool(goal_of(metric) and not is_loss(metric))
 
 
 def percent(share: float, digits: int = 2) -> str:
@@ -49,19 +58,38 @@ def count(number: int, noun: str) -> str:
 
 
 def headline(comparison: Comparison) -> str:
-    """The outcome for a dataset, in one sentence."""
+    """The outcome for a dataset."""
     if not comparison.results:
         return "No run on this dataset has a score yet."
-    leader = comparison.results[0]
+    leader, metric = comparison.results[0], comparison.metric
+    if all(result.at_chance for result in comparison.results):
+        who = "No run is" if comparison.against_leader else f"{leader.run} is no"
+        return f"{who} better than chance, as far as the test can tell."
+    text = _standing(comparison)
+    if leader.at_chance:
+        text += f" {_at_chance(leader)}"
+    if (goal := goal_of(metric)) and not leader.manifest.goal:
+        recall, precision = (percent(own, 0) for own in leader.recall_and_precision.values())
+        text += (
+            f" Give {leader.run} `threshold: {{{goal.kind}: {goal.value:g}}}` before you use it: "
+            f"as it stands, its recall is {recall} and its precision {precision}."
+        )
+    return text
+
+
+def _standing(comparison: Comparison) -> str:
+    leader, metric = comparison.results[0], comparison.metric
     if not comparison.against_leader:
-        metric = comparison.metric
-        return f"{leader.run} scores {show(metric, leader.test.value)} {METRIC_NAMES[metric]} on the test examples."
+        return f"{leader.run} scores {show(metric, leader.test.value)} {metric_name(metric)} on the test examples."
     by_verdict: dict[str, list[str]] = {"worse": [], "better": [], "unclear": []}
     for pair in comparison.against_leader:
-        by_verdict[pair.difference.verdict].append(pair.run.run)
+        if not _differs_in_threshold_only(pair):
+            by_verdict[pair.difference.verdict].append(pair.run.run)
     worse, better, unclear = (_names(runs) for runs in by_verdict.values())
     if better:
         return f"{leader.run} leads on validation, but {better} did better on the test examples."
+    if not (worse or unclear):
+        return "The runs are one model with different thresholds. Choose by the recall and precision that you need."
     if not worse:
         return f"{leader.run} leads on validation, but the test cannot tell it from {unclear}."
     if not unclear:
@@ -69,45 +97,79 @@ def headline(comparison: Comparison) -> str:
     return f"{leader.run} leads on validation and beats {worse}, but the test cannot tell it from {unclear}."
 
 
-def verdict(metric: Metric, pair: Pair) -> str:
-    """The outcome for a pair of runs."""
+def verdict(metric: Measure, pair: Pair) -> str:
+    """The outcome for a pair of runs. `metric` is that of the table beside it."""
     difference, run, other = pair.difference, pair.run.run, pair.other.run
+    if _differs_in_threshold_only(pair):
+        return f"{run} and {other} give the same probabilities, so neither is better. {advice(pair)}"
+    has_goal = pair.run.manifest.goal or pair.other.manifest.goal
+    by, metric = f" in {metric_name(pair.metric)}" if has_goal or pair.metric != metric else "", pair.metric
     unit = " points" if in_percent(metric) else ""
     worst, best = sorted(direction(metric) * end for end in (difference.low, difference.high))
     if difference.verdict == "unclear":
         sentence = (
-            f"It is unclear whether {run} differs from {other}: "
+            f"It is unclear whether {run} differs from {other}{by}: "
             f"it could be anywhere from {gap(metric, -worst)}{unit} worse to {gap(metric, best)} better"
         )
     else:
         least, most = sorted((abs(worst), abs(best)))
         sentence = (
-            f"{run} is {difference.verdict} than {other} by {gap(metric, abs(difference.value))}{unit} "
+            f"{run} is {difference.verdict} than {other}{by} by {gap(metric, abs(difference.value))}{unit} "
             f"(95% interval: {gap(metric, least)} to {gap(metric, most)})"
         )
     if lone := [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]:
         sentence += f"; with one seed, seed variation was not measured for {' or '.join(lone)}"
-    return f"{sentence}. {advice(difference)}" if difference.verdict == "unclear" else f"{sentence}."
+    return f"{sentence}. {advice(pair)}".rstrip()
 
 
-def advice(difference: Difference) -> str:
-    """What would settle an unclear verdict."""
-    if difference.negligible:
-        return "The gap that was seen is too small to matter."
-    if difference.advice is None:
-        return "Only far more test data could settle it."
-    seeds, examples = difference.advice
-    needs = [
-        f"{count(seeds, 'more seed')} for each run" if seeds else "",
-        count(examples, "test example") if examples else "",
+def advice(pair: Pair) -> str:
+    """What to make of a verdict, or to do about it. A clear one between two finished runs needs none."""
+    if _differs_in_threshold_only(pair):
+        return "Only their thresholds differ, which trade precision for recall."
+    if pair.run.at_chance and pair.other.at_chance:
+        return "Neither is better than chance. Look for more telling inputs, or for more examples."
+    sentences = [_at_chance(result) for result in (pair.run, pair.other) if result.at_chance]
+    is_unclear = pair.difference.verdict == "unclear"
+    behind = [pair.run, pair.other] if is_unclear else [pair.run if pair.difference.verdict == "worse" else pair.other]
+    sentences += [
+        f"{result.run} was still improving when its budget ended, so try it with {longer(result.manifest)} first."
+        for result in behind
+        if still_improving(result.manifest)
     ]
-    return f"About {' and '.join(filter(None, needs))} would settle a gap of this size."
+    return " ".join([*sentences, _settling(pair)] if is_unclear else sentences)
 
 
-def conditions(manifest: Manifest) -> list[str]:
+def _settling(pair: Pair) -> str:
+    difference = pair.difference
+    if difference.negligible:
+        return "Any gap in that range is too small to matter, so take the simpler or faster run."
+    if difference.advice is None:
+        return (
+            "This dataset is too small to settle it, even with more seeds. "
+            "Take the simpler or faster run, unless a gap in that range would matter to you."
+        )
+    seeds, folds = difference.advice
+    needs = [
+        "testing every example, with `split: {folds: 5}` on the dataset," if folds else "",
+        f"about {count(seeds, 'more seed')} for each run" if seeds else "",
+    ]
+    return f"{' and '.join(filter(None, needs)).capitalize()} would settle a gap of the size that was seen."
+
+
+def _differs_in_threshold_only(pair: Pair) -> bool:
+    return pair.same_probabilities and pair.run.manifest.goal != pair.other.manifest.goal
+
+
+def _at_chance(result: RunResult) -> str:
+    return f"{result.run} is no better than chance, as far as the test can tell."
+
+
+def conditions(result: RunResult) -> list[str]:
     """What a reader has to know beside a run's score."""
-    thresholds = _thresholds(manifest)
+    manifest, thresholds = result.manifest, _thresholds(result.manifest)
     applies = {
+        "no better than chance": result.at_chance,
+        "still improving": still_improving(manifest),
         "one seed: seed variation was not measured": len(manifest.seeds) == 1,
         "test-time mirroring": manifest.model.mirror,
         "class weights": manifest.class_weighted,
@@ -117,9 +179,19 @@ def conditions(manifest: Manifest) -> list[str]:
     return [words for words, holds in applies.items() if holds]
 
 
-def epochs_trained(manifest: Manifest) -> float:
-    """By the fit that went furthest."""
-    return round(max(fit.history[-1].epoch for fit in manifest.fits), 2)
+def rates(comparison: Comparison, quoted: str) -> str:
+    """What the columns of recall and precision are, and how goals are compared. `quoted` is the positive class."""
+    text = f"Recall and precision are those of {quoted} on the test examples, at each run's own threshold."
+    if not any(result.manifest.goal for result in comparison.results):
+        return text
+    return f"{text} The scores do not depend on those thresholds: they judge every run by its probabilities."
+
+
+def missed_goal(manifest: Manifest, found: dict[str, Interval]) -> str:
+    """A sentence if the recall or precision falls clearly short of the goal."""
+    if (goal := manifest.goal) and goal.kind in found and found[goal.kind].high < goal.value:
+        return f"The {goal.kind} of {percent(found[goal.kind].value, 1)} falls short of the goal of {goal.value:.0%}."
+    return ""
 
 
 def changed_epochs(manifest: Manifest) -> str | None:
@@ -140,13 +212,13 @@ def decision(manifest: Manifest, found: TwoClasses) -> str:
     reason = f", chosen for {_goal(manifest)}" if (thresholds := _thresholds(manifest)) else ""
     figures = [
         f"{name} is {percent(own.value, 1)} ({span('accuracy', own)})" if own else "it never gives that answer"
-        for name, own in (("recall", found.recall), ("precision", found.precision))
+        for name, own in ((name, found.rates.get(name)) for name in ("recall", "precision"))
     ]
     digits = 1 - math.floor(math.log10(100 * max(min(found.threshold, 1 - found.threshold), 1e-9)))
     text = (
         f"The answer is “{found.positive}” from a probability of {percent(found.threshold, max(digits, 1))}{reason}. "
-        f"On the test examples, {' and '.join(figures)}."
-    )
+        f"On the test examples, {' and '.join(figures)}. {missed_goal(manifest, found.rates)}"
+    ).rstrip()
     if len(thresholds) > 1:
         text += " Each fold was tested with a threshold of its own, and the saved model uses their mean."
     if unsupported := [own.positives for own in thresholds if not own.supported]:
@@ -179,7 +251,7 @@ def _thresholds(manifest: Manifest) -> list[Threshold]:
 
 
 def _goal(manifest: Manifest) -> str:
-    return "".join(f"{goal} {value:g}" for goal, value in (manifest.settings.get("threshold") or {}).items())
+    return "{} {:g}".format(*manifest.goal) if manifest.goal else ""
 
 
 def tested_on(test_set: TestSetSummary) -> str:
@@ -192,12 +264,12 @@ def tested_on(test_set: TestSetSummary) -> str:
 
 def basis(comparison: Comparison) -> str:
     lower = " (lower is better)" if direction(comparison.metric) < 0 else ""
-    return f"{METRIC_NAMES[comparison.metric]}{lower} on {tested_on(comparison.test_set)}"
+    return f"{metric_name(comparison.metric)}{lower} on {tested_on(comparison.test_set)}"
 
 
-def majority(metric: Metric, test_set: TestSetSummary, quoted: str) -> str:
+def majority(metric: Measure, test_set: TestSetSummary, quoted: str) -> str:
     """The score that needs no model. `quoted` is the commonest class, as the page or file quotes it."""
-    how = f"Always answering {quoted}" if in_percent(metric) else "Knowing only the classes' shares"
+    how = f"Always answering {quoted}" if metric in get_args(ClassMetric) else "Knowing only the classes' shares"
     return f"{how} scores {show(metric, test_set.majority[1])}"
 
 

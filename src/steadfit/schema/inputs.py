@@ -1,6 +1,7 @@
 """What a model takes: images of one size, or the columns of a table."""
 
-from typing import Annotated, Literal
+import hashlib
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -30,7 +31,9 @@ class Spelling(Frozen):
 
     unit: str = ""  # written beside each number, such as `mm` or `$`
     day_first: bool | None = None  # settles 01/02/2024 where a new file does not
-    na_values: tuple[str, ...] = ()  # text among the source's values, which counts as empty. Other text is refused.
+    na_digests: tuple[
+        str, ...
+    ] = ()  # of the text among the source's values. It counts as empty; other text is refused.
     match: Match = "text"  # which spellings are one category: see `category_key`
     decimal_mark: str = ""  # these two settle 5.351 where a new file does not. "" if the source had none.
     thousands_mark: str = ""
@@ -39,6 +42,17 @@ class Spelling(Frozen):
     digit_dates: bool = False  # 20240131 is a date, whatever the column's name
     empty_as: str = ""  # the category, such as NA, that the source wrote where it might have left a cell empty
     list_length: int = 0  # of the list that the column is one place of
+
+
+def digest(text: str) -> str:
+    """Enough to know a cell's text again, without holding it."""
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def migrate_spelling(column: dict[str, Any]) -> None:
+    """Before format 3, a column held the text of `na_digests` itself."""
+    if spelling := column.get("spelling"):
+        spelling["na_digests"] = [*map(digest, spelling.pop("na_values", []))]
 
 
 class Headerless(Frozen):
@@ -68,6 +82,7 @@ class Column(Frozen):
 
 class StoredColumn(Column):
     categories: list[str] = []  # a stored category is an index into this list
+    spellings: dict[str, list[str]] = {}  # other ways of writing a category, beyond its letter case and spaces
     keep: bool = False  # the user wants it as an input, even if it leaks
 
 
@@ -102,6 +117,7 @@ class CategoryColumn(Column):
 
     kind: Literal["category"] = "category"
     categories: list[str]  # "" is the empty cell
+    spellings: dict[str, list[str]] = {}  # as in `StoredColumn`
     usual: Usual | None = None
 
     @property

@@ -63,7 +63,7 @@ class Fit(Frozen):
     temperature: float = 1
     blend_weights: dict[str, float] = {}  # by the members' kinds
     threshold: Threshold | None = None
-    val_score: float | None = None  # of the finished model: blended, calibrated and with its threshold
+    val_score: float | None = None  # of the finished model, blended and calibrated; by the goal, if it has one
     val_loss: float | None = None
 
     @property

@@ -1,10 +1,11 @@
 """The descriptions that are stored with a processed dataset."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from steadfit.metrics import Metric
 from steadfit.schema.base import Frozen, Stored
-from steadfit.schema.inputs import StoredInput
+from steadfit.schema.inputs import StoredInput, migrate_spelling
 
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
@@ -26,18 +27,28 @@ class Labelling(Frozen):
 class DatasetInfo(Stored):
     """`dataset.json`"""
 
-    format: int = 2
+    format: int = 3
     input: StoredInput
     classes: list[str]  # a label is an index into this list
     class_values: list[ClassValue] | None = None  # in the order of `classes`
     positive: int = 1  # the class of interest, where there are two
     test_hash: str = ""  # of which examples are tested, whatever columns or image size are stored
     folds: int  # 1 for a single split
+    could_fold: bool = False  # whether that split is steadfit's own cut, which folds could replace
     counts: dict[SplitName, list[int]]  # examples by class, in the first fold
     identifiers: list[str]  # a table's columns that travel with the predictions
+    people: list[str] = []  # the columns that name people. They travel only with answers to new rows.
     grouped: bool  # whether each example has a `group`, which in a series is its stretch
     labelling: Labelling = Labelling()
     hash: str  # of the arrays, the classes, the positive one and the input
+
+    @classmethod
+    def migrate(cls, content: dict[str, Any], path: Path) -> dict[str, Any]:
+        if content["format"] == 1:
+            return super().migrate(content, path)
+        for column in content["input"].get("columns", []):
+            migrate_spelling(column)
+        return content | {"format": 3}
 
     @property
     def imbalanced(self) -> bool:

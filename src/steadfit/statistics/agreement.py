@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from steadfit.metrics import Metric, direction
+from steadfit.metrics import Measure, direction
 from steadfit.statistics.intervals import ALPHA, Interval, student
 
 
@@ -17,7 +17,7 @@ class Agreement(Interval):
     verdict: Literal["worse", "better", "agrees"]
 
 
-def agreement(metric: Metric, new: Interval, test: Interval, seed_scores: np.ndarray) -> Agreement:
+def agreement(metric: Measure, new: Interval, test: Interval, seed_scores: np.ndarray) -> Agreement:
     """Newcombe's interval for two independent samples, which combines their own intervals and so suits every metric.
 
     The test score is a mean over seeds, and the new score is one seed's, so the seeds' spread widens the interval.

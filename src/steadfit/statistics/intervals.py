@@ -1,14 +1,14 @@
 """A run's score on the test set, its variances, and its interval."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, get_args
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
 from steadfit.data.store import Store
-from steadfit.metrics import ClassMetric, Metric, class_score, score
+from steadfit.metrics import ClassMetric, Measure, class_score, goal_of, is_loss, score
 from steadfit.schema.processed import DatasetInfo
 from steadfit.statistics import jackknife
 
@@ -50,7 +50,7 @@ class TestSet:
 
     def __init__(
         self,
-        metric: Metric,
+        metric: Measure,
         labels: np.ndarray,
         groups: np.ndarray | None = None,
         folds: np.ndarray | None = None,
@@ -62,7 +62,11 @@ class TestSet:
         self.groups = self.examples if groups is None else np.unique(groups, return_inverse=True)[1]
         self.group_count = int(self.groups.max()) + 1
         # An example of a rare class, or a large group, carries more of the score. The sample is smaller in effect.
-        weights = np.ones(len(labels)) if metric in ("accuracy", "log_loss") else 1 / np.bincount(labels)[labels]
+        weights = np.ones(len(labels)) if metric == "accuracy" or is_loss(metric) else 1 / np.bincount(labels)[labels]
+        goal = goal_of(metric)
+        if goal and goal.kind != "cost" and positive in labels:
+            weights = np.where(labels == positive, weights, 0)
+        self.mistake = max(goal.value, 1) if goal and goal.kind == "cost" else 1  # the most that one example costs
         weights /= weights.sum()
         group_weights = np.bincount(self.groups, weights)
         self.effective_examples = float(1 / np.sum(weights**2))
@@ -70,18 +74,22 @@ class TestSet:
         self.degrees_of_freedom = max(1.0, float(np.sum(group_weights**2) ** 2 / np.sum(group_weights**4)) - 1)
 
     @classmethod
-    def of(cls, store: Store, metric: Metric) -> Self:
+    def of(cls, store: Store, metric: Measure) -> Self:
         rows, folds = store.held_out("test")
         groups = store.examples["group"].take(rows).factorize()[0] if store.info.grouped else None
         return cls(metric, store.y[rows], groups, folds, store.info.positive)
 
     def summary(self, info: DatasetInfo) -> TestSetSummary:
-        shares = np.maximum(info.counts["train"], 0.5) / sum(info.counts["train"])
-        logs = np.broadcast_to(np.log(shares), (len(self.labels), len(shares)))
-        label = int(shares.argmax())
-        constant = score(self.metric, self.labels, logs, self.positive, np.full_like(self.labels, label))
+        commonest = info.classes[int(np.argmax(info.counts["train"]))]
         groups = self.group_count if info.grouped else None
-        return TestSetSummary(len(self.labels), groups, info.folds, (info.classes[label], constant))
+        return TestSetSummary(len(self.labels), groups, info.folds, (commonest, self.chance(info).by_seed[0]))
+
+    def chance(self, info: DatasetInfo) -> Scored:
+        """A model that knows only the classes' shares in training. It has no luck of seeds."""
+        shares = np.maximum(info.counts["train"], 0.5) / sum(info.counts["train"])
+        logs = np.broadcast_to(np.log(shares), (1, len(self.labels), len(shares)))
+        constant = self.score(np.full(logs.shape[:2], shares.argmax()), logs)
+        return replace(constant, by_seed=constant.by_seed.repeat(2), seed_variance=Variance(0, math.inf))
 
     def score(self, predicted: np.ndarray, logs: np.ndarray | None = None) -> Scored:
         """`predicted` holds class indices, (seeds, examples). Some metrics need the log-probabilities too."""
@@ -108,6 +116,8 @@ class TestSet:
 
     def _seed_variance(self, by_seed: np.ndarray, without_example: np.ndarray) -> Variance:
         """A seed's folds are trained independently, so each fold's share of the score adds degrees of freedom."""
+        if jackknife.is_bootstrapped(self.metric):  # which does not tell each example's share
+            return Variance(float(by_seed.var(ddof=1)), len(by_seed) - 1)
         influence = without_example.mean(1, keepdims=True) - without_example
         shares = [
             np.bincount(self.folds, whole / len(own) + own) for whole, own in zip(by_seed, influence, strict=True)
@@ -123,9 +133,9 @@ class TestSet:
         size = self.effective_size(run.without_example, run.without_group)
         variance, degrees = run.seed_variance or (0, 1)
         seeds = student(degrees, ALPHA) * math.sqrt(variance / len(run.by_seed))
-        if self.metric == "log_loss":
+        if is_loss(self.metric):
             # A few confident mistakes make up most of a loss, so its error is in proportion to it.
-            margin = student(self.degrees_of_freedom, ALPHA) * math.sqrt(sampling + 1 / size**2)
+            margin = student(self.degrees_of_freedom, ALPHA) * math.sqrt(sampling + (self.mistake / size) ** 2)
             below, above = (
                 -mean * math.expm1(-margin / max(mean, margin)),
                 mean * math.expm1(margin / max(mean, margin)),
@@ -142,6 +152,15 @@ class TestSet:
             below = mean - betaincinv(right, wrong + 1, ALPHA / 2) if right else 0
             above, highest = (betaincinv(right + 1, wrong, 1 - ALPHA / 2) - mean if wrong > 0 else 0), 1.0
         return Interval(mean, max(0.0, mean - math.hypot(below, seeds)), min(highest, mean + math.hypot(above, seeds)))
+
+    def recall_and_precision(self, predicted: np.ndarray) -> dict[str, Interval]:
+        """Of the positive class, for one model's answers. Each is left out if there is nothing to count."""
+        found = {}
+        for name, among in (("recall", self.labels == self.positive), ("precision", predicted == self.positive)):
+            if among.any():
+                part = TestSet("accuracy", self.labels[among], self.groups[among])
+                found[name] = part.interval(part.score(predicted[None, among]))
+        return found
 
     def effective_size(self, without_example: np.ndarray, without_group: np.ndarray) -> float:
         """How many independent examples the sample is worth: fewer, the more alike a group's examples behave."""

@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from steadfit.metrics import Metric, one_against_rest
+from steadfit.metrics import Goal, Measure, goal_of, one_against_rest, positive_against_rest, ranks
+
+RESAMPLES = 200
 
 
 def variance(left_out: np.ndarray) -> float:
     return float((len(left_out) - 1) * left_out.var())
 
 
-def class_scores_without(metric: Metric, groups: np.ndarray, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+def class_scores_without(metric: Measure, groups: np.ndarray, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     hits = predicted == labels
     if metric == "macro_f1":  # the share of hits, if each example counts under its true and its predicted class
         return _mean_ratio_without(np.tile(groups, 2), np.concatenate([labels, predicted]), np.tile(hits, 2))
@@ -17,16 +19,37 @@ def class_scores_without(metric: Metric, groups: np.ndarray, labels: np.ndarray,
 
 
 def probability_scores_without(
-    metric: Metric, groups: np.ndarray, labels: np.ndarray, logs: np.ndarray, positive: int
+    metric: Measure, groups: np.ndarray, labels: np.ndarray, logs: np.ndarray, positive: int
 ) -> np.ndarray:
     if metric == "log_loss":
         return _mean_ratio_without(groups, np.zeros_like(labels), -logs[np.arange(len(labels)), labels])
+    if goal := goal_of(metric):
+        members, log_odds = positive_against_rest(labels, logs, positive)
+        if goal.kind == "cost":
+            return _mean_ratio_without(groups, np.zeros_like(labels), goal.costs(members, log_odds))
+        return _bootstrap(goal, groups, members, ranks(log_odds))
     without = _roc_auc_without if metric == "roc_auc" else _average_precision_without
     whole, changes = 0.0, np.zeros(len(labels))
     for members, evidence in (tasks := one_against_rest(labels, logs, positive)):
-        own, left_out = without(members, np.unique(-evidence, return_inverse=True)[1])
+        own, left_out = without(members, ranks(evidence))
         whole, changes = whole + own / len(tasks), changes + (left_out - own) / len(tasks)
     return whole + np.bincount(groups, changes)  # exact for one example. A group's is the sum of its examples' changes.
+
+
+def is_bootstrapped(metric: Measure) -> bool:
+    return (goal := goal_of(metric)) is not None and goal.kind != "cost"
+
+
+def _bootstrap(goal: Goal, groups: np.ndarray, members: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """A jackknife fails for one point of a curve, as it does for a median. So these are scores of resampled groups.
+
+    Every model gets the same resamples, and their scores are drawn together so that `variance` is the bootstrap's.
+    """
+    random, scores = np.random.default_rng(0), np.empty(RESAMPLES)
+    for index in range(RESAMPLES):
+        times = random.poisson(size=groups.max() + 1)[groups]
+        scores[index] = goal.best_point(np.bincount(rank, times * members), np.bincount(rank, times))
+    return scores.mean() + (scores - scores.mean()) / (RESAMPLES - 1) ** 0.5
 
 
 def _mean_ratio_without(groups: np.ndarray, classes: np.ndarray, values: np.ndarray) -> np.ndarray:

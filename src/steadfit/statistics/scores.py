@@ -4,19 +4,19 @@ from typing import get_args
 
 import numpy as np
 
-from steadfit.metrics import RANKING_METRICS, ClassMetric, Metric, score
+from steadfit.metrics import RANKING_METRICS, ClassMetric, Measure, Metric, goal_of, score
 
 CALIBRATION_BINS = 10
 
 
 def all_scores(
-    labels: np.ndarray, logs: np.ndarray, predicted: np.ndarray, metric: Metric, positive: int, unknown: int = 0
+    labels: np.ndarray, logs: np.ndarray, predicted: np.ndarray, metric: Measure, positive: int, unknown: int = 0
 ) -> dict[str, float]:
-    """The dataset's `metric`, and the others that are cheap and defined. `logs` are log-probabilities.
+    """The run's `metric`, and the others that are cheap and defined. `logs` are log-probabilities.
 
     Their last `unknown` columns stand for classes that the model does not know.
     """
-    names: list[Metric] = [*get_args(ClassMetric), "log_loss"]
+    names = [*get_args(ClassMetric), "log_loss", *([metric] if goal_of(metric) else [])]
     two_classes = logs.shape[1] - unknown == 2
     if np.ptp(labels) > 0:
         names += [name for name in get_args(Metric) if name in RANKING_METRICS and (name == metric or two_classes)]

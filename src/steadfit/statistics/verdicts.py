@@ -8,17 +8,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-from steadfit.metrics import direction
+from steadfit.metrics import direction, is_loss
+from steadfit.schema.processed import DatasetInfo
 from steadfit.statistics import jackknife
 from steadfit.statistics.intervals import ALPHA, Interval, Scored, TestSet, Variance, student
 
 # Three seeds often agree by luck. Counting their variance this many times over, in the degrees of freedom alone,
 # keeps false verdicts at 5% in benchmarks/verdicts.py.
 SEED_CAUTION = 6
-NEGLIGIBLE_GAP, NEGLIGIBLE_SHARE = 0.005, 0.05  # a gap below both this, and this share of the error, does not matter
+NEGLIGIBLE_GAP, NEGLIGIBLE_SHARE = 0.01, 0.1  # a gap below both this, and this share of the error, does not matter
 POWER_QUANTILE = 0.84  # advice aims at a chance of 80% for a verdict
-MORE_SEEDS = range(1, 31)
-EXAMPLE_FACTORS = np.geomspace(1.2, 1000, 60).tolist()
+MOST_SEEDS = 10  # that advice adds
 
 Verdict = Literal["worse", "better", "unclear"]
 
@@ -27,20 +27,23 @@ class Advice(NamedTuple):
     """What would settle a gap of the size that was seen."""
 
     more_seeds: int  # for each run
-    examples: int | None  # in all, if more are needed
+    folds: bool  # whether every example has to be tested
 
 
 @dataclass(frozen=True)
 class Difference(Interval):
     verdict: Verdict
-    negligible: bool = False  # of an unclear one: the gap that was seen is too small to matter
+    negligible: bool = False  # of an unclear one: no gap within the interval is large enough to matter
     advice: Advice | None = None
 
 
 class PairwiseTests:
-    def __init__(self, test_set: TestSet, runs: dict[str, Scored]) -> None:
-        """Benjamini and Hochberg's rule sets the level. All pairs count, since any run could have been the leader."""
-        self.test_set, self.runs = test_set, runs
+    def __init__(self, test_set: TestSet, runs: dict[str, Scored], testable: int = 0) -> None:
+        """Benjamini and Hochberg's rule sets the level. All pairs count, since any run could have been the leader.
+
+        `testable` is the number of examples that cross-validation would test, if the dataset allows it.
+        """
+        self.test_set, self.runs, self.testable = test_set, runs, testable
         self.p_values = {
             frozenset(pair): _Gap(test_set, *map(runs.__getitem__, pair)).p_value() for pair in combinations(runs, 2)
         }
@@ -59,28 +62,37 @@ class PairwiseTests:
     def difference(self, run: str, other: str) -> Difference:
         """`run` minus `other`. The interval has the rule's level, so it leaves out zero exactly for a verdict."""
         test_set, theirs = self.test_set, float(self.runs[other].by_seed.mean())
-        gap, is_loss = _Gap(test_set, self.runs[run], self.runs[other]), test_set.metric == "log_loss"
+        gap, loss = _Gap(test_set, self.runs[run], self.runs[other]), is_loss(test_set.metric)
         margin = gap.margin(self.alpha)
         # No bound may imply a score below 0 or past 100%.
-        low, high = max(gap.value - margin, -theirs), min(gap.value + margin, math.inf if is_loss else 1 - theirs)
+        low, high = max(gap.value - margin, -theirs), min(gap.value + margin, math.inf if loss else 1 - theirs)
         if test_set.group_count < 2:  # one group says nothing of any other
-            return Difference(gap.value, -theirs, high if is_loss else 1 - theirs, "unclear")
+            return Difference(gap.value, -theirs, high if loss else 1 - theirs, "unclear")
         if (verdict := self.verdict(run, other)) != "unclear":
             return Difference(gap.value, low, high, verdict)
-        error = theirs + gap.value / 2 if is_loss else 1 - theirs - gap.value / 2
-        negligible = abs(gap.value) <= min(NEGLIGIBLE_GAP, NEGLIGIBLE_SHARE * error) + 1e-12
+        error = theirs + gap.value / 2 if loss else 1 - theirs - gap.value / 2
+        negligible = max(-low, high) <= min(NEGLIGIBLE_GAP, NEGLIGIBLE_SHARE * error)
         return Difference(gap.value, low, high, "unclear", negligible, None if negligible else self._advice(gap))
 
     def _advice(self, gap: "_Gap") -> Advice | None:
-        """More seeds if they are enough, since they cost only time; else more examples; else both."""
-        plans = [(seeds, 1.0) for seeds in MORE_SEEDS]
-        plans += [(seeds, factor) for seeds in (0, 3, 10, 30) for factor in EXAMPLE_FACTORS]
-        for seeds, factor in plans:
-            variance, degrees = gap.variance(seeds, factor)
-            if (student(degrees, self.alpha) + POWER_QUANTILE) * math.sqrt(variance) < abs(gap.value):
-                examples = float(f"{factor * len(self.test_set.labels):.2g}")
-                return Advice(seeds, int(examples) if factor > 1 else None)
+        """Only what the data at hand allows: more seeds, or else cross-validation, with more seeds if need be."""
+        for factor in (1, max(1, self.testable / len(self.test_set.labels))):
+            for seeds in range(MOST_SEEDS + 1):
+                variance, degrees = gap.variance(seeds, factor)
+                if (student(degrees, self.alpha) + POWER_QUANTILE) * math.sqrt(variance) < abs(gap.value):
+                    return Advice(seeds, factor > 1)
         return None
+
+
+def is_at_chance(test_set: TestSet, run: Scored, info: DatasetInfo) -> bool:
+    """Whether the test fails to show that the run beats both a constant answer and a random one."""
+    if test_set.group_count < 2:  # it shows nothing either way
+        return False
+    gap = _Gap(test_set, run, test_set.chance(info))
+    if direction(test_set.metric) * gap.value <= gap.margin(ALPHA):
+        return True
+    guessing = 1 / len(np.unique(test_set.labels)) if np.ptp(test_set.labels) else 0
+    return test_set.metric in ("accuracy", "macro_f1") and test_set.interval(run).low <= guessing
 
 
 class _Gap:
@@ -105,7 +117,7 @@ class _Gap:
     def variance(self, more_seeds: int = 0, factor: float = 1) -> Variance:
         """As it is, or as it would be with more seeds and `factor` times the examples."""
         # Two runs that never disagree here may still disagree elsewhere, so imagine one more win for each.
-        sampling = self.sampling / factor + 2 / (self.size * factor) ** 2
+        sampling = self.sampling / factor + 2 * (self.test_set.mistake / self.size / factor) ** 2
         sampling_degrees = self.test_set.degrees_of_freedom * factor
         parts = []
         lone = sum(

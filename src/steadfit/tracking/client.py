@@ -93,6 +93,19 @@ def _explained(error: Exception) -> TrackingError:
     return TrackingError(f"MLflow's store {database} failed: {cause}\nCheck the folder's rights and the free space.")
 
 
+@contextmanager
+def _uploading() -> Iterator[None]:
+    """MLflow lets the errors of an artifact store's own client through, such as boto3's."""
+    try:
+        yield
+    except Exception as error:
+        cause = without_password(f"{type(error).__name__}: {error}".strip().partition("\n")[0])[:300]
+        raise TrackingError(
+            f"MLflow could not store a file: {cause}\nCheck the rights, the free space and any credentials of the "
+            "place where it keeps its artifacts."
+        ) from None
+
+
 class Tracker:
     def __init__(self, uri: str) -> None:
         from mlflow import MlflowClient
@@ -181,6 +194,7 @@ class Tracker:
     def last_step(self, run: str, key: str) -> int:
         return max((metric.step for metric in self.client.get_metric_history(run, key)), default=0)
 
+    @_uploading()
     def log_files(self, run: str, path: Path, folder: str | None = None) -> None:
         if path.suffix == ".html":
             name = f"{folder}/{path.name}" if folder else path.name
@@ -201,9 +215,11 @@ class Tracker:
         outputs = self.client.get_run(run.id).outputs
         if not (outputs and any(output.model_id == model for output in outputs.model_outputs)):
             self.client.log_outputs(run.id, [LoggedModelOutput(model, step=0)])
-        self.client.log_model_artifacts(model, str(folder))
+        with _uploading():
+            self.client.log_model_artifacts(model, str(folder))
         self.client.finalize_logged_model(model, "READY")
 
+    @_uploading()
     def log_settings(self, run: str, settings: dict[str, Any]) -> None:
         self.client.log_dict(run, settings, "config.yaml")
 

@@ -12,7 +12,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, model_hash, read_manifest, saved_scores
+from steadfit.bundle.manifest import MANIFEST, Manifest, model_hash, read_manifest, saved_scores
 from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
 from steadfit.tracking.aside import aside
@@ -80,8 +80,8 @@ def complete_training(tracker: Tracker, parent: ParentRun, run: str) -> None:
         save_mlflow_model(paths.MODELS / run, model := Path(scratch, "model"))
         tracker.log_model(parent.run, model)
     # Before the curves, since Compare plots the metric that was logged first. `evaluate` gives it its final value.
-    validation = [{"val": {manifest.metric: manifest.kept(seed).val_score}} for seed in manifest.seeds]
-    _log_main_scores(tracker, parent, manifest.metric, validation)
+    validation = {seed: {"val": {manifest.chosen_by: manifest.kept(seed).val_score}} for seed in manifest.seeds}
+    _log_main_scores(tracker, parent, manifest, validation)
     curves = [(parent.children[seed], manifest.fits_of(seed)) for seed in manifest.seeds]
     for target, fits in [*curves, (parent.run, manifest.fits)]:
         parent.log_curves(tracker, target, [point.model_dump() for point in mean_history(fits)])
@@ -118,8 +118,9 @@ def _add_report(tracker: Tracker, parent: ParentRun, run: str) -> None:
     if (by_seed := saved_scores(paths.MODELS / run)) is None or not all(map(Path.exists, files)):
         return
     if parent.run.tags.get(REPORT_TAG) != (digest := files_hash(files)):
-        _log_figures(tracker, parent, {int(seed): _named_scores(scores) for seed, scores in by_seed.items()})
-        _log_main_scores(tracker, parent, read_manifest(paths.MODELS / run).metric, list(by_seed.values()))
+        scores = {int(seed): own for seed, own in by_seed.items()}
+        _log_figures(tracker, parent, {seed: _named_scores(own) for seed, own in scores.items()})
+        _log_main_scores(tracker, parent, read_manifest(paths.MODELS / run), scores)
         for path in files:
             tracker.log_files(parent.run.id, path, "report")
         tracker.log(parent.run.id, tags={REPORT_TAG: digest})
@@ -145,14 +146,22 @@ def _named_scores(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
     return {f"{prefix}_{key}": value for split, prefix in prefixes.items() for key, value in scores[split].items()}
 
 
-def _log_main_scores(tracker: Tracker, parent: ParentRun, metric: str, by_seed: list[dict[str, Any]]) -> None:
-    """The dataset's metric once more, under a capital letter, which Compare's table of metrics sorts first."""
-    means = {
-        f"{title} {metric}": fmean(scores[split][metric] for scores in by_seed)
+def _log_main_scores(tracker: Tracker, parent: ParentRun, manifest: Manifest, by_seed: dict[int, Any]) -> None:
+    """The run's measure once more, under a capital letter, which Compare's table of metrics sorts first.
+
+    The logged model holds only the best seed, so it gets that seed's scores.
+    """
+    measure, best = manifest.chosen_by, manifest.best_seed
+    names = {
+        f"{title} {measure}": split
         for split, title in (("test", "Test"), ("val", "Validation"))
-        if metric in by_seed[0].get(split, {})  # a split with one class has no `roc_auc`
+        if measure in by_seed[best].get(split, {})  # a split with one class has no `roc_auc`
     }
-    tracker.log(parent.run.id, _changed(parent.run, means), model=tracker.model_of(parent.run))
+    means = {name: fmean(own[split][measure] for own in by_seed.values()) for name, split in names.items()}
+    tracker.log(parent.run.id, _changed(parent.run, means))
+    if child := parent.children.get(best):
+        own = {name: by_seed[best][split][measure] for name, split in names.items()}
+        tracker.log(child.id, _changed(child, own), model=tracker.model_of(parent.run))
 
 
 def _log_figures(tracker: Tracker, parent: ParentRun, by_seed: dict[int, dict[str, float]]) -> None:

@@ -12,15 +12,18 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array
 from threadpoolctl import threadpool_limits
 
 from steadfit.errors import UserError
 from steadfit.machine import end_with_parent
-from steadfit.models.trees import Tree, pack
+from steadfit.models.trees import Tree, boosted_leaves, pack
 
 UNSEEN_LOGIT = -30.0  # of a class with no training example
 MAX_LEAVES = 2048  # of a tree in a forest, which bounds a model's size
 FOREST_ROWS = 40_000  # that one tree is given, at most, which bounds the time
+FOREST_VALUES = 2**22  # leaves times classes that are grown at once. scikit-learn keeps a number for each.
+MAX_BOOSTED_TREES = 20_000  # a round has one for each class
 MIN_BAG = 20  # rows that a boosted tree expects to be given. LightGBM fails if it draws none.
 APART_FROM_TORCH = sys.platform == "darwin"  # there each brings its own OpenMP, and together they crash
 
@@ -57,24 +60,25 @@ def fit_forest(
     from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
     extra, size = round(trees * extra_trees), min(len(rows.y), FOREST_ROWS)
-    options: dict[str, Any] = {"criterion": "log_loss", "max_features": features, "random_state": seed}
+    options: dict[str, Any] = {"criterion": "log_loss", "max_features": features}
     options |= {"max_leaf_nodes": MAX_LEAVES, "min_samples_leaf": max(min_leaf, size // (4 * MAX_LEAVES))}
     options |= {"bootstrap": True, "max_samples": size} if size < len(rows.y) else {}
-    grown = []
+    grown, at_once = [], max(1, FOREST_VALUES // (min(size, MAX_LEAVES) * rows.num_classes))
     for kind, count in ((RandomForestClassifier, trees - extra), (ExtraTreesClassifier, extra)):
-        if count:
+        options["random_state"] = np.random.RandomState(seed)  # which goes on from one part to the next
+        for start in range(0, count, at_once):
             with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
-                forest = kind(count, **options).fit(rows.x, rows.y)
-            shares = np.eye(rows.num_classes)[forest.classes_] / trees
+                forest = kind(min(at_once, count - start), **options).fit(rows.x, rows.y)
+            shares = eye_array(rows.num_classes, format="csr")[forest.classes_] / trees
             grown += [_from_scikit_learn(tree.tree_, shares) for tree in forest.estimators_]
     return pack(grown)
 
 
-def _from_scikit_learn(tree: Any, shares: np.ndarray) -> Tree:
+def _from_scikit_learn(tree: Any, shares: csr_array) -> Tree:
     inner = tree.children_left >= 0
     number = np.where(inner, inner.cumsum() - 1, -(~inner).cumsum())
     children = number[np.stack([tree.children_left[inner], tree.children_right[inner]], axis=1)]
-    return Tree(tree.feature[inner], tree.threshold[inner], children, tree.value[~inner, 0] @ shares)
+    return Tree(tree.feature[inner], tree.threshold[inner], children, csr_array(tree.value[~inner, 0]) @ shares)
 
 
 def fit_boosting(rows: Rows, seed: int, **settings: Any) -> dict[str, np.ndarray]:
@@ -108,14 +112,16 @@ def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> dict[str, np.ndar
     parameters |= {"bagging_freq": 1, "min_data_in_bin": 1, "use_missing": False, "seed": seed % 2**31}
     parameters |= {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
     training = lightgbm.Dataset(rows.x, rows.y, params=parameters)
-    booster = lightgbm.train(parameters, training, settings["rounds"], [training.create_valid(rows.x_val, rows.y_val)])
+    rounds = min(settings["rounds"], max(1, MAX_BOOSTED_TREES // rows.num_classes)) if rows.num_classes > 2 else None
+    validation = [training.create_valid(rows.x_val, rows.y_val)]
+    booster = lightgbm.train(parameters, training, rounds or settings["rounds"], validation)
     blocks = booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]  # up to the best round
-    return pack(
-        [_from_lightgbm(dict(line.split("=") for line in block.splitlines() if "=" in line)) for block in blocks]
-    )
+    fields = (dict(line.split("=") for line in block.splitlines() if "=" in line) for block in blocks)
+    return pack([_from_lightgbm(own, number, rows.num_classes) for number, own in enumerate(fields)])
 
 
-def _from_lightgbm(fields: dict[str, str]) -> Tree:
+def _from_lightgbm(fields: dict[str, str], number: int, num_classes: int) -> Tree:
     keys = ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
     feature, threshold, left, right, values = (np.array(fields[key].split(), float) for key in keys)
-    return Tree(feature, threshold, np.stack([left, right], axis=1), values[:, None])
+    leaves = boosted_leaves(values, np.full(len(values), number), num_classes)
+    return Tree(feature, threshold, np.stack([left, right], axis=1), leaves)

@@ -14,7 +14,7 @@ from steadfit.data.inputs import encode, fit_input
 from steadfit.data.store import Store, chunks
 from steadfit.decisions import choose_threshold, offsets_for_metric
 from steadfit.errors import SettingError, UserError
-from steadfit.metrics import RANKING_METRICS, merit, one_against_rest, score
+from steadfit.metrics import RANKING_METRICS, Goal, asked_for, merit, positive_against_rest, score
 from steadfit.models.interface import CALIBRATION, Arrays, ImageModel, Model, learnt_values, load_model, mix, prefixed
 from steadfit.models.own_code import own_code_hash
 from steadfit.schema.inputs import Input
@@ -58,13 +58,19 @@ class Calibrated(NamedTuple):
     val_logs: np.ndarray
 
 
+class Finished(NamedTuple):
+    trained: Trained
+    val_logs: np.ndarray
+
+
 class Job:
     def __init__(self, settings: RunSettings, store: Store) -> None:
         """What can be tried is tried here, so that a bad setting stops the run before it trains."""
         info = store.info
         settings = settings.sized_for(info.input) if info.input.kind == "image" else settings
         self.settings, self.store, self.spec = settings, store, settings.model_spec
-        self.metric = info.metric(settings.metric)
+        self.metric, self.goal = info.metric(settings.metric), asked_for(settings.threshold)
+        self.measure = self.goal.measure if self.goal else self.metric
         held_out = [store.held_out("test")[0], *(store.rows("val", fold) for fold in range(info.folds))]
         if self.metric in RANKING_METRICS and any(np.ptp(store.y[rows]) == 0 for rows in held_out):
             raise UserError(f"`{self.metric}` needs two classes in each validation and test set. Use another metric.")
@@ -111,12 +117,12 @@ class Job:
             members = [
                 networks[fold] if spec.kind == "network" else self._fit(spec, fold, seeds[fold]) for spec in specs
             ]
-            trained = self._finish(seed, fold, members)
+            finished = self._finish(seed, fold, members)
             if self.network and self.probe:
                 arrays = self.network.untuned(fold, self.probe.head(fold))
                 untuned = members[0]._replace(arrays=arrays, unweighting=0 * members[0].unweighting, curve={})
-                trained = self._better_of(self._finish(seed, fold, [untuned]), trained)
-            results.append(trained)
+                finished = self._better_of(self._finish(seed, fold, [untuned]), finished)
+            results.append(self._with_threshold(finished, self.goal) if self.goal else finished.trained)
         return results
 
     def shared_arrays(self, shipped: Trained) -> Arrays:
@@ -165,8 +171,8 @@ class Job:
         seconds = time.perf_counter() - began
         return Member(spec, arrays, learnt_values(arrays) + frozen, seconds, np.zeros(len(data.counts)), {})
 
-    def _finish(self, seed: int, fold: int, members: list[Member]) -> Trained:
-        """Makes every choice that is left, on validation."""
+    def _finish(self, seed: int, fold: int, members: list[Member]) -> Finished:
+        """Makes every choice that is left but the threshold, on validation."""
         data = self.fold(fold)
         parts = [
             self._calibrate(own.arrays, self._logits(own.spec, data, own.arrays, data.val_rows), own.unweighting, data)
@@ -174,7 +180,7 @@ class Job:
         ]
         (arrays, logs), weights = self._blend(data, parts) if self.spec.members else (parts[0], {})
         labels = data.y[data.val_rows]
-        offsets, threshold = self._decide(data, logs)
+        offsets = offsets_for_metric(self.metric, data.counts, labels, logs)
         predicted, positive = (logs + offsets).argmax(1), self.store.info.positive
         final = {
             "val_score": score(self.metric, labels, logs, positive, predicted),
@@ -183,11 +189,10 @@ class Job:
         accuracy = float(np.mean(logs.argmax(1) == labels))
         curve = members[0].curve or self._single_point(fold, arrays, final | {"val_accuracy": accuracy})
         temperature = float(1 / arrays[f"{CALIBRATION}scale"][0])
-        fit = Fit(
-            seed=seed, fold=fold, temperature=temperature, blend_weights=weights, threshold=threshold, **curve | final
-        )
+        fit = Fit(seed=seed, fold=fold, temperature=temperature, blend_weights=weights, **curve | final)
         parameters = sum(own.parameters for own in members if weights.get(own.spec.kind, 1))
-        return Trained(fit, data.input, arrays | {DECISION: offsets}, parameters, sum(own.seconds for own in members))
+        seconds = sum(own.seconds for own in members)
+        return Finished(Trained(fit, data.input, arrays | {DECISION: offsets}, parameters, seconds), logs)
 
     def _blend(self, data: Fold, parts: list[Calibrated]) -> tuple[Calibrated, dict[str, float]]:
         kinds, logs = [spec.kind for spec in self.spec.members], np.array([part.val_logs for part in parts])
@@ -197,15 +202,17 @@ class Job:
         blended = self._calibrate(arrays, mix(logs, shares), np.zeros(len(data.counts)), data)
         return blended, dict(zip(kinds, shares.tolist(), strict=True))
 
-    def _better_of(self, untuned: Trained, tuned: Trained) -> Trained:
+    def _better_of(self, untuned: Finished, tuned: Finished) -> Finished:
         """Fine-tuning has to beat the probe that it started from, which is step 0 of the curve."""
-        kept = max(untuned, tuned, key=lambda own: merit(self.metric, own.fit.kept.val_score, own.fit.kept.val_loss))
+        start, fit = untuned.trained.fit.kept, tuned.trained.fit
+        before, after = (merit(self.metric, own.val_score, own.val_loss) for own in (start, fit.kept))
+        kept, logs = tuned if after > before else untuned
         curve = {
-            "history": [untuned.fit.kept.model_copy(update={"step": 0, "epoch": 0}), *tuned.fit.history],
-            "kept_step": tuned.fit.kept_step if kept is tuned else 0,
-            "stopped_by": tuned.fit.stopped_by,
+            "history": [start.model_copy(update={"step": 0, "epoch": 0}), *fit.history],
+            "kept_step": fit.kept_step if after > before else 0,
+            "stopped_by": fit.stopped_by,
         }
-        return kept._replace(fit=kept.fit.model_copy(update=curve))
+        return Finished(kept._replace(fit=kept.fit.model_copy(update=curve)), logs)
 
     def _prepare_fold(self, fold: int) -> Fold:
         store, spec = self.store, fit_input(self.store, fold, self.settings.ignore)
@@ -230,15 +237,16 @@ class Job:
         calibration = prefixed(CALIBRATION, {"scale": np.array([scale]), "shift": shift})
         return Calibrated(arrays | calibration, log_softmax(logits * scale, axis=1))
 
-    def _decide(self, data: Fold, logs: np.ndarray) -> tuple[np.ndarray, Threshold | None]:
-        labels, positive = data.y[data.val_rows], self.store.info.positive
-        if not self.settings.threshold:
-            return offsets_for_metric(self.metric, data.counts, labels, logs), None
-        ((goal, value),) = self.settings.threshold.items()
-        members, log_odds = one_against_rest(labels, logs, positive)[0]
-        cut, supported = choose_threshold(goal, value, members, log_odds)
+    def _with_threshold(self, finished: Finished, goal: Goal) -> Trained:
+        """The last step, so that a goal changes no probability."""
+        (trained, logs), positive = finished, self.store.info.positive
+        labels = self.store.y[self.store.rows("val", trained.fit.fold)]
+        members, log_odds = positive_against_rest(labels, logs, positive)
+        cut, supported = choose_threshold(*goal, members, log_odds)
         threshold = Threshold(probability=float(expit(cut)), positives=int(members.sum()), supported=supported)
-        return -cut * (np.arange(2) == positive), threshold
+        changes = {"threshold": threshold, "val_score": score(goal.measure, labels, logs, positive)}
+        offsets = -cut * (np.arange(2) == positive)
+        return trained._replace(fit=trained.fit.model_copy(update=changes), arrays=trained.arrays | {DECISION: offsets})
 
     def _single_point(self, fold: int, arrays: Arrays, validation: dict[str, float]) -> dict[str, Any]:
         data = self.fold(fold)

@@ -77,12 +77,13 @@ def _train_and_save(run: str, settings: RunSettings, job: Job, tasks: list[Task]
             class_values=info.class_values,
             positive=info.positive,
             labelling=info.labelling,
-            identifiers=info.identifiers,
+            identifiers=info.identifiers + info.people,
             weights_hash=None,
             dataset=settings.dataset,
             data_hash=info.hash,
             settings=plain_settings,
             metric=job.metric,
+            chosen_by=job.measure,
             class_weighted=bool(network and network.class_weighted),
             precision=hardware.precision,
             parameters=done[settings.seeds[0], 0].parameters,
@@ -99,7 +100,7 @@ def _train_and_save(run: str, settings: RunSettings, job: Job, tasks: list[Task]
 def _fit_all(run: str, job: Job, tasks: list[Task], key: str, record: LiveRecord) -> dict[tuple[int, int], Trained]:
     """By seed and fold."""
     folds, workers = job.store.info.folds, min(job.hardware.workers, len(tasks))
-    progress = Progress({task: job.steps(task[1][0]) for task in tasks}, workers, job.metric)
+    progress = Progress({task: job.steps(task[1][0]) for task in tasks}, workers, job.metric, job.measure)
 
     def work(task: Task, send: Send) -> tuple[Task, list[Trained]]:
         checkpoint = Checkpoint(_checkpoint_path(paths.CHECKPOINTS / run, task), key)

@@ -9,6 +9,7 @@ from typing import Any
 
 import optuna
 from filelock import FileLock
+from optuna.pruners import MedianPruner, NopPruner
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 from ruamel.yaml import YAML
@@ -20,9 +21,9 @@ from steadfit.configure.search import apply, resolve_search
 from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
 from steadfit.errors import UserError, at, suggest
-from steadfit.metrics import merit
+from steadfit.metrics import asked_for, merit
 from steadfit.pipeline.staleness import Project
-from steadfit.report.wording import show
+from steadfit.report.wording import metric_name, show
 from steadfit.schema.run import RunSettings
 from steadfit.tracking.study import StudyRecord
 from steadfit.train.plan import Diverged
@@ -45,15 +46,16 @@ def tune(run: str, trials: int) -> None:
             f"{settings.dataset} is cross-validated, so each example that guided the search would also be tested, and "
             f"the scores would be too high. To tune, add this under datasets.{settings.dataset}:  split: {{test: 0.2}}"
         )
-    metric = store.info.metric(settings.metric)
     search = resolve_search(entry, settings)
-    key = hashlib.sha256(repr((settings, search, store.info.hash)).encode()).hexdigest()[:12]
+    key = hashlib.sha256(repr((settings, search, store.info.hash, asked_for(settings.threshold))).encode()).hexdigest()[
+        :12
+    ]
 
     # What fails with the run's own settings is no fault of a trial's values, and must not use trials up.
     with at(f"runs.{run}"):
-        new_job(settings, store)
+        metric = new_job(settings, store).measure
 
-    with _open_study(run, key) as study:
+    with _open_study(run, key, prunes=not settings.threshold) as study:
         record = StudyRecord(run, settings.dataset, key)
     with record:
         while len(study.get_trials(False, ENDED)) < trials:
@@ -72,7 +74,7 @@ def tune(run: str, trials: int) -> None:
             else:
                 trial.set_user_attr("score", kept.val_score)
                 study.tell(trial, merit(metric, kept.val_score, kept.val_loss))
-                outcome = f"validation {show(metric, kept.val_score)}"
+                outcome = f"validation {metric_name(metric)} {show(metric, kept.val_score)}"
             print(f"Trial {trial.number}: {', '.join(f'{k} {v}' for k, v in values.items())}: {outcome}", flush=True)
             record.add_trial(trial.number, values, points, trial.user_attrs.get("score"))
 
@@ -86,8 +88,11 @@ def tune(run: str, trials: int) -> None:
 
 
 @contextmanager
-def _open_study(run: str, key: str) -> Iterator[optuna.Study]:
-    """Workers that share the project's folder share the study. They open it one at a time."""
+def _open_study(run: str, key: str, prunes: bool) -> Iterator[optuna.Study]:
+    """Workers that share the project's folder share the study. They open it one at a time.
+
+    Pruning reads the learning curves, which say nothing of a goal.
+    """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     paths.STUDIES.mkdir(parents=True, exist_ok=True)
     journal = str(paths.STUDIES / f"{run}-{key}.log")
@@ -95,7 +100,7 @@ def _open_study(run: str, key: str) -> Iterator[optuna.Study]:
         yield optuna.create_study(
             study_name=run,
             storage=JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal))),
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=20),
+            pruner=MedianPruner(n_startup_trials=5, n_warmup_steps=20) if prunes else NopPruner(),
             direction="maximize",
             load_if_exists=True,
         )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from steadfit.data.tables import encoding
 from steadfit.data.tables.columns import id_named
-from steadfit.data.tables.leakage import balanced_sample, filled_for_some_classes, value_leakage
+from steadfit.data.tables.leakage import balanced_sample, filled_for_some_classes, leaking_by_missingness, value_leakage
 from steadfit.data.tables.table import Row, Table, row_name
 from steadfit.data.tables.text import canonical, quoted
 from steadfit.data.tables.values import distinct
@@ -56,14 +56,12 @@ def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
     return _finding("quantity_as_classes", "note", message, [target])
 
 
-def audit_left_out(table: Table, names: dict[str, list[str]], keep: list[str]) -> list[Finding]:
+def audit_left_out(names: dict[str, list[str]], keep: list[str]) -> list[Finding]:
     """`names` has the columns that were left out for each role."""
-    example = next((text for name in names.get("unread text", []) for text in table.cells[name] if text), "")
-    unread = (
-        f'as text that mostly differs from row to row, and is no number or date that steadfit knows ("{example[:60]}")'
-    )
+    unread = "as text that mostly differs from row to row, and is no number or date that steadfit knows"
     findings = []
     for role, kind, reason in (
+        ("person", "people", "and of all that is stored, as the names or contact details of people"),
         ("identifier", "identifiers", "as identifiers, which travel with the predictions"),
         ("saved index", "saved_index", "as a saved index, going by its name or its blank header"),
         ("free text", "free_text", "as free text"),
@@ -74,6 +72,8 @@ def audit_left_out(table: Table, names: dict[str, list[str]], keep: list[str]) -
         if role == "unread text":
             advice = " Write numbers as 1234.5 and dates as 2024-01-31, or name the column in `ignore` or `group`."
             findings += _finding(kind, "warning", message + advice, columns)
+        elif role == "person":
+            findings += _finding(kind, "note", f"{message} If one holds something else, name it in `keep`.", columns)
         else:
             findings += _finding(kind, "note", message + _how_to_keep(columns, keep), columns)
     return findings
@@ -87,13 +87,17 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
     findings = _finding("numbers_as_codes", "note", message, codes)
     findings += _merged_spellings(table.cells, frame.select_dtypes("category"), "note")
     for column in stored.columns:
-        if column.spelling.na_values:
-            own = distinct(table, column.name)
-            cells = table.cells[column.name][own.text.isin(column.spelling.na_values).to_numpy()[own.codes]]
-            items = [f'{row_name(row)}: "{text[:60]}"' for row, text in cells.items()]
+        if column.spelling.na_digests:
+            items = _rows(table.cells.index[unparsed_rows(table, column.name, frame[column.name])])
             message = f'Column "{column.name}" holds {column.kind}s. Read {_count(items, "cell")} with other text'
             findings += _finding("unparsed_cells", "warning", f"{message} as empty, starting at {items[0]}.", items)
     return findings
+
+
+def unparsed_rows(table: Table, name: str, values: pd.Series) -> np.ndarray:
+    """Whether each cell of a numeric column holds text that was read as empty."""
+    texts = distinct(table, name)
+    return values.isna().to_numpy() & ~texts.empty[texts.codes]
 
 
 def audit_groups(groups: list[str] | None, names: list[str], automatic: bool, stored: StoredTable) -> list[Finding]:
@@ -159,6 +163,7 @@ def audit_encodings(
     scores: dict[str, float] = {}
     for train, spec in folds:
         sample, used = train[balanced_sample(y[train])], set(spec.column_names)
+        leaks = leaking_by_missingness(frame.take(train), y[train])
         one_sided += [
             name for name in filled_for_some_classes(frame.take(train), y[train], units[train]) if name in used
         ]
@@ -169,7 +174,7 @@ def audit_encodings(
         for name in frame.columns:
             values = frame[name]
             if name not in used:
-                (constant if encoding.is_constant(values.take(train)) else leaking).append(name)
+                (leaking if name in leaks and not encoding.is_constant(values.take(train)) else constant).append(name)
                 continue
             if values.dtype == "category" and values.take(train).nunique() > encoding.MAX_CATEGORIES:
                 capped.append(name)
@@ -178,7 +183,7 @@ def audit_encodings(
 
     constant, leaking, capped, one_sided = (list(dict.fromkeys(n)) for n in (constant, leaking, capped, one_sided))
     left_out = "Left out of the inputs" + ", in one fold or more," * (len(folds) > 1)
-    message = f"{left_out} as the same in every training row: {quoted(constant)}."
+    message = f"{left_out} as the same in every training row, or different in each: {quoted(constant)}."
     findings = _finding("constant_columns", "note", message, constant)
     message = f"{left_out} for leaking the target by being empty or not: {quoted(leaking)}."
     findings += _finding("missingness_leakage", "warning", message + _how_to_keep(leaking, keep), leaking)

@@ -36,6 +36,15 @@ def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
     return pd.Categorical([commonest[key] for key in keys]).take(codes)
 
 
+def other_spellings(cells: pd.Series, categories: pd.Categorical) -> dict[str, list[str]]:
+    """For each category, the cells that differ from it by more than letter case and plain spaces."""
+    others: dict[str, list[str]] = {}
+    for cell, category in sorted(zip(cells[first := ~cells.duplicated().to_numpy()], categories[first], strict=True)):
+        if cell != category and not (cell.isascii() and cell.lower().split() == category.lower().split()):
+            others.setdefault(category, []).append(cell)
+    return others
+
+
 def stand_in_for_empty(categories: list[str]) -> str:
     """The one category that pandas reads as NaN, if the column has no empty cell. NaN then has one meaning."""
     lost = [text for text in categories if not text or canonical(text) in PANDAS_NA]

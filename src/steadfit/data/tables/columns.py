@@ -11,23 +11,25 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from steadfit.data.tables.categories import choose_match, read_categories, stand_in_for_empty
+from steadfit.data.tables.categories import choose_match, other_spellings, read_categories, stand_in_for_empty
 from steadfit.data.tables.dates import date_readings
 from steadfit.data.tables.numbers import duration_form, durations, number_readings, shared_affix, split_units
+from steadfit.data.tables.people import names_people
 from steadfit.data.tables.table import Table
 from steadfit.data.tables.text import name_words
 from steadfit.data.tables.values import Distinct, distinct, read_numeric
 from steadfit.errors import UserError
 from steadfit.schema.dataset import ColumnType
-from steadfit.schema.inputs import NumericKind, Spelling, StoredColumn
+from steadfit.schema.inputs import NumericKind, Spelling, StoredColumn, digest
 
-Role = Literal["input", "identifier", "saved index", "free text", "unread text"]
+Role = Literal["input", "person", "identifier", "saved index", "free text", "unread text"]
 
 ID_WORDS = {"id", "uuid", "guid", "identifier"}
 NUMBER_WORDS = {"number", "no", "nr", "nbr", "num", "code", "key", "name", "#"}
 # Things that are measured again and again. They make the best groups.
-SUBJECTS = {"patient", "subject", "participant", "person", "individual", "user", "customer", "client", "member"}
-SUBJECTS |= {"student", "employee", "animal", "speaker", "device", "machine", "sensor", "household", "account"}
+PEOPLE = {"patient", "subject", "participant", "person", "individual", "user", "customer", "client", "member"}
+PEOPLE |= {"student", "employee", "speaker"}
+SUBJECTS = PEOPLE | {"animal", "device", "machine", "sensor", "household", "account"}
 RECORDS = {"sample", "specimen", "record", "row", "case", "order", "invoice", "ticket", "serial", "phone", "policy"}
 TEXT_WORDS = {"comment", "note", "remark", "description", "text", "review", "message", "feedback"}
 NAME_WORDS = {"name", "username", "filename", "email", "phone", "address"}
@@ -35,6 +37,7 @@ POSTAL_WORDS = {"zip", "zipcode", "postcode", "postal"}
 AMOUNT_WORDS = {"price", "cost", "amount", "total", "fee", "fare", "rent", "salary", "wage", "income", "revenue"}
 AMOUNT_WORDS |= {"balance", "budget", "charge", "profit", "sale", "spend", "paid"}
 
+PHONE_DIGITS = 7
 MANY = 20  # different values; with fewer, a column is taken for a set of categories
 
 
@@ -54,6 +57,8 @@ def guess_column(table: Table, name: str, declared: ColumnType | None) -> Guess:
     role = _role(texts, kind)
     if _is_saved_index(table, texts, role):
         role = "saved index"
+    elif _is_person(texts, kind):
+        return Guess(texts, None, Spelling(), "person")
     elif declared and (role != "identifier" or (declared != "category" and not _named_identifier(name))):
         role = "input"
     if declared == "category":
@@ -70,6 +75,13 @@ def guess_column(table: Table, name: str, declared: ColumnType | None) -> Guess:
     return Guess(texts, kind, spelling, role)
 
 
+def _is_person(texts: Distinct, kind: NumericKind | None) -> bool:
+    values = texts.text[~texts.empty]
+    if kind and not (kind == "number" and values.str.len().median() >= PHONE_DIGITS):
+        return False
+    return names_people(texts.name, values, PEOPLE, are_numbers=bool(kind))
+
+
 def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, np.ndarray | pd.Categorical]:
     texts, kind, name = guess.texts, guess.kind, guess.texts.name
     table.refuse_unsaved_formulas(name)
@@ -78,13 +90,14 @@ def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, n
         labels = read_categories(table.cells[name], match := choose_match(table.cells[name]))
         categories = labels.categories.tolist()
         spelling = spelling.model_copy(update={"match": match, "empty_as": stand_in_for_empty(categories)})
-        return StoredColumn(name=name, kind="category", spelling=spelling, categories=categories, keep=keep), labels
+        column = StoredColumn(name=name, kind="category", spelling=spelling, categories=categories, keep=keep)
+        return column.model_copy(update={"spellings": other_spellings(table.cells[name], labels)}), labels
     values, spelling = read_numeric(table, texts, kind, spelling)
     unparsed = np.isnan(values) & ~texts.empty
     if texts.counts[unparsed].sum() > texts.counts[np.isfinite(values)].sum():
         cell = table.cell(name, texts.first_row(unparsed))
         raise UserError(f"{cell} is not a {kind}, nor are most cells there. Correct them, or change `types`.")
-    spelling = spelling.model_copy(update={"na_values": tuple(sorted(texts.text[unparsed]))})
+    spelling = spelling.model_copy(update={"na_digests": tuple(sorted(map(digest, texts.text[unparsed])))})
     return StoredColumn(name=name, kind=kind, spelling=spelling, keep=keep), values[texts.codes]
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.tables.leakage import leaking_by_missingness
-from steadfit.data.tables.text import category_key, quoted
+from steadfit.data.tables.text import HIDDEN, RARE_FROM, category_key, quoted
 from steadfit.errors import UserError
 from steadfit.schema.inputs import (
     CategoryColumn,
-    Column,
     Cycle,
     InputColumn,
     NumericColumn,
+    StoredColumn,
     StoredTable,
     TableInput,
     Usual,
@@ -42,8 +42,8 @@ def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> Tabl
             constant.append(column.name)
         elif not column.keep and column.name in leaks:
             leaking.append(column.name)
-        else:
-            fitted.append(_fit_column(column, values))
+        elif (own := _fit_column(column, values)).feature_names:
+            fitted.append(own)
     if not fitted:
         raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
     most_empty = np.quantile(empty_cells(frame[[column.name for column in fitted]]), 0.99, method="lower")
@@ -83,10 +83,13 @@ def check_feature_limit(spec: TableInput, rows: int) -> None:
         )
 
 
-def _fit_column(column: Column, values: pd.Series) -> InputColumn:
+def _fit_column(column: StoredColumn, values: pd.Series) -> InputColumn:
     if column.kind == "category":
         counts = values.value_counts(sort=False)
-        commonest = counts[counts > 0].sort_values(ascending=False, kind="stable").head(MAX_CATEGORIES)
+        # One row's own category teaches nothing, and may be a name or a note.
+        fewest = np.where((counts.index == "") | column.keep | (len(values) < RARE_FROM), 1, 2)
+        learnt = (counts >= fewest) & ~counts.index.astype("str").str.startswith(HIDDEN)
+        commonest = counts[learnt].sort_values(ascending=False, kind="stable").head(MAX_CATEGORIES)
         # A new row is about as likely to hold an unseen category as a training row was to be the only one of its own.
         unknown = len(values) - commonest[commonest > 1].sum()
         usual = Usual(
@@ -94,8 +97,10 @@ def _fit_column(column: Column, values: pd.Series) -> InputColumn:
             outside=_share(unknown, len(values)),
             closed=bool(len(values) >= CLOSED_ROWS and unknown <= CLOSED_SHARE * len(values)),
         )
+        names = sorted(commonest.index)
+        spellings = {name: column.spellings[name] for name in names if name in column.spellings}
         return CategoryColumn(
-            name=column.name, categories=sorted(commonest.index), spelling=column.spelling, usual=usual
+            name=column.name, categories=names, spellings=spellings, spelling=column.spelling, usual=usual
         )
 
     known = values.dropna().to_numpy()

@@ -13,13 +13,15 @@ from steadfit.data.images.recognise import audit_file_names, audit_pixels, pixel
 from steadfit.data.split import join
 from steadfit.data.tables import audit, rows, series
 from steadfit.data.tables.categories import read_categories
-from steadfit.data.tables.columns import Guess, guess_column, read_column, refuse_mixed_numbers
+from steadfit.data.tables.columns import Guess, guess_column, read_column, refuse_mixed_numbers, subject_named
 from steadfit.data.tables.encoding import check_feature_limit, fit_encoding, no_inputs
 from steadfit.data.tables.folder import Given, read_source_file, read_table_folder
 from steadfit.data.tables.named import NamedColumns, named_columns
+from steadfit.data.tables.people import hide_private, stands_for
 from steadfit.data.tables.split_columns import read_order, read_splits
 from steadfit.data.tables.table import Table, TableTooLarge, row_name, table_from_frame
 from steadfit.data.tables.target import class_values, read_target
+from steadfit.data.tables.text import HIDDEN
 from steadfit.errors import UserError
 from steadfit.schema.dataset import DatasetSettings, split_files
 from steadfit.schema.inputs import Headerless, StoredTable
@@ -55,17 +57,18 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
     order = read_order(table, named.by, named.types.get(named.by)) if named.by else None
 
     stored, frame, default, guesses = _read_columns(table, named)
-    all_identifiers = [name for name, guess in guesses.items() if guess.role == "identifier"]
+    people = [name for name, guess in guesses.items() if guess.role == "person"]
+    all_identifiers = [name for name, guess in guesses.items() if guess.role in ("identifier", "person")]
     travelling = [name for name, guess in guesses.items() if guess.role in ("identifier", "saved index")]
     identifiers = [name for name in travelling if name not in ignore]
     left_out: dict[str, list[str]] = {}
     for name, guess in guesses.items():
-        if guess.role != "input" and name not in ignore + keep:
+        if guess.role != "input" and name not in [*ignore, *keep, group]:
             left_out.setdefault(guess.role, []).append(name)
     if not stored.columns:
         raise no_inputs(left_out | {"ignored": ignore})
     codes = [name for name in frame if guesses[name].numbers_as_codes]
-    findings += audit.audit_left_out(table, left_out, keep) + audit.audit_columns(table, stored, frame, codes)
+    findings += audit.audit_left_out(left_out, keep) + audit.audit_columns(table, stored, frame, codes)
 
     content = rows.content_keys(default)
     equal, by_chance = rows.find_copies(default)
@@ -77,12 +80,13 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
     automatic = settings.group is None
     repeated = subjects = [group] if group else []
     if automatic:
-        repeated, subjects = rows.rank_identifiers(table, all_identifiers, content, copies, y)
+        repeated, subjects = rows.rank_identifiers(table, all_identifiers, people, content, copies, y)
     group = next(iter(repeated), None)
-    groups = rows.read_groups(table, group, content) if group else None
+    groups = rows.read_groups(table, group, content, nameless=group in people) if group else None
     units = pd.factorize(np.array(groups, object))[0] if groups else copies
-    if group and group not in identifiers + ignore:
+    if group and group not in identifiers + ignore + people:
         identifiers.append(group)
+    owners = units if group in people or (group and subject_named(group)) else np.arange(len(y))
     in_several_splits = given is not None and pd.Series(given).groupby(units).nunique().max() > 1
     if automatic and group and (named.by or in_several_splits):
         findings.append(audit.returning_groups(group, named.by))
@@ -110,14 +114,14 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
         if not own_stored.columns:
             raise no_inputs(left_out | {"ignored": ignore})
         own_y = np.unique(y[kept], return_inverse=True)[1]
-        return partial(_inputs, own, named, identifiers, own_stored, own_frame, own_y, units[kept])
+        return partial(_inputs, own, named, identifiers, own_stored, own_frame, own_y, units[kept], owners[kept])
 
     return Examples(
         names=list(map(row_name, table.cells.index)),
         labels=labels.tolist(),
         keys=rows.split_keys(table, content, next(iter(subjects), None), group),
         copies=copies,
-        inputs=partial(_inputs, table, named, identifiers, stored, frame, y, units),
+        inputs=partial(_inputs, table, named, identifiers, stored, frame, y, units, owners),
         inputs_of=inputs_of,
         is_table=True,
         given=given,
@@ -130,6 +134,7 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
         classes=classes,
         class_values=class_values(table, target, labels),
         identifiers=identifiers,
+        people=[name for name in people if name not in ignore],
         findings=findings,
     )
 
@@ -142,14 +147,26 @@ def _inputs(
     frame: pd.DataFrame,
     y: np.ndarray,
     units: np.ndarray,
+    owners: np.ndarray,
     training_rows: list[np.ndarray],
 ) -> Inputs:
+    cells, frame, columns = table.cells.reset_index(drop=True), frame.copy(), []
+    for column in stored.columns:
+        name, values = column.name, frame[column.name]
+        if column.kind == "category" and not column.keep:
+            column = hide_private(column, values.cat.codes.to_numpy(), owners)
+            frame[name] = values.cat.rename_categories(column.categories)
+            cells[name] = cells[name].mask(frame[name].str.startswith(HIDDEN), HIDDEN.strip())
+        elif column.spelling.na_digests:
+            cells[name] = cells[name].mask(audit.unparsed_rows(table, name, values), HIDDEN.strip())
+        columns.append(column)
+    stored = stored.model_copy(update={"columns": columns})
     # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
     folds = [(train, fit_encoding(stored, frame.take(train), y[train])) for train in training_rows]
     for _, spec in folds:
         check_feature_limit(spec, len(y))
     shown = {*identifiers, *(name for _, spec in folds for name in spec.column_names)}
-    cells = table.cells[[name for name in table.cells if name in shown]].reset_index(drop=True)
+    cells = cells[[name for name in cells if name in shown]]
     numbers = [values.cat.codes if values.dtype == "category" else values for _, values in frame.items()]
     x = np.stack(numbers, axis=1, dtype=np.float64)
     return Inputs(stored, x, audit.audit_encodings(table, frame, y, units, folds, named.ignore, named.keep), cells)
@@ -160,12 +177,16 @@ def _read_columns(
 ) -> tuple[StoredTable, pd.DataFrame, pd.DataFrame, dict[str, Guess]]:
     """The inputs and their values; the values of what would be inputs with no `ignore` or `keep`; and all guesses."""
     target, ignore, keep, group, types, _, split = named
-    inputs, default, guesses = {}, {}, {}
+    inputs, default = {}, {}
     names = [name for name in table.cells if name not in (target, split)]
+    guesses = {name: guess_column(table, name, types.get(name)) for name in names}
+    people = [table.cells[name] for name, guess in guesses.items() if guess.role == "person"]
     for name in names:
+        guess = guesses[name]
+        if guess.kind is None and guess.role == "input" and any(stands_for(table.cells[name], own) for own in people):
+            guess = guesses[name] = replace(guess, role="person")
         if name == group and name not in keep:
             continue
-        guess = guesses[name] = guess_column(table, name, types.get(name))
         try:
             table.refuse_unsaved_formulas(name)
             if guess.kind is None and not guess.numbers_as_codes and name not in types:

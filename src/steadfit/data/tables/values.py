@@ -17,7 +17,7 @@ from steadfit.data.tables.numbers import durations, number_readings, split_units
 from steadfit.data.tables.table import NA_WORDS, Table
 from steadfit.data.tables.text import name_words
 from steadfit.errors import UserError
-from steadfit.schema.inputs import CategoryColumn, Column, NumericKind, Spelling
+from steadfit.schema.inputs import CategoryColumn, Column, NumericKind, Spelling, digest
 
 TRUE = ["true", "yes", "t", "y", "1", "1.0"]
 FALSE = ["false", "no", "f", "n", "0", "0.0"]
@@ -114,7 +114,8 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
         return read_categories(faithful_cells(table, name, known, column.spelling), column.spelling.match)
     texts = distinct(table, name)
     values, _ = read_numeric(table, texts, column.kind, column.spelling)
-    unparsed = np.isnan(values) & ~texts.empty & ~texts.text.isin(column.spelling.na_values).to_numpy()
+    unparsed = np.isnan(values) & ~texts.empty
+    unparsed[unparsed] = ~texts.text[unparsed].map(digest).isin(column.spelling.na_digests)
     if unparsed.any():
         unit = f" in {column.spelling.unit}" if column.spelling.unit else ""
         wanted = {"number": f"a number{unit}", "boolean": "true or false", "date": "a date such as 2024-01-31"}

@@ -1,0 +1,112 @@
+"""Tells the columns that name people, and keeps what is private out of all that is stored."""
+
+import pkgutil
+import re
+import unicodedata
+import warnings
+from functools import cache
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.tables.text import HIDDEN, RARE_FROM, category_key, name_words
+from steadfit.schema.inputs import StoredColumn, digest
+
+EMAIL = r"[^\s@]+@[^\s@]+\.\pL{2,}"
+PHONE = r"\+\d[\d ()./-]{7,}\d|\(?\d{1,5}\)?[ /-]*(?:\d[ ()/-]*){3,}[ ./-]\d{2,8}|\d{3}\.\d{3}\.\d{4}"
+STREET = (
+    r"(?i)\d+\w?,? (?:[\pL.'-]+ ){1,4}(?:street|st|road|rd|avenue|ave|lane|ln|drive|dr|way|boulevard|blvd|court)\b"
+    r"|\pL(?:stra(?:ß|ss)e|str\.|weg|straat|gatan) \d|\d,? (?:rue|avenue) \pL|\b(?:calle|via|rua) [\pL ]+,? \d"
+)
+NAME = r"\pL[\pL\pM'’.-]*(?:[ ,_]+\pL[\pL\pM'’.-]*){0,5}"
+TITLES = {"mr", "mrs", "ms", "miss", "dr", "prof"}
+# Words of headers. Places and brands are often named after people.
+NAME_KINDS = {"first", "last", "full", "given", "family", "middle", "nick", "user", "contact", "owner", "doctor"}
+CONTACTS = {"surname", "forename", "email", "mail", "phone", "telephone", "mobile", "ssn", "passport", "address"}
+THINGS = {"city", "town", "county", "state", "country", "region", "district", "neighborhood", "location", "station"}
+THINGS |= {"brand", "product", "model", "make", "company", "store", "school", "hospital", "team", "color", "colour"}
+SAMPLE = 500  # different values
+FEW, SEVERAL = 5, 12  # different values. Among fewer, any words may happen to be names.
+
+
+def names_people(header: str, values: pd.Series, subjects: set[str], are_numbers: bool) -> bool:
+    """Whether a column's different `values` are names or contact details. `subjects` are words such as `patient`."""
+    values, words = values.iloc[:: len(values) // SAMPLE + 1], name_words(header)
+    if len(values) < 2:
+        return False
+    joined = "".join(words).removesuffix("number").removesuffix("address") or "address"
+    is_named = joined.endswith("name") and joined.removesuffix("name") in NAME_KINDS | subjects
+    if is_named or (joined in CONTACTS and len(values) >= SEVERAL):
+        return True
+    if are_numbers:
+        return False
+    phones = values.str.fullmatch(rf"(?:{PHONE})(?: ?x\d+)?") & (values.str.count(r"\d") >= 9)
+    emails = values.str.contains(EMAIL) & (values.str.count(" ") < 4)
+    if (emails | phones | values.str.contains(STREET)).mean() > 0.5:
+        return True
+    if THINGS & {*words} or values.str.fullmatch(NAME).mean() < 0.8:
+        return False
+    if joined in subjects and len(values) >= SEVERAL:
+        return True
+    # `name` or `owner` may also stand over other things, so such a header only lowers the bar.
+    is_hinted = joined in {"name", *subjects, *NAME_KINDS}
+    parts = [re.findall(r"[^\s,._'’-]+", _plain(re.sub("(?<=[a-z])(?=[A-Z])", " ", text))) for text in values.tolist()]
+    are_full = np.mean([len(own) > 1 for own in parts]) > 0.8
+    if are_full or is_hinted:
+        return bool(np.mean([*map(_is_name, parts)]) > 0.55)
+    return len(values) >= SEVERAL and bool(np.mean([*map(_is_name, parts)]) >= 0.8)
+
+
+def _is_name(words: list[str]) -> bool:
+    given, family = _known_names()
+    if len(words) > 1:
+        own = [word in given or word in TITLES or len(word) == 1 for word in words]
+        known = [is_own or word in family for word, is_own in zip(words, own, strict=True)]
+        return any(own) and 2 * sum(known) > len(words) and max(map(len, words)) > 1
+    (word,) = words
+    if not word.isascii():  # Chinese, Japanese and Korean names have no space
+        return word in given or word in family or any(word[:n] in family and word[n:] in given for n in (1, 2, 3))
+    return len(word) > 2 and (word in given or word in family or (len(word) > 4 and word[1:] in family))  # jsmith
+
+
+def _plain(text: str) -> str:
+    """In lower case, and without accents."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", letters))
+
+
+@cache
+def _known_names() -> tuple[frozenset[str], frozenset[str]]:
+    """The given and the family names of all of Faker's countries."""
+    from faker.providers import person
+
+    lists: dict[str, set[str]] = {"first_names": set(), "last_names": set()}
+    for locale in pkgutil.iter_modules(person.__path__):
+        with warnings.catch_warnings(action="ignore"):  # that a locale is deprecated
+            provider = import_module(f"{person.__name__}.{locale.name}").Provider(None)
+        for kind, found in lists.items():
+            found.update(*(getattr(provider, key) for key in dir(provider) if kind in key))
+    given, family = (frozenset(_plain("\n".join(found)).split("\n")) for found in lists.values())
+    return given, family
+
+
+def stands_for(column: pd.Series, person: pd.Series) -> bool:
+    """Whether a column has about one value for each person, as a login or a home address does."""
+    own = pd.DataFrame({"value": column, "person": person})[(column != "") & (person != "")].drop_duplicates()
+    values, people = own["value"].nunique(), own["person"].nunique()
+    return values >= SEVERAL and len(own) <= 1.2 * min(values, people) and len(own) < len(column) / 1.5
+
+
+def hide_private(column: StoredColumn, codes: np.ndarray, owners: np.ndarray) -> StoredColumn:
+    """Puts a digest in place of each category that only one owner has, or that holds contact details.
+
+    That is where a stray note or name ends up, and no model could learn from it. `owners` numbers each row's person.
+    """
+    texts = pd.Series(column.categories, dtype="str")
+    shared = pd.Series(owners).groupby(codes).nunique().reindex(texts.index, fill_value=0) > 1
+    contact = texts.str.contains(EMAIL) | (texts.str.contains(PHONE) & (texts.str.count(r"\pL{2,}") > 2))
+    private = ((~shared & (len(codes) >= RARE_FROM)) | contact) & (texts != "")
+    hidden = texts[private].map(lambda text: HIDDEN + digest(category_key(text, column.spelling.match)))
+    spellings = {name: own for name, own in column.spellings.items() if name not in {*texts[private]}}
+    return column.model_copy(update={"categories": texts.mask(private, hidden).tolist(), "spellings": spellings})
