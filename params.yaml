@@ -29,10 +29,10 @@ runs:
     dataset: digits
     recipe: dense
     seeds: [0, 1, 2]
-    epochs: 30
+    epochs: 60
     batch_size: 64
     model: {hidden: []}
-    optimizer: {name: adamw, lr: 0.003}
+    optimizer: {name: adamw, lr: 0.1, weight_decay: 0.05} # one layer needs far larger steps
     baseline: digits-dense
 
   iris-dense:

@@ -6,14 +6,16 @@ python benchmarks/verdicts.py [TRIALS]
 import sys
 from dataclasses import dataclass, replace
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 from joblib import Parallel, delayed
+from scipy.special import log_expit
 from tabulate import tabulate
 
 from steadfit.metrics import Metric
 from steadfit.statistics.intervals import TestSet
-from steadfit.statistics.verdicts import PairwiseTests
+from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,30 @@ def coverage(world: World, trials: int) -> float:
     return held / trials
 
 
+def ranked(measure: str, examples: int, skill: float, random: np.random.Generator) -> tuple[TestSet, list]:
+    """Two equally good runs of three seeds, where a fifth of the examples are positive. A `skill` of 0 is chance."""
+    labels, common = (random.random(examples) < 0.2).astype(int), random.normal(size=examples)
+    test_set, runs = TestSet(measure, labels), []
+    for _ in range(2):
+        noise = 0.8 * common + 0.55 * random.normal(size=examples) + 0.24 * random.normal(size=(3, examples))
+        log_odds = np.log(0.25) + max(skill, 0.1) * (skill * (labels - 0.5) + noise)
+        logs = np.stack([log_expit(-log_odds), log_expit(log_odds)], axis=2)
+        runs.append(test_set.score(logs.argmax(2), logs))
+    return test_set, runs
+
+
+def goal_rates(measure: str, examples: int, trials: int) -> tuple[float, float]:
+    """How often equal runs get a verdict, and how often a run that knows nothing is not said to be at chance."""
+    random, false, missed = np.random.default_rng(0), 0, 0
+    for _ in range(trials):
+        test_set, runs = ranked(measure, examples, 2, random)
+        false += PairwiseTests(test_set, dict(zip("ab", runs, strict=True))).verdict("a", "b") != "unclear"
+        test_set, runs = ranked(measure, examples, 0, random)
+        missed += not is_at_chance(test_set, runs[0], SimpleNamespace(counts={"train": [800, 200]}))
+    return false / trials, missed / trials
+
+
+MEASURES = ("precision_at_recall_0.8", "recall_at_precision_0.8", "cost_per_example_at_4", "average_precision")
 SIGNS = {"better": 1, "worse": -1, "unclear": 0}
 STEADY, WIDE = World((0.98,) * 2, (0.001,) * 2), World((0.8,) * 2, (0.1,) * 2)
 MIDDLING = World((0.85,) * 2, (0.005,) * 2)
@@ -133,6 +159,10 @@ def main(trials: int = 2000) -> None:
         rates = np.reshape(Parallel(n_jobs=-1)(jobs), (len(worlds), len(SIZES)))
         rows = [[name, *(f"{rate:.1%}" for rate in row)] for name, row in zip(worlds, rates, strict=True)]
         print(tabulate(rows, [title, *(f"{seeds} × {examples:,}" for seeds, examples in SIZES)], "github"), "\n")
+    jobs = (delayed(goal_rates)(own, examples, trials // 4) for own in MEASURES for examples in (200, 2000))
+    rates = np.reshape(Parallel(n_jobs=-1)(jobs), (len(MEASURES), 2, 2)).transpose(0, 2, 1).reshape(-1, 4)
+    rows = [[name, *(f"{rate:.1%}" for rate in row)] for name, row in zip(MEASURES, rates, strict=True)]
+    print(tabulate(rows, ["", "False verdict, 200", "2,000", "Noise passes, 200", "2,000"], "github"))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from handmade import make_run, make_store
 
 from steadfit.bundle.manifest import read_manifest
 from steadfit.report.charts import validation_curves
-from steadfit.report.curves import diagnose
+from steadfit.report.curves import diagnose, still_improving
 from steadfit.report.wording import changed_epochs
 
 # Validation losses of real runs, all with a one-cycle schedule.
@@ -44,7 +44,6 @@ def trained(tmp_path, monkeypatch):
         (FALLING, "still falling, so more than 5 `epochs`"),
         (MNIST_CNN, "still falling"),
         (MNIST_DENSE, "still falling"),
-        ([*map(float, DIGITS_LINEAR.split())], "still falling"),  # only its schedule flattened the end
         ([*map(float, MAMMOGRAPHY.split())], None),  # it wobbles by more than it falls
         ([0.9, 0.4, 0.3, 0.29, 0.3, 0.29, 0.31], None),
         ([0.9, 0.4, 0.3, 0.36, 0.29], None),
@@ -57,6 +56,14 @@ def trained(tmp_path, monkeypatch):
 def test_diagnosis(trained, val_loss, words):
     sentence = diagnose(trained(val_loss))
     assert words in sentence if words else sentence is None
+
+
+@pytest.mark.parametrize(("train_loss", "improving"), [(0.3, True), (0.01, False)])
+def test_a_schedule_that_flattens_the_end_hides_no_fall_unless_the_examples_are_learnt(trained, train_loss, improving):
+    manifest = trained([*map(float, DIGITS_LINEAR.split())])
+    history = manifest.fits[0].history
+    history[-1] = history[-1].model_copy(update={"train_loss": train_loss})
+    assert still_improving(manifest) == improving
 
 
 def test_a_last_validation_soon_after_the_one_before_hides_no_fall(trained):

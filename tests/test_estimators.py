@@ -104,13 +104,30 @@ def test_a_forest_gives_scikit_learns_probabilities(monkeypatch, classes, presen
     assert_gives(Trees(True, classes, **arrays), x, (votes + FLOOR) / (1 + classes * FLOOR))
 
 
+def test_a_forest_of_many_classes_is_grown_in_parts_and_stays_small(monkeypatch):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(600, 4)).astype(np.float32), np.arange(600) % 300
+    settings = {"trees": 6, "extra_trees": 0.5, "features": "sqrt", "min_leaf": 1}
+    whole = fit_forest(Rows(x, y, x, y, 300), 0, **settings)
+    assert len(whole["values"]) <= 6 * 600  # at most one for each row and tree, whatever the classes
+    monkeypatch.setattr(estimators, "FOREST_VALUES", 1)
+    np.testing.assert_equal(fit_forest(Rows(x, y, x, y, 300), 0, **settings), whole)
+
+
+def test_boosting_grows_a_limited_number_of_trees(monkeypatch):
+    monkeypatch.setattr(estimators, "APART_FROM_TORCH", False)
+    monkeypatch.setattr(estimators, "MAX_BOOSTED_TREES", 7)
+    assert len(fit_boosting(make_rows(3, [0, 1, 2]), 0, **BOOSTING)["splits"]) == 6
+
+
 @CLASSES
 @pytest.mark.parametrize("min_leaf", [2, 500], ids=["deep", "no split"])
 def test_boosting_gives_lightgbms_probabilities_at_its_best_round(monkeypatch, classes, present, min_leaf):
     monkeypatch.setattr(estimators, "APART_FROM_TORCH", False)
     rows, boosters = make_rows(classes, present), spy(monkeypatch, lightgbm, "train")
     model = Trees(False, classes, **(arrays := fit_boosting(rows, 0, **BOOSTING | {"min_leaf": min_leaf})))
-    assert len(model.splits) == boosters[0].best_iteration * model.outputs < BOOSTING["rounds"] * model.outputs
+    outputs = 1 if classes == 2 else classes
+    assert len(model.splits) == boosters[0].best_iteration * outputs < BOOSTING["rounds"] * outputs
     assert model.splits.any() == (min_leaf == 2)
     x = around_thresholds(rows, arrays)
     expected = boosters[0].predict(x)

@@ -18,7 +18,7 @@ from playwright.sync_api import expect, sync_playwright
 from projects import IRIS, ROOT, free_port, kill_tree, mlflow_client, prepare, runs_named, wait_for
 
 from steadfit import paths
-from steadfit.bundle.manifest import WEIGHTS, read_manifest
+from steadfit.bundle.manifest import WEIGHTS, read_manifest, saved_scores
 from steadfit.bundle.served import Served
 from steadfit.compare.stage import compare
 from steadfit.errors import UserError
@@ -85,7 +85,9 @@ def test_each_run_has_one_logged_model_even_after_an_interrupted_record(client):
         (model,) = [model for model in models if model.source_run_id == run.info.run_id]
         outputs = client.get_run(run.info.run_id).outputs.model_outputs
         assert (model.status, [output.model_id for output in outputs]) == ("READY", [model.model_id])
-        assert {metric.key for metric in model.metrics} == {"Test accuracy", "Validation accuracy"}
+        best = saved_scores(paths.MODELS / name)[str(read_manifest(paths.MODELS / name).best_seed)]
+        latest = {metric.key: metric.value for metric in sorted(model.metrics, key=lambda metric: metric.timestamp)}
+        assert latest == {"Test accuracy": best["test"]["accuracy"], "Validation accuracy": best["val"]["accuracy"]}
         assert run.data.metrics["Test accuracy"] == pytest.approx(accuracy(name, "test"))
         assert run.data.metrics["Validation accuracy"] == pytest.approx(accuracy(name, "val"))
 
@@ -198,3 +200,22 @@ def test_the_readmes_steps_work_in_a_fresh_browser(page, client):
         expect(preview.locator("title").first).to_have_js_property("innerHTML", re.search("<title>(.*?)</", html)[1])
         expect(preview.get_by_role("heading", level=1)).to_be_visible()
         expect(preview.locator("a, nav, .links")).to_have_count(0)
+
+
+@pytest.mark.parametrize("method", ["log_artifact", "log_artifacts"])
+def test_an_artifact_stores_own_error_costs_no_training(tracked, monkeypatch, capsys, method):
+    from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+
+    class S3UploadFailedError(Exception):
+        """As boto3's, it is neither an OSError nor one of MLflow's."""
+
+    def refuse(*_, **__):
+        raise S3UploadFailedError("Failed to upload: An error occurred (AccessDenied)")
+
+    prepare({"d": IRIS}, {"a": {"dataset": "d", "recipe": "logistic", "seeds": [0]}})
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalArtifactRepository, method, refuse)
+        train("a")
+    assert re.search(r"warning: .*AccessDenied.*`steadfit sync`", capsys.readouterr().err, re.DOTALL)
+    sync()
+    assert [run.info.status for run in runs_named(mlflow_client(tracked), "a")] == ["FINISHED"]

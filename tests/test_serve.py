@@ -141,3 +141,13 @@ def test_the_command_serves_on_loopback_without_mlflow_and_stops_on_sigterm(tmp_
     assert server.returncode == 128 + signal.SIGTERM
     assert f"POST to {address}/invocations" in output
     assert "Traceback" not in output
+
+
+def test_a_large_answer_comes_in_parts_and_one_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(serve, "PART", 12)
+    response = post(IRIS, ROWS.to_csv(index=False), CSV)
+    assert "content-length" not in response.headers
+    assert_answers(response.json(), IRIS)
+    monkeypatch.setattr(serve, "MAX_PROBABILITIES", 12)
+    response = post(IRIS, ROWS.to_csv(index=False), CSV)
+    assert response.status_code == 413 and "4 rows for 3 classes" in response.json()["message"]

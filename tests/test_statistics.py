@@ -106,19 +106,24 @@ def test_an_unclear_verdict_says_what_would_settle_it():
     test_set = two_classes(10_000)
     steady = run_with(test_set, *[range(1000)] * 3)
     varied = [range(1000), range(1200), range(1400)]
-    seeds, examples = difference(test_set, run_with(test_set, *varied), steady).advice
-    assert examples is None and 3 <= seeds <= 12
+    seeds, folds = difference(test_set, run_with(test_set, *varied), steady).advice
+    assert not folds and 3 <= seeds <= 10
     assert difference(test_set, run_with(test_set, *varied * (1 + seeds // 3)), steady).verdict == "worse"
 
-    def noisy_gap(size):
+    def noisy_gap(size, testable=0):
         own = two_classes(size)
-        return difference(
-            own, run_with(own, range(size // 10)), run_with(own, range(size // 10, size // 10 + size // 12))
-        )
+        wrong = {"a": range(size // 10), "b": range(size // 10, size // 10 + size // 12)}
+        return PairwiseTests(own, {run: run_with(own, wrong[run]) for run in wrong}, testable).difference("a", "b")
 
-    seeds, examples = noisy_gap(600).advice
-    assert seeds == 0 and noisy_gap(examples).verdict == "worse" and noisy_gap(examples // 3).verdict == "unclear"
-    assert difference(test_set, run_with(test_set, *[range(1001)] * 3), steady).negligible
+    assert noisy_gap(1500).advice is noisy_gap(1500, testable=3000).advice is None  # no more data is asked for
+    assert noisy_gap(1500, testable=7500).advice == (0, True) and noisy_gap(7500).verdict == "worse"
+
+
+def test_too_small_to_matter_is_said_of_the_whole_interval():
+    for size, negligible in ((400, False), (40_000, True)):
+        own = two_classes(size)
+        gap = difference(own, run_with(own, range(size // 10)), run_with(own, range(size // 10, size // 5)))
+        assert (gap.value, gap.negligible, gap.high < 0.01) == (0, negligible, negligible)
 
 
 @pytest.mark.parametrize("wrong", [0, 3, 30])

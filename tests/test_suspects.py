@@ -109,6 +109,8 @@ def test_accuracy_by_confidence_is_that_of_the_models_answers(offsets):
     predicted = predictor.decide(probabilities)
     answered = probabilities[np.arange(200), predicted] >= 0.8
     found = abstention(store, "val", np.log(probabilities), predictor)
-    assert found.levels[0.8] == pytest.approx((answered.mean(), np.mean((predicted == labels)[answered])))
-    assert found.levels[0] == tuple(found.curve[-1]) == (1, np.mean(predicted == labels))
+    right = predicted == labels
+    recall = (right & answered)[labels == 1].mean()  # an empty answer finds nothing
+    assert found.levels[0.8] == pytest.approx((answered.mean(), right[answered].mean(), recall))
+    assert found.levels[0] == tuple(found.curve[-1]) == (1, right.mean(), right[labels == 1].mean())
     assert found.curve[0, 0] == pytest.approx(0.05, abs=0.006)

@@ -95,7 +95,7 @@ def test_text_that_no_rule_reads_is_no_identifier(cells):
     assert (finding(examples, "unread_text").items, finding(examples, "unread_text").level) == (["x"], "warning")
 
 
-@pytest.mark.parametrize("form", ["INV {}", "C{}", "R{}", "P0{}", "{}-VHVEG", "123-45-{}", "scans/a{}.png"])
+@pytest.mark.parametrize("form", ["INV {}", "C{}", "R{}", "P0{}", "{}-VHVEG", "12-45-{}", "scans/a{}.png"])
 def test_codes_are_still_identifiers(form):
     assert with_column("x", [form.format(1000 + 7 * n) for n in range(N)]).identifiers == ["x"]
 

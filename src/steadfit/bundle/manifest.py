@@ -29,6 +29,7 @@ class Manifest(Stored):
     positive: int = 1  # the class of interest, where there are two
     labelling: Labelling = Labelling()  # format 1 has none
     identifiers: list[str]  # a table's columns that travel with the predictions
+    people: list[str] = []  # those of them that name people, which no page shows
     weights_hash: str | None  # format 1 has none
     dataset: str
     data_hash: str

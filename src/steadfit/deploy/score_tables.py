@@ -8,17 +8,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from steadfit.bundle.manifest import Manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.seen import example_hashes
+from steadfit.data.tables.audit import unparsed_rows
 from steadfit.data.tables.categories import read_categories
+from steadfit.data.tables.encoding import unknown_categories
 from steadfit.data.tables.named import likely_target
 from steadfit.data.tables.rows import find_copies, read_groups
 from steadfit.data.tables.table import Table, row_name
 from steadfit.data.tables.target import read_target
-from steadfit.data.tables.text import category_key, quoted
+from steadfit.data.tables.text import HIDDEN, category_key, quoted
 from steadfit.deploy.reading import read_tables
 from steadfit.errors import UserError, suggest
 from steadfit.report.answers import Example
+from steadfit.schema.inputs import CategoryColumn
 from steadfit.schema.processed import Labelling
 
 
@@ -50,7 +54,7 @@ def read_labelled_rows(
         raise UserError(f'"{target}" is one of the model\'s inputs. Name the column of classes with --target.')
     hashes, names = example_hashes(rows, manifest), [names[position] for position in rows.index]
     identifiers = [name for name in table.find(manifest.identifiers) if name]
-    shown = table.cells[[name for name in table.cells if name in {*columns, *identifiers}]]
+    shown = _shown_cells(table, rows, manifest)
     return NewData(
         names=names,
         probabilities=predictor.probabilities(rows),
@@ -62,6 +66,21 @@ def read_labelled_rows(
         identifiers=table.cells[identifiers],
         equal_by_chance=find_copies(rows)[1] / max(len(rows), 1),
     )
+
+
+def _shown_cells(table: Table, rows: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """For the page, which may be shared: no person, and no text that the model does not know."""
+    names = [name for name in table.find({*manifest.identifiers} - {*manifest.people}) if name]
+    cells = table.cells[[name for name in table.cells if name in names]].copy()
+    for column in manifest.columns:
+        name, values = str(table.find([column.name])[0]), rows[column.name]
+        is_private = (
+            values.isin(unknown_categories(values, column)).to_numpy()
+            if isinstance(column, CategoryColumn)
+            else unparsed_rows(table, name, values)
+        )
+        cells[name] = table.cells[name].mask(is_private, HIDDEN.strip())
+    return cells
 
 
 def find_target(table: Table, labelling: Labelling, inputs: list[str]) -> str:

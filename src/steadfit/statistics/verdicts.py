@@ -88,11 +88,16 @@ def is_at_chance(test_set: TestSet, run: Scored, info: DatasetInfo) -> bool:
     """Whether the test fails to show that the run beats both a constant answer and a random one."""
     if test_set.group_count < 2:  # it shows nothing either way
         return False
-    gap = _Gap(test_set, run, test_set.chance(info))
-    if direction(test_set.metric) * gap.value <= gap.margin(ALPHA):
+    metric, constant, band = test_set.metric, test_set.chance(info), test_set.interval(run)
+    if (
+        metric in ("accuracy", "macro_f1")
+        and np.ptp(test_set.labels)
+        and band.low <= 1 / len(np.unique(test_set.labels))
+    ):
         return True
-    guessing = 1 / len(np.unique(test_set.labels)) if np.ptp(test_set.labels) else 0
-    return test_set.metric in ("accuracy", "macro_f1") and test_set.interval(run).low <= guessing
+    gap, floor = _Gap(test_set, run, constant), constant.by_seed[0]
+    is_clear_of_floor = band.high < floor if is_loss(metric) else 0 < floor < band.low
+    return not (is_clear_of_floor or direction(metric) * gap.value > gap.margin(ALPHA))
 
 
 class _Gap:

@@ -78,6 +78,7 @@ def _train_and_save(run: str, settings: RunSettings, job: Job, tasks: list[Task]
             positive=info.positive,
             labelling=info.labelling,
             identifiers=info.identifiers + info.people,
+            people=info.people,
             weights_hash=None,
             dataset=settings.dataset,
             data_hash=info.hash,

@@ -1,0 +1,150 @@
+"""A run is judged by what it asked for, a threshold makes no verdict, and advice can be taken."""
+
+import json
+import re
+import runpy
+from contextlib import chdir
+from pathlib import Path
+from shutil import copy, copytree
+
+import numpy as np
+import pandas as pd
+import pytest
+from handmade import make_comparison, make_run, make_store
+from hypothesis import given
+from hypothesis import strategies as st
+from projects import ROOT, prepare
+from scipy.special import log_expit
+from sklearn.metrics import precision_recall_curve
+from test_decisions import EXAMPLES, SHARES, arrays, overlapping
+
+from steadfit import paths
+from steadfit.bundle.manifest import read_manifest
+from steadfit.compare.stage import compare
+from steadfit.deploy.score import score as score_new
+from steadfit.evaluate.stage import evaluate
+from steadfit.metrics import Goal, goal_of, score
+from steadfit.train.stage import train
+from steadfit.tune.study import tune
+
+GOOD, POOR = {"dataset": "d", "recipe": "logistic", "seeds": [0]}, {"ignore": ["fever"]}
+RUNS = {
+    "plain": GOOD,
+    "recall": GOOD | {"threshold": {"recall": 0.8}},
+    "cost": GOOD | {"threshold": {"cost": 20}},
+    "poor-recall": GOOD | POOR | {"threshold": {"recall": 0.8}},
+}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, empty_store):
+    copytree(ROOT / "conf", (folder := tmp_path_factory.mktemp("goals")) / "conf")
+    copy(empty_store, folder)
+    with chdir(folder):
+        prepare({"d": overlapping(metric="accuracy")}, RUNS)
+        for run in RUNS:
+            train(run)
+            evaluate(run)
+    return folder
+
+
+@pytest.fixture
+def project(trained, monkeypatch):
+    monkeypatch.chdir(trained)
+
+
+def compared(*runs, dataset="d", **baselines):
+    make_comparison("accuracy", baselines, **{dataset: runs})
+    compare()
+    return json.loads(Path("reports/comparison.json").read_bytes())[dataset], Path("reports/summary.md").read_text()
+
+
+@given(EXAMPLES, SHARES)
+def test_a_goals_measure_is_a_point_of_scikit_learns_curve(examples, value):
+    members, log_odds = arrays([*examples, (True, 0)])
+    logs = np.stack([log_expit(-log_odds), log_expit(log_odds)], axis=1)
+    precision, recall, _ = precision_recall_curve(members, logs[:, 1] - logs[:, 0])
+    for kind, asked, other in (("recall", recall, precision), ("precision", precision, recall)):
+        found = score(Goal(kind, value).measure, members.astype(int), logs, 1)
+        assert found == pytest.approx(other[asked >= value - 1e-9].max())
+
+
+def test_a_cost_counts_misses_and_false_alarms():
+    logs = np.log([[0.9, 0.1], [0.7, 0.3], [0.7, 0.3], [0.9, 0.1]])  # a cost of 4 takes those over a fifth
+    assert score(Goal("cost", 4).measure, np.array([1, 1, 0, 0]), logs, 1) == (4 + 1) / 4
+
+
+@given(st.sampled_from(["recall", "precision", "cost"]), st.floats(1e-9, 1e9))
+def test_a_measure_names_its_goal(kind, value):
+    assert goal_of(Goal(kind, value).measure) == (kind, value)
+
+
+@pytest.mark.parametrize("runs", [("plain", "recall"), ("recall", "plain")])
+def test_a_threshold_alone_makes_no_verdict_and_the_run_that_asked_leads(project, runs):
+    found, summary = compared(*runs, recall="plain")
+    assert (found["metric"], found["leader"]) == ("precision_at_recall_0.8", "recall")
+    for gap in (found["others"]["plain"], found["baselines"]["recall"]):
+        assert (gap["difference"], gap["verdict"]) == (0, "unclear")
+    assert found["scores"]["plain"]["recall"] < 0.4 < 0.7 < found["scores"]["recall"]["recall"]
+    for text in (summary, Path("reports/index.html").read_text()):
+        assert "give the same probabilities" in text
+        assert all(f"{found['scores'][run][name]:.1%}" in text for run in runs for name in ("recall", "precision"))
+
+
+def test_different_goals_meet_on_equal_terms_and_equal_goals_on_their_own(project):
+    found, _ = compared(*RUNS)
+    assert found["metric"] == "average_precision"
+    verdicts = {run: gap["verdict"] for run, gap in found["others"].items()}
+    assert verdicts == {"cost": "unclear", "plain": "unclear", "poor-recall": "worse"}
+    gap = found["same_goal"]["poor-recall"]
+    assert (gap["against"], gap["metric"], gap["verdict"]) == ("recall", "precision_at_recall_0.8", "worse")
+    assert compared("cost", "plain")[0]["metric"] == "cost_per_example_at_20"
+
+
+def test_a_leader_without_the_threshold_is_not_recommended_as_it_stands(project):
+    found, summary = compared("poor-recall", "plain")
+    assert found["leader"] == "plain"
+    assert "Give plain `threshold: {recall: 0.8}` before you use it" in summary.replace("\\", "")
+
+
+def test_score_gives_recall_and_precision_with_intervals_and_names_a_missed_goal(project, capsys):
+    rows = pd.read_csv("d.csv")
+    rows.assign(fever=rows["fever"] - 1.5).to_csv("new.csv", index=False)
+    result = score_new("recall", Path("new.csv"))
+    printed = capsys.readouterr().out
+    for name in ("recall", "precision"):
+        value, low, high = map(float, re.search(rf'{name} of "ill" +(\S+)% +(\S+) to (\S+)', printed).groups())
+        assert low < value == round(100 * result.scores[name], 2) < high
+    assert result.metric == "precision_at_recall_0.8" and "falls short of the goal of 80%" in printed
+
+
+def test_tune_judges_by_the_goal(project, capsys):
+    prepare({"d": overlapping(metric="accuracy")}, RUNS | {"recall": RUNS["recall"] | {"search": {"model.c": [1.0]}}})
+    tune("recall", 1)
+    reached = json.loads((paths.RUN_REPORTS / "recall" / paths.METRICS).read_text())["val"]["precision_at_recall_0.8"]
+    assert f"validation precision at recall 0.8 {reached:.2%}" in capsys.readouterr().out
+    assert read_manifest(paths.MODELS / "recall").fits[0].val_score == pytest.approx(reached)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("measure", ["precision_at_recall_0.8", "recall_at_precision_0.8", "cost_per_example_at_4"])
+def test_equal_runs_seldom_get_a_verdict_and_noise_is_called_chance(measure):
+    false, passed = runpy.run_path(ROOT / "benchmarks/verdicts.py")["goal_rates"](measure, 200, 40)
+    assert false <= 0.1 and passed <= 0.1
+
+
+def test_chance_and_an_unfinished_training_are_named_in_the_verdict(workspace):
+    make_store("data", ["a", "b", "c"], 300)
+    flat = [0.9, 0.4, 0.3, 0.31, 0.3, 0.31]
+    make_run("good", "data", val_loss=flat)
+    make_run("brief", "data", noise=1, val_loss=[0.9, 0.8, 0.7, 0.6, 0.5], epochs=5)
+    for weights in make_run("lost", "data", noise=300, val_loss=flat).values():
+        assert np.abs(weights).max() > 100
+    for run in ("good", "brief", "lost"):
+        evaluate(run)
+    found, summary = compared("good", "brief", "lost", dataset="data")
+    assert {run for run, own in found["scores"].items() if own["at_chance"]} == {"lost"}
+    assert "lost is no better than chance" in found["others"]["lost"]["advice"]
+    assert re.search(r"brief is worse than good .* brief was still improving .* more than 5", summary)
+    assert "good was still improving" not in summary
+    assert "lost is no better than chance" in compared("lost", dataset="data")[1]
