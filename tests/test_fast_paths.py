@@ -97,6 +97,16 @@ def test_each_fold_of_a_stack_gets_the_weights_that_autograd_gives_it_alone(tabl
     assert_stack_matches_autograd(job, range(3))
 
 
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+def test_a_stack_may_weight_the_classes_of_some_folds_only(table, smoothing):
+    pd.read_csv("table.csv").assign(y=np.arange(101) < 20).to_csv("table.csv", index=False)  # 80.2% are of one class
+    job = job_of(TABLE, class_weights="auto", loss={"label_smoothing": smoothing})
+    dominated = [job.fold(fold).counts.max() > 0.8 * job.fold(fold).counts.sum() for fold in range(3)]
+    assert [job.network.unweighting(fold).any() for fold in range(3)] == dominated
+    assert set(dominated) == {False, True} and job.stacks() == [(0, 1, 2)]
+    assert_stack_matches_autograd(job, range(3))
+
+
 def test_a_stack_of_images_does_too_with_weighted_smoothing_and_augmentation(workspace):
     job = job_of(IMAGES, class_weights="balanced", loss={"label_smoothing": 0.2}, augment={"shift": 1}, batch_size=100)
     assert_stack_matches_autograd(job, range(2))

@@ -19,6 +19,8 @@ from steadfit.data.store import Store
 from steadfit.deploy.export import export
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
+from steadfit.schema.run import RunSettings
+from steadfit.train.job import Job
 from steadfit.train.stage import train
 
 RUN = {"dataset": "d", "recipe": "dense", "seeds": [0, 1], "epochs": 2, "model": {"hidden": [8]}, "accelerator": "cpu"}
@@ -55,6 +57,24 @@ def test_nothing_in_a_fold_is_fitted_on_its_test_examples(table, monkeypatch, da
     train("a")
     np.testing.assert_equal(of_fold(1), before[1])
     assert of_fold(0)[1] != before[0][1]
+
+
+def test_a_folds_test_labels_have_no_say_in_whether_its_classes_are_weighted(table):
+    def weighted():
+        network = Job(RunSettings.read(paths.run_config("a")), Store(store.folder)).network
+        plans = [network.plan(fold) for fold in range(3)]
+        assert [plan.unweighting.any() for plan in plans] == [plan.loss.weight is not None for plan in plans]
+        return [plan.loss.weight is not None for plan in plans], network.class_weighted
+
+    entry = RUN | {"class_weights": "auto", "loss": {"label_smoothing": 0}}
+    prepare({"d": TABLE | {"split": {"folds": 3}}}, {"a": entry})
+    store = Store(paths.PROCESSED / "d")
+    assert weighted() == ([False] * 3, False)
+    y = np.zeros_like(store.y)
+    y[store.rows("test", 1)] = 1  # the other folds train on these
+    y[store.rows("train", 1)[0]] = 1
+    np.save(store.folder / "y.npy", y)
+    assert weighted() == ([False, True, False], True)
 
 
 def test_each_example_is_answered_by_the_fold_that_held_it_out_and_the_model_is_their_mean(table):

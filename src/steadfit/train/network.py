@@ -23,6 +23,7 @@ from steadfit.models.losses import SmoothedCrossEntropy
 from steadfit.models.network import bind, build_classifier
 from steadfit.models.pretrained import Pretrained
 from steadfit.schema.model import Layer
+from steadfit.schema.processed import DOMINANT_SHARE
 from steadfit.schema.run import RunSettings
 from steadfit.train.augment import Augmentation
 from steadfit.train.batches import batch_sizes
@@ -40,8 +41,9 @@ class NetworkTrainer:
     def __init__(self, settings: RunSettings, store: Store, fold: Callable[[int], Fold]) -> None:
         """Each part is tried once, so that a bad setting stops the run before it trains."""
         self.settings, self.store, self.fold = settings, store, fold
-        info, weights = store.info, settings.class_weights
-        self.class_weighted = info.imbalanced if weights == "auto" else weights == "balanced"
+        info = store.info
+        self.weighted = [self._is_weighted(fold) for fold in range(info.folds)]
+        self.class_weighted = any(self.weighted)
         self.classifier_factory = lru_cache(maxsize=1)(self._classifier_factory)
         with reported_as("model"):
             trial = self.classifier_factory(0)().eval().requires_grad_(False)
@@ -59,7 +61,8 @@ class NetworkTrainer:
         self.hardware = choose_hardware(settings, multiplications, info.folds)
         self.group = ProcessGroup(settings.devices, settings.nodes)
         with reported_as("loss"):
-            self._loss(0)(torch.zeros(2, len(info.classes)), torch.tensor([0, 1]))
+            for own in {0, self.weighted.index(self.class_weighted)}:  # a user's own loss may take no weights
+                self._loss(own)(torch.zeros(2, len(info.classes)), torch.tensor([0, 1]))
         with reported_as("optimizer"):
             optimizer = bind(settings.optimizer.target, settings.optimizer.arguments)(list(trial.parameters()))
         with reported_as("schedule"):
@@ -131,7 +134,14 @@ class NetworkTrainer:
     def unweighting(self, fold: int) -> np.ndarray:
         """What to add to the logits, so that the probabilities are as if the classes had no weights."""
         counts = np.maximum(self.fold(fold).counts, 1)
-        return np.log(counts / counts.max()) * self.class_weighted
+        return np.log(counts / counts.max()) * self.weighted[fold]
+
+    def _is_weighted(self, fold: int) -> bool:
+        """Each fold goes by its own training rows, since those of another hold its test examples."""
+        if self.settings.class_weights != "auto":
+            return self.settings.class_weights == "balanced"
+        counts = np.bincount(self.store.y[self.store.rows("train", fold)])
+        return bool(counts.max() > DOMINANT_SHARE * counts.sum())
 
     def _new_classifier(self, fold: int, probe: Logistic | None, shift: np.ndarray | float) -> Classifier:
         classifier = self.classifier_factory(fold)()
@@ -171,7 +181,7 @@ class NetworkTrainer:
         new_loss = bind(self.settings.loss.target, self.settings.loss.arguments)
         counts = torch.tensor(self.fold(fold).counts, dtype=torch.float32)
         weight = counts.sum() / (len(counts) * counts.clamp(min=1))
-        loss = new_loss(weight=weight) if self.class_weighted else new_loss()
+        loss = new_loss(weight=weight) if self.weighted[fold] else new_loss()
         if self.settings.on_table and type(loss) is torch.nn.CrossEntropyLoss and loss.label_smoothing:
             return SmoothedCrossEntropy(loss, counts)
         return loss
