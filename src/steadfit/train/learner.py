@@ -99,7 +99,9 @@ class Learner(LightningModule):
             self._update(steps[index])
             all_logits.append(logits.detach())
             losses.append(loss.detach())
-        loss = torch.stack(losses) @ torch.tensor(sizes, dtype=torch.float32).to(self.device, non_blocking=True)
+        # Only CUDA takes hold of the numbers before `to` returns. Another device may read them after they are freed.
+        examples = torch.tensor(sizes, dtype=torch.float32).to(self.device, non_blocking=self.device.type == "cuda")
+        loss = torch.stack(losses) @ examples
         correct = (torch.cat(all_logits).argmax(1) == y).sum()
         totals = torch.stack([loss, correct, loss.new_full((), len(y))])
         return Stepped(group.sum(totals), group.sum(losses[0] / group.size))
