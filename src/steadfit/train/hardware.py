@@ -40,26 +40,32 @@ class Hardware:
 def choose_hardware(settings: RunSettings, multiplications: int, folds: int) -> Hardware:
     step = math.inf if settings.has_backbone else multiplications * settings.batch_size
     heavy, alone = step >= HEAVY_STEP, settings.devices * settings.nodes == 1
-    device = choose_device(settings, is_small=alone and step < GPU_STEP)
+    available = min(cores(), torch.get_num_threads()) if "OMP_NUM_THREADS" in os.environ else cores()
+    may_fork = alone and not heavy and sys.platform == "linux"  # elsewhere, forking is not safe
+    cpu_workers = min(available, len(settings.seeds) * folds) if may_fork else 1
+    device = choose_device(settings, is_small=alone and step < GPU_STEP, forks_on_cpu=cpu_workers > 1)
     precision = settings.precision
     if precision == "auto":
         precision = "bf16" if heavy and settings.has_network and has_bf16(device) else "float32"
-    available = min(cores(), torch.get_num_threads()) if "OMP_NUM_THREADS" in os.environ else cores()
-    side_by_side = alone and device == "cpu" and not heavy and sys.platform == "linux"  # elsewhere, forking is not safe
-    workers = min(available, len(settings.seeds) * folds) if side_by_side else 1
+    side_by_side = may_fork and device == "cpu"
+    workers = cpu_workers if side_by_side else 1
     # A core of its own serves a fold better still, so only those that would wait for one share a stack.
     waiting = math.ceil(USUAL_SEEDS * folds / (cores() if side_by_side else 1))
     stack = max(1, min(waiting, int(STACK_STEP / max(step, 1))))
     return Hardware(device, precision, threads=available if heavy else 1, workers=workers, stack=stack)
 
 
-def choose_device(settings: RunSettings, is_small: bool = False) -> str:
-    has_use = (settings.has_network or settings.has_backbone) and not (is_small and settings.accelerator == "auto")
-    device = _device(settings) if has_use else "cpu"
-    if device != "cuda":
+def choose_device(settings: RunSettings, is_small: bool = False, forks_on_cpu: bool = False) -> str:
+    if not (settings.has_network or settings.has_backbone):
+        return "cpu"
+    prefers_cpu = is_small and settings.accelerator == "auto"
+    best = "cpu" if prefers_cpu and forks_on_cpu else _device(settings)
+    if best != "cuda":
         # Lightning and torch's optimizers start CUDA whenever they see a card. That fails on one that torch cannot
-        # use, and in a forked worker.
+        # use, and in a forked worker. CUDA reads this variable once, so it hides the card from every later fit of
+        # this process too. That is why a small network alone is no reason to hide it.
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    device = "cpu" if prefers_cpu else best
     present = {"cpu": settings.devices, "cuda": torch.cuda.device_count(), "mps": 1}[device]
     if settings.devices > present:
         raise SettingError(f"is {settings.devices}, but torch finds {present} {device} devices here.", "devices")

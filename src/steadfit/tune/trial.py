@@ -27,8 +27,11 @@ def _suggest(trial: optuna.Trial, key: str, space: Range | Choices) -> Any:
 
 
 def new_job(settings: RunSettings, store: Store) -> Job:
-    """A trial takes one device. Further devices serve as further workers."""
-    return Job(settings.model_copy(update={"devices": 1, "nodes": 1}), store)
+    """A trial takes one device, and further devices serve as further workers.
+
+    It takes one seed too. More would be set to train in forked processes, which hides the GPU from later trials.
+    """
+    return Job(settings.model_copy(update={"devices": 1, "nodes": 1, "seeds": settings.seeds[:1]}), store)
 
 
 def run_trial(trial: optuna.Trial, settings: RunSettings, store: Store, points: list[dict[str, float]]) -> Point:
