@@ -19,7 +19,7 @@ from torch import nn
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
-from steadfit.models.classifier import Classifier, inference_batch_size
+from steadfit.models.classifier import Classifier
 from steadfit.models.dense_parts import Dropout
 from steadfit.models.muon import Muon
 from steadfit.models.whitening import Whitening
@@ -81,7 +81,6 @@ def train(layers, x, y, epochs, batch_size, scaling="unit", mirror=False, **sett
         batch_size=batch_size,
         steps=epochs * per_epoch,
         validate_every=per_epoch,
-        val_batch_size=inference_batch_size(x.shape[1:], DEVICE),
         keep="last",
         device=DEVICE,
     )

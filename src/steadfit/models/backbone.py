@@ -31,6 +31,7 @@ class Backbone(nn.Module):
         self.layers = _create(name, size if self.patch else None, pretrained=False)
         published = self.layers.pretrained_cfg
         self.size = tuple(published["input_size"][1:]) if published.get("fixed_input_size") and not self.patch else size
+        self.seen_shape = (len(published["mean"]), *self.size)
         self.register_buffer("mean", torch.tensor(published["mean"]).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(published["std"]).view(-1, 1, 1))
 

@@ -30,6 +30,9 @@ class Classifier(nn.Module):
         self.channels_last = getattr(network, "channels_last", False)
         if self.channels_last:
             network.to(memory_format=torch.channels_last)
+        # The most numbers that an example comes to once it is resized, here or by the network itself.
+        resized = (*size, shape[2]) if size else shape
+        self.seen_values = max(math.prod(resized), math.prod(getattr(network, "seen_shape", ())))
         self.register_buffer("mean", torch.zeros(shape[-1]))
         self.register_buffer("deviation", torch.ones(shape[-1]))
 
@@ -63,8 +66,14 @@ class Classifier(nn.Module):
         restore = getattr(self.network, "unstandardised", torch.as_tensor)
         return torch.cat(logits).cpu().numpy(), restore(torch.cat(features)).cpu().numpy()
 
+    def batch_size(self, device: str) -> int:
+        """How many examples to answer at once."""
+        values = max(math.prod(self.shape), self.seen_values)
+        most = max(1, min(4096, GPU_BATCH_VALUES // values))
+        return min(most, max(8, CPU_BATCH_VALUES // values)) if device == "cpu" else most
+
     def _batches(self, x: np.ndarray) -> Iterator[Tensor]:
-        size = inference_batch_size(self.shape, self.mean.device.type)
+        size = self.batch_size(self.mean.device.type)
         return (torch.tensor(x[start : start + size], device=self.mean.device) for start in range(0, len(x), size))
 
     def first_layer(self) -> np.ndarray | None:
@@ -93,7 +102,3 @@ class _LastLinear(TorchFunctionMode):
 
 def resize(x: Tensor, size: tuple[int, int]) -> Tensor:
     return nn.functional.interpolate(x, size, mode="bilinear", antialias=True)
-
-
-def inference_batch_size(shape: tuple[int, ...], device: str) -> int:
-    return max(8, min(4096, (CPU_BATCH_VALUES if device == "cpu" else GPU_BATCH_VALUES) // math.prod(shape)))

@@ -22,6 +22,7 @@ class Pretrained(nn.Module):
         self.backbone = timm.create_model(settings.backbone, num_classes=num_classes)
         published = self.backbone.pretrained_cfg
         self.fixed_size = published["input_size"][1:] if published.get("fixed_input_size") else None
+        self.seen_shape = (len(published["mean"]), *(self.fixed_size or input_shape[1:]))
         self.register_buffer("mean", torch.zeros(len(published["mean"]), 1, 1))
         self.register_buffer("deviation", torch.ones(len(published["std"]), 1, 1))
 

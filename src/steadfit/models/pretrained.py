@@ -23,6 +23,7 @@ class Pretrained(nn.Module):
         super().__init__()
         settings = PretrainedSettings(**arguments)
         self.backbone = Backbone(settings.backbone, input_shape[1:]).eval().requires_grad_(not settings.freeze)
+        self.seen_shape = self.backbone.seen_shape
         with torch.no_grad():
             width = self.backbone(torch.zeros(1, *input_shape)).shape[1]
         self.register_buffer("mean", torch.zeros(width))

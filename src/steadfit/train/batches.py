@@ -12,7 +12,7 @@ from steadfit.train.augment import Augmentation
 from steadfit.train.plan import Data
 from steadfit.train.process_group import ProcessGroup
 
-BURST_VALUES = 2**22  # input numbers that are gathered at once
+BURST_VALUES = 2**22  # input numbers that are gathered and resized at once
 BURST_STEPS = 64
 
 
@@ -40,14 +40,16 @@ def batch_sizes(examples: int, batch_size: int) -> list[int]:
 
 
 class Batches:
-    def __init__(self, data: Data, batch_size: int, augmentation: Augmentation, seed: int) -> None:
+    def __init__(self, data: Data, batch_size: int, augmentation: Augmentation, seed: int, seen_values: int = 0) -> None:
+        """`seen_values` are the numbers in an example once it is resized."""
         self.x, self.y, self.rows = data.x, data.y, data.train_rows
         self.sizes = batch_sizes(len(self.rows), batch_size)
         self.starts = [0, *accumulate(self.sizes)]
         self.augmentation = augmentation
         self.seed = seed
         self.per_epoch = len(self.sizes)
-        self.burst_steps = min(BURST_STEPS, max(1, BURST_VALUES // (batch_size * self.x[0].numel())))
+        batch_values = batch_size * max(self.x[0].numel(), seen_values)
+        self.burst_steps = min(BURST_STEPS, max(1, BURST_VALUES // batch_values))
         self._shuffled = lru_cache(maxsize=1)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> tuple[Tensor, Tensor | None]:

@@ -15,7 +15,7 @@ from pytorch_lightning.utilities.model_summary import ModelSummary
 
 from steadfit.data.store import Store, chunks
 from steadfit.errors import SettingError
-from steadfit.models.classifier import Classifier, inference_batch_size, resize
+from steadfit.models.classifier import Classifier, resize
 from steadfit.models.dense import Dense
 from steadfit.models.interface import Arrays
 from steadfit.models.logistic import Logistic
@@ -31,7 +31,7 @@ from steadfit.train.hardware import choose_hardware
 from steadfit.train.plan import Data, Fold, Plan
 from steadfit.train.process_group import ProcessGroup
 from steadfit.train.runtime import place_data, tune_process
-from steadfit.train.scaling import fit_scaling, sample
+from steadfit.train.scaling import SAMPLE_VALUES, fit_scaling
 from steadfit.train.scratch import scratch_array
 from steadfit.train.stack import can_stack
 from steadfit.train.trainee import Trainee
@@ -103,7 +103,6 @@ class NetworkTrainer:
             batch_size=settings.batch_size,
             steps=self.steps(fold),
             validate_every=settings.validation_interval(self._steps_per_epoch(fold)),
-            val_batch_size=inference_batch_size(data.input.shape, self.hardware.device),
             augmentation=Augmentation(**settings.augment.model_dump()),
             keep=settings.keep_epoch,
             patience=settings.early_stopping.patience,
@@ -171,7 +170,8 @@ class NetworkTrainer:
             classifier.mean.copy_(torch.tensor(mean))
             classifier.deviation.copy_(torch.tensor(deviation))
             if prepare := getattr(classifier.network, "prepare", None):
-                prepare(classifier.scale(torch.tensor(sample(data.x, data.train_rows))))
+                values = len(data.train_rows) * max(data.x[0].size, classifier.seen_values)
+                prepare(classifier.scale(torch.tensor(data.x[data.train_rows[:: max(1, values // SAMPLE_VALUES)]])))
             return classifier
 
         return new_classifier

@@ -45,7 +45,6 @@ class Plan:
     batch_size: int
     steps: int
     validate_every: int
-    val_batch_size: int
     augmentation: Augmentation = field(default_factory=Augmentation)
     positive: int = 1  # the class of interest, where there are two
     keep: Literal["best", "loss", "last"] = "best"

@@ -19,8 +19,9 @@ class Trainee:
         torch.manual_seed(seed)
         self.classifier = plan.classifier().to(plan.device).train()  # Lightning leaves the mode as it finds it
         self.loss = plan.loss.to(plan.device)
-        self.batches = Batches(data, plan.batch_size, plan.augmentation, seed)
-        self.val_batches, self.val_labels = data.val_rows.split(plan.val_batch_size), data.y[data.val_rows].cpu()
+        self.batches = Batches(data, plan.batch_size, plan.augmentation, seed, self.classifier.seen_values)
+        self.val_batches = data.val_rows.split(self.classifier.batch_size(plan.device))
+        self.val_labels = data.y[data.val_rows].cpu()
 
     def scaled(self, burst: Burst) -> Burst:
         x = burst.x if burst.draws is None else self.plan.augmentation.apply(burst.x, burst.draws)
