@@ -24,6 +24,7 @@ from steadfit.deploy.export import export
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.models import backbone
+from steadfit.models.classifier import Classifier
 from steadfit.schema.run import RunSettings
 from steadfit.train.familiar import _limit
 from steadfit.train.fit import fit as fit_network
@@ -170,12 +171,36 @@ def test_a_frozen_backbone_keeps_its_weights_even_with_two_heads(workspace, made
         ("vit_small_patch14_dinov2", (128, 224), (140, 224)),
         ("test_resnet", (50, 70), (50, 70)),
         ("levit_128s", (64, 64), (224, 224)),
+        ("dla34", (96, 64), (96, 64)),
+        ("dla34", (75, 100), (96, 128)),
+        ("hrnet_w18_small", (112, 112), (128, 128)),
+        ("bat_resnext26ts", (112, 112), (256, 256)),
+        ("lambda_resnet26t", (40, 40), (40, 40)),  # which has 3-D convolutions
     ],
 )
 def test_a_backbone_is_given_no_more_pixels_than_it_needs(name, size, used):
     network = backbone.Backbone(name, size).eval()
     assert network.size == used
-    assert network(torch.zeros(2, 1, *size)).ndim == 2
+    assert Classifier(network, (*size, 1), mirror=False)(torch.zeros(2, *size, 1)).shape == (2, network.width)
+
+
+def test_trying_a_size_leaves_batch_norm_as_it_was():
+    counts = [own for name, own in backbone.Backbone("test_resnet", (32, 32)).named_buffers() if "batches" in name]
+    assert counts and not any(counts)
+
+
+@pytest.mark.parametrize("entry", [PROBE, TUNED], ids=["probe", "pretrained"])
+def test_a_backbone_that_takes_no_size_is_refused(workspace, made_up_weights, monkeypatch, entry):
+    add_photos(range(20))
+    monkeypatch.setattr(timm.models.ResNet, "forward", lambda self, x: torch._assert(False, ""))
+    with pytest.raises(UserError, match=r'"test_resnet" gives no vector of features .* 160×160 .* \(AssertionError\)'):
+        job_of(entry | {"model": {"backbone": "test_resnet"}})
+
+
+def test_a_lack_of_memory_does_not_change_a_backbones_size(monkeypatch):
+    monkeypatch.setattr(timm.models.ResNet, "forward", lambda self, x: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(RuntimeError, match="allocate memory"):
+        backbone.Backbone("test_resnet", (50, 70))
 
 
 def test_a_new_network_sees_large_photos_at_128_pixels_and_a_backbone_at_224(workspace, made_up_weights):

@@ -12,6 +12,7 @@ from steadfit.schema.network import BackboneSettings
 Size = tuple[int, int]
 
 SPREAD = 0.175  # the deviation of the patches' weights, as a share of the image's side
+STRIDE = 32  # most backbones halve an image five times, and some need each halving to be exact
 
 
 class Backbone(nn.Module):
@@ -26,14 +27,35 @@ class Backbone(nn.Module):
         require_extra("pretrained")
         BackboneSettings(backbone=name).check_backbone()  # timm would also load from a path or an address
         self.name, self.patch = name, _patch_size(name)
-        if self.patch:
-            size = (size[0] + -size[0] % self.patch, size[1] + -size[1] % self.patch)
+        size = _rounded_up(size, self.patch or 1)
         self.layers = _create(name, size if self.patch else None, pretrained=False)
         published = self.layers.pretrained_cfg
-        self.size = tuple(published["input_size"][1:]) if published.get("fixed_input_size") and not self.patch else size
-        self.seen_shape = (len(published["mean"]), *self.size)
         self.register_buffer("mean", torch.tensor(published["mean"]).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(published["std"]).view(-1, 1, 1))
+        own = tuple(published["input_size"][1:])
+        sizes = [own] if published.get("fixed_input_size") else [size, _rounded_up(size, STRIDE), own]
+        self.size, self.width = self._first_that_works([size] if self.patch else sizes)
+        self.seen_shape = (len(self.mean), *self.size)
+
+    @torch.no_grad()
+    def _first_that_works(self, sizes: list[Size]) -> tuple[Size, int]:
+        """With the number of features. timm does not record which sizes a network takes, so each is tried."""
+        self.eval()
+        try:
+            for size in dict.fromkeys(sizes):
+                try:
+                    _, width = self._features(torch.zeros(1, len(self.mean), *size)).shape
+                    return size, width
+                except Exception as error:  # timm's networks refuse a size in many ways
+                    if isinstance(error, MemoryError) or "allocate memory" in str(error):
+                        raise  # the size, and with it the answers, must not depend on the machine
+                    cause = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(": ")
+        finally:
+            self.train()  # which also makes a network forget what it has cached of its untrained weights
+        raise UserError(
+            f'The backbone "{self.name}" gives no vector of features for an image of {size[0]}×{size[1]} pixels. '
+            f"Choose another `model.backbone`. ({cause})"
+        )
 
     def load_published(self) -> None:
         """Only training calls this: a saved model has its own weights."""
@@ -42,12 +64,18 @@ class Backbone(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2:] != self.size:
             x = nn.functional.interpolate(x, self.size, mode="bicubic")
-        x = (x - self.mean) / self.deviation  # a grey image broadcasts to three channels
+        return self._features((x - self.mean) / self.deviation)  # a grey image broadcasts to three channels
+
+    def _features(self, x: Tensor) -> Tensor:
         if not (self.patch and self.layers.num_prefix_tokens):
             return self.layers(x)
         tokens = self.layers.forward_features(x)  # (n, class token and registers + patches, width)
         weights = _central_weights(*self.layers.patch_embed.grid_size).to(tokens)
         return torch.cat([tokens[:, 0], weights @ tokens[:, self.layers.num_prefix_tokens :]], 1)
+
+
+def _rounded_up(size: Size, step: int) -> Size:
+    return size[0] + -size[0] % step, size[1] + -size[1] % step
 
 
 def _central_weights(rows: int, columns: int) -> Tensor:

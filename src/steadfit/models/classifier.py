@@ -29,7 +29,9 @@ class Classifier(nn.Module):
         # Convolutions are faster on channels-last memory, but a network that calls `view` fails on it.
         self.channels_last = getattr(network, "channels_last", False)
         if self.channels_last:
-            network.to(memory_format=torch.channels_last)
+            for tensor in (*network.parameters(), *network.buffers()):
+                if tensor.ndim == 4:  # `network.to` would fail on the weights of a 3-D convolution
+                    tensor.data = tensor.data.to(memory_format=torch.channels_last)
         # The most numbers that an example comes to once it is resized, here or by the network itself.
         resized = (*size, shape[2]) if size else shape
         self.seen_values = max(math.prod(resized), math.prod(getattr(network, "seen_shape", ())))

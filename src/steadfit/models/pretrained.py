@@ -23,9 +23,7 @@ class Pretrained(nn.Module):
         super().__init__()
         settings = PretrainedSettings(**arguments)
         self.backbone = Backbone(settings.backbone, input_shape[1:]).eval().requires_grad_(not settings.freeze)
-        self.seen_shape = self.backbone.seen_shape
-        with torch.no_grad():
-            width = self.backbone(torch.zeros(1, *input_shape)).shape[1]
+        self.seen_shape, width = self.backbone.seen_shape, self.backbone.width
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("deviation", torch.ones(width))
         self.dropout, self.head = nn.Dropout(settings.dropout), nn.Linear(width, num_classes)

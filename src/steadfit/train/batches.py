@@ -40,7 +40,9 @@ def batch_sizes(examples: int, batch_size: int) -> list[int]:
 
 
 class Batches:
-    def __init__(self, data: Data, batch_size: int, augmentation: Augmentation, seed: int, seen_values: int = 0) -> None:
+    def __init__(
+        self, data: Data, batch_size: int, augmentation: Augmentation, seed: int, seen_values: int = 0
+    ) -> None:
         """`seen_values` are the numbers in an example once it is resized."""
         self.x, self.y, self.rows = data.x, data.y, data.train_rows
         self.sizes = batch_sizes(len(self.rows), batch_size)
