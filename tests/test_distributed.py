@@ -1,5 +1,9 @@
 """Several processes give the model that one would."""
 
+import os
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from projects import DIGITS, Project, free_port, mlflow_client, prepare, runs_named
@@ -8,6 +12,8 @@ from safetensors.torch import load_file
 from steadfit import paths
 from steadfit.bundle.manifest import WEIGHTS, read_manifest
 from steadfit.errors import UserError
+from steadfit.train.launch import launch
+from steadfit.train.process_group import ProcessGroup
 from steadfit.train.stage import train
 
 # 1,168 examples in batches of 53 leave a last one of 2, and no batch halves evenly.
@@ -16,6 +22,8 @@ RUN = {"dataset": "d", "recipe": "cnn", "seeds": [0, 1], "epochs": 2, "batch_siz
 RUN |= {"model": {"channels": [4], "hidden": [], "batch_norm": False, "activation": "tanh", "pool_type": "average"}}
 RUN |= {"augment": {"shift": 1}}
 RUN |= {"class_weights": "balanced", "optimizer": {"name": "sgd", "lr": 0.1, "momentum": 0.9}}
+SPARE = {"recipe": "dense", "model": {"_target_": "spare_layers.SpareLayers"}, "scaling": "standard"}
+SPARE |= {"optimizer": RUN["optimizer"] | {"weight_decay": 0.01}}  # which must pass over a weight with no gradient
 
 
 def start_devices(project):
@@ -35,21 +43,23 @@ def start_as_srun_would(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("processes", "start"),
+    ("run", "processes", "start"),
     [
-        ({"devices": 2}, start_devices),
-        pytest.param({"nodes": 2}, start_nodes, marks=pytest.mark.long),
-        ({"nodes": 2}, start_as_srun_would),
+        (RUN, {"devices": 2}, start_devices),
+        pytest.param(RUN, {"nodes": 2}, start_nodes, marks=pytest.mark.long),
+        (RUN | SPARE, {"nodes": 2}, start_as_srun_would),
     ],
 )
-def test_two_processes_match_one(tracked, monkeypatch, processes, start):
+def test_two_processes_match_one(tracked, monkeypatch, run, processes, start):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    prepare({"d": DIGITS}, {"alone": RUN, "shared": RUN | processes})
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    prepare({"d": DIGITS}, {"alone": run, "shared": run | processes})
     started = start(Project(tracked))
     train("alone")
     for process in started:
         output = process.communicate(timeout=300)[0]
         assert process.returncode == 0, output
+        assert start is not start_devices or "find_unused_parameters" not in output
 
     alone, together = (paths.MODELS / name for name in ("alone", "shared"))
     arrays = [load_file(folder / WEIGHTS) for folder in (together, alone)]
@@ -62,7 +72,16 @@ def test_two_processes_match_one(tracked, monkeypatch, processes, start):
             pytest.approx(one.val_loss, rel=1e-4),
         )
         assert (two.train_loss, two.train_accuracy) == pytest.approx((one.train_loss, one.train_accuracy), abs=0.01)
-    assert [run.info.status for run in runs_named(mlflow_client(tracked), "shared")] == ["FINISHED"]
+    assert [own.info.status for own in runs_named(mlflow_client(tracked), "shared")] == ["FINISHED"]
+
+
+@pytest.mark.slow
+def test_a_process_that_fails_gets_no_traceback_from_torchrun(monkeypatch, capfd):
+    monkeypatch.setattr(sys, "orig_argv", ["python", "-c", "raise SystemExit('error: its own words')"])
+    with pytest.raises(UserError, match="Its message is above"):
+        launch(ProcessGroup(devices=2))
+    printed = capfd.readouterr().err
+    assert "its own words" in printed and "Traceback" not in printed
 
 
 def test_nodes_that_cannot_meet_are_refused(workspace):

@@ -7,6 +7,16 @@ import sys
 from steadfit.errors import SettingError, UserError
 from steadfit.train.process_group import SLURM_SHELL, ProcessGroup, launcher
 
+# A process that fails has said why, and torchrun would bury that under a traceback of its own.
+TORCHRUN = """
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.run import main
+try:
+    main()
+except ChildFailedError:
+    raise SystemExit(1)
+"""
+
 
 def is_launched(group: ProcessGroup) -> bool:
     if SLURM_SHELL in os.environ and os.environ.get("SLURM_PROCID", "0") != "0":
@@ -30,9 +40,10 @@ def launch(group: ProcessGroup) -> None:
         if group.nodes > 1 and not {"PET_MASTER_ADDR", "PET_NODE_RANK"} <= set(os.environ):
             raise UserError("outside SLURM, set PET_MASTER_ADDR and PET_NODE_RANK on each node.", "nodes")
         where = [f"--nnodes={group.nodes}"] if group.nodes > 1 else ["--standalone", "--local-addr=127.0.0.1"]
-        torchrun = [sys.executable, "-m", "torch.distributed.run"]
+        torchrun = [sys.executable, "-P", "-c", TORCHRUN]
         starter = [*torchrun, *where, f"--nproc-per-node={group.devices}", "--no-python"]
     environment = {name: value for name, value in os.environ.items() if name != SLURM_SHELL}
+    environment.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # DDP warns when every weight does get a gradient
     with subprocess.Popen([*starter, sys.executable, *sys.orig_argv[1:]], env=environment) as process:
         try:
             if process.wait():

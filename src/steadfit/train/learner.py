@@ -33,6 +33,7 @@ class Learner(LightningModule):
         self.peak_rates = [group["lr"] * group.get("factor", 1) for group in self.optimizer.param_groups]
         extras = map(self.optimizer.defaults.get, ("momentum", "weight_decay", "maximize"))
         self.is_plain_sgd = type(self.optimizer) is torch.optim.SGD and not any(extras)
+        _start_momentum(self.optimizer)
         self.spans: list[range] = []  # the steps of each burst, up to the next validation
         self.val_logits: dict[tuple[int, int], Tensor] = {}  # by trainee and batch
 
@@ -124,6 +125,14 @@ class Learner(LightningModule):
                 parts = [own[index, batch] for batch in range(len(trainee.val_batches))]
                 trainee.record_validation(torch.cat(parts).to(self.device))
         self.trainer.should_stop = self.has_stopped
+
+
+def _start_momentum(optimizer: Optimizer) -> None:
+    """torch's fused SGD makes its buffers at the first step only, and fails on a weight whose gradient comes later."""
+    for group in optimizer.param_groups if type(optimizer) is torch.optim.SGD else ():
+        if group["momentum"] and not group["dampening"]:  # only then do zeros give the same first step
+            for weight in group["params"]:
+                optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
 
 def _reseeder(device: torch.device) -> Callable[[int], Any]:

@@ -30,7 +30,8 @@ class ProcessGroup:
     def trainer_arguments(self) -> dict[str, Any]:
         if self.size == 1:
             return {"devices": 1, "plugins": [LightningEnvironment()]}  # also inside a SLURM job of many tasks
-        return {"devices": self.devices, "num_nodes": self.nodes, "strategy": "ddp", "plugins": [launcher()]}
+        strategy = "ddp_find_unused_parameters_true"  # plain DDP waits for a gradient of every weight, at every step
+        return {"devices": self.devices, "num_nodes": self.nodes, "strategy": strategy, "plugins": [launcher()]}
 
     def join(self, device: str) -> None:
         cluster = launcher()
