@@ -16,18 +16,10 @@ install = $(BIN)/uv pip install -q --python $(1)/bin/python $(TORCH:%=--torch-ba
 	|| { echo "uv failed, so pip takes over."; \
 	$(BIN)/pip --python $(1)/bin/python install $(TORCH:%=--extra-index-url https://download.pytorch.org/whl/%) $(2); }
 
-# The example's dvc.lock and metrics take on this machine's times and rounding, which is no change of the user's.
-# This is `git hash-object params.yaml`, so that the results of other settings are never hidden.
-EXAMPLE := b0d83d16ac52c8bbc673388e509fa81340a85bbd
-IS_FRESH := $(shell test ! -d build && test "$$(git status --porcelain 2>&1; git hash-object params.yaml)" = $(EXAMPLE) && echo yes)
-HIDE_RESULTS := git ls-files dvc.lock reports | git update-index --assume-unchanged --stdin; \
-	echo "Git passes over the example's dvc.lock and metrics until a stage runs again. See docs/housekeeping.md."
-
 .PHONY: all test quick long ui bench
 all: .venv/installed .git
 	@$(BIN)/steadfit check
-	@STEADFIT_NO_TABLE=1 $(BIN)/dvc repro --keep-going; status=$$?; \
-	$(if $(IS_FRESH),$(HIDE_RESULTS);) $(BIN)/steadfit scores && exit $$status
+	@STEADFIT_NO_TABLE=1 $(BIN)/dvc repro --keep-going; status=$$?; $(BIN)/steadfit scores && exit $$status
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .

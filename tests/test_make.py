@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 
 import pytest
 from projects import ROOT, Project
@@ -15,8 +14,6 @@ def clone(tmp_path):
     for name in ("Makefile", ".gitignore", "pyproject.toml", "constraints.txt", "params.yaml", "dvc.lock"):
         shutil.copy(ROOT / name, tmp_path)
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
-    (tmp_path / "src").mkdir()
-    shutil.copy(ROOT / "src/__main__.py", tmp_path / "src")
     (tmp_path / ".venv/bin").mkdir(parents=True)
     for name in ("pip", "uv", "steadfit"):
         stand_in(tmp_path, name, f'echo {name} "$@"')
@@ -29,22 +26,11 @@ def stand_in(folder, name, script):
     (folder / ".venv/bin" / name).chmod(0o755)
 
 
-def test_the_first_make_leaves_git_clean_until_a_stage_runs_again(clone):
-    clone.run("make")
-    assert clone.run("git", "status", "--porcelain") == "", "Is EXAMPLE in the Makefile the hash of params.yaml?"
-    clone.run(sys.executable, "src", "--help")
-    assert clone.run("git", "status", "--porcelain") == " M dvc.lock\n"
+def test_the_lock_that_the_first_make_writes_is_committed(clone):
     clone.run("make")
     assert clone.run("git", "status", "--porcelain") == " M dvc.lock\n"
-
-
-@pytest.mark.parametrize(("name", "committed"), [("params.yaml", False), ("params.yaml", True), ("notes.txt", False)])
-def test_the_results_of_an_edit_are_never_hidden(clone, name, committed):
-    (clone.folder / name).write_text("runs: {}")
-    if committed:
-        clone.commit()
-    clone.run("make")
-    assert " M dvc.lock" in clone.run("git", "status", "--porcelain")
+    clone.commit()
+    assert clone.run("git", "show", "HEAD:dvc.lock").endswith("results\n")
 
 
 @pytest.mark.parametrize("uv_works", [True, False])
