@@ -170,10 +170,13 @@ def test_a_finished_run_keeps_large_checkpoints_only_if_it_can_train_longer(trac
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys):
+def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys, monkeypatch):
     trained(CONSTANT | {"epochs": 2}, IRIS)
-    (paths.CHECKPOINTS / "a/.seed-0-fold-0.pt.partial").symlink_to("/dev/full")
-    with pytest.raises(OSError, match=r"space|full"):
+    real = Path.open
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"space|full"):
+        patch.setattr(
+            Path, "open", lambda path, *a, **k: real(Path("/dev/full") if path.match(".seed-*") else path, *a, **k)
+        )
         trained(CONSTANT | {"epochs": 4}, IRIS)
     trained(CONSTANT | {"epochs": 4}, IRIS)
     assert capsys.readouterr().out.count("Seed 0 goes on from step 8") == 2

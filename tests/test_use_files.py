@@ -182,6 +182,28 @@ def test_a_failed_write_leaves_the_earlier_output_whole(model, monkeypatch):
     assert contents(Path(), "*") == before
 
 
+def test_of_two_commands_with_one_out_the_one_that_succeeds_has_its_rows_there(model, monkeypatch):
+    def meanwhile(cell):
+        monkeypatch.setattr(files, "as_text", as_text)
+        predict_to(OUT, DIGITS, FORMAT_1 / "digits/images")
+        return as_text(cell)
+
+    as_text = files.as_text
+    monkeypatch.setattr(files, "as_text", meanwhile)
+    with pytest.raises(UserError, match="while this command ran"):
+        predict_to(OUT)
+    assert pd.read_csv(OUT)["predicted"].tolist() == [0, 1, 2, 3, 4]
+    assert not list(Path().glob(".*.partial"))
+
+
+def test_a_replaced_output_keeps_its_mode_and_its_link(model):
+    OUT.symlink_to(real := Path("real.csv"))
+    predict_to(OUT)
+    real.chmod(0o600)
+    predict_to(OUT, DIGITS, FORMAT_1 / "digits/images")
+    assert (OUT.is_symlink(), real.stat().st_mode & 0o777, len(pd.read_csv(real))) == (True, 0o600, 5)
+
+
 def test_predict_follows_links_but_no_loop_and_takes_any_file_name(workspace, capsys):
     for name in ("photos/a/0.png", os.fsdecode(b"photos/caf\xe9.png"), "elsewhere/1.png"):
         Path(name).parent.mkdir(parents=True, exist_ok=True)

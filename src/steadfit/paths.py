@@ -1,8 +1,14 @@
-"""Where the stages read and write, relative to the project root. `dvc.yaml` names the same paths."""
+"""Where the stages read and write, relative to the project root, and how a file is written safely.
+
+`dvc.yaml` names the same paths.
+"""
 
 import os
+import re
+import secrets
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
@@ -34,6 +40,9 @@ PREDICTED = "predicted.npy"
 IMPORTANCE = "importance.csv"
 SUSPECTS = "suspects.csv"
 CURVES = "curves.csv"
+
+PARTIAL = r"\..+\.(?P<process>\d+)-[0-9a-f]{8}\.partial"  # a temporary file of `replacing`
+CACHED = r"[0-9a-f]{2}/[0-9a-f]{30}"  # how the path of a file in DVC's cache ends, wherever that cache is
 
 
 def cache_folder() -> Path:
@@ -77,11 +86,52 @@ def times(run: str) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a temporary path, which takes the place of `path` once the block has ended well."""
+    """Gives a temporary file, which takes the place and the rights of `path` once the block has ended well.
+
+    It never writes through a link. To keep a link that the user made, give `behind_link(path)`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    prefix = f".{path.name[:50]}."  # a long name leaves no room for more
+    with suppress(OSError):
+        for other in path.parent.iterdir():
+            if other.name.startswith(prefix) and is_abandoned(other):
+                other.unlink()
+    earlier = path.stat() if path.exists() and not path.is_symlink() else None
+    partial = path.with_name(f"{prefix}{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
+        partial.touch(0o600 if earlier else 0o666, exist_ok=False)
         yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())  # a full disk may show only now
+        if earlier:
+            _give_rights(partial, earlier)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _give_rights(path: Path, earlier: os.stat_result) -> None:
+    for owner, group in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
+        with suppress(OSError, AttributeError):  # only root may give a file away, and Windows has no such call
+            os.chown(path, owner, group)
+    withheld = 0 if path.stat().st_gid == earlier.st_gid else stat.S_IRWXG  # another group gains nothing
+    with suppress(OSError):  # some file systems have no modes
+        path.chmod(stat.S_IMODE(earlier.st_mode) & ~withheld)
+
+
+def is_abandoned(path: Path) -> bool:
+    """Whether this is a temporary file of `replacing` whose process was killed."""
+    if not (match := re.fullmatch(PARTIAL, path.name)):
+        return False
+    import psutil  # as above, the MLflow model does not require it
+
+    try:  # a later process may have got the same number
+        return psutil.Process(int(match["process"])).create_time() > path.stat().st_mtime + 2
+    except (psutil.Error, OSError) as error:
+        return isinstance(error, psutil.NoSuchProcess)
+
+
+def behind_link(path: Path) -> Path:
+    """The file that a write to `path` should change. A link into DVC's cache stands for a copy, so it is replaced."""
+    real = Path(os.path.realpath(path))
+    return path if re.fullmatch(CACHED, f"{real.parent.name}/{real.name}") else real

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +17,18 @@ from steadfit.data.store import Batch
 from steadfit.data.tables.text import category_key
 from steadfit.deploy.card import model_card
 from steadfit.deploy.graph import build_graph
+from steadfit.deploy.outputs import Outputs
 from steadfit.errors import UserError
-from steadfit.paths import replacing
 from steadfit.schema.inputs import CategoryColumn
 
 TOLERANCE = 1e-4
 GRAPH = "model.onnx"
+FILES = (GRAPH, "classes.json", "model-card.md")  # the graph is first, since it vouches for the others
 HASHES = "steadfit_sha256"  # in the graph's metadata: the hash of each file, and of the graph without this entry
 
 
 def export(run: str, out: Path) -> None:
+    outputs = Outputs(*(out / name for name in FILES))
     predictor = Predictor(bundle := find_bundle(run))
     model = build_graph(predictor)
     classes = json.dumps(predictor.manifest.classes, ensure_ascii=False)
@@ -42,12 +43,11 @@ def export(run: str, out: Path) -> None:
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     hashes = {name: _sha256(content) for name, content in (files | {GRAPH: graph}).items()}
     model.metadata_props.add(key=HASHES, value=json.dumps(hashes))
-    _write(out, {GRAPH: model.SerializeToString()} | files)
+    _write(out, outputs, {GRAPH: model.SerializeToString()} | files)
     print(f"Wrote {out / GRAPH} and its card. ONNX Runtime agrees with steadfit to within {difference:.1g}.")
 
 
-def _write(out: Path, files: dict[str, bytes]) -> None:
-    """No file takes its place until all are written. The first is the last to do so."""
+def _write(out: Path, outputs: Outputs, files: dict[str, bytes]) -> None:
     unchanged = _unchanged_files(out)
     for name, content in files.items():
         if (path := out / name).exists() and name not in unchanged and path.read_bytes() != content:
@@ -55,9 +55,9 @@ def _write(out: Path, files: dict[str, bytes]) -> None:
                 f"{path} exists, and steadfit cannot tell that it is an unchanged earlier export. "
                 "Nothing was written. Move it away, or choose another folder with --out."
             )
-    with ExitStack() as stack:
-        for name, content in files.items():
-            stack.enter_context(replacing(out / name)).write_bytes(content)
+    with outputs.writing() as partials:
+        for name, partial in zip(FILES, partials, strict=True):
+            partial.write_bytes(files[name])
 
 
 def _unchanged_files(out: Path) -> set[str]:

@@ -1,12 +1,47 @@
 """Writes the files that a user asks for with --out. Only an unchanged earlier output is ever replaced."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
+from steadfit import paths
 from steadfit.errors import UserError
 from steadfit.hashes import files_hash
-from steadfit.paths import cache_folder, replacing
+from steadfit.schema.dataset import SourceSettings
+
+
+class Outputs:
+    """The files of one command. Make it as the command starts, so that it notices whoever writes them meanwhile."""
+
+    def __init__(self, *files: Path) -> None:
+        self.files = files
+        self.targets = [paths.behind_link(file) for file in files]
+        self.states = list(map(_state, files))
+        for source in _sources():
+            if any(target.is_relative_to(source.resolve()) for target in self.targets):
+                raise UserError(f"--out would write into {source}, which holds your data. Choose a place outside it.")
+
+    @contextmanager
+    def writing(self) -> Iterator[list[Path]]:
+        """Gives a temporary path for each file. Once all are written, they take their places in order."""
+        with ExitStack() as lock, ExitStack() as stack:
+            partials = [stack.enter_context(paths.replacing(target)) for target in self.targets[::-1]][::-1]
+            yield partials
+            with suppress(OSError):  # with a read-only cache, the files just cannot be replaced later
+                for receipt in map(_receipt, partials):
+                    receipt.parent.mkdir(parents=True, exist_ok=True)
+                    receipt.touch()
+                lock.enter_context(FileLock(paths.cache_folder() / "outputs.lock"))
+            for file, state in zip(self.files, self.states, strict=True):
+                if _state(file) != state:
+                    raise UserError(
+                        f"{file} was written or edited while this command ran, and stays as it is. "
+                        "Nothing was written. Choose another name with --out."
+                    )
+            for target in self.targets[1:]:  # so that even a kill leaves no old file beside a new one
+                target.unlink(missing_ok=True)
 
 
 def check_replaceable(out: Path, inputs: list[Path]) -> None:
@@ -23,15 +58,26 @@ def check_replaceable(out: Path, inputs: list[Path]) -> None:
 
 @contextmanager
 def remembered(out: Path) -> Iterator[Path]:
-    """As `replacing`, and a later command may replace the file in its turn."""
-    with replacing(out) as partial:
+    """`Outputs.writing`, for one file."""
+    with Outputs(out).writing() as (partial,):
         yield partial
-    with suppress(OSError):  # with a read-only cache, the file just cannot be replaced later
-        receipt = _receipt(out)
-        receipt.parent.mkdir(parents=True, exist_ok=True)
-        receipt.touch()
+
+
+def _state(file: Path) -> tuple[int, int, int] | None:
+    try:
+        found = file.stat()
+    except FileNotFoundError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _sources() -> Iterator[Path]:
+    """Those of the project in the current folder, if there is one."""
+    for config in Path().glob(paths.source_config("*").as_posix()):
+        with suppress(UserError):
+            yield Path(SourceSettings.read(config).path)
 
 
 def _receipt(out: Path) -> Path:
     """An empty file in the user's cache, named after the content of `out`. It exists if steadfit wrote that."""
-    return cache_folder() / "predictions" / files_hash([out])
+    return paths.cache_folder() / "predictions" / files_hash([out])

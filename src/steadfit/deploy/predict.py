@@ -12,7 +12,7 @@ from steadfit.bundle.manifest import find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Batch
 from steadfit.data.tables.text import canonical
-from steadfit.deploy.outputs import check_replaceable, remembered
+from steadfit.deploy.outputs import Outputs, check_replaceable
 from steadfit.deploy.reading import (
     BadRow,
     NamedImage,
@@ -63,9 +63,10 @@ def predict(
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise UserError(f"--min-confidence is a probability from 0 to 1, not {min_confidence:g}. For 90%, write 0.9.")
     _check_paths(paths, out)
-    predictor = Predictor(find_bundle(run), examples=rough_count(paths))
+    outputs = Outputs(*[out] if out else [])
     if out:
         check_replaceable(out, paths)
+    predictor = Predictor(find_bundle(run), examples=rough_count(paths))
     classes, spec = predictor.manifest.classes, predictor.manifest.inputs[0]
     if isinstance(spec, ImageInput):
         carried, predictions = _predict_images(predictor, paths, spec, keep or [], sheet, encoding)
@@ -79,8 +80,7 @@ def predict(
         say(_readable(predictions, classes, carried, min_confidence))
         _print_counts(predictions, min_confidence, sys.stderr)
         return
-    check_replaceable(out, paths)  # it may have been edited in the meantime
-    with remembered(out) as partial, prediction_writer(partial, classes, [], carried, ["unfamiliar"]) as write:
+    with outputs.writing() as (partial,), prediction_writer(partial, classes, [], carried, ["unfamiliar"]) as write:
         for own in predictions:
             example, cells, row, top, unfamiliar = own
             write(example, [], cells, row, top, FLAGS[unfamiliar], answered=own.reaches(min_confidence))

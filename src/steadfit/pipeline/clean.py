@@ -1,4 +1,4 @@
-"""`steadfit clean`: deletes what removed runs and datasets left behind.
+"""`steadfit clean`: deletes what removed runs and datasets, and killed stages, left behind.
 
 An output goes only if `dvc.lock` records that a stage wrote it, and its hash shows that it is unchanged since. So a
 copy of a model, an edited report and any other file of the user's stay.
@@ -13,6 +13,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from steadfit import paths
+from steadfit.configure.datasets import OUTPUT_FOLDERS
 from steadfit.configure.params import read_params, read_yaml
 from steadfit.configure.stage import resolve
 from steadfit.errors import UserError
@@ -45,6 +46,8 @@ def clean(dry_run: bool = False) -> None:
     files = {*_outputs(datasets, runs), *_working_files(RUN_FILES, runs), *_working_files(DATASET_FILES, datasets)}
     pages = paths.DATASET_REPORTS.glob(f"*/{paths.PAGE}")
     files |= {page for page in pages if page.parent.name not in datasets and is_own_page(page)}
+    partials = (path for folder in OUTPUT_FOLDERS for path in folder.rglob(".*.partial"))
+    files |= set(filter(paths.is_abandoned, partials))
     sizes = {path: path.stat().st_size for path in sorted({*files, *_working_files(FEATURE_FILES, backbones)})}
     for path, size in sizes.items():
         print(f"{_size(size):>8}  {path.as_posix()}")

@@ -35,7 +35,8 @@ def running(stage: str, key: str | None) -> Iterator[None]:
         if changed := [name for name, check in watched.items() if check() != before[name]]:
             raise UserError(f"{changed[0]} changed while `{stage}` was running. Run `dvc repro` again.")
         if stage == "configure":
-            paths.SETTINGS_HASH.write_bytes(before[str(paths.PARAMS)].encode())
+            with paths.replacing(paths.SETTINGS_HASH) as file:
+                file.write_bytes(before[str(paths.PARAMS)].encode())
     except Exception as error:
         with suppress(OSError):
             if key and paths.PARAMS.exists():

@@ -3,11 +3,13 @@
 import re
 import subprocess
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
 from steadfit.errors import UserError, suggest
+from steadfit.paths import replacing
 from steadfit.scaffold.template import MAINTAINED, TEMPLATE, current_files, requirements
 
 
@@ -36,9 +38,9 @@ def init(
         from steadfit.scaffold.first_params import first_params  # the readers take a second to import
 
         files["params.yaml"] = first_params(folder, data, target, reading)
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+    with ExitStack() as stack:  # half a project would be in the way of the next try
+        for name, text in files.items():
+            stack.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8", newline="\n")
     if not (folder / ".git").exists() and subprocess.run(["git", "init", "-q"], cwd=folder, check=False).returncode:
         raise UserError(f"git could not set up {folder}. Run `git init` there.")
     print(f"Made a project in {folder}. Go there, look at params.yaml, and run: dvc repro")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from steadfit.errors import UserError
 from steadfit.installation import requirement
-from steadfit.paths import PIPELINE
+from steadfit.paths import PIPELINE, behind_link, replacing
 from steadfit.scaffold.merge import Conflict, merge
 from steadfit.scaffold.project_format import FORMAT, read_format
 from steadfit.scaffold.template import MAINTAINED, current_files, released_files, requirements
@@ -36,7 +36,8 @@ def upgrade() -> None:
             try:
                 _update(path, merge(name, base.get(name, ""), _read(path), new[name]))
             except Conflict as conflict:
-                Path(f"{name}.new").write_text(new[name], encoding="utf-8", newline="\n")
+                with replacing(Path(f"{name}.new")) as partial:
+                    partial.write_text(new[name], encoding="utf-8", newline="\n")
                 conflicts.append(f"{name} is unchanged, because {conflict}. The new version is {name}.new.")
     if conflicts:
         raise UserError("\n".join(["Not every file could be merged.", *conflicts, WAY_OUT]))
@@ -58,6 +59,6 @@ def _update(path: Path, text: str) -> None:
     """Writes the file if its text differs, with the line ends that it has."""
     if text != _read(path):
         newline = "\r\n" if path.exists() and b"\r\n" in path.read_bytes() else "\n"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8", errors="surrogateescape", newline=newline)
+        with replacing(behind_link(path)) as partial:
+            partial.write_text(text, encoding="utf-8", errors="surrogateescape", newline=newline)
         print(f"Updated {path.as_posix()}")

@@ -1,7 +1,6 @@
 """Checkpoints. They are not outputs of the stage, since DVC deletes those before a rerun."""
 
 import math
-import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,8 +60,6 @@ class Checkpoint:
         try:
             with replacing(self.path) as partial, partial.open("wb") as file:
                 torch.save(content, file)
-                file.flush()
-                os.fsync(file.fileno())
         except RuntimeError as error:  # how torch reports a full disk
             raise OSError(f"{self.path} could not be written. Is the disk full?") from error
         ended = time.monotonic()
