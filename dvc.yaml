@@ -1,9 +1,9 @@
 # The pipeline. It follows params.yaml by itself, so there is nothing to edit here.
 # Each stage depends on its own resolved settings and on the source that decides its result, and on nothing else.
-# DVC deletes a stage's outputs before it runs. So they are named file by file, or persist, and your own files are safe.
+# DVC deletes and caches an output as a whole, even a folder. So it caches only single files, and your own are safe.
 stages:
   configure:
-    meta: {project_format: 2}
+    meta: {project_format: 3}
     cmd: python src configure
     params:
       - params.yaml:
@@ -17,6 +17,7 @@ stages:
     outs:
       - build/config:
           persist: true
+          cache: false # git keeps these small files
 
   download:
     foreach: ${datasets}
@@ -58,6 +59,25 @@ stages:
         - data/processed/${key}/folds.npy
         - data/processed/${key}/examples.parquet
         - data/processed/${key}/cells.parquet
+
+  describe:
+    foreach: ${datasets}
+    do:
+      cmd: python src describe ${key}
+      deps:
+        - data/processed/${key}/dataset.json
+        - data/processed/${key}/audit.json
+        - data/processed/${key}/examples.parquet
+        - data/processed/${key}/cells.parquet
+        - src/steadfit/bundle/manifest.py
+        - src/steadfit/compare/describe.py
+        - src/steadfit/data/store.py
+        - src/steadfit/metrics.py
+        - src/steadfit/report
+        - src/steadfit/schema
+        - src/steadfit/statistics
+      outs:
+        - reports/datasets/${key}/index.html
 
   train:
     foreach: ${runs}
@@ -101,6 +121,7 @@ stages:
         - data/processed/${item.dataset}/audit.json
         - data/processed/${item.dataset}/examples.parquet
         - data/processed/${item.dataset}/cells.parquet
+        - reports/datasets/${item.dataset}/index.html # the run's page links to it
         - src/steadfit/bundle/familiar.py
         - src/steadfit/bundle/manifest.py
         - src/steadfit/bundle/predictor.py
@@ -155,6 +176,5 @@ stages:
     outs:
       - reports/index.html
       - reports/summary.md
-      - reports/comparison.json
-      - reports/datasets:
-          persist: true
+      - reports/comparison.json:
+          persist: true # which keeps DVC from taking the stage from its cache, so that it prints and logs the scores

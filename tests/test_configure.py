@@ -188,6 +188,20 @@ def test_a_users_file_with_the_name_of_an_output_is_not_overwritten(workspace, f
         configure()
 
 
+@pytest.mark.parametrize(
+    "file", ["reports/datasets/new/index.html", "reports/runs/new/predictions.csv", "build/config/runs/new.yaml"]
+)
+def test_a_new_name_takes_no_report_or_settings_of_the_users(workspace, file):
+    entry = {"dataset": "d", "recipe": "dense"}
+    write_params(workspace, {"d": IRIS}, {"a": entry})
+    configure()
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    Path(file).write_text("mine")
+    write_params(workspace, {"d": IRIS, "new": IRIS}, {"a": entry, "new": entry})
+    with pytest.raises(UserError, match=f"{file} is not steadfit's"):
+        configure()
+
+
 def test_only_the_settings_of_a_removed_run_are_deleted(workspace):
     entry = {"dataset": "d", "recipe": "dense"}
     write_params(workspace, {"d": IRIS}, {"a": entry, "b": entry})

@@ -45,7 +45,7 @@ def installed(folder, wheel_or_url):
 def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
     subprocess.run([*PIP, "wheel", *OFFLINE, "-w", tmp_path, ROOT], check=True)
     shell = installed(tmp_path, next(tmp_path.glob("steadfit-*.whl")))
-    assert list(tmp_path.glob("venv/**/steadfit/scaffold/format-1.zip"))  # `upgrade` needs it
+    assert len(list(tmp_path.glob("venv/lib/**/steadfit/scaffold/format-[12].zip"))) == 2  # `upgrade` needs them
     demo, churn, pets = projects = [tmp_path / name for name in ("demo", "churn", "pets")]
     for project in projects:
         project.mkdir()
@@ -89,6 +89,8 @@ def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
     assert "That agrees with the run's test accuracy" in shell.run("bash", "-ec", score)
     scored = json.loads((churn / "scored/metrics.json").read_bytes())
     assert (scored["examples"], scored["accuracy"]) == (40, pytest.approx(accuracy))
+
+    assert not re.search(r"\.csv|scored", shell.run("git", "add", "-A", "--dry-run"))
 
     for index in range(24):
         colours = np.random.default_rng(index).integers(0, 100, (4, 4, 3)) + [[0, 0, 150], [150, 0, 0]][index % 2]
@@ -150,6 +152,16 @@ def test_init_never_overwrites(tmp_path):
     with pytest.raises(UserError, match=r"already has params\.yaml"):
         init(tmp_path, None)
     assert contents(tmp_path) == {"params.yaml": b"mine"}
+
+
+def test_a_failed_init_leaves_nothing_in_the_way_of_the_next(tmp_path, monkeypatch):
+    write = Path.write_text
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(
+            Path, "write_text", lambda own, *a, **k: write(own / "x" if "params" in own.name else own, *a, **k)
+        )
+        init(tmp_path, None)
+    init(tmp_path, None)
 
 
 @pytest.mark.parametrize("name", ["reports/index.html", "models/mine/model.json", "reports/runs/mine/metrics.json"])

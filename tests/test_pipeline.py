@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from projects import DIGITS, ONE_SPLIT, Project, contents, runs_named, write_params
+from projects import DIGITS, ONE_SPLIT, ROOT, Project, contents, runs_named, write_params
 
 pytestmark = pytest.mark.slow
 
@@ -35,11 +35,13 @@ def edited(project, datasets=DATASETS, runs=RUNS):
         yield
     finally:
         project.run("git", "checkout", "-q", ".")
+        project.run("git", "clean", "-qf", "build/config")
         project.run("dvc", "checkout", "-q")
 
 
 def test_the_first_run_does_everything_and_the_second_nothing(project):
-    stages = "compare configure download@digits evaluate@conv evaluate@wide preprocess@digits train@conv train@wide"
+    stages = "compare configure describe@digits download@digits evaluate@conv evaluate@wide preprocess@digits"
+    stages += " train@conv train@wide"
     assert project.first_stages == stages.split()
     assert "Report: reports/index.html" in project.first_output
     assert project.repro() == ([], [])
@@ -137,7 +139,7 @@ def test_changing_report_code_retrains_nothing(project):
     with edited(project):
         with (project.folder / "src/steadfit/report/templates/style.css").open("a") as file:
             file.write("h1 { color: papayawhip; }\n")
-        assert project.repro() == (["compare", "evaluate@conv", "evaluate@wide"], [])
+        assert project.repro() == (["compare", "describe@digits", "evaluate@conv", "evaluate@wide"], [])
         assert "papayawhip" in (project.folder / "reports/index.html").read_text(encoding="utf-8")
 
 
@@ -155,25 +157,33 @@ def test_changing_the_progress_bar_serving_or_tracking_retrains_nothing(project)
         assert not [stage for stage in json.loads(project.run("dvc", "status", "--json")) if "train" in stage]
 
 
-def test_a_rerun_deletes_none_of_the_users_files(project, monkeypatch):
-    folders = ("build/config/runs", "data/raw/digits", "data/processed/digits", "models/wide", "models/wide/onnx")
-    folders += ("build/resume/wide", "reports", "reports/runs/wide", "reports/datasets/digits", "reports/datasets/mine")
-    notes = [project.folder / folder / name for folder in folders for name in ("notes.txt", "mine.yaml")]
+def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tmp_path):
+    folders = ("build/config", "build/config/runs", "data/raw/digits", "data/processed/digits", "models/wide")
+    folders += ("models/wide/onnx", "build/resume/wide", "reports", "reports/runs/wide", "reports/datasets")
+    folders += ("reports/datasets/digits", "reports/datasets/mine")
+    names = [f"{folder}/{name}" for folder in folders for name in ("notes.txt", "mine.yaml", "NOTES")]
+    notes = [project.folder / name for name in (*names, "reports/datasets/mine/index.html")]
     for path in notes:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
-    with edited(project, runs={"wide": RUNS["wide"]}):
-        assert len(project.repro("--force")[0]) == 6
-        kept = [path.exists() for path in notes]
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", project.mlflow().tracking_uri)
-        logged = project.mlflow().list_artifacts(
-            runs_named(project.mlflow(), "wide")[0].info.run_id, "model/data/bundle"
-        )
-    kept += [path.exists() for path in notes[::2]]  # after `dvc checkout` too
+    write_params(project.folder, DATASETS, {"wide": RUNS["wide"]})
+    assert len(project.repro("--force")[0]) == 7
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", project.mlflow().tracking_uri)
+    logged = project.mlflow().list_artifacts(runs_named(project.mlflow(), "wide")[0].info.run_id, "model/data/bundle")
+    assert sorted(Path(file.path).name for file in logged) == ["model.json", "weights.safetensors"]
+
+    way_back = re.search(r"a commit \| `(.*?)`", (ROOT / "docs/housekeeping.md").read_text("utf-8"))[1]
+    project.run("sh", "-c", way_back.replace("COMMIT", "HEAD"))
+    assert b"mine" not in contents(project.folder / ".dvc/cache").values()
+    copy = Project(shutil.copytree(project.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("cache")))
+    (copy.folder / "reports/datasets/digits/index.html").unlink()
+    copy.run("dvc", "checkout", "--force", fails=True)  # as a pull does when the remote lacks a file
+    kept = [(own.folder / path.relative_to(project.folder)).exists() for own in (project, copy) for path in notes]
     for path in notes:
         path.unlink(missing_ok=True)
+    project.run("git", "checkout", "-q", ".")
     assert all(kept)
-    assert sorted(Path(file.path).name for file in logged) == ["model.json", "weights.safetensors"]
+    assert project.repro() == ([], [])
 
 
 def test_dvc_shows_metrics_and_plots(project):
@@ -190,6 +200,7 @@ def test_a_clone_pulls_the_same_reports_and_sync_rebuilds_mlflow(project, tmp_pa
     clone = Project(tmp_path / "clone")
     clone.run("dvc", "remote", "add", "--local", "-d", "shared", str(tmp_path / "remote"))
     clone.run("dvc", "pull")
+    assert contents(clone.folder / "build/config") == contents(project.folder / "build/config")
     assert clone.repro() == ([], [])
     assert contents(clone.folder / "reports") == contents(project.folder / "reports")
 
@@ -247,7 +258,7 @@ def test_adding_a_photo_reruns_only_its_own_dataset(project, tmp_path):
         draw(tmp_path / "my photos/a/new.png", 99)
         source = contents(tmp_path)
         assert project.repro() == (
-            ["compare", "download@photos", "evaluate@mine", "preprocess@photos", "train@mine"],
+            ["compare", "describe@photos", "download@photos", "evaluate@mine", "preprocess@photos", "train@mine"],
             [],
         )
         assert contents(tmp_path) == source

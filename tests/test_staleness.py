@@ -176,5 +176,7 @@ def test_an_edit_just_as_a_stage_ends_is_caught_up_with(tmp_path):
     assert project.repro("preprocess") == ([], [])
 
 
-def test_the_tutorials_photos_stay_out_of_git():
-    assert Project(ROOT).run("git", "check-ignore", "--no-index", "photos/cat/1.jpg")
+def test_a_datasets_page_depends_on_the_source_that_draws_it():
+    from test_dependencies import test_a_stage_depends_on_all_the_source_that_decides_its_result as check
+
+    check("describe", "compare.describe")

@@ -19,7 +19,7 @@ from steadfit.tracking.aside import mlflow_aside
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 # Every command but these needs the project's dvc.yaml and conf/ to be of this release.
 WITHOUT_PIPELINE = ("init", "upgrade", "predict", "score", "export", "serve", "sync", "ui")
-STAGES = ("configure", "download", "preprocess", "train", "evaluate", "compare")
+STAGES = ("configure", "download", "preprocess", "describe", "train", "evaluate", "compare")
 RECORDED = ("train", "evaluate", "compare")  # in MLflow
 WARN_IF_OLDER = "pipeline.staleness:warn_if_older"
 RUN = "the name of a run in models/, or the path of such a folder"
@@ -137,6 +137,7 @@ def _parser() -> argparse.ArgumentParser:
     command("configure", "stage: resolve params.yaml", "configure.stage:configure")
     command("download", "stage: fetch or list the files", "data.download:download").add_argument("dataset")
     command("preprocess", "stage: decode, audit and split", "data.preprocess:preprocess").add_argument("dataset")
+    command("describe", "stage: write the dataset's page", "compare.describe:describe").add_argument("dataset")
     command("train", "stage: fit each seed", "train.stage:train").add_argument("run")
     command("evaluate", "stage: score", "evaluate.stage:evaluate", "tracking.sync:log_evaluation").add_argument("run")
     command("compare", "stage: rank the runs", "compare.stage:compare", "tracking.sync:log_comparison")

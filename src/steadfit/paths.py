@@ -7,6 +7,8 @@ import os
 import re
 import secrets
 import stat
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -135,3 +137,22 @@ def behind_link(path: Path) -> Path:
     """The file that a write to `path` should change. A link into DVC's cache stands for a copy, so it is replaced."""
     real = Path(os.path.realpath(path))
     return path if re.fullmatch(CACHED, f"{real.parent.name}/{real.name}") else real
+
+
+def keep_out_of_git(path: Path, project: Path) -> None:
+    """Adds `path` to the project's `.gitignore`, unless it lies elsewhere or a line there decides on it already."""
+    real, root = Path(os.path.realpath(path)), project.resolve()
+    if root not in real.parents:
+        return
+    name = real.relative_to(root).as_posix()
+    # With -v, a line that starts with ! counts as a match too. A colleague does not have this user's own excludes.
+    asked = ["git", "-c", "core.excludesFile=", "check-ignore", "--no-index", "-v", f"./{name}"]
+    if subprocess.run(asked, cwd=root, capture_output=True, check=False).returncode != 1:  # 128 is for no repository
+        return
+    line = re.sub(r"[\r\n]", "?", re.sub(r"[\\*?[]| $", r"\\\g<0>", name))
+    file = behind_link(root / ".gitignore")
+    text = file.read_bytes() if file.exists() else b""
+    end = b"\r\n" if b"\r\n" in text else b"\n"
+    with replacing(file) as partial:
+        partial.write_bytes(text + end * (text[-1:] not in b"\n") + os.fsencode(f"/{line}") + end)
+    print(f"Added {name} to .gitignore", file=sys.stderr)

@@ -8,7 +8,7 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 from steadfit import paths
-from steadfit.configure.datasets import known_shape, resolve_dataset
+from steadfit.configure.datasets import known_shape, resolve_dataset, resolve_source
 from steadfit.configure.params import read_params
 from steadfit.configure.runs import resolve_run
 from steadfit.configure.search import resolve_search
@@ -19,15 +19,29 @@ from steadfit.schema.compare import CompareSettings, DatasetRuns
 from steadfit.schema.run import RunSettings
 
 DATA_FILES = ("x.npy", "y.npy", "folds.npy", "examples.parquet", "cells.parquet")
+REPORT_FILES = (paths.PAGE, paths.PREDICTIONS, paths.IMPORTANCE, paths.SUSPECTS, paths.CURVES, paths.PREDICTED)
+OWN_JSON = rb'{\s+"(format": \d|model_hash":)'
 
 
 def configure() -> None:
+    ignore_sources()  # first, since the user may commit after a mistake in any other setting
     files = resolve()
     for path in set(paths.CONFIG.glob("*/*.yaml")) - set(files):
-        if path.read_bytes().startswith(GENERATED.format(path.name).encode()):  # of a run or dataset that was removed
+        if _is_generated(path):  # of a run or dataset that was removed
             path.unlink()
     for path, settings in files.items():
         settings.write(path)
+
+
+def ignore_sources() -> list[Path]:
+    """Keeps the user's own data out of git, and gives its paths."""
+    sources = []
+    for entry in read_params()[0].values():
+        with suppress(UserError):  # `resolve` says what is wrong
+            if not (source := resolve_source(entry)).public:
+                sources.append(Path(source.path))
+                paths.keep_out_of_git(sources[-1], Path())
+    return sources
 
 
 def resolve() -> dict[Path, Config]:
@@ -42,6 +56,8 @@ def resolve() -> dict[Path, Config]:
         if shapes[name] == (1,) or (dataset.source.kind == "npz" and _holds_rows(Path(dataset.source.path))):
             tables.append(name)
         if not paths.dataset_config(name).exists():
+            if (page := paths.DATASET_REPORTS / name / paths.PAGE).exists() and not _is_page_of(name, page):
+                raise _foreign(page)
             _refuse_foreign_outputs(paths.RAW / name, paths.LISTING)
             _refuse_foreign_outputs(paths.PROCESSED / name, "dataset.json", "audit.json", paths.ORIGIN, *DATA_FILES)
         files[paths.source_config(name)] = dataset.source
@@ -60,10 +76,25 @@ def resolve() -> dict[Path, Config]:
                 resolve_search(entry, runs[name])
         if not paths.run_config(name).exists():
             _refuse_foreign_outputs(paths.MODELS / name, "model.json", "weights.safetensors")
+            _refuse_foreign_outputs(paths.RUN_REPORTS / name, paths.SEEDS, *REPORT_FILES)
         files[paths.run_config(name)] = runs[name]
 
     datasets = [_dataset_runs(dataset, metric, runs, baselines) for dataset, metric in metrics.items()]
-    return files | {paths.COMPARE_CONFIG: CompareSettings(datasets=datasets)}
+    files[paths.COMPARE_CONFIG] = CompareSettings(datasets=datasets)
+    if paths.COMPARE_CONFIG.exists() and _is_generated(paths.COMPARE_CONFIG):  # release 0.1.0 marked no file
+        for path in files:
+            if path.exists() and path.stat().st_size and not _is_generated(path):
+                raise _foreign(path)
+    return files
+
+
+def _is_generated(path: Path) -> bool:
+    """A copy under another name is the user's."""
+    return GENERATED.format(path.name).encode() in path.read_bytes()
+
+
+def _is_page_of(dataset: str, path: Path) -> bool:
+    return f"<title>{dataset} · steadfit</title>".encode() in path.read_bytes()
 
 
 def _holds_rows(npz: Path) -> bool:
@@ -79,10 +110,12 @@ def _holds_rows(npz: Path) -> bool:
 def _refuse_foreign_outputs(folder: Path, description: str, *others: str) -> None:
     """A new dataset or run may get a folder in which the user already has files with the names of its outputs."""
     taken = [path for name in (description, *others) if (path := folder / name).exists()]
-    if taken and not (taken[0].name == description and re.match(rb'{\s+"format": \d', taken[0].read_bytes())):
-        raise UserError(
-            f"{taken[0]} is not steadfit's, and the pipeline would overwrite it. Move it, or use another name."
-        )
+    if taken and not (taken[0].name == description and re.match(OWN_JSON, taken[0].read_bytes())):
+        raise _foreign(taken[0])
+
+
+def _foreign(path: Path) -> UserError:
+    return UserError(f"{path} is not steadfit's, and the pipeline would overwrite it. Move it, or use another name.")
 
 
 def _dataset_runs(dataset: str, metric: Any, runs: dict[str, RunSettings], baselines: dict[str, Any]) -> DatasetRuns:

@@ -40,6 +40,9 @@ class Outputs:
                         f"{file} was written or edited while this command ran, and stays as it is. "
                         "Nothing was written. Choose another name with --out."
                     )
+            for target in self.targets:
+                for project in filter(_is_project, target.parents):
+                    paths.keep_out_of_git(target, project)
             for target in self.targets[1:]:  # so that even a kill leaves no old file beside a new one
                 target.unlink(missing_ok=True)
 
@@ -69,6 +72,10 @@ def _state(file: Path) -> tuple[int, int, int] | None:
     except FileNotFoundError:
         return None
     return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _is_project(folder: Path) -> bool:
+    return (folder / paths.PIPELINE).exists() and (folder / paths.CONF / "run.yaml").exists()
 
 
 def _sources() -> Iterator[Path]:

@@ -33,7 +33,7 @@ RUN_FILES = (
     rf"tune/{NAME}-[0-9a-f]{{12}}\.log(\.opening)?",
     rf"failures/(train|evaluate)@{NAME}\.txt",
 )
-DATASET_FILES = (rf"(sources|test-sets)/{NAME}", rf"failures/(download|preprocess)@{NAME}\.txt")
+DATASET_FILES = (rf"(sources|test-sets)/{NAME}", rf"failures/(download|preprocess|describe)@{NAME}\.txt")
 FEATURE_FILES = (r"features/(?P<name>.+)-[0-9a-f]{32}\.sqlite",)
 
 

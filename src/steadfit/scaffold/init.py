@@ -9,7 +9,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from steadfit.errors import UserError, suggest
-from steadfit.paths import replacing
+from steadfit.paths import keep_out_of_git, replacing
 from steadfit.scaffold.template import MAINTAINED, TEMPLATE, current_files, requirements
 
 
@@ -43,6 +43,8 @@ def init(
             stack.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8", newline="\n")
     if not (folder / ".git").exists() and subprocess.run(["git", "init", "-q"], cwd=folder, check=False).returncode:
         raise UserError(f"git could not set up {folder}. Run `git init` there.")
+    if data is not None:
+        keep_out_of_git(data.expanduser(), folder)
     print(f"Made a project in {folder}. Go there, look at params.yaml, and run: dvc repro")
 
 
