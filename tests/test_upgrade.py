@@ -1,7 +1,9 @@
-"""What users made with 0.1.0: their projects, their saved models and their MLflow runs."""
+"""What users made with earlier releases: their projects, their saved models and their MLflow runs."""
 
 import base64
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,7 +30,7 @@ from steadfit.scaffold.project_format import FORMAT, read_format, require_curren
 from steadfit.scaffold.template import MAINTAINED, current_files, released_files
 from steadfit.scaffold.upgrade import upgrade
 
-RELEASE = "3c08e6e"
+RELEASES = {1: "3c08e6e", 2: "3481343"}  # by project format
 SAVED = ROOT / "tests/fixtures/format-1"
 STOPPED = "error: This project was made by an earlier steadfit. Run `steadfit upgrade` here first.\n"
 OWN_STAGE = """
@@ -42,21 +44,21 @@ OWN_STAGE = """
 """
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    """The source of 0.1.0."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+def unpacked(project_format, folder):
+    """The source of a release."""
+    archive = subprocess.run(["git", "archive", RELEASES[project_format]], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this copy of the repository lacks commit {RELEASE}")
-    subprocess.run(["tar", "-x"], cwd=(folder := tmp_path_factory.mktemp("release")), input=archive.stdout, check=True)
+        pytest.skip(f"this copy of the repository lacks commit {RELEASES[project_format]}")
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     return folder / "src"
 
 
 @pytest.fixture
-def old_project(tmp_path, monkeypatch):
-    """The current folder, with the files of a 0.1.0 project."""
+def old_project(request, tmp_path, monkeypatch):
+    """The current folder, with the files of a 0.1.0 project, or of the format that the test names."""
     own = {"params.yaml": "# mine\n", "networks/example.py": "# mine\n", "conf/recipe/mine.yaml": "epochs: 3\n"}
-    for name, text in (released_files(1) | own | {"requirements.txt": "# steadfit 0.1.0\nsteadfit==0.1.0\n"}).items():
+    own["requirements.txt"] = "# steadfit 0.1.0\nsteadfit==0.1.0\n"
+    for name, text in (released_files(getattr(request, "param", 1)) | own).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
@@ -80,13 +82,17 @@ def edit(path, old, new):
 
 
 @pytest.mark.slow
-def test_the_merge_base_is_what_the_release_wrote(release, tmp_path):
+@pytest.mark.parametrize("project_format", range(1, FORMAT))
+def test_the_merge_base_is_what_the_release_wrote(project_format, tmp_path, tmp_path_factory):
+    release = unpacked(project_format, tmp_path_factory.mktemp("release"))
     Project(tmp_path).run(sys.executable, release, "init", ".")
     written = {name: data.decode() for name, data in contents(tmp_path).items()}
     others = (".git/", "networks/", "params.yaml", "requirements.txt")
-    assert released_files(1) == {name: text for name, text in written.items() if not name.startswith(others)}
+    maintained = {name: text for name, text in written.items() if not name.startswith(others)}
+    assert released_files(project_format) == maintained
 
 
+@pytest.mark.parametrize("old_project", RELEASES, indirect=True)
 def test_an_unedited_project_becomes_a_new_one_and_keeps_the_users_files(old_project, tmp_path_factory):
     before = contents(old_project)
     upgrade()
@@ -200,6 +206,48 @@ def test_only_steadfits_line_of_the_requirements_changes(old_project):
     assert Path("requirements.txt").read_text() == lines.format(version("steadfit"), requirement("tune,export"))
 
 
+def test_a_failed_write_empties_no_file_and_the_next_upgrade_ends_the_work(old_project, monkeypatch):
+    def disk_full(path, *arguments, **options):
+        path.write_bytes(b"")
+        raise OSError("No space left on device")
+
+    before = contents(old_project)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(Path, "write_text", disk_full)
+        upgrade()
+    assert contents(old_project) == before
+    (link := Path("requirements.txt")).rename(real := Path("shared.txt")).chmod(0o600)
+    link.symlink_to(real)
+    upgrade()
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600 and requirement() in real.read_text()
+
+
+@pytest.mark.parametrize("old_project", [2], indirect=True)
+def test_a_project_of_format_2_keeps_its_edits_and_notes_and_stops_committing_data(old_project, capsys):
+    from dvc.repo import Repo
+
+    Path("dvc.yaml").write_text(Path("dvc.yaml").read_text() + OWN_STAGE)
+    Path(".gitignore").write_text(Path(".gitignore").read_text() + "/mine/\n")
+    datasets = {name: {"source": f"{name}.txt", "target": "y"} for name in ("old", "new")}
+    write_params(old_project, datasets, {"a": {"dataset": "old", "recipe": "dense"}})
+    Path("old.txt").touch()
+    project = Project.in_git(old_project)
+    for name in ("new.txt", "reports/datasets/old/index.html", "reports/datasets/NOTES"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+        os.utime(name, (0, 0))
+    with Repo() as repo:  # as DVC notes each output that it has written
+        repo.state.save_link(str(old_project / "reports/datasets"), repo.fs)
+
+    upgrade()
+    assert re.findall(r"git rm -r --cached (.*)", capsys.readouterr().out) == ["old.txt"]
+    assert project.run("git", "check-ignore", "new.txt", "mine/a").split() == ["new.txt", "mine/a"]
+    assert Path("dvc.yaml").read_text() == current_files("dvc.yaml")["dvc.yaml"] + OWN_STAGE
+    with Repo() as repo:
+        repo.checkout(force=True, allow_missing=True)
+    assert Path("reports/datasets/NOTES").exists()
+
+
 def test_a_checkout_is_left_to_git(old_project):
     edit("dvc.yaml", "cmd: steadfit ", "cmd: python src ")
     before = contents(old_project)
@@ -255,7 +303,8 @@ def mlflow_records(client):
 
 
 @pytest.mark.slow
-def test_a_project_made_and_trained_by_the_release_upgrades(release, tmp_path):
+def test_a_project_made_and_trained_by_the_release_upgrades(tmp_path, tmp_path_factory):
+    release = unpacked(1, tmp_path_factory.mktemp("release"))
     (folder := tmp_path / "project").mkdir()
     (old_bin := tmp_path / "bin").mkdir()
     (old_bin / "steadfit").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{release}" "$@"\n')
@@ -288,6 +337,7 @@ def test_a_project_made_and_trained_by_the_release_upgrades(release, tmp_path):
     assert ran == [
         "compare",
         "configure",
+        "describe@iris",
         "download@iris",
         "evaluate@dense",
         "preprocess@iris",

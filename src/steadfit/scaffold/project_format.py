@@ -5,7 +5,7 @@ from ruamel.yaml import YAML, YAMLError
 from steadfit.errors import UserError
 from steadfit.paths import PIPELINE
 
-FORMAT = 2
+FORMAT = 3
 
 
 def read_format() -> int | None:

@@ -1,12 +1,16 @@
 """`steadfit upgrade`: brings the project in the current folder up to this release, and keeps the user's edits."""
 
 import re
+import subprocess
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from shlex import quote
 
+from steadfit.configure.stage import ignore_sources
 from steadfit.errors import UserError
 from steadfit.installation import requirement
-from steadfit.paths import PIPELINE, behind_link, replacing
+from steadfit.paths import DATASET_REPORTS, PAGE, PIPELINE, behind_link, replacing
 from steadfit.scaffold.merge import Conflict, merge
 from steadfit.scaffold.project_format import FORMAT, read_format
 from steadfit.scaffold.template import MAINTAINED, current_files, released_files, requirements
@@ -18,6 +22,10 @@ WAY_OUT = "Copy your edits into each .new file, and move it over your own. Then 
 def upgrade() -> None:
     if (found := read_format()) is None:
         raise UserError(f"There is no steadfit project here. Run this in the folder that has its {PIPELINE}.")
+    # Format 2 had this whole folder as an output. `dvc checkout` deletes a former output unless its times have changed.
+    for page in DATASET_REPORTS.glob(f"*/{PAGE}"):
+        with suppress(OSError):
+            page.touch()
     if "cmd: python src " in _read(PIPELINE):
         if found < FORMAT:
             raise UserError(f"This is a checkout of steadfit, so git updates {PIPELINE} and conf/. Run `git pull`.")
@@ -39,9 +47,17 @@ def upgrade() -> None:
                 with replacing(Path(f"{name}.new")) as partial:
                     partial.write_text(new[name], encoding="utf-8", newline="\n")
                 conflicts.append(f"{name} is unchanged, because {conflict}. The new version is {name}.new.")
+    with suppress(UserError):  # `dvc repro` says what is wrong with params.yaml
+        for source in filter(_is_in_git, ignore_sources()):
+            print(f"Git holds your data. To leave it out of later commits: git rm -r --cached {quote(str(source))}")
     if conflicts:
         raise UserError("\n".join(["Not every file could be merged.", *conflicts, WAY_OUT]))
     print(f"The project is up to date with steadfit {version('steadfit')}. Next, run: dvc repro")
+
+
+def _is_in_git(path: Path) -> bool:
+    listed = subprocess.run(["git", "--literal-pathspecs", "ls-files", "--", path], capture_output=True, check=False)
+    return bool(listed.stdout)
 
 
 def _pinned(text: str) -> str:
