@@ -1,9 +1,9 @@
 # The pipeline. It follows params.yaml by itself, so there is nothing to edit here.
 # Each stage depends on its own resolved settings and on the source that decides its result, and on nothing else.
-# DVC deletes a stage's outputs before it runs. So they are named file by file, or persist, and your own files are safe.
+# DVC deletes and caches an output as a whole, even a folder. So it caches only single files, and your own are safe.
 stages:
   configure:
-    meta: {project_format: 2}
+    meta: {project_format: 3}
     cmd: python src configure
     params:
       - params.yaml:
@@ -17,6 +17,7 @@ stages:
     outs:
       - build/config:
           persist: true
+          cache: false # git keeps these small files
 
   download:
     foreach: ${datasets}
@@ -42,13 +43,13 @@ stages:
         - build/config/datasets/${key}.yaml
         - data/raw/${key}/files.json
         - ${item.source}
+        - src/steadfit/bundle/manifest.py
         - src/steadfit/clutter.py
         - src/steadfit/data
         - src/steadfit/metrics.py
-        - src/steadfit/schema/base.py
-        - src/steadfit/schema/dataset.py
-        - src/steadfit/schema/inputs.py
-        - src/steadfit/schema/processed.py
+        - src/steadfit/report
+        - src/steadfit/schema
+        - src/steadfit/statistics
       outs:
         - data/processed/${key}/dataset.json
         - data/processed/${key}/audit.json
@@ -58,6 +59,7 @@ stages:
         - data/processed/${key}/folds.npy
         - data/processed/${key}/examples.parquet
         - data/processed/${key}/cells.parquet
+        - reports/datasets/${key}/index.html
 
   train:
     foreach: ${runs}
@@ -155,6 +157,5 @@ stages:
     outs:
       - reports/index.html
       - reports/summary.md
-      - reports/comparison.json
-      - reports/datasets:
-          persist: true
+      - reports/comparison.json:
+          persist: true # which keeps DVC from taking the stage from its cache, so that it prints and logs the scores

@@ -92,14 +92,13 @@ def coverage(world: World, trials: int) -> float:
 
 
 def ranked(measure: str, examples: int, skill: float, random: np.random.Generator) -> tuple[TestSet, list]:
-    """Two equally good runs of three seeds, where a fifth of the examples are positive. A `skill` of 0 is chance."""
+    """The log-probabilities of two equal runs of three seeds. A fifth are positives, and a `skill` of 0 is chance."""
     labels, common = (random.random(examples) < 0.2).astype(int), random.normal(size=examples)
     test_set, runs = TestSet(measure, labels), []
     for _ in range(2):
         noise = 0.8 * common + 0.55 * random.normal(size=examples) + 0.24 * random.normal(size=(3, examples))
         log_odds = np.log(0.25) + max(skill, 0.1) * (skill * (labels - 0.5) + noise)
-        logs = np.stack([log_expit(-log_odds), log_expit(log_odds)], axis=2)
-        runs.append(test_set.score(logs.argmax(2), logs))
+        runs.append(np.stack([log_expit(-log_odds), log_expit(log_odds)], axis=2))
     return test_set, runs
 
 
@@ -108,9 +107,11 @@ def goal_rates(measure: str, examples: int, trials: int) -> tuple[float, float]:
     random, false, missed = np.random.default_rng(0), 0, 0
     for _ in range(trials):
         test_set, runs = ranked(measure, examples, 2, random)
-        false += PairwiseTests(test_set, dict(zip("ab", runs, strict=True))).verdict("a", "b") != "unclear"
-        test_set, runs = ranked(measure, examples, 0, random)
-        missed += not is_at_chance(test_set, runs[0], SimpleNamespace(counts={"train": [800, 200]}))
+        scored = {run: test_set.score(logs.argmax(2), logs) for run, logs in zip("ab", runs, strict=True)}
+        false += PairwiseTests(test_set, scored).verdict("a", "b") != "unclear"
+        test_set, (logs, _) = ranked(measure, examples, 0, random)
+        info = SimpleNamespace(counts={"train": [800, 200]})
+        missed += not is_at_chance(test_set, test_set.score(logs.argmax(2), logs), info, logs)
     return false / trials, missed / trials
 
 

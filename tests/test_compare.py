@@ -13,6 +13,7 @@ from steadfit.compare.stage import compare
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
+from steadfit.report.dataset_page import write_dataset_page
 from steadfit.schema.processed import Finding
 
 LEAK = Finding(kind="leak", level="warning", message=f"{HOSTILE} leaks.", fix="ignore: [a`b]", beside_scores=True)
@@ -42,6 +43,8 @@ def project(evaluated, tmp_path, monkeypatch):
 def comparison(runs, **options):
     make_comparison(data=runs, **options)
     compare()
+    for dataset in ("data", *options.keys() - {"baselines", "metric"}):
+        write_dataset_page(dataset)
     return json.loads(Path("reports/comparison.json").read_bytes())["data"]
 
 

@@ -16,6 +16,7 @@ STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
         ("configure", "configure.stage"),
         ("download", "data.download"),
         ("preprocess", "data.preprocess"),
+        ("preprocess", "report.dataset_page"),
         ("train", "train.stage"),
         ("evaluate", "evaluate.stage"),
         ("compare", "compare.stage"),

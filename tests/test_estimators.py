@@ -315,7 +315,8 @@ def test_tune_prints_an_entry_for_trees_that_reproduces_its_best(tracked, capsys
     tune("a", 3)
     output = capsys.readouterr().out
     scores = [
-        float(score) for score in re.findall(r"^Trial \d: model.leaves .*validation (\S+)$", output, re.MULTILINE)
+        float(score)
+        for score in re.findall(r"^Trial \d: model.leaves .*validation log loss (\S+)$", output, re.MULTILINE)
     ]
     assert len(set(scores)) == 3
     prepare({"d": IRIS | {"metric": "log_loss"}}, {"a": entry} | YAML(typ="safe").load(output.split("`dvc repro`:")[1]))

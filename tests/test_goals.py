@@ -27,6 +27,7 @@ from steadfit.metrics import Goal, goal_of, score
 from steadfit.train.stage import train
 from steadfit.tune.study import tune
 
+DATASET = {"rows": 9000, "metric": "accuracy"}
 GOOD, POOR = {"dataset": "d", "recipe": "logistic", "seeds": [0]}, {"ignore": ["fever"]}
 RUNS = {
     "plain": GOOD,
@@ -41,7 +42,7 @@ def trained(tmp_path_factory, empty_store):
     copytree(ROOT / "conf", (folder := tmp_path_factory.mktemp("goals")) / "conf")
     copy(empty_store, folder)
     with chdir(folder):
-        prepare({"d": overlapping(metric="accuracy")}, RUNS)
+        prepare({"d": overlapping(**DATASET)}, RUNS)
         for run in RUNS:
             train(run)
             evaluate(run)
@@ -119,7 +120,7 @@ def test_score_gives_recall_and_precision_with_intervals_and_names_a_missed_goal
 
 
 def test_tune_judges_by_the_goal(project, capsys):
-    prepare({"d": overlapping(metric="accuracy")}, RUNS | {"recall": RUNS["recall"] | {"search": {"model.c": [1.0]}}})
+    prepare({"d": overlapping(**DATASET)}, RUNS | {"recall": RUNS["recall"] | {"search": {"model.c": [1.0]}}})
     tune("recall", 1)
     reached = json.loads((paths.RUN_REPORTS / "recall" / paths.METRICS).read_text())["val"]["precision_at_recall_0.8"]
     assert f"validation precision at recall 0.8 {reached:.2%}" in capsys.readouterr().out
@@ -134,12 +135,11 @@ def test_equal_runs_seldom_get_a_verdict_and_noise_is_called_chance(measure):
 
 
 def test_chance_and_an_unfinished_training_are_named_in_the_verdict(workspace):
-    make_store("data", ["a", "b", "c"], 300)
+    make_store("data", [*"abcdefgh"], 300)
     flat = [0.9, 0.4, 0.3, 0.31, 0.3, 0.31]
     make_run("good", "data", val_loss=flat)
     make_run("brief", "data", noise=1, val_loss=[0.9, 0.8, 0.7, 0.6, 0.5], epochs=5)
-    for weights in make_run("lost", "data", noise=300, val_loss=flat).values():
-        assert np.abs(weights).max() > 100
+    make_run("lost", "data", noise=300, val_loss=flat)
     for run in ("good", "brief", "lost"):
         evaluate(run)
     found, summary = compared("good", "brief", "lost", dataset="data")

@@ -23,6 +23,7 @@ from steadfit.bundle.served import Served
 from steadfit.compare.stage import compare
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
+from steadfit.report.dataset_page import write_dataset_page
 from steadfit.tracking import ui
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.tracking.pages import without_links
@@ -47,6 +48,7 @@ def trained(tmp_path_factory, empty_store):
         for run in RUNS:
             train(run)
             evaluate(run)
+        write_dataset_page("iris")
         compare()
         sync()
     return folder

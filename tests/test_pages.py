@@ -14,6 +14,7 @@ from playwright.sync_api import sync_playwright
 
 from steadfit.compare.stage import compare
 from steadfit.evaluate.stage import evaluate
+from steadfit.report.dataset_page import write_dataset_page
 from steadfit.schema.processed import Finding
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -59,6 +60,8 @@ def project(tmp_path_factory):
             for parent in (Path("models"), Path("reports/runs")):
                 shutil.copytree(parent / CROWD[0], parent / run)
         make_comparison(pair=["lone", "weighted"], photos=["photos-run"], hundred=CROWD, thousand=["thousand-run"])
+        for dataset in ("pair", "photos", "hundred", "thousand"):
+            write_dataset_page(dataset)
         compare()
     return folder
 

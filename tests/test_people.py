@@ -150,7 +150,7 @@ def test_the_graph_takes_every_spelling_and_the_card_lists_the_values_and_the_th
     folder, _, _ = clinic
     rows = pd.DataFrame({"plan": [*PLANS, *SPELLINGS, "aXb (c)", "70"], "weight": 70.0})
     expected = steadfit.load(folder / "models/a").predict_proba(rows).to_numpy()
-    assert len(np.unique(expected[:, 0].round(5))) == len(PLANS) + 1
+    assert len(np.unique(expected[:, 0].round(5))) == len(PLANS) + 2  # and 007, and none of them
     feed = {"plan": rows["plan"].to_numpy(object), "weight": rows["weight"].to_numpy()}
     found = onnxruntime.InferenceSession(folder / "exported/model.onnx").run(["probabilities"], feed)[0]
     np.testing.assert_allclose(found, expected, atol=1e-5)

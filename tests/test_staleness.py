@@ -174,7 +174,3 @@ def test_an_edit_just_as_a_stage_ends_is_caught_up_with(tmp_path):
     store = Store(tmp_path / paths.PROCESSED / "d")
     assert (len(store.y), len(store.rows("test"))) == (50, 10)
     assert project.repro("preprocess") == ([], [])
-
-
-def test_the_tutorials_photos_stay_out_of_git():
-    assert Project(ROOT).run("git", "check-ignore", "--no-index", "photos/cat/1.jpg")

@@ -1,8 +1,16 @@
-"""Where the stages read and write, relative to the project root. `dvc.yaml` names the same paths."""
+"""Where the stages read and write, relative to the project root, and how a file is written safely.
+
+`dvc.yaml` names the same paths.
+"""
 
 import os
+import re
+import secrets
+import stat
+import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
@@ -34,6 +42,9 @@ PREDICTED = "predicted.npy"
 IMPORTANCE = "importance.csv"
 SUSPECTS = "suspects.csv"
 CURVES = "curves.csv"
+
+PARTIAL = r"\..+\.(?P<process>\d+)-[0-9a-f]{8}\.partial"  # a temporary file of `replacing`
+CACHED = r"[0-9a-f]{2}/[0-9a-f]{30}"  # how the path of a file in DVC's cache ends, wherever that cache is
 
 
 def cache_folder() -> Path:
@@ -77,11 +88,71 @@ def times(run: str) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a temporary path, which takes the place of `path` once the block has ended well."""
+    """Gives a temporary file, which takes the place and the rights of `path` once the block has ended well.
+
+    It never writes through a link. To keep a link that the user made, give `behind_link(path)`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    prefix = f".{path.name[:50]}."  # a long name leaves no room for more
+    with suppress(OSError):
+        for other in path.parent.iterdir():
+            if other.name.startswith(prefix) and is_abandoned(other):
+                other.unlink()
+    earlier = path.stat() if path.exists() and not path.is_symlink() else None
+    partial = path.with_name(f"{prefix}{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
+        partial.touch(0o600 if earlier else 0o666, exist_ok=False)
         yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())  # a full disk may show only now
+        if earlier:
+            _give_rights(partial, earlier)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _give_rights(path: Path, earlier: os.stat_result) -> None:
+    for owner, group in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
+        with suppress(OSError, AttributeError):  # only root may give a file away, and Windows has no such call
+            os.chown(path, owner, group)
+    withheld = 0 if path.stat().st_gid == earlier.st_gid else stat.S_IRWXG  # another group gains nothing
+    with suppress(OSError):  # some file systems have no modes
+        path.chmod(stat.S_IMODE(earlier.st_mode) & ~withheld)
+
+
+def is_abandoned(path: Path) -> bool:
+    """Whether this is a temporary file of `replacing` whose process was killed."""
+    if not (match := re.fullmatch(PARTIAL, path.name)):
+        return False
+    import psutil  # as above, the MLflow model does not require it
+
+    try:  # a later process may have got the same number
+        return psutil.Process(int(match["process"])).create_time() > path.stat().st_mtime + 2
+    except (psutil.Error, OSError) as error:
+        return isinstance(error, psutil.NoSuchProcess)
+
+
+def behind_link(path: Path) -> Path:
+    """The file that a write to `path` should change. A link into DVC's cache stands for a copy, so it is replaced."""
+    real = Path(os.path.realpath(path))
+    return path if re.fullmatch(CACHED, f"{real.parent.name}/{real.name}") else real
+
+
+def keep_out_of_git(path: Path, project: Path) -> None:
+    """Adds `path` to the project's `.gitignore`, unless it lies elsewhere or a line there decides on it already."""
+    real, root = Path(os.path.realpath(path)), project.resolve()
+    if root not in real.parents:
+        return
+    name = real.relative_to(root).as_posix()
+    # With -v, a line that starts with ! counts as a match too. A colleague does not have this user's own excludes.
+    asked = ["git", "-c", "core.excludesFile=", "check-ignore", "--no-index", "-v", f"./{name}"]
+    if subprocess.run(asked, cwd=root, capture_output=True, check=False).returncode != 1:  # 128 is for no repository
+        return
+    line = re.sub(r"[\r\n]", "?", re.sub(r"[\\*?[]| $", r"\\\g<0>", name))
+    file = behind_link(root / ".gitignore")
+    text = file.read_bytes() if file.exists() else b""
+    end = b"\r\n" if b"\r\n" in text else b"\n"
+    with replacing(file) as partial:
+        partial.write_bytes(text + end * (text[-1:] not in b"\n") + os.fsencode(f"/{line}") + end)
+    print(f"Added {name} to .gitignore", file=sys.stderr)

@@ -85,7 +85,7 @@ class Judge:
             validation=self.validation(run, measure),
             test=tests.test_set.interval(scored),
             seed_scores=scored.by_seed.tolist(),
-            at_chance=is_at_chance(tests.test_set, scored, self.store.info),
+            at_chance=is_at_chance(tests.test_set, scored, self.store.info, own.test_logs),
             seconds=fmean(times.train_seconds.values()) if times else None,
             hardware=times.environment.get("hardware") if times else None,
         )

@@ -1,4 +1,4 @@
-"""Ranks the runs of each dataset, and writes the index, the summary and the datasets' pages."""
+"""Ranks the runs of each dataset, and writes the index and the summary."""
 
 import os
 from contextlib import suppress
@@ -12,7 +12,7 @@ from steadfit.errors import UserError
 from steadfit.report import summary, wording
 from steadfit.report.contents import Comparison, Pair
 from steadfit.report.curves import still_improving
-from steadfit.report.dataset_page import dataset_page
+from steadfit.report.dataset_page import write_dataset_page
 from steadfit.report.files import write_json
 from steadfit.report.html import is_own_page
 from steadfit.report.index_page import index_page
@@ -39,6 +39,8 @@ def print_scores(settings: CompareSettings, older: dict[str, str]) -> None:
             for entry in settings.datasets
         ]
         _write_report(_rank_all(CompareSettings(datasets=current))[0], older | unfinished)
+        for comparison in comparisons:
+            write_dataset_page(comparison.dataset)
     _print(comparisons, unfinished)
 
 
@@ -77,19 +79,19 @@ def _rank_all(settings: CompareSettings) -> tuple[list[Comparison], dict[str, st
 
 
 def _write_report(comparisons: list[Comparison], unfinished: dict[str, str]) -> None:
-    stores = {comparison.dataset: Store(paths.PROCESSED / comparison.dataset) for comparison in comparisons}
     texts = {INDEX: index_page(comparisons, unfinished), SUMMARY: summary.markdown(comparisons, unfinished)}
-    texts |= {paths.DATASET_REPORTS / name / paths.PAGE: dataset_page(name, store) for name, store in stores.items()}
-    for page in set(paths.DATASET_REPORTS.glob(f"*/{paths.PAGE}")) - set(texts):
-        if is_own_page(page):  # of a dataset that was removed
+    datasets = {comparison.dataset for comparison in comparisons}
+    for page in list(paths.DATASET_REPORTS.glob(f"*/{paths.PAGE}")):
+        if page.parent.name not in datasets and is_own_page(page):  # of a dataset that was removed
             page.unlink()
             with suppress(OSError):
                 page.parent.rmdir()
     for path, text in texts.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8", newline="\n")
+        with paths.replacing(path) as partial:
+            partial.write_text(text, encoding="utf-8", newline="\n")
     by_dataset = {comparison.dataset: _as_json(comparison) for comparison in comparisons if comparison.results}
-    write_json(paths.REPORTS / "comparison.json", by_dataset)
+    with paths.replacing(paths.REPORTS / "comparison.json") as partial:
+        write_json(partial, by_dataset)
 
 
 def _print(comparisons: list[Comparison], unfinished: dict[str, str]) -> None:

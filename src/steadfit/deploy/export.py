@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -15,19 +14,20 @@ from onnx.helper import set_model_props
 from steadfit.bundle.manifest import Manifest, find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Batch
-from steadfit.data.tables.text import category_key
 from steadfit.deploy.card import model_card
 from steadfit.deploy.graph import build_graph
+from steadfit.deploy.outputs import Outputs
 from steadfit.errors import UserError
-from steadfit.paths import replacing
 from steadfit.schema.inputs import CategoryColumn
 
 TOLERANCE = 1e-4
 GRAPH = "model.onnx"
+FILES = (GRAPH, "classes.json", "model-card.md")  # the graph is first, since it vouches for the others
 HASHES = "steadfit_sha256"  # in the graph's metadata: the hash of each file, and of the graph without this entry
 
 
 def export(run: str, out: Path) -> None:
+    outputs = Outputs(*(out / name for name in FILES))
     predictor = Predictor(find_bundle(run))
     model = build_graph(predictor)
     classes = json.dumps(predictor.manifest.classes, ensure_ascii=False)
@@ -42,12 +42,11 @@ def export(run: str, out: Path) -> None:
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     hashes = {name: _sha256(content) for name, content in (files | {GRAPH: graph}).items()}
     model.metadata_props.add(key=HASHES, value=json.dumps(hashes))
-    _write(out, {GRAPH: model.SerializeToString()} | files)
+    _write(out, outputs, {GRAPH: model.SerializeToString()} | files)
     print(f"Wrote {out / GRAPH} and its card. ONNX Runtime agrees with steadfit to within {difference:.1g}.")
 
 
-def _write(out: Path, files: dict[str, bytes]) -> None:
-    """No file takes its place until all are written. The first is the last to do so."""
+def _write(out: Path, outputs: Outputs, files: dict[str, bytes]) -> None:
     unchanged = _unchanged_files(out)
     for name, content in files.items():
         if (path := out / name).exists() and name not in unchanged and path.read_bytes() != content:
@@ -55,9 +54,9 @@ def _write(out: Path, files: dict[str, bytes]) -> None:
                 f"{path} exists, and steadfit cannot tell that it is an unchanged earlier export. "
                 "Nothing was written. Move it away, or choose another folder with --out."
             )
-    with ExitStack() as stack:
-        for name, content in files.items():
-            stack.enter_context(replacing(out / name)).write_bytes(content)
+    with outputs.writing() as partials:
+        for name, partial in zip(FILES, partials, strict=True):
+            partial.write_bytes(files[name])
 
 
 def _unchanged_files(out: Path) -> set[str]:
@@ -98,7 +97,7 @@ def _made_up(manifest: Manifest, count: int) -> tuple[dict[str, np.ndarray], Bat
     for column in manifest.columns:
         if isinstance(column, CategoryColumn):
             texts = random.choice([*column.categories, "never seen"], count).tolist()
-            feed[column.name] = np.array([category_key(text, column.spelling.match) for text in texts], object)
+            feed[column.name] = np.array(texts, object)
             columns[column.name] = pd.Categorical(texts)
         else:  # near the usual value, where the probabilities are sensitive
             spread = (abs(column.fill - column.offset) or column.scale) * 10 ** random.uniform(-3, 0, count)

@@ -16,7 +16,7 @@ from steadfit.bundle.seen import read_seen
 from steadfit.data.store import Store
 from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
 from steadfit.data.tables.text import quoted
-from steadfit.deploy.outputs import check_replaceable, remembered
+from steadfit.deploy.outputs import Outputs, check_replaceable
 from steadfit.deploy.reading import rough_count, say
 from steadfit.deploy.score_images import image_source, read_labelled_images
 from steadfit.deploy.score_tables import NewData, class_indices, read_labelled_rows
@@ -25,7 +25,6 @@ from steadfit.metrics import Measure, Metric, goal_of, is_loss
 from steadfit.report.answers import describe_answers
 from steadfit.report.files import prediction_writer, write_json
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
-from steadfit.schema.dataset import DatasetSettings
 from steadfit.statistics.agreement import agreement
 from steadfit.statistics.intervals import Interval, TestSet
 from steadfit.statistics.scores import all_scores
@@ -50,7 +49,7 @@ def score(
     manifest, is_image = predictor.manifest, predictor.manifest.inputs[0].kind == "image"
     labelling = manifest.labelling.model_copy(update={"target": target or manifest.labelling.target})
     source = image_source(path, labelling, sheet, encoding) if is_image else path
-    _check_out(out, source, manifest)
+    outputs = _outputs(out, source)
     new = (read_labelled_images if is_image else read_labelled_rows)(predictor, path, labelling, sheet, encoding)
 
     names, has_label = np.array(new.names, object), np.array(new.labels, object) != ""
@@ -105,13 +104,10 @@ def score(
         left_out = set(new.identifiers) - {column.name for column in manifest.columns}
         answers = describe_answers(classes, labels, predicted, logs, lambda index: new.example(rows[index]), left_out)
         page, flags = score_page(result, answers), np.where(seen, "true", "false" * (hashes is not None))
-        _check_out(out, source, manifest)  # a file may have been edited in the meantime
-        with remembered(out / paths.METRICS) as partial:
-            write_json(partial, scores)
-        with remembered(out / paths.PREDICTIONS) as partial:
-            _write_predictions(partial, new, rows, [classes[own] for own in labels], flags, predictor)
-        with remembered(out / paths.PAGE) as partial:
-            partial.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
+        with outputs.writing() as (metrics_file, predictions_file, page_file):
+            write_json(metrics_file, scores)
+            _write_predictions(predictions_file, new, rows, [classes[own] for own in labels], flags, predictor)
+            page_file.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
         say(f"\nReport: {out / paths.PAGE}")
     return result
 
@@ -155,19 +151,17 @@ def _test_score(bundle: Path, manifest: Manifest) -> tuple[Interval, np.ndarray]
     return None
 
 
-def _check_out(out: Path | None, source: Path, manifest: Manifest) -> None:
+def _outputs(out: Path | None, source: Path) -> Outputs:
     if out is None:
-        return
-    sources = [source]
-    with suppress(UserError):  # a model may lie outside any project
-        sources.append(Path(DatasetSettings.read(paths.dataset_config(manifest.dataset)).source.path))
-    for own in sources:
-        if out.resolve().is_relative_to(own.resolve()):
-            raise UserError(f"--out would write into {own}, which holds your data. Choose a folder outside it.")
+        return Outputs()
+    if out.resolve().is_relative_to(source.resolve()):
+        raise UserError(f"--out would write into {source}, which holds your data. Choose a folder outside it.")
     if out.exists() and not out.is_dir():
         raise UserError(f"--out takes a folder, and {out} is a file. Choose another name.")
-    for name in OUTPUTS:
-        check_replaceable(out / name, [source])
+    outputs = Outputs(*(out / name for name in OUTPUTS))
+    for file in outputs.files:
+        check_replaceable(file, [source])
+    return outputs
 
 
 def _write_predictions(

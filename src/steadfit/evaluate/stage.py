@@ -59,7 +59,8 @@ def evaluate(run: str) -> None:
 
     test_set, best = TestSet.of(store, measure := manifest.measure), seeds.index(manifest.best_seed)
     scored = test_set.score(predicted, logs["test"])
-    figures = test_set.interval(scored), scored.by_seed.tolist(), is_at_chance(test_set, scored, store.info)
+    at_chance = is_at_chance(test_set, scored, store.info, logs["test"])
+    figures = test_set.interval(scored), scored.by_seed.tolist(), at_chance
     result = RunResult(run, manifest, metrics, metrics["val"][measure], *figures)
     details = seed_details(store, {split: logs[split][best] for split in HELD_OUT}, predicted[best], predictors[best])
     write_importance(folder / paths.IMPORTANCE, details.importance)

@@ -25,7 +25,7 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         group = self.param_groups[0]
-        for weight in group["params"]:
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
             state = self.state[weight]
             if not state:
                 state.update(velocity=torch.zeros_like(weight), step=torch.zeros(()))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.report import pictures
 from steadfit.report.html import render, within
@@ -16,6 +17,13 @@ PICTURES, ROWS = 400, 100  # on the whole page
 SAMPLE_BYTES, CONFLICT_BYTES = 800_000, 350_000
 COLUMNS = 30
 CONFLICTS = 24  # pairs of copies whose labels differ
+
+
+def write_dataset_page(dataset: str) -> None:
+    """The last step of `preprocess`."""
+    page = dataset_page(dataset, Store(paths.PROCESSED / dataset))
+    with paths.replacing(paths.DATASET_REPORTS / dataset / paths.PAGE) as partial:
+        partial.write_text(page, encoding="utf-8", newline="\n")
 
 
 def dataset_page(name: str, store: Store) -> str:

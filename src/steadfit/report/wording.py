@@ -127,7 +127,7 @@ def advice(pair: Pair) -> str:
     if _differs_in_threshold_only(pair):
         return "Only their thresholds differ, which trade precision for recall."
     if pair.run.at_chance and pair.other.at_chance:
-        return "Neither is better than chance. Look for more telling inputs, or for more examples."
+        return "Neither is better than chance. Try other inputs, more examples or a longer training."
     sentences = [_at_chance(result) for result in (pair.run, pair.other) if result.at_chance]
     is_unclear = pair.difference.verdict == "unclear"
     behind = [pair.run, pair.other] if is_unclear else [pair.run if pair.difference.verdict == "worse" else pair.other]

@@ -46,10 +46,9 @@ class Config(Frozen):
             raise UserError(f"{path} is damaged, or from another release of steadfit. Run `dvc repro`.") from None
 
     def write(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
         yaml = YAML(typ="safe", pure=True)
         yaml.default_flow_style = False
-        with path.open("w", encoding="utf-8", newline="\n") as file:
+        with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
             file.write(GENERATED.format(path.name) + "\n")
             yaml.dump(self.model_dump(mode="json"), file)
 

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
-from steadfit.paths import replacing
+from steadfit.paths import behind_link, replacing
 
 LOCK_SECONDS = 4  # another training holds the lock for a few milliseconds at a time
 PATH_COLUMNS = (
@@ -55,7 +55,7 @@ def create_database(path: Path) -> None:
     with FileLock(f"{path}.lock"), TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         if not path.exists():
             MlflowClient(_sqlite_uri(Path(scratch, "new.db")))
-            with replacing(path) as partial:  # a copy, since the client keeps its file open
+            with replacing(behind_link(path)) as partial:  # a copy, since the client keeps its file open
                 shutil.copyfile(Path(scratch, "new.db"), partial)
 
 
