@@ -148,3 +148,10 @@ def test_chance_and_an_unfinished_training_are_named_in_the_verdict(workspace):
     assert re.search(r"brief is worse than good .* brief was still improving .* more than 5", summary)
     assert "good was still improving" not in summary
     assert "lost is no better than chance" in compared("lost", dataset="data")[1]
+
+
+def test_accuracy_that_hides_a_useful_model_leads_to_another_metric(tracked):
+    prepare({"d": overlapping(rows=900, metric="accuracy")}, {"weak": GOOD})
+    train("weak")
+    evaluate("weak")
+    assert "set `metric: balanced_accuracy` or a `threshold`" in compared("weak")[1].replace("\\", "")

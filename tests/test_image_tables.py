@@ -135,7 +135,7 @@ def test_columns_give_groups_and_splits():
     moles(file=NAMES, kind=LABELS, patient_id=patients, part=parts, day=range(N, 0, -1))
     for group in ("patient_id", None):
         store, _ = stored(**MOLES, group=group)
-        assert store.examples["group"].tolist() == patients
+        assert store.examples["group"].tolist() == pd.factorize(np.array(patients))[0].tolist()
         assert pd.Series(store.folds[0]).groupby(patients).nunique().max() == 1
     assert stored(**MOLES, split={"column": "part"})[0].folds.tolist() == [[0] * 12 + [1] * 6 + [2] * 6]
     assert stored(**MOLES, split={"by": "day"}, group=False)[0].folds.tolist() == [[2] * 5 + [1] * 4 + [0] * 15]

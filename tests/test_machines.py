@@ -270,7 +270,12 @@ def test_a_clone_with_windows_line_ends_has_the_same_bytes(tmp_path):
     init(project := tmp_path / "project", None)
     (project / "rows.csv").write_bytes(b"a,b\r\n1,2\r\n")
     git = ["git", "-c", "core.autocrlf=true", "-c", "user.name=a", "-c", "user.email=a@example.org"]
-    for command in (["add", "-A"], ["commit", "-qm", "Start"], ["clone", "-q", ".", "../clone"]):
+    for command in (
+        ["add", "-A"],
+        ["add", "-f", "rows.csv"],
+        ["commit", "-qm", "Start"],
+        ["clone", "-q", ".", "../clone"],
+    ):
         subprocess.run([*git, *command], cwd=project, check=True)
     for folder in (project, tmp_path / "clone"):
         shutil.rmtree(folder / ".git")

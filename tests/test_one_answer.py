@@ -261,7 +261,7 @@ def test_the_script_takes_a_duration_only_with_its_type(folder):
     assert by_script([PLAIN | {"stay": 26.5}]) is None
     card = Path("model-card.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], script := {})  # with its own example row
-    assert script["feed"]["stay"] == pytest.approx(1, abs=0.5)
+    assert script["feed"]["stay"] == pytest.approx(1 / 24)
 
 
 def test_a_float32_category_survives_mlflows_signature(logged):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from faker import Faker
 from projects import ROOT, prepare
-from test_table_audit import N, finding, fit, with_column
+from test_table_audit import NOISE, N, Y, examples_of, finding, fit, with_column
 
 import steadfit
 from steadfit.compare.stage import compare
@@ -49,15 +49,19 @@ NAMES = [f"{first} {last}" for first, last in zip(fake("first_name"), fake("last
         *(("x", fake("name", locale=locale)) for locale in ("de_DE", "ru_RU", "zh_CN")),
         ("Patient", fake("word")),
         ("last_name", fake("word")),
+        ("store manager", NAMES),
+        ("Home Address", fake("street_address")),
+        ("Name of patient", fake("word")),
+        ("x", [f"{name} ({number})" for number, name in enumerate(NAMES)]),
         ("Phone number", [5550100000 + 7919 * n for n in range(40)]),
     ],
-    ids=range(14),
+    ids=range(18),
 )
 def test_people_are_the_group_whatever_the_header(header, values):
     examples = with_column(header, np.repeat(values, N // 40))
     encoded, _ = fit(examples)
     assert encoded.input.column_names == list(encoded.cells) == ["noise"]
-    assert examples.groups == [f"person {1 + row // 5}" for row in range(N)]
+    assert pd.factorize(np.array(examples.groups))[0].tolist() == [row // 5 for row in range(N)]
     assert finding(examples, "people").items == [header]
 
 
@@ -68,13 +72,18 @@ def test_people_are_the_group_whatever_the_header(header, values):
         ("x", ["Toyota Corolla", "Ford Focus", "Honda Civic", "Ford Fiesta", "Opel Astra"]),
         ("x", ["Rose", "Lily", "Iris", "Daisy", "Violet"]),
         ("x", ["100-1000", "500-1999", "2000-2999", "3000-9999", "10000-20000"]),
+        ("x", [f"{n}0000 - {n}9999" for n in range(1, 21)]),
+        ("x", [f"Ward {letter}" for letter in "ABCDE"]),
+        ("x", ["2 wheel drive", "4 wheel drive"]),
+        ("subject", fake("word")),
+        ("mobile", fake("word")),
         ("x", fake("job")),
         ("x", fake("country")),
         ("county", fake("last_name")),
         ("product name", fake("word")),
         ("customer", ["new", "returning", "lapsed", "trade", "staff"]),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_other_categories_stay_inputs(header, values):
     examples = with_column(header, np.repeat(values, N // len(values)))
@@ -85,6 +94,32 @@ def test_keep_makes_people_an_input_and_no_groups_does_not():
     names = np.repeat(NAMES, N // 40)
     assert fit(with_column("x", names, keep=["x"]))[0].input.columns[1].categories == sorted(NAMES)
     assert fit(with_column("x", names, group=False))[0].input.column_names == ["noise"]
+
+
+def test_types_overrules_the_guess():
+    examples = with_column("x", np.repeat(NAMES, N // 40), types={"x": "category"})
+    assert fit(examples)[0].input.column_names == ["noise", "x"] and examples.groups is None
+
+
+@pytest.mark.parametrize(
+    ("header", "other", "count"), [("who", "nurse", 25), ("who", "device_id", 30), ("patient", "nurse", 50)]
+)
+def test_the_group_is_those_whom_the_rows_are_about(header, other, count):
+    values = np.random.default_rng(0).choice(fake("name", count, "de_DE") if other == "nurse" else count, N)
+    examples = examples_of(**{"noise": NOISE, header: np.repeat(NAMES, N // 40), other: values, "y": Y})
+    assert finding(examples, "groups").items == [header]
+
+
+def test_a_note_in_the_target_an_identifier_or_two_categories_is_not_stored():
+    note = "ask Anna Weiss about the test"
+    columns = {"id": [f"P{n:03}" for n in range(N)], "plan": ["a", "b"] * (N // 2), "y": list(Y)}
+    for name, rows in {"id": [0], "plan": [1, 2], "y": [3]}.items():
+        for row in rows:
+            columns[name][row] = note
+    examples = examples_of(noise=NOISE, **columns)
+    encoded, _ = fit(examples)
+    assert set(examples.labels) == {"stay", "leave"} and finding(examples, "notes_as_classes").items == ["row 4"]
+    assert "Weiss" not in encoded.cells.to_csv() + encoded.input.model_dump_json()
 
 
 @pytest.fixture(scope="module")

@@ -167,7 +167,7 @@ def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tm
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
     write_params(project.folder, DATASETS, {"wide": RUNS["wide"]})
-    assert len(project.repro("--force")[0]) == 7
+    assert len(project.repro("--force")[0]) == 6
     monkeypatch.setenv("MLFLOW_TRACKING_URI", project.mlflow().tracking_uri)
     logged = project.mlflow().list_artifacts(runs_named(project.mlflow(), "wide")[0].info.run_id, "model/data/bundle")
     assert sorted(Path(file.path).name for file in logged) == ["model.json", "weights.safetensors"]

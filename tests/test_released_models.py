@@ -38,6 +38,7 @@ def test_an_export_gives_the_same_answers(tmp_path):
     feed = {name: values.to_numpy() for name, values in pd.read_csv(FIXTURES / "iris/rows.csv").items()}
     found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probabilities"], feed)[0]
     np.testing.assert_allclose(found, expected("iris"), atol=1e-5)
+    assert "may hold names, addresses or notes" in (tmp_path / "model-card.md").read_text("utf-8")
 
 
 @pytest.mark.slow

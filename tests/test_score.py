@@ -82,13 +82,13 @@ def test_a_trained_run_reads_new_rows_as_in_training_and_knows_its_own(tracked, 
     assert written["accuracy"] == pytest.approx((found.predicted == rows.label[240:].to_numpy()).mean())
     assert written["recall"] == pytest.approx(metrics.recall_score(found.label, found.predicted, pos_label="no"))
     assert written["roc_auc"] == pytest.approx(metrics.roc_auc_score(found.label == "no", found.p_no), abs=1e-4)
-    assert (fresh.groups, fresh.seen.names, fresh.test.value) == (40, [], saved["accuracy"])
+    assert (fresh.groups, fresh.seen.names, fresh.test.value) == (40, [], saved["cost_per_example_at_9"])
     assert fresh.agreement.verdict == "agrees"
     assert found.patient_id.tolist() == rows.patient_id[240:].tolist()
 
     flipped = rows[240:].assign(label=rows.label.map({"no": "yes", "yes": "no"}))
     assert scored(flipped).agreement.verdict == "worse"
-    assert "That is worse than the run's test accuracy" in capsys.readouterr().out
+    assert "That is worse than the run's test cost per example" in capsys.readouterr().out
 
     # Shuffled, respelt, and saved with fewer digits.
     store, mixed = Store(paths.PROCESSED / "d"), rows.sample(frac=1, random_state=0)
@@ -97,8 +97,9 @@ def test_a_trained_run_reads_new_rows_as_in_training_and_knows_its_own(tracked, 
     found = answers()
     assert found.trained_on.tolist() == own.tolist()
     assert result.seen.names == found.example[own].tolist()
-    assert result.seen.without.value == pytest.approx((found.label == found.predicted)[~own].mean())
-    assert result.agreement.value == pytest.approx(result.seen.without.value - saved["accuracy"])
+    costs = (found.label != found.predicted) * np.where(found.label == "no", 9, 1)
+    assert result.seen.without.value == pytest.approx(costs[~own].mean())
+    assert result.agreement.value == pytest.approx(result.seen.without.value - saved["cost_per_example_at_9"])
     assert scored(mixed[own]).agreement is None
     assert "the model was trained on every example" in capsys.readouterr().out
 

@@ -411,7 +411,7 @@ def test_the_graph_caps_values_and_matches_categories_alike():
     encoded, _ = fit(examples_of(depth=depth, gene=gene, y=Y))
     tensor, types = onnx.helper.make_tensor_value_info, onnx.TensorProto
     graph = onnx.helper.make_graph([], "g", [tensor("depth", types.DOUBLE, [N]), tensor("gene", types.STRING, [N])], [])
-    graph.output.append(tensor(_features(Nodes(graph), encoded.input), types.FLOAT, None))
+    graph.output.append(tensor(_features(Nodes(graph), encoded.input, {}), types.FLOAT, None))
     model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 20)], ir_version=10)
     (x,) = runtime.InferenceSession(model.SerializeToString()).run(None, {"depth": depth, "gene": gene.astype(object)})
     assert np.array_equal(x, encoded.x)

@@ -38,7 +38,7 @@ def test_a_series_is_tested_and_validated_in_stretches(tmp_path):
         assert store.rows("test", fold).tolist() == list(range(100 * fold, 100 * fold + 100))
         assert store.rows("val", fold).tolist() == [(100 * fold + 100 + row) % 500 for row in range(75)]
     assert store.info.grouped
-    assert store.examples["group"].tolist() == [f"stretch {row // 20 + 1}" for row in range(500)]
+    assert store.examples["group"].tolist() == [row // 20 for row in range(500)]
     assert "`split: {shuffle: true}`" in findings["series"].message
 
     store, _ = stored(tmp_path, weather(), {"folds": 1, "val": 30})

@@ -137,7 +137,7 @@ def test_an_unseen_category_works_and_a_missing_column_is_named(folder, capsys):
         ("table", "photos", "out.csv", "This model reads tables"),
         ("cnn", "birds.csv", "out.csv", "is no table of images"),
         ("cnn", "conf", "out.csv", "nothing that cnn can read"),
-        ("cnn", "photos", "birds.csv", "not an earlier output"),
+        ("cnn", "photos", "birds.csv", "which holds your data"),
     ],
 )
 def test_predict_refuses_clearly(folder, run, path, out, message):
@@ -159,7 +159,7 @@ def test_a_model_from_a_newer_release_or_with_cut_weights_is_refused(folder, tmp
     (model / "weights.safetensors").write_bytes((model / "weights.safetensors").read_bytes()[:999])
     with pytest.raises(UserError, match="is damaged"):
         predicted(str(model), "photos")
-    (model / "model.json").write_bytes((model / "model.json").read_bytes().replace(b'"format": 2', b'"format": 3'))
+    (model / "model.json").write_bytes((model / "model.json").read_bytes().replace(b'"format": 3', b'"format": 4'))
     with pytest.raises(UserError, match="from a newer steadfit"):
         predicted(str(model), "photos")
 

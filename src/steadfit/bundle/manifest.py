@@ -30,6 +30,7 @@ class Manifest(Stored):
     labelling: Labelling = Labelling()  # format 1 has none
     identifiers: list[str]  # a table's columns that travel with the predictions
     people: list[str] = []  # those of them that name people, which no page shows
+    screened: bool = True  # for people's names and stray notes. Before format 3, a model may hold both.
     weights_hash: str | None  # format 1 has none
     dataset: str
     data_hash: str
@@ -50,7 +51,7 @@ class Manifest(Stored):
             content["format"] = 3
         for column in (column for spec in content["inputs"] for column in spec.get("columns", [])):
             migrate_spelling(column)
-        return content | {"chosen_by": content["metric"]}  # whatever the run's threshold
+        return content | {"chosen_by": content["metric"], "screened": False}
 
     @staticmethod
     def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:

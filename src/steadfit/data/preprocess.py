@@ -162,7 +162,7 @@ def _example_table(examples: Examples, groups: list[str] | None, train_rows: np.
     if examples.original:
         for row in np.unique(train_rows[np.linspace(0, len(train_rows) - 1, ORIGINALS, dtype=int)]):
             originals[row] = examples.original(row)
-    grouping = {"group": groups} if groups else {}
+    grouping = {"group": pd.factorize(np.array(groups, object))[0]} if groups else {}  # a name may be a person's
     table = pd.DataFrame({"example": examples.names, **grouping, "original": originals})
     conflicts = {row: number for number, rows in enumerate(conflicting_copies(examples)) for row in rows}
     return table.assign(conflict=pd.Series(conflicts, dtype="Int64")) if conflicts else table

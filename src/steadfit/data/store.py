@@ -6,8 +6,8 @@ origin.json       hashes of the settings and the source that it was made from
 x.npy             uint8 (n, height, width, channels); or float64 (n, columns), with NaN for empty and category codes
 y.npy             int64 (n,)
 folds.npy         int8 (folds, n): each example's index into SPLITS in each fold, or -1 if it is left out
-examples.parquet  `example`, the user's file or row; `group`, if any; `original`, a small JPEG for a few photos;
-                  and `conflict`, if any, which numbers the sets of copies whose labels differ
+examples.parquet  `example`, the user's file or row; `group`, a number, if any; `original`, a small JPEG for a few
+                  photos; and `conflict`, if any, which numbers the sets of copies whose labels differ
 cells.parquet     a table's input and identifier columns as text
 """
 

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from steadfit.bundle.manifest import saved_scores
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.images.encoding import LOST_ON_WHITE
 from steadfit.data.tables import text
+from steadfit.data.tables.people import names_people
 from steadfit.data.tables.table import SPREADSHEET_ERRORS
 from steadfit.report.summary import escape
 from steadfit.report.wording import metric_name, show
@@ -30,16 +32,21 @@ def model_card(predictor: Predictor) -> str:
     for column in (column for spec in manifest.inputs if isinstance(spec, TableInput) for column in spec.columns):
         if isinstance(column, CategoryColumn):
             values.setdefault(column.name, set()).update(column.categories)
+    unlisted = [
+        name
+        for name, own in values.items()
+        if not manifest.screened and names_people(name, pd.Series([*own], dtype="str"), False)
+    ]
     return templates.get_template("card.md.jinja").render(
         run=bundle.name,
         manifest=manifest,
         metric_name=metric_name,
         threshold=_threshold(predictor),
-        values=values,
+        values={name: own for name, own in values.items() if name not in unlisted},
         show=show,
         kept=manifest.kept(manifest.best_seed),
         scores=(saved_scores(bundle) or {}).get(str(manifest.best_seed)),
-        example_row={column.name: _placeholder(column) for column in columns},
+        example_row={column.name: None if column.name in unlisted else _placeholder(column) for column in columns},
         readers={column.name: _reader(column, values) for column in columns},
         padding=text.PADDING,
         spreadsheet_errors=SPREADSHEET_ERRORS,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,8 @@ def export(run: str, out: Path) -> None:
     hashes = {name: _sha256(content) for name, content in (files | {GRAPH: graph}).items()}
     model.metadata_props.add(key=HASHES, value=json.dumps(hashes))
     _write(out, outputs, {GRAPH: model.SerializeToString()} | files)
+    if predictor.manifest.columns and not predictor.manifest.screened:
+        print("warning: an earlier steadfit trained this model, so it may hold names. See its card.", file=sys.stderr)
     print(f"Wrote {out / GRAPH} and its card. ONNX Runtime agrees with steadfit to within {difference:.1g}.")
 
 

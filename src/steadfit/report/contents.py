@@ -114,7 +114,10 @@ class Comparison:
     @property
     def pairs(self) -> list[Pair]:
         """Each pair once. Where a pair was asked for with `baseline`, it is told in that direction."""
-        asked = [({pair.run.run, pair.other.run}, pair.metric) for pair in self.against_baseline]
-        rest = [*self.against_leader, *self.same_goal]
-        rest = [pair for pair in rest if ({pair.run.run, pair.other.run}, pair.metric) not in asked]
-        return rest + self.against_baseline
+
+        def key(pair: Pair) -> tuple[frozenset[str], Measure | None]:
+            return frozenset((pair.run.run, pair.other.run)), None if pair.same_probabilities else pair.metric
+
+        asked = {*map(key, self.against_baseline)}
+        rest = {key(pair): pair for pair in [*self.against_leader, *self.same_goal] if key(pair) not in asked}
+        return [*rest.values(), *self.against_baseline]

@@ -23,6 +23,7 @@ GOAL_NAMES = {
     "precision": "recall at precision {:g}",
     "cost": "cost per example at {:g} for a miss",
 }
+USEFUL_RANKING = 0.7  # ROC AUC
 ENSEMBLE = "The ensemble averages the probabilities of a run's seeds, and is scored on the test examples."
 
 
@@ -64,7 +65,7 @@ def headline(comparison: Comparison) -> str:
     leader, metric = comparison.results[0], comparison.metric
     if all(result.at_chance for result in comparison.results):
         who = "No run is" if comparison.against_leader else f"{leader.run} is no"
-        return f"{who} better than chance, as far as the test can tell."
+        return f"{who} better than chance, as far as the test can tell. {_way_out(comparison.results)}"
     text = _standing(comparison)
     if leader.at_chance:
         text += f" {_at_chance(leader)}"
@@ -127,7 +128,7 @@ def advice(pair: Pair) -> str:
     if _differs_in_threshold_only(pair):
         return "Only their thresholds differ, which trade precision for recall."
     if pair.run.at_chance and pair.other.at_chance:
-        return "Neither is better than chance. Try other inputs, more examples or a longer training."
+        return "Neither is better than chance."
     sentences = [_at_chance(result) for result in (pair.run, pair.other) if result.at_chance]
     is_unclear = pair.difference.verdict == "unclear"
     behind = [pair.run, pair.other] if is_unclear else [pair.run if pair.difference.verdict == "worse" else pair.other]
@@ -158,6 +159,15 @@ def _settling(pair: Pair) -> str:
 
 def _differs_in_threshold_only(pair: Pair) -> bool:
     return pair.same_probabilities and pair.run.manifest.goal != pair.other.manifest.goal
+
+
+def _way_out(results: list[RunResult]) -> str:
+    """Where a class is rare, always naming the other is hard to beat, even for a model that ranks well."""
+    if results[0].manifest.measure == "accuracy" and any(
+        result.metrics["val"].get("roc_auc", 0) >= USEFUL_RANKING for result in results
+    ):
+        return "The probabilities do tell the classes apart, so set `metric: balanced_accuracy` or a `threshold`."
+    return "Try other inputs, more examples or a longer training."
 
 
 def _at_chance(result: RunResult) -> str:

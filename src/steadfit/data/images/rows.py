@@ -56,12 +56,10 @@ def _with_groups(examples: Examples, table: Table, named: NamedColumns, automati
     """As in any table, an identifier that repeats is the group unless the settings say otherwise."""
     content = np.array(examples.keys, object)
     repeated = subjects = [named.group] if named.group else []
-    others = [name for name in table.cells if name not in (named.target, named.split, named.by)]
-    roles = {
-        name: guess_column(table, name, named.types.get(name)).role for name in others if automatic or name in subjects
-    }
-    people = [name for name, role in roles.items() if role == "person"]
     if automatic:
+        others = [name for name in table.cells if name not in (named.target, named.split, named.by)]
+        roles = {name: guess_column(table, name, named.types.get(name)).role for name in others}
+        people = [name for name in others if roles[name] == "person"]
         identifiers = [name for name in others if roles[name] in ("identifier", "person")]
         y = pd.factorize(np.array(examples.labels, object))[0]
         repeated, subjects = rows.rank_identifiers(table, identifiers, people, content, examples.copies, y)
@@ -69,7 +67,7 @@ def _with_groups(examples: Examples, table: Table, named: NamedColumns, automati
     examples = replace(examples, keys=rows.split_keys(table, content, next(iter(subjects), None), group))
     if group is None:
         return examples
-    groups = rows.read_groups(table, group, content, nameless=group in people)
+    groups = rows.read_groups(table, group, content)
     findings = []
     in_several_splits = examples.given and len({*zip(groups, examples.given, strict=True)}) > len({*groups})
     if automatic and (named.by or in_several_splits):

@@ -41,6 +41,12 @@ def audit_target(table: Table, target: str, labelled: np.ndarray, labels: pd.Cat
     ]
 
 
+def notes_as_classes(table: Table, target: str, notes: np.ndarray) -> list[Finding]:
+    rows = _rows(table.cells.index[notes])
+    message = f'In {_count(rows, "row")}, "{target}" holds a remark and no class. Such a cell counts as empty.'
+    return _finding("notes_as_classes", "warning", message, rows)
+
+
 def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
     """Neighbouring values of a quantity are about as common as each other. Those of class codes are unrelated."""
     numbers = pd.to_numeric(pd.Series(labels.categories), errors="coerce")
@@ -73,7 +79,7 @@ def audit_left_out(names: dict[str, list[str]], keep: list[str]) -> list[Finding
             advice = " Write numbers as 1234.5 and dates as 2024-01-31, or name the column in `ignore` or `group`."
             findings += _finding(kind, "warning", message + advice, columns)
         elif role == "person":
-            findings += _finding(kind, "note", f"{message} If one holds something else, name it in `keep`.", columns)
+            findings += _finding(kind, "note", f"{message} If one is not, call it a category in `types`.", columns)
         else:
             findings += _finding(kind, "note", message + _how_to_keep(columns, keep), columns)
     return findings

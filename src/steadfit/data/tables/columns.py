@@ -14,7 +14,7 @@ import pandas as pd
 from steadfit.data.tables.categories import choose_match, other_spellings, read_categories, stand_in_for_empty
 from steadfit.data.tables.dates import date_readings
 from steadfit.data.tables.numbers import duration_form, durations, number_readings, shared_affix, split_units
-from steadfit.data.tables.people import names_people
+from steadfit.data.tables.people import PEOPLE, names_people
 from steadfit.data.tables.table import Table
 from steadfit.data.tables.text import name_words
 from steadfit.data.tables.values import Distinct, distinct, read_numeric
@@ -27,9 +27,7 @@ Role = Literal["input", "person", "identifier", "saved index", "free text", "unr
 ID_WORDS = {"id", "uuid", "guid", "identifier"}
 NUMBER_WORDS = {"number", "no", "nr", "nbr", "num", "code", "key", "name", "#"}
 # Things that are measured again and again. They make the best groups.
-PEOPLE = {"patient", "subject", "participant", "person", "individual", "user", "customer", "client", "member"}
-PEOPLE |= {"student", "employee", "speaker"}
-SUBJECTS = PEOPLE | {"animal", "device", "machine", "sensor", "household", "account"}
+SUBJECTS = PEOPLE | {"subject", "animal", "device", "machine", "sensor", "household", "account"}
 RECORDS = {"sample", "specimen", "record", "row", "case", "order", "invoice", "ticket", "serial", "phone", "policy"}
 TEXT_WORDS = {"comment", "note", "remark", "description", "text", "review", "message", "feedback"}
 NAME_WORDS = {"name", "username", "filename", "email", "phone", "address"}
@@ -37,7 +35,6 @@ POSTAL_WORDS = {"zip", "zipcode", "postcode", "postal"}
 AMOUNT_WORDS = {"price", "cost", "amount", "total", "fee", "fare", "rent", "salary", "wage", "income", "revenue"}
 AMOUNT_WORDS |= {"balance", "budget", "charge", "profit", "sale", "spend", "paid"}
 
-PHONE_DIGITS = 7
 MANY = 20  # different values; with fewer, a column is taken for a set of categories
 
 
@@ -57,7 +54,7 @@ def guess_column(table: Table, name: str, declared: ColumnType | None) -> Guess:
     role = _role(texts, kind)
     if _is_saved_index(table, texts, role):
         role = "saved index"
-    elif _is_person(texts, kind):
+    elif not declared and _is_person(texts, kind):
         return Guess(texts, None, Spelling(), "person")
     elif declared and (role != "identifier" or (declared != "category" and not _named_identifier(name))):
         role = "input"
@@ -76,10 +73,9 @@ def guess_column(table: Table, name: str, declared: ColumnType | None) -> Guess:
 
 
 def _is_person(texts: Distinct, kind: NumericKind | None) -> bool:
-    values = texts.text[~texts.empty]
-    if kind and not (kind == "number" and values.str.len().median() >= PHONE_DIGITS):
+    if kind in ("date", "boolean") or (kind and not _are_whole(texts)):
         return False
-    return names_people(texts.name, values, PEOPLE, are_numbers=bool(kind))
+    return names_people(texts.name, texts.text[~texts.empty], are_numbers=bool(kind))
 
 
 def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, np.ndarray | pd.Categorical]:

@@ -11,9 +11,9 @@ import pandas as pd
 
 from steadfit.data.tables.categories import choose_match, read_categories
 from steadfit.data.tables.columns import MANY, id_named, subject_named
-from steadfit.data.tables.people import FEW
+from steadfit.data.tables.people import FEW, PEOPLE
 from steadfit.data.tables.table import NA_WORDS, Table
-from steadfit.data.tables.text import canonical, category_key
+from steadfit.data.tables.text import canonical, category_key, name_words
 from steadfit.data.tables.values import distinct
 
 
@@ -64,37 +64,41 @@ def copies_after_ignore(frame: pd.DataFrame, copies: np.ndarray, units: np.ndarr
     return None if apart.mean() <= by_chance or repeat_by_nature(equal, by_chance) else equal
 
 
-def read_groups(table: Table, name: str, content: np.ndarray, nameless: bool = False) -> list[str]:
-    """A row with an empty cell is a group of its own, named after its content. People are only numbered."""
+def read_groups(table: Table, name: str, content: np.ndarray) -> list[str]:
+    """A row with an empty cell is a group of its own, named after its content."""
     groups: list[str] = read_categories(table.cells[name]).tolist()
     seen: Counter[str] = Counter()
     for row in np.flatnonzero(~_has_id(table, name)).tolist():
         seen[content[row]] += 1
         groups[row] = f"(none: {content[row][:16]}-{seen[content[row]]})"
-    return [f"person {number + 1}" for number in pd.factorize(np.array(groups, object))[0]] if nameless else groups
+    return groups
 
 
 def rank_identifiers(
     table: Table, names: list[str], people: list[str], content: np.ndarray, copies: np.ndarray, y: np.ndarray
 ) -> tuple[list[str], list[str]]:
     """The identifiers that repeat and so could be the group, and those named after a subject. The best come first."""
-    repeated, subjects, sizes = [], [], {}
+    repeated, subjects = {}, []
     for name in names:
         groups, values = pd.factorize(np.array(read_groups(table, name, content), object))
         if _pairs(groups, y) == len(values) == y.max() + 1 or (name in people and len(values) < FEW):
             continue  # with `species_id` as the group, each class would sit in one split
         # An identifier that repeats only in copies of a row adds nothing to what copies already keep together.
         if _pairs(groups, copies) > len(values):
-            repeated.append(name)
-            sizes[name] = len(values)
+            repeated[name] = groups
         if subject_named(name):
             subjects.append((not id_named(name), canonical(name), name))
 
-    def rank(name: str) -> tuple[bool, bool, int, str]:
-        """A patient comes before a doctor, whose rows would split the patient's."""
-        rivals = [sizes[own] for own in repeated if own in people or subject_named(own)]
-        is_subject = 2 * sizes[name] >= max(rivals) if name in people else subject_named(name)
-        return not is_subject, not id_named(name), sizes[name], canonical(name)
+    def rank(name: str) -> tuple[bool, bool, float, str]:
+        size = int(repeated[name].max()) + 1
+        if not repeated.keys() & {*people}:
+            return not subject_named(name), not id_named(name), size, canonical(name)
+        # The rows are about those of whom there are most: the patients, and not the nurses who saw them.
+        # But where one column merely splits a few of another's values, as a new email address does, the other wins.
+        others = (repeated[own] for own in people if own in repeated)
+        splits = any(size / 2 < own.max() + 1 < size >= 0.95 * _pairs(repeated[name], own) for own in others)
+        weight = 3 if PEOPLE & {*name_words(name)} else 1
+        return not (name in people or subject_named(name)), splits, -weight * size, canonical(name)
 
     return sorted(repeated, key=rank), [name for *_, name in sorted(subjects)]
 

@@ -17,7 +17,7 @@ from steadfit.data.tables.columns import Guess, guess_column, read_column, refus
 from steadfit.data.tables.encoding import check_feature_limit, fit_encoding, no_inputs
 from steadfit.data.tables.folder import Given, read_source_file, read_table_folder
 from steadfit.data.tables.named import NamedColumns, named_columns
-from steadfit.data.tables.people import hide_private, stands_for
+from steadfit.data.tables.people import hide_private, stands_for, stray_notes
 from steadfit.data.tables.split_columns import read_order, read_splits
 from steadfit.data.tables.table import Table, TableTooLarge, row_name, table_from_frame
 from steadfit.data.tables.target import class_values, read_target
@@ -49,9 +49,12 @@ def examples_from_frame(frame: pd.DataFrame, settings: DatasetSettings, given: G
 def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples:
     named = named_columns(table, settings)
     target, ignore, keep, group = named.target, named.ignore, named.keep, named.group
+    notes = stray_notes(table.cells[target]) & (target not in named.types)
+    findings = audit.notes_as_classes(table, target, notes)
+    table = replace(table, cells=table.cells.assign(**{target: table.cells[target].mask(notes, "")}))
     labelled, labels, classes = read_target(table, target, as_written=target in named.types)
     y = labels.codes.astype(np.int64)
-    findings = audit.audit_target(table, target, labelled, labels)
+    findings += audit.audit_target(table, target, labelled, labels)
     table = replace(table, cells=table.cells[labelled])
     given = read_splits(table, named.split) if named.split else given and list(compress(given, labelled))
     order = read_order(table, named.by, named.types.get(named.by)) if named.by else None
@@ -82,11 +85,11 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
     if automatic:
         repeated, subjects = rows.rank_identifiers(table, all_identifiers, people, content, copies, y)
     group = next(iter(repeated), None)
-    groups = rows.read_groups(table, group, content, nameless=group in people) if group else None
+    groups = rows.read_groups(table, group, content) if group else None
     units = pd.factorize(np.array(groups, object))[0] if groups else copies
     if group and group not in identifiers + ignore + people:
         identifiers.append(group)
-    owners = units if group in people or (group and subject_named(group)) else np.arange(len(y))
+    owners = units if group in people or (group and subject_named(group)) else copies
     in_several_splits = given is not None and pd.Series(given).groupby(units).nunique().max() > 1
     if automatic and group and (named.by or in_several_splits):
         findings.append(audit.returning_groups(group, named.by))
@@ -161,6 +164,8 @@ def _inputs(
             cells[name] = cells[name].mask(audit.unparsed_rows(table, name, values), HIDDEN.strip())
         columns.append(column)
     stored = stored.model_copy(update={"columns": columns})
+    for name in identifiers:
+        cells[name] = cells[name].mask(stray_notes(cells[name]), HIDDEN.strip())
     # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
     folds = [(train, fit_encoding(stored, frame.take(train), y[train])) for train in training_rows]
     for _, spec in folds:
@@ -183,7 +188,8 @@ def _read_columns(
     people = [table.cells[name] for name, guess in guesses.items() if guess.role == "person"]
     for name in names:
         guess = guesses[name]
-        if guess.kind is None and guess.role == "input" and any(stands_for(table.cells[name], own) for own in people):
+        is_text = guess.kind is None and guess.role == "input" and name not in types
+        if is_text and any(stands_for(table.cells[name], own) for own in people):
             guess = guesses[name] = replace(guess, role="person")
         if name == group and name not in keep:
             continue
