@@ -11,9 +11,11 @@ stages:
       - conf
       - networks
       - src/steadfit/configure
+      - src/steadfit/inputs
       - src/steadfit/metrics.py
-      - src/steadfit/models/own_code.py
+      - src/steadfit/models
       - src/steadfit/schema
+      - src/steadfit/tasks
     outs:
       - build/config:
           persist: true
@@ -26,11 +28,8 @@ stages:
       deps:
         - build/config/sources/${key}.yaml
         - ${item.source}
-        - src/steadfit/clutter.py
-        - src/steadfit/data/download.py
-        - src/steadfit/data/listing.py
-        - src/steadfit/schema/base.py
-        - src/steadfit/schema/dataset.py
+        - src/steadfit/schema
+        - src/steadfit/sources
       outs:
         - data/raw/${key}/files.json:
             persist: true # which keeps DVC from restoring a listing that preprocess found to be wrong
@@ -43,13 +42,14 @@ stages:
         - build/config/datasets/${key}.yaml
         - data/raw/${key}/files.json
         - ${item.source}
-        - src/steadfit/bundle/manifest.py
-        - src/steadfit/clutter.py
         - src/steadfit/data
+        - src/steadfit/inputs
         - src/steadfit/metrics.py
+        - src/steadfit/preprocess
         - src/steadfit/report
         - src/steadfit/schema
-        - src/steadfit/statistics
+        - src/steadfit/sources
+        - src/steadfit/tasks
       outs:
         - data/processed/${key}/dataset.json
         - data/processed/${key}/audit.json
@@ -68,26 +68,14 @@ stages:
       deps:
         - build/config/runs/${key}.yaml
         - data/processed/${item.dataset}/dataset.json # it holds the hash of the arrays
-        - src/steadfit/bundle/familiar.py
-        - src/steadfit/bundle/manifest.py
-        - src/steadfit/bundle/seen.py
-        - src/steadfit/bundle/weights.py
-        - src/steadfit/data/inputs.py
-        - src/steadfit/data/store.py
-        - src/steadfit/data/tables/encoding.py
-        - src/steadfit/data/tables/leakage.py
-        - src/steadfit/data/tables/text.py
+        - src/steadfit/bundle
+        - src/steadfit/data
+        - src/steadfit/inputs
         - src/steadfit/metrics.py
         - src/steadfit/models
-        - src/steadfit/schema/base.py
-        - src/steadfit/schema/estimators.py
-        - src/steadfit/schema/inputs.py
-        - src/steadfit/schema/model.py
-        - src/steadfit/schema/network.py
-        - src/steadfit/schema/processed.py
-        - src/steadfit/schema/run.py
+        - src/steadfit/schema
+        - src/steadfit/tasks
         - src/steadfit/train
-        - src/steadfit/decisions.py
       outs:
         - models/${key}/model.json
         - models/${key}/weights.safetensors
@@ -103,22 +91,16 @@ stages:
         - data/processed/${item.dataset}/audit.json
         - data/processed/${item.dataset}/examples.parquet
         - data/processed/${item.dataset}/cells.parquet
-        - src/steadfit/bundle/familiar.py
-        - src/steadfit/bundle/manifest.py
-        - src/steadfit/bundle/predictor.py
-        - src/steadfit/bundle/weights.py
-        - src/steadfit/data/inputs.py
-        - src/steadfit/data/store.py
-        - src/steadfit/data/tables/encoding.py
-        - src/steadfit/data/tables/leakage.py
-        - src/steadfit/data/tables/text.py
-        - src/steadfit/data/tables/unfamiliar.py
+        - src/steadfit/bundle
+        - src/steadfit/data
         - src/steadfit/evaluate
+        - src/steadfit/inputs
         - src/steadfit/metrics.py
         - src/steadfit/models
         - src/steadfit/report
         - src/steadfit/schema
         - src/steadfit/statistics
+        - src/steadfit/tasks
       outs:
         - reports/runs/${key}/index.html
         - reports/runs/${key}/predictions.csv
@@ -146,14 +128,14 @@ stages:
       - data/processed
       - models
       - reports/runs
-      - src/steadfit/bundle/manifest.py
+      - src/steadfit/bundle
       - src/steadfit/compare
-      - src/steadfit/data/store.py
+      - src/steadfit/data
       - src/steadfit/metrics.py
       - src/steadfit/report
       - src/steadfit/schema
       - src/steadfit/statistics
-      - src/steadfit/terminal.py
+      - src/steadfit/tasks
     outs:
       - reports/index.html
       - reports/summary.md

@@ -19,12 +19,12 @@ from steadfit import paths
 from steadfit.bundle.predictor import FoldModel
 from steadfit.bundle.weights import DECISION
 from steadfit.configure.stage import configure
-from steadfit.data.download import download
-from steadfit.data.preprocess import preprocess
 from steadfit.data.store import Store
 from steadfit.metrics import score
 from steadfit.models.interface import load_model
+from steadfit.preprocess.stage import preprocess
 from steadfit.schema.run import RunSettings
+from steadfit.sources.download import download
 from steadfit.statistics.intervals import TestSet
 from steadfit.train.job import Job
 
@@ -63,7 +63,7 @@ def trial(sample: int) -> list[tuple[bool, float, float, float]]:
         for metric in METRICS:
             test_set = TestSet.of(store, metric)
             interval = test_set.interval(test_set.score(held_out.argmax(2), held_out))
-            truth = np.mean([score(metric, y_new, logs, 1) for logs in new.reshape(-1, POPULATION, 2)])
+            truth = np.mean([score(metric, y_new, log_probs, 1) for log_probs in new.reshape(-1, POPULATION, 2)])
             shipped = score(metric, y_new, np.log(np.exp(new[0]).mean(0)), 1)
             results.append((interval.low <= truth <= interval.high, interval.value, truth, shipped))
     return results

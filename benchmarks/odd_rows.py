@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 from steadfit.data.inputs import fit_input
 from steadfit.data.store import Store
-from steadfit.data.tables.unfamiliar import unfamiliar_rows
+from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.schema.inputs import TableInput
 
 

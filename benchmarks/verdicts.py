@@ -107,11 +107,13 @@ def goal_rates(measure: str, examples: int, trials: int) -> tuple[float, float]:
     random, false, missed = np.random.default_rng(0), 0, 0
     for _ in range(trials):
         test_set, runs = ranked(measure, examples, 2, random)
-        scored = {run: test_set.score(logs.argmax(2), logs) for run, logs in zip("ab", runs, strict=True)}
+        scored = {
+            run: test_set.score(log_probs.argmax(2), log_probs) for run, log_probs in zip("ab", runs, strict=True)
+        }
         false += PairwiseTests(test_set, scored).verdict("a", "b") != "unclear"
-        test_set, (logs, _) = ranked(measure, examples, 0, random)
+        test_set, (log_probs, _) = ranked(measure, examples, 0, random)
         info = SimpleNamespace(counts={"train": [800, 200]})
-        missed += not is_at_chance(test_set, test_set.score(logs.argmax(2), logs), info, logs)
+        missed += not is_at_chance(test_set, test_set.score(log_probs.argmax(2), log_probs), info, log_probs)
     return false / trials, missed / trials
 
 

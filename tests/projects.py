@@ -30,8 +30,8 @@ def write_params(folder, datasets, runs):
 def prepare(datasets, runs):
     """Configure, download and preprocess in the current folder."""
     from steadfit.configure.stage import configure
-    from steadfit.data.download import download
-    from steadfit.data.preprocess import preprocess
+    from steadfit.preprocess.stage import preprocess
+    from steadfit.sources.download import download
 
     write_params(Path(), datasets, runs)
     configure()

@@ -22,9 +22,11 @@ NOISE = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
 
 def describe(labels, predicted, classes, example=lambda index: Example(str(index))):
     """Later examples are answered more surely."""
-    logs = np.full((len(labels), classes), -9.0)
-    logs[np.arange(len(labels)), predicted] = -1 / np.arange(1, len(labels) + 1)
-    return describe_answers([f"c{i}" for i in range(classes)], np.array(labels), np.array(predicted), logs, example)
+    log_probs = np.full((len(labels), classes), -9.0)
+    log_probs[np.arange(len(labels)), predicted] = -1 / np.arange(1, len(labels) + 1)
+    return describe_answers(
+        [f"c{i}" for i in range(classes)], np.array(labels), np.array(predicted), log_probs, example
+    )
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)

@@ -17,15 +17,15 @@ from sklearn.linear_model import LogisticRegression
 from steadfit import paths
 from steadfit.bundle.manifest import read_manifest
 from steadfit.bundle.predictor import Predictor
-from steadfit.data.download import download
-from steadfit.data.preprocess import preprocess
 from steadfit.data.store import Store
 from steadfit.deploy.export import export
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.models import backbone
 from steadfit.models.classifier import Classifier
+from steadfit.preprocess.stage import preprocess
 from steadfit.schema.run import RunSettings
+from steadfit.sources.download import download
 from steadfit.train.familiar import _limit
 from steadfit.train.fit import fit as fit_network
 from steadfit.train.job import Job

@@ -20,11 +20,11 @@ from steadfit.bundle.weights import DECISION
 from steadfit.configure.runs import resolve_run
 from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
-from steadfit.decisions import MIN_POSITIVES, choose_threshold
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.metrics import class_score
 from steadfit.models.interface import load_model
+from steadfit.tasks.classification.decisions import MIN_POSITIVES, choose_threshold
 from steadfit.train.calibration import fit_scale, fit_shift, fit_weights
 from steadfit.train.job import Job
 from steadfit.train.stage import train
@@ -139,8 +139,8 @@ def answers(store, metric="auto", **entry):
     job, trained = fitted(store, metric, **entry)
     offsets, rows = trained.arrays.pop(DECISION), store.rows("test", 0)
     model = FoldModel(trained.input, load_model(job.spec, trained.input.shape, len(offsets), trained.arrays), offsets)
-    logs = model.log_probabilities(store.x.take(rows, axis=0))
-    return store.y[rows], softmax(logs, axis=1), (logs + offsets).argmax(1)
+    log_probs = model.log_probabilities(store.x.take(rows, axis=0))
+    return store.y[rows], softmax(log_probs, axis=1), (log_probs + offsets).argmax(1)
 
 
 def overlapping(name="d", rows=3000, **settings):

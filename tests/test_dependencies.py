@@ -14,8 +14,8 @@ STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
     ("stage", "module"),
     [
         ("configure", "configure.stage"),
-        ("download", "data.download"),
-        ("preprocess", "data.preprocess"),
+        ("download", "sources.download"),
+        ("preprocess", "preprocess.stage"),
         ("preprocess", "report.dataset_page"),
         ("train", "train.stage"),
         ("evaluate", "evaluate.stage"),

@@ -18,10 +18,10 @@ import pytest
 from projects import free_port, prepare
 from torchvision.datasets import CIFAR10, FashionMNIST
 
-from steadfit.data.download import fetch
-from steadfit.data.preprocess import preprocess
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.preprocess.stage import preprocess
+from steadfit.sources.download import fetch
 
 CONTENT = b"pixels" * 1000
 MD5 = hashlib.md5(CONTENT).hexdigest()

@@ -11,11 +11,11 @@ from projects import contents
 from steadfit import paths
 from steadfit.configure.params import read_params
 from steadfit.configure.stage import configure
-from steadfit.data.download import download
-from steadfit.data.preprocess import preprocess
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.preprocess.stage import preprocess
 from steadfit.scaffold.init import init
+from steadfit.sources.download import download
 
 RANDOM = np.random.default_rng(0)
 ROWS = pd.DataFrame(

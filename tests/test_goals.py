@@ -63,16 +63,16 @@ def compared(*runs, dataset="d", **baselines):
 @given(EXAMPLES, SHARES)
 def test_a_goals_measure_is_a_point_of_scikit_learns_curve(examples, value):
     members, log_odds = arrays([*examples, (True, 0)])
-    logs = np.stack([log_expit(-log_odds), log_expit(log_odds)], axis=1)
-    precision, recall, _ = precision_recall_curve(members, logs[:, 1] - logs[:, 0])
+    log_probs = np.stack([log_expit(-log_odds), log_expit(log_odds)], axis=1)
+    precision, recall, _ = precision_recall_curve(members, log_probs[:, 1] - log_probs[:, 0])
     for kind, asked, other in (("recall", recall, precision), ("precision", precision, recall)):
-        found = score(Goal(kind, value).measure, members.astype(int), logs, 1)
+        found = score(Goal(kind, value).measure, members.astype(int), log_probs, 1)
         assert found == pytest.approx(other[asked >= value - 1e-9].max())
 
 
 def test_a_cost_counts_misses_and_false_alarms():
-    logs = np.log([[0.9, 0.1], [0.7, 0.3], [0.7, 0.3], [0.9, 0.1]])  # a cost of 4 takes those over a fifth
-    assert score(Goal("cost", 4).measure, np.array([1, 1, 0, 0]), logs, 1) == (4 + 1) / 4
+    log_probs = np.log([[0.9, 0.1], [0.7, 0.3], [0.7, 0.3], [0.9, 0.1]])  # a cost of 4 takes those over a fifth
+    assert score(Goal("cost", 4).measure, np.array([1, 1, 0, 0]), log_probs, 1) == (4 + 1) / 4
 
 
 @given(st.sampled_from(["recall", "precision", "cost"]), st.floats(1e-9, 1e9))

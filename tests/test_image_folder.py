@@ -15,11 +15,11 @@ from image_samples import dataset_settings, photo, pixels_of, saved
 from PIL import Image
 from ruamel.yaml import YAML
 
-from steadfit.data.images.encoding import encode_image
-from steadfit.data.images.folder import read_folder
-from steadfit.data.listing import list_files
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
+from steadfit.sources.images.encoding import encode_image
+from steadfit.sources.images.folder import read_folder
+from steadfit.sources.listing import list_files
 
 needs_links = pytest.mark.skipif(sys.platform == "win32", reason="links need special rights on Windows")
 

@@ -16,11 +16,11 @@ from image_samples import photo, saved
 from projects import prepare
 from ruamel.yaml import YAML
 
-from steadfit.data.images.file_names import FileIndex
-from steadfit.data.images.new_rows import read_image_rows
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
+from steadfit.sources.images.file_names import FileIndex
+from steadfit.sources.images.new_rows import read_image_rows
 
 pytestmark = pytest.mark.usefixtures("workspace")
 

@@ -18,12 +18,12 @@ from projects import ONE_SPLIT, ROOT, prepare
 
 import steadfit
 from steadfit import paths
-from steadfit.data.npz import read_npz
 from steadfit.data.store import Store
-from steadfit.data.tables.source import read_table_source
-from steadfit.data.tables.target import guess_types
 from steadfit.errors import UserError
 from steadfit.schema.dataset import DatasetSettings
+from steadfit.sources.npz import read_npz
+from steadfit.sources.tables.source import read_table_source
+from steadfit.sources.tables.target import guess_types
 from steadfit.train.stage import train
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"

@@ -25,7 +25,6 @@ from tqdm import tqdm
 from steadfit import paths
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.audit import audit_copies
-from steadfit.data.examples import Examples
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.models import gpu
@@ -34,6 +33,7 @@ from steadfit.models.pretrained import Pretrained
 from steadfit.report.summary import _code, escape
 from steadfit.scaffold.init import init
 from steadfit.schema.run import RunSettings
+from steadfit.sources.examples import Examples
 from steadfit.terminal import protect_output, visible
 from steadfit.tracking import location
 from steadfit.tracking.client import check_store, connect

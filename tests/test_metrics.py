@@ -21,24 +21,26 @@ def cases(draw, classes=None):
 
 @given(cases())
 def test_scores_agree_with_scikit_learn(case):
-    labels, logs = case
-    found = scores.all_scores(labels, logs, logs.argmax(1), "accuracy", 1)
-    predicted = logs.argmax(1)
+    labels, log_probs = case
+    found = scores.all_scores(labels, log_probs, log_probs.argmax(1), "accuracy", 1)
+    predicted = log_probs.argmax(1)
     assert found["examples"] == len(labels)
     assert found["accuracy"] == pytest.approx(reference.accuracy_score(labels, predicted))
     assert found["balanced_accuracy"] == pytest.approx(reference.balanced_accuracy_score(labels, predicted))
     assert found["macro_f1"] == pytest.approx(reference.f1_score(labels, predicted, average="macro"))
-    assert found["loss"] == pytest.approx(reference.log_loss(labels, np.exp(logs), labels=range(logs.shape[1])))
+    assert found["loss"] == pytest.approx(
+        reference.log_loss(labels, np.exp(log_probs), labels=range(log_probs.shape[1]))
+    )
 
 
 @given(cases(classes=2))
 def test_roc_auc_is_the_share_of_pairs_in_order(case):
-    labels, logs = case
-    found = scores.all_scores(labels, logs, logs.argmax(1), "accuracy", 1)
+    labels, log_probs = case
+    found = scores.all_scores(labels, log_probs, log_probs.argmax(1), "accuracy", 1)
     if len(set(labels)) == 1:
         assert "roc_auc" not in found
         return
-    odds = logs[:, 1] - logs[:, 0]
+    odds = log_probs[:, 1] - log_probs[:, 0]
     assert found["roc_auc"] == pytest.approx(np.mean(np.sign(odds[labels == 1, None] - odds[labels == 0])) / 2 + 0.5)
 
 
@@ -49,26 +51,28 @@ def test_one_more_right_answer_outweighs_any_loss_and_the_loss_breaks_ties(right
 
 
 def test_a_saturated_model_keeps_a_finite_loss_and_its_ranking():
-    logs = log_softmax(np.array([[0, 900.0], [0, 1000.0]]), axis=1)
-    found = scores.all_scores(np.array([0, 1]), logs, logs.argmax(1), "accuracy", 1)
+    log_probs = log_softmax(np.array([[0, 900.0], [0, 1000.0]]), axis=1)
+    found = scores.all_scores(np.array([0, 1]), log_probs, log_probs.argmax(1), "accuracy", 1)
     assert (found["loss"], found["roc_auc"]) == (450, 1)
 
 
 def test_calibration_error_by_hand():
     # Three answers at 95% of which two are right, and one right at 55%.
-    logs = np.log([[0.91, 0.09], [0.99, 0.01], [0.05, 0.95], [0.55, 0.45]])
-    found = scores.all_scores(np.zeros(4, int), logs, logs.argmax(1), "accuracy", 1)
+    log_probs = np.log([[0.91, 0.09], [0.99, 0.01], [0.05, 0.95], [0.55, 0.45]])
+    found = scores.all_scores(np.zeros(4, int), log_probs, log_probs.argmax(1), "accuracy", 1)
     assert found["ece"] == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
 
 
 def test_ranking_metrics_follow_the_positive_class_and_average_over_many():
     random = np.random.default_rng(0)
-    labels, logs = np.arange(60) % 3, log_softmax(random.normal(size=(60, 3)), axis=1)
-    assert score("roc_auc", labels, logs, 1) == pytest.approx(
-        reference.roc_auc_score(labels, np.exp(logs), multi_class="ovr")
+    labels, log_probs = np.arange(60) % 3, log_softmax(random.normal(size=(60, 3)), axis=1)
+    assert score("roc_auc", labels, log_probs, 1) == pytest.approx(
+        reference.roc_auc_score(labels, np.exp(log_probs), multi_class="ovr")
     )
-    assert score("average_precision", labels, logs, 1) == pytest.approx(reference.average_precision_score(labels, logs))
-    pair = log_softmax(logs[:, :2], axis=1)
+    assert score("average_precision", labels, log_probs, 1) == pytest.approx(
+        reference.average_precision_score(labels, log_probs)
+    )
+    pair = log_softmax(log_probs[:, :2], axis=1)
     expected = reference.average_precision_score(labels % 2, pair[:, 0], pos_label=0)
     assert score("average_precision", labels % 2, pair, 0) == pytest.approx(expected)
 

@@ -51,13 +51,14 @@ def comparisons(draw):
 @settings(max_examples=150)
 @given(comparisons())
 def test_the_fast_jackknife_equals_scoring_each_subset(comparison):
-    test_set, logs, _ = comparison
-    scored, by_example = test_set.score(logs.argmax(2), logs), test_set.metric in RANKING_METRICS
+    test_set, log_probs, _ = comparison
+    scored, by_example = test_set.score(log_probs.argmax(2), log_probs), test_set.metric in RANKING_METRICS
     groups = test_set.examples if by_example else test_set.groups
     if groups.max() > 0:
         subsets = [groups != group for group in range(groups.max() + 1)]
         plain = [
-            np.mean([score(test_set.metric, test_set.labels[kept], row[kept], 1) for row in logs]) for kept in subsets
+            np.mean([score(test_set.metric, test_set.labels[kept], row[kept], 1) for row in log_probs])
+            for kept in subsets
         ]
         fast = scored.without_example if by_example else scored.without_group
         np.testing.assert_allclose(np.sort(fast), np.sort(plain), atol=1e-12)
@@ -66,7 +67,7 @@ def test_the_fast_jackknife_equals_scoring_each_subset(comparison):
 @given(comparisons())
 def test_intervals_have_width_agree_with_verdicts_and_imply_no_impossible_score(comparison):
     test_set, *runs = comparison
-    one, other = (test_set.score(logs.argmax(2), logs) for logs in runs)
+    one, other = (test_set.score(log_probs.argmax(2), log_probs) for log_probs in runs)
     own, gap, back = test_set.interval(one), difference(test_set, one, other), difference(test_set, other, one)
     highest, theirs = np.inf if test_set.metric == "log_loss" else 1 + 1e-12, other.by_seed.mean()
     assert 0 <= own.low <= own.value <= own.high <= highest and own.low < own.high
@@ -79,7 +80,7 @@ def test_intervals_have_width_agree_with_verdicts_and_imply_no_impossible_score(
 def test_a_higher_log_loss_is_worse():
     test_set = TestSet("log_loss", labels := np.arange(200) % 2)
     sure, unsure = (np.log(np.where(np.eye(2)[labels], chance, 1 - chance))[None] for chance in (0.9, 0.6))
-    gap = difference(test_set, *(test_set.score(logs.argmax(2), logs) for logs in (unsure, sure)))
+    gap = difference(test_set, *(test_set.score(log_probs.argmax(2), log_probs) for log_probs in (unsure, sure)))
     assert (gap.value, gap.verdict) == (pytest.approx(np.log(0.9 / 0.6)), "worse")
 
 
@@ -211,8 +212,8 @@ def test_the_classics_are_told_apart():
 
 def test_a_log_loss_on_one_group_is_not_trusted():
     test_set = TestSet("log_loss", np.arange(500) % 2, np.zeros(500, int))
-    logs = log_softmax(np.random.default_rng(0).normal(size=(2, 1, 500, 2)), axis=-1)
-    run, other = (test_set.score(own.argmax(-1), own) for own in logs)
+    log_probs = log_softmax(np.random.default_rng(0).normal(size=(2, 1, 500, 2)), axis=-1)
+    run, other = (test_set.score(own.argmax(-1), own) for own in log_probs)
     interval = test_set.interval(run)
     assert interval.low == 0
     assert interval.high > 10

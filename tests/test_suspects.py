@@ -64,10 +64,10 @@ def answers_of(labels, of_label):
 
 def test_training_answers_join_the_ranking():
     store = make_store("data", ["a", "b"], 2)
-    logs = {"val": answers_of(store.y[2:4], [0.3, 0.9]), "test": answers_of(store.y[4:], [0.8, 0.1])}
+    log_probs = {"val": answers_of(store.y[2:4], [0.3, 0.9]), "test": answers_of(store.y[4:], [0.8, 0.1])}
     first, second = store.y[:2]
     training = [[1 - first, 0.8, 0.2], [second, 0.7, 0.7]]
-    found = find_suspects(store, logs, np.array(training, np.float32))
+    found = find_suspects(store, log_probs, np.array(training, np.float32))
     assert found.ranked["row"].tolist() == [5, 0, 2]
     assert found.ranked["of_label"].tolist() == pytest.approx([0.1, 0.2, 0.3])
     assert coverage(found).startswith("All 6 examples")
@@ -77,8 +77,8 @@ def test_under_folds_each_example_counts_once_by_its_test_answer():
     folder = make_store("data", ["a", "b"], 2).folder
     np.save(folder / "folds.npy", np.array([np.roll([0, 0, 1, 1, 2, 2], 2 * fold) for fold in range(3)], np.int8))
     store = Store(folder)
-    logs = {"val": answers_of(store.y, [0.01] * 6), "test": answers_of(store.y, [0.9, 0.4, 0.9, 0.2, 0.9, 0.6])}
-    found = find_suspects(store, logs, None)
+    log_probs = {"val": answers_of(store.y, [0.01] * 6), "test": answers_of(store.y, [0.9, 0.4, 0.9, 0.2, 0.9, 0.6])}
+    found = find_suspects(store, log_probs, None)
     assert (found.ranked["row"].tolist(), found.covered, found.uncovered) == ([3, 1], 6, 0)
 
 

@@ -13,14 +13,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from steadfit.data.tables import encoding
-from steadfit.data.tables.encoding import encode, fit_encoding
-from steadfit.data.tables.files import read_table
-from steadfit.data.tables.source import examples_from_frame, read_table_source
-from steadfit.data.tables.table import table_from_frame
-from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError, at
+from steadfit.inputs.table import encoding
+from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.schema.dataset import DatasetSettings
+from steadfit.sources.tables.files import read_table
+from steadfit.sources.tables.source import examples_from_frame, read_table_source
+from steadfit.sources.tables.table import table_from_frame
+from steadfit.sources.tables.values import read_columns
 
 N = 200
 NOISE = np.random.default_rng(0).normal(size=N)

@@ -13,14 +13,14 @@ from test_table_files import workbook, write
 
 from steadfit import paths
 from steadfit.configure.datasets import resolve_dataset
-from steadfit.data.tables.categories import choose_match
-from steadfit.data.tables.drift import drift_warnings
-from steadfit.data.tables.files import read_new_file, read_new_text, read_table
-from steadfit.data.tables.table import table_from_frame
-from steadfit.data.tables.text import canonical, category_key
-from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError
+from steadfit.inputs.table.drift import drift_warnings
+from steadfit.inputs.table.text import canonical, category_key
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
+from steadfit.sources.tables.categories import choose_match
+from steadfit.sources.tables.files import read_new_file, read_new_text, read_table
+from steadfit.sources.tables.table import table_from_frame
+from steadfit.sources.tables.values import read_columns
 
 OTHER = np.random.default_rng(1).normal(size=N)
 CONF = paths.CONF.resolve()
@@ -373,7 +373,7 @@ def test_a_model_remembers_how_numbers_were_written(tmp_path):
 
 
 def test_columns_of_the_first_release_are_read_as_they_were():
-    rate = NumericColumn(kind="number", name="x", fill=0, spelling={"unit": "%"})
+    rate = NumericColumn(kind="number", name="x", fill=0, format={"unit": "%"})
     assert asked(TableInput(columns=[rate]), ["25", "25%"]) == [[25], [0.25]]
     assert asked(TableInput(columns=[CategoryColumn(name="x", categories=["001"])]), ["1", "001"]) == [[0], [1]]
 

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_table_audit import encode_rows, examples_of, finding, fit, read_file
 
-from steadfit.data.tables import table as table_module
-from steadfit.data.tables.dates import date_readings
-from steadfit.data.tables.files import read_table
-from steadfit.data.tables.table import table_from_frame
-from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
+from steadfit.sources.tables import table as table_module
+from steadfit.sources.tables.dates import date_readings
+from steadfit.sources.tables.files import read_table
+from steadfit.sources.tables.table import table_from_frame
+from steadfit.sources.tables.values import read_columns
 
 HEADER = ["length", "mass", "region", "laid", "ringed", "kind"]
 ROWS = [

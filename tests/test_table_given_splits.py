@@ -10,8 +10,8 @@ from test_split_default import noise, stored
 from test_table_series import weather
 
 from steadfit.configure.datasets import resolve_dataset
-from steadfit.data.examples import TEST, TRAIN, VAL
 from steadfit.errors import UserError, at
+from steadfit.sources.examples import TEST, TRAIN, VAL
 
 FOLDER = {"source": "census", "target": "y"}
 ROWS = noise(100, colour=["red"] * 50 + ["blue"] * 49 + ["green"])

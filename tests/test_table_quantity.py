@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from test_table_audit import table_settings
 
-from steadfit.data.tables.source import examples_from_frame
+from steadfit.sources.tables.source import examples_from_frame
 
 RANDOM = np.random.default_rng(0)
 TARGETS = {

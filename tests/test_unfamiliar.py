@@ -12,10 +12,10 @@ from projects import ROOT
 
 from steadfit.bundle.manifest import MANIFEST, read_manifest
 from steadfit.data.inputs import fit_input
-from steadfit.data.tables.encoding import fit_encoding
-from steadfit.data.tables.unfamiliar import unfamiliar_rows
 from steadfit.deploy.predict import predict
 from steadfit.errors import UserError
+from steadfit.inputs.table.encoding import fit_encoding
+from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.schema.inputs import StoredTable, TableInput
 
 KINDS = {"mass": "number", "seen": "date", "island": "category", "ship": "category", "ringed": "boolean"}

@@ -17,7 +17,7 @@ def load(run: str | os.PathLike[str]) -> "Model":
     # Importing this module sets Pillow's size limit and hides its warnings. Here, those are the caller's to choose.
     limit = Image.MAX_IMAGE_PIXELS
     with warnings.catch_warnings():
-        import steadfit.data.images.files  # noqa: F401
+        import steadfit.sources.images.files  # noqa: F401
     Image.MAX_IMAGE_PIXELS = limit
 
     from steadfit.deploy.loaded import Model

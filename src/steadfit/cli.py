@@ -135,8 +135,8 @@ def _parser() -> argparse.ArgumentParser:
     tune.add_argument("--trials", type=int, default=30, help="in all, counting those of earlier calls (default: 30)")
 
     command("configure", "stage: resolve params.yaml", "configure.stage:configure")
-    command("download", "stage: fetch or list the files", "data.download:download").add_argument("dataset")
-    preprocess = ("data.preprocess:preprocess", "report.dataset_page:write_dataset_page")
+    command("download", "stage: fetch or list the files", "sources.download:download").add_argument("dataset")
+    preprocess = ("preprocess.stage:preprocess", "report.dataset_page:write_dataset_page")
     command("preprocess", "stage: decode, audit and split", *preprocess).add_argument("dataset")
     command("train", "stage: fit each seed", "train.stage:train").add_argument("run")
     command("evaluate", "stage: score", "evaluate.stage:evaluate", "tracking.sync:log_evaluation").add_argument("run")

@@ -59,34 +59,34 @@ def class_score(metric: Measure, labels: np.ndarray, predicted: np.ndarray) -> f
 
 
 def score(
-    metric: Measure, labels: np.ndarray, logs: np.ndarray, positive: int, predicted: np.ndarray | None = None
+    metric: Measure, labels: np.ndarray, log_probs: np.ndarray, positive: int, predicted: np.ndarray | None = None
 ) -> float:
-    """`logs` are log-probabilities, (examples, classes). `predicted` defaults to the likeliest classes."""
+    """`log_probs` are log-probabilities, (examples, classes). `predicted` defaults to the likeliest classes."""
     if metric == "log_loss":
-        return float(-logs[np.arange(len(labels)), labels].mean(dtype=float))
+        return float(-log_probs[np.arange(len(labels)), labels].mean(dtype=float))
     if goal := goal_of(metric):
-        members, log_odds = positive_against_rest(labels, logs, positive)
+        members, log_odds = positive_against_rest(labels, log_probs, positive)
         if goal.kind == "cost":
             return float(goal.costs(members, log_odds).mean())
         return goal.best_point(np.bincount(rank := ranks(log_odds), members), np.bincount(rank))
     if metric not in RANKING_METRICS:
-        return class_score(metric, labels, logs.argmax(1) if predicted is None else predicted)
+        return class_score(metric, labels, log_probs.argmax(1) if predicted is None else predicted)
     from sklearn.metrics import average_precision_score, roc_auc_score
 
     measure = roc_auc_score if metric == "roc_auc" else average_precision_score
-    return float(np.mean([measure(*task) for task in one_against_rest(labels, logs, positive)]))
+    return float(np.mean([measure(*task) for task in one_against_rest(labels, log_probs, positive)]))
 
 
-def one_against_rest(labels: np.ndarray, logs: np.ndarray, positive: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def one_against_rest(labels: np.ndarray, log_probs: np.ndarray, positive: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """A class's members, and what ranks them: for the positive one of two classes, or else for each one present."""
-    if logs.shape[1] == 2:
-        return [positive_against_rest(labels, logs, positive)]
-    return [(labels == label, logs[:, label]) for label in np.unique(labels)]
+    if log_probs.shape[1] == 2:
+        return [positive_against_rest(labels, log_probs, positive)]
+    return [(labels == label, log_probs[:, label]) for label in np.unique(labels)]
 
 
-def positive_against_rest(labels: np.ndarray, logs: np.ndarray, positive: int) -> tuple[np.ndarray, np.ndarray]:
+def positive_against_rest(labels: np.ndarray, log_probs: np.ndarray, positive: int) -> tuple[np.ndarray, np.ndarray]:
     """For a model of two classes. Log-odds still rank where probabilities round to 1."""
-    return labels == positive, logs[:, positive].astype(float) - logs[:, 1 - positive]
+    return labels == positive, log_probs[:, positive].astype(float) - log_probs[:, 1 - positive]
 
 
 def ranks(evidence: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import pandas as pd
 from safetensors import SafetensorError
 from scipy.special import log_softmax
 
+from steadfit.batch import Batch, chunks
 from steadfit.bundle.familiar import Familiar
 from steadfit.bundle.manifest import Manifest, read_manifest
 from steadfit.bundle.weights import (
@@ -24,9 +25,8 @@ from steadfit.bundle.weights import (
     read_weights,
 )
 from steadfit.data.inputs import encode
-from steadfit.data.store import Batch, chunks
-from steadfit.data.tables.unfamiliar import unfamiliar_rows
 from steadfit.errors import UserError
+from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.models.interface import Arrays, ImageModel, Model, load_model
 from steadfit.models.probe import Extractor
 from steadfit.schema.inputs import Input, TableInput
@@ -47,10 +47,10 @@ class FoldModel:
         return self.log_probabilities_of(encode(batch, self.input))
 
     def log_probabilities_of(self, encoded: np.ndarray) -> np.ndarray:
-        logs = np.empty((len(encoded), len(self.offsets)))
+        log_probs = np.empty((len(encoded), len(self.offsets)))
         for rows in chunks(len(encoded), len(self.offsets), ANSWER_VALUES):
-            logs[rows] = _normalised(self.model.logits(encoded[rows]))
-        return logs
+            log_probs[rows] = _normalised(self.model.logits(encoded[rows]))
+        return log_probs
 
 
 def _normalised(logits: np.ndarray) -> np.ndarray:

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from steadfit.batch import Batch
 from steadfit.bundle.manifest import Manifest
 from steadfit.bundle.weights import read_shared
-from steadfit.data.store import Batch, Store
-from steadfit.data.tables.text import HIDDEN, category_key
+from steadfit.data.store import Store
+from steadfit.inputs.table.text import HIDDEN, category_key
 from steadfit.models.interface import Arrays
 from steadfit.schema.inputs import InputColumn, digest
 
@@ -41,7 +42,7 @@ def _numbers(values: pd.Series, column: InputColumn) -> np.ndarray:
         digests = [
             text.removeprefix(HIDDEN)
             if HIDDEN_TEXT.fullmatch(text)
-            else digest(category_key(text, column.spelling.match))
+            else digest(category_key(text, column.format.match))
             for text in values.cat.categories.tolist()
         ]
         return np.array([int.from_bytes(bytes.fromhex(own), signed=True) for own in digests], float)[values.cat.codes]

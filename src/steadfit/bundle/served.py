@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit.batch import Batch
 from steadfit.bundle.predictor import Predictor
-from steadfit.data.images.encoding import encode_image
-from steadfit.data.images.files import UnreadableImage
-from steadfit.data.store import Batch
-from steadfit.data.tables.drift import drift_warnings
-from steadfit.data.tables.table import Table, table_from_frame
-from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError
+from steadfit.inputs.table.drift import drift_warnings
 from steadfit.schema.inputs import ImageInput
+from steadfit.sources.images.encoding import encode_image
+from steadfit.sources.images.files import UnreadableImage
+from steadfit.sources.tables.table import Table, table_from_frame
+from steadfit.sources.tables.values import read_columns
 
 NAME = "The request"  # in messages
 IMAGE = "image"  # the column that holds image files

@@ -29,8 +29,8 @@ class Saved(NamedTuple):
     manifest: Manifest
     metrics: dict[str, Any]
     predicted: np.ndarray
-    test_logs: np.ndarray
-    val_logs: np.ndarray
+    test_log_probs: np.ndarray
+    val_log_probs: np.ndarray
 
 
 class Judge:
@@ -64,12 +64,14 @@ class Judge:
         if measure in (saved := self.runs[run].metrics["val"]):
             return saved[measure]
         labels = self.store.y[self.store.held_out("val")[0]]
-        return fmean(score(measure, labels, logs, self.store.info.positive) for logs in self.runs[run].val_logs)
+        return fmean(
+            score(measure, labels, log_probs, self.store.info.positive) for log_probs in self.runs[run].val_log_probs
+        )
 
     def _tests(self, measure: Measure) -> PairwiseTests:
         test_set, info = TestSet.of(self.store, measure), self.store.info
         scored = {
-            run: test_set.score(own.predicted, own.test_logs)
+            run: test_set.score(own.predicted, own.test_log_probs)
             for run, own in self.runs.items()
             if not (own.manifest.goal and measure in get_args(ClassMetric))
         }
@@ -85,7 +87,7 @@ class Judge:
             validation=self.validation(run, measure),
             test=tests.test_set.interval(scored),
             seed_scores=scored.by_seed.tolist(),
-            at_chance=is_at_chance(tests.test_set, scored, self.store.info, own.test_logs),
+            at_chance=is_at_chance(tests.test_set, scored, self.store.info, own.test_log_probs),
             seconds=fmean(times.train_seconds.values()) if times else None,
             hardware=times.environment.get("hardware") if times else None,
         )
@@ -106,8 +108,8 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
 
     def pair(run: str, other: str, measure: Measure) -> Pair:
         ours, theirs = runs[run], runs[other]
-        same = ours.test_logs.shape == theirs.test_logs.shape and all(
-            map(np.array_equal, ours.test_logs, theirs.test_logs)
+        same = ours.test_log_probs.shape == theirs.test_log_probs.shape and all(
+            map(np.array_equal, ours.test_log_probs, theirs.test_log_probs)
         )
         difference = judge.tests(measure).difference(run, other)
         return Pair(results[run], results[other], measure, difference, _changes(ours.manifest, theirs.manifest), same)
@@ -137,7 +139,7 @@ def _read_run(run: str, store: Store, metric: Measure) -> Saved:
     try:
         manifest = read_manifest(paths.MODELS / run)
         predicted = np.load(folder / paths.PREDICTED)
-        logs = [np.load(paths.log_probabilities(run, split), mmap_mode="r") for split in ("test", "val")]
+        log_probs = [np.load(paths.log_probabilities(run, split), mmap_mode="r") for split in ("test", "val")]
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing. Run `dvc repro` to train and evaluate {run}.") from None
     manifest.check_data(run, store.info)
@@ -146,7 +148,7 @@ def _read_run(run: str, store: Store, metric: Measure) -> Saved:
     # Not metrics.json: git keeps that one, so after a checkout it may be another model's.
     if (metrics := (saved_report(paths.MODELS / run) or {}).get("metrics")) is None:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
-    return Saved(manifest, metrics, predicted, *logs)
+    return Saved(manifest, metrics, predicted, *log_probs)
 
 
 def _changes(run: Manifest, other: Manifest) -> list[tuple[str, Any, Any]]:

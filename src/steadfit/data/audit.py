@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from steadfit.data.examples import LEFT_OUT, TRAIN, VAL, Examples
 from steadfit.data.split import SPLIT_WORDS
 from steadfit.schema.processed import DatasetInfo, Finding
+from steadfit.sources.examples import LEFT_OUT, TRAIN, VAL, Examples
 
 TINY_CLASS = 10  # training examples
 UNEVEN_RATIO = 3  # between the largest and the smallest class

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.data.examples import LEFT_OUT, TEST, TRAIN, Examples, named_in
 from steadfit.data.split import SPLIT_WORDS, drop_shared, given_splits, join, unit_numbers
 from steadfit.errors import SettingError, suggest
 from steadfit.schema.processed import Finding
+from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, Examples, named_in
 
 
 def excluded_rows(exclude: list[str], names: list[str]) -> np.ndarray:

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from steadfit.data.store import Batch, Store
-from steadfit.data.tables import encoding
-from steadfit.data.tables.text import canonical
+from steadfit.batch import Batch
+from steadfit.data.store import Store
 from steadfit.errors import SettingError, suggest
+from steadfit.inputs.table import encoding
+from steadfit.inputs.table.text import canonical
 from steadfit.schema.inputs import ImageInput, Input
 
 

@@ -14,12 +14,12 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from steadfit.data.examples import LEFT_OUT, TEST, TRAIN, VAL, Examples
 from steadfit.data.stratify import Units, deal_folds, example_count, hold_out
 from steadfit.data.stretches import cut_latest, cut_series
 from steadfit.errors import SettingError, UserError
 from steadfit.schema.dataset import DatasetSettings, SplitSettings
 from steadfit.schema.processed import SPLITS
+from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, VAL, Examples
 
 SPLIT_WORDS = {VAL: "validation", TEST: "test"}
 

@@ -15,18 +15,13 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from steadfit.batch import Batch, chunks
 from steadfit.schema.inputs import StoredTable
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo, SplitName
-
-# Examples before any fitted step: pixels, or a table's typed columns. Both have `take(rows, axis=0)`.
-Batch: TypeAlias = np.ndarray | pd.DataFrame
-
-CHUNK_BYTES = 32 * 2**20  # arrays may be larger than memory, so they are walked in pieces of this size
 
 
 @dataclass(frozen=True)
@@ -96,8 +91,3 @@ class Store:
     def write_description(self, info: DatasetInfo, audit: Audit) -> None:
         audit.write(self.folder / "audit.json")
         info.write(self.folder / "dataset.json")
-
-
-def chunks(count: int, size_each: int, budget: int = CHUNK_BYTES) -> list[slice]:
-    size = max(1, budget // size_each)
-    return [slice(start, start + size) for start in range(0, count, size)]

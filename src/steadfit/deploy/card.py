@@ -10,13 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from steadfit.bundle.manifest import saved_scores
 from steadfit.bundle.predictor import Predictor
-from steadfit.data.images.encoding import LOST_ON_WHITE
-from steadfit.data.tables import text
-from steadfit.data.tables.people import names_people
-from steadfit.data.tables.table import SPREADSHEET_ERRORS
+from steadfit.inputs.table import text
 from steadfit.report.summary import escape
 from steadfit.report.wording import metric_name, show
 from steadfit.schema.inputs import CategoryColumn, InputColumn, TableInput
+from steadfit.sources.images.encoding import LOST_ON_WHITE
+from steadfit.sources.tables.people import names_people
+from steadfit.sources.tables.table import SPREADSHEET_ERRORS
 
 NORMALISER: list[Callable[..., str]] = [text.respell, text.canonical, text.category_key]  # copied into the script
 
@@ -67,11 +67,11 @@ def _threshold(predictor: Predictor) -> str:
 
 def _reader(column: InputColumn, values: dict[str, set[str]]) -> str:
     """The code that turns one cell of this column, `value`, into the graph's input."""
-    if column.spelling.duration:
+    if column.format.duration:
         return "duration(value)"
     if column.kind != "category":
-        return "percentage(value)" if column.spelling.needs_unit else f"{column.kind}(value)"
-    match = column.spelling.match
+        return "percentage(value)" if column.format.needs_unit else f"{column.kind}(value)"
+    match = column.format.match
     # A number cannot stand for a category whose digits are written in a way of their own, such as 007.
     numbers = all(
         text.category_key(name, match).casefold() == text.category_key(name, "value") for name in values[column.name]
@@ -85,9 +85,9 @@ def _placeholder(column: InputColumn) -> Any:
         return column.categories[-1]
     if column.kind == "date":
         return "2024-01-31"
-    if column.spelling.duration:
+    if column.format.duration:
         return timedelta(hours=1)
-    return "25%" if column.spelling.needs_unit else False if column.kind == "boolean" else 1.0
+    return "25%" if column.format.needs_unit else False if column.kind == "boolean" else 1.0
 
 
 def _as_python(value: Any) -> str:

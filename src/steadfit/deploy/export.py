@@ -12,9 +12,9 @@ import pandas as pd
 from google.protobuf.message import DecodeError
 from onnx.helper import set_model_props
 
+from steadfit.batch import Batch
 from steadfit.bundle.manifest import Manifest, find_bundle
 from steadfit.bundle.predictor import Predictor
-from steadfit.data.store import Batch
 from steadfit.deploy.card import model_card
 from steadfit.deploy.graph import build_graph
 from steadfit.deploy.outputs import Outputs

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from PIL import ExifTags, Image, ImageFile
 
-from steadfit.data.images.encoding import as_image, encode_image, resize, to_8_bits
-from steadfit.data.images.files import DEEP_MODES, FORMATS, TURNS, UnreadableImage
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
+from steadfit.sources.images.encoding import as_image, encode_image, resize, to_8_bits
+from steadfit.sources.images.files import DEEP_MODES, FORMATS, TURNS, UnreadableImage
 
 CHANNELS = (1, 3, 4)
 KINDS = "a path, the bytes of a file, a PIL image or a NumPy array"

@@ -9,12 +9,12 @@ import onnx
 from onnx import TensorProto, helper
 
 from steadfit.bundle.predictor import Predictor
-from steadfit.data.tables.encoding import CYCLE_DAYS, LARGEST
-from steadfit.data.tables.table import SPREADSHEET_ERRORS
-from steadfit.data.tables.text import PADDING, category_key
 from steadfit.errors import UserError
+from steadfit.inputs.table.encoding import CYCLE_DAYS, LARGEST
+from steadfit.inputs.table.text import PADDING, category_key
 from steadfit.models.onnx_graphs import Nodes, add_model
 from steadfit.schema.inputs import CategoryColumn, Match, NumericColumn, TableInput
+from steadfit.sources.tables.table import SPREADSHEET_ERRORS
 
 OUTPUTS = ("probabilities", "predicted_class")
 SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in PADDING) + "]"
@@ -51,10 +51,10 @@ def _features(nodes: Nodes, spec: TableInput, matches: dict[tuple[str, str], str
     for column in spec.columns:
         values = nodes.add("Unsqueeze", column.name, np.array([1]))  # (batch, 1)
         if isinstance(column, CategoryColumn):
-            stand_in = column.spelling.empty_as
+            stand_in = column.format.empty_as
             for category in column.categories:
                 empty = [] if category != stand_in else ["", *SPREADSHEET_ERRORS]
-                pattern = _pattern([category, *column.spellings.get(category, []), *empty], column.spelling.match)
+                pattern = _pattern([category, *column.spellings.get(category, []), *empty], column.format.match)
                 if (column.name, pattern) not in matches:
                     matches[column.name, pattern] = nodes.add("RegexFullMatch", values, pattern=pattern)
                 features.append(matches[column.name, pattern])

@@ -14,15 +14,15 @@ import pandas as pd
 
 from steadfit.bundle.manifest import find_bundle, read_manifest
 from steadfit.bundle.served import Served
-from steadfit.data.tables.files import read_new_file
-from steadfit.data.tables.table import Table, table_from_frame
-from steadfit.data.tables.target import guess_types
 from steadfit.deploy.given_images import given_images
 from steadfit.deploy.reading import NOT_DATA, read_images
 from steadfit.errors import UserError
 from steadfit.models import own_code
 from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import ImageInput, TableInput
+from steadfit.sources.tables.files import read_new_file
+from steadfit.sources.tables.table import Table, table_from_frame
+from steadfit.sources.tables.target import guess_types
 
 Answered = tuple[pd.DataFrame, list[str]]  # with the caller's index; and warnings
 

@@ -8,10 +8,9 @@ from typing import NamedTuple, TextIO
 import numpy as np
 from tabulate import tabulate
 
+from steadfit.batch import Batch
 from steadfit.bundle.manifest import find_bundle
 from steadfit.bundle.predictor import Predictor
-from steadfit.data.store import Batch
-from steadfit.data.tables.text import canonical
 from steadfit.deploy.outputs import Outputs, check_replaceable
 from steadfit.deploy.reading import (
     BadRow,
@@ -26,6 +25,7 @@ from steadfit.deploy.reading import (
     say,
 )
 from steadfit.errors import UserError
+from steadfit.inputs.table.text import canonical
 from steadfit.report.files import decimal, prediction_writer
 from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import ImageInput

@@ -14,18 +14,18 @@ from tqdm import tqdm
 
 from steadfit.bundle.manifest import Manifest
 from steadfit.clutter import is_clutter
-from steadfit.data.images.encoding import encode_image
-from steadfit.data.images.files import UnreadableImage
-from steadfit.data.images.new_rows import read_image_rows
-from steadfit.data.tables.blocks import table_blocks
-from steadfit.data.tables.drift import drift_warnings
-from steadfit.data.tables.files import read_new_file
-from steadfit.data.tables.table import Table, table_from_frame
-from steadfit.data.tables.text import quoted
-from steadfit.data.tables.values import read_columns
 from steadfit.errors import UserError, suggest
+from steadfit.inputs.table.drift import drift_warnings
+from steadfit.inputs.table.text import quoted
 from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import ImageInput, TableInput
+from steadfit.sources.images.encoding import encode_image
+from steadfit.sources.images.files import UnreadableImage
+from steadfit.sources.images.new_rows import read_image_rows
+from steadfit.sources.tables.blocks import table_blocks
+from steadfit.sources.tables.files import read_new_file
+from steadfit.sources.tables.table import Table, table_from_frame
+from steadfit.sources.tables.values import read_columns
 
 BATCH = 256  # images
 NOT_DATA = "it looks like a total, a note or a repeated header"

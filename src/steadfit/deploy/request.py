@@ -11,11 +11,11 @@ import pandas as pd
 
 from steadfit.bundle.manifest import Manifest
 from steadfit.bundle.served import IMAGE, NAME, Examples
-from steadfit.data.tables.files import read_new_text
-from steadfit.data.tables.table import table_from_frame
-from steadfit.data.tables.text import canonical, quoted
 from steadfit.errors import UserError
+from steadfit.inputs.table.text import canonical, quoted
 from steadfit.schema.inputs import TableInput
+from steadfit.sources.tables.files import read_new_text
+from steadfit.sources.tables.table import table_from_frame
 
 FORMS = ["dataframe_records", "dataframe_split", "instances", "inputs"]
 

@@ -15,12 +15,12 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.seen import read_seen
 from steadfit.data.store import Store
 from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
-from steadfit.data.tables.text import quoted
 from steadfit.deploy.outputs import Outputs, check_replaceable
 from steadfit.deploy.reading import rough_count, say
 from steadfit.deploy.score_images import image_source, read_labelled_images
 from steadfit.deploy.score_tables import NewData, class_indices, read_labelled_rows
 from steadfit.errors import UserError
+from steadfit.inputs.table.text import quoted
 from steadfit.metrics import Measure, Metric, goal_of, is_loss
 from steadfit.report.answers import describe_answers
 from steadfit.report.files import prediction_writer, write_json
@@ -56,13 +56,13 @@ def score(
     rows = np.flatnonzero(has_label)
     labels, unknown = _labels(path, [new.labels[row] for row in rows], manifest.classes)
     classes, predicted = [*manifest.classes, *unknown], predictor.decide(new.probabilities[rows])
-    logs = np.log(new.probabilities[rows].clip(min=np.finfo(float).tiny))
-    logs = np.pad(logs, [(0, 0), (0, len(unknown))], constant_values=math.log(UNKNOWN_PROBABILITY))
+    log_probs = np.log(new.probabilities[rows].clip(min=np.finfo(float).tiny))
+    log_probs = np.pad(log_probs, [(0, 0), (0, len(unknown))], constant_values=math.log(UNKNOWN_PROBABILITY))
     groups = _groups(new, rows, labelling.series)
 
     def interval(metric: Measure, part: np.ndarray) -> Interval:
         sample = TestSet(metric, labels[part], None if groups is None else groups[part], positive=manifest.positive)
-        whole = sample.interval(sample.score(predicted[None, part], logs[None, part]))
+        whole = sample.interval(sample.score(predicted[None, part], log_probs[None, part]))
         known = part & (labels < len(manifest.classes))
         by_class = metric not in ("accuracy", "log_loss") and not goal_of(metric)
         if not by_class or (known == part).all() or len(np.unique(labels[known])) < 2:
@@ -77,7 +77,7 @@ def score(
     fair = everything if by_chance or seen.all() else ~seen  # the examples that are compared with the test score
     # Most metrics weigh the classes against each other, which takes two.
     metric = manifest.measure if is_loss(manifest.measure) or np.ptp(labels[fair]) else "accuracy"
-    scores = all_scores(labels, logs, predicted, manifest.measure, manifest.positive, len(unknown))
+    scores = all_scores(labels, log_probs, predicted, manifest.measure, manifest.positive, len(unknown))
     compared, test = interval(metric, fair), _test_score(predictor.folder, manifest)
     comparable = metric == manifest.measure and (by_chance or not seen.all())
     result = NewScore(
@@ -102,7 +102,9 @@ def score(
     say(score_text(result))
     if out:
         left_out = set(new.identifiers) - {column.name for column in manifest.columns}
-        answers = describe_answers(classes, labels, predicted, logs, lambda index: new.example(rows[index]), left_out)
+        answers = describe_answers(
+            classes, labels, predicted, log_probs, lambda index: new.example(rows[index]), left_out
+        )
         page, flags = score_page(result, answers), np.where(seen, "true", "false" * (hashes is not None))
         with outputs.writing() as (metrics_file, predictions_file, page_file):
             write_json(metrics_file, scores)
@@ -145,8 +147,11 @@ def _test_score(bundle: Path, manifest: Manifest) -> tuple[Interval, np.ndarray]
     run, store = bundle.name, Store(paths.PROCESSED / manifest.dataset)
     with suppress(FileNotFoundError, UserError):
         if saved_scores(bundle) and store.info.hash == manifest.data_hash:
-            test_set, logs = TestSet.of(store, manifest.measure), np.load(paths.log_probabilities(run, "test"), "r")
-            scored = test_set.score(np.load(paths.RUN_REPORTS / run / paths.PREDICTED), logs)
+            test_set, log_probs = (
+                TestSet.of(store, manifest.measure),
+                np.load(paths.log_probabilities(run, "test"), "r"),
+            )
+            scored = test_set.score(np.load(paths.RUN_REPORTS / run / paths.PREDICTED), log_probs)
             return test_set.interval(scored), scored.by_seed
     return None
 

@@ -10,16 +10,6 @@ import pandas as pd
 
 from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.seen import example_hashes
-from steadfit.data.images.encoding import encode_image
-from steadfit.data.images.file_names import FileIndex, file_columns, row_files
-from steadfit.data.images.labels import ONE_HOT, one_hot_columns
-from steadfit.data.images.layout import EXPECTED, folder_of, path_groups
-from steadfit.data.images.parquet import plain_columns
-from steadfit.data.images.pixel_table import pixel_columns
-from steadfit.data.images.recognise import audit_pixels
-from steadfit.data.tables.blocks import table_blocks
-from steadfit.data.tables.files import read_table
-from steadfit.data.tables.table import Table, row_name, table_from_frame
 from steadfit.deploy.reading import NamedImage, image_batches, read_images
 from steadfit.deploy.score_tables import NewData, column_groups, find_target, known_classes, read_labels
 from steadfit.errors import UserError
@@ -27,6 +17,16 @@ from steadfit.report.answers import Example
 from steadfit.schema.dataset import TABLE_SUFFIXES, image_columns, likely_labels, split_named
 from steadfit.schema.inputs import ImageInput
 from steadfit.schema.processed import Labelling
+from steadfit.sources.images.encoding import encode_image
+from steadfit.sources.images.file_names import FileIndex, file_columns, row_files
+from steadfit.sources.images.labels import ONE_HOT, one_hot_columns
+from steadfit.sources.images.layout import EXPECTED, folder_of, path_groups
+from steadfit.sources.images.parquet import plain_columns
+from steadfit.sources.images.pixel_table import pixel_columns
+from steadfit.sources.images.recognise import audit_pixels
+from steadfit.sources.tables.blocks import table_blocks
+from steadfit.sources.tables.files import read_table
+from steadfit.sources.tables.table import Table, row_name, table_from_frame
 
 KEPT_BYTES = 2**28  # of a table's images, for the page. A folder's are read again instead.
 

@@ -11,19 +11,19 @@ import pandas as pd
 from steadfit.bundle.manifest import Manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.seen import example_hashes
-from steadfit.data.tables.audit import unparsed_rows
-from steadfit.data.tables.categories import read_categories
-from steadfit.data.tables.encoding import unknown_categories
-from steadfit.data.tables.named import likely_target
-from steadfit.data.tables.rows import find_copies, read_groups
-from steadfit.data.tables.table import Table, row_name
-from steadfit.data.tables.target import read_target
-from steadfit.data.tables.text import HIDDEN, category_key, quoted
 from steadfit.deploy.reading import read_tables
 from steadfit.errors import UserError, suggest
+from steadfit.inputs.table.encoding import unknown_categories
+from steadfit.inputs.table.text import HIDDEN, category_key, quoted
 from steadfit.report.answers import Example
 from steadfit.schema.inputs import CategoryColumn
 from steadfit.schema.processed import Labelling
+from steadfit.sources.tables.audit import unparsed_rows
+from steadfit.sources.tables.categories import read_categories
+from steadfit.sources.tables.named import likely_target
+from steadfit.sources.tables.rows import find_copies, read_groups
+from steadfit.sources.tables.table import Table, row_name
+from steadfit.sources.tables.target import read_target
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from steadfit.batch import chunks
 from steadfit.bundle.manifest import find_bundle
 from steadfit.bundle.served import Served
-from steadfit.data.store import chunks
-from steadfit.data.tables.table import Table
 from steadfit.deploy.request import READERS
 from steadfit.errors import UserError
+from steadfit.sources.tables.table import Table
 
 MAX_BODY = 100_000_000  # bytes
 MAX_PROBABILITIES = 50_000_000  # in one answer: rows times classes

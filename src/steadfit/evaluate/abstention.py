@@ -11,13 +11,13 @@ LEVELS = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 SHARES = np.linspace(0.05, 1, 96)  # on the curve. The accuracy of fewer answers is mostly noise.
 
 
-def abstention(store: Store, split: SplitName, logs: np.ndarray, predictor: Predictor) -> Abstention:
-    """`logs` are one seed's. As in `predict`, the confidence is the probability of the answer."""
+def abstention(store: Store, split: SplitName, log_probs: np.ndarray, predictor: Predictor) -> Abstention:
+    """`log_probs` are one seed's. As in `predict`, the confidence is the probability of the answer."""
     rows, folds = store.held_out(split)
-    predicted = (logs + np.array([fold.offsets for fold in predictor.folds])[folds]).argmax(1)
-    confidence, correct = np.exp(logs[np.arange(len(rows)), predicted], dtype=float), predicted == store.y[rows]
+    predicted = (log_probs + np.array([fold.offsets for fold in predictor.folds])[folds]).argmax(1)
+    confidence, correct = np.exp(log_probs[np.arange(len(rows)), predicted], dtype=float), predicted == store.y[rows]
 
-    examples = np.bincount(labels := store.y[rows], minlength=logs.shape[1])
+    examples = np.bincount(labels := store.y[rows], minlength=log_probs.shape[1])
     watched = [store.info.positive] if len(examples) == 2 and examples.all() else np.flatnonzero(examples)
 
     def at(level: float) -> tuple[float, float, float]:

@@ -20,26 +20,26 @@ def seed_details(
 ) -> SeedDetails:
     """`by_split` has the seed's log-probabilities, and `predicted` its classes for the test examples."""
     rows, classes = store.held_out("test")[0], np.arange(len(store.info.classes))
-    labels, logs = store.y[rows], by_split["test"]
+    labels, log_probs = store.y[rows], by_split["test"]
     has_both = len(classes) == len(np.unique(labels)) == 2
     return SeedDetails(
         predicted=predicted,
-        logs=logs,
-        reliability=reliability(labels == logs.argmax(1), confidence_of(logs)),
+        log_probs=log_probs,
+        reliability=reliability(labels == log_probs.argmax(1), confidence_of(log_probs)),
         abstention={split: abstention(store, split, own, predictor) for split, own in by_split.items()},
-        two_classes=_two_classes(store, logs, predicted, predictor) if has_both else None,
+        two_classes=_two_classes(store, log_probs, predicted, predictor) if has_both else None,
         first_layer=predictor.folds[0].model.first_layer(),
         importance=column_importance(predictor, store),
     )
 
 
-def _two_classes(store: Store, logs: np.ndarray, predicted: np.ndarray, predictor: Predictor) -> TwoClasses:
+def _two_classes(store: Store, log_probs: np.ndarray, predicted: np.ndarray, predictor: Predictor) -> TwoClasses:
     from sklearn.metrics import precision_recall_curve  # slow to import, and only two classes need it
 
     whole, positive = TestSet.of(store, "accuracy"), store.info.positive
-    members, log_odds = positive_against_rest(whole.labels, logs, positive)
+    members, log_odds = positive_against_rest(whole.labels, log_probs, positive)
 
-    taken = {threshold: np.exp(logs[:, positive]) >= threshold for threshold in THRESHOLDS}
+    taken = {threshold: np.exp(log_probs[:, positive]) >= threshold for threshold in THRESHOLDS}
     weights = predictor.decision_weights
     return TwoClasses(
         positive=store.info.classes[positive],

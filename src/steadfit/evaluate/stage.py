@@ -38,33 +38,35 @@ def evaluate(run: str) -> None:
     seeds = manifest.seeds
     answers = len(seeds) * sum(len(store.held_out(split)[0]) for split in HELD_OUT)
     predictors = Predictor(bundle, cache=paths.FEATURES, examples=answers).each_seed()
-    logs = {split: _save_log_probabilities(run, predictors, store, split) for split in HELD_OUT}
+    log_probs = {split: _save_log_probabilities(run, predictors, store, split) for split in HELD_OUT}
 
     offsets = np.array([[fold.offsets for fold in predictor.folds] for predictor in predictors])
     by_seed, test_classes = {}, []
     for index, seed in enumerate(seeds):
         by_seed[str(seed)], own = _scores(
-            store, manifest, {split: logs[split][index] for split in HELD_OUT}, offsets[index]
+            store, manifest, {split: log_probs[split][index] for split in HELD_OUT}, offsets[index]
         )
         test_classes.append(own)
     metrics: dict[str, Any] = {"parameters": manifest.parameters, **_mean(list(by_seed.values()))}
     if len(seeds) > 1:
-        together = {split: np.logaddexp.reduce(logs[split]) - math.log(len(seeds)) for split in HELD_OUT}
+        together = {split: np.logaddexp.reduce(log_probs[split]) - math.log(len(seeds)) for split in HELD_OUT}
         metrics["ensemble"], _ = _scores(store, manifest, together, offsets.mean(0))
     write_json(folder / paths.METRICS, metrics)
     np.save(folder / paths.PREDICTED, predicted := np.array(test_classes, np.int32))
-    _write_predictions(folder / paths.PREDICTIONS, manifest, store, logs["test"], predicted)
+    _write_predictions(folder / paths.PREDICTIONS, manifest, store, log_probs["test"], predicted)
     curves = pd.DataFrame(point.model_dump() for point in mean_history(manifest.fits))
     curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
 
     test_set, best = TestSet.of(store, measure := manifest.measure), seeds.index(manifest.best_seed)
-    scored = test_set.score(predicted, logs["test"])
-    at_chance = is_at_chance(test_set, scored, store.info, logs["test"])
+    scored = test_set.score(predicted, log_probs["test"])
+    at_chance = is_at_chance(test_set, scored, store.info, log_probs["test"])
     figures = test_set.interval(scored), scored.by_seed.tolist(), at_chance
     result = RunResult(run, manifest, metrics, metrics["val"][measure], *figures)
-    details = seed_details(store, {split: logs[split][best] for split in HELD_OUT}, predicted[best], predictors[best])
+    details = seed_details(
+        store, {split: log_probs[split][best] for split in HELD_OUT}, predicted[best], predictors[best]
+    )
     write_importance(folder / paths.IMPORTANCE, details.importance)
-    suspects = find_suspects(store, logs, predictors[best].training_answers)
+    suspects = find_suspects(store, log_probs, predictors[best].training_answers)
     write_suspects(folder / paths.SUSPECTS, suspects.ranked, store.examples["example"], manifest.classes)
     page = run_page(result, by_seed, test_set.summary(store.info), details, suspects, diagnose(manifest), store)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
@@ -80,33 +82,35 @@ def evaluate(run: str) -> None:
 def _save_log_probabilities(run: str, predictors: list[Predictor], store: Store, split: SplitName) -> np.ndarray:
     """(seeds, examples, classes). Each example is answered by the fold that held it out."""
     rows, folds = store.held_out(split)
-    logs = np.empty((len(rows), len(store.info.classes)), "<f4")
+    log_probs = np.empty((len(rows), len(store.info.classes)), "<f4")
     path = paths.log_probabilities(run, split)
     with paths.replacing(path) as partial, partial.open("wb") as file:  # seed by seed, to spare memory
-        header = {"descr": "<f4", "fortran_order": False, "shape": (len(predictors), *logs.shape)}
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(predictors), *log_probs.shape)}
         np.lib.format.write_array_header_1_0(file, header)
         for predictor in predictors:
             for fold, model in enumerate(predictor.folds):
                 own = np.flatnonzero(folds == fold)
                 for part in np.split(own, range(CHUNK, len(own), CHUNK)):
-                    logs[part] = model.log_probabilities(store.x.take(rows[part], axis=0))
-            file.write(logs.data)
+                    log_probs[part] = model.log_probabilities(store.x.take(rows[part], axis=0))
+            file.write(log_probs.data)
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def _scores(
-    store: Store, manifest: Manifest, logs: dict[SplitName, np.ndarray], offsets: np.ndarray
+    store: Store, manifest: Manifest, log_probs: dict[SplitName, np.ndarray], offsets: np.ndarray
 ) -> tuple[Scores, np.ndarray]:
     """One model's scores, and its classes for the test examples. Each fold decides with its own `offsets`."""
     scores: Scores = {}
     for split in HELD_OUT:
         rows, folds = store.held_out(split)
-        predicted = (logs[split] + offsets[folds] if offsets.any() else logs[split]).argmax(1)
-        scores[split] = all_scores(store.y[rows], logs[split], predicted, manifest.measure, store.info.positive)
+        predicted = (log_probs[split] + offsets[folds] if offsets.any() else log_probs[split]).argmax(1)
+        scores[split] = all_scores(store.y[rows], log_probs[split], predicted, manifest.measure, store.info.positive)
     return scores, predicted
 
 
-def _write_predictions(path: Path, manifest: Manifest, store: Store, logs: np.ndarray, predicted: np.ndarray) -> None:
+def _write_predictions(
+    path: Path, manifest: Manifest, store: Store, log_probs: np.ndarray, predicted: np.ndarray
+) -> None:
     rows, folds = store.held_out("test")
     known = ["seed", "fold", "label"] if store.info.folds > 1 else ["seed", "label"]
     names, identifiers = store.examples["example"].take(rows).tolist(), store.info.identifiers
@@ -115,7 +119,7 @@ def _write_predictions(path: Path, manifest: Manifest, store: Store, logs: np.nd
     with prediction_writer(path, manifest.classes, known, identifiers) as write:
         for index, row in enumerate(rows):
             for seed, probabilities, top in zip(
-                seeds, np.exp(logs[:, index], dtype=float), predicted[:, index], strict=True
+                seeds, np.exp(log_probs[:, index], dtype=float), predicted[:, index], strict=True
             ):
                 values = {"seed": str(seed), "fold": str(folds[index]), "label": manifest.classes[store.y[row]]}
                 write(names[index], [values[key] for key in known], cells[index], probabilities, top)

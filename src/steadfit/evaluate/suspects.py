@@ -10,12 +10,12 @@ from steadfit.schema.processed import SplitName
 ANSWER = ["predicted", "confidence", "of_label"]  # the likeliest class, its probability, and that of the label
 
 
-def find_suspects(store: Store, logs: dict[SplitName, np.ndarray], training: np.ndarray | None) -> Suspects:
-    """`logs` are (seeds, examples, classes). `training` is `Predictor.training_answers`.
+def find_suspects(store: Store, log_probs: dict[SplitName, np.ndarray], training: np.ndarray | None) -> Suspects:
+    """`log_probs` are (seeds, examples, classes). `training` is `Predictor.training_answers`.
 
     Each example counts once: by its test answer, or else by its validation answer, or else by its training answer.
     """
-    parts = [_held_out_answers(store, split, logs[split]) for split in ("test", "val")]
+    parts = [_held_out_answers(store, split, log_probs[split]) for split in ("test", "val")]
     if training is not None:
         parts.append(pd.DataFrame(training, columns=ANSWER).assign(row=store.rows("train")))
     answers = pd.concat(parts).drop_duplicates("row").astype({"predicted": int})
@@ -27,9 +27,9 @@ def find_suspects(store: Store, logs: dict[SplitName, np.ndarray], training: np.
     )
 
 
-def _held_out_answers(store: Store, split: SplitName, logs: np.ndarray) -> pd.DataFrame:
-    rows, mean = store.held_out(split)[0], np.zeros(logs.shape[1:])
-    for seed in logs:  # one at a time, to spare memory
-        mean += np.exp(seed, dtype=float) / len(logs)
+def _held_out_answers(store: Store, split: SplitName, log_probs: np.ndarray) -> pd.DataFrame:
+    rows, mean = store.held_out(split)[0], np.zeros(log_probs.shape[1:])
+    for seed in log_probs:  # one at a time, to spare memory
+        mean += np.exp(seed, dtype=float) / len(log_probs)
     answer = mean.argmax(1), mean.max(1), mean[np.arange(len(rows)), store.y[rows]]
     return pd.DataFrame({"row": rows, **dict(zip(ANSWER, answer, strict=True))})

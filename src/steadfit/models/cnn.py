@@ -15,7 +15,7 @@ class Flatten(nn.Flatten):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and x.requires_grad:
-            x.register_hook(lambda slope: slope.contiguous(memory_format=torch.channels_last))
+            x.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
         return super().forward(x)
 
 

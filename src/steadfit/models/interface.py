@@ -64,9 +64,9 @@ class Blend:
         return None
 
 
-def mix(logs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def mix(log_probs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Of log-probabilities (members, n, classes)."""
-    return logsumexp(logs, axis=0, b=weights[:, None, None])
+    return logsumexp(log_probs, axis=0, b=weights[:, None, None])
 
 
 def load_model(

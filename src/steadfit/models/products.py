@@ -61,11 +61,11 @@ class _Linear(torch.autograd.Function):
         return onednn_linear(x, weight, bias)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (of_x, of_weight, of_bias) = context.saved_tensors, context.needs_input_grad
-        slope = slope.contiguous()
+        gradient = gradient.contiguous()
         return (
-            onednn_linear(slope, weight.T) if of_x else None,
-            onednn_linear(slope.T, x.contiguous().T) if of_weight else None,
-            slope.sum(0) if of_bias else None,
+            onednn_linear(gradient, weight.T) if of_x else None,
+            onednn_linear(gradient.T, x.contiguous().T) if of_weight else None,
+            gradient.sum(0) if of_bias else None,
         )

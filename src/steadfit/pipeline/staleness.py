@@ -8,7 +8,6 @@ from typing import Any
 
 from steadfit import paths
 from steadfit.bundle.manifest import MANIFEST, find_bundle, read_manifest
-from steadfit.data.listing import Origin, origin_of
 from steadfit.errors import UserError
 from steadfit.pipeline.guard import settings_are_current
 from steadfit.schema.base import Config
@@ -16,6 +15,7 @@ from steadfit.schema.compare import CompareSettings
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import DatasetInfo
 from steadfit.schema.run import RunSettings, flatten
+from steadfit.sources.listing import Origin, origin_of
 
 
 class Project:

@@ -71,25 +71,27 @@ def describe_answers(
     classes: Sequence[str],
     labels: np.ndarray,
     predicted: np.ndarray,
-    logs: np.ndarray,
+    log_probs: np.ndarray,
     example: Callable[[int], Example],
     left_out: Collection[str] = (),
 ) -> Answers:
-    """`labels` and `predicted` are indices into `classes`, and `logs` are log-probabilities, (examples, classes).
+    """`labels` and `predicted` are indices into `classes`, and `log_probs` are log-probabilities, (examples, classes).
 
     `example` takes an index into those arrays. `left_out` names the columns that the model does not read.
     """
     size, in_full = len(classes), len(classes) <= CLASSES_IN_FULL
     codes = labels.astype(np.int64) * size + predicted
     counts = np.bincount(codes, minlength=size**2).reshape(size, size)
-    surest = np.argsort(-logs[np.arange(len(labels)), predicted], kind="stable")
+    surest = np.argsort(-log_probs[np.arange(len(labels)), predicted], kind="stable")
     is_wrong = labels[surest] != predicted[surest]
 
     def card(index: int) -> Card:
         label, answer = int(labels[index]), int(predicted[index])
-        likeliest = np.argsort(-logs[index], kind="stable")[:BARS].tolist()
-        options = sorted([*dict.fromkeys([answer, label, *likeliest])][:BARS], key=lambda own: -logs[index, own])
-        return make_card(example(index), classes, label, {own: np.exp(logs[index, own]) for own in options}, left_out)
+        likeliest = np.argsort(-log_probs[index], kind="stable")[:BARS].tolist()
+        options = sorted([*dict.fromkeys([answer, label, *likeliest])][:BARS], key=lambda own: -log_probs[index, own])
+        return make_card(
+            example(index), classes, label, {own: np.exp(log_probs[index, own]) for own in options}, left_out
+        )
 
     confusions = sorted(np.unique(codes[labels != predicted]).tolist(), key=lambda code: -counts.flat[code])
     diagonal = np.unique(codes[labels == predicted]).tolist() if in_full else []

@@ -69,7 +69,7 @@ class SeedDetails:
     """The seed that was best on validation, on the test set."""
 
     predicted: np.ndarray  # its class for each example
-    logs: np.ndarray  # its log-probabilities, (examples, classes)
+    log_probs: np.ndarray  # its log-probabilities, (examples, classes)
     reliability: tuple[np.ndarray, np.ndarray, np.ndarray]  # confidence, accuracy and count, by bin
     abstention: dict[SplitName, Abstention]  # on validation too
     two_classes: TwoClasses | None

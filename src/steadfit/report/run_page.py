@@ -32,7 +32,7 @@ def run_page(
     manifest, classes = result.manifest, result.manifest.classes
     rows, left_out = store.held_out("test")[0], _left_out(store, manifest)
     answers = describe_answers(
-        classes, store.y[rows], best.predicted, best.logs, lambda index: _example(store, rows[index]), left_out
+        classes, store.y[rows], best.predicted, best.log_probs, lambda index: _example(store, rows[index]), left_out
     )
     return render(
         "run.html",

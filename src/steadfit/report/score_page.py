@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from steadfit.bundle.manifest import Manifest
-from steadfit.data.tables.text import quoted
+from steadfit.inputs.table.text import quoted
 from steadfit.metrics import Measure, direction
 from steadfit.report.answers import Answers
 from steadfit.report.html import render

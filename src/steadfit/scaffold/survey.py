@@ -7,23 +7,23 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from steadfit.configure.datasets import resolve_dataset, resolve_source
-from steadfit.data.images.files import GREY_MODES, File, UnreadableImage, open_image
-from steadfit.data.images.labels import one_hot_columns
-from steadfit.data.images.layout import folder_of, read_layout
-from steadfit.data.images.parquet import image_bytes, plain_columns
-from steadfit.data.images.pixel_table import pixel_columns, shape_of
-from steadfit.data.images.recognise import audit_pixels, find_labels
-from steadfit.data.listing import walk
-from steadfit.data.npz import read_parts
-from steadfit.data.tables.blocks import table_blocks
-from steadfit.data.tables.files import read_table
-from steadfit.data.tables.named import TARGET_WORDS
-from steadfit.data.tables.source import read_table_source
-from steadfit.data.tables.table import Table, table_from_frame
-from steadfit.data.tables.text import name_words
 from steadfit.errors import UserError, suggest
+from steadfit.inputs.table.text import name_words
 from steadfit.scaffold.template import TEMPLATE
 from steadfit.schema.dataset import IMAGE_SUFFIXES, parquet_files, split_files
+from steadfit.sources.images.files import GREY_MODES, File, UnreadableImage, open_image
+from steadfit.sources.images.labels import one_hot_columns
+from steadfit.sources.images.layout import folder_of, read_layout
+from steadfit.sources.images.parquet import image_bytes, plain_columns
+from steadfit.sources.images.pixel_table import pixel_columns, shape_of
+from steadfit.sources.images.recognise import audit_pixels, find_labels
+from steadfit.sources.listing import walk
+from steadfit.sources.npz import read_parts
+from steadfit.sources.tables.blocks import table_blocks
+from steadfit.sources.tables.files import read_table
+from steadfit.sources.tables.named import TARGET_WORDS
+from steadfit.sources.tables.source import read_table_source
+from steadfit.sources.tables.table import Table, table_from_frame
 
 Kind = Literal["table", "small images", "photos"]
 Entry = dict[str, Any]

@@ -26,7 +26,7 @@ class ImageInput(Frozen):
         return (self.height, self.width, self.channels)
 
 
-class Spelling(Frozen):
+class ColumnFormat(Frozen):
     """How the source wrote a column, so that a new file is read alike. The defaults are what release 0.1.0 did."""
 
     unit: str = ""  # written beside each number, such as `mm` or `$`
@@ -51,7 +51,8 @@ def digest(text: str) -> str:
 
 def migrate_spelling(column: dict[str, Any]) -> None:
     """Before format 3, a column held the text of `na_digests` itself."""
-    if spelling := column.get("spelling"):
+    if spelling := column.pop("spelling", None):
+        column["format"] = spelling
         spelling["na_digests"] = [*map(digest, spelling.pop("na_values", []))]
 
 
@@ -77,7 +78,7 @@ class Column(Frozen):
 
     name: str
     kind: NumericKind | Literal["category"]
-    spelling: Spelling = Spelling()
+    format: ColumnFormat = ColumnFormat()
 
 
 class StoredColumn(Column):

@@ -87,23 +87,26 @@ class TestSet:
     def chance(self, info: DatasetInfo) -> Scored:
         """A model that knows only the classes' shares in training. It has no luck of seeds."""
         shares = np.maximum(info.counts["train"], 0.5) / sum(info.counts["train"])
-        logs = np.broadcast_to(np.log(shares), (1, len(self.labels), len(shares)))
-        constant = self.score(np.full(logs.shape[:2], shares.argmax()), logs)
+        log_probs = np.broadcast_to(np.log(shares), (1, len(self.labels), len(shares)))
+        constant = self.score(np.full(log_probs.shape[:2], shares.argmax()), log_probs)
         return replace(constant, by_seed=constant.by_seed.repeat(2), seed_variance=Variance(0, math.inf))
 
-    def score(self, predicted: np.ndarray, logs: np.ndarray | None = None) -> Scored:
+    def score(self, predicted: np.ndarray, log_probs: np.ndarray | None = None) -> Scored:
         """`predicted` holds class indices, (seeds, examples). Some metrics need the log-probabilities too."""
         metric, labels, seeds = self.metric, self.labels, range(len(predicted))
         groupings = [self.examples, self.groups] if self.group_count < len(labels) else [self.examples]
-        if logs is None or metric in get_args(ClassMetric):
+        if log_probs is None or metric in get_args(ClassMetric):
             by_seed = np.array([class_score(metric, labels, row) for row in predicted])
             without = [
                 [jackknife.class_scores_without(metric, by, labels, row) for row in predicted] for by in groupings
             ]
         else:
-            by_seed = np.array([score(metric, labels, logs[seed], self.positive) for seed in seeds])
+            by_seed = np.array([score(metric, labels, log_probs[seed], self.positive) for seed in seeds])
             without = [
-                [jackknife.probability_scores_without(metric, by, labels, logs[seed], self.positive) for seed in seeds]
+                [
+                    jackknife.probability_scores_without(metric, by, labels, log_probs[seed], self.positive)
+                    for seed in seeds
+                ]
                 for by in groupings
             ]
         without_example, without_group = np.array(without[0]), np.array(without[-1])

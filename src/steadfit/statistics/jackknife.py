@@ -19,18 +19,18 @@ def class_scores_without(metric: Measure, groups: np.ndarray, labels: np.ndarray
 
 
 def probability_scores_without(
-    metric: Measure, groups: np.ndarray, labels: np.ndarray, logs: np.ndarray, positive: int
+    metric: Measure, groups: np.ndarray, labels: np.ndarray, log_probs: np.ndarray, positive: int
 ) -> np.ndarray:
     if metric == "log_loss":
-        return _mean_ratio_without(groups, np.zeros_like(labels), -logs[np.arange(len(labels)), labels])
+        return _mean_ratio_without(groups, np.zeros_like(labels), -log_probs[np.arange(len(labels)), labels])
     if goal := goal_of(metric):
-        members, log_odds = positive_against_rest(labels, logs, positive)
+        members, log_odds = positive_against_rest(labels, log_probs, positive)
         if goal.kind == "cost":
             return _mean_ratio_without(groups, np.zeros_like(labels), goal.costs(members, log_odds))
         return _bootstrap(goal, groups, members, ranks(log_odds))
     without = _roc_auc_without if metric == "roc_auc" else _average_precision_without
     whole, changes = 0.0, np.zeros(len(labels))
-    for members, evidence in (tasks := one_against_rest(labels, logs, positive)):
+    for members, evidence in (tasks := one_against_rest(labels, log_probs, positive)):
         own, left_out = without(members, ranks(evidence))
         whole, changes = whole + own / len(tasks), changes + (left_out - own) / len(tasks)
     return whole + np.bincount(groups, changes)  # exact for one example. A group's is the sum of its examples' changes.

@@ -10,30 +10,30 @@ CALIBRATION_BINS = 10
 
 
 def all_scores(
-    labels: np.ndarray, logs: np.ndarray, predicted: np.ndarray, metric: Measure, positive: int, unknown: int = 0
+    labels: np.ndarray, log_probs: np.ndarray, predicted: np.ndarray, metric: Measure, positive: int, unknown: int = 0
 ) -> dict[str, float]:
-    """The run's `metric`, and the others that are cheap and defined. `logs` are log-probabilities.
+    """The run's `metric`, and the others that are cheap and defined. `log_probs` are log-probabilities.
 
     Their last `unknown` columns stand for classes that the model does not know.
     """
     names = [*get_args(ClassMetric), "log_loss", *([metric] if goal_of(metric) else [])]
-    two_classes = logs.shape[1] - unknown == 2
+    two_classes = log_probs.shape[1] - unknown == 2
     if np.ptp(labels) > 0:
         names += [name for name in get_args(Metric) if name in RANKING_METRICS and (name == metric or two_classes)]
-    scores: dict[str, float] = {name: score(name, labels, logs, positive, predicted) for name in names}
+    scores: dict[str, float] = {name: score(name, labels, log_probs, positive, predicted) for name in names}
     if two_classes:
         found = int(np.sum((labels == positive) & (predicted == positive)))
         scores |= {
             name: found / max(int(np.sum(own == positive)), 1)
             for name, own in (("recall", labels), ("precision", predicted))
         }
-    confidence, accuracy, counts = reliability(labels == logs.argmax(1), confidence_of(logs))
+    confidence, accuracy, counts = reliability(labels == log_probs.argmax(1), confidence_of(log_probs))
     ece = float(np.average(np.abs(confidence - accuracy), weights=counts))
     return {"examples": len(labels), "loss": scores["log_loss"], **scores, "ece": ece}
 
 
-def confidence_of(logs: np.ndarray) -> np.ndarray:
-    return np.exp(logs.max(1), dtype=float).clip(max=1)
+def confidence_of(log_probs: np.ndarray) -> np.ndarray:
+    return np.exp(log_probs.max(1), dtype=float).clip(max=1)
 
 
 def reliability(correct: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -84,11 +84,11 @@ class PairwiseTests:
         return None
 
 
-def is_at_chance(test_set: TestSet, run: Scored, info: DatasetInfo, logs: np.ndarray) -> bool:
+def is_at_chance(test_set: TestSet, run: Scored, info: DatasetInfo, log_probs: np.ndarray) -> bool:
     """Whether the test fails to show that the run beats both a constant answer and a random one."""
     if jackknife.is_bootstrapped(test_set.metric) and np.ptp(test_set.labels):  # one point of a curve shows too little
         test_set = TestSet("roc_auc", test_set.labels, test_set.groups, test_set.folds, test_set.positive)
-        run = test_set.score(logs.argmax(2), logs)
+        run = test_set.score(log_probs.argmax(2), log_probs)
     if test_set.group_count < 2:  # it shows nothing either way
         return False
     metric, constant, band = test_set.metric, test_set.chance(info), test_set.interval(run)

@@ -35,16 +35,16 @@ def fit_shift(logits: np.ndarray, labels: np.ndarray, unweighting: np.ndarray) -
 
 
 def _cost(logits: np.ndarray, labels: np.ndarray, log_scale: float) -> float:
-    logs = log_softmax(logits * np.exp(log_scale), axis=1)
-    return float(-logs[np.arange(len(labels)), labels].sum() + TEMPERATURE_PENALTY * log_scale**2)
+    log_probs = log_softmax(logits * np.exp(log_scale), axis=1)
+    return float(-log_probs[np.arange(len(labels)), labels].sum() + TEMPERATURE_PENALTY * log_scale**2)
 
 
-def fit_weights(kinds: list[str], logs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def fit_weights(kinds: list[str], log_probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Caruana's greedy selection, from a fixed start, since a small validation set could not choose alone.
 
-    `logs` are the members' log-probabilities, (members, examples, classes).
+    `log_probs` are the members' log-probabilities, (members, examples, classes).
     """
-    right = np.exp(logs[:, np.arange(len(labels)), labels])
+    right = np.exp(log_probs[:, np.arange(len(labels)), labels])
     picks = np.array([PRIOR_PICKS[kind] for kind in kinds], float)
     for _ in range(min(-(-len(labels) // EXAMPLES_PER_PICK), MAX_PICKS)):
         picks[np.log(picks @ right + right + 1e-12).sum(axis=1).argmax()] += 1

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 from scipy.special import stdtrit
 
+from steadfit.batch import chunks
 from steadfit.bundle.familiar import Familiar, contrasts, directions, distances
-from steadfit.data.store import chunks
 from steadfit.models.interface import ImageModel
 from steadfit.train.plan import Fold
 

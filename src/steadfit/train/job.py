@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import expit, log_softmax
 from threadpoolctl import threadpool_limits
 
+from steadfit.batch import chunks
 from steadfit.bundle.weights import BACKBONE, DECISION, FAMILIAR, TRAINING_ANSWERS
 from steadfit.data.inputs import encode, fit_input
-from steadfit.data.store import Store, chunks
-from steadfit.decisions import choose_threshold, offsets_for_metric
+from steadfit.data.store import Store
 from steadfit.errors import SettingError, UserError
 from steadfit.metrics import RANKING_METRICS, Goal, asked_for, merit, positive_against_rest, score
 from steadfit.models.interface import CALIBRATION, Arrays, ImageModel, Model, learnt_values, load_model, mix, prefixed
@@ -20,6 +20,7 @@ from steadfit.models.own_code import own_code_hash
 from steadfit.schema.inputs import Input
 from steadfit.schema.model import Fit, ModelSpec, Point, Threshold
 from steadfit.schema.run import RunSettings
+from steadfit.tasks.classification.decisions import choose_threshold, offsets_for_metric
 from steadfit.train.calibration import fit_scale, fit_shift, fit_weights
 from steadfit.train.checkpoint import Checkpoint
 from steadfit.train.estimators import Rows
@@ -55,12 +56,12 @@ class Member(NamedTuple):
 
 class Calibrated(NamedTuple):
     arrays: Arrays
-    val_logs: np.ndarray
+    val_log_probs: np.ndarray
 
 
 class Finished(NamedTuple):
     trained: Trained
-    val_logs: np.ndarray
+    val_log_probs: np.ndarray
 
 
 class Job:
@@ -178,41 +179,41 @@ class Job:
             self._calibrate(own.arrays, self._logits(own.spec, data, own.arrays, data.val_rows), own.unweighting, data)
             for own in members
         ]
-        (arrays, logs), weights = self._blend(data, parts) if self.spec.members else (parts[0], {})
+        (arrays, log_probs), weights = self._blend(data, parts) if self.spec.members else (parts[0], {})
         labels = data.y[data.val_rows]
-        offsets = offsets_for_metric(self.metric, data.counts, labels, logs)
-        predicted, positive = (logs + offsets).argmax(1), self.store.info.positive
+        offsets = offsets_for_metric(self.metric, data.counts, labels, log_probs)
+        predicted, positive = (log_probs + offsets).argmax(1), self.store.info.positive
         final = {
-            "val_score": score(self.metric, labels, logs, positive, predicted),
-            "val_loss": score("log_loss", labels, logs, positive),
+            "val_score": score(self.metric, labels, log_probs, positive, predicted),
+            "val_loss": score("log_loss", labels, log_probs, positive),
         }
-        accuracy = float(np.mean(logs.argmax(1) == labels))
+        accuracy = float(np.mean(log_probs.argmax(1) == labels))
         curve = members[0].curve or self._single_point(fold, arrays, final | {"val_accuracy": accuracy})
         temperature = float(1 / arrays[f"{CALIBRATION}scale"][0])
         fit = Fit(seed=seed, fold=fold, temperature=temperature, blend_weights=weights, **curve | final)
         parameters = sum(own.parameters for own in members if weights.get(own.spec.kind, 1))
         seconds = sum(own.seconds for own in members)
-        return Finished(Trained(fit, data.input, arrays | {DECISION: offsets}, parameters, seconds), logs)
+        return Finished(Trained(fit, data.input, arrays | {DECISION: offsets}, parameters, seconds), log_probs)
 
     def _blend(self, data: Fold, parts: list[Calibrated]) -> tuple[Calibrated, dict[str, float]]:
-        kinds, logs = [spec.kind for spec in self.spec.members], np.array([part.val_logs for part in parts])
-        arrays = {"weights": (shares := fit_weights([*kinds], logs, data.y[data.val_rows]))}
+        kinds, log_probs = [spec.kind for spec in self.spec.members], np.array([part.val_log_probs for part in parts])
+        arrays = {"weights": (shares := fit_weights([*kinds], log_probs, data.y[data.val_rows]))}
         for kind, part, share in zip(kinds, parts, shares, strict=True):
             arrays |= prefixed(f"{kind}/", part.arrays if share else {})
-        blended = self._calibrate(arrays, mix(logs, shares), np.zeros(len(data.counts)), data)
+        blended = self._calibrate(arrays, mix(log_probs, shares), np.zeros(len(data.counts)), data)
         return blended, dict(zip(kinds, shares.tolist(), strict=True))
 
     def _better_of(self, untuned: Finished, tuned: Finished) -> Finished:
         """Fine-tuning has to beat the probe that it started from, which is step 0 of the curve."""
         start, fit = untuned.trained.fit.kept, tuned.trained.fit
         before, after = (merit(self.metric, own.val_score, own.val_loss) for own in (start, fit.kept))
-        kept, logs = tuned if after > before else untuned
+        kept, log_probs = tuned if after > before else untuned
         curve = {
             "history": [start.model_copy(update={"step": 0, "epoch": 0}), *fit.history],
             "kept_step": fit.kept_step if after > before else 0,
             "stopped_by": fit.stopped_by,
         }
-        return Finished(kept._replace(fit=kept.fit.model_copy(update=curve)), logs)
+        return Finished(kept._replace(fit=kept.fit.model_copy(update=curve)), log_probs)
 
     def _prepare_fold(self, fold: int) -> Fold:
         store, spec = self.store, fit_input(self.store, fold, self.settings.ignore)
@@ -239,12 +240,12 @@ class Job:
 
     def _with_threshold(self, finished: Finished, goal: Goal) -> Trained:
         """The last step, so that a goal changes no probability."""
-        (trained, logs), positive = finished, self.store.info.positive
+        (trained, log_probs), positive = finished, self.store.info.positive
         labels = self.store.y[self.store.rows("val", trained.fit.fold)]
-        members, log_odds = positive_against_rest(labels, logs, positive)
+        members, log_odds = positive_against_rest(labels, log_probs, positive)
         cut, supported = choose_threshold(*goal, members, log_odds)
         threshold = Threshold(probability=float(expit(cut)), positives=int(members.sum()), supported=supported)
-        changes = {"threshold": threshold, "val_score": score(goal.measure, labels, logs, positive)}
+        changes = {"threshold": threshold, "val_score": score(goal.measure, labels, log_probs, positive)}
         offsets = -cut * (np.arange(2) == positive)
         return trained._replace(fit=trained.fit.model_copy(update=changes), arrays=trained.arrays | {DECISION: offsets})
 
@@ -256,7 +257,7 @@ class Job:
             if self.probe
             else self._logits(self.spec, data, arrays, rows)
         )
-        logs, labels = log_softmax(logits, axis=1), data.y[rows]
-        loss, accuracy = (score(metric, labels, logs, 1) for metric in ("log_loss", "accuracy"))
+        log_probs, labels = log_softmax(logits, axis=1), data.y[rows]
+        loss, accuracy = (score(metric, labels, log_probs, 1) for metric in ("log_loss", "accuracy"))
         point = Point(step=1, epoch=1, train_loss=loss, train_accuracy=accuracy, **validation)
         return {"history": [point], "kept_step": 1, "stopped_by": "budget"}

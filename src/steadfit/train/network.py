@@ -13,7 +13,8 @@ import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.model_summary import ModelSummary
 
-from steadfit.data.store import Store, chunks
+from steadfit.batch import chunks
+from steadfit.data.store import Store
 from steadfit.errors import SettingError
 from steadfit.models.classifier import Classifier, resize
 from steadfit.models.dense import Dense

@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from steadfit import paths
-from steadfit.data.store import Store, chunks
+from steadfit.batch import chunks
+from steadfit.data.store import Store
 from steadfit.metrics import score
 from steadfit.models.logistic import Logistic
 from steadfit.models.network import published_backbone
@@ -99,17 +100,17 @@ def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: fl
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights, bias = unpack(values)
-        loss, slope, bias_slope = np.square(values[classes:]).sum() / (2 * c), weights / c, np.zeros(classes)
+        loss, gradient, bias_gradient = np.square(values[classes:]).sum() / (2 * c), weights / c, np.zeros(classes)
         scaled = (weights / deviation).T
         for part in parts:
             centred, right = x[part] - mean, (np.arange(len(part)), y[part])
-            logs = log_softmax(centred @ scaled + bias, axis=1)
-            errors = np.exp(logs)
+            log_probs = log_softmax(centred @ scaled + bias, axis=1)
+            errors = np.exp(log_probs)
             errors[right] -= 1
-            loss -= logs[right].sum(dtype=float)
-            slope += errors.T @ centred / deviation
-            bias_slope += errors.sum(0)
-        return loss / len(rows), np.concatenate([bias_slope, slope.ravel()]) / len(rows)
+            loss -= log_probs[right].sum(dtype=float)
+            gradient += errors.T @ centred / deviation
+            bias_gradient += errors.sum(0)
+        return loss / len(rows), np.concatenate([bias_gradient, gradient.ravel()]) / len(rows)
 
     start, options = np.zeros(classes * (1 + len(mean))), {"maxiter": MAX_ITERATIONS, "gtol": 1e-4}
     return Logistic(mean, deviation, *unpack(minimize(cost, start, jac=True, method="L-BFGS-B", options=options).x))

@@ -65,21 +65,21 @@ class Stack:
             xs, ys = ([own[part] for own, part in zip(parts, rows, strict=True)] for parts in (xs, ys))
         inputs, y = torch.stack(xs) if len(xs) > 1 else xs[0][None], torch.stack(ys)
         targets = self.loss.targets(y, batch, real)
-        all_logs = []
+        all_log_probs = []
         parts = (own.split(sizes, 1) for own in (inputs, targets, targets.sum(2, keepdim=True)))
         for index, (x, target, mass) in enumerate(zip(*parts, strict=True)):
             self.noise.start_step([seed + index for seed in seeds], [burst.sizes[index] for burst in bursts])
             for layer in self.layers:
                 x = layer.forward(x)
-            all_logs.append(logs := x.log_softmax(2))
-            slope = logs.exp().mul_(mass).sub_(target)
+            all_log_probs.append(log_probs := x.log_softmax(2))
+            slope = log_probs.exp().mul_(mass).sub_(target)
             for layer in reversed(self.layers):
                 slope = layer.backward(slope)
             update(index)
 
-        logs = torch.cat(all_logs, 1)
-        losses = _by_batch(-(targets * logs).sum(2), batch)
-        examples, correct = _by_batch(real, batch), (real * (logs.argmax(2) == y)).sum(1)
+        log_probs = torch.cat(all_log_probs, 1)
+        losses = _by_batch(-(targets * log_probs).sum(2), batch)
+        examples, correct = _by_batch(real, batch), (real * (log_probs.argmax(2) == y)).sum(1)
         totals = torch.stack([(losses * examples).sum(1), correct, examples.sum(1)], 1)
         return [*map(Stepped, totals, losses[:, 0])]
 

@@ -27,15 +27,6 @@ from steadfit.train.workers import Send, run_all
 
 SMALL_CHECKPOINTS = 10**7  # bytes, for a whole run
 PACKAGE = Path(__file__).parents[1]
-TRAINING_CODE = (
-    "bundle",
-    "data",
-    "decisions.py",
-    "metrics.py",
-    "models",
-    "schema",
-    "train",
-)  # covers the stage's list in dvc.yaml
 
 
 def train(run: str) -> None:
@@ -135,9 +126,8 @@ def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, st
         exclude={"seeds", *(("epochs", "steps", "min_steps") if _is_open_ended(settings) else ())}
     )
     digest = hashlib.sha256(f"{decisive} {data_hash} {environment | {'git_commit': ''}}".encode())
-    for path in (PACKAGE / name for name in TRAINING_CODE):
-        for file in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
-            digest.update(file.read_bytes())
+    for file in sorted(PACKAGE.rglob("*.py")):
+        digest.update(file.read_bytes())
     return digest.hexdigest()
 
 

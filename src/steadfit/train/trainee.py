@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfit.decisions import offsets_for_metric
 from steadfit.metrics import direction, merit, score
+from steadfit.tasks.classification.decisions import offsets_for_metric
 from steadfit.train.batches import Batches, Burst
 from steadfit.train.plan import Data, Diverged, Plan, State, Stepped
 
@@ -43,10 +43,10 @@ class Trainee:
         (loss, correct, examples), state.totals = state.totals.tolist(), None
         val_loss = self.loss(logits, self.val_labels.to(logits.device)).item()
         labels, logits = self.val_labels.numpy(), logits.cpu()
-        logs = torch.from_numpy(logits.numpy() + plan.unweighting.astype(float)).log_softmax(1).numpy()
-        if not math.isfinite(loss + logs.sum()):
+        log_probs = torch.from_numpy(logits.numpy() + plan.unweighting.astype(float)).log_softmax(1).numpy()
+        if not math.isfinite(loss + log_probs.sum()):
             raise Diverged(f"the loss is no longer a number at step {state.step:,}")
-        predicted = (logs + offsets_for_metric(plan.metric, plan.counts, labels, logs)).argmax(1)
+        predicted = (log_probs + offsets_for_metric(plan.metric, plan.counts, labels, log_probs)).argmax(1)
         point = {
             "step": state.step,
             "epoch": state.step / self.batches.per_epoch,
@@ -54,7 +54,7 @@ class Trainee:
             "train_accuracy": correct / examples,
             "val_loss": val_loss,
             "val_accuracy": float(np.mean(labels == logits.numpy().argmax(1))),  # as in training
-            "val_score": score(plan.metric, labels, logs, plan.positive, predicted),
+            "val_score": score(plan.metric, labels, log_probs, plan.positive, predicted),
         }
         state.history.append(point)
         self._keep_or_stop(point)

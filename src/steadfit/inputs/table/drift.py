@@ -1,0 +1,51 @@
+"""Warns when new rows are unlike the training rows in a way that would change the answers unnoticed."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from steadfit.inputs.table.encoding import unknown_categories
+from steadfit.inputs.table.text import quoted
+from steadfit.schema.inputs import CategoryColumn, InputColumn
+
+MIN_SHARE = 0.05  # of the new rows
+MIN_ODDS_RATIO = 4  # against the training rows
+MAX_CHANCE = 1e-4
+
+
+def drift_warnings(frame: pd.DataFrame, columns: Sequence[InputColumn]) -> list[str]:
+    """`frame` comes from `read_columns`. A model from release 0.1.0 has nothing to compare with, and gives none."""
+    warnings = []
+    for column in columns:
+        if (usual := column.usual) is None:
+            continue
+        values = frame[column.name]
+        if isinstance(column, CategoryColumn):
+            empty = (values == "").to_numpy()
+            unknown = unknown_categories(values, column)
+            outside = values.isin(unknown).to_numpy()
+            problem = f"has a category that the model does not know: {quoted(unknown)}. Was one renamed?"
+        else:
+            empty = values.isna().to_numpy()
+            low, high = usual.range or (-np.inf, np.inf)
+            outside = ((values < low) | (values > high)).to_numpy()
+            problem = f"is outside {low:,.6g} to {high:,.6g}, where nearly all training rows lie. Has its unit changed?"
+        for rows, expected, text in (
+            (empty, usual.empty, "is empty, which was far rarer in training. Was it lost in the export?"),
+            (outside, usual.outside, problem),
+        ):
+            if _too_many(count := int(rows.sum()), len(rows), expected):
+                warnings.append(f'In {count:,} of {len(rows):,} rows, column "{column.name}" {text}')
+    return warnings
+
+
+def _too_many(count: int, rows: int, expected: float) -> bool:
+    """Whether the share is far above the expected one, and chance does not explain it."""
+    share = count / max(rows, 1)
+    if share < MIN_SHARE or share * (1 - expected) <= MIN_ODDS_RATIO * expected * (1 - share):
+        return False
+    # The Chernoff bound on the tail of the binomial distribution.
+    surprise = sum(n * math.log(n / rows / rate) for n, rate in ((count, expected), (rows - count, 1 - expected)) if n)
+    return surprise > -math.log(MAX_CHANCE)

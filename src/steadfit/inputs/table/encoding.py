@@ -1,0 +1,203 @@
+"""Fits the encoding of a table's columns on training rows, and turns rows into the numbers that a model takes.
+
+A frame here holds typed columns by name: float64 with NaN for an empty cell, or categories with "" for one.
+"""
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.inputs.table.leakage import leaking_by_missingness
+from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, quoted
+from steadfit.schema.inputs import (
+    CategoryColumn,
+    Cycle,
+    InputColumn,
+    NumericColumn,
+    StoredColumn,
+    StoredTable,
+    TableInput,
+    Usual,
+)
+
+MAX_CATEGORIES = 100  # of one column; rarer ones are encoded as all zeros
+MAX_FEATURES = 10_000
+MAX_NUMBERS = 500_000_000  # rows times features: 2 GB
+FAR_OFF = 10
+MIN_LEVELS = 5  # fewer different values say too little about where a column's values belong
+# A set of categories counts as closed after this many rows, if at most this share has a category all to itself.
+CLOSED_ROWS, CLOSED_SHARE = 30, 0.002
+
+CYCLE_DAYS: dict[Cycle, float] = {"year": 365.2425, "week": 7, "day": 1}
+LARGEST = 1e15  # its square still fits in float32
+
+
+def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> TableInput:
+    """`frame` and `y` hold training rows only. Constant columns, and those that leak by being empty, are dropped."""
+    fitted, constant, leaking = [], [], []
+    leaks = leaking_by_missingness(frame, y)
+    for column in table.columns:
+        values = frame[column.name]
+        if is_constant(values):
+            constant.append(column.name)
+        elif not column.keep and column.name in leaks:
+            leaking.append(column.name)
+        elif (own := _fit_column(column, values)).feature_names:
+            fitted.append(own)
+    if not fitted:
+        raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
+    most_empty = np.quantile(empty_cells(frame[[column.name for column in fitted]]), 0.99, method="lower")
+    spec = TableInput(columns=fitted, headerless=table.headerless, most_empty=int(most_empty))
+    check_feature_limit(spec, len(frame))
+    return spec
+
+
+def is_constant(values: pd.Series) -> bool:
+    return values.nunique(dropna=False) < 2
+
+
+def empty_cells(frame: pd.DataFrame) -> np.ndarray:
+    """How many each row has."""
+    return np.count_nonzero(frame.isna() | (frame == ""), axis=1)
+
+
+def unknown_categories(values: pd.Series, column: CategoryColumn) -> list[str]:
+    known = {category_key(text, column.format.match) for text in ["", *column.categories]}
+    return [text for text in values.unique() if category_key(text, column.format.match) not in known]
+
+
+def no_inputs(left_out: dict[str, list[str]]) -> UserError:
+    """`left_out` has the column names for each reason."""
+    causes = "".join(f" Left out as {reason}: {quoted(names)}." for reason, names in left_out.items() if names)
+    return UserError(f"no column is left to learn from.{causes} Add columns that vary, or change `ignore` or `keep`.")
+
+
+def check_feature_limit(spec: TableInput, rows: int) -> None:
+    (features,) = spec.shape
+    limit = min(MAX_FEATURES, MAX_NUMBERS // rows)
+    if features > limit:
+        widest = sorted(spec.columns, key=lambda column: -len(column.feature_names))[:5]
+        raise UserError(
+            f"the columns encode to {features:,} numbers for each row, and the limit for {rows:,} rows is "
+            f"{limit:,}. Name some in `ignore`. The widest are: {', '.join(column.name for column in widest)}."
+        )
+
+
+def _fit_column(column: StoredColumn, values: pd.Series) -> InputColumn:
+    if column.kind == "category":
+        counts = values.value_counts(sort=False)
+        # One row's own category teaches nothing, and may be a name or a note.
+        fewest = np.where((counts.index == "") | column.keep | (len(values) < RARE_FROM), 1, 2)
+        learnt = (counts >= fewest) & ~counts.index.astype("str").str.startswith(HIDDEN)
+        commonest = counts[learnt].sort_values(ascending=False, kind="stable").head(MAX_CATEGORIES)
+        # A new row is about as likely to hold an unseen category as a training row was to be the only one of its own.
+        unknown = len(values) - commonest[commonest > 1].sum()
+        usual = Usual(
+            empty=_share(counts.get(column.format.empty_as, 0), len(values)),
+            outside=_share(unknown, len(values)),
+            closed=bool(len(values) >= CLOSED_ROWS and unknown <= CLOSED_SHARE * len(values)),
+        )
+        names = sorted(commonest.index)
+        spellings = {name: column.spellings[name] for name in names if name in column.spellings}
+        return CategoryColumn(
+            name=column.name, categories=names, spellings=spellings, format=column.format, usual=usual
+        )
+
+    known = values.dropna().to_numpy()
+    # A median that is one of the values keeps a column of 0 and 1 as it is.
+    median = float(np.quantile(known, 0.5, method="lower"))
+    limits = _limits(known, median)
+    near = np.clip(known, *limits) if limits else known
+    reach = float(np.abs(near - median).max())
+    cycles = [cycle for cycle, days in CYCLE_DAYS.items() if column.kind == "date" and _spans_cycle(near, days)]
+    low, high = np.quantile(known, 0.01, method="lower"), np.quantile(known, 0.99, method="higher")
+    levels = np.unique(known)
+    usual = Usual(
+        empty=_share(len(values) - len(known), len(values)),
+        outside=_share(((known < low) | (known > high)).sum(), len(known)),
+        range=(low, high) if column.kind == "number" else None,  # new dates are later as a matter of course
+        extent=(levels[0], levels[len(levels) // 2] / 2 + levels[(len(levels) - 1) // 2] / 2, levels[-1]),
+    )
+    return NumericColumn(
+        kind=column.kind,
+        name=column.name,
+        fill=median,
+        offset=median if column.kind == "date" or abs(median) > 100 * reach else 0,
+        scale=1 if reach == 0 or 1e-4 < reach < 1e9 else reach,
+        limits=limits,
+        cycles=tuple(cycles),
+        marks_empty=len(known) < len(values),
+        format=column.format,
+        usual=usual,
+    )
+
+
+def _limits(values: np.ndarray, median: float) -> tuple[float, float] | None:
+    """Bounds that bring far-off values, such as a code of -9999 for no data, close to the others.
+
+    A value is far off if it is ten times as far from the median as all nearer ones. A heavy tail has no such gap.
+    Far-off values stay the smallest or largest, so little is lost if they are few, or take only one or two values.
+    """
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < MIN_LEVELS or np.abs(levels).max() > 1e300:
+        return None
+    order = np.argsort(np.abs(levels - median), kind="stable")
+    distance, beyond = np.abs(levels - median)[order], len(values) - np.cumsum(counts[order])
+    near = len(levels)
+    for last in np.flatnonzero(distance[1:] > FAR_OFF * distance[:-1]).tolist():
+        few = beyond[last] <= max(3, len(values) / 100) or len(levels) - (last + 1) <= 2
+        if few and last + 1 >= MIN_LEVELS and beyond[last] < len(values) / 2:
+            near = last + 1
+            break
+    low, high = levels[order[:near]].min(), levels[order[:near]].max()
+    margin, far = (high - low) / 2, FAR_OFF * distance[near - 1]
+    # A side with no far-off value in training is bounded too, widely, since a later row may have one.
+    return float(low - margin if levels[0] < low else median - far), float(
+        high + margin if levels[-1] > high else median + far
+    )
+
+
+def _share(count: int, rows: int) -> float:
+    """On the high side, since what a few rows never showed may still be common."""
+    return float((count + 3) / (rows + 3))
+
+
+def _spans_cycle(days: np.ndarray, period: float) -> bool:
+    """Whether the dates span half of the period or more, and fall at more than one place in it."""
+    return bool(np.ptp(days) >= period / 2 and np.ptp(days % period) > 1e-3)
+
+
+def encode(frame: pd.DataFrame, spec: TableInput) -> np.ndarray:
+    """(rows, features) in float32."""
+    x = np.zeros((len(frame), *spec.shape), np.float32)
+    start = 0
+    for column in spec.columns:
+        block = x[:, start : start + len(column.feature_names)]
+        start += block.shape[1]
+        if isinstance(column, CategoryColumn):
+            _one_hot(block, pd.Categorical(frame[column.name]), column)
+        else:
+            block[:] = _numeric_features(frame[column.name].to_numpy(float), column)
+    return x
+
+
+def _one_hot(block: np.ndarray, values: pd.Categorical, column: CategoryColumn) -> None:
+    match = column.format.match
+    known = {category_key(category, match): index for index, category in enumerate(column.categories)}
+    known[""] = known.get(category_key(column.format.empty_as, match), -1)
+    index = np.array([known.get(category_key(text, match), -1) for text in values.categories.tolist()], int)
+    index = index[values.codes]
+    rows = np.flatnonzero(index >= 0)
+    block[rows, index[rows]] = 1
+
+
+def _numeric_features(values: np.ndarray, column: NumericColumn) -> np.ndarray:
+    empty = np.isnan(values)
+    values = np.where(empty, column.fill, values)
+    with np.errstate(over="ignore"):
+        near = np.clip(values, *column.limits) if column.limits else values
+        features = [np.clip((near - column.offset) / column.scale, -LARGEST, LARGEST)]
+    for cycle in column.cycles:
+        angle = 2 * np.pi * (values / CYCLE_DAYS[cycle] % 1)
+        features += [np.sin(angle), np.cos(angle)]
+    return np.stack([*features, empty] if column.marks_empty else features, axis=1)

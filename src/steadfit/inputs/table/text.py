@@ -1,0 +1,48 @@
+"""Decides when two column names, or two categories, are the same.
+
+The exported script holds a copy of this code, so it imports only the standard library.
+"""
+
+import re
+import unicodedata
+from decimal import Decimal
+
+PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
+HIDDEN = "(private) "  # and a digest: a stored category whose text is not kept
+RARE_FROM = 20  # rows. Among fewer, an ordinary category may occur only once.
+
+
+def respell(text: str) -> str:
+    """A name or category without the differences that a reader cannot see, and with 1.0 as 1."""
+    text = " ".join(unicodedata.normalize("NFC", text.strip(PADDING)).split())
+    whole = re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)
+    return whole[1] if whole else text
+
+
+def canonical(text: str) -> str:
+    """Equal for all spellings of one name or category."""
+    return unicodedata.normalize("NFKC", respell(text)).casefold()
+
+
+def category_key(text: str, match: str) -> str:
+    """The string by which a category is compared. `match` is the column's `format.match`.
+
+    With "value", 007, 7 and 7.0 are one category. With "text", 007 and 7 differ. With "case", so do Aa and AA.
+    """
+    if match == "case":
+        return unicodedata.normalize("NFKC", respell(text))
+    key = canonical(text)
+    if match == "value" and re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?", key):
+        digits = f"{Decimal(key):f}" if Decimal(key) else "0"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return key
+
+
+def name_words(name: str) -> list[str]:
+    """`patientID`, `patient_id` and `Patient Id` all give patient, id."""
+    return re.findall(r"[^\W_]+|#", canonical(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def quoted(names: list[str]) -> str:
+    """The first few names, for a message."""
+    return ", ".join(f'"{name}"' for name in names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

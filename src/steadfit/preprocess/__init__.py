@@ -1,0 +1,1 @@
+"""The `preprocess` stage: from a source to a stored dataset."""

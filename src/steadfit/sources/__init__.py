@@ -1,0 +1,1 @@
+"""Every reader of a file or folder, and every guess about one."""

@@ -1,0 +1,172 @@
+"""Finds images that are copies of each other: the same pixels, or one picture saved, resized or brightened again.
+
+A false match removes training data, so a pair must be close in itself, and also far closer than either image is
+to the others around it. The second test is what keeps handwritten ones, or X-rays, apart.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from steadfit.batch import chunks
+from steadfit.machine import cores
+
+THUMBNAIL_VALUES = 108  # 6×6 in colour, 10×10 in grey
+NEIGHBOURS = 10  # the farthest of these stands for an unrelated image, so a picture may have this many versions
+THUMBNAIL_RATIO = 0.5  # of the distance to unrelated neighbours: closer thumbnails are compared in detail
+BATCH_VALUES = 2**20
+
+# Distances are between pictures scaled to a contrast of 1. Unrelated ones are about 1.4 apart.
+MAX_DISTANCE = 0.25
+MAX_RATIO = 0.3  # of the distance to unrelated neighbours
+MAX_GAIN = 1.26  # of one's contrast over the other's
+# In levels of 0–255:
+MIN_CONTRAST = 3  # anything plainer has no picture to recognise
+MAX_BRIGHTENING = 40
+MAX_TINT = 10  # of the mean colour
+MAX_RECOLOURING = 3  # of one channel's contrast, beyond the gain that all share
+MAX_SPOT = 40  # the largest difference in any one place
+
+# The search for nearest neighbours:
+BLOCK = 128  # points that are all compared with each other
+ROUNDS = 8
+BITS = 24  # random planes in each round
+STEP = 8 * BLOCK  # few enough for their distances to stay in the processor's cache
+
+
+def find_copies(x: np.ndarray, scratch: Path) -> np.ndarray:
+    """For uint8 images (n, height, width, channels): the first row of each one's set of copies."""
+    from scipy.sparse import coo_array  # slow to import, and the decoding processes do not need it
+    from scipy.sparse.csgraph import connected_components
+
+    digests = np.fromiter((hashlib.sha256(image.tobytes()).digest() for image in x), "S16", len(x))
+    _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
+    ones, others = np.fromiter(near_pairs(x, np.sort(firsts), scratch), (int, 2)).T
+    links = coo_array((np.ones(len(ones), bool), (ones, others)), shape=(len(x), len(x)))
+    sets = connected_components(links, directed=False)[1]
+    return np.unique(sets, return_index=True)[1][sets[firsts[same]]]
+
+
+def near_pairs(x: np.ndarray, rows: np.ndarray, scratch: Path) -> Iterator[tuple[int, int]]:
+    """The near-duplicates among these rows, which all differ."""
+    if len(rows) < 3 or min(x.shape[1:3]) < 8:
+        return
+    neighbours, distances = nearest(_thumbnails(x, rows, scratch), min(NEIGHBOURS, max(2, len(rows) // 3)))
+    ones, ranks = np.nonzero(distances < np.minimum(MAX_DISTANCE, THUMBNAIL_RATIO * distances[:, -1:]))
+    others = neighbours[ones, ranks]
+    side = min(32, max(8, min(x.shape[1:3]) // 2))  # half the size, where compression and resizing matter less
+    for part in chunks(len(ones), x[0].size, BATCH_VALUES):
+        one, other = ones[part], others[part]
+        first, second = (_shrink(x[rows[members]], side) for members in (one, other))
+        alike = _alike(first, second)
+        one, other, first, second = one[alike], other[alike], first[alike], second[alike]
+        unrelated = [
+            _distance(picture, _shrink(x[rows[neighbours[members, -1]]], side))
+            for picture, members in ((first, one), (second, other))
+        ]
+        copied = _distance(first, second) < MAX_RATIO * np.minimum(*unrelated)
+        yield from zip(rows[one[copied]], rows[other[copied]], strict=True)
+
+
+def _thumbnails(x: np.ndarray, rows: np.ndarray, scratch: Path) -> np.ndarray:
+    """A tiny version of each image, as a unit vector."""
+    side = min(int((THUMBNAIL_VALUES / x.shape[3]) ** 0.5), *x.shape[1:3])
+    length = side * side * x.shape[3]
+    thumbnails = np.asarray(np.memmap(scratch / "thumbnails.bin", np.float32, "w+", shape=(len(rows), length)))
+    for part in chunks(len(rows), x[0].size, BATCH_VALUES):
+        thumbnails[part] = _standardise(_shrink(x[rows[part]], side))[0].reshape(-1, length) / length**0.5
+    return thumbnails
+
+
+def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether each pair shows one picture in the same colours, allowing for a little more light."""
+    (a, contrast_a), (b, contrast_b) = _standardise(first), _standardise(second)
+    low, high = np.minimum(contrast_a, contrast_b), np.maximum(contrast_a, contrast_b)
+    colour_a, colour_b = first.mean(axis=2), second.mean(axis=2)  # (pairs, channels)
+    brightening = (colour_a - colour_b).mean(axis=1)
+    tint_a, tint_b = (colour - colour.mean(axis=1, keepdims=True) for colour in (colour_a, colour_b))
+    tint = np.abs(tint_a - tint_b).max(axis=1) - (MAX_GAIN - 1) * np.abs(tint_a).max(axis=1)
+    recolouring = np.abs(a.std(axis=2) - b.std(axis=2)).max(axis=1) * low
+    spot = np.abs((a - b).mean(axis=1)).max(axis=1) * low
+    return (
+        (low > MIN_CONTRAST)
+        & (high < MAX_GAIN * low)
+        & (np.abs(brightening) < MAX_BRIGHTENING)
+        & (tint < MAX_TINT)
+        & (recolouring < MAX_RECOLOURING)
+        & (spot < MAX_SPOT)
+        & (_distance(first, second) < MAX_DISTANCE)
+    )
+
+
+def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(_standardise(first)[0] - _standardise(second)[0]).mean(axis=(1, 2)))
+
+
+def _standardise(pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pictures less their mean colour and divided by their contrast, and that contrast."""
+    centred = pictures - pictures.mean(axis=2, keepdims=True)
+    contrast = np.sqrt(np.square(centred).mean(axis=(1, 2)))
+    return centred / np.maximum(contrast, 0.01)[:, None, None], contrast
+
+
+def _shrink(images: np.ndarray, side: int) -> np.ndarray:
+    """Area averages, float32 (n, channels, side × side)."""
+    n, height, width, channels = images.shape
+    strips = _averaging(height, side) @ images.reshape(n, height, width * channels).astype(np.float32)
+    strips = strips.reshape(n, side, width, channels).transpose(0, 3, 1, 2).reshape(-1, width)
+    return (strips @ _averaging(width, side).T).reshape(n, channels, side * side)
+
+
+@cache
+def _averaging(length: int, side: int) -> np.ndarray:
+    """Weights (side, length): the share that each old pixel has in each new one."""
+    covered = np.clip(np.linspace(0, length, side + 1)[:, None] - np.arange(length), 0, 1)
+    return (np.diff(covered, axis=0) * side / length).astype(np.float32)
+
+
+def nearest(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For unit vectors (n, d): the rows of each one's `count` nearest others, nearest first, and their distances.
+
+    This is locality-sensitive hashing: approximate, but about linear in n. Each round sorts the points by their side
+    of some random planes, and compares them within blocks of that order. Two very close points are seldom parted by
+    a plane, so they meet in some round.
+    """
+    n = len(points)
+    # A squared distance and a row are packed into one int64, distance first, so that one sort orders both.
+    best = np.full((n, count), np.iinfo(np.int64).max)
+    size = n if n <= BLOCK * ROUNDS else BLOCK
+    centre = points.mean(axis=0)
+    random = np.random.default_rng(0)
+    whole = n - n % size
+    # The blocks of a round share no row, so threads can take them. BLAS's own threads would only be in their way.
+    with ThreadPoolExecutor(cores()) as threads, threadpool_limits(1):
+        for _ in range(1 if size == n else ROUNDS):
+            planes = random.standard_normal((points.shape[1], BITS), np.float32)
+            sides = (points[start : start + STEP] @ planes > centre @ planes for start in range(0, n, STEP))
+            order = np.argsort(np.concatenate([side @ (1 << np.arange(BITS)) for side in sides]), kind="stable")
+            parts = [order[start : min(start + STEP, whole)].reshape(-1, size) for start in range(0, whole, STEP)]
+            list(threads.map(lambda blocks: _compare(points, blocks, best), parts))
+            if whole < n:
+                _compare(points, order[None, -size:], best)
+    halves = best.view(np.int32).reshape(n, count, 2)
+    return halves[..., 0], np.sqrt(halves[..., 1].view(np.float32))
+
+
+def _compare(points: np.ndarray, blocks: np.ndarray, best: np.ndarray) -> None:
+    """Update `best` with the pairs inside each block of rows."""
+    size, count = blocks.shape[1], best.shape[1]
+    members = points[blocks]
+    squared = np.abs(2 - 2 * (members @ members.transpose(0, 2, 1).copy()))
+    squared[:, np.arange(size), np.arange(size)] = np.inf
+    found = squared.view(np.int32).astype(np.int64) << 32 | blocks[:, None, :]  # positive floats sort as their bits do
+    found = np.partition(found.reshape(-1, size), count - 1, axis=1)[:, :count]
+    known = best[blocks.ravel()]
+    # Drop the pairs that met in an earlier round. Only rows are compared, since a distance may round differently.
+    found[(found.astype(np.int32)[:, :, None] == known.astype(np.int32)[:, None]).any(axis=2)] = np.iinfo(np.int64).max
+    best[blocks.ravel()] = np.sort(np.hstack([known, found]), axis=1)[:, :count]

@@ -1,0 +1,74 @@
+"""Reads a folder of images, whose classes are its subfolders or stand in a table."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from steadfit.errors import UserError
+from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
+from steadfit.schema.processed import Finding
+from steadfit.sources.examples import Examples
+from steadfit.sources.images.labels import read_labelled
+from steadfit.sources.images.layout import EXPECTED, folder_of, path_groups, read_layout, suggest_groups
+from steadfit.sources.images.photos import Photo, Reported, no_reports, read_header, read_photos
+from steadfit.sources.images.recognise import find_labels
+from steadfit.sources.listing import UNREADABLE, Listing
+
+
+def read_folder(settings: DatasetSettings, listing: Listing, scratch: Path) -> Examples:
+    reported = no_reports()
+    photos = _photos(settings, listing, reported)
+    if settings.labels:
+        return read_labelled(photos, settings, scratch, reported)
+
+    names = [photo.name for photo in photos]
+    labels_file = find_labels(Path(settings.source.path), reported["not_images"], names)
+    try:
+        positions, findings = read_layout(set(map(folder_of, names)))
+    except UserError:
+        if labels_file is None:
+            raise
+        raise labels_file.error() from None
+    if labels_file:
+        findings += labels_file.audit({name: at.label for name in names if (at := positions.get(folder_of(name)))})
+    reported["unlabelled"] = [name for name in names if folder_of(name) not in positions]
+    photos = [photo for photo in photos if folder_of(photo.name) in positions]
+    groups = path_groups([photo.name for photo in photos], settings.group) if settings.group else []
+
+    training = [positions[folder_of(photo.name)].split in (None, "train") for photo in photos]
+    kept, examples = read_photos(photos, training, settings, scratch, reported)
+    groups = [groups[row] for row in kept] if groups else []
+    located = [positions[folder_of(name)] for name in examples.names]
+
+    findings += examples.findings
+    if lost := sorted({position.label for position in positions.values()} - {position.label for position in located}):
+        message = "Some class folders hold no usable image, so the model will not know those classes."
+        findings.append(Finding(kind="empty_classes", level="warning", message=message, items=lost))
+    if settings.group is None:
+        findings += suggest_groups(examples.names, positions)
+    return replace(
+        examples,
+        labels=[position.label for position in located],
+        keys=groups or examples.keys,  # keyed by its name, a group stays put as it grows
+        given=[position.split for position in located] if located[0].split else None,
+        groups=groups or None,
+        findings=findings,
+    )
+
+
+def _photos(settings: DatasetSettings, listing: Listing, reported: Reported) -> list[Photo]:
+    """The files that are named like images or open as images."""
+    root = f"{Path(settings.source.path).absolute()}{os.sep}"
+    photos = []
+    for name, digest in listing.files.items():
+        photo = Photo(name, root + name, digest)
+        if digest == UNREADABLE:
+            reported["unreadable"].append(f"{name}: it is a broken link, or may not be read")
+        elif name.lower().endswith(IMAGE_SUFFIXES) or read_header(photo):
+            photos.append(photo)
+        elif name != settings.labels:
+            reported["not_images"].append(name)
+    if not photos:
+        way_out = "Put the images that `labels` names in it." if settings.labels else EXPECTED
+        raise UserError(f"the folder holds no readable {', '.join(IMAGE_SUFFIXES)} image. {way_out}")
+    return photos

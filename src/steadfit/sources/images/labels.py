@@ -1,0 +1,187 @@
+"""Reads a folder of images whose classes stand in a table: the `labels` setting."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import SettingError, UserError, setting_line
+from steadfit.inputs.table.text import quoted
+from steadfit.schema.dataset import PLAIN_SPLIT_NAME, DatasetSettings
+from steadfit.schema.processed import Finding, SplitName
+from steadfit.sources.examples import Examples
+from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns, folder_split, row_files
+from steadfit.sources.images.layout import folder_of, path_groups
+from steadfit.sources.images.photos import Photo, Reported, read_photos
+from steadfit.sources.images.rows import examples_from_rows
+from steadfit.sources.tables.categories import choose_match, read_categories
+from steadfit.sources.tables.folder import Given, join_splits, read_source_file
+from steadfit.sources.tables.named import likely_target, named_columns
+from steadfit.sources.tables.split_columns import read_splits
+from steadfit.sources.tables.table import Table, row_name
+
+ONE_HOT = "one-hot class"  # the column that takes the place of one-hot columns
+MAX_CONFLICTS = 0.2  # of the files. With more, the table is meant to give an image several classes.
+
+
+def read_labelled(photos: list[Photo], settings: DatasetSettings, scratch: Path, reported: Reported) -> Examples:
+    table, given = _read_tables(settings, reported["not_images"])
+    column = _file_column(table, settings, [photo.name for photo in photos])
+    table, settings, findings = _with_target(table, settings, column.name)
+    group = settings.group or ""
+    if pattern := group if "(" in group and table.find([group]) == [None] else None:
+        settings = settings.model_copy(update={"group": False})
+    named = named_columns(table, settings)
+
+    splits = read_splits(table, named.split) if named.split else given
+    split_of = dict(zip(table.cells.index, given, strict=True))
+    files = pd.Series(row_files(table, column, splits), table.cells.index, object)
+    missing = table.cells[column.name][files.isna()]
+    reported["missing_files"] = [f"{cell or 'an empty cell'} ({row_name(row)})" for row, cell in missing.items()]
+    reported["unlisted_files"] = list({photo.name for photo in photos} - set(files))
+    files = _once_each(table, files.dropna(), [named.target, named.group, named.split], reported)
+    if column.name not in (named.group, named.by):
+        table = replace(table, cells=table.cells.drop(columns=column.name))
+    table = replace(table, cells=table.cells.loc[files.index])
+
+    by_name = {photo.name: photo for photo in photos}
+    listed = [by_name[name] for name in files]
+    examples = examples_from_rows(
+        table,
+        settings,
+        None if named.by or named.split else _given_splits(files.tolist(), [split_of[row] for row in files.index]),
+        lambda rows, training: read_photos([listed[row] for row in rows], training, settings, scratch, reported),
+    )
+    if pattern:
+        groups = path_groups(examples.names, pattern)
+        examples = replace(examples, groups=groups, keys=groups)
+    return replace(examples, findings=findings + examples.findings)
+
+
+def _read_tables(settings: DatasetSettings, others: list[str]) -> tuple[Table, list[SplitName | None]]:
+    """The table and each row's split. train.csv is joined by test.csv, and train/labels.csv by test/labels.csv."""
+    source, name = Path(settings.source.path), str(settings.labels)
+    split, pattern = _split_and_pattern(name)
+    siblings = {own: other for other in others for own, like in [_split_and_pattern(other)] if own and like == pattern}
+    if split == "train" and siblings and settings.target and not (settings.split.column or settings.split.by):
+        files = {own: source / other for own, other in (siblings | {split: name}).items()}
+        table, given, _ = join_splits(source, files, settings)
+        if given and len(set(given)) > 1:
+            others[:] = [other for other in others if other not in siblings.values()]
+            return table, given
+    table = read_source_file(source / name, settings)
+    return table, [split] * len(table.cells)
+
+
+def _split_and_pattern(name: str) -> tuple[SplitName | None, str]:
+    """The split that a table's path names, and the path without that word."""
+    split = folder_split(name.rpartition(".")[0])
+    return split, re.sub(PLAIN_SPLIT_NAME, "*", name.lower())
+
+
+def _file_column(table: Table, settings: DatasetSettings, names: list[str]) -> FileColumn:
+    passed_over = table.find([settings.target or "", *settings.ignore])
+    columns = file_columns(table, [name for name in table.cells if name not in passed_over], FileIndex(names))
+    if not columns:
+        raise UserError(
+            f"no column of {table.name} names the images, such as {names[0]}. Its first row is: "
+            f"{', '.join(table.cells.iloc[0])[:200]}. Give it a column of file names, or name another table.",
+            "labels",
+        )
+    if len(columns) > 1:
+        raise UserError(
+            f'the columns "{columns[0].name}" and "{columns[1].name}" of {table.name} both name images, but not the '
+            f"same ones. Ignore the wrong one, as in: {setting_line('ignore', [columns[1].name])}",
+            "labels",
+        )
+    if columns[0].lacks_header:
+        raise UserError(
+            f"{table.name} has no header: its first row names an image. Add to the dataset's entry: "
+            f"{headerless_line(table, columns[0])}",
+            "labels",
+        )
+    return columns[0]
+
+
+def headerless_line(table: Table, column: FileColumn) -> str:
+    last = len(table.cells.columns) - (table.cells.columns[-1] == column.name)
+    return f'header: false, target: "column {last}"'
+
+
+def one_hot_columns(table: Table, names: list[str]) -> list[str]:
+    """Those of 0 and 1 among these columns, if each row has a single 1 in them."""
+    flags = [name for name in names if table.cells[name].str.fullmatch(r"[01]([.,]0+)?").all()]
+    ones = sum(table.cells[name].str.startswith("1").to_numpy(int) for name in flags)
+    return flags if len(flags) > 1 and np.all(ones == 1) else []
+
+
+def _with_target(
+    table: Table, settings: DatasetSettings, file_column: str
+) -> tuple[Table, DatasetSettings, list[Finding]]:
+    """With no `target`, a table that has nothing but one-hot columns gets a column of their names."""
+    named = [settings.group, settings.split.by, settings.split.column, *settings.ignore]
+    taken = table.find(name for name in named if isinstance(name, str))
+    others = [name for name in table.cells if name not in (file_column, *taken, *table.unnamed)]
+    one_hot = one_hot_columns(table, others)
+    if settings.target:
+        (target,) = table.find([settings.target])
+        message = (
+            f'The columns {quoted(one_hot)} are one-hot, so the model only tells "{target}" from all the others. '
+            "For one class for each column, remove `target`."
+        )
+        finding = Finding(kind="one_hot", level="warning", message=message, items=one_hot)
+        return table, settings, [finding] if target in one_hot and len(one_hot) > 2 else []
+    if not one_hot or one_hot != others:
+        rest = setting_line("ignore", [name for name in others if name not in one_hot])
+        raise SettingError(
+            f"needs `target`, the column of classes. {table.name} has: {', '.join(table.cells)}. "
+            + (f"For the one-hot columns {quoted(one_hot)} as the classes, add: {rest}" if one_hot else "")
+            + (f"Add one, such as: {setting_line('target', likely_target(others))}" if others and not one_hot else "")
+        )
+    ones = np.array([table.cells[name].str.startswith("1") for name in one_hot]).argmax(axis=0)
+    cells = table.cells.drop(columns=one_hot).assign(**{ONE_HOT: pd.array(np.array(one_hot)[ones], "str")})
+    settings = settings.model_copy(update={"target": ONE_HOT, "types": settings.types | {ONE_HOT: "category"}})
+    message = f"Took the classes from the one-hot columns {quoted(one_hot)}."
+    return (
+        replace(table, cells=cells),
+        settings,
+        [Finding(kind="one_hot", level="note", message=message, items=one_hot)],
+    )
+
+
+def _once_each(table: Table, files: pd.Series, columns: list[str | None], reported: Reported) -> pd.Series:
+    """Keeps the first of a file's rows if they agree in these columns, and none if they do not."""
+    repeated = files[files.duplicated(keep=False)]
+    conflicting = set()
+    for name in filter(None, columns):
+        values = read_categories(table.cells.loc[repeated.index, name], choose_match(table.cells[name]))
+        counts = pd.Series(values.codes).groupby(repeated.to_numpy()).nunique()
+        conflicting |= set(counts.index[counts > 1])
+    rows = repeated.groupby(repeated).groups
+    described = [f"{name} ({', '.join(map(row_name, rows[name]))})" for name in sorted(conflicting)]
+    if len(conflicting) > MAX_CONFLICTS * files.nunique():
+        raise UserError(
+            f"{table.name} lists {len(conflicting):,} files with several classes, groups or splits, such as "
+            f"{described[0]}. steadfit gives each image one class, so keep one row for each file.",
+            "labels",
+        )
+    reported["conflicting_rows"], reported["listed_twice"] = described, list(set(repeated) - conflicting)
+    return files[~files.duplicated() & ~files.isin(conflicting)]
+
+
+def _given_splits(names: list[str], by_table: list[SplitName | None]) -> Given:
+    """Those of the tables, if there are several. Else those of folders such as train/ and test/."""
+    if len(set(by_table)) > 1:
+        return by_table
+    splits = [folder_split(folder_of(name)) for name in names]
+    if "train" not in splits or not {"val", "test"} & set(splits):
+        return splits if set(splits) == {"train"} else None
+    if None in splits:
+        raise UserError(
+            f"the images lie in folders that are named after splits, but {names[splits.index(None)]} lies in none. "
+            "Move it into one, or remove its row.",
+            "labels",
+        )
+    return splits

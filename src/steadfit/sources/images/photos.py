@@ -1,0 +1,209 @@
+"""Decodes a dataset's image files, wherever their classes come from, and chooses the size to store them at."""
+
+from collections import Counter, defaultdict
+from functools import partial
+from pathlib import Path
+from statistics import median_low
+from typing import NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+from tqdm import tqdm
+
+from steadfit.errors import UserError
+from steadfit.machine import cores
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.inputs import ImageInput
+from steadfit.schema.processed import Finding
+from steadfit.sources.examples import Examples, named_in
+from steadfit.sources.images.arrays import PixelFile
+from steadfit.sources.images.copies import find_copies
+from steadfit.sources.images.encoding import preview_jpeg, resize
+from steadfit.sources.images.files import (
+    GREY_MODES,
+    MAX_PIXELS,
+    ImageStack,
+    ImageTooLarge,
+    UnreadableImage,
+    decode,
+    is_deep,
+    open_image,
+    upright_size,
+)
+
+NOTES = {
+    "not_images": "Left out {files} in no image format that steadfit reads.",
+    "animations": "Used only the first frame of {files} with several.",
+    "listed_twice": "Used {files} once that the table of labels lists several times.",
+}
+WARNINGS = {
+    "unreadable": "Left out {files} that could not be read. Replace or remove what is listed.",
+    "multi_page": "Left out {files} with several pages. Save each page that you need as a file of its own.",
+    "unlabelled": "Left out {files} in no class folder, or beside the folders of the splits train, val and test.",
+    "missing_files": "The table of labels names {files} that the source lacks. Those rows are left out.",
+    "unlisted_files": "Left out {files} that the table of labels does not name.",
+    "conflicting_rows": "Left out {files} that the table of labels lists with different classes, groups or splits.",
+}
+SIDES = (32, 64, 96, 128, 160, 192, 224)  # coarse, so that a few new photos seldom change the stored size
+PLAIN_SIDE = 128  # for networks that are trained from scratch, and for the search for copies
+SIZE_SHARE = 0.9  # of small images keep their one size, whatever a few odd files have
+HEADER_SAMPLE = 500  # headers that are enough to recognise small colour images
+FEW_FILES = 1000  # below this, starting processes costs more than it saves
+
+Problem = tuple[int, str, str]  # a file's row, the kind of finding, and the reason
+Reported = dict[str, list[str]]  # file names by kind of finding
+
+
+class Photo(NamedTuple):
+    name: str  # of the example
+    path: str
+    digest: str  # of the file's content
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]  # height, width
+    grey: bool
+    deep: bool
+
+
+def read_photos(
+    photos: list[Photo], training: list[bool], settings: DatasetSettings, scratch: Path, reported: Reported
+) -> tuple[np.ndarray, Examples]:
+    """The rows of the usable photos, and those as examples with no labels yet. The others join `reported`."""
+    excluded = set(named_in(settings.exclude, [photo.name for photo in photos]).values())
+    rows = np.flatnonzero(training).tolist()
+    headers = _sample_headers([photos[row] for row in rows])
+    if not headers:
+        raise UserError(f"none of the training images can be opened. Check {photos[min(rows, default=0)].name}.")
+    included = _sample_headers([photos[row] for row in rows if row not in excluded]) if excluded else headers
+    spec = _stored_input(included or headers, settings.image_size)
+    pixels = searched = PixelFile(scratch.absolute(), spec, len(photos))
+    # Copies decide the split, so they are sought at a size that neither the photos' own nor `exclude` changes.
+    plain = _input(headers, settings.image_size or _small_size(headers) or (PLAIN_SIDE, PLAIN_SIDE))
+    if plain.shape != spec.shape:
+        searched = PixelFile(scratch.absolute() / "searched", plain, len(photos))
+    files = list(dict.fromkeys([pixels, searched]))
+    for file in files:
+        file.create(sum(header.deep for header in headers.elements()) / headers.total())
+
+    usable = np.ones(len(photos), bool)
+    for row, kind, reason in _decode_all(photos, files):
+        reported[kind].append(f"{photos[row].name}: {reason}" if kind == "unreadable" else photos[row].name)
+        usable[row] = kind == "animations"
+    if not usable.any():
+        raise UserError("none of the images can be used: each is damaged or has several pages.")
+    kept = np.flatnonzero(usable)
+    gathered = [file.gather(kept) for file in files]
+    copies = find_copies(gathered[-1], scratch)
+    x = gathered[0]
+    del gathered  # Windows cannot delete a file that is mapped
+    if searched is not pixels:
+        searched.path.unlink()
+
+    photos = [photos[row] for row in kept]
+    digests = [photo.digest for photo in photos]
+    resized = any(header.size != (spec.height, spec.width) for header in headers)
+    return kept, Examples(
+        names=[photo.name for photo in photos],
+        labels=[],
+        keys=digests,
+        copies=copies,
+        inputs=partial(pixels.inputs, x, kept),
+        inputs_of=partial(pixels.inputs_of, x, kept),
+        contents=digests,
+        findings=file_findings(reported),
+        original=(lambda row: preview_jpeg(photos[row].path)) if resized else None,
+    )
+
+
+def no_reports() -> Reported:
+    return defaultdict(list)
+
+
+def file_findings(reported: Reported) -> list[Finding]:
+    return [
+        Finding(
+            kind=kind,
+            level="note" if kind in NOTES else "warning",
+            message=message.format(files=f"{len(items):,} files" if len(items) > 1 else "1 file"),
+            items=sorted(items),
+        )
+        for kind, message in (WARNINGS | NOTES).items()
+        if (items := reported[kind])
+    ]
+
+
+def read_header(photo: Photo) -> Header | None:
+    """None if the file does not open as an image."""
+    try:
+        with open_image(photo.path) as image:
+            return Header(upright_size(image), image.mode in GREY_MODES, is_deep(image))
+    except ImageTooLarge:
+        raise _too_large(photo) from None
+    except UnreadableImage:
+        return None
+
+
+def _sample_headers(photos: list[Photo]) -> Counter[Header]:
+    """Counts all headers, or only a sample if it shows small colour images, where opening costs as much as decoding."""
+    headers = Counter(filter(None, map(read_header, photos[:: len(photos) // HEADER_SAMPLE + 1])))
+    if len(photos) < HEADER_SAMPLE or (_small_size(headers) and not all(header.grey for header in headers)):
+        return headers
+    return Counter(filter(None, map(read_header, tqdm(photos, "Checking", unit=" images", delay=2, leave=False))))
+
+
+def _stored_input(headers: Counter[Header], image_size: tuple[int, int] | None) -> ImageInput:
+    if size := image_size or _small_size(headers):
+        return _input(headers, size)
+    reached = median_low(min(header.size) for header in headers.elements())
+    side = max((side for side in SIDES if side <= reached), default=reached)
+    from_scratch = (PLAIN_SIDE, PLAIN_SIDE) if side > PLAIN_SIDE else None
+    return _input(headers, (side, side)).model_copy(update={"from_scratch": from_scratch})
+
+
+def _input(headers: Counter[Header], size: tuple[int, int]) -> ImageInput:
+    return ImageInput(height=size[0], width=size[1], channels=1 if all(header.grey for header in headers) else 3)
+
+
+def _small_size(headers: Counter[Header]) -> tuple[int, int] | None:
+    """The size that nearly all images have, if it is small enough to keep."""
+    sizes = Counter(header.size for header in headers.elements())
+    common = (size for size, count in sizes.items() if count >= SIZE_SHARE * sizes.total())
+    return next((size for size in common if max(size) <= PLAIN_SIDE), None)
+
+
+def _decode_all(photos: list[Photo], files: list[PixelFile]) -> list[Problem]:
+    """Fills the files, on all cores."""
+    batches = files[0].batches()
+    parallel = Parallel(cores(), prefer="threads" if len(photos) < FEW_FILES else "processes", return_as="generator")
+    results = parallel(delayed(_decode_batch)(photos[rows], rows.start, files) for rows in batches)
+    problems = []
+    with tqdm(desc="Decoding", total=len(photos), unit=" images", leave=False, mininterval=0.5) as bar:
+        for rows, result in zip(batches, results, strict=True):
+            problems += result
+            bar.update(len(photos[rows]))
+    return problems
+
+
+def _decode_batch(photos: list[Photo], start: int, files: list[PixelFile]) -> list[Problem]:
+    images: list[dict[int, np.ndarray]] = [{} for _ in files]
+    problems = []
+    for row, photo in enumerate(photos, start):
+        try:
+            image, animated = decode(photo.path, max(files[0].spec.height, files[0].spec.width))
+        except ImageTooLarge:
+            raise _too_large(photo) from None
+        except UnreadableImage as error:
+            problems.append((row, "multi_page" if isinstance(error, ImageStack) else "unreadable", str(error)))
+            continue
+        for file, resized in zip(files, images, strict=True):
+            resized[row] = resize(image, file.spec)
+        if animated:
+            problems.append((row, "animations", ""))
+    for file, resized in zip(files, images, strict=True):
+        file.write(resized)
+    return problems
+
+
+def _too_large(photo: Photo) -> UserError:
+    return UserError(f"{photo.name} has more than the limit of {MAX_PIXELS:,} pixels. Shrink it or remove it.")

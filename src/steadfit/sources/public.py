@@ -1,0 +1,66 @@
+"""Reads the public sets, with scikit-learn's and torchvision's own readers."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from steadfit.schema.dataset import DatasetSettings, PublicSet
+from steadfit.schema.processed import ClassValue, SplitName
+from steadfit.sources.download import cached_archives, torchvision_class
+from steadfit.sources.examples import Examples
+from steadfit.sources.images.arrays import examples_from_arrays
+from steadfit.sources.tables.source import examples_from_frame
+
+DIGITS: dict[str, ClassValue] = {str(digit): digit for digit in range(10)}  # their publishers give these as numbers
+
+
+def read_public(settings: DatasetSettings, public: PublicSet, scratch: Path) -> Examples:
+    match public.reader:
+        case "digits":
+            return _digits(settings, scratch)
+        case "iris":
+            return _iris(settings)
+    return _torchvision_set(settings, public, scratch)
+
+
+def _digits(settings: DatasetSettings, scratch: Path) -> Examples:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = np.round(digits.images * 255 / 16).astype(np.uint8)[..., None]  # from 17 grey levels to an ordinary image
+    names = [f"digits/{index}" for index in range(len(pixels))]
+    examples = examples_from_arrays({"digits": pixels}, [*map(str, digits.target)], names, settings, scratch)
+    return replace(examples, class_values=DIGITS)
+
+
+def _iris(settings: DatasetSettings) -> Examples:
+    from sklearn.datasets import load_iris
+
+    iris = load_iris(as_frame=True)
+    frame = iris.data.assign(species=iris.target_names[iris.target])
+    return examples_from_frame(frame, settings.model_copy(update={"target": "species"}))
+
+
+def _torchvision_set(settings: DatasetSettings, public: PublicSet, scratch: Path) -> Examples:
+    from torchvision.datasets.utils import extract_archive
+
+    published = torchvision_class(public)
+    unpacked = scratch / published.__name__ / "raw" if public.reader == "idx" else scratch  # where its reader looks
+    unpacked.mkdir(parents=True, exist_ok=True)
+    for archive in cached_archives(public):
+        extract_archive(archive, unpacked)
+
+    pixels: dict[str, np.ndarray] = {}
+    labels, names = [], []
+    given: list[SplitName | None] = []
+    official: tuple[SplitName, ...] = ("train", "test")
+    for split in official:
+        part = published(scratch, train=split == "train")
+        classes = [name.split(" - ")[0] for name in part.classes]  # MNIST calls them "0 - zero" and so on
+        pixels[split] = np.asarray(part.data).reshape(-1, *public.shape)
+        labels += [classes[label] for label in np.asarray(part.targets)]
+        names += [f"{split}/{index}" for index in range(len(part))]
+        given += [split] * len(part)
+    examples = examples_from_arrays(pixels, labels, names, settings, scratch)
+    return replace(examples, given=given, classes=classes, class_values=DIGITS)

@@ -1,0 +1,250 @@
+"""What the audit says about a table's rows and columns."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import setting_line
+from steadfit.inputs.table import encoding
+from steadfit.inputs.table.leakage import (
+    balanced_sample,
+    filled_for_some_classes,
+    leaking_by_missingness,
+    value_leakage,
+)
+from steadfit.inputs.table.text import canonical, quoted
+from steadfit.schema.inputs import NumericColumn, StoredTable, TableInput
+from steadfit.schema.processed import Finding
+from steadfit.sources.tables.columns import id_named
+from steadfit.sources.tables.table import Row, Table, row_name
+from steadfit.sources.tables.values import distinct
+
+Level = Literal["note", "warning"]
+
+QUANTITY_CLASSES = 12  # with more numbered classes than this, the target may be a quantity
+MAX_ITEMS = 1000
+
+
+def audit_target(table: Table, target: str, labelled: np.ndarray, labels: pd.Categorical) -> list[Finding]:
+    """`table` still has its unlabelled rows."""
+    sheets = [table.sheet] if table.sheet else []
+    skipped, unlabelled = _rows(table.skipped), _rows(table.cells.index[~labelled])
+    na_like = [name for name in labels.categories if canonical(name) in ("na", "n/a", "nan", "null", "?")]
+    na_advice = "If it stands for an unknown class, empty those cells."
+    return [
+        *_finding("sheet", "note", f"Read the sheet {quoted(sheets)}. The `sheet` setting picks another.", sheets),
+        *_finding(
+            "skipped_rows", "note", f"Left out {_count(skipped, 'row')} of totals, notes or repeated headers.", skipped
+        ),
+        *_finding("no_target", "note", f'Left out {_count(unlabelled, "row")} with no "{target}".', unlabelled),
+        *_finding("gap_like_class", "warning", f"{quoted(na_like)} counts as a class. {na_advice}", na_like),
+        *_merged_spellings(table.cells.loc[labelled, [target]], pd.DataFrame({target: labels}), "warning"),
+        *_quantity(target, labels),
+    ]
+
+
+def notes_as_classes(table: Table, target: str, notes: np.ndarray) -> list[Finding]:
+    rows = _rows(table.cells.index[notes])
+    message = f'In {_count(rows, "row")}, "{target}" holds a remark and no class. Such a cell counts as empty.'
+    return _finding("notes_as_classes", "warning", message, rows)
+
+
+def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
+    """Neighbouring values of a quantity are about as common as each other. Those of class codes are unrelated."""
+    numbers = pd.to_numeric(pd.Series(labels.categories), errors="coerce")
+    if len(numbers) <= QUANTITY_CLASSES or numbers.isna().any():
+        return []
+    counts = np.log(np.bincount(labels.codes)[numbers.argsort()])
+    if counts.std() < 0.3 or np.mean(np.diff(counts) ** 2) > counts.var():
+        return []
+    message = (
+        f'The {len(numbers)} classes of "{target}" look like a quantity, such as an age or a count. As classes, '
+        "missing by one is as wrong as missing by ten. Consider a column that sorts the values into a few ranges."
+    )
+    return _finding("quantity_as_classes", "note", message, [target])
+
+
+def audit_left_out(names: dict[str, list[str]], keep: list[str]) -> list[Finding]:
+    """`names` has the columns that were left out for each role."""
+    unread = "as text that mostly differs from row to row, and is no number or date that steadfit knows"
+    findings = []
+    for role, kind, reason in (
+        ("person", "people", "and of all that is stored, as the names or contact details of people"),
+        ("identifier", "identifiers", "as identifiers, which travel with the predictions"),
+        ("saved index", "saved_index", "as a saved index, going by its name or its blank header"),
+        ("free text", "free_text", "as free text"),
+        ("unread text", "unread_text", unread),
+    ):
+        columns = names.get(role, [])
+        message = f"Left out of the inputs {reason}: {quoted(columns)}."
+        if role == "unread text":
+            advice = " Write numbers as 1234.5 and dates as 2024-01-31, or name the column in `ignore` or `group`."
+            findings += _finding(kind, "warning", message + advice, columns)
+        elif role == "person":
+            findings += _finding(kind, "note", f"{message} If one is not, call it a category in `types`.", columns)
+        else:
+            findings += _finding(kind, "note", message + _how_to_keep(columns, keep), columns)
+    return findings
+
+
+def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes: list[str]) -> list[Finding]:
+    """`codes` names the columns whose numbers were taken for categories."""
+    message = (
+        f"Read as codes, and so as categories: {quoted(codes)}. If one is a quantity, call it a number in `types`."
+    )
+    findings = _finding("numbers_as_codes", "note", message, codes)
+    findings += _merged_spellings(table.cells, frame.select_dtypes("category"), "note")
+    for column in stored.columns:
+        if column.format.na_digests:
+            items = _rows(table.cells.index[unparsed_rows(table, column.name, frame[column.name])])
+            message = f'Column "{column.name}" holds {column.kind}s. Read {_count(items, "cell")} with other text'
+            findings += _finding("unparsed_cells", "warning", f"{message} as empty, starting at {items[0]}.", items)
+    return findings
+
+
+def unparsed_rows(table: Table, name: str, values: pd.Series) -> np.ndarray:
+    """Whether each cell of a numeric column holds text that was read as empty."""
+    texts = distinct(table, name)
+    return values.isna().to_numpy() & ~texts.empty[texts.codes]
+
+
+def audit_groups(groups: list[str] | None, names: list[str], automatic: bool, stored: StoredTable) -> list[Finding]:
+    """`names` has the group's column, and then the other identifiers that repeat."""
+    if groups is None:
+        few = [c.name for c in stored.columns if automatic and c.kind == "category" and id_named(c.name) and not c.keep]
+        message = (
+            f"Used as categories, with too few different values to be the group: {quoted(few)}. "
+            "If the model must work on new values of one, name it in `group`."
+        )
+        return _finding("few_identifiers", "note", message, few)
+    message = f'Rows with the same "{names[0]}" stay in one split: {len(set(groups)):,} groups.'
+    if automatic:
+        message += " It was chosen as an identifier that repeats; `group: false` turns this off."
+    if names[1:]:
+        message += f" `group` could also name {quoted(names[1:])}."
+    return _finding("groups", "note", message, names[:1])
+
+
+def returning_groups(name: str, by: str | None) -> Finding:
+    """For an automatic group, where the user has chosen the splits."""
+    message = (
+        f'Rows with the same "{name}" may be in different splits, so the scores hold for a mix of known and new ones. '
+        "To score only new ones, name it in `group`. That leaves their other rows out of training."
+    )
+    fix = f"group: {json.dumps(name, ensure_ascii=False)}"
+    level: Level = "note" if by else "warning"
+    return Finding(kind="returning_groups", level=level, message=message, items=[name], fix=fix, beside_scores=not by)
+
+
+def split_by(name: str, is_series: bool) -> Finding:
+    message = f'The latest rows by "{name}" are held out.'
+    if is_series:
+        message += (
+            " Neighbouring rows are far more alike than chance, so the intervals count stretches instead of rows."
+        )
+    return Finding(kind="split_by", level="note", message=message, items=[name])
+
+
+def natural_repeats(copies: np.ndarray) -> Finding:
+    message = (
+        f"The {len(copies):,} rows have only {copies.max() + 1:,} different sets of inputs. They repeat by nature, "
+        "so equal rows may fall in different splits."
+    )
+    return Finding(kind="natural_repeats", level="note", message=message)
+
+
+def audit_encodings(
+    table: Table,
+    frame: pd.DataFrame,
+    y: np.ndarray,
+    units: np.ndarray,
+    folds: list[tuple[np.ndarray, TableInput]],
+    ignore: list[str],
+    keep: list[str],
+) -> list[Finding]:
+    """Reports what holds in any fold. Each comes with its training rows, and the encoding fitted on them."""
+    constant: list[str] = []
+    leaking: list[str] = []
+    capped: list[str] = []
+    one_sided: list[str] = []
+    far_off: dict[str, set[int]] = {}
+    scores: dict[str, float] = {}
+    for train, spec in folds:
+        sample, used = train[balanced_sample(y[train])], set(spec.column_names)
+        leaks = leaking_by_missingness(frame.take(train), y[train])
+        one_sided += [
+            name for name in filled_for_some_classes(frame.take(train), y[train], units[train]) if name in used
+        ]
+        for column in spec.columns:
+            if isinstance(column, NumericColumn) and column.limits:
+                far = np.flatnonzero(~frame[column.name].between(*column.limits) & frame[column.name].notna())
+                far_off.setdefault(column.name, set()).update(far.tolist())
+        for name in frame.columns:
+            values = frame[name]
+            if name not in used:
+                (leaking if name in leaks and not encoding.is_constant(values.take(train)) else constant).append(name)
+                continue
+            if values.dtype == "category" and values.take(train).nunique() > encoding.MAX_CATEGORIES:
+                capped.append(name)
+            if score := value_leakage(values.take(sample), y[sample], units[sample]):
+                scores[name] = max(score, scores.get(name, 0))
+
+    constant, leaking, capped, one_sided = (list(dict.fromkeys(n)) for n in (constant, leaking, capped, one_sided))
+    left_out = "Left out of the inputs" + ", in one fold or more," * (len(folds) > 1)
+    message = f"{left_out} as the same in every training row, or different in each: {quoted(constant)}."
+    findings = _finding("constant_columns", "note", message, constant)
+    message = f"{left_out} for leaking the target by being empty or not: {quoted(leaking)}."
+    findings += _finding("missingness_leakage", "warning", message + _how_to_keep(leaking, keep), leaking)
+    columns = ", ".join(f'"{name}" ({score:.0%})' for name, score in list(scores.items())[:8])
+    message = (
+        f"Possible leakage. One column alone predicts the target, by balanced accuracy on training rows: {columns}. "
+        "If it is not known at the time of prediction, the scores are too good: leave it out."
+    )
+    fix = setting_line("ignore", [*ignore, *scores])
+    findings += _finding("value_leakage", "warning", message, list(scores), fix=fix, beside_scores=True)
+    message = (
+        f"Possible leakage. Filled, or empty, for some classes and never for the others: {quoted(one_sided)}. "
+        "If that is not known at the time of prediction, the scores are too good: leave it out."
+    )
+    fix = setting_line("ignore", list(dict.fromkeys([*ignore, *scores, *one_sided])))
+    findings += _finding("one_sided_columns", "warning", message, one_sided, fix=fix, beside_scores=True)
+    for name, positions in far_off.items():
+        items = [f'{row_name(row)}: "{text[:60]}"' for row, text in table.cells[name].iloc[sorted(positions)].items()]
+        message = (
+            f'Column "{name}" has {_count(items, "cell")} far from the others, from {"".join(items[:1])}. '
+            "Such values are capped. If they stand for no data, empty those cells."
+        )
+        findings += _finding("far_off_values", "warning", message, items)
+    message = f"Only the {encoding.MAX_CATEGORIES} commonest categories are told apart in {quoted(capped)}."
+    return findings + _finding("rare_categories", "note", message, capped)
+
+
+def _merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Level) -> list[Finding]:
+    items = []
+    for name, values in categories.items():
+        if cells[name].nunique() > len(values.cat.categories):
+            pairs = pd.DataFrame({"cell": cells[name].array, "value": values}).drop_duplicates()
+            merged = pairs[pairs["value"].duplicated(keep=False)].itertuples(index=False)
+            items += [f'{name}: "{cell}" as "{value}"' for cell, value in merged if cell != value]
+    message = f"Spellings that differ only in form count as one value, such as {''.join(items[:1])}."
+    return _finding("spellings", level, f"{message} If they differ in meaning, rename one.", items)
+
+
+def _finding(kind: str, level: Level, message: str, items: list[str], **more: Any) -> list[Finding]:
+    """One finding, or none if there are no items."""
+    return [Finding(kind=kind, level=level, message=message, items=items[:MAX_ITEMS], **more)] if items else []
+
+
+def _how_to_keep(names: list[str], keep: list[str]) -> str:
+    return f" `{setting_line('keep', [*keep, *names[:1]])}` would use {'it' if len(names) == 1 else 'the first'}."
+
+
+def _count(items: list[str], noun: str) -> str:
+    return f"{len(items):,} {noun}{'s' * (len(items) != 1)}"
+
+
+def _rows(rows: Iterable[Row]) -> list[str]:
+    return list(map(row_name, rows))

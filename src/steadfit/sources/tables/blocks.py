@@ -1,0 +1,64 @@
+"""Reads a plain table a few rows at a time, for tables of pixels, which outgrow the limits of other tables."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.sources.tables.files import delimited_rows, open_text, parquet_batches, read_table, reading
+from steadfit.sources.tables.layout import BLOCK_CELLS, NUMBER
+from steadfit.sources.tables.table import column_names
+
+PARQUET_ROWS = 512
+
+
+def table_blocks(path: Path, sheet: str | None, encoding: str, header: bool | None) -> Iterator[pd.DataFrame]:
+    """Each block is indexed by its rows' numbers. With `header=None`, a first row of numbers is taken for data."""
+    suffix, empty = path.suffix.lower(), True
+    with reading(path):
+        if suffix in (".xlsx", ".xls") or sheet is not None:
+            blocks = iter([read_table(path, sheet, header=header is not False).cells])
+        else:
+            blocks = _parquet_blocks(path) if suffix == ".parquet" else _text_blocks(path, encoding, header)
+        for block in blocks:
+            empty = False
+            yield block
+    if empty:
+        raise UserError(f"{path} has no rows. Export the table again.")
+
+
+def _parquet_blocks(path: Path) -> Iterator[pd.DataFrame]:
+    first = 1
+    for batch in parquet_batches(path, PARQUET_ROWS):
+        block = batch.to_pandas(ignore_metadata=True).set_axis(pd.RangeIndex(first, first + len(batch)))
+        first += len(batch)
+        yield block.loc[:, ~block.columns.str.fullmatch(r"__index_level_\d+__")]
+
+
+def _text_blocks(path: Path, encoding: str, header: bool | None) -> Iterator[pd.DataFrame]:
+    with open_text(path, encoding) as file:
+        rows: Iterator[tuple[int, list[str]]]
+        rows = (pair for pair in enumerate(delimited_rows(file, str(path))[1], 1) if any(pair[1]))
+        number, first = next(rows, (0, [""]))
+        counting = first in ([str(place + start) for place in range(len(first))] for start in (0, 1))
+        is_data = not counting and all(re.fullmatch(NUMBER, cell) for cell in first)
+        if is_data and header:
+            raise UserError(
+                f"{path}: No header found. Row {number} holds only numbers. Paste this into the dataset's entry, with "
+                'the number of the column of classes: header: false, target: "column 1"'
+            )
+        if number and (is_data or header is False):
+            rows, first = chain([(number, first)], rows), [""] * len(first)
+        names = column_names(first, str(path))
+        while block := list(islice(rows, BLOCK_CELLS // len(names) + 1)):
+            for number, row in block:
+                if any(row[len(names) :]):
+                    raise UserError(
+                        f"{path}, row {number} has {len(row)} cells, but the first has {len(names)}. Correct it."
+                    )
+            cells = np.array([(row + [""] * len(names))[: len(names)] for _, row in block], object)
+            yield pd.DataFrame(cells, [number for number, _ in block], names, dtype=object)

@@ -1,0 +1,87 @@
+"""Reads a column's text as categories."""
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.inputs.table.text import canonical, category_key, respell
+from steadfit.schema.inputs import ColumnFormat, Match
+from steadfit.sources.tables.table import NA_WORDS, Table
+
+# By default, pandas turns these into NaN as it reads a file. They are in lower case here.
+PANDAS_NA = {"na", "n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
+
+
+def choose_match(cells: pd.Series) -> Match:
+    """The loosest comparison that keeps the source's categories apart.
+
+    Letter case counts only where nothing else tells the values apart, as in the genotypes AA, Aa and aa.
+    """
+    texts = cells.unique().tolist()
+    keys = set(map(canonical, texts))
+    filled = {category_key(text, "case") for text in texts if canonical(text) not in NA_WORDS}
+    if len(filled) > 1 and len(keys - {*NA_WORDS}) == 1:
+        return "case"
+    return "value" if len({category_key(text, "value") for text in texts}) == len(keys) else "text"
+
+
+def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
+    """The spellings of one category take the commonest. An empty cell is the category ""."""
+    codes, uniques = pd.factorize(cells)
+    spellings = [respell(text) for text in uniques.tolist()]
+    keys = [category_key(text, match) for text in spellings]
+    commonest: dict[str, str] = {}
+    for _, spelling, key in sorted(zip((-np.bincount(codes)).tolist(), spellings, keys, strict=True)):
+        commonest.setdefault(key, spelling)
+    return pd.Categorical([commonest[key] for key in keys]).take(codes)
+
+
+def other_spellings(cells: pd.Series, categories: pd.Categorical) -> dict[str, list[str]]:
+    """For each category, the cells that differ from it by more than letter case and plain spaces."""
+    others: dict[str, list[str]] = {}
+    for cell, category in sorted(zip(cells[first := ~cells.duplicated().to_numpy()], categories[first], strict=True)):
+        if cell != category and not (cell.isascii() and cell.lower().split() == category.lower().split()):
+            others.setdefault(category, []).append(cell)
+    return others
+
+
+def stand_in_for_empty(categories: list[str]) -> str:
+    """The one category that pandas reads as NaN, if the column has no empty cell. NaN then has one meaning."""
+    lost = [text for text in categories if not text or canonical(text) in PANDAS_NA]
+    return lost[0] if len(lost) == 1 else ""
+
+
+def faithful_cells(table: Table, name: str, known: list[str], column_format: ColumnFormat) -> pd.Series:
+    """A category column's text. Refuses a typed value that may have been another category before it was parsed."""
+    cells, match = table.cells[name], column_format.match
+    if table.typed is None:
+        return cells
+    # The numbers that a category such as 007 turns into, where the model would not know them again.
+    unclear = {
+        value for text in known if (value := category_key(text, "value")) != category_key(canonical(text), match)
+    }
+    lost = (
+        [] if table.nan_is_empty or column_format.empty_as else [text for text in known if canonical(text) in PANDAS_NA]
+    )
+    if not lost and table.typed[name].dtype == "str":
+        return cells
+    texts = cells.tolist()
+    for row, value in enumerate(table.typed[name].array):
+        if isinstance(value, str) or value is None:
+            continue
+        if lost and pd.isna(value) is True:
+            raise UserError(
+                f'{table.name}, row {cells.index[row]}: NaN in column "{name}" may be an empty cell or the category '
+                f'"{lost[0]}". Load the data with keep_default_na=False, or write "" for an empty cell.'
+            )
+        if not pd.api.types.is_number(value) or not texts[row]:
+            continue
+        texts[row] = category_key(texts[row], "value")
+        if pd.api.types.is_float(value) and 2.0 ** (np.finfo(type(value)).nmant + 1) <= abs(value) < np.inf:
+            problem = "is a float too large to hold every digit of a category"
+        elif texts[row] in unclear:
+            problem = "is a number, but the model tells categories apart by how their digits are written"
+        else:
+            continue
+        raise UserError(f"{table.cell(name, row)} {problem}. Give the column as text, such as with dtype=str.")
+    return pd.Series(texts, dtype="str")

@@ -1,0 +1,76 @@
+"""The ways to write a date or a time of day."""
+
+import numpy as np
+import pandas as pd
+
+from steadfit.sources.tables.numbers import extract
+
+TIME_REWRITES = {  # in this order, before the date is parted from the time
+    r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ": "",
+    r",? at ": " ",
+    r"^([a-z]{3}) +(\d\d?) ([\d:]{8}(?: [ap]m)?(?: \S+)?) (\d{4})\b": r"\2 \1 \4 \3",  # jul 30 09:09:38 utc 2023
+    r" (?:gmt|utc)?([+-]\d\d:?\d\d)(?: [a-z]{3,4}| \(.+\))?$": r" \1",  # gmt+0200 (cest)
+    r"(\d \d\d?:[\d:.]+(?: [ap]m)?) (?:[a-z]{1,2}[sd]t|[cew]et)$": r"\1",  # a name such as cst fits several zones
+    r"^(\d\d)/([a-z]{3})/(\d{4}):": r"\1 \2 \3 ",  # a web server's 30/jul/2023:09:09:38
+    r"^(\d{4})(\d\d)(\d\d)[-_t ](\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5:\6",  # 20230730t090938
+    r"^([\d./-]{10})[-_t ](\d\d)[-._](\d\d)[-._](\d\d)": r"\1 \2:\3:\4",  # 2023-07-30_09-09-38
+    r"^([\d./-]{10})[-_:](\d\d?:\d\d)": r"\1 \2",  # 2023-07-30-09:09:38
+    r"(:\d\d:\d\d),(\d)": r"\1.\2",
+}
+DATE_AND_TIME = (
+    r"^(?P<date>[0-9a-z][0-9a-z ,./-]{4,18}\d)??(?:(?:^|t|,? )(?P<hour>[01]?\d|2[0-3])(?P<rest>:[0-5]\d"
+    r"(?::[0-5]\d(?:\.\d+)?)?) ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<zone>[+-]\d\d:?(?:\d\d)?))?)?$"
+)
+MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+DATE_REWRITES = {  # in this order, before the formats are tried
+    r"^(\d\d?)(?:st|nd|rd|th|\.)?[- ]?([a-z]+)[.,]?[- ]?(\d+)$": r"\1 \2 \3",  # 31st jan. 2024
+    r"^([a-z]+)\.?[- ](\d\d?)(?:st|nd|rd|th)?,?[- ](\d{4})$": r"\2 \1 \3",  # january 31, 2024
+    **{f" (?:{'|'.join(name[:end] for end in range(3, len(name) + 1))}) ": f" {name[:3]} " for name in MONTHS},  # sept
+    r"^(?:\d\.\d\d?|\d\d\.\d)\.\d\d$": "",  # 1.2.10 is a version
+    r".*0000.*": "",  # databases write the year 0000 for an unknown date
+}
+ONE_ORDER = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %b %y"]
+DAY_FIRST = ["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y"]
+MONTH_FIRST = ["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"]
+EXCEL_1970 = 25_569  # a spreadsheet's number for the first day of 1970
+
+
+def date_readings(text: pd.Series, digits_only: bool = False) -> np.ndarray:
+    """Days since 1970, with the day first and with the month first. A time with a zone is turned into UTC.
+
+    `digits_only` also admits 20240131 and a spreadsheet's day number, which otherwise are plain numbers.
+    """
+    lower = text.str.lower()
+    for pattern, replacement in TIME_REWRITES.items():
+        lower = lower.str.replace(pattern, replacement, regex=True)
+    parts = extract(lower, DATE_AND_TIME)
+    codes, uniques = pd.factorize(parts["date"])
+    dates = pd.Series(uniques, dtype="str")
+    for pattern, replacement in DATE_REWRITES.items():
+        dates = dates.str.replace(pattern, replacement, regex=True)
+    days = np.stack([_days(dates, ONE_ORDER + formats) for formats in (DAY_FIRST, MONTH_FIRST)])[:, codes]
+
+    timed = (parts["hour"] != "").to_numpy()
+    days[:, timed & (parts["date"] == "")] = 0  # a time of day alone
+    # Times are rewritten as ISO 8601, which pandas reads far quicker than a format with %p or %z.
+    time = parts[timed]
+    hour = time["hour"].astype(int)
+    hour = hour.where(time["half"] == "", hour % 12 + 12 * (time["half"] == "pm")).astype("str").str.zfill(2)
+    days[:, timed] += _days("1970-01-01T" + hour + time["rest"] + time["zone"].str.rstrip(":"), ["ISO8601"])
+
+    if digits_only:
+        serial = text.str.fullmatch(r"[1-6]\d{4}(?:\.\d+)?")
+        days[:, serial] = text[serial].to_numpy(float) - EXCEL_1970
+        packed = text.str.fullmatch(r"(?:19|20)\d{6}")
+        days[:, packed] = _days(text[packed], ["%Y%m%d"])
+    return days
+
+
+def _days(text: pd.Series, formats: list[str]) -> np.ndarray:
+    """Days since 1970 by the first format that fits, or NaN."""
+    days = np.full(len(text), np.nan)
+    for date_format in formats:
+        if (unread := np.isnan(days) & (text != "").to_numpy()).any():
+            times = pd.to_datetime(text[unread], format=date_format, errors="coerce", utc=True)
+            days[unread] = (times - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)
+    return days

@@ -1,0 +1,250 @@
+"""Finds the table among a file's rows: below any title, and without totals or footers."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice, takewhile
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from steadfit.errors import UserError
+from steadfit.inputs.table.text import canonical
+from steadfit.schema.inputs import CategoryColumn, Column
+from steadfit.sources.tables.columns import are_numbers, numeric_kind
+from steadfit.sources.tables.table import NA_WORDS, Table, check_size, column_names, tidy
+from steadfit.sources.tables.values import distinct
+
+TOP_ROWS = 100  # the header is among these
+BLOCK_CELLS = 100_000  # held as Python strings at one time
+TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe:?|gesamt:?|average:?")
+NOTE = r"(?i)^[#*(©]|^\pL[\pL ]*:(?: |$)|^(?:end|eof)$"  # how a footer starts, such as "Source: "
+NUMBER = r"[+-]?[.,]?\d[\d.,/: -]*(?:[eE][+-]?\d+)?%?"  # or a date
+MAX_FOOTER_ROWS = 20
+
+
+def table_from_rows(
+    rows: Iterator[list[str]],
+    table_name: str,
+    origin: Literal["text", "semicolons", "excel"],
+    expected: Sequence[str],
+    has_header: bool,
+    overlong: dict[int, str] | None = None,
+) -> Table:
+    """The table with every row below its header. `skipped` only marks rows here: `trim` leaves them out.
+
+    A row with too many cells is an error, unless `overlong` is given to collect the message under its number.
+    """
+    top = list(islice(rows, TOP_ROWS))
+    if not any(map(_filled, top)):
+        raise UserError(f"{table_name} has no table in its first {TOP_ROWS} rows. Export the table again.")
+    at = _header_index(top, expected)
+    header = top[at]
+    if headerless := not has_header and not names_all(top, expected):
+        width = Counter(len(row) for row in top if _filled(row)).most_common(1)[0][0]
+        at = -1
+        header = [f"column {number}" for number in range(1, width + 1)]
+    elif origin != "excel":
+        header = header[: max(number for number, name in enumerate(header, 1) if name.strip())]
+    check_size(table_name, 0, len(header))
+
+    cells = _cells(chain(top[at + 1 :], rows), len(header), at + 2, table_name, overlong)
+    filled = cells != ""
+    used = [index for index, name in enumerate(header) if name.strip() or filled[index].any()]
+    cells = cells[used]
+    header = [header[index].strip() for index in used]
+
+    skipped = _repeated_headers(cells, header)
+    if headerless:
+        skipped += [number for number, row in enumerate(top[: _first_data_row(top, len(header))], 1) if _filled(row)]
+    if cells.empty:
+        raise UserError(f"{table_name} has no rows below its header in row {at + 1}. Export the table again.")
+    if not headerless and _is_data(header, cells.drop(index=skipped), expected):
+        raise UserError(
+            f"{table_name}: No header found. Row {at + 1} looks like data: {', '.join(header[:8])[:100]}. Add a row of "
+            "column names. To train without one, paste this into the dataset's entry, with the number of the column "
+            f'to predict: header: false, target: "column {len(header)}"'
+        )
+    names = column_names(header, table_name)
+    unnamed = names[: len(list(takewhile(lambda name: not name, header)))]
+    return Table(
+        table_name, cells.set_axis(names, axis=1), origin, skipped=skipped, headerless=headerless, unnamed=unnamed
+    )
+
+
+def trim(table: Table, target: str | None = None, columns: Sequence[Column] = ()) -> Table:
+    """Leaves out empty rows, and those that it lists in `skipped`: titles, repeated headers, totals and notes.
+
+    A source gives its `target`. New rows give the model's `columns`, and then two more kinds of row stay: one with a
+    word that the model knows as a category, and an empty one between others.
+    """
+    filled = (table.cells != "").any(axis=1)
+    body = replace(table, cells=table.cells[filled].drop(index=table.skipped, errors="ignore"))
+    skipped = sorted({*table.skipped, *_footer(body, target)} - _known_rows(table, columns))
+    kept = filled & ~filled.index.isin(skipped)
+    if not kept.any():
+        raise UserError(f"{table.name} has no rows below its header. Export the table again.")
+    if columns:
+        kept |= ~filled & (filled.index < kept.index[kept][-1])
+    return replace(table, cells=table.cells[kept], skipped=skipped)
+
+
+def _known_rows(table: Table, columns: Sequence[Column]) -> set[int]:
+    """Among the rows that could be left out, those with a word that is a category of its column."""
+    last = table.cells[(table.cells != "").any(axis=1)].tail(MAX_FOOTER_ROWS + len(table.skipped))
+    cells = pd.concat([table.cells.loc[table.skipped], last])
+    rows: set[int] = set()
+    for column, name in zip(columns, table.find(column.name for column in columns), strict=True):
+        if name and isinstance(column, CategoryColumn):
+            words = {canonical(text) for text in column.categories if any(map(str.isalpha, text))}
+            rows.update(cells.index[cells[name].map(canonical).isin(words)])
+    return rows
+
+
+def _first_data_row(top: list[list[str]], width: int) -> int:
+    """In a table with no header. A title has fewer cells, or just the first filled with words that no row repeats."""
+    for index, row in enumerate(top):
+        is_title = width > 2 and _filled(row) == 1 and " " in row[0].strip()
+        if _filled(row) and len(row) > width / 2 and not is_title:
+            return index
+    return 0
+
+
+def _is_data(header: list[str], cells: pd.DataFrame, expected: Sequence[str]) -> bool:
+    """Whether the row that was taken for the header is like the rows below it, in every column that can tell."""
+    if header in ([str(number + start) for number in range(len(header))] for start in (0, 1)):
+        return False  # numbered columns
+    wanted, alike = set(map(canonical, expected)), 0
+    for name, (_, values) in zip(header, cells.items(), strict=True):
+        filled = values[values != ""]
+        if not name or filled.empty:
+            continue
+        numeric = filled.head(TOP_ROWS).str.fullmatch(NUMBER).mean() > 0.5
+        if (filled == name).any() or (numeric and re.fullmatch(NUMBER, name) and canonical(name) not in wanted):
+            alike += 1
+        elif canonical(name) in wanted or (canonical(name) not in NA_WORDS and (numeric or not filled.is_unique)):
+            return False
+    return alike > len(header) / 2
+
+
+def names_all(top: list[list[str]], expected: Sequence[str]) -> bool:
+    """Whether the header among these rows has every expected name."""
+    return bool(expected and top) and _matches(top[_header_index(top, expected)], expected) == len(expected)
+
+
+def _header_index(top: list[list[str]], expected: Sequence[str]) -> int:
+    """The first wide row with the most expected names. Titles and export details are narrower than the table."""
+    width = max(map(_filled, top))
+
+    def fitness(index: int) -> tuple[bool, int, bool]:
+        row = top[index]
+        return _filled(row) > width / 2, _matches(row, expected), _filled(row) >= width - 1
+
+    return max(range(len(top)), key=fitness)
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _matches(row: list[str], expected: Sequence[str]) -> int:
+    return len(set(map(canonical, row)) & set(map(canonical, expected)))
+
+
+def _cells(
+    rows: Iterator[list[str]], width: int, first: int, table_name: str, overlong: dict[int, str] | None
+) -> pd.DataFrame:
+    blocks = [pa.array([], pa.large_string())]
+    count, blank = 0, []
+    while block := list(islice(rows, BLOCK_CELLS // width)):
+        flat: list[str] = []
+        for number, row in enumerate(block, first + count):
+            if len(row) != width:
+                if len(row) <= 1 and not _filled(row):
+                    blank.append(number)
+                if _filled(row[width:]):
+                    fault = (
+                        f"{table_name}, row {number} has {len(row)} cells, but the header names {width} columns. "
+                        "Name every column, and put quotation marks around a cell that holds the separator."
+                    )
+                    if overlong is None:
+                        raise UserError(fault)
+                    overlong[number] = fault
+                row = row[:width] + [""] * (width - len(row))
+            flat += row
+        blocks.append(pa.array(flat, pa.large_string()))
+        count += len(block)
+        check_size(table_name, count, width)
+    text = pa.concat_arrays(blocks)  # row after row
+    columns = {index: text.take(np.arange(index, len(text), width)) for index in range(width)}
+    cells = pd.DataFrame({index: tidy(pd.Series(column, dtype="str")) for index, column in columns.items()})
+    cells = cells.set_axis(pd.RangeIndex(first, first + count))
+    if width == 1:  # a blank line between rows is then an empty cell
+        last = max(cells.index.difference(blank), default=0)
+        blank = [number for number in blank if number > last]
+    return cells.drop(index=blank)
+
+
+def _repeated_headers(cells: pd.DataFrame, header: list[str]) -> list[int]:
+    """The rows that repeat the header, as where files were joined end to end."""
+    return cells.index[(cells == header).all(axis=1)].tolist()
+
+
+def _footer(table: Table, target: str | None) -> list[int]:
+    """The last rows, as far as they are totals or notes."""
+    cells, footer = table.cells, []
+    (classes,) = table.find([target]) if target else [None]
+    for end in range(len(cells), max(1, len(cells) - MAX_FOOTER_ROWS), -1):
+        if _is_total(cells.iloc[:end]) or _is_note(cells, end - 1) or (classes and _is_stray(table, classes, end - 1)):
+            footer = cells.index[end - 1 :].tolist()
+        elif not classes or cells[classes].iloc[end - 1] or not _has_no_numbers(table, classes, end - 1):
+            break
+    return footer
+
+
+def _is_stray(table: Table, target: str, position: int) -> bool:
+    """Whether a row such as `,,Page 1 of 1` would be the only one of its class, and has none of the table's numbers."""
+    classes = table.cells[target].str.lower()
+    label = classes.iloc[position]
+    return bool(label and (classes == label).sum() == 1 and _has_no_numbers(table, target, position))
+
+
+def _has_no_numbers(table: Table, target: str, position: int) -> bool:
+    """Where no column holds numbers, the row has to be empty but for its class."""
+    row = replace(table, cells=table.cells.iloc[[position]].drop(columns=target))
+    above = replace(table, cells=table.cells.iloc[: max(len(table.cells) // 2, len(table.cells) - MAX_FOOTER_ROWS)])
+    any_numeric = False
+    for name in row.cells:
+        kind, column_format = numeric_kind(distinct(above, name))
+        if kind == "number" and are_numbers(distinct(row, name).text, column_format).all():
+            return False
+        any_numeric |= kind == "number"
+    return any_numeric or bool((row.cells == "").all(axis=None))
+
+
+def _is_total(cells: pd.DataFrame) -> bool:
+    """Whether the last row's only word is one such as Total that is found nowhere else in its column."""
+    last = cells.iloc[-1]
+    words = last[last.str.contains(r"[A-Za-z]{2}")]
+    if len(words) != 1 or not TOTAL.fullmatch(canonical(words.iloc[0])):
+        return False
+    return bool((cells[words.index[0]] == words.iloc[0]).sum() == 1)
+
+
+def _is_note(cells: pd.DataFrame, position: int) -> bool:
+    """Whether a row starts with words unlike those above them, and holds little else."""
+    row, first = cells.iloc[position], cells.iloc[:, 0]
+    above = first.iloc[: max(len(cells) // 2, len(cells) - MAX_FOOTER_ROWS)]  # surely no part of the footer
+    filled, text = int((row != "").sum()), row.iloc[0]
+    if filled == 1 and re.fullmatch(r"[`=*_-]{3,}", text):  # a ruled line, or the end of a Markdown block
+        return True
+    if not re.search(r"[^\W\d_]{2}", text) or canonical(text) in NA_WORDS or (first == text).sum() > 1:
+        return False
+    if row.head(1).str.contains(NOTE).all() and not above.str.contains(NOTE).any():
+        return filled == 1 < len(row) or (": " in text and filled <= max(2, len(row) / 2))
+    set_apart = cells.index[position] > cells.index[position - 1] + 1  # by an empty row
+    longer = len(text.split()) > max(1, above.str.count(" ").max() + 1) and (len(row) > 2 or text.count(" ") > 1)
+    return filled == 1 < len(row) and bool(longer or (set_apart and " " in text))

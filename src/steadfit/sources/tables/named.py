@@ -1,0 +1,61 @@
+"""Finds the columns that a dataset's settings name."""
+
+from typing import NamedTuple
+
+from steadfit.errors import SettingError, UserError, suggest
+from steadfit.inputs.table.text import canonical, name_words
+from steadfit.schema.dataset import ColumnType, DatasetSettings
+from steadfit.sources.tables.table import Table
+
+TARGET_WORDS = ["label", "class", "target", "category", "diagnosis", "dx", "species", "breed", "labels", "y"]
+
+
+class NamedColumns(NamedTuple):
+    """Each is spelt as in the table."""
+
+    target: str
+    ignore: list[str]
+    keep: list[str]
+    group: str | None
+    types: dict[str, ColumnType]
+    by: str | None  # `split.by`
+    split: str | None  # `split.column`
+
+
+def likely_target(names: list[str]) -> str:
+    """The column to offer as `target` in a message."""
+    return next((name for word in TARGET_WORDS for name in names if word in name_words(name)), names[-1])
+
+
+def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
+    listing = f"The columns are: {', '.join(table.cells)}."
+
+    def find(key: str, name: str) -> str:
+        (found,) = table.find([name])
+        if found is None:
+            hint = f"{suggest(name, table.cells, otherwise='')} {listing}".lstrip()
+            raise UserError(f'{table.name} has no column "{name}". {hint}', key)
+        return found
+
+    def find_all(key: str, name: str) -> list[str]:
+        """The name of a column of lists stands for all their places."""
+        places = [own for own in table.list_lengths if canonical(own.rpartition("[")[0]) == canonical(name)]
+        return places or [find(key, name)]
+
+    if settings.target is None:
+        raise SettingError(f"needs `target`, the column to predict. {listing}")
+    target = find("target", settings.target)
+    ignore = [own for name in settings.ignore for own in find_all("ignore", name)]
+    keep = [own for name in settings.keep for own in find_all("keep", name)]
+    types = {own: kind for name, kind in settings.types.items() for own in find_all("types", name)}
+    if types.get(target, "category") != "category":
+        raise SettingError(
+            f'calls the target, "{target}", a {types[target]}, but it holds classes. Remove it.', "types"
+        )
+    group = find("group", settings.group) if settings.group else None
+    by = find("split.by", settings.split.by) if settings.split.by else None
+    split = find("split.column", settings.split.column) if settings.split.column else None
+    for key, names in (("ignore", ignore), ("keep", keep), ("group", [group])):
+        if target in names:
+            raise SettingError(f'names the target, "{target}". Remove it there.', key)
+    return NamedColumns(target, ignore, [name for name in keep if name not in ignore], group, types, by, split)

@@ -1,0 +1,54 @@
+"""Reads the column that `split.column` or `split.by` names."""
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.schema.dataset import ColumnType, split_named
+from steadfit.schema.processed import SplitName
+from steadfit.sources.tables.columns import guess_column, numeric_kind
+from steadfit.sources.tables.table import Table
+from steadfit.sources.tables.values import distinct, read_numeric
+
+MONTH_FORMATS = ["%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%m.%Y", "%b %Y", "%B %Y"]
+
+
+def read_splits(table: Table, name: str) -> list[SplitName | None]:
+    texts = distinct(table, name)
+    splits = np.array([split_named(text) for text in texts.text], object)
+    if (unknown := ~splits.astype(bool)).any():
+        cell = table.cell(name, texts.first_row(unknown))
+        raise UserError(f"{cell} names no split. Write train, val or test in every row.", "split.column")
+    if "train" not in splits:
+        raise UserError(f'no row has train in column "{name}". Mark the rows to train on.', "split.column")
+    return splits[texts.codes].tolist()
+
+
+def read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndarray:
+    """A number for each row. The latest rows have the highest."""
+    guess = guess_column(table, name, declared)
+    texts = guess.texts
+    if texts.empty.any():
+        cell = table.cell(name, texts.first_row(texts.empty))
+        raise UserError(f"{cell} is empty, so the row has no place in the order. Fill or delete it.", "split.by")
+    if texts.text.str.contains(r"(?:19|20)\d\d").all():
+        for form in MONTH_FORMATS:  # read as a number, 01.2024 would come before 12.2023
+            if (months := pd.to_datetime(texts.text, format=form, errors="coerce")).notna().all():
+                return months.rank().to_numpy()[texts.codes]
+    year_last = texts.text.str.fullmatch(r"[0-3]?\d[0-3]\d(?:19|20)\d\d").all()
+    if year_last and pd.to_datetime(texts.text, format="%Y%m%d", errors="coerce").isna().any():
+        cell = table.cell(name, 0)
+        raise UserError(f"{cell} looks like a date with the year last. Write dates as 2024-01-31.", "split.by")
+    # Numbers such as 0042 are categories to a model, but still have an order.
+    kind, column_format = (guess.kind, guess.format) if guess.kind else numeric_kind(texts)
+    values = np.full(len(texts.text), np.nan)
+    if kind in ("number", "date"):
+        values, _ = read_numeric(table, texts, kind, column_format)
+    if np.isnan(values).any():
+        cell = table.cell(name, texts.first_row(np.isnan(values)))
+        raise UserError(
+            f"{cell} cannot be put in order. The column needs numbers, or dates such as 2024-01-31, in every row. "
+            "To keep its values apart without an order, name it in `group` instead.",
+            "split.by",
+        )
+    return values[texts.codes]

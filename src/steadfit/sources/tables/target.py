@@ -1,0 +1,105 @@
+"""Reads the column of classes."""
+
+import io
+import re
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.inputs.table.text import canonical, category_key
+from steadfit.schema.processed import ClassValue
+from steadfit.sources.tables.categories import choose_match, read_categories
+from steadfit.sources.tables.columns import MANY, numeric_kind
+from steadfit.sources.tables.numbers import durations, number_readings, split_units
+from steadfit.sources.tables.table import Table
+from steadfit.sources.tables.values import distinct
+
+
+def read_target(table: Table, name: str, as_written: bool) -> tuple[np.ndarray, pd.Categorical, list[str] | None]:
+    """Which rows have a class; the labels of those rows; and the classes in order, if they are numbers.
+
+    `as_written` takes the cells for classes whatever they look like, and keeps 01 apart from 1.
+    """
+    table.refuse_unsaved_formulas(name)
+    texts = distinct(table, name)
+    kind, column_format = numeric_kind(texts)
+    lower = texts.text.str.lower()
+    # Beside numbers or true and false, NA means no class. Beside words it is a class. None is always a class.
+    na_is_empty = kind in ("number", "date") or lower.isin(["true", "false"]).any()
+    empty = texts.empty & (lower != "none").to_numpy() if na_is_empty else (lower == "").to_numpy()
+    labelled = ~empty[texts.codes]
+    if not labelled.any():
+        raise UserError(f'column "{name}" of {table.name} is empty. Name the column of classes.', "target")
+
+    cells = table.cells[name][labelled]
+    labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name)
+    names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
+    readings = number_readings(split_units(names, column_format.unit)[0])
+    numbers = np.where(np.isnan(readings[0]), readings[1], readings[0])
+    if column_format.duration:
+        numbers = durations(names, column_format.duration)
+    quantity = (kind == "number" and _is_continuous(numbers, counts)) or (kind == "date" and len(names) > MANY)
+    if quantity and not as_written:
+        raise UserError(
+            f'column "{name}" holds {len(names):,} different {kind}s, such as {labels[0]}. '
+            "Predicting a quantity is regression, not a classification task. Name a column of classes, or add one "
+            "that sorts the values into ranges. If these are class codes, call the column a category in `types`.",
+            "target",
+        )
+    in_order = names[np.argsort(numbers, kind="stable")].tolist() if kind == "number" else None
+    return labelled, labels, in_order
+
+
+def class_values(table: Table, name: str, labels: pd.Categorical) -> dict[str, ClassValue]:
+    """Each class as pandas gives its commonest spelling from the same source. `table` has the labelled rows."""
+    counts = pd.DataFrame({"label": labels, "cell": table.cells[name].array}).groupby(["label", "cell"]).size()
+    written = dict(counts.sort_values(kind="stable").index.tolist())  # the last, and so the commonest, wins
+    values: list[ClassValue] = list(written.values())
+    typed = None if table.typed is None else table.typed[name].dropna().to_numpy()
+    if typed is None or pd.api.types.infer_dtype(typed) != "string":
+        values = guess_types(list(written.values()))
+    if typed is not None and typed.dtype.kind == "f" and not isinstance(values[0], str):
+        values = np.array(list(written.values())).astype(typed.dtype).tolist()
+    return dict(zip(written, values, strict=True))
+
+
+def guess_types(texts: list[str]) -> list[ClassValue]:
+    """As `pd.read_csv` reads a column of these. They stay text where two would become one number, or one infinite."""
+    file = io.StringIO(pd.Series(texts, name="class").to_csv(index=False))
+    values = pd.read_csv(file, na_filter=False)["class"]
+    is_faithful = values.dtype.kind in "biuf" and values.is_unique and np.isfinite(values).all()
+    return values.tolist() if is_faithful else list(texts)
+
+
+def _read_classes(cells: pd.Series, name: str) -> pd.Categorical:
+    """Leading zeros and a final full stop make no new class. 1.1 and 1.10 may be one class or two, so the user says."""
+    texts = cells.unique().tolist()
+    keys = set(map(canonical, texts))
+    stopped = [text for text in texts if text.endswith(".") and text != "." and canonical(text[:-1]) in keys]
+    cells = cells.mask(cells.isin(stopped), cells.str.removesuffix("."))
+    first: dict[str, tuple[str, str]] = {}
+    for text in cells.unique().tolist():
+        digits = re.sub(r"^\+?0*", "", canonical(text))
+        other, other_digits = first.setdefault(category_key(text, "value"), (text, digits))
+        if digits != other_digits and float(canonical(text)) % 1:
+            raise UserError(
+                f'column "{name}" has both "{other}" and "{text}". If they are one class, write it one way. '
+                "If they are two, call the column a category in `types`.",
+                "target",
+            )
+    plain = {text: key for text in texts if (key := category_key(text, "value")) != canonical(text) and key in keys}
+    return read_categories(cells.replace(plain), "case" if choose_match(cells) == "case" else "value")
+
+
+def _is_continuous(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    rows_each = counts.mean()
+    if (numbers % 1 > 0).any():
+        return len(numbers) > 10 or rows_each < 2  # half stars from 0.5 to 5 are classes
+    if len(numbers) <= MANY:
+        return len(numbers) > 5 and rows_each < 1.5
+    numbered = np.nanmax(numbers) <= 1.1 * len(numbers)  # classes 0, 1, 2 and so on
+    if rows_each < 3 or numbered:
+        return rows_each < 3
+    unbroken = np.ptp(numbers) < 1.5 * len(numbers)  # ages from 18 to 65, where codes would leave gaps
+    return unbroken or rows_each < 10 or (counts == 1).mean() >= 0.1
