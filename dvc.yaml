@@ -12,7 +12,7 @@ stages:
       - networks
       - src/steadfit/configure
       - src/steadfit/inputs
-      - src/steadfit/metrics.py
+      - src/steadfit/metrics
       - src/steadfit/models
       - src/steadfit/schema
       - src/steadfit/tasks
@@ -44,7 +44,7 @@ stages:
         - ${item.source}
         - src/steadfit/data
         - src/steadfit/inputs
-        - src/steadfit/metrics.py
+        - src/steadfit/metrics
         - src/steadfit/preprocess
         - src/steadfit/report
         - src/steadfit/schema
@@ -71,7 +71,7 @@ stages:
         - src/steadfit/bundle
         - src/steadfit/data
         - src/steadfit/inputs
-        - src/steadfit/metrics.py
+        - src/steadfit/metrics
         - src/steadfit/models
         - src/steadfit/schema
         - src/steadfit/tasks
@@ -95,7 +95,7 @@ stages:
         - src/steadfit/data
         - src/steadfit/evaluate
         - src/steadfit/inputs
-        - src/steadfit/metrics.py
+        - src/steadfit/metrics
         - src/steadfit/models
         - src/steadfit/report
         - src/steadfit/schema
@@ -131,7 +131,7 @@ stages:
       - src/steadfit/bundle
       - src/steadfit/compare
       - src/steadfit/data
-      - src/steadfit/metrics.py
+      - src/steadfit/metrics
       - src/steadfit/report
       - src/steadfit/schema
       - src/steadfit/statistics

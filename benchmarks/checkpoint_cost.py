@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.schema.run import RunSettings
-from steadfit.train.checkpoint import Checkpoint
+from steadfit.models.training.checkpoint import Checkpoint
 from steadfit.train.job import Job
 from steadfit.train.learner import Learner
 

@@ -23,12 +23,12 @@ from steadfit.models.classifier import Classifier
 from steadfit.models.dense_parts import Dropout
 from steadfit.models.muon import Muon
 from steadfit.models.whitening import Whitening
-from steadfit.train.augment import Augmentation
-from steadfit.train.batches import batch_sizes
+from steadfit.models.training.augment import Augmentation
+from steadfit.models.training.batches import batch_sizes
 from steadfit.train.fit import Fitted, fit
 from steadfit.train.plan import Data, Plan
 from steadfit.train.runtime import has_bf16, place_data, tune_process
-from steadfit.train.scaling import fit_scaling, sample
+from steadfit.models.training.scaling import fit_scaling, sample
 from steadfit.train.schedules import constant, one_cycle
 from steadfit.train.trainee import Trainee
 

@@ -7,7 +7,7 @@ from projects import ROOT
 
 from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
-from steadfit.train.augment import FULL, Augmentation
+from steadfit.models.training.augment import FULL, Augmentation
 
 PIXELS = torch.randint(0, 256, (3, 6, 6, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 

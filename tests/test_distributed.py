@@ -10,10 +10,11 @@ from projects import DIGITS, Project, free_port, mlflow_client, prepare, runs_na
 from safetensors.torch import load_file
 
 from steadfit import paths
-from steadfit.bundle.manifest import WEIGHTS, read_manifest
+from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.weights import WEIGHTS
 from steadfit.errors import UserError
 from steadfit.train.launch import launch
-from steadfit.train.process_group import ProcessGroup
+from steadfit.models.training.process_group import ProcessGroup
 from steadfit.train.stage import train
 
 # 1,168 examples in batches of 53 leave a last one of 2, and no batch halves evenly.

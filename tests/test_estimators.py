@@ -22,7 +22,7 @@ from sklearn.linear_model import LogisticRegression
 from starlette.testclient import TestClient
 
 from steadfit import paths
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.loader import read_manifest
 from steadfit.bundle.served import Served
 from steadfit.compare.stage import compare
 from steadfit.configure.stage import resolve

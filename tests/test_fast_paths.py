@@ -132,7 +132,7 @@ def test_folds_of_other_shapes_and_large_networks_train_apart(table):
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, fits do not run side by side")
 @pytest.mark.parametrize(("cores", "expected"), [(2, [(0, 1, 2)]), (8, [(0, 1), (2,)]), (16, [(0,), (1,), (2,)])])
 def test_only_folds_that_would_wait_for_a_core_are_stacked_whatever_the_seeds(table, monkeypatch, cores, expected):
-    monkeypatch.setattr("steadfit.train.hardware.cores", lambda: cores)
+    monkeypatch.setattr("steadfit.models.training.hardware.cores", lambda: cores)
     assert job_of(TABLE).stacks() == job_of(TABLE, seeds=[*range(20)]).stacks() == expected
 
 

@@ -11,7 +11,7 @@ from handmade import spoil_test_rows
 from projects import DIGITS, prepare
 
 from steadfit import paths
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.loader import read_manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.weights import read_weights
 from steadfit.compare.stage import compare
@@ -45,7 +45,7 @@ def trained(dataset):
 @pytest.mark.parametrize(("dataset", "stacks"), [(TABLE, False), (DIGITS, True)], ids=["table", "images"])
 def test_nothing_in_a_fold_is_fitted_on_its_test_examples(table, monkeypatch, dataset, stacks):
     if not stacks:  # the other folds' categories decide which share a stack, and with that the last bits
-        monkeypatch.setattr("steadfit.train.hardware.STACK_STEP", 0)
+        monkeypatch.setattr("steadfit.models.training.hardware.STACK_STEP", 0)
 
     def of_fold(fold):
         manifest = read_manifest(MODEL)

@@ -19,7 +19,7 @@ from sklearn.metrics import precision_recall_curve
 from test_decisions import EXAMPLES, SHARES, arrays, overlapping
 
 from steadfit import paths
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.loader import read_manifest
 from steadfit.compare.stage import compare
 from steadfit.deploy.score import score as score_new
 from steadfit.evaluate.stage import evaluate

@@ -23,7 +23,7 @@ from projects import (
 )
 
 from steadfit import paths
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.loader import read_manifest
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.report.progress import Progress
@@ -93,7 +93,7 @@ def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, cap
 
 
 def test_a_training_that_stops_in_a_later_fold_ends_as_if_it_had_not(tracked, monkeypatch, capsys):
-    monkeypatch.setattr("steadfit.train.hardware.STACK_STEP", 0)  # one fold after another
+    monkeypatch.setattr("steadfit.models.training.hardware.STACK_STEP", 0)  # one fold after another
     entry, dataset = CONSTANT | {"epochs": 5}, IRIS | {"split": {"folds": 3}}
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         stop_at(patch, seed=0, step=6, fold=1)

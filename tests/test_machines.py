@@ -41,7 +41,7 @@ from steadfit.tracking.sync import sync
 from steadfit.train import hardware
 from steadfit.train.job import Job
 from steadfit.train.launch import is_launched, launch
-from steadfit.train.process_group import ProcessGroup
+from steadfit.models.training.process_group import ProcessGroup
 from steadfit.train.stage import train
 from steadfit.train.workers import run_all
 

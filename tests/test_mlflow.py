@@ -18,7 +18,8 @@ from playwright.sync_api import expect, sync_playwright
 from projects import IRIS, ROOT, free_port, kill_tree, mlflow_client, prepare, runs_named, wait_for
 
 from steadfit import paths
-from steadfit.bundle.manifest import WEIGHTS, read_manifest, saved_scores
+from steadfit.bundle.loader import read_manifest, saved_scores
+from steadfit.bundle.weights import WEIGHTS
 from steadfit.bundle.served import Served
 from steadfit.compare.stage import compare
 from steadfit.errors import UserError

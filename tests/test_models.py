@@ -17,8 +17,8 @@ from steadfit.models.muon import orthogonalise
 from steadfit.models.network import build_classifier
 from steadfit.models.whitening import Whitening
 from steadfit.schema.network import CnnSettings
-from steadfit.train.augment import Augmentation
-from steadfit.train.scaling import fit_scaling
+from steadfit.models.training.augment import Augmentation
+from steadfit.models.training.scaling import fit_scaling
 from steadfit.train.schedules import cosine, one_cycle
 
 MNIST, CIFAR, IRIS = ((28, 28, 1), 10), ((32, 32, 3), 10), ((4,), 3)

@@ -13,7 +13,8 @@ from projects import ONE_SPLIT, ROOT, prepare
 from sklearn import metrics
 
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, read_manifest
+from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.manifest import MANIFEST
 from steadfit.bundle.seen import seen_arrays
 from steadfit.bundle.weights import read_weights, save_weights
 from steadfit.data.store import Store

@@ -12,7 +12,7 @@ import requests
 from projects import ROOT, Project, free_port, serving
 from starlette.testclient import TestClient
 
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.loader import read_manifest
 from steadfit.bundle.served import Served
 from steadfit.deploy import serve
 from steadfit.errors import UserError

@@ -11,7 +11,7 @@ from steadfit.models.classifier import Classifier
 from steadfit.models.dense import MAX_EMBEDDED, Dense
 from steadfit.models.losses import SmoothedCrossEntropy
 from steadfit.models.network import build_classifier, load_network
-from steadfit.train.scaling import fit_scaling
+from steadfit.models.training.scaling import fit_scaling
 
 PLAIN = {
     "hidden": [8],

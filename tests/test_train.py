@@ -20,7 +20,7 @@ from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
 from steadfit import paths
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.loader import read_manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.weights import read_weights
 from steadfit.data.store import Store
@@ -28,8 +28,8 @@ from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.schema.run import RunSettings
 from steadfit.train import hardware
-from steadfit.train.augment import Augmentation
-from steadfit.train.batches import Batches
+from steadfit.models.training.augment import Augmentation
+from steadfit.models.training.batches import Batches
 from steadfit.train.fit import fit
 from steadfit.train.job import Job
 from steadfit.train.plan import Data

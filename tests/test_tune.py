@@ -7,7 +7,7 @@ from projects import IRIS, Project, mlflow_client, prepare, runs_named, write_pa
 from ruamel.yaml import YAML
 
 from steadfit import paths
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.loader import read_manifest
 from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
 from steadfit.errors import UserError

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from projects import ROOT
 
-from steadfit.bundle.manifest import MANIFEST, read_manifest
+from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.manifest import MANIFEST
 from steadfit.data.inputs import fit_input
 from steadfit.deploy.predict import predict
 from steadfit.errors import UserError

@@ -17,7 +17,7 @@ from projects import ONE_SPLIT, ROOT, mlflow_client, prepare, runs_named
 
 from steadfit import errors, load, paths
 from steadfit.bundle import predictor
-from steadfit.bundle.manifest import read_manifest
+from steadfit.bundle.loader import read_manifest
 from steadfit.deploy.export import export
 from steadfit.deploy.predict import predict
 from steadfit.errors import UserError

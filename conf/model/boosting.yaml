@@ -1,5 +1,5 @@
 name: boosting
-_target_: steadfit.train.estimators.fit_boosting
+_target_: steadfit.models.boosting.fit_boosting
 rounds: 1000
 patience: 40
 lr: 0.05

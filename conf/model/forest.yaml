@@ -1,5 +1,5 @@
 name: forest
-_target_: steadfit.train.estimators.fit_forest
+_target_: steadfit.models.forest.fit_forest
 trees: 200
 extra_trees: 0.5
 features: sqrt

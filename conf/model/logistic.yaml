@@ -1,3 +1,3 @@
 name: logistic
-_target_: steadfit.train.estimators.fit_logistic
+_target_: steadfit.models.logistic.fit_logistic
 c: 1.0

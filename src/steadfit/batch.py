@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Batch: TypeAlias = "np.ndarray | pd.DataFrame"  # pixels, or a table's typed columns. Both have `take(rows, axis=0)`.
+Arrays: TypeAlias = "dict[str, np.ndarray]"  # as a saved model holds them
 
 CHUNK_BYTES = 32 * 2**20
 

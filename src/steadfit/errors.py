@@ -50,6 +50,15 @@ def at(key: str) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def reported_as(key: str) -> Iterator[None]:
+    """Blames the setting `key` for a library's or a user's own code that fails in the block."""
+    try:
+        yield
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SettingError(f"does not work as set: {str(error).splitlines()[0]}", key) from error
+
+
 def suggest(word: str, options: Iterable[str], otherwise: str | None = None) -> str:
     """A sentence that offers the closest option. If none is close it is `otherwise`, or a list of them all."""
     by_lower_case = {option.lower(): option for option in sorted(options)}

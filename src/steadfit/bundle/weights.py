@@ -6,46 +6,55 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from steadfit import paths
-from steadfit.bundle.manifest import WEIGHTS, Manifest, weights_prefix
+from steadfit.batch import Arrays
+from steadfit.bundle.manifest import Manifest
 from steadfit.errors import UserError
 from steadfit.hashes import files_hash
-from steadfit.models.interface import Arrays
 
-DECISION = "decision"  # the array that is added to a fit's log-probabilities, to choose a class
-# Prefixes of the arrays that belong to the whole run:
-BACKBONE, FAMILIAR = "backbone/", "familiar/"
-TRAINING_ANSWERS = "training-answers"
+WEIGHTS = "weights.safetensors"
+DECISION = "decision"  # among a fit's arrays: what the task needs to decide on an answer
+FAMILIAR, SEEN = "familiar/", "seen-examples"  # among those that belong to the whole run
 
 
 def save_weights(folder: Path, by_fit: dict[tuple[int, int], Arrays], shared: Arrays | None = None) -> str:
     """`by_fit` is keyed by seed and fold, and `shared` belongs to the whole run. Returns the file's hash."""
-    named = {weights_prefix(*fit) + name: array for fit, arrays in by_fit.items() for name, array in arrays.items()}
-    named |= shared or {}
+    named = {_prefix(*fit) + name: array for fit, arrays in by_fit.items() for name, array in arrays.items()}
     with paths.replacing(folder / WEIGHTS) as partial:
-        partial.write_bytes(save(named))
+        partial.write_bytes(save(named | (shared or {})))
     return files_hash([folder / WEIGHTS])
 
 
-def check_weights(folder: Path, manifest: Manifest) -> None:
-    """A model of format 1 has no hash to check."""
-    expected, weights = manifest.weights_hash, folder / WEIGHTS
-    if expected and not (weights.is_file() and files_hash([weights]) == expected):
-        raise damaged(folder)
+class Weights:
+    """Reads only what is asked for, since a run's seeds and folds together may be large."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+
+    def check(self) -> None:
+        if not (
+            (self.folder / WEIGHTS).is_file() and files_hash([self.folder / WEIGHTS]) == self.manifest.weights_hash
+        ):
+            raise damaged(self.folder)
+
+    def of_fit(self, seed: int, fold: int) -> Arrays:
+        prefix = _prefix(seed, fold)
+        with safe_open(self.folder / WEIGHTS, "numpy") as file:
+            return {
+                key.removeprefix(prefix): file.get_tensor(key) for key in file.offset_keys() if key.startswith(prefix)
+            }
+
+    def shared(self) -> Arrays:
+        with safe_open(self.folder / WEIGHTS, "numpy") as file:
+            return {key: file.get_tensor(key) for key in file.offset_keys() if not key.startswith("seed-")}
+
+    def own_files(self) -> list[Path]:
+        """Those for whose content `model.json` does not vouch."""
+        return []
 
 
 def damaged(folder: Path) -> UserError:
     return UserError(f"The model in {folder} is damaged, or mixed with another. Copy it again, or run `dvc repro`.")
 
 
-def read_weights(folder: Path, manifest: Manifest, seed: int, fold: int) -> Arrays:
-    name, prefix = manifest.weights_location(seed, fold)
-    return _read(folder / name, prefix)
-
-
-def read_shared(folder: Path, manifest: Manifest, prefix: str) -> Arrays:
-    return _read(folder / WEIGHTS, prefix) if manifest.weights_hash else {}
-
-
-def _read(path: Path, prefix: str) -> Arrays:
-    with safe_open(path, "numpy") as file:
-        return {key.removeprefix(prefix): file.get_tensor(key) for key in file.offset_keys() if key.startswith(prefix)}
+def _prefix(seed: int, fold: int) -> str:
+    return f"seed-{seed}/fold-{fold}/"

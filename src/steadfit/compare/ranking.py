@@ -6,21 +6,24 @@ Two runs are always scored by one measure. Where either has a threshold, that me
 from collections.abc import Collection
 from functools import cache
 from statistics import fmean
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from steadfit import paths
-from steadfit.bundle.manifest import Manifest, read_manifest, saved_report
+from steadfit.bundle.loader import read_manifest, saved_report
+from steadfit.bundle.manifest import Manifest
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.metrics import RANKING_METRICS, ClassMetric, Measure, merit, score
+from steadfit.metrics import Metric
+from steadfit.metrics.classes import AVERAGE_PRECISION, LOG_LOSS
 from steadfit.report.contents import Comparison, Pair, RunResult
 from steadfit.schema.compare import DatasetRuns
 from steadfit.schema.model import Times
 from steadfit.schema.run import flatten
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
+from steadfit.tasks.registry import dataset_metric, task_of
 
 
 class Saved(NamedTuple):
@@ -29,55 +32,56 @@ class Saved(NamedTuple):
     manifest: Manifest
     metrics: dict[str, Any]
     predicted: np.ndarray
-    test_log_probs: np.ndarray
-    val_log_probs: np.ndarray
+    test_outputs: np.ndarray
+    val_outputs: np.ndarray
 
 
 class Judge:
     """Scores a dataset's runs by any measure."""
 
-    def __init__(self, store: Store, metric: Measure, runs: dict[str, Saved]) -> None:
+    def __init__(self, store: Store, metric: Metric, runs: dict[str, Saved]) -> None:
         self.store, self.metric, self.runs = store, metric, runs
+        self.constant = task_of(store.info).constant(store.info.counts["train"])
         self.tests, self.validation = cache(self._tests), cache(self._validation)
 
-    def shared_measure(self, runs: Collection[str]) -> Measure:
+    def shared_measure(self, runs: Collection[str]) -> Metric:
         """The one goal among these runs. With none it is the dataset's metric, and with several it suits them all."""
         goals = {goal for run in runs if (goal := self.runs[run].manifest.goal)}
         if not goals:
             return self.metric
         if not all(np.ptp(self.store.y[self.store.held_out(split)[0]]) for split in ("val", "test")):
-            return "log_loss"  # the others need both classes
+            return LOG_LOSS  # the others need both classes
         if len(goals) == 1:
-            return goals.pop().measure
-        return "average_precision" if self.metric in get_args(ClassMetric) else self.metric
+            return goals.pop().metric
+        return AVERAGE_PRECISION if self.metric.decided else self.metric
 
-    def order(self, runs: Collection[str], measure: Measure) -> list[str]:
+    def order(self, runs: Collection[str], measure: Metric) -> list[str]:
         """The best on validation first. Of two that tie, it is the one with a goal."""
 
         def standing(run: str) -> tuple[float, bool]:
             own = self.runs[run]
-            return merit(measure, self.validation(run, measure), own.metrics["val"]["loss"]), bool(own.manifest.goal)
+            return measure.merit(self.validation(run, measure), own.metrics["val"]["loss"]), bool(own.manifest.goal)
 
         return sorted(runs, key=standing, reverse=True)
 
-    def _validation(self, run: str, measure: Measure) -> float:
-        if measure in (saved := self.runs[run].metrics["val"]):
-            return saved[measure]
-        labels = self.store.y[self.store.held_out("val")[0]]
+    def _validation(self, run: str, measure: Metric) -> float:
+        if measure.name in (saved := self.runs[run].metrics["val"]):
+            return saved[measure.name]
+        y, task = self.store.y[self.store.held_out("val")[0]], task_of(self.store.info)
         return fmean(
-            score(measure, labels, log_probs, self.store.info.positive) for log_probs in self.runs[run].val_log_probs
+            measure.score(task.predictions(y, own, np.zeros(task.width))) for own in self.runs[run].val_outputs
         )
 
-    def _tests(self, measure: Measure) -> PairwiseTests:
+    def _tests(self, measure: Metric) -> PairwiseTests:
         test_set, info = TestSet.of(self.store, measure), self.store.info
         scored = {
-            run: test_set.score(own.predicted, own.test_log_probs)
+            run: test_set.score(own.predicted, own.test_outputs)
             for run, own in self.runs.items()
-            if not (own.manifest.goal and measure in get_args(ClassMetric))
+            if not (own.manifest.goal and measure.decided)
         }
         return PairwiseTests(test_set, scored, len(self.store.y) if info.could_fold else 0)
 
-    def result(self, run: str, measure: Measure) -> RunResult:
+    def result(self, run: str, measure: Metric) -> RunResult:
         own, tests = self.runs[run], self.tests(measure)
         times, scored = Times.read(paths.times(run)) if paths.times(run).exists() else None, tests.runs[run]
         return RunResult(
@@ -87,7 +91,7 @@ class Judge:
             validation=self.validation(run, measure),
             test=tests.test_set.interval(scored),
             seed_scores=scored.by_seed.tolist(),
-            at_chance=is_at_chance(tests.test_set, scored, self.store.info, own.test_log_probs),
+            at_chance=is_at_chance(tests.test_set, scored, self.constant, own.test_outputs),
             seconds=fmean(times.train_seconds.values()) if times else None,
             hardware=times.environment.get("hardware") if times else None,
         )
@@ -95,7 +99,7 @@ class Judge:
 
 def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Comparison:
     """A run with no valid scores is added to `unfinished`, with the reason."""
-    metric, runs = store.info.metric(entry.metric), {}
+    metric, runs = dataset_metric(store.info, entry.metric), {}
     for run in entry.runs:
         try:
             runs[run] = _read_run(run, store, metric)
@@ -106,10 +110,10 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
     order = judge.order(runs, shared)
     results = {run: judge.result(run, shared) for run in order}
 
-    def pair(run: str, other: str, measure: Measure) -> Pair:
+    def pair(run: str, other: str, measure: Metric) -> Pair:
         ours, theirs = runs[run], runs[other]
-        same = ours.test_log_probs.shape == theirs.test_log_probs.shape and all(
-            map(np.array_equal, ours.test_log_probs, theirs.test_log_probs)
+        same = ours.test_outputs.shape == theirs.test_outputs.shape and all(
+            map(np.array_equal, ours.test_outputs, theirs.test_outputs)
         )
         difference = judge.tests(measure).difference(run, other)
         return Pair(results[run], results[other], measure, difference, _changes(ours.manifest, theirs.manifest), same)
@@ -134,21 +138,21 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
     )
 
 
-def _read_run(run: str, store: Store, metric: Measure) -> Saved:
+def _read_run(run: str, store: Store, metric: Metric) -> Saved:
     folder = paths.RUN_REPORTS / run
     try:
         manifest = read_manifest(paths.MODELS / run)
         predicted = np.load(folder / paths.PREDICTED)
-        log_probs = [np.load(paths.log_probabilities(run, split), mmap_mode="r") for split in ("test", "val")]
+        outputs = [np.load(paths.log_probabilities(run, split), mmap_mode="r") for split in ("test", "val")]
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing. Run `dvc repro` to train and evaluate {run}.") from None
     manifest.check_data(run, store.info)
-    if manifest.metric != metric and metric in RANKING_METRICS:
-        raise UserError(f"models/{run} was not scored by {metric}. Run `dvc repro` to train it again.")
+    if manifest.metric != metric.name and metric.ranking:
+        raise UserError(f"models/{run} was not scored by {metric.name}. Run `dvc repro` to train it again.")
     # Not metrics.json: git keeps that one, so after a checkout it may be another model's.
     if (metrics := (saved_report(paths.MODELS / run) or {}).get("metrics")) is None:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
-    return Saved(manifest, metrics, predicted, *log_probs)
+    return Saved(manifest, metrics, predicted, *outputs)
 
 
 def _changes(run: Manifest, other: Manifest) -> list[tuple[str, Any, Any]]:

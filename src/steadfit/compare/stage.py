@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, model_hash
+from steadfit.bundle.loader import model_hash
+from steadfit.bundle.manifest import MANIFEST
 from steadfit.compare.ranking import rank
 from steadfit.data.store import Store
 from steadfit.errors import UserError
@@ -103,7 +104,7 @@ def _print(comparisons: list[Comparison], unfinished: dict[str, str]) -> None:
 
 def _as_json(comparison: Comparison) -> dict[str, Any]:
     return {
-        "metric": comparison.metric,
+        "metric": comparison.metric.name,
         "leader": comparison.results[0].run,
         "scores": {
             result.run: {
@@ -127,5 +128,11 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
 
 def _gap(pair: Pair) -> dict[str, Any]:
     gap = pair.difference
-    figures = {"metric": pair.metric, "difference": gap.value, "low": gap.low, "high": gap.high, "verdict": gap.verdict}
+    figures = {
+        "metric": pair.metric.name,
+        "difference": gap.value,
+        "low": gap.low,
+        "high": gap.high,
+        "verdict": gap.verdict,
+    }
     return figures | ({"advice": advice} if (advice := wording.advice(pair)) else {})

@@ -4,12 +4,12 @@ import json
 import re
 from itertools import islice
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from steadfit import paths
 from steadfit.configure.params import override, read_yaml, refuse_unknown_keys, validate
 from steadfit.errors import SettingError, at, suggest
-from steadfit.metrics import Metric
+from steadfit.metrics import METRICS
 from steadfit.schema.dataset import (
     IMAGE_SUFFIXES,
     TABLE_SUFFIXES,
@@ -68,8 +68,8 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     # The keys of `types` are the user's columns, so they are not checked against the defaults.
     merged = override(defaults | {"source": None, "types": None}, {"types": defaults.get("types", {})} | entry)
     merged["source"] = source
-    if (metric := merged.pop("metric")) not in ("auto", *get_args(Metric)):
-        raise SettingError(f"is not known. {suggest(str(metric), get_args(Metric))}", "metric")
+    if (metric := merged.pop("metric")) not in ("auto", *METRICS):
+        raise SettingError(f"is not known. {suggest(str(metric), METRICS)}", "metric")
     settings = validate(DatasetSettings, merged)
     if settings.labels is not None:
         with at("labels"):

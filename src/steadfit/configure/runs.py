@@ -15,22 +15,12 @@ from steadfit import paths
 from steadfit.configure.params import override, refuse_unknown_keys, validate
 from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.models.own_code import is_own, own_code_hash
-from steadfit.schema.base import Frozen
+from steadfit.models.registry import KINDS, built_in_arguments, kind_of
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.estimators import ESTIMATORS
-from steadfit.schema.network import BUILT_IN, BackboneSettings, DenseSettings, PretrainedSettings, network_settings
-from steadfit.schema.run import Augment, EarlyStopping, OptimizerSettings, RunSettings
+from steadfit.schema.network import BackboneSettings, DenseSettings, PretrainedSettings
+from steadfit.schema.run import Augment, Component, EarlyStopping, NetworkRun, OptimizerSettings, RunSettings
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
-BLOCKS: dict[str, list[type[Frozen]]] = {
-    "early_stopping": [EarlyStopping],
-    "model": [*BUILT_IN.values()],
-    "optimizer": [OptimizerSettings],
-    "augment": [Augment],
-}
-ESTIMATOR_BLOCKS: dict[str, dict[str, list[type[Frozen]]]] = {  # by recipe
-    kind: {"model": [settings]} for kind, settings in ESTIMATORS.values()
-}
 
 
 def resolve_run(
@@ -41,7 +31,7 @@ def resolve_run(
     `metrics` has each dataset's metric, and `tables` names the datasets that are tables.
     """
     _refuse_misplaced_keys(entry)
-    refuse_unknown_keys(entry, {*RunSettings.model_fields, "baseline", "search"} - {"own_code", "on_table"})
+    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - {"own_code", "on_table"})
     dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
     names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
@@ -73,16 +63,26 @@ def resolve_run(
 
     merged = override(defaults, given) | {"metric": metrics[dataset], "on_table": dataset in tables}
     baseline = merged.pop("baseline")
-    settings = validate(RunSettings, merged)
-    if unused := sorted({*given} - settings.keys - {"baseline"}):
-        raise SettingError(
-            f"applies to networks only. The keys of `{settings.model.name}` go under `model`.",
-            unused[0],
-        )
-    _refuse_what_cannot_train(settings)
-    targets = {group: getattr(settings, group).target for group in GROUPS}
-    own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
-    return settings.model_copy(update={"own_code": own_code}), baseline
+    with at("model"):
+        merged["model"] = _checked(merged["model"])
+    for name, member in merged["blend"].items():
+        with at(f"blend.{name}"):
+            merged["blend"] = merged["blend"] | {name: _checked(member)}
+    schema = kind_of(merged["model"]["_target_"]).run
+    _check_blend(schema, [member["_target_"] for member in merged["blend"].values()])
+    if unused := sorted({*given} - {*schema.model_fields, "baseline"}):
+        name = merged["model"]["name"]
+        raise SettingError(f"applies to networks only. The keys of `{name}` go under `model`.", unused[0])
+    for_networks = NetworkRun.model_fields.keys() - schema.model_fields.keys()
+    settings = validate(schema, {key: value for key, value in merged.items() if key not in for_networks})
+    if isinstance(arguments := built_in_arguments(settings.model), BackboneSettings):
+        arguments.check_backbone()
+    if isinstance(settings, NetworkRun):
+        _refuse_what_cannot_train(settings)
+        targets = {group: getattr(settings, group).target for group in GROUPS}
+        own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
+        settings = settings.model_copy(update={"own_code": own_code})
+    return settings, baseline
 
 
 def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:
@@ -90,19 +90,26 @@ def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:
     return resolve_run(entry, {settings.dataset: settings.metric}, [settings.dataset] * settings.on_table)[0]
 
 
-def _refuse_what_cannot_train(settings: RunSettings) -> None:
-    """What torch or timm would refuse later, found without importing them."""
-    optimizer, network = settings.optimizer, network_settings(settings.model.target, settings.model.arguments)
-    if settings.blend and (
-        not settings.has_network or any(own.target not in ESTIMATORS for own in settings.blend.values())
-    ):
-        raise SettingError("needs a network as `model`, and under `blend` only logistic, forest and boosting.", "blend")
-    if len({own.target for own in settings.blend.values()}) < len(settings.blend):
+def _checked(block: dict[str, Any]) -> dict[str, Any]:
+    """A built-in model's arguments are checked and spelt one way, so `dropout: 0` equals `dropout: [0.0]`."""
+    model = validate(Component, block)
+    schema = kind_of(model.target).arguments.get(model.target)
+    return block | validate(schema, model.arguments).model_dump(mode="json") if schema else block
+
+
+def _check_blend(schema: type[RunSettings], targets: list[str]) -> None:
+    rivals = [name for name, kind in KINDS.items() if kind.shares is not None and kind.run is RunSettings]
+    if targets and not (schema is NetworkRun and all(kind_of(target).name in rivals for target in targets)):
+        raise SettingError(f"needs a network as `model`, and under `blend` only {', '.join(rivals)}.", "blend")
+    if len(set(targets)) < len(targets):
         raise SettingError("has two members of one kind. Keep one of each.", "blend")
+
+
+def _refuse_what_cannot_train(settings: NetworkRun) -> None:
+    """What torch would refuse later, found without importing it."""
+    optimizer, network = settings.optimizer, built_in_arguments(settings.model)
     if isinstance(network, PretrainedSettings) and settings.scaling != "unit":
         raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
-    if isinstance(network, BackboneSettings):
-        network.check_backbone()
     if optimizer.target == "torch.optim.SGD" and optimizer.nesterov and not optimizer.momentum:
         raise SettingError("does not work as set: Nesterov needs a `momentum` above 0, such as 0.9.", "optimizer")
     if optimizer.target == "steadfit.models.muon.Muon" and isinstance(network, DenseSettings | PretrainedSettings):
@@ -111,13 +118,16 @@ def _refuse_what_cannot_train(settings: RunSettings) -> None:
 
 
 def _refuse_misplaced_keys(entry: dict[str, Any]) -> None:
-    blocks = ESTIMATOR_BLOCKS.get(str(entry.get("recipe")), BLOCKS)
+    kind = KINDS.get(str(entry.get("recipe")), KINDS["network"])  # a kind's own recipe has its name
+    blocks: dict[str, list[Any]] = {"early_stopping": [EarlyStopping], "model": [*kind.arguments.values()]}
+    blocks |= {"optimizer": [OptimizerSettings], "augment": [Augment]}
     for key in entry:
         if key in {*DatasetSettings.model_fields} - {"ignore", "image_size"} or key == "metric":
             raise SettingError("is a setting of the dataset. Move it to its entry under `datasets`.", key)
         meant = "lr" if key == "learning_rate" else key
         for block, models in blocks.items():
-            if key not in RunSettings.model_fields and any(meant in model.model_fields for model in models):
+            is_inside = block in kind.run.model_fields and any(meant in model.model_fields for model in models)
+            if is_inside and key not in NetworkRun.model_fields:
                 raise SettingError(f"is not a setting. Did you mean `{block}: {{{meant}: ...}}`?", key)
 
 

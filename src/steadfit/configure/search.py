@@ -6,31 +6,21 @@ from typing import Any
 from steadfit.configure.params import refuse_unknown_keys, validate
 from steadfit.configure.runs import GROUPS, resolve_again
 from steadfit.errors import SettingError, UserError, at
-from steadfit.schema.run import RunSettings, flatten
+from steadfit.models.registry import kind_of
+from steadfit.schema.run import NetworkRun, RunSettings, flatten
 from steadfit.schema.search import Choices, Range, Search
 
 SHAPE_KEYS = ("layers", "width")  # of the hidden dense layers
 FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes", "threshold")
-ESTIMATOR_SEARCHES: dict[str, Search] = {
-    "logistic": {"model.c": Range(low=0.001, high=100.0, log=True)},
-    "probe": {"model.c": Range(low=0.0005, high=1.0, log=True)},
-    "forest": {"model.features": Range(low=0.05, high=1.0), "model.min_leaf": Range(low=1, high=30, log=True)},
-    "boosting": {
-        "model.leaves": Range(low=3, high=128, log=True),
-        "model.min_leaf": Range(low=1, high=100, log=True),
-        "model.features": Range(low=0.1, high=1.0),
-        "model.l2": Range(low=0.01, high=30.0, log=True),
-    },
-}
 
 
 def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
     if (block := entry.get("search")) is None:
-        return _default_search(settings)
+        return kind_of(settings.model.target).search(settings)
     with at("search"):
         if not block or not isinstance(block, dict):
             raise SettingError("needs keys to vary, such as `optimizer.lr: {low: 0.001, high: 0.1, log: true}`.")
-        groups = GROUPS if settings.has_network else ("model",)
+        groups = GROUPS if isinstance(settings, NetworkRun) else ("model",)
         known = [key for key in (*flatten(settings.plain()), *groups) if key.split(".")[0] not in FIXED]
         refuse_unknown_keys(block, [*known, *(SHAPE_KEYS if "model.hidden" in known else ())])
     search: Search = {}
@@ -44,20 +34,6 @@ def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
                 resolve_again(apply(entry, settings, {key: value}), settings)
             except UserError as error:
                 raise type(error)(f"{error.args[0]} That value is in search.{key}.", error.key) from None
-    return search
-
-
-def _default_search(settings: RunSettings) -> Search:
-    if not settings.has_network:
-        return ESTIMATOR_SEARCHES[settings.model_spec.kind]
-    lr = settings.optimizer.lr
-    search: Search = {
-        "optimizer.lr": Range(low=lr / 10, high=lr * (100.0 if settings.optimizer.name == "sgd" else 30.0), log=True)
-    }
-    if settings.model.name == "dense":
-        search |= {"layers": Range(low=1, high=3), "width": Range(low=16, high=256, log=True)}
-    if settings.model.name == "cnn" and settings.model.arguments["hidden"]:
-        search |= {"model.dropout": Range(low=0.0, high=0.5), "width": Range(low=32, high=512, log=True)}
     return search
 
 

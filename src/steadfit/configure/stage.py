@@ -14,6 +14,7 @@ from steadfit.configure.runs import resolve_run
 from steadfit.configure.search import resolve_search
 from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.models.own_code import refuse_outside_imports
+from steadfit.models.registry import check_input
 from steadfit.schema.base import GENERATED, Config
 from steadfit.schema.compare import CompareSettings, DatasetRuns
 from steadfit.schema.run import RunSettings
@@ -68,8 +69,8 @@ def resolve() -> dict[Path, Config]:
         with at(f"runs.{name}"):
             runs[name], baselines[name] = resolve_run(entry, metrics, tables)
             if shape := shapes[runs[name].dataset]:
-                runs[name].check_input(shape)
-            for group in runs[name].own_code:
+                check_input(runs[name], shape)
+            for group in runs[name].plain().get("own_code", ()):
                 with at(group):
                     refuse_outside_imports(getattr(runs[name], group).target)
             if "search" in entry:
@@ -81,7 +82,7 @@ def resolve() -> dict[Path, Config]:
 
     datasets = [_dataset_runs(dataset, metric, runs, baselines) for dataset, metric in metrics.items()]
     files[paths.COMPARE_CONFIG] = CompareSettings(datasets=datasets)
-    if paths.COMPARE_CONFIG.exists() and _is_generated(paths.COMPARE_CONFIG):  # release 0.1.0 marked no file
+    if paths.COMPARE_CONFIG.exists() and _is_generated(paths.COMPARE_CONFIG):  # or else none is marked
         for path in files:
             if path.exists() and path.stat().st_size and not _is_generated(path):
                 raise _foreign(path)

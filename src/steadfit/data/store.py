@@ -20,7 +20,9 @@ import numpy as np
 import pandas as pd
 
 from steadfit.batch import Batch, chunks
-from steadfit.schema.inputs import StoredTable
+from steadfit.data.migrations import migrate_dataset
+from steadfit.inputs.interface import Preview
+from steadfit.inputs.registry import input_kind
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo, SplitName
 
 
@@ -30,7 +32,7 @@ class Store:
 
     @cached_property
     def info(self) -> DatasetInfo:
-        return DatasetInfo.read(self.folder / "dataset.json")
+        return DatasetInfo.read(self.folder / "dataset.json", migrate_dataset)
 
     @cached_property
     def audit(self) -> Audit:
@@ -39,16 +41,7 @@ class Store:
     @cached_property
     def x(self) -> Batch:
         # Read-only: Linux would count a copy-on-write mapping against memory, and refuse a large one.
-        x = np.load(self.folder / "x.npy", mmap_mode="r")
-        if not isinstance(self.info.input, StoredTable):
-            return x
-        columns = {
-            column.name: pd.Categorical.from_codes(values.astype(int), column.categories)
-            if column.kind == "category"
-            else values
-            for column, values in zip(self.info.input.columns, np.array(x.T, order="C"), strict=True)
-        }
-        return pd.DataFrame(columns, copy=False)
+        return input_kind(self.info.input).from_store(np.load(self.folder / "x.npy", mmap_mode="r"), self.info.input)
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -73,6 +66,13 @@ class Store:
         """The rows of that split over all folds, in the source's order, and the fold of each."""
         rows, folds = np.nonzero(np.equal(self.folds.T, SPLITS.index(split)))
         return rows, folds
+
+    def groups(self, rows: np.ndarray) -> np.ndarray:
+        """A number from 0 for each row, which is the same within a group, and for one row given twice."""
+        return pd.factorize(self.examples["group"].take(rows) if self.info.grouped else rows)[0]
+
+    def preview(self, row: int) -> Preview:
+        return input_kind(self.info.input).preview(self.examples["example"].iloc[row], self.x, self.cells, row)
 
     def write_examples(
         self, x: np.ndarray, y: np.ndarray, folds: np.ndarray, examples: pd.DataFrame, cells: pd.DataFrame

@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from steadfit.bundle.manifest import saved_scores
+from steadfit.bundle.loader import saved_scores
 from steadfit.bundle.predictor import Predictor
 from steadfit.inputs.table import text
+from steadfit.metrics import find_metric
 from steadfit.report.summary import escape
-from steadfit.report.wording import metric_name, show
-from steadfit.schema.inputs import CategoryColumn, InputColumn, TableInput
+from steadfit.schema.inputs import CategoryColumn, InputColumn
 from steadfit.sources.images.encoding import LOST_ON_WHITE
 from steadfit.sources.tables.people import names_people
-from steadfit.sources.tables.table import SPREADSHEET_ERRORS
+from steadfit.tasks.classification.task import decision_weights
 
 NORMALISER: list[Callable[..., str]] = [text.respell, text.canonical, text.category_key]  # copied into the script
 
@@ -24,12 +24,15 @@ NORMALISER: list[Callable[..., str]] = [text.respell, text.canonical, text.categ
 def model_card(predictor: Predictor) -> str:
     bundle, manifest = predictor.folder, predictor.manifest
     templates = Environment(
-        loader=PackageLoader("steadfit.deploy", "."), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=PackageLoader("steadfit.deploy", "cards"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     templates.filters |= {"text": escape, "python": _as_python}
     columns = manifest.columns
     values: dict[str, set[str]] = {}  # of each category column, in any fold
-    for column in (column for spec in manifest.inputs if isinstance(spec, TableInput) for column in spec.columns):
+    for column in (column for spec in manifest.inputs for column in spec.columns):
         if isinstance(column, CategoryColumn):
             values.setdefault(column.name, set()).update(column.categories)
     unlisted = [
@@ -37,26 +40,27 @@ def model_card(predictor: Predictor) -> str:
         for name, own in values.items()
         if not manifest.screened and names_people(name, pd.Series([*own], dtype="str"), False)
     ]
-    return templates.get_template("card.md.jinja").render(
+    return templates.get_template(f"{manifest.inputs[0].kind}.md.jinja").render(
+        input=manifest.inputs[0],
         run=bundle.name,
         manifest=manifest,
-        metric_name=metric_name,
+        metric=find_metric(manifest.chosen_by),
         threshold=_threshold(predictor),
         values={name: own for name, own in values.items() if name not in unlisted},
-        show=show,
         kept=manifest.kept(manifest.best_seed),
         scores=(saved_scores(bundle) or {}).get(str(manifest.best_seed)),
         example_row={column.name: None if column.name in unlisted else _placeholder(column) for column in columns},
         readers={column.name: _reader(column, values) for column in columns},
         padding=text.PADDING,
-        spreadsheet_errors=SPREADSHEET_ERRORS,
+        spreadsheet_errors=text.SPREADSHEET_ERRORS,
         normaliser="\n\n".join(inspect.getsource(function) for function in NORMALISER),
         lost_on_white=LOST_ON_WHITE,
     )
 
 
 def _threshold(predictor: Predictor) -> str:
-    classes, positive, weights = predictor.manifest.classes, predictor.manifest.positive, predictor.decision_weights
+    classes, positive = predictor.manifest.classes, predictor.manifest.positive
+    weights = decision_weights(predictor.decision)
     if len(classes) == 2:
         goal = ", which was chosen for {} {:g}".format(*predictor.manifest.goal) if predictor.manifest.goal else ""
         threshold = weights[1 - positive] / weights.sum()

@@ -8,18 +8,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-import pandas as pd
 from google.protobuf.message import DecodeError
 from onnx.helper import set_model_props
 
-from steadfit.batch import Batch
-from steadfit.bundle.manifest import Manifest, find_bundle
+from steadfit.bundle.loader import find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.deploy.card import model_card
-from steadfit.deploy.graph import build_graph
 from steadfit.deploy.outputs import Outputs
 from steadfit.errors import UserError
-from steadfit.schema.inputs import CategoryColumn
+from steadfit.graph import Graph
 
 TOLERANCE = 1e-4
 GRAPH = "model.onnx"
@@ -84,26 +81,13 @@ def _largest_difference(graph: bytes, predictor: Predictor) -> float:
     """In any probability, over made-up batches of sizes that the export has not seen."""
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    samples = (_made_up(predictor.manifest, count) for count in (1, 33))
-    return float(np.max([np.abs(session.run(None, feed)[0] - predictor.probabilities(x)).max() for feed, x in samples]))
+    samples = (predictor.kind.made_up(predictor.manifest.inputs, count) for count in (1, 33))
+    return float(np.max([np.abs(session.run(None, feed)[0] - predictor.values(x)).max() for feed, x in samples]))
 
 
-def _made_up(manifest: Manifest, count: int) -> tuple[dict[str, np.ndarray], Batch]:
-    """Examples for the graph, and the same for the predictor. Rows have empty cells and unseen categories too."""
-    random = np.random.default_rng(count)
-    if not manifest.columns:
-        x = (random.integers(0, 256, (count, *manifest.inputs[0].shape)) * random.random((count, 1, 1, 1))).astype(
-            np.uint8
-        )
-        return {"image": x}, x
-    feed, columns = {}, {}
-    for column in manifest.columns:
-        if isinstance(column, CategoryColumn):
-            texts = random.choice([*column.categories, "never seen"], count).tolist()
-            feed[column.name] = np.array(texts, object)
-            columns[column.name] = pd.Categorical(texts)
-        else:  # near the usual value, where the probabilities are sensitive
-            spread = (abs(column.fill - column.offset) or column.scale) * 10 ** random.uniform(-3, 0, count)
-            numbers = np.where(random.random(count) < 0.1, np.nan, random.normal(column.fill, spread))
-            feed[column.name] = columns[column.name] = numbers
-    return feed, pd.DataFrame(columns)
+def build_graph(predictor: Predictor) -> onnx.ModelProto:
+    graph = Graph()
+    encoded = predictor.kind.add_inputs(graph, predictor.manifest.inputs)
+    raw = [fold.model.add_to(graph, x) for fold, x in zip(predictor.folds, encoded, strict=True)]
+    predictor.task.add_answer(graph, raw, predictor.decision)
+    return graph.model()

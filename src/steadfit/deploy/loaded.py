@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.bundle.manifest import find_bundle, read_manifest
+from steadfit.bundle.loader import find_bundle, read_manifest
 from steadfit.bundle.served import Served
 from steadfit.deploy.given_images import given_images
 from steadfit.deploy.reading import NOT_DATA, read_images

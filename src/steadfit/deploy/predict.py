@@ -9,7 +9,7 @@ import numpy as np
 from tabulate import tabulate
 
 from steadfit.batch import Batch
-from steadfit.bundle.manifest import find_bundle
+from steadfit.bundle.loader import find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.deploy.outputs import Outputs, check_replaceable
 from steadfit.deploy.reading import (

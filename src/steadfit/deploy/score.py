@@ -10,7 +10,8 @@ import pandas as pd
 from scipy.stats import binom
 
 from steadfit import paths
-from steadfit.bundle.manifest import Manifest, find_bundle, saved_scores
+from steadfit.bundle.loader import find_bundle, saved_scores
+from steadfit.bundle.manifest import Manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.seen import read_seen
 from steadfit.data.store import Store

@@ -18,7 +18,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from steadfit.batch import chunks
-from steadfit.bundle.manifest import find_bundle
+from steadfit.bundle.loader import find_bundle
 from steadfit.bundle.served import Served
 from steadfit.deploy.request import READERS
 from steadfit.errors import UserError

@@ -1,11 +1,9 @@
-"""Which of a table's columns matter: how much the log loss on validation examples rises when one is shuffled."""
+"""Which of a table's columns matter: how much the task's loss on validation examples rises when one is shuffled."""
 
 import numpy as np
 
 from steadfit.bundle.predictor import Predictor
-from steadfit.data.inputs import encode
 from steadfit.data.store import Store
-from steadfit.schema.inputs import TableInput
 from steadfit.statistics.intervals import ALPHA, Interval, student
 
 ANSWERS = 40_000  # that the model is asked for, over all columns. Rows and repeats are cut to fit.
@@ -14,7 +12,8 @@ MIN_ROWS, MAX_REPEATS = 100, 10
 
 def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]:
     """The most important first. The intervals hold for all columns at once, so that no column of noise stands out."""
-    names = [column.name for column in predictor.manifest.columns]
+    kind, task = predictor.kind, predictor.task
+    names = [*dict.fromkeys(name for spec in predictor.manifest.inputs for name in kind.parts(spec))]
     if not names:
         return {}
     random, (rows, folds) = np.random.default_rng(0), store.held_out("val")
@@ -24,23 +23,15 @@ def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]
     rises = {name: np.zeros(len(rows)) for name in names}
     for fold in np.unique(folds):
         model, own = predictor.folds[fold], folds == fold
-        assert isinstance(model.input, TableInput)
-        x, labels = encode(store.x.take(rows[own], axis=0), model.input), store.y[rows[own], None]
-        before = np.take_along_axis(model.log_probabilities_of(x), labels, 1)[:, 0]
-        shuffled, labels, start = np.tile(x, (repeats, 1)), np.tile(labels, (repeats, 1)), 0
-        for column in model.input.columns:
-            block = slice(start, start := start + len(column.feature_names))
+        x, y = kind.encode(store.x.take(rows[own], axis=0), model.input), store.y[rows[own]]
+        before, shuffled = task.losses(y, model.outputs_of(x)), np.tile(x, (repeats, 1))
+        for name, block in kind.parts(model.input).items():
             shuffled[:, block] = x[np.concatenate([random.permutation(len(x)) for _ in range(repeats)]), block]
-            after = np.take_along_axis(model.log_probabilities_of(shuffled), labels, 1).reshape(repeats, -1)
+            after = task.losses(np.tile(y, repeats), model.outputs_of(shuffled)).reshape(repeats, -1)
             shuffled[:, block] = np.tile(x[:, block], (repeats, 1))
-            rises[column.name][own] = before - after.mean(0)
+            rises[name][own] = after.mean(0) - before
 
-    # The rows of a group, and a row that several folds validate on, count as one observation.
-    units = (
-        store.examples["group"].take(rows).factorize()[0]
-        if store.info.grouped
-        else np.unique(rows, return_inverse=True)[1]
-    )
+    units = store.groups(rows)  # a group's rows, and a row that several folds validate on, are one observation
     degrees = max(int(units.max()), 1)
     quantile, intervals = student(degrees, ALPHA / len(names)), {}
     for name, rise in sorted(rises.items(), key=lambda item: -item[1].mean()):

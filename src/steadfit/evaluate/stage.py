@@ -1,4 +1,4 @@
-"""Saves every seed's probabilities for the held-out examples, and derives `reports/runs/<run>/` from them."""
+"""Saves every seed's outputs for the held-out examples, and derives `reports/runs/<run>/` from them."""
 
 import math
 from pathlib import Path
@@ -8,20 +8,18 @@ import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.bundle.manifest import Manifest, model_hash, read_manifest
+from steadfit.batch import chunks
+from steadfit.bundle.loader import model_hash, read_manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
-from steadfit.evaluate.details import seed_details
-from steadfit.evaluate.suspects import find_suspects
+from steadfit.evaluate.sections import SECTIONS, BestSeed
 from steadfit.report.contents import RunResult
-from steadfit.report.curves import diagnose
-from steadfit.report.files import prediction_writer, write_importance, write_json, write_suspects
+from steadfit.report.files import write_answers, write_json
 from steadfit.report.run_page import run_page
-from steadfit.report.wording import count, decision, metric_name, show
+from steadfit.report.wording import count, decision
 from steadfit.schema.model import mean_history
 from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import TestSet
-from steadfit.statistics.scores import all_scores
 from steadfit.statistics.verdicts import is_at_chance
 
 HELD_OUT: tuple[SplitName, ...] = ("val", "test")
@@ -33,96 +31,83 @@ Scores = dict[str, dict[str, float]]  # by split, then by name
 def evaluate(run: str) -> None:
     bundle, folder = paths.MODELS / run, paths.RUN_REPORTS / run
     manifest = read_manifest(bundle)
-    store = Store(paths.PROCESSED / manifest.dataset)
+    store, seeds, measure = Store(paths.PROCESSED / manifest.dataset), manifest.seeds, manifest.measure
     manifest.check_data(run, store.info)
-    seeds = manifest.seeds
     answers = len(seeds) * sum(len(store.held_out(split)[0]) for split in HELD_OUT)
     predictors = Predictor(bundle, cache=paths.FEATURES, examples=answers).each_seed()
-    log_probs = {split: _save_log_probabilities(run, predictors, store, split) for split in HELD_OUT}
+    task, outputs = predictors[0].task, {split: _save_outputs(run, predictors, store, split) for split in HELD_OUT}
+    decisions = np.array([[fold.decision for fold in predictor.folds] for predictor in predictors])
 
-    offsets = np.array([[fold.offsets for fold in predictor.folds] for predictor in predictors])
-    by_seed, test_classes = {}, []
-    for index, seed in enumerate(seeds):
-        by_seed[str(seed)], own = _scores(
-            store, manifest, {split: log_probs[split][index] for split in HELD_OUT}, offsets[index]
-        )
-        test_classes.append(own)
+    def scores(by_split: dict[SplitName, np.ndarray], by_fold: np.ndarray) -> tuple[Scores, np.ndarray]:
+        """Of one model, with its answers for the test examples. Each fold decides for the examples it held out."""
+        found: Scores = {}
+        for split, own in by_split.items():
+            rows, folds = store.held_out(split)
+            predictions = task.predictions(store.y[rows], own, by_fold[folds] if by_fold.any() else by_fold[0])
+            found[split] = task.scores(predictions, measure)
+        return found, predictions.predicted
+
+    each = [scores({split: outputs[split][seed] for split in HELD_OUT}, own) for seed, own in enumerate(decisions)]
+    by_seed = {str(seed): own for seed, (own, _) in zip(seeds, each, strict=True)}
     metrics: dict[str, Any] = {"parameters": manifest.parameters, **_mean(list(by_seed.values()))}
     if len(seeds) > 1:
-        together = {split: np.logaddexp.reduce(log_probs[split]) - math.log(len(seeds)) for split in HELD_OUT}
-        metrics["ensemble"], _ = _scores(store, manifest, together, offsets.mean(0))
+        metrics["ensemble"], _ = scores({split: task.combine(outputs[split]) for split in HELD_OUT}, decisions.mean(0))
     write_json(folder / paths.METRICS, metrics)
-    np.save(folder / paths.PREDICTED, predicted := np.array(test_classes, np.int32))
-    _write_predictions(folder / paths.PREDICTIONS, manifest, store, log_probs["test"], predicted)
+    np.save(folder / paths.PREDICTED, predicted := np.array([own for _, own in each], np.int32))
+    _write_predictions(folder / paths.PREDICTIONS, predictors[0], store, outputs["test"], predicted)
     curves = pd.DataFrame(point.model_dump() for point in mean_history(manifest.fits))
     curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
 
-    test_set, best = TestSet.of(store, measure := manifest.measure), seeds.index(manifest.best_seed)
-    scored = test_set.score(predicted, log_probs["test"])
-    at_chance = is_at_chance(test_set, scored, store.info, log_probs["test"])
-    figures = test_set.interval(scored), scored.by_seed.tolist(), at_chance
-    result = RunResult(run, manifest, metrics, metrics["val"][measure], *figures)
-    details = seed_details(
-        store, {split: log_probs[split][best] for split in HELD_OUT}, predicted[best], predictors[best]
-    )
-    write_importance(folder / paths.IMPORTANCE, details.importance)
-    suspects = find_suspects(store, log_probs, predictors[best].training_answers)
-    write_suspects(folder / paths.SUSPECTS, suspects.ranked, store.examples["example"], manifest.classes)
-    page = run_page(result, by_seed, test_set.summary(store.info), details, suspects, diagnose(manifest), store)
+    test_set, best = TestSet.of(store, measure), seeds.index(manifest.best_seed)
+    scored, summary = test_set.score(predicted, outputs["test"]), test_set.summary(store.info)
+    at_chance = is_at_chance(test_set, scored, summary.constant, outputs["test"])
+    figures = metrics["val"][measure.name], test_set.interval(scored), scored.by_seed.tolist(), at_chance
+    details = BestSeed(predictors[best], store, outputs, best, predicted[best], folder)
+    sections = {name: SECTIONS[name](details) for name in task.sections}
+    first_layer = predictors[best].folds[0].model.first_layer()
+    page = run_page(RunResult(run, manifest, metrics, *figures), by_seed, summary, sections, first_layer, store)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
     write_json(folder / paths.SEEDS, {"model_hash": model_hash(bundle), "seeds": by_seed, "metrics": metrics})
 
-    val, test = (show(measure, metrics[split][measure]) for split in HELD_OUT)
-    print(f"{run}: {metric_name(measure)} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
-    if details.two_classes and manifest.fits[0].threshold:
-        print(decision(manifest, details.two_classes))
+    val, test = (measure.show(metrics[split][measure.name]) for split in HELD_OUT)
+    print(f"{run}: {measure.title} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
+    if manifest.goal and (found := sections.get("decision")):
+        print(decision(manifest, found))
 
 
-def _save_log_probabilities(run: str, predictors: list[Predictor], store: Store, split: SplitName) -> np.ndarray:
-    """(seeds, examples, classes). Each example is answered by the fold that held it out."""
+def _save_outputs(run: str, predictors: list[Predictor], store: Store, split: SplitName) -> np.ndarray:
+    """(seeds, examples, width). Each example is answered by the fold that held it out."""
     rows, folds = store.held_out(split)
-    log_probs = np.empty((len(rows), len(store.info.classes)), "<f4")
+    outputs = np.empty((len(rows), predictors[0].task.width), "<f4")
     path = paths.log_probabilities(run, split)
     with paths.replacing(path) as partial, partial.open("wb") as file:  # seed by seed, to spare memory
-        header = {"descr": "<f4", "fortran_order": False, "shape": (len(predictors), *log_probs.shape)}
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(predictors), *outputs.shape)}
         np.lib.format.write_array_header_1_0(file, header)
         for predictor in predictors:
             for fold, model in enumerate(predictor.folds):
                 own = np.flatnonzero(folds == fold)
                 for part in np.split(own, range(CHUNK, len(own), CHUNK)):
-                    log_probs[part] = model.log_probabilities(store.x.take(rows[part], axis=0))
-            file.write(log_probs.data)
+                    outputs[part] = model.outputs(store.x.take(rows[part], axis=0))
+            file.write(outputs.data)
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
-def _scores(
-    store: Store, manifest: Manifest, log_probs: dict[SplitName, np.ndarray], offsets: np.ndarray
-) -> tuple[Scores, np.ndarray]:
-    """One model's scores, and its classes for the test examples. Each fold decides with its own `offsets`."""
-    scores: Scores = {}
-    for split in HELD_OUT:
-        rows, folds = store.held_out(split)
-        predicted = (log_probs[split] + offsets[folds] if offsets.any() else log_probs[split]).argmax(1)
-        scores[split] = all_scores(store.y[rows], log_probs[split], predicted, manifest.measure, store.info.positive)
-    return scores, predicted
-
-
 def _write_predictions(
-    path: Path, manifest: Manifest, store: Store, log_probs: np.ndarray, predicted: np.ndarray
+    path: Path, predictor: Predictor, store: Store, outputs: np.ndarray, predicted: np.ndarray
 ) -> None:
-    rows, folds = store.held_out("test")
-    known = ["seed", "fold", "label"] if store.info.folds > 1 else ["seed", "label"]
-    names, identifiers = store.examples["example"].take(rows).tolist(), store.info.identifiers
-    cells = store.cells[identifiers].take(rows).to_numpy().tolist() if identifiers else [[]] * len(rows)
-    seeds = manifest.seeds
-    with prediction_writer(path, manifest.classes, known, identifiers) as write:
-        for index, row in enumerate(rows):
-            for seed, probabilities, top in zip(
-                seeds, np.exp(log_probs[:, index], dtype=float), predicted[:, index], strict=True
-            ):
-                values = {"seed": str(seed), "fold": str(folds[index]), "label": manifest.classes[store.y[row]]}
-                write(names[index], [values[key] for key in known], cells[index], probabilities, top)
+    """A line for each test example and seed."""
+    (rows, folds), task, seeds = store.held_out("test"), predictor.task, predictor.manifest.seeds
+
+    def lines(part: slice) -> tuple[dict[str, Any], dict[str, np.ndarray], pd.DataFrame]:
+        each = rows[part].repeat(len(seeds))
+        known = {"example": store.examples["example"].take(each), "seed": np.tile(seeds, len(rows[part]))}
+        known |= {"fold": folds[part].repeat(len(seeds))} if store.info.folds > 1 else {}
+        values = task.values(outputs[:, part].swapaxes(0, 1).reshape(len(each), -1))
+        carried = store.cells[store.info.identifiers].take(each) if store.info.identifiers else pd.DataFrame()
+        return known | {"label": task.shown(store.y[each])}, task.columns(values, predicted[:, part].T.ravel()), carried
+
+    write_answers(path, map(lines, chunks(len(rows), len(seeds) * task.width, 2**19)))
 
 
 def _mean(seeds: list[Scores]) -> Scores:

@@ -11,7 +11,7 @@ ANSWER = ["predicted", "confidence", "of_label"]  # the likeliest class, its pro
 
 
 def find_suspects(store: Store, log_probs: dict[SplitName, np.ndarray], training: np.ndarray | None) -> Suspects:
-    """`log_probs` are (seeds, examples, classes). `training` is `Predictor.training_answers`.
+    """`log_probs` are (seeds, examples, classes). `training` has the columns of `ANSWER`, for a probe's own rows.
 
     Each example counts once: by its test answer, or else by its validation answer, or else by its training answer.
     """

@@ -1,1 +1,1 @@
-"""The kinds of model, behind the one interface in `interface.py`."""
+"""The kinds of model: how each is set, fitted, loaded and exported. `registry.py` lists them."""

@@ -13,6 +13,7 @@ Size = tuple[int, int]
 
 SPREAD = 0.175  # the deviation of the patches' weights, as a share of the image's side
 STRIDE = 32  # most backbones halve an image five times, and some need each halving to be exact
+WEIGHT_FILES = ("model.safetensors", "open_clip_model.safetensors")  # as timm and OpenCLIP publish them
 
 
 class Backbone(nn.Module):
@@ -96,27 +97,31 @@ def _patch_size(name: str) -> int | None:
     return layers.patch_embed.patch_size[0] if is_plain else None
 
 
-def _create(name: str, size: Size | None, pretrained: bool) -> Any:
+def _create(name: str, size: Size | None, pretrained: bool, **options: Any) -> Any:
     import timm
 
-    return timm.create_model(name, pretrained, num_classes=0, img_size=size)  # timm drops an argument that is None
+    return timm.create_model(name, pretrained, num_classes=0, img_size=size, **options)  # it drops what is None
 
 
 @lru_cache(maxsize=1)
 def _published_weights(name: str, size: Size | None) -> dict[str, Tensor]:
-    from huggingface_hub import constants
+    # Hugging Face asks its server even about cached weights, and a proxy's error stops it. So timm is given the file.
+    overlay = {"file": file, "custom_load": False} if (file := _cached_file(name)) else None
+    try:
+        with torch.random.fork_rng(devices=[]):
+            return _create(name, size, pretrained=True, pretrained_cfg_overlay=overlay).state_dict()
+    except Exception as error:  # Hugging Face lets its HTTP library's errors through, and those vary by release
+        cause = without_password(f"{type(error).__name__}: {error}".splitlines()[0])
+        raise UserError(
+            f'The weights of "{name}" could not be downloaded from huggingface.co. '
+            f"Check the connection and any proxy, and run again. ({cause})"
+        ) from None
 
-    was_offline = constants.HF_HUB_OFFLINE
-    # Unless offline, Hugging Face asks its server even about cached weights, and a proxy's error stops it.
-    for constants.HF_HUB_OFFLINE in (True, was_offline):
-        try:
-            with torch.random.fork_rng(devices=[]):
-                return _create(name, size, pretrained=True).state_dict()
-        except Exception as error:  # Hugging Face lets its HTTP library's errors through, and those vary by release
-            cause = without_password(f"{type(error).__name__}: {error}".splitlines()[0])
-        finally:
-            constants.HF_HUB_OFFLINE = was_offline
-    raise UserError(
-        f'The weights of "{name}" could not be downloaded from huggingface.co. '
-        f"Check the connection and any proxy, and run again. ({cause})"
-    )
+
+def _cached_file(name: str) -> str | None:
+    from huggingface_hub import try_to_load_from_cache
+    from timm import get_pretrained_cfg
+
+    repository = get_pretrained_cfg(name).hf_hub_id
+    found = (try_to_load_from_cache(repository, file) for file in WEIGHT_FILES if repository)
+    return next((path for path in found if isinstance(path, str)), None)

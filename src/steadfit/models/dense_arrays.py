@@ -1,16 +1,21 @@
 """A trained `Dense` network that answers with NumPy, since torch takes longer to import than most answers take."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import expit, log_softmax, logsumexp, ndtr
 
-from steadfit.models.constants import SCALE_RATE
 from steadfit.schema.model import ModelSpec, unbuildable
-from steadfit.schema.network import Activation, DenseSettings, by_layer
+from steadfit.schema.network import SCALE_RATE, Activation, DenseSettings, by_layer
+
+if TYPE_CHECKING:
+    from steadfit.graph import Graph
 
 BATCH_VALUES = 2**18  # of the widest layer, so that they stay in the processor's cache
 BATCH_NORM_EPSILON = 1e-5  # torch's
@@ -31,11 +36,11 @@ Layer = dict[str, np.ndarray]  # its arrays, by torch's names
 
 @dataclass(frozen=True)
 class DenseArrays:
-    """It mirrors `Classifier` around `Dense`, in their evaluation mode."""
+    """It mirrors `TorchModel` around `Dense`, in their evaluation mode."""
 
     spec: ModelSpec
     shape: tuple[int, ...]
-    num_classes: int
+    width: int
     arrays: dict[str, np.ndarray]
 
     def __post_init__(self) -> None:
@@ -43,7 +48,7 @@ class DenseArrays:
         members = max((len(layer["scales"]) for layer in self._having("scales")), default=1)
         found = sizes, members, bool(self._having("running_var")), self.arrays["mean"].shape
         inner = (shape.members, shape.batch_norm) if shape.hidden else (1, False)
-        if found != ([*shape.hidden, self.num_classes], *inner, self.shape[-1:]):
+        if found != ([*shape.hidden, self.width], *inner, self.shape[-1:]):
             raise RuntimeError("the weights are not those of this network")  # as torch's own loading does
 
     @cached_property
@@ -53,10 +58,10 @@ class DenseArrays:
         except ValueError as error:
             raise unbuildable(self.spec, error) from None
 
-    def logits(self, x: np.ndarray) -> np.ndarray:
+    def outputs(self, x: np.ndarray) -> np.ndarray:
         return np.concatenate([self._answer(batch)[0] for batch in self._batches(x)])
 
-    def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def outputs_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logits, features = zip(*map(self._answer, self._batches(x)), strict=True)
         return np.concatenate(logits), np.concatenate(features)
 
@@ -65,6 +70,11 @@ class DenseArrays:
             return None
         weights, shape = self._having("weight")[0]["weight"], self.shape
         return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if len(shape) == 3 else weights
+
+    def add_to(self, graph: Graph, x: str) -> str:
+        from steadfit.models.building import load_network
+
+        return load_network(self.spec, self.shape, self.width, self.arrays).add_to(graph, x)
 
     @cached_property
     def _layers(self) -> list[Layer]:

@@ -1,4 +1,4 @@
-"""The layers of a dense network that torch lacks. `train/backprop.py` has their derivatives."""
+"""The layers of a dense network that torch lacks."""
 
 import math
 
@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from steadfit.models.constants import SCALE_RATE
+from steadfit.schema.network import SCALE_RATE
 
 WAVES = 12  # for each number
 FREQUENCY = 0.3  # the deviation of the waves' first frequencies, in cycles for each interquartile range
-ANY_INT64 = (-(2**63), None)  # as the bounds of `random_`
 
 
 class Dropout(nn.Dropout):
@@ -19,16 +18,9 @@ class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and x.is_cpu):
             return super().forward(x)
-        words = torch.empty(self.words(x.numel()), dtype=torch.int64).random_(*ANY_INT64)
-        return x * self.factors(words, x.numel()).view(x.shape).to(x.dtype)
-
-    @staticmethod
-    def words(values: int) -> int:
-        return -(-values // 4)
-
-    def factors(self, words: Tensor, values: int) -> Tensor:
-        """For each row of random words: 0 where a value is dropped, and what makes up for that where it is kept."""
-        return words.view(torch.int16)[..., :values].float().ge_(self.p * 2**16 - 2**15).div_(1 - self.p)
+        words = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        kept = words.view(torch.int16)[: x.numel()].float().ge_(self.p * 2**16 - 2**15)
+        return x * kept.div_(1 - self.p).view(x.shape).to(x.dtype)
 
 
 def robust_scaling(values: np.ndarray) -> tuple[float, float]:
@@ -58,17 +50,12 @@ class Numbers(nn.Module):
             self.phase = nn.Parameter(torch.rand(count, WAVES, 1) * 2 * math.pi)
             self.mixture = nn.Parameter(torch.empty(count, embedding, WAVES).uniform_(-1, 1) / WAVES**0.5)
 
-    def clip(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """All inputs, with the numbers clipped; and those numbers in interquartile ranges from their medians."""
+    def forward(self, x: Tensor) -> Tensor:
         z = (x.index_select(1, self.columns) - self.median) / self.spread
         if self.soft_clip:
             z = z.clamp(-1e9, 1e9)  # so that its square fits in float32
             z = z / (1 + (z / self.soft_clip).square()).sqrt()
             x = x.index_copy(1, self.columns, self.median + z * self.spread)
-        return x, z
-
-    def forward(self, x: Tensor) -> Tensor:
-        x, z = self.clip(x)
         if not self.embedding:
             return x
         waves = (2 * math.pi * self.frequency * z.T[:, None] + self.phase).cos()  # (numbers, waves, n)

@@ -1,111 +1,97 @@
-"""What the rest of steadfit knows of a model, whatever its kind; and the two models that are made of others."""
+"""What the rest of steadfit asks of a kind of model. A model gives raw outputs, and the task gives them meaning."""
 
-from dataclasses import dataclass
-from typing import Protocol, cast
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
 
-from steadfit.models.dense_arrays import DenseArrays
-from steadfit.models.logistic import Logistic
-from steadfit.models.probe import Extractor, Probe
-from steadfit.models.trees import Trees, from_dense_leaves
-from steadfit.schema.model import ModelSpec
-from steadfit.schema.network import DENSE
+from steadfit.batch import Arrays
+from steadfit.schema.model import Layer, ModelArguments, ModelSpec
+from steadfit.schema.run import RunSettings
+from steadfit.schema.search import Search
+from steadfit.tasks.interface import Task
 
-Arrays = dict[str, np.ndarray]
-
-CALIBRATION = "calibration/"  # the prefix of those arrays
+if TYPE_CHECKING:
+    from steadfit.graph import Graph
+    from steadfit.models.features import Extractor
+    from steadfit.models.folds import Fold, Folds
+    from steadfit.models.training.hardware import Hardware
+    from steadfit.models.training.monitor import Monitor
 
 
 class Model(Protocol):
-    def logits(self, x: np.ndarray) -> np.ndarray:
-        """(n, classes), for uint8 images (n, height, width, channels) or encoded rows (n, features)."""
+    """A fitted model. It takes uint8 images (n, height, width, channels), or encoded rows (n, features)."""
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        """(n, width)"""
+
+    def outputs_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The features are what a network's last layer weighs. Without such a layer, they are the inputs."""
+        return self.outputs(x), x.reshape(len(x), -1)
 
     def first_layer(self) -> np.ndarray | None:
         """The weights that touch the input, if any: (units, height, width, channels) or (units, features)."""
-
-
-class ImageModel(Model, Protocol):
-    def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The features, (n, width), are what the last layer weighs."""
-
-
-@dataclass(frozen=True)
-class Calibrated:
-    """Its probabilities mean frequencies."""
-
-    model: Model
-    scale: np.ndarray  # one over the temperature
-    shift: np.ndarray  # by class. It undoes any class weights.
-
-    def logits(self, x: np.ndarray) -> np.ndarray:
-        return (self.model.logits(x).astype(float) + self.shift) * self.scale
-
-    def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        logits, features = cast(ImageModel, self.model).logits_and_features(x)
-        return (logits.astype(float) + self.shift) * self.scale, features
-
-    def first_layer(self) -> np.ndarray | None:
-        return self.model.first_layer()
-
-
-@dataclass(frozen=True)
-class Blend:
-    """A weighted mean of its members' probabilities."""
-
-    members: list[Model]
-    weights: np.ndarray
-
-    def logits(self, x: np.ndarray) -> np.ndarray:
-        return mix(np.array([log_softmax(member.logits(x), axis=1) for member in self.members]), self.weights)
-
-    def first_layer(self) -> None:
         return None
 
-
-def mix(log_probs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of log-probabilities (members, n, classes)."""
-    return logsumexp(log_probs, axis=0, b=weights[:, None, None])
+    def add_to(self, graph: Graph, x: str) -> str:
+        """`outputs` as ONNX nodes, in float32."""
 
 
-def load_model(
-    spec: ModelSpec,
-    shape: tuple[int, ...],
-    num_classes: int,
-    arrays: Arrays,
-    extractor: Extractor | None = None,
-    device: str = "cpu",
-) -> Model:
-    """A saved model, ready to answer. `shape` is that of one example. A probe needs its run's `extractor`."""
-    if calibration := under(CALIBRATION, arrays):
-        own = {name: array for name, array in arrays.items() if not name.startswith(CALIBRATION)}
-        return Calibrated(
-            load_model(spec, shape, num_classes, own, extractor, device), calibration["scale"], calibration["shift"]
-        )
-    match spec.kind:
-        case "logistic":
-            return Logistic(**arrays)
-        case "probe" if extractor:
-            return Probe(extractor, Logistic(**arrays))
-        case "forest" | "boosting":
-            arrays = arrays if "sizes" in arrays else from_dense_leaves(arrays, spec.kind == "forest", num_classes)
-            return Trees(spec.kind == "forest", num_classes, **arrays)
-        case "blend":
-            used = np.flatnonzero(weights := arrays["weights"])  # a member with no weight is not saved
-            parts = [(spec.members[index], under(f"{spec.members[index].kind}/", arrays)) for index in used]
-            return Blend([load_model(member, shape, num_classes, own) for member, own in parts], weights[used])
-    if spec.target == DENSE and not spec.image_size:
-        return DenseArrays(spec, shape, num_classes, arrays)
-    from steadfit.models.gpu import placed  # torch takes seconds to import
-    from steadfit.models.network import load_network
+class Context(NamedTuple):
+    """What a saved model needs beside its spec and its arrays."""
 
-    return placed(load_network(spec, shape, num_classes, arrays), device)
+    task: Task
+    shape: tuple[int, ...]  # of one example
+    extractor: Extractor | None = None  # of a frozen backbone, which all fits of a run share
+    device: str = "cpu"
 
 
-def learnt_values(arrays: Arrays) -> int:
-    """The weights of a logistic regression, or the cuts and leaves of trees."""
-    return sum(arrays[name].size for name in ("weights", "bias", "threshold", "values") if name in arrays)
+@dataclass(frozen=True)
+class Fitted:
+    """A model as its estimator leaves it."""
+
+    arrays: Arrays
+    parameters: int
+    seconds: float
+    val_outputs: np.ndarray  # raw
+    sample_outputs: np.ndarray | None = None  # for `Fold.sample_rows`, if `record` has no learning curve
+    record: dict[str, Any] = field(default_factory=dict)  # fields of its `Fit`
+    unweighting: np.ndarray | None = None  # as in `Objective`
+    start: Fitted | None = None  # a model that it set out from, and has to beat
+
+
+class Estimator(ABC):
+    """Fits one model of a run, for any seed and fold. Making one tries the settings, so a bad one stops the run early."""
+
+    hardware: Hardware
+    layers: list[Layer] = []  # noqa: RUF012
+    class_weighted = False
+    extractor: Extractor | None = None
+
+    def steps(self, fold: int) -> int:
+        return 1
+
+    @abstractmethod
+    def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted: ...
+
+    def shared_arrays(self) -> Arrays:
+        """What belongs to the whole run."""
+        return {}
+
+
+@dataclass(frozen=True)
+class ModelKind:
+    name: str
+    arguments: dict[str, type[ModelArguments]]  # the keys under `model`, by `_target_`
+    run: type[RunSettings]  # the run's other keys
+    estimator: Callable[[ModelSpec, Any, Folds], Estimator]  # given those settings
+    load: Callable[[ModelSpec, Arrays, Context], Model]
+    search: Callable[[Any], Search]  # what `tune` varies by default, given the run's settings
+    shares: int | None = None  # that it starts with in a blend, if it may be in one
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

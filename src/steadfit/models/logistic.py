@@ -1,19 +1,73 @@
-"""Logistic regression, as plain arrays."""
+"""Logistic regression: fitted by scikit-learn, and saved as plain arrays."""
 
+from __future__ import annotations
+
+import warnings
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+from pydantic import Field
+from threadpoolctl import threadpool_limits
+
+from steadfit.batch import Arrays
+from steadfit.models.flat import FlatArguments, Rows, flat_kind
+from steadfit.models.interface import Model
+from steadfit.schema.search import Range
+
+if TYPE_CHECKING:
+    from steadfit.graph import Graph
+
+UNSEEN_LOGIT = -30.0  # of a class with no training example
+
+
+class LogisticSettings(FlatArguments):
+    c: float = Field(gt=0, strict=True)  # the inverse strength of the penalty on the weights
 
 
 @dataclass(frozen=True)
-class Logistic:
+class Logistic(Model):
     mean: np.ndarray
     deviation: np.ndarray
     weights: np.ndarray  # (classes, features)
     bias: np.ndarray
 
-    def logits(self, x: np.ndarray) -> np.ndarray:
+    def outputs(self, x: np.ndarray) -> np.ndarray:
         return ((x - self.mean) / self.deviation) @ self.weights.T + self.bias
 
     def first_layer(self) -> np.ndarray:
         return self.weights
+
+    def add_to(self, graph: Graph, x: str) -> str:
+        scaled = graph.add("Div", graph.add("Sub", x, self.mean), self.deviation)
+        return graph.add("Gemm", scaled, self.weights, self.bias, transB=1)
+
+
+def fit_logistic(rows: Rows, seed: int, c: float) -> Arrays:
+    from sklearn.linear_model import LogisticRegression
+
+    mean, deviation = rows.x.mean(0, dtype=float), rows.x.std(0, dtype=float)
+    # A yes/no column is only centred: dividing by its deviation would make a rare category huge.
+    deviation[(deviation == 0) | ((rows.x == 0) | (rows.x == 1)).all(0)] = 1
+    if rows.are_pixels:  # these share one unit, and a corner that is nearly always blank must not become huge
+        deviation[:] = 255
+    mean, deviation = mean.astype(np.float32), deviation.astype(np.float32)
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # close to the optimum is close enough
+        fitted = LogisticRegression(C=c, max_iter=300).fit((rows.x - mean) / deviation, rows.y)
+    weights, bias = (
+        np.zeros((rows.width, len(mean)), np.float32),
+        np.full(rows.width, UNSEEN_LOGIT, np.float32),
+    )
+    halves = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else np.ones(1)  # two classes share one logit
+    weights[fitted.classes_], bias[fitted.classes_] = halves[:, None] * fitted.coef_, halves * fitted.intercept_
+    return {"mean": mean, "deviation": deviation, "weights": weights, "bias": bias}
+
+
+KIND = flat_kind(
+    "logistic",
+    LogisticSettings,
+    fit_logistic,
+    lambda arrays, width: Logistic(**arrays),
+    search={"model.c": Range(low=0.001, high=100.0, log=True)},
+    shares=0,
+)

@@ -15,18 +15,3 @@ class SquaredError(nn.Module):
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         errors = (logits.softmax(1) - nn.functional.one_hot(labels, logits.shape[1])).square().sum(1)
         return errors.mean() if self.weight is None else (errors * self.weight[labels]).mean()
-
-
-class SmoothedCrossEntropy(nn.Module):
-    """Label smoothing towards the classes' shares. Towards even shares, it would make a very rare class seem common."""
-
-    shares: Tensor
-
-    def __init__(self, plain: nn.CrossEntropyLoss, counts: Tensor) -> None:
-        super().__init__()
-        self.smoothing, self.plain = plain.label_smoothing, nn.CrossEntropyLoss(plain.weight)
-        self.register_buffer("shares", counts / counts.sum())
-
-    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        certain = nn.functional.one_hot(labels, len(self.shares)).to(self.shares.dtype)
-        return self.plain(logits, certain.lerp(self.shares, self.smoothing))

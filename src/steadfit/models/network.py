@@ -1,91 +1,55 @@
-"""Builds the network that a run's settings or a saved model name."""
+"""Networks as a kind of model. torch takes seconds to import, so each function imports it only if it has to."""
 
-import pkgutil
-import re
-import sys
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
-import torch
-from torch import nn
+from typing import TYPE_CHECKING
 
-from steadfit import paths
-from steadfit.errors import UserError
-from steadfit.models.backbone import Backbone
-from steadfit.models.classifier import Classifier
-from steadfit.models.own_code import is_own, own_code_hash, own_folder
-from steadfit.schema.model import ModelSpec, unbuildable
-from steadfit.schema.network import BUILT_IN, FORMAT_1_PRETRAINED
+from steadfit.batch import Arrays
+from steadfit.models.interface import Context, Estimator, Model, ModelKind
+from steadfit.schema.model import ModelSpec
+from steadfit.schema.network import CNN, DENSE, PRETRAINED, CnnSettings, DenseSettings, PretrainedSettings
+from steadfit.schema.run import NetworkRun
+from steadfit.schema.search import Range, Search
+
+if TYPE_CHECKING:
+    from steadfit.models.folds import Folds
 
 
-def published_backbone(spec: ModelSpec, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """The arrays for `frozen_backbone`."""
-    backbone = Backbone(spec.arguments["backbone"], spec.image_size or (shape[0], shape[1]))
-    backbone.load_published()
-    return {name: tensor.contiguous().numpy() for name, tensor in backbone.state_dict().items()}
+def _estimator(spec: ModelSpec, settings: NetworkRun, folds: Folds) -> Estimator:
+    from steadfit.models.training.estimator import NetworkEstimator
+
+    return NetworkEstimator(spec, settings, folds)
 
 
-def frozen_backbone(spec: ModelSpec, shape: tuple[int, ...], arrays: dict[str, np.ndarray]) -> Classifier:
-    """Its outputs are features."""
-    backbone = Backbone(spec.arguments["backbone"], spec.image_size or (shape[0], shape[1]))
-    backbone.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
-    classifier = Classifier(backbone, shape, mirror=False, size=spec.image_size)
-    classifier.deviation.fill_(255)
-    return classifier.eval()
+def load(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
+    if spec.target == DENSE and not spec.image_size:
+        from steadfit.models.dense_arrays import DenseArrays
+
+        return DenseArrays(spec, context.shape, context.task.width, arrays)
+    from steadfit.models.building import load_network
+    from steadfit.models.gpu import placed
+
+    return placed(load_network(spec, context.shape, context.task.width, arrays), context.device)
 
 
-def build_classifier(spec: ModelSpec, shape: tuple[int, ...], num_classes: int) -> Classifier:
-    input_shape = (shape[2], *(spec.image_size or shape[:2])) if len(shape) == 3 else shape
-    kind = _locate(spec.target)
-    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):  # a saved model must not call just anything
-        raise UserError(f"{spec.target} is not a subclass of torch.nn.Module.")
-    network = bind(spec.target, spec.arguments)(input_shape=input_shape, num_classes=num_classes)
-    return Classifier(network, shape, spec.mirror, spec.image_size)
+def _search(settings: NetworkRun) -> Search:
+    lr = settings.optimizer.lr
+    search: Search = {
+        "optimizer.lr": Range(low=lr / 10, high=lr * (100.0 if settings.optimizer.name == "sgd" else 30.0), log=True)
+    }
+    if settings.model.name == "dense":
+        search |= {"layers": Range(low=1, high=3), "width": Range(low=16, high=256, log=True)}
+    if settings.model.name == "cnn" and settings.model.arguments["hidden"]:
+        search |= {"model.dropout": Range(low=0.0, high=0.5), "width": Range(low=32, high=512, log=True)}
+    return search
 
 
-def load_network(
-    spec: ModelSpec, shape: tuple[int, ...], num_classes: int, arrays: dict[str, np.ndarray]
-) -> Classifier:
-    """In float32 on the CPU."""
-    if is_own(spec.target) and spec.code_hash != own_code_hash(spec.target):
-        raise UserError(
-            f"The code of {spec.target} has changed since this model was trained, so its answers could differ. "
-            "Undo the edit, or run `dvc repro` to train it again."
-        )
-    if not _may_import(spec.target):
-        raise UserError(
-            f"This model needs the class {spec.target}, and importing that would run its code. "
-            f"If you trust it, use the model in a project whose {paths.PARAMS} names that `_target_`."
-        )
-    try:
-        classifier = build_classifier(spec, shape, num_classes)
-    except (TypeError, ValueError) as error:
-        raise unbuildable(spec, error) from None
-    classifier.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
-    return classifier.eval()
-
-
-def _may_import(target: str) -> bool:
-    """Models get passed around, so one may name only steadfit's code, code that is loaded already, or the project's."""
-    module = target.rpartition(".")[0]
-    if target in (*BUILT_IN, FORMAT_1_PRETRAINED) or is_own(target) or module in sys.modules:
-        return True
-    settings = [*Path().glob(paths.PARAMS.name), *paths.CONF.rglob("*.yaml")]
-    return any(target in re.findall(r"[\w.]+", path.read_text("utf-8", "replace")) for path in settings if module)
-
-
-def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
-    """A `_target_` with its settings bound. The caller adds what comes from the data."""
-    return partial(_locate(target), **arguments)
-
-
-def _locate(target: str) -> Any:
-    if is_own(target):
-        own_folder()
-    try:
-        return pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"The `_target_` {target} cannot be imported: {error}") from None
+KIND = ModelKind(
+    "network",
+    {DENSE: DenseSettings, CNN: CnnSettings, PRETRAINED: PretrainedSettings},
+    NetworkRun,
+    _estimator,
+    load,
+    _search,
+    shares=3,
+)

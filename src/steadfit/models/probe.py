@@ -1,90 +1,170 @@
-"""A frozen backbone with a logistic last layer. All seeds and folds of a run share the one backbone."""
+"""A frozen backbone with a logistic last layer. The features stay on disk, so memory does not limit their number."""
 
-import hashlib
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy  # which imports each of its parts on first use
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
+from steadfit import paths
+from steadfit.batch import Arrays, chunks
+from steadfit.errors import reported_as
+from steadfit.models.features import BATCH, Extractor
+from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed
 from steadfit.models.logistic import Logistic
+from steadfit.models.training.scratch import scratch_array
 from steadfit.schema.model import ModelSpec
+from steadfit.schema.network import PROBE, ProbeSettings
+from steadfit.schema.run import TorchRun
+from steadfit.schema.search import Range
 
-BATCH = 64  # images whose features are saved together
+if TYPE_CHECKING:
+    from steadfit.graph import Graph
+    from steadfit.models.folds import Fold, Folds
+    from steadfit.models.training.monitor import Monitor
 
-
-@dataclass
-class Extractor:
-    """Gives the features of images, and passes none through the backbone whose features it has."""
-
-    spec: ModelSpec
-    shape: tuple[int, ...]
-    arrays: dict[str, np.ndarray]  # the backbone's weights
-    cache: Path | None = None  # a folder that keeps all features. Without one, only the last batch's are kept.
-    device: str = "cpu"
-    last: dict[bytes, bytes] = field(default_factory=dict)
-
-    @cached_property
-    def network(self) -> Any:
-        from steadfit.models.gpu import placed  # torch and timm take seconds to import
-        from steadfit.models.network import frozen_backbone
-
-        return placed(frozen_backbone(self.spec, self.shape, self.arrays), self.device)
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """float32 (n, features)."""
-        keys, last = [hashlib.sha256(image.tobytes()).digest() for image in x], self.last
-        known = {key: last[key] for key in keys if key in last}
-        with self._database() as database:
-            for key in set(keys) - set(known):
-                known.update(database.execute("SELECT key, vector FROM features WHERE key = ?", [key]))
-            missing = list({key: row for row, key in enumerate(keys) if key not in known}.values())
-            for rows in (missing[start : start + BATCH] for start in range(0, len(missing), BATCH)):
-                vectors = self.network.logits(x[rows]).astype("<f4")
-                known |= (new := {keys[row]: vector.tobytes() for row, vector in zip(rows, vectors, strict=True)})
-                with database:
-                    database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", new.items())
-        self.last = known
-        return np.stack([np.frombuffer(known[key], "<f4") for key in keys])
-
-    @cached_property
-    def _cache_name(self) -> str:
-        """The backbone, by which `steadfit clean` knows the file, and a hash of all that decides the features."""
-        digest = hashlib.sha256(repr((self.spec.arguments["backbone"], self.spec.image_size, self.shape)).encode())
-        for name in ("backbone.py", "classifier.py", "network.py"):
-            digest.update(Path(__file__).with_name(name).read_bytes())
-        for name in sorted(self.arrays):
-            digest.update(self.arrays[name].tobytes())
-        return f"{self.spec.arguments['backbone']}-{digest.hexdigest()[:32]}.sqlite"
-
-    @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
-        if self.cache:
-            self.cache.mkdir(parents=True, exist_ok=True)
-        path = self.cache / self._cache_name if self.cache else ":memory:"
-        try:
-            with closing(sqlite3.connect(path, timeout=60)) as database:
-                database.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, vector BLOB)")
-                yield database
-        except sqlite3.Error as error:
-            raise OSError(f"The cache {path} cannot be used: {error}. It is safe to delete.") from None
+BACKBONE, TRAINING_ANSWERS = "backbone/", "training-answers"  # the names of the run's shared arrays
+STRENGTHS = (2, 8, 30, 120)  # the values of `c` to try, times the number of features
+INNER_FOLDS = 5
+MAX_ITERATIONS = 300
+CHUNK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Probe:
+class Probe(Model):
     extractor: Extractor
     head: Logistic
 
-    def logits(self, x: np.ndarray) -> np.ndarray:
-        return self.logits_and_features(x)[0]
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        return self.outputs_and_features(x)[0]
 
-    def logits_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def outputs_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         features = self.extractor(x)
-        return self.head.logits(features), features
+        return self.head.outputs(features), features
 
-    def first_layer(self) -> None:
-        return None
+    def add_to(self, graph: Graph, x: str) -> str:
+        if BACKBONE not in graph.shared:
+            graph.shared[BACKBONE] = self.extractor.network.add_to(graph, x)
+        return self.head.add_to(graph, graph.shared[BACKBONE])
+
+
+def load_probe(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
+    if context.extractor is None:
+        raise RuntimeError("the backbone's weights are missing")
+    return Probe(context.extractor, Logistic(**arrays))
+
+
+class ProbeEstimator(Estimator):
+    """It draws no random number, so all seeds of a fold get the one head."""
+
+    extractor: Extractor
+
+    def __init__(self, spec: ModelSpec, settings: TorchRun, folds: Folds) -> None:
+        from steadfit.models.building import published_backbone  # torch and timm take seconds to import
+        from steadfit.models.training.hardware import choose_hardware, tune_process
+
+        self.store, self.task, self.c = folds.store, folds.task, spec.arguments.get("c", "auto")
+        self.hardware, x = choose_hardware(settings, np.inf, len(folds)), folds[0].x
+        tune_process(self.hardware.threads)
+        with reported_as("model"):
+            backbone = published_backbone(spec, x.shape[1:])
+            self.extractor = Extractor(spec, x.shape[1:], backbone, paths.FEATURES, self.hardware.device)
+            self.width = self.extractor(x[:1]).shape[1]
+        self.head = cache(self._fit_head)
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        x = np.asarray(self.store.x)
+        features = scratch_array((len(x), self.width), np.float32)
+        with tqdm(desc="Features", total=len(x), unit=" images", delay=2, leave=False, mininterval=1) as bar:
+            for rows in chunks(len(x), 1, 4 * BATCH):
+                features[rows] = self.extractor(x[rows])
+                bar.update(len(x[rows]))
+        return features
+
+    def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
+        began = time.perf_counter()
+        head, _ = self.head(fold.number)
+        parameters = sum(own.size for own in (head.weights, head.bias, *self.extractor.arrays.values()))
+        outputs = self.outputs(head, fold.val_rows), self.outputs(head, fold.sample_rows)
+        return Fitted(dict(vars(head)), parameters, time.perf_counter() - began, *outputs)
+
+    def shared_arrays(self) -> Arrays:
+        answers = {TRAINING_ANSWERS: self._training_answers()} if self.store.info.folds == 1 else {}
+        return prefixed(BACKBONE, self.extractor.arrays) | answers
+
+    def outputs(self, head: Logistic, rows: np.ndarray) -> np.ndarray:
+        parts = chunks(len(rows), self.features[0].nbytes)
+        return np.concatenate([head.outputs(self.features[rows[part]]) for part in parts]).astype(float)
+
+    def _fit_head(self, fold: int) -> tuple[Logistic, float]:
+        """The head, and the `c` that gave it: that with the lowest validation loss once calibrated."""
+        task, y, rows, val = self.task, self.store.y, self.store.rows("train", fold), self.store.rows("val", fold)
+        fits: list[tuple[float, Logistic, float]] = []
+        for c in [strength / self.width for strength in STRENGTHS] if self.c == "auto" else [self.c]:
+            raw = self.outputs(head := fit_head(self.features, y, rows, task.width, c), val)
+            loss = task.losses(y[val], task.activate(task.calibrate(raw, y[val]).apply(raw))).mean()
+            if fits and loss >= fits[-1][0]:
+                break
+            fits.append((loss, head, c))
+        return fits[-1][1:]
+
+    def _training_answers(self) -> np.ndarray:
+        """For each training example, by a head that did not see it: the class, its probability and the label's."""
+        store, task, (whole, c) = self.store, self.task, self.head(0)
+        rows, val = store.rows("train"), store.rows("val")
+        units = store.groups(rows)
+        part = np.random.default_rng(0).permutation(units.max() + 1)[units] % INNER_FOLDS
+        calibration, answers = (
+            task.calibrate(self.outputs(whole, val), store.y[val]),
+            np.zeros((len(rows), 3), np.float32),
+        )
+        for held_out in (part == index for index in np.unique(part)):
+            head = fit_head(self.features, store.y, np.concatenate([rows[~held_out], val]), task.width, c)
+            chances = task.values(task.activate(calibration.apply(self.outputs(head, rows[held_out]))))
+            of_label = chances[np.arange(len(chances)), store.y[rows[held_out]]]
+            answers[held_out] = np.stack([chances.argmax(1), chances.max(1), of_label], axis=1)
+        return answers
+
+
+def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: float) -> Logistic:
+    """scikit-learn's logistic regression on standardised features, but reading a few rows at a time."""
+    from scipy.optimize import minimize
+
+    parts = [rows[part] for part in chunks(len(rows), x[0].nbytes, CHUNK_BYTES)]
+    mean = (sum(x[part].sum(0, dtype=float) for part in parts) / len(rows)).astype(np.float32)  # type: ignore[union-attr]
+    variance = sum(np.square(x[part] - mean).sum(0, dtype=float) for part in parts) / len(rows)
+    # A feature that training hardly ever showed must not become huge when a new image does show it.
+    deviation = np.sqrt(variance + 0.01 * np.mean(variance) + 1e-12).astype(np.float32)
+
+    def unpack(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return values[classes:].reshape(classes, -1).astype(np.float32), values[:classes].astype(np.float32)
+
+    def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, bias = unpack(values)
+        loss, gradient, bias_gradient = np.square(values[classes:]).sum() / (2 * c), weights / c, np.zeros(classes)
+        scaled = (weights / deviation).T
+        for part in parts:
+            centred, right = x[part] - mean, (np.arange(len(part)), y[part])
+            log_probs = scipy.special.log_softmax(centred @ scaled + bias, axis=1)
+            errors = np.exp(log_probs)
+            errors[right] -= 1
+            loss -= log_probs[right].sum(dtype=float)
+            gradient += errors.T @ centred / deviation
+            bias_gradient += errors.sum(0)
+        return loss / len(rows), np.concatenate([bias_gradient, gradient.ravel()]) / len(rows)
+
+    start, options = np.zeros(classes * (1 + len(mean))), {"maxiter": MAX_ITERATIONS, "gtol": 1e-4}
+    with threadpool_limits(1):  # NumPy's and SciPy's threads would only wait for each other
+        found = minimize(cost, start, jac=True, method="L-BFGS-B", options=options)
+    return Logistic(mean, deviation, *unpack(found.x))
+
+
+SEARCH = {"model.c": Range(low=0.0005, high=1.0, log=True)}
+KIND = ModelKind("probe", {PROBE: ProbeSettings}, TorchRun, ProbeEstimator, load_probe, lambda _: {**SEARCH})

@@ -1,12 +1,22 @@
 """A forest or boosted trees, as plain arrays. Answering needs neither scikit-learn nor LightGBM."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+import scipy  # which imports each of its parts on first use
+
+from steadfit.batch import Arrays
+from steadfit.models.interface import Model
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from steadfit.graph import Graph
 
 VISITS = 2**18  # rows times trees that are walked at once
 FLOOR = 1e-3  # added to a forest's probabilities: no vote in a few hundred does not make a class impossible
@@ -19,7 +29,7 @@ class Tree(NamedTuple):
     values: csr_array  # (leaves, classes). Among many classes, a leaf speaks for only a few.
 
 
-def pack(trees: Sequence[Tree]) -> dict[str, np.ndarray]:
+def pack(trees: Sequence[Tree]) -> Arrays:
     *parts, values = zip(*trees, strict=True)
     feature, threshold, children = map(np.concatenate, parts)
     rounded = threshold.astype(np.float32)
@@ -29,33 +39,27 @@ def pack(trees: Sequence[Tree]) -> dict[str, np.ndarray]:
         # Rounded down, so that every float32 input stays on its side.
         "threshold": np.where(rounded > threshold, np.nextafter(rounded, np.float32(-np.inf)), rounded),
         "children": children.astype(np.int16),
-        **_pack_leaves(vstack(values, "csr")),
+        **pack_leaves(scipy.sparse.vstack(values, "csr")),
     }
 
 
-def _pack_leaves(leaves: csr_array) -> dict[str, np.ndarray]:
+def pack_leaves(leaves: csr_array) -> Arrays:
     sizes = np.diff(leaves.indptr).astype(np.int16)
     return {"values": leaves.data.astype(np.float32), "classes": leaves.indices.astype(np.int16), "sizes": sizes}
 
 
-def boosted_leaves(values: np.ndarray, tree: np.ndarray, num_classes: int) -> csr_array:
+def boosted_leaves(values: np.ndarray, tree: np.ndarray, width: int) -> csr_array:
     """Each tree adds to one logit, and the classes take turns. Of two classes, only the second has a logit."""
-    classes = np.ones_like(tree) if num_classes == 2 else tree % num_classes
-    return csr_array((values, classes, np.arange(len(values) + 1)), (len(values), num_classes))
-
-
-def from_dense_leaves(arrays: dict[str, np.ndarray], is_forest: bool, num_classes: int) -> dict[str, np.ndarray]:
-    """Format 2 kept a value for every class in a forest's leaves."""
-    values, tree = arrays["values"], np.arange(len(arrays["splits"])).repeat(arrays["splits"] + 1)
-    return arrays | _pack_leaves(csr_array(values) if is_forest else boosted_leaves(values[:, 0], tree, num_classes))
+    classes = np.ones_like(tree) if width == 2 else tree % width
+    return scipy.sparse.csr_array((values, classes, np.arange(len(values) + 1)), (len(values), width))
 
 
 @dataclass(frozen=True)
-class Trees:
+class Trees(Model):
     """A forest's leaves hold shares of probabilities, and a boosted tree's hold parts of logits."""
 
     is_forest: bool
-    num_classes: int
+    width: int
     splits: np.ndarray  # by tree, which has one leaf more. The other arrays hold one tree after another.
     feature: np.ndarray
     threshold: np.ndarray
@@ -67,7 +71,7 @@ class Trees:
     @cached_property
     def leaves(self) -> csr_array:
         starts = np.r_[0, self.sizes.cumsum(dtype=int)].astype(np.int32)
-        return csr_array((self.values.astype(float), self.classes, starts), (len(self.sizes), self.num_classes))
+        return scipy.sparse.csr_array((self.values.astype(float), self.classes, starts), (len(self.sizes), self.width))
 
     @cached_property
     def _links(self) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +82,7 @@ class Trees:
         children = np.where(self.children >= 0, self.children + split, self.children - leaf)
         return np.where(self.splits > 0, first_split, ~first_leaf).astype(np.int32), children.astype(np.int32).ravel()
 
-    def logits(self, x: np.ndarray) -> np.ndarray:
+    def outputs(self, x: np.ndarray) -> np.ndarray:
         size = max(1, VISITS // len(self.splits))
         sums = np.concatenate([self._sums(x[start : start + size]) for start in range(0, len(x), size)])
         return np.log(sums + FLOOR) if self.is_forest else sums
@@ -96,7 +100,39 @@ class Trees:
                 reached[active] = node
                 active, node, row_start = active[inner], node[inner], row_start[inner]
         starts = np.arange(len(x) + 1, dtype=np.int32) * len(roots)
-        return (csr_array((np.ones(len(reached)), ~reached, starts), (len(x), len(self.sizes))) @ self.leaves).toarray()
+        return (
+            scipy.sparse.csr_array((np.ones(len(reached)), ~reached, starts), (len(x), len(self.sizes))) @ self.leaves
+        ).toarray()
 
-    def first_layer(self) -> None:
-        return None
+    def add_to(self, graph: Graph, x: str) -> str:
+        """ONNX lists each tree's nodes together: here its splits, and then its leaves."""
+        sizes = 2 * self.splits + 1
+        tree = np.arange(len(sizes)).repeat(sizes)
+        number = np.arange(len(tree)) - (sizes.cumsum() - sizes)[tree]
+        is_split = number < self.splits[tree]
+
+        def by_node(of_splits: np.ndarray) -> list[Any]:
+            values = np.zeros(len(tree), of_splits.dtype)
+            values[is_split] = of_splits
+            return values.tolist()
+
+        left, right = np.where(self.children >= 0, self.children, self.splits[tree[is_split], None] + ~self.children).T
+        leaf = np.arange(len(self.sizes)).repeat(self.sizes)  # of each value
+        sums = graph.add(
+            "TreeEnsembleRegressor",
+            x,
+            domain="ai.onnx.ml",
+            n_targets=self.width,
+            nodes_treeids=tree.tolist(),
+            nodes_nodeids=number.tolist(),
+            nodes_modes=np.where(is_split, "BRANCH_LEQ", "LEAF").tolist(),
+            nodes_featureids=by_node(self.feature),
+            nodes_values=by_node(self.threshold),
+            nodes_truenodeids=by_node(left),
+            nodes_falsenodeids=by_node(right),
+            target_treeids=tree[~is_split][leaf].tolist() or [0],
+            target_nodeids=number[~is_split][leaf].tolist() or [0],
+            target_ids=self.classes.tolist() or [0],
+            target_weights=self.values.tolist() or [0.0],
+        )
+        return graph.add("Log", graph.add("Add", sums, np.array(FLOOR, np.float32))) if self.is_forest else sums

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, find_bundle, read_manifest
+from steadfit.bundle.loader import find_bundle, read_manifest
+from steadfit.bundle.manifest import MANIFEST
+from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.pipeline.guard import settings_are_current
 from steadfit.schema.base import Config
 from steadfit.schema.compare import CompareSettings
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.processed import DatasetInfo
 from steadfit.schema.run import RunSettings, flatten
 from steadfit.sources.listing import Origin, origin_of
 
@@ -54,7 +55,7 @@ class Project:
             return f"{changed[0].replace('own_code.', 'the code of its ')} has changed"
         if change := self.data_change(manifest.dataset):
             return change
-        info = DatasetInfo.read(paths.PROCESSED / manifest.dataset / "dataset.json")
+        info = Store(paths.PROCESSED / manifest.dataset).info
         return f"the dataset {manifest.dataset} has changed" if info.hash != manifest.data_hash else None
 
 

@@ -7,28 +7,22 @@ budget of bytes, and the examples that do not fit are listed by name.
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from steadfit.inputs.interface import Preview
 from steadfit.report import pictures
 from steadfit.report.html import within
 
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
 LISTED = 400  # cells that lead to their examples: all those of a matrix that is shown in full
-MISTAKES, CORRECT_ANSWERS = 8, 4
+MISTAKES, CORRECT_ANSWERS, SUSPECTS = 8, 4, 24
 CARDS_IN_CELL, NAMES_IN_CELL, NAMES = 48, 40, 1000
-CELL_BYTES, GALLERY_BYTES = 800_000, 100_000
+CELL_BYTES, GALLERY_BYTES, SUSPECT_BYTES = 800_000, 100_000, 200_000  # these keep a page to about 1.5 MB
 LIST_BYTES = 200_000  # what the cells give up for the long lists of many classes
 BARS, COLUMNS, LONGEST_TEXT = 3, 12, 120
-
-
-class Example(NamedTuple):
-    """An image has `pixels`, as uint8 (height, width, channels). A row has `cells`, as (column, text)."""
-
-    name: str
-    pixels: np.ndarray | None = None
-    cells: Sequence[tuple[str, str]] = ()
 
 
 class Card(NamedTuple):
@@ -72,7 +66,7 @@ def describe_answers(
     labels: np.ndarray,
     predicted: np.ndarray,
     log_probs: np.ndarray,
-    example: Callable[[int], Example],
+    example: Callable[[int], Preview],
     left_out: Collection[str] = (),
 ) -> Answers:
     """`labels` and `predicted` are indices into `classes`, and `log_probs` are log-probabilities, (examples, classes).
@@ -108,8 +102,21 @@ def describe_answers(
     )
 
 
+def suspect_cards(
+    ranked: pd.DataFrame, example: Callable[[int], Preview], classes: Sequence[str], left_out: Collection[str]
+) -> list[Card]:
+    """Of the first rows of `Suspects.ranked`."""
+
+    def card(own: Any) -> Card:
+        bars = {own.predicted: own.confidence, own.label: own.of_label}
+        return make_card(example(own.row), classes, own.label, bars, left_out)
+
+    cards = fitting(SUSPECT_BYTES, map(card, ranked.head(SUSPECTS).itertuples()))
+    return cards[: SUSPECTS // 2] if cards and cards[0].cells else cards  # a row's card is twice as wide
+
+
 def make_card(
-    example: Example, classes: Sequence[str], label: int, bars: dict[int, float], left_out: Collection[str] = ()
+    example: Preview, classes: Sequence[str], label: int, bars: dict[int, float], left_out: Collection[str] = ()
 ) -> Card:
     """`bars` has the probabilities to show, by class."""
     cells = sorted(example.cells, key=lambda cell: cell[0] in left_out)[:COLUMNS]
@@ -135,7 +142,7 @@ def fitting(budget: int, cards: Iterable[Card]) -> list[Card]:
 def _cells(
     members: dict[tuple[int, int], np.ndarray],
     card: Callable[[int], Card],
-    example: Callable[[int], Example],
+    example: Callable[[int], Preview],
     budget: int,
 ) -> dict[tuple[int, int], Cell]:
     """A confusion's room grows a little slower than its size, so that the largest leave some for the others."""

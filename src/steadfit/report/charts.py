@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
 from steadfit.bundle.manifest import Manifest
+from steadfit.metrics import find_metric
 from steadfit.report.contents import Abstention, Comparison, RunResult
 from steadfit.report.pictures import data_url
-from steadfit.report.wording import in_percent
 from steadfit.schema.model import mean_history
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c86214", "#8a929c"
@@ -83,8 +83,8 @@ def learning_curves(manifest: Manifest, figure: str) -> str:
 
 
 def validation_curves(results: Sequence[RunResult]) -> str:
-    metric = results[0].manifest.metric
-    with _chart("epoch", in_percent(metric)) as axes:
+    metric = find_metric(results[0].manifest.metric)
+    with _chart("epoch", metric.percent) as axes:
         starts, lengths, late_scores = [], [], []
         for place, result in enumerate(results):
             curve = mean_history(result.manifest.fits)
@@ -110,13 +110,13 @@ def validation_curves(results: Sequence[RunResult]) -> str:
         # The first epochs are far worse than the rest, and would flatten the part where the runs differ.
         low, high = min(late_scores), max(late_scores)
         room = max(0.005, 0.12 * (high - low))
-        axes.set_ylim(max(low - room, 0), high + room)
+        axes.set_ylim(max(low - room, metric.bounds[0]), high + room)
         return _svg(axes)
 
 
 def score_against(comparison: Comparison, costs: Sequence[float | None], label: str) -> str:
     """Each run's test score and interval, marked with its place on validation."""
-    with _chart(label, in_percent(comparison.metric)) as axes:
+    with _chart(label, comparison.metric.percent) as axes:
         for place, (result, cost) in enumerate(zip(comparison.results, costs, strict=True)):
             if cost:
                 test, colour, layer = result.test, run_colour(place), 100 - min(place, 90)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from steadfit.bundle.manifest import Manifest
-from steadfit.metrics import Measure
-from steadfit.schema.processed import DatasetInfo, Finding, SplitName
+from steadfit.metrics import Metric
+from steadfit.schema.processed import DatasetInfo, Finding
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.statistics.verdicts import Difference
 
@@ -65,25 +65,12 @@ class Abstention:
 
 
 @dataclass(frozen=True)
-class SeedDetails:
-    """The seed that was best on validation, on the test set."""
-
-    predicted: np.ndarray  # its class for each example
-    log_probs: np.ndarray  # its log-probabilities, (examples, classes)
-    reliability: tuple[np.ndarray, np.ndarray, np.ndarray]  # confidence, accuracy and count, by bin
-    abstention: dict[SplitName, Abstention]  # on validation too
-    two_classes: TwoClasses | None
-    importance: dict[str, Interval]  # of a table's columns, on validation
-    first_layer: np.ndarray | None  # (units, height, width, channels) or (units, features)
-
-
-@dataclass(frozen=True)
 class Pair:
     """`difference` is the test score of `run` minus that of `other`."""
 
     run: RunResult
     other: RunResult
-    metric: Measure
+    metric: Metric
     difference: Difference
     changes: list[tuple[str, Any, Any]]  # the settings that differ, each with its value in `run` and in `other`
     same_probabilities: bool
@@ -95,7 +82,7 @@ class Comparison:
 
     dataset: str
     info: DatasetInfo
-    metric: Measure  # that all runs are scored by
+    metric: Metric  # that all runs are scored by
     test_set: TestSetSummary
     findings: list[Finding]
     results: list[RunResult]  # by validation score, so the leader is first
@@ -105,7 +92,7 @@ class Comparison:
 
     def ensemble(self, result: RunResult) -> float | None:
         """The test score of the mean of a run's seeds, if `evaluate` took it."""
-        return result.metrics.get("ensemble", {}).get("test", {}).get(self.metric)
+        return result.metrics.get("ensemble", {}).get("test", {}).get(self.metric.name)
 
     @property
     def cautions(self) -> list[Finding]:
@@ -115,7 +102,7 @@ class Comparison:
     def pairs(self) -> list[Pair]:
         """Each pair once. Where a pair was asked for with `baseline`, it is told in that direction."""
 
-        def key(pair: Pair) -> tuple[frozenset[str], Measure | None]:
+        def key(pair: Pair) -> tuple[frozenset[str], Metric | None]:
             return frozenset((pair.run.run, pair.other.run)), None if pair.same_probabilities else pair.metric
 
         asked = {*map(key, self.against_baseline)}

@@ -3,8 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,8 @@ MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probabili
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
-WriteRow = Callable[..., None]
+Columns = dict[str, Any]  # an array or a Series under each name
+Lines = tuple[Columns, Columns, pd.DataFrame]  # what is known of some examples, their answers, and cells to carry over
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -42,53 +42,37 @@ def write_suspects(path: Path, ranked: pd.DataFrame, names: pd.Series, classes: 
             writer.writerow([*map(as_text, (name, classes[label], classes[predicted])), f"{confidence:.6f}"])
 
 
-@contextmanager
-def prediction_writer(
-    path: Path,
-    classes: Sequence[str],
-    known: Sequence[str] = (),
-    identifiers: Sequence[str] = (),
-    last: Sequence[str] = (),
-) -> Iterator[WriteRow]:
-    """Gives `write(example, known values, identifier values, probabilities, the answer's index, *last values)`.
-
-    The columns are `example`, those named in `known`, `predicted`, `confidence`, the identifiers, `p_<class>`, and
-    those named in `last`. With `answered=False`, `write` leaves `predicted` empty.
-    """
-    first = ["example", *known, "predicted", "confidence"]
-    by_class = [f"p_{name}" for name in classes] if len(classes) <= MAX_CLASS_COLUMNS else []
-    taken = {*first, *by_class, *last}
-    middle = []
-    for name in map(as_text, identifiers):
-        while name in taken:
-            name = f"source_{name}"
-        taken.add(name)
-        middle.append(name)
-
+def write_answers(path: Path, parts: Iterable[Lines]) -> None:
+    """The columns are the known ones, the first two of the answer, those carried over, and the rest of the answer."""
     # The byte-order mark tells Excel that the file is UTF-8. A file's name may hold bytes that are not.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow([*first, *middle, *by_class, *last])
-
-        def write(
-            example: str,
-            values: Sequence[str],
-            cells: Sequence[str],
-            probabilities: np.ndarray,
-            top: int,
-            *ending: str,
-            answered: bool = True,
-        ) -> None:
-            texts = map(as_text, (example, *values, classes[top] if answered else ""))
-            numbers = (decimal(value, 6) for value in probabilities[: len(by_class)].tolist())
-            writer.writerow([*texts, decimal(probabilities[top], 6), *map(as_text, cells), *numbers, *ending])
-
-        yield write
+        for number, lines in enumerate(parts):
+            columns = arranged(*lines, MAX_CLASS_COLUMNS)
+            if not number:
+                writer.writerow(map(as_text, columns))
+            writer.writerows(zip(*(as_cells(values, 6, as_text) for values in columns.values()), strict=True))
 
 
-def decimal(value: float, digits: int) -> str:
-    """NaN, for a row with no answer, is an empty cell."""
-    return "" if value != value else f"{value:.{digits}f}"
+def arranged(known: Columns, answer: Columns, carried: pd.DataFrame, most_classes: int) -> Columns:
+    """A carried column whose name is taken gets another."""
+    by_class = {name for name in answer if name.startswith("p_")}
+    names = [name for name in answer if name not in by_class or len(by_class) <= most_classes]
+    columns = known | {name: answer[name] for name in names[:2]}
+    for name, cells in carried.items():
+        while name in columns or name in names:
+            name = f"source_{name}"
+        columns[str(name)] = cells
+    return columns | {name: answer[name] for name in names[2:]}
+
+
+def as_cells(values: Any, digits: int, protect: Callable[[str], str] = str) -> list[str]:
+    """NaN and None, as in a row with no answer, are empty cells."""
+    if (values := np.asarray(values)).dtype.kind == "f":
+        return ["" if value != value else f"{value:.{digits}f}" for value in values.tolist()]
+    return [
+        protect(own) if isinstance(own, str) else "" if own is None else str(own).lower() for own in values.tolist()
+    ]
 
 
 def as_text(cell: str) -> str:

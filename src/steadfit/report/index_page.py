@@ -1,11 +1,10 @@
 """The report's front page: for each dataset, the verdict, then the scores that it rests on."""
 
-import math
 from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
-from steadfit.metrics import is_loss
+from steadfit.metrics import find_metric
 from steadfit.report import charts
 from steadfit.report.contents import Comparison
 from steadfit.report.html import render
@@ -17,6 +16,7 @@ def index_page(comparisons: list[Comparison], unfinished: dict[str, str]) -> str
         "index.html",
         sections=sections,
         unfinished=unfinished,
+        find_metric=find_metric,
         colour=lambda place: charts.themed(charts.run_colour(place)),
         coloured=len(charts.RUN_COLOURS),
     )
@@ -26,8 +26,8 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
     results = comparison.results
     drawn = [value for result in results for value in (result.test.low, result.test.high, *result.seed_scores)]
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(drawn), max(drawn))
-    highest = math.inf if is_loss(comparison.metric) else 1
-    ticks = [round(tick, 6) for tick in ticks if 0 <= round(tick, 6) <= highest]
+    lowest, highest = comparison.metric.bounds
+    ticks = [round(tick, 6) for tick in ticks if lowest <= round(tick, 6) <= highest]
     seconds = [result.seconds for result in results]
     sizes = [result.manifest.parameters for result in results]
     several = len(results) > 1

@@ -8,10 +8,11 @@ from tabulate import tabulate
 
 from steadfit.bundle.manifest import Manifest
 from steadfit.inputs.table.text import quoted
-from steadfit.metrics import Measure, direction
+from steadfit.metrics import Metric
+from steadfit.metrics.classes import ACCURACY
 from steadfit.report.answers import Answers
 from steadfit.report.html import render
-from steadfit.report.wording import count, gap, in_percent, metric_name, missed_goal, percent, show, span
+from steadfit.report.wording import count, missed_goal, percent
 from steadfit.statistics.agreement import Agreement
 from steadfit.statistics.intervals import Interval
 
@@ -31,9 +32,9 @@ class NewScore:
     run: str
     source: str
     manifest: Manifest
-    metric: Measure  # the run's, or accuracy if that needs more classes than there are
+    metric: Metric  # the run's, or accuracy if that needs more classes than there are
     scores: dict[str, float]  # metrics.json
-    intervals: dict[Measure, Interval]
+    intervals: dict[Metric, Interval]
     rates: dict[str, Interval]  # recall and precision, at the model's threshold
     groups: int | None
     seen: Seen | None  # None if the model cannot tell
@@ -79,15 +80,15 @@ def score_page(result: NewScore, answers: Answers) -> str:
     )
 
 
-def _scored(metric: Measure, interval: Interval) -> str:
-    return f"{show(metric, interval.value)} (95% interval: {span(metric, interval)})"
+def _scored(metric: Metric, interval: Interval) -> str:
+    return f"{metric.show(interval.value)} (95% interval: {metric.span(interval)})"
 
 
 def _headline(result: NewScore) -> str:
     metric, examples, seen = result.metric, int(result.scores["examples"]), result.seen
     groups = f" in {count(result.groups, 'group')}" if result.groups else ""
     text = (
-        f"On {count(examples, 'example')}{groups}, the {metric_name(metric)} of {result.run} is "
+        f"On {count(examples, 'example')}{groups}, the {metric.title} of {result.run} is "
         f"{_scored(metric, result.intervals[metric])}."
     )
     if seen and seen.without:
@@ -99,27 +100,25 @@ def _verdict(result: NewScore) -> str:
     metric, found = result.manifest.measure, result.agreement
     if result.test is None:
         return "There is no saved test score to compare with. It needs this model's project, after `dvc repro`."
-    test = f"the run's test {metric_name(metric)} of {_scored(metric, result.test)}"
+    test = f"the run's test {metric.title} of {_scored(metric, result.test)}"
     if found is None:
         reason = "it needs two classes" if metric != result.metric else "the model was trained on every example"
         return f"That cannot be compared with {test}: {reason}."
-    unit = " points" if in_percent(metric) else ""
+    unit = " points" if metric.percent else ""
     if found.verdict == "agrees":
-        worst, best = sorted(direction(metric) * end for end in (found.low, found.high))
+        worst, best = sorted(metric.direction * end for end in (found.low, found.high))
         return (
             f"That agrees with {test}: "
-            f"it could be anywhere from {gap(metric, -worst)}{unit} worse to {gap(metric, best)} better."
+            f"it could be anywhere from {metric.gap(-worst)}{unit} worse to {metric.gap(best)} better."
         )
-    least, most = (gap(metric, end) for end in sorted(map(abs, (found.low, found.high))))
-    return f"That is {found.verdict} than {test}, by {gap(metric, abs(found.value))}{unit} ({least} to {most})."
+    least, most = (metric.gap(end) for end in sorted(map(abs, (found.low, found.high))))
+    return f"That is {found.verdict} than {test}, by {metric.gap(abs(found.value))}{unit} ({least} to {most})."
 
 
 def _rows(result: NewScore) -> list[tuple[str, str, str]]:
-    rows = [(metric_name(name), show(name, own.value), span(name, own)) for name, own in result.intervals.items()]
+    rows = [(name.title, name.show(own.value), name.span(own)) for name, own in result.intervals.items()]
     positive = result.manifest.classes[result.manifest.positive]
-    rows += [
-        (f'{name} of "{positive}"', percent(own.value), span("accuracy", own)) for name, own in result.rates.items()
-    ]
+    rows += [(f'{name} of "{positive}"', percent(own.value), ACCURACY.span(own)) for name, own in result.rates.items()]
     return [*rows, ("calibration error", percent(result.scores["ece"]), "")]
 
 

@@ -10,13 +10,10 @@ from steadfit.report.wording import (
     basis,
     changed_epochs,
     conditions,
-    gap,
     headline,
     majority,
     percent,
     rates,
-    show,
-    span,
     verdict,
 )
 from steadfit.terminal import visible
@@ -29,7 +26,7 @@ def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
         blocks += [f"## {escape(comparison.dataset)}", f"**{escape(headline(comparison))}**"]
         if not comparison.results:
             continue
-        floor = majority(comparison.metric, comparison.test_set, _code(comparison.test_set.majority[0]))
+        floor = majority(comparison.metric, comparison.test_set, _code(comparison.test_set.constant.shown))
         blocks.append(_table(comparison, full=True))
         several = any(comparison.ensemble(result) is not None for result in comparison.results)
         blocks.append(f"Scores are {basis(comparison)}. {floor}." + f" {ENSEMBLE}" * several)
@@ -65,15 +62,15 @@ def _table(comparison: Comparison, full: bool) -> str:
         difference, ensemble = gaps.get(result.run), comparison.ensemble(result)
         row = {
             "Run": escape(result.run) if full else result.run,
-            "Validation": show(metric, result.validation),
-            "Test": show(metric, result.test.value),
-            "95% interval": span(metric, result.test),
+            "Validation": metric.show(result.validation),
+            "Test": metric.show(result.test.value),
+            "95% interval": metric.span(result.test),
             **{name.title(): percent(share, 1) for name, share in result.recall_and_precision.items()},
             "Seeds": str(len(result.seed_scores)),
-            "Verdict": f"{difference.verdict} ({gap(metric, difference.value, '+')})" if difference else "leader",
+            "Verdict": f"{difference.verdict} ({metric.gap(difference.value, '+')})" if difference else "leader",
         }
         if full:
-            row["Ensemble (test)"] = "" if ensemble is None else show(metric, ensemble)
+            row["Ensemble (test)"] = "" if ensemble is None else metric.show(ensemble)
             row["Parameters"] = f"{result.manifest.parameters:,}"
         if any(conditions(other) for other in comparison.results):
             row["Notes"] = "; ".join(conditions(result))

@@ -1,57 +1,22 @@
 """Numbers and verdicts in plain words, the same on a page, in the summary and in the terminal."""
 
 import math
-from typing import get_args
 
 from steadfit.bundle.manifest import Manifest
-from steadfit.metrics import ClassMetric, Measure, direction, goal_of, is_loss
+from steadfit.metrics import Metric
+from steadfit.metrics.classes import ACCURACY
+from steadfit.metrics.goals import goal_of
 from steadfit.report.contents import Comparison, Pair, RunResult, Suspects, TwoClasses
 from steadfit.report.curves import epochs_trained, longer, still_improving
 from steadfit.schema.model import Threshold
 from steadfit.statistics.intervals import Interval, TestSetSummary
 
-METRIC_NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "macro_f1": "macro F1",
-    "roc_auc": "ROC AUC",
-    "average_precision": "average precision",
-    "log_loss": "log loss",
-}
-GOAL_NAMES = {
-    "recall": "precision at recall {:g}",
-    "precision": "recall at precision {:g}",
-    "cost": "cost per example at {:g} for a miss",
-}
 USEFUL_RANKING = 0.7  # ROC AUC
 ENSEMBLE = "The ensemble averages the probabilities of a run's seeds, and is scored on the test examples."
 
 
-def metric_name(metric: Measure) -> str:
-    return GOAL_NAMES[goal.kind].format(goal.value) if (goal := goal_of(metric)) else METRIC_NAMES[metric]
-
-
-def in_percent(metric: Measure) -> bool:
-    return metric in get_args(ClassMetric) or bool(goal_of(metric) and not is_loss(metric))
-
-
 def percent(share: float, digits: int = 2) -> str:
     return f"{100 * share:.{digits}f}%"
-
-
-def show(metric: str, score: float) -> str:
-    return percent(score) if in_percent(metric) else f"{score:.4f}"
-
-
-def gap(metric: str, size: float, sign: str = "") -> str:
-    """In percentage points, where the metric is in percent."""
-    size = round(size, 4) + 0.0  # adding zero turns -0.0 into 0.0
-    return f"{100 * size:{sign}.2f}" if in_percent(metric) else f"{size:{sign}.4f}"
-
-
-def span(metric: str, interval: Interval) -> str:
-    ends = (interval.low, interval.high)
-    return " to ".join(f"{100 * end:.1f}" if in_percent(metric) else f"{end:.3f}" for end in ends)
 
 
 def count(number: int, noun: str) -> str:
@@ -69,7 +34,7 @@ def headline(comparison: Comparison) -> str:
     text = _standing(comparison)
     if leader.at_chance:
         text += f" {_at_chance(leader)}"
-    if (goal := goal_of(metric)) and not leader.manifest.goal:
+    if (goal := goal_of(metric.name)) and not leader.manifest.goal:
         recall, precision = (percent(own, 0) for own in leader.recall_and_precision.values())
         text += (
             f" Give {leader.run} `threshold: {{{goal.kind}: {goal.value:g}}}` before you use it: "
@@ -81,7 +46,7 @@ def headline(comparison: Comparison) -> str:
 def _standing(comparison: Comparison) -> str:
     leader, metric = comparison.results[0], comparison.metric
     if not comparison.against_leader:
-        return f"{leader.run} scores {show(metric, leader.test.value)} {metric_name(metric)} on the test examples."
+        return f"{leader.run} scores {metric.show(leader.test.value)} {metric.title} on the test examples."
     by_verdict: dict[str, list[str]] = {"worse": [], "better": [], "unclear": []}
     for pair in comparison.against_leader:
         if not _differs_in_threshold_only(pair):
@@ -98,25 +63,25 @@ def _standing(comparison: Comparison) -> str:
     return f"{leader.run} leads on validation and beats {worse}, but the test cannot tell it from {unclear}."
 
 
-def verdict(metric: Measure, pair: Pair) -> str:
+def verdict(metric: Metric, pair: Pair) -> str:
     """The outcome for a pair of runs. `metric` is that of the table beside it."""
     difference, run, other = pair.difference, pair.run.run, pair.other.run
     if _differs_in_threshold_only(pair):
         return f"{run} and {other} give the same probabilities, so neither is better. {advice(pair)}"
     has_goal = pair.run.manifest.goal or pair.other.manifest.goal
-    by, metric = f" in {metric_name(pair.metric)}" if has_goal or pair.metric != metric else "", pair.metric
-    unit = " points" if in_percent(metric) else ""
-    worst, best = sorted(direction(metric) * end for end in (difference.low, difference.high))
+    by, metric = f" in {pair.metric.title}" if has_goal or pair.metric != metric else "", pair.metric
+    unit = " points" if metric.percent else ""
+    worst, best = sorted(metric.direction * end for end in (difference.low, difference.high))
     if difference.verdict == "unclear":
         sentence = (
             f"It is unclear whether {run} differs from {other}{by}: "
-            f"it could be anywhere from {gap(metric, -worst)}{unit} worse to {gap(metric, best)} better"
+            f"it could be anywhere from {metric.gap(-worst)}{unit} worse to {metric.gap(best)} better"
         )
     else:
         least, most = sorted((abs(worst), abs(best)))
         sentence = (
-            f"{run} is {difference.verdict} than {other}{by} by {gap(metric, abs(difference.value))}{unit} "
-            f"(95% interval: {gap(metric, least)} to {gap(metric, most)})"
+            f"{run} is {difference.verdict} than {other}{by} by {metric.gap(abs(difference.value))}{unit} "
+            f"(95% interval: {metric.gap(least)} to {metric.gap(most)})"
         )
     if lone := [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]:
         sentence += f"; with one seed, seed variation was not measured for {' or '.join(lone)}"
@@ -163,7 +128,7 @@ def _differs_in_threshold_only(pair: Pair) -> bool:
 
 def _way_out(results: list[RunResult]) -> str:
     """Where a class is rare, always naming the other is hard to beat, even for a model that ranks well."""
-    if results[0].manifest.measure == "accuracy" and any(
+    if results[0].manifest.measure is ACCURACY and any(
         result.metrics["val"].get("roc_auc", 0) >= USEFUL_RANKING for result in results
     ):
         return "The probabilities do tell the classes apart, so set `metric: balanced_accuracy` or a `threshold`."
@@ -221,7 +186,7 @@ def decision(manifest: Manifest, found: TwoClasses) -> str:
     """When the best seed answers the positive class, and how that does on the test examples."""
     reason = f", chosen for {_goal(manifest)}" if (thresholds := _thresholds(manifest)) else ""
     figures = [
-        f"{name} is {percent(own.value, 1)} ({span('accuracy', own)})" if own else "it never gives that answer"
+        f"{name} is {percent(own.value, 1)} ({ACCURACY.span(own)})" if own else "it never gives that answer"
         for name, own in ((name, found.rates.get(name)) for name in ("recall", "precision"))
     ]
     digits = 1 - math.floor(math.log10(100 * max(min(found.threshold, 1 - found.threshold), 1e-9)))
@@ -273,14 +238,14 @@ def tested_on(test_set: TestSetSummary) -> str:
 
 
 def basis(comparison: Comparison) -> str:
-    lower = " (lower is better)" if direction(comparison.metric) < 0 else ""
-    return f"{metric_name(comparison.metric)}{lower} on {tested_on(comparison.test_set)}"
+    lower = " (lower is better)" if comparison.metric.direction < 0 else ""
+    return f"{comparison.metric.title}{lower} on {tested_on(comparison.test_set)}"
 
 
-def majority(metric: Measure, test_set: TestSetSummary, quoted: str) -> str:
+def majority(metric: Metric, test_set: TestSetSummary, quoted: str) -> str:
     """The score that needs no model. `quoted` is the commonest class, as the page or file quotes it."""
-    how = f"Always answering {quoted}" if metric in get_args(ClassMetric) else "Knowing only the classes' shares"
-    return f"{how} scores {show(metric, test_set.majority[1])}"
+    how = f"Always answering {quoted}" if metric.decided else "Knowing only the classes' shares"
+    return f"{how} scores {metric.show(test_set.floor)}"
 
 
 def _names(runs: list[str]) -> str:

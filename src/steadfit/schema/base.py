@@ -1,6 +1,7 @@
 """What all settings and stored descriptions share."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -41,9 +42,14 @@ class Config(Frozen):
         if not path.exists():
             raise UserError(f"There is no {path}. Check the name, and run `dvc repro` in the project's folder.")
         try:
-            return cls.model_validate(YAML(typ="safe", pure=True).load(path))
-        except (ValidationError, YAMLError):
+            content = YAML(typ="safe", pure=True).load(path)
+            return cls.variant_for(content).model_validate(content)
+        except (ValidationError, YAMLError, TypeError):
             raise UserError(f"{path} is damaged, or from another release of steadfit. Run `dvc repro`.") from None
+
+    @classmethod
+    def variant_for(cls, content: dict[str, Any]) -> type[Any]:
+        return cls
 
     def write(self, path: Path) -> None:
         yaml = YAML(typ="safe", pure=True)
@@ -59,19 +65,17 @@ class Stored(Frozen):
     format: int = 1
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, migrate: Callable[[dict[str, Any], Path], dict[str, Any]] | None = None) -> Self:
+        """`migrate` gives the content of an older file in today's format."""
         try:
             content, current = json.loads(path.read_bytes()), cls.model_fields["format"].default
             if content["format"] > current:
                 raise UserError(f"{path} has format {content['format']}, from a newer steadfit. Upgrade steadfit.")
-            return cls.model_validate(content if content["format"] == current else cls.migrate(content, path))
+            if migrate and content["format"] < current:
+                content = migrate(content, path) | {"format": current}
+            return cls.model_validate(content)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise UserError(f"{path} is damaged. Copy it again, or run `dvc repro`.") from None
-
-    @classmethod
-    def migrate(cls, content: dict[str, Any], path: Path) -> dict[str, Any]:
-        """The content of an older file, in today's format."""
-        raise UserError(f"{path} is from an earlier steadfit. Run `dvc repro` to build it again.")
 
     def write(self, path: Path) -> None:
         with replacing(path) as partial:

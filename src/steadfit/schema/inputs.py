@@ -1,7 +1,8 @@
 """What a model takes: images of one size, or the columns of a table."""
 
 import hashlib
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -25,15 +26,18 @@ class ImageInput(Frozen):
     def shape(self) -> tuple[int, ...]:
         return (self.height, self.width, self.channels)
 
+    @property
+    def columns(self) -> list["InputColumn"]:
+        return []
+
 
 class ColumnFormat(Frozen):
-    """How the source wrote a column, so that a new file is read alike. The defaults are what release 0.1.0 did."""
+    """How the source wrote a column, so that a new file is read alike."""
 
     unit: str = ""  # written beside each number, such as `mm` or `$`
     day_first: bool | None = None  # settles 01/02/2024 where a new file does not
-    na_digests: tuple[
-        str, ...
-    ] = ()  # of the text among the source's values. It counts as empty; other text is refused.
+    # Of the text among the source's values. It counts as empty, and other text is refused.
+    na_digests: tuple[str, ...] = ()
     match: Match = "text"  # which spellings are one category: see `category_key`
     decimal_mark: str = ""  # these two settle 5.351 where a new file does not. "" if the source had none.
     thousands_mark: str = ""
@@ -47,13 +51,6 @@ class ColumnFormat(Frozen):
 def digest(text: str) -> str:
     """Enough to know a cell's text again, without holding it."""
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
-
-
-def migrate_spelling(column: dict[str, Any]) -> None:
-    """Before format 3, a column held the text of `na_digests` itself."""
-    if spelling := column.pop("spelling", None):
-        column["format"] = spelling
-        spelling["na_digests"] = [*map(digest, spelling.pop("na_values", []))]
 
 
 class Headerless(Frozen):
@@ -135,7 +132,7 @@ class TableInput(Frozen):
     kind: Literal["table"] = "table"
     columns: list[InputColumn]
     headerless: Headerless | None = None
-    most_empty: int | None = None  # 99% of the training rows have no more empty cells. Release 0.1.0 did not count.
+    most_empty: int | None = None  # 99% of the training rows have no more empty cells.
 
     @property
     def column_names(self) -> list[str]:
@@ -154,3 +151,8 @@ class TableInput(Frozen):
 
 StoredInput = Annotated[ImageInput | StoredTable, Field(discriminator="kind")]
 Input = Annotated[ImageInput | TableInput, Field(discriminator="kind")]
+
+
+def columns_of(specs: Sequence[Input]) -> list[InputColumn]:
+    """The columns that any of these folds uses."""
+    return list({column.name: column for spec in specs for column in spec.columns}.values())

@@ -9,10 +9,17 @@ from steadfit.errors import UserError
 from steadfit.schema.base import Frozen, Stored
 
 
+class ModelArguments(Frozen):
+    """The keys under `model`, for one of the built-in models."""
+
+    def check_input(self, shape: tuple[int, ...]) -> None:
+        """Refuses examples of `shape` unless this model can take them."""
+
+
 class ModelSpec(Frozen):
     """With its arrays, this is all that a model needs to answer."""
 
-    kind: Literal["network", "logistic", "forest", "boosting", "blend", "probe"] = "network"
+    kind: str = "network"  # a key of `models.registry.KINDS`, or `blend`
     target: str  # a network's class. No other kind calls it to answer.
     arguments: dict[str, Any]
     mirror: bool  # answer from the average of an image and its mirror image

@@ -3,15 +3,20 @@
 import math
 import re
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, field_validator, model_validator
 
 from steadfit.errors import SettingError, UserError, suggest
 from steadfit.schema.base import Count, Frozen
+from steadfit.schema.model import ModelArguments
 
 T = TypeVar("T")
+
+DEFAULT_BACKBONES = ("vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k")  # those of conf/model/
+SCALE_RATE = (
+    3  # how many times faster a dense ensemble's scales learn than its other weights. Saved weights rely on it.
+)
 
 Activation = Literal["relu", "gelu", "silu", "elu", "leaky_relu", "sigmoid", "tanh", "linear"]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -30,9 +35,8 @@ class Init(Frozen):
     bias: float
 
 
-class NetworkSettings(Frozen):
+class NetworkSettings(ModelArguments):
     def check_input(self, shape: tuple[int, ...]) -> None:
-        """Refuse examples of `shape` unless this network can take them."""
         if len(shape) != 3:
             raise UserError("this network needs images, but the dataset is a table. Use `recipe: dense`.")
 
@@ -51,7 +55,7 @@ class FromScratchSettings(NetworkSettings):
 
 
 class DenseSettings(FromScratchSettings):
-    # For a table's numbers. 0 turns each off, as in models that were saved without these keys.
+    # For a table's numbers. 0 turns each off.
     soft_clip: float = Field(0, ge=0, strict=True)  # the farthest from the median, in interquartile ranges
     embedding: int = Field(0, ge=0, strict=True)  # learned features for each number
     members: Count = 1  # of an ensemble that shares its layers
@@ -119,13 +123,8 @@ class BackboneSettings(NetworkSettings):
         return re.sub(r"^(hf[-_]hub:)?timm/", "", name)
 
     def check_backbone(self) -> None:
-        """Importing timm takes seconds, so that is done only for a name that its source does not spell out."""
-        if (package := find_spec("timm")) is None:
-            return  # training says how to install it
-        tag = "" if "." in self.backbone else r"\.[\w.-]+"
-        entry = re.compile(rf"""^ +['"]{re.escape(self.backbone)}{tag}(?<!untrained)['"]: \w*cfg\(""", re.MULTILINE)
-        sources = (path.read_text("utf-8") for path in Path(package.origin or "").with_name("models").glob("*.py"))
-        if any(self.backbone in source and entry.search(source) for source in sources):
+        """Importing timm takes seconds, which a default is spared. Without timm, training says how to install it."""
+        if self.backbone in DEFAULT_BACKBONES or find_spec("timm") is None:
             return
         import timm
 
@@ -150,16 +149,5 @@ class ProbeSettings(BackboneSettings):
     c: Annotated[float | Literal["auto"], PlainValidator(_auto_or_positive)]  # as in `logistic`
 
 
-DENSE, PROBE = "steadfit.models.dense.Dense", "steadfit.models.probe.Probe"
-PRETRAINED, FORMAT_1_PRETRAINED = "steadfit.models.pretrained.Pretrained", "steadfit.models.format_1.Pretrained"
-BUILT_IN: dict[str, type[NetworkSettings]] = {
-    DENSE: DenseSettings,
-    "steadfit.models.cnn.Cnn": CnnSettings,
-    PRETRAINED: PretrainedSettings,
-    PROBE: ProbeSettings,
-}
-
-
-def network_settings(target: str, arguments: dict[str, Any]) -> NetworkSettings | None:
-    """The checked settings of a built-in network, or None for a user's own."""
-    return BUILT_IN[target].model_validate(arguments) if target in BUILT_IN else None
+DENSE, CNN = "steadfit.models.dense.Dense", "steadfit.models.cnn.Cnn"
+PRETRAINED, PROBE = "steadfit.models.pretrained.Pretrained", "steadfit.models.probe.Probe"

@@ -1,17 +1,20 @@
 """The descriptions that are stored with a processed dataset."""
 
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
-from steadfit.metrics import Metric
 from steadfit.schema.base import Frozen, Stored
-from steadfit.schema.inputs import StoredInput, migrate_spelling
+from steadfit.schema.inputs import StoredInput
 
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 ClassValue = bool | int | float | str  # a class in the type that it had in the source
 
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
+
+
+def is_imbalanced(counts: Sequence[int]) -> bool:
+    return max(counts) > DOMINANT_SHARE * sum(counts)
 
 
 class Labelling(Frozen):
@@ -24,14 +27,21 @@ class Labelling(Frozen):
     series: bool = False
 
 
-class DatasetInfo(Stored):
+class Target(Stored):
+    """What is to be predicted, as both a dataset and a model describe it."""
+
+    task: Literal["classification"] = "classification"
+    classes: list[str]  # a label is an index into this list
+    class_values: list[ClassValue] | None = None  # in the order of `classes`, where they are not just those
+    positive: int = 1  # the class of interest, where there are two
+    labelling: Labelling = Labelling()
+
+
+class DatasetInfo(Target):
     """`dataset.json`"""
 
     format: int = 3
     input: StoredInput
-    classes: list[str]  # a label is an index into this list
-    class_values: list[ClassValue] | None = None  # in the order of `classes`
-    positive: int = 1  # the class of interest, where there are two
     test_hash: str = ""  # of which examples are tested, whatever columns or image size are stored
     folds: int  # 1 for a single split
     could_fold: bool = False  # whether that split is steadfit's own cut, which folds could replace
@@ -39,25 +49,11 @@ class DatasetInfo(Stored):
     identifiers: list[str]  # a table's columns that travel with the predictions
     people: list[str] = []  # the columns that name people. They travel only with answers to new rows.
     grouped: bool  # whether each example has a `group`, which in a series is its stretch
-    labelling: Labelling = Labelling()
     hash: str  # of the arrays, the classes, the positive one and the input
-
-    @classmethod
-    def migrate(cls, content: dict[str, Any], path: Path) -> dict[str, Any]:
-        if content["format"] == 1:
-            return super().migrate(content, path)
-        for column in content["input"].get("columns", []):
-            migrate_spelling(column)
-        return content | {"format": 3}
 
     @property
     def imbalanced(self) -> bool:
-        return max(self.counts["train"]) > DOMINANT_SHARE * sum(self.counts["train"])
-
-    def metric(self, setting: Metric | Literal["auto"]) -> Metric:
-        if setting != "auto":
-            return setting
-        return "balanced_accuracy" if self.imbalanced else "accuracy"
+        return is_imbalanced(self.counts["train"])
 
 
 class Finding(Frozen):

@@ -4,19 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from steadfit.errors import SettingError, UserError, at
-from steadfit.metrics import Metric
+from steadfit.errors import SettingError, UserError
+from steadfit.metrics import METRICS
 from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
-from steadfit.schema.estimators import ESTIMATORS
-from steadfit.schema.inputs import ImageInput
-from steadfit.schema.model import ModelSpec
-from steadfit.schema.network import PRETRAINED, PROBE, network_settings
+from steadfit.schema.inputs import StoredInput
+from steadfit.schema.network import PRETRAINED, PROBE
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 MIN_VALIDATION_INTERVAL = 5
-# The keys that also apply where the model is no network.
-GENERAL_KEYS = {"dataset", "recipe", "seeds", "model", "metric", "ignore", "threshold"}
-PROBE_KEYS = GENERAL_KEYS | {"image_size", "accelerator"}
 SMALLEST_FOR_BACKBONE = 112  # pixels. Published backbones see little in fewer.
 
 
@@ -42,23 +37,6 @@ class Component(Frozen):
     @property
     def arguments(self) -> dict[str, Any]:
         return self.model_dump(exclude={"name", "target"})
-
-
-class ModelSettings(Component):
-    @model_validator(mode="before")
-    @classmethod
-    def _checked_arguments(cls, block: Any) -> Any:
-        """A built-in model's arguments are checked and spelt one way, so `dropout: 0` equals `dropout: [0.0]`."""
-        if not isinstance(block, dict):
-            return block
-        arguments = {key: value for key, value in block.items() if key not in ("name", "_target_")}
-        target = block.get("_target_", "")
-        built_in = (
-            ESTIMATORS[target][1].model_validate(arguments)
-            if target in ESTIMATORS
-            else network_settings(target, arguments)
-        )
-        return block | built_in.model_dump(mode="json") if built_in else block
 
 
 def _if_given() -> Any:
@@ -102,38 +80,20 @@ class EarlyStopping(Frozen):
 
 
 class RunSettings(Config):
-    """What `train` reads."""
+    """What `train` reads for any model. The two subclasses add what a backbone and a network need."""
 
     dataset: str
     recipe: str
     seeds: list[Seed] = Field(min_length=1)
-    model: ModelSettings
-    blend: dict[str, ModelSettings] = {}  # further models, to average with the network
+    model: Component
     threshold: dict[Literal["recall", "precision", "cost"], Annotated[float, Field(gt=0, strict=True)]] | None = None
     ignore: Columns = []  # beside those that the dataset ignores
-    image_size: HeightWidth | None = None  # the network resizes the stored images to this
-    scaling: Literal["standard", "robust", "unit", "none"]
-    optimizer: OptimizerSettings
-    schedule: ScheduleSettings
-    loss: LossSettings
-    class_weights: Annotated[Literal["auto", "balanced", "none"], BeforeValidator(lambda value: value or "none")]
-    augment: Augment
-    test_mirror: bool  # predict from the average of an image and its mirror image
-    batch_size: Count
-    epochs: Count | None
-    steps: Count | None
-    min_steps: Count | None = None  # raises `epochs` on a small dataset
-    max_steps: Count | None = None  # lowers it on a large one
-    validate_every: Count | None  # steps. None: every epoch.
-    metric: Metric | Literal["auto"]  # set on the dataset, since all of its runs are judged alike
-    keep_epoch: Literal["best", "loss", "last"]
-    early_stopping: EarlyStopping
-    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"]
-    devices: Count  # on each node
-    nodes: Count
-    precision: Literal["auto", "float32", "bf16"]
+    metric: str  # set on the dataset, since all of its runs are judged alike
     on_table: bool = False  # not a setting: whether the recipe's `for_tables` was applied
-    own_code: dict[str, str] = {}  # not a setting: for each group whose `_target_` is in networks/, a hash of that code
+
+    @classmethod
+    def variant_for(cls, content: dict[str, Any]) -> type["RunSettings"]:
+        return NetworkRun if "optimizer" in content else TorchRun if "accelerator" in content else RunSettings
 
     @field_validator("seeds")
     @classmethod
@@ -151,54 +111,97 @@ class RunSettings(Config):
             raise ValueError("needs one goal, with any share below 1: {recall: 0.9}, {precision: 0.8} or {cost: 10}")
         return goal
 
-    @model_validator(mode="after")
-    def _one_budget(self) -> Self:
-        if (self.epochs is None) == (self.steps is None):
-            raise ValueError("needs exactly one budget: `epochs` or `steps`")
-        if self.metric != "log_loss" and (self.early_stopping.target or 0) > 1:
-            raise ValueError("needs an `early_stopping.target` of at most 1, such as 0.99")
-        return self
-
-    @property
-    def has_network(self) -> bool:
-        """Whether Lightning has something to train."""
-        return self.model.target not in (*ESTIMATORS, PROBE)
-
     @property
     def has_backbone(self) -> bool:
         return self.model.target in (PRETRAINED, PROBE)
 
     @property
-    def keys(self) -> set[str]:
-        """Those that apply to this kind of model."""
-        return {*RunSettings.model_fields} if self.has_network else PROBE_KEYS if self.has_backbone else GENERAL_KEYS
-
-    def sized_for(self, images: ImageInput) -> Self:
-        """With the `image_size` that suits the model, unless the run has its own."""
-        size, factor = images.from_scratch, SMALLEST_FOR_BACKBONE / max(images.height, images.width)
-        if self.has_backbone:
-            size = (round(factor * images.height), round(factor * images.width)) if factor > 1 else None
-        return self.model_copy(update={"image_size": self.image_size or size})
+    def models(self) -> list[Component]:
+        """Several make a blend."""
+        return [self.model]
 
     @property
-    def model_spec(self) -> ModelSpec:
-        if not self.blend:
-            return self.spec_of(self.model)
-        members = [self.spec_of(model) for model in (self.model, *(self.blend[name] for name in sorted(self.blend)))]
-        return members[0].model_copy(update={"kind": "blend", "members": members})
-
-    def spec_of(self, model: ModelSettings) -> ModelSpec:
-        kind: str = ESTIMATORS[model.target][0] if model.target in ESTIMATORS else "network"
-        kind = "probe" if model.target == PROBE else kind
-        code_hash = self.own_code.get("model") if kind == "network" else None
-        spec = {"target": model.target, "arguments": model.arguments, "code_hash": code_hash}
-        return ModelSpec.model_validate(
-            spec | {"kind": kind, "mirror": self.test_mirror, "image_size": self.image_size}
-        )
+    def processes(self) -> tuple[int, int]:
+        """That train one model together: the devices on each node, and the nodes."""
+        return 1, 1
 
     def plain(self) -> dict[str, Any]:
-        """The settings that apply, as plain data."""
-        return self.model_dump(mode="json", include=self.keys, exclude={"on_table"})
+        return self.model_dump(mode="json", exclude={"on_table"})
+
+    def sized_for(self, spec: StoredInput) -> Self:
+        """With the `image_size` that suits the model, unless the run has its own."""
+        return self
+
+    def seen_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Of an example that is stored in `shape`, as `model` is given it."""
+        return shape
+
+    def check_input(self, shape: tuple[int, ...]) -> None:
+        """Refuses examples of `shape` unless these settings apply to them."""
+        if self.ignore and len(shape) == 3:
+            raise SettingError("needs a table, but the dataset holds images.", "ignore")
+
+
+class TorchRun(RunSettings):
+    """For a model that runs in torch, and may resize its images."""
+
+    image_size: HeightWidth | None = None
+    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"]
+
+    def sized_for(self, spec: StoredInput) -> Self:
+        if spec.kind != "image":
+            return self
+        size, factor = spec.from_scratch, SMALLEST_FOR_BACKBONE / max(spec.height, spec.width)
+        if self.has_backbone:
+            size = (round(factor * spec.height), round(factor * spec.width)) if factor > 1 else None
+        return self.model_copy(update={"image_size": self.image_size or size})
+
+    def seen_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*self.image_size, shape[2]) if self.image_size else shape
+
+    def check_input(self, shape: tuple[int, ...]) -> None:
+        super().check_input(shape)
+        if self.image_size and len(shape) != 3:
+            raise SettingError("needs images, but the dataset is a table.", "image_size")
+
+
+class NetworkRun(TorchRun):
+    blend: dict[str, Component] = {}  # further models, to average with the network
+    scaling: Literal["standard", "robust", "unit", "none"]
+    optimizer: OptimizerSettings
+    schedule: ScheduleSettings
+    loss: LossSettings
+    class_weights: Annotated[Literal["auto", "balanced", "none"], BeforeValidator(lambda value: value or "none")]
+    augment: Augment
+    test_mirror: bool  # predict from the average of an image and its mirror image
+    batch_size: Count
+    epochs: Count | None
+    steps: Count | None
+    min_steps: Count | None = None  # raises `epochs` on a small dataset
+    max_steps: Count | None = None  # lowers it on a large one
+    validate_every: Count | None  # steps. None: every epoch.
+    keep_epoch: Literal["best", "loss", "last"]
+    early_stopping: EarlyStopping
+    devices: Count  # on each node
+    nodes: Count
+    precision: Literal["auto", "float32", "bf16"]
+    own_code: dict[str, str] = {}  # not a setting: for each group whose `_target_` is in networks/, a hash of that code
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if (self.epochs is None) == (self.steps is None):
+            raise ValueError("needs exactly one budget: `epochs` or `steps`")
+        if (self.early_stopping.target or 0) > METRICS.get(self.metric, METRICS["accuracy"]).bounds[1]:
+            raise ValueError("needs an `early_stopping.target` of at most 1, such as 0.99")
+        return self
+
+    @property
+    def models(self) -> list[Component]:
+        return [self.model, *(self.blend[name] for name in sorted(self.blend))]
+
+    @property
+    def processes(self) -> tuple[int, int]:
+        return self.devices, self.nodes
 
     def total_steps(self, per_epoch: int) -> int:
         epochs = min(self.epochs or 0, max(1, self.max_steps // per_epoch)) if self.max_steps else self.epochs or 0
@@ -215,18 +218,9 @@ class RunSettings(Config):
         return (*size, shape[2]) if size and size[0] * size[1] < shape[0] * shape[1] else None
 
     def check_input(self, shape: tuple[int, ...]) -> None:
-        """Refuse examples of `shape` unless this run can train on them."""
-        if len(shape) == 3 and (self.blend or self.model.target in ESTIMATORS):
-            raise UserError(f"the recipe `{self.recipe}` needs a table, but the dataset holds images.")
+        super().check_input(shape)
         if len(shape) == 3 and self.scaling == "robust":
             raise SettingError("is `robust`, which is for tables. Use `standard`.", "scaling")
-        if self.image_size and len(shape) != 3:
-            raise SettingError("needs images, but the dataset is a table.", "image_size")
-        if self.ignore and len(shape) == 3:
-            raise SettingError("needs a table, but the dataset holds images.", "ignore")
-        if built_in := network_settings(self.model.target, self.model.arguments):
-            with at("model"):
-                built_in.check_input((*self.image_size, shape[2]) if self.image_size else shape)
         augment, shape = self.augment, self.shrunk(shape) or shape
         if len(shape) != 3:
             if any(augment.model_dump().values()) or self.test_mirror:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from steadfit.metrics import Measure, direction
+from steadfit.metrics import Metric
 from steadfit.statistics.intervals import ALPHA, Interval, student
 
 
@@ -17,7 +17,7 @@ class Agreement(Interval):
     verdict: Literal["worse", "better", "agrees"]
 
 
-def agreement(metric: Measure, new: Interval, test: Interval, seed_scores: np.ndarray) -> Agreement:
+def agreement(metric: Metric, new: Interval, test: Interval, seed_scores: np.ndarray) -> Agreement:
     """Newcombe's interval for two independent samples, which combines their own intervals and so suits every metric.
 
     The test score is a mean over seeds, and the new score is one seed's, so the seeds' spread widens the interval.
@@ -28,4 +28,4 @@ def agreement(metric: Measure, new: Interval, test: Interval, seed_scores: np.nd
     high = gap + math.hypot(new.high - new.value, test.value - test.low, seeds)
     if low <= 0 <= high:
         return Agreement(gap, low, high, "agrees")
-    return Agreement(gap, low, high, "better" if direction(metric) * gap > 0 else "worse")
+    return Agreement(gap, low, high, "better" if metric.direction * gap > 0 else "worse")

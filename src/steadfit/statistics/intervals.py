@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, get_args
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
 from steadfit.data.store import Store
-from steadfit.metrics import ClassMetric, Measure, class_score, goal_of, is_loss, score
+from steadfit.metrics import Metric, Predictions, jackknife
+from steadfit.metrics.classes import ACCURACY
 from steadfit.schema.processed import DatasetInfo
-from steadfit.statistics import jackknife
+from steadfit.tasks.interface import Constant
+from steadfit.tasks.registry import task_of
 
 ALPHA = 0.05
 
@@ -42,7 +44,8 @@ class TestSetSummary(NamedTuple):
     examples: int
     groups: int | None
     folds: int
-    majority: tuple[str, float]  # the commonest class in training, and the score of knowing only the classes' shares
+    constant: Constant  # the answer of a model that sees no input
+    floor: float  # its score
 
 
 class TestSet:
@@ -50,23 +53,19 @@ class TestSet:
 
     def __init__(
         self,
-        metric: Measure,
-        labels: np.ndarray,
+        metric: Metric,
+        targets: np.ndarray,
         groups: np.ndarray | None = None,
         folds: np.ndarray | None = None,
         positive: int = 1,
     ) -> None:
-        self.metric, self.labels, self.positive = metric, labels, positive
-        self.examples = np.arange(len(labels))
-        self.folds = np.zeros_like(labels) if folds is None else folds
+        self.metric, self.targets, self.positive = metric, targets, positive
+        self.examples = np.arange(len(targets))
+        self.folds = np.zeros_like(self.examples) if folds is None else folds
         self.groups = self.examples if groups is None else np.unique(groups, return_inverse=True)[1]
         self.group_count = int(self.groups.max()) + 1
         # An example of a rare class, or a large group, carries more of the score. The sample is smaller in effect.
-        weights = np.ones(len(labels)) if metric == "accuracy" or is_loss(metric) else 1 / np.bincount(labels)[labels]
-        goal = goal_of(metric)
-        if goal and goal.kind != "cost" and positive in labels:
-            weights = np.where(labels == positive, weights, 0)
-        self.mistake = max(goal.value, 1) if goal and goal.kind == "cost" else 1  # the most that one example costs
+        weights = metric.weights(targets, positive)
         weights /= weights.sum()
         group_weights = np.bincount(self.groups, weights)
         self.effective_examples = float(1 / np.sum(weights**2))
@@ -74,52 +73,38 @@ class TestSet:
         self.degrees_of_freedom = max(1.0, float(np.sum(group_weights**2) ** 2 / np.sum(group_weights**4)) - 1)
 
     @classmethod
-    def of(cls, store: Store, metric: Measure) -> Self:
+    def of(cls, store: Store, metric: Metric) -> Self:
         rows, folds = store.held_out("test")
-        groups = store.examples["group"].take(rows).factorize()[0] if store.info.grouped else None
-        return cls(metric, store.y[rows], groups, folds, store.info.positive)
+        return cls(metric, store.y[rows], store.groups(rows), folds, store.info.positive)
 
     def summary(self, info: DatasetInfo) -> TestSetSummary:
-        commonest = info.classes[int(np.argmax(info.counts["train"]))]
-        groups = self.group_count if info.grouped else None
-        return TestSetSummary(len(self.labels), groups, info.folds, (commonest, self.chance(info).by_seed[0]))
+        constant, groups = task_of(info).constant(info.counts["train"]), self.group_count if info.grouped else None
+        return TestSetSummary(len(self.targets), groups, info.folds, constant, self.chance(constant).by_seed[0])
 
-    def chance(self, info: DatasetInfo) -> Scored:
-        """A model that knows only the classes' shares in training. It has no luck of seeds."""
-        shares = np.maximum(info.counts["train"], 0.5) / sum(info.counts["train"])
-        log_probs = np.broadcast_to(np.log(shares), (1, len(self.labels), len(shares)))
-        constant = self.score(np.full(log_probs.shape[:2], shares.argmax()), log_probs)
-        return replace(constant, by_seed=constant.by_seed.repeat(2), seed_variance=Variance(0, math.inf))
+    def chance(self, constant: Constant) -> Scored:
+        """A model that always gives that answer. It has no luck of seeds."""
+        outputs = np.broadcast_to(constant.outputs, (1, len(self.targets), len(constant.outputs)))
+        scored = self.score(np.full(outputs.shape[:2], constant.predicted), outputs)
+        return replace(scored, by_seed=scored.by_seed.repeat(2), seed_variance=Variance(0, math.inf))
 
-    def score(self, predicted: np.ndarray, log_probs: np.ndarray | None = None) -> Scored:
-        """`predicted` holds class indices, (seeds, examples). Some metrics need the log-probabilities too."""
-        metric, labels, seeds = self.metric, self.labels, range(len(predicted))
-        groupings = [self.examples, self.groups] if self.group_count < len(labels) else [self.examples]
-        if log_probs is None or metric in get_args(ClassMetric):
-            by_seed = np.array([class_score(metric, labels, row) for row in predicted])
-            without = [
-                [jackknife.class_scores_without(metric, by, labels, row) for row in predicted] for by in groupings
-            ]
-        else:
-            by_seed = np.array([score(metric, labels, log_probs[seed], self.positive) for seed in seeds])
-            without = [
-                [
-                    jackknife.probability_scores_without(metric, by, labels, log_probs[seed], self.positive)
-                    for seed in seeds
-                ]
-                for by in groupings
-            ]
-        without_example, without_group = np.array(without[0]), np.array(without[-1])
+    def score(self, predicted: np.ndarray, outputs: np.ndarray | None = None) -> Scored:
+        """`predicted` is (seeds, examples). A metric that reads only those needs no `outputs`."""
+        by_seed = zip(predicted if outputs is None else outputs, predicted, strict=True)
+        seeds = [Predictions(self.targets, *own, self.positive) for own in by_seed]
+        scores = np.array([*map(self.metric.score, seeds)])
+        without_group = without_example = np.array([self.metric.without(own, self.examples) for own in seeds])
+        if self.group_count < len(self.targets):
+            without_group = np.array([self.metric.without(own, self.groups) for own in seeds])
         means = without_example.mean(0), without_group.mean(0)
-        if len(by_seed) == 1:
-            return Scored(by_seed, *means, None)
-        seed_variance = self._seed_variance(by_seed, without_example)
-        interaction = sum(map(jackknife.variance, without_group - means[1])) / (len(by_seed) - 1)
-        return Scored(by_seed, *means, seed_variance, min(interaction, seed_variance.value))
+        if len(scores) == 1:
+            return Scored(scores, *means, None)
+        seed_variance = self._seed_variance(scores, without_example)
+        interaction = sum(map(jackknife.variance, without_group - means[1])) / (len(scores) - 1)
+        return Scored(scores, *means, seed_variance, min(interaction, seed_variance.value))
 
     def _seed_variance(self, by_seed: np.ndarray, without_example: np.ndarray) -> Variance:
         """A seed's folds are trained independently, so each fold's share of the score adds degrees of freedom."""
-        if jackknife.is_bootstrapped(self.metric):  # which does not tell each example's share
+        if self.metric.curve:  # its bootstrap does not tell each example's share
             return Variance(float(by_seed.var(ddof=1)), len(by_seed) - 1)
         influence = without_example.mean(1, keepdims=True) - without_example
         shares = [
@@ -136,32 +121,40 @@ class TestSet:
         size = self.effective_size(run.without_example, run.without_group)
         variance, degrees = run.seed_variance or (0, 1)
         seeds = student(degrees, ALPHA) * math.sqrt(variance / len(run.by_seed))
-        if is_loss(self.metric):
-            # A few confident mistakes make up most of a loss, so its error is in proportion to it.
-            margin = student(self.degrees_of_freedom, ALPHA) * math.sqrt(sampling + (self.mistake / size) ** 2)
-            below, above = (
-                -mean * math.expm1(-margin / max(mean, margin)),
-                mean * math.expm1(margin / max(mean, margin)),
-            )
-            below, above, highest = mean if self.group_count < 2 else below, max(above, margin), math.inf
+        if not self.metric.is_share:
+            below, above = self._error_margins(mean, sampling, size)
         elif self.group_count < 2:
             return Interval(mean, 0.0, 1.0)
-        else:  # Clopper and Pearson's, for the effective size
-            if sampling * size > mean * (1 - mean) > 0:
-                size = mean * (1 - mean) / sampling
-            # Korn and Graubard's correction for few groups.
-            size *= min(1, (student(len(self.labels) - 1, ALPHA) / student(self.degrees_of_freedom, ALPHA)) ** 2)
-            right, wrong = size * mean, size * (1 - mean)
-            below = mean - betaincinv(right, wrong + 1, ALPHA / 2) if right else 0
-            above, highest = (betaincinv(right + 1, wrong, 1 - ALPHA / 2) - mean if wrong > 0 else 0), 1.0
-        return Interval(mean, max(0.0, mean - math.hypot(below, seeds)), min(highest, mean + math.hypot(above, seeds)))
+        else:
+            below, above = self._share_margins(mean, sampling, size)
+        lowest, highest = self.metric.bounds
+        return Interval(
+            mean, max(lowest, mean - math.hypot(below, seeds)), min(highest, mean + math.hypot(above, seeds))
+        )
+
+    def _error_margins(self, mean: float, sampling: float, size: float) -> tuple[float, float]:
+        """A few large mistakes make up most of the distance from the best score, so its error is in proportion to it."""
+        error = abs(mean - self.metric.best)
+        margin = student(self.degrees_of_freedom, ALPHA) * math.sqrt(sampling + (self.metric.mistake / size) ** 2)
+        better = error if self.group_count < 2 else -error * math.expm1(-margin / max(error, margin))
+        worse = max(margin, error * math.expm1(margin / max(error, margin)))
+        return (worse, better) if self.metric.direction > 0 else (better, worse)
+
+    def _share_margins(self, mean: float, sampling: float, size: float) -> tuple[float, float]:
+        """Clopper and Pearson's, for the effective size, with Korn and Graubard's correction for few groups."""
+        if sampling * size > mean * (1 - mean) > 0:
+            size = mean * (1 - mean) / sampling
+        size *= min(1, (student(len(self.targets) - 1, ALPHA) / student(self.degrees_of_freedom, ALPHA)) ** 2)
+        right, wrong = size * mean, size * (1 - mean)
+        below = mean - betaincinv(right, wrong + 1, ALPHA / 2) if right else 0
+        return below, betaincinv(right + 1, wrong, 1 - ALPHA / 2) - mean if wrong > 0 else 0
 
     def recall_and_precision(self, predicted: np.ndarray) -> dict[str, Interval]:
         """Of the positive class, for one model's answers. Each is left out if there is nothing to count."""
         found = {}
-        for name, among in (("recall", self.labels == self.positive), ("precision", predicted == self.positive)):
+        for name, among in (("recall", self.targets == self.positive), ("precision", predicted == self.positive)):
             if among.any():
-                part = TestSet("accuracy", self.labels[among], self.groups[among])
+                part = TestSet(ACCURACY, self.targets[among], self.groups[among])
                 found[name] = part.interval(part.score(predicted[None, among]))
         return found
 

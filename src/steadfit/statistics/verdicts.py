@@ -8,15 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-from steadfit.metrics import direction, is_loss
-from steadfit.schema.processed import DatasetInfo
-from steadfit.statistics import jackknife
+from steadfit.metrics import jackknife
 from steadfit.statistics.intervals import ALPHA, Interval, Scored, TestSet, Variance, student
+from steadfit.tasks.interface import Constant
 
 # Three seeds often agree by luck. Counting their variance this many times over, in the degrees of freedom alone,
 # keeps false verdicts at 5% in benchmarks/verdicts.py.
 SEED_CAUTION = 6
-NEGLIGIBLE_GAP, NEGLIGIBLE_SHARE = 0.01, 0.1  # a gap below both this, and this share of the error, does not matter
+NEGLIGIBLE_SHARE = 0.1  # a gap does not matter below both the metric's own `negligible`, and this share of the error
 POWER_QUANTILE = 0.84  # advice aims at a chance of 80% for a verdict
 MOST_SEEDS = 10  # that advice adds
 
@@ -57,26 +56,27 @@ class PairwiseTests:
         if self.p_values[frozenset((run, other))] >= self.alpha or self.test_set.group_count < 2:
             return "unclear"
         gap = self.runs[run].by_seed.mean() - self.runs[other].by_seed.mean()
-        return "better" if direction(self.test_set.metric) * gap > 0 else "worse"
+        return "better" if self.test_set.metric.direction * gap > 0 else "worse"
 
     def difference(self, run: str, other: str) -> Difference:
         """`run` minus `other`. The interval has the rule's level, so it leaves out zero exactly for a verdict."""
         test_set, theirs = self.test_set, float(self.runs[other].by_seed.mean())
-        gap, loss = _Gap(test_set, self.runs[run], self.runs[other]), is_loss(test_set.metric)
+        gap, metric = _Gap(test_set, self.runs[run], self.runs[other]), test_set.metric
         margin = gap.margin(self.alpha)
-        # No bound may imply a score below 0 or past 100%.
-        low, high = max(gap.value - margin, -theirs), min(gap.value + margin, math.inf if loss else 1 - theirs)
+        lowest, highest = (bound - theirs for bound in metric.bounds)  # no end may imply a score that cannot be
+        low, high = max(gap.value - margin, lowest), min(gap.value + margin, highest)
         if test_set.group_count < 2:  # one group says nothing of any other
-            return Difference(gap.value, -theirs, high if loss else 1 - theirs, "unclear")
+            low, high = (bound if math.isfinite(bound) else end for bound, end in ((lowest, low), (highest, high)))
+            return Difference(gap.value, low, high, "unclear")
         if (verdict := self.verdict(run, other)) != "unclear":
             return Difference(gap.value, low, high, verdict)
-        error = theirs + gap.value / 2 if loss else 1 - theirs - gap.value / 2
-        negligible = max(-low, high) <= min(NEGLIGIBLE_GAP, NEGLIGIBLE_SHARE * error)
+        error = abs(metric.best - theirs - gap.value / 2)
+        negligible = max(-low, high) <= min(metric.negligible, NEGLIGIBLE_SHARE * error)
         return Difference(gap.value, low, high, "unclear", negligible, None if negligible else self._advice(gap))
 
     def _advice(self, gap: "_Gap") -> Advice | None:
         """Only what the data at hand allows: more seeds, or else cross-validation, with more seeds if need be."""
-        for factor in (1, max(1, self.testable / len(self.test_set.labels))):
+        for factor in (1, max(1, self.testable / len(self.test_set.targets))):
             for seeds in range(MOST_SEEDS + 1):
                 variance, degrees = gap.variance(seeds, factor)
                 if (student(degrees, self.alpha) + POWER_QUANTILE) * math.sqrt(variance) < abs(gap.value):
@@ -84,23 +84,24 @@ class PairwiseTests:
         return None
 
 
-def is_at_chance(test_set: TestSet, run: Scored, info: DatasetInfo, log_probs: np.ndarray) -> bool:
+def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np.ndarray) -> bool:
     """Whether the test fails to show that the run beats both a constant answer and a random one."""
-    if jackknife.is_bootstrapped(test_set.metric) and np.ptp(test_set.labels):  # one point of a curve shows too little
-        test_set = TestSet("roc_auc", test_set.labels, test_set.groups, test_set.folds, test_set.positive)
-        run = test_set.score(log_probs.argmax(2), log_probs)
+    targets, varies = test_set.targets, np.ptp(test_set.targets) > 0
+    if test_set.metric.curve and varies:  # one point of a curve shows too little
+        test_set = TestSet(test_set.metric.curve, targets, test_set.groups, test_set.folds, test_set.positive)
+        run = test_set.score(outputs.argmax(2), outputs)
     if test_set.group_count < 2:  # it shows nothing either way
         return False
-    metric, constant, band = test_set.metric, test_set.chance(info), test_set.interval(run)
-    if (
-        metric in ("accuracy", "macro_f1")
-        and np.ptp(test_set.labels)
-        and band.low <= 1 / len(np.unique(test_set.labels))
-    ):
+    metric, chance, band = test_set.metric, test_set.chance(constant), test_set.interval(run)
+    least = band.low if metric.direction > 0 else band.high  # the worst score within the interval
+
+    def beats(score: float) -> bool:
+        return metric.direction * (least - score) > 0
+
+    if metric.at_random and varies and not beats(metric.at_random(targets)):
         return True
-    gap, floor = _Gap(test_set, run, constant), constant.by_seed[0]
-    is_clear_of_floor = band.high < floor if is_loss(metric) else 0 < floor < band.low
-    return not (is_clear_of_floor or direction(metric) * gap.value > gap.margin(ALPHA))
+    gap, floor = _Gap(test_set, run, chance), chance.by_seed[0]
+    return not ((floor != metric.worst and beats(floor)) or metric.direction * gap.value > gap.margin(ALPHA))
 
 
 class _Gap:
@@ -125,12 +126,11 @@ class _Gap:
     def variance(self, more_seeds: int = 0, factor: float = 1) -> Variance:
         """As it is, or as it would be with more seeds and `factor` times the examples."""
         # Two runs that never disagree here may still disagree elsewhere, so imagine one more win for each.
-        sampling = self.sampling / factor + 2 * (self.test_set.mistake / self.size / factor) ** 2
+        sampling = self.sampling / factor + 2 * (self.test_set.metric.mistake / self.size / factor) ** 2
         sampling_degrees = self.test_set.degrees_of_freedom * factor
         parts = []
-        lone = sum(
-            1 / (1 + more_seeds) for run in self.runs if not run.seed_variance
-        )  # taken to vary like the other run
+        # A run with one seed is taken to vary like the other.
+        lone = sum(1 / (1 + more_seeds) for run in self.runs if not run.seed_variance)
         for run in self.runs:
             if run.seed_variance:
                 (variance, degrees), count = run.seed_variance, len(run.by_seed)

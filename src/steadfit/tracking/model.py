@@ -6,14 +6,15 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from steadfit.bundle.manifest import MANIFEST, Manifest, read_manifest, weights_prefix
+from steadfit.bundle.loader import copy_best_seed, read_manifest
 from steadfit.bundle.served import output_types
-from steadfit.bundle.weights import check_weights, read_shared, save_weights
 from steadfit.models.own_code import own_folder
 from steadfit.tracking.library import import_mlflow
 
 PACKAGE = Path(__file__).parents[1]
-REQUIREMENTS = "hydra-core numpy pandas pillow pillow-heif pyarrow pydantic ruamel.yaml safetensors scipy torch"
+REQUIREMENTS = (
+    "hydra-core numpy pandas pillow pillow-heif pyarrow pydantic ruamel.yaml safetensors scipy threadpoolctl torch tqdm"
+)
 
 
 def save_mlflow_model(bundle: Path, folder: Path) -> None:
@@ -33,24 +34,9 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     # MLflow warns that there is no input example, which would be the user's data.
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         (data := Path(scratch, "bundle")).mkdir()
-        _copy_best_seed(bundle, manifest, data)
+        copy_best_seed(bundle, data)
         loader = "steadfit.bundle.served"
         save_model(
             str(folder), loader, str(data), [*map(str, code)], signature=signature, pip_requirements=requirements
         )
     shutil.rmtree(folder / "code/steadfit/template", ignore_errors=True)  # a wheel's files for `steadfit init`
-
-
-def _copy_best_seed(bundle: Path, manifest: Manifest, folder: Path) -> None:
-    """Only that seed answers, and the weights are most of what the store holds."""
-    if manifest.format == 1:  # steadfit no longer writes this format, so it is copied as it is
-        for name in manifest.files:
-            shutil.copyfile(bundle / name, folder / name)
-        return
-    check_weights(bundle, manifest)  # the copy's new hash would hide any damage
-    fits = manifest.fits_of(manifest.best_seed)
-    others = tuple(weights_prefix(fit.seed, fit.fold) for fit in manifest.fits if fit.seed != manifest.best_seed)
-    arrays = {name: array for name, array in read_shared(bundle, manifest, "").items() if not name.startswith(others)}
-    manifest.model_copy(update={"fits": fits, "weights_hash": save_weights(folder, {}, arrays)}).write(
-        folder / MANIFEST
-    )

@@ -12,7 +12,8 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, Manifest, model_hash, read_manifest, saved_scores
+from steadfit.bundle.loader import model_hash, read_manifest, saved_scores
+from steadfit.bundle.manifest import MANIFEST, Manifest
 from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
 from steadfit.tracking.aside import aside

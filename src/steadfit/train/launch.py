@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from steadfit.errors import SettingError, UserError
-from steadfit.train.process_group import SLURM_SHELL, ProcessGroup, launcher
+from steadfit.models.training.process_group import SLURM_SHELL, ProcessGroup, launcher
 
 # A process that fails has said why, and torchrun would bury that under a traceback of its own.
 TORCHRUN = """

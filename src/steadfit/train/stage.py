@@ -4,120 +4,123 @@ import hashlib
 import re
 from contextlib import closing
 from pathlib import Path
+from typing import cast
 
 from steadfit import paths
 from steadfit.bundle.manifest import MANIFEST, Manifest
-from steadfit.bundle.seen import seen_arrays
 from steadfit.bundle.weights import save_weights
 from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
-from steadfit.report.progress import Progress, Task, layer_table
-from steadfit.schema.model import Times, mean_history
-from steadfit.schema.run import RunSettings
+from steadfit.models.folds import Folds
+from steadfit.models.interface import Estimator, Fitted
+from steadfit.models.registry import model_spec
+from steadfit.models.training.hardware import choose_device
+from steadfit.models.training.monitor import Diverged, FitEvent, Monitor
+from steadfit.models.training.process_group import ProcessGroup
+from steadfit.report.progress import FitKey, Progress, layer_table
+from steadfit.schema.model import Fit, Times, mean_history
+from steadfit.schema.processed import Target
+from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.tracking.environment import describe_environment
 from steadfit.tracking.live import LiveRecord
-from steadfit.train.checkpoint import Checkpoint
-from steadfit.train.fit import FitEvent
-from steadfit.train.hardware import choose_device
-from steadfit.train.job import Job, Trained
+from steadfit.train.fitting import fit, prepare, shared_arrays
 from steadfit.train.launch import is_launched, launch
-from steadfit.train.plan import Diverged
-from steadfit.train.process_group import ProcessGroup
 from steadfit.train.workers import Send, run_all
 
 SMALL_CHECKPOINTS = 10**7  # bytes, for a whole run
 PACKAGE = Path(__file__).parents[1]
 
+Fits = dict[FitKey, tuple[Fit, Fitted]]
+
 
 def train(run: str) -> None:
     settings = RunSettings.read(paths.run_config(run))
     with at(f"runs.{run}"):
-        if not is_launched(group := ProcessGroup(settings.devices, settings.nodes)):
-            choose_device(settings)
+        if not is_launched(group := ProcessGroup(*settings.processes)):
+            choose_device(cast(NetworkRun, settings))
             launch(group)
             return
-        job = Job(settings, Store(paths.PROCESSED / settings.dataset))
-    tasks = [(seed, folds) for folds in job.stacks() for seed in settings.seeds]
-    if group.rank == 0:
-        _train_and_save(run, settings, job, tasks)
-    else:  # the other processes only compute, and hear from the first where to resume
-        for task in tasks:
-            job.run(*task, lambda _: None, Checkpoint(paths.CHECKPOINTS, key=""))
+        estimator, folds = prepare(settings, Store(paths.PROCESSED / settings.dataset))
+    keys = [(seed, number) for number in range(len(folds)) for seed in settings.seeds]
+    if group.rank:  # the other processes only compute, and hear from the first where to resume
+        for key in keys:
+            fit(estimator, folds, *key, Monitor())
+        return
 
-
-def _train_and_save(run: str, settings: RunSettings, job: Job, tasks: list[Task]) -> None:
-    info, hardware = job.store.info, job.hardware
-    if network := job.network:
-        print(layer_table(network.layers, network.parameters))
+    hardware, info = estimator.hardware, folds.store.info
+    if estimator.layers:
+        print(layer_table(estimator.layers))
     environment = describe_environment(hardware.description)
-    key = fingerprint(settings, info.hash, environment)
-    plain_settings = settings.plain()
-    with LiveRecord(run, plain_settings, info.hash, environment, key) as record:
-        marker, budget = paths.CHECKPOINTS / run / "finished", f"{job.steps(0)} {settings.seeds}"
+    digest = fingerprint(settings, info.hash, environment)
+    with LiveRecord(run, settings.plain(), info.hash, environment, digest) as record:
+        marker, budget = paths.CHECKPOINTS / run / "finished", f"{estimator.steps(0)} {settings.seeds}"
         _forget_finished_fits(marker, budget)
-        each = "seed" if info.folds == 1 else f"seed and each of {info.folds} folds"
-        work = f" in {hardware.precision}: {job.steps(0):,} steps" if network else ": one model"
+        each = "seed" if len(folds) == 1 else f"seed and each of {len(folds)} folds"
+        work = f" in {hardware.precision}: {estimator.steps(0):,} steps" if estimator.layers else ": one model"
         print(f"Training {run} on {hardware.device}{work} for each {each}")
-        done = dict(sorted(_fit_all(run, job, tasks, key, record).items()))
-        seconds = {seed: sum(done[seed, fold].seconds for fold in range(info.folds)) for seed in settings.seeds}
-        Times(train_seconds=seconds, environment=environment, fingerprint=key).write(paths.times(run))
-        manifest = Manifest(
-            model=job.spec,
-            inputs=[done[settings.seeds[0], fold].input for fold in range(info.folds)],
-            classes=info.classes,
-            class_values=info.class_values,
-            positive=info.positive,
-            labelling=info.labelling,
-            identifiers=info.identifiers + info.people,
-            people=info.people,
-            weights_hash=None,
-            dataset=settings.dataset,
-            data_hash=info.hash,
-            settings=plain_settings,
-            metric=job.metric,
-            chosen_by=job.measure,
-            class_weighted=bool(network and network.class_weighted),
-            precision=hardware.precision,
-            parameters=done[settings.seeds[0], 0].parameters,
-            layers=network.layers if network else [],
-            fits=[trained.fit for trained in done.values()],
-        )
-        shared = job.shared_arrays(done[manifest.best_seed, 0]) | seen_arrays(job.store, manifest)
-        weights_hash = save_weights(paths.MODELS / run, {fit: done[fit].arrays for fit in done}, shared)
-        manifest.model_copy(update={"weights_hash": weights_hash}).write(paths.MODELS / run / MANIFEST)
-    marker.write_text(budget)
-    _prune_checkpoints(marker.parent, tasks, settings)
-
-
-def _fit_all(run: str, job: Job, tasks: list[Task], key: str, record: LiveRecord) -> dict[tuple[int, int], Trained]:
-    """By seed and fold."""
-    folds, workers = job.store.info.folds, min(job.hardware.workers, len(tasks))
-    progress = Progress({task: job.steps(task[1][0]) for task in tasks}, workers, job.metric, job.measure)
-
-    def work(task: Task, send: Send) -> tuple[Task, list[Trained]]:
-        checkpoint = Checkpoint(_checkpoint_path(paths.CHECKPOINTS / run, task), key)
         try:
-            return task, job.run(*task, lambda event: send((task, event)), checkpoint)
+            fits = _fit_all(run, estimator, folds, keys, digest, record)
         except Diverged as error:
-            way_out = f"Lower optimizer.lr, which is {job.settings.optimizer.lr:g}."
-            raise SettingError(f"diverged with seed {task[0]}: {error}. {way_out}", f"runs.{run}") from None
+            way_out = f"Lower optimizer.lr, which is {cast(NetworkRun, settings).optimizer.lr:g}."
+            raise SettingError(f"diverged {error}. {way_out}", f"runs.{run}") from None
+        seconds = {seed: sum(fits[seed, number][1].seconds for number in range(len(folds))) for seed in settings.seeds}
+        Times(train_seconds=seconds, environment=environment, fingerprint=digest).write(paths.times(run))
+        _save(paths.MODELS / run, settings, estimator, folds, fits)
+    marker.write_text(budget)
+    _prune_checkpoints(marker.parent, keys, settings)
 
-    def receive(message: tuple[Task, FitEvent]) -> None:
-        task, event = message
-        progress.show(task, *event)
-        if folds == 1:  # else a seed's curve is the mean of its folds', and waits for them
-            record.add(task[0], event.points)
 
-    done: dict[tuple[int, int], Trained] = {}
-    with progress.bar, closing(run_all(work, tasks, workers, receive)) as results:
-        for task, stack in results:
-            seed = task[0]
-            done |= {(seed, trained.fit.fold): trained for trained in stack}
-            progress.finish(task, [(trained.fit, trained.seconds) for trained in stack])
-            if folds > 1 and all((seed, fold) in done for fold in range(folds)):
-                history = mean_history([done[seed, fold].fit for fold in range(folds)])
-                record.add(seed, [point.model_dump() for point in history])
-    return done
+def _fit_all(run: str, estimator: Estimator, folds: Folds, keys: list[FitKey], digest: str, record: LiveRecord) -> Fits:
+    workers = min(estimator.hardware.workers, len(keys))
+    progress = Progress({key: estimator.steps(key[1]) for key in keys}, workers, folds.metric, folds.measure)
+
+    def work(key: FitKey, send: Send) -> tuple[Fit, Fitted]:
+        monitor = Monitor(lambda event: send((key, event)), _checkpoint_path(paths.CHECKPOINTS / run, key), digest)
+        try:
+            return fit(estimator, folds, *key, monitor)
+        except Diverged as error:
+            raise Diverged(f"with seed {key[0]}: {error}") from None
+
+    def receive(message: tuple[FitKey, FitEvent]) -> None:
+        key, event = message
+        progress.show(key, *event)
+        if len(folds) == 1:  # else a seed's curve is the mean of its folds', and waits for them
+            record.add(key[0], event.points)
+
+    fits: Fits = {}
+    with progress.bar, closing(run_all(work, keys, workers, receive)) as results:
+        for own, fitted in results:
+            fits[own.seed, own.fold] = own, fitted
+            progress.finish(own, fitted.seconds)
+            of_seed = [fits[key][0] for key in sorted(fits) if key[0] == own.seed]
+            if len(of_seed) == len(folds) > 1:
+                record.add(own.seed, [point.model_dump() for point in mean_history(of_seed)])
+    return dict(sorted(fits.items()))
+
+
+def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Folds, fits: Fits) -> None:
+    info = folds.store.info
+    manifest = Manifest(
+        **info.model_dump(include=Target.model_fields.keys() - {"format"}),
+        model=model_spec(settings.sized_for(info.input)),
+        inputs=[*map(folds.input, range(len(folds)))],
+        identifiers=info.identifiers + info.people,
+        people=info.people,
+        weights_hash="",
+        dataset=settings.dataset,
+        data_hash=info.hash,
+        settings=settings.plain(),
+        metric=folds.metric.name,
+        chosen_by=folds.measure.name,
+        class_weighted=estimator.class_weighted,
+        precision=estimator.hardware.precision,
+        parameters=fits[settings.seeds[0], 0][1].parameters,
+        layers=estimator.layers,
+        fits=[own for own, _ in fits.values()],
+    )
+    shared = shared_arrays(estimator, folds, manifest.model, fits[manifest.best_seed, 0][1].arrays)
+    weights_hash = save_weights(folder, {key: fitted.arrays for key, (_, fitted) in fits.items()}, shared)
+    manifest.model_copy(update={"weights_hash": weights_hash}).write(folder / MANIFEST)
 
 
 def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, str]) -> str:
@@ -132,16 +135,16 @@ def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, st
 
 
 def _is_open_ended(settings: RunSettings) -> bool:
-    return settings.schedule.target == "steadfit.train.schedules.constant"
+    return isinstance(settings, NetworkRun) and settings.schedule.target == "steadfit.train.schedules.constant"
 
 
-def _checkpoint_path(folder: Path, task: Task) -> Path:
-    return folder / f"seed-{task[0]}-fold-{task[1][0]}.pt"
+def _checkpoint_path(folder: Path, key: FitKey) -> Path:
+    return folder / f"seed-{key[0]}-fold-{key[1]}.pt"
 
 
-def _prune_checkpoints(folder: Path, tasks: list[Task], settings: RunSettings) -> None:
+def _prune_checkpoints(folder: Path, keys: list[FitKey], settings: RunSettings) -> None:
     """Only a constant schedule can train longer. Otherwise they just spare the old seeds when one is added."""
-    own = set(filter(Path.exists, (_checkpoint_path(folder, task) for task in tasks)))
+    own = set(filter(Path.exists, (_checkpoint_path(folder, key) for key in keys)))
     keep = _is_open_ended(settings) or sum(path.stat().st_size for path in own) <= SMALL_CHECKPOINTS
     for path in folder.glob("seed-*.pt"):
         if re.fullmatch(r"seed-\d+(-fold-\d+)?", path.stem) and not (keep and path in own):

@@ -13,15 +13,15 @@ Work = Callable[[Any, Send], Any]
 _inherited: tuple[Work, Send]  # forked workers inherit these, so nothing is pickled
 
 
-def run_all(work: Work, tasks: list[Any], workers: int, receive: Send) -> Generator[Any, None, None]:
-    """Yields `work(task, send)` for each task as it ends. What the work sends reaches `receive` in this process."""
+def run_all(work: Work, jobs: list[Any], workers: int, receive: Send) -> Generator[Any, None, None]:
+    """Yields `work(job, send)` for each job as it ends. What the work sends reaches `receive` in this process."""
     if workers == 1:
-        yield from (work(task, receive) for task in tasks)
+        yield from (work(job, receive) for job in jobs)
         return
     context = multiprocessing.get_context("fork")
     messages, others = context.SimpleQueue(), multiprocessing.active_children()
     with ProcessPoolExecutor(workers, context, _start_worker, (work, messages.put)) as pool:
-        pending = {pool.submit(_run, task) for task in tasks}
+        pending = {pool.submit(_run, job) for job in jobs}
         try:
             while pending:
                 done, pending = wait(pending, 0.05, "FIRST_COMPLETED")
@@ -42,6 +42,6 @@ def _start_worker(work: Work, send: Send) -> None:
     end_with_parent()
 
 
-def _run(task: Any) -> Any:
+def _run(job: Any) -> Any:
     work, send = _inherited
-    return work(task, send)
+    return work(job, send)

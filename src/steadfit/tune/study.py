@@ -1,6 +1,5 @@
 """Runs trials until the study has enough, and prints the winner."""
 
-import hashlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,13 +20,12 @@ from steadfit.configure.search import apply, resolve_search
 from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
 from steadfit.errors import UserError, at, suggest
-from steadfit.metrics import asked_for, merit
+from steadfit.hashes import text_hash
+from steadfit.models.training.monitor import Diverged
 from steadfit.pipeline.staleness import Project
-from steadfit.report.wording import metric_name, show
 from steadfit.schema.run import RunSettings
 from steadfit.tracking.study import StudyRecord
-from steadfit.train.plan import Diverged
-from steadfit.tune.trial import new_job, run_trial, suggest_values
+from steadfit.tune.trial import prepare_trial, run_trial, suggest_values
 
 ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
 
@@ -47,13 +45,11 @@ def tune(run: str, trials: int) -> None:
             f"the scores would be too high. To tune, add this under datasets.{settings.dataset}:  split: {{test: 0.2}}"
         )
     search = resolve_search(entry, settings)
-    key = hashlib.sha256(repr((settings, search, store.info.hash, asked_for(settings.threshold))).encode()).hexdigest()[
-        :12
-    ]
+    key = text_hash(repr((settings, search, store.info.hash)))[:12]
 
     # What fails with the run's own settings is no fault of a trial's values, and must not use trials up.
     with at(f"runs.{run}"):
-        metric = new_job(settings, store).measure
+        metric = prepare_trial(settings, store)[1].measure
 
     with _open_study(run, key, prunes=not settings.threshold) as study:
         record = StudyRecord(run, settings.dataset, key)
@@ -73,8 +69,8 @@ def tune(run: str, trials: int) -> None:
                 outcome = f"pruned: {str(reason) or 'it fell behind'}"
             else:
                 trial.set_user_attr("score", kept.val_score)
-                study.tell(trial, merit(metric, kept.val_score, kept.val_loss))
-                outcome = f"validation {metric_name(metric)} {show(metric, kept.val_score)}"
+                study.tell(trial, metric.merit(kept.val_score, kept.val_loss))
+                outcome = f"validation {metric.title} {metric.show(kept.val_score)}"
             print(f"Trial {trial.number}: {', '.join(f'{k} {v}' for k, v in values.items())}: {outcome}", flush=True)
             record.add_trial(trial.number, values, points, trial.user_attrs.get("score"))
 
@@ -83,7 +79,7 @@ def tune(run: str, trials: int) -> None:
         best = study.best_trial
         record.add_best(best.user_attrs["values"], best.user_attrs["score"])
     _print_entry(
-        run, apply(entry, settings, best.user_attrs["values"]), best.number, show(metric, best.user_attrs["score"])
+        run, apply(entry, settings, best.user_attrs["values"]), best.number, metric.show(best.user_attrs["score"])
     )
 
 

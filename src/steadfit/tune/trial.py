@@ -6,12 +6,13 @@ from typing import Any
 import optuna
 
 from steadfit.data.store import Store
-from steadfit.metrics import merit
+from steadfit.models.folds import Folds
+from steadfit.models.interface import Estimator
+from steadfit.models.training.monitor import FitEvent, Monitor
 from steadfit.schema.model import Point
 from steadfit.schema.run import RunSettings
 from steadfit.schema.search import Choices, Range, Search
-from steadfit.train.fit import FitEvent
-from steadfit.train.job import Job
+from steadfit.train.fitting import fit, prepare
 
 
 def suggest_values(trial: optuna.Trial, search: Search) -> dict[str, Any]:
@@ -26,26 +27,27 @@ def _suggest(trial: optuna.Trial, key: str, space: Range | Choices) -> Any:
     return float(f"{trial.suggest_float(key, space.low, space.high, log=space.log):.3g}")
 
 
-def new_job(settings: RunSettings, store: Store) -> Job:
+def prepare_trial(settings: RunSettings, store: Store) -> tuple[Estimator, Folds]:
     """A trial takes one device, and further devices serve as further workers.
 
     It takes one seed too. More would be set to train in forked processes, which hides the GPU from later trials.
     """
-    return Job(settings.model_copy(update={"devices": 1, "nodes": 1, "seeds": settings.seeds[:1]}), store)
+    alone = {"devices": 1, "nodes": 1} if settings.processes != (1, 1) else {}
+    return prepare(settings.model_copy(update={"seeds": settings.seeds[:1], **alone}), store)
 
 
 def run_trial(trial: optuna.Trial, settings: RunSettings, store: Store, points: list[dict[str, float]]) -> Point:
     """The kept validation. Fills `points` on the way, and raises `optuna.TrialPruned` on falling behind."""
-    job = new_job(settings, store)
-    steps = job.steps(0)
+    estimator, folds = prepare_trial(settings, store)
+    steps = estimator.steps(0)
 
     def report(event: FitEvent) -> None:
         for point in event.points:
             points.append(point)
             percent = 100 * event.step // steps  # trials with other batch sizes meet on this scale
             if percent < 100 and (len(points) == 1 or percent > 100 * points[-2]["step"] // steps):
-                trial.report(merit(job.metric, point["val_score"], point["val_loss"]), percent)
+                trial.report(folds.metric.merit(point["val_score"], point["val_loss"]), percent)
                 if trial.should_prune():
                     raise optuna.TrialPruned
 
-    return job.run(settings.seeds[0], [0], report)[0].fit.kept
+    return fit(estimator, folds, settings.seeds[0], 0, Monitor(report))[0].kept

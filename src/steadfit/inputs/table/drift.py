@@ -16,7 +16,7 @@ MAX_CHANCE = 1e-4
 
 
 def drift_warnings(frame: pd.DataFrame, columns: Sequence[InputColumn]) -> list[str]:
-    """`frame` comes from `read_columns`. A model from release 0.1.0 has nothing to compare with, and gives none."""
+    """`frame` comes from `read_columns`."""
     warnings = []
     for column in columns:
         if (usual := column.usual) is None:

@@ -8,6 +8,7 @@ import unicodedata
 from decimal import Decimal
 
 PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
+SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]  # these are empty cells
 HIDDEN = "(private) "  # and a digest: a stored category whose text is not kept
 RARE_FROM = 20  # rows. Among fewer, an ordinary category may occur only once.
 

@@ -1,5 +1,7 @@
 """Finds the rows that lie far outside what training saw, so that the model's answer for them is a guess."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -9,8 +11,8 @@ from steadfit.schema.inputs import CategoryColumn, InputColumn, TableInput
 REACH = 2  # a value is far if it is this many times as far from the column's middle as training's extreme on that side
 
 
-def unfamiliar_rows(frame: pd.DataFrame, inputs: list[TableInput]) -> np.ndarray | None:
-    """True for each row that most folds find unfamiliar. A model from release 0.1.0 cannot tell, and gives None."""
+def unfamiliar_rows(frame: pd.DataFrame, inputs: Sequence[TableInput]) -> np.ndarray | None:
+    """True for each row that most folds find unfamiliar. None if the model has no record of what is usual."""
     votes = []
     for spec in inputs:
         if spec.most_empty is None:

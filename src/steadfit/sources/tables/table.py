@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import PADDING, canonical, respell
+from steadfit.inputs.table.text import PADDING, SPREADSHEET_ERRORS, canonical, respell
 
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 50_000_000
 
-SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
 # These mean "no value" among numbers, dates and identifiers only. As a category, NA may be North America.
 NA_WORDS = ["", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "\\n", "--", *"?.-–—"]
 UNSAVED_FORMULA = "=…"  # the text of a cell whose formula has no saved result

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from steadfit.metrics import Metric, class_score
+from steadfit.metrics import Metric, Predictions
+from steadfit.metrics.classes import BALANCED_ACCURACY, MACRO_F1
 
 F1_EXPONENTS = (0, 0.25, 0.5, 0.75, 1)
 MIN_POSITIVES = 10  # among the validation examples, or among those of them that a threshold takes
@@ -16,11 +17,10 @@ def offsets_for_metric(metric: Metric, counts: np.ndarray, labels: np.ndarray, l
     Balanced accuracy is highest if each probability is divided by its class's share. Macro F1 wants a part of that.
     """
     balancing = np.where(counts > 0, np.log(counts.max() / np.maximum(counts, 1)), 0)
-    if metric == "macro_f1":
-        return balancing * max(
-            F1_EXPONENTS, key=lambda part: class_score(metric, labels, (log_probs + part * balancing).argmax(1))
-        )
-    return balancing * (metric == "balanced_accuracy")
+    if metric is MACRO_F1:
+        options = (part * balancing for part in F1_EXPONENTS)
+        return max(options, key=lambda own: metric.score(Predictions(labels, log_probs, (log_probs + own).argmax(1))))
+    return balancing * (metric is BALANCED_ACCURACY)
 
 
 def choose_threshold(goal: str, value: float, members: np.ndarray, log_odds: np.ndarray) -> tuple[float, bool]:

@@ -1,0 +1,89 @@
+"""All that is known of the formats that earlier releases saved models in. Only `loader.py` imports this.
+
+Format 1 (0.1.0) had one fold, a file of weights for each seed, no hash of them, and no calibration or decision.
+Format 2 (0.2.0) kept a value for every class in a tree's leaf, and did not screen a table for people's names.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy  # which imports each of its parts on first use
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from steadfit.batch import Arrays
+from steadfit.bundle.weights import DECISION, Weights, damaged
+from steadfit.data.migrations import migrate_columns
+from steadfit.models.trees import boosted_leaves, pack_leaves
+from steadfit.schema.network import PRETRAINED
+
+
+def migrate_manifest(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    if content["format"] == 1:
+        content = _from_format_1(content)
+    for spec in content["inputs"]:
+        migrate_columns(spec)
+    return content | {"chosen_by": content["metric"], "screened": False}
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It rebuilt its network from the run's settings, and kept only the classes' names."""
+    from steadfit.sources.tables.target import guess_types  # the readers take a while to import
+
+    settings, spec, seeds = content["settings"], content.pop("input"), content.pop("seeds")
+    target = settings["model"]["_target_"]
+    model = {
+        "target": f"{__name__}.timm_classifier.TimmClassifier" if target == PRETRAINED else target,
+        "arguments": {key: value for key, value in settings["model"].items() if key not in ("name", "_target_")},
+        "mirror": settings["test_mirror"],
+        "code_hash": settings["own_code"].get("model"),
+    }
+    return content | {
+        "model": model,
+        "inputs": [spec],
+        "class_values": guess_types(content["classes"]) if "columns" in spec else None,
+        "weights_hash": "",
+        "dataset": settings["dataset"],
+        "fits": [seed | {"fold": 0} for seed in seeds],
+    }
+
+
+class Format1Weights(Weights):
+    def check(self) -> None:
+        """There is no hash, so `of_fit` looks at the numbers."""
+
+    def of_fit(self, seed: int, fold: int) -> Arrays:
+        try:
+            arrays = load_file(self.folder / f"seed-{seed}.safetensors")
+        except (SafetensorError, FileNotFoundError):
+            raise damaged(self.folder) from None
+        is_own = self.manifest.model.code_hash  # such a network may hold infinity on purpose, as in a mask
+        if any(np.isnan(array).any() if is_own else not np.isfinite(array).all() for array in arrays.values()):
+            raise damaged(self.folder)
+        return arrays | {DECISION: np.zeros(len(self.manifest.classes))}
+
+    def shared(self) -> Arrays:
+        return {}
+
+    def own_files(self) -> list[Path]:
+        return [self.folder / f"seed-{seed}.safetensors" for seed in self.manifest.seeds]
+
+
+class Format2Weights(Weights):
+    def of_fit(self, seed: int, fold: int) -> Arrays:
+        arrays, spec = super().of_fit(seed, fold), self.manifest.model
+        for prefix, kind in [(f"{own.kind}/", own.kind) for own in spec.members] or [("", spec.kind)]:
+            if kind in ("forest", "boosting") and f"{prefix}splits" in arrays:
+                values, splits = arrays[f"{prefix}values"], arrays[f"{prefix}splits"]
+                tree = np.arange(len(splits)).repeat(splits + 1)
+                leaves = (
+                    scipy.sparse.csr_array(values)
+                    if kind == "forest"
+                    else boosted_leaves(values[:, 0], tree, len(self.manifest.classes))
+                )
+                arrays |= {prefix + name: array for name, array in pack_leaves(leaves).items()}
+        return arrays
+
+
+OLDER_WEIGHTS: dict[int, type[Weights]] = {1: Format1Weights, 2: Format2Weights}

@@ -1,0 +1,105 @@
+"""Works out what each section of a run's page shows. `report/templates/sections/` has a template of the same name.
+
+A task lists the sections that it has. One that gives None is left out.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steadfit import paths
+from steadfit.bundle.predictor import Predictor
+from steadfit.data.store import Store
+from steadfit.evaluate.abstention import abstention
+from steadfit.evaluate.importance import column_importance
+from steadfit.evaluate.suspects import find_suspects
+from steadfit.metrics.classes import ACCURACY, positive_against_rest
+from steadfit.models.probe import TRAINING_ANSWERS
+from steadfit.report.answers import Answers, describe_answers, suspect_cards
+from steadfit.report.contents import Suspects, TwoClasses
+from steadfit.report.files import write_importance, write_suspects
+from steadfit.schema.processed import SplitName
+from steadfit.statistics.intervals import Interval, TestSet
+from steadfit.tasks.classification.scores import confidence_of, reliability
+from steadfit.tasks.classification.task import decision_weights
+
+THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
+
+
+class BestSeed(NamedTuple):
+    """The seed that was best on validation."""
+
+    predictor: Predictor
+    store: Store
+    all_outputs: dict[SplitName, np.ndarray]  # (seeds, examples, width)
+    place: int  # among those seeds
+    predicted: np.ndarray  # for the test examples
+    folder: Path  # for a section's own file
+
+    def outputs(self, split: SplitName = "test") -> np.ndarray:
+        return self.all_outputs[split][self.place]
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.store.held_out("test")[0]
+
+    @property
+    def left_out(self) -> set[str]:
+        """The stored columns that the model does not read: identifiers, and those in the run's own `ignore`."""
+        return set(self.store.cells.columns) - {column.name for column in self.predictor.manifest.columns}
+
+
+def _decision(seed: BestSeed) -> TwoClasses | None:
+    info, labels, log_probs = seed.store.info, seed.store.y[seed.rows], seed.outputs()
+    if not len(info.classes) == len(np.unique(labels)) == 2:
+        return None
+    from sklearn.metrics import precision_recall_curve  # slow to import, and only two classes need it
+
+    members, log_odds = positive_against_rest(labels, log_probs, info.positive)
+    taken = {threshold: np.exp(log_probs[:, info.positive]) >= threshold for threshold in THRESHOLDS}
+    weights = decision_weights(seed.predictor.decision)
+    return TwoClasses(
+        positive=info.classes[info.positive],
+        threshold=float(weights[1 - info.positive] / weights.sum()),
+        rates=TestSet.of(seed.store, ACCURACY).recall_and_precision(seed.predicted),
+        others=[
+            (at, own.mean(), own[members].mean(), members[own].mean() if own.any() else np.nan)
+            for at, own in taken.items()
+        ],
+        curve=precision_recall_curve(members, log_odds)[:2],
+    )
+
+
+def _importance(seed: BestSeed) -> dict[str, Interval] | None:
+    write_importance(seed.folder / paths.IMPORTANCE, importance := column_importance(seed.predictor, seed.store))
+    return importance or None
+
+
+def _classes(seed: BestSeed) -> Answers:
+    store, rows = seed.store, seed.rows
+    answers = store.y[rows], seed.predicted, seed.outputs()
+    return describe_answers(store.info.classes, *answers, lambda index: store.preview(rows[index]), seed.left_out)
+
+
+def _suspects(seed: BestSeed) -> tuple[Suspects, list[Any]]:
+    store, classes = seed.store, seed.store.info.classes
+    suspects = find_suspects(store, seed.all_outputs, seed.predictor.shared.get(TRAINING_ANSWERS))
+    write_suspects(seed.folder / paths.SUSPECTS, suspects.ranked, store.examples["example"], classes)
+    return suspects, suspect_cards(suspects.ranked, store.preview, classes, seed.left_out)
+
+
+SECTIONS: dict[str, Callable[[BestSeed], Any]] = {
+    "decision": _decision,
+    "importance": _importance,
+    "learning": lambda seed: seed.predictor.manifest.layers or None,
+    "classes": _classes,
+    "suspects": _suspects,
+    "confidence": lambda seed: reliability(
+        seed.store.y[seed.rows] == seed.outputs().argmax(1), confidence_of(seed.outputs())
+    ),
+    "abstention": lambda seed: {
+        split: abstention(seed.store, split, seed.outputs(split), seed.predictor) for split in seed.all_outputs
+    },
+}

@@ -1,0 +1,13 @@
+"""The metrics that a dataset, or a run's goal, can be judged by."""
+
+from steadfit.metrics.classes import CLASS_METRICS
+from steadfit.metrics.goals import goal_of
+from steadfit.metrics.interface import Metric, Predictions
+
+__all__ = ["METRICS", "Metric", "Predictions", "find_metric"]
+
+METRICS = {metric.name: metric for metric in CLASS_METRICS}
+
+
+def find_metric(name: str) -> Metric:
+    return goal.metric if (goal := goal_of(name)) else METRICS[name]

@@ -1,0 +1,54 @@
+"""A weighted mean of a network and its rivals. Each member is calibrated first, and validation sets the weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from steadfit.models.calibrated import calibrated
+from steadfit.models.interface import Estimator, Fitted, Model, ModelKind, prefixed
+from steadfit.tasks.interface import Task
+
+if TYPE_CHECKING:
+    from steadfit.graph import Graph
+    from steadfit.models.folds import Fold
+    from steadfit.models.training.monitor import Monitor
+
+
+class BlendEstimator(Estimator):
+    def __init__(self, kinds: list[ModelKind], members: list[Estimator], task: Task) -> None:
+        """The first member is the network, whose learning curve and hardware are the blend's."""
+        self.kinds, self.members, self.task = kinds, members, task
+        first = members[0]
+        self.hardware, self.layers, self.class_weighted = first.hardware, first.layers, first.class_weighted
+
+    def steps(self, fold: int) -> int:
+        return self.members[0].steps(fold)
+
+    def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
+        task, y = self.task, fold.y[fold.val_rows]
+        members = [calibrated(member.fit(fold, seed, monitor), task, y) for member in self.members]
+        outputs = np.array([task.activate(member.val_outputs) for member in members])
+        weights = task.fit_blend([kind.shares or 0 for kind in self.kinds], outputs, y)
+        names, arrays, parameters = [kind.name for kind in self.kinds], {"weights": weights}, 0
+        for index in np.flatnonzero(weights):  # a member with no weight is not saved
+            arrays |= prefixed(f"{names[index]}/", members[index].arrays)
+            parameters += members[index].parameters
+        record = members[0].record | {"blend_weights": dict(zip(names, weights.tolist(), strict=True))}
+        seconds = sum(member.seconds for member in members)
+        return Fitted(arrays, parameters, seconds, task.combine(outputs, weights), record=record)
+
+
+@dataclass(frozen=True)
+class Blend(Model):
+    members: list[Model]
+    weights: np.ndarray
+    task: Task
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        return self.task.combine(np.array([self.task.activate(own.outputs(x)) for own in self.members]), self.weights)
+
+    def add_to(self, graph: Graph, x: str) -> str:
+        return self.task.add_combination(graph, [member.add_to(graph, x) for member in self.members], self.weights)

@@ -1,0 +1,118 @@
+"""What the models that are not networks share. Each takes a flat row of numbers, and is fitted on one thread."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from steadfit.batch import Arrays
+from steadfit.errors import UserError
+from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind
+from steadfit.schema.model import ModelArguments, ModelSpec
+from steadfit.schema.run import RunSettings
+from steadfit.schema.search import Search
+
+if TYPE_CHECKING:
+    from steadfit.graph import Graph
+    from steadfit.models.folds import Fold, Folds
+    from steadfit.models.training.monitor import Monitor
+
+MAX_PIXELS = 4096  # values in one image, such as 64×64 in grey
+MAX_NUMBERS = 500_000_000  # in all training images: 2 GB
+LEARNT = ("weights", "bias", "threshold", "values")  # the arrays that count as parameters
+
+Share = Annotated[float, Field(gt=0, le=1, strict=True)]
+
+
+class Rows(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    x_val: np.ndarray
+    y_val: np.ndarray
+    width: int  # of the outputs
+    are_pixels: bool = False
+
+
+class FlatArguments(ModelArguments):
+    def check_input(self, shape: tuple[int, ...]) -> None:
+        if len(shape) > 1 and math.prod(shape) > MAX_PIXELS:
+            raise UserError(
+                f"trees and linear models take images of up to {MAX_PIXELS:,} values, such as 32×32 in colour, and "
+                f"these are {shape[0]}×{shape[1]}. Give the dataset a smaller `image_size`, or use `recipe: probe`."
+            )
+
+
+def flat_kind(
+    name: str,
+    arguments: type[FlatArguments],
+    fit: Callable[..., Arrays],
+    load: Callable[[Arrays, int], Model],
+    search: Search,
+    shares: int,
+) -> ModelKind:
+    """`fit` takes `Rows`, a seed and the arguments. `load` takes its arrays, and the number of outputs."""
+
+    def load_flat(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
+        model = load(arrays, context.task.width)
+        return model if len(context.shape) == 1 else OnPixels(model, context.shape)
+
+    by_target: dict[str, type[ModelArguments]] = {f"{fit.__module__}.{fit.__name__}": arguments}
+    return ModelKind(
+        name, by_target, RunSettings, partial(FlatEstimator, fit, load_flat), load_flat, lambda _: search, shares
+    )
+
+
+class FlatEstimator(Estimator):
+    def __init__(
+        self,
+        fit: Callable[..., Arrays],
+        load: Callable[..., Model],
+        spec: ModelSpec,
+        settings: RunSettings,
+        folds: Folds,
+    ) -> None:
+        from steadfit.models.training.hardware import on_one_thread
+
+        self._fit, self._load, self.spec, self.task = fit, load, spec, folds.task
+        self.hardware = on_one_thread(len(settings.seeds) * len(folds))
+        if (numbers := len(folds[0].train_rows) * folds[0].x[0].size) > MAX_NUMBERS:
+            raise UserError(
+                f"the training images hold {numbers:,} values, and the limit for `{spec.kind}` is {MAX_NUMBERS:,}. "
+                "Give the dataset a smaller `image_size`."
+            )
+
+    def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
+        began, shape = time.perf_counter(), fold.x.shape[1:]
+        splits = (own for rows in (fold.train_rows, fold.val_rows) for own in (_flat(fold.x[rows]), fold.y[rows]))
+        arrays = self._fit(Rows._make([*splits, self.task.width, len(shape) > 1]), seed, **self.spec.arguments)
+        seconds, model = time.perf_counter() - began, self._load(self.spec, arrays, Context(self.task, shape))
+        parameters = sum(arrays[name].size for name in LEARNT if name in arrays)
+        return Fitted(
+            arrays, parameters, seconds, fold.outputs(model, fold.val_rows), fold.outputs(model, fold.sample_rows)
+        )
+
+
+@dataclass(frozen=True)
+class OnPixels(Model):
+    model: Model
+    shape: tuple[int, ...]
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        return self.model.outputs(_flat(x))
+
+    def first_layer(self) -> np.ndarray | None:
+        return None if (weights := self.model.first_layer()) is None else weights.reshape(-1, *self.shape)
+
+    def add_to(self, graph: Graph, x: str) -> str:
+        return self.model.add_to(graph, graph.add("Flatten", graph.as_float(x)))
+
+
+def _flat(x: np.ndarray) -> np.ndarray:
+    return x.reshape(len(x), -1).astype(np.float32, copy=False)

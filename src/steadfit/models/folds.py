@@ -1,0 +1,61 @@
+"""A stored dataset as each fold's models see it."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.batch import chunks
+from steadfit.data.store import Store
+from steadfit.inputs.registry import input_kind
+from steadfit.metrics.goals import asked_for
+from steadfit.models.interface import Model
+from steadfit.schema.inputs import Input
+from steadfit.schema.run import RunSettings
+from steadfit.tasks.registry import dataset_metric, task_of
+
+SAMPLE = 2000  # training rows that give the training loss of a model with no learning curve
+ALL_FOLDS_BYTES = 2**28  # of encoded data, up to which every fold stays in memory
+
+
+class Fold(NamedTuple):
+    number: int
+    x: np.ndarray  # the whole dataset, encoded as this fold's training rows decide
+    y: np.ndarray
+    train_rows: np.ndarray
+    val_rows: np.ndarray
+
+    @property
+    def sample_rows(self) -> np.ndarray:
+        return self.train_rows[:: len(self.train_rows) // SAMPLE + 1]
+
+    def outputs(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([model.outputs(self.x[rows[part]]) for part in chunks(len(rows), self.x[0].nbytes)])
+
+
+class Folds:
+    def __init__(self, store: Store, settings: RunSettings) -> None:
+        self.store, self.ignore = store, settings.ignore
+        self.task, self.kind = task_of(store.info), input_kind(store.info.input)
+        self.metric, self.goal = dataset_metric(store.info, settings.metric), asked_for(settings.threshold)
+        self.measure = self.goal.metric if self.goal else self.metric  # what the run asks to be good at
+        held_out = [store.held_out("test")[0], *(store.rows("val", number) for number in range(len(self)))]
+        self.task.check(self.metric, self.goal, [store.y[rows] for rows in held_out])
+        self.input = cache(self._fit_input)
+        self._encoded: dict[int, Fold] = {}
+
+    def __len__(self) -> int:
+        return self.store.info.folds
+
+    def __getitem__(self, number: int) -> Fold:
+        if number not in self._encoded:
+            store = self.store
+            if any(fold.x.nbytes * len(self) > ALL_FOLDS_BYTES for fold in self._encoded.values()):
+                self._encoded.clear()
+            x = self.kind.encode(store.x, self.input(number))
+            self._encoded[number] = Fold(number, x, store.y, store.rows("train", number), store.rows("val", number))
+        return self._encoded[number]
+
+    def _fit_input(self, number: int) -> Input:
+        store, rows = self.store, self.store.rows("train", number)
+        return self.kind.fit(store.info.input, store.x, rows, self.task.strata(store.y[rows]), self.ignore)

@@ -1,0 +1,64 @@
+"""A random forest together with extra trees, from scikit-learn."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+import scipy  # which imports each of its parts on first use
+from pydantic import Field
+
+from steadfit.batch import Arrays
+from steadfit.models.flat import FlatArguments, Rows, Share, flat_kind
+from steadfit.models.trees import Tree, Trees, pack
+from steadfit.schema.base import Count
+from steadfit.schema.search import Range
+
+MAX_LEAVES = 2048  # of a tree in a forest, which bounds a model's size
+FOREST_ROWS = 40_000  # that one tree is given, at most, which bounds the time
+FOREST_VALUES = 2**22  # leaves times classes that are grown at once. scikit-learn keeps a number for each.
+
+
+class ForestSettings(FlatArguments):
+    trees: Count
+    extra_trees: float = Field(ge=0, le=1, strict=True)  # the share of the trees whose cuts are drawn at random
+    features: Share | Literal["sqrt"]  # tried at each cut
+    min_leaf: Count
+
+
+def fit_forest(rows: Rows, seed: int, trees: int, extra_trees: float, features: float | str, min_leaf: int) -> Arrays:
+    from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+
+    extra, size = round(trees * extra_trees), min(len(rows.y), FOREST_ROWS)
+    options: dict[str, Any] = {"criterion": "log_loss", "max_features": features}
+    options |= {"max_leaf_nodes": MAX_LEAVES, "min_samples_leaf": max(min_leaf, size // (4 * MAX_LEAVES))}
+    options |= {"bootstrap": True, "max_samples": size} if size < len(rows.y) else {}
+    grown, at_once = [], max(1, FOREST_VALUES // (min(size, MAX_LEAVES) * rows.width))
+    for kind, count in ((RandomForestClassifier, trees - extra), (ExtraTreesClassifier, extra)):
+        options["random_state"] = np.random.RandomState(seed)  # which goes on from one part to the next
+        for start in range(0, count, at_once):
+            with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
+                forest = kind(min(at_once, count - start), **options).fit(rows.x, rows.y)
+            shares = scipy.sparse.eye_array(rows.width, format="csr")[forest.classes_] / trees
+            grown += [_from_scikit_learn(tree.tree_, shares) for tree in forest.estimators_]
+    return pack(grown)
+
+
+def _from_scikit_learn(tree: Any, shares: scipy.sparse.csr_array) -> Tree:
+    inner = tree.children_left >= 0
+    number = np.where(inner, inner.cumsum() - 1, -(~inner).cumsum())
+    children = number[np.stack([tree.children_left[inner], tree.children_right[inner]], axis=1)]
+    return Tree(
+        tree.feature[inner], tree.threshold[inner], children, scipy.sparse.csr_array(tree.value[~inner, 0]) @ shares
+    )
+
+
+KIND = flat_kind(
+    "forest",
+    ForestSettings,
+    fit_forest,
+    lambda arrays, width: Trees(True, width, **arrays),
+    search={"model.features": Range(low=0.05, high=1.0), "model.min_leaf": Range(low=1, high=30, log=True)},
+    shares=3,
+)

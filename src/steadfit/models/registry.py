@@ -1,0 +1,77 @@
+"""The kinds of model, and the three things that are done alike for all: describe, fit and load."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from steadfit.batch import Arrays
+from steadfit.errors import at
+from steadfit.models import boosting, forest, logistic, network, probe
+from steadfit.models.blend import Blend, BlendEstimator
+from steadfit.models.calibrated import CALIBRATION, Calibrated
+from steadfit.models.interface import Context, Estimator, Model, ModelKind, under
+from steadfit.schema.model import ModelArguments, ModelSpec
+from steadfit.schema.run import Component, RunSettings
+from steadfit.tasks.interface import Calibration
+
+if TYPE_CHECKING:
+    from steadfit.models.folds import Folds
+
+KINDS = {kind.name: kind for kind in (network.KIND, probe.KIND, logistic.KIND, forest.KIND, boosting.KIND)}
+
+
+def kind_of(target: str) -> ModelKind:
+    """Any `_target_` that no kind lists is a user's own network."""
+    return next((kind for kind in KINDS.values() if target in kind.arguments), network.KIND)
+
+
+def built_in_arguments(model: Component) -> ModelArguments | None:
+    schema = kind_of(model.target).arguments.get(model.target)
+    return schema.model_validate(model.arguments) if schema else None
+
+
+def check_input(settings: RunSettings, shape: tuple[int, ...]) -> None:
+    """Refuses examples of `shape` unless the run can train on them."""
+    settings.check_input(shape)
+    for model in settings.models:
+        if arguments := built_in_arguments(model):
+            with at("model"):
+                arguments.check_input(settings.seen_shape(shape) if model is settings.model else shape)
+
+
+def model_spec(settings: RunSettings) -> ModelSpec:
+    plain = settings.plain()
+    members = [
+        ModelSpec(
+            kind=kind_of(model.target).name,
+            target=model.target,
+            arguments=model.arguments,
+            mirror=plain.get("test_mirror", False),
+            image_size=plain.get("image_size"),
+            code_hash=plain.get("own_code", {}).get("model") if model is settings.model else None,
+        )
+        for model in settings.models
+    ]
+    return members[0].model_copy(update={"kind": "blend", "members": members}) if members[1:] else members[0]
+
+
+def new_estimator(settings: RunSettings, folds: Folds) -> Estimator:
+    check_input(settings, folds.input(0).shape)
+    spec = model_spec(settings)
+    members = [KINDS[own.kind].estimator(own, settings, folds) for own in spec.members or [spec]]
+    return BlendEstimator([KINDS[own.kind] for own in spec.members], members, folds.task) if members[1:] else members[0]
+
+
+def load_model(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
+    if calibration := under(CALIBRATION, arrays):
+        own = {name: array for name, array in arrays.items() if not name.startswith(CALIBRATION)}
+        return Calibrated(load_model(spec, own, context), Calibration(**calibration))
+    if not spec.members:
+        return KINDS[spec.kind].load(spec, arrays, context)
+    used = np.flatnonzero(weights := arrays["weights"])
+    members = (spec.members[index] for index in used)
+    return Blend(
+        [load_model(own, under(f"{own.kind}/", arrays), context) for own in members], weights[used], context.task
+    )

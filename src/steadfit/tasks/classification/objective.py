@@ -1,0 +1,53 @@
+"""What a network minimises for one class for each example, with class weights and label smoothing."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from steadfit.metrics import Metric, Predictions
+from steadfit.tasks.classification.decisions import offsets_for_metric
+from steadfit.tasks.interface import Objective
+
+
+class SmoothedCrossEntropy(nn.Module):
+    """Label smoothing towards the classes' shares. Towards even shares, it would make a very rare class seem common."""
+
+    shares: Tensor
+
+    def __init__(self, plain: nn.CrossEntropyLoss, counts: Tensor) -> None:
+        super().__init__()
+        self.smoothing, self.plain = plain.label_smoothing, nn.CrossEntropyLoss(plain.weight)
+        self.register_buffer("shares", counts / counts.sum())
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        certain = nn.functional.one_hot(labels, len(self.shares)).to(self.shares.dtype)
+        return self.plain(logits, certain.lerp(self.shares, self.smoothing))
+
+
+def class_objective(
+    new_loss: Callable[..., nn.Module],
+    metric: Metric,
+    counts: np.ndarray,
+    positive: int = 1,
+    weighted: bool = False,
+    smooth_to_shares: bool = False,
+) -> Objective:
+    """With class weights every class counts alike. One that training lacks counts as if it had one example."""
+    sizes, known = torch.tensor(counts, dtype=torch.float32), np.maximum(counts, 1)
+    loss = new_loss(weight=sizes.sum() / (len(sizes) * sizes.clamp(min=1))) if weighted else new_loss()
+    if smooth_to_shares and type(loss) is nn.CrossEntropyLoss and loss.label_smoothing:
+        loss = SmoothedCrossEntropy(loss, sizes)
+    unweighting = np.log(known / known.max()) * weighted
+
+    def score(logits: np.ndarray, labels: np.ndarray) -> float:
+        log_probs = torch.from_numpy(logits + unweighting).log_softmax(1).numpy()
+        predicted = (log_probs + offsets_for_metric(metric, counts, labels, log_probs)).argmax(1)
+        return metric.score(Predictions(labels, log_probs, predicted, positive))
+
+    return Objective(loss, _hits, metric, score, unweighting if weighted else None)
+
+
+def _hits(logits: Tensor, labels: Tensor) -> Tensor:
+    return logits.argmax(1) == labels

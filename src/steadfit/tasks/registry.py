@@ -1,0 +1,17 @@
+"""The tasks, by the name that a dataset and a model store."""
+
+from steadfit.metrics import METRICS, Metric
+from steadfit.schema.processed import DatasetInfo, Target
+from steadfit.tasks.classification.task import Classification
+from steadfit.tasks.interface import Task
+
+TASKS: dict[str, type[Task]] = {"classification": Classification}
+
+
+def task_of(target: Target) -> Task:
+    """`target` is a dataset's description, or a model's."""
+    return TASKS[target.task](target)
+
+
+def dataset_metric(info: DatasetInfo, setting: str) -> Metric:
+    return task_of(info).default_metric(info.counts["train"]) if setting == "auto" else METRICS[setting]
