@@ -226,7 +226,7 @@ def test_a_blend_is_evaluated_and_predicts_without_torch(table, tracked):
     train("a")
     command = "import sys; from steadfit.cli import main; sys.argv[1:] = {}; main()".format
     assert not {"torch", "sklearn", "mlflow", "matplotlib"} & imported(command(["predict", "a", "table.csv"]))
-    assert not {"torch", "sklearn"} & imported(command(["evaluate", "a"]))
+    assert not {"torch", "sklearn", "mlflow"} & imported(command(["evaluate", "a"]))
 
 
 @pytest.mark.parametrize("recipe", ["mnist-sigmoid-100", "mnist-cnn-20-40", "cifar10-best"])

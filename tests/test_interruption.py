@@ -28,7 +28,7 @@ from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.report.progress import Progress
 from steadfit.tracking import live
-from steadfit.tracking.sync import log_evaluation, sync
+from steadfit.tracking.sync import log_results, sync
 from steadfit.train import checkpoint, stage
 from steadfit.train.stage import train
 
@@ -244,7 +244,7 @@ def test_a_server_that_goes_away_costs_no_model_and_sync_completes_its_record(
         )
         assert "model.json" in trained(CONSTANT | {"epochs": 5}, IRIS)
     evaluate("a")
-    log_evaluation("a")
+    log_results()
     assert "`steadfit sync` completes the record" in (output := "".join(capsys.readouterr()))
 
     with serving(start(), f"http://127.0.0.1:{port}/health"):

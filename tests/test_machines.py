@@ -179,15 +179,15 @@ def test_a_store_works_after_a_move_to_a_path_that_looks_like_an_address(tmp_pat
     monkeypatch.chdir(first)
     shutil.copy(empty_store, first)
     with connect() as tracker:
-        run = tracker.create(tracker.experiment("d"), "a", {}, {}).id
+        run = tracker.start(tracker.experiment("d"), "a", {}, {})
         tracker.log_settings(run, {"epochs": 3})
     monkeypatch.chdir(first.rename(tmp_path / name))
     with connect() as tracker:
-        moved = local_file_uri_to_path(tracker.client.get_run(run).info.artifact_uri)
-        new = tracker.create(tracker.experiment("d"), "b", {}, {}).id
-        tracker.log_files(new, ROOT / "LICENSE")
+        moved = local_file_uri_to_path(tracker.client.get_run(run.id).info.artifact_uri)
+        new = tracker.start(tracker.experiment("d"), "b", {}, {})
+        tracker.log_file(new, ROOT / "LICENSE", "report")
     assert Path(moved, "config.yaml").read_text() == "epochs: 3\n"
-    assert Path("mlruns/d", new, "artifacts/LICENSE").exists()
+    assert Path("mlruns/d", new.id, "artifacts/report/LICENSE").exists()
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
@@ -222,9 +222,9 @@ def test_a_damaged_store_costs_no_model_and_sync_rebuilds_it(tracked, empty_stor
 
 def test_the_runs_of_a_deleted_experiment_stay_deleted(tracked):
     with connect() as tracker:
-        tracker.create(tracker.experiment("d"), "old", {}, {})
+        tracker.start(tracker.experiment("d"), "old", {}, {})
         tracker.client.delete_experiment(tracker.experiment("d"))
-        new = tracker.create(tracker.experiment("d"), "new", {}, {})
+        new = tracker.start(tracker.experiment("d"), "new", {}, {})
         assert [run.id for run in tracker.find(tracker.experiment("d"), {})] == [new.id]
 
 

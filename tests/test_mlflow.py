@@ -3,8 +3,11 @@
 import json
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
+import threading
+from contextlib import closing, nullcontext
 from html import escape
 from pathlib import Path
 from urllib.parse import urlparse
@@ -15,16 +18,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect, sync_playwright
-from projects import IRIS, ROOT, free_port, kill_tree, mlflow_client, prepare, runs_named, wait_for
+from projects import IRIS, ROOT, free_port, kill_tree, mlflow_client, prepare, runs_named, wait_for, write_params
 
-from steadfit import paths
+from steadfit import cli, paths
 from steadfit.bundle.manifest import WEIGHTS, read_manifest, saved_scores
 from steadfit.bundle.served import Served
 from steadfit.compare.stage import compare
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.report.dataset_page import write_dataset_page
-from steadfit.tracking import ui
+from steadfit.tracking import live, ui
+from steadfit.tracking.client import CURVES, Tracker, check_store
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.tracking.pages import without_links
 from steadfit.tracking.sync import sync
@@ -92,6 +96,67 @@ def test_each_run_has_one_logged_model_even_after_an_interrupted_record(client):
         assert latest == {"Test accuracy": best["test"]["accuracy"], "Validation accuracy": best["val"]["accuracy"]}
         assert run.data.metrics["Test accuracy"] == pytest.approx(accuracy(name, "test"))
         assert run.data.metrics["Validation accuracy"] == pytest.approx(accuracy(name, "val"))
+
+
+def stored():
+    """The names and statuses of the runs, every point of every metric, and the artifacts."""
+    with closing(sqlite3.connect("mlflow.db")) as store:
+        runs = sorted(store.execute("SELECT name, status FROM runs"))
+        points = sorted(store.execute("SELECT name, key, step, value FROM metrics JOIN runs USING (run_uuid)"))
+    return runs, points, sorted(path.name for path in Path("mlruns").rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("method", ["log_model", "log_curves", "log_figures", "log_file"])
+def test_a_record_that_is_cut_short_ends_as_one_that_was_not(trained, empty_store, tmp_path, monkeypatch, method):
+    monkeypatch.setattr("steadfit.tracking.model.save_mlflow_model", lambda _, folder: folder.mkdir())  # it is slow
+    write, records = getattr(Tracker, method), []
+
+    def write_and_stop(*arguments):
+        write(*arguments)
+        raise KeyboardInterrupt
+
+    for name in ("whole", "stopped"):
+        monkeypatch.chdir(shutil.copytree(trained, tmp_path / name, ignore=shutil.ignore_patterns("mlruns")))
+        shutil.copy(empty_store, ".")
+        write_params(Path(), {"iris": IRIS}, {"network": RUNS["network"]})
+        if name == "stopped":
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+                patch.setattr(Tracker, method, write_and_stop)
+                sync()
+        sync()
+        records.append(stored())
+    assert records[0] == records[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "in_experiment", "recorded"),
+    [("evaluate a", False, False), ("evaluate a", True, True), ("compare", False, True), ("scores", False, True)],
+)
+def test_a_runs_scores_are_recorded_though_another_has_none(tracked, monkeypatch, command, in_experiment, recorded):
+    entry = {"dataset": "d", "recipe": "logistic", "seeds": [0]}
+    prepare({"d": IRIS}, {"a": entry, "untrained": entry})
+    train("a")
+    evaluate("a")
+    monkeypatch.setattr(sys, "argv", ["steadfit", *command.split()])
+    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+    if in_experiment:
+        monkeypatch.setenv("DVC_EXP_BASELINE_REV", "0" * 40)
+    with nullcontext() if "evaluate" in command else pytest.raises(SystemExit, match="Not every run has a score"):
+        cli.main()
+    (run,) = runs_named(mlflow_client(tracked), "a")
+    assert ("test_accuracy" in run.data.metrics) == recorded
+
+
+def test_live_curves_leave_no_thread_or_lock_for_a_forked_worker(tracked, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_LOGGING", "true")
+    monkeypatch.setattr(live, "FLUSH_SECONDS", 0)
+    threads = set(threading.enumerate())
+    record = live.LiveRecord("a", {"dataset": "d", "seeds": [0]}, "data", {"git_commit": "none"}, "key")
+    for steps in ([1, 2], [2, 3]):
+        record.add(0, [dict.fromkeys(CURVES, 0.5) | {"step": step} for step in steps])
+    assert set(threading.enumerate()) <= threads
+    check_store()
+    assert [step for _, key, step, _ in stored()[1] if key == "val_loss"] == [1, 2, 3]
 
 
 def test_the_logged_model_holds_only_the_seed_that_answers(client, monkeypatch):

@@ -4,23 +4,23 @@ import argparse
 import os
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from steadfit.errors import UserError, require_extra
 from steadfit.imports import without_garbage_collection
 from steadfit.pipeline.guard import running
 from steadfit.scaffold.project_format import require_current_format
 from steadfit.terminal import protect_output
-from steadfit.tracking.aside import mlflow_aside
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 # Every command but these needs the project's dvc.yaml and conf/ to be of this release.
 WITHOUT_PIPELINE = ("init", "upgrade", "predict", "score", "export", "serve", "sync", "ui")
 STAGES = ("configure", "download", "preprocess", "train", "evaluate", "compare")
-RECORDED = ("train", "evaluate", "compare")  # in MLflow
+LOG_RESULTS = "tracking.sync:log_results"
 WARN_IF_OLDER = "pipeline.staleness:warn_if_older"
 RUN = "the name of a run in models/, or the path of such a folder"
 
@@ -38,21 +38,31 @@ def main() -> None:
         if extra := arguments.pop("extra"):
             require_extra(extra)
         functions = arguments.pop("functions")
-        with ExitStack() as stack:
-            if command in RECORDED:
-                stack.enter_context(mlflow_aside(saves_model=command == "train"))
-            if command in STAGES:
-                stack.enter_context(running(command, next(iter(arguments.values()), None)))
-            for function in functions:
-                module, name = function.split(":")
-                with without_garbage_collection():
-                    call = getattr(import_module(f"steadfit.{module}"), name)
-                call(**arguments)
+        with running(command, next(iter(arguments.values()), None)) if command in STAGES else nullcontext():
+            _run(command, functions, arguments)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         sys.exit(128 + signal.SIGINT)
+
+
+def _run(command: str, functions: list[str], arguments: dict[str, Any]) -> None:
+    try:
+        for function in functions:
+            _call(function, arguments)
+    except UserError:
+        if command in ("compare", "scores"):  # they fail if any run has no score, and MLflow still lacks the others'
+            with suppress(UserError):
+                _call(LOG_RESULTS, {})
+        raise
+
+
+def _call(function: str, arguments: dict[str, Any]) -> None:
+    module, name = function.split(":")
+    with without_garbage_collection():
+        call = getattr(import_module(f"steadfit.{module}"), name)
+    call(**arguments)
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
@@ -139,6 +149,6 @@ def _parser() -> argparse.ArgumentParser:
     preprocess = ("preprocess.stage:preprocess", "report.dataset_page:write_dataset_page")
     command("preprocess", "stage: decode, audit and split", *preprocess).add_argument("dataset")
     command("train", "stage: fit each seed", "train.stage:train").add_argument("run")
-    command("evaluate", "stage: score", "evaluate.stage:evaluate", "tracking.sync:log_evaluation").add_argument("run")
-    command("compare", "stage: rank the runs", "compare.stage:compare", "tracking.sync:log_comparison")
+    command("evaluate", "stage: score", "evaluate.stage:evaluate", "tracking.sync:log_experiment").add_argument("run")
+    command("compare", "stage: rank the runs", "compare.stage:compare", LOG_RESULTS)
     return parser

@@ -1,36 +1,40 @@
-"""Reads and writes MLflow's runs."""
+"""Reads and writes MLflow's runs. MLflow takes seconds to import, so that waits for the first connection."""
 
+import logging
 import os
 import socket
 import sqlite3
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 
 from steadfit.errors import UserError, without_password
-from steadfit.tracking.library import import_mlflow
-from steadfit.tracking.location import (
-    artifact_location,
-    check_database,
-    create_database,
-    database_file,
-    follow_move,
-    project_root,
-    tracking_uri,
-)
+from steadfit.imports import without_garbage_collection
+from steadfit.tracking import location
 from steadfit.tracking.pages import without_links
 
-Measurement = tuple[str, float, int]  # key, value, step
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
-
+SETTINGS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # it would retry a dead server for minutes
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # the address may hold a password
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+CURVES = ("epoch", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
 MAX_PARAMETER_LENGTH = 6000  # MLflow's limit
 MODEL_NAME = "model"  # MLflow finds `runs:/<run id>/model` by this name
+
+Points = list[dict[str, float]]  # each has a `step`, and a value for each of CURVES
 
 
 class TrackingError(UserError):
@@ -42,12 +46,20 @@ class Run(NamedTuple):
     experiment: str
     status: str
     tags: dict[str, str]
-    latest: dict[str, float]  # each metric's last value
 
     @property
     def is_live(self) -> bool:
         """Whether another process may still be writing to it."""
         return self.status == "RUNNING" and not _owner().items() <= self.tags.items()
+
+
+@cache
+def import_mlflow() -> None:
+    for key, value in SETTINGS.items():
+        os.environ.setdefault(key, value)
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
+    with without_garbage_collection():
+        import_module("mlflow")
 
 
 @contextmanager
@@ -58,76 +70,52 @@ def connect() -> Iterator["Tracker"]:
     from sqlalchemy.exc import SQLAlchemyError
 
     try:
-        yield Tracker(tracking_uri())
+        yield Tracker(location.tracking_uri())
     except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
         raise _explained(error) from None
 
 
+@contextmanager
+def warning_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except TrackingError as error:
+        warn(error)
+
+
+def warn(error: TrackingError) -> None:
+    print(f"warning: {error}\nThe files are saved all the same. `steadfit sync` completes the record.", file=sys.stderr)
+
+
 def check_store() -> None:
     """Fails within seconds if the store is a file that is locked or damaged."""
-    if (database := database_file(tracking_uri())) and database.exists():
+    if (database := location.database_file(location.tracking_uri())) and database.exists():
         try:
-            check_database(database)
+            location.check_database(database)
         except sqlite3.Error as error:
             raise _explained(error) from None
 
 
-def _explained(error: Exception) -> TrackingError:
-    cause = without_password(str(error).strip().partition("\n")[0])[:300]
-    if (database := database_file(tracking_uri())) is None:
-        return TrackingError(
-            f"MLflow at {without_password(tracking_uri())} failed: {cause}\n"
-            "Start the server, or correct MLFLOW_TRACKING_URI."
-        )
-    # MLflow wraps SQLite's errors in its own, and keeps only their text.
-    if "database is locked" in cause:
-        return TrackingError(
-            f"MLflow's store {database} is locked by another program, such as a database browser or a suspended "
-            "training. Close that program and run again."
-        )
-    if "not a database" in cause or "malformed" in cause:
-        return TrackingError(
-            f"MLflow's store {database} is damaged: {cause}. "
-            "Move the file away and run `steadfit sync`, which rebuilds the record of each saved model."
-        )
-    return TrackingError(f"MLflow's store {database} failed: {cause}\nCheck the folder's rights and the free space.")
-
-
-@contextmanager
-def _uploading() -> Iterator[None]:
-    """MLflow lets the errors of an artifact store's own client through, such as boto3's."""
-    try:
-        yield
-    except Exception as error:
-        cause = without_password(f"{type(error).__name__}: {error}".strip().partition("\n")[0])[:300]
-        raise TrackingError(
-            f"MLflow could not store a file: {cause}\nCheck the rights, the free space and any credentials of the "
-            "place where it keeps its artifacts."
-        ) from None
-
-
 class Tracker:
-    def __init__(self, uri: str) -> None:
-        from mlflow import MlflowClient
+    """It starts no thread, and holds no lock or transaction between calls, so a process that has one may fork."""
 
-        database = database_file(uri)
-        self.is_remote = database is None
+    def __init__(self, uri: str) -> None:
+        self.database = location.database_file(uri)
         if uri.startswith(("http://", "https://")):
-            _check_reachable(uri)
-        elif database:
-            create_database(database)
-            if database.resolve().parent == project_root():
-                follow_move(database)
-        self.client = MlflowClient(uri)
+            location.check_server(uri)
+        elif self.database:
+            location.create_database(self.database)
+            location.follow_move(self.database)
+        self.client = _client(uri)
 
     def experiment(self, name: str) -> str:
         from mlflow.exceptions import MlflowException
 
         if (found := self.client.get_experiment_by_name(name)) is None:
-            location = None if self.is_remote else artifact_location(name)
+            folder = location.artifact_location(name) if self.database else None
             try:
                 return self.client.create_experiment(
-                    name, location, {"mlflow.experimentKind": "custom_model_development"}
+                    name, folder, {"mlflow.experimentKind": "custom_model_development"}
                 )
             except MlflowException:
                 if (found := self.client.get_experiment_by_name(name)) is None:  # else another process was first
@@ -135,14 +123,6 @@ class Tracker:
         if found.lifecycle_stage == "deleted":
             self._restore_without_runs(found.experiment_id)
         return found.experiment_id
-
-    def datasets(self) -> dict[str, str]:
-        """The id of each experiment in which steadfit has a run, by its name."""
-        return {
-            found.name: found.experiment_id
-            for found in self.client.search_experiments(order_by=["name"])
-            if self.client.search_runs([found.experiment_id], "tags.`steadfit.host` LIKE '%'", max_results=1)
-        }
 
     def _restore_without_runs(self, experiment: str) -> None:
         """A deleted experiment keeps its name, so it has to be restored. MLflow then restores all of its runs too."""
@@ -161,49 +141,79 @@ class Tracker:
         for run in chain(*pages):
             self.client.delete_run(run.info.run_id)
 
+    def datasets(self) -> dict[str, str]:
+        """The id of each experiment in which steadfit has a run, by its name."""
+        return {
+            found.name: found.experiment_id
+            for found in self.client.search_experiments(order_by=["name"])
+            if self.client.search_runs([found.experiment_id], "tags.`steadfit.host` LIKE '%'", max_results=1)
+        }
+
     def find(self, experiment: str, tags: dict[str, str]) -> list[Run]:
         """Newest first. The values are hashes, ids and checked names, so they need no quoting."""
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
         return [_plain(run) for run in self.client.search_runs([experiment], query)]
 
-    def create(self, experiment: str, name: str, parameters: dict[str, Any], tags: dict[str, str]) -> Run:
-        run = self.client.create_run(experiment, tags=tags | _owner(), run_name=name)
-        self._log_parameters(run.info.run_id, parameters)
-        return _plain(run)
-
-    def _log_parameters(self, run: str, parameters: dict[str, Any]) -> None:
+    def start(
+        self, experiment: str, name: str, parameters: dict[str, Any], tags: dict[str, str], earlier: Run | None = None
+    ) -> Run:
+        """A running run that this process owns: `earlier` once more, or else a new one."""
         from mlflow.entities import Param
 
+        run = earlier or _plain(self.client.create_run(experiment, tags=tags | _owner(), run_name=name))
+        if earlier:
+            self.tag(run, _owner())
+            self.client.update_run(run.id, "RUNNING")
         flat = [Param(key, str(value)[:MAX_PARAMETER_LENGTH]) for key, value in parameters.items()]
-        self.client.log_batch(run, params=flat)
+        self.client.log_batch(run.id, params=flat, synchronous=True)
+        return run
 
-    def log(
-        self,
-        run: str,
-        measurements: Iterable[Measurement] = (),
-        tags: dict[str, str] | None = None,
-        model: str | None = None,
-    ) -> None:
-        """The measurements also show beside `model`, which is the id of a logged model."""
-        from mlflow.entities import Metric, RunTag
+    def end(self, runs: Iterable[Run], status: str) -> None:
+        for run in runs:
+            self.client.set_terminated(run.id, status)
+
+    def end_dead_runs(self) -> None:
+        """A process that is killed outright leaves its runs RUNNING."""
+        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
+        running = map(_plain, self.client.search_runs(experiments, "attributes.status = 'RUNNING'"))
+        self.end(filter(_has_died_here, running), "KILLED")
+
+    def tag(self, run: Run, tags: dict[str, str]) -> None:
+        from mlflow.entities import RunTag
+
+        self.client.log_batch(run.id, tags=[RunTag(*item) for item in tags.items()], synchronous=True)
+
+    def log_curves(self, run: Run, points: Points) -> None:
+        """Only the points that the store lacks, so that a resumed training doubles none."""
+        last = max((metric.step for metric in self.client.get_metric_history(run.id, CURVES[-1])), default=0)
+        new = [point for point in points if point["step"] > last]
+        self._log(run, [(key, point[key], int(point["step"])) for point in new for key in CURVES])
+
+    def log_figures(self, run: Run, figures: dict[str, float], model: str | None = None) -> None:
+        """Only those that have changed. They also show beside `model`, which is the id of a logged model."""
+        latest = self.client.get_run(run.id).data.metrics
+        self._log(run, [(key, value, 0) for key, value in figures.items() if latest.get(key) != value], model)
+
+    def _log(self, run: Run, values: list[tuple[str, float, int]], model: str | None = None) -> None:
+        from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
-        metrics = [Metric(key, value, now, step, model_id=model) for key, value, step in measurements]
-        self.client.log_batch(run, metrics, tags=[RunTag(*item) for item in (tags or {}).items()])
+        metrics = [Metric(key, value, now, step, model_id=model) for key, value, step in values]
+        self.client.log_batch(run.id, metrics, synchronous=True)
 
-    def last_step(self, run: str, key: str) -> int:
-        return max((metric.step for metric in self.client.get_metric_history(run, key)), default=0)
+    def log_file(self, run: Run, path: Path, folder: str) -> None:
+        with _uploading():
+            if path.suffix == ".html":
+                self.client.log_text(run.id, without_links(path.read_text(encoding="utf-8")), f"{folder}/{path.name}")
+            else:
+                self.client.log_artifact(run.id, str(path), folder)
 
-    @_uploading()
-    def log_files(self, run: str, path: Path, folder: str | None = None) -> None:
-        if path.suffix == ".html":
-            name = f"{folder}/{path.name}" if folder else path.name
-            self.client.log_text(run, without_links(path.read_text(encoding="utf-8")), name)
-        else:
-            self.client.log_artifact(run, str(path), folder)
+    def log_settings(self, run: Run, settings: dict[str, Any]) -> None:
+        with _uploading():
+            self.client.log_dict(run.id, settings, "config.yaml")
 
     def model_of(self, run: Run) -> str | None:
-        """The id of the run's logged model. A run of format 1 has none: its model lies among its own artifacts."""
+        """The id of the run's logged model, if it has one."""
         query = f"name = '{MODEL_NAME}' and source_run_id = '{run.id}'"
         return next((model.model_id for model in self.client.search_logged_models([run.experiment], query)), None)
 
@@ -219,48 +229,63 @@ class Tracker:
             self.client.log_model_artifacts(model, str(folder))
         self.client.finalize_logged_model(model, "READY")
 
-    @_uploading()
-    def log_settings(self, run: str, settings: dict[str, Any]) -> None:
-        self.client.log_dict(run, settings, "config.yaml")
 
-    def reopen(self, run: str, parameters: dict[str, Any]) -> None:
-        self._log_parameters(run, parameters)  # in case it was stopped before it had them
-        self.log(run, tags=_owner())
-        self.client.update_run(run, "RUNNING")
+@cache
+def _client(uri: str) -> "MlflowClient":
+    from mlflow import MlflowClient
 
-    def end(self, run: str, status: str) -> None:
-        self.client.set_terminated(run, status)
-
-    def end_dead_runs(self) -> None:
-        """A process that is killed outright leaves its runs RUNNING."""
-        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
-        for run in map(_plain, self.client.search_runs(experiments, "attributes.status = 'RUNNING'")):
-            if run.tags.get("steadfit.host") == socket.gethostname() and not _is_alive(run.tags["steadfit.process"]):
-                self.end(run.id, "KILLED")
-
-
-def _check_reachable(uri: str) -> None:
-    """Any answer will do. MLflow itself would wait for minutes on a server that is silent."""
-    import requests
-
-    try:
-        requests.get(f"{uri.rstrip('/')}/health", timeout=5)
-    except requests.exceptions.SSLError:
-        return  # MLflow has its own settings for certificates
-    except requests.RequestException:
-        raise OSError("the server does not answer") from None
+    with without_garbage_collection():  # the first client imports the store's code
+        return MlflowClient(uri)
 
 
 def _plain(run: Any) -> Run:
-    return Run(run.info.run_id, run.info.experiment_id, run.info.status, run.data.tags, run.data.metrics)
+    return Run(run.info.run_id, run.info.experiment_id, run.info.status, run.data.tags)
 
 
 def _owner() -> dict[str, str]:
     return {"steadfit.host": socket.gethostname(), "steadfit.process": str(os.getpid())}
 
 
-def _is_alive(process: str) -> bool:
-    try:
-        return psutil.Process(int(process)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+def _has_died_here(run: Run) -> bool:
+    if run.tags.get("steadfit.host") != socket.gethostname():
         return False
+    try:
+        return psutil.Process(int(run.tags["steadfit.process"])).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextmanager
+def _uploading() -> Iterator[None]:
+    """MLflow lets the errors of an artifact store's own client through, such as boto3's."""
+    try:
+        yield
+    except Exception as error:
+        raise TrackingError(
+            f"MLflow could not store a file: {type(error).__name__}: {_cause(error)}\nCheck the rights, the free space "
+            "and any credentials of the place where it keeps its artifacts."
+        ) from None
+
+
+def _explained(error: Exception) -> TrackingError:
+    cause, uri = _cause(error), location.tracking_uri()
+    if (database := location.database_file(uri)) is None:
+        return TrackingError(
+            f"MLflow at {without_password(uri)} failed: {cause}\nStart the server, or correct MLFLOW_TRACKING_URI."
+        )
+    # MLflow wraps SQLite's errors in its own, and keeps only their text.
+    if "database is locked" in cause:
+        return TrackingError(
+            f"MLflow's store {database} is locked by another program, such as a database browser or a suspended "
+            "training. Close that program and run again."
+        )
+    if "not a database" in cause or "malformed" in cause:
+        return TrackingError(
+            f"MLflow's store {database} is damaged: {cause}. "
+            "Move the file away and run `steadfit sync`, which rebuilds the record of each saved model."
+        )
+    return TrackingError(f"MLflow's store {database} failed: {cause}\nCheck the folder's rights and the free space.")
+
+
+def _cause(error: Exception) -> str:
+    return without_password(str(error).strip().partition("\n")[0])[:300]

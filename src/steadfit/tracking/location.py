@@ -1,4 +1,4 @@
-"""Finds MLflow's store, creates the project's own SQLite one, and keeps it working when the project moves."""
+"""Finds and checks MLflow's store, creates the project's own SQLite one, and mends it when the project moves."""
 
 import os
 import re
@@ -68,8 +68,22 @@ def check_database(path: Path) -> None:
             raise sqlite3.DatabaseError("database disk image is malformed")
 
 
+def check_server(uri: str) -> None:
+    """Any answer will do. MLflow itself would wait for minutes on a server that is silent."""
+    import requests
+
+    try:
+        requests.get(f"{uri.rstrip('/')}/health", timeout=5)
+    except requests.exceptions.SSLError:
+        return  # MLflow has its own settings for certificates
+    except requests.RequestException:
+        raise OSError("the server does not answer") from None
+
+
 def follow_move(database: Path) -> None:
     """MLflow stores absolute paths to artifacts, and has no call to change them when the project's folder moves."""
+    if database.resolve().parent != project_root():  # other projects may share it
+        return
     with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
         for name, old in connection.execute("SELECT name, artifact_location FROM experiments").fetchall():
             new = artifact_location(name)

@@ -10,7 +10,7 @@ from steadfit.bundle.manifest import MANIFEST, Manifest, read_manifest, weights_
 from steadfit.bundle.served import output_types
 from steadfit.bundle.weights import check_weights, read_shared, save_weights
 from steadfit.models.own_code import own_folder
-from steadfit.tracking.library import import_mlflow
+from steadfit.tracking.client import import_mlflow
 
 PACKAGE = Path(__file__).parents[1]
 REQUIREMENTS = "hydra-core numpy pandas pillow pillow-heif pyarrow pydantic ruamel.yaml safetensors scipy torch"

@@ -2,39 +2,34 @@
 
 from typing import Any
 
-from steadfit.tracking.client import connect
-from steadfit.tracking.parent_run import CURVES, status_after
-from steadfit.tracking.sync import warning_on_failure
-
-STUDY_TAG = "steadfit.study"
+from steadfit.tracking.client import Points, connect, warning_on_failure
+from steadfit.tracking.parent_run import PARENT_TAG, status_after
 
 
 class StudyRecord:
     def __init__(self, run: str, dataset: str, key: str) -> None:
         with connect() as tracker:
-            self.experiment = tracker.experiment(dataset)
-            tags = {STUDY_TAG: f"{run}-{key}"}
-            earlier = tracker.find(self.experiment, tags)
-            self.parent = (earlier[0] if earlier else tracker.create(self.experiment, f"tune-{run}", {}, tags)).id
-            tracker.reopen(self.parent, {})
+            experiment, tags = tracker.experiment(dataset), {"steadfit.study": f"{run}-{key}"}
+            earlier = next(iter(tracker.find(experiment, tags)), None)
+            self.parent = tracker.start(experiment, f"tune-{run}", {}, tags, earlier)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
         with warning_on_failure(), connect() as tracker:
-            tracker.end(self.parent, status_after(kind))
+            tracker.end([self.parent], status_after(kind))
 
-    def add_trial(
-        self, number: int, values: dict[str, Any], points: list[dict[str, float]], score: float | None
-    ) -> None:
+    def add_trial(self, number: int, values: dict[str, Any], points: Points, score: float | None) -> None:
         with warning_on_failure(), connect() as tracker:
-            tags = {"mlflow.parentRunId": self.parent, "pruned": str(score is None)}
-            child = tracker.create(self.experiment, f"trial-{number}", values, tags).id
-            curves = [(key, point[key], int(point["step"])) for point in points for key in CURVES]
-            tracker.log(child, curves if score is None else [*curves, ("kept_val_score", score, 0)])
-            tracker.end(child, "FINISHED")
+            tags = {PARENT_TAG: self.parent.id, "pruned": str(score is None)}
+            child = tracker.start(self.parent.experiment, f"trial-{number}", values, tags)
+            tracker.log_curves(child, points)
+            if score is not None:
+                tracker.log_figures(child, {"kept_val_score": score})
+            tracker.end([child], "FINISHED")
 
     def add_best(self, values: dict[str, Any], score: float) -> None:
         with warning_on_failure(), connect() as tracker:
-            tracker.log(self.parent, [("kept_val_score", score, 0)], {f"best.{k}": str(v) for k, v in values.items()})
+            tracker.log_figures(self.parent, {"kept_val_score": score})
+            tracker.tag(self.parent, {f"best.{key}": str(value) for key, value in values.items()})
