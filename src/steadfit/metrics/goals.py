@@ -1,4 +1,4 @@
-"""What a run's `threshold` asks for, and the metric that judges it. That reads the probabilities, so it suits any run."""
+"""What a run's `threshold` asks for, and its metric. That reads the probabilities, so it can judge any run."""
 
 import math
 from functools import cache

@@ -65,7 +65,7 @@ class Fitted:
 
 
 class Estimator(ABC):
-    """Fits one model of a run, for any seed and fold. Making one tries the settings, so a bad one stops the run early."""
+    """Fits one model of a run, for any seed and fold. It tries the settings when it is made, to fail early."""
 
     hardware: Hardware
     layers: list[Layer] = []  # noqa: RUF012

@@ -24,7 +24,7 @@ CPU_BATCH_VALUES, GPU_BATCH_VALUES = 2**18, 2**22
 
 
 class TorchModel(nn.Module):
-    """Takes inputs as they are stored, (n, height, width, channels) in 0–255 or (n, features), and gives raw outputs."""
+    """A `Model` of a network. It takes inputs as they are stored, and scales them itself."""
 
     mean: Tensor
     deviation: Tensor

@@ -133,7 +133,7 @@ class TestSet:
         )
 
     def _error_margins(self, mean: float, sampling: float, size: float) -> tuple[float, float]:
-        """A few large mistakes make up most of the distance from the best score, so its error is in proportion to it."""
+        """A few large mistakes make up most of the distance from the best score, so the margins grow with it."""
         error = abs(mean - self.metric.best)
         margin = student(self.degrees_of_freedom, ALPHA) * math.sqrt(sampling + (self.metric.mistake / size) ** 2)
         better = error if self.group_count < 2 else -error * math.expm1(-margin / max(error, margin))

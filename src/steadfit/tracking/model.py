@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from steadfit.bundle.loader import copy_best_seed, read_manifest
 from steadfit.bundle.served import output_types
 from steadfit.models.own_code import own_folder
-from steadfit.tracking.library import import_mlflow
+from steadfit.tracking.client import import_mlflow
 
 PACKAGE = Path(__file__).parents[1]
 REQUIREMENTS = (
