@@ -1,13 +1,15 @@
 """Some examples before any fitted step, and how to walk through more of them than memory holds."""
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+import numpy as np
 
 if TYPE_CHECKING:
-    import numpy as np
-    import pandas as pd
+    import pandas as pd  # which `configure` and the training loop do without
 
-Batch: TypeAlias = "np.ndarray | pd.DataFrame"  # pixels, or a table's typed columns. Both have `take(rows, axis=0)`.
-Arrays: TypeAlias = "dict[str, np.ndarray]"  # as a saved model holds them
+# Pixels, or a table's typed columns. Both have `take(rows, axis=0)`.
+Batch: TypeAlias = Union[np.ndarray, "pd.DataFrame"]
+Arrays: TypeAlias = dict[str, np.ndarray]  # as a saved model holds them
 
 CHUNK_BYTES = 32 * 2**20
 

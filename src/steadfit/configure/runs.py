@@ -61,7 +61,7 @@ def resolve_run(
         defaults["blend"] = {name: own for name, own in defaults["blend"].items() if members.get(name, own) is not None}
         given["blend"] = {name: own for name, own in members.items() if own is not None}
 
-    merged = override(defaults, given) | {"metric": metrics[dataset], "on_table": dataset in tables}
+    merged: dict[str, Any] = override(defaults, given) | {"metric": metrics[dataset], "on_table": dataset in tables}
     baseline = merged.pop("baseline")
     with at("model"):
         merged["model"] = _checked(merged["model"])

@@ -12,6 +12,7 @@ from steadfit.schema.model import Threshold
 from steadfit.statistics.intervals import Interval, TestSetSummary
 
 USEFUL_RANKING = 0.7  # ROC AUC
+UNEVEN = 2 / 3  # the share of the commonest class
 ENSEMBLE = "The ensemble averages the probabilities of a run's seeds, and is scored on the test examples."
 
 
@@ -30,7 +31,7 @@ def headline(comparison: Comparison) -> str:
     leader, metric = comparison.results[0], comparison.metric
     if all(result.at_chance for result in comparison.results):
         who = "No run is" if comparison.against_leader else f"{leader.run} is no"
-        return f"{who} better than chance, as far as the test can tell. {_way_out(comparison.results)}"
+        return f"{who} better than chance, as far as the test can tell. {_way_out(comparison)}"
     text = _standing(comparison)
     if leader.at_chance:
         text += f" {_at_chance(leader)}"
@@ -126,11 +127,10 @@ def _differs_in_threshold_only(pair: Pair) -> bool:
     return pair.same_probabilities and pair.run.manifest.goal != pair.other.manifest.goal
 
 
-def _way_out(results: list[RunResult]) -> str:
+def _way_out(comparison: Comparison) -> str:
     """Where a class is rare, always naming the other is hard to beat, even for a model that ranks well."""
-    if results[0].manifest.measure is ACCURACY and any(
-        result.metrics["val"].get("roc_auc", 0) >= USEFUL_RANKING for result in results
-    ):
+    is_uneven = comparison.metric is ACCURACY and comparison.test_set.floor >= UNEVEN
+    if is_uneven and any(result.metrics["val"].get("roc_auc", 0) >= USEFUL_RANKING for result in comparison.results):
         return "The probabilities do tell the classes apart, so set `metric: balanced_accuracy` or a `threshold`."
     return "Try other inputs, more examples or a longer training."
 

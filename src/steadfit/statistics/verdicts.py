@@ -1,7 +1,7 @@
 """Whether two runs differ, at a false discovery rate of 5% over all pairs of a dataset's runs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal, NamedTuple
 
@@ -85,13 +85,17 @@ class PairwiseTests:
 
 
 def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np.ndarray) -> bool:
-    """Whether the test fails to show that the run beats both a constant answer and a random one."""
+    """Whether the test fails to show that the run's models beat both a constant answer and a random one.
+
+    It asks about these models alone. Two seeds that differ widely say little of a third, but may both be far ahead.
+    """
     targets, varies = test_set.targets, np.ptp(test_set.targets) > 0
     if test_set.metric.curve and varies:  # one point of a curve shows too little
         test_set = TestSet(test_set.metric.curve, targets, test_set.groups, test_set.folds, test_set.positive)
         run = test_set.score(outputs.argmax(2), outputs)
     if test_set.group_count < 2:  # it shows nothing either way
         return False
+    run = replace(run, seed_variance=None, interaction=0)
     metric, chance, band = test_set.metric, test_set.chance(constant), test_set.interval(run)
     least = band.low if metric.direction > 0 else band.high  # the worst score within the interval
 

@@ -66,7 +66,8 @@ def train(run: str) -> None:
         seconds = {seed: sum(fits[seed, number][1].seconds for number in range(len(folds))) for seed in settings.seeds}
         Times(train_seconds=seconds, environment=environment, fingerprint=digest).write(paths.times(run))
         _save(paths.MODELS / run, settings, estimator, folds, fits)
-    marker.write_text(budget)
+    with paths.replacing(marker) as partial:
+        partial.write_text(budget)
     _prune_checkpoints(marker.parent, keys, settings)
 
 

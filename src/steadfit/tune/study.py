@@ -96,6 +96,7 @@ def _open_study(run: str, key: str, prunes: bool) -> Iterator[optuna.Study]:
         yield optuna.create_study(
             study_name=run,
             storage=JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal))),
+            # Five trials run whole, to compare with. A later one may be stopped after a fifth of its steps.
             pruner=MedianPruner(n_startup_trials=5, n_warmup_steps=20) if prunes else NopPruner(),
             direction="maximize",
             load_if_exists=True,

@@ -23,7 +23,7 @@ from steadfit.schema.inputs import (
 MAX_CATEGORIES = 100  # of one column; rarer ones are encoded as all zeros
 MAX_FEATURES = 10_000
 MAX_NUMBERS = 500_000_000  # rows times features: 2 GB
-FAR_OFF = 10
+FAR_OFF = 10  # times as far from the median as all nearer values
 MIN_LEVELS = 5  # fewer different values say too little about where a column's values belong
 # A set of categories counts as closed after this many rows, if at most this share has a category all to itself.
 CLOSED_ROWS, CLOSED_SHARE = 30, 0.002

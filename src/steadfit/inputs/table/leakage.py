@@ -53,6 +53,7 @@ def _gives_away(empty: np.ndarray, y: np.ndarray) -> bool:
         only_there = (rate >= 0.2)[y]
         if not side[~only_there].any() and only_there.mean() <= 0.5 and only_there.mean() ** side.sum() < 1e-6:
             return True
+        # Otherwise, nine in ten such cells have to lie in the classes where half of the rows have one.
         inside = (rate >= 0.5)[y]
         hits = int((side & inside).sum())
         # Any cell is likely to be in a class that holds most rows, so that proves nothing.
@@ -91,6 +92,7 @@ def value_leakage(values: pd.Series, y: np.ndarray, units: np.ndarray) -> float 
     votes[np.arange(len(y)), y] -= 1
     # In a small sample an honest measurement, such as a petal's width, can separate the classes by luck.
     # There it must make no error, even when each row is judged by the nearest different value.
+    # From 125 rows on it may make a few, up to 4%. Any other column is suspect with up to 5% of errors.
     measured = ordered and len(levels) > 2 * len(classes)
     allowed_error = 0.04 - 5 / len(y) if measured else 0.05
     if allowed_error < 0:

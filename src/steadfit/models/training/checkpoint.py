@@ -11,7 +11,7 @@ from steadfit.models.training.process_group import ProcessGroup
 from steadfit.paths import replacing
 
 TRAINING_PER_SAVE = 50  # saving waits until this many times its own duration has passed, so it costs 2% at most
-MIN_SECONDS = 2.0
+MIN_SECONDS = 2.0  # between saves, so that a short fit saves only at its end
 
 
 @dataclass

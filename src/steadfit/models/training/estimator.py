@@ -110,7 +110,7 @@ class NetworkEstimator(Estimator):
             bf16=hardware.precision == "bf16",
             group=self.group,
         )
-        shift = 0 if objective.unweighting is None else -objective.unweighting
+        shift: np.ndarray | float = 0 if objective.unweighting is None else -objective.unweighting
         new_model = partial(self._from_probe, fold, shift) if self.probe else partial(self.new_model, fold)
         return Loop(new_model, objective, data, own, seed)
 
@@ -131,6 +131,7 @@ class NetworkEstimator(Estimator):
         return model
 
     def _from_probe(self, fold: Fold, shift: np.ndarray | float) -> TorchModel:
+        """It answers as the probe does, plus `shift`."""
         model = self.new_model(fold)
         cast(Pretrained, model.network).start_from(cast(ProbeEstimator, self.probe).head(fold.number)[0], shift)
         return model

@@ -7,7 +7,7 @@ import scipy  # which imports each of its parts on first use
 
 TEMPERATURE_PENALTY = 2.0  # holds the temperature near 1 where there are few examples, or no mistakes
 SHIFT_PENALTY = 3.0
-EXAMPLES_PER_PICK, MAX_PICKS = 10, 100
+EXAMPLES_PER_PICK, MAX_PICKS = 10, 100  # so many validation examples earn a blend's best member one more share
 
 
 def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
