@@ -1,4 +1,4 @@
-"""The figures of docs/photo-models.md: python benchmarks/photos.py CLOTHING OTHERS [PART ...]
+"""The figures of docs/performance.md: python benchmarks/photos.py CLOTHING OTHERS [PART ...]
 
 CLOTHING holds train/, validation/ and test/. OTHERS holds pictures of anything but clothes.
 The parts are probe, few, labels, backbones, memory and pretrained. The default is all, and takes half an hour.

@@ -1,4 +1,4 @@
-"""Simulates comparisons whose truth is known, and counts the verdicts. It prints the tables of docs/comparison.md.
+"""Simulates comparisons whose truth is known, and counts the verdicts. It prints the tables of docs/statistics.md.
 
 python benchmarks/verdicts.py [TRIALS]
 """

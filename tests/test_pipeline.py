@@ -172,7 +172,7 @@ def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tm
     logged = project.mlflow().list_artifacts(runs_named(project.mlflow(), "wide")[0].info.run_id, "model/data/bundle")
     assert sorted(Path(file.path).name for file in logged) == ["model.json", "weights.safetensors"]
 
-    way_back = re.search(r"a commit \| `(.*?)`", (ROOT / "docs/housekeeping.md").read_text("utf-8"))[1]
+    way_back = re.search(r"a commit \| `(.*?)`", (ROOT / "docs/tracking.md").read_text("utf-8"))[1]
     project.run("sh", "-c", way_back.replace("COMMIT", "HEAD"))
     assert b"mine" not in contents(project.folder / ".dvc/cache").values()
     copy = Project(shutil.copytree(project.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("cache")))
