@@ -8,9 +8,6 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 
-from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
-
 from steadfit import paths
 from steadfit.installation import requirement
 
@@ -71,6 +68,9 @@ def setting_line(key: str, names: str | list[str] | dict[str, str]) -> str:
     """One line of YAML. The quotes keep `no`, `010` and `a, b` as they are for every parser."""
     if isinstance(names, str):
         return f"{key}: {names if re.fullmatch(PLAIN_WORD, names) else json.dumps(names, ensure_ascii=False)}"
+    from ruamel.yaml import YAML  # the training loop imports this file, and does without that package
+    from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
     yaml = YAML()
     yaml.default_flow_style, yaml.width = True, 10**9
     text = io.StringIO()

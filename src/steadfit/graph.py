@@ -1,65 +1,76 @@
-"""An ONNX graph in the making. Input kinds, models and tasks each add their own nodes to it."""
+"""An ONNX graph in the making. Input kinds, models and tasks each add their own nodes, and only `model` needs onnx."""
 
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 from steadfit.errors import UserError
 
 INSIDE = "steadfit/"  # keeps the graph's own names apart from a table's columns
 OPSET, ML_OPSET, IR_VERSION = 20, 3, 10
+FLOAT = 1  # ONNX's number for float32
+
+Port = tuple[type, tuple[int, ...]]  # the type of an input or output, and its shape for one example
 
 
 class Graph:
     def __init__(self) -> None:
-        self.proto = helper.make_graph([], "steadfit", [], [])
-        self.opsets = {"": OPSET}
-        self.functions: list[onnx.FunctionProto] = []
+        self.inputs: dict[str, Port] = {}
+        self.outputs: dict[str, Port] = {}
+        self.constants: dict[str, np.ndarray] = {}
+        self.nodes: list[tuple[Any, list[str], str, dict[str, Any]]] = []  # operator, inputs, output and attributes
         self.shared: dict[Any, str] = {}  # outputs that several folds use, by a key of the caller's
 
     def input(self, name: str, dtype: type, *shape: int) -> None:
-        self.proto.input.append(_batch(name, dtype, shape))
+        self.inputs[name] = dtype, shape
+
+    def as_float(self, name: str) -> str:
+        return self.add("Cast", name, to=FLOAT)
 
     def output(self, name: str, dtype: type, *shape: int) -> str:
-        if any(own.name == name for own in self.proto.input):
+        if name in self.inputs:
             raise UserError(f'The column "{name}" has the name of an output of the graph. Rename it, and train again.')
-        self.proto.output.append(_batch(name, dtype, shape))
+        self.outputs[name] = dtype, shape
         return name
 
-    def add(self, operator: str, *inputs: str | float | np.ndarray, output: str = "", **attributes: Any) -> str:
-        """An input is the name of an earlier output, or a constant. Returns the name of this node's output."""
-        own = f"{INSIDE}node_{len(self.proto.node)}"
+    def add(self, operator: Any, *inputs: str | float | np.ndarray, output: str = "", **attributes: Any) -> str:
+        """Returns the name of the node's output. An input is the name of an earlier output, or a constant.
+
+        The operator is given by its name, or is a whole model with one input and one output.
+        """
+        own = f"{INSIDE}node_{len(self.nodes)}"
         names = [value if isinstance(value, str) else f"{own}_{index}" for index, value in enumerate(inputs)]
         for name, value in zip(names, inputs, strict=True):
             if not isinstance(value, str):
-                array = value if isinstance(value, np.ndarray) else np.array(value, np.float64)
-                self.proto.initializer.append(numpy_helper.from_array(array, name))
-        if domain := attributes.get("domain"):
-            self.opsets[domain] = ML_OPSET
-        self.proto.node.append(helper.make_node(operator, names, [output or own], **attributes))
+                self.constants[name] = value if isinstance(value, np.ndarray) else np.array(value, np.float64)
+        self.nodes.append((operator, names, output or own, attributes))
         return output or own
 
-    def as_float(self, name: str) -> str:
-        return self.add("Cast", name, to=TensorProto.FLOAT)
+    def model(self) -> Any:
+        from onnx import compose, helper, numpy_helper
 
-    def embed(self, model: onnx.ModelProto, x: str) -> str:
-        """Adds a whole model with one input and one output."""
-        own = onnx.compose.add_prefix(model, f"{INSIDE}network_{len(self.proto.node)}/", rename_functions=False)
-        for node in own.graph.node:
-            del node.metadata_props[:]  # stack traces, with this machine's paths
-        self.add("Identity", x, output=own.graph.input[0].name)
-        self.proto.node.extend(own.graph.node)
-        self.proto.initializer.extend(own.graph.initializer)
-        self.opsets |= {opset.domain: opset.version for opset in own.opset_import}
-        self.functions = list(own.functions)
-        return own.graph.output[0].name
-
-    def model(self) -> onnx.ModelProto:
-        opsets = [helper.make_opsetid(*opset) for opset in self.opsets.items()]
-        return helper.make_model(self.proto, opset_imports=opsets, ir_version=IR_VERSION, functions=self.functions)
-
-
-def _batch(name: str, dtype: type, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["batch", *shape])
+        inputs, outputs = (
+            [
+                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["batch", *shape])
+                for name, (dtype, shape) in ports.items()
+            ]
+            for ports in (self.inputs, self.outputs)
+        )
+        constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
+        nodes, opsets, functions = [], {"": OPSET}, []
+        for operator, names, output, attributes in self.nodes:
+            if isinstance(operator, str):
+                nodes.append(helper.make_node(operator, names, [output], **attributes))
+                opsets.setdefault(attributes.get("domain", ""), ML_OPSET)
+                continue
+            inner = compose.add_prefix(operator, f"{output}/", rename_functions=False).graph
+            for node in inner.node:
+                del node.metadata_props[:]  # stack traces, with this machine's paths
+            nodes += [helper.make_node("Identity", names, [inner.input[0].name]), *inner.node]
+            nodes.append(helper.make_node("Identity", [inner.output[0].name], [output]))
+            constants += inner.initializer
+            opsets |= {opset.domain: opset.version for opset in operator.opset_import}
+            functions = list(operator.functions)
+        graph = helper.make_graph(nodes, "steadfit", inputs, outputs, constants)
+        versions = [helper.make_opsetid(*opset) for opset in opsets.items()]
+        return helper.make_model(graph, opset_imports=versions, ir_version=IR_VERSION, functions=functions)

@@ -3,7 +3,28 @@
 import multiprocessing
 import os
 import signal
+import sys
 from threading import Thread
+from typing import Literal, NamedTuple
+
+
+class Hardware(NamedTuple):
+    """How a run uses this machine."""
+
+    device: str
+    precision: Literal["float32", "bf16"]
+    threads: int  # changes the last bits of the weights, so it never depends on the number of seeds
+    workers: int  # fits side by side
+
+
+def on_one_thread(fits: int) -> Hardware:
+    """For so many small fits on the CPU. Only on Linux is it safe to fork, and so to run them side by side."""
+    return Hardware("cpu", "float32", threads=1, workers=min(allowed_threads(), fits) if sys.platform == "linux" else 1)
+
+
+def allowed_threads() -> int:
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores(), int(limit) or 1) if limit.isdecimal() else cores()
 
 
 def cores() -> int:

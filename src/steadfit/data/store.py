@@ -21,7 +21,7 @@ import pandas as pd
 
 from steadfit.batch import Batch, chunks
 from steadfit.data.migrations import migrate_dataset
-from steadfit.inputs.interface import Preview
+from steadfit.inputs.interface import InputKind, Preview
 from steadfit.inputs.registry import input_kind
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo, SplitName
 
@@ -34,6 +34,10 @@ class Store:
     def info(self) -> DatasetInfo:
         return DatasetInfo.read(self.folder / "dataset.json", migrate_dataset)
 
+    @property
+    def kind(self) -> InputKind:
+        return input_kind(self.info.input)
+
     @cached_property
     def audit(self) -> Audit:
         return Audit.read(self.folder / "audit.json")
@@ -41,7 +45,7 @@ class Store:
     @cached_property
     def x(self) -> Batch:
         # Read-only: Linux would count a copy-on-write mapping against memory, and refuse a large one.
-        return input_kind(self.info.input).from_store(np.load(self.folder / "x.npy", mmap_mode="r"), self.info.input)
+        return self.kind.from_store(np.load(self.folder / "x.npy", mmap_mode="r"), self.info.input)
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -72,7 +76,7 @@ class Store:
         return pd.factorize(self.examples["group"].take(rows) if self.info.grouped else rows)[0]
 
     def preview(self, row: int) -> Preview:
-        return input_kind(self.info.input).preview(self.examples["example"].iloc[row], self.x, self.cells, row)
+        return self.kind.preview(self.examples["example"].iloc[row], self.x, self.cells, row)
 
     def write_examples(
         self, x: np.ndarray, y: np.ndarray, folds: np.ndarray, examples: pd.DataFrame, cells: pd.DataFrame

@@ -1,22 +1,16 @@
 """What the rest of steadfit asks of a kind of input. Reading new files of that kind is the job of `sources`."""
 
-from __future__ import annotations
-
 import hashlib
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from steadfit.batch import Arrays, Batch
+from steadfit.graph import Graph
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from steadfit.graph import Graph
-
-Stored = TypeVar("Stored")  # describes the input in a processed dataset
+Stored = TypeVar("Stored", contravariant=True)  # describes the input in a processed dataset
 Spec = TypeVar("Spec")  # describes it in a model, as fitted on one fold
 
 
@@ -28,24 +22,19 @@ class Preview(NamedTuple):
     cells: Sequence[tuple[str, str]] = ()  # column and text
 
 
-class InputKind(ABC, Generic[Stored, Spec]):
-    @abstractmethod
+class InputKind(Protocol[Stored, Spec]):
     def from_store(self, x: np.ndarray, stored: Stored) -> Batch:
         """The examples of x.npy."""
 
-    @abstractmethod
     def fit(self, stored: Stored, batch: Batch, rows: np.ndarray, strata: np.ndarray, ignore: list[str]) -> Spec:
         """On these training rows alone, whose `strata` are given."""
 
-    @abstractmethod
     def encode(self, batch: Batch, spec: Spec) -> np.ndarray:
         """What a model takes, alike in training and afterwards."""
 
-    @abstractmethod
     def fingerprints(self, batch: Batch, specs: Sequence[Spec]) -> np.ndarray:
         """An int64 for each example, by which a model knows it again."""
 
-    @abstractmethod
     def preview(self, name: str, batch: Batch, cells: pd.DataFrame, row: int) -> Preview: ...
 
     def parts(self, spec: Spec) -> dict[str, slice]:
@@ -63,17 +52,14 @@ class InputKind(ABC, Generic[Stored, Spec]):
         """What `unfamiliar` needs beside the specs. `features` gives a model's features for a part of `x`."""
         return {}
 
-    @abstractmethod
     def unfamiliar(
         self, batch: Batch, specs: Sequence[Spec], familiar: Arrays, features: np.ndarray | None
     ) -> np.ndarray | None:
         """Whether each example lies far from those of training, or None if the model cannot tell."""
 
-    @abstractmethod
     def add_inputs(self, graph: Graph, specs: Sequence[Spec]) -> list[str]:
         """The graph's inputs and `encode`, as ONNX nodes. Gives each fold's encoded batch."""
 
-    @abstractmethod
     def made_up(self, specs: Sequence[Spec], count: int) -> tuple[dict[str, Any], Batch]:
         """Examples to check a graph with: as its inputs, and as a batch."""
 

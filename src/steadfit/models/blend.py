@@ -1,20 +1,15 @@
 """A weighted mean of a network and its rivals. Each member is calibrated first, and validation sets the weights."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from steadfit.graph import Graph
 from steadfit.models.calibrated import calibrated
+from steadfit.models.folds import Fold
 from steadfit.models.interface import Estimator, Fitted, Model, ModelKind, prefixed
+from steadfit.models.training.monitor import Monitor
 from steadfit.tasks.interface import Task
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
-    from steadfit.models.folds import Fold
-    from steadfit.models.training.monitor import Monitor
 
 
 class BlendEstimator(Estimator):

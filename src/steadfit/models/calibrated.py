@@ -1,17 +1,12 @@
 """A model whose outputs were scaled and shifted on validation, so that its probabilities mean frequencies."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from steadfit.graph import Graph
 from steadfit.models.interface import Fitted, Model, prefixed
 from steadfit.tasks.interface import Calibration, Task
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
 
 CALIBRATION = "calibration/"  # the prefix of its arrays
 

@@ -1,21 +1,16 @@
 """A trained `Dense` network that answers with NumPy, since torch takes longer to import than most answers take."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import expit, log_softmax, logsumexp, ndtr
 
+from steadfit.graph import Graph
 from steadfit.schema.model import ModelSpec, unbuildable
 from steadfit.schema.network import SCALE_RATE, Activation, DenseSettings, by_layer
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
 
 BATCH_VALUES = 2**18  # of the widest layer, so that they stay in the processor's cache
 BATCH_NORM_EPSILON = 1e-5  # torch's

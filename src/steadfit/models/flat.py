@@ -1,28 +1,25 @@
 """What the models that are not networks share. Each takes a flat row of numbers, and is fitted on one thread."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from steadfit.batch import Arrays
 from steadfit.errors import UserError
+from steadfit.graph import Graph
+from steadfit.machine import on_one_thread
+from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind
+from steadfit.models.training.monitor import Monitor
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import RunSettings
 from steadfit.schema.search import Search
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
-    from steadfit.models.folds import Fold, Folds
-    from steadfit.models.training.monitor import Monitor
 
 MAX_PIXELS = 4096  # values in one image, such as 64×64 in grey
 MAX_NUMBERS = 500_000_000  # in all training images: 2 GB
@@ -78,8 +75,6 @@ class FlatEstimator(Estimator):
         settings: RunSettings,
         folds: Folds,
     ) -> None:
-        from steadfit.models.training.hardware import on_one_thread
-
         self._fit, self._load, self.spec, self.task = fit, load, spec, folds.task
         self.hardware = on_one_thread(len(settings.seeds) * len(folds))
         if (numbers := len(folds[0].train_rows) * folds[0].x[0].size) > MAX_NUMBERS:
@@ -95,7 +90,11 @@ class FlatEstimator(Estimator):
         seconds, model = time.perf_counter() - began, self._load(self.spec, arrays, Context(self.task, shape))
         parameters = sum(arrays[name].size for name in LEARNT if name in arrays)
         return Fitted(
-            arrays, parameters, seconds, fold.outputs(model, fold.val_rows), fold.outputs(model, fold.sample_rows)
+            arrays,
+            parameters,
+            seconds,
+            fold.outputs(model.outputs, fold.val_rows),
+            fold.outputs(model.outputs, fold.sample_rows),
         )
 
 

@@ -1,18 +1,19 @@
 """A stored dataset as each fold's models see it."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from steadfit.batch import chunks
-from steadfit.data.store import Store
-from steadfit.inputs.registry import input_kind
 from steadfit.metrics.goals import asked_for
-from steadfit.models.interface import Model
 from steadfit.schema.inputs import Input
 from steadfit.schema.run import RunSettings
 from steadfit.tasks.registry import dataset_metric, task_of
+
+if TYPE_CHECKING:
+    from steadfit.data.store import Store  # which imports pandas, and `configure` does without that
 
 SAMPLE = 2000  # training rows that give the training loss of a model with no learning curve
 ALL_FOLDS_BYTES = 2**28  # of encoded data, up to which every fold stays in memory
@@ -29,14 +30,14 @@ class Fold(NamedTuple):
     def sample_rows(self) -> np.ndarray:
         return self.train_rows[:: len(self.train_rows) // SAMPLE + 1]
 
-    def outputs(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        return np.concatenate([model.outputs(self.x[rows[part]]) for part in chunks(len(rows), self.x[0].nbytes)])
+    def outputs(self, model: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([model(self.x[rows[part]]) for part in chunks(len(rows), self.x[0].nbytes)])
 
 
 class Folds:
-    def __init__(self, store: Store, settings: RunSettings) -> None:
+    def __init__(self, store: "Store", settings: RunSettings) -> None:
         self.store, self.ignore = store, settings.ignore
-        self.task, self.kind = task_of(store.info), input_kind(store.info.input)
+        self.task, self.kind = task_of(store.info), store.kind
         self.metric, self.goal = dataset_metric(store.info, settings.metric), asked_for(settings.threshold)
         self.measure = self.goal.metric if self.goal else self.metric  # what the run asks to be good at
         held_out = [store.held_out("test")[0], *(store.rows("val", number) for number in range(len(self)))]

@@ -1,7 +1,5 @@
 """A random forest together with extra trees, from scikit-learn."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any, Literal
 
@@ -45,7 +43,7 @@ def fit_forest(rows: Rows, seed: int, trees: int, extra_trees: float, features: 
     return pack(grown)
 
 
-def _from_scikit_learn(tree: Any, shares: scipy.sparse.csr_array) -> Tree:
+def _from_scikit_learn(tree: Any, shares: Any) -> Tree:
     inner = tree.children_left >= 0
     number = np.where(inner, inner.cumsum() - 1, -(~inner).cumsum())
     children = number[np.stack([tree.children_left[inner], tree.children_right[inner]], axis=1)]

@@ -1,26 +1,22 @@
 """What the rest of steadfit asks of a kind of model. A model gives raw outputs, and the task gives them meaning."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from steadfit.batch import Arrays
+from steadfit.graph import Graph
+from steadfit.machine import Hardware
+from steadfit.models.features import Extractor
+from steadfit.models.folds import Fold, Folds
+from steadfit.models.training.monitor import Monitor
 from steadfit.schema.model import Layer, ModelArguments, ModelSpec
 from steadfit.schema.run import RunSettings
 from steadfit.schema.search import Search
 from steadfit.tasks.interface import Task
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
-    from steadfit.models.features import Extractor
-    from steadfit.models.folds import Fold, Folds
-    from steadfit.models.training.hardware import Hardware
-    from steadfit.models.training.monitor import Monitor
 
 
 class Model(Protocol):
@@ -61,7 +57,7 @@ class Fitted:
     sample_outputs: np.ndarray | None = None  # for `Fold.sample_rows`, if `record` has no learning curve
     record: dict[str, Any] = field(default_factory=dict)  # fields of its `Fit`
     unweighting: np.ndarray | None = None  # as in `Objective`
-    start: Fitted | None = None  # a model that it set out from, and has to beat
+    start: "Fitted | None" = None  # a model that it set out from, and has to beat
 
 
 class Estimator(ABC):

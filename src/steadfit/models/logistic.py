@@ -1,22 +1,17 @@
 """Logistic regression: fitted by scikit-learn, and saved as plain arrays."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from steadfit.batch import Arrays
+from steadfit.graph import Graph
 from steadfit.models.flat import FlatArguments, Rows, flat_kind
 from steadfit.models.interface import Model
 from steadfit.schema.search import Range
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
 
 UNSEEN_LOGIT = -30.0  # of a class with no training example
 

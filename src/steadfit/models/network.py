@@ -1,18 +1,12 @@
 """Networks as a kind of model. torch takes seconds to import, so each function imports it only if it has to."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from steadfit.batch import Arrays
+from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import CNN, DENSE, PRETRAINED, CnnSettings, DenseSettings, PretrainedSettings
 from steadfit.schema.run import NetworkRun
 from steadfit.schema.search import Range, Search
-
-if TYPE_CHECKING:
-    from steadfit.models.folds import Folds
 
 
 def _estimator(spec: ModelSpec, settings: NetworkRun, folds: Folds) -> Estimator:

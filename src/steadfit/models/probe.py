@@ -1,11 +1,8 @@
 """A frozen backbone with a logistic last layer. The features stay on disk, so memory does not limit their number."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy  # which imports each of its parts on first use
@@ -15,19 +12,17 @@ from tqdm import tqdm
 from steadfit import paths
 from steadfit.batch import Arrays, chunks
 from steadfit.errors import reported_as
+from steadfit.graph import Graph
 from steadfit.models.features import BATCH, Extractor
+from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed
 from steadfit.models.logistic import Logistic
+from steadfit.models.training.monitor import Monitor
 from steadfit.models.training.scratch import scratch_array
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import PROBE, ProbeSettings
 from steadfit.schema.run import TorchRun
 from steadfit.schema.search import Range
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
-    from steadfit.models.folds import Fold, Folds
-    from steadfit.models.training.monitor import Monitor
 
 BACKBONE, TRAINING_ANSWERS = "backbone/", "training-answers"  # the names of the run's shared arrays
 STRENGTHS = (2, 8, 30, 120)  # the values of `c` to try, times the number of features

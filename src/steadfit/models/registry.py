@@ -1,9 +1,5 @@
 """The kinds of model, and the three things that are done alike for all: describe, fit and load."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from steadfit.batch import Arrays
@@ -11,13 +7,11 @@ from steadfit.errors import at
 from steadfit.models import boosting, forest, logistic, network, probe
 from steadfit.models.blend import Blend, BlendEstimator
 from steadfit.models.calibrated import CALIBRATION, Calibrated
+from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind, under
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import Component, RunSettings
 from steadfit.tasks.interface import Calibration
-
-if TYPE_CHECKING:
-    from steadfit.models.folds import Folds
 
 KINDS = {kind.name: kind for kind in (network.KIND, probe.KIND, logistic.KIND, forest.KIND, boosting.KIND)}
 

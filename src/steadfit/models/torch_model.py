@@ -1,12 +1,10 @@
 """A neural network as a model: its layers together with the scaling of their inputs."""
 
-from __future__ import annotations
-
 import logging
 import math
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +12,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from steadfit.errors import UserError
+from steadfit.graph import OPSET, Graph
 from steadfit.models.products import fast_products
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
 
 # Input numbers that are answered at once. On the CPU their activations stay in its cache, and a GPU is kept busy.
 CPU_BATCH_VALUES, GPU_BATCH_VALUES = 2**18, 2**22
@@ -104,11 +100,11 @@ class TorchModel(nn.Module):
         try:
             with warnings.catch_warnings(action="ignore"):
                 options: dict[str, Any] = {"dynamic_shapes": ({0: torch.export.Dim("batch")},), "verbose": False}
-                program: Any = torch.onnx.export(self, (example,), opset_version=graph.opsets[""], **options)
+                program: Any = torch.onnx.export(self, (example,), opset_version=OPSET, **options)
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise UserError(f"torch cannot export this network to ONNX: {cause}") from None
-        return graph.embed(program.model_proto, x)
+        return graph.add(program.model_proto, x)
 
     def weights(self) -> dict[str, Tensor]:
         """A copy, on the CPU."""

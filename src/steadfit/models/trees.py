@@ -11,12 +11,12 @@ import numpy as np
 import scipy  # which imports each of its parts on first use
 
 from steadfit.batch import Arrays
+from steadfit.graph import Graph
 from steadfit.models.interface import Model
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from steadfit.graph import Graph
 
 VISITS = 2**18  # rows times trees that are walked at once
 FLOOR = 1e-3  # added to a forest's probabilities: no vote in a few hundred does not make a class impossible

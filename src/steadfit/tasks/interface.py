@@ -6,19 +6,18 @@ are what is scored and saved. An answer holds the mean of the folds' outputs as 
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
+
+from steadfit.graph import Graph
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from steadfit.graph import Graph
     from steadfit.metrics import Metric, Predictions
     from steadfit.metrics.goals import Goal
-    from steadfit.schema.processed import Target
     from steadfit.schema.run import NetworkRun
 
 
@@ -48,100 +47,76 @@ class Constant(NamedTuple):
     shown: str
 
 
-class Task(ABC):
+class Task(Protocol):
     sections: ClassVar[tuple[str, ...]]  # of a run's page, in order. Each is a key of `evaluate.sections.SECTIONS`.
     loss: ClassVar[Metric]  # it breaks ties, and measures a column's importance
     width: int  # how many outputs a model gives for an example
 
-    @abstractmethod
-    def __init__(self, target: Target) -> None: ...
-
     # Training
 
-    @abstractmethod
     def strata(self, y: np.ndarray) -> np.ndarray:
         """Whole numbers from 0, such that a sample should have its share of each."""
 
-    @abstractmethod
     def default_metric(self, counts: Sequence[int]) -> Metric:
         """`counts` are the training examples in each stratum."""
 
-    @abstractmethod
     def check(self, metric: Metric, goal: Goal | None, held_out: list[np.ndarray]) -> None:
         """Refuses what cannot be scored on these validation and test targets."""
 
-    @abstractmethod
     def objective(
         self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
     ) -> Objective: ...
 
     # What is chosen on validation
 
-    @abstractmethod
     def calibrate(self, raw: np.ndarray, y: np.ndarray, unweighting: np.ndarray | None = None) -> Calibration: ...
 
-    @abstractmethod
     def fit_blend(self, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A weight for each member, given the shares that they start with and their outputs."""
 
-    @abstractmethod
     def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
         """What `decide` is given beside the outputs."""
 
-    @abstractmethod
     def meet_goal(self, goal: Goal, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         """Another decision, and what the fit's record says of it."""
 
     # Answering
 
-    @abstractmethod
     def activate(self, raw: np.ndarray) -> np.ndarray: ...
 
-    @abstractmethod
     def combine(self, outputs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """The mean of several models, (models, examples, width). It serves as raw outputs too."""
 
-    @abstractmethod
     def decide(self, outputs: np.ndarray, decision: np.ndarray) -> np.ndarray:
         """`decision` may have a row for each example."""
 
-    @abstractmethod
     def values(self, outputs: np.ndarray) -> np.ndarray: ...
 
-    @abstractmethod
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
         """`decide`, from values."""
 
-    @abstractmethod
     def shown(self, y: np.ndarray) -> np.ndarray:
         """Targets or predictions as a user reads them."""
 
-    @abstractmethod
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         """Those of an answer, with `predicted` first."""
 
     # Scoring
 
-    @abstractmethod
     def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions: ...
 
-    @abstractmethod
     def losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Each example's part of `loss`."""
 
-    @abstractmethod
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
         """The content of metrics.json for one split."""
 
-    @abstractmethod
     def constant(self, counts: Sequence[int]) -> Constant: ...
 
     # Exporting
 
-    @abstractmethod
     def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
         """`activate` and `combine`, as ONNX nodes."""
 
-    @abstractmethod
     def add_answer(self, graph: Graph, raw: list[str], decision: np.ndarray) -> None:
         """The graph's outputs from those of the folds. The first is the values."""

@@ -1,11 +1,13 @@
 """The tasks, by the name that a dataset and a model store."""
 
+from collections.abc import Callable
+
 from steadfit.metrics import METRICS, Metric
 from steadfit.schema.processed import DatasetInfo, Target
 from steadfit.tasks.classification.task import Classification
 from steadfit.tasks.interface import Task
 
-TASKS: dict[str, type[Task]] = {"classification": Classification}
+TASKS: dict[str, Callable[[Target], Task]] = {"classification": Classification}
 
 
 def task_of(target: Target) -> Task:

@@ -14,7 +14,7 @@ from steadfit.errors import SettingError, at
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Estimator, Fitted
 from steadfit.models.registry import model_spec
-from steadfit.models.training.hardware import choose_device
+from steadfit.models.training.hardware import choose_device, describe
 from steadfit.models.training.monitor import Diverged, FitEvent, Monitor
 from steadfit.models.training.process_group import ProcessGroup
 from steadfit.report.progress import FitKey, Progress, layer_table
@@ -50,7 +50,7 @@ def train(run: str) -> None:
     hardware, info = estimator.hardware, folds.store.info
     if estimator.layers:
         print(layer_table(estimator.layers))
-    environment = describe_environment(hardware.description)
+    environment = describe_environment(describe(hardware))
     digest = fingerprint(settings, info.hash, environment)
     with LiveRecord(run, settings.plain(), info.hash, environment, digest) as record:
         marker, budget = paths.CHECKPOINTS / run / "finished", f"{estimator.steps(0)} {settings.seeds}"

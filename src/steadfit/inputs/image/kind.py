@@ -1,20 +1,16 @@
 """Images as an `InputKind`. A model takes their pixels as they are stored, and scales them itself."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from steadfit.batch import Arrays, Batch
+from steadfit.graph import Graph
 from steadfit.inputs.image.familiar import Familiar, fit_familiar
 from steadfit.inputs.interface import InputKind, Preview, hash_each
 from steadfit.schema.inputs import ImageInput
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
 
 
 class Images(InputKind[ImageInput, ImageInput]):

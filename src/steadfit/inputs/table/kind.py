@@ -1,26 +1,22 @@
 """The rows of a table as an `InputKind`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from steadfit.batch import Arrays, Batch
 from steadfit.errors import SettingError, suggest
+from steadfit.graph import Graph
 from steadfit.inputs.interface import InputKind, Preview, hash_each
 from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.inputs.table.nodes import add_encoding
 from steadfit.inputs.table.text import HIDDEN, canonical, category_key
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.schema.inputs import CategoryColumn, InputColumn, StoredTable, TableInput, columns_of, digest
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
 
 HIDDEN_TEXT = re.compile(re.escape(HIDDEN) + "[0-9a-f]{16}")
 

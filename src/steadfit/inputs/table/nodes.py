@@ -1,20 +1,15 @@
 """`encoding.encode` as ONNX nodes."""
 
-from __future__ import annotations
-
 import math
 import re
-from typing import TYPE_CHECKING
 from unicodedata import normalize
 
 import numpy as np
 
+from steadfit.graph import Graph
 from steadfit.inputs.table.encoding import CYCLE_DAYS, LARGEST
 from steadfit.inputs.table.text import PADDING, SPREADSHEET_ERRORS, category_key
 from steadfit.schema.inputs import CategoryColumn, Match, NumericColumn, TableInput
-
-if TYPE_CHECKING:
-    from steadfit.graph import Graph
 
 SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in PADDING) + "]"
 

@@ -110,7 +110,7 @@ class NetworkEstimator(Estimator):
             bf16=hardware.precision == "bf16",
             group=self.group,
         )
-        shift: np.ndarray | float = 0 if objective.unweighting is None else -objective.unweighting
+        shift = np.zeros(1) if objective.unweighting is None else -objective.unweighting
         new_model = partial(self._from_probe, fold, shift) if self.probe else partial(self.new_model, fold)
         return Loop(new_model, objective, data, own, seed)
 
@@ -140,7 +140,7 @@ class NetworkEstimator(Estimator):
         """With the outputs of the model as it will be loaded."""
         arrays = {name: tensor.numpy() for name, tensor in weights.items()}
         model = network.load(self.spec, arrays, Context(self.folds.task, fold.x.shape[1:], None, self.hardware.device))
-        return Fitted(arrays, self.parameters, seconds, fold.outputs(model, fold.val_rows))
+        return Fitted(arrays, self.parameters, seconds, fold.outputs(model.outputs, fold.val_rows))
 
     def _fit_scaling(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         return fit_scaling(self.folds[number].x, self.folds[number].train_rows, self.settings.scaling)

@@ -6,13 +6,12 @@ import ctypes
 import os
 import platform
 import sys
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import torch
 
 from steadfit.errors import SettingError
-from steadfit.machine import cores
+from steadfit.machine import Hardware, allowed_threads, cores, on_one_thread
 from steadfit.models.gpu import use_exact_convolutions, why_unusable
 from steadfit.models.training.process_group import launcher
 
@@ -24,25 +23,6 @@ HEAVY_STEP = 100e6  # below this, threads and bf16 cost more than they gain
 GPU_STEP = 10e6  # below this, a step on one core is over in the time that a GPU takes to start its operations
 
 
-@dataclass(frozen=True)
-class Hardware:
-    device: str
-    precision: Literal["float32", "bf16"]
-    threads: int  # changes the last bits of the weights, so it never depends on the number of seeds
-    workers: int  # fits side by side
-
-    @property
-    def description(self) -> dict[str, str]:
-        processor = f"{torch.cpu.get_capabilities()['cpu_name']}, {cores()} cores"
-        name = torch.cuda.get_device_name() if self.device == "cuda" else processor
-        return {"device": self.device, "hardware": name, "precision": self.precision, "threads": str(self.threads)}
-
-
-def on_one_thread(fits: int) -> Hardware:
-    """For so many small fits on the CPU. Only on Linux is it safe to fork, and so to run them side by side."""
-    return Hardware("cpu", "float32", threads=1, workers=min(_available(), fits) if sys.platform == "linux" else 1)
-
-
 def choose_hardware(
     settings: TorchRun, step: float, folds: int, precision: Literal["auto", "float32", "bf16"] = "float32"
 ) -> Hardware:
@@ -52,11 +32,7 @@ def choose_hardware(
     device = choose_device(settings, is_small=alone and step < GPU_STEP, forks_on_cpu=workers > 1)
     if precision == "auto":
         precision = "bf16" if heavy and has_bf16(device) else "float32"
-    return Hardware(device, precision, _available() if heavy else 1, workers if device == "cpu" else 1)
-
-
-def _available() -> int:
-    return min(cores(), torch.get_num_threads()) if "OMP_NUM_THREADS" in os.environ else cores()
+    return Hardware(device, precision, allowed_threads() if heavy else 1, workers if device == "cpu" else 1)
 
 
 def choose_device(settings: TorchRun, is_small: bool = False, forks_on_cpu: bool = False) -> str:
@@ -112,3 +88,14 @@ def tune_process(threads: int) -> None:
         m_trim_threshold, m_mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+
+
+def describe(hardware: Hardware) -> dict[str, str]:
+    processor = f"{torch.cpu.get_capabilities()['cpu_name']}, {cores()} cores"
+    name = torch.cuda.get_device_name() if hardware.device == "cuda" else processor
+    return {
+        "device": hardware.device,
+        "hardware": name,
+        "precision": hardware.precision,
+        "threads": str(hardware.threads),
+    }

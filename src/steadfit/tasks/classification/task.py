@@ -13,6 +13,7 @@ import numpy as np
 import scipy  # which imports each of its parts on first use
 
 from steadfit.errors import SettingError, UserError
+from steadfit.graph import Graph
 from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.classes import ACCURACY, BALANCED_ACCURACY, LOG_LOSS, log_losses, positive_against_rest
 from steadfit.metrics.goals import Goal
@@ -26,8 +27,6 @@ from steadfit.tasks.interface import Calibration, Constant, Objective, Task
 
 if TYPE_CHECKING:
     from torch import nn
-
-    from steadfit.graph import Graph
 
 
 class Classification(Task):
