@@ -14,6 +14,7 @@ from steadfit.models.interface import Model
 from steadfit.schema.search import Range
 
 UNSEEN_LOGIT = -30.0  # of a class with no training example
+IMAGE_LENGTH = 10  # of a typical image once it is centred and scaled, so that one `c` suits any number of pixels
 
 
 class LogisticSettings(FlatArguments):
@@ -42,10 +43,11 @@ def fit_logistic(rows: Rows, seed: int, c: float) -> Arrays:
     from sklearn.linear_model import LogisticRegression
 
     mean, deviation = rows.x.mean(0, dtype=float), rows.x.std(0, dtype=float)
+    spread = np.linalg.norm(deviation)
     # A yes/no column is only centred: dividing by its deviation would make a rare category huge.
     deviation[(deviation == 0) | ((rows.x == 0) | (rows.x == 1)).all(0)] = 1
     if rows.are_pixels:  # these share one unit, and a corner that is nearly always blank must not become huge
-        deviation[:] = 255
+        deviation[:] = spread / IMAGE_LENGTH or 1
     mean, deviation = mean.astype(np.float32), deviation.astype(np.float32)
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # close to the optimum is close enough
         fitted = LogisticRegression(C=c, max_iter=300).fit((rows.x - mean) / deviation, rows.y)

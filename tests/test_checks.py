@@ -1,0 +1,206 @@
+"""One set of checks that every task, input kind and model kind has to pass. To check a new one, add a row to `CASES`."""
+
+import base64
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import MagicMock
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import timm
+import torch
+from PIL import Image
+from projects import ROOT, prepare
+from starlette.testclient import TestClient
+
+import steadfit
+from steadfit import paths
+from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.served import Served
+from steadfit.compare.stage import compare
+from steadfit.deploy.export import export
+from steadfit.deploy.predict import predict
+from steadfit.deploy.score import score
+from steadfit.deploy.serve import application
+from steadfit.evaluate.stage import evaluate
+from steadfit.inputs.registry import INPUT_KINDS
+from steadfit.models import backbone
+from steadfit.models.registry import KINDS
+from steadfit.tasks.registry import TASKS
+from steadfit.tracking.model import save_mlflow_model
+from steadfit.train import stage
+
+pytestmark = pytest.mark.slow
+
+TINY_BACKBONE = {"model": {"backbone": "test_vit.r160_in1k"}, "image_size": 32}
+RIVALS = {"forest": {"trees": 10}, "boosting": {"rounds": 15, "lr": 0.3}}
+RECIPES = {
+    "dense": {"steps": 60, "model": {"hidden": [16]}, "optimizer": {"lr": 0.02}},
+    "cnn": {"steps": 40, "model": {"channels": [4], "hidden": []}, "optimizer": {"lr": 0.02}},
+    "logistic": {},
+    "forest": {"model": RIVALS["forest"]},
+    "boosting": {"model": RIVALS["boosting"]},
+    "blend": {"steps": 60, "model": {"hidden": [16]}, "blend": RIVALS},
+    "probe": TINY_BACKBONE,
+    "pretrained": TINY_BACKBONE | {"steps": 2},
+}
+CASES = [
+    *(("classification", "table", recipe) for recipe in ("dense", "logistic", "forest", "boosting", "blend")),
+    *(("classification", "image", recipe) for recipe in RECIPES),
+]
+EXAMPLES, NEW = 240, 12
+
+
+def classes(random, count):
+    """Each example's target, and a number from 0 to 2 that tells it."""
+    signal = random.integers(0, 3, count)
+    return np.array(["ash", "birch", "cedar"])[signal], signal
+
+
+def write_table(name, targets, signal, random):
+    columns = {
+        "height": np.where(random.random(len(signal)) < 0.05, np.nan, random.normal(signal, 0.3).round(3)),
+        "soil": np.array(["clay", "loam", "sand"])[(signal + (random.random(len(signal)) < 0.3)) % 3],
+        "tree": targets,
+    }
+    pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
+    return {"source": f"{name}.csv", "target": "tree"}
+
+
+def write_images(name, targets, signal, random):
+    for index, (target, channel) in enumerate(zip(targets, signal, strict=True)):
+        pixels = random.integers(0, 180, (8, 8, 3)) + 70 * np.eye(3)[channel]
+        Path(name, target).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(Path(name, target, f"{index}.png"))
+    return {"source": name}
+
+
+class New(NamedTuple):
+    """The same new examples, in each form."""
+
+    path: Path
+    request: pd.DataFrame
+    feed: dict
+
+
+def new_rows(name):
+    rows = pd.read_csv(f"{name}.csv").drop(columns="tree")
+    return New(Path(f"{name}.csv"), rows, {"height": rows["height"].to_numpy(), "soil": rows["soil"].to_numpy(object)})
+
+
+def new_images(name):
+    files = sorted(Path(name).glob("*/*.png"))
+    request = pd.DataFrame({"image": [base64.b64encode(file.read_bytes()).decode() for file in files]})
+    return New(Path(name), request, {"image": np.stack([Image.open(file) for file in files])})
+
+
+TARGETS = {"classification": classes}
+INPUTS = {"table": (write_table, new_rows), "image": (write_images, new_images)}
+
+
+def unpublished_weights(name, size):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return timm.create_model(name, num_classes=0, img_size=size).state_dict()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Each case is trained on data with a signal, and on data whose targets are noise."""
+    folder, datasets, runs = tmp_path_factory.mktemp("checks"), {}, {}
+    shutil.copytree(ROOT / "conf", folder / "conf")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(backbone, "_published_weights", unpublished_weights)
+        patch.setattr(stage, "LiveRecord", MagicMock(**{"return_value.__exit__.return_value": False}))
+        for task, kind, recipe in CASES:
+            if (name := f"{task}-{kind}") not in datasets:
+                random, write = np.random.default_rng(0), INPUTS[kind][0]
+                targets, signal = TARGETS[task](random, EXAMPLES)
+                datasets[name] = write(name, targets, signal, random) | {"split": {"folds": 2}}
+                noise = write(f"{name}-noise", random.permutation(targets), signal, random)
+                datasets[f"{name}-noise"] = noise | {"split": {"folds": 2}}
+                write(f"{name}-new", *TARGETS[task](random, NEW), random)
+            for dataset in (name, f"{name}-noise"):
+                runs[f"{dataset}-{recipe}"] = {"dataset": dataset, "recipe": recipe, "seeds": [0]} | RECIPES[recipe]
+        prepare(datasets, runs)
+        for run in runs:
+            stage.train(run)
+            evaluate(run)
+        compare()
+    return folder
+
+
+@pytest.fixture
+def project(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow adds the model's copy of the source
+    monkeypatch.setattr(backbone, "_published_weights", unpublished_weights)
+
+
+each_case = pytest.mark.parametrize(("task", "kind", "recipe"), CASES)
+
+
+def compared(dataset, recipe):
+    return json.loads(Path("reports/comparison.json").read_text())[dataset]["scores"][f"{dataset}-{recipe}"]
+
+
+def test_the_cases_cover_every_task_input_kind_and_model_kind(project):
+    manifests = [read_manifest(paths.MODELS / "-".join(case)) for case in CASES]
+    assert {(own.task, own.inputs[0].kind) for own in manifests} == {(a, b) for a in TASKS for b in INPUT_KINDS}
+    assert {own.model.kind for own in manifests} == {*KINDS, "blend"}
+    assert {own.model.target for own in manifests} == {target for own in KINDS.values() for target in own.arguments}
+
+
+@each_case
+def test_it_learns_a_signal_and_finds_chance_on_noise(project, task, kind, recipe):
+    signal, noise = compared(f"{task}-{kind}", recipe), compared(f"{task}-{kind}-noise", recipe)
+    assert (signal["at_chance"], noise["at_chance"]) == (False, True)
+    assert signal["low"] > noise["high"]
+
+
+@each_case
+def test_the_saved_model_is_the_one_that_was_validated(project, task, kind, recipe):
+    manifest = read_manifest(paths.MODELS / (run := f"{task}-{kind}-{recipe}"))
+    loaded = json.loads((paths.RUN_REPORTS / run / paths.METRICS).read_text())["val"]
+    assert loaded["loss"] == pytest.approx(manifest.kept(0).val_loss, rel=1e-3, abs=1e-6)
+    assert loaded[manifest.metric] == pytest.approx(manifest.kept(0).val_score)
+
+
+@each_case
+def test_it_answers_alike_in_every_way(project, task, kind, recipe):
+    import mlflow
+
+    run, new = f"{task}-{kind}-{recipe}", INPUTS[kind][1](f"{task}-{kind}-new")
+    out, bundle = Path("answers", run), paths.MODELS / run
+    predict(run, [new.path], out / "predict.csv", None, "utf-8")
+    expected = pd.read_csv(out / "predict.csv")
+    values = expected.filter(regex="^p_")
+    assert values.shape == (NEW, Served(bundle).task.width) and expected["predicted"].nunique() > 1
+
+    score(run, new.path, out / "score")
+    served = TestClient(application(Served(bundle))).post(
+        "/invocations", content=new.request.to_csv(index=False), headers={"Content-Type": "text/csv"}
+    )
+    save_mlflow_model(bundle, out / "logged")
+    ways = {
+        "score": pd.read_csv(out / "score/predictions.csv"),
+        "serve": pd.DataFrame(served.json()["predictions"]),
+        "MLflow": mlflow.pyfunc.load_model(str(out / "logged")).predict(new.request),
+    }
+    for way, answers in ways.items():
+        assert answers["predicted"].tolist() == expected["predicted"].tolist(), way
+        np.testing.assert_allclose(answers[values.columns], values, atol=2e-6, err_msg=way)
+
+    model = steadfit.load(run)
+    assert model.predict(new.path).tolist() == expected["predicted"].tolist()
+    np.testing.assert_allclose(model.predict_proba(new.path), values, atol=2e-6)
+    export(run, out / "export")
+    found, chosen = onnxruntime.InferenceSession(out / "export/model.onnx").run(None, new.feed)
+    assert model.classes_[chosen].tolist() == expected["predicted"].tolist()
+    np.testing.assert_allclose(found, values, atol=1e-4)
