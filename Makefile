@@ -1,5 +1,6 @@
 # make        set up .venv and run the pipeline. With TORCH=cpu, the set-up leaves out the CUDA libraries.
 # make test   lint, check types and test
+# make lint   only lint and check types
 # make quick  the tests that are not marked slow
 # make long   the few end-to-end tests that take too long for `make test`
 # make ui     show the runs in MLflow
@@ -16,16 +17,20 @@ install = $(BIN)/uv pip install -q --python $(1)/bin/python $(TORCH:%=--torch-ba
 	|| { echo "uv failed, so pip takes over."; \
 	$(BIN)/pip --python $(1)/bin/python install $(TORCH:%=--extra-index-url https://download.pytorch.org/whl/%) $(2); }
 
-.PHONY: all test quick long ui bench
+.PHONY: all test lint pytest quick long ui bench
 all: .venv/installed .git
 	@$(BIN)/steadfit check
 	@STEADFIT_NO_TABLE=1 $(BIN)/dvc repro --keep-going; status=$$?; $(BIN)/steadfit scores && exit $$status
 
-test: .venv/installed-dev
+test: lint pytest
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not long"
 
 quick: .venv/installed-dev

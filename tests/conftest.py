@@ -1,9 +1,11 @@
 import gc
 import os
+import re
 import shutil
 import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -13,11 +15,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 LONGEST = ("test_installed", "test_pipeline", "test_interruption", "test_upgrade", "test_distributed", "test_use")
+LONGEST += ("test_released_models",)
+# Under STEADFIT_TEST_NO_SKIPS, which CI sets, a skip fails unless its reason names hardware or a platform.
+CANNOT_BE_INSTALLED = re.compile(r"GPU|CUDA|oneDNN|Linux|Windows|macOS|other systems|elsewhere|/dev/full|sparse files")
 
 # The tests run side by side, and must never reach the user's own tracking server or mirror.
 os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT", "PYTHONDONTWRITEBYTECODE"):
+for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT", "PYTHONDONTWRITEBYTECODE", "MAKEFLAGS"):
     os.environ.pop(name, None)
 # A shell's background job ignores Ctrl-C, and the commands that the tests stop would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -36,6 +41,24 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "empty_store" in item.fixturenames:  # it trains with MLflow
             item.add_marker(pytest.mark.slow)
+
+
+def _fail_needless_skip(report):
+    if report.skipped and os.environ.get("STEADFIT_TEST_NO_SKIPS") and not hasattr(report, "wasxfail"):
+        *_, reason = report.longrepr
+        if not CANNOT_BE_INSTALLED.search(reason):
+            report.outcome, report.longrepr = "failed", f"{reason}. STEADFIT_TEST_NO_SKIPS makes that a failure."
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_needless_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():  # a whole file may skip
+    return _fail_needless_skip((yield))
 
 
 @pytest.fixture(autouse=True)
@@ -77,13 +100,31 @@ def workspace(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a `steadfit` command in this process, which spares the imports. Gives what it printed."""
+    from steadfit.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with monkeypatch.context() as patch, mock.patch.dict(os.environ):
+            patch.setattr(sys, "argv", ["steadfit", *map(str, arguments)])
+            patch.setattr(signal, "signal", lambda *_: None)
+            for name in ("stdout", "stderr"):  # which the command wraps
+                patch.setattr(sys, name, getattr(sys, name))
+            main()
+        return "".join(capsys.readouterr())
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """MLflow takes seconds to create its database, so most tests start from a copy of this one."""
-    from steadfit.tracking.client import Tracker
+    from mlflow import MlflowClient
 
     path = tmp_path_factory.mktemp("store") / "mlflow.db"
-    Tracker(f"sqlite:///{path}")
+    MlflowClient(f"sqlite:///{path}")
     return path
 
 

@@ -7,7 +7,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from collections import namedtuple
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 
@@ -19,6 +20,11 @@ ROOT = Path(__file__).parents[1]
 ONE_SPLIT = {"split": {"test": 0.2}}  # a fifth of the work of the default folds
 IRIS = {"source": "conf/source/iris.yaml"} | ONE_SPLIT
 DIGITS = {"source": "conf/source/digits.yaml"} | ONE_SPLIT
+Release = namedtuple("Release", ["version", "commit"])
+RELEASES = {
+    1: Release("0.1.0", "3c08e6e"),
+    2: Release("0.2.0", "3481343"),
+}  # by the format of their projects and models
 
 
 def write_params(folder, datasets, runs):
@@ -39,6 +45,17 @@ def prepare(datasets, runs):
         if not Path("data/processed", name).exists():
             download(name)
             preprocess(name)
+
+
+def write_released_project(folder, project_format):
+    """The files with which a project of an earlier release starts, but for params.yaml and networks/."""
+    from steadfit.scaffold.template import released_files
+
+    number = RELEASES[project_format].version
+    requirements = {"requirements.txt": f"# steadfit {number}\nsteadfit=={number}\n"}
+    for name, text in (released_files(project_format) | requirements).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
 
 
 def contents(folder, pattern="**/*"):
@@ -98,6 +115,19 @@ class Project:
         self.output = self.run("dvc", "repro", *arguments, **env)
         ran = re.findall(r"^Running stage '(.+)':", self.output, re.MULTILINE)
         return sorted(ran), sorted(re.findall(r"^Stage '(.+)' is cached", self.output, re.MULTILINE))
+
+    @contextmanager
+    def dvc(self):
+        """DVC in this process, which spares its start."""
+        from dvc.repo import Repo
+
+        with chdir(self.folder), Repo() as repo:
+            yield repo
+
+    def stale(self):
+        """The stages that `dvc status` lists. `dvc repro` runs these, and then any whose inputs they have changed."""
+        with self.dvc() as repo:
+            return sorted(repo.status())
 
     def mlflow(self):
         return mlflow_client(self.folder)

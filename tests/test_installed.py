@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from projects import IRIS, ROOT, Project, contents, free_port, serving
+from projects import IRIS, ONE_SPLIT, ROOT, Project, contents, free_port, serving, write_params
 from ruamel.yaml import YAML
 
 from steadfit.errors import UserError
@@ -40,78 +40,108 @@ def installed(folder, wheel_or_url):
     return shell
 
 
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    """The environment of a shell whose steadfit comes from a wheel."""
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([*PIP, "wheel", *OFFLINE, "-w", folder, ROOT], check=True)
+    shell = installed(folder, next(folder.glob("steadfit-*.whl")))
+    assert len(list(folder.glob("venv/lib/**/steadfit/scaffold/format-[12].zip"))) == 2  # `upgrade` needs them
+    return shell.env
+
+
+class Reader(Project):
+    """Pastes the tutorial's blocks in turn, and checks that each prints what the page shows after it."""
+
+    def __init__(self, folder, env):
+        self.folder, self.env, self.port = folder, env, free_port()
+        page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8").replace("5001", str(self.port))
+        self.blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
+
+    def next_command(self):
+        language, code = self.blocks.pop(0)
+        return {"sh": ["bash", "-eo", "pipefail", "-c"], "python": ["python", "-c"]}[language] + [code]
+
+    def paste(self):
+        output = self.run(*(command := self.next_command()))
+        for name in re.findall(r"(?m)^cd (.+)", command[-1]):
+            self.folder = (self.folder / name).resolve()
+        if self.blocks and self.blocks[0][0] == "text":
+            for line in self.blocks.pop(0)[1].splitlines():
+                assert wording(line) in wording(output), output
+        return output
+
+
+def wording(text):
+    """Without what varies with the processor: the numbers, their padding, and which run leads."""
+    return re.sub(r"[\d.]+(e-\d+)?|wines-\w+|[\s+-]", "", text)
+
+
 @pytest.mark.slow
-@pytest.mark.long
-def test_the_tutorial_works_from_a_wheel(tmp_path, empty_store):
-    subprocess.run([*PIP, "wheel", *OFFLINE, "-w", tmp_path, ROOT], check=True)
-    shell = installed(tmp_path, next(tmp_path.glob("steadfit-*.whl")))
-    assert len(list(tmp_path.glob("venv/lib/**/steadfit/scaffold/format-[12].zip"))) == 2  # `upgrade` needs them
-    demo, churn, pets = projects = [tmp_path / name for name in ("demo", "churn", "pets")]
-    for project in projects:
+def test_the_tutorial_works_from_a_wheel(tmp_path, from_wheel, empty_store):
+    cellar, pets = tmp_path / "cellar", tmp_path / "pets"
+    for project in (cellar, pets):
         project.mkdir()
         shutil.copy(empty_store, project)
-    port = str(free_port())
-    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
-    first_run, table_init, table_use, python, score, photo_init, train, use, serve, request = (
-        block.replace("5001", port) for block in blocks
-    )
+    reader = Reader(tmp_path, from_wheel)
 
-    def start(block, project):
-        """Runs a block that makes a project and goes there. One seed keeps the test short."""
-        shell.run("bash", "-ec", block)
-        shell.folder, params = project, project / "params.yaml"
-        params.write_text(params.read_text().replace("    recipe:", "    seeds: [0]\n    recipe:"))
+    reader.paste()  # the table
+    assert "Report: reports/index.html" in reader.paste()
+    baselines = json.loads((cellar / "reports/comparison.json").read_bytes())["wines"]["baselines"]
+    assert baselines["wines-blend"]["verdict"] == "unclear"
+    importance = pd.read_csv(cellar / "reports/runs/wines-blend/importance.csv")
+    assert "proline" in importance["column"][:4].tolist()
 
-    assert "Report: reports/index.html" in shell.run("bash", "-ec", first_run)
-    shell.folder = demo
-    verdicts = json.loads((demo / "reports/comparison.json").read_bytes())["digits"]["others"]
-    assert verdicts["digits-linear"]["verdict"] == "worse"
-    for run, least in (("digits-dense", 0.96), ("digits-cnn", 0.97), ("iris-dense", 0.93)):
-        assert json.loads((demo / f"reports/runs/{run}/metrics.json").read_bytes())["test"]["accuracy"] >= least
+    reader.paste()  # predict
+    answers = pd.read_csv(cellar / "answers.csv")
+    right = (answers["predicted"] == pd.read_csv(tmp_path / "new.csv")["grower"]).sum()
+    assert right >= 28
+    assert f"Right: {right} of 30" in reader.paste()
+    reader.paste()  # score
+    scored = json.loads((cellar / "scored/metrics.json").read_bytes())
+    assert (scored["examples"], scored["accuracy"]) == (30, pytest.approx(right / 30))
 
-    random = np.random.default_rng(0)
-    for path, rows in ((tmp_path / "customers.csv", 120), (churn / "new.csv", 40)):
-        table = pd.DataFrame({"calls": random.poisson(3, rows), "plan": random.choice(["basic", "plus"], rows)})
-        table["spent"] = random.normal(50, 9, rows).round(2)
-        table["left"] = np.where(table["calls"] + 2 * (table["plan"] == "basic") > 4, "yes", "no")
-        table.to_csv(path, index=False)
-    start(table_init, churn)
-    shell.run("bash", "-ec", table_use)
-    baselines = json.loads((churn / "reports/comparison.json").read_bytes())["customers"]["baselines"]
-    assert list(baselines) == ["customers-blend"]
-    left = pd.read_csv(tmp_path / "customers.csv")["left"]
-    assert np.mean(pd.read_csv(churn / "answers.csv")["predicted"] == left) > 0.95
-    importance = pd.read_csv(churn / "reports/runs/customers-blend/importance.csv")
-    assert importance["column"].tolist() == ["calls", "plan", "spent"]
-
-    accuracy = float(re.search(r"Accuracy: (\S+)", shell.run("python", "-c", python))[1])
-    assert accuracy >= 0.9
-    assert "That agrees with the run's test accuracy" in shell.run("bash", "-ec", score)
-    scored = json.loads((churn / "scored/metrics.json").read_bytes())
-    assert (scored["examples"], scored["accuracy"]) == (40, pytest.approx(accuracy))
-
-    assert not re.search(r"\.csv|scored", shell.run("git", "add", "-A", "--dry-run"))
+    assert "ONNX Runtime agrees" in reader.paste()
+    assert (cellar / "exported/model-card.md").exists()
+    assert not re.search(r"\.csv|scored|exported", reader.run("git", "add", "-A", "--dry-run"))
+    with serving(reader.start(*reader.next_command()), f"http://127.0.0.1:{reader.port}/ping"):
+        (served,) = json.loads(reader.paste())["predictions"]
+    assert served == pytest.approx(answers.drop(columns="example").iloc[0].to_dict(), abs=1e-5)
 
     for index in range(24):
         colours = np.random.default_rng(index).integers(0, 100, (4, 4, 3)) + [[0, 0, 150], [150, 0, 0]][index % 2]
-        (folder := pets / "photos" / ["dog", "cat"][index % 2]).mkdir(parents=True, exist_ok=True)
+        (folder := tmp_path / "photos" / ["dog", "cat"][index % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(colours.astype(np.uint8)).resize((40, 40)).save(folder / f"{index}.jpg")
-    start(photo_init, pets)
-    if "could not be downloaded" in (output := shell.run("bash", "-c", f"({train}) || true")):
-        pytest.skip("the pretrained weights cannot be downloaded")
-    assert "Report: reports/index.html" in output, output
-    predicted = re.search(r"photos/cat/1\.jpg\s+(cat|dog)", shell.run("bash", "-ec", use))[1]
-    assert predicted == "cat"
-    assert len((pets / "answers.csv").read_text(encoding="utf-8").splitlines()) == 25
-    assert (pets / "exported/model.onnx").stat().st_size > 40e6
-    with serving(shell.start("bash", "-c", serve), f"http://127.0.0.1:{port}/ping"):
-        (answer,) = json.loads(shell.run("bash", "-ec", request))["predictions"]
-    assert answer["predicted"] == predicted
-    assert list(answer) == ["predicted", "confidence", "p_cat", "p_dog", "unfamiliar"]
+    reader.paste()  # init
+    params = YAML(typ="safe").load(pets / "params.yaml")  # one fit for each run, in place of fifteen
+    runs = {name: entry | {"seeds": [0]} for name, entry in params["runs"].items()}
+    write_params(pets, {"photos": params["datasets"]["photos"] | ONE_SPLIT}, runs)
+    try:
+        output = reader.paste()
+    except AssertionError as error:
+        if "could not be downloaded" in str(error):
+            pytest.skip("the pretrained weights cannot be downloaded")
+        raise
+    assert "Report: reports/index.html" in output
+    assert re.search(r"photos/cat/1\.jpg\s+cat", output)
+    assert reader.blocks == []
 
 
 @pytest.mark.slow
-def test_a_project_from_a_git_url_records_its_commit_and_follows_the_users_network(tmp_path):
+@pytest.mark.long
+def test_the_demo_reaches_its_scores_from_a_wheel(tmp_path, from_wheel):
+    shell = Project(tmp_path)
+    shell.env = from_wheel
+    shell.run("steadfit", "init", ".")
+    shell.repro()
+    verdicts = json.loads((tmp_path / "reports/comparison.json").read_bytes())["digits"]["others"]
+    assert verdicts["digits-linear"]["verdict"] == "worse"
+    for run, least in (("digits-dense", 0.96), ("digits-cnn", 0.97), ("iris-dense", 0.93)):
+        assert json.loads((tmp_path / f"reports/runs/{run}/metrics.json").read_bytes())["test"]["accuracy"] >= least
+
+
+@pytest.mark.slow
+def test_a_project_from_a_git_url_records_its_commit_and_follows_the_users_network(tmp_path, empty_store):
     ignored = shutil.ignore_patterns(".venv*", ".git", "*cache*", "mlruns", "raw", "processed")
     shutil.copytree(ROOT, origin := tmp_path / "origin", ignore=ignored)
     repository = Project(origin)
@@ -126,14 +156,19 @@ def test_a_project_from_a_git_url_records_its_commit_and_follows_the_users_netwo
     shell.run("steadfit", "init", "demo", "--example", "classics")
     shell.folder = demo = tmp_path / "demo"
     assert f"steadfit @ git+{origin.as_uri()}@{commit}" in (demo / "requirements.txt").read_text()
-    assert shell.repro("configure") == (["configure"], [])
+    shell.run("steadfit", "configure")
+    classics = YAML(typ="safe").load(demo / "params.yaml")["runs"]
+    assert {f"train@{run}" for run in classics} <= set(shell.stale())
 
     own = {"dataset": "iris", "recipe": "dense", "seeds": [0], "model": {"_target_": "networks.example.Residual"}}
-    (demo / "params.yaml").write_text(json.dumps({"datasets": {"iris": IRIS}, "runs": {"own": own}}))
+    write_params(demo, {"iris": IRIS}, {"own": own})
+    shutil.copy(empty_store, demo)
     shell.repro("train")
+    assert shell.stale() == ["compare", "evaluate@own"]
     with (demo / "networks/example.py").open("a") as file:
         file.write("# edited\n")
-    assert shell.repro("train") == (["configure", "train@own"], [])
+    shell.run("steadfit", "configure")
+    assert shell.stale() == ["compare", "configure", "evaluate@own", "train@own"]
 
 
 def test_a_new_project_has_the_checkouts_pipeline_with_requirements_in_place_of_source(tmp_path):

@@ -1,7 +1,9 @@
-"""What `make` does around the pipeline, with stand-ins for the installers and for DVC."""
+"""What `make` and CI do around the pipeline and the tests, with stand-ins for the installers and for DVC."""
 
+import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 from projects import ROOT, Project
@@ -41,3 +43,56 @@ def test_make_installs_no_test_tools_and_pip_takes_over_from_a_failing_uv(clone,
     (install,) = (line for line in output.splitlines() if "-e .[" in line)
     assert install.endswith("-e .[pretrained,export,tune]")
     assert ("--torch-backend cpu" if uv_works else "--extra-index-url https://download.pytorch.org/whl/cpu") in install
+
+
+def test_ci_fetches_the_history_of_a_shallow_clone_and_forbids_skips(tmp_path):
+    shutil.copytree(ROOT / ".ci", tmp_path / "origin/.ci")
+    (origin := Project.in_git(tmp_path / "origin")).commit()
+    origin.run("git", "clone", "-q", "--depth", "1", origin.folder.as_uri(), "../shallow")
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    for name in ("make", "chromium", "curl"):
+        stand_in(tmp_path, name, 'echo "$* $STEADFIT_TEST_NO_SKIPS"')
+    shallow = Project(tmp_path / "shallow")
+    path = f"{tmp_path / '.venv/bin'}:{shallow.env['PATH']}"
+    assert shallow.run(".ci/run", PATH=path, STEADFIT_TEST_NO_SKIPS="").endswith(" test 1\n")
+    assert shallow.run("git", "rev-list", "--count", "HEAD") == "2\n"
+
+
+SKIPS = """
+import pytest
+
+def test_data(test_data): ...
+
+def test_weights():
+    pytest.skip("the pretrained weights cannot be downloaded")
+
+@pytest.mark.skipif(True, reason="Chromium is not on the PATH")
+def test_browser(): ...
+
+@pytest.mark.skipif(True, reason="needs a GPU")
+def test_gpu(): ...
+
+@pytest.mark.skipif(True, reason="only Linux forks workers")
+def test_platform(): ...
+
+@pytest.mark.xfail
+def test_known_bug():
+    assert False
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("no_skips", "failed"), [("", []), ("1", ["test_browser", "test_data", "test_package.py", "test_weights"])]
+)
+def test_in_ci_only_a_gpu_or_a_platform_excuses_a_skip(tmp_path, no_skips, failed):
+    for name in ("conftest.py", "projects.py"):
+        shutil.copy(ROOT / "tests" / name, tmp_path)
+    (tmp_path / "test_skips.py").write_text(SKIPS)
+    (tmp_path / "test_package.py").write_text("import pytest\npytest.importorskip('no_such_package')\n")
+    env = {"STEADFIT_TEST_NO_SKIPS": no_skips, "STEADFIT_TEST_DATA": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    output = Project(tmp_path).run(
+        sys.executable, "-m", "pytest", "--continue-on-collection-errors", fails=bool(failed), **env
+    )
+    assert sorted(re.findall(r"(?m)^(?:FAILED|ERROR) (?:\S+::)?(\S+)", output)) == failed
+    assert f"{6 - len(failed)} skipped, 1 xfailed" in output

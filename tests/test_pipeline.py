@@ -1,13 +1,22 @@
-"""The real pipeline, through DVC. The tests share one project, and each leaves it up to date."""
+"""The real pipeline, through DVC. The tests share one project, and each leaves it up to date.
+
+A stage takes seconds to start. So `dvc status` tells which stages would rerun, and `dvc repro` runs only where a test
+is about what DVC does to the files.
+"""
 
 import json
 import re
 import shutil
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import pytest
-from projects import DIGITS, ONE_SPLIT, ROOT, Project, contents, runs_named, write_params
+from image_samples import photo
+from projects import DIGITS, ONE_SPLIT, ROOT, Project, contents, prepare, runs_named, write_params
+
+from steadfit.configure.stage import configure
+from steadfit.evaluate.stage import evaluate
+from steadfit.train.stage import train
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +45,13 @@ def edited(project, datasets=DATASETS, runs=RUNS):
     finally:
         project.run("git", "checkout", "-q", ".")
         project.run("git", "clean", "-qf", "build/config")
-        project.run("dvc", "checkout", "-q")
+        with project.dvc() as repo:
+            repo.checkout()
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
 
 
 def test_the_first_run_does_everything_and_the_second_nothing(project):
@@ -44,7 +59,7 @@ def test_the_first_run_does_everything_and_the_second_nothing(project):
     stages += " train@conv train@wide"
     assert project.first_stages == stages.split()
     assert "Report: reports/index.html" in project.first_output
-    assert project.repro() == ([], [])
+    assert project.stale() == []
     assert json.loads((project.folder / "reports/runs/wide/metrics.json").read_text())["test"]["accuracy"] > 0.9
     assert project.run("git", "status", "--porcelain") == ""
 
@@ -95,11 +110,47 @@ def test_an_edit_reruns_only_its_run_and_undoing_it_restores_from_the_cache(proj
         assert contents(project.folder / "models") | contents(project.folder / "reports") == before
 
 
-def test_a_removed_run_leaves_the_report(project):
+@pytest.mark.parametrize(
+    ("datasets", "runs", "stages"),
+    [
+        (DATASETS, {"conv": RUNS["conv"]}, []),
+        (DATASETS, RUNS | {"conv": RUNS["conv"] | {"steps": 41}}, ["train@conv"]),
+        (DATASETS, RUNS | {"conv": RUNS["conv"] | {"baseline": "wide"}}, []),
+        (DATASETS, RUNS | {"new": RUNS["wide"]}, ["evaluate@new", "train@new"]),
+        ({"digits": DIGITS | {"split": {"test": 0.3}}}, RUNS, ["preprocess@digits"]),
+    ],
+    ids=["a removed run", "a run's setting", "a baseline", "a new run", "the split"],
+)
+def test_a_setting_reaches_only_the_stages_that_use_it(project, datasets, runs, stages):
+    with edited(project, datasets, runs), chdir(project.folder):
+        configure()
+        assert project.stale() == ["compare", "configure", *stages]
+
+
+@pytest.mark.parametrize(
+    ("packages", "stages"),
+    [
+        (["deploy", "tracking", "tune", "scaffold"], []),
+        (["compare"], ["compare"]),
+        (["evaluate"], ["evaluate@conv", "evaluate@wide"]),
+        (["report"], ["compare", "evaluate@conv", "evaluate@wide", "preprocess@digits"]),
+        (["train"], ["train@conv", "train@wide"]),
+    ],
+)
+def test_a_change_of_code_reaches_only_the_stages_that_use_it(project, packages, stages):
+    with edited(project):
+        for package in packages:
+            append(project.folder / "src/steadfit" / package / "__init__.py", "# edited\n")
+        assert project.stale() == stages
+
+
+def test_the_report_drops_a_removed_run_and_takes_a_new_style_with_no_training(project):
     with edited(project, runs={"conv": RUNS["conv"]}):
-        assert project.repro() == (["compare", "configure"], [])
+        append(project.folder / "src/steadfit/report/templates/style.css", "h1 { color: papayawhip; }\n")
+        assert project.repro() == (["compare", "configure", "evaluate@conv", "preprocess@digits"], [])
         assert json.loads((project.folder / "reports/comparison.json").read_text())["digits"]["others"] == {}
-        assert "runs/wide" not in (project.folder / "reports/index.html").read_text(encoding="utf-8")
+        page = (project.folder / "reports/index.html").read_text(encoding="utf-8")
+        assert "papayawhip" in page and "runs/wide" not in page
 
 
 def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp_path, monkeypatch, capsys):
@@ -109,8 +160,7 @@ def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp
     shutil.copytree("models/wide", "models/my-copy")
     for name in ("models/wide/notes.txt", "build/resume/wide/mine.pt", "data/raw/digits/mine.csv"):
         Path(name).write_text("mine")
-    with Path("reports/runs/wide/predictions.csv").open("a") as file:
-        file.write("my remark")
+    append(Path("reports/runs/wide/predictions.csv"), "my remark")
     before = contents(Path())
     clean()
     write_params(Path(), DATASETS, {"conv": RUNS["conv"]})
@@ -135,28 +185,6 @@ def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp
     assert sorted(path.name for path in Path("models").iterdir()) == ["my-copy", "wide"]
 
 
-def test_changing_report_code_retrains_nothing(project):
-    with edited(project):
-        with (project.folder / "src/steadfit/report/templates/style.css").open("a") as file:
-            file.write("h1 { color: papayawhip; }\n")
-        assert project.repro() == (["compare", "evaluate@conv", "evaluate@wide", "preprocess@digits"], [])
-        assert "papayawhip" in (project.folder / "reports/index.html").read_text(encoding="utf-8")
-
-
-def test_changing_the_progress_bar_serving_or_tracking_retrains_nothing(project):
-    with edited(project):
-        for name in (
-            "report/progress.py",
-            "bundle/served.py",
-            "deploy/serve.py",
-            "tracking/live.py",
-            "schema/search.py",
-        ):
-            with (project.folder / "src/steadfit" / name).open("a") as file:
-                file.write("# edited\n")
-        assert not [stage for stage in json.loads(project.run("dvc", "status", "--json")) if "train" in stage]
-
-
 def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tmp_path):
     folders = ("build/config", "build/config/runs", "data/raw/digits", "data/processed/digits", "models/wide")
     folders += ("models/wide/onnx", "build/resume/wide", "reports", "reports/runs/wide", "reports/datasets")
@@ -172,7 +200,8 @@ def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tm
     logged = project.mlflow().list_artifacts(runs_named(project.mlflow(), "wide")[0].info.run_id, "model/data/bundle")
     assert sorted(Path(file.path).name for file in logged) == ["model.json", "weights.safetensors"]
 
-    way_back = re.search(r"a commit \| `(.*?)`", (ROOT / "docs/housekeeping.md").read_text("utf-8"))[1]
+    docs = "".join(page.read_text("utf-8") for page in sorted(ROOT.glob("docs/**/*.md")))
+    way_back = re.search(r"git checkout COMMIT [^`\n]*dvc checkout[^`\n]*", docs)[0]
     project.run("sh", "-c", way_back.replace("COMMIT", "HEAD"))
     assert b"mine" not in contents(project.folder / ".dvc/cache").values()
     copy = Project(shutil.copytree(project.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("cache")))
@@ -183,7 +212,7 @@ def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tm
         path.unlink(missing_ok=True)
     project.run("git", "checkout", "-q", ".")
     assert all(kept)
-    assert project.repro() == ([], [])
+    assert project.stale() == []
 
 
 def test_dvc_shows_metrics_and_plots(project):
@@ -201,7 +230,7 @@ def test_a_clone_pulls_the_same_reports_and_sync_rebuilds_mlflow(project, tmp_pa
     clone.run("dvc", "remote", "add", "--local", "-d", "shared", str(tmp_path / "remote"))
     clone.run("dvc", "pull")
     assert contents(clone.folder / "build/config") == contents(project.folder / "build/config")
-    assert clone.repro() == ([], [])
+    assert clone.stale() == []
     assert contents(clone.folder / "reports") == contents(project.folder / "reports")
 
     shutil.copy(empty_store, clone.folder)
@@ -210,12 +239,12 @@ def test_a_clone_pulls_the_same_reports_and_sync_rebuilds_mlflow(project, tmp_pa
     assert rebuilt.data.metrics == runs_named(project.mlflow(), "conv")[0].data.metrics
 
 
-def test_two_clean_runs_give_the_same_bytes(project, tmp_path, empty_store):
-    other = Project.create(tmp_path, DATASETS, RUNS)
-    shutil.copy(empty_store, tmp_path)
-    other.repro("evaluate@conv")
+def test_two_clean_runs_give_the_same_bytes(project, tracked):
+    prepare(DATASETS, RUNS)
+    train("conv")
+    evaluate("conv")
     for folder in ("data/processed", "models/conv", "reports/runs/conv"):
-        assert contents(other.folder / folder) == contents(project.folder / folder)
+        assert contents(tracked / folder) == contents(project.folder / folder)
 
 
 @pytest.mark.long
@@ -244,24 +273,32 @@ def test_a_bad_setting_stops_the_pipeline_in_its_first_stage(project):
     assert re.findall("Running stage '(.+)'", output) == ["configure"]
 
 
-@pytest.mark.long
-def test_adding_a_photo_reruns_only_its_own_dataset(project, tmp_path):
-    from test_split import draw
-
+def test_adding_a_photo_reruns_only_its_own_dataset(project, tmp_path, monkeypatch, command):
+    photos = tmp_path / "my photos"
     for index in range(20):
-        draw(tmp_path / f"my photos/{'ab'[index % 2]}/{index}.png", index)
-    datasets = DATASETS | {"photos": {"source": str(tmp_path / "my photos")} | ONE_SPLIT}
-    with edited(
-        project, datasets, RUNS | {"mine": {"dataset": "photos", "recipe": "dense", "seeds": [0], "epochs": 1}}
-    ):
-        project.repro()
-        draw(tmp_path / "my photos/a/new.png", 99)
-        source = contents(tmp_path)
-        assert project.repro() == (
-            ["compare", "download@photos", "evaluate@mine", "preprocess@photos", "train@mine"],
-            [],
-        )
-        assert contents(tmp_path) == source
-        for folder in ("models/mine", "reports/runs/mine", "data/processed/photos"):
-            shutil.rmtree(project.folder / folder)
-        (project.folder / "build/times/mine.json").unlink()
+        (photos / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        photo(index).save(photos / f"{'ab'[index % 2]}/{index}.png")
+    copy = Project(shutil.copytree(project.folder, tmp_path / "copy"))
+    monkeypatch.chdir(copy.folder)
+    mine = {"dataset": "photos", "recipe": "dense", "seeds": [0], "epochs": 1, "min_steps": None}
+    write_params(Path(), DATASETS | {"photos": {"source": str(photos)} | ONE_SPLIT}, RUNS | {"mine": mine})
+
+    def run(stage):
+        """As `dvc repro` would, but in this process."""
+        if stage.startswith(("train", "evaluate")):
+            {"train@mine": train, "evaluate@mine": evaluate}[stage]("mine")
+        elif stage != "compare":
+            command(*stage.split("@"))
+        with copy.dvc() as repo:
+            repo.commit(stage, force=True)
+
+    stages = ["download@photos", "preprocess@photos", "train@mine", "evaluate@mine", "compare"]
+    for stage in ["configure", *stages]:
+        run(stage)
+    photo(99).save(photos / "a/new.png")
+    source = contents(photos)
+    for place, stage in enumerate(stages):
+        assert stage in (stale := copy.stale()) and set(stale) <= set(stages[place:])
+        run(stage)
+    assert copy.stale() == []
+    assert contents(photos) == source

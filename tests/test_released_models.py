@@ -1,57 +1,155 @@
-"""What release 0.2.0 stored still opens, and gives the answers that it gave then."""
+"""The models that earlier releases saved give the answers that those releases gave. See the scripts in fixtures/."""
 
+import base64
+import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
-from projects import ROOT
+import requests
+from PIL import Image
+from projects import IRIS, RELEASES, ROOT, Project, contents, free_port, serving, write_params, write_released_project
 
 import steadfit
-from steadfit import paths
-from steadfit.bundle.served import Served
-from steadfit.deploy.export import export
-from steadfit.deploy.predict import predict
 from steadfit.evaluate.stage import evaluate
-from steadfit.tracking.model import save_mlflow_model
 
-FIXTURES = ROOT / "tests/fixtures/format-2"
-
-
-def expected(name):
-    return pd.read_csv(FIXTURES / name / "answers.csv").filter(regex="^p_").to_numpy()
-
-
-@pytest.mark.parametrize(("name", "inputs"), [("digits", "images"), ("iris", "rows.csv"), ("orders", "rows.csv")])
-def test_predict_and_load_give_the_same_answers(name, inputs, tmp_path, monkeypatch):
-    monkeypatch.chdir(FIXTURES / name)
-    predict("model", [Path(inputs)], tmp_path / "answers.csv", None, "utf-8")
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "answers.csv"), pd.read_csv("answers.csv"), atol=1e-5)
-    np.testing.assert_allclose(steadfit.load("model").predict_proba(inputs), expected(name), atol=1e-5)
+FIXTURES = ROOT / "tests/fixtures"
+MODELS = {  # by format
+    1: {"iris": "dense", "orders": "dense", "digits": "CNN", "pretrained": "fine-tuned"},
+    2: {
+        "iris": "blend",
+        "orders": "blend with a threshold",
+        "digits": "CNN",
+        "probe": "probe",
+        "pretrained": "fine-tuned",
+    },
+}
 
 
-@pytest.mark.slow
-def test_an_export_gives_the_same_answers(tmp_path):
-    export(str(FIXTURES / "iris/model"), tmp_path)
-    feed = {name: values.to_numpy() for name, values in pd.read_csv(FIXTURES / "iris/rows.csv").items()}
-    found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probabilities"], feed)[0]
-    np.testing.assert_allclose(found, expected("iris"), atol=1e-5)
-    assert "may hold names, addresses or notes" in (tmp_path / "model-card.md").read_text("utf-8")
+@pytest.fixture
+def not_yet_upgraded(tmp_path, monkeypatch):
+    """Makes the current folder a release's project, in which the run `old` is one of its models."""
+
+    def make(number, name):
+        saved = FIXTURES / f"format-{number}" / name
+        write_released_project(tmp_path, number)
+        write_params(tmp_path, {"iris": IRIS}, {"old": {"dataset": "iris", "recipe": "dense"}})
+        shutil.copytree(saved, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model*", "answers.csv"))
+        if (saved / "model").is_dir():
+            shutil.copytree(saved / "model", tmp_path / "models/old")
+        else:
+            shutil.unpack_archive(saved / "model.zip", tmp_path / "models/old")
+        monkeypatch.chdir(tmp_path)
+        return saved
+
+    return make
 
 
-@pytest.mark.slow
-def test_a_copy_for_mlflow_gives_the_same_answers(tmp_path):
-    save_mlflow_model(FIXTURES / "orders/model", tmp_path / "logged")
-    rows = pd.read_csv(FIXTURES / "orders/rows.csv", dtype=str, keep_default_na=False)
-    answers = Served(tmp_path / "logged/data/bundle").predict(rows)
-    np.testing.assert_allclose(answers.filter(regex="^p_"), expected("orders"), atol=1e-5)
+def read_answers(path):
+    return pd.read_csv(path, dtype={"predicted": str})
 
 
-def test_its_processed_data_and_model_can_be_evaluated(workspace):
-    shutil.copytree(FIXTURES / "orders/model", paths.MODELS / "orders")
-    shutil.copytree(FIXTURES / "orders/processed", paths.PROCESSED / "orders")
+def images():
+    return sorted(Path("images").glob("*"))
+
+
+def rows():
+    return pd.read_csv("rows.csv", dtype=str, keep_default_na=False)
+
+
+# Each way of answering gives those of `predict`'s columns that it has.
+
+
+def predict(inputs, command):
+    command("predict", "old", inputs, "--out", "answers.csv")
+    return read_answers("answers.csv")
+
+
+def load(inputs, command):
+    model = steadfit.load("old")
+    answers = model.predict_proba(inputs).add_prefix("p_").assign(predicted=model.predict(inputs).astype(str))
+    return answers.reset_index(drop=True)
+
+
+def export(inputs, command):
+    import onnxruntime
+
+    command("export", "old", "--out", "exported")
+    graph = onnxruntime.InferenceSession("exported/model.onnx")
+    probabilities, chosen = graph.run(None, {own.name: graph_input(own) for own in graph.get_inputs()})
+    classes = json.loads(Path("exported/classes.json").read_bytes())
+    answers = pd.DataFrame(probabilities, columns=classes).add_prefix("p_")
+    return answers.assign(predicted=[classes[index] for index in chosen])
+
+
+def graph_input(wanted):
+    """As the releases' model cards said to give it."""
+    if wanted.name == "image":
+        height, width, channels = wanted.shape[1:]
+        resized = [Image.open(path).resize((width, height), Image.Resampling.BILINEAR) for path in images()]
+        return np.stack(resized).reshape(-1, height, width, channels)
+    cells = rows()[wanted.name]
+    if wanted.name == "region":
+        return cells.to_numpy(object)
+    if wanted.name == "placed":
+        return (np.array(cells.tolist(), "datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+    return (cells == "yes" if wanted.name == "gift" else pd.to_numeric(cells, errors="coerce")).to_numpy(np.float64)
+
+
+def serve(inputs, command):
+    if inputs == "images":
+        records = [{"image": base64.b64encode(path.read_bytes()).decode()} for path in images()]
+    else:
+        records = [{key: cell or None for key, cell in row.items()} for row in rows().to_dict("records")]
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    server = Project(Path()).start(sys.executable, ROOT / "src", "serve", "old", "--port", str(port))
+    with serving(server, f"{address}/ping"):
+        response = requests.post(f"{address}/invocations", json={"dataframe_records": records}, timeout=60)
+    assert response.ok, response.text
+    return pd.DataFrame(response.json()["predictions"])
+
+
+@pytest.mark.parametrize(
+    "way", [predict, load, *(pytest.param(way, marks=pytest.mark.slow) for way in (export, serve))]
+)
+@pytest.mark.parametrize(
+    ("number", "name"),
+    [
+        pytest.param(number, name, id=f"{RELEASES[number].version}-{name}-{kind}")
+        for number, models in MODELS.items()
+        for name, kind in models.items()
+    ],
+)
+def test_a_released_model_gives_its_old_answers(number, name, way, not_yet_upgraded, command):
+    expected = read_answers(not_yet_upgraded(number, name) / "answers.csv")
+    before = contents(Path("models"))
+    answers = way("images" if images() else "rows.csv", command)
+    assert contents(Path("models")) == before
+
+    if number == 1 and "unfamiliar" in answers:  # it saved nothing to tell that by
+        assert answers.pop("unfamiliar").isna().all()
+    if way in (load, export):
+        expected = expected[[*expected.filter(regex="^p_"), "predicted"]]
+    elif way is serve:
+        del expected["example"]
+    pd.testing.assert_frame_equal(answers, expected, check_dtype=False, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("number", RELEASES)
+def test_a_released_model_is_said_to_be_older_than_its_project_and_to_hold_unscreened_text(
+    number, not_yet_upgraded, command
+):
+    not_yet_upgraded(number, "iris")
+    assert "older than the project" in command("export", "old", "--out", "exported")
+    assert "may hold names, addresses or notes" in Path("exported/model-card.md").read_text("utf-8")
+
+
+def test_a_released_model_can_be_evaluated_on_the_data_that_the_release_processed(workspace):
+    shutil.copytree(FIXTURES / "format-2/orders/model", "models/orders")
+    shutil.copytree(FIXTURES / "format-2/orders/processed", "data/processed/orders")
     evaluate("orders")
-    tested = pd.read_csv(paths.RUN_REPORTS / "orders" / paths.PREDICTIONS)
+    tested = pd.read_csv("reports/runs/orders/predictions.csv")
     assert len(tested) == 400 and (tested["label"] == tested["predicted"]).mean() > 0.6

@@ -1,12 +1,11 @@
-"""What users made with earlier releases: their projects, their saved models and their MLflow runs."""
+"""The projects and MLflow runs that users made with earlier releases. For their models, see test_released_models.py."""
 
-import base64
-import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlparse
@@ -15,11 +14,19 @@ from urllib.request import url2pathname
 import numpy as np
 import pandas as pd
 import pytest
-import requests
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
-from projects import IRIS, ROOT, Project, contents, free_port, runs_named, serving, write_params
+from projects import (
+    IRIS,
+    RELEASES,
+    ROOT,
+    Project,
+    contents,
+    mlflow_client,
+    runs_named,
+    write_params,
+    write_released_project,
+)
 from ruamel.yaml import YAML
 
 from steadfit.errors import UserError
@@ -30,8 +37,6 @@ from steadfit.scaffold.project_format import FORMAT, read_format, require_curren
 from steadfit.scaffold.template import MAINTAINED, current_files, released_files
 from steadfit.scaffold.upgrade import upgrade
 
-RELEASES = {1: "3c08e6e", 2: "3481343"}  # by project format
-SAVED = ROOT / "tests/fixtures/format-1"
 STOPPED = "error: This project was made by an earlier steadfit. Run `steadfit upgrade` here first.\n"
 OWN_STAGE = """
   # Mine.
@@ -42,13 +47,21 @@ OWN_STAGE = """
     outs:
       - published.md
 """
+ROWS = ROOT / "tests/fixtures/format-1/iris/rows.csv"
+LOGGED_ANSWERS = """
+import sys, mlflow, pandas
+
+mlflow.set_tracking_uri("sqlite:///mlflow.db")
+mlflow.pyfunc.load_model(f"runs:/{sys.argv[1]}/model").predict(pandas.read_csv(sys.argv[2])).to_csv("logged.csv")
+"""
 
 
 def unpacked(project_format, folder):
     """The source of a release."""
-    archive = subprocess.run(["git", "archive", RELEASES[project_format]], cwd=ROOT, capture_output=True)
+    commit = RELEASES[project_format].commit
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this copy of the repository lacks commit {RELEASES[project_format]}")
+        pytest.skip(f"this copy of the repository lacks commit {commit}")
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     return folder / "src"
 
@@ -57,8 +70,8 @@ def unpacked(project_format, folder):
 def old_project(request, tmp_path, monkeypatch):
     """The current folder, with the files of a 0.1.0 project, or of the format that the test names."""
     own = {"params.yaml": "# mine\n", "networks/example.py": "# mine\n", "conf/recipe/mine.yaml": "epochs: 3\n"}
-    own["requirements.txt"] = "# steadfit 0.1.0\nsteadfit==0.1.0\n"
-    for name, text in (released_files(getattr(request, "param", 1)) | own).items():
+    write_released_project(tmp_path, getattr(request, "param", 1))
+    for name, text in own.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
@@ -76,9 +89,6 @@ def replaced(text, old, new):
 
 def edit(path, old, new):
     Path(path).write_text(replaced(Path(path).read_text(encoding="utf-8"), old, new), encoding="utf-8")
-
-
-# Projects
 
 
 @pytest.mark.slow
@@ -127,6 +137,17 @@ def test_the_likeliest_edits_are_kept_with_their_comments(old_project, line_end)
         text = replaced(expected[name], *change) + additions.get(name, "")
         assert Path(name).read_bytes().decode() == text.replace("\n", line_end), name
     assert not Path("conf/recipe/iris-8.yaml").exists()
+
+
+@pytest.mark.parametrize("old_project", [2], indirect=True)
+@pytest.mark.parametrize("model", ["logistic", "forest", "boosting"])
+def test_an_edit_beside_a_models_target_is_kept(old_project, model):
+    name = f"conf/model/{model}.yaml"
+    line = re.search(r"_target_: .*\n(.*\n)", Path(name).read_text())[1]
+    mine = f"{line.split(':')[0]}: 7 # mine\n"
+    edit(name, line, mine)
+    upgrade()
+    assert Path(name).read_text() == replaced(current_files(name)[name], line, mine)
 
 
 def test_a_stage_added_by_dvc_which_indents_the_whole_file_anew_is_kept(old_project):
@@ -286,160 +307,91 @@ def test_each_command_that_needs_the_pipeline_stops_with_one_line(old_project):
 
 
 def mlflow_records(client):
-    """All that the store holds about each run, by its id."""
+    """All that the store holds about each run and each logged model, by its id."""
+
+    def files(uri):
+        folder = Path(url2pathname(urlparse(uri).path))
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
-    return {
-        run.info.run_id: (
-            run.to_dictionary(),
-            {key: client.get_metric_history(run.info.run_id, key) for key in run.data.metrics},
-            {
-                path: path.read_bytes()
-                for path in Path(url2pathname(urlparse(run.info.artifact_uri).path)).rglob("*")
-                if path.is_file()
-            },
-        )
-        for run in client.search_runs(experiments)
-    }
+    records = {}
+    for run in client.search_runs(experiments):
+        curves = {key: client.get_metric_history(run.info.run_id, key) for key in run.data.metrics}
+        records[run.info.run_id] = (run.to_dictionary(), curves, files(run.info.artifact_uri))
+    for model in client.search_logged_models(experiments):
+        records[model.model_id] = (model.to_dictionary(), files(model.artifact_location))
+    return records
+
+
+def made_by_release(project_format, folder, run):
+    """A project in which the release itself has trained `run` and answered ROWS into old.csv."""
+    for name in ("release", "bin", "project"):
+        (folder / name).mkdir()
+    old = folder / "bin/steadfit"
+    old.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{unpacked(project_format, folder / "release")}" "$@"\n')
+    old.chmod(0o755)
+    project = Project(folder / "project")
+    project.run(old, "init", ".")
+    write_released_project(project.folder, project_format)  # `init` has pinned the installed version, not its own
+    write_params(project.folder, {"iris": IRIS}, {"mine": run})
+    project.repro(PATH=f"{old.parent}:{project.env['PATH']}")
+    project.run(old, "predict", "mine", ROWS, "--out", "old.csv")
+    return project
 
 
 @pytest.mark.slow
-def test_a_project_made_and_trained_by_the_release_upgrades(tmp_path, tmp_path_factory):
-    release = unpacked(1, tmp_path_factory.mktemp("release"))
-    (folder := tmp_path / "project").mkdir()
-    (old_bin := tmp_path / "bin").mkdir()
-    (old_bin / "steadfit").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{release}" "$@"\n')
-    (old_bin / "steadfit").chmod(0o755)
-    project = Project(folder)
-    old = {"PATH": f"{old_bin}:{project.env['PATH']}"}
-    project.run(old_bin / "steadfit", "init", ".")
-    run = {"dataset": "iris", "recipe": "dense", "seeds": [0], "epochs": 5, "min_steps": None}
-    write_params(folder, {"iris": IRIS}, {"dense": run})
-    project.repro(**old)
-    rows = SAVED / "iris/rows.csv"
-    project.run(old_bin / "steadfit", "predict", "dense", rows, "--out", "old.csv")
-    client, params = project.mlflow(), (folder / "params.yaml").read_bytes()
-    records, [parent] = mlflow_records(client), runs_named(client, "dense")
-    assert len(records) == 2
+@pytest.mark.parametrize(
+    ("project_format", "run"),
+    [
+        (1, {"recipe": "dense", "min_steps": None}),
+        (2, {"recipe": "blend", "model": {"hidden": [8], "members": 2}, "blend": {"boosting": {"rounds": 5}}}),
+    ],
+    ids=["0.1.0", "0.2.0"],
+)
+def test_a_project_that_a_release_made_and_trained_upgrades_with_its_mlflow_runs_whole(
+    project_format, run, tmp_path, monkeypatch, command, empty_store
+):
+    project = made_by_release(project_format, tmp_path, run | {"dataset": "iris", "seeds": [0], "epochs": 5})
+    monkeypatch.chdir(project.folder)
+    client, params = project.mlflow(), Path("params.yaml").read_bytes()
+    records, [parent] = mlflow_records(client), runs_named(client, "mine")
+    assert len(client.search_runs([parent.info.experiment_id])) == 2  # with its seed's
     assert "test_accuracy" in parent.data.metrics
 
-    edit(folder / "conf/run.yaml", "precision: auto", "precision: float32")
-    edit(folder / "dvc.yaml", "      - reports/datasets\n", f"      - reports/datasets\n{OWN_STAGE}")
-    (notes := folder / "models/dense/notes.txt").write_text("mine")
-    project.run("steadfit", "sync")
+    edit("conf/run.yaml", "precision: auto", "precision: float32")
+    edit("dvc.yaml", "\n  compare:\n", f"{OWN_STAGE}\n  compare:\n")
+    (notes := Path("models/mine/notes.txt")).write_text("mine")
+    command("sync")
     assert mlflow_records(client) == records
     assert STOPPED in project.run("dvc", "repro", fails=True)
 
-    project.run("steadfit", "upgrade")
-    project.run("steadfit", "sync")
+    command("upgrade")
+    command("sync")
     assert mlflow_records(client) == records
 
-    ran, _ = project.repro()
-    assert ran == [
-        "compare",
-        "configure",
-        "download@iris",
-        "evaluate@dense",
-        "preprocess@iris",
-        "publish",
-        "train@dense",
-    ]
-    assert (folder / "data/processed/iris/folds.npy").exists()
-    assert (folder / "params.yaml").read_bytes() == params
+    # A colleague has the release's files, but not its store.
+    clone = shutil.copytree(project.folder, tmp_path / "clone", ignore=shutil.ignore_patterns("mlruns", "mlflow.db*"))
+    shutil.copy(empty_store, clone)
+    with chdir(clone):
+        command("sync")
+    (rebuilt,) = runs_named(mlflow_client(clone), "mine")
+    assert rebuilt.data.metrics["test_accuracy"] == parent.data.metrics["test_accuracy"]
+
+    stages = "compare configure download@iris evaluate@mine preprocess@iris publish train@mine"
+    assert project.repro() == (stages.split(), [])
+    assert project.stale() == []
+    assert Path("params.yaml").read_bytes() == params
     assert notes.read_text() == "mine"
-    assert [run.data.params["precision"] for run in runs_named(client, "dense")] == ["float32", "auto"]
+    assert [own.data.params["precision"] for own in runs_named(client, "mine")] == ["float32", "auto"]
+    assert len(client.search_runs([parent.info.experiment_id])) == 4
     after = mlflow_records(client)
-    assert len(after) == 4
     assert {key: after[key] for key in records} == records
+    command("sync")
+    assert mlflow_records(client) == after
 
-    script = (
-        "import sys, mlflow, pandas\n"
-        "mlflow.set_tracking_uri('sqlite:///mlflow.db')\n"
-        "mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.read_csv(sys.argv[2])).to_csv('logged.csv')"
-    )
-    project.run(sys.executable, "-c", script, f"runs:/{parent.info.run_id}/model", rows)
-    assert_same_answers(pd.read_csv(folder / "logged.csv"), pd.read_csv(folder / "old.csv"))
-
-
-# Saved models
-
-
-def assert_same_answers(answers, expected):
-    assert list(answers["predicted"]) == list(expected["predicted"])
-    np.testing.assert_allclose(answers["confidence"], expected["confidence"], atol=1e-5)
-
-
-def old_answers(name):
-    return pd.read_csv(SAVED / name / "answers.csv", dtype={"predicted": str})
-
-
-def old_rows(name):
-    return pd.read_csv(SAVED / name / "rows.csv", dtype=str, keep_default_na=False)
-
-
-@pytest.mark.parametrize(("name", "inputs"), [("digits", "images"), ("iris", "rows.csv"), ("orders", "rows.csv")])
-def test_predict_gives_a_saved_models_old_answers(name, inputs, tmp_path, monkeypatch):
-    from steadfit.deploy.predict import predict
-
-    monkeypatch.chdir(SAVED / name)
-    before = contents(SAVED)
-    predict("model", [Path(inputs)], out=tmp_path / "answers.csv", sheet=None, encoding="utf-8")
-    answers = pd.read_csv(tmp_path / "answers.csv", dtype={"predicted": str})
-    assert answers.pop("unfamiliar").isna().all()
-    pd.testing.assert_frame_equal(answers, old_answers(name), rtol=0, atol=1e-5)
-    assert contents(SAVED) == before
-
-
-def test_a_project_that_is_not_yet_upgraded_still_gets_answers(old_project, capsys):
-    from steadfit.pipeline.staleness import warn_if_older
-
-    shutil.copytree(SAVED / "iris/model", "models/iris")
-    write_params(old_project, {"iris": IRIS}, {"iris": {"dataset": "iris", "recipe": "dense"}})
-    warn_if_older("iris")
-    assert "older than the project" in capsys.readouterr().err
-
-
-def graph_inputs(name):
-    """The inputs as 0.1.0's model card said to give them."""
-    if name == "digits":
-        return {"image": np.stack([Image.open(path) for path in sorted(SAVED.glob("digits/images/*"))])[..., None]}
-    rows = old_rows(name)
-    if name == "iris":
-        return {column: rows[column].to_numpy(np.float64) for column in rows}
-    return {
-        "region": rows["region"].to_numpy(object),
-        "placed": (np.array(rows["placed"].tolist(), "datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D"),
-        "weight": pd.to_numeric(rows["weight"], errors="coerce").to_numpy(np.float64),
-        "gift": (rows["gift"] == "yes").to_numpy(np.float64),
-    }
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["digits", "iris", "orders"])
-def test_the_exported_graph_gives_a_saved_models_old_answers(name, tmp_path):
-    import onnxruntime
-
-    from steadfit.deploy.export import export
-
-    export(str(SAVED / name / "model"), tmp_path)
-    probabilities, predicted = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, graph_inputs(name))
-    classes, expected = json.loads((tmp_path / "classes.json").read_bytes()), old_answers(name)
-    np.testing.assert_allclose(probabilities, expected[[f"p_{label}" for label in classes]], atol=1e-5)
-    assert [classes[index] for index in predicted] == expected["predicted"].tolist()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["digits", "orders"])
-def test_serve_gives_a_saved_models_old_answers_in_a_project_not_yet_upgraded(name, old_project):
-    if name == "digits":
-        rows = [
-            {"image": base64.b64encode(path.read_bytes()).decode()} for path in sorted(SAVED.glob("digits/images/*"))
-        ]
-    else:
-        rows = [{key: cell or None for key, cell in row.items()} for row in old_rows(name).to_dict("records")]
-    shutil.copytree(SAVED / name / "model", old_project / "models" / name)
-    address = f"http://127.0.0.1:{(port := free_port())}"
-    server = Project(old_project).start(sys.executable, ROOT / "src", "serve", name, "--port", str(port))
-    with serving(server, f"{address}/ping"):
-        response = requests.post(f"{address}/invocations", json={"dataframe_records": rows}, timeout=60)
-    assert response.ok, response.text
-    assert_same_answers(pd.DataFrame(response.json()["predictions"]), old_answers(name))
+    expected = pd.read_csv("old.csv")
+    for folder, record in ((project.folder, parent), (clone, rebuilt)):  # each model brings its own steadfit
+        Project(folder).run(sys.executable, "-c", LOGGED_ANSWERS, record.info.run_id, ROWS)
+        answers = pd.read_csv(folder / "logged.csv")
+        assert list(answers["predicted"]) == list(expected["predicted"])
+        np.testing.assert_allclose(answers["confidence"], expected["confidence"], atol=1e-5)

@@ -20,18 +20,20 @@ MAINTAINED = (
     ".dvc/.gitignore",
     "dvc.yaml",
 )
+CHECKOUT_COMMAND = "cmd: python src "  # how each stage starts in the checkout's dvc.yaml
 
 
 def current_files(*patterns: str) -> dict[str, str]:
     """The text of each file that matches, by its path in a project."""
     found = (path for pattern in patterns for path in sorted(TEMPLATE.glob(pattern)))
-    return _for_project({path.relative_to(TEMPLATE).as_posix(): path.read_text(encoding="utf-8") for path in found})
+    files = {path.relative_to(TEMPLATE).as_posix(): path.read_text(encoding="utf-8") for path in found}
+    return {name: _for_project(text) if name == "dvc.yaml" else text for name, text in files.items()}
 
 
 def released_files(project_format: int) -> dict[str, str]:
-    """The maintained files of an earlier format. Each archive is `git archive` of those files at its release."""
+    """The maintained files of an earlier format, as `steadfit init` of that release wrote them."""
     with ZipFile(Path(__file__).with_name(f"format-{project_format}.zip")) as archive:
-        return _for_project({name: archive.read(name).decode() for name in archive.namelist() if name[-1] != "/"})
+        return {name: archive.read(name).decode() for name in archive.namelist()}
 
 
 def requirements() -> str:
@@ -41,9 +43,7 @@ def requirements() -> str:
     )
 
 
-def _for_project(files: dict[str, str]) -> dict[str, str]:
-    """A project's stages run the installed package, and depend on requirements.txt in place of the source."""
-    if "dvc.yaml" in files:
-        pipeline = files["dvc.yaml"].replace("cmd: python src ", "cmd: steadfit ")
-        files["dvc.yaml"] = re.sub(r"(?:^( +)- src/.*\n)+", r"\1- requirements.txt\n", pipeline, flags=re.MULTILINE)
-    return files
+def _for_project(pipeline: str) -> str:
+    """A project's stages run the installed package, and depend on requirements.txt in place of its source."""
+    source_lines = r"(?m)(?:^( +)- src/.*\n)+"
+    return re.sub(source_lines, r"\1- requirements.txt\n", pipeline).replace(CHECKOUT_COMMAND, "cmd: steadfit ")

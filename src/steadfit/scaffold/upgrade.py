@@ -13,7 +13,7 @@ from steadfit.installation import requirement
 from steadfit.paths import DATASET_REPORTS, PAGE, PIPELINE, behind_link, replacing
 from steadfit.scaffold.merge import Conflict, merge
 from steadfit.scaffold.project_format import FORMAT, read_format
-from steadfit.scaffold.template import MAINTAINED, current_files, released_files, requirements
+from steadfit.scaffold.template import CHECKOUT_COMMAND, MAINTAINED, current_files, released_files, requirements
 
 REQUIREMENTS = Path("requirements.txt")
 WAY_OUT = "Copy your edits into each .new file, and move it over your own. Then run `steadfit upgrade` again."
@@ -26,7 +26,7 @@ def upgrade() -> None:
     for page in DATASET_REPORTS.glob(f"*/{PAGE}"):
         with suppress(OSError):
             page.touch()
-    if "cmd: python src " in _read(PIPELINE):
+    if CHECKOUT_COMMAND in _read(PIPELINE):
         if found < FORMAT:
             raise UserError(f"This is a checkout of steadfit, so git updates {PIPELINE} and conf/. Run `git pull`.")
         print("This is a checkout of steadfit, which git keeps up to date. Nothing was changed.")
