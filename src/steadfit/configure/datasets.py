@@ -2,7 +2,6 @@
 
 import json
 import re
-from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,19 +9,8 @@ from steadfit import paths
 from steadfit.configure.params import override, read_yaml, refuse_unknown_keys, validate
 from steadfit.errors import SettingError, at, suggest
 from steadfit.metrics import Metric
-from steadfit.schema.dataset import (
-    IMAGE_SUFFIXES,
-    TABLE_SUFFIXES,
-    DatasetSettings,
-    PublicSet,
-    SourceKind,
-    SourceSettings,
-    image_columns,
-    likely_labels,
-    parquet_files,
-    split_files,
-    split_named,
-)
+from steadfit.schema.dataset import TABLE_SUFFIXES, DatasetSettings, PublicSet, SourceSettings
+from steadfit.sources.kinds import source_kind, split_files, tables_in
 
 KIND_NAMES = {
     "public": "a public set",
@@ -41,7 +29,6 @@ KEYS_BY_KIND = {
     **dict.fromkeys(("target", "ignore", "types"), WITH_COLUMNS),
     **dict.fromkeys(("sheet", "encoding", "header"), ("table", "labelled", "pixel_table")),
 }
-STRAY_IMAGES = 5  # a folder of tables may hold a few charts
 SHIPPED_TEST_SHARE = 0.2  # any other value in conf/ is the user's choice
 SPLIT_KEYS_BY_KIND = {"by": WITH_COLUMNS, "column": WITH_COLUMNS, "shuffle": ("table", "npz")}
 SPLIT_CONFLICTS = [("test", "folds"), ("folds", "by"), ("folds", "column"), ("by", "column"), ("shuffle", "by")]
@@ -93,7 +80,7 @@ def _not_applicable(key: str, source: SourceSettings, kind: str) -> SettingError
     if key == "labels" and path.suffix.lower() in TABLE_SUFFIXES:
         line = f"source: {_quoted(path.parent.as_posix())}, labels: {_quoted(path.name)}"
         way_out = f"The source is the folder that holds both the images and the table, as in: {line}"
-    elif kind == "folder" and key not in ("keep", "split.shuffle") and (tables := _tables_in(path)):
+    elif kind == "folder" and key not in ("keep", "split.shuffle") and (tables := tables_in(path)):
         way_out = f"Remove it or, if {tables[0]} names each image's file and class, add: labels: {_quoted(tables[0])}"
     return SettingError(f"does not apply to {KIND_NAMES[kind]}. {way_out}", key)
 
@@ -102,17 +89,12 @@ def _quoted(path: str) -> str:
     return path if re.fullmatch(r"[\w./-]*[a-z][\w./-]*", path) else json.dumps(path, ensure_ascii=False)
 
 
-def _tables_in(folder: Path) -> list[str]:
-    files = (path for pattern in ("[!.~]*", "[!.]*/[!.~]*") for path in folder.glob(pattern))
-    return likely_labels(path.relative_to(folder).as_posix() for path in files)
-
-
 def _labels_file(folder: Path, text: str) -> str:
     """Its path inside the source, where DVC sees it change. It may also be given from the project's folder."""
     path = Path(text.replace("\\", "/"))
     found = next((own for own in (folder / path, path) if own.is_file()), None)
     if found is None:
-        hint = suggest(text, tables) if (tables := _tables_in(folder)) else "Put the table there."
+        hint = suggest(text, tables) if (tables := tables_in(folder)) else "Put the table there."
         raise SettingError(f'names "{text}", which is not a file in {folder}. {hint}')
     found = found.parent.resolve() / found.name  # the file itself may be a link
     if not found.is_relative_to(folder.resolve()):
@@ -187,34 +169,8 @@ def resolve_source(entry: dict[str, Any]) -> SourceSettings:
         if path.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(path.resolve()):
             way_out = "Move your data to a place of its own, such as data/mine."
             raise SettingError(f"overlaps {folder.as_posix()}/, where the pipeline writes. {way_out}")
-    suffix = path.suffix.lower()
-    table: SourceKind = "table" if entry.get("image_size") is None else "pixel_table"
-    if path.is_dir():
-        return SourceSettings(path=text, kind=_folder_kind(path, entry, table), public=None)
-    if suffix == ".yaml":
-        return SourceSettings(path=text, kind="public", public=validate(PublicSet, read_yaml(path)))
-    if suffix in (".npz", *TABLE_SUFFIXES):
-        kind: SourceKind = "npz" if suffix == ".npz" else "parquet_images" if _has_images(path, entry) else table
-        return SourceSettings(path=text, kind=kind, public=None)
+    if kind := source_kind(path, entry):
+        public_set = validate(PublicSet, read_yaml(path)) if kind == "public" else None
+        return SourceSettings(path=text, kind=kind, public=public_set)
     kinds = ", ".join((".npz", *TABLE_SUFFIXES))
     raise SettingError(f'"{text}" cannot be read. Give a folder of images (unpack an archive first) or: {kinds}.')
-
-
-def _has_images(path: Path, entry: dict[str, Any]) -> bool:
-    """With its column of images in `ignore`, a Parquet file is a table like any other."""
-    ignore = entry.get("ignore")
-    return any(name not in (ignore if isinstance(ignore, list) else [ignore]) for name in image_columns(path))
-
-
-def _folder_kind(folder: Path, entry: dict[str, Any], table: SourceKind) -> SourceKind:
-    """A folder of images may happen to hold a table such as train.csv, and a folder of tables a few charts."""
-    images = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    if entry.get("labels") is not None or next(islice(images, STRAY_IMAGES, None), None):
-        return "folder"
-    if any(_has_images(path, entry) for path in parquet_files(folder)):
-        return "parquet_images"
-    visible = list(folder.glob("[!.~]*"))
-    if not any(path.suffix.lower() in TABLE_SUFFIXES and split_named(path.stem) == "train" for path in visible):
-        return "folder"
-    no_target = entry.get("target") is None
-    return "folder" if no_target and any(path.is_dir() for path in visible) else table  # images may have any suffix

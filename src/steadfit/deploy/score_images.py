@@ -14,7 +14,7 @@ from steadfit.deploy.reading import NamedImage, image_batches, read_images
 from steadfit.deploy.score_tables import NewData, column_groups, find_target, known_classes, read_labels
 from steadfit.errors import UserError
 from steadfit.report.answers import Example
-from steadfit.schema.dataset import TABLE_SUFFIXES, image_columns, likely_labels, split_named
+from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import ImageInput
 from steadfit.schema.processed import Labelling
 from steadfit.sources.images.encoding import encode_image
@@ -24,6 +24,7 @@ from steadfit.sources.images.layout import EXPECTED, folder_of, path_groups
 from steadfit.sources.images.parquet import plain_columns
 from steadfit.sources.images.pixel_table import pixel_columns
 from steadfit.sources.images.recognise import audit_pixels
+from steadfit.sources.kinds import image_columns, likely_labels, split_named
 from steadfit.sources.tables.blocks import table_blocks
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.table import Table, row_name, table_from_frame

@@ -10,13 +10,14 @@ from steadfit.configure.datasets import resolve_dataset, resolve_source
 from steadfit.errors import UserError, suggest
 from steadfit.inputs.table.text import name_words
 from steadfit.scaffold.template import TEMPLATE
-from steadfit.schema.dataset import IMAGE_SUFFIXES, parquet_files, split_files
+from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.sources.images.files import GREY_MODES, File, UnreadableImage, open_image
 from steadfit.sources.images.labels import one_hot_columns
 from steadfit.sources.images.layout import folder_of, read_layout
 from steadfit.sources.images.parquet import image_bytes, plain_columns
 from steadfit.sources.images.pixel_table import pixel_columns, shape_of
 from steadfit.sources.images.recognise import audit_pixels, find_labels
+from steadfit.sources.kinds import parquet_files, split_files
 from steadfit.sources.listing import walk
 from steadfit.sources.npz import read_parts
 from steadfit.sources.tables.blocks import table_blocks

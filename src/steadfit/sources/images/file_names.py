@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import name_words, respell
-from steadfit.schema.dataset import IMAGE_SUFFIXES, split_named
+from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.schema.processed import SplitName
 from steadfit.sources.images.layout import folder_of
+from steadfit.sources.kinds import split_named
 from steadfit.sources.tables.table import Table
 
 FILE_WORDS = {"file", "filename", "fname", "filepath", "path", "image", "imageid", "img", "photo", "picture"}

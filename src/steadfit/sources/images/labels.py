@@ -9,13 +9,14 @@ import pandas as pd
 
 from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.text import quoted
-from steadfit.schema.dataset import PLAIN_SPLIT_NAME, DatasetSettings
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding, SplitName
 from steadfit.sources.examples import Examples
 from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns, folder_split, row_files
 from steadfit.sources.images.layout import folder_of, path_groups
 from steadfit.sources.images.photos import Photo, Reported, read_photos
 from steadfit.sources.images.rows import examples_from_rows
+from steadfit.sources.kinds import PLAIN_SPLIT_NAME
 from steadfit.sources.tables.categories import choose_match, read_categories
 from steadfit.sources.tables.folder import Given, join_splits, read_source_file
 from steadfit.sources.tables.named import likely_target, named_columns

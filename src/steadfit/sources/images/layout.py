@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from steadfit.errors import SettingError, UserError
-from steadfit.schema.dataset import PLAIN_SPLIT_NAME, split_named
 from steadfit.schema.processed import Finding, SplitName
+from steadfit.sources.kinds import PLAIN_SPLIT_NAME, split_named
 
 EXPECTED = "Use one subfolder for each class, such as cat/1.jpg, or train/cat/1.jpg and test/cat/2.jpg."
 

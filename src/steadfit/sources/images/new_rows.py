@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from steadfit.schema.dataset import image_columns
 from steadfit.schema.inputs import ImageInput
 from steadfit.sources.images.encoding import as_image, encode_image, resize, to_8_bits
 from steadfit.sources.images.files import UnreadableImage
 from steadfit.sources.images.parquet import NO_BYTES, image_bytes
 from steadfit.sources.images.pixel_table import NOT_NUMBERS, new_pixels
+from steadfit.sources.kinds import image_columns
 from steadfit.sources.tables.table import row_name
 
 

@@ -14,12 +14,13 @@ import pyarrow.parquet as pq
 
 from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.text import quoted
-from steadfit.schema.dataset import DatasetSettings, image_columns, parquet_files, split_named
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding, SplitName
 from steadfit.sources.examples import Examples
 from steadfit.sources.images.arrays import check_disk
 from steadfit.sources.images.photos import Photo, no_reports, read_photos
 from steadfit.sources.images.rows import examples_from_rows
+from steadfit.sources.kinds import image_columns, parquet_files, split_named
 from steadfit.sources.tables.files import parquet_batches, reading
 from steadfit.sources.tables.folder import Given, has_labels, unlabelled_file
 from steadfit.sources.tables.named import likely_target, named_columns

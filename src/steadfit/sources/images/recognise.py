@@ -13,11 +13,12 @@ import pandas as pd
 from steadfit.clutter import is_clutter
 from steadfit.errors import UserError, setting_line
 from steadfit.inputs.table.text import name_words
-from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings, likely_labels
+from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
 from steadfit.schema.processed import Finding
 from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns
 from steadfit.sources.images.labels import headerless_line, one_hot_columns
 from steadfit.sources.images.pixel_table import pixel_columns, pixel_values, shape_of
+from steadfit.sources.kinds import likely_labels
 from steadfit.sources.tables.blocks import table_blocks
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.named import likely_target

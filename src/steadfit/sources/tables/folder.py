@@ -10,8 +10,9 @@ import pandas as pd
 from steadfit.clutter import is_clutter
 from steadfit.errors import SettingError, UserError
 from steadfit.inputs.table.text import canonical, quoted
-from steadfit.schema.dataset import DatasetSettings, split_files
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding, SplitName
+from steadfit.sources.kinds import split_files
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.named import named_columns
 from steadfit.sources.tables.table import NA_WORDS, Table, check_size

@@ -12,10 +12,11 @@ from steadfit.data.split import join
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import check_feature_limit, fit_encoding, no_inputs
 from steadfit.inputs.table.text import HIDDEN
-from steadfit.schema.dataset import DatasetSettings, split_files
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import Headerless, StoredTable
 from steadfit.sources.examples import Examples, Inputs, MakeInputs
 from steadfit.sources.images.recognise import audit_file_names, audit_pixels, pixels_hint
+from steadfit.sources.kinds import split_files
 from steadfit.sources.tables import audit, rows, series
 from steadfit.sources.tables.categories import read_categories
 from steadfit.sources.tables.columns import Guess, guess_column, read_column, refuse_mixed_numbers, subject_named

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.schema.dataset import ColumnType, split_named
+from steadfit.schema.dataset import ColumnType
 from steadfit.schema.processed import SplitName
+from steadfit.sources.kinds import split_named
 from steadfit.sources.tables.columns import guess_column, numeric_kind
 from steadfit.sources.tables.table import Table
 from steadfit.sources.tables.values import distinct, read_numeric
