@@ -1,11 +1,14 @@
 """Small images and datasets for the tests of image sources."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from steadfit.schema.dataset import DatasetSettings
+from steadfit.sources.examples import Source
+from steadfit.tasks.classification.target import read_target
 
 
 def photo(seed, width=32, height=32):
@@ -31,5 +34,13 @@ def dataset_settings(path, kind="folder", **changes):
     return DatasetSettings(**dict.fromkeys(["group", "image_size", "target", "sheet"]) | defaults | changes)
 
 
+def source_of(settings, scratch=Path("unused"), files=None):
+    return Source(settings, read_target, scratch, files or {})
+
+
+def listed(examples, name):
+    return examples.rows[name].tolist() if name in examples.rows else None
+
+
 def pixels_of(examples):
-    return examples.inputs([np.arange(len(examples.names))]).x
+    return examples.inputs.prepare([np.arange(len(examples.rows))]).x

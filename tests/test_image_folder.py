@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from image_samples import dataset_settings, photo, pixels_of, saved
+from image_samples import dataset_settings, listed, photo, pixels_of, saved, source_of
 from PIL import Image
 from ruamel.yaml import YAML
 
@@ -42,7 +42,7 @@ def fill(source, files):
 def read(source, files=(), **changes):
     fill(source, files)
     scratch = Path(mkdtemp(dir=source.parent))
-    return read_folder(dataset_settings(source, **changes), list_files(source), scratch)
+    return read_folder(source_of(dataset_settings(source, **changes), scratch, list_files(source).files))
 
 
 def findings(examples):
@@ -109,8 +109,12 @@ LAYOUTS = {
 def test_layouts(source, lines):
     expected = {name: where for name, *where in map(str.split, lines)}
     examples = read(source, list(expected))
-    columns = [examples.labels, examples.given] if examples.given else [examples.labels]
-    assert {name: where for name, *where in zip(examples.names, *columns, strict=True)} == {
+    columns = (
+        [listed(examples, "target"), listed(examples, "split")]
+        if listed(examples, "split")
+        else [listed(examples, "target")]
+    )
+    assert {name: where for name, *where in zip(listed(examples, "name"), *columns, strict=True)} == {
         name: where for name, where in expected.items() if where
     }
     assert findings(examples).get("unlabelled", []) == sorted(name for name, where in expected.items() if not where)
@@ -119,7 +123,7 @@ def test_layouts(source, lines):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems ignore letter case")
 def test_spellings_merge_only_between_splits(source):
     examples = read(source, ["train/A/1.png", "train/a/1.png", "test/a/1.png", "train/Cat/1.png", "test/CAT/1.png"])
-    assert examples.labels == ["Cat", "a", "A", "Cat", "a"]
+    assert listed(examples, "target") == ["Cat", "a", "A", "Cat", "a"]
     assert findings(examples) == {"class_spellings": ["CAT → Cat"]}
 
 
@@ -151,8 +155,8 @@ def test_bad_files_are_listed_and_the_others_keep_their_labels(source):
         "c/7.png": deep(np.arange(1024).reshape(32, 32)),
     }
     examples = read(source, files)
-    assert examples.names == ["a/1.png", "c/5.gif", "c/6.jpg", "c/7.png"]
-    assert examples.labels == ["a", "c", "c", "c"]
+    assert listed(examples, "name") == ["a/1.png", "c/5.gif", "c/6.jpg", "c/7.png"]
+    assert listed(examples, "target") == ["a", "c", "c", "c"]
     assert {kind: [item.split(":")[0] for item in items] for kind, items in findings(examples).items()} == {
         "unreadable": ["a/0.jpg", "b/4.png"],
         "multi_page": ["a/2.tif"],
@@ -160,8 +164,10 @@ def test_bad_files_are_listed_and_the_others_keep_their_labels(source):
         "animations": ["c/5.gif"],
         "empty_classes": ["b"],
     }
-    inputs = examples.inputs([np.arange(4)])
-    assert np.array_equal(inputs.x, [encode_image(files[name], inputs.description) for name in examples.names])
+    inputs = examples.inputs.prepare([np.arange(4)])
+    assert np.array_equal(
+        inputs.x, [encode_image(files[name], inputs.description) for name in listed(examples, "name")]
+    )
     assert {name: (source / name).read_bytes() for name in list_files(source).files} == files
 
 
@@ -173,7 +179,7 @@ def test_a_new_file_gets_exactly_the_stored_pixels(source, image_size):
         "b/grey.png": saved(photo(2).convert("LA")),
         "b/scan.png": deep(np.asarray(photo(3, 70, 50).convert("L"), int) * 16),
     }
-    inputs = read(source, files, image_size=image_size).inputs([np.arange(4)])
+    inputs = read(source, files, image_size=image_size).inputs.prepare([np.arange(4)])
     spec = ImageInput.model_validate_json(inputs.description.model_dump_json())
     assert spec.shape == (*(image_size or (32, 32)), 3)
     assert np.array_equal(inputs.x, [encode_image(source / name, spec) for name in files])
@@ -189,7 +195,7 @@ def test_photos_are_stored_at_a_coarse_size_that_most_reach(source, short_sides,
         f"train/a/{seed}.jpg": saved(photo(seed, 2 * short, short), "JPEG") for seed, short in enumerate(short_sides)
     }
     files |= {f"test/a/{seed}.png": saved(photo(seed + 50, 9, 9)) for seed in range(3)}
-    inputs = read(source, files).inputs([np.arange(3, 5)])
+    inputs = read(source, files).inputs.prepare([np.arange(3, 5)])
     assert inputs.description.shape == (side, side, 3)
     assert inputs.description.from_scratch == ((128, 128) if side > 128 else None)
     assert np.array_equal(inputs.x[-1], encode_image(files[max(files)], inputs.description))
@@ -199,16 +205,16 @@ def test_a_size_that_the_user_chose_holds_for_every_network_and_finds_the_same_c
     files = {f"a/{seed:02}.jpg": saved(photo(seed, 320, 240), "JPEG") for seed in range(8)}
     files["b/1.jpg"] = saved(photo(5, 320, 240).resize((300, 225)), "JPEG", quality=60)
     chosen = read(source, files, image_size=160)
-    assert chosen.inputs([np.arange(9)]).description.from_scratch is None
-    assert read(source).copies.tolist() == chosen.copies.tolist() == [*range(8), 5]
+    assert chosen.inputs.prepare([np.arange(9)]).description.from_scratch is None
+    assert listed(read(source), "copies") == listed(chosen, "copies") == [*range(8), 5]
 
 
 def test_small_images_keep_their_size_and_raise_no_alarm(source):
     files = {f"{'ab'[seed % 2]}/{seed}.png": saved(photo(seed, 20, 24).convert("L")) for seed in range(12)}
     examples = read(source, files)
     assert pixels_of(examples).shape == (12, 24, 20, 1)
-    assert (examples.findings, examples.original, len(set(examples.copies))) == ([], None, 12)
-    assert read(source, image_size=8).keys == examples.keys
+    assert (examples.findings, examples.inputs.original(0), len(set(listed(examples, "copies")))) == ([], None, 12)
+    assert listed(read(source, image_size=8), "key") == listed(examples, "key")
     assert pixels_of(read(source, {"a/odd.png": saved(photo(99, 300, 200))})).shape == (13, 24, 20, 3)
 
 
@@ -221,12 +227,12 @@ def test_many_files_are_decoded_by_processes_in_order(source):
 
 def test_the_original_keeps_its_proportions(source):
     examples = read(source, {"a/1.jpg": saved(photo(0, 1024, 512), "JPEG"), "b/1.png": deep(np.eye(40, 20) * 900)})
-    assert [Image.open(io.BytesIO(examples.original(row))).size for row in (0, 1)] == [(256, 128), (20, 40)]
+    assert [Image.open(io.BytesIO(examples.inputs.original(row))).size for row in (0, 1)] == [(256, 128), (20, 40)]
 
 
 def test_16_bit_images_share_the_range_of_the_first_folds_training_rows(source):
     rows = {"a/1.png": [0, 1000], "a/2.png": [2000, 4000], "b/held-out.png": [3000, 60_000]}
-    inputs = read(source, {name: deep([row]) for name, row in rows.items()}).inputs(
+    inputs = read(source, {name: deep([row]) for name, row in rows.items()}).inputs.prepare(
         [np.array([0, 1]), np.array([1, 2])]
     )
     assert inputs.description.value_range == (0, 4000)
@@ -243,19 +249,19 @@ def test_copies_in_other_formats_and_sizes_are_found(source):
     files = {f"a/{seed:02}.png": saved(photo(seed, 200, 150)) for seed in range(12)}
     files["b/1.png"] = files["a/03.png"]
     files["b/2.jpg"] = saved(photo(5, 200, 150).resize((100, 75)), "JPEG", quality=60)
-    assert read(source, files).copies.tolist() == [*range(12), 3, 5]
+    assert listed(read(source, files), "copies") == [*range(12), 3, 5]
 
 
 def test_the_suggested_group_line_works(source):
     names = [f"train/{label}/p{patient}/{shot}.png" for label in "ab" for patient in (1, 2) for shot in (1, 2)]
     examples = read(source, names)
     (hint,) = examples.findings
-    assert examples.groups is None
+    assert listed(examples, "group") is None
     grouped = read(source, **YAML(typ="safe").load(hint.fix))
-    assert (grouped.groups, grouped.findings) == (["p1", "p1", "p2", "p2"] * 2, [])
-    assert grouped.keys == grouped.groups  # so a group stays in its split as it gains images
+    assert (listed(grouped, "group"), grouped.findings) == (["p1", "p1", "p2", "p2"] * 2, [])
+    assert listed(grouped, "key") == listed(grouped, "group")  # so a group stays in its split as it gains images
     assert read(source, group=False).findings == []
-    assert read(source, group=r"p\d").groups == grouped.groups
+    assert listed(read(source, group=r"p\d"), "group") == listed(grouped, "group")
 
 
 @pytest.mark.parametrize(("pattern", "message"), [("(", "not a regular expression"), (r"p\d", "nothing in .* b/x.png")])

@@ -20,7 +20,7 @@ from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
 from steadfit.sources.images.file_names import FileIndex
-from steadfit.sources.images.new_rows import read_image_rows
+from steadfit.sources.images.new import NewImages
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
@@ -197,6 +197,10 @@ def hugging_face(name, rows, labels):
     table = pa.table({"image": images, "label": labels})
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})}), name)
+
+
+def read_image_rows(path, spec):
+    return NewImages(spec).images([path])
 
 
 def test_a_parquet_file_of_image_bytes():

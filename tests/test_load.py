@@ -13,6 +13,7 @@ import pytest
 from handmade import make_run, make_store
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from image_samples import source_of
 from PIL import Image
 from projects import ONE_SPLIT, ROOT, prepare
 
@@ -23,7 +24,8 @@ from steadfit.errors import UserError
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.sources.npz import read_npz
 from steadfit.sources.tables.source import read_table_source
-from steadfit.sources.tables.target import guess_types
+from steadfit.tasks.classification.classes import class_values, number_classes
+from steadfit.tasks.classification.target import guess_types
 from steadfit.train.stage import train
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
@@ -210,8 +212,10 @@ def test_classes_keep_the_type_that_pandas_gives_them(workspace, table_settings,
         target = target.astype(classes.categories.dtype)
     source = table_settings.source.model_copy(update={"path": f"rows.{suffix}"})
     own = table_settings.model_copy(update={"source": source})
-    examples = read_npz(own, workspace) if suffix == "npz" else read_table_source(own)
-    assert repr([examples.class_values.get(label, label) for label in examples.labels]) == repr(target.tolist())
+    examples = read_npz(source_of(own, workspace)) if suffix == "npz" else read_table_source(source_of(own))
+    names, y = number_classes(examples)
+    values = class_values(examples, names)
+    assert repr([values[index] for index in y]) == repr(target.tolist())
 
 
 def test_a_trained_models_answers_equal_the_target(tracked):

@@ -5,7 +5,7 @@ from tempfile import mkdtemp
 
 import numpy as np
 import pytest
-from image_samples import dataset_settings, photo, pixels_of, saved
+from image_samples import dataset_settings, listed, photo, pixels_of, saved, source_of
 
 from steadfit.errors import UserError
 from steadfit.sources.images.arrays import examples_from_arrays
@@ -21,16 +21,16 @@ def read(tmp_path):
     def save_and_read(settings=None, **arrays):
         np.savez_compressed(tmp_path / "data.npz", **arrays)
         described = dataset_settings(tmp_path / "data.npz", "npz", **settings or {})
-        return read_npz(described, Path(mkdtemp(dir=tmp_path)))
+        return read_npz(source_of(described, Path(mkdtemp(dir=tmp_path))))
 
     return save_and_read
 
 
 def test_given_splits_are_kept(read):
     examples = read(X_train=X[:3], y_train=Y[:3], x_test=X[3:5], y_test=Y[3:5], x_val=X[5:], y_val=Y[5:], extra=Y)
-    assert examples.names == ["X_train[0]", "X_train[1]", "X_train[2]", "x_val[0]", "x_test[0]", "x_test[1]"]
-    assert examples.given == ["train", "train", "train", "val", "test", "test"]
-    assert examples.labels == list("012201")
+    assert listed(examples, "name") == ["X_train[0]", "X_train[1]", "X_train[2]", "x_val[0]", "x_test[0]", "x_test[1]"]
+    assert listed(examples, "split") == ["train", "train", "train", "val", "test", "test"]
+    assert listed(examples, "target") == list("012201")
     assert np.array_equal(pixels_of(examples), X[[0, 1, 2, 5, 3, 4]])
     assert [finding.items for finding in examples.findings] == [["extra"]]
 
@@ -38,7 +38,7 @@ def test_given_splits_are_kept(read):
 @pytest.mark.parametrize("y", [Y, Y[:, None], np.eye(3)[Y], Y.astype(float), Y.astype(str), Y.astype("S1")])
 def test_forms_of_labels(read, y):
     examples = read(x=X, y=y)
-    assert (examples.labels, examples.given) == (list("012012"), None)
+    assert (listed(examples, "target"), listed(examples, "split")) == (list("012012"), None)
 
 
 @pytest.mark.parametrize(
@@ -61,27 +61,27 @@ def test_forms_of_images(read, x, expected):
 @pytest.mark.parametrize(("dtype", "offset"), [(np.uint16, 0), (np.float32, -2000)])
 def test_other_ranges_are_fitted_to_the_training_rows(read, dtype, offset):
     x = (np.array([[[0, 1000]], [[2000, 4000]], [[3000, 9000]]]) + offset).astype(dtype)
-    inputs = read(x=x, y=Y[:3]).inputs([np.array([0, 1])])
+    inputs = read(x=x, y=Y[:3]).inputs.prepare([np.array([0, 1])])
     assert inputs.description.value_range == (offset, 4000 + offset)
     assert inputs.x.reshape(3, 2).tolist() == [[0, 64], [128, 255], [191, 255]]
 
 
 def test_resizing_matches_a_file_and_leaves_the_keys(read, tmp_path):
     settings = dataset_settings("", "public", image_size=(7, 20))
-    public = examples_from_arrays({"x": X}, list("012012"), list("abcdef"), settings, tmp_path)
+    public = examples_from_arrays({"x": X}, list("abcdef"), settings, tmp_path)
     for examples in (public, read({"image_size": (7, 20)}, x=X, y=Y)):
-        inputs = examples.inputs([np.arange(6)])
+        inputs = examples.inputs.prepare([np.arange(6)])
         assert inputs.x.shape == (6, 7, 20, 3)
         assert np.array_equal(inputs.x[4], encode_image(saved(photo(4, 12, 10)), inputs.description))
-        assert examples.keys == read(x=X, y=Y).keys
+        assert listed(examples, "key") == listed(read(x=X, y=Y), "key")
 
 
 def test_rows_of_features_are_a_table(read):
     x, y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) % 2
     examples = read(x_train=x[:40], y_train=y[:40], x_test=x[40:], y_test=y[40:])
-    assert examples.given == ["train"] * 40 + ["test"] * 20
-    assert (examples.labels, examples.names[40]) == (list("01") * 30, "x_test[0]")
-    inputs = examples.inputs([np.arange(40)])
+    assert listed(examples, "split") == ["train"] * 40 + ["test"] * 20
+    assert (listed(examples, "target"), listed(examples, "name")[40]) == (list("01") * 30, "x_test[0]")
+    inputs = examples.inputs.prepare([np.arange(40)])
     assert [column.name for column in inputs.description.columns] == ["x0", "x1", "x2"]
     assert np.corrcoef(inputs.x[:, 1], x[:, 1])[0, 1] == pytest.approx(1)
 
@@ -113,4 +113,4 @@ def test_a_cut_file_is_refused(tmp_path):
     np.savez(path, x=X, y=Y)
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(UserError, match=r"data\.npz is damaged"):
-        read_npz(dataset_settings(path, "npz"), tmp_path)
+        read_npz(source_of(dataset_settings(path, "npz"), tmp_path))

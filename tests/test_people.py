@@ -10,6 +10,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from faker import Faker
+from image_samples import listed
 from projects import ROOT, prepare
 from test_table_audit import NOISE, N, Y, examples_of, finding, fit, with_column
 
@@ -61,7 +62,7 @@ def test_people_are_the_group_whatever_the_header(header, values):
     examples = with_column(header, np.repeat(values, N // 40))
     encoded, _ = fit(examples)
     assert encoded.input.column_names == list(encoded.cells) == ["noise"]
-    assert pd.factorize(np.array(examples.groups))[0].tolist() == [row // 5 for row in range(N)]
+    assert pd.factorize(np.array(listed(examples, "group")))[0].tolist() == [row // 5 for row in range(N)]
     assert finding(examples, "people").items == [header]
 
 
@@ -87,7 +88,7 @@ def test_people_are_the_group_whatever_the_header(header, values):
 )
 def test_other_categories_stay_inputs(header, values):
     examples = with_column(header, np.repeat(values, N // len(values)))
-    assert fit(examples)[0].input.column_names == ["noise", header] and examples.groups is None
+    assert fit(examples)[0].input.column_names == ["noise", header] and listed(examples, "group") is None
 
 
 def test_keep_makes_people_an_input_and_no_groups_does_not():
@@ -98,7 +99,7 @@ def test_keep_makes_people_an_input_and_no_groups_does_not():
 
 def test_types_overrules_the_guess():
     examples = with_column("x", np.repeat(NAMES, N // 40), types={"x": "category"})
-    assert fit(examples)[0].input.column_names == ["noise", "x"] and examples.groups is None
+    assert fit(examples)[0].input.column_names == ["noise", "x"] and listed(examples, "group") is None
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,9 @@ def test_a_note_in_the_target_an_identifier_or_two_categories_is_not_stored():
             columns[name][row] = note
     examples = examples_of(noise=NOISE, **columns)
     encoded, _ = fit(examples)
-    assert set(examples.labels) == {"stay", "leave"} and finding(examples, "notes_as_classes").items == ["row 4"]
+    assert set(listed(examples, "target")) == {"stay", "leave"} and finding(examples, "notes_as_classes").items == [
+        "row 4"
+    ]
     assert "Weiss" not in encoded.cells.to_csv() + encoded.input.model_dump_json()
 
 

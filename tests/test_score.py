@@ -18,12 +18,12 @@ from steadfit.bundle.seen import seen_arrays
 from steadfit.bundle.weights import read_weights, save_weights
 from steadfit.data.store import Store
 from steadfit.deploy.score import _by_chance, score
-from steadfit.deploy.score_tables import class_indices
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.schema.processed import Labelling
 from steadfit.statistics import intervals
 from steadfit.statistics.agreement import agreement
+from steadfit.tasks.classification.classes import class_indices
 from steadfit.train.stage import train
 
 NEW, OUT = Path("new.csv"), Path("out")

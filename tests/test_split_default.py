@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from image_samples import source_of
 from projects import DIGITS, IRIS, prepare
 from test_split import audited, draw
 from test_table_audit import table_settings
@@ -17,7 +18,8 @@ from steadfit.errors import UserError
 from steadfit.preprocess.stage import store_examples
 from steadfit.schema.dataset import SplitSettings
 from steadfit.sources.examples import Examples
-from steadfit.sources.tables.source import examples_from_frame
+from steadfit.sources.images.arrays import ImageInputs
+from steadfit.sources.tables.source import TableInputs, examples_from_frame
 
 AUTO = SplitSettings(val=0.15, test=0.2, seed=0, folds="auto")
 
@@ -26,7 +28,7 @@ def stored(folder, frame, split=None, **changes):
     """The store and its findings, for a frame whose target is `y`."""
     dataset = table_settings("frame", "y", **changes).model_copy(update={"split": AUTO.model_copy(update=split)})
     store = Store(folder / "processed")
-    store_examples(store, examples_from_frame(frame, dataset), dataset)
+    store_examples(store, examples_from_frame(frame, source_of(dataset)), dataset)
     return store, {finding.kind: finding for finding in store.audit.findings}
 
 
@@ -46,8 +48,9 @@ def noise(count, **columns):
     ],
 )
 def test_small_sets_with_no_split_of_their_own_get_five_folds(count, is_table, last, folds):
-    names = ["a"] * count
-    examples = Examples(names, names, names, None, None, is_table=is_table, given=["train"] * (count - 1) + [last])
+    examples = Examples(
+        pd.DataFrame({"split": ["train"] * (count - 1) + [last]}), TableInputs if is_table else ImageInputs
+    )
     assert fold_counts(examples, AUTO)[0] == folds
 
 

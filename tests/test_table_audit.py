@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from image_samples import listed, source_of
 from ruamel.yaml import YAML
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
@@ -21,6 +22,7 @@ from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.source import examples_from_frame, read_table_source
 from steadfit.sources.tables.table import table_from_frame
 from steadfit.sources.tables.values import read_columns
+from steadfit.tasks.classification.classes import number_classes
 
 N = 200
 NOISE = np.random.default_rng(0).normal(size=N)
@@ -35,13 +37,13 @@ def table_settings(path, target, **changes):
 
 
 def read_file(path, target, **changes):
-    return read_table_source(table_settings(path, target, **changes))
+    return read_table_source(source_of(table_settings(path, target, **changes)))
 
 
 def examples_of(settings=None, **columns):
     settings = table_settings("frame", **({"target": "y"} | (settings or {})))
     with at("datasets.d"):
-        return examples_from_frame(pd.DataFrame(columns), settings)
+        return examples_from_frame(pd.DataFrame(columns), source_of(settings))
 
 
 def with_column(name, values, y=Y, **settings):
@@ -54,15 +56,17 @@ def encode_rows(table, spec):
 
 def fit(examples, train=None):
     """What `preprocess` stores, encoded as `train` encodes it."""
-    train = np.arange(len(examples.names)) if train is None else np.array(train)
-    inputs = examples.inputs([train])
+    train = np.arange(len(examples.rows)) if train is None else np.array(train)
+    inputs = examples.inputs.prepare([train])
     frame = pd.DataFrame(
         {
             column.name: pd.Categorical.from_codes(x.astype(int), column.categories) if column.kind == "category" else x
             for column, x in zip(inputs.description.columns, inputs.x.T, strict=True)
         }
     )
-    spec = fit_encoding(inputs.description, frame.take(train), pd.factorize(np.array(examples.labels))[0][train])
+    spec = fit_encoding(
+        inputs.description, frame.take(train), pd.factorize(np.array(listed(examples, "target")))[0][train]
+    )
     encoded = SimpleNamespace(input=spec, x=encode(frame, spec), findings=inputs.findings, cells=inputs.cells)
     assert inputs.x.dtype == np.float64
     assert encoded.x.dtype == np.float32
@@ -109,7 +113,7 @@ def test_a_small_table_shows_a_leaking_number():
 
 def test_spellings_are_one_value():
     examples = examples_of(sex=["Male", " male ", "Male", "F"], y=["None", "NA", "none", "None"])
-    assert examples.labels == ["None", "NA", "None", "None"]
+    assert listed(examples, "target") == ["None", "NA", "None", "None"]
     assert fit(examples)[1] == {"sex = F": [0, 0, 0, 1], "sex = Male": [1, 1, 1, 0]}
     merged = {finding.level: finding.items for finding in examples.findings if finding.kind == "spellings"}
     assert merged == {"warning": ['y: "none" as "None"'], "note": ['sex: "male" as "Male"']}
@@ -118,7 +122,7 @@ def test_spellings_are_one_value():
 
 def test_na_among_numbered_classes_is_no_target():
     examples = examples_of(x=[1.5, 2, 3, 4, 5], y=["1", "NA", "0", "", "1.0"])
-    assert (examples.names, examples.labels) == (["row 1", "row 3", "row 5"], ["1", "0", "1"])
+    assert (listed(examples, "name"), listed(examples, "target")) == (["row 1", "row 3", "row 5"], ["1", "0", "1"])
     assert finding(examples, "no_target").items == ["row 2", "row 4"]
 
 
@@ -152,7 +156,7 @@ def test_wrong_settings_and_columns(settings, columns, message):
 
 
 def test_many_numbered_classes_are_classes():
-    assert examples_of(x=NOISE, y=np.arange(N) % 40).classes == [str(number) for number in range(40)]
+    assert number_classes(examples_of(x=NOISE, y=np.arange(N) % 40))[0] == [str(number) for number in range(40)]
 
 
 @pytest.mark.parametrize(
@@ -181,8 +185,8 @@ def test_what_a_column_is_taken_for(name, values, role):
     encoded, _ = fit(examples)
     kinds = [column.kind for column in encoded.input.columns[1:]]
     assert kinds == ([role] if role in ("number", "category") else [])
-    assert examples.identifiers == ([name] if role in ("identifier", "group") else [])
-    assert examples.groups == ([str(value) for value in values] if role == "group" else None)
+    assert examples.inputs.identifiers == ([name] if role in ("identifier", "group") else [])
+    assert listed(examples, "group") == ([str(value) for value in values] if role == "group" else None)
     assert (name in encoded.cells) == (role != "free text")
     if not kinds:
         assert finding(examples, "free_text" if role == "free text" else "identifiers").items == [name]
@@ -191,41 +195,41 @@ def test_what_a_column_is_taken_for(name, values, role):
 
 def test_group_setting():
     patients = [None, "NA", *(f"P{n // 4}" for n in range(N - 2))]
-    groups = with_column("patient", patients).groups
+    groups = listed(with_column("patient", patients), "group")
     assert groups[2:] == patients[2:]
     assert len(set(groups)) == 52
-    assert with_column("patient", patients, ignore=["patient"]).groups == groups
-    assert with_column("patient", patients, group=False).groups is None
+    assert listed(with_column("patient", patients, ignore=["patient"]), "group") == groups
+    assert listed(with_column("patient", patients, group=False), "group") is None
 
     sites = np.repeat(["EU", "NA", "APAC", "LATAM"], 50).tolist()
     examples = with_column("site", sites, group="Site")
-    assert (examples.groups, examples.identifiers) == (sites, ["site"])
+    assert (listed(examples, "group"), examples.inputs.identifiers) == (sites, ["site"])
     assert fit(examples)[0].input.column_names == ["noise"]
 
 
 def test_an_identifier_of_the_class_is_no_group():
-    assert with_column("species_id", np.arange(N) % 25, y=[f"s{n % 25}" for n in range(N)]).groups is None
+    assert listed(with_column("species_id", np.arange(N) % 25, y=[f"s{n % 25}" for n in range(N)]), "group") is None
 
 
 def test_copies_ignore_identifiers_and_the_target():
     examples = examples_of(id=range(N + 2), x=[*NOISE, NOISE[3], NOISE[4]], y=[*Y, "leave", "leave"])
-    assert examples.copies.tolist() == [*range(N), 3, 4]
-    assert examples.keys[N:] == examples.keys[3:5]
+    assert listed(examples, "copies") == [*range(N), 3, 4]
+    assert listed(examples, "key")[N:] == listed(examples, "key")[3:5]
 
 
 def test_repeats_by_nature_differ_from_a_file_pasted_twice():
     natural = examples_of(a=np.arange(N) % 7, b=np.arange(N) % 5, y=Y)
-    assert natural.copies.tolist() == list(range(N))
+    assert listed(natural, "copies") == list(range(N))
     assert "only 35 different" in finding(natural, "natural_repeats").message
     doubled = examples_of(a=[*NOISE] * 2, b=[*NOISE[::-1]] * 2, y=[*Y] * 2)
-    assert doubled.copies.tolist() == [*range(N)] * 2
+    assert listed(doubled, "copies") == [*range(N)] * 2
 
 
 def test_keys_do_not_depend_on_other_rows_or_on_column_order():
     before = examples_of(x=[1.5, 2], c=["m", "z"], late=[None, None], y=[*"ab"])
     after = examples_of(late=[7, None, None], C=["a", "Z", "m"], x=[0, 2, 1.5], y=[*"aba"])
-    assert after.keys[:0:-1] == before.keys
-    assert len(set(after.keys)) == 3
+    assert listed(after, "key")[:0:-1] == listed(before, "key")
+    assert len(set(listed(after, "key"))) == 3
 
 
 @pytest.mark.parametrize("leavers", [2, 10])
@@ -317,11 +321,11 @@ def test_penguins(test_data, name, target):
     encoded, _ = fit(examples, np.flatnonzero(train))
     assert {finding.level for finding in examples.findings + encoded.findings} <= {"note"}
     assert np.array_equal(encode_rows(read_table(path), encoded.input), encoded.x)
-    y = np.array(examples.labels)
+    y = np.array(listed(examples, "target"))
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(encoded.x[train], y[train])
     assert model.score(encoded.x[~train], y[~train]) >= 0.95
     if name == "penguins_raw.csv":
-        assert examples.identifiers == ["Sample Number", "Individual ID"]
+        assert examples.inputs.identifiers == ["Sample Number", "Individual ID"]
         assert finding(examples, "groups").items == ["Individual ID"]
         assert finding(examples, "free_text").items == ["Comments"]
 
@@ -335,7 +339,7 @@ def test_a_cancellation_date_that_is_often_missing_is_still_leakage():
 def test_an_accountants_brackets_are_a_minus():
     profit = NOISE[::-1].round(2) * 100
     examples = with_column("profit", [f"({-value:.2f})" if value < 0 else f"{value:.2f}" for value in profit])
-    assert examples.keys == with_column("profit", [f"{value:.2f}" for value in profit]).keys
+    assert listed(examples, "key") == listed(with_column("profit", [f"{value:.2f}" for value in profit]), "key")
 
 
 def test_measurements_with_many_cells_in_another_notation_are_refused():
@@ -353,12 +357,15 @@ def test_lists_in_one_column_do_not_make_thousands_of_anothers_decimals(tmp_path
 
 def test_rows_keep_their_keys_when_a_column_of_numbers_becomes_categories():
     rooms = [str(index % 3) for index in range(N)]
-    assert with_column("rooms", [*rooms[:-2], "3+", "3+"]).keys[:-2] == with_column("rooms", rooms).keys[:-2]
+    assert (
+        listed(with_column("rooms", [*rooms[:-2], "3+", "3+"]), "key")[:-2]
+        == listed(with_column("rooms", rooms), "key")[:-2]
+    )
 
 
 @pytest.mark.parametrize("name", ["subject", "patient_nbr"])
 def test_a_few_numbered_subjects_are_the_group(name):
-    assert len(set(with_column(name, np.arange(N) % 15 + 1).groups)) == 15
+    assert len(set(listed(with_column(name, np.arange(N) % 15 + 1), "group"))) == 15
 
 
 def test_ages_are_not_classes_however_many_rows_there_are():
@@ -368,9 +375,9 @@ def test_ages_are_not_classes_however_many_rows_there_are():
 
 def test_a_column_that_any_fold_drops_is_reported_and_still_stored():
     examples = with_column("late", np.where(np.arange(N) < 100, 0.5, NOISE))
-    inputs = examples.inputs([np.arange(100, N), np.arange(100), np.arange(50)])
+    inputs = examples.inputs.prepare([np.arange(100, N), np.arange(100), np.arange(50)])
     assert finding(inputs, "constant_columns").items == ["late"]
     assert [column.name for column in inputs.description.columns] == list(inputs.cells) == ["noise", "late"]
     assert np.array_equal(inputs.x[:, 0], NOISE)
     with pytest.raises(UserError, match='Left out as constant in training: "x"'):
-        examples_of(x=[1, 1, 2, 3], y=[*"abab"]).inputs([np.array([2, 3]), np.array([0, 1])])
+        examples_of(x=[1, 1, 2, 3], y=[*"abab"]).inputs.prepare([np.array([2, 3]), np.array([0, 1])])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from image_samples import listed
 from ruamel.yaml import YAML
 from test_table_audit import NOISE, N, Y, encode_rows, examples_of, finding, fit, read_file, with_column
 from test_table_files import workbook, write
@@ -21,6 +22,7 @@ from steadfit.sources.tables.categories import choose_match
 from steadfit.sources.tables.files import read_new_file, read_new_text, read_table
 from steadfit.sources.tables.table import table_from_frame
 from steadfit.sources.tables.values import read_columns
+from steadfit.tasks.classification.classes import number_classes
 
 OTHER = np.random.default_rng(1).normal(size=N)
 CONF = paths.CONF.resolve()
@@ -28,7 +30,7 @@ CONF = paths.CONF.resolve()
 
 def stored(examples):
     """The last column's description and values, before any fitting."""
-    inputs = examples.inputs([np.arange(len(examples.names))])
+    inputs = examples.inputs.prepare([np.arange(len(examples.rows))])
     return inputs.description.columns[-1], inputs.x[:, -1].tolist()
 
 
@@ -91,13 +93,13 @@ def test_timestamps_are_dates(form):
 )
 def test_text_that_no_rule_reads_is_no_identifier(cells):
     examples = with_column("x", cells)
-    assert (examples.identifiers, examples.groups) == ([], None)
+    assert (examples.inputs.identifiers, listed(examples, "group")) == ([], None)
     assert (finding(examples, "unread_text").items, finding(examples, "unread_text").level) == (["x"], "warning")
 
 
 @pytest.mark.parametrize("form", ["INV {}", "C{}", "R{}", "P0{}", "{}-VHVEG", "12-45-{}", "scans/a{}.png"])
 def test_codes_are_still_identifiers(form):
-    assert with_column("x", [form.format(1000 + 7 * n) for n in range(N)]).identifiers == ["x"]
+    assert with_column("x", [form.format(1000 + 7 * n) for n in range(N)]).inputs.identifiers == ["x"]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,7 @@ def test_codes_are_still_identifiers(form):
 def test_a_saved_index_is_neither_input_nor_group(tmp_path, name):
     pd.DataFrame({name: np.arange(N) % 70, "noise": NOISE, "y": Y}).to_csv(tmp_path / "a.csv", index=False)
     examples = read_file(tmp_path / "a.csv", "y")
-    assert (fit(examples)[0].input.column_names, examples.groups) == (["noise"], None)
+    assert (fit(examples)[0].input.column_names, listed(examples, "group")) == (["noise"], None)
     assert finding(examples, "saved_index").items == [name or "column 1"]
 
 
@@ -136,7 +138,7 @@ def test_a_measured_index_is_an_input():
 )
 def test_amounts_in_any_currency_are_numbers(form, name, amounts):
     examples = with_column(name, [form.format(amount) for amount in amounts])
-    assert (stored(examples)[1], examples.identifiers, examples.groups) == (amounts.tolist(), [], None)
+    assert (stored(examples)[1], examples.inputs.identifiers, listed(examples, "group")) == (amounts.tolist(), [], None)
 
 
 def test_a_model_remembers_an_unusual_currency():
@@ -165,7 +167,9 @@ def test_numbers_that_are_codes(tmp_path):
 def test_types_override_the_guess():
     assert stored(with_column("x", np.arange(N) % 3, types={"x": "category"}))[0].categories == ["0", "1", "2"]
     assert stored(with_column("x", np.arange(N), types={"x": "number"}))[1] == list(range(N))
-    assert len(set(with_column("patient_id", np.arange(N) // 5, types={"patient_id": "category"}).groups)) == 40
+    assert (
+        len(set(listed(with_column("patient_id", np.arange(N) // 5, types={"patient_id": "category"}), "group"))) == 40
+    )
     assert asked(model_of([20240101, 20240102], types={"x": "date"}), [20240201]) == [[31]]
     with pytest.raises(UserError, match='"stay" in column "x" is not a number'):
         with_column("x", Y, types={"x": "number"})
@@ -213,7 +217,7 @@ def test_formulas_need_saved_results(tmp_path, saved):
 )
 def test_a_footer_is_passed_over(tmp_path, footer):
     examples = read_file(write(tmp_path, f"y,x,z\na,1.5,1\nb,2.5,2\na,3,4\nb,2,2\n{footer}\n"), "y")
-    assert examples.labels == [*"abab"]
+    assert listed(examples, "target") == [*"abab"]
     assert finding(examples, "skipped_rows")
 
 
@@ -229,9 +233,9 @@ def test_a_last_row_with_gaps_is_a_row(tmp_path, last):
 def test_a_footer_is_no_class(tmp_path, footer):
     rows = "n,x,label\n1,1.5,a\n2,2.5,b\n3,3,a\n4,2,b\n,5,rare\n"
     examples = read_file(write(tmp_path, f"{rows}{footer}\n"), "label")
-    assert examples.labels == [*"abab", "rare"]
+    assert listed(examples, "target") == [*"abab", "rare"]
     assert finding(examples, "skipped_rows").items == [f"row {7 + n}" for n in range(len(footer.splitlines()))]
-    assert len(read_file(write(tmp_path, f"{rows},,a\n"), "label").labels) == 6
+    assert len(listed(read_file(write(tmp_path, f"{rows},,a\n"), "label"), "target")) == 6
 
 
 @pytest.mark.parametrize("word", ["average", "Total", "Sum"])
@@ -290,12 +294,12 @@ def test_a_missing_header_is_named_with_the_line_to_paste(tmp_path, target):
 
 @pytest.mark.parametrize(("header", "target"), [("2019,kind,2020", "kind"), ("0,1,2", "1")])
 def test_numbers_may_be_column_names(tmp_path, header, target):
-    assert read_file(write(tmp_path, f"{header}\n{HEADERLESS}"), target).labels == ["cp", "im"] * 2
+    assert listed(read_file(write(tmp_path, f"{header}\n{HEADERLESS}"), target), "target") == ["cp", "im"] * 2
 
 
 def test_a_model_with_no_header_reads_new_files_by_place(tmp_path):
     examples = read_file(write(tmp_path, HEADERLESS), "column 2", header=False)
-    assert (examples.names[0], examples.labels) == ("row 1", ["cp", "im"] * 2)
+    assert (listed(examples, "name")[0], listed(examples, "target")) == ("row 1", ["cp", "im"] * 2)
     spec = fit(examples)[0].input
     for text in ("1.5,cp,2\n", "1.5,2\n", "column 3,column 1\n2,1.5\n"):
         assert encode_rows(read_new_file(write(tmp_path, text), spec), spec).tolist() == [[1.5, 2]]
@@ -305,14 +309,14 @@ def test_a_model_with_no_header_reads_new_files_by_place(tmp_path):
 
 
 def test_spellings_of_a_class():
-    assert with_column("x", OTHER, np.resize(["1", "01", "1.0", "2"], N)).classes == ["1", "2"]
-    assert set(with_column("x", OTHER, np.resize([">50K", ">50K.", "<=50K"], N)).labels) == {">50K", "<=50K"}
+    assert number_classes(with_column("x", OTHER, np.resize(["1", "01", "1.0", "2"], N)))[0] == ["1", "2"]
+    assert set(listed(with_column("x", OTHER, np.resize([">50K", ">50K.", "<=50K"], N)), "target")) == {">50K", "<=50K"}
     for apart in (["C", "C++", "C#"], ["AA", "Aa", "aa"]):
-        assert set(with_column("x", OTHER, np.resize(apart, N)).labels) == set(apart)
+        assert set(listed(with_column("x", OTHER, np.resize(apart, N)), "target")) == set(apart)
     sections = np.resize(["1.1", "1.10"], N)
     with pytest.raises(UserError, match=r'both "1\.1" and "1\.10"'):
         with_column("x", OTHER, sections)
-    assert with_column("x", OTHER, sections, types={"y": "category"}).labels == sections.tolist()
+    assert listed(with_column("x", OTHER, sections, types={"y": "category"}), "target") == sections.tolist()
 
 
 def test_categories_match_as_loosely_as_the_source_allows():

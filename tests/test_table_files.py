@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from image_samples import listed
 from test_table_audit import encode_rows, examples_of, finding, fit, read_file
 
 from steadfit.errors import UserError
@@ -17,6 +18,7 @@ from steadfit.sources.tables.dates import date_readings
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.table import table_from_frame
 from steadfit.sources.tables.values import read_columns
+from steadfit.tasks.classification.classes import number_classes
 
 HEADER = ["length", "mass", "region", "laid", "ringed", "kind"]
 ROWS = [
@@ -88,9 +90,9 @@ def workbook(tmp_path, **sheets):
 
 def assert_birds(examples, tmp_path):
     assert fit(examples)[1] == FEATURES
-    assert examples.labels == ["1", "2", "1", "10"]
-    assert examples.classes == ["1", "2", "10"]
-    assert examples.keys == read_file(write(tmp_path, CLEAN, "reference.csv"), "kind").keys
+    assert listed(examples, "target") == ["1", "2", "1", "10"]
+    assert number_classes(examples)[0] == ["1", "2", "10"]
+    assert listed(examples, "key") == listed(read_file(write(tmp_path, CLEAN, "reference.csv"), "kind"), "key")
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -102,7 +104,7 @@ def test_excel_below_a_title_and_after_a_cover_sheet(tmp_path):
     rows = [[], [None, "Birds"], *([None, *row] for row in [HEADER, *ROWS])]
     examples = read_file(workbook(tmp_path, About=[["Read me"]], Data=rows), "kind")
     assert_birds(examples, tmp_path)
-    assert examples.names == ["row 4", "row 5", "row 6", "row 7"]
+    assert listed(examples, "name") == ["row 4", "row 5", "row 6", "row 7"]
     assert finding(examples, "sheet").items == ["Data"]
 
 
@@ -113,7 +115,7 @@ def test_merged_cells_hold_for_each_of_their_rows(tmp_path):
     book.active.merge_cells("A3:A4")
     book.save(path)
     examples = read_file(path, "y")
-    assert examples.labels == ["a", "a", "b"]
+    assert listed(examples, "target") == ["a", "a", "b"]
     assert fit(examples)[1]["x"] == pytest.approx([1.234, 2.5, 3])
 
 
@@ -134,7 +136,7 @@ def test_parquet(tmp_path, zone):
 
 def test_rows_are_named_as_a_spreadsheet_numbers_them(tmp_path):
     examples = read_file(write(tmp_path, 'Title\n\nx,y\n"two\nlines",a\n\nb,\nc,b\n'), "y")
-    assert examples.names == ["row 4", "row 7"]
+    assert listed(examples, "name") == ["row 4", "row 7"]
     assert finding(examples, "no_target").items == ["row 6"]
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from image_samples import source_of
 from test_table_audit import table_settings
 
 from steadfit.sources.tables.source import examples_from_frame
@@ -17,5 +18,5 @@ TARGETS = {
 @pytest.mark.parametrize(("target", "noted"), TARGETS.values(), ids=TARGETS)
 def test_many_numbered_classes_get_a_note_only_if_they_look_like_a_quantity(target, noted):
     frame = pd.DataFrame({"x": np.random.default_rng(1).normal(size=4000), "y": target.astype(int)})
-    findings = examples_from_frame(frame, table_settings("frame", "y")).findings
+    findings = examples_from_frame(frame, source_of(table_settings("frame", "y"))).findings
     assert ("quantity_as_classes" in {finding.kind for finding in findings}) == noted

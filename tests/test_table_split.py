@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from image_samples import listed, source_of
 from test_table_audit import NOISE, N, Y, examples_of, fit, table_settings, with_column
 
 from steadfit.data.split import TEST, TRAIN
@@ -34,7 +35,7 @@ def customers(count, style="padded", name="customer_id"):
 
 
 def placement(examples):
-    return examples.keys, examples.copies.tolist(), examples.groups
+    return listed(examples, "key"), listed(examples, "copies"), listed(examples, "group")
 
 
 @pytest.mark.slow
@@ -52,19 +53,23 @@ def test_ignore_and_keep_change_no_key_copy_or_group(choices, name):
 
 def test_an_unreadable_column_can_be_ignored_or_kept_and_decides_no_key():
     mass = [f"{n} {'kg' if n % 3 else 'g'}" for n in range(N)]
-    keys = examples_of(noise=NOISE, y=Y).keys
-    assert with_column("mass", mass, ignore=["mass"]).keys == with_column("mass", mass, keep=["mass"]).keys == keys
-    assert with_column("day", ["01/02/2024"] * N, ignore=["day"]).keys == keys
+    keys = listed(examples_of(noise=NOISE, y=Y), "key")
+    assert (
+        listed(with_column("mass", mass, ignore=["mass"]), "key")
+        == listed(with_column("mass", mass, keep=["mass"]), "key")
+        == keys
+    )
+    assert listed(with_column("day", ["01/02/2024"] * N, ignore=["day"]), "key") == keys
 
 
 def test_rows_differ_where_only_a_kept_column_is_an_input():
     examples = examples_of({"keep": ["id"]}, id=range(N), y=Y)
-    assert len(set(examples.keys)) == N
+    assert len(set(listed(examples, "key"))) == N
     assert fit(examples)[0].input.column_names == ["id"]
 
 
 def test_the_content_key_is_that_of_the_first_release():
-    assert examples_of(x=[1.5, 2], c=["m", "z"], y=[*"ab"]).keys[0] == "d6e759ed2e92bc4d8b07a44d9aa80f6e"
+    assert listed(examples_of(x=[1.5, 2], c=["m", "z"], y=[*"ab"]), "key")[0] == "d6e759ed2e92bc4d8b07a44d9aa80f6e"
 
 
 @pytest.mark.parametrize("style", ID_STYLES)
@@ -72,28 +77,31 @@ def test_a_returning_customer_changes_no_key(style):
     grown = customers(150, style)
     grown.loc[149, "customer_id"] = grown.loc[7, "customer_id"].lower()
     before, after = examples_of(**grown[:100]), examples_of(**grown)
-    assert (before.groups, len(set(after.groups))) == (None, 149)
-    assert after.keys[:100] == before.keys
-    assert after.keys[149] == after.keys[7]
+    assert (listed(before, "group"), len(set(listed(after, "group")))) == (None, 149)
+    assert listed(after, "key")[:100] == listed(before, "key")
+    assert listed(after, "key")[149] == listed(after, "key")[7]
 
 
 def test_the_first_repeat_of_another_identifier_changes_one_key():
     grown = customers(150, name="ref")
     grown.loc[[148, 149], "ref"] = grown.loc[7, "ref"]
-    before, first, second = (examples_of(**grown[:count]).keys for count in (100, 149, 150))
+    before, first, second = (listed(examples_of(**grown[:count]), "key") for count in (100, 149, 150))
     assert [row for row in range(100) if before[row] != first[row]] == [7]
     assert second == [*first, first[7]]
 
 
 def test_the_group_setting_decides_the_keys():
     sites = np.repeat(["EU", "NA", "", "APAC"], 50)
-    content = examples_of(noise=NOISE, y=Y).keys
-    assert with_column("site", sites, group="site").keys == ["eu"] * 50 + ["na"] * 50 + content[100:150] + ["apac"] * 50
-    assert with_column("customer_id", range(N), group=False).keys == content
+    content = listed(examples_of(noise=NOISE, y=Y), "key")
+    assert (
+        listed(with_column("site", sites, group="site"), "key")
+        == ["eu"] * 50 + ["na"] * 50 + content[100:150] + ["apac"] * 50
+    )
+    assert listed(with_column("customer_id", range(N), group=False), "key") == content
 
 
 def test_a_subject_that_is_the_class_is_no_key():
-    assert len(set(with_column("person_id", np.arange(N) % 10, y=[f"p{n % 10}" for n in range(N)]).keys)) == N
+    assert len(set(listed(with_column("person_id", np.arange(N) % 10, y=[f"p{n % 10}" for n in range(N)]), "key"))) == N
 
 
 def test_copies_that_only_ignore_reveals_keep_the_test_set_and_never_leak_into_it(tmp_path):
@@ -104,15 +112,19 @@ def test_copies_that_only_ignore_reveals_keep_the_test_set_and_never_leak_into_i
     assert before.groupby(frame["customer_id"]).nunique().max() == 2
     assert after[after >= 0].groupby(frame["customer_id"]).nunique().max() == 1
 
-    assert examples_of({"ignore": ["exported"]}, **frame).equal_inputs is None  # the group keeps them together
-    assert examples_of({"ignore": ["exported", "bill"]}, **anonymous).equal_inputs is None  # chance explains them
+    assert (
+        listed(examples_of({"ignore": ["exported"]}, **frame), "equal_inputs") is None
+    )  # the group keeps them together
+    assert (
+        listed(examples_of({"ignore": ["exported", "bill"]}, **anonymous), "equal_inputs") is None
+    )  # chance explains them
 
 
 def stored_split(tmp_path, frame, **changes):
     """Each row's split after the table is saved and preprocessed, under the frame's own index."""
     frame.to_csv(tmp_path / "table.csv", index=False)
     dataset, store = table_settings(tmp_path / "table.csv", "y", **changes), Store(tmp_path / "processed")
-    store_examples(store, read_table_source(dataset), dataset)
+    store_examples(store, read_table_source(source_of(dataset)), dataset)
     return pd.Series(store.folds[0], frame.index)
 
 

@@ -1,14 +1,11 @@
 """Leaves out the examples that `exclude` names. The split is drawn first, so that no other example moves."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
-from steadfit.data.split import SPLIT_WORDS, drop_shared, given_splits, join, unit_numbers
+from steadfit.data.split import SPLIT_WORDS, drop_shared, given_splits, unit_numbers
 from steadfit.errors import SettingError, suggest
 from steadfit.schema.processed import Finding
-from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, Examples, named_in
+from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, Examples, join, named_in
 
 
 def excluded_rows(exclude: list[str], names: list[str]) -> np.ndarray:
@@ -30,44 +27,23 @@ def leave_out(examples: Examples, folds: np.ndarray, excluded: np.ndarray) -> tu
         if not (folds[:, kept] == split).any(axis=1).all():
             where = " in one of the folds" * (len(folds) > 1)
             raise SettingError(f"leaves no {word} example{where}. Exclude fewer.", "exclude")
-    examples = _take(examples, kept)
-    folds = _bring_back(examples, folds[:, kept])
-    if any(len({examples.labels[row] for row in np.flatnonzero(split == TRAIN)}) < 2 for split in folds):
-        raise SettingError("leaves only one class to train on. Exclude fewer.", "exclude")
-    return replace(examples, findings=[finding, *examples.findings]), folds
-
-
-def _take(examples: Examples, rows: np.ndarray) -> Examples:
-    def take(values: Any) -> Any:
-        return values[rows] if isinstance(values, np.ndarray) else values and [values[row] for row in rows.tolist()]
-
-    assert examples.inputs_of
-    fields = ("names", "labels", "keys", "copies", "given", "groups", "order", "contents", "equal_inputs")
-    taken = {field: take(getattr(examples, field)) for field in fields}
-    present, original = set(taken["labels"]), examples.original
-    return replace(
-        examples,
-        **taken,
-        inputs=examples.inputs_of(rows),
-        inputs_of=None,
-        classes=examples.classes and [name for name in examples.classes if name in present],
-        original=(lambda row: original(rows[row])) if original else None,
-    )
+    examples = examples.take(kept).noting([finding])
+    return examples, _bring_back(examples, folds[:, kept])
 
 
 def _bring_back(examples: Examples, folds: np.ndarray) -> np.ndarray:
     """An example that was left out only because a later split held its excluded copy returns to its own split."""
-    if examples.order is not None:  # its stretch is no longer known
+    if "order" in examples.rows:  # its stretch is no longer known
         return folds
     units, given = unit_numbers(examples), given_splits(examples)
-    if examples.equal_inputs is not None:
-        units = join(units, examples.equal_inputs)
+    if (equal := examples.column("equal_inputs")) is not None:
+        units = join(units, equal)
     returned = [drop_shared(np.where(split == LEFT_OUT, given, split), units) for split in folds]
     return np.where(folds == LEFT_OUT, returned, folds)
 
 
 def _finding(examples: Examples, folds: np.ndarray, excluded: np.ndarray) -> Finding:
-    names = [examples.names[row] for row in np.flatnonzero(excluded)]
+    names = examples.rows["name"][excluded].tolist()
     tested = int((folds[:, excluded] == TEST).any(axis=0).sum())
     message = (
         f"`exclude` leaves out {len(names):,} example{'s' * (len(names) > 1)}, of which {tested:,} would have been "

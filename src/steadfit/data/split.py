@@ -1,9 +1,11 @@
 """Splits the examples into training, validation and test sets: stratified, seeded, and steady when data is added.
 
 Examples that must stay together, copies and members of one group, form a unit. Units stand in a queue, ordered by a
-hash of the seed and their keys. Each set has a quota for every class, and takes the first units that fit it: the test
+hash of the seed and their keys. Each set has a quota for every stratum, and takes the first units that fit it: the test
 set first and validation next, or one test fold after another. A new example therefore shifts a boundary a little,
 instead of reshuffling everything. Examples that have an order are cut by `stretches` instead.
+
+The task numbers each example's stratum, `y`. With classes, the strata are those.
 """
 
 import hashlib
@@ -11,74 +13,77 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from steadfit.data.stratify import Units, deal_folds, example_count, hold_out
 from steadfit.data.stretches import cut_latest, cut_series
-from steadfit.errors import SettingError, UserError
+from steadfit.errors import SettingError
 from steadfit.schema.dataset import DatasetSettings, SplitSettings
 from steadfit.schema.processed import SPLITS
-from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, VAL, Examples
+from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, VAL, Examples, join
 
 SPLIT_WORDS = {VAL: "validation", TEST: "test"}
 
 DEFAULT_FOLDS = [5, 4, 3, 1]  # two folds would train on far fewer examples than one split does
-SMALL_TABLE, SMALL_IMAGE_SET = 10_000, 2_000  # below these, one test split is too small to tell models apart
 
 
 def fold_counts(examples: Examples, settings: SplitSettings) -> list[int]:
     """The numbers of folds to try, the best first."""
     if settings.folds != "auto":
         return [settings.folds]
-    small = len(examples.names) < (SMALL_TABLE if examples.is_table else SMALL_IMAGE_SET)
-    return DEFAULT_FOLDS if small and not {"val", "test"} & set(examples.given or []) else [1]
+    small = len(examples.rows) < examples.inputs.few
+    return DEFAULT_FOLDS if small and given_splits(examples).max() == TRAIN else [1]
 
 
 def unit_numbers(examples: Examples) -> np.ndarray:
-    if not examples.groups:
-        return examples.copies
-    return join(examples.copies, pd.factorize(pd.Series(examples.groups))[0])
+    copies = examples.rows["copies"].to_numpy()
+    return join(copies, pd.factorize(examples.rows["group"])[0]) if "group" in examples.rows else copies
 
 
 def given_splits(examples: Examples) -> np.ndarray:
-    if not examples.given:
-        return np.full(len(examples.names), TRAIN)
-    return np.array([SPLITS.index(name or "train") for name in examples.given])
+    if "split" not in examples.rows:
+        return np.full(len(examples.rows), TRAIN)
+    return pd.Index(SPLITS).get_indexer(pd.Index(examples.rows["split"]))
 
 
-def assign_folds(examples: Examples, y: np.ndarray, settings: DatasetSettings, count: int) -> np.ndarray:
-    """(folds, examples): each example's index into SPLITS in each fold, or LEFT_OUT."""
-    units, given = unit_numbers(examples), given_splits(examples)
-    # Between splits that the user chose, such as earlier and later rows, a returning customer is normal.
-    unshared = examples.copies if examples.automatic_groups else units
-    if not settings.source.public:  # a public set stays whole, so that its scores compare with published ones
-        given = drop_shared(given, unshared)
-    _check_classes(examples.labels, y, given)
-    _check_settings(settings.split, count, given)
+def unshared_splits(examples: Examples, settings: DatasetSettings) -> np.ndarray:
+    """The source's own splits, before any cut, without the examples that would leak into a later one."""
+    if settings.source.public:  # it stays whole, so that its scores compare with published ones
+        return given_splits(examples)
+    return drop_shared(given_splits(examples), _unshared_units(examples))
 
-    if examples.order is None and count == 1:
-        folds = cut(given, y, units, examples.keys, settings.split)[None]
-    elif examples.order is None:
-        folds = cut_folds(y, units, examples.keys, settings.split, count)
-    elif settings.split.by:
-        folds = _cut_by_time(given, y, examples.order, unshared, settings.split)[None]
+
+def _unshared_units(examples: Examples) -> np.ndarray:
+    """Between splits that the user chose, such as earlier and later rows, a returning customer is normal."""
+    return examples.rows["copies"].to_numpy() if examples.automatic_groups else unit_numbers(examples)
+
+
+def assign_folds(
+    examples: Examples, given: np.ndarray, y: np.ndarray, settings: SplitSettings, count: int
+) -> np.ndarray:
+    """(folds, examples): each example's index into SPLITS in each fold, or LEFT_OUT. `given` is `unshared_splits`."""
+    _check_settings(settings, count, given)
+    units, keys, order = unit_numbers(examples), examples.rows["key"].tolist(), examples.column("order")
+    if order is None and count == 1:
+        folds = cut(given, y, units, keys, settings)[None]
+    elif order is None:
+        folds = cut_folds(y, units, keys, settings, count)
+    elif settings.by:
+        folds = _cut_by_time(given, y, order, _unshared_units(examples), settings)[None]
     else:
-        folds = cut_series(given, y, examples.order, settings.split, count)
+        folds = cut_series(given, y, order, settings, count)
     if count == 1:
         goal, need = "a {} split", "three: one to train on, one to validate and one to test."
     else:
         goal, need = f"the {{}} sets of {count} folds", "three, and better one for each fold. Ask for fewer folds."
-    if examples.equal_inputs is not None:
-        folds = np.array([drop_shared(split, examples.equal_inputs) for split in folds])
+    if (equal := examples.column("equal_inputs")) is not None:
+        folds = np.array([drop_shared(split, equal) for split in folds])
     for split, word in reversed(SPLIT_WORDS.items()):
         if not (folds == split).any(axis=1).all():
+            kind = "groups" if "group" in examples.rows else "distinct examples"
             raise SettingError(
-                f"has too few {'groups' if examples.groups else 'distinct examples'} ({len(np.unique(units)):,}) "
+                f"has too few {kind} ({len(np.unique(units)):,}) "
                 f"to fill {goal.format(word)}. Each class needs at least {need}"
             )
-    if count > 1 and not all(len(np.unique(y[split == TRAIN])) > 1 for split in folds):
-        raise SettingError("leaves a fold with fewer than two classes to train on. Set `folds: 1`.", "split.folds")
     return folds
 
 
@@ -104,20 +109,6 @@ def _cut_by_time(
     return split
 
 
-def _check_classes(labels: list[str], y: np.ndarray, given: np.ndarray) -> None:
-    def classes(split: int) -> set[str]:
-        rows = np.flatnonzero(given == split)
-        return {labels[row] for row in rows[np.unique(y[rows], return_index=True)[1]]}
-
-    if len(learnt := classes(TRAIN)) < 2:
-        found = f'only the class "{learnt.pop()}"' if learnt else "no examples that the other splits lack"
-        raise UserError(f"the training data has {found}. A classifier needs at least two classes.")
-    for split, word in SPLIT_WORDS.items():
-        if (scored := classes(split)) and not scored & learnt:
-            names = f'"{min(scored)}" and "{min(learnt)}"'
-            raise UserError(f"the {word} and training data share no class; see {names}. Name them alike.")
-
-
 def _check_settings(settings: SplitSettings, count: int, given: np.ndarray) -> None:
     if count > 1 and given.max() > TRAIN:
         raise SettingError(
@@ -130,13 +121,6 @@ def _check_settings(settings: SplitSettings, count: int, given: np.ndarray) -> N
     asked = sum(example_count(share, available) for split, share in shares.items() if split not in given)
     if asked >= available:
         raise SettingError(f"asks for {asked:,} of {available:,} examples. Ask for fewer.", "split")
-
-
-def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Unit numbers, such that examples which share a number in either array are in one unit."""
-    nodes = first.max() + second.max() + 2
-    links = coo_array((np.ones(len(first), bool), (first, second + first.max() + 1)), shape=(nodes, nodes))
-    return connected_components(links, directed=False)[1][first]
 
 
 def drop_shared(split: np.ndarray, units: np.ndarray) -> np.ndarray:

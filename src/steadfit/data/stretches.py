@@ -31,11 +31,11 @@ def cut_latest(split: np.ndarray, order: np.ndarray, settings: SplitSettings) ->
 
 
 def cut_series(given: np.ndarray, y: np.ndarray, order: np.ndarray, settings: SplitSettings, count: int) -> np.ndarray:
-    """(folds, examples). Where one class follows another, each class is cut on its own, so that all are learnt."""
+    """(folds, examples). Where one stratum follows another, each stratum is cut on its own, so that all are learnt."""
 
-    def cut(labels: np.ndarray) -> np.ndarray:
+    def cut(strata: np.ndarray) -> np.ndarray:
         progress = np.zeros(len(y))
-        progress[pool] = _progress(order[pool], labels)
+        progress[pool] = _progress(order[pool], strata)
         if count == 1:
             return cut_latest(given, progress, settings)[None]
         fold = np.arange(count)[:, None]
@@ -48,18 +48,17 @@ def cut_series(given: np.ndarray, y: np.ndarray, order: np.ndarray, settings: Sp
     _, first, level_of = np.unique(order[pool], return_index=True, return_inverse=True)
     in_order = y[pool][first]
     folds = cut(np.zeros(len(pool), int))
-    sorted_by_class = np.count_nonzero(np.diff(in_order)) < 2 * len(np.unique(in_order))
-    if sorted_by_class or any(len(np.unique(y[split == TRAIN])) < 2 for split in folds):
+    is_sorted = np.count_nonzero(np.diff(in_order)) < 2 * len(np.unique(in_order))
+    if is_sorted or any(len(np.unique(y[split == TRAIN])) < 2 for split in folds):
         return cut(in_order[level_of])
     return folds
 
 
-def stretch_names(folds: np.ndarray, order: np.ndarray) -> list[str]:
+def stretch_numbers(folds: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Cuts the test examples of each fold, and those that are never tested, into stretches."""
     each = STRETCHES_IN_ONE_SPLIT if len(folds) == 1 else math.ceil(STRETCHES_IN_ALL_FOLDS / len(folds))
     part = folds[0] if len(folds) == 1 else folds.argmax(axis=0)
-    stretch = np.unique(part.astype(int) * each + (_progress(order, part) * each).astype(int), return_inverse=True)[1]
-    return np.array([f"stretch {number + 1}" for number in range(stretch.max() + 1)], object)[stretch].tolist()
+    return part.astype(int) * each + (_progress(order, part) * each).astype(int)
 
 
 def _progress(order: np.ndarray, parts: np.ndarray) -> np.ndarray:

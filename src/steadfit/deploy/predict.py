@@ -7,33 +7,18 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 from tabulate import tabulate
+from tqdm import tqdm
 
-from steadfit.batch import Batch
 from steadfit.bundle.manifest import find_bundle
 from steadfit.bundle.predictor import Predictor
+from steadfit.bundle.served import reader_for
 from steadfit.deploy.outputs import Outputs, check_replaceable
-from steadfit.deploy.reading import (
-    BadRow,
-    NamedImage,
-    NewRows,
-    image_batches,
-    read_beside_images,
-    read_images,
-    read_tables,
-    require_columns,
-    rough_count,
-    say,
-)
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import canonical
 from steadfit.report.files import decimal, prediction_writer
-from steadfit.schema.dataset import TABLE_SUFFIXES
-from steadfit.schema.inputs import ImageInput
+from steadfit.sources.new import NewBatch, rough_count
 
 SHOWN_CLASSES = 10  # with more, a terminal's line is too short, and only --out has them all
 FLAGS = {True: "true", False: "false", None: ""}
-
-Answer = tuple[np.ndarray, int, bool | None]  # the last three fields of a `Prediction`
 
 
 class Prediction(NamedTuple):
@@ -67,12 +52,12 @@ def predict(
     if out:
         check_replaceable(out, paths)
     predictor = Predictor(find_bundle(run), examples=rough_count(paths))
-    classes, spec = predictor.manifest.classes, predictor.manifest.inputs[0]
-    if isinstance(spec, ImageInput):
-        carried, predictions = _predict_images(predictor, paths, spec, keep or [], sheet, encoding)
-    else:
-        tables = read_tables(paths, predictor.manifest, sheet, encoding)
-        carried, predictions = _predict_tables(predictor, tables, keep or [])
+    classes, carried = predictor.manifest.classes, []
+    predictions: list[Prediction] = []
+    for batch in reader_for(predictor.manifest, sheet, encoding).from_paths(paths, keep or []):
+        print_warnings(batch)
+        carried = list(batch.cells)
+        predictions += _predictions(predictor, batch)
     if not any(own.is_read for own in predictions):
         raise UserError(f"There is nothing that {run} can read in {', '.join(map(str, paths))}.")
 
@@ -101,10 +86,26 @@ def _print_counts(predictions: list[Prediction], min_confidence: float | None, f
         say(f"Flagged unfamiliar, as far from the training examples: {flagged:,} {total}", file)
 
 
-def _answers(predictor: Predictor, batch: Batch) -> list[Answer]:
-    probabilities, unfamiliar = predictor.answers(batch)
-    flags = [None] * len(batch) if unfamiliar is None else unfamiliar.tolist()
-    return list(zip(probabilities, predictor.decide(probabilities).tolist(), flags, strict=True))
+def _predictions(predictor: Predictor, batch: NewBatch) -> Iterator[Prediction]:
+    answers: Iterator[tuple[np.ndarray, int, bool | None]] = iter([])
+    if len(batch.x):
+        probabilities, unfamiliar = predictor.answers(batch.x)
+        flags = [None] * len(batch.x) if unfamiliar is None else unfamiliar.tolist()
+        answers = zip(probabilities, predictor.decide(probabilities).tolist(), flags, strict=True)
+    none = np.full(len(predictor.manifest.classes), np.nan), 0, None
+    for row, name in enumerate(batch.names):
+        cells = [column[row] for column in batch.cells.values()]
+        yield Prediction(name, cells, *(none if row in batch.unread else next(answers)))
+
+
+def print_warnings(batch: NewBatch) -> None:
+    for warning in batch.warnings:
+        say(f"warning: {warning}", sys.stderr)
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    """Prints above any progress bar. A file's name may hold bytes that are not UTF-8, which are shown as escapes."""
+    tqdm.write(text.encode(errors="backslashreplace").decode(), file=file)
 
 
 def _check_paths(paths: list[Path], out: Path | None) -> None:
@@ -115,58 +116,6 @@ def _check_paths(paths: list[Path], out: Path | None) -> None:
         raise UserError(
             f"--out writes a CSV file. Call it {out.with_suffix('.csv') if out.name else 'predictions.csv'}."
         )
-
-
-def _no_answer(predictor: Predictor) -> Answer:
-    return np.full(len(predictor.manifest.classes), np.nan), 0, None
-
-
-def _predict_images(
-    predictor: Predictor, paths: list[Path], spec: ImageInput, keep: list[str], sheet: str | None, encoding: str
-) -> tuple[list[str], list[Prediction]]:
-    """The columns that are carried over from tables of images, and the answer for each image."""
-    carried, cells = _cells_beside_images(paths, keep, sheet, encoding) if keep else ([], {})
-    examples: list[str] = []
-
-    def noting_examples() -> Iterator[NamedImage]:
-        for name, content in read_images(paths, spec, sheet, encoding):
-            if isinstance(content, np.ndarray | BadRow):
-                examples.append(name)
-            yield name, content
-
-    answers: dict[str, Answer] = {}
-    for names, pixels in image_batches(noting_examples()):
-        answers.update(zip(names, _answers(predictor, pixels), strict=True))
-    none = _no_answer(predictor)
-    return carried, [Prediction(name, cells.get(name, []), *answers.get(name, none)) for name in examples]
-
-
-def _cells_beside_images(
-    paths: list[Path], keep: list[str], sheet: str | None, encoding: str
-) -> tuple[list[str], dict[str, list[str]]]:
-    carried: list[str] = []
-    cells: dict[str, list[str]] = {}
-    for path in paths:
-        if path.is_dir() or path.suffix.lower() not in TABLE_SUFFIXES:
-            raise UserError(f"--keep carries over a table's columns, and {path} is not a table. Leave the option out.")
-        table = read_beside_images(path, keep, sheet, encoding)
-        carried = carried or list(table.cells)
-        prefix = f"{path.as_posix()}, " if len(paths) > 1 else ""
-        cells |= {f"{prefix}row {number}": own for number, *own in table.cells.itertuples()}
-    return carried, cells
-
-
-def _predict_tables(predictor: Predictor, tables: list[NewRows], keep: list[str]) -> tuple[list[str], list[Prediction]]:
-    """The identifiers that the tables have and the columns in `keep`; and the answer for each row."""
-    names = [name for name in predictor.manifest.identifiers if any(new.table.find([name])[0] for new in tables)]
-    names += [name for new in tables for name in require_columns(new.table, keep)]
-    carried = list({canonical(name): name for name in names}.values())
-    predictions, none = [], _no_answer(predictor)
-    for table, examples, rows in tables:
-        cells = table.cells.reindex(columns=table.find(carried), fill_value="").to_numpy().tolist()
-        answers = dict(zip(rows.index, _answers(predictor, rows), strict=True))
-        predictions += [Prediction(name, cells[row], *answers.get(row, none)) for row, name in enumerate(examples)]
-    return carried, predictions
 
 
 def _readable(

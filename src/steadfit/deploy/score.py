@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -12,25 +13,25 @@ from scipy.stats import binom
 from steadfit import paths
 from steadfit.bundle.manifest import Manifest, find_bundle, saved_scores
 from steadfit.bundle.predictor import Predictor
-from steadfit.bundle.seen import read_seen
+from steadfit.bundle.seen import example_hashes, read_seen
+from steadfit.bundle.served import reader_for
 from steadfit.data.store import Store
 from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
 from steadfit.deploy.outputs import Outputs, check_replaceable
-from steadfit.deploy.reading import rough_count, say
-from steadfit.deploy.score_images import image_source, read_labelled_images
-from steadfit.deploy.score_tables import NewData, class_indices, read_labelled_rows
+from steadfit.deploy.predict import print_warnings, say
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import quoted
 from steadfit.metrics import Measure, Metric, goal_of, is_loss
-from steadfit.report.answers import describe_answers
+from steadfit.report.answers import Example, describe_answers
 from steadfit.report.files import prediction_writer, write_json
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
+from steadfit.sources.new import Labelled, LabelReader, NewBatch, rough_count
 from steadfit.statistics.agreement import agreement
 from steadfit.statistics.intervals import Interval, TestSet
 from steadfit.statistics.scores import all_scores
+from steadfit.tasks.classification.classes import check_new_classes, class_indices, known_classes
+from steadfit.tasks.classification.target import read_new_labels
 
 OUTPUTS = (paths.METRICS, paths.PREDICTIONS, paths.PAGE)
-MAX_UNKNOWN_CLASSES = 1000
 BY_CHANCE = 0.001  # more rows that equal training rows than chance gives this often are taken for copies
 UNKNOWN_PROBABILITY = 1e-15  # of a class that the model does not know. Zero would make the log loss infinite.
 
@@ -46,17 +47,27 @@ def score(
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     predictor = Predictor(find_bundle(run), examples=rough_count([path]))
-    manifest, is_image = predictor.manifest, predictor.manifest.inputs[0].kind == "image"
+    manifest, reader = predictor.manifest, reader_for(predictor.manifest, sheet, encoding)
     labelling = manifest.labelling.model_copy(update={"target": target or manifest.labelling.target})
-    source = image_source(path, labelling, sheet, encoding) if is_image else path
-    outputs = _outputs(out, source)
-    new = (read_labelled_images if is_image else read_labelled_rows)(predictor, path, labelling, sheet, encoding)
+    outputs, answered = _outputs(out, reader.source_of(path, labelling)), []
+
+    def answer(batch: NewBatch) -> None:
+        print_warnings(batch)
+        if len(batch.x):
+            answered.append((predictor.probabilities(batch.x), example_hashes(batch.x, manifest)))
+
+    read, is_known = (
+        partial(read_new_labels, classes=manifest.classes),
+        partial(known_classes, classes=manifest.classes),
+    )
+    new = reader.labelled(path, LabelReader(labelling, read, is_known), answer)
 
     names, has_label = np.array(new.names, object), np.array(new.labels, object) != ""
     rows = np.flatnonzero(has_label)
     labels, unknown = _labels(path, [new.labels[row] for row in rows], manifest.classes)
-    classes, predicted = [*manifest.classes, *unknown], predictor.decide(new.probabilities[rows])
-    log_probs = np.log(new.probabilities[rows].clip(min=np.finfo(float).tiny))
+    probabilities, new_hashes = map(np.concatenate, zip(*answered, strict=True))
+    classes, predicted = [*manifest.classes, *unknown], predictor.decide(probabilities[rows])
+    log_probs = np.log(probabilities[rows].clip(min=np.finfo(float).tiny))
     log_probs = np.pad(log_probs, [(0, 0), (0, len(unknown))], constant_values=math.log(UNKNOWN_PROBABILITY))
     groups = _groups(new, rows, labelling.series)
 
@@ -72,7 +83,7 @@ def score(
         return Interval(value, max(0, value + own.low - own.value), min(1, value + own.high - own.value))
 
     hashes, everything = read_seen(predictor.folder, manifest), np.ones(len(rows), bool)
-    seen = np.isin(new.hashes[rows], [] if hashes is None else hashes)
+    seen = np.isin(new_hashes[rows], [] if hashes is None else hashes)
     by_chance = hashes is not None and _by_chance(seen, hashes, new.equal_by_chance)
     fair = everything if by_chance or seen.all() else ~seen  # the examples that are compared with the test score
     # Most metrics weigh the classes against each other, which takes two.
@@ -103,12 +114,19 @@ def score(
     if out:
         left_out = set(new.identifiers) - {column.name for column in manifest.columns}
         answers = describe_answers(
-            classes, labels, predicted, log_probs, lambda index: new.example(rows[index]), left_out
+            classes,
+            labels,
+            predicted,
+            log_probs,
+            lambda index: Example(names[rows[index]], *new.shown(rows[index])),
+            left_out,
         )
         page, flags = score_page(result, answers), np.where(seen, "true", "false" * (hashes is not None))
         with outputs.writing() as (metrics_file, predictions_file, page_file):
             write_json(metrics_file, scores)
-            _write_predictions(predictions_file, new, rows, [classes[own] for own in labels], flags, predictor)
+            _write_predictions(
+                predictions_file, new, probabilities, rows, [classes[own] for own in labels], flags, predictor
+            )
             page_file.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
         say(f"\nReport: {out / paths.PAGE}")
     return result
@@ -118,15 +136,11 @@ def _labels(path: Path, labels: list[str], classes: list[str]) -> tuple[np.ndarr
     if not labels:
         raise UserError(f"No example in {path} has a label. Add the labels, or use `steadfit predict`.")
     indices, unknown = class_indices(labels, classes)
-    if indices.min() >= len(classes) or len(unknown) > MAX_UNKNOWN_CLASSES:
-        raise UserError(
-            f"The labels in {path} are {quoted(unknown)}, but the model's classes are {quoted(classes)}. "
-            "Rename the labels, or name the right column with --target."
-        )
+    check_new_classes(path, indices, classes, unknown)
     return indices, unknown
 
 
-def _groups(new: NewData, rows: np.ndarray, series: bool) -> np.ndarray | None:
+def _groups(new: Labelled, rows: np.ndarray, series: bool) -> np.ndarray | None:
     """As in the run's test set, a series counts as a few unbroken stretches."""
     if series:
         return np.arange(len(rows)) * STRETCHES_IN_ONE_SPLIT // len(rows)
@@ -170,10 +184,16 @@ def _outputs(out: Path | None, source: Path) -> Outputs:
 
 
 def _write_predictions(
-    path: Path, new: NewData, rows: np.ndarray, labels: list[str], flags: np.ndarray, predictor: Predictor
+    path: Path,
+    new: Labelled,
+    probabilities: np.ndarray,
+    rows: np.ndarray,
+    labels: list[str],
+    flags: np.ndarray,
+    predictor: Predictor,
 ) -> None:
-    classes, predicted, cells = predictor.manifest.classes, predictor.decide(new.probabilities), new.identifiers
+    classes, predicted, cells = predictor.manifest.classes, predictor.decide(probabilities), new.identifiers
     identifiers = cells.to_numpy().tolist() if len(cells) else [[]] * len(new.names)
     with prediction_writer(path, classes, ["label"], list(cells), ["trained_on"]) as write:
         for row, label, flag in zip(rows, labels, flags, strict=True):
-            write(new.names[row], [label], identifiers[row], new.probabilities[row], predicted[row], flag)
+            write(new.names[row], [label], identifiers[row], probabilities[row], predicted[row], flag)

@@ -19,14 +19,13 @@ from starlette.routing import Route
 
 from steadfit.batch import chunks
 from steadfit.bundle.manifest import find_bundle
-from steadfit.bundle.served import Served
-from steadfit.deploy.request import READERS
+from steadfit.bundle.served import Served, reader_for
 from steadfit.errors import UserError
-from steadfit.sources.tables.table import Table
 
 MAX_BODY = 100_000_000  # bytes
 MAX_PROBABILITIES = 50_000_000  # in one answer: rows times classes
 PART = 2**17  # values that are turned into JSON at once
+JSON, CSV = "application/json", "text/csv"
 GRACE = 5  # seconds for which a stopping server waits for unfinished requests
 
 log = logging.getLogger("uvicorn.error")  # uvicorn's general log, whatever its name says
@@ -47,20 +46,21 @@ def serve(run: str, host: str, port: int) -> None:
 
 def application(model: Served) -> Starlette:
     busy = Lock()  # one request at a time, since each may use every core and much memory
+    reader, classes = reader_for(model.manifest), len(model.manifest.classes)
 
     def answer(media_type: str, body: bytes) -> Response:
         with busy:
-            examples, classes = READERS[media_type](body, model.manifest), len(model.manifest.classes)
-            if len(examples.cells if isinstance(examples, Table) else examples) * classes > MAX_PROBABILITIES:
+            count, batches = reader.from_json(body) if media_type == JSON else reader.from_csv(body)
+            if count * classes > MAX_PROBABILITIES:
                 most = f"{MAX_PROBABILITIES // classes:,} rows for {classes:,} classes"
                 raise HTTPException(413, f"The request is over the limit of {most}. Send it in parts.")
-            answers, warnings = model.answer(examples)
+            answers, warnings = model.answer(batches)
         for warning in warnings:
             log.warning("%r", warning)  # quoted, since it holds the client's text
         parts = _as_json(answers, warnings)
         if answers.size <= PART:
-            return Response(b"".join(parts), media_type="application/json")
-        return StreamingResponse(parts, media_type="application/json")
+            return Response(b"".join(parts), media_type=JSON)
+        return StreamingResponse(parts, media_type=JSON)
 
     async def invocations(request: Request) -> Response:
         body = await _body(request)
@@ -70,7 +70,7 @@ def application(model: Served) -> Starlette:
             return _refusal(400, str(error))
 
     async def ping(request: Request) -> Response:
-        return Response("\n", media_type="application/json")
+        return Response("\n", media_type=JSON)
 
     async def refuse(request: Request, error: Any) -> Response:
         way_out = ". POST to /invocations, or GET /ping." if error.status_code in (404, 405) else ""
@@ -84,15 +84,15 @@ def _as_json(answers: pd.DataFrame, warnings: list[str]) -> Iterator[bytes]:
     """Part by part: as Python's objects, the probabilities would take twenty times their size."""
     names = answers.columns.tolist()
     for rows in chunks(len(answers), len(names), PART):
-        records = [dict(zip(names, row, strict=True)) for row in answers[rows].to_numpy(object).tolist()]
+        records = [dict(zip(names, row, strict=True)) for row in answers.iloc[rows].to_numpy(object).tolist()]
         yield (b"," if rows.start else b'{"predictions":[') + to_json(records)[1:-1]
     yield b'],"warnings":' + to_json(warnings) + b"}" if warnings else b"]}"
 
 
 def _media_type(request: Request) -> str:
     media_type, *parameters = request.headers.get("content-type", "").lower().replace(" ", "").split(";")
-    if media_type not in READERS:
-        raise HTTPException(415, f'The Content-Type is "{media_type}". Set it to {" or ".join(READERS)}.')
+    if media_type not in (JSON, CSV):
+        raise HTTPException(415, f'The Content-Type is "{media_type}". Set it to {JSON} or {CSV}.')
     if {parameter.replace('"', "") for parameter in parameters if parameter.startswith("charset=")} - {"charset=utf-8"}:
         raise HTTPException(415, "The Content-Type names a charset other than UTF-8. Send UTF-8.")
     return media_type

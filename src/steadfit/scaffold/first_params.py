@@ -3,12 +3,18 @@
 import re
 import sys
 import unicodedata
+from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from steadfit import paths
-from steadfit.configure.datasets import OUTPUT_FOLDERS
+from steadfit.configure.datasets import OUTPUT_FOLDERS, resolve_dataset, resolve_source
 from steadfit.errors import UserError, require_extra, setting_line, suggest
-from steadfit.scaffold.survey import Entry, Kind, survey
+from steadfit.scaffold.template import TEMPLATE
+from steadfit.sources.examples import Source
+from steadfit.sources.readers import READERS
+from steadfit.sources.survey import Entry, Kind
+from steadfit.tasks.classification.target import read_target
 
 RUNS: dict[Kind, str] = {
     "table": """\
@@ -56,7 +62,7 @@ def first_params(project: Path, data: Path, target: str | None, reading: Entry) 
     data, project = data.expanduser().resolve(), project.resolve()
     _check_place(data, project)
     try:
-        entry, kind = survey(data, target, reading)
+        entry, kind = _survey(data, target, reading)
     except UserError as error:  # there is no params.yaml yet, which its key could point into
         raise UserError(f"{error.key or '--data'}{error.separator}{error.args[0]}\nNothing was written.") from None
     if kind == "photos":
@@ -71,6 +77,18 @@ def first_params(project: Path, data: Path, target: str | None, reading: Entry) 
         line = setting_line(key, value) if isinstance(value, str) else f"{key}: {value}"
         lines.append(f"    {line} # {COMMENTS[key]}\n" if key in COMMENTS else f"    {line}\n")
     return f"{HEAD}\n\ndatasets:\n  {name}:\n{''.join(lines)}\nruns:\n{RUNS[kind].format(name)}"
+
+
+def _survey(data: Path, target: str | None, reading: Entry) -> tuple[Entry, Kind]:
+    """`data` is an absolute path, and `reading` holds any `sheet` and `encoding`."""
+    entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | reading
+    with chdir(TEMPLATE):  # for conf/
+        entry, kind = READERS[resolve_source(entry).kind].survey(data, entry)
+        settings, _ = resolve_dataset(entry)
+    if settings.source.kind == "table":  # which is quick to read, and may have a target that holds no classes
+        with TemporaryDirectory() as scratch:
+            READERS["table"].read(Source(settings, read_target, Path(scratch), {}))
+    return entry, kind
 
 
 def _check_place(data: Path, project: Path) -> None:

@@ -1,56 +1,125 @@
-"""What a reader hands to `preprocess`, whatever the source."""
+"""What `preprocess` hands to a reader, and what it gets back, whatever the source."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import StoredInput
-from steadfit.schema.processed import ClassValue, Finding, SplitName
+from steadfit.schema.processed import Finding
+from steadfit.sources.tables.table import Table
 
 TRAIN, VAL, TEST = range(3)  # indices into SPLITS
 LEFT_OUT = -1
 
 
+class Target(NamedTuple):
+    """A table's column to predict, as the task has read it. The other arrays leave out the rows that lack a target."""
+
+    labelled: np.ndarray  # whether each row of the table has one
+    targets: pd.Categorical | np.ndarray
+    values: np.ndarray  # each target in the type that the source gave it
+    strata: np.ndarray  # numbers from 0, equal for rows whose targets are alike
+    findings: list[Finding]
+
+
+ReadTarget = Callable[[Table, str, bool], Target]  # takes the column's name, and whether `types` names it
+
+
+class Source(NamedTuple):
+    settings: DatasetSettings
+    read_target: ReadTarget
+    scratch: Path  # an empty folder
+    files: dict[str, str]  # as in its `Listing`
+
+
 @dataclass(frozen=True)
-class Inputs:
+class Prepared:
+    """The inputs as the store holds them."""
+
     description: StoredInput
-    x: np.ndarray  # as the store holds it; may be memory-mapped
+    x: np.ndarray  # may be memory-mapped
     findings: list[Finding] = field(default_factory=list)
     cells: pd.DataFrame = field(default_factory=pd.DataFrame)  # a table's input and identifier columns as text
+    identifiers: list[str] = field(default_factory=list)  # column names
+    people: list[str] = field(default_factory=list)  # the columns that name people. None of their cells is stored.
 
 
-MakeInputs = Callable[[list[np.ndarray]], Inputs]  # takes each fold's training rows: only those may inform the audit
+class Inputs(Protocol):
+    """The examples' images or columns, before the split is known."""
+
+    @property
+    def few(self) -> int:
+        """With fewer examples than this, one test split is too small to tell models apart."""
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        """As if there were only these rows, which ascend. It may overwrite the others."""
+
+    def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
+        """Takes each fold's training rows, since only those may inform the audit."""
+
+    def original(self, row: int) -> bytes | None:
+        """A small, undistorted JPEG, if the example is a photo that was resized."""
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Every list has one entry for each usable example."""
+    """`rows` has one row for each usable example, with these columns:
 
-    names: list[str]  # leads back to the user's file or row
-    labels: list[str]
-    keys: list[str]  # decides the example's split, so it must not change with the settings or the other examples
-    copies: np.ndarray  # equal numbers mark duplicates and near-duplicates
-    inputs: MakeInputs
-    inputs_of: Callable[[np.ndarray], MakeInputs] | None = None  # `inputs`, as if there were only these rows
-    is_table: bool = False
-    given: list[SplitName | None] | None = None  # the source's own split of each example
-    groups: list[str] | None = None
-    automatic_groups: bool = False  # if so, a group may be in several of the splits that the user chose
-    order: np.ndarray | None = None  # for a split in stretches or by time. Equal numbers stay together.
-    is_series: bool = False  # neighbours in that order are alike, so they are no independent sample
-    contents: list[str] | None = None  # a hash of each example as the source has it, where its key is not that
-    equal_inputs: np.ndarray | None = None  # copies that only `ignore` reveals. They must not change the test set.
-    classes: list[str] | None = None  # where the source has an order of its own
-    class_values: dict[str, ClassValue] = field(default_factory=dict)  # by label, where that is not the label itself
-    identifiers: list[str] = field(default_factory=list)  # column names
-    people: list[str] = field(default_factory=list)  # the columns that name people. None of their cells is stored.
+    name          leads back to the user's file or row
+    target        what is to be predicted. An ordered category, where the source gives its classes an order.
+    key           decides the example's split, so it must not change with the settings or the other examples
+    content       a hash of the example as the source has it
+    copies        equal numbers mark duplicates and near-duplicates
+
+    and with these, where the source has them:
+
+    value         the target in the type that the source gave it
+    split         the source's own: train, val or test
+    group         examples with the same name stay together
+    order         for a split in stretches or by time. Equal numbers stay together.
+    equal_inputs  copies that only `ignore` reveals. They must not change the test set.
+    """
+
+    rows: pd.DataFrame
+    inputs: Inputs
     findings: list[Finding] = field(default_factory=list)
-    original: Callable[[int], bytes] | None = None  # photos only: a small, undistorted JPEG of one example
+    automatic_groups: bool = False  # if so, a group may be in several of the splits that the user chose
+    is_series: bool = False  # neighbours in `order` are alike, so they are no independent sample
+
+    def column(self, name: str) -> np.ndarray | None:
+        return self.rows[name].to_numpy() if name in self.rows else None
+
+    def assign(self, **columns: Any) -> Self:
+        """A column that is None is passed over."""
+        return replace(self, rows=self.rows.assign(**{name: own for name, own in columns.items() if own is not None}))
+
+    def noting(self, findings: list[Finding]) -> Self:
+        """With these findings before its own."""
+        return replace(self, findings=findings + self.findings)
+
+    def take(self, rows: np.ndarray) -> Self:
+        kept = self.rows.iloc[rows].reset_index(drop=True)
+        for name, values in kept.select_dtypes("category").items():
+            kept[name] = values.cat.remove_unused_categories()
+        return replace(self, rows=kept, inputs=self.inputs.take(rows))
 
 
 def named_in(exclude: list[str], names: list[str]) -> dict[str, int | None]:
     """The row of each entry. predictions.csv puts an apostrophe before a name that looks like a formula."""
     rows = {name: row for row, name in enumerate(names)} if exclude else {}
     return {entry: rows.get(entry, rows.get(entry.removeprefix("'"))) for entry in exclude}
+
+
+def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Unit numbers, such that examples which share a number in either array are in one unit."""
+    from scipy.sparse import coo_array  # slow to import, and the decoding processes do not need it
+    from scipy.sparse.csgraph import connected_components
+
+    nodes = first.max() + second.max() + 2
+    links = coo_array((np.ones(len(first), bool), (first, second + first.max() + 1)), shape=(nodes, nodes))
+    return connected_components(links, directed=False)[1][first]

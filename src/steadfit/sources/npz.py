@@ -3,16 +3,15 @@
 import shutil
 import zipfile
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from steadfit.errors import SettingError, UserError
-from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import ClassValue, Finding, SplitName
-from steadfit.sources.examples import Examples
+from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.arrays import check_disk, examples_from_arrays
 from steadfit.sources.tables.source import examples_from_frame
 
@@ -37,29 +36,29 @@ class Part:
     class_values: dict[str, ClassValue]
 
 
-def read_npz(settings: DatasetSettings, scratch: Path) -> Examples:
+def read_npz(source: Source) -> Examples:
+    settings, scratch = source.settings, source.scratch
     parts, findings = read_parts(Path(settings.source.path), scratch)
     labels = [label for part in parts for label in part.labels]
     names = [f"{part.name}[{index}]" for part in parts for index in range(len(part.x))]
     given = [part.split for part in parts for _ in part.labels] if parts[0].split else None
     if parts[0].x.ndim == 2:
-        examples = _table(np.concatenate([part.x for part in parts]), labels, given, settings)
+        examples = _table(np.concatenate([part.x for part in parts]), labels, given, source)
     elif settings.split.shuffle != "auto":
         raise SettingError("does not apply to images. Remove it.", "split.shuffle")
     else:
-        examples = examples_from_arrays({part.name: part.x for part in parts}, labels, names, settings, scratch)
+        examples = examples_from_arrays({part.name: part.x for part in parts}, names, settings, scratch)
     values = {label: value for part in parts for label, value in part.class_values.items()}
-    return replace(examples, names=names, given=given, class_values=values, findings=findings + examples.findings)
+    value = np.array([values.get(label, label) for label in labels], object)
+    return examples.assign(name=names, target=labels, value=value, split=given).noting(findings)
 
 
-def _table(
-    x: np.ndarray, labels: list[str], given: list[SplitName | None] | None, settings: DatasetSettings
-) -> Examples:
+def _table(x: np.ndarray, labels: list[str], given: list[SplitName | None] | None, source: Source) -> Examples:
     frame = pd.DataFrame(x.astype(np.float64), columns=[f"x{index}" for index in range(x.shape[1])])
     # The table reader merges similar labels and drops rows with labels such as "NA", so it is given placeholders.
     frame = frame.assign(y=[f"class {code}" for code in np.unique(labels, return_inverse=True)[1]])
-    table = examples_from_frame(frame, settings.model_copy(update={"target": "y", "group": False}), given)
-    return replace(table, labels=labels, classes=None)
+    settings = source.settings.model_copy(update={"target": "y", "group": False})
+    return examples_from_frame(frame, source._replace(settings=settings), given)
 
 
 def read_parts(path: Path, scratch: Path) -> tuple[list[Part], list[Finding]]:

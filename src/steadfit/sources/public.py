@@ -1,27 +1,26 @@
 """Reads the public sets, with scikit-learn's and torchvision's own readers."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from steadfit.schema.dataset import DatasetSettings, PublicSet
-from steadfit.schema.processed import ClassValue, SplitName
-from steadfit.sources.download import cached_archives, torchvision_class
-from steadfit.sources.examples import Examples
+from steadfit.schema.processed import SplitName
+from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.arrays import examples_from_arrays
 from steadfit.sources.tables.source import examples_from_frame
 
-DIGITS: dict[str, ClassValue] = {str(digit): digit for digit in range(10)}  # their publishers give these as numbers
 
-
-def read_public(settings: DatasetSettings, public: PublicSet, scratch: Path) -> Examples:
+def read_public(source: Source) -> Examples:
+    public = source.settings.source.public
+    assert public
     match public.reader:
         case "digits":
-            return _digits(settings, scratch)
+            return _digits(source.settings, source.scratch)
         case "iris":
-            return _iris(settings)
-    return _torchvision_set(settings, public, scratch)
+            return _iris(source)
+    return _torchvision_set(source.settings, public, source.scratch)
 
 
 def _digits(settings: DatasetSettings, scratch: Path) -> Examples:
@@ -30,20 +29,24 @@ def _digits(settings: DatasetSettings, scratch: Path) -> Examples:
     digits = load_digits()
     pixels = np.round(digits.images * 255 / 16).astype(np.uint8)[..., None]  # from 17 grey levels to an ordinary image
     names = [f"digits/{index}" for index in range(len(pixels))]
-    examples = examples_from_arrays({"digits": pixels}, [*map(str, digits.target)], names, settings, scratch)
-    return replace(examples, class_values=DIGITS)
+    examples = examples_from_arrays({"digits": pixels}, names, settings, scratch)
+    return examples.assign(target=digits.target.astype(str), value=digits.target)
 
 
-def _iris(settings: DatasetSettings) -> Examples:
+def _iris(source: Source) -> Examples:
     from sklearn.datasets import load_iris
 
     iris = load_iris(as_frame=True)
     frame = iris.data.assign(species=iris.target_names[iris.target])
-    return examples_from_frame(frame, settings.model_copy(update={"target": "species"}))
+    return examples_from_frame(
+        frame, source._replace(settings=source.settings.model_copy(update={"target": "species"}))
+    )
 
 
 def _torchvision_set(settings: DatasetSettings, public: PublicSet, scratch: Path) -> Examples:
     from torchvision.datasets.utils import extract_archive
+
+    from steadfit.sources.download import cached_archives, torchvision_class
 
     published = torchvision_class(public)
     unpacked = scratch / published.__name__ / "raw" if public.reader == "idx" else scratch  # where its reader looks
@@ -62,5 +65,8 @@ def _torchvision_set(settings: DatasetSettings, public: PublicSet, scratch: Path
         labels += [classes[label] for label in np.asarray(part.targets)]
         names += [f"{split}/{index}" for index in range(len(part))]
         given += [split] * len(part)
-    examples = examples_from_arrays(pixels, labels, names, settings, scratch)
-    return replace(examples, given=given, classes=classes, class_values=DIGITS)
+    return examples_from_arrays(pixels, names, settings, scratch).assign(
+        target=pd.Categorical(labels, classes, ordered=True),
+        value=[int(label) if label.isdigit() else label for label in labels],
+        split=given,
+    )

@@ -5,19 +5,18 @@ import math
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from steadfit.errors import UserError
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ImageInput
 from steadfit.schema.processed import Finding
-from steadfit.sources.examples import Examples, Inputs, MakeInputs
+from steadfit.sources.examples import Examples, Prepared
 from steadfit.sources.images.copies import find_copies
-from steadfit.sources.images.encoding import as_image, resize, to_8_bits
-from steadfit.sources.images.files import Decoded
+from steadfit.sources.images.encoding import preview_jpeg, resize_array, to_8_bits, white_of
 
 OUTLIER_PERCENT = 0.1  # the share of an image, at each end of its range, that may be dead or hot pixels
 
@@ -83,29 +82,13 @@ class PixelFile:
     def gather(self, kept: np.ndarray) -> np.ndarray:
         """Moves the rows in `kept` to the front and returns them, so call it only once.
 
-        Deep images are scaled by the range of all images, which serves the search for copies. `inputs` rescales them.
+        Deep images are scaled by the range of all images, which serves the search for copies. `prepare` rescales them.
         """
         x = move_to_front(np.memmap(self.path, np.uint8, "r+", shape=(self.count, *self.spec.shape)), kept)
-        self._scale_deep(x, kept, np.arange(len(kept)))
+        self.scale_deep(x, kept, np.arange(len(kept)))
         return x
 
-    def inputs(self, x: np.ndarray, kept: np.ndarray, train_rows: list[np.ndarray]) -> Inputs:
-        """What the store gets. Deep images are scaled by the range of the first fold's training rows."""
-        value_range = self._scale_deep(x, kept, train_rows[0])
-        if value_range is None:
-            return Inputs(self.spec, x)
-        message = (
-            "Images with more than 8 bits share one range from the training data: "
-            f"{value_range[0]:g} is black, {value_range[1]:g} white."
-        )
-        spec = self.spec.model_copy(update={"value_range": value_range})
-        return Inputs(spec, x, [Finding(kind="value_range", level="note", message=message)])
-
-    def inputs_of(self, x: np.ndarray, kept: np.ndarray, rows: np.ndarray) -> MakeInputs:
-        """Overwrites the other rows of `x`."""
-        return partial(self.inputs, move_to_front(x, rows), kept[rows])
-
-    def _scale_deep(self, x: np.ndarray, kept: np.ndarray, train_rows: np.ndarray) -> tuple[float, float] | None:
+    def scale_deep(self, x: np.ndarray, kept: np.ndarray, train_rows: np.ndarray) -> tuple[float, float] | None:
         training = np.zeros(self.count, bool)
         training[kept[train_rows]] = True
         percentiles = [part["percentiles"][training[part["rows"]]] for part in self._deep_parts()]
@@ -131,10 +114,38 @@ def _value_range(percentiles: np.ndarray) -> tuple[float, float]:
     return float(lowest), float(highest if highest > lowest else lowest + 1)
 
 
+@dataclass(frozen=True)
+class ImageInputs:
+    pixels: PixelFile
+    x: np.ndarray
+    kept: np.ndarray  # the row that each example had in `pixels`
+    originals: list[str] | None = None  # the path for each row of `pixels`, if photos were resized
+
+    few = 2_000
+
+    def take(self, rows: np.ndarray) -> "ImageInputs":
+        return ImageInputs(self.pixels, move_to_front(self.x, rows), self.kept[rows], self.originals)
+
+    def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
+        """Deep images are scaled by the range of the first fold's training rows."""
+        value_range = self.pixels.scale_deep(self.x, self.kept, training_rows[0])
+        if value_range is None:
+            return Prepared(self.pixels.spec, self.x)
+        message = (
+            "Images with more than 8 bits share one range from the training data: "
+            f"{value_range[0]:g} is black, {value_range[1]:g} white."
+        )
+        spec = self.pixels.spec.model_copy(update={"value_range": value_range})
+        return Prepared(spec, self.x, [Finding(kind="value_range", level="note", message=message)])
+
+    def original(self, row: int) -> bytes | None:
+        return preview_jpeg(self.originals[self.kept[row]]) if self.originals else None
+
+
 def examples_from_arrays(
-    arrays: dict[str, np.ndarray], labels: list[str], names: list[str], settings: DatasetSettings, scratch: Path
+    arrays: dict[str, np.ndarray], names: list[str], settings: DatasetSettings, scratch: Path
 ) -> Examples:
-    """Examples from named arrays (n, height, width, channels), one after the other: a public set or an `.npz` file."""
+    """Examples with no targets yet, from named arrays (n, height, width, channels), one after the other."""
     whites = {name: _white(name, x) for name, x in arrays.items()}
     if len(set(whites.values())) > 1:
         scales = ", ".join(f"{name} {f'0–{white}' if white else 'neither'}" for name, white in whites.items())
@@ -148,7 +159,7 @@ def examples_from_arrays(
     pixels.create(deep_share=white is None)
     images = (image for x in arrays.values() for image in x)
     if first.shape[1:] != spec.shape or any(x.dtype != np.uint8 for x in arrays.values()):
-        images = (resize(_decoded(image, white), spec) for image in images)
+        images = (resize_array(image, white, spec) for image in images)
     for rows in pixels.batches():
         pixels.write({row: next(images) for row in range(pixels.count)[rows]})
     kept = np.arange(pixels.count)
@@ -156,8 +167,8 @@ def examples_from_arrays(
     keys = [hashlib.sha256(image.tobytes()).hexdigest()[:32] for array in arrays.values() for image in array]
     # A public set's copies are sought at its published size, so that `image_size` does not change its split.
     unresized = np.concatenate(list(arrays.values())) if settings.source.public and settings.image_size else x
-    copies = find_copies(unresized, scratch)
-    return Examples(names, labels, keys, copies, partial(pixels.inputs, x, kept), partial(pixels.inputs_of, x, kept))
+    rows = pd.DataFrame({"name": names, "key": keys, "content": keys, "copies": find_copies(unresized, scratch)})
+    return Examples(rows, ImageInputs(pixels, x, kept))
 
 
 def _white(name: str, x: np.ndarray) -> int | None:
@@ -168,13 +179,7 @@ def _white(name: str, x: np.ndarray) -> int | None:
     if not np.isfinite([low, high]).all():
         raise UserError(f"{name} has pixels that are NaN or infinite. Replace them with numbers.")
     if low >= 0 and high <= 255 and x.dtype.name not in ("uint16", "int16"):
-        return 1 if high <= 1 else 255
+        return white_of([high])
     if x.shape[3] == 4:
         raise UserError(f"{name} has four channels and a range past 0–255. Keep one or three channels.")
     return None
-
-
-def _decoded(image: np.ndarray, white: int | None) -> Decoded:
-    if white is None:
-        return image.astype(np.float32)
-    return as_image(to_8_bits(image, (0, white)))

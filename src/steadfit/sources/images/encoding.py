@@ -1,12 +1,13 @@
 """Turns an image into a model's input. Stored examples and new files both take this path."""
 
 import io
+from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image, ImageStat
 
 from steadfit.schema.inputs import ImageInput
-from steadfit.sources.images.files import Decoded, File, decode
+from steadfit.sources.images.files import Decoded, File, UnreadableImage, decode
 
 FILTER = Image.Resampling.BILINEAR  # Pillow widens it when shrinking, and it never overshoots
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conversion to grey
@@ -18,6 +19,32 @@ def encode_image(file: File, spec: ImageInput) -> np.ndarray:
     """A file's pixels, uint8 (height, width, channels). Raises `UnreadableImage`."""
     image, _ = decode(file, max(spec.height, spec.width))
     return to_8_bits(resize(image, spec), spec.value_range)
+
+
+def white_of(arrays: Iterable[np.ndarray]) -> int:
+    """Whether pixels run up to 1 or to 255. An image of nothing but 0 and 1 may be very dark, so all have a say."""
+    return 255 if any((array > 1).any() for array in arrays) else 1
+
+
+def encode_array(values: np.ndarray, white: int, spec: ImageInput) -> np.ndarray:
+    """As `encode_image`, for numbers (height, width, channels)."""
+    if values.dtype != np.uint8 and (spec.value_range or values.dtype == np.uint16):
+        return encode_deep(values, spec)
+    if not (values.min() >= 0 and values.max() <= 255):
+        raise UnreadableImage("its pixels are outside 0–255. Give them as they are, without normalising")
+    return resize_array(values, white, spec)
+
+
+def encode_deep(values: np.ndarray, spec: ImageInput) -> np.ndarray:
+    """Pixels of more than 8 bits, in the units of the training images."""
+    if not np.isfinite(values).all():
+        raise UnreadableImage("some of its pixels are NaN or infinite")
+    return to_8_bits(resize_array(values[..., :3], None, spec), spec.value_range)
+
+
+def resize_array(values: np.ndarray, white: int | None, spec: ImageInput) -> np.ndarray:
+    """With no `white`, the pixels keep their own units."""
+    return resize(values.astype(np.float32) if white is None else as_image(to_8_bits(values, (0, white))), spec)
 
 
 def resize(image: Decoded, spec: ImageInput) -> np.ndarray:

@@ -7,19 +7,19 @@ from pathlib import Path
 from steadfit.errors import UserError
 from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
 from steadfit.schema.processed import Finding
-from steadfit.sources.examples import Examples
+from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.labels import read_labelled
 from steadfit.sources.images.layout import EXPECTED, folder_of, path_groups, read_layout, suggest_groups
 from steadfit.sources.images.photos import Photo, Reported, no_reports, read_header, read_photos
 from steadfit.sources.images.recognise import find_labels
-from steadfit.sources.listing import UNREADABLE, Listing
+from steadfit.sources.listing import UNREADABLE
 
 
-def read_folder(settings: DatasetSettings, listing: Listing, scratch: Path) -> Examples:
-    reported = no_reports()
-    photos = _photos(settings, listing, reported)
+def read_folder(source: Source) -> Examples:
+    settings, reported = source.settings, no_reports()
+    photos = _photos(settings, source.files, reported)
     if settings.labels:
-        return read_labelled(photos, settings, scratch, reported)
+        return read_labelled(photos, source, reported)
 
     names = [photo.name for photo in photos]
     labels_file = find_labels(Path(settings.source.path), reported["not_images"], names)
@@ -36,31 +36,30 @@ def read_folder(settings: DatasetSettings, listing: Listing, scratch: Path) -> E
     groups = path_groups([photo.name for photo in photos], settings.group) if settings.group else []
 
     training = [positions[folder_of(photo.name)].split in (None, "train") for photo in photos]
-    kept, examples = read_photos(photos, training, settings, scratch, reported)
-    groups = [groups[row] for row in kept] if groups else []
-    located = [positions[folder_of(name)] for name in examples.names]
+    kept, examples = read_photos(photos, training, settings, source.scratch, reported)
+    names = [photos[row].name for row in kept]
+    group = [groups[row] for row in kept] if groups else None
+    located = [positions[folder_of(name)] for name in names]
 
     findings += examples.findings
     if lost := sorted({position.label for position in positions.values()} - {position.label for position in located}):
         message = "Some class folders hold no usable image, so the model will not know those classes."
         findings.append(Finding(kind="empty_classes", level="warning", message=message, items=lost))
     if settings.group is None:
-        findings += suggest_groups(examples.names, positions)
-    return replace(
-        examples,
-        labels=[position.label for position in located],
-        keys=groups or examples.keys,  # keyed by its name, a group stays put as it grows
-        given=[position.split for position in located] if located[0].split else None,
-        groups=groups or None,
-        findings=findings,
+        findings += suggest_groups(names, positions)
+    return replace(examples, findings=findings).assign(
+        target=[position.label for position in located],
+        split=[position.split for position in located] if located[0].split else None,
+        group=group,
+        key=group,  # keyed by its name, a group stays put as it grows
     )
 
 
-def _photos(settings: DatasetSettings, listing: Listing, reported: Reported) -> list[Photo]:
+def _photos(settings: DatasetSettings, files: dict[str, str], reported: Reported) -> list[Photo]:
     """The files that are named like images or open as images."""
     root = f"{Path(settings.source.path).absolute()}{os.sep}"
     photos = []
-    for name, digest in listing.files.items():
+    for name, digest in files.items():
         photo = Photo(name, root + name, digest)
         if digest == UNREADABLE:
             reported["unreadable"].append(f"{name}: it is a broken link, or may not be read")

@@ -11,7 +11,7 @@ from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.text import quoted
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding, SplitName
-from steadfit.sources.examples import Examples
+from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns, folder_split, row_files
 from steadfit.sources.images.layout import folder_of, path_groups
 from steadfit.sources.images.photos import Photo, Reported, read_photos
@@ -27,7 +27,8 @@ ONE_HOT = "one-hot class"  # the column that takes the place of one-hot columns
 MAX_CONFLICTS = 0.2  # of the files. With more, the table is meant to give an image several classes.
 
 
-def read_labelled(photos: list[Photo], settings: DatasetSettings, scratch: Path, reported: Reported) -> Examples:
+def read_labelled(photos: list[Photo], source: Source, reported: Reported) -> Examples:
+    settings, scratch = source.settings, source.scratch
     table, given = _read_tables(settings, reported["not_images"])
     column = _file_column(table, settings, [photo.name for photo in photos])
     table, settings, findings = _with_target(table, settings, column.name)
@@ -51,14 +52,14 @@ def read_labelled(photos: list[Photo], settings: DatasetSettings, scratch: Path,
     listed = [by_name[name] for name in files]
     examples = examples_from_rows(
         table,
-        settings,
+        source._replace(settings=settings),
         None if named.by or named.split else _given_splits(files.tolist(), [split_of[row] for row in files.index]),
         lambda rows, training: read_photos([listed[row] for row in rows], training, settings, scratch, reported),
     )
     if pattern:
-        groups = path_groups(examples.names, pattern)
-        examples = replace(examples, groups=groups, keys=groups)
-    return replace(examples, findings=findings + examples.findings)
+        groups = path_groups(examples.rows["name"].tolist(), pattern)
+        examples = examples.assign(group=groups, key=groups)
+    return examples.noting(findings)
 
 
 def _read_tables(settings: DatasetSettings, others: list[str]) -> tuple[Table, list[SplitName | None]]:
@@ -118,6 +119,14 @@ def one_hot_columns(table: Table, names: list[str]) -> list[str]:
     return flags if len(flags) > 1 and np.all(ones == 1) else []
 
 
+def join_one_hot(table: Table, names: list[str]) -> Table:
+    """With the column `ONE_HOT`, which holds the name of each row's 1, in place of these."""
+    ones = np.array([table.cells[name].str.startswith("1") for name in names]).argmax(axis=0)
+    return replace(
+        table, cells=table.cells.drop(columns=names).assign(**{ONE_HOT: pd.array(np.array(names)[ones], "str")})
+    )
+
+
 def _with_target(
     table: Table, settings: DatasetSettings, file_column: str
 ) -> tuple[Table, DatasetSettings, list[Finding]]:
@@ -141,12 +150,10 @@ def _with_target(
             + (f"For the one-hot columns {quoted(one_hot)} as the classes, add: {rest}" if one_hot else "")
             + (f"Add one, such as: {setting_line('target', likely_target(others))}" if others and not one_hot else "")
         )
-    ones = np.array([table.cells[name].str.startswith("1") for name in one_hot]).argmax(axis=0)
-    cells = table.cells.drop(columns=one_hot).assign(**{ONE_HOT: pd.array(np.array(one_hot)[ones], "str")})
     settings = settings.model_copy(update={"target": ONE_HOT, "types": settings.types | {ONE_HOT: "category"}})
     message = f"Took the classes from the one-hot columns {quoted(one_hot)}."
     return (
-        replace(table, cells=cells),
+        join_one_hot(table, one_hot),
         settings,
         [Finding(kind="one_hot", level="note", message=message, items=one_hot)],
     )

@@ -16,7 +16,7 @@ from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.text import quoted
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding, SplitName
-from steadfit.sources.examples import Examples
+from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.arrays import check_disk
 from steadfit.sources.images.photos import Photo, no_reports, read_photos
 from steadfit.sources.images.rows import examples_from_rows
@@ -30,12 +30,12 @@ BATCH = 16  # images in memory at one time
 NO_BYTES = "its row holds no image bytes"
 
 
-def read_parquet_images(settings: DatasetSettings, scratch: Path) -> Examples:
-    source = Path(settings.source.path)
-    if source.is_dir():
-        files, table, given, findings = _read_folder(source, settings)
+def read_parquet_images(source: Source) -> Examples:
+    settings, scratch, place = source.settings, source.scratch, Path(source.settings.source.path)
+    if place.is_dir():
+        files, table, given, findings = _read_folder(place, settings)
     else:
-        files, table, given, findings = [source], _read_columns(source, settings), None, []
+        files, table, given, findings = [place], _read_columns(place, settings), None, []
 
     def read_images(rows: np.ndarray, training: list[bool]) -> tuple[np.ndarray, Examples]:
         check_disk(scratch, sum(path.stat().st_size for path in files))
@@ -49,13 +49,12 @@ def read_parquet_images(settings: DatasetSettings, scratch: Path) -> Examples:
                 (path := scratch.absolute() / f"image-{row}").write_bytes(content)
                 photos[row] = Photo(row_name(names[row]), str(path), hashlib.sha256(content).hexdigest())
         if not photos:
-            raise UserError(f"{source} holds no image bytes. If it only names image files, give it as `labels`.")
+            raise UserError(f"{place} holds no image bytes. If it only names image files, give it as `labels`.")
         filled = np.flatnonzero(np.isin(rows, list(photos)))
         kept, examples = read_photos([*photos.values()], [training[row] for row in filled], settings, scratch, reported)
         return filled[kept], examples
 
-    examples = examples_from_rows(table, settings, given, read_images)
-    return replace(examples, findings=findings + examples.findings)
+    return examples_from_rows(table, source, given, read_images).noting(findings)
 
 
 def image_bytes(path: Path, ignore: list[str]) -> Iterator[bytes | None]:

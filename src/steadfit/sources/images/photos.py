@@ -1,12 +1,12 @@
 """Decodes a dataset's image files, wherever their classes come from, and chooses the size to store them at."""
 
 from collections import Counter, defaultdict
-from functools import partial
 from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
@@ -16,9 +16,9 @@ from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ImageInput
 from steadfit.schema.processed import Finding
 from steadfit.sources.examples import Examples, named_in
-from steadfit.sources.images.arrays import PixelFile
+from steadfit.sources.images.arrays import ImageInputs, PixelFile
 from steadfit.sources.images.copies import find_copies
-from steadfit.sources.images.encoding import preview_jpeg, resize
+from steadfit.sources.images.encoding import resize
 from steadfit.sources.images.files import (
     GREY_MODES,
     MAX_PIXELS,
@@ -69,7 +69,7 @@ class Header(NamedTuple):
 def read_photos(
     photos: list[Photo], training: list[bool], settings: DatasetSettings, scratch: Path, reported: Reported
 ) -> tuple[np.ndarray, Examples]:
-    """The rows of the usable photos, and those as examples with no labels yet. The others join `reported`."""
+    """The rows of the usable photos, and those as examples with no targets yet. The others join `reported`."""
     excluded = set(named_in(settings.exclude, [photo.name for photo in photos]).values())
     rows = np.flatnonzero(training).tolist()
     headers = _sample_headers([photos[row] for row in rows])
@@ -100,19 +100,12 @@ def read_photos(
     if searched is not pixels:
         searched.path.unlink()
 
-    photos = [photos[row] for row in kept]
-    digests = [photo.digest for photo in photos]
+    names, digests = [photos[row].name for row in kept], [photos[row].digest for row in kept]
     resized = any(header.size != (spec.height, spec.width) for header in headers)
     return kept, Examples(
-        names=[photo.name for photo in photos],
-        labels=[],
-        keys=digests,
-        copies=copies,
-        inputs=partial(pixels.inputs, x, kept),
-        inputs_of=partial(pixels.inputs_of, x, kept),
-        contents=digests,
-        findings=file_findings(reported),
-        original=(lambda row: preview_jpeg(photos[row].path)) if resized else None,
+        pd.DataFrame({"name": names, "key": digests, "content": digests, "copies": copies}),
+        ImageInputs(pixels, x, kept, [photo.path for photo in photos] if resized else None),
+        file_findings(reported),
     )
 
 

@@ -15,12 +15,12 @@ from steadfit.errors import SettingError, UserError
 from steadfit.inputs.table.text import canonical
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding
-from steadfit.sources.examples import Examples
+from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.arrays import check_disk, examples_from_arrays, move_to_front
 from steadfit.sources.images.rows import examples_from_rows
-from steadfit.sources.tables.blocks import table_blocks
+from steadfit.sources.tables.blocks import join_blocks, table_blocks
 from steadfit.sources.tables.folder import read_table_folder
-from steadfit.sources.tables.table import Table, row_name, table_from_frame
+from steadfit.sources.tables.table import Table, row_name
 
 NOT_NUMBERS = "some of its pixels are empty or not numbers"
 PLANES_RATIO = 0.7  # images that are this much smoother when read as three planes were saved as planes
@@ -62,8 +62,9 @@ def pixel_values(block: pd.DataFrame, shape: Shape) -> tuple[np.ndarray, np.ndar
     return values.reshape(-1, *shape), np.asarray(np.isfinite(values).all(axis=1))
 
 
-def read_pixel_table(settings: DatasetSettings, scratch: Path) -> Examples:
-    source, raw = Path(settings.source.path), scratch / "table.bin"
+def read_pixel_table(source: Source) -> Examples:
+    settings, scratch = source.settings, source.scratch
+    place, raw = Path(settings.source.path), scratch / "table.bin"
     shapes: set[Shape] = set()
     usable: dict[str, pd.Series] = {}  # by file and row, in the order of the images in `raw`
 
@@ -81,35 +82,33 @@ def read_pixel_table(settings: DatasetSettings, scratch: Path) -> Examples:
                 file.write(values.tobytes())
                 others.append(block.drop(columns=columns).copy())  # a view would keep the pixels in memory
                 sound.append(pd.Series(finite, block.index))
-        rows = usable[path.name] = pd.concat(sound)
-        table = table_from_frame(pd.concat(others), str(path), nan_is_empty=True)
-        table = table if path.suffix.lower() == ".parquet" else replace(table, typed=None)  # the others give text
-        return replace(table, cells=table.cells.reindex(pd.RangeIndex(1, len(rows) + 1)).set_axis(rows.index))
+        usable[path.name] = pd.concat(sound)
+        table = join_blocks(others, path)
+        return table if path.suffix.lower() == ".parquet" else replace(table, typed=None)  # the others give text
 
-    if source.is_dir():
-        table, given, findings = read_table_folder(source, settings, read_file)
+    if place.is_dir():
+        table, given, findings = read_table_folder(place, settings, read_file)
     else:
-        table, given, findings = read_file(source, settings), None, []
+        table, given, findings = read_file(place, settings), None, []
     if len(shapes) > 1:
-        raise UserError(f"some files of {source} hold grey images and others colour. Give them the same columns.")
-    stored = pd.concat(usable) if source.is_dir() else usable[source.name]
+        raise UserError(f"some files of {place} hold grey images and others colour. Give them the same columns.")
+    stored = pd.concat(usable) if place.is_dir() else usable[place.name]
 
     def read_images(rows: np.ndarray, _: list[bool]) -> tuple[np.ndarray, Examples]:
         index = table.cells.index[rows]
         places = stored.index.get_indexer(index)
         sound = stored.to_numpy()[places]
         if not sound.any():
-            raise UserError(f"{source} has no usable image. See {row_name(index[0])}: {NOT_NUMBERS}.")
+            raise UserError(f"{place} has no usable image. See {row_name(index[0])}: {NOT_NUMBERS}.")
         x = move_to_front(np.memmap(raw, np.float32, "r+", shape=(len(stored), *min(shapes))), places[sound])
-        _refuse_planes(x[:100], source)
-        examples = examples_from_arrays({source.name: x}, [], [*map(row_name, index[sound])], settings, scratch)
+        _refuse_planes(x[:100], place)
+        examples = examples_from_arrays({place.name: x}, [*map(row_name, index[sound])], settings, scratch)
         items = [f"{row_name(row)}: {NOT_NUMBERS}" for row in index[~sound]]
         message = f"Rows left out because a pixel is empty or not a number: {len(items):,}."
         skipped = [Finding(kind="unreadable", level="warning", message=message, items=items)] if items else []
-        return np.flatnonzero(sound), replace(examples, findings=skipped)
+        return np.flatnonzero(sound), examples.noting(skipped)
 
-    examples = examples_from_rows(table, settings, given or None, read_images)
-    return replace(examples, findings=findings + examples.findings)
+    return examples_from_rows(table, source, given or None, read_images).noting(findings)
 
 
 def _find_pixels(path: Path, names: list[str], settings: DatasetSettings) -> tuple[list[str], Shape]:

@@ -15,7 +15,7 @@ from steadfit.inputs.table.leakage import (
     leaking_by_missingness,
     value_leakage,
 )
-from steadfit.inputs.table.text import canonical, quoted
+from steadfit.inputs.table.text import quoted
 from steadfit.schema.inputs import NumericColumn, StoredTable, TableInput
 from steadfit.schema.processed import Finding
 from steadfit.sources.tables.columns import id_named
@@ -24,47 +24,26 @@ from steadfit.sources.tables.values import distinct
 
 Level = Literal["note", "warning"]
 
-QUANTITY_CLASSES = 12  # with more numbered classes than this, the target may be a quantity
 MAX_ITEMS = 1000
 
 
-def audit_target(table: Table, target: str, labelled: np.ndarray, labels: pd.Categorical) -> list[Finding]:
+def audit_rows(table: Table, target: str, labelled: np.ndarray) -> list[Finding]:
     """`table` still has its unlabelled rows."""
     sheets = [table.sheet] if table.sheet else []
     skipped, unlabelled = _rows(table.skipped), _rows(table.cells.index[~labelled])
-    na_like = [name for name in labels.categories if canonical(name) in ("na", "n/a", "nan", "null", "?")]
-    na_advice = "If it stands for an unknown class, empty those cells."
     return [
-        *_finding("sheet", "note", f"Read the sheet {quoted(sheets)}. The `sheet` setting picks another.", sheets),
-        *_finding(
+        *finding_for("sheet", "note", f"Read the sheet {quoted(sheets)}. The `sheet` setting picks another.", sheets),
+        *finding_for(
             "skipped_rows", "note", f"Left out {_count(skipped, 'row')} of totals, notes or repeated headers.", skipped
         ),
-        *_finding("no_target", "note", f'Left out {_count(unlabelled, "row")} with no "{target}".', unlabelled),
-        *_finding("gap_like_class", "warning", f"{quoted(na_like)} counts as a class. {na_advice}", na_like),
-        *_merged_spellings(table.cells.loc[labelled, [target]], pd.DataFrame({target: labels}), "warning"),
-        *_quantity(target, labels),
+        *finding_for("no_target", "note", f'Left out {_count(unlabelled, "row")} with no "{target}".', unlabelled),
     ]
 
 
 def notes_as_classes(table: Table, target: str, notes: np.ndarray) -> list[Finding]:
     rows = _rows(table.cells.index[notes])
     message = f'In {_count(rows, "row")}, "{target}" holds a remark and no class. Such a cell counts as empty.'
-    return _finding("notes_as_classes", "warning", message, rows)
-
-
-def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
-    """Neighbouring values of a quantity are about as common as each other. Those of class codes are unrelated."""
-    numbers = pd.to_numeric(pd.Series(labels.categories), errors="coerce")
-    if len(numbers) <= QUANTITY_CLASSES or numbers.isna().any():
-        return []
-    counts = np.log(np.bincount(labels.codes)[numbers.argsort()])
-    if counts.std() < 0.3 or np.mean(np.diff(counts) ** 2) > counts.var():
-        return []
-    message = (
-        f'The {len(numbers)} classes of "{target}" look like a quantity, such as an age or a count. As classes, '
-        "missing by one is as wrong as missing by ten. Consider a column that sorts the values into a few ranges."
-    )
-    return _finding("quantity_as_classes", "note", message, [target])
+    return finding_for("notes_as_classes", "warning", message, rows)
 
 
 def audit_left_out(names: dict[str, list[str]], keep: list[str]) -> list[Finding]:
@@ -82,11 +61,11 @@ def audit_left_out(names: dict[str, list[str]], keep: list[str]) -> list[Finding
         message = f"Left out of the inputs {reason}: {quoted(columns)}."
         if role == "unread text":
             advice = " Write numbers as 1234.5 and dates as 2024-01-31, or name the column in `ignore` or `group`."
-            findings += _finding(kind, "warning", message + advice, columns)
+            findings += finding_for(kind, "warning", message + advice, columns)
         elif role == "person":
-            findings += _finding(kind, "note", f"{message} If one is not, call it a category in `types`.", columns)
+            findings += finding_for(kind, "note", f"{message} If one is not, call it a category in `types`.", columns)
         else:
-            findings += _finding(kind, "note", message + _how_to_keep(columns, keep), columns)
+            findings += finding_for(kind, "note", message + _how_to_keep(columns, keep), columns)
     return findings
 
 
@@ -95,13 +74,13 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
     message = (
         f"Read as codes, and so as categories: {quoted(codes)}. If one is a quantity, call it a number in `types`."
     )
-    findings = _finding("numbers_as_codes", "note", message, codes)
-    findings += _merged_spellings(table.cells, frame.select_dtypes("category"), "note")
+    findings = finding_for("numbers_as_codes", "note", message, codes)
+    findings += merged_spellings(table.cells, frame.select_dtypes("category"), "note")
     for column in stored.columns:
         if column.format.na_digests:
             items = _rows(table.cells.index[unparsed_rows(table, column.name, frame[column.name])])
             message = f'Column "{column.name}" holds {column.kind}s. Read {_count(items, "cell")} with other text'
-            findings += _finding("unparsed_cells", "warning", f"{message} as empty, starting at {items[0]}.", items)
+            findings += finding_for("unparsed_cells", "warning", f"{message} as empty, starting at {items[0]}.", items)
     return findings
 
 
@@ -119,13 +98,13 @@ def audit_groups(groups: list[str] | None, names: list[str], automatic: bool, st
             f"Used as categories, with too few different values to be the group: {quoted(few)}. "
             "If the model must work on new values of one, name it in `group`."
         )
-        return _finding("few_identifiers", "note", message, few)
+        return finding_for("few_identifiers", "note", message, few)
     message = f'Rows with the same "{names[0]}" stay in one split: {len(set(groups)):,} groups.'
     if automatic:
         message += " It was chosen as an identifier that repeats; `group: false` turns this off."
     if names[1:]:
         message += f" `group` could also name {quoted(names[1:])}."
-    return _finding("groups", "note", message, names[:1])
+    return finding_for("groups", "note", message, names[:1])
 
 
 def returning_groups(name: str, by: str | None) -> Finding:
@@ -195,34 +174,34 @@ def audit_encodings(
     constant, leaking, capped, one_sided = (list(dict.fromkeys(n)) for n in (constant, leaking, capped, one_sided))
     left_out = "Left out of the inputs" + ", in one fold or more," * (len(folds) > 1)
     message = f"{left_out} as the same in every training row, or different in each: {quoted(constant)}."
-    findings = _finding("constant_columns", "note", message, constant)
+    findings = finding_for("constant_columns", "note", message, constant)
     message = f"{left_out} for leaking the target by being empty or not: {quoted(leaking)}."
-    findings += _finding("missingness_leakage", "warning", message + _how_to_keep(leaking, keep), leaking)
+    findings += finding_for("missingness_leakage", "warning", message + _how_to_keep(leaking, keep), leaking)
     columns = ", ".join(f'"{name}" ({score:.0%})' for name, score in list(scores.items())[:8])
     message = (
         f"Possible leakage. One column alone predicts the target, by balanced accuracy on training rows: {columns}. "
         "If it is not known at the time of prediction, the scores are too good: leave it out."
     )
     fix = setting_line("ignore", [*ignore, *scores])
-    findings += _finding("value_leakage", "warning", message, list(scores), fix=fix, beside_scores=True)
+    findings += finding_for("value_leakage", "warning", message, list(scores), fix=fix, beside_scores=True)
     message = (
         f"Possible leakage. Filled, or empty, for some classes and never for the others: {quoted(one_sided)}. "
         "If that is not known at the time of prediction, the scores are too good: leave it out."
     )
     fix = setting_line("ignore", list(dict.fromkeys([*ignore, *scores, *one_sided])))
-    findings += _finding("one_sided_columns", "warning", message, one_sided, fix=fix, beside_scores=True)
+    findings += finding_for("one_sided_columns", "warning", message, one_sided, fix=fix, beside_scores=True)
     for name, positions in far_off.items():
         items = [f'{row_name(row)}: "{text[:60]}"' for row, text in table.cells[name].iloc[sorted(positions)].items()]
         message = (
             f'Column "{name}" has {_count(items, "cell")} far from the others, from {"".join(items[:1])}. '
             "Such values are capped. If they stand for no data, empty those cells."
         )
-        findings += _finding("far_off_values", "warning", message, items)
+        findings += finding_for("far_off_values", "warning", message, items)
     message = f"Only the {encoding.MAX_CATEGORIES} commonest categories are told apart in {quoted(capped)}."
-    return findings + _finding("rare_categories", "note", message, capped)
+    return findings + finding_for("rare_categories", "note", message, capped)
 
 
-def _merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Level) -> list[Finding]:
+def merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Level) -> list[Finding]:
     items = []
     for name, values in categories.items():
         if cells[name].nunique() > len(values.cat.categories):
@@ -230,10 +209,10 @@ def _merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Leve
             merged = pairs[pairs["value"].duplicated(keep=False)].itertuples(index=False)
             items += [f'{name}: "{cell}" as "{value}"' for cell, value in merged if cell != value]
     message = f"Spellings that differ only in form count as one value, such as {''.join(items[:1])}."
-    return _finding("spellings", level, f"{message} If they differ in meaning, rename one.", items)
+    return finding_for("spellings", level, f"{message} If they differ in meaning, rename one.", items)
 
 
-def _finding(kind: str, level: Level, message: str, items: list[str], **more: Any) -> list[Finding]:
+def finding_for(kind: str, level: Level, message: str, items: list[str], **more: Any) -> list[Finding]:
     """One finding, or none if there are no items."""
     return [Finding(kind=kind, level=level, message=message, items=items[:MAX_ITEMS], **more)] if items else []
 

@@ -1,7 +1,8 @@
 """Reads a plain table a few rows at a time, for tables of pixels, which outgrow the limits of other tables."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pandas as pd
 from steadfit.errors import UserError
 from steadfit.sources.tables.files import delimited_rows, open_text, parquet_batches, read_table, reading
 from steadfit.sources.tables.layout import BLOCK_CELLS, NUMBER
-from steadfit.sources.tables.table import column_names
+from steadfit.sources.tables.table import Table, column_names, table_from_frame
 
 PARQUET_ROWS = 512
 
@@ -29,6 +30,13 @@ def table_blocks(path: Path, sheet: str | None, encoding: str, header: bool | No
             yield block
     if empty:
         raise UserError(f"{path} has no rows. Export the table again.")
+
+
+def join_blocks(blocks: Iterable[pd.DataFrame], path: Path) -> Table:
+    """Some columns of each block as one table, with the file's row numbers."""
+    frame = pd.concat(block.copy() for block in blocks)  # a view would keep the pixels in memory
+    table = table_from_frame(frame, str(path), nan_is_empty=True)
+    return replace(table, cells=table.cells.reindex(pd.RangeIndex(1, len(frame) + 1)).set_axis(frame.index))
 
 
 def _parquet_blocks(path: Path) -> Iterator[pd.DataFrame]:

@@ -1,20 +1,17 @@
 """Turns a table into examples: one for each row with a target."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from steadfit.data.split import join
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import check_feature_limit, fit_encoding, no_inputs
 from steadfit.inputs.table.text import HIDDEN
-from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import Headerless, StoredTable
-from steadfit.sources.examples import Examples, Inputs, MakeInputs
+from steadfit.sources.examples import Examples, Prepared, Source, join
 from steadfit.sources.images.recognise import audit_file_names, audit_pixels, pixels_hint
 from steadfit.sources.kinds import split_files
 from steadfit.sources.tables import audit, rows, series
@@ -25,11 +22,10 @@ from steadfit.sources.tables.named import NamedColumns, named_columns
 from steadfit.sources.tables.people import hide_private, stands_for, stray_notes
 from steadfit.sources.tables.split_columns import read_order, read_splits
 from steadfit.sources.tables.table import Table, TableTooLarge, row_name, table_from_frame
-from steadfit.sources.tables.target import class_values, read_target
 
 
-def read_table_source(settings: DatasetSettings) -> Examples:
-    path = Path(settings.source.path)
+def read_table_source(source: Source) -> Examples:
+    settings, path = source.settings, Path(source.settings.source.path)
     training_file = split_files(path).get("train", path) if path.is_dir() else path
     try:
         if path.is_dir():
@@ -39,23 +35,22 @@ def read_table_source(settings: DatasetSettings) -> Examples:
     except TableTooLarge as error:
         raise UserError(f"{error}{pixels_hint(training_file, settings)}") from None
     findings += audit_pixels(table.cells, settings.target) or audit_file_names(table, training_file, settings)
-    examples = _examples(table, settings, given)
-    return replace(examples, findings=findings + examples.findings)
+    return _examples(table, source, given).noting(findings)
 
 
-def examples_from_frame(frame: pd.DataFrame, settings: DatasetSettings, given: Given = None) -> Examples:
-    return _examples(table_from_frame(frame, settings.source.path), settings, given)
+def examples_from_frame(frame: pd.DataFrame, source: Source, given: Given = None) -> Examples:
+    return _examples(table_from_frame(frame, source.settings.source.path), source, given)
 
 
-def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples:
+def _examples(table: Table, source: Source, given: Given) -> Examples:
+    settings = source.settings
     named = named_columns(table, settings)
     target, ignore, keep, group = named.target, named.ignore, named.keep, named.group
     notes = stray_notes(table.cells[target]) & (target not in named.types)
     findings = audit.notes_as_classes(table, target, notes)
     table = replace(table, cells=table.cells.assign(**{target: table.cells[target].mask(notes, "")}))
-    labelled, labels, classes = read_target(table, target, as_written=target in named.types)
-    y = labels.codes.astype(np.int64)
-    findings += audit.audit_target(table, target, labelled, labels)
+    labelled, targets, values, y, noted = source.read_target(table, target, target in named.types)
+    findings += audit.audit_rows(table, target, labelled) + noted
     table = replace(table, cells=table.cells[labelled])
     given = read_splits(table, named.split) if named.split else given and list(compress(given, labelled))
     order = read_order(table, named.by, named.types.get(named.by)) if named.by else None
@@ -110,72 +105,79 @@ def _examples(table: Table, settings: DatasetSettings, given: Given) -> Examples
         is_series = order is not None
         findings += found
 
-    def inputs_of(kept: np.ndarray) -> MakeInputs:
-        """Reads the same input columns again, so that the other rows have no say in their types and categories."""
-        own = replace(table, cells=table.cells.iloc[kept])
-        others = [name for name in table.cells if name not in frame]
-        own_stored, own_frame, _, _ = _read_columns(own, named._replace(ignore=others))
-        if not own_stored.columns:
-            raise no_inputs(left_out | {"ignored": ignore})
-        own_y = np.unique(y[kept], return_inverse=True)[1]
-        return partial(_inputs, own, named, identifiers, own_stored, own_frame, own_y, units[kept], owners[kept])
-
-    return Examples(
-        names=list(map(row_name, table.cells.index)),
-        labels=labels.tolist(),
-        keys=rows.split_keys(table, content, next(iter(subjects), None), group),
+    people = [name for name in people if name not in ignore]
+    inputs = TableInputs(table, named, identifiers, people, left_out, stored, frame, y, units, owners)
+    names = pd.DataFrame({"name": list(map(row_name, table.cells.index))})
+    return Examples(names, inputs, findings, automatic_groups=automatic, is_series=is_series).assign(
+        target=targets,
+        value=values,
+        key=rows.split_keys(table, content, next(iter(subjects), None), group),
+        content=content,
         copies=copies,
-        inputs=partial(_inputs, table, named, identifiers, stored, frame, y, units, owners),
-        inputs_of=inputs_of,
-        is_table=True,
-        given=given,
-        groups=groups,
-        automatic_groups=automatic,
+        split=given,
+        group=groups,
         order=order,
-        is_series=is_series,
-        contents=content.tolist(),
         equal_inputs=rows.copies_after_ignore(frame, equal, units) if ignore else None,
-        classes=classes,
-        class_values=class_values(table, target, labels),
-        identifiers=identifiers,
-        people=[name for name in people if name not in ignore],
-        findings=findings,
     )
 
 
-def _inputs(
-    table: Table,
-    named: NamedColumns,
-    identifiers: list[str],
-    stored: StoredTable,
-    frame: pd.DataFrame,
-    y: np.ndarray,
-    units: np.ndarray,
-    owners: np.ndarray,
-    training_rows: list[np.ndarray],
-) -> Inputs:
-    cells, frame, columns = table.cells.reset_index(drop=True), frame.copy(), []
-    for column in stored.columns:
-        name, values = column.name, frame[column.name]
-        if column.kind == "category" and not column.keep:
-            column = hide_private(column, values.cat.codes.to_numpy(), owners)
-            frame[name] = values.cat.rename_categories(column.categories)
-            cells[name] = cells[name].mask(frame[name].str.startswith(HIDDEN), HIDDEN.strip())
-        elif column.format.na_digests:
-            cells[name] = cells[name].mask(audit.unparsed_rows(table, name, values), HIDDEN.strip())
-        columns.append(column)
-    stored = stored.model_copy(update={"columns": columns})
-    for name in identifiers:
-        cells[name] = cells[name].mask(stray_notes(cells[name]), HIDDEN.strip())
-    # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
-    folds = [(train, fit_encoding(stored, frame.take(train), y[train])) for train in training_rows]
-    for _, spec in folds:
-        check_feature_limit(spec, len(y))
-    shown = {*identifiers, *(name for _, spec in folds for name in spec.column_names)}
-    cells = cells[[name for name in cells if name in shown]]
-    numbers = [values.cat.codes if values.dtype == "category" else values for _, values in frame.items()]
-    x = np.stack(numbers, axis=1, dtype=np.float64)
-    return Inputs(stored, x, audit.audit_encodings(table, frame, y, units, folds, named.ignore, named.keep), cells)
+@dataclass(frozen=True)
+class TableInputs:
+    table: Table
+    named: NamedColumns
+    identifiers: list[str]
+    people: list[str]
+    left_out: dict[str, list[str]]  # the columns that are no inputs, by role
+    stored: StoredTable
+    frame: pd.DataFrame  # the values of the `stored` columns
+    strata: np.ndarray
+    units: np.ndarray  # numbers each row's group, or else its set of copies
+    owners: np.ndarray  # numbers each row's person
+
+    few = 10_000
+
+    def take(self, rows: np.ndarray) -> "TableInputs":
+        """Reads the same input columns again, so that the other rows have no say in their types and categories."""
+        table = replace(self.table, cells=self.table.cells.iloc[rows])
+        others = [name for name in table.cells if name not in self.frame]
+        stored, frame, _, _ = _read_columns(table, self.named._replace(ignore=others))
+        if not stored.columns:
+            raise no_inputs(self.left_out | {"ignored": self.named.ignore})
+        strata, units, owners = (
+            np.unique(self.strata[rows], return_inverse=True)[1],
+            self.units[rows],
+            self.owners[rows],
+        )
+        return replace(self, table=table, stored=stored, frame=frame, strata=strata, units=units, owners=owners)
+
+    def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
+        table, named, y = self.table, self.named, self.strata
+        cells, frame, columns = table.cells.reset_index(drop=True), self.frame.copy(), []
+        for column in self.stored.columns:
+            name, values = column.name, frame[column.name]
+            if column.kind == "category" and not column.keep:
+                column = hide_private(column, values.cat.codes.to_numpy(), self.owners)
+                frame[name] = values.cat.rename_categories(column.categories)
+                cells[name] = cells[name].mask(frame[name].str.startswith(HIDDEN), HIDDEN.strip())
+            elif column.format.na_digests:
+                cells[name] = cells[name].mask(audit.unparsed_rows(table, name, values), HIDDEN.strip())
+            columns.append(column)
+        stored = self.stored.model_copy(update={"columns": columns})
+        for name in self.identifiers:
+            cells[name] = cells[name].mask(stray_notes(cells[name]), HIDDEN.strip())
+        # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
+        folds = [(train, fit_encoding(stored, frame.take(train), y[train])) for train in training_rows]
+        for _, spec in folds:
+            check_feature_limit(spec, len(y))
+        shown = {*self.identifiers, *(name for _, spec in folds for name in spec.column_names)}
+        cells = cells[[name for name in cells if name in shown]]
+        numbers = [values.cat.codes if values.dtype == "category" else values for _, values in frame.items()]
+        x = np.stack(numbers, axis=1, dtype=np.float64)
+        findings = audit.audit_encodings(table, frame, y, self.units, folds, named.ignore, named.keep)
+        return Prepared(stored, x, findings, cells, self.identifiers, self.people)
+
+    def original(self, row: int) -> None:
+        return None
 
 
 def _read_columns(

@@ -1,15 +1,13 @@
-"""Looks at a user's data just enough to write its entry in `params.yaml`, and to tell which recipes suit it."""
+"""Looks at a user's data just enough to complete its entry in `params.yaml`, and to tell which recipes suit it."""
 
-from contextlib import chdir, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from steadfit.configure.datasets import resolve_dataset, resolve_source
 from steadfit.errors import UserError, suggest
 from steadfit.inputs.table.text import name_words
-from steadfit.scaffold.template import TEMPLATE
 from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.sources.images.files import GREY_MODES, File, UnreadableImage, open_image
 from steadfit.sources.images.labels import one_hot_columns
@@ -23,7 +21,6 @@ from steadfit.sources.npz import read_parts
 from steadfit.sources.tables.blocks import table_blocks
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.named import TARGET_WORDS
-from steadfit.sources.tables.source import read_table_source
 from steadfit.sources.tables.table import Table, table_from_frame
 
 Kind = Literal["table", "small images", "photos"]
@@ -35,30 +32,18 @@ MANY_IMAGES = 10_000  # small ones, from which a new network learns well, and so
 LISTED_COLUMNS, LISTED_VALUES = 8, 4
 
 
-def survey(data: Path, target: str | None, reading: Entry) -> tuple[Entry, Kind]:
-    """`data` is an absolute path, and `reading` holds any `sheet` and `encoding`."""
-    entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | reading
-    with chdir(TEMPLATE):  # for conf/
-        source = resolve_source(entry)
-        if source.kind == "folder":
-            entry, kind = _folder(data, entry)
-        elif source.kind == "parquet_images":
-            entry, kind = _parquet(data, entry)
-        elif source.kind == "table":
-            entry, kind = _table(split_files(data)["train"] if data.is_dir() else data, entry)
-        elif source.kind == "npz":
-            with TemporaryDirectory() as scratch:
-                shape = read_parts(data, Path(scratch))[0][0].x.shape
-            kind = "table" if len(shape) == 2 else _kind_of_images(shape[0], max(shape[1:3]), shape[3] == 1)
-        else:
-            raise UserError(f"{data} is no data of your own. For a public set, use --example.")
-        settings, _ = resolve_dataset(entry)
-    if settings.source.kind == "table":
-        read_table_source(settings)  # which refuses a target that holds no classes
-    return entry, kind
+def survey_public(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+    raise UserError(f"{data} is no data of your own. For a public set, use --example.")
 
 
-def _table(file: Path, entry: Entry) -> tuple[Entry, Kind]:
+def survey_npz(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+    with TemporaryDirectory() as scratch:
+        shape = read_parts(data, Path(scratch))[0][0].x.shape
+    return entry, "table" if len(shape) == 2 else _kind_of_images(shape[0], max(shape[1:3]), shape[3] == 1)
+
+
+def survey_table(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+    file = split_files(data)["train"] if data.is_dir() else data
     sheet, encoding, target = entry.get("sheet"), entry.get("encoding", "utf-8"), entry.get("target")
     block = None
     with suppress(UserError):  # a table of pixels may be too large to read as a table
@@ -75,14 +60,14 @@ def _named_like_target(names: list[str]) -> str | None:
     return next((name for name in names if {*name_words(name)} & {*TARGET_WORDS}), None)
 
 
-def _parquet(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+def survey_parquet(data: Path, entry: Entry) -> tuple[Entry, Kind]:
     file = parquet_files(data)[0] if data.is_dir() else data
     table = plain_columns(file)
     files = list(filter(None, islice(image_bytes(file, []), SAMPLE)))
     return _with_target(entry, table, list(table.cells)), _kind_of_files(files, len(table.cells))
 
 
-def _folder(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+def survey_folder(data: Path, entry: Entry) -> tuple[Entry, Kind]:
     names = sorted(walk(data, ""))
     images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
     kind = _kind_of_files([data / name for name in images[:: len(images) // SAMPLE + 1]], len(images))

@@ -1,5 +1,6 @@
-"""Turns the images that a Python program holds into a model's input: paths, bytes, PIL images and arrays."""
+"""Turns the images of a program or a request into a model's input: paths, bytes, PIL images and arrays."""
 
+import base64
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from PIL import ExifTags, Image, ImageFile
 
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
-from steadfit.sources.images.encoding import as_image, encode_image, resize, to_8_bits
+from steadfit.sources.images.encoding import encode_array, encode_deep, encode_image, resize, white_of
 from steadfit.sources.images.files import DEEP_MODES, FORMATS, TURNS, UnreadableImage
 
 CHANNELS = (1, 3, 4)
@@ -31,10 +32,21 @@ def given_images(given: Any, spec: ImageInput) -> tuple[Iterator[np.ndarray], pd
     if not images:
         raise UserError("There are no images to classify.")
     index = given.index if isinstance(given, pd.Series) else pd.RangeIndex(len(images))
-    # An array of nothing but 0 and 1 may be very dark, so as in training, the others say which scale it is on.
     arrays = (image for image in images if isinstance(image, np.ndarray) and image.dtype.kind in "uif")
-    white = 255 if any((array > 1).any() and not _has_fractions(array) for array in arrays) else 1
+    white = white_of(array for array in arrays if array.size and not _has_fractions(array))
     return (_named_pixels(name, image, white, spec) for name, image in zip(index, images, strict=True)), index
+
+
+def sent_image(row: int, content: Any, spec: ImageInput) -> np.ndarray:
+    """Text is base64, and never a path: a request must not read the server's files."""
+    try:
+        file = base64.b64decode(content) if isinstance(content, str) else bytes(memoryview(content))
+    except (ValueError, TypeError):
+        raise UserError(f"Image {row} is not the content of a file, as bytes or in base64.") from None
+    try:
+        return encode_image(file, spec)
+    except UnreadableImage as error:
+        raise UserError(f"Image {row} cannot be read: {error}.") from None
 
 
 def _has_fractions(array: np.ndarray) -> bool:
@@ -95,7 +107,7 @@ def _from_pillow(image: Image.Image, spec: ImageInput) -> np.ndarray:
     except Exception as error:  # each decoder has its own errors for damaged data
         raise UnreadableImage("it is closed, truncated or damaged") from error
     image = image if turn is None else image.transpose(turn)
-    return _from_deep(np.asarray(image)[..., None], spec) if image.mode in DEEP_MODES else resize(image, spec)
+    return encode_deep(np.asarray(image)[..., None], spec) if image.mode in DEEP_MODES else resize(image, spec)
 
 
 def _from_array(array: np.ndarray, white: int, spec: ImageInput) -> np.ndarray:
@@ -107,17 +119,4 @@ def _from_array(array: np.ndarray, white: int, spec: ImageInput) -> np.ndarray:
             f"it has shape {array.shape} and type {array.dtype}. "
             "Give numbers as (height, width), or as (height, width, channels) with 1, 3 or 4 channels"
         )
-    if values.dtype != np.uint8 and (spec.value_range or values.dtype == np.uint16):
-        return _from_deep(values, spec)
-    if not (values.min() >= 0 and values.max() <= 255):
-        raise UnreadableImage("its pixels are not all in 0–1 or 0–255. Give them as they are, without normalising")
-    return resize(
-        as_image(to_8_bits(values, (0, 1 if values.dtype == bool or _has_fractions(values) else white))), spec
-    )
-
-
-def _from_deep(values: np.ndarray, spec: ImageInput) -> np.ndarray:
-    """Pixels of more than 8 bits, in the units of the training images."""
-    if not np.isfinite(values).all():
-        raise UnreadableImage("some of its pixels are NaN or infinite")
-    return to_8_bits(resize(values[..., :3].astype(np.float32), spec), spec.value_range)
+    return encode_array(values, 1 if values.dtype == bool or _has_fractions(values) else white, spec)

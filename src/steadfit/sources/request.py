@@ -1,21 +1,12 @@
 """Reads the body of a request to `serve`. No type is guessed: each cell reaches the model as the client wrote it."""
 
-import io
 import json
 from collections import Counter
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import pandas as pd
-
-from steadfit.bundle.manifest import Manifest
-from steadfit.bundle.served import IMAGE, NAME, Examples
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import canonical, quoted
-from steadfit.schema.inputs import TableInput
-from steadfit.sources.tables.files import read_new_text
-from steadfit.sources.tables.table import table_from_frame
 
 FORMS = ["dataframe_records", "dataframe_split", "instances", "inputs"]
 
@@ -24,8 +15,8 @@ class Number(str):
     """A JSON number as it was written. As a float, 1.10 would become another category, and a long code would round."""
 
 
-def read_json(body: bytes, manifest: Manifest) -> Examples:
-    kinds: dict[str, str] = {column.name: column.kind for column in manifest.columns} or {IMAGE: "image"}
+def json_cells(body: bytes, kinds: dict[str, str]) -> dict[str, list[Any]]:
+    """By column. `kinds` has the kind of each that the model needs."""
     cells: dict[str, list[Any]] = {name: [] for name in kinds}
     same_name = cache(canonical)
     for number, record in enumerate(_records(_parse(body), list(kinds)), 1):
@@ -42,25 +33,10 @@ def read_json(body: bytes, manifest: Manifest) -> Examples:
                 raise UserError(f'Record {number} has a list or an object in column "{name}". Send a single value.')
             # Among numbers, the text 1.234 might have a thousands separator. The JSON number cannot.
             cells[name].append(float(value) if kind == "number" and isinstance(value, Number) else value)
-    if not manifest.columns:
-        return cells[IMAGE]
-    return table_from_frame(pd.DataFrame(cells, dtype=object), NAME, nan_is_empty=True)
+    return cells
 
 
-def read_csv(body: bytes, manifest: Manifest) -> Examples:
-    text = _text(body)
-    if isinstance(spec := manifest.inputs[0], TableInput):
-        return read_new_text(text, spec, NAME)
-    try:  # an image in base64 is longer than a table's cell may be
-        return pd.read_csv(io.StringIO(text), usecols=[IMAGE], dtype=str, keep_default_na=False)[IMAGE].tolist()
-    except ValueError:
-        raise UserError(f'The body is not CSV with a column "{IMAGE}", which holds each file in base64.') from None
-
-
-READERS: dict[str, Callable[[bytes, Manifest], Examples]] = {"application/json": read_json, "text/csv": read_csv}
-
-
-def _text(body: bytes) -> str:
+def body_text(body: bytes) -> str:
     try:
         return body.decode("utf-8-sig")
     except UnicodeError as error:
@@ -70,7 +46,7 @@ def _text(body: bytes) -> str:
 def _parse(body: bytes) -> Any:
     """NaN is no JSON, but Python and pandas write it for an empty cell."""
     try:
-        content = json.loads(_text(body), parse_int=Number, parse_float=Number, object_pairs_hook=_object)
+        content = json.loads(body_text(body), parse_int=Number, parse_float=Number, object_pairs_hook=_object)
         json.dumps(content, ensure_ascii=False).encode()  # fails on an escape such as \ud800, half of a character
     except (ValueError, RecursionError) as error:
         raise UserError(f"The body is not valid JSON: {error}.") from None

@@ -1,37 +1,31 @@
-"""Reads the column of classes."""
+"""Reads a column of classes: a dataset's, or that of new examples for a model."""
 
 import io
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import canonical, category_key
-from steadfit.schema.processed import ClassValue
+from steadfit.inputs.table.text import canonical, category_key, quoted
+from steadfit.schema.inputs import ColumnFormat, NumericKind
+from steadfit.schema.processed import ClassValue, Finding
+from steadfit.sources.examples import Target
+from steadfit.sources.tables.audit import finding_for, merged_spellings
 from steadfit.sources.tables.categories import choose_match, read_categories
 from steadfit.sources.tables.columns import MANY, numeric_kind
 from steadfit.sources.tables.numbers import durations, number_readings, split_units
 from steadfit.sources.tables.table import Table
 from steadfit.sources.tables.values import distinct
+from steadfit.tasks.classification.classes import known_classes
+
+QUANTITY_CLASSES = 12  # with more numbered classes than this, the target may be a quantity
 
 
-def read_target(table: Table, name: str, as_written: bool) -> tuple[np.ndarray, pd.Categorical, list[str] | None]:
-    """Which rows have a class; the labels of those rows; and the classes in order, if they are numbers.
-
-    `as_written` takes the cells for classes whatever they look like, and keeps 01 apart from 1.
-    """
-    table.refuse_unsaved_formulas(name)
-    texts = distinct(table, name)
-    kind, column_format = numeric_kind(texts)
-    lower = texts.text.str.lower()
-    # Beside numbers or true and false, NA means no class. Beside words it is a class. None is always a class.
-    na_is_empty = kind in ("number", "date") or lower.isin(["true", "false"]).any()
-    empty = texts.empty & (lower != "none").to_numpy() if na_is_empty else (lower == "").to_numpy()
-    labelled = ~empty[texts.codes]
-    if not labelled.any():
-        raise UserError(f'column "{name}" of {table.name} is empty. Name the column of classes.', "target")
-
+def read_target(table: Table, name: str, as_written: bool) -> Target:
+    """`as_written` takes the cells for classes whatever they look like, and keeps 01 apart from 1."""
+    labelled, kind, column_format = _labelled(table, name)
     cells = table.cells[name][labelled]
     labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name)
     names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
@@ -47,13 +41,49 @@ def read_target(table: Table, name: str, as_written: bool) -> tuple[np.ndarray, 
             "that sorts the values into ranges. If these are class codes, call the column a category in `types`.",
             "target",
         )
-    in_order = names[np.argsort(numbers, kind="stable")].tolist() if kind == "number" else None
-    return labelled, labels, in_order
+    values = _class_values(table, name, cells, labels)
+    by_class = np.array([values[label] for label in names], object)
+    in_order = (
+        labels.reorder_categories(names[np.argsort(numbers, kind="stable")], ordered=True)
+        if kind == "number"
+        else labels
+    )
+    return Target(
+        labelled, in_order, by_class[labels.codes], labels.codes.astype(np.int64), _audit(name, cells, labels)
+    )
 
 
-def class_values(table: Table, name: str, labels: pd.Categorical) -> dict[str, ClassValue]:
-    """Each class as pandas gives its commonest spelling from the same source. `table` has the labelled rows."""
-    counts = pd.DataFrame({"label": labels, "cell": table.cells[name].array}).groupby(["label", "cell"]).size()
+def read_new_labels(table: Table, name: str, classes: list[str]) -> list[str]:
+    """Spelt as the model's `classes`, and "" for none. NA among numbers is none, unless it is a class."""
+    cells, labelled = table.cells[name], np.zeros(len(table.cells), bool)
+    with suppress(UserError):  # no cell has a label
+        labelled = _labelled(table, name)[0]
+    known = known_classes(cells.unique().tolist(), classes)
+    return [
+        classes[known[cell]] if cell in known else cell if own else ""
+        for cell, own in zip(cells.tolist(), labelled, strict=True)
+    ]
+
+
+def _labelled(table: Table, name: str) -> tuple[np.ndarray, NumericKind | None, ColumnFormat]:
+    """Which rows have a class, and how the column is written."""
+    table.refuse_unsaved_formulas(name)
+    texts = distinct(table, name)
+    kind, column_format = numeric_kind(texts)
+    lower = texts.text.str.lower()
+    # Beside numbers or true and false, NA means no class. Beside words it is a class. None is always a class.
+    na_is_empty = kind in ("number", "date") or lower.isin(["true", "false"]).any()
+    empty = texts.empty & (lower != "none").to_numpy() if na_is_empty else (lower == "").to_numpy()
+    labelled = ~empty[texts.codes]
+    if not labelled.any():
+        raise UserError(f'column "{name}" of {table.name} is empty. Name the column of classes.', "target")
+
+    return labelled, kind, column_format
+
+
+def _class_values(table: Table, name: str, cells: pd.Series, labels: pd.Categorical) -> dict[str, ClassValue]:
+    """Each class as pandas gives its commonest spelling from the same source."""
+    counts = pd.DataFrame({"label": labels, "cell": cells.array}).groupby(["label", "cell"]).size()
     written = dict(counts.sort_values(kind="stable").index.tolist())  # the last, and so the commonest, wins
     values: list[ClassValue] = list(written.values())
     typed = None if table.typed is None else table.typed[name].dropna().to_numpy()
@@ -103,3 +133,28 @@ def _is_continuous(numbers: np.ndarray, counts: np.ndarray) -> bool:
         return rows_each < 3
     unbroken = np.ptp(numbers) < 1.5 * len(numbers)  # ages from 18 to 65, where codes would leave gaps
     return unbroken or rows_each < 10 or (counts == 1).mean() >= 0.1
+
+
+def _audit(name: str, cells: pd.Series, labels: pd.Categorical) -> list[Finding]:
+    na_like = [label for label in labels.categories if canonical(label) in ("na", "n/a", "nan", "null", "?")]
+    message = f"{quoted(na_like)} counts as a class. If it stands for an unknown class, empty those cells."
+    return [
+        *finding_for("gap_like_class", "warning", message, na_like),
+        *merged_spellings(cells.to_frame(name), pd.DataFrame({name: labels}), "warning"),
+        *_quantity(name, labels),
+    ]
+
+
+def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
+    """Neighbouring values of a quantity are about as common as each other. Those of class codes are unrelated."""
+    numbers = pd.to_numeric(pd.Series(labels.categories), errors="coerce")
+    if len(numbers) <= QUANTITY_CLASSES or numbers.isna().any():
+        return []
+    counts = np.log(np.bincount(labels.codes)[numbers.argsort()])
+    if counts.std() < 0.3 or np.mean(np.diff(counts) ** 2) > counts.var():
+        return []
+    message = (
+        f'The {len(numbers)} classes of "{target}" look like a quantity, such as an age or a count. As classes, '
+        "missing by one is as wrong as missing by ten. Consider a column that sorts the values into a few ranges."
+    )
+    return finding_for("quantity_as_classes", "note", message, [target])

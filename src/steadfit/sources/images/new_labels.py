@@ -1,0 +1,90 @@
+"""Finds the labels of new images: in a table, or in the names of their folders."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.sources.images.file_names import FileIndex, file_columns, row_files
+from steadfit.sources.images.labels import ONE_HOT, join_one_hot, one_hot_columns
+from steadfit.sources.images.layout import EXPECTED, folder_of, path_groups
+from steadfit.sources.images.parquet import plain_columns
+from steadfit.sources.images.pixel_table import pixel_columns
+from steadfit.sources.kinds import image_columns, likely_labels, split_named
+from steadfit.sources.new import LabelReader, column_groups, find_target
+from steadfit.sources.tables.blocks import join_blocks, table_blocks
+from steadfit.sources.tables.files import read_table
+from steadfit.sources.tables.table import Table
+
+
+def plain_table(path: Path, sheet: str | None, encoding: str) -> Table:
+    """Of a table of images: the columns that do not hold them."""
+    if image_columns(path):
+        return plain_columns(path)
+    blocks = table_blocks(path, sheet, encoding, header=None)
+    return join_blocks((block.drop(columns=pixel_columns(block.columns)) for block in blocks), path)
+
+
+def labels_by_name(
+    table: Table, target: str, listed: list[str], names: list[str], labels: LabelReader
+) -> tuple[list[str], list[str] | None]:
+    """The label and group of each of `names`. `listed` has each row's image. One with two labels gets none."""
+    groups = column_groups(table, labels.labelling)
+    rows = pd.DataFrame({"name": listed, "label": labels.read(table, target), "group": groups})
+    rows = rows.drop_duplicates(["name", "label"]).drop_duplicates("name", keep=False)
+    rows = rows.set_index("name").reindex(names, fill_value="")
+    return rows["label"].tolist(), rows["group"].tolist() if groups else None
+
+
+def folder_labels(
+    folder: Path, path: Path, names: list[str], tables: list[str], labels: LabelReader, sheet: str | None, encoding: str
+) -> tuple[list[str], list[str] | None, list[str]]:
+    """The label and group of each of `names`, and all that a table lists. `path` is the folder, or that table."""
+    labelling, groups = labels.labelling, None
+    files, tables = ([Path(name).relative_to(folder).as_posix() for name in own] for own in (names, tables))
+    with suppress(UserError):  # a pattern that does not fit these paths gives no groups
+        groups = path_groups(files, labelling.group) if labelling.group else None
+    tables = [path.name] if folder != path else sorted(likely_labels(tables), key=lambda name: name != labelling.table)
+    for name in tables if labelling.table or labelling.target else []:
+        table = read_table(folder / name, sheet, encoding, [*filter(None, [labelling.target])], labelling.header)
+        candidates = [own for own in table.cells if own not in table.find([labelling.target or ""])]
+        for column in file_columns(table, candidates, FileIndex(files))[:1]:
+            matched = row_files(table, column, [split_named(Path(name).stem)] * len(table.cells))
+            listed = [
+                (folder / (file or cell)).as_posix()
+                for file, cell in zip(matched, table.cells[column.name], strict=True)
+            ]
+            if not labelling.target and (
+                one_hot := one_hot_columns(table, [own for own in table.cells if own != column.name])
+            ):
+                table, target = join_one_hot(table, one_hot), ONE_HOT
+            else:
+                target = find_target(table, labelling, [column.name])
+            found, by_column = labels_by_name(table, target, listed, names, labels)
+            return found, by_column or groups, listed
+    if folder != path:
+        raise UserError(f"No column of {path} names the images in its folder, such as {files[0]}. Add one.")
+    return _class_folders(folder, files, labels), groups, []
+
+
+def _class_folders(source: Path, files: list[str], labels: LabelReader) -> list[str]:
+    """The class folders are the highest level that has one of the model's classes, or else the folder itself."""
+    folders = {folder: folder.split("/") for folder in set(map(folder_of, files))}
+    own = source.resolve().name
+    known = labels.known([own, *{part for parts in folders.values() for part in parts}])
+    found = [
+        (bool(split_named(part)), depth)  # `train` may be a class, or a split that holds the classes
+        for parts in folders.values()
+        for depth, part in enumerate(parts)
+        if part in known
+    ]
+    if not found and own in known:
+        return [own] * len(files)
+    if list(folders) == [""]:
+        raise UserError(
+            f"No image in {source} is in a class folder. {EXPECTED} "
+            "If a table in it has the classes, name their column with --target."
+        )
+    _, depth = min(found, default=(False, 0))
+    return ["".join(folders[folder_of(file)][depth : depth + 1]) for file in files]

@@ -1,0 +1,48 @@
+"""Every way into `sources`: a reader for each kind of source, and one for each kind of input that a model takes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from steadfit.schema.dataset import SourceKind
+from steadfit.schema.inputs import ImageInput, Input, InputColumn
+from steadfit.sources.examples import Examples, Source
+from steadfit.sources.images.folder import read_folder
+from steadfit.sources.images.new import NewImages
+from steadfit.sources.images.parquet import read_parquet_images
+from steadfit.sources.images.pixel_table import read_pixel_table
+from steadfit.sources.new import NewReader
+from steadfit.sources.npz import read_npz
+from steadfit.sources.public import read_public
+from steadfit.sources.survey import Entry, Kind, survey_folder, survey_npz, survey_parquet, survey_public, survey_table
+from steadfit.sources.tables.new import NewRows
+from steadfit.sources.tables.source import read_table_source
+
+
+class Reader(NamedTuple):
+    survey: Callable[[Path, Entry], tuple[Entry, Kind]]  # for `init`
+    read: Callable[[Source], Examples]  # for `preprocess`
+
+
+READERS: dict[SourceKind, Reader] = {
+    "public": Reader(survey_public, read_public),
+    "folder": Reader(survey_folder, read_folder),
+    "npz": Reader(survey_npz, read_npz),
+    "table": Reader(survey_table, read_table_source),
+    "pixel_table": Reader(survey_table, read_pixel_table),
+    "parquet_images": Reader(survey_parquet, read_parquet_images),
+}
+
+
+def new_reader(
+    spec: Input,
+    columns: Sequence[InputColumn],
+    identifiers: Sequence[str],
+    people: Sequence[str],
+    sheet: str | None,
+    encoding: str,
+) -> NewReader:
+    """For `predict`, `score`, `serve` and `load`. `spec` is the input of any fold, and `columns` are those of all."""
+    if isinstance(spec, ImageInput):
+        return NewImages(spec, sheet, encoding)
+    return NewRows(spec, columns, identifiers, people, sheet, encoding)

@@ -1,0 +1,168 @@
+"""Reads new rows for a table's model."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.inputs.table.drift import drift_warnings
+from steadfit.inputs.table.encoding import unknown_categories
+from steadfit.inputs.table.text import HIDDEN, canonical
+from steadfit.schema.inputs import CategoryColumn, InputColumn, TableInput
+from steadfit.schema.processed import Labelling
+from steadfit.sources.new import (
+    REQUEST,
+    Labelled,
+    LabelReader,
+    NewBatch,
+    column_groups,
+    find_target,
+    require_columns,
+    row_prefix,
+)
+from steadfit.sources.request import body_text, json_cells
+from steadfit.sources.tables.audit import unparsed_rows
+from steadfit.sources.tables.files import read_new_file, read_new_text
+from steadfit.sources.tables.rows import find_copies
+from steadfit.sources.tables.table import Table, row_name, table_from_frame
+from steadfit.sources.tables.values import read_columns
+
+NOT_DATA = "it looks like a total, a note or a repeated header"
+
+
+@dataclass(frozen=True)
+class NewRows:
+    spec: TableInput  # of any fold
+    columns: Sequence[InputColumn]  # of all folds
+    identifiers: Sequence[str]
+    people: Sequence[str]
+    sheet: str | None
+    encoding: str
+
+    def from_paths(self, paths: list[Path], keep: list[str]) -> Iterator[NewBatch]:
+        read = []
+        for path in paths:
+            try:
+                read.append(self._file(path, row_prefix(path, paths)))
+            except UserError as error:
+                if len(paths) == 1:
+                    raise
+                yield NewBatch([], pd.DataFrame(), [f"left out {path}: {error}"])
+        names = [name for name in self.identifiers if any(table.find([name])[0] for table, _ in read)]
+        names += [name for table, _ in read for name in require_columns(table, keep)]
+        carried = list({canonical(name): name for name in names}.values())
+        for table, batch in read:
+            cells = table.cells.reindex(columns=table.find(carried), fill_value="").to_numpy().T.tolist()
+            yield replace(batch, cells=dict(zip(carried, cells, strict=True)))
+
+    def from_python(self, given: Any) -> Iterator[NewBatch]:
+        if isinstance(given, str | os.PathLike):
+            table = read_new_file(Path(given), self.spec)
+            return self._every_row(
+                table, pd.Index(sorted([*table.cells.index, *table.skipped])).get_indexer(table.cells.index)
+            )
+        if isinstance(given, pd.Series):
+            given = given.to_frame().T
+        elif (
+            isinstance(given, np.ndarray)
+            and given.ndim == 2
+            and all(name[1:].isdigit() for name in self.spec.column_names)
+        ):
+            given = pd.DataFrame(given).add_prefix("x")  # as the columns of an .npz file are called
+        if not isinstance(given, pd.DataFrame):
+            raise UserError(
+                "This model takes a DataFrame, one of its rows, or a table's path, and not this "
+                f"{type(given).__name__}. It needs the columns: {', '.join(self.spec.column_names)}."
+            )
+        table = table_from_frame(given, "The DataFrame")
+        cells = table.cells.set_axis(given.index.to_flat_index().map(str))  # so that messages use the caller's index
+        return self._every_row(replace(table, cells=cells), given.index)
+
+    def from_frame(self, request: pd.DataFrame) -> Iterator[NewBatch]:
+        categories = [column.name for column in self.columns if column.kind == "category"]
+        floats = request.filter(categories).select_dtypes("float64")
+        request = request.assign(**{str(name): values.map(_as_written) for name, values in floats.items()})
+        return self._every_row(table_from_frame(request, REQUEST), request.index)
+
+    def from_json(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
+        cells = json_cells(body, {column.name: column.kind for column in self.columns})
+        table = table_from_frame(pd.DataFrame(cells, dtype=object), REQUEST, nan_is_empty=True)
+        return len(table.cells), self._every_row(table, table.cells.index)
+
+    def from_csv(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
+        table = read_new_text(body_text(body), self.spec, REQUEST)
+        return len(table.cells), self._every_row(table, table.cells.index)
+
+    def source_of(self, path: Path, labelling: Labelling) -> Path:
+        return path
+
+    def labelled(self, path: Path, labels: LabelReader, answer: Callable[[NewBatch], None]) -> Labelled:
+        table, batch = self._file(path, "")
+        rows = pd.DataFrame(batch.x)
+        unreadable = [*map(row_name, sorted([*table.skipped, *table.cells.index.delete(rows.index)]))]
+        table = replace(table, cells=table.cells.iloc[rows.index])
+        columns = [name for name in table.find(column.name for column in self.columns) if name]
+        target = find_target(table, labels.labelling, columns)
+        if target in columns:
+            raise UserError(f'"{target}" is one of the model\'s inputs. Name the column of classes with --target.')
+        answer(batch)
+        shown = self._shown_cells(table, rows)
+        return Labelled(
+            names=[*map(row_name, table.cells.index)],
+            labels=labels.read(table, target),
+            groups=column_groups(table, labels.labelling),
+            unreadable=unreadable,
+            shown=lambda index: (None, list(zip(shown, shown.iloc[index].tolist(), strict=True))),
+            identifiers=table.cells[[name for name in table.find(self.identifiers) if name]],
+            equal_by_chance=find_copies(rows)[1] / max(len(rows), 1),
+        )
+
+    def _file(self, path: Path, prefix: str) -> tuple[Table, NewBatch]:
+        """Passes over bad rows. The others are indexed by their positions in the table."""
+        overlong: dict[int, str] = {}
+        table = read_new_file(path, self.spec, self.sheet, self.encoding, overlong)
+        if 2 * len(overlong) > len(table.cells):  # then the header is at fault
+            raise UserError(overlong[min(overlong)])
+        faults: dict[int, str] = {}
+        rows = read_columns(table, self.columns, faults)
+        faults |= {row: overlong[number] for row, number in enumerate(table.cells.index) if number in overlong}
+        rows = rows.drop(index=list(faults), errors="ignore")
+        if faults and rows.empty:
+            raise UserError(faults[0])
+        warnings = [f"left out {path}, row {number}: {NOT_DATA}" for number in table.skipped]
+        warnings += [f"no answer for {fault}" for _, fault in sorted(faults.items())]
+        warnings += [f"{path}: {warning}" for warning in drift_warnings(rows, self.columns)]
+        return table, NewBatch([prefix + row_name(number) for number in table.cells.index], rows, warnings, faults)
+
+    def _every_row(self, table: Table, names: Any) -> Iterator[NewBatch]:
+        """Here a bad row is an error."""
+        if not len(table.cells):
+            raise UserError(f"{table.name} has no rows.")
+        rows = read_columns(table, self.columns)
+        skipped = [f"Left out {table.name}, row {number}: {NOT_DATA}" for number in table.skipped]
+        yield NewBatch(names, rows, skipped + drift_warnings(rows, self.columns))
+
+    def _shown_cells(self, table: Table, rows: pd.DataFrame) -> pd.DataFrame:
+        """For the page, which may be shared: no person, and no text that the model does not know."""
+        names = [name for name in table.find({*self.identifiers} - {*self.people}) if name]
+        cells = table.cells[[name for name in table.cells if name in names]].copy()
+        for column in self.columns:
+            name, values = str(table.find([column.name])[0]), rows[column.name]
+            is_private = (
+                values.isin(unknown_categories(values, column)).to_numpy()
+                if isinstance(column, CategoryColumn)
+                else unparsed_rows(table, name, values)
+            )
+            cells[name] = table.cells[name].mask(is_private, HIDDEN.strip())
+        return cells
+
+
+def _as_written(value: float) -> float:
+    """MLflow widens a float32 column, which turns the category 1.1 into 1.100000023841858."""
+    is_widened = abs(value) < 2**24 and float(np.float32(value)) == value and float(f"{value:.12g}") != value
+    return float(str(np.float32(value))) if is_widened else value

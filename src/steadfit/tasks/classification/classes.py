@@ -1,0 +1,153 @@
+"""A dataset's classes: their order, what its splits need of them, and which of them a new label means."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.split import SPLIT_WORDS
+from steadfit.errors import SettingError, UserError, suggest
+from steadfit.inputs.table.text import category_key, quoted
+from steadfit.schema.processed import ClassValue, DatasetInfo, Finding
+from steadfit.sources.examples import TEST, TRAIN, VAL, Examples
+from steadfit.sources.tables.categories import read_categories
+
+MAX_CLASSES = 10_000
+MAX_UNKNOWN_CLASSES = 1000  # among new labels
+TINY_CLASS = 10  # training examples
+UNEVEN_RATIO = 3  # between the largest and the smallest class
+
+
+def number_classes(examples: Examples) -> tuple[list[str], np.ndarray]:
+    """The classes in order, and each example's index into them, which is also its stratum."""
+    labels = pd.Categorical(examples.rows["target"])
+    classes = labels.categories.tolist() if labels.ordered else sorted(labels.categories, key=_natural_order)
+    if len(classes) > MAX_CLASSES:
+        raise SettingError(f"has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
+    return classes, labels.reorder_categories(classes).codes.astype(np.int64)
+
+
+def _natural_order(name: str) -> list[str | int]:
+    """Puts "2" before "10"."""
+    return [*(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))), -1, name]
+
+
+def class_values(examples: Examples, classes: list[str]) -> list[ClassValue]:
+    """Each class in the type that it had in the source."""
+    first = examples.rows.drop_duplicates("target")
+    values = dict(zip(first["target"], first["value"], strict=True)) if "value" in first else {}
+    return [values.get(name, name) for name in classes]
+
+
+def positive_class(name: str | None, examples: Examples, classes: list[str], y: np.ndarray, folds: np.ndarray) -> int:
+    """The one that the setting `positive` names, or else the rarer of two."""
+    if name is None:
+        # A shuffled split keeps the classes' shares. In any other, the test labels must not choose.
+        known = y[(folds != TEST).any(axis=0)] if {"split", "order"} & {*examples.rows} else y
+        return int(len(classes) != 2 or (known == 1).sum() <= (known == 0).sum())
+    if len(classes) != 2:
+        raise SettingError(f"applies only where there are two classes, not {len(classes):,}. Remove it.", "positive")
+    if (index := known_classes([name], classes).get(name)) is None:
+        raise SettingError(f'is "{name}", which is no class. {suggest(name, classes)}', "positive")
+    return index
+
+
+def check_given(classes: list[str], y: np.ndarray, given: np.ndarray) -> None:
+    """For the source's own splits."""
+
+    def classes_in(split: int) -> set[str]:
+        return {classes[index] for index in np.unique(y[given == split])}
+
+    if len(learnt := classes_in(TRAIN)) < 2:
+        found = f'only the class "{learnt.pop()}"' if learnt else "no examples that the other splits lack"
+        raise UserError(f"the training data has {found}. A classifier needs at least two classes.")
+    for split, word in SPLIT_WORDS.items():
+        if (scored := classes_in(split)) and not scored & learnt:
+            names = f'"{min(scored)}" and "{min(learnt)}"'
+            raise UserError(f"the {word} and training data share no class; see {names}. Name them alike.")
+
+
+def check_folds(y: np.ndarray, folds: np.ndarray) -> None:
+    if len(folds) > 1 and not _trains_on_two(y, folds):
+        raise SettingError("leaves a fold with fewer than two classes to train on. Set `folds: 1`.", "split.folds")
+
+
+def check_after_exclude(y: np.ndarray, folds: np.ndarray) -> None:
+    if not _trains_on_two(y, folds):
+        raise SettingError("leaves only one class to train on. Exclude fewer.", "exclude")
+
+
+def _trains_on_two(y: np.ndarray, folds: np.ndarray) -> bool:
+    return all(len(np.unique(y[split == TRAIN])) > 1 for split in folds)
+
+
+def audit_classes(info: DatasetInfo, y: np.ndarray, folds: np.ndarray) -> list[Finding]:
+    def missing(masks: np.ndarray) -> list[str]:
+        """The classes that at least one of these selections of examples lacks."""
+        counts = np.min([np.bincount(y[mask], minlength=len(info.classes)) for mask in masks], axis=0)
+        return [name for name, count in zip(info.classes, counts, strict=True) if not count]
+
+    in_some_fold = " in some fold" if info.folds > 1 else ""
+    train = {name: count for name, count in zip(info.classes, info.counts["train"], strict=True) if count}
+    largest, smallest = max(train, key=train.__getitem__), min(train, key=train.__getitem__)
+    findings = []
+    if unlearnt := missing(folds == TRAIN):
+        message = (
+            f"Classes with no training example{in_some_fold}, which always count as mistakes: {len(unlearnt):,}. "
+            "Check the names, or add examples."
+        )
+        findings.append(Finding(kind="unlearnt_classes", level="warning", message=message, items=unlearnt))
+    if info.imbalanced:
+        message = (
+            f'"{largest}" is {train[largest] / sum(train.values()):.0%} of the training data. '
+            "Unless set otherwise, runs are judged by balanced accuracy, which counts every class alike."
+        )
+        findings.append(Finding(kind="imbalance", level="warning", message=message))
+    elif train[largest] >= UNEVEN_RATIO * train[smallest]:
+        message = (
+            f'The classes are uneven: "{largest}" has {train[largest]:,} training examples and "{smallest}" has '
+            f"{train[smallest]:,}. If all matter equally, judge the runs by balanced accuracy."
+        )
+        findings.append(Finding(kind="imbalance", level="note", message=message, fix="metric: balanced_accuracy"))
+    if tiny := [f"{name} ({count})" for name, count in train.items() if count < TINY_CLASS]:
+        message = f"Classes with fewer than {TINY_CLASS} training examples, too few to learn well: {len(tiny):,}."
+        findings.append(Finding(kind="tiny_classes", level="warning", message=message, items=tiny))
+    for split, word in SPLIT_WORDS.items():
+        # A fold's validation set is used on its own, but test scores are taken over all folds together.
+        masks, where = (folds == VAL, in_some_fold) if split == VAL else ((folds == split).any(axis=0)[None], "")
+        if absent := missing(masks):
+            message = f"Classes that the {word} split lacks{where}, and so cannot score: {len(absent):,}."
+            findings.append(Finding(kind="class_absent", level="warning", message=message, items=absent))
+    return findings
+
+
+def known_classes(labels: list[str], classes: list[str]) -> dict[str, int]:
+    """The class of each label that spells exactly one. The strictest comparison that finds one decides."""
+
+    def key(text: str, match: str) -> str:
+        return category_key(text.removesuffix(".") if match == "value" else text, match)
+
+    found: dict[str, int] = {}
+    for match in ("value", "text", "case"):
+        keys = pd.Series([key(name, match) for name in classes]).drop_duplicates(keep=False)
+        by_key = dict(zip(keys, keys.index, strict=True))
+        found |= {label: by_key[own] for label in labels if label and (own := key(label, match)) in by_key}
+    return found | {name: index for index, name in enumerate(classes)}
+
+
+def class_indices(labels: list[str], classes: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Each label's index into the model's classes followed by the unknown ones; and those unknown classes."""
+    y = pd.Series(labels).map(known_classes(list(set(labels)), classes)).fillna(-1).to_numpy(np.int64, copy=True)
+    unknown = read_categories(pd.Series(labels)[y < 0], "value")
+    y[y < 0] = len(classes) + unknown.codes.astype(np.int64)
+    return y, unknown.categories.tolist()
+
+
+def check_new_classes(path: Path, y: np.ndarray, classes: list[str], unknown: list[str]) -> None:
+    """For what `class_indices` gives."""
+    if y.min() >= len(classes) or len(unknown) > MAX_UNKNOWN_CLASSES:
+        raise UserError(
+            f"The labels in {path} are {quoted(unknown)}, but the model's classes are {quoted(classes)}. "
+            "Rename the labels, or name the right column with --target."
+        )
