@@ -10,8 +10,8 @@ import pandas as pd
 from steadfit.batch import Batch
 from steadfit.bundle.manifest import Manifest
 from steadfit.bundle.predictor import Predictor
-from steadfit.sources.new import NewBatch, NewReader
-from steadfit.sources.readers import new_reader
+from steadfit.sources.new import NewBatch
+from steadfit.sources.readers import NewReader, new_reader
 
 
 def reader_for(manifest: Manifest, sheet: str | None = None, encoding: str = "utf-8") -> NewReader:
@@ -36,7 +36,8 @@ class Served(Predictor):
         """The columns of `output_types` by each example's name, and the reader's warnings."""
         parts, noted = [], []
         for batch in batches:
-            parts += [self._output(batch.x).set_axis(batch.names)] if len(batch.x) else []
+            if len(batch.x):
+                parts.append(self._output(batch.x).set_axis(batch.names))
             noted += batch.warnings
         return pd.concat(parts), noted
 

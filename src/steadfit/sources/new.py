@@ -1,10 +1,10 @@
 """New examples for a trained model. Its saved formats say how to read them, so nothing is guessed about the inputs."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -52,31 +52,6 @@ class Labelled:
     shown: Callable[[int], Shown]
     identifiers: pd.DataFrame = field(default_factory=pd.DataFrame)
     equal_by_chance: float = 0  # a generous bound on the chance that two unrelated examples are equal
-
-
-class NewReader(Protocol):
-    """Reads new examples for one model, in each way that they may come."""
-
-    def from_paths(self, paths: list[Path], keep: list[str]) -> Iterator[NewBatch]:
-        """For `predict`. A bad example is only a warning. The columns in `keep` travel with the answers."""
-
-    def from_python(self, given: Any) -> Iterator[NewBatch]:
-        """For `load`. The names are the caller's index."""
-
-    def from_frame(self, request: pd.DataFrame) -> Iterator[NewBatch]:
-        """For MLflow."""
-
-    def from_json(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
-        """For `serve`, which needs the number of examples before they are read."""
-
-    def from_csv(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
-        """Likewise."""
-
-    def source_of(self, path: Path, labelling: Labelling) -> Path:
-        """The file or folder that `labelled` will read."""
-
-    def labelled(self, path: Path, labels: LabelReader, answer: Callable[[NewBatch], None]) -> Labelled:
-        """For `score`. Each batch goes to `answer` as it is read, since all may not fit in memory."""
 
 
 def rough_count(paths: list[Path]) -> int:

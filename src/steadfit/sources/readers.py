@@ -11,12 +11,13 @@ from steadfit.sources.images.folder import read_folder
 from steadfit.sources.images.new import NewImages
 from steadfit.sources.images.parquet import read_parquet_images
 from steadfit.sources.images.pixel_table import read_pixel_table
-from steadfit.sources.new import NewReader
 from steadfit.sources.npz import read_npz
 from steadfit.sources.public import read_public
 from steadfit.sources.survey import Entry, Kind, survey_folder, survey_npz, survey_parquet, survey_public, survey_table
 from steadfit.sources.tables.new import NewRows
 from steadfit.sources.tables.source import read_table_source
+
+NewReader = NewImages | NewRows
 
 
 class Reader(NamedTuple):
@@ -42,7 +43,15 @@ def new_reader(
     sheet: str | None,
     encoding: str,
 ) -> NewReader:
-    """For `predict`, `score`, `serve` and `load`. `spec` is the input of any fold, and `columns` are those of all."""
+    """`spec` is the input of any of the model's folds, and `columns` are those of all. Each reader has these methods:
+
+    from_paths           for `predict`. A bad example is only a warning. The columns in `keep` travel with the answers.
+    from_python          for `load`. The examples' names are the caller's index.
+    from_frame           for MLflow
+    from_json, from_csv  for `serve`, which also needs the number of examples before they are read
+    labelled             for `score`. Each batch goes to `answer` as it is read, since all may not fit in memory.
+    source_of            the file or folder that `labelled` will read
+    """
     if isinstance(spec, ImageInput):
         return NewImages(spec, sheet, encoding)
     return NewRows(spec, columns, identifiers, people, sheet, encoding)

@@ -19,7 +19,7 @@ from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.arrays import check_disk, examples_from_arrays, move_to_front
 from steadfit.sources.images.rows import examples_from_rows
 from steadfit.sources.tables.blocks import join_blocks, table_blocks
-from steadfit.sources.tables.folder import read_table_folder
+from steadfit.sources.tables.folder import read_table_files
 from steadfit.sources.tables.table import Table, row_name
 
 NOT_NUMBERS = "some of its pixels are empty or not numbers"
@@ -86,10 +86,7 @@ def read_pixel_table(source: Source) -> Examples:
         table = join_blocks(others, path)
         return table if path.suffix.lower() == ".parquet" else replace(table, typed=None)  # the others give text
 
-    if place.is_dir():
-        table, given, findings = read_table_folder(place, settings, read_file)
-    else:
-        table, given, findings = read_file(place, settings), None, []
+    table, given, findings = read_table_files(place, settings, read_file)
     if len(shapes) > 1:
         raise UserError(f"some files of {place} hold grey images and others colour. Give them the same columns.")
     stored = pd.concat(usable) if place.is_dir() else usable[place.name]

@@ -12,7 +12,7 @@ from steadfit.sources.tables import audit, rows
 from steadfit.sources.tables.columns import guess_column
 from steadfit.sources.tables.folder import Given
 from steadfit.sources.tables.named import NamedColumns, named_columns
-from steadfit.sources.tables.split_columns import read_order, read_splits
+from steadfit.sources.tables.split_columns import labelled_rows
 from steadfit.sources.tables.table import Table
 
 # Takes positions in the table, and whether each is for training. Says which of them are usable, and gives their images.
@@ -21,17 +21,10 @@ ReadImages = Callable[[np.ndarray, list[bool]], tuple[np.ndarray, Examples]]
 
 def examples_from_rows(table: Table, source: Source, given: Given, read_images: ReadImages) -> Examples:
     named = named_columns(table, source.settings)
-    target = source.read_target(table, named.target, named.target in named.types)
-    findings = audit.audit_rows(table, named.target, target.labelled) + target.findings
-    positions = np.flatnonzero(target.labelled)
-    table = replace(table, cells=table.cells[target.labelled])
-    given = read_splits(table, named.split) if named.split else given and [given[row] for row in positions]
-    order = read_order(table, named.by, named.types.get(named.by)) if named.by else None
-
-    training = [split == "train" for split in given] if given else [True] * len(positions)
-    kept, examples = read_images(positions, training)
-    findings += examples.findings
-    targets = target.targets[kept]
+    table, target, given, order = labelled_rows(table, named, given, source.read_target)
+    training = [split == "train" for split in given] if given else [True] * len(table.cells)
+    kept, examples = read_images(np.flatnonzero(target.labelled), training)
+    findings, targets = target.findings + examples.findings, target.targets[kept]
     if isinstance(targets, pd.Categorical) and (lost := sorted({*targets.categories} - {*targets})):
         targets = targets.remove_unused_categories()
         message = "Some classes have no usable image, so the model will not know them."

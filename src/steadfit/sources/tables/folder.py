@@ -31,20 +31,22 @@ def read_source_file(path: Path, settings: DatasetSettings) -> Table:
     return table
 
 
-def read_table_folder(
-    folder: Path, settings: DatasetSettings, read_file: Callable[[Path, DatasetSettings], Table] = read_source_file
+def read_table_files(
+    source: Path, settings: DatasetSettings, read_file: Callable[[Path, DatasetSettings], Table] = read_source_file
 ) -> tuple[Table, Given, list[Finding]]:
-    """The joined table, whose index is the file and the row; the split of each row; and what was passed over."""
-    files = split_files(folder)
+    """The table, each row's split, and what was passed over. A folder's table is indexed by the file and the row."""
+    if not source.is_dir():
+        return read_file(source, settings), None, []
+    files = split_files(source)
     if "train" not in files:
-        raise UserError(f"{folder} has no train.csv any more. Put it back, or change `source`.")
+        raise UserError(f"{source} has no train.csv any more. Put it back, or change `source`.")
     findings = []
     if others := sorted(
-        path.name for path in folder.iterdir() if path not in files.values() and not is_clutter(path.name)
+        path.name for path in source.iterdir() if path not in files.values() and not is_clutter(path.name)
     ):
         message = f"Passed over in the source folder: {quoted(others)}."
         findings.append(Finding(kind="other_files", level="note", message=message, items=others))
-    joined, given, unlabelled = join_splits(folder, files, settings, read_file)
+    joined, given, unlabelled = join_splits(source, files, settings, read_file)
     return joined, given, findings + unlabelled
 
 

@@ -1,7 +1,6 @@
 """Turns a table into examples: one for each row with a target."""
 
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +16,10 @@ from steadfit.sources.kinds import split_files
 from steadfit.sources.tables import audit, rows, series
 from steadfit.sources.tables.categories import read_categories
 from steadfit.sources.tables.columns import Guess, guess_column, read_column, refuse_mixed_numbers, subject_named
-from steadfit.sources.tables.folder import Given, read_source_file, read_table_folder
+from steadfit.sources.tables.folder import Given, read_table_files
 from steadfit.sources.tables.named import NamedColumns, named_columns
 from steadfit.sources.tables.people import hide_private, stands_for, stray_notes
-from steadfit.sources.tables.split_columns import read_order, read_splits
+from steadfit.sources.tables.split_columns import labelled_rows
 from steadfit.sources.tables.table import Table, TableTooLarge, row_name, table_from_frame
 
 
@@ -28,10 +27,7 @@ def read_table_source(source: Source) -> Examples:
     settings, path = source.settings, Path(source.settings.source.path)
     training_file = split_files(path).get("train", path) if path.is_dir() else path
     try:
-        if path.is_dir():
-            table, given, findings = read_table_folder(path, settings)
-        else:
-            table, given, findings = read_source_file(path, settings), None, []
+        table, given, findings = read_table_files(path, settings)
     except TableTooLarge as error:
         raise UserError(f"{error}{pixels_hint(training_file, settings)}") from None
     findings += audit_pixels(table.cells, settings.target) or audit_file_names(table, training_file, settings)
@@ -49,11 +45,8 @@ def _examples(table: Table, source: Source, given: Given) -> Examples:
     notes = stray_notes(table.cells[target]) & (target not in named.types)
     findings = audit.notes_as_classes(table, target, notes)
     table = replace(table, cells=table.cells.assign(**{target: table.cells[target].mask(notes, "")}))
-    labelled, targets, values, y, noted = source.read_target(table, target, target in named.types)
-    findings += audit.audit_rows(table, target, labelled) + noted
-    table = replace(table, cells=table.cells[labelled])
-    given = read_splits(table, named.split) if named.split else given and list(compress(given, labelled))
-    order = read_order(table, named.by, named.types.get(named.by)) if named.by else None
+    table, (_, targets, values, y, noted), given, order = labelled_rows(table, named, given, source.read_target)
+    findings += noted
 
     stored, frame, default, guesses = _read_columns(table, named)
     people = [name for name, guess in guesses.items() if guess.role == "person"]

@@ -1,4 +1,7 @@
-"""Reads the column that `split.column` or `split.by` names."""
+"""Reads the columns that say what a row is to teach and where it belongs: `target`, `split.column` and `split.by`."""
+
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -6,12 +9,27 @@ import pandas as pd
 from steadfit.errors import UserError
 from steadfit.schema.dataset import ColumnType
 from steadfit.schema.processed import SplitName
+from steadfit.sources.examples import ReadTarget, Target
 from steadfit.sources.kinds import split_named
+from steadfit.sources.tables.audit import audit_rows
 from steadfit.sources.tables.columns import guess_column, numeric_kind
+from steadfit.sources.tables.folder import Given
+from steadfit.sources.tables.named import NamedColumns
 from steadfit.sources.tables.table import Table
 from steadfit.sources.tables.values import distinct, read_numeric
 
 MONTH_FORMATS = ["%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%m.%Y", "%b %Y", "%B %Y"]
+
+
+def labelled_rows(
+    table: Table, named: NamedColumns, given: Given, read_target: ReadTarget
+) -> tuple[Table, Target, Given, np.ndarray | None]:
+    """The rows that have a target; that target; and their splits and order, where they have them."""
+    target = read_target(table, named.target, named.target in named.types)
+    target = target._replace(findings=audit_rows(table, named.target, target.labelled) + target.findings)
+    table = replace(table, cells=table.cells[target.labelled])
+    given = read_splits(table, named.split) if named.split else given and list(compress(given, target.labelled))
+    return table, target, given, _read_order(table, named.by, named.types.get(named.by)) if named.by else None
 
 
 def read_splits(table: Table, name: str) -> list[SplitName | None]:
@@ -25,7 +43,7 @@ def read_splits(table: Table, name: str) -> list[SplitName | None]:
     return splits[texts.codes].tolist()
 
 
-def read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndarray:
+def _read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndarray:
     """A number for each row. The latest rows have the highest."""
     guess = guess_column(table, name, declared)
     texts = guess.texts
