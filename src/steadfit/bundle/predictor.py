@@ -93,16 +93,17 @@ class Predictor:
             mean[rows] = np.mean([self.task.values(fold.outputs(batch[rows])) for fold in self.folds], axis=0)
         return mean
 
-    def answers(self, batch: Batch) -> dict[str, np.ndarray | None]:
-        """The task's columns, and `unfamiliar`, which is None if the model cannot tell."""
+    def answers(self, batch: Batch) -> dict[str, np.ndarray]:
+        """The task's columns, and `unfamiliar`, which holds None if the model cannot tell."""
         first, features = self.folds[0], None
-        if self.familiar:  # the first fold gives its features and its outputs in one pass
+        if self.familiar and len(batch):  # the first fold gives its features and its outputs in one pass
             raw, features = first.model.outputs_and_features(self.kind.encode(batch, first.input))
             by_fold = [first.activated(raw), *(fold.outputs(batch) for fold in self.folds[1:])]
             values = self.task.values(np.array(by_fold)).mean(0)
         else:
             values = self.values(batch)
-        unfamiliar = self.kind.unfamiliar(batch, self.manifest.inputs, self.familiar, features)
+        flags = self.kind.unfamiliar(batch, self.manifest.inputs, self.familiar, features) if len(batch) else None
+        unfamiliar = np.full(len(batch), None) if flags is None else flags
         return {**self.task.columns(values, self.task.choose(values, self.decision)), "unfamiliar": unfamiliar}
 
     def fingerprints(self, batch: Batch) -> np.ndarray:

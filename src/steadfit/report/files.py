@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit.batch import chunks
 from steadfit.statistics.intervals import Interval
 
 MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probability is written
+CELLS = 2**18  # that are turned into text at once
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -51,7 +53,9 @@ def write_answers(path: Path, parts: Iterable[Lines]) -> None:
             columns = arranged(*lines, MAX_CLASS_COLUMNS)
             if not number:
                 writer.writerow(map(as_text, columns))
-            writer.writerows(zip(*(as_cells(values, 6, as_text) for values in columns.values()), strict=True))
+            arrays = [*map(np.asarray, columns.values())]
+            for rows in chunks(len(arrays[0]), len(arrays), CELLS):
+                writer.writerows(zip(*(as_cells(own[rows], 6, as_text) for own in arrays), strict=True))
 
 
 def arranged(known: Columns, answer: Columns, carried: pd.DataFrame, most_classes: int) -> Columns:
@@ -70,9 +74,8 @@ def as_cells(values: Any, digits: int, protect: Callable[[str], str] = str) -> l
     """NaN and None, as in a row with no answer, are empty cells."""
     if (values := np.asarray(values)).dtype.kind == "f":
         return ["" if value != value else f"{value:.{digits}f}" for value in values.tolist()]
-    return [
-        protect(own) if isinstance(own, str) else "" if own is None else str(own).lower() for own in values.tolist()
-    ]
+    cells = np.where(pd.isna(values), "", values.astype(object)).tolist()
+    return [protect(own) if isinstance(own, str) else str(own).lower() for own in cells]
 
 
 def as_text(cell: str) -> str:

@@ -6,14 +6,17 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from steadfit.bundle.loader import copy_best_seed, read_manifest
-from steadfit.bundle.served import output_types
 from steadfit.models.own_code import own_folder
+from steadfit.tasks.registry import task_of
 from steadfit.tracking.client import import_mlflow
 
 PACKAGE = Path(__file__).parents[1]
 REQUIREMENTS = (
-    "hydra-core numpy pandas pillow pillow-heif pyarrow pydantic ruamel.yaml safetensors scipy threadpoolctl torch tqdm"
+    "hydra-core joblib numpy pandas pillow pillow-heif pyarrow pydantic python-calamine ruamel.yaml safetensors scipy "
+    "threadpoolctl torch tqdm"
 )
 
 
@@ -29,7 +32,10 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     code = [PACKAGE, *([own_folder()] if manifest.model.code_hash else [])]
     # A column takes any type, since the model reads cells as it reads a file's. MLflow would refuse 3 for 3.0.
     inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns] or [ColSpec("binary", "image")]
-    outputs = [ColSpec(kind, name) for name, kind in output_types(manifest.classes).items()]
+    task = task_of(manifest)
+    columns = task.columns(np.empty((0, task.width)), np.empty(0, int))
+    outputs = [ColSpec("double" if own.dtype.kind == "f" else "string", name) for name, own in columns.items()]
+    outputs.append(ColSpec("boolean", "unfamiliar"))
     signature = ModelSignature(Schema(inputs), Schema(outputs))
     # MLflow warns that there is no input example, which would be the user's data.
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):

@@ -29,7 +29,7 @@ def migrate_manifest(content: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """It rebuilt its network from the run's settings, and kept only the classes' names."""
-    from steadfit.sources.tables.target import guess_types  # the readers take a while to import
+    from steadfit.tasks.classification.target import guess_types  # the readers take a while to import
 
     settings, spec, seeds = content["settings"], content.pop("input"), content.pop("seeds")
     target = settings["model"]["_target_"]
