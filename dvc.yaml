@@ -11,10 +11,12 @@ stages:
       - conf
       - networks
       - src/steadfit/configure
+      - src/steadfit/data
       - src/steadfit/inputs
       - src/steadfit/metrics
       - src/steadfit/models
       - src/steadfit/schema
+      - src/steadfit/sources
       - src/steadfit/tasks
     outs:
       - build/config:
@@ -28,6 +30,7 @@ stages:
       deps:
         - build/config/sources/${key}.yaml
         - ${item.source}
+        - src/steadfit/clutter.py
         - src/steadfit/schema
         - src/steadfit/sources
       outs:
@@ -42,6 +45,8 @@ stages:
         - build/config/datasets/${key}.yaml
         - data/raw/${key}/files.json
         - ${item.source}
+        - src/steadfit/bundle
+        - src/steadfit/clutter.py
         - src/steadfit/data
         - src/steadfit/inputs
         - src/steadfit/metrics
@@ -49,6 +54,7 @@ stages:
         - src/steadfit/report
         - src/steadfit/schema
         - src/steadfit/sources
+        - src/steadfit/statistics
         - src/steadfit/tasks
       outs:
         - data/processed/${key}/dataset.json
@@ -131,6 +137,7 @@ stages:
       - src/steadfit/bundle
       - src/steadfit/compare
       - src/steadfit/data
+      - src/steadfit/inputs
       - src/steadfit/metrics
       - src/steadfit/report
       - src/steadfit/schema

@@ -18,6 +18,8 @@ CANNOT_CHANGE_A_RESULT = [
     *("errors", "installation", "terminal", "report.progress"),  # what is printed
     *("paths", "hashes"),  # where files lie, and whether they have changed
     *("imports", "machine"),  # how fast the work goes
+    "graph",  # serves only `export`
+    "bundle.migrations",  # a stage reads what the one before it wrote
     "tracking",  # copies results to MLflow
 ]
 

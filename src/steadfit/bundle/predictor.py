@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from steadfit.batch import Batch, chunks
 from steadfit.bundle.loader import open_weights
 from steadfit.bundle.manifest import Manifest
 from steadfit.bundle.weights import DECISION, FAMILIAR, SEEN, damaged
 from steadfit.errors import UserError
+from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.registry import input_kind
 from steadfit.models.features import Extractor
 from steadfit.models.interface import Context, Model, under

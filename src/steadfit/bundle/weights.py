@@ -6,10 +6,10 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from steadfit import paths
-from steadfit.batch import Arrays
 from steadfit.bundle.manifest import Manifest
 from steadfit.errors import UserError
 from steadfit.hashes import files_hash
+from steadfit.inputs.batch import Arrays
 
 WEIGHTS = "weights.safetensors"
 DECISION = "decision"  # among a fit's arrays: what the task needs to decide on an answer

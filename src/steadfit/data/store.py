@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from steadfit.batch import Batch, chunks
 from steadfit.data.migrations import migrate_dataset
+from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.interface import InputKind, Preview
 from steadfit.inputs.registry import input_kind
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo, SplitName

@@ -17,10 +17,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from steadfit.batch import chunks
 from steadfit.bundle.loader import find_bundle
 from steadfit.bundle.served import Served, reader_for
 from steadfit.errors import UserError
+from steadfit.inputs.batch import chunks
 
 MAX_BODY = 100_000_000  # bytes
 MAX_PROBABILITIES = 50_000_000  # in one answer: rows times classes

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.batch import chunks
 from steadfit.bundle.loader import model_hash, read_manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.evaluate.sections import SECTIONS, BestSeed
+from steadfit.inputs.batch import chunks
 from steadfit.report.contents import RunResult
 from steadfit.report.files import write_answers, write_json
 from steadfit.report.run_page import run_page

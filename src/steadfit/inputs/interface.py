@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from steadfit.batch import Arrays, Batch
 from steadfit.graph import Graph
+from steadfit.inputs.batch import Arrays, Batch
 
 Stored = TypeVar("Stored", contravariant=True)  # describes the input in a processed dataset
 Spec = TypeVar("Spec")  # describes it in a model, as fitted on one fold

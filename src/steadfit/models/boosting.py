@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from steadfit.batch import Arrays
 from steadfit.errors import UserError
+from steadfit.inputs.batch import Arrays
 from steadfit.machine import end_with_parent
 from steadfit.models.flat import FlatArguments, Rows, Share, flat_kind
 from steadfit.models.trees import Tree, Trees, boosted_leaves, pack

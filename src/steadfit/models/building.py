@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from steadfit import paths
-from steadfit.batch import Arrays
 from steadfit.errors import UserError
+from steadfit.inputs.batch import Arrays
 from steadfit.models.backbone import Backbone
 from steadfit.models.own_code import is_own, own_code_hash, own_folder
 from steadfit.models.torch_model import TorchModel

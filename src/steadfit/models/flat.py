@@ -10,9 +10,9 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from steadfit.batch import Arrays
 from steadfit.errors import UserError
 from steadfit.graph import Graph
+from steadfit.inputs.batch import Arrays
 from steadfit.machine import on_one_thread
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from steadfit.batch import chunks
+from steadfit.inputs.batch import chunks
 from steadfit.metrics.goals import asked_for
 from steadfit.schema.inputs import Input
 from steadfit.schema.run import RunSettings

@@ -7,7 +7,7 @@ import numpy as np
 import scipy  # which imports each of its parts on first use
 from pydantic import Field
 
-from steadfit.batch import Arrays
+from steadfit.inputs.batch import Arrays
 from steadfit.models.flat import FlatArguments, Rows, Share, flat_kind
 from steadfit.models.trees import Tree, Trees, pack
 from steadfit.schema.base import Count

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from steadfit.batch import Arrays
 from steadfit.graph import Graph
+from steadfit.inputs.batch import Arrays
 from steadfit.machine import Hardware
 from steadfit.models.features import Extractor
 from steadfit.models.folds import Fold, Folds

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from steadfit.batch import Arrays
 from steadfit.graph import Graph
+from steadfit.inputs.batch import Arrays
 from steadfit.models.flat import FlatArguments, Rows, flat_kind
 from steadfit.models.interface import Model
 from steadfit.schema.search import Range

@@ -1,6 +1,6 @@
 """Networks as a kind of model. torch takes seconds to import, so each function imports it only if it has to."""
 
-from steadfit.batch import Arrays
+from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
 from steadfit.schema.model import ModelSpec

@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from steadfit import paths
-from steadfit.batch import Arrays, chunks
 from steadfit.errors import reported_as
 from steadfit.graph import Graph
+from steadfit.inputs.batch import Arrays, chunks
 from steadfit.models.features import BATCH, Extractor
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from steadfit.batch import Arrays
 from steadfit.errors import at
+from steadfit.inputs.batch import Arrays
 from steadfit.models import boosting, forest, logistic, network, probe
 from steadfit.models.blend import Blend, BlendEstimator
 from steadfit.models.calibrated import CALIBRATION, Calibrated

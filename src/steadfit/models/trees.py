@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import scipy  # which imports each of its parts on first use
 
-from steadfit.batch import Arrays
 from steadfit.graph import Graph
+from steadfit.inputs.batch import Arrays
 from steadfit.models.interface import Model
 
 if TYPE_CHECKING:

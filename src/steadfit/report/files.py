@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.batch import chunks
+from steadfit.inputs.batch import chunks
 from steadfit.statistics.intervals import Interval
 
 MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probability is written

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from steadfit.batch import Batch
 from steadfit.errors import UserError, suggest
+from steadfit.inputs.batch import Batch
 from steadfit.inputs.table.text import quoted
 from steadfit.schema.processed import Labelling
 from steadfit.sources.kinds import is_table

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from steadfit.batch import Arrays
 from steadfit.bundle.weights import DECISION, FAMILIAR, SEEN
 from steadfit.data.store import Store
+from steadfit.inputs.batch import Arrays
 from steadfit.models.calibrated import calibrated
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, prefixed

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # which imports each of its parts on first use
 
-from steadfit.batch import chunks
+from steadfit.inputs.batch import chunks
 
 SAMPLE = 2000  # images of each split
 CONTRAST_SAMPLE = 200  # images of each class

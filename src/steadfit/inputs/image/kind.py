@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.batch import Arrays, Batch
 from steadfit.graph import Graph
+from steadfit.inputs.batch import Arrays, Batch
 from steadfit.inputs.image.familiar import Familiar, fit_familiar
 from steadfit.inputs.interface import InputKind, Preview, hash_each
 from steadfit.schema.inputs import ImageInput

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.batch import Arrays, Batch
 from steadfit.errors import SettingError, suggest
 from steadfit.graph import Graph
+from steadfit.inputs.batch import Arrays, Batch
 from steadfit.inputs.interface import InputKind, Preview, hash_each
 from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.inputs.table.nodes import add_encoding

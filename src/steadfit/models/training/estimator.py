@@ -10,8 +10,8 @@ import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.model_summary import ModelSummary
 
-from steadfit.batch import chunks
 from steadfit.errors import SettingError, UserError, reported_as
+from steadfit.inputs.batch import chunks
 from steadfit.models import network
 from steadfit.models.building import bind, build_network
 from steadfit.models.dense import Dense
@@ -126,8 +126,8 @@ class NetworkEstimator(Estimator):
         for buffer, values in zip((model.mean, model.deviation), self.scaling(fold.number), strict=True):
             buffer.copy_(torch.tensor(values))
         if prepare := getattr(model.network, "prepare", None):
-            values = len(fold.train_rows) * max(fold.x[0].size, model.seen_values)
-            prepare(model.scale(torch.tensor(fold.x[fold.train_rows[:: max(1, values // SAMPLE_VALUES)]])))
+            size = len(fold.train_rows) * max(fold.x[0].size, model.seen_values)
+            prepare(model.scale(torch.tensor(fold.x[fold.train_rows[:: max(1, size // SAMPLE_VALUES)]])))
         return model
 
     def _from_probe(self, fold: Fold, shift: np.ndarray | float) -> TorchModel:

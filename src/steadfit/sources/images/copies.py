@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from steadfit.batch import chunks
+from steadfit.inputs.batch import chunks
 from steadfit.machine import cores
 
 THUMBNAIL_VALUES = 108  # 6×6 in colour, 10×10 in grey
