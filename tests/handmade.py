@@ -15,12 +15,14 @@ from steadfit import paths
 from steadfit.bundle.manifest import MANIFEST, Manifest
 from steadfit.bundle.weights import save_weights
 from steadfit.data.store import Store
-from steadfit.metrics import merit
+from steadfit.metrics.classes import ACCURACY
+from steadfit.models.registry import model_spec
 from steadfit.schema.compare import CompareSettings
 from steadfit.schema.inputs import ImageInput, StoredTable, TableInput
 from steadfit.schema.model import Fit, Layer, Point, Times
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo
-from steadfit.schema.run import RunSettings
+from steadfit.schema.run import NetworkRun
+from steadfit.tasks.registry import dataset_metric
 
 HOSTILE = '<b>&"é'
 
@@ -29,7 +31,7 @@ def _conf(name):
     return OmegaConf.to_container(OmegaConf.load(Path(__file__).parents[1] / "conf" / f"{name}.yaml"))
 
 
-SETTINGS = {key: value for key, value in _conf("run").items() if key in RunSettings.model_fields} | {
+SETTINGS = {key: value for key, value in _conf("run").items() if key in NetworkRun.model_fields} | {
     "recipe": "dense",
     "model": _conf("model/dense") | {"hidden": [], "init": {"weights": "zeros", "std": 0.1, "bias": 0.0}},
     "optimizer": _conf("optimizer/sgd"),
@@ -80,7 +82,7 @@ def make_store(
 def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, probe_loss=None, **settings):
     """Saves the run, and returns the weights of each seed, (classes, inputs). More `noise` makes it worse."""
     info, folder = Store(paths.PROCESSED / dataset).info, paths.MODELS / run
-    settings = RunSettings(**SETTINGS | {"dataset": dataset, "seeds": list(seeds)} | settings)
+    settings = NetworkRun(**SETTINGS | {"dataset": dataset, "seeds": list(seeds)} | settings)
     spec = info.input
     if spec.kind == "table":
         names = [column.name for column in spec.columns if column.name not in settings.ignore]
@@ -98,18 +100,18 @@ def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, probe_
             "mean": np.full(spec.shape[-1], mean, np.float32),
             "deviation": np.full(spec.shape[-1], deviation, np.float32),
         }
-    parameters = shape[0] * (shape[1] + 1)
+    parameters, metric = shape[0] * (shape[1] + 1), dataset_metric(info, settings.metric).name
     Manifest(
-        model=settings.model_spec,
+        model=model_spec(settings),
         inputs=[spec],
         classes=info.classes,
         identifiers=info.identifiers,
         weights_hash=save_weights(folder, arrays),
         dataset=dataset,
         data_hash=info.hash,
-        settings=settings.model_dump(mode="json"),
-        metric=info.metric(settings.metric),
-        chosen_by=info.metric(settings.metric),
+        settings=settings.plain(),
+        metric=metric,
+        chosen_by=metric,
         class_weighted=settings.class_weights == "balanced",
         precision="float32",
         parameters=parameters,
@@ -139,7 +141,7 @@ def _history(seed, val_loss, probe_loss):
         for epoch, loss in enumerate([probe_loss, *val_loss])
         if loss is not None
     ]
-    kept = max(points, key=lambda point: merit("accuracy", point.val_score, point.val_loss))
+    kept = max(points, key=lambda point: ACCURACY.merit(point.val_score, point.val_loss))
     return Fit(seed=seed, fold=0, history=points, kept_step=kept.step, stopped_by="budget")
 
 
