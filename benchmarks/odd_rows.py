@@ -14,7 +14,6 @@ import pandas as pd
 from harness import make_project, run, write_params
 from tabulate import tabulate
 
-from steadfit.data.inputs import fit_input
 from steadfit.data.store import Store
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.schema.inputs import TableInput
@@ -60,7 +59,8 @@ def variants(rows: pd.DataFrame, spec: TableInput) -> Iterator[tuple[str, pd.Dat
 def flagged(store: Store) -> dict[str, float]:
     flags = defaultdict(list)
     for fold in range(store.info.folds):
-        spec = fit_input(store, fold, [])
+        training = store.rows("train", fold)
+        spec = store.kind.fit(store.info.input, store.x, training, store.y[training], [])
         for name, rows in variants(store.x.take(store.rows("test", fold)), spec):
             flags[name].extend(unfamiliar_rows(rows, [spec]))
     return {name: np.mean(own) for name, own in flags.items()}

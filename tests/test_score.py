@@ -13,10 +13,9 @@ from projects import ONE_SPLIT, ROOT, prepare
 from sklearn import metrics
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.loader import open_weights, read_manifest
 from steadfit.bundle.manifest import MANIFEST
-from steadfit.bundle.seen import seen_arrays
-from steadfit.bundle.weights import read_weights, save_weights
+from steadfit.bundle.weights import SEEN, save_weights
 from steadfit.data.store import Store
 from steadfit.deploy.score import _by_chance, score
 from steadfit.errors import UserError
@@ -36,7 +35,8 @@ def handmade(classes, side=None, labelling=None, **settings):
     store, folder = make_store("d", classes, 60, side=side), paths.MODELS / "run"
     make_run("run", "d", seeds=[0], **settings)
     manifest = read_manifest(folder)
-    weights = save_weights(folder, {(0, 0): read_weights(folder, manifest, 0, 0)}, seen_arrays(store, manifest))
+    seen = store.kind.fingerprints(store.x, manifest.inputs)[np.r_[store.rows("train"), store.rows("val")]]
+    weights = save_weights(folder, {(0, 0): open_weights(folder).of_fit(0, 0)}, {SEEN: np.sort(seen)})
     labelling = labelling or Labelling(target=None if side else "label")
     manifest.model_copy(update={"weights_hash": weights, "labelling": labelling}).write(folder / MANIFEST)
     return store

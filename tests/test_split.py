@@ -11,6 +11,7 @@ from projects import DIGITS, IRIS, prepare
 
 from steadfit.data.split import LEFT_OUT, TEST, TRAIN, VAL, cut, cut_folds, drop_shared
 from steadfit.data.store import Store
+from steadfit.tasks.registry import dataset_metric
 from steadfit.errors import UserError
 from steadfit.preprocess.stage import SCRATCH, preprocess
 from steadfit.schema.dataset import SplitSettings
@@ -207,7 +208,7 @@ def test_planted_faults_are_found(workspace):
     assert findings["class_absent"].items == ["dog"]
     assert findings["tiny_classes"].items[0].startswith("dog")
     assert findings["imbalance"].level == "warning"
-    assert store.info.metric("auto") == "balanced_accuracy"
+    assert dataset_metric(store.info, "auto").name == "balanced_accuracy"
     names = store.examples["example"]
     assert names[store.rows("test")].tolist() == ["test/cat/leak.png"]
     assert names[store.folds[0] == LEFT_OUT].tolist() == ["train/cat/3.png"]

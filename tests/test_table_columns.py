@@ -407,16 +407,16 @@ def test_honest_tails_are_left_alone(values):
 
 @pytest.mark.slow
 def test_the_graph_caps_values_and_matches_categories_alike():
-    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-    from steadfit.deploy.graph import _features
-    from steadfit.models.onnx_graphs import Nodes
+    import onnxruntime as runtime
+
+    from steadfit.graph import Graph
+    from steadfit.inputs.table.kind import Rows
 
     depth, gene = np.r_[-9999, np.linspace(8, 12, N - 1)], np.resize(["AA", "Aa", "aa"], N)
     encoded, _ = fit(examples_of(depth=depth, gene=gene, y=Y))
-    tensor, types = onnx.helper.make_tensor_value_info, onnx.TensorProto
-    graph = onnx.helper.make_graph([], "g", [tensor("depth", types.DOUBLE, [N]), tensor("gene", types.STRING, [N])], [])
-    graph.output.append(tensor(_features(Nodes(graph), encoded.input, {}), types.FLOAT, None))
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 20)], ir_version=10)
+    (features,) = Rows().add_inputs(graph := Graph(), [encoded.input])
+    graph.output(features, np.float32, *encoded.input.shape)
+    model = graph.model()
     (x,) = runtime.InferenceSession(model.SerializeToString()).run(None, {"depth": depth, "gene": gene.astype(object)})
     assert np.array_equal(x, encoded.x)
 

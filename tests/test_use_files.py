@@ -317,7 +317,7 @@ def test_the_hash_also_finds_damage_that_is_finite(model):
 def test_the_weights_are_hashed_once_for_all_seeds(model, monkeypatch):
     hashed, files_hash = [], weights.files_hash
     x = pd.read_csv("new.csv").drop(columns="order")
-    expected = [predictor.Predictor(model, seed).probabilities(x).tolist() for seed in (0, 1, 2)]
+    expected = [predictor.Predictor(model, seed).values(x).tolist() for seed in (0, 1, 2)]
     monkeypatch.setattr(weights, "files_hash", lambda paths: hashed.append(paths) or files_hash(paths))
-    assert [each.probabilities(x).tolist() for each in predictor.Predictor(model).each_seed()] == expected
+    assert [each.values(x).tolist() for each in predictor.Predictor(model).each_seed()] == expected
     assert len(hashed) == 1

@@ -65,7 +65,7 @@ def resolve_run(
     baseline = merged.pop("baseline")
     with at("model"):
         merged["model"] = _checked(merged["model"])
-    for name, member in merged["blend"].items():
+    for name, member in merged.setdefault("blend", {}).items():
         with at(f"blend.{name}"):
             merged["blend"] = merged["blend"] | {name: _checked(member)}
     schema = kind_of(merged["model"]["_target_"]).run
