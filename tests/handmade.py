@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 
 from steadfit import paths
 from steadfit.bundle.manifest import MANIFEST, Manifest
-from steadfit.bundle.weights import save_weights
+from steadfit.bundle.weights import DECISION, save_weights
 from steadfit.data.store import Store
 from steadfit.metrics.classes import ACCURACY
 from steadfit.models.registry import model_spec
@@ -99,6 +99,7 @@ def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, probe_
             "network.1.bias": np.zeros(shape[0], np.float32),
             "mean": np.full(spec.shape[-1], mean, np.float32),
             "deviation": np.full(spec.shape[-1], deviation, np.float32),
+            DECISION: np.zeros(shape[0]),
         }
     parameters, metric = shape[0] * (shape[1] + 1), dataset_metric(info, settings.metric).name
     Manifest(
