@@ -7,23 +7,24 @@ from tempfile import TemporaryDirectory
 
 from steadfit import paths
 from steadfit.data.store import Store
+from steadfit.models.training.checkpoint import Checkpoint, State
+from steadfit.models.training.monitor import Monitor
 from steadfit.schema.run import RunSettings
-from steadfit.models.training.checkpoint import Checkpoint
-from steadfit.train.job import Job
-from steadfit.train.learner import Learner
+from steadfit.train.fitting import fit, prepare
 
 saves: list[float] = []
+save = Checkpoint.save
 
 
-class TimedCheckpoint(Checkpoint):
-    def save(self, learner: Learner) -> None:
-        began = time.perf_counter()
-        super().save(learner)
-        saves.append(time.perf_counter() - began)
+def timed_save(checkpoint: Checkpoint, state: State) -> None:
+    began = time.perf_counter()
+    save(checkpoint, state)
+    saves.append(time.perf_counter() - began)
 
 
+Checkpoint.save = timed_save
 settings = RunSettings.read(paths.run_config(sys.argv[1]))
-job = Job(settings, Store(paths.PROCESSED / settings.dataset))
+estimator, folds = prepare(settings, Store(paths.PROCESSED / settings.dataset))
 with TemporaryDirectory(dir="build") as scratch:
-    seconds = job.run(0, [0], lambda _: None, TimedCheckpoint(Path(scratch, "point.pt"), ""))[0].seconds
+    seconds = fit(estimator, folds, 0, 0, Monitor(checkpoint=Path(scratch, "point.pt")))[1].seconds
 print(f"{len(saves)} checkpoints took {sum(saves):.2f} s, which is {sum(saves) / seconds:.1%} of {seconds:.1f} s")

@@ -20,13 +20,15 @@ from steadfit.bundle.predictor import FoldModel
 from steadfit.bundle.weights import DECISION
 from steadfit.configure.stage import configure
 from steadfit.data.store import Store
-from steadfit.metrics import score
-from steadfit.models.interface import load_model
+from steadfit.metrics import Metric, Predictions, find_metric
+from steadfit.models.interface import Context
+from steadfit.models.registry import load_model, model_spec
+from steadfit.models.training.monitor import Monitor
 from steadfit.preprocess.stage import preprocess
 from steadfit.schema.run import RunSettings
 from steadfit.sources.download import download
 from steadfit.statistics.intervals import TestSet
-from steadfit.train.job import Job
+from steadfit.train.fitting import fit, prepare
 
 ROWS, POPULATION, FOLDS, SEEDS = 300, 20_000, 5, (0, 1, 2)
 METRICS = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "log_loss")
@@ -42,6 +44,10 @@ def draw(seed: int, rows: int) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(x, columns=list("abcd")), y
 
 
+def score(metric: Metric, y: np.ndarray, log_probs: np.ndarray) -> float:
+    return metric.score(Predictions(y, log_probs, log_probs.argmax(1)))
+
+
 def trial(sample: int) -> list[tuple[bool, float, float, float]]:
     """For each metric: whether the interval holds the truth, the score, the truth, and the shipped model's truth."""
     (x, y), (x_new, y_new) = draw(sample + 1, ROWS), draw(0, POPULATION)
@@ -50,21 +56,23 @@ def trial(sample: int) -> list[tuple[bool, float, float, float]]:
         x.assign(y=y).to_parquet("table.parquet")
         write_params(Path(), {"d": {"source": "table.parquet", "target": "y", "split": {"folds": FOLDS}}}, {"a": RUN})
         configure(), download("d"), preprocess("d")
-        job = Job(settings := RunSettings.read(paths.run_config("a")), store := Store(paths.PROCESSED / "d"))
+        estimator, folds = prepare(
+            settings := RunSettings.read(paths.run_config("a")), store := Store(paths.PROCESSED / "d")
+        )
         held_out, new = np.empty((len(SEEDS), ROWS, 2)), np.empty((len(SEEDS), FOLDS, POPULATION, 2))
         for fold in range(FOLDS):
             for seed in SEEDS:
-                trained, rows = job.run(seed, [fold], lambda _: None)[0], store.rows("test", fold)
-                offsets = trained.arrays.pop(DECISION)
-                loaded = load_model(settings.model_spec, trained.input.shape, 2, trained.arrays)
-                model = FoldModel(trained.input, loaded, offsets)
-                held_out[seed, rows], new[seed, fold] = map(model.log_probabilities, (store.x.take(rows), x_new))
+                arrays, rows = fit(estimator, folds, seed, fold, Monitor())[1].arrays, store.rows("test", fold)
+                decision, spec = arrays.pop(DECISION), folds.input(fold)
+                loaded = load_model(model_spec(settings), arrays, Context(folds.task, spec.shape))
+                model = FoldModel(spec, loaded, decision, folds.task)
+                held_out[seed, rows], new[seed, fold] = map(model.outputs, (store.x.take(rows), x_new))
         results = []
-        for metric in METRICS:
+        for metric in map(find_metric, METRICS):
             test_set = TestSet.of(store, metric)
             interval = test_set.interval(test_set.score(held_out.argmax(2), held_out))
-            truth = np.mean([score(metric, y_new, log_probs, 1) for log_probs in new.reshape(-1, POPULATION, 2)])
-            shipped = score(metric, y_new, np.log(np.exp(new[0]).mean(0)), 1)
+            truth = np.mean([score(metric, y_new, log_probs) for log_probs in new.reshape(-1, POPULATION, 2)])
+            shipped = score(metric, y_new, np.log(np.exp(new[0]).mean(0)))
             results.append((interval.low <= truth <= interval.high, interval.value, truth, shipped))
     return results
 

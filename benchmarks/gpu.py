@@ -19,18 +19,20 @@ from torch import nn
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
-from steadfit.models.classifier import Classifier
+from steadfit.metrics.classes import ACCURACY
 from steadfit.models.dense_parts import Dropout
 from steadfit.models.muon import Muon
-from steadfit.models.whitening import Whitening
+from steadfit.models.torch_model import TorchModel
 from steadfit.models.training.augment import Augmentation
-from steadfit.models.training.batches import batch_sizes
-from steadfit.train.fit import Fitted, fit
-from steadfit.train.plan import Data, Plan
-from steadfit.train.runtime import has_bf16, place_data, tune_process
+from steadfit.models.training.batches import Data, batch_sizes
+from steadfit.models.training.checkpoint import State
+from steadfit.models.training.hardware import has_bf16, tune_process
+from steadfit.models.training.loop import Loop, LoopSettings
+from steadfit.models.training.monitor import Monitor
 from steadfit.models.training.scaling import fit_scaling, sample
+from steadfit.models.whitening import Whitening
+from steadfit.tasks.classification.objective import class_objective
 from steadfit.train.schedules import constant, one_cycle
-from steadfit.train.trainee import Trainee
 
 DEVICE = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 GOAL = 0.94
@@ -58,35 +60,36 @@ def cifar10_best() -> nn.Sequential:
     return nn.Sequential(*layers, nn.MaxPool2d((3, 3)), nn.Flatten(), nn.Linear(256, 10))
 
 
-def train(layers, x, y, epochs, batch_size, scaling="unit", mirror=False, **settings) -> tuple[Fitted, Classifier]:
+def train(
+    layers, x, y, epochs, batch_size, scaling="unit", mirror=False, smoothing=0.0, **settings
+) -> tuple[State, TorchModel]:
     order = np.random.default_rng(0).permutation(len(y))
     val_rows, train_rows = np.split(order, [len(y) // HELD_OUT])
     per_epoch = len(batch_sizes(len(train_rows), batch_size))
 
-    def new_classifier() -> Classifier:
+    def new_model() -> TorchModel:
         network = layers()
         network.channels_last = isinstance(network[0], nn.Conv2d)
-        classifier = Classifier(network, x.shape[1:], mirror)
-        classifier.mean[:], classifier.deviation[:] = map(torch.tensor, fit_scaling(x, train_rows, scaling))
+        model = TorchModel(network, x.shape[1:], mirror)
+        model.mean[:], model.deviation[:] = map(torch.tensor, fit_scaling(x, train_rows, scaling))
         if isinstance(network[0], Whitening):
-            network[0].fit(classifier.scale(torch.tensor(sample(x, train_rows))))
-        return classifier
+            network[0].fit(model.scale(torch.tensor(sample(x, train_rows))))
+        return model
 
-    plan = Plan(
-        **{"loss": nn.CrossEntropyLoss(), "schedule": constant} | settings,
-        classifier=new_classifier,
-        metric="accuracy",
-        counts=np.bincount(y[train_rows], minlength=10),
-        unweighting=np.zeros(10),
+    new_loss = partial(nn.CrossEntropyLoss, label_smoothing=smoothing)
+    objective = class_objective(new_loss, ACCURACY, np.bincount(y[train_rows], minlength=10))
+    own = LoopSettings(
+        **{"schedule": constant} | settings,
         batch_size=batch_size,
         steps=epochs * per_epoch,
         validate_every=per_epoch,
         keep="last",
         device=DEVICE,
     )
-    data = Data(*place_data([torch.from_numpy(own) for own in (x, y, train_rows, val_rows)], DEVICE))
-    (fitted,) = fit([trainee := Trainee(plan, data, seed=0)], lambda event: None)
-    return fitted, trainee.classifier.to(DEVICE).eval()
+    data = Data(*map(torch.from_numpy, (x, y, train_rows, val_rows))).placed(DEVICE)
+    loop = Loop(new_model, objective, data, own, seed=0)
+    loop.run(Monitor())
+    return loop.state, loop.model.to(DEVICE).eval()
 
 
 def epoch_ratios(examples: int, epochs: int, repeats: int) -> None:
@@ -95,7 +98,7 @@ def epoch_ratios(examples: int, epochs: int, repeats: int) -> None:
     x, y = random.integers(0, 256, (examples, 28, 28, 1), np.uint8), random.integers(0, 10, examples)
     sgd, adadelta = partial(torch.optim.SGD, lr=0.01, fused=True), partial(torch.optim.Adadelta, rho=0.95, eps=1e-8)
     ours = {
-        "dense": partial(train, mnist_sigmoid_100, x, y, batch_size=100, optimizer=sgd, stacked=DEVICE == "cpu"),
+        "dense": partial(train, mnist_sigmoid_100, x, y, batch_size=100, optimizer=sgd),
         "cnn": partial(train, mnist_cnn_20_40, x, y, batch_size=128, optimizer=adadelta),
     }
     with TemporaryDirectory() as folder:
@@ -107,7 +110,7 @@ def epoch_ratios(examples: int, epochs: int, repeats: int) -> None:
             pairs = []
             for _ in range(repeats):
                 output = subprocess.check_output([*bare, str(torch.get_num_threads())], text=True)
-                pairs.append((json.loads(output.partition("RESULT")[2])["fit"], own(epochs=epochs)[0].state.seconds))
+                pairs.append((json.loads(output.partition("RESULT")[2])["fit"], own(epochs=epochs)[0].seconds))
             theirs, mine = (median(seconds) / epochs for seconds in zip(*pairs, strict=True))
             print(f"Epoch of {own.args[0].__name__}: {mine:.3f} s, {mine / theirs:.2f} of the bare loop's", flush=True)
 
@@ -124,13 +127,13 @@ def time_to_goal(folder: Path | None, budgets: list[int]) -> None:
     """Trains `cifar10-best` afresh for each budget, until validation reaches the goal. Only that model is tested."""
     x, y = read_cifar10(folder, "train")
     for epochs in budgets:
-        (state, _, _), classifier = train(
+        state, model = train(
             *(cifar10_best, x, y, epochs),
             batch_size=256,
             scaling="standard",
             mirror=True,
             optimizer=partial(Muon, lr=0.085, momentum=0.6, adam_lr=0.01),
-            loss=nn.CrossEntropyLoss(label_smoothing=0.2),
+            smoothing=0.2,
             schedule=partial(one_cycle, warmup=0),
             augmentation=Augmentation(shift=2, flip=True),
             bf16=has_bf16(DEVICE),
@@ -141,9 +144,7 @@ def time_to_goal(folder: Path | None, budgets: list[int]) -> None:
             break
     x, y = read_cifar10(folder, "test")
     outcome = f"{state.seconds:.1f} s" if accuracy >= GOAL else "not reached"
-    print(
-        f"Time to {GOAL:.0%}: {outcome}. That model scores {np.mean(classifier.logits(x).argmax(1) == y):.2%} on test."
-    )
+    print(f"Time to {GOAL:.0%}: {outcome}. That model scores {np.mean(model.outputs(x).argmax(1) == y):.2%} on test.")
 
 
 def main(command: list[str] | None = None) -> None:

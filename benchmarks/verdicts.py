@@ -6,16 +6,16 @@ python benchmarks/verdicts.py [TRIALS]
 import sys
 from dataclasses import dataclass, replace
 from itertools import combinations
-from types import SimpleNamespace
 
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.special import log_expit
 from tabulate import tabulate
 
-from steadfit.metrics import Metric
+from steadfit.metrics import find_metric
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
+from steadfit.tasks.interface import Constant
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class World:
     deviation: tuple[float, ...]  # of a model's true accuracy
     seeds: tuple[int, ...] = ()
     examples: int = 0
-    metric: Metric = "accuracy"
+    metric: str = "accuracy"
     shares: tuple[float, ...] = (1 / 3, 1 / 3, 1 / 3)  # of the classes
     group_size: int = 1
     folds: int = 1  # each has a model of its own for every seed
@@ -54,7 +54,7 @@ def draw(world: World, random: np.random.Generator) -> tuple[TestSet, list[np.nd
         weight = accuracy * (1 - accuracy) / deviation**2 - 1
         skill = random.beta(accuracy * weight, (1 - accuracy) * weight, (seeds, world.folds))[:, folds]
         predictions.append(np.where(difficulty < skill, labels, (labels + 1) % classes))
-    return TestSet(world.metric, labels, groups if world.group_size > 1 else None, folds), predictions
+    return TestSet(find_metric(world.metric), labels, groups if world.group_size > 1 else None, folds), predictions
 
 
 def verdicts(world: World, trials: int) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +94,7 @@ def coverage(world: World, trials: int) -> float:
 def ranked(measure: str, examples: int, skill: float, random: np.random.Generator) -> tuple[TestSet, list]:
     """The log-probabilities of two equal runs of three seeds. A fifth are positives, and a `skill` of 0 is chance."""
     labels, common = (random.random(examples) < 0.2).astype(int), random.normal(size=examples)
-    test_set, runs = TestSet(measure, labels), []
+    test_set, runs = TestSet(find_metric(measure), labels), []
     for _ in range(2):
         noise = 0.8 * common + 0.55 * random.normal(size=examples) + 0.24 * random.normal(size=(3, examples))
         log_odds = np.log(0.25) + max(skill, 0.1) * (skill * (labels - 0.5) + noise)
@@ -112,8 +112,8 @@ def goal_rates(measure: str, examples: int, trials: int) -> tuple[float, float]:
         }
         false += PairwiseTests(test_set, scored).verdict("a", "b") != "unclear"
         test_set, (log_probs, _) = ranked(measure, examples, 0, random)
-        info = SimpleNamespace(counts={"train": [800, 200]})
-        missed += not is_at_chance(test_set, test_set.score(log_probs.argmax(2), log_probs), info, log_probs)
+        constant = Constant(np.log([0.8, 0.2]), 0, "negative")
+        missed += not is_at_chance(test_set, test_set.score(log_probs.argmax(2), log_probs), constant, log_probs)
     return false / trials, missed / trials
 
 

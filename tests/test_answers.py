@@ -11,8 +11,9 @@ from sklearn import metrics
 
 from steadfit.data.store import Store
 from steadfit.evaluate.stage import evaluate
-from steadfit.report import pictures, run_page
-from steadfit.report.answers import LISTED, Example, describe_answers
+from steadfit.inputs.interface import Preview
+from steadfit.report import pictures
+from steadfit.report.answers import LISTED, describe_answers
 from steadfit.report.dataset_page import dataset_page
 
 BUDGET = 1_500_000
@@ -20,7 +21,7 @@ BUDGET = 1_500_000
 NOISE = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
 
 
-def describe(labels, predicted, classes, example=lambda index: Example(str(index))):
+def describe(labels, predicted, classes, example=lambda index: Preview(str(index))):
     """Later examples are answered more surely."""
     log_probs = np.full((len(labels), classes), -9.0)
     log_probs[np.arange(len(labels)), predicted] = -1 / np.arange(1, len(labels) + 1)
@@ -48,7 +49,7 @@ def test_the_counts_and_scores_are_scikit_learns_and_each_cell_holds_its_own_exa
 def test_the_largest_confusion_gets_the_most_photos_and_the_rest_are_named(monkeypatch):
     monkeypatch.setattr(pictures, "example_picture", lambda pixels: "x" * 20_000)
     pairs = [(3, 0)] + [(1, 2)] * 10 + [(2, 1)] * 40
-    answers = describe(*zip(*pairs, strict=True), 4, lambda index: Example(str(index), NOISE))
+    answers = describe(*zip(*pairs, strict=True), 4, lambda index: Preview(str(index), NOISE))
     assert list(answers.cells) == [(2, 1), (1, 2), (3, 0)]
     large, middling, small = answers.cells.values()
     assert large.size > len(large.cards) > len(middling.cards) > len(small.cards) == 1
@@ -68,8 +69,9 @@ def test_pages_of_photos_stay_within_the_budget(tmp_path, monkeypatch, classes, 
     store = make_store("data", [f"species number {index}" for index in range(classes)], 600, side=side)
     make_run("run", "data", seeds=[0], noise=3)
     name = "validation/a-folder/0a1b2c3d-0a1b-2c3d-4e5f-0a1b2c3d4e5f-{}.jpg"
-    monkeypatch.setattr(run_page, "_example", lambda store, row: Example(name.format(row), NOISE))
-    evaluate("run")
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "preview", lambda store, row: Preview(name.format(row), NOISE))
+        evaluate("run")
     assert BUDGET / 2 < Path("reports/runs/run/index.html").stat().st_size < BUDGET
     (store := Store(store.folder)).__dict__["x"] = np.broadcast_to(NOISE, (1800, *NOISE.shape))
     assert BUDGET / 3 < len(dataset_page("data", store)) < BUDGET

@@ -21,15 +21,15 @@ from steadfit.data.store import Store
 from steadfit.deploy.export import export
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
+from steadfit.inputs.image.familiar import _limit
 from steadfit.models import backbone
-from steadfit.models.classifier import Classifier
+from steadfit.models.probe import fit_head
+from steadfit.models.torch_model import TorchModel
+from steadfit.models.training.monitor import Monitor
 from steadfit.preprocess.stage import preprocess
 from steadfit.schema.run import RunSettings
 from steadfit.sources.download import download
-from steadfit.train.familiar import _limit
-from steadfit.train.fit import fit as fit_network
-from steadfit.train.job import Job
-from steadfit.train.probe import fit_head
+from steadfit.train import fitting
 from steadfit.train.stage import train
 
 timm = pytest.importorskip("timm")
@@ -67,9 +67,13 @@ def add_photos(numbers, side=32, wrong=()):
         image.save(folder / f"{number}.png")
 
 
-def job_of(entry, source="photos"):
+def prepared(entry, source="photos"):
     prepare({"d": {"source": source} | (ONE_SPLIT if source == "photos" else {})}, {"a": entry})
-    return Job(RunSettings.read(paths.run_config("a")), Store(paths.PROCESSED / "d"))
+    return fitting.prepare(RunSettings.read(paths.run_config("a")), Store(paths.PROCESSED / "d"))
+
+
+def first_fit(estimator, folds):
+    return fitting.fit(estimator, folds, 0, 0, Monitor())[0]
 
 
 def test_the_head_is_scikit_learns_logistic_regression():
@@ -79,7 +83,7 @@ def test_the_head_is_scikit_learns_logistic_regression():
     head = fit_head(x, y, rows, 3, c=0.02)
     scaled = (x - head.mean) / head.deviation
     expected = LogisticRegression(C=0.02, tol=1e-6, max_iter=999).fit(scaled[rows], y[rows]).predict_proba(scaled)
-    np.testing.assert_allclose(softmax(head.logits(x), axis=1), expected, atol=0.01)
+    np.testing.assert_allclose(softmax(head.outputs(x), axis=1), expected, atol=0.01)
 
 
 @pytest.mark.parametrize("count", [15, 60, 1000])
@@ -113,7 +117,7 @@ def test_each_image_passes_once_whatever_the_seeds_folds_and_runs(tracked, passe
 
 def test_a_probe_suspects_training_labels_and_answers_alike_everywhere(tracked, made_up_weights, monkeypatch):
     add_photos(range(80), wrong=(2, 3, 4, 5))
-    store = job_of(PROBE | {"seeds": [0]}).store
+    store = prepared(PROBE | {"seeds": [0]})[1].store
     train("a")
     evaluate("a")
     suspects = pd.read_csv("reports/runs/a/suspects.csv")["example"][:4]
@@ -121,11 +125,12 @@ def test_a_probe_suspects_training_labels_and_answers_alike_everywhere(tracked, 
     assert set(suspects) & set(store.examples["example"][store.rows("train")])
 
     monkeypatch.setattr(backbone, "_published_weights", lambda *_: pytest.fail("it went to the hub"))
-    probabilities, unfamiliar = Predictor(paths.MODELS / "a").answers(store.x[store.rows("test")])
+    answers = Predictor(paths.MODELS / "a").answers(store.x[store.rows("test")])
+    probabilities = np.c_[answers["p_blue"], answers["p_red"]]
     np.testing.assert_allclose(probabilities, np.exp(np.load(paths.log_probabilities("a", "test"))[0]), atol=1e-5)
-    assert unfamiliar.sum() <= 2
+    assert answers["unfamiliar"].sum() <= 2
     green, blank = store.x[:1][..., [1, 2, 1]], np.full((1, 32, 32, 3), store.x[0, 0, 0])
-    assert Predictor(paths.MODELS / "a").answers(np.concatenate([green, blank]))[1].all()
+    assert Predictor(paths.MODELS / "a").answers(np.concatenate([green, blank]))["unfamiliar"].all()
 
 
 def test_the_exported_probe_holds_its_backbone_once(tracked, made_up_weights):
@@ -138,16 +143,16 @@ def test_the_exported_probe_holds_its_backbone_once(tracked, made_up_weights):
 
 def test_a_damaged_cache_is_named(workspace, made_up_weights):
     add_photos(range(20))
-    job_of(PROBE)
+    prepared(PROBE)
     next(paths.FEATURES.iterdir()).write_bytes(b"not a database" * 99)
     with pytest.raises(OSError, match=r"build.features.*safe to delete"):
-        job_of(PROBE)
+        prepared(PROBE)
 
 
 def test_fine_tuning_that_does_harm_gives_the_probe(workspace, made_up_weights):
     add_photos(range(60), wrong=range(0, 60, 7))
-    probe = job_of(PROBE).run(0, [0], print)[0].fit
-    tuned = job_of(TUNED | {"optimizer": {"lr": 0.5}, "steps": 1}).run(0, [0], print)[0].fit
+    probe = first_fit(*prepared(PROBE))
+    tuned = first_fit(*prepared(TUNED | {"optimizer": {"lr": 0.5}, "steps": 1}))
     assert tuned.history[-1].val_loss > probe.val_loss
     assert (tuned.kept_step, tuned.val_score) == (0, probe.val_score)
     assert tuned.val_loss == pytest.approx(probe.val_loss, abs=1e-3)
@@ -156,11 +161,9 @@ def test_fine_tuning_that_does_harm_gives_the_probe(workspace, made_up_weights):
 @pytest.mark.parametrize("name", ["test_resnet", "deit_tiny_distilled_patch16_224"])
 def test_a_frozen_backbone_keeps_its_weights_even_with_two_heads(workspace, made_up_weights, name):
     add_photos(range(20))
-    job = job_of(TUNED | {"model": {"backbone": name, "freeze": True}})
-    before, after = (
-        job.network.untuned(0, job.probe.head(0)),
-        fit_network([job.network.trainee(0, 0, job.probe.head(0))], print)[0].weights,
-    )
+    estimator, folds = prepared(TUNED | {"model": {"backbone": name, "freeze": True}})
+    loop = estimator.loop(folds[0], seed=0)
+    before, after = loop.model.weights(), loop.run(Monitor())
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
     assert changed == {"network.head.weight", "network.head.bias"}
 
@@ -181,7 +184,7 @@ def test_a_frozen_backbone_keeps_its_weights_even_with_two_heads(workspace, made
 def test_a_backbone_is_given_no_more_pixels_than_it_needs(name, size, used):
     network = backbone.Backbone(name, size).eval()
     assert network.size == used
-    assert Classifier(network, (*size, 1), mirror=False)(torch.zeros(2, *size, 1)).shape == (2, network.width)
+    assert TorchModel(network, (*size, 1), mirror=False)(torch.zeros(2, *size, 1)).shape == (2, network.width)
 
 
 def test_trying_a_size_leaves_batch_norm_as_it_was():
@@ -194,7 +197,7 @@ def test_a_backbone_that_takes_no_size_is_refused(workspace, made_up_weights, mo
     add_photos(range(20))
     monkeypatch.setattr(timm.models.ResNet, "forward", lambda self, x: torch._assert(False, ""))
     with pytest.raises(UserError, match=r'"test_resnet" gives no vector of features .* 160×160 .* \(AssertionError\)'):
-        job_of(entry | {"model": {"backbone": "test_resnet"}})
+        prepared(entry | {"model": {"backbone": "test_resnet"}})
 
 
 def test_a_lack_of_memory_does_not_change_a_backbones_size(monkeypatch):
@@ -205,14 +208,14 @@ def test_a_lack_of_memory_does_not_change_a_backbones_size(monkeypatch):
 
 def test_a_new_network_sees_large_photos_at_128_pixels_and_a_backbone_at_224(workspace, made_up_weights):
     add_photos(range(20), side=300)
-    job = job_of({"dataset": "d", "recipe": "dense", "model": {"hidden": []}})
-    assert (job.store.x.shape[1:3], job.network.data(0).x.shape[1:3]) == ((224, 224), (128, 128))
-    assert job.network.parameters == 2 * (128 * 128 * 3 + 1)
-    classifier = job.network.plan(0).classifier()
-    shrunk, whole = job.network.data(0).x, torch.tensor(job.store.x)
-    levels = (classifier.scale(shrunk) - classifier.scale(whole)) * classifier.deviation[:, None, None]
+    estimator, folds = prepared({"dataset": "d", "recipe": "dense", "model": {"hidden": []}})
+    loop = estimator.loop(folds[0], seed=0)
+    model, shrunk, whole = loop.model, loop.data.x, torch.tensor(folds.store.x)
+    assert (whole.shape[1:3], shrunk.shape[1:3]) == ((224, 224), (128, 128))
+    assert estimator.parameters == 2 * (128 * 128 * 3 + 1)
+    levels = (model.scale(shrunk) - model.scale(whole)) * model.deviation[:, None, None]
     assert levels.abs().max() < 0.501
-    assert job_of(PROBE | {"image_size": None}).probe.extractor.network.network.size == (224, 224)
+    assert prepared(PROBE | {"image_size": None})[0].extractor.network.network.size == (224, 224)
 
 
 @pytest.mark.parametrize(
@@ -230,10 +233,10 @@ def test_published_backbones_learn_from_a_few_photos(workspace, test_data, name)
                 (path := Path("clothes", split, label, f"{index}.jpg")).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(archive.extractfile(member).read())
     try:
-        job = job_of(TUNED | {"model": {"backbone": name}, "image_size": 96, "steps": 2}, "clothes")
+        estimator, folds = prepared(TUNED | {"model": {"backbone": name}, "image_size": 96, "steps": 2}, "clothes")
     except UserError as error:
         assert "could not be downloaded" in str(error)
         pytest.skip("the pretrained weights cannot be downloaded")
-    fit = job.run(0, [0], print)[0].fit
+    fit = first_fit(estimator, folds)
     assert fit.val_score >= fit.history[0].val_score >= 0.85
     assert fit.history[-1].val_score >= 0.85

@@ -123,11 +123,19 @@ def test_every_key_of_every_option_is_checked(workspace, group):
             resolved(f"dataset: digits, recipe: cnn, {group}: {{name: {name}, {key}: maybe}}")
 
 
-@pytest.mark.parametrize("backbone", ["resnet50.a1_in1k", "resnet18", "vit_small_patch14_dinov2.lvd142m"])
-def test_a_known_backbone_is_accepted_without_importing_timm(workspace, monkeypatch, backbone):
+@pytest.mark.parametrize("recipe", ["probe", "pretrained"])
+def test_a_default_backbone_is_accepted_without_importing_timm(workspace, monkeypatch, recipe):
     package = find_spec("timm")
     monkeypatch.setattr(network, "find_spec", lambda name: package)
     monkeypatch.setitem(sys.modules, "timm", None)  # importing it now fails
+    assert resolved(f"dataset: digits, recipe: {recipe}").model.arguments["backbone"] in network.DEFAULT_BACKBONES
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", ["resnet50.a1_in1k", "resnet18", *network.DEFAULT_BACKBONES])
+def test_a_known_backbone_is_accepted(workspace, monkeypatch, backbone):
+    pytest.importorskip("timm")
+    monkeypatch.setattr(network, "DEFAULT_BACKBONES", ())  # so that timm is asked about those too
     run = resolved(f"dataset: digits, recipe: pretrained, model: {{backbone: {backbone}}}")
     assert run.model.arguments["backbone"] == backbone
 

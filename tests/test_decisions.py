@@ -22,11 +22,13 @@ from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
-from steadfit.metrics import class_score
-from steadfit.models.interface import load_model
+from steadfit.metrics import Predictions, find_metric
+from steadfit.models.interface import Context
+from steadfit.models.registry import KINDS, load_model, model_spec
+from steadfit.models.training.monitor import Monitor
+from steadfit.tasks.classification.calibration import fit_scale, fit_shift, fit_weights
 from steadfit.tasks.classification.decisions import MIN_POSITIVES, choose_threshold
-from steadfit.train.calibration import fit_scale, fit_shift, fit_weights
-from steadfit.train.job import Job
+from steadfit.train import fitting
 from steadfit.train.stage import train
 
 # Whether each example is a positive, and its log-odds. Many are tied, and some are nearly so.
@@ -124,23 +126,31 @@ def test_a_blend_gives_the_most_weight_to_its_best_member():
     logits = random.normal(0, 2, (4, 500, 3))
     for best in range(4):
         labels = (logits[best] + random.gumbel(size=(500, 3))).argmax(1)
-        weights = fit_weights(kinds, log_softmax(logits, axis=2), labels)
+        weights = fit_weights([KINDS[kind].shares for kind in kinds], log_softmax(logits, axis=2), labels)
         assert weights.argmax() == best and weights.sum() == pytest.approx(1)
 
 
-def fitted(store, metric="auto", **entry):
+def settings_of(store, metric="auto", **entry):
     tables = ["d"] if store.info.input.kind == "table" else []
-    job = Job(resolve_run({"dataset": "d", "seeds": [0]} | entry, {"d": metric}, tables)[0], store)
-    return job, job.run(0, [0], lambda _: None)[0]
+    return resolve_run({"dataset": "d", "seeds": [0]} | entry, {"d": metric}, tables)[0]
+
+
+def fitted(store, **entry):
+    return fitting.fit(*fitting.prepare(settings_of(store, **entry), store), 0, 0, Monitor())
 
 
 def answers(store, metric="auto", **entry):
     """The labels of the test examples, their probabilities and their predicted classes."""
-    job, trained = fitted(store, metric, **entry)
-    offsets, rows = trained.arrays.pop(DECISION), store.rows("test", 0)
-    model = FoldModel(trained.input, load_model(job.spec, trained.input.shape, len(offsets), trained.arrays), offsets)
-    log_probs = model.log_probabilities(store.x.take(rows, axis=0))
+    estimator, folds = fitting.prepare(settings := settings_of(store, metric, **entry), store)
+    arrays = fitting.fit(estimator, folds, 0, 0, Monitor())[1].arrays
+    offsets, rows, spec = arrays.pop(DECISION), store.rows("test", 0), folds.input(0)
+    loaded = load_model(model_spec(settings), arrays, Context(folds.task, spec.shape))
+    log_probs = FoldModel(spec, loaded, offsets, folds.task).outputs(store.x.take(rows, axis=0))
     return store.y[rows], softmax(log_probs, axis=1), (log_probs + offsets).argmax(1)
+
+
+def class_score(metric, labels, predicted):
+    return find_metric(metric).score(Predictions(labels, None, predicted))
 
 
 def overlapping(name="d", rows=3000, **settings):
@@ -192,10 +202,10 @@ def test_the_predicted_class_follows_the_metric_and_the_probabilities_do_not(tab
 
 def test_test_rows_choose_no_temperature_round_or_threshold(table):
     entry = {"recipe": "boosting", "model": {"lr": 0.3, "patience": 3}, "threshold": {"recall": 0.8}}
-    _, before = fitted(table, **entry)
+    record, before = fitted(table, **entry)
     spoil_test_rows(table)
-    _, after = fitted(Store(table.folder), **entry)
-    assert after.fit == before.fit
+    new_record, after = fitted(Store(table.folder), **entry)
+    assert new_record == record
     np.testing.assert_equal(after.arrays, before.arrays)
 
 

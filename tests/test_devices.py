@@ -11,15 +11,16 @@ from projects import DIGITS, IRIS, prepare
 from torch import nn
 
 from steadfit import paths
+from steadfit.bundle.migrations.timm_classifier import TimmClassifier
 from steadfit.data.store import Store
-from steadfit.models import format_1
-from steadfit.models.classifier import Classifier
 from steadfit.models.cnn import Cnn
 from steadfit.models.pretrained import Pretrained
+from steadfit.models.torch_model import TorchModel
+from steadfit.models.training import hardware
+from steadfit.models.training.monitor import Monitor
 from steadfit.schema.run import RunSettings
-from steadfit.train import hardware
-from steadfit.train.job import Job
-from steadfit.tune.trial import new_job, run_trial
+from steadfit.train import fitting
+from steadfit.tune.trial import prepare_trial, run_trial
 
 
 def configured(dataset, **entry):
@@ -32,14 +33,14 @@ def configured(dataset, **entry):
     [
         (Pretrained, "test_resnet", 2**22 // (3 * 112 * 112)),
         (Pretrained, "levit_128s", 2**22 // (3 * 224 * 224)),
-        (format_1.Pretrained, "test_resnet", 2**22 // (3 * 112 * 112)),
-        (format_1.Pretrained, "test_vit", 2**22 // (3 * 160 * 160)),
+        (TimmClassifier, "test_resnet", 2**22 // (3 * 112 * 112)),
+        (TimmClassifier, "test_vit", 2**22 // (3 * 160 * 160)),
     ],
 )
 def test_a_batch_is_sized_by_the_image_that_the_backbone_sees(kind, name, on_gpu):
     pytest.importorskip("timm")
     network = kind((1, 112, 112), 2, backbone=name, freeze=False, dropout=0)
-    assert Classifier(network, (28, 28, 1), mirror=False, size=(112, 112)).batch_size("cuda") == on_gpu
+    assert TorchModel(network, (28, 28, 1), mirror=False, size=(112, 112)).batch_size("cuda") == on_gpu
 
 
 @pytest.mark.parametrize(
@@ -47,34 +48,37 @@ def test_a_batch_is_sized_by_the_image_that_the_backbone_sees(kind, name, on_gpu
     [((30,), None, 4096, 4096), ((256, 256, 1), (8, 8), 8, 64), ((28, 28, 3), (1024, 1024), 1, 1)],
 )
 def test_no_batch_holds_more_than_a_gpus_share_as_stored_or_as_seen(shape, size, on_cpu, on_gpu):
-    classifier = Classifier(nn.Identity(), shape, mirror=False, size=size)
-    assert (classifier.batch_size("cpu"), classifier.batch_size("cuda")) == (on_cpu, on_gpu)
+    model = TorchModel(nn.Identity(), shape, mirror=False, size=size)
+    assert (model.batch_size("cpu"), model.batch_size("cuda")) == (on_cpu, on_gpu)
 
 
 def test_every_kind_of_batch_is_sized_by_the_enlarged_image(workspace, monkeypatch):
     samples, batches = [], []
     monkeypatch.setattr(Cnn, "prepare", lambda self, sample: samples.append(len(sample)))
     model = {"channels": [1], "hidden": [], "global_pool": True}
-    job = Job(*configured(DIGITS, recipe="cnn", model=model, image_size=128, batch_size=32, accelerator="cpu"))
-    trainee = job.network.trainee(0, seed=0)
+    estimator, folds = fitting.prepare(
+        *configured(DIGITS, recipe="cnn", model=model, image_size=128, batch_size=32, accelerator="cpu")
+    )
+    loop = estimator.loop(folds[0], seed=0)
     assert max(samples) < 2 * 2**21 // 128**2
-    assert len(trainee.val_batches[0]) == 2**18 // 128**2 == 16
-    assert len(trainee.batches.burst(trainee.batches.spans(0, 30)[0]).y) == 2**22 // 128**2
-    trainee.classifier.network.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
-    for answer in (trainee.classifier.logits, trainee.classifier.logits_and_features):
-        answer(np.asarray(job.store.x[:20]))
+    assert len(loop.val_batches[0]) == 2**18 // 128**2 == 16
+    assert len(loop.batches.burst(loop.batches.spans(0, 30)[0]).y) == 2**22 // 128**2
+    loop.model.network.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
+    for answer in (loop.model.outputs, loop.model.outputs_and_features):
+        answer(np.asarray(folds.store.x[:20]))
     assert batches == [16, 4] * 2
 
 
 def test_no_copy_is_left_unfinished_off_cuda(workspace, monkeypatch):
-    job, unfinished, to = Job(*configured(IRIS, model={"batch_norm": True}, accelerator="cpu")), [], torch.Tensor.to
+    estimator, folds = fitting.prepare(*configured(IRIS, model={"batch_norm": True}, accelerator="cpu"))
+    unfinished, to = [], torch.Tensor.to
 
     def watched(self, *arguments, **options):
         unfinished.append(options.get("non_blocking"))
         return to(self, *arguments, **options)
 
     monkeypatch.setattr(torch.Tensor, "to", watched)
-    job.run(0, [0], print)
+    fitting.fit(estimator, folds, 0, 0, Monitor())
     assert unfinished and not any(unfinished)
 
 
@@ -99,19 +103,19 @@ def card(workspace, monkeypatch):
 
 def test_a_small_trial_leaves_the_card_to_a_large_one(card):
     settings, store = configured(IRIS)
-    assert new_job(settings, store).hardware.device == "cpu"
+    assert prepare_trial(settings, store)[0].hardware.device == "cpu"
     run_trial(optuna.create_study().ask(), settings, store, [])
-    assert new_job(*configured(IRIS, model={"hidden": [1024, 1024]}, batch_size=16)).hardware.device == "cuda"
+    assert prepare_trial(*configured(IRIS, model={"hidden": [1024, 1024]}, batch_size=16))[0].hardware.device == "cuda"
 
 
 def test_a_small_trial_is_kept_from_an_unusable_card(card, monkeypatch):
     monkeypatch.setattr(hardware, "why_unusable", lambda *cards: "The driver is too old")
-    assert new_job(*configured(IRIS)).hardware.device == "cpu"
+    assert prepare_trial(*configured(IRIS))[0].hardware.device == "cpu"
     assert torch.cuda.device_count() == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks workers")
 def test_forked_workers_are_kept_from_a_card_without_trying_it(card, monkeypatch):
     monkeypatch.setattr(hardware, "why_unusable", lambda *cards: pytest.fail("the card was tried"))
-    chosen = Job(*configured(IRIS)).hardware
+    chosen = fitting.prepare(*configured(IRIS))[0].hardware
     assert (chosen.device, chosen.workers, torch.cuda.device_count()) == ("cpu", 2, 0)

@@ -13,8 +13,8 @@ from steadfit import paths
 from steadfit.bundle.loader import read_manifest
 from steadfit.bundle.weights import WEIGHTS
 from steadfit.errors import UserError
-from steadfit.train.launch import launch
 from steadfit.models.training.process_group import ProcessGroup
+from steadfit.train.launch import launch
 from steadfit.train.stage import train
 
 # 1,168 examples in batches of 53 leave a last one of 2, and no batch halves evenly.

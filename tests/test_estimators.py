@@ -13,7 +13,6 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from onnx import TensorProto, helper
 from projects import DIGITS, IRIS, ROOT, mlflow_client, prepare, runs_named, write_params
 from ruamel.yaml import YAML
 from scipy.special import softmax
@@ -23,6 +22,7 @@ from starlette.testclient import TestClient
 
 from steadfit import paths
 from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.served import Served
 from steadfit.compare.stage import compare
 from steadfit.configure.stage import resolve
@@ -32,13 +32,19 @@ from steadfit.deploy.predict import predict
 from steadfit.deploy.serve import application
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
-from steadfit.models.logistic import Logistic
-from steadfit.models.onnx_graphs import Nodes, add_model
+from steadfit.graph import Graph
+from steadfit.models import boosting, forest
+from steadfit.models.boosting import fit_boosting
+from steadfit.models.flat import Rows
+from steadfit.models.forest import fit_forest
+from steadfit.models.logistic import Logistic, fit_logistic
+from steadfit.models.registry import check_input, model_spec
+from steadfit.models.training import checkpoint
+from steadfit.models.training.monitor import Monitor
 from steadfit.models.trees import FLOOR, Trees
 from steadfit.report.progress import Progress
 from steadfit.tracking.model import save_mlflow_model
-from steadfit.train import checkpoint, estimators
-from steadfit.train.estimators import Rows, fit_boosting, fit_forest, fit_logistic
+from steadfit.train import fitting
 from steadfit.train.stage import train
 from steadfit.tune.study import tune
 
@@ -76,11 +82,11 @@ def spy(monkeypatch, owner, name):
 
 def assert_gives(model, x, expected):
     """In NumPy and in ONNX Runtime."""
-    inputs, outputs = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xp")
-    nodes = Nodes(helper.make_graph([], "test", inputs, outputs))
-    nodes.add("Softmax", add_model(nodes, model, "x"), output="p")
-    (exported,) = onnxruntime.InferenceSession(nodes.model().SerializeToString()).run(None, {"x": x})
-    np.testing.assert_allclose(softmax(model.logits(x), axis=1), expected, atol=2e-6, rtol=0)
+    graph = Graph()
+    graph.input("x", np.float32, x.shape[1])
+    graph.add("Softmax", model.add_to(graph, "x"), output=graph.output("p", np.float32, expected.shape[1]))
+    (exported,) = onnxruntime.InferenceSession(graph.model().SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(softmax(model.outputs(x), axis=1), expected, atol=2e-6, rtol=0)
     np.testing.assert_allclose(exported, expected, atol=2e-6, rtol=0)
 
 
@@ -110,20 +116,20 @@ def test_a_forest_of_many_classes_is_grown_in_parts_and_stays_small(monkeypatch)
     settings = {"trees": 6, "extra_trees": 0.5, "features": "sqrt", "min_leaf": 1}
     whole = fit_forest(Rows(x, y, x, y, 300), 0, **settings)
     assert len(whole["values"]) <= 6 * 600  # at most one for each row and tree, whatever the classes
-    monkeypatch.setattr(estimators, "FOREST_VALUES", 1)
+    monkeypatch.setattr(forest, "FOREST_VALUES", 1)
     np.testing.assert_equal(fit_forest(Rows(x, y, x, y, 300), 0, **settings), whole)
 
 
 def test_boosting_grows_a_limited_number_of_trees(monkeypatch):
-    monkeypatch.setattr(estimators, "APART_FROM_TORCH", False)
-    monkeypatch.setattr(estimators, "MAX_BOOSTED_TREES", 7)
+    monkeypatch.setattr(boosting, "APART_FROM_TORCH", False)
+    monkeypatch.setattr(boosting, "MAX_BOOSTED_TREES", 7)
     assert len(fit_boosting(make_rows(3, [0, 1, 2]), 0, **BOOSTING)["splits"]) == 6
 
 
 @CLASSES
 @pytest.mark.parametrize("min_leaf", [2, 500], ids=["deep", "no split"])
 def test_boosting_gives_lightgbms_probabilities_at_its_best_round(monkeypatch, classes, present, min_leaf):
-    monkeypatch.setattr(estimators, "APART_FROM_TORCH", False)
+    monkeypatch.setattr(boosting, "APART_FROM_TORCH", False)
     rows, boosters = make_rows(classes, present), spy(monkeypatch, lightgbm, "train")
     model = Trees(False, classes, **(arrays := fit_boosting(rows, 0, **BOOSTING | {"min_leaf": min_leaf})))
     outputs = 1 if classes == 2 else classes
@@ -141,14 +147,14 @@ def test_boosting_learns_from_a_subsample_of_less_than_one_row():
 @pytest.mark.slow
 def test_lightgbm_gives_the_same_arrays_in_a_process_of_its_own_without_torch(monkeypatch):
     rows, settings = make_rows(3, [0, 1, 2]), BOOSTING | {"subsample": 0.7, "features": 0.5}
-    monkeypatch.setattr(estimators, "APART_FROM_TORCH", False)
+    monkeypatch.setattr(boosting, "APART_FROM_TORCH", False)
     here = fit_boosting(rows, 5, **settings)
     assert not np.array_equal(fit_boosting(rows, 6, **settings)["values"], here["values"])
-    monkeypatch.setattr(estimators, "APART_FROM_TORCH", True)
-    with estimators._own_process() as process:
+    monkeypatch.setattr(boosting, "APART_FROM_TORCH", True)
+    with boosting._own_process() as process:
         apart = fit_boosting(rows, 5, **settings)
         loaded = process.submit(eval, "set(__import__('sys').modules)").result()
-    estimators._own_process.cache_clear()
+    boosting._own_process.cache_clear()
     np.testing.assert_equal(apart, here)
     assert "lightgbm" in loaded and "torch" not in loaded
 
@@ -244,9 +250,9 @@ def test_every_way_gives_one_answer_and_keeps_the_threshold(project, monkeypatch
         np.testing.assert_allclose(answers["confidence"], expected["confidence"], atol=1e-5, err_msg=way)
 
     # `evaluate` asks the fold that held a row out, and the other ways ask the mean of the folds.
-    model, store = Served(paths.MODELS / run), Store(paths.PROCESSED / RUNS[run]["dataset"])
+    model, store = Predictor(paths.MODELS / run), Store(paths.PROCESSED / RUNS[run]["dataset"])
     by_fold = pd.DataFrame(
-        np.transpose([np.exp(fold.log_probabilities(store.x)[:, 0]) for fold in model.folds]), store.examples["example"]
+        np.transpose([np.exp(fold.outputs(store.x)[:, 0]) for fold in model.folds]), store.examples["example"]
     )
     np.testing.assert_allclose(by_fold.mean(axis=1), expected["p_left"][by_fold.index], atol=1e-6)
     tested = pd.read_csv(paths.RUN_REPORTS / run / paths.PREDICTIONS, index_col="example")
@@ -272,7 +278,7 @@ def test_each_kind_learns_and_is_compared_and_recorded(project):
 
 
 def test_a_blend_is_the_mean_of_its_members_with_the_weights_that_its_page_shows(project):
-    model, store = Served(paths.MODELS / "blend"), Store(paths.PROCESSED / "folds")
+    model, store = Predictor(paths.MODELS / "blend"), Store(paths.PROCESSED / "folds")
     fits, page = model.manifest.fits, (paths.RUN_REPORTS / "blend" / paths.PAGE).read_text(encoding="utf-8")
     for kind in ("network", "logistic", "forest", "boosting"):
         assert f"<span>{kind}</span><span>{np.mean([fit.blend_weights[kind] for fit in fits]):.0%}</span>" in page
@@ -283,19 +289,23 @@ def test_a_blend_is_the_mean_of_its_members_with_the_weights_that_its_page_shows
         x = np.random.default_rng(0).normal(size=(20, *model.folds[index].input.shape)).astype(np.float32)
         blended = model.folds[index].model
         # The other members are the very models that their own recipes give.
-        members = [blended.model.members[0], *(Served(paths.MODELS / kind).folds[index].model for kind in used[1:])]
-        mean = sum(fit.blend_weights[kind] * softmax(own.logits(x), 1) for kind, own in zip(used, members, strict=True))
-        np.testing.assert_allclose(softmax(blended.logits(x), 1), softmax(np.log(mean) / fit.temperature, 1), atol=1e-6)
+        members = [blended.model.members[0], *(Predictor(paths.MODELS / kind).folds[index].model for kind in used[1:])]
+        mean = sum(
+            fit.blend_weights[kind] * softmax(own.outputs(x), 1) for kind, own in zip(used, members, strict=True)
+        )
+        np.testing.assert_allclose(
+            softmax(blended.outputs(x), 1), softmax(np.log(mean) / fit.temperature, 1), atol=1e-6
+        )
     assert len(fits) == store.info.folds
 
 
 def test_an_interrupted_blend_ends_as_if_it_had_not_been(project, monkeypatch, capsys):
     whole, show = (paths.MODELS / "blend" / "weights.safetensors").read_bytes(), Progress.show
 
-    def show_or_stop(self, task, step, *rest):
-        if task == (0, (0, 1)) and step > 3:
+    def show_or_stop(self, key, step, *rest):
+        if key == (0, 1) and step > 3:
             raise SystemExit(130)
-        show(self, task, step, *rest)
+        show(self, key, step, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Progress, "show", show_or_stop)
@@ -305,7 +315,7 @@ def test_an_interrupted_blend_ends_as_if_it_had_not_been(project, monkeypatch, c
     (paths.MODELS / "blend" / "weights.safetensors").unlink()
     train("blend")
     output = capsys.readouterr().out
-    assert re.search(r"Seed 0 goes on from step [1-3] ", output)
+    assert re.search(r"Seed 0, fold 1 goes on from step [1-3] ", output)
     assert (paths.MODELS / "blend" / "weights.safetensors").read_bytes() == whole
 
 
@@ -328,7 +338,7 @@ def test_a_blend_can_leave_a_member_out(workspace):
     write_params(
         Path(), {"d": IRIS}, {"a": {"dataset": "d", "recipe": "blend", "blend": {"logistic": None, "forest": {}}}}
     )
-    members = resolve()[paths.run_config("a")].model_spec.members
+    members = model_spec(resolve()[paths.run_config("a")]).members
     assert [member.kind for member in members] == ["network", "boosting", "forest"]
 
 
@@ -341,9 +351,19 @@ def test_a_recipe_of_ones_own_cannot_blend_two_forests(workspace):
         resolve()
 
 
+@pytest.mark.parametrize("name", ["logistic", "forest", "boosting", "blend"])
+def test_small_images_are_learnt_and_large_ones_refused(workspace, name):
+    plain = {"model": {"hidden": [8]}} if name == "blend" else {}  # `members` needs a table
+    prepare({"d": DIGITS}, {"a": RUNS[name] | {"dataset": "d", "threshold": None} | plain})
+    settings = resolve()[paths.run_config("a")]
+    record, _ = fitting.fit(*fitting.prepare(settings, Store(paths.PROCESSED / "d")), 0, 0, Monitor())
+    assert record.val_score > 0.85
+    check_input(settings, (64, 64, 1))
+    with pytest.raises(UserError, match="take images of up to 4,096 values"):
+        check_input(settings, (64, 65, 1))
+
+
 WRONG = [
-    ("forest", {"dataset": "images"}, "runs.a: the recipe `forest` needs a table, but the dataset holds images."),
-    ("blend", {"dataset": "images"}, "runs.a: the recipe `blend` needs a table"),
     ("forest", {"epochs": 3}, "runs.a.epochs applies to networks only. The keys of `forest` go under `model`."),
     ("forest", {"class_weights": "balanced"}, "runs.a.class_weights applies to networks only."),
     ("forest", {"model": {"hidden": [3]}}, "runs.a.model.hidden is not a setting."),
@@ -362,6 +382,6 @@ WRONG = [
 
 def test_a_wrong_setting_is_named(workspace):
     for recipe, changes, message in WRONG:
-        write_params(Path(), {"d": IRIS, "images": DIGITS}, {"a": {"dataset": "d", "recipe": recipe} | changes})
+        write_params(Path(), {"d": IRIS}, {"a": {"dataset": "d", "recipe": recipe} | changes})
         with pytest.raises(UserError, match=re.escape(message)):
             resolve()

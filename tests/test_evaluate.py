@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from handmade import HOSTILE, SETTINGS, held_out, make_run, make_store
@@ -12,10 +13,13 @@ from sklearn import metrics as reference
 from steadfit.errors import UserError
 from steadfit.evaluate import stage
 from steadfit.evaluate.stage import evaluate
-from steadfit.models.classifier import Classifier
-from steadfit.models.network import build_classifier
-from steadfit.report.files import MAX_CLASS_COLUMNS, as_text, prediction_writer
-from steadfit.schema.run import RunSettings
+from steadfit.models.building import build_network
+from steadfit.models.registry import model_spec
+from steadfit.models.torch_model import TorchModel
+from steadfit.report.files import MAX_CLASS_COLUMNS, as_text, write_answers
+from steadfit.schema.processed import Target
+from steadfit.schema.run import NetworkRun
+from steadfit.tasks.registry import task_of
 
 REPORT = Path("reports/runs/run")
 
@@ -110,10 +114,16 @@ def test_other_cells_stay_as_they_are(cell):
     assert as_text(cell) == cell
 
 
+def answer(classes, probabilities):
+    """The columns for one example."""
+    return task_of(Target(classes=classes)).columns(np.array([probabilities]), np.argmax([probabilities], axis=1))
+
+
 def test_awkward_names_neither_clash_nor_run():
     path = Path("out.csv")
-    with prediction_writer(path, ["=1+1", HOSTILE], ["label"], ["label", "p_=1+1", "=id"]) as write:
-        write("=a,\nb.png", [HOSTILE], ["x", "y", "@z"], np.array([0.75, 0.25]), 0)
+    known = {"example": ["=a,\nb.png"], "label": [HOSTILE]}
+    carried = pd.DataFrame({"label": ["x"], "p_=1+1": ["y"], "=id": ["@z"]})
+    write_answers(path, [(known, answer(["=1+1", HOSTILE], [0.75, 0.25]), carried)])
     assert path.read_bytes().startswith(b"\xef\xbb\xbf")
     assert read_rows(path) == [
         {"example": "'=a,\nb.png", "label": HOSTILE, "predicted": "'=1+1", "confidence": "0.750000"}
@@ -123,18 +133,17 @@ def test_awkward_names_neither_clash_nor_run():
 
 def test_class_columns_stop_at_their_limit():
     classes = [str(index) for index in range(MAX_CLASS_COLUMNS + 1)]
-    with prediction_writer(Path("out.csv"), classes) as write:
-        write("a", [], [], np.eye(len(classes))[-1], len(classes) - 1)
+    write_answers(Path("out.csv"), [({"example": ["a"]}, answer(classes, np.eye(len(classes))[-1]), pd.DataFrame())])
     assert read_rows(Path("out.csv")) == [{"example": "a", "predicted": classes[-1], "confidence": "1.000000"}]
 
 
 def test_dense_weights_line_up_with_the_pixels():
-    settings = RunSettings(**SETTINGS, dataset="data")
-    classifier = build_classifier(settings.model_spec, (4, 5, 3), 2).eval()
-    classifier.network[-1].weight.data = torch.arange(120.0).view(2, 60)
+    settings = NetworkRun(**SETTINGS, dataset="data")
+    model = build_network(model_spec(settings), (4, 5, 3), 2).eval()
+    model.network[-1].weight.data = torch.arange(120.0).view(2, 60)
     image = np.zeros((1, 4, 5, 3), dtype=np.uint8)
     image[0, 1, 3, 2] = 1
-    assert classifier.first_layer()[:, 1, 3, 2].tolist() == classifier(torch.tensor(image))[0].tolist()
+    assert model.first_layer()[:, 1, 3, 2].tolist() == model(torch.tensor(image))[0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -142,5 +151,5 @@ def test_dense_weights_line_up_with_the_pixels():
     [(torch.nn.Conv2d(3, 6, (2, 4)), (6, 2, 4, 3)), (torch.nn.Linear(7, 2), None), (torch.nn.Identity(), None)],
 )
 def test_weights_are_shown_only_where_they_touch_the_input(network, shape):
-    weights = Classifier(network, (8, 8, 3), mirror=False).first_layer()
+    weights = TorchModel(network, (8, 8, 3), mirror=False).first_layer()
     assert getattr(weights, "shape", None) == shape

@@ -5,7 +5,7 @@ import runpy
 import subprocess
 import sys
 from contextlib import chdir, nullcontext
-from dataclasses import replace
+from itertools import count, islice
 
 import numpy as np
 import pandas as pd
@@ -22,19 +22,20 @@ from steadfit.configure.runs import resolve_run
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.models import products
-from steadfit.models.classifier import Classifier
+from steadfit.models.building import build_network
 from steadfit.models.dense_arrays import DenseArrays
 from steadfit.models.dense_parts import Dropout
 from steadfit.models.layers import ACTIVATIONS
-from steadfit.models.network import build_classifier
+from steadfit.models.registry import model_spec
+from steadfit.models.torch_model import TorchModel
+from steadfit.models.training.augment import Augmentation
+from steadfit.models.training.batches import batch_sizes
+from steadfit.models.training.monitor import Monitor
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DENSE
 from steadfit.schema.run import RunSettings
-from steadfit.train import backprop
-from steadfit.train.fit import fit
-from steadfit.train.job import Job
+from steadfit.train import fitting
 from steadfit.train.stage import train
-from steadfit.train.trainee import Trainee
 
 TABLE = {"source": "table.csv", "target": "y", "split": {"folds": 3}}
 IMAGES = DIGITS | {"split": {"folds": 2}}
@@ -55,26 +56,68 @@ def with_onednn(monkeypatch):
     """On any processor."""
     if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("this build of torch has no oneDNN")
-    for module in (products, backprop):
-        monkeypatch.setattr(module, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
 
 
-def job_of(dataset, **entry):
+def prepared(dataset, **entry):
     prepare({"d": dataset}, {"a": RUN | {"batch_size": 16, "model": {"hidden": [9, 7]}} | entry})
-    return Job(RunSettings.read(paths.run_config("a")), Store(paths.PROCESSED / "d"))
+    return fitting.prepare(RunSettings.read(paths.run_config("a")), Store(paths.PROCESSED / "d"))
 
 
-def assert_stack_matches_autograd(job, folds):
-    assert job.network.stacked
-    together = fit([job.network.trainee(fold, seed=fold) for fold in folds], lambda event: None)
-    for fold, ours in zip(folds, together, strict=True):
-        plan = replace(job.network.plan(fold), stacked=False)
-        (plain,) = fit([Trainee(plan, job.network.data(fold), seed=fold)], lambda event: None)
-        torch.testing.assert_close(ours.weights, plain.weights, atol=2e-5, rtol=1e-4)
-        assert ours.state.history == [pytest.approx(point, rel=1e-4) for point in plain.state.history]
-        assert (ours.kept_step, ours.state.stopped_by) == (plain.kept_step, plain.state.stopped_by)
-        assert ours.state.first_loss.item() == pytest.approx(plain.state.first_loss.item(), rel=1e-5)
-    return together
+def plain_loss(run, counts):
+    """A table's labels are smoothed towards the classes' shares, and those of images as torch does it."""
+    shares, smoothing = counts / counts.sum(), run.loss.label_smoothing
+    weighted = shares.max() > 0.8 if run.class_weights == "auto" else run.class_weights == "balanced"
+    weight = 1 / (len(shares) * shares) if weighted else None
+    if run.on_table and smoothing:
+        soft = (1 - smoothing) * torch.eye(len(shares)) + smoothing * shares
+        return lambda logits, y: nn.functional.cross_entropy(logits, soft[y], weight)
+    return nn.CrossEntropyLoss(weight, label_smoothing=smoothing)
+
+
+def plain_training(estimator, fold, seed, dropout_seed, validations):
+    """For each of the steps in `validations`: the point of the curve, and the weights."""
+    run, x, y = estimator.settings, torch.tensor(fold.x), torch.tensor(fold.y)
+    train_rows, val_rows = torch.tensor(fold.train_rows), torch.tensor(fold.val_rows)
+    loss_of, augmentation = plain_loss(run, y[train_rows].bincount()), Augmentation(**run.augment.model_dump())
+
+    def batches():
+        for epoch in count():
+            order = torch.tensor(np.random.default_rng([seed, epoch]).permutation(len(train_rows)))
+            draws = torch.tensor(augmentation.draw(seed, epoch, len(order)))
+            for own in order.split(batch_sizes(len(order), run.batch_size)):
+                inputs = x[train_rows[own]]
+                yield augmentation.apply(inputs, draws[own]) if augmentation else inputs, y[train_rows[own]]
+
+    torch.manual_seed(seed)
+    model, steps, found, losses = estimator.new_model(fold), estimator.steps(fold.number), {}, []
+    optimizer = estimator.optimizer(list(model.parameters()))
+    rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: estimator.schedule(step, steps))
+    for step, (inputs, labels) in enumerate(islice(batches(), validations[-1]), 1):
+        torch.manual_seed(dropout_seed + step - 1)
+        loss = loss_of(model.train()(inputs), labels)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        rate.step()
+        losses += [loss.item()] * len(labels)
+        if step in validations:
+            logits = model.eval()(x[val_rows])
+            point = {"step": step, "train_loss": np.mean(losses), "val_loss": loss_of(logits, y[val_rows]).item()}
+            point["val_accuracy"] = (logits.argmax(1) == y[val_rows]).double().mean().item()
+            found[step], losses = (point, model.weights()), []
+    return found
+
+
+def checked_against_plain_torch(estimator, folds, number):
+    """Gives the finished loop."""
+    loop = estimator.loop(folds[number], seed=number)
+    weights, history = loop.run(Monitor()), loop.state.history
+    plain = plain_training(estimator, folds[number], number, loop.dropout_seed, [point["step"] for point in history])
+    torch.testing.assert_close(weights, plain[loop.kept_step][1], atol=2e-5, rtol=1e-4)
+    for ours, (point, _) in zip(history, plain.values(), strict=True):
+        assert {key: ours[key] for key in point} == pytest.approx(point, rel=1e-4)
+    return loop
 
 
 @pytest.mark.parametrize(
@@ -90,60 +133,47 @@ def assert_stack_matches_autograd(job, folds):
     ],
     ids=["default", "activations", "smoothed weights", "plain weights", "plain SGD", "decay", "no hidden layer"],
 )
-def test_each_fold_of_a_stack_gets_the_weights_that_autograd_gives_it_alone(table, entry):
-    job = job_of(TABLE, **entry)
-    assert job.stacks() == [(0, 1, 2)]
-    assert len({len(job.fold(fold).train_rows) for fold in range(3)}) > 1
-    assert_stack_matches_autograd(job, range(3))
+def test_each_fold_gets_the_weights_that_plain_torch_gives_it(table, entry):
+    estimator, folds = prepared(TABLE, **entry)
+    assert len({len(folds[number].train_rows) for number in range(3)}) > 1
+    for number in range(3):
+        assert checked_against_plain_torch(estimator, folds, number).state.step == 12
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.2])
-def test_a_stack_may_weight_the_classes_of_some_folds_only(table, smoothing):
+def test_a_run_may_weight_the_classes_of_some_folds_only(table, smoothing):
     pd.read_csv("table.csv").assign(y=np.arange(101) < 20).to_csv("table.csv", index=False)  # 80.2% are of one class
-    job = job_of(TABLE, class_weights="auto", loss={"label_smoothing": smoothing})
-    dominated = [job.fold(fold).counts.max() > 0.8 * job.fold(fold).counts.sum() for fold in range(3)]
-    assert [job.network.unweighting(fold).any() for fold in range(3)] == dominated
-    assert set(dominated) == {False, True} and job.stacks() == [(0, 1, 2)]
-    assert_stack_matches_autograd(job, range(3))
+    estimator, folds = prepared(TABLE, class_weights="auto", loss={"label_smoothing": smoothing})
+    labels = [folds[number].y[folds[number].train_rows] for number in range(3)]
+    dominated = [np.bincount(own).max() > 0.8 * len(own) for own in labels]
+    loops = [checked_against_plain_torch(estimator, folds, number) for number in range(3)]
+    assert [loop.objective.unweighting is not None for loop in loops] == dominated
+    assert set(dominated) == {False, True}
 
 
-def test_a_stack_of_images_does_too_with_weighted_smoothing_and_augmentation(workspace):
-    job = job_of(IMAGES, class_weights="balanced", loss={"label_smoothing": 0.2}, augment={"shift": 1}, batch_size=100)
-    assert_stack_matches_autograd(job, range(2))
+def test_images_get_plain_torchs_weights_with_weighted_smoothing_and_augmentation(workspace):
+    entry = {"class_weights": "balanced", "loss": {"label_smoothing": 0.2}, "augment": {"shift": 1}, "batch_size": 100}
+    estimator, folds = prepared(IMAGES, **entry)
+    for number in range(2):
+        assert checked_against_plain_torch(estimator, folds, number).state.step == 12
 
 
 @pytest.mark.parametrize("keep", ["best", "last"])
-def test_each_fold_of_a_stack_stops_by_itself(table, keep):
-    job = job_of(TABLE, steps=90, validate_every=2, early_stopping={"patience": 2}, keep_epoch=keep)
-    assert len({own.state.step for own in assert_stack_matches_autograd(job, range(3))}) > 1
-
-
-def test_folds_of_other_shapes_and_large_networks_train_apart(table):
-    frame = pd.read_csv("table.csv")
-    frame.loc[:1, "c"] = "rare"
-    frame.assign(d=np.arange(101) % 2 + (np.arange(101) == 7)).to_csv(
-        "table.csv", index=False
-    )  # a number in some folds
-    stacks = job_of(TABLE).stacks()
-    assert len(stacks) > 1 and sorted(sum(stacks, ())) == [0, 1, 2]
-    assert job_of(TABLE, model={"hidden": [600, 600]}).stacks() == [(0,), (1,), (2,)]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, fits do not run side by side")
-@pytest.mark.parametrize(("cores", "expected"), [(2, [(0, 1, 2)]), (8, [(0, 1), (2,)]), (16, [(0,), (1,), (2,)])])
-def test_only_folds_that_would_wait_for_a_core_are_stacked_whatever_the_seeds(table, monkeypatch, cores, expected):
-    monkeypatch.setattr("steadfit.models.training.hardware.cores", lambda: cores)
-    assert job_of(TABLE).stacks() == job_of(TABLE, seeds=[*range(20)]).stacks() == expected
-
-
-@pytest.mark.parametrize("entry", [{"loss": "hinge"}, {"model": {"batch_norm": True}}, {"precision": "bf16"}])
-def test_autograd_takes_what_has_no_written_derivative(table, entry):
-    job = job_of(TABLE, **entry)
-    assert (job.network.stacked, job.stacks()) == (False, [(0,), (1,), (2,)])
+def test_each_fold_stops_by_itself(table, keep):
+    estimator, folds = prepared(TABLE, steps=90, validate_every=2, early_stopping={"patience": 2}, keep_epoch=keep)
+    loops = [checked_against_plain_torch(estimator, folds, number) for number in range(3)]
+    assert len({loop.state.step for loop in loops}) > 1
+    for loop in loops:
+        merits = [(point["val_accuracy"], -point["val_loss"]) for point in loop.state.history]
+        waits = [latest - merits.index(max(merits[: latest + 1])) for latest in range(len(merits))]
+        assert (loop.state.stopped_by, waits.index(2)) == ("patience", len(waits) - 1)
+        assert loop.kept_step == loop.state.step - (4 if keep == "best" else 0)
 
 
 def test_large_layers_get_the_same_weights_from_onednn(workspace, with_onednn):
-    assert_stack_matches_autograd(job_of(IMAGES, model={"hidden": [600, 64], "activation": "tanh"}), [0])
+    estimator, folds = prepared(IMAGES, model={"hidden": [600, 64], "activation": "tanh"})
+    loop = checked_against_plain_torch(estimator, folds, 0)
+    assert not isinstance(products.fast_products(loop.model.network), nullcontext)
 
 
 @pytest.mark.parametrize(("shape", "bias"), [((5, 256), True), ((2, 3, 256), False), ((1, 256), True)])
@@ -156,7 +186,7 @@ def test_onednn_gives_torchs_own_outputs_and_gradients(with_onednn, shape, bias)
         return y, torch.autograd.grad(y.transpose(0, -1).sin().sum(), [x, *layer.parameters()])
 
     assert isinstance(products.fast_products(layer), nullcontext)  # since it is no network of steadfit's
-    with products.fast_products(Classifier(layer, (256,), mirror=False)), torch.profiler.profile() as profile:
+    with products.fast_products(TorchModel(layer, (256,), mirror=False)), torch.profiler.profile() as profile:
         fast = results()
     assert [event.count for event in profile.key_averages() if "linear_pointwise" in event.key] == [3]
     torch.testing.assert_close(fast, results())
@@ -185,18 +215,16 @@ def test_numpy_gives_a_dense_networks_own_answers(data, is_table, activations, b
     x = random.integers(0, 256, (40, 3, 4, 3), np.uint8)
     x = np.c_[random.normal(size=(40, 3)) * 5, np.arange(40) % 2].astype(np.float32) if is_table else x
     torch.manual_seed(0)
-    classifier = build_classifier(spec, x.shape[1:], 3)
-    classifier.mean.uniform_()
-    classifier.deviation.uniform_(1, 2).mul_(1 if is_table else 100)
-    classifier.network.prepare(classifier.scale(torch.tensor(x)))
-    classifier(torch.tensor(x))  # which moves batch norm's averages
-    ours = DenseArrays(
-        spec, x.shape[1:], 3, {name: own.numpy() for name, own in classifier.eval().state_dict().items()}
-    )
-    np.testing.assert_allclose(ours.logits(x), classifier.logits(x), atol=1e-5, rtol=1e-5)
-    np.testing.assert_equal(ours.first_layer(), classifier.first_layer())
+    model = build_network(spec, x.shape[1:], 3)
+    model.mean.uniform_()
+    model.deviation.uniform_(1, 2).mul_(1 if is_table else 100)
+    model.network.prepare(model.scale(torch.tensor(x)))
+    model(torch.tensor(x))  # which moves batch norm's averages
+    ours = DenseArrays(spec, x.shape[1:], 3, {name: own.numpy() for name, own in model.eval().state_dict().items()})
+    np.testing.assert_allclose(ours.outputs(x), model.outputs(x), atol=1e-5, rtol=1e-5)
+    np.testing.assert_equal(ours.first_layer(), model.first_layer())
     if not is_table:
-        np.testing.assert_allclose(ours.logits_and_features(x)[1], classifier.logits_and_features(x)[1], atol=1e-5)
+        np.testing.assert_allclose(ours.outputs_and_features(x)[1], model.outputs_and_features(x)[1], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -207,12 +235,12 @@ def test_numpy_gives_a_dense_networks_own_answers(data, is_table, activations, b
     ],
 )
 def test_numpy_refuses_a_description_that_does_not_suit_the_weights(table, edit, error):
-    job = job_of(TABLE)
-    classifier = job.network.plan(0).classifier()
-    arrays = {name: own.numpy() for name, own in classifier.state_dict().items()}
-    DenseArrays(job.spec, classifier.shape, 3, arrays)
+    estimator, folds = prepared(TABLE)
+    model, spec = estimator.new_model(folds[0]), estimator.spec
+    arrays = {name: own.numpy() for name, own in model.state_dict().items()}
+    DenseArrays(spec, model.shape, 3, arrays)
     with pytest.raises(error):
-        DenseArrays(job.spec.model_copy(update={"arguments": job.spec.arguments | edit}), classifier.shape, 3, arrays)
+        DenseArrays(spec.model_copy(update={"arguments": spec.arguments | edit}), model.shape, 3, arrays)
 
 
 def imported(script):
@@ -222,7 +250,7 @@ def imported(script):
 
 
 def test_a_blend_is_evaluated_and_predicts_without_torch(table, tracked):
-    job_of(TABLE, recipe="blend", blend={"forest": {"trees": 4}, "boosting": {"rounds": 3}})
+    prepared(TABLE, recipe="blend", blend={"forest": {"trees": 4}, "boosting": {"rounds": 3}})
     train("a")
     command = "import sys; from steadfit.cli import main; sys.argv[1:] = {}; main()".format
     assert not {"torch", "sklearn", "mlflow", "matplotlib"} & imported(command(["predict", "a", "table.csv"]))
@@ -234,8 +262,8 @@ def test_the_gpu_benchmark_has_the_recipes_layers(monkeypatch, recipe):
     monkeypatch.setattr(sys, "path", [*sys.path])
     theirs = runpy.run_path(str(ROOT / "benchmarks/gpu.py"))[recipe.replace("-", "_")]()
     with chdir(ROOT):
-        spec = resolve_run({"dataset": "d", "recipe": recipe}, {"d": "auto"}, [])[0].model_spec
-    ours = build_classifier(spec, (32, 32, 3) if "cifar" in recipe else (28, 28, 1), 10).network
+        spec = model_spec(resolve_run({"dataset": "d", "recipe": recipe}, {"d": "auto"}, [])[0])
+    ours = build_network(spec, (32, 32, 3) if "cifar" in recipe else (28, 28, 1), 10).network
     assert [repr(layer).replace(", padding=valid", "") for layer in ours] == [*map(repr, theirs)]
 
 

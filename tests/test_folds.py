@@ -11,16 +11,15 @@ from handmade import spoil_test_rows
 from projects import DIGITS, prepare
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.loader import open_weights, read_manifest
 from steadfit.bundle.predictor import Predictor
-from steadfit.bundle.weights import read_weights
 from steadfit.compare.stage import compare
 from steadfit.data.store import Store
 from steadfit.deploy.export import export
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.schema.run import RunSettings
-from steadfit.train.job import Job
+from steadfit.train import fitting
 from steadfit.train.stage import train
 
 RUN = {"dataset": "d", "recipe": "dense", "seeds": [0, 1], "epochs": 2, "model": {"hidden": [8]}, "accelerator": "cpu"}
@@ -42,14 +41,11 @@ def trained(dataset):
     return Store(paths.PROCESSED / "d")
 
 
-@pytest.mark.parametrize(("dataset", "stacks"), [(TABLE, False), (DIGITS, True)], ids=["table", "images"])
-def test_nothing_in_a_fold_is_fitted_on_its_test_examples(table, monkeypatch, dataset, stacks):
-    if not stacks:  # the other folds' categories decide which share a stack, and with that the last bits
-        monkeypatch.setattr("steadfit.models.training.hardware.STACK_STEP", 0)
-
+@pytest.mark.parametrize("dataset", [TABLE, DIGITS], ids=["table", "images"])
+def test_nothing_in_a_fold_is_fitted_on_its_test_examples(table, dataset):
     def of_fold(fold):
         manifest = read_manifest(MODEL)
-        return manifest.inputs[fold], manifest.fits[fold], read_weights(MODEL, manifest, 0, fold)
+        return manifest.inputs[fold], manifest.fits[fold], open_weights(MODEL).of_fit(0, fold)
 
     store = trained(dataset)
     before = [of_fold(0), of_fold(1)]
@@ -61,10 +57,11 @@ def test_nothing_in_a_fold_is_fitted_on_its_test_examples(table, monkeypatch, da
 
 def test_a_folds_test_labels_have_no_say_in_whether_its_classes_are_weighted(table):
     def weighted():
-        network = Job(RunSettings.read(paths.run_config("a")), Store(store.folder)).network
-        plans = [network.plan(fold) for fold in range(3)]
-        assert [plan.unweighting.any() for plan in plans] == [plan.loss.weight is not None for plan in plans]
-        return [plan.loss.weight is not None for plan in plans], network.class_weighted
+        estimator, _ = fitting.prepare(RunSettings.read(paths.run_config("a")), Store(store.folder))
+        objectives = [estimator.objective(fold) for fold in range(3)]
+        has_weights = [own.loss.weight is not None for own in objectives]
+        assert [own.unweighting is not None and own.unweighting.any() for own in objectives] == has_weights
+        return has_weights, estimator.class_weighted
 
     entry = RUN | {"class_weights": "auto", "loss": {"label_smoothing": 0}}
     prepare({"d": TABLE | {"split": {"folds": 3}}}, {"a": entry})
@@ -82,8 +79,8 @@ def test_each_example_is_answered_by_the_fold_that_held_it_out_and_the_model_is_
     evaluate("a")
     predictor = Predictor(MODEL)
     assert len({fold.input.shape for fold in predictor.folds}) > 1
-    by_fold = np.exp([fold.log_probabilities(store.x) for fold in predictor.folds])
-    np.testing.assert_allclose(predictor.probabilities(store.x), by_fold.mean(0))
+    by_fold = np.exp([fold.outputs(store.x) for fold in predictor.folds])
+    np.testing.assert_allclose(predictor.values(store.x), by_fold.mean(0))
 
     rows = pd.read_csv("reports/runs/a/predictions.csv").query(f"seed == {predictor.manifest.best_seed}")
     assert rows["example"].tolist() == store.examples["example"].tolist()

@@ -23,7 +23,8 @@ from steadfit.bundle.loader import read_manifest
 from steadfit.compare.stage import compare
 from steadfit.deploy.score import score as score_new
 from steadfit.evaluate.stage import evaluate
-from steadfit.metrics import Goal, goal_of, score
+from steadfit.metrics import Predictions
+from steadfit.metrics.goals import Goal, goal_of
 from steadfit.train.stage import train
 from steadfit.tune.study import tune
 
@@ -66,18 +67,20 @@ def test_a_goals_measure_is_a_point_of_scikit_learns_curve(examples, value):
     log_probs = np.stack([log_expit(-log_odds), log_expit(log_odds)], axis=1)
     precision, recall, _ = precision_recall_curve(members, log_probs[:, 1] - log_probs[:, 0])
     for kind, asked, other in (("recall", recall, precision), ("precision", precision, recall)):
-        found = score(Goal(kind, value).measure, members.astype(int), log_probs, 1)
+        found = Goal(kind, value).metric.score(Predictions(members.astype(int), log_probs, log_probs.argmax(1)))
         assert found == pytest.approx(other[asked >= value - 1e-9].max())
 
 
 def test_a_cost_counts_misses_and_false_alarms():
     log_probs = np.log([[0.9, 0.1], [0.7, 0.3], [0.7, 0.3], [0.9, 0.1]])  # a cost of 4 takes those over a fifth
-    assert score(Goal("cost", 4).measure, np.array([1, 1, 0, 0]), log_probs, 1) == (4 + 1) / 4
+    assert (
+        Goal("cost", 4).metric.score(Predictions(np.array([1, 1, 0, 0]), log_probs, log_probs.argmax(1))) == (4 + 1) / 4
+    )
 
 
 @given(st.sampled_from(["recall", "precision", "cost"]), st.floats(1e-9, 1e9))
 def test_a_measure_names_its_goal(kind, value):
-    assert goal_of(Goal(kind, value).measure) == (kind, value)
+    assert goal_of(Goal(kind, value).metric.name) == (kind, value)
 
 
 @pytest.mark.parametrize("runs", [("plain", "recall"), ("recall", "plain")])
@@ -155,3 +158,14 @@ def test_accuracy_that_hides_a_useful_model_leads_to_another_metric(tracked):
     train("weak")
     evaluate("weak")
     assert "set `metric: balanced_accuracy` or a `threshold`" in compared("weak")[1].replace("\\", "")
+
+
+def test_even_classes_do_not_lead_to_another_metric(workspace):
+    store = make_store("data", ["a", "b"])
+    np.save(store.folder / "y.npy", np.r_[store.y[:400], np.arange(200) % 2])  # only the test labels are noise
+    make_run("lost", "data")
+    evaluate("lost")
+    assert json.loads((paths.RUN_REPORTS / "lost" / paths.METRICS).read_text())["val"]["roc_auc"] > 0.95
+    summary = compared("lost", dataset="data")[1].replace("\\", "")
+    assert "lost is no better than chance" in summary and "Try other inputs" in summary
+    assert "balanced_accuracy" not in summary

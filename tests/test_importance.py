@@ -68,7 +68,7 @@ def test_an_importance_is_the_loss_from_shuffling_the_source_column():
     frame = store.x.take(rows)
 
     def loss(frame):
-        return -np.log(model.probabilities(frame)[np.arange(len(rows)), store.y[rows]]).mean()
+        return -np.log(model.values(frame)[np.arange(len(rows)), store.y[rows]]).mean()
 
     for name, row in table.iterrows():
         rise = loss(frame.assign(**{name: frame[name].array.take(random.permutation(len(rows)))})) - loss(frame)

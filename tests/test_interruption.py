@@ -26,10 +26,11 @@ from steadfit import paths
 from steadfit.bundle.loader import read_manifest
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
+from steadfit.models.training import checkpoint
 from steadfit.report.progress import Progress
 from steadfit.tracking import live
 from steadfit.tracking.sync import log_results, sync
-from steadfit.train import checkpoint, stage
+from steadfit.train import stage
 from steadfit.train.stage import train
 
 # Augmentation, dropout, batch norm and a schedule: all that a checkpoint must carry.
@@ -48,10 +49,10 @@ def stop_at(monkeypatch, seed, step, fold=0):
     """As Ctrl-C would, just after a checkpoint."""
     show = Progress.show
 
-    def show_or_stop(self, task, reached, *rest):
-        if task[0] == seed and fold in task[1] and reached > step:
+    def show_or_stop(self, key, reached, *rest):
+        if key == (seed, fold) and reached > step:
             raise SystemExit(130)
-        show(self, task, reached, *rest)
+        show(self, key, reached, *rest)
 
     monkeypatch.setattr(Progress, "show", show_or_stop)
     monkeypatch.setattr(checkpoint.Checkpoint, "save_if_due", checkpoint.Checkpoint.save)
@@ -93,7 +94,6 @@ def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, cap
 
 
 def test_a_training_that_stops_in_a_later_fold_ends_as_if_it_had_not(tracked, monkeypatch, capsys):
-    monkeypatch.setattr("steadfit.models.training.hardware.STACK_STEP", 0)  # one fold after another
     entry, dataset = CONSTANT | {"epochs": 5}, IRIS | {"split": {"folds": 3}}
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         stop_at(patch, seed=0, step=6, fold=1)
@@ -105,16 +105,18 @@ def test_a_training_that_stops_in_a_later_fold_ends_as_if_it_had_not(tracked, mo
 
 
 @pytest.mark.parametrize("keep", ["best", "last"])
-def test_a_stack_that_is_stopped_after_one_of_its_folds_ends_as_if_it_had_not_been(tracked, monkeypatch, capsys, keep):
+def test_a_stop_keeps_the_patience_and_the_best_weights_of_every_fold(tracked, monkeypatch, capsys, keep):
     entry = CONSTANT | {"epochs": 60, "keep_epoch": keep, "optimizer": {"lr": 0.03}, "early_stopping": {"patience": 3}}
     whole = trained(entry, dataset := IRIS | {"split": {"folds": 3}})
-    ends = sorted(fit.history[-1].step for fit in read_manifest(paths.MODELS / "a").fits)
-    assert ends[0] < ends[-1]
+    fits = read_manifest(paths.MODELS / "a").fits
+    assert len({fit.history[-1].step for fit in fits}) > 1 and fits[0].stopped_by == fits[2].stopped_by == "patience"
+    step = fits[2].history[-2].step  # two validations past its best
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        stop_at(patch, seed=0, step=ends[0])
+        stop_at(patch, seed=0, step=step, fold=2)
         trained(entry, dataset)
     assert trained(entry, dataset) == whole
-    assert f"Seed 0 goes on from step {ends[0]} " in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "Seed 0, fold 0 has finished already" in output and f"Seed 0, fold 2 goes on from step {step} " in output
 
 
 @pytest.mark.parametrize("change", ["setting", "data", "models/dense.py", "schema/network.py"])
@@ -186,9 +188,8 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
     entry = RUN | {"epochs": 100, "seeds": [0]}
     project = Project.create(tmp_path, {"d": DIGITS}, {"a": entry})
     shutil.copy(empty_store, tmp_path)
-    source = (
-        tmp_path / "src/steadfit/train/checkpoint.py"
-    )  # frequent points, so that even a fast machine is stopped in time
+    # Frequent points, so that even a fast machine is stopped in time.
+    source = tmp_path / "src/steadfit/models/training/checkpoint.py"
     source.write_text(source.read_text().replace("MIN_SECONDS = 2.0", "MIN_SECONDS = 0.3"))
     point = tmp_path / paths.CHECKPOINTS / "a/seed-0-fold-0.pt"
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):

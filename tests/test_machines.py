@@ -28,8 +28,11 @@ from steadfit.data.audit import audit_copies
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.models import gpu
-from steadfit.models.classifier import Classifier
 from steadfit.models.pretrained import Pretrained
+from steadfit.models.torch_model import TorchModel
+from steadfit.models.training import hardware
+from steadfit.models.training.monitor import Monitor
+from steadfit.models.training.process_group import ProcessGroup
 from steadfit.report.summary import _code, escape
 from steadfit.scaffold.init import init
 from steadfit.schema.run import RunSettings
@@ -38,10 +41,8 @@ from steadfit.terminal import protect_output, visible
 from steadfit.tracking import location
 from steadfit.tracking.client import check_store, connect
 from steadfit.tracking.sync import sync
-from steadfit.train import hardware
-from steadfit.train.job import Job
+from steadfit.train import fitting
 from steadfit.train.launch import is_launched, launch
-from steadfit.models.training.process_group import ProcessGroup
 from steadfit.train.stage import train
 from steadfit.train.workers import run_all
 
@@ -74,10 +75,14 @@ def test_an_unusable_card_does_not_stop_a_training(card, monkeypatch, capsys, ac
     tried = []
     monkeypatch.setattr(hardware, "GPU_STEP", 0)
     monkeypatch.setattr(hardware, "why_unusable", lambda *cards: tried.append(cards) or "The driver is too old")
-    job = Job(configured(accelerator=accelerator, optimizer="adam"), Store(paths.PROCESSED / "d"))
-    fits = run_all(lambda seed, send: job.run(seed, [0], send)[0].fit, [0, 1], workers, lambda event: None)
-    assert [fit.kept_step for fit in fits] == [job.steps(0)] * 2
-    assert job.hardware.device == "cpu"
+    estimator, folds = fitting.prepare(
+        configured(accelerator=accelerator, optimizer="adam"), Store(paths.PROCESSED / "d")
+    )
+    fits = run_all(
+        lambda seed, send: fitting.fit(estimator, folds, seed, 0, Monitor(send))[0], [0, 1], workers, lambda event: None
+    )
+    assert [fit.kept_step for fit in fits] == [estimator.steps(0)] * 2
+    assert estimator.hardware.device == "cpu"
     assert tried == ([(0,)] if accelerator == "auto" else [])
     assert capsys.readouterr().err.count("The driver is too old") == len(tried)
 
@@ -103,7 +108,8 @@ def test_a_small_network_stays_on_the_cpu_unless_a_gpu_is_asked_for(
 ):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert hardware.choose_hardware(configured(accelerator=accelerator), multiplications, 1).device == expected
+    settings = configured(accelerator=accelerator)
+    assert hardware.choose_hardware(settings, multiplications * settings.batch_size, 1).device == expected
 
 
 @pytest.mark.parametrize(
@@ -125,7 +131,7 @@ def test_many_answers_come_from_a_usable_card_in_exact_float32(
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     monkeypatch.setattr(gpu, "why_unusable", lambda *cards: trial)
-    monkeypatch.setattr(Classifier, "to", lambda self, device: devices.append(device) or self)
+    monkeypatch.setattr(TorchModel, "to", lambda self, device: devices.append(device) or self)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     Predictor(paths.MODELS / "a", examples=examples)
     assert devices == [expected]

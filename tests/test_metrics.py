@@ -5,10 +5,15 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax
 from sklearn import metrics as reference
 
-from steadfit.metrics import merit, score
-from steadfit.statistics import scores
+from steadfit.metrics import Predictions
+from steadfit.metrics.classes import ACCURACY, AVERAGE_PRECISION, LOG_LOSS, ROC_AUC
+from steadfit.tasks.classification.scores import all_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
+
+
+def likeliest(labels, log_probs, positive=1):
+    return Predictions(labels, log_probs, log_probs.argmax(1), positive)
 
 
 @st.composite
@@ -22,7 +27,7 @@ def cases(draw, classes=None):
 @given(cases())
 def test_scores_agree_with_scikit_learn(case):
     labels, log_probs = case
-    found = scores.all_scores(labels, log_probs, log_probs.argmax(1), "accuracy", 1)
+    found = all_scores(likeliest(labels, log_probs), ACCURACY)
     predicted = log_probs.argmax(1)
     assert found["examples"] == len(labels)
     assert found["accuracy"] == pytest.approx(reference.accuracy_score(labels, predicted))
@@ -36,7 +41,7 @@ def test_scores_agree_with_scikit_learn(case):
 @given(cases(classes=2))
 def test_roc_auc_is_the_share_of_pairs_in_order(case):
     labels, log_probs = case
-    found = scores.all_scores(labels, log_probs, log_probs.argmax(1), "accuracy", 1)
+    found = all_scores(likeliest(labels, log_probs), ACCURACY)
     if len(set(labels)) == 1:
         assert "roc_auc" not in found
         return
@@ -46,36 +51,36 @@ def test_roc_auc_is_the_share_of_pairs_in_order(case):
 
 @given(st.integers(0, 10**6 - 1), st.floats(0, 1e6), st.floats(0, 50))
 def test_one_more_right_answer_outweighs_any_loss_and_the_loss_breaks_ties(right, loss, other_loss):
-    assert merit("accuracy", (right + 1) / 10**6, loss) > merit("accuracy", right / 10**6, other_loss)
-    assert merit("accuracy", right / 10**6, other_loss) > merit("accuracy", right / 10**6, other_loss + 0.01)
+    assert ACCURACY.merit((right + 1) / 10**6, loss) > ACCURACY.merit(right / 10**6, other_loss)
+    assert ACCURACY.merit(right / 10**6, other_loss) > ACCURACY.merit(right / 10**6, other_loss + 0.01)
 
 
 def test_a_saturated_model_keeps_a_finite_loss_and_its_ranking():
     log_probs = log_softmax(np.array([[0, 900.0], [0, 1000.0]]), axis=1)
-    found = scores.all_scores(np.array([0, 1]), log_probs, log_probs.argmax(1), "accuracy", 1)
+    found = all_scores(likeliest(np.array([0, 1]), log_probs), ACCURACY)
     assert (found["loss"], found["roc_auc"]) == (450, 1)
 
 
 def test_calibration_error_by_hand():
     # Three answers at 95% of which two are right, and one right at 55%.
     log_probs = np.log([[0.91, 0.09], [0.99, 0.01], [0.05, 0.95], [0.55, 0.45]])
-    found = scores.all_scores(np.zeros(4, int), log_probs, log_probs.argmax(1), "accuracy", 1)
+    found = all_scores(likeliest(np.zeros(4, int), log_probs), ACCURACY)
     assert found["ece"] == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
 
 
 def test_ranking_metrics_follow_the_positive_class_and_average_over_many():
     random = np.random.default_rng(0)
     labels, log_probs = np.arange(60) % 3, log_softmax(random.normal(size=(60, 3)), axis=1)
-    assert score("roc_auc", labels, log_probs, 1) == pytest.approx(
+    assert ROC_AUC.score(likeliest(labels, log_probs)) == pytest.approx(
         reference.roc_auc_score(labels, np.exp(log_probs), multi_class="ovr")
     )
-    assert score("average_precision", labels, log_probs, 1) == pytest.approx(
+    assert AVERAGE_PRECISION.score(likeliest(labels, log_probs)) == pytest.approx(
         reference.average_precision_score(labels, log_probs)
     )
     pair = log_softmax(log_probs[:, :2], axis=1)
     expected = reference.average_precision_score(labels % 2, pair[:, 0], pos_label=0)
-    assert score("average_precision", labels % 2, pair, 0) == pytest.approx(expected)
+    assert AVERAGE_PRECISION.score(likeliest(labels % 2, pair, positive=0)) == pytest.approx(expected)
 
 
 def test_a_lower_log_loss_is_the_better():
-    assert merit("log_loss", 0.2, 9) > merit("log_loss", 0.3, 0)
+    assert LOG_LOSS.merit(0.2, 9) > LOG_LOSS.merit(0.3, 0)

@@ -22,8 +22,8 @@ from projects import IRIS, ROOT, free_port, kill_tree, mlflow_client, prepare, r
 
 from steadfit import cli, paths
 from steadfit.bundle.loader import read_manifest, saved_scores
-from steadfit.bundle.weights import WEIGHTS
 from steadfit.bundle.served import Served
+from steadfit.bundle.weights import WEIGHTS
 from steadfit.compare.stage import compare
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate

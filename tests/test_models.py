@@ -11,14 +11,15 @@ from torch import nn
 
 from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
+from steadfit.models.building import build_network
 from steadfit.models.cnn import Cnn
 from steadfit.models.losses import SquaredError
 from steadfit.models.muon import orthogonalise
-from steadfit.models.network import build_classifier
-from steadfit.models.whitening import Whitening
-from steadfit.schema.network import CnnSettings
+from steadfit.models.registry import model_spec
 from steadfit.models.training.augment import Augmentation
 from steadfit.models.training.scaling import fit_scaling
+from steadfit.models.whitening import Whitening
+from steadfit.schema.network import CnnSettings
 from steadfit.train.schedules import cosine, one_cycle
 
 MNIST, CIFAR, IRIS = ((28, 28, 1), 10), ((32, 32, 3), 10), ((4,), 3)
@@ -27,7 +28,7 @@ CNN = {k: v for k, v in YAML(typ="safe").load(ROOT / "conf/model/cnn.yaml").item
 
 def built(recipe, data, **entry):
     settings, _ = resolve_run({"dataset": "d", "recipe": recipe, **entry}, {"d": "auto"})
-    return build_classifier(settings.model_spec, *data)
+    return build_network(model_spec(settings), *data)
 
 
 @pytest.mark.parametrize(

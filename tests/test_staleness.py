@@ -15,7 +15,7 @@ from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.pipeline.guard import running
-from steadfit.train.job import Job
+from steadfit.train import fitting
 
 RUN = {"dataset": "d", "recipe": "dense", "seeds": [0], "epochs": 1, "accelerator": "cpu"}
 TABLE = {"source": "table.csv", "target": "y"} | ONE_SPLIT
@@ -130,7 +130,7 @@ def test_a_stage_fails_if_its_source_is_saved_and_restored_while_it_runs(workspa
         write_table("table.csv")
 
 
-@pytest.mark.parametrize(("stage", "file"), [("configure", "params.yaml"), ("train", "src/steadfit/train/fit.py")])
+@pytest.mark.parametrize(("stage", "file"), [("configure", "params.yaml"), ("train", "src/steadfit/train/fitting.py")])
 def test_a_stage_fails_if_its_settings_or_code_change_while_it_runs(workspace, stage, file):
     shutil.copy(ROOT / "dvc.yaml", ".")
     Path(file).parent.mkdir(parents=True, exist_ok=True)
@@ -146,7 +146,7 @@ def test_a_users_network_is_followed_or_refused(workspace, monkeypatch):
     Path("helpers.py").touch()
     network.write_text(network.read_text() + "import helpers\n")
     with pytest.raises(UserError, match="its code has changed since the settings were read"):
-        Job(settings, Store(paths.PROCESSED / "d"))
+        fitting.prepare(settings, Store(paths.PROCESSED / "d"))
     with pytest.raises(UserError, match=r"runs\.a\.model: .* imports helpers\.py.* Move it into networks/"):
         resolve()
 

@@ -1,7 +1,6 @@
 import runpy
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -10,16 +9,18 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import log_softmax
 
-from steadfit.metrics import RANKING_METRICS, Metric, score
+from steadfit.metrics import METRICS, Predictions
+from steadfit.metrics.classes import ACCURACY, BALANCED_ACCURACY, LOG_LOSS
 from steadfit.statistics.intervals import Scored, TestSet, Variance
-from steadfit.statistics.verdicts import PairwiseTests
+from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
+from steadfit.tasks.interface import Constant
 
 simulation = runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "verdicts.py")
 
 
 def run_with(test_set, *wrong_by_seed):
     """A run whose seeds are wrong on these examples."""
-    predicted = np.tile(test_set.labels, (len(wrong_by_seed), 1))
+    predicted = np.tile(test_set.targets, (len(wrong_by_seed), 1))
     for row, wrong in zip(predicted, wrong_by_seed, strict=True):
         row[list(wrong)] = 1 - row[list(wrong)]
     return test_set.score(predicted)
@@ -30,16 +31,16 @@ def difference(test_set, run, other, *rest):
 
 
 def two_classes(size, groups=None):
-    return TestSet("accuracy", np.arange(size) % 2, groups)
+    return TestSet(ACCURACY, np.arange(size) % 2, groups)
 
 
 @st.composite
 def comparisons(draw):
     """A test set, and the log-probabilities of two runs. They often tie."""
-    random, metric = np.random.default_rng(draw(st.integers(0, 2**16))), draw(st.sampled_from(get_args(Metric)))
+    random, metric = np.random.default_rng(draw(st.integers(0, 2**16))), draw(st.sampled_from([*METRICS.values()]))
     size, classes = draw(st.integers(1, 20)), draw(st.integers(2, 5))
     labels = random.integers(classes, size=size)
-    if metric in RANKING_METRICS:  # these need each class, also with an example left out
+    if metric.ranking:  # these need each class, also with an example left out
         labels = np.r_[labels, np.arange(2 * classes) // 2]
     groups = random.integers(6, size=len(labels)) if draw(st.booleans()) else None
     test_set = TestSet(metric, labels, groups, random.integers(draw(st.integers(1, 3)), size=len(labels)))
@@ -52,12 +53,14 @@ def comparisons(draw):
 @given(comparisons())
 def test_the_fast_jackknife_equals_scoring_each_subset(comparison):
     test_set, log_probs, _ = comparison
-    scored, by_example = test_set.score(log_probs.argmax(2), log_probs), test_set.metric in RANKING_METRICS
+    scored, by_example = test_set.score(log_probs.argmax(2), log_probs), test_set.metric.ranking
     groups = test_set.examples if by_example else test_set.groups
     if groups.max() > 0:
         subsets = [groups != group for group in range(groups.max() + 1)]
+        seeds = [(own, own.argmax(1)) for own in log_probs]
+        metric, labels = test_set.metric, test_set.targets
         plain = [
-            np.mean([score(test_set.metric, test_set.labels[kept], row[kept], 1) for row in log_probs])
+            np.mean([metric.score(Predictions(labels[kept], own[kept], predicted[kept])) for own, predicted in seeds])
             for kept in subsets
         ]
         fast = scored.without_example if by_example else scored.without_group
@@ -69,7 +72,7 @@ def test_intervals_have_width_agree_with_verdicts_and_imply_no_impossible_score(
     test_set, *runs = comparison
     one, other = (test_set.score(log_probs.argmax(2), log_probs) for log_probs in runs)
     own, gap, back = test_set.interval(one), difference(test_set, one, other), difference(test_set, other, one)
-    highest, theirs = np.inf if test_set.metric == "log_loss" else 1 + 1e-12, other.by_seed.mean()
+    highest, theirs = np.inf if test_set.metric is LOG_LOSS else 1 + 1e-12, other.by_seed.mean()
     assert 0 <= own.low <= own.value <= own.high <= highest and own.low < own.high
     assert 0 <= theirs + gap.low <= theirs + gap.value <= theirs + gap.high + 1e-12 and gap.low < gap.high
     assert theirs + gap.high <= highest
@@ -78,7 +81,7 @@ def test_intervals_have_width_agree_with_verdicts_and_imply_no_impossible_score(
 
 
 def test_a_higher_log_loss_is_worse():
-    test_set = TestSet("log_loss", labels := np.arange(200) % 2)
+    test_set = TestSet(LOG_LOSS, labels := np.arange(200) % 2)
     sure, unsure = (np.log(np.where(np.eye(2)[labels], chance, 1 - chance))[None] for chance in (0.9, 0.6))
     gap = difference(test_set, *(test_set.score(log_probs.argmax(2), log_probs) for log_probs in (unsure, sure)))
     assert (gap.value, gap.verdict) == (pytest.approx(np.log(0.9 / 0.6)), "worse")
@@ -99,7 +102,7 @@ def test_folds_add_degrees_of_freedom_to_the_seeds_variance():
     for fold in range(5):
         for seed in range(3):  # each fold has one model at 100%, one at 90% and one at 80%
             predicted[seed, 200 * fold :][: 20 * ((seed + fold) % 3)] ^= 1
-    found = TestSet("accuracy", labels, folds=np.arange(1000) // 200).score(predicted).seed_variance
+    found = TestSet(ACCURACY, labels, folds=np.arange(1000) // 200).score(predicted).seed_variance
     assert found == pytest.approx((5 * (0.1 / 5) ** 2, 10), rel=0.01)
 
 
@@ -173,14 +176,23 @@ def test_whole_groups_are_the_sample(groups, verdict):
     assert difference(test_set, run_with(test_set, range(40)), run_with(test_set, [])).verdict == verdict
 
 
+@pytest.mark.parametrize(("wrong", "expected"), [((20, 250), False), ((490, 500), True)])
+def test_seeds_that_differ_widely_are_not_at_chance_if_both_are_far_above_it(wrong, expected):
+    test_set, constant = two_classes(1000), Constant(np.log([0.5, 0.5]), 0, "a")
+    predicted = np.array([test_set.targets ^ (np.arange(1000) < count) for count in wrong])
+    run, log_probs = test_set.score(predicted), log_softmax(np.eye(2)[predicted], axis=2)
+    assert test_set.interval(run).low < 0.5  # two seeds say little of a third
+    assert is_at_chance(test_set, run, constant, log_probs) == expected
+
+
 def test_a_perfect_score_on_a_rare_class_is_not_trusted():
     labels = (np.arange(1000) < 4).astype(int)
     low = {}
-    for metric in ("accuracy", "balanced_accuracy"):
+    for metric in (ACCURACY, BALANCED_ACCURACY):
         test_set = TestSet(metric, labels)
         low[metric] = test_set.interval(run_with(test_set, [])).low
     # Four of four allow a recall of 40%, so a balanced accuracy of 70%.
-    assert low["accuracy"] > 0.99 and low["balanced_accuracy"] <= 0.7
+    assert low[ACCURACY] > 0.99 and low[BALANCED_ACCURACY] <= 0.7
 
 
 @pytest.mark.parametrize(
@@ -211,7 +223,7 @@ def test_the_classics_are_told_apart():
 
 
 def test_a_log_loss_on_one_group_is_not_trusted():
-    test_set = TestSet("log_loss", np.arange(500) % 2, np.zeros(500, int))
+    test_set = TestSet(LOG_LOSS, np.arange(500) % 2, np.zeros(500, int))
     log_probs = log_softmax(np.random.default_rng(0).normal(size=(2, 1, 500, 2)), axis=-1)
     run, other = (test_set.score(own.argmax(-1), own) for own in log_probs)
     interval = test_set.interval(run)

@@ -103,10 +103,10 @@ def test_accuracy_by_confidence_is_that_of_the_models_answers(offsets):
     store = make_store("data", ["a", "b"])
     weights = make_run("run", "data", seeds=[0])[0]
     predictor = Predictor(Path("models/run"))
-    predictor.folds[0].offsets[:] = offsets
+    predictor.folds[0].decision[:] = predictor.decision[:] = offsets
     x, labels = held_out(store, "val")
     probabilities = softmax(x @ weights.T, axis=1)
-    predicted = predictor.decide(probabilities)
+    predicted = predictor.task.choose(probabilities, predictor.decision)
     answered = probabilities[np.arange(200), predicted] >= 0.8
     found = abstention(store, "val", np.log(probabilities), predictor)
     right = predicted == labels

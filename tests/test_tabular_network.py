@@ -7,11 +7,12 @@ from projects import ROOT
 
 from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
-from steadfit.models.classifier import Classifier
+from steadfit.models.building import build_network, load_network
 from steadfit.models.dense import MAX_EMBEDDED, Dense
-from steadfit.models.losses import SmoothedCrossEntropy
-from steadfit.models.network import build_classifier, load_network
+from steadfit.models.registry import check_input, model_spec
+from steadfit.models.torch_model import TorchModel
 from steadfit.models.training.scaling import fit_scaling
+from steadfit.tasks.classification.objective import SmoothedCrossEntropy
 
 PLAIN = {
     "hidden": [8],
@@ -43,12 +44,12 @@ def prepared(x, **entry):
     """The recipe's classifier as training starts it, and its spec."""
     settings = settings_of(**entry)
     torch.manual_seed(0)
-    classifier = build_classifier(settings.model_spec, x.shape[1:], 3)
+    classifier = build_network(model_spec(settings), x.shape[1:], 3)
     mean, deviation = fit_scaling(x, np.arange(len(x)), settings.scaling)
     classifier.mean.copy_(torch.tensor(mean))
     classifier.deviation.copy_(torch.tensor(deviation))
     classifier.network.prepare(classifier.scale(torch.tensor(x)))
-    return classifier.eval(), settings.model_spec
+    return classifier.eval(), model_spec(settings)
 
 
 def test_robust_scaling_uses_the_quartiles_of_the_training_rows():
@@ -94,7 +95,7 @@ def test_a_saved_network_is_rebuilt_from_its_arrays(model, columns):
     x = table()[:, columns]
     classifier, spec = prepared(x, model=model)
     arrays = {name: tensor.numpy() for name, tensor in classifier.state_dict().items()}
-    assert np.array_equal(load_network(spec, x.shape[1:], 3, arrays).logits(x), classifier.logits(x))
+    assert np.array_equal(load_network(spec, x.shape[1:], 3, arrays).outputs(x), classifier.outputs(x))
 
 
 def test_resuming_keeps_the_weights_that_the_optimizer_holds():
@@ -108,7 +109,7 @@ def test_no_hidden_layer_is_linear_in_the_clipped_inputs():
     classifier, _ = prepared(table(), model={"hidden": []})
     clipped = classifier.network[0](classifier.scale(torch.tensor(table()))).numpy()
     expected = clipped @ classifier.first_layer().T + classifier.network[-1].bias.detach().numpy()
-    assert classifier.logits(table()) == pytest.approx(expected, abs=1e-5)
+    assert classifier.outputs(table()) == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_ensemble_averages_the_probabilities_of_the_members_that_train():
@@ -120,7 +121,7 @@ def test_the_ensemble_averages_the_probabilities_of_the_members_that_train():
     matches = torch.isclose(network.train()(x), each, atol=1e-6).all(2)  # (members, n)
     assert matches.any(0).all()
     assert matches.any(1).all()
-    assert Classifier(network, (4,), mirror=False).first_layer() is None
+    assert TorchModel(network, (4,), mirror=False).first_layer() is None
 
 
 def test_a_very_wide_table_gets_no_embeddings():
@@ -139,26 +140,25 @@ def test_without_the_new_keys_the_network_is_the_plain_one():
 
 def test_images_are_refused():
     with pytest.raises(UserError, match="need a table"):
-        settings_of(tables=(), model={"embedding": 4}).check_input((8, 8, 1))
+        check_input(settings_of(tables=(), model={"embedding": 4}), (8, 8, 1))
 
 
 @pytest.mark.slow
 def test_onnx_gives_the_same_logits():
     import onnxruntime
-    from onnx import TensorProto, helper
 
-    from steadfit.models.onnx_graphs import Nodes, add_model
+    from steadfit.graph import Graph
 
     x = table()
     classifier, _ = prepared(x)
     x[0, [0, 2, 3]] = 1e15
-    nodes = Nodes(helper.make_graph([], "g", [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 4])], []))
-    output = add_model(nodes, classifier, "x")
-    nodes.graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, ["n", 3]))
-    session = onnxruntime.InferenceSession(nodes.model().SerializeToString())
+    graph = Graph()
+    graph.input("x", np.float32, 4)
+    graph.output(classifier.add_to(graph, "x"), np.float32, 3)
+    session = onnxruntime.InferenceSession(graph.model().SerializeToString())
     for rows in (x, x[:1]):
         (logits,) = session.run(None, {"x": rows})
-        assert logits == pytest.approx(classifier.logits(rows), abs=1e-5)
+        assert logits == pytest.approx(classifier.outputs(rows), abs=1e-5)
 
 
 def test_label_smoothing_leaves_a_very_rare_class_as_rare_as_it_is():

@@ -4,8 +4,8 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -20,21 +20,18 @@ from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.loader import open_weights, read_manifest
 from steadfit.bundle.predictor import Predictor
-from steadfit.bundle.weights import read_weights
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
-from steadfit.schema.run import RunSettings
-from steadfit.train import hardware
+from steadfit.models.training import hardware
 from steadfit.models.training.augment import Augmentation
-from steadfit.models.training.batches import Batches
-from steadfit.train.fit import fit
-from steadfit.train.job import Job
-from steadfit.train.plan import Data
+from steadfit.models.training.batches import Batches, Data
+from steadfit.models.training.monitor import Monitor
+from steadfit.schema.run import RunSettings
+from steadfit.train import fitting
 from steadfit.train.stage import train
-from steadfit.train.trainee import Trainee
 from steadfit.train.workers import run_all
 
 SMALL_CNN = {"recipe": "cnn", "model": {"channels": [4, 8], "hidden": [16]}}
@@ -45,16 +42,17 @@ def configured(dataset=DIGITS, **entry):
     return RunSettings.read(paths.run_config("a"))
 
 
-def job_of(dataset=DIGITS, **entry):
-    return Job(configured(dataset, **entry), Store(paths.PROCESSED / "d"))
+def prepared(dataset=DIGITS, **entry):
+    return fitting.prepare(configured(dataset, **entry), Store(paths.PROCESSED / "d"))
 
 
-def fitted(job, **changes):
-    return fit([Trainee(replace(job.network.plan(0), **changes), job.network.data(0), 0)], lambda event: None)[0]
+def fitted(estimator, folds):
+    loop = estimator.loop(folds[0], seed=0)
+    return SimpleNamespace(weights=loop.run(Monitor()), state=loop.state)
 
 
 def saved(seed):
-    return read_weights(paths.MODELS / "a", read_manifest(paths.MODELS / "a"), seed, 0)
+    return open_weights(paths.MODELS / "a").of_fit(seed, 0)
 
 
 @given(st.integers(2, 300), st.integers(2, 70), st.integers(0, 9))
@@ -85,16 +83,15 @@ def test_an_epoch_shows_each_example_once_and_no_batch_is_tiny(examples, batch_s
 )
 def test_the_tuned_loop_gives_a_plain_loops_weights(workspace, name, plain_optimizer, network):
     network = network | {"model": network["model"] | {"dropout": 0}}
-    job = job_of(**network, optimizer=name, epochs=2, batch_size=100, keep_epoch="last")
-    result = fitted(job)
+    estimator, folds = prepared(**network, optimizer=name, epochs=2, batch_size=100, keep_epoch="last")
+    result = fitted(estimator, folds)
 
     torch.manual_seed(0)
-    classifier = job.network.plan(0).classifier().to(memory_format=torch.contiguous_format)
+    classifier = estimator.new_model(folds[0]).to(memory_format=torch.contiguous_format)
     classifier.channels_last = False
     optimizer = plain_optimizer(classifier.parameters())
     rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 0.5) / 4.8, (23.5 - step) / 19.2))
-    data = job.network.data(0)
-    x, y = data.x[data.train_rows], data.y[data.train_rows]
+    x, y = (torch.tensor(own[folds[0].train_rows]) for own in (folds[0].x, folds[0].y))
     for epoch in range(2):
         total = correct = 0
         for rows in torch.tensor(np.random.default_rng([0, epoch]).permutation(len(x))).split(100):
@@ -112,10 +109,10 @@ def test_the_tuned_loop_gives_a_plain_loops_weights(workspace, name, plain_optim
 
 
 def test_how_often_it_is_validated_does_not_change_the_model(workspace):
-    job = job_of(**SMALL_CNN, steps=45, augment={"shift": 1}, keep_epoch="last")
-    often = fitted(job, validate_every=10)
+    entry = SMALL_CNN | {"steps": 45, "augment": {"shift": 1}, "keep_epoch": "last"}
+    often = fitted(*prepared(**entry, validate_every=10))
     assert [point["step"] for point in often.state.history] == [10, 20, 30, 40, 45]
-    torch.testing.assert_close(often.weights, fitted(job).weights, atol=0, rtol=0)
+    torch.testing.assert_close(often.weights, fitted(*prepared(**entry)).weights, atol=0, rtol=0)
 
 
 def test_the_saved_model_is_that_of_the_best_validation(tracked):
@@ -127,7 +124,7 @@ def test_the_saved_model_is_that_of_the_best_validation(tracked):
     assert result.kept.val_accuracy == max(point.val_accuracy for point in result.history)
     store = Store(paths.PROCESSED / "d")
     rows = store.rows("val")
-    probabilities = Predictor(paths.MODELS / "a").probabilities(store.x[rows])
+    probabilities = Predictor(paths.MODELS / "a").values(store.x[rows])
     uncalibrated = softmax(np.log(probabilities) * result.temperature, axis=1)
     (point,) = (point for point in result.history if point.step == result.kept_step)
     assert log_loss(store.y[rows], uncalibrated) == pytest.approx(point.val_loss, rel=1e-4)
@@ -142,18 +139,20 @@ def test_ctrl_c_inside_lightning_stays_a_ctrl_c(workspace):
 
     try:
         with pytest.raises(KeyboardInterrupt):
-            fit([job_of(IRIS).network.trainee(0, seed=0)], interrupt)
+            fitting.fit(*prepared(IRIS), 0, 0, Monitor(interrupt))
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # Lightning leaves it ignored
 
 
 def test_patience_stops_after_that_many_validations_without_a_new_best(workspace):
-    state = fitted(job_of(epochs=99, schedule="constant", optimizer={"lr": 0.03}, early_stopping={"patience": 3})).state
+    state = fitted(
+        *prepared(epochs=99, schedule="constant", optimizer={"lr": 0.03}, early_stopping={"patience": 3})
+    ).state
     assert (state.stopped_by, len(state.history)) == ("patience", state.best + 4)
 
 
 def test_a_target_stops_at_the_first_validation_that_reaches_it(workspace):
-    state = fitted(job_of(epochs=99, early_stopping={"target": 0.9})).state
+    state = fitted(*prepared(epochs=99, early_stopping={"target": 0.9})).state
     assert state.stopped_by == "target"
     assert [point["val_accuracy"] >= 0.9 for point in state.history] == [False] * (len(state.history) - 1) + [True]
 
@@ -162,11 +161,11 @@ def test_a_target_stops_at_the_first_validation_that_reaches_it(workspace):
     "entry", [{"loss": "hinge"}, {"loss": "squared_error"}, {"recipe": "fast", "optimizer": "muon"}]
 )
 def test_other_losses_and_optimizers_learn(workspace, entry):
-    assert fitted(job_of(**entry, epochs=5)).state.history[-1]["val_accuracy"] > 0.9
+    assert fitted(*prepared(**entry, epochs=5)).state.history[-1]["val_accuracy"] > 0.9
 
 
 def test_bf16_learns_and_saves_float32(workspace):
-    result = fitted(job_of(epochs=4, precision="bf16"))
+    result = fitted(*prepared(epochs=4, precision="bf16"))
     assert result.state.history[-1]["val_accuracy"] > 0.9
     assert {weight.dtype for weight in result.weights.values()} == {torch.float32}
 
@@ -178,7 +177,11 @@ def test_auto_precision_needs_the_instructions_and_enough_work(
     workspace, monkeypatch, has_bf16, multiplications, expected
 ):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
-    assert hardware.choose_hardware(configured(IRIS), multiplications, 1).precision == expected
+    settings = configured(IRIS)
+    assert (
+        hardware.choose_hardware(settings, multiplications * settings.batch_size, 1, settings.precision).precision
+        == expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -217,13 +220,13 @@ def test_a_diverged_training_fails_and_is_not_recorded_as_finished(tracked, opti
 )
 def test_what_cannot_work_is_refused_before_training(workspace, entry, message):
     with pytest.raises(UserError, match=message):
-        job_of(**entry)
+        prepared(**entry)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a CUDA device")
 def test_an_absent_device_is_an_error(workspace):
     with pytest.raises(UserError, match="accelerator is `cuda`, but torch finds no such device"):
-        job_of(IRIS, accelerator="cuda")
+        prepared(IRIS, accelerator="cuda")
 
 
 @pytest.mark.skipif(not (torch.cuda.is_available() or torch.backends.mps.is_available()), reason="needs a GPU")
@@ -238,7 +241,7 @@ def test_a_model_from_the_gpu_scores_alike_on_the_cpu(tracked):
     here, there = (Predictor(paths.MODELS / "a", examples=count) for count in (1, 10**9))
     x = Store(paths.PROCESSED / "d").x[:500]
     assert not there.folds[0].model.model.mean.is_cpu
-    np.testing.assert_allclose(there.probabilities(x), here.probabilities(x), atol=1e-5)
+    np.testing.assert_allclose(there.values(x), here.values(x), atol=1e-5)
 
 
 @pytest.mark.parametrize("weights", ["auto", "none"])
@@ -251,9 +254,9 @@ def test_always_saying_no_cannot_win_on_imbalanced_data_and_probabilities_stay_f
     predictor = Predictor(paths.MODELS / "a")
     assert (predictor.manifest.metric, predictor.manifest.class_weighted) == ("balanced_accuracy", weights == "auto")
     new = np.arange(6000) % 15 == 0
-    probabilities = predictor.probabilities(pd.DataFrame({"x": random.normal(new * 1.2)}))
+    probabilities = predictor.values(pd.DataFrame({"x": random.normal(new * 1.2)}))
     assert probabilities[:, 1].mean() == pytest.approx(1 / 15, abs=0.025)
-    decided, likeliest = predictor.decide(probabilities), probabilities.argmax(1)
+    decided, likeliest = predictor.task.choose(probabilities, predictor.decision), probabilities.argmax(1)
     assert balanced_accuracy_score(new, decided) > 0.65 > 0.55 > balanced_accuracy_score(new, likeliest)
 
 
@@ -278,7 +281,8 @@ def test_an_array_larger_than_memory_opens(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_fit_needs_only_torch_and_lightning():
     script = (
-        "import sys, steadfit.train.fit; print({'dvc', 'hydra', 'mlflow', 'pydantic', 'ruamel'} & set(sys.modules))"
+        "import sys, steadfit.models.training.loop, steadfit.tasks.classification.objective; "
+        "print({'dvc', 'hydra', 'mlflow', 'pydantic', 'ruamel'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 

@@ -12,9 +12,9 @@ from projects import ROOT
 
 from steadfit.bundle.loader import read_manifest
 from steadfit.bundle.manifest import MANIFEST
-from steadfit.data.inputs import fit_input
 from steadfit.deploy.predict import predict
 from steadfit.errors import UserError
+from steadfit.inputs.registry import input_kind
 from steadfit.inputs.table.encoding import fit_encoding
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.schema.inputs import StoredTable, TableInput
@@ -92,8 +92,9 @@ def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     store = make_store("data", ["a", "b"], 50, identifiers={"unfamiliar": "n{}"})
     make_run("run", "data", seeds=[0])
-    folder = Path("models/run")
-    read_manifest(folder).model_copy(update={"inputs": [fit_input(store, 0, [])]}).write(folder / MANIFEST)
+    folder, stored, rows = Path("models/run"), store.info.input, store.rows("train")
+    spec = input_kind(stored).fit(stored, store.x, rows, store.y[rows], [])
+    read_manifest(folder).model_copy(update={"inputs": [spec]}).write(folder / MANIFEST)
     Path("new.csv").write_text("unfamiliar,sign of a,sign of b\nx,3,0\ny,1,1.2\nz,0,500\n")
 
 

@@ -16,12 +16,12 @@ from PIL import Image
 from projects import ONE_SPLIT, ROOT, mlflow_client, prepare, runs_named
 
 from steadfit import errors, load, paths
-from steadfit.bundle import predictor
 from steadfit.bundle.loader import read_manifest
 from steadfit.deploy.export import export
 from steadfit.deploy.predict import predict
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
+from steadfit.inputs.table.kind import Rows
 from steadfit.train.stage import train
 
 pytestmark = pytest.mark.slow
@@ -236,8 +236,8 @@ def test_the_card_of_a_table_model_gives_predicts_answers(folder, tmp_path, run)
 
 
 def test_an_export_that_fails_its_check_writes_nothing(folder, tmp_path, monkeypatch):
-    encode = predictor.encode
-    monkeypatch.setattr(predictor, "encode", lambda *arguments: encode(*arguments) + 1)
+    encode = Rows.encode
+    monkeypatch.setattr(Rows, "encode", lambda *arguments: encode(*arguments) + 1)
     with pytest.raises(UserError, match="differs from steadfit"):
         export("table", tmp_path / "out")
     assert not (tmp_path / "out").exists()
