@@ -119,7 +119,7 @@ def test_score_gives_recall_and_precision_with_intervals_and_names_a_missed_goal
     for name in ("recall", "precision"):
         value, low, high = map(float, re.search(rf'{name} of "ill" +(\S+)% +(\S+) to (\S+)', printed).groups())
         assert low < value == round(100 * result.scores[name], 2) < high
-    assert result.metric == "precision_at_recall_0.8" and "falls short of the goal of 80%" in printed
+    assert result.metric.name == "precision_at_recall_0.8" and "falls short of the goal of 80%" in printed
 
 
 def test_tune_judges_by_the_goal(project, capsys):

@@ -1,6 +1,7 @@
 """`steadfit.load` takes what a Python program holds, and answers in the caller's index and the source's types."""
 
 import io
+import json
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from projects import ONE_SPLIT, ROOT, prepare
 
 import steadfit
 from steadfit import paths
+from steadfit.bundle.migrations import migrate_manifest
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.schema.dataset import DatasetSettings
@@ -151,14 +153,14 @@ def test_a_bad_input_raises_a_clear_error(request, message):
         request.getfixturevalue(model).predict(X)
 
 
-def test_a_run_is_found_by_name_and_an_old_tables_classes_are_guessed(workspace, monkeypatch):
+def test_a_run_is_found_by_name_and_stays_usable_from_another_folder(workspace, monkeypatch):
     make_store("rows", ["0", "1"], 5)
-    make_run("first", "rows")  # it has no `class_values`, like a model of release 0.1.0
+    make_run("first", "rows")
     with pytest.raises(UserError, match='Did you mean "first"'):
         steadfit.load("frist")
     model = steadfit.load("first")
     monkeypatch.chdir(ROOT)
-    assert model.predict(pd.DataFrame({"sign of 0": [0, 5], "sign of 1": [5, 0]})).tolist() == [1, 0]
+    assert model.predict(pd.DataFrame({"sign of 0": [0, 5], "sign of 1": [5, 0]})).tolist() == ["1", "0"]
 
 
 RUNS = {"a": {"dataset": "rows", "recipe": "logistic", "seeds": [0]}}
@@ -273,3 +275,9 @@ def test_it_is_light_and_silent_and_leaves_the_callers_state_alone(tmp_path):
     command = [sys.executable, "-c", script, FORMAT_1 / "digits/model", FILES[0].parent]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr, [*tmp_path.iterdir()]) == (0, "", "", [])
+
+
+def test_a_format_1_tables_classes_get_the_types_that_pandas_gives_them():
+    stored = sorted((ROOT / "tests/fixtures/format-1").rglob("model.json"))
+    content = next(own for path in stored if "columns" in (own := json.loads(path.read_bytes()))["input"])
+    assert migrate_manifest(content | {"classes": ["0", "1"]}, Path())["class_values"] == [0, 1]

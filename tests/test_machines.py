@@ -15,6 +15,7 @@ from threading import Thread, Timer
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -350,7 +351,7 @@ def test_make_refuses_a_machine_without_wheels(monkeypatch, python, system, mach
 
 
 def test_the_audit_claims_only_what_it_checked():
-    examples = Examples(list("abc"), list("xxy"), list("abc"), copies=np.array([0, 0, 2]), inputs=None)
+    examples = Examples(pd.DataFrame({"name": [*"abc"], "target": [*"xxy"], "copies": [0, 0, 2]}), None)
     (together,) = audit_copies(examples, np.array([[0, 0, 2]]))
     assert "Each of these sets stays in one split. Other copies may be in two splits" in together.message
     (apart,) = audit_copies(examples, np.array([[0, 0, 2], [0, 2, 1]]))

@@ -20,6 +20,8 @@ from steadfit.data.store import Store
 from steadfit.deploy.score import _by_chance, score
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
+from steadfit.metrics import METRICS
+from steadfit.metrics.classes import ACCURACY, LOG_LOSS
 from steadfit.schema.processed import Labelling
 from steadfit.statistics import intervals
 from steadfit.statistics.agreement import agreement
@@ -108,7 +110,7 @@ def test_a_trained_run_reads_new_rows_as_in_training_and_knows_its_own(tracked, 
 @pytest.mark.parametrize(("accuracy", "sizes"), [(0.8, (200, 60)), (0.97, (40, 400))])
 def test_equal_accuracy_seldom_disagrees_and_a_large_drop_is_found(accuracy, sizes):
     def interval(right, size):
-        sample = intervals.TestSet("accuracy", np.zeros(size, int))
+        sample = intervals.TestSet(ACCURACY, np.zeros(size, int))
         return sample.interval(sample.score((np.arange(size) >= right)[None].astype(int)))
 
     def verdicts(new_accuracy):
@@ -117,7 +119,7 @@ def test_equal_accuracy_seldom_disagrees_and_a_large_drop_is_found(accuracy, siz
         new, test = (
             {right: interval(right, size) for right in set(own)} for own, size in zip(draws, sizes, strict=True)
         )
-        return np.array([agreement("accuracy", new[a], test[b], [0]).verdict for a, b in zip(*draws, strict=True)])
+        return np.array([agreement(ACCURACY, new[a], test[b], [0]).verdict for a, b in zip(*draws, strict=True)])
 
     assert 0.005 < np.mean(verdicts(accuracy) != "agrees") <= 0.05
     assert np.mean(verdicts(accuracy - 0.25) == "worse") > 0.85
@@ -125,10 +127,10 @@ def test_equal_accuracy_seldom_disagrees_and_a_large_drop_is_found(accuracy, siz
 
 def test_a_higher_loss_is_worse_and_seeds_that_differ_widen_the_interval():
     new, test = intervals.Interval(0.5, 0.47, 0.53), intervals.Interval(0.4, 0.36, 0.44)
-    found = agreement("log_loss", new, test, [0.4])
+    found = agreement(LOG_LOSS, new, test, [0.4])
     assert (found.low, found.high, found.verdict) == (pytest.approx(0.05), pytest.approx(0.15), "worse")
-    assert agreement("accuracy", new, test, [0.4]).verdict == "better"
-    assert agreement("accuracy", new, test, [0.35, 0.45]).verdict == "agrees"
+    assert agreement(ACCURACY, new, test, [0.4]).verdict == "better"
+    assert agreement(ACCURACY, new, test, [0.35, 0.45]).verdict == "agrees"
 
 
 @pytest.mark.parametrize(
@@ -155,8 +157,9 @@ def test_unknown_classes_are_mistakes_and_rows_with_no_label_are_named(workspace
     assert list(result.scores) == list(clean.scores)
     assert result.scores["accuracy"] == pytest.approx(clean.scores["accuracy"] * 75 / 78)
     assert (result.scores[metric] > clean.scores[metric]) == (metric == "log_loss")
-    assert result.intervals[metric].low < result.scores[metric] < result.intervals[metric].high
-    assert metric != "balanced_accuracy" or result.intervals[metric].high < clean.intervals[metric].low
+    interval = result.intervals[METRICS[metric]]
+    assert interval.low < result.scores[metric] < interval.high
+    assert metric != "balanced_accuracy" or interval.high < clean.intervals[METRICS[metric]].low
     assert (result.unknown, result.unlabelled) == ({"7": 3}, ["row 5", "row 6"])
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("7 (3)", "row 5, row 6", "There is no saved test score"))
@@ -177,8 +180,8 @@ def test_one_class_gets_its_accuracy(workspace, size):
     handmade(["a", "b"], metric="roc_auc")
     rows = new_rows(["a", "b"], signal=1).query("label == 'b'")[:size]
     result = scored(rows, out=OUT)
-    assert (result.metric, result.absent) == ("accuracy", ["a"])
-    assert result.intervals["accuracy"].value == (answers().predicted == "b").mean()
+    assert (result.metric, result.absent) == (ACCURACY, ["a"])
+    assert result.intervals[ACCURACY].value == (answers().predicted == "b").mean()
 
 
 @pytest.mark.parametrize("labelling", [Labelling(target="label", group="who"), Labelling(target="label", series=True)])
@@ -186,9 +189,9 @@ def test_examples_that_come_together_widen_the_interval(workspace, labelling):
     handmade(["a", "b"])
     rows = new_rows(["a", "b"], 10, 1).assign(who=list("cdefghijkl"))
     rows = rows.loc[rows.index.repeat(20)]
-    apart = scored(rows).intervals["accuracy"]
+    apart = scored(rows).intervals[ACCURACY]
     handmade(["a", "b"], labelling=labelling)
-    together = scored(rows).intervals["accuracy"]
+    together = scored(rows).intervals[ACCURACY]
     assert together.value == apart.value
     assert together.high - together.low > 3 * (apart.high - apart.low)
 

@@ -11,12 +11,12 @@ from projects import DIGITS, IRIS, prepare
 
 from steadfit.data.split import LEFT_OUT, TEST, TRAIN, VAL, cut, cut_folds, drop_shared
 from steadfit.data.store import Store
-from steadfit.tasks.registry import dataset_metric
 from steadfit.errors import UserError
 from steadfit.preprocess.stage import SCRATCH, preprocess
 from steadfit.schema.dataset import SplitSettings
 from steadfit.sources.download import download
 from steadfit.sources.examples import join
+from steadfit.tasks.registry import dataset_metric
 
 SHARES = SplitSettings(val=0.15, test=0.2, seed=0)
 class_sizes = st.lists(st.integers(3, 120), min_size=2, max_size=6)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import log_softmax
 
-from steadfit.metrics import METRICS, Predictions
+from steadfit.metrics import METRICS, Metric, Predictions, jackknife
 from steadfit.metrics.classes import ACCURACY, BALANCED_ACCURACY, LOG_LOSS
 from steadfit.statistics.intervals import Scored, TestSet, Variance
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
@@ -230,3 +230,20 @@ def test_a_log_loss_on_one_group_is_not_trusted():
     assert interval.low == 0
     assert interval.high > 10
     assert difference(test_set, run, other).high > 10
+
+
+def test_a_metric_without_an_upper_bound_is_minimised_and_never_clipped_to_a_share():
+    def errors(answers):
+        return np.abs(answers.predicted - answers.targets)
+
+    def without(answers, groups):
+        return jackknife.mean_without(groups, errors(answers))
+
+    metric = Metric("error", "error", lambda answers: errors(answers).mean(), without, best=0, worst=np.inf)
+    random = np.random.default_rng(0)
+    test_set = TestSet(metric, random.normal(1000, 300, 400))
+    close, far = (test_set.score(test_set.targets + random.normal(0, spread, (3, 400))) for spread in (50, 100))
+    band, gap = test_set.interval(close), difference(test_set, close, far)
+    assert 30 < band.low < 50 * (2 / np.pi) ** 0.5 < band.high < 50
+    assert gap.verdict == "better" and -55 < gap.low < gap.high < -25
+    assert metric.merit(40, 0) > metric.merit(80, 0)

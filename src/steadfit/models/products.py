@@ -42,16 +42,17 @@ def _is_large(weight: Tensor) -> bool:
 
 class _OneDnnMode(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is nn.functional.linear and not kwargs and len(args) == 3 and _suits(*args):
-            x, weight, bias = args
-            return _Linear.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
-        return function(*args, **kwargs or {})
+        if function is not nn.functional.linear or kwargs or len(args) != 3 or not _suits(*args):
+            return function(*args, **kwargs or {})
+        return _Linear.apply(*args)
 
 
 def _suits(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    if not _is_large(weight):
+        return False
     is_plain = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     has_plain_bias = bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous())
-    return is_plain and has_plain_bias and _is_large(weight) and x.ndim > 1 and x.numel() > 0
+    return is_plain and has_plain_bias and x.ndim > 1 and x.numel() > 0
 
 
 class _Linear(torch.autograd.Function):
@@ -63,9 +64,9 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (of_x, of_weight, of_bias) = context.saved_tensors, context.needs_input_grad
-        gradient = gradient.contiguous()
+        rows = gradient.contiguous().flatten(0, -2)
         return (
-            onednn_linear(gradient, weight.T) if of_x else None,
-            onednn_linear(gradient.T, x.contiguous().T) if of_weight else None,
-            gradient.sum(0) if of_bias else None,
+            onednn_linear(rows, weight.T).view(x.shape) if of_x else None,
+            onednn_linear(rows.T, x.contiguous().flatten(0, -2).T) if of_weight else None,
+            rows.sum(0) if of_bias else None,
         )
