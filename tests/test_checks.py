@@ -1,4 +1,4 @@
-"""One set of checks that every task, input kind and model kind has to pass. To check a new one, add a row to `CASES`."""
+"""One set of checks that every task, input kind and model kind has to pass. A new one adds a row to `CASES`."""
 
 import base64
 import json
