@@ -9,7 +9,8 @@ from steadfit import paths
 from steadfit.configure.params import override, read_yaml, refuse_unknown_keys, validate
 from steadfit.errors import SettingError, at, suggest
 from steadfit.metrics import METRICS
-from steadfit.schema.dataset import TABLE_SUFFIXES, DatasetSettings, PublicSet, SourceSettings
+from steadfit.schema.dataset import DatasetSettings, PublicSet, SourceSettings
+from steadfit.sources.formats import DELIMITED, is_table, why_no_table
 from steadfit.sources.kinds import source_kind, split_files, tables_in
 
 KIND_NAMES = {
@@ -23,7 +24,7 @@ KIND_NAMES = {
 }
 WITH_COLUMNS = ("table", "labelled", "pixel_table", "parquet_images")
 KEYS_BY_KIND = {
-    "labels": ("labelled",),
+    "labels": ("labelled", "folder"),
     "group": ("folder", *WITH_COLUMNS),
     "keep": ("table",),
     **dict.fromkeys(("target", "ignore", "types"), WITH_COLUMNS),
@@ -46,7 +47,7 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     refuse_unknown_keys(entry, ["source", *defaults])
     with at("source"):
         source = resolve_source(entry)
-    kind = _kind(source, entry.get("labels"))
+    kind = _kind(source, entry.get("labels"), entry.get("target"))
     for key, kinds in KEYS_BY_KIND.items():
         if kind not in kinds and key in entry and entry[key] != defaults[key]:
             raise _not_applicable(key, source, kind)
@@ -58,7 +59,7 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     if (metric := merged.pop("metric")) not in ("auto", *METRICS):
         raise SettingError(f"is not known. {suggest(str(metric), METRICS)}", "metric")
     settings = validate(DatasetSettings, merged)
-    if settings.labels is not None:
+    if settings.labels:
         with at("labels"):
             settings = settings.model_copy(update={"labels": _labels_file(Path(source.path), settings.labels)})
     sets_test = "test" in entry.get("split", {})
@@ -70,14 +71,15 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     return settings, metric
 
 
-def _kind(source: SourceSettings, labels: Any) -> str:
-    """A key of KIND_NAMES."""
-    return "labelled" if source.kind == "folder" and labels is not None else source.kind
+def _kind(source: SourceSettings, labels: Any, target: Any) -> str:
+    """A key of KIND_NAMES. A `target` means that a table in the folder has the classes."""
+    is_labelled = source.kind == "folder" and (labels or (labels is None and target and tables_in(Path(source.path))))
+    return "labelled" if is_labelled else source.kind
 
 
 def _not_applicable(key: str, source: SourceSettings, kind: str) -> SettingError:
     path, way_out = Path(source.path), "Remove it."
-    if key == "labels" and path.suffix.lower() in TABLE_SUFFIXES:
+    if key == "labels" and is_table(path):
         line = f"source: {_quoted(path.parent.as_posix())}, labels: {_quoted(path.name)}"
         way_out = f"The source is the folder that holds both the images and the table, as in: {line}"
     elif kind == "folder" and key not in ("keep", "split.shuffle") and (tables := tables_in(path)):
@@ -99,8 +101,8 @@ def _labels_file(folder: Path, text: str) -> str:
     found = found.parent.resolve() / found.name  # the file itself may be a link
     if not found.is_relative_to(folder.resolve()):
         raise SettingError(f"lies outside {folder}, where a change to it would go unnoticed. Move it in there.")
-    if found.suffix.lower() not in TABLE_SUFFIXES:
-        raise SettingError(f'names "{text}", which is no table. Give one of: {", ".join(TABLE_SUFFIXES)}.')
+    if not is_table(found):
+        raise SettingError(f"names no table. {why_no_table(found)}")
     name = found.relative_to(folder.resolve()).as_posix()
     if re.search(r"(^|/)\.", name):
         raise SettingError(f'names "{text}", which is hidden, so a change to it would go unnoticed. Rename it.')
@@ -112,7 +114,7 @@ def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
     given = {"test": sets_test, "folds": split.asks_for_folds, "shuffle": split.shuffle != "auto"}
     given |= {"by": split.by is not None, "column": split.column is not None}
     for key, kinds in SPLIT_KEYS_BY_KIND.items():
-        if given[key] and (kind := _kind(source, settings.labels)) not in kinds:
+        if given[key] and (kind := _kind(source, settings.labels, settings.target)) not in kinds:
             raise _not_applicable(f"split.{key}", source, kind)
     if sets_test and source.public and source.public.torchvision:
         raise SettingError(f"does not apply: {source.public.name} has an official test set.", "split.test")
@@ -134,7 +136,7 @@ def _first_line(path: Path) -> str:
     """A sentence that shows a text file's column names, without reading the table."""
     if path.is_dir():
         path = split_files(path)["train"]
-    if path.suffix.lower() not in (".csv", ".tsv", ".txt"):
+    if path.suffix.lower() not in DELIMITED:
         return ""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         line = file.readline(1000).strip().replace("\t", ", ")
@@ -172,5 +174,4 @@ def resolve_source(entry: dict[str, Any]) -> SourceSettings:
     if kind := source_kind(path, entry):
         public_set = validate(PublicSet, read_yaml(path)) if kind == "public" else None
         return SourceSettings(path=text, kind=kind, public=public_set)
-    kinds = ", ".join((".npz", *TABLE_SUFFIXES))
-    raise SettingError(f'"{text}" cannot be read. Give a folder of images (unpack an archive first) or: {kinds}.')
+    raise SettingError(f"cannot be read. {why_no_table(path)} Any other source is a folder or an .npz file.")

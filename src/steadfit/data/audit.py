@@ -5,10 +5,7 @@ import numpy as np
 from steadfit.schema.processed import Finding
 from steadfit.sources.examples import LEFT_OUT, Examples
 
-SEARCH_LIMITS = (
-    "Other copies may be in two splits: the search finds rows only if they are equal, and misses images that are "
-    "cropped, mirrored, rotated or among many versions. `group` keeps such examples together."
-)
+SEARCH_LIMITS = "Other copies may be in two splits, if they were changed much. `group` keeps such examples together."
 
 
 def _sets_of_copies(examples: Examples) -> list[list[int]]:

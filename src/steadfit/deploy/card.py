@@ -75,6 +75,8 @@ def _reader(column: InputColumn, values: dict[str, set[str]]) -> str:
         return "duration(value)"
     if column.kind != "category":
         return "percentage(value)" if column.format.needs_unit else f"{column.kind}(value)"
+    if column.format.separator:
+        return f"tags(value, {column.format.separator!r})"
     match = column.format.match
     # A number cannot stand for a category whose digits are written in a way of their own, such as 007.
     numbers = all(

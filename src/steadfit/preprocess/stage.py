@@ -39,7 +39,7 @@ def preprocess(dataset: str) -> None:
     try:
         with at(f"datasets.{dataset}"):
             examples = READERS[settings.source.kind].read(Source(settings, CLASSES.read, scratch, listed.files))
-            store_examples(store, examples, settings)
+            store_examples(store, examples.with_versions_as_copies(), examples.settings or settings)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     origin.write(store.folder / paths.ORIGIN)
@@ -83,7 +83,7 @@ def _labelling(examples: Examples, settings: DatasetSettings) -> Labelling:
     automatic = (own.items[0] for own in examples.findings if own.kind in ("groups", "returning_groups"))
     return Labelling(
         target=settings.target,
-        table=settings.labels,
+        table=settings.labels or None,
         header=settings.header,
         group=settings.group or next(automatic, None),
         series=examples.is_series,

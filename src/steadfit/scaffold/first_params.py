@@ -12,6 +12,7 @@ from steadfit.configure.datasets import OUTPUT_FOLDERS, resolve_dataset, resolve
 from steadfit.errors import UserError, require_extra, setting_line, suggest
 from steadfit.scaffold.template import TEMPLATE
 from steadfit.sources.examples import Source
+from steadfit.sources.formats import bare_name
 from steadfit.sources.readers import READERS
 from steadfit.sources.survey import Entry, Kind
 from steadfit.tasks.classification.target import read_target
@@ -105,6 +106,7 @@ def _check_place(data: Path, project: Path) -> None:
 
 
 def _name(data: Path) -> str:
-    plain = unicodedata.normalize("NFKD", data.name if data.is_dir() else data.stem).encode("ascii", "ignore").decode()
+    plain = unicodedata.normalize("NFKD", data.name if data.is_dir() else bare_name(data))
+    plain = plain.encode("ascii", "ignore").decode()
     name = "-".join(re.findall("[a-z0-9]+", plain.lower())).lstrip("0123456789-")[:30].rstrip("-")
     return "data" if name in ("", "true", "false", "null") else name  # YAML would not read these as text

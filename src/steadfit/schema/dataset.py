@@ -6,12 +6,11 @@ from pydantic import BeforeValidator, PlainValidator, model_validator
 
 from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
 MAX_FOLDS = 20
 
 SourceKind = Literal["public", "folder", "npz", "table", "pixel_table", "parquet_images"]
-ColumnType = Literal["number", "category", "date"]
+ColumnType = Literal["number", "category", "date", "tags"]
 
 
 def _share(value: Any) -> int | float:
@@ -91,5 +90,6 @@ class DatasetSettings(Config):
     positive: ClassName | None = None
     header: bool = True
     types: dict[str, ColumnType] = {}
-    labels: str | None = None  # a table of file names and classes, by its path inside the source folder
+    # A table of file names and classes, by its path inside the source folder. None: any that is there. False: none.
+    labels: str | Literal[False] | None = None
     exclude: Columns = []  # names of examples

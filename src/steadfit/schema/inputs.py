@@ -20,6 +20,7 @@ class ImageInput(Frozen):
     width: int
     channels: Literal[1, 3]
     value_range: tuple[float, float] | None = None  # the values of a 16-bit or float image that become 0 and 255
+    white: Literal[1, 255] | None = None  # of the source's pixels, where those were numbers and not image files
     from_scratch: tuple[int, int] | None = None  # a smaller size, for networks that start with no published weights
 
     @property
@@ -46,6 +47,8 @@ class ColumnFormat(Frozen):
     digit_dates: bool = False  # 20240131 is a date, whatever the column's name
     empty_as: str = ""  # the category, such as NA, that the source wrote where it might have left a cell empty
     list_length: int = 0  # of the list that the column is one place of
+    separator: str = ""  # between the tags of a cell that holds several categories
+    magnitudes: bool = False  # 475K and 5.2M are thousands and millions
 
 
 def digest(text: str) -> str:
@@ -111,7 +114,7 @@ class NumericColumn(Column):
 
 
 class CategoryColumn(Column):
-    """Gives a 0 or 1 for each category. Any other value is all zeros."""
+    """Gives a 0 or 1 for each category, or for each tag. Any other value is all zeros."""
 
     kind: Literal["category"] = "category"
     categories: list[str]  # "" is the empty cell

@@ -1,6 +1,6 @@
 """What `preprocess` hands to a reader, and what it gets back, whatever the source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -81,6 +81,7 @@ class Examples:
     value         the target in the type that the source gave it
     split         the source's own: train, val or test
     group         examples with the same name stay together
+    versions      equal numbers mark images that are copies if their targets are equal too
     order         for a split in stretches or by time. Equal numbers stay together.
     equal_inputs  copies that only `ignore` reveals. They must not change the test set.
     """
@@ -90,6 +91,7 @@ class Examples:
     findings: list[Finding] = field(default_factory=list)
     automatic_groups: bool = False  # if so, a group may be in several of the splits that the user chose
     is_series: bool = False  # neighbours in `order` are alike, so they are no independent sample
+    settings: DatasetSettings | None = None  # if the reader has completed them, with a table of labels that it found
 
     def column(self, name: str) -> np.ndarray | None:
         return self.rows[name].to_numpy() if name in self.rows else None
@@ -101,6 +103,12 @@ class Examples:
     def noting(self, findings: list[Finding]) -> Self:
         """With these findings before its own."""
         return replace(self, findings=findings + self.findings)
+
+    def with_versions_as_copies(self) -> Self:
+        if "versions" not in self.rows:
+            return self
+        versions = self.rows.groupby(["versions", "target"], observed=True).ngroup().to_numpy()
+        return self.assign(copies=join(self.rows["copies"].to_numpy(), versions))
 
     def take(self, rows: np.ndarray) -> Self:
         kept = self.rows.iloc[rows].reset_index(drop=True)
@@ -117,9 +125,18 @@ def named_in(exclude: list[str], names: list[str]) -> dict[str, int | None]:
 
 def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Unit numbers, such that examples which share a number in either array are in one unit."""
+    return _components(first.max() + second.max() + 2, first, second + first.max() + 1)[first]
+
+
+def linked(count: int, pairs: Iterable[Sequence[int]]) -> np.ndarray:
+    """For each of that many rows, the first that a chain of these pairs leads to."""
+    sets = _components(count, *np.fromiter(pairs, (int, 2)).T)
+    return np.unique(sets, return_index=True)[1][sets]
+
+
+def _components(nodes: int, ones: np.ndarray, others: np.ndarray) -> np.ndarray:
     from scipy.sparse import coo_array  # slow to import, and the decoding processes do not need it
     from scipy.sparse.csgraph import connected_components
 
-    nodes = first.max() + second.max() + 2
-    links = coo_array((np.ones(len(first), bool), (first, second + first.max() + 1)), shape=(nodes, nodes))
-    return connected_components(links, directed=False)[1][first]
+    links = coo_array((np.ones(len(ones), bool), (ones, others)), shape=(nodes, nodes))
+    return connected_components(links, directed=False)[1]

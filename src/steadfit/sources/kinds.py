@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from steadfit.errors import UserError
-from steadfit.schema.dataset import IMAGE_SUFFIXES, TABLE_SUFFIXES, SourceKind
+from steadfit.schema.dataset import IMAGE_SUFFIXES, SourceKind
 from steadfit.schema.processed import SPLITS, SplitName
+from steadfit.sources.formats import JSON, bare_name, is_packed, is_table, table_format
 
 IMAGE_START = rb"(?s)\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*|....ftyp(he|mif|avi)|P[56]\n"
 PLAIN_SPLIT_NAME = r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
-SPLIT_NAME = rf"(?:.*[_ -])?{PLAIN_SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"  # seg_train, test_set, val2017
+# seg_train, test_set and val2017, but neither no_train nor not_test
+SPLIT_NAME = rf"(?!(?:.*[_ -])?no[nt]?[_ -])(?:.*[_ -])?{PLAIN_SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"
 STRAY_IMAGES = 5  # a folder of tables may hold a few charts
 
 
@@ -37,19 +39,15 @@ def _has_images(path: Path, entry: dict[str, Any]) -> bool:
 def _folder_kind(folder: Path, entry: dict[str, Any], table: SourceKind) -> SourceKind:
     """A folder of images may happen to hold a table such as train.csv, and a folder of tables a few charts."""
     images = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    if entry.get("labels") is not None or next(islice(images, STRAY_IMAGES, None), None):
+    if entry.get("labels") or next(islice(images, STRAY_IMAGES, None), None):
         return "folder"
     if any(_has_images(path, entry) for path in parquet_files(folder)):
         return "parquet_images"
     visible = list(folder.glob("[!.~]*"))
-    if not any(is_table(path) and split_named(path.stem) == "train" for path in visible):
+    if not any(is_table(path) and split_named(bare_name(path)) == "train" for path in visible):
         return "folder"
     no_target = entry.get("target") is None
     return "folder" if no_target and any(path.is_dir() for path in visible) else table  # images may have any suffix
-
-
-def is_table(path: Path) -> bool:
-    return path.suffix.lower() in TABLE_SUFFIXES
 
 
 def split_named(name: str, pattern: str = SPLIT_NAME) -> SplitName | None:
@@ -59,12 +57,13 @@ def split_named(name: str, pattern: str = SPLIT_NAME) -> SplitName | None:
 
 
 def split_files(folder: Path) -> dict[SplitName, Path]:
-    """The folder's table for each split that has one. test.csv wins over a longer name such as test_ids.csv."""
+    """The folder's table for each split that has one. test.csv wins over test_ids.csv, test.zip and test.json."""
     tables = [path for path in sorted(folder.glob("[!.~]*")) if is_table(path)]
     files = {}
     for split in SPLITS:
-        named = [path for path in tables if split_named(path.stem) == split]
-        named = [path for path in named if split_named(path.stem, PLAIN_SPLIT_NAME)] or named
+        named = [path for path in tables if split_named(bare_name(path)) == split]
+        named = [path for path in named if split_named(bare_name(path), PLAIN_SPLIT_NAME)] or named
+        named = [path for path in named if not is_packed(path) and table_format(path) not in JSON] or named
         if len(named) > 1:
             raise UserError(f"{named[0]} and {named[1]} are both named like the {split} split. Move or rename one.")
         if named:
@@ -72,14 +71,14 @@ def split_files(folder: Path) -> dict[SplitName, Path]:
     return files
 
 
-def likely_labels(names: Iterable[str]) -> list[str]:
-    """The tables among these paths in a source, with the likeliest to hold its images' classes first."""
+def likely_labels(folder: Path, names: Iterable[str]) -> list[str]:
+    """The tables among these paths in a folder, with the likeliest to hold its images' classes first."""
 
-    def rank(name: str) -> tuple[bool, bool, int, str]:
+    def rank(name: str) -> tuple[bool, int, bool, str]:
         path = name.lower()
-        return bool(re.search("test|submission", path)), not re.search("train|label", path), name.count("/"), name
+        return bool(re.search("test|submission", path)), name.count("/"), not re.search("train|label", path), name
 
-    return sorted((name for name in names if name.lower().endswith(TABLE_SUFFIXES)), key=rank)
+    return sorted((name for name in names if "readme" not in name.lower() and is_table(folder / name)), key=rank)
 
 
 def parquet_files(folder: Path) -> list[Path]:
@@ -110,4 +109,4 @@ def image_columns(path: Path) -> list[str]:
 
 def tables_in(folder: Path) -> list[str]:
     files = (path for pattern in ("[!.~]*", "[!.]*/[!.~]*") for path in folder.glob(pattern))
-    return likely_labels(path.relative_to(folder).as_posix() for path in files)
+    return likely_labels(folder, (path.relative_to(folder).as_posix() for path in files))

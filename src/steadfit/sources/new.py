@@ -13,7 +13,7 @@ from steadfit.errors import UserError, suggest
 from steadfit.inputs.batch import Batch
 from steadfit.inputs.table.text import quoted
 from steadfit.schema.processed import Labelling
-from steadfit.sources.kinds import is_table
+from steadfit.sources.formats import is_table
 from steadfit.sources.tables.named import likely_target
 from steadfit.sources.tables.rows import read_groups
 from steadfit.sources.tables.table import Table

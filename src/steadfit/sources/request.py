@@ -29,6 +29,8 @@ def json_cells(body: bytes, kinds: dict[str, str]) -> dict[str, list[Any]]:
             raise UserError(f"Record {number} lacks {quoted(missing)}, which the model needs. An empty cell is null.")
         for name, kind in kinds.items():
             value = values[same_name(name)]
+            if kind == "tags" and isinstance(value, list) and all(isinstance(tag, str) for tag in value):
+                value = json.dumps(value, ensure_ascii=False)
             if isinstance(value, list | dict):
                 raise UserError(f'Record {number} has a list or an object in column "{name}". Send a single value.')
             # Among numbers, the text 1.234 might have a thousands separator. The JSON number cannot.

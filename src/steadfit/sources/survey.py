@@ -10,12 +10,12 @@ from steadfit.errors import UserError, suggest
 from steadfit.inputs.table.text import name_words
 from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.sources.images.files import GREY_MODES, File, UnreadableImage, open_image
-from steadfit.sources.images.labels import one_hot_columns
-from steadfit.sources.images.layout import folder_of, read_layout
+from steadfit.sources.images.labels_beside import folder_classes, labels_beside
+from steadfit.sources.images.layout import folder_of, masks_among, read_layout
 from steadfit.sources.images.parquet import image_bytes, plain_columns
 from steadfit.sources.images.pixel_table import pixel_columns, shape_of
-from steadfit.sources.images.recognise import audit_pixels, find_labels
-from steadfit.sources.kinds import parquet_files, split_files
+from steadfit.sources.images.recognise import audit_pixels
+from steadfit.sources.kinds import parquet_files, split_files, tables_in
 from steadfit.sources.listing import walk
 from steadfit.sources.npz import read_parts
 from steadfit.sources.tables.blocks import table_blocks
@@ -70,22 +70,20 @@ def survey_parquet(data: Path, entry: Entry) -> tuple[Entry, Kind]:
 def survey_folder(data: Path, entry: Entry) -> tuple[Entry, Kind]:
     names = sorted(walk(data, ""))
     images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
+    if not images and (tables := tables_in(data)):
+        raise UserError(f"{data} holds tables, and none is named train. Give one of them, such as {data / tables[0]}.")
+    others, masks = sorted({*names} - {*images}), masks_among(images)
+    images = [name for name in images if name not in masks]
     kind = _kind_of_files([data / name for name in images[:: len(images) // SAMPLE + 1]], len(images))
-    labels = find_labels(data, sorted({*names} - {*images}), images)
-    if labels is None or "target" not in entry:
-        try:
-            if len({place.label for place in read_layout({*map(folder_of, images or names)})[0].values()}) < 2:
-                raise UserError(f"{data} has only one class. Give the folder that holds one subfolder for each class.")
-            if "target" in entry:
-                raise UserError(f"--target names a column, but no table in {data} names its images. Leave it out.")
-            return entry, kind
-        except UserError:
-            if labels is None:
-                raise
-    entry = {"source": entry["source"], "labels": labels.name} | entry
-    if "target" not in entry and one_hot_columns(labels.table, labels.others) == labels.others:
+    if (labels := labels_beside(data, others, images, entry)) is None:
+        if not folder_classes(images or names):
+            read_layout({*map(folder_of, images or names)})  # which may know the cause
+            raise UserError(f"{data} has only one class. Give the folder that holds one subfolder for each class.")
         return entry, kind
-    return _with_target(entry, labels.table, labels.others), kind
+    entry = {"source": entry["source"], "labels": labels.name} | entry
+    if "target" in entry or not (labels.is_one_hot or len(labels.named_like_classes) == 1):
+        return _with_target(entry, labels.table, labels.others), kind
+    return entry | ({} if labels.is_one_hot else {"target": labels.named_like_classes[0]}), kind
 
 
 def _kind_of_files(files: list[Any], count: int) -> Kind:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.leakage import leaking_by_missingness
-from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, quoted
+from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, quoted, tags_of
 from steadfit.schema.inputs import (
     CategoryColumn,
     Cycle,
@@ -63,7 +63,20 @@ def empty_cells(frame: pd.DataFrame) -> np.ndarray:
 
 def unknown_categories(values: pd.Series, column: CategoryColumn) -> list[str]:
     known = {category_key(text, column.format.match) for text in ["", *column.categories]}
-    return [text for text in values.unique() if category_key(text, column.format.match) not in known]
+
+    def is_known(text: str) -> bool:
+        return all(category_key(tag, column.format.match) in known for tag in tags_of(text, column.format.separator))
+
+    return [text for text in values.unique() if not is_known(text)]
+
+
+def category_counts(values: pd.Series, separator: str) -> pd.Series:
+    """The number of rows with each category, or with each tag."""
+    counts = values.value_counts(sort=False)
+    if not separator:
+        return counts
+    tags = pd.DataFrame({"tag": [tags_of(text, separator) for text in counts.index], "rows": counts.to_numpy()})
+    return tags.explode("tag").groupby("tag")["rows"].sum()
 
 
 def no_inputs(left_out: dict[str, list[str]]) -> UserError:
@@ -85,13 +98,13 @@ def check_feature_limit(spec: TableInput, rows: int) -> None:
 
 def _fit_column(column: StoredColumn, values: pd.Series) -> InputColumn:
     if column.kind == "category":
-        counts = values.value_counts(sort=False)
+        counts = category_counts(values, column.format.separator)
         # One row's own category teaches nothing, and may be a name or a note.
         fewest = np.where((counts.index == "") | column.keep | (len(values) < RARE_FROM), 1, 2)
         learnt = (counts >= fewest) & ~counts.index.astype("str").str.startswith(HIDDEN)
         commonest = counts[learnt].sort_values(ascending=False, kind="stable").head(MAX_CATEGORIES)
         # A new row is about as likely to hold an unseen category as a training row was to be the only one of its own.
-        unknown = len(values) - commonest[commonest > 1].sum()
+        unknown = min(len(values), counts.sum() - commonest[commonest > 1].sum())
         usual = Usual(
             empty=_share(counts.get(column.format.empty_as, 0), len(values)),
             outside=_share(unknown, len(values)),
@@ -185,10 +198,11 @@ def _one_hot(block: np.ndarray, values: pd.Categorical, column: CategoryColumn) 
     match = column.format.match
     known = {category_key(category, match): index for index, category in enumerate(column.categories)}
     known[""] = known.get(category_key(column.format.empty_as, match), -1)
-    index = np.array([known.get(category_key(text, match), -1) for text in values.categories.tolist()], int)
-    index = index[values.codes]
-    rows = np.flatnonzero(index >= 0)
-    block[rows, index[rows]] = 1
+    marks = np.zeros((len(values.categories), block.shape[1] + 1), bool)  # the last place is for unknown ones
+    for row, text in enumerate(values.categories.tolist()):
+        for tag in tags_of(text, column.format.separator):
+            marks[row, known.get(category_key(tag, match), -1)] = True
+    block[:] = marks[values.codes, :-1]
 
 
 def _numeric_features(values: np.ndarray, column: NumericColumn) -> np.ndarray:

@@ -14,7 +14,7 @@ from steadfit.inputs.batch import Arrays, Batch
 from steadfit.inputs.interface import InputKind, Preview, hash_each
 from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.inputs.table.nodes import add_encoding
-from steadfit.inputs.table.text import HIDDEN, canonical, category_key
+from steadfit.inputs.table.text import HIDDEN, canonical, category_key, tags_of
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.schema.inputs import CategoryColumn, InputColumn, StoredTable, TableInput, columns_of, digest
 
@@ -71,7 +71,8 @@ class Rows(InputKind[StoredTable, TableInput]):
         random, feed = np.random.default_rng(count), {}
         for column in columns_of(specs):
             if isinstance(column, CategoryColumn):
-                feed[column.name] = random.choice([*column.categories, "never seen"], count).astype(object)
+                tags = random.choice([*column.categories, "never seen"], (count, 1 + bool(column.format.separator)))
+                feed[column.name] = np.array([*map(column.format.separator.join, tags)], object)
             else:  # near the usual value, where the answers are sensitive
                 spread = (abs(column.fill - column.offset) or column.scale) * 10 ** random.uniform(-3, 0, count)
                 feed[column.name] = np.where(random.random(count) < 0.1, np.nan, random.normal(column.fill, spread))
@@ -80,13 +81,16 @@ class Rows(InputKind[StoredTable, TableInput]):
 
 def _numbers(values: pd.Series, column: InputColumn) -> np.ndarray:
     if column.kind == "category":
-        digests = [
-            text.removeprefix(HIDDEN)
-            if HIDDEN_TEXT.fullmatch(text)
-            else digest(category_key(text, column.format.match))
+        sums = [
+            sum(_number_for(tag, column.format.match) for tag in tags_of(text, column.format.separator))
             for text in values.cat.categories.tolist()
         ]
-        return np.array([int.from_bytes(bytes.fromhex(own), signed=True) for own in digests], float)[values.cat.codes]
+        return np.array(sums, float)[values.cat.codes]
     mantissa, exponent = np.frexp(values.to_numpy(float))
     rounded = np.ldexp(np.round(mantissa * 2**36), exponent - 36)  # a spreadsheet saves 15 digits of the 17
     return np.where(np.isnan(rounded), np.inf, rounded + 0.0)  # adding zero turns -0.0 into 0.0
+
+
+def _number_for(category: str, match: str) -> int:
+    hashed = category.removeprefix(HIDDEN) if HIDDEN_TEXT.fullmatch(category) else digest(category_key(category, match))
+    return int.from_bytes(bytes.fromhex(hashed), signed=True)

@@ -23,6 +23,9 @@ def add_encoding(graph: Graph, spec: TableInput) -> str:
             for category in column.categories:
                 empty = [] if category != stand_in else ["", *SPREADSHEET_ERRORS]
                 pattern = _pattern([category, *column.spellings.get(category, []), *empty], column.format.match)
+                if separator := _literal(column.format.separator):
+                    among_others = f"(?s)(.*{separator})?({pattern})({separator}.*)?"
+                    pattern = among_others if category else f"{pattern}|({SPACE}|{separator})*"
                 if (column.name, pattern) not in graph.shared:  # so that the folds compare each text once
                     graph.shared[column.name, pattern] = graph.add("RegexFullMatch", values, pattern=pattern)
                 features.append(graph.shared[column.name, pattern])

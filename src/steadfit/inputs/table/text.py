@@ -39,6 +39,12 @@ def category_key(text: str, match: str) -> str:
     return key
 
 
+def tags_of(text: str, separator: str) -> list[str]:
+    """The categories in a cell. With no separator, that is the cell itself."""
+    tags = [tag for tag in map(respell, text.split(separator)) if tag] if separator else [text]
+    return tags or [""]
+
+
 def name_words(name: str) -> list[str]:
     """`patientID`, `patient_id` and `Patient Id` all give patient, id."""
     return re.findall(r"[^\W_]+|#", canonical(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))

@@ -6,17 +6,20 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
+from steadfit.inputs.batch import chunks
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ImageInput
 from steadfit.schema.processed import Finding
 from steadfit.sources.examples import Examples, Prepared
 from steadfit.sources.images.copies import find_copies
 from steadfit.sources.images.encoding import preview_jpeg, resize_array, to_8_bits, white_of
+from steadfit.sources.images.versions import find_versions
 
 OUTLIER_PERCENT = 0.1  # the share of an image, at each end of its range, that may be dead or hot pixels
 
@@ -153,7 +156,7 @@ def examples_from_arrays(
     (white,) = set(whites.values())
     first = next(iter(arrays.values()))
     height, width = settings.image_size or first.shape[1:3]
-    spec = ImageInput(height=height, width=width, channels=1 if first.shape[3] == 1 else 3)
+    spec = ImageInput(height=height, width=width, channels=1 if first.shape[3] == 1 else 3, white=white)
 
     pixels = PixelFile(scratch, spec, len(names))
     pixels.create(deep_share=white is None)
@@ -168,10 +171,12 @@ def examples_from_arrays(
     # A public set's copies are sought at its published size, so that `image_size` does not change its split.
     unresized = np.concatenate(list(arrays.values())) if settings.source.public and settings.image_size else x
     rows = pd.DataFrame({"name": names, "key": keys, "content": keys, "copies": find_copies(unresized, scratch)})
-    return Examples(rows, ImageInputs(pixels, x, kept))
+    # A public set was not augmented, and keeps the split that its published scores rest on.
+    versions = None if settings.source.public else find_versions(x, scratch)
+    return Examples(rows, ImageInputs(pixels, x, kept)).assign(versions=versions)
 
 
-def _white(name: str, x: np.ndarray) -> int | None:
+def _white(name: str, x: np.ndarray) -> Literal[1, 255] | None:
     """The value that stands for white, or None where the range has to be fitted, as for 16-bit files."""
     if x.dtype == np.uint8:
         return 255
@@ -179,7 +184,7 @@ def _white(name: str, x: np.ndarray) -> int | None:
     if not np.isfinite([low, high]).all():
         raise UserError(f"{name} has pixels that are NaN or infinite. Replace them with numbers.")
     if low >= 0 and high <= 255 and x.dtype.name not in ("uint16", "int16"):
-        return white_of([high])
+        return white_of(x[part] for part in chunks(len(x), x[0].nbytes)) or 1
     if x.shape[3] == 4:
         raise UserError(f"{name} has four channels and a range past 0–255. Keep one or three channels.")
     return None

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from steadfit.inputs.batch import chunks
 from steadfit.machine import cores
+from steadfit.sources.examples import linked
 
 THUMBNAIL_VALUES = 108  # 6×6 in colour, 10×10 in grey
 NEIGHBOURS = 10  # the farthest of these stands for an unrelated image, so a picture may have this many versions
@@ -41,15 +42,9 @@ STEP = 8 * BLOCK  # few enough for their distances to stay in the processor's ca
 
 def find_copies(x: np.ndarray, scratch: Path) -> np.ndarray:
     """For uint8 images (n, height, width, channels): the first row of each one's set of copies."""
-    from scipy.sparse import coo_array  # slow to import, and the decoding processes do not need it
-    from scipy.sparse.csgraph import connected_components
-
     digests = np.fromiter((hashlib.sha256(image.tobytes()).digest() for image in x), "S16", len(x))
     _, firsts, same = np.unique(digests, return_index=True, return_inverse=True)
-    ones, others = np.fromiter(near_pairs(x, np.sort(firsts), scratch), (int, 2)).T
-    links = coo_array((np.ones(len(ones), bool), (ones, others)), shape=(len(x), len(x)))
-    sets = connected_components(links, directed=False)[1]
-    return np.unique(sets, return_index=True)[1][sets[firsts[same]]]
+    return linked(len(x), near_pairs(x, np.sort(firsts), scratch))[firsts[same]]
 
 
 def near_pairs(x: np.ndarray, rows: np.ndarray, scratch: Path) -> Iterator[tuple[int, int]]:
@@ -62,11 +57,11 @@ def near_pairs(x: np.ndarray, rows: np.ndarray, scratch: Path) -> Iterator[tuple
     side = min(32, max(8, min(x.shape[1:3]) // 2))  # half the size, where compression and resizing matter less
     for part in chunks(len(ones), x[0].size, BATCH_VALUES):
         one, other = ones[part], others[part]
-        first, second = (_shrink(x[rows[members]], side) for members in (one, other))
+        first, second = (shrink(x[rows[members]], side) for members in (one, other))
         alike = _alike(first, second)
         one, other, first, second = one[alike], other[alike], first[alike], second[alike]
         unrelated = [
-            _distance(picture, _shrink(x[rows[neighbours[members, -1]]], side))
+            _distance(picture, shrink(x[rows[neighbours[members, -1]]], side))
             for picture, members in ((first, one), (second, other))
         ]
         copied = _distance(first, second) < MAX_RATIO * np.minimum(*unrelated)
@@ -79,7 +74,7 @@ def _thumbnails(x: np.ndarray, rows: np.ndarray, scratch: Path) -> np.ndarray:
     length = side * side * x.shape[3]
     thumbnails = np.asarray(np.memmap(scratch / "thumbnails.bin", np.float32, "w+", shape=(len(rows), length)))
     for part in chunks(len(rows), x[0].size, BATCH_VALUES):
-        thumbnails[part] = _standardise(_shrink(x[rows[part]], side))[0].reshape(-1, length) / length**0.5
+        thumbnails[part] = _standardise(shrink(x[rows[part]], side))[0].reshape(-1, length) / length**0.5
     return thumbnails
 
 
@@ -115,7 +110,7 @@ def _standardise(pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centred / np.maximum(contrast, 0.01)[:, None, None], contrast
 
 
-def _shrink(images: np.ndarray, side: int) -> np.ndarray:
+def shrink(images: np.ndarray, side: int) -> np.ndarray:
     """Area averages, float32 (n, channels, side × side)."""
     n, height, width, channels = images.shape
     strips = _averaging(height, side) @ images.reshape(n, height, width * channels).astype(np.float32)
@@ -130,7 +125,7 @@ def _averaging(length: int, side: int) -> np.ndarray:
     return (np.diff(covered, axis=0) * side / length).astype(np.float32)
 
 
-def nearest(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def nearest(points: np.ndarray, count: int, rounds: int = ROUNDS) -> tuple[np.ndarray, np.ndarray]:
     """For unit vectors (n, d): the rows of each one's `count` nearest others, nearest first, and their distances.
 
     This is locality-sensitive hashing: approximate, but about linear in n. Each round sorts the points by their side
@@ -146,7 +141,7 @@ def nearest(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     whole = n - n % size
     # The blocks of a round share no row, so threads can take them. BLAS's own threads would only be in their way.
     with ThreadPoolExecutor(cores()) as threads, threadpool_limits(1):
-        for _ in range(1 if size == n else ROUNDS):
+        for _ in range(1 if size == n else rounds):
             planes = random.standard_normal((points.shape[1], BITS), np.float32)
             sides = (points[start : start + STEP] @ planes > centre @ planes for start in range(0, n, STEP))
             order = np.argsort(np.concatenate([side @ (1 << np.arange(BITS)) for side in sides]), kind="stable")

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageStat
@@ -21,18 +22,23 @@ def encode_image(file: File, spec: ImageInput) -> np.ndarray:
     return to_8_bits(resize(image, spec), spec.value_range)
 
 
-def white_of(arrays: Iterable[np.ndarray]) -> int:
-    """Whether pixels run up to 1 or to 255. An image of nothing but 0 and 1 may be very dark, so all have a say."""
-    return 255 if any((array > 1).any() for array in arrays) else 1
+def white_of(arrays: Iterable[np.ndarray]) -> Literal[1, 255] | None:
+    """Whether pixels run up to 1 or to 255, or None if all are 0 or 1. Resizing may push a few a little past 1."""
+    bright, dim, has_fractions = 0.0, 0.0, False
+    for array in arrays:
+        bright += array.sum(where=array >= 2, dtype=float)
+        dim += array.sum(where=array < 2, dtype=float)
+        has_fractions = has_fractions or (array.dtype.kind == "f" and bool((array[array < 2] % 1).any()))
+    return 1 if has_fractions and dim > bright else 255 if bright else None
 
 
-def encode_array(values: np.ndarray, white: int, spec: ImageInput) -> np.ndarray:
-    """As `encode_image`, for numbers (height, width, channels)."""
+def encode_array(values: np.ndarray, white: int | None, spec: ImageInput) -> np.ndarray:
+    """As `encode_image`, for numbers (height, width, channels). `white` is what the images around it show."""
     if values.dtype != np.uint8 and (spec.value_range or values.dtype == np.uint16):
         return encode_deep(values, spec)
     if not (values.min() >= 0 and values.max() <= 255):
         raise UnreadableImage("its pixels are outside 0–255. Give them as they are, without normalising")
-    return resize_array(values, white, spec)
+    return resize_array(values, white_of([values]) or spec.white or white or 1, spec)
 
 
 def encode_deep(values: np.ndarray, spec: ImageInput) -> np.ndarray:

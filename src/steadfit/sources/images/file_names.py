@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import name_words, respell
@@ -17,6 +18,7 @@ from steadfit.sources.tables.table import Table
 
 FILE_WORDS = {"file", "filename", "fname", "filepath", "path", "image", "imageid", "img", "photo", "picture"}
 NUMBER = re.compile(r"[0-9]+(\.0+)?")
+UPLOADED = str.maketrans(" ", "_", "()")
 
 Matches = dict[str, list[str]]  # from a cell's text to the files that it may name
 
@@ -55,7 +57,7 @@ class FileIndex:
 
     def match(self, cells: Iterable[str]) -> Matches:
         """The cells that name at least one file."""
-        paths = {cell: parts for cell in cells if (parts := _parts(cell))}
+        paths = {cell: parts for cell in cells if (parts := _parts(self._local(cell)))}
         best = {cell: found for cell, parts in paths.items() if (found := self._find("/".join(parts)))}
         # The paths may start above the source, as on another machine. Only a start that most of them share is cut off.
         for depth in range(1, max(map(len, paths.values()), default=0)):
@@ -67,6 +69,16 @@ class FileIndex:
             best = max(best, cut, key=len)
         return best
 
+    def _local(self, cell: str) -> str:
+        """The path inside an address, such as Label Studio's /data/local-files/?d=photos/1.jpg"""
+        if "/data/" not in cell and "://" not in cell:
+            return cell
+        if served := re.search(r"/data/local-files/?\?d=([^&]*)", cell):
+            return unquote(served[1])
+        if uploaded := re.search(r"/data/upload/(?:\d+/)?(([0-9a-f]{8}-)?([^/]+))$", unquote(cell)):
+            return uploaded[1] if self._find(uploaded[1]) else uploaded[3]  # it puts a code before an upload's name
+        return unquote(cell.partition("?")[0]) if "://" in cell else cell
+
     def _find(self, path: str) -> list[str]:
         found = self.exact.get(path) or self.loose.get(_loosen(path), [])
         return [path] if path in found else found
@@ -77,8 +89,8 @@ def _parts(path: str) -> list[str]:
 
 
 def _loosen(path: str) -> str:
-    """Without letter case, and with 007.jpg as 7.jpg, since a spreadsheet drops leading zeros."""
-    return re.sub(r"(^|/)0+(?=[0-9]+(\.\w+)?$)", r"\1", respell(path).casefold())
+    """Without letter case. A spreadsheet turns 007 into 7, and an upload turns "a (1).jpg" into a_1.jpg."""
+    return re.sub(r"(^|/)0+(?=[0-9]+(\.\w+)?$)", r"\1", respell(path).casefold().translate(UPLOADED))
 
 
 def file_columns(table: Table, names: Iterable[str], index: FileIndex) -> list[FileColumn]:

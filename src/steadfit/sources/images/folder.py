@@ -9,9 +9,18 @@ from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
 from steadfit.schema.processed import Finding
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.labels import read_labelled
-from steadfit.sources.images.layout import EXPECTED, folder_of, path_groups, read_layout, suggest_groups
+from steadfit.sources.images.labels_beside import with_labels
+from steadfit.sources.images.layout import (
+    EXPECTED,
+    folder_of,
+    is_unlabelled,
+    masks_among,
+    path_groups,
+    read_layout,
+    suggest_groups,
+)
 from steadfit.sources.images.photos import Photo, Reported, no_reports, read_header, read_photos
-from steadfit.sources.images.recognise import find_labels
+from steadfit.sources.kinds import tables_in
 from steadfit.sources.listing import UNREADABLE
 
 
@@ -20,17 +29,17 @@ def read_folder(source: Source) -> Examples:
     photos = _photos(settings, source.files, reported)
     if settings.labels:
         return read_labelled(photos, source, reported)
-
     names = [photo.name for photo in photos]
-    labels_file = find_labels(Path(settings.source.path), reported["not_images"], names)
-    try:
-        positions, findings = read_layout(set(map(folder_of, names)))
-    except UserError:
-        if labels_file is None:
-            raise
-        raise labels_file.error() from None
-    if labels_file:
-        findings += labels_file.audit({name: at.label for name in names if (at := positions.get(folder_of(name)))})
+    if found := settings.labels is None and with_labels(settings, reported["not_images"], names):
+        reported["not_images"].remove(str(found.labels))
+        message = f"Took the classes from {found.labels}, which names the images. `labels: false` takes the folders'."
+        examples = read_labelled(photos, source._replace(settings=found), reported)
+        finding = Finding(kind="labels_file", level="note", message=message, items=[str(found.labels)])
+        return replace(examples.noting([finding]), settings=found)
+
+    reported["to_predict"] = [*filter(is_unlabelled, names)]
+    names = [name for name in names if not is_unlabelled(name)]
+    positions, findings = read_layout(set(map(folder_of, names)))
     reported["unlabelled"] = [name for name in names if folder_of(name) not in positions]
     photos = [photo for photo in photos if folder_of(photo.name) in positions]
     groups = path_groups([photo.name for photo in photos], settings.group) if settings.group else []
@@ -67,7 +76,13 @@ def _photos(settings: DatasetSettings, files: dict[str, str], reported: Reported
             photos.append(photo)
         elif name != settings.labels:
             reported["not_images"].append(name)
+    if not photos and not settings.labels and (tables := tables_in(Path(settings.source.path))):
+        raise UserError(
+            f"the folder holds tables, such as {tables[0]}, and none is named train. "
+            "Give one of them as the source, or name them train, val and test."
+        )
     if not photos:
         way_out = "Put the images that `labels` names in it." if settings.labels else EXPECTED
         raise UserError(f"the folder holds no readable {', '.join(IMAGE_SUFFIXES)} image. {way_out}")
-    return photos
+    reported["masks"] = [*(masks := masks_among([photo.name for photo in photos]))]
+    return [photo for photo in photos if photo.name not in masks]

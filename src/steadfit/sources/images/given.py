@@ -33,7 +33,7 @@ def given_images(given: Any, spec: ImageInput) -> tuple[Iterator[np.ndarray], pd
         raise UserError("There are no images to classify.")
     index = given.index if isinstance(given, pd.Series) else pd.RangeIndex(len(images))
     arrays = (image for image in images if isinstance(image, np.ndarray) and image.dtype.kind in "uif")
-    white = white_of(array for array in arrays if array.size and not _has_fractions(array))
+    white = white_of(arrays)
     return (_named_pixels(name, image, white, spec) for name, image in zip(index, images, strict=True)), index
 
 
@@ -47,11 +47,6 @@ def sent_image(row: int, content: Any, spec: ImageInput) -> np.ndarray:
         return encode_image(file, spec)
     except UnreadableImage as error:
         raise UserError(f"Image {row} cannot be read: {error}.") from None
-
-
-def _has_fractions(array: np.ndarray) -> bool:
-    """Whether it is surely on the scale 0–1. Resizing may have pushed a few values a little past 1."""
-    return bool(array.dtype.kind == "f" and array.max() < 2 and (np.modf(array)[0] > 0).any())
 
 
 def _is_stack(shape: tuple[int, ...], spec: ImageInput) -> bool:
@@ -70,7 +65,7 @@ def _is_stack(shape: tuple[int, ...], spec: ImageInput) -> bool:
     return shape[2] not in CHANNELS or (*shape[1:], 1) == spec.shape
 
 
-def _named_pixels(name: Any, image: Any, white: int, spec: ImageInput) -> np.ndarray:
+def _named_pixels(name: Any, image: Any, white: int | None, spec: ImageInput) -> np.ndarray:
     try:
         return _pixels(image, white, spec)
     except UnreadableImage as error:
@@ -78,7 +73,7 @@ def _named_pixels(name: Any, image: Any, white: int, spec: ImageInput) -> np.nda
         raise UserError(f"Image {name}{path} cannot be read: {error}.") from None
 
 
-def _pixels(image: Any, white: int, spec: ImageInput) -> np.ndarray:
+def _pixels(image: Any, white: int | None, spec: ImageInput) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         return encode_image(image, spec)
     if isinstance(image, bytes | bytearray | memoryview):
@@ -110,7 +105,7 @@ def _from_pillow(image: Image.Image, spec: ImageInput) -> np.ndarray:
     return encode_deep(np.asarray(image)[..., None], spec) if image.mode in DEEP_MODES else resize(image, spec)
 
 
-def _from_array(array: np.ndarray, white: int, spec: ImageInput) -> np.ndarray:
+def _from_array(array: np.ndarray, white: int | None, spec: ImageInput) -> np.ndarray:
     values = array[..., None] if array.ndim == 2 else array
     if values.ndim == 3 and values.shape[2] not in CHANNELS:
         values = np.moveaxis(values, 0, 2)  # channels first, as torch has them
@@ -119,4 +114,4 @@ def _from_array(array: np.ndarray, white: int, spec: ImageInput) -> np.ndarray:
             f"it has shape {array.shape} and type {array.dtype}. "
             "Give numbers as (height, width), or as (height, width, channels) with 1, 3 or 4 channels"
         )
-    return encode_array(values, 1 if values.dtype == bool or _has_fractions(values) else white, spec)
+    return encode_array(values * np.uint8(255) if values.dtype == bool else values, white, spec)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,12 @@ from steadfit.inputs.table.text import quoted
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding, SplitName
 from steadfit.sources.examples import Examples, Source
+from steadfit.sources.formats import bare_name
 from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns, folder_split, row_files
 from steadfit.sources.images.layout import folder_of, path_groups
 from steadfit.sources.images.photos import Photo, Reported, read_photos
 from steadfit.sources.images.rows import examples_from_rows
-from steadfit.sources.kinds import PLAIN_SPLIT_NAME
+from steadfit.sources.kinds import PLAIN_SPLIT_NAME, likely_labels
 from steadfit.sources.tables.categories import choose_match, read_categories
 from steadfit.sources.tables.folder import Given, join_splits, read_source_file
 from steadfit.sources.tables.named import likely_target, named_columns
@@ -66,21 +67,37 @@ def _read_tables(settings: DatasetSettings, others: list[str]) -> tuple[Table, l
     """The table and each row's split. train.csv is joined by test.csv, and train/labels.csv by test/labels.csv."""
     source, name = Path(settings.source.path), str(settings.labels)
     split, pattern = _split_and_pattern(name)
-    siblings = {own: other for other in others for own, like in [_split_and_pattern(other)] if own and like == pattern}
+    tables = reversed(likely_labels(source, others))
+    siblings = {own: other for other in tables for own, like in [_split_and_pattern(other)] if own and like == pattern}
+    table = _read_file(source / name, settings)
+    if not settings.target and ONE_HOT in table.cells:
+        settings = settings.model_copy(update={"target": ONE_HOT})
     if split == "train" and siblings and settings.target and not (settings.split.column or settings.split.by):
         files = {own: source / other for own, other in (siblings | {split: name}).items()}
-        table, given, _ = join_splits(source, files, settings)
+        joined, given, _ = join_splits(source, files, settings, _read_file)
         if given and len(set(given)) > 1:
             others[:] = [other for other in others if other not in siblings.values()]
-            return table, given
-    table = read_source_file(source / name, settings)
+            return joined, given
     return table, [split] * len(table.cells)
 
 
+def _read_file(path: Path, settings: DatasetSettings) -> Table:
+    """With no `target`, one-hot columns become one. That is done in each file, since a split's may lack a class."""
+    table = read_source_file(path, settings)
+    if settings.target not in (None, ONE_HOT):
+        return table
+    named = [settings.group, settings.split.by, settings.split.column, *settings.ignore]
+    taken = table.find(name for name in named if isinstance(name, str))
+    others = [name for name in table.cells if name not in (*taken, *table.unnamed)]
+    one_hot = one_hot_columns(table, others)
+    return join_one_hot(table, one_hot) if one_hot and len(others) == len(one_hot) + 1 else table
+
+
 def _split_and_pattern(name: str) -> tuple[SplitName | None, str]:
-    """The split that a table's path names, and the path without that word."""
-    split = folder_split(name.rpartition(".")[0])
-    return split, re.sub(PLAIN_SPLIT_NAME, "*", name.lower())
+    """The split that a table's path names, and the path without that word and without its suffix."""
+    path = PurePosixPath(name)
+    bare = (path.parent / bare_name(path)).as_posix()
+    return folder_split(bare), re.sub(PLAIN_SPLIT_NAME, "*", bare.lower())
 
 
 def _file_column(table: Table, settings: DatasetSettings, names: list[str]) -> FileColumn:
@@ -113,24 +130,23 @@ def headerless_line(table: Table, column: FileColumn) -> str:
 
 
 def one_hot_columns(table: Table, names: list[str]) -> list[str]:
-    """Those of 0 and 1 among these columns, if each row has a single 1 in them."""
+    """Those of 0 and 1 among these columns, if each row has a single 1 in them. A few may have none."""
     flags = [name for name in names if table.cells[name].str.fullmatch(r"[01]([.,]0+)?").all()]
     ones = sum(table.cells[name].str.startswith("1").to_numpy(int) for name in flags)
-    return flags if len(flags) > 1 and np.all(ones == 1) else []
+    return flags if len(flags) > 1 and np.max(ones) == 1 and np.mean(ones) >= 0.9 else []
 
 
 def join_one_hot(table: Table, names: list[str]) -> Table:
     """With the column `ONE_HOT`, which holds the name of each row's 1, in place of these."""
-    ones = np.array([table.cells[name].str.startswith("1") for name in names]).argmax(axis=0)
-    return replace(
-        table, cells=table.cells.drop(columns=names).assign(**{ONE_HOT: pd.array(np.array(names)[ones], "str")})
-    )
+    ones = np.array([table.cells[name].str.startswith("1") for name in names])
+    classes = np.where(ones.any(axis=0), np.array(names)[ones.argmax(axis=0)], "")
+    return replace(table, cells=table.cells.drop(columns=names).assign(**{ONE_HOT: pd.array(classes, "str")}))
 
 
 def _with_target(
     table: Table, settings: DatasetSettings, file_column: str
 ) -> tuple[Table, DatasetSettings, list[Finding]]:
-    """With no `target`, a table that has nothing but one-hot columns gets a column of their names."""
+    """With no `target`, the classes are those that `_read_file` has made of one-hot columns."""
     named = [settings.group, settings.split.by, settings.split.column, *settings.ignore]
     taken = table.find(name for name in named if isinstance(name, str))
     others = [name for name in table.cells if name not in (file_column, *taken, *table.unnamed)]
@@ -143,7 +159,7 @@ def _with_target(
         )
         finding = Finding(kind="one_hot", level="warning", message=message, items=one_hot)
         return table, settings, [finding] if target in one_hot and len(one_hot) > 2 else []
-    if not one_hot or one_hot != others:
+    if ONE_HOT not in table.cells:
         rest = setting_line("ignore", [name for name in others if name not in one_hot])
         raise SettingError(
             f"needs `target`, the column of classes. {table.name} has: {', '.join(table.cells)}. "
@@ -151,12 +167,9 @@ def _with_target(
             + (f"Add one, such as: {setting_line('target', likely_target(others))}" if others and not one_hot else "")
         )
     settings = settings.model_copy(update={"target": ONE_HOT, "types": settings.types | {ONE_HOT: "category"}})
-    message = f"Took the classes from the one-hot columns {quoted(one_hot)}."
-    return (
-        join_one_hot(table, one_hot),
-        settings,
-        [Finding(kind="one_hot", level="note", message=message, items=one_hot)],
-    )
+    classes = sorted({*table.cells[ONE_HOT].unique()} - {""})
+    message = f"Took the classes from the one-hot columns {quoted(classes)}."
+    return table, settings, [Finding(kind="one_hot", level="note", message=message, items=classes)]
 
 
 def _once_each(table: Table, files: pd.Series, columns: list[str | None], reported: Reported) -> pd.Series:

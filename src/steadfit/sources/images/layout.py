@@ -13,6 +13,11 @@ from steadfit.sources.kinds import PLAIN_SPLIT_NAME, split_named
 
 EXPECTED = "Use one subfolder for each class, such as cat/1.jpg, or train/cat/1.jpg and test/cat/2.jpg."
 
+MASK = r"(?:masks?|seg|segmentation|segmented|gt|groundtruth|ground_truth)"
+MASK_NAME = re.compile(rf"[_ .-]{MASK}(?:[_ -]?\d+)?$|(?<![^/]){MASK}[_ -](?=[^/]+$)")
+MASK_FOLDER = re.compile(rf"(?<![^/]){MASK}/(?=[^/]+$)")
+UNLABELLED = re.compile(r"(?i)_?(?:un[_ -]?(?:labell?ed|sorted)(?:[_ -]\w+)?|to[_ -]?(?:label|sort|predict))")
+
 Tree = dict[str, list[str]]  # from a folder that holds images to the names on the way down to it
 
 
@@ -25,6 +30,26 @@ class Position:
 
 def folder_of(name: str) -> str:
     return name.rpartition("/")[0]
+
+
+def masks_among(names: list[str]) -> set[str]:
+    """The segmentation masks: x_mask.png beside x.png, and masks/x.png beside images/x.png or x.png.
+
+    A folder `mask` at the top is a class, unless `images` stands beside it.
+    """
+    stems = {name: name.lower().rpartition(".")[0] for name in names}
+    present, masks = {*stems.values()}, set()
+    for name, stem in stems.items():
+        originals = [MASK_NAME.sub("", stem), *(MASK_FOLDER.sub(own, stem) for own in ("images/", "image/", "img/"))]
+        originals += [MASK_FOLDER.sub("", stem)] if stem.count("/") > 1 else []
+        if any(original != stem and original in present for original in originals):
+            masks.add(name)
+    return masks
+
+
+def is_unlabelled(name: str) -> bool:
+    """Whether the path leads through a folder such as unlabelled/ or to_predict/."""
+    return any(map(UNLABELLED.fullmatch, name.split("/")[:-1]))
 
 
 def read_layout(folders: set[str]) -> tuple[dict[str, Position], list[Finding]]:

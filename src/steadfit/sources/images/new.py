@@ -15,17 +15,19 @@ from tqdm import tqdm
 
 from steadfit.clutter import is_clutter
 from steadfit.errors import UserError
+from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.schema.inputs import ImageInput
 from steadfit.schema.processed import Labelling
+from steadfit.sources.formats import is_table
 from steadfit.sources.images.encoding import encode_array, encode_image, white_of
 from steadfit.sources.images.files import UnreadableImage
 from steadfit.sources.images.given import given_images, sent_image
-from steadfit.sources.images.layout import EXPECTED
+from steadfit.sources.images.layout import EXPECTED, masks_among
 from steadfit.sources.images.new_labels import folder_labels, labels_by_name, plain_table
 from steadfit.sources.images.parquet import NO_BYTES, image_bytes
 from steadfit.sources.images.pixel_table import NOT_NUMBERS, new_pixels
 from steadfit.sources.images.recognise import audit_pixels
-from steadfit.sources.kinds import image_columns, is_table
+from steadfit.sources.kinds import image_columns
 from steadfit.sources.new import (
     REQUEST,
     Labelled,
@@ -113,7 +115,7 @@ class NewImages:
     def images(self, paths: list[Path]) -> Iterator[NamedImage]:
         for path in paths:
             if not (path.is_file() and is_table(path)):
-                yield from self._files(path)
+                yield from self._folder(path)
                 continue
             try:
                 yield from ((row_prefix(path, paths) + row_name(row), content) for row, content in self._rows(path))
@@ -122,22 +124,14 @@ class NewImages:
                     raise
                 yield path.as_posix(), str(error)
 
-    def _files(self, path: Path, above: tuple[Path, ...] = ()) -> Iterator[NamedImage]:
-        """`above` has the real paths of the folders that led here."""
-        if not path.is_dir():
-            yield path.as_posix(), _attempt(str, encode_image, path, self.spec)
-            return
-        real = path.resolve()
-        if any(parent.is_relative_to(real) for parent in above):
-            yield path.as_posix(), "it links back to a folder that holds it"
-            return
-        try:
-            children = sorted(child for child in path.iterdir() if not is_clutter(child.name))
-        except OSError as error:
-            yield path.as_posix(), str(error.strerror)
-            return
-        for child in children:
-            yield from self._files(child, (*above, real))
+    def _folder(self, path: Path) -> Iterator[NamedImage]:
+        """Or one file."""
+        files = dict(_walk(path))
+        inside = {file.relative_to(path).as_posix(): file for file in files}
+        masks = masks_among([name for name in inside if name.lower().endswith(IMAGE_SUFFIXES)])
+        files |= {inside[name]: "it is named like a segmentation mask" for name in masks}
+        for file, problem in files.items():
+            yield file.as_posix(), problem or _attempt(str, encode_image, file, self.spec)
 
     def _rows(self, path: Path) -> Iterator[tuple[int, np.ndarray | str]]:
         if image_columns(path):
@@ -145,7 +139,7 @@ class NewImages:
                 yield row, BadRow(NO_BYTES) if file is None else _attempt(BadRow, encode_image, file, self.spec)
             return
         rows = partial(new_pixels, path, (self.spec.height, self.spec.width), self.sheet, self.encoding)
-        white = 255 if self.spec.value_range else white_of(values for _, values in rows())
+        white = None if self.spec.white or self.spec.value_range else white_of(values for _, values in rows())
         for row, values in rows():
             is_sound = np.isfinite(values).all()
             yield row, _attempt(BadRow, encode_array, values, white, self.spec) if is_sound else BadRow(NOT_NUMBERS)
@@ -209,6 +203,24 @@ class NewImages:
         if not names:
             raise UserError(f"{source} holds no readable image. {EXPECTED}")
         return names, unreadable, tables, kept
+
+
+def _walk(path: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
+    """Each file with "", and each folder that cannot be entered with the cause. `above` are those that led here."""
+    if not path.is_dir():
+        yield path, ""
+        return
+    real = path.resolve()
+    if any(parent.is_relative_to(real) for parent in above):
+        yield path, "it links back to a folder that holds it"
+        return
+    try:
+        children = sorted(child for child in path.iterdir() if not is_clutter(child.name))
+    except OSError as error:
+        yield path, str(error.strerror)
+        return
+    for child in children:
+        yield from _walk(child, (*above, real))
 
 
 def _attempt(reason: type[str], encode: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray | str:

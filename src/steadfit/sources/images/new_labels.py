@@ -6,9 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.sources.images.file_names import FileIndex, file_columns, row_files
+from steadfit.sources.formats import bare_name
+from steadfit.sources.images.file_names import FileIndex, file_columns, folder_split, row_files
 from steadfit.sources.images.labels import ONE_HOT, join_one_hot, one_hot_columns
-from steadfit.sources.images.layout import EXPECTED, folder_of, path_groups
+from steadfit.sources.images.labels_beside import LabelsFile, labels_beside
+from steadfit.sources.images.layout import EXPECTED, folder_of, is_unlabelled, path_groups
 from steadfit.sources.images.parquet import plain_columns
 from steadfit.sources.images.pixel_table import pixel_columns
 from steadfit.sources.kinds import image_columns, likely_labels, split_named
@@ -43,14 +45,24 @@ def folder_labels(
     """The label and group of each of `names`, and all that a table lists. `path` is the folder, or that table."""
     labelling, groups = labels.labelling, None
     files, tables = ([Path(name).relative_to(folder).as_posix() for name in own] for own in (names, tables))
-    with suppress(UserError):  # a pattern that does not fit these paths gives no groups
-        groups = path_groups(files, labelling.group) if labelling.group else None
-    tables = [path.name] if folder != path else sorted(likely_labels(tables), key=lambda name: name != labelling.table)
-    for name in tables if labelling.table or labelling.target else []:
+    has_columns = bool(labelling.table or labelling.target)
+    if labelling.group and ("(" in labelling.group or not has_columns):  # and otherwise it is a column's name
+        with suppress(UserError):  # a pattern that does not fit these paths gives no groups
+            groups = path_groups(files, labelling.group)
+    if folder != path:
+        tables = [path.name]
+    elif has_columns:
+        tables = sorted(likely_labels(folder, tables), key=lambda name: name != labelling.table)
+    else:
+        beside = labels_beside(folder, tables, files, {"sheet": sheet, "encoding": encoding})
+        tables = [beside.name] if beside else []
+    for name in tables:
         table = read_table(folder / name, sheet, encoding, [*filter(None, [labelling.target])], labelling.header)
         candidates = [own for own in table.cells if own not in table.find([labelling.target or ""])]
         for column in file_columns(table, candidates, FileIndex(files))[:1]:
-            matched = row_files(table, column, [split_named(Path(name).stem)] * len(table.cells))
+            matched = row_files(
+                table, column, [folder_split(f"{folder_of(name)}/{bare_name(Path(name))}")] * len(table.cells)
+            )
             listed = [
                 (folder / (file or cell)).as_posix()
                 for file, cell in zip(matched, table.cells[column.name], strict=True)
@@ -59,6 +71,8 @@ def folder_labels(
                 one_hot := one_hot_columns(table, [own for own in table.cells if own != column.name])
             ):
                 table, target = join_one_hot(table, one_hot), ONE_HOT
+            elif not labelling.target and len(likely := LabelsFile(name, table, column).named_like_classes) == 1:
+                (target,) = likely
             else:
                 target = find_target(table, labelling, [column.name])
             found, by_column = labels_by_name(table, target, listed, names, labels)
@@ -87,4 +101,5 @@ def _class_folders(source: Path, files: list[str], labels: LabelReader) -> list[
             "If a table in it has the classes, name their column with --target."
         )
     _, depth = min(found, default=(False, 0))
-    return ["".join(folders[folder_of(file)][depth : depth + 1]) for file in files]
+    named = {file: "".join(folders[folder_of(file)][depth : depth + 1]) for file in files}
+    return ["" if is_unlabelled(file) and label not in known else label for file, label in named.items()]

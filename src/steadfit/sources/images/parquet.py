@@ -21,10 +21,11 @@ from steadfit.sources.images.arrays import check_disk
 from steadfit.sources.images.photos import Photo, no_reports, read_photos
 from steadfit.sources.images.rows import examples_from_rows
 from steadfit.sources.kinds import image_columns, parquet_files, split_named
-from steadfit.sources.tables.files import parquet_batches, reading
 from steadfit.sources.tables.folder import Given, has_labels, unlabelled_file
 from steadfit.sources.tables.named import likely_target, named_columns
+from steadfit.sources.tables.opening import reading
 from steadfit.sources.tables.table import Table, row_name, table_from_frame
+from steadfit.sources.tables.typed import parquet_batches
 
 BATCH = 16  # images in memory at one time
 NO_BYTES = "its row holds no image bytes"

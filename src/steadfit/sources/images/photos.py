@@ -30,9 +30,11 @@ from steadfit.sources.images.files import (
     open_image,
     upright_size,
 )
+from steadfit.sources.images.versions import find_versions
 
 NOTES = {
     "not_images": "Left out {files} in no image format that steadfit reads.",
+    "masks": "Left out {files} as segmentation masks, going by their names.",
     "animations": "Used only the first frame of {files} with several.",
     "listed_twice": "Used {files} once that the table of labels lists several times.",
 }
@@ -40,6 +42,7 @@ WARNINGS = {
     "unreadable": "Left out {files} that could not be read. Replace or remove what is listed.",
     "multi_page": "Left out {files} with several pages. Save each page that you need as a file of its own.",
     "unlabelled": "Left out {files} in no class folder, or beside the folders of the splits train, val and test.",
+    "to_predict": "Left out {files} in a folder that is named as unlabelled. `steadfit predict` can answer them.",
     "missing_files": "The table of labels names {files} that the source lacks. Those rows are left out.",
     "unlisted_files": "Left out {files} that the table of labels does not name.",
     "conflicting_rows": "Left out {files} that the table of labels lists with different classes, groups or splits.",
@@ -94,16 +97,16 @@ def read_photos(
         raise UserError("none of the images can be used: each is damaged or has several pages.")
     kept = np.flatnonzero(usable)
     gathered = [file.gather(kept) for file in files]
-    copies = find_copies(gathered[-1], scratch)
+    names, digests = [photos[row].name for row in kept], [photos[row].digest for row in kept]
+    alike = {"copies": find_copies(gathered[-1], scratch), "versions": find_versions(gathered[-1], scratch, names)}
     x = gathered[0]
     del gathered  # Windows cannot delete a file that is mapped
     if searched is not pixels:
         searched.path.unlink()
 
-    names, digests = [photos[row].name for row in kept], [photos[row].digest for row in kept]
     resized = any(header.size != (spec.height, spec.width) for header in headers)
     return kept, Examples(
-        pd.DataFrame({"name": names, "key": digests, "content": digests, "copies": copies}),
+        pd.DataFrame({"name": names, "key": digests, "content": digests, **alike}),
         ImageInputs(pixels, x, kept, [photo.path for photo in photos] if resized else None),
         file_findings(reported),
     )

@@ -16,6 +16,7 @@ from steadfit.inputs.table.text import canonical
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding
 from steadfit.sources.examples import Examples, Source
+from steadfit.sources.formats import table_format
 from steadfit.sources.images.arrays import check_disk, examples_from_arrays, move_to_front
 from steadfit.sources.images.rows import examples_from_rows
 from steadfit.sources.tables.blocks import join_blocks, table_blocks
@@ -84,7 +85,7 @@ def read_pixel_table(source: Source) -> Examples:
                 sound.append(pd.Series(finite, block.index))
         usable[path.name] = pd.concat(sound)
         table = join_blocks(others, path)
-        return table if path.suffix.lower() == ".parquet" else replace(table, typed=None)  # the others give text
+        return table if table_format(path) == ".parquet" else replace(table, typed=None)  # the others give text
 
     table, given, findings = read_table_files(place, settings, read_file)
     if len(shapes) > 1:

@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,88 +12,17 @@ import pandas as pd
 
 from steadfit.clutter import is_clutter
 from steadfit.errors import UserError, setting_line
-from steadfit.inputs.table.text import name_words
 from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
 from steadfit.schema.processed import Finding
-from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns
-from steadfit.sources.images.labels import headerless_line, one_hot_columns
+from steadfit.sources.images.file_names import FileIndex
+from steadfit.sources.images.labels_beside import naming_column
 from steadfit.sources.images.pixel_table import pixel_columns, pixel_values, shape_of
-from steadfit.sources.kinds import likely_labels
 from steadfit.sources.tables.blocks import table_blocks
-from steadfit.sources.tables.files import read_table
-from steadfit.sources.tables.named import likely_target
 from steadfit.sources.tables.table import Table
 
-TABLES_TRIED = 3
 ROWS_TRIED, ROWS_MATCHED = 200, 20_000
-MIN_MATCHES = 20  # fewer names may equal those of a few charts by chance
 NEARBY_DEPTH, NEARBY_FOLDERS, NEARBY_FILES = 3, 500, 50_000  # a table may lie in a home folder
 MIN_SIDE = 8
-
-
-@dataclass(frozen=True)
-class LabelsFile:
-    """A table in a folder of images that names them."""
-
-    name: str
-    table: Table
-    column: FileColumn
-
-    @property
-    def others(self) -> list[str]:
-        return [name for name in self.table.cells if name != self.column.name]
-
-    @property
-    def line(self) -> str:
-        if self.column.lacks_header:
-            return f"{setting_line('labels', self.name)}, {headerless_line(self.table, self.column)}"
-        one_hot = one_hot_columns(self.table, self.others) == self.others
-        target = [] if one_hot else [setting_line("target", likely_target(self.others))]
-        return ", ".join([setting_line("labels", self.name), *target])
-
-    def error(self) -> UserError:
-        return UserError(
-            f"the images are not in class folders, but {self.name} names them. Its other columns are: "
-            f"{', '.join(self.others)[:300]}. To take the classes from it, add to the dataset's entry: {self.line}"
-        )
-
-    def audit(self, classes: dict[str, str]) -> list[Finding]:
-        """`classes` has each file's class by its folder. A column that says the same confirms them."""
-        files = [self.column.matches.get(cell, []) for cell in self.table.cells[self.column.name].tolist()]
-        folders = np.array([classes.get(own[0], "") if len(own) == 1 else "" for own in files], object)
-        if len(set(classes.values())) < 2:
-            raise self.error()
-        known = folders != ""
-        for names in filter(None, [*([name] for name in self.others), one_hot_columns(self.table, self.others)]):
-            cells = list(map(tuple, self.table.cells[names][known].to_numpy()))
-            if len(set(zip(cells, folders[known], strict=True))) == len(set(cells)) == len(set(folders[known])):
-                return []
-        message = (
-            f"The classes are the names of the folders. {self.name} names the images too, and none of its columns "
-            "agrees with the folders. If it holds the classes, name it in `labels`."
-        )
-        return [Finding(kind="possible_labels", level="warning", message=message, items=[self.name], fix=self.line)]
-
-
-def find_labels(folder: Path, others: list[str], images: list[str]) -> LabelsFile | None:
-    """The table among a folder's other files that names its images."""
-    tables = likely_labels(others)[:TABLES_TRIED]
-    index = FileIndex(images if tables else [])
-    for name in tables:
-        with suppress(UserError):
-            table = read_table(folder / name)
-            if len(table.cells.columns) > 1 and (column := _naming_column(table, list(table.cells), index)):
-                return LabelsFile(name, table, column)
-    return None
-
-
-def _naming_column(table: Table, names: list[str], index: FileIndex) -> FileColumn | None:
-    """Stricter than for `labels`, since nothing says that the table has to do with these images."""
-    for column in file_columns(table, names, index):
-        likely = not column.numbered or column.named_after_files or "id" in name_words(column.name)
-        if likely and len(column.matches) >= min(len(table.cells) / 2, MIN_MATCHES):
-            return column
-    return None
 
 
 def audit_file_names(table: Table, path: Path, settings: DatasetSettings) -> list[Finding]:
@@ -104,7 +33,7 @@ def audit_file_names(table: Table, path: Path, settings: DatasetSettings) -> lis
     names = [name for name in names if not top[name].str.fullmatch(r"-?[0-9]*[.,][0-9]+").any()]
     images = _images_near(path) if names else []
     sample = replace(table, cells=table.cells.iloc[:: len(table.cells) // ROWS_MATCHED + 1])
-    column = _naming_column(sample, names, FileIndex(images)) if images else None
+    column = naming_column(sample, names, FileIndex(images)) if images else None
     with_suffix = (name for name in names if top[name].str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5)
     if (name := column.name if column else next(with_suffix, None)) is None:
         return []

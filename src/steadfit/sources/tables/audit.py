@@ -16,9 +16,9 @@ from steadfit.inputs.table.leakage import (
     value_leakage,
 )
 from steadfit.inputs.table.text import quoted
-from steadfit.schema.inputs import NumericColumn, StoredTable, TableInput
+from steadfit.schema.inputs import CategoryColumn, NumericColumn, StoredColumn, StoredTable, TableInput
 from steadfit.schema.processed import Finding
-from steadfit.sources.tables.columns import id_named
+from steadfit.sources.tables.columns import MANY, id_named
 from steadfit.sources.tables.table import Row, Table, row_name
 from steadfit.sources.tables.values import distinct
 
@@ -34,7 +34,7 @@ def audit_rows(table: Table, target: str, labelled: np.ndarray) -> list[Finding]
     return [
         *finding_for("sheet", "note", f"Read the sheet {quoted(sheets)}. The `sheet` setting picks another.", sheets),
         *finding_for(
-            "skipped_rows", "note", f"Left out {_count(skipped, 'row')} of totals, notes or repeated headers.", skipped
+            "skipped_rows", "note", f"Left out {_count(skipped, 'row')} of totals, notes or further headers.", skipped
         ),
         *finding_for("no_target", "note", f'Left out {_count(unlabelled, "row")} with no "{target}".', unlabelled),
     ]
@@ -75,13 +75,31 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
         f"Read as codes, and so as categories: {quoted(codes)}. If one is a quantity, call it a number in `types`."
     )
     findings = finding_for("numbers_as_codes", "note", message, codes)
-    findings += merged_spellings(table.cells, frame.select_dtypes("category"), "note")
+    tags = [column.name for column in stored.columns if column.format.separator]
+    message = f"Cells hold several values, and each value is an input of its own: {quoted(tags)}."
+    findings += finding_for("tags", "note", f"{message} If a cell is one value, call it a category in `types`.", tags)
+    findings += merged_spellings(table.cells, frame.select_dtypes("category").drop(columns=tags), "note")
     for column in stored.columns:
+        if column.kind == "category":
+            findings += _rare_values(column, frame[column.name])
         if column.format.na_digests:
             items = _rows(table.cells.index[unparsed_rows(table, column.name, frame[column.name])])
             message = f'Column "{column.name}" holds {column.kind}s. Read {_count(items, "cell")} with other text'
             findings += finding_for("unparsed_cells", "warning", f"{message} as empty, starting at {items[0]}.", items)
     return findings
+
+
+def _rare_values(column: StoredColumn, values: pd.Series) -> list[Finding]:
+    """Text that mostly differs is often a number, a date or a list that was not understood."""
+    counts = encoding.category_counts(values, column.format.separator)
+    rare = counts[counts <= 2]
+    message = (
+        f'Column "{column.name}" was read as {len(counts):,} categories, and {len(rare):,} of them occur only once or '
+        "twice, which teaches the model little. If they are numbers or dates, write them as 1234.5 or 2024-01-31. "
+        "If a cell holds several values, call the column `tags` in `types`."
+    )
+    level: Level = "warning" if rare.sum() > counts.sum() / 10 else "note"
+    return finding_for("rare_values", level, message, [column.name] if len(rare) >= MANY else [])
 
 
 def unparsed_rows(table: Table, name: str, values: pd.Series) -> np.ndarray:
@@ -158,6 +176,9 @@ def audit_encodings(
             name for name in filled_for_some_classes(frame.take(train), y[train], units[train]) if name in used
         ]
         for column in spec.columns:
+            if isinstance(column, CategoryColumn) and len(column.categories) == encoding.MAX_CATEGORIES:
+                counts = encoding.category_counts(frame[column.name].take(train), column.format.separator)
+                capped += [column.name] * int((counts > 0).sum() > encoding.MAX_CATEGORIES)
             if isinstance(column, NumericColumn) and column.limits:
                 far = np.flatnonzero(~frame[column.name].between(*column.limits) & frame[column.name].notna())
                 far_off.setdefault(column.name, set()).update(far.tolist())
@@ -166,8 +187,6 @@ def audit_encodings(
             if name not in used:
                 (leaking if name in leaks and not encoding.is_constant(values.take(train)) else constant).append(name)
                 continue
-            if values.dtype == "category" and values.take(train).nunique() > encoding.MAX_CATEGORIES:
-                capped.append(name)
             if score := value_leakage(values.take(sample), y[sample], units[sample]):
                 scores[name] = max(score, scores.get(name, 0))
 

@@ -10,19 +10,23 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.sources.tables.files import delimited_rows, open_text, parquet_batches, read_table, reading
+from steadfit.sources.formats import DELIMITED, table_format
+from steadfit.sources.tables.delimited import delimited_rows
+from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.layout import BLOCK_CELLS, NUMBER
+from steadfit.sources.tables.opening import lines_of, open_text, reading
 from steadfit.sources.tables.table import Table, column_names, table_from_frame
+from steadfit.sources.tables.typed import parquet_batches
 
 PARQUET_ROWS = 512
 
 
 def table_blocks(path: Path, sheet: str | None, encoding: str, header: bool | None) -> Iterator[pd.DataFrame]:
     """Each block is indexed by its rows' numbers. With `header=None`, a first row of numbers is taken for data."""
-    suffix, empty = path.suffix.lower(), True
+    suffix, empty = table_format(path), True
     with reading(path):
-        if suffix in (".xlsx", ".xls") or sheet is not None:
-            blocks = iter([read_table(path, sheet, header=header is not False).cells])
+        if suffix not in (*DELIMITED, ".parquet") or sheet is not None:
+            blocks = iter([read_table(path, sheet, encoding, header=header is not False).cells])
         else:
             blocks = _parquet_blocks(path) if suffix == ".parquet" else _text_blocks(path, encoding, header)
         for block in blocks:
@@ -50,7 +54,8 @@ def _parquet_blocks(path: Path) -> Iterator[pd.DataFrame]:
 def _text_blocks(path: Path, encoding: str, header: bool | None) -> Iterator[pd.DataFrame]:
     with open_text(path, encoding) as file:
         rows: Iterator[tuple[int, list[str]]]
-        rows = (pair for pair in enumerate(delimited_rows(file, str(path))[1], 1) if any(pair[1]))
+        _, all_rows = delimited_rows(lines_of(file, str(path), limited=False), str(path), table_format(path))
+        rows = (pair for pair in enumerate(all_rows, 1) if any(pair[1]))
         number, first = next(rows, (0, [""]))
         counting = first in ([str(place + start) for place in range(len(first))] for start in (0, 1))
         is_data = not counting and all(re.fullmatch(NUMBER, cell) for cell in first)

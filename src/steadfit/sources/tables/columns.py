@@ -1,4 +1,4 @@
-"""Decides what each column holds: numbers, dates, booleans, categories, identifiers or free text.
+"""Decides what each column holds: numbers, dates, booleans, categories, tags, identifiers or free text.
 
 A column is judged by its own name and cells, never by the labels.
 """
@@ -12,15 +12,24 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import name_words
+from steadfit.inputs.table.text import name_words, tags_of
 from steadfit.schema.dataset import ColumnType
 from steadfit.schema.inputs import ColumnFormat, NumericKind, StoredColumn, digest
 from steadfit.sources.tables.categories import choose_match, other_spellings, read_categories, stand_in_for_empty
 from steadfit.sources.tables.dates import date_readings
-from steadfit.sources.tables.numbers import duration_form, durations, number_readings, shared_affix, split_units
+from steadfit.sources.tables.numbers import (
+    duration_form,
+    durations,
+    has_magnitudes,
+    number_readings,
+    shared_affix,
+    split_magnitudes,
+    split_units,
+)
 from steadfit.sources.tables.people import PEOPLE, names_people
 from steadfit.sources.tables.table import Table
-from steadfit.sources.tables.values import Distinct, distinct, read_numeric
+from steadfit.sources.tables.tags import read_tags, tag_separator
+from steadfit.sources.tables.values import YES_NO, Distinct, are_booleans, distinct, read_numeric
 
 Role = Literal["input", "person", "identifier", "saved index", "free text", "unread text"]
 
@@ -46,11 +55,20 @@ class Guess:
     role: Role
     numbers_as_codes: bool = False
 
+    @property
+    def is_text(self) -> bool:
+        return self.kind is None and not (self.numbers_as_codes or self.format.separator)
 
-def guess_column(table: Table, name: str, declared: ColumnType | None) -> Guess:
-    """`declared` is the column's entry in `types`."""
+
+def guess_column(table: Table, name: str, declared: ColumnType | None, strict: bool = False) -> Guess:
+    """`declared` is the column's entry in `types`. With `strict`, a column that could be read two ways is an error."""
     texts = distinct(table, name)
     kind, column_format = numeric_kind(texts)
+    may_be_tags = not declared and kind in (None, "number") and not column_format.unit
+    if (may_be_tags or declared == "tags") and (separator := tag_separator(table, name, bool(declared), strict)):
+        tags = pd.Series(sorted({tag for text in texts.text.head(1000) for tag in tags_of(text, separator)} - {""}))
+        is_people = not declared and kind is None and names_people(name, tags.astype("str"), are_numbers=False)
+        return Guess(texts, None, ColumnFormat(separator=separator), "person" if is_people else "input")
     role = _role(texts, kind)
     if _is_saved_index(table, texts, role):
         role = "saved index"
@@ -82,6 +100,10 @@ def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, n
     texts, kind, name = guess.texts, guess.kind, guess.texts.name
     table.refuse_unsaved_formulas(name)
     column_format = guess.format.model_copy(update={"list_length": table.list_lengths.get(name, 0)})
+    if column_format.separator:
+        labels = read_tags(table.cells[name], column_format.separator)
+        categories = labels.categories.tolist()
+        return StoredColumn(name=name, kind="category", format=column_format, categories=categories, keep=keep), labels
     if kind is None:
         labels = read_categories(table.cells[name], match := choose_match(table.cells[name]))
         categories = labels.categories.tolist()
@@ -104,7 +126,8 @@ def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, ColumnFormat]:
     if cells.empty:
         return None, ColumnFormat()
     words = set(texts.text.head(100).str.lower())
-    if "none" not in words and _mostly(cells, cells.str.lower().isin(["true", "false", "yes", "no"]).to_numpy()):
+    is_worded = "none" not in words and _mostly(cells, cells.str.lower().isin(YES_NO).to_numpy())
+    if is_worded or are_booleans(texts.text[~texts.empty]):
         return "boolean", ColumnFormat()
     dated = "date" in name_words(texts.name)
     plain = cells.str.fullmatch(r"-?\d+(?:\.\d+)?").all()
@@ -119,7 +142,7 @@ def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, ColumnFormat]:
         form = duration_form(texts.text)
         if _mostly(cells, np.isfinite(durations(cells, form))):
             return "number", ColumnFormat(duration=form)
-    elif _mostly(cells, _are_numbers(cells, column_format.unit)):
+    elif _mostly(cells, are_numbers(cells, column_format)):
         return "number", column_format
     elif (affix := shared_affix(cells)) and _are_amounts(texts, cells, affix):
         return "number", ColumnFormat(unit=affix)
@@ -148,6 +171,8 @@ def _are_amounts(texts: Distinct, cells: pd.Series, affix: str) -> bool:
 
 def _number_format(cells: pd.Series, affix: str = "") -> ColumnFormat:
     """The commonest unit, or a duration if that reads more cells. Any % makes the plain numbers percentages too."""
+    magnitudes = has_magnitudes(cells)
+    cells = split_magnitudes(cells)[0] if magnitudes else cells
     units = split_units(cells, affix)[1]
     unit = next(iter(units.mode()), "")
     if unit == "" and (units == "%").any():
@@ -156,15 +181,13 @@ def _number_format(cells: pd.Series, affix: str = "") -> ColumnFormat:
     # 5m beside 2h may be anything, but 1h 30m and 1:30 are durations.
     if timed.sum() > _are_numbers(cells, unit).sum() and (units[timed] == "").any():
         return ColumnFormat(duration=form)
-    return ColumnFormat(unit=unit, needs_unit=unit == "%")
+    return ColumnFormat(unit=unit, needs_unit=unit == "%", magnitudes=magnitudes)
 
 
 def are_numbers(cells: pd.Series, column_format: ColumnFormat) -> np.ndarray:
-    return (
-        np.isfinite(durations(cells, column_format.duration))
-        if column_format.duration
-        else _are_numbers(cells, column_format.unit)
-    )
+    if column_format.duration:
+        return np.isfinite(durations(cells, column_format.duration))
+    return _are_numbers(split_magnitudes(cells)[0] if column_format.magnitudes else cells, column_format.unit)
 
 
 def _are_numbers(cells: pd.Series, unit: str) -> np.ndarray:

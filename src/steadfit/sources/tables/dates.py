@@ -9,8 +9,11 @@ TIME_REWRITES = {  # in this order, before the date is parted from the time
     r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ": "",
     r",? at ": " ",
     r"^([a-z]{3}) +(\d\d?) ([\d:]{8}(?: [ap]m)?(?: \S+)?) (\d{4})\b": r"\2 \1 \4 \3",  # jul 30 09:09:38 utc 2023
+    r" ([ap])\. ?m\.": r" \1m",
+    **{rf"(?:gmt|utc)\{sign}(\d(?::\d\d)?)$": rf"gmt{sign}0\1" for sign in "+-"},  # Google Forms: gmt+2, gmt+5:30
+    r"(gmt|utc)([+-]\d\d)$": r"\1\2:00",
     r" (?:gmt|utc)?([+-]\d\d:?\d\d)(?: [a-z]{3,4}| \(.+\))?$": r" \1",  # gmt+0200 (cest)
-    r"(\d \d\d?:[\d:.]+(?: [ap]m)?) (?:[a-z]{1,2}[sd]t|[cew]et)$": r"\1",  # a name such as cst fits several zones
+    r"(\d \d\d?:[\d:.]+(?: [ap]m)?) (?:[a-z]{2,3}t|mes?z|msk)$": r"\1",  # a name such as cst fits several zones
     r"^(\d\d)/([a-z]{3})/(\d{4}):": r"\1 \2 \3 ",  # a web server's 30/jul/2023:09:09:38
     r"^(\d{4})(\d\d)(\d\d)[-_t ](\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5:\6",  # 20230730t090938
     r"^([\d./-]{10})[-_t ](\d\d)[-._](\d\d)[-._](\d\d)": r"\1 \2:\3:\4",  # 2023-07-30_09-09-38
@@ -38,7 +41,7 @@ EXCEL_1970 = 25_569  # a spreadsheet's number for the first day of 1970
 def date_readings(text: pd.Series, digits_only: bool = False) -> np.ndarray:
     """Days since 1970, with the day first and with the month first. A time with a zone is turned into UTC.
 
-    `digits_only` also admits 20240131 and a spreadsheet's day number, which otherwise are plain numbers.
+    `digits_only` also admits 20240131, 2024-01 and a spreadsheet's day number, which may be numbers or codes.
     """
     lower = text.str.lower()
     for pattern, replacement in TIME_REWRITES.items():
@@ -61,6 +64,8 @@ def date_readings(text: pd.Series, digits_only: bool = False) -> np.ndarray:
     if digits_only:
         serial = text.str.fullmatch(r"[1-6]\d{4}(?:\.\d+)?")
         days[:, serial] = text[serial].to_numpy(float) - EXCEL_1970
+        months = text.str.fullmatch(r"(?:19|20)\d\d-\d\d")
+        days[:, months] = _days(text[months], ["%Y-%m"])
         packed = text.str.fullmatch(r"(?:19|20)\d{6}")
         days[:, packed] = _days(text[packed], ["%Y%m%d"])
     return days

@@ -1,28 +1,26 @@
-"""Reads a CSV, TSV, Excel or Parquet file: a dataset's source, or new rows for a model."""
+"""Reads a table's file, in any format: a dataset's source, or new rows for a model."""
 
-import csv
 import io
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from steadfit.errors import UserError, suggest
 from steadfit.inputs.table.text import canonical
-from steadfit.schema.dataset import TABLE_SUFFIXES
 from steadfit.schema.inputs import TableInput
+from steadfit.sources.formats import EXCEL, JSON, STATISTICS, is_table, table_format, why_no_table
+from steadfit.sources.tables import typed
+from steadfit.sources.tables.delimited import delimited_rows
 from steadfit.sources.tables.formulas import unsaved_formulas
 from steadfit.sources.tables.layout import TOP_ROWS, names_all, table_from_rows, trim
+from steadfit.sources.tables.opening import lines_of, open_text, reading, unpacked
 from steadfit.sources.tables.table import UNSAVED_FORMULA, Table, cell_text, check_size, table_from_frame
 
-SEPARATORS = "\t;|,"  # the comma comes last and so loses ties: it may be a decimal mark
+TYPED = {".parquet": typed.read_parquet, ".arff": typed.read_arff}
+TYPED |= dict.fromkeys(JSON, typed.read_json) | dict.fromkeys(STATISTICS, typed.read_statistics)
 
 
 def read_new_file(
@@ -33,15 +31,15 @@ def read_new_file(
     overlong: dict[int, str] | None = None,
 ) -> Table:
     """New rows for a model. `spec` is the input of any of its folds."""
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        raise UserError(f"This model reads tables ({', '.join(TABLE_SUFFIXES)}), and {path} is not one.")
+    if not is_table(path):
+        raise UserError(f"This model reads tables. {why_no_table(path)}")
     table = _named_by_place(_read_file(path, sheet, encoding, spec.column_names, not spec.headerless, overlong), spec)
     return table if table.origin == "frame" else trim(table, columns=spec.columns)
 
 
 def read_new_text(text: str, spec: TableInput, name: str = "The request") -> Table:
     """The content of a CSV request. Its answers go by position, so no row is left out."""
-    table = _read_delimited(io.StringIO(text, newline=""), name, spec.column_names, not spec.headerless)
+    table = _read_delimited(io.StringIO(text, newline=""), name, ".csv", spec.column_names, not spec.headerless)
     return replace(_named_by_place(table, spec), skipped=[])
 
 
@@ -75,91 +73,28 @@ def _read_file(
     header: bool,
     overlong: dict[int, str] | None = None,
 ) -> Table:
-    suffix = path.suffix.lower()
+    suffix = table_format(path)
     with reading(path):
-        if suffix in (".xlsx", ".xls"):
-            return _read_excel(path, sheet, expected, header)
+        if suffix in EXCEL:
+            with unpacked(path) as plain:
+                return _read_excel(plain, path, sheet, expected, header)
         if sheet is not None:
             raise UserError(f"{path} is not an Excel file, so it has no sheets. Remove the `sheet` setting.")
-        if suffix == ".parquet":
-            return _read_parquet(path)
+        if suffix in TYPED:
+            return table_from_frame(TYPED[suffix](path, encoding), str(path), nan_is_empty=True)
         with open_text(path, encoding) as file:
-            return _read_delimited(file, str(path), expected, header, overlong)
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turns a failure to read the file in this block into a clear error."""
-    try:
-        if path.stat().st_size == 0:
-            raise UserError(f"{path} is empty. Export the table again.")
-        yield
-    except (OSError, CalamineError, pa.ArrowException) as error:
-        suffix = path.suffix.lower()
-        raise UserError(f"{path} cannot be read as a {suffix} file: {error}. Check it, or save it again.") from error
-
-
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            if (first := file.readline()).count("\0") > len(first) / 4:  # UTF-16 with no byte-order mark
-                raise UnicodeError
-            file.seek(0)
-            yield file
-    except UnicodeError as error:
-        raise UserError(
-            f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding in the dataset's entry, such as "
-            "`encoding: cp1252` for Excel's CSV in Western Europe and the Americas, or `encoding: utf-16`."
-        ) from error
-    except LookupError as error:
-        raise UserError(f'{path}: "{encoding}" is no known `encoding`. Try utf-8, cp1252 or utf-16.') from error
-
-
-def delimited_rows(file: TextIO, name: str) -> tuple[str, Iterator[list[str]]]:
-    """The separator, and the rows."""
-    top = list(islice(_lines(file), 2 * TOP_ROWS))
-    separator = max(SEPARATORS, key=lambda separator: _even_rows(top, separator))
-    file.seek(0)
-    return separator, _records(_lines(file), separator, name)
+            return _read_delimited(file, str(path), suffix, expected, header, overlong)
 
 
 def _read_delimited(
-    file: TextIO, name: str, expected: Sequence[str], header: bool, overlong: dict[int, str] | None = None
+    file: TextIO, name: str, suffix: str, expected: Sequence[str], header: bool, overlong: dict[int, str] | None = None
 ) -> Table:
-    separator, rows = delimited_rows(file, name)
+    separator, rows = delimited_rows(lines_of(file, name), name, suffix)
     return table_from_rows(rows, name, "semicolons" if separator == ";" else "text", expected, header, overlong)
 
 
-def _lines(file: Iterable[str]) -> Iterator[str]:
-    return (line.removeprefix("\ufeff") for line in file)
-
-
-def _even_rows(lines: list[str], separator: str) -> int:
-    """How many rows have the same number of cells under this separator."""
-    try:
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return 0
-    return max((count for width, count in widths.items() if width > 1), default=0)
-
-
-def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[list[str]]:
-    count = 0
-    try:
-        # Without `strict`, a quote that is never closed swallows the rows after it.
-        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
-            count += 1
-            yield row
-    except csv.Error as error:
-        raise UserError(
-            f"{name}, row {count + 1}: a cell opens a quotation mark and does not end with one, or is too long "
-            f'({error}). Put the whole cell in quotation marks, and write one inside it as "".'
-        ) from error
-
-
-def _read_excel(path: Path, wanted: str | None, expected: Sequence[str], header: bool) -> Table:
-    with CalamineWorkbook.from_path(path) as book:
+def _read_excel(plain: Path, path: Path, wanted: str | None, expected: Sequence[str], header: bool) -> Table:
+    with CalamineWorkbook.from_path(plain) as book:
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         if wanted is None:
             names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
@@ -170,7 +105,7 @@ def _read_excel(path: Path, wanted: str | None, expected: Sequence[str], header:
         sheet = _best_sheet((book.get_sheet_by_name(name, load_merged_cells=True) for name in names), expected)
         table_name = f'{path}, sheet "{sheet.name}"' if len(sheets) > 1 else str(path)
         check_size(table_name, sheet.total_height, sheet.total_width + 1)
-        rows = _sheet_rows(sheet, unsaved=unsaved_formulas(path, sheet.name))
+        rows = _sheet_rows(sheet, unsaved=unsaved_formulas(plain, sheet.name))
         table = table_from_rows(rows, table_name, "excel", expected, header)
     return replace(table, sheet=sheet.name if len(names) > 1 else None)
 
@@ -197,22 +132,3 @@ def _sheet_rows(
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return ([cell_text(value) for value in row] for row in rows)
-
-
-def parquet_batches(path: Path, rows: int, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-    """Holds one page of each column in memory. By default, Arrow would read a whole row group."""
-    with path.open("rb") as opened, pq.ParquetFile(opened, buffer_size=2**16, pre_buffer=False) as file:
-        yield from file.iter_batches(rows, columns=columns, use_threads=False)
-
-
-def _read_parquet(path: Path) -> Table:
-    with path.open("rb") as opened, pq.ParquetFile(opened) as file:
-        check_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
-        # Without pandas's metadata a named index is a column like any other. Long whole numbers stay exact.
-        frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
-        saved = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
-    # Parquet itself keeps only categories of text. The metadata names those of numbers.
-    categorical = {column.get("field_name") for column in saved if column["pandas_type"] == "categorical"}
-    frame = frame.astype({name: "category" for name in frame if name in categorical})
-    frame = frame.loc[:, ~frame.columns.str.fullmatch(r"__index_level_\d+__")]
-    return table_from_frame(frame, str(path), nan_is_empty=True)

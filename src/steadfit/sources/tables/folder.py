@@ -27,7 +27,7 @@ def read_source_file(path: Path, settings: DatasetSettings) -> Table:
         path, settings.sheet, settings.encoding, [settings.target] if settings.target else [], settings.header
     )
     if not settings.header and table.origin == "frame":
-        raise SettingError("does not apply to Parquet, whose columns always have names. Remove it.", "header")
+        raise SettingError(f"does not apply to {path.name}, whose columns always have names. Remove it.", "header")
     return table
 
 

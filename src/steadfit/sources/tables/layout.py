@@ -23,7 +23,9 @@ BLOCK_CELLS = 100_000  # held as Python strings at one time
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe:?|gesamt:?|average:?")
 NOTE = r"(?i)^[#*(©]|^\pL[\pL ]*:(?: |$)|^(?:end|eof)$"  # how a footer starts, such as "Source: "
 NUMBER = r"[+-]?[.,]?\d[\d.,/: -]*(?:[eE][+-]?\d+)?%?"  # or a date
+VALUE = r"\(?[+-]?\p{Sc}? ?[.,]?\d[\d.,/:T +-]*\S{0,4}(?: ?(?:[AP]M|GMT|UTC)\S*){0,2}"  # also $5, 39 mm and timestamps
 MAX_FOOTER_ROWS = 20
+MAX_FURTHER_HEADERS = 3
 
 
 def table_from_rows(
@@ -38,7 +40,10 @@ def table_from_rows(
 
     A row with too many cells is an error, unless `overlong` is given to collect the message under its number.
     """
-    top = list(islice(rows, TOP_ROWS))
+    top = []
+    for row in islice(rows, TOP_ROWS):
+        check_size(table_name, 0, len(row) // 10)  # a spreadsheet may save its 16,384 columns, nearly all empty
+        top.append(row)
     if not any(map(_filled, top)):
         raise UserError(f"{table_name} has no table in its first {TOP_ROWS} rows. Export the table again.")
     at = _header_index(top, expected)
@@ -48,7 +53,7 @@ def table_from_rows(
         at = -1
         header = [f"column {number}" for number in range(1, width + 1)]
     elif origin != "excel":
-        header = header[: max(number for number, name in enumerate(header, 1) if name.strip())]
+        header = header[: max(number for number, name in enumerate(_with_subheader(top, at), 1) if name.strip())]
     check_size(table_name, 0, len(header))
 
     cells = _cells(chain(top[at + 1 :], rows), len(header), at + 2, table_name, overlong)
@@ -58,6 +63,9 @@ def table_from_rows(
     header = [header[index].strip() for index in used]
 
     skipped = _repeated_headers(cells, header)
+    if not headerless and (further := _further_headers(cells.drop(index=skipped))):
+        skipped = further + skipped
+        header = _completed(header, cells.loc[further[0]].tolist())
     if headerless:
         skipped += [number for number, row in enumerate(top[: _first_data_row(top, len(header))], 1) if _filled(row)]
     if cells.empty:
@@ -98,7 +106,7 @@ def _known_rows(table: Table, columns: Sequence[Column]) -> set[int]:
     cells = pd.concat([table.cells.loc[table.skipped], last])
     rows: set[int] = set()
     for column, name in zip(columns, table.find(column.name for column in columns), strict=True):
-        if name and isinstance(column, CategoryColumn):
+        if name and isinstance(column, CategoryColumn) and len({*column.categories} - {""}) > 1:
             words = {canonical(text) for text in column.categories if any(map(str.isalpha, text))}
             rows.update(cells.index[cells[name].map(canonical).isin(words)])
     return rows
@@ -140,10 +148,54 @@ def _header_index(top: list[list[str]], expected: Sequence[str]) -> int:
     width = max(map(_filled, top))
 
     def fitness(index: int) -> tuple[bool, int, bool]:
-        row = top[index]
-        return _filled(row) > width / 2, _matches(row, expected), _filled(row) >= width - 1
+        filled = _filled(_with_subheader(top, index))
+        return filled > width / 2, _matches(top[index], expected), filled >= width - 1
 
     return max(range(len(top)), key=fitness)
+
+
+def _with_subheader(top: list[list[str]], index: int) -> list[str]:
+    """SurveyMonkey writes a question once, and its options side by side in the next row, which starts with a gap."""
+    row, below = top[index], top[index + 1] if index + 1 < len(top) else []
+    if _filled(row) < 2 or not row[0].strip() or len(below) != len(row) or below[0].strip():
+        return row
+    return [own.strip() or other for own, other in zip(row, below, strict=True)]
+
+
+def _completed(header: list[str], below: list[str]) -> list[str]:
+    """A column with no name takes that of the question on its left, and its own from the row below."""
+    questions = pd.Series(header).replace("", None).ffill().fillna("").tolist()
+    parts = zip(header, questions, below, strict=True)
+    return [name or " - ".join(filter(None, (question, own))) * bool(own) for name, question, own in parts]
+
+
+def _further_headers(cells: pd.DataFrame) -> list[int]:
+    """The first rows, as far as they hold questions, units or types: words where their columns hold other things."""
+    top = cells.head(TOP_ROWS).to_numpy()
+    used = (top != "").any(axis=1)
+    numbers, top = cells.index[: len(top)][used], top[used]
+    flat = pd.Series(top.ravel(), dtype="str")
+    values = flat.str.fullmatch(VALUE).to_numpy().reshape(top.shape)
+    filled = ~flat.str.lower().isin(NA_WORDS).to_numpy().reshape(top.shape)
+
+    def is_header(row: int, start: int) -> bool:
+        """The examples begin at `start`."""
+        numeric = values[start:].sum(axis=0) > 0.8 * np.maximum(filled[start:].sum(axis=0), 1)
+        fits, odd = (numeric & values[row]).sum(), (numeric & filled[row] & ~values[row]).sum()
+        if 4 * fits > filled[row].sum():
+            return False
+        gaps, unseen = (numeric & ~filled[row] & filled[start:].all(axis=0)).any(), 0
+        for column in np.flatnonzero(filled[row] & ~numeric).tolist():
+            counts = cells.iloc[:, column].loc[numbers[start] :].value_counts().drop("", errors="ignore")
+            if top[row, column] in counts:
+                fits += len(counts) > 1  # the column of one option holds that option's name
+            else:
+                unseen += (counts == 1).sum() < counts.sum() / 10  # where new values are rare
+        return bool((odd or unseen + gaps > 1) and odd + unseen > 4 * fits)
+
+    counts = range(min(MAX_FURTHER_HEADERS, len(top) - 1), 0, -1)
+    count = next((count for count in counts if all(is_header(row, count) for row in range(count))), 0)
+    return numbers[:count].tolist()
 
 
 def _filled(row: list[str]) -> int:
@@ -243,6 +295,8 @@ def _is_note(cells: pd.DataFrame, position: int) -> bool:
         return True
     if not re.search(r"[^\W\d_]{2}", text) or canonical(text) in NA_WORDS or (first == text).sum() > 1:
         return False
+    if (cells.iloc[:position, 1:] == row.iloc[1:]).loc[:, row.iloc[1:] != ""].any(axis=None):
+        return False  # it has a class, or another value, as the rows above do
     if row.head(1).str.contains(NOTE).all() and not above.str.contains(NOTE).any():
         return filled == 1 < len(row) or (": " in text and filled <= max(2, len(row) / 2))
     set_apart = cells.index[position] > cells.index[position - 1] + 1  # by an empty row

@@ -8,6 +8,7 @@ from steadfit.schema.dataset import ColumnType, DatasetSettings
 from steadfit.sources.tables.table import Table
 
 TARGET_WORDS = ["label", "class", "target", "category", "diagnosis", "dx", "species", "breed", "labels", "y"]
+TARGET_WORDS += ["choice", "choices"]  # as Label Studio calls it
 
 
 class NamedColumns(NamedTuple):

@@ -32,7 +32,7 @@ from steadfit.sources.tables.rows import find_copies
 from steadfit.sources.tables.table import Table, row_name, table_from_frame
 from steadfit.sources.tables.values import read_columns
 
-NOT_DATA = "it looks like a total, a note or a repeated header"
+NOT_DATA = "it looks like a total, a note or a further header"
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class NewRows:
         return self._every_row(table_from_frame(request, REQUEST), request.index)
 
     def from_json(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
-        cells = json_cells(body, {column.name: column.kind for column in self.columns})
+        cells = json_cells(body, {own.name: "tags" if own.format.separator else own.kind for own in self.columns})
         table = table_from_frame(pd.DataFrame(cells, dtype=object), REQUEST, nan_is_empty=True)
         return len(table.cells), self._every_row(table, table.cells.index)
 

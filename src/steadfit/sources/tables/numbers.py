@@ -20,6 +20,12 @@ CURRENCY_CODES = """
 """.split()  # noqa: SIM905
 CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|[円元원]|{'|'.join(CURRENCY_CODES)}|(?:[Kk]r|Rs|Rp|S?Fr|Ksh)\.?"
 AFFIX = r"\pL[\pL\pM./]{0,4}"  # R, S/ or руб. It is a unit only where a whole column of amounts shares it.
+MAGNITUDES = dict.fromkeys(("k", "thousand", "tsd"), 1e3) | dict.fromkeys(("m", "mn", "mln", "mio", "million"), 1e6)
+MAGNITUDES |= dict.fromkeys(("b", "bn", "mrd", "billion"), 1e9) | dict.fromkeys(("t", "tn", "trillion"), 1e12)
+WITH_MAGNITUDE = (
+    rf"^(?P<number>\(?[+-]?(?P<before>{CURRENCY}|) ?[+-]?[.,]?\d[\d.,]*) ?(?P<magnitude>(?i:{'|'.join(MAGNITUDES)}))"
+    rf"\.?(?P<rest> ?(?P<after>{CURRENCY}|)\)?)$"
+)
 ON_A_CLOCK = (  # 26:30, 1:02:03.5, and as Python and pandas write it: -1 days +23:00:00
     r"^(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?(?P<first>\d+):(?P<second>[0-5]\d)"
     r"(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?$"
@@ -36,6 +42,24 @@ def split_units(text: pd.Series, unit: str = "") -> tuple[pd.Series, pd.Series]:
     `unit` is the column's own, which is found even if it is none of the usual ones.
     """
     return _split(text, f"{CURRENCY}|{re.escape(unit)}" if unit else CURRENCY)
+
+
+def has_magnitudes(text: pd.Series) -> bool:
+    """Whether K and M would mean thousands and millions here. 300K alone may be kelvins, 5m metres, and 12B a seat."""
+    parts = extract(text, WITH_MAGNITUDE)
+    found = parts["magnitude"][parts["magnitude"] != ""]
+    sizes = {MAGNITUDES[magnitude.lower()] for magnitude in found.unique()}
+    is_money = (parts["before"] + parts["after"] != "").any() or text.str.match(rf"-?(?:{CURRENCY}) ?\d").mean() > 0.5
+    thousands = 1e3 in sizes and ((found == "k").any() or len(found) < 0.9 * len(text))
+    several = {1e3, 1e6} <= sizes or {1e6, 1e9} <= sizes
+    return bool(is_money or thousands or several or (found.str.len() > 2).any())
+
+
+def split_magnitudes(text: pd.Series) -> tuple[pd.Series, np.ndarray]:
+    """€5.2M gives €5.2 and a million."""
+    parts = extract(text, WITH_MAGNITUDE)
+    factors = parts["magnitude"].str.lower().map(MAGNITUDES).fillna(1).to_numpy(float)
+    return text.mask(factors > 1, parts["number"] + parts["rest"]), factors
 
 
 def shared_affix(text: pd.Series) -> str:

@@ -11,7 +11,7 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 
-from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, name_words
+from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, name_words, tags_of
 from steadfit.schema.inputs import StoredColumn, digest
 
 EMAIL = r"[^\s@]+@[^\s@]+\.\pL{2,}"
@@ -126,10 +126,17 @@ def hide_private(column: StoredColumn, codes: np.ndarray, owners: np.ndarray) ->
     That is where a stray note or name ends up, and a model could learn little from it. The longer the text, the more
     have to share it. `owners` numbers each row's person.
     """
-    texts = pd.Series(column.categories, dtype="str")
-    words = texts.str.count(r"\pL{2,}")
-    shared = pd.Series(owners).groupby(codes).nunique().reindex(texts.index, fill_value=0) >= words.clip(2, FEW)
-    private = ((~shared & (len(codes) >= RARE_FROM)) | texts.str.contains(EMAIL)) & (texts != "")
-    hidden = texts[private].map(lambda text: HIDDEN + digest(category_key(text, column.format.match)))
-    spellings = {name: own for name, own in column.spellings.items() if name not in {*texts[private]}}
-    return column.model_copy(update={"categories": texts.mask(private, hidden).tolist(), "spellings": spellings})
+    separator = column.format.separator
+    tags = pd.Series([tags_of(text, separator) for text in column.categories]).explode().astype("str")
+    holders = pd.DataFrame({"code": codes, "owner": owners}).drop_duplicates().join(tags.rename("tag"), on="code")
+    sharing = tags.map(holders.groupby("tag")["owner"].nunique()).fillna(0)
+    is_rare = (sharing < tags.str.count(r"\pL{2,}").clip(2, FEW)) & (len(codes) >= RARE_FROM)
+    private = {*tags[(is_rare | tags.str.contains(EMAIL)) & (tags != "")].tolist()}
+
+    def shown(tag: str) -> str:
+        mark = HIDDEN.replace(" ", "\xa0") if separator == " " else HIDDEN  # so that it stays one tag
+        return mark + digest(category_key(tag, column.format.match)) if tag in private else tag
+
+    categories = [separator.join(map(shown, tags_of(text, separator))) for text in column.categories]
+    spellings = {name: own for name, own in column.spellings.items() if name not in private}
+    return column.model_copy(update={"categories": categories, "spellings": spellings})

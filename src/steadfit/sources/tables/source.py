@@ -63,7 +63,8 @@ def _examples(table: Table, source: Source, given: Given) -> Examples:
     findings += audit.audit_left_out(left_out, keep) + audit.audit_columns(table, stored, frame, codes)
 
     content = rows.content_keys(default)
-    equal, by_chance = rows.find_copies(default)
+    texts = [name for name, guess in guesses.items() if guess.role in ("free text", "unread text")]
+    equal, by_chance = rows.find_copies(default.assign(**{name: read_categories(table.cells[name]) for name in texts}))
     copies = equal
     if rows.repeat_by_nature(equal, by_chance):
         findings.append(audit.natural_repeats(equal))
@@ -151,7 +152,7 @@ class TableInputs:
             if column.kind == "category" and not column.keep:
                 column = hide_private(column, values.cat.codes.to_numpy(), self.owners)
                 frame[name] = values.cat.rename_categories(column.categories)
-                cells[name] = cells[name].mask(frame[name].str.startswith(HIDDEN), HIDDEN.strip())
+                cells[name] = cells[name].mask(frame[name].str.contains(HIDDEN.strip(), regex=False), HIDDEN.strip())
             elif column.format.na_digests:
                 cells[name] = cells[name].mask(audit.unparsed_rows(table, name, values), HIDDEN.strip())
             columns.append(column)
@@ -180,7 +181,7 @@ def _read_columns(
     target, ignore, keep, group, types, _, split = named
     inputs, default = {}, {}
     names = [name for name in table.cells if name not in (target, split)]
-    guesses = {name: guess_column(table, name, types.get(name)) for name in names}
+    guesses = {name: guess_column(table, name, types.get(name), name not in (*ignore, group)) for name in names}
     people = [table.cells[name] for name, guess in guesses.items() if guess.role == "person"]
     for name in names:
         guess = guesses[name]
@@ -191,7 +192,7 @@ def _read_columns(
             continue
         try:
             table.refuse_unsaved_formulas(name)
-            if guess.kind is None and not guess.numbers_as_codes and name not in types:
+            if guess.is_text and name not in types:
                 refuse_mixed_numbers(table, guess.texts)
             if guess.role == "input" and name != group:
                 default[name] = read_column(table, guess, name in keep)

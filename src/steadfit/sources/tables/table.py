@@ -128,5 +128,9 @@ def tidy(text: pd.Series) -> pd.Series:
 def _column_text(values: pd.Series) -> pd.Series:
     if values.dtype == object or values.dtype.kind == "m":
         return tidy(pd.Series([cell_text(value) for value in values], dtype="str"))
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.start_time
+    elif isinstance(values.dtype, pd.DatetimeTZDtype):  # the local time of 9999-12-31 may lie past the last year
+        values = values.dt.tz_convert("UTC")
     text = tidy(values.astype("str"))
     return text.str.removesuffix(".0") if values.dtype.kind == "f" else text

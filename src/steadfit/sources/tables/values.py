@@ -12,15 +12,17 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import name_words
+from steadfit.inputs.table.text import canonical, name_words
 from steadfit.schema.inputs import CategoryColumn, Column, ColumnFormat, NumericKind, digest
 from steadfit.sources.tables.categories import faithful_cells, read_categories
 from steadfit.sources.tables.dates import date_readings
-from steadfit.sources.tables.numbers import durations, number_readings, split_units
+from steadfit.sources.tables.numbers import durations, number_readings, split_magnitudes, split_units
 from steadfit.sources.tables.table import NA_WORDS, Table
+from steadfit.sources.tables.tags import read_tags
 
 TRUE = ["true", "yes", "t", "y", "1", "1.0"]
 FALSE = ["false", "no", "f", "n", "0", "0.0"]
+YES_NO = ["true", "false", "yes", "no"]
 TOP_ROWS = 1000  # of other columns, which may settle an ambiguous one
 FEW_CELLS = 4  # so many bad cells may be slips, even if the column has no others
 
@@ -61,11 +63,18 @@ def distinct(table: Table, name: str) -> Distinct:
     return Distinct(name, text, codes, text.str.lower().isin(NA_WORDS).to_numpy())
 
 
+def are_booleans(text: pd.Series) -> bool:
+    """Whether these different texts are all ways to write true and false, as in a file that has both True and 1."""
+    lower = text.str.lower()
+    return bool(len(text) <= 20 and lower.isin(TRUE + FALSE).all() and lower.isin(YES_NO).any())
+
+
 def read_columns(table: Table, columns: Sequence[Column], faults: dict[int, str] | None = None) -> pd.DataFrame:
     """New rows as typed columns, under the names in `columns`. The table's other columns are passed over.
 
     Given `faults`, a row with a bad cell is no error. It is left out, and entered there by position, with the cause.
     """
+    table = _with_whole_lists(table, [column.name for column in columns if column.format.separator])
     found = table.find(column.name for column in columns)
     if missing := [f'"{column.name}"' for column, name in zip(columns, found, strict=True) if name is None]:
         raise UserError(
@@ -79,6 +88,15 @@ def read_columns(table: Table, columns: Sequence[Column], faults: dict[int, str]
         seen = replace(table, cells=table.cells[[name]]) if both_orders and column.kind == "date" else table
         values[column.name] = _read_as(seen, name, column) if faults is None else _read_rest(seen, name, column, faults)
     return pd.DataFrame(values).drop(index=list(faults or ()))
+
+
+def _with_whole_lists(table: Table, names: list[str]) -> Table:
+    """Lists of tags that happen to have one length, as in a single row, were spread over columns."""
+    for name in names:
+        if places := [own for own in table.list_lengths if canonical(own.rpartition("[")[0]) == canonical(name)]:
+            lists = [str([*filter(None, row)]) for row in table.cells[places].to_numpy().tolist()]
+            table = replace(table, cells=table.cells.assign(**{name: pd.array(lists, "str")}))
+    return table
 
 
 def _read_rest(table: Table, name: str, column: Column, faults: dict[int, str]) -> np.ndarray | pd.Categorical:
@@ -109,6 +127,8 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
             f'{table.name}: the lists in column "{name.rpartition("[")[0]}" have {length} values, and the model '
             f"was trained on {column.format.list_length}. Make them as the source's were made."
         )
+    if column.format.separator:
+        return read_tags(table.cells[name], column.format.separator)
     if column.kind == "category":
         known = column.categories if isinstance(column, CategoryColumn) else []
         return read_categories(faithful_cells(table, name, known, column.format), column.format.match)
@@ -153,8 +173,9 @@ def _read_numbers(table: Table, column: Distinct, column_format: ColumnFormat) -
             values = np.fmax(values, number_readings(column.text)[0])
         return values, column_format
 
-    digits, units = split_units(column.text, column_format.unit)
-    readings = number_readings(digits)
+    text, factors = split_magnitudes(column.text) if column_format.magnitudes else (column.text, np.ones(1))
+    digits, units = split_units(text, column_format.unit)
+    readings = number_readings(digits) * factors
     readings[:, ~units.isin(["", column_format.unit])] = np.nan
     readings[:, units == "%"] /= 100  # as a spreadsheet holds it
     if column_format.needs_unit:

@@ -14,6 +14,7 @@ from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import ClassValue, DatasetInfo, Finding
 from steadfit.sources.examples import TEST, TRAIN, VAL, Examples
 from steadfit.sources.tables.categories import read_categories
+from steadfit.sources.tables.values import FALSE, TRUE
 
 MAX_CLASSES = 10_000
 MAX_UNKNOWN_CLASSES = 1000  # among new labels
@@ -137,6 +138,9 @@ def known_classes(labels: list[str], classes: list[str]) -> dict[str, int]:
         return category_key(text.removesuffix(".") if match == "value" else text, match)
 
     found: dict[str, int] = {}
+    sides = [name.lower() in TRUE for name in classes if name.lower() in TRUE + FALSE]
+    if len(classes) == len({*sides}) == 2:
+        found = {label: sides.index(label.lower() in TRUE) for label in labels if label.lower() in TRUE + FALSE}
     for match in ("value", "text", "case"):
         keys = pd.Series([key(name, match) for name in classes]).drop_duplicates(keep=False)
         by_key = dict(zip(keys, keys.index, strict=True))

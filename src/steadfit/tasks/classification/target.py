@@ -15,9 +15,9 @@ from steadfit.sources.examples import Target
 from steadfit.sources.tables.audit import finding_for, merged_spellings
 from steadfit.sources.tables.categories import choose_match, read_categories
 from steadfit.sources.tables.columns import MANY, numeric_kind
-from steadfit.sources.tables.numbers import durations, number_readings, split_units
+from steadfit.sources.tables.numbers import durations, number_readings, split_magnitudes, split_units
 from steadfit.sources.tables.table import Table
-from steadfit.sources.tables.values import distinct
+from steadfit.sources.tables.values import FALSE, TRUE, YES_NO, are_booleans, distinct
 from steadfit.tasks.classification.classes import known_classes
 
 QUANTITY_CLASSES = 12  # with more numbered classes than this, the target may be a quantity
@@ -29,7 +29,8 @@ def read_target(table: Table, name: str, as_written: bool) -> Target:
     cells = table.cells[name][labelled]
     labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name)
     names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
-    readings = number_readings(split_units(names, column_format.unit)[0])
+    digits, factors = split_magnitudes(names) if column_format.magnitudes else (names, np.ones(1))
+    readings = number_readings(split_units(digits, column_format.unit)[0]) * factors
     numbers = np.where(np.isnan(readings[0]), readings[1], readings[0])
     if column_format.duration:
         numbers = durations(names, column_format.duration)
@@ -74,6 +75,8 @@ def _labelled(table: Table, name: str) -> tuple[np.ndarray, NumericKind | None, 
     # Beside numbers or true and false, NA means no class. Beside words it is a class. None is always a class.
     na_is_empty = kind in ("number", "date") or lower.isin(["true", "false"]).any()
     empty = texts.empty & (lower != "none").to_numpy() if na_is_empty else (lower == "").to_numpy()
+    if lower.str.fullmatch(r"[^\w.]").sum() < 2:  # SAS and Stata write a full stop, unless the classes are signs
+        empty = empty | (lower == ".").to_numpy()
     labelled = ~empty[texts.codes]
     if not labelled.any():
         raise UserError(f'column "{name}" of {table.name} is empty. Name the column of classes.', "target")
@@ -85,6 +88,8 @@ def _class_values(table: Table, name: str, cells: pd.Series, labels: pd.Categori
     """Each class as pandas gives its commonest spelling from the same source."""
     counts = pd.DataFrame({"label": labels, "cell": cells.array}).groupby(["label", "cell"]).size()
     written = dict(counts.sort_values(kind="stable").index.tolist())  # the last, and so the commonest, wins
+    if are_booleans(pd.Series(labels.categories)):
+        written = {label: label for label in written}
     values: list[ClassValue] = list(written.values())
     typed = None if table.typed is None else table.typed[name].dropna().to_numpy()
     if typed is None or pd.api.types.infer_dtype(typed) != "string":
@@ -105,6 +110,8 @@ def guess_types(texts: list[str]) -> list[ClassValue]:
 def _read_classes(cells: pd.Series, name: str) -> pd.Categorical:
     """Leading zeros and a final full stop make no new class. 1.1 and 1.10 may be one class or two, so the user says."""
     texts = cells.unique().tolist()
+    if are_booleans(pd.Series(texts, dtype="str")):
+        return read_categories(_in_one_spelling(cells))
     keys = set(map(canonical, texts))
     stopped = [text for text in texts if text.endswith(".") and text != "." and canonical(text[:-1]) in keys]
     cells = cells.mask(cells.isin(stopped), cells.str.removesuffix("."))
@@ -120,6 +127,13 @@ def _read_classes(cells: pd.Series, name: str) -> pd.Categorical:
             )
     plain = {text: key for text in texts if (key := category_key(text, "value")) != canonical(text) and key in keys}
     return read_categories(cells.replace(plain), "case" if choose_match(cells) == "case" else "value")
+
+
+def _in_one_spelling(cells: pd.Series) -> pd.Series:
+    """True and 1 become one class, under the commonest word for it."""
+    commonest = sorted(cells.value_counts().index, key=lambda text: text.lower() not in YES_NO)
+    true, false = (next((text for text in commonest if text.lower() in side), "") for side in (TRUE, FALSE))
+    return cells.str.lower().isin(TRUE).map({True: true, False: false}).astype("str")
 
 
 def _is_continuous(numbers: np.ndarray, counts: np.ndarray) -> bool:

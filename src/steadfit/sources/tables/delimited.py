@@ -1,0 +1,79 @@
+"""Parts the lines of a text file into cells, whatever separates them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from steadfit.errors import UserError
+from steadfit.inputs.table.text import name_words
+
+SEPARATORS = "\t;|,"  # the comma comes last and so loses ties: it may be a decimal mark
+TOP_LINES, TOP_CHARACTERS = 200, 1_000_000  # these tell the separator
+
+
+def delimited_rows(lines: Iterator[str], name: str, suffix: str = ".csv") -> tuple[str, Iterator[list[str]]]:
+    """The separator, and the rows."""
+    top, size = [], 0
+    for line in islice(lines, TOP_LINES):
+        top.append(line)
+        if (size := size + len(line)) > TOP_CHARACTERS and len(top) > 2:
+            break
+    separator = _separator(top, suffix)
+    rows = _records(chain(top, lines), separator, name)
+    return separator, chain([["", *next(rows)]], rows) if _has_row_names(top, separator) else rows
+
+
+def _separator(top: list[str], suffix: str) -> str:
+    """Spaces are taken only from R, which quotes its header, or where nothing else parts the lines evenly."""
+    if top and re.fullmatch(r'"[^"]*"(?: "[^"]*")+\s*', top[0]):
+        return " "
+    best = max(SEPARATORS, key=lambda separator: _even_rows(top, separator))
+    filled = [line.strip() + "\n" for line in top if line.strip()]
+    is_spaced = suffix not in (".csv", ".tsv") and _even_rows(filled, " ") >= max(2, len(filled) - 1)
+    # With decimal commas, the comma parts all lines evenly too, but not the header.
+    return " " if is_spaced and best not in filled[0] and " " in filled[0] else best
+
+
+def _even_rows(lines: list[str], separator: str) -> int:
+    """How many rows have the same number of cells under this separator."""
+    widths = Counter(map(len, _top_rows(lines, separator)))
+    return max((count for width, count in widths.items() if width > 1), default=0)
+
+
+def _top_rows(lines: list[str], separator: str) -> list[list[str]]:
+    try:
+        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+
+
+def _has_row_names(top: list[str], separator: str) -> bool:
+    """Whether the header leaves out a first column of row names, as R's `write.table` does.
+
+    A stray separator in each row makes the header one short too, and must not shift the columns.
+    """
+    header, *rows = _top_rows(top, separator) or [[]]
+    rows = [row for row in rows[: TOP_LINES - 2] if row]  # the last may be cut short
+    if not (rows and header and header[0]) or {len(row) for row in rows} != {len(header) + 1}:
+        return False
+    names = [row[0] for row in rows]
+    if len({*names}) < len(names) or not any(row[-1] for row in rows) or "id" in name_words(header[0]):
+        return False
+    is_quoted = top[0].startswith('"') and top[1].startswith('"')
+    return is_quoted or names == [str(number + 1) for number in range(len(names))] or separator in "\t "
+
+
+def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[list[str]]:
+    count = 0
+    try:
+        # Without `strict`, a quote that is never closed swallows the rows after it.
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
+            count += 1
+            yield row
+    except csv.Error as error:
+        raise UserError(
+            f"{name}, row {count + 1}: a cell opens a quotation mark and does not end with one, or is too long "
+            f'({error}). Put the whole cell in quotation marks, and write one inside it as "".'
+        ) from error

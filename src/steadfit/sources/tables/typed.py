@@ -1,0 +1,166 @@
+"""Reads the formats whose values have types: Parquet, JSON, ARFF, and the files of Stata, SPSS and SAS."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from steadfit.errors import UserError
+from steadfit.schema.dataset import IMAGE_SUFFIXES
+from steadfit.sources.formats import table_format
+from steadfit.sources.tables.opening import lines_of, open_text, too_many_bytes, unpacked, unreadable
+from steadfit.sources.tables.table import MAX_CELLS, MAX_ROWS, check_size
+
+MAX_JSON_BYTES = 200_000_000  # one document is parsed whole, into ten times its size
+BLOCK_ROWS = 2000
+
+
+def parquet_batches(path: Path, rows: int, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """Holds one page of each column in memory. By default, Arrow would read a whole row group."""
+    with (
+        unpacked(path) as plain,
+        plain.open("rb") as opened,
+        pq.ParquetFile(opened, buffer_size=2**16, pre_buffer=False) as file,
+    ):
+        yield from file.iter_batches(rows, columns=columns, use_threads=False)
+
+
+def read_parquet(path: Path, _: str) -> pd.DataFrame:
+    pa.array(pd.array([], "period[M]"))  # pandas tells Arrow of its periods on first use. Until then they are numbers.
+    # In nanoseconds, Spark's timestamps wrap around after the year 2262.
+    with (
+        unpacked(path) as plain,
+        plain.open("rb") as own,
+        pq.ParquetFile(own, coerce_int96_timestamp_unit="us") as file,
+    ):
+        check_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
+        # Without pandas's metadata a named index is a column like any other. Long whole numbers stay exact.
+        frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        saved = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+    # Parquet itself keeps only categories of text. The metadata names those of numbers.
+    categorical = {column.get("field_name") for column in saved if column["pandas_type"] == "categorical"}
+    frame = frame.astype({name: "category" for name in frame if name in categorical})
+    return frame.loc[:, ~frame.columns.str.fullmatch(r"__index_level_\d+__")]
+
+
+def read_statistics(path: Path, _: str) -> pd.DataFrame:
+    """A coded value is read as its label, and each kind of missing value as empty."""
+    import pyreadstat
+
+    readers: dict[str, Any] = {".dta": pyreadstat.read_dta, ".sas7bdat": pyreadstat.read_sas7bdat}
+    read = readers.get(table_format(path), pyreadstat.read_sav)
+    try:
+        with unpacked(path) as plain:
+            about = read(str(plain), metadataonly=True)[1]
+            check_size(str(path), about.number_rows or 0, about.number_columns)
+            most = min(MAX_ROWS, MAX_CELLS // max(1, about.number_columns))  # a file need not say how many it has
+            return read(str(plain), row_limit=most + 1, apply_value_formats=True, formats_as_category=False)[0]
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
+        raise unreadable(path, error) from error
+
+
+def read_arff(path: Path, encoding: str) -> pd.DataFrame:
+    import arff
+
+    dated = re.compile(r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)(?:date|integer)\b.*""")
+    with open_text(path, encoding) as file:
+        # The library knows no dates, and cuts the decimals off an integer, which Weka does not.
+        lines = (dated.sub(r"\1string", line) for line in lines_of(file, str(path)))
+        try:
+            content = arff.load(lines, return_type=arff.DENSE_GEN)
+            names = [name for name, _ in content["attributes"]]
+            frame = _joined((dict(zip(names, row, strict=True)) for row in content["data"]), path)
+        except arff.ArffException as error:
+            raise unreadable(path, error) from error
+    return frame.astype({name: "category" for name, kind in content["attributes"] if isinstance(kind, list)})
+
+
+def read_json(path: Path, encoding: str) -> pd.DataFrame:
+    with open_text(path, encoding) as file:
+        try:
+            if table_format(path) == ".json":
+                if len(text := file.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
+                    raise too_many_bytes(path, MAX_JSON_BYTES, "Save it as JSON Lines, with the suffix .jsonl.")
+                content, end = json.JSONDecoder().raw_decode(text := text.lstrip("\ufeff").strip())
+                if end == len(text):
+                    return _joined(map(_flat, _json_records(content, path)), path)
+                file.seek(0)  # it holds JSON Lines, as Spark writes them
+            return _joined(map(_flat, _json_lines(lines_of(file, str(path)), path)), path)
+        except (json.JSONDecodeError, RecursionError, OverflowError) as error:
+            raise unreadable(path, error) from error
+
+
+def _json_lines(lines: Iterable[str], path: Path) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(lines, 1):
+        check_size(str(path), number, 0)
+        try:
+            record = json.loads(line) if line.strip() else {}
+        except ValueError:
+            record = None
+        if not isinstance(record, dict):
+            raise UserError(f'{path}, line {number} is not one JSON record, such as {{"age": 40}}. Correct it.')
+        if record:
+            yield record
+
+
+def _json_records(content: Any, path: Path) -> Iterable[dict[str, Any]]:
+    """From a list of records, on its own or inside an object, or from any of the forms that pandas writes."""
+
+    def all_of(kind: type, values: Any) -> bool:
+        return isinstance(values, list) and bool(values) and all(isinstance(value, kind) for value in values)
+
+    parts = list(content.values()) if isinstance(content, dict) else []
+    if len(lists := [own for own in (content, *parts) if all_of(dict, own)]) == 1:
+        return lists[0]
+    if parts and all_of(str, content.get("columns")) and all_of(list, content.get("data")):
+        if all(len(row) == len(content["columns"]) for row in content["data"]):
+            return (dict(zip(content["columns"], row, strict=True)) for row in content["data"])
+    elif parts and all(name.lower().endswith(IMAGE_SUFFIXES) for name in content):
+        return ({"file": name} | (own if isinstance(own, dict) else {"label": own}) for name, own in content.items())
+    elif all_of(list, parts) and not lists and len({*map(len, parts)}) == 1:
+        return (dict(zip(content, row, strict=True)) for row in zip(*parts, strict=True))
+    elif all_of(dict, parts):  # by column, unless the rows' numbers are outside, or there are more keys outside
+        if all(map(str.isdigit, parts[0])) or not (all(map(str.isdigit, content)) or len(parts) > len(parts[0])):
+            return ({name: own.get(row) for name, own in content.items()} for row in parts[0])
+        return parts
+    elif parts and not lists:
+        return [content]
+    raise UserError(
+        f'{path} is JSON, but not one table. Save a list of records, such as [{{"age": 40}}, {{"age": 52}}].'
+    )
+
+
+def _flat(value: Any, name: str = "") -> dict[str, Any]:
+    """{"a": {"b": ["x"]}} gives {"a.b": "x"}, as labelling tools nest their answers."""
+    if isinstance(value, list) and len(value) < 2:
+        return _flat(value[0] if value else None, name)
+    if not isinstance(value, dict):
+        return {name: value}
+    flat: dict[str, Any] = {}
+    for key, own in value.items():
+        key = f"{name}.{key}" if name else key
+        if isinstance(own, list | dict):
+            flat |= _flat(own, key)
+        else:
+            flat[key] = own
+    return flat
+
+
+def _joined(records: Iterator[dict[str, Any]], path: Path) -> pd.DataFrame:
+    """Stops at the limits. As objects, long whole numbers stay exact beside empty cells."""
+    blocks, names, count = [], set[str](), 0
+    while block := list(islice(records, BLOCK_ROWS)):
+        names.update(*block)
+        check_size(str(path), count := count + len(block), len(names))
+        blocks.append(pd.DataFrame(block, dtype=object))
+    if not names:
+        raise UserError(f"{path} has no rows. Export the table again.")
+    frame = pd.concat(blocks, ignore_index=True)
+    floats = (name for name, own in frame.items() if pd.api.types.infer_dtype(own) == "floating")
+    return frame.astype(dict.fromkeys(floats, float))
