@@ -136,3 +136,11 @@ def test_a_model_from_the_first_release_cannot_tell(model, capsys, name, inputs)
     saved = ROOT / "tests/fixtures/format-1" / name
     assert set(answers(str(saved / "model"), saved / inputs)["unfamiliar"]) == {""}
     assert "unfamiliar" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("sizes", [(20, 1), (2, 2)])
+def test_no_centre_is_a_single_image(sizes):
+    x = np.random.default_rng(0).integers(256, size=(sum(sizes), 4, 4, 1), dtype=np.uint8)
+    rows, pixels = np.arange(len(x)), lambda images: images.reshape(len(images), -1) - 128.0
+    centres = familiar.fit_familiar(x, pixels, np.repeat([0, 1], sizes), rows, rows).centres
+    assert familiar.distances(familiar.directions(pixels(x)), centres).min() > 0.1

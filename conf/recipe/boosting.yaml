@@ -1,4 +1,4 @@
 # @package _global_
-# Gradient-boosted trees, for tables. From LightGBM.
+# Gradient-boosted trees. From LightGBM.
 defaults:
   - override /model: boosting

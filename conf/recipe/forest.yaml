@@ -1,4 +1,4 @@
 # @package _global_
-# A forest for tables, half random forest and half extra trees. From scikit-learn.
+# A forest, half random forest and half extra trees. From scikit-learn.
 defaults:
   - override /model: forest

@@ -1,4 +1,4 @@
 # @package _global_
-# Logistic regression, for tables: the simplest rival. From scikit-learn.
+# Logistic regression: the simplest rival. From scikit-learn.
 defaults:
   - override /model: logistic

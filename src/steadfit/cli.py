@@ -40,6 +40,8 @@ def main() -> None:
         functions = arguments.pop("functions")
         with running(command, next(iter(arguments.values()), None)) if command in STAGES else nullcontext():
             _run(command, functions, arguments)
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os._exit(1)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -102,6 +102,8 @@ def score(
         if "recall" in scores
         else {},
         groups=None if groups is None else len(np.unique(groups)),
+        commonest=classes[np.bincount(labels).argmax()],
+        commonest_share=float(np.bincount(labels).max() / len(labels)),
         seen=None if hashes is None else Seen(names[rows][seen].tolist(), by_chance, None if fair.all() else compared),
         test=test and test[0],
         agreement=agreement(metric, compared, *test) if test and comparable else None,
@@ -153,7 +155,8 @@ def _by_chance(seen: np.ndarray, hashes: np.ndarray, equal_by_chance: float) -> 
 
     They would about as often as the training rows equal each other, unless those were pasted in twice.
     """
-    expected = min(float(pd.Series(hashes).duplicated(keep=False).mean()), equal_by_chance * len(hashes))
+    repeated = (pd.Series(hashes).duplicated(keep=False).sum() + 1) / (len(hashes) + 1)  # none may be luck
+    expected = min(float(repeated), equal_by_chance * len(hashes))
     return bool(seen.any() and binom.sf(seen.sum() - 1, len(seen), expected) > BY_CHANCE)
 
 

@@ -14,7 +14,7 @@ SHARES = np.linspace(0.05, 1, 96)  # on the curve. The accuracy of fewer answers
 def abstention(store: Store, split: SplitName, log_probs: np.ndarray, predictor: Predictor) -> Abstention:
     """`log_probs` are one seed's. As in `predict`, the confidence is the probability of the answer."""
     rows, folds = store.held_out(split)
-    predicted = (log_probs + np.array([fold.decision for fold in predictor.folds])[folds]).argmax(1)
+    predicted = predictor.task.decide(log_probs, np.array([fold.decision for fold in predictor.folds])[folds])
     confidence, correct = np.exp(log_probs[np.arange(len(rows)), predicted], dtype=float), predicted == store.y[rows]
 
     examples = np.bincount(labels := store.y[rows], minlength=log_probs.shape[1])

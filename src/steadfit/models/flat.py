@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -76,6 +77,7 @@ class FlatEstimator(Estimator):
         folds: Folds,
     ) -> None:
         self._fit, self._load, self.spec, self.task = fit, load, spec, folds.task
+        import_module("sklearn.ensemble")  # once for all workers, and before a fit's clock starts
         self.hardware = on_one_thread(len(settings.seeds) * len(folds))
         if (numbers := len(folds[0].train_rows) * folds[0].x[0].size) > MAX_NUMBERS:
             raise UserError(

@@ -37,6 +37,8 @@ class NewScore:
     intervals: dict[Metric, Interval]
     rates: dict[str, Interval]  # recall and precision, at the model's threshold
     groups: int | None
+    commonest: str  # of the new labels
+    commonest_share: float
     seen: Seen | None  # None if the model cannot tell
     test: Interval | None  # the run's test score
     agreement: Agreement | None
@@ -126,6 +128,9 @@ def _remarks(result: NewScore) -> list[Remark]:
     remarks, labelling = [_seen(result.seen, int(result.scores["examples"]))], result.manifest.labelling
     if missed := missed_goal(result.manifest, result.rates):
         remarks.append(Remark("warning", f"{missed} Train again with examples like these, to set the threshold anew."))
+    if result.metric is ACCURACY and result.scores["accuracy"] <= result.commonest_share < 1:
+        text = f'Always answering "{result.commonest}" would do no worse here: {percent(result.commonest_share)}.'
+        remarks.append(Remark("warning", text))
     if result.unknown:
         text = f"Classes that the model does not know, whose examples count as mistakes: {len(result.unknown):,}."
         remarks.append(Remark("warning", text, [f"{name} ({size:,})" for name, size in result.unknown.items()]))
@@ -157,8 +162,8 @@ def _seen(seen: Seen | None, examples: int) -> Remark:
     share = f"{len(seen.names):,} of the {count(examples, 'example')}"
     if seen.by_chance:
         text = (
-            f"The inputs of {share} equal those of a training row. They stay in the comparison, since the training "
-            "rows equal each other as often: steadfit cannot tell a copy from a new row here."
+            f"The inputs of {share} equal those of a training row. They stay in the comparison, since chance "
+            "explains that many: steadfit cannot tell a copy from a new row here."
         )
         return Remark("note", text, seen.names)
     return Remark("warning", f"The model was trained or validated on {share}, which flatters its score.", seen.names)

@@ -185,7 +185,7 @@ class Tracker:
 
     def log_curves(self, run: Run, points: Points) -> None:
         """Only the points that the store lacks, so that a resumed training doubles none."""
-        last = max((metric.step for metric in self.client.get_metric_history(run.id, CURVES[-1])), default=0)
+        last = max((metric.step for metric in self.client.get_metric_history(run.id, CURVES[-1])), default=-1)
         new = [point for point in points if point["step"] > last]
         self._log(run, [(key, point[key], int(point["step"])) for point in new for key in CURVES])
 

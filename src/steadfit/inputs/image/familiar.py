@@ -58,6 +58,8 @@ def fit_familiar(
         rows = random.permutation(members)[: max(CLUSTER, SAMPLE * len(members) // len(train))]
         centres.append(_centres(points(rows)))
         lowest.append(np.quantile(contrasts(x[rows[:CONTRAST_SAMPLE]]), FLAGGED, method="higher"))
+    if not any(map(len, centres)):  # no class has enough images for a cluster
+        centres = [points(train[:SAMPLE]).mean(axis=0, keepdims=True)]
     stored = directions(np.concatenate(centres)).astype(np.float16)
     limit = _limit(np.sort(distances(points(random.permutation(val)[:SAMPLE]), stored)))
     return Familiar(stored, np.array([limit + ROUNDING]), np.array([min(lowest) / 4]))
@@ -79,4 +81,4 @@ def _centres(points: np.ndarray) -> np.ndarray:
     """`points` are in random order."""
     with warnings.catch_warnings(action="ignore"):  # a cluster may end up empty
         centres, members = scipy.cluster.vq.kmeans2(points, points[: max(1, len(points) // CLUSTER)], minit="matrix")
-    return centres[np.bincount(members, minlength=len(centres)) >= min(SMALLEST_CLUSTER, len(points))]
+    return centres[np.bincount(members, minlength=len(centres)) >= SMALLEST_CLUSTER]
