@@ -201,7 +201,9 @@ def test_rows_that_repeat_by_nature_are_not_taken_for_copies():
     assert _by_chance(np.arange(100) < 35, third_repeats, 0.1)
     assert not _by_chance(np.arange(100) < 70, third_repeats, 0.1)
     assert not _by_chance(np.arange(100) < 35, pasted_twice, 0)
-    assert not _by_chance(np.arange(100) < 1, np.arange(300), 0.1)
+    assert _by_chance(np.arange(100) < 1, np.arange(300), 0.1)
+    assert not _by_chance(np.arange(100) < 1, np.arange(300), 1e-12)
+    assert not _by_chance(np.arange(100) < 5, np.arange(300), 0.1)
 
 
 @pytest.mark.parametrize("layout", ["new/{}/{}.png", "new/wrapper/{}/{}.png", "new/test/{}/{}.png"])
@@ -283,3 +285,12 @@ def test_a_model_of_format_1_needs_the_target_and_cannot_tell_what_it_saw(worksp
     np.testing.assert_allclose(answers().p_late, expected.p_late, atol=2e-6)
     assert answers().trained_on.isna().all()
     assert "cannot tell whether it was trained on" in capsys.readouterr().out
+
+
+def test_a_model_that_loses_to_a_constant_answer_is_told_so(workspace, capsys):
+    handmade(["a", "b"])
+    rows = new_rows(["a", "b"])
+    scored(rows)
+    assert "Always answering" not in capsys.readouterr().out
+    scored(rows.assign(label=["a"] * 70 + ["b"] * 10))
+    assert 'Always answering "a" would do no worse here: 87.5' in capsys.readouterr().out
