@@ -66,6 +66,7 @@ def write_table(name, targets, signal, random):
     columns = {
         "height": np.where(random.random(len(signal)) < 0.05, np.nan, random.normal(signal, 0.3).round(3)),
         "soil": np.array(["clay", "loam", "sand"])[(signal + (random.random(len(signal)) < 0.3)) % 3],
+        "pests": [";".join(np.array(["Moth", "Mite", "Deer"])[own]) for own in random.random((len(signal), 3)) < 0.6],
         "tree": targets,
     }
     pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
@@ -90,7 +91,8 @@ class New(NamedTuple):
 
 def new_rows(name):
     rows = pd.read_csv(f"{name}.csv").drop(columns="tree")
-    return New(Path(f"{name}.csv"), rows, {"height": rows["height"].to_numpy(), "soil": rows["soil"].to_numpy(object)})
+    texts = {column: rows[column].fillna("").to_numpy(object) for column in ("soil", "pests")}
+    return New(Path(f"{name}.csv"), rows, {"height": rows["height"].to_numpy(), **texts})
 
 
 def new_images(name):

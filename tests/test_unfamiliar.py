@@ -14,8 +14,8 @@ from steadfit.bundle.loader import read_manifest
 from steadfit.bundle.manifest import MANIFEST
 from steadfit.deploy.predict import predict
 from steadfit.errors import UserError
-from steadfit.inputs.registry import input_kind
 from steadfit.inputs.image import familiar
+from steadfit.inputs.registry import input_kind
 from steadfit.inputs.table.encoding import fit_encoding
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.schema.inputs import StoredTable, TableInput

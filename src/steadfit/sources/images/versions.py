@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,12 +18,13 @@ from steadfit.sources.images.copies import BATCH_VALUES, MAX_TINT, MIN_CONTRAST,
 
 # The largest disc of a picture is described by the waves around each of its rings. Turning it only shifts their phases,
 # and leaves out the corners that the turn has filled in.
-SIDE, RINGS, WAVES = 24, 6, 9
+SIDE, RINGS = 24, 6
+RING_OF, NUMBERS = np.nonzero(np.arange(9) <= 2 * np.arange(RINGS)[:, None])  # each wave's ring, and its crests
 ANGLES = 360
 NEIGHBOURS, ROUNDS = 12, 4  # the farthest stands for an unrelated image
 # Distances are at the best angle, between discs scaled to a contrast of 1.
 MAX_DISTANCE = 0.4
-MAX_RATIO = 0.3  # of the distance to unrelated neighbours
+MAX_RATIO, GREY_RATIO = 0.42, 0.25  # of the distance to unrelated neighbours. Grey shapes are oftener alike by chance.
 WAVE_RATIO = 0.7  # the same for the waves' strengths alone: closer ones are compared in detail
 NAMESAKE_DISTANCE, NAMESAKE_RATIO = 0.7, 0.7  # for two files with one original's name, in different folders
 
@@ -33,78 +35,79 @@ ADDED = re.compile(rf"(?:{TOOLS}|[_ -]+(?:{CHANGE})[_ -]*[hvlr]{{0,2}}\d*)+$")
 MOST_VERSIONS = 50  # more files with one name, such as image.jpg, had different originals
 
 
+class Discs(NamedTuple):
+    waves: np.ndarray  # complex (n, channels, waves) of length 1, or zero for a plain disc
+    tints: np.ndarray  # (n, channels): the mean colour, less its brightness
+    unrelated: np.ndarray  # (n, 2): the rows of images that are near each, but too far to be its versions
+
+
 def find_versions(x: np.ndarray, scratch: Path, names: list[str] | None = None) -> np.ndarray:
     """For uint8 images (n, height, width, channels), and their files' paths: the first row of each one's versions."""
-    has_detail = len(x) >= 3 and min(x.shape[1:3]) >= 8
-    unrelated, pairs = _turned_pairs(x, scratch) if has_detail else (None, [])
-    return linked(len(x), [*pairs, *_namesakes(names or [], x, unrelated)])
-
-
-def _turned_pairs(x: np.ndarray, scratch: Path) -> tuple[np.ndarray, list[tuple[int, int]]]:
-    """The row of an image that is near each but unrelated to it, and the pairs that are far nearer."""
-    used = _basis(min(SIDE, *x.shape[1:3]))[1]
-    strengths = np.memmap(scratch / "waves.bin", np.float32, "w+", shape=(len(x), int(used.sum()) * x.shape[3]))
+    beside, apart = _namesakes(names or [])
+    if len(x) < 3 or min(x.shape[1:3]) < 8:
+        return linked(len(x), beside.T.tolist())
+    shape = (len(x), x.shape[3], len(NUMBERS))
+    waves = np.asarray(np.memmap(scratch / "waves.bin", np.complex64, "w+", shape=shape))
+    strengths = np.asarray(np.memmap(scratch / "strengths.bin", np.float32, "w+", shape=shape))
+    tints = np.empty(shape[:2], np.float32)
     for part in chunks(len(x), x[0].size, BATCH_VALUES):
-        strengths[part] = np.abs(_waves(x[part])[0][:, :, used]).reshape(-1, strengths.shape[1])
-    neighbours, distances = nearest(np.asarray(strengths), min(NEIGHBOURS, max(2, len(x) // 2)), ROUNDS)
+        waves[part], tints[part] = _waves(x[part])
+    np.abs(waves, out=strengths)
+    neighbours, distances = nearest(strengths.reshape(len(x), -1), min(NEIGHBOURS, max(2, len(x) // 2)), ROUNDS)
     ones, ranks = np.nonzero(distances < np.minimum(MAX_DISTANCE, WAVE_RATIO * distances[:, -1:]))
-    pairs = np.unique(np.sort([ones, neighbours[ones, ranks]], axis=0), axis=1)
-    unrelated = neighbours[:, -2:]
-    return unrelated, list(_close(x, pairs, unrelated, MAX_DISTANCE, MAX_RATIO))
+    discs, likely = Discs(waves, tints, neighbours[:, -2:]), np.stack([ones, neighbours[ones, ranks]])
+    turned = _close(discs, likely, MAX_DISTANCE, MAX_RATIO if np.abs(tints).max() > 1 else GREY_RATIO)
+    return linked(len(x), [*beside.T.tolist(), *turned, *_close(discs, apart, NAMESAKE_DISTANCE, NAMESAKE_RATIO)])
 
 
-def _close(
-    x: np.ndarray, pairs: np.ndarray, unrelated: np.ndarray, most: float, ratio: float
-) -> Iterator[tuple[int, int]]:
+def _close(discs: Discs, pairs: np.ndarray, most: float, ratio: float) -> Iterator[list[int]]:
     """Those of the pairs (2, n) that are close in themselves, and beside the distance to unrelated images."""
-    for part in chunks(pairs.shape[1], x[0].size, BATCH_VALUES):
-        (first, tint), (second, other_tint) = (_waves(x[rows]) for rows in pairs[:, part])
-        distance = _distance(first, second)
-        near = (distance < most) & (np.abs(tint - other_tint).max(axis=1) < 2 * MAX_TINT)
-        if not near.any():
-            continue
-        others = [
-            _distance(waves[near], _waves(x[rows])[0])
-            for waves, own in zip((first, second), pairs[:, part][:, near], strict=True)
-            for rows in unrelated[own].T
-        ]
-        yield from pairs[:, part][:, near].T[distance[near] < ratio * np.min(others, axis=0)].tolist()
+    waves, tints, unrelated = discs
+    for part in chunks(pairs.shape[1], ANGLES, BATCH_VALUES):
+        one, other = some = pairs[:, part]
+        distance = _distance(waves[one], waves[other])
+        near = (distance < most) & (np.abs(tints[one] - tints[other]).max(axis=1) < 2 * MAX_TINT)
+        others = [_distance(waves[own], waves[rows]) for own in some[:, near] for rows in unrelated[own].T]
+        yield from some[:, near].T[distance[near] < ratio * np.min(others, axis=0)].tolist()
 
 
 def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """At the best angle, mirrored or not. Mirroring gives each wave its conjugate."""
-    products = np.stack([(first * other).sum(axis=(1, 2)) for other in (second.conj(), second)])
-    turns = np.exp(2j * np.pi * np.outer(np.arange(WAVES), np.arange(ANGLES) / ANGLES)).astype(np.complex64)
-    return np.sqrt(np.maximum(2 - 2 * (products @ turns).real.max(axis=(0, 2)), 0))
+    products = np.stack([(first * other).sum(axis=1) for other in (second.conj(), second)])
+    turns = np.exp(2j * np.pi * np.outer(np.arange(ANGLES) / ANGLES, NUMBERS)).astype(np.complex64)
+    likeness = products.view(np.float32) @ turns.view(np.float32).T  # the real part of each sum
+    return np.sqrt(np.maximum(2 - 2 * likeness.max(axis=(0, 2)), 0))
 
 
 def _waves(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(n, channels, RINGS, WAVES) of length 1, or zero for a plain disc; and each disc's tint."""
-    basis, _, disc = _basis(side := min(SIDE, *images.shape[1:3]))
-    pictures = shrink(images, side)
+    """And the tints."""
+    basis, disc = _basis(side := min(SIDE, *images.shape[1:3]))
+    pictures = shrink(images, side).reshape(-1, side * side)
     colour = pictures @ disc
-    waves = ((pictures - colour[..., None]).reshape(-1, side * side) @ basis).view(np.complex64)
-    waves = waves.reshape(len(images), -1, RINGS, WAVES)
-    length = np.linalg.norm(waves.reshape(len(images), -1), axis=1)
-    is_plain = length < MIN_CONTRAST * side * images.shape[3] ** 0.5
-    return waves / np.where(is_plain, np.inf, length)[:, None, None, None], colour - colour.mean(axis=1, keepdims=True)
+    waves = ((pictures - colour[:, None]) @ basis).reshape(len(images), -1)
+    length, colour = np.linalg.norm(waves, axis=1, keepdims=True), colour.reshape(len(images), -1)
+    waves /= np.where(length < MIN_CONTRAST * side * images.shape[3] ** 0.5, np.inf, length)
+    return waves.view(np.complex64).reshape(*colour.shape, -1), colour - colour.mean(axis=1, keepdims=True)
 
 
 @cache
-def _basis(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From pixels to the real and imaginary part of each wave; which waves fit their ring; and the disc's mean."""
+def _basis(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of each pixel in the real and the imaginary part of each wave, and in the disc's mean."""
     steps = (np.arange(side) + 0.5) * 2 / side - 1
-    places = (steps + 1j * steps[:, None]).ravel()
-    rings = np.maximum(1 - np.abs(np.abs(places)[:, None] * RINGS - np.arange(RINGS)), 0)
-    used = np.arange(WAVES) <= 2 * np.arange(RINGS)[:, None]
-    weights = used * np.where(np.arange(WAVES), 2**0.5, 1) / np.maximum(np.linalg.norm(rings, axis=0), 1e-6)[:, None]
-    basis = rings[:, :, None] * np.exp(1j * np.angle(places)[:, None, None] * np.arange(WAVES)) * weights
-    disc = rings.sum(axis=1, dtype=np.float32)
-    return basis.reshape(side * side, -1).astype(np.complex64).view(np.float32), used, disc / disc.sum()
+    places = (steps + 1j * steps[:, None]).reshape(-1, 1)
+    rings = np.maximum(1 - np.abs(np.abs(places) * RINGS - np.arange(RINGS)), 0)
+    scaled = (rings / np.maximum(np.linalg.norm(rings, axis=0), 1e-6))[:, RING_OF] * np.where(NUMBERS, 2**0.5, 1)
+    basis = np.ascontiguousarray(scaled * np.exp(1j * np.angle(places) * NUMBERS), np.complex64)
+    return basis.view(np.float32), (rings.sum(axis=1) / rings.sum()).astype(np.float32)
 
 
-def _namesakes(names: list[str], x: np.ndarray, unrelated: np.ndarray | None) -> Iterator[tuple[int, int]]:
-    """In one folder the name is enough. Two folders may each have had a 1.jpg, so there the content must agree too."""
+def _namesakes(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs (2, n) of files with one original's name: those in one folder, and the others.
+
+    In one folder the name is enough. Two folders may each have had a 1.jpg, so there the content must agree too.
+    """
+    if not any(ADDED.search(name.lower().rpartition(".")[0]) for name in names):
+        return np.empty((2, 0), int), np.empty((2, 0), int)
     paths = pd.DataFrame([name.lower().rpartition("/")[::2] for name in names], columns=["folder", "file"])
     stems = [file.rpartition(".")[0] for file in paths["file"].tolist()]
     paths = paths.assign(original=[ADDED.sub("", stem) for stem in stems]).reset_index(names="row")
@@ -116,6 +119,4 @@ def _namesakes(names: list[str], x: np.ndarray, unrelated: np.ndarray | None) ->
     pairs = paths.merge(paths, on="original").query("row_x < row_y")
     beside = (pairs["folder_x"] == pairs["folder_y"]).to_numpy()
     rows = pairs[["row_x", "row_y"]].to_numpy()
-    yield from rows[beside].tolist()
-    if unrelated is not None:
-        yield from _close(x, rows[~beside].T, unrelated, NAMESAKE_DISTANCE, NAMESAKE_RATIO)
+    return rows[beside].T, rows[~beside].T

@@ -74,7 +74,7 @@ def _are_codes(table: Table, name: str, cells: pd.Series, combinations: list[tup
         return False
     if (ascend and len(several) >= MANY_PAIRS and first & later) or any(_is_no_number(own) for own in several):
         return True
-    others = table.cells.drop(columns=name).head(SAMPLE).stack()
+    others = pd.Series(table.cells.drop(columns=name).head(SAMPLE).to_numpy().ravel(), dtype="str")
     points, commas = (others.str.fullmatch(rf"-?\d+{mark}\d\d?").any() for mark in (r"\.", ","))
     if points != commas and table.origin in ("text", "semicolons") and (points or table.origin == "semicolons"):
         return bool(points)

@@ -1,0 +1,218 @@
+"""Every format gives what the clean CSV file gives, within the limits, and a damaged one gives its cause."""
+
+import bz2
+import gzip
+import json
+import lzma
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
+import pytest
+from projects import ONE_SPLIT, prepare
+
+from steadfit import paths
+from steadfit.data.store import Store
+from steadfit.errors import UserError
+from steadfit.sources.kinds import split_files
+from steadfit.sources.tables import opening
+from steadfit.sources.tables import table as limits
+from steadfit.sources.tables.files import read_table
+
+RANDOM = np.random.default_rng(0)
+SHOP = pd.DataFrame(
+    {
+        "age": RANDOM.integers(18, 90, 40),
+        "income": RANDOM.normal(50, 15, 40).round(1),
+        "region": RANDOM.choice(["far north", "south, coast", "Zürich"], 40),
+        "bought": RANDOM.choice(["yes", "no"], 40),
+    }
+)
+SHOP.loc[3, "income"] = np.nan
+CSV = SHOP.to_csv(index=False)
+
+
+def zipped(path, members):
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def as_r(separator):
+    def cell(value):
+        return f'"{value}"' if isinstance(value, str) else "NA" if value != value else str(value)
+
+    rows = [SHOP.columns, *([str(number), *row] for number, row in enumerate(SHOP.to_numpy().tolist(), 1))]
+    return "".join(separator.join(map(cell, row)) + "\n" for row in rows)
+
+
+def as_arff():
+    head = "% a note\n@RELATION shop\n@attribute 'age' integer\n@attribute income REAL\n@attribute region string\n"
+    rows = SHOP.assign(region="'" + SHOP.region + "'").astype(str).fillna("?").to_numpy()
+    return f"{head}@attribute bought {{yes, no}}\n\n@data\n" + "".join(",".join(row) + "\n" for row in rows)
+
+
+def as_spss(path):
+    coded = SHOP.assign(bought=(SHOP.bought == "yes") + 1, income=SHOP.income.fillna(-9))
+    labels = {"bought": {1: "no", 2: "yes"}}
+    pyreadstat.write_sav(coded, str(path), variable_value_labels=labels, missing_ranges={"income": [-9]})
+
+
+def text(content):
+    return lambda path: path.write_text(content, encoding="utf-8")
+
+
+WRITERS = {
+    "t.csv.gz": lambda path: path.write_bytes(gzip.compress(CSV.encode())),
+    "t.CSV.BZ2": lambda path: path.write_bytes(bz2.compress(CSV.encode())),
+    "t.jsonl.xz": lambda path: path.write_bytes(lzma.compress(SHOP.to_json(orient="records", lines=True).encode())),
+    "t.zip": lambda path: zipped(path, {"t/t.csv": CSV, "README.txt": "Hello", "__MACOSX/t/._t.csv": "x"}),
+    "parquet.zip": lambda path: zipped(path, {"t.parquet": SHOP.to_parquet()}),
+    "lines.json": text(SHOP.to_json(orient="records", lines=True)),
+    "wrapped.json": text(json.dumps({"count": 40, "results": json.loads(SHOP.to_json(orient="records"))})),
+    "lists.json": text(json.dumps(SHOP.to_dict("list"))),
+    **{f"{form}.json": text(SHOP.to_json(orient=form)) for form in ("records", "columns", "index", "split", "table")},
+    "t.arff": text(as_arff()),
+    "t.dta": lambda path: SHOP.astype({"bought": "category"}).to_stata(path, write_index=False, version=118),
+    "t.sav": as_spss,
+    "r.txt": text(as_r(" ")),
+    "r.tsv": text(as_r("\t")),
+    "r.csv": text(as_r(",")),
+    "units.csv": text(CSV.replace("\n", "\nyears,k€,,\n", 1)),
+    "qualtrics.csv": text(
+        CSV.replace("\n", "\n1. Your age?,Your income?,Where?,Did you buy?\n" + ",".join(["{ImportId}"] * 4) + "\n", 1)
+    ),
+}
+
+
+def stored(name, **entry):
+    prepare({name.replace(".", "-").lower(): {"source": name} | entry}, {"a": run_on(name)})
+    return Store(paths.PROCESSED / name.replace(".", "-").lower())
+
+
+def run_on(name):
+    return {"dataset": name.replace(".", "-").lower(), "recipe": "logistic"}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_format_gives_the_examples_of_the_clean_file(workspace, name):
+    Path("clean.csv").write_text(CSV, encoding="utf-8")
+    WRITERS[name](Path(name))
+    clean, other = (stored(own, target="bought", **ONE_SPLIT) for own in ("clean.csv", name))
+    pd.testing.assert_frame_equal(other.x, clean.x)
+    assert (other.y.tolist(), other.folds.tolist()) == (clean.y.tolist(), clean.folds.tolist())
+
+
+def cells(path, content, **options):
+    path.write_text(content, encoding="utf-8")
+    return read_table(path, **options).cells
+
+
+def test_surveymonkey_names_an_option_after_its_question(tmp_path):
+    rows = [
+        f"{100 + row},{'Bus' * (row % 2)},{'Tram' * (row % 3 > 0)},{'Yes' if row % 4 else 'No'},," for row in range(30)
+    ]
+    head = ["respondent_id,How do you travel?,,Will you renew?,Why?,", ",Bus,Tram,Response,Price,Speed"]
+    found = cells(tmp_path / "t.csv", "\n".join(head + rows))
+    assert found.columns.tolist()[1:] == [
+        *("How do you travel?", "How do you travel? - Tram", "Will you renew?", "Why?", "Why? - Speed")
+    ]
+    assert found.index.tolist() == list(range(3, 33))
+
+
+@pytest.mark.parametrize("first", ["unknown,50.5,south,yes", "?,,elsewhere,yes", "n/a,n/a,south,maybe"])
+def test_an_odd_first_row_is_no_header(tmp_path, first):
+    content = CSV.replace('"south, coast"', "south").replace("\n", f"\n{first}\n", 1)
+    assert len(cells(tmp_path / "t.csv", content)) == 41
+
+
+def test_a_last_row_with_a_class_is_no_note(tmp_path):
+    content = "text,label\n" + "it works,b\nit is slow,a\n" * 5
+    assert len(cells(tmp_path / "t.csv", content + "Update: it broke,a\n", expected=["label"])) == 11
+    assert len(cells(tmp_path / "t.csv", content + "Source: a survey,2024\n", expected=["label"])) == 10
+
+
+def test_a_stray_separator_in_every_row_is_not_taken_for_row_names(tmp_path):
+    with pytest.raises(UserError, match="row 2 has 4 cells"):
+        cells(tmp_path / "t.csv", "age,income,region\n" + "".join(f"{age},60,6,south\n" for age in range(30, 60, 3)))
+
+
+def test_unquoted_spaces_part_a_text_file_but_not_one_column(tmp_path):
+    assert cells(tmp_path / "t.txt", "a  b\n1,5  x\n2,5  y\n").to_numpy().tolist() == [["1,5", "x"], ["2,5", "y"]]
+    assert cells(tmp_path / "t.txt", "town\nNew York\nSan Juan\n")["town"].tolist() == ["New York", "San Juan"]
+
+
+def test_json_keeps_long_numbers_and_flattens_what_is_nested(tmp_path):
+    records = [{"id": 2**60 + 1, "a": [{"b": {"c": ["x"]}}]}, {"code": "007"}]
+    found = cells(tmp_path / "t.json", json.dumps(records))
+    assert found.to_dict("list") == {"id": [str(2**60 + 1), ""], "a.b.c": ["x", ""], "code": ["", "007"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("t.csv.gz", gzip.compress(CSV.encode())[:-20], "cannot be read as a .gz file"),
+        ("t.csv.xz", b"plain", "cannot be read as a .xz file"),
+        ("t.json", b'[{"a": 1}, {"a"', "cannot be read as a .json file"),
+        ("t.json", b"[" * 100_000, "cannot be read as a .json file"),
+        ("t.json", b'{"images": [{"a": 1}], "boxes": [{"b": 2}]}', "is JSON, but not one table"),
+        ("t.jsonl", b'{"a": 1}\n[2]\n', "line 2 is not one JSON record"),
+        ("t.arff", b"@relation r\n@attribute a {x,y}\n@data\nz\n", "cannot be read as a .arff file"),
+        ("t.dta", b"nonsense", "cannot be read as a .dta file"),
+        ("t.sav", b"nonsense", "cannot be read as a .sav file"),
+        ("t.csv.gz", gzip.compress(b"a" * 5_000_000), "line 1 has more than 4,000,000 characters"),
+    ],
+    ids=range(10),
+)
+def test_a_damaged_file_is_refused_with_its_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=cause):
+        read_table(tmp_path / name)
+
+
+def test_an_archive_of_several_tables_is_refused_and_gives_way_in_a_folder(workspace):
+    zipped("both.zip", {"train.csv": CSV, "test.csv": CSV})
+    with pytest.raises(UserError, match=r"holds 2 files, such as train.csv, test.csv, and not just one table"):
+        stored("both.zip", target="bought")
+    Path("train.csv").write_text(CSV)
+    zipped("train.zip", {"train.csv": CSV})
+    Path("test.csv.gz").write_bytes(gzip.compress(CSV.encode()))
+    assert split_files(Path()) == {"train": Path("train.csv"), "test": Path("test.csv.gz")}
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.jsonl.xz", "t.zip", "parquet.zip", "t.arff", "t.sav", "records.json"])
+def test_the_limits_hold_for_what_is_unpacked(tmp_path, monkeypatch, name):
+    WRITERS[name](tmp_path / name)
+    monkeypatch.setattr(limits, "MAX_ROWS", 39)
+    with pytest.raises(limits.TableTooLarge, match="more than 39 rows"):
+        read_table(tmp_path / name)
+
+
+def test_a_packed_file_is_refused_before_its_end(tmp_path, monkeypatch):
+    (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"a,b\n" + b"1,2\n" * 10**6)[:-20])  # the end is damaged
+    monkeypatch.setattr(opening, "MAX_BYTES", 10**6)
+    with pytest.raises(limits.TableTooLarge, match="more than 1 MB"):
+        read_table(path)
+
+
+@pytest.mark.parametrize("options", [{"use_deprecated_int96_timestamps": True, "store_schema": False}, {}])
+def test_the_last_day_of_the_calendar_is_a_date(tmp_path, options):
+    moments = pa.array([datetime(9999, 12, 31, 23, tzinfo=UTC)], pa.timestamp("us", "Asia/Tokyo"))
+    pq.write_table(pa.table({"until": moments}), tmp_path / "t.parquet", **options)
+    assert read_table(tmp_path / "t.parquet").cells["until"].item().startswith("9999-12-31 23:00:00")
+
+
+@pytest.mark.slow
+def test_a_period_is_a_date_in_a_process_that_has_met_none(tmp_path):
+    pd.DataFrame({"month": pd.period_range("2021-09", periods=1, freq="M")}).to_parquet(path := tmp_path / "t.parquet")
+    script = (
+        "import sys, pathlib, steadfit.sources.tables.files as f; print(f.read_table(pathlib.Path(sys.argv[1])).cells)"
+    )
+    assert "2021-09-01" in subprocess.check_output([sys.executable, "-c", script, path], text=True)
