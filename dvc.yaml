@@ -10,6 +10,7 @@ stages:
     deps:
       - conf
       - networks
+      - src/steadfit/clutter.py
       - src/steadfit/configure
       - src/steadfit/data
       - src/steadfit/inputs

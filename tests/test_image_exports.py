@@ -1,6 +1,7 @@
 """Folders of images as labelling and augmenting tools leave them, in `init`, `preprocess`, `predict` and `score`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -104,9 +105,7 @@ def test_a_table_that_may_hold_the_classes_stops_the_folders_from_being_them(wor
     write_records("notes.csv", [{"file": name, "ripeness": label, "bytes": 9} for name, label in names.items()])
     with pytest.raises(UserError, match=r"labels: false.*labels: notes.csv, target: ripeness"):
         stored()
-    Path("src/notes.csv").write_bytes(
-        "".join(f"{name[8:].replace('leaf ', '')},é\n" for name in names).encode("cp1252")
-    )
+    shutil.rmtree("data")
     assert stored(labels=False)[0].info.classes == ["batch_0", "batch_1"]
 
 

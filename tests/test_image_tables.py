@@ -115,9 +115,9 @@ def test_kaggles_layout_is_recognised_and_a_shared_stem_means_the_training_image
     moles("train_images/{}.png", table, id=range(N), age=50, diagnosis=LABELS)
     for index in range(4):
         write(f"moles/test_images/{index}.png", saved(photo(50 + index, 8, 8)))
-    line = pasted(source="moles")
-    assert line == {"labels": table, "target": "diagnosis"}
-    assert pasted(source="moles", target="diagnosis") == {"labels": table}
+    line = {"labels": table, "target": "diagnosis"}
+    assert stored(source="moles")[0].info.labelling.target == "diagnosis"
+    assert stored(source="moles", target="diagnosis")[0].info.labelling.table == table
     assert pasted(source="moles", labels=table) == {"target": "diagnosis"}
     assert np.array_equal(stored(source="moles", **line)[0].x, X)
 
@@ -150,7 +150,7 @@ def test_labels_with_no_header_lose_no_row():
 def test_one_hot_columns_become_the_classes():
     kinds = ["rust", "scab", "healthy"] * (N // 3)
     moles(image_id=NAMES, **pd.get_dummies(kinds, dtype=float))
-    assert labels_of(stored(source="moles", **pasted(source="moles"))[0]) == kinds
+    assert labels_of(stored(source="moles")[0]) == kinds
     assert stored(**MOLES | {"target": "rust"})[1]["one_hot"].level == "warning"
 
 
@@ -181,14 +181,14 @@ def test_a_table_of_labels_as_the_source_does_not_train_on_age():
     assert stored(**table)[1]["names_images"].beside_scores
 
 
-def test_class_folders_are_questioned_only_if_the_table_disagrees():
+def test_class_folders_give_way_only_if_the_table_disagrees():
     names = [f"{label}/{index}.png" for index, label in enumerate(LABELS)]
     for index, name in enumerate(names):
         write(f"pets/{name}", saved(photo(index, 8, 8)))
     pd.DataFrame({"file": names, "label": LABELS}).to_csv("pets/meta.csv", index=False)
-    assert "possible_labels" not in stored(source="pets")[1]
+    assert "labels_file" not in stored(source="pets")[1]
     pd.DataFrame({"file": names, "label": sorted(LABELS)}).to_csv("pets/meta.csv", index=False)
-    assert stored(source="pets")[1]["possible_labels"].fix == "labels: meta.csv, target: label"
+    assert stored(source="pets")[1]["labels_file"].items == ["meta.csv"]
 
 
 def hugging_face(name, rows, labels):
@@ -294,9 +294,7 @@ def test_a_table_for_each_split_keeps_the_splits(pattern):
             {"file_name": [f"m{index % 18}.png" for index in rows], "label": [LABELS[i] for i in rows]}
         )
         write("moles/" + pattern.format(split), table.to_csv(index=False))
-    line = pasted(source="moles")
-    assert line == {"labels": pattern.format("train"), "target": "label"}
-    store, findings = stored(source="moles", **line)
+    store, findings = stored(source="moles")
     assert store.examples["example"][store.rows("test")].tolist() == [f"test/m{index}.png" for index in range(6)]
     assert len(store.y) == N and "unlisted_files" not in findings
 

@@ -62,6 +62,7 @@ def card(workspace, monkeypatch):
         raise RuntimeError("The NVIDIA driver on your system is too old")
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # as Lightning sets it, once it is imported
     monkeypatch.setattr(torch.cuda, "_raw_device_count_nvml", lambda: 1)
     monkeypatch.setattr(torch.cuda, "_lazy_init", fail)
     monkeypatch.setattr(torch.cuda.random, "_lazy_init", fail)

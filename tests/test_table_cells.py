@@ -100,7 +100,7 @@ def test_decimal_commas_stay_numbers(cells):
 
 def test_pairs_that_could_be_decimals_are_settled_by_other_cells_or_refused():
     cells = ["1,2", "2,3", "1", "2", "3"] * 4
-    with pytest.raises(UserError, match=r'"1,2" in column "x" may be several options.*types: \{"x": "tags"\}'):
+    with pytest.raises(UserError, match=r'"1,2" in column "x" may be several options.*types: \{x: "tags"\}'):
         read(cells)
     assert read(cells, "tags")[0].format.separator == read([*cells, "1,2,3"])[0].format.separator == ","
     assert read(cells, height=["1.75"] * 20)[0].format.separator == ","

@@ -17,10 +17,12 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 from projects import ONE_SPLIT, prepare
+from ruamel.yaml import YAML
 
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.scaffold.first_params import first_params
 from steadfit.sources.kinds import split_files
 from steadfit.sources.tables import opening
 from steadfit.sources.tables import table as limits
@@ -56,7 +58,7 @@ def as_r(separator):
 def as_arff():
     head = "% a note\n@RELATION shop\n@attribute 'age' integer\n@attribute income REAL\n@attribute region string\n"
     rows = SHOP.assign(region="'" + SHOP.region + "'").astype(str).fillna("?").to_numpy()
-    return f"{head}@attribute bought {{yes, no}}\n\n@data\n" + "".join(",".join(row) + "\n" for row in rows)
+    return f"{head}@attribute bought {{yes, no}} % the class\n\n@data\n" + "".join(",".join(row) + "\n" for row in rows)
 
 
 def as_spss(path):
@@ -85,6 +87,7 @@ WRITERS = {
     "r.txt": text(as_r(" ")),
     "r.tsv": text(as_r("\t")),
     "r.csv": text(as_r(",")),
+    "orange.csv": text(CSV.replace("\n", "\ncontinuous,continuous,discrete,discrete\n,,,class\n", 1)),
     "units.csv": text(CSV.replace("\n", "\nyears,k€,,\n", 1)),
     "qualtrics.csv": text(
         CSV.replace("\n", "\n1. Your age?,Your income?,Where?,Did you buy?\n" + ",".join(["{ImportId}"] * 4) + "\n", 1)
@@ -212,7 +215,13 @@ def test_the_last_day_of_the_calendar_is_a_date(tmp_path, options):
 @pytest.mark.slow
 def test_a_period_is_a_date_in_a_process_that_has_met_none(tmp_path):
     pd.DataFrame({"month": pd.period_range("2021-09", periods=1, freq="M")}).to_parquet(path := tmp_path / "t.parquet")
-    script = (
-        "import sys, pathlib, steadfit.sources.tables.files as f; print(f.read_table(pathlib.Path(sys.argv[1])).cells)"
-    )
-    assert "2021-09-01" in subprocess.check_output([sys.executable, "-c", script, path], text=True)
+    script = f"from steadfit.sources.tables.files import *; print(read_table(Path({str(path)!r})).cells)"
+    assert "2021-09-01" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_init_numbers_the_columns_of_a_file_with_no_header(tmp_path):
+    SHOP.to_csv(path := tmp_path / "shop.data", index=False, header=False)
+    with pytest.raises(UserError, match=r"(?s)No header found.*Likely columns:\n  column 4: 2 values"):
+        first_params(tmp_path / "new", path, None, {})
+    entry = YAML().load(first_params(tmp_path / "new", path, "column 4", {}))["datasets"]["shop"]
+    assert (entry["header"], entry["target"]) == (False, "column 4")

@@ -82,8 +82,8 @@ def test_a_folder_of_images_with_a_train_file_stays_one(census):
     for index in range(12):
         draw(census / f"class-{index % 2}/{index}.png", index)
     assert audited(source="census")[1]["not_images"].items == ["train.csv"]
-    with pytest.raises(UserError, match="does not apply to a folder of images"):
-        resolve_dataset(FOLDER)
+    with pytest.raises(UserError, match="no table in census names its images"):
+        audited(**FOLDER)
 
 
 def test_a_column_names_the_splits_and_is_no_input(tmp_path):

@@ -1,5 +1,6 @@
 """The `params.yaml` of `steadfit init --data`: a simple baseline and the best default, so that there is a verdict."""
 
+import json
 import re
 import sys
 import unicodedata
@@ -54,6 +55,7 @@ COMMENTS = {
     "source": "only ever read",
     "target": "the column to predict",
     "labels": "the table that names each image and its class",
+    "header": "the file has no row of column names",
     "image_size": "each row holds the pixels of one image",
 }
 HEAD = "# Edit this file, then run `dvc repro`. To test a change, copy a run, change one key, and name its `baseline`."
@@ -75,7 +77,7 @@ def first_params(project: Path, data: Path, target: str | None, reading: Entry) 
         entry["source"] = data.relative_to(project).as_posix()
     name, lines = _name(data), []
     for key, value in entry.items():
-        line = setting_line(key, value) if isinstance(value, str) else f"{key}: {value}"
+        line = setting_line(key, value) if isinstance(value, str) else f"{key}: {json.dumps(value)}"
         lines.append(f"    {line} # {COMMENTS[key]}\n" if key in COMMENTS else f"    {line}\n")
     return f"{HEAD}\n\ndatasets:\n  {name}:\n{''.join(lines)}\nruns:\n{RUNS[kind].format(name)}"
 

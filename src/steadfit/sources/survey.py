@@ -9,17 +9,19 @@ from typing import Any, Literal
 from steadfit.errors import UserError, suggest
 from steadfit.inputs.table.text import name_words
 from steadfit.schema.dataset import IMAGE_SUFFIXES
+from steadfit.sources.formats import is_table
 from steadfit.sources.images.files import GREY_MODES, File, UnreadableImage, open_image
 from steadfit.sources.images.labels_beside import folder_classes, labels_beside
 from steadfit.sources.images.layout import folder_of, masks_among, read_layout
 from steadfit.sources.images.parquet import image_bytes, plain_columns
 from steadfit.sources.images.pixel_table import pixel_columns, shape_of
 from steadfit.sources.images.recognise import audit_pixels
-from steadfit.sources.kinds import parquet_files, split_files, tables_in
+from steadfit.sources.kinds import parquet_files, split_files
 from steadfit.sources.listing import walk
 from steadfit.sources.npz import read_parts
 from steadfit.sources.tables.blocks import table_blocks
 from steadfit.sources.tables.files import read_table
+from steadfit.sources.tables.layout import NoHeader
 from steadfit.sources.tables.named import TARGET_WORDS
 from steadfit.sources.tables.table import Table, table_from_frame
 
@@ -52,7 +54,13 @@ def survey_table(data: Path, entry: Entry) -> tuple[Entry, Kind]:
         entry = _with_target(entry, table_from_frame(block, str(file)), list(block))
         shape = shape_of(len(pixel_columns(name for name in block if name != entry["target"])))
         return entry | {"image_size": shape and shape[0]}, "small images"
-    table = read_table(file, sheet, encoding, [target] if target else [])
+    try:
+        table = read_table(file, sheet, encoding, [target] if target else [])
+    except NoHeader:
+        table, entry = read_table(file, sheet, encoding, header=False), entry | {"header": False}
+        if target and table.find([target])[0] and audit_pixels(table.cells, target):
+            shape = shape_of(len(table.cells.columns) - 1)
+            return _with_target(entry, table, list(table.cells)) | {"image_size": shape and shape[0]}, "small images"
     return _with_target(entry, table, list(table.cells)), "table"
 
 
@@ -70,8 +78,8 @@ def survey_parquet(data: Path, entry: Entry) -> tuple[Entry, Kind]:
 def survey_folder(data: Path, entry: Entry) -> tuple[Entry, Kind]:
     names = sorted(walk(data, ""))
     images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
-    if not images and (tables := tables_in(data)):
-        raise UserError(f"{data} holds tables, and none is named train. Give one of them, such as {data / tables[0]}.")
+    if not images and (tables := [*filter(is_table, data.glob("[!.~]*"))]):
+        raise UserError(f"{data} holds tables, and none is named train. Give one of them, such as {min(tables)}.")
     others, masks = sorted({*names} - {*images}), masks_among(images)
     images = [name for name in images if name not in masks]
     kind = _kind_of_files([data / name for name in images[:: len(images) // SAMPLE + 1]], len(images))
@@ -110,6 +118,8 @@ def _with_target(entry: Entry, table: Table, names: list[str]) -> Entry:
         return entry | {"target": found}
     else:
         cause = f'{table.name} has no column "{entry["target"]}". {suggest(entry["target"], names, "")}'.strip()
+    if table.headerless:
+        cause = f"No header found, so the columns are numbered. {cause}"
     raise UserError(f"{cause}\n{_likely_columns(table, names)}")
 
 

@@ -8,6 +8,7 @@ from steadfit.errors import UserError
 from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
 from steadfit.schema.processed import Finding
 from steadfit.sources.examples import Examples, Source
+from steadfit.sources.formats import is_table
 from steadfit.sources.images.labels import read_labelled
 from steadfit.sources.images.labels_beside import with_labels
 from steadfit.sources.images.layout import (
@@ -20,7 +21,6 @@ from steadfit.sources.images.layout import (
     suggest_groups,
 )
 from steadfit.sources.images.photos import Photo, Reported, no_reports, read_header, read_photos
-from steadfit.sources.kinds import tables_in
 from steadfit.sources.listing import UNREADABLE
 
 
@@ -76,9 +76,13 @@ def _photos(settings: DatasetSettings, files: dict[str, str], reported: Reported
             photos.append(photo)
         elif name != settings.labels:
             reported["not_images"].append(name)
-    if not photos and not settings.labels and (tables := tables_in(Path(settings.source.path))):
+    if (
+        not photos
+        and not settings.labels
+        and (tables := [*filter(is_table, Path(settings.source.path).glob("[!.~]*"))])
+    ):
         raise UserError(
-            f"the folder holds tables, such as {tables[0]}, and none is named train. "
+            f"the folder holds tables, such as {min(tables).name}, and none is named train. "
             "Give one of them as the source, or name them train, val and test."
         )
     if not photos:

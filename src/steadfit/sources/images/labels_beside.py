@@ -51,7 +51,7 @@ class LabelsFile:
 
     @property
     def named_like_classes(self) -> list[str]:
-        return [name for name in self.possible if {*name_words(name)} & {*TARGET_WORDS}]
+        return [name for name in self.possible if {*name_words(name)} & {*TARGET_WORDS} - {"y"}]
 
     def agrees_with(self, classes: dict[str, str]) -> bool:
         """`classes` has each file's class by its folder. They stand if the table's likeliest column says the same."""

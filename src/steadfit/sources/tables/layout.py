@@ -28,6 +28,10 @@ MAX_FOOTER_ROWS = 20
 MAX_FURTHER_HEADERS = 3
 
 
+class NoHeader(UserError):
+    """The first row is like those below it."""
+
+
 def table_from_rows(
     rows: Iterator[list[str]],
     table_name: str,
@@ -71,7 +75,7 @@ def table_from_rows(
     if cells.empty:
         raise UserError(f"{table_name} has no rows below its header in row {at + 1}. Export the table again.")
     if not headerless and _is_data(header, cells.drop(index=skipped), expected):
-        raise UserError(
+        raise NoHeader(
             f"{table_name}: No header found. Row {at + 1} looks like data: {', '.join(header[:8])[:100]}. Add a row of "
             "column names. To train without one, paste this into the dataset's entry, with the number of the column "
             f'to predict: header: false, target: "column {len(header)}"'
@@ -184,7 +188,7 @@ def _further_headers(cells: pd.DataFrame) -> list[int]:
         fits, odd = (numeric & values[row]).sum(), (numeric & filled[row] & ~values[row]).sum()
         if 4 * fits > filled[row].sum():
             return False
-        gaps, unseen = (numeric & ~filled[row] & filled[start:].all(axis=0)).any(), 0
+        gaps, unseen = ((top[row] == "") & filled[start:].all(axis=0)).any(), 0
         for column in np.flatnonzero(filled[row] & ~numeric).tolist():
             counts = cells.iloc[:, column].loc[numbers[start] :].value_counts().drop("", errors="ignore")
             if top[row, column] in counts:

@@ -25,6 +25,8 @@ def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
     cells = pd.Series(table.cells[name].unique(), dtype="str")
     cells = cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1]
     cells = _unlisted(cells, SEPARATORS[0])
+    if not declared and cells.str.contains(r"\d\.\d+[;|, ]+-?\d+\.\d").mean() > 0.5:  # measurements, such as a track
+        return ""
     used = [separator for separator in SEPARATORS if cells.str.contains(separator, regex=False).any()]
     if declared:  # words are parted by spaces only where they are codes
         return next((own for own in used if own != " " or _are_tags(_parted(cells, own), own)), SEPARATORS[0])

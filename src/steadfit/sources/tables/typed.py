@@ -70,8 +70,9 @@ def read_arff(path: Path, encoding: str) -> pd.DataFrame:
 
     dated = re.compile(r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)(?:date|integer)\b.*""")
     with open_text(path, encoding) as file:
-        # The library knows no dates, and cuts the decimals off an integer, which Weka does not.
+        # Unlike Weka, the library cuts the decimals off an integer, and knows no dates
         lines = (dated.sub(r"\1string", line) for line in lines_of(file, str(path)))
+        lines = (re.sub(r"^(@.*)\s%[^'\"}]*$", r"\1", line) for line in lines)  # nor a comment after a declaration
         try:
             content = arff.load(lines, return_type=arff.DENSE_GEN)
             names = [name for name, _ in content["attributes"]]
