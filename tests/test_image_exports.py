@@ -110,7 +110,7 @@ def test_a_table_that_may_hold_the_classes_stops_the_folders_from_being_them(wor
 
 
 def test_a_file_of_labels_that_cannot_be_read_is_not_passed_over(workspace):
-    for index, label in enumerate(LABELS):
+    for index in range(len(LABELS)):
         save(f"batch_{index % 2}/{index}.png", photo(index))
     Path("src/labels.json").write_text(json.dumps({"images": [{"n": f"{n}.png"} for n in range(9)], "boxes": [{}]}))
     with pytest.raises(UserError, match=r"labels.json is JSON, but not one table.*labels: false"):
