@@ -13,6 +13,7 @@ baseline: null
 
 blend: {}
 threshold: null
+coverage: null
 ignore: []
 image_size: null
 scaling: standard
@@ -33,3 +34,6 @@ accelerator: auto
 devices: 1
 nodes: 1
 precision: auto
+
+# Where the target is a number, each `for_numbers` overrides the keys beside it.
+for_numbers: {coverage: 0.9}

@@ -8,3 +8,4 @@ min_leaf: 5
 features: 0.5
 subsample: 0.8
 l2: 1.0
+for_numbers: {rounds: 3000, patience: 100}

@@ -1,3 +1,4 @@
 name: logistic
 _target_: steadfit.models.logistic.fit_logistic
 c: 1.0
+for_numbers: {c: auto}

@@ -25,3 +25,5 @@ for_tables:
   min_steps: 200
   max_steps: 10000
   keep_epoch: loss
+  for_numbers:
+    model: {dropout: 0.0}

@@ -8,7 +8,7 @@ from steadfit.errors import UserError
 
 INSIDE = "steadfit/"  # keeps the graph's own names apart from a table's columns
 OPSET, ML_OPSET, IR_VERSION = 20, 3, 10
-FLOAT = 1  # ONNX's number for float32
+FLOAT, DOUBLE = 1, 11  # ONNX's numbers for float32 and float64
 
 Port = tuple[type, tuple[int, ...]]  # the type of an input or output, and its shape for one example
 

@@ -37,8 +37,8 @@ class FoldModel:
         return self.outputs_of(input_kind(self.input).encode(batch, self.input))
 
     def outputs_of(self, encoded: np.ndarray) -> np.ndarray:
-        outputs = np.empty((len(encoded), self.task.width))
-        for rows in chunks(len(encoded), self.task.width, ANSWER_VALUES):
+        outputs = np.empty((len(encoded), self.task.answer_width))
+        for rows in chunks(len(encoded), self.task.answer_width, ANSWER_VALUES):
             outputs[rows] = self.activated(self.model.outputs(encoded[rows]))
         return outputs
 
@@ -88,8 +88,8 @@ class Predictor:
 
     def values(self, batch: Batch) -> np.ndarray:
         """(n, width), such as probabilities, for images or typed rows."""
-        mean = np.empty((len(batch), self.task.width))
-        for rows in chunks(len(mean), self.task.width, ANSWER_VALUES):
+        mean = np.empty((len(batch), self.task.answer_width))
+        for rows in chunks(len(mean), self.task.answer_width, ANSWER_VALUES):
             mean[rows] = np.mean([self.task.values(fold.outputs(batch[rows])) for fold in self.folds], axis=0)
         return mean
 

@@ -41,7 +41,7 @@ class Judge:
 
     def __init__(self, store: Store, metric: Metric, runs: dict[str, Saved]) -> None:
         self.store, self.metric, self.runs = store, metric, runs
-        self.constant = task_of(store.info).constant(store.info.counts["train"])
+        self.constant = task_of(store.info).constant(store.info)
         self.tests, self.validation = cache(self._tests), cache(self._validation)
 
     def shared_measure(self, runs: Collection[str]) -> Metric:

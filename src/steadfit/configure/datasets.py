@@ -8,7 +8,7 @@ from typing import Any
 from steadfit import paths
 from steadfit.configure.params import override, read_yaml, refuse_unknown_keys, validate
 from steadfit.errors import SettingError, at, suggest
-from steadfit.metrics import METRICS
+from steadfit.metrics import METRICS, NUMBER_METRICS
 from steadfit.schema.dataset import DatasetSettings, PublicSet, SourceSettings
 from steadfit.sources.formats import DELIMITED, is_table, why_no_table
 from steadfit.sources.kinds import source_kind, split_files, tables_in
@@ -28,6 +28,7 @@ KEYS_BY_KIND = {
     "group": ("folder", *WITH_COLUMNS),
     "keep": ("table",),
     **dict.fromkeys(("target", "ignore", "types"), WITH_COLUMNS),
+    "task": ("npz", *WITH_COLUMNS),
     **dict.fromkeys(("sheet", "encoding", "header"), ("table", "labelled", "pixel_table")),
 }
 SHIPPED_TEST_SHARE = 0.2  # any other value in conf/ is the user's choice
@@ -49,7 +50,7 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
         source = resolve_source(entry)
     kind = _kind(source, entry.get("labels"), entry.get("target"))
     for key, kinds in KEYS_BY_KIND.items():
-        if kind not in kinds and key in entry and entry[key] != defaults[key]:
+        if kind not in kinds and key in entry and entry[key] not in (defaults.get(key), "classification"):
             raise _not_applicable(key, source, kind)
     if source.public:
         defaults["split"] |= source.public.split
@@ -59,6 +60,7 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     if (metric := merged.pop("metric")) not in ("auto", *METRICS):
         raise SettingError(f"is not known. {suggest(str(metric), METRICS)}", "metric")
     settings = validate(DatasetSettings, merged)
+    settings = settings.model_copy(update={"task": _task(settings, metric)})
     if settings.labels:
         with at("labels"):
             settings = settings.model_copy(update={"labels": _labels_file(Path(source.path), settings.labels)})
@@ -69,6 +71,22 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     if source.kind in ("table", "pixel_table") and settings.target is None:
         raise SettingError(f"needs `target`, the column to predict.{_first_line(Path(source.path))}")
     return settings, metric
+
+
+def _task(settings: DatasetSettings, metric: str) -> str:
+    """What the other settings imply, or else `auto`."""
+    implied: dict[str, str] = {} if settings.task == "auto" else {settings.task: "`task`"}
+    if metric != "auto":
+        implied.setdefault("regression" if METRICS[metric] in NUMBER_METRICS else "classification", f"`{metric}`")
+    if settings.positive is not None:
+        implied.setdefault("classification", "`positive`")
+    if declared := {name.casefold(): own for name, own in settings.types.items()}.get(str(settings.target).casefold()):
+        implied.setdefault("regression" if declared == "number" else "classification", "the target's entry in `types`")
+    if len(implied) > 1:
+        raise SettingError(
+            f"is for classes by {implied['classification']}, but for a number by {implied['regression']}. Change one."
+        )
+    return next(iter(implied), "auto")
 
 
 def _kind(source: SourceSettings, labels: Any, target: Any) -> str:

@@ -21,6 +21,8 @@ from steadfit.schema.network import BackboneSettings, DenseSettings, PretrainedS
 from steadfit.schema.run import Augment, Component, EarlyStopping, NetworkRun, OptimizerSettings, RunSettings
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
+FOR_NUMBERS = "for_numbers"
+BY_METRIC = {"name": "by_metric", "_target_": "steadfit.models.losses.NumberLoss"}
 
 
 def resolve_run(
@@ -31,13 +33,25 @@ def resolve_run(
     `metrics` has each dataset's metric, and `tables` names the datasets that are tables.
     """
     _refuse_misplaced_keys(entry)
-    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - {"own_code", "on_table"})
+    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - {"own_code", "on_table", FOR_NUMBERS})
+    (settings, baseline), (for_numbers, _) = (_resolve(entry, metrics, tables, numbers) for numbers in (False, True))
+    return settings.model_copy(update={FOR_NUMBERS: for_numbers.model_dump(mode="json")}), baseline
+
+
+def _resolve(
+    entry: dict[str, Any], metrics: dict[str, Any], tables: Collection[str], numbers: bool
+) -> tuple[RunSettings, Any]:
     dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
     names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
     defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe}") | names
     for_tables = defaults.pop("for_tables", {})
-    defaults = override(defaults, for_tables) if dataset in tables else defaults
+    defaults = _specialised(defaults, numbers)
+    if dataset in tables:
+        defaults = override(defaults, {key: own for key, own in for_tables.items() if key != FOR_NUMBERS})
+        defaults = override(defaults, for_tables.get(FOR_NUMBERS, {}) if numbers else {})
+    if numbers and "loss" not in entry and defaults["loss"]["name"] == "cross_entropy":
+        defaults["loss"] = BY_METRIC
     given = {key: value for key, value in entry.items() if key != "search"}
 
     # The nearest budget wins: `steps` in a recipe replaces the default `epochs`, and either one in an entry both.
@@ -51,7 +65,7 @@ def resolve_run(
             given[group] = {"name": given[group]}
         if isinstance(given.get(group), dict):
             with at(group):
-                defaults[group] = _option(group, defaults[group], given[group])
+                defaults[group] = _specialised(_option(group, defaults[group], given[group]), numbers)
 
     if isinstance(members := given.get("blend"), dict):  # `logistic: null` leaves that member out
         if members and not defaults["blend"]:
@@ -83,6 +97,13 @@ def resolve_run(
         own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
         settings = settings.model_copy(update={"own_code": own_code})
     return settings, baseline
+
+
+def _specialised(block: dict[str, Any], numbers: bool) -> dict[str, Any]:
+    """With each `for_numbers` in it applied, or dropped."""
+    plain = {key: _specialised(own, numbers) if isinstance(own, dict) else own for key, own in block.items()}
+    changes = plain.pop(FOR_NUMBERS, {})
+    return override(plain, changes) if numbers else plain
 
 
 def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:

@@ -34,7 +34,7 @@ def model_card(predictor: Predictor) -> str:
     values: dict[str, set[str]] = {}  # of each category column, in any fold
     for column in (column for spec in manifest.inputs for column in spec.columns):
         if isinstance(column, CategoryColumn):
-            values.setdefault(column.name, set()).update(column.categories)
+            values.setdefault(column.name, set()).update(column.known)
     unlisted = [
         name
         for name, own in values.items()

@@ -26,8 +26,12 @@ class InputKind(Protocol[Stored, Spec]):
     def from_store(self, x: np.ndarray, stored: Stored) -> Batch:
         """The examples of x.npy."""
 
-    def fit(self, stored: Stored, batch: Batch, rows: np.ndarray, strata: np.ndarray, ignore: list[str]) -> Spec:
-        """On these training rows alone, whose `strata` are given."""
+    def fit(self, stored: Stored, batch: Batch, rows: np.ndarray, y: np.ndarray, ignore: list[str]) -> Spec:
+        """On these training rows alone. `y` has their classes as integers, or their numbers to predict as floats."""
+
+    def encode_for_fit(self, batch: Batch, spec: Spec, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """`encode`, but nothing in one of those training rows stems from its own target."""
+        return self.encode(batch, spec)
 
     def encode(self, batch: Batch, spec: Spec) -> np.ndarray:
         """What a model takes, alike in training and afterwards."""

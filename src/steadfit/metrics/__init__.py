@@ -3,10 +3,11 @@
 from steadfit.metrics.classes import CLASS_METRICS
 from steadfit.metrics.goals import goal_of
 from steadfit.metrics.interface import Metric, Predictions
+from steadfit.metrics.numbers import NUMBER_METRICS
 
-__all__ = ["METRICS", "Metric", "Predictions", "find_metric"]
+__all__ = ["METRICS", "NUMBER_METRICS", "Metric", "Predictions", "find_metric"]
 
-METRICS = {metric.name: metric for metric in CLASS_METRICS}
+METRICS = {metric.name: metric for metric in (*CLASS_METRICS, *NUMBER_METRICS)}
 
 
 def find_metric(name: str) -> Metric:

@@ -43,7 +43,7 @@ class Metric:
     percent: bool = False  # how it is shown
     weights: Callable[[np.ndarray, int], np.ndarray] = field(default=evenly, repr=False)  # of each example in it
     mistake: float = 1  # about the most that one example can cost
-    negligible: float = 0.01  # a gap that nobody would act on
+    relative: bool = False  # its size depends on the targets, so `mistake` is a multiple of the distance from `best`
     decided: bool = False  # it reads the predicted answers, so a threshold changes it
     ranking: bool = False  # it reads only the order of the examples, and needs two classes
     at_random: Callable[[np.ndarray], float] | None = None  # the score of random answers, if it can beat a constant's
@@ -67,14 +67,28 @@ class Metric:
         """The highest wins, among epochs, seeds, runs and trials alike. The loss only breaks ties."""
         return self.direction * score - 1e-9 * loss / (1 + abs(loss))
 
+    def largest_mistake(self, score: float) -> float:
+        return self.mistake * max(abs(score - self.best), 1e-60) if self.relative else self.mistake
+
     def show(self, score: float) -> str:
-        return f"{100 * score:.2f}%" if self.percent else f"{score:.4f}"
+        return f"{100 * score:.2f}%" if self.percent else significant(score) if self.relative else f"{score:.4f}"
 
     def gap(self, size: float, sign: str = "") -> str:
         """In percentage points, where the metric is in percent."""
+        if self.relative:
+            return significant(size, 3, sign)
         size = round(size, 4) + 0.0  # adding zero turns -0.0 into 0.0
         return f"{100 * size:{sign}.2f}" if self.percent else f"{size:{sign}.4f}"
 
     def span(self, interval: Span) -> str:
         ends = (interval.low, interval.high)
+        if self.relative:
+            return " to ".join(significant(end, 3) for end in ends)
         return " to ".join(f"{100 * end:.1f}" if self.percent else f"{end:.3f}" for end in ends)
+
+
+def significant(value: float, digits: int = 4, sign: str = "") -> str:
+    """With at least that many digits, as in 26,078 or 0.004441."""
+    if not 1e-6 < abs(value) < 1e15:
+        return f"{value + 0.0:{sign}.{digits}g}"
+    return f"{value:{sign},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"

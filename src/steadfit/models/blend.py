@@ -6,17 +6,18 @@ import numpy as np
 
 from steadfit.graph import Graph
 from steadfit.models.calibrated import calibrated
-from steadfit.models.folds import Fold
+from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Estimator, Fitted, Model, ModelKind, prefixed
 from steadfit.models.training.monitor import Monitor
+from steadfit.schema.model import ModelSpec
 from steadfit.tasks.interface import Task
 
 
 class BlendEstimator(Estimator):
-    def __init__(self, kinds: list[ModelKind], members: list[Estimator], task: Task) -> None:
+    def __init__(self, spec: ModelSpec, kinds: list[ModelKind], members: list[Estimator], folds: Folds) -> None:
         """The first member is the network, whose learning curve and hardware are the blend's."""
-        self.kinds, self.members, self.task = kinds, members, task
-        first = members[0]
+        self.kinds, self.members, self.task, self.metric = kinds, members, folds.task, folds.metric
+        self.spec, first = spec, members[0]
         self.hardware, self.layers, self.class_weighted = first.hardware, first.layers, first.class_weighted
 
     def steps(self, fold: int) -> int:
@@ -26,7 +27,7 @@ class BlendEstimator(Estimator):
         task, y = self.task, fold.y[fold.val_rows]
         members = [calibrated(member.fit(fold, seed, monitor), task, y) for member in self.members]
         outputs = np.array([task.activate(member.val_outputs) for member in members])
-        weights = task.fit_blend([kind.shares or 0 for kind in self.kinds], outputs, y)
+        weights = task.fit_blend(self.metric, [kind.shares or 0 for kind in self.kinds], outputs, y)
         names, arrays, parameters = [kind.name for kind in self.kinds], {"weights": weights}, 0
         for index in np.flatnonzero(weights):  # a member with no weight is not saved
             arrays |= prefixed(f"{names[index]}/", members[index].arrays)

@@ -20,6 +20,13 @@ from steadfit.schema.search import Range
 
 MAX_BOOSTED_TREES = 20_000  # a round has one for each class
 MIN_BAG = 20  # rows that a boosted tree expects to be given. LightGBM fails if it draws none.
+OBJECTIVES: dict[str, dict[str, Any]] = {
+    "log_loss": {"objective": "binary"},
+    "squared": {"objective": "l2"},
+    "absolute": {"objective": "huber", "alpha": 0.1, "metric": "l1"},
+    "poisson": {"objective": "poisson", "poisson_max_delta_step": 0.1},
+    "gamma": {"objective": "gamma"},  # for the sizes of errors
+}
 APART_FROM_TORCH = sys.platform == "darwin"  # there each brings its own OpenMP, and together they crash
 
 
@@ -58,7 +65,7 @@ def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> Arrays:
     names = {"lr": "learning_rate", "leaves": "num_leaves", "min_leaf": "min_data_in_leaf", "l2": "lambda_l2"}
     names |= {"features": "feature_fraction_bynode", "patience": "early_stopping_round"}
     parameters = {theirs: settings[ours] for ours, theirs in names.items()}
-    parameters |= {"objective": "binary"} if rows.width == 2 else {"objective": "multiclass", "num_class": rows.width}
+    parameters |= {"objective": "multiclass", "num_class": rows.width} if rows.width > 2 else OBJECTIVES[rows.loss]
     parameters["bagging_fraction"] = min(1, max(settings["subsample"], MIN_BAG / len(rows.y)))
     parameters |= {"bagging_freq": 1, "min_data_in_bin": 1, "use_missing": False, "seed": seed % 2**31}
     parameters |= {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
@@ -107,4 +114,5 @@ KIND = flat_kind(
         "model.l2": Range(low=0.01, high=30.0, log=True),
     },
     shares=2,
+    any_loss=True,
 )

@@ -29,6 +29,8 @@ class Dense(nn.Sequential):
         logits = super().forward(x)
         if self.training or self.members == 1:
             return logits
+        if self.num_classes == 1:  # a number
+            return logits.unflatten(0, (-1, self.members)).mean(1)
         return logits.log_softmax(1).unflatten(0, (-1, self.members)).logsumexp(1) - math.log(self.members)
 
     def prepare(self, x: Tensor) -> None:

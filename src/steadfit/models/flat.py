@@ -36,6 +36,7 @@ class Rows(NamedTuple):
     y_val: np.ndarray
     width: int  # of the outputs
     are_pixels: bool = False
+    loss: str = "log_loss"  # as in `Coding`
 
 
 class FlatArguments(ModelArguments):
@@ -54,8 +55,12 @@ def flat_kind(
     load: Callable[[Arrays, int], Model],
     search: Search,
     shares: int,
+    any_loss: bool = False,
 ) -> ModelKind:
-    """`fit` takes `Rows`, a seed and the arguments. `load` takes its arrays, and the number of outputs."""
+    """`fit` takes `Rows`, a seed and the arguments. `load` takes its arrays, and the number of outputs.
+
+    With `any_loss`, it can fit numbers by each loss that `Rows` may name, and not only by the squared error.
+    """
 
     def load_flat(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
         model = load(arrays, context.task.width)
@@ -63,7 +68,13 @@ def flat_kind(
 
     by_target: dict[str, type[ModelArguments]] = {f"{fit.__module__}.{fit.__name__}": arguments}
     return ModelKind(
-        name, by_target, RunSettings, partial(FlatEstimator, fit, load_flat), load_flat, lambda _: search, shares
+        name,
+        by_target,
+        RunSettings,
+        partial(FlatEstimator, fit, load_flat, any_loss),
+        load_flat,
+        lambda _: search,
+        shares,
     )
 
 
@@ -72,11 +83,13 @@ class FlatEstimator(Estimator):
         self,
         fit: Callable[..., Arrays],
         load: Callable[..., Model],
+        any_loss: bool,
         spec: ModelSpec,
         settings: RunSettings,
         folds: Folds,
     ) -> None:
         self._fit, self._load, self.spec, self.task = fit, load, spec, folds.task
+        self.coding = partial(folds.task.coding, folds.metric, any_loss=any_loss)
         import_module("sklearn.ensemble")  # once for all workers, and before a fit's clock starts
         self.hardware = on_one_thread(len(settings.seeds) * len(folds))
         if (numbers := len(folds[0].train_rows) * folds[0].x[0].size) > MAX_NUMBERS:
@@ -87,8 +100,10 @@ class FlatEstimator(Estimator):
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         began, shape = time.perf_counter(), fold.x.shape[1:]
-        splits = (own for rows in (fold.train_rows, fold.val_rows) for own in (_flat(fold.x[rows]), fold.y[rows]))
-        arrays = self._fit(Rows._make([*splits, self.task.width, len(shape) > 1]), seed, **self.spec.arguments)
+        y = (coding := self.coding(fold.y[fold.train_rows])).encode(fold.y)
+        splits = (own for rows in (fold.train_rows, fold.val_rows) for own in (_flat(fold.x[rows]), y[rows]))
+        given = Rows._make([*splits, self.task.width, len(shape) > 1, coding.loss])
+        arrays = self._fit(given, seed, **self.spec.arguments)
         seconds, model = time.perf_counter() - began, self._load(self.spec, arrays, Context(self.task, shape))
         parameters = sum(arrays[name].size for name in LEARNT if name in arrays)
         return Fitted(
@@ -97,6 +112,7 @@ class FlatEstimator(Estimator):
             seconds,
             fold.outputs(model.outputs, fold.val_rows),
             fold.outputs(model.outputs, fold.sample_rows),
+            decoding=coding.decoding,
         )
 
 

@@ -41,7 +41,8 @@ class Folds:
         self.metric, self.goal = dataset_metric(store.info, settings.metric), asked_for(settings.threshold)
         self.measure = self.goal.metric if self.goal else self.metric  # what the run asks to be good at
         held_out = [store.held_out("test")[0], *(store.rows("val", number) for number in range(len(self)))]
-        self.task.check(self.metric, self.goal, [store.y[rows] for rows in held_out])
+        self.task.check(self.metric, settings, [store.y[rows] for rows in held_out])
+        self.coverage = settings.coverage
         self.input = cache(self._fit_input)
         self._encoded: dict[int, Fold] = {}
 
@@ -53,10 +54,14 @@ class Folds:
             store = self.store
             if any(fold.x.nbytes * len(self) > ALL_FOLDS_BYTES for fold in self._encoded.values()):
                 self._encoded.clear()
-            x = self.kind.encode(store.x, self.input(number))
-            self._encoded[number] = Fold(number, x, store.y, store.rows("train", number), store.rows("val", number))
+            y, rows = self.targets(number), store.rows("train", number)
+            x = self.kind.encode_for_fit(store.x, self.input(number), rows, y[rows])
+            self._encoded[number] = Fold(number, x, y, rows, store.rows("val", number))
         return self._encoded[number]
+
+    def targets(self, number: int) -> np.ndarray:
+        return self.task.for_fit(self.store.y, self.store.rows("train", number))
 
     def _fit_input(self, number: int) -> Input:
         store, rows = self.store, self.store.rows("train", number)
-        return self.kind.fit(store.info.input, store.x, rows, self.task.strata(store.y[rows]), self.ignore)
+        return self.kind.fit(store.info.input, store.x, rows, self.targets(number)[rows], self.ignore)

@@ -26,19 +26,22 @@ class ForestSettings(FlatArguments):
 
 
 def fit_forest(rows: Rows, seed: int, trees: int, extra_trees: float, features: float | str, min_leaf: int) -> Arrays:
-    from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+    from sklearn import ensemble
 
+    of_classes = rows.loss == "log_loss"
+    kinds = (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier)
+    kinds = kinds if of_classes else (ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor)
     extra, size = round(trees * extra_trees), min(len(rows.y), FOREST_ROWS)
-    options: dict[str, Any] = {"criterion": "log_loss", "max_features": features}
+    options: dict[str, Any] = {"criterion": "log_loss" if of_classes else "squared_error", "max_features": features}
     options |= {"max_leaf_nodes": MAX_LEAVES, "min_samples_leaf": max(min_leaf, size // (4 * MAX_LEAVES))}
     options |= {"bootstrap": True, "max_samples": size} if size < len(rows.y) else {}
     grown, at_once = [], max(1, FOREST_VALUES // (min(size, MAX_LEAVES) * rows.width))
-    for kind, count in ((RandomForestClassifier, trees - extra), (ExtraTreesClassifier, extra)):
+    for kind, count in zip(kinds, (trees - extra, extra), strict=True):
         options["random_state"] = np.random.RandomState(seed)  # which goes on from one part to the next
         for start in range(0, count, at_once):
             with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
                 forest = kind(min(at_once, count - start), **options).fit(rows.x, rows.y)
-            shares = scipy.sparse.eye_array(rows.width, format="csr")[forest.classes_] / trees
+            shares = scipy.sparse.eye_array(rows.width, format="csr")[forest.classes_ if of_classes else [0]] / trees
             grown += [_from_scikit_learn(tree.tree_, shares) for tree in forest.estimators_]
     return pack(grown)
 
@@ -56,7 +59,7 @@ KIND = flat_kind(
     "forest",
     ForestSettings,
     fit_forest,
-    lambda arrays, width: Trees(True, width, **arrays),
+    lambda arrays, width: Trees(width > 1, width, **arrays),
     search={"model.features": Range(low=0.05, high=1.0), "model.min_leaf": Range(low=1, high=30, log=True)},
     shares=3,
 )

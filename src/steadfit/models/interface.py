@@ -16,7 +16,7 @@ from steadfit.models.training.monitor import Monitor
 from steadfit.schema.model import Layer, ModelArguments, ModelSpec
 from steadfit.schema.run import RunSettings
 from steadfit.schema.search import Search
-from steadfit.tasks.interface import Task
+from steadfit.tasks.interface import Calibration, Task
 
 
 class Model(Protocol):
@@ -57,12 +57,14 @@ class Fitted:
     sample_outputs: np.ndarray | None = None  # for `Fold.sample_rows`, if `record` has no learning curve
     record: dict[str, Any] = field(default_factory=dict)  # fields of its `Fit`
     unweighting: np.ndarray | None = None  # as in `Objective`
+    decoding: Calibration | None = None  # as in `Coding`
     start: "Fitted | None" = None  # a model that it set out from, and has to beat
 
 
 class Estimator(ABC):
     """Fits one model of a run, for any seed and fold. It tries the settings when it is made, to fail early."""
 
+    spec: ModelSpec
     hardware: Hardware
     layers: list[Layer] = []  # noqa: RUF012
     class_weighted = False

@@ -15,3 +15,17 @@ class SquaredError(nn.Module):
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         errors = (logits.softmax(1) - nn.functional.one_hot(labels, logits.shape[1])).square().sum(1)
         return errors.mean() if self.weight is None else (errors * self.weight[labels]).mean()
+
+
+class NumberLoss(nn.Module):
+    """The loss that a `Coding` names. Each is 0 for a perfect answer."""
+
+    def __init__(self, kind: str = "squared") -> None:
+        super().__init__()
+        self.kind = kind
+
+    def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.kind == "poisson":  # the deviance. Past e¹⁰ times the mean it is linear, so a wild output can recover.
+            rate = outputs.clamp(max=10).exp() * (1 + (outputs - 10).relu())
+            return 2 * (rate - targets * (outputs + 1) + targets.xlogy(targets)).mean()
+        return (outputs - targets).abs().mean() if self.kind == "absolute" else (outputs - targets).square().mean()

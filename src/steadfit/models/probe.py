@@ -16,19 +16,21 @@ from steadfit.inputs.batch import Arrays, chunks
 from steadfit.models.features import BATCH, Extractor
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed
-from steadfit.models.logistic import Logistic
+from steadfit.models.logistic import Logistic, fit_ridge
 from steadfit.models.training.monitor import Monitor
 from steadfit.models.training.scratch import scratch_array
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import PROBE, ProbeSettings
 from steadfit.schema.run import TorchRun
 from steadfit.schema.search import Range
+from steadfit.tasks.interface import Coding
 
 BACKBONE, TRAINING_ANSWERS = "backbone/", "training-answers"  # the names of the run's shared arrays
 STRENGTHS = (2, 8, 30, 120)  # the values of `c` to try, times the number of features
 INNER_FOLDS = 5
 MAX_ITERATIONS = 300
 CHUNK_BYTES = 2**20
+MAX_VALIDATION = 20_000  # examples that choose the penalty for a number
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class ProbeEstimator(Estimator):
         from steadfit.models.building import published_backbone  # torch and timm take seconds to import
         from steadfit.models.training.hardware import choose_hardware, tune_process
 
+        self.spec, self.folds = spec, folds
         self.store, self.task, self.c = folds.store, folds.task, spec.arguments.get("c", "auto")
         self.hardware, x = choose_hardware(settings, np.inf, len(folds)), folds[0].x
         tune_process(self.hardware.threads)
@@ -85,22 +88,30 @@ class ProbeEstimator(Estimator):
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         began = time.perf_counter()
-        head, _ = self.head(fold.number)
+        (head, _), decoding = self.head(fold.number), self._coding(fold.number).decoding
         parameters = sum(own.size for own in (head.weights, head.bias, *self.extractor.arrays.values()))
         outputs = self.outputs(head, fold.val_rows), self.outputs(head, fold.sample_rows)
-        return Fitted(dict(vars(head)), parameters, time.perf_counter() - began, *outputs)
+        return Fitted(dict(vars(head)), parameters, time.perf_counter() - began, *outputs, decoding=decoding)
 
     def shared_arrays(self) -> Arrays:
-        answers = {TRAINING_ANSWERS: self._training_answers()} if self.store.info.folds == 1 else {}
+        is_checked = self.store.info.folds == 1 and self.store.info.classes
+        answers = {TRAINING_ANSWERS: self._training_answers()} if is_checked else {}
         return prefixed(BACKBONE, self.extractor.arrays) | answers
 
     def outputs(self, head: Logistic, rows: np.ndarray) -> np.ndarray:
         parts = chunks(len(rows), self.features[0].nbytes)
         return np.concatenate([head.outputs(self.features[rows[part]]) for part in parts]).astype(float)
 
+    def _coding(self, fold: int) -> Coding:
+        return self.task.coding(self.folds.metric, self.folds.targets(fold)[self.store.rows("train", fold)], False)
+
     def _fit_head(self, fold: int) -> tuple[Logistic, float]:
         """The head, and the `c` that gave it: that with the lowest validation loss once calibrated."""
         task, y, rows, val = self.task, self.store.y, self.store.rows("train", fold), self.store.rows("val", fold)
+        if (coding := self._coding(fold)).decoding:
+            x, y, parts = self.features, coding.encode(self.folds.targets(fold)), _parts(self.features, rows)
+            on_val = x[val[:MAX_VALIDATION]], y[val[:MAX_VALIDATION]]
+            return fit_ridge(((x[part], y[part]) for part in parts), on_val, *_standardising(x, parts), self.c), 0
         fits: list[tuple[float, Logistic, float]] = []
         for c in [strength / self.width for strength in STRENGTHS] if self.c == "auto" else [self.c]:
             raw = self.outputs(head := fit_head(self.features, y, rows, task.width, c), val)
@@ -128,15 +139,23 @@ class ProbeEstimator(Estimator):
         return answers
 
 
+def _parts(x: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[part] for part in chunks(len(rows), x[0].nbytes, CHUNK_BYTES)]
+
+
+def _standardising(x: np.ndarray, parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    count = sum(map(len, parts))
+    mean = (sum(x[part].sum(0, dtype=float) for part in parts) / count).astype(np.float32)  # type: ignore[union-attr]
+    variance = sum(np.square(x[part] - mean).sum(0, dtype=float) for part in parts) / count
+    # A feature that training hardly ever showed must not become huge when a new image does show it.
+    return mean, np.sqrt(variance + 0.01 * np.mean(variance) + 1e-12).astype(np.float32)
+
+
 def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: float) -> Logistic:
     """scikit-learn's logistic regression on standardised features, but reading a few rows at a time."""
     from scipy.optimize import minimize
 
-    parts = [rows[part] for part in chunks(len(rows), x[0].nbytes, CHUNK_BYTES)]
-    mean = (sum(x[part].sum(0, dtype=float) for part in parts) / len(rows)).astype(np.float32)  # type: ignore[union-attr]
-    variance = sum(np.square(x[part] - mean).sum(0, dtype=float) for part in parts) / len(rows)
-    # A feature that training hardly ever showed must not become huge when a new image does show it.
-    deviation = np.sqrt(variance + 0.01 * np.mean(variance) + 1e-12).astype(np.float32)
+    mean, deviation = _standardising(x, parts := _parts(x, rows))
 
     def unpack(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return values[classes:].reshape(classes, -1).astype(np.float32), values[:classes].astype(np.float32)

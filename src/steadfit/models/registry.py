@@ -9,6 +9,7 @@ from steadfit.models.blend import Blend, BlendEstimator
 from steadfit.models.calibrated import CALIBRATION, Calibrated
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind, under
+from steadfit.models.intervals import INTERVALS, WithIntervals
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import Component, RunSettings
 from steadfit.tasks.interface import Calibration
@@ -55,13 +56,18 @@ def new_estimator(settings: RunSettings, folds: Folds) -> Estimator:
     check_input(settings, folds.input(0).shape)
     spec = model_spec(settings)
     members = [KINDS[own.kind].estimator(own, settings, folds) for own in spec.members or [spec]]
-    return BlendEstimator([KINDS[own.kind] for own in spec.members], members, folds.task) if members[1:] else members[0]
+    return (
+        BlendEstimator(spec, [KINDS[own.kind] for own in spec.members], members, folds) if members[1:] else members[0]
+    )
 
 
 def load_model(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
+    if bounds := under(INTERVALS, arrays):
+        own = {name: array for name, array in arrays.items() if not name.startswith(INTERVALS)}
+        return WithIntervals(load_model(spec, own, context), bounds)
     if calibration := under(CALIBRATION, arrays):
         own = {name: array for name, array in arrays.items() if not name.startswith(CALIBRATION)}
-        return Calibrated(load_model(spec, own, context), Calibration(**calibration))
+        return Calibrated(load_model(spec, own, context), Calibration(**calibration), np.dtype(context.task.dtype))
     if not spec.members:
         return KINDS[spec.kind].load(spec, arrays, context)
     used = np.flatnonzero(weights := arrays["weights"])

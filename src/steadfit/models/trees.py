@@ -58,7 +58,7 @@ def boosted_leaves(values: np.ndarray, tree: np.ndarray, width: int) -> csr_arra
 class Trees(Model):
     """A forest's leaves hold shares of probabilities, and a boosted tree's hold parts of logits."""
 
-    is_forest: bool
+    is_forest: bool  # of classes. For a number, any tree's leaves hold parts of it.
     width: int
     splits: np.ndarray  # by tree, which has one leaf more. The other arrays hold one tree after another.
     feature: np.ndarray

@@ -19,7 +19,7 @@ from steadfit.schema.processed import SPLITS, Audit, DatasetInfo, Labelling
 from steadfit.sources.examples import TEST, TRAIN, Examples, Prepared, Source
 from steadfit.sources.listing import Listing, origin_of
 from steadfit.sources.readers import READERS
-from steadfit.tasks.targets import CLASSES, Targets
+from steadfit.tasks.targets import Targets, read_target, targets_of
 
 ORIGINALS = 6  # photos that the dataset's page shows beside their resized versions
 SCRATCH = ".steadfit-scratch"  # inside the dataset's folder, so that it is on the same disk
@@ -38,7 +38,7 @@ def preprocess(dataset: str) -> None:
     scratch.mkdir(parents=True, exist_ok=True)
     try:
         with at(f"datasets.{dataset}"):
-            examples = READERS[settings.source.kind].read(Source(settings, CLASSES.read, scratch, listed.files))
+            examples = READERS[settings.source.kind].read(Source(settings, read_target, scratch, listed.files))
             store_examples(store, examples.with_versions_as_copies(), examples.settings or settings)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -46,7 +46,8 @@ def preprocess(dataset: str) -> None:
     _print_summary(dataset, store)
 
 
-def store_examples(store: Store, examples: Examples, settings: DatasetSettings, targets: Targets = CLASSES) -> None:
+def store_examples(store: Store, examples: Examples, settings: DatasetSettings) -> None:
+    targets = targets_of(examples)
     excluded = excluded_rows(settings.exclude, examples.rows["name"].tolist())
     names, y = targets.strata(examples)
     given, counts = unshared_splits(examples, settings), fold_counts(examples, settings.split)
@@ -58,7 +59,8 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings, 
         targets.check_after_exclude(y, folds)
         inputs = _prepared(examples, folds)
     target, table = targets.describe(examples, folds, settings), _example_table(examples, folds)
-    arrays_hash = store.write_examples(inputs.x, y, folds, table, inputs.cells)
+    stored_y = examples.rows["target"].to_numpy(float) if examples.target_format else y
+    arrays_hash = store.write_examples(inputs.x, stored_y, folds, table, inputs.cells)
     info = DatasetInfo(
         input=inputs.description,
         **target,
@@ -74,7 +76,12 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings, 
         labelling=_labelling(examples, settings),
         hash=text_hash(repr((arrays_hash, target, inputs.description.model_dump_json()))),
     )
-    findings = [*examples.findings, *inputs.findings, *audit_copies(examples, folds), *targets.audit(info, y, folds)]
+    findings = [
+        *examples.findings,
+        *inputs.findings,
+        *audit_copies(examples, folds),
+        *targets.audit(info, examples, folds, settings),
+    ]
     findings += audit_fold_count(counts[0], len(folds))
     store.write_description(info, Audit(findings=findings))
 
@@ -136,7 +143,8 @@ def _print_summary(dataset: str, store: Store) -> None:
     if info.folds > 1:
         sizes = f"{train + val + test:,} examples in {info.folds} folds, the first with {sizes}"
     print(f"{dataset}: {sizes}; input {'×'.join(map(str, store.x.shape[1:]))}")
-    print(f"  {len(info.classes):,} classes: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
+    if info.classes:
+        print(f"  {len(info.classes):,} classes: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
     for finding in store.audit.findings:
         print(f"  {finding.level}: {finding.message}")
         if finding.level == "warning" and finding.items:

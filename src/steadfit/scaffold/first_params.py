@@ -16,11 +16,11 @@ from steadfit.sources.examples import Source
 from steadfit.sources.formats import bare_name
 from steadfit.sources.readers import READERS
 from steadfit.sources.survey import Entry, Kind
-from steadfit.tasks.classification.target import read_target
+from steadfit.tasks.targets import read_target
 
 RUNS: dict[Kind, str] = {
     "table": """\
-  {0}-logistic: # the baseline: logistic regression
+  {0}-logistic: # the baseline: a linear model
     dataset: {0}
     recipe: logistic
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
 from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed
+from steadfit.schema.processed import TaskName
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
 MAX_FOLDS = 20
@@ -61,7 +62,7 @@ class PublicSet(Frozen):
     """A file in `conf/source/`."""
 
     name: str  # also its folder in the download cache and on a mirror
-    reader: Literal["digits", "iris", "idx", "cifar"]
+    reader: Literal["digits", "iris", "diabetes", "idx", "cifar"]
     torchvision: str | None = None  # the class that holds its addresses and checksums
     shape: tuple[int, ...]  # of one example: (height, width, channels), or (columns,)
     split: dict[str, Share] = {}  # replaces the default shares
@@ -83,6 +84,7 @@ class DatasetSettings(Config):
     group: str | Literal[False] | None  # None: a repeated identifier column, if there is one. False: no groups.
     image_size: HeightWidth | None
     target: str | None
+    task: TaskName | Literal["auto"] = "auto"
     ignore: Columns
     keep: Columns
     sheet: str | None

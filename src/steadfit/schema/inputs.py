@@ -119,11 +119,18 @@ class CategoryColumn(Column):
     kind: Literal["category"] = "category"
     categories: list[str]  # "" is the empty cell
     spellings: dict[str, list[str]] = {}  # as in `StoredColumn`
+    # With many categories and a number to predict, one more input: how far the category's targets lie from the mean.
+    effects: dict[str, float] = {}
     usual: Usual | None = None
 
     @property
+    def known(self) -> list[str]:
+        return [*dict.fromkeys([*self.categories, *self.effects])]
+
+    @property
     def feature_names(self) -> list[str]:
-        return [f"{self.name} = {category}" if category else f"{self.name} is empty" for category in self.categories]
+        names = [f"{self.name} = {category}" if category else f"{self.name} is empty" for category in self.categories]
+        return names + [f"{self.name} (effect)"] * bool(self.effects)
 
 
 InputColumn = Annotated[NumericColumn | CategoryColumn, Field(discriminator="kind")]

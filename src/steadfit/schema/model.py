@@ -5,6 +5,8 @@ from itertools import zip_longest
 from statistics import fmean
 from typing import Any, Literal
 
+from pydantic import Field
+
 from steadfit.errors import UserError
 from steadfit.schema.base import Frozen, Stored
 
@@ -45,9 +47,9 @@ class Point(Frozen):
     step: int
     epoch: float
     train_loss: float
-    train_accuracy: float
+    train_accuracy: float | None = Field(None, exclude_if=lambda value: value is None)
     val_loss: float
-    val_accuracy: float
+    val_accuracy: float | None = Field(None, exclude_if=lambda value: value is None)
     val_score: float  # by the dataset's metric
 
 
@@ -89,7 +91,7 @@ class Times(Stored):
 
 
 def mean_point(points: Sequence[Point]) -> Point:
-    means = {key: fmean(getattr(point, key) for point in points) for key in Point.model_fields}
+    means = {key: fmean(getattr(point, key) for point in points) for key in points[0].model_dump()}
     return Point.model_validate(means | {"step": round(means["step"])})
 
 

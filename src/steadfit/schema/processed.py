@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from steadfit.schema.base import Frozen, Stored
-from steadfit.schema.inputs import StoredInput
+from steadfit.schema.inputs import ColumnFormat, StoredInput
 
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
+TaskName = Literal["classification", "regression"]
 ClassValue = bool | int | float | str  # a class in the type that it had in the source
 
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
@@ -30,8 +31,9 @@ class Labelling(Frozen):
 class Target(Stored):
     """What is to be predicted, as both a dataset and a model describe it."""
 
-    task: Literal["classification"] = "classification"
-    classes: list[str]  # a label is an index into this list
+    task: TaskName = "classification"
+    classes: list[str] = []  # a label is an index into this list
+    target_format: ColumnFormat | None = None  # how the source wrote a number to predict
     class_values: list[ClassValue] | None = None  # in the order of `classes`, where they are not just those
     positive: int = 1  # the class of interest, where there are two
     labelling: Labelling = Labelling()
@@ -45,11 +47,17 @@ class DatasetInfo(Target):
     test_hash: str = ""  # of which examples are tested, whatever columns or image size are stored
     folds: int  # 1 for a single split
     could_fold: bool = False  # whether that split is steadfit's own cut, which folds could replace
-    counts: dict[SplitName, list[int]]  # examples by class, in the first fold
+    counts: dict[SplitName, list[int]]  # examples by class, or by range, in the first fold
+    ranges: list[str] = []  # of a number to predict, each with about as many examples
+    mean: float | None = None  # of that number, over the first fold's training examples
     identifiers: list[str]  # a table's columns that travel with the predictions
     people: list[str] = []  # the columns that name people. They travel only with answers to new rows.
     grouped: bool  # whether each example has a `group`, which in a series is its stretch
     hash: str  # of the arrays, the classes, the positive one and the input
+
+    @property
+    def strata(self) -> list[str]:
+        return self.classes or self.ranges
 
     @property
     def imbalanced(self) -> bool:

@@ -87,9 +87,12 @@ class RunSettings(Config):
     seeds: list[Seed] = Field(min_length=1)
     model: Component
     threshold: dict[Literal["recall", "precision", "cost"], Annotated[float, Field(gt=0, strict=True)]] | None = None
+    coverage: Annotated[float, Field(ge=0.5, le=0.99, strict=True)] | None = _if_given()
     ignore: Columns = []  # beside those that the dataset ignores
     metric: str  # set on the dataset, since all of its runs are judged alike
     on_table: bool = False  # not a setting: whether the recipe's `for_tables` was applied
+    # Not a setting: these settings with each `for_numbers` applied. Only `preprocess` finds out which are needed.
+    for_numbers: dict[str, Any] | None = None
 
     @classmethod
     def variant_for(cls, content: dict[str, Any]) -> type["RunSettings"]:
@@ -126,7 +129,10 @@ class RunSettings(Config):
         return 1, 1
 
     def plain(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"on_table"})
+        return self.model_dump(mode="json", exclude={"on_table", "for_numbers"})
+
+    def for_task(self, task: str) -> Self:
+        return self.model_validate(self.for_numbers) if task == "regression" and self.for_numbers else self
 
     def sized_for(self, spec: StoredInput) -> Self:
         """With the `image_size` that suits the model, unless the run has its own."""
@@ -191,7 +197,7 @@ class NetworkRun(TorchRun):
     def _one_budget(self) -> Self:
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("needs exactly one budget: `epochs` or `steps`")
-        if (self.early_stopping.target or 0) > METRICS.get(self.metric, METRICS["accuracy"]).bounds[1]:
+        if self.metric in METRICS and (self.early_stopping.target or 0) > METRICS[self.metric].bounds[1]:
             raise ValueError("needs an `early_stopping.target` of at most 1, such as 0.99")
         return self
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.inputs import StoredInput
+from steadfit.schema.inputs import ColumnFormat, StoredInput
 from steadfit.schema.processed import Finding
 from steadfit.sources.tables.table import Table
 
@@ -25,9 +25,10 @@ class Target(NamedTuple):
     values: np.ndarray  # each target in the type that the source gave it
     strata: np.ndarray  # numbers from 0, equal for rows whose targets are alike
     findings: list[Finding]
+    format: ColumnFormat | None = None  # if the targets are numbers
 
 
-ReadTarget = Callable[[Table, str, bool], Target]  # takes the column's name, and whether `types` names it
+ReadTarget = Callable[[Table, str, bool, str], Target]  # takes the column's name, whether `types` names it, and `task`
 
 
 class Source(NamedTuple):
@@ -91,6 +92,7 @@ class Examples:
     findings: list[Finding] = field(default_factory=list)
     automatic_groups: bool = False  # if so, a group may be in several of the splits that the user chose
     is_series: bool = False  # neighbours in `order` are alike, so they are no independent sample
+    target_format: ColumnFormat | None = None  # if the targets are numbers
     settings: DatasetSettings | None = None  # if the reader has completed them, with a table of labels that it found
 
     def column(self, name: str) -> np.ndarray | None:

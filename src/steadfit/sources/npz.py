@@ -3,13 +3,14 @@
 import shutil
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from steadfit.errors import SettingError, UserError
+from steadfit.schema.inputs import ColumnFormat
 from steadfit.schema.processed import ClassValue, Finding, SplitName
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.arrays import check_disk, examples_from_arrays
@@ -42,23 +43,40 @@ def read_npz(source: Source) -> Examples:
     labels = [label for part in parts for label in part.labels]
     names = [f"{part.name}[{index}]" for part in parts for index in range(len(part.x))]
     given = [part.split for part in parts for _ in part.labels] if parts[0].split else None
+    numbers = _numbers(parts, settings.task)
     if parts[0].x.ndim == 2:
-        examples = _table(np.concatenate([part.x for part in parts]), labels, given, source)
+        examples = _table(np.concatenate([part.x for part in parts]), labels, numbers, given, source)
     elif settings.split.shuffle != "auto":
         raise SettingError("does not apply to images. Remove it.", "split.shuffle")
     else:
         examples = examples_from_arrays({part.name: part.x for part in parts}, names, settings, scratch)
+    if numbers is not None:
+        examples = replace(examples, target_format=ColumnFormat())
+        return examples.assign(name=names, target=numbers, split=given).noting(findings)
     values = {label: value for part in parts for label, value in part.class_values.items()}
     value = np.array([values.get(label, label) for label in labels], object)
     return examples.assign(name=names, target=labels, value=value, split=given).noting(findings)
 
 
-def _table(x: np.ndarray, labels: list[str], given: list[SplitName | None] | None, source: Source) -> Examples:
+def _numbers(parts: list[Part], task: str) -> np.ndarray | None:
+    """The targets, if they are numbers to predict."""
+    has_fractions = any(isinstance(own, float) and own % 1 for part in parts for own in part.class_values.values())
+    if task == "classification" or not (has_fractions or task == "regression"):
+        return None
+    if not all(part.class_values for part in parts):
+        raise SettingError("is `regression`, but the file's targets are text.", "task")
+    return np.array([part.class_values[label] for part in parts for label in part.labels], float)
+
+
+def _table(
+    x: np.ndarray, labels: list[str], numbers: np.ndarray | None, given: list[SplitName | None] | None, source: Source
+) -> Examples:
     frame = pd.DataFrame(x.astype(np.float64), columns=[f"x{index}" for index in range(x.shape[1])])
     # The table reader merges similar labels and drops rows with labels such as "NA", so it is given placeholders.
-    frame = frame.assign(y=[f"class {code}" for code in np.unique(labels, return_inverse=True)[1]])
-    settings = source.settings.model_copy(update={"target": "y", "group": False})
-    return examples_from_frame(frame, source._replace(settings=settings), given)
+    y = [f"class {code}" for code in np.unique(labels, return_inverse=True)[1]] if numbers is None else numbers
+    task = "classification" if numbers is None else "regression"
+    settings = source.settings.model_copy(update={"target": "y", "group": False, "task": task})
+    return examples_from_frame(frame.assign(y=y), source._replace(settings=settings), given)
 
 
 def read_parts(path: Path, scratch: Path) -> tuple[list[Part], list[Finding]]:
@@ -142,9 +160,9 @@ def _labels(y: np.ndarray, name: str) -> tuple[list[str], dict[str, ClassValue]]
         raise UserError(f"{name} has shape {y.shape} and is not one-hot. Give each example exactly one label.")
     dtype = y.dtype
     if y.dtype.kind == "f":
-        if not (np.isfinite(y) & (y == np.rint(y))).all():
-            raise UserError(f"{name} holds fractions or NaN, so this is not a classification task. Give classes.")
-        y = y.astype(np.int64)
+        if not (np.abs(y) < 1e18).all():
+            raise UserError(f"{name} holds NaN or infinity. Remove those examples, or give them a target.")
+        y = y.astype(np.int64) if (y == np.rint(y)).all() else y
     labels, which = np.unique(y, return_inverse=True)
     names = [label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label) for label in labels]
     if not all(name.strip() for name in names):

@@ -20,6 +20,8 @@ def read_public(source: Source) -> Examples:
             return _digits(source.settings, source.scratch)
         case "iris":
             return _iris(source)
+        case "diabetes":
+            return _diabetes(source)
     return _torchvision_set(source.settings, public, source.scratch)
 
 
@@ -41,6 +43,14 @@ def _iris(source: Source) -> Examples:
     return examples_from_frame(
         frame, source._replace(settings=source.settings.model_copy(update={"target": "species"}))
     )
+
+
+def _diabetes(source: Source) -> Examples:
+    from sklearn.datasets import load_diabetes
+
+    frame = load_diabetes(as_frame=True, scaled=False).frame.rename(columns={"target": "progression"})
+    settings = source.settings.model_copy(update={"target": "progression", "task": "regression"})
+    return examples_from_frame(frame, source._replace(settings=settings))
 
 
 def _torchvision_set(settings: DatasetSettings, public: PublicSet, scratch: Path) -> Examples:

@@ -15,6 +15,7 @@ from steadfit.tasks.interface import Constant
 from steadfit.tasks.registry import task_of
 
 ALPHA = 0.05
+TAIL_DEGREES = 2  # for each example that the variance rests on in effect. benchmarks/verdicts.py checks it.
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class TestSet:
         return cls(metric, store.y[rows], store.groups(rows), folds, store.info.positive)
 
     def summary(self, info: DatasetInfo) -> TestSetSummary:
-        constant, groups = task_of(info).constant(info.counts["train"]), self.group_count if info.grouped else None
+        constant, groups = task_of(info).constant(info), self.group_count if info.grouped else None
         return TestSetSummary(len(self.targets), groups, info.folds, constant, self.chance(constant).by_seed[0])
 
     def chance(self, constant: Constant) -> Scored:
@@ -122,7 +123,7 @@ class TestSet:
         variance, degrees = run.seed_variance or (0, 1)
         seeds = student(degrees, ALPHA) * math.sqrt(variance / len(run.by_seed))
         if not self.metric.is_share:
-            below, above = self._error_margins(mean, sampling, size)
+            below, above = self._error_margins(mean, sampling, size, self.degrees_for(run.without_group))
         elif self.group_count < 2:
             return Interval(mean, 0.0, 1.0)
         else:
@@ -132,10 +133,10 @@ class TestSet:
             mean, max(lowest, mean - math.hypot(below, seeds)), min(highest, mean + math.hypot(above, seeds))
         )
 
-    def _error_margins(self, mean: float, sampling: float, size: float) -> tuple[float, float]:
+    def _error_margins(self, mean: float, sampling: float, size: float, degrees: float) -> tuple[float, float]:
         """A few large mistakes make up most of the distance from the best score, so the margins grow with it."""
         error = abs(mean - self.metric.best)
-        margin = student(self.degrees_of_freedom, ALPHA) * math.sqrt(sampling + (self.metric.mistake / size) ** 2)
+        margin = student(degrees, ALPHA) * math.sqrt(sampling + (self.metric.largest_mistake(mean) / size) ** 2)
         better = error if self.group_count < 2 else -error * math.expm1(-margin / max(error, margin))
         worse = max(margin, error * math.expm1(margin / max(error, margin)))
         return (worse, better) if self.metric.direction > 0 else (better, worse)
@@ -157,6 +158,13 @@ class TestSet:
                 part = TestSet(ACCURACY, self.targets[among], self.groups[among])
                 found[name] = part.interval(part.score(predicted[None, among]))
         return found
+
+    def degrees_for(self, without_group: np.ndarray) -> float:
+        """Of a jackknife's variance. Errors have no bound, so a few examples may make up most of it."""
+        if not self.metric.relative or not np.ptp(without_group):
+            return self.degrees_of_freedom
+        squares = np.square((without_group - without_group.mean()) / np.ptp(without_group))
+        return min(self.degrees_of_freedom, TAIL_DEGREES * squares.sum() ** 2 / np.square(squares).sum())
 
     def effective_size(self, without_example: np.ndarray, without_group: np.ndarray) -> float:
         """How many independent examples the sample is worth: fewer, the more alike a group's examples behave."""

@@ -15,7 +15,7 @@ from steadfit.tasks.interface import Constant
 # Three seeds often agree by luck. Counting their variance this many times over, in the degrees of freedom alone,
 # keeps false verdicts at 5% in benchmarks/verdicts.py.
 SEED_CAUTION = 6
-NEGLIGIBLE_SHARE = 0.1  # a gap does not matter below both the metric's own `negligible`, and this share of the error
+NEGLIGIBLE, NEGLIGIBLE_SHARE = 0.01, 0.1  # a gap does not matter below both a point, and this share of the error
 POWER_QUANTILE = 0.84  # advice aims at a chance of 80% for a verdict
 MOST_SEEDS = 10  # that advice adds
 
@@ -71,7 +71,7 @@ class PairwiseTests:
         if (verdict := self.verdict(run, other)) != "unclear":
             return Difference(gap.value, low, high, verdict)
         error = abs(metric.best - theirs - gap.value / 2)
-        negligible = max(-low, high) <= min(metric.negligible, NEGLIGIBLE_SHARE * error)
+        negligible = max(-low, high) <= min(NEGLIGIBLE * (error if metric.relative else 1), NEGLIGIBLE_SHARE * error)
         return Difference(gap.value, low, high, "unclear", negligible, None if negligible else self._advice(gap))
 
     def _advice(self, gap: "_Gap") -> Advice | None:
@@ -113,6 +113,8 @@ class _Gap:
         self.value = float(run.by_seed.mean() - other.by_seed.mean())
         self.test_set, self.runs = test_set, (run, other)
         by_group = run.without_group - other.without_group
+        self.degrees = test_set.degrees_for(by_group)
+        self.mistake = max(test_set.metric.largest_mistake(float(own.by_seed.mean())) for own in self.runs)
         self.size = test_set.effective_size(run.without_example - other.without_example, by_group)
         # Both the jackknife and the seeds' variance hold the seeds' luck on single examples. It counts once.
         self.sampling = max(
@@ -130,8 +132,8 @@ class _Gap:
     def variance(self, more_seeds: int = 0, factor: float = 1) -> Variance:
         """As it is, or as it would be with more seeds and `factor` times the examples."""
         # Two runs that never disagree here may still disagree elsewhere, so imagine one more win for each.
-        sampling = self.sampling / factor + 2 * (self.test_set.metric.mistake / self.size / factor) ** 2
-        sampling_degrees = self.test_set.degrees_of_freedom * factor
+        sampling = self.sampling / factor + 2 * (self.mistake / self.size / factor) ** 2
+        sampling_degrees = self.degrees * factor
         parts = []
         # A run with one seed is taken to vary like the other.
         lone = sum(1 / (1 + more_seeds) for run in self.runs if not run.seed_variance)
@@ -141,7 +143,7 @@ class _Gap:
                 variance -= run.interaction * (1 - 1 / factor)
                 degrees *= (count + more_seeds - 1) / (count - 1)
                 parts.append(Variance(variance * (1 / (count + more_seeds) + lone), degrees))
-        if (seeds := sum(part.value for part in parts)) < 1e-20:
+        if (seeds := sum(part.value for part in parts)) < 1e-20 * self.mistake**2:
             return Variance(sampling, sampling_degrees)
         # Welch's degrees of freedom, where the two parts are equal; and each run has only its own seeds to go by.
         degrees = seeds / max(part.value / part.degrees_of_freedom for part in parts)

@@ -7,7 +7,7 @@ are what is scored and saved. An answer holds the mean of the folds' outputs as 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,25 +18,42 @@ if TYPE_CHECKING:
 
     from steadfit.metrics import Metric, Predictions
     from steadfit.metrics.goals import Goal
-    from steadfit.schema.run import NetworkRun
+    from steadfit.schema.processed import DatasetInfo
+    from steadfit.schema.run import NetworkRun, RunSettings
 
 
 class Objective(NamedTuple):
     """What a network is trained for on one fold."""
 
     loss: nn.Module
-    hits: Callable[[Tensor, Tensor], Tensor]  # which raw outputs are right, for the curve of accuracy
+    hits: Callable[[Tensor, Tensor], Tensor] | None  # which raw outputs are right, for the curve of accuracy
     metric: Metric
     score: Callable[[np.ndarray, np.ndarray], float]  # by the metric, of raw outputs and their targets
     unweighting: np.ndarray | None = None  # added to the raw outputs, it undoes weights in the loss
+    coding: Coding | None = None
 
 
 class Calibration(NamedTuple):
     scale: np.ndarray  # (1,)
     shift: np.ndarray  # (width,)
+    offset: np.ndarray | None = None  # (1,): the scaled outputs are logarithms of the answer plus this
+    ceiling: np.ndarray | None = None  # (1,): of those logarithms, so that no input can give infinity
 
     def apply(self, raw: np.ndarray) -> np.ndarray:
-        return (raw.astype(float) + self.shift) * self.scale
+        scaled = (raw.astype(float) + self.shift) * self.scale
+        return (
+            scaled
+            if self.offset is None or self.ceiling is None
+            else np.exp(scaled.clip(max=self.ceiling)) - self.offset
+        )
+
+
+class Coding(NamedTuple):
+    """What a model is fitted to on one fold. With a `poisson` loss, its outputs are the logarithms of the targets."""
+
+    loss: Literal["log_loss", "squared", "absolute", "poisson"] = "log_loss"
+    encode: Callable[[np.ndarray], np.ndarray] = np.asarray  # the targets
+    decoding: Calibration | None = None  # of its outputs. With none, they are calibrated on validation.
 
 
 class Constant(NamedTuple):
@@ -51,6 +68,8 @@ class Task(Protocol):
     sections: ClassVar[tuple[str, ...]]  # of a run's page, in order. Each is a key of `evaluate.sections.SECTIONS`.
     loss: ClassVar[Metric]  # it breaks ties, and measures a column's importance
     width: int  # how many outputs a model gives for an example
+    answer_width: int  # and how many a finished one gives, which may have an interval too
+    dtype: ClassVar[str]  # of saved outputs
 
     # Training
 
@@ -60,18 +79,30 @@ class Task(Protocol):
     def default_metric(self, counts: Sequence[int]) -> Metric:
         """`counts` are the training examples in each stratum."""
 
-    def check(self, metric: Metric, goal: Goal | None, held_out: list[np.ndarray]) -> None:
-        """Refuses what cannot be scored on these validation and test targets."""
+    def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
+        """Refuses settings that do not apply, and what cannot be scored on these validation and test targets."""
+
+    def for_fit(self, y: np.ndarray, train_rows: np.ndarray) -> np.ndarray:
+        """All targets, as a fit on these rows is to see them."""
+        return y
+
+    def coding(self, metric: Metric, y_train: np.ndarray, any_loss: bool) -> Coding:
+        """`any_loss` is false for a model that can only minimise the squared error."""
+        return Coding()
 
     def objective(
         self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
-    ) -> Objective: ...
+    ) -> Objective:
+        """Its loss and its score take the coded targets."""
+
+    def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
+        """The `loss` and any `accuracy`, as a network's learning curve would have them."""
 
     # What is chosen on validation
 
     def calibrate(self, raw: np.ndarray, y: np.ndarray, unweighting: np.ndarray | None = None) -> Calibration: ...
 
-    def fit_blend(self, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A weight for each member, given the shares that they start with and their outputs."""
 
     def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
@@ -111,7 +142,7 @@ class Task(Protocol):
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
         """The content of metrics.json for one split."""
 
-    def constant(self, counts: Sequence[int]) -> Constant: ...
+    def constant(self, info: DatasetInfo) -> Constant: ...
 
     # Exporting
 

@@ -6,8 +6,9 @@ from steadfit.metrics import METRICS, Metric
 from steadfit.schema.processed import DatasetInfo, Target
 from steadfit.tasks.classification.task import Classification
 from steadfit.tasks.interface import Task
+from steadfit.tasks.regression.task import Regression
 
-TASKS: dict[str, Callable[[Target], Task]] = {"classification": Classification}
+TASKS: dict[str, Callable[[Target], Task]] = {"classification": Classification, "regression": Regression}
 
 
 def task_of(target: Target) -> Task:

@@ -31,6 +31,7 @@ SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }
 CURVES = ("epoch", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
+CURVES_OF_NUMBERS = ("epoch", "train_loss", "val_loss", "val_score")
 MAX_PARAMETER_LENGTH = 6000  # MLflow's limit
 MODEL_NAME = "model"  # MLflow finds `runs:/<run id>/model` by this name
 
@@ -185,9 +186,12 @@ class Tracker:
 
     def log_curves(self, run: Run, points: Points) -> None:
         """Only the points that the store lacks, so that a resumed training doubles none."""
-        last = max((metric.step for metric in self.client.get_metric_history(run.id, CURVES[-1])), default=-1)
+        last = max((metric.step for metric in self.client.get_metric_history(run.id, "val_loss")), default=-1)
         new = [point for point in points if point["step"] > last]
-        self._log(run, [(key, point[key], int(point["step"])) for point in new for key in CURVES])
+        keys = [CURVES if CURVES[-1] in point else CURVES_OF_NUMBERS for point in new]
+        self._log(
+            run, [(key, own[key], int(own["step"])) for own, names in zip(new, keys, strict=True) for key in names]
+        )
 
     def log_figures(self, run: Run, figures: dict[str, float], model: str | None = None) -> None:
         """Only those that have changed. They also show beside `model`, which is the id of a logged model."""

@@ -33,7 +33,7 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     # A column takes any type, since the model reads cells as it reads a file's. MLflow would refuse 3 for 3.0.
     inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns] or [ColSpec("binary", "image")]
     task = task_of(manifest)
-    columns = task.columns(np.empty((0, task.width)), np.empty(0, int))
+    columns = task.columns(np.empty((0, task.answer_width)), np.empty(0, int))
     outputs = [ColSpec("double" if own.dtype.kind == "f" else "string", name) for name, own in columns.items()]
     outputs.append(ColSpec("boolean", "unfamiliar"))
     signature = ModelSignature(Schema(inputs), Schema(outputs))

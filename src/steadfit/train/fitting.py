@@ -11,15 +11,16 @@ from steadfit.data.store import Store
 from steadfit.inputs.batch import Arrays
 from steadfit.models.calibrated import calibrated
 from steadfit.models.folds import Fold, Folds
-from steadfit.models.interface import Context, Estimator, Fitted, prefixed
+from steadfit.models.interface import Context, Estimator, Fitted, Model, prefixed
+from steadfit.models.intervals import INTERVALS, fit_intervals
 from steadfit.models.registry import load_model, new_estimator
 from steadfit.models.training.monitor import Monitor
-from steadfit.schema.model import Fit, ModelSpec, Point
+from steadfit.schema.model import Fit, Point
 from steadfit.schema.run import RunSettings
 
 
 def prepare(settings: RunSettings, store: Store) -> tuple[Estimator, Folds]:
-    folds = Folds(store, settings)
+    folds = Folds(store, settings := settings.for_task(store.info.task))
     estimator = new_estimator(settings.sized_for(store.info.input), folds)
     threadpool_limits(estimator.hardware.threads, "blas")
     return estimator, folds
@@ -31,9 +32,9 @@ def fit(estimator: Estimator, folds: Folds, seed: int, number: int, monitor: Mon
     # A seed's folds are unrelated, so that each adds to what is known of the seeds' variance.
     own_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0]) if number else seed
     fitted = estimator.fit(fold, own_seed, monitor)
-    finished = _finish(fitted, folds, fold)
+    finished = _finish(fitted, estimator, folds, fold, own_seed)
     if fitted.start:
-        finished = _better_of(_finish(fitted.start, folds, fold), finished, folds)
+        finished = _better_of(_finish(fitted.start, estimator, folds, fold, own_seed), finished, folds)
     arrays, record = finished.arrays, finished.record
     if folds.goal:  # last, so that a goal changes no output
         y, outputs = fold.y[fold.val_rows], task.activate(finished.val_outputs)
@@ -43,23 +44,24 @@ def fit(estimator: Estimator, folds: Folds, seed: int, number: int, monitor: Mon
     return Fit(seed=seed, fold=number, **record), Fitted(arrays, finished.parameters, fitted.seconds, np.empty(0))
 
 
-def _finish(fitted: Fitted, folds: Folds, fold: Fold) -> Fitted:
+def _finish(fitted: Fitted, estimator: Estimator, folds: Folds, fold: Fold, seed: int) -> Fitted:
     task, y = folds.task, fold.y[fold.val_rows]
     fitted = calibrated(fitted, task, y)
+    if folds.coverage:
+        model = _loaded(estimator, folds, fold, fitted.arrays)
+        arrays = fit_intervals(model, fold, fitted.val_outputs, folds.coverage, seed).arrays
+        bounded = fitted.val_outputs.clip(*arrays["bounds"])
+        fitted = replace(fitted, arrays=fitted.arrays | prefixed(INTERVALS, arrays), val_outputs=bounded)
     outputs = task.activate(fitted.val_outputs)
     decision = task.fit_decision(folds.metric, outputs, y, fold.y[fold.train_rows])
-    predictions = task.predictions(y, outputs, decision)
+    predictions = task.predictions(folds.store.y[fold.val_rows], outputs, decision)
     record: dict[str, Any] = {"val_score": folds.metric.score(predictions), "val_loss": task.loss.score(predictions)}
     if fitted.sample_outputs is not None:  # it has no learning curve, so it gets one of a single point
-        y_sample, sample = fold.y[fold.sample_rows], task.activate(fitted.sample_outputs)
-        point = Point(
-            step=1,
-            epoch=1,
-            train_loss=task.losses(y_sample, sample).mean(),
-            train_accuracy=np.mean(task.decide(sample, 0 * decision) == y_sample),
-            val_accuracy=np.mean(task.decide(outputs, 0 * decision) == y),
-            **record,
-        )
+        parts = {"train": (fold.y[fold.sample_rows], task.activate(fitted.sample_outputs)), "val": (y, outputs)}
+        curve = {
+            f"{split}_{key}": value for split, own in parts.items() for key, value in task.curve_point(*own).items()
+        }
+        point = Point(step=1, epoch=1, val_score=record["val_score"], **curve)
         record |= {"history": [point.model_dump()], "kept_step": 1, "stopped_by": "budget"}
     return replace(fitted, arrays=fitted.arrays | {DECISION: decision}, record=fitted.record | record)
 
@@ -76,11 +78,15 @@ def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
     return replace(kept, record=kept.record | curve)
 
 
-def shared_arrays(estimator: Estimator, folds: Folds, spec: ModelSpec, shipped: Arrays) -> Arrays:
+def _loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
+    context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
+    return load_model(estimator.spec, {name: array for name, array in arrays.items() if name != DECISION}, context)
+
+
+def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays) -> Arrays:
     """What belongs to the whole run. `shipped` is the first fold of the best seed."""
     store, fold = folds.store, folds[0]
-    context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
-    model = load_model(spec, {name: array for name, array in shipped.items() if name != DECISION}, context)
+    model = _loaded(estimator, folds, fold, shipped)
     familiar = folds.kind.fit_familiar(
         fold.x, lambda x: model.outputs_and_features(x)[1], folds.task.strata(fold.y), fold.train_rows, fold.val_rows
     )

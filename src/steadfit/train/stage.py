@@ -13,7 +13,6 @@ from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Estimator, Fitted
-from steadfit.models.registry import model_spec
 from steadfit.models.training.hardware import choose_device, describe
 from steadfit.models.training.monitor import Diverged, FitEvent, Monitor
 from steadfit.models.training.process_group import ProcessGroup
@@ -40,7 +39,8 @@ def train(run: str) -> None:
             choose_device(cast(NetworkRun, settings))
             launch(group)
             return
-        estimator, folds = prepare(settings, Store(paths.PROCESSED / settings.dataset))
+        store = Store(paths.PROCESSED / settings.dataset)
+        estimator, folds = prepare(settings := settings.for_task(store.info.task), store)
     keys = [(seed, number) for number in range(len(folds)) for seed in settings.seeds]
     if group.rank:  # the other processes only compute, and hear from the first where to resume
         for key in keys:
@@ -103,7 +103,7 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
     info = folds.store.info
     manifest = Manifest(
         **info.model_dump(include=Target.model_fields.keys() - {"format"}),
-        model=model_spec(settings.sized_for(info.input)),
+        model=estimator.spec,
         inputs=[*map(folds.input, range(len(folds)))],
         identifiers=info.identifiers + info.people,
         people=info.people,
@@ -119,7 +119,7 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
         layers=estimator.layers,
         fits=[own for own, _ in fits.values()],
     )
-    shared = shared_arrays(estimator, folds, manifest.model, fits[manifest.best_seed, 0][1].arrays)
+    shared = shared_arrays(estimator, folds, fits[manifest.best_seed, 0][1].arrays)
     weights_hash = save_weights(folder, {key: fitted.arrays for key, (_, fitted) in fits.items()}, shared)
     manifest.model_copy(update={"weights_hash": weights_hash}).write(folder / MANIFEST)
 
@@ -127,7 +127,7 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
 def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, str]) -> str:
     """A hash of all that decides a fit's steps. At a constant learning rate, the budget only says where they end."""
     decisive = settings.model_dump_json(
-        exclude={"seeds", *(("epochs", "steps", "min_steps") if _is_open_ended(settings) else ())}
+        exclude={"seeds", "for_numbers", *(("epochs", "steps", "min_steps") if _is_open_ended(settings) else ())}
     )
     digest = hashlib.sha256(f"{decisive} {data_hash} {environment | {'git_commit': ''}}".encode())
     for file in sorted(PACKAGE.rglob("*.py")):

@@ -44,6 +44,7 @@ def tune(run: str, trials: int) -> None:
             f"{settings.dataset} is cross-validated, so each example that guided the search would also be tested, and "
             f"the scores would be too high. To tune, add this under datasets.{settings.dataset}:  split: {{test: 0.2}}"
         )
+    settings = settings.for_task(store.info.task)
     if not (search := resolve_search(entry, settings)):
         raise UserError(f"{run} has nothing to vary. Give it a `search`.")
     key = text_hash(repr((settings, search, store.info.hash)))[:12]

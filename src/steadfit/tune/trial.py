@@ -33,7 +33,7 @@ def prepare_trial(settings: RunSettings, store: Store) -> tuple[Estimator, Folds
     It takes one seed too. More would be set to train in forked processes, which hides the GPU from later trials.
     """
     alone = {"devices": 1, "nodes": 1} if settings.processes != (1, 1) else {}
-    return prepare(settings.model_copy(update={"seeds": settings.seeds[:1], **alone}), store)
+    return prepare(settings.for_task(store.info.task).model_copy(update={"seeds": settings.seeds[:1], **alone}), store)
 
 
 def run_trial(trial: optuna.Trial, settings: RunSettings, store: Store, points: list[dict[str, float]]) -> Point:

@@ -17,9 +17,7 @@ class Images(InputKind[ImageInput, ImageInput]):
     def from_store(self, x: np.ndarray, stored: ImageInput) -> Batch:
         return x
 
-    def fit(
-        self, stored: ImageInput, batch: Batch, rows: np.ndarray, strata: np.ndarray, ignore: list[str]
-    ) -> ImageInput:
+    def fit(self, stored: ImageInput, batch: Batch, rows: np.ndarray, y: np.ndarray, ignore: list[str]) -> ImageInput:
         return stored
 
     def encode(self, batch: Batch, spec: ImageInput) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.leakage import leaking_by_missingness
+from steadfit.inputs.table.effects import fit_effects
+from steadfit.inputs.table.leakage import as_classes, leaking_by_missingness
 from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, quoted, tags_of
 from steadfit.schema.inputs import (
     CategoryColumn,
@@ -33,16 +34,19 @@ LARGEST = 1e15  # its square still fits in float32
 
 
 def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> TableInput:
-    """`frame` and `y` hold training rows only. Constant columns, and those that leak by being empty, are dropped."""
+    """`frame` and `y` hold training rows only. Constant columns, and those that leak by being empty, are dropped.
+
+    `y` holds each row's class as an integer, or its number to predict as a float.
+    """
     fitted, constant, leaking = [], [], []
-    leaks = leaking_by_missingness(frame, y)
+    leaks = leaking_by_missingness(frame, as_classes(y))
     for column in table.columns:
         values = frame[column.name]
         if is_constant(values):
             constant.append(column.name)
         elif not column.keep and column.name in leaks:
             leaking.append(column.name)
-        elif (own := _fit_column(column, values)).feature_names:
+        elif (own := _fit_column(column, values, y)).feature_names:
             fitted.append(own)
     if not fitted:
         raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
@@ -62,7 +66,7 @@ def empty_cells(frame: pd.DataFrame) -> np.ndarray:
 
 
 def unknown_categories(values: pd.Series, column: CategoryColumn) -> list[str]:
-    known = {category_key(text, column.format.match) for text in ["", *column.categories]}
+    known = {category_key(text, column.format.match) for text in ["", *column.known]}
 
     def is_known(text: str) -> bool:
         return all(category_key(tag, column.format.match) in known for tag in tags_of(text, column.format.separator))
@@ -96,13 +100,16 @@ def check_feature_limit(spec: TableInput, rows: int) -> None:
         )
 
 
-def _fit_column(column: StoredColumn, values: pd.Series) -> InputColumn:
+def _fit_column(column: StoredColumn, values: pd.Series, y: np.ndarray) -> InputColumn:
     if column.kind == "category":
         counts = category_counts(values, column.format.separator)
         # One row's own category teaches nothing, and may be a name or a note.
         fewest = np.where((counts.index == "") | column.keep | (len(values) < RARE_FROM), 1, 2)
         learnt = (counts >= fewest) & ~counts.index.astype("str").str.startswith(HIDDEN)
-        commonest = counts[learnt].sort_values(ascending=False, kind="stable").head(MAX_CATEGORIES)
+        commonest = counts[learnt].sort_values(ascending=False, kind="stable")
+        has_effects = y.dtype.kind == "f" and not column.format.separator
+        effects = fit_effects(values, y, commonest.index) if has_effects else {}
+        names, commonest = sorted(commonest.index[:MAX_CATEGORIES]), commonest.head(len(effects) or MAX_CATEGORIES)
         # A new row is about as likely to hold an unseen category as a training row was to be the only one of its own.
         unknown = min(len(values), counts.sum() - commonest[commonest > 1].sum())
         usual = Usual(
@@ -110,10 +117,9 @@ def _fit_column(column: StoredColumn, values: pd.Series) -> InputColumn:
             outside=_share(unknown, len(values)),
             closed=bool(len(values) >= CLOSED_ROWS and unknown <= CLOSED_SHARE * len(values)),
         )
-        names = sorted(commonest.index)
-        spellings = {name: column.spellings[name] for name in names if name in column.spellings}
+        spellings = {name: column.spellings[name] for name in sorted(commonest.index) if name in column.spellings}
         return CategoryColumn(
-            name=column.name, categories=names, spellings=spellings, format=column.format, usual=usual
+            name=column.name, categories=names, spellings=spellings, effects=effects, format=column.format, usual=usual
         )
 
     known = values.dropna().to_numpy()
@@ -188,21 +194,25 @@ def encode(frame: pd.DataFrame, spec: TableInput) -> np.ndarray:
         block = x[:, start : start + len(column.feature_names)]
         start += block.shape[1]
         if isinstance(column, CategoryColumn):
-            _one_hot(block, pd.Categorical(frame[column.name]), column)
+            _category_features(block, pd.Categorical(frame[column.name]), column)
         else:
             block[:] = _numeric_features(frame[column.name].to_numpy(float), column)
     return x
 
 
-def _one_hot(block: np.ndarray, values: pd.Categorical, column: CategoryColumn) -> None:
+def _category_features(block: np.ndarray, values: pd.Categorical, column: CategoryColumn) -> None:
     match = column.format.match
-    known = {category_key(category, match): index for index, category in enumerate(column.categories)}
+    names, flags = column.known, len(column.categories)
+    known = {category_key(category, match): index for index, category in enumerate(names)}
     known[""] = known.get(category_key(column.format.empty_as, match), -1)
-    marks = np.zeros((len(values.categories), block.shape[1] + 1), bool)  # the last place is for unknown ones
+    features = np.zeros((len(values.categories), block.shape[1]), np.float32 if column.effects else bool)
     for row, text in enumerate(values.categories.tolist()):
         for tag in tags_of(text, column.format.separator):
-            marks[row, known.get(category_key(tag, match), -1)] = True
-    block[:] = marks[values.codes, :-1]
+            if 0 <= (index := known.get(category_key(tag, match), -1)) < flags:
+                features[row, index] = 1
+            if index >= 0 and column.effects:
+                features[row, flags] = column.effects[names[index]]
+    block[:] = features[values.codes]
 
 
 def _numeric_features(values: np.ndarray, column: NumericColumn) -> np.ndarray:

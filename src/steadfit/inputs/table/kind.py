@@ -12,6 +12,7 @@ from steadfit.errors import SettingError, suggest
 from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays, Batch
 from steadfit.inputs.interface import InputKind, Preview, hash_each
+from steadfit.inputs.table.effects import held_out_effects
 from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.inputs.table.nodes import add_encoding
 from steadfit.inputs.table.text import HIDDEN, canonical, category_key, tags_of
@@ -31,18 +32,23 @@ class Rows(InputKind[StoredTable, TableInput]):
         }
         return pd.DataFrame(columns, copy=False)
 
-    def fit(
-        self, stored: StoredTable, batch: Batch, rows: np.ndarray, strata: np.ndarray, ignore: list[str]
-    ) -> TableInput:
+    def fit(self, stored: StoredTable, batch: Batch, rows: np.ndarray, y: np.ndarray, ignore: list[str]) -> TableInput:
         names = {canonical(column.name): column.name for column in stored.columns}
         for name in ignore:
             if canonical(name) not in names:
                 raise SettingError(f'names "{name}", which is not an input. {suggest(name, names.values())}', "ignore")
         columns = [column for column in stored.columns if canonical(column.name) not in map(canonical, ignore)]
-        return fit_encoding(stored.model_copy(update={"columns": columns}), pd.DataFrame(batch).take(rows), strata)
+        return fit_encoding(stored.model_copy(update={"columns": columns}), pd.DataFrame(batch).take(rows), y)
 
     def encode(self, batch: Batch, spec: TableInput) -> np.ndarray:
         return encode(pd.DataFrame(batch), spec)
+
+    def encode_for_fit(self, batch: Batch, spec: TableInput, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+        x, frame = self.encode(batch, spec), pd.DataFrame(batch)
+        for column, part in zip(spec.columns, self.parts(spec).values(), strict=True):
+            if isinstance(column, CategoryColumn) and column.effects:
+                x[rows, part.stop - 1] = held_out_effects(frame[column.name].take(rows), y, column.known)
+        return x
 
     def fingerprints(self, batch: Batch, specs: Sequence[TableInput]) -> np.ndarray:
         """Of the values in the model's columns, however the cells were spelt."""
@@ -71,7 +77,7 @@ class Rows(InputKind[StoredTable, TableInput]):
         random, feed = np.random.default_rng(count), {}
         for column in columns_of(specs):
             if isinstance(column, CategoryColumn):
-                tags = random.choice([*column.categories, "never seen"], (count, 1 + bool(column.format.separator)))
+                tags = random.choice([*column.known, "never seen"], (count, 1 + bool(column.format.separator)))
                 feed[column.name] = np.array([*map(column.format.separator.join, tags)], object)
             else:  # near the usual value, where the answers are sensitive
                 spread = (abs(column.fill - column.offset) or column.scale) * 10 ** random.uniform(-3, 0, count)

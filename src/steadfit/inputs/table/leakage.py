@@ -9,6 +9,14 @@ MIN_ROWS = 5  # of a class, to conclude anything about it
 SAMPLE_ROWS = 4000
 
 
+def as_classes(y: np.ndarray) -> np.ndarray:
+    """Of numbers to predict, an empty cell can give away only whether each is the commonest, such as no claim at all."""
+    if y.dtype.kind != "f":
+        return y
+    levels, counts = np.unique(y, return_counts=True)
+    return ((y == levels[counts.argmax()]) & (counts.max() >= len(y) / 10)).astype(int)
+
+
 def leaking_by_missingness(frame: pd.DataFrame, y: np.ndarray) -> list[str]:
     """The columns that give the target away by being empty or not."""
     return [name for name, empty in _telling_gaps(frame, y).items() if _gives_away(empty, y)]

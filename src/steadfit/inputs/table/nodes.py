@@ -19,19 +19,25 @@ def add_encoding(graph: Graph, spec: TableInput) -> str:
     for column in spec.columns:
         values = graph.add("Unsqueeze", column.name, np.array([1]))  # (batch, 1)
         if isinstance(column, CategoryColumn):
-            stand_in = column.format.empty_as
-            for category in column.categories:
-                empty = [] if category != stand_in else ["", *SPREADSHEET_ERRORS]
-                pattern = _pattern([category, *column.spellings.get(category, []), *empty], column.format.match)
-                if separator := _literal(column.format.separator):
-                    among_others = f"(?s)(.*{separator})?({pattern})({separator}.*)?"
-                    pattern = among_others if category else f"{pattern}|({SPACE}|{separator})*"
-                if (column.name, pattern) not in graph.shared:  # so that the folds compare each text once
-                    graph.shared[column.name, pattern] = graph.add("RegexFullMatch", values, pattern=pattern)
-                features.append(graph.shared[column.name, pattern])
+            found = {category: _matches(graph, values, column, category) for category in column.known}
+            features += [found[category] for category in column.categories]
+            if column.effects:
+                flags = graph.as_float(graph.add("Concat", *(found[own] for own in column.effects), axis=1))
+                features.append(graph.add("MatMul", flags, np.array([*column.effects.values()], np.float32)[:, None]))
         else:
             features += _numeric_features(graph, values, column)
     return graph.add("Concat", *map(graph.as_float, features), axis=1)
+
+
+def _matches(graph: Graph, values: str, column: CategoryColumn, category: str) -> str:
+    empty = [] if category != column.format.empty_as else ["", *SPREADSHEET_ERRORS]
+    pattern = _pattern([category, *column.spellings.get(category, []), *empty], column.format.match)
+    if separator := _literal(column.format.separator):
+        among_others = f"(?s)(.*{separator})?({pattern})({separator}.*)?"
+        pattern = among_others if category else f"{pattern}|({SPACE}|{separator})*"
+    if (column.name, pattern) not in graph.shared:  # so that the folds compare each text once
+        graph.shared[column.name, pattern] = graph.add("RegexFullMatch", values, pattern=pattern)
+    return graph.shared[column.name, pattern]
 
 
 def _pattern(spellings: list[str], match: Match) -> str:

@@ -49,7 +49,8 @@ class NetworkEstimator(Estimator):
             self.layers, multiplications = _summarise(trial.network, x)
         self.parameters = sum(weight.numel() for weight in trial.parameters())
         if outputs.shape[1:] != (width,):
-            raise SettingError(f"gives outputs of shape {tuple(outputs.shape[1:])} for {width} classes.", "model")
+            wanted = f"{width} classes" if width > 1 else "one number"
+            raise SettingError(f"gives outputs of shape {tuple(outputs.shape[1:])} for {wanted}.", "model")
         if settings.batch_size == 1 and any(layer.kind.startswith("BatchNorm") for layer in self.layers):
             raise SettingError("must be at least 2 for a network with batch norm.", "batch_size")
 
@@ -60,7 +61,7 @@ class NetworkEstimator(Estimator):
         with reported_as("loss"):
             objectives = [self.objective(number) for number in range(len(folds))]
             for objective in objectives:
-                objective.loss(torch.zeros(2, width), torch.tensor(first.y[:2]))
+                objective.loss(torch.zeros(2, width), torch.tensor(_coded(objective, first.y[:2])))
         self.class_weighted = any(objective.unweighting is not None for objective in objectives)
         with reported_as("optimizer"):
             self.optimizer = bind(settings.optimizer.target, settings.optimizer.arguments)
@@ -88,12 +89,19 @@ class NetworkEstimator(Estimator):
         start = probed and replace(
             self._fitted(fold, self._from_probe(fold, 0).weights(), fitted.seconds),
             sample_outputs=probed.sample_outputs,
+            decoding=probed.decoding,
         )
-        return replace(fitted, record=record, unweighting=loop.objective.unweighting, start=start)
+        decoding = loop.objective.coding and loop.objective.coding.decoding
+        return replace(fitted, record=record, unweighting=loop.objective.unweighting, decoding=decoding, start=start)
 
     def loop(self, fold: Fold, seed: int) -> Loop:
         settings, hardware, objective = self.settings, self.hardware, self.objective(fold.number)
-        arrays = (fold.x if self.shrunk is None else self.shrunk, fold.y, fold.train_rows, fold.val_rows)
+        arrays = (
+            fold.x if self.shrunk is None else self.shrunk,
+            _coded(objective, fold.y),
+            fold.train_rows,
+            fold.val_rows,
+        )
         with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
             data = Data(*map(torch.from_numpy, arrays)).placed(hardware.device)
         own = LoopSettings(
@@ -118,7 +126,7 @@ class NetworkEstimator(Estimator):
         """Each fold goes by its own training rows, since those of another hold its test examples."""
         settings, folds, store = self.settings, self.folds, self.folds.store
         new_loss = bind(settings.loss.target, settings.loss.arguments)
-        return folds.task.objective(new_loss, settings, folds.metric, store.y[store.rows("train", fold)])
+        return folds.task.objective(new_loss, settings, folds.metric, folds.targets(fold)[store.rows("train", fold)])
 
     def new_model(self, fold: Fold) -> TorchModel:
         """From torch's current random state."""
@@ -147,6 +155,11 @@ class NetworkEstimator(Estimator):
 
     def _steps_per_epoch(self, fold: int) -> int:
         return len(batch_sizes(len(self.folds.store.rows("train", fold)), self.settings.batch_size))
+
+
+def _coded(objective: Objective, y: np.ndarray) -> np.ndarray:
+    """Numbers get the shape of the outputs."""
+    return objective.coding.encode(y).astype(np.float32)[:, None] if objective.coding else y
 
 
 def _shrunk(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -149,7 +149,8 @@ class Loop(LightningModule):
         # The totals stay on the device: reading them would make the processor wait for a GPU.
         # Only CUDA takes hold of the numbers before `to` returns. Another device may read them after they are freed.
         examples = torch.tensor(sizes, dtype=torch.float32).to(self.device, non_blocking=self.device.type == "cuda")
-        loss, hits, state = torch.stack(losses) @ examples, self.objective.hits(torch.cat(all_outputs), y), self.state
+        loss, state = torch.stack(losses) @ examples, self.state
+        hits = self.objective.hits(torch.cat(all_outputs), y) if self.objective.hits else loss.new_zeros(1)
         totals = group.sum(torch.stack([loss, hits.sum(), loss.new_full((), len(y))]))
         state.step, state.totals = steps.stop, totals if state.totals is None else state.totals.to(totals) + totals
         if state.first_loss is None:
@@ -175,11 +176,12 @@ class Loop(LightningModule):
             "step": state.step,
             "epoch": state.step / self.batches.per_epoch,
             "train_loss": loss / examples,
-            "train_accuracy": hits / examples,
             "val_loss": objective.loss(outputs.to(self.device), targets.to(self.device)).item(),
-            "val_accuracy": objective.hits(outputs, targets).double().mean().item(),
             "val_score": objective.score(outputs.numpy(), targets.numpy()),
         }
+        if objective.hits:
+            right = objective.hits(outputs, targets).double().mean().item()
+            point |= {"train_accuracy": hits / examples, "val_accuracy": right}
         state.history.append(point)
         self._keep_or_stop(point)
         self.trainer.should_stop = bool(state.stopped_by)

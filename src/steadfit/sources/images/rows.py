@@ -21,7 +21,7 @@ ReadImages = Callable[[np.ndarray, list[bool]], tuple[np.ndarray, Examples]]
 
 def examples_from_rows(table: Table, source: Source, given: Given, read_images: ReadImages) -> Examples:
     named = named_columns(table, source.settings)
-    table, target, given, order = labelled_rows(table, named, given, source.read_target)
+    table, target, given, order = labelled_rows(table, named, given, source)
     training = [split == "train" for split in given] if given else [True] * len(table.cells)
     kept, examples = read_images(np.flatnonzero(target.labelled), training)
     findings, targets = target.findings + examples.findings, target.targets[kept]
@@ -31,7 +31,7 @@ def examples_from_rows(table: Table, source: Source, given: Given, read_images: 
         findings.append(Finding(kind="empty_classes", level="warning", message=message, items=lost))
     if named.by:
         findings.append(audit.split_by(named.by, is_series=False))
-    examples = replace(examples, findings=findings).assign(
+    examples = replace(examples, findings=findings, target_format=target.format).assign(
         target=targets,
         value=target.values[kept],
         split=given and [given[row] for row in kept],

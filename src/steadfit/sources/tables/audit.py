@@ -9,7 +9,9 @@ import pandas as pd
 
 from steadfit.errors import setting_line
 from steadfit.inputs.table import encoding
+from steadfit.inputs.table.formulas import giveaways
 from steadfit.inputs.table.leakage import (
+    as_classes,
     balanced_sample,
     filled_for_some_classes,
     leaking_by_missingness,
@@ -169,6 +171,7 @@ def audit_encodings(
     one_sided: list[str] = []
     far_off: dict[str, set[int]] = {}
     scores: dict[str, float] = {}
+    numbers, y = y if y.dtype.kind == "f" else None, as_classes(y)
     for train, spec in folds:
         sample, used = train[balanced_sample(y[train])], set(spec.column_names)
         leaks = leaking_by_missingness(frame.take(train), y[train])
@@ -176,7 +179,7 @@ def audit_encodings(
             name for name in filled_for_some_classes(frame.take(train), y[train], units[train]) if name in used
         ]
         for column in spec.columns:
-            if isinstance(column, CategoryColumn) and len(column.categories) == encoding.MAX_CATEGORIES:
+            if isinstance(column, CategoryColumn) and len(column.known) == encoding.MAX_CATEGORIES:
                 counts = encoding.category_counts(frame[column.name].take(train), column.format.separator)
                 capped += [column.name] * int((counts > 0).sum() > encoding.MAX_CATEGORIES)
             if isinstance(column, NumericColumn) and column.limits:
@@ -187,7 +190,7 @@ def audit_encodings(
             if name not in used:
                 (leaking if name in leaks and not encoding.is_constant(values.take(train)) else constant).append(name)
                 continue
-            if score := value_leakage(values.take(sample), y[sample], units[sample]):
+            if numbers is None and (score := value_leakage(values.take(sample), y[sample], units[sample])):
                 scores[name] = max(score, scores.get(name, 0))
 
     constant, leaking, capped, one_sided = (list(dict.fromkeys(n)) for n in (constant, leaking, capped, one_sided))
@@ -203,8 +206,11 @@ def audit_encodings(
     )
     fix = setting_line("ignore", [*ignore, *scores])
     findings += finding_for("value_leakage", "warning", message, list(scores), fix=fix, beside_scores=True)
+    if numbers is not None:
+        train, spec = folds[0]
+        findings += _giveaways(giveaways(frame[spec.column_names].take(train), numbers[train]), ignore)
     message = (
-        f"Possible leakage. Filled, or empty, for some classes and never for the others: {quoted(one_sided)}. "
+        f"Possible leakage. Filled, or empty, for some {'classes' if numbers is None else 'targets'} and never for the others: {quoted(one_sided)}. "
         "If that is not known at the time of prediction, the scores are too good: leave it out."
     )
     fix = setting_line("ignore", list(dict.fromkeys([*ignore, *scores, *one_sided])))
@@ -218,6 +224,17 @@ def audit_encodings(
         findings += finding_for("far_off_values", "warning", message, items)
     message = f"Only the {encoding.MAX_CATEGORIES} commonest categories are told apart in {quoted(capped)}."
     return findings + finding_for("rare_categories", "note", message, capped)
+
+
+def _giveaways(sets: list[list[str]], ignore: list[str]) -> list[Finding]:
+    names = [name for own in sets for name in own]
+    ways = "; and ".join(f"from {quoted(own)} {'together' if own[1:] else 'alone'}" for own in sets[:8])
+    message = (
+        f"Possible leakage. On training rows the target follows {ways}. "
+        "If that is not known at the time of prediction, the scores are too good: leave it out."
+    )
+    fix = setting_line("ignore", [*ignore, *names])
+    return finding_for("value_leakage", "warning", message, names, fix=fix, beside_scores=True)
 
 
 def merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Level) -> list[Finding]:

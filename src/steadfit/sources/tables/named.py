@@ -49,10 +49,8 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
     ignore = [own for name in settings.ignore for own in find_all("ignore", name)]
     keep = [own for name in settings.keep for own in find_all("keep", name)]
     types = {own: kind for name, kind in settings.types.items() for own in find_all("types", name)}
-    if types.get(target, "category") != "category":
-        raise SettingError(
-            f'calls the target, "{target}", a {types[target]}, but it holds classes. Remove it.', "types"
-        )
+    if types.get(target) in ("date", "tags"):
+        raise SettingError(f'makes the target, "{target}", {types[target]}. It can be a category or a number.', "types")
     group = find("group", settings.group) if settings.group else None
     by = find("split.by", settings.split.by) if settings.split.by else None
     split = find("split.column", settings.split.column) if settings.split.column else None

@@ -45,7 +45,7 @@ def _examples(table: Table, source: Source, given: Given) -> Examples:
     notes = stray_notes(table.cells[target]) & (target not in named.types)
     findings = audit.notes_as_classes(table, target, notes)
     table = replace(table, cells=table.cells.assign(**{target: table.cells[target].mask(notes, "")}))
-    table, (_, targets, values, y, noted), given, order = labelled_rows(table, named, given, source.read_target)
+    table, (_, targets, values, y, noted, target_format), given, order = labelled_rows(table, named, given, source)
     findings += noted
 
     stored, frame, default, guesses = _read_columns(table, named)
@@ -100,9 +100,11 @@ def _examples(table: Table, source: Source, given: Given) -> Examples:
         findings += found
 
     people = [name for name in people if name not in ignore]
-    inputs = TableInputs(table, named, identifiers, people, left_out, stored, frame, y, units, owners)
+    inputs = TableInputs(
+        table, named, identifiers, people, left_out, stored, frame, y, units, owners, values if target_format else None
+    )
     names = pd.DataFrame({"name": list(map(row_name, table.cells.index))})
-    return Examples(names, inputs, findings, automatic_groups=automatic, is_series=is_series).assign(
+    return Examples(names, inputs, findings, automatic, is_series, target_format).assign(
         target=targets,
         value=values,
         key=rows.split_keys(table, content, next(iter(subjects), None), group),
@@ -127,6 +129,7 @@ class TableInputs:
     strata: np.ndarray
     units: np.ndarray  # numbers each row's group, or else its set of copies
     owners: np.ndarray  # numbers each row's person
+    numbers: np.ndarray | None  # the targets, if they are numbers
 
     few = 10_000
 
@@ -142,10 +145,23 @@ class TableInputs:
             self.units[rows],
             self.owners[rows],
         )
-        return replace(self, table=table, stored=stored, frame=frame, strata=strata, units=units, owners=owners)
+        numbers = None if self.numbers is None else self.numbers[rows]
+        return TableInputs(
+            table,
+            self.named,
+            self.identifiers,
+            self.people,
+            self.left_out,
+            stored,
+            frame,
+            strata,
+            units,
+            owners,
+            numbers,
+        )
 
     def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
-        table, named, y = self.table, self.named, self.strata
+        table, named, y = self.table, self.named, self.strata if self.numbers is None else self.numbers
         cells, frame, columns = table.cells.reset_index(drop=True), self.frame.copy(), []
         for column in self.stored.columns:
             name, values = column.name, frame[column.name]

@@ -9,7 +9,7 @@ import pandas as pd
 from steadfit.errors import UserError
 from steadfit.schema.dataset import ColumnType
 from steadfit.schema.processed import SplitName
-from steadfit.sources.examples import ReadTarget, Target
+from steadfit.sources.examples import Source, Target
 from steadfit.sources.kinds import split_named
 from steadfit.sources.tables.audit import audit_rows
 from steadfit.sources.tables.columns import guess_column, numeric_kind
@@ -22,10 +22,10 @@ MONTH_FORMATS = ["%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%m.%Y", "%b %Y", "%B %Y"]
 
 
 def labelled_rows(
-    table: Table, named: NamedColumns, given: Given, read_target: ReadTarget
+    table: Table, named: NamedColumns, given: Given, source: Source
 ) -> tuple[Table, Target, Given, np.ndarray | None]:
     """The rows that have a target; that target; and their splits and order, where they have them."""
-    target = read_target(table, named.target, named.target in named.types)
+    target = source.read_target(table, named.target, named.target in named.types, source.settings.task)
     target = target._replace(findings=audit_rows(table, named.target, target.labelled) + target.findings)
     table = replace(table, cells=table.cells[target.labelled])
     given = read_splits(table, named.split) if named.split else given and list(compress(given, target.labelled))

@@ -130,7 +130,7 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
     if column.format.separator:
         return read_tags(table.cells[name], column.format.separator)
     if column.kind == "category":
-        known = column.categories if isinstance(column, CategoryColumn) else []
+        known = column.known if isinstance(column, CategoryColumn) else []
         return read_categories(faithful_cells(table, name, known, column.format), column.format.match)
     texts = distinct(table, name)
     values, _ = read_numeric(table, texts, column.kind, column.format)

@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 import scipy  # which imports each of its parts on first use
 
+from steadfit.tasks.blending import greedy_weights
+
 TEMPERATURE_PENALTY = 2.0  # holds the temperature near 1 where there are few examples, or no mistakes
 SHIFT_PENALTY = 3.0
-EXAMPLES_PER_PICK, MAX_PICKS = 10, 100  # so many validation examples earn a blend's best member one more share
 
 
 def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -37,12 +38,6 @@ def _cost(logits: np.ndarray, labels: np.ndarray, log_scale: float) -> float:
 
 
 def fit_weights(shares: list[int], log_probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Caruana's greedy selection, from a fixed start, since a small validation set could not choose alone.
-
-    `log_probs` are the members' log-probabilities, (members, examples, classes).
-    """
+    """`log_probs` are the members' log-probabilities, (members, examples, classes)."""
     right = np.exp(log_probs[:, np.arange(len(labels)), labels])
-    picks = np.array(shares, float)
-    for _ in range(min(-(-len(labels) // EXAMPLES_PER_PICK), MAX_PICKS)):
-        picks[np.log(picks @ right + right + 1e-12).sum(axis=1).argmax()] += 1
-    return picks / picks.sum()
+    return greedy_weights(shares, len(labels), lambda picks: -np.log(picks @ right + right + 1e-12).sum(axis=1))

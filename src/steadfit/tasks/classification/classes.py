@@ -91,7 +91,9 @@ def _trains_on_two(y: np.ndarray, folds: np.ndarray) -> bool:
     return all(len(np.unique(y[split == TRAIN])) > 1 for split in folds)
 
 
-def audit_classes(info: DatasetInfo, y: np.ndarray, folds: np.ndarray) -> list[Finding]:
+def audit_classes(info: DatasetInfo, examples: Examples, folds: np.ndarray, settings: DatasetSettings) -> list[Finding]:
+    y = number_classes(examples)[1]
+
     def missing(masks: np.ndarray) -> list[str]:
         """The classes that at least one of these selections of examples lacks."""
         counts = np.min([np.bincount(y[mask], minlength=len(info.classes)) for mask in masks], axis=0)

@@ -18,28 +18,34 @@ from steadfit.sources.tables.columns import MANY, numeric_kind
 from steadfit.sources.tables.numbers import durations, number_readings, split_magnitudes, split_units
 from steadfit.sources.tables.table import Table
 from steadfit.sources.tables.values import FALSE, TRUE, YES_NO, are_booleans, distinct
-from steadfit.tasks.classification.classes import known_classes
+from steadfit.tasks.classification.classes import MAX_CLASSES, known_classes
 
 QUANTITY_CLASSES = 12  # with more numbered classes than this, the target may be a quantity
 
 
-def read_target(table: Table, name: str, as_written: bool) -> Target:
-    """`as_written` takes the cells for classes whatever they look like, and keeps 01 apart from 1."""
+class Quantity(Exception):
+    """The column's numbers are no classes."""
+
+
+def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Target:
+    """`as_written` keeps 01 apart from 1. `surely` takes the cells for classes whatever they look like."""
     labelled, kind, column_format = _labelled(table, name)
-    cells = table.cells[name][labelled]
-    labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name)
+    cells, surely = table.cells[name][labelled], surely or as_written
+    if kind == "number" and not surely and cells.nunique() > MAX_CLASSES:
+        raise Quantity
+    labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name, surely)
     names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
     digits, factors = split_magnitudes(names) if column_format.magnitudes else (names, np.ones(1))
     readings = number_readings(split_units(digits, column_format.unit)[0]) * factors
     numbers = np.where(np.isnan(readings[0]), readings[1], readings[0])
     if column_format.duration:
         numbers = durations(names, column_format.duration)
-    quantity = (kind == "number" and _is_continuous(numbers, counts)) or (kind == "date" and len(names) > MANY)
-    if quantity and not as_written:
+    if kind == "number" and not surely and _is_continuous(numbers, counts):
+        raise Quantity
+    if kind == "date" and len(names) > MANY and not surely:
         raise UserError(
-            f'column "{name}" holds {len(names):,} different {kind}s, such as {labels[0]}. '
-            "Predicting a quantity is regression, not a classification task. Name a column of classes, or add one "
-            "that sorts the values into ranges. If these are class codes, call the column a category in `types`.",
+            f'column "{name}" holds {len(names):,} different dates, such as {labels[0]}. Predict a number instead, such '
+            "as the days until then. If the dates are classes, set `task: classification`.",
             "target",
         )
     values = _class_values(table, name, cells, labels)
@@ -50,7 +56,7 @@ def read_target(table: Table, name: str, as_written: bool) -> Target:
         else labels
     )
     return Target(
-        labelled, in_order, by_class[labels.codes], labels.codes.astype(np.int64), _audit(name, cells, labels)
+        labelled, in_order, by_class[labels.codes], labels.codes.astype(np.int64), _audit(name, cells, labels, surely)
     )
 
 
@@ -107,7 +113,7 @@ def guess_types(texts: list[str]) -> list[ClassValue]:
     return values.tolist() if is_faithful else list(texts)
 
 
-def _read_classes(cells: pd.Series, name: str) -> pd.Categorical:
+def _read_classes(cells: pd.Series, name: str, surely: bool) -> pd.Categorical:
     """Leading zeros and a final full stop make no new class. 1.1 and 1.10 may be one class or two, so the user says."""
     texts = cells.unique().tolist()
     if are_booleans(pd.Series(texts, dtype="str")):
@@ -120,6 +126,8 @@ def _read_classes(cells: pd.Series, name: str) -> pd.Categorical:
         digits = re.sub(r"^\+?0*", "", canonical(text))
         other, other_digits = first.setdefault(category_key(text, "value"), (text, digits))
         if digits != other_digits and float(canonical(text)) % 1:
+            if not surely and len(keys) > MANY:
+                raise Quantity
             raise UserError(
                 f'column "{name}" has both "{other}" and "{text}". If they are one class, write it one way. '
                 "If they are two, call the column a category in `types`.",
@@ -149,26 +157,27 @@ def _is_continuous(numbers: np.ndarray, counts: np.ndarray) -> bool:
     return unbroken or rows_each < 10 or (counts == 1).mean() >= 0.1
 
 
-def _audit(name: str, cells: pd.Series, labels: pd.Categorical) -> list[Finding]:
+def _audit(name: str, cells: pd.Series, labels: pd.Categorical, surely: bool) -> list[Finding]:
     na_like = [label for label in labels.categories if canonical(label) in ("na", "n/a", "nan", "null", "?")]
     message = f"{quoted(na_like)} counts as a class. If it stands for an unknown class, empty those cells."
     return [
         *finding_for("gap_like_class", "warning", message, na_like),
         *merged_spellings(cells.to_frame(name), pd.DataFrame({name: labels}), "warning"),
-        *_quantity(name, labels),
+        *([] if surely else _quantity(name, labels)),
     ]
 
 
 def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
     """Neighbouring values of a quantity are about as common as each other. Those of class codes are unrelated."""
     numbers = pd.to_numeric(pd.Series(labels.categories), errors="coerce")
-    if len(numbers) <= QUANTITY_CLASSES or numbers.isna().any():
+    if len(numbers) <= 2 or numbers.isna().any():
         return []
-    counts = np.log(np.bincount(labels.codes)[numbers.argsort()])
-    if counts.std() < 0.3 or np.mean(np.diff(counts) ** 2) > counts.var():
-        return []
+    counts, fix = np.log(np.bincount(labels.codes)[numbers.argsort()]), "task: regression"
+    if len(numbers) <= QUANTITY_CLASSES or counts.std() < 0.3 or np.mean(np.diff(counts) ** 2) > counts.var():
+        message = f'The task is classification: the numbers in "{target}" are classes. For amounts, set `{fix}`.'
+        return finding_for("task", "note", message, [target])
     message = (
-        f'The {len(numbers)} classes of "{target}" look like a quantity, such as an age or a count. As classes, '
-        "missing by one is as wrong as missing by ten. Consider a column that sorts the values into a few ranges."
+        f'The task is classification, but the {len(numbers)} classes of "{target}" look like a quantity, such as an age '
+        "or a count. As classes, missing by one is as wrong as missing by ten."
     )
-    return finding_for("quantity_as_classes", "note", message, [target])
+    return finding_for("quantity_as_classes", "note", message, [target], fix=fix)

@@ -18,8 +18,8 @@ from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.classes import ACCURACY, BALANCED_ACCURACY, LOG_LOSS, log_losses, positive_against_rest
 from steadfit.metrics.goals import Goal
 from steadfit.schema.model import Threshold
-from steadfit.schema.processed import Target, is_imbalanced
-from steadfit.schema.run import NetworkRun
+from steadfit.schema.processed import DatasetInfo, Target, is_imbalanced
+from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.tasks.classification.calibration import fit_scale, fit_shift, fit_weights
 from steadfit.tasks.classification.decisions import choose_threshold, offsets_for_metric
 from steadfit.tasks.classification.scores import all_scores
@@ -32,9 +32,11 @@ if TYPE_CHECKING:
 class Classification(Task):
     sections = ("decision", "importance", "learning", "classes", "suspects", "confidence", "abstention")
     loss = LOG_LOSS
+    dtype = "<f4"
 
     def __init__(self, target: Target) -> None:
         self.classes, self.positive, self.width = target.classes, target.positive, len(target.classes)
+        self.answer_width = self.width
 
     def strata(self, y: np.ndarray) -> np.ndarray:
         return y
@@ -42,10 +44,14 @@ class Classification(Task):
     def default_metric(self, counts: Sequence[int]) -> Metric:
         return BALANCED_ACCURACY if is_imbalanced(counts) else ACCURACY
 
-    def check(self, metric: Metric, goal: Goal | None, held_out: list[np.ndarray]) -> None:
+    def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
+        if settings.coverage:
+            raise SettingError("needs a number to predict, and the dataset has classes. Remove it.", "coverage")
+        if isinstance(settings, NetworkRun) and (settings.early_stopping.target or 0) > metric.bounds[1]:
+            raise SettingError("needs a `target` of at most 1, such as 0.99.", "early_stopping")
         if metric.ranking and not all(map(np.ptp, held_out)):
             raise UserError(f"`{metric.name}` needs two classes in each validation and test set. Use another metric.")
-        if goal and self.width != 2:
+        if settings.threshold and self.width != 2:
             raise SettingError(f"needs two classes, and the dataset has {self.width}. Remove it.", "threshold")
 
     def objective(
@@ -57,13 +63,16 @@ class Classification(Task):
         weighted = is_imbalanced(counts.tolist()) if weights == "auto" else weights == "balanced"
         return class_objective(new_loss, metric, counts, self.positive, weighted, settings.on_table)
 
+    def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
+        return {"loss": log_losses(y, outputs).mean(), "accuracy": np.mean(outputs.argmax(1) == y)}
+
     def calibrate(self, raw: np.ndarray, y: np.ndarray, unweighting: np.ndarray | None = None) -> Calibration:
         logits = raw.astype(float)
         shift = fit_shift(logits, y, unweighting) if unweighting is not None else np.zeros(self.width)
         logits += shift
         return Calibration(np.array([fit_scale(logits, y)]), shift)
 
-    def fit_blend(self, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         return fit_weights(shares, outputs, y)
 
     def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
@@ -111,7 +120,8 @@ class Classification(Task):
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
         return all_scores(predictions, metric)
 
-    def constant(self, counts: Sequence[int]) -> Constant:
+    def constant(self, info: DatasetInfo) -> Constant:
+        counts = info.counts["train"]
         shares = np.maximum(counts, 0.5) / sum(counts)
         return Constant(np.log(shares), shares.argmax(), self.classes[shares.argmax()])
 

@@ -1,0 +1,56 @@
+"""The metrics for a number to predict. They equal scikit-learn's."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from steadfit.metrics import jackknife
+from steadfit.metrics.interface import Metric, Predictions
+
+_relative = partial(Metric, decided=True, relative=True, mistake=2)
+
+
+def _errors(own: Predictions) -> np.ndarray:
+    return own.predicted - own.targets
+
+
+def _log_errors(own: Predictions) -> np.ndarray:
+    return np.log1p(own.predicted.clip(min=0)) - np.log1p(own.targets.clip(min=0))
+
+
+def _mean_error(name: str, title: str, errors: Callable[[Predictions], np.ndarray], power: int) -> Metric:
+    def score(own: Predictions) -> float:
+        return float(np.mean(np.abs(errors(own)) ** power) ** (1 / power))
+
+    def without(own: Predictions, groups: np.ndarray) -> np.ndarray:
+        return jackknife.mean_without(groups, np.abs(errors(own)) ** power).clip(min=0) ** (1 / power)
+
+    return _relative(name, title, score, without, best=0, worst=math.inf)
+
+
+def _r2(squared_error: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Equal targets leave nothing to explain, which counts as 0."""
+    return np.where(variance > 0, 1 - squared_error / np.where(variance > 0, variance, 1), 0)
+
+
+def _r2_without(own: Predictions, groups: np.ndarray) -> np.ndarray:
+    centred = own.targets - own.targets.mean()
+    error, mean, square = (jackknife.mean_without(groups, part) for part in (_errors(own) ** 2, centred, centred**2))
+    return _r2(error, (square - mean**2) * (square - mean**2 > 1e-9 * square.max()))
+
+
+RMSE = _mean_error("rmse", "RMSE", _errors, 2)
+MAE = _mean_error("mae", "MAE", _errors, 1)
+RMSLE = _mean_error("rmsle", "RMSLE", _log_errors, 2)
+R2 = _relative(
+    "r2",
+    "R²",
+    lambda own: float(_r2(np.mean(_errors(own) ** 2), own.targets.var())),
+    _r2_without,
+    best=1,
+    worst=-math.inf,
+)
+
+NUMBER_METRICS = (RMSE, MAE, RMSLE, R2)

@@ -1,0 +1,145 @@
+"""Gives a predicted number its `low` and `high`, by a model of how large the error is likely to be.
+
+That size has two factors: a smooth curve in the prediction, and for a table a few small trees on the inputs. The
+validation errors, each divided by its size, then say how many sizes to go down and up. This is split conformal
+prediction, so it holds its share of new examples however wrong the sizes are.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy  # which imports each of its parts on first use
+
+from steadfit.graph import DOUBLE, Graph
+from steadfit.inputs.batch import Arrays
+from steadfit.models.boosting import fit_boosting
+from steadfit.models.flat import Rows
+from steadfit.models.folds import Fold
+from steadfit.models.interface import Model, prefixed, under
+from steadfit.models.trees import Trees
+
+INTERVALS, TREES = "intervals/", "trees/"  # the prefixes of its arrays
+SAMPLE_ROWS, SAMPLE_VALUES = 10_000, 2_000_000  # of the training rows that teach the sizes
+FEWEST_ROWS = 60  # for trees
+PARTS = 3
+QUICK: dict[str, Any] = {"patience": 15, "min_leaf": 5, "features": 0.5, "subsample": 0.8, "l2": 1.0}
+STAND_IN = QUICK | {"rounds": 150, "lr": 0.12, "leaves": 16}
+SIZES = QUICK | {"rounds": 150, "lr": 0.05, "leaves": 6, "min_leaf": 20}
+CURVE_PENALTY = 10  # holds the curve flat where there are few errors
+PILE_UP = 0.01  # of the targets at the lowest or the highest value show that none can lie beyond it
+
+
+@dataclass(frozen=True)
+class WithIntervals(Model):
+    model: Model
+    arrays: Arrays
+
+    @cached_property
+    def trees(self) -> Trees | None:
+        return Trees(False, 1, **own) if (own := under(TREES, self.arrays)) else None
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        return self._widened(x, self.model.outputs(x))
+
+    def outputs_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        predicted, features = self.model.outputs_and_features(x)
+        return self._widened(x, predicted), features
+
+    def first_layer(self) -> np.ndarray | None:
+        return self.model.first_layer()
+
+    def sizes(self, x: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        logarithm = _powers(predicted, self.arrays["placing"]) @ self.arrays["curve"]
+        return np.exp(logarithm + self.trees.outputs(x) if self.trees else logarithm)
+
+    def _widened(self, x: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        predicted = predicted.clip(*self.arrays["bounds"])
+        return (predicted + self.sizes(x, predicted) * self.arrays["steps"]).clip(*self.arrays["bounds"])
+
+    def add_to(self, graph: Graph, x: str) -> str:
+        (centre, spread, first, last), bounds = self.arrays["placing"].tolist(), self.arrays["bounds"].tolist()
+        predicted = graph.add("Clip", self.model.add_to(graph, x), *bounds)
+        near = graph.add("Div", graph.add("Sub", graph.add("Clip", predicted, first, last), centre), spread)
+        place = graph.add("Cast", graph.add("Asinh", graph.as_float(near)), to=DOUBLE)
+        constant, linear, square = self.arrays["curve"][:, 0].tolist()
+        logarithm = graph.add(
+            "Add", graph.add("Mul", graph.add("Add", graph.add("Mul", place, square), linear), place), constant
+        )
+        if self.trees:
+            logarithm = graph.add("Add", logarithm, graph.add("Cast", self.trees.add_to(graph, x), to=DOUBLE))
+        steps = graph.add("Mul", graph.add("Exp", logarithm), self.arrays["steps"])
+        return graph.add("Clip", graph.add("Add", predicted, steps), *bounds)
+
+
+def fit_intervals(model: Model, fold: Fold, on_val: np.ndarray, coverage: float, seed: int) -> WithIntervals:
+    """`on_val` is the model's outputs for the validation examples."""
+    y_val, bounds = fold.y[fold.val_rows], _bounds(fold.y[np.r_[fold.train_rows, fold.val_rows]])
+    predicted = on_val = on_val.clip(*bounds)
+    errors, x = np.abs(on_val[:, 0] - y_val), None
+    if fold.x.ndim == 2 and len(fold.train_rows) >= FEWEST_ROWS:
+        rows = np.random.default_rng(seed).permutation(fold.train_rows)
+        x, y = fold.x[rows := rows[: min(SAMPLE_ROWS, max(1000, SAMPLE_VALUES // fold.x.shape[1]))]], fold.y[rows]
+        # The model has seen these rows, so its own errors there are too small. Those of a stand-in that has not
+        # are too small only where the model is the weaker one.
+        predicted = _held_out_answers(x, y, seed)
+        errors = np.maximum(np.abs(predicted[:, 0] - y), np.abs(fold.outputs(model.outputs, rows)[:, 0] - y))
+    errors = errors + (errors.mean() or np.ptp(fold.y[fold.train_rows]) * 1e-9) / 20  # so that no size is zero
+    first, low, centre, high, last = np.quantile(predicted, [0.01, 0.25, 0.5, 0.75, 0.99])
+    placing = np.array([centre, high - low or last - first or 1, first, last])
+    arrays = {"bounds": bounds, "placing": placing, "curve": _curve(powers := _powers(predicted, placing), errors)}
+    if x is not None:
+        rest, cut = errors / np.exp(powers @ arrays["curve"])[:, 0], len(x) // 5
+        arrays |= prefixed(
+            TREES, fit_boosting(Rows(x[cut:], rest[cut:], x[:cut], rest[:cut], 1, loss="gamma"), seed, **SIZES)
+        )
+    sizes = WithIntervals(model, arrays).sizes(fold.x[fold.val_rows] if x is not None else on_val, on_val)
+    return WithIntervals(model, arrays | {"steps": _steps((y_val - on_val[:, 0]) / sizes[:, 0], coverage)})
+
+
+def _bounds(y: np.ndarray) -> np.ndarray:
+    """No answer lies outside these. Where every target is positive, so is every answer."""
+    lowest, highest = (np.sum(y == end) >= max(3, PILE_UP * len(y)) for end in (y.min(), y.max()))
+    floor = y.min() if lowest else y.min() / 10 if y.min() >= 0 else -np.finfo(float).max
+    return np.array([floor, y.max() if highest else np.finfo(float).max])
+
+
+def _held_out_answers(x: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
+    """The rows are in random order."""
+    answers, centre, spread = np.zeros((len(y), 1)), y.mean(), y.std() or 1
+    z = (y - centre) / spread
+    for own in (np.arange(len(y)) % PARTS == part for part in range(PARTS)):
+        arrays = fit_boosting(Rows(x[~own], z[~own], x[own], z[own], 1, loss="squared"), seed, **STAND_IN)
+        answers[own] = centre + spread * Trees(False, 1, **arrays).outputs(x[own])
+    return answers
+
+
+def _powers(predicted: np.ndarray, placing: np.ndarray) -> np.ndarray:
+    centre, spread, first, last = placing
+    return np.arcsinh((predicted.clip(first, last) - centre) / spread) ** np.arange(3)
+
+
+def _curve(powers: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Gamma regression: the weights (3, 1) that give the logarithm of the mean error."""
+
+    def cost(weights: np.ndarray) -> float:
+        logarithm = powers @ weights
+        return (
+            np.sum(errors / errors.mean() / np.exp(logarithm) + logarithm)
+            + CURVE_PENALTY * np.square(weights[1:]).sum() / 2
+        )
+
+    return (scipy.optimize.minimize(cost, np.zeros(3), method="L-BFGS-B").x + np.array([np.log(errors.mean()), 0, 0]))[
+        :, None
+    ]
+
+
+def _steps(errors: np.ndarray, coverage: float) -> np.ndarray:
+    """For the prediction, `low` and `high`. A new error lies below the k-th of n with a chance of k / (n + 1)."""
+    tail = (1 - coverage) / 2
+    low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
+    if tail * (len(errors) + 1) < 1:  # too few for that, so their spread says how much farther the next may lie
+        reach = scipy.special.stdtrit(len(errors), 1 - tail) * np.sqrt(np.mean(errors**2))
+        low, high = min(low, -reach), max(high, reach)
+    return np.array([0, min(low, 0), max(high, 0)])

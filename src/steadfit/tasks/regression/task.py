@@ -1,0 +1,130 @@
+"""Regression as a `Task`. A model gives one number, and a finished one gives `low` and `high` too.
+
+Once a model is calibrated, its outputs and its values alike are in the target's units. There is nothing to decide.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from steadfit.errors import SettingError
+from steadfit.graph import Graph
+from steadfit.metrics import Metric, Predictions
+from steadfit.metrics.goals import Goal
+from steadfit.metrics.interface import significant
+from steadfit.metrics.numbers import MAE, NUMBER_METRICS, RMSE, RMSLE
+from steadfit.schema.processed import DatasetInfo, Target
+from steadfit.schema.run import NetworkRun, RunSettings
+from steadfit.tasks.blending import greedy_weights
+from steadfit.tasks.interface import Calibration, Coding, Constant, Objective, Task
+from steadfit.tasks.regression.coding import coding_for, near_range, ranges
+
+if TYPE_CHECKING:
+    from torch import nn
+
+ANSWER = ("predicted", "low", "high")
+
+
+class Regression(Task):
+    sections = ("errors", "intervals", "importance", "learning", "outliers")
+    loss = MAE  # which one far-off example cannot carry
+    width, answer_width, dtype = 1, len(ANSWER), "<f8"
+
+    def __init__(self, target: Target) -> None:
+        pass
+
+    def strata(self, y: np.ndarray) -> np.ndarray:
+        return ranges(y)
+
+    def default_metric(self, counts: Sequence[int]) -> Metric:
+        return RMSE
+
+    def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
+        if settings.threshold:
+            raise SettingError("needs two classes, and the dataset has a number to predict. Remove it.", "threshold")
+        if not settings.coverage:
+            raise SettingError("needs a share for a number to predict, such as 0.9.", "coverage")
+
+    def for_fit(self, y: np.ndarray, train_rows: np.ndarray) -> np.ndarray:
+        return y.clip(*near_range(y[train_rows]))
+
+    def coding(self, metric: Metric, y_train: np.ndarray, any_loss: bool) -> Coding:
+        if metric is RMSLE and y_train.min() < 0:
+            raise SettingError("is judged by `rmsle`, which needs targets of 0 or more. Choose another `metric`.")
+        return coding_for(metric, y_train, any_loss)
+
+    def objective(
+        self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
+    ) -> Objective:
+        from steadfit.tasks.regression.objective import number_objective  # torch takes seconds to import
+
+        # Fine-tuning sets out from a probe, so it has to have the probe's coding.
+        any_loss = settings.loss.name == "by_metric" and not settings.has_backbone
+        return number_objective(new_loss, settings, metric, self.coding(metric, y_train, any_loss))
+
+    def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
+        return {"loss": np.mean(np.square(outputs[:, 0] - y)) / (y.var() or 1)}
+
+    def calibrate(self, raw: np.ndarray, y: np.ndarray, unweighting: np.ndarray | None = None) -> Calibration:
+        return Calibration(np.ones(1), np.zeros(1))
+
+    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        def losses(picks: np.ndarray) -> np.ndarray:
+            blends = (picks @ outputs[..., 0] + outputs[..., 0]) / (picks.sum() + 1)
+            return np.array([-metric.direction * metric.score(Predictions(y, own, own)) for own in blends])
+
+        return greedy_weights(shares, len(y), losses)
+
+    def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
+        return np.zeros(1)
+
+    def meet_goal(self, goal: Goal, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        raise NotImplementedError("`check` refuses a goal")
+
+    def activate(self, raw: np.ndarray) -> np.ndarray:
+        return raw.astype(float, copy=False)
+
+    def combine(self, outputs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.average(outputs, axis=0, weights=weights)
+
+    def decide(self, outputs: np.ndarray, decision: np.ndarray) -> np.ndarray:
+        return outputs[:, 0]
+
+    def values(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
+        return values[:, 0]
+
+    def shown(self, y: np.ndarray) -> np.ndarray:
+        return y
+
+    def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(ANSWER, values.T, strict=True))
+
+    def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
+        return Predictions(y, outputs, outputs[:, 0])
+
+    def losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return np.abs(outputs[:, 0] - y)
+
+    def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
+        y, (_, low, high) = predictions.targets, predictions.outputs.T
+        scores = {own.name: own.score(predictions) for own in NUMBER_METRICS if own is metric or own is not RMSLE}
+        held = {"coverage": float(np.mean((low <= y) & (y <= high))), "interval_width": float(np.mean(high - low))}
+        return {"examples": len(y), "loss": scores["mae"], **scores, **held}
+
+    def constant(self, info: DatasetInfo) -> Constant:
+        mean = info.mean or 0.0
+        return Constant(np.full(self.answer_width, mean), mean, significant(mean))
+
+    def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
+        return graph.add("Sum", *(graph.add("Mul", own, weight) for own, weight in zip(raw, weights, strict=True)))
+
+    def add_answer(self, graph: Graph, raw: list[str], decision: np.ndarray) -> None:
+        mean = graph.add("Div", graph.add("Sum", *raw), len(raw))
+        for place, name in enumerate(ANSWER):
+            graph.add("Gather", mean, np.array(place), axis=1, output=graph.output(name, np.float64))
