@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +125,26 @@ def test_each_split_may_have_one_hot_labels_of_its_own(workspace):
         names = [f"{index}_jpg.rf.{'0' * 32}.png" for index in range(len(classes))]
         pd.get_dummies(pd.Series([*classes], names), dtype=int).to_csv(f"src/{split}/_classes.csv", index_label="file")
     assert stored()[0].info.counts == {"train": [4, 4, 4], "val": [2, 2, 0], "test": [0, 2, 2]}
+    model_of(Store(paths.PROCESSED / "d"))
+    assert score("a", Path("src")).scores["examples"] == 20
+
+
+def test_each_batch_may_have_its_own_file_of_labels(workspace):
+    expected = batches()
+    for folder in ("batch_0", "batch_1"):
+        own = [{"file": name[8:], "label": label} for name, label in expected.items() if name.startswith(folder)]
+        write_records(f"{folder}/labels.csv", own)
+    assert classes_of(stored()[0]) == expected
+
+
+@pytest.mark.parametrize(("column", "is_asked"), [("licence", False), ("predicted_label", True)])
+def test_another_table_does_not_overrule_class_folders(workspace, column, is_asked):
+    for index, label in enumerate(LABELS):
+        save(f"{label}/{index}.png", photo(index))
+    write_records("more.csv", [{"file": f"{index}.png", column: "ab"[index % 2]} for index in range(len(LABELS))])
+    with pytest.raises(UserError, match="labels: false") if is_asked else nullcontext():
+        store, found = stored()
+        assert store.info.classes == ["green", "ripe"] and found["possible_labels"].items == ["more.csv"]
 
 
 def test_masks_and_unlabelled_images_are_left_out_everywhere(workspace):
@@ -143,7 +164,9 @@ def test_masks_and_unlabelled_images_are_left_out_everywhere(workspace):
 
 def test_a_class_may_be_called_mask():
     kept = ["mask/1.jpg", "no_mask/1.jpg", "on/2_mask.jpg", "off/2.jpg", "flu/images/3.png", "flu/4.png", "flu/5.png"]
-    masks = {"flu/masks/3.png", "flu/4_mask_1.png", "flu/mask_5.png"}
+    kept += ["flu/6_image.png", "flu/img_7.png", "flu/images/8.png", "images/cat/9.png", "flu/x.png"]
+    masks = {"flu/masks/3.png", "flu/4_mask_1.png", "flu/mask_5.png", "flu/6_mask.png", "flu/mask_7.png"}
+    masks |= {"flu/masks/8_mask.png", "masks/cat/9.png", "flu/x.png.mask.png", "masks/x.png"}
     assert masks_among([*kept, *masks]) == masks
 
 
@@ -175,7 +198,12 @@ def test_handwritten_digits_are_no_versions_of_each_other(tmp_path):
 def test_names_join_versions_in_one_folder_and_need_the_content_in_two(tmp_path):
     code = "_jpg.rf." + "a" * 31
     names = [f"a/1{code}0.jpg", f"a/1{code}1.jpg", "a/2.jpg", "a/2_aug_3.jpg", "a/2 - Copy.jpg", f"b/1{code}2.jpg"]
-    names += ["c/corn_crop_1.jpg", "c/corn_crop_2.jpg", *(f"a/x{index}.jpg" for index in range(30)), f"c/1{code}3.jpg"]
+    names += [
+        "c/corn_crop_1.jpg",
+        "c/corn_crop_2.jpg",
+        *(f"a/x{index}{code}4.jpg" for index in range(30)),
+        f"c/1{code}3.jpg",
+    ]
     images = [*map(photo, range(len(names) - 1)), photo(0).resize((32, 32), box=(1, 2, 31, 31))]
     found = find_versions(np.stack(images), tmp_path, names)
     assert found.tolist() == [0, 0, 2, 2, 2, *range(5, len(names) - 1), 0]

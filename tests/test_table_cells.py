@@ -54,6 +54,8 @@ def ticked(write, options=OPTIONS):
         (",".join, [1, 2, 3, 4, 12]),
         (" ".join, ["bus", "train", "on_foot", "taxi", "ferry"]),
         (str, OPTIONS),
+        (" / ".join, ["Action", "Comedy", "Drama", "War", "Music"]),
+        (lambda own: "{" + ",".join(f'"{tag}"' for tag in own) + "}", OPTIONS),
     ],
 )
 def test_each_ticked_option_is_an_input(write, options):
@@ -76,6 +78,7 @@ def test_new_tags_count_in_any_order_and_as_a_list(tags, write):
     "cells",
     [
         ["Paris, France", "Lyon, France", "Paris, Texas", "Austin, Texas"],
+        ["LAX|SFO", "SFO|LAX", "JFK|LAX", "SFO|JFK"],
         ["Yes, often", "Yes, seldom", "No", "No, but I did"],
         ["very good", "good", "bad", "very bad", "quite good", "quite bad"],
     ],
@@ -91,6 +94,8 @@ def test_a_value_with_parts_stays_one_category(cells):
         ["1,3", "1,7", "2", "2,3", "2,7", "3,3", "3", "1"],
         ["1,65", "1,72", "1,8", "2"],
         ["2,1", "1,2", "3,4", "4,1"],
+        ["1", "1,25", "1,5", "1,75", "2", "2,25", "2,5", "2,75", "3,25", "3,5", "5,75", "5"],
+        ["1,2", "1,4", "1,6", "1,8", "2", "2,4", "2,5", "3", "3,5", "2,8", "4,6"],
         [str(own / 10).replace(".", ",") for own in range(11, 69)],
     ],
 )
@@ -103,7 +108,7 @@ def test_pairs_that_could_be_decimals_are_settled_by_other_cells_or_refused():
     with pytest.raises(UserError, match=r'"1,2" in column "x" may be several options.*types: \{x: "tags"\}'):
         read(cells)
     assert read(cells, "tags")[0].format.separator == read([*cells, "1,2,3"])[0].format.separator == ","
-    assert read(cells, height=["1.75"] * 20)[0].format.separator == ","
+    assert read([*cells, "-99"], height=["1.75"] * 21)[0].format.separator == ","
     assert read(cells, "number")[1][0] == read(cells, origin="semicolons", height=["1,75"] * 20)[1][0] == 1.2
 
 
@@ -116,13 +121,18 @@ def test_pairs_that_could_be_decimals_are_settled_by_other_cells_or_refused():
         (["1,5 Mio. €", "300 Tsd. €"], [1.5e6, 3e5]),
         (["3.2 million", "1 billion"], [3.2e6, 1e9]),
         (["5m", "7.5m", "6"], [5, 7.5, 6]),
+        (["317 K", "301", "290 K", "305 K"], [317, 301, 290, 305]),
+        (["96.2M", "139,262", "1.5M"], [96.2e6, 139_262, 1.5e6]),
+        (["$13.7MM", "$7 mil", "$4B+"], [13.7e6, 7e6, 4e9]),
     ],
 )
 def test_an_amount_in_thousands_is_a_number(cells, values):
     assert read(cells * 3)[1][: len(cells)] == pytest.approx(values)
 
 
-@pytest.mark.parametrize("cells", [["4K", "8K", "2K"], ["12A", "12B", "14B", "3M"]])
+@pytest.mark.parametrize(
+    "cells", [["4K", "8K", "2K"], ["12A", "12B", "14B", "3M"], ["5k", "10k", "800m", "1500m"], ["18M", "17K", "3B"]]
+)
 def test_a_letter_alone_is_no_magnitude(cells):
     assert read(cells * 3)[0].categories == sorted(cells)
 
@@ -164,7 +174,8 @@ def test_new_labels_and_inputs_may_write_true_as_one():
 
 
 def test_a_negation_names_no_split():
-    assert [*map(split_named, ["no_train", "not_test", "non-test", "piano_train"])] == [None, None, None, "train"]
+    assert [*map(split_named, ["no_train", "not_test", "non-test"])] == [None] * 3
+    assert [*map(split_named, ["piano_train", "test_no_outliers"])] == ["train", "test"]
 
 
 def audited(frame, **entry):

@@ -22,11 +22,12 @@ from ruamel.yaml import YAML
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.inputs.table.encoding import fit_encoding
 from steadfit.scaffold.first_params import first_params
 from steadfit.sources.kinds import split_files
 from steadfit.sources.tables import opening
 from steadfit.sources.tables import table as limits
-from steadfit.sources.tables.files import read_table
+from steadfit.sources.tables.files import read_new_file, read_table
 
 RANDOM = np.random.default_rng(0)
 SHOP = pd.DataFrame(
@@ -56,7 +57,7 @@ def as_r(separator):
 
 
 def as_arff():
-    head = "% a note\n@RELATION shop\n@attribute 'age' integer\n@attribute income REAL\n@attribute region string\n"
+    head = "% a note\n@RELATION shop\n@attribute 'age' integer\n@attribute\tincome\tREAL\n@attribute region string\n"
     rows = SHOP.assign(region="'" + SHOP.region + "'").astype(str).fillna("?").to_numpy()
     return f"{head}@attribute bought {{yes, no}} % the class\n\n@data\n" + "".join(",".join(row) + "\n" for row in rows)
 
@@ -88,6 +89,9 @@ WRITERS = {
     "r.tsv": text(as_r("\t")),
     "r.csv": text(as_r(",")),
     "orange.csv": text(CSV.replace("\n", "\ncontinuous,continuous,discrete,discrete\n,,,class\n", 1)),
+    "digit-units.csv": text(CSV.replace("\n", "\n1/s,10^9/L,,\n", 1)),
+    "pandas.zip": lambda path: SHOP.to_csv(path, index=False),
+    "nested.json": text(json.dumps({"ok": True, "result": {"records": json.loads(SHOP.to_json(orient="records"))}})),
     "units.csv": text(CSV.replace("\n", "\nyears,k€,,\n", 1)),
     "qualtrics.csv": text(
         CSV.replace("\n", "\n1. Your age?,Your income?,Where?,Did you buy?\n" + ",".join(["{ImportId}"] * 4) + "\n", 1)
@@ -130,7 +134,9 @@ def test_surveymonkey_names_an_option_after_its_question(tmp_path):
     assert found.index.tolist() == list(range(3, 33))
 
 
-@pytest.mark.parametrize("first", ["unknown,50.5,south,yes", "?,,elsewhere,yes", "n/a,n/a,south,maybe"])
+@pytest.mark.parametrize(
+    "first", ["unknown,50.5,south,yes", "?,,elsewhere,yes", "n/a,n/a,south,maybe", "<18,ND,south,yes", ",,Oslo,maybe"]
+)
 def test_an_odd_first_row_is_no_header(tmp_path, first):
     content = CSV.replace('"south, coast"', "south").replace("\n", f"\n{first}\n", 1)
     assert len(cells(tmp_path / "t.csv", content)) == 41
@@ -168,11 +174,15 @@ def test_json_keeps_long_numbers_and_flattens_what_is_nested(tmp_path):
         ("t.json", b'{"images": [{"a": 1}], "boxes": [{"b": 2}]}', "is JSON, but not one table"),
         ("t.jsonl", b'{"a": 1}\n[2]\n', "line 2 is not one JSON record"),
         ("t.arff", b"@relation r\n@attribute a {x,y}\n@data\nz\n", "cannot be read as a .arff file"),
+        ("t.arff", b"@relation r\n@attribute a {x,y}\n@data\n50%\n", "cannot be read as a .arff file"),
+        ("t.json", b"[" + b"9" * 5000 + b"]", "cannot be read as a .json file"),
+        ("t.csv", b"a,b\n" + b"1,2\n" * 300 + b"," * 20_000, "more than 2,000 columns"),
+        ("t.tsv", b"name\tage\n" + b"".join(b"p%d\t5\t\n" % n for n in range(9)) + b"q\t5\tcheck\n", "has 3 cells"),
         ("t.dta", b"nonsense", "cannot be read as a .dta file"),
         ("t.sav", b"nonsense", "cannot be read as a .sav file"),
         ("t.csv.gz", gzip.compress(b"a" * 5_000_000), "line 1 has more than 4,000,000 characters"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_a_damaged_file_is_refused_with_its_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
@@ -225,3 +235,28 @@ def test_init_numbers_the_columns_of_a_file_with_no_header(tmp_path):
         first_params(tmp_path / "new", path, None, {})
     entry = YAML().load(first_params(tmp_path / "new", path, "column 4", {}))["datasets"]["shop"]
     assert (entry["header"], entry["target"]) == (False, "column 4")
+
+
+def test_r_may_have_a_first_column_of_ids_and_quotes_in_a_cell(tmp_path):
+    found = cells(tmp_path / "t.txt", '"id" "say"\n"1" 100 "a \\"b\\""\n"2" 101 "c"\n')
+    assert found[["id", "say"]].to_numpy().tolist() == [["100", 'a "b"'], ["101", "c"]]
+
+
+def test_a_title_is_not_the_header_of_a_table_with_a_saved_index(tmp_path):
+    assert cells(tmp_path / "t.csv", "Exported by,Ann,,,\n" + SHOP.to_csv()).columns[1:].tolist() == [*SHOP]
+
+
+def test_a_scale_with_labelled_ends_keeps_its_numbers(tmp_path):
+    labels = {"joy": {0: "Not at all", 10: "Completely"}}
+    pyreadstat.write_sav(pd.DataFrame({"joy": [0, 4, 10]}), str(tmp_path / "t.sav"), variable_value_labels=labels)
+    assert read_table(tmp_path / "t.sav").cells["joy"].tolist() == ["0", "4", "10"]
+
+
+def test_new_rows_lose_only_the_headers_that_the_source_had(workspace):
+    WRITERS["qualtrics.csv"](Path("survey.csv"))
+    store = stored("survey.csv", target="bought")
+    spec = fit_encoding(store.info.input, store.x, store.y)
+    Path("one.csv").write_text("".join(Path("survey.csv").read_text("utf-8").splitlines(True)[:4]), "utf-8")
+    assert read_new_file(Path("one.csv"), spec).cells.index.tolist() == [4]
+    Path("odd.csv").write_text("age,income,region\nunknown,,\n" + "40,50.5,Oslo\n" * 9)
+    assert len(read_new_file(Path("odd.csv"), spec).cells) == 10

@@ -93,6 +93,7 @@ class StoredTable(Frozen):
     kind: Literal["table"] = "table"
     columns: list[StoredColumn]
     headerless: Headerless | None = None
+    further_headers: list[str] = []  # a digest of each cell in the source's rows of questions or units
 
 
 class NumericColumn(Column):
@@ -135,6 +136,7 @@ class TableInput(Frozen):
     kind: Literal["table"] = "table"
     columns: list[InputColumn]
     headerless: Headerless | None = None
+    further_headers: list[str] = []  # as in `StoredTable`
     most_empty: int | None = None  # 99% of the training rows have no more empty cells.
 
     @property

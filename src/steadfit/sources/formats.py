@@ -31,6 +31,7 @@ def table_format(path: Path) -> str:
     if path.suffix.lower() == ".zip":
         with suppress(OSError, BadZipFile, UserError), ZipFile(path) as archive:
             inner = PurePath(_only_table(archive, path))
+            inner = inner if inner.suffix else inner.with_suffix(".csv")
     return inner.suffix.lower() if inner.suffix.lower() in TABLE_SUFFIXES else ""
 
 
@@ -77,11 +78,15 @@ def _only_table(archive: ZipFile, path: Path) -> str:
     files = [
         name for name in archive.namelist() if not name.endswith("/") and not any(map(is_clutter, name.split("/")))
     ]
-    tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
-    tables = [name for name in tables if not name.lower().endswith(".txt")] or tables
+    tables = [name for name in files if name.lower().endswith(TABLE_SUFFIXES) and "readme" not in name.lower()]
+    tables = [name for name in tables if not name.lower().endswith((".txt", ".json"))] or tables
+    if len(files) == 1 and not PurePath(files[0]).suffix:  # as pandas names it
+        return files[0]
     if len(tables) != 1 or len(files) > 10:
         found = (
-            f"{len(files):,} files, such as {', '.join([*dict.fromkeys(tables + files)][:3])}" if files else "nothing"
+            f"{len(files):,} file{'s' * (len(files) > 1)}, such as {', '.join([*dict.fromkeys(tables + files)][:3])}"
+            if files
+            else "nothing"
         )
         raise UserError(f"{path} holds {found}, and not just one table. Unpack it, and name the file or the folder.")
     return tables[0]

@@ -14,8 +14,9 @@ from steadfit.sources.formats import JSON, bare_name, is_packed, is_table, table
 
 IMAGE_START = rb"(?s)\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*|....ftyp(he|mif|avi)|P[56]\n"
 PLAIN_SPLIT_NAME = r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))"
+NOT_NEGATED = "".join(rf"(?<!(?<![a-z]){word}.)" for word in ("no", "not", "non", "without"))
 # seg_train, test_set and val2017, but neither no_train nor not_test
-SPLIT_NAME = rf"(?!(?:.*[_ -])?no[nt]?[_ -])(?:.*[_ -])?{PLAIN_SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"
+SPLIT_NAME = rf"(?:.*[_ -]{NOT_NEGATED})?{PLAIN_SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"
 STRAY_IMAGES = 5  # a folder of tables may hold a few charts
 
 

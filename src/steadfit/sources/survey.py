@@ -1,5 +1,6 @@
 """Looks at a user's data just enough to complete its entry in `params.yaml`, and to tell which recipes suit it."""
 
+import sys
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,7 @@ from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.sources.formats import is_table
 from steadfit.sources.images.files import GREY_MODES, File, UnreadableImage, open_image
 from steadfit.sources.images.labels_beside import folder_classes, labels_beside
-from steadfit.sources.images.layout import folder_of, masks_among, read_layout
+from steadfit.sources.images.layout import folder_of, masks_among, read_layout, unlabelled_among
 from steadfit.sources.images.parquet import image_bytes, plain_columns
 from steadfit.sources.images.pixel_table import pixel_columns, shape_of
 from steadfit.sources.images.recognise import audit_pixels
@@ -80,18 +81,27 @@ def survey_folder(data: Path, entry: Entry) -> tuple[Entry, Kind]:
     images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
     if not images and (tables := [*filter(is_table, data.glob("[!.~]*"))]):
         raise UserError(f"{data} holds tables, and none is named train. Give one of them, such as {min(tables)}.")
-    others, masks = sorted({*names} - {*images}), masks_among(images)
-    images = [name for name in images if name not in masks]
     kind = _kind_of_files([data / name for name in images[:: len(images) // SAMPLE + 1]], len(images))
-    if (labels := labels_beside(data, others, images, entry)) is None:
-        if not folder_classes(images or names):
+    labels, classes = labels_beside(data, sorted({*names} - {*images}), images, entry), folder_classes(images or names)
+    if labels is None or not ("target" in entry or labels.may_overrule(classes)):
+        if not classes:
             read_layout({*map(folder_of, images or names)})  # which may know the cause
-            raise UserError(f"{data} has only one class. Give the folder that holds one subfolder for each class.")
+            aside = ", beside masks or unlabelled images" * bool(masks_among(images) | unlabelled_among(images))
+            raise UserError(f"{data} has only one class{aside}. Give a folder with one subfolder for each class.")
         return entry, kind
     entry = {"source": entry["source"], "labels": labels.name} | entry
-    if "target" in entry or not (labels.is_one_hot or len(labels.named_like_classes) == 1):
+    if labels.column.lacks_header:
+        table = read_table(data / labels.name, entry.get("sheet"), entry.get("encoding", "utf-8"), header=False)
+        return _with_target(entry | {"header": False}, table, list(table.cells)), kind
+    if "target" not in entry and (labels.is_one_hot or (target := labels.sure_target(classes))):
+        if classes:
+            print(f"warning: the classes come from {labels.name}, and not from the folders.", file=sys.stderr)
+        return entry | ({} if labels.is_one_hot else {"target": target}), kind
+    try:
         return _with_target(entry, labels.table, labels.others), kind
-    return entry | ({} if labels.is_one_hot else {"target": labels.named_like_classes[0]}), kind
+    except UserError as error:
+        way_out = f"\nFor the folders' names as the classes, move {labels.name} out of {data}." * bool(classes)
+        raise UserError(f"{labels.name} names the images. {error}{way_out}") from None
 
 
 def _kind_of_files(files: list[Any], count: int) -> Kind:

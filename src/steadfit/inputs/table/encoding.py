@@ -3,6 +3,8 @@
 A frame here holds typed columns by name: float64 with NaN for an empty cell, or categories with "" for one.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -47,7 +49,8 @@ def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> Tabl
     if not fitted:
         raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
     most_empty = np.quantile(empty_cells(frame[[column.name for column in fitted]]), 0.99, method="lower")
-    spec = TableInput(columns=fitted, headerless=table.headerless, most_empty=int(most_empty))
+    layout: dict[str, Any] = {"headerless": table.headerless, "further_headers": table.further_headers}
+    spec = TableInput(columns=fitted, most_empty=int(most_empty), **layout)
     check_feature_limit(spec, len(frame))
     return spec
 

@@ -14,11 +14,11 @@ from steadfit.sources.images.labels_beside import with_labels
 from steadfit.sources.images.layout import (
     EXPECTED,
     folder_of,
-    is_unlabelled,
     masks_among,
     path_groups,
     read_layout,
     suggest_groups,
+    unlabelled_among,
 )
 from steadfit.sources.images.photos import Photo, Reported, no_reports, read_header, read_photos
 from steadfit.sources.listing import UNREADABLE
@@ -30,18 +30,17 @@ def read_folder(source: Source) -> Examples:
     if settings.labels:
         return read_labelled(photos, source, reported)
     names = [photo.name for photo in photos]
-    if found := settings.labels is None and with_labels(settings, reported["not_images"], names):
+    found, noted = with_labels(settings, reported["not_images"], names) if settings.labels is None else (None, [])
+    if found:
         reported["not_images"].remove(str(found.labels))
-        message = f"Took the classes from {found.labels}, which names the images. `labels: false` takes the folders'."
-        examples = read_labelled(photos, source._replace(settings=found), reported)
-        finding = Finding(kind="labels_file", level="note", message=message, items=[str(found.labels)])
-        return replace(examples.noting([finding]), settings=found)
+        return replace(read_labelled(photos, source._replace(settings=found), reported).noting(noted), settings=found)
 
-    reported["to_predict"] = [*filter(is_unlabelled, names)]
-    names = [name for name in names if not is_unlabelled(name)]
+    reported["masks"], reported["to_predict"] = [*masks_among(names)], [*unlabelled_among(names)]
+    names = sorted({*names} - {*reported["masks"], *reported["to_predict"]})
     positions, findings = read_layout(set(map(folder_of, names)))
     reported["unlabelled"] = [name for name in names if folder_of(name) not in positions]
-    photos = [photo for photo in photos if folder_of(photo.name) in positions]
+    usable = {name for name in names if folder_of(name) in positions}
+    photos = [photo for photo in photos if photo.name in usable]
     groups = path_groups([photo.name for photo in photos], settings.group) if settings.group else []
 
     training = [positions[folder_of(photo.name)].split in (None, "train") for photo in photos]
@@ -50,7 +49,7 @@ def read_folder(source: Source) -> Examples:
     group = [groups[row] for row in kept] if groups else None
     located = [positions[folder_of(name)] for name in names]
 
-    findings += examples.findings
+    findings += noted + examples.findings
     if lost := sorted({position.label for position in positions.values()} - {position.label for position in located}):
         message = "Some class folders hold no usable image, so the model will not know those classes."
         findings.append(Finding(kind="empty_classes", level="warning", message=message, items=lost))
@@ -88,5 +87,4 @@ def _photos(settings: DatasetSettings, files: dict[str, str], reported: Reported
     if not photos:
         way_out = "Put the images that `labels` names in it." if settings.labels else EXPECTED
         raise UserError(f"the folder holds no readable {', '.join(IMAGE_SUFFIXES)} image. {way_out}")
-    reported["masks"] = [*(masks := masks_among([photo.name for photo in photos]))]
-    return [photo for photo in photos if photo.name not in masks]
+    return photos

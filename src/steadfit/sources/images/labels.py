@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -14,7 +15,7 @@ from steadfit.schema.processed import Finding, SplitName
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.formats import bare_name
 from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns, folder_split, row_files
-from steadfit.sources.images.layout import folder_of, path_groups
+from steadfit.sources.images.layout import folder_of, masks_among, path_groups
 from steadfit.sources.images.photos import Photo, Reported, read_photos
 from steadfit.sources.images.rows import examples_from_rows
 from steadfit.sources.kinds import PLAIN_SPLIT_NAME, likely_labels
@@ -43,7 +44,9 @@ def read_labelled(photos: list[Photo], source: Source, reported: Reported) -> Ex
     files = pd.Series(row_files(table, column, splits), table.cells.index, object)
     missing = table.cells[column.name][files.isna()]
     reported["missing_files"] = [f"{cell or 'an empty cell'} ({row_name(row)})" for row, cell in missing.items()]
-    reported["unlisted_files"] = list({photo.name for photo in photos} - set(files))
+    unlisted = {photo.name for photo in photos} - set(files)
+    reported["masks"] = [*(masks := masks_among([photo.name for photo in photos]) & unlisted)]
+    reported["unlisted_files"] = [*unlisted - masks]
     files = _once_each(table, files.dropna(), [named.target, named.group, named.split], reported)
     if column.name not in (named.group, named.by):
         table = replace(table, cells=table.cells.drop(columns=column.name))
@@ -66,9 +69,9 @@ def read_labelled(photos: list[Photo], source: Source, reported: Reported) -> Ex
 def _read_tables(settings: DatasetSettings, others: list[str]) -> tuple[Table, list[SplitName | None]]:
     """The table and each row's split. train.csv is joined by test.csv, and train/labels.csv by test/labels.csv."""
     source, name = Path(settings.source.path), str(settings.labels)
-    split, pattern = _split_and_pattern(name)
+    split, pattern = split_and_pattern(name)
     tables = reversed(likely_labels(source, others))
-    siblings = {own: other for other in tables for own, like in [_split_and_pattern(other)] if own and like == pattern}
+    siblings = {own: other for other in tables for own, like in [split_and_pattern(other)] if own and like == pattern}
     table = _read_file(source / name, settings)
     if not settings.target and ONE_HOT in table.cells:
         settings = settings.model_copy(update={"target": ONE_HOT})
@@ -78,6 +81,12 @@ def _read_tables(settings: DatasetSettings, others: list[str]) -> tuple[Table, l
         if given and len(set(given)) > 1:
             others[:] = [other for other in others if other not in siblings.values()]
             return joined, given
+    if not split and (alike := [other for other in others if Path(other).name == Path(name).name]):  # one in each batch
+        parts = {name: table} | {other: _read_file(source / other, settings) for other in alike}
+        table = replace(
+            table, cells=pd.concat({own: part.cells for own, part in parts.items()}).fillna(""), typed=None, skipped=[]
+        )
+        others[:] = [other for other in others if other not in alike]
     return table, [split] * len(table.cells)
 
 
@@ -93,7 +102,7 @@ def _read_file(path: Path, settings: DatasetSettings) -> Table:
     return join_one_hot(table, one_hot) if one_hot and len(others) == len(one_hot) + 1 else table
 
 
-def _split_and_pattern(name: str) -> tuple[SplitName | None, str]:
+def split_and_pattern(name: str) -> tuple[SplitName | None, str]:
     """The split that a table's path names, and the path without that word and without its suffix."""
     path = PurePosixPath(name)
     bare = (path.parent / bare_name(path)).as_posix()
@@ -103,6 +112,8 @@ def _split_and_pattern(name: str) -> tuple[SplitName | None, str]:
 def _file_column(table: Table, settings: DatasetSettings, names: list[str]) -> FileColumn:
     passed_over = table.find([settings.target or "", *settings.ignore])
     columns = file_columns(table, [name for name in table.cells if name not in passed_over], FileIndex(names))
+    masks = masks_among(names) if len(columns) > 1 else set()
+    columns = [own for own in columns if not masks.issuperset(chain(*own.matches.values()))] or columns
     if not columns:
         raise UserError(
             f"no column of {table.name} names the images, such as {names[0]}. Its first row is: "
@@ -139,7 +150,8 @@ def one_hot_columns(table: Table, names: list[str]) -> list[str]:
 def join_one_hot(table: Table, names: list[str]) -> Table:
     """With the column `ONE_HOT`, which holds the name of each row's 1, in place of these."""
     ones = np.array([table.cells[name].str.startswith("1") for name in names])
-    classes = np.where(ones.any(axis=0), np.array(names)[ones.argmax(axis=0)], "")
+    shown = np.array(["" if name == "Unlabeled" else name for name in names])  # Roboflow's column for none
+    classes = np.where(ones.any(axis=0), shown[ones.argmax(axis=0)], "")
     return replace(table, cells=table.cells.drop(columns=names).assign(**{ONE_HOT: pd.array(classes, "str")}))
 
 

@@ -14,9 +14,11 @@ from steadfit.sources.kinds import PLAIN_SPLIT_NAME, split_named
 EXPECTED = "Use one subfolder for each class, such as cat/1.jpg, or train/cat/1.jpg and test/cat/2.jpg."
 
 MASK = r"(?:masks?|seg|segmentation|segmented|gt|groundtruth|ground_truth)"
-MASK_NAME = re.compile(rf"[_ .-]{MASK}(?:[_ -]?\d+)?$|(?<![^/]){MASK}[_ -](?=[^/]+$)")
-MASK_FOLDER = re.compile(rf"(?<![^/]){MASK}/(?=[^/]+$)")
-UNLABELLED = re.compile(r"(?i)_?(?:un[_ -]?(?:labell?ed|sorted)(?:[_ -]\w+)?|to[_ -]?(?:label|sort|predict))")
+IMAGE = r"(?:images?|imgs?)"
+UNLABELLED = re.compile(
+    r"(?i)_?(?:(?:un|not)[_ -]?(?:labell?ed|sorted)|no[_ -]?labels?|to[_ -]?(?:be[_ -]?)?(?:label|sort|predict)(?:l?ed)?)"
+    r"(?:[_ -](?:images?|photos?|data|set))?"
+)
 
 Tree = dict[str, list[str]]  # from a folder that holds images to the names on the way down to it
 
@@ -33,23 +35,29 @@ def folder_of(name: str) -> str:
 
 
 def masks_among(names: list[str]) -> set[str]:
-    """The segmentation masks: x_mask.png beside x.png, and masks/x.png beside images/x.png or x.png.
+    """The segmentation masks: those whose path equals an image's but for words such as mask and image.
 
-    A folder `mask` at the top is a class, unless `images` stands beside it.
+    So x_mask.png goes with x.png, and masks/x.png with images/x.png. A folder `mask` beside `no_mask` is a class.
     """
-    stems = {name: name.lower().rpartition(".")[0] for name in names}
-    present, masks = {*stems.values()}, set()
-    for name, stem in stems.items():
-        originals = [MASK_NAME.sub("", stem), *(MASK_FOLDER.sub(own, stem) for own in ("images/", "image/", "img/"))]
-        originals += [MASK_FOLDER.sub("", stem)] if stem.count("/") > 1 else []
-        if any(original != stem and original in present for original in originals):
-            masks.add(name)
-    return masks
+
+    def plain(name: str, words: str) -> str:
+        path = re.sub(r"\.(?:png|jpe?g)(?=\.)", "", name.lower()).rpartition(".")[0]
+        path = re.sub(rf"[_ .-](?:{words})(?:[_ -]\d)?$", "", path)
+        return re.sub(rf"(?<![^/])(?:{words})(?:/|[_ -](?=[^/]+$))", "", path)
+
+    marked = {name for name in names if re.search(MASK, name, re.I) and plain(name, MASK) != plain(name, "/")}
+    originals = {plain(name, IMAGE) for name in names if name not in marked} if marked else set()
+    bare = {own.rpartition("/")[2] for own in originals}
+    masks = {name for name in marked if plain(name, f"{MASK}|{IMAGE}") in originals}
+    return masks | {name for name in marked if name.lower().startswith("masks/") and plain(name, MASK) in bare}
 
 
-def is_unlabelled(name: str) -> bool:
-    """Whether the path leads through a folder such as unlabelled/ or to_predict/."""
-    return any(map(UNLABELLED.fullmatch, name.split("/")[:-1]))
+def unlabelled_among(names: list[str]) -> set[str]:
+    """The files in a folder such as unlabelled/ or to_predict/, unless it is one of two classes, such as sorted."""
+    folders = {part.lower() for folder in {*map(folder_of, names)} for part in folder.split("/")}
+    found = {own for own in folders if UNLABELLED.fullmatch(own)}
+    found = {own for own in found if not (len(folders) == 2 and re.sub(r"^(?:un|not?)[_ -]?", "", own) in folders)}
+    return {name for name in names if not found.isdisjoint(name.lower().split("/")[:-1])} if found else set()
 
 
 def read_layout(folders: set[str]) -> tuple[dict[str, Position], list[Finding]]:

@@ -1,16 +1,17 @@
 """Finds the labels of new images: in a table, or in the names of their folders."""
 
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.sources.formats import bare_name
-from steadfit.sources.images.file_names import FileIndex, file_columns, folder_split, row_files
-from steadfit.sources.images.labels import ONE_HOT, join_one_hot, one_hot_columns
+from steadfit.schema.processed import Labelling
+from steadfit.sources.images.file_names import FileIndex, file_columns, row_files
+from steadfit.sources.images.labels import ONE_HOT, join_one_hot, one_hot_columns, split_and_pattern
 from steadfit.sources.images.labels_beside import LabelsFile, labels_beside
-from steadfit.sources.images.layout import EXPECTED, folder_of, is_unlabelled, path_groups
+from steadfit.sources.images.layout import EXPECTED, folder_of, path_groups, unlabelled_among
 from steadfit.sources.images.parquet import plain_columns
 from steadfit.sources.images.pixel_table import pixel_columns
 from steadfit.sources.kinds import image_columns, likely_labels, split_named
@@ -53,33 +54,47 @@ def folder_labels(
         tables = [path.name]
     elif has_columns:
         tables = sorted(likely_labels(folder, tables), key=lambda name: name != labelling.table)
-    else:
-        beside = labels_beside(folder, tables, files, {"sheet": sheet, "encoding": encoding})
-        tables = [beside.name] if beside else []
-    for name in tables:
+    else:  # the model learnt from class folders
+        beside = (
+            None
+            if _has_known_folders(files, labels)
+            else labels_beside(folder, tables, files, {"sheet": sheet, "encoding": encoding})
+        )
+        tables = [beside.name, *(name for name in tables if name != beside.name)] if beside else []
+    index, first, parts = FileIndex(files if tables else []), "", []
+    for name in tables:  # the first that names the images, and those like it for other splits or batches
+        if first and split_and_pattern(name)[1] != split_and_pattern(first)[1] and Path(name).name != Path(first).name:
+            continue
         table = read_table(folder / name, sheet, encoding, [*filter(None, [labelling.target])], labelling.header)
         candidates = [own for own in table.cells if own not in table.find([labelling.target or ""])]
-        for column in file_columns(table, candidates, FileIndex(files))[:1]:
-            matched = row_files(
-                table, column, [folder_split(f"{folder_of(name)}/{bare_name(Path(name))}")] * len(table.cells)
-            )
-            listed = [
-                (folder / (file or cell)).as_posix()
-                for file, cell in zip(matched, table.cells[column.name], strict=True)
-            ]
-            if not labelling.target and (
-                one_hot := one_hot_columns(table, [own for own in table.cells if own != column.name])
-            ):
-                table, target = join_one_hot(table, one_hot), ONE_HOT
-            elif not labelling.target and len(likely := LabelsFile(name, table, column).named_like_classes) == 1:
-                (target,) = likely
-            else:
-                target = find_target(table, labelling, [column.name])
-            found, by_column = labels_by_name(table, target, listed, names, labels)
-            return found, by_column or groups, listed
+        for column in file_columns(table, candidates, index)[:1]:
+            if first and labelling.target and table.find([labelling.target]) == [None]:
+                break  # a test file with no labels
+            matched = row_files(table, column, [split_and_pattern(name)[0]] * len(table.cells))
+            cells = table.cells[column.name]
+            listed = [(folder / (file or cell)).as_posix() for file, cell in zip(matched, cells, strict=True)]
+            table, target = _with_classes(LabelsFile(name, table, column), labelling)
+            first, parts = first or name, [*parts, (listed, *labels_by_name(table, target, listed, names, labels))]
+    if parts:
+        all_listed, found, by_column = zip(*parts, strict=True)
+        in_columns = [*map(max, zip(*by_column, strict=True))] if all(by_column) else None
+        return [*map(max, zip(*found, strict=True))], in_columns or groups, [*chain(*all_listed)]
     if folder != path:
         raise UserError(f"No column of {path} names the images in its folder, such as {files[0]}. Add one.")
     return _class_folders(folder, files, labels), groups, []
+
+
+def _with_classes(found: LabelsFile, labelling: Labelling) -> tuple[Table, str]:
+    """The table, and its column of classes."""
+    if not labelling.target and (one_hot := one_hot_columns(found.table, found.others)):
+        return join_one_hot(found.table, one_hot), ONE_HOT
+    if not labelling.target and len(found.named_like_classes) == 1:
+        return found.table, found.named_like_classes[0]
+    return found.table, find_target(found.table, labelling, [found.column.name])
+
+
+def _has_known_folders(files: list[str], labels: LabelReader) -> bool:
+    return bool(labels.known([*{part for folder in {*map(folder_of, files)} for part in folder.split("/")}]))
 
 
 def _class_folders(source: Path, files: list[str], labels: LabelReader) -> list[str]:
@@ -102,4 +117,5 @@ def _class_folders(source: Path, files: list[str], labels: LabelReader) -> list[
         )
     _, depth = min(found, default=(False, 0))
     named = {file: "".join(folders[folder_of(file)][depth : depth + 1]) for file in files}
-    return ["" if is_unlabelled(file) and label not in known else label for file, label in named.items()]
+    unlabelled = unlabelled_among(files)
+    return ["" if file in unlabelled and label not in known else label for file, label in named.items()]

@@ -26,13 +26,14 @@ NEIGHBOURS, ROUNDS = 12, 4  # the farthest stands for an unrelated image
 MAX_DISTANCE = 0.4
 MAX_RATIO, GREY_RATIO = 0.42, 0.25  # of the distance to unrelated neighbours. Grey shapes are oftener alike by chance.
 WAVE_RATIO = 0.7  # the same for the waves' strengths alone: closer ones are compared in detail
-NAMESAKE_DISTANCE, NAMESAKE_RATIO = 0.7, 0.7  # for two files with one original's name, in different folders
+NAMESAKE_DISTANCE, NAMESAKE_RATIO = 0.7, 0.7  # for two files with one original's name, where that alone is not enough
 
 # What Roboflow, Augmentor and people's own scripts add to the name of an original.
 CHANGE = r"aug(?:mented)?|orig(?:inal)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|crop(?:ped)?|blur(?:red)?|copy"
 TOOLS = r"(?:_[a-z]{3,4})?\.rf\.[0-9a-z]{20,}|\.[a-z]{3,4}_[0-9a-f-]{36}"
 ADDED = re.compile(rf"(?:{TOOLS}|[_ -]+(?:{CHANGE})[_ -]*[hvlr]{{0,2}}\d*)+$")
-MOST_VERSIONS = 50  # more files with one name, such as image.jpg, had different originals
+GENERIC = ["image", "images", "img", "photo", "download", "frame", "untitled"]
+MOST_VERSIONS = 50  # more files with one name had different originals
 
 
 class Discs(NamedTuple):
@@ -102,9 +103,9 @@ def _basis(side: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _namesakes(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs (2, n) of files with one original's name: those in one folder, and the others.
+    """The pairs (2, n) of files with one original's name: those for which that is enough, and the others.
 
-    In one folder the name is enough. Two folders may each have had a 1.jpg, so there the content must agree too.
+    Two folders may each have had a 1.jpg, so there the content must agree too.
     """
     if not any(ADDED.search(name.lower().rpartition(".")[0]) for name in names):
         return np.empty((2, 0), int), np.empty((2, 0), int)
@@ -113,10 +114,11 @@ def _namesakes(names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     paths = paths.assign(original=[ADDED.sub("", stem) for stem in stems]).reset_index(names="row")
     paths = paths[paths["original"].isin(paths["original"][paths["original"] != stems]) & (paths["original"] != "")]
     paths = paths[paths.groupby("original")["row"].transform("size") <= MOST_VERSIONS]
-    # corn_crop_1.jpg, corn_crop_2.jpg and so on, alone in their folder, are just numbered.
+    # north_crop_1.jpg and north_crop_2.jpg may be just numbered, and any number of files were once called image.jpg.
     is_varied = paths.groupby("folder")["original"].transform("nunique") > 2
-    paths = paths[is_varied | paths["original"].isin(stems) | paths["file"].str.contains(TOOLS)]
+    is_augmented = paths["file"].str.contains(f"{TOOLS}|aug|flip|mirror") & is_varied
+    paths = paths.assign(sure=(is_augmented | paths["original"].isin(stems)) & ~paths["original"].isin(GENERIC))
     pairs = paths.merge(paths, on="original").query("row_x < row_y")
-    beside = (pairs["folder_x"] == pairs["folder_y"]).to_numpy()
+    beside = ((pairs["folder_x"] == pairs["folder_y"]) & (pairs["sure_x"] | pairs["sure_y"])).to_numpy()
     rows = pairs[["row_x", "row_y"]].to_numpy()
     return rows[beside].T, rows[~beside].T

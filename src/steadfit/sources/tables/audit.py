@@ -19,6 +19,7 @@ from steadfit.inputs.table.text import quoted
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, StoredColumn, StoredTable, TableInput
 from steadfit.schema.processed import Finding
 from steadfit.sources.tables.columns import MANY, id_named
+from steadfit.sources.tables.numbers import split_magnitudes
 from steadfit.sources.tables.table import Row, Table, row_name
 from steadfit.sources.tables.values import distinct
 
@@ -77,7 +78,10 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
     findings = finding_for("numbers_as_codes", "note", message, codes)
     tags = [column.name for column in stored.columns if column.format.separator]
     message = f"Cells hold several values, and each value is an input of its own: {quoted(tags)}."
-    findings += finding_for("tags", "note", f"{message} If a cell is one value, call it a category in `types`.", tags)
+    findings += finding_for("tags", "note", f"{message} If a cell is one value, give its type in `types`.", tags)
+    scaled = [own.name for own in stored.columns if own.format.magnitudes and _has_letters(table, own.name)]
+    message = f"Letters such as K and M after a number count as thousands and millions in {quoted(scaled)}."
+    findings += finding_for("magnitudes", "note", f"{message} If they are units, write the numbers without.", scaled)
     findings += merged_spellings(table.cells, frame.select_dtypes("category").drop(columns=tags), "note")
     for column in stored.columns:
         if column.kind == "category":
@@ -87,6 +91,10 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
             message = f'Column "{column.name}" holds {column.kind}s. Read {_count(items, "cell")} with other text'
             findings += finding_for("unparsed_cells", "warning", f"{message} as empty, starting at {items[0]}.", items)
     return findings
+
+
+def _has_letters(table: Table, name: str) -> bool:
+    return bool(split_magnitudes(distinct(table, name).text)[1].max() > 1)
 
 
 def _rare_values(column: StoredColumn, values: pd.Series) -> list[Finding]:

@@ -18,6 +18,7 @@ from steadfit.schema.inputs import ColumnFormat, NumericKind, StoredColumn, dige
 from steadfit.sources.tables.categories import choose_match, other_spellings, read_categories, stand_in_for_empty
 from steadfit.sources.tables.dates import date_readings
 from steadfit.sources.tables.numbers import (
+    AMOUNT_WORDS,
     duration_form,
     durations,
     has_magnitudes,
@@ -41,8 +42,6 @@ RECORDS = {"sample", "specimen", "record", "row", "case", "order", "invoice", "t
 TEXT_WORDS = {"comment", "note", "remark", "description", "text", "review", "message", "feedback"}
 NAME_WORDS = {"name", "username", "filename", "email", "phone", "address"}
 POSTAL_WORDS = {"zip", "zipcode", "postcode", "postal"}
-AMOUNT_WORDS = {"price", "cost", "amount", "total", "fee", "fare", "rent", "salary", "wage", "income", "revenue"}
-AMOUNT_WORDS |= {"balance", "budget", "charge", "profit", "sale", "spend", "paid"}
 
 MANY = 20  # different values; with fewer, a column is taken for a set of categories
 
@@ -83,7 +82,7 @@ def guess_column(table: Table, name: str, declared: ColumnType | None, strict: b
     if declared == "number":
         if kind != "number":
             cells = texts.text[~texts.empty]
-            column_format = _number_format(cells, shared_affix(cells))
+            column_format = _number_format(name, cells, shared_affix(cells))
         return Guess(texts, "number", column_format, role)
     if kind == "number" and _are_codes(table, texts, role):
         return Guess(texts, None, ColumnFormat(), role, numbers_as_codes=True)
@@ -133,7 +132,7 @@ def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, ColumnFormat]:
     plain = cells.str.fullmatch(r"-?\d+(?:\.\d+)?").all()
     if plain and not dated:  # the usual case, and a table may have thousands of such columns
         return "number", ColumnFormat()
-    column_format = _number_format(cells)
+    column_format = _number_format(texts.name, cells)
     if _mostly(cells, np.isfinite(date_readings(cells, dated)).any(axis=0)):
         past_midnight = texts.text.str.match(r"(?:2[4-9]|[3-9]\d|\d{3,}):[0-5]\d|-?\d+ day").any()
         if not (column_format.duration and past_midnight):
@@ -169,9 +168,9 @@ def _are_amounts(texts: Distinct, cells: pd.Series, affix: str) -> bool:
     return not (one_length or counted or len(texts.text) < max(MANY, len(texts.codes) / 2))
 
 
-def _number_format(cells: pd.Series, affix: str = "") -> ColumnFormat:
+def _number_format(name: str, cells: pd.Series, affix: str = "") -> ColumnFormat:
     """The commonest unit, or a duration if that reads more cells. Any % makes the plain numbers percentages too."""
-    magnitudes = has_magnitudes(cells)
+    magnitudes = has_magnitudes(cells, name_words(name))
     cells = split_magnitudes(cells)[0] if magnitudes else cells
     units = split_units(cells, affix)[1]
     unit = next(iter(units.mode()), "")

@@ -21,8 +21,15 @@ def delimited_rows(lines: Iterator[str], name: str, suffix: str = ".csv") -> tup
         if (size := size + len(line)) > TOP_CHARACTERS and len(top) > 2:
             break
     separator = _separator(top, suffix)
-    rows = _records(chain(top, lines), separator, name)
+    lines = chain(top, lines)
+    if separator == " " and top[0].startswith('"'):  # R writes a quotation mark inside a cell as \"
+        top, lines = [*map(_doubled_quotes, top)], map(_doubled_quotes, lines)
+    rows = _records(lines, separator, name)
     return separator, chain([["", *next(rows)]], rows) if _has_row_names(top, separator) else rows
+
+
+def _doubled_quotes(line: str) -> str:
+    return line.replace('\\"', '""')
 
 
 def _separator(top: list[str], suffix: str) -> str:
@@ -59,10 +66,14 @@ def _has_row_names(top: list[str], separator: str) -> bool:
     if not (rows and header and header[0]) or {len(row) for row in rows} != {len(header) + 1}:
         return False
     names = [row[0] for row in rows]
-    if len({*names}) < len(names) or not any(row[-1] for row in rows) or "id" in name_words(header[0]):
+    if len({*names}) < len(names) or 2 * sum(bool(row[-1]) for row in rows) <= len(rows):
         return False
+    if top[0].startswith('"') and re.match(r'"\d+"', top[1]):
+        return True
     is_quoted = top[0].startswith('"') and top[1].startswith('"')
-    return is_quoted or names == [str(number + 1) for number in range(len(names))] or separator in "\t "
+    is_counted = names == [str(number + 1) for number in range(len(names))]
+    are_words = separator in "\t " and not any(re.fullmatch(r"[-\d.,]+", name) for name in names)
+    return "id" not in name_words(header[0]) and (is_quoted or is_counted or are_words)
 
 
 def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[list[str]]:

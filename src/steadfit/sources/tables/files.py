@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import TextIO
 
@@ -10,12 +11,12 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 
 from steadfit.errors import UserError, suggest
 from steadfit.inputs.table.text import canonical
-from steadfit.schema.inputs import TableInput
+from steadfit.schema.inputs import TableInput, digest
 from steadfit.sources.formats import EXCEL, JSON, STATISTICS, is_table, table_format, why_no_table
 from steadfit.sources.tables import typed
 from steadfit.sources.tables.delimited import delimited_rows
 from steadfit.sources.tables.formulas import unsaved_formulas
-from steadfit.sources.tables.layout import TOP_ROWS, names_all, table_from_rows, trim
+from steadfit.sources.tables.layout import MAX_FURTHER_HEADERS, TOP_ROWS, names_all, table_from_rows, trim
 from steadfit.sources.tables.opening import lines_of, open_text, reading, unpacked
 from steadfit.sources.tables.table import UNSAVED_FORMULA, Table, cell_text, check_size, table_from_frame
 
@@ -34,7 +35,21 @@ def read_new_file(
     if not is_table(path):
         raise UserError(f"This model reads tables. {why_no_table(path)}")
     table = _named_by_place(_read_file(path, sheet, encoding, spec.column_names, not spec.headerless, overlong), spec)
-    return table if table.origin == "frame" else trim(table, columns=spec.columns)
+    return table if table.origin == "frame" else trim(_with_headers_of(spec, table), columns=spec.columns)
+
+
+def _with_headers_of(spec: TableInput, table: Table) -> Table:
+    """A few new rows cannot show what a header looks like. It is one like the source's, or has no number among many."""
+    top, known = table.cells.head(MAX_FURTHER_HEADERS), set(spec.further_headers)
+    numbers = [name for name in table.find(own.name for own in spec.columns if own.kind != "category") if name]
+
+    def is_header(row: int) -> bool:
+        cells = [cell for cell in top.loc[row].tolist() if cell]
+        is_known = 2 * sum(digest(cell) in known for cell in cells) > len(cells)
+        return is_known or (row in table.further and len(table.cells) > 5 and (top.loc[row, numbers] != "").sum() > 1)
+
+    headers = [*takewhile(is_header, top.index)]
+    return replace(table, skipped=[*headers, *(row for row in table.skipped if row not in (*table.further, *headers))])
 
 
 def read_new_text(text: str, spec: TableInput, name: str = "The request") -> Table:

@@ -15,7 +15,7 @@ from steadfit.errors import UserError
 from steadfit.inputs.table.text import canonical
 from steadfit.schema.inputs import CategoryColumn, Column
 from steadfit.sources.tables.columns import are_numbers, numeric_kind
-from steadfit.sources.tables.table import NA_WORDS, Table, check_size, column_names, tidy
+from steadfit.sources.tables.table import MAX_COLUMNS, NA_WORDS, Table, check_size, column_names, tidy
 from steadfit.sources.tables.values import distinct
 
 TOP_ROWS = 100  # the header is among these
@@ -23,7 +23,10 @@ BLOCK_CELLS = 100_000  # held as Python strings at one time
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe:?|gesamt:?|average:?")
 NOTE = r"(?i)^[#*(©]|^\pL[\pL ]*:(?: |$)|^(?:end|eof)$"  # how a footer starts, such as "Source: "
 NUMBER = r"[+-]?[.,]?\d[\d.,/: -]*(?:[eE][+-]?\d+)?%?"  # or a date
-VALUE = r"\(?[+-]?\p{Sc}? ?[.,]?\d[\d.,/:T +-]*\S{0,4}(?: ?(?:[AP]M|GMT|UTC)\S*){0,2}"  # also $5, 39 mm and timestamps
+# Also $5, <0.5, 39 mm and timestamps, but no unit such as 1/s, 10^9/L or 1000 t
+VALUE = (
+    r"(?i)[(<>~≤≥]? ?[+-]?\p{Sc}? ?[.,]?\d(?:[\d.,/:t +-]*\d)?(?: ?[\pL\p{Sc}%°)]{1,4})?(?: ?(?:[ap]m|gmt|utc)\S*){0,2}"
+)
 MAX_FOOTER_ROWS = 20
 MAX_FURTHER_HEADERS = 3
 
@@ -44,10 +47,8 @@ def table_from_rows(
 
     A row with too many cells is an error, unless `overlong` is given to collect the message under its number.
     """
-    top = []
-    for row in islice(rows, TOP_ROWS):
-        check_size(table_name, 0, len(row) // 10)  # a spreadsheet may save its 16,384 columns, nearly all empty
-        top.append(row)
+    rows = _within_limit(rows, table_name)
+    top = list(islice(rows, TOP_ROWS))
     if not any(map(_filled, top)):
         raise UserError(f"{table_name} has no table in its first {TOP_ROWS} rows. Export the table again.")
     at = _header_index(top, expected)
@@ -67,7 +68,7 @@ def table_from_rows(
     header = [header[index].strip() for index in used]
 
     skipped = _repeated_headers(cells, header)
-    if not headerless and (further := _further_headers(cells.drop(index=skipped))):
+    if further := [] if headerless else _further_headers(cells.drop(index=skipped)):
         skipped = further + skipped
         header = _completed(header, cells.loc[further[0]].tolist())
     if headerless:
@@ -83,8 +84,23 @@ def table_from_rows(
     names = column_names(header, table_name)
     unnamed = names[: len(list(takewhile(lambda name: not name, header)))]
     return Table(
-        table_name, cells.set_axis(names, axis=1), origin, skipped=skipped, headerless=headerless, unnamed=unnamed
+        table_name,
+        cells.set_axis(names, axis=1),
+        origin,
+        skipped=skipped,
+        further={number: cells.loc[number].tolist() for number in further},
+        headerless=headerless,
+        unnamed=unnamed,
     )
+
+
+def _within_limit(rows: Iterator[list[str]], table_name: str) -> Iterator[list[str]]:
+    """A spreadsheet may save all of its 16,384 columns, so those past the limit count only if they are filled."""
+    for row in rows:
+        if len(row) > MAX_COLUMNS + 1:
+            check_size(table_name, 0, len(row) if len(row) > 2**14 or any(row[MAX_COLUMNS:]) else 0)
+            row = row[:MAX_COLUMNS]
+        yield row
 
 
 def trim(table: Table, target: str | None = None, columns: Sequence[Column] = ()) -> Table:
@@ -163,6 +179,13 @@ def _with_subheader(top: list[list[str]], index: int) -> list[str]:
     row, below = top[index], top[index + 1] if index + 1 < len(top) else []
     if _filled(row) < 2 or not row[0].strip() or len(below) != len(row) or below[0].strip():
         return row
+    # A short title above a header that starts with a saved index
+    if (
+        _filled(below) == len(below) - 1
+        and not any(map(str.strip, row[_filled(row) :]))
+        and 2 * _filled(row) < len(row)
+    ):
+        return row
     return [own.strip() or other for own, other in zip(row, below, strict=True)]
 
 
@@ -185,17 +208,21 @@ def _further_headers(cells: pd.DataFrame) -> list[int]:
     def is_header(row: int, start: int) -> bool:
         """The examples begin at `start`."""
         numeric = values[start:].sum(axis=0) > 0.8 * np.maximum(filled[start:].sum(axis=0), 1)
-        fits, odd = (numeric & values[row]).sum(), (numeric & filled[row] & ~values[row]).sum()
+        is_unit = np.char.find(top[row].astype(str), "1000 ") == 0
+        fits, odd = (numeric & values[row] & ~is_unit).sum(), (numeric & filled[row] & (~values[row] | is_unit)).sum()
+        gaps = (top[row] == "") & filled[start:].all(axis=0)
         if 4 * fits > filled[row].sum():
             return False
-        gaps, unseen = ((top[row] == "") & filled[start:].all(axis=0)).any(), 0
+        unseen = []
         for column in np.flatnonzero(filled[row] & ~numeric).tolist():
             counts = cells.iloc[:, column].loc[numbers[start] :].value_counts().drop("", errors="ignore")
-            if top[row, column] in counts:
-                fits += len(counts) > 1  # the column of one option holds that option's name
-            else:
-                unseen += (counts == 1).sum() < counts.sum() / 10  # where new values are rare
-        return bool((odd or unseen + gaps > 1) and odd + unseen > 4 * fits)
+            if top[row, column] in counts and len(counts) > 1:  # the column of one option holds that option's name
+                return False
+            if top[row, column] not in counts and (counts == 1).sum() < counts.sum() / 10:  # new values are rare
+                unseen.append(top[row, column])
+        # With no word among numbers, it has to follow another header, repeat a word, lack its id, or be all new.
+        is_marked = row > 0 or len({*unseen}) < len(unseen) or (gaps[0] and numeric[0]) or len(unseen) > 3
+        return bool((odd or (unseen and is_marked)) and odd + len(unseen) > 4 * fits)
 
     counts = range(min(MAX_FURTHER_HEADERS, len(top) - 1), 0, -1)
     count = next((count for count in counts if all(is_header(row, count) for row in range(count))), 0)

@@ -1,6 +1,7 @@
 """The ways to write a number: with either decimal mark, with a unit or currency, or as a duration."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -20,12 +21,16 @@ CURRENCY_CODES = """
 """.split()  # noqa: SIM905
 CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|[円元원]|{'|'.join(CURRENCY_CODES)}|(?:[Kk]r|Rs|Rp|S?Fr|Ksh)\.?"
 AFFIX = r"\pL[\pL\pM./]{0,4}"  # R, S/ or руб. It is a unit only where a whole column of amounts shares it.
-MAGNITUDES = dict.fromkeys(("k", "thousand", "tsd"), 1e3) | dict.fromkeys(("m", "mn", "mln", "mio", "million"), 1e6)
-MAGNITUDES |= dict.fromkeys(("b", "bn", "mrd", "billion"), 1e9) | dict.fromkeys(("t", "tn", "trillion"), 1e12)
+POWERS = {3: "k th thousand tsd", 5: "lakh lac", 6: "m mm mn mil mln mio million", 7: "cr crore"}
+POWERS |= {9: "b g bn bil mrd billion", 12: "t tn trillion"}
+MAGNITUDES = {word: 10.0**power for power, words in POWERS.items() for word in words.split()}
 WITH_MAGNITUDE = (
     rf"^(?P<number>\(?[+-]?(?P<before>{CURRENCY}|) ?[+-]?[.,]?\d[\d.,]*) ?(?P<magnitude>(?i:{'|'.join(MAGNITUDES)}))"
-    rf"\.?(?P<rest> ?(?P<after>{CURRENCY}|)\)?)$"
+    rf"[.+]?(?P<rest> ?(?P<after>{CURRENCY}|)\)?)$"
 )
+AMOUNT_WORDS = {"price", "cost", "amount", "total", "fee", "fare", "rent", "salary", "wage", "income", "revenue"}
+AMOUNT_WORDS |= {"balance", "budget", "charge", "profit", "sale", "spend", "paid"}
+COUNTED = {"followers", "subscribers", "views", "likes", "downloads", "installs", "users", "population"}
 ON_A_CLOCK = (  # 26:30, 1:02:03.5, and as Python and pandas write it: -1 days +23:00:00
     r"^(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?(?P<first>\d+):(?P<second>[0-5]\d)"
     r"(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?$"
@@ -44,15 +49,34 @@ def split_units(text: pd.Series, unit: str = "") -> tuple[pd.Series, pd.Series]:
     return _split(text, f"{CURRENCY}|{re.escape(unit)}" if unit else CURRENCY)
 
 
-def has_magnitudes(text: pd.Series) -> bool:
-    """Whether K and M would mean thousands and millions here. 300K alone may be kelvins, 5m metres, and 12B a seat."""
+def has_magnitudes(text: pd.Series, words: Collection[str] = ()) -> bool:
+    """Whether K and M would mean thousands and millions here. `words` are those of the column's name.
+
+    300K may be kelvins, 800m metres, 12B a seat and 797B bytes. A count is written with the largest letter that fits.
+    """
     parts = extract(text, WITH_MAGNITUDE)
-    found = parts["magnitude"][parts["magnitude"] != ""]
-    sizes = {MAGNITUDES[magnitude.lower()] for magnitude in found.unique()}
-    is_money = (parts["before"] + parts["after"] != "").any() or text.str.match(rf"-?(?:{CURRENCY}) ?\d").mean() > 0.5
-    thousands = 1e3 in sizes and ((found == "k").any() or len(found) < 0.9 * len(text))
-    several = {1e3, 1e6} <= sizes or {1e6, 1e9} <= sizes
-    return bool(is_money or thousands or several or (found.str.len() > 2).any())
+    found = parts["magnitude"][has := parts["magnitude"] != ""]
+    if (parts["before"] + parts["after"] != "").any() or text.str.match(rf"-?(?:{CURRENCY}) ?\d").mean() > 0.5:
+        return True
+    if found.empty or found.str.lower().isin(["mm", "th"]).any():
+        return False
+    if (found.str.len() > 2).any() or (
+        (AMOUNT_WORDS - {"total"} | COUNTED) & {*words, *(word.removesuffix("s") for word in words)}
+        and not (found == "m").all()
+    ):
+        return True
+    numbers, bare = (np.fmax(*number_readings(own)) for own in (parts["number"][has], text[~has]))
+    bare, sizes = bare[np.isfinite(bare) & (bare > 0)], {MAGNITUDES[own.lower()] for own in found.unique()}
+    if np.nanmax(numbers) > 1000 and len(sizes) > 1:
+        return False
+    if len(sizes) == 1:  # the bare numbers are then of another size than those before the letter
+        ratio = np.median(bare) / np.nanmedian(numbers) if len(bare) else 1
+        return bool(
+            (found == "k").all() or (found.isin(["K", "M"]).all() and not 0.2 < ratio < (5 if 1e3 in sizes else 500))
+        )
+    largest = pd.Series(numbers).groupby(found.str.lower().map(MAGNITUDES).to_numpy()).median()
+    # The largest amounts are the rarest, so the numbers before the last letter are the smaller.
+    return bool(largest.iloc[-1] < max(largest.iloc[-2], 50) and (np.nanmax(numbers) >= 100 or (numbers % 1 > 0).any()))
 
 
 def split_magnitudes(text: pd.Series) -> tuple[pd.Series, np.ndarray]:

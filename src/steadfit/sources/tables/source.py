@@ -9,7 +9,7 @@ import pandas as pd
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import check_feature_limit, fit_encoding, no_inputs
 from steadfit.inputs.table.text import HIDDEN
-from steadfit.schema.inputs import Headerless, StoredTable
+from steadfit.schema.inputs import Headerless, StoredTable, digest
 from steadfit.sources.examples import Examples, Prepared, Source, join
 from steadfit.sources.images.recognise import audit_file_names, audit_pixels, pixels_hint
 from steadfit.sources.kinds import split_files
@@ -207,7 +207,9 @@ def _read_columns(
     default_values = default_values or {name: read_categories(table.cells[name]) for name in names}
     layout = Headerless(width=len(table.cells.columns), target=table.cells.columns.get_loc(target) + 1)
     stored = StoredTable(
-        columns=[column for column, _ in inputs.values()], headerless=layout if table.headerless else None
+        columns=[column for column, _ in inputs.values()],
+        headerless=layout if table.headerless else None,
+        further_headers=sorted({digest(cell) for row in table.further.values() for cell in row if cell}),
     )
     frame = pd.DataFrame({name: values for name, (_, values) in inputs.items()}, copy=False)
     return stored, frame, pd.DataFrame(default_values, copy=False), guesses

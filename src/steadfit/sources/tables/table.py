@@ -38,6 +38,7 @@ class Table:
     origin: Literal["text", "semicolons", "excel", "frame"]  # helps to tell whether 1.234 is a decimal
     sheet: str | None = None  # the one that was read, where there was a choice
     skipped: Sequence[Row] = ()  # rows below the header that hold totals, notes or the header again
+    further: dict[int, list[str]] = field(default_factory=dict)  # the cells of those that hold questions or units
     headerless: bool = False  # the columns are named by their place
     unnamed: list[str] = field(default_factory=list)  # the first columns, as far as the header leaves them blank
     list_lengths: dict[str, int] = field(default_factory=dict)  # for each column that is one place of a list
@@ -89,11 +90,12 @@ def _spread_lists(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, int]]:
     return pd.concat(parts, axis=1) if lengths else frame, lengths
 
 
-def check_size(table_name: str, rows: int, columns: int) -> None:
+def check_size(table_name: str, rows: int, columns: int, values: int = 0) -> None:
+    """`values` is another count of the cells."""
     for count, limit, unit in (
         (rows, MAX_ROWS, "rows"),
         (columns, MAX_COLUMNS, "columns"),
-        (rows * columns, MAX_CELLS, "cells"),
+        (max(rows * columns, values), MAX_CELLS, "cells"),
     ):
         if count > limit:
             raise TableTooLarge(

@@ -12,9 +12,9 @@ from steadfit.sources.tables.categories import read_categories
 from steadfit.sources.tables.numbers import number_readings
 from steadfit.sources.tables.table import NA_WORDS, Table
 
-SEPARATORS = ";|\n, "  # in the order in which they are tried. An option's own words may hold the later ones.
-LIST = r"(?s)\[[^{\[]*\]"  # as Python, NumPy and JSON write one
-LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
+SEPARATORS = ";|\n、,/ "  # in the order in which they are tried. An option's own words may hold the later ones.
+LIST = r"""(?s)\[[^{\[]*\]|\{[^{:]*\}|\((?:['"].*)?\)"""  # as Python, NumPy, JSON and PostgreSQL write one
+LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]{}()]+)""")
 SAMPLE = 2000  # different cells
 RECURRING = 0.7  # of the tags in cells with several occur in other cells too. The phrases of a free text do not.
 MANY_PAIRS = 8  # different ones, among which decimals would show a 3,3 or a 5,0
@@ -25,11 +25,9 @@ def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
     cells = pd.Series(table.cells[name].unique(), dtype="str")
     cells = cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1]
     cells = _unlisted(cells, SEPARATORS[0])
-    if not declared and cells.str.contains(r"\d\.\d+[;|, ]+-?\d+\.\d").mean() > 0.5:  # measurements, such as a track
-        return ""
     used = [separator for separator in SEPARATORS if cells.str.contains(separator, regex=False).any()]
-    if declared:  # words are parted by spaces only where they are codes
-        return next((own for own in used if own != " " or _are_tags(_parted(cells, own), own)), SEPARATORS[0])
+    if declared:  # N/A and "On foot" are one tag each
+        return next((own for own in used if own not in "/ " or _are_tags(_parted(cells, own), own)), SEPARATORS[0])
     for separator in used:
         combinations = _parted(cells, separator)
         if separator == "," and np.isfinite(number_readings(cells)).any(axis=0).mean() > 0.95:
@@ -53,12 +51,18 @@ def _parted(cells: pd.Series, separator: str) -> list[tuple[str, ...]]:
 def _are_tags(combinations: list[tuple[str, ...]], separator: str) -> bool:
     """Tags come again in other company, and in other places. In "Paris, France" each part has a place of its own."""
     several = [own for own in combinations if len(own) > 1]
+    # A route, a score or a colour has its parts in an order, and a track of measurements may repeat one.
+    reordered = len(several) - len({frozenset(own) for own in several}) + sum(len({*own}) < len(own) for own in several)
+    if len({*map(len, combinations)}) == 1 and reordered:
+        return False
+    if np.mean([len({*own}) < len(own) for own in several] or [0]) > 0.2:
+        return False
     counts = Counter(tag for own in combinations for tag in {*own})
     if not several or np.mean([counts[tag] > 1 for own in several for tag in own]) < RECURRING:
         return False
     alone, first = ({own[0] for own in some} for some in ([c for c in combinations if len(c) == 1], several))
     later = {tag for own in several for tag in own[1:]}
-    if separator == " ":  # any text has spaces, so more must speak for it
+    if separator in "/ ":  # any text has these, so more must speak for them
         return len(several) >= MANY_PAIRS and bool(first & later) and 2 * len(alone) > len(counts) >= len(alone)
     moving = (first | alone) & later
     return bool(np.mean([not moving.isdisjoint(own) for own in several]) >= 0.5)
@@ -66,21 +70,24 @@ def _are_tags(combinations: list[tuple[str, ...]], separator: str) -> bool:
 
 def _are_codes(table: Table, name: str, cells: pd.Series, combinations: list[tuple[str, ...]]) -> bool | None:
     """For cells such as 2,4, which may be the options 2 and 4 or a number with a decimal comma. None if in doubt."""
-    several = [own for own in combinations if len(own) > 1]
-    if not (several and cells.str.fullmatch(r"(?:0|[1-9]\d*)(?:,[1-9]\d*)*").all() and _are_tags(combinations, ",")):
+    several, alone = [own for own in combinations if len(own) > 1], {own[0] for own in combinations if len(own) == 1}
+    if not (several and cells.str.fullmatch(r"-?\d+|(?:0|[1-9]\d*)(?:,[1-9]\d*)+").all()):
         return False
     first, later = {own[0] for own in several}, {tag for own in several for tag in own[1:]}
-    is_number = later == {"5"} or (not first & later and {*map(len, later)} == {3})  # halves, or thousands
-    ascend = all([*map(int, own)] == sorted(map(int, own)) for own in several)
-    if is_number or any(len({*own}) < len(own) for own in several) or not (ascend or len(several) >= MANY_PAIRS):
+    ascend = all([*map(int, own)] == sorted({*map(int, own)}) for own in several)
+    if any(map(_is_no_number, several)):
+        return _are_tags(combinations, ",")
+    # An option is ticked first or alone too, and only once. Halves, quarters and thousands end in a few fixed ways.
+    is_number = later <= {"5", "25", "75"} or (not first & later and {*map(len, later)} == {3})
+    if is_number or len(later - first - alone) > 1 or not later & (first | alone):
         return False
-    if (ascend and len(several) >= MANY_PAIRS and first & later) or any(_is_no_number(own) for own in several):
-        return True
+    if any(len({*own}) < len(own) for own in several) or not (ascend or len(several) >= MANY_PAIRS):
+        return False
     others = pd.Series(table.cells.drop(columns=name).head(SAMPLE).to_numpy().ravel(), dtype="str")
     points, commas = (others.str.fullmatch(rf"-?\d+{mark}\d\d?").any() for mark in (r"\.", ","))
-    if points != commas and table.origin in ("text", "semicolons") and (points or table.origin == "semicolons"):
-        return bool(points)
-    return None
+    if table.origin == "semicolons" and not points:  # such a file has decimal commas
+        return None if ascend and len(several) >= MANY_PAIRS and later <= alone else False
+    return True if (points and not commas) or (ascend and len(several) >= MANY_PAIRS and first & later) else None
 
 
 def _is_no_number(parts: tuple[str, ...]) -> bool:
@@ -100,6 +107,7 @@ def read_tags(cells: pd.Series, separator: str) -> pd.Categorical:
 
 def _unlisted(cells: pd.Series, separator: str) -> pd.Series:
     """['Bus', 'Train'] gives Bus;Train."""
+    cells = cells.str.replace(";#", ";", regex=False)  # SharePoint's
     lists = cells[cells.str.fullmatch(LIST)]
     joined = [separator.join(map("".join, LIST_ITEM.findall(cell))) for cell in lists.tolist()]
     return cells.mask(cells.index.isin(lists.index), pd.Series(joined, lists.index, "str"))

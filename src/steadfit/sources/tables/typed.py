@@ -15,9 +15,9 @@ from steadfit.errors import UserError
 from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.sources.formats import table_format
 from steadfit.sources.tables.opening import lines_of, open_text, too_many_bytes, unpacked, unreadable
-from steadfit.sources.tables.table import MAX_CELLS, MAX_ROWS, check_size
+from steadfit.sources.tables.table import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, check_size
 
-MAX_JSON_BYTES = 200_000_000  # one document is parsed whole, into ten times its size
+MAX_JSON_BYTES = 200_000_000  # since one document is parsed whole
 BLOCK_ROWS = 2000
 
 
@@ -50,7 +50,7 @@ def read_parquet(path: Path, _: str) -> pd.DataFrame:
 
 
 def read_statistics(path: Path, _: str) -> pd.DataFrame:
-    """A coded value is read as its label, and each kind of missing value as empty."""
+    """A code is read as its label, and each kind of missing value as empty."""
     import pyreadstat
 
     readers: dict[str, Any] = {".dta": pyreadstat.read_dta, ".sas7bdat": pyreadstat.read_sas7bdat}
@@ -60,26 +60,42 @@ def read_statistics(path: Path, _: str) -> pd.DataFrame:
             about = read(str(plain), metadataonly=True)[1]
             check_size(str(path), about.number_rows or 0, about.number_columns)
             most = min(MAX_ROWS, MAX_CELLS // max(1, about.number_columns))  # a file need not say how many it has
-            return read(str(plain), row_limit=most + 1, apply_value_formats=True, formats_as_category=False)[0]
+            frame = read(str(plain), row_limit=most + 1)[0]
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
         raise unreadable(path, error) from error
+    labelled = {name: own for name, own in about.variable_value_labels.items() if name in frame and _are_codes(own)}
+    return frame.assign(**{name: frame[name].astype(object).replace(own) for name, own in labelled.items()})
+
+
+def _are_codes(labels: dict[Any, str]) -> bool:
+    """Two neighbouring values have labels. On a scale only the ends do, or one such as "90 or older"."""
+    return len(labels) > 3 or any(isinstance(code, str) or code + 1 in labels for code in labels)
 
 
 def read_arff(path: Path, encoding: str) -> pd.DataFrame:
     import arff
 
-    dated = re.compile(r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)(?:date|integer)\b.*""")
     with open_text(path, encoding) as file:
-        # Unlike Weka, the library cuts the decimals off an integer, and knows no dates
-        lines = (dated.sub(r"\1string", line) for line in lines_of(file, str(path)))
-        lines = (re.sub(r"^(@.*)\s%[^'\"}]*$", r"\1", line) for line in lines)  # nor a comment after a declaration
         try:
-            content = arff.load(lines, return_type=arff.DENSE_GEN)
+            content = arff.load(_plain_arff(lines_of(file, str(path)), path), return_type=arff.DENSE_GEN)
             names = [name for name, _ in content["attributes"]]
             frame = _joined((dict(zip(names, row, strict=True)) for row in content["data"]), path)
-        except arff.ArffException as error:
-            raise unreadable(path, error) from error
+        except UnicodeError:
+            raise
+        except (arff.ArffException, ValueError) as error:
+            raise unreadable(
+                path, getattr(error, "message", str(error)).replace(", at line %d", "").replace("at line %d", "")
+            ) from error
     return frame.astype({name: "category" for name, kind in content["attributes"] if isinstance(kind, list)})
+
+
+def _plain_arff(lines: Iterable[str], path: Path) -> Iterator[str]:
+    """Without what Weka allows and the library does not: tabs, dates, decimals in an integer, and comments at the end."""
+    typed = re.compile(r"""(?i)^(@attribute (?:'[^']*'|"[^"]*"|\S+) )(?:date|integer)\b.*""")
+    for number, line in enumerate(lines, 1):
+        check_size(str(path), number - 2 * MAX_COLUMNS, 0)
+        line = re.sub(r"\s%[^'\"}]*$", "", line).strip()
+        yield typed.sub(r"\1string", " ".join(line.split())) if line.startswith("@") else line
 
 
 def read_json(path: Path, encoding: str) -> pd.DataFrame:
@@ -88,18 +104,22 @@ def read_json(path: Path, encoding: str) -> pd.DataFrame:
             if table_format(path) == ".json":
                 if len(text := file.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
                     raise too_many_bytes(path, MAX_JSON_BYTES, "Save it as JSON Lines, with the suffix .jsonl.")
+                check_size(str(path), 0, 0, values=text.count(",") + 5 * text.count("{"))  # a record takes as much room
                 content, end = json.JSONDecoder().raw_decode(text := text.lstrip("\ufeff").strip())
                 if end == len(text):
                     return _joined(map(_flat, _json_records(content, path)), path)
                 file.seek(0)  # it holds JSON Lines, as Spark writes them
             return _joined(map(_flat, _json_lines(lines_of(file, str(path)), path)), path)
-        except (json.JSONDecodeError, RecursionError, OverflowError) as error:
+        except UnicodeError:
+            raise
+        except (ValueError, RecursionError, OverflowError) as error:
             raise unreadable(path, error) from error
 
 
 def _json_lines(lines: Iterable[str], path: Path) -> Iterator[dict[str, Any]]:
+    values = 0  # those in lists too
     for number, line in enumerate(lines, 1):
-        check_size(str(path), number, 0)
+        check_size(str(path), number, 0, values := values + line.count(","))
         try:
             record = json.loads(line) if line.strip() else {}
         except ValueError:
@@ -116,14 +136,24 @@ def _json_records(content: Any, path: Path) -> Iterable[dict[str, Any]]:
     def all_of(kind: type, values: Any) -> bool:
         return isinstance(values, list) and bool(values) and all(isinstance(value, kind) for value in values)
 
+    while isinstance(content, dict) and len(inner := [own for own in content.values() if isinstance(own, dict)]) == 1:
+        if any(isinstance(own, list) for own in content.values()) or not any(
+            all_of(dict, own) for own in inner[0].values()
+        ):
+            break
+        content = inner[0]  # {"result": {"records": [...]}}
     parts = list(content.values()) if isinstance(content, dict) else []
-    if len(lists := [own for own in (content, *parts) if all_of(dict, own)]) == 1:
-        return lists[0]
+    lists = [own for own in (content, *parts) if all_of(dict, own)]
+    if len(lists) == 1 or (lists and all_of(dict, content.get("data"))):
+        return lists[0] if len(lists) == 1 else content["data"]
     if parts and all_of(str, content.get("columns")) and all_of(list, content.get("data")):
         if all(len(row) == len(content["columns"]) for row in content["data"]):
             return (dict(zip(content["columns"], row, strict=True)) for row in content["data"])
     elif parts and all(name.lower().endswith(IMAGE_SUFFIXES) for name in content):
         return ({"file": name} | (own if isinstance(own, dict) else {"label": own}) for name, own in content.items())
+    elif all_of(list, parts) and all(str(name).lower().endswith(IMAGE_SUFFIXES) for own in parts for name in own):
+        if not lists and len(parts) > 1:
+            return ({"file": name, "label": label} for label, names in content.items() for name in names)
     elif all_of(list, parts) and not lists and len({*map(len, parts)}) == 1:
         return (dict(zip(content, row, strict=True)) for row in zip(*parts, strict=True))
     elif all_of(dict, parts):  # by column, unless the rows' numbers are outside, or there are more keys outside
@@ -141,6 +171,9 @@ def _flat(value: Any, name: str = "") -> dict[str, Any]:
     """{"a": {"b": ["x"]}} gives {"a.b": "x"}, as labelling tools nest their answers."""
     if isinstance(value, list) and len(value) < 2:
         return _flat(value[0] if value else None, name)
+    if isinstance(value, list) and all(isinstance(own, dict) for own in value):  # what several annotators agree on
+        first, *others = (_flat(own, name) for own in value)
+        return {key: own for key, own in first.items() if all(other.get(key) == own for other in others)}
     if not isinstance(value, dict):
         return {name: value}
     flat: dict[str, Any] = {}
@@ -148,8 +181,8 @@ def _flat(value: Any, name: str = "") -> dict[str, Any]:
         key = f"{name}.{key}" if name else key
         if isinstance(own, list | dict):
             flat |= _flat(own, key)
-        else:
-            flat[key] = own
+        else:  # half of an emoji, where a text was cut, is no character
+            flat[key] = own.encode(errors="replace").decode() if isinstance(own, str) and not own.isascii() else own
     return flat
 
 
