@@ -1,5 +1,6 @@
 """Tables that bring their own split, in files or in a column."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,7 @@ def test_a_folder_of_images_with_a_train_file_stays_one(census):
     for index in range(12):
         draw(census / f"class-{index % 2}/{index}.png", index)
     assert audited(source="census")[1]["not_images"].items == ["train.csv"]
+    shutil.rmtree("data")
     with pytest.raises(UserError, match="no table in census names its images"):
         audited(**FOLDER)
 

@@ -141,7 +141,8 @@ def with_labels(
         finding = Finding(kind="labels_file", level=level, message=message, items=items)
         return settings.model_copy(update={"labels": found.name, "target": target}), [finding]
     line = setting_line("target", likely_target(found.possible or found.others))
-    line = f"{setting_line('labels', found.name)}, {headerless_line(found.table, found.column) if found.column.lacks_header else line}"
+    line = headerless_line(found.table, found.column) if found.column.lacks_header else line
+    line = f"{setting_line('labels', found.name)}, {line}"
     if not found.may_overrule(classes):
         message = f"The classes are the names of the folders. If {found.name} holds them instead, name it in `labels`."
         return None, [Finding(kind="possible_labels", level="warning", message=message, items=items, fix=line)]

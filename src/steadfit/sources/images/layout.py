@@ -16,7 +16,8 @@ EXPECTED = "Use one subfolder for each class, such as cat/1.jpg, or train/cat/1.
 MASK = r"(?:masks?|seg|segmentation|segmented|gt|groundtruth|ground_truth)"
 IMAGE = r"(?:images?|imgs?)"
 UNLABELLED = re.compile(
-    r"(?i)_?(?:(?:un|not)[_ -]?(?:labell?ed|sorted)|no[_ -]?labels?|to[_ -]?(?:be[_ -]?)?(?:label|sort|predict)(?:l?ed)?)"
+    r"(?i)_?(?:(?:un|not)[_ -]?(?:labell?ed|sorted)|no[_ -]?labels?"
+    r"|to[_ -]?(?:be[_ -]?)?(?:label|sort|predict)(?:l?ed)?)"
     r"(?:[_ -](?:images?|photos?|data|set))?"
 )
 

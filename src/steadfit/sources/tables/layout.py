@@ -210,7 +210,6 @@ def _further_headers(cells: pd.DataFrame) -> list[int]:
         numeric = values[start:].sum(axis=0) > 0.8 * np.maximum(filled[start:].sum(axis=0), 1)
         is_unit = np.char.find(top[row].astype(str), "1000 ") == 0
         fits, odd = (numeric & values[row] & ~is_unit).sum(), (numeric & filled[row] & (~values[row] | is_unit)).sum()
-        gaps = (top[row] == "") & filled[start:].all(axis=0)
         if 4 * fits > filled[row].sum():
             return False
         unseen = []
@@ -221,7 +220,8 @@ def _further_headers(cells: pd.DataFrame) -> list[int]:
             if top[row, column] not in counts and (counts == 1).sum() < counts.sum() / 10:  # new values are rare
                 unseen.append(top[row, column])
         # With no word among numbers, it has to follow another header, repeat a word, lack its id, or be all new.
-        is_marked = row > 0 or len({*unseen}) < len(unseen) or (gaps[0] and numeric[0]) or len(unseen) > 3
+        lacks_id = not top[row, 0] and len({*top[start:, 0]} - {""}) == len(top) - start
+        is_marked = row > 0 or len({*unseen}) < len(unseen) or lacks_id or len(unseen) > 3
         return bool((odd or (unseen and is_marked)) and odd + len(unseen) > 4 * fits)
 
     counts = range(min(MAX_FURTHER_HEADERS, len(top) - 1), 0, -1)

@@ -82,15 +82,13 @@ def read_arff(path: Path, encoding: str) -> pd.DataFrame:
             frame = _joined((dict(zip(names, row, strict=True)) for row in content["data"]), path)
         except UnicodeError:
             raise
-        except (arff.ArffException, ValueError) as error:
-            raise unreadable(
-                path, getattr(error, "message", str(error)).replace(", at line %d", "").replace("at line %d", "")
-            ) from error
+        except (arff.ArffException, ValueError) as error:  # its own message fails on a value with a % in it
+            raise unreadable(path, re.sub(",? at line %d", "", getattr(error, "message", "") or str(error))) from error
     return frame.astype({name: "category" for name, kind in content["attributes"] if isinstance(kind, list)})
 
 
 def _plain_arff(lines: Iterable[str], path: Path) -> Iterator[str]:
-    """Without what Weka allows and the library does not: tabs, dates, decimals in an integer, and comments at the end."""
+    """Without what only Weka allows: tabs, dates, decimals in an integer, and a comment at the end of a line."""
     typed = re.compile(r"""(?i)^(@attribute (?:'[^']*'|"[^"]*"|\S+) )(?:date|integer)\b.*""")
     for number, line in enumerate(lines, 1):
         check_size(str(path), number - 2 * MAX_COLUMNS, 0)
