@@ -8,7 +8,7 @@ from PIL import Image
 
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.sources.examples import Source
-from steadfit.tasks.classification.target import read_target
+from steadfit.tasks.targets import read_target
 
 
 def photo(seed, width=32, height=32):

@@ -50,8 +50,9 @@ RECIPES = {
     "pretrained": TINY_BACKBONE | {"steps": 2},
 }
 CASES = [
-    *(("classification", "table", recipe) for recipe in ("dense", "logistic", "forest", "boosting", "blend")),
+    *((task, "table", recipe) for task in TASKS for recipe in ("dense", "logistic", "forest", "boosting", "blend")),
     *(("classification", "image", recipe) for recipe in RECIPES),
+    *(("regression", "image", recipe) for recipe in ("cnn", "boosting", "probe", "pretrained")),
 ]
 EXAMPLES, NEW = 240, 12
 
@@ -60,6 +61,11 @@ def classes(random, count):
     """Each example's target, and a number from 0 to 2 that tells it."""
     signal = random.integers(0, 3, count)
     return np.array(["ash", "birch", "cedar"])[signal], signal
+
+
+def numbers(random, count):
+    signal = random.integers(0, 3, count)
+    return np.exp(5 + 1.2 * signal + random.normal(0, 0.2, count)).round(1), signal
 
 
 def write_table(name, targets, signal, random):
@@ -76,8 +82,14 @@ def write_table(name, targets, signal, random):
 def write_images(name, targets, signal, random):
     for index, (target, channel) in enumerate(zip(targets, signal, strict=True)):
         pixels = random.integers(0, 180, (8, 8, 3)) + 70 * np.eye(3)[channel]
-        Path(name, target).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels.astype(np.uint8)).save(Path(name, target, f"{index}.png"))
+        (path := Path(name, target if isinstance(target, str) else "all", f"{index}.png")).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(pixels.astype(np.uint8)).save(path)
+    if targets.dtype.kind == "f":
+        pd.DataFrame({"file": [f"{n}.png" for n in range(len(targets))], "label": targets}).to_csv(
+            f"{name}/labels.csv", index=False
+        )
     return {"source": name}
 
 
@@ -101,7 +113,7 @@ def new_images(name):
     return New(Path(name), request, {"image": np.stack([Image.open(file) for file in files])})
 
 
-TARGETS = {"classification": classes}
+TARGETS = {"classification": classes, "regression": numbers}
 INPUTS = {"table": (write_table, new_rows), "image": (write_images, new_images)}
 
 
@@ -163,7 +175,7 @@ def test_the_cases_cover_every_task_input_kind_and_model_kind(project):
 def test_it_learns_a_signal_and_finds_chance_on_noise(project, task, kind, recipe):
     signal, noise = compared(f"{task}-{kind}", recipe), compared(f"{task}-{kind}-noise", recipe)
     assert (signal["at_chance"], noise["at_chance"]) == (False, True)
-    assert signal["low"] > noise["high"]
+    assert signal["low"] > noise["high"] if task == "classification" else signal["high"] < noise["low"]
 
 
 @each_case
@@ -182,8 +194,9 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
     out, bundle = Path("answers", run), paths.MODELS / run
     predict(run, [new.path], out / "predict.csv", None, "utf-8")
     expected = pd.read_csv(out / "predict.csv")
-    values = expected.filter(regex="^p_")
-    assert values.shape == (NEW, Served(bundle).task.width) and expected["predicted"].nunique() > 1
+    values = expected.filter(regex="^p_").join(expected.filter(["predicted", "low", "high"]).select_dtypes("number"))
+    chosen = pytest.approx(expected["predicted"].tolist(), rel=1e-5)
+    assert values.shape == (NEW, Served(bundle).task.answer_width) and expected["predicted"].nunique() > 1
 
     score(run, new.path, out / "score")
     served = TestClient(application(Served(bundle))).post(
@@ -196,13 +209,14 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
         "MLflow": mlflow.pyfunc.load_model(str(out / "logged")).predict(new.request),
     }
     for way, answers in ways.items():
-        assert answers["predicted"].tolist() == expected["predicted"].tolist(), way
-        np.testing.assert_allclose(answers[values.columns], values, atol=2e-6, err_msg=way)
+        assert answers["predicted"].tolist() == chosen, way
+        np.testing.assert_allclose(answers[values.columns], values, atol=2e-6, rtol=1e-5, err_msg=way)
 
     model = steadfit.load(run)
-    assert model.predict(new.path).tolist() == expected["predicted"].tolist()
-    np.testing.assert_allclose(model.predict_proba(new.path), values, atol=2e-6)
+    assert model.predict(new.path).tolist() == chosen
+    in_full = model.predict_proba if task == "classification" else model.predict_interval
+    np.testing.assert_allclose(in_full(new.path), values, atol=2e-6, rtol=1e-5)
     export(run, out / "export")
-    found, chosen = onnxruntime.InferenceSession(out / "export/model.onnx").run(None, new.feed)
-    assert model.classes_[chosen].tolist() == expected["predicted"].tolist()
-    np.testing.assert_allclose(found, values, atol=1e-4)
+    found = onnxruntime.InferenceSession(out / "export/model.onnx").run(None, new.feed)
+    assert (model.classes_[found.pop()] if task == "classification" else found[0]).tolist() == chosen
+    np.testing.assert_allclose(np.column_stack(found), values, atol=1e-4, rtol=1e-4)

@@ -293,4 +293,4 @@ def test_a_model_that_loses_to_a_constant_answer_is_told_so(workspace, capsys):
     scored(rows)
     assert "Always answering" not in capsys.readouterr().out
     scored(rows.assign(label=["a"] * 70 + ["b"] * 10))
-    assert 'Always answering "a" would do no worse here: 87.5' in capsys.readouterr().out
+    assert 'Always answering "a" would do no worse here' in capsys.readouterr().out

@@ -20,7 +20,7 @@ from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.table import Table, table_from_frame
 from steadfit.sources.tables.values import read_columns
 from steadfit.tasks.classification.classes import known_classes
-from steadfit.tasks.classification.target import read_target
+from steadfit.tasks.targets import read_target
 
 OPTIONS = ["Bus", "Train", "On foot", "Taxi", "Ferry"]
 TICKS = np.random.default_rng(0).random((80, 5)) < 0.4

@@ -45,7 +45,7 @@ def model_card(predictor: Predictor) -> str:
         run=bundle.name,
         manifest=manifest,
         metric=find_metric(manifest.chosen_by),
-        threshold=_threshold(predictor),
+        threshold=_threshold(predictor) if manifest.classes else None,
         values={name: own for name, own in values.items() if name not in unlisted},
         kept=manifest.kept(manifest.best_seed),
         scores=(saved_scores(bundle) or {}).get(str(manifest.best_seed)),

@@ -32,9 +32,7 @@ def export(run: str, out: Path) -> None:
     set_model_props(model, {"classes": classes})
     graph = model.SerializeToString()
     if not (difference := _largest_difference(graph, predictor)) <= TOLERANCE:
-        raise UserError(
-            f"ONNX Runtime differs from steadfit by {difference:.2g} in a probability. Nothing was written."
-        )
+        raise UserError(f"ONNX Runtime differs from steadfit by {difference:.2g} in an answer. Nothing was written.")
 
     texts = {"classes.json": classes + "\n", "model-card.md": model_card(predictor)}
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
@@ -78,11 +76,15 @@ def _sha256(content: bytes) -> str:
 
 
 def _largest_difference(graph: bytes, predictor: Predictor) -> float:
-    """In any probability, over made-up batches of sizes that the export has not seen."""
+    """Over made-up batches of sizes that the export has not seen. For a number, it is a share of the interval."""
     onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    samples = (predictor.kind.made_up(predictor.manifest.inputs, count) for count in (1, 33))
-    return float(np.max([np.abs(session.run(None, feed)[0] - predictor.values(x)).max() for feed, x in samples]))
+    session, largest = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]), []
+    for feed, x in (predictor.kind.made_up(predictor.manifest.inputs, count) for count in (1, 33)):
+        expected = predictor.values(x)
+        found = np.column_stack(session.run(None, feed))[:, : expected.shape[1]]
+        unit = 1 if predictor.manifest.classes else np.ptp(expected, axis=1).mean() + 1e-2 * np.abs(expected).max()
+        largest.append(np.abs(found - expected).max() / (unit or 1))
+    return float(np.max(largest))
 
 
 def build_graph(predictor: Predictor) -> onnx.ModelProto:

@@ -27,21 +27,32 @@ class Model:
     def __init__(self, run: str | os.PathLike[str]) -> None:
         self._served = _load(find_bundle(os.fspath(run)).resolve())
         manifest = self._served.manifest
-        self.classes_: np.ndarray = pd.Index(manifest.class_values or manifest.classes).to_numpy(copy=True)
+        if manifest.classes:
+            self.classes_: np.ndarray = pd.Index(manifest.class_values or manifest.classes).to_numpy(copy=True)
 
     def __repr__(self) -> str:
         return f"steadfit.load({str(self._served.folder)!r})"
 
     def predict(self, X: Any) -> pd.Series:
-        """Each example's class. Under a `threshold` or a balanced metric, that need not be the likeliest one."""
+        """Each example's number or class. Under a `threshold` or a balanced metric, it need not be the likeliest."""
         names = self._answer(X)["predicted"]
+        if not self._served.manifest.classes:
+            return names
         chosen = pd.Index(self._served.manifest.classes).get_indexer(pd.Index(names))
         return pd.Series(self.classes_[chosen], names.index, name="predicted")
 
     def predict_proba(self, X: Any) -> pd.DataFrame:
         """A row for each example, and a column for each of `classes_`."""
+        if not self._served.manifest.classes:
+            raise UserError("This model predicts a number, so it has no probabilities. Use `predict_interval`.")
         columns = [f"p_{name}" for name in self._served.manifest.classes]
         return self._answer(X)[columns].set_axis(pd.Index(self.classes_), axis=1)
+
+    def predict_interval(self, X: Any) -> pd.DataFrame:
+        """Each example's `predicted`, `low` and `high`."""
+        if self._served.manifest.classes:
+            raise UserError("This model predicts classes, so it has no intervals. Use `predict_proba`.")
+        return self._answer(X).drop(columns="unfamiliar")
 
     def _answer(self, X: Any) -> pd.DataFrame:
         if isinstance(X, str | os.PathLike) and not Path(X).exists():

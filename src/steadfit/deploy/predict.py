@@ -14,7 +14,7 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.served import reader_for
 from steadfit.deploy.outputs import Outputs, check_replaceable
 from steadfit.errors import UserError
-from steadfit.report.files import Lines, arranged, as_cells, write_answers
+from steadfit.report.files import Columns, Lines, arranged, as_cells, write_answers
 from steadfit.sources.new import NewBatch, rough_count
 
 SHOWN_CLASSES = 10  # with more, a terminal's line is too short, and only --out has them all
@@ -36,13 +36,15 @@ def predict(
     if out:
         check_replaceable(out, paths)
     predictor = Predictor(find_bundle(run), examples=rough_count(paths))
+    if min_confidence is not None and not predictor.manifest.classes:
+        raise UserError(f"--min-confidence is for classes, and {run} predicts a number. Go by `low` and `high`.")
     batches = reader_for(predictor.manifest, sheet, encoding).from_paths(paths, keep or [])
     parts = [_lines(predictor, batch, min_confidence) for batch in batches]
-    if not any(pd.notna(answer["confidence"]).any() for _, answer, _ in parts):
+    if not any(_is_read(answer).any() for _, answer, _ in parts):
         raise UserError(f"There is nothing that {run} can read in {', '.join(map(str, paths))}.")
     if out is None:
         tables = [arranged(*lines, SHOWN_CLASSES) for lines in parts]
-        rows = [row for own in tables for row in zip(*(as_cells(cells, 3) for cells in own.values()), strict=True)]
+        rows = [row for own in tables for row in zip(*(as_cells(*column, 3) for column in own.items()), strict=True)]
         say(tabulate(rows, list(tables[0]), disable_numparse=True))
     else:
         with outputs.writing() as (partial,):
@@ -58,20 +60,24 @@ def _lines(predictor: Predictor, batch: NewBatch, min_confidence: float | None) 
     if batch.unread:
         read = np.setdiff1d(range(size), [*batch.unread])
         answer = {name: pd.Series(own, read).reindex(range(size)).to_numpy() for name, own in answer.items()}
-    answer["predicted"] = np.where(answer["confidence"] >= (min_confidence or 0), answer["predicted"], "")
+    if min_confidence:
+        answer["predicted"] = np.where(answer["confidence"] >= min_confidence, answer["predicted"], "")
     return {"example": np.array(batch.names, object)}, answer, pd.DataFrame(batch.cells)
 
 
+def _is_read(answer: Columns) -> np.ndarray:
+    return np.asarray(pd.notna(answer["predicted"]) & pd.notna(answer.get("confidence", 0)))
+
+
 def _print_counts(parts: list[Lines], min_confidence: float | None, file: TextIO) -> None:
-    confidence, flags = (np.concatenate([own[name] for _, own, _ in parts]) for name in ("confidence", "unfamiliar"))
-    total = f"of {len(confidence):,}"
-    if unread := np.isnan(confidence).sum():
+    answers = [answer for _, answer, _ in parts]
+    flags = np.concatenate([own["unfamiliar"] for own in answers])
+    total = f"of {len(flags):,}"
+    if unread := sum(np.sum(~_is_read(own)) for own in answers):
         say(f"Left empty, as the row cannot be read: {unread:,} {total}", file)
     if min_confidence is not None:
-        say(
-            f"Left empty, with a confidence below {min_confidence:g}: {np.sum(confidence < min_confidence):,} {total}",
-            file,
-        )
+        unsure = sum(np.sum(own["confidence"] < min_confidence) for own in answers)
+        say(f"Left empty, with a confidence below {min_confidence:g}: {unsure:,} {total}", file)
     if len(known := flags[pd.notna(flags)]):
         say(f"Flagged unfamiliar, as far from the training examples: {known.sum():,} {total}", file)
 

@@ -46,7 +46,7 @@ def serve(run: str, host: str, port: int) -> None:
 
 def application(model: Served) -> Starlette:
     busy = Lock()  # one request at a time, since each may use every core and much memory
-    reader, classes = reader_for(model.manifest), len(model.manifest.classes)
+    reader, classes = reader_for(model.manifest), model.task.answer_width
 
     def answer(media_type: str, body: bytes) -> Response:
         with busy:

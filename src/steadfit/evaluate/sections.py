@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from steadfit import paths
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.evaluate.abstention import abstention
 from steadfit.evaluate.importance import column_importance
+from steadfit.evaluate.numbers import find_outliers, intervals_held
 from steadfit.evaluate.suspects import find_suspects
 from steadfit.metrics.classes import ACCURACY, positive_against_rest
 from steadfit.models.probe import TRAINING_ANSWERS
 from steadfit.report.answers import Answers, describe_answers, suspect_cards
 from steadfit.report.contents import Suspects, TwoClasses
-from steadfit.report.files import write_importance, write_suspects
+from steadfit.report.errors import Errors, describe_errors, outlier_cards
+from steadfit.report.files import write_answers, write_importance
 from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import Interval, TestSet
 from steadfit.tasks.classification.scores import confidence_of, reliability
@@ -86,8 +89,26 @@ def _classes(seed: BestSeed) -> Answers:
 def _suspects(seed: BestSeed) -> tuple[Suspects, list[Any]]:
     store, classes = seed.store, seed.store.info.classes
     suspects = find_suspects(store, seed.all_outputs, seed.predictor.shared.get(TRAINING_ANSWERS))
-    write_suspects(seed.folder / paths.SUSPECTS, suspects.ranked, store.examples["example"], classes)
+    _write_suspects(seed, suspects, ["confidence"])
     return suspects, suspect_cards(suspects.ranked, store.preview, classes, seed.left_out)
+
+
+def _write_suspects(seed: BestSeed, suspects: Suspects, figures: list[str]) -> None:
+    ranked, shown = suspects.ranked, seed.predictor.task.shown
+    known = {"example": seed.store.examples["example"].take(ranked["row"]), "label": shown(ranked["label"].to_numpy())}
+    answer = {"predicted": shown(ranked["predicted"].to_numpy()), **{name: ranked[name] for name in figures}}
+    write_answers(seed.folder / paths.SUSPECTS, [(known, answer, pd.DataFrame())])
+
+
+def _errors(seed: BestSeed) -> Errors:
+    store, rows = seed.store, seed.rows
+    return describe_errors(store.y[rows], seed.outputs(), lambda index: store.preview(rows[index]), seed.left_out)
+
+
+def _outliers(seed: BestSeed) -> tuple[Suspects, list[Any]]:
+    suspects = find_outliers(seed.store, seed.all_outputs)
+    _write_suspects(seed, suspects, ["low", "high"])
+    return suspects, outlier_cards(suspects.ranked, seed.store.preview, seed.left_out)
 
 
 SECTIONS: dict[str, Callable[[BestSeed], Any]] = {
@@ -96,6 +117,9 @@ SECTIONS: dict[str, Callable[[BestSeed], Any]] = {
     "learning": lambda seed: seed.predictor.manifest.layers or None,
     "classes": _classes,
     "suspects": _suspects,
+    "errors": _errors,
+    "intervals": lambda seed: intervals_held(seed.store.y[seed.rows], seed.outputs(), seed.store.groups(seed.rows)),
+    "outliers": _outliers,
     "confidence": lambda seed: reliability(
         seed.store.y[seed.rows] == seed.outputs().argmax(1), confidence_of(seed.outputs())
     ),

@@ -16,7 +16,7 @@ from steadfit.inputs.batch import chunks
 from steadfit.report.contents import RunResult
 from steadfit.report.files import write_answers, write_json
 from steadfit.report.run_page import run_page
-from steadfit.report.wording import count, decision
+from steadfit.report.wording import count, decision, intervals_held
 from steadfit.schema.model import mean_history
 from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import TestSet
@@ -53,7 +53,10 @@ def evaluate(run: str) -> None:
     if len(seeds) > 1:
         metrics["ensemble"], _ = scores({split: task.combine(outputs[split]) for split in HELD_OUT}, decisions.mean(0))
     write_json(folder / paths.METRICS, metrics)
-    np.save(folder / paths.PREDICTED, predicted := np.array([own for _, own in each], np.int32))
+    np.save(
+        folder / paths.PREDICTED,
+        predicted := np.array([own for _, own in each], np.int32 if manifest.classes else float),
+    )
     _write_predictions(folder / paths.PREDICTIONS, predictors[0], store, outputs["test"], predicted)
     curves = pd.DataFrame(point.model_dump() for point in mean_history(manifest.fits))
     curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
@@ -72,6 +75,8 @@ def evaluate(run: str) -> None:
 
     val, test = (measure.show(metrics[split][measure.name]) for split in HELD_OUT)
     print(f"{run}: {measure.title} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
+    if held := sections.get("intervals"):
+        print(intervals_held(manifest, held))
     if manifest.goal and (found := sections.get("decision")):
         print(decision(manifest, found))
 
@@ -79,10 +84,10 @@ def evaluate(run: str) -> None:
 def _save_outputs(run: str, predictors: list[Predictor], store: Store, split: SplitName) -> np.ndarray:
     """(seeds, examples, width). Each example is answered by the fold that held it out."""
     rows, folds = store.held_out(split)
-    outputs = np.empty((len(rows), predictors[0].task.width), "<f4")
+    outputs = np.empty((len(rows), predictors[0].task.answer_width), predictors[0].task.dtype)
     path = paths.log_probabilities(run, split)
     with paths.replacing(path) as partial, partial.open("wb") as file:  # seed by seed, to spare memory
-        header = {"descr": "<f4", "fortran_order": False, "shape": (len(predictors), *outputs.shape)}
+        header = {"descr": outputs.dtype.str, "fortran_order": False, "shape": (len(predictors), *outputs.shape)}
         np.lib.format.write_array_header_1_0(file, header)
         for predictor in predictors:
             for fold, model in enumerate(predictor.folds):
@@ -107,7 +112,7 @@ def _write_predictions(
         carried = store.cells[store.info.identifiers].take(each) if store.info.identifiers else pd.DataFrame()
         return known | {"label": task.shown(store.y[each])}, task.columns(values, predicted[:, part].T.ravel()), carried
 
-    write_answers(path, map(lines, chunks(len(rows), len(seeds) * task.width, 2**19)))
+    write_answers(path, map(lines, chunks(len(rows), len(seeds) * task.answer_width, 2**19)))
 
 
 def _mean(seeds: list[Scores]) -> Scores:

@@ -31,6 +31,7 @@ class Card(NamedTuple):
     picture: str | None
     cells: list[tuple[str, str, bool]]  # column, text, and whether the model left the column out
     bars: list[tuple[str, float, bool]]  # class, probability, and whether that is the label
+    answer: str = ""  # a predicted number, with its interval
 
 
 class Cell(NamedTuple):

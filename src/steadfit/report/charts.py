@@ -61,13 +61,13 @@ def themed(css: str) -> str:
 
 
 def learning_curves(manifest: Manifest, figure: str) -> str:
-    """`figure` is `loss` or `accuracy`. The best seed is drawn boldly, and a dot marks each seed's kept epoch."""
+    """`figure` is `loss`, `accuracy` or `score`. The best seed is drawn boldly, and a dot marks each seed's kept epoch."""
     with _chart("epoch", shares=figure == "accuracy") as axes:
         for seed in manifest.seeds:
             best, history, kept = seed == manifest.best_seed, mean_history(manifest.fits_of(seed)), manifest.kept(seed)
             look: dict[str, Any] = {"alpha": 1 if best else 0.3, "zorder": 3 if best else 2}
             epochs = [point.epoch for point in history]
-            for split, colour in (("train", ORANGE), ("val", BLUE)):
+            for split, colour in (("train", ORANGE), ("val", BLUE))[figure == "score" :]:
                 values = [getattr(point, f"{split}_{figure}") for point in history]
                 marker = "s" if len(epochs) == 1 else ""
                 axes.plot(epochs, values, color=colour, linewidth=1.8 if best else 1, marker=marker, **look)
@@ -109,7 +109,7 @@ def validation_curves(results: Sequence[RunResult]) -> str:
                 axes.set_xlim(0, 1.1 * max(lengths))
         # The first epochs are far worse than the rest, and would flatten the part where the runs differ.
         low, high = min(late_scores), max(late_scores)
-        room = max(0.005, 0.12 * (high - low))
+        room = max(0.005 * (abs(high) if metric.relative else 1), 0.12 * (high - low))
         axes.set_ylim(max(low - room, metric.bounds[0]), high + room)
         return _svg(axes)
 
@@ -160,6 +160,22 @@ def precision_recall_plot(precision: np.ndarray, recall: np.ndarray) -> str:
         return _svg(_unit_square(axes))
 
 
+def number_plot(y: np.ndarray, outputs: np.ndarray, as_errors: bool) -> str:
+    """The true values, or their distance from the prediction, against the prediction. Those outside are orange."""
+    predicted, inside = outputs[:, 0], (outputs[:, 1] <= y) & (y <= outputs[:, 2])
+    with _chart("predicted", shares=False) as axes:
+        base, ends = predicted * as_errors, np.array([predicted.min(), predicted.max()])
+        for own, colour in ((inside, BLUE), (~inside, ORANGE)):
+            axes.plot(predicted[own], (y - base)[own], ".", color=colour, markersize=4, alpha=0.5, markeredgewidth=0)
+        axes.plot(ends, ends * (not as_errors), color=GREY, linestyle="--", linewidth=1.2)
+        axes.xaxis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=tick_label)
+        return _svg(axes)
+
+
+def tick_label(value: float, _: Any = None) -> str:
+    return EngFormatter(sep="")(value) if abs(value) >= 10_000 else f"{round(value, 12) + 0.0:g}"
+
+
 @contextmanager
 def _chart(x_label: str, shares: bool = True) -> Iterator[Axes]:
     with mpl.rc_context():
@@ -173,6 +189,8 @@ def _chart(x_label: str, shares: bool = True) -> Iterator[Axes]:
             axes.yaxis.set_major_formatter(
                 lambda value, _: f"{round(100 * value, 3):g}%" if -1e-9 < value < 1 + 1e-9 else ""
             )
+        else:
+            axes.yaxis.set_major_formatter(tick_label)
         yield axes
 
 

@@ -1,7 +1,7 @@
 """What the pages, the summary and the terminal are given to show. `evaluate` and `compare` work it out."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,13 +44,22 @@ class TwoClasses:
 
 @dataclass(frozen=True)
 class Suspects:
-    """The examples whose likeliest class, over all seeds, is not their label."""
+    """The examples whose likeliest class, over all seeds, is not their label, or whose interval does not hold it."""
 
     # The likeliest wrong label first. Its columns are `row` in the store, the class indices `label` and
-    # `predicted`, and their probabilities `of_label` and `confidence`.
+    # `predicted`, and their probabilities `of_label` and `confidence`. For a number, `low` and `high` replace those.
     ranked: pd.DataFrame
     covered: int  # how many examples were checked
     uncovered: int  # training examples with no held-out answer
+
+
+class Held(NamedTuple):
+    """The intervals of the examples whose predictions lie in one range."""
+
+    first: float
+    last: float
+    width: float  # their mean
+    share: Interval  # that hold the true value
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from steadfit.data.store import Store
 from steadfit.report import pictures
 from steadfit.report.html import render, within
 from steadfit.schema.processed import SPLITS
+from steadfit.tasks.registry import task_of
 
 CLASSES_SHOWN = 100
 MANY_CLASSES = 20  # beyond this, the photos are smaller
@@ -28,21 +29,21 @@ def write_dataset_page(dataset: str) -> None:
 
 def dataset_page(name: str, store: Store) -> str:
     info, training = store.info, store.rows("train")
-    classes = info.classes[:CLASSES_SHOWN]
+    classes, strata = info.strata[:CLASSES_SHOWN], task_of(info).strata(store.y)
     samples: dict[str, Any]
     if info.input.kind == "image":
         samples = {
             **_conflicts(store),
-            **_samples(store, training, len(classes)),
+            **_samples(store, training, strata, len(classes)),
             "originals": [
-                (info.classes[store.y[row]], pictures.data_url("jpeg", jpeg), pictures.example_picture(store.x[row]))
+                (info.strata[strata[row]], pictures.data_url("jpeg", jpeg), pictures.example_picture(store.x[row]))
                 for row, jpeg in store.examples.get("original", pd.Series()).dropna().items()
             ],
         }
         classes = classes[: len(samples["pictures"])]
     else:
         cells = store.cells
-        picks = _picks(training, store.y, len(classes), min(4, ROWS // len(classes)))
+        picks = _picks(training, strata, len(classes), min(4, ROWS // len(classes)))
         samples = {
             "columns": list(cells.columns[:COLUMNS]),
             "inputs": {column.name for column in info.input.columns},
@@ -54,16 +55,16 @@ def dataset_page(name: str, store: Store) -> str:
         name=name,
         info=info,
         findings=sorted(store.audit.findings, key=lambda finding: finding.level != "warning"),
-        counts=list(zip(info.classes, *(info.counts[split] for split in SPLITS), strict=True)),
+        counts=list(zip(info.strata, *(info.counts[split] for split in SPLITS), strict=True)),
         classes=classes,
         **samples,
     )
 
 
-def _samples(store: Store, training: np.ndarray, classes: int) -> dict[str, Any]:
+def _samples(store: Store, training: np.ndarray, strata: np.ndarray, classes: int) -> dict[str, Any]:
     """One picture of each class in turn, until the page is full."""
     many, tiny = classes > MANY_CLASSES, max(store.x.shape[1:3]) <= pictures.SHARP_SIDE
-    picks = _picks(training, store.y, classes, min(10 if tiny and not many else 5, PICTURES // classes))
+    picks = _picks(training, strata, classes, min(10 if tiny and not many else 5, PICTURES // classes))
     turns = sorted((turn, label, row) for label, rows in enumerate(picks) for turn, row in enumerate(rows))
     side = pictures.LARGEST_SIDE // 2 if many else pictures.LARGEST_SIDE
     made = ((label, pictures.example_picture(store.x[row], side)) for _, label, row in turns)

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from steadfit.statistics.intervals import Interval
 
 MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probability is written
 CELLS = 2**18  # that are turned into text at once
+IN_UNITS = ("label", "predicted", "low", "high")  # if they are numbers. Any other float is a probability.
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -34,16 +35,6 @@ def write_importance(path: Path, importance: dict[str, Interval]) -> None:
         csv.writer(file).writerows([["column", "importance", "low", "high"], *rows])
 
 
-def write_suspects(path: Path, ranked: pd.DataFrame, names: pd.Series, classes: Sequence[str]) -> None:
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["example", "label", "predicted", "confidence"])
-        for name, label, predicted, confidence in zip(
-            names.take(ranked["row"]), ranked["label"], ranked["predicted"], ranked["confidence"], strict=True
-        ):
-            writer.writerow([*map(as_text, (name, classes[label], classes[predicted])), f"{confidence:.6f}"])
-
-
 def write_answers(path: Path, parts: Iterable[Lines]) -> None:
     """The columns are the known ones, the first two of the answer, those carried over, and the rest of the answer."""
     # The byte-order mark tells Excel that the file is UTF-8. A file's name may hold bytes that are not.
@@ -53,9 +44,11 @@ def write_answers(path: Path, parts: Iterable[Lines]) -> None:
             columns = arranged(*lines, MAX_CLASS_COLUMNS)
             if not number:
                 writer.writerow(map(as_text, columns))
-            arrays = [*map(np.asarray, columns.values())]
-            for rows in chunks(len(arrays[0]), len(arrays), CELLS):
-                writer.writerows(zip(*(as_cells(own[rows], 6, as_text) for own in arrays), strict=True))
+            arrays = {name: np.asarray(own) for name, own in columns.items()}
+            for rows in chunks(len(arrays["example"]), len(arrays), CELLS):
+                writer.writerows(
+                    zip(*(as_cells(name, own[rows], 6, as_text) for name, own in arrays.items()), strict=True)
+                )
 
 
 def arranged(known: Columns, answer: Columns, carried: pd.DataFrame, most_classes: int) -> Columns:
@@ -70,10 +63,11 @@ def arranged(known: Columns, answer: Columns, carried: pd.DataFrame, most_classe
     return columns | {name: answer[name] for name in names[2:]}
 
 
-def as_cells(values: Any, digits: int, protect: Callable[[str], str] = str) -> list[str]:
+def as_cells(name: str, values: Any, digits: int, protect: Callable[[str], str] = str) -> list[str]:
     """NaN and None, as in a row with no answer, are empty cells."""
     if (values := np.asarray(values)).dtype.kind == "f":
-        return ["" if value != value else f"{value:.{digits}f}" for value in values.tolist()]
+        form = f".{2 * digits + 1}g" if name in IN_UNITS else f".{digits}f"
+        return ["" if value != value else f"{value:{form}}" for value in values.tolist()]
     cells = np.where(pd.isna(values), "", values.astype(object)).tolist()
     return [protect(own) if isinstance(own, str) else str(own).lower() for own in cells]
 

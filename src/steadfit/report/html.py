@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from steadfit.metrics.interface import significant
 from steadfit.report import wording
 from steadfit.schema.run import flatten
 
@@ -43,6 +44,7 @@ _templates.filters |= {
     "percent": wording.percent,
     "counted": wording.count,
     "share": _share,
+    "significant": significant,
     "setting": _setting,
     "duration": _duration,
     "thousands": "{:,}".format,

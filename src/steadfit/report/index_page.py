@@ -1,5 +1,6 @@
 """The report's front page: for each dataset, the verdict, then the scores that it rests on."""
 
+import math
 from typing import Any
 
 from matplotlib.ticker import MaxNLocator
@@ -16,6 +17,7 @@ def index_page(comparisons: list[Comparison], unfinished: dict[str, str]) -> str
         "index.html",
         sections=sections,
         unfinished=unfinished,
+        tick_label=charts.tick_label,
         find_metric=find_metric,
         colour=lambda place: charts.themed(charts.run_colour(place)),
         coloured=len(charts.RUN_COLOURS),
@@ -27,7 +29,11 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
     drawn = [value for result in results for value in (result.test.low, result.test.high, *result.seed_scores)]
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(drawn), max(drawn))
     lowest, highest = comparison.metric.bounds
-    ticks = [round(tick, 6) for tick in ticks if lowest <= round(tick, 6) <= highest]
+    ticks = [
+        own
+        for tick in ticks
+        if lowest <= (own := round(tick, 6 - math.floor(math.log10(ticks[-1] - ticks[0])))) <= highest
+    ]
     seconds = [result.seconds for result in results]
     sizes = [result.manifest.parameters for result in results]
     several = len(results) > 1

@@ -17,7 +17,11 @@ from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.tasks.registry import task_of
 
 UNITS, FEATURES, COLUMNS = 32, 40, 20
-FILES = {"suspects": paths.SUSPECTS, "importance": paths.IMPORTANCE}  # of the sections that have one
+FILES = {
+    "suspects": paths.SUSPECTS,
+    "outliers": paths.SUSPECTS,
+    "importance": paths.IMPORTANCE,
+}  # of the sections that have one
 
 
 def run_page(

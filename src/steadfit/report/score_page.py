@@ -11,8 +11,9 @@ from steadfit.inputs.table.text import quoted
 from steadfit.metrics import Metric
 from steadfit.metrics.classes import ACCURACY
 from steadfit.report.answers import Answers
+from steadfit.report.errors import Errors
 from steadfit.report.html import render
-from steadfit.report.wording import count, missed_goal, percent
+from steadfit.report.wording import count, gap_unit, missed_goal, percent, short_coverage
 from steadfit.statistics.agreement import Agreement
 from steadfit.statistics.intervals import Interval
 
@@ -35,10 +36,9 @@ class NewScore:
     metric: Metric  # the run's, or accuracy if that needs more classes than there are
     scores: dict[str, float]  # metrics.json
     intervals: dict[Metric, Interval]
-    rates: dict[str, Interval]  # recall and precision, at the model's threshold
+    rates: dict[str, Interval]  # recall and precision, at the model's threshold; or `coverage`
     groups: int | None
-    commonest: str  # of the new labels
-    commonest_share: float
+    constant: str | None  # an answer that would do as well for all examples, if there is one
     seen: Seen | None  # None if the model cannot tell
     test: Interval | None  # the run's test score
     agreement: Agreement | None
@@ -69,7 +69,7 @@ def score_text(result: NewScore) -> str:
     return "\n".join(lines).rstrip()
 
 
-def score_page(result: NewScore, answers: Answers) -> str:
+def score_page(result: NewScore, answers: Answers | Errors) -> str:
     return render(
         "score.html",
         result=result,
@@ -106,7 +106,7 @@ def _verdict(result: NewScore) -> str:
     if found is None:
         reason = "it needs two classes" if metric != result.metric else "the model was trained on every example"
         return f"That cannot be compared with {test}: {reason}."
-    unit = " points" if metric.percent else ""
+    unit = gap_unit(metric, result.manifest)
     if found.verdict == "agrees":
         worst, best = sorted(metric.direction * end for end in (found.low, found.high))
         return (
@@ -119,6 +119,8 @@ def _verdict(result: NewScore) -> str:
 
 def _rows(result: NewScore) -> list[tuple[str, str, str]]:
     rows = [(name.title, name.show(own.value), name.span(own)) for name, own in result.intervals.items()]
+    if held := result.rates.get("coverage"):
+        return [*rows, ("inside their interval", percent(held.value), ACCURACY.span(held))]
     positive = result.manifest.classes[result.manifest.positive]
     rows += [(f'{name} of "{positive}"', percent(own.value), ACCURACY.span(own)) for name, own in result.rates.items()]
     return [*rows, ("calibration error", percent(result.scores["ece"]), "")]
@@ -128,9 +130,10 @@ def _remarks(result: NewScore) -> list[Remark]:
     remarks, labelling = [_seen(result.seen, int(result.scores["examples"]))], result.manifest.labelling
     if missed := missed_goal(result.manifest, result.rates):
         remarks.append(Remark("warning", f"{missed} Train again with examples like these, to set the threshold anew."))
-    if result.metric is ACCURACY and result.scores["accuracy"] <= result.commonest_share < 1:
-        text = f'Always answering "{result.commonest}" would do no worse here: {percent(result.commonest_share)}.'
-        remarks.append(Remark("warning", text))
+    if result.constant:
+        remarks.append(Remark("warning", f"Always answering {result.constant} would do no worse here."))
+    if "coverage" in result.rates and (short := short_coverage(result.manifest, result.rates["coverage"])):
+        remarks.append(Remark("warning", short))
     if result.unknown:
         text = f"Classes that the model does not know, whose examples count as mistakes: {len(result.unknown):,}."
         remarks.append(Remark("warning", text, [f"{name} ({size:,})" for name, size in result.unknown.items()]))

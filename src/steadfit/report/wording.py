@@ -6,14 +6,16 @@ from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import Metric
 from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.goals import goal_of
-from steadfit.report.contents import Comparison, Pair, RunResult, Suspects, TwoClasses
+from steadfit.metrics.interface import significant
+from steadfit.metrics.numbers import MAE, RMSE
+from steadfit.report.contents import Comparison, Held, Pair, RunResult, Suspects, TwoClasses
 from steadfit.report.curves import epochs_trained, longer, still_improving
 from steadfit.schema.model import Threshold
 from steadfit.statistics.intervals import Interval, TestSetSummary
 
 USEFUL_RANKING = 0.7  # ROC AUC
 UNEVEN = 2 / 3  # the share of the commonest class
-ENSEMBLE = "The ensemble averages the probabilities of a run's seeds, and is scored on the test examples."
+ENSEMBLE = "The ensemble averages the answers of a run's seeds, and is scored on the test examples."
 
 
 def percent(share: float, digits: int = 2) -> str:
@@ -71,7 +73,7 @@ def verdict(metric: Metric, pair: Pair) -> str:
         return f"{run} and {other} give the same probabilities, so neither is better. {advice(pair)}"
     has_goal = pair.run.manifest.goal or pair.other.manifest.goal
     by, metric = f" in {pair.metric.title}" if has_goal or pair.metric != metric else "", pair.metric
-    unit = " points" if metric.percent else ""
+    unit = gap_unit(metric, pair.run.manifest)
     worst, best = sorted(metric.direction * end for end in (difference.low, difference.high))
     if difference.verdict == "unclear":
         sentence = (
@@ -87,6 +89,14 @@ def verdict(metric: Metric, pair: Pair) -> str:
     if lone := [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]:
         sentence += f"; with one seed, seed variation was not measured for {' or '.join(lone)}"
     return f"{sentence}. {advice(pair)}".rstrip()
+
+
+def gap_unit(metric: Metric, manifest: Manifest) -> str:
+    """What follows a difference in a sentence."""
+    if metric.percent:
+        return " points"
+    own = manifest.target_format if metric in (RMSE, MAE) else None
+    return "" if own is None or own.unit == "%" else " days" if own.duration else own.unit and f" {own.unit}"
 
 
 def advice(pair: Pair) -> str:
@@ -204,15 +214,28 @@ def decision(manifest: Manifest, found: TwoClasses) -> str:
     return text
 
 
-def coverage(suspects: Suspects) -> str:
+def coverage(suspects: Suspects, manifest: Manifest) -> str:
     """Which examples were checked for wrong labels."""
     if not suspects.uncovered:
         return f"All {count(suspects.covered, 'example')} were checked, each by a model that never trained on it."
     return (
         f"The {suspects.covered:,} validation and test examples were checked, and the "
         f"{count(suspects.uncovered, 'training example')} could not be: the model has learnt their labels. "
-        "Cross-validation checks them all, and so does `recipe: probe` for images."
+        f"Cross-validation checks them all{', and so does `recipe: probe` for images' * bool(manifest.classes)}."
     )
+
+
+def intervals_held(manifest: Manifest, held: list[Held]) -> str:
+    _, _, width, share = held[0]
+    return (
+        f"From `low` to `high`, {significant(width, 3)} wide on average, held {percent(share.value, 1)} of the true values "
+        f"({ACCURACY.span(share)}), where {manifest.settings['coverage']:.0%} was asked for. {short_coverage(manifest, share)}"
+    ).rstrip()
+
+
+def short_coverage(manifest: Manifest, share: Interval) -> str:
+    is_short = share.high < manifest.settings["coverage"]
+    return "The intervals are too narrow here: these examples differ from those of validation." * is_short
 
 
 def blend(manifest: Manifest) -> dict[str, float]:
@@ -245,6 +268,7 @@ def basis(comparison: Comparison) -> str:
 def majority(metric: Metric, test_set: TestSetSummary, quoted: str) -> str:
     """The score that needs no model. `quoted` is the commonest class, as the page or file quotes it."""
     how = f"Always answering {quoted}" if metric.decided else "Knowing only the classes' shares"
+    how = f"Always answering the mean, {test_set.constant.shown}," if metric.relative else how
     return f"{how} scores {metric.show(test_set.floor)}"
 
 

@@ -35,7 +35,8 @@ class LabelReader(NamedTuple):
 
     labelling: Labelling
     read: Callable[[Table, str], list[str]]  # a column, with "" where a row has no label
-    known: Callable[[list[str]], Collection[str]]  # those of some folders' names that are labels of the model
+    # Those of some folders' names that are labels of the model. None where no folder can be one.
+    known: Callable[[list[str]], Collection[str]] | None
 
 
 Shown = tuple[np.ndarray | None, Sequence[tuple[str, str]]]  # an example on a page: its pixels, or columns and cells

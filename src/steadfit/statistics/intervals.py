@@ -175,6 +175,12 @@ class TestSet:
         return min(max(size, self.effective_groups), self.effective_examples)
 
 
+def share_inside(y: np.ndarray, outputs: np.ndarray, groups: np.ndarray | None) -> Interval:
+    """Of the targets that lie between their `low` and `high`."""
+    sample = TestSet(ACCURACY, np.ones(len(y), int), groups)
+    return sample.interval(sample.score(((outputs[:, 1] <= y) & (y <= outputs[:, 2]))[None].astype(int)))
+
+
 def student(degrees_of_freedom: float, alpha: float) -> float:
     """The quantile of Student's t that leaves `alpha` in both tails together."""
     return float(stdtrit(degrees_of_freedom, 1 - alpha / 2))

@@ -10,7 +10,7 @@ SAMPLE_ROWS = 4000
 
 
 def as_classes(y: np.ndarray) -> np.ndarray:
-    """Of numbers to predict, an empty cell can give away only whether each is the commonest, such as no claim at all."""
+    """Of a number to predict, an empty cell can give away only whether it is the commonest, such as 0."""
     if y.dtype.kind != "f":
         return y
     levels, counts = np.unique(y, return_counts=True)

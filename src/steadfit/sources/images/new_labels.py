@@ -94,11 +94,15 @@ def _with_classes(found: LabelsFile, labelling: Labelling) -> tuple[Table, str]:
 
 
 def _has_known_folders(files: list[str], labels: LabelReader) -> bool:
-    return bool(labels.known([*{part for folder in {*map(folder_of, files)} for part in folder.split("/")}]))
+    return bool(
+        labels.known and labels.known([*{part for folder in {*map(folder_of, files)} for part in folder.split("/")}])
+    )
 
 
 def _class_folders(source: Path, files: list[str], labels: LabelReader) -> list[str]:
     """The class folders are the highest level that has one of the model's classes, or else the folder itself."""
+    if labels.known is None:
+        raise UserError(f"{source} has no table that names each image and its number. Add one.")
     folders = {folder: folder.split("/") for folder in set(map(folder_of, files))}
     own = source.resolve().name
     known = labels.known([own, *{part for parts in folders.values() for part in parts}])

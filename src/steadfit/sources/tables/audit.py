@@ -218,7 +218,8 @@ def audit_encodings(
         train, spec = folds[0]
         findings += _giveaways(giveaways(frame[spec.column_names].take(train), numbers[train]), ignore)
     message = (
-        f"Possible leakage. Filled, or empty, for some {'classes' if numbers is None else 'targets'} and never for the others: {quoted(one_sided)}. "
+        f"Possible leakage. Filled, or empty, for some {'classes' if numbers is None else 'targets'} and never for "
+        f"the others: {quoted(one_sided)}. "
         "If that is not known at the time of prediction, the scores are too good: leave it out."
     )
     fix = setting_line("ignore", list(dict.fromkeys([*ignore, *scores, *one_sided])))

@@ -44,8 +44,8 @@ def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Tar
         raise Quantity
     if kind == "date" and len(names) > MANY and not surely:
         raise UserError(
-            f'column "{name}" holds {len(names):,} different dates, such as {labels[0]}. Predict a number instead, such '
-            "as the days until then. If the dates are classes, set `task: classification`.",
+            f'column "{name}" holds {len(names):,} different dates, such as {labels[0]}. Predict a number instead, '
+            "such as the days until then. If the dates are classes, set `task: classification`.",
             "target",
         )
     values = _class_values(table, name, cells, labels)
@@ -177,7 +177,7 @@ def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
         message = f'The task is classification: the numbers in "{target}" are classes. For amounts, set `{fix}`.'
         return finding_for("task", "note", message, [target])
     message = (
-        f'The task is classification, but the {len(numbers)} classes of "{target}" look like a quantity, such as an age '
-        "or a count. As classes, missing by one is as wrong as missing by ten."
+        f'The task is classification, but the {len(numbers)} classes of "{target}" look like a quantity, such as '
+        "an age or a count. As classes, missing by one is as wrong as missing by ten."
     )
     return finding_for("quantity_as_classes", "note", message, [target], fix=fix)
