@@ -9,10 +9,11 @@ from itertools import combinations
 
 import numpy as np
 from joblib import Parallel, delayed
+from scipy.optimize import brentq
 from scipy.special import log_expit
 from tabulate import tabulate
 
-from steadfit.metrics import find_metric
+from steadfit.metrics import Predictions, find_metric
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
 from steadfit.tasks.interface import Constant
@@ -117,6 +118,60 @@ def goal_rates(measure: str, examples: int, trials: int) -> tuple[float, float]:
     return false / trials, missed / trials
 
 
+def errors_of(kind: str, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """With a mean of 0."""
+    if kind == "normal":
+        return random.normal(size=shape)
+    if kind == "one dear house in 200":
+        return random.normal(size=shape) * np.where(random.random(shape[-1]) < 0.005, 20, 1)
+    spread = {"skewed": 0.75, "very skewed": 1.25}[kind]
+    return (random.lognormal(0, spread, shape) - np.exp(spread**2 / 2)) / np.exp(spread**2)
+
+
+def number_rates(metric: str, kind: str, examples: int, trials: int, gap: float = 0) -> tuple[float, float]:
+    """How often two runs get a verdict, and how often the first's interval holds its true score.
+
+    With no `gap` they are equally good, but not alike: one errs a little everywhere, and one in the way of `kind`.
+    """
+    measure, random = find_metric(metric), np.random.default_rng(0)
+
+    def draw(size: int, seeds: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The targets, the first run's predictions, and the two parts of the second's."""
+        signal, luck = 3 * random.normal(size=size), random.normal(0, 0.2, (2, seeds, size))
+        y, first = (signal + errors_of(kind, random, (size,)) * share for share in (1, 0.5))
+        return y, first + luck[0], signal + luck[1], random.normal(size=size)
+
+    def score(y: np.ndarray, predicted: np.ndarray) -> float:
+        return measure.score(Predictions(y, predicted[0], predicted[0]))
+
+    y, first, base, noise = draw(1_000_000, 1)
+    truth, found, held = score(y, first), 0, 0
+    factor = brentq(lambda own: score(y, base + own * noise) - truth * (1 + gap), 0, 5, xtol=1e-4)
+    for _ in range(trials):
+        y, first, base, noise = draw(examples, 3)
+        scored = {"a": (test_set := TestSet(measure, y)).score(first), "b": test_set.score(base + factor * noise)}
+        found += PairwiseTests(test_set, scored).verdict("a", "b") != "unclear"
+        held += (band := test_set.interval(scored["a"])).low <= truth <= band.high
+    return found / trials, held / trials
+
+
+def number_tables(trials: int) -> None:
+    kinds, sizes = ("normal", "skewed", "very skewed", "one dear house in 200"), (100, 1000, 5000)
+    cases = [(metric, kind) for metric in ("rmse", "mae", "r2") for kind in kinds]
+    jobs = (delayed(number_rates)(*case, size, trials) for case in cases for size in sizes)
+    rates = (
+        np.reshape(Parallel(n_jobs=-1)(jobs), (len(cases), len(sizes), 2)).transpose(0, 2, 1).reshape(len(cases), -1)
+    )
+    rows = [[", ".join(case), *(f"{rate:.1%}" for rate in row)] for case, row in zip(cases, rates, strict=True)]
+    print(
+        tabulate(rows, ["", "False verdict, 100", "1,000", "5,000", "Score covered, 100", "1,000", "5,000"], "github")
+    )
+    found = [
+        [kind, *(f"{number_rates('rmse', kind, size, trials // 4, 0.1)[0]:.0%}" for size in sizes)] for kind in kinds
+    ]
+    print(tabulate(found, ["A gap of 10% in RMSE found", *sizes], "github"))
+
+
 MEASURES = ("precision_at_recall_0.8", "recall_at_precision_0.8", "cost_per_example_at_4", "average_precision")
 SIGNS = {"better": 1, "worse": -1, "unclear": 0}
 STEADY, WIDE = World((0.98,) * 2, (0.001,) * 2), World((0.8,) * 2, (0.1,) * 2)
@@ -166,6 +221,7 @@ def main(trials: int = 2000) -> None:
     rates = np.reshape(Parallel(n_jobs=-1)(jobs), (len(MEASURES), 2, 2)).transpose(0, 2, 1).reshape(-1, 4)
     rows = [[name, *(f"{rate:.1%}" for rate in row)] for name, row in zip(MEASURES, rates, strict=True)]
     print(tabulate(rows, ["", "False verdict, 200", "2,000", "Noise passes, 200", "2,000"], "github"))
+    number_tables(trials // 2)
 
 
 if __name__ == "__main__":

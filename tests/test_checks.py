@@ -183,7 +183,10 @@ def test_the_saved_model_is_the_one_that_was_validated(project, task, kind, reci
     manifest = read_manifest(paths.MODELS / (run := f"{task}-{kind}-{recipe}"))
     loaded = json.loads((paths.RUN_REPORTS / run / paths.METRICS).read_text())["val"]
     assert loaded["loss"] == pytest.approx(manifest.kept(0).val_loss, rel=1e-3, abs=1e-6)
-    assert loaded[manifest.metric] == pytest.approx(manifest.kept(0).val_score)
+    power = 2 if manifest.metric == "rmse" else 1
+    assert loaded[manifest.metric] ** power == pytest.approx(
+        np.mean([fit.val_score**power for fit in manifest.fits]), rel=1e-5
+    )
 
 
 @each_case

@@ -27,3 +27,4 @@ for_tables:
   keep_epoch: loss
   for_numbers:
     model: {dropout: 0.0}
+    min_steps: 1500

@@ -15,14 +15,12 @@ PARTS, FEWEST = 5, 20  # by predicted value; examples in each
 def intervals_held(y: np.ndarray, outputs: np.ndarray, groups: np.ndarray) -> list[Held]:
     """Over all examples, and then for each fifth of them, from the lowest predictions up."""
     order = np.argsort(outputs[:, 0], kind="stable")
-    return [
-        Held(
-            *outputs[own[[0, -1]], 0],
-            np.ptp(outputs[own, 1:], axis=1).mean(),
-            share_inside(y[own], outputs[own], groups[own]),
-        )
-        for own in [order, *(np.array_split(order, PARTS) if len(y) >= PARTS * FEWEST else [])]
-    ]
+
+    def held(own: np.ndarray) -> Held:
+        predicted, low, high = outputs[own].T
+        return Held(predicted[0], predicted[-1], np.mean(high - low), share_inside(y[own], outputs[own], groups[own]))
+
+    return [*map(held, [order, *(np.array_split(order, PARTS) if len(y) >= PARTS * FEWEST else [])])]
 
 
 def find_outliers(store: Store, outputs: dict[SplitName, np.ndarray]) -> Suspects:

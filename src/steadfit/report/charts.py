@@ -61,7 +61,7 @@ def themed(css: str) -> str:
 
 
 def learning_curves(manifest: Manifest, figure: str) -> str:
-    """`figure` is `loss`, `accuracy` or `score`. The best seed is drawn boldly, and a dot marks each seed's kept epoch."""
+    """`figure` is `loss`, `accuracy` or `score`. The best seed is bold, and a dot marks each seed's kept epoch."""
     with _chart("epoch", shares=figure == "accuracy") as axes:
         for seed in manifest.seeds:
             best, history, kept = seed == manifest.best_seed, mean_history(manifest.fits_of(seed)), manifest.kept(seed)

@@ -30,7 +30,8 @@ def describe_errors(
     cards = fitting(
         GALLERY_BYTES, (_card(example(index), y[index], *outputs[index], left_out=left_out) for index in largest)
     )
-    return Errors(*(charts.number_plot(y[drawn], outputs[drawn], own) for own in (False, True)), len(drawn), cards)
+    truth, errors = (charts.number_plot(y[drawn], outputs[drawn], own) for own in (False, True))
+    return Errors(truth, errors, len(drawn), cards)
 
 
 def outlier_cards(ranked: pd.DataFrame, example: Callable[[int], Preview], left_out: Collection[str]) -> list[Card]:

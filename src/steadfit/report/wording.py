@@ -228,8 +228,9 @@ def coverage(suspects: Suspects, manifest: Manifest) -> str:
 def intervals_held(manifest: Manifest, held: list[Held]) -> str:
     _, _, width, share = held[0]
     return (
-        f"From `low` to `high`, {significant(width, 3)} wide on average, held {percent(share.value, 1)} of the true values "
-        f"({ACCURACY.span(share)}), where {manifest.settings['coverage']:.0%} was asked for. {short_coverage(manifest, share)}"
+        f"The intervals held {percent(share.value, 1)} of the true values ({ACCURACY.span(share)}), where "
+        f"{100 * manifest.settings['coverage']:g}% was asked for. Their mean width is {significant(width, 3)}. "
+        f"{short_coverage(manifest, share)}"
     ).rstrip()
 
 

@@ -61,7 +61,8 @@ def folder_labels(
             else labels_beside(folder, tables, files, {"sheet": sheet, "encoding": encoding})
         )
         tables = [beside.name, *(name for name in tables if name != beside.name)] if beside else []
-    index, first, parts = FileIndex(files if tables else []), "", []
+    index, first = FileIndex(files if tables else []), ""
+    parts: list[tuple[list[str], list[str], list[str] | None]] = []
     for name in tables:  # the first that names the images, and those like it for other splits or batches
         if first and split_and_pattern(name)[1] != split_and_pattern(first)[1] and Path(name).name != Path(first).name:
             continue

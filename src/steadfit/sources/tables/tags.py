@@ -55,7 +55,7 @@ def _are_tags(combinations: list[tuple[str, ...]], separator: str) -> bool:
     reordered = len(several) - len({frozenset(own) for own in several}) + sum(len({*own}) < len(own) for own in several)
     if len({*map(len, combinations)}) == 1 and reordered:
         return False
-    if np.mean([len({*own}) < len(own) for own in several] or [0]) > 0.2:
+    if sum(len({*own}) < len(own) for own in several) > len(several) / 5:
         return False
     counts = Counter(tag for own in combinations for tag in {*own})
     if not several or np.mean([counts[tag] > 1 for own in several for tag in own]) < RECURRING:

@@ -6,7 +6,7 @@ from steadfit.metrics import Metric
 from steadfit.metrics.numbers import MAE, RMSLE
 from steadfit.tasks.interface import Calibration, Coding
 
-SKEWED = 1.0  # Pearson's skewness
+SKEWED = 2.0  # Pearson's skewness. Below it, the squared error did as well on public tables.
 FAR_OFF = 10  # times as far from the median as every nearer target
 FEW, FEW_SHARE = 3, 0.002  # no more targets than this are far off. More are a tail, and belong to the mean.
 STRATA, STRATUM = 10, 20  # at most; and the fewest examples in one
