@@ -91,7 +91,7 @@ class Predictor:
         mean = np.empty((len(batch), self.task.answer_width))
         for rows in chunks(len(mean), self.task.answer_width, ANSWER_VALUES):
             mean[rows] = np.mean([self.task.values(fold.outputs(batch[rows])) for fold in self.folds], axis=0)
-        return mean
+        return self.task.answer(mean, self.decision)
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
         """The task's columns, and `unfamiliar`, which holds None if the model cannot tell."""
@@ -99,7 +99,7 @@ class Predictor:
         if self.familiar and len(batch):  # the first fold gives its features and its outputs in one pass
             raw, features = first.model.outputs_and_features(self.kind.encode(batch, first.input))
             by_fold = [first.activated(raw), *(fold.outputs(batch) for fold in self.folds[1:])]
-            values = self.task.values(np.array(by_fold)).mean(0)
+            values = self.task.answer(self.task.values(np.array(by_fold)).mean(0), self.decision)
         else:
             values = self.values(batch)
         flags = self.kind.unfamiliar(batch, self.manifest.inputs, self.familiar, features) if len(batch) else None

@@ -67,9 +67,6 @@ class Metric:
         """The highest wins, among epochs, seeds, runs and trials alike. The loss only breaks ties."""
         return self.direction * score - 1e-9 * loss / (1 + abs(loss))
 
-    def largest_mistake(self, score: float) -> float:
-        return self.mistake * max(abs(score - self.best), 1e-60) if self.relative else self.mistake
-
     def show(self, score: float) -> str:
         return f"{100 * score:.2f}%" if self.percent else significant(score) if self.relative else f"{score:.4f}"
 

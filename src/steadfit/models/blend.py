@@ -17,6 +17,7 @@ class BlendEstimator(Estimator):
     def __init__(self, spec: ModelSpec, kinds: list[ModelKind], members: list[Estimator], folds: Folds) -> None:
         """The first member is the network, whose learning curve and hardware are the blend's."""
         self.kinds, self.members, self.task, self.metric = kinds, members, folds.task, folds.metric
+        self.shares = [(own.shares_for_numbers if folds.coverage else None) or own.shares or 0 for own in kinds]
         self.spec, first = spec, members[0]
         self.hardware, self.layers, self.class_weighted = first.hardware, first.layers, first.class_weighted
 
@@ -27,7 +28,7 @@ class BlendEstimator(Estimator):
         task, y = self.task, fold.y[fold.val_rows]
         members = [calibrated(member.fit(fold, seed, monitor), task, y) for member in self.members]
         outputs = np.array([task.activate(member.val_outputs) for member in members])
-        weights = task.fit_blend(self.metric, [kind.shares or 0 for kind in self.kinds], outputs, y)
+        weights = task.fit_blend(self.metric, self.shares, outputs, y)
         names, arrays, parameters = [kind.name for kind in self.kinds], {"weights": weights}, 0
         for index in np.flatnonzero(weights):  # a member with no weight is not saved
             arrays |= prefixed(f"{names[index]}/", members[index].arrays)

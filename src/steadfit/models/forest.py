@@ -1,6 +1,7 @@
 """A random forest together with extra trees, from scikit-learn."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -63,3 +64,4 @@ KIND = flat_kind(
     search={"model.features": Range(low=0.05, high=1.0), "model.min_leaf": Range(low=1, high=30, log=True)},
     shares=3,
 )
+KIND = replace(KIND, shares_for_numbers=1)

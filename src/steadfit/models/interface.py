@@ -90,6 +90,7 @@ class ModelKind:
     load: Callable[[ModelSpec, Arrays, Context], Model]
     search: Callable[[Any], Search]  # what `tune` varies by default, given the run's settings
     shares: int | None = None  # that it starts with in a blend, if it may be in one
+    shares_for_numbers: int | None = None  # where that differs
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

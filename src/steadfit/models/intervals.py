@@ -16,7 +16,7 @@ from steadfit.graph import DOUBLE, Graph
 from steadfit.inputs.batch import Arrays
 from steadfit.models.boosting import fit_boosting
 from steadfit.models.flat import Rows
-from steadfit.models.folds import Fold
+from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Model, prefixed, under
 from steadfit.models.trees import Trees
 
@@ -96,6 +96,24 @@ def fit_intervals(model: Model, fold: Fold, on_val: np.ndarray, coverage: float,
         )
     sizes = WithIntervals(model, arrays).sizes(fold.x[fold.val_rows] if x is not None else on_val, on_val)
     return WithIntervals(model, arrays | {"steps": _steps((y_val - on_val[:, 0]) / sizes[:, 0], coverage)})
+
+
+def narrowing(models: list[Model], folds: Folds) -> float:
+    """The mean of a seed's folds errs less than one fold does, by as much as they disagree. This is that share.
+
+    A validation example is another fold's test example, so two models that never saw it can be compared on it.
+    """
+    on_test, on_val = np.full(len(folds.store.y), np.nan), []
+    for number, model in enumerate(models):
+        fold, rows = folds[number], folds.store.rows("test", number)
+        on_test[rows] = fold.outputs(model.outputs, rows)[:, 0]
+        on_val.append(np.c_[fold.val_rows, fold.y[fold.val_rows], fold.outputs(model.outputs, fold.val_rows)])
+    rows, y, predicted, low, high = np.concatenate(on_val).T
+    with np.errstate(divide="ignore", invalid="ignore"):  # in widths, and capped, so that no one example decides
+        gaps = (np.stack([on_test[rows.astype(int)], y]) - predicted) / (high - low)
+        disagreement, error = np.square(gaps[:, np.isfinite(gaps).all(axis=0)].clip(-1, 1)).sum(axis=1)
+        left = 1 - (1 - 1 / len(models)) * disagreement / 2 / error
+    return float(1 - np.sqrt(np.clip(np.nan_to_num(left, nan=1), 0.5, 1)))
 
 
 def _bounds(y: np.ndarray) -> np.ndarray:

@@ -15,7 +15,9 @@ from steadfit.tasks.interface import Constant
 from steadfit.tasks.registry import task_of
 
 ALPHA = 0.05
-TAIL_DEGREES = 2  # for each example that the variance rests on in effect. benchmarks/verdicts.py checks it.
+# For errors with a heavy tail, as benchmarks/verdicts.py checks them:
+TAIL_DEGREES = 2  # of freedom, for each example that a variance rests on in effect
+TAIL = 0.7  # of the worst example's effect on a score is imagined once more
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class TestSet:
         variance, degrees = run.seed_variance or (0, 1)
         seeds = student(degrees, ALPHA) * math.sqrt(variance / len(run.by_seed))
         if not self.metric.is_share:
-            below, above = self._error_margins(mean, sampling, size, self.degrees_for(run.without_group))
+            below, above = self._error_margins(run, sampling, size)
         elif self.group_count < 2:
             return Interval(mean, 0.0, 1.0)
         else:
@@ -133,10 +135,10 @@ class TestSet:
             mean, max(lowest, mean - math.hypot(below, seeds)), min(highest, mean + math.hypot(above, seeds))
         )
 
-    def _error_margins(self, mean: float, sampling: float, size: float, degrees: float) -> tuple[float, float]:
+    def _error_margins(self, run: Scored, sampling: float, size: float) -> tuple[float, float]:
         """A few large mistakes make up most of the distance from the best score, so the margins grow with it."""
-        error = abs(mean - self.metric.best)
-        margin = student(degrees, ALPHA) * math.sqrt(sampling + (self.metric.largest_mistake(mean) / size) ** 2)
+        error, degrees = abs(run.by_seed.mean() - self.metric.best), self.degrees_for(run.without_group)
+        margin = student(degrees, ALPHA) * math.sqrt(sampling + (self.mistake(run) / size) ** 2)
         better = error if self.group_count < 2 else -error * math.expm1(-margin / max(error, margin))
         worse = max(margin, error * math.expm1(margin / max(error, margin)))
         return (worse, better) if self.metric.direction > 0 else (better, worse)
@@ -158,6 +160,13 @@ class TestSet:
                 part = TestSet(ACCURACY, self.targets[among], self.groups[among])
                 found[name] = part.interval(part.score(predicted[None, among]))
         return found
+
+    def mistake(self, run: Scored, with_tail: bool = True) -> float:
+        """About the most that one more example could cost. With no bound on it, the worst one seen is the guide."""
+        if not self.metric.relative:
+            return self.metric.mistake
+        usual = self.metric.mistake * max(abs(run.by_seed.mean() - self.metric.best), 1e-60)
+        return max(usual, with_tail * TAIL * len(self.targets) * float(np.ptp(run.without_example)))
 
     def degrees_for(self, without_group: np.ndarray) -> float:
         """Of a jackknife's variance. Errors have no bound, so a few examples may make up most of it."""

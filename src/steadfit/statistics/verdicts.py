@@ -104,17 +104,17 @@ def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np
 
     if metric.at_random and varies and not beats(metric.at_random(targets)):
         return True
-    gap, floor = _Gap(test_set, run, chance), chance.by_seed[0]
+    gap, floor = _Gap(test_set, run, chance, with_tail=False), chance.by_seed[0]
     return not ((floor != metric.worst and beats(floor)) or metric.direction * gap.value > gap.margin(ALPHA))
 
 
 class _Gap:
-    def __init__(self, test_set: TestSet, run: Scored, other: Scored) -> None:
+    def __init__(self, test_set: TestSet, run: Scored, other: Scored, with_tail: bool = True) -> None:
         self.value = float(run.by_seed.mean() - other.by_seed.mean())
         self.test_set, self.runs = test_set, (run, other)
         by_group = run.without_group - other.without_group
         self.degrees = test_set.degrees_for(by_group)
-        self.mistake = max(test_set.metric.largest_mistake(float(own.by_seed.mean())) for own in self.runs)
+        self.mistake = max(test_set.mistake(own, with_tail) for own in self.runs)
         self.size = test_set.effective_size(run.without_example - other.without_example, by_group)
         # Both the jackknife and the seeds' variance hold the seeds' luck on single examples. It counts once.
         self.sampling = max(

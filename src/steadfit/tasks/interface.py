@@ -123,6 +123,10 @@ class Task(Protocol):
 
     def values(self, outputs: np.ndarray) -> np.ndarray: ...
 
+    def answer(self, mean: np.ndarray, decision: np.ndarray) -> np.ndarray:
+        """The values of an answer, from the mean of the folds' values."""
+        return mean
+
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
         """`decide`, from values."""
 

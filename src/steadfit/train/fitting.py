@@ -12,7 +12,7 @@ from steadfit.inputs.batch import Arrays
 from steadfit.models.calibrated import calibrated
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, prefixed
-from steadfit.models.intervals import INTERVALS, fit_intervals
+from steadfit.models.intervals import INTERVALS, fit_intervals, narrowing
 from steadfit.models.registry import load_model, new_estimator
 from steadfit.models.training.monitor import Monitor
 from steadfit.schema.model import Fit, Point
@@ -81,6 +81,15 @@ def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
 def _loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
     context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
     return load_model(estimator.spec, {name: array for name, array in arrays.items() if name != DECISION}, context)
+
+
+def as_one_model(estimator: Estimator, folds: Folds, by_fold: list[Arrays]) -> list[Arrays]:
+    """A seed's folds, with what only all of them together can tell."""
+    if not folds.coverage or len(folds) == 1:
+        return by_fold
+    models = [_loaded(estimator, folds, folds[number], own) for number, own in enumerate(by_fold)]
+    decision = np.array([narrowing(models, folds)])
+    return [own | {DECISION: decision} for own in by_fold]
 
 
 def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays) -> Arrays:

@@ -11,6 +11,7 @@ from steadfit.bundle.manifest import MANIFEST, Manifest
 from steadfit.bundle.weights import save_weights
 from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
+from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Estimator, Fitted
 from steadfit.models.training.hardware import choose_device, describe
@@ -22,7 +23,7 @@ from steadfit.schema.processed import Target
 from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.tracking.environment import describe_environment
 from steadfit.tracking.live import LiveRecord
-from steadfit.train.fitting import fit, prepare, shared_arrays
+from steadfit.train.fitting import as_one_model, fit, prepare, shared_arrays
 from steadfit.train.launch import is_launched, launch
 from steadfit.train.workers import Send, run_all
 
@@ -120,7 +121,11 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
         fits=[own for own, _ in fits.values()],
     )
     shared = shared_arrays(estimator, folds, fits[manifest.best_seed, 0][1].arrays)
-    weights_hash = save_weights(folder, {key: fitted.arrays for key, (_, fitted) in fits.items()}, shared)
+    arrays: dict[FitKey, Arrays] = {}
+    for seed in settings.seeds:
+        by_fold = as_one_model(estimator, folds, [fits[seed, number][1].arrays for number in range(len(folds))])
+        arrays |= {(seed, number): own for number, own in enumerate(by_fold)}
+    weights_hash = save_weights(folder, arrays, shared)
     manifest.model_copy(update={"weights_hash": weights_hash}).write(folder / MANIFEST)
 
 

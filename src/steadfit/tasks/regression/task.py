@@ -1,6 +1,7 @@
 """Regression as a `Task`. A model gives one number, and a finished one gives `low` and `high` too.
 
-Once a model is calibrated, its outputs and its values alike are in the target's units. There is nothing to decide.
+Once a model is calibrated, its outputs and its values alike are in the target's units. A decision is the share by
+which the mean of the folds' intervals is narrowed.
 """
 
 from __future__ import annotations
@@ -96,6 +97,9 @@ class Regression(Task):
     def values(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
 
+    def answer(self, mean: np.ndarray, decision: np.ndarray) -> np.ndarray:
+        return mean + decision * (mean[:, :1] - mean)
+
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
         return values[:, 0]
 
@@ -126,5 +130,7 @@ class Regression(Task):
 
     def add_answer(self, graph: Graph, raw: list[str], decision: np.ndarray) -> None:
         mean = graph.add("Div", graph.add("Sum", *raw), len(raw))
+        gaps = graph.add("Sub", graph.add("Gather", mean, np.array([0]), axis=1), mean)
+        mean = graph.add("Add", mean, graph.add("Mul", gaps, decision))
         for place, name in enumerate(ANSWER):
             graph.add("Gather", mean, np.array(place), axis=1, output=graph.output(name, np.float64))
