@@ -198,7 +198,10 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
     predict(run, [new.path], out / "predict.csv", None, "utf-8")
     expected = pd.read_csv(out / "predict.csv")
     values = expected.filter(regex="^p_").join(expected.filter(["predicted", "low", "high"]).select_dtypes("number"))
-    chosen = pytest.approx(expected["predicted"].tolist(), rel=1e-5)
+    chosen = expected["predicted"].tolist()
+    # A backbone's float32 features differ in their last bits with the batch, and a number's unit enlarges that.
+    close = 2e-6 * max(1, values.max(axis=None))
+    chosen = chosen if task == "classification" else pytest.approx(chosen, abs=close)
     assert values.shape == (NEW, Served(bundle).task.answer_width) and expected["predicted"].nunique() > 1
 
     score(run, new.path, out / "score")
@@ -213,12 +216,12 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
     }
     for way, answers in ways.items():
         assert answers["predicted"].tolist() == chosen, way
-        np.testing.assert_allclose(answers[values.columns], values, atol=2e-6, rtol=1e-5, err_msg=way)
+        np.testing.assert_allclose(answers[values.columns], values, atol=close, rtol=1e-5, err_msg=way)
 
     model = steadfit.load(run)
     assert model.predict(new.path).tolist() == chosen
     in_full = model.predict_proba if task == "classification" else model.predict_interval
-    np.testing.assert_allclose(in_full(new.path), values, atol=2e-6, rtol=1e-5)
+    np.testing.assert_allclose(in_full(new.path), values, atol=close, rtol=1e-5)
     export(run, out / "export")
     found = onnxruntime.InferenceSession(out / "export/model.onnx").run(None, new.feed)
     assert (model.classes_[found.pop()] if task == "classification" else found[0]).tolist() == chosen

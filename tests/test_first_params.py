@@ -99,7 +99,6 @@ def test_the_runs_suit_the_data(tmp_path, monkeypatch, make, name, recipes):
             r"--target.\nLikely columns:\n  Left: y/n: 2 values \(yes, no\)\n  plan: 3 values \(a, b, c\)\nNo",
         ),
         (table, "plam", 'no column "plam". Did you mean "plan"'),
-        (table, "spent", "Predicting a quantity is regression"),
         (labelled_photos, None, "Likely columns:\n  Left"),
         (pixel_table, None, "Likely columns:\n  label"),
         (class_folders, "label", "no table in .* names its images"),

@@ -9,7 +9,8 @@ from steadfit.configure.stage import configure
 from steadfit.deploy.outputs import Outputs
 from steadfit.errors import UserError
 from steadfit.scaffold.init import init
-from steadfit.schema.dataset import IMAGE_SUFFIXES, TABLE_SUFFIXES
+from steadfit.schema.dataset import IMAGE_SUFFIXES
+from steadfit.sources.formats import COMPRESSED, TABLE_SUFFIXES
 
 TABLE = "x,y\n" + "".join(f"{row + 0.5},{'ab'[row % 2]}\n" for row in range(40))
 RUNS = {"a": {"dataset": "d", "recipe": "dense"}}
@@ -36,7 +37,7 @@ def added(project):
 
 
 def test_tables_and_images_stay_out_before_any_command_has_seen_them(project):
-    suffixes = {*TABLE_SUFFIXES, *IMAGE_SUFFIXES, ".npz"} - {".txt"}
+    suffixes = {*TABLE_SUFFIXES, *COMPRESSED, *IMAGE_SUFFIXES, ".npz", ".zip"} - {".txt", ".json"}
     write(*WORK, *(name for own in suffixes for name in (f"new{own}", f"any/where/A{own.upper()}")))
     assert added(project) == WORK
 

@@ -94,7 +94,6 @@ def test_rows_of_features_are_a_table(read):
         ({"x": X, "y": Y, "x_test": X, "y_test": Y}, "x_test but no x_train"),
         ({"x": X, "y": Y[:5]}, "6 examples but y has 5"),
         ({"x": X, "y": Y.astype(object)}, "Python objects"),
-        ({"x": X, "y": Y / 3}, "not a classification task"),
         ({"x": X, "y": np.ones((6, 3))}, "not one-hot"),
         ({"x": X[:0], "y": Y[:0]}, "x is empty"),
         ({"x": X[..., :2], "y": Y}, r"shape \(6, 10, 12, 2\)"),

@@ -72,9 +72,12 @@ def test_intervals_have_width_agree_with_verdicts_and_imply_no_impossible_score(
     test_set, *runs = comparison
     one, other = (test_set.score(log_probs.argmax(2), log_probs) for log_probs in runs)
     own, gap, back = test_set.interval(one), difference(test_set, one, other), difference(test_set, other, one)
-    highest, theirs = np.inf if test_set.metric is LOG_LOSS else 1 + 1e-12, other.by_seed.mean()
-    assert 0 <= own.low <= own.value <= own.high <= highest and own.low < own.high
-    assert 0 <= theirs + gap.low <= theirs + gap.value <= theirs + gap.high + 1e-12 and gap.low < gap.high
+    highest, theirs = test_set.metric.bounds[1] + 1e-12, other.by_seed.mean()
+    lowest = test_set.metric.bounds[0]
+    assert lowest <= own.low <= own.value <= own.high <= highest
+    assert lowest <= theirs + gap.low <= theirs + gap.value <= theirs + gap.high + 1e-12
+    if not (test_set.metric.relative and own.value == test_set.metric.best):  # no error, so no unit for a width
+        assert own.low < own.high and gap.low < gap.high
     assert theirs + gap.high <= highest
     assert (gap.verdict == "unclear") == (gap.low <= 0 <= gap.high) or test_set.group_count < 2
     assert {gap.verdict, back.verdict} in ({"unclear"}, {"better", "worse"})

@@ -70,7 +70,7 @@ def test_training_answers_join_the_ranking():
     found = find_suspects(store, log_probs, np.array(training, np.float32))
     assert found.ranked["row"].tolist() == [5, 0, 2]
     assert found.ranked["of_label"].tolist() == pytest.approx([0.1, 0.2, 0.3])
-    assert coverage(found).startswith("All 6 examples")
+    assert coverage(found, None).startswith("All 6 examples")
 
 
 def test_under_folds_each_example_counts_once_by_its_test_answer():

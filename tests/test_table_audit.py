@@ -142,8 +142,6 @@ def test_unparsed_text_among_numbers_is_empty_and_reported():
     [
         ({"target": None}, {}, "needs `target`, the column to predict. The columns are: noise, y"),
         ({"target": "nose"}, {}, 'no column "nose". Did you mean "noise". The columns are: noise, y'),
-        ({"target": "noise"}, {}, "not a classification task"),
-        ({}, {"y": np.round(NOISE * 20) * 25 + 4000}, "not a classification task"),
         ({"ignore": ["colour"]}, {}, 'datasets.d.ignore: frame has no column "colour"'),
         ({"group": "y"}, {}, "group names the target"),
         ({"ignore": ["noise"]}, {}, 'no column is left to learn from. Left out as ignored: "noise"'),
@@ -368,9 +366,10 @@ def test_a_few_numbered_subjects_are_the_group(name):
     assert len(set(listed(with_column(name, np.arange(N) % 15 + 1), "group"))) == 15
 
 
-def test_ages_are_not_classes_however_many_rows_there_are():
-    with pytest.raises(UserError, match="not a classification task"):
-        examples_of(noise=np.arange(2000) / 7, y=18 + np.arange(2000) % 48)
+@pytest.mark.parametrize("y", [NOISE, np.round(NOISE * 20) * 25 + 4000, 18 + np.arange(2000) % 48])
+def test_measurements_prices_and_ages_are_not_classes(y):
+    examples = examples_of(noise=np.arange(len(y)) / 7, y=y)
+    assert examples.target_format and examples.rows["target"].tolist() == pytest.approx(y)
 
 
 def test_a_column_that_any_fold_drops_is_reported_and_still_stored():

@@ -1,4 +1,4 @@
-"""Train classifiers as a reproducible pipeline, and learn whether a difference is real."""
+"""Train networks as a reproducible pipeline, and learn whether a difference is real."""
 
 import os
 import warnings

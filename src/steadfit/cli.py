@@ -106,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     command("ui", "show the runs in MLflow", "tracking.ui:ui").add_argument("--port", type=int, default=5000)
 
     predict = command(
-        "predict", "classify images, folders of images, or tables", WARN_IF_OLDER, "deploy.predict:predict"
+        "predict", "answer for images, folders of images, or tables", WARN_IF_OLDER, "deploy.predict:predict"
     )
     predict.add_argument("run", metavar="RUN", help=RUN)
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH")
