@@ -178,6 +178,22 @@ def test_one_huge_target_spoils_no_prediction(tracked):
 
 
 @pytest.mark.slow
+def test_intervals_hold_where_targets_pile_up_at_a_bound(tracked):
+    def capped(count, seed):
+        random = np.random.default_rng(seed)
+        x = random.uniform(-3, 3, (count, 2)).round(3)
+        return pd.DataFrame(
+            {"a": x[:, 0], "b": x[:, 1], "price": (x[:, 0] + random.normal(0, 0.5, count)).clip(0, 2.1)}
+        )
+
+    prepared(capped(600, 0), {"a": {"recipe": "forest", "model": {"trees": 30}}})
+    train("a")
+    answers = steadfit.load("a").predict_interval(new := capped(2000, 1))
+    inside = new.price.between(answers.low, answers.high)
+    assert inside[new.a > 2.5].mean() > 0.85 and inside[new.a < -1].mean() > 0.85
+
+
+@pytest.mark.slow
 def test_hundreds_of_categories_are_told_apart_also_in_onnx(tracked):
     random = np.random.default_rng(0)
     job, pay = random.integers(400, size=4000), random.normal(50, 10, 400)

@@ -76,7 +76,8 @@ class Predictor:
                 )
             except (KeyError, RuntimeError):  # model.json describes another model
                 raise damaged(self.folder) from None
-        self.decision = np.mean([fold.decision for fold in self.folds], axis=0)
+        decisions = np.array([fold.decision for fold in self.folds])
+        self.decision = decisions[0] if (decisions == decisions[0]).all() else decisions.mean(axis=0)  # no rounding
         self.familiar = under(FAMILIAR, self.shared) if seed == self.manifest.best_seed else {}
 
     def each_seed(self) -> list["Predictor"]:

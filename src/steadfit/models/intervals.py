@@ -24,6 +24,7 @@ INTERVALS, TREES = "intervals/", "trees/"  # the prefixes of its arrays
 SAMPLE_ROWS, SAMPLE_VALUES = 10_000, 2_000_000  # of the training rows that teach the sizes
 FEWEST_ROWS = 60  # for trees
 PARTS = 3
+UNBOUNDED = 1e300  # several of these still have a sum
 QUICK: dict[str, Any] = {"patience": 15, "min_leaf": 5, "features": 0.5, "subsample": 0.8, "l2": 1.0}
 STAND_IN = QUICK | {"rounds": 150, "lr": 0.12, "leaves": 16}
 SIZES = QUICK | {"rounds": 150, "lr": 0.05, "leaves": 6, "min_leaf": 20}
@@ -119,8 +120,8 @@ def narrowing(models: list[Model], folds: Folds) -> float:
 def _bounds(y: np.ndarray) -> np.ndarray:
     """No answer lies outside these. Where every target is positive, so is every answer."""
     lowest, highest = (np.sum(y == end) >= max(3, PILE_UP * len(y)) for end in (y.min(), y.max()))
-    floor = y.min() if lowest else y.min() / 10 if y.min() >= 0 else -np.finfo(float).max
-    return np.array([floor, y.max() if highest else np.finfo(float).max])
+    floor = y.min() if lowest else y.min() / 10 if y.min() >= 0 else -UNBOUNDED
+    return np.array([floor, y.max() if highest else UNBOUNDED])
 
 
 def _held_out_answers(x: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:

@@ -88,7 +88,8 @@ def as_one_model(estimator: Estimator, folds: Folds, by_fold: list[Arrays]) -> l
     if not folds.coverage or len(folds) == 1:
         return by_fold
     models = [_loaded(estimator, folds, folds[number], own) for number, own in enumerate(by_fold)]
-    decision = np.array([narrowing(models, folds)])
+    bounds = np.array([own[INTERVALS + "bounds"] for own in by_fold])
+    decision = np.array([narrowing(models, folds), bounds.min(), bounds.max()])
     return [own | {DECISION: decision} for own in by_fold]
 
 

@@ -1,7 +1,7 @@
 """Regression as a `Task`. A model gives one number, and a finished one gives `low` and `high` too.
 
 Once a model is calibrated, its outputs and its values alike are in the target's units. A decision is the share by
-which the mean of the folds' intervals is narrowed.
+which the mean of the folds' intervals is narrowed, and then any bounds of the targets.
 """
 
 from __future__ import annotations
@@ -98,7 +98,11 @@ class Regression(Task):
         return outputs
 
     def answer(self, mean: np.ndarray, decision: np.ndarray) -> np.ndarray:
-        return mean + decision * (mean[:, :1] - mean)
+        """Targets pile up at a bound, such as 0 or a cap. So an end that nearly reaches one goes all the way."""
+        answer = mean + (step := decision[0] * (mean[:, :1] - mean))
+        if len(bounds := decision[1:]):
+            answer[:, 1:] = np.where(np.abs(mean[:, 1:] - bounds) <= np.abs(step[:, 1:]), bounds, answer[:, 1:])
+        return answer
 
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
         return values[:, 0]
@@ -131,6 +135,10 @@ class Regression(Task):
     def add_answer(self, graph: Graph, raw: list[str], decision: np.ndarray) -> None:
         mean = graph.add("Div", graph.add("Sum", *raw), len(raw))
         gaps = graph.add("Sub", graph.add("Gather", mean, np.array([0]), axis=1), mean)
-        mean = graph.add("Add", mean, graph.add("Mul", gaps, decision))
+        answer = graph.add("Add", mean, step := graph.add("Mul", gaps, decision[:1]))
+        if len(decision) > 1:
+            bounds = np.r_[np.inf, decision[1:]]
+            near = graph.add("LessOrEqual", graph.add("Abs", graph.add("Sub", mean, bounds)), graph.add("Abs", step))
+            answer = graph.add("Where", near, bounds, answer)
         for place, name in enumerate(ANSWER):
-            graph.add("Gather", mean, np.array(place), axis=1, output=graph.output(name, np.float64))
+            graph.add("Gather", answer, np.array(place), axis=1, output=graph.output(name, np.float64))
