@@ -96,7 +96,7 @@ def test_the_runs_suit_the_data(tmp_path, monkeypatch, make, name, recipes):
         (
             table,
             None,
-            r"--target.\nLikely columns:\n  Left: y/n: 2 values \(yes, no\)\n  plan: 3 values \(a, b, c\)\nNo",
+            r"--target.\nLikely columns:\n  Left: y/n: 2 values \(yes, no\)\n  plan: 3 values \(a, b, c\)\n  spent",
         ),
         (table, "plam", 'no column "plam". Did you mean "plan"'),
         (labelled_photos, None, "Likely columns:\n  Left"),

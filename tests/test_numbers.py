@@ -29,7 +29,12 @@ from steadfit.inputs.table.effects import held_out_effects
 from steadfit.inputs.table.formulas import giveaways
 from steadfit.metrics import METRICS, Predictions
 from steadfit.models.logistic import fit_ridge
+from steadfit.pipeline.staleness import Project
 from steadfit.report.dataset_page import dataset_page
+from steadfit.scaffold.first_params import first_params
+from steadfit.statistics import intervals
+from steadfit.statistics.verdicts import is_at_chance
+from steadfit.tasks.interface import Constant
 from steadfit.tasks.regression.coding import near_range, ranges
 from steadfit.train.stage import train
 from steadfit.tune.study import tune
@@ -118,6 +123,7 @@ def test_a_few_whole_numbers_are_classes_unless_a_setting_says_otherwise(workspa
         ({"task": "regression", "metric": "accuracy"}, {}, "is for classes by `accuracy`, but for a number by `task`"),
         ({"task": "regression", "target": "town"}, {}, "is not a number, nor are most cells"),
         ({"task": "regression", "target": "one"}, {}, "is 1 in every example"),
+        ({"target": "fee"}, {}, "is 5.5 in every example"),
         ({"metric": "rmsle", "target": "size"}, {}, "needs targets of 0 or more"),
         ({}, {"threshold": {"cost": 2}}, "needs two classes"),
         ({}, {"recipe": "dense", "loss": "hinge"}, "`hinge` is for classes"),
@@ -127,8 +133,60 @@ def test_a_few_whole_numbers_are_classes_unless_a_setting_says_otherwise(workspa
 )
 def test_what_does_not_fit_the_task_is_refused(tracked, entry, run, cause):
     with pytest.raises(UserError, match=cause):
-        prepared(houses(60)[0].assign(one=1), {"a": {"recipe": "logistic"} | run}, **entry)
+        prepared(houses(60)[0].assign(one=1, fee=5.5), {"a": {"recipe": "logistic"} | run}, **entry)
         train("a")
+
+
+def test_times_with_no_day_are_a_duration_to_predict(workspace):
+    minutes = np.random.default_rng(0).integers(130, 330, 60)
+    store, found = prepared(houses(60)[0].assign(price=[f"{own // 60}:{own % 60:02}:00" for own in minutes]))
+    assert store.y * 24 * 60 == pytest.approx(minutes) and "in days" in found["task"].message
+
+
+def test_init_offers_a_column_of_prices_and_no_identifier(tmp_path):
+    frame = houses(60)[0].assign(id=np.arange(60), garden=np.arange(60) % 2)
+    frame[["id", "price", "size", "garden", "town"]].to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(UserError) as error:
+        first_params(tmp_path / "project", tmp_path / "t.csv", None, {})
+    listed = [line.split(":")[0].strip() for line in str(error.value).splitlines() if line.startswith("  ")]
+    assert listed == ["town", "price", "garden", "size"]
+
+
+def test_a_new_model_is_up_to_date_until_its_settings_change(tracked):
+    trained(frame := houses(100)[0], "logistic")
+    assert Project().run_change("a") is None
+    prepared(frame, {"a": {"recipe": "logistic", "coverage": 0.8}})
+    assert Project().run_change("a") == "coverage has changed"
+
+
+def test_the_report_blames_a_far_off_target_and_says_that_right_values_lie_outside_too(tracked):
+    frame = houses(100)[0]
+    trained(frame.assign(price=frame.price.mask(frame.index == 7, 1e12)), "logistic", split={"folds": 3})
+    evaluate("a")
+    compare()
+    assert "first correct them or leave them out" in Path("reports/summary.md").read_text("utf-8")
+    assert "About 10% of right values" in (paths.RUN_REPORTS / "a" / paths.PAGE).read_text("utf-8")
+
+
+def test_runs_that_differ_in_coverage_alone_are_one_model(tracked):
+    prepared(houses(200)[0], {"a": {"recipe": "logistic"}, "b": {"recipe": "logistic", "coverage": 0.99}})
+    for run in "ab":
+        train(run)
+        evaluate(run)
+    compare()
+    summary = Path("reports/summary.md").read_text("utf-8")
+    assert "one model with different intervals" in summary and "predict the same numbers" in summary
+
+
+def test_r2_and_rmse_agree_on_what_beats_chance():
+    def at_chance(name, seed):
+        random = np.random.default_rng(seed)
+        y = (median := random.lognormal(size=300)) * random.lognormal(0, 0.5, 300)
+        test_set, outputs = intervals.TestSet(METRICS[name], y, None), np.tile(median[None, :, None], 3)
+        constant = Constant(np.full(3, y.mean()), y.mean(), "")
+        return is_at_chance(test_set, test_set.score(outputs[..., 0], outputs), constant, outputs)
+
+    assert [at_chance("r2", seed) for seed in range(30)] == [at_chance("rmse", seed) for seed in range(30)]
 
 
 def test_columns_that_give_the_target_away_are_named():

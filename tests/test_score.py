@@ -266,7 +266,7 @@ def test_labels_that_cannot_be_scored_get_a_way_out(workspace):
     handmade(["a", "b"])
     rows = new_rows(["a", "b"])
     for frame, message in (
-        (rows.drop(columns="label"), "has no column of classes"),
+        (rows.drop(columns="label"), "has no column of true answers"),
         (rows.rename(columns={"label": "labels"}), 'no column "label". Did you mean "labels"'),
         (rows.assign(label=""), "has a label"),
         (rows.assign(label="c"), 'are "c", but the model\'s classes are "a", "b"'),

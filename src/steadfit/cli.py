@@ -127,7 +127,7 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("run", metavar="RUN", help=RUN)
     score.add_argument("path", type=Path, metavar="PATH", help="a table, or a folder of images")
     score.add_argument("--out", type=Path, metavar="DIR", help="write metrics.json, predictions.csv and index.html")
-    score.add_argument("--target", metavar="COLUMN", help="the column of classes (default: as in training)")
+    score.add_argument("--target", metavar="COLUMN", help="the column of true answers (default: as in training)")
     score.add_argument("--sheet", help="of an Excel file")
     score.add_argument("--encoding", default="utf-8", help="of a CSV file")
 

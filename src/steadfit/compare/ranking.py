@@ -112,8 +112,9 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
 
     def pair(run: str, other: str, measure: Metric) -> Pair:
         ours, theirs = runs[run], runs[other]
+        width = task_of(store.info).width  # which leaves out a number's interval
         same = ours.test_outputs.shape == theirs.test_outputs.shape and all(
-            map(np.array_equal, ours.test_outputs, theirs.test_outputs)
+            map(np.array_equal, ours.test_outputs[..., :width], theirs.test_outputs[..., :width])
         )
         difference = judge.tests(measure).difference(run, other)
         return Pair(results[run], results[other], measure, difference, _changes(ours.manifest, theirs.manifest), same)

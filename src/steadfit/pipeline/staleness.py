@@ -50,7 +50,7 @@ class Project:
         manifest, settings = read_manifest(paths.MODELS / run), self.settings(RunSettings, paths.run_config(run))
         if settings is None:
             return f"{paths.PARAMS} no longer has this run"
-        then, now = flatten(manifest.settings), flatten(settings.plain())
+        then, now = flatten(manifest.settings), flatten(settings.for_task(manifest.task).plain())
         if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
             return f"{changed[0].replace('own_code.', 'the code of its ')} has changed"
         if change := self.data_change(manifest.dataset):

@@ -165,8 +165,9 @@ def number_plot(y: np.ndarray, outputs: np.ndarray, as_errors: bool) -> str:
     predicted, inside = outputs[:, 0], (outputs[:, 1] <= y) & (y <= outputs[:, 2])
     with _chart("predicted", shares=False) as axes:
         base, ends = predicted * as_errors, np.array([predicted.min(), predicted.max()])
-        for own, colour in ((inside, BLUE), (~inside, ORANGE)):
-            axes.plot(predicted[own], (y - base)[own], ".", color=colour, markersize=4, alpha=0.5, markeredgewidth=0)
+        dots: dict[str, Any] = {"markersize": 4 if len(y) > 500 else 7, "markeredgewidth": 0}
+        for own, colour, alpha in ((inside, BLUE, 0.5), (~inside, ORANGE, 0.9)):
+            axes.plot(predicted[own], (y - base)[own], ".", color=colour, alpha=alpha, **dots)
         axes.plot(ends, ends * (not as_errors), color=GREY, linestyle="--", linewidth=1.2)
         axes.xaxis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=tick_label)
         return _svg(axes)

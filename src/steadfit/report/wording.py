@@ -52,11 +52,13 @@ def _standing(comparison: Comparison) -> str:
         return f"{leader.run} scores {metric.show(leader.test.value)} {metric.title} on the test examples."
     by_verdict: dict[str, list[str]] = {"worse": [], "better": [], "unclear": []}
     for pair in comparison.against_leader:
-        if not _differs_in_threshold_only(pair):
+        if not (_differs_in_threshold_only(pair) or _differs_in_coverage_only(pair)):
             by_verdict[pair.difference.verdict].append(pair.run.run)
     worse, better, unclear = (_names(runs) for runs in by_verdict.values())
     if better:
         return f"{leader.run} leads on validation, but {better} did better on the test examples."
+    if not (worse or unclear or comparison.info.classes):
+        return "The runs are one model with different intervals. Choose by the coverage that you need."
     if not (worse or unclear):
         return "The runs are one model with different thresholds. Choose by the recall and precision that you need."
     if not worse:
@@ -71,6 +73,8 @@ def verdict(metric: Metric, pair: Pair) -> str:
     difference, run, other = pair.difference, pair.run.run, pair.other.run
     if _differs_in_threshold_only(pair):
         return f"{run} and {other} give the same probabilities, so neither is better. {advice(pair)}"
+    if _differs_in_coverage_only(pair):
+        return f"{run} and {other} predict the same numbers, so neither is better. {advice(pair)}"
     has_goal = pair.run.manifest.goal or pair.other.manifest.goal
     by, metric = f" in {pair.metric.title}" if has_goal or pair.metric != metric else "", pair.metric
     unit = gap_unit(metric, pair.run.manifest)
@@ -103,6 +107,8 @@ def advice(pair: Pair) -> str:
     """What to make of a verdict, or to do about it. A clear one between two finished runs needs none."""
     if _differs_in_threshold_only(pair):
         return "Only their thresholds differ, which trade precision for recall."
+    if _differs_in_coverage_only(pair):
+        return "Only their intervals differ, which trade width for coverage."
     if pair.run.at_chance and pair.other.at_chance:
         return "Neither is better than chance."
     sentences = [_at_chance(result) for result in (pair.run, pair.other) if result.at_chance]
@@ -137,11 +143,17 @@ def _differs_in_threshold_only(pair: Pair) -> bool:
     return pair.same_probabilities and pair.run.manifest.goal != pair.other.manifest.goal
 
 
+def _differs_in_coverage_only(pair: Pair) -> bool:
+    return pair.same_probabilities and "coverage" in (key for key, _, _ in pair.changes)
+
+
 def _way_out(comparison: Comparison) -> str:
     """Where a class is rare, always naming the other is hard to beat, even for a model that ranks well."""
     is_uneven = comparison.metric is ACCURACY and comparison.test_set.floor >= UNEVEN
     if is_uneven and any(result.metrics["val"].get("roc_auc", 0) >= USEFUL_RANKING for result in comparison.results):
         return "The probabilities do tell the classes apart, so set `metric: balanced_accuracy` or a `threshold`."
+    if any(finding.kind == "far_off_targets" for finding in comparison.findings):
+        return "Far-off targets carry these scores, so first correct them or leave them out."
     return "Try other inputs, more examples or a longer training."
 
 
@@ -225,6 +237,11 @@ def coverage(suspects: Suspects, manifest: Manifest) -> str:
     )
 
 
+def outside_by_design(manifest: Manifest) -> str:
+    share = 100 * (1 - manifest.settings["coverage"])
+    return f"These lie farthest outside their interval. About {share:.2g}% of right values lie outside too."
+
+
 def intervals_held(manifest: Manifest, held: list[Held]) -> str:
     _, _, width, share = held[0]
     return (
@@ -236,7 +253,7 @@ def intervals_held(manifest: Manifest, held: list[Held]) -> str:
 
 def short_coverage(manifest: Manifest, share: Interval) -> str:
     is_short = share.high < manifest.settings["coverage"]
-    return "The intervals are too narrow here: these examples differ from those of validation." * is_short
+    return "The intervals are too narrow here: the validation examples were too few, or unlike these." * is_short
 
 
 def blend(manifest: Manifest) -> dict[str, float]:

@@ -54,7 +54,7 @@ RUNS: dict[Kind, str] = {
 COMMENTS = {
     "source": "only ever read",
     "target": "the column to predict",
-    "labels": "the table that names each image and its class",
+    "labels": "the table that names each image and its label",
     "header": "the file has no row of column names",
     "image_size": "each row holds the pixels of one image",
 }

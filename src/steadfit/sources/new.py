@@ -81,7 +81,7 @@ def find_target(table: Table, labelling: Labelling, inputs: list[str]) -> str:
     if labelling.target and (found := table.find([labelling.target])[0]):
         return found
     if not others:
-        raise UserError(f"{table.name} has no column of classes. Add one, or use `steadfit predict`.")
+        raise UserError(f"{table.name} has no column of true answers. Add one, or use `steadfit predict`.")
     if labelling.target:
         hint = suggest(labelling.target, others, otherwise=f"Its other columns are {quoted(others)}.")
         raise UserError(f'{table.name} has no column "{labelling.target}". {hint} Name the classes with --target.')

@@ -21,6 +21,7 @@ from steadfit.sources.kinds import parquet_files, split_files
 from steadfit.sources.listing import walk
 from steadfit.sources.npz import read_parts
 from steadfit.sources.tables.blocks import table_blocks
+from steadfit.sources.tables.columns import guess_column
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.layout import NoHeader
 from steadfit.sources.tables.named import TARGET_WORDS
@@ -33,6 +34,7 @@ SAMPLE = 20  # images whose headers are read
 SMALL_SIDE = 64
 MANY_IMAGES = 10_000  # small ones, from which a new network learns well, and sooner than a backbone reads them
 LISTED_COLUMNS, LISTED_VALUES = 8, 4
+OUTCOME_WORDS = {"price", "cost", "charges", "sales", "revenue", "salary", "rent", "duration", "yield"}
 
 
 def survey_public(data: Path, entry: Entry) -> tuple[Entry, Kind]:
@@ -134,14 +136,23 @@ def _with_target(entry: Entry, table: Table, names: list[str]) -> Entry:
 
 
 def _likely_columns(table: Table, names: list[str]) -> str:
-    """Columns whose values repeat: first by their name, then the last one, then those with the fewest values."""
+    """Columns of classes or of amounts: first by their name, then the last one, then those with the fewest values."""
     values = {name: table.cells[name][table.cells[name] != ""].value_counts() for name in names}
-    likely = [name for name, counts in values.items() if len(counts) > 1 and counts.mean() >= 3]
-    likely.sort(key=lambda name: (not _named_like_target([name]), name != names[-1], len(values[name])))
-    if not likely:
-        return f"No column looks like classes. The columns are: {', '.join(names)[:500]}"
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        is_amount = bool(OUTCOME_WORDS & {*name_words(name)[-1:]})
+        return not _named_like_target([name]), not (is_amount or name == names[-1]), len(values[name])
+
+    def is_likely(name: str) -> bool:
+        if len(values[name]) < 2 or values[name].mean() >= 3:
+            return len(values[name]) > 1
+        guess = guess_column(table, name, None)
+        return guess.kind == "number" and guess.role == "input"
+
+    if not (likely := [*islice(filter(is_likely, sorted(names, key=rank)), LISTED_COLUMNS)]):
+        return f"No column looks like classes or amounts. The columns are: {', '.join(names)[:500]}"
     lines = ["Likely columns:"]
-    for name in likely[:LISTED_COLUMNS]:
+    for name in likely:
         counts = values[name]
         shown = ", ".join(text[:30] for text in counts.index[:LISTED_VALUES]) + ", ..." * (len(counts) > LISTED_VALUES)
         lines.append(f"  {name}: {len(counts):,} values ({shown})")

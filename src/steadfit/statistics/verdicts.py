@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from steadfit.metrics import jackknife
+from steadfit.metrics.numbers import R2, RMSE
 from steadfit.statistics.intervals import ALPHA, Interval, Scored, TestSet, Variance, student
 from steadfit.tasks.interface import Constant
 
@@ -93,6 +94,9 @@ def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np
     if test_set.metric.curve and varies:  # one point of a curve shows too little
         test_set = TestSet(test_set.metric.curve, targets, test_set.groups, test_set.folds, test_set.positive)
         run = test_set.score(outputs.argmax(2), outputs)
+    if test_set.metric is R2:  # it asks the same as RMSE, and the doubt about the targets' variance is beside the point
+        test_set = TestSet(RMSE, targets, test_set.groups, test_set.folds)
+        run = test_set.score(outputs[..., 0], outputs)
     if test_set.group_count < 2:  # it shows nothing either way
         return False
     run = replace(run, seed_variance=None, interaction=0)
@@ -109,7 +113,7 @@ def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np
 
 
 class _Gap:
-    def __init__(self, test_set: TestSet, run: Scored, other: Scored, with_tail: bool = True) -> None:
+    def __init__(self, test_set: TestSet, run: Scored, other: Scored, *, with_tail: bool = True) -> None:
         self.value = float(run.by_seed.mean() - other.by_seed.mean())
         self.test_set, self.runs = test_set, (run, other)
         by_group = run.without_group - other.without_group

@@ -135,7 +135,7 @@ def with_labels(
     target = settings.target or (None if found.is_one_hot else found.sure_target(classes))
     if (target or found.is_one_hot) and not found.column.lacks_header:
         folders = quoted(sorted({*classes.values()}))
-        message = f"Took the classes from {found.name}, which names the images"
+        message = f"Took the labels from {found.name}, which names the images"
         message += f", and not from the folders {folders}. `labels: false` takes those." if classes else "."
         level: Literal["note", "warning"] = "warning" if classes and not settings.target else "note"
         finding = Finding(kind="labels_file", level=level, message=message, items=items)

@@ -31,7 +31,7 @@ def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Tar
     """`as_written` keeps 01 apart from 1. `surely` takes the cells for classes whatever they look like."""
     labelled, kind, column_format = _labelled(table, name)
     cells, surely = table.cells[name][labelled], surely or as_written
-    if kind == "number" and not surely and cells.nunique() > MAX_CLASSES:
+    if kind == "number" and not surely and not 1 < cells.nunique() <= MAX_CLASSES:
         raise Quantity
     labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name, surely)
     names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
@@ -43,6 +43,8 @@ def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Tar
     if kind == "number" and not surely and _is_continuous(numbers, counts):
         raise Quantity
     if kind == "date" and len(names) > MANY and not surely:
+        if np.isfinite(durations(names, "h:mm")).mean() > 0.5:  # 3:41:07 with no day is how long something took
+            raise Quantity
         raise UserError(
             f'column "{name}" holds {len(names):,} different dates, such as {labels[0]}. Predict a number instead, '
             "such as the days until then. If the dates are classes, set `task: classification`.",
