@@ -8,7 +8,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
-EXTRAS := pretrained,export,tune
+EXTRAS := pretrained,text,export,tune
 # uv compiles no module, so Python has to keep those that it compiles on first use.
 unexport PYTHONDONTWRITEBYTECODE
 

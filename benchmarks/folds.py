@@ -63,7 +63,7 @@ def trial(sample: int) -> list[tuple[bool, float, float, float]]:
         for fold in range(FOLDS):
             for seed in SEEDS:
                 arrays, rows = fit(estimator, folds, seed, fold, Monitor())[1].arrays, store.rows("test", fold)
-                decision, spec = arrays.pop(DECISION), folds.input(fold)
+                decision, spec = arrays.pop(DECISION), folds.inputs[fold]
                 loaded = load_model(model_spec(settings), arrays, Context(folds.task, spec.shape))
                 model = FoldModel(spec, loaded, decision, folds.task)
                 held_out[seed, rows], new[seed, fold] = map(model.outputs, (store.x.take(rows), x_new))

@@ -15,6 +15,8 @@ blend: {}
 threshold: null
 coverage: null
 ignore: []
+encoder: null
+backbone: null
 image_size: null
 scaling: standard
 augment: {shift: 0, flip: false, turns: false, crop: 0, rotate: 0, colour: 0}

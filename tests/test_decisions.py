@@ -143,7 +143,7 @@ def answers(store, metric="auto", **entry):
     """The labels of the test examples, their probabilities and their predicted classes."""
     estimator, folds = fitting.prepare(settings := settings_of(store, metric, **entry), store)
     arrays = fitting.fit(estimator, folds, 0, 0, Monitor())[1].arrays
-    offsets, rows, spec = arrays.pop(DECISION), store.rows("test", 0), folds.input(0)
+    offsets, rows, spec = arrays.pop(DECISION), store.rows("test", 0), folds.inputs[0]
     loaded = load_model(model_spec(settings), arrays, Context(folds.task, spec.shape))
     log_probs = FoldModel(spec, loaded, offsets, folds.task).outputs(store.x.take(rows, axis=0))
     return store.y[rows], softmax(log_probs, axis=1), (log_probs + offsets).argmax(1)

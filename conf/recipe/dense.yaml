@@ -9,6 +9,7 @@ epochs: 30
 min_steps: 300
 
 for_tables:
+  encoder: sentence-transformers/all-MiniLM-L6-v2 # used only if a column holds free text
   scaling: robust
   model:
     hidden: [128, 128]

@@ -12,7 +12,12 @@ from steadfit import paths
 from steadfit.installation import requirement
 
 PLAIN_WORD = r"(?i)(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z/][\w./-]*"  # which YAML reads as text
-EXTRAS = {"pretrained": ["timm"], "export": ["onnx", "onnxscript", "onnxruntime"], "tune": ["optuna"]}
+EXTRAS = {
+    "pretrained": ["timm"],
+    "text": ["transformers"],
+    "export": ["onnx", "onnxscript", "onnxruntime"],
+    "tune": ["optuna"],
+}
 
 
 class UserError(Exception):

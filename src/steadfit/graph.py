@@ -10,7 +10,7 @@ INSIDE = "steadfit/"  # keeps the graph's own names apart from a table's columns
 OPSET, ML_OPSET, IR_VERSION = 20, 3, 10
 FLOAT, DOUBLE = 1, 11  # ONNX's numbers for float32 and float64
 
-Port = tuple[type, tuple[int, ...]]  # the type of an input or output, and its shape for one example
+Port = tuple[type, tuple[int | str, ...]]  # the type of an input or output, and its shape for one example
 
 
 class Graph:
@@ -19,9 +19,9 @@ class Graph:
         self.outputs: dict[str, Port] = {}
         self.constants: dict[str, np.ndarray] = {}
         self.nodes: list[tuple[Any, list[str], str, dict[str, Any]]] = []  # operator, inputs, output and attributes
-        self.shared: dict[Any, str] = {}  # outputs that several folds use, by a key of the caller's
+        self.shared: dict[Any, Any] = {}  # outputs that several folds use, by a key of the caller's
 
-    def input(self, name: str, dtype: type, *shape: int) -> None:
+    def input(self, name: str, dtype: type, *shape: int | str) -> None:
         self.inputs[name] = dtype, shape
 
     def as_float(self, name: str) -> str:

@@ -18,6 +18,9 @@ class Manifest(Target):
     format: int = 3
     model: ModelSpec
     inputs: list[Input]  # by fold
+    encoder: str | None = None  # of its free text
+    backbone: ModelSpec | None = None  # of its images, if they are beside columns
+    notes: list[str] = []  # on how it was trained
     identifiers: list[str]  # a table's columns that travel with the predictions
     people: list[str] = []  # those of them that name people, which no page shows
     screened: bool = True  # for people's names and stray notes. If not, it may hold both.

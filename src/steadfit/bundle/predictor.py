@@ -13,10 +13,11 @@ from steadfit.bundle.weights import DECISION, FAMILIAR, SEEN, damaged
 from steadfit.errors import UserError
 from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.registry import input_kind
-from steadfit.models.features import Extractor
+from steadfit.models.features import ImageExtractor, TextExtractor
 from steadfit.models.interface import Context, Model, under
 from steadfit.models.probe import BACKBONE
 from steadfit.models.registry import load_model
+from steadfit.models.scorer import BESIDE, ENCODER, Frozen, Scorer
 from steadfit.schema.inputs import Input
 from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import task_of
@@ -31,10 +32,14 @@ class FoldModel:
     model: Model
     decision: np.ndarray
     task: Task
+    scorer: Scorer
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        return self.scorer.fill(input_kind(self.input).encode(batch, self.input), batch)
 
     def outputs(self, batch: Batch) -> np.ndarray:
         """float64 (n, width)"""
-        return self.outputs_of(input_kind(self.input).encode(batch, self.input))
+        return self.outputs_of(self.encode(batch))
 
     def outputs_of(self, encoded: np.ndarray) -> np.ndarray:
         outputs = np.empty((len(encoded), self.task.answer_width))
@@ -62,7 +67,20 @@ class Predictor:
         self.task, self.kind, self.shared = task_of(manifest), input_kind(manifest.inputs[0]), self._weights.shared()
         self.device = "best" if _is_worth_a_gpu(manifest, examples) else "cpu"
         backbone, shape = under(BACKBONE, self.shared), manifest.inputs[0].shape
-        self.extractor = Extractor(manifest.model, shape, backbone, cache, self.device) if backbone else None
+        self.extractor = ImageExtractor(backbone, cache, self.device, manifest.model, shape) if backbone else None
+        image, of_image, of_text = getattr(manifest.inputs[0], "image", None), manifest.backbone, manifest.encoder
+        self.frozen = Frozen(
+            TextExtractor(under(ENCODER, self.shared), cache, self.device, of_text) if of_text else None,
+            ImageExtractor(under(BESIDE, self.shared), cache, self.device, of_image, image.shape)
+            if of_image and image
+            else None,
+        )
+        try:
+            self.scorers = [
+                Scorer.load(own, self.frozen, self.shared, fold) for fold, own in enumerate(manifest.inputs)
+            ]
+        except KeyError:
+            raise damaged(folder) from None
         self._load(manifest.best_seed if seed is None else seed)
 
     def _load(self, seed: int) -> None:
@@ -72,7 +90,9 @@ class Predictor:
                 decision = (arrays := self._weights.of_fit(seed, fold)).pop(DECISION)
                 context = Context(self.task, spec.shape, self.extractor, self.device)
                 self.folds.append(
-                    FoldModel(spec, load_model(self.manifest.model, arrays, context), decision, self.task)
+                    FoldModel(
+                        spec, load_model(self.manifest.model, arrays, context), decision, self.task, self.scorers[fold]
+                    )
                 )
             except (KeyError, RuntimeError):  # model.json describes another model
                 raise damaged(self.folder) from None
@@ -89,14 +109,14 @@ class Predictor:
 
     def values(self, batch: Batch) -> np.ndarray:
         """(n, width), such as probabilities, for images or typed rows."""
-        mean = np.empty((len(batch), self.task.answer_width))
+        batch, mean = self.scorers[0].with_features(batch), np.empty((len(batch), self.task.answer_width))
         for rows in chunks(len(mean), self.task.answer_width, ANSWER_VALUES):
             mean[rows] = np.mean([self.task.values(fold.outputs(batch[rows])) for fold in self.folds], axis=0)
         return self.task.answer(mean, self.decision)
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
         """The task's columns, and `unfamiliar`, which holds None if the model cannot tell."""
-        first, features = self.folds[0], None
+        first, features, batch = self.folds[0], None, self.scorers[0].with_features(batch)
         if self.familiar and len(batch):  # the first fold gives its features and its outputs in one pass
             raw, features = first.model.outputs_and_features(self.kind.encode(batch, first.input))
             by_fold = [first.activated(raw), *(fold.outputs(batch) for fold in self.folds[1:])]
@@ -104,7 +124,7 @@ class Predictor:
         else:
             values = self.values(batch)
         flags = self.kind.unfamiliar(batch, self.manifest.inputs, self.familiar, features) if len(batch) else None
-        unfamiliar = np.full(len(batch), None) if flags is None else flags
+        unfamiliar = np.full(len(batch), None) if flags is None else flags | first.scorer.unfamiliar(batch)
         return {**self.task.columns(values, self.task.choose(values, self.decision)), "unfamiliar": unfamiliar}
 
     def fingerprints(self, batch: Batch) -> np.ndarray:

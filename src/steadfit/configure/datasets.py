@@ -17,6 +17,7 @@ KIND_NAMES = {
     "public": "a public set",
     "folder": "a folder of images",
     "labelled": "images with `labels`",
+    "text_files": "a folder of text files",
     "npz": "an .npz file",
     "table": "a table",
     "pixel_table": "a table of pixels",
@@ -25,11 +26,12 @@ KIND_NAMES = {
 WITH_COLUMNS = ("table", "labelled", "pixel_table", "parquet_images")
 KEYS_BY_KIND = {
     "labels": ("labelled", "folder"),
-    "group": ("folder", *WITH_COLUMNS),
-    "keep": ("table",),
+    "group": ("folder", "text_files", *WITH_COLUMNS),
+    "keep": ("table", "labelled"),
     **dict.fromkeys(("target", "ignore", "types"), WITH_COLUMNS),
     "task": ("npz", *WITH_COLUMNS),
-    **dict.fromkeys(("sheet", "encoding", "header"), ("table", "labelled", "pixel_table")),
+    **dict.fromkeys(("sheet", "header"), ("table", "labelled", "pixel_table")),
+    "encoding": ("table", "labelled", "pixel_table", "text_files"),
 }
 SHIPPED_TEST_SHARE = 0.2  # any other value in conf/ is the user's choice
 SPLIT_KEYS_BY_KIND = {"by": WITH_COLUMNS, "column": WITH_COLUMNS, "shuffle": ("table", "npz")}
@@ -100,7 +102,7 @@ def _not_applicable(key: str, source: SourceSettings, kind: str) -> SettingError
     if key == "labels" and is_table(path):
         line = f"source: {_quoted(path.parent.as_posix())}, labels: {_quoted(path.name)}"
         way_out = f"The source is the folder that holds both the images and the table, as in: {line}"
-    elif kind == "folder" and key not in ("keep", "split.shuffle") and (tables := tables_in(path)):
+    elif kind == "folder" and key != "split.shuffle" and (tables := tables_in(path)):
         way_out = f"Remove it or, if {tables[0]} names each image's file and class, add: labels: {_quoted(tables[0])}"
     return SettingError(f"does not apply to {KIND_NAMES[kind]}. {way_out}", key)
 
@@ -164,7 +166,7 @@ def _first_line(path: Path) -> str:
 def known_shape(settings: DatasetSettings) -> tuple[int, ...] | None:
     """As much of an example's shape as is known before the data is read: a table's rank, or an image's sides."""
     public = settings.source.public
-    if settings.source.kind == "table" or (public and len(public.shape) == 1):
+    if settings.source.kind in ("table", "text_files") or settings.keep or (public and len(public.shape) == 1):
         return (1,)
     if settings.image_size:
         return (*settings.image_size, 1)

@@ -26,24 +26,33 @@ BY_METRIC = {"name": "by_metric", "_target_": "steadfit.models.losses.NumberLoss
 
 
 def resolve_run(
-    entry: dict[str, Any], metrics: dict[str, Any], tables: Collection[str] = ()
+    entry: dict[str, Any], metrics: dict[str, Any], tables: Collection[str] = (), beside_images: Collection[str] = ()
 ) -> tuple[RunSettings, Any]:
     """The run's settings, and its `baseline`, which is for comparing.
 
-    `metrics` has each dataset's metric, and `tables` names the datasets that are tables.
+    `metrics` has each dataset's metric, and `tables` names the datasets that are tables, some of them
+    with `beside_images`.
     """
     _refuse_misplaced_keys(entry)
     refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - {"own_code", "on_table", FOR_NUMBERS})
-    (settings, baseline), (for_numbers, _) = (_resolve(entry, metrics, tables, numbers) for numbers in (False, True))
+    (settings, baseline), (for_numbers, _) = (
+        _resolve(entry, metrics, tables, beside_images, numbers) for numbers in (False, True)
+    )
     return settings.model_copy(update={FOR_NUMBERS: for_numbers.model_dump(mode="json")}), baseline
 
 
 def _resolve(
-    entry: dict[str, Any], metrics: dict[str, Any], tables: Collection[str], numbers: bool
+    entry: dict[str, Any],
+    metrics: dict[str, Any],
+    tables: Collection[str],
+    beside_images: Collection[str],
+    numbers: bool,
 ) -> tuple[RunSettings, Any]:
     dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
     names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
+    if recipe == "probe" and dataset in beside_images:  # one layer could not weigh an image by a column
+        entry, recipe = _with_dense_head(entry), "dense"
     defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe}") | names
     for_tables = defaults.pop("for_tables", {})
     defaults = _specialised(defaults, numbers)
@@ -91,12 +100,19 @@ def _resolve(
     settings = validate(schema, {key: value for key, value in merged.items() if key not in for_networks})
     if isinstance(arguments := built_in_arguments(settings.model), BackboneSettings):
         arguments.check_backbone()
+    if settings.backbone:
+        BackboneSettings(backbone=settings.backbone).check_backbone()
     if isinstance(settings, NetworkRun):
         _refuse_what_cannot_train(settings)
         targets = {group: getattr(settings, group).target for group in GROUPS}
         own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
         settings = settings.model_copy(update={"own_code": own_code})
     return settings, baseline
+
+
+def _with_dense_head(entry: dict[str, Any]) -> dict[str, Any]:
+    model = dict(entry["model"]) if isinstance(entry.get("model"), dict) else {}
+    return {"backbone": model.pop("backbone", None)} | entry | {"model": model}
 
 
 def _specialised(block: dict[str, Any], numbers: bool) -> dict[str, Any]:
@@ -108,7 +124,8 @@ def _specialised(block: dict[str, Any], numbers: bool) -> dict[str, Any]:
 
 def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:
     """A variant of the entry that gave `settings`."""
-    return resolve_run(entry, {settings.dataset: settings.metric}, [settings.dataset] * settings.on_table)[0]
+    tables = [settings.dataset] * settings.on_table  # a probe is on a table only beside images
+    return resolve_run(entry, {settings.dataset: settings.metric}, tables, tables)[0]
 
 
 def _checked(block: dict[str, Any]) -> dict[str, Any]:

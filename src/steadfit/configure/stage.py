@@ -14,7 +14,7 @@ from steadfit.configure.runs import resolve_run
 from steadfit.configure.search import resolve_search
 from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.models.own_code import refuse_outside_imports
-from steadfit.models.registry import check_input
+from steadfit.models.registry import check_beside_images, check_input
 from steadfit.schema.base import GENERATED, Config
 from steadfit.schema.compare import CompareSettings, DatasetRuns
 from steadfit.schema.run import RunSettings
@@ -49,13 +49,15 @@ def resolve() -> dict[Path, Config]:
     dataset_entries, run_entries = read_params()
     files: dict[Path, Config] = {}
 
-    shapes, metrics, tables = {}, {}, []
+    shapes, metrics, tables, beside_images = {}, {}, [], []
     for name, entry in dataset_entries.items():
         with at(f"datasets.{name}"):
             dataset, metrics[name] = resolve_dataset(entry)
         shapes[name] = known_shape(dataset)
         if shapes[name] == (1,) or (dataset.source.kind == "npz" and _holds_rows(Path(dataset.source.path))):
             tables.append(name)
+        if dataset.keep and dataset.source.kind == "folder":
+            beside_images.append(name)
         if not paths.dataset_config(name).exists():
             if (page := paths.DATASET_REPORTS / name / paths.PAGE).exists() and not _is_page_of(name, page):
                 raise _foreign(page)
@@ -67,8 +69,10 @@ def resolve() -> dict[Path, Config]:
     runs, baselines = {}, {}
     for name, entry in run_entries.items():
         with at(f"runs.{name}"):
-            runs[name], baselines[name] = resolve_run(entry, metrics, tables)
-            if shape := shapes[runs[name].dataset]:
+            runs[name], baselines[name] = resolve_run(entry, metrics, tables, beside_images)
+            if runs[name].dataset in beside_images:
+                check_beside_images(runs[name])
+            elif shape := shapes[runs[name].dataset]:
                 check_input(runs[name], shape)
             for group in runs[name].plain().get("own_code", ()):
                 with at(group):

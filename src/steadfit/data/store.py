@@ -9,11 +9,14 @@ folds.npy         int8 (folds, n): each example's index into SPLITS in each fold
 examples.parquet  `example`, the user's file or row; `group`, a number, if any; `original`, a small JPEG for a few
                   photos; and `conflict`, if any, which numbers the sets of copies whose labels differ
 cells.parquet     a table's input and identifier columns as text
+
+A column of text is read from cells.parquet, and x.npy has its hashes. For images beside columns, x.npy has the pixels,
+and `columns` in examples.parquet the rest.
 """
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +48,9 @@ class Store:
     @cached_property
     def x(self) -> Batch:
         # Read-only: Linux would count a copy-on-write mapping against memory, and refuse a large one.
-        return self.kind.from_store(np.load(self.folder / "x.npy", mmap_mode="r"), self.info.input)
+        return self.kind.from_store(
+            np.load(self.folder / "x.npy", mmap_mode="r"), self.info.input, partial(getattr, self)
+        )
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -92,6 +97,8 @@ class Store:
             np.save(self.folder / f"{name}.npy", array)
             for part in chunks(len(array), array[0].nbytes):
                 digest.update(np.ascontiguousarray(array[part]).data)
+        if "columns" in examples:
+            digest.update(np.stack(examples["columns"].tolist()).data)
         examples.to_parquet(self.folder / "examples.parquet", index=False)
         cells.to_parquet(self.folder / "cells.parquet", index=False)
         return digest.hexdigest()

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from steadfit.bundle.loader import saved_scores
 from steadfit.bundle.predictor import Predictor
 from steadfit.inputs.table import text
+from steadfit.inputs.text import ngrams
 from steadfit.metrics import find_metric
 from steadfit.report.summary import escape
 from steadfit.schema.inputs import CategoryColumn, InputColumn
@@ -54,6 +55,9 @@ def model_card(predictor: Predictor) -> str:
         padding=text.PADDING,
         spreadsheet_errors=text.SPREADSHEET_ERRORS,
         normaliser="\n\n".join(inspect.getsource(function) for function in NORMALISER),
+        texts=[column for column in columns if column.format.text],
+        ngrams=inspect.getsource(ngrams).partition("import numpy as np")[2].strip(),
+        image=getattr(manifest.inputs[0], "image", None),
         lost_on_white=LOST_ON_WHITE,
     )
 
@@ -71,6 +75,8 @@ def _threshold(predictor: Predictor) -> str:
 
 def _reader(column: InputColumn, values: dict[str, set[str]]) -> str:
     """The code that turns one cell of this column, `value`, into the graph's input."""
+    if column.format.text:
+        return "prose(value)"
     if column.format.duration:
         return "duration(value)"
     if column.kind != "category":
@@ -87,6 +93,8 @@ def _reader(column: InputColumn, values: dict[str, set[str]]) -> str:
 
 def _placeholder(column: InputColumn) -> Any:
     """A value of the right form that comes from no row."""
+    if column.format.text:
+        return "Some text"
     if isinstance(column, CategoryColumn):
         return column.categories[-1]
     if column.kind == "date":

@@ -17,16 +17,19 @@ from steadfit.deploy.card import model_card
 from steadfit.deploy.outputs import Outputs
 from steadfit.errors import UserError
 from steadfit.graph import Graph
+from steadfit.models.encoder_files import TOKENIZER
 
 TOLERANCE = 1e-4
 GRAPH = "model.onnx"
-FILES = (GRAPH, "classes.json", "model-card.md")  # the graph is first, since it vouches for the others
 HASHES = "steadfit_sha256"  # in the graph's metadata: the hash of each file, and of the graph without this entry
 
 
 def export(run: str, out: Path) -> None:
-    outputs = Outputs(*(out / name for name in FILES))
     predictor = Predictor(find_bundle(run))
+    texts = {"classes.json": "", "model-card.md": model_card(predictor)}
+    if encoder := predictor.frozen.encoder:
+        texts["tokenizer.json"] = encoder.arrays[TOKENIZER].tobytes().decode()
+    outputs = Outputs(*(out / name for name in (GRAPH, *texts)))  # the graph is first, since it vouches for the others
     model = build_graph(predictor)
     classes = json.dumps(predictor.manifest.classes, ensure_ascii=False)
     set_model_props(model, {"classes": classes})
@@ -34,7 +37,7 @@ def export(run: str, out: Path) -> None:
     if not (difference := _largest_difference(graph, predictor)) <= TOLERANCE:
         raise UserError(f"ONNX Runtime differs from steadfit by {difference:.2g} in an answer. Nothing was written.")
 
-    texts = {"classes.json": classes + "\n", "model-card.md": model_card(predictor)}
+    texts["classes.json"] = classes + "\n"
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     hashes = {name: _sha256(content) for name, content in (files | {GRAPH: graph}).items()}
     model.metadata_props.add(key=HASHES, value=json.dumps(hashes))
@@ -53,7 +56,7 @@ def _write(out: Path, outputs: Outputs, files: dict[str, bytes]) -> None:
                 "Nothing was written. Move it away, or choose another folder with --out."
             )
     with outputs.writing() as partials:
-        for name, partial in zip(FILES, partials, strict=True):
+        for name, partial in zip(files, partials, strict=True):
             partial.write_bytes(files[name])
 
 
@@ -81,6 +84,7 @@ def _largest_difference(graph: bytes, predictor: Predictor) -> float:
     session, largest = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]), []
     for feed, x in (predictor.kind.made_up(predictor.manifest.inputs, count) for count in (1, 33)):
         expected = predictor.values(x)
+        feed |= {name: own for scorer in predictor.scorers for name, own in scorer.feed(x).items()}
         found = np.column_stack(session.run(None, feed))[:, : expected.shape[1]]
         unit = 1 if predictor.manifest.classes else np.ptp(expected, axis=1).mean() + 1e-2 * np.abs(expected).max()
         largest.append(np.abs(found - expected).max() / (unit or 1))
@@ -90,6 +94,10 @@ def _largest_difference(graph: bytes, predictor: Predictor) -> float:
 def build_graph(predictor: Predictor) -> onnx.ModelProto:
     graph = Graph()
     encoded = predictor.kind.add_inputs(graph, predictor.manifest.inputs)
-    raw = [fold.model.add_to(graph, x) for fold, x in zip(predictor.folds, encoded, strict=True)]
+    _, example = predictor.kind.made_up(predictor.manifest.inputs, 1)
+    raw = [
+        fold.model.add_to(graph, fold.scorer.add_to(graph, x, example))
+        for fold, x in zip(predictor.folds, encoded, strict=True)
+    ]
     predictor.task.add_answer(graph, raw, predictor.decision)
     return graph.model()

@@ -55,7 +55,7 @@ class Model:
         return self._answer(X).drop(columns="unfamiliar")
 
     def _answer(self, X: Any) -> pd.DataFrame:
-        if isinstance(X, str | os.PathLike) and not Path(X).exists():
+        if isinstance(X, str | os.PathLike) and not (self._served.manifest.columns or Path(X).exists()):
             raise UserError(f"{X} does not exist.")
         answers, notes = self._served.answer(reader_for(self._served.manifest).from_python(X))
         for note in notes:
@@ -64,17 +64,21 @@ class Model:
 
 
 def _load(folder: Path) -> Served:
-    spec = read_manifest(folder).model
+    spec = (manifest := read_manifest(folder)).model
     with ExitStack() as stack:
-        if any(part.kind in ("network", "probe") for part in (spec, *spec.members)):
+        if (
+            any(part.kind in ("network", "probe") for part in (spec, *spec.members))
+            or manifest.encoder
+            or manifest.backbone
+        ):
             import torch
 
             stack.enter_context(torch.random.fork_rng(devices=[]))  # a new layer draws random weights
         if spec.code_hash:
             stack.enter_context(_networks_of(folder.parent.parent))
         served = Served(folder)
-        if served.extractor:
-            _ = served.extractor.network  # it is built on first use
+        for extractor in filter(None, (served.extractor, *served.frozen)):
+            _ = extractor.network  # it is built on first use
         return served
 
 

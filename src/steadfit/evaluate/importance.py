@@ -14,7 +14,7 @@ def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]
     """The most important first. The intervals hold for all columns at once, so that no column of noise stands out."""
     kind, task = predictor.kind, predictor.task
     names = [*dict.fromkeys(name for spec in predictor.manifest.inputs for name in kind.parts(spec))]
-    if not names:
+    if not names or getattr(predictor.manifest.inputs[0], "is_one_text", False):
         return {}
     random, (rows, folds) = np.random.default_rng(0), store.held_out("val")
     chosen = np.sort(random.permutation(len(rows))[: max(MIN_ROWS, ANSWERS // len(names))])
@@ -23,10 +23,10 @@ def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]
     rises = {name: np.zeros(len(rows)) for name in names}
     for fold in np.unique(folds):
         model, own = predictor.folds[fold], folds == fold
-        x, y = kind.encode(store.x.take(rows[own], axis=0), model.input), store.y[rows[own]]
+        x, y = model.encode(store.x.take(rows[own], axis=0)), store.y[rows[own]]
         before, shuffled = task.losses(y, model.outputs_of(x)), np.tile(x, (repeats, 1))
         for name, block in kind.parts(model.input).items():
-            shuffled[:, block] = x[np.concatenate([random.permutation(len(x)) for _ in range(repeats)]), block]
+            shuffled[:, block] = x[:, block][np.concatenate([random.permutation(len(x)) for _ in range(repeats)])]
             after = task.losses(np.tile(y, repeats), model.outputs_of(shuffled)).reshape(repeats, -1)
             shuffled[:, block] = np.tile(x[:, block], (repeats, 1))
             rises[name][own] = after.mean(0) - before

@@ -15,7 +15,7 @@ Spec = TypeVar("Spec")  # describes it in a model, as fitted on one fold
 
 
 class Preview(NamedTuple):
-    """An example on a page. An image has `pixels`, as uint8 (height, width, channels). A row has `cells`."""
+    """An example on a page. An image has `pixels`, as uint8 (height, width, channels). A row has `cells`, or both."""
 
     name: str
     pixels: np.ndarray | None = None
@@ -23,8 +23,8 @@ class Preview(NamedTuple):
 
 
 class InputKind(Protocol[Stored, Spec]):
-    def from_store(self, x: np.ndarray, stored: Stored) -> Batch:
-        """The examples of x.npy."""
+    def from_store(self, x: np.ndarray, stored: Stored, read: Callable[[str], pd.DataFrame]) -> Batch:
+        """The examples of x.npy. `read` gives the store's `cells` or `examples`."""
 
     def fit(self, stored: Stored, batch: Batch, rows: np.ndarray, y: np.ndarray, ignore: list[str]) -> Spec:
         """On these training rows alone. `y` has their classes as integers, or their numbers to predict as floats."""
@@ -41,7 +41,7 @@ class InputKind(Protocol[Stored, Spec]):
 
     def preview(self, name: str, batch: Batch, cells: pd.DataFrame, row: int) -> Preview: ...
 
-    def parts(self, spec: Spec) -> dict[str, slice]:
+    def parts(self, spec: Spec) -> dict[str, list[int]]:
         """The named parts of an encoded example, whose importance can be measured."""
         return {}
 

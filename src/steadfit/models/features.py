@@ -1,49 +1,75 @@
-"""The features that a frozen backbone gives for images, with their cache. All fits of a run share one `Extractor`."""
+"""The features that a frozen network gives for images or texts, with their cache. All fits of a run share them."""
 
 import hashlib
+import re
 import sqlite3
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from tqdm import tqdm
 
+from steadfit.inputs.batch import Arrays
 from steadfit.schema.model import ModelSpec
 
-BATCH = 64  # images whose features are saved together
+BATCH = 64  # examples whose features are saved together
+
+
+def cache_stem(name: str) -> str:
+    """By which `steadfit clean` knows the cache of a backbone or an encoder."""
+    return re.sub(r"[^\w.-]", "_", name)[-100:]
 
 
 @dataclass
-class Extractor:
-    """Gives the features of images, and passes none through the backbone whose features it has."""
+class Extractor(ABC):
+    """Gives the features of examples, and passes none through the network whose features it has."""
 
-    spec: ModelSpec
-    shape: tuple[int, ...]
-    arrays: dict[str, np.ndarray]  # the backbone's weights
-    cache: Path | None = None  # a folder that keeps all features. Without one, only the last batch's are kept.
-    device: str = "cpu"
-    last: dict[bytes, bytes] = field(default_factory=dict)
+    arrays: Arrays  # the network's weights
+    cache: Path | None  # a folder that keeps all features. Without one, only the last batch's are kept.
+    device: str
+    last: dict[bytes, bytes] = field(default_factory=dict, init=False)
+
+    code: ClassVar[tuple[str, ...]]  # the files beside this one that decide the features
+
+    @abstractmethod
+    def build(self) -> Any:
+        """The torch module, with `outputs` and `add_to` as a `Model` has them."""
+
+    @abstractmethod
+    def identity(self) -> tuple[str, Any]:
+        """The network's name, and any settings that decide the features."""
+
+    @abstractmethod
+    def content(self, example: Any) -> bytes: ...
+
+    def stacked(self, examples: np.ndarray) -> np.ndarray:
+        return examples
 
     @cached_property
     def network(self) -> Any:
-        from steadfit.models.building import frozen_backbone
-        from steadfit.models.gpu import placed  # torch and timm take seconds to import
+        from steadfit.models.gpu import placed  # torch takes seconds to import
 
-        return placed(frozen_backbone(self.spec, self.shape, self.arrays), self.device)
+        return placed(self.build(), self.device)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """float32 (n, features)."""
-        keys, last = [hashlib.sha256(image.tobytes()).digest() for image in x], self.last
+        keys, last = [hashlib.sha256(self.content(example)).digest() for example in x], self.last
         known = {key: last[key] for key in keys if key in last}
         with self._database() as database:
             for key in set(keys) - set(known):
                 known.update(database.execute("SELECT key, vector FROM features WHERE key = ?", [key]))
             missing = list({key: row for row, key in enumerate(keys) if key not in known}.values())
-            for rows in (missing[start : start + BATCH] for start in range(0, len(missing), BATCH)):
-                vectors = self.network.outputs(x[rows]).astype("<f4")
+            missing.sort(key=lambda row: len(x[row]))  # texts of one length need no padding
+            quiet = len(missing) <= 4 * BATCH or not self.cache
+            for start in tqdm(
+                range(0, len(missing), BATCH), "Features", leave=False, delay=2, mininterval=1, disable=quiet
+            ):
+                vectors = self.network.outputs(self.stacked(x[rows := missing[start : start + BATCH]])).astype("<f4")
                 known |= (new := {keys[row]: vector.tobytes() for row, vector in zip(rows, vectors, strict=True)})
                 with database:
                     database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", new.items())
@@ -51,23 +77,63 @@ class Extractor:
         return np.stack([np.frombuffer(known[key], "<f4") for key in keys])
 
     @cached_property
-    def _cache_name(self) -> str:
-        """The backbone, by which `steadfit clean` knows the file, and a hash of all that decides the features."""
-        digest = hashlib.sha256(repr((self.spec.arguments["backbone"], self.spec.image_size, self.shape)).encode())
-        for name in ("backbone.py", "building.py", "torch_model.py"):
+    def cache_name(self) -> str:
+        """The network, and a hash of all that decides the features."""
+        digest = hashlib.sha256(repr(self.identity()).encode())
+        for name in self.code:
             digest.update(Path(__file__).with_name(name).read_bytes())
         for name in sorted(self.arrays):
             digest.update(self.arrays[name].tobytes())
-        return f"{self.spec.arguments['backbone']}-{digest.hexdigest()[:32]}.sqlite"
+        return f"{cache_stem(self.identity()[0])}-{digest.hexdigest()[:32]}.sqlite"
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
         if self.cache:
             self.cache.mkdir(parents=True, exist_ok=True)
-        path = self.cache / self._cache_name if self.cache else ":memory:"
+        path = self.cache / self.cache_name if self.cache else ":memory:"
         try:
             with closing(sqlite3.connect(path, timeout=60)) as database:
                 database.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, vector BLOB)")
                 yield database
         except sqlite3.Error as error:
             raise OSError(f"The cache {path} cannot be used: {error}. It is safe to delete.") from None
+
+
+@dataclass
+class ImageExtractor(Extractor):
+    spec: ModelSpec
+    shape: tuple[int, ...]
+
+    code = ("backbone.py", "building.py", "torch_model.py")
+
+    def build(self) -> Any:
+        from steadfit.models.building import frozen_backbone
+
+        return frozen_backbone(self.spec, self.shape, self.arrays)
+
+    def identity(self) -> tuple[str, Any]:
+        return self.spec.arguments["backbone"], (self.spec.image_size, self.shape)
+
+    def content(self, example: np.ndarray) -> bytes:
+        return example.tobytes()
+
+    def stacked(self, examples: np.ndarray) -> np.ndarray:
+        return np.stack([*examples])  # they may be a table's cells
+
+
+@dataclass
+class TextExtractor(Extractor):
+    name: str
+
+    code = ("encoder.py",)
+
+    def build(self) -> Any:
+        from steadfit.models.encoder import Encoder
+
+        return Encoder(self.arrays)
+
+    def identity(self) -> tuple[str, Any]:
+        return self.name, None
+
+    def content(self, example: str) -> bytes:
+        return example.encode(errors="replace")

@@ -37,6 +37,7 @@ class Rows(NamedTuple):
     width: int  # of the outputs
     are_pixels: bool = False
     loss: str = "log_loss"  # as in `Coding`
+    scores: int = 0  # as in `Fold`
 
 
 class FlatArguments(ModelArguments):
@@ -102,7 +103,7 @@ class FlatEstimator(Estimator):
         began, shape = time.perf_counter(), fold.x.shape[1:]
         y = (coding := self.coding(fold.y[fold.train_rows])).encode(fold.y)
         splits = (own for rows in (fold.train_rows, fold.val_rows) for own in (_flat(fold.x[rows]), y[rows]))
-        given = Rows._make([*splits, self.task.width, len(shape) > 1, coding.loss])
+        given = Rows._make([*splits, self.task.width, len(shape) > 1, coding.loss, fold.scores])
         arrays = self._fit(given, seed, **self.spec.arguments)
         seconds, model = time.perf_counter() - began, self._load(self.spec, arrays, Context(self.task, shape))
         parameters = sum(arrays[name].size for name in LEARNT if name in arrays)

@@ -1,13 +1,14 @@
 """A stored dataset as each fold's models see it."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
-from steadfit.inputs.batch import chunks
+from steadfit.inputs.batch import Arrays, chunks
 from steadfit.metrics.goals import asked_for
+from steadfit.models.scorer import BESIDE, ENCODER, Frozen, Scorer, views_of
 from steadfit.schema.inputs import Input
 from steadfit.schema.run import RunSettings
 from steadfit.tasks.registry import dataset_metric, task_of
@@ -25,6 +26,7 @@ class Fold(NamedTuple):
     y: np.ndarray
     train_rows: np.ndarray
     val_rows: np.ndarray
+    scores: int = 0  # of the heads, at the end of each row
 
     @property
     def sample_rows(self) -> np.ndarray:
@@ -43,8 +45,12 @@ class Folds:
         held_out = [store.held_out("test")[0], *(store.rows("val", number) for number in range(len(self)))]
         self.task.check(self.metric, settings, [store.y[rows] for rows in held_out])
         self.coverage = settings.coverage
-        self.input = cache(self._fit_input)
         self._encoded: dict[int, Fold] = {}
+        self.inputs: list[Any] = [*map(self._fit_input, range(len(self)))]
+        self.frozen, self.notes = Frozen(), list[str]()
+        self.scorers: dict[int, tuple[Scorer, np.ndarray]] = {}  # by fold, with the scores of all rows
+        if any(views_of(spec, self.frozen) for spec in self.inputs):
+            self._fit_scorers(settings)
 
     def __len__(self) -> int:
         return self.store.info.folds
@@ -55,8 +61,10 @@ class Folds:
             if any(fold.x.nbytes * len(self) > ALL_FOLDS_BYTES for fold in self._encoded.values()):
                 self._encoded.clear()
             y, rows = self.targets(number), store.rows("train", number)
-            x = self.kind.encode_for_fit(store.x, self.input(number), rows, y[rows])
-            self._encoded[number] = Fold(number, x, y, rows, store.rows("val", number))
+            x = self.kind.encode_for_fit(store.x, self.inputs[number], rows, y[rows])
+            if count := self.scorers[number][1].shape[1] if number in self.scorers else 0:
+                x[:, -count:] = self.scorers[number][1]
+            self._encoded[number] = Fold(number, x, y, rows, store.rows("val", number), count)
         return self._encoded[number]
 
     def targets(self, number: int) -> np.ndarray:
@@ -65,3 +73,23 @@ class Folds:
     def _fit_input(self, number: int) -> Input:
         store, rows = self.store, self.store.rows("train", number)
         return self.kind.fit(store.info.input, store.x, rows, self.targets(number)[rows], self.ignore)
+
+    def _fit_scorers(self, settings: RunSettings) -> None:
+        from steadfit.inputs.table.encoding import check_feature_limit  # these import pandas
+        from steadfit.models.scorer_fit import cut_texts, fit_scorer, frozen_networks, with_scores
+
+        store, self.frozen = self.store, frozen_networks(settings, self.inputs)
+        self.notes += cut_texts(store, self.inputs[0], self.frozen)
+        for number in tqdm(range(len(self)), "Reading texts and images", leave=False, delay=5, unit=" folds"):
+            y = self.task.for_heads(self.metric, self.targets(number)[store.rows("train", number)])
+            self.inputs[number] = spec = with_scores(self.inputs[number], self.frozen, y.shape[1])
+            check_feature_limit(spec, len(store.y))
+            if spec.scores:
+                self.scorers[number] = fit_scorer(store, number, spec, self.frozen, y)
+
+    def shared_arrays(self) -> Arrays:
+        networks = zip((ENCODER, BESIDE), self.frozen, strict=True)
+        arrays = {prefix + name: array for prefix, own in networks if own for name, array in own.arrays.items()}
+        return arrays | {
+            key: own for number, (scorer, _) in self.scorers.items() for key, own in scorer.arrays(number).items()
+        }

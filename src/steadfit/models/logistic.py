@@ -52,6 +52,8 @@ def fit_logistic(rows: Rows, seed: int, c: float | str) -> Arrays:
     spread = np.linalg.norm(deviation)
     # A yes/no column is only centred: dividing by its deviation would make a rare category huge.
     deviation[(deviation == 0) | ((rows.x == 0) | (rows.x == 1)).all(0)] = 1
+    if rows.scores:  # there is one for each class, so their weights grow with the square of the classes
+        deviation[-rows.scores :] *= max(1, rows.width / 2) ** 0.5
     if rows.are_pixels:  # these share one unit, and a corner that is nearly always blank must not become huge
         deviation[:] = spread / IMAGE_LENGTH or 1
     mean, deviation = mean.astype(np.float32), deviation.astype(np.float32)

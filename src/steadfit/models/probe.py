@@ -13,7 +13,7 @@ from steadfit import paths
 from steadfit.errors import reported_as
 from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays, chunks
-from steadfit.models.features import BATCH, Extractor
+from steadfit.models.features import BATCH, Extractor, ImageExtractor
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed
 from steadfit.models.logistic import Logistic, fit_ridge
@@ -72,7 +72,7 @@ class ProbeEstimator(Estimator):
         tune_process(self.hardware.threads)
         with reported_as("model"):
             backbone = published_backbone(spec, x.shape[1:])
-            self.extractor = Extractor(spec, x.shape[1:], backbone, paths.FEATURES, self.hardware.device)
+            self.extractor = ImageExtractor(backbone, paths.FEATURES, self.hardware.device, spec, x.shape[1:])
             self.width = self.extractor(x[:1]).shape[1]
         self.head = cache(self._fit_head)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steadfit.errors import at
+from steadfit.errors import UserError, at
 from steadfit.inputs.batch import Arrays
 from steadfit.models import boosting, forest, logistic, network, probe
 from steadfit.models.blend import Blend, BlendEstimator
@@ -36,6 +36,17 @@ def check_input(settings: RunSettings, shape: tuple[int, ...]) -> None:
                 arguments.check_input(settings.seen_shape(shape) if model is settings.model else shape)
 
 
+def check_beside_images(settings: RunSettings) -> None:
+    """For a dataset of images beside columns, where a model takes the columns and the images' scores."""
+    try:
+        check_input(settings, (1,))
+    except UserError:
+        raise UserError(
+            "the dataset has images beside columns, which need a frozen backbone. "
+            "Use the recipe `probe`, `blend` or another for tables, or remove the dataset's `keep`."
+        ) from None
+
+
 def model_spec(settings: RunSettings) -> ModelSpec:
     plain = settings.plain()
     members = [
@@ -53,8 +64,13 @@ def model_spec(settings: RunSettings) -> ModelSpec:
 
 
 def new_estimator(settings: RunSettings, folds: Folds) -> Estimator:
-    check_input(settings, folds.input(0).shape)
-    spec = model_spec(settings)
+    spec, inputs = model_spec(settings), folds.inputs
+    linear = next((own for own in spec.members if own.kind == "logistic"), None)
+    if linear and all(getattr(own, "is_one_text", False) for own in inputs):
+        spec = linear
+        folds.notes.append("The text is the only input, so the blend weighs its heads linearly, and needs no trees.")
+    else:
+        check_input(settings, inputs[0].shape)
     members = [KINDS[own.kind].estimator(own, settings, folds) for own in spec.members or [spec]]
     return (
         BlendEstimator(spec, [KINDS[own.kind] for own in spec.members], members, folds) if members[1:] else members[0]

@@ -96,20 +96,25 @@ class TorchModel(nn.Module):
 
     def add_to(self, graph: Graph, x: str) -> str:
         example = torch.zeros(2, *self.shape, dtype=torch.uint8 if len(self.shape) == 3 else torch.float32)
-        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                options: dict[str, Any] = {"dynamic_shapes": ({0: torch.export.Dim("batch")},), "verbose": False}
-                program: Any = torch.onnx.export(self, (example,), opset_version=OPSET, **options)
-        except torch.onnx.OnnxExporterError as error:
-            cause = str(error.__cause__ or error).strip().splitlines()[0]
-            raise UserError(f"torch cannot export this network to ONNX: {cause}") from None
-        return graph.add(program.model_proto, x)
+        return graph.add(as_onnx(self, example, {0: torch.export.Dim("batch")}), x)
 
     def weights(self) -> dict[str, Tensor]:
         """A copy, on the CPU."""
         plain: dict[str, Any] = {"memory_format": torch.contiguous_format, "copy": True}
         return {name: tensor.to("cpu", **plain) for name, tensor in self.state_dict().items()}
+
+
+def as_onnx(network: nn.Module, example: Tensor, dimensions: dict[int, Any]) -> Any:
+    """`dimensions` are those of the input that may vary."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            options: dict[str, Any] = {"dynamic_shapes": (dimensions,), "verbose": False}
+            program: Any = torch.onnx.export(network, (example,), opset_version=OPSET, **options)
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise UserError(f"torch cannot export this network to ONNX: {cause}") from None
+    return program.model_proto
 
 
 class _LastLinear(TorchFunctionMode):

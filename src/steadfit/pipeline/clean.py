@@ -17,7 +17,10 @@ from steadfit.configure.datasets import OUTPUT_FOLDERS
 from steadfit.configure.params import read_params, read_yaml
 from steadfit.configure.stage import resolve
 from steadfit.errors import UserError
+from steadfit.models.features import cache_stem
 from steadfit.report.html import is_own_page
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.network import DEFAULT_BACKBONES
 from steadfit.schema.run import RunSettings
 
 LOCK = Path("dvc.lock")
@@ -33,15 +36,22 @@ RUN_FILES = (
     rf"tune/{NAME}-[0-9a-f]{{12}}\.log(\.opening)?",
     rf"failures/(train|evaluate)@{NAME}\.txt",
 )
-DATASET_FILES = (rf"(sources|test-sets)/{NAME}", rf"failures/(download|preprocess)@{NAME}\.txt")
+DATASET_FILES = (
+    rf"(sources|test-sets)/{NAME}",
+    rf"failures/(download|preprocess)@{NAME}\.txt",
+    rf"features/{NAME}/[0-9a-f]{{16}}-\w+-\d+\.safetensors",
+)
 FEATURE_FILES = (r"features/(?P<name>.+)-[0-9a-f]{32}\.sqlite",)
 
 
 def clean(dry_run: bool = False) -> None:
     settings = resolve().values()  # so that a mistake in params.yaml cannot pass for a removal
-    backbones = {
-        own.model.arguments["backbone"] for own in settings if isinstance(own, RunSettings) and own.has_backbone
-    }
+    trainings = [own for own in settings if isinstance(own, RunSettings)]
+    named = [(own.encoder, own.backbone or own.model.arguments.get("backbone")) for own in trainings]
+    has_columns_beside = any(
+        isinstance(own, DatasetSettings) and own.keep and own.source.kind == "folder" for own in settings
+    )
+    backbones = {cache_stem(name) for own in (*named, DEFAULT_BACKBONES[:has_columns_beside]) for name in own if name}
     datasets, runs = read_params()
     files = {*_outputs(datasets, runs), *_working_files(RUN_FILES, runs), *_working_files(DATASET_FILES, datasets)}
     pages = paths.DATASET_REPORTS.glob(f"*/{paths.PAGE}")

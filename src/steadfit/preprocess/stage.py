@@ -60,6 +60,7 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         inputs = _prepared(examples, folds)
     target, table = targets.describe(examples, folds, settings), _example_table(examples, folds)
     stored_y = examples.rows["target"].to_numpy(float) if examples.target_format else y
+    table = table if inputs.columns is None else table.assign(columns=[*inputs.columns])
     arrays_hash = store.write_examples(inputs.x, stored_y, folds, table, inputs.cells)
     info = DatasetInfo(
         input=inputs.description,

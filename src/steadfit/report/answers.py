@@ -17,6 +17,7 @@ from steadfit.report import pictures
 from steadfit.report.html import within
 
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
+LONGEST_CELL = 400  # characters
 LISTED = 400  # cells that lead to their examples: all those of a matrix that is shown in full
 MISTAKES, CORRECT_ANSWERS, SUSPECTS = 8, 4, 24
 CARDS_IN_CELL, NAMES_IN_CELL, NAMES = 48, 40, 1000
@@ -125,7 +126,7 @@ def make_card(
         name=example.name,
         label=_short(classes[label]),
         picture=None if example.pixels is None else pictures.example_picture(example.pixels),
-        cells=[(_short(column), _short(text), column in left_out) for column, text in cells],
+        cells=[(_short(column), _short(text, LONGEST_CELL), column in left_out) for column, text in cells],
         bars=[(_short(classes[option]), probability, option == label) for option, probability in bars.items()],
     )
 
@@ -175,5 +176,5 @@ def _spread(indices: np.ndarray) -> np.ndarray:
     return indices[np.linspace(0, len(indices) - 1, min(CORRECT_ANSWERS, len(indices))).round().astype(int)]
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= LONGEST_TEXT else text[: LONGEST_TEXT - 1] + "…"
+def _short(text: str, longest: int = LONGEST_TEXT) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"

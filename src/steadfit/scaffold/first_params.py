@@ -29,6 +29,16 @@ RUNS: dict[Kind, str] = {
     recipe: blend
     baseline: {0}-logistic # the report says whether this run really beats that one
 """,
+    "text": """\
+  {0}-logistic: # the baseline: a linear model of words and characters
+    dataset: {0}
+    recipe: logistic
+
+  {0}-blend: # adds a published sentence encoder, frozen. Its first use downloads 91 MB.
+    dataset: {0}
+    recipe: blend
+    baseline: {0}-logistic # the report says whether this run really beats that one
+""",
     "photos": """\
   {0}-cnn: # the baseline: a small network that learns from scratch
     dataset: {0}
@@ -51,6 +61,7 @@ RUNS: dict[Kind, str] = {
     baseline: {0}-dense # the report says whether this run really beats that one
 """,
 }
+NEEDS = {"photos": ("probe", "pretrained"), "text": ("blend", "text")}  # a recipe, and its extra
 COMMENTS = {
     "source": "only ever read",
     "target": "the column to predict",
@@ -68,11 +79,11 @@ def first_params(project: Path, data: Path, target: str | None, reading: Entry) 
         entry, kind = _survey(data, target, reading)
     except UserError as error:  # there is no params.yaml yet, which its key could point into
         raise UserError(f"{error.key or '--data'}{error.separator}{error.args[0]}\nNothing was written.") from None
-    if kind == "photos":
+    if kind in NEEDS:
         try:
-            require_extra("pretrained")
+            require_extra(NEEDS[kind][1])
         except UserError as error:
-            print(f"warning: the recipe `probe` cannot train yet. {error}", file=sys.stderr)
+            print(f"warning: the recipe `{NEEDS[kind][0]}` cannot train yet. {error}", file=sys.stderr)
     if data.is_relative_to(project):
         entry["source"] = data.relative_to(project).as_posix()
     name, lines = _name(data), []
@@ -90,7 +101,8 @@ def _survey(data: Path, target: str | None, reading: Entry) -> tuple[Entry, Kind
         settings, _ = resolve_dataset(entry)
     if settings.source.kind == "table":  # which is quick to read, and may have a target that holds no classes
         with TemporaryDirectory() as scratch:
-            READERS["table"].read(Source(settings, read_target, Path(scratch), {}))
+            findings = READERS["table"].read(Source(settings, read_target, Path(scratch), {})).findings
+        kind = "text" if any(own.kind == "free_text" for own in findings) else kind
     return entry, kind
 
 

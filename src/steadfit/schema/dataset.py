@@ -10,8 +10,8 @@ from steadfit.schema.processed import TaskName
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
 MAX_FOLDS = 20
 
-SourceKind = Literal["public", "folder", "npz", "table", "pixel_table", "parquet_images"]
-ColumnType = Literal["number", "category", "date", "tags"]
+SourceKind = Literal["public", "folder", "npz", "table", "pixel_table", "parquet_images", "text_files"]
+ColumnType = Literal["number", "category", "date", "tags", "text"]
 
 
 def _share(value: Any) -> int | float:

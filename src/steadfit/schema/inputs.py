@@ -13,6 +13,8 @@ NumericKind = Literal["number", "boolean", "date"]
 Duration = Literal["h:mm", "m:ss"]
 Match = Literal["value", "text", "case"]
 
+IMAGE = "image"  # the name of that input, in a request and beside columns
+
 
 class ImageInput(Frozen):
     kind: Literal["image"] = "image"
@@ -49,6 +51,8 @@ class ColumnFormat(Frozen):
     list_length: int = 0  # of the list that the column is one place of
     separator: str = ""  # between the tags of a cell that holds several categories
     magnitudes: bool = False  # 475K and 5.2M are thousands and millions
+    # Its words are inputs. `short` strings, such as job titles, are categories too.
+    text: Literal["", "free", "short"] = ""
 
 
 def digest(text: str) -> str:
@@ -94,6 +98,8 @@ class StoredTable(Frozen):
     columns: list[StoredColumn]
     headerless: Headerless | None = None
     further_headers: list[str] = []  # a digest of each cell in the source's rows of questions or units
+    image: ImageInput | None = None  # if each row has one
+    of_files: bool = False  # each row was a text file
 
 
 class NumericColumn(Column):
@@ -145,6 +151,9 @@ class TableInput(Frozen):
     headerless: Headerless | None = None
     further_headers: list[str] = []  # as in `StoredTable`
     most_empty: int | None = None  # 99% of the training rows have no more empty cells.
+    image: ImageInput | None = None  # these two as in `StoredTable`
+    of_files: bool = False
+    scores: dict[str, int] = {}  # how many its heads give for each text, and for the image. They end the encoded row.
 
     @property
     def column_names(self) -> list[str]:
@@ -154,7 +163,12 @@ class TableInput(Frozen):
     @property
     def feature_names(self) -> list[str]:
         """One name for each number of the encoded row."""
-        return [name for column in self.columns for name in column.feature_names]
+        scores = [f"{name} (score {number + 1})" for name, count in self.scores.items() for number in range(count)]
+        return [name for column in self.columns for name in column.feature_names] + scores
+
+    @property
+    def is_one_text(self) -> bool:
+        return [column.format.text for column in self.columns] == ["free"] and not self.image
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_v
 from steadfit.errors import SettingError, UserError
 from steadfit.metrics import METRICS
 from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
-from steadfit.schema.inputs import StoredInput
+from steadfit.schema.inputs import ImageInput, StoredInput
 from steadfit.schema.network import PRETRAINED, PROBE
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -89,6 +89,8 @@ class RunSettings(Config):
     threshold: dict[Literal["recall", "precision", "cost"], Annotated[float, Field(gt=0, strict=True)]] | None = None
     coverage: Annotated[float, Field(ge=0.5, le=0.99, strict=True)] | None = _if_given()
     ignore: Columns = []  # beside those that the dataset ignores
+    encoder: Annotated[str, Field(min_length=1)] | None = _if_given()  # of free text
+    backbone: str | None = _if_given()  # of images beside columns
     metric: str  # set on the dataset, since all of its runs are judged alike
     on_table: bool = False  # not a setting: whether the recipe's `for_tables` was applied
     # Not a setting: these settings with each `for_numbers` applied. Only `preprocess` finds out which are needed.
@@ -157,9 +159,7 @@ class TorchRun(RunSettings):
     def sized_for(self, spec: StoredInput) -> Self:
         if spec.kind != "image":
             return self
-        size, factor = spec.from_scratch, SMALLEST_FOR_BACKBONE / max(spec.height, spec.width)
-        if self.has_backbone:
-            size = (round(factor * spec.height), round(factor * spec.width)) if factor > 1 else None
+        size = backbone_size(spec) if self.has_backbone else spec.from_scratch
         return self.model_copy(update={"image_size": self.image_size or size})
 
     def seen_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -235,6 +235,11 @@ class NetworkRun(TorchRun):
             raise SettingError("needs square images. Give the dataset one `image_size`.", "augment.turns")
         elif augment.shift >= min(shape[:2]):
             raise SettingError(f"must be less than the image's side of {min(shape[:2])} pixels.", "augment.shift")
+
+
+def backbone_size(spec: ImageInput) -> tuple[int, int] | None:
+    factor = SMALLEST_FOR_BACKBONE / max(spec.height, spec.width)
+    return (round(factor * spec.height), round(factor * spec.width)) if factor > 1 else None
 
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

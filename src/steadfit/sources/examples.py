@@ -48,6 +48,7 @@ class Prepared:
     cells: pd.DataFrame = field(default_factory=pd.DataFrame)  # a table's input and identifier columns as text
     identifiers: list[str] = field(default_factory=list)  # column names
     people: list[str] = field(default_factory=list)  # the columns that name people. None of their cells is stored.
+    columns: np.ndarray | None = None  # beside the images in `x`
 
 
 class Inputs(Protocol):
@@ -82,7 +83,7 @@ class Examples:
     value         the target in the type that the source gave it
     split         the source's own: train, val or test
     group         examples with the same name stay together
-    versions      equal numbers mark images that are copies if their targets are equal too
+    versions      equal numbers mark images or texts that are copies if their targets are equal too
     order         for a split in stretches or by time. Equal numbers stay together.
     equal_inputs  copies that only `ignore` reveals. They must not change the test set.
     """

@@ -44,11 +44,18 @@ def _folder_kind(folder: Path, entry: dict[str, Any], table: SourceKind) -> Sour
         return "folder"
     if any(_has_images(path, entry) for path in parquet_files(folder)):
         return "parquet_images"
+    texts = (path for path in folder.glob("[!.]*/**/[!.]*") if is_text_file(path.name))
+    if entry.get("target") is None and next(islice(texts, STRAY_IMAGES, None), None):
+        return "text_files"
     visible = list(folder.glob("[!.~]*"))
     if not any(is_table(path) and split_named(bare_name(path)) == "train" for path in visible):
         return "folder"
     no_target = entry.get("target") is None
     return "folder" if no_target and any(path.is_dir() for path in visible) else table  # images may have any suffix
+
+
+def is_text_file(name: str) -> bool:
+    return name.lower().endswith(".txt") and not name.lower().rpartition("/")[2].startswith(("readme", "license"))
 
 
 def split_named(name: str, pattern: str = SPLIT_NAME) -> SplitName | None:

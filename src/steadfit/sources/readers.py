@@ -7,6 +7,7 @@ from typing import NamedTuple
 from steadfit.schema.dataset import SourceKind
 from steadfit.schema.inputs import ImageInput, Input, InputColumn
 from steadfit.sources.examples import Examples, Source
+from steadfit.sources.images.beside import NewRowsWithImages
 from steadfit.sources.images.folder import read_folder
 from steadfit.sources.images.new import NewImages
 from steadfit.sources.images.parquet import read_parquet_images
@@ -16,6 +17,7 @@ from steadfit.sources.public import read_public
 from steadfit.sources.survey import Entry, Kind, survey_folder, survey_npz, survey_parquet, survey_public, survey_table
 from steadfit.sources.tables.new import NewRows
 from steadfit.sources.tables.source import read_table_source
+from steadfit.sources.text_files import NewTextFiles, read_text_files
 
 NewReader = NewImages | NewRows
 
@@ -32,6 +34,7 @@ READERS: dict[SourceKind, Reader] = {
     "table": Reader(survey_table, read_table_source),
     "pixel_table": Reader(survey_table, read_pixel_table),
     "parquet_images": Reader(survey_parquet, read_parquet_images),
+    "text_files": Reader(lambda _, entry: (entry, "text"), read_text_files),
 }
 
 
@@ -54,4 +57,5 @@ def new_reader(
     """
     if isinstance(spec, ImageInput):
         return NewImages(spec, sheet, encoding)
-    return NewRows(spec, columns, identifiers, people, sheet, encoding)
+    reader = NewRowsWithImages if spec.image else NewTextFiles if spec.of_files else NewRows
+    return reader(spec, columns, identifiers, people, sheet, encoding)

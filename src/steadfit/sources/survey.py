@@ -27,7 +27,7 @@ from steadfit.sources.tables.layout import NoHeader
 from steadfit.sources.tables.named import TARGET_WORDS
 from steadfit.sources.tables.table import Table, table_from_frame
 
-Kind = Literal["table", "small images", "photos"]
+Kind = Literal["table", "text", "small images", "photos"]
 Entry = dict[str, Any]
 
 SAMPLE = 20  # images whose headers are read

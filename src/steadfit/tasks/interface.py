@@ -90,6 +90,9 @@ class Task(Protocol):
         """`any_loss` is false for a model that can only minimise the squared error."""
         return Coding()
 
+    def for_heads(self, metric: Metric, y_train: np.ndarray) -> np.ndarray:
+        """What the heads of texts and images learn by least squares: (examples, outputs)."""
+
     def objective(
         self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
     ) -> Objective:

@@ -10,6 +10,7 @@ import numpy as np
 
 from steadfit.bundle.loader import copy_best_seed, read_manifest
 from steadfit.models.own_code import own_folder
+from steadfit.schema.inputs import IMAGE
 from steadfit.tasks.registry import task_of
 from steadfit.tracking.client import import_mlflow
 
@@ -28,10 +29,12 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
 
     manifest = read_manifest(bundle)
     requirements = [f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS.split()]
-    requirements += ["timm"] if "backbone" in manifest.model.arguments else []
+    requirements += ["timm"] if "backbone" in manifest.model.arguments or manifest.backbone else []
+    requirements += [f"transformers=={version('transformers')}"] if manifest.encoder else []
     code = [PACKAGE, *([own_folder()] if manifest.model.code_hash else [])]
     # A column takes any type, since the model reads cells as it reads a file's. MLflow would refuse 3 for 3.0.
-    inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns] or [ColSpec("binary", "image")]
+    inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns]
+    inputs += [ColSpec("binary", IMAGE)] if manifest.backbone or not inputs else []
     task = task_of(manifest)
     columns = task.columns(np.empty((0, task.answer_width)), np.empty(0, int))
     outputs = [ColSpec("double" if own.dtype.kind == "f" else "string", name) for name, own in columns.items()]

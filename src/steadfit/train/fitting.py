@@ -102,5 +102,10 @@ def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays) -> Arrays
     )
     # One fingerprint for each example that any fold trained or validated on, so that `score` can know it again.
     seen = np.unique(np.concatenate([store.held_out(split)[0] for split in ("train", "val")]))
-    fingerprints = folds.kind.fingerprints(store.x, [*map(folds.input, range(len(folds)))])
-    return estimator.shared_arrays() | prefixed(FAMILIAR, familiar) | {SEEN: np.sort(fingerprints[seen])}
+    fingerprints = folds.kind.fingerprints(store.x, folds.inputs)
+    return (
+        estimator.shared_arrays()
+        | folds.shared_arrays()
+        | prefixed(FAMILIAR, familiar)
+        | {SEEN: np.sort(fingerprints[seen])}
+    )

@@ -49,6 +49,8 @@ def train(run: str) -> None:
         return
 
     hardware, info = estimator.hardware, folds.store.info
+    for note in folds.notes:
+        print(f"note: {note}")
     if estimator.layers:
         print(layer_table(estimator.layers))
     environment = describe_environment(describe(hardware))
@@ -105,7 +107,10 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
     manifest = Manifest(
         **info.model_dump(include=Target.model_fields.keys() - {"format"}),
         model=estimator.spec,
-        inputs=[*map(folds.input, range(len(folds)))],
+        inputs=folds.inputs,
+        encoder=settings.encoder if folds.frozen.encoder else None,
+        backbone=getattr(folds.frozen.backbone, "spec", None),
+        notes=folds.notes,
         identifiers=info.identifiers + info.people,
         people=info.people,
         weights_hash="",

@@ -61,19 +61,20 @@ def fit_familiar(
     if not any(map(len, centres)):  # no class has enough images for a cluster
         centres = [points(train[:SAMPLE]).mean(axis=0, keepdims=True)]
     stored = directions(np.concatenate(centres)).astype(np.float16)
-    limit = _limit(np.sort(distances(points(random.permutation(val)[:SAMPLE]), stored)))
-    return Familiar(stored, np.array([limit + ROUNDING]), np.array([min(lowest) / 4]))
+    limit = limit_for(distances(points(random.permutation(val)[:SAMPLE]), stored))
+    return Familiar(stored, np.array([limit]), np.array([min(lowest) / 4]))
 
 
-def _limit(found: np.ndarray) -> float:
-    """From sorted distances. A new image lies past the k-th of n with a chance of 1 - k / (n + 1)."""
+def limit_for(found: np.ndarray, flagged: float = FLAGGED) -> float:
+    """From held-out distances. A new example lies past the k-th of n with a chance of 1 - k / (n + 1)."""
+    found = np.sort(found) + ROUNDING
     middle = np.median(found)
     if len(found) < FEW:  # where one stray picture among the validation images would set the limit
         found = found[found <= middle + STRAY * max(np.median(np.abs(found - middle)), 0.1 * middle)]
-    if (rank := math.ceil((1 - FLAGGED) * (len(found) + 1))) <= len(found):
+    if (rank := math.ceil((1 - flagged) * (len(found) + 1))) <= len(found):
         return found[rank - 1]
     # Too few for that, so their spread says how much farther the next may lie.
-    reach = scipy.special.stdtrit(max(len(found) - 1, 1), 1 - FLAGGED) * found.std() * math.sqrt(1 + 2 / len(found))
+    reach = scipy.special.stdtrit(max(len(found) - 1, 1), 1 - flagged) * found.std() * math.sqrt(1 + 2 / len(found))
     return max(found[-1], found.mean() + reach)
 
 

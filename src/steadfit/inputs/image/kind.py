@@ -14,7 +14,7 @@ from steadfit.schema.inputs import ImageInput
 
 
 class Images(InputKind[ImageInput, ImageInput]):
-    def from_store(self, x: np.ndarray, stored: ImageInput) -> Batch:
+    def from_store(self, x: np.ndarray, stored: ImageInput, read: Callable[[str], pd.DataFrame]) -> Batch:
         return x
 
     def fit(self, stored: ImageInput, batch: Batch, rows: np.ndarray, y: np.ndarray, ignore: list[str]) -> ImageInput:

@@ -24,6 +24,7 @@ from steadfit.schema.inputs import (
 )
 
 MAX_CATEGORIES = 100  # of one column; rarer ones are encoded as all zeros
+SHARED_BY = 5  # rows. A model holds no short string that fewer share.
 MAX_FEATURES = 10_000
 MAX_NUMBERS = 500_000_000  # rows times features: 2 GB
 FAR_OFF = 10  # times as far from the median as all nearer values
@@ -48,12 +49,12 @@ def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> Tabl
             constant.append(column.name)
         elif not column.keep and column.name in leaks:
             leaking.append(column.name)
-        elif (own := _fit_column(column, values, y)).feature_names:
+        elif (own := _fit_column(column, values, y)).feature_names or column.format.text:
             fitted.append(own)
-    if not fitted:
+    if not (fitted or table.image):
         raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
     most_empty = np.quantile(empty_cells(frame[[column.name for column in fitted]]), 0.99, method="lower")
-    layout: dict[str, Any] = {"headerless": table.headerless, "further_headers": table.further_headers}
+    layout: dict[str, Any] = {name: own for name, own in table if name != "columns"}
     spec = TableInput(columns=fitted, most_empty=int(most_empty), **layout)
     check_feature_limit(spec, len(frame))
     return spec
@@ -69,6 +70,8 @@ def empty_cells(frame: pd.DataFrame) -> np.ndarray:
 
 
 def unknown_categories(values: pd.Series, column: CategoryColumn) -> list[str]:
+    if column.format.text:  # its words are read
+        return []
     known = {category_key(text, column.format.match) for text in ["", *column.known]}
 
     def is_known(text: str) -> bool:
@@ -96,7 +99,7 @@ def check_feature_limit(spec: TableInput, rows: int) -> None:
     (features,) = spec.shape
     limit = min(MAX_FEATURES, MAX_NUMBERS // rows)
     if features > limit:
-        widest = sorted(spec.columns, key=lambda column: -len(column.feature_names))[:5]
+        widest = sorted(spec.columns, key=lambda own: -len(own.feature_names) - spec.scores.get(own.name, 0))[:5]
         raise UserError(
             f"the columns encode to {features:,} numbers for each row, and the limit for {rows:,} rows is "
             f"{limit:,}. Name some in `ignore`. The widest are: {', '.join(column.name for column in widest)}."
@@ -104,6 +107,12 @@ def check_feature_limit(spec: TableInput, rows: int) -> None:
 
 
 def _fit_column(column: StoredColumn, values: pd.Series, y: np.ndarray) -> InputColumn:
+    if column.format.text:
+        counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
+        common = counts.index[counts >= SHARED_BY][:MAX_CATEGORIES] if column.format.text == "short" else []
+        usual = Usual(empty=_share(counts.get("", 0), len(values)), outside=1)
+        names = sorted({*common, *[""] * bool(counts.get(""))})
+        return CategoryColumn(name=column.name, categories=names, format=column.format, usual=usual)
     if column.kind == "category":
         counts = category_counts(values, column.format.separator)
         # One row's own category teaches nothing, and may be a name or a note.
@@ -190,13 +199,15 @@ def _spans_cycle(days: np.ndarray, period: float) -> bool:
 
 
 def encode(frame: pd.DataFrame, spec: TableInput) -> np.ndarray:
-    """(rows, features) in float32."""
+    """(rows, features) in float32, with zeros for any `scores`."""
     x = np.zeros((len(frame), *spec.shape), np.float32)
     start = 0
     for column in spec.columns:
         block = x[:, start : start + len(column.feature_names)]
         start += block.shape[1]
-        if isinstance(column, CategoryColumn):
+        if column.format.text == "free":
+            block[:] = (frame[[column.name]] == "").to_numpy()
+        elif isinstance(column, CategoryColumn):
             _category_features(block, pd.Categorical(frame[column.name]), column)
         else:
             block[:] = _numeric_features(frame[column.name].to_numpy(float), column)

@@ -1,8 +1,8 @@
 """The rows of a table as an `InputKind`."""
 
 import re
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -11,56 +11,67 @@ import pandas as pd
 from steadfit.errors import SettingError, suggest
 from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays, Batch
+from steadfit.inputs.image.kind import Images
 from steadfit.inputs.interface import InputKind, Preview, hash_each
 from steadfit.inputs.table.effects import held_out_effects
 from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.inputs.table.nodes import add_encoding
 from steadfit.inputs.table.text import HIDDEN, canonical, category_key, tags_of
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
-from steadfit.schema.inputs import CategoryColumn, InputColumn, StoredTable, TableInput, columns_of, digest
+from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, StoredTable, TableInput, columns_of, digest
 
 HIDDEN_TEXT = re.compile(re.escape(HIDDEN) + "[0-9a-f]{16}")
 
 
 class Rows(InputKind[StoredTable, TableInput]):
-    def from_store(self, x: np.ndarray, stored: StoredTable) -> Batch:
-        columns = {
-            column.name: pd.Categorical.from_codes(values.astype(int), column.categories)
-            if column.kind == "category"
-            else values
-            for column, values in zip(stored.columns, np.array(x.T, order="C"), strict=True)
-        }
-        return pd.DataFrame(columns, copy=False)
+    def from_store(self, x: np.ndarray, stored: StoredTable, read: Callable[[str], pd.DataFrame]) -> Batch:
+        numbers, columns = np.stack(read("examples")["columns"].tolist()) if stored.image else x, {}
+        for column, values in zip(stored.columns, np.array(numbers.T, order="C"), strict=True):
+            if column.format.text:
+                values = pd.Categorical(read("cells")[column.name])
+            elif column.kind == "category":
+                values = pd.Categorical.from_codes(values.astype(int), column.categories)
+            columns[column.name] = values
+        return pd.DataFrame(columns | ({IMAGE: as_cells(x)} if stored.image else {}), copy=False)
 
     def fit(self, stored: StoredTable, batch: Batch, rows: np.ndarray, y: np.ndarray, ignore: list[str]) -> TableInput:
-        names = {canonical(column.name): column.name for column in stored.columns}
+        names = {canonical(name): name for name in batch.columns}  # type: ignore[union-attr]
         for name in ignore:
             if canonical(name) not in names:
                 raise SettingError(f'names "{name}", which is not an input. {suggest(name, names.values())}', "ignore")
-        columns = [column for column in stored.columns if canonical(column.name) not in map(canonical, ignore)]
-        return fit_encoding(stored.model_copy(update={"columns": columns}), pd.DataFrame(batch).take(rows), y)
+        ignored = {*map(canonical, ignore)}
+        columns = [column for column in stored.columns if canonical(column.name) not in ignored]
+        stored = stored.model_copy(update={"columns": columns, "image": None if IMAGE in ignored else stored.image})
+        return fit_encoding(stored, pd.DataFrame(batch)[[column.name for column in columns]].take(rows), y)
 
     def encode(self, batch: Batch, spec: TableInput) -> np.ndarray:
         return encode(pd.DataFrame(batch), spec)
 
     def encode_for_fit(self, batch: Batch, spec: TableInput, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
         x, frame = self.encode(batch, spec), pd.DataFrame(batch)
-        for column, part in zip(spec.columns, self.parts(spec).values(), strict=True):
+        for column, part in zip(spec.columns, self.parts(spec).values(), strict=False):
             if isinstance(column, CategoryColumn) and column.effects:
-                x[rows, part.stop - 1] = held_out_effects(frame[column.name].take(rows), y, column.known)
+                x[rows, part[-1]] = held_out_effects(frame[column.name].take(rows), y, column.known)
         return x
 
     def fingerprints(self, batch: Batch, specs: Sequence[TableInput]) -> np.ndarray:
         """Of the values in the model's columns, however the cells were spelt."""
         frame = pd.DataFrame(batch)
-        return hash_each(np.stack([_numbers(frame[own.name], own) for own in columns_of(specs)], axis=1, dtype="<f8"))
+        numbers = [_numbers(frame[own.name], own) for own in columns_of(specs)]
+        images = [hash_each(frame[IMAGE].to_numpy())] if specs[0].image else []
+        return hash_each(np.stack(numbers + images, axis=1, dtype="<f8"))
 
     def preview(self, name: str, batch: Batch, cells: pd.DataFrame, row: int) -> Preview:
-        return Preview(name, cells=list(zip(cells.columns, cells.iloc[row].tolist(), strict=True)))
+        last = pd.DataFrame(batch).iloc[row, -1]
+        pixels = last if isinstance(last, np.ndarray) else None
+        return Preview(name, pixels, list(zip(cells.columns, cells.iloc[row].tolist(), strict=True)))
 
-    def parts(self, spec: TableInput) -> dict[str, slice]:
-        ends = [0, *accumulate(len(column.feature_names) for column in spec.columns)]
-        return {name: slice(*ends[index : index + 2]) for index, name in enumerate(spec.column_names)}
+    def parts(self, spec: TableInput) -> dict[str, list[int]]:
+        parts: dict[str, list[int]] = {}
+        places = count()
+        for name, size in [*((own.name, len(own.feature_names)) for own in spec.columns), *spec.scores.items()]:
+            parts.setdefault(name, []).extend(islice(places, size))
+        return parts
 
     def unfamiliar(
         self, batch: Batch, specs: Sequence[TableInput], familiar: Arrays, features: np.ndarray | None
@@ -72,17 +83,23 @@ class Rows(InputKind[StoredTable, TableInput]):
             graph.input(column.name, object if column.kind == "category" else np.float64)
         return [add_encoding(graph, spec) for spec in specs]
 
-    def made_up(self, specs: Sequence[TableInput], count: int) -> tuple[dict[str, Any], Batch]:
+    def made_up(self, specs: Sequence[TableInput], size: int) -> tuple[dict[str, Any], Batch]:
         """With empty cells and unseen categories too."""
-        random, feed = np.random.default_rng(count), {}
+        random, feed = np.random.default_rng(size), {}
         for column in columns_of(specs):
             if isinstance(column, CategoryColumn):
-                tags = random.choice([*column.known, "never seen"], (count, 1 + bool(column.format.separator)))
+                tags = random.choice([*column.known, "never seen"], (size, 1 + bool(column.format.separator)))
                 feed[column.name] = np.array([*map(column.format.separator.join, tags)], object)
             else:  # near the usual value, where the answers are sensitive
-                spread = (abs(column.fill - column.offset) or column.scale) * 10 ** random.uniform(-3, 0, count)
-                feed[column.name] = np.where(random.random(count) < 0.1, np.nan, random.normal(column.fill, spread))
-        return feed, pd.DataFrame(feed)
+                spread = (abs(column.fill - column.offset) or column.scale) * 10 ** random.uniform(-3, 0, size)
+                feed[column.name] = np.where(random.random(size) < 0.1, np.nan, random.normal(column.fill, spread))
+        images = {IMAGE: as_cells(Images().made_up([image], size)[0][IMAGE])} if (image := specs[0].image) else {}
+        return feed, pd.DataFrame(feed | images)
+
+
+def as_cells(images: np.ndarray) -> np.ndarray:
+    """A column that holds a view of each image, so that pixels on the disk stay there."""
+    return np.fromiter(np.asarray(images), object, len(images))
 
 
 def _numbers(values: pd.Series, column: InputColumn) -> np.ndarray:

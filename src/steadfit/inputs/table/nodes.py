@@ -15,6 +15,7 @@ SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in PADDING) + "]"
 
 
 def add_encoding(graph: Graph, spec: TableInput) -> str:
+    """Without any `scores`. It is "" if the row has nothing else."""
     features = []
     for column in spec.columns:
         values = graph.add("Unsqueeze", column.name, np.array([1]))  # (batch, 1)
@@ -26,7 +27,7 @@ def add_encoding(graph: Graph, spec: TableInput) -> str:
                 features.append(graph.add("MatMul", flags, np.array([*column.effects.values()], np.float32)[:, None]))
         else:
             features += _numeric_features(graph, values, column)
-    return graph.add("Concat", *map(graph.as_float, features), axis=1)
+    return graph.add("Concat", *map(graph.as_float, features), axis=1) if features else ""
 
 
 def _matches(graph: Graph, values: str, column: CategoryColumn, category: str) -> str:

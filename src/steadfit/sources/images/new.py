@@ -16,7 +16,7 @@ from tqdm import tqdm
 from steadfit.clutter import is_clutter
 from steadfit.errors import UserError
 from steadfit.schema.dataset import IMAGE_SUFFIXES
-from steadfit.schema.inputs import ImageInput
+from steadfit.schema.inputs import IMAGE, ImageInput
 from steadfit.schema.processed import Labelling
 from steadfit.sources.formats import is_table
 from steadfit.sources.images.encoding import encode_array, encode_image, white_of
@@ -43,7 +43,6 @@ from steadfit.sources.tables.blocks import join_blocks, table_blocks
 from steadfit.sources.tables.table import Table, row_name
 
 BATCH = 256  # images that are decoded at one time
-IMAGE = "image"  # a request's column of image files
 KEPT_BYTES = 2**28  # of a table's images, for the page. A folder's are read again instead.
 
 NamedImage = tuple[str, np.ndarray | str]  # with its pixels, or the reason why it cannot be read

@@ -82,7 +82,7 @@ def folder_labels(
         return [*map(max, zip(*found, strict=True))], in_columns or groups, [*chain(*all_listed)]
     if folder != path:
         raise UserError(f"No column of {path} names the images in its folder, such as {files[0]}. Add one.")
-    return _class_folders(folder, files, labels), groups, []
+    return class_folders(folder, files, labels), groups, []
 
 
 def _with_classes(found: LabelsFile, labelling: Labelling) -> tuple[Table, str]:
@@ -100,7 +100,7 @@ def _has_known_folders(files: list[str], labels: LabelReader) -> bool:
     )
 
 
-def _class_folders(source: Path, files: list[str], labels: LabelReader) -> list[str]:
+def class_folders(source: Path, files: list[str], labels: LabelReader) -> list[str]:
     """The class folders are the highest level that has one of the model's classes, or else the folder itself."""
     if labels.known is None:
         raise UserError(f"{source} has no table that names each image and its number. Add one.")

@@ -1,16 +1,20 @@
-"""Takes each image's target, group and split from its row of a table. The other columns are never inputs."""
+"""Takes each image's target, group and split from its row of a table. Only the columns in `keep` are inputs too."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from steadfit.errors import SettingError
+from steadfit.inputs.table.text import canonical
+from steadfit.schema.inputs import IMAGE
 from steadfit.schema.processed import Finding
-from steadfit.sources.examples import Examples, Source
+from steadfit.sources.examples import Examples, Inputs, Prepared, Source
 from steadfit.sources.tables import audit, rows
 from steadfit.sources.tables.columns import guess_column
 from steadfit.sources.tables.folder import Given
+from steadfit.sources.tables.inputs import TableInputs, kept_columns
 from steadfit.sources.tables.named import NamedColumns, named_columns
 from steadfit.sources.tables.split_columns import labelled_rows
 from steadfit.sources.tables.table import Table
@@ -38,7 +42,40 @@ def examples_from_rows(table: Table, source: Source, given: Given, read_images: 
         order=None if order is None else order[kept],
     )
     table = replace(table, cells=table.cells.iloc[kept])
-    return _with_groups(examples, table, named, pd.factorize(target.strata[kept])[0], source.settings.group is None)
+    strata = pd.factorize(target.strata[kept])[0]
+    examples = _with_groups(examples, table, named, strata, source.settings.group is None)
+    if not named.keep:
+        return examples
+    if IMAGE in map(canonical, named.keep):
+        raise SettingError(
+            f'names "{IMAGE}", which is what the images themselves are called. Rename that column.', "keep"
+        )
+    units = pd.factorize(examples.rows["group" if "group" in examples.rows else "copies"])[0]
+    columns = kept_columns(table, named, strata, units, target.values[kept] if target.format else None)
+    findings = examples.findings + audit.audit_columns(columns.table, columns.stored, columns.frame, [])
+    return replace(examples, inputs=BesideColumns(examples.inputs, columns), findings=findings)
+
+
+@dataclass(frozen=True)
+class BesideColumns:
+    images: Inputs
+    columns: TableInputs
+
+    @property
+    def few(self) -> int:
+        return self.columns.few
+
+    def take(self, rows: np.ndarray) -> "BesideColumns":
+        return BesideColumns(self.images.take(rows), self.columns.take(rows))
+
+    def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
+        images = self.images.prepare(training_rows)
+        stored = self.columns.stored.model_copy(update={"image": images.description})
+        columns = replace(self.columns, stored=stored).prepare(training_rows)
+        return replace(columns, x=images.x, columns=columns.x, findings=images.findings + columns.findings)
+
+    def original(self, row: int) -> bytes | None:
+        return self.images.original(row)
 
 
 def _with_groups(examples: Examples, table: Table, named: NamedColumns, y: np.ndarray, automatic: bool) -> Examples:

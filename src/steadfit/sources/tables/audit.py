@@ -23,6 +23,7 @@ from steadfit.schema.processed import Finding
 from steadfit.sources.tables.columns import MANY, id_named
 from steadfit.sources.tables.numbers import split_magnitudes
 from steadfit.sources.tables.table import Row, Table, row_name
+from steadfit.sources.tables.texts import text_leakage
 from steadfit.sources.tables.values import distinct
 
 Level = Literal["note", "warning"]
@@ -51,19 +52,20 @@ def notes_as_classes(table: Table, target: str, notes: np.ndarray) -> list[Findi
 
 def audit_left_out(names: dict[str, list[str]], keep: list[str]) -> list[Finding]:
     """`names` has the columns that were left out for each role."""
-    unread = "as text that mostly differs from row to row, and is no number or date that steadfit knows"
+    unread = "as text that mostly differs from row to row, and is no number, date or prose that steadfit knows"
     findings = []
     for role, kind, reason in (
         ("person", "people", "and of all that is stored, as the names or contact details of people"),
         ("identifier", "identifiers", "as identifiers, which travel with the predictions"),
         ("saved index", "saved_index", "as a saved index, going by its name or its blank header"),
-        ("free text", "free_text", "as free text"),
         ("unread text", "unread_text", unread),
     ):
         columns = names.get(role, [])
         message = f"Left out of the inputs {reason}: {quoted(columns)}."
         if role == "unread text":
-            advice = " Write numbers as 1234.5 and dates as 2024-01-31, or name the column in `ignore` or `group`."
+            advice = (
+                " Write numbers as 1234.5 and dates as 2024-01-31, call the column `text` in `types`, or `ignore` it."
+            )
             findings += finding_for(kind, "warning", message + advice, columns)
         elif role == "person":
             findings += finding_for(kind, "note", f"{message} If one is not, call it a category in `types`.", columns)
@@ -84,9 +86,14 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
     scaled = [own.name for own in stored.columns if own.format.magnitudes and _has_letters(table, own.name)]
     message = f"Letters such as K and M after a number count as thousands and millions in {quoted(scaled)}."
     findings += finding_for("magnitudes", "note", f"{message} If they are units, write the numbers without.", scaled)
+    for kind, how in (("free", "free text"), ("short", "both words and categories")):
+        texts = [column.name for column in stored.columns if column.format.text == kind]
+        message = f"Read as {how}: {quoted(texts)}. The processed data and the pages hold these cells."
+        findings += finding_for(f"{kind}_text", "note", f"{message} `ignore` leaves a column out.", texts)
+        tags += texts
     findings += merged_spellings(table.cells, frame.select_dtypes("category").drop(columns=tags), "note")
     for column in stored.columns:
-        if column.kind == "category":
+        if column.kind == "category" and not column.format.text:
             findings += _rare_values(column, frame[column.name])
         if column.format.na_digests:
             items = _rows(table.cells.index[unparsed_rows(table, column.name, frame[column.name])])
@@ -187,13 +194,17 @@ def audit_encodings(
             name for name in filled_for_some_classes(frame.take(train), y[train], units[train]) if name in used
         ]
         for column in spec.columns:
-            if isinstance(column, CategoryColumn) and len(column.known) == encoding.MAX_CATEGORIES:
+            if (
+                isinstance(column, CategoryColumn)
+                and len(column.known) == encoding.MAX_CATEGORIES
+                and not column.format.text
+            ):
                 counts = encoding.category_counts(frame[column.name].take(train), column.format.separator)
                 capped += [column.name] * int((counts > 0).sum() > encoding.MAX_CATEGORIES)
             if isinstance(column, NumericColumn) and column.limits:
                 far = np.flatnonzero(~frame[column.name].between(*column.limits) & frame[column.name].notna())
                 far_off.setdefault(column.name, set()).update(far.tolist())
-        for name in frame.columns:
+        for name in frame.columns if len(frame.columns) > 1 or not spec.is_one_text else []:
             values = frame[name]
             if name not in used:
                 (leaking if name in leaks and not encoding.is_constant(values.take(train)) else constant).append(name)
@@ -201,6 +212,10 @@ def audit_encodings(
             if numbers is None and (score := value_leakage(values.take(sample), y[sample], units[sample])):
                 scores[name] = max(score, scores.get(name, 0))
 
+    train, spec = folds[0]
+    for name in (own.name for own in spec.columns if own.format.text and not spec.is_one_text):
+        if score := text_leakage(frame[name].take(train), (y if numbers is None else numbers)[train], units[train]):
+            scores[name] = score
     constant, leaking, capped, one_sided = (list(dict.fromkeys(n)) for n in (constant, leaking, capped, one_sided))
     left_out = "Left out of the inputs" + ", in one fold or more," * (len(folds) > 1)
     message = f"{left_out} as the same in every training row, or different in each: {quoted(constant)}."
@@ -209,13 +224,13 @@ def audit_encodings(
     findings += finding_for("missingness_leakage", "warning", message + _how_to_keep(leaking, keep), leaking)
     columns = ", ".join(f'"{name}" ({score:.0%})' for name, score in list(scores.items())[:8])
     message = (
-        f"Possible leakage. One column alone predicts the target, by balanced accuracy on training rows: {columns}. "
+        f"Possible leakage. One column alone predicts the target{', by balanced accuracy' * (numbers is None)} "
+        f"on training rows: {columns}. "
         "If it is not known at the time of prediction, the scores are too good: leave it out."
     )
     fix = setting_line("ignore", [*ignore, *scores])
     findings += finding_for("value_leakage", "warning", message, list(scores), fix=fix, beside_scores=True)
     if numbers is not None:
-        train, spec = folds[0]
         findings += _giveaways(giveaways(frame[spec.column_names].take(train), numbers[train]), ignore)
     message = (
         f"Possible leakage. Filled, or empty, for some {'classes' if numbers is None else 'targets'} and never for "

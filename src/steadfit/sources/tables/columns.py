@@ -1,4 +1,4 @@
-"""Decides what each column holds: numbers, dates, booleans, categories, tags, identifiers or free text.
+"""Decides what each column holds: numbers, dates, booleans, categories, tags, identifiers or text.
 
 A column is judged by its own name and cells, never by the labels.
 """
@@ -30,16 +30,16 @@ from steadfit.sources.tables.numbers import (
 from steadfit.sources.tables.people import PEOPLE, names_people
 from steadfit.sources.tables.table import Table
 from steadfit.sources.tables.tags import read_tags, tag_separator
+from steadfit.sources.tables.texts import kind_of_text
 from steadfit.sources.tables.values import YES_NO, Distinct, are_booleans, distinct, read_numeric
 
-Role = Literal["input", "person", "identifier", "saved index", "free text", "unread text"]
+Role = Literal["input", "person", "identifier", "saved index", "unread text"]
 
 ID_WORDS = {"id", "uuid", "guid", "identifier"}
 NUMBER_WORDS = {"number", "no", "nr", "nbr", "num", "code", "key", "name", "#"}
 # Things that are measured again and again. They make the best groups.
 SUBJECTS = PEOPLE | {"subject", "animal", "device", "machine", "sensor", "household", "account"}
 RECORDS = {"sample", "specimen", "record", "row", "case", "order", "invoice", "ticket", "serial", "phone", "policy"}
-TEXT_WORDS = {"comment", "note", "remark", "description", "text", "review", "message", "feedback"}
 NAME_WORDS = {"name", "username", "filename", "email", "phone", "address"}
 POSTAL_WORDS = {"zip", "zipcode", "postcode", "postal"}
 
@@ -56,12 +56,14 @@ class Guess:
 
     @property
     def is_text(self) -> bool:
-        return self.kind is None and not (self.numbers_as_codes or self.format.separator)
+        return self.kind is None and not (self.numbers_as_codes or self.format.separator or self.format.text)
 
 
 def guess_column(table: Table, name: str, declared: ColumnType | None, strict: bool = False) -> Guess:
     """`declared` is the column's entry in `types`. With `strict`, a column that could be read two ways is an error."""
     texts = distinct(table, name)
+    if declared == "text":
+        return Guess(texts, None, ColumnFormat(text="free"), "input")
     kind, column_format = numeric_kind(texts)
     may_be_tags = not declared and kind in (None, "number") and not column_format.unit
     if (may_be_tags or declared == "tags") and (separator := tag_separator(table, name, bool(declared), strict)):
@@ -73,6 +75,8 @@ def guess_column(table: Table, name: str, declared: ColumnType | None, strict: b
         role = "saved index"
     elif not declared and _is_person(texts, kind):
         return Guess(texts, None, ColumnFormat(), "person")
+    elif not (declared or kind or id_named(name)) and (text := _text(texts)):
+        return Guess(texts, None, ColumnFormat(text=text), "input")
     elif declared and (role != "identifier" or (declared != "category" and not _named_identifier(name))):
         role = "input"
     if declared == "category":
@@ -89,6 +93,11 @@ def guess_column(table: Table, name: str, declared: ColumnType | None, strict: b
     return Guess(texts, kind, column_format, role)
 
 
+def _text(texts: Distinct) -> Literal["", "free", "short"]:
+    filled = ~texts.empty
+    return kind_of_text(texts.name, texts.text[filled], texts.counts[filled]) if filled.sum() > 1 else ""
+
+
 def _is_person(texts: Distinct, kind: NumericKind | None) -> bool:
     if kind in ("date", "boolean") or (kind and not _are_whole(texts)):
         return False
@@ -103,6 +112,10 @@ def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, n
         labels = read_tags(table.cells[name], column_format.separator)
         categories = labels.categories.tolist()
         return StoredColumn(name=name, kind="category", format=column_format, categories=categories, keep=keep), labels
+    if column_format.text:
+        return StoredColumn(name=name, kind="category", format=column_format, keep=keep), pd.Categorical(
+            table.cells[name]
+        )
     if kind is None:
         labels = read_categories(table.cells[name], match := choose_match(table.cells[name]))
         categories = labels.categories.tolist()
@@ -270,11 +283,8 @@ def _role(texts: Distinct, kind: NumericKind | None) -> Role:
 
     if text.str.fullmatch(r"(?s)[\[{].*[\]}]").mean() > 0.9:  # lists that differ in length, or JSON
         return "unread text" if different > 0.5 and len(text) >= 10 else "input"
-    length = np.average(text.str.count(" ") + 1, weights=counts)  # in words
-    if length >= 3 and TEXT_WORDS & {word.removesuffix("s") for word in words}:
-        return "free text"
-    if length >= 4 and different > 0.5 and len(text) >= 10 and "name" not in words:
-        return "free text"
+    if np.average(text.str.count(" ") + 1, weights=counts) >= 4 and different > 0.5 and len(text) >= 10:
+        return "identifier" if "name" in words and nearly_unique else "unread text"
     if coded and len(text) >= MANY and _are_numbered(text):
         return "identifier"
     if not (nearly_unique or (coded and len(text) >= MANY and different > 0.5)):

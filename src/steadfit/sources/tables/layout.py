@@ -126,7 +126,12 @@ def _known_rows(table: Table, columns: Sequence[Column]) -> set[int]:
     cells = pd.concat([table.cells.loc[table.skipped], last])
     rows: set[int] = set()
     for column, name in zip(columns, table.find(column.name for column in columns), strict=True):
-        if name and isinstance(column, CategoryColumn) and len({*column.categories} - {""}) > 1:
+        if (
+            name
+            and isinstance(column, CategoryColumn)
+            and not column.format.text
+            and len({*column.categories} - {""}) > 1
+        ):
             words = {canonical(text) for text in column.categories if any(map(str.isalpha, text))}
             rows.update(cells.index[cells[name].map(canonical).isin(words)])
     return rows

@@ -49,7 +49,7 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
     ignore = [own for name in settings.ignore for own in find_all("ignore", name)]
     keep = [own for name in settings.keep for own in find_all("keep", name)]
     types = {own: kind for name, kind in settings.types.items() for own in find_all("types", name)}
-    if types.get(target) in ("date", "tags"):
+    if types.get(target) in ("date", "tags", "text"):
         raise SettingError(f'makes the target, "{target}", {types[target]}. It can be a category or a number.', "types")
     group = find("group", settings.group) if settings.group else None
     by = find("split.by", settings.split.by) if settings.split.by else None

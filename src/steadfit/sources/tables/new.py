@@ -13,8 +13,9 @@ from steadfit.errors import UserError
 from steadfit.inputs.table.drift import drift_warnings
 from steadfit.inputs.table.encoding import unknown_categories
 from steadfit.inputs.table.text import HIDDEN, canonical
-from steadfit.schema.inputs import CategoryColumn, InputColumn, TableInput
+from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, TableInput
 from steadfit.schema.processed import Labelling
+from steadfit.sources.formats import TABLE_SUFFIXES
 from steadfit.sources.new import (
     REQUEST,
     Labelled,
@@ -29,7 +30,7 @@ from steadfit.sources.request import body_text, json_cells
 from steadfit.sources.tables.audit import unparsed_rows
 from steadfit.sources.tables.files import read_new_file, read_new_text
 from steadfit.sources.tables.rows import find_copies
-from steadfit.sources.tables.table import Table, row_name, table_from_frame
+from steadfit.sources.tables.table import FileRow, Table, row_name, table_from_frame
 from steadfit.sources.tables.values import read_columns
 
 NOT_DATA = "it looks like a total, a note or a further header"
@@ -61,11 +62,17 @@ class NewRows:
             yield replace(batch, cells=dict(zip(carried, cells, strict=True)))
 
     def from_python(self, given: Any) -> Iterator[NewBatch]:
+        if self.spec.is_one_text and not (is_path(given) or isinstance(given, pd.DataFrame)):
+            name = self.columns[0].name
+            if not (isinstance(given, pd.Series) and name in given.index):  # which would be one row
+                given = pd.Series(given, dtype=object).to_frame(name)
         if isinstance(given, str | os.PathLike):
-            table = read_new_file(Path(given), self.spec)
-            return self._every_row(
-                table, pd.Index(sorted([*table.cells.index, *table.skipped])).get_indexer(table.cells.index)
-            )
+            if not Path(given).exists():
+                raise UserError(f"{given} does not exist.")
+            table = self._table(Path(given))
+            rows = table.cells.index
+            places = pd.Index(sorted([*rows, *table.skipped])).get_indexer(rows)
+            return self._every_row(table, [*map(str, rows)] if rows.dtype == object else places)
         if isinstance(given, pd.Series):
             given = given.to_frame().T
         elif (
@@ -90,7 +97,11 @@ class NewRows:
         return self._every_row(table_from_frame(request, REQUEST), request.index)
 
     def from_json(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
-        cells = json_cells(body, {own.name: "tags" if own.format.separator else own.kind for own in self.columns})
+        cells = json_cells(
+            body,
+            {own.name: "tags" if own.format.separator else own.kind for own in self.columns}
+            | ({IMAGE: "image"} if self.spec.image else {}),
+        )
         table = table_from_frame(pd.DataFrame(cells, dtype=object), REQUEST, nan_is_empty=True)
         return len(table.cells), self._every_row(table, table.cells.index)
 
@@ -109,7 +120,7 @@ class NewRows:
         columns = [name for name in table.find(column.name for column in self.columns) if name]
         target = find_target(table, labels.labelling, columns)
         if target in columns:
-            raise UserError(f'"{target}" is one of the model\'s inputs. Name the column of classes with --target.')
+            raise UserError(f'"{target}" is one of the model\'s inputs. Name the column to predict with --target.')
         answer(batch)
         shown = self._shown_cells(table, rows)
         return Labelled(
@@ -117,19 +128,28 @@ class NewRows:
             labels=labels.read(table, target),
             groups=column_groups(table, labels.labelling),
             unreadable=unreadable,
-            shown=lambda index: (None, list(zip(shown, shown.iloc[index].tolist(), strict=True))),
+            shown=lambda index: (
+                rows[IMAGE].iloc[index] if self.spec.image else None,
+                list(zip(shown, shown.iloc[index].tolist(), strict=True)),
+            ),
             identifiers=table.cells[[name for name in table.find(self.identifiers) if name]],
-            equal_by_chance=find_copies(rows)[1] / max(len(rows), 1),
+            equal_by_chance=0 if self.spec.image else find_copies(rows)[1] / max(len(rows), 1),
         )
+
+    def _table(self, path: Path, overlong: dict[int, str] | None = None) -> Table:
+        return read_new_file(path, self.spec, self.sheet, self.encoding, overlong)
+
+    def _rows(self, table: Table, faults: dict[int, str] | None = None) -> pd.DataFrame:
+        return read_columns(table, self.columns, faults)
 
     def _file(self, path: Path, prefix: str) -> tuple[Table, NewBatch]:
         """Passes over bad rows. The others are indexed by their positions in the table."""
         overlong: dict[int, str] = {}
-        table = read_new_file(path, self.spec, self.sheet, self.encoding, overlong)
+        table = self._table(path, overlong)
         if 2 * len(overlong) > len(table.cells):  # then the header is at fault
             raise UserError(overlong[min(overlong)])
         faults: dict[int, str] = {}
-        rows = read_columns(table, self.columns, faults)
+        rows = self._rows(table, faults)
         faults |= {row: overlong[number] for row, number in enumerate(table.cells.index) if number in overlong}
         rows = rows.drop(index=list(faults), errors="ignore")
         if faults and rows.empty:
@@ -137,13 +157,18 @@ class NewRows:
         warnings = [f"left out {path}, row {number}: {NOT_DATA}" for number in table.skipped]
         warnings += [f"no answer for {fault}" for _, fault in sorted(faults.items())]
         warnings += [f"{path}: {warning}" for warning in drift_warnings(rows, self.columns)]
-        return table, NewBatch([prefix + row_name(number) for number in table.cells.index], rows, warnings, faults)
+        return table, NewBatch(
+            [prefix * (not isinstance(own, FileRow)) + row_name(own) for own in table.cells.index],
+            rows,
+            warnings,
+            faults,
+        )
 
     def _every_row(self, table: Table, names: Any) -> Iterator[NewBatch]:
         """Here a bad row is an error."""
         if not len(table.cells):
             raise UserError(f"{table.name} has no rows.")
-        rows = read_columns(table, self.columns)
+        rows = self._rows(table)
         skipped = [f"Left out {table.name}, row {number}: {NOT_DATA}" for number in table.skipped]
         yield NewBatch(names, rows, skipped + drift_warnings(rows, self.columns))
 
@@ -160,6 +185,12 @@ class NewRows:
             )
             cells[name] = table.cells[name].mask(is_private, HIDDEN.strip())
         return cells
+
+
+def is_path(given: Any) -> bool:
+    """Where a string may also be a text to answer, which can be too long for `Path.exists`."""
+    is_like_one = isinstance(given, str) and (os.path.exists(given) or given.lower().endswith(TABLE_SUFFIXES))  # noqa: PTH110
+    return is_like_one or isinstance(given, os.PathLike)
 
 
 def _as_written(value: float) -> float:

@@ -1,26 +1,26 @@
 """Turns a table into examples: one for each row with a target."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.encoding import check_feature_limit, fit_encoding, no_inputs
-from steadfit.inputs.table.text import HIDDEN
-from steadfit.schema.inputs import Headerless, StoredTable, digest
-from steadfit.sources.examples import Examples, Prepared, Source, join
+from steadfit.inputs.table.encoding import no_inputs
+from steadfit.sources.examples import Examples, Source, join
 from steadfit.sources.images.recognise import audit_file_names, audit_pixels, pixels_hint
 from steadfit.sources.kinds import split_files
 from steadfit.sources.tables import audit, rows, series
 from steadfit.sources.tables.categories import read_categories
-from steadfit.sources.tables.columns import Guess, guess_column, read_column, refuse_mixed_numbers, subject_named
+from steadfit.sources.tables.columns import subject_named
 from steadfit.sources.tables.folder import Given, read_table_files
-from steadfit.sources.tables.named import NamedColumns, named_columns
-from steadfit.sources.tables.people import hide_private, stands_for, stray_notes
+from steadfit.sources.tables.inputs import TableInputs, read_inputs
+from steadfit.sources.tables.named import named_columns
+from steadfit.sources.tables.people import stray_notes
 from steadfit.sources.tables.split_columns import labelled_rows
 from steadfit.sources.tables.table import Table, TableTooLarge, row_name, table_from_frame
+from steadfit.sources.tables.texts import text_copies
 
 
 def read_table_source(source: Source) -> Examples:
@@ -31,14 +31,14 @@ def read_table_source(source: Source) -> Examples:
     except TableTooLarge as error:
         raise UserError(f"{error}{pixels_hint(training_file, settings)}") from None
     findings += audit_pixels(table.cells, settings.target) or audit_file_names(table, training_file, settings)
-    return _examples(table, source, given).noting(findings)
+    return examples_from_table(table, source, given).noting(findings)
 
 
 def examples_from_frame(frame: pd.DataFrame, source: Source, given: Given = None) -> Examples:
-    return _examples(table_from_frame(frame, source.settings.source.path), source, given)
+    return examples_from_table(table_from_frame(frame, source.settings.source.path), source, given)
 
 
-def _examples(table: Table, source: Source, given: Given) -> Examples:
+def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
     settings = source.settings
     named = named_columns(table, settings)
     target, ignore, keep, group = named.target, named.ignore, named.keep, named.group
@@ -48,7 +48,7 @@ def _examples(table: Table, source: Source, given: Given) -> Examples:
     table, (_, targets, values, y, noted, target_format), given, order = labelled_rows(table, named, given, source)
     findings += noted
 
-    stored, frame, default, guesses = _read_columns(table, named)
+    stored, frame, default, guesses = read_inputs(table, named)
     people = [name for name, guess in guesses.items() if guess.role == "person"]
     all_identifiers = [name for name, guess in guesses.items() if guess.role in ("identifier", "person")]
     travelling = [name for name, guess in guesses.items() if guess.role in ("identifier", "saved index")]
@@ -63,12 +63,16 @@ def _examples(table: Table, source: Source, given: Given) -> Examples:
     findings += audit.audit_left_out(left_out, keep) + audit.audit_columns(table, stored, frame, codes)
 
     content = rows.content_keys(default)
-    texts = [name for name, guess in guesses.items() if guess.role in ("free text", "unread text")]
+    texts = [name for name, guess in guesses.items() if guess.role == "unread text"]
     equal, by_chance = rows.find_copies(default.assign(**{name: read_categories(table.cells[name]) for name in texts}))
-    copies = equal
-    if rows.repeat_by_nature(equal, by_chance):
+    copies, similar = equal, None
+    prose = [name for name in default if guesses[name].format.text == "free"]
+    if rows.repeat_by_nature(equal, 0 if prose else by_chance):
         findings.append(audit.natural_repeats(equal))
         copies = np.arange(len(y))
+    elif prose:
+        same, similar = text_copies(table.cells[prose])
+        copies = join(same if len(default.columns) == 1 else join(equal, same), similar if target_format else same)
 
     automatic = settings.group is None
     repeated = subjects = [group] if group else []
@@ -110,122 +114,9 @@ def _examples(table: Table, source: Source, given: Given) -> Examples:
         key=rows.split_keys(table, content, next(iter(subjects), None), group),
         content=content,
         copies=copies,
+        versions=similar,
         split=given,
         group=groups,
         order=order,
         equal_inputs=rows.copies_after_ignore(frame, equal, units) if ignore else None,
     )
-
-
-@dataclass(frozen=True)
-class TableInputs:
-    table: Table
-    named: NamedColumns
-    identifiers: list[str]
-    people: list[str]
-    left_out: dict[str, list[str]]  # the columns that are no inputs, by role
-    stored: StoredTable
-    frame: pd.DataFrame  # the values of the `stored` columns
-    strata: np.ndarray
-    units: np.ndarray  # numbers each row's group, or else its set of copies
-    owners: np.ndarray  # numbers each row's person
-    numbers: np.ndarray | None  # the targets, if they are numbers
-
-    few = 10_000
-
-    def take(self, rows: np.ndarray) -> "TableInputs":
-        """Reads the same input columns again, so that the other rows have no say in their types and categories."""
-        table = replace(self.table, cells=self.table.cells.iloc[rows])
-        others = [name for name in table.cells if name not in self.frame]
-        stored, frame, _, _ = _read_columns(table, self.named._replace(ignore=others))
-        if not stored.columns:
-            raise no_inputs(self.left_out | {"ignored": self.named.ignore})
-        strata, units, owners = (
-            np.unique(self.strata[rows], return_inverse=True)[1],
-            self.units[rows],
-            self.owners[rows],
-        )
-        numbers = None if self.numbers is None else self.numbers[rows]
-        return TableInputs(
-            table,
-            self.named,
-            self.identifiers,
-            self.people,
-            self.left_out,
-            stored,
-            frame,
-            strata,
-            units,
-            owners,
-            numbers,
-        )
-
-    def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
-        table, named, y = self.table, self.named, self.strata if self.numbers is None else self.numbers
-        cells, frame, columns = table.cells.reset_index(drop=True), self.frame.copy(), []
-        for column in self.stored.columns:
-            name, values = column.name, frame[column.name]
-            if column.kind == "category" and not column.keep:
-                column = hide_private(column, values.cat.codes.to_numpy(), self.owners)
-                frame[name] = values.cat.rename_categories(column.categories)
-                cells[name] = cells[name].mask(frame[name].str.contains(HIDDEN.strip(), regex=False), HIDDEN.strip())
-            elif column.format.na_digests:
-                cells[name] = cells[name].mask(audit.unparsed_rows(table, name, values), HIDDEN.strip())
-            columns.append(column)
-        stored = self.stored.model_copy(update={"columns": columns})
-        for name in self.identifiers:
-            cells[name] = cells[name].mask(stray_notes(cells[name]), HIDDEN.strip())
-        # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
-        folds = [(train, fit_encoding(stored, frame.take(train), y[train])) for train in training_rows]
-        for _, spec in folds:
-            check_feature_limit(spec, len(y))
-        shown = {*self.identifiers, *(name for _, spec in folds for name in spec.column_names)}
-        cells = cells[[name for name in cells if name in shown]]
-        numbers = [values.cat.codes if values.dtype == "category" else values for _, values in frame.items()]
-        x = np.stack(numbers, axis=1, dtype=np.float64)
-        findings = audit.audit_encodings(table, frame, y, self.units, folds, named.ignore, named.keep)
-        return Prepared(stored, x, findings, cells, self.identifiers, self.people)
-
-    def original(self, row: int) -> None:
-        return None
-
-
-def _read_columns(
-    table: Table, named: NamedColumns
-) -> tuple[StoredTable, pd.DataFrame, pd.DataFrame, dict[str, Guess]]:
-    """The inputs and their values; the values of what would be inputs with no `ignore` or `keep`; and all guesses."""
-    target, ignore, keep, group, types, _, split = named
-    inputs, default = {}, {}
-    names = [name for name in table.cells if name not in (target, split)]
-    guesses = {name: guess_column(table, name, types.get(name), name not in (*ignore, group)) for name in names}
-    people = [table.cells[name] for name, guess in guesses.items() if guess.role == "person"]
-    for name in names:
-        guess = guesses[name]
-        is_text = guess.kind is None and guess.role == "input" and name not in types
-        if is_text and any(stands_for(table.cells[name], own) for own in people):
-            guess = guesses[name] = replace(guess, role="person")
-        if name == group and name not in keep:
-            continue
-        try:
-            table.refuse_unsaved_formulas(name)
-            if guess.is_text and name not in types:
-                refuse_mixed_numbers(table, guess.texts)
-            if guess.role == "input" and name != group:
-                default[name] = read_column(table, guess, name in keep)
-        except UserError:
-            if name not in ignore + keep:
-                raise
-        if name in keep or (name in default and name not in ignore):
-            inputs[name] = default.get(name) or read_column(table, guess, keep=True)
-
-    # With no default inputs, rows are compared on every column.
-    default_values = {name: values for name, (_, values) in default.items()}
-    default_values = default_values or {name: read_categories(table.cells[name]) for name in names}
-    layout = Headerless(width=len(table.cells.columns), target=table.cells.columns.get_loc(target) + 1)
-    stored = StoredTable(
-        columns=[column for column, _ in inputs.values()],
-        headerless=layout if table.headerless else None,
-        further_headers=sorted({digest(cell) for row in table.further.values() for cell in row if cell}),
-    )
-    frame = pd.DataFrame({name: values for name, (_, values) in inputs.items()}, copy=False)
-    return stored, frame, pd.DataFrame(default_values, copy=False), guesses

@@ -27,7 +27,13 @@ class TableTooLarge(UserError):
     """A table is held in memory as text, so its size is limited."""
 
 
-def row_name(row: Row) -> str:
+class FileRow(str):
+    """In place of a row's number, the file that it was."""
+
+
+def row_name(row: Row | FileRow) -> str:
+    if isinstance(row, FileRow):
+        return str(row)
     return f"{row[0]}, row {row[1]}" if isinstance(row, tuple) else f"row {row}"
 
 

@@ -129,6 +129,8 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
         )
     if column.format.separator:
         return read_tags(table.cells[name], column.format.separator)
+    if column.format.text:
+        return pd.Categorical(table.cells[name])
     if column.kind == "category":
         known = column.known if isinstance(column, CategoryColumn) else []
         return read_categories(faithful_cells(table, name, known, column.format), column.format.match)

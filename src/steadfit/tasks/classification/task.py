@@ -54,6 +54,9 @@ class Classification(Task):
         if settings.threshold and self.width != 2:
             raise SettingError(f"needs two classes, and the dataset has {self.width}. Remove it.", "threshold")
 
+    def for_heads(self, metric: Metric, y_train: np.ndarray) -> np.ndarray:
+        return y_train[:, None] == np.arange(self.width == 2, self.width)
+
     def objective(
         self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
     ) -> Objective:

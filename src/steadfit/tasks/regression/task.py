@@ -57,6 +57,9 @@ class Regression(Task):
             raise SettingError("is judged by `rmsle`, which needs targets of 0 or more. Choose another `metric`.")
         return coding_for(metric, y_train, any_loss)
 
+    def for_heads(self, metric: Metric, y_train: np.ndarray) -> np.ndarray:
+        return self.coding(metric, y_train, any_loss=False).encode(y_train)[:, None]
+
     def objective(
         self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
     ) -> Objective:

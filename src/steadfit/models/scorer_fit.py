@@ -1,0 +1,114 @@
+"""Fits the heads of a fold, once for all seeds. They are kept on disk for the dataset's other runs too."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from steadfit import paths
+from steadfit.data.store import Store
+from steadfit.errors import at, reported_as
+from steadfit.inputs import heads
+from steadfit.inputs.batch import Arrays, chunks
+from steadfit.inputs.image.familiar import limit_for
+from steadfit.inputs.text.ngrams import LONGEST
+from steadfit.models.encoder_files import published_encoder, tokenizer_of
+from steadfit.models.features import ImageExtractor, TextExtractor
+from steadfit.models.scorer import LIMIT, Frozen, Scorer, View, arrays_of, filled, views_of
+from steadfit.schema.inputs import TableInput
+from steadfit.schema.model import ModelSpec
+from steadfit.schema.network import DEFAULT_BACKBONES, PROBE
+from steadfit.schema.run import RunSettings, backbone_size
+from steadfit.sources.examples import join
+
+FLAGGED = 0.01  # the share of ordinary examples that may lie past one head's limit
+RECURRING = 0.05  # of the validation texts are in training too, where texts repeat by nature
+SCORES, KEY = "scores", "key"  # in the cache, beside a head's arrays
+
+
+def frozen_networks(settings: RunSettings, specs: list[TableInput]) -> Frozen:
+    encoder = backbone = None
+    if settings.encoder and any(column.format.text == "free" for spec in specs for column in spec.columns):
+        with at("encoder"):
+            encoder = TextExtractor(published_encoder(settings.encoder), paths.FEATURES, "best", settings.encoder)
+    if image := specs[0].image:
+        from steadfit.models.building import published_backbone  # torch and timm take seconds to import
+
+        arguments, size = {"backbone": settings.backbone or DEFAULT_BACKBONES[0]}, backbone_size(image)
+        spec = ModelSpec(kind="probe", target=PROBE, arguments=arguments, mirror=False, image_size=size, code_hash=None)
+        with reported_as("backbone"):
+            backbone = ImageExtractor(published_backbone(spec, image.shape), paths.FEATURES, "best", spec, image.shape)
+    return Frozen(encoder, backbone)
+
+
+def cut_texts(store: Store, spec: TableInput, frozen: Frozen) -> list[str]:
+    """A sentence for each column with texts that the encoder does not read to the end."""
+    notes = []
+    for view in views_of(spec, frozen):
+        if view.extractor and not view.is_image:
+            tokenizer, texts = tokenizer_of(view.extractor.arrays), store.cells[view.column].str[:LONGEST]
+            long = texts[texts.str.len() > (most := tokenizer.truncation["max_length"]) / 3].tolist()
+            parts = (tokenizer.encode_batch_fast(long[rows]) for rows in chunks(len(long), 1, 1000))
+            if cut := sum(len(own.ids) == most for part in parts for own in part):
+                notes.append(
+                    f'In "{view.column}", {cut:,} of {len(texts):,} texts were cut to the encoder\'s length of {most} '
+                    f"tokens. The n-grams cover the first {LONGEST:,} characters."
+                )
+    return notes
+
+
+def with_scores(spec: TableInput, frozen: Frozen, outputs: int) -> TableInput:
+    """A lone input needs no components, since there is nothing that it could interact with."""
+    views, each = views_of(spec, frozen), outputs + heads.COMPONENTS * (len(spec.columns) + bool(spec.image) > 1)
+    counts = {view.column: each * sum(own.column == view.column for own in views) for view in views}
+    return spec.model_copy(update={"scores": counts})
+
+
+def fit_scorer(store: Store, fold: int, spec: TableInput, frozen: Frozen, y: np.ndarray) -> tuple[Scorer, np.ndarray]:
+    """`y` is what the heads learn of the training rows. Also gives all rows' scores, with held-out ones for those."""
+    views, fitted, limits, scores = views_of(spec, frozen), [], [], []
+    each, short = sum(spec.scores.values()) // len(views), [c.name for c in spec.columns if c.format.text == "short"]
+    for view in views:
+        arrays = _cached(store, fold, view, (y - y.mean(axis=0)).astype(np.float32))
+        scores.append(arrays.pop(SCORES)[:, :each])
+        limits.append(float(arrays.pop(LIMIT)[0]) + (view.column in short))  # a new title is nothing unusual
+        head = view.head(**arrays)
+        fitted.append((view, replace(head, weights=head.weights[:, :each])))
+    return Scorer(fitted, limits), np.hstack(scores)
+
+
+def _cached(store: Store, fold: int, view: View, y: np.ndarray) -> Arrays:
+    digest = hashlib.sha256(repr((store.info.hash, view.extractor and view.extractor.cache_name)).encode())
+    for array in (y, store.groups(store.rows("train", fold))):
+        digest.update(array.tobytes())
+    for file in (Path(__file__), *sorted(Path(heads.__file__).parent.rglob("*.py"))):
+        digest.update(file.read_bytes())
+    path = paths.FEATURES / store.folder.name / f"{view.key}-{fold}.safetensors"
+    with suppress(OSError, KeyError, SafetensorError):
+        if (arrays := load_file(path)).pop(KEY).tobytes() == digest.digest():
+            return arrays
+    arrays = {name: np.ascontiguousarray(own) for name, own in _fit(store, fold, view, y).items()}
+    with paths.replacing(path) as partial:
+        save_file(arrays | {KEY: np.frombuffer(digest.digest(), np.uint8)}, partial)
+    return arrays
+
+
+def _fit(store: Store, fold: int, view: View, y: np.ndarray) -> Arrays:
+    frame: Any = store.x
+    train, val, x = store.rows("train", fold), store.rows("val", fold), view.read(frame)
+    units, is_filled = store.groups(train), filled(frame, view)
+    if not view.is_image:  # equal texts are held out together, as the split holds them out
+        codes = np.where(is_filled, pd.factorize(frame[view.column])[0], -1 - np.arange(len(x)))
+        if np.isin(codes[val], codes[train]).mean() < RECURRING:
+            units = join(units, pd.factorize(codes[train])[0])
+    head, held_out = view.head.fit(x[train], y, units)
+    scores, others = np.empty((len(x), held_out.shape[1]), np.float32), np.setdiff1d(range(len(x)), train)
+    scores[train], scores[others] = held_out, head.scores(x[others])
+    limit = limit_for(head.strangeness(x[val]), FLAGGED) if len(val := val[is_filled[val]]) else 1.0
+    return arrays_of(head) | {SCORES: scores, LIMIT: np.array([limit])}

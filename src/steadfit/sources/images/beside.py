@@ -1,0 +1,111 @@
+"""Reads new rows that each have an image, for a model of images beside columns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.inputs.table.kind import as_cells
+from steadfit.inputs.table.text import canonical, quoted
+from steadfit.schema.dataset import IMAGE_SUFFIXES
+from steadfit.schema.inputs import IMAGE, ImageInput
+from steadfit.schema.processed import Labelling
+from steadfit.sources.formats import is_table
+from steadfit.sources.images.encoding import encode_image
+from steadfit.sources.images.file_names import FileIndex, file_columns, row_files
+from steadfit.sources.images.files import UnreadableImage
+from steadfit.sources.images.given import given_images, sent_image
+from steadfit.sources.images.labels import split_and_pattern
+from steadfit.sources.kinds import tables_in
+from steadfit.sources.listing import walk
+from steadfit.sources.new import REQUEST, NewBatch
+from steadfit.sources.tables.new import NewRows
+from steadfit.sources.tables.table import Table
+
+FILE = "\0file"  # a column that no table has: the path of each row's image
+
+
+class NewRowsWithImages(NewRows):
+    """A table names its images' files, which lie in its folder. Python and requests give them in the column `image`."""
+
+    @property
+    def image(self) -> ImageInput:
+        assert self.spec.image
+        return self.spec.image
+
+    def from_python(self, given: Any) -> Iterator[NewBatch]:
+        given = given.to_frame().T if isinstance(given, pd.Series) else given
+        if not isinstance(given, pd.DataFrame):
+            return super().from_python(given)
+        if (name := next((own for own in given if canonical(str(own)) == IMAGE), None)) is None:
+            raise UserError(f'The DataFrame lacks the column "{IMAGE}", with each row\'s path, file or pixels.')
+        return self._with(
+            super().from_python(given.assign(**{str(name): ""})), given_images(given[name], self.image)[0]
+        )
+
+    def from_frame(self, request: pd.DataFrame) -> Iterator[NewBatch]:
+        images = (sent_image(row, file, self.image) for row, file in enumerate(request[IMAGE], 1))
+        return self._with(super().from_python(request.assign(**{IMAGE: ""})), images)
+
+    def source_of(self, path: Path, labelling: Labelling) -> Path:
+        return path if path.is_dir() else path.parent
+
+    def _with(self, batches: Iterator[NewBatch], images: Iterable[np.ndarray]) -> Iterator[NewBatch]:
+        (batch,) = batches
+        yield replace(batch, x=pd.DataFrame(batch.x).assign(**{IMAGE: self._on_disk(images, len(batch.x))}))
+
+    def _table(self, path: Path, overlong: dict[int, str] | None = None) -> Table:
+        if path.is_dir() and len(tables := tables_in(path)) == 1:
+            path = path / tables[0]
+        if not is_table(path):
+            needs = f"a table that names each image and has the columns {quoted([own.name for own in self.columns])}"
+            raise UserError(f"This model takes images beside columns. In place of {path}, give {needs}.")
+        table = super()._table(path, overlong)
+        names = [name for name in walk(path.parent, "") if name.lower().endswith(IMAGE_SUFFIXES)]
+        others = [name for name in table.cells if name not in table.find(own.name for own in self.columns)]
+        if not (columns := file_columns(table, others, FileIndex(sorted(names)))):
+            raise UserError(
+                f"No column of {path} names an image in its folder. Add one, or move the table to the images."
+            )
+        files = row_files(table, columns[0], [split_and_pattern(path.name)[0]] * len(table.cells))
+        return replace(
+            table, cells=table.cells.assign(**{FILE: [str(path.parent / own) if own else "" for own in files]})
+        )
+
+    def _rows(self, table: Table, faults: dict[int, str] | None = None) -> pd.DataFrame:
+        readers: list[Callable[[], np.ndarray]]
+        rows = super()._rows(table, faults) if self.columns else pd.DataFrame(index=range(len(table.cells)))
+        if FILE in table.cells:
+            readers = [partial(self._from_file, table, row, faults) for row in rows.index]
+        elif table.name == REQUEST:
+            if (name := table.find([IMAGE])[0]) is None:
+                raise UserError(f'{REQUEST} lacks the column "{IMAGE}", which holds each file in base64.')
+            readers = [partial(sent_image, row, file, self.image) for row, file in enumerate(table.cells[name], 1)]
+        else:
+            return rows
+        return rows.assign(**{IMAGE: self._on_disk((read() for read in readers), len(rows))})
+
+    def _from_file(self, table: Table, row: int, faults: dict[int, str] | None) -> np.ndarray:
+        try:
+            if not (file := table.cells[FILE].iloc[row]):
+                raise UnreadableImage("it is missing")
+            return encode_image(file, self.image)
+        except UnreadableImage as error:
+            fault = f"{table.name}, row {table.cells.index[row]}: its image cannot be read: {error}."
+            if faults is None:
+                raise UserError(fault) from None
+            faults[row] = fault
+            return np.zeros(self.image.shape, np.uint8)
+
+    def _on_disk(self, images: Iterable[np.ndarray], count: int) -> np.ndarray:
+        with TemporaryFile() as file:
+            pixels = np.memmap(file, np.uint8, shape=(max(count, 1), *self.image.shape))[:count]
+        for row, image in enumerate(images):
+            pixels[row] = image
+        return as_cells(pixels)

@@ -1,0 +1,359 @@
+"""Text as an input: alone, beside columns and in files; and images beside columns."""
+
+import base64
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from projects import ONE_SPLIT, prepare
+from starlette.testclient import TestClient
+from test_checks import unpublished_weights
+from test_table_audit import examples_of
+
+import steadfit
+from steadfit import paths
+from steadfit.bundle.served import Served
+from steadfit.compare.stage import compare
+from steadfit.data.store import Store
+from steadfit.deploy.export import export
+from steadfit.deploy.predict import predict
+from steadfit.deploy.score import score
+from steadfit.deploy.serve import application
+from steadfit.errors import UserError
+from steadfit.evaluate.stage import evaluate
+from steadfit.inputs import ridge
+from steadfit.inputs.heads import KernelHead, NgramHead
+from steadfit.inputs.text.ngrams import BITS, count_ngrams
+from steadfit.models import backbone
+from steadfit.models.encoder import Encoder
+from steadfit.report.dataset_page import dataset_page
+from steadfit.scaffold.init import init
+from steadfit.sources.tables.texts import text_copies
+from steadfit.tracking.model import save_mlflow_model
+from steadfit.train.stage import train
+from steadfit.tune.study import tune
+
+TOPICS = [["invoice", "refund", "payment", "charge"], ["password", "login", "account", "locked"]]
+FILLER = re.findall(
+    r"\w+",
+    "please help today again really need with about since morning thanks soon still cannot problem very odd when why "
+    "after before week month phone laptop office home team manager yesterday urgent quickly never always maybe",
+)
+QUICK_BLEND = {
+    "recipe": "blend",
+    "steps": 150,
+    "blend": {"forest": {"trees": 10}, "boosting": {"rounds": 40, "lr": 0.3}},
+}
+NO_ENCODER = {"encoder": None}
+
+
+def tickets(count, seed=0):
+    random = np.random.default_rng(seed)
+    topic = random.integers(2, size=count)
+    words = ([*random.choice(TOPICS[own], 3), *random.choice(FILLER, 6)] for own in topic)
+    return pd.DataFrame({"message": [" ".join(random.permutation(own)) for own in words], "y": topic})
+
+
+def trained(entry, runs):
+    prepare({"d": ONE_SPLIT | entry}, {name: {"dataset": "d", "seeds": [0]} | own for name, own in runs.items()})
+    for name in runs:
+        train(name)
+        evaluate(name)
+    compare()
+    return json.loads(Path("reports/comparison.json").read_text())["d"]
+
+
+def on_table(frame, runs, **entry):
+    frame.to_csv("t.csv", index=False)
+    return trained({"source": "t.csv", "target": "y"} | entry, runs)
+
+
+def run_card(run, rows):
+    """The last line that the exported script prints for these rows."""
+    export(run, Path("out"))
+    script = Path("out/model-card.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
+    lines = [f"rows = {rows!r}" if line.startswith("rows = [") else line for line in script.splitlines()]
+    return subprocess.check_output([sys.executable, "-c", "\n".join(lines)], cwd="out", text=True).splitlines()[-1]
+
+
+def served(run, records):
+    answer = TestClient(application(Served(paths.MODELS / run))).post(
+        "/invocations", json={"dataframe_records": records}
+    )
+    return pd.DataFrame(answer.json()["predictions"])
+
+
+@given(st.lists(st.text(max_size=20), min_size=1, max_size=5))
+def test_a_texts_ngrams_do_not_depend_on_the_others(texts):
+    rows, buckets, counts = count_ngrams(texts)
+    for row, text in enumerate(texts):
+        _, alone, own = count_ngrams([text])
+        assert (buckets[rows == row].tolist(), counts[rows == row].tolist()) == (alone.tolist(), own.tolist())
+
+
+def test_ngrams_are_counted_as_by_hand():
+    _, buckets, counts = count_ngrams(["To be,  or not to BE"])
+    text, words = " to be , or not to be ", ["to", "be", ",", "or", "not", "to", "be", ""]
+    runs = Counter(text[start : start + size] for size in range(1, 6) for start in range(len(text) - size + 1))
+    pairs = Counter([*words, *zip(["", *words], words, strict=False)])
+    assert [sorted(counts[buckets >> BITS == half]) for half in (0, 1)] == [
+        sorted(runs.values()),
+        sorted(pairs.values()),
+    ]
+
+
+def test_held_out_answers_equal_a_fit_without_the_unit():
+    random = np.random.default_rng(0)
+    x, y, units = random.normal(size=(30, 8)), random.normal(size=(30, 2)), random.integers(20, size=30)
+    weights, shifts = ridge.solve_dual(x @ x.T, y, units, 0.5)
+    for unit in np.unique(units):
+        own = units == unit
+        plain = x[own] @ np.linalg.solve(x[~own].T @ x[~own] + 0.5 * np.eye(8), x[~own].T @ y[~own])
+        np.testing.assert_allclose((x @ x.T @ weights + shifts)[own], plain, atol=1e-8)
+
+
+@pytest.mark.parametrize("block", [100, 7000])
+@pytest.mark.parametrize("head", [NgramHead, KernelHead])
+def test_no_rows_score_stems_from_its_own_target_or_a_copys(head, block, monkeypatch):
+    monkeypatch.setattr(ridge, "BLOCK", block)
+    monkeypatch.setattr(ridge, "PENALTIES", np.ones(1))
+    random, units = np.random.default_rng(0), np.arange(600) // 2
+    x = tickets(300).message.to_numpy(object) if head is NgramHead else random.normal(size=(300, 50)).astype("f")
+    y = random.normal(size=(300, 1)).astype("f")[units]
+    (one, held_out), (other, again) = (
+        head.fit(x[units], own, units) for own in (y, y + np.float32(5) * (units == 7)[:, None])
+    )
+    assert other.scores(x[7:8])[0, 0] - one.scores(x[7:8])[0, 0] > 0.2
+    np.testing.assert_allclose(again[units == 7], held_out[units == 7], atol=0.01)
+
+
+def test_equal_and_nearly_equal_texts_are_copies_but_stock_phrases_are_not():
+    texts = [*tickets(300).message]
+    texts += [texts[0].upper() + "!", texts[1] + " ok", texts[2].replace("e", "", 1), "", "", *["no comment"] * 50]
+    equal, similar = text_copies(pd.DataFrame({"text": texts}))
+    assert equal[300] == equal[0] and (similar[300:303] == similar[:3]).all()
+    assert len({*equal}) == len(texts) - 1 and len({*similar}) >= len(texts) - 6
+
+
+def kinds(**columns):
+    examples = examples_of(noise=np.arange(400) / 7, y=[*"ab"] * 200, **columns)
+    return {column.name: column.format.text for column in examples.inputs.stored.columns[1:]}
+
+
+def test_prose_and_titles_are_text_but_names_and_addresses_are_not():
+    random = np.random.default_rng(0)
+    made_up = [
+        "".join(random.choice([*"bdkmrz"], 2)).title() + "".join(random.choice([*"aiou"], 3)) for _ in range(1600)
+    ]
+    assert kinds(
+        why=tickets(400).message,
+        role=[" ".join(own) for own in random.choice(FILLER[:14], (400, 2))],
+        product_name=[" ".join(own).title() for own in random.choice(FILLER, (400, 4))],
+        意见=["".join(own) for own in random.choice([*"我的卡不能用了请帮忙退款密码错误"], (400, 12))],
+        who=[" ".join(made_up[row::400]) for row in range(400)],
+        where=[f"{row} {' '.join(made_up[row::400][:3])}, Apt {row % 9}" for row in range(400)],
+        address_line=tickets(400, 1).message,
+    ) == {"why": "free", "role": "short", "product_name": "free", "意见": "free"}
+
+
+@pytest.mark.parametrize("is_number", [False, True])
+def test_a_comment_that_gives_the_target_away_is_named(workspace, is_number):
+    frame, random = tickets(300).assign(note=tickets(300, 1).message, age=np.arange(300) % 47), np.random.default_rng(0)
+    if is_number:
+        frame = frame.assign(
+            y=(price := random.integers(1000, 9000, 300)), message=frame.message + [f" for ${n:,}" for n in price]
+        )
+    frame.to_csv("t.csv", index=False)
+    prepare({"d": {"source": "t.csv", "target": "y"}}, {"a": {"dataset": "d", "recipe": "logistic"}})
+    assert [own.items for own in Store(paths.PROCESSED / "d").audit.findings if own.kind == "value_leakage"] == [
+        ["message"]
+    ]
+
+
+@pytest.fixture
+def encoder(tracked):
+    """A folder with a tiny untrained one."""
+    import torch
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *TOPICS[0], *TOPICS[1], *FILLER]
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    torch.manual_seed(0)
+    BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=22, **sizes)).save_pretrained("tiny")
+    BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained("tiny")
+    return "tiny"
+
+
+@pytest.mark.slow
+def test_text_goes_through_every_command(encoder, monkeypatch, capsys):
+    import mlflow
+
+    frame, passed, outputs = tickets(300), [], Encoder.outputs
+    frame.loc[:2, "message"] = ["", "refund " * 40, "my Zanzibar login is locked"]
+    frame.loc[3:40, "message"] += " <script>alert(1)</script>"
+    frame.loc[3:40, "y"] = np.where(np.arange(38) % 2, frame.y[3:41], 1 - frame.y[3:41])
+    monkeypatch.setattr(Encoder, "outputs", lambda self, texts: passed.extend(texts) or outputs(self, texts))
+    blend = {"recipe": "blend", "encoder": encoder}
+    runs = {"a": blend | {"seeds": [0, 1]}, "b": {"recipe": "forest", "encoder": encoder}, "c": {"recipe": "logistic"}}
+    assert all(own["test"] > 0.85 for own in on_table(frame, runs, split={"folds": 2})["scores"].values())
+    assert sorted(passed) == sorted(frame.message.str.strip())
+    assert "texts were cut to the encoder's length of 20 tokens" in capsys.readouterr().out
+    for page in (Path("reports/runs/a/index.html").read_text(), dataset_page("d", Store(paths.PROCESSED / "d"))):
+        assert "<script" not in page and "please" in page
+    assert "&lt;script&gt;alert" in Path("reports/runs/a/index.html").read_text()
+    saved = b"".join(file.read_bytes() for file in Path("models/c").iterdir()).lower()
+    assert b"zanzibar" not in saved and b"refund" not in saved
+
+    shutil.rmtree(encoder)
+    new = pd.concat([tickets(30, 1), pd.DataFrame({"message": ["", "Qwxz 漢字 ψψ jjjvk"], "y": 0})], ignore_index=True)
+    new.to_csv("new.csv", index=False)
+    with monkeypatch.context() as offline:
+        offline.setattr(socket, "getaddrinfo", None)
+        passed.clear()
+        predict("a", [Path("new.csv")], Path("answers.csv"), None, "utf-8")
+    assert len(passed) == len(new)
+    found, model = pd.read_csv("answers.csv"), steadfit.load("a")
+    assert (
+        (found.predicted == new.y)[:30].mean() > 0.9
+        and found.unfamiliar.iloc[-1]
+        and found.unfamiliar[:30].mean() < 0.2
+    )
+    save_mlflow_model(Path("models/a"), Path("logged"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    score("a", Path("new.csv"), Path("scored"))
+    for chances in (
+        *(model.predict_proba(own)[1] for own in (new, new.message, [*new.message], "new.csv")),
+        served("a", new[["message"]].to_dict("records")).p_1,
+        mlflow.pyfunc.load_model("logged").predict(new[["message"]]).p_1,
+        pd.read_csv("scored/predictions.csv").p_1,
+    ):
+        np.testing.assert_allclose(chances, found.p_1, atol=1e-4)
+    assert model.predict("a refund for the invoice please " * 20).tolist() == [0]
+    printed = run_card("a", [{"message": None}, {"message": new.message[0]}])
+    assert float(printed.split()[-1]) == pytest.approx(found.confidence[0], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_published_encoder_knows_words_that_training_lacked(tracked):
+    on_table(tickets(200), {"a": {"recipe": "blend"}})
+    assert steadfit.load("a").predict(["you billed me twice", "I forgot my username"]).tolist() == [0, 1]
+
+
+@pytest.mark.slow
+def test_text_and_columns_make_one_model(tracked):
+    frame = tickets(500).assign(plan=np.random.default_rng(1).choice(["free", "paid"], 500))
+    both = QUICK_BLEND | NO_ENCODER
+    runs = {"a": both, **{name: both | {"ignore": [name], "baseline": "a"} for name in ("message", "plan")}}
+    found = on_table(frame.assign(y=frame.y ^ (frame.plan == "paid")), runs)
+    assert found["scores"]["a"]["test"] > 0.9 and {own["verdict"] for own in found["baselines"].values()} == {"worse"}
+    assert {*pd.read_csv("reports/runs/a/importance.csv").query("low > 0")["column"]} == {"message", "plan"}
+
+
+@pytest.mark.slow
+def test_the_words_of_a_title_predict_a_number_for_a_new_one(tracked):
+    random = np.random.default_rng(0)
+    worth, words = random.normal(size=20), random.integers(20, size=(900, 2))
+    frame = pd.DataFrame({"role": [*map(" ".join, np.array(FILLER)[words])], "years": random.random(900).round(3)})
+    frame["y"] = worth[words].sum(1) + frame.years + random.normal(0, 0.3, 900)
+    on_table(frame[:600], {"a": {"recipe": "logistic"}})
+    new = frame[600:][~frame.role[600:].isin(frame.role[:600])]
+    answers = steadfit.load("a").predict_interval(new)
+    assert (answers.predicted - new.y).std() < 0.5 and new.y.between(answers.low, answers.high).mean() > 0.75
+    tune("a", 2)
+    printed = run_card("a", new.head(1).to_dict("records"))
+    assert [*map(float, printed.split())] == pytest.approx(answers.iloc[0].tolist(), abs=1e-3)
+
+
+@pytest.mark.slow
+def test_characters_carry_a_language_without_spaces(tracked):
+    letters = dict(
+        zip([*TOPICS[0], *TOPICS[1], *FILLER], (chr(0x4E00 + n) + chr(0x5E00 + n % 7) for n in range(99)), strict=False)
+    )
+    frame = tickets(200)
+    frame["message"] = ["".join(map(letters.get, own.split())) for own in frame.message]
+    assert on_table(frame, {"a": {"recipe": "logistic"}})["scores"]["a"]["test"] > 0.9
+
+
+@pytest.mark.slow
+def test_a_folder_of_text_files(tracked, tmp_path_factory):
+    for folder, frame in (("mail", tickets(120)), ("new", tickets(20, 1))):
+        for row, (text, topic) in frame.iterrows():
+            (path := Path(folder, ["billing", "access"][topic], f"{row}.TXT")).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text.replace(" ", ",\n", 2))
+    init(project := tmp_path_factory.mktemp("project"), data=Path("mail"))
+    assert "sentence encoder" in (project / "params.yaml").read_text()
+    assert trained({"source": "mail"}, {"a": {"recipe": "logistic"}})["scores"]["a"]["test"] > 0.9
+    assert pd.read_csv("reports/runs/a/predictions.csv").example.str.fullmatch(r"\w+/\d+\.TXT").all()
+    predict("a", [Path("new"), path], Path("answers.csv"), None, "utf-8")
+    found = pd.read_csv("answers.csv")
+    assert len(found) == 21 and (found.example.str.split("/").str[1] == found.predicted).all()
+    assert steadfit.load("a").predict("new").to_dict() == dict(zip(found.example, found.predicted, strict=True))
+    assert score("a", Path("new"), Path("scored")).scores["accuracy"] == 1
+    path.write_bytes(b"caf\xe9")
+    with pytest.raises(UserError, match=r"19\.TXT is not utf-8"):
+        predict("a", [Path("new")], None, None, "utf-8")
+
+
+def moles(folder, count, seed):
+    """The answer is whether the colour and the site agree."""
+    random = np.random.default_rng(seed)
+    colour, site = random.integers(2, size=(2, count))
+    Path(folder).mkdir()
+    for row, channel in enumerate(colour):
+        pixels = random.integers(0, 150, (8, 8, 3)) + 100 * np.eye(3)[channel]
+        Image.fromarray(pixels.astype(np.uint8)).save(f"{folder}/{row}.png")
+    columns = {
+        "file": [f"{row}.png" for row in range(count)],
+        "site": np.array(["arm", "leg"])[site],
+        "hint": colour ^ site,
+    }
+    (frame := pd.DataFrame(columns | {"y": colour ^ site})).to_csv(f"{folder}/labels.csv", index=False)
+    return frame
+
+
+@pytest.mark.slow
+def test_images_and_columns_make_one_model(tracked, monkeypatch):
+    import mlflow
+
+    monkeypatch.setattr(backbone, "_published_weights", unpublished_weights)
+    moles("moles", 300, 0)
+    entry, tiny = {"source": "moles", "labels": "labels.csv", "target": "y", "keep": ["site"]}, "test_vit.r160_in1k"
+    with pytest.raises(UserError, match="images beside columns, which need a frozen backbone"):
+        trained(entry, {"a": {"recipe": "cnn"}})
+    both = QUICK_BLEND | {"backbone": tiny}
+    runs = {"a": both, **{name: both | {"ignore": [name], "baseline": "a"} for name in ("image", "site")}}
+    found = trained(entry, runs | {"probe": {"recipe": "probe", "model": {"backbone": tiny}}})
+    assert found["scores"]["a"]["test"] > 0.9 and {own["verdict"] for own in found["baselines"].values()} == {"worse"}
+    assert found["scores"]["probe"]["test"] > 0.9
+
+    new = moles("new", 20, 1)
+    predict("a", [Path("new/labels.csv")], Path("answers.csv"), None, "utf-8")
+    expected, files = pd.read_csv("answers.csv"), [Path("new", name).absolute() for name in new.file]
+    assert (expected.predicted == new.y).mean() > 0.9
+    assert score("a", Path("new"), Path("scored")).scores["accuracy"] > 0.9
+    sent = new[["site"]].assign(image=[base64.b64encode(file.read_bytes()).decode() for file in files])
+    save_mlflow_model(Path("models/a"), Path("logged"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for chances in (
+        steadfit.load("a").predict_proba(new.assign(image=files))[1],
+        served("a", sent.to_dict("records")).p_1,
+        mlflow.pyfunc.load_model("logged").predict(sent).p_1,
+    ):
+        np.testing.assert_allclose(chances, expected.p_1, atol=1e-4)
+    assert len(steadfit.load("site").predict("new/labels.csv")) == 20
+    printed = run_card("a", [{"site": new.site[0], "image": str(files[0])}])
+    assert float(printed.split()[-1]) == pytest.approx(expected.confidence[0], abs=1e-4)
+    files[3].unlink()
+    predict("a", [Path("new")], Path("answers.csv"), None, "utf-8")
+    assert pd.read_csv("answers.csv").predicted.isna().tolist() == [row == 3 for row in range(20)]
