@@ -21,7 +21,7 @@ from steadfit.data.store import Store
 from steadfit.deploy.export import export
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
-from steadfit.inputs.image.familiar import _limit
+from steadfit.inputs.image.familiar import limit_for
 from steadfit.models import backbone
 from steadfit.models.probe import fit_head
 from steadfit.models.torch_model import TorchModel
@@ -89,7 +89,7 @@ def test_the_head_is_scikit_learns_logistic_regression():
 @pytest.mark.parametrize("count", [15, 60, 1000])
 def test_few_ordinary_images_lie_past_the_limit_and_a_stray_one_does_not_move_it(count):
     samples = np.random.default_rng(0).normal(0.35, 0.06, (200, count))
-    limits = np.array([_limit(np.sort([*sample, 0.95])) for sample in samples])
+    limits = np.array([limit_for(np.array([*sample, 0.95])) for sample in samples])
     assert np.mean(limits < 0.9) > 0.97
     assert 0.005 < norm.sf(limits, 0.35, 0.06).mean() < 0.03
 

@@ -41,7 +41,7 @@ def test_make_installs_no_test_tools_and_pip_takes_over_from_a_failing_uv(clone,
         stand_in(clone.folder, "uv", "exit 1")
     output = subprocess.check_output(["make", "TORCH=cpu"], cwd=clone.folder, text=True)
     (install,) = (line for line in output.splitlines() if "-e .[" in line)
-    assert install.endswith("-e .[pretrained,export,tune]")
+    assert install.endswith("-e .[pretrained,text,export,tune]")
     assert ("--torch-backend cpu" if uv_works else "--extra-index-url https://download.pytorch.org/whl/cpu") in install
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from image_samples import source_of
 from projects import DIGITS, IRIS, prepare
 from test_split import audited, draw
-from test_table_audit import table_settings
+from test_table_audit import examples_of, table_settings
 
 from steadfit.data.split import TEST, TRAIN, VAL, fold_counts
 from steadfit.data.store import Store
@@ -19,7 +19,7 @@ from steadfit.preprocess.stage import store_examples
 from steadfit.schema.dataset import SplitSettings
 from steadfit.sources.examples import Examples
 from steadfit.sources.images.arrays import ImageInputs
-from steadfit.sources.tables.source import TableInputs, examples_from_frame
+from steadfit.sources.tables.source import examples_from_frame
 
 AUTO = SplitSettings(val=0.15, test=0.2, seed=0, folds="auto")
 
@@ -49,7 +49,8 @@ def noise(count, **columns):
 )
 def test_small_sets_with_no_split_of_their_own_get_five_folds(count, is_table, last, folds):
     examples = Examples(
-        pd.DataFrame({"split": ["train"] * (count - 1) + [last]}), TableInputs if is_table else ImageInputs
+        pd.DataFrame({"split": ["train"] * (count - 1) + [last]}),
+        examples_of(x=[1, 2], y=[*"ab"]).inputs if is_table else ImageInputs,
     )
     assert fold_counts(examples, AUTO)[0] == folds
 

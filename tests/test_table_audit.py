@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from steadfit.errors import UserError, at
 from steadfit.inputs.table import encoding
 from steadfit.inputs.table.encoding import encode, fit_encoding
+from steadfit.inputs.table.kind import Rows
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.source import examples_from_frame, read_table_source
@@ -58,12 +59,7 @@ def fit(examples, train=None):
     """What `preprocess` stores, encoded as `train` encodes it."""
     train = np.arange(len(examples.rows)) if train is None else np.array(train)
     inputs = examples.inputs.prepare([train])
-    frame = pd.DataFrame(
-        {
-            column.name: pd.Categorical.from_codes(x.astype(int), column.categories) if column.kind == "category" else x
-            for column, x in zip(inputs.description.columns, inputs.x.T, strict=True)
-        }
-    )
+    frame = Rows().from_store(inputs.x, inputs.description, lambda _: inputs.cells)
     spec = fit_encoding(
         inputs.description, frame.take(train), pd.factorize(np.array(listed(examples, "target")))[0][train]
     )
@@ -165,8 +161,8 @@ def test_many_numbered_classes_are_classes():
         ("patient_id", np.arange(N) // 25, "group"),
         ("customerID", np.arange(N) // 3 * 977, "group"),
         ("anything", [f"P{n // 5:03}" for n in range(N)], "group"),
-        ("anything", [f"called about the bill of day {n}" for n in range(N)], "free text"),
-        ("Comments", ["seen twice that day", "left the nest early", None, None, None] * 40, "free text"),
+        ("anything", [f"called about the bill of day {n}" for n in range(N)], "free"),
+        ("Comments", ["seen twice that day", "left the nest early", None, None, None] * 40, "category"),
         ("salary", 30_000 + np.arange(N) ** 2, "number"),
         ("body_mass_g", 3000 + np.arange(N) // 3 * 25, "number"),
         ("age", 18 + np.arange(N) // 3, "number"),
@@ -181,13 +177,13 @@ def test_many_numbered_classes_are_classes():
 def test_what_a_column_is_taken_for(name, values, role):
     examples = with_column(name, values)
     encoded, _ = fit(examples)
-    kinds = [column.kind for column in encoded.input.columns[1:]]
-    assert kinds == ([role] if role in ("number", "category") else [])
+    kinds = [column.format.text or column.kind for column in encoded.input.columns[1:]]
+    assert kinds == ([role] if role in ("number", "category", "free") else [])
     assert examples.inputs.identifiers == ([name] if role in ("identifier", "group") else [])
     assert listed(examples, "group") == ([str(value) for value in values] if role == "group" else None)
-    assert (name in encoded.cells) == (role != "free text")
+    assert name in encoded.cells
     if not kinds:
-        assert finding(examples, "free_text" if role == "free text" else "identifiers").items == [name]
+        assert finding(examples, "identifiers").items == [name]
         assert fit(with_column(name, values, keep=[name]))[0].input.column_names == ["noise", name]
 
 

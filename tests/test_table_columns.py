@@ -185,7 +185,7 @@ def test_configure_takes_types_and_wants_a_target(tmp_path, monkeypatch):
     with pytest.raises(UserError, match=r"needs `target`.* zip,y"):
         resolve_dataset({"source": source})
     with pytest.raises(UserError, match=r"types\.zip"):
-        resolve_dataset({"source": source, "target": "y", "types": {"zip": "text"}})
+        resolve_dataset({"source": source, "target": "y", "types": {"zip": "string"}})
 
 
 def test_a_list_gives_one_input_for_each_place(tmp_path):

@@ -105,7 +105,8 @@ def test_a_subject_that_is_the_class_is_no_key():
 
 
 def test_copies_that_only_ignore_reveals_keep_the_test_set_and_never_leak_into_it(tmp_path):
-    frame = pd.concat([customers(100)] * 2, ignore_index=True).assign(exported=np.arange(200) / 7)
+    frame = pd.concat([customers(100).drop(columns="notes")] * 2, ignore_index=True)
+    frame["exported"] = np.arange(200) / 7
     anonymous = frame.drop(columns="customer_id")
     before, after = stored_split(tmp_path, anonymous), stored_split(tmp_path, anonymous, ignore=["exported"])
     assert ((before == 2) == (after == 2)).all()

@@ -2,7 +2,7 @@
 
 import math
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +32,7 @@ class FoldModel:
     model: Model
     decision: np.ndarray
     task: Task
-    scorer: Scorer
+    scorer: Scorer = field(default_factory=lambda: Scorer([], []))
 
     def encode(self, batch: Batch) -> np.ndarray:
         return self.scorer.fill(input_kind(self.input).encode(batch, self.input), batch)

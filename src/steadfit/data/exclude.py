@@ -4,8 +4,9 @@ import numpy as np
 
 from steadfit.data.split import SPLIT_WORDS, drop_shared, given_splits, unit_numbers
 from steadfit.errors import SettingError, suggest
+from steadfit.inputs.units import join
 from steadfit.schema.processed import Finding
-from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, Examples, join, named_in
+from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, Examples, named_in
 
 
 def excluded_rows(exclude: list[str], names: list[str]) -> np.ndarray:

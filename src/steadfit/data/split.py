@@ -17,9 +17,10 @@ import pandas as pd
 from steadfit.data.stratify import Units, deal_folds, example_count, hold_out
 from steadfit.data.stretches import cut_latest, cut_series
 from steadfit.errors import SettingError
+from steadfit.inputs.units import join
 from steadfit.schema.dataset import DatasetSettings, SplitSettings
 from steadfit.schema.processed import SPLITS
-from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, VAL, Examples, join
+from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, VAL, Examples
 
 SPLIT_WORDS = {VAL: "validation", TEST: "test"}
 

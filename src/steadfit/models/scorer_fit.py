@@ -18,6 +18,7 @@ from steadfit.inputs import heads
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.inputs.image.familiar import limit_for
 from steadfit.inputs.text.ngrams import LONGEST
+from steadfit.inputs.units import join
 from steadfit.models.encoder_files import published_encoder, tokenizer_of
 from steadfit.models.features import ImageExtractor, TextExtractor
 from steadfit.models.scorer import LIMIT, Frozen, Scorer, View, arrays_of, filled, views_of
@@ -25,7 +26,6 @@ from steadfit.schema.inputs import TableInput
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DEFAULT_BACKBONES, PROBE
 from steadfit.schema.run import RunSettings, backbone_size
-from steadfit.sources.examples import join
 
 FLAGGED = 0.01  # the share of ordinary examples that may lie past one head's limit
 RECURRING = 0.05  # of the validation texts are in training too, where texts repeat by nature

@@ -1,6 +1,6 @@
 """What `preprocess` hands to a reader, and what it gets back, whatever the source."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pandas as pd
 
+from steadfit.inputs.units import join
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat, StoredInput
 from steadfit.schema.processed import Finding
@@ -124,22 +125,3 @@ def named_in(exclude: list[str], names: list[str]) -> dict[str, int | None]:
     """The row of each entry. predictions.csv puts an apostrophe before a name that looks like a formula."""
     rows = {name: row for row, name in enumerate(names)} if exclude else {}
     return {entry: rows.get(entry, rows.get(entry.removeprefix("'"))) for entry in exclude}
-
-
-def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Unit numbers, such that examples which share a number in either array are in one unit."""
-    return _components(first.max() + second.max() + 2, first, second + first.max() + 1)[first]
-
-
-def linked(count: int, pairs: Iterable[Sequence[int]]) -> np.ndarray:
-    """For each of that many rows, the first that a chain of these pairs leads to."""
-    sets = _components(count, *np.fromiter(pairs, (int, 2)).T)
-    return np.unique(sets, return_index=True)[1][sets]
-
-
-def _components(nodes: int, ones: np.ndarray, others: np.ndarray) -> np.ndarray:
-    from scipy.sparse import coo_array  # slow to import, and the decoding processes do not need it
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(len(ones), bool), (ones, others)), shape=(nodes, nodes))
-    return connected_components(links, directed=False)[1]

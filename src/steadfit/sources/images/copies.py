@@ -14,8 +14,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from steadfit.inputs.batch import chunks
+from steadfit.inputs.units import linked
 from steadfit.machine import cores
-from steadfit.sources.examples import linked
 
 THUMBNAIL_VALUES = 108  # 6×6 in colour, 10×10 in grey
 NEIGHBOURS = 10  # the farthest of these stands for an unrelated image, so a picture may have this many versions

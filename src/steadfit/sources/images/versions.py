@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.inputs.batch import chunks
-from steadfit.sources.examples import linked
+from steadfit.inputs.units import linked
 from steadfit.sources.images.copies import BATCH_VALUES, MAX_TINT, MIN_CONTRAST, nearest, shrink
 
 # The largest disc of a picture is described by the waves around each of its rings. Turning it only shifts their phases,

@@ -8,7 +8,8 @@ import pandas as pd
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import no_inputs
-from steadfit.sources.examples import Examples, Source, join
+from steadfit.inputs.units import join
+from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.recognise import audit_file_names, audit_pixels, pixels_hint
 from steadfit.sources.kinds import split_files
 from steadfit.sources.tables import audit, rows, series

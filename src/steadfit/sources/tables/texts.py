@@ -11,7 +11,7 @@ from steadfit.inputs.table.encoding import MAX_CATEGORIES
 from steadfit.inputs.table.leakage import MIN_ROWS, balanced_sample
 from steadfit.inputs.table.text import name_words
 from steadfit.inputs.text.copies import plain, similar_pairs
-from steadfit.sources.examples import linked
+from steadfit.inputs.units import linked
 from steadfit.sources.tables.people import ADDRESSES, THINGS
 
 TEXT_WORDS = {"comment", "note", "remark", "description", "text", "review", "message", "feedback", "body", "content"}
@@ -32,7 +32,7 @@ def kind_of_text(header: str, values: pd.Series, counts: np.ndarray) -> Literal[
     )
     values, counts = values.iloc[:: many // SAMPLE + 1], counts[:: many // SAMPLE + 1]
     lengths = values.str.count(r"\s+") + 1 + values.str.count(UNSPACED) // 2
-    length, is_wordy = np.average(lengths, weights=counts), (values.str.count(r"\pL{2,}") > 1).mean() >= 0.3
+    length, is_wordy = np.average(lengths, weights=counts), values.str.contains(r"\pL{2}\S*\s.*\pL{2}").mean() >= 0.3
     if {"addres", "street", *ADDRESSES} & words or values.str.fullmatch(r"(?s)[\[{].*[\]}]").mean() > 0.9:
         return ""
     if length >= 3 and words & TEXT_WORDS:
