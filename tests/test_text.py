@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from faker import Faker
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -39,6 +40,9 @@ from steadfit.models import backbone
 from steadfit.models.encoder import Encoder
 from steadfit.report.dataset_page import dataset_page
 from steadfit.scaffold.init import init
+from steadfit.schema.inputs import CategoryColumn, ColumnFormat, TableInput
+from steadfit.sources.readers import new_reader
+from steadfit.sources.tables.files import read_new_file, read_new_text
 from steadfit.sources.tables.texts import text_copies
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.train.stage import train
@@ -245,6 +249,13 @@ def test_text_goes_through_every_command(encoder, monkeypatch, capsys):
 
 
 @pytest.mark.slow
+def test_the_comparison_counts_the_encoder_and_speaks_of_no_epochs(encoder):
+    on_table(tickets(100), {"a": {"recipe": "blend", "encoder": encoder}, "b": {"recipe": "logistic"}})
+    large, small = (json.loads(Path("models", run, "model.json").read_text())["parameters"] for run in "ab")
+    assert large - 8000 > small > 500 and "lowered the epochs" not in Path("reports/index.html").read_text()
+
+
+@pytest.mark.slow
 def test_the_published_encoder_knows_words_that_training_lacked(tracked):
     on_table(tickets(200), {"a": {"recipe": "blend"}})
     assert steadfit.load("a").predict(["you billed me twice", "I forgot my username"]).tolist() == [0, 1]
@@ -357,3 +368,67 @@ def test_images_and_columns_make_one_model(tracked, monkeypatch):
     files[3].unlink()
     predict("a", [Path("new")], Path("answers.csv"), None, "utf-8")
     assert pd.read_csv("answers.csv").predicted.isna().tolist() == [row == 3 for row in range(20)]
+
+
+def test_the_dataset_page_shows_the_images_beside_columns(workspace):
+    moles("moles", 40, 0)
+    entry = {"source": "moles", "labels": "labels.csv", "target": "y", "keep": ["site"]}
+    prepare({"d": entry | ONE_SPLIT}, {"a": {"dataset": "d", "recipe": "logistic"}})
+    page = dataset_page("d", Store(paths.PROCESSED / "d"))
+    assert page.count('<td data-head="image"><img') == page.count('<td data-head="site">') == 8
+
+
+@pytest.mark.parametrize("locale", ["en_US", "en_GB", "ja_JP", "ko_KR", "th_TH", "vi_VN"])
+def test_addresses_are_not_text_under_any_header(locale):
+    (faker := Faker(locale)).seed_instance(0)
+    addresses = [faker.address() for _ in range(400)]
+    assert kinds(ship_to=addresses, location=addresses, store=[*map(str.lower, addresses)]) == {}
+
+
+def test_headlines_are_text_but_links_casts_and_fixed_answers_are_not():
+    (faker := Faker()).seed_instance(0)
+    answers = ["Strongly agree with this", "Neither agree nor disagree", "Do not agree at all", "Agree in some ways"]
+    assert kinds(
+        story=tickets(400).message.str.title(),
+        issue=[f"Order {row} {text}" for row, text in enumerate(tickets(400, 1).message)],
+        link=[faker.uri() for _ in range(400)],
+        cast=[", ".join(faker.name() for _ in range(7)) for _ in range(400)],
+        question_1=np.random.default_rng(0).choice(answers, 400),
+    ) == {"story": "free", "issue": "free", "question_1": ""}
+
+
+@pytest.fixture
+def lone_text():
+    column = CategoryColumn(name="message", categories=[], format=ColumnFormat(text="free"))
+    return new_reader(TableInput(columns=[column]), [column], [], [], None, "utf-8")
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["lost", "hello, where is it", "late; help", "a | b"],
+        ["hi, it is lost", "hello, where is it"],
+        ["lost", "late", "Urgent: it was stolen"],
+        ["lost", "late", "Total"],
+        ["long " * 50_000 + "end"],
+    ],
+)
+def test_each_line_of_a_file_with_one_column_is_a_text(lone_text, texts, tmp_path):
+    (path := tmp_path / "new.csv").write_text("\n".join(["message", '"one, in\nquotes"', *texts, ""]))
+    for table in (read_new_file(path, lone_text.spec), read_new_text(path.read_text(), lone_text.spec)):
+        assert table.cells.message.tolist() == ["one, in\nquotes", *texts]
+
+
+@pytest.mark.parametrize("records", [[{"message": "lost"}], {"message": "lost"}, np.array([["lost"]]), None])
+def test_records_do_not_pass_for_texts(lone_text, records):
+    with pytest.raises(UserError, match="takes a list of strings"):
+        lone_text.from_python(records)
+
+
+@pytest.mark.slow
+def test_tune_refuses_settings_that_a_texts_blend_does_not_use(tracked):
+    blend = {"dataset": "d", "recipe": "blend", "seeds": [0]} | NO_ENCODER
+    tickets(100).to_csv("t.csv", index=False)
+    prepare({"d": ONE_SPLIT | {"source": "t.csv", "target": "y"}}, {"a": blend})
+    with pytest.raises(UserError, match=r"(?s)would change nothing: .*recipe: logistic, encoder: null"):
+        tune("a", 1)

@@ -1,5 +1,6 @@
 """A stored dataset as each fold's models see it."""
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -49,6 +50,7 @@ class Folds:
         self.inputs: list[Any] = [*map(self._fit_input, range(len(self)))]
         self.frozen, self.notes = Frozen(), list[str]()
         self.scorers: dict[int, tuple[Scorer, np.ndarray]] = {}  # by fold, with the scores of all rows
+        self.seconds = 0.0  # that the heads took, which even a single seed needs
         if any(views_of(spec, self.frozen) for spec in self.inputs):
             self._fit_scorers(settings)
 
@@ -80,12 +82,21 @@ class Folds:
 
         store, self.frozen = self.store, frozen_networks(settings, self.inputs)
         self.notes += cut_texts(store, self.inputs[0], self.frozen)
+        began = time.perf_counter()
         for number in tqdm(range(len(self)), "Reading texts and images", leave=False, delay=5, unit=" folds"):
             y = self.task.for_heads(self.metric, self.targets(number)[store.rows("train", number)])
             self.inputs[number] = spec = with_scores(self.inputs[number], self.frozen, y.shape[1])
             check_feature_limit(spec, len(store.y))
             if spec.scores:
                 self.scorers[number] = fit_scorer(store, number, spec, self.frozen, y)
+        self.seconds = time.perf_counter() - began
+
+    @property
+    def parameters(self) -> int:
+        """Of the frozen networks and the first fold's heads."""
+        frozen = [array for own in self.frozen if own for array in own.arrays.values() if array.dtype.kind == "f"]
+        heads = self.scorers[0][0].heads if 0 in self.scorers else []
+        return sum(array.size for array in frozen) + sum(head.weights.size for _, head in heads)
 
     def shared_arrays(self) -> Arrays:
         networks = zip((ENCODER, BESIDE), self.frozen, strict=True)

@@ -9,6 +9,7 @@ from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.report import pictures
 from steadfit.report.html import render, within
+from steadfit.schema.inputs import IMAGE
 from steadfit.schema.processed import SPLITS
 from steadfit.tasks.registry import task_of
 
@@ -49,6 +50,7 @@ def dataset_page(name: str, store: Store) -> str:
             "inputs": {column.name for column in info.input.columns},
             "hidden_columns": max(0, len(cells.columns) - COLUMNS),
             "rows": [cells.iloc[rows, :COLUMNS].to_numpy().tolist() for rows in picks],
+            "beside": _beside(store, picks) if info.input.image else {},
         }
     return render(
         "dataset.html",
@@ -73,6 +75,15 @@ def _samples(store: Store, training: np.ndarray, strata: np.ndarray, classes: in
         by_class[label].append(picture)
     shown = next((label for label, rows in enumerate(picks) if len(rows) and not by_class[label]), classes)
     return {"pictures": by_class[:shown], "many": many, "tiny": tiny}
+
+
+def _beside(store: Store, picks: list[np.ndarray]) -> dict[tuple[int, int], str]:
+    """The pictures of these rows, by their class and their place in it. Each class has its turn."""
+    images = pd.DataFrame(store.x)[IMAGE]
+    turns = sorted((turn, label, row) for label, rows in enumerate(picks) for turn, row in enumerate(rows))
+    side = pictures.LARGEST_SIDE // 2
+    made = (((label, turn), pictures.example_picture(images.iloc[row], side)) for turn, label, row in turns)
+    return dict(within(SAMPLE_BYTES, made, lambda own: len(own[1])))
 
 
 def _conflicts(store: Store) -> dict[str, Any]:

@@ -194,7 +194,7 @@ def missed_goal(manifest: Manifest, found: dict[str, Interval]) -> str:
 def changed_epochs(manifest: Manifest) -> str | None:
     """Why the run trained for another number of epochs than its `epochs`, if not because it stopped early."""
     settings, trained = manifest.settings, epochs_trained(manifest)
-    if not (asked := settings.get("epochs")):
+    if not (asked := settings.get("epochs")) or manifest.model.kind == "logistic":  # as the blend of one text is
         return None
     if trained > asked and (fewest := settings.get("min_steps")):
         return f"`min_steps: {fewest}` raised the epochs from {asked} to {trained:g}, since an epoch has few steps."

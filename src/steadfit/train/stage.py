@@ -66,7 +66,10 @@ def train(run: str) -> None:
         except Diverged as error:
             way_out = f"Lower optimizer.lr, which is {cast(NetworkRun, settings).optimizer.lr:g}."
             raise SettingError(f"diverged {error}. {way_out}", f"runs.{run}") from None
-        seconds = {seed: sum(fits[seed, number][1].seconds for number in range(len(folds))) for seed in settings.seeds}
+        seconds = {
+            seed: folds.seconds + sum(fits[seed, number][1].seconds for number in range(len(folds)))
+            for seed in settings.seeds
+        }
         Times(train_seconds=seconds, environment=environment, fingerprint=digest).write(paths.times(run))
         _save(paths.MODELS / run, settings, estimator, folds, fits)
     with paths.replacing(marker) as partial:
@@ -121,7 +124,7 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
         chosen_by=folds.measure.name,
         class_weighted=estimator.class_weighted,
         precision=estimator.hardware.precision,
-        parameters=fits[settings.seeds[0], 0][1].parameters,
+        parameters=fits[settings.seeds[0], 0][1].parameters + folds.parameters,
         layers=estimator.layers,
         fits=[own for own, _ in fits.values()],
     )

@@ -1,5 +1,6 @@
 """Runs trials until the study has enough, and prints the winner."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ from steadfit.tracking.study import StudyRecord
 from steadfit.tune.trial import prepare_trial, run_trial, suggest_values
 
 ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
+OF_A_TEXTS_BLEND = ("blend.logistic.", "encoder")  # the only settings that matter where one text is the whole input
 
 
 def tune(run: str, trials: int) -> None:
@@ -51,7 +53,16 @@ def tune(run: str, trials: int) -> None:
 
     # What fails with the run's own settings is no fault of a trial's values, and must not use trials up.
     with at(f"runs.{run}"):
-        metric = prepare_trial(settings, store)[1].measure
+        estimator, folds = prepare_trial(settings, store)
+    metric = folds.measure
+    is_reduced = estimator.spec.target != settings.model.target
+    if is_reduced and (idle := [key for key in search if not key.startswith(OF_A_TEXTS_BLEND)]):
+        raise UserError(
+            f"The text is the only input, so {run} has no network or trees, and these would change nothing: "
+            f"{', '.join(idle)}. Tune this run, which gives the same model:\n  {run}-linear: "
+            f"{{dataset: {settings.dataset}, recipe: logistic, encoder: {json.dumps(settings.encoder)}}}"
+        )
+    del estimator, folds
 
     with _open_study(run, key, prunes=not settings.threshold) as study:
         record = StudyRecord(run, settings.dataset, key)

@@ -7,20 +7,25 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import name_words
+from steadfit.inputs.table.text import canonical, name_words
 
 SEPARATORS = "\t;|,"  # the comma comes last and so loses ties: it may be a decimal mark
 TOP_LINES, TOP_CHARACTERS = 200, 1_000_000  # these tell the separator
+LONGEST_CELL = 10_000_000  # characters. A whole document can pass the default of 131,072.
 
 
-def delimited_rows(lines: Iterator[str], name: str, suffix: str = ".csv") -> tuple[str, Iterator[list[str]]]:
-    """The separator, and the rows."""
+def delimited_rows(
+    lines: Iterator[str], name: str, suffix: str = ".csv", alone: str | None = None
+) -> tuple[str, Iterator[list[str]]]:
+    """The separator, and the rows. Below a first line of just the name `alone`, a comma is part of the text."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     top, size = [], 0
     for line in islice(lines, TOP_LINES):
         top.append(line)
         if (size := size + len(line)) > TOP_CHARACTERS and len(top) > 2:
             break
-    separator = _separator(top, suffix)
+    is_alone = alone and top and canonical(top[0].strip().strip('"')) == canonical(alone)
+    separator = "\t" if is_alone else _separator(top, suffix)
     lines = chain(top, lines)
     if separator == " " and top[0].startswith('"'):  # R writes a quotation mark inside a cell as \"
         top, lines = [*map(_doubled_quotes, top)], map(_doubled_quotes, lines)

@@ -34,8 +34,13 @@ def read_new_file(
     """New rows for a model. `spec` is the input of any of its folds."""
     if not is_table(path):
         raise UserError(f"This model reads tables. {why_no_table(path)}")
-    table = _named_by_place(_read_file(path, sheet, encoding, spec.column_names, not spec.headerless, overlong), spec)
+    table = _read_file(path, sheet, encoding, spec.column_names, not spec.headerless, overlong, _lone_text(spec))
+    table = _named_by_place(table, spec)
     return table if table.origin == "frame" else trim(_with_headers_of(spec, table), columns=spec.columns)
+
+
+def _lone_text(spec: TableInput) -> str | None:
+    return spec.columns[0].name if spec.is_one_text else None
 
 
 def _with_headers_of(spec: TableInput, table: Table) -> Table:
@@ -54,7 +59,8 @@ def _with_headers_of(spec: TableInput, table: Table) -> Table:
 
 def read_new_text(text: str, spec: TableInput, name: str = "The request") -> Table:
     """The content of a CSV request. Its answers go by position, so no row is left out."""
-    table = _read_delimited(io.StringIO(text, newline=""), name, ".csv", spec.column_names, not spec.headerless)
+    file = io.StringIO(text, newline="")
+    table = _read_delimited(file, name, ".csv", spec.column_names, not spec.headerless, alone=_lone_text(spec))
     return replace(_named_by_place(table, spec), skipped=[])
 
 
@@ -87,6 +93,7 @@ def _read_file(
     expected: Sequence[str],
     header: bool,
     overlong: dict[int, str] | None = None,
+    alone: str | None = None,
 ) -> Table:
     suffix = table_format(path)
     with reading(path):
@@ -98,13 +105,19 @@ def _read_file(
         if suffix in TYPED:
             return table_from_frame(TYPED[suffix](path, encoding), str(path), nan_is_empty=True)
         with open_text(path, encoding) as file:
-            return _read_delimited(file, str(path), suffix, expected, header, overlong)
+            return _read_delimited(file, str(path), suffix, expected, header, overlong, alone)
 
 
 def _read_delimited(
-    file: TextIO, name: str, suffix: str, expected: Sequence[str], header: bool, overlong: dict[int, str] | None = None
+    file: TextIO,
+    name: str,
+    suffix: str,
+    expected: Sequence[str],
+    header: bool,
+    overlong: dict[int, str] | None = None,
+    alone: str | None = None,
 ) -> Table:
-    separator, rows = delimited_rows(lines_of(file, name), name, suffix)
+    separator, rows = delimited_rows(lines_of(file, name), name, suffix, alone)
     return table_from_rows(rows, name, "semicolons" if separator == ";" else "text", expected, header, overlong)
 
 

@@ -107,11 +107,13 @@ def trim(table: Table, target: str | None = None, columns: Sequence[Column] = ()
     """Leaves out empty rows, and those that it lists in `skipped`: titles, repeated headers, totals and notes.
 
     A source gives its `target`. New rows give the model's `columns`, and then two more kinds of row stay: one with a
-    word that the model knows as a category, and an empty one between others.
+    word that the model knows as a category, and an empty one between others. Where the model reads only free text,
+    any words may be an example, so there is no footer.
     """
     filled = (table.cells != "").any(axis=1)
     body = replace(table, cells=table.cells[filled].drop(index=table.skipped, errors="ignore"))
-    skipped = sorted({*table.skipped, *_footer(body, target)} - _known_rows(table, columns))
+    is_prose = bool(columns) and all(column.format.text == "free" for column in columns)
+    skipped = sorted({*table.skipped, *([] if is_prose else _footer(body, target))} - _known_rows(table, columns))
     kept = filled & ~filled.index.isin(skipped)
     if not kept.any():
         raise UserError(f"{table.name} has no rows below its header. Export the table again.")

@@ -62,13 +62,14 @@ class NewRows:
             yield replace(batch, cells=dict(zip(carried, cells, strict=True)))
 
     def from_python(self, given: Any) -> Iterator[NewBatch]:
-        if self.spec.is_one_text and not (is_path(given) or isinstance(given, pd.DataFrame)):
+        if self.spec.is_one_text and are_texts(given):
             name = self.columns[0].name
             if not (isinstance(given, pd.Series) and name in given.index):  # which would be one row
                 given = pd.Series(given, dtype=object).to_frame(name)
         if isinstance(given, str | os.PathLike):
             if not Path(given).exists():
-                raise UserError(f"{given} does not exist.")
+                hint = " If it is a text to answer, put it in a list." * self.spec.is_one_text
+                raise UserError(f"{given} does not exist.{hint}")
             table = self._table(Path(given))
             rows = table.cells.index
             places = pd.Index(sorted([*rows, *table.skipped])).get_indexer(rows)
@@ -83,7 +84,8 @@ class NewRows:
             given = pd.DataFrame(given).add_prefix("x")  # as the columns of an .npz file are called
         if not isinstance(given, pd.DataFrame):
             raise UserError(
-                "This model takes a DataFrame, one of its rows, or a table's path, and not this "
+                f"This model takes {'a list of strings, ' * self.spec.is_one_text}a DataFrame, one of its rows, "
+                "or a table's path, and not this "
                 f"{type(given).__name__}. It needs the columns: {', '.join(self.spec.column_names)}."
             )
         table = table_from_frame(given, "The DataFrame")
@@ -187,10 +189,14 @@ class NewRows:
         return cells
 
 
-def is_path(given: Any) -> bool:
-    """Where a string may also be a text to answer, which can be too long for `Path.exists`."""
-    is_like_one = isinstance(given, str) and (os.path.exists(given) or given.lower().endswith(TABLE_SUFFIXES))  # noqa: PTH110
-    return is_like_one or isinstance(given, os.PathLike)
+def are_texts(given: Any) -> bool:
+    """One or several, and no path or records. A text can be too long for `Path.exists`."""
+    if isinstance(given, str):
+        return not (os.path.exists(given) or given.lower().endswith(TABLE_SUFFIXES))  # noqa: PTH110
+    if isinstance(given, pd.Series):  # which may also be one row
+        return True
+    is_list = isinstance(given, Sequence) or getattr(given, "ndim", None) == 1
+    return is_list and all(map(pd.api.types.is_scalar, given))
 
 
 def _as_written(value: float) -> float:

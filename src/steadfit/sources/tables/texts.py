@@ -15,9 +15,12 @@ from steadfit.sources.examples import linked
 from steadfit.sources.tables.people import ADDRESSES, THINGS
 
 TEXT_WORDS = {"comment", "note", "remark", "description", "text", "review", "message", "feedback", "body", "content"}
-TEXT_WORDS |= {"question", "sentence", "tweet", "summary", "abstract", "complaint"}
-NAMED_THINGS = THINGS | {"item", "title", "job", "article", "book", "film", "movie", "dish", "course"}
+TEXT_WORDS |= {"question", "sentence", "tweet", "summary", "abstract", "complaint", "headline"}
+PRODUCTS = {"product", "model", "item", "title", "job", "article", "book", "film", "movie", "dish", "course"}
+FEW_ANSWERS = 20  # different ones. If they recur, they were chosen from a list.
+LONGEST_NAME, LONGEST_ADDRESS = 6, 30  # in words, on average
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"  # about two make a word
+SENTENCE = r"\p{Lu}.* \p{Ll}{2,} \p{Ll}{3,}"  # a capital, and later two words without
 STOCK_PHRASE = 0.05  # of the rows. A text that more of them share, such as "no comment", is no copy.
 SAMPLE = 2000
 GIVEN_AWAY = 0.95  # in balanced accuracy, or of the variance
@@ -35,11 +38,20 @@ def kind_of_text(header: str, values: pd.Series, counts: np.ndarray) -> Literal[
     length, is_wordy = np.average(lengths, weights=counts), (values.str.count(r"\pL{2,}") > 1).mean() >= 0.3
     if {"addres", "street", *ADDRESSES} & words or values.str.fullmatch(r"(?s)[\[{].*[\]}]").mean() > 0.9:
         return ""
+    if many <= FEW_ANSWERS and (counts > 1).mean() > 0.75:
+        return ""
     if length >= 3 and words & TEXT_WORDS:
         return "free"
-    is_of_things, capitals = bool(words & NAMED_THINGS), values.str.count(r"(?:^|\s)[\p{Lu}\d]").sum() / lengths.sum()
-    # Names and addresses that no list knows still have a capital or a digit to each word, and hardly repeat.
-    if not is_of_things and ("name" in words or (capitals > 0.7 and different > 0.5 and length < 12)):
+    if different > 0.5 and (lengths == 1).mean() > 0.9:  # links, files and codes
+        return ""
+    # Addresses that no pattern knows still have a number each, and hardly repeat. "Order 12 is late" is a sentence.
+    are_numbered, are_sentences = values.str.contains(r"\d").mean() > 0.9, values.str.contains(SENTENCE).mean() > 0.5
+    if are_numbered and different > 0.5 and length < LONGEST_ADDRESS and not (are_sentences or words & PRODUCTS):
+        return ""
+    # Names have a capital to each word. So has a headline, but that is longer than one name, and no list of several.
+    capitals, joins = (values.str.count(own).sum() / lengths.sum() for own in (r"(?:^|\s)[\p{Lu}\d]", r"[,;&\n]| and "))
+    are_names = capitals > 0.7 and different > 0.5 and (length < LONGEST_NAME or joins > 0.15)
+    if not words & (THINGS | PRODUCTS) and ("name" in words or are_names):
         return ""
     if length >= 3 and different > 0.5 and many >= 10 and (is_wordy or values.str.contains(UNSPACED).any()):
         return "free"
