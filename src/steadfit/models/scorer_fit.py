@@ -27,7 +27,7 @@ from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DEFAULT_BACKBONES, PROBE
 from steadfit.schema.run import RunSettings, backbone_size
 
-FLAGGED = 0.01  # the share of ordinary examples that may lie past one head's limit
+FLAGGED = 0.01, 0.05  # the share of ordinary examples that may lie past one head's limit, with many and with few
 RECURRING = 0.05  # of the validation texts are in training too, where texts repeat by nature
 SCORES, KEY = "scores", "key"  # in the cache, beside a head's arrays
 
@@ -110,5 +110,6 @@ def _fit(store: Store, fold: int, view: View, y: np.ndarray) -> Arrays:
     head, held_out = view.head.fit(x[train], y, units)
     scores, others = np.empty((len(x), held_out.shape[1]), np.float32), np.setdiff1d(range(len(x)), train)
     scores[train], scores[others] = held_out, head.scores(x[others])
-    limit = limit_for(head.strangeness(x[val]), FLAGGED) if len(val := val[is_filled[val]]) else 1.0
+    val = val[is_filled[val]]
+    limit = limit_for(head.strangeness(x[val]), float(np.clip(1.2 / len(val), *FLAGGED))) if len(val) else 1.0
     return arrays_of(head) | {SCORES: scores, LIMIT: np.array([limit])}
