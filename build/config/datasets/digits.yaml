@@ -30,4 +30,5 @@ split:
   test: 0.2
   val: 0.15
 target: null
+task: auto
 types: {}
