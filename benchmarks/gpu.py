@@ -20,7 +20,7 @@ from torch import nn
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
 from steadfit.metrics.classes import ACCURACY
-from steadfit.models.dense_parts import Dropout
+from steadfit.models.dropout import Dropout
 from steadfit.models.muon import Muon
 from steadfit.models.torch_model import TorchModel
 from steadfit.models.training.augment import Augmentation

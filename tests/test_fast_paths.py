@@ -24,7 +24,7 @@ from steadfit.errors import UserError
 from steadfit.models import products
 from steadfit.models.building import build_network
 from steadfit.models.dense_arrays import DenseArrays
-from steadfit.models.dense_parts import Dropout
+from steadfit.models.dropout import Dropout
 from steadfit.models.layers import ACTIVATIONS
 from steadfit.models.registry import model_spec
 from steadfit.models.torch_model import TorchModel

@@ -9,8 +9,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from steadfit.models.dense_parts import Members, Numbers, robust_scaling
+from steadfit.models.dense_parts import Members, Numbers
 from steadfit.models.layers import dense_layers, initialise
+from steadfit.models.training.scaling import robust_scaling
 from steadfit.schema.network import DenseSettings
 
 MAX_EMBEDDED = 256  # a table with more numbers gets no embeddings, which would take most of the time

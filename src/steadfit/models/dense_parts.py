@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,23 +9,6 @@ from steadfit.schema.network import SCALE_RATE
 
 WAVES = 12  # for each number
 FREQUENCY = 0.3  # the deviation of the waves' first frequencies, in cycles for each interquartile range
-
-
-class Dropout(nn.Dropout):
-    """On the CPU it spends 16 random bits on a value. torch's own spends 64, and takes as long as a linear layer."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and x.is_cpu):
-            return super().forward(x)
-        words = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        kept = words.view(torch.int16)[: x.numel()].float().ge_(self.p * 2**16 - 2**15)
-        return x * kept.div_(1 - self.p).view(x.shape).to(x.dtype)
-
-
-def robust_scaling(values: np.ndarray) -> tuple[float, float]:
-    """The median and the interquartile range. Where half of the values are equal, the deviation stands in for it."""
-    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
-    return median, high - low or values.std(dtype=np.float64)
 
 
 class Numbers(nn.Module):

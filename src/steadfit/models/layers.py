@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from steadfit.models.dense_parts import Dropout
+from steadfit.models.dropout import Dropout
 from steadfit.schema.network import Activation, Init, by_layer
 
 ACTIVATIONS: dict[Activation, type[nn.Module]] = {

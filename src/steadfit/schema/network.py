@@ -14,9 +14,8 @@ from steadfit.schema.model import ModelArguments
 T = TypeVar("T")
 
 DEFAULT_BACKBONES = ("vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k")  # those of conf/model/
-SCALE_RATE = (
-    3  # how many times faster a dense ensemble's scales learn than its other weights. Saved weights rely on it.
-)
+# How many times faster a dense ensemble's scales learn than its other weights. Saved weights rely on it.
+SCALE_RATE = 3
 
 Activation = Literal["relu", "gelu", "silu", "elu", "leaky_relu", "sigmoid", "tanh", "linear"]
 Dropout = Annotated[float, Field(ge=0, lt=1)]

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from steadfit.models.dense_parts import robust_scaling
-
 SAMPLE_VALUES = 2**21  # enough pixels to know a channel's mean and deviation to three digits
 
 
@@ -29,3 +27,9 @@ def fit_scaling(x: np.ndarray, rows: np.ndarray, scaling: str) -> tuple[np.ndarr
         for column in np.flatnonzero(~as_it_is):
             mean[column], deviation[column] = robust_scaling(values[:, column])
     return mean, np.where(as_it_is, 1, deviation)
+
+
+def robust_scaling(values: np.ndarray) -> tuple[float, float]:
+    """The median and the interquartile range. Where half of the values are equal, the deviation stands in for it."""
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
+    return median, high - low or values.std(dtype=np.float64)
