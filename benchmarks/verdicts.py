@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 from scipy.special import log_expit
 from tabulate import tabulate
 
-from steadfit.metrics import Predictions, find_metric
+from steadfit.metrics import CHOICES, Predictions, find_metric
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
 from steadfit.tasks.interface import Constant
@@ -172,6 +172,43 @@ def number_tables(trials: int) -> None:
     print(tabulate(found, ["A gap of 10% in RMSE found", *sizes], "github"))
 
 
+def label_rates(metric: str, kind: str, examples: int, trials: int, gap: float = 0) -> tuple[float, float]:
+    """How often two runs get a verdict, and how often the first's interval holds its true score.
+
+    That is its mean over test sets of this size, since a rare label's F1 and average precision depend on the size.
+    """
+    measure, random, shares = find_metric(metric, "multilabel"), np.random.default_rng(0), LABEL_SHARES[kind]
+    found, bands = 0, []
+    for _ in range(trials):
+        leaning = np.exp(random.normal(-0.125, 0.5, (examples, 1)))  # some examples have many labels
+        y, ease = random.random((examples, len(shares))) < shares * leaning, random.gamma(4, 0.5, (examples, 1))
+        test_set, hardness, scored = TestSet(measure, y.astype(np.uint8)), random.normal(0, 0.7, y.shape), {}
+        for name, skill in (("a", 1), ("b", 1 - gap)):
+            evidence = (
+                skill * ease * y + hardness + random.normal(0, 0.6, y.shape) + random.normal(0, 0.3, (3, *y.shape))
+            )
+            scored[name] = test_set.score(evidence > 1 - np.log(shares / (1 - shares)) / 4, evidence)
+        found += PairwiseTests(test_set, scored).verdict("a", "b") != "unclear"
+        bands.append(test_set.interval(scored["a"]))
+    truth = np.mean([band.value for band in bands])
+    return found / trials, float(np.mean([band.low <= truth <= band.high for band in bands]))
+
+
+def label_tables(trials: int) -> None:
+    cases, sizes = [(metric, kind) for metric in CHOICES["multilabel"] for kind in LABEL_SHARES], (100, 1000)
+    jobs = (delayed(label_rates)(*case, size, trials) for case in cases for size in sizes)
+    rates = np.reshape(Parallel(n_jobs=-1)(jobs), (len(cases), 2, 2)).transpose(0, 2, 1).reshape(len(cases), -1)
+    found = Parallel(n_jobs=-1)(delayed(label_rates)(*case, 1000, trials // 4, 0.15) for case in cases)
+    rows = [
+        [", ".join(case), *(f"{rate:.1%}" for rate in (*row, power[0]))]
+        for case, row, power in zip(cases, rates, found, strict=True)
+    ]
+    print(
+        tabulate(rows, ["", "False verdict, 100", "1,000", "Score covered, 100", "1,000", "Gap found, 1,000"], "github")
+    )
+
+
+LABEL_SHARES = {"six common labels": np.full(6, 0.3), "30 labels, most rare": 0.3 / np.arange(1, 31) ** 1.2}
 MEASURES = ("precision_at_recall_0.8", "recall_at_precision_0.8", "cost_per_example_at_4", "average_precision")
 SIGNS = {"better": 1, "worse": -1, "unclear": 0}
 STEADY, WIDE = World((0.98,) * 2, (0.001,) * 2), World((0.8,) * 2, (0.1,) * 2)
@@ -222,6 +259,7 @@ def main(trials: int = 2000) -> None:
     rows = [[name, *(f"{rate:.1%}" for rate in row)] for name, row in zip(MEASURES, rates, strict=True)]
     print(tabulate(rows, ["", "False verdict, 200", "2,000", "Noise passes, 200", "2,000"], "github"))
     number_tables(trials // 2)
+    label_tables(trials // 4)
 
 
 if __name__ == "__main__":

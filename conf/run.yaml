@@ -37,5 +37,5 @@ devices: 1
 nodes: 1
 precision: auto
 
-# Where the target is a number, each `for_numbers` overrides the keys beside it.
+# Where the target is a number, each `for_numbers` overrides the keys beside it. `for_labels` does so for several labels.
 for_numbers: {coverage: 0.9}

@@ -53,6 +53,7 @@ CASES = [
     *((task, "table", recipe) for task in TASKS for recipe in ("dense", "logistic", "forest", "boosting", "blend")),
     *(("classification", "image", recipe) for recipe in RECIPES),
     *(("regression", "image", recipe) for recipe in ("cnn", "boosting", "probe", "pretrained")),
+    *(("multilabel", "image", recipe) for recipe in ("cnn", "probe", "pretrained")),
 ]
 EXAMPLES, NEW = 240, 12
 
@@ -68,6 +69,11 @@ def numbers(random, count):
     return np.exp(5 + 1.2 * signal + random.normal(0, 0.2, count)).round(1), signal
 
 
+def labels(random, count):
+    signal = random.integers(0, 3, count)
+    return np.array(["", "fruit;shade", "shade;timber"])[signal], signal
+
+
 def write_table(name, targets, signal, random):
     columns = {
         "height": np.where(random.random(len(signal)) < 0.05, np.nan, random.normal(signal, 0.3).round(3)),
@@ -80,17 +86,16 @@ def write_table(name, targets, signal, random):
 
 
 def write_images(name, targets, signal, random):
+    in_folders = name.startswith("classification")
     for index, (target, channel) in enumerate(zip(targets, signal, strict=True)):
         pixels = random.integers(0, 180, (8, 8, 3)) + 70 * np.eye(3)[channel]
-        (path := Path(name, target if isinstance(target, str) else "all", f"{index}.png")).parent.mkdir(
-            parents=True, exist_ok=True
-        )
+        (path := Path(name, target if in_folders else "all", f"{index}.png")).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels.astype(np.uint8)).save(path)
-    if targets.dtype.kind == "f":
+    if not in_folders:
         pd.DataFrame({"file": [f"{n}.png" for n in range(len(targets))], "label": targets}).to_csv(
             f"{name}/labels.csv", index=False
         )
-    return {"source": name}
+    return {"source": name} | ({"labels": "labels.csv", "target": "label"} if name.startswith("multilabel") else {})
 
 
 class New(NamedTuple):
@@ -113,7 +118,7 @@ def new_images(name):
     return New(Path(name), request, {"image": np.stack([Image.open(file) for file in files])})
 
 
-TARGETS = {"classification": classes, "regression": numbers}
+TARGETS = {"classification": classes, "regression": numbers, "multilabel": labels}
 INPUTS = {"table": (write_table, new_rows), "image": (write_images, new_images)}
 
 
@@ -136,9 +141,10 @@ def folder(tmp_path_factory):
             if (name := f"{task}-{kind}") not in datasets:
                 random, write = np.random.default_rng(0), INPUTS[kind][0]
                 targets, signal = TARGETS[task](random, EXAMPLES)
-                datasets[name] = write(name, targets, signal, random) | {"split": {"folds": 2}}
+                settings = {"split": {"folds": 2}} | ({"task": task} if task == "multilabel" else {})
+                datasets[name] = write(name, targets, signal, random) | settings
                 noise = write(f"{name}-noise", random.permutation(targets), signal, random)
-                datasets[f"{name}-noise"] = noise | {"split": {"folds": 2}}
+                datasets[f"{name}-noise"] = noise | settings
                 write(f"{name}-new", *TARGETS[task](random, NEW), random)
             for dataset in (name, f"{name}-noise"):
                 runs[f"{dataset}-{recipe}"] = {"dataset": dataset, "recipe": recipe, "seeds": [0]} | RECIPES[recipe]
@@ -175,7 +181,7 @@ def test_the_cases_cover_every_task_input_kind_and_model_kind(project):
 def test_it_learns_a_signal_and_finds_chance_on_noise(project, task, kind, recipe):
     signal, noise = compared(f"{task}-{kind}", recipe), compared(f"{task}-{kind}-noise", recipe)
     assert (signal["at_chance"], noise["at_chance"]) == (False, True)
-    assert signal["low"] > noise["high"] if task == "classification" else signal["high"] < noise["low"]
+    assert signal["low"] > noise["high"] if task != "regression" else signal["high"] < noise["low"]
 
 
 @each_case
@@ -183,9 +189,10 @@ def test_the_saved_model_is_the_one_that_was_validated(project, task, kind, reci
     manifest = read_manifest(paths.MODELS / (run := f"{task}-{kind}-{recipe}"))
     loaded = json.loads((paths.RUN_REPORTS / run / paths.METRICS).read_text())["val"]
     assert loaded["loss"] == pytest.approx(manifest.kept(0).val_loss, rel=1e-3, abs=1e-6)
+    # Micro F1 over all folds is no exact mean of theirs.
     power = 2 if manifest.metric == "rmse" else 1
     assert loaded[manifest.metric] ** power == pytest.approx(
-        np.mean([fit.val_score**power for fit in manifest.fits]), rel=1e-5
+        np.mean([fit.val_score**power for fit in manifest.fits]), rel=1e-2 if task == "multilabel" else 1e-5
     )
 
 
@@ -196,12 +203,12 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
     run, new = f"{task}-{kind}-{recipe}", INPUTS[kind][1](f"{task}-{kind}-new")
     out, bundle = Path("answers", run), paths.MODELS / run
     predict(run, [new.path], out / "predict.csv", None, "utf-8")
-    expected = pd.read_csv(out / "predict.csv")
+    expected = pd.read_csv(out / "predict.csv", keep_default_na=False)
     values = expected.filter(regex="^p_").join(expected.filter(["predicted", "low", "high"]).select_dtypes("number"))
     chosen = expected["predicted"].tolist()
     # A backbone's float32 features differ in their last bits with the batch, and a number's unit enlarges that.
     close = 2e-6 * max(1, values.max(axis=None))
-    chosen = chosen if task == "classification" else pytest.approx(chosen, abs=close)
+    chosen = chosen if task != "regression" else pytest.approx(chosen, abs=close)
     assert values.shape == (NEW, Served(bundle).task.answer_width) and expected["predicted"].nunique() > 1
 
     score(run, new.path, out / "score")
@@ -210,7 +217,7 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
     )
     save_mlflow_model(bundle, out / "logged")
     ways = {
-        "score": pd.read_csv(out / "score/predictions.csv"),
+        "score": pd.read_csv(out / "score/predictions.csv", keep_default_na=False),
         "serve": pd.DataFrame(served.json()["predictions"]),
         "MLflow": mlflow.pyfunc.load_model(str(out / "logged")).predict(new.request),
     }
@@ -219,10 +226,15 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
         np.testing.assert_allclose(answers[values.columns], values, atol=close, rtol=1e-5, err_msg=way)
 
     model = steadfit.load(run)
-    assert model.predict(new.path).tolist() == chosen
-    in_full = model.predict_proba if task == "classification" else model.predict_interval
+
+    def named(answers):
+        return [";".join(model.classes_[own]) for own in np.array(answers)] if answers.ndim > 1 else answers.tolist()
+
+    assert named(model.predict(new.path)) == chosen
+    in_full = model.predict_interval if task == "regression" else model.predict_proba
     np.testing.assert_allclose(in_full(new.path), values, atol=close, rtol=1e-5)
     export(run, out / "export")
     found = onnxruntime.InferenceSession(out / "export/model.onnx").run(None, new.feed)
-    assert (model.classes_[found.pop()] if task == "classification" else found[0]).tolist() == chosen
+    predicted = found[0] if task == "regression" else found.pop()
+    assert named(model.classes_[predicted] if task == "classification" else predicted) == chosen
     np.testing.assert_allclose(np.column_stack(found), values, atol=1e-4, rtol=1e-4)

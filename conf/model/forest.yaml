@@ -5,3 +5,4 @@ extra_trees: 0.5
 features: sqrt
 min_leaf: 1
 for_numbers: {features: 0.5}
+for_labels: {extra_trees: 1.0, features: 0.3, min_leaf: 2}

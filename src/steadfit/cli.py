@@ -87,7 +87,10 @@ def _parser() -> argparse.ArgumentParser:
     start.add_argument("--data", type=Path, metavar="PATH", help="your folder of images, or your table")
     start.add_argument("--example", metavar="NAME", help="start from examples/NAME.yaml")
     init.add_argument(
-        "--target", metavar="COLUMN", help="the column to predict. Without it, the likely ones are listed"
+        "--target",
+        metavar="COLUMN",
+        action="append",
+        help="the column to predict, or each label's yes/no column. Without it, the likely ones are listed",
     )
     init.add_argument("--sheet", help="of an Excel file")
     init.add_argument("--encoding", help="of a CSV file, if it is not UTF-8")
@@ -127,7 +130,9 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("run", metavar="RUN", help=RUN)
     score.add_argument("path", type=Path, metavar="PATH", help="a table, or a folder of images")
     score.add_argument("--out", type=Path, metavar="DIR", help="write metrics.json, predictions.csv and index.html")
-    score.add_argument("--target", metavar="COLUMN", help="the column of true answers (default: as in training)")
+    score.add_argument(
+        "--target", metavar="COLUMN", action="append", help="the column of true answers (default: as in training)"
+    )
     score.add_argument("--sheet", help="of an Excel file")
     score.add_argument("--encoding", default="utf-8", help="of a CSV file")
 

@@ -43,7 +43,7 @@ class Manifest(Target):
     @property
     def measure(self) -> Metric:
         """What the run asked to be good at."""
-        return self.goal.metric if self.goal else find_metric(self.metric)
+        return self.goal.metric if self.goal else find_metric(self.metric, self.task)
 
     @property
     def seeds(self) -> list[int]:
@@ -58,7 +58,7 @@ class Manifest(Target):
 
     @property
     def best_seed(self) -> int:
-        kept, metric = {seed: self.kept(seed) for seed in self.seeds}, find_metric(self.chosen_by)
+        kept, metric = {seed: self.kept(seed) for seed in self.seeds}, find_metric(self.chosen_by, self.task)
         return max(kept, key=lambda seed: metric.merit(kept[seed].val_score, kept[seed].val_loss))
 
     @property

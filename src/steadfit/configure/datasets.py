@@ -8,7 +8,7 @@ from typing import Any
 from steadfit import paths
 from steadfit.configure.params import override, read_yaml, refuse_unknown_keys, validate
 from steadfit.errors import SettingError, at, suggest
-from steadfit.metrics import METRICS, NUMBER_METRICS
+from steadfit.metrics import CHOICES
 from steadfit.schema.dataset import DatasetSettings, PublicSet, SourceSettings
 from steadfit.sources.formats import DELIMITED, is_table, why_no_table
 from steadfit.sources.kinds import source_kind, split_files, tables_in
@@ -33,6 +33,9 @@ KEYS_BY_KIND = {
     **dict.fromkeys(("sheet", "header"), ("table", "labelled", "pixel_table")),
     "encoding": ("table", "labelled", "pixel_table", "text_files"),
 }
+METRIC_NAMES = [*dict.fromkeys(name for own in CHOICES.values() for name in own)]
+TASK_WORDS = {"classification": "classes", "regression": "a number", "multilabel": "several labels"}
+TASKS_BY_TYPE = {"number": "regression", "tags": "multilabel"}
 SHIPPED_TEST_SHARE = 0.2  # any other value in conf/ is the user's choice
 SPLIT_KEYS_BY_KIND = {"by": WITH_COLUMNS, "column": WITH_COLUMNS, "shuffle": ("table", "npz")}
 SPLIT_CONFLICTS = [("test", "folds"), ("folds", "by"), ("folds", "column"), ("by", "column"), ("shuffle", "by")]
@@ -59,10 +62,12 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
     # The keys of `types` are the user's columns, so they are not checked against the defaults.
     merged = override(defaults | {"source": None, "types": None}, {"types": defaults.get("types", {})} | entry)
     merged["source"] = source
-    if (metric := merged.pop("metric")) not in ("auto", *METRICS):
-        raise SettingError(f"is not known. {suggest(str(metric), METRICS)}", "metric")
+    if (metric := merged.pop("metric")) not in ("auto", *METRIC_NAMES):
+        raise SettingError(f"is not known. {suggest(str(metric), METRIC_NAMES)}", "metric")
     settings = validate(DatasetSettings, merged)
     settings = settings.model_copy(update={"task": _task(settings, metric)})
+    if settings.task == "multilabel" and kind not in WITH_COLUMNS:
+        raise SettingError(f"is for several labels, which {KIND_NAMES[kind]} cannot give. They need a table.")
     if settings.labels:
         with at("labels"):
             settings = settings.model_copy(update={"labels": _labels_file(Path(source.path), settings.labels)})
@@ -77,18 +82,23 @@ def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
 
 def _task(settings: DatasetSettings, metric: str) -> str:
     """What the other settings imply, or else `auto`."""
-    implied: dict[str, str] = {} if settings.task == "auto" else {settings.task: "`task`"}
-    if metric != "auto":
-        implied.setdefault("regression" if METRICS[metric] in NUMBER_METRICS else "classification", f"`{metric}`")
-    if settings.positive is not None:
-        implied.setdefault("classification", "`positive`")
-    if declared := {name.casefold(): own for name, own in settings.types.items()}.get(str(settings.target).casefold()):
-        implied.setdefault("regression" if declared == "number" else "classification", "the target's entry in `types`")
-    if len(implied) > 1:
-        raise SettingError(
-            f"is for classes by {implied['classification']}, but for a number by {implied['regression']}. Change one."
-        )
-    return next(iter(implied), "auto")
+    declared = {name.casefold(): own for name, own in settings.types.items()}.get(str(settings.target).casefold())
+    implied: dict[str, list[str]] = {
+        "`task`": [settings.task] * (settings.task != "auto"),
+        "the list in `target`": ["multilabel"] * isinstance(settings.target, list),
+        f"`{metric}`": [task for task, own in CHOICES.items() if metric in own],
+        "`positive`": ["classification"] * (settings.positive is not None),
+        "the target's entry in `types`": [TASKS_BY_TYPE.get(declared, "classification")] if declared else [],
+    }
+    implied = dict(sorted((own for own in implied.items() if own[1]), key=lambda own: len(own[1])))
+    first, (task, *_) = next(iter(implied.items()), ("", ["auto"]))
+    for cause, tasks in implied.items():
+        if task not in tasks:
+            (one, by), (other, by_other) = sorted([(task, first), (tasks[0], cause)])
+            raise SettingError(
+                f"is for {TASK_WORDS[one]} by {by}, but for {TASK_WORDS[other]} by {by_other}. Change one."
+            )
+    return task
 
 
 def _kind(source: SourceSettings, labels: Any, target: Any) -> str:
@@ -145,7 +155,7 @@ def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
             )
     if given["column"] and source.kind in ("table", "pixel_table") and Path(source.path).is_dir():
         raise SettingError("does not apply to a folder, whose files are the splits. Remove it.", "split.column")
-    uses: dict[str, list[Any]] = {"target": [settings.target], "keep": settings.keep, "group": [settings.group]}
+    uses: dict[str, list[Any]] = {"target": settings.targets, "keep": settings.keep, "group": [settings.group]}
     for key, name, others in (("column", split.column, uses), ("by", split.by, ["target"])):
         for other in others:
             if name and name.strip().casefold() in [own.strip().casefold() for own in uses[other] if own]:

@@ -21,7 +21,7 @@ from steadfit.schema.network import BackboneSettings, DenseSettings, PretrainedS
 from steadfit.schema.run import Augment, Component, EarlyStopping, NetworkRun, OptimizerSettings, RunSettings
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
-FOR_NUMBERS = "for_numbers"
+FOR_TASKS = {"regression": "for_numbers", "multilabel": "for_labels"}  # blocks in conf/ that override their neighbours
 BY_METRIC = {"name": "by_metric", "_target_": "steadfit.models.losses.NumberLoss"}
 
 
@@ -34,11 +34,11 @@ def resolve_run(
     with `beside_images`.
     """
     _refuse_misplaced_keys(entry)
-    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - {"own_code", "on_table", FOR_NUMBERS})
-    (settings, baseline), (for_numbers, _) = (
-        _resolve(entry, metrics, tables, beside_images, numbers) for numbers in (False, True)
-    )
-    return settings.model_copy(update={FOR_NUMBERS: for_numbers.model_dump(mode="json")}), baseline
+    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - {"own_code", "on_table", "by_task"})
+    settings, baseline = _resolve(entry, metrics, tables, beside_images, "classification")
+    by_task = {task: _resolve(entry, metrics, tables, beside_images, task)[0] for task in FOR_TASKS}
+    differing = {task: own.model_dump(mode="json") for task, own in by_task.items() if own != settings}
+    return settings.model_copy(update={"by_task": differing}), baseline
 
 
 def _resolve(
@@ -46,7 +46,7 @@ def _resolve(
     metrics: dict[str, Any],
     tables: Collection[str],
     beside_images: Collection[str],
-    numbers: bool,
+    task: str,
 ) -> tuple[RunSettings, Any]:
     dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
@@ -55,11 +55,11 @@ def _resolve(
         entry, recipe = _with_dense_head(entry), "dense"
     defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe}") | names
     for_tables = defaults.pop("for_tables", {})
-    defaults = _specialised(defaults, numbers)
+    defaults = _specialised(defaults, task)
     if dataset in tables:
-        defaults = override(defaults, {key: own for key, own in for_tables.items() if key != FOR_NUMBERS})
-        defaults = override(defaults, for_tables.get(FOR_NUMBERS, {}) if numbers else {})
-    if numbers and "loss" not in entry and defaults["loss"]["name"] == "cross_entropy":
+        defaults = override(defaults, {key: own for key, own in for_tables.items() if key not in FOR_TASKS.values()})
+        defaults = override(defaults, for_tables.get(FOR_TASKS.get(task), {}))
+    if task == "regression" and "loss" not in entry and defaults["loss"]["name"] == "cross_entropy":
         defaults["loss"] = BY_METRIC
     given = {key: value for key, value in entry.items() if key != "search"}
 
@@ -74,7 +74,7 @@ def _resolve(
             given[group] = {"name": given[group]}
         if isinstance(given.get(group), dict):
             with at(group):
-                defaults[group] = _specialised(_option(group, defaults[group], given[group]), numbers)
+                defaults[group] = _specialised(_option(group, defaults[group], given[group]), task)
 
     if isinstance(members := given.get("blend"), dict):  # `logistic: null` leaves that member out
         if members and not defaults["blend"]:
@@ -115,11 +115,11 @@ def _with_dense_head(entry: dict[str, Any]) -> dict[str, Any]:
     return {"backbone": model.pop("backbone", None)} | entry | {"model": model}
 
 
-def _specialised(block: dict[str, Any], numbers: bool) -> dict[str, Any]:
-    """With each `for_numbers` in it applied, or dropped."""
-    plain = {key: _specialised(own, numbers) if isinstance(own, dict) else own for key, own in block.items()}
-    changes = plain.pop(FOR_NUMBERS, {})
-    return override(plain, changes) if numbers else plain
+def _specialised(block: dict[str, Any], task: str) -> dict[str, Any]:
+    """With each of the task's blocks in it applied, and those of other tasks dropped."""
+    plain = {key: _specialised(own, task) if isinstance(own, dict) else own for key, own in block.items()}
+    changes = {own: plain.pop(key, {}) for own, key in FOR_TASKS.items()}
+    return override(plain, changes.get(task, {}))
 
 
 def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:

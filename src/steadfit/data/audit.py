@@ -18,7 +18,7 @@ def _sets_of_copies(examples: Examples) -> list[list[int]]:
 
 def conflicting_copies(examples: Examples) -> list[list[int]]:
     """The rows of each set of copies that has several labels."""
-    if examples.target_format:  # two measurements of one thing differ as a matter of course
+    if examples.task == "regression":  # two measurements of one thing differ as a matter of course
         return []
     labels = examples.rows["target"].to_numpy()
     return [rows for rows in _sets_of_copies(examples) if len({labels[row] for row in rows}) > 1]

@@ -5,7 +5,8 @@ hash of the seed and their keys. Each set has a quota for every stratum, and tak
 set first and validation next, or one test fold after another. A new example therefore shifts a boundary a little,
 instead of reshuffling everything. Examples that have an order are cut by `stretches` instead.
 
-The task numbers each example's stratum, `y`. With classes, the strata are those.
+The task gives each example's stratum, `y`. With classes, the strata are those. With several labels, `y` has a column
+for each, and an example counts in all of its own.
 """
 
 import hashlib
@@ -71,7 +72,7 @@ def assign_folds(
     elif settings.by:
         folds = _cut_by_time(given, y, order, _unshared_units(examples), settings)[None]
     else:
-        folds = cut_series(given, y, order, settings, count)
+        folds = cut_series(given, y if y.ndim == 1 else np.zeros(len(y), int), order, settings, count)
     if count == 1:
         goal, need = "a {} split", "three: one to train on, one to validate and one to test."
     else:
@@ -98,16 +99,20 @@ def _cut_by_time(
             "one each. Name a finer column.",
             "split.by",
         )
-    if len(np.unique(y[split == TRAIN])) < 2:
+    if _are_equal(y[split == TRAIN]):
         raise SettingError("leaves only one class in the earliest rows, which are for training. Remove it.", "split.by")
     split = drop_shared(split, units)
-    if VAL not in split or len(np.unique(y[split == TRAIN])) < 2:
+    if VAL not in split or _are_equal(y[split == TRAIN]):
         raise SettingError(
             "leaves too little to train and validate on, once the rows whose group or copy comes back in a later "
             "split are left out. If the model will meet the same groups again, remove `group`.",
             "split.by",
         )
     return split
+
+
+def _are_equal(y: np.ndarray) -> bool:
+    return bool((y == y[:1]).all())
 
 
 def _check_settings(settings: SplitSettings, count: int, given: np.ndarray) -> None:

@@ -4,7 +4,7 @@ dataset.json      the classes, and the image size or the table's columns
 audit.json        what was left out or looks wrong
 origin.json       hashes of the settings and the source that it was made from
 x.npy             uint8 (n, height, width, channels); or float64 (n, columns), with NaN for empty and category codes
-y.npy             (n,): int64 indices into the classes, or float64 numbers to predict
+y.npy             (n,): int64 indices into the classes, or float64 numbers to predict; or uint8 (n, labels)
 folds.npy         int8 (folds, n): each example's index into SPLITS in each fold, or -1 if it is left out
 examples.parquet  `example`, the user's file or row; `group`, a number, if any; `original`, a small JPEG for a few
                   photos; and `conflict`, if any, which numbers the sets of copies whose labels differ
@@ -91,7 +91,7 @@ class Store:
         digest = hashlib.sha256()
         for name, array in {
             "x": x,
-            "y": y if y.dtype.kind == "f" else y.astype(np.int64),
+            "y": y.astype(np.int64) if y.dtype.kind == "i" else y,
             "folds": folds.astype(np.int8),
         }.items():
             np.save(self.folder / f"{name}.npy", array)

@@ -13,9 +13,10 @@ BLOCK_RATIO = 5  # a unit this many times the median size is held out last
 
 class Units:
     def __init__(self, unit_of: np.ndarray, y: np.ndarray) -> None:
-        self.counts = coo_array((np.ones(len(y), np.int64), (unit_of, y))).tocsc()  # (units, strata)
+        rows, strata = (np.arange(len(y)), y) if y.ndim == 1 else np.nonzero(_shareable(y))
+        self.counts = coo_array((np.ones(len(rows), np.int64), (unit_of[rows], strata))).tocsc()  # (units, strata)
         self.sizes = np.bincount(unit_of)
-        self.totals = np.bincount(y)
+        self.totals = np.bincount(strata)
         self.rarest_first = [stratum for stratum in self.totals.argsort(kind="stable") if self.totals[stratum]]
         self.typical_counts = {stratum: float(np.median(self.holding(stratum)[1])) for stratum in self.rarest_first}
         rows = self.counts.tocsr()
@@ -38,6 +39,12 @@ class Units:
         """Whether each unit holds more of some stratum than that stratum's limit."""
         over = self.counts.data > np.repeat(limits, np.diff(self.counts.indptr))
         return np.bincount(self.counts.indices[over], minlength=len(self)) > 0
+
+
+def _shareable(y: np.ndarray) -> np.ndarray:
+    """Of overlapping strata, one that cannot be in all three splits would only keep its examples out of two."""
+    y = y[:, y.sum(axis=0) >= 3]
+    return np.c_[y, ~y.any(axis=1)]
 
 
 class Selection:
@@ -102,7 +109,8 @@ def hold_out(
     Each stratum keeps `leave_units` units for the other sets, or one for training if it has too few for that.
     """
     available = np.array([free[units.holding(stratum)[0]].sum() for stratum in range(len(units.totals))])
-    quotas = _apportion(example_count(share, int(units.totals.sum())), units.totals)
+    examples, entries = int(units.sizes.sum()), int(units.totals.sum())
+    quotas = _apportion(example_count(share, examples) * entries // examples, units.totals)
     if isinstance(share, float):
         quotas = np.maximum(quotas, available > leave_units)  # even a tiny stratum is scored
     # A block of equal rows would make a score that rests on one example, so smaller units go first.

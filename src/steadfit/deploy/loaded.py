@@ -33,13 +33,16 @@ class Model:
     def __repr__(self) -> str:
         return f"steadfit.load({str(self._served.folder)!r})"
 
-    def predict(self, X: Any) -> pd.Series:
-        """Each example's number or class. Under a `threshold` or a balanced metric, it need not be the likeliest."""
-        names = self._answer(X)["predicted"]
-        if not self._served.manifest.classes:
-            return names
-        chosen = pd.Index(self._served.manifest.classes).get_indexer(pd.Index(names))
-        return pd.Series(self.classes_[chosen], names.index, name="predicted")
+    def predict(self, X: Any) -> pd.Series | pd.DataFrame:
+        """Each example's number or class, or a column of True and False for each label.
+
+        Under a `threshold` or a balanced metric, a class need not be the likeliest.
+        """
+        shown = self._answer(X)["predicted"]
+        typed = self._served.task.typed(shown.to_numpy())
+        if typed.ndim == 1:
+            return pd.Series(typed, shown.index, name="predicted")
+        return pd.DataFrame(typed, shown.index, self.classes_)
 
     def predict_proba(self, X: Any) -> pd.DataFrame:
         """A row for each example, and a column for each of `classes_`."""
@@ -51,7 +54,7 @@ class Model:
     def predict_interval(self, X: Any) -> pd.DataFrame:
         """Each example's `predicted`, `low` and `high`."""
         if self._served.manifest.classes:
-            raise UserError("This model predicts classes, so it has no intervals. Use `predict_proba`.")
+            raise UserError("This model predicts no number, so it has no intervals. Use `predict_proba`.")
         return self._answer(X).drop(columns="unfamiliar")
 
     def _answer(self, X: Any) -> pd.DataFrame:

@@ -36,8 +36,9 @@ def predict(
     if out:
         check_replaceable(out, paths)
     predictor = Predictor(find_bundle(run), examples=rough_count(paths))
-    if min_confidence is not None and not predictor.manifest.classes:
-        raise UserError(f"--min-confidence is for classes, and {run} predicts a number. Go by `low` and `high`.")
+    if min_confidence is not None and not predictor.task.exclusive:
+        way = "each label's probability" if predictor.manifest.classes else "`low` and `high`"
+        raise UserError(f"--min-confidence is for classes, and {run} predicts {predictor.task.about}. Go by {way}.")
     batches = reader_for(predictor.manifest, sheet, encoding).from_paths(paths, keep or [])
     parts = [_lines(predictor, batch, min_confidence) for batch in batches]
     if not any(_is_read(answer).any() for _, answer, _ in parts):

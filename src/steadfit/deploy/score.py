@@ -1,6 +1,7 @@
 """`steadfit score`: how well the shipped model does on new labelled data, and whether its test score still holds."""
 
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,14 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.served import reader_for
 from steadfit.data.store import Store
 from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
-from steadfit.deploy.new_targets import Judged, judge, label_reader
+from steadfit.deploy.new_targets import JUDGES, Judged, label_reader
 from steadfit.deploy.outputs import Outputs, check_replaceable
 from steadfit.deploy.predict import print_warnings, say
 from steadfit.errors import UserError
 from steadfit.inputs.interface import Preview
 from steadfit.metrics import METRICS, Metric
 from steadfit.metrics.classes import ACCURACY, by_class
+from steadfit.metrics.labels import MICRO_F1
 from steadfit.report.files import write_answers, write_json
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
 from steadfit.sources.new import Labelled, NewBatch, rough_count
@@ -35,7 +37,7 @@ def score(
     run: str,
     path: Path,
     out: Path | None = None,
-    target: str | None = None,
+    target: str | list[str] | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
 ) -> NewScore:
@@ -58,14 +60,14 @@ def score(
         raise UserError(f"No example in {path} has a label. Add the labels, or use `steadfit predict`.")
     values, new_hashes = (np.concatenate(own)[rows] for own in zip(*answered, strict=True))
     groups = _groups(new, rows, labelling.series)
-    judged = judge(path, predictor, [new.labels[row] for row in rows], values, groups)
-    (labels, model_outputs, predicted, _), scores, classes = judged.predictions, judged.scores, judged.classes
+    judged = JUDGES[manifest.task](path, predictor, [new.labels[row] for row in rows], values, groups)
+    (labels, model_outputs, predicted, _), scores = judged.predictions, judged.scores
 
     def interval(metric: Metric, part: np.ndarray) -> Interval:
         sample = TestSet(metric, labels[part], None if groups is None else groups[part], positive=manifest.positive)
         whole = sample.interval(sample.score(predicted[None, part], model_outputs[None, part]))
-        known = part & (labels < len(manifest.classes))
-        if metric.weights is not by_class or (known == part).all() or len(np.unique(labels[known])) < 2:
+        known = part & (labels < len(manifest.classes)) if metric.weights is by_class else part
+        if (known == part).all() or len(np.unique(labels[known])) < 2:
             return whole
         # In a mean over classes, an unknown one is sure to fail, however few its examples. Only the others may vary.
         own, value = interval(metric, known), whole.value
@@ -85,15 +87,15 @@ def score(
         manifest=manifest,
         metric=metric,
         scores=scores,
-        intervals={own: interval(own, everything) for own in (metric, *METRICS.values()) if own.name in scores},
+        intervals={own: interval(own, everything) for own in (metric, *METRICS[manifest.task]) if own.name in scores},
         rates=judged.rates,
         groups=None if groups is None else len(np.unique(groups)),
         constant=judged.constant[0] if _ties_or_beats(judged, metric) else None,
         seen=None if hashes is None else Seen(names[rows][seen].tolist(), by_chance, None if fair.all() else compared),
         test=test and test[0],
         agreement=agreement(metric, compared, *test) if test and comparable else None,
-        unknown={classes[own]: int(np.sum(labels == own)) for own in range(len(manifest.classes), len(classes))},
-        absent=[classes[index] for index in np.setdiff1d(np.arange(len(manifest.classes)), labels[fair])],
+        unknown=dict(islice(judged.counts(everything).items(), len(manifest.classes), None)),
+        absent=[name for name, size in islice(judged.counts(fair).items(), len(manifest.classes)) if not size],
         unlabelled=names[~has_label].tolist(),
         unreadable=new.unreadable,
     )
@@ -105,7 +107,9 @@ def score(
         with outputs.writing() as (metrics_file, predictions_file, page_file):
             write_json(metrics_file, scores)
             known = {"example": names[rows], "label": judged.shown}
-            columns = predictor.task.columns(values, predicted) | {"trained_on": flags}
+            columns = predictor.task.columns(values, predictor.task.choose(values, predictor.decision)) | {
+                "trained_on": flags
+            }
             carried = new.identifiers.iloc[rows] if len(new.identifiers) else pd.DataFrame()
             write_answers(predictions_file, [(known, columns, carried)])
             page_file.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
@@ -116,9 +120,9 @@ def score(
 def _ties_or_beats(judged: Judged, metric: Metric) -> bool:
     """Whether one answer for all examples does as well as the model."""
     own = judged.predictions
-    if not (metric is ACCURACY or metric.relative) or not np.ptp(own.targets):
+    if not (metric in (ACCURACY, MICRO_F1) or metric.relative) or not np.ptp(own.targets):
         return False
-    constant = metric.score(own._replace(predicted=np.full(len(own.targets), judged.constant[1])))
+    constant = metric.score(own._replace(predicted=np.broadcast_to(judged.constant[1], own.targets.shape)))
     return metric.direction * (constant - judged.scores[metric.name]) >= 0
 
 

@@ -27,7 +27,7 @@ def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]
         before, shuffled = task.losses(y, model.outputs_of(x)), np.tile(x, (repeats, 1))
         for name, block in kind.parts(model.input).items():
             shuffled[:, block] = x[:, block][np.concatenate([random.permutation(len(x)) for _ in range(repeats)])]
-            after = task.losses(np.tile(y, repeats), model.outputs_of(shuffled)).reshape(repeats, -1)
+            after = task.losses(np.concatenate([y] * repeats), model.outputs_of(shuffled)).reshape(repeats, -1)
             shuffled[:, block] = np.tile(x[:, block], (repeats, 1))
             rises[name][own] = after.mean(0) - before
 

@@ -16,15 +16,17 @@ from steadfit.data.store import Store
 from steadfit.evaluate.abstention import abstention
 from steadfit.evaluate.importance import column_importance
 from steadfit.evaluate.numbers import find_outliers, intervals_held
-from steadfit.evaluate.suspects import find_suspects
+from steadfit.evaluate.suspects import find_label_suspects, find_suspects
+from steadfit.metrics import Predictions
 from steadfit.metrics.classes import ACCURACY, positive_against_rest
 from steadfit.models.probe import TRAINING_ANSWERS
 from steadfit.report.answers import Answers, describe_answers, suspect_cards
 from steadfit.report.contents import Suspects, TwoClasses
 from steadfit.report.errors import Errors, describe_errors, outlier_cards
 from steadfit.report.files import write_answers, write_importance
+from steadfit.report.labels import Labels, describe_labels, label_suspect_cards
 from steadfit.schema.processed import SplitName
-from steadfit.statistics.intervals import Interval, TestSet
+from steadfit.statistics.intervals import Interval, TestSet, label_rates
 from steadfit.tasks.classification.scores import confidence_of, reliability
 from steadfit.tasks.classification.task import decision_weights
 
@@ -111,6 +113,32 @@ def _outliers(seed: BestSeed) -> tuple[Suspects, list[Any]]:
     return suspects, outlier_cards(suspects.ranked, seed.store.preview, seed.left_out)
 
 
+def _labels(seed: BestSeed) -> Labels:
+    store, rows, predictor = seed.store, seed.rows, seed.predictor
+    own, thresholds = (
+        Predictions(store.y[rows], seed.outputs(), seed.predicted),
+        predictor.task.values(predictor.decision),
+    )
+    rates = label_rates(own, store.groups(rows))
+    return describe_labels(
+        store.info.classes, own, thresholds, rates, lambda index: store.preview(rows[index]), seed.left_out
+    )
+
+
+def _label_suspects(seed: BestSeed) -> tuple[Suspects, dict[Any, tuple[int, list[Any]]]]:
+    store, labels = seed.store, seed.store.info.classes
+    ranked = (suspects := find_label_suspects(store, seed.all_outputs)).ranked
+    known = {
+        "example": store.examples["example"].take(ranked["row"]),
+        "label": np.array(labels, object)[ranked["label"]],
+    }
+    write_answers(seed.folder / paths.SUSPECTS, [(known, dict(ranked[["problem", "probability"]]), pd.DataFrame())])
+    return suspects, {
+        problem: (len(own), label_suspect_cards(own, store.preview, labels, store.y, seed.left_out))
+        for problem, own in ranked.groupby("problem")
+    }
+
+
 SECTIONS: dict[str, Callable[[BestSeed], Any]] = {
     "decision": _decision,
     "importance": _importance,
@@ -122,6 +150,11 @@ SECTIONS: dict[str, Callable[[BestSeed], Any]] = {
     "outliers": _outliers,
     "confidence": lambda seed: reliability(
         seed.store.y[seed.rows] == seed.outputs().argmax(1), confidence_of(seed.outputs())
+    ),
+    "labels": _labels,
+    "label_suspects": _label_suspects,
+    "label_confidence": lambda seed: reliability(
+        seed.store.y[seed.rows].ravel(), seed.predictor.task.values(seed.outputs()).ravel()
     ),
     "abstention": lambda seed: {
         split: abstention(seed.store, split, seed.outputs(split), seed.predictor) for split in seed.all_outputs

@@ -53,10 +53,8 @@ def evaluate(run: str) -> None:
     if len(seeds) > 1:
         metrics["ensemble"], _ = scores({split: task.combine(outputs[split]) for split in HELD_OUT}, decisions.mean(0))
     write_json(folder / paths.METRICS, metrics)
-    np.save(
-        folder / paths.PREDICTED,
-        predicted := np.array([own for _, own in each], np.int32 if manifest.classes else float),
-    )
+    predicted = np.array([own for _, own in each], np.int32 if task.exclusive else None)
+    np.save(folder / paths.PREDICTED, predicted)
     _write_predictions(folder / paths.PREDICTIONS, predictors[0], store, outputs["test"], predicted)
     curves = pd.DataFrame(point.model_dump() for point in mean_history(manifest.fits))
     curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
@@ -109,8 +107,9 @@ def _write_predictions(
         known = {"example": store.examples["example"].take(each), "seed": np.tile(seeds, len(rows[part]))}
         known |= {"fold": folds[part].repeat(len(seeds))} if store.info.folds > 1 else {}
         values = task.values(outputs[:, part].swapaxes(0, 1).reshape(len(each), -1))
+        answers = predicted[:, part].swapaxes(0, 1).reshape(len(each), *predicted.shape[2:])
         carried = store.cells[store.info.identifiers].take(each) if store.info.identifiers else pd.DataFrame()
-        return known | {"label": task.shown(store.y[each])}, task.columns(values, predicted[:, part].T.ravel()), carried
+        return known | {"label": task.shown(store.y[each])}, task.columns(values, answers), carried
 
     write_answers(path, map(lines, chunks(len(rows), len(seeds) * task.answer_width, 2**19)))
 

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from steadfit.data.store import Store
 from steadfit.report.contents import Suspects
 from steadfit.schema.processed import SplitName
 
 ANSWER = ["predicted", "confidence", "of_label"]  # the likeliest class, its probability, and that of the label
+LEARNT = 0.25  # the mean probability of one of several labels on its own examples
 
 
 def find_suspects(store: Store, log_probs: dict[SplitName, np.ndarray], training: np.ndarray | None) -> Suspects:
@@ -33,3 +35,26 @@ def _held_out_answers(store: Store, split: SplitName, log_probs: np.ndarray) -> 
         mean += np.exp(seed, dtype=float) / len(log_probs)
     answer = mean.argmax(1), mean.max(1), mean[np.arange(len(rows)), store.y[rows]]
     return pd.DataFrame({"row": rows, **dict(zip(ANSWER, answer, strict=True))})
+
+
+def find_label_suspects(store: Store, log_odds: dict[SplitName, np.ndarray]) -> Suspects:
+    """A label may be missing where it is as likely as on the examples that have it, and wrong in the opposite case.
+
+    That is the rule of confident learning (Northcutt, Jiang and Chuang). A label that the model can hardly tell is
+    never called wrong.
+    """
+    rows = np.concatenate([store.held_out(split)[0] for split in ("test", "val")])
+    means = [sum(expit(seed) for seed in log_odds[split]) / len(log_odds[split]) for split in ("test", "val")]
+    rows, first = np.unique(rows, return_index=True)
+    chances, y = np.concatenate(means)[first], store.y[rows].astype(bool)
+    with_it, without = ((chances * own).sum(axis=0) / own.sum(axis=0).clip(min=1) for own in (y, ~y))
+    doubted = {
+        "missing": (~y & (chances > with_it.clip(min=0.5)), 1 - chances),
+        "wrong": (y & (chances < without.clip(max=0.5)) & (with_it >= LEARNT), chances / with_it.clip(min=LEARNT)),
+    }
+    parts = []
+    for problem, (found, support) in doubted.items():
+        places, labels = np.argwhere(found)[np.argsort(support[found], kind="stable")].T
+        columns = {"row": rows[places], "label": labels, "problem": problem, "probability": chances[places, labels]}
+        parts.append(pd.DataFrame(columns))
+    return Suspects(pd.concat(parts), len(rows), int((store.folds >= 0).any(axis=0).sum()) - len(rows))

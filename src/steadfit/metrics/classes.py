@@ -38,11 +38,6 @@ def _under_both_classes(own: Predictions) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([own.targets, own.predicted]), np.tile(_hits(own), 2)
 
 
-def _class_mean(classes: np.ndarray, hits: np.ndarray) -> float:
-    sizes = np.bincount(classes)
-    return float(np.mean(np.bincount(classes, hits)[sizes > 0] / sizes[sizes > 0]))
-
-
 def _one_in_classes(labels: np.ndarray) -> float:
     return 1 / len(np.unique(labels))
 
@@ -82,14 +77,14 @@ ACCURACY = _decided(
 BALANCED_ACCURACY = _decided(
     "balanced_accuracy",
     "balanced accuracy",
-    lambda own: _class_mean(own.targets, _hits(own)),
+    lambda own: jackknife.class_mean(own.targets, _hits(own)),
     lambda own, groups: jackknife.class_mean_without(groups, own.targets, _hits(own)),
     weights=by_class,
 )
 MACRO_F1 = _decided(
     "macro_f1",
     "macro F1",
-    lambda own: _class_mean(*_under_both_classes(own)),
+    lambda own: jackknife.class_mean(*_under_both_classes(own)),
     lambda own, groups: jackknife.class_mean_without(np.tile(groups, 2), *_under_both_classes(own)),
     weights=by_class,
     at_random=_one_in_classes,

@@ -42,6 +42,7 @@ class Metric:
     worst: float = 0
     percent: bool = False  # how it is shown
     weights: Callable[[np.ndarray, int], np.ndarray] = field(default=evenly, repr=False)  # of each example in it
+    answers: Callable[[np.ndarray], float] = field(default=lambda _: 1, repr=False)  # that one example counts for
     mistake: float = 1  # about the most that one example can cost
     relative: bool = False  # its size depends on the targets, so `mistake` is a multiple of the distance from `best`
     decided: bool = False  # it reads the predicted answers, so a threshold changes it

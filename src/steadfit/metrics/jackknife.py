@@ -11,6 +11,11 @@ def mean_without(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     return class_mean_without(groups, np.zeros(len(values), int), values)
 
 
+def class_mean(classes: np.ndarray, hits: np.ndarray) -> float:
+    sizes = np.bincount(classes)
+    return float(np.mean(np.bincount(classes, hits)[sizes > 0] / sizes[sizes > 0]))
+
+
 def class_mean_without(groups: np.ndarray, classes: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The mean over classes of their mean value, with each group left out in turn. Only its own classes change."""
     class_sums, class_sizes = np.bincount(classes, values), np.bincount(classes)

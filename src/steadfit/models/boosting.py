@@ -3,6 +3,7 @@
 import multiprocessing
 import signal
 import sys
+from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import cache, partial
 from typing import Any
@@ -14,14 +15,19 @@ from steadfit.errors import UserError
 from steadfit.inputs.batch import Arrays
 from steadfit.machine import end_with_parent
 from steadfit.models.flat import FlatArguments, Rows, Share, flat_kind
-from steadfit.models.trees import Tree, Trees, boosted_leaves, pack
+from steadfit.models.trees import Tree, Trees, boosted_leaves, leaves_of, pack
 from steadfit.schema.base import Count
 from steadfit.schema.search import Range
 
-MAX_BOOSTED_TREES = 20_000  # a round has one for each class
+MAX_BOOSTED_TREES = 20_000  # a round has one for each class or label
+FASTEST, ENOUGH = 0.2, 5  # a learning rate; and that times the rounds
 MIN_BAG = 20  # rows that a boosted tree expects to be given. LightGBM fails if it draws none.
 OBJECTIVES: dict[str, dict[str, Any]] = {
     "log_loss": {"objective": "binary"},
+    "labels": {
+        "objective": "binary",
+        "max_bin": 31,
+    },  # one model for each. Finer bins took thrice as long, for nothing.
     "squared": {"objective": "l2"},
     "absolute": {"objective": "huber", "alpha": 0.1, "metric": "l1"},
     "poisson": {"objective": "poisson", "poisson_max_delta_step": 0.1},
@@ -65,19 +71,41 @@ def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> Arrays:
     names = {"lr": "learning_rate", "leaves": "num_leaves", "min_leaf": "min_data_in_leaf", "l2": "lambda_l2"}
     names |= {"features": "feature_fraction_bynode", "patience": "early_stopping_round"}
     parameters = {theirs: settings[ours] for ours, theirs in names.items()}
-    parameters |= {"objective": "multiclass", "num_class": rows.width} if rows.width > 2 else OBJECTIVES[rows.loss]
+    parameters |= (
+        {"objective": "multiclass", "num_class": rows.width}
+        if rows.width > 2 and rows.y.ndim == 1
+        else OBJECTIVES[rows.loss]
+    )
     parameters["bagging_fraction"] = min(1, max(settings["subsample"], MIN_BAG / len(rows.y)))
     parameters |= {"bagging_freq": 1, "min_data_in_bin": 1, "use_missing": False, "seed": seed % 2**31}
     parameters |= {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
-    training = lightgbm.Dataset(rows.x, rows.y, params=parameters)
-    rounds = min(settings["rounds"], max(1, MAX_BOOSTED_TREES // rows.width)) if rows.width > 2 else None
-    validation = [training.create_valid(rows.x_val, rows.y_val)]
-    booster = lightgbm.train(parameters, training, rounds or settings["rounds"], validation)
-    dumped = booster.dump_model()["tree_info"]  # up to the best round
-    return pack([_from_lightgbm(tree, rows.width) for tree in dumped])
+    rounds = min(settings["rounds"], max(1, MAX_BOOSTED_TREES // rows.width)) if rows.width > 2 else settings["rounds"]
+
+    def datasets(columns: Any, y: np.ndarray, y_val: np.ndarray) -> tuple[Any, Any]:
+        training = lightgbm.Dataset(rows.x[:, columns], y, params=parameters, free_raw_data=False)
+        return training, training.create_valid(rows.x_val[:, columns], y_val)
+
+    def trees(training: Any, validation: Any) -> list[dict[str, Any]]:
+        """Up to the best round."""
+        return lightgbm.train(parameters, training, rounds, [validation]).dump_model()["tree_info"]
+
+    if rows.y.ndim == 1:
+        dumped = trees(*datasets(slice(None), rows.y, rows.y_val))
+        leaves = partial(boosted_leaves, width=rows.width)
+        return pack([_from_lightgbm(tree, partial(leaves, tree=tree["tree_index"])) for tree in dumped])
+    # Where the limit on trees cuts the rounds short, each has to do more.
+    parameters["learning_rate"] = max(settings["lr"], min(FASTEST, ENOUGH / rounds) * (rounds < settings["rounds"]))
+    (shared, own), grown, pair = rows.own_scores(), [], None
+    for label, (y, y_val) in enumerate(zip(rows.y.T, rows.y_val.T, strict=True)):
+        columns = np.r_[shared, own[:, label]]
+        pair = datasets(columns, y, y_val) if pair is None or own.size else pair  # binning takes longer than a fit
+        for tree in trees(pair[0].set_label(y), pair[1].set_label(y_val)):
+            found = _from_lightgbm(tree, partial(leaves_of, output=label, width=rows.width))
+            grown.append(found._replace(feature=columns[found.feature.astype(int)]))
+    return pack(grown)
 
 
-def _from_lightgbm(tree: dict[str, Any], width: int) -> Tree:
+def _from_lightgbm(tree: dict[str, Any], leaves: Callable[[np.ndarray], Any]) -> Tree:
     def number(node: dict[str, Any]) -> int:
         return node["split_index"] if "split_index" in node else ~node.get("leaf_index", 0)
 
@@ -99,7 +127,7 @@ def _from_lightgbm(tree: dict[str, Any], width: int) -> Tree:
                 node["threshold"],
                 [*map(number, pair)],
             )
-    return Tree(feature, threshold, children, boosted_leaves(values, np.full(len(values), tree["tree_index"]), width))
+    return Tree(feature, threshold, children, leaves(values))
 
 
 KIND = flat_kind(

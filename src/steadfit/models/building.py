@@ -18,6 +18,7 @@ from steadfit.models.backbone import Backbone
 from steadfit.models.own_code import is_own, own_code_hash, own_folder
 from steadfit.models.torch_model import TorchModel
 from steadfit.schema.model import ModelSpec, unbuildable
+from steadfit.schema.network import DENSE
 
 
 def published_backbone(spec: ModelSpec, shape: tuple[int, ...]) -> Arrays:
@@ -42,6 +43,8 @@ def build_network(spec: ModelSpec, shape: tuple[int, ...], width: int) -> TorchM
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):  # a saved model must not call just anything
         raise UserError(f"{spec.target} is not a subclass of torch.nn.Module.")
     network = bind(spec.target, spec.arguments)(input_shape=input_shape, num_classes=width)
+    if spec.target == DENSE:
+        network.exclusive = spec.exclusive
     return TorchModel(network, shape, spec.mirror, spec.image_size)
 
 

@@ -20,7 +20,7 @@ def calibrated(fitted: Fitted, task: Task, y_val: np.ndarray) -> Fitted:
         decoding=None,
         val_outputs=calibration.apply(fitted.val_outputs),
         sample_outputs=None if fitted.sample_outputs is None else calibration.apply(fitted.sample_outputs),
-        record=fitted.record | {"temperature": 1 if fitted.decoding else float(1 / calibration.scale[0])},
+        record=fitted.record | {"temperature": 1 if fitted.decoding else float(1 / np.median(calibration.scale))},
     )
 
 

@@ -18,6 +18,8 @@ MAX_EMBEDDED = 256  # a table with more numbers gets no embeddings, which would 
 
 
 class Dense(nn.Sequential):
+    exclusive = True  # whether its outputs go through a softmax
+
     def __init__(self, input_shape: tuple[int, ...], num_classes: int, **arguments: Any) -> None:
         super().__init__()
         self.settings, self.num_classes = DenseSettings(**arguments), num_classes
@@ -30,7 +32,7 @@ class Dense(nn.Sequential):
         logits = super().forward(x)
         if self.training or self.members == 1:
             return logits
-        if self.num_classes == 1:  # a number
+        if not self.exclusive:
             return logits.unflatten(0, (-1, self.members)).mean(1)
         return logits.log_softmax(1).unflatten(0, (-1, self.members)).logsumexp(1) - math.log(self.members)
 

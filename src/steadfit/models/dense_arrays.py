@@ -113,8 +113,8 @@ class DenseArrays:
             if "bias" in layer:  # a linear layer has none where batch norm follows it
                 x = ACTIVATIONS[next(activations)](x + layer["bias"])
         logits = x @ last["weight"].T + last["bias"]
-        if (members := len(logits) // examples) > 1 and self.width == 1:  # a number
-            logits = logits.reshape(examples, members).mean(1, keepdims=True)
+        if (members := len(logits) // examples) > 1 and not self.spec.exclusive:
+            logits = logits.reshape(examples, members, -1).mean(1)
         elif members > 1:
             logits = logsumexp(log_softmax(logits, 1).reshape(examples, members, -1), 1) - math.log(members)
         return logits, x

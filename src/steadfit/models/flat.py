@@ -38,6 +38,17 @@ class Rows(NamedTuple):
     are_pixels: bool = False
     loss: str = "log_loss"  # as in `Coding`
     scores: int = 0  # as in `Fold`
+    heads: int = 0
+
+    def own_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """The columns that every label is to see, and those that are one label's alone: (heads, labels).
+
+        With many labels, a weight for each pair of them would cost the square in time and memory.
+        """
+        everything = np.arange(self.x.shape[1])
+        by_head = everything[len(everything) - self.scores :].reshape(self.heads, -1) if self.heads else None
+        own = np.empty((0, self.width), int) if by_head is None else by_head[:, : self.width]
+        return np.setdiff1d(everything, own), own
 
 
 class FlatArguments(ModelArguments):
@@ -103,7 +114,7 @@ class FlatEstimator(Estimator):
         began, shape = time.perf_counter(), fold.x.shape[1:]
         y = (coding := self.coding(fold.y[fold.train_rows])).encode(fold.y)
         splits = (own for rows in (fold.train_rows, fold.val_rows) for own in (_flat(fold.x[rows]), y[rows]))
-        given = Rows._make([*splits, self.task.width, len(shape) > 1, coding.loss, fold.scores])
+        given = Rows._make([*splits, self.task.width, len(shape) > 1, coding.loss, fold.scores, fold.heads])
         arrays = self._fit(given, seed, **self.spec.arguments)
         seconds, model = time.perf_counter() - began, self._load(self.spec, arrays, Context(self.task, shape))
         parameters = sum(arrays[name].size for name in LEARNT if name in arrays)

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from steadfit.errors import SettingError
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.metrics.goals import asked_for
 from steadfit.models.scorer import BESIDE, ENCODER, Frozen, Scorer, views_of
 from steadfit.schema.inputs import Input
-from steadfit.schema.run import RunSettings
+from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.tasks.registry import dataset_metric, task_of
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Fold(NamedTuple):
     train_rows: np.ndarray
     val_rows: np.ndarray
     scores: int = 0  # of the heads, at the end of each row
+    heads: int = 0  # that share those evenly. Each starts with a score for each output.
 
     @property
     def sample_rows(self) -> np.ndarray:
@@ -45,6 +47,8 @@ class Folds:
         self.measure = self.goal.metric if self.goal else self.metric  # what the run asks to be good at
         held_out = [store.held_out("test")[0], *(store.rows("val", number) for number in range(len(self)))]
         self.task.check(self.metric, settings, [store.y[rows] for rows in held_out])
+        if isinstance(settings, NetworkRun) and (settings.early_stopping.target or 0) > self.metric.bounds[1]:
+            raise SettingError("needs a `target` of at most 1, such as 0.99.", "early_stopping")
         self.coverage = settings.coverage
         self._encoded: dict[int, Fold] = {}
         self.inputs: list[Any] = [*map(self._fit_input, range(len(self)))]
@@ -66,7 +70,8 @@ class Folds:
             x = self.kind.encode_for_fit(store.x, self.inputs[number], rows, y[rows])
             if count := self.scorers[number][1].shape[1] if number in self.scorers else 0:
                 x[:, -count:] = self.scorers[number][1]
-            self._encoded[number] = Fold(number, x, y, rows, store.rows("val", number), count)
+            heads = len(self.scorers[number][0].heads) if count else 0
+            self._encoded[number] = Fold(number, x, y, rows, store.rows("val", number), count, heads)
         return self._encoded[number]
 
     def targets(self, number: int) -> np.ndarray:

@@ -17,6 +17,8 @@ from steadfit.schema.search import Range
 MAX_LEAVES = 2048  # of a tree in a forest, which bounds a model's size
 FOREST_ROWS = 40_000  # that one tree is given, at most, which bounds the time
 FOREST_VALUES = 2**22  # leaves times classes that are grown at once. scikit-learn keeps a number for each.
+MIXTURES, LABEL_TREES = 16, 5  # of the labels, and the trees that are grown on one set of them
+FLOOR_SHARE = 0.03  # of a label's own share of the examples
 
 
 class ForestSettings(FlatArguments):
@@ -37,23 +39,45 @@ def fit_forest(rows: Rows, seed: int, trees: int, extra_trees: float, features: 
     options |= {"max_leaf_nodes": MAX_LEAVES, "min_samples_leaf": max(min_leaf, size // (4 * MAX_LEAVES))}
     options |= {"bootstrap": True, "max_samples": size} if size < len(rows.y) else {}
     grown, at_once = [], max(1, FOREST_VALUES // (min(size, MAX_LEAVES) * rows.width))
+    labels, random = (
+        scipy.sparse.csr_array(rows.y, dtype=float) if rows.loss == "labels" else None,
+        np.random.default_rng(seed),
+    )
+    at_once = at_once if labels is None else LABEL_TREES
     for kind, count in zip(kinds, (trees - extra, extra), strict=True):
         options["random_state"] = np.random.RandomState(seed)  # which goes on from one part to the next
         for start in range(0, count, at_once):
             with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
-                forest = kind(min(at_once, count - start), **options).fit(rows.x, rows.y)
-            shares = scipy.sparse.eye_array(rows.width, format="csr")[forest.classes_ if of_classes else [0]] / trees
-            grown += [_from_scikit_learn(tree.tree_, shares) for tree in forest.estimators_]
-    return pack(grown)
+                forest = kind(min(at_once, count - start), **options)
+                forest.fit(rows.x, rows.y if labels is None else _mixtures(labels, random))
+            for tree in (own.tree_ for own in forest.estimators_):
+                values = _class_shares(tree, forest, rows) if labels is None else _label_shares(tree, rows.x, labels)
+                grown.append(_from_scikit_learn(tree, values / trees))
+    return pack(grown) | (
+        {} if labels is None else {"floor": (FLOOR_SHARE * (labels.mean(axis=0) + 1 / size)).astype(np.float32)}
+    )
 
 
-def _from_scikit_learn(tree: Any, shares: Any) -> Tree:
+def _mixtures(labels: Any, random: np.random.Generator) -> np.ndarray:
+    """A few random mixtures of many labels find cuts as well as they all do (Joly, Geurts and Wehenkel)."""
+    return labels.toarray() if labels.shape[1] <= MIXTURES else labels @ random.normal(size=(labels.shape[1], MIXTURES))
+
+
+def _class_shares(tree: Any, forest: Any, rows: Rows) -> Any:
+    places = scipy.sparse.eye_array(rows.width, format="csr")[forest.classes_ if rows.loss == "log_loss" else [0]]
+    return scipy.sparse.csr_array(tree.value[tree.children_left < 0, 0]) @ places
+
+
+def _label_shares(tree: Any, x: np.ndarray, labels: Any) -> Any:
+    sizes = np.bincount(leaf := np.unique(tree.apply(x), return_inverse=True)[1])
+    return scipy.sparse.csr_array((1 / sizes[leaf], (leaf, np.arange(len(x))))) @ labels
+
+
+def _from_scikit_learn(tree: Any, values: Any) -> Tree:
     inner = tree.children_left >= 0
     number = np.where(inner, inner.cumsum() - 1, -(~inner).cumsum())
     children = number[np.stack([tree.children_left[inner], tree.children_right[inner]], axis=1)]
-    return Tree(
-        tree.feature[inner], tree.threshold[inner], children, scipy.sparse.csr_array(tree.value[~inner, 0]) @ shares
-    )
+    return Tree(tree.feature[inner], tree.threshold[inner], children, values)
 
 
 KIND = flat_kind(

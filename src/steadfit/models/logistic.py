@@ -14,10 +14,12 @@ from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.models.flat import FlatArguments, Rows, flat_kind
 from steadfit.models.interface import Model
+from steadfit.models.logistic_labels import fit_labels
 from steadfit.schema.search import Range
 
 UNSEEN_LOGIT = -30.0  # of a class with no training example
 PENALTIES = np.logspace(-1, 5, 13)  # one over the values of `c` that `auto` tries
+FEW_LABELS = 100  # up to which each label also weighs the heads' scores for the others
 IMAGE_LENGTH = 10  # of a typical image once it is centred and scaled, so that one `c` suits any number of pixels
 
 
@@ -52,15 +54,21 @@ def fit_logistic(rows: Rows, seed: int, c: float | str) -> Arrays:
     spread = np.linalg.norm(deviation)
     # A yes/no column is only centred: dividing by its deviation would make a rare category huge.
     deviation[(deviation == 0) | ((rows.x == 0) | (rows.x == 1)).all(0)] = 1
-    if rows.scores:  # there is one for each class, so their weights grow with the square of the classes
+    if (
+        rows.scores and rows.loss != "labels"
+    ):  # there is one for each class, so their weights grow with the square of the classes
         deviation[-rows.scores :] *= max(1, rows.width / 2) ** 0.5
     if rows.are_pixels:  # these share one unit, and a corner that is nearly always blank must not become huge
         deviation[:] = spread / IMAGE_LENGTH or 1
     mean, deviation = mean.astype(np.float32), deviation.astype(np.float32)
+    if rows.loss == "labels":
+        given, (shared, own) = ((rows.x, rows.y), (rows.x_val, rows.y_val)), rows.own_scores()
+        shared = np.arange(len(mean)) if rows.width <= FEW_LABELS else shared
+        return {"mean": mean, "deviation": deviation} | fit_labels(*given, mean, deviation, c, shared, own)
     if rows.loss != "log_loss":
         return vars(fit_ridge([(rows.x, rows.y)], (rows.x_val, rows.y_val), mean, deviation, c))
     if c == "auto":
-        raise SettingError("can be `auto` only for a number to predict. Give a value, such as 1.", "model.c")
+        raise SettingError("can be `auto` only for a number or several labels. Give a value, such as 1.", "model.c")
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # close to the optimum is close enough
         fitted = LogisticRegression(C=c, max_iter=300).fit((rows.x - mean) / deviation, rows.y)
     weights, bias = (

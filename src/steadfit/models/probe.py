@@ -17,6 +17,7 @@ from steadfit.models.features import BATCH, Extractor, ImageExtractor
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed
 from steadfit.models.logistic import Logistic, fit_ridge
+from steadfit.models.logistic_labels import fit_labels
 from steadfit.models.training.monitor import Monitor
 from steadfit.models.training.scratch import scratch_array
 from steadfit.schema.model import ModelSpec
@@ -94,7 +95,7 @@ class ProbeEstimator(Estimator):
         return Fitted(dict(vars(head)), parameters, time.perf_counter() - began, *outputs, decoding=decoding)
 
     def shared_arrays(self) -> Arrays:
-        is_checked = self.store.info.folds == 1 and self.store.info.classes
+        is_checked = self.store.info.folds == 1 and self.task.exclusive
         answers = {TRAINING_ANSWERS: self._training_answers()} if is_checked else {}
         return prefixed(BACKBONE, self.extractor.arrays) | answers
 
@@ -112,6 +113,12 @@ class ProbeEstimator(Estimator):
             x, y, parts = self.features, coding.encode(self.folds.targets(fold)), _parts(self.features, rows)
             on_val = x[val[:MAX_VALIDATION]], y[val[:MAX_VALIDATION]]
             return fit_ridge(((x[part], y[part]) for part in parts), on_val, *_standardising(x, parts), self.c), 0
+        if coding.loss == "labels":
+            scaling, everything = _standardising(x := self.features, _parts(x, rows)), np.arange(self.width)
+            given = (x[rows], y[rows]), (x[val], y[val])
+            return Logistic(
+                *scaling, **fit_labels(*given, *scaling, self.c, everything, np.empty((0, task.width), int))
+            ), 0
         fits: list[tuple[float, Logistic, float]] = []
         for c in [strength / self.width for strength in STRENGTHS] if self.c == "auto" else [self.c]:
             raw = self.outputs(head := fit_head(self.features, y, rows, task.width, c), val)

@@ -47,7 +47,7 @@ def check_beside_images(settings: RunSettings) -> None:
         ) from None
 
 
-def model_spec(settings: RunSettings) -> ModelSpec:
+def model_spec(settings: RunSettings, exclusive: bool = True) -> ModelSpec:
     plain = settings.plain()
     members = [
         ModelSpec(
@@ -56,6 +56,7 @@ def model_spec(settings: RunSettings) -> ModelSpec:
             arguments=model.arguments,
             mirror=plain.get("test_mirror", False),
             image_size=plain.get("image_size"),
+            exclusive=exclusive,
             code_hash=plain.get("own_code", {}).get("model") if model is settings.model else None,
         )
         for model in settings.models
@@ -64,9 +65,11 @@ def model_spec(settings: RunSettings) -> ModelSpec:
 
 
 def new_estimator(settings: RunSettings, folds: Folds) -> Estimator:
-    spec, inputs = model_spec(settings), folds.inputs
+    spec, inputs = model_spec(settings, folds.task.exclusive), folds.inputs
     linear = next((own for own in spec.members if own.kind == "logistic"), None)
-    if linear and all(getattr(own, "is_one_text", False) for own in inputs):
+    # A few labels gain from trees, which learn how the heads' scores for different labels go together.
+    has_few_labels = folds.store.y.ndim > 1 and folds.task.width <= logistic.FEW_LABELS
+    if linear and not has_few_labels and all(getattr(own, "is_one_text", False) for own in inputs):
         spec = linear
         folds.notes.append("The text is the only input, so the blend weighs its heads linearly, and needs no trees.")
     else:

@@ -48,10 +48,14 @@ def pack_leaves(leaves: csr_array) -> Arrays:
     return {"values": leaves.data.astype(np.float32), "classes": leaves.indices.astype(np.int16), "sizes": sizes}
 
 
-def boosted_leaves(values: np.ndarray, tree: np.ndarray, width: int) -> csr_array:
+def boosted_leaves(values: np.ndarray, tree: np.ndarray | int, width: int) -> csr_array:
     """Each tree adds to one logit, and the classes take turns. Of two classes, only the second has a logit."""
-    classes = np.ones_like(tree) if width == 2 else tree % width
-    return scipy.sparse.csr_array((values, classes, np.arange(len(values) + 1)), (len(values), width))
+    return leaves_of(values, 1 if width == 2 else tree % width, width)
+
+
+def leaves_of(values: np.ndarray, output: np.ndarray | int, width: int) -> csr_array:
+    outputs = np.zeros(len(values), int) + output
+    return scipy.sparse.csr_array((values, outputs, np.arange(len(values) + 1)), (len(values), width))
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Trees(Model):
     values: np.ndarray
     classes: np.ndarray  # of each value
     sizes: np.ndarray  # how many values each leaf has
+    floor: np.ndarray | None = None  # of a forest of labels, for each one's probability and for its opposite
 
     @cached_property
     def leaves(self) -> csr_array:
@@ -85,6 +90,8 @@ class Trees(Model):
     def outputs(self, x: np.ndarray) -> np.ndarray:
         size = max(1, VISITS // len(self.splits))
         sums = np.concatenate([self._sums(x[start : start + size]) for start in range(0, len(x), size)])
+        if self.floor is not None:
+            return np.log(sums + self.floor) - np.log(1 + self.floor - sums.clip(max=1))
         return np.log(sums + FLOOR) if self.is_forest else sums
 
     def _sums(self, x: np.ndarray) -> np.ndarray:
@@ -135,4 +142,7 @@ class Trees(Model):
             target_ids=self.classes.tolist() or [0],
             target_weights=self.values.tolist() or [0.0],
         )
+        if self.floor is not None:
+            against = graph.add("Add", graph.add("Relu", graph.add("Sub", np.ones(1, np.float32), sums)), self.floor)
+            return graph.add("Log", graph.add("Div", graph.add("Add", sums, self.floor), against))
         return graph.add("Log", graph.add("Add", sums, np.array(FLOOR, np.float32))) if self.is_forest else sums

@@ -19,7 +19,8 @@ from steadfit.schema.processed import SPLITS, Audit, DatasetInfo, Labelling
 from steadfit.sources.examples import TEST, TRAIN, Examples, Prepared, Source
 from steadfit.sources.listing import Listing, origin_of
 from steadfit.sources.readers import READERS
-from steadfit.tasks.targets import Targets, read_target, targets_of
+from steadfit.tasks.registry import task_of
+from steadfit.tasks.targets import TARGETS, Targets, read_target
 
 ORIGINALS = 6  # photos that the dataset's page shows beside their resized versions
 SCRATCH = ".steadfit-scratch"  # inside the dataset's folder, so that it is on the same disk
@@ -47,7 +48,7 @@ def preprocess(dataset: str) -> None:
 
 
 def store_examples(store: Store, examples: Examples, settings: DatasetSettings) -> None:
-    targets = targets_of(examples)
+    targets = TARGETS[examples.task]
     excluded = excluded_rows(settings.exclude, examples.rows["name"].tolist())
     names, y = targets.strata(examples)
     given, counts = unshared_splits(examples, settings), fold_counts(examples, settings.split)
@@ -59,9 +60,9 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         targets.check_after_exclude(y, folds)
         inputs = _prepared(examples, folds)
     target, table = targets.describe(examples, folds, settings), _example_table(examples, folds)
-    stored_y = examples.rows["target"].to_numpy(float) if examples.target_format else y
     table = table if inputs.columns is None else table.assign(columns=[*inputs.columns])
-    arrays_hash = store.write_examples(inputs.x, stored_y, folds, table, inputs.cells)
+    arrays_hash = store.write_examples(inputs.x, targets.stored(examples), folds, table, inputs.cells)
+    by_split = {name: y[folds[0] == split] for split, name in enumerate(SPLITS)}
     info = DatasetInfo(
         input=inputs.description,
         **target,
@@ -69,8 +70,10 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         folds=len(folds),
         could_fold=len(folds) == 1 and not settings.split.by and bool(given_splits(examples).max() == TRAIN),
         counts={
-            name: np.bincount(y[folds[0] == split], minlength=len(names)).tolist() for split, name in enumerate(SPLITS)
+            name: (np.bincount(own, minlength=len(names)) if y.ndim == 1 else own.sum(axis=0)).tolist()
+            for name, own in by_split.items()
         },
+        sizes=None if y.ndim == 1 else {name: len(own) for name, own in by_split.items()},
         identifiers=inputs.identifiers,
         people=inputs.people,
         grouped="group" in table,
@@ -139,13 +142,13 @@ def _example_table(examples: Examples, folds: np.ndarray) -> pd.DataFrame:
 
 def _print_summary(dataset: str, store: Store) -> None:
     info = store.info
-    train, val, test = (sum(info.counts[name]) for name in SPLITS)
+    train, val, test = map(info.size, SPLITS)
     sizes = f"{train:,} training, {val:,} validation, {test:,} test"
     if info.folds > 1:
         sizes = f"{train + val + test:,} examples in {info.folds} folds, the first with {sizes}"
     print(f"{dataset}: {sizes}; input {'×'.join(map(str, store.x.shape[1:]))}")
     if info.classes:
-        print(f"  {len(info.classes):,} classes: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
+        print(f"  {task_of(info).about}: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
     for finding in store.audit.findings:
         print(f"  {finding.level}: {finding.message}")
         if finding.level == "warning" and finding.items:

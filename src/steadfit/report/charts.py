@@ -135,8 +135,10 @@ def score_against(comparison: Comparison, costs: Sequence[float | None], label: 
         return _svg(axes)
 
 
-def reliability_plot(confidence: np.ndarray, accuracy: np.ndarray, counts: np.ndarray) -> str:
-    with _chart("confidence") as axes:
+def reliability_plot(
+    confidence: np.ndarray, accuracy: np.ndarray, counts: np.ndarray, title: str = "confidence"
+) -> str:
+    with _chart(title) as axes:
         axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
         sizes = 14 + 220 * np.sqrt(counts / counts.sum())
         axes.scatter(confidence, accuracy, sizes, color=BLUE, edgecolors=WHITE, zorder=3, clip_on=False)

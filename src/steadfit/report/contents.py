@@ -48,6 +48,7 @@ class Suspects:
 
     # The likeliest wrong label first. Its columns are `row` in the store, the class indices `label` and
     # `predicted`, and their probabilities `of_label` and `confidence`. For a number, `low` and `high` replace those.
+    # For several labels it has a line for each one in doubt, with `row`, `label`, `problem` and `probability`.
     ranked: pd.DataFrame
     covered: int  # how many examples were checked
     uncovered: int  # training examples with no held-out answer

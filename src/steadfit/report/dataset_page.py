@@ -31,6 +31,7 @@ def write_dataset_page(dataset: str) -> None:
 def dataset_page(name: str, store: Store) -> str:
     info, training = store.info, store.rows("train")
     classes, strata = info.strata[:CLASSES_SHOWN], task_of(info).strata(store.y)
+    counts = list(zip(info.strata, *(info.counts[split] for split in SPLITS), strict=True))
     samples: dict[str, Any]
     if info.input.kind == "image":
         samples = {
@@ -50,6 +51,7 @@ def dataset_page(name: str, store: Store) -> str:
             "inputs": {column.name for column in info.input.columns},
             "hidden_columns": max(0, len(cells.columns) - COLUMNS),
             "rows": [cells.iloc[rows, :COLUMNS].to_numpy().tolist() for rows in picks],
+            "heads": store.y.ndim > 1 and [task_of(info).shown(store.y[rows]) for rows in picks],
             "beside": _beside(store, picks) if info.input.image else {},
         }
     return render(
@@ -57,7 +59,7 @@ def dataset_page(name: str, store: Store) -> str:
         name=name,
         info=info,
         findings=sorted(store.audit.findings, key=lambda finding: finding.level != "warning"),
-        counts=list(zip(info.strata, *(info.counts[split] for split in SPLITS), strict=True)),
+        counts=[own for own in counts if any(own[1:])],
         classes=classes,
         **samples,
     )
@@ -89,12 +91,12 @@ def _beside(store: Store, picks: list[np.ndarray]) -> dict[tuple[int, int], str]
 def _conflicts(store: Store) -> dict[str, Any]:
     """Two copies with different labels from each set, as their name, class and picture."""
     sets = store.examples.get("conflict", pd.Series()).dropna()
-    names, classes = store.examples["example"], store.info.classes
+    names, task = store.examples["example"], task_of(store.info)
 
     def pair(number: int) -> list[tuple[str, str, str]]:
         rows = sets.index[sets == number].to_numpy()
-        both = rows[0], rows[store.y[rows] != store.y[rows[0]]][0]
-        return [(names[row], classes[store.y[row]], pictures.example_picture(store.x[row])) for row in both]
+        both = pd.Series(task.shown(store.y[rows]), rows).drop_duplicates().head(2)
+        return [(names[row], label, pictures.example_picture(store.x[row])) for row, label in both.items()]
 
     pairs = within(CONFLICT_BYTES, map(pair, sets.unique()[:CONFLICTS]), lambda own: len(own[0][2] + own[1][2]))
     return {"conflicts": pairs, "conflict_count": sets.nunique()}

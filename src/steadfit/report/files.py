@@ -36,7 +36,7 @@ def write_importance(path: Path, importance: dict[str, Interval]) -> None:
 
 
 def write_answers(path: Path, parts: Iterable[Lines]) -> None:
-    """The columns are the known ones, the first two of the answer, those carried over, and the rest of the answer."""
+    """The columns are the known ones, the answer itself, those carried over, and the rest of the answer."""
     # The byte-order mark tells Excel that the file is UTF-8. A file's name may hold bytes that are not.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
@@ -55,12 +55,12 @@ def arranged(known: Columns, answer: Columns, carried: pd.DataFrame, most_classe
     """A carried column whose name is taken gets another."""
     by_class = {name for name in answer if name.startswith("p_")}
     names = [name for name in answer if name not in by_class or len(by_class) <= most_classes]
-    columns = known | {name: answer[name] for name in names[:2]}
+    columns = known | {name: answer[name] for name in names if name in (*IN_UNITS, "confidence")}
     for name, cells in carried.items():
         while name in columns or name in names:
             name = f"source_{name}"
         columns[str(name)] = cells
-    return columns | {name: answer[name] for name in names[2:]}
+    return columns | {name: answer[name] for name in names}
 
 
 def as_cells(name: str, values: Any, digits: int, protect: Callable[[str], str] = str) -> list[str]:

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from steadfit.metrics.interface import significant
 from steadfit.report import wording
 from steadfit.schema.run import flatten
+from steadfit.tasks.registry import task_of
 
 Part = TypeVar("Part")
 
@@ -38,7 +39,7 @@ _templates = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_templates.globals["words"] = wording
+_templates.globals |= {"words": wording, "task_of": task_of}
 _templates.filters |= {
     "flatten": flatten,
     "percent": wording.percent,

@@ -20,6 +20,7 @@ UNITS, FEATURES, COLUMNS = 32, 40, 20
 FILES = {
     "suspects": paths.SUSPECTS,
     "outliers": paths.SUSPECTS,
+    "label_suspects": paths.SUSPECTS,
     "importance": paths.IMPORTANCE,
 }  # of the sections that have one
 
@@ -33,7 +34,7 @@ def run_page(
     store: Store,
 ) -> str:
     manifest, shown = result.manifest, {name: own for name, own in sections.items() if own is not None}
-    metrics = dict.fromkeys([manifest.measure, *METRICS.values()])
+    metrics = dict.fromkeys([manifest.measure, *METRICS[manifest.task]])
     return render(
         "run.html",
         metric=manifest.measure,

@@ -13,6 +13,7 @@ from steadfit.metrics.classes import ACCURACY
 from steadfit.report.answers import Answers
 from steadfit.report.errors import Errors
 from steadfit.report.html import render
+from steadfit.report.labels import Labels
 from steadfit.report.wording import count, gap_unit, missed_goal, percent, short_coverage
 from steadfit.statistics.agreement import Agreement
 from steadfit.statistics.intervals import Interval
@@ -69,7 +70,7 @@ def score_text(result: NewScore) -> str:
     return "\n".join(lines).rstrip()
 
 
-def score_page(result: NewScore, answers: Answers | Errors) -> str:
+def score_page(result: NewScore, answers: Answers | Errors | Labels) -> str:
     return render(
         "score.html",
         result=result,
@@ -121,8 +122,9 @@ def _rows(result: NewScore) -> list[tuple[str, str, str]]:
     rows = [(name.title, name.show(own.value), name.span(own)) for name, own in result.intervals.items()]
     if held := result.rates.get("coverage"):
         return [*rows, ("inside their interval", percent(held.value), ACCURACY.span(held))]
-    positive = result.manifest.classes[result.manifest.positive]
-    rows += [(f'{name} of "{positive}"', percent(own.value), ACCURACY.span(own)) for name, own in result.rates.items()]
+    for name, own in result.rates.items():
+        positive = result.manifest.classes[result.manifest.positive]
+        rows.append((f'{name} of "{positive}"', percent(own.value), ACCURACY.span(own)))
     return [*rows, ("calibration error", percent(result.scores["ece"]), "")]
 
 
@@ -135,7 +137,8 @@ def _remarks(result: NewScore) -> list[Remark]:
     if "coverage" in result.rates and (short := short_coverage(result.manifest, result.rates["coverage"])):
         remarks.append(Remark("warning", short))
     if result.unknown:
-        text = f"Classes that the model does not know, whose examples count as mistakes: {len(result.unknown):,}."
+        kind = "Labels" if result.manifest.task == "multilabel" else "Classes"
+        text = f"{kind} that the model does not know, whose examples count as mistakes: {len(result.unknown):,}."
         remarks.append(Remark("warning", text, [f"{name} ({size:,})" for name, size in result.unknown.items()]))
     for reason, names in (("unlabelled", result.unlabelled), ("missing or unreadable", result.unreadable)):
         if names:

@@ -230,10 +230,11 @@ def coverage(suspects: Suspects, manifest: Manifest) -> str:
     """Which examples were checked for wrong labels."""
     if not suspects.uncovered:
         return f"All {count(suspects.covered, 'example')} were checked, each by a model that never trained on it."
+    is_classes = manifest.task == "classification"
     return (
         f"The {suspects.covered:,} validation and test examples were checked, and the "
         f"{count(suspects.uncovered, 'training example')} could not be: the model has learnt their labels. "
-        f"Cross-validation checks them all{', and so does `recipe: probe` for images' * bool(manifest.classes)}."
+        f"Cross-validation checks them all{', and so does `recipe: probe` for images' * is_classes}."
     )
 
 

@@ -65,6 +65,7 @@ NEEDS = {"photos": ("probe", "pretrained"), "text": ("blend", "text")}  # a reci
 COMMENTS = {
     "source": "only ever read",
     "target": "the column to predict",
+    "task": "an example may have several labels. For one class each, write classification",
     "labels": "the table that names each image and its label",
     "header": "the file has no row of column names",
     "image_size": "each row holds the pixels of one image",
@@ -72,7 +73,7 @@ COMMENTS = {
 HEAD = "# Edit this file, then run `dvc repro`. To test a change, copy a run, change one key, and name its `baseline`."
 
 
-def first_params(project: Path, data: Path, target: str | None, reading: Entry) -> str:
+def first_params(project: Path, data: Path, target: str | list[str] | None, reading: Entry) -> str:
     data, project = data.expanduser().resolve(), project.resolve()
     _check_place(data, project)
     try:
@@ -88,12 +89,12 @@ def first_params(project: Path, data: Path, target: str | None, reading: Entry) 
         entry["source"] = data.relative_to(project).as_posix()
     name, lines = _name(data), []
     for key, value in entry.items():
-        line = setting_line(key, value) if isinstance(value, str) else f"{key}: {json.dumps(value)}"
+        line = setting_line(key, value) if isinstance(value, str) else f"{key}: {json.dumps(value, ensure_ascii=False)}"
         lines.append(f"    {line} # {COMMENTS[key]}\n" if key in COMMENTS else f"    {line}\n")
     return f"{HEAD}\n\ndatasets:\n  {name}:\n{''.join(lines)}\nruns:\n{RUNS[kind].format(name)}"
 
 
-def _survey(data: Path, target: str | None, reading: Entry) -> tuple[Entry, Kind]:
+def _survey(data: Path, target: str | list[str] | None, reading: Entry) -> tuple[Entry, Kind]:
     """`data` is an absolute path, and `reading` holds any `sheet` and `encoding`."""
     entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | reading
     with chdir(TEMPLATE):  # for conf/

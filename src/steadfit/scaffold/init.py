@@ -14,7 +14,11 @@ from steadfit.scaffold.template import MAINTAINED, TEMPLATE, current_files, requ
 
 
 def init(
-    folder: Path, example: str | None = None, data: Path | None = None, target: str | None = None, **reading: str | None
+    folder: Path,
+    example: str | None = None,
+    data: Path | None = None,
+    target: str | list[str] | None = None,
+    **reading: str | None,
 ) -> None:
     """`reading` holds a table's `sheet` and `encoding`."""
     reading = {key: value for key, value in reading.items() if value is not None}

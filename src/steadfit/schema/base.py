@@ -14,6 +14,10 @@ from steadfit.paths import replacing
 GENERATED = "# {} is written by `steadfit configure`. Edit params.yaml instead."
 
 
+def as_list(names: str | list[str] | None) -> list[str]:
+    return names if isinstance(names, list) else [names] if names else []
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")

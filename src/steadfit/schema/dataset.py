@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
-from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed
+from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed, as_list
 from steadfit.schema.processed import TaskName
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
@@ -30,6 +30,17 @@ def _shuffle(value: Any) -> Any:
     if value == "auto" or isinstance(value, bool):
         return value
     raise ValueError("should be auto, true or false")
+
+
+def _target(value: Any) -> Any:
+    names = value if isinstance(value, list) else [value]
+    if value is None or not names:
+        return None
+    if not all(type(name) in (str, int, float) for name in names):
+        raise ValueError("should be a column's name, or a list of them. Put a name such as `no` in quotes")
+    if len({str(name).strip().casefold() for name in names}) < len(names):
+        raise ValueError("names a column twice. List each one once")
+    return [*map(str, names)] if names[1:] else str(names[0])
 
 
 ClassName = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
@@ -83,7 +94,7 @@ class DatasetSettings(Config):
     split: SplitSettings
     group: str | Literal[False] | None  # None: a repeated identifier column, if there is one. False: no groups.
     image_size: HeightWidth | None
-    target: str | None
+    target: Annotated[str | list[str] | None, PlainValidator(_target)]  # a list has a yes/no column for each label
     task: TaskName | Literal["auto"] = "auto"
     ignore: Columns
     keep: Columns
@@ -95,3 +106,7 @@ class DatasetSettings(Config):
     # A table of file names and classes, by its path inside the source folder. None: any that is there. False: none.
     labels: str | Literal[False] | None = None
     exclude: Columns = []  # names of examples
+
+    @property
+    def targets(self) -> list[str]:
+        return as_list(self.target)

@@ -64,7 +64,7 @@ class Headerless(Frozen):
     """The layout of a source with no header, whose columns are known only by their place."""
 
     width: int
-    target: int  # the number of its column, from 1
+    target: int | list[int]  # the number of its column, from 1; or of each label's
 
 
 class Usual(Frozen):

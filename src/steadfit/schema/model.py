@@ -26,6 +26,7 @@ class ModelSpec(Frozen):
     arguments: dict[str, Any]
     mirror: bool  # answer from the average of an image and its mirror image
     image_size: tuple[int, int] | None = None  # to which it resizes its input first
+    exclusive: bool = True  # as in `Task`
     code_hash: str | None  # where the class is in the project's `networks/`
     members: list["ModelSpec"] = []  # of a blend
 

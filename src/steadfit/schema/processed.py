@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from steadfit.schema.base import Frozen, Stored
+from steadfit.schema.base import Frozen, Stored, as_list
 from steadfit.schema.inputs import ColumnFormat, StoredInput
 
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
-TaskName = Literal["classification", "regression"]
+TaskName = Literal["classification", "regression", "multilabel"]
 ClassValue = bool | int | float | str  # a class in the type that it had in the source
 
+JOIN = ";"  # between the labels of one example
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
 
 
@@ -21,18 +22,22 @@ def is_imbalanced(counts: Sequence[int]) -> bool:
 class Labelling(Frozen):
     """Where the source had its classes and groups, so that new labelled data is read alike."""
 
-    target: str | None = None  # the column of classes
+    target: str | list[str] | None = None  # the column to predict, or one for each label
     table: str | None = None  # the `labels` table of a folder of images
     header: bool = True
     group: str | None = None  # a column, or a pattern for the paths of images
     series: bool = False
+
+    @property
+    def targets(self) -> list[str]:
+        return as_list(self.target)
 
 
 class Target(Stored):
     """What is to be predicted, as both a dataset and a model describe it."""
 
     task: TaskName = "classification"
-    classes: list[str] = []  # a label is an index into this list
+    classes: list[str] = []  # or the labels, where an example may have several
     target_format: ColumnFormat | None = None  # how the source wrote a number to predict
     class_values: list[ClassValue] | None = None  # in the order of `classes`, where they are not just those
     positive: int = 1  # the class of interest, where there are two
@@ -47,7 +52,8 @@ class DatasetInfo(Target):
     test_hash: str = ""  # of which examples are tested, whatever columns or image size are stored
     folds: int  # 1 for a single split
     could_fold: bool = False  # whether that split is steadfit's own cut, which folds could replace
-    counts: dict[SplitName, list[int]]  # examples by class, or by range, in the first fold
+    counts: dict[SplitName, list[int]]  # examples by stratum, in the first fold
+    sizes: dict[SplitName, int] | None = None  # of its splits, where an example may be in several strata
     ranges: list[str] = []  # of a number to predict, each with about as many examples
     mean: float | None = None  # of that number, over the first fold's training examples
     identifiers: list[str]  # a table's columns that travel with the predictions
@@ -57,7 +63,10 @@ class DatasetInfo(Target):
 
     @property
     def strata(self) -> list[str]:
-        return self.classes or self.ranges
+        return [*self.classes, "(no label)"] if self.sizes else self.classes or self.ranges
+
+    def size(self, split: SplitName) -> int:
+        return self.sizes[split] if self.sizes else sum(self.counts[split])
 
     @property
     def imbalanced(self) -> bool:

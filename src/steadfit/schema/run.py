@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from steadfit.errors import SettingError, UserError
-from steadfit.metrics import METRICS
+from steadfit.metrics import find_metric
 from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
 from steadfit.schema.inputs import ImageInput, StoredInput
 from steadfit.schema.network import PRETRAINED, PROBE
@@ -93,8 +93,8 @@ class RunSettings(Config):
     backbone: str | None = _if_given()  # of images beside columns
     metric: str  # set on the dataset, since all of its runs are judged alike
     on_table: bool = False  # not a setting: whether the recipe's `for_tables` was applied
-    # Not a setting: these settings with each `for_numbers` applied. Only `preprocess` finds out which are needed.
-    for_numbers: dict[str, Any] | None = None
+    # Not a setting: these settings with each `for_numbers` or `for_labels` applied. Only `preprocess` finds the task.
+    by_task: dict[str, dict[str, Any]] = {}
 
     @classmethod
     def variant_for(cls, content: dict[str, Any]) -> type["RunSettings"]:
@@ -131,10 +131,10 @@ class RunSettings(Config):
         return 1, 1
 
     def plain(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"on_table", "for_numbers"})
+        return self.model_dump(mode="json", exclude={"on_table", "by_task"})
 
     def for_task(self, task: str) -> Self:
-        return self.model_validate(self.for_numbers) if task == "regression" and self.for_numbers else self
+        return self.model_validate(self.by_task[task]) if task in self.by_task else self
 
     def sized_for(self, spec: StoredInput) -> Self:
         """With the `image_size` that suits the model, unless the run has its own."""
@@ -197,7 +197,7 @@ class NetworkRun(TorchRun):
     def _one_budget(self) -> Self:
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("needs exactly one budget: `epochs` or `steps`")
-        if self.metric in METRICS and (self.early_stopping.target or 0) > METRICS[self.metric].bounds[1]:
+        if self.metric != "auto" and (self.early_stopping.target or 0) > find_metric(self.metric).bounds[1]:
             raise ValueError("needs an `early_stopping.target` of at most 1, such as 0.99")
         return self
 

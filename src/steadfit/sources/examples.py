@@ -1,6 +1,6 @@
 """What `preprocess` hands to a reader, and what it gets back, whatever the source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -11,7 +11,7 @@ import pandas as pd
 from steadfit.inputs.units import join
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat, StoredInput
-from steadfit.schema.processed import Finding
+from steadfit.schema.processed import Finding, TaskName
 from steadfit.sources.tables.table import Table
 
 TRAIN, VAL, TEST = range(3)  # indices into SPLITS
@@ -27,9 +27,16 @@ class Target(NamedTuple):
     strata: np.ndarray  # numbers from 0, equal for rows whose targets are alike
     findings: list[Finding]
     format: ColumnFormat | None = None  # if the targets are numbers
+    task: TaskName = "classification"
+    y: np.ndarray | None = None  # what a model learns, where that is not the strata
+    labels: Sequence[str] = ()  # in order, where a row may have several
+
+    def learnt(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return pd.factorize(self.strata[rows], sort=True)[0] if self.y is None else self.y[rows]
 
 
-ReadTarget = Callable[[Table, str, bool, str], Target]  # takes the column's name, whether `types` names it, and `task`
+# Takes the columns' names, whether `types` names the first, and `task`.
+ReadTarget = Callable[[Table, list[str], bool, str], Target]
 
 
 class Source(NamedTuple):
@@ -75,6 +82,7 @@ class Examples:
 
     name          leads back to the user's file or row
     target        what is to be predicted. An ordered category, where the source gives its classes an order.
+                  Several labels are joined into one text.
     key           decides the example's split, so it must not change with the settings or the other examples
     content       a hash of the example as the source has it
     copies        equal numbers mark duplicates and near-duplicates
@@ -95,6 +103,8 @@ class Examples:
     automatic_groups: bool = False  # if so, a group may be in several of the splits that the user chose
     is_series: bool = False  # neighbours in `order` are alike, so they are no independent sample
     target_format: ColumnFormat | None = None  # if the targets are numbers
+    task: TaskName = "classification"
+    labels: Sequence[str] = ()  # in order, where an example may have several
     settings: DatasetSettings | None = None  # if the reader has completed them, with a table of labels that it found
 
     def column(self, name: str) -> np.ndarray | None:
@@ -103,6 +113,11 @@ class Examples:
     def assign(self, **columns: Any) -> Self:
         """A column that is None is passed over."""
         return replace(self, rows=self.rows.assign(**{name: own for name, own in columns.items() if own is not None}))
+
+    def predicting(self, target: Target, rows: np.ndarray | slice = slice(None)) -> Self:
+        """With those `rows` of the target."""
+        own = replace(self, target_format=target.format, task=target.task, labels=target.labels)
+        return own.assign(target=target.targets[rows], value=target.values[rows])
 
     def noting(self, findings: list[Finding]) -> Self:
         """With these findings before its own."""

@@ -34,9 +34,10 @@ class LabelReader(NamedTuple):
     """Where new examples have their labels, and how the model's task reads them."""
 
     labelling: Labelling
-    read: Callable[[Table, str], list[str]]  # a column, with "" where a row has no label
+    read: Callable[[Table, list[str]], list[str]]  # those columns, with "" where a row has no label
     # Those of some folders' names that are labels of the model. None where no folder can be one.
     known: Callable[[list[str]], Collection[str]] | None
+    several: bool = False  # if so, the labels of an image's rows are put together
 
 
 Shown = tuple[np.ndarray | None, Sequence[tuple[str, str]]]  # an example on a page: its pixels, or columns and cells
@@ -75,16 +76,17 @@ def require_columns(table: Table, names: list[str]) -> list[str]:
     return list(dict.fromkeys(map(str, found)))
 
 
-def find_target(table: Table, labelling: Labelling, inputs: list[str]) -> str:
+def find_targets(table: Table, labelling: Labelling, inputs: list[str]) -> list[str]:
     """`inputs` are the columns that cannot hold the classes."""
-    others = [name for name in table.cells if name not in inputs]
-    if labelling.target and (found := table.find([labelling.target])[0]):
-        return found
+    others, found = [name for name in table.cells if name not in inputs], table.find(labelling.targets)
+    if found and all(found):
+        return [*map(str, found)]
     if not others:
         raise UserError(f"{table.name} has no column of true answers. Add one, or use `steadfit predict`.")
-    if labelling.target:
-        hint = suggest(labelling.target, others, otherwise=f"Its other columns are {quoted(others)}.")
-        raise UserError(f'{table.name} has no column "{labelling.target}". {hint} Name the classes with --target.')
+    if found:
+        name = labelling.targets[found.index(None)]
+        hint = suggest(name, others, otherwise=f"Its other columns are {quoted(others)}.")
+        raise UserError(f'{table.name} has no column "{name}". {hint} Name the classes with --target.')
     raise UserError(
         f'The model does not record which column holds the classes. Name it, as in: --target "{likely_target(others)}"'
     )

@@ -51,7 +51,7 @@ def read_npz(source: Source) -> Examples:
     else:
         examples = examples_from_arrays({part.name: part.x for part in parts}, names, settings, scratch)
     if numbers is not None:
-        examples = replace(examples, target_format=ColumnFormat())
+        examples = replace(examples, target_format=ColumnFormat(), task="regression")
         return examples.assign(name=names, target=numbers, split=given).noting(findings)
     values = {label: value for part in parts for label, value in part.class_values.items()}
     value = np.array([values.get(label, label) for label in labels], object)
@@ -157,7 +157,9 @@ def _labels(y: np.ndarray, name: str) -> tuple[list[str], dict[str, ClassValue]]
     elif y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
         y = y.argmax(axis=1)
     if y.ndim != 1 or y.dtype.kind not in "buifUS":
-        raise UserError(f"{name} has shape {y.shape} and is not one-hot. Give each example exactly one label.")
+        raise UserError(
+            f"{name} has shape {y.shape} and is not one-hot. Give each example exactly one label, or use a table."
+        )
     dtype = y.dtype
     if y.dtype.kind == "f":
         if not (np.abs(y) < 1e18).all():

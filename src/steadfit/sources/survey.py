@@ -2,16 +2,20 @@
 
 import sys
 from contextlib import suppress
-from itertools import islice
+from fnmatch import fnmatchcase
+from itertools import chain, islice
 from pathlib import Path
+from shlex import quote
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from steadfit.errors import UserError, suggest
-from steadfit.inputs.table.text import name_words
+from steadfit.inputs.table.text import canonical, name_words
+from steadfit.schema.base import as_list
 from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.sources.formats import is_table
 from steadfit.sources.images.files import GREY_MODES, File, UnreadableImage, open_image
+from steadfit.sources.images.labels import lists_labels
 from steadfit.sources.images.labels_beside import folder_classes, labels_beside
 from steadfit.sources.images.layout import folder_of, masks_among, read_layout, unlabelled_among
 from steadfit.sources.images.parquet import image_bytes, plain_columns
@@ -26,6 +30,8 @@ from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.layout import NoHeader
 from steadfit.sources.tables.named import TARGET_WORDS
 from steadfit.sources.tables.table import Table, table_from_frame
+from steadfit.sources.tables.tags import label_separator
+from steadfit.sources.tables.ticks import tick_columns
 
 Kind = Literal["table", "text", "small images", "photos"]
 Entry = dict[str, Any]
@@ -49,19 +55,19 @@ def survey_npz(data: Path, entry: Entry) -> tuple[Entry, Kind]:
 
 def survey_table(data: Path, entry: Entry) -> tuple[Entry, Kind]:
     file = split_files(data)["train"] if data.is_dir() else data
-    sheet, encoding, target = entry.get("sheet"), entry.get("encoding", "utf-8"), entry.get("target")
+    sheet, encoding, target = entry.get("sheet"), entry.get("encoding", "utf-8"), as_list(entry.get("target"))
     block = None
     with suppress(UserError):  # a table of pixels may be too large to read as a table
         block = next(table_blocks(file, sheet, encoding, header=True))
     if block is not None and audit_pixels(block, target or _named_like_target(list(block))):
         entry = _with_target(entry, table_from_frame(block, str(file)), list(block))
-        shape = shape_of(len(pixel_columns(name for name in block if name != entry["target"])))
+        shape = shape_of(len(pixel_columns(name for name in block if name not in as_list(entry["target"]))))
         return entry | {"image_size": shape and shape[0]}, "small images"
     try:
-        table = read_table(file, sheet, encoding, [target] if target else [])
+        table = read_table(file, sheet, encoding, target)
     except NoHeader:
         table, entry = read_table(file, sheet, encoding, header=False), entry | {"header": False}
-        if target and table.find([target])[0] and audit_pixels(table.cells, target):
+        if target and all(table.find(target)) and audit_pixels(table.cells, target):
             shape = shape_of(len(table.cells.columns) - 1)
             return _with_target(entry, table, list(table.cells)) | {"image_size": shape and shape[0]}, "small images"
     return _with_target(entry, table, list(table.cells)), "table"
@@ -98,9 +104,11 @@ def survey_folder(data: Path, entry: Entry) -> tuple[Entry, Kind]:
     if "target" not in entry and (labels.is_one_hot or (target := labels.sure_target(classes))):
         if classes:
             print(f"warning: the classes come from {labels.name}, and not from the folders.", file=sys.stderr)
-        return entry | ({} if labels.is_one_hot else {"target": target}), kind
+        if labels.is_one_hot:
+            return entry, kind
+        entry |= {"target": target}
     try:
-        return _with_target(entry, labels.table, labels.others), kind
+        return _with_target(entry, labels.table, labels.others, labels.table.cells[labels.column.name]), kind
     except UserError as error:
         way_out = f"\nFor the folders' names as the classes, move {labels.name} out of {data}." * bool(classes)
         raise UserError(f"{labels.name} names the images. {error}{way_out}") from None
@@ -122,14 +130,33 @@ def _kind_of_images(count: int, side: int, grey: bool) -> Kind:
     return "small images" if side <= SMALL_SIDE and (grey or count >= MANY_IMAGES) else "photos"
 
 
-def _with_target(entry: Entry, table: Table, names: list[str]) -> Entry:
-    """The entry with its target as the table spells it. Without one, the error lists the likely columns."""
-    if "target" not in entry:
+def _with_target(entry: Entry, table: Table, names: list[str], files: Any = None) -> Entry:
+    """The entry with its target as the table spells it. Without one, the error lists the likely columns.
+
+    A name with * stands for all that fit it. `files` has each row's image, if the table names them.
+    """
+    given = as_list(entry.get("target"))
+    found = [
+        [own] if own in names else [other for other in names if fnmatchcase(canonical(other), canonical(name))]
+        for name, own in zip(given, table.find(given), strict=True)
+    ]
+    if not given:
         cause = "Name the column to predict with --target."
-    elif (found := table.find([entry["target"]])[0]) in names:
-        return entry | {"target": found}
+        if len(ticks := tick_columns(table, names)) > 2:
+            cause += (
+                f" For several labels, name each yes/no column: --target {quote(ticks[-2])} --target {quote(ticks[-1])}"
+            )
+    elif all(found):
+        target, *more = dict.fromkeys(chain(*found))
+        if more:
+            return entry | {"target": [target, *more]}
+        are_labels = label_separator(table, target, surely=False) or (
+            files is not None and lists_labels(table, files, target)
+        )
+        return entry | {"target": target} | ({"task": "multilabel"} if are_labels else {})
     else:
-        cause = f'{table.name} has no column "{entry["target"]}". {suggest(entry["target"], names, "")}'.strip()
+        name = given[found.index([])]
+        cause = f'{table.name} has no column "{name}". {suggest(name, names, "")}'.strip()
     if table.headerless:
         cause = f"No header found, so the columns are numbered. {cause}"
     raise UserError(f"{cause}\n{_likely_columns(table, names)}")

@@ -87,7 +87,7 @@ class TestSet:
     def chance(self, constant: Constant) -> Scored:
         """A model that always gives that answer. It has no luck of seeds."""
         outputs = np.broadcast_to(constant.outputs, (1, len(self.targets), len(constant.outputs)))
-        scored = self.score(np.full(outputs.shape[:2], constant.predicted), outputs)
+        scored = self.score(np.broadcast_to(constant.predicted, (1, *self.targets.shape)), outputs)
         return replace(scored, by_seed=scored.by_seed.repeat(2), seed_variance=Variance(0, math.inf))
 
     def score(self, predicted: np.ndarray, outputs: np.ndarray | None = None) -> Scored:
@@ -145,6 +145,7 @@ class TestSet:
 
     def _share_margins(self, mean: float, sampling: float, size: float) -> tuple[float, float]:
         """Clopper and Pearson's, for the effective size, with Korn and Graubard's correction for few groups."""
+        size *= self.metric.answers(self.targets)
         if sampling * size > mean * (1 - mean) > 0:
             size = mean * (1 - mean) / sampling
         size *= min(1, (student(len(self.targets) - 1, ALPHA) / student(self.degrees_of_freedom, ALPHA)) ** 2)
@@ -188,6 +189,12 @@ def share_inside(y: np.ndarray, outputs: np.ndarray, groups: np.ndarray | None) 
     """Of the targets that lie between their `low` and `high`."""
     sample = TestSet(ACCURACY, np.ones(len(y), int), groups)
     return sample.interval(sample.score(((outputs[:, 1] <= y) & (y <= outputs[:, 2]))[None].astype(int)))
+
+
+def label_rates(own: Predictions, groups: np.ndarray | None) -> list[dict[str, Interval]]:
+    """The recall and precision of each of several labels."""
+    by_label = zip(own.targets.T.astype(int), own.predicted.T.astype(int), strict=True)
+    return [TestSet(ACCURACY, y, groups).recall_and_precision(predicted) for y, predicted in by_label]
 
 
 def student(degrees_of_freedom: float, alpha: float) -> float:

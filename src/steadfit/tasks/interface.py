@@ -29,12 +29,13 @@ class Objective(NamedTuple):
     hits: Callable[[Tensor, Tensor], Tensor] | None  # which raw outputs are right, for the curve of accuracy
     metric: Metric
     score: Callable[[np.ndarray, np.ndarray], float]  # by the metric, of raw outputs and their targets
-    unweighting: np.ndarray | None = None  # added to the raw outputs, it undoes weights in the loss
+    unweighting: np.ndarray | None = None  # added to the raw outputs, it undoes weights or a shift in the loss
     coding: Coding | None = None
+    is_weighted: bool = False
 
 
 class Calibration(NamedTuple):
-    scale: np.ndarray  # (1,)
+    scale: np.ndarray  # (1,) or (width,)
     shift: np.ndarray  # (width,)
     offset: np.ndarray | None = None  # (1,): the scaled outputs are logarithms of the answer plus this
     ceiling: np.ndarray | None = None  # (1,): of those logarithms, so that no input can give infinity
@@ -51,7 +52,7 @@ class Calibration(NamedTuple):
 class Coding(NamedTuple):
     """What a model is fitted to on one fold. With a `poisson` loss, its outputs are the logarithms of the targets."""
 
-    loss: Literal["log_loss", "squared", "absolute", "poisson"] = "log_loss"
+    loss: Literal["log_loss", "labels", "squared", "absolute", "poisson"] = "log_loss"
     encode: Callable[[np.ndarray], np.ndarray] = np.asarray  # the targets
     decoding: Calibration | None = None  # of its outputs. With none, they are calibrated on validation.
 
@@ -67,9 +68,11 @@ class Constant(NamedTuple):
 class Task(Protocol):
     sections: ClassVar[tuple[str, ...]]  # of a run's page, in order. Each is a key of `evaluate.sections.SECTIONS`.
     loss: ClassVar[Metric]  # it breaks ties, and measures a column's importance
+    about: str  # what is predicted, in a few words
     width: int  # how many outputs a model gives for an example
     answer_width: int  # and how many a finished one gives, which may have an interval too
     dtype: ClassVar[str]  # of saved outputs
+    exclusive: ClassVar[bool] = False  # whether the outputs compete, as in a softmax
 
     # Training
 
@@ -113,6 +116,7 @@ class Task(Protocol):
 
     def meet_goal(self, goal: Goal, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         """Another decision, and what the fit's record says of it."""
+        raise NotImplementedError("`check` refuses a goal")
 
     # Answering
 
@@ -135,6 +139,10 @@ class Task(Protocol):
 
     def shown(self, y: np.ndarray) -> np.ndarray:
         """Targets or predictions as a user reads them."""
+
+    def typed(self, shown: np.ndarray) -> np.ndarray:
+        """`shown` as Python's `predict` gives it."""
+        return shown
 
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         """Those of an answer, with `predicted` first."""

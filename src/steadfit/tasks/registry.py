@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 
-from steadfit.metrics import METRICS, Metric
+from steadfit.metrics import Metric, find_metric
 from steadfit.schema.processed import DatasetInfo, Target
 from steadfit.tasks.classification.task import Classification
 from steadfit.tasks.interface import Task
+from steadfit.tasks.multilabel.task import Multilabel
 from steadfit.tasks.regression.task import Regression
 
-TASKS: dict[str, Callable[[Target], Task]] = {"classification": Classification, "regression": Regression}
+TASKS: dict[str, Callable[[Target], Task]] = {
+    "classification": Classification,
+    "regression": Regression,
+    "multilabel": Multilabel,
+}
 
 
 def task_of(target: Target) -> Task:
@@ -17,4 +22,4 @@ def task_of(target: Target) -> Task:
 
 
 def dataset_metric(info: DatasetInfo, setting: str) -> Metric:
-    return task_of(info).default_metric(info.counts["train"]) if setting == "auto" else METRICS[setting]
+    return task_of(info).default_metric(info.counts["train"]) if setting == "auto" else find_metric(setting, info.task)

@@ -1,6 +1,8 @@
 """What `preprocess` asks of a task. This stands apart from `Task`, since it needs the readers, which import slowly."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +10,14 @@ import numpy as np
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import DatasetInfo, Finding
 from steadfit.sources.examples import Examples, Target
+from steadfit.sources.tables.audit import notes_as_classes
+from steadfit.sources.tables.people import stray_notes
 from steadfit.sources.tables.table import Table
+from steadfit.sources.tables.tags import label_separator
 from steadfit.tasks.classification import classes
 from steadfit.tasks.classification.target import Quantity, read_classes
+from steadfit.tasks.multilabel import labels
+from steadfit.tasks.multilabel.target import read_labels
 from steadfit.tasks.regression import target as numbers
 
 
@@ -19,36 +26,79 @@ def _accept(*_: Any) -> None:
 
 
 class Targets(NamedTuple):
-    strata: Callable[[Examples], tuple[list[str], np.ndarray]]  # their names, and each example's. The split keeps them.
+    # The names of the strata, which the split shares out. Each example has the number of one, or a yes or no for each.
+    strata: Callable[[Examples], tuple[list[str], np.ndarray]]
+    stored: Callable[[Examples], np.ndarray]  # what a model learns
     describe: Callable[[Examples, np.ndarray, DatasetSettings], dict[str, Any]]  # `Target`'s fields, given the folds
     audit: Callable[[DatasetInfo, Examples, np.ndarray, DatasetSettings], list[Finding]]
-    check_given: Callable[[list[str], np.ndarray, np.ndarray], None] = (
-        _accept  # the strata, against the source's splits
-    )
-    check_folds: Callable[[np.ndarray, np.ndarray], None] = _accept  # the strata, against the folds
+    # These check the strata against the source's splits, the folds, and what `exclude` leaves of those.
+    check_given: Callable[[list[str], np.ndarray, np.ndarray], None] = _accept
+    check_folds: Callable[[np.ndarray, np.ndarray], None] = _accept
     check_after_exclude: Callable[[np.ndarray, np.ndarray], None] = _accept
 
 
-CLASSES = Targets(
-    classes.number_classes,
-    classes.describe,
-    classes.audit_classes,
-    classes.check_given,
-    classes.check_folds,
-    classes.check_after_exclude,
-)
-NUMBERS = Targets(numbers.number_ranges, numbers.describe, numbers.audit_numbers)
+TARGETS = {
+    "classification": Targets(
+        classes.number_classes,
+        lambda examples: classes.number_classes(examples)[1],
+        classes.describe,
+        classes.audit_classes,
+        classes.check_given,
+        classes.check_folds,
+        classes.check_after_exclude,
+    ),
+    "regression": Targets(
+        numbers.number_ranges,
+        lambda examples: examples.rows["target"].to_numpy(float),
+        numbers.describe,
+        numbers.audit_numbers,
+    ),
+    "multilabel": Targets(
+        labels.label_strata,
+        labels.label_matrix,
+        labels.describe,
+        labels.audit_labels,
+        check_folds=labels.check_folds,
+        check_after_exclude=labels.check_folds,
+    ),
+}
 
 
-def read_target(table: Table, name: str, as_written: bool, task: str = "auto") -> Target:
-    """Under `auto`, the column holds classes unless its numbers are evidently a quantity."""
-    if task == "regression":
-        return numbers.read_numbers(table, name)
-    try:
-        return read_classes(table, name, as_written, surely=task == "classification")
-    except Quantity:
-        return numbers.read_numbers(table, name)
+def read_target(table: Table, names: list[str], as_written: bool, task: str = "auto") -> Target:
+    """Under `auto`, one column holds classes unless its numbers are evidently a quantity."""
+    if task == "multilabel" or names[1:]:
+        return read_labels(table, names)
+    (name,) = names
+    if task == "auto" and not as_written and label_separator(table, name, surely=False):
+        findings = [_looks_like_lists(table, name)]
+        task = "classification" if table.cells[name].nunique() <= classes.MAX_CLASSES else "multilabel"
+        target = read_target(table, names, as_written, task)
+        return target._replace(findings=findings * (task == "classification") + target.findings)
+    notes = stray_notes(table.cells[name]) & (not as_written)
+    findings = notes_as_classes(table, name, notes)
+    table = replace(table, cells=table.cells[[name]].mask(notes[:, None], ""))
+    target = _read_one(table, name, as_written, task)
+    return target._replace(findings=findings + target.findings)
 
 
-def targets_of(examples: Examples) -> Targets:
-    return NUMBERS if examples.target_format else CLASSES
+def _read_one(table: Table, name: str, as_written: bool, task: str) -> Target:
+    with suppress(Quantity):
+        if task != "regression":
+            return read_classes(table, name, as_written, surely=task == "classification")
+    return numbers.read_numbers(table, name)
+
+
+def _looks_like_lists(table: Table, name: str) -> Finding:
+    cells = table.cells[name]
+    message = (
+        f'The cells of "{name}" look like lists of labels, such as "{max(cells.head(1000), key=len)[:60]}", but each '
+        f"of their {cells.nunique():,} combinations is taken for one class. If so meant, set `task: classification`."
+    )
+    return Finding(
+        kind="lists_as_classes",
+        level="warning",
+        message=message,
+        items=[name],
+        fix="task: multilabel",
+        beside_scores=True,
+    )

@@ -36,7 +36,7 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns]
     inputs += [ColSpec("binary", IMAGE)] if manifest.backbone or not inputs else []
     task = task_of(manifest)
-    columns = task.columns(np.empty((0, task.answer_width)), np.empty(0, int))
+    columns = task.columns(none := np.empty((0, task.answer_width)), task.choose(none, np.zeros(1)))
     outputs = [ColSpec("double" if own.dtype.kind == "f" else "string", name) for name, own in columns.items()]
     outputs.append(ColSpec("boolean", "unfamiliar"))
     signature = ModelSignature(Schema(inputs), Schema(outputs))

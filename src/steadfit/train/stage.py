@@ -140,7 +140,7 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
 def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, str]) -> str:
     """A hash of all that decides a fit's steps. At a constant learning rate, the budget only says where they end."""
     decisive = settings.model_dump_json(
-        exclude={"seeds", "for_numbers", *(("epochs", "steps", "min_steps") if _is_open_ended(settings) else ())}
+        exclude={"seeds", "by_task", *(("epochs", "steps", "min_steps") if _is_open_ended(settings) else ())}
     )
     digest = hashlib.sha256(f"{decisive} {data_hash} {environment | {'git_commit': ''}}".encode())
     for file in sorted(PACKAGE.rglob("*.py")):

@@ -39,7 +39,7 @@ LARGEST = 1e15  # its square still fits in float32
 def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> TableInput:
     """`frame` and `y` hold training rows only. Constant columns, and those that leak by being empty, are dropped.
 
-    `y` holds each row's class as an integer, or its number to predict as a float.
+    `y` holds each row's class as an integer, its number to predict as a float, or a 0 or 1 for each label.
     """
     fitted, constant, leaking = [], [], []
     leaks = leaking_by_missingness(frame, as_classes(y))

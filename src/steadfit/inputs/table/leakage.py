@@ -1,12 +1,15 @@
 """Tells whether one column leaks the target. Pass the training rows only."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy  # which imports each of its parts on first use
 
 MIN_ROWS = 5  # of a class, to conclude anything about it
 SAMPLE_ROWS = 4000
+RANGES = 32  # into which a number is cut, to find the label that it tells most about
 
 
 def as_classes(y: np.ndarray) -> np.ndarray:
@@ -19,7 +22,33 @@ def as_classes(y: np.ndarray) -> np.ndarray:
 
 def leaking_by_missingness(frame: pd.DataFrame, y: np.ndarray) -> list[str]:
     """The columns that give the target away by being empty or not."""
-    return [name for name, empty in _telling_gaps(frame, y).items() if _gives_away(empty, y)]
+    gaps = _telling_gaps(frame, y)
+    classes = _closest_labels(gaps, y)
+    return [name for name, empty in gaps.items() if _gives_away(empty, classes[name])]
+
+
+def samples_for(frame: pd.DataFrame, y: np.ndarray) -> dict[str, Any]:
+    """For each column, the rows on which `value_leakage` is to try it, and their classes."""
+    if y.ndim == 1:
+        return dict.fromkeys(map(str, frame), (rows := balanced_sample(y), y[rows]))
+    levels = {
+        str(name): own.cat.codes if own.dtype == "category" else own.rank(pct=True).mul(RANGES).fillna(-1).round()
+        for name, own in frame.items()
+    }
+    return {name: (rows := balanced_sample(own), own[rows]) for name, own in _closest_labels(levels, y).items()}
+
+
+def _closest_labels(columns: dict[str, Any], y: np.ndarray) -> dict[str, np.ndarray]:
+    """The classes that each column is to be held against. Of several labels, that is the one that it explains best."""
+    if y.ndim == 1 or not columns:
+        return dict.fromkeys(columns, y)
+    labels, totals, closest = scipy.sparse.csr_array(y, dtype=float), y.sum(axis=0, dtype=float), {}
+    for name, values in columns.items():
+        sizes = np.bincount(level := pd.factorize(values)[0])
+        means = scipy.sparse.csr_array((sizes[level] ** -0.5, (level, np.arange(len(y))))) @ labels
+        explained = (means.power(2).sum(axis=0) - totals**2 / len(y)) / (totals * (1 - totals / len(y)) + 1e-9)
+        closest[name] = y[:, np.where(totals >= MIN_ROWS, explained, -1).argmax()]
+    return closest
 
 
 def filled_for_some_classes(frame: pd.DataFrame, y: np.ndarray, units: np.ndarray) -> list[str]:
@@ -47,7 +76,7 @@ def _telling_gaps(frame: pd.DataFrame, y: np.ndarray) -> dict[str, np.ndarray]:
     gaps = {str(name): cells for name, cells in empty.items() if 0 < cells.sum() < len(cells)}
     usually_filled = [cells for cells in empty.values() if cells.mean() < 0.5]
     scant = sum(usually_filled, np.zeros(len(y))) >= max(5, len(usually_filled) / 5)
-    classes = len(np.unique(y))
+    classes = len(np.unique(y)) if y.ndim == 1 else 2
     if classes < 4 or len(np.unique(y[scant])) > classes / 2 or scant.mean() > 1 / 3:
         return gaps
     return {name: cells for name, cells in gaps.items() if scant[cells].mean() < 0.75}

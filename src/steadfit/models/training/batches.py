@@ -100,7 +100,7 @@ def shard(burst: Burst, group: ProcessGroup, loss: nn.Module) -> tuple[Burst, Te
     # All processes take the whole of a batch that cannot give two examples to each, as batch norm needs.
     parts = [rows if len(rows) < 2 * group.size else rows.tensor_split(group.size)[group.rank] for rows in batches]
     weighted = isinstance(loss, nn.CrossEntropyLoss) and loss.weight is not None  # it divides by the weights' sum
-    mass = loss.weight[burst.y] if weighted else torch.ones_like(burst.y, dtype=torch.int64)  # type: ignore[index]
+    mass = loss.weight[burst.y] if weighted else burst.y.new_ones(len(burst.y), dtype=torch.int64)  # type: ignore[index]
     shares = [
         mass[part].sum() / mass[rows].sum() * (1 if part is rows else group.size)
         for part, rows in zip(parts, batches, strict=True)

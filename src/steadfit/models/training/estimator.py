@@ -49,8 +49,7 @@ class NetworkEstimator(Estimator):
             self.layers, multiplications = _summarise(trial.network, x)
         self.parameters = sum(weight.numel() for weight in trial.parameters())
         if outputs.shape[1:] != (width,):
-            wanted = f"{width} classes" if width > 1 else "one number"
-            raise SettingError(f"gives outputs of shape {tuple(outputs.shape[1:])} for {wanted}.", "model")
+            raise SettingError(f"gives outputs of shape {tuple(outputs.shape[1:])} for {folds.task.about}.", "model")
         if settings.batch_size == 1 and any(layer.kind.startswith("BatchNorm") for layer in self.layers):
             raise SettingError("must be at least 2 for a network with batch norm.", "batch_size")
 
@@ -62,7 +61,7 @@ class NetworkEstimator(Estimator):
             objectives = [self.objective(number) for number in range(len(folds))]
             for objective in objectives:
                 objective.loss(torch.zeros(2, width), torch.tensor(_coded(objective, first.y[:2])))
-        self.class_weighted = any(objective.unweighting is not None for objective in objectives)
+        self.class_weighted = any(objective.is_weighted for objective in objectives)
         with reported_as("optimizer"):
             self.optimizer = bind(settings.optimizer.target, settings.optimizer.arguments)
             self.optimizer(list(trial.parameters()))
@@ -158,8 +157,8 @@ class NetworkEstimator(Estimator):
 
 
 def _coded(objective: Objective, y: np.ndarray) -> np.ndarray:
-    """Numbers get the shape of the outputs."""
-    return objective.coding.encode(y).astype(np.float32)[:, None] if objective.coding else y
+    """Numbers and labels get the shape of the outputs."""
+    return objective.coding.encode(y).astype(np.float32).reshape(len(y), -1) if objective.coding else y
 
 
 def _shrunk(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:

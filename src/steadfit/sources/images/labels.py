@@ -11,7 +11,7 @@ import pandas as pd
 from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.text import quoted
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.processed import Finding, SplitName
+from steadfit.schema.processed import JOIN, Finding, SplitName
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.formats import bare_name
 from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns, folder_split, row_files
@@ -24,9 +24,12 @@ from steadfit.sources.tables.folder import Given, join_splits, read_source_file
 from steadfit.sources.tables.named import likely_target, named_columns
 from steadfit.sources.tables.split_columns import read_splits
 from steadfit.sources.tables.table import Table, row_name
+from steadfit.sources.tables.tags import tag_separator, unlisted
+from steadfit.sources.tables.ticks import tick_columns
 
 ONE_HOT = "one-hot class"  # the column that takes the place of one-hot columns
-MAX_CONFLICTS = 0.2  # of the files. With more, the table is meant to give an image several classes.
+UNLABELLED = "Unlabeled"  # Roboflow's column for none
+MAX_CONFLICTS = 0.2  # of the files. With more, the table is meant to give an image several labels.
 
 
 def read_labelled(photos: list[Photo], source: Source, reported: Reported) -> Examples:
@@ -44,10 +47,17 @@ def read_labelled(photos: list[Photo], source: Source, reported: Reported) -> Ex
     files = pd.Series(row_files(table, column, splits), table.cells.index, object)
     missing = table.cells[column.name][files.isna()]
     reported["missing_files"] = [f"{cell or 'an empty cell'} ({row_name(row)})" for row, cell in missing.items()]
-    unlisted = {photo.name for photo in photos} - set(files)
-    reported["masks"] = [*(masks := masks_among([photo.name for photo in photos]) & unlisted)]
-    reported["unlisted_files"] = [*unlisted - masks]
-    files = _once_each(table, files.dropna(), [named.target, named.group, named.split], reported)
+    others = {photo.name for photo in photos} - set(files)
+    reported["masks"] = [*(masks := masks_among([photo.name for photo in photos]) & others)]
+    reported["unlisted_files"] = [*others - masks]
+    files = files.dropna()
+    if not named.targets[1:] and (
+        settings.task == "multilabel" or lists_labels(table, files, named.targets[0], settings.task)
+    ):
+        table, settings = _gathered(table, files, named.targets[0]), settings.model_copy(update={"task": "multilabel"})
+    files = _once_each(table, files, [*named.targets, named.group, named.split], reported)
+    if settings.task == "multilabel" and not named.targets[1:]:  # a row for each label is no slip
+        reported["listed_twice"] = []
     if column.name not in (named.group, named.by):
         table = replace(table, cells=table.cells.drop(columns=column.name))
     table = replace(table, cells=table.cells.loc[files.index])
@@ -110,7 +120,7 @@ def split_and_pattern(name: str) -> tuple[SplitName | None, str]:
 
 
 def _file_column(table: Table, settings: DatasetSettings, names: list[str]) -> FileColumn:
-    passed_over = table.find([settings.target or "", *settings.ignore])
+    passed_over = table.find([*settings.targets, *settings.ignore])
     columns = file_columns(table, [name for name in table.cells if name not in passed_over], FileIndex(names))
     masks = masks_among(names) if len(columns) > 1 else set()
     columns = [own for own in columns if not masks.issuperset(chain(*own.matches.values()))] or columns
@@ -147,10 +157,16 @@ def one_hot_columns(table: Table, names: list[str]) -> list[str]:
     return flags if len(flags) > 1 and np.max(ones) == 1 and np.mean(ones) >= 0.9 else []
 
 
+def label_columns(table: Table, names: list[str]) -> list[str]:
+    """These columns, if they are a yes or no for each of several labels and nothing else."""
+    is_all = len(names) > 1 and tick_columns(table, names) == names and one_hot_columns(table, names) != names
+    return [name for name in names if name != UNLABELLED] if is_all else []
+
+
 def join_one_hot(table: Table, names: list[str]) -> Table:
     """With the column `ONE_HOT`, which holds the name of each row's 1, in place of these."""
     ones = np.array([table.cells[name].str.startswith("1") for name in names])
-    shown = np.array(["" if name == "Unlabeled" else name for name in names])  # Roboflow's column for none
+    shown = np.array(["" if name == UNLABELLED else name for name in names])
     classes = np.where(ones.any(axis=0), shown[ones.argmax(axis=0)], "")
     return replace(table, cells=table.cells.drop(columns=names).assign(**{ONE_HOT: pd.array(classes, "str")}))
 
@@ -164,24 +180,43 @@ def _with_target(
     others = [name for name in table.cells if name not in (file_column, *taken, *table.unnamed)]
     one_hot = one_hot_columns(table, others)
     if settings.target:
-        (target,) = table.find([settings.target])
+        target, *more = table.find(settings.targets)
         message = (
             f'The columns {quoted(one_hot)} are one-hot, so the model only tells "{target}" from all the others. '
             "For one class for each column, remove `target`."
         )
         finding = Finding(kind="one_hot", level="warning", message=message, items=one_hot)
-        return table, settings, [finding] if target in one_hot and len(one_hot) > 2 else []
+        return table, settings, [finding] if target in one_hot and len(one_hot) > 2 and not more else []
     if ONE_HOT not in table.cells:
+        likely = label_columns(table, others) or likely_target(others or [""])
         rest = setting_line("ignore", [name for name in others if name not in one_hot])
         raise SettingError(
             f"needs `target`, the column of classes. {table.name} has: {', '.join(table.cells)}. "
             + (f"For the one-hot columns {quoted(one_hot)} as the classes, add: {rest}" if one_hot else "")
-            + (f"Add one, such as: {setting_line('target', likely_target(others))}" if others and not one_hot else "")
+            + (f"Add one, such as: {setting_line('target', likely)}" if others and not one_hot else "")
         )
     settings = settings.model_copy(update={"target": ONE_HOT, "types": settings.types | {ONE_HOT: "category"}})
     classes = sorted({*table.cells[ONE_HOT].unique()} - {""})
     message = f"Took the classes from the one-hot columns {quoted(classes)}."
     return table, settings, [Finding(kind="one_hot", level="note", message=message, items=classes)]
+
+
+def lists_labels(table: Table, files: pd.Series, target: str, task: str = "auto") -> bool:
+    """Whether the table repeats a file's name for each of its labels. Repeated measurements are no labels."""
+    if task != "auto" or not files.duplicated().any():
+        return False
+    cells = table.cells.loc[files.index, target]
+    counts = pd.Series(read_categories(cells).codes).groupby(files.to_numpy()).nunique()
+    return bool((counts > 1).mean() > MAX_CONFLICTS and cells.nunique() <= len(cells) / 5)
+
+
+def _gathered(table: Table, files: pd.Series, target: str) -> Table:
+    """Each of a file's rows gets the labels of them all."""
+    if not files.duplicated().any():
+        return table
+    separator, cells = tag_separator(table, target, False, False) or JOIN, table.cells[target].copy()
+    cells[files.index] = unlisted(cells[files.index], separator).groupby(files).transform(separator.join)
+    return replace(table, cells=table.cells.assign(**{target: cells}))
 
 
 def _once_each(table: Table, files: pd.Series, columns: list[str | None], reported: Reported) -> pd.Series:
@@ -197,7 +232,7 @@ def _once_each(table: Table, files: pd.Series, columns: list[str | None], report
     if len(conflicting) > MAX_CONFLICTS * files.nunique():
         raise UserError(
             f"{table.name} lists {len(conflicting):,} files with several classes, groups or splits, such as "
-            f"{described[0]}. steadfit gives each image one class, so keep one row for each file.",
+            f"{described[0]}. Keep one row for each file or, for several labels, set `task: multilabel`.",
             "labels",
         )
     reported["conflicting_rows"], reported["listed_twice"] = described, list(set(repeated) - conflicting)

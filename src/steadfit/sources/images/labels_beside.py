@@ -10,11 +10,12 @@ import numpy as np
 
 from steadfit.errors import UserError, setting_line
 from steadfit.inputs.table.text import name_words, quoted
+from steadfit.schema.base import as_list
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding
 from steadfit.sources.formats import open_bytes
 from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns
-from steadfit.sources.images.labels import headerless_line, one_hot_columns
+from steadfit.sources.images.labels import headerless_line, label_columns, one_hot_columns
 from steadfit.sources.images.layout import folder_of, masks_among, read_layout, unlabelled_among
 from steadfit.sources.kinds import likely_labels, split_named
 from steadfit.sources.tables.files import read_table
@@ -56,8 +57,10 @@ class LabelsFile:
     def named_like_classes(self) -> list[str]:
         return [name for name in self.possible if {*name_words(name)} & {*TARGET_WORDS} - {"y"}]
 
-    def sure_target(self, classes: dict[str, str]) -> str | None:
-        """The column to take unasked. To overrule the folders' `classes`, it has to be plainly meant for that."""
+    def sure_target(self, classes: dict[str, str]) -> str | list[str] | None:
+        """The columns to take unasked. To overrule the folders' `classes`, one has to be plainly meant for that."""
+        if not classes and (labels := label_columns(self.table, self.others)):
+            return labels
         names = self.named_like_classes or (self.others if len(self.others) == 1 else [])
         if classes:
             names = [name for name in names if " ".join(name_words(name.rpartition(".")[2])) in SURE_NAMES]
@@ -89,12 +92,12 @@ def labels_beside(folder: Path, others: list[str], images: list[str], entry: dic
 
     `entry` may have a `target`, `sheet`, `encoding` and `header`.
     """
-    tables, target = likely_labels(folder, others)[:TABLES_TRIED], entry.get("target")
+    tables, target = likely_labels(folder, others)[:TABLES_TRIED], as_list(entry.get("target"))
     index, reading_as = FileIndex(images if tables else []), (entry.get("sheet"), entry.get("encoding", "utf-8"))
     found = []
     for name in tables:
         try:
-            table = read_table(folder / name, *reading_as, [target] if target else [], entry.get("header", True))
+            table = read_table(folder / name, *reading_as, target, entry.get("header", True))
         except UserError as error:
             cause = str(error) if _mentions(folder / name, images) else ""
         else:
@@ -107,8 +110,8 @@ def labels_beside(folder: Path, others: list[str], images: list[str], entry: dic
             raise UserError(f"{cause} It names the images, so it may hold their classes. {WAY_OUT}")
     if target:
         if not found:
-            raise UserError(f'`target` names the column "{target}", but no table in {folder} names its images.')
-        return next((own for own in found if own.table.find([target])[0]), found[0])
+            raise UserError(f'`target` names the column "{target[0]}", but no table in {folder} names its images.')
+        return next((own for own in found if own.table.find(target)[0]), found[0])
     classes = folder_classes(images) if found else {}
     found = [own for own in found if own.possible or not classes]
     found.sort(key=lambda own: not (own.is_one_hot or own.named_like_classes))
@@ -140,7 +143,9 @@ def with_labels(
         level: Literal["note", "warning"] = "warning" if classes and not settings.target else "note"
         finding = Finding(kind="labels_file", level=level, message=message, items=items)
         return settings.model_copy(update={"labels": found.name, "target": target}), [finding]
-    line = setting_line("target", likely_target(found.possible or found.others))
+    line = setting_line(
+        "target", label_columns(found.table, found.others) or likely_target(found.possible or found.others)
+    )
     line = headerless_line(found.table, found.column) if found.column.lacks_header else line
     line = f"{setting_line('labels', found.name)}, {line}"
     if not found.may_overrule(classes):

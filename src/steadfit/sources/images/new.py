@@ -34,7 +34,7 @@ from steadfit.sources.new import (
     LabelReader,
     NewBatch,
     Shown,
-    find_target,
+    find_targets,
     require_columns,
     row_prefix,
 )
@@ -96,7 +96,7 @@ class NewImages:
             if not is_table(source):
                 raise UserError(f"{path} has no labels. Give a folder or a table of images. {EXPECTED}")
             table = plain_table(source, self.sheet, self.encoding)
-            target = find_target(table, labels.labelling, [])
+            target = find_targets(table, labels.labelling, [])
         names, unreadable, tables, kept = self._answer_all(source, answer)
         if table is None:
             found, groups, listed = folder_labels(source, path, names, tables, labels, self.sheet, self.encoding)

@@ -15,7 +15,7 @@ from steadfit.sources.images.layout import EXPECTED, folder_of, path_groups, unl
 from steadfit.sources.images.parquet import plain_columns
 from steadfit.sources.images.pixel_table import pixel_columns
 from steadfit.sources.kinds import image_columns, likely_labels, split_named
-from steadfit.sources.new import LabelReader, column_groups, find_target
+from steadfit.sources.new import LabelReader, column_groups, find_targets
 from steadfit.sources.tables.blocks import join_blocks, table_blocks
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.table import Table
@@ -30,11 +30,13 @@ def plain_table(path: Path, sheet: str | None, encoding: str) -> Table:
 
 
 def labels_by_name(
-    table: Table, target: str, listed: list[str], names: list[str], labels: LabelReader
+    table: Table, targets: list[str], listed: list[str], names: list[str], labels: LabelReader
 ) -> tuple[list[str], list[str] | None]:
     """The label and group of each of `names`. `listed` has each row's image. One with two labels gets none."""
     groups = column_groups(table, labels.labelling)
-    rows = pd.DataFrame({"name": listed, "label": labels.read(table, target), "group": groups})
+    rows = pd.DataFrame({"name": listed, "label": labels.read(table, targets), "group": groups})
+    if labels.several:
+        rows["label"] = rows.groupby("name")["label"].transform("".join)
     rows = rows.drop_duplicates(["name", "label"]).drop_duplicates("name", keep=False)
     rows = rows.set_index("name").reindex(names, fill_value="")
     return rows["label"].tolist(), rows["group"].tolist() if groups else None
@@ -66,10 +68,10 @@ def folder_labels(
     for name in tables:  # the first that names the images, and those like it for other splits or batches
         if first and split_and_pattern(name)[1] != split_and_pattern(first)[1] and Path(name).name != Path(first).name:
             continue
-        table = read_table(folder / name, sheet, encoding, [*filter(None, [labelling.target])], labelling.header)
-        candidates = [own for own in table.cells if own not in table.find([labelling.target or ""])]
+        table = read_table(folder / name, sheet, encoding, labelling.targets, labelling.header)
+        candidates = [own for own in table.cells if own not in table.find(labelling.targets)]
         for column in file_columns(table, candidates, index)[:1]:
-            if first and labelling.target and table.find([labelling.target]) == [None]:
+            if first and labelling.target and not any(table.find(labelling.targets)):
                 break  # a test file with no labels
             matched = row_files(table, column, [split_and_pattern(name)[0]] * len(table.cells))
             cells = table.cells[column.name]
@@ -85,13 +87,13 @@ def folder_labels(
     return class_folders(folder, files, labels), groups, []
 
 
-def _with_classes(found: LabelsFile, labelling: Labelling) -> tuple[Table, str]:
+def _with_classes(found: LabelsFile, labelling: Labelling) -> tuple[Table, list[str]]:
     """The table, and its column of classes."""
     if not labelling.target and (one_hot := one_hot_columns(found.table, found.others)):
-        return join_one_hot(found.table, one_hot), ONE_HOT
+        return join_one_hot(found.table, one_hot), [ONE_HOT]
     if not labelling.target and len(found.named_like_classes) == 1:
-        return found.table, found.named_like_classes[0]
-    return found.table, find_target(found.table, labelling, [found.column.name])
+        return found.table, found.named_like_classes
+    return found.table, find_targets(found.table, labelling, [found.column.name])
 
 
 def _has_known_folders(files: list[str], labels: LabelReader) -> bool:
@@ -103,7 +105,7 @@ def _has_known_folders(files: list[str], labels: LabelReader) -> bool:
 def class_folders(source: Path, files: list[str], labels: LabelReader) -> list[str]:
     """The class folders are the highest level that has one of the model's classes, or else the folder itself."""
     if labels.known is None:
-        raise UserError(f"{source} has no table that names each image and its number. Add one.")
+        raise UserError(f"{source} has no table that names each image and its target. Add one.")
     folders = {folder: folder.split("/") for folder in set(map(folder_of, files))}
     own = source.resolve().name
     known = labels.known([own, *{part for parts in folders.values() for part in parts}])

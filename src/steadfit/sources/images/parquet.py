@@ -91,10 +91,10 @@ def _read_folder(folder: Path, settings: DatasetSettings) -> tuple[list[Path], T
         parts = {path: _read_columns(path, settings, labelled=not tables) for path in by_split[split]}
         cells = pd.concat({path.relative_to(folder).as_posix(): part.cells for path, part in parts.items()})
         table = Table(str(folder), cells.fillna(""), "frame")
-        if not tables or has_labels(table, tables["train"], str(settings.target)):
+        if not tables or has_labels(table, tables["train"], settings.targets):
             tables[split] = table
         else:
-            findings += [unlabelled_file(path, str(settings.target)) for path in parts]
+            findings += [unlabelled_file(path, settings.targets[0]) for path in parts]
     joined = Table(str(folder), pd.concat([table.cells for table in tables.values()]).fillna(""), "frame")
     given = [split for split, table in tables.items() for _ in range(len(table.cells))]
     return [path for split in tables for path in by_split[split]], joined, given if any(given) else None, findings

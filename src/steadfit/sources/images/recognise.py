@@ -12,6 +12,7 @@ import pandas as pd
 
 from steadfit.clutter import is_clutter
 from steadfit.errors import UserError, setting_line
+from steadfit.schema.base import as_list
 from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
 from steadfit.schema.processed import Finding
 from steadfit.sources.images.file_names import FileIndex
@@ -27,7 +28,7 @@ MIN_SIDE = 8
 
 def audit_file_names(table: Table, path: Path, settings: DatasetSettings) -> list[Finding]:
     """For a table that is the source. Stops if it names images that lie beside it, unless that column is ignored."""
-    passed_over = table.find([settings.target or "", *settings.ignore, *settings.keep])
+    passed_over = table.find([*settings.targets, *settings.ignore, *settings.keep])
     top = table.cells.head(ROWS_TRIED)
     names = [name for name in top if name not in passed_over and 2 * top[name].nunique() > len(top)]
     names = [name for name in names if not top[name].str.fullmatch(r"-?[0-9]*[.,][0-9]+").any()]
@@ -63,9 +64,10 @@ def _images_near(table: Path) -> list[str]:
     return names
 
 
-def audit_pixels(cells: pd.DataFrame, target: str | None) -> list[Finding]:
+def audit_pixels(cells: pd.DataFrame, target: str | list[str] | None) -> list[Finding]:
     """For a table that is the source: whether its rows are square images. It works as a table too."""
-    columns = pixel_columns(name for name in cells if name.casefold() != str(target).casefold())
+    targets = {*map(str.casefold, as_list(target))}
+    columns = pixel_columns(name for name in cells if name.casefold() not in targets)
     shape = shape_of(len(columns))
     if shape is None or shape[0] < MIN_SIDE:
         return []

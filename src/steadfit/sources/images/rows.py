@@ -35,9 +35,9 @@ def examples_from_rows(table: Table, source: Source, given: Given, read_images: 
         findings.append(Finding(kind="empty_classes", level="warning", message=message, items=lost))
     if named.by:
         findings.append(audit.split_by(named.by, is_series=False))
-    examples = replace(examples, findings=findings, target_format=target.format).assign(
+    examples = replace(examples, findings=findings).predicting(target, kept)
+    examples = examples.assign(
         target=targets,
-        value=target.values[kept],
         split=given and [given[row] for row in kept],
         order=None if order is None else order[kept],
     )
@@ -51,7 +51,7 @@ def examples_from_rows(table: Table, source: Source, given: Given, read_images: 
             f'names "{IMAGE}", which is what the images themselves are called. Rename that column.', "keep"
         )
     units = pd.factorize(examples.rows["group" if "group" in examples.rows else "copies"])[0]
-    columns = kept_columns(table, named, strata, units, target.values[kept] if target.format else None)
+    columns = kept_columns(table, named, target.learnt(kept), units)
     findings = examples.findings + audit.audit_columns(columns.table, columns.stored, columns.frame, [])
     return replace(examples, inputs=BesideColumns(examples.inputs, columns), findings=findings)
 
@@ -87,7 +87,7 @@ def _with_groups(examples: Examples, table: Table, named: NamedColumns, y: np.nd
     )
     repeated = subjects = [named.group] if named.group else []
     if automatic:
-        others = [name for name in table.cells if name not in (named.target, named.split, named.by)]
+        others = [name for name in table.cells if name not in (*named.targets, named.split, named.by)]
         roles = {name: guess_column(table, name, named.types.get(name)).role for name in others}
         people = [name for name in others if roles[name] == "person"]
         identifiers = [name for name in others if roles[name] in ("identifier", "person")]

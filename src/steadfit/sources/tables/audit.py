@@ -12,9 +12,9 @@ from steadfit.inputs.table import encoding
 from steadfit.inputs.table.formulas import giveaways
 from steadfit.inputs.table.leakage import (
     as_classes,
-    balanced_sample,
     filled_for_some_classes,
     leaking_by_missingness,
+    samples_for,
     value_leakage,
 )
 from steadfit.inputs.table.text import quoted
@@ -31,16 +31,17 @@ Level = Literal["note", "warning"]
 MAX_ITEMS = 1000
 
 
-def audit_rows(table: Table, target: str, labelled: np.ndarray) -> list[Finding]:
+def audit_rows(table: Table, targets: list[str], labelled: np.ndarray) -> list[Finding]:
     """`table` still has its unlabelled rows."""
     sheets = [table.sheet] if table.sheet else []
+    target = "answer for some label" if targets[1:] else f'"{targets[0]}"'
     skipped, unlabelled = _rows(table.skipped), _rows(table.cells.index[~labelled])
     return [
         *finding_for("sheet", "note", f"Read the sheet {quoted(sheets)}. The `sheet` setting picks another.", sheets),
         *finding_for(
             "skipped_rows", "note", f"Left out {_count(skipped, 'row')} of totals, notes or further headers.", skipped
         ),
-        *finding_for("no_target", "note", f'Left out {_count(unlabelled, "row")} with no "{target}".', unlabelled),
+        *finding_for("no_target", "note", f"Left out {_count(unlabelled, 'row')} with no {target}.", unlabelled),
     ]
 
 
@@ -187,12 +188,13 @@ def audit_encodings(
     far_off: dict[str, set[int]] = {}
     scores: dict[str, float] = {}
     numbers, y = y if y.dtype.kind == "f" else None, as_classes(y)
+    what = "the target" if y.ndim == 1 else "a label"
     for train, spec in folds:
-        sample, used = train[balanced_sample(y[train])], set(spec.column_names)
-        leaks = leaking_by_missingness(frame.take(train), y[train])
-        one_sided += [
-            name for name in filled_for_some_classes(frame.take(train), y[train], units[train]) if name in used
-        ]
+        used, leaks = set(spec.column_names), leaking_by_missingness(frame.take(train), y[train])
+        if y.ndim == 1:  # among many labels, chance would often give a few empty cells to one
+            sided = filled_for_some_classes(frame.take(train), y[train], units[train])
+            one_sided += [name for name in sided if name in used]
+        samples = samples_for(frame.take(train), y[train]) if numbers is None else {}
         for column in spec.columns:
             if (
                 isinstance(column, CategoryColumn)
@@ -209,10 +211,11 @@ def audit_encodings(
             if name not in used:
                 (leaking if name in leaks and not encoding.is_constant(values.take(train)) else constant).append(name)
                 continue
-            if numbers is None and (score := value_leakage(values.take(sample), y[sample], units[sample])):
+            sample, classes = samples.get(name, (train[:0], None))
+            if samples and (score := value_leakage(values.take(train[sample]), classes, units[train[sample]])):
                 scores[name] = max(score, scores.get(name, 0))
 
-    train, spec = folds[0]
+    (train, spec), y = folds[0], y if y.ndim == 1 else y[:, y[folds[0][0]].sum(axis=0).argmax()]
     for name in (own.name for own in spec.columns if own.format.text and not spec.is_one_text):
         if score := text_leakage(frame[name].take(train), (y if numbers is None else numbers)[train], units[train]):
             scores[name] = score
@@ -224,7 +227,7 @@ def audit_encodings(
     findings += finding_for("missingness_leakage", "warning", message + _how_to_keep(leaking, keep), leaking)
     columns = ", ".join(f'"{name}" ({score:.0%})' for name, score in list(scores.items())[:8])
     message = (
-        f"Possible leakage. One column alone predicts the target{', by balanced accuracy' * (numbers is None)} "
+        f"Possible leakage. One column alone predicts {what}{', by balanced accuracy' * (numbers is None)} "
         f"on training rows: {columns}. "
         "If it is not known at the time of prediction, the scores are too good: leave it out."
     )

@@ -68,13 +68,15 @@ def _named_by_place(table: Table, spec: TableInput) -> Table:
     """Gives the columns of a file with no header the numbers that they had in the source."""
     if not spec.headerless or not table.headerless:
         return table
-    width, target, found = spec.headerless.width, spec.headerless.target, len(table.cells.columns)
-    if found not in (width, width - 1):
+    width, targets, found = spec.headerless.width, spec.headerless.target, len(table.cells.columns)
+    targets = targets if isinstance(targets, list) else [targets]
+    if found not in (width, width - len(targets)):
         raise UserError(
             f"{table.name} has {found} columns. The model was trained on a file with no header, so give the same "
-            f"{width} columns in the same order, or {width - 1} without the target, which was column {target}."
+            f"{width} columns in the same order, or {width - len(targets)} without the target, which was column "
+            f"{', '.join(map(str, targets))}."
         )
-    names = [f"column {number}" for number in range(1, width + 1) if found == width or number != target]
+    names = [f"column {number}" for number in range(1, width + 1) if found == width or number not in targets]
     return replace(table, cells=table.cells.set_axis(names, axis=1))
 
 

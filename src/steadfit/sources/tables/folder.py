@@ -23,9 +23,7 @@ Given = list[SplitName | None] | None  # each row's split, where the source has 
 
 
 def read_source_file(path: Path, settings: DatasetSettings) -> Table:
-    table = read_table(
-        path, settings.sheet, settings.encoding, [settings.target] if settings.target else [], settings.header
-    )
+    table = read_table(path, settings.sheet, settings.encoding, settings.targets, settings.header)
     if not settings.header and table.origin == "frame":
         raise SettingError(f"does not apply to {path.name}, whose columns always have names. Remove it.", "header")
     return table
@@ -64,11 +62,11 @@ def join_splits(
         if split == "train":
             continue
         table = read_file(path, settings)
-        if has_labels(table, train, settings.target or ""):
+        if has_labels(table, train, settings.targets):
             tables[path.relative_to(folder).as_posix()] = _with_columns_of(train, table, settings.ignore)
             given += [split] * len(table.cells)
         else:
-            findings.append(unlabelled_file(path, str(settings.target)))
+            findings.append(unlabelled_file(path, settings.targets[0]))
 
     check_size(str(folder), len(given), len(train.cells.columns))
     joined = replace(
@@ -89,7 +87,10 @@ def unlabelled_file(path: Path, target: str) -> Finding:
     return Finding(kind="unlabelled_file", level="note", message=message, items=[path.name])
 
 
-def has_labels(table: Table, train: Table, target: str) -> bool:
+def has_labels(table: Table, train: Table, targets: list[str]) -> bool:
+    if targets[1:]:  # a rare label may be the same in every row
+        return any(table.cells[name].nunique() > 1 for name in table.find(targets) if name)
+    target = "".join(targets)
     (name,) = table.find([target])
     if name is None or (table.headerless and len(table.cells.columns) == len(train.cells.columns) - 1):
         return False

@@ -27,10 +27,9 @@ class TableInputs:
     left_out: dict[str, list[str]]  # the columns that are no inputs, by role
     stored: StoredTable
     frame: pd.DataFrame  # the values of the `stored` columns
-    strata: np.ndarray
+    y: np.ndarray  # what a model learns: class indices, numbers, or a 0 or 1 for each label
     units: np.ndarray  # numbers each row's group, or else its set of copies
     owners: np.ndarray  # numbers each row's person
-    numbers: np.ndarray | None  # the targets, if they are numbers
 
     @property
     def few(self) -> int:
@@ -44,28 +43,12 @@ class TableInputs:
         stored, frame, _, _ = read_inputs(table, self.named._replace(ignore=others))
         if not stored.columns:
             raise no_inputs(self.left_out | {"ignored": self.named.ignore})
-        strata, units, owners = (
-            np.unique(self.strata[rows], return_inverse=True)[1],
-            self.units[rows],
-            self.owners[rows],
-        )
-        numbers = None if self.numbers is None else self.numbers[rows]
-        return TableInputs(
-            table,
-            self.named,
-            self.identifiers,
-            self.people,
-            self.left_out,
-            stored,
-            frame,
-            strata,
-            units,
-            owners,
-            numbers,
-        )
+        y = np.unique(self.y[rows], return_inverse=True)[1] if self.y.dtype.kind == "i" else self.y[rows]
+        units, owners = self.units[rows], self.owners[rows]
+        return replace(self, table=table, stored=stored, frame=frame, y=y, units=units, owners=owners)
 
     def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
-        table, named, y = self.table, self.named, self.strata if self.numbers is None else self.numbers
+        table, named, y = self.table, self.named, self.y
         cells, frame, columns = table.cells.reset_index(drop=True), self.frame.copy(), []
         for column in self.stored.columns:
             name, values = column.name, frame[column.name]
@@ -96,24 +79,22 @@ class TableInputs:
         return None
 
 
-def kept_columns(
-    table: Table, named: NamedColumns, strata: np.ndarray, units: np.ndarray, numbers: np.ndarray | None
-) -> TableInputs:
+def kept_columns(table: Table, named: NamedColumns, y: np.ndarray, units: np.ndarray) -> TableInputs:
     """Only those in `keep`."""
-    table = replace(table, cells=table.cells[[name for name in table.cells if name in (named.target, *named.keep)]])
+    table = replace(table, cells=table.cells[[name for name in table.cells if name in (*named.targets, *named.keep)]])
     stored, frame, _, guesses = read_inputs(table, named)
     if people := [name for name, guess in guesses.items() if guess.role == "person"]:
         raise SettingError(
             f'names "{people[0]}", which names people. If it does not, give its type in `types`.', "keep"
         )
-    return TableInputs(table, named, [], [], {}, stored, frame, strata, units, units, numbers)
+    return TableInputs(table, named, [], [], {}, stored, frame, y, units, units)
 
 
 def read_inputs(table: Table, named: NamedColumns) -> tuple[StoredTable, pd.DataFrame, pd.DataFrame, dict[str, Guess]]:
     """The inputs and their values; the values of what would be inputs with no `ignore` or `keep`; and all guesses."""
-    target, ignore, keep, group, types, _, split = named
+    targets, ignore, keep, group, types, _, split = named
     inputs, default = {}, {}
-    names = [name for name in table.cells if name not in (target, split)]
+    names = [name for name in table.cells.columns.drop(targets) if name != split]
     guesses = {name: guess_column(table, name, types.get(name), name not in (*ignore, group)) for name in names}
     people = [table.cells[name] for name, guess in guesses.items() if guess.role == "person"]
     for name in names:
@@ -138,7 +119,8 @@ def read_inputs(table: Table, named: NamedColumns) -> tuple[StoredTable, pd.Data
     # With no default inputs, rows are compared on every column.
     default_values = {name: values for name, (_, values) in default.items()}
     default_values = default_values or {name: read_categories(table.cells[name]) for name in names}
-    layout = Headerless(width=len(table.cells.columns), target=table.cells.columns.get_loc(target) + 1)
+    places = (table.cells.columns.get_indexer(pd.Index(targets)) + 1).tolist()
+    layout = Headerless(width=len(table.cells.columns), target=places if places[1:] else places[0])
     stored = StoredTable(
         columns=[column for column, _ in inputs.values()],
         headerless=layout if table.headerless else None,

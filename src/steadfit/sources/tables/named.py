@@ -14,7 +14,7 @@ TARGET_WORDS += ["choice", "choices"]  # as Label Studio calls it
 class NamedColumns(NamedTuple):
     """Each is spelt as in the table."""
 
-    target: str
+    targets: list[str]  # several are a yes/no column for each label
     ignore: list[str]
     keep: list[str]
     group: str | None
@@ -45,16 +45,18 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
 
     if settings.target is None:
         raise SettingError(f"needs `target`, the column to predict. {listing}")
-    target = find("target", settings.target)
+    targets = [find("target", name) for name in settings.targets]
     ignore = [own for name in settings.ignore for own in find_all("ignore", name)]
     keep = [own for name in settings.keep for own in find_all("keep", name)]
     types = {own: kind for name, kind in settings.types.items() for own in find_all("types", name)}
-    if types.get(target) in ("date", "tags", "text"):
-        raise SettingError(f'makes the target, "{target}", {types[target]}. It can be a category or a number.', "types")
+    if (kind := types.get(targets[0])) in ("date", "text"):
+        raise SettingError(
+            f'makes the target, "{targets[0]}", {kind}. It can be a category, a number or tags.', "types"
+        )
     group = find("group", settings.group) if settings.group else None
     by = find("split.by", settings.split.by) if settings.split.by else None
     split = find("split.column", settings.split.column) if settings.split.column else None
     for key, names in (("ignore", ignore), ("keep", keep), ("group", [group])):
-        if target in names:
-            raise SettingError(f'names the target, "{target}". Remove it there.', key)
-    return NamedColumns(target, ignore, [name for name in keep if name not in ignore], group, types, by, split)
+        if both := [name for name in targets if name in names]:
+            raise SettingError(f'names the target, "{both[0]}". Remove it there.', key)
+    return NamedColumns(targets, ignore, [name for name in keep if name not in ignore], group, types, by, split)

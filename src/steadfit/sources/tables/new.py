@@ -22,7 +22,7 @@ from steadfit.sources.new import (
     LabelReader,
     NewBatch,
     column_groups,
-    find_target,
+    find_targets,
     require_columns,
     row_prefix,
 )
@@ -120,14 +120,14 @@ class NewRows:
         unreadable = [*map(row_name, sorted([*table.skipped, *table.cells.index.delete(rows.index)]))]
         table = replace(table, cells=table.cells.iloc[rows.index])
         columns = [name for name in table.find(column.name for column in self.columns) if name]
-        target = find_target(table, labels.labelling, columns)
-        if target in columns:
-            raise UserError(f'"{target}" is one of the model\'s inputs. Name the column to predict with --target.')
+        targets = find_targets(table, labels.labelling, columns)
+        if inputs := [name for name in targets if name in columns]:
+            raise UserError(f'"{inputs[0]}" is one of the model\'s inputs. Name the column to predict with --target.')
         answer(batch)
         shown = self._shown_cells(table, rows)
         return Labelled(
             names=[*map(row_name, table.cells.index)],
-            labels=labels.read(table, target),
+            labels=labels.read(table, targets),
             groups=column_groups(table, labels.labelling),
             unreadable=unreadable,
             shown=lambda index: (

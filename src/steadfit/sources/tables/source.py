@@ -1,6 +1,5 @@
 """Turns a table into examples: one for each row with a target."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,6 @@ from steadfit.sources.tables.columns import subject_named
 from steadfit.sources.tables.folder import Given, read_table_files
 from steadfit.sources.tables.inputs import TableInputs, read_inputs
 from steadfit.sources.tables.named import named_columns
-from steadfit.sources.tables.people import stray_notes
 from steadfit.sources.tables.split_columns import labelled_rows
 from steadfit.sources.tables.table import Table, TableTooLarge, row_name, table_from_frame
 from steadfit.sources.tables.texts import text_copies
@@ -42,12 +40,9 @@ def examples_from_frame(frame: pd.DataFrame, source: Source, given: Given = None
 def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
     settings = source.settings
     named = named_columns(table, settings)
-    target, ignore, keep, group = named.target, named.ignore, named.keep, named.group
-    notes = stray_notes(table.cells[target]) & (target not in named.types)
-    findings = audit.notes_as_classes(table, target, notes)
-    table = replace(table, cells=table.cells.assign(**{target: table.cells[target].mask(notes, "")}))
-    table, (_, targets, values, y, noted, target_format), given, order = labelled_rows(table, named, given, source)
-    findings += noted
+    ignore, keep, group = named.ignore, named.keep, named.group
+    table, target, given, order = labelled_rows(table, named, given, source)
+    y, findings = target.strata, target.findings
 
     stored, frame, default, guesses = read_inputs(table, named)
     people = [name for name, guess in guesses.items() if guess.role == "person"]
@@ -73,7 +68,7 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
         copies = np.arange(len(y))
     elif prose:
         same, similar = text_copies(table.cells[prose])
-        copies = join(same if len(default.columns) == 1 else join(equal, same), similar if target_format else same)
+        copies = join(same if len(default.columns) == 1 else join(equal, same), similar if target.format else same)
 
     automatic = settings.group is None
     repeated = subjects = [group] if group else []
@@ -105,13 +100,10 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
         findings += found
 
     people = [name for name in people if name not in ignore]
-    inputs = TableInputs(
-        table, named, identifiers, people, left_out, stored, frame, y, units, owners, values if target_format else None
-    )
+    inputs = TableInputs(table, named, identifiers, people, left_out, stored, frame, target.learnt(), units, owners)
     names = pd.DataFrame({"name": list(map(row_name, table.cells.index))})
-    return Examples(names, inputs, findings, automatic, is_series, target_format).assign(
-        target=targets,
-        value=values,
+    examples = Examples(names, inputs, findings, automatic, is_series).predicting(target)
+    return examples.assign(
         key=rows.split_keys(table, content, next(iter(subjects), None), group),
         content=content,
         copies=copies,

@@ -25,8 +25,8 @@ def labelled_rows(
     table: Table, named: NamedColumns, given: Given, source: Source
 ) -> tuple[Table, Target, Given, np.ndarray | None]:
     """The rows that have a target; that target; and their splits and order, where they have them."""
-    target = source.read_target(table, named.target, named.target in named.types, source.settings.task)
-    target = target._replace(findings=audit_rows(table, named.target, target.labelled) + target.findings)
+    target = source.read_target(table, named.targets, named.targets[0] in named.types, source.settings.task)
+    target = target._replace(findings=audit_rows(table, named.targets, target.labelled) + target.findings)
     table = replace(table, cells=table.cells[target.labelled])
     given = read_splits(table, named.split) if named.split else given and list(compress(given, target.labelled))
     return table, target, given, _read_order(table, named.by, named.types.get(named.by)) if named.by else None

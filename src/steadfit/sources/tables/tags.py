@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -22,9 +23,7 @@ MANY_PAIRS = 8  # different ones, among which decimals would show a 3,3 or a 5,0
 
 def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
     """What parts the column's tags, or "" if it holds none."""
-    cells = pd.Series(table.cells[name].unique(), dtype="str")
-    cells = cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1]
-    cells = _unlisted(cells, SEPARATORS[0])
+    cells = _sample(table, name)
     used = [separator for separator in SEPARATORS if cells.str.contains(separator, regex=False).any()]
     if declared:  # N/A and "On foot" are one tag each
         return next((own for own in used if own not in "/ " or _are_tags(_parted(cells, own), own)), SEPARATORS[0])
@@ -42,6 +41,22 @@ def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
         if _are_tags(combinations, separator):
             return separator
     return ""
+
+
+def label_separator(table: Table, name: str, surely: bool) -> str:
+    """The same for a target. There, words that come in many combinations are labels, even if few stand alone."""
+    cells = _sample(table, name)
+    if not cells.str.contains(f"[{SEPARATORS[:-2]}]").any():
+        several = [own for own in _parted(cells, " ") if len(own) > 1]
+        words, moving = {*chain(*several)}, {own[0] for own in several} & {*chain(*(own[1:] for own in several))}
+        if moving and (len(cells) > 1.2 * len(words) if surely else len(cells) > 2 * len(words) > MANY_PAIRS):
+            return " "
+    return tag_separator(table, name, declared=surely, strict=False)
+
+
+def _sample(table: Table, name: str) -> pd.Series:
+    cells = pd.Series(table.cells[name].unique(), dtype="str")
+    return unlisted(cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1], SEPARATORS[0])
 
 
 def _parted(cells: pd.Series, separator: str) -> list[tuple[str, ...]]:
@@ -97,7 +112,7 @@ def _is_no_number(parts: tuple[str, ...]) -> bool:
 def read_tags(cells: pd.Series, separator: str) -> pd.Categorical:
     """Each cell's tags in one spelling and order, and joined again."""
     codes, texts = pd.factorize(cells)
-    listed = _unlisted(pd.Series(texts, dtype="str"), separator).tolist()
+    listed = unlisted(pd.Series(texts, dtype="str"), separator).tolist()
     tags = pd.Series([tags_of(text, separator) for text in listed]).explode()
     spelt: list[set[str]] = [set() for _ in listed]
     for row, tag in zip(tags.index.tolist(), read_categories(tags).tolist(), strict=True):
@@ -105,7 +120,7 @@ def read_tags(cells: pd.Series, separator: str) -> pd.Categorical:
     return pd.Categorical([separator.join(sorted(own, key=canonical)) for own in spelt]).take(codes)
 
 
-def _unlisted(cells: pd.Series, separator: str) -> pd.Series:
+def unlisted(cells: pd.Series, separator: str) -> pd.Series:
     """['Bus', 'Train'] gives Bus;Train."""
     cells = cells.str.replace(";#", ";", regex=False)  # SharePoint's
     lists = cells[cells.str.fullmatch(LIST)]

@@ -25,13 +25,13 @@ UNEVEN_RATIO = 3  # between the largest and the smallest class
 def number_classes(examples: Examples) -> tuple[list[str], np.ndarray]:
     """The classes in order, and each example's index into them, which is also its stratum."""
     labels = pd.Categorical(examples.rows["target"])
-    classes = labels.categories.tolist() if labels.ordered else sorted(labels.categories, key=_natural_order)
+    classes = labels.categories.tolist() if labels.ordered else sorted(labels.categories, key=natural_order)
     if len(classes) > MAX_CLASSES:
         raise SettingError(f"has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
     return classes, labels.reorder_categories(classes).codes.astype(np.int64)
 
 
-def _natural_order(name: str) -> list[str | int]:
+def natural_order(name: str) -> list[str | int]:
     """Puts "2" before "10"."""
     return [*(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))), -1, name]
 

@@ -46,7 +46,7 @@ def class_objective(
         predicted = (log_probs + offsets_for_metric(metric, counts, labels, log_probs)).argmax(1)
         return metric.score(Predictions(labels, log_probs, predicted, positive))
 
-    return Objective(loss, _hits, metric, score, unweighting if weighted else None)
+    return Objective(loss, _hits, metric, score, unweighting if weighted else None, is_weighted=weighted)
 
 
 def _hits(logits: Tensor, labels: Tensor) -> Tensor:

@@ -25,9 +25,13 @@ def all_scores(predictions: Predictions, metric: Metric, unknown: int = 0) -> di
             name: found / max(int(np.sum(own == positive)), 1)
             for name, own in (("recall", labels), ("precision", predicted))
         }
-    confidence, accuracy, counts = reliability(labels == log_probs.argmax(1), confidence_of(log_probs))
-    ece = float(np.average(np.abs(confidence - accuracy), weights=counts))
+    ece = calibration_error(labels == log_probs.argmax(1), confidence_of(log_probs))
     return {"examples": len(labels), "loss": scores["log_loss"], **scores, "ece": ece}
+
+
+def calibration_error(correct: np.ndarray, confidence: np.ndarray) -> float:
+    stated, found, counts = reliability(correct, confidence)
+    return float(np.average(np.abs(stated - found), weights=counts))
 
 
 def confidence_of(log_probs: np.ndarray) -> np.ndarray:

@@ -32,11 +32,12 @@ if TYPE_CHECKING:
 class Classification(Task):
     sections = ("decision", "importance", "learning", "classes", "suspects", "confidence", "abstention")
     loss = LOG_LOSS
-    dtype = "<f4"
+    dtype, exclusive = "<f4", True
 
     def __init__(self, target: Target) -> None:
         self.classes, self.positive, self.width = target.classes, target.positive, len(target.classes)
-        self.answer_width = self.width
+        self.about = f"{self.width:,} classes"
+        self.answer_width, self.class_values = self.width, target.class_values
 
     def strata(self, y: np.ndarray) -> np.ndarray:
         return y
@@ -47,8 +48,6 @@ class Classification(Task):
     def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
         if settings.coverage:
             raise SettingError("needs a number to predict, and the dataset has classes. Remove it.", "coverage")
-        if isinstance(settings, NetworkRun) and (settings.early_stopping.target or 0) > metric.bounds[1]:
-            raise SettingError("needs a `target` of at most 1, such as 0.99.", "early_stopping")
         if metric.ranking and not all(map(np.ptp, held_out)):
             raise UserError(f"`{metric.name}` needs two classes in each validation and test set. Use another metric.")
         if settings.threshold and self.width != 2:
@@ -106,6 +105,13 @@ class Classification(Task):
 
     def shown(self, y: np.ndarray) -> np.ndarray:
         return np.array(self.classes, object)[y]
+
+    def typed(self, shown: np.ndarray) -> np.ndarray:
+        import pandas as pd  # which `configure` does without
+
+        return pd.Index(self.class_values or self.classes).to_numpy()[
+            pd.Index(self.classes).get_indexer(pd.Index(shown))
+        ]
 
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         return {

@@ -35,7 +35,8 @@ def read_numbers(table: Table, name: str) -> Target:
     message = f'"{name}" is {infinite}not a usable number in {len(rows):,} of the rows. Such a cell counts as empty.'
     labelled = np.isfinite(values)[texts.codes]
     y = values[texts.codes][labelled]
-    return Target(labelled, y, y, ranges(y), finding_for("unparsed_targets", "warning", message, rows), column_format)
+    findings = finding_for("unparsed_targets", "warning", message, rows)
+    return Target(labelled, y, y, ranges(y), findings, column_format, "regression", y)
 
 
 def read_new_numbers(table: Table, name: str, column_format: ColumnFormat) -> list[str]:

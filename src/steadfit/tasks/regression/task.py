@@ -7,14 +7,13 @@ which the mean of the folds' intervals is narrowed, and then any bounds of the t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from steadfit.errors import SettingError
 from steadfit.graph import Graph
 from steadfit.metrics import Metric, Predictions
-from steadfit.metrics.goals import Goal
 from steadfit.metrics.interface import significant
 from steadfit.metrics.numbers import MAE, NUMBER_METRICS, RMSE, RMSLE
 from steadfit.schema.processed import DatasetInfo, Target
@@ -31,6 +30,7 @@ ANSWER = ("predicted", "low", "high")
 
 class Regression(Task):
     sections = ("errors", "intervals", "importance", "learning", "outliers")
+    about = "a number"
     loss = MAE  # which one far-off example cannot carry
     width, answer_width, dtype = 1, len(ANSWER), "<f8"
 
@@ -84,9 +84,6 @@ class Regression(Task):
 
     def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
         return np.zeros(1)
-
-    def meet_goal(self, goal: Goal, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        raise NotImplementedError("`check` refuses a goal")
 
     def activate(self, raw: np.ndarray) -> np.ndarray:
         return raw.astype(float, copy=False)

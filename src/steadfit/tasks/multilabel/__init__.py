@@ -1,0 +1,1 @@
+"""Several labels for each example, or none."""

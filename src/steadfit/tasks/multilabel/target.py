@@ -1,0 +1,101 @@
+"""Reads the labels from a column of tags, or from a yes/no column for each: a dataset's, or those of new examples."""
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.inputs.table.text import canonical, quoted, tags_of
+from steadfit.schema.processed import JOIN, Finding
+from steadfit.sources.examples import Target
+from steadfit.sources.tables.audit import finding_for
+from steadfit.sources.tables.people import stray_notes
+from steadfit.sources.tables.table import NA_WORDS, Table, row_name
+from steadfit.sources.tables.tags import SEPARATORS, label_separator, read_tags, unlisted
+from steadfit.sources.tables.ticks import read_ticks
+from steadfit.tasks.classification.classes import known_classes, natural_order
+from steadfit.tasks.multilabel.task import as_matrix, joined, rarest_labels
+
+MAX_LABELS, MAX_ANSWERS = 10_000, 200_000_000  # and labels times rows
+
+
+def read_labels(table: Table, names: list[str]) -> Target:
+    for name in names:
+        table.refuse_unsaved_formulas(name)
+    labels, y, labelled, findings = _from_columns(table, names) if names[1:] else _from_tags(table, names[0])
+    if odd := [name for name in labels if JOIN in name]:
+        raise UserError(
+            f'the label "{odd[0]}" holds "{JOIN}", which parts the labels of an answer. Rename it.', "target"
+        )
+    if not (y := y[labelled]).any():
+        raise UserError(f"no row of {table.name} has a label in {quoted(names)}. Name the labels' columns.", "target")
+    targets = joined(y, labels)
+    return Target(labelled, targets, targets, rarest_labels(y), findings, task="multilabel", y=y, labels=labels)
+
+
+def _from_columns(table: Table, names: list[str]) -> tuple[list[str], np.ndarray, np.ndarray, list[Finding]]:
+    _check_size(len(names), len(table.cells))
+    y, known = read_ticks(table, names)
+    gaps = [name for name, own in zip(names, known.T, strict=True) if not own[known.any(axis=1)].all()]
+    rows = [*map(row_name, table.cells.index[known.any(axis=1) & ~known.all(axis=1)])]
+    message = (
+        f"Rows left out because a label is neither yes nor no, in {quoted(gaps)}: {len(rows):,}. "
+        "If an empty cell means no, fill it in."
+    )
+    return names, y, np.all(known, axis=1).ravel(), finding_for("unknown_labels", "warning", message, rows)
+
+
+def _from_tags(table: Table, name: str) -> tuple[list[str], np.ndarray, np.ndarray, list[Finding]]:
+    separator = label_separator(table, name, surely=True)
+    cells = read_tags(table.cells[name], separator)
+    tags = pd.Series([tags_of(cell, separator) for cell in cells.categories]).take(cells.codes)
+    tags = tags.reset_index(drop=True).explode().astype("str")
+    is_alone = ~tags.index.duplicated(keep=False)
+    # None or NA is a label only where it also stands beside others.
+    tags = tags[~tags.isin({tag for tag in tags[is_alone] if tag.lower() in NA_WORDS} - {*tags[~is_alone]})]
+    remarks = stray_notes(tags)
+    rows, tags = [*map(row_name, table.cells.index[tags.index[remarks].unique()])], tags[~remarks]
+    labels = sorted(tags.unique(), key=natural_order)
+    _check_size(len(labels), len(table.cells))
+    y = np.zeros((len(table.cells), len(labels)), np.uint8)
+    y[tags.index, pd.Index(labels).get_indexer(pd.Index(tags))] = 1
+    message = f'In {len(rows):,} of the rows, "{name}" holds a remark. It is no label.'
+    return labels, y, np.ones(len(y), bool), finding_for("notes_as_classes", "warning", message, rows)
+
+
+def _check_size(labels: int, rows: int) -> None:
+    if labels > (limit := min(MAX_LABELS, MAX_ANSWERS // max(rows, 1))):
+        raise UserError(f"has {labels:,} labels, and the limit for {rows:,} rows is {limit:,}. Keep fewer.", "target")
+
+
+def read_new_tags(table: Table, names: list[str], labels: list[str]) -> list[str]:
+    """Each row's labels in the model's spelling, each followed by `JOIN`. That alone is no label, and "" unknown."""
+    for name in names:
+        table.refuse_unsaved_formulas(name)
+    if names[1:]:
+        y, known = read_ticks(table, names)
+        found = np.where(known.all(axis=1), joined(y, _spelt(names, labels)) + JOIN, "")
+        return found.tolist()
+    codes, cells = pd.factorize(table.cells[names[0]])
+
+    def parted(separator: str) -> list[list[str]]:
+        return [tags_of(cell, separator) for cell in unlisted(pd.Series(cells, dtype="str"), separator).tolist()]
+
+    known_names = {*map(canonical, labels)}
+    tags = max(map(parted, SEPARATORS), key=lambda own: np.mean([canonical(t) in known_names for c in own for t in c]))
+    spelling = dict(zip(every := [*{tag for cell in tags for tag in cell}], _spelt(every, labels), strict=True))
+    kept = (
+        [spelling[tag] for tag in cell if canonical(tag) in known_names or tag.lower() not in NA_WORDS] for cell in tags
+    )
+    return np.array([JOIN.join(cell) + JOIN for cell in kept], object)[codes].tolist()
+
+
+def _spelt(names: list[str], labels: list[str]) -> list[str]:
+    known = known_classes(names, labels)
+    return [labels[known[name]] if name in known else name for name in names]
+
+
+def new_matrix(cells: list[str], labels: list[str]) -> tuple[np.ndarray, list[str]]:
+    """From what `read_new_tags` gives: the model's labels followed by the unknown ones; and those unknown ones."""
+    unknown = sorted({name for cell in cells for name in cell.split(JOIN)} - {"", *labels})
+    _check_size(len(labels) + len(unknown), len(cells))
+    return as_matrix(cells, [*labels, *unknown]), unknown
