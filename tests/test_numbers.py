@@ -27,7 +27,7 @@ from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.inputs.table.effects import held_out_effects
 from steadfit.inputs.table.formulas import giveaways
-from steadfit.metrics import METRICS, Predictions
+from steadfit.metrics import Predictions, find_metric
 from steadfit.models.logistic import fit_ridge
 from steadfit.pipeline.staleness import Project
 from steadfit.report.dataset_page import dataset_page
@@ -77,9 +77,9 @@ def trained(frame, recipe, run=None, **entry):
 def test_a_metric_and_its_jackknife_equal_scikit_learns(name, seed, size):
     (y, predicted), groups = np.random.default_rng(seed).lognormal(size=(2, size)), np.arange(size) // 2
     own = Predictions(y, predicted, predicted)
-    assert METRICS[name].score(own) == pytest.approx(REFERENCES[name](y, predicted))
+    assert find_metric(name).score(own) == pytest.approx(REFERENCES[name](y, predicted))
     without = [REFERENCES[name](y[groups != group], predicted[groups != group]) for group in np.unique(groups)]
-    assert METRICS[name].without(own, groups) == pytest.approx(without)
+    assert find_metric(name).without(own, groups) == pytest.approx(without)
 
 
 def test_ridge_equals_scikit_learns():
@@ -182,7 +182,7 @@ def test_r2_and_rmse_agree_on_what_beats_chance():
     def at_chance(name, seed):
         random = np.random.default_rng(seed)
         y = (median := random.lognormal(size=300)) * random.lognormal(0, 0.5, 300)
-        test_set, outputs = intervals.TestSet(METRICS[name], y, None), np.tile(median[None, :, None], 3)
+        test_set, outputs = intervals.TestSet(find_metric(name), y, None), np.tile(median[None, :, None], 3)
         constant = Constant(np.full(3, y.mean()), y.mean(), "")
         return is_at_chance(test_set, test_set.score(outputs[..., 0], outputs), constant, outputs)
 

@@ -20,7 +20,7 @@ from steadfit.data.store import Store
 from steadfit.deploy.score import _by_chance, score
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
-from steadfit.metrics import METRICS
+from steadfit.metrics import find_metric
 from steadfit.metrics.classes import ACCURACY, LOG_LOSS
 from steadfit.schema.processed import Labelling
 from steadfit.statistics import intervals
@@ -157,9 +157,9 @@ def test_unknown_classes_are_mistakes_and_rows_with_no_label_are_named(workspace
     assert list(result.scores) == list(clean.scores)
     assert result.scores["accuracy"] == pytest.approx(clean.scores["accuracy"] * 75 / 78)
     assert (result.scores[metric] > clean.scores[metric]) == (metric == "log_loss")
-    interval = result.intervals[METRICS[metric]]
+    interval = result.intervals[find_metric(metric)]
     assert interval.low < result.scores[metric] < interval.high
-    assert metric != "balanced_accuracy" or interval.high < clean.intervals[METRICS[metric]].low
+    assert metric != "balanced_accuracy" or interval.high < clean.intervals[find_metric(metric)].low
     assert (result.unknown, result.unlabelled) == ({"7": 3}, ["row 5", "row 6"])
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("7 (3)", "row 5, row 6", "There is no saved test score"))

@@ -37,7 +37,10 @@ def two_classes(size, groups=None):
 @st.composite
 def comparisons(draw):
     """A test set, and the log-probabilities of two runs. They often tie."""
-    random, metric = np.random.default_rng(draw(st.integers(0, 2**16))), draw(st.sampled_from([*METRICS.values()]))
+    random, metric = (
+        np.random.default_rng(draw(st.integers(0, 2**16))),
+        draw(st.sampled_from([*METRICS["classification"], *METRICS["regression"]])),
+    )
     size, classes = draw(st.integers(1, 20)), draw(st.integers(2, 5))
     labels = random.integers(classes, size=size)
     if metric.ranking:  # these need each class, also with an example left out

@@ -164,7 +164,7 @@ def test_a_forms_timestamp_is_a_date(zone, hour):
     ],
 )
 def test_a_target_is_read_as_its_tool_meant_it(cells, targets, values):
-    target = read_target(table_of(cells), "x", as_written=False)
+    target = read_target(table_of(cells), ["x"], as_written=False)
     assert (target.targets.tolist(), target.values.tolist()) == (targets, values)
 
 

@@ -67,11 +67,11 @@ def _each_label(own: Predictions) -> list[tuple[float, np.ndarray]]:
 def _average_precision_without(own: Predictions, groups: np.ndarray) -> np.ndarray:
     if not (scores := _each_label(own)):
         return np.zeros(groups.max() + 1)
-    whole, changes = np.mean([part for part, _ in scores]), np.zeros(len(groups))
-    for (part, left_out), members in zip(scores, own.targets.T[own.targets.any(axis=0)], strict=True):
-        changes += (left_out - part) / len(scores)
-        if members.sum() == 1:  # the label goes with its only example
-            changes[members.argmax()] += (whole - part) / max(len(scores) - 1, 1)
+    whole, sums, left = np.mean([part for part, _ in scores]), np.zeros(len(groups)), np.zeros(len(groups))
+    for (_, left_out), members in zip(scores, own.targets.T[own.targets.any(axis=0)], strict=True):
+        stays = members < members.sum()  # a label goes with its only example
+        sums, left = sums + left_out * stays, left + stays
+    changes = sums / left.clip(min=1) - whole
     return whole + np.bincount(groups, changes)  # exact for one example. A group's is the sum of its examples'.
 
 
