@@ -18,7 +18,7 @@ from steadfit.terminal import protect_output
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 # Every command but these needs the project's dvc.yaml and conf/ to be of this release.
-WITHOUT_PIPELINE = ("init", "upgrade", "predict", "score", "export", "serve", "sync", "ui")
+WITHOUT_PIPELINE = ("init", "upgrade", "predict", "score", "explain", "suggest", "export", "serve", "sync", "ui")
 STAGES = ("configure", "download", "preprocess", "train", "evaluate", "compare")
 LOG_RESULTS = "tracking.sync:log_results"
 WARN_IF_OLDER = "pipeline.staleness:warn_if_older"
@@ -123,8 +123,9 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--keep", action="append", metavar="COLUMN", help="carry a table's column over to the output; may be repeated"
     )
-    predict.add_argument("--sheet", help="of an Excel file")
-    predict.add_argument("--encoding", default="utf-8", help="of a CSV file")
+    predict.add_argument(
+        "--sort", type=Path, metavar="DIR", help="copy each image into a folder named after its answer"
+    )
 
     score = command("score", "score a model on new labelled data", WARN_IF_OLDER, "deploy.score:score")
     score.add_argument("run", metavar="RUN", help=RUN)
@@ -133,8 +134,23 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument(
         "--target", metavar="COLUMN", action="append", help="the column of true answers (default: as in training)"
     )
-    score.add_argument("--sheet", help="of an Excel file")
-    score.add_argument("--encoding", default="utf-8", help="of a CSV file")
+    score.add_argument(
+        "--by", metavar="COLUMN", action="append", help="also score each of this column's values; may be repeated"
+    )
+
+    explain = command("explain", "say why a model gives its answers", WARN_IF_OLDER, "deploy.explain:explain")
+    explain.add_argument("run", metavar="RUN", help=RUN)
+    explain.add_argument("path", type=Path, metavar="PATH", help="a table, an image or a folder of images")
+    explain.add_argument("--out", type=Path, metavar="DIR", help="write a page, and the reasons or heat maps as files")
+
+    suggest = command("suggest", "pick the unlabelled examples to label next", WARN_IF_OLDER, "deploy.suggest:suggest")
+    suggest.add_argument("run", metavar="RUN", help=RUN)
+    suggest.add_argument("path", type=Path, metavar="PATH", help="a table, or a folder of images")
+    suggest.add_argument("--count", type=int, default=100, metavar="N", help="how many to pick (default: 100)")
+    suggest.add_argument("--out", type=Path, metavar="FILE", help="write a CSV file instead of printing")
+    for reading in (predict, score, explain, suggest):
+        reading.add_argument("--sheet", help="of an Excel file")
+        reading.add_argument("--encoding", default="utf-8", help="of a CSV file")
 
     export = command(
         "export", "write a model as ONNX, with its card", WARN_IF_OLDER, "deploy.export:export", extra="export"

@@ -36,6 +36,7 @@ ORIGIN = "origin.json"  # in each folder of PROCESSED
 # In each folder of RUN_REPORTS:
 PAGE = "index.html"
 METRICS = "metrics.json"
+SUBGROUPS = "subgroups.csv"
 SEEDS = "seeds.json"
 PREDICTIONS = "predictions.csv"
 PREDICTED = "predicted.npy"

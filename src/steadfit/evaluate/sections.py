@@ -1,21 +1,22 @@
 """Works out what each section of a run's page shows. `report/templates/sections/` has a template of the same name.
 
-A task lists the sections that it has. One that gives None is left out.
+A task lists the sections that it has. One that gives None is left out. One that gives something with an `advice`
+has that sentence among the next steps at the top of the page.
 """
 
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.bundle.predictor import Predictor
-from steadfit.data.store import Store
 from steadfit.evaluate.abstention import abstention
+from steadfit.evaluate.best_seed import BestSeed
+from steadfit.evaluate.growth import growth_section
 from steadfit.evaluate.importance import column_importance
 from steadfit.evaluate.numbers import find_outliers, intervals_held
+from steadfit.evaluate.subgroups import subgroups_section
 from steadfit.evaluate.suspects import find_label_suspects, find_suspects
 from steadfit.metrics import Predictions
 from steadfit.metrics.classes import ACCURACY, positive_against_rest
@@ -25,35 +26,11 @@ from steadfit.report.contents import Suspects, TwoClasses
 from steadfit.report.errors import Errors, describe_errors, outlier_cards
 from steadfit.report.files import write_answers, write_importance
 from steadfit.report.labels import Labels, describe_labels, label_suspect_cards
-from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import Interval, TestSet, label_rates
 from steadfit.tasks.classification.scores import confidence_of, reliability
 from steadfit.tasks.classification.task import decision_weights
 
 THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
-
-
-class BestSeed(NamedTuple):
-    """The seed that was best on validation."""
-
-    predictor: Predictor
-    store: Store
-    all_outputs: dict[SplitName, np.ndarray]  # (seeds, examples, width)
-    place: int  # among those seeds
-    predicted: np.ndarray  # for the test examples
-    folder: Path  # for a section's own file
-
-    def outputs(self, split: SplitName = "test") -> np.ndarray:
-        return self.all_outputs[split][self.place]
-
-    @property
-    def rows(self) -> np.ndarray:
-        return self.store.held_out("test")[0]
-
-    @property
-    def left_out(self) -> set[str]:
-        """The stored columns that the model does not read: identifiers, and those in the run's own `ignore`."""
-        return set(self.store.cells.columns) - {column.name for column in self.predictor.manifest.columns}
 
 
 def _decision(seed: BestSeed) -> TwoClasses | None:
@@ -152,6 +129,8 @@ SECTIONS: dict[str, Callable[[BestSeed], Any]] = {
         seed.store.y[seed.rows] == seed.outputs().argmax(1), confidence_of(seed.outputs())
     ),
     "labels": _labels,
+    "subgroups": subgroups_section,
+    "growth": growth_section,
     "label_suspects": _label_suspects,
     "label_confidence": lambda seed: reliability(
         seed.store.y[seed.rows].ravel(), seed.predictor.task.values(seed.outputs()).ravel()

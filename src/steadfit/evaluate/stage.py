@@ -11,7 +11,8 @@ from steadfit import paths
 from steadfit.bundle.loader import model_hash, read_manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
-from steadfit.evaluate.sections import SECTIONS, BestSeed
+from steadfit.evaluate.best_seed import BestSeed
+from steadfit.evaluate.sections import SECTIONS
 from steadfit.inputs.batch import chunks
 from steadfit.report.contents import RunResult
 from steadfit.report.files import write_answers, write_json

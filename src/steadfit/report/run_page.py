@@ -22,6 +22,7 @@ FILES = {
     "outliers": paths.SUSPECTS,
     "label_suspects": paths.SUSPECTS,
     "importance": paths.IMPORTANCE,
+    "subgroups": paths.SUBGROUPS,
 }  # of the sections that have one
 
 

@@ -30,7 +30,17 @@ if TYPE_CHECKING:
 
 
 class Classification(Task):
-    sections = ("decision", "importance", "learning", "classes", "suspects", "confidence", "abstention")
+    sections = (
+        "decision",
+        "classes",
+        "subgroups",
+        "suspects",
+        "importance",
+        "growth",
+        "learning",
+        "confidence",
+        "abstention",
+    )
     loss = LOG_LOSS
     dtype, exclusive = "<f4", True
 

@@ -29,7 +29,7 @@ SHOWN = 5  # labels of a constant answer
 
 
 class Multilabel(Task):
-    sections = ("labels", "importance", "learning", "label_suspects", "label_confidence")
+    sections = ("labels", "subgroups", "label_suspects", "importance", "growth", "learning", "label_confidence")
     loss = LOG_LOSS
     dtype = "<f4"
 

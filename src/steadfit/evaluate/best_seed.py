@@ -1,0 +1,33 @@
+"""What each section of a run's page is worked out from."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.bundle.predictor import Predictor
+from steadfit.data.store import Store
+from steadfit.schema.processed import SplitName
+
+
+class BestSeed(NamedTuple):
+    """The seed that was best on validation."""
+
+    predictor: Predictor
+    store: Store
+    all_outputs: dict[SplitName, np.ndarray]  # (seeds, examples, width)
+    place: int  # among those seeds
+    predicted: np.ndarray  # for the test examples
+    folder: Path  # for a section's own file
+
+    def outputs(self, split: SplitName = "test") -> np.ndarray:
+        return self.all_outputs[split][self.place]
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.store.held_out("test")[0]
+
+    @property
+    def left_out(self) -> set[str]:
+        """The stored columns that the model does not read: identifiers, and those in the run's own `ignore`."""
+        return set(self.store.cells.columns) - {column.name for column in self.predictor.manifest.columns}
