@@ -238,3 +238,16 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
     predicted = found[0] if task == "regression" else found.pop()
     assert named(model.classes_[predicted] if task == "classification" else predicted) == chosen
     np.testing.assert_allclose(np.column_stack(found), values, atol=1e-4, rtol=1e-4)
+
+
+@each_case
+def test_it_explains_its_answers(project, task, kind, recipe):
+    model, new = steadfit.load(f"{task}-{kind}-{recipe}"), INPUTS[kind][1](f"{task}-{kind}-new")
+    if kind == "image":
+        heat = model.explain(new.feed["image"][:2])
+        assert heat.shape == (2, 8, 8) and np.isfinite(heat).all() and np.ptp(heat) > 0
+        return
+    pushes = model.explain(new.path, *([] if task == "regression" else model.classes_[:1]))
+    answers = model.predict(new.path) if task == "regression" else model.predict_proba(new.path).iloc[:, 0]
+    np.testing.assert_allclose(pushes.sum(axis=1) + pushes.attrs["typical"], answers, rtol=1e-4, atol=1e-6)
+    assert pushes.abs().mean().idxmin() == "pests"

@@ -142,6 +142,7 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("run", metavar="RUN", help=RUN)
     explain.add_argument("path", type=Path, metavar="PATH", help="a table, an image or a folder of images")
     explain.add_argument("--out", type=Path, metavar="DIR", help="write a page, and the reasons or heat maps as files")
+    explain.add_argument("--towards", metavar="ANSWER", help="the class or label to explain (default: the one given)")
 
     suggest = command("suggest", "pick the unlabelled examples to label next", WARN_IF_OLDER, "deploy.suggest:suggest")
     suggest.add_argument("run", metavar="RUN", help=RUN)

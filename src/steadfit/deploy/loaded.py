@@ -14,7 +14,12 @@ import pandas as pd
 from steadfit.bundle.loader import find_bundle, read_manifest
 from steadfit.bundle.served import Served, reader_for
 from steadfit.errors import UserError
+from steadfit.explain.columns import column_pushes
+from steadfit.explain.heat_maps import heat_maps
+from steadfit.explain.reasons import answer_of, outputs_to_explain
+from steadfit.explain.words import Word, word_pushes
 from steadfit.models import own_code
+from steadfit.sources.new import NewBatch
 
 
 class Model:
@@ -57,10 +62,45 @@ class Model:
             raise UserError("This model predicts no number, so it has no intervals. Use `predict_proba`.")
         return self._answer(X).drop(columns="unfamiliar")
 
-    def _answer(self, X: Any) -> pd.DataFrame:
+    def explain(self, X: Any, towards: Any = None, words: bool = False) -> pd.DataFrame | np.ndarray:
+        """For rows, each input column's push: positive towards the predicted class, or towards a higher number.
+
+        The pushes lead from the answer for a typical row, which is in `attrs["typical"]`, to the row's own. With
+        `words` there is a line for each word of its texts instead. For images, it gives heat maps (n, height, width)
+        from 0 to 1. `towards` names another class or label to explain.
+        """
+        served, parts, typical = self._served, list[Any](), list[float]()
+        answer, texts = answer_of(served), [column.name for column in served.manifest.columns if column.format.text]
+        if words and not texts:
+            raise UserError("This model reads no text, so it has no words to explain.")
+        for batch in (batch for batch in self._read(X) if len(batch.x)):
+            outputs, names = outputs_to_explain(served, batch.x, towards), pd.Series(0, batch.names).index
+            if isinstance(batch.x, np.ndarray):
+                parts.append(heat_maps(answer, batch.x, outputs))
+            elif words:
+                found = [
+                    (row, word)
+                    for row in range(len(names))
+                    for name in texts
+                    for word in word_pushes(answer, batch.x.iloc[[row]], name, outputs[row])
+                ]
+                parts.append(pd.DataFrame([word for _, word in found], names[[row for row, _ in found]], Word._fields))
+            else:
+                pushes, start = column_pushes(answer, batch.x, outputs)
+                parts.append(pushes.set_axis(names))
+                typical += start.tolist()
+        if isinstance(parts[0], np.ndarray):
+            return np.concatenate(parts)
+        (table := pd.concat(parts)).attrs = {"typical": typical} if typical else {}
+        return table
+
+    def _read(self, X: Any) -> Iterator[NewBatch]:
         if isinstance(X, str | os.PathLike) and not (self._served.manifest.columns or Path(X).exists()):
             raise UserError(f"{X} does not exist.")
-        answers, notes = self._served.answer(reader_for(self._served.manifest).from_python(X))
+        return reader_for(self._served.manifest).from_python(X)
+
+    def _answer(self, X: Any) -> pd.DataFrame:
+        answers, notes = self._served.answer(self._read(X))
         for note in notes:
             warnings.warn(note, stacklevel=3)
         return answers

@@ -10,6 +10,7 @@ from steadfit.statistics.intervals import share_inside
 from steadfit.tasks.regression.task import ANSWER
 
 PARTS, FEWEST = 5, 20  # by predicted value; examples in each
+FAR = 2  # interval widths outside, from which a target is doubted
 
 
 def intervals_held(y: np.ndarray, outputs: np.ndarray, groups: np.ndarray) -> list[Held]:
@@ -32,5 +33,5 @@ def find_outliers(store: Store, outputs: dict[SplitName, np.ndarray]) -> Suspect
     answers = pd.concat(parts).drop_duplicates("row")
     answers["label"] = label = store.y[answers["row"]]
     beyond = np.maximum(answers["low"] - label, label - answers["high"]) / (answers["high"] - answers["low"])
-    ranked = answers.assign(beyond=-beyond).query("beyond < 0").sort_values(["beyond", "row"])
+    ranked = answers.assign(beyond=-beyond, doubtful=beyond > FAR).query("beyond < 0").sort_values(["beyond", "row"])
     return Suspects(ranked, len(answers), int((store.folds >= 0).any(axis=0).sum()) - len(answers))

@@ -14,8 +14,8 @@ from steadfit import paths
 from steadfit.evaluate.abstention import abstention
 from steadfit.evaluate.best_seed import BestSeed
 from steadfit.evaluate.growth import growth_section
-from steadfit.evaluate.importance import column_importance
 from steadfit.evaluate.numbers import find_outliers, intervals_held
+from steadfit.evaluate.reasons import Direction, directions, worst_mistakes
 from steadfit.evaluate.subgroups import subgroups_section
 from steadfit.evaluate.suspects import find_label_suspects, find_suspects
 from steadfit.metrics import Predictions
@@ -54,22 +54,22 @@ def _decision(seed: BestSeed) -> TwoClasses | None:
     )
 
 
-def _importance(seed: BestSeed) -> dict[str, Interval] | None:
-    write_importance(seed.folder / paths.IMPORTANCE, importance := column_importance(seed.predictor, seed.store))
-    return importance or None
+def _importance(seed: BestSeed) -> tuple[dict[str, Interval], list[Direction]] | None:
+    write_importance(seed.folder / paths.IMPORTANCE, seed.importance)
+    return (seed.importance, directions(seed)) if seed.importance else None
 
 
 def _classes(seed: BestSeed) -> Answers:
     store, rows = seed.store, seed.rows
     answers = store.y[rows], seed.predicted, seed.outputs()
-    return describe_answers(store.info.classes, *answers, lambda index: store.preview(rows[index]), seed.left_out)
+    return describe_answers(store.info.classes, *answers, lambda index: seed.preview(rows[index]), seed.left_out)
 
 
 def _suspects(seed: BestSeed) -> tuple[Suspects, list[Any]]:
     store, classes = seed.store, seed.store.info.classes
     suspects = find_suspects(store, seed.all_outputs, seed.predictor.shared.get(TRAINING_ANSWERS))
     _write_suspects(seed, suspects, ["confidence"])
-    return suspects, suspect_cards(suspects.ranked, store.preview, classes, seed.left_out)
+    return suspects, suspect_cards(suspects.shown, seed.preview, classes, seed.left_out)
 
 
 def _write_suspects(seed: BestSeed, suspects: Suspects, figures: list[str]) -> None:
@@ -81,13 +81,13 @@ def _write_suspects(seed: BestSeed, suspects: Suspects, figures: list[str]) -> N
 
 def _errors(seed: BestSeed) -> Errors:
     store, rows = seed.store, seed.rows
-    return describe_errors(store.y[rows], seed.outputs(), lambda index: store.preview(rows[index]), seed.left_out)
+    return describe_errors(store.y[rows], seed.outputs(), lambda index: seed.preview(rows[index]), seed.left_out)
 
 
 def _outliers(seed: BestSeed) -> tuple[Suspects, list[Any]]:
     suspects = find_outliers(seed.store, seed.all_outputs)
     _write_suspects(seed, suspects, ["low", "high"])
-    return suspects, outlier_cards(suspects.ranked, seed.store.preview, seed.left_out)
+    return suspects, outlier_cards(suspects.shown, seed.preview, seed.left_out)
 
 
 def _labels(seed: BestSeed) -> Labels:
@@ -98,7 +98,7 @@ def _labels(seed: BestSeed) -> Labels:
     )
     rates = label_rates(own, store.groups(rows))
     return describe_labels(
-        store.info.classes, own, thresholds, rates, lambda index: store.preview(rows[index]), seed.left_out
+        store.info.classes, own, thresholds, rates, lambda index: seed.preview(rows[index]), seed.left_out
     )
 
 
@@ -111,7 +111,7 @@ def _label_suspects(seed: BestSeed) -> tuple[Suspects, dict[Any, tuple[int, list
     }
     write_answers(seed.folder / paths.SUSPECTS, [(known, dict(ranked[["problem", "probability"]]), pd.DataFrame())])
     return suspects, {
-        problem: (len(own), label_suspect_cards(own, store.preview, labels, store.y, seed.left_out))
+        problem: (len(own), label_suspect_cards(own, seed.preview, labels, store.y, seed.left_out))
         for problem, own in ranked.groupby("problem")
     }
 
@@ -129,6 +129,7 @@ SECTIONS: dict[str, Callable[[BestSeed], Any]] = {
         seed.store.y[seed.rows] == seed.outputs().argmax(1), confidence_of(seed.outputs())
     ),
     "labels": _labels,
+    "reasons": worst_mistakes,
     "subgroups": subgroups_section,
     "growth": growth_section,
     "label_suspects": _label_suspects,

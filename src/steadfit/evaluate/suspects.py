@@ -9,6 +9,9 @@ from steadfit.report.contents import Suspects
 from steadfit.schema.processed import SplitName
 
 ANSWER = ["predicted", "confidence", "of_label"]  # the likeliest class, its probability, and that of the label
+# Where the inputs leave much open, some rows are bound to surprise. So a label is doubted only if the usual example of
+# both classes gets a clear answer.
+CLEAR, UNLIKELY = 0.8, 0.2
 LEARNT = 0.25  # the mean probability of one of several labels on its own examples
 
 
@@ -22,6 +25,9 @@ def find_suspects(store: Store, log_probs: dict[SplitName, np.ndarray], training
         parts.append(pd.DataFrame(training, columns=ANSWER).assign(row=store.rows("train")))
     answers = pd.concat(parts).drop_duplicates("row").astype({"predicted": int})
     answers["label"] = store.y[answers["row"]]
+    usual = answers.groupby("label")["of_label"].median()
+    are_clear = (answers["label"].map(usual) >= CLEAR) & (answers["predicted"].map(usual) >= CLEAR)
+    answers["doubtful"] = are_clear & (answers["of_label"] < UNLIKELY)
     return Suspects(
         ranked=answers[answers["predicted"] != answers["label"]].sort_values(["of_label", "row"]),
         covered=len(answers),

@@ -23,7 +23,7 @@ MISTAKES, CORRECT_ANSWERS, SUSPECTS = 8, 4, 24
 CARDS_IN_CELL, NAMES_IN_CELL, NAMES = 48, 40, 1000
 CELL_BYTES, GALLERY_BYTES, SUSPECT_BYTES = 800_000, 100_000, 200_000  # these keep a page to about 1.5 MB
 LIST_BYTES = 200_000  # what the cells give up for the long lists of many classes
-BARS, COLUMNS, LONGEST_TEXT = 3, 12, 120
+BARS, COLUMNS, LONGEST_TEXT = 3, 8, 120
 
 
 class Card(NamedTuple):
@@ -32,7 +32,7 @@ class Card(NamedTuple):
     picture: str | None
     cells: list[tuple[str, str, bool]]  # column, text, and whether the model left the column out
     bars: list[tuple[str, float, bool]]  # class, probability, and whether that is the label
-    answer: str = ""  # a predicted number, with its interval
+    answer: str = ""  # what the model said
 
 
 class Cell(NamedTuple):
@@ -85,9 +85,8 @@ def describe_answers(
         label, answer = int(labels[index]), int(predicted[index])
         likeliest = np.argsort(-log_probs[index], kind="stable")[:BARS].tolist()
         options = sorted([*dict.fromkeys([answer, label, *likeliest])][:BARS], key=lambda own: -log_probs[index, own])
-        return make_card(
-            example(index), classes, label, {own: np.exp(log_probs[index, own]) for own in options}, left_out
-        )
+        bars = {own: np.exp(log_probs[index, own]) for own in options}
+        return make_card(example(index), classes, label, bars, left_out)._replace(answer=_short(classes[answer]))
 
     confusions = sorted(np.unique(codes[labels != predicted]).tolist(), key=lambda code: -counts.flat[code])
     diagonal = np.unique(codes[labels == predicted]).tolist() if in_full else []
@@ -135,7 +134,13 @@ def fitting(budget: int, cards: Iterable[Card]) -> list[Card]:
     """The first cards, as many as take about `budget` bytes of a page."""
 
     def size(card: Card) -> int:
-        texts = [card.name, card.label, *(bar[0] for bar in card.bars), *(cell[0] + cell[1] for cell in card.cells)]
+        texts = [
+            card.name,
+            card.label,
+            card.answer,
+            *(bar[0] for bar in card.bars),
+            *(cell[0] + cell[1] for cell in card.cells),
+        ]
         return len(card.picture or "") + sum(70 + len(escape(text).encode(errors="replace")) for text in texts)
 
     return within(budget, cards, size)

@@ -53,6 +53,15 @@ class Suspects:
     covered: int  # how many examples were checked
     uncovered: int  # training examples with no held-out answer
 
+    @property
+    def doubtful(self) -> pd.DataFrame:
+        """Those that are more than merely surprising."""
+        return self.ranked[self.ranked["doubtful"]]
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        return self.doubtful if len(self.doubtful) else self.ranked
+
 
 class Held(NamedTuple):
     """The intervals of the examples whose predictions lie in one range."""

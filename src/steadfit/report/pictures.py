@@ -10,6 +10,7 @@ LARGEST_SIDE = 224  # pixels. Pages show nothing larger.
 SHARP_SIDE = 64  # up to this size each pixel is shown as a square, and stored without loss
 
 WHITE, BLUE, ORANGE = np.array([255, 255, 255]), np.array([31, 95, 168]), np.array([200, 98, 20])
+GLOW = np.array([255, 110, 0])
 
 
 def data_url(kind: str, content: bytes) -> str:
@@ -21,6 +22,13 @@ def example_picture(pixels: np.ndarray, side: int = LARGEST_SIDE) -> str:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image.thumbnail((side, side))
     return _encode(image, "png" if max(pixels.shape[:2]) <= SHARP_SIDE else "webp")
+
+
+def heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """The image, dimmed where it is cold and tinted where it is hot. A small one is enlarged."""
+    factor = max(1, LARGEST_SIDE // max(heat.shape))
+    pixels, heat = (own.repeat(factor, 0).repeat(factor, 1) for own in (pixels, heat[..., None]))
+    return ((pixels * (0.45 + 0.55 * heat)) * (1 - 0.55 * heat) + 0.55 * heat * GLOW).astype(np.uint8)
 
 
 def weight_picture(weights: np.ndarray) -> str:

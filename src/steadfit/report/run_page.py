@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from steadfit import paths
+from steadfit.bundle.manifest import Manifest
 from steadfit.data.store import Store
 from steadfit.errors import setting_line
 from steadfit.metrics import METRICS
@@ -12,7 +13,8 @@ from steadfit.report import charts, pictures
 from steadfit.report.contents import RunResult
 from steadfit.report.curves import diagnose
 from steadfit.report.html import render
-from steadfit.schema.inputs import Input
+from steadfit.report.next_steps import next_steps
+from steadfit.schema.network import DENSE
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.tasks.registry import task_of
 
@@ -24,6 +26,19 @@ FILES = {
     "importance": paths.IMPORTANCE,
     "subgroups": paths.SUBGROUPS,
 }  # of the sections that have one
+CONTENTS = {  # each section's id and short title
+    **{
+        name: (name, name.capitalize())
+        for name in ("classes", "labels", "errors", "intervals", "subgroups", "learning")
+    },
+    **dict.fromkeys(("suspects", "outliers", "label_suspects"), ("suspects", "Wrong labels")),
+    **dict.fromkeys(("confidence", "label_confidence"), ("confidence", "Probabilities")),
+    "decision": ("decision", "Threshold"),
+    "reasons": ("reasons", "Worst mistakes"),
+    "importance": ("importance", "Columns"),
+    "growth": ("growth", "More data"),
+    "abstention": ("abstention", "Unsure answers"),
+}
 
 
 def run_page(
@@ -51,7 +66,9 @@ def run_page(
         cautions=[finding for finding in store.audit.findings if finding.beside_scores],
         files=[paths.PREDICTIONS, *(file for name, file in FILES.items() if name in shown), paths.CURVES],
         sections=shown,
-        weights=None if first_layer is None else _weights(manifest.inputs[0], first_layer),
+        steps=next_steps(result, shown, store.audit.findings),
+        contents=dict([("scores", "Scores"), *(CONTENTS[name] for name in shown), ("model", "Model")]),
+        weights=None if first_layer is None else _weights(manifest, first_layer),
         charts=charts,
         diagnose=diagnose,
         setting_line=setting_line,
@@ -65,9 +82,11 @@ def _importance(importance: dict[str, Interval]) -> dict[str, Any]:
     return {"rows": shown, "all": len(importance), "at": lambda value: f"{100 * (value - low) / (high - low):.2f}%"}
 
 
-def _weights(spec: Input, weights: np.ndarray) -> dict[str, Any]:
-    shown = weights[:UNITS]
+def _weights(manifest: Manifest, weights: np.ndarray) -> dict[str, Any]:
+    shown, spec, model = weights[:UNITS], manifest.inputs[0], manifest.model
+    is_linear = model.kind == "logistic" or (model.target == DENSE and not model.arguments["hidden"])
     about = {"units": len(weights), "shown": len(shown), "coloured": weights.ndim == 4 and weights.shape[3] == 3}
+    about["names"] = manifest.classes[:UNITS] if is_linear else []
     if spec.kind == "image":
         return about | {"pictures": [pictures.weight_picture(unit) for unit in shown]}
     strongest = np.sort(np.argsort(-np.linalg.norm(weights, axis=0), kind="stable")[:FEATURES])

@@ -240,7 +240,7 @@ def coverage(suspects: Suspects, manifest: Manifest) -> str:
 
 def outside_by_design(manifest: Manifest) -> str:
     share = 100 * (1 - manifest.settings["coverage"])
-    return f"These lie farthest outside their interval. About {share:.2g}% of right values lie outside too."
+    return f"About {share:.2g}% of right values lie outside their interval, and none lies very far outside."
 
 
 def intervals_held(manifest: Manifest, held: list[Held]) -> str:

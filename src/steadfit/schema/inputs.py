@@ -74,6 +74,7 @@ class Usual(Frozen):
     outside: float  # the share with an unknown category, or with a number outside `range`
     range: tuple[float, float] | None = None
     extent: tuple[float, float, float] | None = None  # the lowest, the median and the highest of the different values
+    typical: list[float | str | None] = []  # cells that are spread evenly through the column
     closed: bool = False  # whether training has evidently seen every category
 
 

@@ -12,6 +12,7 @@ from steadfit.errors import UserError
 from steadfit.inputs.table.effects import fit_effects
 from steadfit.inputs.table.leakage import as_classes, leaking_by_missingness
 from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, quoted, tags_of
+from steadfit.inputs.table.typical import with_typical
 from steadfit.schema.inputs import (
     CategoryColumn,
     Cycle,
@@ -50,7 +51,7 @@ def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> Tabl
         elif not column.keep and column.name in leaks:
             leaking.append(column.name)
         elif (own := _fit_column(column, values, y)).feature_names or column.format.text:
-            fitted.append(own)
+            fitted.append(with_typical(own, values, len(table.columns)))
     if not (fitted or table.image):
         raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
     most_empty = np.quantile(empty_cells(frame[[column.name for column in fitted]]), 0.99, method="lower")

@@ -33,6 +33,7 @@ class Classification(Task):
     sections = (
         "decision",
         "classes",
+        "reasons",
         "subgroups",
         "suspects",
         "importance",

@@ -29,7 +29,16 @@ SHOWN = 5  # labels of a constant answer
 
 
 class Multilabel(Task):
-    sections = ("labels", "subgroups", "label_suspects", "importance", "growth", "learning", "label_confidence")
+    sections = (
+        "labels",
+        "reasons",
+        "subgroups",
+        "label_suspects",
+        "importance",
+        "growth",
+        "learning",
+        "label_confidence",
+    )
     loss = LOG_LOSS
     dtype = "<f4"
 

@@ -29,7 +29,7 @@ ANSWER = ("predicted", "low", "high")
 
 
 class Regression(Task):
-    sections = ("errors", "intervals", "subgroups", "outliers", "importance", "growth", "learning")
+    sections = ("errors", "reasons", "intervals", "subgroups", "outliers", "importance", "growth", "learning")
     about = "a number"
     loss = MAE  # which one far-off example cannot carry
     width, answer_width, dtype = 1, len(ANSWER), "<f8"

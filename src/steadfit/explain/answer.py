@@ -1,0 +1,30 @@
+"""The one number of an answer that is explained."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from steadfit.bundle.predictor import FoldModel
+from steadfit.inputs.batch import Batch
+
+CERTAIN = 1e-12
+
+
+class Answer(NamedTuple):
+    """The mean of these folds' values: a probability, or the predicted number."""
+
+    folds: Sequence[FoldModel]
+    is_probability: bool
+
+    def of(self, batch: Batch, output: np.ndarray | int) -> np.ndarray:
+        """For each example, the value of its `output`."""
+        batch = self.folds[0].scorer.with_features(batch)
+        by_fold = [fold.task.values(fold.outputs(batch))[np.arange(len(batch)), output] for fold in self.folds]
+        return np.mean(by_fold, axis=0)
+
+    def evidence(self, batch: Batch, output: int) -> np.ndarray:
+        """The same on a scale with no ceiling. A probability of 99.9% hardly moves, whatever is taken away."""
+        values = self.of(batch, output)
+        return logit(values.clip(CERTAIN, 1 - CERTAIN)) if self.is_probability else values

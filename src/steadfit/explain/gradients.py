@@ -1,0 +1,82 @@
+"""A heat map from a network's gradients: what each place of one layer adds to the answer.
+
+The layer is a convolution, since only there is it sure which place a value belongs to. A vision transformer has one
+too, which cuts the image into patches. Its later layers have mixed the places so much that Grad-CAM fails on them.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from steadfit.bundle.predictor import FoldModel
+from steadfit.explain.answer import Answer
+from steadfit.inputs.heads import SHARPNESS
+from steadfit.models.probe import Probe
+from steadfit.models.torch_model import TorchModel
+
+PLACES = 7  # along a side, that the layer should have at least
+
+
+def by_gradient(answer: Answer, image: np.ndarray, output: int) -> np.ndarray | None:
+    """None if the network has no convolution, or no gradient."""
+    heads: dict[TorchModel, list[Callable[[Tensor], Tensor]]] = {}  # a frozen backbone serves all folds in one pass
+    for fold in answer.folds:
+        if found := _network_and_head(fold, output):
+            heads.setdefault(found[0], []).append(found[1])
+    try:
+        maps = [_map(network, own, image) for network, own in heads.items()]
+    except RuntimeError:
+        return None
+    return sum(maps) if maps else np.zeros((1, 1))  # type: ignore[return-value]
+
+
+def _network_and_head(fold: FoldModel, output: int) -> tuple[Any, Callable[[Tensor], Tensor]] | None:
+    def evidence(raw: Tensor) -> Tensor:
+        others = torch.cat([raw[:output], raw[output + 1 :]])
+        return raw[output] - others.logsumexp(0) if fold.task.exclusive else raw[output]
+
+    if fold.input.kind == "table":  # an image beside columns counts by its head's score
+        for view, head in fold.scorer.heads:
+            if view.is_image and view.extractor:
+                is_one_of_two = fold.task.exclusive and fold.task.width == 2
+                weights = head.weights[:, 0] * (2 * output - 1) if is_one_of_two else head.weights[:, output]
+                return view.extractor.network, partial(_kernel_score, head, weights)
+        return None
+    model: Any = fold.model
+    while hasattr(model, "model"):
+        model = model.model
+    if not isinstance(model, Probe):
+        return model, evidence
+    mean, deviation, weights, bias = (torch.tensor(own, dtype=torch.float32) for own in vars(model.head).values())
+    return model.extractor.network, lambda features: evidence(weights @ ((features - mean) / deviation) + bias)
+
+
+def _kernel_score(head: Any, weights: np.ndarray, features: Tensor) -> Tensor:
+    direction = nn.functional.normalize((features - torch.tensor(head.mean)) / torch.tensor(head.deviation), dim=0)
+    return (SHARPNESS * (torch.tensor(head.centres).float() @ direction - 1)).exp() @ torch.tensor(weights)
+
+
+@torch.enable_grad()
+def _map(model: TorchModel, heads: list[Callable[[Tensor], Tensor]], image: np.ndarray) -> np.ndarray:
+    layers: list[Tensor] = []
+
+    def keep(module: nn.Module, inputs: Any, values: Tensor) -> Tensor:
+        layers.append(values)
+        return values.clone()  # which the next layer may overwrite
+
+    with ExitStack() as hooks:
+        for module in model.modules():
+            if isinstance(module, nn.Conv2d):
+                hooks.callback(module.register_forward_hook(keep).remove)
+        x = model.scale(torch.tensor(image[None], device=model.mean.device)).requires_grad_()
+        given = model.network(x)[0].float().cpu()
+    if not (layers := [own for own in layers if len(own) == 1 and min(own.shape[2:]) > 1]):
+        raise RuntimeError("no convolution")
+    layer = next((own for own in layers[::-1] if min(own.shape[2:]) >= PLACES), layers[0])
+    (gradient,) = torch.autograd.grad(sum(head(given) for head in heads), layer)  # type: ignore[arg-type]
+    return (gradient * layer)[0].sum(0).detach().cpu().numpy()

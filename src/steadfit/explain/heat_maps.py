@@ -1,0 +1,45 @@
+"""Where in an image a model found its answer. A network is asked for its gradients, and any other is shown the image
+with one part after another covered."""
+
+import numpy as np
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+from steadfit.explain.answer import Answer
+from steadfit.models.probe import Probe
+
+COVER, STEPS = 2, 8  # a cover is so many of so many steps wide
+BLUR = 0.07  # of the image's side
+
+
+def heat_maps(answer: Answer, images: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """float32 (n, height, width), from 0 to 1 in each. `images` are uint8, and may be a table's cells."""
+    maps, fold = [], answer.folds[0]
+    while hasattr(fold := getattr(fold, "model", fold), "model"):  # inside its calibration and intervals
+        pass
+    in_torch = isinstance(fold, Probe) or hasattr(fold, "network") or answer.folds[0].input.kind == "table"
+    for image, output in zip(images, outputs.tolist(), strict=True):
+        found = None
+        if in_torch:
+            from steadfit.explain.gradients import by_gradient  # torch takes seconds to import
+
+            found = by_gradient(answer, image, output)
+        maps.append(_smoothed(_by_covering(answer, image, output) if found is None else found, *image.shape[:2]))
+    return np.array(maps, np.float32)
+
+
+def _by_covering(answer: Answer, image: np.ndarray, output: int) -> np.ndarray:
+    corners = np.argwhere(np.ones((STEPS + COVER - 1,) * 2)) - COVER + 1
+    steps = np.arange(STEPS)
+    down, across = ((steps >= own[:, None]) & (steps < own[:, None] + COVER) for own in corners.T)
+    cells = down[:, :, None] & across[:, None]  # (covers, steps, steps)
+    rows, columns = (np.arange(side) * STEPS // side for side in image.shape[:2])
+    covered = np.where(cells[:, rows][:, :, columns, None], np.median(image, axis=(0, 1)).astype(np.uint8), image)
+    evidence = answer.evidence(np.concatenate([image[None], covered]), output)
+    return np.tensordot(evidence[0] - evidence[1:], cells, 1)
+
+
+def _smoothed(coarse: np.ndarray, height: int, width: int) -> np.ndarray:
+    enlarged = np.asarray(Image.fromarray(coarse.astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR))
+    heat = gaussian_filter(enlarged, (BLUR * height, BLUR * width)).clip(min=0)
+    return heat / (heat.max() or 1)

@@ -1,0 +1,105 @@
+"""All that explains a batch of answers, whatever the model takes, and the same in words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit.bundle.predictor import FoldModel, Predictor
+from steadfit.errors import UserError, suggest
+from steadfit.explain.answer import Answer
+from steadfit.explain.columns import column_pushes
+from steadfit.explain.heat_maps import heat_maps
+from steadfit.explain.words import Word, word_pushes
+from steadfit.inputs.batch import Batch
+from steadfit.inputs.table.encoding import unknown_categories
+from steadfit.metrics.interface import significant
+from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, columns_of
+from steadfit.tasks.classification.classes import known_classes
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """For one example."""
+
+    output: int  # the class or label that is explained, or 0 for a number
+    value: float  # its probability, or the number
+    typical: float | None = None  # the same for a typical row. The pushes lead from there to `value`.
+    pushes: dict[str, float] = field(default_factory=dict)  # by column
+    facts: dict[str, str] = field(default_factory=dict)  # by column, such as "Contract is Month-to-month"
+    texts: dict[str, str] = field(default_factory=dict)
+    words: list[Word] = field(default_factory=list)
+    pixels: np.ndarray | None = None
+    heat: np.ndarray | None = None
+
+
+def outputs_to_explain(predictor: Predictor, batch: Batch, towards: Any = None) -> np.ndarray:
+    """For each example: its predicted class, its likeliest label, or else the class or label that `towards` names."""
+    task, classes = predictor.task, predictor.manifest.classes
+    if towards is not None:
+        if not classes:
+            raise UserError(f'This model predicts a number, so it has no answer "{towards}" to explain.')
+        if (output := known_classes([str(towards)], classes).get(str(towards))) is None:
+            raise UserError(f'"{towards}" is none of the model\'s answers. {suggest(str(towards), classes)}')
+        return np.full(len(batch), output)
+    values = predictor.values(batch)
+    return task.choose(values, predictor.decision) if task.exclusive else values[:, : task.width].argmax(axis=1)
+
+
+def answer_of(predictor: Predictor, folds: Sequence[FoldModel] | None = None) -> Answer:
+    return Answer(folds or predictor.folds, bool(predictor.manifest.classes))
+
+
+def reasons_for(answer: Answer, batch: Batch, outputs: np.ndarray) -> list[Reasons]:
+    values, places = answer.of(batch, outputs).tolist(), outputs.tolist()
+    if isinstance(batch, np.ndarray):
+        each = zip(places, values, batch, heat_maps(answer, batch, outputs), strict=True)
+        return [Reasons(output, value, pixels=pixels, heat=heat) for output, value, pixels, heat in each]
+    columns, (pushes, typical) = (
+        columns_of([fold.input for fold in answer.folds]),
+        column_pushes(answer, batch, outputs),
+    )
+    facts = {
+        column.name: [f"{column.name} {own}" for own in statements(column, batch[column.name])] for column in columns
+    }
+    texts, images = [own.name for own in columns if own.format.text == "free"], IMAGE in pushes and IMAGE not in facts
+    heats = heat_maps(answer, batch[IMAGE].to_numpy(), outputs) if images else None
+    return [
+        Reasons(
+            places[row],
+            values[row],
+            typical[row],
+            dict(zip(pushes, own, strict=True)),
+            {IMAGE: "the image"} | {name: said[row] for name, said in facts.items()},
+            {name: batch[name].iloc[row] for name in texts},
+            [word for name in texts for word in word_pushes(answer, batch.iloc[[row]], name, places[row])],
+            None if heats is None else batch[IMAGE].iloc[row],
+            None if heats is None else heats[row],
+        )
+        for row, own in enumerate(pushes.to_numpy().tolist())
+    ]
+
+
+def statements(column: InputColumn, values: pd.Series) -> list[str]:
+    """What follows the column's name. A category that the model does not know may be a name, so it is not quoted."""
+    if isinstance(column, CategoryColumn):
+        unknown, verb = {*unknown_categories(values, column)}, "has" if column.format.separator else "is"
+        return [
+            "is empty" if not cell else "says what it does" if column.format.text == "free"
+            else "is unknown to the model" if cell in unknown else f"{verb} {cell[:60]}"
+            for cell in values.tolist()
+        ]  # fmt: skip
+    return ["is empty" if value != value else f"is {_as_written(column, value)}" for value in values.tolist()]
+
+
+def _as_written(column: InputColumn, value: float) -> str:
+    own = column.format
+    if column.kind == "boolean":
+        return "yes" if value else "no"
+    if column.kind == "date":
+        return str(np.datetime64(round(value * 1440), "m")).replace("T", " ").removesuffix(" 00:00")
+    if own.duration:
+        return f"{significant(value * 24, 3)} hours"
+    return f"{100 * value:.6g}%" if own.unit == "%" else f"{value:.10g} {own.unit}".strip()
