@@ -5,6 +5,7 @@ python benchmarks/explain.py CLOTHING    # a folder with train/, validation/ and
 
 import shutil
 import sys
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,22 +18,24 @@ from sklearn.datasets import load_sample_images
 import steadfit
 
 SIDE, EACH = 126, 40
+BACKGROUNDS = {"plain": 1, "blurred scene": 8, "sharp scene": SIDE}  # the pixels along a side that the scene keeps
 RUNS = {"dinov2": {"recipe": "probe"}, "resnet18": {"recipe": "probe", "model": {"backbone": "resnet18.a1_in1k"}}}
 
 
-def pasted(photos: list[Path]) -> tuple[np.ndarray, np.ndarray]:
-    """Each photo in one quarter of a crop of a temple or a flower; and that quarter."""
+def pasted(photos: list[Path], background: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each photo in one quarter of a background; and that quarter. The scenes are crops of a temple and a flower."""
     random, scenes, half, pictures = np.random.default_rng(0), load_sample_images().images, SIDE // 2, []
     for photo, quarter in zip(photos, quarters := random.integers(2, size=(len(photos), 2)), strict=True):
         top, left = random.integers(200), random.integers(400)
-        picture = Image.fromarray(scenes[random.integers(2)][top : top + 220, left : left + 220]).resize((SIDE, SIDE))
+        scene = Image.fromarray(scenes[random.integers(2)][top : top + 220, left : left + 220])
+        picture = scene.resize((BACKGROUNDS[background],) * 2).resize((SIDE, SIDE))
         picture.paste(Image.open(photo).resize((half, half)), (half * int(quarter[1]), half * int(quarter[0])))
         pictures.append(np.asarray(picture))
     return np.array(pictures), quarters
 
 
-def pointing(model: Path, photos: list[Path]) -> str:
-    (pictures, quarters), loaded = pasted(photos), steadfit.load(model)
+def pointing(model: Path, photos: list[Path], background: str) -> str:
+    (pictures, quarters), loaded = pasted(photos, background), steadfit.load(model)
     hottest = np.column_stack(np.divmod(loaded.explain(pictures).reshape(len(photos), -1).argmax(axis=1), SIDE))
     hits = (hottest // (SIDE // 2) == quarters).all(axis=1)
     right = loaded.predict(pictures).to_numpy() == [photo.parent.name for photo in photos]
@@ -67,8 +70,7 @@ def on_rows(folder: Path) -> float:
 if __name__ == "__main__":
     with TemporaryDirectory() as photos, TemporaryDirectory() as rows:
         project, tested = train_on_clothing(Path(sys.argv[1]), Path(photos)), sorted(Path(sys.argv[1]).glob("test/*/*"))
-        for name in RUNS:
-            print(
-                f"{name}: the hottest point is in the garment's quarter in {pointing(project / 'models' / name, tested[::3])}"
-            )
+        for name, background in product(RUNS, BACKGROUNDS):
+            found = pointing(project / "models" / name, tested[::3], background)
+            print(f"{name}, {background}: the hottest point is on the garment in {found}", flush=True)
         print(f"100 rows: {on_rows(Path(rows)):.1f} s")

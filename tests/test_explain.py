@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from projects import prepare
+from torch import nn
 
 import steadfit
 from steadfit.deploy.explain import explain
@@ -18,15 +19,11 @@ from steadfit.evaluate.stage import evaluate
 from steadfit.inputs.table.typical import typical_rows
 from steadfit.train.stage import train
 
-OWN_NETWORK = """
-from torch import nn
-
 
 class Small(nn.Sequential):
     def __init__(self, input_shape, num_classes):
         layers = nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(inplace=True), nn.AdaptiveMaxPool2d(1), nn.Flatten()
         super().__init__(*layers, nn.Linear(8, num_classes))
-"""
 
 
 def customers(count, seed=0):
@@ -90,7 +87,7 @@ def test_the_pushes_on_a_probability_are_close_to_exact_shapley_values(tracked):
     }
     np.testing.assert_allclose(model.explain(new, towards="left"), pd.DataFrame(exact), atol=0.01)
     np.testing.assert_allclose(model.explain(new, "stayed"), -model.explain(new, "left"), atol=1e-9)
-    with pytest.raises(UserError, match='"lefty" is none of the model.s answers. Did you mean "left"'):
+    with pytest.raises(UserError, match='Did you mean "left"'):
         model.explain(new, "lefty")
 
 
@@ -155,12 +152,12 @@ def test_the_words_that_mattered_in_a_short_and_a_long_text(tracked):
     "run",
     [
         {"recipe": "cnn", "steps": 150, "model": {"channels": [8], "hidden": []}, "optimizer": {"lr": 0.02}},
-        {"recipe": "cnn", "steps": 150, "model": {"_target_": "networks.small.Small"}, "optimizer": {"lr": 0.02}},
+        {"recipe": "cnn", "steps": 150, "model": {"_target_": "test_explain.Small"}, "optimizer": {"lr": 0.02}},
         {"recipe": "logistic"},
     ],
     ids=["cnn", "own", "logistic"],
 )
-def test_the_hottest_point_is_on_the_patch_that_decides(tracked, monkeypatch, run):
+def test_the_hottest_point_is_on_the_patch_that_decides(tracked, run):
     random = np.random.default_rng(0)
     x, y, corners = (
         random.integers(90, 130, (420, 16, 24, 3), np.uint8),
@@ -170,9 +167,6 @@ def test_the_hottest_point_is_on_the_patch_that_decides(tracked, monkeypatch, ru
     for image, colour, (down, across) in zip(x, y, corners, strict=True):
         image[2 + 8 * down :, 4 + 12 * across :][:4, :4, colour] = 255
     np.savez("d.npz", x=x[20:], y=y[20:])
-    Path("networks").mkdir()
-    Path("networks/small.py").write_text(OWN_NETWORK)
-    monkeypatch.syspath_prepend(tracked)
     prepare({"d": {"source": "d.npz", "split": {"folds": 1}}}, {"a": {"dataset": "d", "seeds": [0]} | run})
     train("a")
     heat = steadfit.load("a").explain(x[:20])

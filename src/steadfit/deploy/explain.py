@@ -49,7 +49,9 @@ def explain(
     for batch in reader.from_paths([path], []):
         print_warnings(batch)
         read = np.setdiff1d(range(len(batch.names)), [*batch.unread]).astype(int)
-        for part in tqdm([*chunks(len(read), 1, AT_ONCE)], "Explaining", unit=" hundred", delay=2, leave=False):
+        for part in tqdm(
+            [*chunks(len(read), 1, AT_ONCE)], "Explaining", leave=False, disable=not out or len(read) < 3 * AT_ONCE
+        ):
             x, names = batch.x[part], np.array(batch.names, object)[read[part]]
             found = reasons_for(answer_of(predictor), x, outputs_to_explain(predictor, x, towards))
             answers, files = predictor.answers(x), []

@@ -1,7 +1,7 @@
-"""A heat map from a network's gradients: what each place of one layer adds to the answer.
+"""A heat map from a network's gradients: the positive parts of gradient times activation, at each place of one layer.
 
-The layer is a convolution, since only there is it sure which place a value belongs to. A vision transformer has one
-too, which cuts the image into patches. Its later layers have mixed the places so much that Grad-CAM fails on them.
+That is LayerCAM (Jiang and others). The layer is the last convolution that still has enough places or, in a vision
+transformer, the middle block. Its last blocks have mixed the places so much that Grad-CAM fails on them.
 """
 
 from collections.abc import Callable
@@ -63,20 +63,26 @@ def _kernel_score(head: Any, weights: np.ndarray, features: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def _map(model: TorchModel, heads: list[Callable[[Tensor], Tensor]], image: np.ndarray) -> np.ndarray:
-    layers: list[Tensor] = []
+    layers: list[Tensor] = []  # (1, channels, rows, columns)
+    blocks: list[Tensor] = []  # (1, tokens, channels)
 
     def keep(module: nn.Module, inputs: Any, values: Tensor) -> Tensor:
-        layers.append(values)
+        layers.append(values) if isinstance(module, nn.Conv2d) else blocks.append(inputs[0])
         return values.clone()  # which the next layer may overwrite
 
     with ExitStack() as hooks:
         for module in model.modules():
-            if isinstance(module, nn.Conv2d):
+            if isinstance(module, nn.Conv2d | nn.LayerNorm):
                 hooks.callback(module.register_forward_hook(keep).remove)
         x = model.scale(torch.tensor(image[None], device=model.mean.device)).requires_grad_()
         given = model.network(x)[0].float().cpu()
     if not (layers := [own for own in layers if len(own) == 1 and min(own.shape[2:]) > 1]):
         raise RuntimeError("no convolution")
     layer = next((own for own in layers[::-1] if min(own.shape[2:]) >= PLACES), layers[0])
+    grid = layer.shape[2:]
+    # A transformer's one convolution cuts the image into patches, which then follow a few tokens of its own.
+    blocks = [own for own in blocks if len(layers) == 1 and own.ndim == 3 and 0 <= own.shape[1] - grid.numel() < 16]
+    layer = blocks[len(blocks) // 2] if blocks else layer
     (gradient,) = torch.autograd.grad(sum(head(given) for head in heads), layer)  # type: ignore[arg-type]
-    return (gradient * layer)[0].sum(0).detach().cpu().numpy()
+    found = (gradient * layer.detach())[0].relu()
+    return (found.sum(1)[-grid.numel() :].view(grid) if blocks else found.sum(0)).cpu().numpy()

@@ -40,7 +40,7 @@ def _own_files(target: str) -> list[Path]:
     finder = ModuleFinder([str(own_folder().parent)])
     try:
         finder.import_hook(module)
-    except ImportError:
+    except (ImportError, AttributeError):  # the latter for a folder with no __init__.py
         path = f"{module.replace('.', '/')}.py"
         raise UserError(f"{target} needs the file {path}, in a folder that has an __init__.py.") from None
     except SyntaxError as error:
