@@ -26,7 +26,10 @@ from steadfit.metrics import Predictions, find_metric
 from steadfit.models.logistic_labels import fit_labels
 from steadfit.report.dataset_page import dataset_page
 from steadfit.scaffold.first_params import first_params
+from steadfit.sources.tables.label_lists import looks_like_lists
+from steadfit.sources.tables.table import table_from_frame
 from steadfit.tasks.multilabel.calibration import f1_thresholds, fit_calibration
+from steadfit.tasks.multilabel.target import read_new_tags
 from steadfit.train.stage import train
 from steadfit.tune.study import tune
 
@@ -82,7 +85,17 @@ def test_the_metrics_and_their_jackknives_equal_scikit_learn(name, seed):
 
 @pytest.mark.parametrize(
     "write",
-    [",".join, "; ".join, "|".join, str, json.dumps, lambda own: ", ".join(own[::-1]) or "None"],
+    [
+        ",".join,
+        " / ".join,
+        " & ".join,
+        lambda own: f"[{', '.join(own)}]",
+        "; ".join,
+        "|".join,
+        str,
+        json.dumps,
+        lambda own: ", ".join(own[::-1]) or "None",
+    ],
 )
 def test_a_column_of_tags_is_read_however_it_is_written(workspace, write):
     frame, y = tickets(200)
@@ -98,6 +111,44 @@ def test_a_column_for_each_label_is_read_however_it_is_written(workspace, words)
     store, _ = prepared(frame.join(pd.DataFrame(np.where(y, *words), columns=NAMES)), target=NAMES[::-1])
     assert store.info.classes == NAMES[::-1] and np.array_equal(store.y, y[:, ::-1])
     assert [column.name for column in store.info.input.columns] == [*frame]
+
+
+def test_a_stray_separator_makes_no_new_label(workspace):
+    frame, y = tickets(300)
+    tags = as_tags(y[:200], ",".join) + as_tags(y[200:], "|".join)
+    tags[int(y.sum(axis=1).argmax())] += ";"
+    store, _ = prepared(frame.assign(tags=tags), **TAGS)
+    assert store.info.classes == NAMES and np.array_equal(store.y, y)
+
+
+SOILS = "sand,loamy sand,sandy loam,loam,silt loam,silt,sandy clay loam,clay loam,silty clay loam,sandy clay,clay"
+PETS = ["cat", "dog", "fox", "cat dog", "cat fox", "dog fox", "cat dog fox"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (PETS, True),
+        ([own.replace(" ", "+") for own in PETS], True),
+        (SOILS.split(","), False),
+        ([f"{day}/{month}/2024" for day in range(1, 29) for month in range(1, 13)], False),
+        ([f"{value:g}".replace(".", ",") for value in np.arange(0, 30, 0.1).round(1)], False),
+    ],
+)
+def test_only_lists_look_like_lists(cells, expected):
+    assert bool(looks_like_lists(table_from_frame(pd.DataFrame({"y": cells * 3}), "t"), "y")) == expected
+
+
+def test_new_cells_are_parted_only_into_labels():
+    cells = ["billing", "no refund", "login,outage", "Billing login", '["caf\\u00e9", "a [b]"]', "set()"]
+    found = read_new_tags(table_from_frame(pd.DataFrame({"y": cells}), "t"), ["y"], NAMES)
+    assert found == ["billing;", "no refund;", "login;outage;", "billing;login;", "café;a [b];", ";"]
+
+
+@pytest.mark.parametrize(("cell", "what"), [('[{"name": "War"}]', "records"), ("[0, 1, 0]", "0 and 1")])
+def test_a_list_of_other_things_is_refused(workspace, cell, what):
+    with pytest.raises(UserError, match=f"is a list of {what}"):
+        prepared(tickets(50)[0].assign(tags=cell), **TAGS)
 
 
 def test_words_and_numbers_between_spaces_are_labels(workspace):
@@ -139,6 +190,8 @@ def test_init_recognises_each_form(workspace):
     files = write_photos(y)
     pd.DataFrame(y, pd.Index(files, name="file"), NAMES).to_csv("photos/labels.csv")
     assert f"target: {json.dumps(NAMES)}" in params("photos")
+    pd.DataFrame(y[:, :2], pd.Index(files, name="file"), ["label", "is_valid"]).to_csv("photos/labels.csv")
+    assert "target: label" in params("photos")
     rows = [(files[row], NAMES[label]) for row, label in np.argwhere(y)]
     pd.DataFrame(rows, columns=["file", "label"]).to_csv("photos/labels.csv", index=False)
     assert "task: multilabel" in params("photos")
@@ -196,6 +249,8 @@ def test_each_label_is_calibrated_on_its_own_and_a_rare_one_follows_the_others()
     y, raw = random.random(truth.shape) < expit(truth), truth * [3, 1.5, 2, 2] + [1, -1, 0, 0]
     errors = np.abs(expit(fit_calibration(raw, y, 0).apply(raw)) - expit(truth)).mean(axis=0)
     assert errors.max() < 0.025 and errors[3] < 0.001
+    timid = truth[:100, :3] / 50
+    assert 25 < np.median(fit_calibration(timid, y[:100, :3], 0).scale) < 70
 
 
 @pytest.mark.parametrize("name", ["micro_f1", "macro_f1"])
@@ -223,6 +278,8 @@ def test_answers_and_new_scores(tracked):
     new.assign(tags=as_tags(new_y, str), ticket_id=range(200)).join(pd.DataFrame(new_y, columns=NAMES)).to_csv("n.csv")
     for target in (None, NAMES):
         assert score("a", Path("n.csv"), target=target).scores["micro_f1"] == pytest.approx(expected)
+    with pytest.raises(UserError, match='No column is named for the labels "on hold"'):
+        score("a", Path("n.csv"), target=NAMES[:2])
     predict("a", [Path("n.csv")], Path("p.csv"), None, "utf-8")
     written = pd.read_csv("p.csv", keep_default_na=False)
     assert [*written] == ["example", "predicted", "ticket_id", *(f"p_{name}" for name in NAMES), "unfamiliar"]

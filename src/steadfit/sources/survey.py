@@ -5,12 +5,13 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import chain, islice
 from pathlib import Path
-from shlex import quote
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
+import pandas as pd
+
 from steadfit.errors import UserError, suggest
-from steadfit.inputs.table.text import canonical, name_words
+from steadfit.inputs.table.text import canonical, name_words, quoted
 from steadfit.schema.base import as_list
 from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.sources.formats import is_table
@@ -27,10 +28,10 @@ from steadfit.sources.npz import read_parts
 from steadfit.sources.tables.blocks import table_blocks
 from steadfit.sources.tables.columns import guess_column
 from steadfit.sources.tables.files import read_table
+from steadfit.sources.tables.label_lists import looks_like_lists
 from steadfit.sources.tables.layout import NoHeader
 from steadfit.sources.tables.named import TARGET_WORDS
 from steadfit.sources.tables.table import Table, table_from_frame
-from steadfit.sources.tables.tags import label_separator
 from steadfit.sources.tables.ticks import tick_columns
 
 Kind = Literal["table", "text", "small images", "photos"]
@@ -130,7 +131,7 @@ def _kind_of_images(count: int, side: int, grey: bool) -> Kind:
     return "small images" if side <= SMALL_SIDE and (grey or count >= MANY_IMAGES) else "photos"
 
 
-def _with_target(entry: Entry, table: Table, names: list[str], files: Any = None) -> Entry:
+def _with_target(entry: Entry, table: Table, names: list[str], files: pd.Series | None = None) -> Entry:
     """The entry with its target as the table spells it. Without one, the error lists the likely columns.
 
     A name with * stands for all that fit it. `files` has each row's image, if the table names them.
@@ -143,16 +144,14 @@ def _with_target(entry: Entry, table: Table, names: list[str], files: Any = None
     if not given:
         cause = "Name the column to predict with --target."
         if len(ticks := tick_columns(table, names)) > 2:
-            cause += (
-                f" For several labels, name each yes/no column: --target {quote(ticks[-2])} --target {quote(ticks[-1])}"
-            )
+            cause += f" For several labels, give it for each yes/no column: {quoted(ticks)}."
     elif all(found):
         target, *more = dict.fromkeys(chain(*found))
         if more:
             return entry | {"target": [target, *more]}
-        are_labels = label_separator(table, target, surely=False) or (
-            files is not None and lists_labels(table, files, target)
-        )
+        are_labels = looks_like_lists(table, target) or (files is not None and lists_labels(table, files, target))
+        if are_labels:
+            print(f'"{target}" gives an example several labels, so the task is multilabel.')
         return entry | {"target": target} | ({"task": "multilabel"} if are_labels else {})
     else:
         name = given[found.index([])]

@@ -11,9 +11,9 @@ from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import DatasetInfo, Finding
 from steadfit.sources.examples import Examples, Target
 from steadfit.sources.tables.audit import notes_as_classes
+from steadfit.sources.tables.label_lists import looks_like_lists
 from steadfit.sources.tables.people import stray_notes
 from steadfit.sources.tables.table import Table
-from steadfit.sources.tables.tags import label_separator
 from steadfit.tasks.classification import classes
 from steadfit.tasks.classification.target import Quantity, read_classes
 from steadfit.tasks.multilabel import labels
@@ -69,8 +69,8 @@ def read_target(table: Table, names: list[str], as_written: bool, task: str = "a
     if task == "multilabel" or names[1:]:
         return read_labels(table, names)
     (name,) = names
-    if task == "auto" and not as_written and label_separator(table, name, surely=False):
-        findings = [_looks_like_lists(table, name)]
+    if task == "auto" and not as_written and (cell := looks_like_lists(table, name)):
+        findings = [_lists_as_classes(table, name, cell)]
         task = "classification" if table.cells[name].nunique() <= classes.MAX_CLASSES else "multilabel"
         target = read_target(table, names, as_written, task)
         return target._replace(findings=findings * (task == "classification") + target.findings)
@@ -88,10 +88,10 @@ def _read_one(table: Table, name: str, as_written: bool, task: str) -> Target:
     return numbers.read_numbers(table, name)
 
 
-def _looks_like_lists(table: Table, name: str) -> Finding:
+def _lists_as_classes(table: Table, name: str, cell: str) -> Finding:
     cells = table.cells[name]
     message = (
-        f'The cells of "{name}" look like lists of labels, such as "{max(cells.head(1000), key=len)[:60]}", but each '
+        f'The cells of "{name}" look like lists of labels, such as "{cell[:60]}", but each '
         f"of their {cells.nunique():,} combinations is taken for one class. If so meant, set `task: classification`."
     )
     return Finding(

@@ -59,7 +59,7 @@ class LabelsFile:
 
     def sure_target(self, classes: dict[str, str]) -> str | list[str] | None:
         """The columns to take unasked. To overrule the folders' `classes`, one has to be plainly meant for that."""
-        if not classes and (labels := label_columns(self.table, self.others)):
+        if not (classes or self.named_like_classes) and (labels := label_columns(self.table, self.others)):
             return labels
         names = self.named_like_classes or (self.others if len(self.others) == 1 else [])
         if classes:

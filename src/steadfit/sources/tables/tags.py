@@ -1,8 +1,9 @@
 """Tells the columns whose cells hold several values, such as the ticked options Bus;Train or 2,4, and reads them."""
 
+import json
 import re
 from collections import Counter
-from itertools import chain
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,9 @@ from steadfit.sources.tables.numbers import number_readings
 from steadfit.sources.tables.table import NA_WORDS, Table
 
 SEPARATORS = ";|\n、,/ "  # in the order in which they are tried. An option's own words may hold the later ones.
-LIST = r"""(?s)\[[^{\[]*\]|\{[^{:]*\}|\((?:['"].*)?\)"""  # as Python, NumPy, JSON and PostgreSQL write one
-LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]{}()]+)""")
+# As JSON, Python, NumPy and PostgreSQL write one
+LIST = r"""(?s)\[(?:"(?:[^"\\]|\\.)*"|[^{\["])*\]|\{[^{:]*\}|\((?:['"].*)?\)|set\(\)"""
+LIST_ITEM = r"""'([^']*)'|"([^"]*)"|([^\s,\[\]{}()][^%s,\[\]{}()]*)"""
 SAMPLE = 2000  # different cells
 RECURRING = 0.7  # of the tags in cells with several occur in other cells too. The phrases of a free text do not.
 MANY_PAIRS = 8  # different ones, among which decimals would show a 3,3 or a 5,0
@@ -23,7 +25,8 @@ MANY_PAIRS = 8  # different ones, among which decimals would show a 3,3 or a 5,0
 
 def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
     """What parts the column's tags, or "" if it holds none."""
-    cells = _sample(table, name)
+    cells = pd.Series(table.cells[name].unique(), dtype="str")
+    cells = unlisted(cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1], SEPARATORS[0])
     used = [separator for separator in SEPARATORS if cells.str.contains(separator, regex=False).any()]
     if declared:  # N/A and "On foot" are one tag each
         return next((own for own in used if own not in "/ " or _are_tags(_parted(cells, own), own)), SEPARATORS[0])
@@ -41,22 +44,6 @@ def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
         if _are_tags(combinations, separator):
             return separator
     return ""
-
-
-def label_separator(table: Table, name: str, surely: bool) -> str:
-    """The same for a target. There, words that come in many combinations are labels, even if few stand alone."""
-    cells = _sample(table, name)
-    if not cells.str.contains(f"[{SEPARATORS[:-2]}]").any():
-        several = [own for own in _parted(cells, " ") if len(own) > 1]
-        words, moving = {*chain(*several)}, {own[0] for own in several} & {*chain(*(own[1:] for own in several))}
-        if moving and (len(cells) > 1.2 * len(words) if surely else len(cells) > 2 * len(words) > MANY_PAIRS):
-            return " "
-    return tag_separator(table, name, declared=surely, strict=False)
-
-
-def _sample(table: Table, name: str) -> pd.Series:
-    cells = pd.Series(table.cells[name].unique(), dtype="str")
-    return unlisted(cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1], SEPARATORS[0])
 
 
 def _parted(cells: pd.Series, separator: str) -> list[tuple[str, ...]]:
@@ -124,5 +111,12 @@ def unlisted(cells: pd.Series, separator: str) -> pd.Series:
     """['Bus', 'Train'] gives Bus;Train."""
     cells = cells.str.replace(";#", ";", regex=False)  # SharePoint's
     lists = cells[cells.str.fullmatch(LIST)]
-    joined = [separator.join(map("".join, LIST_ITEM.findall(cell))) for cell in lists.tolist()]
+    joined = [separator.join(_items(cell)) for cell in lists.tolist()]
     return cells.mask(cells.index.isin(lists.index), pd.Series(joined, lists.index, "str"))
+
+
+def _items(cell: str) -> list[str]:
+    with suppress(ValueError):
+        return [item for item in json.loads(cell, parse_int=str, parse_float=str) if isinstance(item, str)]
+    ends = "" if "," in cell or not re.search(r"\d", cell) else r"\s"  # NumPy parts numbers by spaces
+    return [*map("".join, re.findall(LIST_ITEM % ends, cell.removeprefix("set")))]

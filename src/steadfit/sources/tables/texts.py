@@ -20,8 +20,8 @@ PRODUCTS = {"product", "model", "item", "title", "job", "article", "book", "film
 FEW_ANSWERS = 20  # different ones. If they recur, they were chosen from a list.
 LONGEST_NAME, LONGEST_ADDRESS = 6, 30  # in words, on average
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"  # about two make a word
-# A capital and later two words without; or four words without, and none of an address's commas and lines.
-SENTENCE = r"\p{Lu}.* \p{Ll}{2,} \p{Ll}{3,}|^[^,\n]*(?: \p{Ll}{2,}){4}[^,\n]*$"
+# A capital and later two words without. With no capitals, only a language's small words tell it from an address.
+SENTENCE = r"\p{Lu}.* \p{Ll}{2,} \p{Ll}{3,}| (?:the|my|is|was|not|to|and|with|about|for) "
 STOCK_PHRASE = 0.05  # of the rows. A text that more of them share, such as "no comment", is no copy.
 SAMPLE = 2000
 GIVEN_AWAY = 0.95  # in balanced accuracy, or of the variance

@@ -34,6 +34,7 @@ def _meanings(cells: pd.Series, name: str) -> tuple[np.ndarray, np.ndarray]:
     codes, texts = pd.factorize(cells)
     words = [canonical(text) for text in texts]
     no = NO if NO & {*words} else NO | {"-1"}  # beside 0, -1 stands for unsure
+    no = no | {"x", "✗", "✘"} if {"✓", "✔"} & {*words} else no
     says = {canonical(name): 1} | dict.fromkeys(NA_WORDS, -1) | dict.fromkeys(YES, 1) | dict.fromkeys(no, 0)
     return codes, np.array([says.get(word, -2) for word in words])
 
@@ -59,5 +60,6 @@ def read_ticks(table: Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
                 "so write 1 or 0 there, or name only one column.",
                 "target",
             )
-        said[:, place] = meanings[codes] if 0 in meanings else meanings[codes] > 0
+        is_blank = table.cells[name].isin(["", "-", "–"]).to_numpy()
+        said[:, place] = np.where(is_blank & (0 not in meanings), 0, meanings[codes])
     return (said > 0).astype(np.uint8), said >= 0

@@ -7,7 +7,6 @@ from steadfit.tasks.interface import Calibration
 
 # How firmly a scale and a shift are held to where they start: those that all labels share, and then each label's own.
 SHARED_PENALTY, OWN_PENALTY = np.array([4.0, 1.0]), np.array([50.0, 10.0])
-LARGEST_STEP, SMALLEST_SCALE = 1.0, 0.01
 LEAST_THRESHOLD = 0.02  # below it, a label that the model knows nothing of would be given to every example
 
 
@@ -22,22 +21,28 @@ def fit_calibration(logits: np.ndarray, y: np.ndarray, unweighting: np.ndarray |
 
 
 def _newton(x: np.ndarray, y: np.ndarray, centres: np.ndarray, start: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """The scale and shift with the lowest log loss. `start` has a column for each label, or one for all."""
-    found = start.copy()
+    """The scale and shift with the lowest log loss. `start` has those two for each label, or once for all.
+
+    The penalty is on the scale's logarithm, so that a model that is far too timid costs no more than a bold one.
+    """
+    (scale, shift), axis = start, 0 if start.shape[1] > 1 else None
     for _ in range(30):
-        chances = scipy.special.expit(x * found[0] + (centres + found[1]))
+        chances = scipy.special.expit(x * scale + (centres + shift))
         errors, weights = chances - y, chances * (1 - chances)
-        sums = np.array([np.einsum("ij,ij->j", a, b) for a, b in ((errors, x), (weights, x * x), (weights, x))])
-        sums = np.r_[sums, [errors.sum(axis=0), weights.sum(axis=0)]]
-        by_scale, square, both, by_shift, weight = sums if start.shape[1] > 1 else sums.sum(axis=1, keepdims=True)
-        gradient = np.array([by_scale, by_shift]) + penalty[:, None] * (found - start)
-        hessian = np.array([[square + penalty[0], both], [both, weight + penalty[1]]])
-        step = np.linalg.solve(hessian.T, gradient.T[..., None])[..., 0].T
-        step /= np.maximum(1, np.maximum(np.abs(step[1]) / LARGEST_STEP, 2 * step[0] / found[0]))  # or it may swing
-        before, found = found, np.maximum(found - step, [[SMALLEST_SCALE], [-np.inf]])
-        if np.abs(found - before).max() < 1e-3:
+        by_scale = (errors * x).sum(axis) + penalty[0] * np.log(scale / start[0]) / scale
+        by_shift = errors.sum(axis) + penalty[1] * (shift - start[1])
+        # The second derivatives: by the scale, by both, and by the shift
+        a, b, c = (
+            (weights * x * x).sum(axis) + penalty[0] / scale**2,
+            (weights * x).sum(axis),
+            weights.sum(axis) + penalty[1],
+        )
+        step = np.array([c * by_scale - b * by_shift, a * by_shift - b * by_scale]) / (a * c - b * b)
+        step /= np.maximum(1, np.maximum(np.abs(step[1]), 2 * step[0] / scale))  # a longer one may swing
+        scale, shift = scale - step[0], shift - step[1]
+        if np.abs(step / [scale, np.ones_like(shift)]).max() < 1e-3:
             break
-    return found
+    return np.array([scale, shift])
 
 
 def f1_thresholds(log_odds: np.ndarray, y: np.ndarray, each_label: bool) -> np.ndarray:

@@ -34,6 +34,8 @@ def check_folds(strata: np.ndarray, folds: np.ndarray) -> None:
             raise SettingError("is the same in all training examples, so there is nothing to learn.", "target")
         if strata[split == VAL, -1].all():
             raise SettingError("leaves no validation example with a label. Add some, or raise `split.val`.", "split")
+    if strata[(folds == TEST).any(axis=0), -1].all():
+        raise SettingError("leaves no test example with a label. Label them, or remove those rows.", "split")
 
 
 def audit_labels(info: DatasetInfo, examples: Examples, folds: np.ndarray, settings: DatasetSettings) -> list[Finding]:

@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import canonical, quoted, tags_of
+from steadfit.inputs.table.text import quoted
 from steadfit.schema.processed import JOIN, Finding
 from steadfit.sources.examples import Target
 from steadfit.sources.tables.audit import finding_for
+from steadfit.sources.tables.categories import read_categories
+from steadfit.sources.tables.label_lists import listed_labels
 from steadfit.sources.tables.people import stray_notes
-from steadfit.sources.tables.table import NA_WORDS, Table, row_name
-from steadfit.sources.tables.tags import SEPARATORS, label_separator, read_tags, unlisted
+from steadfit.sources.tables.table import Table, row_name
 from steadfit.sources.tables.ticks import read_ticks
 from steadfit.tasks.classification.classes import known_classes, natural_order
 from steadfit.tasks.multilabel.task import as_matrix, joined, rarest_labels
@@ -45,13 +46,10 @@ def _from_columns(table: Table, names: list[str]) -> tuple[list[str], np.ndarray
 
 
 def _from_tags(table: Table, name: str) -> tuple[list[str], np.ndarray, np.ndarray, list[Finding]]:
-    separator = label_separator(table, name, surely=True)
-    cells = read_tags(table.cells[name], separator)
-    tags = pd.Series([tags_of(cell, separator) for cell in cells.categories]).take(cells.codes)
-    tags = tags.reset_index(drop=True).explode().astype("str")
-    is_alone = ~tags.index.duplicated(keep=False)
-    # None or NA is a label only where it also stands beside others.
-    tags = tags[~tags.isin({tag for tag in tags[is_alone] if tag.lower() in NA_WORDS} - {*tags[~is_alone]})]
+    if table.cells[name].str.fullmatch("[01]").all():
+        raise UserError(f'"{name}" is one yes/no column. List all such columns, or remove `task`.', "target")
+    tags = listed_labels(table, name)
+    tags = pd.Series(read_categories(tags), tags.index).astype("str")
     remarks = stray_notes(tags)
     rows, tags = [*map(row_name, table.cells.index[tags.index[remarks].unique()])], tags[~remarks]
     labels = sorted(tags.unique(), key=natural_order)
@@ -71,22 +69,14 @@ def read_new_tags(table: Table, names: list[str], labels: list[str]) -> list[str
     """Each row's labels in the model's spelling, each followed by `JOIN`. That alone is no label, and "" unknown."""
     for name in names:
         table.refuse_unsaved_formulas(name)
-    if names[1:]:
-        y, known = read_ticks(table, names)
-        found = np.where(known.all(axis=1), joined(y, _spelt(names, labels)) + JOIN, "")
-        return found.tolist()
-    codes, cells = pd.factorize(table.cells[names[0]])
-
-    def parted(separator: str) -> list[list[str]]:
-        return [tags_of(cell, separator) for cell in unlisted(pd.Series(cells, dtype="str"), separator).tolist()]
-
-    known_names = {*map(canonical, labels)}
-    tags = max(map(parted, SEPARATORS), key=lambda own: np.mean([canonical(t) in known_names for c in own for t in c]))
-    spelling = dict(zip(every := [*{tag for cell in tags for tag in cell}], _spelt(every, labels), strict=True))
-    kept = (
-        [spelling[tag] for tag in cell if canonical(tag) in known_names or tag.lower() not in NA_WORDS] for cell in tags
-    )
-    return np.array([JOIN.join(cell) + JOIN for cell in kept], object)[codes].tolist()
+    if not names[1:]:
+        tags = listed_labels(table, names[0], labels)
+        tags = tags.map(dict(zip(every := tags.unique().tolist(), _spelt(every, labels), strict=True)))
+        return (tags.groupby(level=0).agg(JOIN.join).reindex(range(len(table.cells)), fill_value="") + JOIN).tolist()
+    if lacking := sorted({*labels} - {*_spelt(names, labels)}):
+        raise UserError(f"No column is named for the labels {quoted(lacking)}. Give --target for each of the model's.")
+    y, known = read_ticks(table, names)
+    return np.where(known.all(axis=1), joined(y, _spelt(names, labels)) + JOIN, "").tolist()
 
 
 def _spelt(names: list[str], labels: list[str]) -> list[str]:

@@ -1,0 +1,77 @@
+"""Reads a target whose cells each list some labels, and tells such a target from one of classes."""
+
+from collections.abc import Collection
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+
+from steadfit.errors import UserError
+from steadfit.inputs.table.text import canonical, tags_of
+from steadfit.sources.tables.numbers import number_readings
+from steadfit.sources.tables.table import NA_WORDS, Table
+from steadfit.sources.tables.tags import SAMPLE, tag_separator, unlisted
+
+MARKS = ";|\n、,/+&"  # which may part labels, as a space may
+COMBINED = 2  # times as many different cells as labels, beyond which the cells are surely combinations
+
+
+def looks_like_lists(table: Table, name: str) -> str:
+    """A cell that lists several labels, or "" if the column holds none."""
+    cells = _different(table.cells[name])
+    separator = _separator(cells)
+    lists = [_parted(cell, separator) for cell in cells]
+    if not (several := [own for own in lists if own[1:]]):
+        return ""
+    moves = not {own[0] for own in several}.isdisjoint(chain(*(own[1:] for own in several)))
+    are_many = len(lists) > COMBINED * len({*chain(*lists)}) and len({*map(len, lists)}) > 1 and moves
+    are_numbers = np.isfinite(number_readings(pd.Series(cells, dtype="str"))).any(axis=0).mean() > 0.95
+    are_tags = separator != " " and tag_separator(table, name, declared=False, strict=False)
+    return cells[lists.index(several[0])] if are_tags or (are_many and not are_numbers) else ""
+
+
+def listed_labels(table: Table, name: str, known: Collection[str] = ()) -> pd.Series:
+    """Each label as it is written, under its row's position. `known` are a model's, if the rows are new to one."""
+    column = table.cells[name]
+    for pattern, what in ((r"(?s)\[\s*\{.*", "records"), (r"\[(?:[01](?:\.0*)?[ ,]+){2,}[01](?:\.0*)?\]", "0 and 1")):
+        if (found := column.str.fullmatch(pattern)).mean() > 0.5:
+            way_out = "Write the labels' names there, or give each label a column."
+            raise UserError(f"{table.cell(name, int(found.argmax()))} is a list of {what}. {way_out}", "target")
+    codes, cells = pd.factorize(column)
+    separator = _separator([*_different(column), *known])
+    lists = [_parted(cell, separator) for cell in unlisted(pd.Series(cells, dtype="str"), MARKS[0]).tolist()]
+    labels = {*map(canonical, known or chain(*lists))}
+    further = {tag: _further(tag, labels, bool(known)) for tag in {*chain(*lists)}}
+    tags = pd.Series([[label for tag in own for label in further[tag]] for own in lists]).take(codes)
+    tags = tags.reset_index(drop=True).explode().dropna().astype("str")
+    # None or NA is a label only where it also stands beside others.
+    in_company = {*map(canonical, known or tags[tags.index.duplicated(keep=False)].unique())}
+    return tags[
+        ~tags.isin([tag for tag in tags.unique() if tag.lower() in NA_WORDS and canonical(tag) not in in_company])
+    ]
+
+
+def _different(column: pd.Series) -> list[str]:
+    cells = pd.Series(column.unique(), dtype="str")
+    return unlisted(cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1], MARKS[0]).tolist()
+
+
+def _parted(cell: str, separator: str) -> list[str]:
+    """A semicolon always parts labels, as it does in an answer."""
+    return [tag for part in cell.split(MARKS[0]) for tag in tags_of(part, separator) if tag]
+
+
+def _separator(cells: list[str]) -> str:
+    """The one that explains the cells with the fewest labels."""
+    used = [mark for mark in f"{MARKS} " if mark == MARKS[0] or any(mark in cell for cell in cells)]
+    return min(used, key=lambda mark: len({canonical(tag) for cell in cells for tag in _parted(cell, mark)}))
+
+
+def _further(tag: str, labels: set[str], are_known: bool) -> list[str]:
+    """Where someone used another separator, a tag falls apart into labels. For a model, one of its own is enough."""
+    for mark in "" if are_known and canonical(tag) in labels else MARKS + " " * are_known:
+        found = [canonical(part) in labels for part in _parted(tag, mark)] if mark in tag else []
+        is_sure = are_known and mark not in "/+& "
+        if found and (any(found) if is_sure else all(found)):
+            return _parted(tag, mark)
+    return [tag]
