@@ -5,17 +5,25 @@ import io
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from handmade import HOSTILE, make_comparison, make_run, make_store
 from PIL import Image
 from playwright.sync_api import sync_playwright
+from projects import ROOT, prepare
+from ruamel.yaml import YAML
 
 from steadfit.compare.stage import compare
+from steadfit.deploy.explain import explain
+from steadfit.deploy.score import score
+from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.report.dataset_page import write_dataset_page
 from steadfit.schema.processed import Finding
+from steadfit.train import stage
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -217,3 +225,79 @@ def test_the_dataset_page_counts_classes_and_caps_lists(visit, project):
     assert page.locator(".items li").count() == 100
     sizes = visit("datasets/photos").locator(".pairs img").evaluate_all("all => all.map(image => image.naturalWidth)")
     assert sizes == [40, 70]
+
+
+TASK_RUNS = ("numbers", "labels", "text", "classes")
+TASK_PAGES = [".", *(f"{kind}/{own}" for own in TASK_RUNS for kind in ("runs", "datasets")), "../why", "../scored"]
+
+
+@pytest.fixture(scope="module")
+def trained(project):
+    """Real runs of each task, and one that never finished. Gives the way from `project`'s reports to theirs."""
+    random, folder = np.random.default_rng(0), project / "tasks"
+    kind, size = random.integers(3, size=300), random.normal(size=300).round(2)
+    rows = pd.DataFrame({HOSTILE: kind + random.normal(0, 0.1, 300).round(2), "size": size})
+    words = ["".join(own) for own in random.choice([*"bdeakorsu"], (40, 5))]
+    targets = {
+        "numbers": (100 * kind + 10 * size + random.normal(0, 5, 300)).round(),
+        "labels": np.array(["", f"{HOSTILE}|big", "big|red"])[kind],
+        "classes": np.array(["ash", "birch", "cedar"])[(kind + (np.arange(300) < 5)) % 3],
+    }
+    tables = {name: rows.assign(y=y) for name, y in targets.items()}
+    texts = [" ".join([*random.choice(words, 6), HOSTILE, words[own]]) for own in kind]
+    tables["text"] = pd.DataFrame({"message": texts, "y": targets["classes"]})
+    shutil.copytree(ROOT / "conf", folder / "conf")
+    with (
+        contextlib.chdir(folder),
+        mock.patch.object(stage, "LiveRecord", **{"return_value.__exit__.return_value": False}),
+    ):
+        datasets = {name: {"source": f"{name}.csv", "target": "y"} for name in tables}
+        datasets["labels"]["task"] = "multilabel"
+        for name, table in tables.items():
+            table.to_csv(f"{name}.csv", index=False)
+        runs = {name: {"dataset": name, "recipe": "logistic", "seeds": [0]} for name in tables}
+        runs["alike"] = runs["classes"] | {"model": {"c": 2.0}}
+        prepare(datasets, runs | {"unfinished": runs["classes"]})
+        for name in runs:
+            stage.train(name)
+            evaluate(name)
+        for name in tables:
+            write_dataset_page(name)
+        with pytest.raises(UserError, match="Not every run has a score"):
+            compare()
+        tables["numbers"].head(5).to_csv("new.csv", index=False)
+        explain("numbers", Path("new.csv"), Path("why"))
+        score("labels", Path("labels.csv"), Path("scored"))
+    return "../tasks/reports"
+
+
+@pytest.mark.parametrize("folder", TASK_PAGES)
+def test_a_page_of_each_task_fits_a_phone_and_its_links_lead_somewhere(visit, trained, folder):
+    page = visit(f"{trained}/{folder}")
+    assert page.evaluate("document.documentElement.scrollHeight") < 10_000
+    page.locator("details").evaluate_all("all => all.forEach(own => own.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390 and page.evaluate(CUT_OFF) == []
+    assert page.locator("script").count() == 0 and HOSTILE not in page.content()
+    for place in page.locator("a[href^='#']").evaluate_all("all => all.map(link => link.hash)"):
+        assert page.locator(place).count() == 1, place
+
+
+def test_the_index_says_that_a_verdict_is_unclear_and_a_run_unfinished(visit, trained):
+    page = visit(trained)
+    assert page.locator(".callout.warning").first.inner_text().startswith("unfinished has no score.")
+    assert page.locator("#classes .badge.unclear").is_visible()
+    assert "It is unclear whether" in page.locator("#classes .verdicts").inner_text()
+
+
+def test_only_the_ticked_examples_are_offered_for_exclusion(visit, trained):
+    page = visit(f"{trained}/runs/classes")
+    assert "Check 5 labels that may be wrong." in page.locator("#next").inner_text()
+    assert not page.locator("#suspects .paste").is_visible()
+    cards = [page.locator("#suspects .card").nth(place) for place in (0, 2)]
+    for card in cards:
+        card.locator("input").check()
+    names = [card.locator(".source").inner_text() for card in cards]
+    assert YAML().load(page.locator("#suspects .paste").inner_text()) == {"exclude": names}
+    assert {*names} < {f"row {number}" for number in range(2, 7)}
+    page.get_by_role("link", name="Model", exact=True).click()
+    assert page.locator(".strips .names b:visible").all_inner_texts() == ["ash", "birch", "cedar"]

@@ -52,8 +52,9 @@ def test_the_file_and_the_page_rank_held_out_examples_by_the_mean_probability_of
     np.testing.assert_allclose(written["confidence"], mean[rows].max(1), atol=2e-6)
 
     page = (REPORT / "index.html").read_text("utf-8")
-    line = html.unescape(re.search(r'<code class="paste">(exclude.*?)</code>', page)[1])
-    assert read_yaml(line) == {"exclude": names[rows[:12]].tolist()}
+    line = html.unescape(re.sub("</?span.*?>", "", re.search(r'<code class="paste">(exclude.*?)</code>', page)[1]))
+    offered, unlikely = read_yaml(line)["exclude"], names[rows[mean[rows, store.y[rows]] < 0.2]].tolist()
+    assert offered and offered == [name for name in unlikely if name in offered]
     assert "The 400 validation and test examples were checked, and the 200 training examples could not be" in page
 
 

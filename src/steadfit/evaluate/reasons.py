@@ -33,8 +33,8 @@ def worst_mistakes(seed: BestSeed) -> list[Why] | None:
         output = predicted[place] if task.exclusive else np.argmax(wrong[place] * np.abs(outputs[place, : task.width]))
         answer, label = answer_of(seed.predictor, [seed.predictor.folds[folds[place]]]), task.shown(y[[place]])[0]
         (own,) = reasons_for(answer, store.x.take(rows[[place]], axis=0), np.array([output]))
-        label = label or "no label" if isinstance(label, str) else significant(label)
-        cards.append(why(store.examples["example"].iloc[rows[place]], own, store.info.classes, label))
+        label, given = label if isinstance(label, str) else significant(label), task.shown(predicted[[place]])[0]
+        cards.append(why(store.examples["example"].iloc[rows[place]], own, store.info.classes, given, label))
     return cards or None
 
 

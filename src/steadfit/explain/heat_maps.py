@@ -42,4 +42,4 @@ def _by_covering(answer: Answer, image: np.ndarray, output: int) -> np.ndarray:
 def _smoothed(coarse: np.ndarray, height: int, width: int) -> np.ndarray:
     enlarged = np.asarray(Image.fromarray(coarse.astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR))
     heat = gaussian_filter(enlarged, (BLUR * height, BLUR * width)).clip(min=0)
-    return heat / (heat.max() or 1)
+    return (heat - heat.min()) / (np.ptp(heat) or 1)

@@ -66,7 +66,7 @@ def arranged(known: Columns, answer: Columns, carried: pd.DataFrame, most_classe
 def as_cells(name: str, values: Any, digits: int, protect: Callable[[str], str] = str) -> list[str]:
     """NaN and None, as in a row with no answer, are empty cells."""
     if (values := np.asarray(values)).dtype.kind == "f":
-        form = f".{2 * digits + 1}g" if name in IN_UNITS else f".{digits}f"
+        form = f".{2 * digits + 1}g" if name in IN_UNITS or name.startswith(("push", "typical")) else f".{digits}f"
         return ["" if value != value else f"{value:{form}}" for value in values.tolist()]
     cells = np.where(pd.isna(values), "", values.astype(object)).tolist()
     return [protect(own) if isinstance(own, str) else str(own).lower() for own in cells]

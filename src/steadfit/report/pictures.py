@@ -10,7 +10,7 @@ LARGEST_SIDE = 224  # pixels. Pages show nothing larger.
 SHARP_SIDE = 64  # up to this size each pixel is shown as a square, and stored without loss
 
 WHITE, BLUE, ORANGE = np.array([255, 255, 255]), np.array([31, 95, 168]), np.array([200, 98, 20])
-GLOW = np.array([255, 110, 0])
+GLOW = np.array([255, 70, 0])
 
 
 def data_url(kind: str, content: bytes) -> str:
@@ -25,10 +25,10 @@ def example_picture(pixels: np.ndarray, side: int = LARGEST_SIDE) -> str:
 
 
 def heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """The image, dimmed where it is cold and tinted where it is hot. A small one is enlarged."""
+    """The image in grey, so that its own colours do not pass for heat. A small one is enlarged."""
     factor = max(1, LARGEST_SIDE // max(heat.shape))
-    pixels, heat = (own.repeat(factor, 0).repeat(factor, 1) for own in (pixels, heat[..., None]))
-    return ((pixels * (0.45 + 0.55 * heat)) * (1 - 0.55 * heat) + 0.55 * heat * GLOW).astype(np.uint8)
+    grey, heat = (own.repeat(factor, 0).repeat(factor, 1)[..., None] for own in (pixels.mean(axis=2), heat))
+    return (0.8 * grey * (1 - (share := 0.75 * heat**2)) + share * GLOW).astype(np.uint8)
 
 
 def weight_picture(weights: np.ndarray) -> str:

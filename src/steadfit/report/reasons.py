@@ -1,30 +1,33 @@
 """The reasons for an answer, in a sentence and ready for the macro `reasons` in `templates/answers.html`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from steadfit.explain.reasons import Reasons
 from steadfit.metrics.interface import significant
 from steadfit.report import pictures
+from steadfit.schema.processed import JOIN
 
 REASONS, IN_SENTENCE = 5, 3
 SLIGHT = 0.05  # of the largest push, below which one is not worth a word
+MARKED = 0.25  # the same for a word in a text
 TEXT = 600  # characters that are shown
 
 
 class Why(NamedTuple):
     name: str
     label: str | None  # the true answer, if it is known
-    answer: str
+    answer: str  # what is explained
+    predicted: str | None  # the answer that was given, if that is another
     typical: str | None  # the same for a typical row
     pushes: list[tuple[str, str, float]]  # a fact, its push, and that as a share of the largest
     texts: dict[str, list[tuple[str, float]]]  # by column: the text's stretches, each with such a share
     picture: str | None
 
 
-def why(name: str, own: Reasons, classes: Sequence[str], label: str | None = None) -> Why:
+def why(name: str, own: Reasons, classes: Sequence[str], predicted: Any, label: str | None = None) -> Why:
     largest = max(map(abs, own.pushes.values()), default=0) or 1
     top = _top(own.pushes, REASONS) if len(own.pushes) > len(own.texts) or len(own.texts) > 1 else []
     pushes = [(own.facts[column], _push(push, classes), push / largest) for column, push in top]
@@ -32,8 +35,9 @@ def why(name: str, own: Reasons, classes: Sequence[str], label: str | None = Non
         pushes.append(("the other columns", _push(rest, classes), float(np.clip(rest / largest, -1, 1))))
     return Why(
         name,
-        label,
+        None if label is None else _listed(label),
         answer_text(own, classes),
+        _listed(predicted) if classes and predicted != classes[own.output] else None,
         _value(own.typical, classes) if top and own.typical is not None else None,
         pushes,
         {column: _marked(own, column) for column, text in own.texts.items() if text},
@@ -41,6 +45,10 @@ def why(name: str, own: Reasons, classes: Sequence[str], label: str | None = Non
         if own.pixels is None or own.heat is None
         else pictures.example_picture(pictures.heated(own.pixels, own.heat)),
     )
+
+
+def _listed(labels: str) -> str:
+    return labels.replace(JOIN, f"{JOIN} ") or "no label"
 
 
 def answer_text(own: Reasons, classes: Sequence[str]) -> str:
@@ -82,7 +90,7 @@ def _marked(own: Reasons, column: str) -> list[tuple[str, float]]:
     first = max(0, min((largest.start if largest else 0) - TEXT // 2, len(text) - TEXT))
     stretches, place = [("…" * bool(first), 0.0)], first
     for word in words:
-        if largest and first <= word.start < first + TEXT and abs(word.push) > 2 * SLIGHT * abs(largest.push):
+        if largest and first <= word.start < first + TEXT and abs(word.push) > MARKED * abs(largest.push):
             stretches += [(text[place : word.start], 0), (word.word[:TEXT], word.push / abs(largest.push))]
             place = word.start + len(word.word)
     return [*stretches, (text[place : first + TEXT] + "…" * (len(text) > first + TEXT), 0)]
