@@ -25,11 +25,13 @@ from steadfit.bundle.loader import read_manifest, saved_scores
 from steadfit.bundle.served import Served
 from steadfit.bundle.weights import WEIGHTS
 from steadfit.compare.stage import compare
+from steadfit.configure.stage import configure
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.report.dataset_page import write_dataset_page
 from steadfit.tracking import live, ui
-from steadfit.tracking.client import CURVES, Tracker, check_store
+from steadfit.tracking.client import CURVES, Tracker, check_store, connect
+from steadfit.tracking.dataset import describe_dataset
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.tracking.pages import without_links
 from steadfit.tracking.sync import sync
@@ -86,17 +88,76 @@ def test_each_run_has_one_logged_model_even_after_an_interrupted_record(client):
     sync()
     sync()
     models = client.search_logged_models([parent.info.experiment_id])
-    assert len(models) == len(list(Path("mlruns").rglob(WEIGHTS))) == len(RUNS)
+    assert len(models) == len({path.stat().st_ino for path in Path("mlruns").rglob(WEIGHTS)}) == len(RUNS)
     for name in RUNS:
         (run,) = runs_named(client, name)
         (model,) = [model for model in models if model.source_run_id == run.info.run_id]
         outputs = client.get_run(run.info.run_id).outputs.model_outputs
-        assert (model.status, [output.model_id for output in outputs]) == ("READY", [model.model_id])
+        assert (model.name, model.status, [output.model_id for output in outputs]) == (name, "READY", [model.model_id])
+        assert len(run.inputs.dataset_inputs) == 1
         best = saved_scores(paths.MODELS / name)[str(read_manifest(paths.MODELS / name).best_seed)]
         latest = {metric.key: metric.value for metric in sorted(model.metrics, key=lambda metric: metric.timestamp)}
         assert latest == {"Test accuracy": best["test"]["accuracy"], "Validation accuracy": best["val"]["accuracy"]}
         assert run.data.metrics["Test accuracy"] == pytest.approx(accuracy(name, "test"))
         assert run.data.metrics["Validation accuracy"] == pytest.approx(accuracy(name, "val"))
+
+
+def test_each_run_and_seed_has_its_data_and_main_scores(client):
+    digest = read_manifest(paths.MODELS / "linear").data_hash[:12]
+    for name in ("linear", "linear seed 0", "network seed 2"):
+        (run,) = runs_named(client, name)
+        data = run.inputs.dataset_inputs[0].dataset
+        assert (data.name, data.digest, json.loads(data.source)) == ("iris", digest, {"uri": IRIS["source"]})
+        assert json.loads(data.profile) == {"num_rows": 150}
+        assert {"Test accuracy", "Validation accuracy"} <= set(run.data.metrics)
+
+
+def test_a_datasets_record_has_types_but_no_home_folder_and_never_another_versions_source(workspace, monkeypatch):
+    monkeypatch.setattr(Path, "home", lambda: workspace)
+    draw = np.random.default_rng(0)
+    rows = {"weight": draw.normal(size=60), "plan": draw.choice(["basic", "gold"], 60), "left": ["no", "yes"] * 30}
+    for name in ("a.csv", "b.csv"):
+        pd.DataFrame(rows).to_csv(name, index=False)
+    run = {"a": {"dataset": "d", "recipe": "logistic"}}
+    prepare({"d": {"source": str(workspace / "a.csv"), "target": "left"}}, run)
+    described = describe_dataset("d")
+    assert json.loads(described["source"]) == {"uri": "~/a.csv"}
+    columns = json.loads(described["schema"])["mlflow_colspec"]
+    assert columns == [{"name": "weight", "type": "double"}, {"name": "plan", "type": "string"}]
+    assert describe_dataset("d", "an earlier hash") is None
+    write_params(workspace, {"d": {"source": "b.csv", "target": "left"}}, run)
+    configure()
+    assert describe_dataset("d") is None
+
+
+def test_a_figure_is_logged_again_only_if_it_differs_by_more_than_rounding(tracked):
+    with connect() as tracker:
+        run = tracker.start(tracker.experiment("d"), "a", {}, {})
+        for value in (0.3, 0.1 + 0.2, float(np.float32(0.3)), 0.3001):
+            tracker.log_figures(run, {"score": value})
+    assert [value for *_, value in stored()[1]] == [0.3, 0.3001]
+
+
+def test_a_run_gets_its_own_datasets_comparison_and_one_value_for_each_score_of_its_folds(tracked, monkeypatch):
+    monkeypatch.setattr("steadfit.tracking.model.save_mlflow_model", lambda _, folder: folder.mkdir())  # it is slow
+    folded = IRIS | {"split": {"folds": 3}, "metric": "macro_f1"}
+    runs = {f"of-{name}": {"dataset": name, "recipe": "logistic", "seeds": [0]} for name in ("my_set_2", "my_set")}
+    prepare({"my_set_2": IRIS, "my_set": folded}, runs)
+    for run in runs:
+        train(run)
+        evaluate(run)
+    write_dataset_page("my_set")
+    compare()
+    sync()
+    (run,) = runs_named(mlflow_client(tracked), "of-my_set")
+    folder = Path("mlruns/my_set", run.info.run_id, "artifacts/comparison")
+    assert list(json.loads((folder / "comparison.json").read_bytes())) == ["my_set"]
+    for name in ("index.html", "summary.md"):
+        text = (folder / name).read_text(encoding="utf-8").replace("\\", "")
+        assert "of-my_set" in text and "my_set_2" not in text
+    values = [value for name, key, _, value in stored()[1] if (name, key) == ("of-my_set", "Validation macro_f1")]
+    assert values == [json.loads((paths.RUN_REPORTS / "of-my_set" / paths.METRICS).read_text())["val"]["macro_f1"]]
+    assert values != [pytest.approx(run.data.metrics["Validation macro_f1 - mean of folds"])]
 
 
 def stored():
@@ -171,12 +232,27 @@ def test_the_logged_model_holds_only_the_seed_that_answers(client, monkeypatch):
     rows = pd.DataFrame(np.random.default_rng(0).uniform([5, 2.5, 2, 0.5], [7, 4, 6, 2], (20, 4)), columns=names)
     model = mlflow.pyfunc.load_model(address)
     assert model.metadata.signature.inputs.input_names() == names
-    pd.testing.assert_frame_equal(model.predict(rows), saved.predict(rows))
+    assert model.metadata.metadata["column_types"] == dict.fromkeys(names, "double")
+    for own in (rows, np.ceil(rows).astype(int), rows.astype(str)):
+        pd.testing.assert_frame_equal(model.predict(own), saved.predict(own))
 
     logged = Path(mlflow.artifacts.download_artifacts(f"{address}/data/bundle", dst_path="downloaded"))
     assert len(saved.manifest.seeds) == 3
     assert read_manifest(logged).seeds == [saved.manifest.best_seed]
     assert (logged / WEIGHTS).stat().st_size < 0.4 * (saved.folder / WEIGHTS).stat().st_size
+
+
+def test_a_store_with_no_hard_links_gets_a_copy_of_the_model(tracked, monkeypatch):
+    def refuse(*_):
+        raise OSError("Operation not permitted")
+
+    monkeypatch.setattr("os.link", refuse)
+    Path("saved").mkdir()
+    Path("saved/MLmodel").write_text("whole")
+    with connect() as tracker:
+        run = tracker.start(tracker.experiment("d"), "a", {}, {"steadfit.run": "a"})
+        tracker.log_model(run, Path("saved"))
+    assert Path("mlruns/d", run.id, "artifacts/model/MLmodel").read_text() == "whole"
 
 
 def test_damaged_weights_are_not_logged(trained, tmp_path):
@@ -195,7 +271,8 @@ def test_ui_gives_a_shared_servers_addresses_without_the_password(client, monkey
     experiment = client.get_experiment_by_name("iris").experiment_id
     assert capsys.readouterr().out.splitlines() == [
         "The runs are on the server at https://***@127.0.0.1:1/team/",
-        f"  iris  https://127.0.0.1:1/team/#/experiments/{experiment}/runs?workflowType=machine_learning",
+        f"  iris  https://127.0.0.1:1/team/#/experiments/{experiment}/runs?workflowType=machine_learning"
+        "&viewStateShareKey=scores",
     ]
 
 
@@ -233,8 +310,13 @@ def page(client, tmp_path):
 
 def test_the_readmes_steps_work_in_a_fresh_browser(page, client):
     for name in RUNS:
+        score = runs_named(client, name)[0].data.metrics["Test accuracy"]
+        cells = page.get_by_role("gridcell", name=re.compile(f"^{str(score).removesuffix('.0')}$"))
+        expect(cells.first).to_be_in_viewport()
         row = page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True))
         row.get_by_role("checkbox", name="toggle row selection").check()
+    expect(page.get_by_role("columnheader", name="Test accuracy").first).to_be_in_viewport()
+    expect(page.get_by_role("gridcell", name=re.compile(r"iris \(\w{12}\)"))).to_have_count(len(RUNS))
     page.get_by_role("button", name="Compare", exact=True).click()
 
     # The first screen plots the validation score, and the table of metrics starts with the main scores.
@@ -254,12 +336,12 @@ def test_the_readmes_steps_work_in_a_fresh_browser(page, client):
     (run,) = runs_named(client, "network")
     page.get_by_role("link", name=run.info.run_id).click()
     expect(page.get_by_role("heading", name="Logged models (1)")).to_be_visible()
-    expect(page.get_by_role("grid").get_by_role("link", name="model", exact=True)).to_be_visible()
+    expect(page.get_by_role("grid").get_by_role("link", name="network", exact=True).first).to_be_visible()
 
     page.get_by_role("tab", name="Artifacts").click()
     preview = page.frame_locator("iframe.mlflow-html-iframe")
     originals = {"report": "runs/network", "dataset": "datasets/iris", "comparison": "."}
-    assert len(list(Path("mlruns/iris", run.info.run_id).rglob("*.html"))) == len(originals)
+    assert len(list(Path("mlruns/iris", run.info.run_id).glob("artifacts/*/*.html"))) == len(originals)
     for folder, original in originals.items():
         html = (paths.REPORTS / original / paths.PAGE).read_text(encoding="utf-8")
         page.get_by_text(folder, exact=True).click()

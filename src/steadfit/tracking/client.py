@@ -1,13 +1,15 @@
 """Reads and writes MLflow's runs. MLflow takes seconds to import, so that waits for the first connection."""
 
 import logging
+import math
 import os
+import shutil
 import socket
 import sqlite3
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
 from itertools import chain
@@ -33,7 +35,8 @@ SETTINGS = {
 CURVES = ("epoch", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
 CURVES_OF_NUMBERS = ("epoch", "train_loss", "val_loss", "val_score")
 MAX_PARAMETER_LENGTH = 6000  # MLflow's limit
-MODEL_NAME = "model"  # MLflow finds `runs:/<run id>/model` by this name
+MODEL_FOLDER = "model"  # of `runs:/<run id>/model`
+RUN_TAG = "steadfit.run"
 
 Points = list[dict[str, float]]  # each has a `step`, and a value for each of CURVES
 
@@ -169,6 +172,13 @@ class Tracker:
         self.client.log_batch(run.id, params=flat, synchronous=True)
         return run
 
+    def log_dataset(self, runs: Iterable[Run], described: dict[str, str] | None) -> None:
+        from mlflow.entities import Dataset, DatasetInput
+
+        if described:
+            for run in runs:
+                self.client.log_inputs(run.id, [DatasetInput(Dataset(**described))])
+
     def end(self, runs: Iterable[Run], status: str) -> None:
         for run in runs:
             self.client.set_terminated(run.id, status)
@@ -194,9 +204,10 @@ class Tracker:
         )
 
     def log_figures(self, run: Run, figures: dict[str, float], model: str | None = None) -> None:
-        """Only those that have changed. They also show beside `model`, which is the id of a logged model."""
+        """Only those that differ by more than rounding. They also show beside `model`, the id of a logged model."""
         latest = self.client.get_run(run.id).data.metrics
-        self._log(run, [(key, value, 0) for key, value in figures.items() if latest.get(key) != value], model)
+        new = [key for key in figures if not math.isclose(figures[key], latest.get(key, math.nan), rel_tol=1e-6)]
+        self._log(run, [(key, figures[key], 0) for key in new], model)
 
     def _log(self, run: Run, values: list[tuple[str, float, int]], model: str | None = None) -> None:
         from mlflow.entities import Metric
@@ -205,10 +216,13 @@ class Tracker:
         metrics = [Metric(key, value, now, step, model_id=model) for key, value, step in values]
         self.client.log_batch(run.id, metrics, synchronous=True)
 
-    def log_file(self, run: Run, path: Path, folder: str) -> None:
+    def log_file(self, run: Run, path: Path, folder: str, text: str | None = None) -> None:
+        """`text` stands in for what the file holds."""
         with _uploading():
             if path.suffix == ".html":
-                self.client.log_text(run.id, without_links(path.read_text(encoding="utf-8")), f"{folder}/{path.name}")
+                text = without_links(text or path.read_text(encoding="utf-8"))
+            if text is not None:
+                self.client.log_text(run.id, text, f"{folder}/{path.name}")
             else:
                 self.client.log_artifact(run.id, str(path), folder)
 
@@ -217,21 +231,34 @@ class Tracker:
             self.client.log_dict(run.id, settings, "config.yaml")
 
     def model_of(self, run: Run) -> str | None:
-        """The id of the run's logged model, if it has one."""
-        query = f"name = '{MODEL_NAME}' and source_run_id = '{run.id}'"
-        return next((model.model_id for model in self.client.search_logged_models([run.experiment], query)), None)
+        """The id of the run's logged model, if it has one. 0.2.0 called each one `model`."""
+        models = self.client.search_logged_models([run.experiment], f"source_run_id = '{run.id}'")
+        return next((model.model_id for model in models if model.name in (run.tags[RUN_TAG], MODEL_FOLDER)), None)
 
     def log_model(self, run: Run, folder: Path) -> None:
         """Completes the logged model that an interrupted call left, if there is one."""
         from mlflow.entities import LoggedModelOutput
 
-        model = self.model_of(run) or self.client.create_logged_model(run.experiment, MODEL_NAME, run.id).model_id
+        name = run.tags[RUN_TAG]
+        model = self.model_of(run) or self.client.create_logged_model(run.experiment, name, run.id).model_id
         outputs = self.client.get_run(run.id).outputs
         if not (outputs and any(output.model_id == model for output in outputs.model_outputs)):
             self.client.log_outputs(run.id, [LoggedModelOutput(model, step=0)])
         with _uploading():
             self.client.log_model_artifacts(model, str(folder))
+            self._copy_into_run(run, model, folder)
         self.client.finalize_logged_model(model, "READY")
+
+    def _copy_into_run(self, run: Run, model: str, folder: Path) -> None:
+        """`runs:/<run id>/model` finds a logged model only if that is its name. On a disk, links make the copy free."""
+        source = location.local_folder(self.client.get_logged_model(model).artifact_location)
+        artifacts = location.local_folder(self.client.get_run(run.id).info.artifact_uri)
+        if source and artifacts:
+            shutil.rmtree(artifacts / MODEL_FOLDER, ignore_errors=True)
+            with suppress(OSError):  # not every file system has hard links
+                shutil.copytree(source, artifacts / MODEL_FOLDER, copy_function=os.link)
+                return
+        self.client.log_artifacts(run.id, str(folder), MODEL_FOLDER)
 
 
 @cache

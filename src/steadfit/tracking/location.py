@@ -7,7 +7,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlparse
+from urllib.request import url2pathname
 
 from filelock import FileLock
 
@@ -43,6 +44,11 @@ def database_file(uri: str) -> Path | None:
 
 def artifact_location(experiment: str) -> str:
     return (project_root() / "mlruns" / experiment).as_uri()
+
+
+def local_folder(uri: str) -> Path | None:
+    """The folder of some artifacts, unless they are on a server."""
+    return Path(url2pathname(urlparse(uri).path)) if uri.startswith("file:///") else None
 
 
 def create_database(path: Path) -> None:

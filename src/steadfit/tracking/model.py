@@ -13,6 +13,7 @@ from steadfit.models.own_code import own_folder
 from steadfit.schema.inputs import IMAGE
 from steadfit.tasks.registry import task_of
 from steadfit.tracking.client import import_mlflow
+from steadfit.tracking.dataset import column_types
 
 PACKAGE = Path(__file__).parents[1]
 REQUIREMENTS = (
@@ -32,7 +33,8 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     requirements += ["timm"] if "backbone" in manifest.model.arguments or manifest.backbone else []
     requirements += [f"transformers=={version('transformers')}"] if manifest.encoder else []
     code = [PACKAGE, *([own_folder()] if manifest.model.code_hash else [])]
-    # A column takes any type, since the model reads cells as it reads a file's. MLflow would refuse 3 for 3.0.
+    # MLflow enforces a type before the model sees a cell: `double` refuses 3 and "3.5", and `string` an empty column.
+    # So a column takes any type, and its real one is in the metadata and in the run's dataset.
     inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns]
     inputs += [ColSpec("binary", IMAGE)] if manifest.backbone or not inputs else []
     task = task_of(manifest)
@@ -46,6 +48,12 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
         copy_best_seed(bundle, data)
         loader = "steadfit.bundle.served"
         save_model(
-            str(folder), loader, str(data), [*map(str, code)], signature=signature, pip_requirements=requirements
+            str(folder),
+            loader,
+            str(data),
+            [*map(str, code)],
+            signature=signature,
+            pip_requirements=requirements,
+            metadata={"column_types": column_types(manifest.columns)},
         )
     shutil.rmtree(folder / "code/steadfit/template", ignore_errors=True)  # a wheel's files for `steadfit init`

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from steadfit import paths
 from steadfit.schema.run import flatten
-from steadfit.tracking.client import Run, Tracker
+from steadfit.tracking.client import RUN_TAG, Run, Tracker
+from steadfit.tracking.dataset import describe_dataset
 
 PARENT_TAG = "mlflow.parentRunId"
-RUN_TAG = "steadfit.run"
 SEED_TAG = "steadfit.seed"
 MODEL_TAG = "model_hash"  # set last, so it also marks the record of the training as complete
 FIXED_TAGS = {"mlflow.source.name": "dvc.yaml", "mlflow.source.type": "LOCAL", "steadfit.format": "2"}
@@ -54,7 +54,9 @@ def start_parent(
     children = _children(tracker, parent)
     for seed in settings["seeds"]:
         own = tags | {PARENT_TAG: parent.id, SEED_TAG: str(seed)}
-        children[seed] = tracker.start(experiment, f"seed-{seed}", parameters | {"seed": seed}, own, children.get(seed))
+        name = f"{run} seed {seed}"
+        children[seed] = tracker.start(experiment, name, parameters | {"seed": seed}, own, children.get(seed))
+    tracker.log_dataset([parent, *children.values()], describe_dataset(settings["dataset"], data_hash))
     return ParentRun(parent, children)
 
 

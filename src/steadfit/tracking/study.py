@@ -3,15 +3,18 @@
 from typing import Any
 
 from steadfit.tracking.client import Points, connect, warning_on_failure
+from steadfit.tracking.dataset import describe_dataset
 from steadfit.tracking.parent_run import PARENT_TAG, status_after
 
 
 class StudyRecord:
     def __init__(self, run: str, dataset: str, key: str) -> None:
+        self.run, self.data = run, describe_dataset(dataset)
         with connect() as tracker:
             experiment, tags = tracker.experiment(dataset), {"steadfit.study": f"{run}-{key}"}
             earlier = next(iter(tracker.find(experiment, tags)), None)
             self.parent = tracker.start(experiment, f"tune-{run}", {}, tags, earlier)
+            tracker.log_dataset([self.parent], self.data)
 
     def __enter__(self) -> None:
         pass
@@ -23,7 +26,8 @@ class StudyRecord:
     def add_trial(self, number: int, values: dict[str, Any], points: Points, score: float | None) -> None:
         with warning_on_failure(), connect() as tracker:
             tags = {PARENT_TAG: self.parent.id, "pruned": str(score is None)}
-            child = tracker.start(self.parent.experiment, f"trial-{number}", values, tags)
+            child = tracker.start(self.parent.experiment, f"{self.run} trial {number}", values, tags)
+            tracker.log_dataset([child], self.data)
             tracker.log_curves(child, points)
             if score is not None:
                 tracker.log_figures(child, {"kept_val_score": score})

@@ -18,6 +18,7 @@ from steadfit.bundle.manifest import MANIFEST, Manifest
 from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
 from steadfit.tracking.client import Tracker, connect, warning_on_failure
+from steadfit.tracking.pages import of_one_dataset
 from steadfit.tracking.parent_run import MODEL_TAG, ParentRun, find_parent, start_parent
 
 REPORT_TAG = "steadfit.report_hash"
@@ -31,6 +32,7 @@ REPORT_FILES = (
     paths.CURVES,
     paths.IMPORTANCE,
     paths.SUSPECTS,
+    paths.SUBGROUPS,
 )
 COMPARISON = paths.REPORTS / "comparison.json"
 
@@ -86,11 +88,12 @@ def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manif
         save_mlflow_model(paths.MODELS / run, model := Path(scratch, "model"))
         tracker.log_model(parent.run, model)
     # Before the curves, since Compare plots the metric that was logged first.
-    validation: Scores = {
-        seed: {"val": scores[seed]["val"] if scores else {manifest.chosen_by: manifest.kept(seed).val_score}}
-        for seed in manifest.seeds
-    }
-    _log_main_scores(tracker, parent, manifest, validation)
+    measure, kept = manifest.chosen_by, {seed: manifest.kept(seed).val_score for seed in manifest.seeds}
+    if len(manifest.inputs) > 1:  # `evaluate` pools the folds, and a second value would turn the score's bar to a line
+        tracker.log_figures(parent.run, {f"Validation {measure} - mean of folds": fmean(kept.values())})
+    else:
+        validation = {seed: {"val": scores[seed]["val"] if scores else {measure: kept[seed]}} for seed in kept}
+        _log_main_scores(tracker, parent, manifest, validation)
     curves = [(parent.children[seed], manifest.fits_of(seed)) for seed in manifest.seeds]
     for target, fits in [*curves, (parent.run, manifest.fits)]:
         tracker.log_curves(target, [point.model_dump() for point in mean_history(fits)])
@@ -120,11 +123,12 @@ def _add_report(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifes
 
 
 def _add_comparison(tracker: Tracker, parent: ParentRun, dataset: str) -> None:
-    folders = dict.fromkeys((paths.REPORTS / paths.PAGE, paths.REPORTS / "summary.md", COMPARISON), "comparison")
-    folders[paths.DATASET_REPORTS / dataset / paths.PAGE] = "dataset"
-    if all(map(Path.exists, folders)) and parent.run.tags.get(COMPARISON_TAG) != (digest := files_hash(folders)):
-        for path, folder in folders.items():
-            tracker.log_file(parent.run, path, folder)
+    shared = [paths.REPORTS / paths.PAGE, paths.REPORTS / "summary.md", COMPARISON]
+    files = [*shared, page := paths.DATASET_REPORTS / dataset / paths.PAGE]
+    if all(map(Path.exists, files)) and parent.run.tags.get(COMPARISON_TAG) != (digest := files_hash(files)):
+        for path in shared:
+            tracker.log_file(parent.run, path, "comparison", of_one_dataset(path, dataset))
+        tracker.log_file(parent.run, page, "dataset")
         tracker.tag(parent.run, {COMPARISON_TAG: digest})
 
 
@@ -141,8 +145,8 @@ def _log_main_scores(tracker: Tracker, parent: ParentRun, manifest: Manifest, sc
     }
     by_seed = {seed: {name: own[split][measure] for name, split in names.items()} for seed, own in scores.items()}
     tracker.log_figures(parent.run, _means(by_seed))
-    if child := parent.children.get(best):
-        tracker.log_figures(child, by_seed[best], tracker.model_of(parent.run))
+    for seed, child in parent.children.items():
+        tracker.log_figures(child, by_seed[seed], tracker.model_of(parent.run) if seed == best else None)
 
 
 def _log_by_seed(tracker: Tracker, parent: ParentRun, by_seed: dict[int, dict[str, float]]) -> None:

@@ -1,5 +1,6 @@
 """`steadfit ui`: MLflow's own server, on loopback."""
 
+import json
 import os
 import re
 import socket
@@ -12,18 +13,22 @@ from pathlib import Path
 import psutil
 
 from steadfit.errors import UserError, without_password
-from steadfit.tracking.client import connect
+from steadfit.tracking.client import Tracker, connect
 from steadfit.tracking.location import tracking_uri
 from steadfit.tracking.sync import sync
 
 HOST = "127.0.0.1"
-RUNS_PAGE = "#/experiments/{}/runs?workflowType=machine_learning"  # a fresh browser would open on a page about traces
+VIEW = "scores"
+# Without these two, a fresh browser would open on a page about traces, and its table of runs would have no score.
+RUNS_PAGE = "#/experiments/{}/runs?workflowType=machine_learning&viewStateShareKey=" + VIEW
 
 
 def ui(port: int) -> None:
     sync()
     with connect() as tracker:
         datasets = tracker.datasets()
+        for experiment in datasets.values():
+            _save_view(tracker, experiment)
     if (uri := tracking_uri()).startswith(("http://", "https://")):
         print(f"The runs are on the server at {without_password(uri)}")
         _print_addresses(re.sub(r"//\S*@", "//", uri).rstrip("/"), datasets)  # without the user and password
@@ -32,6 +37,20 @@ def ui(port: int) -> None:
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["MLFLOW_BACKEND_STORE_URI"] = uri  # on the command line, other users could read its password
     _run_server(port, datasets)
+
+
+def _save_view(tracker: Tracker, experiment: str) -> None:
+    """The table's columns, in the tag in which MLflow keeps a view that is shared."""
+    client, tag = tracker.client, f"mlflow.sharedViewState.{VIEW}"
+    logged = {key for run in client.search_runs([experiment]) for key in run.data.metrics}
+    measures = sorted({key.split()[1] for key in logged if key.startswith(("Validation ", "Test "))})
+    scores = [f"{split} {measure}" for measure in measures for split in ("Validation", "Test")]
+    scores = scores or ["kept_val_accuracy", "test_accuracy"]  # as 0.1.0 called them
+    widths = {"attributes.`Run Name`": 250} | {f"metrics.`{key}`": 150 for key in scores}
+    columns = [*widths, "attributes.`Dataset`"]
+    view = json.dumps({"selectedColumns": columns, "columnOrder": columns, "columnWidths": widths})
+    if client.get_experiment(experiment).tags.get(tag) != view:
+        client.set_experiment_tag(experiment, tag, view)
 
 
 def _print_addresses(server: str, datasets: dict[str, str]) -> None:
