@@ -117,13 +117,10 @@ stages:
         - reports/runs/${key}/val_log_probabilities.npy
         - reports/runs/${key}/test_log_probabilities.npy
         - reports/runs/${key}/seeds.json
+        - reports/runs/${key}/curves.csv
       metrics:
         - reports/runs/${key}/metrics.json:
             cache: false
-      plots:
-        - reports/runs/${key}/curves.csv:
-            x: epoch
-            y: val_accuracy
 
   compare:
     cmd: python src compare
@@ -149,3 +146,9 @@ stages:
       - reports/summary.md
       - reports/comparison.json:
           persist: true # which keeps DVC from taking the stage from its cache, so that it prints and logs the scores
+    plots:
+      - reports/curves.csv:
+          template: conf/curves.json
+          title: Learning curves
+          x: epoch
+          y: val_score

@@ -10,6 +10,7 @@ import shutil
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from image_samples import photo
 from projects import DIGITS, ONE_SPLIT, ROOT, Project, contents, prepare, runs_named, write_params
@@ -70,7 +71,7 @@ def test_mlflow_has_each_run_with_its_seeds_curves_scores_and_files(project, mon
     (parent,) = runs_named(client, "wide")
     children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
     assert client.get_experiment(parent.info.experiment_id).name == "digits"
-    assert sorted(child.info.run_name for child in children) == ["seed-0", "seed-1"]
+    assert sorted(child.info.run_name for child in children) == ["wide seed 0", "wide seed 1"]
     assert {run.info.status for run in (parent, *children)} == {"FINISHED"}
     assert (parent.data.params["optimizer.lr"], parent.data.params["model.hidden"]) == ("0.003", "[256, 128]")
 
@@ -219,7 +220,14 @@ def test_dvc_shows_metrics_and_plots(project):
     shown = json.loads(project.run("dvc", "metrics", "show", "--json"))[""]["data"]
     assert shown["reports/runs/wide/metrics.json"]["data"]["parameters"] == 50_826
     project.run("dvc", "plots", "show")
-    assert "val_accuracy" in (project.folder / "dvc_plots/index.html").read_text(encoding="utf-8")
+    page = (project.folder / "dvc_plots/index.html").read_text(encoding="utf-8")
+    (chart,) = map(json.loads, re.findall(r"var spec = (.*);", page))
+    assert chart["spec"]["encoding"]["color"]["field"] == "run"
+    for run in RUNS:
+        own = pd.read_csv(project.folder / "reports/runs" / run / "curves.csv", dtype=str)
+        drawn = pd.DataFrame(point for point in chart["data"]["values"] if point["run"] == run)
+        columns = ["epoch", "val_score", "val_loss", "train_loss"]
+        assert drawn[columns].to_dict("list") == own[columns].to_dict("list")
 
 
 def test_a_clone_pulls_the_same_reports_and_sync_rebuilds_mlflow(project, tmp_path, empty_store):

@@ -380,6 +380,8 @@ def test_a_project_that_a_release_made_and_trained_upgrades_with_its_mlflow_runs
     stages = "compare configure download@iris evaluate@mine preprocess@iris publish train@mine"
     assert project.repro() == (stages.split(), [])
     assert project.stale() == []
+    project.run("dvc", "plots", "show")
+    assert '"run": "mine"' in Path("dvc_plots/index.html").read_text(encoding="utf-8")
     assert Path("params.yaml").read_bytes() == params
     assert notes.read_text() == "mine"
     assert [own.data.params["precision"] for own in runs_named(client, "mine")] == ["float32", "auto"]

@@ -13,6 +13,7 @@ TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.
 # `steadfit upgrade` keeps these up to date. params.yaml and networks/ are the user's from the start.
 MAINTAINED = (
     "conf/**/*.yaml",
+    "conf/curves.json",
     ".dvcignore",
     ".gitattributes",
     ".gitignore",
