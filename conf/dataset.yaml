@@ -5,6 +5,7 @@ metric: auto
 positive: null
 group: null
 exclude: []
+subgroups: []
 
 # Images
 image_size: null

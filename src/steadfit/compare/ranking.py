@@ -15,13 +15,15 @@ from steadfit.bundle.loader import read_manifest, saved_report
 from steadfit.bundle.manifest import Manifest
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.metrics import Metric
+from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.classes import AVERAGE_PRECISION, LOG_LOSS
 from steadfit.report.contents import Comparison, Pair, RunResult
 from steadfit.schema.compare import DatasetRuns
 from steadfit.schema.model import Times
 from steadfit.schema.run import flatten
 from steadfit.statistics.intervals import TestSet
+from steadfit.statistics.rates import RATES
+from steadfit.statistics.subgroups import Gap, find_gaps
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
 from steadfit.tasks.registry import dataset_metric, task_of
 
@@ -136,7 +138,18 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
         against_leader=[pair(run, order[0], shared) for run in order[1:]],
         same_goal=same_goal,
         against_baseline=[pair(*both, judge.shared_measure(both)) for both in baselines],
+        gaps=_gaps(runs[order[0]], store) if order else [],
     )
+
+
+def _gaps(run: Saved, store: Store) -> list[Gap]:
+    """As on the run's own page."""
+    manifest, rows = run.manifest, store.held_out("test")[0]
+    if not (columns := store.subgroups(rows)):
+        return []
+    best = manifest.seeds.index(manifest.best_seed)
+    own = Predictions(store.y[rows], run.test_outputs[best], run.predicted[best])
+    return find_gaps(columns, RATES[manifest.task](own, manifest, manifest.measure), store.groups(rows))
 
 
 def _read_run(run: str, store: Store, metric: Metric) -> Saved:

@@ -28,7 +28,7 @@ KEYS_BY_KIND = {
     "labels": ("labelled", "folder"),
     "group": ("folder", "text_files", *WITH_COLUMNS),
     "keep": ("table", "labelled"),
-    **dict.fromkeys(("target", "ignore", "types"), WITH_COLUMNS),
+    **dict.fromkeys(("target", "ignore", "types", "subgroups"), WITH_COLUMNS),
     "task": ("npz", *WITH_COLUMNS),
     **dict.fromkeys(("sheet", "header"), ("table", "labelled", "pixel_table")),
     "encoding": ("table", "labelled", "pixel_table", "text_files"),

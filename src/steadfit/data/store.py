@@ -7,7 +7,8 @@ x.npy             uint8 (n, height, width, channels); or float64 (n, columns), w
 y.npy             (n,): int64 indices into the classes, or float64 numbers to predict; or uint8 (n, labels)
 folds.npy         int8 (folds, n): each example's index into SPLITS in each fold, or -1 if it is left out
 examples.parquet  `example`, the user's file or row; `group`, a number, if any; `original`, a small JPEG for a few
-                  photos; and `conflict`, if any, which numbers the sets of copies whose labels differ
+                  photos; `conflict`, if any, which numbers the sets of copies whose labels differ; and
+                  `subgroup:<column>` for each of `subgroups`
 cells.parquet     a table's input and identifier columns as text
 
 A column of text is read from cells.parquet, and x.npy has its hashes. For images beside columns, x.npy has the pixels,
@@ -26,7 +27,7 @@ from steadfit.data.migrations import migrate_dataset
 from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.interface import InputKind, Preview
 from steadfit.inputs.registry import input_kind
-from steadfit.schema.processed import SPLITS, Audit, DatasetInfo, SplitName
+from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, SplitName
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,11 @@ class Store:
     def groups(self, rows: np.ndarray) -> np.ndarray:
         """A number from 0 for each row, which is the same within a group, and for one row given twice."""
         return pd.factorize(self.examples["group"].take(rows) if self.info.grouped else rows)[0]
+
+    def subgroups(self, rows: np.ndarray) -> dict[str, pd.Categorical]:
+        """Those of these rows, by column."""
+        names = [name for name in self.examples if name.startswith(SUBGROUP)]
+        return {name.removeprefix(SUBGROUP): pd.Categorical(self.examples[name].take(rows)) for name in names}
 
     def preview(self, row: int) -> Preview:
         return self.kind.preview(self.examples["example"].iloc[row], self.x, self.cells, row)

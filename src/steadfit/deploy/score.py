@@ -1,6 +1,7 @@
 """`steadfit score`: how well the shipped model does on new labelled data, and whether its test score still holds."""
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -20,14 +21,19 @@ from steadfit.deploy.outputs import Outputs, check_replaceable
 from steadfit.deploy.predict import print_warnings, say
 from steadfit.errors import UserError
 from steadfit.inputs.interface import Preview
-from steadfit.metrics import METRICS, Metric
+from steadfit.metrics import METRICS, Metric, Predictions
 from steadfit.metrics.classes import ACCURACY, by_class
 from steadfit.metrics.labels import MICRO_F1
 from steadfit.report.files import write_answers, write_json
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
-from steadfit.sources.new import Labelled, NewBatch, rough_count
+from steadfit.report.subgroups import SubgroupReport
+from steadfit.schema.dataset import ColumnType
+from steadfit.schema.processed import Labelling
+from steadfit.sources.new import Labelled, NewBatch, require_columns, rough_count
+from steadfit.sources.tables.subgroups import read_subgroups
 from steadfit.statistics.agreement import agreement
 from steadfit.statistics.intervals import Interval, TestSet
+from steadfit.statistics.subgroups import score_subgroups
 
 OUTPUTS = (paths.METRICS, paths.PREDICTIONS, paths.PAGE)
 BY_CHANCE = 0.001  # more rows that equal training rows than chance gives this often are taken for copies
@@ -40,13 +46,14 @@ def score(
     target: str | list[str] | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
+    by: list[str] | None = None,
 ) -> NewScore:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     predictor = Predictor(find_bundle(run), examples=rough_count([path]))
     manifest, reader = predictor.manifest, reader_for(predictor.manifest, sheet, encoding)
     labelling = manifest.labelling.model_copy(update={"target": target or manifest.labelling.target})
-    outputs, answered = _outputs(out, reader.source_of(path, labelling)), []
+    outputs, answered = _outputs(out, reader.source_of(path, labelling), bool(by)), []
 
     def answer(batch: NewBatch) -> None:
         print_warnings(batch)
@@ -81,6 +88,11 @@ def score(
     metric = manifest.measure if not manifest.measure.is_share or np.ptp(labels[fair]) else ACCURACY
     compared, test = interval(metric, fair), _test_score(predictor.folder, manifest)
     comparable = metric == manifest.measure and (by_chance or not seen.all())
+    by_column = _subgroups(new, rows[fair], by, manifest, labelling) if by else {}
+    own = Predictions(labels[fair], model_outputs[fair], predicted[fair], manifest.positive)
+    subgroups = SubgroupReport(
+        score_subgroups(by_column, own, None if groups is None else groups[fair], manifest, metric)
+    )
     result = NewScore(
         run=predictor.folder.absolute().name,
         source=path.as_posix(),
@@ -98,13 +110,16 @@ def score(
         absent=[name for name, size in islice(judged.counts(fair).items(), len(manifest.classes)) if not size],
         unlabelled=names[~has_label].tolist(),
         unreadable=new.unreadable,
+        subgroups=subgroups if by else None,
     )
     say(score_text(result))
     if out:
         left_out = set(new.identifiers) - {column.name for column in manifest.columns}
         answers = judged.details(lambda index: Preview(names[rows[index]], *new.shown(rows[index])), left_out)
         page, flags = score_page(result, answers), np.where(seen, "true", "false" * (hashes is not None))
-        with outputs.writing() as (metrics_file, predictions_file, page_file):
+        with outputs.writing() as (metrics_file, predictions_file, page_file, *subgroups_files):
+            for file in subgroups_files:
+                subgroups.write(file)
             write_json(metrics_file, scores)
             known = {"example": names[rows], "label": judged.shown}
             columns = predictor.task.columns(values, predictor.task.choose(values, predictor.decision)) | {
@@ -133,6 +148,22 @@ def _groups(new: Labelled, rows: np.ndarray, series: bool) -> np.ndarray | None:
     return pd.factorize(np.array(new.groups, object)[rows])[0] if new.groups else None
 
 
+def _subgroups(
+    new: Labelled, rows: np.ndarray, by: list[str], manifest: Manifest, labelling: Labelling
+) -> dict[str, pd.Categorical]:
+    """An input is of the kind that the model takes it for."""
+    if new.table is None:
+        raise UserError("--by names a column, and these examples come with no table. Give one that lists them.")
+    table = replace(new.table, cells=new.table.cells.iloc[rows])
+    names = require_columns(table, by)
+    if targets := [name for name in table.find(labelling.targets) if name in names]:
+        raise UserError(f'--by names "{targets[0]}", which holds the true answers. Choose another column.')
+    inputs = zip(table.find(own.name for own in manifest.columns), manifest.columns, strict=True)
+    types: dict[str, ColumnType] = {name: own.kind for name, own in inputs if name and own.kind != "boolean"}
+    group, *people = table.find([labelling.group or "", *manifest.people])
+    return read_subgroups(table, names, types, group, [*filter(None, people)])
+
+
 def _by_chance(seen: np.ndarray, hashes: np.ndarray, equal_by_chance: float) -> bool:
     """Whether truly new rows would equal training rows this often, as in a table with few different values.
 
@@ -157,14 +188,16 @@ def _test_score(bundle: Path, manifest: Manifest) -> tuple[Interval, np.ndarray]
     return None
 
 
-def _outputs(out: Path | None, source: Path) -> Outputs:
+def _outputs(out: Path | None, source: Path, with_subgroups: bool) -> Outputs:
     if out is None:
         return Outputs()
     if out.resolve().is_relative_to(source.resolve()):
         raise UserError(f"--out would write into {source}, which holds your data. Choose a folder outside it.")
     if out.exists() and not out.is_dir():
         raise UserError(f"--out takes a folder, and {out} is a file. Choose another name.")
-    outputs = Outputs(*(out / name for name in OUTPUTS))
+    # One of an earlier command is emptied, so that it cannot pass for this one's.
+    more = [paths.SUBGROUPS] * (with_subgroups or (out / paths.SUBGROUPS).exists())
+    outputs = Outputs(*(out / name for name in (*OUTPUTS, *more)))
     for file in outputs.files:
         check_replaceable(file, [source])
     return outputs

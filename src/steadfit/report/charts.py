@@ -90,7 +90,9 @@ def validation_curves(results: Sequence[RunResult]) -> str:
             curve = mean_history(result.manifest.fits)
             epochs, scores = [point.epoch for point in curve], [point.val_score for point in curve]
             colour, marker = run_colour(place), "o" if len(curve) == 1 else ""
-            if not result.manifest.layers:  # it has no epochs
+            if result.manifest.model.members:  # a blend's curve is only its network's
+                scores = [result.metrics["val"].get(metric.name, scores[-1])]
+            if result.manifest.model.members or not result.manifest.layers:  # it has no epochs
                 axes.axhline(scores[0], color=colour, linewidth=1.2, linestyle="--")
                 late_scores += scores
                 continue

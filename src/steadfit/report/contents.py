@@ -10,6 +10,7 @@ from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import Metric
 from steadfit.schema.processed import DatasetInfo, Finding
 from steadfit.statistics.intervals import Interval, TestSetSummary
+from steadfit.statistics.subgroups import Gap
 from steadfit.statistics.verdicts import Difference
 
 
@@ -99,6 +100,7 @@ class Comparison:
     against_leader: list[Pair]
     same_goal: list[Pair]  # by what both asked for, where that is not `metric`
     against_baseline: list[Pair]
+    gaps: list[Gap]  # between the leader's subgroups
 
     def ensemble(self, result: RunResult) -> float | None:
         """The test score of the mean of a run's seeds, if `evaluate` took it."""

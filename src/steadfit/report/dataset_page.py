@@ -48,7 +48,7 @@ def dataset_page(name: str, store: Store) -> str:
         picks = _picks(training, strata, len(classes), min(4, ROWS // len(classes)))
         samples = {
             "columns": list(cells.columns[:COLUMNS]),
-            "inputs": {column.name for column in info.input.columns},
+            "inputs": {column.name for column in info.input.columns} & {*cells},  # the audit left out the others
             "hidden_columns": max(0, len(cells.columns) - COLUMNS),
             "rows": [cells.iloc[rows, :COLUMNS].to_numpy().tolist() for rows in picks],
             "heads": store.y.ndim > 1 and [task_of(info).shown(store.y[rows]) for rows in picks],

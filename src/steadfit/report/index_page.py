@@ -9,6 +9,7 @@ from steadfit.metrics import find_metric
 from steadfit.report import charts
 from steadfit.report.contents import Comparison
 from steadfit.report.html import render
+from steadfit.report.subgroups import leader_fails
 
 
 def index_page(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
@@ -41,7 +42,11 @@ def _figures(comparison: Comparison) -> dict[str, Any]:
         "ticks": ticks,
         "at": lambda score: f"{100 * (score - ticks[0]) / (ticks[-1] - ticks[0]):.2f}%",
         "gaps": {pair.run.run: pair.difference for pair in comparison.against_leader},
-        "curves": charts.validation_curves(results) if any(result.manifest.layers for result in results) else None,
+        "fails": leader_fails(comparison),
+        "trained": (
+            trained := [result for result in results if result.manifest.layers and not result.manifest.model.members]
+        ),
+        "curves": charts.validation_curves(results) if trained else None,
         "by_time": charts.score_against(comparison, seconds, "seconds to train one seed")
         if several and any(seconds)
         else None,

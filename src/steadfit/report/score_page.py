@@ -14,6 +14,7 @@ from steadfit.report.answers import Answers
 from steadfit.report.errors import Errors
 from steadfit.report.html import render
 from steadfit.report.labels import Labels
+from steadfit.report.subgroups import SubgroupReport
 from steadfit.report.wording import count, gap_unit, missed_goal, percent, short_coverage
 from steadfit.statistics.agreement import Agreement
 from steadfit.statistics.intervals import Interval
@@ -47,6 +48,7 @@ class NewScore:
     absent: list[str]  # the model's classes with no example
     unlabelled: list[str]
     unreadable: list[str]
+    subgroups: SubgroupReport | None  # of the examples that are compared with the test score
 
 
 class Remark(NamedTuple):
@@ -63,6 +65,7 @@ def score_text(result: NewScore) -> str:
         tabulate(_rows(result), ["", "score", "95% interval"], disable_numparse=True),
         "",
     ]
+    lines += [result.subgroups.text(), ""] if result.subgroups else []
     for level, text, items in _remarks(result):
         lines.append(f"{level}: {text}")
         if items:

@@ -5,6 +5,7 @@ import re
 from tabulate import tabulate
 
 from steadfit.report.contents import Comparison
+from steadfit.report.subgroups import leader_fails
 from steadfit.report.wording import (
     ENSEMBLE,
     basis,
@@ -33,6 +34,10 @@ def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
         if comparison.results[0].recall_and_precision:
             blocks.append(rates(comparison, _code(comparison.info.classes[comparison.info.positive])))
         blocks.append("\n".join(f"- {escape(verdict(comparison.metric, pair))}" for pair in comparison.pairs))
+        if fails := leader_fails(comparison):
+            blocks.append(
+                f"{escape(fails)} [See all subgroups](runs/{comparison.results[0].run}/index.html#subgroups)."
+            )
         for result in comparison.results:
             if sentence := changed_epochs(result.manifest):
                 blocks.append(f"In {escape(result.run)}, {sentence}")
@@ -50,6 +55,7 @@ def terminal(comparisons: list[Comparison]) -> str:
             if comparison.results[0].at_chance or any(result.manifest.goal for result in comparison.results):
                 lines.append(headline(comparison))
             lines += [verdict(comparison.metric, pair) for pair in comparison.pairs]
+            lines += filter(None, [leader_fails(comparison)])
             lines += [f"Caution: {finding.message}" for finding in comparison.cautions]
             blocks.append("\n".join(lines))
     return "\n\n".join(blocks)

@@ -106,7 +106,14 @@ class DatasetSettings(Config):
     # A table of file names and classes, by its path inside the source folder. None: any that is there. False: none.
     labels: str | Literal[False] | None = None
     exclude: Columns = []  # names of examples
+    subgroups: Columns = []  # to report the scores by. They need not be inputs.
 
     @property
     def targets(self) -> list[str]:
         return as_list(self.target)
+
+    @property
+    def other_columns(self) -> list[str]:
+        """Those that the settings give another job than the target's."""
+        named = [self.group, self.split.by, self.split.column, *self.ignore, *self.keep, *self.subgroups]
+        return [name for name in named if name]

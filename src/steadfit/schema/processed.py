@@ -12,6 +12,7 @@ TaskName = Literal["classification", "regression", "multilabel"]
 ClassValue = bool | int | float | str  # a class in the type that it had in the source
 
 JOIN = ";"  # between the labels of one example
+SUBGROUP = "subgroup:"  # before the name of each such column, in a table of examples
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
 
 

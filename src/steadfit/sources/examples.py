@@ -11,7 +11,7 @@ import pandas as pd
 from steadfit.inputs.units import join
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat, StoredInput
-from steadfit.schema.processed import Finding, TaskName
+from steadfit.schema.processed import SUBGROUP, Finding, TaskName
 from steadfit.sources.tables.table import Table
 
 TRAIN, VAL, TEST = range(3)  # indices into SPLITS
@@ -95,6 +95,7 @@ class Examples:
     versions      equal numbers mark images or texts that are copies if their targets are equal too
     order         for a split in stretches or by time. Equal numbers stay together.
     equal_inputs  copies that only `ignore` reveals. They must not change the test set.
+    subgroup:<column>  one for each of `subgroups`, fit to be shown
     """
 
     rows: pd.DataFrame
@@ -118,6 +119,9 @@ class Examples:
         """With those `rows` of the target."""
         own = replace(self, target_format=target.format, task=target.task, labels=target.labels)
         return own.assign(target=target.targets[rows], value=target.values[rows])
+
+    def in_subgroups(self, columns: dict[str, pd.Categorical]) -> Self:
+        return self.assign(**{SUBGROUP + name: own for name, own in columns.items()})
 
     def noting(self, findings: list[Finding]) -> Self:
         """With these findings before its own."""

@@ -54,6 +54,7 @@ class Labelled:
     shown: Callable[[int], Shown]
     identifiers: pd.DataFrame = field(default_factory=pd.DataFrame)
     equal_by_chance: float = 0  # a generous bound on the chance that two unrelated examples are equal
+    table: Table | None = None  # with a row for each example, if the labels came from one
 
 
 def rough_count(paths: list[Path]) -> int:

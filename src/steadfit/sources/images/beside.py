@@ -25,10 +25,8 @@ from steadfit.sources.images.labels import split_and_pattern
 from steadfit.sources.kinds import tables_in
 from steadfit.sources.listing import walk
 from steadfit.sources.new import REQUEST, NewBatch
-from steadfit.sources.tables.new import NewRows
+from steadfit.sources.tables.new import FILE, NewRows
 from steadfit.sources.tables.table import Table
-
-FILE = "\0file"  # a column that no table has: the path of each row's image
 
 
 class NewRowsWithImages(NewRows):

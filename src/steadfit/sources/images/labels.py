@@ -105,8 +105,7 @@ def _read_file(path: Path, settings: DatasetSettings) -> Table:
     table = read_source_file(path, settings)
     if settings.target not in (None, ONE_HOT):
         return table
-    named = [settings.group, settings.split.by, settings.split.column, *settings.ignore, *settings.keep]
-    taken = table.find(name for name in named if isinstance(name, str))
+    taken = table.find(settings.other_columns)
     others = [name for name in table.cells if name not in (*taken, *table.unnamed)]
     one_hot = one_hot_columns(table, others)
     return join_one_hot(table, one_hot) if one_hot and len(others) == len(one_hot) + 1 else table
@@ -175,8 +174,7 @@ def _with_target(
     table: Table, settings: DatasetSettings, file_column: str
 ) -> tuple[Table, DatasetSettings, list[Finding]]:
     """With no `target`, the classes are those that `_read_file` has made of one-hot columns."""
-    named = [settings.group, settings.split.by, settings.split.column, *settings.ignore, *settings.keep]
-    taken = table.find(name for name in named if isinstance(name, str))
+    taken = table.find(settings.other_columns)
     others = [name for name in table.cells if name not in (file_column, *taken, *table.unnamed)]
     one_hot = one_hot_columns(table, others)
     if settings.target:

@@ -23,7 +23,7 @@ from steadfit.sources.images.encoding import encode_array, encode_image, white_o
 from steadfit.sources.images.files import UnreadableImage
 from steadfit.sources.images.given import given_images, sent_image
 from steadfit.sources.images.layout import EXPECTED, masks_among
-from steadfit.sources.images.new_labels import folder_labels, labels_by_name, plain_table
+from steadfit.sources.images.new_labels import folder_labels, labels_by_name, plain_table, rows_by_name
 from steadfit.sources.images.parquet import NO_BYTES, image_bytes
 from steadfit.sources.images.pixel_table import NOT_NUMBERS, new_pixels
 from steadfit.sources.images.recognise import audit_pixels
@@ -99,17 +99,19 @@ class NewImages:
             target = find_targets(table, labels.labelling, [])
         names, unreadable, tables, kept = self._answer_all(source, answer)
         if table is None:
-            found, groups, listed = folder_labels(source, path, names, tables, labels, self.sheet, self.encoding)
+            found, groups, read = folder_labels(source, path, names, tables, labels, self.sheet, self.encoding)
+            listed = {name for _, own in read for name in own}
             unreadable = sorted({*unreadable, *listed} - {*names}) if listed else unreadable
         else:
-            found, groups = labels_by_name(table, target, [*map(row_name, table.cells.index)], names, labels)
+            read = [(table, rows := [*map(row_name, table.cells.index)])]
+            found, groups = labels_by_name(table, target, rows, names, labels)
 
         def shown(index: int) -> Shown:
             if table is None:
                 return encode_image(names[index], self.spec), ()
             return kept[index] if index < len(kept) else None, ()
 
-        return Labelled(names, found, groups, unreadable, shown)
+        return Labelled(names, found, groups, unreadable, shown, table=rows_by_name(read, names) if read else None)
 
     def images(self, paths: list[Path]) -> Iterator[NamedImage]:
         for path in paths:

@@ -1,7 +1,7 @@
 """Finds the labels of new images: in a table, or in the names of their folders."""
 
 from contextlib import suppress
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +18,7 @@ from steadfit.sources.kinds import image_columns, likely_labels, split_named
 from steadfit.sources.new import LabelReader, column_groups, find_targets
 from steadfit.sources.tables.blocks import join_blocks, table_blocks
 from steadfit.sources.tables.files import read_table
-from steadfit.sources.tables.table import Table
+from steadfit.sources.tables.table import FileRow, Table
 
 
 def plain_table(path: Path, sheet: str | None, encoding: str) -> Table:
@@ -42,10 +42,17 @@ def labels_by_name(
     return rows["label"].tolist(), rows["group"].tolist() if groups else None
 
 
+def rows_by_name(parts: list[tuple[Table, list[str]]], names: list[str]) -> Table:
+    """The first row of each of `names`, from tables that each come with their rows' images."""
+    cells = pd.concat([table.cells.set_axis(listed) for table, listed in parts])
+    cells = cells[~cells.index.duplicated()].reindex(names).fillna("")
+    return replace(parts[0][0], cells=cells.set_axis(pd.Index([*map(FileRow, names)], object)), typed=None)
+
+
 def folder_labels(
     folder: Path, path: Path, names: list[str], tables: list[str], labels: LabelReader, sheet: str | None, encoding: str
-) -> tuple[list[str], list[str] | None, list[str]]:
-    """The label and group of each of `names`, and all that a table lists. `path` is the folder, or that table."""
+) -> tuple[list[str], list[str] | None, list[tuple[Table, list[str]]]]:
+    """The label and group of each of `names`, and any tables with their rows' images. `path` may be such a table."""
     labelling, groups = labels.labelling, None
     files, tables = ([Path(name).relative_to(folder).as_posix() for name in own] for own in (names, tables))
     has_columns = bool(labelling.table or labelling.target)
@@ -64,7 +71,7 @@ def folder_labels(
         )
         tables = [beside.name, *(name for name in tables if name != beside.name)] if beside else []
     index, first = FileIndex(files if tables else []), ""
-    parts: list[tuple[list[str], list[str], list[str] | None]] = []
+    parts: list[tuple[tuple[Table, list[str]], list[str], list[str] | None]] = []
     for name in tables:  # the first that names the images, and those like it for other splits or batches
         if first and split_and_pattern(name)[1] != split_and_pattern(first)[1] and Path(name).name != Path(first).name:
             continue
@@ -77,11 +84,12 @@ def folder_labels(
             cells = table.cells[column.name]
             listed = [(folder / (file or cell)).as_posix() for file, cell in zip(matched, cells, strict=True)]
             table, target = _with_classes(LabelsFile(name, table, column), labelling)
-            first, parts = first or name, [*parts, (listed, *labels_by_name(table, target, listed, names, labels))]
+            first = first or name
+            parts.append(((table, listed), *labels_by_name(table, target, listed, names, labels)))
     if parts:
-        all_listed, found, by_column = zip(*parts, strict=True)
+        read, found, by_column = zip(*parts, strict=True)
         in_columns = [*map(max, zip(*by_column, strict=True))] if all(by_column) else None
-        return [*map(max, zip(*found, strict=True))], in_columns or groups, [*chain(*all_listed)]
+        return [*map(max, zip(*found, strict=True))], in_columns or groups, [*read]
     if folder != path:
         raise UserError(f"No column of {path} names the images in its folder, such as {files[0]}. Add one.")
     return class_folders(folder, files, labels), groups, []

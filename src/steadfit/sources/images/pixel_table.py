@@ -110,8 +110,7 @@ def read_pixel_table(source: Source) -> Examples:
 
 
 def _find_pixels(path: Path, names: list[str], settings: DatasetSettings) -> tuple[list[str], Shape]:
-    named = [*settings.targets, settings.group, settings.split.by, settings.split.column, *settings.ignore]
-    taken = {canonical(name) for name in named if name}
+    taken = {*map(canonical, settings.targets + settings.other_columns)}
     others = [name for name in names if canonical(name) not in taken]
     columns = pixel_columns(others)
     # In a test file with no header and no labels, the target's place holds a pixel.

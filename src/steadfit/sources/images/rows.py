@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from steadfit.errors import SettingError
+from steadfit.errors import SettingError, at
 from steadfit.inputs.table.text import canonical
 from steadfit.schema.inputs import IMAGE
 from steadfit.schema.processed import Finding
@@ -17,6 +17,7 @@ from steadfit.sources.tables.folder import Given
 from steadfit.sources.tables.inputs import TableInputs, kept_columns
 from steadfit.sources.tables.named import NamedColumns, named_columns
 from steadfit.sources.tables.split_columns import labelled_rows
+from steadfit.sources.tables.subgroups import read_subgroups
 from steadfit.sources.tables.table import Table
 
 # Takes positions in the table, and whether each is for training. Says which of them are usable, and gives their images.
@@ -94,6 +95,8 @@ def _with_groups(examples: Examples, table: Table, named: NamedColumns, y: np.nd
         repeated, subjects = rows.rank_identifiers(table, identifiers, people, content, copies, y)
     group = next(iter(repeated), None)
     examples = examples.assign(key=rows.split_keys(table, content, next(iter(subjects), None), group))
+    with at("subgroups"):
+        examples = examples.in_subgroups(read_subgroups(table, named.subgroups, named.types, group))
     if group is None:
         return examples
     groups = rows.read_groups(table, group, content)

@@ -92,7 +92,7 @@ def kept_columns(table: Table, named: NamedColumns, y: np.ndarray, units: np.nda
 
 def read_inputs(table: Table, named: NamedColumns) -> tuple[StoredTable, pd.DataFrame, pd.DataFrame, dict[str, Guess]]:
     """The inputs and their values; the values of what would be inputs with no `ignore` or `keep`; and all guesses."""
-    targets, ignore, keep, group, types, _, split = named
+    targets, ignore, keep, group, types, _, split, _ = named
     inputs, default = {}, {}
     names = [name for name in table.cells.columns.drop(targets) if name != split]
     guesses = {name: guess_column(table, name, types.get(name), name not in (*ignore, group)) for name in names}

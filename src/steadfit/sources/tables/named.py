@@ -21,6 +21,7 @@ class NamedColumns(NamedTuple):
     types: dict[str, ColumnType]
     by: str | None  # `split.by`
     split: str | None  # `split.column`
+    subgroups: list[str]
 
 
 def likely_target(names: list[str]) -> str:
@@ -56,7 +57,9 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
     group = find("group", settings.group) if settings.group else None
     by = find("split.by", settings.split.by) if settings.split.by else None
     split = find("split.column", settings.split.column) if settings.split.column else None
-    for key, names in (("ignore", ignore), ("keep", keep), ("group", [group])):
+    subgroups = [*dict.fromkeys(find("subgroups", name) for name in settings.subgroups)]
+    for key, names in (("ignore", ignore), ("keep", keep), ("group", [group]), ("subgroups", subgroups)):
         if both := [name for name in targets if name in names]:
             raise SettingError(f'names the target, "{both[0]}". Remove it there.', key)
-    return NamedColumns(targets, ignore, [name for name in keep if name not in ignore], group, types, by, split)
+    keep = [name for name in keep if name not in ignore]
+    return NamedColumns(targets, ignore, keep, group, types, by, split, subgroups)

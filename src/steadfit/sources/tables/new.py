@@ -34,6 +34,7 @@ from steadfit.sources.tables.table import FileRow, Table, row_name, table_from_f
 from steadfit.sources.tables.values import read_columns
 
 NOT_DATA = "it looks like a total, a note or a further header"
+FILE = "\0file"  # a column that no table has: the path of each row's image, where it has one
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,7 @@ class NewRows:
             ),
             identifiers=table.cells[[name for name in table.find(self.identifiers) if name]],
             equal_by_chance=0 if self.spec.image else find_copies(rows)[1] / max(len(rows), 1),
+            table=replace(table, cells=table.cells.drop(columns=FILE, errors="ignore")),
         )
 
     def _table(self, path: Path, overlong: dict[int, str] | None = None) -> Table:

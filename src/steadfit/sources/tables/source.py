@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from steadfit.errors import UserError
+from steadfit.errors import UserError, at
 from steadfit.inputs.table.encoding import no_inputs
 from steadfit.inputs.units import join
 from steadfit.sources.examples import Examples, Source
@@ -18,6 +18,7 @@ from steadfit.sources.tables.folder import Given, read_table_files
 from steadfit.sources.tables.inputs import TableInputs, read_inputs
 from steadfit.sources.tables.named import named_columns
 from steadfit.sources.tables.split_columns import labelled_rows
+from steadfit.sources.tables.subgroups import read_subgroups
 from steadfit.sources.tables.table import Table, TableTooLarge, row_name, table_from_frame
 from steadfit.sources.tables.texts import text_copies
 
@@ -99,10 +100,12 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
         is_series = order is not None
         findings += found
 
+    with at("subgroups"):
+        subgroups = read_subgroups(table, named.subgroups, named.types, group, people)
     people = [name for name in people if name not in ignore]
     inputs = TableInputs(table, named, identifiers, people, left_out, stored, frame, target.learnt(), units, owners)
     names = pd.DataFrame({"name": list(map(row_name, table.cells.index))})
-    examples = Examples(names, inputs, findings, automatic, is_series).predicting(target)
+    examples = Examples(names, inputs, findings, automatic, is_series).predicting(target).in_subgroups(subgroups)
     return examples.assign(
         key=rows.split_keys(table, content, next(iter(subjects), None), group),
         content=content,
