@@ -174,4 +174,8 @@ def _changes(run: Manifest, other: Manifest) -> list[tuple[str, Any, Any]]:
     keys = [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]
     # A `_target_` only repeats a change of `name`.
     keys = [key for key in keys if not (key.endswith("._target_") and key.replace("_target_", "name") in keys)]
-    return [(key, ours.get(key), theirs.get(key)) for key in keys]
+    if "recipe" in keys:  # it stands for the settings that only one run has, and for a `model` that came to the same
+        unset = tuple(f"{key}." for key, value in [*ours.items(), *theirs.items()] if value is None)
+        keys = [key for key in keys if (key in ours and key in theirs) or key.startswith(unset)]
+        keys = [key for key in keys if not (key.startswith("model.") and run.model == other.model)]
+    return [(key, ours.get(key), theirs.get(key)) for key in sorted(keys, key=lambda key: key != "recipe")]

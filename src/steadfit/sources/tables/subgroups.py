@@ -49,7 +49,8 @@ def _is_person(guess: Guess) -> bool:
 def _categories(cells: pd.Series) -> pd.Categorical:
     """The commonest comes first."""
     values = pd.Series(read_categories(cells.mask(cells == "", EMPTY), choose_match(cells)))
-    return pd.Categorical(values, values.value_counts(sort=False).sort_values(ascending=False, kind="stable").index)
+    order = values.value_counts(sort=False).sort_values(ascending=False, kind="stable").index.tolist()
+    return pd.Categorical(values, order)
 
 
 def _pooled(values: pd.Categorical, owners: pd.Series | None) -> pd.Categorical:
@@ -86,7 +87,8 @@ def _scale(numbers: np.ndarray, guess: Guess) -> tuple[np.ndarray, Callable[[flo
     if guess.kind == "number":
         unit = "hours" if guess.format.duration else guess.format.unit
         factor = 24 if guess.format.duration else 100 if unit == "%" else 1
-        return (numbers * factor).round(12), lambda own: f"{own + 0.0:.15g} {unit}".strip()
+        numbers = numbers if factor == 1 else (numbers * factor).round(12)  # or 7% would be 7.000000000000001
+        return numbers, lambda own: f"{own + 0.0:.15g} {unit}".strip()
     if np.nanmax(numbers) - np.nanmin(numbers) > RANGES:
         return np.floor(numbers), lambda day: str(np.datetime64(int(day), "D"))
     return (
@@ -105,5 +107,6 @@ def _limits(ordered: np.ndarray, rounded: bool) -> list[float]:
     for part in range(1, RANGES):
         exact = float(levels[np.abs(share(levels) - part / RANGES).argmin()])
         rounder = (float(f"{exact:.{digits}g}") for digits in range(1, 16 * rounded))
-        limits.add(next((own for own in rounder if abs(share(own) - share(exact)) < ROUNDING), exact))
+        near = (own for own in rounder if abs(share(own) - share(exact)) < ROUNDING and 0 < share(own) < 1)
+        limits.add(next(near, exact))
     return sorted(limits)
