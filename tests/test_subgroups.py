@@ -96,6 +96,15 @@ def test_another_mix_of_classes_is_no_gap_and_one_class_has_no_auc():
     assert last.score is None and [own is None for own in last.rates.values()] == [False, True, False]
 
 
+def test_the_others_are_scored_at_the_subgroups_mix_of_classes():
+    (gap,) = (
+        own
+        for own in scored(*answers([800, 100, 50, 50], [100, 0, 80, 720])).rows[0].gaps.values()
+        if own.rate.name == "accuracy"
+    )
+    assert (gap.own, gap.others) == pytest.approx((0.85, 0.9 * 1 + 0.1 * 0.9))
+
+
 def test_one_class_of_several_can_fail_while_another_gains():
     y, inside = np.tile(np.arange(3), 400), np.arange(1200) < 600
     wrong = (np.arange(1200) % 2 == 0) & (y == np.where(inside, 0, 1))

@@ -39,7 +39,7 @@ class SubgroupReport:
     def sentences(self) -> list[str]:
         gaps = failures(self.found.gaps) or self.found.gaps
         lines = [f"The model does {gap.verdict} {describe(gap)}" for gap in gaps[:NAMED]]
-        lines += [f"subgroups.csv has {len(gaps) - NAMED:,} more such gaps."] * (len(gaps) > NAMED)
+        lines += [f"subgroups.csv has {len(gaps) - NAMED:,} more."] * (len(gaps) > NAMED)
         return lines or ["No subgroup clearly differs from the others. A small one may hide a gap: see its intervals."]
 
     @property
@@ -93,8 +93,9 @@ def leader_fails(comparison: Comparison) -> str:
 
 
 def failures(gaps: list[Gap]) -> list[Gap]:
-    """Where the model does worse. Each column's clearest comes before any column's second."""
-    worse = [gap for gap in gaps if gap.verdict == "worse"]
+    """The clearest gap of each subgroup that does worse. Each column's first comes before any column's second."""
+    clearest = {(gap.column, gap.value): gap for gap in reversed(gaps) if gap.verdict == "worse"}
+    worse = [gap for gap in gaps if clearest.get((gap.column, gap.value)) is gap]
     turns = [sum(other.column == gap.column for other in worse[:place]) for place, gap in enumerate(worse)]
     return [worse[place] for place in np.argsort(turns, kind="stable")]
 

@@ -130,14 +130,16 @@ class _Test:
         rate, inside = self.rate, among[self.rate.rows]
         if min(np.count_nonzero(np.bincount(self.groups[side])) for side in (inside, ~inside)) < FEWEST:
             return None
-        weights = inside - (np.bincount(rate.strata, inside) / self.sizes)[rate.strata]
+        sizes = np.bincount(rate.strata, inside)
+        weights = inside - (sizes / self.sizes)[rate.strata]
         by_group, spread = np.bincount(self.groups, weights * self.residuals), weights * self.spread
         # The variance that equal subgroups would have overrates a few bad mistakes. The one that is seen overrates
         # a lucky lack of them. So the larger counts.
         variance = max(np.sum(spread**2) + self.correlation * self._pairs(spread), np.sum(by_group**2))
         if not variance:
             return None
-        own = float(rate.values[inside].mean())
-        others = own - by_group.sum() / np.sum(weights**2)
-        others = others if rate.signed else np.clip(others, *rate.shown_as.bounds)
-        return own, float(others), abs(by_group.sum()) / math.sqrt(variance)
+        rest, values, strata = self.sizes - sizes, rate.values[inside], rate.strata[inside]
+        means = np.bincount(rate.strata, rate.values * ~inside) / rest.clip(min=1)
+        own, others = values.mean(), np.where(rest[strata], means[strata], values).mean()
+        # The test weighs the classes otherwise than these two figures do. If they point two ways, nothing is clear.
+        return float(own), float(others), max(0, np.sign(own - others) * by_group.sum()) / math.sqrt(variance)
