@@ -77,6 +77,7 @@ def test_a_rerun_writes_the_same_bytes():
         "predictions.csv",
         "importance.csv",
         "suspects.csv",
+        "subgroups.csv",
         "predicted.npy",
         "val_log_probabilities.npy",
         "test_log_probabilities.npy",

@@ -20,7 +20,7 @@ from steadfit.data.store import Store
 from steadfit.deploy.score import score
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
-from steadfit.metrics import Predictions, find_metric
+from steadfit.metrics import CHOICES, Predictions, find_metric
 from steadfit.preprocess.stage import preprocess
 from steadfit.report import charts
 from steadfit.report.dataset_page import dataset_page
@@ -274,3 +274,25 @@ def test_the_index_draws_a_blend_at_its_own_score(workspace, monkeypatch):
     results = [SimpleNamespace(manifest=own, metrics={"val": {"accuracy": 0.755}}) for own in (network, blend)]
     curve, line = charts.validation_curves(results)
     assert len(curve) == 10 and line == {0.755}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("task", "name"),
+    [(task, name) for task, own in CHOICES.items() for name in own]
+    + [("classification", name) for name in ("precision_at_recall_0.8", "cost_per_example_at_5")],
+)
+def test_every_metric_copes_with_tiny_subgroups(task, name):
+    random, sizes = np.random.default_rng(0), [1, 1, 2, 2, 2, 3, 3, 6, 20]
+    outputs = np.log(random.dirichlet([1, 1, 1][: 2 + (task != "classification")], 40))
+    y, predicted = {
+        "classification": (random.integers(2, size=40), outputs.argmax(1)),
+        "regression": (random.integers(3, size=40) + 0.0, outputs[:, 0]),
+        "multilabel": ((random.random((40, 3)) < 0.2).astype(np.uint8), outputs > -0.5),
+    }[task]
+    columns, target = {"c": pd.Categorical(np.repeat([*"abcdefghi"], sizes))}, TWO.model_copy(update={"task": task})
+    for groups in (None, np.arange(40) // 4):
+        found = score_subgroups(columns, Predictions(y, outputs, predicted), groups, target, find_metric(name, task))
+        intervals = [own for row in found.rows for own in (row.score, *row.rates.values()) if own]
+        assert found.rows[-1].score and all(own.low <= own.value <= own.high for own in intervals)
+        assert [row.examples for row in found.rows] == sizes and "nan" not in SubgroupReport(found).text()

@@ -73,6 +73,8 @@ def score_subgroups(
     columns: Mapping[str, pd.Categorical], own: Predictions, groups: np.ndarray | None, target: Target, metric: Metric
 ) -> Subgroups:
     """`columns` has each example's subgroups."""
+    if not columns:  # only the rates' names are needed, and their values can be large
+        own = Predictions(own.targets[:0], own.outputs[:0], own.predicted[:0])
     rates = RATES[target.task](own, target, metric)
     groups = np.arange(len(own.targets)) if groups is None else groups
     gaps, rows = find_gaps(columns, rates, groups), []
@@ -87,7 +89,7 @@ def score_subgroups(
 def find_gaps(columns: Mapping[str, pd.Categorical], rates: list[Rate], groups: np.ndarray) -> list[Gap]:
     """Bonferroni's rule shares ALPHA among all columns, values and rates."""
     tried, claims = [], 0.0
-    for rate in (rate for rate in rates if columns and len(rate.values)):
+    for rate in (rate for rate in rates if len(rate.values)):
         test = _Test(rate, groups)
         for column, values in columns.items():
             members = _members(values)
