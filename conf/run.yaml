@@ -14,6 +14,7 @@ baseline: null
 blend: {}
 threshold: null
 coverage: null
+train_share: null
 ignore: []
 encoder: null
 backbone: null

@@ -8,7 +8,7 @@ from steadfit.errors import UserError
 from steadfit.metrics import Metric, find_metric
 from steadfit.metrics.goals import Goal, asked_for
 from steadfit.schema.inputs import Input, InputColumn, columns_of
-from steadfit.schema.model import Fit, Layer, ModelSpec, Point, mean_point
+from steadfit.schema.model import Fit, Growth, Layer, ModelSpec, Point, mean_point
 from steadfit.schema.processed import DatasetInfo, Target
 
 MANIFEST = "model.json"
@@ -35,6 +35,7 @@ class Manifest(Target):
     parameters: int  # of the first fold's model
     layers: list[Layer]
     fits: list[Fit] = Field(min_length=1)
+    growth: Growth | None = None  # if the model is quick to fit
 
     @property
     def goal(self) -> Goal | None:

@@ -19,7 +19,7 @@ class Outputs:
         self.files = files
         self.targets = [paths.behind_link(file) for file in files]
         self.states = list(map(_state, files))
-        for source in _sources():
+        for source in sources():
             if any(target.is_relative_to(source.resolve()) for target in self.targets):
                 raise UserError(f"--out would write into {source}, which holds your data. Choose a place outside it.")
 
@@ -41,8 +41,7 @@ class Outputs:
                         "Nothing was written. Choose another name with --out."
                     )
             for target in self.targets:
-                for project in filter(_is_project, target.parents):
-                    paths.keep_out_of_git(target, project)
+                keep_out_of_projects(target)
             for target in self.targets[1:]:  # so that even a kill leaves no old file beside a new one
                 target.unlink(missing_ok=True)
 
@@ -59,6 +58,12 @@ def check_replaceable(out: Path, inputs: list[Path]) -> None:
     )
 
 
+def keep_out_of_projects(path: Path) -> None:
+    """Out of the git repository of any project that holds it."""
+    for project in filter(_is_project, paths.behind_link(path).absolute().parents):
+        paths.keep_out_of_git(path, project)
+
+
 def _state(file: Path) -> tuple[int, int, int] | None:
     try:
         found = file.stat()
@@ -71,7 +76,7 @@ def _is_project(folder: Path) -> bool:
     return (folder / paths.PIPELINE).exists() and (folder / paths.CONF / "run.yaml").exists()
 
 
-def _sources() -> Iterator[Path]:
+def sources() -> Iterator[Path]:
     """Those of the project in the current folder, if there is one."""
     for config in Path().glob(paths.source_config("*").as_posix()):
         with suppress(UserError):

@@ -13,6 +13,7 @@ from steadfit.bundle.loader import find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.served import reader_for
 from steadfit.deploy.outputs import Outputs, check_replaceable
+from steadfit.deploy.sorting import Sorting
 from steadfit.errors import UserError
 from steadfit.report.files import Columns, Lines, arranged, as_cells, write_answers
 from steadfit.sources.new import NewBatch, rough_count
@@ -28,30 +29,37 @@ def predict(
     encoding: str,
     min_confidence: float | None = None,
     keep: list[str] | None = None,
+    sort: Path | None = None,
 ) -> None:
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise UserError(f"--min-confidence is a probability from 0 to 1, not {min_confidence:g}. For 90%, write 0.9.")
-    _check_paths(paths, out)
-    outputs = Outputs(*[out] if out else [])
-    if out:
-        check_replaceable(out, paths)
+    outputs = checked_outputs(paths, out)
     predictor = Predictor(find_bundle(run), examples=rough_count(paths))
     if min_confidence is not None and not predictor.task.exclusive:
         way = "each label's probability" if predictor.manifest.classes else "`low` and `high`"
         raise UserError(f"--min-confidence is for classes, and {run} predicts {predictor.task.about}. Go by {way}.")
+    sorting = Sorting(sort, paths, predictor.manifest, min_confidence) if sort else None
     batches = reader_for(predictor.manifest, sheet, encoding).from_paths(paths, keep or [])
     parts = [_lines(predictor, batch, min_confidence) for batch in batches]
     if not any(_is_read(answer).any() for _, answer, _ in parts):
         raise UserError(f"There is nothing that {run} can read in {', '.join(map(str, paths))}.")
-    if out is None:
+    if out or not sorting:
+        give(parts, outputs, "predictions")
+        _print_counts(parts, min_confidence, sys.stdout if out else sys.stderr)
+    if sorting:
+        say(sorting.copy(parts))
+
+
+def give(parts: list[Lines], outputs: Outputs, what: str) -> None:
+    """Writes them to the file of --out, or else prints them."""
+    if outputs.files:
+        with outputs.writing() as (partial,):
+            write_answers(partial, parts)
+        say(f"Wrote {sum(len(known['example']) for known, _, _ in parts):,} {what} to {outputs.files[0]}")
+    else:
         tables = [arranged(*lines, SHOWN_CLASSES) for lines in parts]
         rows = [row for own in tables for row in zip(*(as_cells(*column, 3) for column in own.items()), strict=True)]
         say(tabulate(rows, list(tables[0]), disable_numparse=True))
-    else:
-        with outputs.writing() as (partial,):
-            write_answers(partial, parts)
-        say(f"Wrote {sum(len(known['example']) for known, _, _ in parts):,} predictions to {out}")
-    _print_counts(parts, min_confidence, sys.stdout if out else sys.stderr)
 
 
 def _lines(predictor: Predictor, batch: NewBatch, min_confidence: float | None) -> Lines:
@@ -93,7 +101,7 @@ def say(text: str, file: TextIO | None = None) -> None:
     tqdm.write(text.encode(errors="backslashreplace").decode(), file=file)
 
 
-def _check_paths(paths: list[Path], out: Path | None) -> None:
+def checked_outputs(paths: list[Path], out: Path | None) -> Outputs:
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
@@ -101,3 +109,7 @@ def _check_paths(paths: list[Path], out: Path | None) -> None:
         raise UserError(
             f"--out writes a CSV file. Call it {out.with_suffix('.csv') if out.name else 'predictions.csv'}."
         )
+    outputs = Outputs(*[out] if out else [])
+    if out:
+        check_replaceable(out, paths)
+    return outputs

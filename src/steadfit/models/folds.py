@@ -40,7 +40,8 @@ class Fold(NamedTuple):
 
 
 class Folds:
-    def __init__(self, store: "Store", settings: RunSettings) -> None:
+    def __init__(self, store: "Store", settings: RunSettings, frozen: Frozen | None = None) -> None:
+        """`frozen` has the run's published networks, if they are loaded already."""
         self.store, self.ignore = store, settings.ignore
         self.task, self.kind = task_of(store.info), store.kind
         self.metric, self.goal = dataset_metric(store.info, settings.metric), asked_for(settings.threshold)
@@ -56,7 +57,7 @@ class Folds:
         self.scorers: dict[int, tuple[Scorer, np.ndarray]] = {}  # by fold, with the scores of all rows
         self.seconds = 0.0  # that the heads took, which even a single seed needs
         if any(views_of(spec, self.frozen) for spec in self.inputs):
-            self._fit_scorers(settings)
+            self._fit_scorers(settings, frozen)
 
     def __len__(self) -> int:
         return self.store.info.folds
@@ -81,12 +82,12 @@ class Folds:
         store, rows = self.store, self.store.rows("train", number)
         return self.kind.fit(store.info.input, store.x, rows, self.targets(number)[rows], self.ignore)
 
-    def _fit_scorers(self, settings: RunSettings) -> None:
+    def _fit_scorers(self, settings: RunSettings, frozen: Frozen | None) -> None:
         from steadfit.inputs.table.encoding import check_feature_limit  # these import pandas
         from steadfit.models.scorer_fit import cut_texts, fit_scorer, frozen_networks, with_scores
 
-        store, self.frozen = self.store, frozen_networks(settings, self.inputs)
-        self.notes += cut_texts(store, self.inputs[0], self.frozen)
+        store, self.frozen = self.store, frozen or frozen_networks(settings, self.inputs)
+        self.notes += [] if frozen else cut_texts(store, self.inputs[0], self.frozen)
         began = time.perf_counter()
         for number in tqdm(range(len(self)), "Reading texts and images", leave=False, delay=5, unit=" folds"):
             y = self.task.for_heads(self.metric, self.targets(number)[store.rows("train", number)])

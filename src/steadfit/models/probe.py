@@ -1,8 +1,10 @@
 """A frozen backbone with a logistic last layer. The features stay on disk, so memory does not limit their number."""
 
 import time
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 import scipy  # which imports each of its parts on first use
@@ -94,8 +96,16 @@ class ProbeEstimator(Estimator):
         outputs = self.outputs(head, fold.val_rows), self.outputs(head, fold.sample_rows)
         return Fitted(dict(vars(head)), parameters, time.perf_counter() - began, *outputs, decoding=decoding)
 
+    def on(self, folds: Folds) -> Self:
+        """For other splits of the same examples, with the backbone and the features that it has."""
+        other = copy(self)
+        other.folds, other.store, other.features, other.head = folds, folds.store, self.features, cache(other._fit_head)
+        return other
+
     def shared_arrays(self) -> Arrays:
-        is_checked = self.store.info.folds == 1 and self.task.exclusive
+        from steadfit.models.shares import Subset  # it imports pandas, and `configure` does without that
+
+        is_checked = self.store.info.folds == 1 and self.task.exclusive and not isinstance(self.store, Subset)
         answers = {TRAINING_ANSWERS: self._training_answers()} if is_checked else {}
         return prefixed(BACKBONE, self.extractor.arrays) | answers
 

@@ -22,13 +22,13 @@ from steadfit.inputs.units import join
 from steadfit.models.encoder_files import published_encoder, tokenizer_of
 from steadfit.models.features import ImageExtractor, TextExtractor
 from steadfit.models.scorer import LIMIT, Frozen, Scorer, View, arrays_of, filled, views_of
+from steadfit.models.shares import RECURRING, Subset
 from steadfit.schema.inputs import TableInput
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DEFAULT_BACKBONES, PROBE
 from steadfit.schema.run import RunSettings, backbone_size
 
 FLAGGED = 0.01, 0.05  # the share of ordinary examples that may lie past one head's limit, with many and with few
-RECURRING = 0.05  # of the validation texts are in training too, where texts repeat by nature
 SCORES, KEY = "scores", "key"  # in the cache, beside a head's arrays
 
 
@@ -74,8 +74,9 @@ def fit_scorer(store: Store, fold: int, spec: TableInput, frozen: Frozen, y: np.
     """`y` is what the heads learn of the training rows. Also gives all rows' scores, with held-out ones for those."""
     views, fitted, limits, scores = views_of(spec, frozen), [], [], []
     each, short = sum(spec.scores.values()) // len(views), [c.name for c in spec.columns if c.format.text == "short"]
+    fit = _fit if isinstance(store, Subset) else _cached  # the cache is for a fold's whole training split
     for view in views:
-        arrays = _cached(store, fold, view, (y - y.mean(axis=0)).astype(np.float32))
+        arrays = fit(store, fold, view, (y - y.mean(axis=0)).astype(np.float32))
         scores.append(arrays.pop(SCORES)[:, :each])
         limits.append(float(arrays.pop(LIMIT)[0]) + (view.column in short))  # a new title is nothing unusual
         head = view.head(**arrays)

@@ -83,6 +83,16 @@ class Fit(Frozen):
         return point.model_copy(update=self.model_dump(include={"val_score", "val_loss"}, exclude_none=True))
 
 
+class Growth(Frozen):
+    """The validation score against the number of training examples, and what twice the most would add to it."""
+
+    examples: list[int]  # rising. The last are all that the run trains on.
+    scores: list[float]
+    gain: float  # positive for a better score, whichever way the metric points
+    low: float
+    high: float
+
+
 class Times(Stored):
     """`build/times/<run>.json`: what differs between two runs that give the same model."""
 

@@ -88,6 +88,7 @@ class RunSettings(Config):
     model: Component
     threshold: dict[Literal["recall", "precision", "cost"], Annotated[float, Field(gt=0, strict=True)]] | None = None
     coverage: Annotated[float, Field(ge=0.5, le=0.99, strict=True)] | None = _if_given()
+    train_share: Annotated[float, Field(gt=0, le=1, strict=True)] | None = _if_given()  # of the training examples
     ignore: Columns = []  # beside those that the dataset ignores
     encoder: Annotated[str, Field(min_length=1)] | None = _if_given()  # of free text
     backbone: str | None = _if_given()  # of images beside columns

@@ -147,6 +147,9 @@ class Task(Protocol):
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         """Those of an answer, with `predicted` first."""
 
+    def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
+        """How unsure each answer is. Only the order counts."""
+
     # Scoring
 
     def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions: ...

@@ -14,13 +14,20 @@ from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, prefixed
 from steadfit.models.intervals import INTERVALS, fit_intervals, narrowing
 from steadfit.models.registry import load_model, new_estimator
+from steadfit.models.shares import with_share
 from steadfit.models.training.monitor import Monitor
 from steadfit.schema.model import Fit, Point
 from steadfit.schema.run import RunSettings
 
 
 def prepare(settings: RunSettings, store: Store) -> tuple[Estimator, Folds]:
-    folds = Folds(store, settings := settings.for_task(store.info.task))
+    folds = Folds(with_share(store, settings.train_share), settings := settings.for_task(store.info.task))
+    if settings.train_share:
+        taken, available = (len(own.rows("train")) for own in (folds.store, store))
+        where = " of the first fold, and a like share of each other's" * (len(folds) > 1)
+        folds.notes.append(
+            f"With its train_share, this run takes {taken:,} of the {available:,} training examples{where}."
+        )
     estimator = new_estimator(settings.sized_for(store.info.input), folds)
     threadpool_limits(estimator.hardware.threads, "blas")
     return estimator, folds
@@ -48,7 +55,7 @@ def _finish(fitted: Fitted, estimator: Estimator, folds: Folds, fold: Fold, seed
     task, y = folds.task, fold.y[fold.val_rows]
     fitted = calibrated(fitted, task, y)
     if folds.coverage:
-        model = _loaded(estimator, folds, fold, fitted.arrays)
+        model = loaded(estimator, folds, fold, fitted.arrays)
         arrays = fit_intervals(model, fold, fitted.val_outputs, folds.coverage, seed).arrays
         bounded = fitted.val_outputs.clip(*arrays["bounds"])
         fitted = replace(fitted, arrays=fitted.arrays | prefixed(INTERVALS, arrays), val_outputs=bounded)
@@ -78,7 +85,7 @@ def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
     return replace(kept, record=kept.record | curve)
 
 
-def _loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
+def loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
     context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
     return load_model(estimator.spec, {name: array for name, array in arrays.items() if name != DECISION}, context)
 
@@ -87,7 +94,7 @@ def as_one_model(estimator: Estimator, folds: Folds, by_fold: list[Arrays]) -> l
     """A seed's folds, with what only all of them together can tell."""
     if not folds.coverage or len(folds) == 1:
         return by_fold
-    models = [_loaded(estimator, folds, folds[number], own) for number, own in enumerate(by_fold)]
+    models = [loaded(estimator, folds, folds[number], own) for number, own in enumerate(by_fold)]
     bounds = np.array([own[INTERVALS + "bounds"] for own in by_fold])
     decision = np.array([narrowing(models, folds), bounds.min(), bounds.max()])
     return [own | {DECISION: decision} for own in by_fold]
@@ -96,7 +103,7 @@ def as_one_model(estimator: Estimator, folds: Folds, by_fold: list[Arrays]) -> l
 def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays) -> Arrays:
     """What belongs to the whole run. `shipped` is the first fold of the best seed."""
     store, fold = folds.store, folds[0]
-    model = _loaded(estimator, folds, fold, shipped)
+    model = loaded(estimator, folds, fold, shipped)
     familiar = folds.kind.fit_familiar(
         fold.x, lambda x: model.outputs_and_features(x)[1], folds.task.strata(fold.y), fold.train_rows, fold.val_rows
     )

@@ -24,6 +24,7 @@ from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.tracking.environment import describe_environment
 from steadfit.tracking.live import LiveRecord
 from steadfit.train.fitting import as_one_model, fit, prepare, shared_arrays
+from steadfit.train.growth import growth
 from steadfit.train.launch import is_launched, launch
 from steadfit.train.workers import Send, run_all
 
@@ -127,6 +128,9 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
         parameters=fits[settings.seeds[0], 0][1].parameters + folds.parameters,
         layers=estimator.layers,
         fits=[own for own, _ in fits.values()],
+        growth=growth(
+            estimator, folds, settings, [fits[settings.seeds[0], own][1].arrays for own in range(len(folds))]
+        ),
     )
     shared = shared_arrays(estimator, folds, fits[manifest.best_seed, 0][1].arrays)
     arrays: dict[FitKey, Arrays] = {}

@@ -130,6 +130,13 @@ class Classification(Task):
             **{f"p_{name}": own for name, own in zip(self.classes, values.T, strict=True)},
         }
 
+    def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
+        """By the lead of the answer over the next class."""
+        weighted = np.sort(
+            np.column_stack([columns[f"p_{name}"] for name in self.classes]) * decision_weights(decision)
+        )
+        return (weighted[:, -2] - weighted[:, -1]) / weighted.sum(axis=1)
+
     def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
         return Predictions(y, outputs, self.decide(outputs, decision), self.positive)
 

@@ -112,6 +112,11 @@ class Multilabel(Task):
     def typed(self, shown: np.ndarray) -> np.ndarray:
         return as_matrix(shown.tolist(), self.labels).astype(bool)
 
+    def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
+        """Each label adds the more, the nearer it is to its threshold."""
+        log_odds = scipy.special.logit(np.column_stack([columns[f"p_{name}"] for name in self.labels]))
+        return self.values(-np.abs(log_odds - decision)).sum(axis=1)
+
     def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
         return Predictions(y, outputs, self.decide(outputs, decision))
 

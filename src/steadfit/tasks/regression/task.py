@@ -113,6 +113,9 @@ class Regression(Task):
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(ANSWER, values.T, strict=True))
 
+    def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
+        return columns["high"] - columns["low"]
+
     def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
         return Predictions(y, outputs, outputs[:, 0])
 

@@ -1,0 +1,105 @@
+"""`steadfit suggest`: the unlabelled examples from which a model would learn the most."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from steadfit.bundle.loader import find_bundle
+from steadfit.bundle.predictor import Predictor
+from steadfit.bundle.served import reader_for
+from steadfit.deploy.picking import SHORTLIST, pick
+from steadfit.deploy.predict import checked_outputs, give, print_warnings, say
+from steadfit.errors import UserError
+from steadfit.inputs.batch import Batch, chunks
+from steadfit.inputs.image.familiar import directions
+from steadfit.report.files import Lines
+from steadfit.sources.new import NewBatch, rough_count
+
+CHUNK = 2048  # examples that are answered at once
+SEEN, REPEATED = "the model was trained or validated on them", "they equal an earlier example"
+UNFAMILIAR = "they are unfamiliar, and may be junk or of a new kind. `steadfit predict` flags them"
+
+
+def suggest(run: str, path: Path, count: int, out: Path | None, sheet: str | None, encoding: str) -> None:
+    if count < 1:
+        raise UserError(f"--count is how many examples to pick, and cannot be {count}. Give 1 or more.")
+    outputs = checked_outputs([path], out)
+    predictor = Predictor(find_bundle(run), examples=rough_count([path]))
+    lines, passed = choose(predictor, reader_for(predictor.manifest, sheet, encoding).from_paths([path], []), count)
+    if lines is None:
+        cause = f"{run} was trained or validated on all of it" if passed else f"{run} can read nothing there"
+        raise UserError(f"There is nothing to label in {path}: {cause}. Give examples that are new to it.")
+    give([lines], outputs, "examples to label")
+    notes = [f"Passed over {number:,}, as {cause}." for cause, number in passed.items()]
+    notes += [f"There are no more, so these are fewer than {count:,}."] * (len(lines[0]["example"]) < count)
+    for note in notes:
+        say(note, sys.stdout if out else sys.stderr)
+
+
+def choose(predictor: Predictor, batches: Iterable[NewBatch], count: int) -> tuple[Lines | None, Counter[str]]:
+    """The picks, and how many examples were passed over for each cause. Only a shortlist stays in memory.
+
+    An unfamiliar example is picked only when the others have run out.
+    """
+    passed, parts, features = Counter[str](), list[pd.DataFrame](), dict[int, np.ndarray]()
+    for x, lines in _answered(predictor, _new_examples(predictor, batches, passed)):
+        passed[UNFAMILIAR] += int(lines["own", "last"].sum())
+        ranked = pd.concat([*parts, lines]).sort_values(("own", "doubt"), ascending=False, kind="stable")
+        parts = [kept := ranked[ranked["own"].groupby("last").cumcount() < SHORTLIST * count]]
+        if len(entering := np.flatnonzero(lines.index.isin(kept.index))):
+            features |= zip(lines.index[entering], _features(predictor, x.take(entering, axis=0)), strict=True)
+        features = {number: features[number].copy() for number in kept.index}  # a view would keep its whole chunk
+    if not parts:
+        return None, +passed
+    numbers: list[int] = []
+    for _, own in kept["own"].groupby("last"):
+        points = np.array([features[number] for number in own.index])
+        numbers += own.index[pick(own["doubt"].to_numpy(), points, count - len(numbers))].tolist()
+    picked = kept.loc[numbers]
+    passed[UNFAMILIAR] -= int(picked["own", "last"].sum())
+    cells = picked["cells"] if "cells" in picked else pd.DataFrame()
+    return ({"example": picked["own", "example"]}, dict(picked["answer"].items()), cells), +passed
+
+
+def _new_examples(
+    predictor: Predictor, batches: Iterable[NewBatch], passed: Counter[str]
+) -> Iterator[tuple[Batch, pd.Series, pd.DataFrame]]:
+    """Those that are readable, unseen and no copy of an earlier one, with their names and carried cells."""
+    met, start = set[int](), 0
+    for batch in batches:
+        print_warnings(batch)
+        numbers = pd.RangeIndex(start, start := start + len(batch.names))
+        read = np.setdiff1d(range(len(numbers)), [*batch.unread])
+        names, cells = pd.Series([*batch.names], numbers, object), pd.DataFrame(batch.cells, numbers)
+        for part in chunks(len(read), 1, CHUNK):
+            x = batch.x.take(range(len(read))[part], axis=0)
+            prints = predictor.fingerprints(x)
+            seen = np.isin(prints, [] if predictor.seen is None else predictor.seen)
+            repeated = ~seen & (pd.Index(prints).duplicated() | np.array([own in met for own in prints.tolist()]))
+            met.update(prints.tolist())
+            passed.update({SEEN: int(seen.sum()), REPEATED: int(repeated.sum())})
+            if len(new := np.flatnonzero(~seen & ~repeated)):
+                yield x.take(new, axis=0), names.iloc[read[part][new]], cells.iloc[read[part][new]]
+
+
+def _answered(
+    predictor: Predictor, examples: Iterable[tuple[Batch, pd.Series, pd.DataFrame]]
+) -> Iterator[tuple[Batch, pd.DataFrame]]:
+    for given, names, cells in examples:
+        answer = predictor.answers(x := predictor.scorers[0].with_features(given))
+        doubt, last = predictor.task.doubt(answer, predictor.decision), answer["unfamiliar"].astype(bool)
+        own = pd.DataFrame({"example": names, "doubt": doubt, "last": last})
+        yield x, pd.concat({"own": own, "answer": pd.DataFrame(answer, names.index), "cells": cells}, axis=1)
+
+
+def _features(predictor: Predictor, x: Batch) -> np.ndarray:
+    """What the model's last layer weighs, and what any frozen network makes of a row's texts and image."""
+    first = predictor.folds[0]
+    own = first.model.outputs_and_features(first.encode(x))[1]
+    if isinstance(x, np.ndarray):
+        return directions(own)  # which also limits their number
+    return np.hstack([own, *(view.read(x) for view, _ in first.scorer.heads if view.extractor)], dtype=np.float32)
