@@ -101,6 +101,7 @@ stages:
         - src/steadfit/bundle
         - src/steadfit/data
         - src/steadfit/evaluate
+        - src/steadfit/explain
         - src/steadfit/inputs
         - src/steadfit/metrics
         - src/steadfit/models
@@ -113,6 +114,7 @@ stages:
         - reports/runs/${key}/predictions.csv
         - reports/runs/${key}/importance.csv
         - reports/runs/${key}/suspects.csv
+        - reports/runs/${key}/subgroups.csv
         - reports/runs/${key}/predicted.npy
         - reports/runs/${key}/val_log_probabilities.npy
         - reports/runs/${key}/test_log_probabilities.npy

@@ -105,6 +105,27 @@ def test_a_column_of_tags_is_read_however_it_is_written(workspace, write):
     assert len(found["no_label"].items) == (y.sum(axis=1) == 0).sum() > 0
 
 
+def test_lists_that_all_have_one_length_are_labels_too(tracked):
+    frame, y = tickets(900)
+    frame, y = frame.assign(tags=as_tags(y, list))[y.sum(axis=1) == 2], y[y.sum(axis=1) == 2]
+    frame.to_json("t.jsonl", orient="records", lines=True)
+    store, _ = prepared(None, source="t.jsonl", **TAGS, **ONE_SPLIT)
+    assert np.array_equal(store.y, y)
+    assert not [column for column in store.info.input.columns if column.name.startswith("tags")]
+    train("a")
+    assert score("a", Path("t.jsonl")).scores["examples"] == len(y)
+
+
+@pytest.mark.parametrize("answers", [[1, 2, 3, 4, 5], ["benign", "malignant"]])
+def test_several_raters_are_no_labels(workspace, answers):
+    files, random = write_photos(tickets(60)[1]), np.random.default_rng(0)
+    votes = [random.choice(answers, 3, replace=len(answers) < 3) for _ in files]
+    rows = [(file, vote) for file, own in zip(files, votes, strict=True) for vote in own]
+    pd.DataFrame(rows, columns=["file", "label"]).to_csv("photos/l.csv", index=False)
+    with pytest.raises(UserError, match="for several labels, set `task: multilabel`"):
+        prepared(None, source="photos", labels="l.csv", target="label")
+
+
 @pytest.mark.parametrize("words", [(1, 0), (True, False), ("Yes", "no"), ("x", ""), (1, -1), (1.0, 0.0)])
 def test_a_column_for_each_label_is_read_however_it_is_written(workspace, words):
     frame, y = tickets(200)
@@ -289,6 +310,7 @@ def test_answers_and_new_scores(tracked):
         "n.csv"
     )
     result = score("a", Path("n.csv"), Path("out"))
+    assert len(result.without_labels) == (new_y[3:].sum(axis=1) == 0).sum() > 0
     assert result.unknown == {"outage": 3} and result.scores["micro_f1"] < expected
     with pytest.raises(UserError, match="is for classes, and a predicts 4 labels"):
         predict("a", [Path("n.csv")], None, None, "utf-8", min_confidence=0.9)

@@ -14,7 +14,7 @@ from steadfit import paths
 from steadfit.bundle.loader import find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.bundle.served import reader_for
-from steadfit.deploy.outputs import Outputs, check_replaceable
+from steadfit.deploy.outputs import folder_outputs
 from steadfit.deploy.predict import print_warnings, say
 from steadfit.errors import UserError
 from steadfit.explain.reasons import Reasons, answer_of, outputs_to_explain, reasons_for
@@ -91,17 +91,6 @@ def _explained(
             found = reasons_for(answer_of(predictor), x := batch.x[part], outputs_to_explain(predictor, x, towards))
             for place, predicted, own in zip(read[part], predictor.answers(x)["predicted"], found, strict=True):
                 yield batch.names[place], {name: cells[place] for name, cells in batch.cells.items()}, predicted, own
-
-
-def folder_outputs(out: Path, source: Path, names: list[str]) -> Outputs:
-    if out.resolve().is_relative_to(source.resolve()):
-        raise UserError(f"--out would write into {source}, which holds your data. Choose a folder outside it.")
-    if out.exists() and not out.is_dir():
-        raise UserError(f"--out takes a folder, and {out} is a file. Choose another name.")
-    outputs = Outputs(*(out / name for name in names))
-    for file in outputs.files:
-        check_replaceable(file, [source])
-    return outputs
 
 
 def _jpeg(pixels: np.ndarray) -> bytes:

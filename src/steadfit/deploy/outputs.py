@@ -46,6 +46,17 @@ class Outputs:
                 target.unlink(missing_ok=True)
 
 
+def folder_outputs(out: Path, source: Path, names: list[str]) -> Outputs:
+    if out.resolve().is_relative_to(source.resolve()):
+        raise UserError(f"--out would write into {source}, which holds your data. Choose a folder outside it.")
+    if out.exists() and not out.is_dir():
+        raise UserError(f"--out takes a folder, and {out} is a file. Choose another name.")
+    outputs = Outputs(*(out / name for name in names))
+    for file in outputs.files:
+        check_replaceable(file, [source])
+    return outputs
+
+
 def check_replaceable(out: Path, inputs: list[Path]) -> None:
     if not out.exists():
         return

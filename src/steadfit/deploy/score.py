@@ -17,7 +17,7 @@ from steadfit.bundle.served import reader_for
 from steadfit.data.store import Store
 from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
 from steadfit.deploy.new_targets import JUDGES, Judged, label_reader
-from steadfit.deploy.outputs import Outputs, check_replaceable
+from steadfit.deploy.outputs import Outputs, folder_outputs
 from steadfit.deploy.predict import print_warnings, say
 from steadfit.errors import UserError
 from steadfit.inputs.interface import Preview
@@ -28,7 +28,7 @@ from steadfit.report.files import write_answers, write_json
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.dataset import ColumnType
-from steadfit.schema.processed import Labelling
+from steadfit.schema.processed import JOIN, Labelling
 from steadfit.sources.new import Labelled, NewBatch, require_columns, rough_count
 from steadfit.sources.tables.subgroups import read_subgroups
 from steadfit.statistics.agreement import agreement
@@ -108,6 +108,7 @@ def score(
         agreement=agreement(metric, compared, *test) if test and comparable else None,
         unknown=dict(islice(judged.counts(everything).items(), len(manifest.classes), None)),
         absent=[name for name, size in islice(judged.counts(fair).items(), len(manifest.classes)) if not size],
+        without_labels=names[np.array(new.labels, object) == JOIN].tolist(),
         unlabelled=names[~has_label].tolist(),
         unreadable=new.unreadable,
         subgroups=subgroups if by else None,
@@ -191,13 +192,6 @@ def _test_score(bundle: Path, manifest: Manifest) -> tuple[Interval, np.ndarray]
 def _outputs(out: Path | None, source: Path, with_subgroups: bool) -> Outputs:
     if out is None:
         return Outputs()
-    if out.resolve().is_relative_to(source.resolve()):
-        raise UserError(f"--out would write into {source}, which holds your data. Choose a folder outside it.")
-    if out.exists() and not out.is_dir():
-        raise UserError(f"--out takes a folder, and {out} is a file. Choose another name.")
     # One of an earlier command is emptied, so that it cannot pass for this one's.
     more = [paths.SUBGROUPS] * (with_subgroups or (out / paths.SUBGROUPS).exists())
-    outputs = Outputs(*(out / name for name in (*OUTPUTS, *more)))
-    for file in outputs.files:
-        check_replaceable(file, [source])
-    return outputs
+    return folder_outputs(out, source, [*OUTPUTS, *more])

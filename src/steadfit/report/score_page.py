@@ -46,6 +46,7 @@ class NewScore:
     agreement: Agreement | None
     unknown: dict[str, int]  # the examples of each class that the model does not know
     absent: list[str]  # the model's classes with no example
+    without_labels: list[str]  # under several labels, the examples to which none applies
     unlabelled: list[str]
     unreadable: list[str]
     subgroups: SubgroupReport | None  # of the examples that are compared with the test score
@@ -133,6 +134,7 @@ def _rows(result: NewScore) -> list[tuple[str, str, str]]:
 
 def _remarks(result: NewScore) -> list[Remark]:
     remarks, labelling = [_seen(result.seen, int(result.scores["examples"]))], result.manifest.labelling
+    kind = "labels" if result.manifest.task == "multilabel" else "classes"
     if missed := missed_goal(result.manifest, result.rates):
         remarks.append(Remark("warning", f"{missed} Train again with examples like these, to set the threshold anew."))
     if result.constant:
@@ -140,14 +142,17 @@ def _remarks(result: NewScore) -> list[Remark]:
     if "coverage" in result.rates and (short := short_coverage(result.manifest, result.rates["coverage"])):
         remarks.append(Remark("warning", short))
     if result.unknown:
-        kind = "Labels" if result.manifest.task == "multilabel" else "Classes"
-        text = f"{kind} that the model does not know, whose examples count as mistakes: {len(result.unknown):,}."
-        remarks.append(Remark("warning", text, [f"{name} ({size:,})" for name, size in result.unknown.items()]))
+        text = f"{kind.title()} that the model does not know, whose examples count as mistakes"
+        sizes = [f"{name} ({size:,})" for name, size in result.unknown.items()]
+        remarks.append(Remark("warning", f"{text}: {len(sizes):,}.", sizes))
     for reason, names in (("unlabelled", result.unlabelled), ("missing or unreadable", result.unreadable)):
         if names:
             remarks.append(Remark("warning", f"Left out of the scores, as {reason}: {len(names):,}.", names))
+    if result.without_labels:
+        text = f"Scored as having no label: {len(result.without_labels):,}. Remove any that are not labelled yet."
+        remarks.append(Remark("note", text, result.without_labels))
     if result.absent:
-        text = f"No example is of {quoted(result.absent)}. Another mix of classes can move a score by itself."
+        text = f"There is no example of {quoted(result.absent)}. Another mix of {kind} can move a score by itself."
         remarks.append(Remark("note", text))
     if labelling.series:
         remarks.append(Remark("note", "The dataset is a series, so the groups are stretches of neighbouring rows."))

@@ -87,9 +87,9 @@ def find_targets(table: Table, labelling: Labelling, inputs: list[str]) -> list[
     if found:
         name = labelling.targets[found.index(None)]
         hint = suggest(name, others, otherwise=f"Its other columns are {quoted(others)}.")
-        raise UserError(f'{table.name} has no column "{name}". {hint} Name the classes with --target.')
+        raise UserError(f'{table.name} has no column "{name}". {hint} Name the true answers with --target.')
     raise UserError(
-        f'The model does not record which column holds the classes. Name it, as in: --target "{likely_target(others)}"'
+        f'The model does not record which column holds the answers. Name it, as in: --target "{likely_target(others)}"'
     )
 
 

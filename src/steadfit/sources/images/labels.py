@@ -22,6 +22,7 @@ from steadfit.sources.kinds import PLAIN_SPLIT_NAME, likely_labels
 from steadfit.sources.tables.categories import choose_match, read_categories
 from steadfit.sources.tables.folder import Given, join_splits, read_source_file
 from steadfit.sources.tables.named import likely_target, named_columns
+from steadfit.sources.tables.numbers import number_readings
 from steadfit.sources.tables.split_columns import read_splits
 from steadfit.sources.tables.table import Table, row_name
 from steadfit.sources.tables.tags import tag_separator, unlisted
@@ -200,12 +201,18 @@ def _with_target(
 
 
 def lists_labels(table: Table, files: pd.Series, target: str, task: str = "auto") -> bool:
-    """Whether the table repeats a file's name for each of its labels. Repeated measurements are no labels."""
+    """Whether the table repeats a file's name for each of its labels.
+
+    Numbers may be repeated measurements, and a label that a file has twice may be two raters' votes.
+    """
     if task != "auto" or not files.duplicated().any():
         return False
     cells = table.cells.loc[files.index, target]
-    counts = pd.Series(read_categories(cells).codes).groupby(files.to_numpy()).nunique()
-    return bool((counts > 1).mean() > MAX_CONFLICTS and cells.nunique() <= len(cells) / 5)
+    pairs = pd.DataFrame({"file": files.to_numpy(), "label": read_categories(cells).codes})
+    if pairs.duplicated().mean() > MAX_CONFLICTS or np.isfinite(number_readings(cells)).any(axis=0).mean() > 0.5:
+        return False
+    several = pairs.groupby("file")["label"].nunique() > 1
+    return bool(several.mean() > MAX_CONFLICTS and cells.nunique() <= len(cells) / 5)
 
 
 def _gathered(table: Table, files: pd.Series, target: str) -> Table:

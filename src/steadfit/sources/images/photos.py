@@ -45,7 +45,10 @@ WARNINGS = {
     "to_predict": "Left out {files} in a folder that is named as unlabelled. `steadfit predict` can answer them.",
     "missing_files": "The table of labels names {files} that the source lacks. Those rows are left out.",
     "unlisted_files": "Left out {files} that the table of labels does not name.",
-    "conflicting_rows": "Left out {files} that the table of labels lists with different classes, groups or splits.",
+    "conflicting_rows": (
+        "Left out {files} that the table of labels lists with different classes, groups or splits. "
+        "If an image may have several labels, set `task: multilabel`."
+    ),
 }
 SIDES = (32, 64, 96, 128, 160, 192, 224)  # coarse, so that a few new photos seldom change the stored size
 PLAIN_SIDE = 128  # for networks that are trained from scratch, and for the search for copies

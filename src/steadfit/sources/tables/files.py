@@ -85,7 +85,8 @@ def read_table(
 ) -> Table:
     """`expected` names columns that the caller will ask for, the target first. They help to find the table."""
     table = _read_file(path, sheet, encoding, expected, header)
-    return table if table.origin == "frame" else trim(table, target=next(iter(expected), None))
+    target = expected[:1]
+    return table.with_whole_lists(target) if table.origin == "frame" else trim(table, target=next(iter(target), None))
 
 
 def _read_file(

@@ -34,7 +34,7 @@ def listed_labels(table: Table, name: str, known: Collection[str] = ()) -> pd.Se
     """Each label as it is written, under its row's position. `known` are a model's, if the rows are new to one."""
     column = table.cells[name]
     for pattern, what in ((r"(?s)\[\s*\{.*", "records"), (r"\[(?:[01](?:\.0*)?[ ,]+){2,}[01](?:\.0*)?\]", "0 and 1")):
-        if (found := column.str.fullmatch(pattern)).mean() > 0.5:
+        if (found := column.str.replace("'", "").str.fullmatch(pattern)).mean() > 0.5:
             way_out = "Write the labels' names there, or give each label a column."
             raise UserError(f"{table.cell(name, int(found.argmax()))} is a list of {what}. {way_out}", "target")
     codes, cells = pd.factorize(column)

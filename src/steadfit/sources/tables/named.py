@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from steadfit.errors import SettingError, UserError, suggest
-from steadfit.inputs.table.text import canonical, name_words
+from steadfit.inputs.table.text import name_words
 from steadfit.schema.dataset import ColumnType, DatasetSettings
 from steadfit.sources.tables.table import Table
 
@@ -41,8 +41,7 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
 
     def find_all(key: str, name: str) -> list[str]:
         """The name of a column of lists stands for all their places."""
-        places = [own for own in table.list_lengths if canonical(own.rpartition("[")[0]) == canonical(name)]
-        return places or [find(key, name)]
+        return table.places(name) or [find(key, name)]
 
     if settings.target is None:
         raise SettingError(f"needs `target`, the column to predict. {listing}")

@@ -119,7 +119,7 @@ class NewRows:
         table, batch = self._file(path, "")
         rows = pd.DataFrame(batch.x)
         unreadable = [*map(row_name, sorted([*table.skipped, *table.cells.index.delete(rows.index)]))]
-        table = replace(table, cells=table.cells.iloc[rows.index])
+        table = replace(table, cells=table.cells.iloc[rows.index]).with_whole_lists(labels.labelling.targets)
         columns = [name for name in table.find(column.name for column in self.columns) if name]
         targets = find_targets(table, labels.labelling, columns)
         if inputs := [name for name in targets if name in columns]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -55,6 +55,19 @@ class Table:
         """This table's spelling of each column name."""
         own = {canonical(name): name for name in self.cells}
         return [own.get(canonical(name)) for name in names]
+
+    def places(self, name: str) -> list[str]:
+        """The columns over which a column of lists was spread."""
+        return [own for own in self.list_lengths if canonical(own.rpartition("[")[0]) == canonical(name)]
+
+    def with_whole_lists(self, names: Iterable[str]) -> "Table":
+        """Lists of tags or labels that happen to have one length, as in a single row, become one column again."""
+        cells = self.cells
+        for places in filter(None, map(self.places, names)):
+            lists = [str([*filter(None, row)]) for row in cells[places].to_numpy().tolist()]
+            cells = cells.drop(columns=places).assign(**{places[0].rpartition("[")[0]: pd.array(lists, "str")})
+        lengths = {name: length for name, length in self.list_lengths.items() if name in cells}
+        return replace(self, cells=cells, list_lengths=lengths)
 
     def cell(self, column: str, position: int) -> str:
         """The start of a message about one cell."""

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import canonical, name_words
+from steadfit.inputs.table.text import name_words
 from steadfit.schema.inputs import CategoryColumn, Column, ColumnFormat, NumericKind, digest
 from steadfit.sources.tables.categories import faithful_cells, read_categories
 from steadfit.sources.tables.dates import date_readings
@@ -74,7 +74,7 @@ def read_columns(table: Table, columns: Sequence[Column], faults: dict[int, str]
 
     Given `faults`, a row with a bad cell is no error. It is left out, and entered there by position, with the cause.
     """
-    table = _with_whole_lists(table, [column.name for column in columns if column.format.separator])
+    table = table.with_whole_lists([column.name for column in columns if column.format.separator])
     found = table.find(column.name for column in columns)
     if missing := [f'"{column.name}"' for column, name in zip(columns, found, strict=True) if name is None]:
         raise UserError(
@@ -88,15 +88,6 @@ def read_columns(table: Table, columns: Sequence[Column], faults: dict[int, str]
         seen = replace(table, cells=table.cells[[name]]) if both_orders and column.kind == "date" else table
         values[column.name] = _read_as(seen, name, column) if faults is None else _read_rest(seen, name, column, faults)
     return pd.DataFrame(values).drop(index=list(faults or ()))
-
-
-def _with_whole_lists(table: Table, names: list[str]) -> Table:
-    """Lists of tags that happen to have one length, as in a single row, were spread over columns."""
-    for name in names:
-        if places := [own for own in table.list_lengths if canonical(own.rpartition("[")[0]) == canonical(name)]:
-            lists = [str([*filter(None, row)]) for row in table.cells[places].to_numpy().tolist()]
-            table = replace(table, cells=table.cells.assign(**{name: pd.array(lists, "str")}))
-    return table
 
 
 def _read_rest(table: Table, name: str, column: Column, faults: dict[int, str]) -> np.ndarray | pd.Categorical:
