@@ -144,7 +144,7 @@ def test_the_words_that_mattered_in_a_short_and_a_long_text(tracked):
     assert words.sort_values("push").groupby(level=0)["word"].last().tolist() == ["password", "refund", "refund"]
     pd.DataFrame({"message": ["<b>pana</b> password"]}).to_csv("new.csv", index=False)
     explain("a", Path("new.csv"), Path("why"))
-    assert pd.read_csv("why/reasons.csv")["reasons"][0].startswith('For: the words "password"')
+    assert pd.read_csv("why/reasons.csv")["reasons"][0].startswith('Words for: "password"')
     assert ">password</mark>" in (page := Path("why/index.html").read_text()) and "<b>pana" not in page
 
 

@@ -157,7 +157,11 @@ def test_one_hot_columns_become_the_classes():
 @pytest.mark.parametrize(
     ("columns", "change", "message"),
     [
-        ({"file": NAMES * 2, "kind": LABELS + LABELS[::-1]}, {}, "lists 24 files with several classes"),
+        (
+            {"file": NAMES * 2, "kind": LABELS + LABELS[::-1]},
+            {"task": "classification"},
+            "lists 24 files with several classes",
+        ),
         ({"file": [f"x{name}" for name in NAMES], "kind": LABELS}, {}, "no column of .* names the images"),
         ({"left": NAMES, "right": NAMES[::-1], "kind": LABELS}, {}, r'both name images.*ignore: \["right"\]'),
         ({}, {"labels": "trian.csv"}, 'Did you mean "train.csv"'),

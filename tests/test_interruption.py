@@ -78,7 +78,7 @@ def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, cap
     assert stopped.info.status == "KILLED"
     client.update_run(stopped.info.run_id, "RUNNING")  # as after `kill -9` on another node of a cluster
     client.set_tag(stopped.info.run_id, "steadfit.host", "another node")
-    client.update_run(runs_named(client, "seed-1")[0].info.run_id, name="renamed in the UI")
+    client.update_run(runs_named(client, "a seed 1")[0].info.run_id, name="renamed in the UI")
     resumed = trained(RUN | changes)
     output = capsys.readouterr().out
     assert "Seed 0 has finished already" in output

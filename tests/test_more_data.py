@@ -176,7 +176,7 @@ def test_suggest_picks_new_unsure_rows_with_the_columns_of_predict(workspace, mo
     pool = pd.concat([known, junk, new, new], ignore_index=True)
     picks, rows = suggested(pool, 10)
     assert len(rows.merge(new).drop_duplicates()) == 10
-    assert f"Passed over {len(known)}, as the model was trained" in capsys.readouterr().out
+    assert f"as the model was trained or validated on them: {len(known)}" in capsys.readouterr().out
     is_unsure = {"classes": rows.a.abs() < 0.25, "number": rows.b > 0.7, "labels": rows.abs().min(axis=1) < 0.15}
     assert is_unsure[task].sum() >= 7  # at random, about a fifth would be
 

@@ -53,7 +53,7 @@ def test_the_file_and_the_page_rank_held_out_examples_by_the_mean_probability_of
 
     page = (REPORT / "index.html").read_text("utf-8")
     line = html.unescape(re.sub("</?span.*?>", "", re.search(r'<code class="paste">(exclude.*?)</code>', page)[1]))
-    offered, unlikely = read_yaml(line)["exclude"], names[rows[mean[rows, store.y[rows]] < 0.2]].tolist()
+    offered, unlikely = read_yaml(line)["exclude"], names[rows][mean[rows, store.y[rows]] < 0.2].tolist()
     assert offered and offered == [name for name in unlikely if name in offered]
     assert "The 400 validation and test examples were checked, and the 200 training examples could not be" in page
 

@@ -7,6 +7,7 @@ from typing import Any
 from steadfit import paths
 from steadfit.bundle.loader import model_hash
 from steadfit.bundle.manifest import MANIFEST
+from steadfit.compare.curves import write_curves
 from steadfit.compare.ranking import rank
 from steadfit.data.store import Store
 from steadfit.errors import UserError
@@ -90,6 +91,7 @@ def _write_report(comparisons: list[Comparison], unfinished: dict[str, str]) -> 
     for path, text in texts.items():
         with paths.replacing(path) as partial:
             partial.write_text(text, encoding="utf-8", newline="\n")
+    write_curves(comparisons)
     by_dataset = {comparison.dataset: _as_json(comparison) for comparison in comparisons if comparison.results}
     with paths.replacing(paths.REPORTS / "comparison.json") as partial:
         write_json(partial, by_dataset)

@@ -17,7 +17,8 @@ from steadfit.bundle.served import reader_for
 from steadfit.deploy.outputs import folder_outputs
 from steadfit.deploy.predict import print_warnings, say
 from steadfit.errors import UserError
-from steadfit.explain.reasons import Reasons, answer_of, outputs_to_explain, reasons_for
+from steadfit.explain.reasons import Reasons, answer_of, reasons_for
+from steadfit.explain.towards import outputs_to_explain
 from steadfit.inputs.batch import chunks
 from steadfit.report import pictures
 from steadfit.report.files import Lines, write_answers
@@ -48,9 +49,12 @@ def explain(
         raise UserError("A heat map cannot be printed. Name a folder for them with --out.")
     lines, words, cards, files = [], [], [], {}
     each = _explained(predictor, reader.from_paths([path], []), towards)
-    for number, (name, carried, predicted, own) in enumerate(tqdm(each, unit=" examples", delay=5, leave=False), 1):
+    for number, (name, carried, predicted, own) in enumerate(
+        tqdm(each, unit=" examples", delay=5, leave=False, disable=None), 1
+    ):
         if manifest.columns and (number <= PRINTED or not out):
-            say(f"{name}: {answer_text(own, classes)}. {sentence(own, classes)}")
+            given = "" if not classes or predicted == classes[own.output] else f"{predicted or 'no label'}. Towards "
+            say(f"{name}: {given}{answer_text(own, classes)}. {sentence(own, classes)}")
         if number <= ON_PAGE:
             cards.append(why(name, own, classes, predicted))
         line = {"predicted": predicted} | (
@@ -74,7 +78,7 @@ def explain(
         files[paths.PAGE] = render("explain.html", cards=cards, files=[*tables], **about).encode(
             errors="backslashreplace"
         )
-        with folder_outputs(out, source, [*tables, *files]).writing() as partials:
+        with folder_outputs(out, source, [*tables, *files], [WORDS, f"{HEAT_MAPS}/*.jpg"]).writing() as partials:
             for name, partial in zip([*tables, *files], partials, strict=True):
                 write_answers(partial, [tables[name]]) if name in tables else partial.write_bytes(files[name])
         say(f"\nExplained {len(lines):,} of the answers: {out / paths.PAGE}")

@@ -1,6 +1,6 @@
 """Writes the files that a user asks for with --out. Only an unchanged earlier output is ever replaced."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -16,8 +16,10 @@ class Outputs:
     """The files of one command. Make it as the command starts, so that it notices whoever writes them meanwhile."""
 
     def __init__(self, *files: Path) -> None:
-        self.files = files
+        self.files, self.outdated = files, set[Path]()
         self.targets = [paths.behind_link(file) for file in files]
+        # A folder that is made for several files is ignored whole.
+        self.ignored = [files[0].parent] if files[1:] and not files[0].parent.exists() else self.targets
         self.states = list(map(_state, files))
         for source in sources():
             if any(target.is_relative_to(source.resolve()) for target in self.targets):
@@ -40,13 +42,17 @@ class Outputs:
                         f"{file} was written or edited while this command ran, and stays as it is. "
                         "Nothing was written. Choose another name with --out."
                     )
-            for target in self.targets:
+            for target in self.ignored:
                 keep_out_of_projects(target)
             for target in self.targets[1:]:  # so that even a kill leaves no old file beside a new one
                 target.unlink(missing_ok=True)
+            for file in self.outdated:
+                if file.is_file() and _receipt(file).exists():
+                    file.unlink()
 
 
-def folder_outputs(out: Path, source: Path, names: list[str]) -> Outputs:
+def folder_outputs(out: Path, source: Path, names: list[str], optional: Iterable[str] = ()) -> Outputs:
+    """`optional` are the patterns of files that the command writes only sometimes. Those of an earlier call go."""
     if out.resolve().is_relative_to(source.resolve()):
         raise UserError(f"--out would write into {source}, which holds your data. Choose a folder outside it.")
     if out.exists() and not out.is_dir():
@@ -54,6 +60,7 @@ def folder_outputs(out: Path, source: Path, names: list[str]) -> Outputs:
     outputs = Outputs(*(out / name for name in names))
     for file in outputs.files:
         check_replaceable(file, [source])
+    outputs.outdated = {file for pattern in optional for file in out.glob(pattern)} - {*outputs.files}
     return outputs
 
 

@@ -18,23 +18,28 @@ from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.image.familiar import directions
 from steadfit.report.files import Lines
 from steadfit.sources.new import NewBatch, rough_count
+from steadfit.sources.tables.table import NA_WORDS
 
 CHUNK = 2048  # examples that are answered at once
 SEEN, REPEATED = "the model was trained or validated on them", "they equal an earlier example"
-UNFAMILIAR = "they are unfamiliar, and may be junk or of a new kind. `steadfit predict` flags them"
+UNFAMILIAR, LABELLED = "they are unfamiliar, and may be junk or of a new kind", "they have a label already"
 
 
-def suggest(run: str, path: Path, count: int, out: Path | None, sheet: str | None, encoding: str) -> None:
+def suggest(
+    run: str, path: Path, count: int, out: Path | None, sheet: str | None, encoding: str, keep: list[str] | None = None
+) -> None:
     if count < 1:
         raise UserError(f"--count is how many examples to pick, and cannot be {count}. Give 1 or more.")
     outputs = checked_outputs([path], out)
     predictor = Predictor(find_bundle(run), examples=rough_count([path]))
-    lines, passed = choose(predictor, reader_for(predictor.manifest, sheet, encoding).from_paths([path], []), count)
+    manifest, targets = predictor.manifest, predictor.manifest.labelling.targets
+    reader = reader_for(manifest.model_copy(update={"identifiers": manifest.identifiers + targets}), sheet, encoding)
+    lines, passed = choose(predictor, reader.from_paths([path], keep or []), count)
     if lines is None:
         cause = f"{run} was trained or validated on all of it" if passed else f"{run} can read nothing there"
         raise UserError(f"There is nothing to label in {path}: {cause}. Give examples that are new to it.")
     give([lines], outputs, "examples to label")
-    notes = [f"Passed over {number:,}, as {cause}." for cause, number in passed.items()]
+    notes = [f"Passed over, as {cause}: {number:,}" for cause, number in passed.items()]
     notes += [f"There are no more, so these are fewer than {count:,}."] * (len(lines[0]["example"]) < count)
     for note in notes:
         say(note, sys.stdout if out else sys.stderr)
@@ -75,14 +80,21 @@ def _new_examples(
         numbers = pd.RangeIndex(start, start := start + len(batch.names))
         read = np.setdiff1d(range(len(numbers)), [*batch.unread])
         names, cells = pd.Series([*batch.names], numbers, object), pd.DataFrame(batch.cells, numbers)
+        labelled = np.zeros(len(numbers), bool)
+        for name in {*predictor.manifest.labelling.targets} & {*cells}:
+            labelled |= ~cells.pop(name).str.lower().isin(NA_WORDS).to_numpy()
+        labelled &= not labelled.all()  # or else the column holds a placeholder, or someone is trying this out
         for part in chunks(len(read), 1, CHUNK):
             x = batch.x.take(range(len(read))[part], axis=0)
             prints = predictor.fingerprints(x)
-            seen = np.isin(prints, [] if predictor.seen is None else predictor.seen)
-            repeated = ~seen & (pd.Index(prints).duplicated() | np.array([own in met for own in prints.tolist()]))
+            is_done = labelled[read[part]]
+            seen = ~is_done & np.isin(prints, [] if predictor.seen is None else predictor.seen)
+            repeated = (
+                ~is_done & ~seen & (pd.Index(prints).duplicated() | np.array([own in met for own in prints.tolist()]))
+            )
             met.update(prints.tolist())
-            passed.update({SEEN: int(seen.sum()), REPEATED: int(repeated.sum())})
-            if len(new := np.flatnonzero(~seen & ~repeated)):
+            passed.update({LABELLED: int(is_done.sum()), SEEN: int(seen.sum()), REPEATED: int(repeated.sum())})
+            if len(new := np.flatnonzero(~is_done & ~seen & ~repeated)):
                 yield x.take(new, axis=0), names.iloc[read[part][new]], cells.iloc[read[part][new]]
 
 

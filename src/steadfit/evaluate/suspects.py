@@ -12,6 +12,7 @@ ANSWER = ["predicted", "confidence", "of_label"]  # the likeliest class, its pro
 # Where the inputs leave much open, some rows are bound to surprise. So a label is doubted only if the usual example of
 # both classes gets a clear answer.
 CLEAR, UNLIKELY = 0.8, 0.2
+FAIR, VERY_UNLIKELY = 0.5, 0.05  # also for images and texts, where anyone can see what the label should be
 LEARNT = 0.25  # the mean probability of one of several labels on its own examples
 
 
@@ -26,8 +27,10 @@ def find_suspects(store: Store, log_probs: dict[SplitName, np.ndarray], training
     answers = pd.concat(parts).drop_duplicates("row").astype({"predicted": int})
     answers["label"] = store.y[answers["row"]]
     usual = answers.groupby("label")["of_label"].median()
-    are_clear = (answers["label"].map(usual) >= CLEAR) & (answers["predicted"].map(usual) >= CLEAR)
-    answers["doubtful"] = are_clear & (answers["of_label"] < UNLIKELY)
+    clarity, inputs = np.minimum(answers["label"].map(usual), answers["predicted"].map(usual)), store.info.input
+    answers["doubtful"] = (clarity >= CLEAR) & (answers["of_label"] < UNLIKELY)
+    if inputs.kind == "image" or all(column.format.text for column in inputs.columns):
+        answers["doubtful"] |= (clarity >= FAIR) & (answers["of_label"] < VERY_UNLIKELY)
     return Suspects(
         ranked=answers[answers["predicted"] != answers["label"]].sort_values(["of_label", "row"]),
         covered=len(answers),

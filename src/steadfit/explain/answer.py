@@ -1,7 +1,7 @@
 """The one number of an answer that is explained."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logit
@@ -28,3 +28,8 @@ class Answer(NamedTuple):
         """The same on a scale with no ceiling. A probability of 99.9% hardly moves, whatever is taken away."""
         values = self.of(batch, output)
         return logit(values.clip(CERTAIN, 1 - CERTAIN)) if self.is_probability else values
+
+
+def innermost(model: Any) -> Any:
+    """Without its calibration and intervals."""
+    return innermost(model.model) if hasattr(model, "model") else model

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from steadfit.bundle.predictor import FoldModel
-from steadfit.explain.answer import Answer
+from steadfit.explain.answer import Answer, innermost
 from steadfit.inputs.heads import SHARPNESS
 from steadfit.models.probe import Probe
 from steadfit.models.torch_model import TorchModel
@@ -47,10 +47,7 @@ def _network_and_head(fold: FoldModel, output: int) -> tuple[Any, Callable[[Tens
                 weights = head.weights[:, 0] * (2 * output - 1) if is_one_of_two else head.weights[:, output]
                 return view.extractor.network, partial(_kernel_score, head, weights)
         return None
-    model: Any = fold.model
-    while hasattr(model, "model"):
-        model = model.model
-    if not isinstance(model, Probe):
+    if not isinstance(model := innermost(fold.model), Probe):
         return model, evidence
     mean, deviation, weights, bias = (torch.tensor(own, dtype=torch.float32) for own in vars(model.head).values())
     return model.extractor.network, lambda features: evidence(weights @ ((features - mean) / deviation) + bias)

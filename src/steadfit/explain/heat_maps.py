@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from steadfit.explain.answer import Answer
+from steadfit.explain.answer import Answer, innermost
 from steadfit.models.probe import Probe
 
 COVER, STEPS = 2, 8  # a cover is so many of so many steps wide
@@ -14,10 +14,8 @@ BLUR = 0.07  # of the image's side
 
 def heat_maps(answer: Answer, images: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """float32 (n, height, width), from 0 to 1 in each. `images` are uint8, and may be a table's cells."""
-    maps, fold = [], answer.folds[0]
-    while hasattr(fold := getattr(fold, "model", fold), "model"):  # inside its calibration and intervals
-        pass
-    in_torch = isinstance(fold, Probe) or hasattr(fold, "network") or answer.folds[0].input.kind == "table"
+    maps, model = [], innermost(answer.folds[0].model)
+    in_torch = isinstance(model, Probe) or hasattr(model, "network") or answer.folds[0].input.kind == "table"
     for image, output in zip(images, outputs.tolist(), strict=True):
         found = None
         if in_torch:

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from steadfit.bundle.predictor import FoldModel, Predictor
-from steadfit.errors import UserError, suggest
 from steadfit.explain.answer import Answer
 from steadfit.explain.columns import column_pushes
 from steadfit.explain.heat_maps import heat_maps
@@ -17,7 +15,6 @@ from steadfit.inputs.batch import Batch
 from steadfit.inputs.table.encoding import unknown_categories
 from steadfit.metrics.interface import significant
 from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, columns_of
-from steadfit.tasks.classification.classes import known_classes
 
 
 @dataclass(frozen=True)
@@ -33,19 +30,6 @@ class Reasons:
     words: list[Word] = field(default_factory=list)
     pixels: np.ndarray | None = None
     heat: np.ndarray | None = None
-
-
-def outputs_to_explain(predictor: Predictor, batch: Batch, towards: Any = None) -> np.ndarray:
-    """For each example: its predicted class, its likeliest label, or else the class or label that `towards` names."""
-    task, classes = predictor.task, predictor.manifest.classes
-    if towards is not None:
-        if not classes:
-            raise UserError(f'This model predicts a number, so it has no answer "{towards}" to explain.')
-        if (output := known_classes([str(towards)], classes).get(str(towards))) is None:
-            raise UserError(f'"{towards}" is none of the model\'s answers. {suggest(str(towards), classes)}')
-        return np.full(len(batch), output)
-    values = predictor.values(batch)
-    return task.choose(values, predictor.decision) if task.exclusive else values[:, : task.width].argmax(axis=1)
 
 
 def answer_of(predictor: Predictor, folds: Sequence[FoldModel] | None = None) -> Answer:
@@ -87,7 +71,7 @@ def statements(column: InputColumn, values: pd.Series) -> list[str]:
     if isinstance(column, CategoryColumn):
         unknown, verb = {*unknown_categories(values, column)}, "has" if column.format.separator else "is"
         return [
-            "is empty" if not cell else "says what it does" if column.format.text == "free"
+            "is empty" if not cell else "as worded" if column.format.text == "free"
             else "is unknown to the model" if cell in unknown else f"{verb} {cell[:60]}"
             for cell in values.tolist()
         ]  # fmt: skip

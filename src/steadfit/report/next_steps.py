@@ -20,8 +20,8 @@ def next_steps(result: RunResult, sections: dict[str, Any], findings: list[Findi
         own.beside_scores for own in findings
     )
     if result.at_chance:
-        way_out = diagnose(result.manifest) or "Try other inputs, more examples or another recipe."
-        return [*steps, ("learning", f"Do not use it yet: the test does not show that it beats guessing. {way_out}")]
+        text, cause = "Do not use it yet: the test does not show that it beats guessing.", diagnose(result.manifest)
+        return [*steps, ("learning" if cause else "", f"{text} {cause or 'Try other inputs, or another recipe.'}")]
     steps += islice((step for step in _steps(result, sections) if step[1]), STEPS - 1 - len(steps))
     return [*steps, ("", f"To use it, run `steadfit predict {result.run} PATH`.")]
 
@@ -53,3 +53,5 @@ def _steps(result: RunResult, sections: dict[str, Any]) -> Iterator[Step]:
         cell = next(iter(found.cells.values()))
         pair = f"“{found.classes[cell.label]}” taken for “{found.classes[cell.predicted]}”"
         yield "classes", f"Look at its commonest mistake: {pair}, {count(cell.size, 'time')}."
+    if sections.get("growth") is None and not manifest.settings.get("train_share"):
+        yield "", "To see whether more data would help, compare it with a copy that has `train_share: 0.5`."

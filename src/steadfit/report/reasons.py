@@ -62,11 +62,11 @@ def sentence(own: Reasons, classes: Sequence[str]) -> str:
     }
     words = {f'"{word.word}"': word.push for word in sorted(own.words, key=lambda word: abs(word.push))}
     parts = []
-    for pushes, figure, kind in ((by_column, True, ""), (words, False, "the words ")):
+    for pushes, figure, kind in ((by_column, True, ""), (words, False, "Words ")):
         top = _top(pushes, IN_SENTENCE + 1)
         for sign, lead in ((1, "For" if classes else "Higher"), (-1, "Against" if classes else "Lower")):
             said = [f"{fact} ({_push(push, classes)})" if figure else fact for fact, push in top if sign * push > 0]
-            parts += [f"{lead}: {kind}{', '.join(said)}."] * bool(said)
+            parts += [f"{(kind + lead).capitalize()}: {', '.join(said)}."] * bool(said)
     return " ".join(parts)
 
 

@@ -76,7 +76,7 @@ def read_target(table: Table, names: list[str], as_written: bool, task: str = "a
         return target._replace(findings=findings * (task == "classification") + target.findings)
     notes = stray_notes(table.cells[name]) & (not as_written)
     findings = notes_as_classes(table, name, notes)
-    table = replace(table, cells=table.cells[[name]].mask(notes[:, None], ""))
+    table = replace(table, cells=table.cells.assign(**{name: table.cells[name].mask(notes, "")}))
     target = _read_one(table, name, as_written, task)
     return target._replace(findings=findings + target.findings)
 
