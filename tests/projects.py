@@ -9,11 +9,15 @@ import sys
 import time
 from collections import namedtuple
 from contextlib import chdir, contextmanager, suppress
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from threading import Thread
 
 import psutil
 import requests
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from ruamel.yaml import YAML
 
 ROOT = Path(__file__).parents[1]
@@ -184,3 +188,46 @@ def serving(process, url):
     finally:
         kill_tree(process)
         reader.join(10)
+
+
+BLOCKING = """
+import runpy, sys
+from importlib.machinery import PathFinder
+blocked, find = sys.argv.pop(1).split(), PathFinder.find_spec
+PathFinder.find_spec = lambda name, *others: None if name in blocked else find(name, *others)
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def standalone(folder, script, *arguments):
+    """The command that runs an export's script as if only its requirements.txt were installed."""
+    needed = [Requirement(line) for line in (folder / "requirements.txt").read_text().split()]
+    names = set()
+    for own in needed:
+        if (name := canonicalize_name(own.name)) not in names and (
+            not own.marker or own.marker.evaluate({"extra": ""})
+        ):
+            names.add(name)
+            needed += map(Requirement, metadata.requires(name) or [])
+    assert not names & {"torch", "dvc", "mlflow", "steadfit"}
+    others = [module for module, own in _modules().items() if not names & {*map(canonicalize_name, own)}]
+    blocked = " ".join(module for module in others if module not in ("steadfit", *sys.stdlib_module_names))
+    return [sys.executable, "-I", "-c", BLOCKING, blocked, str(folder / script), *map(str, arguments)]
+
+
+_modules = cache(metadata.packages_distributions)
+
+
+def assert_export_answers_alike(run, path, tolerance=1e-5):
+    """Exports the run, and holds its predict.py to `steadfit predict`. Gives the export's folder."""
+    import pandas as pd
+
+    from steadfit.deploy.export import export
+    from steadfit.deploy.predict import predict
+
+    export(run, out := Path("exports", run))
+    predict(run, [Path(path)], Path("exports/by-steadfit.csv"), None, "utf-8")
+    Project(Path()).run(*standalone(out, "predict.py", path, "--out", "exports/by-export.csv"))
+    found, expected = (pd.read_csv(f"exports/by-{way}.csv") for way in ("export", "steadfit"))
+    pd.testing.assert_frame_equal(found, expected, atol=tolerance, rtol=tolerance)
+    return out

@@ -216,13 +216,16 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
         "/invocations", content=new.request.to_csv(index=False), headers={"Content-Type": "text/csv"}
     )
     save_mlflow_model(bundle, out / "logged")
+    export(run, out / "export")
     ways = {
+        "export": Served(out / "export").predict(new.request),
         "score": pd.read_csv(out / "score/predictions.csv", keep_default_na=False),
         "serve": pd.DataFrame(served.json()["predictions"]),
         "MLflow": mlflow.pyfunc.load_model(str(out / "logged")).predict(new.request),
     }
     for way, answers in ways.items():
         assert answers["predicted"].tolist() == chosen, way
+        assert way == "score" or answers["unfamiliar"].tolist() == expected["unfamiliar"].tolist(), way
         np.testing.assert_allclose(answers[values.columns], values, atol=close, rtol=1e-5, err_msg=way)
 
     model = steadfit.load(run)
@@ -233,7 +236,6 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
     assert named(model.predict(new.path)) == chosen
     in_full = model.predict_interval if task == "regression" else model.predict_proba
     np.testing.assert_allclose(in_full(new.path), values, atol=close, rtol=1e-5)
-    export(run, out / "export")
     found = onnxruntime.InferenceSession(out / "export/model.onnx").run(None, new.feed)
     predicted = found[0] if task == "regression" else found.pop()
     assert named(model.classes_[predicted] if task == "classification" else predicted) == chosen

@@ -104,7 +104,7 @@ def card(workspace, monkeypatch):
 def test_a_small_trial_leaves_the_card_to_a_large_one(card):
     settings, store = configured(IRIS)
     assert prepare_trial(settings, store)[0].hardware.device == "cpu"
-    run_trial(optuna.create_study().ask(), settings, store, [])
+    run_trial(optuna.create_study().ask(), *prepare_trial(settings, store), 0, 0, [])
     assert prepare_trial(*configured(IRIS, model={"hidden": [1024, 1024]}, batch_size=16))[0].hardware.device == "cuda"
 
 

@@ -1,11 +1,9 @@
 """Logistic regression, forests, boosting and their blend: the libraries' own answers, by every way of predicting."""
 
-import io
 import json
 import re
 import shutil
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import lightgbm
@@ -208,13 +206,9 @@ def project(folder, monkeypatch):
     return folder
 
 
-def by_script(run, rows, monkeypatch):
+def by_export(run, rows):
     export(run, out := Path("exports", run))
-    script = re.search(r"```python\n(.*?)```", (out / "model-card.md").read_text(encoding="utf-8"), re.DOTALL)[1]
-    with monkeypatch.context() as patch, redirect_stdout(io.StringIO()) as output:
-        patch.chdir(out)
-        exec(script.replace("\nREADERS =", "\nrows = given\nREADERS ="), {"given": rows.to_dict("records")})
-    return pd.read_csv(io.StringIO(output.getvalue()), sep=" ", names=["predicted", "confidence"])
+    return Served(out).predict(rows)[["predicted", "confidence"]]
 
 
 def by_graph(run, rows):
@@ -243,7 +237,7 @@ def test_every_way_gives_one_answer_and_keeps_the_threshold(project, monkeypatch
     predict(run, [Path("rows.csv")], Path(f"{run}.csv"), None, "utf-8")
     expected = pd.read_csv(f"{run}.csv", index_col="example")
     assert ((expected["predicted"] == "left") != (expected["p_left"] > 0.5)).sum() >= 10  # the threshold tells
-    ways = {"script": by_script(run, rows, monkeypatch), "graph": by_graph(run, rows)}
+    ways = {"script": by_export(run, rows), "graph": by_graph(run, rows)}
     ways |= {"server": by_server(run, rows), "MLflow": by_mlflow(run, rows)}
     for way, answers in ways.items():
         assert list(answers["predicted"]) == list(expected["predicted"]), way

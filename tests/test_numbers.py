@@ -1,9 +1,8 @@
 """Regression: the metrics, the reading of a target, leaks, intervals, and each command on a trained model."""
 
 import json
+import re
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import ONE_SPLIT, ROOT, prepare
+from projects import ONE_SPLIT, ROOT, assert_export_answers_alike, prepare
 from sklearn import metrics as reference
 from sklearn.linear_model import Ridge
 
@@ -159,13 +158,14 @@ def test_a_new_model_is_up_to_date_until_its_settings_change(tracked):
     assert Project().run_change("a") == "coverage has changed"
 
 
-def test_the_report_blames_a_far_off_target_and_says_that_right_values_lie_outside_too(tracked):
+def test_the_report_blames_a_far_off_target_and_no_other(tracked):
     frame = houses(100)[0]
     trained(frame.assign(price=frame.price.mask(frame.index == 7, 1e12)), "logistic", split={"folds": 3})
     evaluate("a")
     compare()
     assert "first correct them or leave them out" in Path("reports/summary.md").read_text("utf-8")
-    assert "About 10% of right values" in (paths.RUN_REPORTS / "a" / paths.PAGE).read_text("utf-8")
+    page = (paths.RUN_REPORTS / "a" / paths.PAGE).read_text("utf-8")
+    assert re.findall(r'<span class="s\d+">&#34;(.*?)&#34;', page) == ["row 9"]  # of all that lie outside
 
 
 def test_runs_that_differ_in_coverage_alone_are_one_model(tracked):
@@ -295,11 +295,7 @@ def test_a_number_goes_through_every_command(tracked, capsys):
     with pytest.raises(UserError, match="is for classes"):
         predict("a", [Path("new.csv")], None, None, "utf-8", min_confidence=0.5)
 
-    export("a", Path("out"))
-    script = Path("out/model-card.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd="out", text=True)
-    expected = steadfit.load("a").predict_interval(pd.DataFrame({"size": [1.0], "town": ["Wem"]}))
-    assert [*map(float, printed.split())] == pytest.approx(expected.iloc[0].tolist(), rel=1e-4)
+    assert_export_answers_alike("a", "new.csv", tolerance=0)
     tune("b", 2)
     assert "validation MAE" in capsys.readouterr().out
 

@@ -6,8 +6,6 @@ import json
 import re
 import shutil
 import sys
-from contextlib import redirect_stdout
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +18,6 @@ from starlette.testclient import TestClient
 
 import steadfit
 from steadfit.bundle.served import Served
-from steadfit.deploy.export import export
 from steadfit.deploy.predict import predict
 from steadfit.deploy.serve import application
 from steadfit.errors import UserError
@@ -75,7 +72,6 @@ def folder(tmp_path_factory, empty_store):
         source["split"] = {"folds": 2}  # so that each way must also take the mean of the folds
         prepare({"rows": source}, {"a": {"dataset": "rows", "recipe": "dense", "seeds": [0], "epochs": 10}})
         train("a")
-        export("a", folder)
         yield folder
 
 
@@ -150,17 +146,6 @@ def by_server(client, media_type, body):
     return of_gull(answer.json()["predictions"]) if answer.status_code == 200 else None
 
 
-def by_script(rows):
-    script = re.search(r"```python\n(.*?)```", Path("model-card.md").read_text(encoding="utf-8"), re.DOTALL)[1]
-    try:
-        with redirect_stdout(io.StringIO()) as output:
-            exec(script.replace("\nREADERS =", "\nrows = given\nREADERS ="), {"given": rows})
-    except SystemExit:
-        return None
-    lines = map(str.split, output.getvalue().splitlines())
-    return of_gull({"predicted": name, "confidence": float(confidence)} for name, confidence in lines)
-
-
 CHANGE = st.sampled_from([(name, cell) for name, cells in CELLS.items() for cell in cells])
 ROWS = st.lists(
     st.lists(CHANGE, min_size=1, max_size=3).map(lambda changes: PLAIN | dict(changes)), min_size=1, max_size=3
@@ -191,12 +176,9 @@ def test_every_way_gives_predicts_answer_or_refuses(logged, loaded, client, rows
     may_refuse = {
         "a frame of objects": by_mlflow(logged, pd.DataFrame(typed, dtype=object)),
         "load with a frame of objects": by_load(loaded, pd.DataFrame(typed, dtype=object)),
-        "the script with text": by_script(rows),
-        "the script with values": by_script(typed),
     }
     if expected is None:
         assert list(always.values()) == [None] * len(always)
-        assert may_refuse["the script with text"] is None
         return
     for way, answers in (always | may_refuse).items():
         if answers is not None or way in always or rows == [PLAIN]:
@@ -218,7 +200,6 @@ def test_where_the_source_wrote_na_for_empty_plain_pandas_gets_predicts_answer(l
     expected = by_predict(rows)
     assert expected[0] == expected[1] != expected[2]
     assert by_load(loaded, pd.read_csv("new.csv")) == pytest.approx(expected, abs=1e-5)
-    assert by_script(rows) == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_bad_row_changes_no_other_answer(folder):
@@ -248,20 +229,10 @@ def test_the_model_tells_the_awkward_categories_apart(folder):
         assert np.diff(sorted(answers)).min() > 1e-4, name
 
 
-def test_the_script_reads_the_category_2_0_as_2(folder):
-    assert by_script([PLAIN | {"grade": 2.0}, PLAIN | {"grade": "2.0"}]) == pytest.approx(
-        by_predict([PLAIN, PLAIN]), abs=1e-5
-    )
-
-
-def test_the_script_takes_a_duration_only_with_its_type(folder):
-    assert by_script([PLAIN | {"stay": timedelta(hours=26.5)}]) == pytest.approx(
-        by_predict([PLAIN | {"stay": "26:30:00"}]), abs=1e-5
-    )
-    assert by_script([PLAIN | {"stay": 26.5}]) is None
-    card = Path("model-card.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], script := {})  # with its own example row
-    assert script["feed"]["stay"] == pytest.approx(1 / 24)
+def test_the_servers_own_example_is_answered(client):
+    described = client.get("/inputs").json()
+    assert {own["name"]: own["type"] for own in described["inputs"]}.items() >= {"stay": "duration"}.items()
+    assert client.post("/invocations", json=described["example"]).status_code == 200
 
 
 def test_a_float32_category_survives_mlflows_signature(logged):

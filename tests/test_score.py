@@ -17,7 +17,8 @@ from steadfit.bundle.loader import open_weights, read_manifest
 from steadfit.bundle.manifest import MANIFEST
 from steadfit.bundle.weights import SEEN, save_weights
 from steadfit.data.store import Store
-from steadfit.deploy.score import _by_chance, score
+from steadfit.deploy.answered import _by_chance
+from steadfit.deploy.score import score
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.metrics import find_metric

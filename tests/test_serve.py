@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -110,7 +112,7 @@ def test_a_bad_body_gets_400_and_the_cause(message):
         (415, "Send UTF-8", ("{}", "text/csv; charset=latin-1")),
         (413, "limit of 1,000 bytes", (" " * 1001,)),
         (404, "POST to /invocations", ("{}", JSON, "/predict")),
-        (405, "GET /ping", ("{}", JSON, "/ping")),
+        (405, "GET /inputs", ("{}", JSON, "/ping")),
     ],
 )
 def test_other_bad_requests_get_their_status_and_the_way_out(monkeypatch, status, message, arguments):
@@ -151,3 +153,23 @@ def test_a_large_answer_comes_in_parts_and_one_past_the_limit_is_refused(monkeyp
     monkeypatch.setattr(serve, "MAX_PROBABILITIES", 12)
     response = post(IRIS, ROWS.to_csv(index=False), CSV)
     assert response.status_code == 413 and "4 rows for 3 classes" in response.json()["message"]
+
+
+def test_a_small_request_is_answered_while_a_large_one_runs(monkeypatch):
+    model, started, may_end = Served(IRIS / "model"), threading.Event(), threading.Event()
+    answers = model.answers
+
+    def slow_if_large(batch):
+        if len(batch) > 1:
+            started.set()
+            assert may_end.wait(60)
+        return answers(batch)
+
+    monkeypatch.setattr(model, "answers", slow_if_large)
+    with TestClient(serve.application(model)) as client, ThreadPoolExecutor() as pool:
+        large = pool.submit(client.post, "/invocations", json={"dataframe_records": [ROW] * 500})
+        assert started.wait(60)
+        assert client.post("/invocations", json={"dataframe_records": [ROW]}).status_code == 200
+        assert not large.done()
+        may_end.set()
+        assert len(large.result().json()["predictions"]) == 500

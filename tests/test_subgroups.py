@@ -215,7 +215,7 @@ def test_score_by_a_column_of_new_rows(workspace, command):
     for text in (printed, Path("out/index.html").read_text("utf-8")):
         assert "The model does worse where" in text and "(other)" in text and "a secret" not in text
     score("run", Path("new.csv"), Path("out"), "label")
-    assert pd.read_csv("out/subgroups.csv").empty
+    assert not Path("out/subgroups.csv").exists()
     wrong = {"name": "names people", "label": "true answers", "plam": 'mean "plan"', "note": "no value that 10"}
     for column, words in wrong.items():
         with pytest.raises(UserError, match=words):

@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 import socket
-import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -17,7 +16,7 @@ from faker import Faker
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from projects import ONE_SPLIT, prepare
+from projects import ONE_SPLIT, assert_export_answers_alike, prepare
 from starlette.testclient import TestClient
 from test_checks import unpublished_weights
 from test_table_audit import examples_of
@@ -81,14 +80,6 @@ def trained(entry, runs):
 def on_table(frame, runs, **entry):
     frame.to_csv("t.csv", index=False)
     return trained({"source": "t.csv", "target": "y"} | entry, runs)
-
-
-def run_card(run, rows):
-    """The last line that the exported script prints for these rows."""
-    export(run, Path("out"))
-    script = Path("out/model-card.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
-    lines = [f"rows = {rows!r}" if line.startswith("rows = [") else line for line in script.splitlines()]
-    return subprocess.check_output([sys.executable, "-c", "\n".join(lines)], cwd="out", text=True).splitlines()[-1]
 
 
 def served(run, records):
@@ -211,7 +202,8 @@ def test_text_goes_through_every_command(encoder, monkeypatch, capsys):
     blend = {"recipe": "blend", "encoder": encoder}
     runs = {"a": blend | {"seeds": [0, 1]}, "b": {"recipe": "forest", "encoder": encoder}, "c": {"recipe": "logistic"}}
     assert all(own["test"] > 0.85 for own in on_table(frame, runs, split={"folds": 2})["scores"].values())
-    assert sorted(passed) == sorted(frame.message.str.strip())
+    messages = frame.message.str.strip().tolist()  # the others are parts of some, which explain the mistakes
+    assert sorted(text for text in passed if text in messages) == sorted(messages)
     assert "texts were cut to the encoder's length of 20 tokens" in capsys.readouterr().out
     for page in (Path("reports/runs/a/index.html").read_text(), dataset_page("d", Store(paths.PROCESSED / "d"))):
         assert "<script" not in page and "please" in page
@@ -244,8 +236,7 @@ def test_text_goes_through_every_command(encoder, monkeypatch, capsys):
     ):
         np.testing.assert_allclose(chances, found.p_1, atol=1e-4)
     assert model.predict("a refund for the invoice please " * 20).tolist() == [0]
-    printed = run_card("a", [{"message": None}, {"message": new.message[0]}])
-    assert float(printed.split()[-1]) == pytest.approx(found.confidence[0], abs=1e-4)
+    assert_export_answers_alike("a", "new.csv")
 
 
 @pytest.mark.slow
@@ -282,8 +273,8 @@ def test_the_words_of_a_title_predict_a_number_for_a_new_one(tracked):
     answers = steadfit.load("a").predict_interval(new)
     assert (answers.predicted - new.y).std() < 0.5 and new.y.between(answers.low, answers.high).mean() > 0.75
     tune("a", 2)
-    printed = run_card("a", new.head(1).to_dict("records"))
-    assert [*map(float, printed.split())] == pytest.approx(answers.iloc[0].tolist(), abs=1e-3)
+    export("a", Path("out"))
+    np.testing.assert_allclose(steadfit.load("out").predict_interval(new), answers, atol=1e-4)
 
 
 @pytest.mark.slow
@@ -363,8 +354,7 @@ def test_images_and_columns_make_one_model(tracked, monkeypatch):
     ):
         np.testing.assert_allclose(chances, expected.p_1, atol=1e-4)
     assert len(steadfit.load("site").predict("new/labels.csv")) == 20
-    printed = run_card("a", [{"site": new.site[0], "image": str(files[0])}])
-    assert float(printed.split()[-1]) == pytest.approx(expected.confidence[0], abs=1e-4)
+    assert_export_answers_alike("a", "new")
     files[3].unlink()
     predict("a", [Path("new")], Path("answers.csv"), None, "utf-8")
     assert pd.read_csv("answers.csv").predicted.isna().tolist() == [row == 3 for row in range(20)]

@@ -1,6 +1,10 @@
+import json
 import re
+import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from handmade import spoil_test_rows
 from projects import IRIS, Project, mlflow_client, prepare, runs_named, write_params
@@ -8,11 +12,15 @@ from ruamel.yaml import YAML
 
 from steadfit import paths
 from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.predictor import Predictor
+from steadfit.configure.runs import resolve_again
+from steadfit.configure.search import apply, resolve_search
 from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.evaluate.stage import evaluate
 from steadfit.train.stage import train
-from steadfit.tune import study
+from steadfit.tune import searching
 from steadfit.tune.study import tune
 
 RUN = {"dataset": "d", "recipe": "iris-8", "seeds": [0], "epochs": 10}
@@ -25,14 +33,14 @@ def trial_numbers(output):
 def test_a_study_prunes_resumes_and_prints_an_entry_that_reproduces_its_best(tracked, monkeypatch, capsys):
     prepare({"d": IRIS}, {"a": RUN})
     spoil_test_rows(Store(paths.PROCESSED / "d"))
-    run_trial = study.run_trial
+    run_trial = searching.run_trial
 
     def stop_at_the_fifth(one, *arguments):
-        if one.number == 4:
+        if one and one.number == 4:
             raise KeyboardInterrupt
         return run_trial(one, *arguments)
 
-    monkeypatch.setattr(study, "run_trial", stop_at_the_fifth)
+    monkeypatch.setattr(searching, "run_trial", stop_at_the_fifth)
     with pytest.raises(KeyboardInterrupt):
         tune("a", 12)
     assert runs_named(mlflow_client(tracked), "tune-a")[0].info.status == "KILLED"
@@ -52,14 +60,64 @@ def test_a_study_prunes_resumes_and_prints_an_entry_that_reproduces_its_best(tra
         train(run)
         scores[run] = read_manifest(paths.MODELS / run).fits[0].kept.val_score
     assert scores["a-tuned"] == parent.data.metrics["kept_val_score"] > scores["a"]
+    assert f"untuned {scores['a']:.2%}, best {scores['a-tuned']:.2%}" in output
 
 
-def test_a_cross_validated_dataset_is_refused_with_a_line_that_works(workspace):
-    prepare({"d": IRIS | {"split": {"folds": 3}}}, {"a": RUN})
-    with pytest.raises(UserError, match="cross-validated") as error:
-        tune("a", 1)
-    write_params(Path(), {"d": IRIS | YAML(typ="safe").load(str(error.value).split(":  ")[-1])}, {"a": RUN})
-    assert resolve()[paths.dataset_config("d")].split.folds == 1
+def tuned_entry(capsys):
+    return YAML(typ="safe").load(capsys.readouterr().out.split("`dvc repro`:")[1])
+
+
+def noise(rows=150):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(rows, 8))).add_prefix("x").assign(y=random.permutation(rows) % 2)
+    frame.to_csv("noise.csv", index=False)
+    return {"d": {"source": "noise.csv", "target": "y", "split": {"folds": 3}}}
+
+
+FOREST = {"dataset": "d", "recipe": "forest", "seeds": [0], "model": {"trees": 2}}
+
+
+def test_on_noise_a_run_that_is_tuned_in_folds_scores_chance(tracked, capsys):
+    prepare(datasets := noise(), {"a": FOREST})
+    tune("a", 10)
+    prepare(datasets, {"a": FOREST} | (entry := tuned_entry(capsys)))
+    assert len({*map(str, entry["a-tuned"]["by_fold"])}) == 3
+    train("a-tuned")
+    evaluate("a-tuned")
+    scores = json.loads((paths.RUN_REPORTS / "a-tuned" / paths.METRICS).read_bytes())
+    assert scores["val"]["accuracy"] > 0.6 and scores["test"]["accuracy"] == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_folds_test_labels_change_nothing_in_its_search(tracked, capsys):
+    prepare(noise(), {"a": FOREST})
+    store, lines = Store(paths.PROCESSED / "d"), []
+    for _ in range(2):
+        tune("a", 3)
+        lines.append([re.findall(f"of fold {fold}: .*", out) for out in [capsys.readouterr().out] for fold in (0, 2)])
+        shutil.rmtree(paths.STUDIES)
+        np.save(store.folder / "y.npy", np.where(store.folds[0] == 2, 1 - store.y, store.y))
+    assert lines[0][0] == lines[1][0] and lines[0][1] != lines[1][1]
+
+
+def test_folds_may_have_networks_of_different_shapes(tracked):
+    by_fold = [{"model.hidden": [5, 6]}, {}, {"model": {"hidden": [7, 3]}, "optimizer.lr": 0.01}]
+    prepare(datasets := {"d": IRIS | {"split": {"folds": 3}}}, {"a": RUN | {"by_fold": by_fold}})
+    train("a")
+    sizes = [fold.model.first_layer().shape[0] for fold in Predictor(paths.MODELS / "a").folds]
+    assert sizes == [5, 4, 7]
+    prepare(datasets, {"a": RUN | {"by_fold": by_fold[:2]}})
+    with pytest.raises(UserError, match="by_fold has 2 entries, and the dataset has 3 folds"):
+        train("a")
+    with pytest.raises(UserError, match=r"by_fold\.ignore has to be the same in all folds"):
+        prepare(datasets, {"a": RUN | {"by_fold": [{"ignore": ["x"]}]}})
+
+
+def test_a_blends_search_covers_its_trees(workspace):
+    write_params(Path(), {"d": IRIS}, {"a": (entry := {"dataset": "d", "recipe": "blend"})})
+    search = resolve_search(entry, settings := resolve()[paths.run_config("a")])
+    assert {"optimizer.lr", "blend.forest.min_leaf", "blend.boosting.leaves"} <= {*search}
+    tried = resolve_again(apply(entry, settings, {key: space.low for key, space in search.items()}), settings)
+    assert tried.blend["boosting"].arguments["leaves"] == 3
 
 
 def test_workers_share_a_study(tracked, capsys):

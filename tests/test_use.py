@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -12,11 +11,25 @@ from types import ModuleType
 import numpy as np
 import pandas as pd
 import pytest
+import requests
 from PIL import Image
-from projects import ONE_SPLIT, ROOT, mlflow_client, prepare, runs_named
+from projects import (
+    ONE_SPLIT,
+    ROOT,
+    Project,
+    assert_export_answers_alike,
+    contents,
+    free_port,
+    mlflow_client,
+    prepare,
+    runs_named,
+    serving,
+    standalone,
+)
 
 from steadfit import errors, load, paths
 from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.predictor import Predictor
 from steadfit.deploy.export import export
 from steadfit.deploy.predict import predict
 from steadfit.errors import UserError
@@ -194,45 +207,28 @@ def test_load_gives_predicts_answers_for_photos_from_any_folder(folder, tmp_path
     np.testing.assert_allclose(model.predict_proba(decoded)["plain"], expected["p_plain"], atol=0.02)
 
 
-def run_snippet(out, *arguments, rows=None):
-    """The classes and confidences that the card's code prints, with no steadfit or torch to be had."""
-    snippet = re.search(r"```python\n(.*?)```", (out / "model-card.md").read_text(encoding="utf-8"), re.DOTALL)[1]
-    if rows:
-        snippet = snippet.replace("\nREADERS =", f"\nrows += {rows!r}\nREADERS =")
-    script = "import sys; sys.modules.update(steadfit=None, torch=None)\n" + snippet
-    lines = subprocess.check_output([sys.executable, "-c", script, *arguments], cwd=out, encoding="utf-8").splitlines()
-    return [line.split()[0] for line in lines], [float(line.split()[1]) for line in lines]
+@pytest.mark.parametrize("run", ["cnn", "own"])
+def test_the_export_of_an_image_model_runs_by_itself(folder, run):
+    out = assert_export_answers_alike(run, "photos")
+    assert not [name for name, content in contents(out).items() if os.fsencode(ROOT) in content]
 
 
-@pytest.mark.parametrize("run", ["cnn", "dense", "own", "pretrained"])
-def test_the_card_of_an_image_model_gives_predicts_answers(folder, tmp_path, run):
-    if run == "pretrained":
-        prepare(
-            DATASETS,
-            RUNS | {run: {"dataset": "photos", "recipe": "pretrained", "seeds": [0], "steps": 2, "image_size": 32}},
-        )
-        try:
-            train(run)
-        except UserError as error:
-            assert "could not be downloaded" in str(error)
-            pytest.skip("the pretrained weights cannot be downloaded")
-    export(run, tmp_path)
-    answers = predicted(run, "photos")
-    classes, confidences = run_snippet(tmp_path, *(folder / name for name in answers.index))
-    assert classes == answers["predicted"].tolist()
-    assert confidences == pytest.approx(answers["confidence"].tolist(), abs=1e-4)
-    assert os.fsencode(ROOT) not in (tmp_path / "model.onnx").read_bytes()
-
-
-@pytest.mark.parametrize("run", ["table", "folds"])
-def test_the_card_of_a_table_model_gives_predicts_answers(folder, tmp_path, run):
-    export(run, tmp_path)
-    rows = json.loads(pd.read_csv("birds.csv").to_json(orient="records"))
-    classes, confidences = run_snippet(tmp_path, rows=rows)
-    answers = predicted(run, "birds.csv")
-    assert classes[1:] == answers["predicted"].tolist()
-    assert confidences[1:] == pytest.approx(answers["confidence"].tolist(), abs=1e-4)
-    assert "| Test accuracy |" in (tmp_path / "model-card.md").read_text(encoding="utf-8")
+def test_the_export_of_a_table_model_predicts_and_serves_by_itself(folder):
+    pd.read_csv("birds.csv").to_excel("birds.xlsx", index=False)
+    out, port = assert_export_answers_alike("folds", "birds.xlsx", tolerance=0), free_port()
+    assert "| Test accuracy |" in (out / "model-card.md").read_text(encoding="utf-8")
+    assert Predictor(out).seen is None and not any(column.usual.typical for column in read_manifest(out).columns)
+    copied = re.search(r"COPY --chown=nobody (.*) \./", (out / "Dockerfile").read_text())[1].split()
+    for name in contents(out).keys() - {*copied, "requirements.txt"}:
+        (out / name).unlink()
+    address, body = f"http://127.0.0.1:{port}", Path("birds.csv").read_bytes()
+    with serving(Project(folder).start(*standalone(out, "serve.py", "--port", port)), f"{address}/ping"):
+        found = requests.post(f"{address}/invocations", body, headers={"Content-Type": "text/csv"}, timeout=60).json()
+        described = requests.get(f"{address}/inputs", timeout=60).json()
+        (answer,) = requests.post(f"{address}/invocations", json=described["example"], timeout=60).json()["predictions"]
+    assert [own["p_gull"] for own in found["predictions"]] == load("folds").predict_proba("birds.csv")["gull"].tolist()
+    assert {"name": "island", "type": "category", "values": ["Dream", "North Point"]} in described["inputs"]
+    assert [*answer] == described["outputs"]
 
 
 def test_an_export_that_fails_its_check_writes_nothing(folder, tmp_path, monkeypatch):

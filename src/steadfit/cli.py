@@ -2,9 +2,10 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
 from types import FrameType
@@ -17,16 +18,18 @@ from steadfit.scaffold.project_format import require_current_format
 from steadfit.terminal import protect_output
 
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+WITH_MODEL = ("predict", "score", "explain", "suggest", "export", "serve")
 # Every command but these needs the project's dvc.yaml and conf/ to be of this release.
-WITHOUT_PIPELINE = ("init", "upgrade", "predict", "score", "explain", "suggest", "export", "serve", "sync", "ui")
+WITHOUT_PIPELINE = ("init", "upgrade", "sync", "ui", *WITH_MODEL)
 STAGES = ("configure", "download", "preprocess", "train", "evaluate", "compare")
 LOG_RESULTS = "tracking.sync:log_results"
 WARN_IF_OLDER = "pipeline.staleness:warn_if_older"
-RUN = "the name of a run in models/, or the path of such a folder"
+RUN = "the name of a run in models/, the path of such a folder, or DATASET@champion"
 
 
-def main() -> None:
-    arguments = vars(_parser().parse_args())
+def main(words: list[str] | None = None, model: Path | None = None) -> None:
+    """The scripts of an export give its folder as `model`."""
+    arguments = vars(_parser(model).parse_args(words))
     protect_output()
     os.environ.update(NO_TELEMETRY)
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # Apple's GPU lacks some operations, such as hinge loss
@@ -38,7 +41,12 @@ def main() -> None:
         if extra := arguments.pop("extra"):
             require_extra(extra)
         functions = arguments.pop("functions")
-        with running(command, next(iter(arguments.values()), None)) if command in STAGES else nullcontext():
+        with ExitStack() as stack:
+            if command in STAGES:
+                stack.enter_context(running(command, next(iter(arguments.values()), None)))
+            elif command in WITH_MODEL and (found := re.fullmatch(r"([\w-]+)@champion", arguments["run"])):
+                folder = _call("tracking.registry:champion_folder", {"dataset": found[1]})
+                arguments["run"] = str(stack.enter_context(folder))
             _run(command, functions, arguments)
     except BrokenPipeError:  # a reader such as `head` has seen enough
         os._exit(1)
@@ -60,11 +68,11 @@ def _run(command: str, functions: list[str], arguments: dict[str, Any]) -> None:
         raise
 
 
-def _call(function: str, arguments: dict[str, Any]) -> None:
+def _call(function: str, arguments: dict[str, Any]) -> Any:
     module, name = function.split(":")
     with without_garbage_collection():
         call = getattr(import_module(f"steadfit.{module}"), name)
-    call(**arguments)
+    return call(**arguments)
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
@@ -72,13 +80,22 @@ def _terminate(number: int, frame: FrameType | None) -> None:
     raise SystemExit(128 + number)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(model: Path | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("steadfit", description="To train, edit params.yaml and run `dvc repro`.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     def command(name: str, purpose: str, *functions: str, extra: str = "") -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose)
         added.set_defaults(functions=functions, extra=extra, command=name)
+        return added
+
+    def with_model(name: str, purpose: str, function: str, extra: str = "") -> argparse.ArgumentParser:
+        if model:
+            (added := command(name, purpose, function)).set_defaults(run=str(model))
+            added.prog = f"python {name}.py"
+        else:
+            added = command(name, purpose, WARN_IF_OLDER, function, extra=extra)
+            added.add_argument("run", metavar="RUN", help=RUN)
         return added
 
     init = command("init", "start a project in a new folder", "scaffold.init:init")
@@ -108,10 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     command("sync", "create or complete MLflow's records from the saved files", "tracking.sync:sync")
     command("ui", "show the runs in MLflow", "tracking.ui:ui").add_argument("--port", type=int, default=5000)
 
-    predict = command(
-        "predict", "answer for images, folders of images, or tables", WARN_IF_OLDER, "deploy.predict:predict"
-    )
-    predict.add_argument("run", metavar="RUN", help=RUN)
+    predict = with_model("predict", "answer for images, folders of images, or tables", "deploy.predict:predict")
     predict.add_argument("paths", type=Path, nargs="+", metavar="PATH")
     predict.add_argument("--out", type=Path, metavar="FILE", help="write a CSV file instead of printing")
     predict.add_argument(
@@ -121,14 +135,10 @@ def _parser() -> argparse.ArgumentParser:
         help="leave an answer empty if its confidence is below P, such as 0.9",
     )
     predict.add_argument(
-        "--keep", action="append", metavar="COLUMN", help="carry a table's column over to the output; may be repeated"
-    )
-    predict.add_argument(
         "--sort", type=Path, metavar="DIR", help="copy each image into a folder named after its answer"
     )
 
-    score = command("score", "score a model on new labelled data", WARN_IF_OLDER, "deploy.score:score")
-    score.add_argument("run", metavar="RUN", help=RUN)
+    score = with_model("score", "score a model on new labelled data", "deploy.score:score")
     score.add_argument("path", type=Path, metavar="PATH", help="a table, or a folder of images")
     score.add_argument("--out", type=Path, metavar="DIR", help="write metrics.json, predictions.csv and index.html")
     score.add_argument(
@@ -138,35 +148,43 @@ def _parser() -> argparse.ArgumentParser:
         "--by", metavar="COLUMN", action="append", help="also score each of this column's values; may be repeated"
     )
 
-    explain = command("explain", "say why a model gives its answers", WARN_IF_OLDER, "deploy.explain:explain")
-    explain.add_argument("run", metavar="RUN", help=RUN)
+    score.add_argument("--against", metavar="OTHER", help="compare it with another run, a model's folder or `champion`")
+
+    promote = command("promote", "make a run its dataset's champion in MLflow", WARN_IF_OLDER, "deploy.promote:promote")
+    promote.add_argument("run", metavar="RUN", help="the name of a run in params.yaml")
+    how = promote.add_mutually_exclusive_group()
+    how.add_argument("--on", type=Path, metavar="PATH", help="compare the two on these new labelled examples")
+    how.add_argument("--undo", action="store_true", help="go back to the champion before the present one")
+
+    explain = with_model("explain", "say why a model gives its answers", "deploy.explain:explain")
     explain.add_argument("path", type=Path, metavar="PATH", help="a table, an image or a folder of images")
     explain.add_argument("--out", type=Path, metavar="DIR", help="write a page, and the reasons or heat maps as files")
     explain.add_argument("--towards", metavar="ANSWER", help="the class or label to explain (default: the one given)")
 
-    suggest = command("suggest", "pick the unlabelled examples to label next", WARN_IF_OLDER, "deploy.suggest:suggest")
-    suggest.add_argument("run", metavar="RUN", help=RUN)
+    suggest = with_model("suggest", "pick the unlabelled examples to label next", "deploy.suggest:suggest")
     suggest.add_argument("path", type=Path, metavar="PATH", help="a table, or a folder of images")
     suggest.add_argument("--count", type=int, default=100, metavar="N", help="how many to pick (default: 100)")
     suggest.add_argument("--out", type=Path, metavar="FILE", help="write a CSV file instead of printing")
-    for reading in (predict, score, explain, suggest):
+    for carrying in (predict, suggest):
+        carrying.add_argument("--keep", action="append", metavar="COLUMN", help="carry a column over; may be repeated")
+    for reading in (predict, score, promote, explain, suggest):
         reading.add_argument("--sheet", help="of an Excel file")
         reading.add_argument("--encoding", default="utf-8", help="of a CSV file")
 
-    export = command(
-        "export", "write a model as ONNX, with its card", WARN_IF_OLDER, "deploy.export:export", extra="export"
+    export = with_model(
+        "export", "write a model as ONNX, and as a folder that runs by itself", "deploy.export:export", extra="export"
     )
-    export.add_argument("run", metavar="RUN", help=RUN)
     export.add_argument("--out", type=Path, metavar="DIR", required=True)
 
-    serve = command("serve", "answer requests over HTTP", WARN_IF_OLDER, "deploy.serve:serve")
-    serve.add_argument("run", metavar="RUN", help=RUN)
+    serve = with_model("serve", "answer requests over HTTP", "deploy.serve:serve")
     serve.add_argument("--host", default="127.0.0.1")
     serve.add_argument("--port", type=int, default=5001)
 
     tune = command("tune", "search for better settings, on the validation split", "tune.study:tune", extra="tune")
     tune.add_argument("run", metavar="RUN", help="the name of a run in params.yaml")
-    tune.add_argument("--trials", type=int, default=30, help="in all, counting those of earlier calls (default: 30)")
+    tune.add_argument(
+        "--trials", type=int, default=30, help="for each fold, counting those of earlier calls (default: 30)"
+    )
 
     command("configure", "stage: resolve params.yaml", "configure.stage:configure")
     command("download", "stage: fetch or list the files", "sources.download:download").add_argument("dataset")

@@ -36,7 +36,7 @@ class Graph:
     def add(self, operator: Any, *inputs: str | float | np.ndarray, output: str = "", **attributes: Any) -> str:
         """Returns the name of the node's output. An input is the name of an earlier output, or a constant.
 
-        The operator is given by its name, or is a whole model with one input and one output.
+        The operator is given by its name, or is a whole model with one input. Its first output counts.
         """
         own = f"{INSIDE}node_{len(self.nodes)}"
         names = [value if isinstance(value, str) else f"{own}_{index}" for index, value in enumerate(inputs)]
@@ -64,8 +64,6 @@ class Graph:
                 opsets.setdefault(attributes.get("domain", ""), ML_OPSET)
                 continue
             inner = compose.add_prefix(operator, f"{output}/", rename_functions=False).graph
-            for node in inner.node:
-                del node.metadata_props[:]  # stack traces, with this machine's paths
             nodes += [helper.make_node("Identity", names, [inner.input[0].name]), *inner.node]
             nodes.append(helper.make_node("Identity", [inner.output[0].name], [output]))
             constants += inner.initializer

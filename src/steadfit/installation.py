@@ -1,7 +1,12 @@
 """How this copy of steadfit was installed. It is not on PyPI, so its bare name would find nothing, or a stranger's."""
 
 import json
-from importlib.metadata import distribution
+from collections.abc import Iterable
+from importlib.metadata import distribution, version
+
+# What a saved model needs to read any file and to answer, beside its networks' own packages.
+TO_ANSWER = ["joblib", "liac-arff", "numpy", "pandas", "pillow", "pillow-heif", "pyarrow", "pydantic", "pyreadstat"]
+TO_ANSWER += ["python-calamine", "ruamel.yaml", "safetensors", "scipy", "threadpoolctl", "tqdm"]
 
 
 def requirement(extra: str = "") -> str:
@@ -12,3 +17,8 @@ def requirement(extra: str = "") -> str:
     if vcs := origin.get("vcs_info"):
         return f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
     return f"{name} @ {origin['url']}" if origin else f"{name}=={installed.version}"
+
+
+def pinned(packages: Iterable[str]) -> list[str]:
+    """The versions that are installed here, for any platform."""
+    return [f"{name}=={version(name).partition('+')[0]}" for name in sorted(packages)]

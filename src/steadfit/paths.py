@@ -15,6 +15,7 @@ from pathlib import Path
 
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
+LOCK = Path("dvc.lock")
 CONF = Path("conf")
 
 CONFIG = Path("build/config")

@@ -3,9 +3,10 @@
 import atexit
 import os
 import sys
+from pathlib import Path
 
 
-def program() -> None:
+def program(arguments: list[str] | None = None, model: Path | None = None) -> None:
     """After a success it leaves at once: freeing all of torch's objects one by one would take half a second."""
 
     def leave() -> None:
@@ -18,5 +19,5 @@ def program() -> None:
     atexit.register(leave)  # before any library is imported, so that it runs after their own
     from steadfit.cli import main
 
-    main()
+    main(arguments, model)
     succeeded = True

@@ -17,6 +17,7 @@ MANIFEST = "model.json"
 class Manifest(Target):
     format: int = 3
     model: ModelSpec
+    by_fold: list[ModelSpec] = []  # where the folds were tuned apart. The first is `model`.
     inputs: list[Input]  # by fold
     encoder: str | None = None  # of its free text
     backbone: ModelSpec | None = None  # of its images, if they are beside columns
@@ -49,6 +50,13 @@ class Manifest(Target):
     @property
     def seeds(self) -> list[int]:
         return sorted({fit.seed for fit in self.fits})
+
+    def model_of(self, fold: int) -> ModelSpec:
+        return self.by_fold[fold] if self.by_fold else self.model
+
+    @property
+    def needs_torch(self) -> bool:
+        return bool(self.encoder or self.backbone) or any(own.needs_torch for own in (self.model, *self.by_fold))
 
     def fits_of(self, seed: int) -> list[Fit]:
         return [fit for fit in self.fits if fit.seed == seed]

@@ -89,11 +89,8 @@ class Predictor:
             try:
                 decision = (arrays := self._weights.of_fit(seed, fold)).pop(DECISION)
                 context = Context(self.task, spec.shape, self.extractor, self.device)
-                self.folds.append(
-                    FoldModel(
-                        spec, load_model(self.manifest.model, arrays, context), decision, self.task, self.scorers[fold]
-                    )
-                )
+                model = load_model(self.manifest.model_of(fold), arrays, context)
+                self.folds.append(FoldModel(spec, model, decision, self.task, self.scorers[fold]))
             except (KeyError, RuntimeError):  # model.json describes another model
                 raise damaged(self.folder) from None
         decisions = np.array([fold.decision for fold in self.folds])

@@ -1,7 +1,7 @@
 """Resolves one entry under `runs`: Hydra composes the recipe, and the entry's own keys override it."""
 
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Collection, Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,20 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from steadfit import paths
-from steadfit.configure.params import override, refuse_unknown_keys, validate
+from steadfit.configure.params import override, refuse_unknown_keys, validate, with_values
 from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.models.own_code import is_own, own_code_hash
 from steadfit.models.registry import KINDS, built_in_arguments, kind_of
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.network import BackboneSettings, DenseSettings, PretrainedSettings
-from steadfit.schema.run import Augment, Component, EarlyStopping, NetworkRun, OptimizerSettings, RunSettings
+from steadfit.schema.run import Augment, Component, EarlyStopping, NetworkRun, OptimizerSettings, RunSettings, flatten
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
 FOR_TASKS = {"regression": "for_numbers", "multilabel": "for_labels"}  # blocks in conf/ that override their neighbours
+NO_SETTINGS = {"own_code", "on_table", "by_task", "fold_settings"}
+FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes", "threshold", "baseline", "by_fold")
+# These decide how the examples are read, or what all folds share.
+SAME_IN_ALL_FOLDS = ("ignore", "encoder", "backbone", "model.backbone", "image_size", "train_share", "coverage")
 BY_METRIC = {"name": "by_metric", "_target_": "steadfit.models.losses.NumberLoss"}
 
 
@@ -34,7 +38,7 @@ def resolve_run(
     with `beside_images`.
     """
     _refuse_misplaced_keys(entry)
-    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - {"own_code", "on_table", "by_task"})
+    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - NO_SETTINGS)
     settings, baseline = _resolve(entry, metrics, tables, beside_images, "classification")
     by_task = {task: _resolve(entry, metrics, tables, beside_images, task)[0] for task in FOR_TASKS}
     differing = {task: own.model_dump(mode="json") for task, own in by_task.items() if own != settings}
@@ -48,6 +52,16 @@ def _resolve(
     beside_images: Collection[str],
     task: str,
 ) -> tuple[RunSettings, Any]:
+    if (changes := entry.get("by_fold")) is not None:
+        common = {key: value for key, value in entry.items() if key != "by_fold"}
+        resolve = partial(_resolve, metrics=metrics, tables=tables, beside_images=beside_images, task=task)
+        settings, baseline = resolve(common)
+        with at("by_fold"):
+            each = [resolve(with_values(common, own))[0] for own in _checked_changes(changes)]
+            if any(type(own) is not type(settings) for own in each):
+                raise SettingError("cannot change the kind of model.")
+        update = {"by_fold": changes, "fold_settings": [own.model_dump(mode="json") for own in each]}
+        return settings.model_copy(update=update), baseline
     dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
     names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
@@ -108,6 +122,20 @@ def _resolve(
         own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
         settings = settings.model_copy(update={"own_code": own_code})
     return settings, baseline
+
+
+def _checked_changes(changes: Any) -> list[dict[str, Any]]:
+    if not (changes and isinstance(changes, list) and all(isinstance(own, dict) for own in changes)):
+        raise SettingError("needs a list with the settings of each fold, as `steadfit tune` prints it.")
+    for own in changes:
+        refuse_shared_keys(flatten(own))
+    return changes
+
+
+def refuse_shared_keys(keys: Iterable[str]) -> None:
+    for key in keys:
+        if key in SAME_IN_ALL_FOLDS or key.split(".")[0] in FIXED:
+            raise SettingError("has to be the same in all folds. Compare its values in runs of their own.", key)
 
 
 def _with_dense_head(entry: dict[str, Any]) -> dict[str, Any]:

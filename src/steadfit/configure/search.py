@@ -1,22 +1,25 @@
 """Checks a run's `search:` block, and applies values from it to the run's entry."""
 
-from copy import deepcopy
 from typing import Any
 
-from steadfit.configure.params import refuse_unknown_keys, validate
-from steadfit.configure.runs import GROUPS, resolve_again
+from steadfit.configure.params import refuse_unknown_keys, validate, with_values
+from steadfit.configure.runs import FIXED, GROUPS, resolve_again
 from steadfit.errors import SettingError, UserError, at
 from steadfit.models.registry import kind_of
 from steadfit.schema.run import NetworkRun, RunSettings, flatten
 from steadfit.schema.search import Choices, Range, Search
 
 SHAPE_KEYS = ("layers", "width")  # of the hidden dense layers
-FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes", "threshold")
 
 
 def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
     if (block := entry.get("search")) is None:
-        return kind_of(settings.model.target).search(settings)
+        return kind_of(settings.model.target).search(settings) | {
+            key.replace("model", f"blend.{name}", 1): space
+            for name, member in getattr(settings, "blend", {}).items()
+            if kind_of(member.target).shares  # a member that starts with no share seldom gets one
+            for key, space in kind_of(member.target).search(settings).items()
+        }
     with at("search"):
         if not block or not isinstance(block, dict):
             raise SettingError("needs keys to vary, such as `optimizer.lr: {low: 0.001, high: 0.1, log: true}`.")
@@ -39,19 +42,12 @@ def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
 
 def apply(entry: dict[str, Any], settings: RunSettings, values: dict[str, Any]) -> dict[str, Any]:
     """`entry`, without its search and with these values set."""
-    changed = deepcopy({key: value for key, value in entry.items() if key != "search"})
-    for key, value in sorted(_with_hidden_layers(values, settings).items()):  # `optimizer` before `optimizer.lr`
-        block = changed
-        *parents, leaf = key.split(".")
-        for parent in parents:
-            if isinstance(block.get(parent), str):  # `optimizer: sgd`
-                block[parent] = {"name": block[parent]}
-            block = block.setdefault(parent, {})
-        block[leaf] = value
-    return changed
+    plain = {key: value for key, value in entry.items() if key not in ("search", "by_fold")}
+    return with_values(plain, as_settings(values, settings))
 
 
-def _with_hidden_layers(values: dict[str, Any], settings: RunSettings) -> dict[str, Any]:
+def as_settings(values: dict[str, Any], settings: RunSettings) -> dict[str, Any]:
+    """With `model.hidden` in place of `layers` and `width`."""
     if not any(key in values for key in SHAPE_KEYS):
         return values
     model = settings.model.arguments

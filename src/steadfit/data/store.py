@@ -6,9 +6,9 @@ origin.json       hashes of the settings and the source that it was made from
 x.npy             uint8 (n, height, width, channels); or float64 (n, columns), with NaN for empty and category codes
 y.npy             (n,): int64 indices into the classes, or float64 numbers to predict; or uint8 (n, labels)
 folds.npy         int8 (folds, n): each example's index into SPLITS in each fold, or -1 if it is left out
-examples.parquet  `example`, the user's file or row; `group`, a number, if any; `original`, a small JPEG for a few
-                  photos; `conflict`, if any, which numbers the sets of copies whose labels differ; and
-                  `subgroup:<column>` for each of `subgroups`
+examples.parquet  `example`, the user's file or row; `key`, a hash of its content and target; `group`, a number, if any;
+                  `original`, a small JPEG for a few photos; `conflict`, if any, which numbers the sets of copies whose
+                  labels differ; and `subgroup:<column>` for each of `subgroups`
 cells.parquet     a table's input and identifier columns as text
 
 A column of text is read from cells.parquet, and x.npy has its hashes. For images beside columns, x.npy has the pixels,

@@ -1,13 +1,13 @@
-"""`steadfit export`: writes `model.onnx`, `classes.json` and `model-card.md`, once the graph has passed its check."""
+"""`steadfit export`: writes a model as ONNX and as a folder that runs by itself, once both have passed their check."""
 
 import hashlib
 import json
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
-import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx.helper import set_model_props
 
@@ -15,9 +15,11 @@ from steadfit.bundle.loader import find_bundle
 from steadfit.bundle.predictor import Predictor
 from steadfit.deploy.card import model_card
 from steadfit.deploy.outputs import Outputs
+from steadfit.deploy.standalone import TO_RUN, files_to_run, write_model
 from steadfit.errors import UserError
 from steadfit.graph import Graph
 from steadfit.models.encoder_files import TOKENIZER
+from steadfit.models.onnx_network import open_session
 
 TOLERANCE = 1e-4
 GRAPH = "model.onnx"
@@ -25,26 +27,30 @@ HASHES = "steadfit_sha256"  # in the graph's metadata: the hash of each file, an
 
 
 def export(run: str, out: Path) -> None:
-    predictor = Predictor(find_bundle(run))
-    texts = {"classes.json": "", "model-card.md": model_card(predictor)}
-    if encoder := predictor.frozen.encoder:
-        texts["tokenizer.json"] = encoder.arrays[TOKENIZER].tobytes().decode()
-    outputs = Outputs(*(out / name for name in (GRAPH, *texts)))  # the graph is first, since it vouches for the others
-    model = build_graph(predictor)
-    classes = json.dumps(predictor.manifest.classes, ensure_ascii=False)
+    original = Predictor(find_bundle(run))
+    # The graph is first, since it vouches for the others.
+    names = [GRAPH, "classes.json", "model-card.md", *["tokenizer.json"] * bool(original.frozen.encoder), *TO_RUN]
+    outputs = Outputs(*(out / name for name in names))
+    with TemporaryDirectory() as scratch:
+        write_model(original, Path(scratch))
+        files = files_to_run(standalone := Predictor(Path(scratch)))
+    model, classes = build_graph(standalone), json.dumps(original.manifest.classes, ensure_ascii=False)
     set_model_props(model, {"classes": classes})
-    graph = model.SerializeToString()
-    if not (difference := _largest_difference(graph, predictor)) <= TOLERANCE:
+    files[GRAPH] = model.SerializeToString()
+    if not (difference := _largest_difference(files[GRAPH], standalone, original)) <= TOLERANCE:
         raise UserError(f"ONNX Runtime differs from steadfit by {difference:.2g} in an answer. Nothing was written.")
 
-    texts["classes.json"] = classes + "\n"
-    files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    hashes = {name: _sha256(content) for name, content in (files | {GRAPH: graph}).items()}
-    model.metadata_props.add(key=HASHES, value=json.dumps(hashes))
-    _write(out, outputs, {GRAPH: model.SerializeToString()} | files)
-    if predictor.manifest.columns and not predictor.manifest.screened:
+    texts = {"classes.json": classes + "\n", "model-card.md": model_card(original)}
+    files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    if encoder := original.frozen.encoder:
+        files["tokenizer.json"] = encoder.arrays[TOKENIZER].tobytes()
+    model.metadata_props.add(key=HASHES, value=json.dumps({name: _sha256(files[name]) for name in names}))
+    files[GRAPH] = model.SerializeToString()
+    _write(out, outputs, {name: files[name] for name in names})
+    if original.manifest.columns and not original.manifest.screened:
         print("warning: an earlier steadfit trained this model, so it may hold names. See its card.", file=sys.stderr)
-    print(f"Wrote {out / GRAPH} and its card. ONNX Runtime agrees with steadfit to within {difference:.1g}.")
+    print(f"Wrote {out}. ONNX Runtime agrees with steadfit to within {difference:.1g}.")
+    print("To use it elsewhere, go there and run: pip install -r requirements.txt && python predict.py PATH")
 
 
 def _write(out: Path, outputs: Outputs, files: dict[str, bytes]) -> None:
@@ -78,15 +84,14 @@ def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _largest_difference(graph: bytes, predictor: Predictor) -> float:
+def _largest_difference(graph: bytes, standalone: Predictor, original: Predictor) -> float:
     """Over made-up batches of sizes that the export has not seen. For a number, it is a share of the interval."""
-    onnxruntime.disable_telemetry_events()
-    session, largest = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]), []
-    for feed, x in (predictor.kind.made_up(predictor.manifest.inputs, count) for count in (1, 33)):
-        expected = predictor.values(x)
-        feed |= {name: own for scorer in predictor.scorers for name, own in scorer.feed(x).items()}
-        found = np.column_stack(session.run(None, feed))[:, : expected.shape[1]]
-        unit = 1 if predictor.manifest.classes else np.ptp(expected, axis=1).mean() + 1e-2 * np.abs(expected).max()
+    session, largest, manifest = open_session(graph), [], original.manifest
+    for feed, x in (original.kind.made_up(manifest.inputs, count) for count in (1, 33)):
+        expected = original.values(x)
+        feed |= {name: own for scorer in standalone.scorers for name, own in scorer.feed(x).items()}
+        found = np.array([np.column_stack(session.run(None, feed))[:, : expected.shape[1]], standalone.values(x)])
+        unit = 1 if manifest.classes else np.ptp(expected, axis=1).mean() + 1e-2 * np.abs(expected).max()
         largest.append(np.abs(found - expected).max() / (unit or 1))
     return float(np.max(largest))
 

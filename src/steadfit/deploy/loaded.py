@@ -1,66 +1,106 @@
 """The model that `steadfit.load` returns: scikit-learn's methods over the answers of `Served`."""
 
 import os
-import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from steadfit.bundle.loader import find_bundle, read_manifest
-from steadfit.bundle.served import Served, reader_for
+from steadfit.bundle.loader import find_bundle
+from steadfit.bundle.served import reader_for
+from steadfit.deploy.display import model_summary
+from steadfit.deploy.opening import open_model
 from steadfit.errors import UserError
 from steadfit.explain.columns import column_pushes
 from steadfit.explain.heat_maps import heat_maps
-from steadfit.explain.reasons import answer_of, outputs_to_explain
+from steadfit.explain.reasons import answer_of
+from steadfit.explain.towards import outputs_to_explain
 from steadfit.explain.words import Word, word_pushes
-from steadfit.models import own_code
 from steadfit.sources.new import NewBatch
 
 
+class Probabilities(pd.DataFrame):
+    """It also takes `[:, 1]`, as the arrays of scikit-learn do."""
+
+    def __getitem__(self, key: Any) -> Any:
+        is_by_place = isinstance(key, tuple) and any(isinstance(part, slice) for part in key)
+        return self.to_numpy()[key] if is_by_place else super().__getitem__(key)
+
+
 class Model:
-    """A trained model. Its methods take one example or many, and raise `steadfit.errors.UserError` for a bad one.
+    """A trained model, which passes for a fitted estimator of scikit-learn.
+
+    Its methods take one example or many, and raise `steadfit.errors.UserError` for a bad one.
 
     A table's model takes a DataFrame, one of its rows, or a table's path. An image model takes paths, a folder, the
     bytes of files, PIL images or arrays.
     """
 
     def __init__(self, run: str | os.PathLike[str]) -> None:
-        self._served = _load(find_bundle(os.fspath(run)).resolve())
+        self._served = open_model(find_bundle(os.fspath(run)).resolve())
         manifest = self._served.manifest
         if manifest.classes:
-            self.classes_: np.ndarray = pd.Index(manifest.class_values or manifest.classes).to_numpy(copy=True)
+            classes = pd.Index(manifest.class_values or manifest.classes)
+            # scikit-learn's metrics take the columns of probabilities to be sorted by class.
+            self._order = classes.argsort() if self._served.task.exclusive else np.arange(len(classes))
+            self.classes_: np.ndarray = classes[self._order].to_numpy(copy=True)
 
     def __repr__(self) -> str:
         return f"steadfit.load({str(self._served.folder)!r})"
+
+    def _repr_markdown_(self) -> str:
+        """What a notebook shows."""
+        return model_summary(self._served.folder, self._served.manifest)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
+
+        if not self._served.manifest.classes:
+            return Tags("regressor", TargetTags(required=True), regressor_tags=RegressorTags())
+        several = ClassifierTags(multi_label=not self._served.task.exclusive)
+        return Tags("classifier", TargetTags(required=True), classifier_tags=several)
+
+    def fit(self, X: Any, y: Any = None) -> NoReturn:
+        """scikit-learn asks for this method. If it did nothing, a cross-validation would test on training rows."""
+        raise UserError("This model is trained already. To train another, call `steadfit.fit`.")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """As in scikit-learn: R² for a number, and else the share of examples that are wholly right."""
+        from sklearn.metrics import accuracy_score, r2_score
+
+        measure = accuracy_score if self._served.manifest.classes else r2_score
+        return float(measure(y, self.predict(X), sample_weight=sample_weight))
 
     def predict(self, X: Any) -> pd.Series | pd.DataFrame:
         """Each example's number or class, or a column of True and False for each label.
 
         Under a `threshold` or a balanced metric, a class need not be the likeliest.
         """
-        shown = self._answer(X)["predicted"]
-        typed = self._served.task.typed(shown.to_numpy())
+        (values, index), task = self._values(X), self._served.task
+        typed = task.typed(task.shown(task.choose(values, self._served.decision)))
         if typed.ndim == 1:
-            return pd.Series(typed, shown.index, name="predicted")
-        return pd.DataFrame(typed, shown.index, self.classes_)
+            return pd.Series(typed, index, name="predicted")
+        return pd.DataFrame(typed, index, self.classes_)
 
     def predict_proba(self, X: Any) -> pd.DataFrame:
         """A row for each example, and a column for each of `classes_`."""
         if not self._served.manifest.classes:
             raise UserError("This model predicts a number, so it has no probabilities. Use `predict_interval`.")
-        columns = [f"p_{name}" for name in self._served.manifest.classes]
-        return self._answer(X)[columns].set_axis(pd.Index(self.classes_), axis=1)
+        values, index = self._values(X)
+        return Probabilities(values[:, self._order], index, self.classes_)
 
     def predict_interval(self, X: Any) -> pd.DataFrame:
         """Each example's `predicted`, `low` and `high`."""
         if self._served.manifest.classes:
             raise UserError("This model predicts no number, so it has no intervals. Use `predict_proba`.")
-        return self._answer(X).drop(columns="unfamiliar")
+        values, index = self._values(X)
+        return pd.DataFrame(self._served.task.columns(values, values[:, 0]), index)
 
     def explain(self, X: Any, towards: Any = None, words: bool = False) -> pd.DataFrame | np.ndarray:
         """For rows, each input column's push: positive towards the predicted class, or towards a higher number.
@@ -99,44 +139,13 @@ class Model:
             raise UserError(f"{X} does not exist.")
         return reader_for(self._served.manifest).from_python(X)
 
-    def _answer(self, X: Any) -> pd.DataFrame:
-        answers, notes = self._served.answer(self._read(X))
-        for note in notes:
-            warnings.warn(note, stacklevel=3)
-        return answers
-
-
-def _load(folder: Path) -> Served:
-    spec = (manifest := read_manifest(folder)).model
-    with ExitStack() as stack:
-        if (
-            any(part.kind in ("network", "probe") for part in (spec, *spec.members))
-            or manifest.encoder
-            or manifest.backbone
-        ):
-            import torch
-
-            stack.enter_context(torch.random.fork_rng(devices=[]))  # a new layer draws random weights
-        if spec.code_hash:
-            stack.enter_context(_networks_of(folder.parent.parent))
-        served = Served(folder)
-        for extractor in filter(None, (served.extractor, *served.frozen)):
-            _ = extractor.network  # it is built on first use
-        return served
-
-
-@contextmanager
-def _networks_of(project: Path) -> Iterator[None]:
-    """Looks for `networks/` in that project first. The caller may have imported another package of that name."""
-
-    def take_modules() -> dict[str, Any]:
-        return {name: sys.modules.pop(name) for name in [*sys.modules] if name.split(".")[0] == own_code.PACKAGE}
-
-    path, modules = sys.path[:], take_modules()
-    sys.path.insert(0, str(project))
-    try:
-        yield
-    finally:
-        take_modules()
-        sys.modules.update(modules)
-        sys.path[:] = path
+    def _values(self, X: Any) -> tuple[np.ndarray, pd.Index]:
+        parts = []
+        for batch in self._read(X):
+            for note in batch.warnings:
+                warnings.warn(note, stacklevel=3)
+            if len(batch.x):
+                parts.append((self._served.values(batch.x), batch.names))
+        values, names = zip(*parts, strict=True)
+        first, *others = (own if isinstance(own, pd.Index) else pd.Index(own) for own in names)
+        return np.concatenate(values), first.append(others) if others else first

@@ -2,16 +2,16 @@
 
 import logging
 import socket
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
-from threading import Lock
 from typing import Any
 
 import pandas as pd
 import uvicorn
+from anyio import CapacityLimiter, to_thread
 from pydantic_core import to_json
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -19,10 +19,11 @@ from starlette.routing import Route
 
 from steadfit.bundle.loader import find_bundle
 from steadfit.bundle.served import Served, reader_for
+from steadfit.deploy.interface import describe_interface
 from steadfit.errors import UserError
 from steadfit.inputs.batch import chunks
 
-MAX_BODY = 100_000_000  # bytes
+MAX_BODY, SMALL_BODY = 100_000_000, 2000  # bytes
 MAX_PROBABILITIES = 50_000_000  # in one answer: rows times classes
 PART = 2**17  # values that are turned into JSON at once
 JSON, CSV = "application/json", "text/csv"
@@ -39,22 +40,22 @@ def serve(run: str, host: str, port: int) -> None:
         raise UserError(f"Cannot listen on {host}, port {port}: {error}. Choose another with --port.") from None
     with listener:
         config = uvicorn.Config(application(Served(bundle)), lifespan="off", timeout_graceful_shutdown=GRACE)
-        address = f"[{host}]" if is_ipv6 else host
-        print(f"POST to http://{address}:{listener.getsockname()[1]}/invocations. Ctrl-C stops the server.", flush=True)
+        address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
+        print(f"POST to {address}/invocations. {address}/inputs says what to send. Ctrl-C stops it.", flush=True)
         uvicorn.Server(config).run([listener])
 
 
 def application(model: Served) -> Starlette:
-    busy = Lock()  # one request at a time, since each may use every core and much memory
     reader, classes = reader_for(model.manifest), model.task.answer_width
+    # A request may use every core and much memory, so it waits for others. But only for those of about its size.
+    queues = defaultdict[int, CapacityLimiter](lambda: CapacityLimiter(1))
 
     def answer(media_type: str, body: bytes) -> Response:
-        with busy:
-            count, batches = reader.from_json(body) if media_type == JSON else reader.from_csv(body)
-            if count * classes > MAX_PROBABILITIES:
-                most = f"{MAX_PROBABILITIES // classes:,} rows for {classes:,} classes"
-                raise HTTPException(413, f"The request is over the limit of {most}. Send it in parts.")
-            answers, warnings = model.answer(batches)
+        count, batches = reader.from_json(body) if media_type == JSON else reader.from_csv(body)
+        if count * classes > MAX_PROBABILITIES:
+            most = f"{MAX_PROBABILITIES // classes:,} rows for {classes:,} classes"
+            raise HTTPException(413, f"The request is over the limit of {most}. Send it in parts.")
+        answers, warnings = model.answer(batches)
         for warning in warnings:
             log.warning("%r", warning)  # quoted, since it holds the client's text
         parts = _as_json(answers, warnings)
@@ -65,18 +66,23 @@ def application(model: Served) -> Starlette:
     async def invocations(request: Request) -> Response:
         body = await _body(request)
         try:
-            return await run_in_threadpool(answer, _media_type(request), body)
+            queue = queues[(len(body) // SMALL_BODY).bit_length() // 3]
+            return await to_thread.run_sync(answer, _media_type(request), body, limiter=queue)
         except UserError as error:
             return _refusal(400, str(error))
+
+    async def inputs(request: Request) -> Response:
+        return JSONResponse(describe_interface(model))
 
     async def ping(request: Request) -> Response:
         return Response("\n", media_type=JSON)
 
     async def refuse(request: Request, error: Any) -> Response:
-        way_out = ". POST to /invocations, or GET /ping." if error.status_code in (404, 405) else ""
+        way_out = ". POST to /invocations, or GET /inputs or /ping." if error.status_code in (404, 405) else ""
         return _refusal(error.status_code, error.detail + way_out, error.headers)
 
     routes = [Route("/invocations", invocations, methods=["POST"]), Route("/ping", ping), Route("/health", ping)]
+    routes += [Route("/inputs", inputs), Route("/", inputs)]
     return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
 
 

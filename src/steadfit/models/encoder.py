@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from steadfit.errors import require_extra
-from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays
 from steadfit.models.encoder_files import CONFIG, TOKENIZER, WEIGHTS, token_numbers, tokenizer_of
 from steadfit.models.products import fast_products
@@ -43,6 +42,6 @@ class Encoder(nn.Module):
         with fast_products(self):
             return self(torch.tensor(token_numbers(self.tokenizer, texts), device=self.layers.device)).cpu().numpy()
 
-    def add_to(self, graph: Graph, tokens: str) -> str:
+    def as_onnx(self) -> Any:
         dimensions: dict[int, Any] = {0: torch.export.Dim("batch"), 1: torch.export.Dim.AUTO}
-        return graph.add(as_onnx(self, torch.tensor([[1, 2, 3], [1, 2, -1]]), dimensions), tokens)
+        return as_onnx(self, torch.tensor([[1, 2, 3], [1, 2, -1]]), dimensions)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def published_encoder(name: str) -> Arrays:
 
 
 def tokenizer_of(arrays: Arrays) -> Any:
-    require_extra("text")
+    if not find_spec("tokenizers"):  # an export needs no more of the extra
+        require_extra("text")
     from tokenizers import Tokenizer
 
     return Tokenizer.from_buffer(arrays[TOKENIZER].tobytes())

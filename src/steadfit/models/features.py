@@ -15,6 +15,7 @@ import numpy as np
 from tqdm import tqdm
 
 from steadfit.inputs.batch import Arrays
+from steadfit.models.onnx_network import ONNX, OnnxEncoder, OnnxNetwork
 from steadfit.schema.model import ModelSpec
 
 BATCH = 64  # examples whose features are saved together
@@ -35,10 +36,11 @@ class Extractor(ABC):
     last: dict[bytes, bytes] = field(default_factory=dict, init=False)
 
     code: ClassVar[tuple[str, ...]]  # the files beside this one that decide the features
+    exported: ClassVar[type[OnnxNetwork]] = OnnxNetwork
 
     @abstractmethod
     def build(self) -> Any:
-        """The torch module, with `outputs` and `add_to` as a `Model` has them."""
+        """The torch module, with `outputs` and `as_onnx`."""
 
     @abstractmethod
     def identity(self) -> tuple[str, Any]:
@@ -52,6 +54,8 @@ class Extractor(ABC):
 
     @cached_property
     def network(self) -> Any:
+        if ONNX in self.arrays:
+            return self.exported(self.arrays)
         from steadfit.models.gpu import placed  # torch takes seconds to import
 
         return placed(self.build(), self.device)
@@ -126,6 +130,7 @@ class TextExtractor(Extractor):
     name: str
 
     code = ("encoder.py",)
+    exported = OnnxEncoder
 
     def build(self) -> Any:
         from steadfit.models.encoder import Encoder

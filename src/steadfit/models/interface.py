@@ -70,6 +70,10 @@ class Estimator(ABC):
     class_weighted = False
     extractor: Extractor | None = None
 
+    def of(self, fold: int) -> "Estimator":
+        """The one that fits that fold."""
+        return self
+
     def steps(self, fold: int) -> int:
         return 1
 

@@ -3,6 +3,7 @@
 from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
+from steadfit.models.onnx_network import ONNX, OnnxNetwork
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import CNN, DENSE, PRETRAINED, CnnSettings, DenseSettings, PretrainedSettings
 from steadfit.schema.run import NetworkRun
@@ -16,7 +17,9 @@ def _estimator(spec: ModelSpec, settings: NetworkRun, folds: Folds) -> Estimator
 
 
 def load(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
-    if spec.target == DENSE and not spec.image_size:
+    if ONNX in arrays:
+        return OnnxNetwork(arrays)
+    if not spec.needs_torch:
         from steadfit.models.dense_arrays import DenseArrays
 
         return DenseArrays(spec, context.shape, context.task.width, arrays)

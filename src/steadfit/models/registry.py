@@ -71,7 +71,8 @@ def new_estimator(settings: RunSettings, folds: Folds) -> Estimator:
     has_few_labels = folds.store.y.ndim > 1 and folds.task.width <= logistic.FEW_LABELS
     if linear and not has_few_labels and all(getattr(own, "is_one_text", False) for own in inputs):
         spec = linear
-        folds.notes.append("The text is the only input, so the blend weighs its heads linearly, and needs no trees.")
+        note = "The text is the only input, so the blend weighs its heads linearly, and needs no trees."
+        folds.notes += [note] * (note not in folds.notes)
     else:
         check_input(settings, inputs[0].shape)
     members = [KINDS[own.kind].estimator(own, settings, folds) for own in spec.members or [spec]]

@@ -4,6 +4,7 @@ import logging
 import math
 import warnings
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -63,14 +64,9 @@ class TorchModel(nn.Module):
 
     @torch.inference_mode()
     def outputs_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The features are what the last linear layer is given, or the outputs if the network ends another way."""
-        outputs, features = [], []
-        for batch in self._batches(x):
-            with fast_products(self.network), _LastLinear() as last:
-                outputs.append(self(batch))
-            features.append(last.input.flatten(1) if last.input.shape[:1] == batch.shape[:1] else outputs[-1])
-        restore = getattr(self.network, "unstandardised", torch.as_tensor)
-        return torch.cat(outputs).cpu().numpy(), restore(torch.cat(features)).cpu().numpy()
+        with fast_products(self.network):
+            outputs, features = zip(*map(_WithFeatures(self), self._batches(x)), strict=True)
+        return torch.cat(outputs).cpu().numpy(), torch.cat(features).cpu().numpy()
 
     def batch_size(self, device: str) -> int:
         """How many examples to answer at once."""
@@ -95,8 +91,11 @@ class TorchModel(nn.Module):
         return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if len(shape) == 3 else weights
 
     def add_to(self, graph: Graph, x: str) -> str:
+        return graph.add(self.as_onnx(), x)
+
+    def as_onnx(self, with_features: bool = False) -> Any:
         example = torch.zeros(2, *self.shape, dtype=torch.uint8 if len(self.shape) == 3 else torch.float32)
-        return graph.add(as_onnx(self, example, {0: torch.export.Dim("batch")}), x)
+        return as_onnx(_WithFeatures(self) if with_features else self, example, {0: torch.export.Dim("batch")})
 
     def weights(self) -> dict[str, Tensor]:
         """A copy, on the CPU."""
@@ -114,7 +113,24 @@ def as_onnx(network: nn.Module, example: Tensor, dimensions: dict[int, Any]) -> 
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise UserError(f"torch cannot export this network to ONNX: {cause}") from None
-    return program.model_proto
+    model = program.model_proto
+    for node in chain(model.graph.node, *(function.node for function in model.functions)):
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    return model
+
+
+class _WithFeatures(nn.Module):
+    """The features are what the last linear layer is given, or the outputs if the network ends another way."""
+
+    def __init__(self, model: TorchModel) -> None:
+        super().__init__()
+        self.model, self.training = model, False
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        with _LastLinear() as last:
+            outputs = self.model(x)
+        features = last.input.flatten(1) if last.input.shape[:1] == x.shape[:1] else outputs
+        return outputs, getattr(self.model.network, "unstandardised", torch.clone)(features)
 
 
 class _LastLinear(TorchFunctionMode):

@@ -23,7 +23,6 @@ from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.network import DEFAULT_BACKBONES
 from steadfit.schema.run import RunSettings
 
-LOCK = Path("dvc.lock")
 RUN_FOLDERS, DATASET_FOLDERS = (
     (paths.MODELS, paths.RUN_REPORTS, paths.CHECKPOINTS),
     (paths.RAW, paths.PROCESSED, paths.DATASET_REPORTS),
@@ -81,7 +80,7 @@ def clean(dry_run: bool = False) -> None:
 
 def _outputs(datasets: Collection[str], runs: Collection[str]) -> Iterator[Path]:
     try:
-        stages = read_yaml(LOCK)["stages"] if LOCK.exists() else {}
+        stages = read_yaml(paths.LOCK)["stages"] if paths.LOCK.exists() else {}
         for stage, record in stages.items():
             kind, _, name = stage.partition("@")
             current = {"download": datasets, "preprocess": datasets, "train": runs, "evaluate": runs}.get(kind, [name])
@@ -91,7 +90,9 @@ def _outputs(datasets: Collection[str], runs: Collection[str]) -> Iterator[Path]
                 if (path.parent in folders or path == paths.times(name)) and _md5(path) == output["md5"]:
                     yield path
     except (LookupError, TypeError, AttributeError):
-        raise UserError(f"{LOCK} is damaged. Restore it from git, or run `dvc repro`. Nothing was deleted.") from None
+        raise UserError(
+            f"{paths.LOCK} is damaged. Restore it from git, or run `dvc repro`. Nothing was deleted."
+        ) from None
 
 
 def _md5(path: Path) -> str | None:

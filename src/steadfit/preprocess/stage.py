@@ -15,6 +15,7 @@ from steadfit.data.stretches import stretch_numbers
 from steadfit.errors import UserError, at
 from steadfit.hashes import text_hash
 from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.inputs import digest
 from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, Labelling
 from steadfit.sources.examples import TEST, TRAIN, Examples, Prepared, Source
 from steadfit.sources.listing import Listing, origin_of
@@ -136,6 +137,8 @@ def _example_table(examples: Examples, folds: np.ndarray) -> pd.DataFrame:
     )
     grouping = {} if groups is None else {"group": pd.factorize(groups)[0]}  # a name may be a person's
     table = pd.DataFrame({"example": examples.rows["name"], **grouping, "original": originals})
+    known_by = examples.rows["content"].astype("str") + " " + examples.rows["target"].astype("str")
+    table["key"] = np.array([int(digest(text), 16) for text in known_by.tolist()], np.uint64)
     table = table.join(examples.rows.filter(regex=f"^{SUBGROUP}"))  # no hash covers them, so they retrain nothing
     conflicts = {row: number for number, rows in enumerate(conflicting_copies(examples)) for row in rows}
     return table.assign(conflict=pd.Series(conflicts, dtype="Int64")) if conflicts else table

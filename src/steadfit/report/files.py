@@ -16,7 +16,7 @@ from steadfit.statistics.intervals import Interval
 
 MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probability is written
 CELLS = 2**18  # that are turned into text at once
-IN_UNITS = ("label", "predicted", "low", "high")  # if they are numbers. Any other float is a probability.
+IN_UNITS = ("label", "predicted", "other_predicted", "low", "high")  # Any other float is a probability.
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")

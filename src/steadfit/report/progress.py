@@ -1,5 +1,7 @@
 """Shows in the terminal how a run's training is going."""
 
+import os
+
 from tabulate import tabulate
 from tqdm import tqdm
 
@@ -31,7 +33,8 @@ class Progress:
         self.finished: dict[int, list[tuple[Fit, float]]] = {}  # by seed
         self.timed_from: dict[FitKey, tuple[int, float]] = {}
         self.estimated = False
-        self.bar = tqdm(total=sum(steps.values()), unit="step", leave=False, disable=None)
+        shown = os.environ.get("STEADFIT_PROGRESS")  # a notebook is no terminal, but draws a bar all the same
+        self.bar = tqdm(total=sum(steps.values()), unit="step", leave=False, disable=False if shown else None)
 
     def show(self, key: FitKey, step: int, seconds: float, points: list[dict[str, float]], message: str | None) -> None:
         seed, fold = key

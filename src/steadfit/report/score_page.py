@@ -10,6 +10,7 @@ from steadfit.bundle.manifest import Manifest
 from steadfit.inputs.table.text import quoted
 from steadfit.metrics import Metric
 from steadfit.metrics.classes import ACCURACY
+from steadfit.report.against import Against
 from steadfit.report.answers import Answers
 from steadfit.report.errors import Errors
 from steadfit.report.html import render
@@ -50,6 +51,7 @@ class NewScore:
     unlabelled: list[str]
     unreadable: list[str]
     subgroups: SubgroupReport | None  # of the examples that are compared with the test score
+    against: Against | None = None
 
 
 class Remark(NamedTuple):
@@ -71,7 +73,7 @@ def score_text(result: NewScore) -> str:
         lines.append(f"{level}: {text}")
         if items:
             lines.append(f"  {', '.join(items[:NAMED_IN_TERMINAL])}{', ...' * (len(items) > NAMED_IN_TERMINAL)}")
-    return "\n".join(lines).rstrip()
+    return "\n".join([*lines, *(["", result.against.text()] if result.against else [])]).rstrip()
 
 
 def score_page(result: NewScore, answers: Answers | Errors | Labels) -> str:

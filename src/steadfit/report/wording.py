@@ -12,6 +12,7 @@ from steadfit.report.contents import Comparison, Held, Pair, RunResult, Suspects
 from steadfit.report.curves import epochs_trained, longer, still_improving
 from steadfit.schema.model import Threshold
 from steadfit.statistics.intervals import Interval, TestSetSummary
+from steadfit.statistics.verdicts import Difference
 
 USEFUL_RANKING = 0.7  # ROC AUC
 UNEVEN = 2 / 3  # the share of the commonest class
@@ -77,22 +78,25 @@ def verdict(metric: Metric, pair: Pair) -> str:
         return f"{run} and {other} predict the same numbers, so neither is better. {advice(pair)}"
     has_goal = pair.run.manifest.goal or pair.other.manifest.goal
     by, metric = f" in {pair.metric.title}" if has_goal or pair.metric != metric else "", pair.metric
-    unit = gap_unit(metric, pair.run.manifest)
-    worst, best = sorted(metric.direction * end for end in (difference.low, difference.high))
-    if difference.verdict == "unclear":
-        sentence = (
-            f"It is unclear whether {run} differs from {other}{by}: "
-            f"it could be anywhere from {metric.gap(-worst)}{unit} worse to {metric.gap(best)} better"
-        )
-    else:
-        least, most = sorted((abs(worst), abs(best)))
-        sentence = (
-            f"{run} is {difference.verdict} than {other}{by} by {metric.gap(abs(difference.value))}{unit} "
-            f"(95% interval: {metric.gap(least)} to {metric.gap(most)})"
-        )
+    sentence = gap_sentence(metric, pair.run.manifest, difference, run, other + by)
     if lone := [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]:
         sentence += f"; with one seed, seed variation was not measured for {' or '.join(lone)}"
     return f"{sentence}. {advice(pair)}".rstrip()
+
+
+def gap_sentence(metric: Metric, manifest: Manifest, difference: Difference, run: str, other: str) -> str:
+    unit = gap_unit(metric, manifest)
+    worst, best = sorted(metric.direction * end for end in (difference.low, difference.high))
+    if difference.verdict == "unclear":
+        return (
+            f"It is unclear whether {run} differs from {other}: "
+            f"it could be anywhere from {metric.gap(-worst)}{unit} worse to {metric.gap(best)} better"
+        )
+    least, most = sorted((abs(worst), abs(best)))
+    return (
+        f"{run} is {difference.verdict} than {other} by {metric.gap(abs(difference.value))}{unit} "
+        f"(95% interval: {metric.gap(least)} to {metric.gap(most)})"
+    )
 
 
 def gap_unit(metric: Metric, manifest: Manifest) -> str:

@@ -74,28 +74,33 @@ HEAD = "# Edit this file, then run `dvc repro`. To test a change, copy a run, ch
 
 
 def first_params(project: Path, data: Path, target: str | list[str] | None, reading: Entry) -> str:
-    data, project = data.expanduser().resolve(), project.resolve()
-    _check_place(data, project)
-    try:
-        entry, kind = _survey(data, target, reading)
-    except UserError as error:  # there is no params.yaml yet, which its key could point into
-        raise UserError(f"{error.key or '--data'}{error.separator}{error.args[0]}\nNothing was written.") from None
+    entry, kind = dataset_entry(project, data, target, reading)
     if kind in NEEDS:
         try:
             require_extra(NEEDS[kind][1])
         except UserError as error:
             print(f"warning: the recipe `{NEEDS[kind][0]}` cannot train yet. {error}", file=sys.stderr)
-    if data.is_relative_to(project):
-        entry["source"] = data.relative_to(project).as_posix()
-    name, lines = _name(data), []
+    name, lines = name_for(data.expanduser().resolve()), []
     for key, value in entry.items():
         line = setting_line(key, value) if isinstance(value, str) else f"{key}: {json.dumps(value, ensure_ascii=False)}"
         lines.append(f"    {line} # {COMMENTS[key]}\n" if key in COMMENTS else f"    {line}\n")
     return f"{HEAD}\n\ndatasets:\n  {name}:\n{''.join(lines)}\nruns:\n{RUNS[kind].format(name)}"
 
 
+def dataset_entry(project: Path, data: Path, target: str | list[str] | None, reading: Entry) -> tuple[Entry, Kind]:
+    data, project = data.expanduser().resolve(), project.resolve()
+    _check_place(data, project)
+    try:
+        entry, kind = _survey(data, target, reading)
+    except UserError as error:  # there is no params.yaml yet, which its key could point into
+        raise UserError(f"{error.key or '--data'}{error.separator}{error.args[0]}\nNothing was written.") from None
+    if data.is_relative_to(project):
+        entry["source"] = data.relative_to(project).as_posix()
+    return entry, kind
+
+
 def _survey(data: Path, target: str | list[str] | None, reading: Entry) -> tuple[Entry, Kind]:
-    """`data` is an absolute path, and `reading` holds any `sheet` and `encoding`."""
+    """`data` is an absolute path, and `reading` holds any further keys of the entry."""
     entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | reading
     with chdir(TEMPLATE):  # for conf/
         entry, kind = READERS[resolve_source(entry).kind].survey(data, entry)
@@ -120,7 +125,7 @@ def _check_place(data: Path, project: Path) -> None:
         raise UserError(f"DVC would take the ${{ in {data} for a variable of {paths.PARAMS}. Rename it.")
 
 
-def _name(data: Path) -> str:
+def name_for(data: Path) -> str:
     plain = unicodedata.normalize("NFKD", data.name if data.is_dir() else bare_name(data))
     plain = plain.encode("ascii", "ignore").decode()
     name = "-".join(re.findall("[a-z0-9]+", plain.lower())).lstrip("0123456789-")[:30].rstrip("-")

@@ -1,6 +1,8 @@
 """`steadfit init`: a working project outside the checkout."""
 
+import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -28,28 +30,36 @@ def init(
     if example is not None and example not in examples:
         raise UserError(f'There is no example "{example}". {suggest(example, examples)}')
     params = (examples[example] if example else TEMPLATE / "params.yaml").read_text(encoding="utf-8")
-    files = current_files(*MAINTAINED, "networks/*.py") | {
-        "params.yaml": re.sub(r"`make`( or `dvc repro`)?", "`dvc repro`", params),
-        "requirements.txt": requirements(),
-    }
-
-    if taken := sorted(name for name in files if (folder / name).exists() or (folder / name).is_symlink()):
-        raise UserError(f"{folder} already has {', '.join(taken[:3])}. Nothing was written. Choose a new folder.")
-    for pattern in _output_patterns(files["dvc.yaml"]):
-        if found := min(folder.glob(pattern), default=None):
-            raise UserError(f"The pipeline would overwrite {found}. Nothing was written. Choose a new folder.")
+    files = new_project(folder) | {"params.yaml": re.sub(r"`make`( or `dvc repro`)?", "`dvc repro`", params)}
     if data is not None:
         from steadfit.scaffold.first_params import first_params  # the readers take a second to import
 
         files["params.yaml"] = first_params(folder, data, target, reading)
+    write_project(folder, files)
+    if data is not None:
+        keep_out_of_git(data.expanduser(), folder)
+    activate = "" if shutil.which("dvc") else " activate this Python's environment,"
+    print(f"Made a project in {folder}. Go there,{activate} look at params.yaml, and run: dvc repro")
+    print('`dvc exp run` also needs a first commit: git add -A && git commit -m "Start"')
+
+
+def new_project(folder: Path) -> dict[str, str]:
+    """The text of each file but `params.yaml`. Refuses a folder in which any of them would be in the way."""
+    files = current_files(*MAINTAINED, "networks/*.py") | {"requirements.txt": requirements()}
+    if taken := sorted(name for name in (*files, "params.yaml") if os.path.lexists(folder / name)):
+        raise UserError(f"{folder} already has {', '.join(taken[:3])}. Nothing was written. Choose a new folder.")
+    for pattern in _output_patterns(files["dvc.yaml"]):
+        if found := min(folder.glob(pattern), default=None):
+            raise UserError(f"The pipeline would overwrite {found}. Nothing was written. Choose a new folder.")
+    return files
+
+
+def write_project(folder: Path, files: dict[str, str]) -> None:
     with ExitStack() as stack:  # half a project would be in the way of the next try
         for name, text in files.items():
             stack.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8", newline="\n")
     if not (folder / ".git").exists() and subprocess.run(["git", "init", "-q"], cwd=folder, check=False).returncode:
         raise UserError(f"git could not set up {folder}. Run `git init` there.")
-    if data is not None:
-        keep_out_of_git(data.expanduser(), folder)
-    print(f"Made a project in {folder}. Go there, look at params.yaml, and run: dvc repro")
 
 
 def _output_patterns(pipeline: str) -> Iterator[str]:

@@ -10,6 +10,8 @@ from pydantic import Field
 from steadfit.errors import UserError
 from steadfit.schema.base import Frozen, Stored
 
+DENSE = "steadfit.models.dense.Dense"
+
 
 class ModelArguments(Frozen):
     """The keys under `model`, for one of the built-in models."""
@@ -29,6 +31,14 @@ class ModelSpec(Frozen):
     exclusive: bool = True  # as in `Task`
     code_hash: str | None  # where the class is in the project's `networks/`
     members: list["ModelSpec"] = []  # of a blend
+
+    @property
+    def needs_torch(self) -> bool:
+        """To answer. NumPy answers for trees, linear models and a dense network that takes its input as it is."""
+        if self.members:
+            return self.members[0].needs_torch
+        is_plain = self.target == DENSE and not self.image_size
+        return self.kind in ("network", "probe") and not is_plain
 
 
 def unbuildable(spec: ModelSpec, error: Exception) -> UserError:
@@ -99,6 +109,7 @@ class Times(Stored):
     train_seconds: dict[int, float]  # by seed, over all folds, validation included
     environment: dict[str, str]  # `device`, `hardware`, `threads`, `git_commit` and library versions
     fingerprint: str = ""  # of the settings, data and code. It finds the run's unfinished MLflow record.
+    code: str = ""  # a hash of steadfit's source
 
 
 def mean_point(points: Sequence[Point]) -> Point:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, fi
 
 from steadfit.errors import SettingError, UserError, suggest
 from steadfit.schema.base import Count, Frozen
+from steadfit.schema.model import DENSE as DENSE
 from steadfit.schema.model import ModelArguments
 
 T = TypeVar("T")
@@ -148,5 +149,5 @@ class ProbeSettings(BackboneSettings):
     c: Annotated[float | Literal["auto"], PlainValidator(_auto_or_positive)]  # as in `logistic`
 
 
-DENSE, CNN = "steadfit.models.dense.Dense", "steadfit.models.cnn.Cnn"
+CNN = "steadfit.models.cnn.Cnn"
 PRETRAINED, PROBE = "steadfit.models.pretrained.Pretrained", "steadfit.models.probe.Probe"

@@ -92,10 +92,12 @@ class RunSettings(Config):
     ignore: Columns = []  # beside those that the dataset ignores
     encoder: Annotated[str, Field(min_length=1)] | None = _if_given()  # of free text
     backbone: str | None = _if_given()  # of images beside columns
+    by_fold: list[dict[str, Any]] | None = _if_given()  # for each fold, the settings in which it differs
     metric: str  # set on the dataset, since all of its runs are judged alike
     on_table: bool = False  # not a setting: whether the recipe's `for_tables` was applied
     # Not a setting: these settings with each `for_numbers` or `for_labels` applied. Only `preprocess` finds the task.
     by_task: dict[str, dict[str, Any]] = {}
+    fold_settings: list[dict[str, Any]] = []  # not a setting: these settings with each of `by_fold` applied
 
     @classmethod
     def variant_for(cls, content: dict[str, Any]) -> type["RunSettings"]:
@@ -132,7 +134,7 @@ class RunSettings(Config):
         return 1, 1
 
     def plain(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"on_table", "by_task"})
+        return self.model_dump(mode="json", exclude={"on_table", "by_task", "fold_settings"})
 
     def for_task(self, task: str) -> Self:
         return self.model_validate(self.by_task[task]) if task in self.by_task else self

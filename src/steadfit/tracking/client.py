@@ -153,10 +153,10 @@ class Tracker:
             if self.client.search_runs([found.experiment_id], "tags.`steadfit.host` LIKE '%'", max_results=1)
         }
 
-    def find(self, experiment: str, tags: dict[str, str]) -> list[Run]:
+    def find(self, experiments: list[str], tags: dict[str, str]) -> list[Run]:
         """Newest first. The values are hashes, ids and checked names, so they need no quoting."""
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
-        return [_plain(run) for run in self.client.search_runs([experiment], query)]
+        return [_plain(run) for run in self.client.search_runs(experiments, query)]
 
     def start(
         self, experiment: str, name: str, parameters: dict[str, Any], tags: dict[str, str], earlier: Run | None = None
@@ -231,9 +231,9 @@ class Tracker:
             self.client.log_dict(run.id, settings, "config.yaml")
 
     def model_of(self, run: Run) -> str | None:
-        """The id of the run's logged model, if it has one. 0.2.0 called each one `model`."""
+        """The id of the run's logged model, if it has one. It keeps its name when the run is renamed."""
         models = self.client.search_logged_models([run.experiment], f"source_run_id = '{run.id}'")
-        return next((model.model_id for model in models if model.name in (run.tags[RUN_TAG], MODEL_FOLDER)), None)
+        return min(models, key=lambda model: model.creation_timestamp).model_id if models else None
 
     def log_model(self, run: Run, folder: Path) -> None:
         """Completes the logged model that an interrupted call left, if there is one."""

@@ -50,7 +50,7 @@ class LiveRecord:
             tracker.log_curves(self.parent.children[seed], points)
         self.pending, self.flushed = {}, time.monotonic()
 
-    def _attempt(self, write: Callable[[Tracker], None]) -> None:
+    def _attempt(self, write: Callable[[Tracker], object]) -> None:
         """Only the first failure warns. The curves then wait for the end, since each try may take seconds."""
         try:
             with connect() as tracker:

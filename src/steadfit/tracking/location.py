@@ -91,9 +91,9 @@ def follow_move(database: Path) -> None:
     if database.resolve().parent != project_root():  # other projects may share it
         return
     with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
-        for name, old in connection.execute("SELECT name, artifact_location FROM experiments").fetchall():
-            new = artifact_location(name)
-            if old != new and old.startswith("file:") and old.endswith(f"/mlruns/{name}"):
+        for (old,) in connection.execute("SELECT artifact_location FROM experiments").fetchall():
+            found = re.fullmatch("file:.*/mlruns/([a-z][a-z0-9_-]*)", old)  # a renamed experiment keeps its folder
+            if found and old != (new := artifact_location(found[1])):
                 for table, column in PATH_COLUMNS:
                     connection.execute(
                         f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "

@@ -2,13 +2,13 @@
 
 import shutil
 import warnings
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from steadfit.bundle.loader import copy_best_seed, read_manifest
+from steadfit.installation import TO_ANSWER, pinned
 from steadfit.models.own_code import own_folder
 from steadfit.schema.inputs import IMAGE
 from steadfit.tasks.registry import task_of
@@ -16,10 +16,6 @@ from steadfit.tracking.client import import_mlflow
 from steadfit.tracking.dataset import column_types
 
 PACKAGE = Path(__file__).parents[1]
-REQUIREMENTS = (
-    "hydra-core joblib numpy pandas pillow pillow-heif pyarrow pydantic python-calamine ruamel.yaml safetensors scipy "
-    "threadpoolctl torch tqdm"
-)
 
 
 def save_mlflow_model(bundle: Path, folder: Path) -> None:
@@ -29,9 +25,9 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
     manifest = read_manifest(bundle)
-    requirements = [f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS.split()]
-    requirements += ["timm"] if "backbone" in manifest.model.arguments or manifest.backbone else []
-    requirements += [f"transformers=={version('transformers')}"] if manifest.encoder else []
+    has_backbone = "backbone" in manifest.model.arguments or manifest.backbone
+    requirements = pinned([*TO_ANSWER, "hydra-core", "torch", *["transformers"] * bool(manifest.encoder)])
+    requirements += ["timm"] if has_backbone else []
     code = [PACKAGE, *([own_folder()] if manifest.model.code_hash else [])]
     # MLflow enforces a type before the model sees a cell: `double` refuses 3 and "3.5", and `string` an empty column.
     # So a column takes any type, and its real one is in the metadata and in the run's dataset.

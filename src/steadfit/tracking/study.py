@@ -12,7 +12,7 @@ class StudyRecord:
         self.run, self.data = run, describe_dataset(dataset)
         with connect() as tracker:
             experiment, tags = tracker.experiment(dataset), {"steadfit.study": f"{run}-{key}"}
-            earlier = next(iter(tracker.find(experiment, tags)), None)
+            earlier = next(iter(tracker.find([experiment], tags)), None)
             self.parent = tracker.start(experiment, f"tune-{run}", {}, tags, earlier)
             tracker.log_dataset([self.parent], self.data)
 
@@ -23,7 +23,7 @@ class StudyRecord:
         with warning_on_failure(), connect() as tracker:
             tracker.end([self.parent], status_after(kind))
 
-    def add_trial(self, number: int, values: dict[str, Any], points: Points, score: float | None) -> None:
+    def add_trial(self, number: str, values: dict[str, Any], points: Points, score: float | None) -> None:
         with warning_on_failure(), connect() as tracker:
             tags = {PARENT_TAG: self.parent.id, "pruned": str(score is None)}
             child = tracker.start(self.parent.experiment, f"{self.run} trial {number}", values, tags)

@@ -19,7 +19,7 @@ from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
 from steadfit.tracking.client import Tracker, connect, warning_on_failure
 from steadfit.tracking.pages import of_one_dataset
-from steadfit.tracking.parent_run import MODEL_TAG, ParentRun, find_parent, start_parent
+from steadfit.tracking.parent_run import MODEL_TAG, TRAINING_TAG, ParentRun, find_parent, follow_renaming, start_parent
 
 REPORT_TAG = "steadfit.report_hash"
 COMPARISON_TAG = "steadfit.comparison_hash"
@@ -59,26 +59,32 @@ def log_experiment(run: str) -> None:
     A DVC experiment cannot wait: it may end before `compare`, and its files are then deleted or replaced.
     """
     if "DVC_EXP_BASELINE_REV" in os.environ:
-        with warning_on_failure(), connect() as tracker:
-            record(tracker, run)
+        log_run(run)
 
 
-def record(tracker: Tracker, run: str, parent: ParentRun | None = None) -> None:
+def log_run(run: str) -> None:
+    with warning_on_failure(), connect() as tracker:
+        record(tracker, run)
+
+
+def record(tracker: Tracker, run: str, parent: ParentRun | None = None) -> ParentRun:
     """`parent` is that of a training that has just ended. A model from DVC's cache or a remote may have none yet."""
     folder = paths.MODELS / run
     manifest, digest = read_manifest(folder), model_hash(folder)
     scores: Scores = {int(seed): own for seed, own in (saved_scores(folder) or {}).items()}
     parent = parent or find_parent(tracker, run, manifest.dataset, digest)
+    parent = parent or follow_renaming(tracker, run, manifest.dataset, digest, *_named())
     if parent is None:
         times = Times.read(paths.times(run))
         parent = start_parent(tracker, run, manifest.settings, manifest.data_hash, times.environment, times.fingerprint)
     if MODEL_TAG not in parent.run.tags:
         _add_training(tracker, parent, run, manifest, scores)
-        tracker.tag(parent.run, {MODEL_TAG: digest})
+        tracker.tag(parent.run, {TRAINING_TAG: files_hash([paths.times(run)]), MODEL_TAG: digest})
     if scores:
         _add_report(tracker, parent, run, manifest, scores)
     if _compared_hash(manifest.dataset, run) == digest:
         _add_comparison(tracker, parent, manifest.dataset)
+    return parent
 
 
 def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifest, scores: Scores) -> None:
@@ -168,8 +174,13 @@ def _compared_hash(dataset: str, run: str) -> str | None:
 
 
 def _saved_runs() -> list[str]:
+    return [run for run in _named()[1] if (paths.MODELS / run / MANIFEST).exists()]
+
+
+def _named() -> tuple[list[str], list[str]]:
+    """The datasets and the runs of `params.yaml`."""
     try:
-        runs = list(YAML(typ="safe", pure=True).load(paths.PARAMS)["runs"])
+        params = YAML(typ="safe", pure=True).load(paths.PARAMS)
+        return [*map(str, params["datasets"])], [*map(str, params["runs"])]
     except (FileNotFoundError, YAMLError, LookupError, TypeError):  # `configure` says what is wrong with the file
-        return []
-    return [run for run in map(str, runs) if (paths.MODELS / run / MANIFEST).exists()]
+        return [], []

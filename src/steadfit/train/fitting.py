@@ -8,7 +8,9 @@ from threadpoolctl import threadpool_limits
 
 from steadfit.bundle.weights import DECISION, FAMILIAR, SEEN
 from steadfit.data.store import Store
+from steadfit.errors import SettingError
 from steadfit.inputs.batch import Arrays
+from steadfit.models.by_fold import ByFold
 from steadfit.models.calibrated import calibrated
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, prefixed
@@ -28,9 +30,18 @@ def prepare(settings: RunSettings, store: Store) -> tuple[Estimator, Folds]:
         folds.notes.append(
             f"With its train_share, this run takes {taken:,} of the {available:,} training examples{where}."
         )
-    estimator = new_estimator(settings.sized_for(store.info.input), folds)
+    return estimator_for(settings, folds), folds
+
+
+def estimator_for(settings: RunSettings, folds: Folds) -> Estimator:
+    if settings.by_fold and len(settings.by_fold) != len(folds):
+        sizes = f"{len(settings.by_fold)} entries, and the dataset has {len(folds)} folds"
+        raise SettingError(f"has {sizes}. Tune the run again.", "by_fold")
+    variants = [settings.model_validate(own) for own in settings.fold_settings] or [settings]
+    each = [new_estimator(own.sized_for(folds.store.info.input), folds) for own in variants]
+    estimator = ByFold(each) if each[1:] else each[0]
     threadpool_limits(estimator.hardware.threads, "blas")
-    return estimator, folds
+    return estimator
 
 
 def fit(estimator: Estimator, folds: Folds, seed: int, number: int, monitor: Monitor) -> tuple[Fit, Fitted]:
@@ -86,6 +97,7 @@ def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
 
 
 def loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
+    estimator = estimator.of(fold.number)
     context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
     return load_model(estimator.spec, {name: array for name, array in arrays.items() if name != DECISION}, context)
 

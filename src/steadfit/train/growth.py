@@ -30,7 +30,7 @@ COSTS = {"probe": (0, 1.5e-7), "logistic": (0, 1.5e-7), "boosting": (8e-4, 6e-9)
 def growth(estimator: Estimator, folds: Folds, settings: RunSettings, by_fold: list[Arrays]) -> Growth | None:
     """`by_fold` are the finished models of the first seed. None if the model is too slow, or has too few examples."""
     store, task = folds.store, folds.task
-    draws = int(min(DRAWS, BUDGET // rough_seconds(estimator, folds, by_fold[0])))
+    draws = int(min(DRAWS, BUDGET // rough_seconds(estimator.of(0), folds, by_fold[0])))
     if not draws or SHARES[0] * len(store.rows("train")) < FEWEST:
         return None
     units, counts, answers, rows = units_of(store), [], [], []
@@ -41,7 +41,9 @@ def growth(estimator: Estimator, folds: Folds, settings: RunSettings, by_fold: l
         if not np.diff(counts[-1]).all():  # a few large groups cannot be cut so finely
             return None
         try:
-            by_share = [_refit(estimator, folds, settings, number, place >= share, whole) for share in SHARES]
+            by_share = [
+                _refit(estimator.of(number), folds, settings, number, place >= share, whole) for share in SHARES
+            ]
         except UserError:  # as when no column varies among so few
             return None
         outputs = task.activate(fold.outputs(loaded(estimator, folds, fold, whole).outputs, fold.val_rows))

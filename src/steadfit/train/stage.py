@@ -1,6 +1,5 @@
 """The `train` stage: fits one model for each seed and fold, and saves them as a bundle."""
 
-import hashlib
 import re
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +10,7 @@ from steadfit.bundle.manifest import MANIFEST, Manifest
 from steadfit.bundle.weights import save_weights
 from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
+from steadfit.hashes import text_hash
 from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Estimator, Fitted
@@ -23,24 +23,27 @@ from steadfit.schema.processed import Target
 from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.tracking.environment import describe_environment
 from steadfit.tracking.live import LiveRecord
+from steadfit.tracking.sync import log_run
 from steadfit.train.fitting import as_one_model, fit, prepare, shared_arrays
 from steadfit.train.growth import growth
 from steadfit.train.launch import is_launched, launch
+from steadfit.train.renaming import code_hash, take_over
 from steadfit.train.workers import Send, run_all
 
 SMALL_CHECKPOINTS = 10**7  # bytes, for a whole run
-PACKAGE = Path(__file__).parents[1]
 
 Fits = dict[FitKey, tuple[Fit, Fitted]]
 
 
 def train(run: str) -> None:
     settings = RunSettings.read(paths.run_config(run))
+    if earlier := take_over(run, settings.dataset):
+        print(f"Only names have changed, so {run} keeps the model of {earlier}.")
+        return log_run(run)
     with at(f"runs.{run}"):
         if not is_launched(group := ProcessGroup(*settings.processes)):
             choose_device(cast(NetworkRun, settings))
-            launch(group)
-            return
+            return launch(group)
         store = Store(paths.PROCESSED / settings.dataset)
         estimator, folds = prepare(settings := settings.for_task(store.info.task), store)
     keys = [(seed, number) for number in range(len(folds)) for seed in settings.seeds]
@@ -71,7 +74,8 @@ def train(run: str) -> None:
             seed: folds.seconds + sum(fits[seed, number][1].seconds for number in range(len(folds)))
             for seed in settings.seeds
         }
-        Times(train_seconds=seconds, environment=environment, fingerprint=digest).write(paths.times(run))
+        times = Times(train_seconds=seconds, environment=environment, fingerprint=digest, code=code_hash())
+        times.write(paths.times(run))
         _save(paths.MODELS / run, settings, estimator, folds, fits)
     with paths.replacing(marker) as partial:
         partial.write_text(budget)
@@ -111,6 +115,7 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
     manifest = Manifest(
         **info.model_dump(include=Target.model_fields.keys() - {"format"}),
         model=estimator.spec,
+        by_fold=[estimator.of(number).spec for number in range(len(folds)) if settings.by_fold],
         inputs=folds.inputs,
         encoder=settings.encoder if folds.frozen.encoder else None,
         backbone=getattr(folds.frozen.backbone, "spec", None),
@@ -143,13 +148,9 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
 
 def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, str]) -> str:
     """A hash of all that decides a fit's steps. At a constant learning rate, the budget only says where they end."""
-    decisive = settings.model_dump_json(
-        exclude={"seeds", "by_task", *(("epochs", "steps", "min_steps") if _is_open_ended(settings) else ())}
-    )
-    digest = hashlib.sha256(f"{decisive} {data_hash} {environment | {'git_commit': ''}}".encode())
-    for file in sorted(PACKAGE.rglob("*.py")):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
+    budget = ("epochs", "steps", "min_steps") if _is_open_ended(settings) else ()
+    decisive = settings.model_dump_json(exclude={"dataset", "seeds", "by_task", "fold_settings", *budget})
+    return text_hash(f"{decisive} {data_hash} {environment | {'git_commit': ''}} {code_hash()}")
 
 
 def _is_open_ended(settings: RunSettings) -> bool:

@@ -12,7 +12,7 @@ from steadfit.models.training.monitor import FitEvent, Monitor
 from steadfit.schema.model import Point
 from steadfit.schema.run import RunSettings
 from steadfit.schema.search import Choices, Range, Search
-from steadfit.train.fitting import fit, prepare
+from steadfit.train.fitting import estimator_for, fit, prepare
 
 
 def suggest_values(trial: optuna.Trial, search: Search) -> dict[str, Any]:
@@ -27,27 +27,34 @@ def _suggest(trial: optuna.Trial, key: str, space: Range | Choices) -> Any:
     return float(f"{trial.suggest_float(key, space.low, space.high, log=space.log):.3g}")
 
 
-def prepare_trial(settings: RunSettings, store: Store) -> tuple[Estimator, Folds]:
+def alone(settings: RunSettings, store: Store) -> RunSettings:
     """A trial takes one device, and further devices serve as further workers.
 
     It takes one seed too. More would be set to train in forked processes, which hides the GPU from later trials.
     """
-    alone = {"devices": 1, "nodes": 1} if settings.processes != (1, 1) else {}
-    return prepare(settings.for_task(store.info.task).model_copy(update={"seeds": settings.seeds[:1], **alone}), store)
+    devices = {"devices": 1, "nodes": 1} if settings.processes != (1, 1) else {}
+    return settings.for_task(store.info.task).model_copy(update={"seeds": settings.seeds[:1], **devices})
 
 
-def run_trial(trial: optuna.Trial, settings: RunSettings, store: Store, points: list[dict[str, float]]) -> Point:
-    """The kept validation. Fills `points` on the way, and raises `optuna.TrialPruned` on falling behind."""
-    estimator, folds = prepare_trial(settings, store)
-    steps = estimator.steps(0)
+def prepare_trial(settings: RunSettings, store: Store, folds: Folds | None = None) -> tuple[Estimator, Folds]:
+    """`folds` are those of an earlier trial, if they hold for these settings too."""
+    settings = alone(settings, store)
+    return (estimator_for(settings, folds), folds) if folds else prepare(settings, store)
+
+
+def run_trial(
+    trial: optuna.Trial | None, estimator: Estimator, folds: Folds, seed: int, fold: int, points: list[dict[str, float]]
+) -> Point:
+    """The fold's kept validation. Fills `points` on the way, and raises `optuna.TrialPruned` on falling behind."""
+    steps = estimator.steps(fold)
 
     def report(event: FitEvent) -> None:
         for point in event.points:
             points.append(point)
             percent = 100 * event.step // steps  # trials with other batch sizes meet on this scale
-            if percent < 100 and (len(points) == 1 or percent > 100 * points[-2]["step"] // steps):
+            if trial and percent < 100 and (len(points) == 1 or percent > 100 * points[-2]["step"] // steps):
                 trial.report(folds.metric.merit(point["val_score"], point["val_loss"]), percent)
                 if trial.should_prune():
                     raise optuna.TrialPruned
 
-    return fit(estimator, folds, settings.seeds[0], 0, Monitor(report))[0].kept
+    return fit(estimator, folds, seed, fold, Monitor(report))[0].kept

@@ -1,7 +1,4 @@
-"""Decides when two column names, or two categories, are the same.
-
-The exported script holds a copy of this code, so it imports only the standard library.
-"""
+"""Decides when two column names, or two categories, are the same."""
 
 import re
 import unicodedata

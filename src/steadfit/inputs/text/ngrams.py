@@ -1,7 +1,6 @@
 """Counts the n-grams of texts, each under a hash, so that no word is kept.
 
-The exported script holds a copy of this code, so it needs only NumPy. It is also many times faster than
-scikit-learn's `HashingVectorizer`, which loops in Python.
+It is many times faster than scikit-learn's `HashingVectorizer`, which loops in Python.
 """
 
 import re

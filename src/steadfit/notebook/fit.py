@@ -1,0 +1,91 @@
+"""Writes a call of `fit` into its project, runs the pipeline, and opens the model."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from steadfit import paths
+from steadfit.configure.params import Entries, read_params
+from steadfit.deploy.loaded import Model
+from steadfit.errors import UserError
+from steadfit.notebook.entries import dataset_for, parted, runs_for
+from steadfit.notebook.frames import as_parquet, with_target
+from steadfit.notebook.running import run_in
+from steadfit.scaffold.editing import with_entries
+from steadfit.scaffold.first_params import HEAD, dataset_entry, name_for
+from steadfit.scaffold.init import new_project, write_project
+from steadfit.sources.survey import Entry, Kind
+
+
+def fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[str, Any]) -> Model:
+    project, frames = project.expanduser().resolve(), dict[Path, bytes]()
+    files = {} if (project / paths.PIPELINE).exists() else new_project(project)
+    if isinstance(data, pd.DataFrame):
+        data, target = with_target(data, target)
+        frames = dict([as_parquet(data)])
+    elif not isinstance(data, str | os.PathLike):
+        raise UserError(f"`fit` takes a DataFrame or a path, and not this {type(data).__name__}.")
+    of_dataset, of_run = parted(settings | {"target": target})
+    target = of_dataset.pop("target")
+    target = [*map(str, target)] if isinstance(target, list) else None if target is None else str(target)
+    found, kind = _survey(project, data, frames, target, of_dataset)
+
+    text, (datasets, runs) = _present(project)
+    usual = name_for(project if frames else Path(data).expanduser().resolve())
+    wanted = of_run.get("dataset") or (runs[name].get("dataset") if name in runs and frames else None)
+    dataset = dataset_for(found, datasets, wanted, usual)
+    merged = found | datasets.get(dataset, {}) | {"source": found["source"]} | of_dataset
+    name, entries = runs_for(of_run, name, dataset, kind, runs)
+    edited = with_entries(text, {dataset: {key: own for key, own in merged.items() if own is not None}}, entries)
+
+    write_project(project, files)
+    with ExitStack() as stack:
+        for path, content in frames.items():
+            stack.enter_context(_trying(project / path, content))
+        stack.enter_context(_trying(project / paths.PARAMS, (edited if text else f"{HEAD}\n\n{edited}").encode()))
+        run_in(project, "dvc", "repro", "--quiet")
+    return Model(project / paths.MODELS / name)
+
+
+def _survey(project: Path, data: Any, frames: dict[Path, bytes], target: Any, given: Entry) -> tuple[Entry, Kind]:
+    """A DataFrame is looked at elsewhere first, so that a mistake leaves nothing in the project."""
+    reading = {key: value for key, value in given.items() if value is not None}
+    with TemporaryDirectory() as scratch:
+        for path, content in frames.items():
+            with paths.replacing(data := Path(scratch, path)) as partial:
+                partial.write_bytes(content)
+        try:
+            return dataset_entry(Path(scratch) if frames else project, Path(data), target, reading)
+        except UserError as error:
+            message = str(error).removeprefix("--data: ").replace("--target", "`target`")
+            raise UserError(message.replace(str(data), "The DataFrame") if frames else message) from None
+
+
+def _present(project: Path) -> tuple[str, tuple[Entries, Entries]]:
+    if not (project / paths.PARAMS).exists():
+        return "", ({}, {})
+    with chdir(project):
+        return paths.PARAMS.read_text(encoding="utf-8", errors="replace"), read_params()
+
+
+@contextmanager
+def _trying(path: Path, content: bytes) -> Iterator[None]:
+    """A run that fails would fail every later call too, so the file goes back, unless someone has edited it since."""
+
+    def write(own: bytes) -> None:
+        with paths.replacing(paths.behind_link(path)) as partial:
+            partial.write_bytes(own)
+
+    if (before := path.read_bytes() if path.exists() else None) != content:
+        write(content)
+    try:
+        yield
+    except BaseException:
+        if before != content and path.read_bytes() == content:
+            path.unlink() if before is None else write(before)
+        raise

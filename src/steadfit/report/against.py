@@ -1,0 +1,75 @@
+"""One model against another on the same examples, in words and as files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from steadfit.bundle.manifest import Manifest
+from steadfit.metrics import Metric
+from steadfit.report.files import as_cells, write_answers
+from steadfit.report.wording import count, gap_sentence
+from steadfit.statistics.verdicts import Difference
+
+SHOWN_CLASSES = 5
+
+
+@dataclass(frozen=True)
+class Against:
+    run: str
+    other: str
+    manifest: Manifest  # of the run
+    metric: Metric
+    examples: int
+    scores: tuple[float, float]
+    difference: Difference
+    differing: pd.DataFrame  # the examples on which one did better, with the largest gaps first
+    notes: list[str]
+
+    @property
+    def verdict(self) -> str:
+        ours, theirs = map(self.metric.show, self.scores)
+        text = gap_sentence(self.metric, self.manifest, self.difference, self.run, self.other)
+        basis = f"On {count(self.examples, 'example')} that neither was trained on, their {self.metric.title} is"
+        return f"{text}. {basis} {ours} and {theirs}."
+
+    def wins(self) -> dict[str, tuple[str, list[tuple[str, ...]]]]:
+        """For each model, a sentence, and the cells of the examples on which it did better."""
+        found = {}
+        for name in (self.run, self.other):
+            own = self.differing[self.differing["better"] == name].drop(columns="better")
+            if self.manifest.task == "classification":
+                sizes = own["label"].value_counts()
+                classes = [f'{size:,} "{label}"' for label, size in sizes.head(SHOWN_CLASSES).items()]
+                which = f": {', '.join(classes)}{', ...' * (len(sizes) > SHOWN_CLASSES)}" * bool(classes)
+                text = f"Only {name} is right on {count(len(own), 'example')}{which}."
+            else:
+                how = "has fewer wrong labels" if self.manifest.classes else "is closer"
+                text = f"{name} {how} on {count(len(own), 'example')}."
+            cells = (as_cells(str(key), own[key], 3) for key in own)
+            found[name] = text, [*zip(*cells, strict=True)]
+        return found
+
+    def text(self) -> str:
+        return "\n".join(
+            [self.verdict, *(f"  {line}" for line in (*(own for own, _ in self.wins().values()), *self.notes))]
+        )
+
+    def figures(self) -> dict[str, Any]:
+        gap = self.difference
+        return {
+            "run": self.run,
+            "against": self.other,
+            "metric": self.metric.name,
+            "examples": self.examples,
+            "score": self.scores[0],
+            "other_score": self.scores[1],
+            "difference": gap.value,
+            "low": gap.low,
+            "high": gap.high,
+            "verdict": gap.verdict,
+        }
+
+    def write_differences(self, path: Path) -> None:
+        write_answers(path, [({str(name): own for name, own in self.differing.items()}, {}, pd.DataFrame())])

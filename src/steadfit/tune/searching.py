@@ -1,0 +1,79 @@
+"""The search inside one fold. It sees only that fold's training and validation examples."""
+
+import math
+from typing import Any, NamedTuple
+
+import optuna
+from optuna.trial import TrialState
+
+from steadfit.configure.runs import resolve_again
+from steadfit.configure.search import apply, as_settings
+from steadfit.data.store import Store
+from steadfit.errors import UserError, at
+from steadfit.metrics import Metric
+from steadfit.models.folds import Folds
+from steadfit.models.training.monitor import Diverged
+from steadfit.schema.model import Point
+from steadfit.schema.run import RunSettings
+from steadfit.schema.search import Search
+from steadfit.tracking.study import StudyRecord
+from steadfit.tune.trial import prepare_trial, run_trial, suggest_values
+
+UNTUNED, SEEDS_BY_FOLD = "untuned", 10**6
+ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
+
+
+class Outcome(NamedTuple):
+    """Of one fold."""
+
+    untuned: float
+    score: float  # the best, which may be the untuned one
+    values: dict[str, Any]
+
+
+class Searching(NamedTuple):
+    run: str
+    entry: dict[str, Any]
+    settings: RunSettings
+    search: Search
+    store: Store
+    folds: Folds | None  # if there are several, which all trials share
+    metric: Metric
+
+    def in_fold(self, fold: int, study: optuna.Study, trials: int, record: StudyRecord) -> Outcome:
+        place = f" of fold {fold}" if self.folds else ""
+        if UNTUNED not in study.user_attrs:
+            try:
+                kept = self._fit(None, {}, fold, [])
+                study.set_user_attr(UNTUNED, [kept.val_score, self.metric.merit(kept.val_score, kept.val_loss)])
+            except Diverged:  # which a search may well mend
+                study.set_user_attr(UNTUNED, [math.nan, -math.inf])
+        while len(study.get_trials(False, ENDED)) < trials:
+            trial = study.ask()
+            seed = trial.number + fold * SEEDS_BY_FOLD  # so that workers differ, and reruns agree
+            study.sampler = optuna.samplers.TPESampler(seed=seed)
+            trial.set_user_attr("values", values := suggest_values(trial, self.search))
+            points: list[dict[str, float]] = []
+            try:
+                kept = self._fit(trial, values, fold, points)
+            except (optuna.TrialPruned, Diverged, UserError) as reason:
+                study.tell(trial, state=TrialState.PRUNED)
+                outcome = f"pruned: {str(reason) or 'it fell behind'}"
+            else:
+                trial.set_user_attr("score", kept.val_score)
+                study.tell(trial, self.metric.merit(kept.val_score, kept.val_loss))
+                outcome = f"validation {self.metric.title} {self.metric.show(kept.val_score)}"
+            tried = ", ".join(f"{key} {value}" for key, value in values.items())
+            print(f"Trial {trial.number}{place}: {tried}: {outcome}", flush=True)
+            record.add_trial(f"{trial.number}{place}", values, points, trial.user_attrs.get("score"))
+        if not study.get_trials(False, (TrialState.COMPLETE,)):
+            raise UserError(f"Every trial of {self.run} was pruned. Change runs.{self.run}.search, or raise --trials.")
+        (untuned, merit), best = study.user_attrs[UNTUNED], study.best_trial.user_attrs
+        if study.best_value <= merit:
+            return Outcome(untuned, untuned, {})
+        return Outcome(untuned, best["score"], as_settings(best["values"], self.settings))
+
+    def _fit(self, trial: optuna.Trial | None, values: dict[str, Any], fold: int, points: list[Any]) -> Point:
+        with at(f"runs.{self.run}"):
+            tried = resolve_again(apply(self.entry, self.settings, values), self.settings)
+            return run_trial(trial, *prepare_trial(tried, self.store, self.folds), tried.seeds[0], fold, points)

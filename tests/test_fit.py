@@ -1,0 +1,171 @@
+"""`steadfit.fit`, and the model as scikit-learn and a notebook see it."""
+
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from projects import ONE_SPLIT, ROOT, Project, contents, prepare
+from ruamel.yaml import YAML
+from sklearn import metrics
+from sklearn.inspection import partial_dependence, permutation_importance
+from sklearn.model_selection import cross_val_score
+
+import steadfit
+from steadfit.errors import UserError
+from steadfit.notebook import fit as fitting
+from steadfit.scaffold.editing import with_entries
+from steadfit.train.stage import train
+
+COMMENTED = """\
+# Mine.
+datasets:
+  d: {source: 'a.csv', target: y} # quoted
+
+runs:
+  # The first.
+  a:
+    dataset: d
+    epochs: 5 # few
+    model:
+      hidden: [4] # small
+    # Before the recipe.
+    recipe: dense # for now
+# The end.
+"""
+
+
+def customers(count=200, seed=0):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"calls": random.normal(size=count), "age": random.normal(size=count)})
+    frame["plan"] = random.choice(np.array(["basic", 2, None], object), count)
+    return frame.assign(left=3 * frame["calls"] + random.logistic(size=count) > 0)
+
+
+def params(project):
+    return YAML(typ="safe").load(project / "params.yaml")
+
+
+@pytest.fixture
+def planned(tmp_path, monkeypatch):
+    """`fit` without the pipeline. It gives the run's name."""
+    monkeypatch.setattr(fitting, "run_in", lambda *_: None)
+    monkeypatch.setattr(fitting, "Model", lambda folder: folder.name)
+    return lambda data, target="left", **settings: steadfit.fit(data, target, project=tmp_path / "churn", **settings)
+
+
+@given(st.dictionaries(st.sampled_from(["epochs", "model", "recipe", "x"]), st.text() | st.lists(st.integers())))
+def test_an_edit_keeps_every_comment_and_all_other_entries(entry):
+    entry |= {"dataset": "d"}
+    before, text = YAML(typ="safe").load(COMMENTED), with_entries(COMMENTED, {}, {"a": entry, "b": entry})
+    assert YAML(typ="safe", pure=True).load(text) == before | {"runs": {"a": entry, "b": entry}}
+    assert all(line[line.index("#") :] in text for line in COMMENTED.splitlines() if "#" in line)
+    assert with_entries(text, before["datasets"], {"a": entry}) == text
+
+
+def test_each_call_means_one_run_with_a_baseline(planned, tmp_path):
+    frame, project = customers(), tmp_path / "churn"
+    assert planned(frame, metric="roc_auc", seeds=range(2)) == "churn-blend"
+    first = contents(project, "[dp]*/**/*") | contents(project, "params.yaml")
+    assert (
+        planned(frame.drop(columns="left").set_axis(range(5, 205)), frame["left"].set_axis(range(5, 205)), seeds=(0, 1))
+        == "churn-blend"
+    )
+    assert contents(project, "[dp]*/**/*") | contents(project, "params.yaml") == first
+    assert planned(frame, ignore=["age"]) == "churn-blend-2"
+    assert planned(frame, name="mine", recipe="dense", epochs=3) == planned(frame, name="mine", recipe="forest")
+    assert params(project)["runs"] == {
+        "churn-logistic": {"dataset": "churn", "recipe": "logistic", "seeds": [0, 1]},
+        "churn-blend": {"dataset": "churn", "recipe": "blend", "seeds": [0, 1], "baseline": "churn-logistic"},
+        "churn-blend-2": {"dataset": "churn", "recipe": "blend", "ignore": ["age"], "baseline": "churn-blend"},
+        "mine": {"dataset": "churn", "recipe": "forest", "baseline": "churn-blend-2"},
+    }
+    assert params(project)["datasets"]["churn"]["metric"] == "roc_auc"
+
+    assert planned(customers(seed=1), seeds=[0, 1], metric=None) == "churn-blend"
+    assert len(contents(project, "data/frames/*")) == 2 and "metric" not in params(project)["datasets"]["churn"]
+    assert planned(frame, "age") == "churn-2-blend"
+    frame.to_csv(tmp_path / "People.csv", index=False)
+    assert planned(tmp_path / "People.csv") == "people-blend"
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "message"),
+    [
+        (customers(), {"target": "lefft"}, 'The DataFrame has no column "lefft". Did you mean "left"'),
+        (customers(), {"target": None}, "Name the column to predict with `target`"),
+        (customers(), {"target": pd.Series(range(200))[::-1]}, "under the same index"),
+        (customers(), {"metrik": "mae"}, 'Did you mean "metric"'),
+        (customers(), {"name": "My run"}, "no usable name"),
+        (customers(), {"model": object()}, "A setting is a number"),
+        (customers()[:0], {}, "has no rows"),
+        (np.zeros((5, 2)), {}, "takes a DataFrame or a path"),
+    ],
+)
+def test_a_bad_call_writes_nothing(planned, tmp_path, data, settings, message):
+    with pytest.raises(UserError, match=message):
+        planned(data, **settings)
+    assert not [*tmp_path.iterdir()]
+
+
+@pytest.mark.slow
+def test_the_example_notebook_runs_in_a_kernel_without_the_environment_on_path(tmp_path, monkeypatch, empty_store):
+    import nbformat
+    from nbclient import NotebookClient
+
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    (project := tmp_path / "tumours").mkdir()
+    shutil.copy(empty_store, project)
+    notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
+    quick = "steadfit.fit = functools.partial(steadfit.fit, seeds=[0], split={'test': 0.2})"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(f"import functools, steadfit\n{quick}"))
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(tmp_path / "bin"))
+        NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+        shell = Project(project)
+        shell.env = {}
+        assert "tumours-blend" in shell.run(sys.executable, "-m", "steadfit", "scores")
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert "Training tumours-blend" in printed and "step/s" in printed and "Traceback" not in printed
+    first, second = (own["data"]["text/markdown"] for own in outputs if "text/markdown" in own.get("data", {}))
+    assert "95% interval" in first and "tumours-logistic" in first
+    assert "from tumours-blend" in second or "than tumours-blend" in second
+    assert Project(project).stale() == []
+
+    before = (project / "params.yaml").read_bytes()
+    frame = pd.read_parquet(project / params(project)["datasets"]["tumours"]["source"])
+    with pytest.raises(UserError, match=r'model.hiden is not a setting. Did you mean "hidden"'):
+        steadfit.fit(frame, "diagnosis", project=project, model={"hiden": [3]})
+    assert (project / "params.yaml").read_bytes() == before
+
+
+def loaded(frame, target):
+    frame.to_csv("t.csv", index=False)
+    prepare(
+        {"d": {"source": "t.csv", "target": target} | ONE_SPLIT},
+        {"a": {"dataset": "d", "recipe": "logistic", "seeds": [0]}},
+    )
+    train("a")
+    return steadfit.load("a")
+
+
+@pytest.mark.parametrize("classes", [["a", "B"], ["x2", "x10", "x1"], [False, True], None])
+def test_scikit_learn_takes_a_model_for_its_own(tracked, classes):
+    x = customers(300)[["calls", "age"]]
+    level = x["calls"] + np.random.default_rng(1).normal(0, 0.3, 300)
+    y = pd.Series(np.array(classes)[pd.qcut(level, len(classes), labels=False)]) if classes else level
+    model = loaded(x.assign(y=y), "y")
+    importance = permutation_importance(model, x, y, n_repeats=2, random_state=0).importances_mean
+    assert importance[0] > 0.3 > 0.05 > abs(importance[1])
+    assert np.ptp(partial_dependence(model, x, ["calls"], grid_resolution=3)["average"][0]) > 0.4
+    scores = {"roc_auc_ovr": 0.9, "neg_log_loss": -0.5, "f1_macro": 0.7} if classes else {"r2": 0.8}
+    for name, least in (scores | ({"roc_auc": 0.9} if len(classes or []) == 2 else {})).items():
+        assert metrics.get_scorer(name)(model, x, y) > least, name
+    with pytest.raises((UserError, TypeError)):  # which would score it on its own training rows
+        cross_val_score(model, x, y, error_score="raise")
+    assert "No report beside it" in model._repr_markdown_()
