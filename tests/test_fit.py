@@ -28,7 +28,7 @@ datasets:
 runs:
   # The first.
   a:
-    dataset: d
+    dataset: d # few words
     epochs: 5 # few
     model:
       hidden: [4] # small
@@ -62,7 +62,7 @@ def test_an_edit_keeps_every_comment_and_all_other_entries(entry):
     entry |= {"dataset": "d"}
     before, text = YAML(typ="safe").load(COMMENTED), with_entries(COMMENTED, {}, {"a": entry, "b": entry})
     assert YAML(typ="safe", pure=True).load(text) == before | {"runs": {"a": entry, "b": entry}}
-    assert all(line[line.index("#") :] in text for line in COMMENTED.splitlines() if "#" in line)
+    assert all(line[line.index("#") :] + "\n" in text for line in COMMENTED.splitlines() if "#" in line)
     assert with_entries(text, before["datasets"], {"a": entry}) == text
 
 
@@ -81,12 +81,14 @@ def test_each_call_means_one_run_with_a_baseline(planned, tmp_path):
         "churn-logistic": {"dataset": "churn", "recipe": "logistic", "seeds": [0, 1]},
         "churn-blend": {"dataset": "churn", "recipe": "blend", "seeds": [0, 1], "baseline": "churn-logistic"},
         "churn-blend-2": {"dataset": "churn", "recipe": "blend", "ignore": ["age"], "baseline": "churn-blend"},
-        "mine": {"dataset": "churn", "recipe": "forest", "baseline": "churn-blend-2"},
+        "mine": {"dataset": "churn", "recipe": "forest", "baseline": "churn-blend"},
     }
     assert params(project)["datasets"]["churn"]["metric"] == "roc_auc"
 
     assert planned(customers(seed=1), seeds=[0, 1], metric=None) == "churn-blend"
     assert len(contents(project, "data/frames/*")) == 2 and "metric" not in params(project)["datasets"]["churn"]
+    planned(frame.drop(columns="age"), seeds=[0, 1])
+    assert params(project)["runs"]["churn-blend-2"]["ignore"] == []
     assert planned(frame, "age") == "churn-2-blend"
     frame.to_csv(tmp_path / "People.csv", index=False)
     assert planned(tmp_path / "People.csv") == "people-blend"
@@ -101,6 +103,8 @@ def test_each_call_means_one_run_with_a_baseline(planned, tmp_path):
         (customers(), {"metrik": "mae"}, 'Did you mean "metric"'),
         (customers(), {"name": "My run"}, "no usable name"),
         (customers(), {"model": object()}, "A setting is a number"),
+        (customers(), {"seed": 1}, 'Did you mean "seeds"'),
+        (customers().assign(target=1), {"target": [0, 1] * 100}, 'has another column "target"'),
         (customers()[:0], {}, "has no rows"),
         (np.zeros((5, 2)), {}, "takes a DataFrame or a path"),
     ],
@@ -166,6 +170,6 @@ def test_scikit_learn_takes_a_model_for_its_own(tracked, classes):
     scores = {"roc_auc_ovr": 0.9, "neg_log_loss": -0.5, "f1_macro": 0.7} if classes else {"r2": 0.8}
     for name, least in (scores | ({"roc_auc": 0.9} if len(classes or []) == 2 else {})).items():
         assert metrics.get_scorer(name)(model, x, y) > least, name
-    with pytest.raises((UserError, TypeError)):  # which would score it on its own training rows
+    with pytest.raises(UserError, match="trained already"):  # which would score it on its own training rows
         cross_val_score(model, x, y, error_score="raise")
     assert "No report beside it" in model._repr_markdown_()

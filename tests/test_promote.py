@@ -17,6 +17,8 @@ from steadfit.deploy.promote import promote
 from steadfit.deploy.score import score
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
+from steadfit.tracking.client import connect
+from steadfit.tracking.registry import Registry
 from steadfit.tracking.sync import sync
 from steadfit.train import stage
 from steadfit.train.renaming import take_over
@@ -80,6 +82,9 @@ def test_numbers_are_compared_by_their_error_and_never_with_classes(tracked):
     assert found.difference.verdict == "better" and found.difference.value < 0 and len(found.differing) == 100
     with pytest.raises(UserError, match="classes predicts 2 classes, and this model a number"):
         score("good", Path("new.csv"), against="classes")
+    trained(customers(200, 0), {"ages": GOOD}, target="age")
+    with pytest.raises(UserError, match='good predicts "risk", and this model "age"'):
+        score("ages", Path("new.csv"), against="good")
 
 
 def test_a_worse_model_is_not_promoted_and_a_promotion_can_be_undone(tracked, capsys, command):
@@ -140,3 +145,5 @@ def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path,
         evaluate("blind")
         with pytest.raises(UserError, match="stays the champion of churn"):
             promote("blind")
+        with connect() as tracker:  # a new dataset with the old name is another one
+            assert Registry(tracker, "churn").champion() is None

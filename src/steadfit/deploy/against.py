@@ -1,5 +1,6 @@
 """Two models on the same examples: a paired verdict, and what each gets right that the other does not."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from steadfit.bundle.manifest import Manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.deploy.answered import Answered, NewData, answer_labelled
 from steadfit.errors import UserError
+from steadfit.inputs.table.text import canonical, quoted
 from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.classes import ACCURACY
 from steadfit.report.against import Against
@@ -31,10 +33,16 @@ def measure_for(manifest: Manifest, targets: np.ndarray) -> Metric:
     return ACCURACY if is_one_class and manifest.measure.is_share else manifest.measure
 
 
-def check_comparable(ours: Manifest, theirs: Manifest, other: str) -> None:
+def check_comparable(ours: Manifest, theirs: Manifest, other: str, target: object = None) -> None:
     if ours.task != theirs.task:
         kinds = task_of(theirs).about, task_of(ours).about
         raise UserError("{} predicts {}, and this model {}, so they cannot be compared.".format(other, *kinds))
+    targets = [sorted(map(canonical, own.labelling.targets)) for own in (ours, theirs)]
+    if all(targets) and targets[0] != targets[1] and not target:
+        raise UserError(
+            f"{other} predicts {quoted(theirs.labelling.targets)}, and this model {quoted(ours.labelling.targets)}. "
+            "If those mean the same, compare the two with `steadfit score`, and name the column with --target."
+        )
 
 
 def on_new_data(ours: Answered, run: str, predictor: Predictor, other: str, data: NewData) -> Against:
@@ -58,12 +66,8 @@ def on_new_data(ours: Answered, run: str, predictor: Predictor, other: str, data
     )
     if unread := len(ours.names) + len(theirs.names) - 2 * len(shared):
         notes.append(f"Left out, as only one of the models can read them: {unread:,}.")
-    notes += [
-        f"{name} cannot tell which examples it was trained on. Any that are here flatter it."
-        for name, own in ((run, ours), (other, theirs))
-        if own.predictor.seen is None
-    ]
-    return compare(*sides, ours.names[rows], judged.shown, ours.groups_of(rows), notes)
+    result = compare(*sides, ours.names[rows], judged.shown, ours.groups_of(rows), notes)
+    return replace(result, unsure=[name for name, own in ((run, ours), (other, theirs)) if own.predictor.seen is None])
 
 
 def compare(

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from steadfit import paths
-from steadfit.bundle.loader import model_hash
+from steadfit.bundle.loader import model_hash, read_manifest
 from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import find_metric
 from steadfit.tasks.registry import task_of
@@ -20,7 +20,7 @@ def model_summary(folder: Path, manifest: Manifest) -> str:
     head = f"**{escape(run)}** predicts {task_of(manifest).about}, with the recipe `{manifest.settings['recipe']}`."
     with suppress(OSError, ValueError, LookupError):
         scores = json.loads((reports / "comparison.json").read_bytes())[manifest.dataset]["scores"][run]
-        if scores["model_hash"] == model_hash(folder):
+        if scores["model_hash"] == model_hash(folder) and read_manifest(folder) == manifest:
             section = of_one_dataset(reports / "summary.md", manifest.dataset).partition("\n")[2].strip()
             return f"{head}\n\n{section}\n\nIts page is {escape(str(reports / 'runs' / run / paths.PAGE))}"
     metric = find_metric(manifest.chosen_by, manifest.task)

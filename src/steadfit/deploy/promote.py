@@ -47,6 +47,8 @@ def promote(
         tested, parent = _tested(run, manifest), record(tracker, run).run
         figures: dict[str, Any] = {"verdict": "first"}
         description = "There was no champion to compare it with."
+        if on and not champion:
+            print(f"{description} For its score on {on}, use `steadfit score`.")
         if champion:
             data = NewData(on, manifest.labelling, sheet, encoding) if on else None
             result = _against_champion(run, tested, registry, champion, data, Path(scratch))

@@ -62,7 +62,7 @@ def score(
     )
     names = [*OUTPUTS, *[paths.SUBGROUPS] * bool(by), *[COMPARISON, DIFFERENCES] * bool(against)]
     outputs = folder_outputs(out, source, names, [paths.SUBGROUPS, COMPARISON, DIFFERENCES]) if out else Outputs()
-    other = _other(against, manifest) if against else None
+    other = _other(against, manifest, target) if against else None
     answered = answer_labelled(predictor, data)
     result = _result(name, answered, judged := answered.judged(), by, labelling)
     if other and against:
@@ -76,12 +76,12 @@ def score(
     return result
 
 
-def _other(name: str, manifest: Manifest) -> Predictor:
+def _other(name: str, manifest: Manifest, target: object) -> Predictor:
     """`champion` is that of the model's dataset, unless a run or a folder has that name."""
     is_champion = name == CHAMPION and not any((folder / name / MANIFEST).exists() for folder in (paths.MODELS, Path()))
     with champion_folder(manifest.dataset) if is_champion else nullcontext(find_bundle(name)) as folder:
         other = open_model(folder)
-    check_comparable(manifest, other.manifest, name)
+    check_comparable(manifest, other.manifest, name, target)
     return other
 
 

@@ -8,14 +8,17 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from steadfit.configure.params import NAME, Entries
-from steadfit.errors import UserError
+from steadfit.configure.runs import NO_SETTINGS
+from steadfit.errors import UserError, suggest
+from steadfit.inputs.table.text import canonical
 from steadfit.notebook.frames import SAVED
 from steadfit.scaffold.first_params import RUNS
 from steadfit.schema.base import as_list
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.run import NetworkRun
 from steadfit.sources.survey import Entry, Kind
 
-RUN_KEYS = {*NetworkRun.model_fields, "baseline", "search"} - {"metric"}
+RUN_KEYS = {*NetworkRun.model_fields, "baseline", "search"} - {"metric", *NO_SETTINGS}
 ALSO_FOR_THE_BASELINE = ("seeds", "ignore", "threshold", "coverage", "train_share")
 
 
@@ -25,8 +28,10 @@ def parted(settings: dict[str, Any]) -> tuple[Entry, Entry]:
         plain = json.loads(json.dumps(settings, default=lambda own: own.tolist() if hasattr(own, "tolist") else [*own]))
     except TypeError:
         raise UserError("A setting is a number, a text, or a list or dict of those, as in params.yaml.") from None
-    of_run = {key: value for key, value in plain.items() if key in RUN_KEYS}
-    return {key: value for key, value in plain.items() if key not in of_run}, of_run
+    for key in plain.keys() - (known := {*RUN_KEYS, *DatasetSettings.model_fields, "metric"} - {"source"}):
+        raise UserError(f"`{key}` is not a setting. {suggest(key, known)}")
+    of_run = {key: value for key, value in plain.items() if key in RUN_KEYS and value != []}
+    return {key: value for key, value in plain.items() if key not in RUN_KEYS}, of_run
 
 
 def dataset_for(entry: Entry, datasets: Entries, wanted: str | None, usual: str) -> str:
@@ -44,8 +49,8 @@ def dataset_for(entry: Entry, datasets: Entries, wanted: str | None, usual: str)
 
 
 def runs_for(given: Entry, name: str | None, dataset: str, kind: Kind, runs: Entries) -> tuple[str, Entries]:
-    """The run's name, and the entries to set. A new run gets a verdict against the last, or against a simple model."""
-    if name is not None and not NAME.fullmatch(name):
+    """The run's name, and the entries to set. A new run gets a verdict against the one that is most like it."""
+    if name is not None and not (isinstance(name, str) and NAME.fullmatch(name)):
         raise UserError(f'"{name}" is no usable name. Start with a letter, and use up to 64 of a-z, 0-9, - and _.')
     if name in runs and runs[name].get("dataset") != dataset:
         raise UserError(f"The run {name} belongs to the dataset {runs[name].get('dataset')}. Choose another `name`.")
@@ -59,8 +64,26 @@ def runs_for(given: Entry, name: str | None, dataset: str, kind: Kind, runs: Ent
     if not present and entry["recipe"] != simple["recipe"] and "baseline" not in entry:
         shared = {key: value for key, value in entry.items() if key in ALSO_FOR_THE_BASELINE}
         added = {_free(f"{dataset}-{simple['recipe']}", [*runs, name]): simple | shared}
-    others = [*present, *added]
-    return name, added | {name: entry | ({"baseline": others[-1]} if others else {}) | _baseline_of(entry)}
+    others, given = present | added, _without_baseline(entry)
+
+    def distance(other: str) -> tuple[int, bool]:
+        """Among equals, the strong run is the one to beat."""
+        own = _without_baseline(others[other])
+        return sum(own.get(key) != given.get(key) for key in own | given), own.get("recipe") != strong["recipe"]
+
+    return name, added | {
+        name: entry | ({"baseline": min(others, key=distance)} if others else {}) | _baseline_of(entry)
+    }
+
+
+def without_gone_columns(runs: Entries, dataset: str, columns: list[str]) -> Entries:
+    """The dataset's runs, with only those of `columns` left in their `ignore`."""
+    present = {*map(canonical, columns)}
+    return {
+        name: own | {"ignore": [column for column in as_list(own["ignore"]) if canonical(str(column)) in present]}
+        for name, own in runs.items()
+        if own.get("dataset") == dataset and isinstance(own.get("ignore"), list)
+    }
 
 
 def _without_baseline(entry: Entry) -> Entry:

@@ -13,7 +13,7 @@ from steadfit import paths
 from steadfit.configure.params import Entries, read_params
 from steadfit.deploy.loaded import Model
 from steadfit.errors import UserError
-from steadfit.notebook.entries import dataset_for, parted, runs_for
+from steadfit.notebook.entries import dataset_for, parted, runs_for, without_gone_columns
 from steadfit.notebook.frames import as_parquet, with_target
 from steadfit.notebook.running import run_in
 from steadfit.scaffold.editing import with_entries
@@ -41,6 +41,8 @@ def fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[
     dataset = dataset_for(found, datasets, wanted, usual)
     merged = found | datasets.get(dataset, {}) | {"source": found["source"]} | of_dataset
     name, entries = runs_for(of_run, name, dataset, kind, runs)
+    if frames:
+        entries = without_gone_columns(runs, dataset, [*map(str, data.columns)]) | entries
     edited = with_entries(text, {dataset: {key: own for key, own in merged.items() if own is not None}}, entries)
 
     write_project(project, files)

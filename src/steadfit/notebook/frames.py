@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -17,13 +18,20 @@ SAVED = re.compile(r"data/frames/[0-9a-f]{16}\.parquet")
 
 def with_target(frame: pd.DataFrame, target: Any) -> tuple[pd.DataFrame, Any]:
     """As scikit-learn does, this also takes the true answers themselves. It then gives their columns' names."""
+    if isinstance(target, list) and len(target) == len(frame) > len(frame.columns):
+        target = np.array(target)
     if not hasattr(target, "shape") or isinstance(target, pd.Index):
         return frame, target
-    answers = pd.DataFrame(target).rename(columns=lambda name: "target" if name == 0 else name)
+    answers = pd.DataFrame(target).rename(columns=lambda name: "target" if name == 0 else str(name))
     if len(answers) != len(frame) or (hasattr(target, "index") and not answers.index.equals(frame.index)):
         raise UserError("`target` needs a value for each row of the data, under the same index.")
     columns = {str(name): values.array for name, values in answers.items()}
-    return frame.rename(columns=str).assign(**columns), [*columns]
+    frame = frame.rename(columns=str)
+    if taken := [name for name in columns if name in frame and frame[name].tolist() != answers[name].tolist()]:
+        raise UserError(
+            f'The data has another column "{taken[0]}". Rename it, or give `target` as a Series with a name.'
+        )
+    return frame.assign(**columns), [*columns]
 
 
 def as_parquet(frame: pd.DataFrame) -> tuple[Path, bytes]:
@@ -41,7 +49,7 @@ def _storable(values: pd.Series) -> pd.Series:
     if values.dtype == "category" and values.cat.categories.dtype != "str":  # which would come back as plain values
         return values.astype(object).map(cell_text).astype("str").astype("category")
     try:
-        pa.array(values)
+        is_storable = not pa.types.is_struct(pa.array(values).type)
     except (pa.ArrowException, TypeError, OverflowError):
-        return values.astype(object).map(cell_text)
-    return values
+        is_storable = False
+    return values if is_storable else values.astype(object).map(cell_text)

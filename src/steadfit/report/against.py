@@ -1,5 +1,6 @@
 """One model against another on the same examples, in words and as files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,13 +27,17 @@ class Against:
     difference: Difference
     differing: pd.DataFrame  # the examples on which one did better, with the largest gaps first
     notes: list[str]
+    unsure: Sequence[str] = ()  # the models that cannot tell which examples they were trained on
 
     @property
     def verdict(self) -> str:
         ours, theirs = map(self.metric.show, self.scores)
         text = gap_sentence(self.metric, self.manifest, self.difference, self.run, self.other)
-        basis = f"On {count(self.examples, 'example')} that neither was trained on, their {self.metric.title} is"
-        return f"{text}. {basis} {ours} and {theirs}."
+        examples = count(self.examples, "example") + " that neither was trained on" * (not self.unsure)
+        doubts = "".join(
+            f" {name} cannot tell if it was trained on some, which would flatter it." for name in self.unsure
+        )
+        return f"{text}. On {examples}, their {self.metric.title} is {ours} and {theirs}.{doubts}"
 
     def wins(self) -> dict[str, tuple[str, list[tuple[str, ...]]]]:
         """For each model, a sentence, and the cells of the examples on which it did better."""

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -28,13 +29,14 @@ def with_entries(text: str, datasets: dict[str, Any], runs: dict[str, Any]) -> s
         return text
     yaml.dump(params, edited := io.StringIO())
     # A comment belongs to the value before it, and goes with that. It then stands above the section instead.
-    lost = "".join(f"{own}\n" for own in COMMENT.findall(text) if own.strip() not in edited.getvalue())
+    before, after = (Counter(map(str.rstrip, COMMENT.findall(own))) for own in (text, edited.getvalue()))
+    lost = "".join(f"{own}\n" for own in (before - after).elements())
     return re.sub(f"(?m)^(?={changed[-1][0]}:)|\\Z", lambda _: lost, edited.getvalue(), count=1)
 
 
 def _update(block: Any, key: str, value: Any) -> None:
     if isinstance(value, dict) and isinstance(own := block.get(key), CommentedMap):
-        if own.anchor.value or own.merge:  # other entries share it, or it shares theirs
+        if own.merge:  # it cannot lose a key that it shares with another entry
             block[key] = _styled(value, flow=False)
             return
         for inner in own.keys() - value.keys():

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,8 +20,9 @@ NAME_TAG = "steadfit.registered_model"  # of the experiment, so that a renamed d
 class Registry:
     def __init__(self, tracker: Tracker, dataset: str) -> None:
         self.tracker, self.client, self.dataset = tracker, tracker.client, dataset
-        experiment = self.client.get_experiment_by_name(dataset)
-        self.name = experiment.tags.get(NAME_TAG, dataset) if experiment else dataset
+        named = {own.name: own.tags[NAME_TAG] for own in self.client.search_experiments() if NAME_TAG in own.tags}
+        free = (f"{dataset}-{number}" if number > 1 else dataset for number in count(1))
+        self.name = named.get(dataset) or next(name for name in free if name not in named.values())
 
     def champion(self) -> Any:
         """Its version, or None."""

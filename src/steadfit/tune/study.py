@@ -100,7 +100,8 @@ def _print_outcome(searching: Searching, outcomes: list[Outcome], values: dict[s
     print(f"\nValidation {metric.title}{where}: untuned {untuned}, best {best}.")
     if not any(own.values for own in outcomes):
         return print(f"No trial beat {run} as it is. Keep it, or raise --trials.")
-    print("The best score chose its settings, so it flatters them.")
+    tie = "The best has only a lower loss. " * (best == untuned)
+    print(f"{tie}Validation chose its settings, so it flatters them.")
     print(f"For a verdict, paste this under `runs` in {paths.PARAMS} and run `dvc repro`:\n")
     entry = apply(searching.entry, searching.settings, {"baseline": run} | values)
     yaml = YAML(typ="safe", pure=True)
