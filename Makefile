@@ -42,12 +42,13 @@ long: .venv/installed-dev
 ui: .venv/installed
 	@$(BIN)/steadfit ui
 
-bench: .venv/installed .venv-keras/installed
+bench: .venv/installed .venv-keras/installed .venv-autogluon/installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
-.venv-keras/installed: benchmarks/peers/requirements.txt | .venv/installed
-	$(PYTHON) -m venv .venv-keras
-	@$(call install,.venv-keras,-r $<)
+# Each peer has an environment of its own.
+.venv-%/installed: benchmarks/peers/%.txt | .venv/installed
+	$(PYTHON) -m venv .venv-$*
+	@$(call install,.venv-$*,-r $<)
 	@touch $@
 
 .venv/installed: pyproject.toml constraints.txt

@@ -14,6 +14,7 @@ stages:
       - src/steadfit/configure
       - src/steadfit/data
       - src/steadfit/inputs
+      - src/steadfit/logits.py
       - src/steadfit/metrics
       - src/steadfit/models
       - src/steadfit/schema
@@ -50,6 +51,7 @@ stages:
         - src/steadfit/clutter.py
         - src/steadfit/data
         - src/steadfit/inputs
+        - src/steadfit/logits.py
         - src/steadfit/metrics
         - src/steadfit/preprocess
         - src/steadfit/report
@@ -78,6 +80,7 @@ stages:
         - src/steadfit/bundle
         - src/steadfit/data
         - src/steadfit/inputs
+        - src/steadfit/logits.py
         - src/steadfit/metrics
         - src/steadfit/models
         - src/steadfit/schema
@@ -103,6 +106,7 @@ stages:
         - src/steadfit/evaluate
         - src/steadfit/explain
         - src/steadfit/inputs
+        - src/steadfit/logits.py
         - src/steadfit/metrics
         - src/steadfit/models
         - src/steadfit/report
@@ -138,6 +142,7 @@ stages:
       - src/steadfit/compare
       - src/steadfit/data
       - src/steadfit/inputs
+      - src/steadfit/logits.py
       - src/steadfit/metrics
       - src/steadfit/report
       - src/steadfit/schema

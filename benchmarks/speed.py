@@ -9,10 +9,11 @@ from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
 
+from answers import in_python, over_http
 from harness import ROOT, Contenders, Figures, make_project, run
 from ruamel.yaml import YAML
 from tabulate import tabulate
-from waits import edit_loop, predict, set_up
+from waits import busy_core, edit_loop, first_verdict, predict, set_up
 
 from steadfit.machine import cores
 
@@ -114,12 +115,14 @@ def race(title: str, contenders: Contenders, key: str, repeats: int) -> None:
 
 def main() -> None:
     parts = ["dense", "cnn", "seeds", "folds", "edit", "predict", "fast", "memory"]
+    parts += ["row", "blend-row", "rows", "serve", "verdict", "busy"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--only", nargs="+", choices=[*parts, "set-up"], default=parts, help="`set-up` downloads torch twice"
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cifar10", default="conf/source/cifar10.yaml", help="a folder of it, instead of the download")
+    parser.add_argument("--autogluon", default=str(ROOT / ".venv-autogluon/bin/python"), help="a Python that has it")
     arguments = parser.parse_args()
     datasets = {
         "mnist": {"source": "conf/source/mnist.yaml"},
@@ -133,7 +136,7 @@ def main() -> None:
             run(project, "steadfit", "download", name)
             run(project, "steadfit", "preprocess", name)
         run(project, "steadfit", "sync")  # creates MLflow's database, which happens once in a project's life
-        ours = partial(partial, steadfit, project)
+        ours, answers = partial(partial, steadfit, project), Path(scratch, "answers")
         races = {
             "dense": lambda: ("mnist-sigmoid-100", against_peers(project, "dense"), "epoch, s"),
             "cnn": lambda: ("mnist-cnn-20-40", against_peers(project, "cnn"), "epoch, s"),
@@ -141,6 +144,12 @@ def main() -> None:
             "edit": lambda: ("Edit", edit_loop(Path(scratch, "edit")), "command, s"),
             "folds": lambda: ("iris-dense", folds(Path(scratch, "folds")), "fit, s"),
             "predict": lambda: ("Predict", predict(Path(scratch, "predict")), "command, s"),
+            "row": lambda: ("One row", in_python(answers, "logistic", 1), "call, ms"),
+            "blend-row": lambda: ("One row", in_python(answers, "blend", 1), "call, ms"),
+            "rows": lambda: ("50,000 rows", in_python(answers, "blend", 50_000), "call, ms"),
+            "serve": lambda: ("serve", over_http(answers, Path(scratch, "earlier")), "requests a second"),
+            "verdict": lambda: ("A table", first_verdict(Path(scratch, "verdict"), arguments.autogluon), "command, s"),
+            "busy": lambda: ("probe", busy_core(Path(scratch, "busy")), "fit, s"),
             "fast": lambda: ("MNIST", fast(project), "fit, s"),
             "set-up": lambda: ("Set-up", set_up(), "with first import, s"),
             "memory": lambda: (

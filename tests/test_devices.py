@@ -10,7 +10,7 @@ import torch
 from projects import DIGITS, IRIS, prepare
 from torch import nn
 
-from steadfit import paths
+from steadfit import machine, paths
 from steadfit.bundle.migrations.timm_classifier import TimmClassifier
 from steadfit.data.store import Store
 from steadfit.models.cnn import Cnn
@@ -96,7 +96,7 @@ def card(workspace, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", count)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # or Adam would start CUDA
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(hardware, "cores", lambda: 2)
+    monkeypatch.setattr(machine, "cores", lambda: 2)
     monkeypatch.setattr(hardware, "has_bf16", lambda device: False)
     monkeypatch.setattr(hardware, "why_unusable", lambda *cards: None)
 

@@ -64,7 +64,8 @@ def make_rows(classes, present):
 
 def around_thresholds(rows, arrays):
     """Rows whose value is a split's threshold, or the next float32 on either side, and the validation rows."""
-    feature, threshold = (np.tile(arrays[name], 3) for name in ("feature", "threshold"))
+    on_a_column = arrays["feature"] < rows.x.shape[1]
+    feature, threshold = (np.tile(arrays[name][on_a_column], 3) for name in ("feature", "threshold"))
     x = rows.x[np.arange(len(feature)) % len(rows.x)]
     x[np.arange(len(x)), feature] = np.nextafter(threshold, threshold + np.float32([-1, 0, 1]).repeat(len(x) // 3))
     x[np.abs(x) < 1e-30] = 0  # LightGBM splits at ±1e-35, and reads whatever is that small as 0
@@ -104,8 +105,17 @@ def test_a_forest_gives_scikit_learns_probabilities(monkeypatch, classes, presen
     arrays = fit_forest(rows, 0, trees=12, extra_trees=0.75, features=1.0, min_leaf=min_leaf)
     assert {*(arrays["splits"] > 0).tolist()} == {1: {True}, 65: {True, False}, 500: {False}}[min_leaf]
     x = around_thresholds(rows, arrays)
-    votes = (0.25 * bagged[0].predict_proba(x) + 0.75 * extra[0].predict_proba(x)) @ np.eye(classes)[present]
+    wide = np.c_[x, x @ arrays["directions"]]
+    votes = (0.25 * bagged[0].predict_proba(wide) + 0.75 * extra[0].predict_proba(wide)) @ np.eye(classes)[present]
     assert_gives(Trees(True, classes, **arrays), x, (votes + FLOOR) / (1 + classes * FLOOR))
+
+
+def test_a_forest_follows_a_slanted_boundary():
+    x = np.random.default_rng(0).normal(size=(1200, 12)).astype(np.float32)
+    y = (x.sum(axis=1) > 0).astype(int)
+    arrays = fit_forest(Rows(x[:200], y[:200], x[200:], y[200:], 2), 0, 40, 0.5, 0.3, 1)
+    plain = RandomForestClassifier(40, random_state=0).fit(x[:200], y[:200]).score(x[200:], y[200:])
+    assert np.mean(Trees(True, 2, **arrays).outputs(x[200:]).argmax(1) == y[200:]) > plain + 0.05
 
 
 def test_a_forest_of_many_classes_is_grown_in_parts_and_stays_small(monkeypatch):
@@ -285,11 +295,10 @@ def test_a_blend_is_the_mean_of_its_members_with_the_weights_that_its_page_shows
         # The other members are the very models that their own recipes give.
         members = [blended.model.members[0], *(Predictor(paths.MODELS / kind).folds[index].model for kind in used[1:])]
         mean = sum(
-            fit.blend_weights[kind] * softmax(own.outputs(x), 1) for kind, own in zip(used, members, strict=True)
+            fit.blend_weights[kind] * np.log(softmax(own.outputs(x), 1)).clip(min=-12)
+            for kind, own in zip(used, members, strict=True)
         )
-        np.testing.assert_allclose(
-            softmax(blended.outputs(x), 1), softmax(np.log(mean) / fit.temperature, 1), atol=1e-6
-        )
+        np.testing.assert_allclose(softmax(blended.outputs(x), 1), softmax(mean / fit.temperature, 1), atol=1e-6)
     assert len(fits) == store.info.folds
 
 

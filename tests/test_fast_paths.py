@@ -21,7 +21,7 @@ from steadfit import paths
 from steadfit.configure.runs import resolve_run
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.models import products
+from steadfit.models import dense_arrays, products
 from steadfit.models.building import build_network
 from steadfit.models.dense_arrays import DenseArrays
 from steadfit.models.dropout import Dropout
@@ -204,7 +204,7 @@ def test_dropout_drops_its_share_at_every_place_and_keeps_the_mean(share):
 
 
 @settings(max_examples=40)
-@given(st.data(), st.booleans(), st.lists(st.sampled_from([*ACTIVATIONS, "linear"]), max_size=3), st.booleans())
+@given(st.data(), st.booleans(), st.lists(st.sampled_from([*dense_arrays.ACTIVATIONS]), max_size=3), st.booleans())
 def test_numpy_gives_a_dense_networks_own_answers(data, is_table, activations, batch_norm):
     arguments = {"hidden": [5] * len(activations), "activation": activations or "relu", "batch_norm": batch_norm}
     arguments |= {"dropout": 0.2, "init": {"weights": "torch", "std": 1, "bias": 0}}

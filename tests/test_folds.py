@@ -89,6 +89,33 @@ def test_each_example_is_answered_by_the_fold_that_held_it_out_and_the_model_is_
     assert json.loads((paths.RUN_REPORTS / "a/metrics.json").read_bytes())["test"]["examples"] == 90
 
 
+@pytest.mark.parametrize("recipe", ["forest", "blend"])
+def test_a_second_fit_learns_from_validation_but_neither_scores_it_nor_sees_the_test(tracked, recipe):
+    """The labels are noise, so a model gets right just what it has learnt by heart."""
+    random = np.random.default_rng(0)
+    pd.DataFrame(random.normal(size=(400, 4))).add_prefix("x").assign(y=np.arange(400) % 2).to_csv("table.csv")
+    trees = {"trees": 30, "min_leaf": 1}
+    entry = {"model": trees} if recipe == "forest" else {"epochs": 1, "blend": {"forest": trees, "boosting": None}}
+    prepare({"d": TABLE | {"split": {"folds": 3}}}, {"a": {"dataset": "d", "recipe": recipe, "seeds": [0]} | entry})
+    train("a")
+    evaluate("a")
+    store, model = Store(paths.PROCESSED / "d"), Predictor(MODEL).folds[0]
+    rows = store.rows("val", 0)
+
+    def forest_is_right(own):
+        forest = own.model if recipe == "forest" else own.model.model.members[-1]
+        forest = getattr(forest, "model", forest)  # without its calibration
+        return np.mean(forest.outputs(own.encode(store.x.take(rows, axis=0))).argmax(1) == store.y[rows])
+
+    assert forest_is_right(model.for_split("val")) < 0.7 < 0.95 < forest_is_right(model)
+    scores = json.loads((paths.RUN_REPORTS / "a/metrics.json").read_bytes())
+    assert scores["val"]["accuracy"] < 0.62 and scores["test"]["accuracy"] < 0.58
+    before = open_weights(MODEL).of_fit(0, 1)
+    spoil_test_rows(store, fold=1)
+    train("a")
+    np.testing.assert_equal(open_weights(MODEL).of_fit(0, 1), before)
+
+
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "roc_auc"])
 def test_labels_that_are_pure_noise_score_as_chance_with_every_choice_switched_on(tracked, metric):
     """The epoch, the seed, the leader and the columns that leak are all chosen here, among many chances to be lucky."""

@@ -30,7 +30,7 @@ from steadfit.models.training import checkpoint
 from steadfit.report.progress import Progress
 from steadfit.tracking import live
 from steadfit.tracking.sync import log_results, sync
-from steadfit.train import stage
+from steadfit.train import renaming, stage
 from steadfit.train.stage import train
 
 # Augmentation, dropout, batch norm and a schedule: all that a checkpoint must carry.
@@ -131,9 +131,9 @@ def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
         dataset = IRIS | {"split": {"test": 0.2, "seed": 1}}
         shutil.rmtree(paths.PROCESSED)
     else:
-        shutil.copytree(stage.PACKAGE, tracked / "edited")
+        shutil.copytree(renaming.PACKAGE, tracked / "edited")
         (tracked / "edited" / change).write_text("# edited")
-        monkeypatch.setattr(stage, "PACKAGE", tracked / "edited")
+        monkeypatch.setattr(renaming, "PACKAGE", tracked / "edited")
     trained(entry, dataset)
     assert "Seed 0 starts over" in capsys.readouterr().out
 

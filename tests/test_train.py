@@ -19,7 +19,7 @@ from projects import DIGITS, IRIS, ONE_SPLIT, mlflow_client, prepare, runs_named
 from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
-from steadfit import paths
+from steadfit import machine, paths
 from steadfit.bundle.loader import open_weights, read_manifest
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
@@ -192,7 +192,7 @@ def test_a_seeds_model_is_the_same_whichever_seeds_train_beside_it(tracked, monk
     train("a")
     alone = saved(1)
     monkeypatch.delenv("OMP_NUM_THREADS")
-    monkeypatch.setattr(hardware, "cores", lambda: 2)
+    monkeypatch.setattr(machine, "cores", lambda: 2)
     configured(dataset, **entry, epochs=1, seeds=[0, 1, 2])
     train("a")
     np.testing.assert_equal(saved(1), alone)

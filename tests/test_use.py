@@ -217,7 +217,7 @@ def test_the_export_of_a_table_model_predicts_and_serves_by_itself(folder):
     pd.read_csv("birds.csv").to_excel("birds.xlsx", index=False)
     out, port = assert_export_answers_alike("folds", "birds.xlsx", tolerance=0), free_port()
     assert "| Test accuracy |" in (out / "model-card.md").read_text(encoding="utf-8")
-    assert Predictor(out).seen is None and not any(column.usual.typical for column in read_manifest(out).columns)
+    assert len(Predictor(out).seen) and not any(column.usual.typical for column in read_manifest(out).columns)
     copied = re.search(r"COPY --chown=nobody (.*) \./", (out / "Dockerfile").read_text())[1].split()
     for name in contents(out).keys() - {*copied, "requirements.txt"}:
         (out / name).unlink()
@@ -232,8 +232,8 @@ def test_the_export_of_a_table_model_predicts_and_serves_by_itself(folder):
 
 
 def test_an_export_that_fails_its_check_writes_nothing(folder, tmp_path, monkeypatch):
-    encode = Rows.encode
-    monkeypatch.setattr(Rows, "encode", lambda *arguments: encode(*arguments) + 1)
+    encode = Rows.encode_each
+    monkeypatch.setattr(Rows, "encode_each", lambda *arguments: (own + 1 for own in encode(*arguments)))
     with pytest.raises(UserError, match="differs from steadfit"):
         export("table", tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -42,6 +42,8 @@ def main(words: list[str] | None = None, model: Path | None = None) -> None:
             require_extra(extra)
         functions = arguments.pop("functions")
         with ExitStack() as stack:
+            if command in ("train", "compare"):
+                stack.enter_context(_call("tracking.recorder:running", {}))
             if command in STAGES:
                 stack.enter_context(running(command, next(iter(arguments.values()), None)))
             elif command in WITH_MODEL and (found := re.fullmatch(r"([\w-]+)@champion", arguments["run"])):

@@ -6,7 +6,7 @@ from importlib.metadata import distribution, version
 
 # What a saved model needs to read any file and to answer, beside its networks' own packages.
 TO_ANSWER = ["joblib", "liac-arff", "numpy", "pandas", "pillow", "pillow-heif", "pyarrow", "pydantic", "pyreadstat"]
-TO_ANSWER += ["python-calamine", "ruamel.yaml", "safetensors", "scipy", "threadpoolctl", "tqdm"]
+TO_ANSWER += ["python-calamine", "ruamel.yaml", "safetensors", "threadpoolctl", "tqdm"]
 
 
 def requirement(extra: str = "") -> str:

@@ -4,8 +4,13 @@ import multiprocessing
 import os
 import signal
 import sys
-from threading import Thread
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from threading import Lock, Thread
+from typing import Any, Literal, NamedTuple
+
+_ALL_CORES = Lock()
 
 
 class Hardware(NamedTuple):
@@ -43,3 +48,19 @@ def end_with_parent(on_ctrl_c: signal.Handlers = signal.SIG_IGN) -> None:
 def _exit_after_parent() -> None:
     multiprocessing.parent_process().join()  # type: ignore[union-attr]
     os._exit(1)
+
+
+def side_by_side(work: Callable[[Any], Any], parts: Sequence[Any], alone: Callable[[], Any] = nullcontext) -> list[Any]:
+    """One thread for each core takes the parts in turn. Unlike a library's own threads, none waits for a busy core.
+
+    `alone` gives a block in which the work's library keeps to one thread, if it is not NumPy.
+    """
+    from threadpoolctl import threadpool_limits
+
+    if len(parts) < 2 or not _ALL_CORES.acquire(blocking=False):  # the limit is the whole process's
+        return [*map(work, parts)]
+    try:
+        with threadpool_limits(1, "blas"), alone(), ThreadPoolExecutor(allowed_threads()) as pool:
+            return [*pool.map(work, parts)]
+    finally:
+        _ALL_CORES.release()

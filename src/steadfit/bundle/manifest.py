@@ -31,6 +31,7 @@ class Manifest(Target):
     settings: dict[str, Any]  # of the run, for people to read. No answer depends on them.
     metric: str  # the dataset's, which the learning curves follow
     chosen_by: str  # the metric of each fit's `val_score`, which picks the seed that answers
+    is_random: bool = True  # if not, all seeds have one model
     class_weighted: bool
     precision: Literal["float32", "bf16"]  # of training. The saved weights are always float32.
     parameters: int  # of the first fold's model

@@ -1,18 +1,21 @@
 """A saved model, ready to answer. Every answer that steadfit gives comes from here."""
 
 import math
+from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from steadfit.bundle.loader import open_weights
 from steadfit.bundle.manifest import Manifest
-from steadfit.bundle.weights import DECISION, FAMILIAR, SEEN, damaged
+from steadfit.bundle.weights import DECISION, FAMILIAR, REFIT, SEEN, damaged
 from steadfit.errors import UserError
 from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.registry import input_kind
+from steadfit.machine import side_by_side
 from steadfit.models.features import ImageExtractor, TextExtractor
 from steadfit.models.interface import Context, Model, under
 from steadfit.models.probe import BACKBONE
@@ -23,6 +26,7 @@ from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import task_of
 
 ANSWER_VALUES = 2**19  # examples times outputs that are answered at once. A blend holds several copies of them.
+SHARED_ROWS = 1024  # that one core takes at a time
 GPU_WORK = 2e11  # multiplications. Two cores do as many in the few seconds that a GPU takes to start.
 
 
@@ -33,6 +37,12 @@ class FoldModel:
     decision: np.ndarray
     task: Task
     scorer: Scorer = field(default_factory=lambda: Scorer([], []))
+    in_numpy: bool = False  # torch and ONNX Runtime have threads of their own
+    validated: Callable[[], Model] | None = None  # where `model` has learnt from the validation examples too
+
+    def for_split(self, split: str) -> "FoldModel":
+        """A model that has not learnt from that split."""
+        return replace(self, model=self.validated()) if split == "val" and self.validated else self
 
     def encode(self, batch: Batch) -> np.ndarray:
         return self.scorer.fill(input_kind(self.input).encode(batch, self.input), batch)
@@ -42,9 +52,17 @@ class FoldModel:
         return self.outputs_of(self.encode(batch))
 
     def outputs_of(self, encoded: np.ndarray) -> np.ndarray:
-        outputs = np.empty((len(encoded), self.task.answer_width))
-        for rows in chunks(len(encoded), self.task.answer_width, ANSWER_VALUES):
+        width = self.task.answer_width
+        outputs = np.empty((len(encoded), width))
+
+        def answer(rows: slice) -> None:
             outputs[rows] = self.activated(self.model.outputs(encoded[rows]))
+
+        if self.in_numpy:
+            side_by_side(answer, chunks(len(encoded), max(width, ANSWER_VALUES // SHARED_ROWS), ANSWER_VALUES))
+        else:
+            for rows in chunks(len(encoded), width, ANSWER_VALUES):
+                answer(rows)
         return outputs
 
     def activated(self, raw: np.ndarray) -> np.ndarray:
@@ -89,8 +107,11 @@ class Predictor:
             try:
                 decision = (arrays := self._weights.of_fit(seed, fold)).pop(DECISION)
                 context = Context(self.task, spec.shape, self.extractor, self.device)
-                model = load_model(self.manifest.model_of(fold), arrays, context)
-                self.folds.append(FoldModel(spec, model, decision, self.task, self.scorers[fold]))
+                own, refit = self.manifest.model_of(fold), under(REFIT, arrays)
+                arrays = {name: array for name, array in arrays.items() if not name.startswith(REFIT)}
+                validated = partial(load_model, own, arrays, context) if refit else None
+                model, scorer = load_model(own, arrays | refit, context), self.scorers[fold]
+                self.folds.append(FoldModel(spec, model, decision, self.task, scorer, not own.needs_torch, validated))
             except (KeyError, RuntimeError):  # model.json describes another model
                 raise damaged(self.folder) from None
         decisions = np.array([fold.decision for fold in self.folds])
@@ -108,7 +129,10 @@ class Predictor:
         """(n, width), such as probabilities, for images or typed rows."""
         batch, mean = self.scorers[0].with_features(batch), np.empty((len(batch), self.task.answer_width))
         for rows in chunks(len(mean), self.task.answer_width, ANSWER_VALUES):
-            mean[rows] = np.mean([self.task.values(fold.outputs(batch[rows])) for fold in self.folds], axis=0)
+            part = batch if rows.stop >= len(mean) and not rows.start else batch[rows]
+            each = zip(self.folds, self.kind.encode_each(part, self.manifest.inputs), strict=True)
+            outputs = (fold.outputs_of(fold.scorer.fill(encoded, part)) for fold, encoded in each)
+            mean[rows] = np.mean([*map(self.task.values, outputs)], axis=0)
         return self.task.answer(mean, self.decision)
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:

@@ -29,9 +29,9 @@ class Served(Predictor):
         parts, noted = [], []
         for batch in batches:
             if len(batch.x):
-                parts.append(pd.DataFrame(self.answers(batch.x)).set_axis(batch.names))
+                parts.append(pd.DataFrame(self.answers(batch.x), batch.names))
             noted += batch.warnings
-        return pd.concat(parts), noted
+        return parts[0] if len(parts) == 1 else pd.concat(parts), noted
 
 
 def _load_pyfunc(path: str) -> Served:

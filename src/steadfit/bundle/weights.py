@@ -13,6 +13,7 @@ from steadfit.inputs.batch import Arrays
 
 WEIGHTS = "weights.safetensors"
 DECISION = "decision"  # among a fit's arrays: what the task needs to decide on an answer
+REFIT = "refit/"  # among them too: those that answer in place of the validated ones
 FAMILIAR, SEEN = "familiar/", "seen-examples"  # among those that belong to the whole run
 
 

@@ -55,6 +55,9 @@ class Model:
         """What a notebook shows."""
         return model_summary(self._served.folder, self._served.manifest)
 
+    def __sklearn_clone__(self) -> NoReturn:
+        self.fit(None)
+
     def __sklearn_is_fitted__(self) -> bool:
         return True
 

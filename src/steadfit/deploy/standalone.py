@@ -11,7 +11,7 @@ import numpy as np
 from steadfit.bundle.loader import open_weights
 from steadfit.bundle.manifest import MANIFEST
 from steadfit.bundle.predictor import Predictor
-from steadfit.bundle.weights import DECISION, SEEN, WEIGHTS, save_weights
+from steadfit.bundle.weights import DECISION, REFIT, WEIGHTS, save_weights
 from steadfit.deploy.card import render
 from steadfit.inputs.batch import Arrays
 from steadfit.installation import TO_ANSWER, pinned
@@ -32,10 +32,10 @@ AROUND_A_NETWORK = (CALIBRATION, INTERVALS, DECISION)  # among a fit's arrays
 
 
 def write_model(predictor: Predictor, folder: Path) -> None:
-    """The seed that answers, with ONNX for each torch network. What only `score` and `explain` need stays behind."""
+    """The seed that answers, with ONNX for each torch network. The typical cells of `explain` stay behind."""
     manifest, weights, seed = predictor.manifest, open_weights(predictor.folder), predictor.manifest.best_seed
     by_fit = {(seed, fold): _fit(predictor, fold, weights.of_fit(seed, fold)) for fold in range(len(manifest.inputs))}
-    shared = {name: own for name, own in predictor.shared.items() if name not in (SEEN, TRAINING_ANSWERS)}
+    shared = {name: own for name, own in predictor.shared.items() if name != TRAINING_ANSWERS}
     for prefix, extractor in zip((BACKBONE, ENCODER, BESIDE), (predictor.extractor, *predictor.frozen), strict=True):
         if extractor:
             shared = _with_graph(shared, prefix, extractor.network.as_onnx(), (TOKENIZER,))
@@ -45,6 +45,7 @@ def write_model(predictor: Predictor, folder: Path) -> None:
 
 
 def _fit(predictor: Predictor, fold: int, arrays: Arrays) -> Arrays:
+    arrays = {name: own for name, own in arrays.items() if not name.startswith(REFIT)} | under(REFIT, arrays)
     spec = predictor.manifest.model_of(fold)
     network, prefix = (spec.members[0], "network/") if spec.members else (spec, "")
     own = {name: array for name, array in under(prefix, arrays).items() if not name.startswith(AROUND_A_NETWORK)}

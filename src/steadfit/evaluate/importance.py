@@ -4,6 +4,7 @@ import numpy as np
 
 from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
+from steadfit.machine import side_by_side
 from steadfit.statistics.intervals import ALPHA, Interval, student
 
 ANSWERS = 40_000  # that the model is asked for, over all columns. Rows and repeats are cut to fit.
@@ -21,15 +22,19 @@ def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]
     rows, folds = rows[chosen], folds[chosen]
     repeats = int(np.clip(ANSWERS // (len(names) * len(rows)), 1, MAX_REPEATS))
     rises = {name: np.zeros(len(rows)) for name in names}
-    for fold in np.unique(folds):
-        model, own = predictor.folds[fold], folds == fold
-        x, y = model.encode(store.x.take(rows[own], axis=0)), store.y[rows[own]]
+
+    def in_fold(fold: int) -> None:
+        model, own, random = predictor.folds[fold].for_split("val"), folds == fold, np.random.default_rng(fold)
+        x, y = encoded[fold], store.y[rows[own]]
         before, shuffled = task.losses(y, model.outputs_of(x)), np.tile(x, (repeats, 1))
         for name, block in kind.parts(model.input).items():
             shuffled[:, block] = x[:, block][np.concatenate([random.permutation(len(x)) for _ in range(repeats)])]
             after = task.losses(np.concatenate([y] * repeats), model.outputs_of(shuffled)).reshape(repeats, -1)
             shuffled[:, block] = np.tile(x[:, block], (repeats, 1))
             rises[name][own] = after.mean(0) - before
+
+    encoded = {own: predictor.folds[own].encode(store.x.take(rows[folds == own], axis=0)) for own in np.unique(folds)}
+    side_by_side(in_fold, [*encoded])
 
     units = store.groups(rows)  # a group's rows, and a row that several folds validate on, are one observation
     degrees = max(int(units.max()), 1)

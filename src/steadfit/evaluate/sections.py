@@ -19,7 +19,7 @@ from steadfit.evaluate.reasons import Direction, directions, worst_mistakes
 from steadfit.evaluate.subgroups import subgroups_section
 from steadfit.evaluate.suspects import find_label_suspects, find_suspects
 from steadfit.metrics import Predictions
-from steadfit.metrics.classes import ACCURACY, positive_against_rest
+from steadfit.metrics.classes import ACCURACY, positive_against_rest, ranks
 from steadfit.models.probe import TRAINING_ANSWERS
 from steadfit.report.answers import Answers, describe_answers, suspect_cards
 from steadfit.report.contents import Suspects, TwoClasses
@@ -37,9 +37,8 @@ def _decision(seed: BestSeed) -> TwoClasses | None:
     info, labels, log_probs = seed.store.info, seed.store.y[seed.rows], seed.outputs()
     if not len(info.classes) == len(np.unique(labels)) == 2:
         return None
-    from sklearn.metrics import precision_recall_curve  # slow to import, and only two classes need it
-
     members, log_odds = positive_against_rest(labels, log_probs, info.positive)
+    found, answered = (np.bincount(ranks(log_odds), own).cumsum()[::-1] for own in (members, None))
     taken = {threshold: np.exp(log_probs[:, info.positive]) >= threshold for threshold in THRESHOLDS}
     weights = decision_weights(seed.predictor.decision)
     return TwoClasses(
@@ -50,7 +49,7 @@ def _decision(seed: BestSeed) -> TwoClasses | None:
             (at, own.mean(), own[members].mean(), members[own].mean() if own.any() else np.nan)
             for at, own in taken.items()
         ],
-        curve=precision_recall_curve(members, log_odds)[:2],
+        curve=(np.r_[found / answered, 1], np.r_[found / found[0], 0]),
     )
 
 

@@ -24,7 +24,7 @@ from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import is_at_chance
 
 HELD_OUT: tuple[SplitName, ...] = ("val", "test")
-CHUNK = 1024  # examples that are read at once
+CHUNK = 4096  # examples that are read at once
 
 Scores = dict[str, dict[str, float]]  # by split, then by name
 
@@ -89,8 +89,9 @@ def _save_outputs(run: str, predictors: list[Predictor], store: Store, split: Sp
         header = {"descr": outputs.dtype.str, "fortran_order": False, "shape": (len(predictors), *outputs.shape)}
         np.lib.format.write_array_header_1_0(file, header)
         for predictor in predictors:
-            for fold, model in enumerate(predictor.folds):
-                own = np.flatnonzero(folds == fold)
+            is_new = predictor.manifest.is_random or predictor is predictors[0]
+            for fold, model in enumerate(predictor.folds if is_new else []):
+                own, model = np.flatnonzero(folds == fold), model.for_split(split)
                 for part in np.split(own, range(CHUNK, len(own), CHUNK)):
                     outputs[part] = model.outputs(store.x.take(rows[part], axis=0))
             file.write(outputs.data)

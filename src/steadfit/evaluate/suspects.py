@@ -2,9 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from steadfit.data.store import Store
+from steadfit.logits import sigmoid
 from steadfit.report.contents import Suspects
 from steadfit.schema.processed import SplitName
 
@@ -53,7 +53,7 @@ def find_label_suspects(store: Store, log_odds: dict[SplitName, np.ndarray]) -> 
     never called wrong.
     """
     rows = np.concatenate([store.held_out(split)[0] for split in ("test", "val")])
-    means = [sum(expit(seed) for seed in log_odds[split]) / len(log_odds[split]) for split in ("test", "val")]
+    means = [sum(sigmoid(seed) for seed in log_odds[split]) / len(log_odds[split]) for split in ("test", "val")]
     rows, first = np.unique(rows, return_index=True)
     chances, y = np.concatenate(means)[first], store.y[rows].astype(bool)
     with_it, without = ((chances * own).sum(axis=0) / own.sum(axis=0).clip(min=1) for own in (y, ~y))

@@ -4,14 +4,16 @@ The scores are the head's own answer, and then the first principal components, w
 with another input. A training row gets the answer of a head that did not see it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 
 from steadfit.graph import Graph
+from steadfit.imports import scipy
 from steadfit.inputs import ridge
 from steadfit.inputs.batch import chunks
 from steadfit.inputs.text.ngrams import BITS, BUCKETS, LONGEST, count_ngrams
@@ -69,23 +71,28 @@ class NgramHead:
 
     def tfidf(self, texts: np.ndarray) -> Any:
         """Sparse (texts, buckets). With its unknown n-grams, a row would have the length 1."""
-        return scipy.sparse.vstack([*map(self._tfidf, in_parts(texts))], "csr")
+        parts = (scipy.sparse.csr_array(self._tfidf(own), (len(own), len(self.buckets))) for own in in_parts(texts))
+        return scipy.sparse.vstack([*parts], "csr")
 
-    def _tfidf(self, texts: tuple[str, ...]) -> Any:
+    def _tfidf(self, texts: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The values, their places, and where each text's start."""
         rows, buckets, counts = _counted(texts)
         places, halves = self._places[buckets], 2 * rows + (buckets >> BITS)  # words and characters weigh alike
         values = (1 + np.log(counts, dtype=np.float32)) * self.idf[places]
         values /= np.sqrt(2 * np.bincount(halves, values**2), dtype=np.float32)[halves]
         known = places < len(self.buckets)
-        starts = np.searchsorted(rows[known], np.arange(len(texts) + 1))
-        return scipy.sparse.csr_array((values[known], places[known], starts), (len(texts), len(self.buckets)))
+        return values[known], places[known], np.searchsorted(rows[known], np.arange(len(texts) + 1))
+
+    def _each(self, texts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for values, places, starts in map(self._tfidf, in_parts(texts)):
+            yield from ((values[start:end], places[start:end]) for start, end in pairwise(starts.tolist()))
 
     def scores(self, texts: np.ndarray) -> np.ndarray:
-        return np.concatenate([self._tfidf(part) @ self._weights for part in in_parts(texts)])
+        return np.array([values @ self._weights.take(places, axis=0) for values, places in self._each(texts)])
 
     def strangeness(self, texts: np.ndarray) -> np.ndarray:
         """The weight of a text's unknown n-grams, from 0 to 1."""
-        return 1 - np.concatenate([self._tfidf(part).power(2).sum(axis=1) for part in in_parts(texts)])
+        return 1 - np.array([values @ values for values, _ in self._each(texts)])
 
     def add_to(self, graph: Graph, buckets: str, counts: str) -> str:
         """Both are (batch, n-grams), and a count of 0 fills a row up."""

@@ -1,7 +1,7 @@
 """What the rest of steadfit asks of a kind of input. Reading new files of that kind is the job of `sources`."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -35,6 +35,9 @@ class InputKind(Protocol[Stored, Spec]):
 
     def encode(self, batch: Batch, spec: Spec) -> np.ndarray:
         """What a model takes, alike in training and afterwards."""
+
+    def encode_each(self, batch: Batch, specs: Sequence[Spec]) -> Iterator[np.ndarray]:
+        return (self.encode(batch, spec) for spec in specs)
 
     def fingerprints(self, batch: Batch, specs: Sequence[Spec]) -> np.ndarray:
         """An int64 for each example, by which a model knows it again."""

@@ -4,8 +4,8 @@ A unit is a group, or a set of equal texts. The targets `y` are centred, and (ro
 """
 
 import numpy as np
-import pandas as pd
-import scipy  # which imports each of its parts on first use
+
+from steadfit.imports import scipy
 
 BLOCK = 7000  # rows that are solved together. Time grows with its square for each row.
 SAMPLE = 1000  # rows that choose the penalty
@@ -20,6 +20,8 @@ def blocks(units: np.ndarray) -> list[np.ndarray]:
 
 def sample(units: np.ndarray) -> np.ndarray:
     """Random rows, from as many units as there can be."""
+    import pandas as pd  # which `configure` does without
+
     order = np.random.default_rng(0).permutation(len(units))
     turns = pd.Series(order).groupby(units[order]).cumcount()
     return order[np.argsort(turns, kind="stable")][: min(SAMPLE, max(units.max() + 1, 50))]
@@ -50,6 +52,8 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
 
 def divided(vectors: np.ndarray, values: np.ndarray, units: np.ndarray, ones: int) -> np.ndarray:
     """Each unit's `values`, divided by its block of the matrix `ones` × I - `vectors` @ `vectors`.T, up to the sign."""
+    import pandas as pd
+
     found = values / np.abs(ones - np.einsum("ij,ij->i", vectors, vectors))[:, None]
     for rows in pd.Series(units).groupby(units).indices.values():
         if len(rows) > 1:

@@ -11,6 +11,7 @@ class ByFold(Estimator):
         self.each, first = each, each[0]
         self.spec, self.layers, self.extractor = first.spec, first.layers, first.extractor
         self.class_weighted = any(own.class_weighted for own in each)
+        self.is_random = first.is_random
         # Each sets the process's threads as it is made, so the last one's hold.
         self.hardware = each[-1].hardware._replace(workers=min(own.hardware.workers for own in each))
 
@@ -22,6 +23,9 @@ class ByFold(Estimator):
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         return self.each[fold.number].fit(fold, seed, monitor)
+
+    def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
+        return self.each[fold.number].refit(fold, seed, arrays)
 
     def shared_arrays(self) -> Arrays:
         return self.each[0].shared_arrays()

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, log_softmax, logsumexp, ndtr
 
 from steadfit.graph import Graph
+from steadfit.logits import log_mean, log_softmax, sigmoid
 from steadfit.schema.model import ModelSpec, unbuildable
 from steadfit.schema.network import SCALE_RATE, Activation, DenseSettings, by_layer
 
@@ -17,11 +17,10 @@ BATCH_NORM_EPSILON = 1e-5  # torch's
 
 ACTIVATIONS: dict[Activation, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda x: np.maximum(x, 0),
-    "gelu": lambda x: x * ndtr(x),
-    "silu": lambda x: x * expit(x),
+    "silu": lambda x: x * sigmoid(x),
     "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
     "leaky_relu": lambda x: np.maximum(x, 0.01 * x),
-    "sigmoid": expit,
+    "sigmoid": sigmoid,
     "tanh": np.tanh,
     "linear": lambda x: x,
 }
@@ -116,7 +115,8 @@ class DenseArrays:
         if (members := len(logits) // examples) > 1 and not self.spec.exclusive:
             logits = logits.reshape(examples, members, -1).mean(1)
         elif members > 1:
-            logits = logsumexp(log_softmax(logits, 1).reshape(examples, members, -1), 1) - math.log(members)
+            by_member = log_softmax(logits).reshape(examples, members, -1).swapaxes(0, 1)
+            logits = log_mean(by_member, np.full(members, 1 / members, np.float32))
         return logits, x
 
     def _numbers(self, x: np.ndarray, layer: Layer) -> np.ndarray:

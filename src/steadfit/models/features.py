@@ -14,7 +14,8 @@ from typing import Any, ClassVar
 import numpy as np
 from tqdm import tqdm
 
-from steadfit.inputs.batch import Arrays
+from steadfit.inputs.batch import Arrays, chunks
+from steadfit.machine import side_by_side
 from steadfit.models.onnx_network import ONNX, OnnxEncoder, OnnxNetwork
 from steadfit.schema.model import ModelSpec
 
@@ -36,6 +37,7 @@ class Extractor(ABC):
     last: dict[bytes, bytes] = field(default_factory=dict, init=False)
 
     code: ClassVar[tuple[str, ...]]  # the files beside this one that decide the features
+    part: ClassVar[int]  # examples that one core takes at a time
     exported: ClassVar[type[OnnxNetwork]] = OnnxNetwork
 
     @abstractmethod
@@ -73,12 +75,18 @@ class Extractor(ABC):
             for start in tqdm(
                 range(0, len(missing), BATCH), "Features", leave=False, delay=2, mininterval=1, disable=quiet
             ):
-                vectors = self.network.outputs(self.stacked(x[rows := missing[start : start + BATCH]])).astype("<f4")
+                vectors = self._outputs(self.stacked(x[rows := missing[start : start + BATCH]])).astype("<f4")
                 known |= (new := {keys[row]: vector.tobytes() for row, vector in zip(rows, vectors, strict=True)})
                 with database:
                     database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", new.items())
         self.last = known
         return np.stack([np.frombuffer(known[key], "<f4") for key in keys])
+
+    def _outputs(self, x: np.ndarray) -> np.ndarray:
+        if ONNX in self.arrays or self.device != "cpu":
+            return self.network.outputs(x)
+        parts = [x[rows] for rows in chunks(len(x), 1, self.part)]
+        return np.concatenate(side_by_side(self.network.outputs, parts, _one_thread))
 
     @cached_property
     def cache_name(self) -> str:
@@ -103,12 +111,25 @@ class Extractor(ABC):
             raise OSError(f"The cache {path} cannot be used: {error}. It is safe to delete.") from None
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 @dataclass
 class ImageExtractor(Extractor):
     spec: ModelSpec
     shape: tuple[int, ...]
 
     code = ("backbone.py", "building.py", "torch_model.py")
+    part = 4
 
     def build(self) -> Any:
         from steadfit.models.building import frozen_backbone
@@ -130,7 +151,7 @@ class TextExtractor(Extractor):
     name: str
 
     code = ("encoder.py",)
-    exported = OnnxEncoder
+    exported, part = OnnxEncoder, 16
 
     def build(self) -> Any:
         from steadfit.models.encoder import Encoder

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -68,10 +68,12 @@ def flat_kind(
     search: Search,
     shares: int,
     any_loss: bool = False,
+    trial: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
 ) -> ModelKind:
     """`fit` takes `Rows`, a seed and the arguments. `load` takes its arrays, and the number of outputs.
 
     With `any_loss`, it can fit numbers by each loss that `Rows` may name, and not only by the squared error.
+    A kind that can do without validation rows has a `trial`: the arguments for a first fit, which is only validated.
     """
 
     def load_flat(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
@@ -83,7 +85,7 @@ def flat_kind(
         name,
         by_target,
         RunSettings,
-        partial(FlatEstimator, fit, load_flat, any_loss),
+        partial(FlatEstimator, fit, load_flat, any_loss, trial),
         load_flat,
         lambda _: search,
         shares,
@@ -96,13 +98,15 @@ class FlatEstimator(Estimator):
         fit: Callable[..., Arrays],
         load: Callable[..., Model],
         any_loss: bool,
+        trial: Callable[[dict[str, Any]], dict[str, Any]] | None,
         spec: ModelSpec,
         settings: RunSettings,
         folds: Folds,
     ) -> None:
         self._fit, self._load, self.spec, self.task = fit, load, spec, folds.task
         self.coding = partial(folds.task.coding, folds.metric, any_loss=any_loss)
-        import_module("sklearn.ensemble")  # once for all workers, and before a fit's clock starts
+        self.trial, self.is_random = trial if folds.refits else None, spec.kind != "logistic"
+        import_module("sklearn.linear_model")  # once for all workers, and before a fit's clock starts
         self.hardware = on_one_thread(len(settings.seeds) * len(folds))
         if (numbers := len(folds[0].train_rows) * folds[0].x[0].size) > MAX_NUMBERS:
             raise UserError(
@@ -112,10 +116,8 @@ class FlatEstimator(Estimator):
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         began, shape = time.perf_counter(), fold.x.shape[1:]
-        y = (coding := self.coding(fold.y[fold.train_rows])).encode(fold.y)
-        splits = (own for rows in (fold.train_rows, fold.val_rows) for own in (_flat(fold.x[rows]), y[rows]))
-        given = Rows._make([*splits, self.task.width, len(shape) > 1, coding.loss, fold.scores, fold.heads])
-        arrays = self._fit(given, seed, **self.spec.arguments)
+        arguments = self.trial(self.spec.arguments) if self.trial else self.spec.arguments
+        arrays, coding = self._arrays(fold, seed, arguments), self.coding(fold.y[fold.train_rows])
         seconds, model = time.perf_counter() - began, self._load(self.spec, arrays, Context(self.task, shape))
         parameters = sum(arrays[name].size for name in LEARNT if name in arrays)
         return Fitted(
@@ -126,6 +128,15 @@ class FlatEstimator(Estimator):
             fold.outputs(model.outputs, fold.sample_rows),
             decoding=coding.decoding,
         )
+
+    def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
+        return self._arrays(fold.with_validation, seed, self.spec.arguments) if self.trial else {}
+
+    def _arrays(self, fold: Fold, seed: int, arguments: dict[str, Any]) -> Arrays:
+        y = (coding := self.coding(fold.y[fold.train_rows])).encode(fold.y)
+        splits = (own for rows in (fold.train_rows, fold.val_rows) for own in (_flat(fold.x[rows]), y[rows]))
+        given = Rows._make([*splits, self.task.width, fold.x.ndim > 2, coding.loss, fold.scores, fold.heads])
+        return self._fit(given, seed, **arguments)
 
 
 @dataclass(frozen=True)

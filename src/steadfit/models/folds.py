@@ -35,6 +35,10 @@ class Fold(NamedTuple):
     def sample_rows(self) -> np.ndarray:
         return self.train_rows[:: len(self.train_rows) // SAMPLE + 1]
 
+    @property
+    def with_validation(self) -> "Fold":
+        return self._replace(train_rows=np.sort(np.r_[self.train_rows, self.val_rows]))
+
     def outputs(self, model: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
         return np.concatenate([model(self.x[rows[part]]) for part in chunks(len(rows), self.x[0].nbytes)])
 
@@ -51,6 +55,8 @@ class Folds:
         if isinstance(settings, NetworkRun) and (settings.early_stopping.target or 0) > self.metric.bounds[1]:
             raise SettingError("needs a `target` of at most 1, such as 0.99.", "early_stopping")
         self.coverage = settings.coverage
+        # Folds leave each model few examples. A number's interval needs the very model that was validated.
+        self.refits = len(self) > 1 and self.task.exclusive and (settings.train_share or 1) == 1
         self._encoded: dict[int, Fold] = {}
         self.inputs: list[Any] = [*map(self._fit_input, range(len(self)))]
         self.frozen, self.notes = Frozen(), list[str]()

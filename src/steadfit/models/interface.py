@@ -68,6 +68,7 @@ class Estimator(ABC):
     hardware: Hardware
     layers: list[Layer] = []  # noqa: RUF012
     class_weighted = False
+    is_random = True  # if not, all seeds give one model
     extractor: Extractor | None = None
 
     def of(self, fold: int) -> "Estimator":
@@ -79,6 +80,10 @@ class Estimator(ABC):
 
     @abstractmethod
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted: ...
+
+    def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
+        """The arrays that change when it also learns from the validation examples, which have made their choices."""
+        return {}
 
     def shared_arrays(self) -> Arrays:
         """What belongs to the whole run."""

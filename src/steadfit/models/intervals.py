@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 
 from steadfit.graph import DOUBLE, Graph
+from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays
 from steadfit.models.boosting import fit_boosting
 from steadfit.models.flat import Rows

@@ -108,4 +108,5 @@ KIND = flat_kind(
     lambda arrays, width: Logistic(**arrays),
     search={"model.c": Range(low=0.001, high=100.0, log=True)},
     shares=0,
+    trial=dict,
 )

@@ -1,9 +1,9 @@
 """One logistic regression for each label, all fitted at once. One by one, a thousand would take many minutes."""
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 from threadpoolctl import threadpool_limits
 
+from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.metrics.labels import log_losses
 from steadfit.tasks.multilabel.task import shares_of

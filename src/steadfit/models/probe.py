@@ -7,14 +7,15 @@ from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from steadfit import paths
 from steadfit.errors import reported_as
 from steadfit.graph import Graph
+from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays, chunks
+from steadfit.logits import log_softmax
 from steadfit.models.features import BATCH, Extractor, ImageExtractor
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed
@@ -64,6 +65,7 @@ class ProbeEstimator(Estimator):
     """It draws no random number, so all seeds of a fold get the one head."""
 
     extractor: Extractor
+    is_random = False
 
     def __init__(self, spec: ModelSpec, settings: TorchRun, folds: Folds) -> None:
         from steadfit.models.building import published_backbone  # torch and timm take seconds to import
@@ -95,6 +97,10 @@ class ProbeEstimator(Estimator):
         parameters = sum(own.size for own in (head.weights, head.bias, *self.extractor.arrays.values()))
         outputs = self.outputs(head, fold.val_rows), self.outputs(head, fold.sample_rows)
         return Fitted(dict(vars(head)), parameters, time.perf_counter() - began, *outputs, decoding=decoding)
+
+    def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
+        rows, c = fold.with_validation.train_rows, self.head(fold.number)[1]
+        return dict(vars(fit_head(self.features, self.store.y, rows, self.task.width, c)))
 
     def on(self, folds: Folds) -> Self:
         """For other splits of the same examples, with the backbone and the features that it has."""
@@ -170,8 +176,6 @@ def _standardising(x: np.ndarray, parts: list[np.ndarray]) -> tuple[np.ndarray, 
 
 def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: float) -> Logistic:
     """scikit-learn's logistic regression on standardised features, but reading a few rows at a time."""
-    from scipy.optimize import minimize
-
     mean, deviation = _standardising(x, parts := _parts(x, rows))
 
     def unpack(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -183,7 +187,7 @@ def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: fl
         scaled = (weights / deviation).T
         for part in parts:
             centred, right = x[part] - mean, (np.arange(len(part)), y[part])
-            log_probs = scipy.special.log_softmax(centred @ scaled + bias, axis=1)
+            log_probs = log_softmax(centred @ scaled + bias)
             errors = np.exp(log_probs)
             errors[right] -= 1
             loss -= log_probs[right].sum(dtype=float)
@@ -193,7 +197,7 @@ def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: fl
 
     start, options = np.zeros(classes * (1 + len(mean))), {"maxiter": MAX_ITERATIONS, "gtol": 1e-4}
     with threadpool_limits(1):  # NumPy's and SciPy's threads would only wait for each other
-        found = minimize(cost, start, jac=True, method="L-BFGS-B", options=options)
+        found = scipy.optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options=options)
     return Logistic(mean, deviation, *unpack(found.x))
 
 

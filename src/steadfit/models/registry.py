@@ -5,7 +5,7 @@ import numpy as np
 from steadfit.errors import UserError, at
 from steadfit.inputs.batch import Arrays
 from steadfit.models import boosting, forest, logistic, network, probe
-from steadfit.models.blend import Blend, BlendEstimator
+from steadfit.models.blend import OF_LOGITS, Blend, BlendEstimator
 from steadfit.models.calibrated import CALIBRATION, Calibrated
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind, under
@@ -92,6 +92,5 @@ def load_model(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
         return KINDS[spec.kind].load(spec, arrays, context)
     used = np.flatnonzero(weights := arrays["weights"])
     members = (spec.members[index] for index in used)
-    return Blend(
-        [load_model(own, under(f"{own.kind}/", arrays), context) for own in members], weights[used], context.task
-    )
+    loaded = [load_model(own, under(f"{own.kind}/", arrays), context) for own in members]
+    return Blend(loaded, weights[used], context.task, arrays.get(OF_LOGITS))

@@ -8,17 +8,18 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 
-from steadfit.graph import Graph
-from steadfit.inputs.batch import Arrays
+from steadfit.graph import DOUBLE, Graph
+from steadfit.imports import scipy
+from steadfit.inputs.batch import Arrays, chunks
 from steadfit.models.interface import Model
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-VISITS = 2**18  # rows times trees that are walked at once
+ROWS, VISITS = 1024, 2**15  # that are walked at once. A visit is one row in one tree.
+STRIDE = 4  # steps, after which the visits that have reached a leaf are put aside
 FLOOR = 1e-3  # added to a forest's probabilities: no vote in a few hundred does not make a class impossible
 
 
@@ -27,6 +28,16 @@ class Tree(NamedTuple):
     threshold: np.ndarray
     children: np.ndarray  # (splits, 2): the number of a split or, if negative, -1 less the number of a leaf
     values: csr_array  # (leaves, classes). Among many classes, a leaf speaks for only a few.
+
+
+class Nodes(NamedTuple):
+    """Those of all trees, numbered from the leaves on. A leaf leads to itself."""
+
+    roots: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    children: np.ndarray  # left and right in turn
+    ends: np.ndarray  # of each leaf's values
 
 
 def pack(trees: Sequence[Tree]) -> Arrays:
@@ -58,6 +69,11 @@ def leaves_of(values: np.ndarray, output: np.ndarray | int, width: int) -> csr_a
     return scipy.sparse.csr_array((values, outputs, np.arange(len(values) + 1)), (len(values), width))
 
 
+def with_directions(x: np.ndarray, directions: np.ndarray | None) -> np.ndarray:
+    """In float64, so that no rounding that depends on the batch sends a row the other way."""
+    return x if directions is None else np.hstack([x, x @ directions], dtype=np.float32)
+
+
 @dataclass(frozen=True)
 class Trees(Model):
     """A forest's leaves hold shares of probabilities, and a boosted tree's hold parts of logits."""
@@ -72,47 +88,63 @@ class Trees(Model):
     classes: np.ndarray  # of each value
     sizes: np.ndarray  # how many values each leaf has
     floor: np.ndarray | None = None  # of a forest of labels, for each one's probability and for its opposite
+    directions: np.ndarray | None = None  # (features, further ones): mixtures that the trees may cut along too
 
     @cached_property
-    def leaves(self) -> csr_array:
-        starts = np.r_[0, self.sizes.cumsum(dtype=int)].astype(np.int32)
-        return scipy.sparse.csr_array((self.values.astype(float), self.classes, starts), (len(self.sizes), self.width))
-
-    @cached_property
-    def _links(self) -> tuple[np.ndarray, np.ndarray]:
-        """The roots and the children, numbered across all trees."""
-        first_split = self.splits.cumsum() - self.splits
-        first_leaf = first_split + np.arange(len(self.splits))
-        split, leaf = (first.repeat(self.splits)[:, None] for first in (first_split, first_leaf))
-        children = np.where(self.children >= 0, self.children + split, self.children - leaf)
-        return np.where(self.splits > 0, first_split, ~first_leaf).astype(np.int32), children.astype(np.int32).ravel()
+    def _nodes(self) -> Nodes:
+        leaves, splits = len(self.sizes), self.splits.astype(int)
+        first_split = splits.cumsum() - splits
+        first_leaf = first_split + np.arange(len(splits))
+        split, leaf = (first.repeat(splits)[:, None] for first in (first_split + leaves, first_leaf))
+        children = np.where(self.children >= 0, self.children + split, ~self.children + leaf)
+        return Nodes(
+            np.where(splits > 0, first_split + leaves, first_leaf),
+            np.r_[np.zeros(leaves, int), self.feature],
+            np.r_[np.zeros(leaves, np.float32), self.threshold],
+            np.r_[np.arange(leaves).repeat(2), children.ravel()],
+            self.sizes.cumsum(dtype=int),
+        )
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        size = max(1, VISITS // len(self.splits))
-        sums = np.concatenate([self._sums(x[start : start + size]) for start in range(0, len(x), size)])
+        sums = np.concatenate(
+            [self._sums(with_directions(x[rows], self.directions)) for rows in chunks(len(x), 1, ROWS)]
+        )
         if self.floor is not None:
             return np.log(sums + self.floor) - np.log(1 + self.floor - sums.clip(max=1))
         return np.log(sums + FLOOR) if self.is_forest else sums
 
     def _sums(self, x: np.ndarray) -> np.ndarray:
-        roots, children = self._links
-        reached = np.tile(roots, len(x))  # for each row and tree
-        active = np.flatnonzero(reached >= 0)
-        node, row_start, cells = reached[active], active // len(roots) * x.shape[1], x.ravel()
-        while len(active):
-            node = children.take(
-                2 * node + (cells.take(row_start + self.feature.take(node)) > self.threshold.take(node))
-            )
-            if not (inner := node >= 0).all():
-                reached[active] = node
-                active, node, row_start = active[inner], node[inner], row_start[inner]
-        starts = np.arange(len(x) + 1, dtype=np.int32) * len(roots)
-        return (
-            scipy.sparse.csr_array((np.ones(len(reached)), ~reached, starts), (len(x), len(self.sizes))) @ self.leaves
-        ).toarray()
+        """A few trees at a time, so that they stay in the processor's cache."""
+        nodes, sums = self._nodes, np.zeros(len(x) * self.width)
+        for trees in chunks(len(nodes.roots), len(x), VISITS):
+            rows = np.tile(np.arange(len(x)), len(roots := nodes.roots[trees]))
+            leaves = self._walk(x.ravel(), roots.repeat(len(x)), rows * x.shape[1])
+            places, left, rows = nodes.ends.take(leaves), self.sizes.take(leaves), rows * self.width
+            while len(places):  # one value of each leaf at a time
+                if not left.all():
+                    places, left, rows = (
+                        own.take(more) for more in [np.flatnonzero(left)] for own in (places, left, rows)
+                    )
+                places, left = places - 1, left - 1
+                sums += np.bincount(rows + self.classes.take(places), self.values.take(places), len(sums))
+        return sums.reshape(len(x), self.width)
+
+    def _walk(self, cells: np.ndarray, node: np.ndarray, row_start: np.ndarray) -> np.ndarray:
+        """The leaf that each of these visits ends in."""
+        (_, feature, threshold, children, _), reached, active = self._nodes, np.empty_like(node), np.arange(len(node))
+        while len(node):
+            for _ in range(STRIDE):
+                goes_right = cells.take(row_start + feature.take(node)) > threshold.take(node)
+                node = children.take(2 * node + goes_right)
+            reached[active], inner = node, np.flatnonzero(node >= len(self.sizes))
+            active, node, row_start = active.take(inner), node.take(inner), row_start.take(inner)
+        return reached
 
     def add_to(self, graph: Graph, x: str) -> str:
         """ONNX lists each tree's nodes together: here its splits, and then its leaves."""
+        if self.directions is not None:
+            mixtures = graph.add("MatMul", graph.add("Cast", x, to=DOUBLE), self.directions)
+            x = graph.add("Concat", x, graph.as_float(mixtures), axis=1)
         sizes = 2 * self.splits + 1
         tree = np.arange(len(sizes)).repeat(sizes)
         number = np.arange(len(tree)) - (sizes.cumsum() - sizes)[tree]

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from steadfit.inputs.interface import Preview
+from steadfit.logits import sigmoid
 from steadfit.metrics import Predictions
 from steadfit.report.answers import CELL_BYTES, SUSPECT_BYTES, SUSPECTS, Card, fitting, make_card
 from steadfit.statistics.intervals import Interval
@@ -70,7 +70,7 @@ def describe_labels(
     )
     made = (
         _card(
-            example(row), names, y[row], worst[place], expit(own.outputs[row, worst[place]]), left_out, predicted[row]
+            example(row), names, y[row], worst[place], sigmoid(own.outputs[row, worst[place]]), left_out, predicted[row]
         )
         for _, place, _, row in queue
     )

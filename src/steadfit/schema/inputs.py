@@ -46,6 +46,7 @@ class ColumnFormat(Frozen):
     thousands_mark: str = ""
     needs_unit: bool = False  # in a column of percentages, 25 alone could be 25% or 2500%
     duration: Duration | None = None  # the numbers are durations, in days. This says what 16:30 means.
+    in_days: bool = False  # the source had typed durations, so a bare number is a number of days
     digit_dates: bool = False  # 20240131 is a date, whatever the column's name
     empty_as: str = ""  # the category, such as NA, that the source wrote where it might have left a cell empty
     list_length: int = 0  # of the list that the column is one place of
@@ -120,6 +121,10 @@ class NumericColumn(Column):
         waves = [f"{self.name} ({cycle} {wave})" for cycle in self.cycles for wave in ("sine", "cosine")]
         return [self.name, *waves, *([f"{self.name} is empty"] if self.marks_empty else [])]
 
+    @property
+    def width(self) -> int:
+        return 1 + 2 * len(self.cycles) + self.marks_empty
+
 
 class CategoryColumn(Column):
     """Gives a 0 or 1 for each category, or for each tag. Any other value is all zeros."""
@@ -139,6 +144,10 @@ class CategoryColumn(Column):
     def feature_names(self) -> list[str]:
         names = [f"{self.name} = {category}" if category else f"{self.name} is empty" for category in self.categories]
         return names + [f"{self.name} (effect)"] * bool(self.effects)
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) + bool(self.effects)
 
 
 InputColumn = Annotated[NumericColumn | CategoryColumn, Field(discriminator="kind")]
@@ -173,7 +182,7 @@ class TableInput(Frozen):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.feature_names),)
+        return (sum(column.width for column in self.columns) + sum(self.scores.values()),)
 
 
 StoredInput = Annotated[ImageInput | StoredTable, Field(discriminator="kind")]

@@ -34,10 +34,10 @@ class ModelSpec(Frozen):
 
     @property
     def needs_torch(self) -> bool:
-        """To answer. NumPy answers for trees, linear models and a dense network that takes its input as it is."""
+        """To answer. NumPy answers for trees, linear models and most dense networks. It has no GELU."""
         if self.members:
             return self.members[0].needs_torch
-        is_plain = self.target == DENSE and not self.image_size
+        is_plain = self.target == DENSE and not self.image_size and "gelu" not in str(self.arguments.get("activation"))
         return self.kind in ("network", "probe") and not is_plain
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
 
 from steadfit.data.store import Store
+from steadfit.imports import scipy
 from steadfit.metrics import Metric, Predictions, jackknife
 from steadfit.metrics.classes import ACCURACY
 from steadfit.schema.processed import DatasetInfo
@@ -150,8 +150,8 @@ class TestSet:
             size = mean * (1 - mean) / sampling
         size *= min(1, (student(len(self.targets) - 1, ALPHA) / student(self.degrees_of_freedom, ALPHA)) ** 2)
         right, wrong = size * mean, size * (1 - mean)
-        below = mean - betaincinv(right, wrong + 1, ALPHA / 2) if right else 0
-        return below, betaincinv(right + 1, wrong, 1 - ALPHA / 2) - mean if wrong > 0 else 0
+        below = mean - scipy.special.betaincinv(right, wrong + 1, ALPHA / 2) if right else 0
+        return below, scipy.special.betaincinv(right + 1, wrong, 1 - ALPHA / 2) - mean if wrong > 0 else 0
 
     def recall_and_precision(self, predicted: np.ndarray) -> dict[str, Interval]:
         """Of the positive class, for one model's answers. Each is left out if there is nothing to count."""
@@ -199,4 +199,4 @@ def label_rates(own: Predictions, groups: np.ndarray | None) -> list[dict[str, I
 
 def student(degrees_of_freedom: float, alpha: float) -> float:
     """The quantile of Student's t that leaves `alpha` in both tails together."""
-    return float(stdtrit(degrees_of_freedom, 1 - alpha / 2))
+    return float(scipy.special.stdtrit(degrees_of_freedom, 1 - alpha / 2))

@@ -2,15 +2,30 @@
 
 import os
 import platform
+import re
 import subprocess
 from importlib.metadata import version
+from pathlib import Path
+
+from steadfit.machine import Hardware, cores
 
 LIBRARIES = ("steadfit", "torch", "torchvision", "pytorch-lightning", "numpy", "hydra-core", "mlflow", "dvc")
 
 
-def describe_environment(hardware: dict[str, str]) -> dict[str, str]:
-    versions = {f"version.{name}": version(name) for name in LIBRARIES}
-    return hardware | {"git_commit": _git_commit(), "version.python": platform.python_version()} | versions
+def describe_environment(hardware: Hardware) -> dict[str, str]:
+    used = {"device": hardware.device, "precision": hardware.precision, "threads": str(hardware.threads)}
+    versions = {f"version.{name}": version(name) for name in LIBRARIES} | {"version.python": platform.python_version()}
+    return used | {"hardware": _name(hardware.device), "git_commit": _git_commit()} | versions
+
+
+def _name(device: str) -> str:
+    if device == "cuda":
+        import torch
+
+        return torch.cuda.get_device_name()
+    listed = Path("/proc/cpuinfo")
+    found = re.search(r"(?m)^model name\s*: (.+)", listed.read_text()) if listed.exists() else None
+    return f"{found[1] if found else platform.processor() or platform.machine()}, {cores()} cores"
 
 
 def _git_commit() -> str:

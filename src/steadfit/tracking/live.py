@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from steadfit.tracking.client import Points, Tracker, TrackingError, check_store, connect, warn
+from steadfit.tracking.client import Points, Tracker, TrackingError, check_store, warn
 from steadfit.tracking.parent_run import start_parent, status_after
+from steadfit.tracking.recorder import with_tracker
 from steadfit.tracking.sync import record
 
 FLUSH_SECONDS = 5  # a call to MLflow takes as long as dozens of a small network's steps
@@ -19,8 +20,7 @@ class LiveRecord:
     ) -> None:
         try:
             check_store()
-            with connect() as tracker:
-                self.parent = start_parent(tracker, run, settings, data_hash, environment, key)
+            self.parent = with_tracker(start_parent, run, settings, data_hash, environment, key)
         except TrackingError as error:
             raise TrackingError(f"{error}\nNothing was trained.") from None
         self.run = run
@@ -35,26 +35,25 @@ class LiveRecord:
         if points:
             self.pending.setdefault(seed, []).extend(points)
         if self.online and self.pending and time.monotonic() - self.flushed > FLUSH_SECONDS:
-            self._attempt(self._flush)
+            self._flush()
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
         if kind is None:
-            self._attempt(lambda tracker: record(tracker, self.run, self.parent))
+            self._attempt(record, self.run, self.parent)
             return
-        if self.online:
-            self._attempt(self._flush)
-        self._attempt(lambda tracker: tracker.end(self.parent.runs, status_after(kind)))
+        self._flush()
+        self._attempt(Tracker.end, self.parent.runs, status_after(kind))
 
-    def _flush(self, tracker: Tracker) -> None:
+    def _flush(self) -> None:
         for seed, points in self.pending.items():
-            tracker.log_curves(self.parent.children[seed], points)
+            if self.online:
+                self._attempt(Tracker.log_curves, self.parent.children[seed], points)
         self.pending, self.flushed = {}, time.monotonic()
 
-    def _attempt(self, write: Callable[[Tracker], object]) -> None:
+    def _attempt(self, write: Callable[..., object], *arguments: Any) -> None:
         """Only the first failure warns. The curves then wait for the end, since each try may take seconds."""
         try:
-            with connect() as tracker:
-                write(tracker)
+            with_tracker(write, *arguments)
         except TrackingError as error:
             if self.online:
                 warn(error)

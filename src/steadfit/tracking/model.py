@@ -26,7 +26,7 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
 
     manifest = read_manifest(bundle)
     has_backbone = "backbone" in manifest.model.arguments or manifest.backbone
-    requirements = pinned([*TO_ANSWER, "hydra-core", "torch", *["transformers"] * bool(manifest.encoder)])
+    requirements = pinned([*TO_ANSWER, "hydra-core", "scipy", "torch", *["transformers"] * bool(manifest.encoder)])
     requirements += ["timm"] if has_backbone else []
     code = [PACKAGE, *([own_folder()] if manifest.model.code_hash else [])]
     # MLflow enforces a type before the model sees a cell: `double` refuses 3 and "3.5", and `string` an empty column.

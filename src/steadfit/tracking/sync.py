@@ -17,9 +17,10 @@ from steadfit.bundle.loader import model_hash, read_manifest, saved_scores
 from steadfit.bundle.manifest import MANIFEST, Manifest
 from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
-from steadfit.tracking.client import Tracker, connect, warning_on_failure
+from steadfit.tracking.client import Tracker, warning_on_failure
 from steadfit.tracking.pages import of_one_dataset
 from steadfit.tracking.parent_run import MODEL_TAG, TRAINING_TAG, ParentRun, find_parent, follow_renaming, start_parent
+from steadfit.tracking.recorder import with_tracker
 
 REPORT_TAG = "steadfit.report_hash"
 COMPARISON_TAG = "steadfit.comparison_hash"
@@ -41,10 +42,13 @@ Scores = dict[int, dict[str, dict[str, float]]]  # by seed, split and metric
 
 def sync() -> None:
     """Brings MLflow up to date with every run in `params.yaml` that has a saved model."""
-    with connect() as tracker:
-        tracker.end_dead_runs()
-        for run in _saved_runs():
-            record(tracker, run)
+    with_tracker(_record_all)
+
+
+def _record_all(tracker: Tracker) -> None:
+    tracker.end_dead_runs()
+    for run in _saved_runs():
+        record(tracker, run)
 
 
 def log_results() -> None:
@@ -63,8 +67,8 @@ def log_experiment(run: str) -> None:
 
 
 def log_run(run: str) -> None:
-    with warning_on_failure(), connect() as tracker:
-        record(tracker, run)
+    with warning_on_failure():
+        with_tracker(record, run)
 
 
 def record(tracker: Tracker, run: str, parent: ParentRun | None = None) -> ParentRun:

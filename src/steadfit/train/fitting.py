@@ -1,17 +1,19 @@
 """One fit of any model: its estimator fits it, and validation calibrates it and sets its decision."""
 
+import time
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from steadfit.bundle.weights import DECISION, FAMILIAR, SEEN
+from steadfit.bundle.weights import DECISION, FAMILIAR, REFIT, SEEN
 from steadfit.data.store import Store
 from steadfit.errors import SettingError
 from steadfit.inputs.batch import Arrays
 from steadfit.models.by_fold import ByFold
 from steadfit.models.calibrated import calibrated
+from steadfit.models.flat import LEARNT
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, prefixed
 from steadfit.models.intervals import INTERVALS, fit_intervals, narrowing
@@ -47,8 +49,7 @@ def estimator_for(settings: RunSettings, folds: Folds) -> Estimator:
 def fit(estimator: Estimator, folds: Folds, seed: int, number: int, monitor: Monitor) -> tuple[Fit, Fitted]:
     """Gives the fit's record, and the finished model."""
     fold, task = folds[number], folds.task
-    # A seed's folds are unrelated, so that each adds to what is known of the seeds' variance.
-    own_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0]) if number else seed
+    own_seed = _seed_of(seed if estimator.is_random else 0, number)
     fitted = estimator.fit(fold, own_seed, monitor)
     finished = _finish(fitted, estimator, folds, fold, own_seed)
     if fitted.start:
@@ -60,6 +61,24 @@ def fit(estimator: Estimator, folds: Folds, seed: int, number: int, monitor: Mon
         score = folds.measure.score(task.predictions(y, outputs, decision))
         arrays, record = arrays | {DECISION: decision}, record | notes | {"val_score": score}
     return Fit(seed=seed, fold=number, **record), Fitted(arrays, finished.parameters, fitted.seconds, np.empty(0))
+
+
+def refitted(estimator: Estimator, folds: Folds, own: Fit, fitted: Fitted) -> Fitted:
+    """A model that can do without validation examples learns from them too. Its calibration and decision stay."""
+    if not folds.refits:
+        return fitted
+    began, arrays = time.perf_counter(), fitted.arrays
+    changed = estimator.refit(folds[own.fold], _seed_of(own.seed, own.fold), arrays)
+    added = sum(array.size - arrays[name].size for name, array in changed.items() if name.endswith(LEARNT))
+    seconds = fitted.seconds + time.perf_counter() - began
+    return replace(
+        fitted, arrays=arrays | prefixed(REFIT, changed), parameters=fitted.parameters + added, seconds=seconds
+    )
+
+
+def _seed_of(seed: int, fold: int) -> int:
+    """A seed's folds are unrelated, so that each adds to what is known of the seeds' variance."""
+    return int(np.random.SeedSequence([seed, fold]).generate_state(1)[0]) if fold else seed
 
 
 def _finish(fitted: Fitted, estimator: Estimator, folds: Folds, fold: Fold, seed: int) -> Fitted:
@@ -97,9 +116,14 @@ def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
 
 
 def loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
+    """The model that was validated."""
     estimator = estimator.of(fold.number)
     context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
-    return load_model(estimator.spec, {name: array for name, array in arrays.items() if name != DECISION}, context)
+    return load_model(
+        estimator.spec,
+        {name: array for name, array in arrays.items() if not name.startswith((DECISION, REFIT))},
+        context,
+    )
 
 
 def as_one_model(estimator: Estimator, folds: Folds, by_fold: list[Arrays]) -> list[Arrays]:

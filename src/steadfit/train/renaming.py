@@ -8,7 +8,6 @@ import hashlib
 import re
 import shutil
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,6 @@ from steadfit.schema.model import Times
 PACKAGE = Path(__file__).parents[1]
 
 
-@cache
 def code_hash() -> str:
     return files_hash(PACKAGE.rglob("*.py"))
 
@@ -46,7 +44,7 @@ def take_over(run: str, dataset: str) -> str | None:
 def _dataset_if_alike(run: str, dataset: str, earlier: str, stage: dict[str, Any]) -> str | None:
     """That of the earlier stage, if its settings and data were today's but for the names."""
     given = {Path(own["path"]): own["md5"] for own in stage["deps"]}
-    data = next(path for path in given if path.name == "dataset.json")
+    data = {path.name: path for path in given}["dataset.json"]
     settings = paths.run_config(run).read_text("utf-8").replace(f"{run}.yaml", f"{earlier}.yaml", 1)
     settings = re.sub(f"(?m)(?<=dataset: ){dataset}$", data.parent.name, settings)
     now = {paths.run_config(earlier): settings.encode(), data: (paths.PROCESSED / dataset / data.name).read_bytes()}

@@ -1,6 +1,7 @@
 """The `train` stage: fits one model for each seed and fold, and saves them as a bundle."""
 
 import re
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import cast
@@ -14,19 +15,16 @@ from steadfit.hashes import text_hash
 from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Estimator, Fitted
-from steadfit.models.training.hardware import choose_device, describe
 from steadfit.models.training.monitor import Diverged, FitEvent, Monitor
-from steadfit.models.training.process_group import ProcessGroup
 from steadfit.report.progress import FitKey, Progress, layer_table
 from steadfit.schema.model import Fit, Times, mean_history
 from steadfit.schema.processed import Target
-from steadfit.schema.run import NetworkRun, RunSettings
+from steadfit.schema.run import NetworkRun, RunSettings, TorchRun
 from steadfit.tracking.environment import describe_environment
 from steadfit.tracking.live import LiveRecord
 from steadfit.tracking.sync import log_run
-from steadfit.train.fitting import as_one_model, fit, prepare, shared_arrays
+from steadfit.train.fitting import as_one_model, fit, prepare, refitted, shared_arrays
 from steadfit.train.growth import growth
-from steadfit.train.launch import is_launched, launch
 from steadfit.train.renaming import code_hash, take_over
 from steadfit.train.workers import Send, run_all
 
@@ -41,13 +39,12 @@ def train(run: str) -> None:
         print(f"Only names have changed, so {run} keeps the model of {earlier}.")
         return log_run(run)
     with at(f"runs.{run}"):
-        if not is_launched(group := ProcessGroup(*settings.processes)):
-            choose_device(cast(NetworkRun, settings))
-            return launch(group)
+        if (rank := _rank(settings)) is None:
+            return
         store = Store(paths.PROCESSED / settings.dataset)
         estimator, folds = prepare(settings := settings.for_task(store.info.task), store)
     keys = [(seed, number) for number in range(len(folds)) for seed in settings.seeds]
-    if group.rank:  # the other processes only compute, and hear from the first where to resume
+    if rank():  # the other processes only compute, and hear from the first where to resume
         for key in keys:
             fit(estimator, folds, *key, Monitor())
         return
@@ -57,7 +54,7 @@ def train(run: str) -> None:
         print(f"note: {note}")
     if estimator.layers:
         print(layer_table(estimator.layers))
-    environment = describe_environment(describe(hardware))
+    environment = describe_environment(hardware)
     digest = fingerprint(settings, info.hash, environment)
     with LiveRecord(run, settings.plain(), info.hash, environment, digest) as record:
         marker, budget = paths.CHECKPOINTS / run / "finished", f"{estimator.steps(0)} {settings.seeds}"
@@ -82,16 +79,34 @@ def train(run: str) -> None:
     _prune_checkpoints(marker.parent, keys, settings)
 
 
+def _rank(settings: RunSettings) -> Callable[[], int] | None:
+    """Gives this process's place among those that train one model. None if it only started those, and they are done."""
+    if not isinstance(settings, TorchRun):  # trees and linear models do without torch
+        return lambda: 0
+    from steadfit.models.training.hardware import choose_device
+    from steadfit.models.training.process_group import ProcessGroup
+    from steadfit.train.launch import is_launched, launch
+
+    if is_launched(group := ProcessGroup(*settings.processes)):
+        return lambda: group.rank
+    choose_device(settings)
+    launch(group)
+    return None
+
+
 def _fit_all(run: str, estimator: Estimator, folds: Folds, keys: list[FitKey], digest: str, record: LiveRecord) -> Fits:
-    workers = min(estimator.hardware.workers, len(keys))
+    seeds = [*dict.fromkeys(seed for seed, _ in keys)]
+    jobs = [key for key in keys if estimator.is_random or key[0] == seeds[0]]
+    workers = min(estimator.hardware.workers, len(jobs))
     progress = Progress({key: estimator.steps(key[1]) for key in keys}, workers, folds.metric, folds.measure)
 
     def work(key: FitKey, send: Send) -> tuple[Fit, Fitted]:
         monitor = Monitor(lambda event: send((key, event)), _checkpoint_path(paths.CHECKPOINTS / run, key), digest)
         try:
-            return fit(estimator, folds, *key, monitor)
+            own, fitted = fit(estimator, folds, *key, monitor)
         except Diverged as error:
             raise Diverged(f"with seed {key[0]}: {error}") from None
+        return own, refitted(estimator, folds, own, fitted)
 
     def receive(message: tuple[FitKey, FitEvent]) -> None:
         key, event = message
@@ -100,8 +115,9 @@ def _fit_all(run: str, estimator: Estimator, folds: Folds, keys: list[FitKey], d
             record.add(key[0], event.points)
 
     fits: Fits = {}
-    with progress.bar, closing(run_all(work, keys, workers, receive)) as results:
-        for own, fitted in results:
+    with progress.bar, closing(run_all(work, jobs, workers, receive)) as results:
+        copies = ((own.model_copy(update={"seed": seed}), fitted) for own, fitted in results for seed in seeds)
+        for own, fitted in results if estimator.is_random else copies:
             fits[own.seed, own.fold] = own, fitted
             progress.finish(own, fitted.seconds)
             of_seed = [fits[key][0] for key in sorted(fits) if key[0] == own.seed]
@@ -128,6 +144,7 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
         settings=settings.plain(),
         metric=folds.metric.name,
         chosen_by=folds.measure.name,
+        is_random=estimator.is_random,
         class_weighted=estimator.class_weighted,
         precision=estimator.hardware.precision,
         parameters=fits[settings.seeds[0], 0][1].parameters + folds.parameters,

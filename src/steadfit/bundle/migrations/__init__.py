@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from steadfit.bundle.weights import DECISION, Weights, damaged
 from steadfit.data.migrations import migrate_columns
+from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays
 from steadfit.models.trees import boosted_leaves, pack_leaves
 from steadfit.schema.network import PRETRAINED

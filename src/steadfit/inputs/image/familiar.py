@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 
+from steadfit.imports import scipy
 from steadfit.inputs.batch import chunks
 
 SAMPLE = 2000  # images of each split

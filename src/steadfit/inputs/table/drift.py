@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from steadfit.inputs.table.encoding import unknown_categories
+from steadfit.inputs.table.columns import as_arrays, is_empty
 from steadfit.inputs.table.text import quoted
 from steadfit.schema.inputs import CategoryColumn, InputColumn
 
@@ -17,20 +18,19 @@ MAX_CHANCE = 1e-4
 
 def drift_warnings(frame: pd.DataFrame, columns: Sequence[InputColumn]) -> list[str]:
     """`frame` comes from `read_columns`."""
-    warnings = []
+    warnings: list[str] = []
+    by_name: dict[str, Any] = as_arrays(frame, {column.name for column in columns})
     for column in columns:
         if (usual := column.usual) is None:
             continue
-        values = frame[column.name]
+        empty = is_empty(values := by_name[column.name])
         if isinstance(column, CategoryColumn):
-            empty = (values == "").to_numpy()
-            unknown = unknown_categories(values, column)
-            outside = values.isin(unknown).to_numpy()
+            outside = values.each_row(values.unknown(column))
+            unknown = [values.texts[code] for code in dict.fromkeys(values.codes[outside].tolist())]
             problem = f"has a category that the model does not know: {quoted(unknown)}. Was one renamed?"
         else:
-            empty = values.isna().to_numpy()
             low, high = usual.range or (-np.inf, np.inf)
-            outside = ((values < low) | (values > high)).to_numpy()
+            outside = (values < low) | (values > high)
             problem = f"is outside {low:,.6g} to {high:,.6g}, where nearly all training rows lie. Has its unit changed?"
         for rows, expected, text in (
             (empty, usual.empty, "is empty, which was far rarer in training. Was it lost in the export?"),

@@ -3,12 +3,15 @@
 A frame here holds typed columns by name: float64 with NaN for an empty cell, or categories with "" for one.
 """
 
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
+from steadfit.inputs.table.columns import Coded, as_arrays, is_empty
 from steadfit.inputs.table.effects import fit_effects
 from steadfit.inputs.table.leakage import as_classes, leaking_by_missingness
 from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, quoted, tags_of
@@ -71,14 +74,8 @@ def empty_cells(frame: pd.DataFrame) -> np.ndarray:
 
 
 def unknown_categories(values: pd.Series, column: CategoryColumn) -> list[str]:
-    if column.format.text:  # its words are read
-        return []
-    known = {category_key(text, column.format.match) for text in ["", *column.known]}
-
-    def is_known(text: str) -> bool:
-        return all(category_key(tag, column.format.match) in known for tag in tags_of(text, column.format.separator))
-
-    return [text for text in values.unique() if not is_known(text)]
+    found = Coded(values.unique().tolist(), np.empty(0, int))
+    return [*compress(found.texts, found.unknown(column))]
 
 
 def category_counts(values: pd.Series, separator: str) -> pd.Series:
@@ -201,42 +198,46 @@ def _spans_cycle(days: np.ndarray, period: float) -> bool:
 
 def encode(frame: pd.DataFrame, spec: TableInput) -> np.ndarray:
     """(rows, features) in float32, with zeros for any `scores`."""
-    x = np.zeros((len(frame), *spec.shape), np.float32)
-    start = 0
-    for column in spec.columns:
-        block = x[:, start : start + len(column.feature_names)]
-        start += block.shape[1]
-        if column.format.text == "free":
-            block[:] = (frame[[column.name]] == "").to_numpy()
-        elif isinstance(column, CategoryColumn):
-            _category_features(block, pd.Categorical(frame[column.name]), column)
-        else:
-            block[:] = _numeric_features(frame[column.name].to_numpy(float), column)
-    return x
+    return next(encode_each(frame, [spec]))
 
 
-def _category_features(block: np.ndarray, values: pd.Categorical, column: CategoryColumn) -> None:
+def encode_each(frame: pd.DataFrame, specs: Sequence[TableInput]) -> Iterator[np.ndarray]:
+    columns: dict[str, Any] = as_arrays(frame, {name for spec in specs for name in spec.column_names})
+    for spec in specs:
+        x, start = np.zeros((len(frame), *spec.shape), np.float32), 0
+        with np.errstate(over="ignore"):
+            for column in spec.columns:
+                block, values = x[:, start : (start := start + column.width)], columns[column.name]
+                if column.format.text == "free":
+                    block[:] = is_empty(values)[:, None]
+                elif isinstance(column, CategoryColumn):
+                    _category_features(block, values, column)
+                else:
+                    _numeric_features(block, values, column)
+        yield x
+
+
+def _category_features(block: np.ndarray, values: Coded, column: CategoryColumn) -> None:
     match = column.format.match
     names, flags = column.known, len(column.categories)
     known = {category_key(category, match): index for index, category in enumerate(names)}
     known[""] = known.get(category_key(column.format.empty_as, match), -1)
-    features = np.zeros((len(values.categories), block.shape[1]), np.float32 if column.effects else bool)
-    for row, text in enumerate(values.categories.tolist()):
+    features = np.zeros((len(values.texts), block.shape[1]), np.float32 if column.effects else bool)
+    for row, text in enumerate(values.texts):
         for tag in tags_of(text, column.format.separator):
             if 0 <= (index := known.get(category_key(tag, match), -1)) < flags:
                 features[row, index] = 1
             if index >= 0 and column.effects:
                 features[row, flags] = column.effects[names[index]]
-    block[:] = features[values.codes]
+    block[:] = features.take(values.codes, axis=0)
 
 
-def _numeric_features(values: np.ndarray, column: NumericColumn) -> np.ndarray:
-    empty = np.isnan(values)
-    values = np.where(empty, column.fill, values)
-    with np.errstate(over="ignore"):
-        near = np.clip(values, *column.limits) if column.limits else values
-        features = [np.clip((near - column.offset) / column.scale, -LARGEST, LARGEST)]
-    for cycle in column.cycles:
+def _numeric_features(block: np.ndarray, values: np.ndarray, column: NumericColumn) -> None:
+    values = np.where(empty := np.isnan(values), column.fill, values)
+    near = values.clip(*column.limits) if column.limits else values
+    block[:, 0] = ((near - column.offset) / column.scale).clip(-LARGEST, LARGEST)
+    for place, cycle in enumerate(column.cycles):
         angle = 2 * np.pi * (values / CYCLE_DAYS[cycle] % 1)
-        features += [np.sin(angle), np.cos(angle)]
-    return np.stack([*features, empty] if column.marks_empty else features, axis=1)
+        block[:, 1 + 2 * place], block[:, 2 + 2 * place] = np.sin(angle), np.cos(angle)
+    if column.marks_empty:
+        block[:, -1] = empty

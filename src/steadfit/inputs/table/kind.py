@@ -1,7 +1,7 @@
 """The rows of a table as an `InputKind`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
 from typing import Any
 
@@ -14,7 +14,7 @@ from steadfit.inputs.batch import Arrays, Batch
 from steadfit.inputs.image.kind import Images
 from steadfit.inputs.interface import InputKind, Preview, hash_each
 from steadfit.inputs.table.effects import held_out_effects
-from steadfit.inputs.table.encoding import encode, fit_encoding
+from steadfit.inputs.table.encoding import encode, encode_each, fit_encoding
 from steadfit.inputs.table.nodes import add_encoding
 from steadfit.inputs.table.text import HIDDEN, canonical, category_key, tags_of
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
@@ -47,6 +47,9 @@ class Rows(InputKind[StoredTable, TableInput]):
     def encode(self, batch: Batch, spec: TableInput) -> np.ndarray:
         return encode(pd.DataFrame(batch), spec)
 
+    def encode_each(self, batch: Batch, specs: Sequence[TableInput]) -> Iterator[np.ndarray]:
+        return encode_each(pd.DataFrame(batch), specs)
+
     def encode_for_fit(self, batch: Batch, spec: TableInput, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
         x, frame = self.encode(batch, spec), pd.DataFrame(batch)
         for column, part in zip(spec.columns, self.parts(spec).values(), strict=False):
@@ -69,7 +72,7 @@ class Rows(InputKind[StoredTable, TableInput]):
     def parts(self, spec: TableInput) -> dict[str, list[int]]:
         parts: dict[str, list[int]] = {}
         places = count()
-        for name, size in [*((own.name, len(own.feature_names)) for own in spec.columns), *spec.scores.items()]:
+        for name, size in [*((own.name, own.width) for own in spec.columns), *spec.scores.items()]:
             parts.setdefault(name, []).extend(islice(places, size))
         return parts
 

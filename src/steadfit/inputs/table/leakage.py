@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy  # which imports each of its parts on first use
+
+from steadfit.imports import scipy
 
 MIN_ROWS = 5  # of a class, to conclude anything about it
 SAMPLE_ROWS = 4000

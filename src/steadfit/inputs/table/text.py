@@ -3,13 +3,16 @@
 import re
 import unicodedata
 from decimal import Decimal
+from functools import lru_cache
 
 PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]  # these are empty cells
 HIDDEN = "(private) "  # and a digest: a stored category whose text is not kept
+KEPT = 2**13  # texts whose other forms are remembered. Each request asks for the same names and categories.
 RARE_FROM = 20  # rows. Among fewer, an ordinary category may occur only once.
 
 
+@lru_cache(KEPT)
 def respell(text: str) -> str:
     """A name or category without the differences that a reader cannot see, and with 1.0 as 1."""
     text = " ".join(unicodedata.normalize("NFC", text.strip(PADDING)).split())
@@ -17,11 +20,13 @@ def respell(text: str) -> str:
     return whole[1] if whole else text
 
 
+@lru_cache(KEPT)
 def canonical(text: str) -> str:
     """Equal for all spellings of one name or category."""
     return unicodedata.normalize("NFKC", respell(text)).casefold()
 
 
+@lru_cache(KEPT)
 def category_key(text: str, match: str) -> str:
     """The string by which a category is compared. `match` is the column's `format.match`.
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import torch
 
 from steadfit.errors import SettingError
-from steadfit.machine import Hardware, allowed_threads, cores, on_one_thread
+from steadfit.machine import Hardware, allowed_threads, on_one_thread
 from steadfit.models.gpu import use_exact_convolutions, why_unusable
 from steadfit.models.training.process_group import launcher
 
@@ -88,14 +88,3 @@ def tune_process(threads: int) -> None:
         m_trim_threshold, m_mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(m_mmap_max, 0)
-
-
-def describe(hardware: Hardware) -> dict[str, str]:
-    processor = f"{torch.cpu.get_capabilities()['cpu_name']}, {cores()} cores"
-    name = torch.cuda.get_device_name() if hardware.device == "cuda" else processor
-    return {
-        "device": hardware.device,
-        "hardware": name,
-        "precision": hardware.precision,
-        "threads": str(hardware.threads),
-    }

@@ -1,12 +1,14 @@
 """Reads a column's text as categories."""
 
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import canonical, category_key, respell
 from steadfit.schema.inputs import ColumnFormat, Match
-from steadfit.sources.tables.table import NA_WORDS, Table
+from steadfit.sources.tables.table import NA_WORDS, TEXT, Table
 
 # By default, pandas turns these into NaN as it reads a file. They are in lower case here.
 PANDAS_NA = {"na", "n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
@@ -27,13 +29,21 @@ def choose_match(cells: pd.Series) -> Match:
 
 def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
     """The spellings of one category take the commonest. An empty cell is the category ""."""
-    codes, uniques = pd.factorize(cells)
+    codes, uniques = cells.array.factorize()
     spellings = [respell(text) for text in uniques.tolist()]
     keys = [category_key(text, match) for text in spellings]
     commonest: dict[str, str] = {}
     for _, spelling, key in sorted(zip((-np.bincount(codes)).tolist(), spellings, keys, strict=True)):
         commonest.setdefault(key, spelling)
-    return pd.Categorical([commonest[key] for key in keys]).take(codes)
+    places = {spelling: place for place, spelling in enumerate(sorted(commonest.values()))}
+    codes = np.array([places[commonest[key]] for key in keys], int)[codes]
+    return pd.Categorical.from_codes(codes, dtype=_category_type(tuple(places)), validate=False)
+
+
+@lru_cache(1024)
+def _category_type(categories: tuple[str, ...]) -> pd.CategoricalDtype:
+    """pandas takes longer to check them than all else takes for one row."""
+    return pd.CategoricalDtype(pd.Index(categories, dtype="str"))
 
 
 def other_spellings(cells: pd.Series, categories: pd.Categorical) -> dict[str, list[str]]:
@@ -56,17 +66,18 @@ def faithful_cells(table: Table, name: str, known: list[str], column_format: Col
     cells, match = table.cells[name], column_format.match
     if table.typed is None:
         return cells
+    lost = (
+        [] if table.nan_is_empty or column_format.empty_as else [text for text in known if canonical(text) in PANDAS_NA]
+    )
+    typed = table.typed[name].array
+    if (not lost and typed.dtype == TEXT) or all(isinstance(value, str) or value is None for value in typed.tolist()):
+        return cells
     # The numbers that a category such as 007 turns into, where the model would not know them again.
     unclear = {
         value for text in known if (value := category_key(text, "value")) != category_key(canonical(text), match)
     }
-    lost = (
-        [] if table.nan_is_empty or column_format.empty_as else [text for text in known if canonical(text) in PANDAS_NA]
-    )
-    if not lost and table.typed[name].dtype == "str":
-        return cells
     texts = cells.tolist()
-    for row, value in enumerate(table.typed[name].array):
+    for row, value in enumerate(typed):
         if isinstance(value, str) or value is None:
             continue
         if lost and pd.isna(value) is True:

@@ -65,6 +65,8 @@ def guess_column(table: Table, name: str, declared: ColumnType | None, strict: b
     if declared == "text":
         return Guess(texts, None, ColumnFormat(text="free"), "input")
     kind, column_format = numeric_kind(texts)
+    if kind and table.typed is not None and name in table.typed and table.typed[name].dtype.kind == "m":
+        column_format = ColumnFormat(duration="h:mm", in_days=True)
     may_be_tags = not declared and kind in (None, "number") and not column_format.unit
     if (may_be_tags or declared == "tags") and (separator := tag_separator(table, name, bool(declared), strict)):
         tags = pd.Series(sorted({tag for text in texts.text.head(1000) for tag in tags_of(text, separator)} - {""}))

@@ -1,5 +1,7 @@
 """The ways to write a date or a time of day."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 
@@ -35,6 +37,7 @@ DATE_REWRITES = {  # in this order, before the formats are tried
 ONE_ORDER = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %b %y"]
 DAY_FIRST = ["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y"]
 MONTH_FIRST = ["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"]
+PLAIN = r"(?:[12]\d{3}-\d\d-\d\d(?:[ T][0-2]\d:[0-5]\d:[0-5]\d)?)?"
 EXCEL_1970 = 25_569  # a spreadsheet's number for the first day of 1970
 
 
@@ -43,6 +46,11 @@ def date_readings(text: pd.Series, digits_only: bool = False) -> np.ndarray:
 
     `digits_only` also admits 20240131, 2024-01 and a spreadsheet's day number, which may be numbers or codes.
     """
+    with suppress(ValueError):  # such as for the 30th of February
+        if text.str.fullmatch(PLAIN).all():  # none of the rewriting below would change it
+            moments = np.array(text.tolist(), "datetime64[s]")
+            day, whole = moments.astype("datetime64[D]"), np.timedelta64(1, "D")
+            return np.stack([(day - np.datetime64(0, "D")) / whole + (moments - day) / whole] * 2)
     lower = text.str.lower()
     for pattern, replacement in TIME_REWRITES.items():
         lower = lower.str.replace(pattern, replacement, regex=True)

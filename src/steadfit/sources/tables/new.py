@@ -31,7 +31,7 @@ from steadfit.sources.tables.audit import unparsed_rows
 from steadfit.sources.tables.files import read_new_file, read_new_text
 from steadfit.sources.tables.rows import find_copies
 from steadfit.sources.tables.table import FileRow, Table, row_name, table_from_frame
-from steadfit.sources.tables.values import read_columns
+from steadfit.sources.tables.values import is_plain, read_columns
 
 NOT_DATA = "it looks like a total, a note or a further header"
 FILE = "\0file"  # a column that no table has: the path of each row's image, where it has one
@@ -89,15 +89,16 @@ class NewRows:
                 "or a table's path, and not this "
                 f"{type(given).__name__}. It needs the columns: {', '.join(self.spec.column_names)}."
             )
-        table = table_from_frame(given, "The DataFrame")
-        cells = table.cells.set_axis(given.index.to_flat_index().map(str))  # so that messages use the caller's index
-        return self._every_row(replace(table, cells=cells), given.index)
+        table = self._typed(given, "The DataFrame")
+        index = given.index if given.index.dtype == np.int64 else given.index.to_flat_index().map(str)
+        table.cells.index = index  # so that messages use the caller's
+        return self._every_row(table, given.index)
 
     def from_frame(self, request: pd.DataFrame) -> Iterator[NewBatch]:
         categories = [column.name for column in self.columns if column.kind == "category"]
         floats = request.filter(categories).select_dtypes("float64")
         request = request.assign(**{str(name): values.map(_as_written) for name, values in floats.items()})
-        return self._every_row(table_from_frame(request, REQUEST), request.index)
+        return self._every_row(self._typed(request, REQUEST), request.index)
 
     def from_json(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
         cells = json_cells(
@@ -105,7 +106,11 @@ class NewRows:
             {own.name: "tags" if own.format.separator else own.kind for own in self.columns}
             | ({IMAGE: "image"} if self.spec.image else {}),
         )
-        table = table_from_frame(pd.DataFrame(cells, dtype=object), REQUEST, nan_is_empty=True)
+        columns = {
+            name: np.array(own, float if {*map(type, own)} == {float} else object) for name, own in cells.items()
+        }
+        frame = pd.DataFrame({name: pd.Series(own, dtype=own.dtype) for name, own in columns.items()}, copy=False)
+        table = self._typed(frame, REQUEST, nan_is_empty=True)
         return len(table.cells), self._every_row(table, table.cells.index)
 
     def from_csv(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
@@ -139,6 +144,10 @@ class NewRows:
             equal_by_chance=0 if self.spec.image else find_copies(rows)[1] / max(len(rows), 1),
             table=replace(table, cells=table.cells.drop(columns=FILE, errors="ignore")),
         )
+
+    def _typed(self, frame: pd.DataFrame, name: str, nan_is_empty: bool = False) -> Table:
+        plain = {canonical(column.name) for column in self.columns if is_plain(column)}
+        return table_from_frame(frame, name, nan_is_empty, plain)
 
     def _table(self, path: Path, overlong: dict[int, str] | None = None) -> Table:
         return read_new_file(path, self.spec, self.sheet, self.encoding, overlong)

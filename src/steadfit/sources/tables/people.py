@@ -5,12 +5,15 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
 
+from steadfit import paths
 from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, name_words, tags_of
 from steadfit.schema.inputs import StoredColumn, digest
 
@@ -93,7 +96,18 @@ def _plain(text: str) -> str:
 
 @cache
 def _known_names() -> tuple[frozenset[str], frozenset[str]]:
-    """The given and the family names of all of Faker's countries."""
+    """The given and the family names of all of Faker's countries. Importing those takes a second, so they are kept."""
+    if (kept := paths.cache_folder() / f"names-of-faker-{version('faker')}.txt").exists():
+        text = kept.read_text("utf-8")
+    else:
+        text = _names_of_faker()
+        with suppress(OSError), paths.replacing(kept) as partial:
+            partial.write_text(text, "utf-8")
+    given, family = (frozenset(own.split("\n")) for own in text.split("\0"))
+    return given, family
+
+
+def _names_of_faker() -> str:
     from faker.providers import person
 
     lists: dict[str, set[str]] = {"first_names": set(), "last_names": set()}
@@ -102,8 +116,7 @@ def _known_names() -> tuple[frozenset[str], frozenset[str]]:
             provider = import_module(f"{person.__name__}.{locale.name}").Provider(None)
         for kind, found in lists.items():
             found.update(*(getattr(provider, key) for key in dir(provider) if kind in key))
-    given, family = (frozenset(_plain("\n".join(found)).split("\n")) for found in lists.values())
-    return given, family
+    return "\0".join(_plain("\n".join(found)) for found in lists.values())
 
 
 def stands_for(column: pd.Series, person: pd.Series) -> bool:

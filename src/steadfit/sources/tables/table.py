@@ -1,13 +1,16 @@
 """A table as text cells, whatever it came from, so that one set of rules reads them all."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import PADDING, SPREADSHEET_ERRORS, canonical, respell
@@ -18,6 +21,7 @@ MAX_CELLS = 50_000_000
 
 # These mean "no value" among numbers, dates and identifiers only. As a category, NA may be North America.
 NA_WORDS = ["", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "\\n", "--", *"?.-–—"]
+TEXT, LISTS = pd.StringDtype("pyarrow", np.nan), (list, tuple, np.ndarray)
 UNSAVED_FORMULA = "=…"  # the text of a cell whose formula has no saved result
 
 Row = int | tuple[str, int]  # its number, with the file's name in a table that was joined from several
@@ -50,10 +54,16 @@ class Table:
     list_lengths: dict[str, int] = field(default_factory=dict)  # for each column that is one place of a list
     typed: pd.DataFrame | None = None  # the values behind `cells`, where they came with types
     nan_is_empty: bool = True  # false where pandas may have made NaN of a text such as NA
+    numbers: dict[str, np.ndarray] = field(default_factory=dict)  # typed columns whose cells were left empty
+
+    @cached_property
+    def worked_out(self) -> dict[Any, Any]:
+        """What one column's reader has found about the whole table, for the others'."""
+        return {}
 
     def find(self, names: Iterable[str]) -> list[str | None]:
         """This table's spelling of each column name."""
-        own = {canonical(name): name for name in self.cells}
+        own = {canonical(name): name for name in self.cells.columns.tolist()}
         return [own.get(canonical(name)) for name in names]
 
     def places(self, name: str) -> list[str]:
@@ -62,6 +72,8 @@ class Table:
 
     def with_whole_lists(self, names: Iterable[str]) -> "Table":
         """Lists of tags or labels that happen to have one length, as in a single row, become one column again."""
+        if not self.list_lengths:
+            return self
         cells = self.cells
         for places in filter(None, map(self.places, names)):
             lists = [str([*filter(None, row)]) for row in cells[places].to_numpy().tolist()]
@@ -82,31 +94,56 @@ class Table:
             )
 
 
-def table_from_frame(frame: pd.DataFrame, name: str, nan_is_empty: bool = False) -> Table:
-    """Rows are numbered from 1, and all of them are kept. `nan_is_empty` is for JSON and Parquet."""
-    check_size(name, *frame.shape)
-    frame, lengths = _spread_lists(frame.set_axis(column_names([str(column) for column in frame], name), axis=1))
-    check_size(name, *frame.shape)
-    column_names(frame.columns.tolist(), name)  # a list's place may have taken another column's name
-    cells = pd.DataFrame({column: _column_text(values).array for column, values in frame.items()})
-    cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1))
-    return Table(name, cells, "frame", list_lengths=lengths, typed=frame, nan_is_empty=nan_is_empty)
+def table_from_frame(
+    frame: pd.DataFrame, name: str, nan_is_empty: bool = False, as_numbers: Container[str] = ()
+) -> Table:
+    """Rows are numbered from 1, and all of them are kept. `nan_is_empty` is for JSON and Parquet.
 
-
-def _spread_lists(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, int]]:
-    """A column `emb` of lists that all have one length becomes the columns `emb[0]`, `emb[1]` and so on."""
-    parts = []
+    A column whose canonical name is in `as_numbers` is not written as text, if it holds ordinary numbers.
+    """
+    check_size(name, *frame.shape)
+    names = column_names([str(column) for column in frame.columns.tolist()], name)
+    frame = frame if names == frame.columns.tolist() else frame.set_axis(names, axis=1)
+    columns: dict[str, pd.Series] = {}
     lengths: dict[str, int] = {}
-    for name, values in frame.reset_index(drop=True).items():
-        lists = values.dropna() if values.dtype == object else values[:0]
-        sizes = {len(value) if isinstance(value, list | tuple | np.ndarray) else 0 for value in lists}
-        if len(sizes) == 1 and (size := sizes.pop()):
-            places = [f"{name}[{index}]" for index in range(size)]
-            parts.append(pd.DataFrame(map(list, lists), lists.index, places).reindex(values.index))
-            lengths |= dict.fromkeys(places, size)
-        else:
-            parts.append(values)
-    return pd.concat(parts, axis=1) if lengths else frame, lengths
+    for column, values in frame.items():
+        places = _spread_lists(str(column), values)
+        columns |= places or {str(column): values}
+        lengths |= dict.fromkeys(places, len(places))
+        check_size(name, len(frame), len(columns))
+    if lengths:  # a list's place may have taken another column's name
+        column_names([*lengths, *(own for own in names if f"{own}[0]" not in lengths)], name)
+        frame = pd.DataFrame({column: values.array for column, values in columns.items()})
+    numbers = {own: values.to_numpy(float) for own, values in columns.items() if _are_ordinary(values)}
+    numbers = {own: values for own, values in numbers.items() if canonical(own) in as_numbers}
+    texts = _as_text({own: values for own, values in columns.items() if own not in numbers}, len(frame))
+    empty = pd.array(pa.repeat(pa.scalar("", pa.large_string()), len(frame)), TEXT)
+    cells = pd.DataFrame({own: texts.get(own, empty) for own in columns}, pd.RangeIndex(1, len(frame) + 1), copy=False)
+    return Table(name, cells, "frame", list_lengths=lengths, typed=frame, nan_is_empty=nan_is_empty, numbers=numbers)
+
+
+def _are_ordinary(values: pd.Series) -> bool:
+    """Whether these are numbers that their text would give back."""
+    return values.dtype in (np.float64, np.int64) and not np.isinf(values.to_numpy()).any()
+
+
+def _spread_lists(name: str, values: pd.Series) -> dict[str, pd.Series]:
+    """A column `emb` of lists that all have one length becomes the columns `emb[0]`, `emb[1]` and so on."""
+    if values.dtype != object or not any(isinstance(value, LISTS) for value in values.to_numpy()):
+        return {}
+    lists = values.reset_index(drop=True).dropna()
+    sizes = {len(value) if isinstance(value, LISTS) else 0 for value in lists}
+    if len(sizes) > 1 or not (size := sizes.pop()):
+        return {}
+    places = [f"{name}[{index}]" for index in range(size)]
+    return dict(pd.DataFrame(map(list, lists), lists.index, places).reindex(range(len(values))).items())
+
+
+def _as_text(columns: dict[str, pd.Series], rows: int) -> dict[str, Any]:
+    """All columns are tidied as one, since each call takes longer than a short column does."""
+    joined = pa.chunked_array([*map(_column_text, columns.values())], pa.large_string()).combine_chunks()
+    joined = tidied(joined)
+    return {name: pd.array(joined.slice(place * rows, rows), TEXT) for place, name in enumerate(columns)}
 
 
 def check_size(table_name: str, rows: int, columns: int, values: int = 0) -> None:
@@ -142,16 +179,21 @@ def cell_text(value: Any) -> str:
 
 
 def tidy(text: pd.Series) -> pd.Series:
-    text = text.fillna("").str.strip(PADDING)
-    return text.mask(text.isin(SPREADSHEET_ERRORS), "")
+    return pd.Series(pd.array(tidied(pa.array(text, pa.large_string())), TEXT), text.index, name=text.name)
 
 
-def _column_text(values: pd.Series) -> pd.Series:
+def tidied(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim(text.fill_null(""), PADDING)
+    return pc.if_else(pc.is_in(text, pa.array(SPREADSHEET_ERRORS, text.type)), pa.scalar("", text.type), text)
+
+
+def _column_text(values: pd.Series) -> pa.Array:
     if values.dtype == object or values.dtype.kind == "m":
-        return tidy(pd.Series([cell_text(value) for value in values], dtype="str"))
+        return pa.array([cell_text(value) for value in values], pa.large_string())
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.start_time
     elif isinstance(values.dtype, pd.DatetimeTZDtype):  # the local time of 9999-12-31 may lie past the last year
         values = values.dt.tz_convert("UTC")
-    text = tidy(values.astype("str"))
-    return text.str.removesuffix(".0") if values.dtype.kind == "f" else text
+    text = values if values.dtype == TEXT else values.astype(TEXT)
+    found = pa.array((text.str.removesuffix(".0") if values.dtype.kind == "f" else text).array)
+    return found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found

@@ -10,6 +10,8 @@ from datetime import timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import name_words
@@ -24,6 +26,7 @@ TRUE = ["true", "yes", "t", "y", "1", "1.0"]
 FALSE = ["false", "no", "f", "n", "0", "0.0"]
 YES_NO = ["true", "false", "yes", "no"]
 TOP_ROWS = 1000  # of other columns, which may settle an ambiguous one
+PLAIN, LIKE_THOUSANDS = r"^(-?\d{1,99}(\.\d+)?)?$", r"^-?[1-9]\d{0,2}\.\d{3}$"
 FEW_CELLS = 4  # so many bad cells may be slips, even if the column has no others
 
 Reader = Callable[[pd.Series], np.ndarray]
@@ -55,12 +58,18 @@ class Distinct:
 
 
 def distinct(table: Table, name: str) -> Distinct:
-    codes, uniques = pd.factorize(table.cells[name])
+    codes, uniques = table.cells[name].array.factorize()
     text = pd.Series(uniques, dtype="str")
-    wide = ~text.str.isascii()  # full-width digits, no-break spaces, a typeset minus
+    wide = ~np.asarray(pc.string_is_ascii(pa.array(uniques)))  # full-width digits, no-break spaces, a typeset minus
     if wide.any():
         text[wide] = text[wide].str.normalize("NFKC").str.replace("−", "-").str.replace("’", "'")
-    return Distinct(name, text, codes, text.str.lower().isin(NA_WORDS).to_numpy())
+    return Distinct(name, text, codes, _among(text, NA_WORDS))
+
+
+def _among(text: pd.Series, words: list[str]) -> np.ndarray:
+    """In any letter case."""
+    lower = pc.utf8_lower(pa.array(text.array))
+    return np.asarray(pc.is_in(lower, pa.array(words, lower.type)))
 
 
 def are_booleans(text: pd.Series) -> bool:
@@ -87,7 +96,8 @@ def read_columns(table: Table, columns: Sequence[Column], faults: dict[int, str]
     for column, name in zip(columns, map(str, found), strict=True):
         seen = replace(table, cells=table.cells[[name]]) if both_orders and column.kind == "date" else table
         values[column.name] = _read_as(seen, name, column) if faults is None else _read_rest(seen, name, column, faults)
-    return pd.DataFrame(values).drop(index=list(faults or ()))
+    rows = pd.DataFrame(values, copy=False)
+    return rows.drop(index=list(faults)) if faults else rows
 
 
 def _read_rest(table: Table, name: str, column: Column, faults: dict[int, str]) -> np.ndarray | pd.Categorical:
@@ -125,10 +135,12 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
     if column.kind == "category":
         known = column.known if isinstance(column, CategoryColumn) else []
         return read_categories(faithful_cells(table, name, known, column.format), column.format.match)
+    if is_plain(column) and (plain := _plain_numbers(table, name, column.format)) is not None:
+        return plain
     texts = distinct(table, name)
     values, _ = read_numeric(table, texts, column.kind, column.format)
-    unparsed = np.isnan(values) & ~texts.empty
-    unparsed[unparsed] = ~texts.text[unparsed].map(digest).isin(column.format.na_digests)
+    if (unparsed := np.isnan(values) & ~texts.empty).any():
+        unparsed[unparsed] = ~texts.text[unparsed].map(digest).isin(column.format.na_digests)
     if unparsed.any():
         unit = f" in {column.format.unit}" if column.format.unit else ""
         wanted = {"number": f"a number{unit}", "boolean": "true or false", "date": "a date such as 2024-01-31"}
@@ -138,13 +150,32 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
     return values[texts.codes]
 
 
+def is_plain(column: Column) -> bool:
+    """Whether a number such as 25.5 means just that in this column."""
+    own = column.format
+    return column.kind == "number" and not (own.duration or own.needs_unit or own.thousands_mark == ".")
+
+
+def _plain_numbers(table: Table, name: str, source: ColumnFormat) -> np.ndarray | None:
+    """Most columns leave nothing to decide. None for any other, whose readings have to be weighed."""
+    if name in table.numbers:
+        return table.numbers[name]
+    text = pa.array(table.cells[name].array)
+    if not pc.all(pc.match_substring_regex(text, PLAIN)).as_py():
+        return None
+    if pc.any(pc.match_substring_regex(text, LIKE_THOUSANDS)).as_py():
+        others = _top_evidence(table, _readings_with_units) if table.origin in ("text", "semicolons") else set()
+        if source.decimal_mark != "." or 1 in others:
+            return None
+    return np.array(pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64()))
+
+
 def read_numeric(
     table: Table, column: Distinct, kind: NumericKind, column_format: ColumnFormat
 ) -> tuple[np.ndarray, ColumnFormat]:
     """A value for each distinct text, NaN if it has none; and the format, with what the cells settled filled in."""
     if kind == "boolean":
-        lower = column.text.str.lower()
-        return np.select([lower.isin(TRUE), lower.isin(FALSE)], [1.0, 0.0], np.nan), column_format
+        return np.where(_among(column.text, TRUE), 1, np.where(_among(column.text, FALSE), 0, np.nan)), column_format
     if kind == "number":
         return _read_numbers(table, column, column_format)
     readings = date_readings(column.text, digits_only=column_format.digit_dates or "date" in name_words(column.name))
@@ -162,7 +193,7 @@ def _read_numbers(table: Table, column: Distinct, column_format: ColumnFormat) -
     if column_format.duration:
         values = durations(column.text, column_format.duration)
         # Only a typed duration is known to be in days.
-        if table.origin == "excel" or any(isinstance(value, timedelta) for value in typed):
+        if column_format.in_days or table.origin == "excel" or any(isinstance(value, timedelta) for value in typed):
             values = np.fmax(values, number_readings(column.text)[0])
         return values, column_format
 
@@ -215,7 +246,7 @@ def _choose_decimal_mark(
     """0 for a point and 1 for a comma. It goes by the column, then by the model's source, then by the file."""
     # Numbers that were stored as numbers say nothing of how someone typed the text in other columns.
     is_text = table.origin in ("text", "semicolons")
-    choice = _choose(table, readings, (lambda text: number_readings(split_units(text)[0])) if is_text else None)
+    choice = _choose(table, readings, _readings_with_units if is_text else None)
     unsettled = "".join(digits[_ambiguous(readings)])
     remembered = {
         index if mark == source.decimal_mark else 1 - index if mark == source.thousands_mark else None
@@ -236,19 +267,27 @@ def _choose(table: Table, readings: np.ndarray, read_other: Reader | None) -> in
     """Which reading holds, going by this column's other cells or else by the top of the whole table."""
     evidence = _evidence(readings)
     if not evidence and read_other and _ambiguous(readings).any():
-        evidence = evidence.union(*map(_evidence, _read_top(table, read_other).values()))
+        evidence = _top_evidence(table, read_other)
     return evidence.pop() if len(evidence) == 1 else None
+
+
+def _readings_with_units(text: pd.Series) -> np.ndarray:
+    return number_readings(split_units(text)[0])
+
+
+def _top_evidence(table: Table, read: Reader) -> set[int]:
+    if read not in table.worked_out:
+        table.worked_out[read] = set[int]().union(*map(_evidence, _read_top(table, read).values()))
+    return {*table.worked_out[read]}
 
 
 def _read_top(table: Table, read: Reader) -> dict[str, np.ndarray]:
     """The readings of the first rows, for each column that mostly has some."""
     top = table.cells.head(TOP_ROWS)
-    readings = {name: read(top[name]) for name in top}
-    return {
-        name: both
-        for name, both in readings.items()
-        if np.isfinite(both).any(axis=0).sum() > (top[name] != "").sum() / 2
-    }
+    codes, texts = pd.factorize((cells := top.to_numpy(object).T).ravel())
+    readings = read(pd.Series(texts, dtype="str"))[:, codes].reshape(2, *cells.shape)
+    mostly = np.isfinite(readings).any(axis=0).sum(axis=1) > (cells != "").sum(axis=1) / 2
+    return {name: readings[:, place] for place, name in enumerate(top.columns.tolist()) if mostly[place]}
 
 
 def _refuse_scant_evidence(

@@ -3,8 +3,9 @@
 from functools import partial
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 
+from steadfit.imports import scipy
+from steadfit.logits import log_softmax
 from steadfit.tasks.blending import greedy_weights
 
 TEMPERATURE_PENALTY = 2.0  # holds the temperature near 1 where there are few examples, or no mistakes
@@ -33,7 +34,7 @@ def fit_shift(logits: np.ndarray, labels: np.ndarray, unweighting: np.ndarray) -
 
 
 def _cost(logits: np.ndarray, labels: np.ndarray, log_scale: float) -> float:
-    log_probs = scipy.special.log_softmax(logits * np.exp(log_scale), axis=1)
+    log_probs = log_softmax(logits * np.exp(log_scale))
     return float(-log_probs[np.arange(len(labels)), labels].sum() + TEMPERATURE_PENALTY * log_scale**2)
 
 

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 
 from steadfit.errors import SettingError, UserError
 from steadfit.graph import Graph
+from steadfit.imports import scipy
+from steadfit.logits import log_mean, log_softmax
 from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.classes import ACCURACY, BALANCED_ACCURACY, LOG_LOSS, log_losses, positive_against_rest
 from steadfit.metrics.goals import Goal
@@ -98,12 +99,12 @@ class Classification(Task):
         return -cut * (np.arange(2) == self.positive), {"threshold": threshold}
 
     def activate(self, raw: np.ndarray) -> np.ndarray:
-        return scipy.special.log_softmax(raw.astype(float, copy=False), axis=1)
+        return log_softmax(raw.astype(float, copy=False))
 
     def combine(self, outputs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         if weights is None:  # one model at a time, since all of them may not fit in memory
             return np.logaddexp.reduce(outputs) - math.log(len(outputs))
-        return scipy.special.logsumexp(outputs, axis=0, b=weights[:, None, None])
+        return log_mean(outputs, weights)
 
     def decide(self, outputs: np.ndarray, decision: np.ndarray) -> np.ndarray:
         return (outputs + decision if decision.any() else outputs).argmax(1)
@@ -120,9 +121,8 @@ class Classification(Task):
     def typed(self, shown: np.ndarray) -> np.ndarray:
         import pandas as pd  # which `configure` does without
 
-        return pd.Index(self.class_values or self.classes).to_numpy()[
-            pd.Index(self.classes).get_indexer(pd.Index(shown))
-        ]
+        places = {name: place for place, name in enumerate(self.classes)}
+        return pd.Index(self.class_values or self.classes).to_numpy()[[places[name] for name in shown.tolist()]]
 
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         return {

@@ -1,8 +1,8 @@
 """What is chosen on validation once a model of labels is fitted: its calibration, and its thresholds."""
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 
+from steadfit.imports import scipy
 from steadfit.tasks.interface import Calibration
 
 # How firmly a scale and a shift are held to where they start: those that all labels share, and then each label's own.

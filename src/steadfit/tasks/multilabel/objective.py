@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 import torch
 from torch import Tensor, nn
 
 from steadfit.errors import UserError
+from steadfit.imports import scipy
 from steadfit.metrics import Metric
 from steadfit.schema.run import NetworkRun
 from steadfit.tasks.interface import Coding, Objective

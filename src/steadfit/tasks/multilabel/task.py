@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy  # which imports each of its parts on first use
 
 from steadfit.errors import SettingError
 from steadfit.graph import Graph
+from steadfit.imports import scipy
+from steadfit.logits import sigmoid
 from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.labels import LABEL_METRICS, LOG_LOSS, MACRO_F1, MICRO_F1, log_losses
 from steadfit.schema.processed import JOIN, DatasetInfo, Target
@@ -106,7 +107,7 @@ class Multilabel(Task):
         return outputs > decision
 
     def values(self, outputs: np.ndarray) -> np.ndarray:
-        return scipy.special.expit(outputs, dtype=float)
+        return sigmoid(np.asarray(outputs, float))
 
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
         return values > self.values(decision)
