@@ -171,7 +171,7 @@ def test_each_fold_stops_by_itself(table, keep):
 
 
 def test_large_layers_get_the_same_weights_from_onednn(workspace, with_onednn):
-    estimator, folds = prepared(IMAGES, model={"hidden": [600, 64], "activation": "tanh"})
+    estimator, folds = prepared(IMAGES, model={"hidden": [1100, 64], "activation": "tanh"})
     loop = checked_against_plain_torch(estimator, folds, 0)
     assert not isinstance(products.fast_products(loop.model.network), nullcontext)
 
@@ -179,7 +179,7 @@ def test_large_layers_get_the_same_weights_from_onednn(workspace, with_onednn):
 @pytest.mark.parametrize(("shape", "bias"), [((5, 256), True), ((2, 3, 256), False), ((1, 256), True)])
 def test_onednn_gives_torchs_own_outputs_and_gradients(with_onednn, shape, bias):
     torch.manual_seed(0)
-    layer, x = nn.Linear(256, 200, bias), torch.randn(*shape, 2)[..., 0].requires_grad_()  # with gaps in memory
+    layer, x = nn.Linear(256, 300, bias), torch.randn(*shape, 2)[..., 0].requires_grad_()  # with gaps in memory
 
     def results():
         y = layer(x)
@@ -247,6 +247,12 @@ def imported(script):
     """The top-level packages that the script loads."""
     script += "; import sys, json; print(json.dumps([name for name in sys.modules if '.' not in name]))"
     return set(json.loads(subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1]))
+
+
+def test_a_network_trains_without_torchmetrics_which_can_still_be_imported(table, tracked):
+    prepare({"d": TABLE}, {"a": RUN})
+    script = "import sys; from steadfit.cli import main; main(['train', 'a']); assert 'torchmetrics' not in sys.modules"
+    assert {"pytorch_lightning", "torchmetrics"} <= imported(f"{script}; from torchmetrics import Accuracy")
 
 
 def test_a_blend_is_evaluated_and_predicts_without_torch(table, tracked):

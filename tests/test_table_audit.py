@@ -99,7 +99,10 @@ def test_dates_give_their_place_in_the_week():
 
 
 def test_durations_are_numbers_of_days():
-    assert fit(examples_of(wait=pd.to_timedelta([6, 36], "h"), y=[*"ab"]))[1] == {"wait": [0.25, 1.5]}
+    spec, features = fit(examples_of(wait=pd.to_timedelta([6, 36], "h"), y=[*"ab"]))
+    assert features == {"wait": [0.25, 1.5]}
+    new = table_from_frame(pd.DataFrame({"wait": ["0 days 06:00:00", "1.5"]}), "new")  # as pandas saves them, and bare
+    assert read_columns(new, spec.input.columns)["wait"].tolist() == [0.25, 1.5]
 
 
 def test_a_small_table_shows_a_leaking_number():

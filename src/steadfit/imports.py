@@ -1,9 +1,11 @@
 """Makes heavy imports cheaper."""
 
 import gc
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 
@@ -19,6 +21,18 @@ def without_garbage_collection() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def import_lightning() -> None:
+    """Without torchmetrics, which takes two thirds of the time. Only `log` needs that, and no loop here calls it."""
+    if "torchmetrics" not in sys.modules:
+        sys.modules["torchmetrics"] = stand_in = ModuleType("torchmetrics")
+        vars(stand_in).update({name: type(name, (), {}) for name in ("Metric", "MetricCollection")}, __version__="1")
+        try:
+            with suppress(ImportError, AttributeError):  # a later Lightning that wants more gets the real one
+                import_module("pytorch_lightning")
+        finally:
+            del sys.modules["torchmetrics"]
 
 
 class _OnFirstUse:

@@ -1,5 +1,7 @@
 """From logits to probabilities. SciPy has these too, but takes ten times as long on one example."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -14,6 +16,6 @@ def log_mean(log_values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return largest + np.log(np.einsum("i,i...", weights, np.exp(log_values - largest)))
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
+def sigmoid(logits: Any) -> Any:
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-logits))

@@ -39,6 +39,7 @@ def serve(run: str, host: str, port: int) -> None:
     except (OSError, OverflowError) as error:
         raise UserError(f"Cannot listen on {host}, port {port}: {error}. Choose another with --port.") from None
     with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body would wait for 40 ms
         config = uvicorn.Config(application(Served(bundle)), lifespan="off", timeout_graceful_shutdown=GRACE)
         address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
         print(f"POST to {address}/invocations. {address}/inputs says what to send. Ctrl-C stops it.", flush=True)
@@ -49,6 +50,7 @@ def application(model: Served) -> Starlette:
     reader, classes = reader_for(model.manifest), model.task.answer_width
     # A request may use every core and much memory, so it waits for others. But only for those of about its size.
     queues = defaultdict[int, CapacityLimiter](lambda: CapacityLimiter(1))
+    is_quick = all(fold.in_numpy for fold in model.folds) and not any(model.frozen)
 
     def answer(media_type: str, body: bytes) -> Response:
         count, batches = reader.from_json(body) if media_type == JSON else reader.from_csv(body)
@@ -66,6 +68,8 @@ def application(model: Served) -> Starlette:
     async def invocations(request: Request) -> Response:
         body = await _body(request)
         try:
+            if is_quick and len(body) < SMALL_BODY:  # handing it to a thread would take half as long again
+                return answer(_media_type(request), body)
             queue = queues[(len(body) // SMALL_BODY).bit_length() // 3]
             return await to_thread.run_sync(answer, _media_type(request), body, limiter=queue)
         except UserError as error:

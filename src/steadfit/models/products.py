@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-LARGE_LAYER = 2**15  # weights. A smaller product is over before oneDNN has started.
+LARGE_LAYER = 2**16  # weights. A smaller product gains less than it costs to hand it over.
 
 
 @cache

@@ -60,7 +60,6 @@ def _serve(line: Connection) -> None:
         while True:
             function, arguments = line.recv()
             try:
-                answer = with_tracker(function, *arguments), None
+                line.send((with_tracker(function, *arguments), None))
             except Exception as error:
-                answer = None, error
-            line.send(answer)
+                line.send((None, error))

@@ -147,6 +147,8 @@ def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, ColumnFormat]:
     plain = cells.str.fullmatch(r"-?\d+(?:\.\d+)?").all()
     if plain and not dated:  # the usual case, and a table may have thousands of such columns
         return "number", ColumnFormat()
+    if cells.str.contains(r"\d").mean() <= 0.5:  # the other usual case
+        return None, ColumnFormat()
     column_format = _number_format(texts.name, cells)
     if _mostly(cells, np.isfinite(date_readings(cells, dated)).any(axis=0)):
         past_midnight = texts.text.str.match(r"(?:2[4-9]|[3-9]\d|\d{3,}):[0-5]\d|-?\d+ day").any()
