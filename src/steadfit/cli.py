@@ -43,7 +43,7 @@ def main(words: list[str] | None = None, model: Path | None = None) -> None:
         functions = arguments.pop("functions")
         with ExitStack() as stack:
             if command in ("train", "compare"):
-                stack.enter_context(_call("tracking.recorder:running", {}))
+                stack.enter_context(_call("tracking.recorder:running", {"saves_model": command == "train"}))
             if command in STAGES:
                 stack.enter_context(running(command, next(iter(arguments.values()), None)))
             elif command in WITH_MODEL and (found := re.fullmatch(r"([\w-]+)@champion", arguments["run"])):

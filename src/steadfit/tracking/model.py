@@ -2,6 +2,7 @@
 
 import shutil
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +17,14 @@ from steadfit.tracking.client import import_mlflow
 from steadfit.tracking.dataset import column_types
 
 PACKAGE = Path(__file__).parents[1]
+
+
+def warm_up() -> None:
+    """MLflow lists all installed packages when it first saves a model. That need not wait until there is one."""
+    with suppress(ImportError):
+        from mlflow.utils.requirements_utils import warn_dependency_requirement_mismatches
+
+        warn_dependency_requirement_mismatches(["mlflow"])
 
 
 def save_mlflow_model(bundle: Path, folder: Path) -> None:

@@ -16,14 +16,14 @@ _line: Connection | None = None
 
 
 @contextmanager
-def running() -> Iterator[None]:
+def running(saves_model: bool) -> Iterator[None]:
     """Enter it before any heavy import. Only on Linux is it safe to fork."""
     global _line
     if sys.platform != "linux" or "mlflow" in sys.modules:
         yield
         return
     _line, theirs = (context := multiprocessing.get_context("fork")).Pipe()
-    (process := context.Process(target=_serve, args=[theirs])).start()
+    (process := context.Process(target=_serve, args=[theirs, saves_model])).start()
     theirs.close()
     try:
         yield
@@ -48,7 +48,7 @@ def with_tracker(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(tracker, *arguments)
 
 
-def _serve(line: Connection) -> None:
+def _serve(line: Connection, saves_model: bool) -> None:
     global _line
     _line = None
     end_with_parent()
@@ -56,6 +56,9 @@ def _serve(line: Connection) -> None:
     with without_garbage_collection():
         for name in ("mlflow.store.tracking.sqlalchemy_store", "steadfit.tracking.sync"):
             import_module(name)
+        import_module("sqlalchemy.orm").configure_mappers()
+        if saves_model:
+            import_module("steadfit.tracking.model").warm_up()
     with suppress(EOFError, ConnectionError):  # the stage has ended
         while True:
             function, arguments = line.recv()

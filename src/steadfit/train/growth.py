@@ -24,7 +24,7 @@ FEWEST = 12  # training examples in the smallest share
 DRAWS = 5  # of those shares, at most. They take the folds in turn.
 BUDGET = 5  # seconds, by `rough_seconds`
 # Seconds for each tree, or each output of a linear model; and for each training value beside that.
-COSTS = {"probe": (0, 1.5e-7), "logistic": (0, 1.5e-7), "boosting": (8e-4, 6e-9), "forest": (4e-3, 3e-8)}
+COSTS = {"probe": (0, 1.5e-7), "logistic": (0, 1.5e-7), "boosting": (1.6e-3, 6e-9), "forest": (4e-3, 3e-8)}
 
 
 def growth(estimator: Estimator, folds: Folds, settings: RunSettings, by_fold: list[Arrays]) -> Growth | None:
