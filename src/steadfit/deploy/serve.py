@@ -1,9 +1,11 @@
 """`steadfit serve`: answers over HTTP in the protocol of MLflow's model server, on loopback unless told otherwise."""
 
 import logging
+import multiprocessing
 import socket
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from http import HTTPStatus
 from typing import Any
 
@@ -22,11 +24,13 @@ from steadfit.bundle.served import Served, reader_for
 from steadfit.deploy.interface import describe_interface
 from steadfit.errors import UserError
 from steadfit.inputs.batch import chunks
+from steadfit.machine import end_with_parent, on_one_thread
 
 MAX_BODY, SMALL_BODY = 100_000_000, 2000  # bytes
 MAX_PROBABILITIES = 50_000_000  # in one answer: rows times classes
 PART = 2**17  # values that are turned into JSON at once
 JSON, CSV = "application/json", "text/csv"
+MAX_PROCESSES = 4  # each may hold a large request
 GRACE = 5  # seconds for which a stopping server waits for unfinished requests
 
 log = logging.getLogger("uvicorn.error")  # uvicorn's general log, whatever its name says
@@ -40,17 +44,34 @@ def serve(run: str, host: str, port: int) -> None:
         raise UserError(f"Cannot listen on {host}, port {port}: {error}. Choose another with --port.") from None
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body would wait for 40 ms
-        config = uvicorn.Config(application(Served(bundle)), lifespan="off", timeout_graceful_shutdown=GRACE)
+        model = Served(bundle)
+        config = uvicorn.Config(application(model), lifespan="off", timeout_graceful_shutdown=GRACE)
         address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
         print(f"POST to {address}/invocations. {address}/inputs says what to send. Ctrl-C stops it.", flush=True)
-        uvicorn.Server(config).run([listener])
+        with ExitStack() as stack:
+            for _ in range(on_one_thread(MAX_PROCESSES).workers - 1 if _is_quick(model) else 0):
+                (
+                    other := multiprocessing.get_context("fork").Process(target=_serve_too, args=[config, listener])
+                ).start()
+                stack.callback(other.join)
+                stack.callback(other.terminate)  # which lets it finish its requests
+            uvicorn.Server(config).run([listener])
+
+
+def _serve_too(config: uvicorn.Config, listener: socket.socket) -> None:
+    end_with_parent()
+    uvicorn.Server(config).run([listener])
+
+
+def _is_quick(model: Served) -> bool:
+    """Whether NumPy alone answers, and so one row takes milliseconds on one core."""
+    return all(fold.in_numpy for fold in model.folds) and not any(model.frozen)
 
 
 def application(model: Served) -> Starlette:
     reader, classes = reader_for(model.manifest), model.task.answer_width
     # A request may use every core and much memory, so it waits for others. But only for those of about its size.
     queues = defaultdict[int, CapacityLimiter](lambda: CapacityLimiter(1))
-    is_quick = all(fold.in_numpy for fold in model.folds) and not any(model.frozen)
 
     def answer(media_type: str, body: bytes) -> Response:
         count, batches = reader.from_json(body) if media_type == JSON else reader.from_csv(body)
@@ -68,7 +89,7 @@ def application(model: Served) -> Starlette:
     async def invocations(request: Request) -> Response:
         body = await _body(request)
         try:
-            if is_quick and len(body) < SMALL_BODY:  # handing it to a thread would take half as long again
+            if len(body) < SMALL_BODY and _is_quick(model):  # handing it to a thread would add half of its time
                 return answer(_media_type(request), body)
             queue = queues[(len(body) // SMALL_BODY).bit_length() // 3]
             return await to_thread.run_sync(answer, _media_type(request), body, limiter=queue)
