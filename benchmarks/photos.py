@@ -1,7 +1,7 @@
 """The figures of docs/performance.md: python benchmarks/photos.py CLOTHING OTHERS [PART ...]
 
 CLOTHING holds train/, validation/ and test/. OTHERS holds pictures of anything but clothes.
-The parts are probe, few, labels, backbones, memory and pretrained. The default is all, and takes half an hour.
+The parts are probe, few, folds, labels, backbones, memory and pretrained. The default is all, and takes half an hour.
 """
 
 import json
@@ -86,6 +86,11 @@ def main(clothing: Path, others: Path, parts: list[str], scratch: Path) -> None:
         print("Unfamiliar: others", flagged(project, others), "and clothes", flagged(project, clothing / "test"))
     for draw in range(3 * ("few" in parts)):
         print(f"40 photos a class, draw {draw}:", fit(project, few(clothing, copy, draw)))
+    for draw in range(3 * ("folds" in parts)):
+        reported = fit(project, few(clothing, copy, draw) / "train")
+        run(project, "steadfit", "score", "a", clothing / "test", "--out", f"scored-{draw}")
+        shipped = json.loads((project / f"scored-{draw}/metrics.json").read_bytes())["accuracy"]
+        print(f"Only those photos, in folds, draw {draw}: {reported}. The shipped model on others: {shipped:.1%}")
     for draw in range(3 * ("labels" in parts)):
         print(f"Wrong labels found, draw {draw}: {wrong_labels(project, clothing, copy, draw):.1%}")
     for name in BACKBONES * ("backbones" in parts):
@@ -101,6 +106,6 @@ def main(clothing: Path, others: Path, parts: list[str], scratch: Path) -> None:
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
-    chosen = sys.argv[3:] or ["probe", "few", "labels", "backbones", "memory", "pretrained"]
+    chosen = sys.argv[3:] or ["probe", "few", "folds", "labels", "backbones", "memory", "pretrained"]
     with TemporaryDirectory() as temporary:
         main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), chosen, Path(temporary))
