@@ -116,6 +116,16 @@ def test_a_second_fit_learns_from_validation_but_neither_scores_it_nor_sees_the_
     np.testing.assert_equal(open_weights(MODEL).of_fit(0, 1), before)
 
 
+def test_a_second_fit_of_half_the_examples_has_half_as_many(table):
+    def second_fit(**entry):
+        prepare({"d": TABLE}, {"a": {"dataset": "d", "recipe": "logistic"} | entry})
+        _, folds = fitting.prepare(RunSettings.read(paths.run_config("a")), Store(paths.PROCESSED / "d"))
+        assert folds.refits
+        return len(folds.with_validation(folds[0]).train_rows)
+
+    assert (second_fit(), second_fit(train_share=0.5)) == (72, pytest.approx(36, abs=2))
+
+
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "roc_auc"])
 def test_labels_that_are_pure_noise_score_as_chance_with_every_choice_switched_on(tracked, metric):
     """The epoch, the seed, the leader and the columns that leak are all chosen here, among many chances to be lucky."""

@@ -5,10 +5,12 @@ import json
 import os
 import signal
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
+import psutil
 import pytest
 import requests
 from projects import ROOT, Project, free_port, serving
@@ -18,6 +20,7 @@ from steadfit.bundle.loader import read_manifest
 from steadfit.bundle.served import Served
 from steadfit.deploy import serve
 from steadfit.errors import UserError
+from steadfit.machine import cores
 
 IRIS, DIGITS = (ROOT / "tests/fixtures/format-1" / name for name in ("iris", "digits"))
 ROWS = pd.read_csv(IRIS / "rows.csv")
@@ -132,13 +135,17 @@ def test_the_command_serves_on_loopback_without_mlflow_and_stops_on_sigterm(tmp_
     address = f"http://127.0.0.1:{(port := free_port())}"
     (tmp_path / "mlflow.py").write_text("raise ImportError")
     command = ["steadfit", "serve", str(IRIS / "model"), "--port", str(port)]
-    server = Project(tmp_path).start(*command, PYTHONPATH=os.pathsep.join([str(tmp_path), str(ROOT / "src")]))
+    path = os.pathsep.join([str(tmp_path), str(ROOT / "src")])
+    server = Project(tmp_path).start(*command, PYTHONPATH=path, OMP_NUM_THREADS="2")
     with serving(server, f"{address}/ping") as lines:
         assert requests.get(f"{address}/health").ok
         assert requests.post(f"{address}/invocations", json=records({"other": 1})).status_code == 400
         assert_answers(requests.post(f"{address}/invocations", json={"inputs": ROWS.to_dict("list")}).json(), IRIS)
+        others = psutil.Process(server.pid).children()
         server.terminate()
         server.wait(60)
+        assert len(others) == (min(cores(), 2) - 1 if sys.platform == "linux" else 0)
+        assert not any(own.is_running() for own in others)
     output = "".join(lines)
     assert server.returncode == 128 + signal.SIGTERM
     assert f"POST to {address}/invocations" in output

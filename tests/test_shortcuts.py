@@ -1,6 +1,8 @@
 """Speed never changes the answer: the shortcuts for reading and answering rows, against the long way."""
 
 import threading
+import tracemalloc
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -13,9 +15,12 @@ from scipy import special
 
 import steadfit
 from steadfit import logits, machine
+from steadfit.bundle.loader import read_manifest
+from steadfit.bundle.served import reader_for
 from steadfit.errors import UserError
 from steadfit.schema.inputs import Column, ColumnFormat
 from steadfit.sources.tables import dates, values
+from steadfit.sources.tables.categories import read_categories
 from steadfit.sources.tables.table import Table, table_from_frame
 from steadfit.train.stage import train
 
@@ -101,3 +106,26 @@ def test_a_row_gets_one_answer_alone_and_among_thousands(tracked, monkeypatch):
     model, some = steadfit.load("a"), [0, 1023, 1024, 2999]
     alone = [model.predict_proba(rows.loc[[row]]) for row in some]
     np.testing.assert_allclose(pd.concat(alone), model.predict_proba(rows).loc[some], atol=1e-6)
+
+
+def test_long_texts_and_many_categories_are_not_kept_in_memory():
+    def read_new(number):
+        read_categories(
+            pd.Series([f"{number} " + "long " * 20_000, *(f"{number}-{own}" for own in range(50))], dtype="str")
+        )
+
+    read_new(-1)
+    tracemalloc.start()
+    for number in range(20):
+        read_new(number)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 1_000_000  # the long texts alone are twice that
+
+
+def test_a_json_number_may_have_decimals_where_the_source_had_points_between_thousands(tracked):
+    Path("table.csv").write_text("income;y\n" + "".join(f"1.{200 + row}.500;{row % 2}\n" for row in range(40)))
+    prepare({"d": {"source": "table.csv", "target": "y"}}, {"a": {"dataset": "d", "recipe": "logistic", "seeds": [0]}})
+    train("a")
+    _, batches = reader_for(read_manifest(Path("models/a"))).from_json(b'{"dataframe_records": [{"income": 52000.5}]}')
+    assert next(batches).x["income"].tolist() == [52000.5]

@@ -5,7 +5,6 @@ import multiprocessing
 import socket
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from http import HTTPStatus
 from typing import Any
 
@@ -48,14 +47,28 @@ def serve(run: str, host: str, port: int) -> None:
         config = uvicorn.Config(application(model), lifespan="off", timeout_graceful_shutdown=GRACE)
         address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
         print(f"POST to {address}/invocations. {address}/inputs says what to send. Ctrl-C stops it.", flush=True)
-        with ExitStack() as stack:
-            for _ in range(on_one_thread(MAX_PROCESSES).workers - 1 if _is_quick(model) else 0):
-                (
-                    other := multiprocessing.get_context("fork").Process(target=_serve_too, args=[config, listener])
-                ).start()
-                stack.callback(other.join)
-                stack.callback(other.terminate)  # which lets it finish its requests
-            uvicorn.Server(config).run([listener])
+        count = on_one_thread(MAX_PROCESSES).workers if _is_quick(model) else 1
+        _Server(config, listener, count - 1).run([listener])
+
+
+class _Server(uvicorn.Server):
+    """With further processes, which share its socket and its loaded model, and stop when it does."""
+
+    def __init__(self, config: uvicorn.Config, listener: socket.socket, others: int) -> None:
+        super().__init__(config)
+        self.others = [
+            multiprocessing.get_context("fork").Process(target=_serve_too, args=[config, listener], daemon=True)
+            for _ in range(others)
+        ]
+        for process in self.others:
+            process.start()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for process in self.others:
+            process.terminate()  # which lets it finish its requests
+        await super().shutdown(sockets)
+        for process in self.others:
+            process.join(GRACE)
 
 
 def _serve_too(config: uvicorn.Config, listener: socket.socket) -> None:

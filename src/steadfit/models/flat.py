@@ -105,6 +105,7 @@ class FlatEstimator(Estimator):
     ) -> None:
         self._fit, self._load, self.spec, self.task = fit, load, spec, folds.task
         self.coding = partial(folds.task.coding, folds.metric, any_loss=any_loss)
+        self.with_validation = folds.with_validation
         self.trial, self.is_random = trial if folds.refits else None, spec.kind != "logistic"
         import_module("sklearn.linear_model")  # once for all workers, and before a fit's clock starts
         self.hardware = on_one_thread(len(settings.seeds) * len(folds))
@@ -130,7 +131,7 @@ class FlatEstimator(Estimator):
         )
 
     def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
-        return self._arrays(fold.with_validation, seed, self.spec.arguments) if self.trial else {}
+        return self._arrays(self.with_validation(fold), seed, self.spec.arguments) if self.trial else {}
 
     def _arrays(self, fold: Fold, seed: int, arguments: dict[str, Any]) -> Arrays:
         y = (coding := self.coding(fold.y[fold.train_rows])).encode(fold.y)

@@ -35,10 +35,6 @@ class Fold(NamedTuple):
     def sample_rows(self) -> np.ndarray:
         return self.train_rows[:: len(self.train_rows) // SAMPLE + 1]
 
-    @property
-    def with_validation(self) -> "Fold":
-        return self._replace(train_rows=np.sort(np.r_[self.train_rows, self.val_rows]))
-
     def outputs(self, model: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
         return np.concatenate([model(self.x[rows[part]]) for part in chunks(len(rows), self.x[0].nbytes)])
 
@@ -56,7 +52,8 @@ class Folds:
             raise SettingError("needs a `target` of at most 1, such as 0.99.", "early_stopping")
         self.coverage = settings.coverage
         # Folds leave each model few examples. A number's interval needs the very model that was validated.
-        self.refits = len(self) > 1 and self.task.exclusive and (settings.train_share or 1) == 1
+        self.refits = len(self) > 1 and self.task.exclusive
+        self.share = settings.train_share or 1
         self._encoded: dict[int, Fold] = {}
         self.inputs: list[Any] = [*map(self._fit_input, range(len(self)))]
         self.frozen, self.notes = Frozen(), list[str]()
@@ -80,6 +77,11 @@ class Folds:
             heads = len(self.scorers[number][0].heads) if count else 0
             self._encoded[number] = Fold(number, x, y, rows, store.rows("val", number), count, heads)
         return self._encoded[number]
+
+    def with_validation(self, fold: Fold) -> Fold:
+        """For a second fit. A run that takes a share of the training examples takes as much of these."""
+        rows = np.random.default_rng(0).permutation(fold.val_rows)[: round(self.share * len(fold.val_rows))]
+        return fold._replace(train_rows=np.sort(np.r_[fold.train_rows, rows]))
 
     def targets(self, number: int) -> np.ndarray:
         return self.task.for_fit(self.store.y, self.store.rows("train", number))

@@ -99,7 +99,7 @@ class ProbeEstimator(Estimator):
         return Fitted(dict(vars(head)), parameters, time.perf_counter() - began, *outputs, decoding=decoding)
 
     def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
-        rows, c = fold.with_validation.train_rows, self.head(fold.number)[1]
+        rows, c = self.folds.with_validation(fold).train_rows, self.head(fold.number)[1]
         return dict(vars(fit_head(self.features, self.store.y, rows, self.task.width, c)))
 
     def on(self, folds: Folds) -> Self:

@@ -62,6 +62,8 @@ def train(run: str) -> None:
         each = "seed" if len(folds) == 1 else f"seed and each of {len(folds)} folds"
         work = f" in {hardware.precision}: {estimator.steps(0):,} steps" if estimator.layers else ": one model"
         print(f"Training {run} on {hardware.device}{work} for each {each}")
+        if not estimator.is_random and settings.seeds[1:]:
+            print("It draws no random numbers, so all seeds share one fit.")
         try:
             fits = _fit_all(run, estimator, folds, keys, digest, record)
         except Diverged as error:

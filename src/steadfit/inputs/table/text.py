@@ -2,17 +2,24 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, wraps
 
 PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]  # these are empty cells
 HIDDEN = "(private) "  # and a digest: a stored category whose text is not kept
-KEPT = 2**13  # texts whose other forms are remembered. Each request asks for the same names and categories.
+KEPT, SHORT = 2**13, 100  # texts, and their length
 RARE_FROM = 20  # rows. Among fewer, an ordinary category may occur only once.
 
 
-@lru_cache(KEPT)
+def _remembered(function: Callable[..., str]) -> Callable[..., str]:
+    """Each request asks for the same names and categories. A long text is not kept, so that a server stays small."""
+    cached = lru_cache(KEPT)(function)
+    return wraps(function)(lambda text, *others: (cached if len(text) <= SHORT else function)(text, *others))
+
+
+@_remembered
 def respell(text: str) -> str:
     """A name or category without the differences that a reader cannot see, and with 1.0 as 1."""
     text = " ".join(unicodedata.normalize("NFC", text.strip(PADDING)).split())
@@ -20,13 +27,13 @@ def respell(text: str) -> str:
     return whole[1] if whole else text
 
 
-@lru_cache(KEPT)
+@_remembered
 def canonical(text: str) -> str:
     """Equal for all spellings of one name or category."""
     return unicodedata.normalize("NFKC", respell(text)).casefold()
 
 
-@lru_cache(KEPT)
+@_remembered
 def category_key(text: str, match: str) -> str:
     """The string by which a category is compared. `match` is the column's `format.match`.
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import canonical, category_key, respell
+from steadfit.inputs.table.text import SHORT, canonical, category_key, respell
 from steadfit.schema.inputs import ColumnFormat, Match
 from steadfit.sources.tables.table import NA_WORDS, TEXT, Table
 
@@ -37,7 +37,8 @@ def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
         commonest.setdefault(key, spelling)
     places = {spelling: place for place, spelling in enumerate(sorted(commonest.values()))}
     codes = np.array([places[commonest[key]] for key in keys], int)[codes]
-    return pd.Categorical.from_codes(codes, dtype=_category_type(tuple(places)), validate=False)
+    category_type = _category_type if sum(map(len, places)) <= SHORT else _category_type.__wrapped__
+    return pd.Categorical.from_codes(codes, dtype=category_type(tuple(places)), validate=False)
 
 
 @lru_cache(1024)

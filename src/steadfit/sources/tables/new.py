@@ -106,8 +106,10 @@ class NewRows:
             {own.name: "tags" if own.format.separator else own.kind for own in self.columns}
             | ({IMAGE: "image"} if self.spec.image else {}),
         )
+        plain = {column.name for column in self.columns if is_plain(column)}
         columns = {
-            name: np.array(own, float if {*map(type, own)} == {float} else object) for name, own in cells.items()
+            name: np.array(own, float if name in plain and {*map(type, own)} == {float} else object)
+            for name, own in cells.items()
         }
         frame = pd.DataFrame({name: pd.Series(own, dtype=own.dtype) for name, own in columns.items()}, copy=False)
         table = self._typed(frame, REQUEST, nan_is_empty=True)
