@@ -27,6 +27,7 @@ split:
   shuffle: auto
   test: 0.2
   val: 0.15
+subgroups: []
 target: null
 task: auto
 types: {}
