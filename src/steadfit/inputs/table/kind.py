@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -65,9 +65,9 @@ class Rows(InputKind[StoredTable, TableInput]):
         return hash_each(np.stack(numbers + images, axis=1, dtype="<f8"))
 
     def preview(self, name: str, batch: Batch, cells: pd.DataFrame, row: int) -> Preview:
-        last = pd.DataFrame(batch).iloc[row, -1]
+        last = cast(pd.DataFrame, batch).iloc[row, -1]
         pixels = last if isinstance(last, np.ndarray) else None
-        return Preview(name, pixels, list(zip(cells.columns, cells.iloc[row].tolist(), strict=True)))
+        return Preview(name, pixels, list(zip(cells.columns.tolist(), cells.iloc[row].tolist(), strict=True)))
 
     def parts(self, spec: TableInput) -> dict[str, list[int]]:
         parts: dict[str, list[int]] = {}

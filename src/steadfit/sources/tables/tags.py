@@ -26,6 +26,8 @@ MANY_PAIRS = 8  # different ones, among which decimals would show a 3,3 or a 5,0
 def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
     """What parts the column's tags, or "" if it holds none."""
     cells = pd.Series(table.cells[name].unique(), dtype="str")
+    if not declared and cells.str.fullmatch(r"[-\d.]*").all():  # a table may have thousands of such columns
+        return ""
     cells = unlisted(cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1], SEPARATORS[0])
     used = [separator for separator in SEPARATORS if cells.str.contains(separator, regex=False).any()]
     if declared:  # N/A and "On foot" are one tag each
