@@ -7,7 +7,7 @@ from pydantic import Field
 from steadfit.errors import UserError
 from steadfit.metrics import Metric, find_metric
 from steadfit.metrics.goals import Goal, asked_for
-from steadfit.schema.inputs import Input, InputColumn, columns_of
+from steadfit.schema.inputs import CategoryColumn, Input, InputColumn, columns_of
 from steadfit.schema.model import Fit, Growth, Layer, ModelSpec, Point, mean_point
 from steadfit.schema.processed import DatasetInfo, Target
 
@@ -51,6 +51,15 @@ class Manifest(Target):
     @property
     def seeds(self) -> list[int]:
         return sorted({fit.seed for fit in self.fits})
+
+    @property
+    def categories(self) -> dict[str, set[str]]:
+        """Of each category column, in any fold."""
+        known: dict[str, set[str]] = {}
+        for column in (column for spec in self.inputs for column in spec.columns):
+            if isinstance(column, CategoryColumn):
+                known.setdefault(column.name, set()).update(column.known)
+        return known
 
     def model_of(self, fold: int) -> ModelSpec:
         return self.by_fold[fold] if self.by_fold else self.model

@@ -17,7 +17,7 @@ from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.registry import input_kind
 from steadfit.machine import side_by_side
 from steadfit.models.features import ImageExtractor, TextExtractor
-from steadfit.models.interface import Context, Model, under
+from steadfit.models.interface import Context, Model, under, without
 from steadfit.models.probe import BACKBONE
 from steadfit.models.registry import load_model
 from steadfit.models.scorer import BESIDE, ENCODER, Frozen, Scorer
@@ -107,8 +107,7 @@ class Predictor:
             try:
                 decision = (arrays := self._weights.of_fit(seed, fold)).pop(DECISION)
                 context = Context(self.task, spec.shape, self.extractor, self.device)
-                own, refit = self.manifest.model_of(fold), under(REFIT, arrays)
-                arrays = {name: array for name, array in arrays.items() if not name.startswith(REFIT)}
+                own, refit, arrays = self.manifest.model_of(fold), under(REFIT, arrays), without(REFIT, arrays)
                 validated = partial(load_model, own, arrays, context) if refit else None
                 model, scorer = load_model(own, arrays | refit, context), self.scorers[fold]
                 self.folds.append(FoldModel(spec, model, decision, self.task, scorer, not own.needs_torch, validated))
@@ -155,6 +154,10 @@ class Predictor:
     def seen(self) -> np.ndarray | None:
         """The sorted fingerprints of the examples that it was trained or validated on, if it kept them."""
         return self.shared.get(SEEN)
+
+    def has_seen(self, fingerprints: np.ndarray) -> np.ndarray:
+        """All False if it cannot tell."""
+        return np.isin(fingerprints, [] if self.seen is None else self.seen)
 
 
 def _is_worth_a_gpu(manifest: Manifest, examples: int) -> bool:

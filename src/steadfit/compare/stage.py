@@ -129,12 +129,5 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def _gap(pair: Pair) -> dict[str, Any]:
-    gap = pair.difference
-    figures = {
-        "metric": pair.metric.name,
-        "difference": gap.value,
-        "low": gap.low,
-        "high": gap.high,
-        "verdict": gap.verdict,
-    }
+    figures = {"metric": pair.metric.name, **pair.difference.figures()}
     return figures | ({"advice": advice} if (advice := wording.advice(pair)) else {})

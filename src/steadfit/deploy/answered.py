@@ -60,7 +60,7 @@ def answer_labelled(predictor: Predictor, data: NewData) -> Answered:
     if not len(rows := np.flatnonzero(np.array(new.labels, object) != "")):
         raise UserError(f"No example in {data.path} has a label. Add the labels, or use `steadfit predict`.")
     values, fingerprints = (np.concatenate(own)[rows] for own in zip(*parts, strict=True))
-    seen = np.isin(fingerprints, [] if predictor.seen is None else predictor.seen)
+    seen = predictor.has_seen(fingerprints)
     by_chance = predictor.seen is not None and _by_chance(seen, predictor.seen, new.equal_by_chance)
     names, groups = np.array(new.names, object)[rows], _groups(new, rows, data.labelling.series)
     return Answered(predictor, data.path, new, rows, names, values, groups, seen, by_chance)

@@ -9,7 +9,6 @@ from steadfit.bundle.loader import saved_scores
 from steadfit.bundle.predictor import Predictor
 from steadfit.metrics import find_metric
 from steadfit.report.summary import escape
-from steadfit.schema.inputs import CategoryColumn
 from steadfit.sources.tables.people import names_people
 from steadfit.tasks.classification.task import decision_weights
 
@@ -23,10 +22,7 @@ def render(template: str, **values: Any) -> str:
 
 def model_card(predictor: Predictor) -> str:
     bundle, manifest = predictor.folder, predictor.manifest
-    values: dict[str, set[str]] = {}  # of each category column, in any fold
-    for column in (column for spec in manifest.inputs for column in spec.columns):
-        if isinstance(column, CategoryColumn):
-            values.setdefault(column.name, set()).update(column.known)
+    values = manifest.categories
     unlisted = [
         name
         for name, own in values.items()

@@ -5,18 +5,15 @@ from typing import Any
 import numpy as np
 
 from steadfit.bundle.predictor import Predictor
-from steadfit.schema.inputs import IMAGE, CategoryColumn, ImageInput, InputColumn
+from steadfit.schema.inputs import IMAGE, ImageInput, InputColumn
 
 EXAMPLES = {"number": 1, "boolean": False, "date": "2024-01-31", "duration": "1:30:00", "text": "Some text"}
 
 
 def describe_interface(model: Predictor) -> dict[str, Any]:
     manifest, task, first = model.manifest, model.task, model.manifest.inputs[0]
-    known: dict[str, set[str]] = {}
-    for column in (column for spec in manifest.inputs for column in spec.columns):
-        if isinstance(column, CategoryColumn) and manifest.screened:  # an earlier model's may be people's names
-            known.setdefault(column.name, set()).update(filter(None, column.known))
-    inputs = [_column(column, sorted(known.get(column.name, ()))) for column in manifest.columns]
+    known = manifest.categories if manifest.screened else {}  # an earlier model's may be people's names
+    inputs = [_column(column, sorted(known.get(column.name, set()) - {""})) for column in manifest.columns]
     if isinstance(first, ImageInput) or first.image:
         inputs.append({"name": IMAGE, "type": "image", "example": "an image file of any size, in base64"})
     answer = task.columns(none := np.empty((0, task.answer_width)), task.choose(none, model.decision))

@@ -47,7 +47,7 @@ def serve(run: str, host: str, port: int) -> None:
         config = uvicorn.Config(application(model), lifespan="off", timeout_graceful_shutdown=GRACE)
         address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
         print(f"POST to {address}/invocations. {address}/inputs says what to send. Ctrl-C stops it.", flush=True)
-        count = on_one_thread(MAX_PROCESSES).workers if _is_quick(model) else 1
+        count = 1 if model.manifest.needs_torch else on_one_thread(MAX_PROCESSES).workers
         _Server(config, listener, count - 1).run([listener])
 
 
@@ -76,13 +76,9 @@ def _serve_too(config: uvicorn.Config, listener: socket.socket) -> None:
     uvicorn.Server(config).run([listener])
 
 
-def _is_quick(model: Served) -> bool:
-    """Whether NumPy alone answers, and so one row takes milliseconds on one core."""
-    return all(fold.in_numpy for fold in model.folds) and not any(model.frozen)
-
-
 def application(model: Served) -> Starlette:
     reader, classes = reader_for(model.manifest), model.task.answer_width
+    is_quick = not model.manifest.needs_torch  # NumPy answers one row in milliseconds
     # A request may use every core and much memory, so it waits for others. But only for those of about its size.
     queues = defaultdict[int, CapacityLimiter](lambda: CapacityLimiter(1))
 
@@ -102,7 +98,7 @@ def application(model: Served) -> Starlette:
     async def invocations(request: Request) -> Response:
         body = await _body(request)
         try:
-            if len(body) < SMALL_BODY and _is_quick(model):  # handing it to a thread would add half of its time
+            if len(body) < SMALL_BODY and is_quick:  # handing it to a thread would add half of its time
                 return answer(_media_type(request), body)
             queue = queues[(len(body) // SMALL_BODY).bit_length() // 3]
             return await to_thread.run_sync(answer, _media_type(request), body, limiter=queue)

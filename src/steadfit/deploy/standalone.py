@@ -17,7 +17,7 @@ from steadfit.inputs.batch import Arrays
 from steadfit.installation import TO_ANSWER, pinned
 from steadfit.models.calibrated import CALIBRATION
 from steadfit.models.encoder_files import TOKENIZER
-from steadfit.models.interface import under
+from steadfit.models.interface import under, without
 from steadfit.models.intervals import INTERVALS
 from steadfit.models.onnx_network import ONNX
 from steadfit.models.probe import BACKBONE, TRAINING_ANSWERS
@@ -45,10 +45,10 @@ def write_model(predictor: Predictor, folder: Path) -> None:
 
 
 def _fit(predictor: Predictor, fold: int, arrays: Arrays) -> Arrays:
-    arrays = {name: own for name, own in arrays.items() if not name.startswith(REFIT)} | under(REFIT, arrays)
+    arrays = without(REFIT, arrays) | under(REFIT, arrays)
     spec = predictor.manifest.model_of(fold)
     network, prefix = (spec.members[0], "network/") if spec.members else (spec, "")
-    own = {name: array for name, array in under(prefix, arrays).items() if not name.startswith(AROUND_A_NETWORK)}
+    own = without(AROUND_A_NETWORK, under(prefix, arrays))
     if not (network.kind == "network" and network.needs_torch and own) or ONNX in own:
         return arrays
     from steadfit.models.building import load_network
@@ -59,7 +59,7 @@ def _fit(predictor: Predictor, fold: int, arrays: Arrays) -> Arrays:
 
 def _with_graph(arrays: Arrays, prefix: str, graph: Any, kept: tuple[str, ...]) -> Arrays:
     """The graph takes the place of the arrays under `prefix`, but for those that start as one of `kept`."""
-    replaced = {prefix + name for name in under(prefix, arrays) if not name.startswith(kept)}
+    replaced = {prefix + name for name in without(kept, under(prefix, arrays))}
     others = {name: array for name, array in arrays.items() if name not in replaced}
     return others | {prefix + ONNX: np.frombuffer(graph.SerializeToString(), np.uint8)}
 

@@ -88,7 +88,7 @@ def _new_examples(
             x = batch.x.take(range(len(read))[part], axis=0)
             prints = predictor.fingerprints(x)
             is_done = labelled[read[part]]
-            seen = ~is_done & np.isin(prints, [] if predictor.seen is None else predictor.seen)
+            seen = ~is_done & predictor.has_seen(prints)
             repeated = (
                 ~is_done & ~seen & (pd.Index(prints).duplicated() | np.array([own in met for own in prints.tolist()]))
             )

@@ -69,6 +69,7 @@ def flat_kind(
     shares: int,
     any_loss: bool = False,
     trial: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+    is_random: bool = True,
 ) -> ModelKind:
     """`fit` takes `Rows`, a seed and the arguments. `load` takes its arrays, and the number of outputs.
 
@@ -85,7 +86,7 @@ def flat_kind(
         name,
         by_target,
         RunSettings,
-        partial(FlatEstimator, fit, load_flat, any_loss, trial),
+        partial(FlatEstimator, fit, load_flat, any_loss, trial, is_random),
         load_flat,
         lambda _: search,
         shares,
@@ -99,6 +100,7 @@ class FlatEstimator(Estimator):
         load: Callable[..., Model],
         any_loss: bool,
         trial: Callable[[dict[str, Any]], dict[str, Any]] | None,
+        is_random: bool,
         spec: ModelSpec,
         settings: RunSettings,
         folds: Folds,
@@ -106,7 +108,7 @@ class FlatEstimator(Estimator):
         self._fit, self._load, self.spec, self.task = fit, load, spec, folds.task
         self.coding = partial(folds.task.coding, folds.metric, any_loss=any_loss)
         self.with_validation = folds.with_validation
-        self.trial, self.is_random = trial if folds.refits else None, spec.kind != "logistic"
+        self.trial, self.is_random = trial if folds.refits else None, is_random
         import_module("sklearn.linear_model")  # once for all workers, and before a fit's clock starts
         self.hardware = on_one_thread(len(settings.seeds) * len(folds))
         if (numbers := len(folds[0].train_rows) * folds[0].x[0].size) > MAX_NUMBERS:

@@ -75,6 +75,10 @@ class Estimator(ABC):
         """The one that fits that fold."""
         return self
 
+    def on(self, folds: Folds) -> "Estimator":
+        """For other splits of the same examples. Most take all that they need from the fold that they are given."""
+        return self
+
     def steps(self, fold: int) -> int:
         return 1
 
@@ -104,6 +108,10 @@ class ModelKind:
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def without(prefixes: str | tuple[str, ...], arrays: Arrays) -> Arrays:
+    return {name: array for name, array in arrays.items() if not name.startswith(prefixes)}
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

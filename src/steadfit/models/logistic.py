@@ -109,4 +109,5 @@ KIND = flat_kind(
     search={"model.c": Range(low=0.001, high=100.0, log=True)},
     shares=0,
     trial=dict,
+    is_random=False,
 )

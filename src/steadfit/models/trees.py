@@ -122,9 +122,8 @@ class Trees(Model):
             places, left, rows = nodes.ends.take(leaves), self.sizes.take(leaves), rows * self.width
             while len(places):  # one value of each leaf at a time
                 if not left.all():
-                    places, left, rows = (
-                        own.take(more) for more in [np.flatnonzero(left)] for own in (places, left, rows)
-                    )
+                    more = np.flatnonzero(left)
+                    places, left, rows = places.take(more), left.take(more), rows.take(more)
                 places, left = places - 1, left - 1
                 sums += np.bincount(rows + self.classes.take(places), self.values.take(places), len(sums))
         return sums.reshape(len(x), self.width)

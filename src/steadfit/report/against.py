@@ -62,7 +62,6 @@ class Against:
         )
 
     def figures(self) -> dict[str, Any]:
-        gap = self.difference
         return {
             "run": self.run,
             "against": self.other,
@@ -70,10 +69,7 @@ class Against:
             "examples": self.examples,
             "score": self.scores[0],
             "other_score": self.scores[1],
-            "difference": gap.value,
-            "low": gap.low,
-            "high": gap.high,
-            "verdict": gap.verdict,
+            **self.difference.figures(),
         }
 
     def write_differences(self, path: Path) -> None:

@@ -36,6 +36,10 @@ class Difference(Interval):
     negligible: bool = False  # of an unclear one: no gap within the interval is large enough to matter
     advice: Advice | None = None
 
+    def figures(self) -> dict[str, float | str]:
+        """As each comparison.json has them."""
+        return {"difference": self.value, "low": self.low, "high": self.high, "verdict": self.verdict}
+
 
 class PairwiseTests:
     def __init__(self, test_set: TestSet, runs: dict[str, Scored], testable: int = 0) -> None:

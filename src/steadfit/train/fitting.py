@@ -15,7 +15,7 @@ from steadfit.models.by_fold import ByFold
 from steadfit.models.calibrated import calibrated
 from steadfit.models.flat import LEARNT
 from steadfit.models.folds import Fold, Folds
-from steadfit.models.interface import Context, Estimator, Fitted, Model, prefixed
+from steadfit.models.interface import Context, Estimator, Fitted, Model, prefixed, without
 from steadfit.models.intervals import INTERVALS, fit_intervals, narrowing
 from steadfit.models.registry import load_model, new_estimator
 from steadfit.models.shares import with_share
@@ -119,11 +119,7 @@ def loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Mo
     """The model that was validated."""
     estimator = estimator.of(fold.number)
     context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
-    return load_model(
-        estimator.spec,
-        {name: array for name, array in arrays.items() if not name.startswith((DECISION, REFIT))},
-        context,
-    )
+    return load_model(estimator.spec, without((DECISION, REFIT), arrays), context)
 
 
 def as_one_model(estimator: Estimator, folds: Folds, by_fold: list[Arrays]) -> list[Arrays]:

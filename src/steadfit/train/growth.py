@@ -78,9 +78,8 @@ def _refit(
     splits = folds.store.folds[[number]]
     splits[0, folds.store.rows("train", number)[left_out]] = -1
     fold = (smaller := Folds(Subset.of(folds.store, splits), settings, folds.frozen))[0]
-    estimator = estimator.on(smaller) if isinstance(estimator, ProbeEstimator) else estimator
     task, y = folds.task, fold.y[fold.val_rows]
-    raw = calibrated(estimator.fit(fold, settings.seeds[0], Monitor()), task, y).val_outputs
+    raw = calibrated(estimator.on(smaller).fit(fold, settings.seeds[0], Monitor()), task, y).val_outputs
     outputs = task.activate(raw.clip(*whole.get(INTERVALS + "bounds", (-np.inf, np.inf))))
     return outputs, task.fit_decision(folds.metric, outputs, y, fold.y[fold.train_rows])
 

@@ -114,8 +114,8 @@ def table_from_frame(
     if lengths:  # a list's place may have taken another column's name
         column_names([*lengths, *(own for own in names if f"{own}[0]" not in lengths)], name)
         frame = pd.DataFrame({column: values.array for column, values in columns.items()})
-    numbers = {own: values.to_numpy(float) for own, values in columns.items() if _are_ordinary(values)}
-    numbers = {own: values for own, values in numbers.items() if canonical(own) in as_numbers}
+    wanted = (own for own in columns if canonical(own) in as_numbers)
+    numbers = {own: columns[own].to_numpy(float) for own in wanted if _are_ordinary(columns[own])}
     texts = _as_text({own: values for own, values in columns.items() if own not in numbers}, len(frame))
     empty = pd.array(pa.repeat(pa.scalar("", pa.large_string()), len(frame)), TEXT)
     cells = pd.DataFrame({own: texts.get(own, empty) for own in columns}, pd.RangeIndex(1, len(frame) + 1), copy=False)
