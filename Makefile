@@ -2,7 +2,7 @@
 # make test   lint, check types and test
 # make lint   only lint and check types
 # make quick  the tests that are not marked slow
-# make long   the few end-to-end tests that take too long for `make test`
+# make long   the repeats of slow paths, and then the main paths with the lowest versions that pyproject.toml allows
 # make ui     show the runs in MLflow
 # make bench  time steadfit beside its peers
 PYTHON ?= python3
@@ -17,7 +17,7 @@ install = $(BIN)/uv pip install -q --python $(1)/bin/python $(TORCH:%=--torch-ba
 	|| { echo "uv failed, so pip takes over."; \
 	$(BIN)/pip --python $(1)/bin/python install $(TORCH:%=--extra-index-url https://download.pytorch.org/whl/%) $(2); }
 
-.PHONY: all test lint pytest quick long ui bench
+.PHONY: all test lint pytest quick long lowest ui bench
 all: .venv/installed .git
 	@$(BIN)/steadfit check
 	@STEADFIT_NO_TABLE=1 $(BIN)/dvc repro --keep-going; status=$$?; $(BIN)/steadfit scores && exit $$status
@@ -38,6 +38,19 @@ quick: .venv/installed-dev
 
 long: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m long
+	$(MAKE) lowest
+
+# Between them, these call every library.
+WITH_LOWEST := checks released_models table_formats text encoder promote serve tune image_input download fit pipeline
+lowest: .venv-lowest/installed
+	PATH="$(CURDIR)/.venv-lowest/bin:$$PATH" pytest -n 2 --dist loadfile -m "not long" $(WITH_LOWEST:%=tests/test_%.py)
+
+# Only uv can choose the lowest versions. The test tools come afterwards, and change none of those.
+.venv-lowest/installed: pyproject.toml | .venv/installed
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install -q --python .venv-lowest/bin/python $(TORCH:%=--torch-backend %) --resolution lowest-direct -e ".[$(EXTRAS)]"
+	$(BIN)/uv pip install -q --python .venv-lowest/bin/python -e ".[dev]"
+	@touch $@
 
 ui: .venv/installed
 	@$(BIN)/steadfit ui

@@ -3,7 +3,7 @@
 # DVC deletes and caches an output as a whole, even a folder. So it caches only single files, and your own are safe.
 stages:
   configure:
-    meta: {project_format: 3}
+    meta: {project_format: 4}
     cmd: python src configure
     params:
       - params.yaml:
@@ -76,6 +76,7 @@ stages:
       cmd: python src train ${key}
       deps:
         - build/config/runs/${key}.yaml
+        - build/config/encoders/${key} # a link to the run's encoder, if that is a folder
         - data/processed/${item.dataset}/dataset.json # it holds the hash of the arrays
         - src/steadfit/bundle
         - src/steadfit/data

@@ -39,7 +39,7 @@ def pytest_collection_finish():
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem not in LONGEST)  # first, so that both workers end together
     for item in items:
-        if "empty_store" in item.fixturenames:  # it trains with MLflow
+        if "empty_store" in item.fixturenames or item.get_closest_marker("long"):  # the first trains with MLflow
             item.add_marker(pytest.mark.slow)
 
 

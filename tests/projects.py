@@ -4,17 +4,19 @@ import os
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 from collections import namedtuple
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, closing, contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from threading import Thread
 
 import psutil
+import pytest
 import requests
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -25,10 +27,13 @@ ONE_SPLIT = {"split": {"test": 0.2}}  # a fifth of the work of the default folds
 IRIS = {"source": "conf/source/iris.yaml"} | ONE_SPLIT
 DIGITS = {"source": "conf/source/digits.yaml"} | ONE_SPLIT
 Release = namedtuple("Release", ["version", "commit"])
-RELEASES = {
-    1: Release("0.1.0", "3c08e6e"),
-    2: Release("0.2.0", "3481343"),
-}  # by the format of their projects and models
+# By the format of their projects and models.
+RELEASES = {1: Release("0.1.0", "3c08e6e"), 2: Release("0.2.0", "3481343"), 3: Release("0.3.0", "efc459e")}
+
+
+def long(*values, **options):
+    """Parameters that repeat a slow path, and that only `make long` runs."""
+    return pytest.param(*values, marks=pytest.mark.long, **options)
 
 
 def write_params(folder, datasets, runs):
@@ -143,6 +148,12 @@ def mlflow_client(folder):
     return MlflowClient(f"sqlite:///{folder.resolve() / 'mlflow.db'}")
 
 
+def rebuild_store(empty_store):
+    """As when `mlflow.db` is moved away. This process still holds the file open, so it is emptied in place."""
+    with closing(sqlite3.connect(empty_store)) as empty, closing(sqlite3.connect("mlflow.db")) as store:
+        empty.backup(store)
+
+
 def runs_named(client, name):
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
     return client.search_runs(experiments, f"attributes.run_name = '{name}'")
@@ -199,7 +210,7 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
-def standalone(folder, script, *arguments):
+def standalone(folder, script, *arguments, unwanted=("torch", "dvc", "mlflow", "steadfit")):
     """The command that runs an export's script as if only its requirements.txt were installed."""
     needed = [Requirement(line) for line in (folder / "requirements.txt").read_text().split()]
     names = set()
@@ -209,7 +220,7 @@ def standalone(folder, script, *arguments):
         ):
             names.add(name)
             needed += map(Requirement, metadata.requires(name) or [])
-    assert not names & {"torch", "dvc", "mlflow", "steadfit"}
+    assert not names & {*unwanted}
     others = [module for module, own in _modules().items() if not names & {*map(canonicalize_name, own)}]
     blocked = " ".join(module for module in others if module not in ("steadfit", *sys.stdlib_module_names))
     return [sys.executable, "-I", "-c", BLOCKING, blocked, str(folder / script), *map(str, arguments)]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from image_samples import photo
-from projects import ONE_SPLIT, prepare
+from projects import ONE_SPLIT, long, prepare
 from scipy.special import softmax
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
@@ -219,7 +219,11 @@ def test_a_new_network_sees_large_photos_at_128_pixels_and_a_backbone_at_224(wor
 
 
 @pytest.mark.parametrize(
-    "name", ["resnet18.a1_in1k", "mobilenetv4_conv_small", "convnext_atto.d2_in1k", "vit_small_patch14_dinov2.lvd142m"]
+    "name",
+    [
+        *map(long, ("resnet18.a1_in1k", "mobilenetv4_conv_small", "convnext_atto.d2_in1k")),
+        "vit_small_patch14_dinov2.lvd142m",
+    ],
 )
 def test_published_backbones_learn_from_a_few_photos(workspace, test_data, name):
     with tarfile.open(test_data / "clothing.tar.gz") as archive:

@@ -15,7 +15,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from projects import ROOT, prepare
+from projects import ROOT, Project, long, prepare, standalone
 from starlette.testclient import TestClient
 
 import steadfit
@@ -32,7 +32,7 @@ from steadfit.inputs.registry import INPUT_KINDS
 from steadfit.models import backbone
 from steadfit.models.registry import KINDS
 from steadfit.tasks.registry import TASKS
-from steadfit.tracking.model import save_mlflow_model
+from steadfit.tracking.model import requirements, save_mlflow_model
 from steadfit.train import stage
 
 pytestmark = pytest.mark.slow
@@ -54,6 +54,16 @@ CASES = [
     *(("classification", "image", recipe) for recipe in RECIPES),
     *(("regression", "image", recipe) for recipe in ("cnn", "boosting", "probe", "pretrained")),
     *(("multilabel", "image", recipe) for recipe in ("cnn", "probe", "pretrained")),
+]
+# `make test` takes these, which have each recipe, each task with each input kind, and each task with a network, with
+# trees or a linear model, and with a blend or a backbone. `make long` takes the others.
+QUICK = [
+    *(("classification", "table", recipe) for recipe in ("forest", "blend")),
+    *(("regression", "table", recipe) for recipe in ("dense", "blend")),
+    *(("multilabel", "table", recipe) for recipe in ("dense", "logistic")),
+    *(("classification", "image", recipe) for recipe in ("cnn", "pretrained")),
+    ("regression", "image", "boosting"),
+    ("multilabel", "image", "probe"),
 ]
 EXAMPLES, NEW = 240, 12
 
@@ -129,15 +139,18 @@ def unpublished_weights(name, size):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """Each case is trained on data with a signal, and on data whose targets are noise."""
+def folder(tmp_path_factory, request):
+    """Each case that is to be tested is trained on data with a signal, and on data whose targets are noise."""
+    chosen = {
+        item.callspec.id for item in request.session.items if item.module is request.module and item.name[-1] == "]"
+    }
     folder, datasets, runs = tmp_path_factory.mktemp("checks"), {}, {}
     shutil.copytree(ROOT / "conf", folder / "conf")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(backbone, "_published_weights", unpublished_weights)
         patch.setattr(stage, "LiveRecord", MagicMock(**{"return_value.__exit__.return_value": False}))
-        for task, kind, recipe in CASES:
+        for task, kind, recipe in (case for case in CASES if case in QUICK or "-".join(case) in chosen):
             if (name := f"{task}-{kind}") not in datasets:
                 random, write = np.random.default_rng(0), INPUTS[kind][0]
                 targets, signal = TARGETS[task](random, EXAMPLES)
@@ -163,7 +176,9 @@ def project(folder, monkeypatch):
     monkeypatch.setattr(backbone, "_published_weights", unpublished_weights)
 
 
-each_case = pytest.mark.parametrize(("task", "kind", "recipe"), CASES)
+each_case = pytest.mark.parametrize(
+    ("task", "kind", "recipe"), [case if case in QUICK else long(*case) for case in CASES]
+)
 
 
 def compared(dataset, recipe):
@@ -171,7 +186,7 @@ def compared(dataset, recipe):
 
 
 def test_the_cases_cover_every_task_input_kind_and_model_kind(project):
-    manifests = [read_manifest(paths.MODELS / "-".join(case)) for case in CASES]
+    manifests = [read_manifest(paths.MODELS / "-".join(case)) for case in QUICK]
     assert {(own.task, own.inputs[0].kind) for own in manifests} == {(a, b) for a in TASKS for b in INPUT_KINDS}
     assert {own.model.kind for own in manifests} == {*KINDS, "blend"}
     assert {own.model.target for own in manifests} == {target for own in KINDS.values() for target in own.arguments}
@@ -240,6 +255,25 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
     predicted = found[0] if task == "regression" else found.pop()
     assert named(model.classes_[predicted] if task == "classification" else predicted) == chosen
     np.testing.assert_allclose(np.column_stack(found), values, atol=1e-4, rtol=1e-4)
+
+
+def test_a_logged_model_requires_only_what_it_needs_and_pins_all_of_it(project):
+    needed = {
+        case: dict(line.split("==") for line in requirements(read_manifest(paths.MODELS / "-".join(case))))
+        for case in QUICK
+    }
+    assert all(("torch" in needed[case]) == (case[2] in ("cnn", "probe", "pretrained")) for case in QUICK)
+    assert all(("timm" in needed[case]) == (case[2] in ("probe", "pretrained")) for case in QUICK)
+
+
+@pytest.mark.parametrize("run", ["regression-table-blend", "regression-image-boosting"])
+def test_a_logged_model_answers_with_only_its_requirements(project, run):
+    save_mlflow_model(paths.MODELS / run, logged := Path("answers", f"{run}-alone"))
+    name, kind = f"{run.rpartition('-')[0]}-new", run.split("-")[1]
+    INPUTS[kind][1](name).request.to_csv(logged / "new.csv", index=False)
+    answer = f"mlflow.pyfunc.load_model('{logged}').predict(pandas.read_csv('{logged}/new.csv'))"
+    (logged / "answer.py").write_text(f"import mlflow, pandas\nprint({answer})")
+    assert "predicted" in Project(Path()).run(*standalone(logged, "answer.py", unwanted={"torch", "dvc"}))
 
 
 @each_case

@@ -145,7 +145,11 @@ def test_the_summary_and_the_terminal_state_what_the_scores_rest_on(capsys):
 
 def test_only_what_is_configured_is_reported():
     comparison(RUNS, spare=[])
-    assert Path("reports/datasets/spare/index.html").exists()
+    written = (page := Path("reports/datasets/spare/index.html")).read_bytes()
+    page.write_bytes(written.replace(b"<main>", b"<main>My remark"))
+    comparison(["good"])
+    assert b"My remark" in page.read_bytes()
+    page.write_bytes(written)
     shutil.copytree("reports/datasets/spare", "reports/datasets/mine")
     comparison(["good"])
     assert sorted(path.name for path in Path("reports/datasets").iterdir()) == ["data", "mine"]

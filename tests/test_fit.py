@@ -1,7 +1,13 @@
 """`steadfit.fit`, and the model as scikit-learn and a notebook see it."""
 
+import json
+import os
 import shutil
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,9 +21,14 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.model_selection import cross_val_score
 
 import steadfit
+from steadfit import paths
+from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.models.folds import Folds
 from steadfit.notebook import fit as fitting
+from steadfit.notebook.running import run_in
 from steadfit.scaffold.editing import with_entries
+from steadfit.schema.run import RunSettings
 from steadfit.train.stage import train
 
 COMMENTED = """\
@@ -88,7 +99,7 @@ def test_each_call_means_one_run_with_a_baseline(planned, tmp_path):
     assert planned(customers(seed=1), seeds=[0, 1], metric=None) == "churn-blend"
     assert len(contents(project, "data/frames/*")) == 2 and "metric" not in params(project)["datasets"]["churn"]
     planned(frame.drop(columns="age"), seeds=[0, 1])
-    assert params(project)["runs"]["churn-blend-2"]["ignore"] == []
+    assert params(project)["runs"]["churn-blend-2"]["ignore"] == ["age"]
     assert planned(frame, "age") == "churn-2-blend"
     frame.to_csv(tmp_path / "People.csv", index=False)
     assert planned(tmp_path / "People.csv") == "people-blend"
@@ -115,7 +126,7 @@ def test_a_bad_call_writes_nothing(planned, tmp_path, data, settings, message):
     assert not [*tmp_path.iterdir()]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_example_notebook_runs_in_a_kernel_without_the_environment_on_path(tmp_path, monkeypatch, empty_store):
     import nbformat
     from nbclient import NotebookClient
@@ -173,3 +184,130 @@ def test_scikit_learn_takes_a_model_for_its_own(tracked, classes):
     with pytest.raises(UserError, match="trained already"):  # which would score it on its own training rows
         cross_val_score(model, x, y, error_score="raise")
     assert "No report beside it" in model._repr_markdown_()
+
+
+def saved_frame(project):
+    return pd.read_parquet(project / next(iter(params(project)["datasets"].values()))["source"])
+
+
+def test_a_run_goes_on_ignoring_a_column_that_one_frame_lacked(planned, tmp_path, monkeypatch):
+    frame, project = customers(), tmp_path / "churn"
+    planned(frame, name="blind", recipe="logistic", ignore=["age"])
+    for data in (frame.drop(columns="age"), frame):
+        planned(data, recipe="forest")
+        assert params(project)["runs"]["blind"]["ignore"] == ["age"]
+        with chdir(project):
+            shutil.rmtree(paths.PROCESSED, ignore_errors=True)
+            prepare(**params(project))
+            folds = Folds(Store(paths.PROCESSED / "churn"), RunSettings.read(paths.run_config("blind")))
+        assert folds.inputs[0].column_names == ["calls", "plan"]
+
+
+ANCHORED = """\
+datasets:
+    d: {{ source: a.csv,  target: y }}   # mine
+
+runs:
+    a: &base
+        dataset: d
+        encoder: null
+        model: &small {{hidden: [4]}}
+        epochs: 5
+    b: {b}
+    c:
+        dataset: d
+        model: *small
+"""
+
+
+@pytest.mark.parametrize("b", ["*base", "{<<: *base, epochs: 9}"])
+@pytest.mark.parametrize("name", ["a", "b", "c", "new"])
+def test_an_edit_changes_no_entry_that_shares_an_anchor_and_no_line_end(b, name):
+    text, entry = ANCHORED.format(b=b).replace("\n", "\r\n"), {"dataset": "d", "model": {"hidden": [8]}}
+    before, edited = YAML(typ="safe").load(text), with_entries(text, {}, {name: entry})
+    assert YAML(typ="safe").load(edited) == before | {"runs": before["runs"] | {name: entry}}
+    assert edited.count("\n") == edited.count("\r\n") and edited.startswith(text.partition("runs:")[0])
+    assert name != "new" or edited.startswith(text)
+
+
+def test_a_call_keeps_the_line_ends_of_the_file(planned, tmp_path):
+    planned(customers())
+    (file := tmp_path / "churn/params.yaml").write_bytes(before := file.read_bytes().replace(b"\n", b"\r\n"))
+    planned(customers(), recipe="forest")
+    assert file.read_bytes().startswith(before) and file.read_bytes().endswith(b"\r\n")
+
+
+X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2))).assign(y=np.arange(200) % 2).set_axis(range(3), axis=1)
+LABELS = [["a"], ["a", "b"], [], ["b", "c"]] * 50
+HALF = pd.Series(["fine", "cut \ud83d"] * 100, dtype=object)
+
+
+@pytest.mark.parametrize(
+    ("data", "target", "columns", "entry"),
+    [
+        (X, np.int64(2), "0 1 2", {"target": "2"}),
+        (X[[2, 0, 1]].set_axis(range(3), axis=1), X[2].rename(0), "0 1 2", {"target": "0"}),
+        (X, X[2].to_numpy(), "0 1 2", {"target": "2"}),
+        (X[[0, 1]], X[2].rename(0), "0 1 target", {"target": "target"}),
+        (X[[0, 1]], LABELS, "0 1 target", {"task": "multilabel"}),
+        (X[[0, 1]], pd.Series([*map(set, LABELS)], name="tags"), "0 1 tags", {"task": "multilabel"}),
+        (X[[0, 1]], [["a"], ["b"]] * 100, "0 1 target", {"task": "multilabel"}),
+        (X.set_axis(pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("y", "")]), axis=1), ("y", ""), "a 1 a 2 y", {}),
+        (
+            X.assign(note=HALF, kind=pd.Categorical.from_codes(X[2], pd.Index(HALF[:2], object))),
+            2,
+            "0 1 2 note kind",
+            {},
+        ),
+        (X.set_axis(pd.Index(np.arange(200) // 4, name="patient")), 2, "patient 0 1 2", {}),
+    ],
+)
+def test_frames_and_targets_as_pandas_has_them(planned, tmp_path, data, target, columns, entry):
+    planned(data, target)
+    assert " ".join(saved_frame(tmp_path / "churn")) == columns
+    assert entry.items() <= params(tmp_path / "churn")["datasets"]["churn"].items()
+
+
+def test_threads_keep_to_their_projects_and_take_turns_in_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "chdir", lambda _: pytest.fail("the working directory is the caller's"))
+    monkeypatch.setattr(fitting, "run_in", lambda *_: time.sleep(0.1))
+    monkeypatch.setattr(fitting, "Model", lambda folder: folder.name)
+    calls = [(project, name) for name in ("first", "second", "third") for project in "ab"]
+
+    def call(project, name):
+        steadfit.fit(customers(), "left", project=tmp_path / project, name=f"{project}-{name}", recipe="logistic")
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        [*pool.map(call, *zip(*calls, strict=True))]
+    for project in "ab":
+        assert {*params(tmp_path / project)["runs"]} == {f"{project}-{name}" for name in ("first", "second", "third")}
+
+
+def test_a_failure_of_dvc_itself_is_given_as_the_cause(tmp_path):
+    (tmp_path / "fails.py").write_text("raise SystemExit('ERROR: Unable to acquire lock.')")
+    with mock.patch.dict(os.environ, PYTHONPATH=str(tmp_path)), pytest.raises(UserError, match="Unable to acquire"):
+        run_in(tmp_path, "fails")
+
+
+def test_a_named_index_keeps_each_patient_in_one_split(tmp_path, empty_store):
+    """The labels are noise, and the visits of one patient are alike."""
+    random, patients = np.random.default_rng(0), np.arange(60).repeat(6)
+    frame = pd.DataFrame(random.normal(size=(60, 5))[patients] + random.normal(0, 0.05, (360, 5))).add_prefix("x")
+    frame = frame.assign(ill=random.integers(2, size=60)[patients]).set_axis(
+        pd.Index(patients + 100, name="patient_id")
+    )
+    (project := tmp_path / "voices").mkdir()
+    shutil.copy(empty_store, project)
+    settings = {"recipe": "forest", "baseline": None, "seeds": [0], "model": {"trees": 20}, "split": {"folds": 3}}
+    model = steadfit.fit(frame, "ill", project=project, **settings)
+    assert json.loads((project / "reports/runs/voices-forest/metrics.json").read_bytes())["test"]["accuracy"] < 0.7
+    assert model.feature_names_in_.tolist() == [*frame.columns[:5]] and model.n_features_in_ == 5
+    assert model.predict(frame).index.equals(frame.index) and Project(project).stale() == []
+
+
+def test_a_model_takes_the_frames_that_fit_does(tracked):
+    frame = customers().assign(plan=HALF.str.replace("\ud83d", "?")).rename(columns={"calls": "calls a day"})
+    model = loaded(frame, "left")
+    odd = frame.assign(plan=HALF).set_index("age").drop(columns="left")
+    odd.columns = pd.MultiIndex.from_tuples([("calls", "a day"), ("plan", "")])
+    np.testing.assert_allclose(model.predict_proba(odd), model.predict_proba(frame))

@@ -8,7 +8,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from handmade import spoil_test_rows
-from projects import DIGITS, prepare
+from projects import DIGITS, long, prepare
 
 from steadfit import paths
 from steadfit.bundle.loader import open_weights, read_manifest
@@ -89,7 +89,7 @@ def test_each_example_is_answered_by_the_fold_that_held_it_out_and_the_model_is_
     assert json.loads((paths.RUN_REPORTS / "a/metrics.json").read_bytes())["test"]["examples"] == 90
 
 
-@pytest.mark.parametrize("recipe", ["forest", "blend"])
+@pytest.mark.parametrize("recipe", [long("forest"), "blend"])
 def test_a_second_fit_learns_from_validation_but_neither_scores_it_nor_sees_the_test(tracked, recipe):
     """The labels are noise, so a model gets right just what it has learnt by heart."""
     random = np.random.default_rng(0)
@@ -126,7 +126,7 @@ def test_a_second_fit_of_half_the_examples_has_half_as_many(table):
     assert (second_fit(), second_fit(train_share=0.5)) == (72, pytest.approx(36, abs=2))
 
 
-@pytest.mark.parametrize("metric", ["balanced_accuracy", "roc_auc"])
+@pytest.mark.parametrize("metric", ["balanced_accuracy", long("roc_auc")])
 def test_labels_that_are_pure_noise_score_as_chance_with_every_choice_switched_on(tracked, metric):
     """The epoch, the seed, the leader and the columns that leak are all chosen here, among many chances to be lucky."""
     random = np.random.default_rng(0)

@@ -9,13 +9,14 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from projects import IRIS, ONE_SPLIT, ROOT, Project, contents, free_port, serving, write_params
+from projects import IRIS, ONE_SPLIT, RELEASES, ROOT, Project, contents, free_port, serving, write_params
 from ruamel.yaml import YAML
 
 from steadfit.errors import UserError
@@ -46,7 +47,7 @@ def from_wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     subprocess.run([*PIP, "wheel", *OFFLINE, "-w", folder, ROOT], check=True)
     shell = installed(folder, next(folder.glob("steadfit-*.whl")))
-    assert len(list(folder.glob("venv/lib/**/steadfit/scaffold/format-[12].zip"))) == 2  # `upgrade` needs them
+    assert len(list(folder.glob("venv/lib/**/steadfit/scaffold/format-*.zip"))) == len(RELEASES)  # `upgrade` needs them
     return shell.env
 
 
@@ -78,11 +79,9 @@ def wording(text):
 
 
 @pytest.mark.slow
-def test_the_tutorial_works_from_a_wheel(tmp_path, from_wheel, empty_store):
-    cellar, pets = tmp_path / "cellar", tmp_path / "pets"
-    for project in (cellar, pets):
-        project.mkdir()
-        shutil.copy(empty_store, project)
+def test_the_tutorials_table_works_from_a_wheel(tmp_path, from_wheel, empty_store):
+    (cellar := tmp_path / "cellar").mkdir()
+    shutil.copy(empty_store, cellar)
     reader = Reader(tmp_path, from_wheel)
 
     reader.paste()  # the table
@@ -107,7 +106,16 @@ def test_the_tutorial_works_from_a_wheel(tmp_path, from_wheel, empty_store):
     with serving(reader.start(*reader.next_command()), f"http://127.0.0.1:{reader.port}/ping"):
         (served,) = json.loads(reader.paste())["predictions"]
     assert served == pytest.approx(answers.drop(columns="example").iloc[0].to_dict(), abs=1e-5)
+    assert "steadfit init pets" in reader.blocks[0][1]
 
+
+@pytest.mark.long
+def test_the_tutorials_photos_work_from_a_wheel(tmp_path, from_wheel, empty_store):
+    for project in (tmp_path / "cellar", pets := tmp_path / "pets"):
+        project.mkdir()
+    shutil.copy(empty_store, pets)
+    reader = Reader(tmp_path / "cellar", from_wheel)
+    reader.blocks = [*dropwhile(lambda block: "steadfit init pets" not in block[1], reader.blocks)]
     for index in range(24):
         colours = np.random.default_rng(index).integers(0, 100, (4, 4, 3)) + [[0, 0, 150], [150, 0, 0]][index % 2]
         (folder := tmp_path / "photos" / ["dog", "cat"][index % 2]).mkdir(parents=True, exist_ok=True)
@@ -140,7 +148,7 @@ def test_the_demo_reaches_its_scores_from_a_wheel(tmp_path, from_wheel):
         assert json.loads((tmp_path / f"reports/runs/{run}/metrics.json").read_bytes())["test"]["accuracy"] >= least
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_project_from_a_git_url_records_its_commit_and_follows_the_users_network(tmp_path, empty_store):
     ignored = shutil.ignore_patterns(".venv*", ".git", "*cache*", "mlruns", "raw", "processed")
     shutil.copytree(ROOT, origin := tmp_path / "origin", ignore=ignored)

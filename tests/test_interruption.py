@@ -15,6 +15,7 @@ from projects import (
     contents,
     free_port,
     kill_tree,
+    long,
     mlflow_client,
     prepare,
     runs_named,
@@ -184,7 +185,8 @@ def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys, monkeypatch):
     assert capsys.readouterr().out.count("Seed 0 goes on from step 8") == 2
 
 
-def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_store, monkeypatch):
+@pytest.mark.parametrize("names", ["SIGTERM", long("SIGTERM SIGKILL SIGINT")])
+def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_store, monkeypatch, names):
     entry = RUN | {"epochs": 100, "seeds": [0]}
     project = Project.create(tmp_path, {"d": DIGITS}, {"a": entry})
     shutil.copy(empty_store, tmp_path)
@@ -192,7 +194,7 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
     source = tmp_path / "src/steadfit/models/training/checkpoint.py"
     source.write_text(source.read_text().replace("MIN_SECONDS = 2.0", "MIN_SECONDS = 0.3"))
     point = tmp_path / paths.CHECKPOINTS / "a/seed-0-fold-0.pt"
-    for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
+    for number in (signal.Signals[name] for name in names.split()):
         before = point.exists() and point.stat().st_mtime_ns
         with project.start("dvc", "repro", "train@a") as dvc:
             wait_for(lambda: dvc.poll() is not None or (point.exists() and point.stat().st_mtime_ns != before))  # noqa: B023

@@ -310,4 +310,21 @@ def test_an_npz_file_may_hold_numbers(workspace):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["normal", "very skewed"])
 def test_equal_runs_seldom_get_a_verdict(kind):
-    assert runpy.run_path(ROOT / "benchmarks/verdicts.py")["number_rates"]("rmse", kind, 1000, 200)[0] <= 0.06
+    assert number_rates("rmse", kind, 1000, 200)[0] <= 0.06
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("metric", "examples"), [("rmse", 100), ("rmse", 250), ("r2", 200)])
+def test_a_small_test_allows_for_a_dear_house_that_it_lacks(metric, examples):
+    false, covered = number_rates(metric, "one dear house in 200", examples, 400)
+    assert false <= 0.05 and covered >= 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("examples", "gap"), [(30, 2), (100, 0.6), (1000, 0.1)])
+def test_a_real_gap_in_rmse_is_still_found(examples, gap):
+    assert number_rates("rmse", "normal", examples, 100, gap)[0] >= 0.9
+
+
+def number_rates(*arguments):
+    return runpy.run_path(ROOT / "benchmarks/verdicts.py")["number_rates"](*arguments)

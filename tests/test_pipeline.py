@@ -145,6 +145,7 @@ def test_a_change_of_code_reaches_only_the_stages_that_use_it(project, packages,
         assert project.stale() == stages
 
 
+@pytest.mark.long
 def test_the_report_drops_a_removed_run_and_takes_a_new_style_with_no_training(project):
     with edited(project, runs={"conv": RUNS["conv"]}):
         append(project.folder / "src/steadfit/report/templates/style.css", "h1 { color: papayawhip; }\n")
@@ -180,6 +181,11 @@ def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp
     assert all("wide" in name for name in listed)
 
     write_params(Path(), {"other": DIGITS}, {"new": RUNS["conv"] | {"dataset": "other"}})
+    page = Path("reports/datasets/digits/index.html")
+    page.write_bytes((written := page.read_bytes()).replace(b"<main>", b"<main>My remark"))
+    clean()
+    assert b"My remark" in page.read_bytes()
+    page.write_bytes(written)
     clean()
     assert list(contents(Path("data"))) == ["raw/digits/mine.csv"]
     assert not Path("reports/datasets/digits").exists()

@@ -1,24 +1,35 @@
 """Two models on the same examples: `score --against`, `promote`, and what a renaming leaves alone."""
 
 import json
+import re
 import shutil
+import sys
 from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from projects import ONE_SPLIT, Project, mlflow_client, prepare, runs_named, write_params
+from projects import ONE_SPLIT, Project, contents, mlflow_client, prepare, rebuild_store, runs_named, write_params
 from scipy.stats import binomtest
 
 import steadfit
 from steadfit import paths
+from steadfit.bundle.loader import read_manifest
+from steadfit.deploy.margin import Margin
 from steadfit.deploy.promote import promote
 from steadfit.deploy.score import score
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
+from steadfit.metrics.classes import ACCURACY
+from steadfit.metrics.numbers import RMSE
+from steadfit.report.against import Against
+from steadfit.schema.champions import Identity, Record
+from steadfit.schema.processed import Target
+from steadfit.statistics.verdicts import Difference
+from steadfit.tracking.champion_owners import follow_datasets
 from steadfit.tracking.client import connect
-from steadfit.tracking.registry import Registry
+from steadfit.tracking.registry import Registry, champion_folder
 from steadfit.tracking.sync import sync
 from steadfit.train import stage
 from steadfit.train.renaming import take_over
@@ -96,7 +107,7 @@ def test_a_worse_model_is_not_promoted_and_a_promotion_can_be_undone(tracked, ca
     assert runs_named(mlflow_client(tracked), "blind")[0].data.tags["promotion.verdict"] == "worse"
 
     trained(pd.concat([customers(50, 1), first]), {"good": GOOD})  # every row has another number now
-    promote("good")
+    promote("good", margin=0.1)
     assert (int(champion().version), champion().tags["verdict"]) == (2, "unclear")
     assert 80 < int(champion().tags["examples"]) <= 100
     assert "steadfit promote good --undo" in capsys.readouterr().out
@@ -112,7 +123,8 @@ def test_a_worse_model_is_not_promoted_and_a_promotion_can_be_undone(tracked, ca
         promote("good", Path("new.csv"))
     customers(200, 3).to_csv("new.csv", index=False)
     assert score("good", Path("new.csv"), against="champion").against.difference.value != 0
-    promote("good", Path("new.csv"))
+    assert score("good", Path("new.csv"), against="churn@champion").against.examples == 200
+    promote("good", Path("new.csv"), margin=0.1)
     assert champion().tags["on"] == "new.csv"
     assert command("predict", "churn@champion", "new.csv") == command("predict", "good", "new.csv")
 
@@ -147,3 +159,147 @@ def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path,
             promote("blind")
         with connect() as tracker:  # a new dataset with the old name is another one
             assert Registry(tracker, "churn").champion() is None
+
+
+def test_thin_evidence_promotes_nothing_and_the_refusal_says_what_would(tracked, capsys, command):
+    trained(customers(300, 0), {"good": GOOD})
+    promote("good")
+    assert "Nothing was compared" in capsys.readouterr().out
+    trained(customers(3000, 1), {"good": GOOD})
+    customers(40, 5).to_csv("new.csv", index=False)
+    with pytest.raises(UserError, match=r"(?s)was not promoted.*the margin is 2\.00 points") as refusal:
+        promote("good", Path("new.csv"))
+    assert "It is unclear whether" in capsys.readouterr().out and int(champion().version) == 1
+    more, margin = re.search(
+        r"about ([\d,]+) more examples would settle it.*--margin (.+)", str(refusal.value)
+    ).groups()
+
+    before = Path("mlflow.db").read_bytes()
+    assert "would become the champion" in command("promote", "good", "--on", "new.csv", "--margin", margin, "--dry-run")
+    with pytest.raises(UserError, match="would not be promoted"):
+        promote("good", Path("new.csv"), margin=0.9 * float(margin), dry_run=True)
+    with pytest.raises(UserError, match=r"For 2 points, write 0\.02"):
+        promote("good", Path("new.csv"), margin=2)
+    assert Path("mlflow.db").read_bytes() == before
+
+    customers(40 + 4 * int(more.replace(",", "")), 6).to_csv("new.csv", index=False)
+    promote("good", Path("new.csv"))
+    assert (int(champion().version), champion().tags["margin"]) == (2, "0.02")
+
+
+def test_shared_test_examples_that_say_worse_outweigh_new_ones(tracked):
+    trained(customers(500, 0))
+    promote("good")
+    new = customers(400, 1)
+    new.assign(left=steadfit.load("blind").predict(new)).to_csv("new.csv", index=False)
+    assert score("blind", Path("new.csv"), against="champion").against.difference.verdict == "better"
+    with pytest.raises(UserError, match="blind was not promoted"):
+        promote("blind", Path("new.csv"))
+    promote("blind", Path("new.csv"), margin=0.7)
+    assert champion().tags["run"] == "blind"
+
+
+@pytest.mark.parametrize(
+    ("metric", "scores", "difference", "given", "refusal"),
+    [
+        (ACCURACY, (0.9, 0.9), Difference(0, -0.019, 0.019, "unclear"), None, None),
+        (ACCURACY, (0.9, 0.9), Difference(0, -0.0211, 0.0211, "unclear"), None, "--margin 0.022"),
+        (ACCURACY, (0.89, 0.9), Difference(-0.01, -0.015, -0.005, "worse"), None, "clearly worse"),
+        (ACCURACY, (0.89, 0.9), Difference(-0.01, -0.015, -0.005, "worse"), 0.02, None),
+        (RMSE, (990, 1000), Difference(-10, -39, 19, "unclear"), None, None),
+        (RMSE, (990, 1000), Difference(-10, -41, 21, "unclear"), None, "the margin is 20.0"),
+        (RMSE, (990, 1000), Difference(-10, -41, 21, "unclear"), 21, None),
+    ],
+)
+def test_the_margin_is_two_points_or_two_percent(metric, scores, difference, given, refusal):
+    result = Against("a", "b", Target(), metric, 100, scores, difference, None, [], lambda loss: 500)
+    found = Margin(result, given).refusal()
+    assert found is None if refusal is None else refusal in found
+
+
+def test_champions_survive_mlflow_gc_and_a_rebuilt_store(tracked, empty_store, monkeypatch):
+    import mlflow
+    from mlflow.cli import gc
+
+    trained(customers(500, 0), RUNS | {"other": GOOD | {"ignore": ["age"]}})
+    promote("other")
+    promote("blind", margin=0.9)
+    promote("good")
+    (client := mlflow_client(tracked)).delete_model_version("churn", "1")
+    for name in ("good", "other"):
+        (run,) = runs_named(client, name)
+        client.delete_logged_model(run.outputs.model_outputs[0].model_id)
+        if name == "good":
+            client.delete_run(run.info.run_id)
+    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", None)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
+    gc.main(["--backend-store-uri", client.tracking_uri], standalone_mode=False)
+    with pytest.raises(UserError, match="blind was not promoted"):
+        promote("blind")
+    promote("other", margin=0.9)  # whose logged model is gone
+    tags, expected = champion().tags, steadfit.load("other").predict(new := customers(20, 1))
+
+    rebuild_store(empty_store)
+    shutil.rmtree("mlruns")
+    shutil.rmtree("models/other")
+    sync()
+    assert (int(champion().version), champion().tags) == (4, tags)
+    assert sorted(int(version.version) for version in client.search_model_versions()) == [2, 3, 4]
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    assert mlflow.pyfunc.load_model("models:/churn@champion").predict(new)["predicted"].tolist() == expected.tolist()
+    promote("good", undo=True)
+    with pytest.raises(UserError, match="Version 3 stays the champion"):
+        promote("blind")
+
+    client.delete_registered_model("churn")  # on purpose, so it stays deleted
+    sync()
+    assert not client.search_registered_models() and [*contents(paths.CHAMPIONS)] == ["churn/record.json"]
+
+
+def test_a_champion_follows_its_data_through_a_swap_and_a_renaming_with_an_edit(tracked, capsys):
+    def project(**datasets):
+        entries = {name: {"target": "left", "ignore": ["risk"]} | ONE_SPLIT | entry for name, entry in datasets.items()}
+        shutil.rmtree(paths.PROCESSED, ignore_errors=True)
+        prepare(entries, {name: GOOD | {"dataset": name} for name in datasets})
+
+    def champion_of(dataset):
+        with champion_folder(dataset) as folder:
+            return read_manifest(folder).dataset
+
+    north, south = ({"source": f"{name}.csv"} for name in ("north", "south"))
+    for seed, name in enumerate(("north", "south", "west")):
+        customers(200, seed).to_csv(f"{name}.csv", index=False)
+    project(a=north, b=south)
+    for run in "ab":
+        stage.train(run)
+        evaluate(run)
+        promote(run)
+    project(a=south, b=north)
+    assert (champion_of("a"), champion_of("b")) == ("b", "a")
+    project(a=south, c=north | {"ignore": ["risk", "age"]})
+    assert (champion_of("a"), champion_of("c")) == ("b", "a")
+
+    project(a=south, d={"source": "west.csv"})
+    stage.train("d")
+    evaluate("d")
+    capsys.readouterr()
+    promote("d")
+    assert re.search(r"Nothing was compared.*\n.*--against c@champion", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "owner"),
+    [
+        ("a:1 b:2", "a:2 b:1", "b"),  # a swap
+        ("a:1 b:1x", "a:1x b:1", "b"),  # of two cuts of one source
+        ("a:1", "b:1x", "b"),  # a renaming with an edit
+        ("a:1", "a:2", "a"),  # new data
+        ("a:1", "a:2 b:1", "a"),  # and the old data is kept beside it
+        ("a:1 b:1x", "a:2 b:1x", "a"),
+        ("a:1 b:1x", "b:1x", "a"),  # it was removed
+    ],
+)
+def test_whose_champion_it_is(before, after, owner):
+    """A dataset is its name, its source, and an x if it has other settings."""
+    then, now = ({one[0]: Identity(["y"], one[2], one[2:]) for one in text.split()} for text in (before, after))
+    assert follow_datasets({"model": Record(dataset="a", datasets=then)}, now)["model"].dataset == owner

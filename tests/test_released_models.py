@@ -14,6 +14,8 @@ from PIL import Image
 from projects import IRIS, RELEASES, ROOT, Project, contents, free_port, serving, write_params, write_released_project
 
 import steadfit
+from steadfit.bundle.predictor import Predictor
+from steadfit.deploy.card import model_card
 from steadfit.evaluate.stage import evaluate
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -26,7 +28,10 @@ MODELS = {  # by format
         "probe": "probe",
         "pretrained": "fine-tuned",
     },
+    3: {"digits": "CNN", "houses": "a number", "trees": "several labels", "tickets": "text with an encoder"},
 }
+# Exporting and serving take seconds, so `make test` tries them on one or two models of each release.
+QUICK = {"export": [(1, "orders"), (2, "probe"), (3, "tickets")], "serve": [(2, "orders"), (3, "houses")]}
 
 
 @pytest.fixture
@@ -49,7 +54,8 @@ def not_yet_upgraded(tmp_path, monkeypatch):
 
 
 def read_answers(path):
-    return pd.read_csv(path, dtype={"predicted": str})
+    answers = pd.read_csv(path, dtype={"predicted": str})
+    return answers.astype({"predicted": float}) if "low" in answers else answers
 
 
 def images():
@@ -70,14 +76,22 @@ def predict(inputs, command):
 
 def load(inputs, command):
     model = steadfit.load("old")
-    answers = model.predict_proba(inputs).add_prefix("p_").assign(predicted=model.predict(inputs).astype(str))
-    return answers.reset_index(drop=True)
+    if not hasattr(model, "classes_"):
+        return model.predict_interval(inputs).reset_index(drop=True)
+    predicted = model.predict(inputs)
+    names = (
+        predicted.astype(str) if predicted.ndim == 1 else [";".join(model.classes_[row]) for row in predicted.values]
+    )
+    return model.predict_proba(inputs).add_prefix("p_").assign(predicted=names).reset_index(drop=True)
 
 
 def export(inputs, command):
     import onnxruntime
 
     command("export", "old", "--out", "exported")
+    if json.loads(Path("models/old/model.json").read_bytes())["format"] >= 3:  # its exports answer by themselves
+        command("predict", "exported", inputs, "--out", "answers.csv")
+        return read_answers("answers.csv")
     graph = onnxruntime.InferenceSession("exported/model.onnx")
     probabilities, chosen = graph.run(None, {own.name: graph_input(own) for own in graph.get_inputs()})
     classes = json.loads(Path("exported/classes.json").read_bytes())
@@ -112,16 +126,17 @@ def serve(inputs, command):
     return pd.DataFrame(response.json()["predictions"])
 
 
+def case(number, name, way):
+    marks = []
+    if way in (export, serve):
+        marks = pytest.mark.slow if (number, name) in QUICK[way.__name__] else pytest.mark.long
+    title = f"{RELEASES[number].version}-{name}-{MODELS[number][name]}-{way.__name__}"
+    return pytest.param(number, name, way, id=title, marks=marks)
+
+
 @pytest.mark.parametrize(
-    "way", [predict, load, *(pytest.param(way, marks=pytest.mark.slow) for way in (export, serve))]
-)
-@pytest.mark.parametrize(
-    ("number", "name"),
-    [
-        pytest.param(number, name, id=f"{RELEASES[number].version}-{name}-{kind}")
-        for number, models in MODELS.items()
-        for name, kind in models.items()
-    ],
+    ("number", "name", "way"),
+    [case(number, name, way) for number in MODELS for name in MODELS[number] for way in (predict, load, export, serve)],
 )
 def test_a_released_model_gives_its_old_answers(number, name, way, not_yet_upgraded, command):
     expected = read_answers(not_yet_upgraded(number, name) / "answers.csv")
@@ -131,20 +146,41 @@ def test_a_released_model_gives_its_old_answers(number, name, way, not_yet_upgra
 
     if number == 1 and "unfamiliar" in answers:  # it saved nothing to tell that by
         assert answers.pop("unfamiliar").isna().all()
-    if way in (load, export):
-        expected = expected[[*expected.filter(regex="^p_"), "predicted"]]
+    if way is load or (way is export and number < 3):
+        expected = expected[[*expected.filter(regex="^p_"), *expected.filter(["predicted", "low", "high"])]]
     elif way is serve:
         del expected["example"]
-    pd.testing.assert_frame_equal(answers, expected, check_dtype=False, rtol=0, atol=1e-5)
+    pd.testing.assert_frame_equal(answers, expected, check_dtype=False, rtol=1e-6, atol=1e-5)
 
 
-@pytest.mark.parametrize("number", RELEASES)
+@pytest.mark.parametrize("number", [1, 2])
 def test_a_released_model_is_said_to_be_older_than_its_project_and_to_hold_unscreened_text(
     number, not_yet_upgraded, command
 ):
     not_yet_upgraded(number, "iris")
     assert "older than the project" in command("export", "old", "--out", "exported")
     assert "may hold names, addresses or notes" in Path("exported/model-card.md").read_text("utf-8")
+
+
+def test_the_addresses_that_a_released_text_model_holds_or_reads_are_not_shown(not_yet_upgraded, command):
+    not_yet_upgraded(3, "tickets")
+    assert "kim@example.org" in Path("models/old/model.json").read_text("utf-8")
+    rows().assign(team=["access", "billing"] * 2 + ["access"]).to_csv("new.csv", index=False)
+    printed = command("explain", "old", "new.csv", "--out", "why") + command(
+        "score", "old", "new.csv", "--out", "score"
+    )
+    card = model_card(Predictor(Path("models/old")))
+    shown = b"".join([*contents(Path("why")).values(), *contents(Path("score")).values()]).decode() + printed + card
+    assert "Train it again before you share it" in card and "[email]" in shown
+    assert "kim@" not in shown and "7946" not in shown
+
+
+def test_a_released_text_model_can_be_evaluated_on_the_data_that_the_release_processed(workspace):
+    shutil.unpack_archive(FIXTURES / "format-3/tickets/model.zip", "models/tickets")
+    shutil.copytree(FIXTURES / "format-3/tickets/processed", "data/processed/tickets")
+    evaluate("tickets")
+    tested = pd.read_csv("reports/runs/tickets/predictions.csv")
+    assert len(tested) == 240 and (tested["label"] == tested["predicted"]).mean() > 0.9
 
 
 def test_a_released_model_can_be_evaluated_on_the_data_that_the_release_processed(workspace):

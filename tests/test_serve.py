@@ -8,12 +8,13 @@ import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pandas as pd
 import psutil
 import pytest
 import requests
-from projects import ROOT, Project, free_port, serving
+from projects import ROOT, Project, free_port, serving, wait_for
 from starlette.testclient import TestClient
 
 from steadfit.bundle.loader import read_manifest
@@ -144,7 +145,7 @@ def test_the_command_serves_on_loopback_without_mlflow_and_stops_on_sigterm(tmp_
         others = psutil.Process(server.pid).children()
         server.terminate()
         server.wait(60)
-        assert len(others) == (min(cores(), 2) - 1 if sys.platform == "linux" else 0)
+        assert len(others) == (2 if cores() > 1 and sys.platform == "linux" else 0)
         assert not any(own.is_running() for own in others)
     output = "".join(lines)
     assert server.returncode == 128 + signal.SIGTERM
@@ -180,3 +181,25 @@ def test_a_small_request_is_answered_while_a_large_one_runs(monkeypatch):
         assert not large.done()
         may_end.set()
         assert len(large.result().json()["predictions"]) == 500
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or cores() < 2, reason="only Linux with two cores forks servers")
+def test_a_process_that_dies_is_replaced_and_stalled_clients_get_no_tracebacks(tmp_path):
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    server = Project(tmp_path).start("steadfit", "serve", IRIS / "model", "--port", str(port), OMP_NUM_THREADS="2")
+    with serving(server, f"{address}/ping") as lines, ExitStack() as stack:
+        first = psutil.Process(server.pid).children()
+        for process in first:
+            process.kill()
+        assert requests.get(f"{address}/ping", timeout=60).ok
+        wait_for(lambda: len({*psutil.Process(server.pid).children()} - {*first}) == 2)
+        for _ in range(10):
+            client = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            client.sendall(b"POST /invocations HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{")
+        assert requests.get(f"{address}/ping").ok
+        server.terminate()
+        server.wait(60)
+    output = "".join(lines)
+    assert all(f"Process {process.pid} ended with code -9" in output for process in first)
+    assert "Cancel" in output and "Traceback" not in output

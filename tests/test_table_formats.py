@@ -25,7 +25,6 @@ from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import fit_encoding
 from steadfit.scaffold.first_params import first_params
 from steadfit.sources.kinds import split_files
-from steadfit.sources.tables import opening
 from steadfit.sources.tables import table as limits
 from steadfit.sources.tables.files import read_new_file, read_table
 
@@ -210,7 +209,7 @@ def test_the_limits_hold_for_what_is_unpacked(tmp_path, monkeypatch, name):
 
 def test_a_packed_file_is_refused_before_its_end(tmp_path, monkeypatch):
     (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"a,b\n" + b"1,2\n" * 10**6)[:-20])  # the end is damaged
-    monkeypatch.setattr(opening, "MAX_BYTES", 10**6)
+    monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
     with pytest.raises(limits.TableTooLarge, match="more than 1 MB"):
         read_table(path)
 

@@ -176,18 +176,22 @@ def test_a_comment_that_gives_the_target_away_is_named(workspace, is_number):
     ]
 
 
-@pytest.fixture
-def encoder(tracked):
-    """A folder with a tiny untrained one."""
+def save_tiny_encoder(folder):
+    """An untrained one."""
     import torch
     from transformers import BertConfig, BertModel, BertTokenizer
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *TOPICS[0], *TOPICS[1], *FILLER]
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     torch.manual_seed(0)
-    BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=22, **sizes)).save_pretrained("tiny")
-    BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained("tiny")
-    return "tiny"
+    BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=22, **sizes)).save_pretrained(folder)
+    BertTokenizer(vocab={word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def encoder(tracked):
+    return save_tiny_encoder("tiny")
 
 
 @pytest.mark.slow

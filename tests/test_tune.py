@@ -145,3 +145,12 @@ def test_a_bad_search_is_named(workspace, search, message):
     write_params(Path(), {"d": IRIS}, {"a": RUN | {"search": search}})
     with pytest.raises(UserError, match=re.escape(message)):
         resolve()
+
+
+def test_each_value_of_a_list_is_tried_once(tracked, capsys):
+    prepare({"d": IRIS}, {"a": FOREST | {"search": {"model.min_leaf": [1, 2, 4, 8]}}})
+    tune("a", 2)
+    tune("a", 6)
+    output = capsys.readouterr().out
+    assert sorted(re.findall(r"Trial \d: model.min_leaf (\d)", output)) == [*"1248"]
+    assert trial_numbers(output) == [0, 1, 2, 3] and "no more than these 4 settings" in output

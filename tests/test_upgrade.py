@@ -22,7 +22,9 @@ from projects import (
     ROOT,
     Project,
     contents,
+    long,
     mlflow_client,
+    rebuild_store,
     runs_named,
     write_params,
     write_released_project,
@@ -48,6 +50,7 @@ OWN_STAGE = """
       - published.md
 """
 ROWS = ROOT / "tests/fixtures/format-1/iris/rows.csv"
+SMALL_BLEND = {"recipe": "blend", "model": {"hidden": [8], "members": 2}, "blend": {"boosting": {"rounds": 5}}}
 LOGGED_ANSWERS = """
 import sys, mlflow, pandas
 
@@ -336,6 +339,8 @@ def made_by_release(project_format, folder, run):
     write_params(project.folder, {"iris": IRIS}, {"mine": run})
     project.repro(PATH=f"{old.parent}:{project.env['PATH']}")
     project.run(old, "predict", "mine", ROWS, "--out", "old.csv")
+    if project_format >= 3:
+        project.run(old, "promote", "mine")
     return project
 
 
@@ -343,10 +348,11 @@ def made_by_release(project_format, folder, run):
 @pytest.mark.parametrize(
     ("project_format", "run"),
     [
-        (1, {"recipe": "dense", "min_steps": None}),
-        (2, {"recipe": "blend", "model": {"hidden": [8], "members": 2}, "blend": {"boosting": {"rounds": 5}}}),
+        long(1, {"recipe": "dense", "min_steps": None}),
+        long(2, SMALL_BLEND),
+        (3, SMALL_BLEND),
     ],
-    ids=["0.1.0", "0.2.0"],
+    ids=[release.version for release in RELEASES.values()],
 )
 def test_a_project_that_a_release_made_and_trained_upgrades_with_its_mlflow_runs_whole(
     project_format, run, tmp_path, monkeypatch, command, empty_store
@@ -359,6 +365,8 @@ def test_a_project_that_a_release_made_and_trained_upgrades_with_its_mlflow_runs
     assert "test_accuracy" in parent.data.metrics
 
     edit("conf/run.yaml", "precision: auto", "precision: float32")
+    if project_format >= 3:  # so that the model is another one than the champion
+        edit("conf/model/forest.yaml", "trees: 200", "trees: 20")
     edit("dvc.yaml", "\n  compare:\n", f"{OWN_STAGE}\n  compare:\n")
     (notes := Path("models/mine/notes.txt")).write_text("mine")
     command("sync")
@@ -397,3 +405,11 @@ def test_a_project_that_a_release_made_and_trained_upgrades_with_its_mlflow_runs
         answers = pd.read_csv(folder / "logged.csv")
         assert list(answers["predicted"]) == list(expected["predicted"])
         np.testing.assert_allclose(answers["confidence"], expected["confidence"], atol=1e-5)
+
+    if project_format >= 3:  # its champion answers, is compared with, and comes back in a rebuilt store
+        command("predict", "iris@champion", ROWS, "--out", "champion.csv")
+        pd.testing.assert_frame_equal(pd.read_csv("champion.csv"), expected)
+        rebuild_store(empty_store)
+        command("sync")
+        assert mlflow_client(Path()).get_model_version_by_alias("iris", "champion").tags["run"] == "mine"
+        assert "On 30 examples" in command("promote", "mine", "--margin", "0.5")

@@ -13,6 +13,7 @@ from typing import Any
 
 from steadfit.errors import UserError, require_extra
 from steadfit.imports import without_garbage_collection
+from steadfit.paths import CHAMPION_OF
 from steadfit.pipeline.guard import running
 from steadfit.scaffold.project_format import require_current_format
 from steadfit.terminal import protect_output
@@ -46,7 +47,7 @@ def main(words: list[str] | None = None, model: Path | None = None) -> None:
                 stack.enter_context(_call("tracking.recorder:running", {"saves_model": command == "train"}))
             if command in STAGES:
                 stack.enter_context(running(command, next(iter(arguments.values()), None)))
-            elif command in WITH_MODEL and (found := re.fullmatch(r"([\w-]+)@champion", arguments["run"])):
+            elif command in WITH_MODEL and (found := re.fullmatch(CHAMPION_OF, arguments["run"])):
                 folder = _call("tracking.registry:champion_folder", {"dataset": found[1]})
                 arguments["run"] = str(stack.enter_context(folder))
             _run(command, functions, arguments)
@@ -150,13 +151,21 @@ def _parser(model: Path | None = None) -> argparse.ArgumentParser:
         "--by", metavar="COLUMN", action="append", help="also score each of this column's values; may be repeated"
     )
 
-    score.add_argument("--against", metavar="OTHER", help="compare it with another run, a model's folder or `champion`")
+    score.add_argument("--against", metavar="OTHER", help="another run, a model's folder, champion or DATASET@champion")
 
     promote = command("promote", "make a run its dataset's champion in MLflow", WARN_IF_OLDER, "deploy.promote:promote")
     promote.add_argument("run", metavar="RUN", help="the name of a run in params.yaml")
     how = promote.add_mutually_exclusive_group()
     how.add_argument("--on", type=Path, metavar="PATH", help="compare the two on these new labelled examples")
     how.add_argument("--undo", action="store_true", help="go back to the champion before the present one")
+    promote.add_argument(
+        "--margin",
+        type=float,
+        metavar="X",
+        help="the largest loss to accept, in the metric's units (default: 0.02, which is 2 points; or 2%% of the "
+        "champion's score, where the metric has no bounds)",
+    )
+    promote.add_argument("--dry-run", action="store_true", help="only say what would happen")
 
     explain = with_model("explain", "say why a model gives its answers", "deploy.explain:explain")
     explain.add_argument("path", type=Path, metavar="PATH", help="a table, an image or a folder of images")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from importlib.metadata import distribution, version
+from importlib.metadata import PackageNotFoundError, distribution, version
 
 # What a saved model needs to read any file and to answer, beside its networks' own packages.
 TO_ANSWER = ["joblib", "liac-arff", "numpy", "pandas", "pillow", "pillow-heif", "pyarrow", "pydantic", "pyreadstat"]
@@ -20,5 +20,12 @@ def requirement(extra: str = "") -> str:
 
 
 def pinned(packages: Iterable[str]) -> list[str]:
-    """The versions that are installed here, for any platform."""
-    return [f"{name}=={version(name).partition('+')[0]}" for name in sorted(packages)]
+    """The versions that are installed here, for any platform. A package that is not installed has no pin."""
+    return [*map(_pin, sorted(packages))]
+
+
+def _pin(name: str) -> str:
+    try:
+        return f"{name}=={version(name).partition('+')[0]}"
+    except PackageNotFoundError:  # `sync` may record a colleague's model without the extra that trained it
+        return name

@@ -20,6 +20,7 @@ CONF = Path("conf")
 
 CONFIG = Path("build/config")
 COMPARE_CONFIG = CONFIG / "compare.yaml"
+ENCODER_LINKS = CONFIG / "encoders"
 SETTINGS_HASH = CONFIG / "settings-hash"
 TIMES = Path("build/times")
 CHECKPOINTS = Path("build/resume")
@@ -28,6 +29,7 @@ STUDIES = Path("build/tune")
 RAW = Path("data/raw")
 PROCESSED = Path("data/processed")
 MODELS = Path("models")
+CHAMPIONS = Path("mlflow-champions")
 REPORTS = Path("reports")
 RUN_REPORTS = REPORTS / "runs"
 DATASET_REPORTS = REPORTS / "datasets"
@@ -45,6 +47,7 @@ IMPORTANCE = "importance.csv"
 SUSPECTS = "suspects.csv"
 CURVES = "curves.csv"
 
+CHAMPION_OF = r"([\w-]+)@champion"  # in place of a model's folder
 PARTIAL = r"\..+\.(?P<process>\d+)-[0-9a-f]{8}\.partial"  # a temporary file of `replacing`
 CACHED = r"[0-9a-f]{2}/[0-9a-f]{30}"  # how the path of a file in DVC's cache ends, wherever that cache is
 

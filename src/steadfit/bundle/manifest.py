@@ -7,6 +7,7 @@ from pydantic import Field
 from steadfit.errors import UserError
 from steadfit.metrics import Metric, find_metric
 from steadfit.metrics.goals import Goal, asked_for
+from steadfit.models.encoder_files import folder_revision
 from steadfit.schema.inputs import CategoryColumn, Input, InputColumn, columns_of
 from steadfit.schema.model import Fit, Growth, Layer, ModelSpec, Point, mean_point
 from steadfit.schema.processed import DatasetInfo, Target
@@ -15,11 +16,12 @@ MANIFEST = "model.json"
 
 
 class Manifest(Target):
-    format: int = 3
+    format: int = 4
     model: ModelSpec
     by_fold: list[ModelSpec] = []  # where the folds were tuned apart. The first is `model`.
     inputs: list[Input]  # by fold
     encoder: str | None = None  # of its free text
+    encoder_revision: str | None = None  # its commit on Hugging Face, or a hash of its folder
     backbone: ModelSpec | None = None  # of its images, if they are beside columns
     notes: list[str] = []  # on how it was trained
     identifiers: list[str]  # a table's columns that travel with the predictions
@@ -84,6 +86,10 @@ class Manifest(Target):
     def columns(self) -> list[InputColumn]:
         """The columns of a table that any fold's model uses."""
         return columns_of(self.inputs)
+
+    def has_edited_encoder(self) -> bool:
+        """Whether its encoder is a folder whose files have changed since the training."""
+        return bool(self.encoder_revision) and folder_revision(self.encoder) not in (None, self.encoder_revision)
 
     def check_data(self, run: str, info: DatasetInfo) -> None:
         if self.data_hash != info.hash:

@@ -16,7 +16,7 @@ from steadfit.report.contents import Comparison, Pair
 from steadfit.report.curves import still_improving
 from steadfit.report.dataset_page import write_dataset_page
 from steadfit.report.files import write_json
-from steadfit.report.html import is_own_page
+from steadfit.report.html import is_unedited
 from steadfit.report.index_page import index_page
 from steadfit.schema.compare import CompareSettings
 
@@ -84,7 +84,7 @@ def _write_report(comparisons: list[Comparison], unfinished: dict[str, str]) -> 
     texts = {INDEX: index_page(comparisons, unfinished), SUMMARY: summary.markdown(comparisons, unfinished)}
     datasets = {comparison.dataset for comparison in comparisons}
     for page in list(paths.DATASET_REPORTS.glob(f"*/{paths.PAGE}")):
-        if page.parent.name not in datasets and is_own_page(page):  # of a dataset that was removed
+        if page.parent.name not in datasets and is_unedited(page):  # of a dataset that was removed
             page.unlink()
             with suppress(OSError):
                 page.parent.rmdir()

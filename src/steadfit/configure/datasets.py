@@ -47,12 +47,12 @@ SPLIT_MEANINGS = {
 OUTPUT_FOLDERS = (paths.RAW, paths.PROCESSED, paths.MODELS, paths.REPORTS, paths.CONFIG.parent)
 
 
-def resolve_dataset(entry: dict[str, Any]) -> tuple[DatasetSettings, Any]:
+def resolve_dataset(entry: dict[str, Any], project: Path = Path()) -> tuple[DatasetSettings, Any]:
     """The dataset's settings, and its `metric`, which is for training and comparing."""
-    defaults = read_yaml(paths.CONF / "dataset.yaml")
+    defaults = read_yaml(project / paths.CONF / "dataset.yaml")
     refuse_unknown_keys(entry, ["source", *defaults])
     with at("source"):
-        source = resolve_source(entry)
+        source = resolve_source(entry, project)
     kind = _kind(source, entry.get("labels"), entry.get("target"))
     for key, kinds in KEYS_BY_KIND.items():
         if kind not in kinds and key in entry and entry[key] not in (defaults.get(key), "classification"):
@@ -183,7 +183,8 @@ def known_shape(settings: DatasetSettings) -> tuple[int, ...] | None:
     return public.shape if public else None
 
 
-def resolve_source(entry: dict[str, Any]) -> SourceSettings:
+def resolve_source(entry: dict[str, Any], project: Path = Path()) -> SourceSettings:
+    """The source has to have a full path, unless `project` is the current folder."""
     text = entry.get("source")
     if not isinstance(text, str) or not text:
         raise SettingError("is missing. Give the path of a folder of images, a table or a file in conf/source/.")
@@ -198,7 +199,8 @@ def resolve_source(entry: dict[str, Any]) -> SourceSettings:
         hint = suggest(text, beside, "Give a full path, or one from the project's folder.")
         raise SettingError(f'"{text}" does not exist. {hint}')
     for folder in OUTPUT_FOLDERS:
-        if path.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(path.resolve()):
+        output = (project / folder).resolve()
+        if path.resolve().is_relative_to(output) or output.is_relative_to(path.resolve()):
             way_out = "Move your data to a place of its own, such as data/mine."
             raise SettingError(f"overlaps {folder.as_posix()}/, where the pipeline writes. {way_out}")
     if kind := source_kind(path, entry):

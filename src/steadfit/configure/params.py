@@ -36,9 +36,9 @@ def read_yaml(path: Path) -> Any:
         ) from None
 
 
-def read_params() -> tuple[Entries, Entries]:
+def read_params(project: Path = Path()) -> tuple[Entries, Entries]:
     """The entries under `datasets` and under `runs`."""
-    params = read_yaml(paths.PARAMS)
+    params = read_yaml(project / paths.PARAMS)
     if not isinstance(params, dict):
         raise UserError(f"{paths.PARAMS} needs two sections, `datasets` and `runs`. See examples/.")
     refuse_unknown_keys(params, EXAMPLES)

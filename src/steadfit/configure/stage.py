@@ -9,6 +9,7 @@ from zipfile import BadZipFile, ZipFile
 
 from steadfit import paths
 from steadfit.configure.datasets import known_shape, resolve_dataset, resolve_source
+from steadfit.configure.encoder_links import link_encoders
 from steadfit.configure.params import read_params
 from steadfit.configure.runs import resolve_run
 from steadfit.configure.search import resolve_search
@@ -32,6 +33,7 @@ def configure() -> None:
             path.unlink()
     for path, settings in files.items():
         settings.write(path)
+    link_encoders({path.stem: run.encoder for path, run in files.items() if isinstance(run, RunSettings)})
 
 
 def ignore_sources() -> list[Path]:

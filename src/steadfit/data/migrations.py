@@ -10,7 +10,8 @@ from steadfit.schema.inputs import digest
 def migrate_dataset(content: dict[str, Any], path: Path) -> dict[str, Any]:
     if content["format"] == 1:
         raise UserError(f"{path} is from an earlier steadfit. Run `dvc repro` to build it again.")
-    migrate_columns(content["input"])
+    if content["format"] == 2:
+        migrate_columns(content["input"])
     return content
 
 

@@ -1,6 +1,7 @@
 """Two models on the same examples: a paired verdict, and what each gets right that the other does not."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -98,8 +99,9 @@ def compare(
     if theirs.manifest.measure != metric:
         notes = [*notes, f"{theirs.name} was trained for {theirs.manifest.measure.title}."]
     scores = float(scored["ours"].by_seed[0]), float(scored["theirs"].by_seed[0])
-    difference = PairwiseTests(sets[0], scored).difference("ours", "theirs")
-    return Against(ours.name, theirs.name, manifest, metric, len(names), scores, difference, differing, notes)
+    tests = PairwiseTests(sets[0], scored)
+    difference, needed = tests.difference("ours", "theirs"), partial(tests.examples_to_rule_out, "ours", "theirs")
+    return Against(ours.name, theirs.name, manifest, metric, len(names), scores, difference, differing, notes, needed)
 
 
 def places(keys: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from steadfit.bundle.loader import saved_scores
 from steadfit.bundle.predictor import Predictor
 from steadfit.metrics import find_metric
 from steadfit.report.summary import escape
-from steadfit.sources.tables.people import names_people
+from steadfit.sources.tables.people import names_people, stray_contacts
 from steadfit.tasks.classification.task import decision_weights
 
 
@@ -26,7 +26,7 @@ def model_card(predictor: Predictor) -> str:
     unlisted = [
         name
         for name, own in values.items()
-        if not manifest.screened and names_people(name, pd.Series([*own], dtype="str"), False)
+        if not manifest.screened and _is_private(name, pd.Series([*own], dtype="str"))
     ]
     return render(
         f"{manifest.inputs[0].kind}.md.jinja",
@@ -41,6 +41,10 @@ def model_card(predictor: Predictor) -> str:
         has_texts=any(column.format.text for column in manifest.columns),
         image=getattr(manifest.inputs[0], "image", None),
     )
+
+
+def _is_private(column: str, values: pd.Series) -> bool:
+    return names_people(column, values, False) or bool(stray_contacts(values).any())
 
 
 def _threshold(predictor: Predictor) -> str:

@@ -19,6 +19,7 @@ from steadfit.explain.heat_maps import heat_maps
 from steadfit.explain.reasons import answer_of
 from steadfit.explain.towards import outputs_to_explain
 from steadfit.explain.words import Word, word_pushes
+from steadfit.schema.inputs import IMAGE
 from steadfit.sources.new import NewBatch
 
 
@@ -47,6 +48,11 @@ class Model:
             # scikit-learn's metrics take the columns of probabilities to be sorted by class.
             self._order = classes.argsort() if self._served.task.exclusive else np.arange(len(classes))
             self.classes_: np.ndarray = classes[self._order].to_numpy(copy=True)
+        if manifest.columns:
+            names = [one.name.rpartition("[")[0] if one.format.list_length else one.name for one in manifest.columns]
+            names += [IMAGE] if manifest.backbone else []
+            self.feature_names_in_ = np.array([*dict.fromkeys(names)], object)
+            self.n_features_in_ = len(self.feature_names_in_)
 
     def __repr__(self) -> str:
         return f"steadfit.load({str(self._served.folder)!r})"

@@ -1,8 +1,9 @@
-"""`steadfit promote`: makes a run its dataset's champion in MLflow, unless it is worse than the present one."""
+"""`steadfit promote`: makes a run its dataset's champion in MLflow, once it is shown to be good enough."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,70 +14,112 @@ from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.deploy.against import Side, check_comparable, compare, on_new_data, places
 from steadfit.deploy.answered import NewData, answer_labelled
+from steadfit.deploy.margin import Margin, check_margin
 from steadfit.deploy.opening import open_model
 from steadfit.errors import UserError
 from steadfit.metrics import Predictions
 from steadfit.report.against import Against
 from steadfit.tasks.registry import task_of
+from steadfit.tracking.champion_sync import TESTED, WEIGHTS_TAG
 from steadfit.tracking.client import connect
 from steadfit.tracking.registry import CHAMPION, Registry
-from steadfit.tracking.sync import record
+from steadfit.tracking.sync import record, with_logged_model
 
-TESTED = "promotion/tested.npz"  # among the artifacts of a champion's run: its answers for its test examples
-WEIGHTS_TAG, REPLACED_TAG = "weights_hash", "replaced"  # of a version
-FEWEST = 20  # examples. With fewer, even a broken model would be `unclear`.
-OTHER = "the champion"
+REPLACED_TAG = "replaced"  # of a version
+FEWEST = 20  # examples that are worth a comparison
+OTHER, SHARED = "the champion", "shared test examples"
 
 Tested = dict[str, np.ndarray]
 
 
+class Decision(NamedTuple):
+    tags: dict[str, str]  # the verdict and its figures
+    description: str
+    refusal: str | None
+
+
 def promote(
-    run: str, on: Path | None = None, undo: bool = False, sheet: str | None = None, encoding: str = "utf-8"
+    run: str,
+    on: Path | None = None,
+    undo: bool = False,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+    margin: float | None = None,
+    dry_run: bool = False,
 ) -> None:
     manifest = read_manifest(folder := find_bundle(run))
     if folder != paths.MODELS / run:
         raise UserError(f"{run} is a folder. Only a run of this project can be promoted, so give its name.")
     if on and not on.exists():
         raise UserError(f"{on} does not exist.")
+    check_margin(margin, manifest.measure)
     with connect() as tracker, TemporaryDirectory() as scratch:
         champion = (registry := Registry(tracker, manifest.dataset)).champion()
         if undo:
-            return _undo(registry, champion)
+            return _undo(registry, champion, dry_run)
         if champion and champion.tags.get(WEIGHTS_TAG) == manifest.weights_hash:
             return print(f"{run} is the champion of {registry.name} already, as version {champion.version}.")
-        tested, parent = _tested(run, manifest), record(tracker, run).run
-        figures: dict[str, Any] = {"verdict": "first"}
-        description = "There was no champion to compare it with."
-        if on and not champion:
-            print(f"{description} For its score on {on}, use `steadfit score`.")
+        data = NewData(on, manifest.labelling, sheet, encoding) if on else None
+        tested = _tested(run, manifest)
         if champion:
-            data = NewData(on, manifest.labelling, sheet, encoding) if on else None
-            result = _against_champion(run, tested, registry, champion, data, Path(scratch))
-            print(result.text())
-            figures = result.figures() | {"against": f"version {champion.version}", "on": on or "shared test examples"}
-            description = result.verdict
-        tags = {key: str(value) for key, value in figures.items()}
-        tracker.tag(parent, {f"promotion.{key}": value for key, value in tags.items()})
-        if tags["verdict"] == "worse":
-            raise UserError(
-                f"{run} was not promoted. Version {champion.version} stays the champion of {registry.name}."
-            )
+            results = _against_champion(run, tested, registry, champion, data, Path(scratch))
+            tags, description, refusal = _decide(results, margin, champion)
+        else:
+            tags, description, refusal = _first(run, registry, on)
+        if not dry_run:
+            parent = record(tracker, run).run
+            tracker.tag(parent, {f"promotion.{key}": value for key, value in tags.items()})
+        if refusal:
+            stays = f"Version {champion.version} stays the champion of {registry.name}."
+            raise UserError(f"{run} {'would not be' if dry_run else 'was not'} promoted. {stays}\n{refusal}")
+        if dry_run:
+            return print(f"{run} would become the champion of {registry.name}. Nothing was changed.")
         np.savez_compressed(file := Path(scratch, Path(TESTED).name), allow_pickle=False, **tested)
-        tracker.log_file(parent, file, Path(TESTED).parent.name)
-        tags |= {"run": run, WEIGHTS_TAG: manifest.weights_hash} | (
-            {REPLACED_TAG: champion.version} if champion else {}
-        )
-        registry.crown(version := registry.add(parent, tags, description).version)
+        tags |= {"run": run, WEIGHTS_TAG: manifest.weights_hash}
+        if champion:
+            tags[REPLACED_TAG] = str(champion.version)
+        version = registry.add(with_logged_model(tracker, parent, run), tags, description, file).version
+        registry.crown(version)
     print(f"{run} is now the champion, as version {version}. MLflow loads it as models:/{registry.name}@{CHAMPION}")
     if champion:
         print(f"To go back to version {champion.version}: steadfit promote {run} --undo")
 
 
-def _undo(registry: Registry, champion: Any) -> None:
+def _first(run: str, registry: Registry, on: Path | None) -> Decision:
+    print(f"Nothing was compared: the dataset {registry.dataset} has no champion in this MLflow store.")
+    for dataset in registry.orphans():
+        print(
+            f"  {dataset} has one, and is no longer in {paths.PARAMS}. If that was this dataset, compare the two: "
+            f"steadfit score {run} PATH --against {dataset}@{CHAMPION}"
+        )
+    if on:
+        print(f"  For the score of {run} on {on}, use `steadfit score`.")
+    return Decision({"verdict": "first"}, "Nothing was compared, since there was no champion.", None)
+
+
+def _undo(registry: Registry, champion: Any, dry_run: bool) -> None:
     if not (champion and (earlier := champion.tags.get(REPLACED_TAG))):
         raise UserError(f"{registry.name} has no earlier champion to go back to.")
-    registry.crown(earlier)
-    print(f"Version {earlier} is the champion of {registry.name} again, in place of version {champion.version}.")
+    if not registry.has_version(earlier):
+        raise UserError(f"Version {earlier} of {registry.name}, the champion before, has been deleted.")
+    if not dry_run:
+        registry.crown(earlier)
+    verb = "would be" if dry_run else "is"
+    print(f"Version {earlier} {verb} the champion of {registry.name} again, in place of version {champion.version}.")
+
+
+def _decide(results: dict[str, Against], margin: float | None, champion: Any) -> Decision:
+    """New examples decide, unless the shared ones have already shown a loss that is not accepted."""
+    for result in results.values():
+        print(result.text())
+    shared = results.get(SHARED)
+    is_worse = shared and shared.difference.verdict == "worse" and Margin(shared, margin).refusal()
+    place = SHARED if is_worse else [*results][-1]
+    accepted = Margin(result := results[place], margin)
+    if not (refusal := accepted.refusal()):
+        print(accepted.acceptance())
+    figures = result.figures() | {"against": f"version {champion.version}", "on": place, "margin": accepted.size}
+    return Decision({key: str(value) for key, value in figures.items()}, result.verdict, refusal)
 
 
 def _tested(run: str, manifest: Manifest) -> Tested:
@@ -96,27 +139,33 @@ def _tested(run: str, manifest: Manifest) -> Tested:
 
 def _against_champion(
     run: str, tested: Tested, registry: Registry, champion: Any, data: NewData | None, scratch: Path
-) -> Against:
+) -> dict[str, Against]:
+    """By where the examples are from. Any new ones come last."""
     manifest, other = read_manifest(paths.MODELS / run), registry.fetch(champion, scratch)
     check_comparable(manifest, theirs := read_manifest(other), "The champion")
     way_out = f"Give at least {FEWEST} labelled examples that are new to both: steadfit promote {run} --on PATH"
+    results, shared = {}, np.empty(0, int)
+    if file := registry.tested(champion):
+        with np.load(file) as saved:
+            earlier = dict(saved)
+        place = places(tested["key"], earlier["key"])
+        if len(shared := np.flatnonzero(place >= 0)) >= min(FEWEST, len(place)):
+            store = Store(paths.PROCESSED / manifest.dataset)
+            rows, note = store.held_out("test")[0][shared], "These are the test examples that both share."
+            sides = _side(run, manifest, tested, shared), _side(OTHER, theirs, earlier, place[shared])
+            names, labels = store.examples["example"].to_numpy()[rows], task_of(manifest).shown(store.y[rows])
+            results[SHARED] = compare(*sides, names, labels, store.groups(rows), [note])
     if data:
         result = on_new_data(answer_labelled(Predictor(paths.MODELS / run), data), run, open_model(other), OTHER, data)
         if result.examples < FEWEST:
             raise UserError(f"Only {result.examples} examples in {data.path} can be compared. {way_out}")
-        return result
-    if WEIGHTS_TAG not in champion.tags:
-        raise UserError(f"`steadfit promote` did not make the present champion, so its test is unknown. {way_out}")
-    with np.load(registry.client.download_artifacts(champion.run_id, TESTED, str(scratch))) as saved:
-        earlier = dict(saved)
-    place = places(tested["key"], earlier["key"])
-    if len(shared := np.flatnonzero(place >= 0)) < min(FEWEST, len(place)):
+        results[str(data.path)] = replace(result, notes=[*result.notes, f"These examples are from {data.path}."])
+    if not (results or file):
+        cause = "`steadfit promote` did not make it, or its run has been deleted"
+        raise UserError(f"The champion's test answers are unknown: {cause}. {way_out}")
+    if not results:
         raise UserError(f"{run} and the champion share {len(shared)} test examples, too few to compare them. {way_out}")
-    store = Store(paths.PROCESSED / manifest.dataset)
-    rows, note = store.held_out("test")[0][shared], "These are the test examples that both share."
-    sides = _side(run, manifest, tested, shared), _side(OTHER, theirs, earlier, place[shared])
-    names, labels = store.examples["example"].to_numpy()[rows], task_of(manifest).shown(store.y[rows])
-    return compare(*sides, names, labels, store.groups(rows), [note])
+    return results
 
 
 def _side(name: str, manifest: Manifest, tested: Tested, rows: np.ndarray) -> Side:

@@ -1,5 +1,6 @@
 """`steadfit score`: how well the shipped model does on new labelled data, and whether its test score still holds."""
 
+import re
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
@@ -79,7 +80,8 @@ def score(
 def _other(name: str, manifest: Manifest, target: object) -> Predictor:
     """`champion` is that of the model's dataset, unless a run or a folder has that name."""
     is_champion = name == CHAMPION and not any((folder / name / MANIFEST).exists() for folder in (paths.MODELS, Path()))
-    with champion_folder(manifest.dataset) if is_champion else nullcontext(find_bundle(name)) as folder:
+    named = re.fullmatch(paths.CHAMPION_OF, f"{manifest.dataset}@{name}" if is_champion else name)
+    with champion_folder(named[1]) if named else nullcontext(find_bundle(name)) as folder:
         other = open_model(folder)
     check_comparable(manifest, other.manifest, name, target)
     return other

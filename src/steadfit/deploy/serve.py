@@ -3,9 +3,13 @@
 import logging
 import multiprocessing
 import socket
+import time
+from asyncio import CancelledError
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import pandas as pd
@@ -31,6 +35,7 @@ PART = 2**17  # values that are turned into JSON at once
 JSON, CSV = "application/json", "text/csv"
 MAX_PROCESSES = 4  # each may hold a large request
 GRACE = 5  # seconds for which a stopping server waits for unfinished requests
+RESTART_PAUSE = 0.5  # seconds, so that a process which cannot start does not take a whole core
 
 log = logging.getLogger("uvicorn.error")  # uvicorn's general log, whatever its name says
 
@@ -48,32 +53,48 @@ def serve(run: str, host: str, port: int) -> None:
         address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
         print(f"POST to {address}/invocations. {address}/inputs says what to send. Ctrl-C stops it.", flush=True)
         count = 1 if model.manifest.needs_torch else on_one_thread(MAX_PROCESSES).workers
-        _Server(config, listener, count - 1).run([listener])
+        log.addFilter(_is_not_cancelled)
+        if count > 1:
+            _supervise(config, listener, count)
+        else:
+            uvicorn.Server(config).run([listener])
 
 
-class _Server(uvicorn.Server):
-    """With further processes, which share its socket and its loaded model, and stop when it does."""
+def _supervise(config: uvicorn.Config, listener: socket.socket, count: int) -> None:
+    """Keeps so many processes answering. They share this one's socket and its loaded model, and stop when it does."""
 
-    def __init__(self, config: uvicorn.Config, listener: socket.socket, others: int) -> None:
-        super().__init__(config)
-        self.others = [
-            multiprocessing.get_context("fork").Process(target=_serve_too, args=[config, listener], daemon=True)
-            for _ in range(others)
-        ]
-        for process in self.others:
-            process.start()
+    def start() -> BaseProcess:
+        process = multiprocessing.get_context("fork").Process(target=_answer, args=[config, listener], daemon=True)
+        process.start()
+        return process
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for process in self.others:
+    processes = [start() for _ in range(count)]
+    try:
+        while True:
+            wait([process.sentinel for process in processes])
+            time.sleep(RESTART_PAUSE)
+            for place, process in enumerate(processes):
+                if not process.is_alive():
+                    log.error("Process %s ended with code %s. Another takes its place.", process.pid, process.exitcode)
+                    processes[place] = start()
+    finally:
+        listener.close()
+        for process in processes:
             process.terminate()  # which lets it finish its requests
-        await super().shutdown(sockets)
-        for process in self.others:
-            process.join(GRACE)
+        deadline = time.monotonic() + 2 * GRACE
+        for process in processes:
+            process.join(max(0, deadline - time.monotonic()))
+            process.kill()
 
 
-def _serve_too(config: uvicorn.Config, listener: socket.socket) -> None:
+def _answer(config: uvicorn.Config, listener: socket.socket) -> None:
     end_with_parent()
     uvicorn.Server(config).run([listener])
+
+
+def _is_not_cancelled(record: logging.LogRecord) -> bool:
+    """A stopping server says in one line how many requests it gave up on. Each would add a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], CancelledError))
 
 
 def application(model: Served) -> Starlette:

@@ -13,6 +13,7 @@ from steadfit.explain.heat_maps import heat_maps
 from steadfit.explain.words import Word, word_pushes
 from steadfit.inputs.batch import Batch
 from steadfit.inputs.table.encoding import unknown_categories
+from steadfit.inputs.text.contacts import blot_contacts, mask_contacts
 from steadfit.metrics.interface import significant
 from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, columns_of
 
@@ -57,7 +58,7 @@ def reasons_for(answer: Answer, batch: Batch, outputs: np.ndarray) -> list[Reaso
             typical[row],
             dict(zip(pushes, own, strict=True)),
             {IMAGE: "the image"} | {name: said[row] for name, said in facts.items()},
-            {name: batch[name].iloc[row] for name in texts},
+            {name: blot_contacts(batch[name].iloc[row]) for name in texts},
             [word for name in texts for word in word_pushes(answer, batch.iloc[[row]], name, places[row])],
             None if heats is None else batch[IMAGE].iloc[row],
             None if heats is None else heats[row],
@@ -70,9 +71,10 @@ def statements(column: InputColumn, values: pd.Series) -> list[str]:
     """What follows the column's name. A category that the model does not know may be a name, so it is not quoted."""
     if isinstance(column, CategoryColumn):
         unknown, verb = {*unknown_categories(values, column)}, "has" if column.format.separator else "is"
+        shown = mask_contacts if column.format.text else str
         return [
             "is empty" if not cell else "as worded" if column.format.text == "free"
-            else "is unknown to the model" if cell in unknown else f"{verb} {cell[:60]}"
+            else "is unknown to the model" if cell in unknown else f"{verb} {shown(cell)[:60]}"
             for cell in values.tolist()
         ]  # fmt: skip
     return ["is empty" if value != value else f"is {_as_written(column, value)}" for value in values.tolist()]

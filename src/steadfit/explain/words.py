@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.explain.answer import Answer
+from steadfit.inputs.text.contacts import blot_contacts
 from steadfit.inputs.text.ngrams import LONGEST
 
 # Chinese and Japanese have no spaces, so each of their characters is a word.
@@ -26,6 +27,7 @@ class Word(NamedTuple):
 def word_pushes(answer: Answer, row: pd.DataFrame, column: str, output: int) -> list[Word]:
     """`row` is one row. The words are in the order of its text, and in a long one are only those that were tried."""
     text = str(row[column].iloc[0])[:LONGEST]
+    shown = blot_contacts(text)  # an earlier release's model reads them unmasked
     spans, words = [found.span() for found in WORD.finditer(text)], []
     pieces = np.array_split(np.arange(len(spans)), min(len(spans), PIECES)) if spans else []
     while pieces:
@@ -33,7 +35,7 @@ def word_pushes(answer: Answer, row: pd.DataFrame, column: str, output: int) -> 
         evidence = answer.evidence(row.iloc[[0] * len(texts)].assign(**{column: pd.Categorical(texts)}), output)
         tried = sorted(zip(evidence[0] - evidence[1:], pieces, strict=True), key=lambda own: -abs(own[0]))
         words += [
-            Word(column, text[slice(*spans[own[0]])], spans[own[0]][0], push) for push, own in tried if len(own) == 1
+            Word(column, shown[slice(*spans[own[0]])], spans[own[0]][0], push) for push, own in tried if len(own) == 1
         ]
         longer = [own for _, own in tried if len(own) > 1][: max(FOLLOWED, PIECES // max(map(len, pieces)))]
         pieces = [part for own in longer for part in np.array_split(own, min(len(own), PIECES // FOLLOWED))]

@@ -47,6 +47,8 @@ class Metric:
     relative: bool = False  # its size depends on the targets, so `mistake` is a multiple of the distance from `best`
     decided: bool = False  # it reads the predicted answers, so a threshold changes it
     ranking: bool = False  # it reads only the order of the examples, and needs two classes
+    # Of squared errors: the score if this share of the examples were failures, of a size that the sample need not show.
+    with_failures: Callable[[Predictions, float], float] | None = field(default=None, repr=False)
     at_random: Callable[[np.ndarray], float] | None = None  # the score of random answers, if it can beat a constant's
     # It is one point of a curve, so `without` gives resamples. This metric is that of the whole curve.
     curve: "Metric | None" = None

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from steadfit.metrics import jackknife
 from steadfit.metrics.interface import Metric, Predictions
+
+LARGEST_FAILURE = 20  # times the RMSE
 
 _relative = partial(Metric, decided=True, relative=True, mistake=2)
 
@@ -18,6 +21,16 @@ def _errors(own: Predictions) -> np.ndarray:
 
 def _log_errors(own: Predictions) -> np.ndarray:
     return np.log1p(own.predicted.clip(min=0)) - np.log1p(own.targets.clip(min=0))
+
+
+def _mse_with_failures(predictions: Predictions, share: float) -> float:
+    """A failure misses by the whole range of the targets, unless the model is far too accurate for that."""
+    mse = float(np.mean(_errors(predictions) ** 2))
+    return mse + share * min(float(np.ptp(predictions.targets)) ** 2, LARGEST_FAILURE**2 * mse)
+
+
+def _r2_with_failures(predictions: Predictions, share: float) -> float:
+    return float(_r2(np.array(_mse_with_failures(predictions, share)), predictions.targets.var()))
 
 
 def _mean_error(name: str, title: str, errors: Callable[[Predictions], np.ndarray], power: int) -> Metric:
@@ -41,7 +54,10 @@ def _r2_without(own: Predictions, groups: np.ndarray) -> np.ndarray:
     return _r2(error, (square - mean**2) * (square - mean**2 > 1e-9 * square.max()))
 
 
-RMSE = _mean_error("rmse", "RMSE", _errors, 2)
+RMSE = replace(
+    _mean_error("rmse", "RMSE", _errors, 2),
+    with_failures=lambda predictions, share: math.sqrt(_mse_with_failures(predictions, share)),
+)
 MAE = _mean_error("mae", "MAE", _errors, 1)
 RMSLE = _mean_error("rmsle", "RMSLE", _log_errors, 2)
 R2 = _relative(
@@ -51,6 +67,7 @@ R2 = _relative(
     _r2_without,
     best=1,
     worst=-math.inf,
+    with_failures=_r2_with_failures,
 )
 
 NUMBER_METRICS = (RMSE, MAE, RMSLE, R2)

@@ -1,6 +1,5 @@
-"""A sentence encoder as plain arrays: its weights, and its settings and tokenizer as the bytes of JSON."""
+"""A sentence encoder as plain arrays: its weights, and its settings, tokenizer and pooling as the bytes of JSON."""
 
-import json
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,42 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.errors import UserError, require_extra, without_password
+from steadfit.errors import require_extra
+from steadfit.hashes import content_hash
 from steadfit.inputs.batch import Arrays
 from steadfit.inputs.text.ngrams import LONGEST
 
-CONFIG, TOKENIZER, WEIGHTS = "config", "tokenizer", "weights/"
-MOST_TOKENS = 128  # of a text. Sentence encoders are trained on about as many.
+CONFIG, TOKENIZER, POOLING, WEIGHTS = "config", "tokenizer", "pooling", "weights/"
 
 
-def published_encoder(name: str) -> Arrays:
-    """By its name on Hugging Face, or its folder. None of its own code is run, and nothing is unpickled."""
-    require_extra("text")
-    import torch
-    from transformers import AutoModel, AutoTokenizer, logging
-
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    for local in (True, False):  # Hugging Face would otherwise ask its server even about cached files
-        options: dict[str, Any] = {"local_files_only": local, "trust_remote_code": False}
-        try:
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(0)  # for a last layer that the file lacks, and that nothing reads
-                layers = AutoModel.from_pretrained(name, use_safetensors=True, dtype=torch.float32, **options)
-            tokenizer = AutoTokenizer.from_pretrained(name, **options).backend_tokenizer
-            layers(input_ids=torch.ones(1, 3, dtype=torch.long))
-            break
-        except Exception as error:  # transformers lets its HTTP library's errors through, and those vary by release
-            cause = without_password(f"{type(error).__name__}: {error}".splitlines()[0])
-    else:
-        place = "its folder" if Path(name).is_dir() else "huggingface.co. Check the name, the connection and any proxy"
-        raise UserError(f'"{name}" could not be loaded from {place}. `encoder: null` does without one. ({cause})')
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(min(MOST_TOKENS, getattr(layers.config, "max_position_embeddings", MOST_TOKENS) - 2))
-    config = {key: own for key, own in layers.config.to_dict().items() if not key.startswith("_")}  # such as its path
-    texts = {CONFIG: json.dumps(config, sort_keys=True), TOKENIZER: tokenizer.to_str()}
-    weights = {WEIGHTS + key: own.contiguous().numpy() for key, own in layers.state_dict().items()}
-    return weights | {key: np.frombuffer(text.encode(), np.uint8) for key, text in texts.items()}
+def folder_revision(encoder: str | None) -> str | None:
+    """A hash of the encoder's files, if it is a folder and no name on Hugging Face."""
+    return content_hash(Path(encoder))[:40] if encoder and Path(encoder).is_dir() else None
 
 
 def tokenizer_of(arrays: Arrays) -> Any:

@@ -64,7 +64,7 @@ class Extractor(ABC):
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """float32 (n, features)."""
-        keys, last = [hashlib.sha256(self.content(example)).digest() for example in x], self.last
+        keys, last = [*map(self._key, x)], self.last
         known = {key: last[key] for key in keys if key in last}
         with self._database() as database:
             for key in set(keys) - set(known):
@@ -81,6 +81,15 @@ class Extractor(ABC):
                     database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", new.items())
         self.last = known
         return np.stack([np.frombuffer(known[key], "<f4") for key in keys])
+
+    def is_cached(self, x: np.ndarray) -> bool:
+        """Whether the cache has the features of all these examples."""
+        with self._database() as database:
+            cached = {key for (key,) in database.execute("SELECT key FROM features")}
+        return all(self._key(example) in cached for example in x)
+
+    def _key(self, example: Any) -> bytes:
+        return hashlib.sha256(self.content(example)).digest()
 
     def _outputs(self, x: np.ndarray) -> np.ndarray:
         if ONNX in self.arrays or self.device != "cpu":
@@ -149,6 +158,7 @@ class ImageExtractor(Extractor):
 @dataclass
 class TextExtractor(Extractor):
     name: str
+    revision: str | None = None
 
     code = ("encoder.py",)
     exported, part = OnnxEncoder, 16

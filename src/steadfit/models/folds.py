@@ -92,11 +92,19 @@ class Folds:
 
     def _fit_scorers(self, settings: RunSettings, frozen: Frozen | None) -> None:
         from steadfit.inputs.table.encoding import check_feature_limit  # these import pandas
-        from steadfit.models.scorer_fit import cut_texts, fit_scorer, frozen_networks, with_scores
+        from steadfit.models.scorer_fit import (
+            cache_features_on_gpu,
+            cut_texts,
+            fit_scorer,
+            frozen_networks,
+            with_scores,
+        )
 
         store, self.frozen = self.store, frozen or frozen_networks(settings, self.inputs)
         self.notes += [] if frozen else cut_texts(store, self.inputs[0], self.frozen)
         began = time.perf_counter()
+        if not frozen:
+            cache_features_on_gpu(store, settings, self.inputs, self.frozen)
         for number in tqdm(range(len(self)), "Reading texts and images", leave=False, delay=5, unit=" folds"):
             y = self.task.for_heads(self.metric, self.targets(number)[store.rows("train", number)])
             self.inputs[number] = spec = with_scores(self.inputs[number], self.frozen, y.shape[1])
@@ -104,6 +112,10 @@ class Folds:
             if spec.scores:
                 self.scorers[number] = fit_scorer(store, number, spec, self.frozen, y)
         self.seconds = time.perf_counter() - began
+
+    @property
+    def encoder_revision(self) -> str | None:
+        return getattr(self.frozen.encoder, "revision", None)
 
     @property
     def parameters(self) -> int:

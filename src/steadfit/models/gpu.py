@@ -20,6 +20,11 @@ except Exception as error:
 """
 
 
+def has_gpu() -> bool:
+    """It counts the cards without starting CUDA."""
+    return bool(torch.cuda.device_count()) or torch.backends.mps.is_available()
+
+
 def placed(network: Network, device: str) -> Network:
     """On `device`, which may be `best`."""
     if device == "best":

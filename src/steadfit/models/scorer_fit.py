@@ -1,9 +1,12 @@
 """Fits the heads of a fold, once for all seeds. They are kept on disk for the dataset's other runs too."""
 
 import hashlib
+import multiprocessing
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from signal import SIG_DFL
 from typing import Any
 
 import numpy as np
@@ -19,8 +22,10 @@ from steadfit.inputs.batch import Arrays, chunks
 from steadfit.inputs.image.familiar import limit_for
 from steadfit.inputs.text.ngrams import LONGEST
 from steadfit.inputs.units import join
-from steadfit.models.encoder_files import published_encoder, tokenizer_of
-from steadfit.models.features import ImageExtractor, TextExtractor
+from steadfit.machine import end_with_parent
+from steadfit.models.encoder_files import tokenizer_of
+from steadfit.models.encoder_loading import published_encoder
+from steadfit.models.features import Extractor, ImageExtractor, TextExtractor
 from steadfit.models.scorer import LIMIT, Frozen, Scorer, View, arrays_of, filled, views_of
 from steadfit.models.shares import RECURRING, Subset
 from steadfit.schema.inputs import TableInput
@@ -36,15 +41,44 @@ def frozen_networks(settings: RunSettings, specs: list[TableInput]) -> Frozen:
     encoder = backbone = None
     if settings.encoder and any(column.format.text == "free" for spec in specs for column in spec.columns):
         with at("encoder"):
-            encoder = TextExtractor(published_encoder(settings.encoder), paths.FEATURES, "best", settings.encoder)
+            arrays, revision = published_encoder(settings.encoder)
+        encoder = TextExtractor(arrays, paths.FEATURES, "cpu", settings.encoder, revision)
     if image := specs[0].image:
         from steadfit.models.building import published_backbone  # torch and timm take seconds to import
 
         arguments, size = {"backbone": settings.backbone or DEFAULT_BACKBONES[0]}, backbone_size(image)
         spec = ModelSpec(kind="probe", target=PROBE, arguments=arguments, mirror=False, image_size=size, code_hash=None)
         with reported_as("backbone"):
-            backbone = ImageExtractor(published_backbone(spec, image.shape), paths.FEATURES, "best", spec, image.shape)
+            backbone = ImageExtractor(published_backbone(spec, image.shape), paths.FEATURES, "cpu", spec, image.shape)
     return Frozen(encoder, backbone)
+
+
+def cache_features_on_gpu(store: Store, settings: RunSettings, specs: list[TableInput], frozen: Frozen) -> None:
+    """If there is one. Another process does it, since one that has started CUDA cannot fork workers for the fits."""
+    if not any(frozen) or getattr(settings, "accelerator", "auto") == "cpu":
+        return
+    from steadfit.models.gpu import has_gpu  # a run with no frozen network may do without torch
+
+    if not has_gpu():
+        return
+    columns = {view.column: view.extractor for spec in specs for view in views_of(spec, frozen) if view.extractor}
+    lacking = {name: network for name, network in columns.items() if not network.is_cached(_cells(store, name))}
+    if lacking:
+        on_gpu = {name: replace(network, device="best") for name, network in lacking.items()}
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), end_with_parent, (SIG_DFL,)) as pool:
+            try:
+                pool.submit(_cache_features, store.folder, on_gpu).result()
+            except BrokenExecutor:
+                raise OSError("The process that reads texts and images was ended. Is memory short?") from None
+
+
+def _cache_features(folder: Path, by_column: dict[str, Extractor]) -> None:
+    for column, extractor in by_column.items():
+        extractor(_cells(Store(folder), column))
+
+
+def _cells(store: Store, column: str) -> np.ndarray:
+    return pd.DataFrame(store.x)[column].to_numpy(object)
 
 
 def cut_texts(store: Store, spec: TableInput, frozen: Frozen) -> list[str]:

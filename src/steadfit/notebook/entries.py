@@ -76,14 +76,11 @@ def runs_for(given: Entry, name: str | None, dataset: str, kind: Kind, runs: Ent
     }
 
 
-def without_gone_columns(runs: Entries, dataset: str, columns: list[str]) -> Entries:
-    """The dataset's runs, with only those of `columns` left in their `ignore`."""
-    present = {*map(canonical, columns)}
-    return {
-        name: own | {"ignore": [column for column in as_list(own["ignore"]) if canonical(str(column)) in present]}
-        for name, own in runs.items()
-        if own.get("dataset") == dataset and isinstance(own.get("ignore"), list)
-    }
+def ignored_and_gone(runs: Entries, dataset: str, columns: list[str]) -> list[str]:
+    """The columns that a run of the dataset has in its `ignore`, and that are not among `columns`."""
+    ignores = (as_list(run.get("ignore")) for run in runs.values() if run.get("dataset") == dataset)
+    ignored = {canonical(str(column)): str(column) for ignore in ignores for column in ignore}
+    return [ignored[key] for key in sorted(ignored.keys() - map(canonical, columns))]
 
 
 def _without_baseline(entry: Entry) -> Entry:

@@ -2,47 +2,75 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from filelock import FileLock, Timeout
 
 from steadfit import paths
 from steadfit.configure.params import Entries, read_params
 from steadfit.deploy.loaded import Model
 from steadfit.errors import UserError
-from steadfit.notebook.entries import dataset_for, parted, runs_for, without_gone_columns
-from steadfit.notebook.frames import as_parquet, with_target
+from steadfit.hashes import text_hash
+from steadfit.notebook.entries import dataset_for, ignored_and_gone, parted, runs_for
+from steadfit.notebook.frames import as_parquet, holds_lists, with_target
 from steadfit.notebook.running import run_in
 from steadfit.scaffold.editing import with_entries
 from steadfit.scaffold.first_params import HEAD, dataset_entry, name_for
 from steadfit.scaffold.init import new_project, write_project
+from steadfit.schema.base import as_list
 from steadfit.sources.survey import Entry, Kind
 
 
 def fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[str, Any]) -> Model:
-    project, frames = project.expanduser().resolve(), dict[Path, bytes]()
-    files = {} if (project / paths.PIPELINE).exists() else new_project(project)
+    project = project.expanduser().resolve()
     if isinstance(data, pd.DataFrame):
         data, target = with_target(data, target)
-        frames = dict([as_parquet(data)])
     elif not isinstance(data, str | os.PathLike):
         raise UserError(f"`fit` takes a DataFrame or a path, and not this {type(data).__name__}.")
+    with _turn_in(project):
+        return _fit(data, target, project, name, settings)
+
+
+@contextmanager
+def _turn_in(project: Path) -> Iterator[None]:
+    """Two calls for one project, from threads or processes, would undo each other's edits. So the later one waits."""
+    lock = FileLock(paths.cache_folder() / "locks" / text_hash(str(project))[:32])
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        print(f"Waiting for another call of `fit` in {project} to end.", flush=True)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[str, Any]) -> Model:
+    files = {} if (project / paths.PIPELINE).exists() else new_project(project)
+    frames = dict([as_parquet(data)]) if isinstance(data, pd.DataFrame) else {}
     of_dataset, of_run = parted(settings | {"target": target})
     target = of_dataset.pop("target")
     target = [*map(str, target)] if isinstance(target, list) else None if target is None else str(target)
-    found, kind = _survey(project, data, frames, target, of_dataset)
+    has_lists = frames and any(holds_lists(data[column]) for column in as_list(target) if column in data)
+    implied = {"task": "multilabel"} if has_lists else {}
+    found, kind = _survey(project, data, frames, target, implied | of_dataset)
 
     text, (datasets, runs) = _present(project)
     usual = name_for(project if frames else Path(data).expanduser().resolve())
     wanted = of_run.get("dataset") or (runs[name].get("dataset") if name in runs and frames else None)
     dataset = dataset_for(found, datasets, wanted, usual)
+    if frames and (gone := ignored_and_gone(runs, dataset, [*data.columns])):
+        # A run may ignore only a column that is there, and has to go on ignoring it if a later frame has it again.
+        frames = dict([as_parquet(data.assign(**dict.fromkeys(gone, np.nan)))])
+        found["source"] = next(iter(frames)).as_posix()
     merged = found | datasets.get(dataset, {}) | {"source": found["source"]} | of_dataset
     name, entries = runs_for(of_run, name, dataset, kind, runs)
-    if frames:
-        entries = without_gone_columns(runs, dataset, [*map(str, data.columns)]) | entries
     edited = with_entries(text, {dataset: {key: own for key, own in merged.items() if own is not None}}, entries)
 
     write_project(project, files)
@@ -71,8 +99,7 @@ def _survey(project: Path, data: Any, frames: dict[Path, bytes], target: Any, gi
 def _present(project: Path) -> tuple[str, tuple[Entries, Entries]]:
     if not (project / paths.PARAMS).exists():
         return "", ({}, {})
-    with chdir(project):
-        return paths.PARAMS.read_text(encoding="utf-8", errors="replace"), read_params()
+    return (project / paths.PARAMS).read_bytes().decode(errors="replace"), read_params(project)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def run_in(project: Path, *arguments: str) -> None:
             _stop(process.pid)
             raise
     if process.returncode:
-        found = re.search(r"(?s)(?:^|[\r\n])error: (.*)", output)
+        found = re.search(r"(?s)(?:^|[\r\n])error: (.*)", output) or re.search(r"(?s)ERROR: (.*)", output)  # or DVC's
         raise UserError(found[1].strip() if found else f"The pipeline failed. `dvc repro` in {project} says why.")
 
 

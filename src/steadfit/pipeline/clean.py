@@ -18,7 +18,7 @@ from steadfit.configure.params import read_params, read_yaml
 from steadfit.configure.stage import resolve
 from steadfit.errors import UserError
 from steadfit.models.features import cache_stem
-from steadfit.report.html import is_own_page
+from steadfit.report.html import is_unedited
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.network import DEFAULT_BACKBONES
 from steadfit.schema.run import RunSettings
@@ -54,7 +54,7 @@ def clean(dry_run: bool = False) -> None:
     datasets, runs = read_params()
     files = {*_outputs(datasets, runs), *_working_files(RUN_FILES, runs), *_working_files(DATASET_FILES, datasets)}
     pages = paths.DATASET_REPORTS.glob(f"*/{paths.PAGE}")
-    files |= {page for page in pages if page.parent.name not in datasets and is_own_page(page)}
+    files |= {page for page in pages if page.parent.name not in datasets and is_unedited(page)}
     partials = (path for folder in OUTPUT_FOLDERS for path in folder.rglob(".*.partial"))
     files |= set(filter(paths.is_abandoned, partials))
     sizes = {path: path.stat().st_size for path in sorted({*files, *_working_files(FEATURE_FILES, backbones)})}

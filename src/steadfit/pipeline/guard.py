@@ -68,6 +68,8 @@ def _watched(stage: str, key: str | None) -> dict[str, Any]:
         watched[str(paths.PARAMS)] = _settings_hash
     if stage in ("download", "preprocess") and (source := _get(_load(paths.source_config(str(key))), "path")):
         watched[source] = partial(stat_hash, Path(source))
+    if stage == "train" and (link := paths.ENCODER_LINKS / str(key)).is_symlink():
+        watched["The encoder's folder"] = partial(stat_hash, link)
     return watched
 
 

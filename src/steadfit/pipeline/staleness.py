@@ -53,6 +53,8 @@ class Project:
         then, now = flatten(manifest.settings), flatten(settings.for_task(manifest.task).plain())
         if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
             return f"{changed[0].replace('own_code.', 'the code of its ')} has changed"
+        if manifest.has_edited_encoder():
+            return f"the encoder's folder {manifest.encoder} has changed"
         if change := self.data_change(manifest.dataset):
             return change
         info = Store(paths.PROCESSED / manifest.dataset).info

@@ -1,6 +1,6 @@
 """One model against another on the same examples, in words and as files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ class Against:
     difference: Difference
     differing: pd.DataFrame  # the examples on which one did better, with the largest gaps first
     notes: list[str]
+    examples_to_rule_out: Callable[[float], int | None]  # a loss of that size, if the gap stays as it is
     unsure: Sequence[str] = ()  # the models that cannot tell which examples they were trained on
 
     @property

@@ -8,7 +8,7 @@ import pandas as pd
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.report import pictures
-from steadfit.report.html import render, within
+from steadfit.report.html import render, sealed, within
 from steadfit.schema.inputs import IMAGE
 from steadfit.schema.processed import SPLITS
 from steadfit.tasks.registry import task_of
@@ -25,7 +25,7 @@ def write_dataset_page(dataset: str) -> None:
     """The last step of `preprocess`."""
     page = dataset_page(dataset, Store(paths.PROCESSED / dataset))
     with paths.replacing(paths.DATASET_REPORTS / dataset / paths.PAGE) as partial:
-        partial.write_text(page, encoding="utf-8", newline="\n")
+        partial.write_text(sealed(page, dataset), encoding="utf-8", newline="\n")
 
 
 def dataset_page(name: str, store: Store) -> str:

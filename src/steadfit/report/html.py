@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from steadfit.hashes import text_hash
 from steadfit.metrics.interface import significant
 from steadfit.report import wording
 from steadfit.schema.run import flatten
 from steadfit.tasks.registry import task_of
 
 Part = TypeVar("Part")
+SEAL = "<!-- sha256 "
 
 
 def _setting(value: Any) -> str:
@@ -52,9 +54,15 @@ _templates.filters |= {
 }
 
 
-def is_own_page(path: Path) -> bool:
-    """A copy in another folder is the user's."""
-    return f"<title>{path.parent.name} · steadfit</title>".encode() in path.read_bytes()
+def sealed(page: str, folder: str) -> str:
+    """With a last line that tells whether it has been edited, or copied out of the folder of that name."""
+    return f"{page}{SEAL}{text_hash(folder + page)} -->\n"
+
+
+def is_unedited(path: Path) -> bool:
+    """Whether the file is a sealed page, just as steadfit wrote it."""
+    text = path.read_bytes().decode(errors="surrogateescape")
+    return text == sealed(text.rpartition(SEAL)[0], path.parent.name)
 
 
 def within(budget: int, parts: Iterable[Part], size: Callable[[Part], int]) -> list[Part]:

@@ -3,49 +3,97 @@
 import io
 import re
 from collections import Counter
+from contextlib import suppress
+from difflib import SequenceMatcher
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from steadfit import paths
+from steadfit.errors import UserError
 
 COMMENT = re.compile(r"(?m)(?<!\S)#.*")
 
 
 def with_entries(text: str, datasets: dict[str, Any], runs: dict[str, Any]) -> str:
-    """Each of these entries becomes just what is given. Where they all are already, the text stays as it is."""
-    yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 10**6
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    params = yaml.load(text) or CommentedMap()
+    """Each of these entries becomes just what is given. All others keep their meaning, and if possible their lines."""
+    before, given = _settings(text) or {}, {"datasets": datasets, "runs": runs}
+    wanted = before | {section: before.get(section, {}) | entries for section, entries in given.items()}
     changed = [
-        (section, name, entry)
-        for section, entries in (("datasets", datasets), ("runs", runs))
-        for name, entry in entries.items()
-        if params.setdefault(section, CommentedMap()).get(name) != entry
+        (section, name)
+        for section, entries in given.items()
+        for name in entries
+        if before.get(section, {}).get(name) != entries[name]
     ]
-    for section, name, entry in changed:
-        _update(params[section], name, entry)
     if not changed:
         return text
-    yaml.dump(params, edited := io.StringIO())
-    # A comment belongs to the value before it, and goes with that. It then stands above the section instead.
-    before, after = (Counter(map(str.rstrip, COMMENT.findall(own))) for own in (text, edited.getvalue()))
-    lost = "".join(f"{own}\n" for own in (before - after).elements())
-    return re.sub(f"(?m)^(?={changed[-1][0]}:)|\\Z", lambda _: lost, edited.getvalue(), count=1)
+    mark, plain = "\ufeff" if text.startswith("\ufeff") else "", text.removeprefix("\ufeff").replace("\r\n", "\n")
+    yaml = _editor(plain)
+    params = yaml.load(plain) or CommentedMap()
+    unedited = _dumped(yaml, params)
+    for section, name in changed:
+        _update(params.setdefault(section, CommentedMap()), name, wanted[section][name])
+    edited = _dumped(yaml, params)
+    for candidate in (_as_spelt(plain, unedited, edited), edited) if before else [edited]:
+        with suppress(YAMLError):
+            if _settings(candidate) == wanted:
+                candidate = _with_comments_of(plain, candidate, changed[-1][0])
+                return mark + (candidate.replace("\n", "\r\n") if "\r\n" in text else candidate)
+    places = ", ".join(".".join(place) for place in changed)
+    raise UserError(f"{paths.PARAMS}: {places} cannot be set without changing other entries. Edit the file yourself.")
 
 
-def _update(block: Any, key: str, value: Any) -> None:
-    if isinstance(value, dict) and isinstance(own := block.get(key), CommentedMap):
-        if own.merge:  # it cannot lose a key that it shares with another entry
-            block[key] = _styled(value, flow=False)
-            return
-        for inner in own.keys() - value.keys():
-            del own[inner]
-        for inner, item in value.items():
-            if inner not in own or own[inner] != item:
-                own[inner] = _styled(item)
-    else:
-        block[key] = _styled(value, flow=False)
+def _settings(text: str) -> Any:
+    return YAML(typ="safe", pure=True).load(text)
+
+
+def _editor(text: str) -> YAML:
+    """With the text's own indentation."""
+    yaml, indented = YAML(), re.search(r"(?m)^ +(?=[^\s#])", text)
+    step = len(indented[0]) if indented else 2
+    yaml.preserve_quotes, yaml.width = True, 10**6
+    yaml.indent(mapping=step, sequence=step + 2, offset=step)
+    return yaml
+
+
+def _dumped(yaml: YAML, params: CommentedMap) -> str:
+    yaml.dump(params, text := io.StringIO())
+    return text.getvalue()
+
+
+def _as_spelt(original: str, unedited: str, edited: str) -> str:
+    """ruamel.yaml respells lines such as `{ a: null }`. Those that the edit left alone get their spelling back."""
+    originals, before, after = ([f"{line}\n" for line in text.splitlines()] for text in (original, unedited, edited))
+    spelt = [""] * len(before)  # for each of those lines, what stood in its place
+    for _, start, end, first, last in SequenceMatcher(None, before, originals, autojunk=False).get_opcodes():
+        if end - start == last - first:
+            spelt[start:end] = map(str.__add__, spelt[start:end], originals[first:last])
+        else:
+            spelt[max(0, end - 1)] += "".join(originals[first:last])
+    changes = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    parts = (spelt[start:end] if tag == "equal" else after[first:last] for tag, start, end, first, last in changes)
+    return "".join(map("".join, parts))
+
+
+def _with_comments_of(original: str, edited: str, section: str) -> str:
+    """A comment belongs to the value before it, and goes with that. It then stands above the section instead."""
+    before, after = (Counter(map(str.rstrip, COMMENT.findall(text))) for text in (original, edited))
+    lost = "".join(f"{comment}\n" for comment in (before - after).elements())
+    return re.sub(f"(?m)^(?={section}:)|\\Z", lambda _: lost, edited, count=1)
+
+
+def _update(section: CommentedMap, name: str, entry: dict[str, Any]) -> None:
+    """An entry that shares keys with another, through an anchor, is replaced whole. The other keeps the old ones."""
+    present = section.get(name)
+    if not isinstance(present, CommentedMap) or present.merge or present.anchor.value:
+        section[name] = _styled(entry, flow=False)
+        return
+    for key in present.keys() - entry.keys():
+        del present[key]
+    for key, value in entry.items():
+        if key not in present or present[key] != value:
+            present[key] = _styled(value)
 
 
 def _styled(value: Any, flow: bool = True) -> Any:

@@ -4,7 +4,6 @@ import json
 import re
 import sys
 import unicodedata
-from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -102,9 +101,8 @@ def dataset_entry(project: Path, data: Path, target: str | list[str] | None, rea
 def _survey(data: Path, target: str | list[str] | None, reading: Entry) -> tuple[Entry, Kind]:
     """`data` is an absolute path, and `reading` holds any further keys of the entry."""
     entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | reading
-    with chdir(TEMPLATE):  # for conf/
-        entry, kind = READERS[resolve_source(entry).kind].survey(data, entry)
-        settings, _ = resolve_dataset(entry)
+    entry, kind = READERS[resolve_source(entry, TEMPLATE).kind].survey(data, entry)
+    settings, _ = resolve_dataset(entry, TEMPLATE)
     if settings.source.kind == "table":  # which is quick to read, and may have a target that holds no classes
         with TemporaryDirectory() as scratch:
             findings = READERS["table"].read(Source(settings, read_target, Path(scratch), {})).findings

@@ -5,7 +5,7 @@ from ruamel.yaml import YAML, YAMLError
 from steadfit.errors import UserError
 from steadfit.paths import PIPELINE
 
-FORMAT = 3
+FORMAT = 4
 
 
 def read_format() -> int | None:

@@ -54,6 +54,7 @@ class ColumnFormat(Frozen):
     magnitudes: bool = False  # 475K and 5.2M are thousands and millions
     # Its words are inputs. `short` strings, such as job titles, are categories too.
     text: Literal["", "free", "short"] = ""
+    masked: bool = False  # a model reads the text with its addresses and phone numbers masked
 
 
 def digest(text: str) -> str:

@@ -48,7 +48,7 @@ class Target(Stored):
 class DatasetInfo(Target):
     """`dataset.json`"""
 
-    format: int = 3
+    format: int = 4
     input: StoredInput
     test_hash: str = ""  # of which examples are tested, whatever columns or image size are stored
     folds: int  # 1 for a single split

@@ -110,8 +110,8 @@ def image_columns(path: Path) -> list[str]:
     # The reader of tables says what is wrong with a damaged file.
     with suppress(OSError, pa.ArrowException), pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
         names = [field.name for field in file.schema_arrow if "binary" in str(field.type)]
-        for batch in file.iter_batches(32, columns=names) if names else []:
-            return [name for name in names if any(map(is_image, batch[name].to_pylist()))]
+        first = {name: islice(file.iter_batches(1, columns=[name]), 32) for name in names}  # a cell may be huge
+        return [name for name in names if any(is_image(row[name][0].as_py()) for row in first[name])]
     return []
 
 

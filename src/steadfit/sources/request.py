@@ -7,6 +7,8 @@ from typing import Any
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import canonical, quoted
+from steadfit.sources.new import REQUEST
+from steadfit.sources.tables.table import check_size, json_cells_in
 
 FORMS = ["dataframe_records", "dataframe_split", "instances", "inputs"]
 
@@ -47,8 +49,9 @@ def body_text(body: bytes) -> str:
 
 def _parse(body: bytes) -> Any:
     """NaN is no JSON, but Python and pandas write it for an empty cell."""
+    check_size(REQUEST, 0, 0, json_cells_in(text := body_text(body)))
     try:
-        content = json.loads(body_text(body), parse_int=Number, parse_float=Number, object_pairs_hook=_object)
+        content = json.loads(text, parse_int=Number, parse_float=Number, object_pairs_hook=_object)
         json.dumps(content, ensure_ascii=False).encode()  # fails on an escape such as \ud800, half of a character
     except (ValueError, RecursionError) as error:
         raise UserError(f"The body is not valid JSON: {error}.") from None

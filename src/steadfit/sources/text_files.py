@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from steadfit.errors import UserError
+from steadfit.inputs.text.contacts import mask_contacts
 from steadfit.inputs.text.ngrams import LONGEST
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.layout import folder_of, path_groups, read_layout, unlabelled_among
@@ -72,7 +73,7 @@ class NewTextFiles(NewRows):
         answer(batch)
         found = class_folders(path, [Path(name).relative_to(path).as_posix() for name in batch.names], labels)
         texts = table.cells[TEXT].to_numpy(object)
-        return Labelled([*batch.names], found, None, [], lambda index: (None, [(TEXT, texts[index])]))
+        return Labelled([*batch.names], found, None, [], lambda index: (None, [(TEXT, mask_contacts(texts[index]))]))
 
     def _table(self, path: Path, overlong: dict[int, str] | None = None) -> Table:
         if not (path.is_dir() or path.suffix.lower() == ".txt"):

@@ -18,6 +18,9 @@ ALPHA = 0.05
 # For errors with a heavy tail, as benchmarks/verdicts.py checks them:
 TAIL_DEGREES = 2  # of freedom, for each example that a variance rests on in effect
 TAIL = 0.7  # of the worst example's effect on a score is imagined once more
+# A small test may hold none of the rare failures that make up much of a squared error, such as one dear house in 200.
+ALLOWED_FAILURES = 0.018  # the share of such failures that the smallest test allows for
+SHOWS_FAILURES = 600  # examples. The allowance falls to zero here, where 19 tests in 20 hold one.
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Scored:
     without_group: np.ndarray  # the same for each group
     seed_variance: Variance | None  # of one seed's score. None with a single seed.
     interaction: float = 0.0  # the part of that which comes from luck on single examples, and falls as they grow
+    unseen: float = 0.0  # how much worse the score would be with the failures that this test may have missed
 
 
 class TestSetSummary(NamedTuple):
@@ -99,11 +103,18 @@ class TestSet:
         if self.group_count < len(self.targets):
             without_group = np.array([self.metric.without(own, self.groups) for own in seeds])
         means = without_example.mean(0), without_group.mean(0)
+        unseen = self._unseen(seeds, scores)
         if len(scores) == 1:
-            return Scored(scores, *means, None)
+            return Scored(scores, *means, None, unseen=unseen)
         seed_variance = self._seed_variance(scores, without_example)
         interaction = sum(map(jackknife.variance, without_group - means[1])) / (len(scores) - 1)
-        return Scored(scores, *means, seed_variance, min(interaction, seed_variance.value))
+        return Scored(scores, *means, seed_variance, min(interaction, seed_variance.value), unseen)
+
+    def _unseen(self, seeds: list[Predictions], scores: np.ndarray) -> float:
+        with_failures, share = self.metric.with_failures, failures_allowed(len(self.targets))
+        if not (with_failures and share):
+            return 0.0
+        return abs(float(np.mean([with_failures(seed, share) for seed in seeds]) - scores.mean()))
 
     def _seed_variance(self, by_seed: np.ndarray, without_example: np.ndarray) -> Variance:
         """A seed's folds are trained independently, so each fold's share of the score adds degrees of freedom."""
@@ -140,7 +151,7 @@ class TestSet:
         error, degrees = abs(run.by_seed.mean() - self.metric.best), self.degrees_for(run.without_group)
         margin = student(degrees, ALPHA) * math.sqrt(sampling + (self.mistake(run) / size) ** 2)
         better = error if self.group_count < 2 else -error * math.expm1(-margin / max(error, margin))
-        worse = max(margin, error * math.expm1(margin / max(error, margin)))
+        worse = max(margin, error * math.expm1(margin / max(error, margin))) + run.unseen
         return (worse, better) if self.metric.direction > 0 else (better, worse)
 
     def _share_margins(self, mean: float, sampling: float, size: float) -> tuple[float, float]:
@@ -183,6 +194,11 @@ class TestSet:
             return min(self.effective_groups, self.effective_examples)
         size = self.effective_examples * by_example / max(jackknife.variance(without_group), by_example)
         return min(max(size, self.effective_groups), self.effective_examples)
+
+
+def failures_allowed(examples: float) -> float:
+    """The share of unseen failures that a test of this size has to allow for."""
+    return ALLOWED_FAILURES * max(0, 1 - examples / SHOWS_FAILURES)
 
 
 def share_inside(y: np.ndarray, outputs: np.ndarray, groups: np.ndarray | None) -> Interval:

@@ -10,7 +10,7 @@ from scipy.special import stdtr
 
 from steadfit.metrics import jackknife
 from steadfit.metrics.numbers import R2, RMSE
-from steadfit.statistics.intervals import ALPHA, Interval, Scored, TestSet, Variance, student
+from steadfit.statistics.intervals import ALPHA, Interval, Scored, TestSet, Variance, failures_allowed, student
 from steadfit.tasks.interface import Constant
 
 # Three seeds often agree by luck. Counting their variance this many times over, in the degrees of freedom alone,
@@ -18,7 +18,9 @@ from steadfit.tasks.interface import Constant
 SEED_CAUTION = 6
 NEGLIGIBLE, NEGLIGIBLE_SHARE = 0.01, 0.1  # a gap does not matter below both a point, and this share of the error
 POWER_QUANTILE = 0.84  # advice aims at a chance of 80% for a verdict
+UNSHARED = 0.11  # of the leader's allowance for unseen failures is a standard error. Most would hit both runs.
 MOST_SEEDS = 10  # that advice adds
+MOST_GROWTH = 100_000  # times the examples, that advice asks for
 
 Verdict = Literal["worse", "better", "unclear"]
 
@@ -79,6 +81,16 @@ class PairwiseTests:
         negligible = max(-low, high) <= min(NEGLIGIBLE * (error if metric.relative else 1), NEGLIGIBLE_SHARE * error)
         return Difference(gap.value, low, high, "unclear", negligible, None if negligible else self._advice(gap))
 
+    def examples_to_rule_out(self, run: str, other: str, loss: float) -> int | None:
+        """How many a test would need to show that `run` is not worse by `loss`, if the gap stays as it was seen."""
+        gap = _Gap(self.test_set, self.runs[run], self.runs[other])
+        room = loss + self.test_set.metric.direction * gap.value
+        for factor in np.geomspace(1, MOST_GROWTH, 500).tolist():
+            variance, degrees = gap.variance(factor=factor)
+            if (student(degrees, self.alpha) + POWER_QUANTILE) * math.sqrt(variance) < room:
+                return math.ceil(factor * len(self.test_set.targets))
+        return None
+
     def _advice(self, gap: "_Gap") -> Advice | None:
         """Only what the data at hand allows: more seeds, or else cross-validation, with more seeds if need be."""
         for factor in (1, max(1, self.testable / len(self.test_set.targets))):
@@ -103,7 +115,7 @@ def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np
         run = test_set.score(outputs[..., 0], outputs)
     if test_set.group_count < 2:  # it shows nothing either way
         return False
-    run = replace(run, seed_variance=None, interaction=0)
+    run = replace(run, seed_variance=None, interaction=0, unseen=0)
     metric, chance, band = test_set.metric, test_set.chance(constant), test_set.interval(run)
     least = band.low if metric.direction > 0 else band.high  # the worst score within the interval
 
@@ -123,6 +135,8 @@ class _Gap:
         by_group = run.without_group - other.without_group
         self.degrees = test_set.degrees_for(by_group)
         self.mistake = max(test_set.mistake(own, with_tail) for own in self.runs)
+        leader = run if test_set.metric.direction * self.value > 0 else other
+        self.unseen = UNSHARED * leader.unseen if with_tail else 0
         self.size = test_set.effective_size(run.without_example - other.without_example, by_group)
         # Both the jackknife and the seeds' variance hold the seeds' luck on single examples. It counts once.
         self.sampling = max(
@@ -141,6 +155,9 @@ class _Gap:
         """As it is, or as it would be with more seeds and `factor` times the examples."""
         # Two runs that never disagree here may still disagree elsewhere, so imagine one more win for each.
         sampling = self.sampling / factor + 2 * (self.mistake / self.size / factor) ** 2
+        if self.unseen:
+            examples = len(self.test_set.targets)
+            sampling += (self.unseen * failures_allowed(examples * factor) / failures_allowed(examples)) ** 2
         sampling_degrees = self.degrees * factor
         parts = []
         # A run with one seed is taken to vary like the other.

@@ -9,7 +9,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
 from itertools import chain
@@ -251,15 +251,25 @@ class Tracker:
         self.client.finalize_logged_model(model, "READY")
 
     def _copy_into_run(self, run: Run, model: str, folder: Path) -> None:
-        """`runs:/<run id>/model` finds a logged model only if that is its name. On a disk, links make the copy free."""
+        """`runs:/<run id>/model` finds a logged model only if that is its name."""
         source = location.local_folder(self.client.get_logged_model(model).artifact_location)
         artifacts = location.local_folder(self.client.get_run(run.id).info.artifact_uri)
         if source and artifacts:
-            shutil.rmtree(artifacts / MODEL_FOLDER, ignore_errors=True)
-            with suppress(OSError):  # not every file system has hard links
-                shutil.copytree(source, artifacts / MODEL_FOLDER, copy_function=os.link)
-                return
-        self.client.log_artifacts(run.id, str(folder), MODEL_FOLDER)
+            copy_folder(source, artifacts / MODEL_FOLDER)
+        else:
+            self.client.log_artifacts(run.id, str(folder), MODEL_FOLDER)
+
+
+def copy_folder(source: Path, destination: Path) -> None:
+    """In place of what is there. Hard links make the copy free, but not every file system has them."""
+    for copy in (os.link, shutil.copy2):
+        shutil.rmtree(destination, ignore_errors=True)
+        try:
+            shutil.copytree(source, destination, copy_function=copy)
+            return
+        except OSError:
+            if copy is not os.link:
+                raise
 
 
 @cache

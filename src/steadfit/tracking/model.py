@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from steadfit.bundle.loader import copy_best_seed, read_manifest
+from steadfit.bundle.manifest import Manifest
 from steadfit.installation import TO_ANSWER, pinned
 from steadfit.models.own_code import own_folder
 from steadfit.schema.inputs import IMAGE
@@ -27,6 +28,18 @@ def warm_up() -> None:
         warn_dependency_requirement_mismatches(["mlflow"])
 
 
+def requirements(manifest: Manifest) -> list[str]:
+    """What the model needs to answer, beside MLflow."""
+    packages = [*TO_ANSWER]
+    if manifest.needs_torch:
+        packages += ["hydra-core", "scipy", "torch"]
+    if manifest.encoder:
+        packages.append("transformers")
+    if "backbone" in manifest.model.arguments or manifest.backbone:
+        packages += ["timm", "torchvision"]
+    return pinned(packages)
+
+
 def save_mlflow_model(bundle: Path, folder: Path) -> None:
     import_mlflow()
     from mlflow.models import ModelSignature
@@ -34,9 +47,6 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
     manifest = read_manifest(bundle)
-    has_backbone = "backbone" in manifest.model.arguments or manifest.backbone
-    requirements = pinned([*TO_ANSWER, "hydra-core", "scipy", "torch", *["transformers"] * bool(manifest.encoder)])
-    requirements += ["timm"] if has_backbone else []
     code = [PACKAGE, *([own_folder()] if manifest.model.code_hash else [])]
     # MLflow enforces a type before the model sees a cell: `double` refuses 3 and "3.5", and `string` an empty column.
     # So a column takes any type, and its real one is in the metadata and in the run's dataset.
@@ -58,7 +68,7 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
             str(data),
             [*map(str, code)],
             signature=signature,
-            pip_requirements=requirements,
+            pip_requirements=requirements(manifest),
             metadata={"column_types": column_types(manifest.columns)},
         )
     shutil.rmtree(folder / "code/steadfit/template", ignore_errors=True)  # a wheel's files for `steadfit init`

@@ -3,37 +3,56 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from steadfit import paths
 from steadfit.errors import UserError
+from steadfit.tracking.champion_owners import configured_datasets
+from steadfit.tracking.champion_sync import (
+    NAME_TAG,
+    TESTED,
+    registered_model,
+    sync_champions,
+    tagged_experiments,
+    version_folder,
+)
 from steadfit.tracking.client import Run, Tracker, connect
 from steadfit.tracking.location import local_folder
 
 CHAMPION = "champion"
-NAME_TAG = "steadfit.registered_model"  # of the experiment, so that a renamed dataset keeps its champion
 
 
 class Registry:
     def __init__(self, tracker: Tracker, dataset: str) -> None:
         self.tracker, self.client, self.dataset = tracker, tracker.client, dataset
-        named = {own.name: own.tags[NAME_TAG] for own in self.client.search_experiments() if NAME_TAG in own.tags}
+        self.records = sync_champions(tracker)
+        # For a model that the project has no record of, its experiment tells the dataset.
+        owners = {name: owner for owner, name in tagged_experiments(tracker).items()}
+        owners |= {name: record.dataset for name, record in self.records.items()}
         free = (f"{dataset}-{number}" if number > 1 else dataset for number in count(1))
-        self.name = named.get(dataset) or next(name for name in free if name not in named.values())
+        self.name = next(name for name in chain(owners, free) if owners.get(name, dataset) == dataset)
 
     def champion(self) -> Any:
         """Its version, or None."""
-        found = self.client.search_registered_models(f"name = '{self.name}'")
-        if not found or not (version := self.client.get_registered_model(self.name).aliases.get(CHAMPION)):
-            return None
-        return self.client.get_model_version(self.name, str(version))
+        model = registered_model(self.tracker, self.name)
+        version = model and model.aliases.get(CHAMPION)
+        return self.client.get_model_version(self.name, str(version)) if version else None
 
-    def add(self, run: Run, tags: dict[str, str], description: str) -> Any:
-        """A new version, of the run's logged model."""
-        if not self.client.search_registered_models(f"name = '{self.name}'"):
+    def has_version(self, number: str) -> bool:
+        return any(str(found.version) == number for found in self.client.search_model_versions(f"name = '{self.name}'"))
+
+    def orphans(self) -> list[str]:
+        """The datasets that have a champion, and that the project no longer has."""
+        crowned = {record.dataset for record in self.records.values() if record.dataset and CHAMPION in record.aliases}
+        return sorted(crowned - {*configured_datasets()})
+
+    def add(self, run: Run, tags: dict[str, str], description: str, tested: Path) -> Any:
+        """A new version, of the run's logged model. `tested` has its answers for its test examples."""
+        self.tracker.log_file(run, tested, Path(TESTED).parent.name)
+        if not registered_model(self.tracker, self.name):
             self.client.create_registered_model(self.name)
         self.client.set_experiment_tag(self.tracker.experiment(self.dataset), NAME_TAG, self.name)
         model = self.tracker.model_of(run)
@@ -42,6 +61,12 @@ class Registry:
 
     def crown(self, version: str) -> None:
         self.client.set_registered_model_alias(self.name, CHAMPION, version)
+        sync_champions(self.tracker)
+
+    def tested(self, version: Any) -> Path | None:
+        """The file with its answers for its test examples, if `steadfit promote` made the version and it is left."""
+        path = version_folder(self.name, version.version) / TESTED
+        return path if path.exists() else None
 
     def fetch(self, version: Any, folder: Path) -> Path:
         """Lays the model out in an empty folder as a project has it, with any network of its own. Gives its place."""

@@ -17,7 +17,8 @@ from steadfit.bundle.loader import model_hash, read_manifest, saved_scores
 from steadfit.bundle.manifest import MANIFEST, Manifest
 from steadfit.hashes import files_hash
 from steadfit.schema.model import Times, mean_history
-from steadfit.tracking.client import Tracker, warning_on_failure
+from steadfit.tracking.champion_sync import sync_champions
+from steadfit.tracking.client import Run, Tracker, warning_on_failure
 from steadfit.tracking.pages import of_one_dataset
 from steadfit.tracking.parent_run import MODEL_TAG, TRAINING_TAG, ParentRun, find_parent, follow_renaming, start_parent
 from steadfit.tracking.recorder import with_tracker
@@ -41,7 +42,7 @@ Scores = dict[int, dict[str, dict[str, float]]]  # by seed, split and metric
 
 
 def sync() -> None:
-    """Brings MLflow up to date with every run in `params.yaml` that has a saved model."""
+    """Brings MLflow up to date with every run in `params.yaml` that has a saved model, and with the champions."""
     with_tracker(_record_all)
 
 
@@ -49,6 +50,7 @@ def _record_all(tracker: Tracker) -> None:
     tracker.end_dead_runs()
     for run in _saved_runs():
         record(tracker, run)
+    sync_champions(tracker)
 
 
 def log_results() -> None:
@@ -91,12 +93,23 @@ def record(tracker: Tracker, run: str, parent: ParentRun | None = None) -> Paren
     return parent
 
 
-def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifest, scores: Scores) -> None:
+def with_logged_model(tracker: Tracker, parent: Run, run: str) -> Run:
+    """Logs it again if the user has deleted it."""
+    if not tracker.model_of(parent):
+        _log_model(tracker, parent, run)
+    return parent
+
+
+def _log_model(tracker: Tracker, parent: Run, run: str) -> None:
     from steadfit.tracking.model import save_mlflow_model  # it brings the readers of tables and images along
 
     with TemporaryDirectory() as scratch:
         save_mlflow_model(paths.MODELS / run, model := Path(scratch, "model"))
-        tracker.log_model(parent.run, model)
+        tracker.log_model(parent, model)
+
+
+def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifest, scores: Scores) -> None:
+    _log_model(tracker, parent.run, run)
     # Before the curves, since Compare plots the metric that was logged first.
     measure, kept = manifest.chosen_by, {seed: manifest.kept(seed).val_score for seed in manifest.seeds}
     if len(manifest.inputs) > 1:  # `evaluate` pools the folds, and a second value would turn the score's bar to a line

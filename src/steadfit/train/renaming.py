@@ -60,6 +60,8 @@ def _copy(earlier: str, locked: dict[str, Any], run: str, dataset: str) -> bool:
     if Times.read(times := outs[paths.times(earlier)]).code != code_hash():
         return False
     manifest = Manifest.read(outs[paths.MODELS / earlier / MANIFEST])
+    if manifest.has_edited_encoder():
+        return False
     for source, target in (
         (outs[paths.MODELS / earlier / WEIGHTS], paths.MODELS / run / WEIGHTS),
         (times, paths.times(run)),

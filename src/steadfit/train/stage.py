@@ -55,6 +55,8 @@ def train(run: str) -> None:
     if estimator.layers:
         print(layer_table(estimator.layers))
     environment = describe_environment(hardware)
+    if folds.encoder_revision:  # which also keeps a training from resuming with another encoder
+        environment |= {"encoder_revision": folds.encoder_revision}
     digest = fingerprint(settings, info.hash, environment)
     with LiveRecord(run, settings.plain(), info.hash, environment, digest) as record:
         marker, budget = paths.CHECKPOINTS / run / "finished", f"{estimator.steps(0)} {settings.seeds}"
@@ -136,6 +138,7 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
         by_fold=[estimator.of(number).spec for number in range(len(folds)) if settings.by_fold],
         inputs=folds.inputs,
         encoder=settings.encoder if folds.frozen.encoder else None,
+        encoder_revision=folds.encoder_revision,
         backbone=getattr(folds.frozen.backbone, "spec", None),
         notes=folds.notes,
         identifiers=info.identifiers + info.people,

@@ -21,6 +21,11 @@ from steadfit.tune.trial import prepare_trial, run_trial, suggest_values
 
 UNTUNED, SEEDS_BY_FOLD = "untuned", 10**6
 ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
+DRAWS_FOR_EACH = 30  # setting that was tried. So many random draws all but surely find a last one that was not.
+
+
+def _tried(study: optuna.Study) -> set[str]:
+    return {repr(trial.user_attrs["values"]) for trial in study.get_trials(False, ENDED)}
 
 
 class Outcome(NamedTuple):
@@ -48,11 +53,12 @@ class Searching(NamedTuple):
                 study.set_user_attr(UNTUNED, [kept.val_score, self.metric.merit(kept.val_score, kept.val_loss)])
             except Diverged:  # which a search may well mend
                 study.set_user_attr(UNTUNED, [math.nan, -math.inf])
-        while len(study.get_trials(False, ENDED)) < trials:
-            trial = study.ask()
-            seed = trial.number + fold * SEEDS_BY_FOLD  # so that workers differ, and reruns agree
-            study.sampler = optuna.samplers.TPESampler(seed=seed)
-            trial.set_user_attr("values", values := suggest_values(trial, self.search))
+        while len(_tried(study)) < trials:
+            if (trial := self._new_trial(study, fold)) is None:
+                print(f"The search{place} has no more than these {len(_tried(study)):,} settings to try.")
+                break
+            values, repeats = trial.user_attrs["values"], study.get_trials(False, [TrialState.FAIL])
+            number = trial.number - sum(repeat.number < trial.number for repeat in repeats)
             points: list[dict[str, float]] = []
             try:
                 kept = self._fit(trial, values, fold, points)
@@ -64,14 +70,31 @@ class Searching(NamedTuple):
                 study.tell(trial, self.metric.merit(kept.val_score, kept.val_loss))
                 outcome = f"validation {self.metric.title} {self.metric.show(kept.val_score)}"
             tried = ", ".join(f"{key} {value}" for key, value in values.items())
-            print(f"Trial {trial.number}{place}: {tried}: {outcome}", flush=True)
-            record.add_trial(f"{trial.number}{place}", values, points, trial.user_attrs.get("score"))
+            print(f"Trial {number}{place}: {tried}: {outcome}", flush=True)
+            record.add_trial(f"{number}{place}", values, points, trial.user_attrs.get("score"))
         if not study.get_trials(False, (TrialState.COMPLETE,)):
             raise UserError(f"Every trial of {self.run} was pruned. Change runs.{self.run}.search, or raise --trials.")
         (untuned, merit), best = study.user_attrs[UNTUNED], study.best_trial.user_attrs
         if study.best_value <= merit:
             return Outcome(untuned, untuned, {})
         return Outcome(untuned, best["score"], as_settings(best["values"], self.settings))
+
+    def _new_trial(self, study: optuna.Study, fold: int) -> optuna.Trial | None:
+        """With values that no trial has had, if any are left. Optuna itself often repeats those of a list."""
+        while True:
+            trial = study.ask()
+            seed = trial.number + fold * SEEDS_BY_FOLD  # so that workers differ, and reruns agree
+            study.sampler = optuna.samplers.TPESampler(seed=seed)
+            trial.set_user_attr("values", values := suggest_values(trial, self.search))
+            if repr(values) not in (tried := _tried(study)):
+                return trial
+            study.tell(trial, state=TrialState.FAIL)
+            drawing = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+            draws = (drawing.ask() for _ in range(DRAWS_FOR_EACH * len(tried)))
+            untried = next((draw for draw in draws if repr(suggest_values(draw, self.search)) not in tried), None)
+            if untried is None:
+                return None
+            study.enqueue_trial(untried.params)
 
     def _fit(self, trial: optuna.Trial | None, values: dict[str, Any], fold: int, points: list[Any]) -> Point:
         with at(f"runs.{self.run}"):

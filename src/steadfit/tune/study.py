@@ -45,7 +45,6 @@ def tune(run: str, trials: int) -> None:
     settings = settings.for_task(store.info.task)
     if not (search := resolve_search(entry, settings)):
         raise UserError(f"{run} has nothing to vary. Give it a `search`.")
-    key = text_hash(repr((settings, search, store.info.hash)))[:12]
 
     # What fails with the run's own settings is no fault of a trial's values, and must not use trials up.
     with at(f"runs.{run}"):
@@ -60,6 +59,7 @@ def tune(run: str, trials: int) -> None:
             f"{{dataset: {settings.dataset}, recipe: logistic, encoder: {json.dumps(settings.encoder)}}}"
         )
     del estimator
+    key = text_hash(repr((settings, search, store.info.hash, folds.encoder_revision)))[:12]
 
     searching = Searching(run, entry, settings, search, store, folds if len(folds) > 1 else None, folds.measure)
     prunes = not settings.threshold and len(settings.models) == 1

@@ -2,6 +2,7 @@
 
 Format 1 (0.1.0) had one fold, a file of weights for each seed, no hash of them, and no calibration or decision.
 Format 2 (0.2.0) kept a value for every class in a tree's leaf, and did not screen a table for people's names.
+Format 3 (0.3.0) took the mean of any encoder's tokens, and did not mask the contact details in texts.
 """
 
 from pathlib import Path
@@ -15,16 +16,27 @@ from steadfit.bundle.weights import DECISION, Weights, damaged
 from steadfit.data.migrations import migrate_columns
 from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays
+from steadfit.inputs.text.contacts import mask_contacts
+from steadfit.models.encoder_files import POOLING
+from steadfit.models.scorer import ENCODER
 from steadfit.models.trees import boosted_leaves, pack_leaves
 from steadfit.schema.network import PRETRAINED
 
 
 def migrate_manifest(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    if content["format"] == 3:
+        return content | {"screened": content["screened"] and not _holds_contacts(content["inputs"])}
     if content["format"] == 1:
         content = _from_format_1(content)
     for spec in content["inputs"]:
         migrate_columns(spec)
     return content | {"chosen_by": content["metric"], "screened": False}
+
+
+def _holds_contacts(specs: list[dict[str, Any]]) -> bool:
+    """Among the short strings that several rows shared."""
+    columns = [column for spec in specs for column in spec.get("columns", []) if column["format"]["text"]]
+    return any(mask_contacts(text) != text for column in columns for text in column["categories"])
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
@@ -70,6 +82,12 @@ class Format1Weights(Weights):
         return [self.folder / f"seed-{seed}.safetensors" for seed in self.manifest.seeds]
 
 
+class Format3Weights(Weights):
+    def shared(self) -> Arrays:
+        mean = np.frombuffer(b'{"modes": ["mean"], "skipped": 0}', np.uint8)
+        return super().shared() | ({ENCODER + POOLING: mean} if self.manifest.encoder else {})
+
+
 class Format2Weights(Weights):
     def of_fit(self, seed: int, fold: int) -> Arrays:
         arrays, spec = super().of_fit(seed, fold), self.manifest.model
@@ -86,4 +104,4 @@ class Format2Weights(Weights):
         return arrays
 
 
-OLDER_WEIGHTS: dict[int, type[Weights]] = {1: Format1Weights, 2: Format2Weights}
+OLDER_WEIGHTS: dict[int, type[Weights]] = {1: Format1Weights, 2: Format2Weights, 3: Format3Weights}

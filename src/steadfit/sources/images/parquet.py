@@ -24,8 +24,8 @@ from steadfit.sources.kinds import image_columns, parquet_files, split_named
 from steadfit.sources.tables.folder import Given, has_labels, unlabelled_file
 from steadfit.sources.tables.named import likely_target, named_columns
 from steadfit.sources.tables.opening import reading
-from steadfit.sources.tables.table import Table, row_name, table_from_frame
-from steadfit.sources.tables.typed import parquet_batches
+from steadfit.sources.tables.parquet import check_lists_and_texts, parquet_batches
+from steadfit.sources.tables.table import Table, check_size, row_name, table_from_frame
 
 BATCH = 16  # images in memory at one time
 NO_BYTES = "its row holds no image bytes"
@@ -106,6 +106,8 @@ def plain_columns(path: Path) -> Table:
     with reading(path), pq.ParquetFile(path) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
         plain = [field.name for field in schema if field.name not in images and not pa.types.is_nested(field.type)]
+        check_size(str(path), count, len(plain))
+        check_lists_and_texts(path, plain)
         frame = file.read(plain).to_pandas(ignore_metadata=True, integer_object_nulls=True)
     for name, classes in _class_names(schema).items():
         if name in frame and pa.types.is_integer(schema.field(name).type):

@@ -18,6 +18,7 @@ from steadfit.inputs.table.leakage import (
     value_leakage,
 )
 from steadfit.inputs.table.text import quoted
+from steadfit.inputs.text.contacts import mask_contacts
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, StoredColumn, StoredTable, TableInput
 from steadfit.schema.processed import Finding
 from steadfit.sources.tables.columns import MANY, id_named
@@ -89,7 +90,10 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
     findings += finding_for("magnitudes", "note", f"{message} If they are units, write the numbers without.", scaled)
     for kind, how in (("free", "free text"), ("short", "both words and categories")):
         texts = [column.name for column in stored.columns if column.format.text == kind]
-        message = f"Read as {how}: {quoted(texts)}. The processed data and the pages hold these cells."
+        message = (
+            f"Read as {how}: {quoted(texts)}. The processed data and the pages hold these cells, "
+            "with any address or phone number masked."
+        )
         findings += finding_for(f"{kind}_text", "note", f"{message} `ignore` leaves a column out.", texts)
         tags += texts
     findings += merged_spellings(table.cells, frame.select_dtypes("category").drop(columns=tags), "note")
@@ -270,7 +274,7 @@ def merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Level
         if cells[name].nunique() > len(values.cat.categories):
             pairs = pd.DataFrame({"cell": cells[name].array, "value": values}).drop_duplicates()
             merged = pairs[pairs["value"].duplicated(keep=False)].itertuples(index=False)
-            items += [f'{name}: "{cell}" as "{value}"' for cell, value in merged if cell != value]
+            items += [mask_contacts(f'{name}: "{cell}" as "{value}"') for cell, value in merged if cell != value]
     message = f"Spellings that differ only in form count as one value, such as {''.join(items[:1])}."
     return finding_for("spellings", level, f"{message} If they differ in meaning, rename one.", items)
 

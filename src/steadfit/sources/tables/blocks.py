@@ -15,8 +15,8 @@ from steadfit.sources.tables.delimited import delimited_rows
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.layout import BLOCK_CELLS, NUMBER
 from steadfit.sources.tables.opening import lines_of, open_text, reading
+from steadfit.sources.tables.parquet import check_lists_and_texts, parquet_batches
 from steadfit.sources.tables.table import Table, column_names, table_from_frame
-from steadfit.sources.tables.typed import parquet_batches
 
 PARQUET_ROWS = 512
 
@@ -44,6 +44,7 @@ def join_blocks(blocks: Iterable[pd.DataFrame], path: Path) -> Table:
 
 
 def _parquet_blocks(path: Path) -> Iterator[pd.DataFrame]:
+    check_lists_and_texts(path)
     first = 1
     for batch in parquet_batches(path, PARQUET_ROWS):
         block = batch.to_pandas(ignore_metadata=True).set_axis(pd.RangeIndex(first, first + len(batch)))

@@ -18,9 +18,10 @@ from steadfit.sources.tables.delimited import delimited_rows
 from steadfit.sources.tables.formulas import unsaved_formulas
 from steadfit.sources.tables.layout import MAX_FURTHER_HEADERS, TOP_ROWS, names_all, table_from_rows, trim
 from steadfit.sources.tables.opening import lines_of, open_text, reading, unpacked
+from steadfit.sources.tables.parquet import read_parquet
 from steadfit.sources.tables.table import UNSAVED_FORMULA, Table, cell_text, check_size, table_from_frame
 
-TYPED = {".parquet": typed.read_parquet, ".arff": typed.read_arff}
+TYPED = {".parquet": read_parquet, ".arff": typed.read_arff}
 TYPED |= dict.fromkeys(JSON, typed.read_json) | dict.fromkeys(STATISTICS, typed.read_statistics)
 
 

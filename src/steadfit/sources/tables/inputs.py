@@ -8,13 +8,14 @@ import pandas as pd
 from steadfit.errors import SettingError, UserError
 from steadfit.inputs.table.encoding import check_feature_limit, fit_encoding, no_inputs
 from steadfit.inputs.table.text import HIDDEN
+from steadfit.inputs.text.contacts import masked_texts
 from steadfit.schema.inputs import Headerless, StoredTable, digest
 from steadfit.sources.examples import Prepared
 from steadfit.sources.tables import audit
 from steadfit.sources.tables.categories import read_categories
 from steadfit.sources.tables.columns import Guess, guess_column, read_column, refuse_mixed_numbers
 from steadfit.sources.tables.named import NamedColumns
-from steadfit.sources.tables.people import hide_private, stands_for, stray_notes
+from steadfit.sources.tables.people import hide_private, stands_for, stray_contacts, stray_notes
 from steadfit.sources.tables.table import Table
 
 
@@ -52,7 +53,11 @@ class TableInputs:
         cells, frame, columns = table.cells.reset_index(drop=True), self.frame.copy(), []
         for column in self.stored.columns:
             name, values = column.name, frame[column.name]
-            if column.kind == "category" and not (column.keep or column.format.text):
+            if column.format.text:
+                column = column.model_copy(update={"format": column.format.model_copy(update={"masked": True})})
+                cells[name] = masked_texts(cells[name])
+                frame[name] = pd.Categorical(cells[name])
+            elif column.kind == "category" and not column.keep:
                 column = hide_private(column, values.cat.codes.to_numpy(), self.owners)
                 frame[name] = values.cat.rename_categories(column.categories)
                 cells[name] = cells[name].mask(frame[name].str.contains(HIDDEN.strip(), regex=False), HIDDEN.strip())
@@ -61,7 +66,7 @@ class TableInputs:
             columns.append(column)
         stored = self.stored.model_copy(update={"columns": columns})
         for name in self.identifiers:
-            cells[name] = cells[name].mask(stray_notes(cells[name]), HIDDEN.strip())
+            cells[name] = cells[name].mask(stray_notes(cells[name]) | stray_contacts(cells[name]), HIDDEN.strip())
         # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
         folds = [(train, fit_encoding(stored, frame.take(train), y[train])) for train in training_rows]
         for _, spec in folds:

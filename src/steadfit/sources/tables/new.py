@@ -13,6 +13,7 @@ from steadfit.errors import UserError
 from steadfit.inputs.table.drift import drift_warnings
 from steadfit.inputs.table.encoding import unknown_categories
 from steadfit.inputs.table.text import HIDDEN, canonical
+from steadfit.inputs.text.contacts import masked_texts
 from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, TableInput
 from steadfit.schema.processed import Labelling
 from steadfit.sources.formats import TABLE_SUFFIXES
@@ -29,6 +30,8 @@ from steadfit.sources.new import (
 from steadfit.sources.request import body_text, json_cells
 from steadfit.sources.tables.audit import unparsed_rows
 from steadfit.sources.tables.files import read_new_file, read_new_text
+from steadfit.sources.tables.frames import with_flat_columns, with_index_columns
+from steadfit.sources.tables.people import stray_contacts
 from steadfit.sources.tables.rows import find_copies
 from steadfit.sources.tables.table import FileRow, Table, row_name, table_from_frame
 from steadfit.sources.tables.values import is_plain, read_columns
@@ -89,7 +92,7 @@ class NewRows:
                 "or a table's path, and not this "
                 f"{type(given).__name__}. It needs the columns: {', '.join(self.spec.column_names)}."
             )
-        table = self._typed(given, "The DataFrame")
+        table = self._typed(with_flat_columns(with_index_columns(given)), "The DataFrame")
         index = given.index if given.index.dtype == np.int64 else given.index.to_flat_index().map(str)
         table.cells.index = index  # so that messages use the caller's
         return self._every_row(table, given.index)
@@ -191,6 +194,8 @@ class NewRows:
         """For the page, which may be shared: no person, and no text that the model does not know."""
         names = [name for name in table.find({*self.identifiers} - {*self.people}) if name]
         cells = table.cells[[name for name in table.cells if name in names]].copy()
+        for name in cells:
+            cells[name] = cells[name].mask(stray_contacts(cells[name]), HIDDEN.strip())
         for column in self.columns:
             name, values = str(table.find([column.name])[0]), rows[column.name]
             is_private = (
@@ -198,7 +203,8 @@ class NewRows:
                 if isinstance(column, CategoryColumn)
                 else unparsed_rows(table, name, values)
             )
-            cells[name] = table.cells[name].mask(is_private, HIDDEN.strip())
+            shown = masked_texts(table.cells[name]) if column.format.text else table.cells[name]
+            cells[name] = shown.mask(is_private, HIDDEN.strip())
         return cells
 
 

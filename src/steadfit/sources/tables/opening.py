@@ -16,9 +16,8 @@ from python_calamine import CalamineError
 
 from steadfit.errors import UserError
 from steadfit.sources.formats import is_packed, open_bytes, table_format
-from steadfit.sources.tables.table import TableTooLarge
+from steadfit.sources.tables.table import check_text_size
 
-MAX_BYTES = 2_000_000_000  # once unpacked
 MAX_LINE = 4_000_000  # characters
 
 
@@ -61,13 +60,9 @@ def lines_of(file: TextIO, name: str, limited: bool = True) -> Iterator[str]:
     for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
         if len(line) > MAX_LINE:
             raise UserError(f"{name}, line {number} has more than {MAX_LINE:,} characters, which is the limit.")
-        if (size := size + len(line)) > MAX_BYTES and limited:
-            raise too_many_bytes(name, MAX_BYTES)
+        if limited:
+            check_text_size(name, size := size + len(line))
         yield line.removeprefix("\ufeff")
-
-
-def too_many_bytes(name: object, limit: int, way_out: str = "Save a part of the table.") -> TableTooLarge:
-    return TableTooLarge(f"{name} holds more than {limit / 1e6:,.0f} MB, which is the limit. {way_out}")
 
 
 @contextmanager
@@ -80,7 +75,6 @@ def unpacked(path: Path) -> Iterator[Path]:
         plain = Path(scratch, "table" + table_format(path))
         with open_bytes(path) as content, plain.open("wb") as copy:
             while block := content.read(2**20):
-                if copy.tell() + len(block) > MAX_BYTES:
-                    raise too_many_bytes(path, MAX_BYTES)
+                check_text_size(str(path), copy.tell() + len(block))
                 copy.write(block)
         yield plain

@@ -15,6 +15,7 @@ import pandas as pd
 
 from steadfit import paths
 from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, name_words, tags_of
+from steadfit.inputs.text.contacts import masked_texts
 from steadfit.schema.inputs import StoredColumn, digest
 
 EMAIL = r"[^\s@]+@[^\s@]+\.\pL{2,}"
@@ -133,8 +134,16 @@ def stray_notes(cells: pd.Series) -> np.ndarray:
     return (is_long & (cells.map(cells[is_long].value_counts()) <= 2)).to_numpy()
 
 
+def stray_contacts(cells: pd.Series) -> np.ndarray:
+    """Whether each cell holds an address or a phone number. Where most have digits, those are taken for codes."""
+    found = cells.str.contains(EMAIL)
+    if cells[cells != ""].drop_duplicates().str.contains(r"\d").mean() < 0.5:
+        found |= masked_texts(cells) != cells
+    return found.to_numpy(bool)
+
+
 def hide_private(column: StoredColumn, codes: np.ndarray, owners: np.ndarray) -> StoredColumn:
-    """Puts a digest in place of each category that few people share, or that holds an email address.
+    """Puts a digest in place of each category that few people share, or that holds an address or a phone number.
 
     That is where a stray note or name ends up, and a model could learn little from it. The longer the text, the more
     have to share it. `owners` numbers each row's person.
@@ -144,7 +153,7 @@ def hide_private(column: StoredColumn, codes: np.ndarray, owners: np.ndarray) ->
     holders = pd.DataFrame({"code": codes, "owner": owners}).drop_duplicates().join(tags.rename("tag"), on="code")
     sharing = tags.map(holders.groupby("tag")["owner"].nunique()).fillna(0)
     is_rare = (sharing < tags.str.count(r"\pL{2,}").clip(2, FEW)) & (len(codes) >= RARE_FROM)
-    private = {*tags[(is_rare | tags.str.contains(EMAIL)) & (tags != "")].tolist()}
+    private = {*tags[(is_rare | stray_contacts(tags)) & (tags != "")].tolist()}
 
     def shown(tag: str) -> str:
         mark = HIDDEN.replace(" ", "\xa0") if separator == " " else HIDDEN  # so that it stays one tag

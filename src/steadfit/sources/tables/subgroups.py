@@ -10,7 +10,7 @@ from steadfit.errors import UserError
 from steadfit.schema.dataset import ColumnType
 from steadfit.sources.tables.categories import choose_match, read_categories
 from steadfit.sources.tables.columns import Guess, guess_column, subject_named
-from steadfit.sources.tables.people import EMAIL, FEW, stands_for
+from steadfit.sources.tables.people import FEW, stands_for, stray_contacts
 from steadfit.sources.tables.table import Table
 from steadfit.sources.tables.values import read_numeric
 
@@ -55,7 +55,7 @@ def _categories(cells: pd.Series) -> pd.Categorical:
 
 def _pooled(values: pd.Categorical, owners: pd.Series | None) -> pd.Categorical:
     rows = pd.Series(values).value_counts(sort=False)
-    is_named = (rows >= FEWEST_ROWS) & ~rows.index.astype("str").str.contains(EMAIL)
+    is_named = (rows >= FEWEST_ROWS) & ~stray_contacts(pd.Series(rows.index, dtype="str"))
     if owners is not None:
         is_named &= owners.groupby(values, observed=False).nunique() >= FEW
     named = [*rows[is_named].nlargest(MOST_VALUES).index, *[EMPTY] * (EMPTY in rows)]

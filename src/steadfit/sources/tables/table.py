@@ -18,6 +18,7 @@ from steadfit.inputs.table.text import PADDING, SPREADSHEET_ERRORS, canonical, r
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 50_000_000
+MAX_BYTES = 2_000_000_000  # of text, once unpacked
 
 # These mean "no value" among numbers, dates and identifiers only. As a category, NA may be North America.
 NA_WORDS = ["", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "\\n", "--", *"?.-–—"]
@@ -102,12 +103,12 @@ def table_from_frame(
     A column whose canonical name is in `as_numbers` is not written as text, if it holds ordinary numbers.
     """
     check_size(name, *frame.shape)
-    names = column_names([str(column) for column in frame.columns.tolist()], name)
+    names = column_names([whole_characters(str(column)) for column in frame.columns.tolist()], name)
     frame = frame if names == frame.columns.tolist() else frame.set_axis(names, axis=1)
     columns: dict[str, pd.Series] = {}
     lengths: dict[str, int] = {}
     for column, values in frame.items():
-        places = _spread_lists(str(column), values)
+        places = _spread_lists(str(column), values, name)
         columns |= places or {str(column): values}
         lengths |= dict.fromkeys(places, len(places))
         check_size(name, len(frame), len(columns))
@@ -127,7 +128,7 @@ def _are_ordinary(values: pd.Series) -> bool:
     return values.dtype in (np.float64, np.int64) and not np.isinf(values.to_numpy()).any()
 
 
-def _spread_lists(name: str, values: pd.Series) -> dict[str, pd.Series]:
+def _spread_lists(name: str, values: pd.Series, table_name: str) -> dict[str, pd.Series]:
     """A column `emb` of lists that all have one length becomes the columns `emb[0]`, `emb[1]` and so on."""
     if values.dtype != object or not any(isinstance(value, LISTS) for value in values.to_numpy()):
         return {}
@@ -135,6 +136,7 @@ def _spread_lists(name: str, values: pd.Series) -> dict[str, pd.Series]:
     sizes = {len(value) if isinstance(value, LISTS) else 0 for value in lists}
     if len(sizes) > 1 or not (size := sizes.pop()):
         return {}
+    check_size(table_name, len(values), size)
     places = [f"{name}[{index}]" for index in range(size)]
     return dict(pd.DataFrame(map(list, lists), lists.index, places).reindex(range(len(values))).items())
 
@@ -159,6 +161,20 @@ def check_size(table_name: str, rows: int, columns: int, values: int = 0) -> Non
             )
 
 
+def check_text_size(table_name: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise too_many_bytes(table_name, MAX_BYTES)
+
+
+def too_many_bytes(name: object, limit: int, way_out: str = "Save a part of the table.") -> TableTooLarge:
+    return TableTooLarge(f"{name} holds more than {limit / 1e6:,.0f} MB of text, which is the limit. {way_out}")
+
+
+def json_cells_in(text: str) -> int:
+    """Without parsing it. A record or a list takes as much memory as five values."""
+    return text.count(",") + 5 * (text.count("{") + text.count("["))
+
+
 def column_names(header: Sequence[str], table_name: str) -> list[str]:
     names = [respell(name) or f"column {number}" for number, name in enumerate(header, 1)]
     seen: dict[str, int] = {}
@@ -175,7 +191,12 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float | np.floating):
         text = "" if value != value else str(value).removesuffix(".0")
         return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text  # 1.234 could pass for 1234
-    return "" if value is None or value is pd.NA or value is pd.NaT else str(value)
+    return "" if value is None or value is pd.NA or value is pd.NaT else whole_characters(str(value))
+
+
+def whole_characters(text: str) -> str:
+    """Half of an emoji, where a text was cut, is no character and cannot be stored. It becomes a question mark."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def tidy(text: pd.Series) -> pd.Series:
@@ -188,7 +209,9 @@ def tidied(text: pa.Array) -> pa.Array:
 
 
 def _column_text(values: pd.Series) -> pa.Array:
-    if values.dtype == object or values.dtype.kind == "m":
+    held = values.cat.categories.dtype if values.dtype == "category" else values.dtype
+    is_python_text = getattr(held, "storage", "") == "python"  # which, like an object, may hold half a character
+    if pd.api.types.is_object_dtype(held) or values.dtype.kind == "m" or is_python_text:
         return pa.array([cell_text(value) for value in values], pa.large_string())
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.start_time

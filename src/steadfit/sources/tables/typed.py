@@ -1,4 +1,4 @@
-"""Reads the formats whose values have types: Parquet, JSON, ARFF, and the files of Stata, SPSS and SAS."""
+"""Reads the formats whose values have types: JSON, ARFF, and the files of Stata, SPSS and SAS."""
 
 import json
 import re
@@ -8,45 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from steadfit.errors import UserError
 from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.sources.formats import table_format
-from steadfit.sources.tables.opening import lines_of, open_text, too_many_bytes, unpacked, unreadable
-from steadfit.sources.tables.table import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, check_size
+from steadfit.sources.tables.opening import lines_of, open_text, unpacked, unreadable
+from steadfit.sources.tables.table import (
+    MAX_CELLS,
+    MAX_ROWS,
+    check_size,
+    json_cells_in,
+    too_many_bytes,
+    whole_characters,
+)
 
 MAX_JSON_BYTES = 200_000_000  # since one document is parsed whole
 BLOCK_ROWS = 2000
-
-
-def parquet_batches(path: Path, rows: int, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-    """Holds one page of each column in memory. By default, Arrow would read a whole row group."""
-    with (
-        unpacked(path) as plain,
-        plain.open("rb") as opened,
-        pq.ParquetFile(opened, buffer_size=2**16, pre_buffer=False) as file,
-    ):
-        yield from file.iter_batches(rows, columns=columns, use_threads=False)
-
-
-def read_parquet(path: Path, _: str) -> pd.DataFrame:
-    pa.array(pd.array([], "period[M]"))  # pandas tells Arrow of its periods on first use. Until then they are numbers.
-    # In nanoseconds, Spark's timestamps wrap around after the year 2262.
-    with (
-        unpacked(path) as plain,
-        plain.open("rb") as own,
-        pq.ParquetFile(own, coerce_int96_timestamp_unit="us") as file,
-    ):
-        check_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
-        # Without pandas's metadata a named index is a column like any other. Long whole numbers stay exact.
-        frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
-        saved = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
-    # Parquet itself keeps only categories of text. The metadata names those of numbers.
-    categorical = {column.get("field_name") for column in saved if column["pandas_type"] == "categorical"}
-    frame = frame.astype({name: "category" for name in frame if name in categorical})
-    return frame.loc[:, ~frame.columns.str.fullmatch(r"__index_level_\d+__")]
 
 
 def read_statistics(path: Path, _: str) -> pd.DataFrame:
@@ -76,8 +53,10 @@ def read_arff(path: Path, encoding: str) -> pd.DataFrame:
     import arff
 
     with open_text(path, encoding) as file:
+        _check_arff_size(lines_of(file, str(path)), path)
+        file.seek(0)
         try:
-            content = arff.load(_plain_arff(lines_of(file, str(path)), path), return_type=arff.DENSE_GEN)
+            content = arff.load(_plain_arff(lines_of(file, str(path))), return_type=arff.DENSE_GEN)
             names = [name for name, _ in content["attributes"]]
             frame = _joined((dict(zip(names, row, strict=True)) for row in content["data"]), path)
         except UnicodeError:
@@ -87,11 +66,19 @@ def read_arff(path: Path, encoding: str) -> pd.DataFrame:
     return frame.astype({name: "category" for name, kind in content["attributes"] if isinstance(kind, list)})
 
 
-def _plain_arff(lines: Iterable[str], path: Path) -> Iterator[str]:
+def _check_arff_size(lines: Iterable[str], path: Path) -> None:
+    """Before any row is read, since a short line of a sparse file stands for a whole row."""
+    rows = columns = 0
+    for line in map(str.strip, lines):
+        columns += line[:10].lower() == "@attribute"
+        rows += line[:1] not in "@%"
+        check_size(str(path), rows, columns)
+
+
+def _plain_arff(lines: Iterable[str]) -> Iterator[str]:
     """Without what only Weka allows: tabs, dates, decimals in an integer, and a comment at the end of a line."""
     typed = re.compile(r"""(?i)^(@attribute (?:'[^']*'|"[^"]*"|\S+) )(?:date|integer)\b.*""")
-    for number, line in enumerate(lines, 1):
-        check_size(str(path), number - 2 * MAX_COLUMNS, 0)
+    for line in lines:
         line = re.sub(r"\s%[^'\"}]*$", "", line).strip()
         yield typed.sub(r"\1string", " ".join(line.split())) if line.startswith("@") else line
 
@@ -102,7 +89,7 @@ def read_json(path: Path, encoding: str) -> pd.DataFrame:
             if table_format(path) == ".json":
                 if len(text := file.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
                     raise too_many_bytes(path, MAX_JSON_BYTES, "Save it as JSON Lines, with the suffix .jsonl.")
-                check_size(str(path), 0, 0, values=text.count(",") + 5 * text.count("{"))  # a record takes as much room
+                check_size(str(path), 0, 0, json_cells_in(text))
                 content, end = json.JSONDecoder().raw_decode(text := text.lstrip("\ufeff").strip())
                 if end == len(text):
                     return _joined(map(_flat, _json_records(content, path)), path)
@@ -117,7 +104,7 @@ def read_json(path: Path, encoding: str) -> pd.DataFrame:
 def _json_lines(lines: Iterable[str], path: Path) -> Iterator[dict[str, Any]]:
     values = 0  # those in lists too
     for number, line in enumerate(lines, 1):
-        check_size(str(path), number, 0, values := values + line.count(","))
+        check_size(str(path), number, 0, values := values + json_cells_in(line.lstrip("{")))
         try:
             record = json.loads(line) if line.strip() else {}
         except ValueError:
@@ -179,16 +166,21 @@ def _flat(value: Any, name: str = "") -> dict[str, Any]:
         key = f"{name}.{key}" if name else key
         if isinstance(own, list | dict):
             flat |= _flat(own, key)
-        else:  # half of an emoji, where a text was cut, is no character
-            flat[key] = own.encode(errors="replace").decode() if isinstance(own, str) and not own.isascii() else own
+        else:
+            flat[key] = whole_characters(own) if isinstance(own, str) else own
     return flat
 
 
 def _joined(records: Iterator[dict[str, Any]], path: Path) -> pd.DataFrame:
     """Stops at the limits. As objects, long whole numbers stay exact beside empty cells."""
     blocks, names, count = [], set[str](), 0
-    while block := list(islice(records, BLOCK_ROWS)):
-        names.update(*block)
+
+    def checked(record: dict[str, Any]) -> dict[str, Any]:
+        names.update(record)
+        check_size(str(path), 0, len(names))
+        return record
+
+    while block := [*map(checked, islice(records, BLOCK_ROWS))]:
         check_size(str(path), count := count + len(block), len(names))
         blocks.append(pd.DataFrame(block, dtype=object))
     if not names:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import name_words
+from steadfit.inputs.text.contacts import masked_texts
 from steadfit.schema.inputs import CategoryColumn, Column, ColumnFormat, NumericKind, digest
 from steadfit.sources.tables.categories import faithful_cells, read_categories
 from steadfit.sources.tables.dates import date_readings
@@ -131,7 +132,7 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
     if column.format.separator:
         return read_tags(table.cells[name], column.format.separator)
     if column.format.text:
-        return pd.Categorical(table.cells[name])
+        return pd.Categorical(masked_texts(table.cells[name]) if column.format.masked else table.cells[name])
     if column.kind == "category":
         known = column.known if isinstance(column, CategoryColumn) else []
         return read_categories(faithful_cells(table, name, known, column.format), column.format.match)
