@@ -156,20 +156,22 @@ def number_rates(metric: str, kind: str, examples: int, trials: int, gap: float 
 
 
 def number_tables(trials: int) -> None:
-    kinds, sizes = ("normal", "skewed", "very skewed", "one dear house in 200"), (100, 1000, 5000)
-    cases = [(metric, kind) for metric in ("rmse", "mae", "r2") for kind in kinds]
+    kinds, sizes = ("normal", "skewed", "very skewed", "one dear house in 200"), (100, 300, 1000, 5000)
+    cases, columns = (
+        [(metric, kind) for metric in ("rmse", "mae", "r2") for kind in kinds],
+        [*map("{:,}".format, sizes)],
+    )
     jobs = (delayed(number_rates)(*case, size, trials) for case in cases for size in sizes)
     rates = (
         np.reshape(Parallel(n_jobs=-1)(jobs), (len(cases), len(sizes), 2)).transpose(0, 2, 1).reshape(len(cases), -1)
     )
     rows = [[", ".join(case), *(f"{rate:.1%}" for rate in row)] for case, row in zip(cases, rates, strict=True)]
-    print(
-        tabulate(rows, ["", "False verdict, 100", "1,000", "5,000", "Score covered, 100", "1,000", "5,000"], "github")
-    )
-    found = [
-        [kind, *(f"{number_rates('rmse', kind, size, trials // 4, 0.1)[0]:.0%}" for size in sizes)] for kind in kinds
-    ]
-    print(tabulate(found, ["A gap of 10% in RMSE found", *sizes], "github"))
+    print(tabulate(rows, ["", "False verdict, 100", *columns[1:], "Score covered, 100", *columns[1:]], "github"))
+    gaps = [(kind, gap) for kind in kinds for gap in (0.1, 0.5)]
+    jobs = (delayed(number_rates)("rmse", kind, size, trials // 4, gap) for kind, gap in gaps for size in sizes)
+    found = np.reshape(Parallel(n_jobs=-1)(jobs), (len(gaps), len(sizes), 2))[..., 0]
+    rows = [[f"{gap:.0%}, {kind}", *map("{:.0%}".format, row)] for (kind, gap), row in zip(gaps, found, strict=True)]
+    print(tabulate(rows, ["A gap in RMSE found", *columns], "github"))
 
 
 def label_rates(metric: str, kind: str, examples: int, trials: int, gap: float = 0) -> tuple[float, float]:

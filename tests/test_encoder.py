@@ -263,7 +263,8 @@ def test_the_encoder_takes_a_card_only_if_it_may_and_the_fits_can_still_be_forke
     (driver := tracked / "driver").mkdir()
     (driver / "sitecustomize.py").write_text(DRIVER)
     path = os.pathsep.join([str(driver), os.environ.get("PYTHONPATH", "")])
-    assert "Seed 1" in Project(tracked).run("steadfit", "train", "a", PYTHONPATH=path, OMP_NUM_THREADS="2")
+    machine = {"PYTHONPATH": path, "OMP_NUM_THREADS": "2", "CUDA_VISIBLE_DEVICES": "0"}
+    assert "Seed 1" in Project(tracked).run("steadfit", "train", "a", **machine)
     assert Path("on-the-card").exists() == (accelerator == "auto")
 
 
