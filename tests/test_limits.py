@@ -1,8 +1,10 @@
 """A small file that unpacks to gigabytes is refused before it is read, by the name of the limit."""
 
 import tracemalloc
+from zipfile import ZipFile
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -34,6 +36,21 @@ def sparse_arff(columns, rows):
     return lambda path: path.write_text(f"@relation r\n{header}@attribute y {{0,1}}\n@data\n" + "{0 1}\n" * rows)
 
 
+def long_category(path):
+    path.write_text(
+        f"@relation r\n@attribute a {{{'x' * 100_000},b}}\n@attribute y {{0,1}}\n@data\n" + "{1 1}\n" * ROWS
+    )
+
+
+def shared_text(path):
+    """A workbook as Excel saves it, with each text in a list that the cells point into."""
+    pd.DataFrame({"a": [123456] * ROWS, "y": 0}).to_excel(plain := path.with_name("plain.xlsx"), index=False)
+    with ZipFile(plain) as source, ZipFile(path, "w") as workbook:
+        for name in source.namelist():
+            workbook.writestr(name, source.read(name).replace(b't="n"><v>123456', b't="s"><v>0'))
+        workbook.writestr("xl/sharedStrings.xml", f"<sst><si><t>{'x' * 30_000}</t></si></sst>")
+
+
 def lists_of(values, length):
     return pa.ListArray.from_arrays(np.arange(0, len(values) + 1, length, dtype=np.int32), values)
 
@@ -48,6 +65,8 @@ FILES = {
     "delta.parquet": (delta_encoded, "20 MB of text"),
     "lists.parquet": (lambda path: parquet(lists_of(np.zeros(10**7, np.int64), 10**3))(path), "500,000 cells"),
     "one-long-list.parquet": (parquet(lists_of(np.zeros(400_000, np.int8), 200_000)), "2,000 columns"),
+    "category.arff": (long_category, "20 MB of text"),
+    "shared.xlsx": (shared_text, "20 MB of text"),
     "wide.arff": (sparse_arff(20_000, 2000), "2,000 columns"),
     "long.arff": (sparse_arff(1500, 2000), "500,000 cells"),
     "nested.json": (lambda path: path.write_text(f"[{','.join([NESTED] * 20_000)}]"), "500,000 cells"),

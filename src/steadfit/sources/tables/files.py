@@ -15,11 +15,18 @@ from steadfit.schema.inputs import TableInput, digest
 from steadfit.sources.formats import EXCEL, JSON, STATISTICS, is_table, table_format, why_no_table
 from steadfit.sources.tables import typed
 from steadfit.sources.tables.delimited import delimited_rows
-from steadfit.sources.tables.formulas import unsaved_formulas
 from steadfit.sources.tables.layout import MAX_FURTHER_HEADERS, TOP_ROWS, names_all, table_from_rows, trim
 from steadfit.sources.tables.opening import lines_of, open_text, reading, unpacked
 from steadfit.sources.tables.parquet import read_parquet
-from steadfit.sources.tables.table import UNSAVED_FORMULA, Table, cell_text, check_size, table_from_frame
+from steadfit.sources.tables.table import (
+    UNSAVED_FORMULA,
+    Table,
+    cell_text,
+    check_size,
+    check_text_size,
+    table_from_frame,
+)
+from steadfit.sources.tables.xlsx import long_text_size, unsaved_formulas
 
 TYPED = {".parquet": read_parquet, ".arff": typed.read_arff}
 TYPED |= dict.fromkeys(JSON, typed.read_json) | dict.fromkeys(STATISTICS, typed.read_statistics)
@@ -126,6 +133,7 @@ def _read_delimited(
 
 
 def _read_excel(plain: Path, path: Path, wanted: str | None, expected: Sequence[str], header: bool) -> Table:
+    check_text_size(str(path), long_text_size(plain))
     with CalamineWorkbook.from_path(plain) as book:
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         if wanted is None:

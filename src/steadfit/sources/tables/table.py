@@ -117,7 +117,7 @@ def table_from_frame(
         frame = pd.DataFrame({column: values.array for column, values in columns.items()})
     wanted = (own for own in columns if canonical(own) in as_numbers)
     numbers = {own: columns[own].to_numpy(float) for own in wanted if _are_ordinary(columns[own])}
-    texts = _as_text({own: values for own, values in columns.items() if own not in numbers}, len(frame))
+    texts = _as_text({own: values for own, values in columns.items() if own not in numbers}, len(frame), name)
     empty = pd.array(pa.repeat(pa.scalar("", pa.large_string()), len(frame)), TEXT)
     cells = pd.DataFrame({own: texts.get(own, empty) for own in columns}, pd.RangeIndex(1, len(frame) + 1), copy=False)
     return Table(name, cells, "frame", list_lengths=lengths, typed=frame, nan_is_empty=nan_is_empty, numbers=numbers)
@@ -141,11 +141,23 @@ def _spread_lists(name: str, values: pd.Series, table_name: str) -> dict[str, pd
     return dict(pd.DataFrame(map(list, lists), lists.index, places).reindex(range(len(values))).items())
 
 
-def _as_text(columns: dict[str, pd.Series], rows: int) -> dict[str, Any]:
+def _as_text(columns: dict[str, pd.Series], rows: int, table_name: str) -> dict[str, Any]:
     """All columns are tidied as one, since each call takes longer than a short column does."""
+    check_shared_text(table_name, columns.values())
     joined = pa.chunked_array([*map(_column_text, columns.values())], pa.large_string()).combine_chunks()
     joined = tidied(joined)
     return {name: pd.array(joined.slice(place * rows, rows), TEXT) for place, name in enumerate(columns)}
+
+
+def check_shared_text(table_name: str, columns: Iterable[pd.Series]) -> None:
+    """Categories and objects hold a text once, however many cells have it. As text, each cell gets a copy."""
+    check_text_size(table_name, sum(map(_shared_text_size, columns)))
+
+
+def _shared_text_size(values: pd.Series) -> int:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return sum(len(str(text)) * count for text, count in values.value_counts(sort=False).items())
+    return sum(len(value) for value in values.to_numpy() if isinstance(value, str)) if values.dtype == object else 0
 
 
 def check_size(table_name: str, rows: int, columns: int, values: int = 0) -> None:

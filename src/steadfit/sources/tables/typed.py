@@ -16,6 +16,7 @@ from steadfit.sources.tables.opening import lines_of, open_text, unpacked, unrea
 from steadfit.sources.tables.table import (
     MAX_CELLS,
     MAX_ROWS,
+    check_shared_text,
     check_size,
     json_cells_in,
     too_many_bytes,
@@ -63,6 +64,7 @@ def read_arff(path: Path, encoding: str) -> pd.DataFrame:
             raise
         except (arff.ArffException, ValueError) as error:  # its own message fails on a value with a % in it
             raise unreadable(path, re.sub(",? at line %d", "", getattr(error, "message", "") or str(error))) from error
+    check_shared_text(str(path), (values for _, values in frame.items()))
     return frame.astype({name: "category" for name, kind in content["attributes"] if isinstance(kind, list)})
 
 

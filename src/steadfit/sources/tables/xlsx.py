@@ -1,4 +1,4 @@
-"""Finds the formulas of an .xlsx file that no spreadsheet has worked out. Calamine reads them as empty, or as 0."""
+"""What Calamine does not tell of an .xlsx file: which formulas have no result, and how much text it would unpack."""
 
 import re
 from pathlib import Path
@@ -6,10 +6,25 @@ from xml.etree import ElementTree
 from zipfile import ZipFile, is_zipfile
 
 FORMULA_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v>([^<]*))?')
+SHARED_TEXT, SHARED_CELL = re.compile(rb"(?s)<si\b[^>]*/>|<si\b.*?</si>"), re.compile(rb't="s"[^>]*><v>(\d+)')
+LONG = 200  # bytes. Shorter texts cannot take many times the room that their cells take in the file.
+
+
+def long_text_size(path: Path) -> int:
+    """Over all cells. A workbook stores a text once, however many have it."""
+    if not is_zipfile(path):
+        return 0
+    with ZipFile(path) as archive:
+        if "xl/sharedStrings.xml" not in archive.namelist():
+            return 0
+        sizes = (len(found[0]) for found in SHARED_TEXT.finditer(archive.read("xl/sharedStrings.xml")))
+        long = {str(number).encode(): size for number, size in enumerate(sizes) if size > LONG}
+        sheets = [name for name in archive.namelist() if long and name.startswith("xl/worksheets/")]
+        return sum(long.get(cell[1], 0) for name in sheets for cell in SHARED_CELL.finditer(archive.read(name)))
 
 
 def unsaved_formulas(path: Path, sheet: str) -> list[tuple[int, int]]:
-    """The row and column of each, from 0."""
+    """The row and column of each, from 0. Calamine reads them as empty, or as 0."""
     if not is_zipfile(path):
         return []
     with ZipFile(path) as archive:
