@@ -76,7 +76,7 @@ stages:
       cmd: python src train ${key}
       deps:
         - build/config/runs/${key}.yaml
-        - build/config/encoders/${key} # a link to the run's encoder, if that is a folder
+        - build/encoders/${key} # a link to the run's encoder, if that is a folder
         - data/processed/${item.dataset}/dataset.json # it holds the hash of the arrays
         - src/steadfit/bundle
         - src/steadfit/data

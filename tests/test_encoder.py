@@ -230,6 +230,9 @@ def test_an_edit_to_its_folder_is_seen_by_dvc_and_said_by_the_commands(tmp_path,
         assert {"train@a", "train@b"} & {*project.stale()} == {"train@a"}
         warn_if_older("a")
         assert "the encoder's folder tiny has changed" in capsys.readouterr().err
+        shutil.rmtree("tiny")  # as in a colleague's clone
+        configure()
+        assert {"train@a", "train@b"} & {*project.stale()} == {"train@a"}
 
 
 # It stands in for a card and its driver, in every process. As with CUDA, a fork of one that has started it is spoilt.

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from projects import ONE_SPLIT, Project, contents, mlflow_client, prepare, rebuild_store, runs_named, write_params
+from projects import ONE_SPLIT, Project, mlflow_client, prepare, rebuild_store, runs_named, write_params
 from scipy.stats import binomtest
 
 import steadfit
@@ -239,6 +239,10 @@ def test_champions_survive_mlflow_gc_and_a_rebuilt_store(tracked, empty_store, m
     promote("other", margin=0.9)  # whose logged model is gone
     tags, expected = champion().tags, steadfit.load("other").predict(new := customers(20, 1))
 
+    shutil.rmtree("mlruns")
+    assert score("good", Path("churn.csv"), against="champion").against.examples == 100  # from its copy
+    (paths.CHAMPIONS / "churn/record.json").write_text("")
+    sync()
     rebuild_store(empty_store)
     shutil.rmtree("mlruns")
     shutil.rmtree("models/other")
@@ -253,7 +257,7 @@ def test_champions_survive_mlflow_gc_and_a_rebuilt_store(tracked, empty_store, m
 
     client.delete_registered_model("churn")  # on purpose, so it stays deleted
     sync()
-    assert not client.search_registered_models() and [*contents(paths.CHAMPIONS)] == ["churn/record.json"]
+    assert not client.search_registered_models()
 
 
 def test_a_champion_follows_its_data_through_a_swap_and_a_renaming_with_an_edit(tracked, capsys):
@@ -303,3 +307,10 @@ def test_whose_champion_it_is(before, after, owner):
     """A dataset is its name, its source, and an x if it has other settings."""
     then, now = ({one[0]: Identity(["y"], one[2], one[2:]) for one in text.split()} for text in (before, after))
     assert follow_datasets({"model": Record(dataset="a", datasets=then)}, now)["model"].dataset == owner
+
+
+def test_a_dataset_that_takes_a_removed_ones_name_keeps_its_champion_and_gets_no_other():
+    then = {"a": Identity(["y"], "1", ""), "b": Identity(["y"], "2", "")}
+    records = {name: Record(dataset=name, datasets=then) for name in "ab"}
+    assert [record.dataset for record in follow_datasets(records, {"a": then["b"]}).values()] == ["", "a"]
+    assert follow_datasets(records, {"a": Identity(["z"], "3", "")})["a"].dataset == ""

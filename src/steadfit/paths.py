@@ -20,8 +20,8 @@ CONF = Path("conf")
 
 CONFIG = Path("build/config")
 COMPARE_CONFIG = CONFIG / "compare.yaml"
-ENCODER_LINKS = CONFIG / "encoders"
 SETTINGS_HASH = CONFIG / "settings-hash"
+ENCODER_LINKS = Path("build/encoders")
 TIMES = Path("build/times")
 CHECKPOINTS = Path("build/resume")
 FEATURES = Path("build/features")

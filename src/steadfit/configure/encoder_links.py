@@ -1,7 +1,7 @@
 """Lets DVC see an edit inside an encoder's folder.
 
 `dvc.yaml` cannot name a setting that only some runs have. So every `train` stage depends on one path, which is a link
-to that folder, or else a small file.
+to that folder, or else a small file. These lie outside `build/config/`, since DVC fails on a folder with a broken link.
 """
 
 import os

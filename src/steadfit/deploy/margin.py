@@ -52,10 +52,10 @@ class Margin:
             accept = "No margin would help."
         if result.difference.verdict == "worse":
             return f"{cause} {accept}"
-        more = "no number of"
-        if needed := result.examples_to_rule_out(self.size):
-            more = f"about {float(_rounded_up(max(1, needed - result.examples))):,.0f} more"
-        return f"{cause} If the gap stays as it was seen, {more} examples would settle it. {accept}"
+        if not (needed := result.examples_to_rule_out(self.size)):
+            return f"{cause} The gap that was seen leaves no room, so more examples are unlikely to help. {accept}"
+        more = float(_rounded_up(max(1, needed - result.examples)))
+        return f"{cause} If the gap stays as it was seen, about {more:,.0f} more examples would settle it. {accept}"
 
     def _shown(self, loss: float) -> str:
         return self.result.metric.gap(loss) + gap_unit(self.result.metric, self.result.manifest)

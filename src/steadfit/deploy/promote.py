@@ -118,6 +118,8 @@ def _decide(results: dict[str, Against], margin: float | None, champion: Any) ->
     accepted = Margin(result := results[place], margin)
     if not (refusal := accepted.refusal()):
         print(accepted.acceptance())
+    elif len(results) > 1:
+        refusal = f"Going by {'the ' + SHARED if is_worse else place}: {refusal}"
     figures = result.figures() | {"against": f"version {champion.version}", "on": place, "margin": accepted.size}
     return Decision({key: str(value) for key, value in figures.items()}, result.verdict, refusal)
 

@@ -35,7 +35,7 @@ def published_encoder(name: str) -> tuple[Arrays, str]:
     if revision := folder_revision(name):
         folder = Path(name)
     else:
-        with _loading(name, "huggingface.co. Check the name, the connection and any proxy"):
+        with _loading(name, "huggingface.co, and is no folder here. Check the name, the connection and any proxy"):
             folder = _download(name)
     with _loading(name, str(folder)):
         return _read(folder, name), revision or folder.name

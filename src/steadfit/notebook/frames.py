@@ -21,7 +21,9 @@ LISTS = (list, tuple, set, frozenset, np.ndarray)
 
 def with_target(frame: pd.DataFrame, target: Any) -> tuple[pd.DataFrame, str | list[str] | None]:
     """The frame with plain columns, and the target's names. As in scikit-learn, `target` may be the answers too."""
-    index, frame = frame.index, with_flat_columns(with_index_columns(frame))
+    index, width, frame = frame.index, len(frame.columns), with_flat_columns(with_index_columns(frame))
+    if len(frame.columns) == width and not any(index.names) and not index.get_level_values(0).is_unique:
+        print("note: the index repeats, and is left out. If it says whose rows these are, name it, as in `patient_id`.")
     frame = frame.set_axis(column_names([*map(column_label, frame.columns)], "The DataFrame"), axis=1)
     if (answers := _answers(target, frame)) is None:
         is_several = isinstance(target, list | pd.Index)
@@ -31,21 +33,24 @@ def with_target(frame: pd.DataFrame, target: Any) -> tuple[pd.DataFrame, str | l
     names: list[str] = []
     for label, values in answers.items():
         name, values = "target" if label == 0 else column_label(label), values.set_axis(frame.index)
-        if label == 0 and len(answers.columns) == 1:  # a column that holds these very answers must not stay an input
-            name = next((other for other in frame if _are_equal(frame[other], values)), name)
-        if name in frame and not _are_equal(frame[name], values):
+        # A column that holds these very answers must not stay among the inputs.
+        equal = [other for other in frame if other not in names and _are_equal(frame[other], values)]
+        if equal and isinstance(label, int):  # the answers have no name of their own
+            name = str(label) if str(label) in equal else equal[0]
+        if name in frame and name not in equal:
             way_out = "Rename it, or give `target` as a Series with a name."
             raise UserError(f'The data has another column "{name}". {way_out}')
-        frame = frame.assign(**{name: values.array})
+        frame = frame.drop(columns=[other for other in equal if other != name])
+        frame[name] = values
         names.append(name)
     return frame, names
 
 
 def _answers(target: Any, frame: pd.DataFrame) -> pd.DataFrame | None:
     """None if `target` names columns."""
-    is_list = isinstance(target, list)
+    is_list = isinstance(target, list | tuple | pd.Index)
     if is_list and (len(target) > len(frame.columns) or any(isinstance(row, list | set) for row in target)):
-        target = pd.Series(target)
+        target = pd.Series([*target])
         is_grid = all(isinstance(row, LISTS) and {*row} <= {0, 1} for row in target) and target.map(len).nunique() == 1
         return pd.DataFrame(target.tolist() if is_grid else target)
     if isinstance(target, pd.Index) or not getattr(target, "ndim", 0):

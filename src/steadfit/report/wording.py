@@ -11,7 +11,7 @@ from steadfit.metrics.numbers import MAE, RMSE
 from steadfit.report.contents import Comparison, Held, Pair, RunResult, Suspects, TwoClasses
 from steadfit.report.curves import epochs_trained, longer, still_improving
 from steadfit.schema.model import Threshold
-from steadfit.statistics.intervals import Interval, TestSetSummary
+from steadfit.statistics.intervals import Interval, TestSetSummary, failures_allowed
 from steadfit.statistics.verdicts import Difference
 
 USEFUL_RANKING = 0.7  # ROC AUC
@@ -67,6 +67,13 @@ def _standing(comparison: Comparison) -> str:
     if not unclear:
         return f"{leader.run} leads on validation, and the test confirms that it beats {worse}."
     return f"{leader.run} leads on validation and beats {worse}, but the test cannot tell it from {unclear}."
+
+
+def unseen_failures(metric: Metric, test_set: TestSetSummary) -> str:
+    """Why a band is lopsided, if it is."""
+    if not (metric.with_failures and failures_allowed(test_set.examples)):
+        return ""
+    return "So few examples may lack a rare large error, and the bands allow for that. MAE is a steadier metric."
 
 
 def verdict(metric: Metric, pair: Pair) -> str:

@@ -10,7 +10,7 @@ class Identity(NamedTuple):
 
     targets: list[str]
     source: str
-    settings: str  # a hash of them all
+    settings: str  # a hash of the others
 
 
 Datasets = dict[str, Identity]

@@ -11,7 +11,7 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".ti
 MAX_FOLDS = 20
 
 SourceKind = Literal["public", "folder", "npz", "table", "pixel_table", "parquet_images", "text_files"]
-ColumnType = Literal["number", "category", "date", "tags", "text"]
+ColumnType = Literal["number", "category", "date", "tags", "text", "verbatim"]  # the last is text, unmasked
 
 
 def _share(value: Any) -> int | float:

@@ -1,7 +1,7 @@
 """Tells which dataset a registered model belongs to, after datasets have been renamed, edited or swapped."""
 
-import os
 from contextlib import suppress
+from pathlib import Path
 
 from steadfit import paths
 from steadfit.errors import UserError
@@ -18,17 +18,23 @@ def configured_datasets() -> Datasets:
     for path in sorted(paths.dataset_config("*").parent.glob("*.yaml")):
         with suppress(UserError):  # of an earlier release, or a file of the user's
             settings = DatasetSettings.read(path)
-            source = os.path.normpath(settings.source.path)
-            found[path.stem] = Identity(settings.targets, source, text_hash(settings.model_dump_json()))
+            source, project = Path(settings.source.path).resolve(), Path.cwd().resolve()
+            source = source.relative_to(project) if source.is_relative_to(project) else source  # a project may move
+            others = text_hash(settings.model_dump_json(exclude={"source"}))
+            found[path.stem] = Identity(settings.targets, source.as_posix(), others)
     return found
 
 
 def follow_datasets(records: dict[str, Record], datasets: Datasets) -> dict[str, Record]:
     """Each record with the name that its dataset has now. No two get the same."""
     wanted = {name: _present_name(record, datasets) for name, record in records.items()}
-    holders = {record.dataset: name for name, record in records.items() if wanted[name] == record.dataset}
-    for name, dataset in wanted.items():
-        holders.setdefault(dataset, name)
+
+    def claim(name: str) -> tuple[bool, bool]:
+        """The data counts for more than the name."""
+        record, now = records[name], datasets.get(wanted[name])
+        return bool(now and now[:2] == record.datasets[record.dataset][:2]), wanted[name] == record.dataset
+
+    holders = {wanted[name]: name for name in sorted(records, key=claim)}  # the strongest comes last, and so stays
     followed = {}
     for name, record in records.items():
         dataset = wanted[name] if holders[wanted[name]] == name else NO_DATASET
@@ -48,4 +54,5 @@ def _present_name(record: Record, now: Datasets) -> str:
         heirs = [other for other in now if after[other] == before[name] != before.get(other)]
         if is_vacated and heirs:
             return heirs[0]
-    return name
+    is_another = name in now and now[name].targets != then[name].targets and now[name].source != then[name].source
+    return NO_DATASET if is_another else name

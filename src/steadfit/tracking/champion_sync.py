@@ -5,7 +5,6 @@ been rebuilt, it follows the folder.
 """
 
 import os
-import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from steadfit import paths
+from steadfit.errors import UserError
+from steadfit.hashes import text_hash
 from steadfit.schema.champions import Record, Version
 from steadfit.tracking.champion_owners import configured_datasets, follow_datasets
 from steadfit.tracking.client import Tracker, copy_folder
@@ -27,8 +28,7 @@ RECORD, MODEL = "record.json", "model"  # in a registered model's folder, and in
 
 def sync_champions(tracker: Tracker) -> dict[str, Record]:
     """Gives the project's records, by the name of their registered model."""
-    tagged = tagged_experiments(tracker)
-    saved = {path.parent.name: Record.read(path) for path in sorted(paths.CHAMPIONS.glob(f"*/{RECORD}"))}
+    tagged, saved = tagged_experiments(tracker), _saved_records()
     if not (tagged or saved) or "DVC_EXP_BASELINE_REV" in os.environ:  # an experiment's settings are only a trial
         return saved
     datasets = configured_datasets()
@@ -50,6 +50,16 @@ def sync_champions(tracker: Tracker) -> dict[str, Record]:
     return records
 
 
+def _saved_records() -> dict[str, Record]:
+    records = {}
+    for path in sorted(paths.CHAMPIONS.glob(f"*/{RECORD}")):
+        try:
+            records[path.parent.name] = Record.read(path)
+        except UserError:
+            print(f"warning: {path} cannot be read, so only MLflow's store tells of that model.", file=sys.stderr)
+    return records
+
+
 def tagged_experiments(tracker: Tracker) -> dict[str, str]:
     """The name of each one's registered model, by its name."""
     return {found.name: found.tags[NAME_TAG] for found in tracker.client.search_experiments() if NAME_TAG in found.tags}
@@ -60,8 +70,9 @@ def registered_model(tracker: Tracker, name: str) -> Any:
     return tracker.client.get_registered_model(name) if found else None
 
 
-def version_folder(name: str, number: int | str) -> Path:
-    return paths.CHAMPIONS / name / str(number)
+def version_folder(name: str, number: int | str, tags: dict[str, str]) -> Path:
+    """Another store may give the same number to another model, so the name has a hash too. No copy is ever deleted."""
+    return paths.CHAMPIONS / name / f"{number}-{text_hash(tags.get(WEIGHTS_TAG, ''))[:8]}"
 
 
 def _tag_experiment(tracker: Tracker, name: str, dataset: str) -> None:
@@ -76,12 +87,12 @@ def _tag_experiment(tracker: Tracker, name: str, dataset: str) -> None:
 def _mirrored(tracker: Tracker, name: str, record: Record, model: Any) -> Record:
     """With what the store holds. `model` is None if the user has deleted it."""
     found = {int(version.version): version for version in tracker.client.search_model_versions(f"name = '{name}'")}
-    for number, kept in record.versions.items():
-        if number not in found or found[number].tags.get(WEIGHTS_TAG) != kept.tags.get(WEIGHTS_TAG):
-            shutil.rmtree(version_folder(name, number), ignore_errors=True)
     for number, version in found.items():
-        if not version_folder(name, number).exists():
-            _keep_files(tracker, version, version_folder(name, number))
+        folder, source = version_folder(name, number, version.tags), local_folder(version.source)
+        if not folder.exists():
+            _keep_files(tracker, version, folder)
+        elif source and not source.exists() and (folder / MODEL).is_dir():  # mlruns/ has been emptied
+            copy_folder(folder / MODEL, source)
     versions = {number: Version(tags=one.tags, description=one.description or "") for number, one in found.items()}
     aliases = {alias: int(number) for alias, number in model.aliases.items()} if model else {}
     return record.model_copy(update={"versions": versions, "aliases": aliases})
@@ -106,7 +117,8 @@ def _keep_files(tracker: Tracker, version: Any, folder: Path) -> None:
 def _restore(tracker: Tracker, name: str, record: Record) -> bool:
     """Each version gets its old number, since programs may load it by that. It goes on where it was cut short."""
     client = tracker.client
-    whole = [number for number in record.versions if (version_folder(name, number) / MODEL).is_dir()]
+    copies = {number: version_folder(name, number, kept.tags) / MODEL for number, kept in record.versions.items()}
+    whole = [number for number, copy in copies.items() if copy.is_dir()]
     if not (whole and tracker.database):
         return False
     artifacts = client.get_experiment(tracker.experiment(record.dataset or name)).artifact_location
@@ -118,7 +130,7 @@ def _restore(tracker: Tracker, name: str, record: Record) -> bool:
     for number in range(done + 1, max(record.versions) + 1):
         kept, source = record.versions.get(number, Version()), root / "champions" / f"{name}-{number}"
         if number in whole:
-            copy_folder(version_folder(name, number) / MODEL, source)
+            copy_folder(copies[number], source)
         made = client.create_model_version(name, source.as_uri(), tags=kept.tags, description=kept.description)
         if int(made.version) not in whole:  # it only used its number up
             client.delete_model_version(name, made.version)

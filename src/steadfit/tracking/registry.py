@@ -65,7 +65,7 @@ class Registry:
 
     def tested(self, version: Any) -> Path | None:
         """The file with its answers for its test examples, if `steadfit promote` made the version and it is left."""
-        path = version_folder(self.name, version.version) / TESTED
+        path = version_folder(self.name, version.version, version.tags) / TESTED
         return path if path.exists() else None
 
     def fetch(self, version: Any, folder: Path) -> Path:

@@ -99,7 +99,7 @@ def _print_outcome(searching: Searching, outcomes: list[Outcome], values: dict[s
     where = f", as the mean of {len(outcomes)} folds" * (len(outcomes) > 1)
     print(f"\nValidation {metric.title}{where}: untuned {untuned}, best {best}.")
     if not any(own.values for own in outcomes):
-        return print(f"No trial beat {run} as it is. Keep it, or raise --trials.")
+        return print(f"No trial beat {run} as it is. Keep it, or search further.")
     tie = "The best has only a lower loss. " * (best == untuned)
     print(f"{tie}Validation chose its settings, so it flatters them.")
     print(f"For a verdict, paste this under `runs` in {paths.PARAMS} and run `dvc repro`:\n")

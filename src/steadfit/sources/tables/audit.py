@@ -90,10 +90,7 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
     findings += finding_for("magnitudes", "note", f"{message} If they are units, write the numbers without.", scaled)
     for kind, how in (("free", "free text"), ("short", "both words and categories")):
         texts = [column.name for column in stored.columns if column.format.text == kind]
-        message = (
-            f"Read as {how}: {quoted(texts)}. The processed data and the pages hold these cells, "
-            "with any address or phone number masked."
-        )
+        message = f"Read as {how}: {quoted(texts)}. The processed data and the pages hold these cells."
         findings += finding_for(f"{kind}_text", "note", f"{message} `ignore` leaves a column out.", texts)
         tags += texts
     findings += merged_spellings(table.cells, frame.select_dtypes("category").drop(columns=tags), "note")
@@ -109,6 +106,14 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame, codes:
 
 def _has_letters(table: Table, name: str) -> bool:
     return bool(split_magnitudes(distinct(table, name).text)[1].max() > 1)
+
+
+def masked_contacts(name: str, count: int, rows: int) -> list[Finding]:
+    message = (
+        f'Masked an address, a phone number or another long number in {count:,} of the {rows:,} cells of "{name}". '
+        "If those are not private and the model needs them, call the column `verbatim` in `types`."
+    )
+    return finding_for("masked_contacts", "warning" if count > rows / 4 else "note", message, [name] if count else [])
 
 
 def _rare_values(column: StoredColumn, values: pd.Series) -> list[Finding]:

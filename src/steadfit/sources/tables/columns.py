@@ -62,8 +62,8 @@ class Guess:
 def guess_column(table: Table, name: str, declared: ColumnType | None, strict: bool = False) -> Guess:
     """`declared` is the column's entry in `types`. With `strict`, a column that could be read two ways is an error."""
     texts = distinct(table, name)
-    if declared == "text":
-        return Guess(texts, None, ColumnFormat(text="free"), "input")
+    if declared in ("text", "verbatim"):
+        return Guess(texts, None, ColumnFormat(text="free", masked=declared == "text"), "input")
     kind, column_format = numeric_kind(texts)
     if kind and table.typed is not None and name in table.typed and table.typed[name].dtype.kind == "m":
         column_format = ColumnFormat(duration="h:mm", in_days=True)
@@ -78,7 +78,7 @@ def guess_column(table: Table, name: str, declared: ColumnType | None, strict: b
     elif not declared and _is_person(texts, kind):
         return Guess(texts, None, ColumnFormat(), "person")
     elif not (declared or kind or id_named(name)) and (text := _text(texts)):
-        return Guess(texts, None, ColumnFormat(text=text), "input")
+        return Guess(texts, None, ColumnFormat(text=text, masked=True), "input")
     elif declared and (role != "identifier" or (declared != "category" and not _named_identifier(name))):
         role = "input"
     if declared == "category":

@@ -6,6 +6,8 @@ import pandas as pd
 
 from steadfit.sources.tables.table import whole_characters
 
+UNNAMED_INDEX = "index_id"  # which is taken for an identifier
+
 
 def column_label(label: Any) -> str:
     """("size", "mean") is `size mean`."""
@@ -20,12 +22,15 @@ def with_flat_columns(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_index_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """With the index in front, if it has a name or repeats a text. It may say which rows are of one patient."""
-    index = frame.index
-    repeats_a_text = index.names == [None] and index.inferred_type == "string" and not index.is_unique
-    names = ["index"] if repeats_a_text else index.names
-    levels = [(place, name) for place, name in enumerate(names) if name is not None and name not in frame.columns]
+    """With each level of the index that has a name or repeats a text, since it may say which rows are one patient's."""
+    levels: dict[Any, pd.Index] = {}
+    for place, name in enumerate(frame.index.names):
+        values = frame.index.get_level_values(place)
+        if name is None and not values.is_unique and isinstance(values[0], str):
+            name = UNNAMED_INDEX
+        if name is not None and name not in frame.columns:
+            levels.setdefault(name, values)
     frame = frame.copy(deep=False) if levels else frame
-    for place, name in reversed(levels):
-        frame.insert(0, name, index.get_level_values(place).array)
+    for name, values in reversed(levels.items()):
+        frame.insert(0, name, pd.Series(values, frame.index, values.dtype))
     return frame

@@ -51,13 +51,14 @@ class TableInputs:
     def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
         table, named, y = self.table, self.named, self.y
         cells, frame, columns = table.cells.reset_index(drop=True), self.frame.copy(), []
+        findings = []
         for column in self.stored.columns:
             name, values = column.name, frame[column.name]
-            if column.format.text:
-                column = column.model_copy(update={"format": column.format.model_copy(update={"masked": True})})
-                cells[name] = masked_texts(cells[name])
-                frame[name] = pd.Categorical(cells[name])
-            elif column.kind == "category" and not column.keep:
+            if column.format.masked:
+                masked = masked_texts(cells[name])
+                findings += audit.masked_contacts(name, int((masked != cells[name]).sum()), len(masked))
+                cells[name], frame[name] = masked, pd.Categorical(masked)
+            elif column.kind == "category" and not (column.keep or column.format.text):
                 column = hide_private(column, values.cat.codes.to_numpy(), self.owners)
                 frame[name] = values.cat.rename_categories(column.categories)
                 cells[name] = cells[name].mask(frame[name].str.contains(HIDDEN.strip(), regex=False), HIDDEN.strip())
@@ -77,7 +78,7 @@ class TableInputs:
         numbers = {name: own.cat.codes if own.dtype == "category" else own for name, own in frame.items()}
         numbers |= {name: pd.util.hash_pandas_object(frame[name], index=False) for name in texts}
         x = np.stack([*numbers.values()], axis=1, dtype=np.float64)
-        findings = audit.audit_encodings(table, frame, y, self.units, folds, named.ignore, named.keep)
+        findings += audit.audit_encodings(table, frame, y, self.units, folds, named.ignore, named.keep)
         return Prepared(stored, x, findings, cells, self.identifiers, self.people)
 
     def original(self, row: int) -> None:

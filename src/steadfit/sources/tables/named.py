@@ -49,7 +49,7 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
     ignore = [own for name in settings.ignore for own in find_all("ignore", name)]
     keep = [own for name in settings.keep for own in find_all("keep", name)]
     types = {own: kind for name, kind in settings.types.items() for own in find_all("types", name)}
-    if (kind := types.get(targets[0])) in ("date", "text"):
+    if (kind := types.get(targets[0])) in ("date", "text", "verbatim"):
         raise SettingError(
             f'makes the target, "{targets[0]}", {kind}. It can be a category, a number or tags.', "types"
         )

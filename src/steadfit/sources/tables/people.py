@@ -15,10 +15,10 @@ import pandas as pd
 
 from steadfit import paths
 from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, name_words, tags_of
-from steadfit.inputs.text.contacts import masked_texts
+from steadfit.inputs.text.contacts import AT, masked_texts
 from steadfit.schema.inputs import StoredColumn, digest
 
-EMAIL = r"[^\s@]+@[^\s@]+\.\pL{2,}"
+EMAIL = rf"[^\s@]+{AT}[^\s@]+\.\pL{{2,}}"
 PHONE = r"\+\d[\d ()./-]{7,}\d|\(?\d{1,5}\)?[ /-]*(?:\d[ ()/-]*){3,}[ ./-]\d{2,8}|\d{3}\.\d{3}\.\d{4}"
 NO_PHONE = r"[1-9]\d* ?- ?\d+|(?:19|20)\d\d\D.*"  # a range, or what starts with a year
 STREET = (
@@ -36,6 +36,7 @@ ADDRESSES = {"address", "adres", "adresse", "anschrift", "direccion", "indirizzo
 PHONES = {"phone", "telephone", "mobile", "tel", "telefon", "telefono"}
 THINGS = {"city", "town", "county", "state", "country", "region", "district", "neighborhood", "location", "station"}
 THINGS |= {"brand", "product", "model", "make", "company", "store", "school", "hospital", "team", "color", "colour"}
+COMMON = 0.1  # of the rows, or of the people where those are known
 SAMPLE = 500  # different values
 FEW, SEVERAL = 5, 12  # different values. Among fewer, any words may happen to be names.
 
@@ -135,11 +136,14 @@ def stray_notes(cells: pd.Series) -> np.ndarray:
 
 
 def stray_contacts(cells: pd.Series) -> np.ndarray:
-    """Whether each cell holds an address or a phone number. Where most have digits, those are taken for codes."""
-    found = cells.str.contains(EMAIL)
-    if cells[cells != ""].drop_duplicates().str.contains(r"\d").mean() < 0.5:
-        found |= masked_texts(cells) != cells
-    return found.to_numpy(bool)
+    """Whether each cell holds an email address, or a street or a phone number in a column of other things."""
+    values = cells[cells != ""].drop_duplicates()
+    has_letters = values.str.contains(r"\pL")
+    # One word with letters is a code, as a UUID is. So are bare digits, where most of the column is like that.
+    values = values[(has_letters & values.str.contains(r"\s")) | (~has_letters & (has_letters.mean() > 0.5))]
+    found = values[masked_texts(values) != values]
+    is_stray = cells.isin(found) & (len(found) <= len(has_letters) / 2)
+    return (is_stray | cells.str.contains(EMAIL)).to_numpy(bool)
 
 
 def hide_private(column: StoredColumn, codes: np.ndarray, owners: np.ndarray) -> StoredColumn:
@@ -153,7 +157,9 @@ def hide_private(column: StoredColumn, codes: np.ndarray, owners: np.ndarray) ->
     holders = pd.DataFrame({"code": codes, "owner": owners}).drop_duplicates().join(tags.rename("tag"), on="code")
     sharing = tags.map(holders.groupby("tag")["owner"].nunique()).fillna(0)
     is_rare = (sharing < tags.str.count(r"\pL{2,}").clip(2, FEW)) & (len(codes) >= RARE_FROM)
-    private = {*tags[(is_rare | stray_contacts(tags)) & (tags != "")].tolist()}
+    # A street or a phone number that fills so many rows is that of a shop or a desk, and may matter.
+    is_common = (sharing >= max(2 * FEW, COMMON * len(np.unique(owners)))) & ~tags.str.contains(EMAIL)
+    private = {*tags[(is_rare | (stray_contacts(tags) & ~is_common)) & (tags != "")].tolist()}
 
     def shown(tag: str) -> str:
         mark = HIDDEN.replace(" ", "\xa0") if separator == " " else HIDDEN  # so that it stays one tag
