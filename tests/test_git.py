@@ -33,7 +33,7 @@ def write(*names):
 def added(project):
     project.run("git", "add", "-A")
     names = project.run("git", "diff", "--cached", "--name-only", "--diff-filter=A", "-z").split("\0")
-    return {name for name in names[:-1] if not name.startswith("build/config/")}
+    return {name for name in names[:-1] if not name.startswith(("build/config/", "build/encoders/"))}
 
 
 def test_tables_and_images_stay_out_before_any_command_has_seen_them(project):

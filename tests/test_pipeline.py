@@ -172,7 +172,9 @@ def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp
     clean()
     assert listed == set(before) - set(contents(Path()))
     assert {
-        name for name in contents(Path()) if "wide" in name and not name.startswith(("mlruns", "build/config"))
+        name
+        for name in contents(Path())
+        if "wide" in name and not name.startswith(("mlruns", "build/config", "build/encoders"))
     } == {
         "models/wide/notes.txt",
         "build/resume/wide/mine.pt",

@@ -172,7 +172,7 @@ def test_a_model_from_a_newer_release_or_with_cut_weights_is_refused(folder, tmp
     (model / "weights.safetensors").write_bytes((model / "weights.safetensors").read_bytes()[:999])
     with pytest.raises(UserError, match="is damaged"):
         predicted(str(model), "photos")
-    (model / "model.json").write_bytes((model / "model.json").read_bytes().replace(b'"format": 3', b'"format": 4'))
+    (model / "model.json").write_bytes((model / "model.json").read_bytes().replace(b'"format": 4', b'"format": 5'))
     with pytest.raises(UserError, match="from a newer steadfit"):
         predicted(str(model), "photos")
 

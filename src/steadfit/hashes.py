@@ -26,6 +26,11 @@ def content_hash(*roots: Path) -> str:
     return text_hash(repr([path.as_posix() for path in files]) + files_hash(filter(Path.exists, files)))
 
 
+def folder_revision(name: str | None) -> str | None:
+    """A hash of the folder's files, as long as a commit's. None for a name that is no folder."""
+    return content_hash(Path(name))[:40] if name and Path(name).is_dir() else None
+
+
 def stat_hash(root: Path) -> str:
     """Changes whenever a file is added, removed or saved, even if it is then restored. It reads no content."""
     digest = hashlib.sha256()

@@ -5,9 +5,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from steadfit.errors import UserError
+from steadfit.hashes import folder_revision
 from steadfit.metrics import Metric, find_metric
 from steadfit.metrics.goals import Goal, asked_for
-from steadfit.models.encoder_files import folder_revision
 from steadfit.schema.inputs import CategoryColumn, Input, InputColumn, columns_of
 from steadfit.schema.model import Fit, Growth, Layer, ModelSpec, Point, mean_point
 from steadfit.schema.processed import DatasetInfo, Target

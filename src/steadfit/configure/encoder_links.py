@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from steadfit import paths
-from steadfit.models.encoder_files import folder_revision
+from steadfit.hashes import folder_revision
 
 PLACEHOLDER = "Written by `steadfit configure`. For an encoder that is a folder, this is a link to it.\n"
 

@@ -2,22 +2,15 @@
 
 from collections.abc import Iterable
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from steadfit.errors import require_extra
-from steadfit.hashes import content_hash
 from steadfit.inputs.batch import Arrays
 from steadfit.inputs.text.ngrams import LONGEST
 
 CONFIG, TOKENIZER, POOLING, WEIGHTS = "config", "tokenizer", "pooling", "weights/"
-
-
-def folder_revision(encoder: str | None) -> str | None:
-    """A hash of the encoder's files, if it is a folder and no name on Hugging Face."""
-    return content_hash(Path(encoder))[:40] if encoder and Path(encoder).is_dir() else None
 
 
 def tokenizer_of(arrays: Arrays) -> Any:

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from steadfit.errors import UserError, require_extra, without_password
+from steadfit.hashes import folder_revision
 from steadfit.inputs.batch import Arrays
-from steadfit.models.encoder_files import CONFIG, POOLING, TOKENIZER, WEIGHTS, folder_revision
+from steadfit.models.encoder_files import CONFIG, POOLING, TOKENIZER, WEIGHTS
 
 MOST_TOKENS = 128  # of a text. Sentence encoders are trained on about as many.
 WANTED = ["*.json", "*.txt", "*.model", "*model.safetensors", "model-*.safetensors"]
