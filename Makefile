@@ -17,6 +17,9 @@ install = $(BIN)/uv pip install -q --python $(1)/bin/python $(TORCH:%=--torch-ba
 	|| { echo "uv failed, so pip takes over."; \
 	$(BIN)/pip --python $(1)/bin/python install $(TORCH:%=--extra-index-url https://download.pytorch.org/whl/%) $(2); }
 
+# Where Linux gives huge pages only on request, they save a fifth of each process's imports.
+pytest quick long lowest: export GLIBC_TUNABLES = glibc.malloc.hugetlb=1
+
 .PHONY: all test lint pytest quick long lowest ui bench
 all: .venv/installed .git
 	@$(BIN)/steadfit check
@@ -37,7 +40,7 @@ quick: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
 long: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m long
+	$(BIN)/pytest -n 2 --dist loadfile -m "long or hypothesis" --hypothesis-profile thorough
 	$(MAKE) lowest
 
 # Between them, these call every library.

@@ -11,11 +11,12 @@ import pytest
 from hypothesis import settings
 from projects import ROOT
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=100)  # for `make long`
 settings.load_profile("seeded")
 
 LONGEST = ("test_installed", "test_pipeline", "test_interruption", "test_upgrade", "test_distributed", "test_use")
-LONGEST += ("test_released_models",)
+LONGEST += ("test_released_models", "test_checks", "test_promote", "test_text", "test_train")
 # Under STEADFIT_TEST_NO_SKIPS, which CI sets, a skip fails unless its reason names hardware or a platform.
 CANNOT_BE_INSTALLED = re.compile(r"GPU|CUDA|oneDNN|Linux|Windows|macOS|other systems|elsewhere|/dev/full|sparse files")
 

@@ -133,6 +133,7 @@ def test_a_probe_suspects_training_labels_and_answers_alike_everywhere(tracked, 
     assert Predictor(paths.MODELS / "a").answers(np.concatenate([green, blank]))["unfamiliar"].all()
 
 
+@pytest.mark.long
 def test_the_exported_probe_holds_its_backbone_once(tracked, made_up_weights):
     add_photos(range(30))
     prepare({"d": {"source": "photos"}}, {"a": PROBE | {"seeds": [0]}})

@@ -55,12 +55,12 @@ CASES = [
     *(("regression", "image", recipe) for recipe in ("cnn", "boosting", "probe", "pretrained")),
     *(("multilabel", "image", recipe) for recipe in ("cnn", "probe", "pretrained")),
 ]
-# `make test` takes these, which have each recipe, each task with each input kind, and each task with a network, with
-# trees or a linear model, and with a blend or a backbone. `make long` takes the others.
+# `make test` takes these, which have each recipe, each task with each input kind, and each task both with torch and
+# with trees or a linear model. `make long` takes the others.
 QUICK = [
-    *(("classification", "table", recipe) for recipe in ("forest", "blend")),
-    *(("regression", "table", recipe) for recipe in ("dense", "blend")),
-    *(("multilabel", "table", recipe) for recipe in ("dense", "logistic")),
+    *(("classification", "table", recipe) for recipe in ("dense", "forest")),
+    ("regression", "table", "blend"),
+    ("multilabel", "table", "logistic"),
     *(("classification", "image", recipe) for recipe in ("cnn", "pretrained")),
     ("regression", "image", "boosting"),
     ("multilabel", "image", "probe"),
@@ -266,7 +266,7 @@ def test_a_logged_model_requires_only_what_it_needs_and_pins_all_of_it(project):
     assert all(("timm" in needed[case]) == (case[2] in ("probe", "pretrained")) for case in QUICK)
 
 
-@pytest.mark.parametrize("run", ["regression-table-blend", "regression-image-boosting"])
+@pytest.mark.parametrize("run", ["regression-table-blend", long("regression-image-boosting")])
 def test_a_logged_model_answers_with_only_its_requirements(project, run):
     save_mlflow_model(paths.MODELS / run, logged := Path("answers", f"{run}-alone"))
     name, kind = f"{run.rpartition('-')[0]}-new", run.split("-")[1]

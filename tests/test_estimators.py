@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from projects import DIGITS, IRIS, ROOT, mlflow_client, prepare, runs_named, write_params
+from projects import DIGITS, IRIS, ROOT, long, mlflow_client, prepare, runs_named, write_params
 from ruamel.yaml import YAML
 from scipy.special import softmax
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
@@ -241,7 +241,7 @@ def by_mlflow(run, rows):
     return mlflow.pyfunc.load_model(str(folder)).predict(rows)
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("run", ["blend", "one-split", *map(long, ("logistic", "forest", "boosting"))])
 def test_every_way_gives_one_answer_and_keeps_the_threshold(project, monkeypatch, run):
     rows = pd.read_csv("rows.csv").drop(columns="fate")
     predict(run, [Path("rows.csv")], Path(f"{run}.csv"), None, "utf-8")

@@ -249,6 +249,7 @@ def imported(script):
     return set(json.loads(subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1]))
 
 
+@pytest.mark.long
 def test_a_network_trains_without_torchmetrics_which_can_still_be_imported(table, tracked):
     prepare({"d": TABLE}, {"a": RUN})
     script = "import sys; from steadfit.cli import main; main(['train', 'a']); assert 'torchmetrics' not in sys.modules"

@@ -79,6 +79,16 @@ def wording(text):
 
 
 @pytest.mark.slow
+def test_a_wheel_starts_a_project_from_the_tutorials_table(tmp_path, from_wheel):
+    reader = Reader(tmp_path, from_wheel)
+    reader.paste()  # the table
+    reader.run("steadfit", "init", "cellar", "--data", "wines.csv", "--target", "grower")
+    reader.folder = tmp_path / "cellar"
+    reader.repro("preprocess")
+    assert "wines" in (tmp_path / "cellar/reports/datasets/wines/index.html").read_text("utf-8")
+
+
+@pytest.mark.long
 def test_the_tutorials_table_works_from_a_wheel(tmp_path, from_wheel, empty_store):
     (cellar := tmp_path / "cellar").mkdir()
     shutil.copy(empty_store, cellar)

@@ -143,9 +143,9 @@ def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
     ("first", "second", "said"),
     [
         ({"epochs": 20}, {"epochs": 40}, "goes on from step 80 of 160"),
-        ({"epochs": 20}, {"epochs": 10}, "starts over"),
+        long({"epochs": 20}, {"epochs": 10}, "starts over"),
         ({"steps": 10}, {"steps": 20}, "starts over"),  # it validated at step 10, which the longer one would not
-        ({"epochs": 5, "schedule": "cosine"}, {"epochs": 9, "schedule": "cosine"}, "starts over"),
+        long({"epochs": 5, "schedule": "cosine"}, {"epochs": 9, "schedule": "cosine"}, "starts over"),
     ],
 )
 def test_training_longer_gives_the_model_of_a_fresh_run(tracked, capsys, first, second, said):
@@ -185,8 +185,8 @@ def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys, monkeypatch):
     assert capsys.readouterr().out.count("Seed 0 goes on from step 8") == 2
 
 
-@pytest.mark.parametrize("names", ["SIGTERM", long("SIGTERM SIGKILL SIGINT")])
-def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_store, monkeypatch, names):
+@pytest.mark.long
+def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_store, monkeypatch):
     entry = RUN | {"epochs": 100, "seeds": [0]}
     project = Project.create(tmp_path, {"d": DIGITS}, {"a": entry})
     shutil.copy(empty_store, tmp_path)
@@ -194,7 +194,7 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
     source = tmp_path / "src/steadfit/models/training/checkpoint.py"
     source.write_text(source.read_text().replace("MIN_SECONDS = 2.0", "MIN_SECONDS = 0.3"))
     point = tmp_path / paths.CHECKPOINTS / "a/seed-0-fold-0.pt"
-    for number in (signal.Signals[name] for name in names.split()):
+    for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
         before = point.exists() and point.stat().st_mtime_ns
         with project.start("dvc", "repro", "train@a") as dvc:
             wait_for(lambda: dvc.poll() is not None or (point.exists() and point.stat().st_mtime_ns != before))  # noqa: B023
@@ -225,6 +225,7 @@ def test_an_unreachable_server_is_an_error_before_training(workspace, monkeypatc
     assert not paths.CHECKPOINTS.exists()
 
 
+@pytest.mark.long
 def test_a_server_that_goes_away_costs_no_model_and_sync_completes_its_record(
     workspace, empty_store, monkeypatch, capsys
 ):
@@ -261,6 +262,7 @@ def test_a_server_that_goes_away_costs_no_model_and_sync_completes_its_record(
     assert not [name for name, data in contents(workspace).items() if b"me:secret" in data]
 
 
+@pytest.mark.long
 def test_two_trainings_create_and_write_the_store_at_once(workspace):
     prepare({"d": IRIS}, {"a": CONSTANT, "b": CONSTANT | {"seeds": [1]}})
     project = Project(workspace)

@@ -91,8 +91,7 @@ def test_in_ci_only_a_gpu_or_a_platform_excuses_a_skip(tmp_path, no_skips, faile
     (tmp_path / "test_skips.py").write_text(SKIPS)
     (tmp_path / "test_package.py").write_text("import pytest\npytest.importorskip('no_such_package')\n")
     env = {"STEADFIT_TEST_NO_SKIPS": no_skips, "STEADFIT_TEST_DATA": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    output = Project(tmp_path).run(
-        sys.executable, "-m", "pytest", "--continue-on-collection-errors", fails=bool(failed), **env
-    )
+    options = ["--continue-on-collection-errors", "--basetemp=scratch"]  # or it would clear earlier runs' folders away
+    output = Project(tmp_path).run(sys.executable, "-m", "pytest", *options, fails=bool(failed), **env)
     assert sorted(re.findall(r"(?m)^(?:FAILED|ERROR) (?:\S+::)?(\S+)", output)) == failed
     assert f"{6 - len(failed)} skipped, 1 xfailed" in output

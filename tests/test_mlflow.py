@@ -308,6 +308,7 @@ def page(client, tmp_path):
         print(log.read_text())  # pytest shows it if the test fails
 
 
+@pytest.mark.long
 def test_the_guides_steps_work_in_a_fresh_browser(page, client):
     for name in RUNS:
         score = runs_named(client, name)[0].data.metrics["Test accuracy"]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import ONE_SPLIT, ROOT, assert_export_answers_alike, prepare
+from projects import ONE_SPLIT, ROOT, assert_export_answers_alike, long, prepare
 from sklearn import metrics as reference
 from sklearn.linear_model import Ridge
 
@@ -216,8 +216,9 @@ def test_a_rows_effect_does_not_stem_from_its_own_target():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["dense", "boosting"])
-@pytest.mark.parametrize("metric", ["rmse", "mae"])
+@pytest.mark.parametrize(
+    ("recipe", "metric"), [("dense", "rmse"), ("boosting", "mae"), long("dense", "mae"), long("boosting", "rmse")]
+)
 def test_the_prediction_is_what_the_metric_asks_for_and_its_interval_holds(tracked, recipe, metric):
     model, (new, mean, median) = trained(houses(3000, noise=0.8)[0], recipe, metric=metric), houses(4000, 1, 0.8)
     answers = model.predict_interval(new)

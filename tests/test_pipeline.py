@@ -289,6 +289,7 @@ def test_a_bad_setting_stops_the_pipeline_in_its_first_stage(project):
     assert re.findall("Running stage '(.+)'", output) == ["configure"]
 
 
+@pytest.mark.long
 def test_adding_a_photo_reruns_only_its_own_dataset(project, tmp_path, monkeypatch, command):
     photos = tmp_path / "my photos"
     for index in range(20):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from projects import ONE_SPLIT, Project, mlflow_client, prepare, rebuild_store, runs_named, write_params
+from projects import ONE_SPLIT, Project, long, mlflow_client, prepare, rebuild_store, runs_named, write_params
 from scipy.stats import binomtest
 
 import steadfit
@@ -130,17 +130,19 @@ def test_a_worse_model_is_not_promoted_and_a_promotion_can_be_undone(tracked, ca
 
 
 @pytest.mark.slow
-def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path, empty_store):
+@pytest.mark.parametrize("steps", [[("fine", "clients")], long([("fine", "churn"), ("fine", "clients")])])
+def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path, empty_store, steps):
     customers(300, 0).to_csv(source := tmp_path / "churn.csv", index=False)
     entry = {"source": str(source), "target": "left", "ignore": ["risk"]} | ONE_SPLIT
     (folder := tmp_path / "project").mkdir()
     project = Project.create(folder, {"churn": entry}, {"good": GOOD})
     shutil.copy(empty_store, folder)
-    project.repro("evaluate")
+    project.repro("train")
     with chdir(folder):
+        evaluate("good")
         promote("good")
     (before,) = runs_named(client := project.mlflow(), "good")
-    for run, dataset in (("fine", "churn"), ("fine", "clients")):
+    for run, dataset in steps:
         write_params(folder, {dataset: entry}, {run: GOOD | {"dataset": dataset}})
         project.repro("train")
         assert "keeps the model" in project.output and "Training" not in project.output

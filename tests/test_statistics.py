@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from projects import long
 from scipy import stats
 from scipy.special import log_softmax
 
@@ -204,13 +205,13 @@ def test_a_perfect_score_on_a_rare_class_is_not_trusted():
 @pytest.mark.parametrize(
     ("name", "seeds", "examples"),
     [
-        ("Two runs at 80%, seeds ±10", 5, 30),
+        long("Two runs at 80%, seeds ±10", 5, 30),
         ("Two runs at 85%, seeds ±3 and ±0.1", 3, 1000),
         ("Two runs whose seeds agree", 3, 360),
-        ("Six runs at 85%, seeds ±0.1 to ±5", 3, 360),
-        ("Balanced accuracy, a class of 10%", 3, 360),
+        long("Six runs at 85%, seeds ±0.1 to ±5", 3, 360),
+        long("Balanced accuracy, a class of 10%", 3, 360),
         ("Groups of ten alike examples", 5, 360),
-        ("Five folds, models ±3 and ±0.1", 3, 1000),
+        long("Five folds, models ±3 and ±0.1", 3, 1000),
     ],
 )
 @pytest.mark.slow

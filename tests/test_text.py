@@ -328,7 +328,7 @@ def moles(folder, count, seed):
     return frame
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_images_and_columns_make_one_model(tracked, monkeypatch):
     import mlflow
 
@@ -362,6 +362,16 @@ def test_images_and_columns_make_one_model(tracked, monkeypatch):
     files[3].unlink()
     predict("a", [Path("new")], Path("answers.csv"), None, "utf-8")
     assert pd.read_csv("answers.csv").predicted.isna().tolist() == [row == 3 for row in range(20)]
+
+
+def test_an_image_and_a_column_both_reach_the_answer(tracked, monkeypatch):
+    monkeypatch.setattr(backbone, "_published_weights", unpublished_weights)
+    moles("moles", 200, 0)
+    entry = {"source": "moles", "labels": "labels.csv", "target": "y", "keep": ["site"]} | ONE_SPLIT
+    prepare({"d": entry}, {"a": QUICK_BLEND | {"dataset": "d", "seeds": [0], "backbone": "test_vit.r160_in1k"}})
+    train("a")
+    new = moles("new", 20, 1)
+    assert (steadfit.load("a").predict("new/labels.csv") == new.y).mean() >= 0.85
 
 
 def test_the_dataset_page_shows_the_images_beside_columns(workspace):

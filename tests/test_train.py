@@ -15,7 +15,7 @@ import torch
 from handmade import make_store
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import DIGITS, IRIS, ONE_SPLIT, mlflow_client, prepare, runs_named
+from projects import DIGITS, IRIS, ONE_SPLIT, long, mlflow_client, prepare, runs_named
 from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
@@ -260,7 +260,7 @@ def test_always_saying_no_cannot_win_on_imbalanced_data_and_probabilities_stay_f
     assert balanced_accuracy_score(new, decided) > 0.65 > 0.55 > balanced_accuracy_score(new, likeliest)
 
 
-@pytest.mark.parametrize(("file", "target"), [("penguins.csv", "species"), ("penguins_raw.csv", "Species")])
+@pytest.mark.parametrize(("file", "target"), [long("penguins.csv", "species"), ("penguins_raw.csv", "Species")])
 def test_the_penguins_need_only_a_source_and_a_target(tracked, test_data, file, target):
     configured({"source": str(test_data / "tables" / file), "target": target})
     train("a")
@@ -278,7 +278,7 @@ def test_an_array_larger_than_memory_opens(tmp_path, monkeypatch):
     (folder / "x.npy").unlink()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_fit_needs_only_torch_and_lightning():
     script = (
         "import sys, steadfit.models.training.loop, steadfit.tasks.classification.objective; "

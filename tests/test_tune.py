@@ -120,6 +120,7 @@ def test_a_blends_search_covers_its_trees(workspace):
     assert tried.blend["boosting"].arguments["leaves"] == 3
 
 
+@pytest.mark.long
 def test_workers_share_a_study(tracked, capsys):
     search = {"optimizer.lr": {"low": 0.001, "high": 0.1, "log": True}, "model.hidden": [[4, 8], [9, 9]]}
     prepare({"d": IRIS}, {"a": RUN | {"search": search}})

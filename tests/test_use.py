@@ -20,6 +20,7 @@ from projects import (
     assert_export_answers_alike,
     contents,
     free_port,
+    long,
     mlflow_client,
     prepare,
     runs_named,
@@ -207,7 +208,7 @@ def test_load_gives_predicts_answers_for_photos_from_any_folder(folder, tmp_path
     np.testing.assert_allclose(model.predict_proba(decoded)["plain"], expected["p_plain"], atol=0.02)
 
 
-@pytest.mark.parametrize("run", ["cnn", "own"])
+@pytest.mark.parametrize("run", [long("cnn"), "own"])
 def test_the_export_of_an_image_model_runs_by_itself(folder, run):
     out = assert_export_answers_alike(run, "photos")
     assert not [name for name, content in contents(out).items() if os.fsencode(ROOT) in content]
