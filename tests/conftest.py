@@ -30,6 +30,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
+    import dvc  # noqa: F401  Its log goes to the stream of that moment, which must not be one test's.
+
     if torch := sys.modules.get("torch"):
         # Autograd counts the devices once. After an export it would count a fake one, and then refuse forked workers.
         torch.ones(1, requires_grad=True).backward()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from projects import DIGITS, Project, free_port, long, mlflow_client, prepare, runs_named
+from projects import DIGITS, Project, free_port, mlflow_client, prepare, runs_named
 from safetensors.torch import load_file
 
 from steadfit import paths
@@ -42,13 +42,13 @@ def start_as_srun_would(project):
     return [project.start("steadfit", "train", "shared", SLURM_PROCID=rank, SLURM_NODEID=rank, **job) for rank in "01"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("run", "processes", "start"),
     [
         (RUN, {"devices": 2}, start_devices),
-        long(RUN, {"nodes": 2}, start_nodes),
-        long(RUN | SPARE, {"nodes": 2}, start_as_srun_would),
+        (RUN, {"nodes": 2}, start_nodes),
+        (RUN | SPARE, {"nodes": 2}, start_as_srun_would),
     ],
 )
 def test_two_processes_match_one(tracked, monkeypatch, run, processes, start):
