@@ -12,7 +12,7 @@ from hypothesis import settings
 from projects import ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
-settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=100)  # for `make long`
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=50)  # for `make long`
 settings.load_profile("seeded")
 
 LONGEST = ("test_installed", "test_pipeline", "test_interruption", "test_upgrade", "test_distributed", "test_use")

@@ -230,11 +230,12 @@ def test_an_edit_changes_no_entry_that_shares_an_anchor_and_no_line_end(b, name)
     assert name != "new" or edited.startswith(text)
 
 
-def test_a_call_keeps_the_line_ends_of_the_file(planned, tmp_path):
+@pytest.mark.parametrize("end", [b"\r\n", b"\r"])
+def test_a_call_keeps_the_line_ends_of_the_file(planned, tmp_path, end):
     planned(customers())
-    (file := tmp_path / "churn/params.yaml").write_bytes(before := file.read_bytes().replace(b"\n", b"\r\n"))
+    (file := tmp_path / "churn/params.yaml").write_bytes(before := file.read_bytes().replace(b"\n", end))
     planned(customers(), recipe="forest")
-    assert file.read_bytes().startswith(before) and file.read_bytes().endswith(b"\r\n")
+    assert file.read_bytes().startswith(before) and file.read_bytes().endswith(end)
 
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2))).assign(y=np.arange(200) % 2).set_axis(range(3), axis=1)

@@ -13,12 +13,13 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from steadfit import paths
 from steadfit.errors import UserError
 
+LINE_END = re.compile(r"\r\n?|\n")
 COMMENT = re.compile(r"(?m)(?<!\S)#.*")
 
 
 def with_entries(text: str, datasets: dict[str, Any], runs: dict[str, Any]) -> str:
     """Each of these entries becomes just what is given. All others keep their meaning, and if possible their lines."""
-    before, given = _settings(text) or {}, {"datasets": datasets, "runs": runs}
+    before, given = _settings(LINE_END.sub("\n", text)) or {}, {"datasets": datasets, "runs": runs}
     wanted = before | {section: before.get(section, {}) | entries for section, entries in given.items()}
     changed = [
         (section, name)
@@ -28,7 +29,8 @@ def with_entries(text: str, datasets: dict[str, Any], runs: dict[str, Any]) -> s
     ]
     if not changed:
         return text
-    mark, plain = "\ufeff" if text.startswith("\ufeff") else "", text.removeprefix("\ufeff").replace("\r\n", "\n")
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    plain, (line_end, *_) = LINE_END.sub("\n", text.removeprefix(mark)), [*LINE_END.findall(text), "\n"]
     yaml = _editor(plain)
     params = yaml.load(plain) or CommentedMap()
     unedited = _dumped(yaml, params)
@@ -39,7 +41,7 @@ def with_entries(text: str, datasets: dict[str, Any], runs: dict[str, Any]) -> s
         with suppress(YAMLError):
             if _settings(candidate) == wanted:
                 candidate = _with_comments_of(plain, candidate, changed[-1][0])
-                return mark + (candidate.replace("\n", "\r\n") if "\r\n" in text else candidate)
+                return mark + candidate.replace("\n", line_end)
     places = ", ".join(".".join(place) for place in changed)
     raise UserError(f"{paths.PARAMS}: {places} cannot be set without changing other entries. Edit the file yourself.")
 
