@@ -12,9 +12,10 @@ from steadfit.sources.images.folder import read_folder
 from steadfit.sources.images.new import NewImages
 from steadfit.sources.images.parquet import read_parquet_images
 from steadfit.sources.images.pixel_table import read_pixel_table
+from steadfit.sources.images.survey import survey_folder, survey_npz, survey_parquet
 from steadfit.sources.npz import read_npz
 from steadfit.sources.public import read_public
-from steadfit.sources.survey import Entry, Kind, survey_folder, survey_npz, survey_parquet, survey_public, survey_table
+from steadfit.sources.survey import Entry, Kind, survey_public, survey_table
 from steadfit.sources.tables.new import NewRows
 from steadfit.sources.tables.source import read_table_source
 from steadfit.sources.text_files import NewTextFiles, read_text_files
