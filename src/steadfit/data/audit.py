@@ -5,11 +5,12 @@ import numpy as np
 from steadfit.schema.processed import Finding
 from steadfit.sources.examples import LEFT_OUT, Examples
 
+LARGE_LOSS = 0.05  # of the rows
 SEARCH_LIMITS = "Other copies may be in two splits, if they were changed much. `group` keeps such examples together."
 
 
 def _sets_of_copies(examples: Examples) -> list[list[int]]:
-    copies = examples.rows["copies"].to_numpy()
+    copies = examples.rows.get("reported_copies", examples.rows["copies"]).to_numpy()
     sets: dict[int, list[int]] = {}
     for row in np.flatnonzero(np.bincount(copies)[copies] > 1).tolist():
         sets.setdefault(copies[row], []).append(row)
@@ -41,9 +42,18 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
         )
         message += f" {SEARCH_LIMITS}"
         findings.append(Finding(kind="duplicates", level="note", message=message, items=[*map(listed, sets)]))
-    if conflicts := [*map(listed, conflicting_copies(examples))]:
+    if conflicts := conflicting_copies(examples):
         message = f"Sets of copies whose labels conflict: {len(conflicts):,}. Check which label is right."
-        findings.append(Finding(kind="conflicting_labels", level="warning", message=message, items=conflicts))
+        finding = Finding(kind="conflicting_labels", level="warning", message=message, items=[*map(listed, conflicts)])
+        # People who disagree would often agree too.
+        all_differ = [rows for rows in sets if len({labels[row] for row in rows}) == len(rows)]
+        if len(all_differ) > max(10, 0.9 * len(sets)) and examples.task == "classification":
+            message = (
+                f"{len(all_differ):,} examples stand in several rows, each with another label. That looks like a row "
+                "for each label of an example. As classes, all but one of those count as mistakes."
+            )
+            finding = finding.model_copy(update={"message": message, "fix": "task: multilabel", "beside_scores": True})
+        findings.append(finding)
     if left_out := [names[row] for row in np.flatnonzero((folds == LEFT_OUT).any(axis=0))]:
         shared = (
             "a copy or a member of their group"
@@ -54,8 +64,27 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
             f"Examples left out of training or validation because a later split holds {shared}: {len(left_out):,}. "
             "They would have made the scores too high."
         )
-        findings.append(Finding(kind="shared_between_splits", level="warning", message=message, items=left_out))
+        findings.append(
+            Finding(
+                kind="shared_between_splits",
+                level="warning",
+                message=message,
+                items=left_out,
+                rows_left_out=len(left_out),
+            )
+        )
     return findings
+
+
+def flag_large_losses(findings: list[Finding], examples: int) -> list[Finding]:
+    """Puts beside the scores whatever has left out many of the source's rows."""
+    rows = examples + sum(finding.rows_left_out for finding in findings if finding.kind != "shared_between_splits")
+
+    def flagged(finding: Finding) -> Finding:
+        message = f"{finding.message} That is {finding.rows_left_out / rows:.0%} of all, and no score covers them."
+        return finding.model_copy(update={"message": message, "level": "warning", "beside_scores": True})
+
+    return [flagged(finding) if finding.rows_left_out > LARGE_LOSS * rows else finding for finding in findings]
 
 
 def audit_fold_count(wanted: int, used: int) -> list[Finding]:

@@ -9,7 +9,8 @@ from steadfit.bundle.loader import saved_scores
 from steadfit.bundle.predictor import Predictor
 from steadfit.metrics import find_metric
 from steadfit.report.summary import escape
-from steadfit.sources.tables.people import names_people, stray_contacts
+from steadfit.sources.guess.people import names_people
+from steadfit.sources.tables.private import stray_contacts
 from steadfit.tasks.classification.task import decision_weights
 
 

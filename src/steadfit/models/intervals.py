@@ -29,6 +29,7 @@ QUICK: dict[str, Any] = {"patience": 15, "min_leaf": 5, "features": 0.5, "subsam
 STAND_IN = QUICK | {"rounds": 150, "lr": 0.12, "leaves": 16}
 SIZES = QUICK | {"rounds": 150, "lr": 0.05, "leaves": 6, "min_leaf": 20}
 CURVE_PENALTY = 10  # holds the curve flat where there are few errors
+SHARE_ROWS = 10
 PILE_UP = 0.01  # of the targets at the lowest or the highest value show that none can lie beyond it
 
 
@@ -74,9 +75,9 @@ class WithIntervals(Model):
         return graph.add("Clip", graph.add("Add", predicted, steps), *bounds)
 
 
-def fit_intervals(model: Model, fold: Fold, on_val: np.ndarray, coverage: float, seed: int) -> WithIntervals:
-    """`on_val` is the model's outputs for the validation examples."""
-    y_val, bounds = fold.y[fold.val_rows], _bounds(fold.y[np.r_[fold.train_rows, fold.val_rows]])
+def fit_intervals(model: Model, fold: Fold, on_val: np.ndarray, coverage: float, seed: int, unit: str) -> WithIntervals:
+    """`on_val` is the model's outputs for the validation examples, and `unit` is written beside the targets."""
+    y_val, bounds = fold.y[fold.val_rows], _bounds(fold.y[np.r_[fold.train_rows, fold.val_rows]], unit)
     predicted = on_val = on_val.clip(*bounds)
     errors, x = np.abs(on_val[:, 0] - y_val), None
     if fold.x.ndim == 2 and len(fold.train_rows) >= FEWEST_ROWS:
@@ -117,11 +118,14 @@ def narrowing(models: list[Model], folds: Folds) -> float:
     return float(1 - np.sqrt(np.clip(np.nan_to_num(left, nan=1), 0.5, 1)))
 
 
-def _bounds(y: np.ndarray) -> np.ndarray:
-    """No answer lies outside these. Where every target is positive, so is every answer."""
+def _bounds(y: np.ndarray, unit: str) -> np.ndarray:
+    """No answer lies outside these. Where every target is positive, so is every answer, and a share stays a share."""
     lowest, highest = (np.sum(y == end) >= max(3, PILE_UP * len(y)) for end in (y.min(), y.max()))
     floor = y.min() if lowest else y.min() / 10 if y.min() >= 0 else -UNBOUNDED
-    return np.array([floor, y.max() if highest else UNBOUNDED])
+    whole = 1 if y.max() <= 1 else 100  # which a share comes close to, but never passes
+    is_share = (unit == "%" and whole == 1) or np.sum(y > 0.95 * whole) >= max(SHARE_ROWS, PILE_UP * len(y))
+    ceiling = whole if is_share and 0 <= y.min() <= y.max() <= whole else UNBOUNDED
+    return np.array([floor, y.max() if highest else ceiling])
 
 
 def _held_out_answers(x: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:

@@ -90,7 +90,7 @@ def _survey(project: Path, data: Any, frames: dict[Path, bytes], target: Any, gi
             with paths.replacing(data := Path(scratch, path)) as partial:
                 partial.write_bytes(content)
         try:
-            return dataset_entry(Path(scratch) if frames else project, Path(data), target, reading)
+            return dataset_entry(Path(scratch) if frames else project, Path(data), target, reading)[:2]
         except UserError as error:
             message = str(error).removeprefix("--data: ").replace("--target", "`target`")
             raise UserError(message.replace(str(data), "The DataFrame") if frames else message) from None

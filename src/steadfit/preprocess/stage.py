@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.data.audit import audit_copies, audit_fold_count, conflicting_copies
+from steadfit.data.audit import audit_copies, audit_fold_count, conflicting_copies, flag_large_losses
 from steadfit.data.exclude import excluded_rows, leave_out
 from steadfit.data.split import assign_folds, fold_counts, given_splits, unshared_splits
 from steadfit.data.store import Store
@@ -24,6 +24,8 @@ from steadfit.tasks.registry import task_of
 from steadfit.tasks.targets import TARGETS, Targets, read_target
 
 ORIGINALS = 6  # photos that the dataset's page shows beside their resized versions
+COLUMNS_SHOWN = 80  # of each kind
+PLURALS = {"number": "numbers", "category": "categories", "date": "dates", "boolean": "yes or no"}
 SCRATCH = ".steadfit-scratch"  # inside the dataset's folder, so that it is on the same disk
 
 
@@ -45,11 +47,11 @@ def preprocess(dataset: str) -> None:
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     origin.write(store.folder / paths.ORIGIN)
-    _print_summary(dataset, store)
+    _print_summary(dataset, store, settings)
 
 
 def store_examples(store: Store, examples: Examples, settings: DatasetSettings) -> None:
-    targets = TARGETS[examples.task]
+    targets, settings = TARGETS[examples.task], settings.model_copy(update={"split": examples.split or settings.split})
     excluded = excluded_rows(settings.exclude, examples.rows["name"].tolist())
     names, y = targets.strata(examples)
     given, counts = unshared_splits(examples, settings), fold_counts(examples, settings.split)
@@ -69,12 +71,14 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         **target,
         test_hash=_test_hash(examples, folds),
         folds=len(folds),
-        could_fold=len(folds) == 1 and not settings.split.by and bool(given_splits(examples).max() == TRAIN),
+        could_fold=len(folds) == 1
+        and not (settings.split.by or examples.is_series)
+        and bool(given_splits(examples).max() == TRAIN),
         counts={
-            name: (np.bincount(own, minlength=len(names)) if y.ndim == 1 else own.sum(axis=0)).tolist()
-            for name, own in by_split.items()
+            name: (np.bincount(part, minlength=len(names)) if y.ndim == 1 else part.sum(axis=0)).tolist()
+            for name, part in by_split.items()
         },
-        sizes=None if y.ndim == 1 else {name: len(own) for name, own in by_split.items()},
+        sizes=None if y.ndim == 1 else {name: len(part) for name, part in by_split.items()},
         identifiers=inputs.identifiers,
         people=inputs.people,
         grouped="group" in table,
@@ -88,16 +92,15 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         *targets.audit(info, examples, folds, settings),
     ]
     findings += audit_fold_count(counts[0], len(folds))
-    store.write_description(info, Audit(findings=findings))
+    store.write_description(info, Audit(findings=flag_large_losses(findings, len(y))))
 
 
 def _labelling(examples: Examples, settings: DatasetSettings) -> Labelling:
-    automatic = (own.items[0] for own in examples.findings if own.kind in ("groups", "returning_groups"))
     return Labelling(
         target=settings.target,
         table=settings.labels or None,
         header=settings.header,
-        group=settings.group or next(automatic, None),
+        group=settings.group or examples.group_column,
         series=examples.is_series,
     )
 
@@ -144,7 +147,20 @@ def _example_table(examples: Examples, folds: np.ndarray) -> pd.DataFrame:
     return table.assign(conflict=pd.Series(conflicts, dtype="Int64")) if conflicts else table
 
 
-def _print_summary(dataset: str, store: Store) -> None:
+def columns_by_kind(info: DatasetInfo, ignore: list[str]) -> dict[str, list[str]]:
+    """What each column of a table was taken for."""
+    by_kind: dict[str, list[str]] = {}
+    for column in (columns := info.input.columns if info.input.kind == "table" else []):
+        written = column.format
+        kind = "text" if written.text else "tags" if written.separator else PLURALS[column.kind]
+        detail = "duration" if written.duration else len(column.categories) if kind == "categories" else written.unit
+        by_kind.setdefault(kind, []).append(f"{column.name} ({detail})" if detail else column.name)
+    inputs = {column.name for column in columns}
+    others = [name for name in dict.fromkeys([*info.identifiers, *info.people, *ignore]) if name not in inputs]
+    return by_kind | ({"no inputs": others} if others else {})
+
+
+def _print_summary(dataset: str, store: Store, settings: DatasetSettings) -> None:
     info = store.info
     train, val, test = map(info.size, SPLITS)
     sizes = f"{train:,} training, {val:,} validation, {test:,} test"
@@ -153,9 +169,12 @@ def _print_summary(dataset: str, store: Store) -> None:
     print(f"{dataset}: {sizes}; input {'×'.join(map(str, store.x.shape[1:]))}")
     if info.classes:
         print(f"  {task_of(info).about}: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
+    for kind, names in columns_by_kind(info, settings.ignore).items():
+        more = f" and {len(names) - COLUMNS_SHOWN:,} more" if len(names) > COLUMNS_SHOWN else ""
+        print(f"  {kind}: {', '.join(names[:COLUMNS_SHOWN])}{more}")
     for finding in store.audit.findings:
         print(f"  {finding.level}: {finding.message}")
         if finding.level == "warning" and finding.items:
             print(f"    {', '.join(finding.items[:3])[:200]}{', ...' if len(finding.items) > 3 else ''}")
         if finding.fix:
-            print(f"    Under datasets.{dataset}, you can add:  {finding.fix}")
+            print(f"    Under datasets.{dataset}, you can set:  {finding.fix}")

@@ -42,7 +42,7 @@ def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
             if sentence := changed_epochs(result.manifest):
                 blocks.append(f"In {escape(result.run)}, {sentence}")
         for finding in comparison.cautions:
-            fix = f" Add to the dataset's entry: {_code(finding.fix)}" if finding.fix else ""
+            fix = f" Set in the dataset's entry: {_code(finding.fix)}" if finding.fix else ""
             blocks.append(f"> **Caution.** {escape(finding.message)}{fix}")
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -5,16 +5,19 @@ import re
 import sys
 import unicodedata
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from textwrap import indent
+from typing import Any
 
 from steadfit import paths
 from steadfit.configure.datasets import OUTPUT_FOLDERS, resolve_dataset, resolve_source
 from steadfit.errors import UserError, require_extra, setting_line, suggest
 from steadfit.scaffold.template import TEMPLATE
-from steadfit.sources.examples import Source
+from steadfit.sources.examples import Examples, Source
 from steadfit.sources.formats import bare_name
 from steadfit.sources.readers import READERS
-from steadfit.sources.survey import Entry, Kind
+from steadfit.sources.survey import Entry, Kind, first_look
+from steadfit.sources.tables.inputs import TableInputs
+from steadfit.sources.tables.source import read_table_source
 from steadfit.tasks.targets import read_target
 
 RUNS: dict[Kind, str] = {
@@ -64,50 +67,107 @@ NEEDS = {"photos": ("probe", "pretrained"), "text": ("blend", "text")}  # a reci
 COMMENTS = {
     "source": "only ever read",
     "target": "the column to predict",
-    "task": "an example may have several labels. For one class each, write classification",
+    "task": "classification, regression, or multilabel for several labels at once",
     "labels": "the table that names each image and its label",
     "header": "the file has no row of column names",
     "image_size": "each row holds the pixels of one image",
+    "group": "rows with the same value stay in one split",
+    "split": "the latest rows are tested, since a shuffled test would score too well",
+    "ignore": "no inputs",
+    "types": "any other column holds plain numbers or categories",
+}
+PLAIN_COMMENTS = {
+    "group: false": "no column says that rows belong together. Name one if they do, such as the patient",
+    "split: {shuffle: true}": "the order of the rows tells nothing. To test on the future, write {by: COLUMN}",
+    "split: {shuffle: false}": "unbroken stretches are tested, since neighbouring rows are alike",
+}
+TYPE_COMMENTS = {
+    "identifier": "copied into the predictions",
+    "person": "never stored, and copied only into new answers",
 }
 HEAD = "# Edit this file, then run `dvc repro`. To test a change, copy a run, change one key, and name its `baseline`."
 
 
 def first_params(project: Path, data: Path, target: str | list[str] | None, reading: Entry) -> str:
-    entry, kind = dataset_entry(project, data, target, reading)
+    entry, kind, examples = dataset_entry(project, data, target, reading)
     if kind in NEEDS:
         try:
             require_extra(NEEDS[kind][1])
         except UserError as error:
             print(f"warning: the recipe `{NEEDS[kind][0]}` cannot train yet. {error}", file=sys.stderr)
     name, lines = name_for(data.expanduser().resolve()), []
-    for key, value in entry.items():
-        line = setting_line(key, value) if isinstance(value, str) else f"{key}: {json.dumps(value, ensure_ascii=False)}"
-        lines.append(f"    {line} # {COMMENTS[key]}\n" if key in COMMENTS else f"    {line}\n")
-    return f"{HEAD}\n\ndatasets:\n  {name}:\n{''.join(lines)}\nruns:\n{RUNS[kind].format(name)}"
+    for key, value in (entry | (_decisions(examples) if examples else {})).items():
+        lines += _lines(key, value)
+    return f"{HEAD}\n\ndatasets:\n  {name}:\n{indent(''.join(lines), '    ')}\nruns:\n{RUNS[kind].format(name)}"
 
 
-def dataset_entry(project: Path, data: Path, target: str | list[str] | None, reading: Entry) -> tuple[Entry, Kind]:
+def _decisions(examples: Examples) -> Entry:
+    """What was guessed and measured, so that later data cannot change it unseen. A flagged doubt is left open."""
+    assert isinstance(examples.inputs, TableInputs)
+    reading = examples.inputs.reading
+    doubted = {name for finding in examples.findings if finding.kind == "main_input" for name in finding.items}
+    ignore, types = (
+        {name: value for name, value in columns.items() if name not in doubted}
+        for columns in (reading.left_out, reading.types)
+    )
+    entry = {"task": examples.task, "group": reading.group, "split": reading.split, "ignore": ignore, "types": types}
+    return {key: value for key, value in entry.items() if value not in (None, {})}
+
+
+def _lines(key: str, value: Any) -> list[str]:
+    """`ignore` comes with the reason for each column."""
+    if key == "ignore":
+        items = {f"- {_as_yaml(name)}": reason for name, reason in value.items()}
+    elif key == "types":
+        items = {f"{_as_yaml(name)}: {kind}": TYPE_COMMENTS.get(kind, "") for name, kind in value.items()}
+    else:
+        line = f"{key}: {_as_yaml(value)}"
+        return [_commented(line, PLAIN_COMMENTS.get(line) or COMMENTS.get(key, ""))]
+    return [_commented(f"{key}:", COMMENTS[key]), *(_commented(f"  {item}", items[item]) for item in items)]
+
+
+def _commented(line: str, comment: str) -> str:
+    return f"{line} # {comment}\n" if comment else f"{line}\n"
+
+
+def _as_yaml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_as_yaml(item)}" for key, item in value.items()) + "}"
+    return (
+        setting_line("", value).removeprefix(": ") if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    )
+
+
+def dataset_entry(
+    project: Path, data: Path, target: str | list[str] | None, reading: Entry
+) -> tuple[Entry, Kind, Examples | None]:
+    """Also gives the examples of a table, which is quick to read."""
     data, project = data.expanduser().resolve(), project.resolve()
     _check_place(data, project)
     try:
-        entry, kind = _survey(data, target, reading)
+        entry, kind, examples = _survey(data, target, reading)
     except UserError as error:  # there is no params.yaml yet, which its key could point into
         raise UserError(f"{error.key or '--data'}{error.separator}{error.args[0]}\nNothing was written.") from None
     if data.is_relative_to(project):
         entry["source"] = data.relative_to(project).as_posix()
-    return entry, kind
+    return entry, kind, examples
 
 
-def _survey(data: Path, target: str | list[str] | None, reading: Entry) -> tuple[Entry, Kind]:
+def _survey(data: Path, target: str | list[str] | None, reading: Entry) -> tuple[Entry, Kind, Examples | None]:
     """`data` is an absolute path, and `reading` holds any further keys of the entry."""
     entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | reading
-    entry, kind = READERS[resolve_source(entry, TEMPLATE).kind].survey(data, entry)
+    if (source_kind := resolve_source(entry, TEMPLATE).kind) != "table":
+        entry, kind = READERS[source_kind].survey(data, entry)
+        resolve_dataset(entry, TEMPLATE)
+        return entry, kind, None
+    entry, table = first_look(data, entry)
     settings, _ = resolve_dataset(entry, TEMPLATE)
-    if settings.source.kind == "table":  # which is quick to read, and may have a target that holds no classes
-        with TemporaryDirectory() as scratch:
-            findings = READERS["table"].read(Source(settings, read_target, Path(scratch), {})).findings
-        kind = "text" if any(own.kind == "free_text" for own in findings) else kind
-    return entry, kind
+    if table is None:
+        return entry, "small images", None
+    examples = read_table_source(Source(settings, read_target, Path(), {}), table)
+    assert isinstance(examples.inputs, TableInputs)
+    has_text = any(column.format.text == "free" for column in examples.inputs.stored.columns)
+    return entry, "text" if has_text else "table", examples
 
 
 def _check_place(data: Path, project: Path) -> None:

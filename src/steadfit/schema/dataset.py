@@ -11,7 +11,8 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".ti
 MAX_FOLDS = 20
 
 SourceKind = Literal["public", "folder", "npz", "table", "pixel_table", "parquet_images", "text_files"]
-ColumnType = Literal["number", "category", "date", "tags", "text", "verbatim"]  # the last is text, unmasked
+# `verbatim` is text that is not masked. The last two are no inputs, and travel with the predictions.
+ColumnType = Literal["number", "category", "date", "tags", "text", "verbatim", "identifier", "person"]
 
 
 def _share(value: Any) -> int | float:

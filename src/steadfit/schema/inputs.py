@@ -47,14 +47,16 @@ class ColumnFormat(Frozen):
     needs_unit: bool = False  # in a column of percentages, 25 alone could be 25% or 2500%
     duration: Duration | None = None  # the numbers are durations, in days. This says what 16:30 means.
     in_days: bool = False  # the source had typed durations, so a bare number is a number of days
-    digit_dates: bool = False  # 20240131 is a date, whatever the column's name
+    digit_dates: bool = False  # 20240131 and a spreadsheet's day numbers are dates
+    first_year: int = 1969  # of the hundred that a year of two digits may be
+    missing_codes: tuple[float, ...] = ()  # among numbers to predict, such as -999
     empty_as: str = ""  # the category, such as NA, that the source wrote where it might have left a cell empty
     list_length: int = 0  # of the list that the column is one place of
     separator: str = ""  # between the tags of a cell that holds several categories
     magnitudes: bool = False  # 475K and 5.2M are thousands and millions
     # Its words are inputs. `short` strings, such as job titles, are categories too.
     text: Literal["", "free", "short"] = ""
-    masked: bool = False  # a model reads the text with its addresses and phone numbers masked
+    masked: bool = False  # a model reads the text with plain quotation marks, and without contact details
 
 
 def digest(text: str) -> str:
@@ -103,6 +105,7 @@ class StoredTable(Frozen):
     further_headers: list[str] = []  # a digest of each cell in the source's rows of questions or units
     image: ImageInput | None = None  # if each row has one
     of_files: bool = False  # each row was a text file
+    array_width: int = 0  # of a source whose columns were x0, x1 and so on, which an array can stand for
 
 
 class NumericColumn(Column):
@@ -162,8 +165,9 @@ class TableInput(Frozen):
     headerless: Headerless | None = None
     further_headers: list[str] = []  # as in `StoredTable`
     most_empty: int | None = None  # 99% of the training rows have no more empty cells.
-    image: ImageInput | None = None  # these two as in `StoredTable`
+    image: ImageInput | None = None  # these three as in `StoredTable`
     of_files: bool = False
+    array_width: int | None = 0  # None for any width, where an earlier release did not record it
     scores: dict[str, int] = {}  # how many its heads give for each text, and for the image. They end the encoded row.
 
     @property

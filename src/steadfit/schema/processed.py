@@ -79,8 +79,9 @@ class Finding(Frozen):
     level: Literal["note", "warning"]  # a note needs no action
     message: str  # whole sentences
     items: list[str] = []  # the files, rows or columns concerned
-    fix: str | None = None  # a line to paste into the dataset's entry
+    fix: str | None = None  # a line to set in the dataset's entry
     beside_scores: bool = False  # the scores mislead without it
+    rows_left_out: int = 0
 
 
 class Audit(Stored):

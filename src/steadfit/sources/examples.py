@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.inputs.units import join
-from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.dataset import DatasetSettings, SplitSettings
 from steadfit.schema.inputs import ColumnFormat, StoredInput
 from steadfit.schema.processed import SUBGROUP, Finding, TaskName
 from steadfit.sources.tables.table import Table
@@ -93,6 +93,7 @@ class Examples:
     split         the source's own: train, val or test
     group         examples with the same name stay together
     versions      equal numbers mark images or texts that are copies if their targets are equal too
+    reported_copies  those of `copies` that the audit lists, if not all
     order         for a split in stretches or by time. Equal numbers stay together.
     equal_inputs  copies that only `ignore` reveals. They must not change the test set.
     subgroup:<column>  one for each of `subgroups`, fit to be shown
@@ -106,6 +107,8 @@ class Examples:
     target_format: ColumnFormat | None = None  # if the targets are numbers
     task: TaskName = "classification"
     labels: Sequence[str] = ()  # in order, where an example may have several
+    group_column: str | None = None  # which the groups came from
+    split: SplitSettings | None = None  # if a measurement has completed those settings
     settings: DatasetSettings | None = None  # if the reader has completed them, with a table of labels that it found
 
     def column(self, name: str) -> np.ndarray | None:
@@ -113,15 +116,17 @@ class Examples:
 
     def assign(self, **columns: Any) -> Self:
         """A column that is None is passed over."""
-        return replace(self, rows=self.rows.assign(**{name: own for name, own in columns.items() if own is not None}))
+        return replace(
+            self, rows=self.rows.assign(**{name: values for name, values in columns.items() if values is not None})
+        )
 
     def predicting(self, target: Target, rows: np.ndarray | slice = slice(None)) -> Self:
         """With those `rows` of the target."""
-        own = replace(self, target_format=target.format, task=target.task, labels=target.labels)
-        return own.assign(target=target.targets[rows], value=target.values[rows])
+        examples = replace(self, target_format=target.format, task=target.task, labels=target.labels)
+        return examples.assign(target=target.targets[rows], value=target.values[rows])
 
     def in_subgroups(self, columns: dict[str, pd.Categorical]) -> Self:
-        return self.assign(**{SUBGROUP + name: own for name, own in columns.items()})
+        return self.assign(**{SUBGROUP + name: values for name, values in columns.items()})
 
     def noting(self, findings: list[Finding]) -> Self:
         """With these findings before its own."""
@@ -131,7 +136,8 @@ class Examples:
         if "versions" not in self.rows:
             return self
         versions = self.rows.groupby(["versions", "target"], observed=True).ngroup().to_numpy()
-        return self.assign(copies=join(self.rows["copies"].to_numpy(), versions))
+        names = [name for name in ("copies", "reported_copies") if name in self.rows]
+        return self.assign(**{name: join(self.rows[name].to_numpy(), versions) for name in names})
 
     def take(self, rows: np.ndarray) -> Self:
         kept = self.rows.iloc[rows].reset_index(drop=True)

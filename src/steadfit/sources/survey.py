@@ -11,12 +11,13 @@ import pandas as pd
 from steadfit.errors import UserError, suggest
 from steadfit.inputs.table.text import canonical, name_words, quoted
 from steadfit.schema.base import as_list
+from steadfit.sources.formats import DELIMITED, table_format
+from steadfit.sources.guess.columns import guess_column
 from steadfit.sources.images.labels import lists_labels
 from steadfit.sources.images.pixel_table import pixel_columns, shape_of
 from steadfit.sources.images.recognise import audit_pixels
 from steadfit.sources.kinds import split_files
 from steadfit.sources.tables.blocks import table_blocks
-from steadfit.sources.tables.columns import guess_column
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.label_lists import looks_like_lists
 from steadfit.sources.tables.layout import NoHeader
@@ -36,23 +37,34 @@ def survey_public(data: Path, entry: Entry) -> tuple[Entry, Kind]:
 
 
 def survey_table(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+    entry, table = first_look(data, entry)
+    return entry, "table" if table else "small images"
+
+
+def first_look(data: Path, entry: Entry) -> tuple[Entry, Table | None]:
+    """The completed entry, and the training table unless its rows are images."""
     file = split_files(data)["train"] if data.is_dir() else data
     sheet, encoding, target = entry.get("sheet"), entry.get("encoding", "utf-8"), as_list(entry.get("target"))
-    block = None
-    with suppress(UserError):  # a table of pixels may be too large to read as a table
-        block = next(table_blocks(file, sheet, encoding, header=True))
-    if block is not None and audit_pixels(block, target or _named_like_target(list(block))):
-        entry = with_target(entry, table_from_frame(block, str(file)), list(block))
-        shape = shape_of(len(pixel_columns(name for name in block if name not in as_list(entry["target"]))))
-        return entry | {"image_size": shape and shape[0]}, "small images"
+    if table_format(file) in (*DELIMITED, ".parquet"):  # a table of pixels may be too large to read as a table
+        block = None
+        with suppress(UserError):
+            block = next(table_blocks(file, sheet, encoding, header=True))
+        if block is not None and audit_pixels(block, target or _named_like_target(list(block))):
+            return _of_pixels(entry, table_from_frame(block, str(file))), None
     try:
-        table = read_table(file, sheet, encoding, target)
+        table = read_table(file, sheet, encoding, target, entry.get("header", True))
     except NoHeader:
         table, entry = read_table(file, sheet, encoding, header=False), entry | {"header": False}
-        if target and all(table.find(target)) and audit_pixels(table.cells, target):
-            shape = shape_of(len(table.cells.columns) - 1)
-            return with_target(entry, table, list(table.cells)) | {"image_size": shape and shape[0]}, "small images"
-    return with_target(entry, table, list(table.cells)), "table"
+    if all(table.find(target)) and audit_pixels(table.cells, target or _named_like_target(list(table.cells))):
+        return _of_pixels(entry, table), None
+    return with_target(entry, table, list(table.cells)), table
+
+
+def _of_pixels(entry: Entry, table: Table) -> Entry:
+    entry = with_target(entry, table, list(table.cells))
+    inputs = [name for name in table.cells if name not in as_list(entry["target"])]
+    shape = shape_of(len(inputs if table.headerless else pixel_columns(inputs)))
+    return entry | {"image_size": shape and shape[0]}
 
 
 def _named_like_target(names: list[str]) -> str | None:
@@ -66,8 +78,8 @@ def with_target(entry: Entry, table: Table, names: list[str], files: pd.Series |
     """
     given = as_list(entry.get("target"))
     found = [
-        [own] if own in names else [other for other in names if fnmatchcase(canonical(other), canonical(name))]
-        for name, own in zip(given, table.find(given), strict=True)
+        [spelt] if spelt in names else [other for other in names if fnmatchcase(canonical(other), canonical(name))]
+        for name, spelt in zip(given, table.find(given), strict=True)
     ]
     if not given:
         cause = "Name the column to predict with --target."

@@ -12,7 +12,7 @@ from steadfit.schema.processed import DatasetInfo, Finding
 from steadfit.sources.examples import Examples, Target
 from steadfit.sources.tables.audit import notes_as_classes
 from steadfit.sources.tables.label_lists import looks_like_lists
-from steadfit.sources.tables.people import stray_notes
+from steadfit.sources.tables.private import stray_notes
 from steadfit.sources.tables.table import Table
 from steadfit.tasks.classification import classes
 from steadfit.tasks.classification.target import Quantity, read_classes
@@ -76,8 +76,9 @@ def read_target(table: Table, names: list[str], as_written: bool, task: str = "a
         return target._replace(findings=findings * (task == "classification") + target.findings)
     notes = stray_notes(table.cells[name]) & (not as_written)
     findings = notes_as_classes(table, name, notes)
-    table = replace(table, cells=table.cells.assign(**{name: table.cells[name].mask(notes, "")}))
-    target = _read_one(table, name, as_written, task)
+    cells = table.cells.copy(deep=False)
+    cells[name] = cells[name].mask(notes, "")
+    target = _read_one(replace(table, cells=cells), name, as_written, task)
     return target._replace(findings=findings + target.findings)
 
 
@@ -85,7 +86,7 @@ def _read_one(table: Table, name: str, as_written: bool, task: str) -> Target:
     with suppress(Quantity):
         if task != "regression":
             return read_classes(table, name, as_written, surely=task == "classification")
-    return numbers.read_numbers(table, name)
+    return numbers.read_numbers(table, name, as_written)
 
 
 def _lists_as_classes(table: Table, name: str, cell: str) -> Finding:

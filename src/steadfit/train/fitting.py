@@ -20,6 +20,7 @@ from steadfit.models.intervals import INTERVALS, fit_intervals, narrowing
 from steadfit.models.registry import load_model, new_estimator
 from steadfit.models.shares import with_share
 from steadfit.models.training.monitor import Monitor
+from steadfit.schema.inputs import ColumnFormat
 from steadfit.schema.model import Fit, Point
 from steadfit.schema.run import RunSettings
 
@@ -86,7 +87,8 @@ def _finish(fitted: Fitted, estimator: Estimator, folds: Folds, fold: Fold, seed
     fitted = calibrated(fitted, task, y)
     if folds.coverage:
         model = loaded(estimator, folds, fold, fitted.arrays)
-        arrays = fit_intervals(model, fold, fitted.val_outputs, folds.coverage, seed).arrays
+        unit = (folds.store.info.target_format or ColumnFormat()).unit
+        arrays = fit_intervals(model, fold, fitted.val_outputs, folds.coverage, seed, unit).arrays
         bounded = fitted.val_outputs.clip(*arrays["bounds"])
         fitted = replace(fitted, arrays=fitted.arrays | prefixed(INTERVALS, arrays), val_outputs=bounded)
     outputs = task.activate(fitted.val_outputs)

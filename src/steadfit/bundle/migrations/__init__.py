@@ -5,6 +5,7 @@ Format 2 (0.2.0) kept a value for every class in a tree's leaf, and did not scre
 Format 3 (0.3.0) took the mean of any encoder's tokens, and did not mask the contact details in texts.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from steadfit.bundle.weights import DECISION, Weights, damaged
 from steadfit.data.migrations import migrate_columns
 from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays
+from steadfit.inputs.table.text import name_words
 from steadfit.inputs.text.contacts import mask_contacts
 from steadfit.models.encoder_files import POOLING
 from steadfit.models.scorer import ENCODER
@@ -24,13 +26,27 @@ from steadfit.schema.network import PRETRAINED
 
 
 def migrate_manifest(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    if content["format"] == 3:
-        return content | {"screened": content["screened"] and not _holds_contacts(content["inputs"])}
+    is_format_3 = content["format"] == 3
     if content["format"] == 1:
         content = _from_format_1(content)
     for spec in content["inputs"]:
-        migrate_columns(spec)
+        if not is_format_3:
+            migrate_columns(spec)
+        if "columns" in spec:
+            _record_name_rules(spec, had_header=bool(content.get("labelling", {}).get("target")))
+    if is_format_3:
+        return content | {"screened": content["screened"] and not _holds_contacts(content["inputs"])}
     return content | {"chosen_by": content["metric"], "screened": False}
+
+
+def _record_name_rules(spec: dict[str, Any], had_header: bool) -> None:
+    """What the columns' names used to decide, each time that new rows were read."""
+    names = [column["name"] for column in spec["columns"]]
+    if all(re.fullmatch(r"x\d+", name) for name in names) and ("x0" in names or not had_header):
+        spec["array_width"] = None
+    for column in spec["columns"]:
+        if column["kind"] == "date" and "date" in name_words(column["name"]):
+            column["format"]["digit_dates"] = True
 
 
 def _holds_contacts(specs: list[dict[str, Any]]) -> bool:

@@ -44,6 +44,7 @@ CONTACT = re.compile(
     rf"(?P<email>{EMAIL})|(?<![\w-])(?P<address>{ADDRESS})\b"
     rf"|(?<!\d)(?:{NO_PHONE}|(?P<number>{'|'.join(PHONES)})(?!\d))"
 )
+PLAIN_MARKS = {"‘’‚‛ʼ´`′": "'", "“”„‟«»″": '"', "‐‑‒–—−": "-"}
 CLUE = re.compile(r"[\d@＠]|at[)\]]")  # most texts have none, and this is many times faster
 
 
@@ -57,6 +58,13 @@ def mask_contacts(text: str) -> str:
 def blot_contacts(text: str) -> str:
     """With a dot for each of their characters, so that the other words keep their places."""
     return CONTACT.sub(lambda found: "•" * len(found[0]) if found.lastgroup else found[0], text)
+
+
+def with_plain_marks(cells: pd.Series) -> pd.Series:
+    """Phones and word processors change quotation marks and dashes as people type."""
+    for marks, plain in PLAIN_MARKS.items():
+        cells = cells.str.replace(f"[{marks}]", plain, regex=True)
+    return cells
 
 
 def masked_texts(cells: pd.Series) -> pd.Series:

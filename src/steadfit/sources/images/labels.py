@@ -14,6 +14,7 @@ from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import JOIN, Finding, SplitName
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.formats import bare_name
+from steadfit.sources.guess.tags import tag_separator
 from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns, folder_split, row_files
 from steadfit.sources.images.layout import folder_of, masks_among, path_groups
 from steadfit.sources.images.photos import Photo, Reported, read_photos
@@ -25,7 +26,7 @@ from steadfit.sources.tables.named import likely_target, named_columns
 from steadfit.sources.tables.numbers import number_readings
 from steadfit.sources.tables.split_columns import read_splits
 from steadfit.sources.tables.table import Table, row_name
-from steadfit.sources.tables.tags import tag_separator, unlisted
+from steadfit.sources.tables.tags import unlisted
 from steadfit.sources.tables.ticks import tick_columns
 
 ONE_HOT = "one-hot class"  # the column that takes the place of one-hot columns

@@ -10,9 +10,11 @@ from steadfit.errors import SettingError, at
 from steadfit.inputs.table.text import canonical
 from steadfit.schema.inputs import IMAGE
 from steadfit.schema.processed import Finding
+from steadfit.sources.checks.groups import returning_groups
+from steadfit.sources.checks.order import latest_rows
 from steadfit.sources.examples import Examples, Inputs, Prepared, Source
+from steadfit.sources.guess.columns import guess_column, rank_identifiers
 from steadfit.sources.tables import audit, rows
-from steadfit.sources.tables.columns import guess_column
 from steadfit.sources.tables.folder import Given
 from steadfit.sources.tables.inputs import TableInputs, kept_columns
 from steadfit.sources.tables.named import NamedColumns, named_columns
@@ -35,7 +37,7 @@ def examples_from_rows(table: Table, source: Source, given: Given, read_images: 
         message = "Some classes have no usable image, so the model will not know them."
         findings.append(Finding(kind="empty_classes", level="warning", message=message, items=lost))
     if named.by:
-        findings.append(audit.split_by(named.by, is_series=False))
+        findings.append(latest_rows(f'by "{named.by}"'))
     examples = replace(examples, findings=findings).predicting(target, kept)
     examples = examples.assign(
         target=targets,
@@ -53,7 +55,7 @@ def examples_from_rows(table: Table, source: Source, given: Given, read_images: 
         )
     units = pd.factorize(examples.rows["group" if "group" in examples.rows else "copies"])[0]
     columns = kept_columns(table, named, target.learnt(kept), units)
-    findings = examples.findings + audit.audit_columns(columns.table, columns.stored, columns.frame, [])
+    findings = examples.findings + audit.audit_columns(columns.table, columns.stored, columns.frame)
     return replace(examples, inputs=BesideColumns(examples.inputs, columns), findings=findings)
 
 
@@ -89,10 +91,8 @@ def _with_groups(examples: Examples, table: Table, named: NamedColumns, y: np.nd
     repeated = subjects = [named.group] if named.group else []
     if automatic:
         others = [name for name in table.cells if name not in (*named.targets, named.split, named.by)]
-        roles = {name: guess_column(table, name, named.types.get(name)).role for name in others}
-        people = [name for name in others if roles[name] == "person"]
-        identifiers = [name for name in others if roles[name] in ("identifier", "person")]
-        repeated, subjects = rows.rank_identifiers(table, identifiers, people, content, copies, y)
+        guesses = {name: guess_column(table, name, named.types.get(name)) for name in others}
+        repeated, subjects = rank_identifiers(table, guesses, content, copies, y)
     group = next(iter(repeated), None)
     examples = examples.assign(key=rows.split_keys(table, content, next(iter(subjects), None), group))
     with at("subgroups"):
@@ -103,11 +103,16 @@ def _with_groups(examples: Examples, table: Table, named: NamedColumns, y: np.nd
     findings = []
     in_several_splits = given is not None and len({*zip(groups, given, strict=True)}) > len({*groups})
     if automatic and (named.by or in_several_splits):
-        findings.append(audit.returning_groups(group, named.by))
+        findings.append(returning_groups(group, bool(named.by)))
     elif automatic:
         message = (
             f'"{group}" repeats, so the images of each of its {len(set(groups)):,} values stay in one split. '
             "`group` names another column, and `group: false` turns this off."
         )
         findings.append(Finding(kind="groups", level="note", message=message, items=[group]))
-    return replace(examples.assign(group=groups), automatic_groups=automatic, findings=examples.findings + findings)
+    return replace(
+        examples.assign(group=groups),
+        automatic_groups=automatic,
+        group_column=group,
+        findings=examples.findings + findings,
+    )

@@ -26,39 +26,36 @@ DATE_AND_TIME = (
     r"^(?P<date>[0-9a-z][0-9a-z ,./-]{4,18}\d)??(?:(?:^|t|,? )(?P<hour>[01]?\d|2[0-3])(?P<rest>:[0-5]\d"
     r"(?::[0-5]\d(?:\.\d+)?)?) ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<zone>[+-]\d\d:?(?:\d\d)?))?)?$"
 )
-MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 DATE_REWRITES = {  # in this order, before the formats are tried
     r"^(\d\d?)(?:st|nd|rd|th|\.)?[- ]?([a-z]+)[.,]?[- ]?(\d+)$": r"\1 \2 \3",  # 31st jan. 2024
     r"^([a-z]+)\.?[- ](\d\d?)(?:st|nd|rd|th)?,?[- ](\d{4})$": r"\2 \1 \3",  # january 31, 2024
-    **{f" (?:{'|'.join(name[:end] for end in range(3, len(name) + 1))}) ": f" {name[:3]} " for name in MONTHS},  # sept
+    r" sept ": " sep ",
     r"^(?:\d\.\d\d?|\d\d\.\d)\.\d\d$": "",  # 1.2.10 is a version
     r".*0000.*": "",  # databases write the year 0000 for an unknown date
 }
-ONE_ORDER = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %b %y"]
-DAY_FIRST = ["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y"]
-MONTH_FIRST = ["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"]
+ONE_ORDER = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y"]
+DAY_FIRST, MONTH_FIRST = ["%d/%m/%Y", "%d-%m-%Y"], ["%m/%d/%Y", "%m-%d-%Y"]
+SHORT_YEAR = r"^(?P<rest>\d\d?[ ./-](?:\d\d?|[a-z]+)[ ./-])(?P<year>\d\d)$"
+DIGIT_DATE = r"(?:19|20)\d\d(?:-\d\d|\d{4})"  # 2024-01 and 20240131
+LATEST_MIDDLE = 2039  # of a column's years. Later ones are taken for those of a century before.
 PLAIN = r"(?:[12]\d{3}-\d\d-\d\d(?:[ T][0-2]\d:[0-5]\d:[0-5]\d)?)?"
 EXCEL_1970 = 25_569  # a spreadsheet's number for the first day of 1970
 
 
-def date_readings(text: pd.Series, digits_only: bool = False) -> np.ndarray:
+def date_readings(text: pd.Series, digits_only: bool = False, first_year: int = 1969) -> np.ndarray:
     """Days since 1970, with the day first and with the month first. A time with a zone is turned into UTC.
 
     `digits_only` also admits 20240131, 2024-01 and a spreadsheet's day number, which may be numbers or codes.
+    A year of two digits is the first such from `first_year` on.
     """
     with suppress(ValueError):  # such as for the 30th of February
         if text.str.fullmatch(PLAIN).all():  # none of the rewriting below would change it
             moments = np.array(text.tolist(), "datetime64[s]")
             day, whole = moments.astype("datetime64[D]"), np.timedelta64(1, "D")
             return np.stack([(day - np.datetime64(0, "D")) / whole + (moments - day) / whole] * 2)
-    lower = text.str.lower()
-    for pattern, replacement in TIME_REWRITES.items():
-        lower = lower.str.replace(pattern, replacement, regex=True)
-    parts = extract(lower, DATE_AND_TIME)
-    codes, uniques = pd.factorize(parts["date"])
-    dates = pd.Series(uniques, dtype="str")
-    for pattern, replacement in DATE_REWRITES.items():
-        dates = dates.str.replace(pattern, replacement, regex=True)
+    parts, codes, dates = _dates_and_times(text)
+    short = extract(dates, SHORT_YEAR).loc[lambda found: found["year"] != ""]
+    dates[short.index] = short["rest"] + (first_year + (short["year"].astype(int) - first_year) % 100).astype("str")
     days = np.stack([_days(dates, ONE_ORDER + formats) for formats in (DAY_FIRST, MONTH_FIRST)])[:, codes]
 
     timed = (parts["hour"] != "").to_numpy()
@@ -77,6 +74,32 @@ def date_readings(text: pd.Series, digits_only: bool = False) -> np.ndarray:
         packed = text.str.fullmatch(r"(?:19|20)\d{6}")
         days[:, packed] = _days(text[packed], ["%Y%m%d"])
     return days
+
+
+def _dates_and_times(text: pd.Series) -> tuple[pd.DataFrame, np.ndarray, pd.Series]:
+    """The parts of each cell, its place among the different dates, and those in one spelling."""
+    lower = text.str.lower()
+    for pattern, replacement in TIME_REWRITES.items():
+        lower = lower.str.replace(pattern, replacement, regex=True)
+    parts = extract(lower, DATE_AND_TIME)
+    codes, uniques = pd.factorize(parts["date"])
+    dates = pd.Series(uniques, dtype="str")
+    for pattern, replacement in DATE_REWRITES.items():
+        dates = dates.str.replace(pattern, replacement, regex=True)
+    return parts, codes, dates
+
+
+def first_year(text: pd.Series) -> int:
+    """Of the hundred years that years of two digits stand for. They start in the longest gap between those in use."""
+    if text.str.fullmatch(PLAIN).all():
+        return 1969
+    years = extract(_dates_and_times(text)[2], SHORT_YEAR)["year"]
+    if not len(years := years[years != ""].astype(int).to_numpy()):
+        return 1969
+    used = np.unique(LATEST_MIDDLE - (LATEST_MIDDLE - years) % 100)
+    gaps = np.diff(used, prepend=used[-1] - 100)
+    start = used[gaps.argmax()] - (gaps.max() - 1) // 2
+    return int(start - 100 * (np.median(start + (years - start) % 100) > LATEST_MIDDLE))
 
 
 def _days(text: pd.Series, formats: list[str]) -> np.ndarray:

@@ -4,13 +4,14 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import canonical, name_words
 
 SEPARATORS = "\t;|,"  # the comma comes last and so loses ties: it may be a decimal mark
 TOP_LINES, TOP_CHARACTERS = 200, 1_000_000  # these tell the separator
+QUOTED = r'"(?:[^"]|"")*+"'
 LONGEST_CELL = 10_000_000  # characters. A whole document can pass the default of 131,072.
 
 
@@ -29,8 +30,25 @@ def delimited_rows(
     lines = chain(top, lines)
     if separator == " " and top[0].startswith('"'):  # R writes a quotation mark inside a cell as \"
         top, lines = [*map(_doubled_quotes, top)], map(_doubled_quotes, lines)
+    if separator == "\t" and not is_alone:
+        lines = _with_stray_quotes_kept(
+            lines, Counter(line.count("\t") for line in top).most_common(1)[0][0] if top else 0
+        )
     rows = _records(lines, separator, name)
     return separator, chain([["", *next(rows)]], rows) if _has_row_names(top, separator) else rows
+
+
+def _with_stray_quotes_kept(lines: Iterator[str], tabs: int) -> Iterator[str]:
+    """Many files with tabs quote nothing. A quotation mark is text in a line that is one whole row among others."""
+    were_whole = True
+    for line, following in pairwise(chain(lines, [""])):
+        is_whole = line.count("\t") == tabs > 0
+        if '"' in line and were_whole and is_whole and (following.count("\t") == tabs or not following):
+            cells = line.rstrip("\r\n").split("\t")
+            if any(cell.lstrip().startswith('"') and not re.fullmatch(QUOTED, cell.strip()) for cell in cells):
+                line = "\t".join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
+        were_whole = is_whole or (were_whole and not line.strip())
+        yield line
 
 
 def _doubled_quotes(line: str) -> str:

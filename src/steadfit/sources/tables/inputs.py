@@ -8,29 +8,56 @@ import pandas as pd
 from steadfit.errors import SettingError, UserError
 from steadfit.inputs.table.encoding import check_feature_limit, fit_encoding, no_inputs
 from steadfit.inputs.table.text import HIDDEN
-from steadfit.inputs.text.contacts import masked_texts
-from steadfit.schema.inputs import Headerless, StoredTable, digest
+from steadfit.inputs.text.contacts import masked_texts, with_plain_marks
+from steadfit.schema.inputs import Headerless, StoredColumn, StoredTable, digest
+from steadfit.sources.checks.leaks import audit_leaks
 from steadfit.sources.examples import Prepared
+from steadfit.sources.guess.columns import Guess, guess_columns
+from steadfit.sources.guess.quantities import refuse_mixed_numbers
+from steadfit.sources.guess.reading import Reading
 from steadfit.sources.tables import audit
-from steadfit.sources.tables.categories import read_categories
-from steadfit.sources.tables.columns import Guess, guess_column, read_column, refuse_mixed_numbers
+from steadfit.sources.tables.categories import choose_match, other_spellings, read_categories, stand_in_for_empty
 from steadfit.sources.tables.named import NamedColumns
-from steadfit.sources.tables.people import hide_private, stands_for, stray_contacts, stray_notes
+from steadfit.sources.tables.private import hide_private, stray_contacts, stray_notes
 from steadfit.sources.tables.table import Table
+from steadfit.sources.tables.tags import read_tags
+from steadfit.sources.tables.values import distinct, read_numeric, unparsed_rows
+
+Columns = dict[str, tuple[StoredColumn, np.ndarray | pd.Categorical]]  # each with its values
 
 
 @dataclass(frozen=True)
 class TableInputs:
     table: Table
     named: NamedColumns
-    identifiers: list[str]
-    people: list[str]
-    left_out: dict[str, list[str]]  # the columns that are no inputs, by role
+    reading: Reading
     stored: StoredTable
     frame: pd.DataFrame  # the values of the `stored` columns
     y: np.ndarray  # what a model learns: class indices, numbers, or a 0 or 1 for each label
     units: np.ndarray  # numbers each row's group, or else its set of copies
     owners: np.ndarray  # numbers each row's person
+
+    @property
+    def identifiers(self) -> list[str]:
+        """The columns that travel with the predictions."""
+        names = self._carried("identifier", "saved index")
+        group, guesses = self.named.group, self.reading.columns
+        is_further = group in guesses and group not in (*names, *self.named.ignore) and guesses[group].role != "person"
+        return [*names, str(group)] if is_further else names
+
+    def _carried(self, *roles: str) -> list[str]:
+        """`ignore` drops such a column whole, unless `types` says what it is."""
+        names = (name for name, guess in self.reading.columns.items() if guess.role in roles)
+        return [name for name in names if name not in self.named.ignore or self.named.types.get(name) in roles]
+
+    @property
+    def left_out(self) -> dict[str, list[str]]:
+        """By role, the columns that are no inputs though no setting says so."""
+        by_role: dict[str, list[str]] = {}
+        for name, guess in self.reading.columns.items():
+            if guess.role != "input" and name not in (*self.named.ignore, *self.named.keep):
+                by_role.setdefault(guess.role, []).append(name)
+        return by_role
 
     @property
     def few(self) -> int:
@@ -40,8 +67,12 @@ class TableInputs:
     def take(self, rows: np.ndarray) -> "TableInputs":
         """Reads the same input columns again, so that the other rows have no say in their types and categories."""
         table = replace(self.table, cells=self.table.cells.iloc[rows])
-        others = [name for name in table.cells if name not in self.frame]
-        stored, frame, _, _ = read_inputs(table, self.named._replace(ignore=others))
+        named = self.named._replace(ignore=[name for name in table.cells if name not in self.frame])
+        guesses = {
+            name: guess if guess.role == self.reading.columns[name].role else self.reading.columns[name]
+            for name, guess in guess_columns(table, named).items()
+        }
+        stored, frame = stored_inputs(table, named, guesses, default_inputs(table, named, guesses))
         if not stored.columns:
             raise no_inputs(self.left_out | {"ignored": self.named.ignore})
         y = np.unique(self.y[rows], return_inverse=True)[1] if self.y.dtype.kind == "i" else self.y[rows]
@@ -55,15 +86,15 @@ class TableInputs:
         for column in self.stored.columns:
             name, values = column.name, frame[column.name]
             if column.format.masked:
-                masked = masked_texts(cells[name])
-                findings += audit.masked_contacts(name, int((masked != cells[name]).sum()), len(masked))
+                masked = masked_texts(plain := with_plain_marks(cells[name]))
+                findings += audit.masked_contacts(name, int((masked != plain).sum()), len(masked))
                 cells[name], frame[name] = masked, pd.Categorical(masked)
             elif column.kind == "category" and not (column.keep or column.format.text):
                 column = hide_private(column, values.cat.codes.to_numpy(), self.owners)
                 frame[name] = values.cat.rename_categories(column.categories)
                 cells[name] = cells[name].mask(frame[name].str.contains(HIDDEN.strip(), regex=False), HIDDEN.strip())
             elif column.format.na_digests:
-                cells[name] = cells[name].mask(audit.unparsed_rows(table, name, values), HIDDEN.strip())
+                cells[name] = cells[name].mask(unparsed_rows(table, name, values), HIDDEN.strip())
             columns.append(column)
         stored = self.stored.model_copy(update={"columns": columns})
         for name in self.identifiers:
@@ -75,11 +106,11 @@ class TableInputs:
         texts = [column.name for column in stored.columns if column.format.text]
         shown = {*self.identifiers, *texts, *(name for _, spec in folds for name in spec.column_names)}
         cells = cells[[name for name in cells if name in shown]]
-        numbers = {name: own.cat.codes if own.dtype == "category" else own for name, own in frame.items()}
+        numbers = {name: values.cat.codes if values.dtype == "category" else values for name, values in frame.items()}
         numbers |= {name: pd.util.hash_pandas_object(frame[name], index=False) for name in texts}
         x = np.stack([*numbers.values()], axis=1, dtype=np.float64)
-        findings += audit.audit_encodings(table, frame, y, self.units, folds, named.ignore, named.keep)
-        return Prepared(stored, x, findings, cells, self.identifiers, self.people)
+        findings += audit.audit_encodings(table, frame, folds) + audit_leaks(frame, y, self.units, folds, named)
+        return Prepared(stored, x, findings, cells, self.identifiers, self._carried("person"))
 
     def original(self, row: int) -> None:
         return None
@@ -88,49 +119,72 @@ class TableInputs:
 def kept_columns(table: Table, named: NamedColumns, y: np.ndarray, units: np.ndarray) -> TableInputs:
     """Only those in `keep`."""
     table = replace(table, cells=table.cells[[name for name in table.cells if name in (*named.targets, *named.keep)]])
-    stored, frame, _, guesses = read_inputs(table, named)
+    guesses = guess_columns(table, named)
     if people := [name for name, guess in guesses.items() if guess.role == "person"]:
         raise SettingError(
             f'names "{people[0]}", which names people. If it does not, give its type in `types`.', "keep"
         )
-    return TableInputs(table, named, [], [], {}, stored, frame, y, units, units)
+    stored, frame = stored_inputs(table, named, guesses, {})
+    reading = Reading({name: replace(guess, role="input") for name, guess in guesses.items()}, None, {})
+    return TableInputs(table, named._replace(group=None), reading, stored, frame, y, units, units)
 
 
-def read_inputs(table: Table, named: NamedColumns) -> tuple[StoredTable, pd.DataFrame, pd.DataFrame, dict[str, Guess]]:
-    """The inputs and their values; the values of what would be inputs with no `ignore` or `keep`; and all guesses."""
-    targets, ignore, keep, group, types, _, split, _ = named
-    inputs, default = {}, {}
-    names = [name for name in table.cells.columns.drop(targets) if name != split]
-    guesses = {name: guess_column(table, name, types.get(name), name not in (*ignore, group)) for name in names}
-    people = [table.cells[name] for name, guess in guesses.items() if guess.role == "person"]
-    for name in names:
-        guess = guesses[name]
-        is_text = guess.kind is None and guess.role == "input" and name not in types
-        if is_text and any(stands_for(table.cells[name], own) for own in people):
-            guess = guesses[name] = replace(guess, role="person")
-        if name == group and name not in keep:
+def default_inputs(table: Table, named: NamedColumns, guesses: dict[str, Guess]) -> Columns:
+    """What would be inputs with no `ignore` or `keep`. A column that one of those names need not be readable."""
+    columns: Columns = {}
+    for name, guess in guesses.items():
+        if name == named.group:
             continue
         try:
             table.refuse_unsaved_formulas(name)
-            if guess.is_text and name not in types:
-                refuse_mixed_numbers(table, guess.texts)
-            if guess.role == "input" and name != group:
-                default[name] = read_column(table, guess, name in keep)
+            if guess.is_strings and name not in named.types:
+                refuse_mixed_numbers(table, distinct(table, name))
+            if guess.role == "input":
+                columns[name] = read_column(table, guess, name in named.keep)
         except UserError:
-            if name not in ignore + keep:
+            if name not in named.ignore + named.keep:
                 raise
-        if name in keep or (name in default and name not in ignore):
-            inputs[name] = default.get(name) or read_column(table, guess, keep=True)
+    return columns
 
-    # With no default inputs, rows are compared on every column.
-    default_values = {name: values for name, (_, values) in default.items()}
-    default_values = default_values or {name: read_categories(table.cells[name]) for name in names}
-    places = (table.cells.columns.get_indexer(pd.Index(targets)) + 1).tolist()
+
+def stored_inputs(
+    table: Table, named: NamedColumns, guesses: dict[str, Guess], default: Columns
+) -> tuple[StoredTable, pd.DataFrame]:
+    """The inputs, after `ignore` and `keep`, and their values."""
+    names = [name for name in guesses if name in named.keep or (name in default and name not in named.ignore)]
+    inputs = [default.get(name) or read_column(table, guesses[name], keep=True) for name in names]
+    places = (table.cells.columns.get_indexer(pd.Index(named.targets)) + 1).tolist()
     layout = Headerless(width=len(table.cells.columns), target=places if places[1:] else places[0])
     stored = StoredTable(
-        columns=[column for column, _ in inputs.values()],
+        columns=[column for column, _ in inputs],
         headerless=layout if table.headerless else None,
         further_headers=sorted({digest(cell) for row in table.further.values() for cell in row if cell}),
+        array_width=len(guesses) if [*guesses] == [f"x{place}" for place in range(len(guesses))] else 0,
     )
-    frame = pd.DataFrame({name: values for name, (_, values) in inputs.items()}, copy=False)
-    return stored, frame, pd.DataFrame(default_values, copy=False), guesses
+    return stored, pd.DataFrame({column.name: values for column, values in inputs}, copy=False)
+
+
+def read_column(table: Table, guess: Guess, keep: bool) -> tuple[StoredColumn, np.ndarray | pd.Categorical]:
+    kind, name = guess.kind, guess.name
+    table.refuse_unsaved_formulas(name)
+    column_format = guess.format.model_copy(update={"list_length": table.list_lengths.get(name, 0)})
+    if column_format.separator:
+        labels = read_tags(table.cells[name], column_format.separator)
+        categories = labels.categories.tolist()
+        return StoredColumn(name=name, kind="category", format=column_format, categories=categories, keep=keep), labels
+    if column_format.text:
+        column = StoredColumn(name=name, kind="category", format=column_format, keep=keep)
+        return column, pd.Categorical(table.cells[name])
+    if kind is None:
+        labels = read_categories(table.cells[name], match := choose_match(table.cells[name]))
+        categories = labels.categories.tolist()
+        column_format = column_format.model_copy(update={"match": match, "empty_as": stand_in_for_empty(categories)})
+        column = StoredColumn(name=name, kind="category", format=column_format, categories=categories, keep=keep)
+        return column.model_copy(update={"spellings": other_spellings(table.cells[name], labels)}), labels
+    values, column_format = read_numeric(table, texts := distinct(table, name), kind, column_format)
+    unparsed = np.isnan(values) & ~texts.empty
+    if texts.counts[unparsed].sum() > texts.counts[np.isfinite(values)].sum():
+        cell = table.cell(name, texts.first_row(unparsed))
+        raise UserError(f"{cell} is not a {kind}, nor are most cells there. Correct them, or change `types`.")
+    column_format = column_format.model_copy(update={"na_digests": tuple(sorted(map(digest, texts.text[unparsed])))})
+    return StoredColumn(name=name, kind=kind, format=column_format, keep=keep), values[texts.codes]

@@ -8,9 +8,10 @@ import pandas as pd
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import canonical, tags_of
+from steadfit.sources.guess.tags import SAMPLE, tag_separator
 from steadfit.sources.tables.numbers import number_readings
 from steadfit.sources.tables.table import NA_WORDS, Table
-from steadfit.sources.tables.tags import SAMPLE, tag_separator, unlisted
+from steadfit.sources.tables.tags import unlisted
 
 MARKS = ";|\n、,/+&"  # which may part labels, as a space may
 COMBINED = 2  # times as many different cells as labels, beyond which the cells are surely combinations
@@ -18,12 +19,14 @@ COMBINED = 2  # times as many different cells as labels, beyond which the cells 
 
 def looks_like_lists(table: Table, name: str) -> str:
     """A cell that lists several labels, or "" if the column holds none."""
+    if (flags := _flags(table.cells[name])) is not None:
+        return next(iter(table.cells[name].iloc[flags.index[flags.map(sum) > 1]]), "")
     cells = _different(table.cells[name])
     separator = _separator(cells)
     lists = [_parted(cell, separator) for cell in cells]
-    if not (several := [own for own in lists if own[1:]]):
+    if not (several := [labels for labels in lists if labels[1:]]):
         return ""
-    moves = not {own[0] for own in several}.isdisjoint(chain(*(own[1:] for own in several)))
+    moves = not {labels[0] for labels in several}.isdisjoint(chain(*(labels[1:] for labels in several)))
     are_many = len(lists) > COMBINED * len({*chain(*lists)}) and len({*map(len, lists)}) > 1 and moves
     are_numbers = np.isfinite(number_readings(pd.Series(cells, dtype="str"))).any(axis=0).mean() > 0.95
     are_tags = separator != " " and tag_separator(table, name, declared=False, strict=False)
@@ -33,22 +36,33 @@ def looks_like_lists(table: Table, name: str) -> str:
 def listed_labels(table: Table, name: str, known: Collection[str] = ()) -> pd.Series:
     """Each label as it is written, under its row's position. `known` are a model's, if the rows are new to one."""
     column = table.cells[name]
-    for pattern, what in ((r"(?s)\[\s*\{.*", "records"), (r"\[(?:[01](?:\.0*)?[ ,]+){2,}[01](?:\.0*)?\]", "0 and 1")):
-        if (found := column.str.replace("'", "").str.fullmatch(pattern)).mean() > 0.5:
-            way_out = "Write the labels' names there, or give each label a column."
-            raise UserError(f"{table.cell(name, int(found.argmax()))} is a list of {what}. {way_out}", "target")
+    if (flags := _flags(column)) is not None:  # the labels are named by their places, from 0
+        return flags.map(np.flatnonzero).explode().dropna().astype("str")
+    if (records := column.str.fullmatch(r"(?s)\[\s*\{.*")).mean() > 0.5:
+        way_out = "Write the labels' names there, or give each label a column."
+        raise UserError(f"{table.cell(name, int(records.argmax()))} is a list of records. {way_out}", "target")
     codes, cells = pd.factorize(column)
     separator = _separator([*_different(column), *known])
     lists = [_parted(cell, separator) for cell in unlisted(pd.Series(cells, dtype="str"), MARKS[0]).tolist()]
     labels = {*map(canonical, known or chain(*lists))}
     further = {tag: _further(tag, labels, bool(known)) for tag in {*chain(*lists)}}
-    tags = pd.Series([[label for tag in own for label in further[tag]] for own in lists]).take(codes)
+    tags = pd.Series([[label for tag in tags for label in further[tag]] for tags in lists]).take(codes)
     tags = tags.reset_index(drop=True).explode().dropna().astype("str")
     # None or NA is a label only where it also stands beside others.
     in_company = {*map(canonical, known or tags[tags.index.duplicated(keep=False)].unique())}
     return tags[
         ~tags.isin([tag for tag in tags.unique() if tag.lower() in NA_WORDS and canonical(tag) not in in_company])
     ]
+
+
+def _flags(column: pd.Series) -> pd.Series | None:
+    """By the row's position, if the cells are lists of one length with a 0 or 1 for each label."""
+    cells = column.reset_index(drop=True).str.replace(r"\.0*|'", "", regex=True)
+    cells = cells[cells != ""]
+    if cells.empty or not cells.str.fullmatch(r"[\[(]? *(?:[01][\s,;]+){2,}[01] *[\])]?").all():
+        return None
+    flags = cells.str.replace(r"\D", "", regex=True)
+    return flags.map(lambda digits: [*map(int, digits)]) if flags.str.len().nunique() == 1 else None
 
 
 def _different(column: pd.Series) -> list[str]:
@@ -68,7 +82,7 @@ def _separator(cells: list[str]) -> str:
 
 
 def _further(tag: str, labels: set[str], are_known: bool) -> list[str]:
-    """Where someone used another separator, a tag falls apart into labels. For a model, one of its own is enough."""
+    """Where someone used another separator, a tag falls apart into labels. For a model, one that it knows is enough."""
     for mark in "" if are_known and canonical(tag) in labels else MARKS + " " * are_known:
         found = [canonical(part) in labels for part in _parted(tag, mark)] if mark in tag else []
         is_sure = are_known and mark not in "/+& "

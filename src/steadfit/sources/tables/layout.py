@@ -14,9 +14,8 @@ import pyarrow as pa
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import canonical
 from steadfit.schema.inputs import CategoryColumn, Column
-from steadfit.sources.tables.columns import are_numbers, numeric_kind
+from steadfit.sources.tables.numbers import number_readings
 from steadfit.sources.tables.table import MAX_COLUMNS, NA_WORDS, Table, check_size, column_names, tidy
-from steadfit.sources.tables.values import distinct
 
 TOP_ROWS = 100  # the header is among these
 BLOCK_CELLS = 100_000  # held as Python strings at one time
@@ -193,14 +192,16 @@ def _with_subheader(top: list[list[str]], index: int) -> list[str]:
         and 2 * _filled(row) < len(row)
     ):
         return row
-    return [own.strip() or other for own, other in zip(row, below, strict=True)]
+    return [name.strip() or other for name, other in zip(row, below, strict=True)]
 
 
 def _completed(header: list[str], below: list[str]) -> list[str]:
-    """A column with no name takes that of the question on its left, and its own from the row below."""
+    """A column with no name takes that of the question on its left, and that of its option from the row below."""
     questions = pd.Series(header).replace("", None).ffill().fillna("").tolist()
     parts = zip(header, questions, below, strict=True)
-    return [name or " - ".join(filter(None, (question, own))) * bool(own) for name, question, own in parts]
+    return [
+        (name or " - ".join(filter(None, (question, option)))) if option else name for name, question, option in parts
+    ]
 
 
 def _further_headers(cells: pd.DataFrame) -> list[int]:
@@ -286,33 +287,36 @@ def _repeated_headers(cells: pd.DataFrame, header: list[str]) -> list[int]:
 def _footer(table: Table, target: str | None) -> list[int]:
     """The last rows, as far as they are totals or notes."""
     cells, footer = table.cells, []
-    (classes,) = table.find([target]) if target else [None]
+    (target,) = table.find([target]) if target else [None]
     for end in range(len(cells), max(1, len(cells) - MAX_FOOTER_ROWS), -1):
-        if _is_total(cells.iloc[:end]) or _is_note(cells, end - 1) or (classes and _is_stray(table, classes, end - 1)):
+        is_stray = target is not None and _is_stray(cells, target, end - 1)
+        has_target = target is not None and cells[target].iloc[end - 1] != ""
+        if _is_total(cells.iloc[:end]) or _is_note(cells, end - 1) or (is_stray and has_target):
             footer = cells.index[end - 1 :].tolist()
-        elif not classes or cells[classes].iloc[end - 1] or not _has_no_numbers(table, classes, end - 1):
+        elif not is_stray:
             break
     return footer
 
 
-def _is_stray(table: Table, target: str, position: int) -> bool:
-    """Whether a row such as `,,Page 1 of 1` would be the only one of its class, and has none of the table's numbers."""
-    classes = table.cells[target].str.lower()
-    label = classes.iloc[position]
-    return bool(label and (classes == label).sum() == 1 and _has_no_numbers(table, target, position))
+def _is_stray(cells: pd.DataFrame, target: str, position: int) -> bool:
+    """Whether a row such as `,,Page 1 of 1` has nothing in common with those above it, or holds their sum."""
+    row, above = cells.iloc[position], cells.iloc[:position]
+    top = cells.iloc[: max(len(cells) // 2, len(cells) - MAX_FOOTER_ROWS)].head(TOP_ROWS)  # surely no footer
+    filled = row.index[row != ""]
+    if any((above[name].str.lower() == row[name].lower()).any() for name in filled):
+        return False
+    numeric = [name for name, column in top.items() if column[column != ""].str.fullmatch(VALUE).mean() > 0.8]
+    fitting = [name for name in filled.intersection(numeric) if _fits(row[name], top[name])]
+    if target in fitting:
+        numbers = np.fmax(*number_readings(cells[target].iloc[: position + 1]))
+        return position > 2 and len(filled) < len(row) and bool(np.isclose(np.nansum(numbers[:-1]), numbers[-1]))
+    return not fitting and (bool(numeric) or filled.tolist() == [target])
 
 
-def _has_no_numbers(table: Table, target: str, position: int) -> bool:
-    """Where no column holds numbers, the row has to be empty but for its class."""
-    row = replace(table, cells=table.cells.iloc[[position]].drop(columns=target))
-    above = replace(table, cells=table.cells.iloc[: max(len(table.cells) // 2, len(table.cells) - MAX_FOOTER_ROWS)])
-    any_numeric = False
-    for name in row.cells:
-        kind, column_format = numeric_kind(distinct(above, name))
-        if kind == "number" and are_numbers(distinct(row, name).text, column_format).all():
-            return False
-        any_numeric |= kind == "number"
-    return any_numeric or bool((row.cells == "").all(axis=None))
+def _fits(cell: str, values: pd.Series) -> bool:
+    """Whether it is a value too, and no date among other numbers."""
+    both, date = pd.Series([cell, values.max()], dtype="str"), r"\d[-/.]\d\d?[-/.]\d"
+    return bool(both.str.fullmatch(VALUE)[0]) and both.str.contains(date).nunique() == 1
 
 
 def _is_total(cells: pd.DataFrame) -> bool:

@@ -46,10 +46,10 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
     if settings.target is None:
         raise SettingError(f"needs `target`, the column to predict. {listing}")
     targets = [find("target", name) for name in settings.targets]
-    ignore = [own for name in settings.ignore for own in find_all("ignore", name)]
-    keep = [own for name in settings.keep for own in find_all("keep", name)]
-    types = {own: kind for name, kind in settings.types.items() for own in find_all("types", name)}
-    if (kind := types.get(targets[0])) in ("date", "text", "verbatim"):
+    ignore = [column for name in settings.ignore for column in find_all("ignore", name)]
+    keep = [column for name in settings.keep for column in find_all("keep", name)]
+    types = {column: kind for name, kind in settings.types.items() for column in find_all("types", name)}
+    if (kind := types.get(targets[0])) not in (None, "category", "number", "tags"):
         raise SettingError(
             f'makes the target, "{targets[0]}", {kind}. It can be a category, a number or tags.', "types"
         )

@@ -28,13 +28,12 @@ from steadfit.sources.new import (
     row_prefix,
 )
 from steadfit.sources.request import body_text, json_cells
-from steadfit.sources.tables.audit import unparsed_rows
 from steadfit.sources.tables.files import read_new_file, read_new_text
 from steadfit.sources.tables.frames import with_flat_columns, with_index_columns
-from steadfit.sources.tables.people import stray_contacts
-from steadfit.sources.tables.rows import find_copies
+from steadfit.sources.tables.private import stray_contacts
+from steadfit.sources.tables.rows import find_copies, with_merged_labels
 from steadfit.sources.tables.table import FileRow, Table, row_name, table_from_frame
-from steadfit.sources.tables.values import is_plain, read_columns
+from steadfit.sources.tables.values import is_plain, read_columns, unparsed_rows
 
 NOT_DATA = "it looks like a total, a note or a further header"
 FILE = "\0file"  # a column that no table has: the path of each row's image, where it has one
@@ -80,11 +79,9 @@ class NewRows:
             return self._every_row(table, [*map(str, rows)] if rows.dtype == object else places)
         if isinstance(given, pd.Series):
             given = given.to_frame().T
-        elif (
-            isinstance(given, np.ndarray)
-            and given.ndim == 2
-            and all(name[1:].isdigit() for name in self.spec.column_names)
-        ):
+        elif isinstance(given, np.ndarray) and given.ndim == 2 and self.spec.array_width != 0:
+            if self.spec.array_width not in (None, given.shape[1]):
+                raise UserError(f"The array has {given.shape[1]} columns, and the source had {self.spec.array_width}.")
             given = pd.DataFrame(given).add_prefix("x")  # as the columns of an .npz file are called
         if not isinstance(given, pd.DataFrame):
             raise UserError(
@@ -106,16 +103,16 @@ class NewRows:
     def from_json(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
         cells = json_cells(
             body,
-            {own.name: "tags" if own.format.separator else own.kind for own in self.columns}
+            {column.name: "tags" if column.format.separator else column.kind for column in self.columns}
             | ({IMAGE: "image"} if self.spec.image else {}),
         )
         plain = {column.name for column in self.columns if is_plain(column)}
         columns = {
-            name: np.array(own, float if name in plain and {*map(type, own)} == {float} else object)
-            for name, own in cells.items()
+            name: np.array(values, float if name in plain and {*map(type, values)} == {float} else object)
+            for name, values in cells.items()
         }
-        frame = pd.DataFrame({name: pd.Series(own, dtype=own.dtype) for name, own in columns.items()}, copy=False)
-        table = self._typed(frame, REQUEST, nan_is_empty=True)
+        frame = pd.DataFrame({name: pd.Series(array, dtype=array.dtype) for name, array in columns.items()}, copy=False)
+        table = replace(self._typed(frame, REQUEST, nan_is_empty=True), is_json=True)
         return len(table.cells), self._every_row(table, table.cells.index)
 
     def from_csv(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
@@ -126,7 +123,7 @@ class NewRows:
         return path
 
     def labelled(self, path: Path, labels: LabelReader, answer: Callable[[NewBatch], None]) -> Labelled:
-        table, batch = self._file(path, "")
+        table, batch = self._file(path, "", merged_by=labels.labelling.targets if labels.several else [])
         rows = pd.DataFrame(batch.x)
         unreadable = [*map(row_name, sorted([*table.skipped, *table.cells.index.delete(rows.index)]))]
         table = replace(table, cells=table.cells.iloc[rows.index]).with_whole_lists(labels.labelling.targets)
@@ -160,12 +157,14 @@ class NewRows:
     def _rows(self, table: Table, faults: dict[int, str] | None = None) -> pd.DataFrame:
         return read_columns(table, self.columns, faults)
 
-    def _file(self, path: Path, prefix: str) -> tuple[Table, NewBatch]:
-        """Passes over bad rows. The others are indexed by their positions in the table."""
+    def _file(self, path: Path, prefix: str, merged_by: Sequence[str] = ()) -> tuple[Table, NewBatch]:
+        """Passes over bad rows. The others are indexed by their positions. `merged_by` may be a column of labels."""
         overlong: dict[int, str] = {}
         table = self._table(path, overlong)
         if 2 * len(overlong) > len(table.cells):  # then the header is at fault
             raise UserError(overlong[min(overlong)])
+        if len(merged_by) == 1 and (target := table.find(merged_by)[0]):
+            table = with_merged_labels(table, target)[0]
         faults: dict[int, str] = {}
         rows = self._rows(table, faults)
         faults |= {row: overlong[number] for row, number in enumerate(table.cells.index) if number in overlong}
@@ -176,7 +175,7 @@ class NewRows:
         warnings += [f"no answer for {fault}" for _, fault in sorted(faults.items())]
         warnings += [f"{path}: {warning}" for warning in drift_warnings(rows, self.columns)]
         return table, NewBatch(
-            [prefix * (not isinstance(own, FileRow)) + row_name(own) for own in table.cells.index],
+            [row_name(row) if isinstance(row, FileRow) else prefix + row_name(row) for row in table.cells.index],
             rows,
             warnings,
             faults,

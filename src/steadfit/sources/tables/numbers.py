@@ -1,7 +1,6 @@
 """The ways to write a number: with either decimal mark, with a unit or currency, or as a duration."""
 
 import re
-from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,6 @@ CURRENCY_CODES = """
     VUV WST XAF XCD XOF XPF YER ZAR ZMW ZWG
 """.split()  # noqa: SIM905
 CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|[円元원]|{'|'.join(CURRENCY_CODES)}|(?:[Kk]r|Rs|Rp|S?Fr|Ksh)\.?"
-AFFIX = r"\pL[\pL\pM./]{0,4}"  # R, S/ or руб. It is a unit only where a whole column of amounts shares it.
 POWERS = {3: "k th thousand tsd", 5: "lakh lac", 6: "m mm mn mil mln mio million", 7: "cr crore"}
 POWERS |= {9: "b g bn bil mrd billion", 12: "t tn trillion"}
 MAGNITUDES = {word: 10.0**power for power, words in POWERS.items() for word in words.split()}
@@ -28,55 +26,25 @@ WITH_MAGNITUDE = (
     rf"^(?P<number>\(?[+-]?(?P<before>{CURRENCY}|) ?[+-]?[.,]?\d[\d.,]*) ?(?P<magnitude>(?i:{'|'.join(MAGNITUDES)}))"
     rf"[.+]?(?P<rest> ?(?P<after>{CURRENCY}|)\)?)$"
 )
-AMOUNT_WORDS = {"price", "cost", "amount", "total", "fee", "fare", "rent", "salary", "wage", "income", "revenue"}
-AMOUNT_WORDS |= {"balance", "budget", "charge", "profit", "sale", "spend", "paid"}
-COUNTED = {"followers", "subscribers", "views", "likes", "downloads", "installs", "users", "population"}
-ON_A_CLOCK = (  # 26:30, 1:02:03.5, and as Python and pandas write it: -1 days +23:00:00
-    r"^(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?(?P<first>\d+):(?P<second>[0-5]\d)"
-    r"(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?$"
-)
+ON_A_CLOCK = r"(?:-?\d{1,5} days?,? \+?|-)?\d{1,6}(?::[0-5]\d){1,2}(?:\.\d+)?"  # 26:30, 1:02:03.5, -1 days +23:00:00
 WITH_LETTERS = (  # 1h 30m, 2 days, and ISO 8601's PT1H30M
-    r"^p?(?:(?P<days>\d+) ?d(?:ays?)?,? ?)?t?(?:(?P<hours>\d+) ?h(?:rs?|ours?)?,? ?)?"
-    r"(?:(?P<minutes>\d+) ?m(?:ins?|inutes?)?,? ?)?(?:(?P<seconds>\d+(?:\.\d+)?) ?s(?:ecs?|econds?)?)?$"
+    r"p?(?:\d{1,5} ?d(?:ays?)?,? ?)?t?(?:\d{1,6} ?h(?:rs?|ours?)?,? ?)?"
+    r"(?:\d{1,8} ?m(?:ins?|inutes?)?,? ?)?(?:\d{1,9}(?:\.\d+)? ?s(?:ecs?|econds?)?)?"
 )
+DURATION_REWRITES = {  # into the forms that pandas reads
+    r"^p|t(\d)|t$": r"\1",
+    r"([hms])[a-z]+": r"\1",
+    r"d[a-z]*": "days ",
+    r"^(-?)(\d+:\d\d\.\d+)$": r"\1 0:\2",
+}
 
 
 def split_units(text: pd.Series, unit: str = "") -> tuple[pd.Series, pd.Series]:
     """The digits and the unit of `$1,200` or `39.1 mm`. Any other text is left whole, with no unit.
 
-    `unit` is the column's own, which is found even if it is none of the usual ones.
+    `unit` is the column's, which is found even if it is none of the usual ones.
     """
-    return _split(text, f"{CURRENCY}|{re.escape(unit)}" if unit else CURRENCY)
-
-
-def has_magnitudes(text: pd.Series, words: Collection[str] = ()) -> bool:
-    """Whether K and M would mean thousands and millions here. `words` are those of the column's name.
-
-    300K may be kelvins, 800m metres, 12B a seat and 797B bytes. A count is written with the largest letter that fits.
-    """
-    parts = extract(text, WITH_MAGNITUDE)
-    found = parts["magnitude"][has := parts["magnitude"] != ""]
-    if (parts["before"] + parts["after"] != "").any() or text.str.match(rf"-?(?:{CURRENCY}) ?\d").mean() > 0.5:
-        return True
-    if found.empty or found.str.lower().isin(["mm", "th"]).any():
-        return False
-    if (found.str.len() > 2).any() or (
-        (AMOUNT_WORDS - {"total"} | COUNTED) & {*words, *(word.removesuffix("s") for word in words)}
-        and not (found == "m").all()
-    ):
-        return True
-    numbers, bare = (np.fmax(*number_readings(own)) for own in (parts["number"][has], text[~has]))
-    bare, sizes = bare[np.isfinite(bare) & (bare > 0)], {MAGNITUDES[own.lower()] for own in found.unique()}
-    if np.nanmax(numbers) > 1000 and len(sizes) > 1:
-        return False
-    if len(sizes) == 1:  # the bare numbers are then of another size than those before the letter
-        ratio = np.median(bare) / np.nanmedian(numbers) if len(bare) else 1
-        return bool(
-            (found == "k").all() or (found.isin(["K", "M"]).all() and not 0.2 < ratio < (5 if 1e3 in sizes else 500))
-        )
-    largest = pd.Series(numbers).groupby(found.str.lower().map(MAGNITUDES).to_numpy()).median()
-    # The largest amounts are the rarest, so the numbers before the last letter are the smaller.
-    return bool(largest.iloc[-1] < max(largest.iloc[-2], 50) and (np.nanmax(numbers) >= 100 or (numbers % 1 > 0).any()))
+    return split_affixes(text, f"{CURRENCY}|{re.escape(unit)}" if unit else CURRENCY)
 
 
 def split_magnitudes(text: pd.Series) -> tuple[pd.Series, np.ndarray]:
@@ -86,13 +54,7 @@ def split_magnitudes(text: pd.Series) -> tuple[pd.Series, np.ndarray]:
     return text.mask(factors > 1, parts["number"] + parts["rest"]), factors
 
 
-def shared_affix(text: pd.Series) -> str:
-    """The few letters that stand before or after the number in nearly every cell, or ""."""
-    affixes = _split(text, f"{CURRENCY}|{AFFIX}")[1].value_counts(normalize=True)
-    return next((str(affix) for affix in affixes.index[affixes >= 0.9]), "")
-
-
-def _split(text: pd.Series, currency: str) -> tuple[pd.Series, pd.Series]:
+def split_affixes(text: pd.Series, currency: str) -> tuple[pd.Series, pd.Series]:
     with_unit = (
         rf"^(?P<sign>[+-]?)(?P<before>{currency}|RM? |) ?(?P<digits>[+-]?[.,]?\d(?:[\d.,' ]*\d)?)"
         rf"(?P<after> ?(?:%|{currency})| ?°[CF]?| [\pL/]{{1,8}}[23]?|[a-zμ]{{1,3}})?$"
@@ -125,25 +87,18 @@ def _numbers(text: pd.Series, decimal: str, thousands: str) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def duration_form(text: pd.Series) -> Duration:
-    """59:30 is minutes and seconds beside 1:02:10 or 59:30.5, and otherwise is taken for hours and minutes."""
-    return "m:ss" if text.str.contains(r":\d\d[:.]").any() else "h:mm"
-
-
 def durations(text: pd.Series, form: Duration) -> np.ndarray:
     """In days, as a spreadsheet holds them, or NaN."""
-    clock = extract(text.str.lower(), ON_A_CLOCK)
-    days, first, second, third, fraction = _floats(clock.drop(columns="minus"))
-    in_minutes = (clock["third"] == "") & (clock["days"] == "") & ((form == "m:ss") | (clock["fraction"] != ""))
-    seconds = 86_400 * days + (60 * first + second) * np.where(in_minutes, 1, 60) + third + fraction
-    seconds = np.where(clock["minus"] == "", seconds, -seconds)
-    letters = extract(text.str.lower(), WITH_LETTERS)
-    spelt = np.array([86_400, 3600, 60, 1]) @ _floats(letters)
-    return np.select([clock["first"] != "", (letters != "").any(axis=1)], [seconds, spelt], np.nan) / 86_400
-
-
-def _floats(parts: pd.DataFrame) -> np.ndarray:
-    return parts.mask(parts == "", "0").to_numpy(float).T
+    text = text.str.lower()
+    written = text[text.str.fullmatch(f"{ON_A_CLOCK}|{WITH_LETTERS}") & text.str.contains(r"\d")]
+    for pattern, replacement in DURATION_REWRITES.items():
+        written = written.str.replace(pattern, replacement, regex=True)
+    if form == "m:ss":
+        written = written.str.replace(r"^(-?)(\d+:\d\d)$", r"\1 0:\2", regex=True)
+    written = written.str.replace(r"^([^:]*:\d\d)$", r"\1:00", regex=True)
+    return (
+        (pd.to_timedelta(written, errors="coerce").dt.total_seconds() / 86_400).reindex(text.index).to_numpy(copy=True)
+    )
 
 
 def extract(text: pd.Series, pattern: str) -> pd.DataFrame:

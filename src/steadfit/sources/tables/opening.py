@@ -12,7 +12,6 @@ from typing import TextIO
 from zipfile import BadZipFile
 
 import pyarrow as pa
-from python_calamine import CalamineError
 
 from steadfit.errors import UserError
 from steadfit.sources.formats import is_packed, open_bytes, table_format
@@ -28,7 +27,7 @@ def reading(path: Path) -> Iterator[None]:
         if path.stat().st_size == 0:
             raise UserError(f"{path} is empty. Export the table again.")
         yield
-    except (OSError, EOFError, BadZipFile, zlib.error, lzma.LZMAError, CalamineError, pa.ArrowException) as error:
+    except (OSError, EOFError, BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
         raise unreadable(path, error) from error
 
 

@@ -32,7 +32,7 @@ def parquet_batches(path: Path, rows: int, columns: list[str] | None = None) -> 
         yield from file.iter_batches(rows, columns=columns, use_threads=False)
 
 
-def read_parquet(path: Path, _: str) -> pd.DataFrame:
+def read_parquet(path: Path) -> pd.DataFrame:
     pa.array(pd.array([], "period[M]"))  # pandas tells Arrow of its periods on first use. Until then they are numbers.
     # In nanoseconds, Spark's timestamps wrap around after the year 2262.
     with _opened(path, coerce_int96_timestamp_unit="us") as file:

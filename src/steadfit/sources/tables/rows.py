@@ -5,16 +5,15 @@ Nothing here may depend on `ignore` or `keep`, so `frame` holds the columns that
 
 import hashlib
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from steadfit.inputs.table.text import canonical, category_key, name_words
+from steadfit.inputs.table.text import canonical, category_key
 from steadfit.sources.tables.categories import choose_match, read_categories
-from steadfit.sources.tables.columns import MANY, id_named, subject_named
-from steadfit.sources.tables.people import FEW, PEOPLE
 from steadfit.sources.tables.table import NA_WORDS, Table
-from steadfit.sources.tables.values import distinct
+from steadfit.sources.tables.values import MANY, distinct
 
 
 def content_keys(frame: pd.DataFrame) -> np.ndarray:
@@ -74,35 +73,6 @@ def read_groups(table: Table, name: str, content: np.ndarray) -> list[str]:
     return groups
 
 
-def rank_identifiers(
-    table: Table, names: list[str], people: list[str], content: np.ndarray, copies: np.ndarray, y: np.ndarray
-) -> tuple[list[str], list[str]]:
-    """The identifiers that repeat and so could be the group, and those named after a subject. The best come first."""
-    repeated, subjects = {}, []
-    for name in names:
-        groups, values = pd.factorize(np.array(read_groups(table, name, content), object))
-        if _pairs(groups, y) == len(values) == y.max() + 1 or (name in people and len(values) < FEW):
-            continue  # with `species_id` as the group, each class would sit in one split
-        # An identifier that repeats only in copies of a row adds nothing to what copies already keep together.
-        if _pairs(groups, copies) > len(values):
-            repeated[name] = groups
-        if subject_named(name):
-            subjects.append((not id_named(name), canonical(name), name))
-
-    def rank(name: str) -> tuple[bool, bool, float, str]:
-        size = int(repeated[name].max()) + 1
-        if not repeated.keys() & {*people}:
-            return not subject_named(name), not id_named(name), size, canonical(name)
-        # The rows are about those of whom there are most: the patients, and not the nurses who saw them.
-        # But where one column merely splits a few of another's values, as a new email address does, the other wins.
-        others = (repeated[own] for own in people if own in repeated)
-        splits = any(size / 2 < own.max() + 1 < size >= 0.95 * _pairs(repeated[name], own) for own in others)
-        weight = 3 if PEOPLE & {*name_words(name)} else 1
-        return not (name in people or subject_named(name)), splits, -weight * size, canonical(name)
-
-    return sorted(repeated, key=rank), [name for *_, name in sorted(subjects)]
-
-
 def split_keys(table: Table, content: np.ndarray, subject: str | None, group: str | None) -> list[str]:
     """A row's key is its `subject`, or else its content. A group of several different rows takes the group's name.
 
@@ -128,5 +98,19 @@ def _has_id(table: Table, name: str) -> np.ndarray:
     return ~texts.empty[texts.codes] if coded else (table.cells[name] != "").to_numpy()
 
 
-def _pairs(first: np.ndarray, second: np.ndarray) -> int:
-    return len(pd.unique(first * (int(second.max()) + 1) + second))
+def with_merged_labels(table: Table, target: str) -> tuple[Table, np.ndarray]:
+    """Where each row gives one label, the rows of an example become one. Also gives each example's first row."""
+    labels, others = table.cells[target], table.cells.drop(columns=target)
+    is_row_id = [
+        name for name, cells in others.items() if cells.is_unique and cells.str.fullmatch(r"[\w-]*\d[\w-]*").all()
+    ]
+    if labels.str.contains(r"[;|\[]").any() or (others := others.drop(columns=is_row_id)).columns.empty:
+        return table, np.arange(len(labels))
+    examples = find_copies(others)[0]
+    firsts, again = np.unique(examples, return_index=True)[1], pd.Series(examples).duplicated().sum()
+    # Rows that are equal by chance, or copies, would often have the same label too.
+    if 20 * pd.DataFrame({"example": examples, "label": labels.array}).duplicated().sum() >= again:
+        return table, np.arange(len(labels))
+    cells = table.cells.iloc[firsts].copy()
+    cells[target] = labels.groupby(examples).agg(";".join).array
+    return replace(table, cells=cells), firsts

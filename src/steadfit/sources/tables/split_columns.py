@@ -10,14 +10,16 @@ from steadfit.errors import UserError
 from steadfit.schema.dataset import ColumnType
 from steadfit.schema.processed import SplitName
 from steadfit.sources.examples import Source, Target
+from steadfit.sources.guess.columns import guess_column
+from steadfit.sources.guess.quantities import numeric_kind
 from steadfit.sources.kinds import split_named
 from steadfit.sources.tables.audit import audit_rows
-from steadfit.sources.tables.columns import guess_column, numeric_kind
 from steadfit.sources.tables.folder import Given
 from steadfit.sources.tables.named import NamedColumns
 from steadfit.sources.tables.table import Table
 from steadfit.sources.tables.values import distinct, read_numeric
 
+UNDATED = 0.05  # of the rows may lack a place in the order. They count as the earliest.
 MONTH_FORMATS = ["%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%m.%Y", "%b %Y", "%B %Y"]
 
 
@@ -26,7 +28,8 @@ def labelled_rows(
 ) -> tuple[Table, Target, Given, np.ndarray | None]:
     """The rows that have a target; that target; and their splits and order, where they have them."""
     target = source.read_target(table, named.targets, named.targets[0] in named.types, source.settings.task)
-    target = target._replace(findings=audit_rows(table, named.targets, target.labelled) + target.findings)
+    explained = sum(finding.rows_left_out for finding in target.findings)
+    target = target._replace(findings=audit_rows(table, named.targets, target.labelled, explained) + target.findings)
     table = replace(table, cells=table.cells[target.labelled])
     given = read_splits(table, named.split) if named.split else given and list(compress(given, target.labelled))
     return table, target, given, _read_order(table, named.by, named.types.get(named.by)) if named.by else None
@@ -46,14 +49,14 @@ def read_splits(table: Table, name: str) -> list[SplitName | None]:
 def _read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndarray:
     """A number for each row. The latest rows have the highest."""
     guess = guess_column(table, name, declared)
-    texts = guess.texts
-    if texts.empty.any():
+    texts = distinct(table, name)
+    if texts.counts[texts.empty].sum() > UNDATED * len(table.cells):
         cell = table.cell(name, texts.first_row(texts.empty))
-        raise UserError(f"{cell} is empty, so the row has no place in the order. Fill or delete it.", "split.by")
-    if texts.text.str.contains(r"(?:19|20)\d\d").all():
+        raise UserError(f"{cell} is empty, so the row has no place in the order. Fill or delete such rows.", "split.by")
+    if (texts.text.str.contains(r"(?:19|20)\d\d") | texts.empty).all():
         for form in MONTH_FORMATS:  # read as a number, 01.2024 would come before 12.2023
-            if (months := pd.to_datetime(texts.text, format=form, errors="coerce")).notna().all():
-                return months.rank().to_numpy()[texts.codes]
+            if (months := pd.to_datetime(texts.text, format=form, errors="coerce")).notna()[~texts.empty].all():
+                return months.rank(na_option="top").to_numpy()[texts.codes]
     year_last = texts.text.str.fullmatch(r"[0-3]?\d[0-3]\d(?:19|20)\d\d").all()
     if year_last and pd.to_datetime(texts.text, format="%Y%m%d", errors="coerce").isna().any():
         cell = table.cell(name, 0)
@@ -63,11 +66,11 @@ def _read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndar
     values = np.full(len(texts.text), np.nan)
     if kind in ("number", "date"):
         values, _ = read_numeric(table, texts, kind, column_format)
-    if np.isnan(values).any():
-        cell = table.cell(name, texts.first_row(np.isnan(values)))
+    if texts.counts[unread := np.isnan(values)].sum() > UNDATED * len(table.cells):
+        cell = table.cell(name, texts.first_row(unread & ~texts.empty))
         raise UserError(
             f"{cell} cannot be put in order. The column needs numbers, or dates such as 2024-01-31, in every row. "
             "To keep its values apart without an order, name it in `group` instead.",
             "split.by",
         )
-    return values[texts.codes]
+    return np.nan_to_num(values, nan=np.nanmin(values) - 1)[texts.codes]

@@ -8,11 +8,12 @@ import pandas as pd
 
 from steadfit.errors import UserError
 from steadfit.schema.dataset import ColumnType
+from steadfit.sources.guess.columns import Guess, guess_column, names_subject
+from steadfit.sources.guess.people import stands_for
 from steadfit.sources.tables.categories import choose_match, read_categories
-from steadfit.sources.tables.columns import Guess, guess_column, subject_named
-from steadfit.sources.tables.people import FEW, stands_for, stray_contacts
+from steadfit.sources.tables.private import FEW, stray_contacts
 from steadfit.sources.tables.table import Table
-from steadfit.sources.tables.values import read_numeric
+from steadfit.sources.tables.values import distinct, read_numeric
 
 OTHER, EMPTY = "(other)", "(empty)"
 FEWEST_ROWS, MOST_VALUES = 10, 30  # of a value that is named. The rest are pooled.
@@ -26,7 +27,7 @@ def read_subgroups(
     """Each row's subgroup in each of these columns. `people` are columns that are known to name people."""
     if not names:
         return {}
-    is_personal = group and (group in people or subject_named(group) or _is_person(guess_column(table, group, None)))
+    is_personal = group and (group in people or names_subject(group) or _is_person(guess_column(table, group, None)))
     owners = table.cells[str(group)] if is_personal else None
     found = {}
     for name in names:
@@ -43,7 +44,7 @@ def read_subgroups(
 
 
 def _is_person(guess: Guess) -> bool:
-    return guess.role == "person" or (guess.role == "identifier" and subject_named(guess.texts.name))
+    return guess.role == "person" or (guess.role == "identifier" and names_subject(guess.name))
 
 
 def _categories(cells: pd.Series) -> pd.Categorical:
@@ -67,7 +68,7 @@ def _pooled(values: pd.Categorical, owners: pd.Series | None) -> pd.Categorical:
 def _ranges(table: Table, guess: Guess) -> pd.Categorical:
     """From the lowest up. A few different values are kept as they were first written."""
     assert guess.kind
-    texts = guess.texts
+    texts = distinct(table, guess.name)
     numbers = read_numeric(table, texts, guess.kind, guess.format)[0]
     is_known = np.isfinite(numbers)
     levels, first = np.unique(numbers[is_known], return_index=True)
@@ -88,12 +89,12 @@ def _scale(numbers: np.ndarray, guess: Guess) -> tuple[np.ndarray, Callable[[flo
         unit = "hours" if guess.format.duration else guess.format.unit
         factor = 24 if guess.format.duration else 100 if unit == "%" else 1
         numbers = numbers if factor == 1 else (numbers * factor).round(12)  # or 7% would be 7.000000000000001
-        return numbers, lambda own: f"{own + 0.0:.15g} {unit}".strip()
+        return numbers, lambda number: f"{number + 0.0:.15g} {unit}".strip()
     if np.nanmax(numbers) - np.nanmin(numbers) > RANGES:
         return np.floor(numbers), lambda day: str(np.datetime64(int(day), "D"))
     return (
         (numbers * 86_400_000).round(),
-        lambda own: str(np.datetime64(int(own), "ms")).removeprefix("1970-01-01T").removesuffix(".000"),
+        lambda number: str(np.datetime64(int(number), "ms")).removeprefix("1970-01-01T").removesuffix(".000"),
     )
 
 
@@ -107,6 +108,6 @@ def _limits(ordered: np.ndarray, rounded: bool) -> list[float]:
     for part in range(1, RANGES):
         exact = float(levels[np.abs(share(levels) - part / RANGES).argmin()])
         rounder = (float(f"{exact:.{digits}g}") for digits in range(1, 16 * rounded))
-        near = (own for own in rounder if abs(share(own) - share(exact)) < ROUNDING and 0 < share(own) < 1)
+        near = (number for number in rounder if abs(share(number) - share(exact)) < ROUNDING and 0 < share(number) < 1)
         limits.add(next(near, exact))
     return sorted(limits)

@@ -55,21 +55,22 @@ class Table:
     list_lengths: dict[str, int] = field(default_factory=dict)  # for each column that is one place of a list
     typed: pd.DataFrame | None = None  # the values behind `cells`, where they came with types
     nan_is_empty: bool = True  # false where pandas may have made NaN of a text such as NA
+    is_json: bool = False  # where a whole number may be a date or a duration, in milliseconds
     numbers: dict[str, np.ndarray] = field(default_factory=dict)  # typed columns whose cells were left empty
 
     @cached_property
-    def worked_out(self) -> dict[Any, Any]:
+    def format_cache(self) -> dict[Any, Any]:
         """What one column's reader has found about the whole table, for the others'."""
         return {}
 
     def find(self, names: Iterable[str]) -> list[str | None]:
         """This table's spelling of each column name."""
-        own = {canonical(name): name for name in self.cells.columns.tolist()}
-        return [own.get(canonical(name)) for name in names]
+        spelt = {canonical(name): name for name in self.cells.columns.tolist()}
+        return [spelt.get(canonical(name)) for name in names]
 
     def places(self, name: str) -> list[str]:
         """The columns over which a column of lists was spread."""
-        return [own for own in self.list_lengths if canonical(own.rpartition("[")[0]) == canonical(name)]
+        return [column for column in self.list_lengths if canonical(column.rpartition("[")[0]) == canonical(name)]
 
     def with_whole_lists(self, names: Iterable[str]) -> "Table":
         """Lists of tags or labels that happen to have one length, as in a single row, become one column again."""
@@ -113,13 +114,15 @@ def table_from_frame(
         lengths |= dict.fromkeys(places, len(places))
         check_size(name, len(frame), len(columns))
     if lengths:  # a list's place may have taken another column's name
-        column_names([*lengths, *(own for own in names if f"{own}[0]" not in lengths)], name)
+        column_names([*lengths, *(column for column in names if f"{column}[0]" not in lengths)], name)
         frame = pd.DataFrame({column: values.array for column, values in columns.items()})
-    wanted = (own for own in columns if canonical(own) in as_numbers)
-    numbers = {own: columns[own].to_numpy(float) for own in wanted if _are_ordinary(columns[own])}
-    texts = _as_text({own: values for own, values in columns.items() if own not in numbers}, len(frame), name)
+    wanted = (column for column in columns if canonical(column) in as_numbers)
+    numbers = {column: columns[column].to_numpy(float) for column in wanted if _are_ordinary(columns[column])}
+    texts = _as_text({column: values for column, values in columns.items() if column not in numbers}, len(frame), name)
     empty = pd.array(pa.repeat(pa.scalar("", pa.large_string()), len(frame)), TEXT)
-    cells = pd.DataFrame({own: texts.get(own, empty) for own in columns}, pd.RangeIndex(1, len(frame) + 1), copy=False)
+    cells = pd.DataFrame(
+        {column: texts.get(column, empty) for column in columns}, pd.RangeIndex(1, len(frame) + 1), copy=False
+    )
     return Table(name, cells, "frame", list_lengths=lengths, typed=frame, nan_is_empty=nan_is_empty, numbers=numbers)
 
 

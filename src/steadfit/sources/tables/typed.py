@@ -1,8 +1,10 @@
-"""Reads the formats whose values have types: JSON, ARFF, and the files of Stata, SPSS and SAS."""
+"""Reads the formats whose values have types: Parquet, JSON, ARFF, and the files of Stata, SPSS and SAS."""
 
+import codecs
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,15 @@ from typing import Any
 import pandas as pd
 
 from steadfit.errors import UserError
+from steadfit.inputs.table.text import canonical
 from steadfit.schema.dataset import IMAGE_SUFFIXES
-from steadfit.sources.formats import table_format
+from steadfit.schema.inputs import InputColumn, digest
+from steadfit.sources.formats import JSON, STATISTICS, table_format
 from steadfit.sources.tables.opening import lines_of, open_text, unpacked, unreadable
+from steadfit.sources.tables.parquet import read_parquet
 from steadfit.sources.tables.table import (
     MAX_CELLS,
     MAX_ROWS,
-    check_shared_text,
     check_size,
     json_cells_in,
     too_many_bytes,
@@ -27,27 +31,50 @@ MAX_JSON_BYTES = 200_000_000  # since one document is parsed whole
 BLOCK_ROWS = 2000
 
 
-def read_statistics(path: Path, _: str) -> pd.DataFrame:
+def read_typed(path: Path, encoding: str, known: Sequence[InputColumn]) -> pd.DataFrame:
+    """`known` are a model's columns, if the rows are new to one."""
+    suffix = table_format(path)
+    if suffix in STATISTICS:
+        return read_statistics(path, encoding, known)
+    return read_parquet(path) if suffix == ".parquet" else (read_json if suffix in JSON else read_arff)(path, encoding)
+
+
+def read_statistics(path: Path, encoding: str, known: Sequence[InputColumn]) -> pd.DataFrame:
     """A code is read as its label, and each kind of missing value as empty."""
     import pyreadstat
 
     readers: dict[str, Any] = {".dta": pyreadstat.read_dta, ".sas7bdat": pyreadstat.read_sas7bdat}
-    read = readers.get(table_format(path), pyreadstat.read_sav)
     try:
+        # These files name their encoding, except those of Stata before version 14.
+        named = codecs.lookup(encoding).name
+        read = partial(
+            readers.get(table_format(path), pyreadstat.read_sav), encoding=None if named == "utf-8" else named
+        )
         with unpacked(path) as plain:
             about = read(str(plain), metadataonly=True)[1]
             check_size(str(path), about.number_rows or 0, about.number_columns)
             most = min(MAX_ROWS, MAX_CELLS // max(1, about.number_columns))  # a file need not say how many it has
             frame = read(str(plain), row_limit=most + 1)[0]
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError, LookupError) as error:
         raise unreadable(path, error) from error
-    labelled = {name: own for name, own in about.variable_value_labels.items() if name in frame and _are_codes(own)}
-    return frame.assign(**{name: frame[name].astype(object).replace(own) for name, own in labelled.items()})
+    columns = {canonical(column.name): column for column in known}
+    for name, labels in about.variable_value_labels.items():
+        # On a scale, only the ends have labels, or a value such as "90 or older".
+        if name in frame and (len(labels) > 3 or any(isinstance(code, str) or code + 1 in labels for code in labels)):
+            frame[name] = _with_labels(frame[name], labels, columns.get(canonical(name)))
+    return frame
 
 
-def _are_codes(labels: dict[Any, str]) -> bool:
-    """Two neighbouring values have labels. On a scale only the ends do, or one such as "90 or older"."""
-    return len(labels) > 3 or any(isinstance(code, str) or code + 1 in labels for code in labels)
+def _with_labels(values: pd.Series, labels: dict[Any, str], known: InputColumn | None) -> pd.Series:
+    """Where most values have no label they are amounts, and a negative one with a label stands for no answer."""
+    unlabelled = values[~values.isin([*labels])].dropna()
+    are_amounts = values.dtype.kind in "fi" and unlabelled.nunique() > max(2, values.nunique() / 2)
+    if known:
+        are_amounts = known.kind == "number" and not {*map(digest, labels.values())} & {*known.format.na_digests}
+        are_amounts &= not all(re.fullmatch(r"\W*\d.*", label) for label in labels.values())
+    if not are_amounts:
+        return values.astype(object).replace(labels)
+    return values.mask(values.isin([*labels]) & (values < 0) & (unlabelled >= 0).all())
 
 
 def read_arff(path: Path, encoding: str) -> pd.DataFrame:
@@ -62,9 +89,8 @@ def read_arff(path: Path, encoding: str) -> pd.DataFrame:
             frame = _joined((dict(zip(names, row, strict=True)) for row in content["data"]), path)
         except UnicodeError:
             raise
-        except (arff.ArffException, ValueError) as error:  # its own message fails on a value with a % in it
+        except (arff.ArffException, ValueError) as error:  # its message fails on a value with a % in it
             raise unreadable(path, re.sub(",? at line %d", "", getattr(error, "message", "") or str(error))) from error
-    check_shared_text(str(path), (values for _, values in frame.items()))
     return frame.astype({name: "category" for name, kind in content["attributes"] if isinstance(kind, list)})
 
 
@@ -118,34 +144,38 @@ def _json_lines(lines: Iterable[str], path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _json_records(content: Any, path: Path) -> Iterable[dict[str, Any]]:
-    """From a list of records, on its own or inside an object, or from any of the forms that pandas writes."""
+    """From a list of records, by itself or inside an object, or from any of the forms that pandas writes."""
 
     def all_of(kind: type, values: Any) -> bool:
         return isinstance(values, list) and bool(values) and all(isinstance(value, kind) for value in values)
 
-    while isinstance(content, dict) and len(inner := [own for own in content.values() if isinstance(own, dict)]) == 1:
-        if any(isinstance(own, list) for own in content.values()) or not any(
-            all_of(dict, own) for own in inner[0].values()
+    while (
+        isinstance(content, dict) and len(inner := [item for item in content.values() if isinstance(item, dict)]) == 1
+    ):
+        if any(isinstance(item, list) for item in content.values()) or not any(
+            all_of(dict, item) for item in inner[0].values()
         ):
             break
         content = inner[0]  # {"result": {"records": [...]}}
     parts = list(content.values()) if isinstance(content, dict) else []
-    lists = [own for own in (content, *parts) if all_of(dict, own)]
+    lists = [item for item in (content, *parts) if all_of(dict, item)]
     if len(lists) == 1 or (lists and all_of(dict, content.get("data"))):
         return lists[0] if len(lists) == 1 else content["data"]
     if parts and all_of(str, content.get("columns")) and all_of(list, content.get("data")):
         if all(len(row) == len(content["columns"]) for row in content["data"]):
             return (dict(zip(content["columns"], row, strict=True)) for row in content["data"])
     elif parts and all(name.lower().endswith(IMAGE_SUFFIXES) for name in content):
-        return ({"file": name} | (own if isinstance(own, dict) else {"label": own}) for name, own in content.items())
-    elif all_of(list, parts) and all(str(name).lower().endswith(IMAGE_SUFFIXES) for own in parts for name in own):
+        return (
+            {"file": name} | (item if isinstance(item, dict) else {"label": item}) for name, item in content.items()
+        )
+    elif all_of(list, parts) and all(str(name).lower().endswith(IMAGE_SUFFIXES) for item in parts for name in item):
         if not lists and len(parts) > 1:
             return ({"file": name, "label": label} for label, names in content.items() for name in names)
     elif all_of(list, parts) and not lists and len({*map(len, parts)}) == 1:
         return (dict(zip(content, row, strict=True)) for row in zip(*parts, strict=True))
     elif all_of(dict, parts):  # by column, unless the rows' numbers are outside, or there are more keys outside
         if all(map(str.isdigit, parts[0])) or not (all(map(str.isdigit, content)) or len(parts) > len(parts[0])):
-            return ({name: own.get(row) for name, own in content.items()} for row in parts[0])
+            return ({name: item.get(row) for name, item in content.items()} for row in parts[0])
         return parts
     elif parts and not lists:
         return [content]
@@ -158,18 +188,18 @@ def _flat(value: Any, name: str = "") -> dict[str, Any]:
     """{"a": {"b": ["x"]}} gives {"a.b": "x"}, as labelling tools nest their answers."""
     if isinstance(value, list) and len(value) < 2:
         return _flat(value[0] if value else None, name)
-    if isinstance(value, list) and all(isinstance(own, dict) for own in value):  # what several annotators agree on
-        first, *others = (_flat(own, name) for own in value)
-        return {key: own for key, own in first.items() if all(other.get(key) == own for other in others)}
+    if isinstance(value, list) and all(isinstance(item, dict) for item in value):  # what several annotators agree on
+        first, *others = (_flat(item, name) for item in value)
+        return {key: item for key, item in first.items() if all(other.get(key) == item for other in others)}
     if not isinstance(value, dict):
         return {name: value}
     flat: dict[str, Any] = {}
-    for key, own in value.items():
+    for key, item in value.items():
         key = f"{name}.{key}" if name else key
-        if isinstance(own, list | dict):
-            flat |= _flat(own, key)
+        if isinstance(item, list | dict):
+            flat |= _flat(item, key)
         else:
-            flat[key] = whole_characters(own) if isinstance(own, str) else own
+            flat[key] = whole_characters(item) if isinstance(item, str) else item
     return flat
 
 
@@ -188,5 +218,5 @@ def _joined(records: Iterator[dict[str, Any]], path: Path) -> pd.DataFrame:
     if not names:
         raise UserError(f"{path} has no rows. Export the table again.")
     frame = pd.concat(blocks, ignore_index=True)
-    floats = (name for name, own in frame.items() if pd.api.types.infer_dtype(own) == "floating")
+    floats = (name for name, item in frame.items() if pd.api.types.infer_dtype(item) == "floating")
     return frame.astype(dict.fromkeys(floats, float))

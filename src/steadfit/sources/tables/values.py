@@ -14,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import name_words
-from steadfit.inputs.text.contacts import masked_texts
+from steadfit.inputs.text.contacts import masked_texts, with_plain_marks
 from steadfit.schema.inputs import CategoryColumn, Column, ColumnFormat, NumericKind, digest
 from steadfit.sources.tables.categories import faithful_cells, read_categories
 from steadfit.sources.tables.dates import date_readings
@@ -23,11 +22,13 @@ from steadfit.sources.tables.numbers import durations, number_readings, split_ma
 from steadfit.sources.tables.table import NA_WORDS, Table
 from steadfit.sources.tables.tags import read_tags
 
+MANY = 20  # different values; with fewer, a column is taken for a set of categories
 TRUE = ["true", "yes", "t", "y", "1", "1.0"]
 FALSE = ["false", "no", "f", "n", "0", "0.0"]
 YES_NO = ["true", "false", "yes", "no"]
 TOP_ROWS = 1000  # of other columns, which may settle an ambiguous one
 PLAIN, LIKE_THOUSANDS = r"^(-?\d{1,99}(\.\d+)?)?$", r"^-?[1-9]\d{0,2}\.\d{3}$"
+DAY = 86_400_000  # in milliseconds, as pandas writes dates and durations in JSON
 FEW_CELLS = 4  # so many bad cells may be slips, even if the column has no others
 
 Reader = Callable[[pd.Series], np.ndarray]
@@ -65,6 +66,12 @@ def distinct(table: Table, name: str) -> Distinct:
     if wide.any():
         text[wide] = text[wide].str.normalize("NFKC").str.replace("−", "-").str.replace("’", "'")
     return Distinct(name, text, codes, _among(text, NA_WORDS))
+
+
+def unparsed_rows(table: Table, name: str, values: pd.Series) -> np.ndarray:
+    """Whether each cell of a numeric column holds text that was read as empty."""
+    texts = distinct(table, name)
+    return values.isna().to_numpy() & ~texts.empty[texts.codes]
 
 
 def _among(text: pd.Series, words: list[str]) -> np.ndarray:
@@ -132,7 +139,9 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
     if column.format.separator:
         return read_tags(table.cells[name], column.format.separator)
     if column.format.text:
-        return pd.Categorical(masked_texts(table.cells[name]) if column.format.masked else table.cells[name])
+        return pd.Categorical(
+            masked_texts(with_plain_marks(table.cells[name])) if column.format.masked else table.cells[name]
+        )
     if column.kind == "category":
         known = column.known if isinstance(column, CategoryColumn) else []
         return read_categories(faithful_cells(table, name, known, column.format), column.format.match)
@@ -153,8 +162,8 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
 
 def is_plain(column: Column) -> bool:
     """Whether a number such as 25.5 means just that in this column."""
-    own = column.format
-    return column.kind == "number" and not (own.duration or own.needs_unit or own.thousands_mark == ".")
+    written = column.format
+    return column.kind == "number" and not (written.duration or written.needs_unit or written.thousands_mark == ".")
 
 
 def _plain_numbers(table: Table, name: str, source: ColumnFormat) -> np.ndarray | None:
@@ -179,7 +188,10 @@ def read_numeric(
         return np.where(_among(column.text, TRUE), 1, np.where(_among(column.text, FALSE), 0, np.nan)), column_format
     if kind == "number":
         return _read_numbers(table, column, column_format)
-    readings = date_readings(column.text, digits_only=column_format.digit_dates or "date" in name_words(column.name))
+    readings = date_readings(column.text, column_format.digit_dates, column_format.first_year)
+    if table.is_json and not np.isfinite(readings).all():
+        milliseconds = _whole_numbers(column)
+        readings = np.where(np.isnan(readings) | (np.abs(milliseconds) > 1e8), milliseconds / DAY, readings)
     choice = _choose(table, readings, date_readings)
     if choice is None and column_format.day_first is not None and not _evidence(readings):
         choice = 0 if column_format.day_first else 1
@@ -193,6 +205,8 @@ def _read_numbers(table: Table, column: Distinct, column_format: ColumnFormat) -
     typed = table.typed[column.name] if table.typed is not None else pd.Series(dtype="str")
     if column_format.duration:
         values = durations(column.text, column_format.duration)
+        if table.is_json and (np.abs(milliseconds := _whole_numbers(column)) >= 1000).any():
+            return np.fmax(values, milliseconds / DAY), column_format
         # Only a typed duration is known to be in days.
         if column_format.in_days or table.origin == "excel" or any(isinstance(value, timedelta) for value in typed):
             values = np.fmax(values, number_readings(column.text)[0])
@@ -228,6 +242,10 @@ def _read_numbers(table: Table, column: Distinct, column_format: ColumnFormat) -
         if as_decimal.any() != (~as_decimal).any():
             marks["decimal_mark" if as_decimal.any() else "thousands_mark"] = mark
     return values, column_format.model_copy(update=marks)
+
+
+def _whole_numbers(column: Distinct) -> np.ndarray:
+    return column.text.where(column.text.str.fullmatch(r"-?\d{1,15}")).to_numpy(float)
 
 
 def _refuse_bare_percentages(table: Table, column: Distinct, bare: np.ndarray) -> None:
@@ -277,9 +295,9 @@ def _readings_with_units(text: pd.Series) -> np.ndarray:
 
 
 def _top_evidence(table: Table, read: Reader) -> set[int]:
-    if read not in table.worked_out:
-        table.worked_out[read] = set[int]().union(*map(_evidence, _read_top(table, read).values()))
-    return {*table.worked_out[read]}
+    if read not in table.format_cache:
+        table.format_cache[read] = set[int]().union(*map(_evidence, _read_top(table, read).values()))
+    return {*table.format_cache[read]}
 
 
 def _read_top(table: Table, read: Reader) -> dict[str, np.ndarray]:

@@ -3,6 +3,8 @@
 import io
 import re
 from contextlib import suppress
+from dataclasses import replace
+from string import punctuation
 
 import numpy as np
 import pandas as pd
@@ -11,16 +13,15 @@ from steadfit.errors import UserError
 from steadfit.inputs.table.text import canonical, category_key, quoted
 from steadfit.schema.inputs import ColumnFormat, NumericKind
 from steadfit.schema.processed import ClassValue, Finding
+from steadfit.sources.checks.amounts import is_amount
 from steadfit.sources.examples import Target
+from steadfit.sources.guess.quantities import numeric_kind
 from steadfit.sources.tables.audit import finding_for, merged_spellings
 from steadfit.sources.tables.categories import choose_match, read_categories
-from steadfit.sources.tables.columns import MANY, numeric_kind
 from steadfit.sources.tables.numbers import durations, number_readings, split_magnitudes, split_units
-from steadfit.sources.tables.table import Table
-from steadfit.sources.tables.values import FALSE, TRUE, YES_NO, are_booleans, distinct
+from steadfit.sources.tables.table import NA_WORDS, Table, row_name
+from steadfit.sources.tables.values import FALSE, MANY, TRUE, YES_NO, are_booleans, distinct
 from steadfit.tasks.classification.classes import MAX_CLASSES, known_classes
-
-QUANTITY_CLASSES = 12  # with more numbered classes than this, the target may be a quantity
 
 
 class Quantity(Exception):
@@ -30,7 +31,17 @@ class Quantity(Exception):
 def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Target:
     """`as_written` keeps 01 apart from 1. `surely` takes the cells for classes whatever they look like."""
     labelled, kind, column_format = _labelled(table, name)
+    marks = _missing_marks(table.cells[name][labelled]) if not as_written else []
+    findings = _marked_rows(table, name, marks)
+    labelled = labelled & ~table.cells[name].isin(marks).to_numpy()
     cells, surely = table.cells[name][labelled], surely or as_written
+    if (
+        kind is None
+        and not surely
+        and numeric_kind(distinct(replace(table, cells=cells.drop_duplicates().to_frame()), name))[0] == "number"
+        and cells.nunique() > MANY
+    ):
+        raise Quantity  # such as measurements, most of which are below a limit
     if kind == "number" and not surely and not 1 < cells.nunique() <= MAX_CLASSES:
         raise Quantity
     labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name, surely)
@@ -40,7 +51,14 @@ def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Tar
     numbers = np.where(np.isnan(readings[0]), readings[1], readings[0])
     if column_format.duration:
         numbers = durations(names, column_format.duration)
-    if kind == "number" and not surely and _is_continuous(numbers, counts):
+    if (
+        kind == "number"
+        and not surely
+        and (
+            _is_continuous(numbers, counts)
+            or is_amount(numbers[labels.codes], table.cells[labelled].drop(columns=name))
+        )
+    ):
         raise Quantity
     if kind == "date" and len(names) > MANY and not surely:
         if np.isfinite(durations(names, "h:mm")).mean() > 0.5:  # 3:41:07 with no day is how long something took
@@ -57,20 +75,23 @@ def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Tar
         if kind == "number"
         else labels
     )
-    return Target(
-        labelled, in_order, by_class[labels.codes], labels.codes.astype(np.int64), _audit(name, cells, labels, surely)
-    )
+    findings += _audit(name, cells, labels)
+    if kind == "number" and not as_written and len(names) > 2:
+        findings += _numbers_as_classes(name, surely, _is_continuous(numbers, counts))
+    return Target(labelled, in_order, by_class[labels.codes], labels.codes.astype(np.int64), findings)
 
 
 def read_new_labels(table: Table, name: str, classes: list[str]) -> list[str]:
     """Spelt as the model's `classes`, and "" for none. NA among numbers is none, unless it is a class."""
     cells, labelled = table.cells[name], np.zeros(len(table.cells), bool)
     with suppress(UserError):  # no cell has a label
-        labelled = _labelled(table, name)[0]
+        labelled = (
+            _labelled(table, name)[0] & ~cells.isin(_missing_marks(pd.concat([cells, pd.Series(classes)]))).to_numpy()
+        )
     known = known_classes(cells.unique().tolist(), classes)
     return [
-        classes[known[cell]] if cell in known else cell if own else ""
-        for cell, own in zip(cells.tolist(), labelled, strict=True)
+        classes[known[cell]] if cell in known else cell if has_label else ""
+        for cell, has_label in zip(cells.tolist(), labelled, strict=True)
     ]
 
 
@@ -159,27 +180,41 @@ def _is_continuous(numbers: np.ndarray, counts: np.ndarray) -> bool:
     return unbroken or rows_each < 10 or (counts == 1).mean() >= 0.1
 
 
-def _audit(name: str, cells: pd.Series, labels: pd.Categorical, surely: bool) -> list[Finding]:
-    na_like = [label for label in labels.categories if canonical(label) in ("na", "n/a", "nan", "null", "?")]
-    message = f"{quoted(na_like)} counts as a class. If it stands for an unknown class, empty those cells."
+def _odd_ones(cells: pd.Series) -> list[str]:
+    """The classes that are unlike the others: written with signs where those are words, or a word for no value."""
+    names = pd.Series(cells[cells != ""].unique(), dtype="str")
+    has_signs = names.str.fullmatch(r"[^\pL\pN]\D*") & names.str.contains(r"[^\pL\pM\pN\s]")
+    has_signs &= has_signs.sum() <= 2 <= (~has_signs).sum()
+    return names[has_signs | (names.str.lower().isin(NA_WORDS) & names.str.match(r"(?i)n[aui/.]"))].tolist()
+
+
+def _missing_marks(cells: pd.Series) -> list[str]:
+    """Those that are surely no class, such as (null), \\N or ?. A bare NA may be North America, and - a result."""
+    odd = [name for name in _odd_ones(cells) if not name[0].isalpha()]
+    marks = [name for name in odd if name.lower() in NA_WORDS or name.strip(punctuation).lower() in NA_WORDS[1:]]
+    return marks if all(name in marks or re.search(r"\w", name) for name in odd) else []
+
+
+def _marked_rows(table: Table, name: str, marks: list[str]) -> list[Finding]:
+    rows = [*map(row_name, table.cells.index[table.cells[name].isin(marks)])]
+    message = (
+        f'{quoted(marks)} in "{name}" is taken for a missing value, in {len(rows):,} of the rows. If it is a class, '
+        "call the target a category in `types`."
+    )
+    return finding_for("missing_marks", "warning", message, rows, rows_left_out=len(rows))
+
+
+def _audit(name: str, cells: pd.Series, labels: pd.Categorical) -> list[Finding]:
+    odd = _odd_ones(pd.Series(labels.categories))
+    message = f"{quoted(odd)} counts as a class. If it stands for an unknown class, empty those cells."
     return [
-        *finding_for("gap_like_class", "warning", message, na_like),
+        *finding_for("gap_like_class", "warning", message, odd, beside_scores=True),
         *merged_spellings(cells.to_frame(name), pd.DataFrame({name: labels}), "warning"),
-        *([] if surely else _quantity(name, labels)),
     ]
 
 
-def _quantity(target: str, labels: pd.Categorical) -> list[Finding]:
-    """Neighbouring values of a quantity are about as common as each other. Those of class codes are unrelated."""
-    numbers = pd.to_numeric(pd.Series(labels.categories), errors="coerce")
-    if len(numbers) <= 2 or numbers.isna().any():
+def _numbers_as_classes(target: str, is_set: bool, look_like_amounts: bool) -> list[Finding]:
+    if is_set and not look_like_amounts:
         return []
-    counts, fix = np.log(np.bincount(labels.codes)[numbers.argsort()]), "task: regression"
-    if len(numbers) <= QUANTITY_CLASSES or counts.std() < 0.3 or np.mean(np.diff(counts) ** 2) > counts.var():
-        message = f'The task is classification: the numbers in "{target}" are classes. For amounts, set `{fix}`.'
-        return finding_for("task", "note", message, [target])
-    message = (
-        f'The task is classification, but the {len(numbers)} classes of "{target}" look like a quantity, such as '
-        "an age or a count. As classes, missing by one is as wrong as missing by ten."
-    )
-    return finding_for("quantity_as_classes", "note", message, [target], fix=fix)
+    message = f'The task is classification: the numbers in "{target}" are classes. For amounts, set `task: regression`.'
+    return finding_for("task", "warning" if is_set else "note", message, [target], beside_scores=is_set)

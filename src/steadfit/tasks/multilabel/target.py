@@ -10,7 +10,7 @@ from steadfit.sources.examples import Target
 from steadfit.sources.tables.audit import finding_for
 from steadfit.sources.tables.categories import read_categories
 from steadfit.sources.tables.label_lists import listed_labels
-from steadfit.sources.tables.people import stray_notes
+from steadfit.sources.tables.private import stray_notes
 from steadfit.sources.tables.table import Table, row_name
 from steadfit.sources.tables.ticks import read_ticks
 from steadfit.tasks.classification.classes import known_classes, natural_order

@@ -1,48 +1,90 @@
 """Reads a column of numbers to predict, and says what is odd about them."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from steadfit.errors import SettingError, UserError, setting_line
+from steadfit.inputs.table.text import quoted
 from steadfit.metrics.interface import significant
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat
 from steadfit.schema.processed import DatasetInfo, Finding
 from steadfit.sources.examples import TRAIN, Examples, Target
+from steadfit.sources.guess.columns import guess_column
 from steadfit.sources.tables.audit import finding_for
-from steadfit.sources.tables.columns import guess_column
 from steadfit.sources.tables.table import Table, row_name
-from steadfit.sources.tables.values import distinct, read_numeric
+from steadfit.sources.tables.values import Distinct, distinct, read_numeric
 from steadfit.tasks.regression.coding import near_range, ranges
 
 LARGEST = 1e30  # the fourth power of an error still has to be a number
+MOST_CODES, FEWEST_LEVELS = 3, 5  # codes for no data at each end; and different real values between them
+LONGEST_MARK = 20  # characters. A longer text may be a private note, and is not quoted.
 INFINITE = r"(?i)[+-]?(?:inf|infinity|∞)"
 
 
-def read_numbers(table: Table, name: str) -> Target:
+def read_numbers(table: Table, name: str, as_written: bool) -> Target:
+    """`as_written` takes every number for a target, even one that looks like a code for no data."""
     table.refuse_unsaved_formulas(name)
-    guess = guess_column(table, name, "number")
-    texts = guess.texts
-    values, column_format = read_numeric(table, texts, "number", guess.format)
+    texts = distinct(table, name)
+    values, column_format = read_numeric(table, texts, "number", guess_column(table, name, "number").format)
     values[np.abs(values) > LARGEST] = np.nan
     odd = np.isnan(values) & ~texts.empty
-    if texts.counts[odd].sum() >= texts.counts[np.isfinite(values)].sum():
+    if odd.sum() >= np.isfinite(values).sum() and texts.counts[odd].sum() >= texts.counts[np.isfinite(values)].sum():
         cause = f"{table.cell(name, texts.first_row(odd))} is not a number, nor are most cells there"
         raise UserError(f"{cause if odd.any() else f'column {name!r} is empty'}. Name a column of numbers.", "target")
-    rows = [*map(row_name, table.cells.index[odd[texts.codes]])]
-    infinite = "infinite or " * bool(texts.text[odd].str.fullmatch(INFINITE).any())
-    message = f'"{name}" is {infinite}not a usable number in {len(rows):,} of the rows. Such a cell counts as empty.'
+    findings = _unparsed(table, texts, odd)
+    if codes := () if as_written else missing_codes(values[texts.codes]):
+        rows = [*map(row_name, table.cells.index[np.isin(values, codes)[texts.codes]])]
+        message = (
+            f'"{name}" is {" or ".join(f"{code:.15g}" for code in codes)} in {len(rows):,} rows, far from all other '
+            "targets. That is taken for a code for no data, and they are left out. If it is real, call the target a "
+            "number in `types`."
+        )
+        findings += finding_for("missing_codes", "warning", message, rows, beside_scores=True, rows_left_out=len(rows))
+        values[np.isin(values, codes)] = np.nan
     labelled = np.isfinite(values)[texts.codes]
-    y = values[texts.codes][labelled]
-    findings = finding_for("unparsed_targets", "warning", message, rows)
+    y, column_format = values[texts.codes][labelled], column_format.model_copy(update={"missing_codes": codes})
     return Target(labelled, y, y, ranges(y), findings, column_format, "regression", y)
+
+
+def missing_codes(numbers: np.ndarray) -> tuple[float, ...]:
+    """The lowest or highest values, if they repeat and lie further from the others than those do from each other."""
+    levels, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+    for low, high in sorted(product(range(MOST_CODES + 1), repeat=2), key=sum, reverse=True):
+        ends = np.r_[:low, len(levels) - high : len(levels)]
+        if len(real := levels[low : len(levels) - high]) < FEWEST_LEVELS or not len(ends):
+            continue
+        gap = np.maximum(real[0] - levels[ends], levels[ends] - real[-1]).min()
+        is_apart = gap > max(np.ptp(real), 10 * np.diff(real).max())
+        # 0 is an amount, however far the others are.
+        if is_apart and counts[ends].min() > 1 and counts[ends].sum() < counts.sum() / 2 and levels[ends].all():
+            return tuple(levels[ends].tolist())
+    return ()
+
+
+def _unparsed(table: Table, texts: Distinct, odd: np.ndarray) -> list[Finding]:
+    """A limit such as <2, or any text that recurs, is no slip: the rows that have it are unlike the others."""
+    rows = [*map(row_name, table.cells.index[odd[texts.codes]])]
+    is_short = (texts.text.str.len() <= LONGEST_MARK).to_numpy()
+    is_mark = odd & is_short & ((texts.counts > 2) | texts.text.str.match(r"[<>≤≥].{0,2}\d").to_numpy())
+    marks = texts.text[is_mark].iloc[np.argsort(-texts.counts[is_mark], kind="stable")].tolist()
+    what = "infinite or not" if texts.text[odd].str.fullmatch(INFINITE).any() else "not"
+    message = f'"{texts.name}" is {what} a usable number in {len(rows):,} of the rows. Such a cell counts as empty.'
+    if marks:
+        message += (
+            f" They hold {quoted(marks)}. The model never learns such targets, and the scores and intervals leave "
+            "them out, so both are too good for new rows. If you know a fair number for them, write it in."
+        )
+    return finding_for("unparsed_targets", "warning", message, rows, beside_scores=bool(marks), rows_left_out=len(rows))
 
 
 def read_new_numbers(table: Table, name: str, column_format: ColumnFormat) -> list[str]:
     """Each as Python writes it, and "" for none."""
     table.refuse_unsaved_formulas(name)
     values, _ = read_numeric(table, texts := distinct(table, name), "number", column_format)
+    values[np.isin(values, column_format.missing_codes)] = np.nan
     return [repr(value) if abs(value) <= LARGEST else "" for value in values[texts.codes].tolist()]
 
 
@@ -51,7 +93,7 @@ def number_ranges(examples: Examples) -> tuple[list[str], np.ndarray]:
     if y.nunique() < 2:
         raise SettingError(f"is {y.iloc[0]:g} in every example, so there is nothing to predict.", "target")
     ends = y.groupby(strata := ranges(y.to_numpy())).agg(["min", "max"]).to_numpy()
-    return [" to ".join(dict.fromkeys(map(significant, own))) for own in ends], strata
+    return [" to ".join(dict.fromkeys(map(significant, pair))) for pair in ends], strata
 
 
 def describe(examples: Examples, folds: np.ndarray, settings: DatasetSettings) -> dict[str, Any]:
@@ -68,8 +110,9 @@ def describe(examples: Examples, folds: np.ndarray, settings: DatasetSettings) -
 
 def audit_numbers(info: DatasetInfo, examples: Examples, folds: np.ndarray, settings: DatasetSettings) -> list[Finding]:
     y, names = examples.rows["target"].to_numpy(), examples.rows["name"]
-    own = info.target_format or ColumnFormat()
-    unit = ", in days" if own.duration else ", with 25% as 0.25" if own.unit == "%" else own.unit and f", in {own.unit}"
+    written = info.target_format or ColumnFormat()
+    unit = {"": "", "%": ", with 25% as 0.25"}.get(written.unit, f", in {written.unit}")
+    unit = ", in days" if written.duration else unit
     message = (
         f"The task is regression: the target is a number from {significant(y.min())} to {significant(y.max())}{unit}."
     )

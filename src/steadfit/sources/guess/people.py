@@ -1,4 +1,4 @@
-"""Tells the columns that name people, and keeps what is private out of all that is stored."""
+"""Tells the columns that name people."""
 
 import pkgutil
 import re
@@ -14,11 +14,9 @@ import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.inputs.table.text import HIDDEN, RARE_FROM, category_key, name_words, tags_of
-from steadfit.inputs.text.contacts import AT, masked_texts
-from steadfit.schema.inputs import StoredColumn, digest
+from steadfit.inputs.table.text import name_words
+from steadfit.sources.tables.private import EMAIL
 
-EMAIL = rf"[^\s@]+{AT}[^\s@]+\.\pL{{2,}}"
 PHONE = r"\+\d[\d ()./-]{7,}\d|\(?\d{1,5}\)?[ /-]*(?:\d[ ()/-]*){3,}[ ./-]\d{2,8}|\d{3}\.\d{3}\.\d{4}"
 NO_PHONE = r"[1-9]\d* ?- ?\d+|(?:19|20)\d\d\D.*"  # a range, or what starts with a year
 STREET = (
@@ -33,12 +31,13 @@ PEOPLE |= {"employee", "speaker"}
 NAME_KINDS = {"first", "last", "full", "given", "family", "middle", "nick", "contact", "owner", "doctor", "of"}
 PERSONAL = {"name", "surname", "forename", "login", "handle", "author", "email", "ssn", "passport", *PEOPLE}
 ADDRESSES = {"address", "adres", "adresse", "anschrift", "direccion", "indirizzo", "endereco"}
-PHONES = {"phone", "telephone", "mobile", "tel", "telefon", "telefono"}
+PHONES = {"phone", "telephone", "mobile", "tel", "telefon", "telefono", "ssn", "passport"}
+PHONE_KINDS = {"number", "no", "nr", "home", "work", "cell", "office", "1", "2"}
+LONGEST_ADDRESS = 12  # words
 THINGS = {"city", "town", "county", "state", "country", "region", "district", "neighborhood", "location", "station"}
 THINGS |= {"brand", "product", "model", "make", "company", "store", "school", "hospital", "team", "color", "colour"}
-COMMON = 0.1  # of the rows, or of the people where those are known
 SAMPLE = 500  # different values
-FEW, SEVERAL = 5, 12  # different values. Among fewer, any words may happen to be names.
+SEVERAL = 12  # different values. Among fewer, any words may happen to be names.
 
 
 def names_people(header: str, values: pd.Series, are_numbers: bool) -> bool:
@@ -47,13 +46,16 @@ def names_people(header: str, values: pd.Series, are_numbers: bool) -> bool:
     if len(values) < 2:
         return False
     digits, several = values.str.count(r"\d"), len(values) >= SEVERAL
-    if several and (PHONES | {"ssn", "passport"}) & {*words} and digits.median() >= 7:
-        return True
+    if several and PHONES & {*words} and digits.median() >= 7:
+        names_nothing_else = {*words} <= PHONES | PHONE_KINDS | PERSONAL | NAME_KINDS  # unlike `mobile_revenue`
+        if names_nothing_else or (digits.min() >= 9 and digits.nunique() < 3):
+            return True
     if are_numbers:
         return False
     phones = values.str.fullmatch(rf"(?:{PHONE})(?: ?x\d+)?") & (digits >= 9) & ~values.str.fullmatch(NO_PHONE)
     online = (values.str.contains(EMAIL) & (values.str.count(" ") < 4)) | values.str.fullmatch(r"@\w+")
-    if (online | phones | (values.str.contains(STREET) & several)).mean() > 0.5:
+    streets = values.str.contains(STREET) & several & (values.str.count(" ") < LONGEST_ADDRESS)
+    if (online | phones | streets).mean() > 0.5:
         return True
     joined, last = "".join(words), [word for word in words if word != "name"][-1:]
     if joined.endswith("name") and joined.removesuffix("name") in PEOPLE | NAME_KINDS:  # firstname
@@ -70,10 +72,10 @@ def names_people(header: str, values: pd.Series, are_numbers: bool) -> bool:
 def _are_names(values: pd.Series, is_hinted: bool) -> bool:
     texts = (_plain(re.sub("(?<=[a-z])(?=[A-Z])", " ", text)) for text in values.tolist())
     parts = [re.findall(r"[^\s\d,._'’()#-]+", text) for text in texts]
-    shared = Counter(word for own in parts for word in {*own} - TITLES)
+    shared = Counter(word for name in parts for word in {*name} - TITLES)
     if max(shared.values(), default=len(parts)) > max(1, len(parts) / 2):  # Ward A, Ward B and Ward C
         return False
-    if is_hinted or np.mean([len(own) > 1 for own in parts]) > 0.8:
+    if is_hinted or np.mean([len(name) > 1 for name in parts]) > 0.8:
         return bool(np.mean([*map(_is_name, parts)]) > 0.55)
     return len(parts) >= SEVERAL and bool(np.mean([*map(_is_name, parts)]) >= 0.85)
 
@@ -81,9 +83,9 @@ def _are_names(values: pd.Series, is_hinted: bool) -> bool:
 def _is_name(words: list[str]) -> bool:
     given, family = _known_names()
     if len(words) > 1:
-        own = [word in given or word in TITLES or len(word) == 1 for word in words]
-        known = [is_own or word in family for word, is_own in zip(words, own, strict=True)]
-        return any(own) and 2 * sum(known) > len(words) and max(map(len, words)) > 1
+        firsts = [word in given or word in TITLES or len(word) == 1 for word in words]
+        known = [is_first or word in family for word, is_first in zip(words, firsts, strict=True)]
+        return any(firsts) and 2 * sum(known) > len(words) and max(map(len, words)) > 1
     word = "".join(words)
     if not word.isascii():  # Chinese, Japanese and Korean names have no space
         return word in given or word in family or any(word[:n] in family and word[n:] in given for n in (1, 2, 3))
@@ -105,7 +107,7 @@ def _known_names() -> tuple[frozenset[str], frozenset[str]]:
         text = _names_of_faker()
         with suppress(OSError), paths.replacing(kept) as partial:
             partial.write_text(text, "utf-8")
-    given, family = (frozenset(own.split("\n")) for own in text.split("\0"))
+    given, family = (frozenset(names.split("\n")) for names in text.split("\0"))
     return given, family
 
 
@@ -123,48 +125,6 @@ def _names_of_faker() -> str:
 
 def stands_for(column: pd.Series, person: pd.Series) -> bool:
     """Whether a column has about one value for each person, as a login or a home address does."""
-    own = pd.DataFrame({"value": column, "person": person})[(column != "") & (person != "")].drop_duplicates()
-    values, people = own["value"].nunique(), own["person"].nunique()
-    return values >= SEVERAL and len(own) <= 1.1 * min(values, people) and len(own) < len(column) / 1.5
-
-
-def stray_notes(cells: pd.Series) -> np.ndarray:
-    """Whether each cell is a remark in a column of codes or classes: rare, and far longer than the usual cell."""
-    words = cells.str.count(" ") + 1
-    is_long = (words >= 4) & (words > 2 * words[cells != ""].quantile(0.9))
-    return (is_long & (cells.map(cells[is_long].value_counts()) <= 2)).to_numpy()
-
-
-def stray_contacts(cells: pd.Series) -> np.ndarray:
-    """Whether each cell holds an email address, or a street or a phone number in a column of other things."""
-    values = cells[cells != ""].drop_duplicates()
-    has_letters = values.str.contains(r"\pL")
-    # One word with letters is a code, as a UUID is. So are bare digits, where most of the column is like that.
-    values = values[(has_letters & values.str.contains(r"\s")) | (~has_letters & (has_letters.mean() > 0.5))]
-    found = values[masked_texts(values) != values]
-    is_stray = cells.isin(found) & (len(found) <= len(has_letters) / 2)
-    return (is_stray | cells.str.contains(EMAIL)).to_numpy(bool)
-
-
-def hide_private(column: StoredColumn, codes: np.ndarray, owners: np.ndarray) -> StoredColumn:
-    """Puts a digest in place of each category that few people share, or that holds an address or a phone number.
-
-    That is where a stray note or name ends up, and a model could learn little from it. The longer the text, the more
-    have to share it. `owners` numbers each row's person.
-    """
-    separator = column.format.separator
-    tags = pd.Series([tags_of(text, separator) for text in column.categories]).explode().astype("str")
-    holders = pd.DataFrame({"code": codes, "owner": owners}).drop_duplicates().join(tags.rename("tag"), on="code")
-    sharing = tags.map(holders.groupby("tag")["owner"].nunique()).fillna(0)
-    is_rare = (sharing < tags.str.count(r"\pL{2,}").clip(2, FEW)) & (len(codes) >= RARE_FROM)
-    # A street or a phone number that fills so many rows is that of a shop or a desk, and may matter.
-    is_common = (sharing >= max(2 * FEW, COMMON * len(np.unique(owners)))) & ~tags.str.contains(EMAIL)
-    private = {*tags[(is_rare | (stray_contacts(tags) & ~is_common)) & (tags != "")].tolist()}
-
-    def shown(tag: str) -> str:
-        mark = HIDDEN.replace(" ", "\xa0") if separator == " " else HIDDEN  # so that it stays one tag
-        return mark + digest(category_key(tag, column.format.match)) if tag in private else tag
-
-    categories = [separator.join(map(shown, tags_of(text, separator))) for text in column.categories]
-    spellings = {name: own for name, own in column.spellings.items() if name not in private}
-    return column.model_copy(update={"categories": categories, "spellings": spellings})
+    pairs = pd.DataFrame({"value": column, "person": person})[(column != "") & (person != "")].drop_duplicates()
+    values, people = pairs["value"].nunique(), pairs["person"].nunique()
+    return values >= SEVERAL and len(pairs) <= 1.1 * min(values, people) and len(pairs) < len(column) / 1.5

@@ -1,0 +1,43 @@
+"""Tells whole numbers that are amounts, such as minutes, from those that only number the classes."""
+
+import numpy as np
+import pandas as pd
+
+from steadfit.sources.checks.quick_model import MOST_CATEGORIES, sums_by
+
+FEWEST_VALUES = 13  # fewer are classes, as ratings are
+SAMPLE_ROWS, SAMPLE_COLUMNS = 4000, 100
+SMOOTH = 0.8  # of the differences between the values' rows, which a gentle curve must explain
+CHANCE = 5  # times the differences that luck would give
+
+
+def is_amount(numbers: np.ndarray, inputs: pd.DataFrame) -> bool:
+    """Neighbouring amounts are alike, in their rows' inputs or in how common they are. Classes are in no such order."""
+    rows = np.flatnonzero(np.isfinite(numbers))
+    counts = np.unique(numbers[rows], return_counts=True)[1]
+    if len(counts) < FEWEST_VALUES:
+        return False
+    # Classes may be numbered from the commonest down, so the counts have to rise first.
+    logs = np.log(counts)
+    if logs.std() > 0.3 and np.mean(np.diff(logs) ** 2) < logs.var() and 1 < counts.argmax() < len(counts) - 1:
+        return True
+    rows = rows[:: len(rows) // SAMPLE_ROWS + 1]
+    codes = np.unique(numbers[rows], return_inverse=True)[1]
+    features = [_features(cells) for _, cells in inputs.iloc[rows, :SAMPLE_COLUMNS].items()]
+    x, sizes = np.column_stack([np.zeros(len(rows)), *features]), np.bincount(codes)
+    x = (x - x.mean(axis=0)) / x.std(axis=0).clip(min=1e-9)
+    means = sums_by(codes, x) / np.sqrt(sizes)[:, None]  # weighted, so that luck gives each a variance of 1
+    curves = np.linalg.qr(np.vander(np.linspace(-1, 1, len(sizes)), 4) * np.sqrt(sizes)[:, None])[0]
+    between, smooth = np.square(means).sum(axis=0), np.square(curves.T @ means).sum(axis=0)
+    tells = between > len(sizes) + CHANCE * np.sqrt(2 * len(sizes))
+    by_luck = (1 - between[tells] / len(rows)) * (len(sizes) - 4)
+    return bool(tells.any() and smooth[tells].sum() > SMOOTH * (between[tells] - by_luck).sum())
+
+
+def _features(cells: pd.Series) -> np.ndarray:
+    """A number's rank, or a flag for each category. Identifiers give none, since they may be dealt class by class."""
+    numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+    if numbers.notna().mean() > 0.5 and not (cells.is_unique and (numbers % 1 == 0).all()):
+        return numbers.rank(pct=True).fillna(0.5).to_numpy()
+    codes, values = pd.factorize(cells)
+    return codes[:, None] == np.arange(len(values) if len(values) <= MOST_CATEGORIES else 0)

@@ -1,0 +1,88 @@
+"""A model that takes milliseconds: ridge regression on a bent line for each number, and a flag for each category."""
+
+import numpy as np
+import pandas as pd
+
+FOLDS = 5
+MOST_CLASSES, MOST_COLUMNS, MOST_CATEGORIES = 10, 24, 30
+ROWS_PER_COLUMN = 25
+BENDS = [0.1, 0.3, 0.5, 0.7, 0.9]  # quantiles
+PENALTY = 3.0
+
+
+def as_targets(y: np.ndarray) -> np.ndarray:
+    """(rows, outputs), centred, with a total variance of 1: a number, or a flag for each common class or label."""
+    if y.dtype.kind == "f":
+        targets = y.clip(*np.quantile(y, [0.01, 0.99]))[:, None]
+    elif y.ndim == 1:
+        targets = y[:, None] == np.argsort(-np.bincount(y), kind="stable")[:MOST_CLASSES]
+    else:
+        targets = y[:, np.argsort(-y.sum(axis=0, dtype=int), kind="stable")[:MOST_CLASSES]]
+    targets = targets - targets.mean(axis=0)
+    return targets / (np.sqrt(mean_square(targets)) or 1)
+
+
+def mean_square(errors: np.ndarray) -> float:
+    return float(np.square(errors).sum() / len(errors))
+
+
+def sums_by(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(codes, outputs): the sum of the rows of `values` that have each code."""
+    return np.stack([np.bincount(codes, output) for output in values.T], axis=1)
+
+
+def explained_by(codes: np.ndarray, targets: np.ndarray) -> float:
+    """The share of the targets' variance that knowing a row's code explains, less what chance would."""
+    sizes, total = np.bincount(codes), mean_square(targets := targets - targets.mean(axis=0))
+    sums, sizes = sums_by(codes, targets)[sizes > 0], sizes[sizes > 0]
+    within = np.square(targets).sum() - (np.square(sums).sum(axis=1) / sizes).sum()
+    return float(1 - within / (len(codes) - len(sizes)) / total) if total and len(sizes) < len(codes) else 0.0
+
+
+def levels_of(values: pd.Series, ranges: int = 8) -> np.ndarray:
+    """A code for each row: its category, or the range that its number lies in."""
+    if values.dtype == "category":
+        return values.cat.codes.to_numpy(np.int64)
+    numbers = values.to_numpy()
+    return np.searchsorted(np.sort(numbers), numbers) * ranges // len(numbers)
+
+
+def telling_columns(frame: pd.DataFrame, targets: np.ndarray, most: int) -> list[str]:
+    """Those that each say most about the targets."""
+    if len(frame.columns) <= most:
+        return frame.columns.tolist()
+    explained = {str(name): explained_by(levels_of(values), targets) for name, values in frame.items()}
+    return sorted(explained, key=lambda name: -explained[name])[:most]
+
+
+def held_out_errors(frame: pd.DataFrame, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Each row's error by a model of the other folds."""
+    names = telling_columns(frame, targets, min(MOST_COLUMNS, len(frame) // ROWS_PER_COLUMN + 1))
+    x = np.column_stack([np.full(len(frame), 10.0), *(_features(frame[name]) for name in names)])
+    gram, moments, errors = x.T @ x + PENALTY * np.eye(x.shape[1]), x.T @ targets, targets.copy()
+    for fold in np.unique(folds):
+        x_test, y_test = x[folds == fold], targets[folds == fold]
+        weights = np.linalg.solve(gram - x_test.T @ x_test, moments - x_test.T @ y_test)
+        errors[folds == fold] -= x_test @ weights
+    if targets.shape[1] == 1:
+        return errors
+    # A line is never quite sure of a class. That doubt is no error, so the answers are stretched towards yes and no.
+    no, yes = targets.min(axis=0), targets.max(axis=0)
+    leaning = targets - errors - (no + yes) / 2
+    stretched = (((no + yes) / 2 + factor * leaning).clip(no, yes) for factor in (1, 1.5, 2.5, 4))
+    return min((targets - answers for answers in stretched), key=mean_square)
+
+
+def _features(values: pd.Series) -> np.ndarray:
+    if values.dtype == "category":
+        codes = levels_of(values)
+        counts = np.bincount(codes)
+        return codes[:, None] == np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, (counts > 2).sum())]
+    numbers = values.to_numpy()
+    empty = np.isnan(numbers)
+    if empty.all():
+        return empty
+    low, *bends, high = np.quantile(numbers[~empty], [0.01, *BENDS, 0.99], method="lower")
+    numbers = np.where(empty, bends[len(bends) // 2], numbers).clip(low, high)
+    lines = np.maximum(numbers[:, None] - np.unique([low, *bends]), 0) / (high - low or 1)
+    return np.c_[(lines - lines.mean(axis=0)) / lines.std(axis=0).clip(min=1e-3), empty]
