@@ -118,4 +118,15 @@ def test_data_inside_the_project_is_named_from_there(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ROWS.to_csv("rows.csv", encoding="utf-16")
     init(Path(), data=Path("rows.csv"), target="plan", encoding="utf-16", sheet=None)
-    assert read_params()[0] == {"rows": {"source": "rows.csv", "target": "plan", "encoding": "utf-16"}}
+    assert read_params()[0] == {
+        "rows": {
+            "source": "rows.csv",
+            "target": "plan",
+            "encoding": "utf-16",
+            "task": "classification",
+            "group": False,
+            "split": {"shuffle": True},
+            "ignore": ["column 1", "id"],
+            "types": {"column 1": "identifier", "id": "identifier"},
+        }
+    }

@@ -166,10 +166,9 @@ def test_new_cells_are_parted_only_into_labels():
     assert found == ["billing;", "no refund;", "login;outage;", "billing;login;", "café;a [b];", ";"]
 
 
-@pytest.mark.parametrize(("cell", "what"), [('[{"name": "War"}]', "records"), ("[0, 1, 0]", "0 and 1")])
-def test_a_list_of_other_things_is_refused(workspace, cell, what):
-    with pytest.raises(UserError, match=f"is a list of {what}"):
-        prepared(tickets(50)[0].assign(tags=cell), **TAGS)
+def test_a_list_of_records_is_refused(workspace):
+    with pytest.raises(UserError, match="is a list of records"):
+        prepared(tickets(50)[0].assign(tags='[{"name": "War"}]'), **TAGS)
 
 
 def test_words_and_numbers_between_spaces_are_labels(workspace):
@@ -205,7 +204,7 @@ def test_init_recognises_each_form(workspace):
     def params(data, *target):
         return first_params(Path("project"), Path(data), [*target] or None, {})
 
-    assert "task: multilabel" in params("t.csv", "tags") and "task:" not in params("t.csv", "city")
+    assert "task: multilabel" in params("t.csv", "tags") and "task: classification" in params("t.csv", "city")
     assert 'target: ["is login", "is refund"]' in params("u.csv", "IS LOGIN", "is refund")
     assert json.dumps([f"is {name}" for name in NAMES]) in params("u.csv", "is *")
     files = write_photos(y)

@@ -25,7 +25,7 @@ from steadfit.deploy.score import score
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.inputs.table.effects import held_out_effects
-from steadfit.inputs.table.formulas import giveaways
+from steadfit.sources.checks.giveaways import formulas
 from steadfit.metrics import Predictions, find_metric
 from steadfit.models.logistic import fit_ridge
 from steadfit.pipeline.staleness import Project
@@ -193,10 +193,10 @@ def test_columns_that_give_the_target_away_are_named():
     random = np.random.default_rng(0)
     x = pd.DataFrame(random.lognormal(size=(300, 30))).add_prefix("x")
     y = (x.x1 + x.x2 + 0.2 * x.x3).round(2).to_numpy()
-    assert giveaways(x, y) == [["x1", "x2", "x3"]]
-    assert giveaways(x, (x.x4 * x.x5).to_numpy()) == [["x4", "x5"]]
-    assert giveaways(x.assign(log=np.log(y), band=pd.qcut(y, 5)), y)[:2] == [["log"], ["band"]]
-    assert giveaways(x, y + random.normal(0, 0.5, 300)) == []
+    assert formulas(x, y) == [["x1", "x2", "x3"]]
+    assert formulas(x, (x.x4 * x.x5).to_numpy()) == [["x4", "x5"]]
+    assert formulas(x.assign(log=np.log(y), band=pd.qcut(y, 5)), y)[:2] == [["log"], ["band"]]
+    assert formulas(x, y + random.normal(0, 0.5, 300)) == []
 
 
 def test_the_audit_names_a_leak_and_a_far_off_target_beside_the_scores(workspace):

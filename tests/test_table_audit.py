@@ -171,7 +171,7 @@ def test_many_numbered_classes_are_classes():
         ("age", 18 + np.arange(N) // 3, "number"),
         ("Number of visits", np.arange(N) // 4, "number"),
         ("patient_age", 18 + np.arange(N) // 3, "number"),
-        ("region_id", np.arange(N) // 50, "category"),
+        ("region_id", np.arange(N) // 50, "number"),
         ("device", np.repeat(["phone", "tablet", "desktop", "tv"], 50), "category"),
         ("country", [f"Land of {'o' * (n // 4)}" for n in range(N)], "category"),
         ("children", np.repeat(["0", "1", "2", "3+"], 50), "category"),
@@ -322,9 +322,9 @@ def test_penguins(test_data, name, target):
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(encoded.x[train], y[train])
     assert model.score(encoded.x[~train], y[~train]) >= 0.95
     if name == "penguins_raw.csv":
-        assert examples.inputs.identifiers == ["Sample Number", "Individual ID"]
+        assert examples.inputs.identifiers == ["Individual ID"]
         assert finding(examples, "groups").items == ["Individual ID"]
-        assert finding(examples, "free_text").items == ["Comments"]
+        assert finding(examples, "named_like_codes").items == ["Sample Number"]
 
 
 def test_a_cancellation_date_that_is_often_missing_is_still_leakage():

@@ -15,7 +15,8 @@ from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.schema.inputs import StoredTable
 from steadfit.sources.kinds import split_named
-from steadfit.sources.tables.columns import guess_column, read_column
+from steadfit.sources.guess.columns import guess_column
+from steadfit.sources.tables.inputs import read_column
 from steadfit.sources.tables.files import read_table
 from steadfit.sources.tables.table import Table, table_from_frame
 from steadfit.sources.tables.values import read_columns

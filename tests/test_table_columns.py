@@ -92,7 +92,7 @@ def test_timestamps_are_dates(form):
     ids=["feet and inches", "uneven lists"],
 )
 def test_text_that_no_rule_reads_is_no_identifier(cells):
-    examples = with_column("x", cells)
+    examples = with_column("x", cells, OTHER > 0)
     assert (examples.inputs.identifiers, listed(examples, "group")) == ([], None)
     assert (finding(examples, "unread_text").items, finding(examples, "unread_text").level) == (["x"], "warning")
 

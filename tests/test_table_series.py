@@ -20,8 +20,9 @@ BY_DAY = {"by": "day", "folds": 1}
 
 def weather(count=500, seed=0):
     random = np.random.default_rng(seed)
-    frame = pd.DataFrame(lfilter([1], [1, -0.95], random.normal(size=(count, 3)), axis=0), columns=[*"abc"])
-    return frame.assign(y=np.where(frame["a"] + random.normal(size=count) > 0, "wet", "dry"))
+    frame = pd.DataFrame(lfilter([1], [1, -0.95], random.normal(size=(count, 4)), axis=0), columns=[*"abcd"])
+    unmeasured = frame.pop("d")
+    return frame.assign(y=np.where(frame["a"] + unmeasured + random.normal(size=count) > 0, "wet", "dry"))
 
 
 def days(count, each=1):
@@ -33,15 +34,16 @@ def is_series(frame, **changes):
 
 
 def test_a_series_is_tested_and_validated_in_stretches(tmp_path):
-    store, findings = stored(tmp_path, weather())
+    store, findings = stored(tmp_path, weather(), {"folds": 5})
     for fold in range(5):
         assert store.rows("test", fold).tolist() == list(range(100 * fold, 100 * fold + 100))
         assert store.rows("val", fold).tolist() == [(100 * fold + 100 + row) % 500 for row in range(75)]
     assert store.info.grouped
     assert store.examples["group"].tolist() == [row // 20 for row in range(500)]
-    assert "`split: {shuffle: true}`" in findings["series"].message
+    assert "unbroken stretches" in findings["series"].message
 
-    store, _ = stored(tmp_path, weather(), {"folds": 1, "val": 30})
+    store, findings = stored(tmp_path, weather(), {"val": 30})
+    assert findings["split_by"].beside_scores and "fewer_folds" not in findings
     assert store.folds[0].tolist() == [TRAIN] * 370 + [VAL] * 30 + [TEST] * 100
     assert store.examples["group"][400:].value_counts().tolist() == [10] * 10
 
@@ -55,12 +57,11 @@ def test_shuffle_overrides_the_guess(tmp_path):
 
 
 @pytest.mark.parametrize("order", ["newest first", "by class"])
-def test_stretches_follow_the_dates(tmp_path, order):
+def test_the_latest_dates_are_tested(tmp_path, order):
     frame = weather().assign(day=days(500))
     frame = frame[::-1] if order == "newest first" else frame.sort_values("y", kind="stable")
-    store, findings = stored(tmp_path, frame, {"folds": 1})
-    assert sorted(frame.index[store.rows("test")]) == list(range(400, 500))
-    assert findings["series"].fix == 'split: {by: "day"}'
+    assert sorted(frame.index[stored(tmp_path, frame)[0].rows("test")]) == list(range(400, 500))
+    assert stored(tmp_path, frame, {"folds": 5})[1]["series"].fix == 'split: {by: "day"}'
 
 
 @pytest.mark.parametrize("folds", [1, 5])
@@ -71,23 +72,23 @@ def test_where_one_class_follows_another_each_is_cut_in_stretches(tmp_path, fold
 
 def test_a_series_that_cannot_be_split_in_stretches_gets_a_warning(tmp_path):
     frame = weather().assign(day=days(500))
-    for table in (frame.sample(frac=1, random_state=0), frame.assign(sensor_id=np.arange(500) % 10)):
-        warning = stored(tmp_path, table)[1]["shuffled_series"]
-        assert (warning.fix, warning.beside_scores) == ('split: {by: "day"}', True)
+    warning = stored(tmp_path, frame.assign(patient_id=np.arange(500) % 10))[1]["shuffled_series"]
+    assert (warning.fix, warning.beside_scores) == ('split: {by: "day"}', True)
+    assert stored(tmp_path, frame.assign(sensor_id=np.arange(500) % 25))[0].rows("test").min() == 400
 
 
 def test_copies_in_a_series_stay_together(tmp_path):
     frame = weather()
     frame.loc[490] = frame.loc[3]
     store, findings = stored(tmp_path, frame)
-    assert "series" in findings
+    assert "split_by" in findings
     assert store.folds[:, 490].tolist() == store.folds[:, 3].tolist()
 
 
 def test_ignore_and_keep_do_not_decide_what_is_a_series():
     frame = weather().assign(x=noise(500)["x"])
     assert is_series(frame, ignore=[*"abc"])
-    assert not is_series(frame.assign(b=frame["x"] ** 2, c=-frame["x"]), ignore=[*"bcx"])
+    assert not is_series(frame.assign(y=frame["a"] + frame["x"].sample(frac=1, random_state=0).array), ignore=["a"])
 
 
 @settings(max_examples=10)
@@ -141,7 +142,7 @@ def test_by_lets_customers_return_unless_they_are_named_as_the_group(tmp_path):
     frame = noise(200, day=days(200), customer_id=np.arange(200) % 190)
     store, findings = stored(tmp_path, frame, BY_DAY)
     assert np.bincount(store.folds[0]).tolist() == [130, 30, 40]
-    assert findings["returning_groups"].fix == 'group: "customer_id"'
+    assert findings["returning_groups"].fix == "group: customer_id"
     store, _ = stored(tmp_path, frame, BY_DAY, group="customer_id")
     assert np.flatnonzero(store.folds[0] == LEFT_OUT).tolist() == list(range(10))
 
@@ -155,8 +156,8 @@ def test_by_leaves_out_an_early_copy_of_a_test_row(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "group", "message"),
     [
-        ({"day": [*days(99), ""]}, None, 'row 100: "" in column "day" is empty'),
-        ({"day": [*days(99), "soon"]}, None, 'row 100: "soon" in column "day" cannot be put in order'),
+        ({"day": [*days(90), *[""] * 10]}, None, 'row 91: "" in column "day" is empty'),
+        ({"day": [*days(90), *["soon"] * 10]}, None, 'row 91: "soon" in column "day" cannot be put in order'),
         ({"day": ["spring", "fall"] * 50}, None, 'row 1: "spring" in column "day" cannot be put in order'),
         ({"day": days(100, each=50)}, None, "too few different values"),
         ({"days": days(100)}, None, 'no column "day". Did you mean "days"'),
@@ -172,16 +173,15 @@ def test_what_cannot_be_split_by_time_is_refused(tmp_path, columns, group, messa
 def test_several_series_that_share_their_dates_are_found(tmp_path):
     cities = [weather(200, seed).assign(day=days(200), city=city) for seed, city in enumerate(["Rome", "Oslo", "Bern"])]
     frame = pd.concat(cities).sort_index(kind="stable").reset_index(drop=True)
-    assert stored(tmp_path, frame)[0].rows("test").tolist() == list(range(120))
+    assert stored(tmp_path, frame)[0].rows("test").tolist() == list(range(480, 600))
     assert stored(tmp_path, frame, BY_DAY)[0].info.grouped
-    assert "shuffled_series" in stored(tmp_path, frame.sample(frac=1, random_state=0))[1]
     levels = np.random.default_rng(0).normal(size=(600, 3)) + 5 * (np.arange(600) % 3)[:, None]
-    assert not is_series(frame.assign(**dict(zip("abc", levels.T, strict=True))))
+    assert not is_series(frame.assign(**dict(zip("aby", levels.T, strict=True))))
 
 
 def test_short_groups_do_not_hide_a_series(tmp_path):
     store, _ = stored(tmp_path, weather(600).assign(session_id=np.arange(600) // 2))
-    assert store.rows("test").tolist() == list(range(120))
+    assert store.rows("test").tolist() == list(range(480, 600))
 
 
 def test_given_splits_that_are_mixed_within_a_series_get_a_warning(tmp_path):

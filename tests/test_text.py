@@ -42,7 +42,7 @@ from steadfit.scaffold.init import init
 from steadfit.schema.inputs import CategoryColumn, ColumnFormat, TableInput
 from steadfit.sources.readers import new_reader
 from steadfit.sources.tables.files import read_new_file, read_new_text
-from steadfit.sources.tables.texts import text_copies
+from steadfit.sources.checks.groups import text_copies
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.train.stage import train
 from steadfit.tune.study import tune
@@ -136,7 +136,7 @@ def test_no_rows_score_stems_from_its_own_target_or_a_copys(head, block, monkeyp
 def test_equal_and_nearly_equal_texts_are_copies_but_stock_phrases_are_not():
     texts = [*tickets(300).message]
     texts += [texts[0].upper() + "!", texts[1] + " ok", texts[2].replace("e", "", 1), "", "", *["no comment"] * 50]
-    equal, similar = text_copies(pd.DataFrame({"text": texts}))
+    equal, similar = text_copies(pd.Series(texts))
     assert equal[300] == equal[0] and (similar[300:303] == similar[:3]).all()
     assert len({*equal}) == len(texts) - 1 and len({*similar}) >= len(texts) - 6
 
@@ -154,12 +154,14 @@ def test_prose_and_titles_are_text_but_names_and_addresses_are_not():
     assert kinds(
         why=tickets(400).message,
         role=[" ".join(own) for own in random.choice(FILLER[:14], (400, 2))],
-        product_name=[" ".join(own).title() for own in random.choice(FILLER, (400, 4))],
+        product=[
+            " ".join([*words, TOPICS[row % 2][0]]).title() for row, words in enumerate(random.choice(FILLER, (400, 3)))
+        ],
         意见=["".join(own) for own in random.choice([*"我的卡不能用了请帮忙退款密码错误"], (400, 12))],
         who=[" ".join(made_up[row::400]) for row in range(400)],
         where=[f"{row} {' '.join(made_up[row::400][:3])}, Apt {row % 9}" for row in range(400)],
         address_line=tickets(400, 1).message,
-    ) == {"why": "free", "role": "short", "product_name": "free", "意见": "free"}
+    ) == {"why": "free", "role": "short", "product": "free", "意见": "free"}
 
 
 @pytest.mark.parametrize("is_number", [False, True])

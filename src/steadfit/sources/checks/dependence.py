@@ -17,7 +17,7 @@ HIGHER, FAR_HIGHER = 1.15, 1.6  # ratios of squared errors
 LOST = 0.1  # of the target's variance, which new values must cost at least
 SLIGHT = 0.02  # of the target's variance
 SMOOTH = 0.35  # the correlation between the means of neighbouring values
-CHANCE = 20  # rows times the share of the error that is explained. Luck gives about 1 for each predictor.
+CHANCE = 2.5  # standard errors. Luck gives the rows' mean gain about 0.5.
 NEAR, WIDE = 2, 25  # rows on each side
 
 
@@ -94,7 +94,7 @@ def _is_smooth(codes: np.ndarray, values: np.ndarray) -> bool:
 class Sorting(NamedTuple):
     """What a file was sorted by. That makes whole regions alike, so then only what the very next rows add counts."""
 
-    runs: list[np.ndarray]  # for each such column, equal numbers for the rows of a run of one value
+    codes: list[np.ndarray]  # of each column whose values come in runs
     by_number: bool  # the quick model's misses then change smoothly from row to row
 
 
@@ -118,13 +118,11 @@ def order_ratio(sample: Sample, times: np.ndarray, sorting: Sorting | None = Non
 def _ratio(sample: Sample, rows: np.ndarray, sorting: Sorting | None) -> float:
     sample, places = sample.take(rows), np.arange(len(rows))
     errors = held_out_errors(sample.frame, sample.targets, places % FOLDS if sorting else places * FOLDS // len(rows))
-    for runs in sorting.runs if sorting else []:
-        errors = errors - sums_by(runs[rows], errors)[runs[rows]] / np.bincount(runs[rows])[runs[rows], None]
+    for codes in (column[rows] for column in (sorting.codes if sorting else [])):
+        errors = errors - sums_by(codes, errors)[codes] / np.bincount(codes)[codes, None]
     near, wide = _beside(errors, NEAR), _beside(errors, WIDE)
     if sorting:
-        in_blocks, shuffled = _less(errors, [wide]), _less(errors, [wide, near])
-        if (in_blocks * near).sum() < 0:  # taking away the mean of a short run leaves its rows opposed
-            return 1.0
+        in_blocks, shuffled = (rest := _less(errors, [wide])), _less(rest, [_less(near, [wide])])
     else:
         answers = sample.targets - errors
         too_steep = answers * _beside(errors * answers, WIDE)  # the inputs' effect may drift too
@@ -166,10 +164,15 @@ def _of_mates(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def _less(errors: np.ndarray, predictors: list[np.ndarray]) -> np.ndarray:
-    """What is left of the errors after the best weighted sum of the predictors."""
-    x = np.stack([predictor.ravel() for predictor in predictors], axis=1)
+    """What is left of the errors after the best weighted sum of the predictors that agree with them.
+
+    One that disagrees, as where the classes take turns, is nothing that a model could copy from.
+    """
+    agreeing = [predictor.ravel() for predictor in predictors if (predictor * errors).sum() > 0]
+    x = np.column_stack([np.zeros(errors.size), *agreeing])
     return errors - (x @ np.linalg.lstsq(x, errors.ravel())[0]).reshape(errors.shape)
 
 
 def _beats_chance(before: np.ndarray, after: np.ndarray) -> bool:
-    return len(before) * (mean_square(before) - mean_square(after)) > CHANCE * mean_square(before)
+    gains = (np.square(before) - np.square(after)).sum(axis=1)
+    return bool(gains.mean() > CHANCE * gains.std() / np.sqrt(len(gains)))

@@ -127,7 +127,7 @@ def _sorting(sample: Sample, y: np.ndarray, pool: np.ndarray) -> Sorting | None:
         changes, by_chance = np.count_nonzero(np.diff(top)), len(top) - np.square(np.bincount(top)).sum() / len(top)
         if changes <= (by_chance / 5 if values is target else min(2 * top.max() + 1, by_chance / 4)):
             codes = pd.factorize(values.take(pool), use_na_sentinel=False)[0]
-            runs += [np.diff(codes, prepend=0).astype(bool).cumsum()] if codes.any() else []
+            runs += [codes] if codes.any() else []
         by_number |= top.max() >= FEWEST_VALUES and values.dtype.kind == "f" and _runs_in_order(top)
     return Sorting(runs[:MOST_COLUMNS], by_number) if runs or by_number else None
 

@@ -116,7 +116,7 @@ def _by_cells(table: Table, texts: Distinct, is_declared: bool, strict: bool) ->
         return Guess(name, kind, column_format, "saved index", is_whole)
     if (is_whole or not kind) and not is_declared and names_people(name, filled, is_whole):
         return Guess(name, role="person")
-    if not kind and role != "identifier" and (text := kind_of_text(filled, texts.counts[~texts.empty])):
+    if not (kind or names_identifier(name)) and (text := kind_of_text(filled, texts.counts[~texts.empty])):
         return Guess(name, format=ColumnFormat(text=text, masked=True))
     if kind == "number" and (typed == "category" or (is_whole and _are_padded(filled))):
         return Guess(name, role=role, is_whole=True)

@@ -57,7 +57,7 @@ def names_people(header: str, values: pd.Series, are_numbers: bool) -> bool:
     streets = values.str.contains(STREET) & several & (values.str.count(" ") < LONGEST_ADDRESS)
     if (online | phones | streets).mean() > 0.5:
         return True
-    joined, last = "".join(words), [word for word in words if word != "name"][-1:]
+    joined, last = "".join(words), [word for word in words if word not in ("name", "line", "1", "2")][-1:]
     if joined.endswith("name") and joined.removesuffix("name") in PEOPLE | NAME_KINDS:  # firstname
         return True
     if THINGS & {*last}:  # places and brands are often named after people

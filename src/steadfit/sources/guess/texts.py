@@ -13,13 +13,15 @@ from steadfit.sources.checks.quick_model import mean_square, sums_by
 FEW_ANSWERS = 20  # different ones. If they recur, they were chosen from a list.
 LONGEST_NAME, LONGEST_ADDRESS = 6, 30  # in words, on average
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"  # about two make a word
-SENTENCE = r"(?:^|\s)\p{Ll}{2,} \p{Ll}{2,} \p{Ll}{2,}|\p{Lu}.* \p{Ll}{2,} \p{Ll}{3,}"  # words in a row with no capital
+SENTENCE = r"^(?:\p{Ll}{2,} ){3}|\p{Lu}.* \p{Ll}{2,} \p{Ll}{3,}"  # words in a row with no capital
 SAMPLE = 2000
 SIGNAL, SURELY = 0.03, 30  # the least share of the target's variance that words explain; and that times the rows
 
 
 def kind_of_text(values: pd.Series, counts: np.ndarray) -> Literal["", "free", "short"]:
     """`values` are a column's different filled cells. What may be names, addresses or codes is no text here."""
+    if len(values) < 2:
+        return ""
     many, mostly_differ = len(values), len(values) > counts.sum() / 2
     values, counts = values.iloc[:: many // SAMPLE + 1], counts[:: many // SAMPLE + 1]
     is_wordy = values.str.contains(rf"\pL{{2}}\S*\s.*\pL{{2}}|{UNSPACED}{{4}}").mean() >= 0.3

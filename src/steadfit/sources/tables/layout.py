@@ -316,7 +316,7 @@ def _is_stray(cells: pd.DataFrame, target: str, position: int) -> bool:
 def _fits(cell: str, values: pd.Series) -> bool:
     """Whether it is a value too, and no date among other numbers."""
     both, date = pd.Series([cell, values.max()], dtype="str"), r"\d[-/.]\d\d?[-/.]\d"
-    return bool(both.str.fullmatch(VALUE)[0]) and both.str.contains(date).nunique() == 1
+    return bool(both.str.fullmatch(f"{VALUE}|{NUMBER}")[0]) and both.str.contains(date).nunique() == 1
 
 
 def _is_total(cells: pd.DataFrame) -> bool:

@@ -21,6 +21,7 @@ from steadfit.sources.tables.parquet import read_parquet
 from steadfit.sources.tables.table import (
     MAX_CELLS,
     MAX_ROWS,
+    check_shared_text,
     check_size,
     json_cells_in,
     too_many_bytes,
@@ -91,6 +92,7 @@ def read_arff(path: Path, encoding: str) -> pd.DataFrame:
             raise
         except (arff.ArffException, ValueError) as error:  # its message fails on a value with a % in it
             raise unreadable(path, re.sub(",? at line %d", "", getattr(error, "message", "") or str(error))) from error
+    check_shared_text(str(path), (values for _, values in frame.items()))  # before the categories take their room
     return frame.astype({name: "category" for name, kind in content["attributes"] if isinstance(kind, list)})
 
 
