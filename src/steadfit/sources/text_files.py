@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -21,7 +22,14 @@ from steadfit.sources.tables.new import NewRows
 from steadfit.sources.tables.source import examples_from_table
 from steadfit.sources.tables.table import FileRow, Table, check_size, tidy
 
+if TYPE_CHECKING:
+    from steadfit.sources.survey import Entry, Kind
+
 TEXT, CLASS = "text", "class"
+
+
+def survey_text_files(data: Path, entry: "Entry") -> "tuple[Entry, Kind]":
+    return entry, "text"
 
 
 def read_text_files(source: Source) -> Examples:
