@@ -23,7 +23,7 @@ from steadfit.data.store import Store
 from steadfit.deploy.score import score
 from steadfit.errors import UserError
 from steadfit.scaffold.first_params import first_params
-from steadfit.sources.images.layout import masks_among
+from steadfit.sources.images.listing import masks_among
 from steadfit.sources.images.versions import find_versions
 
 LABELS = ["green", "green", "ripe"] * 8

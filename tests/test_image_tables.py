@@ -204,7 +204,7 @@ def hugging_face(name, rows, labels):
 
 
 def read_image_rows(path, spec):
-    return NewImages(spec).images([path])
+    return ((image.name, image.problem or image.pixels) for image in NewImages(spec).images([path]))
 
 
 def test_a_parquet_file_of_image_bytes():

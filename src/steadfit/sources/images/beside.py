@@ -1,8 +1,7 @@
 """Reads new rows that each have an image, for a model of images beside columns."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -18,10 +17,10 @@ from steadfit.schema.inputs import IMAGE, ImageInput
 from steadfit.schema.processed import Labelling
 from steadfit.sources.formats import is_table
 from steadfit.sources.images.encoding import encode_image
-from steadfit.sources.images.file_names import FileIndex, file_columns, row_files
+from steadfit.sources.images.file_names import FileIndex, file_columns, row_files, table_split
 from steadfit.sources.images.files import UnreadableImage
 from steadfit.sources.images.given import given_images, sent_image
-from steadfit.sources.images.labels import split_and_pattern
+from steadfit.sources.images.listing import masks_among
 from steadfit.sources.kinds import tables_in
 from steadfit.sources.listing import walk
 from steadfit.sources.new import REQUEST, NewBatch
@@ -41,11 +40,11 @@ class NewRowsWithImages(NewRows):
         given = given.to_frame().T if isinstance(given, pd.Series) else given
         if not isinstance(given, pd.DataFrame):
             return super().from_python(given)
-        if (name := next((own for own in given if canonical(str(own)) == IMAGE), None)) is None:
+        name = next((column for column in given if canonical(str(column)) == IMAGE), None)
+        if name is None:
             raise UserError(f'The DataFrame lacks the column "{IMAGE}", with each row\'s path, file or pixels.')
-        return self._with(
-            super().from_python(given.assign(**{str(name): ""})), given_images(given[name], self.image)[0]
-        )
+        images, _ = given_images(given[name], self.image)
+        return self._with(super().from_python(given.assign(**{str(name): ""})), images)
 
     def from_frame(self, request: pd.DataFrame) -> Iterator[NewBatch]:
         images = (sent_image(row, file, self.image) for row, file in enumerate(request[IMAGE], 1))
@@ -61,33 +60,33 @@ class NewRowsWithImages(NewRows):
     def _table(self, path: Path, overlong: dict[int, str] | None = None) -> Table:
         if path.is_dir() and len(tables := tables_in(path)) == 1:
             path = path / tables[0]
+        inputs = [column.name for column in self.columns]
         if not is_table(path):
-            needs = f"a table that names each image and has the columns {quoted([own.name for own in self.columns])}"
+            needs = f"a table that names each image and has the columns {quoted(inputs)}"
             raise UserError(f"This model takes images beside columns. In place of {path}, give {needs}.")
         table = super()._table(path, overlong)
-        names = [name for name in walk(path.parent, "") if name.lower().endswith(IMAGE_SUFFIXES)]
-        others = [name for name in table.cells if name not in table.find(own.name for own in self.columns)]
-        if not (columns := file_columns(table, others, FileIndex(sorted(names)))):
+        images = [name for name in walk(path.parent, "") if name.lower().endswith(IMAGE_SUFFIXES)]
+        columns = file_columns(table, inputs, FileIndex(sorted(images), masks_among(images)))
+        if not columns:
             raise UserError(
                 f"No column of {path} names an image in its folder. Add one, or move the table to the images."
             )
-        files = row_files(table, columns[0], [split_and_pattern(path.name)[0]] * len(table.cells))
-        return replace(
-            table, cells=table.cells.assign(**{FILE: [str(path.parent / own) if own else "" for own in files]})
-        )
+        files = row_files(table, columns[0], [table_split(path.name)] * len(table.cells))
+        paths = [str(path.parent / file) if file else "" for file in files]
+        return replace(table, cells=table.cells.assign(**{FILE: paths}))
 
     def _rows(self, table: Table, faults: dict[int, str] | None = None) -> pd.DataFrame:
-        readers: list[Callable[[], np.ndarray]]
         rows = super()._rows(table, faults) if self.columns else pd.DataFrame(index=range(len(table.cells)))
         if FILE in table.cells:
-            readers = [partial(self._from_file, table, row, faults) for row in rows.index]
+            images = (self._from_file(table, row, faults) for row in rows.index)
         elif table.name == REQUEST:
-            if (name := table.find([IMAGE])[0]) is None:
+            (name,) = table.find([IMAGE])
+            if name is None:
                 raise UserError(f'{REQUEST} lacks the column "{IMAGE}", which holds each file in base64.')
-            readers = [partial(sent_image, row, file, self.image) for row, file in enumerate(table.cells[name], 1)]
+            images = (sent_image(row, file, self.image) for row, file in enumerate(table.cells[name], 1))
         else:
             return rows
-        return rows.assign(**{IMAGE: self._on_disk((read() for read in readers), len(rows))})
+        return rows.assign(**{IMAGE: self._on_disk(images, len(rows))})
 
     def _from_file(self, table: Table, row: int, faults: dict[int, str] | None) -> np.ndarray:
         try:

@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
+from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -12,8 +13,9 @@ from steadfit.errors import UserError
 from steadfit.inputs.table.text import name_words, respell
 from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.schema.processed import SplitName
-from steadfit.sources.images.layout import folder_of
-from steadfit.sources.kinds import split_named
+from steadfit.sources.class_folders import folder_of
+from steadfit.sources.formats import bare_name
+from steadfit.sources.kinds import PLAIN_SPLIT_NAME, split_named
 from steadfit.sources.tables.table import Table
 
 FILE_WORDS = {"file", "filename", "fname", "filepath", "path", "image", "imageid", "img", "photo", "picture"}
@@ -41,8 +43,9 @@ class FileColumn(NamedTuple):
 class FileIndex:
     """The files by each way to name them: with or without their folders, and with or without their suffix."""
 
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, names: list[str], masks: Collection[str] = ()) -> None:
         self.count = len(names)
+        self.masks = masks
         self.whole: Matches = defaultdict(list)
         self.exact: Matches = defaultdict(list)
         self.loose: Matches = defaultdict(list)
@@ -57,17 +60,23 @@ class FileIndex:
 
     def match(self, cells: Iterable[str]) -> Matches:
         """The cells that name at least one file."""
-        paths = {cell: parts for cell in cells if (parts := _parts(self._local(cell)))}
-        best = {cell: found for cell, parts in paths.items() if (found := self._find("/".join(parts)))}
+        paths = {cell: _parts(self._local(cell)) for cell in cells}
+        paths = {cell: parts for cell, parts in paths.items() if parts}
+        best = self._found({cell: self._find("/".join(parts)) for cell, parts in paths.items()})
         # The paths may start above the source, as on another machine. Only a start that most of them share is cut off.
         for depth in range(1, max(map(len, paths.values()), default=0)):
             start, count = Counter(tuple(parts[:depth]) for parts in paths.values()).most_common(1)[0]
             if 2 * count <= len(paths):
                 break
             below = {cell: "/".join(parts[depth:]) for cell, parts in paths.items() if tuple(parts[:depth]) == start}
-            cut = {cell: found for cell, path in below.items() if (found := self.whole.get(_loosen(path), []))}
+            cut = self._found({cell: self.whole.get(_loosen(path), []) for cell, path in below.items()})
             best = max(best, cut, key=len)
         return best
+
+    def _found(self, matches: Matches) -> Matches:
+        """Drops the cells with no file. A name that fits both images/1.png and masks/1.png means the image."""
+        found = {cell: files for cell, files in matches.items() if files}
+        return {cell: [file for file in files if file not in self.masks] or files for cell, files in found.items()}
 
     def _local(self, cell: str) -> str:
         """The path inside an address, such as Label Studio's /data/local-files/?d=photos/1.jpg"""
@@ -93,16 +102,20 @@ def _loosen(path: str) -> str:
     return re.sub(r"(^|/)0+(?=[0-9]+(\.\w+)?$)", r"\1", respell(path).casefold().translate(UPLOADED))
 
 
-def file_columns(table: Table, names: Iterable[str], index: FileIndex) -> list[FileColumn]:
+def file_columns(table: Table, passed_over: Iterable[str], index: FileIndex) -> list[FileColumn]:
     """The columns that name the files best. There are several only if they differ and none is the likeliest."""
+    skipped = table.find(passed_over)
     matched = [
-        FileColumn(name, index.match(table.cells[name].unique().tolist()), _is_file(name, index)) for name in names
+        FileColumn(name, index.match(cells.unique().tolist()), _is_file(name, index))
+        for name, cells in table.cells.items()
+        if name not in skipped
     ]
     most = max((len(column.matches) for column in matched), default=0)
-    expected = min(len(table.cells), index.count)
-    columns = [own for own in matched if 2 * len(own.matches) > (max(most, expected - 1) if own.numbered else most)]
-    signs = {own.name: _signs(own, table) for own in columns}
-    columns = [own for own in columns if not any(signs[own.name] < other for other in signs.values())]
+    # Numbers match by chance more easily, so they must also name most of the rows or of the files.
+    expected = max(most, min(len(table.cells), index.count) - 1)
+    columns = [column for column in matched if 2 * len(column.matches) > (expected if column.numbered else most)]
+    signs = {column.name: _signs(column, table) for column in columns}
+    columns = [column for column in columns if not any(signs[column.name] < other for other in signs.values())]
     columns.sort(key=lambda column: -len(column.matches))
     return columns[:1] + [column for column in columns[1:] if _differ(table, column, columns[0])]
 
@@ -138,8 +151,8 @@ def row_files(table: Table, column: FileColumn, splits: list[SplitName | None]) 
         only_training = all(any(_fits(name, "train") for name in files) for files in found if files)
         for row, (cell, split) in enumerate(zip(cells, splits, strict=True)):
             if (split or only_training) and not folder_split("/".join(_parts(cell)[:-1])):
-                own = [name for name in found[row] if _fits(name, split or "train")]
-                found[row] = own or [name for name in found[row] if split == "val" and _fits(name, "train")]
+                in_split = [name for name in found[row] if _fits(name, split or "train")]
+                found[row] = in_split or [name for name in found[row] if split == "val" and _fits(name, "train")]
     for row, files in enumerate(found):
         if len(files) > 1:
             raise UserError(
@@ -158,3 +171,18 @@ def _fits(name: str, split: SplitName) -> bool:
 def folder_split(folder: str) -> SplitName | None:
     """The split that a folder such as images/train_images is named after."""
     return next(filter(None, map(split_named, reversed(folder.split("/")))), None)
+
+
+def table_split(name: str) -> SplitName | None:
+    """The split that a table of labels is named after, as train.csv and train/labels.csv are."""
+    return folder_split(_without_suffix(name))
+
+
+def differ_only_by_split(name: str, other: str) -> bool:
+    """As the tables train.csv and test.csv do, or train/labels.csv and valid/labels.csv."""
+    return len({re.sub(PLAIN_SPLIT_NAME, "*", _without_suffix(path).lower()) for path in (name, other)}) == 1
+
+
+def _without_suffix(name: str) -> str:
+    path = PurePosixPath(name)
+    return (path.parent / bare_name(path)).as_posix()

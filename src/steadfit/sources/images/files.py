@@ -5,7 +5,8 @@ import os
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -33,6 +34,12 @@ Decoded = Image.Image | np.ndarray  # an array, float32 (height, width, channels
 register_heif_opener(thumbnails=False)  # a thumbnail may predate an edit
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", module=r"PIL\.")  # Pillow's warnings name no file, and real faults raise errors
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]  # height, width
+    grey: bool
+    deep: bool
 
 
 class UnreadableImage(UserError):
@@ -63,6 +70,13 @@ def open_image(file: File) -> Iterator[ImageFile.ImageFile]:
         raise
     except Exception as error:  # each decoder has its own errors for damaged data
         raise UnreadableImage(getattr(error, "strerror", None) or "it is truncated or damaged") from error
+
+
+def read_header(file: File) -> Header | None:
+    """None if the file does not open as an image, or is too large."""
+    with suppress(UnreadableImage), open_image(file) as image:
+        return Header(upright_size(image), image.mode in GREY_MODES, is_deep(image))
+    return None
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:

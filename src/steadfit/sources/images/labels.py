@@ -1,9 +1,8 @@
-"""Reads a folder of images whose classes stand in a table: the `labels` setting."""
+"""Catalogs a folder of images whose classes stand in a table: the `labels` setting."""
 
-import re
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,13 +11,20 @@ from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.text import quoted
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import JOIN, Finding, SplitName
-from steadfit.sources.examples import Examples, Source
-from steadfit.sources.formats import bare_name
-from steadfit.sources.images.file_names import FileColumn, FileIndex, file_columns, folder_split, row_files
-from steadfit.sources.images.layout import folder_of, masks_among, path_groups
-from steadfit.sources.images.photos import Photo, Reported, read_photos
-from steadfit.sources.images.rows import examples_from_rows
-from steadfit.sources.kinds import PLAIN_SPLIT_NAME, likely_labels
+from steadfit.sources.catalog import FileProblems, path_groups
+from steadfit.sources.class_folders import folder_of
+from steadfit.sources.examples import Source
+from steadfit.sources.images.file_names import (
+    FileColumn,
+    differ_only_by_split,
+    file_columns,
+    folder_split,
+    row_files,
+    table_split,
+)
+from steadfit.sources.images.listing import ImageFolder
+from steadfit.sources.images.rows import TableCatalog, catalog_rows
+from steadfit.sources.kinds import likely_labels
 from steadfit.sources.tables.categories import choose_match, read_categories
 from steadfit.sources.tables.folder import Given, join_splits, read_source_file
 from steadfit.sources.tables.named import likely_target, named_columns
@@ -33,72 +39,73 @@ UNLABELLED = "Unlabeled"  # Roboflow's column for none
 MAX_CONFLICTS = 0.2  # of the files. With more, the table is meant to give an image several labels.
 
 
-def read_labelled(photos: list[Photo], source: Source, reported: Reported) -> Examples:
-    settings, scratch = source.settings, source.scratch
-    table, given = _read_tables(settings, reported["not_images"])
-    column = _file_column(table, settings, [photo.name for photo in photos])
-    table, settings, findings = _with_target(table, settings, column.name)
+def catalog_labels(folder: ImageFolder, source: Source) -> TableCatalog:
+    table, table_splits, tables = _read_tables(folder, source.settings)
+    column = _file_column(table, folder, source.settings)
+    settings, findings = _with_target(table, source.settings, column.name)
     group = settings.group or ""
-    if pattern := group if "(" in group and table.find([group]) == [None] else None:
+    is_pattern = "(" in group and table.find([group]) == [None]
+    if is_pattern:
         settings = settings.model_copy(update={"group": False})
     named = named_columns(table, settings)
 
-    splits = read_splits(table, named.split) if named.split else given
-    split_of = dict(zip(table.cells.index, given, strict=True))
-    files = pd.Series(row_files(table, column, splits), table.cells.index, object)
-    missing = table.cells[column.name][files.isna()]
-    reported["missing_files"] = [f"{cell or 'an empty cell'} ({row_name(row)})" for row, cell in missing.items()]
-    others = {photo.name for photo in photos} - set(files)
-    reported["masks"] = [*(masks := masks_among([photo.name for photo in photos]) & others)]
-    reported["unlisted_files"] = [*others - masks]
+    splits = pd.Series(read_splits(table, named.split) if named.split else table_splits, table.cells.index, object)
+    files = pd.Series(row_files(table, column, splits.tolist()), table.cells.index, object)
+    missing, unlisted_files = table.cells[column.name][files.isna()], {*folder.images} - {*files}
     files = files.dropna()
-    if not named.targets[1:] and (
-        settings.task == "multilabel" or lists_labels(table, files, named.targets[0], settings.task)
-    ):
-        table, settings = _gathered(table, files, named.targets[0]), settings.model_copy(update={"task": "multilabel"})
-    files = _once_each(table, files, [*named.targets, named.group, named.split], reported)
-    if settings.task == "multilabel" and not named.targets[1:]:  # a row for each label is no slip
-        reported["listed_twice"] = []
-    if column.name not in (named.group, named.by):
-        table = replace(table, cells=table.cells.drop(columns=column.name))
-    table = replace(table, cells=table.cells.loc[files.index])
-
-    by_name = {photo.name: photo for photo in photos}
-    listed = [by_name[name] for name in files]
-    examples = examples_from_rows(
-        table,
-        source._replace(settings=settings),
-        None if named.by or named.split else _given_splits(files.tolist(), [split_of[row] for row in files.index]),
-        lambda rows, training: read_photos([listed[row] for row in rows], training, settings, scratch, reported),
+    target, *more = named.targets
+    has_row_for_each_label = not more and (
+        settings.task == "multilabel" or lists_labels(table, files, target, settings.task)
     )
-    if pattern:
-        groups = path_groups(examples.rows["name"].tolist(), pattern)
-        examples = examples.assign(group=groups, key=groups)
-    return examples.noting(findings)
+    if has_row_for_each_label:
+        table, settings = _gathered(table, files, target), settings.model_copy(update={"task": "multilabel"})
+    files, problems = _once_each(table, files, [*named.targets, named.group, named.split])
+    if has_row_for_each_label:
+        del problems["listed_twice"]
+    problems |= {
+        "missing_files": [f"{cell or 'an empty cell'} ({row_name(row)})" for row, cell in missing.items()],
+        "unlisted_files": [*unlisted_files - folder.masks],
+        "masks": [*unlisted_files & folder.masks],
+        "not_images": [*{*folder.others} - {*tables}],
+    }
+
+    cells = table.cells.loc[files.index]
+    if column.name not in (named.group, named.by):
+        cells = cells.drop(columns=column.name)
+    paths = files.tolist()
+    given = None if named.by or named.split else _given_splits(paths, splits.loc[files.index].tolist())
+    catalog = catalog_rows(replace(table, cells=cells), paths, given, source._replace(settings=settings))
+    groups = path_groups(catalog.paths, group) if is_pattern else None
+    return replace(catalog, groups=groups, findings=findings + catalog.findings, problems=problems)
 
 
-def _read_tables(settings: DatasetSettings, others: list[str]) -> tuple[Table, list[SplitName | None]]:
-    """The table and each row's split. train.csv is joined by test.csv, and train/labels.csv by test/labels.csv."""
-    source, name = Path(settings.source.path), str(settings.labels)
-    split, pattern = split_and_pattern(name)
-    tables = reversed(likely_labels(source, others))
-    siblings = {own: other for other in tables for own, like in [split_and_pattern(other)] if own and like == pattern}
-    table = _read_file(source / name, settings)
+def _read_tables(folder: ImageFolder, settings: DatasetSettings) -> tuple[Table, list[SplitName | None], list[str]]:
+    """The table, each row's split, and the files that were read.
+
+    train.csv is joined by test.csv, and a/labels.csv by b/labels.csv.
+    """
+    name = str(settings.labels)
+    table, split = _read_file(folder.path / name, settings), table_split(name)
+    others = [other for other in folder.others if other != name]
+    if split is None:
+        namesakes = [other for other in others if Path(other).name == Path(name).name]
+        batches = {other: _read_file(folder.path / other, settings) for other in namesakes}
+        if batches:
+            cells = pd.concat({name: table.cells} | {other: part.cells for other, part in batches.items()})
+            table = replace(table, cells=cells.fillna(""), typed=None, skipped=[])
+        return table, [None] * len(table.cells), [name, *batches]
+
     if not settings.target and ONE_HOT in table.cells:
         settings = settings.model_copy(update={"target": ONE_HOT})
-    if split == "train" and siblings and settings.target and not (settings.split.column or settings.split.by):
-        files = {own: source / other for own, other in (siblings | {split: name}).items()}
-        joined, given, _ = join_splits(source, files, settings, _read_file)
+    # Of several tables for one split, the likeliest comes last and so wins.
+    alike = [other for other in reversed(likely_labels(folder.path, others)) if differ_only_by_split(name, other)]
+    by_split = {table_split(other): other for other in [*alike, name]}
+    if split == "train" and alike and settings.target and not (settings.split.column or settings.split.by):
+        files = {part: folder.path / other for part, other in by_split.items() if part}
+        joined, given, _ = join_splits(folder.path, files, settings, _read_file)
         if given and len(set(given)) > 1:
-            others[:] = [other for other in others if other not in siblings.values()]
-            return joined, given
-    if not split and (alike := [other for other in others if Path(other).name == Path(name).name]):  # one in each batch
-        parts = {name: table} | {other: _read_file(source / other, settings) for other in alike}
-        table = replace(
-            table, cells=pd.concat({own: part.cells for own, part in parts.items()}).fillna(""), typed=None, skipped=[]
-        )
-        others[:] = [other for other in others if other not in alike]
-    return table, [split] * len(table.cells)
+            return joined, given, [*by_split.values()]
+    return table, [split] * len(table.cells), [name]
 
 
 def _read_file(path: Path, settings: DatasetSettings) -> Table:
@@ -106,27 +113,23 @@ def _read_file(path: Path, settings: DatasetSettings) -> Table:
     table = read_source_file(path, settings)
     if settings.target not in (None, ONE_HOT):
         return table
-    taken = table.find(settings.other_columns)
-    others = [name for name in table.cells if name not in (*taken, *table.unnamed)]
+    others = _free_columns(table, settings)
     one_hot = one_hot_columns(table, others)
     return join_one_hot(table, one_hot) if one_hot and len(others) == len(one_hot) + 1 else table
 
 
-def split_and_pattern(name: str) -> tuple[SplitName | None, str]:
-    """The split that a table's path names, and the path without that word and without its suffix."""
-    path = PurePosixPath(name)
-    bare = (path.parent / bare_name(path)).as_posix()
-    return folder_split(bare), re.sub(PLAIN_SPLIT_NAME, "*", bare.lower())
+def _free_columns(table: Table, settings: DatasetSettings) -> list[str]:
+    """The columns that have a header, and to which the settings give no other job than the target's."""
+    taken = table.find(settings.other_columns)
+    return [name for name in table.cells if name not in (*taken, *table.unnamed)]
 
 
-def _file_column(table: Table, settings: DatasetSettings, names: list[str]) -> FileColumn:
-    passed_over = table.find([*settings.targets, *settings.ignore])
-    columns = file_columns(table, [name for name in table.cells if name not in passed_over], FileIndex(names))
-    masks = masks_among(names) if len(columns) > 1 else set()
-    columns = [own for own in columns if not masks.issuperset(chain(*own.matches.values()))] or columns
+def _file_column(table: Table, folder: ImageFolder, settings: DatasetSettings) -> FileColumn:
+    columns = file_columns(table, [*settings.targets, *settings.ignore], folder.index)
+    columns = [column for column in columns if not folder.masks.issuperset(chain(*column.matches.values()))] or columns
     if not columns:
         raise UserError(
-            f"no column of {table.name} names the images, such as {names[0]}. Its first row is: "
+            f"no column of {table.name} names the images, such as {folder.images[0]}. Its first row is: "
             f"{', '.join(table.cells.iloc[0])[:200]}. Give it a column of file names, or name another table.",
             "labels",
         )
@@ -137,17 +140,13 @@ def _file_column(table: Table, settings: DatasetSettings, names: list[str]) -> F
             "labels",
         )
     if columns[0].lacks_header:
+        last = len(table.cells.columns) - (table.cells.columns[-1] == columns[0].name)
         raise UserError(
             f"{table.name} has no header: its first row names an image. Add to the dataset's entry: "
-            f"{headerless_line(table, columns[0])}",
+            f'header: false, target: "column {last}"',
             "labels",
         )
     return columns[0]
-
-
-def headerless_line(table: Table, column: FileColumn) -> str:
-    last = len(table.cells.columns) - (table.cells.columns[-1] == column.name)
-    return f'header: false, target: "column {last}"'
 
 
 def one_hot_columns(table: Table, names: list[str]) -> list[str]:
@@ -171,33 +170,31 @@ def join_one_hot(table: Table, names: list[str]) -> Table:
     return replace(table, cells=table.cells.drop(columns=names).assign(**{ONE_HOT: pd.array(classes, "str")}))
 
 
-def _with_target(
-    table: Table, settings: DatasetSettings, file_column: str
-) -> tuple[Table, DatasetSettings, list[Finding]]:
+def _with_target(table: Table, settings: DatasetSettings, file_column: str) -> tuple[DatasetSettings, list[Finding]]:
     """With no `target`, the classes are those that `_read_file` has made of one-hot columns."""
-    taken = table.find(settings.other_columns)
-    others = [name for name in table.cells if name not in (file_column, *taken, *table.unnamed)]
+    others = [name for name in _free_columns(table, settings) if name != file_column]
     one_hot = one_hot_columns(table, others)
     if settings.target:
         target, *more = table.find(settings.targets)
+        if more or target not in one_hot or len(one_hot) == 2:
+            return settings, []
         message = (
             f'The columns {quoted(one_hot)} are one-hot, so the model only tells "{target}" from all the others. '
             "For one class for each column, remove `target`."
         )
-        finding = Finding(kind="one_hot", level="warning", message=message, items=one_hot)
-        return table, settings, [finding] if target in one_hot and len(one_hot) > 2 and not more else []
-    if ONE_HOT not in table.cells:
-        likely = label_columns(table, others) or likely_target(others or [""])
-        rest = setting_line("ignore", [name for name in others if name not in one_hot])
-        raise SettingError(
-            f"needs `target`, the column of classes. {table.name} has: {', '.join(table.cells)}. "
-            + (f"For the one-hot columns {quoted(one_hot)} as the classes, add: {rest}" if one_hot else "")
-            + (f"Add one, such as: {setting_line('target', likely)}" if others and not one_hot else "")
-        )
-    settings = settings.model_copy(update={"target": ONE_HOT, "types": settings.types | {ONE_HOT: "category"}})
-    classes = sorted({*table.cells[ONE_HOT].unique()} - {""})
-    message = f"Took the classes from the one-hot columns {quoted(classes)}."
-    return table, settings, [Finding(kind="one_hot", level="note", message=message, items=classes)]
+        return settings, [Finding(kind="one_hot", level="warning", message=message, items=one_hot)]
+    if ONE_HOT in table.cells:
+        settings = settings.model_copy(update={"target": ONE_HOT, "types": settings.types | {ONE_HOT: "category"}})
+        classes = sorted({*table.cells[ONE_HOT].unique()} - {""})
+        message = f"Took the classes from the one-hot columns {quoted(classes)}."
+        return settings, [Finding(kind="one_hot", level="note", message=message, items=classes)]
+    message = f"needs `target`, the column of classes. {table.name} has: {', '.join(table.cells)}."
+    if one_hot:
+        line = setting_line("ignore", [name for name in others if name not in one_hot])
+        message += f" For the one-hot columns {quoted(one_hot)} as the classes, add: {line}"
+    elif others:
+        message += f" Add one, such as: {setting_line('target', label_columns(table, others) or likely_target(others))}"
+    raise SettingError(message)
 
 
 def lists_labels(table: Table, files: pd.Series, target: str, task: str = "auto") -> bool:
@@ -224,7 +221,7 @@ def _gathered(table: Table, files: pd.Series, target: str) -> Table:
     return replace(table, cells=table.cells.assign(**{target: cells}))
 
 
-def _once_each(table: Table, files: pd.Series, columns: list[str | None], reported: Reported) -> pd.Series:
+def _once_each(table: Table, files: pd.Series, columns: list[str | None]) -> tuple[pd.Series, FileProblems]:
     """Keeps the first of a file's rows if they agree in these columns, and none if they do not."""
     repeated = files[files.duplicated(keep=False)]
     conflicting = set()
@@ -240,8 +237,8 @@ def _once_each(table: Table, files: pd.Series, columns: list[str | None], report
             f"{described[0]}. Keep one row for each file or, for several labels, set `task: multilabel`.",
             "labels",
         )
-    reported["conflicting_rows"], reported["listed_twice"] = described, list(set(repeated) - conflicting)
-    return files[~files.duplicated() & ~files.isin(conflicting)]
+    problems = {"conflicting_rows": described, "listed_twice": list(set(repeated) - conflicting)}
+    return files[~files.duplicated() & ~files.isin(conflicting)], problems
 
 
 def _given_splits(names: list[str], by_table: list[SplitName | None]) -> Given:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,14 +18,16 @@ from steadfit.errors import UserError
 from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.schema.inputs import IMAGE, ImageInput
 from steadfit.schema.processed import Labelling
+from steadfit.sources.catalog import Catalog
+from steadfit.sources.class_folders import EXPECTED
 from steadfit.sources.formats import is_table
 from steadfit.sources.images.encoding import encode_array, encode_image, white_of
 from steadfit.sources.images.files import UnreadableImage
 from steadfit.sources.images.given import given_images, sent_image
-from steadfit.sources.images.layout import EXPECTED, masks_among
-from steadfit.sources.images.new_labels import folder_labels, labels_by_name, plain_table, rows_by_name
-from steadfit.sources.images.parquet import NO_BYTES, image_bytes
-from steadfit.sources.images.pixel_table import NOT_NUMBERS, new_pixels
+from steadfit.sources.images.listing import list_images, masks_among
+from steadfit.sources.images.new_labels import catalog_new_images, one_row_each
+from steadfit.sources.images.parquet import NO_BYTES, image_bytes, plain_columns
+from steadfit.sources.images.pixel_table import NOT_NUMBERS, new_pixels, pixel_columns
 from steadfit.sources.images.recognise import audit_pixels
 from steadfit.sources.kinds import image_columns
 from steadfit.sources.new import (
@@ -45,11 +47,15 @@ from steadfit.sources.tables.table import Table, row_name
 BATCH = 256  # images that are decoded at one time
 KEPT_BYTES = 2**28  # of a table's images, for the page. A folder's are read again instead.
 
-NamedImage = tuple[str, np.ndarray | str]  # with its pixels, or the reason why it cannot be read
+Item = TypeVar("Item")
+with_progress = partial(tqdm, unit=" images", delay=2, leave=False)
 
 
-class BadRow(str):
-    """Why the image in a table's row cannot be read. Unlike a stray file in a folder, that row is an example."""
+class NewImage(NamedTuple):
+    name: str
+    pixels: np.ndarray | None
+    problem: str = ""  # why there are no pixels
+    is_row: bool = False  # unlike a stray file in a folder, a table's bad row keeps its place among the answers
 
 
 @dataclass(frozen=True)
@@ -60,10 +66,9 @@ class NewImages:
 
     def from_paths(self, paths: list[Path], keep: list[str]) -> Iterator[NewBatch]:
         kept = self._kept_cells(paths, keep) if keep else {}
-        for batch in _batches(self.images(paths)):
-            yield replace(
-                batch, cells={column: [own.get(name, "") for name in batch.names] for column, own in kept.items()}
-            )
+        for batch in map(_batch, _in_parts(with_progress(self.images(paths)))):
+            cells = {column: [by_row.get(name, "") for name in batch.names] for column, by_row in kept.items()}
+            yield replace(batch, cells=cells)
 
     def from_python(self, given: Any) -> Iterator[NewBatch]:
         if isinstance(given, str | os.PathLike) and (Path(given).is_dir() or is_table(Path(given))):
@@ -91,59 +96,76 @@ class NewImages:
         return path if audit_pixels(first, labelling.target) else path.parent
 
     def labelled(self, path: Path, labels: LabelReader, answer: Callable[[NewBatch], None]) -> Labelled:
-        source, table = self.source_of(path, labels.labelling), None
-        if source.is_file():
-            if not is_table(source):
-                raise UserError(f"{path} has no labels. Give a folder or a table of images. {EXPECTED}")
-            table = plain_table(source, self.sheet, self.encoding)
-            target = find_targets(table, labels.labelling, [])
-        names, unreadable, tables, kept = self._answer_all(source, answer)
-        if table is None:
-            found, groups, read = folder_labels(source, path, names, tables, labels, self.sheet, self.encoding)
-            listed = {name for _, own in read for name in own}
-            unreadable = sorted({*unreadable, *listed} - {*names}) if listed else unreadable
-        else:
-            read = [(table, rows := [*map(row_name, table.cells.index)])]
-            found, groups = labels_by_name(table, target, rows, names, labels)
+        source = self.source_of(path, labels.labelling)
+        catalog = self._catalog(source, path, labels)
+        names, unreadable = [], set()
+        kept: list[np.ndarray] = []
+        room = KEPT_BYTES // np.prod(self.spec.shape) if source.is_file() else 0
+        images = (image for image in self.images([source]) if not is_table(Path(image.name)))
+        for part in _in_parts(with_progress(images)):
+            batch = _batch(part)
+            answer(batch)
+            kept += list(np.array(batch.x[: room - len(kept)]))
+            names += [image.name for image in part if not image.problem]
+            unreadable |= {image.name for image in part if image.problem}
+        if not names:
+            raise UserError(f"{source} holds no readable image. {EXPECTED}")
+        paths = names
+        if source.is_dir():
+            paths = [Path(name).relative_to(source).as_posix() for name in names]
+            unreadable |= {(source / missing).as_posix() for missing in {*catalog.paths} - {*paths}}
+        catalog = one_row_each(catalog, paths, labels)
 
         def shown(index: int) -> Shown:
-            if table is None:
+            if source.is_dir():
                 return encode_image(names[index], self.spec), ()
             return kept[index] if index < len(kept) else None, ()
 
-        return Labelled(names, found, groups, unreadable, shown, table=rows_by_name(read, names) if read else None)
+        return Labelled(names, [*catalog.targets], catalog.groups, sorted(unreadable), shown, table=catalog.table)
 
-    def images(self, paths: list[Path]) -> Iterator[NamedImage]:
+    def images(self, paths: list[Path]) -> Iterator[NewImage]:
+        """Decodes all that these paths hold, one image at a time."""
         for path in paths:
             if not (path.is_file() and is_table(path)):
-                yield from self._folder(path)
+                for file, problem in _files_in(path).items():
+                    name = file.as_posix()
+                    yield NewImage(name, None, problem) if problem else _decoded(name, encode_image, file, self.spec)
                 continue
             try:
-                yield from ((row_prefix(path, paths) + row_name(row), content) for row, content in self._rows(path))
+                for image in self._rows(path):
+                    yield image._replace(name=row_prefix(path, paths) + image.name, is_row=True)
             except UserError as error:
                 if len(paths) == 1:
                     raise
-                yield path.as_posix(), str(error)
+                yield NewImage(path.as_posix(), None, str(error))
 
-    def _folder(self, path: Path) -> Iterator[NamedImage]:
-        """Or one file."""
-        files = dict(_walk(path))
-        inside = {file.relative_to(path).as_posix(): file for file in files}
-        masks = masks_among([name for name in inside if name.lower().endswith(IMAGE_SUFFIXES)])
-        files |= {inside[name]: "it is named like a segmentation mask" for name in masks}
-        for file, problem in files.items():
-            yield file.as_posix(), problem or _attempt(str, encode_image, file, self.spec)
-
-    def _rows(self, path: Path) -> Iterator[tuple[int, np.ndarray | str]]:
+    def _rows(self, path: Path) -> Iterator[NewImage]:
         if image_columns(path):
             for row, file in enumerate(image_bytes(path, []), 1):
-                yield row, BadRow(NO_BYTES) if file is None else _attempt(BadRow, encode_image, file, self.spec)
+                name = row_name(row)
+                yield NewImage(name, None, NO_BYTES) if file is None else _decoded(name, encode_image, file, self.spec)
             return
         rows = partial(new_pixels, path, (self.spec.height, self.spec.width), self.sheet, self.encoding)
         white = None if self.spec.white or self.spec.value_range else white_of(values for _, values in rows())
         for row, values in rows():
-            is_sound = np.isfinite(values).all()
-            yield row, _attempt(BadRow, encode_array, values, white, self.spec) if is_sound else BadRow(NOT_NUMBERS)
+            if np.isfinite(values).all():
+                yield _decoded(row_name(row), encode_array, values, white, self.spec)
+            else:
+                yield NewImage(row_name(row), None, NOT_NUMBERS)
+
+    def _catalog(self, source: Path, given: Path, labels: LabelReader) -> Catalog:
+        if source.is_dir():
+            names = [file.relative_to(source).as_posix() for file, problem in _files_in(source).items() if not problem]
+            return catalog_new_images(list_images(source, names), given, labels, self.sheet, self.encoding)
+        if not is_table(source):
+            raise UserError(f"{source} has no labels. Give a folder or a table of images. {EXPECTED}")
+        if image_columns(source):
+            table = plain_columns(source)
+        else:
+            blocks = table_blocks(source, self.sheet, self.encoding, header=None)
+            table = join_blocks((block.drop(columns=pixel_columns(block.columns)) for block in blocks), source)
+        targets = labels.read(table, find_targets(table, labels.labelling, []))
+        return Catalog([*map(row_name, table.cells.index)], targets, table=table)
 
     def _kept_cells(self, paths: list[Path], keep: list[str]) -> dict[str, dict[str, str]]:
         """By column, as the first table spells it, and then by the row's name."""
@@ -154,20 +176,19 @@ class NewImages:
                     f"--keep carries over a table's columns, and {path} is not a table. Leave the option out."
                 )
             blocks = table_blocks(path, self.sheet, self.encoding, header=None)
-            cells = join_blocks(
-                (own[require_columns(Table(str(path), own, "frame"), keep)] for own in blocks), path
-            ).cells
+            wanted = (block[require_columns(Table(str(path), block, "frame"), keep)] for block in blocks)
+            cells = join_blocks(wanted, path).cells
             names = [row_prefix(path, paths) + row_name(row) for row in cells.index]
-            for column, (_, own) in zip([*kept] or [*cells], cells.items(), strict=False):
-                kept.setdefault(column, {}).update(zip(names, own.tolist(), strict=True))
+            for column, (_, values) in zip([*kept] or [*cells], cells.items(), strict=False):
+                kept.setdefault(column, {}).update(zip(names, values.tolist(), strict=True))
         return kept
 
     def _readable_in(self, path: Path) -> Iterator[NewBatch]:
         """A folder's images are named by their paths, and a table's by their places in it."""
-        skipped, count, is_folder = [], 0, path.is_dir()
+        skipped, count = [], 0
         for part in _in_parts(enumerate(self.images([path]))):
-            skipped += [f"Left out {name}: {own}" for _, (name, own) in part if isinstance(own, str)]
-            read = {name if is_folder else place: own for place, (name, own) in part if not isinstance(own, str)}
+            skipped += [f"Left out {image.name}: {image.problem}" for _, image in part if image.problem]
+            read = {place if image.is_row else image.name: image.pixels for place, image in part if not image.problem}
             count += len(read)
             yield NewBatch([*read], np.array([*read.values()]))
         if not count:
@@ -180,30 +201,13 @@ class NewImages:
         images = (sent_image(row, file, self.spec) for row, file in enumerate(files, 1))
         return len(files), _stacked(images, pd.RangeIndex(len(files)))
 
-    def _answer_all(
-        self, source: Path, answer: Callable[[NewBatch], None]
-    ) -> tuple[list[str], list[str], list[str], list[np.ndarray]]:
-        """Names the readable images, the others, and the tables among them. Also gives a table's first images."""
-        names: list[str] = []
-        kept: list[np.ndarray] = []
-        unreadable: list[str] = []
-        tables = []
 
-        def images() -> Iterator[NamedImage]:
-            for name, content in self.images([source]):
-                if is_table(Path(name)):
-                    tables.append(name)
-                else:
-                    (unreadable if isinstance(content, str) else names).append(name)
-                    yield name, content
-
-        room = KEPT_BYTES // np.prod(self.spec.shape) if source.is_file() else 0
-        for batch in _batches(images()):
-            answer(batch)
-            kept += list(np.array(batch.x[: room - len(kept)]))
-        if not names:
-            raise UserError(f"{source} holds no readable image. {EXPECTED}")
-        return names, unreadable, tables, kept
+def _files_in(path: Path) -> dict[Path, str]:
+    """The files in a folder, or one file. Each has "", or the reason to pass it over."""
+    problems = dict(_walk(path))
+    inside = {file.relative_to(path).as_posix(): file for file in problems}
+    masks = masks_among([name for name in inside if name.lower().endswith(IMAGE_SUFFIXES)])
+    return problems | {inside[name]: "it is named like a segmentation mask" for name in masks}
 
 
 def _walk(path: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
@@ -224,14 +228,14 @@ def _walk(path: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]
         yield from _walk(child, (*above, real))
 
 
-def _attempt(reason: type[str], encode: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray | str:
+def _decoded(name: str, encode: Callable[..., np.ndarray], *arguments: Any) -> NewImage:
     try:
-        return encode(*arguments)
+        return NewImage(name, encode(*arguments))
     except UnreadableImage as error:
-        return reason(error)
+        return NewImage(name, None, str(error))
 
 
-def _in_parts(items: Iterable[Any]) -> Iterator[list[Any]]:
+def _in_parts(items: Iterable[Item]) -> Iterator[list[Item]]:
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, BATCH)), [])
 
@@ -241,16 +245,15 @@ def _stacked(images: Iterable[np.ndarray], names: pd.Index) -> Iterator[NewBatch
         yield NewBatch(names[number * BATCH : (number + 1) * BATCH], np.stack(part))
 
 
-def _batches(images: Iterable[NamedImage]) -> Iterator[NewBatch]:
-    for part in _in_parts(tqdm(images, unit=" images", delay=2, leave=False)):
-        examples = [(name, own) for name, own in part if isinstance(own, np.ndarray | BadRow)]
-        yield NewBatch(
-            names=[name for name, _ in examples],
-            x=np.array([own for _, own in examples if not isinstance(own, BadRow)]),
-            warnings=[
-                f"{'no answer for' if isinstance(own, BadRow) else 'left out'} {name}: {own}"
-                for name, own in part
-                if isinstance(own, str)
-            ],
-            unread={row for row, (_, own) in enumerate(examples) if isinstance(own, BadRow)},
-        )
+def _batch(images: list[NewImage]) -> NewBatch:
+    examples = [image for image in images if image.is_row or not image.problem]
+    return NewBatch(
+        names=[image.name for image in examples],
+        x=np.array([image.pixels for image in examples if not image.problem]),
+        warnings=[
+            f"{'no answer for' if image.is_row else 'left out'} {image.name}: {image.problem}"
+            for image in images
+            if image.problem
+        ],
+        unread={row for row, image in enumerate(examples) if image.problem},
+    )

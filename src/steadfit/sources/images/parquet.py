@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,8 @@ from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding, SplitName
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.arrays import check_disk
-from steadfit.sources.images.photos import Photo, no_reports, read_photos
-from steadfit.sources.images.rows import examples_from_rows
+from steadfit.sources.images.photos import Photo, read_photos
+from steadfit.sources.images.rows import catalog_rows, examples_from_catalog
 from steadfit.sources.kinds import image_columns, parquet_files, split_named
 from steadfit.sources.tables.folder import Given, has_labels, unlabelled_file
 from steadfit.sources.tables.named import likely_target, named_columns
@@ -37,25 +38,26 @@ def read_parquet_images(source: Source) -> Examples:
         files, table, given, findings = _read_folder(place, settings)
     else:
         files, table, given, findings = [place], _read_columns(place, settings), None, []
+    names = [*map(row_name, table.cells.index)]
+    catalog = catalog_rows(table, names, given, source)
 
-    def read_images(rows: np.ndarray, training: list[bool]) -> tuple[np.ndarray, Examples]:
-        check_disk(scratch, sum(path.stat().st_size for path in files))
-        names, wanted, reported = table.cells.index, set(rows.tolist()), no_reports()
-        contents = (content for path in files for content in image_bytes(path, settings.ignore))
-        photos = {}
-        for row, content in enumerate(contents):
-            if row in wanted and content is None:
-                reported["unreadable"].append(f"{row_name(names[row])}: {NO_BYTES}")
-            elif row in wanted and content is not None:
-                (path := scratch.absolute() / f"image-{row}").write_bytes(content)
-                photos[row] = Photo(row_name(names[row]), str(path), hashlib.sha256(content).hexdigest())
-        if not photos:
-            raise UserError(f"{place} holds no image bytes. If it only names image files, give it as `labels`.")
-        filled = np.flatnonzero(np.isin(rows, list(photos)))
-        kept, examples = read_photos([*photos.values()], [training[row] for row in filled], settings, scratch, reported)
-        return filled[kept], examples
-
-    return examples_from_rows(table, source, given, read_images).noting(findings)
+    check_disk(scratch, sum(path.stat().st_size for path in files))
+    contents = (content for path in files for content in image_bytes(path, settings.ignore))
+    photos: list[Photo] = []
+    empty = []
+    for name, content in compress(zip(names, contents, strict=True), catalog.target.labelled):
+        if content is None:
+            empty.append(name)
+            continue
+        path = scratch.absolute() / f"image-{len(photos)}"
+        path.write_bytes(content)
+        photos.append(Photo(name, str(path), hashlib.sha256(content).hexdigest()))
+    if not photos:
+        raise UserError(f"{place} holds no image bytes. If it only names image files, give it as `labels`.")
+    filled = np.flatnonzero(~pd.Index(catalog.paths).isin(empty))
+    problems = {"unreadable": [f"{name}: {NO_BYTES}" for name in empty]}
+    kept, images = read_photos(photos, catalog.is_training[filled], settings, scratch, problems)
+    return examples_from_catalog(catalog, filled[kept], images).noting(findings)
 
 
 def image_bytes(path: Path, ignore: list[str]) -> Iterator[bytes | None]:

@@ -14,42 +14,22 @@ from steadfit.errors import UserError
 from steadfit.machine import cores
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ImageInput
-from steadfit.schema.processed import Finding
+from steadfit.sources.catalog import FileProblems, file_findings
 from steadfit.sources.examples import Examples, named_in
 from steadfit.sources.images.arrays import ImageInputs, PixelFile
 from steadfit.sources.images.copies import find_copies
 from steadfit.sources.images.encoding import resize
 from steadfit.sources.images.files import (
-    GREY_MODES,
     MAX_PIXELS,
+    Header,
     ImageStack,
     ImageTooLarge,
     UnreadableImage,
     decode,
-    is_deep,
-    open_image,
-    upright_size,
+    read_header,
 )
 from steadfit.sources.images.versions import find_versions
 
-NOTES = {
-    "not_images": "Left out {files} in no image format that steadfit reads.",
-    "masks": "Left out {files} as segmentation masks, going by their names.",
-    "animations": "Used only the first frame of {files} with several.",
-    "listed_twice": "Used {files} once that the table of labels lists several times.",
-}
-WARNINGS = {
-    "unreadable": "Left out {files} that could not be read. Replace or remove what is listed.",
-    "multi_page": "Left out {files} with several pages. Save each page that you need as a file of its own.",
-    "unlabelled": "Left out {files} in no class folder, or beside the folders of the splits train, val and test.",
-    "to_predict": "Left out {files} in a folder that is named as unlabelled. `steadfit predict` can answer them.",
-    "missing_files": "The table of labels names {files} that the source lacks. Those rows are left out.",
-    "unlisted_files": "Left out {files} that the table of labels does not name.",
-    "conflicting_rows": (
-        "Left out {files} that the table of labels lists with different classes, groups or splits. "
-        "If an image may have several labels, set `task: multilabel`."
-    ),
-}
 SIDES = (32, 64, 96, 128, 160, 192, 224)  # coarse, so that a few new photos seldom change the stored size
 PLAIN_SIDE = 128  # for networks that are trained from scratch, and for the search for copies
 SIZE_SHARE = 0.9  # of small images keep their one size, whatever a few odd files have
@@ -57,7 +37,6 @@ HEADER_SAMPLE = 500  # headers that are enough to recognise small colour images
 FEW_FILES = 1000  # below this, starting processes costs more than it saves
 
 Problem = tuple[int, str, str]  # a file's row, the kind of finding, and the reason
-Reported = dict[str, list[str]]  # file names by kind of finding
 
 
 class Photo(NamedTuple):
@@ -66,21 +45,19 @@ class Photo(NamedTuple):
     digest: str  # of the file's content
 
 
-class Header(NamedTuple):
-    size: tuple[int, int]  # height, width
-    grey: bool
-    deep: bool
-
-
 def read_photos(
-    photos: list[Photo], training: list[bool], settings: DatasetSettings, scratch: Path, reported: Reported
+    photos: list[Photo], training: np.ndarray, settings: DatasetSettings, scratch: Path, problems: FileProblems
 ) -> tuple[np.ndarray, Examples]:
-    """The rows of the usable photos, and those as examples with no targets yet. The others join `reported`."""
+    """The rows of the usable photos, and those as examples with no targets yet. The findings name the others.
+
+    `problems` are those that were found before decoding.
+    """
     excluded = set(named_in(settings.exclude, [photo.name for photo in photos]).values())
     rows = np.flatnonzero(training).tolist()
     headers = _sample_headers([photos[row] for row in rows])
     if not headers:
-        raise UserError(f"none of the training images can be opened. Check {photos[min(rows, default=0)].name}.")
+        first = photos[min(rows, default=0)].name
+        raise UserError(f"every training image is damaged or has over {MAX_PIXELS:,} pixels. Check {first}.")
     included = _sample_headers([photos[row] for row in rows if row not in excluded]) if excluded else headers
     spec = _stored_input(included or headers, settings.image_size)
     pixels = searched = PixelFile(scratch.absolute(), spec, len(photos))
@@ -93,6 +70,7 @@ def read_photos(
         file.create(sum(header.deep for header in headers.elements()) / headers.total())
 
     usable = np.ones(len(photos), bool)
+    reported = defaultdict(list, {kind: [*names] for kind, names in problems.items()})
     for row, kind, reason in _decode_all(photos, files):
         reported[kind].append(f"{photos[row].name}: {reason}" if kind == "unreadable" else photos[row].name)
         usable[row] = kind == "animations"
@@ -115,40 +93,13 @@ def read_photos(
     )
 
 
-def no_reports() -> Reported:
-    return defaultdict(list)
-
-
-def file_findings(reported: Reported) -> list[Finding]:
-    return [
-        Finding(
-            kind=kind,
-            level="note" if kind in NOTES else "warning",
-            message=message.format(files=f"{len(items):,} files" if len(items) > 1 else "1 file"),
-            items=sorted(items),
-        )
-        for kind, message in (WARNINGS | NOTES).items()
-        if (items := reported[kind])
-    ]
-
-
-def read_header(photo: Photo) -> Header | None:
-    """None if the file does not open as an image."""
-    try:
-        with open_image(photo.path) as image:
-            return Header(upright_size(image), image.mode in GREY_MODES, is_deep(image))
-    except ImageTooLarge:
-        raise _too_large(photo) from None
-    except UnreadableImage:
-        return None
-
-
 def _sample_headers(photos: list[Photo]) -> Counter[Header]:
     """Counts all headers, or only a sample if it shows small colour images, where opening costs as much as decoding."""
-    headers = Counter(filter(None, map(read_header, photos[:: len(photos) // HEADER_SAMPLE + 1])))
-    if len(photos) < HEADER_SAMPLE or (_small_size(headers) and not all(header.grey for header in headers)):
+    paths = [photo.path for photo in photos]
+    headers = Counter(filter(None, map(read_header, paths[:: len(paths) // HEADER_SAMPLE + 1])))
+    if len(paths) < HEADER_SAMPLE or (_small_size(headers) and not all(header.grey for header in headers)):
         return headers
-    return Counter(filter(None, map(read_header, tqdm(photos, "Checking", unit=" images", delay=2, leave=False))))
+    return Counter(filter(None, map(read_header, tqdm(paths, "Checking", unit=" images", delay=2, leave=False))))
 
 
 def _stored_input(headers: Counter[Header], image_size: tuple[int, int] | None) -> ImageInput:
@@ -191,7 +142,9 @@ def _decode_batch(photos: list[Photo], start: int, files: list[PixelFile]) -> li
         try:
             image, animated = decode(photo.path, max(files[0].spec.height, files[0].spec.width))
         except ImageTooLarge:
-            raise _too_large(photo) from None
+            raise UserError(
+                f"{photo.name} has more than the limit of {MAX_PIXELS:,} pixels. Shrink it or remove it."
+            ) from None
         except UnreadableImage as error:
             problems.append((row, "multi_page" if isinstance(error, ImageStack) else "unreadable", str(error)))
             continue
@@ -202,7 +155,3 @@ def _decode_batch(photos: list[Photo], start: int, files: list[PixelFile]) -> li
     for file, resized in zip(files, images, strict=True):
         file.write(resized)
     return problems
-
-
-def _too_large(photo: Photo) -> UserError:
-    return UserError(f"{photo.name} has more than the limit of {MAX_PIXELS:,} pixels. Shrink it or remove it.")

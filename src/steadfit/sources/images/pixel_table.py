@@ -18,7 +18,7 @@ from steadfit.schema.processed import Finding
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.formats import table_format
 from steadfit.sources.images.arrays import check_disk, examples_from_arrays, move_to_front
-from steadfit.sources.images.rows import examples_from_rows
+from steadfit.sources.images.rows import catalog_rows, examples_from_catalog
 from steadfit.sources.tables.blocks import join_blocks, table_blocks
 from steadfit.sources.tables.folder import read_table_files
 from steadfit.sources.tables.table import Table, row_name
@@ -54,12 +54,12 @@ def pixel_values(block: pd.DataFrame, shape: Shape) -> tuple[np.ndarray, np.ndar
     """The images as float32, and whether each is usable."""
     cells = block.to_numpy()
     values = np.full(cells.shape, np.nan, np.float32)
-    for row, own in enumerate(cells):
+    for row, pixels in enumerate(cells):
         try:
-            values[row] = own.astype(np.float32)
+            values[row] = pixels.astype(np.float32)
         except (ValueError, TypeError):
             with suppress(ValueError):  # a comma after a leading 0, or not before three digits, is a decimal mark
-                values[row] = [float(re.sub(r"(?<=^0),|,(?!\d{3}$)", ".", str(cell))) for cell in own]
+                values[row] = [float(re.sub(r"(?<=^0),|,(?!\d{3}$)", ".", str(cell))) for cell in pixels]
     return values.reshape(-1, *shape), np.asarray(np.isfinite(values).all(axis=1))
 
 
@@ -90,23 +90,20 @@ def read_pixel_table(source: Source) -> Examples:
     table, given, findings = read_table_files(place, settings, read_file)
     if len(shapes) > 1:
         raise UserError(f"some files of {place} hold grey images and others colour. Give them the same columns.")
+    catalog = catalog_rows(table, [*map(row_name, table.cells.index)], given, source)
+
     stored = pd.concat(usable) if place.is_dir() else usable[place.name]
-
-    def read_images(rows: np.ndarray, _: list[bool]) -> tuple[np.ndarray, Examples]:
-        index = table.cells.index[rows]
-        places = stored.index.get_indexer(index)
-        sound = stored.to_numpy()[places]
-        if not sound.any():
-            raise UserError(f"{place} has no usable image. See {row_name(index[0])}: {NOT_NUMBERS}.")
-        x = move_to_front(np.memmap(raw, np.float32, "r+", shape=(len(stored), *min(shapes))), places[sound])
-        _refuse_planes(x[:100], place)
-        examples = examples_from_arrays({place.name: x}, [*map(row_name, index[sound])], settings, scratch)
-        items = [f"{row_name(row)}: {NOT_NUMBERS}" for row in index[~sound]]
-        message = f"Rows left out because a pixel is empty or not a number: {len(items):,}."
-        skipped = [Finding(kind="unreadable", level="warning", message=message, items=items)] if items else []
-        return np.flatnonzero(sound), examples.noting(skipped)
-
-    return examples_from_rows(table, source, given or None, read_images).noting(findings)
+    places = stored.index.get_indexer(catalog.table.cells.index)  # of the catalog's images in `raw`
+    names, sound = np.array(catalog.paths, object), stored.to_numpy()[places]
+    if not sound.any():
+        raise UserError(f"{place} has no usable image. See {names[0]}: {NOT_NUMBERS}.")
+    if unsound := [f"{name}: {NOT_NUMBERS}" for name in names[~sound]]:
+        message = f"Rows left out because a pixel is empty or not a number: {len(unsound):,}."
+        findings.append(Finding(kind="unreadable", level="warning", message=message, items=unsound))
+    x = move_to_front(np.memmap(raw, np.float32, "r+", shape=(len(stored), *min(shapes))), places[sound])
+    _refuse_planes(x[:100], place)
+    images = examples_from_arrays({place.name: x}, names[sound].tolist(), settings, scratch)
+    return examples_from_catalog(catalog, np.flatnonzero(sound), images).noting(findings)
 
 
 def _find_pixels(path: Path, names: list[str], settings: DatasetSettings) -> tuple[list[str], Shape]:

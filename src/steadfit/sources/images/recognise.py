@@ -34,7 +34,8 @@ def audit_file_names(table: Table, path: Path, settings: DatasetSettings) -> lis
     names = [name for name in names if not top[name].str.fullmatch(r"-?[0-9]*[.,][0-9]+").any()]
     images = _images_near(path) if names else []
     sample = replace(table, cells=table.cells.iloc[:: len(table.cells) // ROWS_MATCHED + 1])
-    column = naming_column(sample, names, FileIndex(images)) if images else None
+    unlikely = [name for name in top if name not in names]
+    column = naming_column(sample, unlikely, FileIndex(images)) if images else None
     with_suffix = (name for name in names if top[name].str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5)
     if (name := column.name if column else next(with_suffix, None)) is None:
         return []

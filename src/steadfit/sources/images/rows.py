@@ -1,7 +1,7 @@
-"""Takes each image's target, group and split from its row of a table. Only the columns in `keep` are inputs too."""
+"""Turns a catalog of images into examples. Of a table's other columns, only those in `keep` are inputs too."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,8 @@ from steadfit.errors import SettingError, at
 from steadfit.inputs.table.text import canonical
 from steadfit.schema.inputs import IMAGE
 from steadfit.schema.processed import Finding
-from steadfit.sources.examples import Examples, Inputs, Prepared, Source
+from steadfit.sources.catalog import Catalog
+from steadfit.sources.examples import Examples, Inputs, Prepared, Source, Target
 from steadfit.sources.tables import audit, rows
 from steadfit.sources.tables.columns import guess_column
 from steadfit.sources.tables.folder import Given
@@ -20,31 +21,60 @@ from steadfit.sources.tables.split_columns import labelled_rows
 from steadfit.sources.tables.subgroups import read_subgroups
 from steadfit.sources.tables.table import Table
 
-# Takes positions in the table, and whether each is for training. Says which of them are usable, and gives their images.
-ReadImages = Callable[[np.ndarray, list[bool]], tuple[np.ndarray, Examples]]
+
+@dataclass(frozen=True, kw_only=True)
+class TableCatalog(Catalog):
+    """A catalog for training that was made from a table, with what the settings ask of its columns."""
+
+    table: Table
+    named: NamedColumns
+    target: Target
+    order: np.ndarray | None  # for `split.by`
+    finds_groups: bool  # `group` is not set, so an identifier that repeats is the group
 
 
-def examples_from_rows(table: Table, source: Source, given: Given, read_images: ReadImages) -> Examples:
+def catalog_rows(table: Table, paths: list[str], splits: Given, source: Source) -> TableCatalog:
+    """The rows that have a target. `paths` and `splits` have an entry for every row of the table."""
     named = named_columns(table, source.settings)
-    table, target, given, order = labelled_rows(table, named, given, source)
-    training = [split == "train" for split in given] if given else [True] * len(table.cells)
-    kept, examples = read_images(np.flatnonzero(target.labelled), training)
-    findings, targets = target.findings + examples.findings, target.targets[kept]
-    if isinstance(targets, pd.Categorical) and (lost := sorted({*targets.categories} - {*targets})):
-        targets = targets.remove_unused_categories()
-        message = "Some classes have no usable image, so the model will not know them."
-        findings.append(Finding(kind="empty_classes", level="warning", message=message, items=lost))
-    if named.by:
-        findings.append(audit.split_by(named.by, is_series=False))
-    examples = replace(examples, findings=findings).predicting(target, kept)
-    examples = examples.assign(
-        target=targets,
-        split=given and [given[row] for row in kept],
-        order=None if order is None else order[kept],
+    table, target, splits, order = labelled_rows(table, named, splits, source)
+    return TableCatalog(
+        paths=list(compress(paths, target.labelled)),
+        targets=target.targets,
+        splits=splits,
+        table=table,
+        findings=target.findings,
+        named=named,
+        target=target,
+        order=order,
+        finds_groups=source.settings.group is None,
     )
-    table = replace(table, cells=table.cells.iloc[kept])
-    strata = pd.factorize(target.strata[kept])[0]
-    examples = _with_groups(examples, table, named, strata, source.settings.group is None)
+
+
+def examples_from_catalog(catalog: Catalog, kept: np.ndarray, images: Examples) -> Examples:
+    """`images` are those that could be decoded, and `kept` are their rows in the catalog."""
+    examples = images.noting(catalog.findings).assign(split=catalog.splits and [catalog.splits[row] for row in kept])
+    if isinstance(catalog, TableCatalog):
+        examples = _with_columns(examples, catalog, kept)
+    if catalog.groups:
+        groups = [catalog.groups[row] for row in kept]
+        examples = examples.assign(group=groups, key=groups)  # keyed by its name, a group stays put as it grows
+    if not isinstance(catalog.targets, pd.Categorical):
+        return examples
+    classes = catalog.targets[kept].remove_unused_categories()
+    lost = sorted({*catalog.targets.categories} - {*classes.categories})
+    message = "Some classes have no usable image, so the model will not know them."
+    findings = [Finding(kind="empty_classes", level="warning", message=message, items=lost)] if lost else []
+    return replace(examples, findings=examples.findings + findings).assign(target=classes)
+
+
+def _with_columns(examples: Examples, catalog: TableCatalog, kept: np.ndarray) -> Examples:
+    """Adds the targets, order, groups, subgroups and kept inputs that the table's columns give."""
+    table, named, target = replace(catalog.table, cells=catalog.table.cells.iloc[kept]), catalog.named, catalog.target
+    examples = examples.predicting(target, kept)
+    if catalog.order is not None:
+        findings = [*examples.findings, audit.split_by(str(named.by), is_series=False)]
+        examples = replace(examples, findings=findings).assign(order=catalog.order[kept])
+    examples = _with_groups(examples, table, named, pd.factorize(target.strata[kept])[0], catalog.finds_groups)
     if not named.keep:
         return examples
     if IMAGE in map(canonical, named.keep):
@@ -81,11 +111,7 @@ class BesideColumns:
 
 def _with_groups(examples: Examples, table: Table, named: NamedColumns, y: np.ndarray, automatic: bool) -> Examples:
     """As in any table, an identifier that repeats is the group unless the settings say otherwise."""
-    content, copies, given = (
-        examples.rows["content"].to_numpy(),
-        examples.rows["copies"].to_numpy(),
-        examples.column("split"),
-    )
+    content, copies = examples.rows["content"].to_numpy(), examples.rows["copies"].to_numpy()
     repeated = subjects = [named.group] if named.group else []
     if automatic:
         others = [name for name in table.cells if name not in (*named.targets, named.split, named.by)]
@@ -100,7 +126,7 @@ def _with_groups(examples: Examples, table: Table, named: NamedColumns, y: np.nd
     if group is None:
         return examples
     groups = rows.read_groups(table, group, content)
-    findings = []
+    findings, given = [], examples.column("split")
     in_several_splits = given is not None and len({*zip(groups, given, strict=True)}) > len({*groups})
     if automatic and (named.by or in_several_splits):
         findings.append(audit.returning_groups(group, named.by))

@@ -1,27 +1,31 @@
-"""Reads each image's class, split and group from its path."""
+"""Catalogs files whose folders give their classes and splits, as in train/cat/1.jpg or spam/1.txt."""
 
 import re
-import sys
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import permutations
+from pathlib import Path
+from typing import Literal
 
-from steadfit.errors import SettingError, UserError
+import pandas as pd
+
+from steadfit.errors import UserError
 from steadfit.schema.processed import Finding, SplitName
+from steadfit.sources.catalog import Catalog, path_groups
 from steadfit.sources.kinds import PLAIN_SPLIT_NAME, split_named
+from steadfit.sources.new import LabelReader
 
 EXPECTED = "Use one subfolder for each class, such as cat/1.jpg, or train/cat/1.jpg and test/cat/2.jpg."
 
-MASK = r"(?:masks?|seg|segmentation|segmented|gt|groundtruth|ground_truth)"
-IMAGE = r"(?:images?|imgs?)"
 UNLABELLED = re.compile(
     r"(?i)_?(?:(?:un|not)[_ -]?(?:labell?ed|sorted)|no[_ -]?labels?"
     r"|to[_ -]?(?:be[_ -]?)?(?:label|sort|predict)(?:l?ed)?)"
     r"(?:[_ -](?:images?|photos?|data|set))?"
 )
 
-Tree = dict[str, list[str]]  # from a folder that holds images to the names on the way down to it
+Tree = dict[str, list[str]]  # from a folder that holds files to the names on the way down to it
 
 
 @dataclass(frozen=True)
@@ -31,38 +35,73 @@ class Position:
     depth: int  # how many folders of the path give the class and split. Deeper ones may be groups.
 
 
-def folder_of(name: str) -> str:
-    return name.rpartition("/")[0]
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
-def masks_among(names: list[str]) -> set[str]:
-    """The segmentation masks: those whose path equals an image's but for words such as mask and image.
-
-    So x_mask.png goes with x.png, and masks/x.png with images/x.png. A folder `mask` beside `no_mask` is a class.
-    """
-
-    def plain(name: str, words: str) -> str:
-        path = re.sub(r"\.(?:png|jpe?g)(?=\.)", "", name.lower()).rpartition(".")[0]
-        path = re.sub(rf"[_ .-](?:{words})(?:[_ -]\d)?$", "", path)
-        return re.sub(rf"(?<![^/])(?:{words})(?:/|[_ -](?=[^/]+$))", "", path)
-
-    marked = {name for name in names if re.search(MASK, name, re.I) and plain(name, MASK) != plain(name, "/")}
-    originals = {plain(name, IMAGE) for name in names if name not in marked} if marked else set()
-    bare = {own.rpartition("/")[2] for own in originals}
-    masks = {name for name in marked if plain(name, f"{MASK}|{IMAGE}") in originals}
-    return masks | {name for name in marked if name.lower().startswith("masks/") and plain(name, MASK) in bare}
-
-
-def unlabelled_among(names: list[str]) -> set[str]:
-    """The files in a folder such as unlabelled/ or to_predict/, unless it is one of two classes, such as sorted."""
-    folders = {part.lower() for folder in {*map(folder_of, names)} for part in folder.split("/")}
-    found = {own for own in folders if UNLABELLED.fullmatch(own)}
-    found = {own for own in found if not (len(folders) == 2 and re.sub(r"^(?:un|not?)[_ -]?", "", own) in folders)}
-    return {name for name in names if not found.isdisjoint(name.lower().split("/")[:-1])} if found else set()
+def catalog_folders(
+    paths: list[str], group: str | Literal[False] | None = False, masks: Collection[str] = ()
+) -> Catalog:
+    """`group` is the dataset's setting. With None, the findings suggest a pattern if the folders call for one."""
+    to_predict = _unlabelled_among(paths)
+    candidates = sorted(set(paths).difference(masks, to_predict))
+    positions, findings = _read_layout({*map(folder_of, candidates)})
+    placed = {path: positions[folder_of(path)] for path in candidates if folder_of(path) in positions}
+    splits = [position.split for position in placed.values()]
+    if group is None:
+        findings += _suggest_groups([*placed], positions)
+    unlabelled = [path for path in candidates if path not in placed]
+    return Catalog(
+        paths=[*placed],
+        targets=pd.Categorical([position.label for position in placed.values()]),
+        splits=splits if any(splits) else None,
+        groups=path_groups([*placed], group) if group else None,
+        findings=findings,
+        problems={"masks": [*masks], "to_predict": [*to_predict], "unlabelled": unlabelled},
+    )
 
 
-def read_layout(folders: set[str]) -> tuple[dict[str, Position], list[Finding]]:
-    """The position of each folder of images. One that belongs to no class has no entry."""
+def catalog_new_folders(source: Path, paths: list[str], labels: LabelReader) -> Catalog:
+    """For a trained model: the class folders are the highest level that has one of its classes, or else `source`."""
+    if labels.known is None:
+        raise UserError(f"{source} has no table that names each image and its target. Add one.")
+    names, source_name = _folder_names(paths), source.resolve().name
+    known = labels.known([source_name, *names])
+    if source_name in known and names.isdisjoint(known):
+        return Catalog(paths, [source_name] * len(paths))
+    tree = {folder: folder.split("/") for folder in {*map(folder_of, paths)}}
+    if list(tree) == [""]:
+        raise UserError(
+            f"No image in {source} is in a class folder. {EXPECTED} "
+            "If a table in it has the classes, name their column with --target."
+        )
+    levels = [
+        (bool(split_named(part)), depth)  # `train` may be a class, or a split that holds the classes
+        for parts in tree.values()
+        for depth, part in enumerate(parts)
+        if part in known
+    ]
+    _, depth = min(levels, default=(False, 0))
+    classes = {folder: parts[depth] if depth < len(parts) else "" for folder, parts in tree.items()}
+    unlabelled = {path for path in _unlabelled_among(paths) if classes[folder_of(path)] not in known}
+    return Catalog(paths, ["" if path in unlabelled else classes[folder_of(path)] for path in paths])
+
+
+def _folder_names(paths: list[str]) -> set[str]:
+    return {part for folder in {*map(folder_of, paths)} for part in folder.split("/")}
+
+
+def _unlabelled_among(paths: list[str]) -> set[str]:
+    """The files in a folder such as unlabelled/ or to_predict/. Alone beside sorted/, unsorted/ is a class."""
+    names = {name.lower() for name in _folder_names(paths)}
+    found = {name for name in names if UNLABELLED.fullmatch(name)}
+    if len(names) == 2:
+        found = {name for name in found if re.sub(r"^(?:un|not?)[_ -]?", "", name) not in names}
+    return {path for path in paths if not found.isdisjoint(path.lower().split("/")[:-1])} if found else set()
+
+
+def _read_layout(folders: set[str]) -> tuple[dict[str, Position], list[Finding]]:
+    """The position of each folder. One that belongs to no class has no entry."""
     tree: Tree = {folder: folder.split("/") for folder in sorted(folders) if folder}
     wrappers = []
     while len(tops := {parts[0] for parts in tree.values()}) == 1 and _is_wrapper(tree):
@@ -138,42 +177,18 @@ def _unify_spellings(positions: dict[str, Position]) -> tuple[dict[str, Position
     return unified, [Finding(kind="class_spellings", level="note", message=message, items=merged)] if merged else []
 
 
-def path_groups(names: list[str], pattern: str) -> list[str]:
-    """What the pattern's parentheses capture in each path, or else all that it matches."""
-    try:
-        search = re.compile(pattern).search
-    except re.error as error:
-        raise SettingError(
-            f"is not a regular expression: {error}. "
-            "For files such as cat/patient7_left.jpg, write: group: '(patient[0-9]+)'",
-            "group",
-        ) from None
-    groups = []
-    for name in names:
-        match = search(name)
-        group = match and ("/".join(filter(None, match.groups())) or match[0])
-        if not group:
-            raise UserError(
-                f"the pattern {pattern} finds nothing in the path {name}. "
-                "Change the pattern so that it matches every path, or rename that file.",
-                "group",
-            )
-        groups.append(sys.intern(group))
-    return groups
-
-
-def suggest_groups(names: list[str], positions: dict[str, Position]) -> list[Finding]:
+def _suggest_groups(paths: list[str], positions: dict[str, Position]) -> list[Finding]:
     """A hint where most images share a folder below their class with other images."""
     sizes: Counter[str] = Counter()
     subfolders, labels = set(), set()
-    for folder, count in Counter(map(folder_of, names)).items():
+    for folder, count in Counter(map(folder_of, paths)).items():
         position = positions[folder]
         if below := folder.split("/")[position.depth :]:
             sizes[below[0]] += count
             subfolders.add((position.label, below[0]))
             labels.add(position.label)
     shared = sum(size for size in sizes.values() if size > 1)
-    if 2 * shared < len(names) or len(subfolders) <= len(labels):
+    if 2 * shared < len(paths) or len(subfolders) <= len(labels):
         return []
     depths = {position.depth for position in positions.values()}
     pattern = f"^{'[^/]+/' * depths.pop()}([^/]+)" if len(depths) == 1 else "([^/]+)/[^/]+$"
