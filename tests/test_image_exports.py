@@ -132,8 +132,8 @@ def test_each_split_may_have_one_hot_labels_of_its_own(workspace):
 def test_each_batch_may_have_its_own_file_of_labels(workspace):
     expected = batches()
     for folder in ("batch_0", "batch_1"):
-        own = [{"file": name[8:], "label": label} for name, label in expected.items() if name.startswith(folder)]
-        write_records(f"{folder}/labels.csv", own)
+        rows = [{"file": name[8:], "label": label} for name, label in expected.items() if name.startswith(folder)]
+        write_records(f"{folder}/labels.csv", rows)
     assert classes_of(stored()[0]) == expected
 
 
@@ -162,6 +162,16 @@ def test_masks_and_unlabelled_images_are_left_out_everywhere(workspace):
     assert (result.scores["examples"], result.unlabelled, result.groups) == (24, ["src/Unlabelled/1.png"], None)
 
 
+def test_a_name_that_fits_an_image_and_its_mask_means_the_image(workspace):
+    for index in range(len(LABELS)):
+        save(f"images/x{index}.png", photo(index, 8, 8))
+        save(f"masks/x{index}.png", photo(index, 8, 8).convert("1"))
+    write_records("train.csv", [{"id": f"x{index}", "label": label} for index, label in enumerate(LABELS)])
+    store, found = stored()
+    assert classes_of(store) == {f"images/x{index}.png": label for index, label in enumerate(LABELS)}
+    assert len(found["masks"].items) == 24
+
+
 def test_a_class_may_be_called_mask():
     kept = ["mask/1.jpg", "no_mask/1.jpg", "on/2_mask.jpg", "off/2.jpg", "flu/images/3.png", "flu/4.png", "flu/5.png"]
     kept += ["flu/6_image.png", "flu/img_7.png", "flu/images/8.png", "images/cat/9.png", "flu/x.png"]
@@ -170,7 +180,11 @@ def test_a_class_may_be_called_mask():
     assert masks_among([*kept, *masks]) == masks
 
 
-CHANGES = [ImageOps.mirror, ImageOps.flip, *(lambda own, angle=angle: own.rotate(angle) for angle in (-12, 90, 180))]
+CHANGES = [
+    ImageOps.mirror,
+    ImageOps.flip,
+    *(lambda image, angle=angle: image.rotate(angle) for angle in (-12, 90, 180)),
+]
 
 
 def test_turned_and_mirrored_versions_stay_in_one_split(workspace):

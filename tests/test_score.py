@@ -97,14 +97,14 @@ def test_a_trained_run_reads_new_rows_as_in_training_and_knows_its_own(tracked, 
     # Shuffled, respelt, and saved with fewer digits.
     store, mixed = Store(paths.PROCESSED / "d"), rows.sample(frac=1, random_state=0)
     mixed.assign(ward=mixed.ward.str.upper()).iloc[:, ::-1].to_csv(NEW, index=False, float_format="%.15g")
-    result, own = score("run", NEW, OUT), mixed.index.isin([*store.rows("train"), *store.rows("val")])
+    result, seen = score("run", NEW, OUT), mixed.index.isin([*store.rows("train"), *store.rows("val")])
     found = answers()
-    assert found.trained_on.tolist() == own.tolist()
-    assert result.seen.names == found.example[own].tolist()
+    assert found.trained_on.tolist() == seen.tolist()
+    assert result.seen.names == found.example[seen].tolist()
     costs = (found.label != found.predicted) * np.where(found.label == "no", 9, 1)
-    assert result.seen.without.value == pytest.approx(costs[~own].mean())
+    assert result.seen.without.value == pytest.approx(costs[~seen].mean())
     assert result.agreement.value == pytest.approx(result.seen.without.value - saved["cost_per_example_at_9"])
-    assert scored(mixed[own]).agreement is None
+    assert scored(mixed[seen]).agreement is None
     assert "the model was trained on every example" in capsys.readouterr().out
 
 
@@ -116,9 +116,9 @@ def test_equal_accuracy_seldom_disagrees_and_a_large_drop_is_found(accuracy, siz
 
     def verdicts(new_accuracy):
         random = np.random.default_rng(0)
-        draws = [random.binomial(size, own, 2000) for size, own in zip(sizes, (new_accuracy, accuracy), strict=True)]
+        draws = [random.binomial(sizes[0], new_accuracy, 2000), random.binomial(sizes[1], accuracy, 2000)]
         new, test = (
-            {right: interval(right, size) for right in set(own)} for own, size in zip(draws, sizes, strict=True)
+            {right: interval(right, size) for right in set(counts)} for counts, size in zip(draws, sizes, strict=True)
         )
         return np.array([agreement(ACCURACY, new[a], test[b], [0]).verdict for a, b in zip(*draws, strict=True)])
 
@@ -245,6 +245,13 @@ def test_every_form_of_labelled_images_scores_alike(workspace):
 
     labels.join(pd.DataFrame(store.x[rows].reshape(-1, 64)).add_prefix("pixel")).to_csv(NEW, index=False)
     assert score("run", NEW, OUT).scores == pytest.approx(expected.scores)
+
+
+def test_missing_labels_are_noticed_before_any_image_is_answered(workspace, monkeypatch):
+    save_images(handmade(["a", "b"], side=4), range(3), lambda row: f"new/{row}.png")
+    monkeypatch.setattr("steadfit.bundle.predictor.Predictor.values", lambda *_: pytest.fail("it answered first"))
+    with pytest.raises(UserError, match="No image in new is in a class folder"):
+        score("run", Path("new"))
 
 
 def test_only_its_own_unedited_files_are_replaced_and_never_inside_the_source(workspace):

@@ -4,6 +4,8 @@ import csv
 import os
 import re
 import shutil
+import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +77,18 @@ def test_predict_replaces_a_plain_output_of_any_run(model):
     assert pd.read_csv(OUT)["order"].tolist() == ["A1", "A2"]
     predict_to(OUT, DIGITS, FORMAT_1 / "digits/images")
     assert len(pd.read_csv(OUT)) == 5
+
+
+def test_answering_a_table_imports_nothing_for_images_or_training(model, monkeypatch):
+    predict_to(None)
+    monkeypatch.setattr("steadfit.sources", sys.modules["steadfit.sources"])  # so that it is put back afterwards
+    for name in [name for name in sys.modules if name.startswith("steadfit.sources")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setattr(served, "new_reader", import_module("steadfit.sources.readers").new_reader)
+    predict_to(None)
+    loaded = {name.removeprefix("steadfit.sources.") for name in sys.modules if name.startswith("steadfit.sources.")}
+    assert "tables.new" in loaded
+    assert loaded.isdisjoint(["images", "survey", "tables.source", "text_files", "npz", "public"])
 
 
 def test_predict_needs_no_cache_but_then_replaces_nothing(model, monkeypatch):
@@ -242,8 +256,9 @@ def exported(model, monkeypatch):
 def test_export_replaces_only_its_own_unchanged_files(exported):
     edited_graph = onnx.load_from_string(exported["model.onnx"])
     edited_graph.doc_string = "mine"
-    own = [("model-card.md", exported["model-card.md"] + b"A note."), ("classes.json", b"[]"), ("model.onnx", b"mine")]
-    for name, content in [*own, ("model.onnx", edited_graph.SerializeToString())]:
+    edits = [("model-card.md", exported["model-card.md"] + b"A note."), ("classes.json", b"[]")]
+    edits += [("model.onnx", b"mine"), ("model.onnx", edited_graph.SerializeToString())]
+    for name, content in edits:
         (EXPORTED / name).write_bytes(content)
         with pytest.raises(UserError, match=f"{name} exists"):
             export("b", EXPORTED)

@@ -45,11 +45,6 @@ class Catalog:
     findings: list[Finding] = field(default_factory=list)
     problems: FileProblems = field(default_factory=dict)
 
-    @property
-    def is_training(self) -> np.ndarray:
-        """Where the source has no splits, any example may be trained on."""
-        return np.array(self.splits, object) == "train" if self.splits else np.ones(len(self.paths), bool)
-
 
 def file_findings(problems: FileProblems) -> list[Finding]:
     return [

@@ -104,8 +104,8 @@ def _read_layout(folders: set[str]) -> tuple[dict[str, Position], list[Finding]]
     """The position of each folder. One that belongs to no class has no entry."""
     tree: Tree = {folder: folder.split("/") for folder in sorted(folders) if folder}
     wrappers = []
-    while len(tops := {parts[0] for parts in tree.values()}) == 1 and _is_wrapper(tree):
-        wrappers.append(tops.pop())
+    while wrapper := _wrapper(tree):
+        wrappers.append(wrapper)
         tree = {folder: parts[1:] for folder, parts in tree.items() if parts[1:]}
     positions = _positions(tree, len(wrappers))
     if not positions:
@@ -117,17 +117,22 @@ def _read_layout(folders: set[str]) -> tuple[dict[str, Position], list[Finding]]
     return positions, findings
 
 
-def _is_wrapper(tree: Tree) -> bool:
-    """Whether the only top folder just encloses the dataset, as an unpacked archive's does."""
-    return any(len(parts) > 1 and not split_named(parts[0], PLAIN_SPLIT_NAME) for parts in tree.values())
+def _wrapper(tree: Tree) -> str | None:
+    """The only top folder, if it just encloses the dataset, as an unpacked archive's does."""
+    tops = {parts[0] for parts in tree.values()}
+    if len(tops) != 1 or all(len(parts) == 1 for parts in tree.values()):
+        return None
+    (top,) = tops
+    return None if split_named(top, PLAIN_SPLIT_NAME) else top
 
 
 def _positions(tree: Tree, depth: int) -> dict[str, Position]:
     tops = {parts[0] for parts in tree.values()}
     nested = {parts[0] for parts in tree.values() if len(parts) > 1}
-    splits = {top: split for top in tops if (split := split_named(top))}
-    if any(splits.get(top) == "train" for top in nested) and (tops == set(splits) or len(set(splits.values())) > 1):
-        if len(trains := sorted(top for top in nested if splits.get(top) == "train")) > 1:
+    splits = {top: split_named(top) for top in tops if split_named(top)}
+    trains = sorted(top for top in nested if splits.get(top) == "train")
+    if trains and (tops == set(splits) or len(set(splits.values())) > 1):
+        if len(trains) > 1:
             raise UserError(
                 f"{trains[0]} and {trains[1]} are both named like the training split. "
                 "Merge them or, if they are classes, rename them."
@@ -139,9 +144,8 @@ def _positions(tree: Tree, depth: int) -> dict[str, Position]:
                 positions[folder] = Position(below[doubled], splits[top], depth + 2 + doubled)
         return positions
     # A lone folder of images called `train` is a class: the vehicle.
-    if unclear := sorted(
-        top for top in splits if top in nested or split_named(top, PLAIN_SPLIT_NAME) in ("val", "test")
-    ):
+    unclear = [top for top in sorted(splits) if top in nested or split_named(top, PLAIN_SPLIT_NAME) in ("val", "test")]
+    if unclear:
         raise UserError(
             f"the folder {unclear[-1]} is named like a split, but the source is not laid out in splits "
             f"with class folders in each. {EXPECTED} If {unclear[-1]} is a class, rename it."

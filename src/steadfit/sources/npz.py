@@ -60,7 +60,8 @@ def read_npz(source: Source) -> Examples:
 
 def _numbers(parts: list[Part], task: str) -> np.ndarray | None:
     """The targets, if they are numbers to predict."""
-    has_fractions = any(isinstance(own, float) and own % 1 for part in parts for own in part.class_values.values())
+    values = [value for part in parts for value in part.class_values.values()]
+    has_fractions = any(isinstance(value, float) and value % 1 for value in values)
     if task == "classification" or not (has_fractions or task == "regression"):
         return None
     if not all(part.class_values for part in parts):
@@ -114,7 +115,8 @@ def _pairs(stored: list[str], file: str) -> list[tuple[str, str, SplitName | Non
             f"{file} has no array {missing[0]}. It holds: {', '.join(stored) or 'nothing'}. "
             "Save x and y, or x_train, y_train, x_test and y_test."
         )
-    if "x_train" not in spelt and (held_out := [f"x{end}" for end in SPLIT_SUFFIXES if f"x{end}" in spelt]):
+    held_out = [f"x{end}" for end in SPLIT_SUFFIXES if f"x{end}" in spelt]
+    if held_out and "x_train" not in spelt:
         raise UserError(f"{file} has {held_out[0]} but no x_train. Rename x and y to x_train and y_train.")
     return [(spelt[x], spelt[y], split) for x, y, split in wanted]
 

@@ -12,7 +12,6 @@ from steadfit.sources.images.labels import catalog_labels
 from steadfit.sources.images.labels_beside import with_labels
 from steadfit.sources.images.listing import list_images
 from steadfit.sources.images.photos import Photo, read_photos
-from steadfit.sources.images.rows import examples_from_catalog
 from steadfit.sources.listing import UNREADABLE
 
 
@@ -20,21 +19,18 @@ def read_folder(source: Source) -> Examples:
     catalog, settings = _catalog(source)
     root = f"{Path(settings.source.path).absolute()}{os.sep}"
     photos = [Photo(path, root + path, source.files[path]) for path in catalog.paths]
-    broken = [name for name, digest in source.files.items() if digest == UNREADABLE]
-    unreadable = [f"{name}: it is a broken link, or may not be read" for name in broken]
-    problems = catalog.problems | {"unreadable": unreadable}
-    kept, images = read_photos(photos, catalog.is_training, settings, source.scratch, problems)
-    return replace(examples_from_catalog(catalog, kept, images), settings=settings)
+    return replace(read_photos(catalog, photos, source), settings=settings)
 
 
 def _catalog(source: Source) -> tuple[Catalog, DatasetSettings]:
     """Also gives the settings, with any `labels` and `target` that were found in the folder."""
-    names = [name for name, digest in source.files.items() if digest != UNREADABLE]
-    folder = list_images(Path(source.settings.source.path), names)
+    broken = {name for name, digest in source.files.items() if digest == UNREADABLE}
+    folder = list_images(Path(source.settings.source.path), [name for name in source.files if name not in broken])
     settings, findings = with_labels(folder, source.settings)
     if settings.labels:
         catalog: Catalog = catalog_labels(folder, source._replace(settings=settings))
     else:
         catalog = catalog_folders(folder.images, settings.group, folder.masks)
         catalog.problems["not_images"] = folder.others
+    catalog.problems["unreadable"] = [f"{name}: it is a broken link, or may not be read" for name in broken]
     return replace(catalog, findings=findings + catalog.findings), settings

@@ -50,8 +50,8 @@ def list_images(folder: Path, names: list[str]) -> ImageFolder:
         return ImageFolder(folder, images, sorted({*names} - {*images}))
     if tables := [*filter(is_table, folder.glob("[!.~]*"))]:
         raise UserError(
-            f"{folder} holds tables, but no images. Give one of them, such as {min(tables)}. "
-            "To train on several, name them train, val and test."
+            f"{folder} holds tables, but no images. Add the images, or give one table, such as {min(tables)}. "
+            "To train on several tables, name them train, val and test."
         )
     raise UserError(f"{folder} holds no readable {', '.join(IMAGE_SUFFIXES)} image. {EXPECTED}")
 

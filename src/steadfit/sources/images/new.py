@@ -26,7 +26,7 @@ from steadfit.sources.images.files import UnreadableImage
 from steadfit.sources.images.given import given_images, sent_image
 from steadfit.sources.images.listing import list_images, masks_among
 from steadfit.sources.images.new_labels import catalog_new_images, one_row_each
-from steadfit.sources.images.parquet import NO_BYTES, image_bytes, plain_columns
+from steadfit.sources.images.parquet import image_bytes, plain_columns
 from steadfit.sources.images.pixel_table import NOT_NUMBERS, new_pixels, pixel_columns
 from steadfit.sources.images.recognise import audit_pixels
 from steadfit.sources.kinds import image_columns
@@ -46,6 +46,7 @@ from steadfit.sources.tables.table import Table, row_name
 
 BATCH = 256  # images that are decoded at one time
 KEPT_BYTES = 2**28  # of a table's images, for the page. A folder's are read again instead.
+NO_BYTES = "its row holds no image bytes"
 
 Item = TypeVar("Item")
 with_progress = partial(tqdm, unit=" images", delay=2, leave=False)
@@ -66,7 +67,8 @@ class NewImages:
 
     def from_paths(self, paths: list[Path], keep: list[str]) -> Iterator[NewBatch]:
         kept = self._kept_cells(paths, keep) if keep else {}
-        for batch in map(_batch, _in_parts(with_progress(self.images(paths)))):
+        for part in _in_parts(with_progress(self.images(paths))):
+            batch = _batch(part)
             cells = {column: [by_row.get(name, "") for name in batch.names] for column, by_row in kept.items()}
             yield replace(batch, cells=cells)
 
@@ -97,15 +99,19 @@ class NewImages:
 
     def labelled(self, path: Path, labels: LabelReader, answer: Callable[[NewBatch], None]) -> Labelled:
         source = self.source_of(path, labels.labelling)
-        catalog = self._catalog(source, path, labels)
+        if source.is_dir():
+            files = _files_in(source)
+            inside = [file.relative_to(source).as_posix() for file, problem in files.items() if not problem]
+            catalog = catalog_new_images(list_images(source, inside), path, labels, self.sheet, self.encoding)
+            images = self._files({file: problem for file, problem in files.items() if not is_table(file)})
+        else:
+            catalog, images = self._catalog_rows(source, labels), self.images([source])
         names, unreadable = [], set()
-        kept: list[np.ndarray] = []
-        room = KEPT_BYTES // np.prod(self.spec.shape) if source.is_file() else 0
-        images = (image for image in self.images([source]) if not is_table(Path(image.name)))
+        kept: list[np.ndarray | None] = []
+        room = 0 if source.is_dir() else KEPT_BYTES // np.prod(self.spec.shape)
         for part in _in_parts(with_progress(images)):
-            batch = _batch(part)
-            answer(batch)
-            kept += list(np.array(batch.x[: room - len(kept)]))
+            answer(_batch(part))
+            kept += [image.pixels for image in part if not image.problem][: room - len(kept)]
             names += [image.name for image in part if not image.problem]
             unreadable |= {image.name for image in part if image.problem}
         if not names:
@@ -127,9 +133,7 @@ class NewImages:
         """Decodes all that these paths hold, one image at a time."""
         for path in paths:
             if not (path.is_file() and is_table(path)):
-                for file, problem in _files_in(path).items():
-                    name = file.as_posix()
-                    yield NewImage(name, None, problem) if problem else _decoded(name, encode_image, file, self.spec)
+                yield from self._files(_files_in(path))
                 continue
             try:
                 for image in self._rows(path):
@@ -138,6 +142,11 @@ class NewImages:
                 if len(paths) == 1:
                     raise
                 yield NewImage(path.as_posix(), None, str(error))
+
+    def _files(self, files: dict[Path, str]) -> Iterator[NewImage]:
+        for file, problem in files.items():
+            name = file.as_posix()
+            yield NewImage(name, None, problem) if problem else _decoded(name, encode_image, file, self.spec)
 
     def _rows(self, path: Path) -> Iterator[NewImage]:
         if image_columns(path):
@@ -153,10 +162,7 @@ class NewImages:
             else:
                 yield NewImage(row_name(row), None, NOT_NUMBERS)
 
-    def _catalog(self, source: Path, given: Path, labels: LabelReader) -> Catalog:
-        if source.is_dir():
-            names = [file.relative_to(source).as_posix() for file, problem in _files_in(source).items() if not problem]
-            return catalog_new_images(list_images(source, names), given, labels, self.sheet, self.encoding)
+    def _catalog_rows(self, source: Path, labels: LabelReader) -> Catalog:
         if not is_table(source):
             raise UserError(f"{source} has no labels. Give a folder or a table of images. {EXPECTED}")
         if image_columns(source):

@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,16 +19,15 @@ from steadfit.schema.processed import Finding, SplitName
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.arrays import check_disk
 from steadfit.sources.images.photos import Photo, read_photos
-from steadfit.sources.images.rows import catalog_rows, examples_from_catalog
+from steadfit.sources.images.rows import catalog_rows
 from steadfit.sources.kinds import image_columns, parquet_files, split_named
 from steadfit.sources.tables.folder import Given, has_labels, unlabelled_file
-from steadfit.sources.tables.named import likely_target, named_columns
+from steadfit.sources.tables.named import likely_target
 from steadfit.sources.tables.opening import reading
 from steadfit.sources.tables.parquet import check_lists_and_texts, parquet_batches
 from steadfit.sources.tables.table import Table, check_size, row_name, table_from_frame
 
 BATCH = 16  # images in memory at one time
-NO_BYTES = "its row holds no image bytes"
 
 
 def read_parquet_images(source: Source) -> Examples:
@@ -38,26 +36,18 @@ def read_parquet_images(source: Source) -> Examples:
         files, table, given, findings = _read_folder(place, settings)
     else:
         files, table, given, findings = [place], _read_columns(place, settings), None, []
-    names = [*map(row_name, table.cells.index)]
-    catalog = catalog_rows(table, names, given, source)
+    catalog = catalog_rows(table, [*map(row_name, table.cells.index)], given, source)
 
     check_disk(scratch, sum(path.stat().st_size for path in files))
-    contents = (content for path in files for content in image_bytes(path, settings.ignore))
+    contents = (content or b"" for path in files for content in image_bytes(path, settings.ignore))
     photos: list[Photo] = []
-    empty = []
-    for name, content in compress(zip(names, contents, strict=True), catalog.target.labelled):
-        if content is None:
-            empty.append(name)
-            continue
+    for name, content in zip(catalog.paths, compress(contents, catalog.target.labelled), strict=True):
         path = scratch.absolute() / f"image-{len(photos)}"
         path.write_bytes(content)
         photos.append(Photo(name, str(path), hashlib.sha256(content).hexdigest()))
-    if not photos:
+    if all(Path(photo.path).stat().st_size == 0 for photo in photos):
         raise UserError(f"{place} holds no image bytes. If it only names image files, give it as `labels`.")
-    filled = np.flatnonzero(~pd.Index(catalog.paths).isin(empty))
-    problems = {"unreadable": [f"{name}: {NO_BYTES}" for name in empty]}
-    kept, images = read_photos(photos, catalog.is_training[filled], settings, scratch, problems)
-    return examples_from_catalog(catalog, filled[kept], images).noting(findings)
+    return read_photos(catalog, photos, source).noting(findings)
 
 
 def image_bytes(path: Path, ignore: list[str]) -> Iterator[bytes | None]:
@@ -84,13 +74,14 @@ def _read_folder(folder: Path, settings: DatasetSettings) -> tuple[list[Path], T
     findings = []
     if "train" not in by_split and set(by_split) != {None}:
         raise UserError(f"{folder} has no training file, such as train.parquet. Add one, or give one file as `source`.")
-    if "train" in by_split and (others := [path.name for path in by_split.pop(None, [])]):
+    if "train" in by_split and None in by_split:
+        others = [path.name for path in by_split.pop(None)]
         message = f"Passed over in the source folder: {quoted(others)}."
         findings.append(Finding(kind="other_files", level="note", message=message, items=others))
 
     tables: dict[SplitName | None, Table] = {}
     for split in sorted(by_split, key=lambda split: split != "train"):
-        parts = {path: _read_columns(path, settings, labelled=not tables) for path in by_split[split]}
+        parts = {path: _read_columns(path, settings) for path in by_split[split]}
         cells = pd.concat({path.relative_to(folder).as_posix(): part.cells for path, part in parts.items()})
         table = Table(str(folder), cells.fillna(""), "frame")
         if not tables or has_labels(table, tables["train"], settings.targets):
@@ -118,16 +109,14 @@ def plain_columns(path: Path) -> Table:
     return replace(table, cells=table.cells.reindex(pd.RangeIndex(1, count + 1)))
 
 
-def _read_columns(path: Path, settings: DatasetSettings, labelled: bool = True) -> Table:
+def _read_columns(path: Path, settings: DatasetSettings) -> Table:
     table, images = plain_columns(path), image_columns(path)
     plain = list(table.cells)
-    if labelled and not (settings.target and plain):
+    if not settings.target:
         raise SettingError(
             f"needs `target`, the column with each image's class. {path} has: {', '.join(images + plain)}. "
             + (f"Add one, such as: {setting_line('target', likely_target(plain))}" if plain else "None holds classes.")
         )
-    if labelled:
-        named_columns(table, settings.model_copy(update={"ignore": []}))  # so that a wrong name is blamed on this file
     # Columns that `ignore` names must be there to be found, though their content is not read.
     return replace(table, cells=table.cells.assign(**{name: "" for name in images if name in settings.ignore}))
 

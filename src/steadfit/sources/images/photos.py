@@ -1,7 +1,6 @@
 """Decodes a dataset's image files, wherever their classes come from, and chooses the size to store them at."""
 
 from collections import Counter, defaultdict
-from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
@@ -12,10 +11,9 @@ from tqdm import tqdm
 
 from steadfit.errors import UserError
 from steadfit.machine import cores
-from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ImageInput
-from steadfit.sources.catalog import FileProblems, file_findings
-from steadfit.sources.examples import Examples, named_in
+from steadfit.sources.catalog import Catalog, file_findings
+from steadfit.sources.examples import Examples, Source, named_in
 from steadfit.sources.images.arrays import ImageInputs, PixelFile
 from steadfit.sources.images.copies import find_copies
 from steadfit.sources.images.encoding import resize
@@ -28,6 +26,7 @@ from steadfit.sources.images.files import (
     decode,
     read_header,
 )
+from steadfit.sources.images.rows import examples_from_catalog
 from steadfit.sources.images.versions import find_versions
 
 SIDES = (32, 64, 96, 128, 160, 192, 224)  # coarse, so that a few new photos seldom change the stored size
@@ -45,15 +44,11 @@ class Photo(NamedTuple):
     digest: str  # of the file's content
 
 
-def read_photos(
-    photos: list[Photo], training: np.ndarray, settings: DatasetSettings, scratch: Path, problems: FileProblems
-) -> tuple[np.ndarray, Examples]:
-    """The rows of the usable photos, and those as examples with no targets yet. The findings name the others.
-
-    `problems` are those that were found before decoding.
-    """
-    excluded = set(named_in(settings.exclude, [photo.name for photo in photos]).values())
-    rows = np.flatnonzero(training).tolist()
+def read_photos(catalog: Catalog, photos: list[Photo], source: Source) -> Examples:
+    """`photos` are the catalog's files. Those that cannot be used are left out, and named in the findings."""
+    settings, scratch = source.settings, source.scratch
+    excluded = set(named_in(settings.exclude, catalog.paths).values())
+    rows = [row for row in range(len(photos)) if not catalog.splits or catalog.splits[row] == "train"]
     headers = _sample_headers([photos[row] for row in rows])
     if not headers:
         first = photos[min(rows, default=0)].name
@@ -61,7 +56,7 @@ def read_photos(
     included = _sample_headers([photos[row] for row in rows if row not in excluded]) if excluded else headers
     spec = _stored_input(included or headers, settings.image_size)
     pixels = searched = PixelFile(scratch.absolute(), spec, len(photos))
-    # Copies decide the split, so they are sought at a size that neither the photos' own nor `exclude` changes.
+    # Copies decide the split, so they are sought at a size that neither larger photos nor `exclude` can change.
     plain = _input(headers, settings.image_size or _small_size(headers) or (PLAIN_SIDE, PLAIN_SIDE))
     if plain.shape != spec.shape:
         searched = PixelFile(scratch.absolute() / "searched", plain, len(photos))
@@ -70,9 +65,9 @@ def read_photos(
         file.create(sum(header.deep for header in headers.elements()) / headers.total())
 
     usable = np.ones(len(photos), bool)
-    reported = defaultdict(list, {kind: [*names] for kind, names in problems.items()})
+    problems = defaultdict(list, {kind: [*names] for kind, names in catalog.problems.items()})
     for row, kind, reason in _decode_all(photos, files):
-        reported[kind].append(f"{photos[row].name}: {reason}" if kind == "unreadable" else photos[row].name)
+        problems[kind].append(f"{photos[row].name}: {reason}" if kind == "unreadable" else photos[row].name)
         usable[row] = kind == "animations"
     if not usable.any():
         raise UserError("none of the images can be used: each is damaged or has several pages.")
@@ -86,11 +81,12 @@ def read_photos(
         searched.path.unlink()
 
     resized = any(header.size != (spec.height, spec.width) for header in headers)
-    return kept, Examples(
+    images = Examples(
         pd.DataFrame({"name": names, "key": digests, "content": digests, **alike}),
         ImageInputs(pixels, x, kept, [photo.path for photo in photos] if resized else None),
-        file_findings(reported),
+        file_findings(problems),
     )
+    return examples_from_catalog(catalog, kept, images)
 
 
 def _sample_headers(photos: list[Photo]) -> Counter[Header]:

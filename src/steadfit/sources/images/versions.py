@@ -68,7 +68,7 @@ def _close(discs: Discs, pairs: np.ndarray, most: float, ratio: float) -> Iterat
         one, other = some = pairs[:, part]
         distance = _distance(waves[one], waves[other])
         near = (distance < most) & (np.abs(tints[one] - tints[other]).max(axis=1) < 2 * MAX_TINT)
-        others = [_distance(waves[own], waves[rows]) for own in some[:, near] for rows in unrelated[own].T]
+        others = [_distance(waves[members], waves[rows]) for members in some[:, near] for rows in unrelated[members].T]
         yield from some[:, near].T[distance[near] < ratio * np.min(others, axis=0)].tolist()
 
 
@@ -81,7 +81,7 @@ def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _waves(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """And the tints."""
+    """Returns the rings' Fourier coefficients, and each image's mean colour less its brightness."""
     basis, disc = _basis(side := min(SIDE, *images.shape[1:3]))
     pictures = shrink(images, side).reshape(-1, side * side)
     colour = pictures @ disc
