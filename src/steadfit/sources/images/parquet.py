@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,17 +18,16 @@ from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import Finding, SplitName
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.images.arrays import check_disk
-from steadfit.sources.images.photos import Photo, no_reports, read_photos
-from steadfit.sources.images.rows import examples_from_rows
+from steadfit.sources.images.photos import Photo, read_photos
+from steadfit.sources.images.rows import catalog_rows
 from steadfit.sources.kinds import image_columns, parquet_files, split_named
 from steadfit.sources.tables.folder import Given, has_labels, unlabelled_file
-from steadfit.sources.tables.named import likely_target, named_columns
+from steadfit.sources.tables.named import likely_target
 from steadfit.sources.tables.opening import reading
 from steadfit.sources.tables.parquet import check_lists_and_texts, parquet_batches
 from steadfit.sources.tables.table import Table, check_size, row_name, table_from_frame
 
 BATCH = 16  # images in memory at one time
-NO_BYTES = "its row holds no image bytes"
 
 
 def read_parquet_images(source: Source) -> Examples:
@@ -37,25 +36,18 @@ def read_parquet_images(source: Source) -> Examples:
         files, table, given, findings = _read_folder(place, settings)
     else:
         files, table, given, findings = [place], _read_columns(place, settings), None, []
+    catalog = catalog_rows(table, [*map(row_name, table.cells.index)], given, source)
 
-    def read_images(rows: np.ndarray, training: list[bool]) -> tuple[np.ndarray, Examples]:
-        check_disk(scratch, sum(path.stat().st_size for path in files))
-        names, wanted, reported = table.cells.index, set(rows.tolist()), no_reports()
-        contents = (content for path in files for content in image_bytes(path, settings.ignore))
-        photos = {}
-        for row, content in enumerate(contents):
-            if row in wanted and content is None:
-                reported["unreadable"].append(f"{row_name(names[row])}: {NO_BYTES}")
-            elif row in wanted and content is not None:
-                (path := scratch.absolute() / f"image-{row}").write_bytes(content)
-                photos[row] = Photo(row_name(names[row]), str(path), hashlib.sha256(content).hexdigest())
-        if not photos:
-            raise UserError(f"{place} holds no image bytes. If it only names image files, give it as `labels`.")
-        filled = np.flatnonzero(np.isin(rows, list(photos)))
-        kept, examples = read_photos([*photos.values()], [training[row] for row in filled], settings, scratch, reported)
-        return filled[kept], examples
-
-    return examples_from_rows(table, source, given, read_images).noting(findings)
+    check_disk(scratch, sum(path.stat().st_size for path in files))
+    contents = (content or b"" for path in files for content in image_bytes(path, settings.ignore))
+    photos: list[Photo] = []
+    for name, content in zip(catalog.paths, compress(contents, catalog.target.labelled), strict=True):
+        path = scratch.absolute() / f"image-{len(photos)}"
+        path.write_bytes(content)
+        photos.append(Photo(name, str(path), hashlib.sha256(content).hexdigest()))
+    if all(Path(photo.path).stat().st_size == 0 for photo in photos):
+        raise UserError(f"{place} holds no image bytes. If it only names image files, give it as `labels`.")
+    return read_photos(catalog, photos, source).noting(findings)
 
 
 def image_bytes(path: Path, ignore: list[str]) -> Iterator[bytes | None]:
@@ -82,13 +74,14 @@ def _read_folder(folder: Path, settings: DatasetSettings) -> tuple[list[Path], T
     findings = []
     if "train" not in by_split and set(by_split) != {None}:
         raise UserError(f"{folder} has no training file, such as train.parquet. Add one, or give one file as `source`.")
-    if "train" in by_split and (others := [path.name for path in by_split.pop(None, [])]):
+    if "train" in by_split and None in by_split:
+        others = [path.name for path in by_split.pop(None)]
         message = f"Passed over in the source folder: {quoted(others)}."
         findings.append(Finding(kind="other_files", level="note", message=message, items=others))
 
     tables: dict[SplitName | None, Table] = {}
     for split in sorted(by_split, key=lambda split: split != "train"):
-        parts = {path: _read_columns(path, settings, labelled=not tables) for path in by_split[split]}
+        parts = {path: _read_columns(path, settings) for path in by_split[split]}
         cells = pd.concat({path.relative_to(folder).as_posix(): part.cells for path, part in parts.items()})
         table = Table(str(folder), cells.fillna(""), "frame")
         if not tables or has_labels(table, tables["train"], settings.targets):
@@ -116,16 +109,14 @@ def plain_columns(path: Path) -> Table:
     return replace(table, cells=table.cells.reindex(pd.RangeIndex(1, count + 1)))
 
 
-def _read_columns(path: Path, settings: DatasetSettings, labelled: bool = True) -> Table:
+def _read_columns(path: Path, settings: DatasetSettings) -> Table:
     table, images = plain_columns(path), image_columns(path)
     plain = list(table.cells)
-    if labelled and not (settings.target and plain):
+    if not settings.target:
         raise SettingError(
             f"needs `target`, the column with each image's class. {path} has: {', '.join(images + plain)}. "
             + (f"Add one, such as: {setting_line('target', likely_target(plain))}" if plain else "None holds classes.")
         )
-    if labelled:
-        named_columns(table, settings.model_copy(update={"ignore": []}))  # so that a wrong name is blamed on this file
     # Columns that `ignore` names must be there to be found, though their content is not read.
     return replace(table, cells=table.cells.assign(**{name: "" for name in images if name in settings.ignore}))
 
