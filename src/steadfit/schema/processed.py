@@ -1,7 +1,7 @@
 """The descriptions that are stored with a processed dataset."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from steadfit.schema.base import Frozen, Stored, as_list
 from steadfit.schema.inputs import ColumnFormat, StoredInput
@@ -9,8 +9,10 @@ from steadfit.schema.inputs import ColumnFormat, StoredInput
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 TaskName = Literal["classification", "regression", "multilabel"]
+Level = Literal["note", "warning"]
 ClassValue = bool | int | float | str  # a class in the type that it had in the source
 
+MAX_ITEMS = 1000  # of a finding
 JOIN = ";"  # between the labels of one example
 SUBGROUP = "subgroup:"  # before the name of each such column, in a table of examples
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
@@ -76,12 +78,17 @@ class DatasetInfo(Target):
 
 class Finding(Frozen):
     kind: str  # a stable name for programs, such as `duplicates`
-    level: Literal["note", "warning"]  # a note needs no action
+    level: Level  # a note needs no action
     message: str  # whole sentences
     items: list[str] = []  # the files, rows or columns concerned
     fix: str | None = None  # a line to set in the dataset's entry
     beside_scores: bool = False  # the scores mislead without it
     rows_left_out: int = 0
+
+
+def finding_for(kind: str, level: Level, message: str, items: list[str], **more: Any) -> list[Finding]:
+    """One finding, or none if there are no items."""
+    return [Finding(kind=kind, level=level, message=message, items=items[:MAX_ITEMS], **more)] if items else []
 
 
 class Audit(Stored):

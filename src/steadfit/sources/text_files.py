@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from steadfit.errors import UserError
 from steadfit.inputs.text.contacts import mask_contacts
 from steadfit.inputs.text.ngrams import LONGEST
+from steadfit.schema.processed import finding_for
 from steadfit.sources.class_folders import catalog_folders, catalog_new_folders
 from steadfit.sources.examples import Examples, Source
 from steadfit.sources.kinds import is_text_file
 from steadfit.sources.listing import walk
 from steadfit.sources.new import Labelled, LabelReader, NewBatch, Shown
-from steadfit.sources.tables.audit import finding_for
 from steadfit.sources.tables.new import NewRows
 from steadfit.sources.tables.table import FileRow, Table, check_size, tidy
 
@@ -42,7 +42,8 @@ def read_text_files(source: Source) -> Examples:
 
     table = _table_of(Path(settings.source.path), catalog.paths, settings.encoding, "")
     table = replace(table, cells=table.cells.assign(**{CLASS: [*catalog.targets]}))
-    as_table = {"target": CLASS, "types": {TEXT: "text", CLASS: "category"}, "group": False}
+    as_table: dict[str, Any] = {"target": CLASS, "types": {TEXT: "text", CLASS: "category"}}
+    as_table["group"] = None if settings.group is None else False  # a pattern is no column
     as_table["split"] = settings.split.model_copy(update={"shuffle": True})  # the order of names says nothing of time
     source = source._replace(settings=settings.model_copy(update=as_table))
     examples = examples_from_table(table, source, catalog.splits)

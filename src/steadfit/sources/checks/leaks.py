@@ -14,9 +14,9 @@ from steadfit.inputs.table.leakage import (
 )
 from steadfit.inputs.table.text import quoted
 from steadfit.schema.inputs import TableInput
-from steadfit.schema.processed import Finding
+from steadfit.schema.processed import Finding, finding_for
 from steadfit.sources.checks.giveaways import formulas, rules, text_leakage
-from steadfit.sources.tables.audit import finding_for, how_to_keep
+from steadfit.sources.tables.audit import how_to_keep
 from steadfit.sources.tables.named import NamedColumns
 
 Folds = list[tuple[np.ndarray, TableInput]]  # each with its training rows, and the encoding fitted on them

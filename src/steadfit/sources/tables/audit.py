@@ -1,7 +1,6 @@
 """What the audit says about a table's rows and columns."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from steadfit.inputs.table import encoding
 from steadfit.inputs.table.text import name_words, quoted
 from steadfit.inputs.text.contacts import mask_contacts
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, StoredColumn, StoredTable, TableInput
-from steadfit.schema.processed import Finding
+from steadfit.schema.processed import Finding, Level, finding_for
 from steadfit.sources.guess.columns import Guess, names_code
 from steadfit.sources.guess.reading import REASONS
 from steadfit.sources.tables.named import NamedColumns
@@ -19,9 +18,6 @@ from steadfit.sources.tables.numbers import split_magnitudes
 from steadfit.sources.tables.table import Row, Table, row_name
 from steadfit.sources.tables.values import MANY, distinct, unparsed_rows
 
-Level = Literal["note", "warning"]
-
-MAX_ITEMS = 1000
 DAY_NUMBERS = 10_000, 55_000  # a spreadsheet's for the years 1927 to 2050
 KINDS = {"person": "people", "identifier": "identifiers", "saved index": "saved_index", "unread text": "unread_text"}
 
@@ -183,11 +179,6 @@ def merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Level
             items += [mask_contacts(f'{name}: "{cell}" as "{value}"') for cell, value in merged if cell != value]
     message = f"Spellings that differ only in form count as one value, such as {''.join(items[:1])}."
     return finding_for("spellings", level, f"{message} If they differ in meaning, rename one.", items)
-
-
-def finding_for(kind: str, level: Level, message: str, items: list[str], **more: Any) -> list[Finding]:
-    """One finding, or none if there are no items."""
-    return [Finding(kind=kind, level=level, message=message, items=items[:MAX_ITEMS], **more)] if items else []
 
 
 def how_to_keep(names: list[str], keep: list[str]) -> str:

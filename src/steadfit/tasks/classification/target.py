@@ -12,11 +12,11 @@ import pandas as pd
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import canonical, category_key, quoted
 from steadfit.schema.inputs import ColumnFormat, NumericKind
-from steadfit.schema.processed import ClassValue, Finding
+from steadfit.schema.processed import ClassValue, Finding, finding_for
 from steadfit.sources.checks.amounts import is_amount
 from steadfit.sources.examples import Target
 from steadfit.sources.guess.quantities import numeric_kind
-from steadfit.sources.tables.audit import finding_for, merged_spellings
+from steadfit.sources.tables.audit import merged_spellings
 from steadfit.sources.tables.categories import choose_match, read_categories
 from steadfit.sources.tables.numbers import durations, number_readings, split_magnitudes, split_units
 from steadfit.sources.tables.table import NA_WORDS, Table, row_name

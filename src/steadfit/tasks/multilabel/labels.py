@@ -6,9 +6,8 @@ import numpy as np
 
 from steadfit.errors import SettingError
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.processed import DatasetInfo, Finding
+from steadfit.schema.processed import DatasetInfo, Finding, finding_for
 from steadfit.sources.examples import TEST, TRAIN, VAL, Examples
-from steadfit.sources.tables.audit import finding_for
 from steadfit.tasks.multilabel.task import as_matrix
 
 FEWEST = 10  # examples from which a label can be learnt, or scored

@@ -5,9 +5,8 @@ import pandas as pd
 
 from steadfit.errors import UserError
 from steadfit.inputs.table.text import quoted
-from steadfit.schema.processed import JOIN, Finding
+from steadfit.schema.processed import JOIN, Finding, finding_for
 from steadfit.sources.examples import Target
-from steadfit.sources.tables.audit import finding_for
 from steadfit.sources.tables.categories import read_categories
 from steadfit.sources.tables.label_lists import listed_labels
 from steadfit.sources.tables.private import stray_notes

@@ -10,10 +10,9 @@ from steadfit.inputs.table.text import quoted
 from steadfit.metrics.interface import significant
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat
-from steadfit.schema.processed import DatasetInfo, Finding
+from steadfit.schema.processed import DatasetInfo, Finding, finding_for
 from steadfit.sources.examples import TRAIN, Examples, Target
 from steadfit.sources.guess.columns import guess_column
-from steadfit.sources.tables.audit import finding_for
 from steadfit.sources.tables.table import Table, row_name
 from steadfit.sources.tables.values import Distinct, distinct, read_numeric
 from steadfit.tasks.regression.coding import near_range, ranges
