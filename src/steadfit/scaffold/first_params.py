@@ -106,12 +106,11 @@ def _decisions(examples: Examples) -> Entry:
     assert isinstance(examples.inputs, TableInputs)
     reading = examples.inputs.reading
     doubted = {name for finding in examples.findings if finding.kind == "main_input" for name in finding.items}
-    ignore, types = (
-        {name: value for name, value in columns.items() if name not in doubted}
-        for columns in (reading.left_out, reading.types)
-    )
+    unwritten = doubted | {name for name in reading.columns if "${" in name}  # DVC would take it for a variable
+    ignore = {name: reason for name, reason in reading.left_out.items() if name not in unwritten}
+    types = {name: kind for name, kind in reading.types.items() if name not in unwritten}
     entry = {"task": examples.task, "group": reading.group, "split": reading.split, "ignore": ignore, "types": types}
-    return {key: value for key, value in entry.items() if value not in (None, {})}
+    return {key: value for key, value in entry.items() if value not in (None, {}) and "${" not in str(value)}
 
 
 def _lines(key: str, value: Any) -> list[str]:

@@ -29,6 +29,7 @@ WARNINGS = {
         "If an image may have several labels, set `task: multilabel`."
     ),
 }
+LOST_EXAMPLES = ("unreadable", "multi_page", "missing_files", "conflicting_rows")
 
 FileProblems = dict[str, list[str]]  # from a key of NOTES or WARNINGS to the files concerned
 
@@ -53,6 +54,7 @@ def file_findings(problems: FileProblems) -> list[Finding]:
             level="note" if kind in NOTES else "warning",
             message=message.format(files=f"{len(problems[kind]):,} files" if problems[kind][1:] else "1 file"),
             items=sorted(problems[kind]),
+            rows_left_out=len(problems[kind]) if kind in LOST_EXAMPLES else 0,
         )
         for kind, message in (WARNINGS | NOTES).items()
         if problems.get(kind)
