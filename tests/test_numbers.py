@@ -25,12 +25,12 @@ from steadfit.deploy.score import score
 from steadfit.errors import UserError
 from steadfit.evaluate.stage import evaluate
 from steadfit.inputs.table.effects import held_out_effects
-from steadfit.sources.checks.giveaways import formulas
 from steadfit.metrics import Predictions, find_metric
 from steadfit.models.logistic import fit_ridge
 from steadfit.pipeline.staleness import Project
 from steadfit.report.dataset_page import dataset_page
 from steadfit.scaffold.first_params import first_params
+from steadfit.sources.checks.giveaways import formulas
 from steadfit.statistics import intervals
 from steadfit.statistics.verdicts import is_at_chance
 from steadfit.tasks.interface import Constant

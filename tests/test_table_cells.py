@@ -14,10 +14,10 @@ from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.schema.inputs import StoredTable
-from steadfit.sources.kinds import split_named
 from steadfit.sources.guess.columns import guess_column
-from steadfit.sources.tables.inputs import read_column
+from steadfit.sources.kinds import split_named
 from steadfit.sources.tables.files import read_table
+from steadfit.sources.tables.inputs import read_column
 from steadfit.sources.tables.table import Table, table_from_frame
 from steadfit.sources.tables.values import read_columns
 from steadfit.tasks.classification.classes import known_classes

@@ -121,3 +121,22 @@ def test_a_formula_shows_through_empty_cells_and_exceptions():
 def test_no_check_fires_on_real_independent_rows(test_data, name):
     examples = read_file(test_data / f"{name}.csv", "target")
     assert (examples.inputs.reading.split, examples.inputs.reading.group) == ({"shuffle": True}, False)
+
+
+def test_a_target_that_the_inputs_nearly_decide_does_not_seem_to_drift():
+    assert split_of(PLAIN.assign(y=PLAIN.a - PLAIN.b + NOISE / 100)) == {"shuffle": True}
+    assert split_of(PLAIN.assign(y=np.sign(PLAIN.a.round() - PLAIN.b.round()))) == {"shuffle": True}
+
+
+def test_a_date_that_may_be_an_ordinary_input_is_only_flagged():
+    hired = np.random.default_rng(1).integers(15_000, 19_000, ROWS)
+    examples = examples_of(**PLAIN, t=pd.to_datetime(hired, unit="D"), y=hired / 500 + NOISE)
+    assert listed(examples, "order") is None and finding(examples, "shuffled_series").fix == 'split: {by: "t"}'
+
+
+def test_a_code_that_is_the_only_clue_stays_an_input_and_can_be_made_the_group(tmp_path):
+    code = np.random.default_rng(1).integers(80, size=ROWS)
+    frame = pd.DataFrame({"x": NOISE.round(2), "zip": code * 7919 % 1009, "y": 9 * NOISE[code] + NOISE[::-1]})
+    store, findings = stored(tmp_path, frame)
+    assert findings["memorised"].fix == "group: zip" and len(store.info.input.columns) == 2
+    assert stored(tmp_path, frame, group="zip")[0].examples["group"].nunique() == 80

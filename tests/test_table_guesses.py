@@ -162,7 +162,9 @@ def test_strings_that_carry_signal_are_text_and_others_are_flagged_if_they_are_t
     random = np.random.default_rng(1)
     shops = np.where(Y == "stay", random.choice(["BAKERY", "CAFE"], N), random.choice(["GARAGE", "FUEL"], N))
     lines = [f"POS {random.integers(9999)} {WORDS[row].upper()} {shop}" for row, shop in enumerate(shops)]
-    assert stored(with_column("x", lines))[0].format.text == "free"
+    encoded, _ = fit(with_column("x", lines))
+    assert encoded.cells["x"].tolist() == [f"pos {shop.lower()}" for shop in shops]  # and no word that one row has
+    assert read_new(encoded.input, "noise,x\n1,POS 12 Anna Cafe\n1,Anna\n")["x"].tolist() == ["pos cafe", ""]
     unrelated = examples_of(noise=NOISE.round(2), x=lines, y=random.permutation(Y))
     assert [column.name for column in unrelated.inputs.stored.columns] == ["noise"]
     assert finding(unrelated, "main_input").beside_scores

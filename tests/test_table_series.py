@@ -148,9 +148,9 @@ def test_by_lets_customers_return_unless_they_are_named_as_the_group(tmp_path):
 
 
 def test_by_leaves_out_an_early_copy_of_a_test_row(tmp_path):
-    frame = noise(200, day=np.arange(200))  # a counter, and so no input
+    frame = noise(200, id=np.arange(200))
     frame.loc[199, "x"] = frame.loc[5, "x"]
-    assert np.flatnonzero(stored(tmp_path, frame, BY_DAY)[0].folds[0] == LEFT_OUT).tolist() == [5]
+    assert np.flatnonzero(stored(tmp_path, frame, BY_DAY | {"by": "id"})[0].folds[0] == LEFT_OUT).tolist() == [5]
 
 
 @pytest.mark.parametrize(

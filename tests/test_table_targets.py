@@ -40,7 +40,7 @@ def test_whole_numbers_are_amounts_if_neighbours_are_alike(y, task):
     assert examples_of(x=X, n=y.argsort(kind="stable").argsort(), y=y.astype(int)).task == task
 
 
-@pytest.mark.parametrize("codes", [[-999], [9999], [-99, -98], [-999, 999]])
+@pytest.mark.parametrize("codes", [[-999], [9999], [-9], [-99, -98], [-999, 999]])
 def test_a_repeated_far_off_target_is_no_data(codes):
     y = np.r_[np.repeat(codes, 4), 15 + 4 * NOISE[4 * len(codes) :]]
     examples = examples_of(x=NOISE[::-1], y=y)
@@ -50,11 +50,15 @@ def test_a_repeated_far_off_target_is_no_data(codes):
     assert len(examples_of({"types": {"y": "number"}}, x=NOISE[::-1], y=y).rows) == N
 
 
+def test_a_far_off_target_that_the_inputs_tell_is_real():
+    assert len(examples_of(x=NOISE, y=np.where(NOISE > 1, 30_000, 200 + 20 * NOISE[::-1])).rows) == N
+
+
 @given(st.integers(0, 999), st.floats(0.3, 1.2))
 def test_a_long_tail_of_round_prices_or_many_zeros_hold_no_code(seed, spread):
     random = np.random.default_rng(seed)
-    assert missing_codes(random.lognormal(12, spread, 500).round(-4)) == ()
-    assert missing_codes(np.r_[np.zeros(50), random.uniform(1000, 1100, 200)]) == ()
+    assert missing_codes(random.lognormal(12, spread, 500).round(-4), pd.DataFrame(index=range(500))) == ()
+    assert missing_codes(np.r_[np.zeros(50), random.uniform(1000, 1100, 200)], pd.DataFrame(index=range(250))) == ()
 
 
 @pytest.mark.parametrize("mark", ["(null)", "\\N", "<NA>", "[missing]", "?"])

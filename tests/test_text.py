@@ -40,9 +40,9 @@ from steadfit.models.encoder import Encoder
 from steadfit.report.dataset_page import dataset_page
 from steadfit.scaffold.init import init
 from steadfit.schema.inputs import CategoryColumn, ColumnFormat, TableInput
+from steadfit.sources.checks.groups import text_copies
 from steadfit.sources.readers import new_reader
 from steadfit.sources.tables.files import read_new_file, read_new_text
-from steadfit.sources.checks.groups import text_copies
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.train.stage import train
 from steadfit.tune.study import tune

@@ -123,7 +123,8 @@ def _bounds(y: np.ndarray, unit: str) -> np.ndarray:
     lowest, highest = (np.sum(y == end) >= max(3, PILE_UP * len(y)) for end in (y.min(), y.max()))
     floor = y.min() if lowest else y.min() / 10 if y.min() >= 0 else -UNBOUNDED
     whole = 1 if y.max() <= 1 else 100  # which a share comes close to, but never passes
-    is_share = (unit == "%" and whole == 1) or np.sum(y > 0.95 * whole) >= max(SHARE_ROWS, PILE_UP * len(y))
+    crowds_below = np.ptp(y) > whole / 2 and np.sum(y > 0.95 * whole) >= max(SHARE_ROWS, PILE_UP * len(y))
+    is_share = (unit == "%" and whole == 1) or crowds_below
     ceiling = whole if is_share and 0 <= y.min() <= y.max() <= whole else UNBOUNDED
     return np.array([floor, y.max() if highest else ceiling])
 

@@ -82,6 +82,7 @@ PLAIN_COMMENTS = {
     "split: {shuffle: false}": "unbroken stretches are tested, since neighbouring rows are alike",
 }
 TYPE_COMMENTS = {
+    "words": "text, without the rare words that may be private",
     "identifier": "copied into the predictions",
     "person": "never stored, and copied only into new answers",
 }

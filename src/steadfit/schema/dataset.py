@@ -11,8 +11,8 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".ti
 MAX_FOLDS = 20
 
 SourceKind = Literal["public", "folder", "npz", "table", "pixel_table", "parquet_images", "text_files"]
-# `verbatim` is text that is not masked. The last two are no inputs, and travel with the predictions.
-ColumnType = Literal["number", "category", "date", "tags", "text", "verbatim", "identifier", "person"]
+# `verbatim` is text that is not masked, and `words` is text without its rare words. The last two are no inputs.
+ColumnType = Literal["number", "category", "date", "tags", "text", "verbatim", "words", "identifier", "person"]
 
 
 def _share(value: Any) -> int | float:

@@ -57,6 +57,7 @@ class ColumnFormat(Frozen):
     # Its words are inputs. `short` strings, such as job titles, are categories too.
     text: Literal["", "free", "short"] = ""
     masked: bool = False  # a model reads the text with plain quotation marks, and without contact details
+    only_words: tuple[str, ...] | None = None  # digests. The text's other words may be private, and are dropped.
 
 
 def digest(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Tells whole numbers that are amounts, such as minutes, from those that only number the classes."""
+"""Asks the inputs whether a target's numbers are amounts, such as minutes, or only codes."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from steadfit.sources.checks.quick_model import MOST_CATEGORIES, sums_by
 FEWEST_VALUES = 13  # fewer are classes, as ratings are
 SAMPLE_ROWS, SAMPLE_COLUMNS = 4000, 100
 SMOOTH = 0.8  # of the differences between the values' rows, which a gentle curve must explain
-CHANCE = 5  # times the differences that luck would give
+CHANCE = 5  # standard errors
 
 
 def is_amount(numbers: np.ndarray, inputs: pd.DataFrame) -> bool:
@@ -23,15 +23,27 @@ def is_amount(numbers: np.ndarray, inputs: pd.DataFrame) -> bool:
         return True
     rows = rows[:: len(rows) // SAMPLE_ROWS + 1]
     codes = np.unique(numbers[rows], return_inverse=True)[1]
-    features = [_features(cells) for _, cells in inputs.iloc[rows, :SAMPLE_COLUMNS].items()]
-    x, sizes = np.column_stack([np.zeros(len(rows)), *features]), np.bincount(codes)
-    x = (x - x.mean(axis=0)) / x.std(axis=0).clip(min=1e-9)
+    x, sizes = _standardised(inputs, rows), np.bincount(codes)
     means = sums_by(codes, x) / np.sqrt(sizes)[:, None]  # weighted, so that luck gives each a variance of 1
     curves = np.linalg.qr(np.vander(np.linspace(-1, 1, len(sizes)), 4) * np.sqrt(sizes)[:, None])[0]
     between, smooth = np.square(means).sum(axis=0), np.square(curves.T @ means).sum(axis=0)
     tells = between > len(sizes) + CHANCE * np.sqrt(2 * len(sizes))
     by_luck = (1 - between[tells] / len(rows)) * (len(sizes) - 4)
     return bool(tells.any() and smooth[tells].sum() > SMOOTH * (between[tells] - by_luck).sum())
+
+
+def are_set_apart(marked: np.ndarray, inputs: pd.DataFrame) -> bool:
+    """Whether the marked rows differ from the others in some input, far beyond chance."""
+    some, others = (np.flatnonzero(side)[:: side.sum() // SAMPLE_ROWS + 1] for side in (marked, ~marked))
+    x = _standardised(inputs, np.r_[some, others])
+    gaps = x[: len(some)].mean(axis=0) - x[len(some) :].mean(axis=0)
+    return bool(np.abs(gaps).max() > CHANCE * np.sqrt(1 / len(some) + 1 / len(others)))
+
+
+def _standardised(inputs: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    features = [_features(cells) for _, cells in inputs.iloc[rows, :SAMPLE_COLUMNS].items()]
+    x = np.column_stack([np.zeros(len(rows)), *features])
+    return (x - x.mean(axis=0)) / x.std(axis=0).clip(min=1e-9)
 
 
 def _features(cells: pd.Series) -> np.ndarray:

@@ -120,12 +120,14 @@ def _ratio(sample: Sample, rows: np.ndarray, sorting: Sorting | None) -> float:
     errors = held_out_errors(sample.frame, sample.targets, places % FOLDS if sorting else places * FOLDS // len(rows))
     for codes in (column[rows] for column in (sorting.codes if sorting else [])):
         errors = errors - sums_by(codes, errors)[codes] / np.bincount(codes)[codes, None]
+    errors = errors - errors.mean(axis=0)
     near, wide = _beside(errors, NEAR), _beside(errors, WIDE)
     if sorting:
         in_blocks, shuffled = (rest := _less(errors, [wide])), _less(rest, [_less(near, [wide])])
     else:
         answers = sample.targets - errors
-        too_steep = answers * _beside(errors * answers, WIDE)  # the inputs' effect may drift too
+        slopes = errors * answers
+        too_steep = answers * _beside(slopes - slopes.mean(axis=0), WIDE)  # the inputs' effect may drift too
         in_blocks, shuffled = errors, _less(errors, [near, wide, too_steep, *_in_each_series(sample.frame, errors)])
     # Where classes are nearly all right either way, a high ratio changes no answer.
     may_be_slight = sorting.by_number if sorting else errors.shape[1] > 1

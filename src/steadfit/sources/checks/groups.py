@@ -1,7 +1,7 @@
 """Decides which rows of a table stay in one split: copies, and the rows of a group or a thread."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,14 @@ from steadfit.inputs.units import join, linked
 from steadfit.schema.processed import Finding
 from steadfit.sources.checks.dependence import Memorised, Sample, memorised_column
 from steadfit.sources.checks.passages import threads
-from steadfit.sources.guess.columns import Guess, rank_identifiers
+from steadfit.sources.guess.columns import Guess, names_subject, rank_identifiers
 from steadfit.sources.tables import rows
 from steadfit.sources.tables.categories import read_categories
 from steadfit.sources.tables.table import Table
 
 STOCK_PHRASE = 0.05  # of the rows. A text that more of them share, such as "no comment", is no copy.
 IN_THREADS = 0.05  # of the rows. Fewer share a passage in any set of texts, and hardly move a score.
-CALENDAR = 60  # different values. Fewer may be months, hours or weeks.
-ONE_TARGET = 0.8  # of the target's variance. A code that explains more stands for one case that was recorded again.
+ONE_TARGET = 0.8  # of the target's variance
 
 
 class Copies(NamedTuple):
@@ -85,8 +84,20 @@ class Groups:
     is_automatic: bool = False
     memorised: Memorised | None = None  # it is the group, or else only flagged
     threads: np.ndarray | None = None  # equal numbers for copies, and for texts that share a passage
+    are_returning: bool = False  # a group's rows may be in several splits, since time or the user has decided those
 
-    def findings(self, are_returning: bool, is_by_time: bool) -> list[Finding]:
+    def is_of(self, people: list[str]) -> bool:
+        """Whether each group is a person."""
+        return self.column in people or names_subject(self.column or "")
+
+    @property
+    def setting(self) -> str | Literal[False] | None:
+        """None where naming the group would leave returning ones out of training, or `false` would end a check."""
+        if name := self.column or self.subject:
+            return None if self.are_returning else name
+        return None if self.memorised or self.threads is not None else False
+
+    def findings(self, is_by_time: bool) -> list[Finding]:
         findings = []
         if self.threads is not None:
             message = (
@@ -95,7 +106,7 @@ class Groups:
             )
             findings.append(Finding(kind="threads", level="note", message=message))
         if self.column and self.names:
-            findings.append(returning_groups(self.column, is_by_time) if are_returning else self._grouped())
+            findings.append(returning_groups(self.column, is_by_time) if self.are_returning else self._grouped())
         elif self.memorised and not is_by_time:
             name = self.memorised.name
             message = (
@@ -154,7 +165,7 @@ def find_groups(
     strata: np.ndarray,
     pool: np.ndarray,
 ) -> Groups:
-    """The column that is `named`, or else an identifier that repeats, or else a code that a model would memorise."""
+    """The column that is `named`, or else an identifier that repeats. With neither, any that a model would memorise."""
     repeated = subjects = [named] if named else []
     if not named:
         repeated, subjects = rank_identifiers(table, guesses, copies.content, copies.together, strata)
@@ -163,10 +174,7 @@ def find_groups(
     groups = Groups(next(iter(repeated), None), None, next(iter(subjects), None), tuple(repeated[1:]), is_automatic)
     if not groups.column:
         labels = [name for name in sample.frame if guesses[name].is_whole or guesses[name].is_strings]
-        memorised = memorised_column(sample.take(pool), labels)
-        groups = replace(groups, memorised=memorised)
-        if memorised and len(guesses) > 1 and _is_case_code(memorised, table.cells[memorised.name], strata):
-            groups = replace(groups, column=memorised.name, subject=memorised.name)
+        groups = replace(groups, memorised=memorised_column(sample.take(pool), labels))
     if groups.column and len({*(names := rows.read_groups(table, groups.column, copies.content))}) < len(names):
         groups = replace(groups, names=names)
     if (texts := _main_text(table, guesses)) is None or copies.similar is None:
@@ -178,8 +186,11 @@ def find_groups(
     return replace(groups, threads=found, names=groups.names or [f"thread {number}" for number in found])
 
 
-def _is_case_code(column: Memorised, cells: pd.Series, strata: np.ndarray) -> bool:
-    """Words, such as towns, are likely to come again in new rows. So are codes whose rows differ, such as shops'."""
+def is_case_code(column: Memorised, cells: pd.Series, strata: np.ndarray) -> bool:
+    """Whether each value is one case that was measured again, so that a model would know it even without the column.
+
+    Words, such as towns, are likely to come again in new rows. So are codes whose rows differ, such as postcodes.
+    """
     values = cells.drop_duplicates()
-    are_many = len(values) > max(2 * strata.max() + 2, 0 if column.is_recognised else CALENDAR)
-    return are_many and column.alone > ONE_TARGET and values.str.contains(r"\d").mean() > 0.9
+    are_codes = len(values) > 2 * strata.max() + 2 and values.str.contains(r"\d").mean() > 0.9
+    return are_codes and column.is_recognised and column.alone > ONE_TARGET

@@ -14,9 +14,9 @@ from steadfit.sources.guess.columns import Guess, are_years
 from steadfit.sources.tables.split_columns import UNDATED
 from steadfit.sources.tables.values import MANY
 
-MOST_COLUMNS = 4  # of time, or of a sort, that are tried
+MOST_TRIED = 4  # columns of time, or of a sort
 UNIX_TIMES = 6e8, 6e11  # of 1989, in seconds and in milliseconds
-OUT_OF_ORDER = 2  # the ratio that a date needs if the file is not in its order, since it may be an ordinary input
+DOUBTFUL = 2  # the ratio of errors from which a column that may be a time gets a flag
 LIFETIME = 30 * 365  # days. Dates that are out of order and span more are rather those of births than of events.
 REACH = 0.05  # of the table, over which a group's rows may be spread in a series
 
@@ -28,26 +28,44 @@ class Order(NamedTuple):
     findings: list[Finding]
 
 
-def times_among(values: dict[str, np.ndarray], guesses: dict[str, Guess], y: np.ndarray) -> dict[str, np.ndarray]:
-    """The columns that may say when a row was recorded: dates, and years or the like that count up evenly."""
-    times = {}
-    for name, numbers in values.items():
-        is_date, known = guesses[name].kind == "date", numbers[np.isfinite(numbers)]
-        if not (is_date or guesses[name].is_whole) or len(known) < (1 - UNDATED) * len(numbers):
+class Time(NamedTuple):
+    """A column that may say when a row was recorded."""
+
+    name: str
+    places: np.ndarray
+    is_sure: bool  # else it may as well be an ordinary input, such as the day that someone was hired
+
+
+def times_among(frame: pd.DataFrame, guesses: dict[str, Guess], y: np.ndarray) -> list[Time]:
+    """Dates, and years or the like that count up evenly. Those that the file is sorted by come first."""
+    times = []
+    for name, values in frame.select_dtypes("number").items():
+        guess, known = guesses[str(name)], values.dropna().to_numpy()
+        if not (guess.kind == "date" or guess.is_whole) or len(known) < (1 - UNDATED) * len(values):
             continue
         levels, counts = np.unique(known, return_counts=True)
         if len(levels) < FEWEST_VALUES:
             continue
-        if is_date:
-            is_time = np.abs(levels).max() >= 1 and (_runs_in_order(known) or np.ptp(levels) < LIFETIME)
+        steps, in_order = np.diff(levels), _runs_in_order(known)
+        is_even = np.mean(counts == np.median(counts)) > 0.7 and np.mean(steps < 1.2 * np.median(steps)) > 0.75
+        if guess.kind == "date" or any(start < levels[0] and levels[-1] < 4 * start for start in UNIX_TIMES):
+            is_sure = in_order or is_even
+            is_time = np.abs(levels).max() >= 1 and (is_sure or (guess.kind == "date" and np.ptp(levels) < LIFETIME))
+        elif are_years(levels):
+            is_time = is_sure = is_even
         else:
-            is_even = np.ptp(levels) < 1.1 * len(levels) and np.mean(counts == np.median(counts)) > 0.7
-            is_clock = any(start < levels[0] and levels[-1] < 4 * start for start in UNIX_TIMES)
-            counts_up = (is_clock or (is_even and not _is_sorted(y))) and len(levels) >= MANY and _runs_in_order(known)
-            is_time = counts_up or (is_even and are_years(levels))
-        if is_time or (is_date and counts.max() == counts.min() > 1):
-            times[name] = np.nan_to_num(numbers, nan=levels[0] - 1)
-    return dict(sorted(times.items(), key=lambda time: not _runs_in_order(time[1]))[:MOST_COLUMNS])
+            is_time = is_even and in_order and np.median(steps) == 1 and len(levels) >= MANY and not _is_sorted(y)
+            is_sure = is_time and (np.median(counts) == 1 or _is_panel(frame, guess.name))
+        if is_time:
+            times.append(Time(guess.name, values.fillna(levels[0] - 1).to_numpy(), bool(is_sure)))
+    return sorted(times, key=lambda time: not _runs_in_order(time.places))[:MOST_TRIED]
+
+
+def _is_panel(frame: pd.DataFrame, time: str) -> bool:
+    """Whether another column, such as the shop, has each of its values once at each time."""
+    top = frame.head(SAMPLE_ROWS)
+    most = top[time].value_counts().max()
+    return any(1 < top[name].nunique() <= most and not top.duplicated([time, name]).any() for name in top)
 
 
 def _runs_in_order(numbers: np.ndarray) -> bool:
@@ -65,7 +83,7 @@ def _is_sorted(y: np.ndarray) -> bool:
 def given_order(sample: Sample, pool: np.ndarray, places: np.ndarray, by: str) -> Order:
     """For the setting `split.by`."""
     ratio = _ratio_in_time(sample, pool, places)
-    return Order(places, {"by": by}, ratio > 1, [latest_rows(f'by "{by}"', ratio)])
+    return Order(places, {"by": by}, ratio > 1, [latest_rows(by, ratio)])
 
 
 def _ratio_in_time(sample: Sample, pool: np.ndarray, places: np.ndarray) -> float:
@@ -76,46 +94,45 @@ def _ratio_in_time(sample: Sample, pool: np.ndarray, places: np.ndarray) -> floa
     return order_ratio(replace(sample, frame=sample.frame.drop(columns=rising)).take(pool), places[pool])
 
 
+def _drift(sample: Sample, times: list[Time], y: np.ndarray, pool: np.ndarray) -> tuple[Time | None, float]:
+    """The column that orders the rows, or None for the file's order; and how far that order matters."""
+    for time in times:
+        # Where the column may be an input, a smooth effect of it is no drift.
+        is_rough = time.is_sure or order_ratio(sample.take(pool), time.places[pool], Sorting([], by_number=True)) > 1
+        if is_rough and (ratio := _ratio_in_time(sample, pool, time.places)) > 1:
+            return time, ratio
+    in_order = (time for time in times if _runs_in_order(time.places) and len(np.unique(time.places)) > len(y) / 2)
+    return next(in_order, None), order_ratio(sample.take(pool), pool, _sorting(sample, y, pool))
+
+
 def measured_order(
-    sample: Sample,
-    times: dict[str, np.ndarray],
-    y: np.ndarray,
-    pool: np.ndarray,
-    settings: SplitSettings,
-    may_return: bool,
+    sample: Sample, times: list[Time], y: np.ndarray, pool: np.ndarray, settings: SplitSettings, keeps_groups: bool
 ) -> Order:
-    """`pool` has the rows that the source has not held out. With `may_return`, time may part the rows of a group."""
-    ratios = {name: _ratio_in_time(sample, pool, numbers) for name, numbers in times.items()}
-    in_file_order = next((name for name in times if _runs_in_order(times[name])), None)
-    for name in times:
-        if ratios[name] < OUT_OF_ORDER and not _runs_in_order(times[name]):
-            ratios[name] = 1
-    time = next((name for name in times if ratios[name] > 1), in_file_order)
-    ratio, places = (ratios[time], times[time]) if time else (1.0, np.arange(len(y)))
-    if ratio == 1 and (in_rows := order_ratio(sample.take(pool), pool, _sorting(sample, y, pool))) > 1:
-        ratio = in_rows
-        if time and len(np.unique(places)) < len(places) / 2:  # the rows of one time are in an order of their own
-            time, places = None, np.arange(len(y))
-    is_forced = settings.shuffle is False
+    """`pool` has the rows that the source has not held out. With `keeps_groups`, time may not part a group's rows."""
+    (time, ratio), is_forced = _drift(sample, times, y, pool), settings.shuffle is False
     if ratio == 1 and not is_forced:
+        for doubtful in (time for time in times if not time.is_sure):
+            if (ratio := _ratio_in_time(sample, pool, doubtful.places)) > DOUBTFUL:
+                return Order(None, {}, False, [_shuffled("It may be an ordinary input", doubtful.name, ratio)])
         return Order(None, {"shuffle": True}, False, [])
 
+    name, places = (time.name, time.places) if time else (None, np.arange(len(y)))
     may_choose = not (is_forced or settings.asks_for_folds or len(pool) < len(y))
-    what, fix = (f'by "{time}"', setting_line("split", {"by": time})) if time else ("in the file", None)
-    if time and may_choose and may_return and _starts_with_most_classes(y, places):
-        return Order(places, {"by": time}, True, [latest_rows(what, ratio)])
+    if name and may_choose and not keeps_groups and _starts_with_most_classes(y, places):
+        return Order(places, {"by": name}, True, [latest_rows(name, ratio)])
 
     places = places.argsort(kind="stable").argsort()
     joined = pd.Series(places).groupby(sample.units).transform("min").to_numpy()  # a unit joins its first row
     held_out = ~np.isin(places.argsort(), pool)
     if not is_forced and np.median(places - joined) > REACH * len(places):
-        return Order(None, {}, False, [_shuffled("Each group is spread over the table", what, ratio, fix)])
+        return Order(None, {}, False, [_shuffled("Each group is spread over the table", name, ratio)])
     if not is_forced and np.count_nonzero(np.diff(held_out)) > max(FEWEST_VALUES, held_out.sum() / 2):
-        return Order(joined, {}, True, [_shuffled("The source's splits are mixed among each other", what, ratio, None)])
+        return Order(joined, {}, True, [_shuffled("The source's splits are mixed among each other", None, ratio)])
     if may_choose or (settings.folds == 1 and ratio > 1 and len(pool) == len(y)):
-        return Order(joined, {"shuffle": False, "folds": 1}, True, [latest_rows(what, ratio)])
+        return Order(joined, {"shuffle": False, "folds": 1}, True, [latest_rows(name, ratio)])
     message = "The table is split in unbroken stretches, and the intervals count stretches instead of rows."
-    return Order(joined, {"shuffle": False}, True, [Finding(kind="series", level="note", message=message, fix=fix)])
+    finding = Finding(kind="series", level="note", message=message, fix=name and setting_line("split", {"by": name}))
+    return Order(joined, {"shuffle": False}, True, [finding])
 
 
 def _sorting(sample: Sample, y: np.ndarray, pool: np.ndarray) -> Sorting | None:
@@ -129,7 +146,7 @@ def _sorting(sample: Sample, y: np.ndarray, pool: np.ndarray) -> Sorting | None:
             codes = pd.factorize(values.take(pool), use_na_sentinel=False)[0]
             runs += [codes] if codes.any() else []
         by_number |= top.max() >= FEWEST_VALUES and values.dtype.kind == "f" and _runs_in_order(top)
-    return Sorting(runs[:MOST_COLUMNS], by_number) if runs or by_number else None
+    return Sorting(runs[:MOST_TRIED], by_number) if runs or by_number else None
 
 
 def _starts_with_most_classes(y: np.ndarray, places: np.ndarray) -> bool:
@@ -140,19 +157,18 @@ def _starts_with_most_classes(y: np.ndarray, places: np.ndarray) -> bool:
     return len(early) > 1 and bool(np.isin(y, early).mean() > 0.9)
 
 
-def latest_rows(what: str, ratio: float = 1) -> Finding:
-    message = f"The latest rows {what} are held out."
+def latest_rows(by: str | None, ratio: float = 1) -> Finding:
+    message = f'The latest rows by "{by}" are held out.' if by else "The last rows of the file are held out."
     if ratio > 1:
-        message += (
-            f" {_gap(ratio)} So the target drifts: errors may grow, and intervals hold less often, as rows get later. "
-            "`split: {shuffle: true}` would hide that."
-        )
+        message += f" {_gap(ratio)} So errors may grow, and intervals hold less often, as new rows get later."
     return Finding(kind="split_by", level="note", message=message, beside_scores=ratio > 1)
 
 
-def _shuffled(cause: str, what: str, ratio: float, fix: str | None) -> Finding:
+def _shuffled(cause: str, by: str | None, ratio: float) -> Finding:
+    what, fix = (f'"{by}"', setting_line("split", {"by": by})) if by else ("the order of the rows", None)
     message = (
-        f"The order of the rows {what} matters. {_gap(ratio)} {cause}, so the scores may be too high for later rows."
+        f"The target changes with {what}. {_gap(ratio)} {cause}, so earlier and later rows are mixed, and the scores "
+        "may be too high for later ones. If that is as meant, set `split: {shuffle: true}`."
     )
     return Finding(kind="shuffled_series", level="warning", message=message, fix=fix, beside_scores=True)
 

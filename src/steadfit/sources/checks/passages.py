@@ -2,11 +2,9 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from steadfit.inputs.text.words import split_words
 from steadfit.inputs.units import linked
-from steadfit.sources.guess.texts import UNSPACED, split_words
 
 PASSAGE, PHRASE = 10, 3  # words
 FEW_TEXTS, FEW_SHARE = 20, 0.02  # a phrase that more texts hold is a stock phrase, as in a footer
@@ -18,8 +16,7 @@ LARGEST_SHARE = 0.1  # of the rows. More are linked by a template, and are no th
 def threads(cells: pd.Series) -> np.ndarray:
     """Equal numbers for the rows that a chain of passages links."""
     codes, texts = pd.factorize(cells)
-    spaced = pc.replace_substring_regex(pa.array(texts.array), f"({UNSPACED}{{1,2}})", r" \1 ")
-    holders, words = split_words(spaced, most=max(5 * PASSAGE, MOST_WORDS // len(texts)))
+    holders, words, _ = split_words(pd.Series(texts), most=max(5 * PASSAGE, MOST_WORDS // len(texts)))
     if len(words) <= PASSAGE:
         return np.arange(len(cells))
     phrases = pd.factorize(_hashes(words, PHRASE))[0]

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.inputs.table.text import canonical, name_words, tags_of
+from steadfit.inputs.text.words import shared_words
 from steadfit.schema.dataset import ColumnType
 from steadfit.schema.inputs import ColumnFormat, NumericKind
 from steadfit.sources.guess.people import PEOPLE, names_people, stands_for
@@ -29,7 +30,7 @@ Role = Literal["input", "person", "identifier", "saved index", "unread text"]
 
 ID_WORDS = {"id", "uuid", "guid", "identifier"}
 NUMBER_WORDS = {"number", "no", "nr", "nbr", "num", "code", "key", "#"}
-SUBJECTS = PEOPLE | {"subject"}
+SUBJECTS = PEOPLE | {"subject", "account"}
 YEARS = 1700, 2100
 
 
@@ -52,8 +53,10 @@ class Guess:
         """Its entry in `types`, or None for plain numbers, booleans and strings."""
         if self.role != "input":
             return None if self.role == "unread text" else "person" if self.role == "person" else "identifier"
-        if self.format.separator or self.format.text == "free":
-            return "tags" if self.format.separator else "text"
+        if self.format.separator:
+            return "tags"
+        if self.format.text == "free":
+            return "text" if self.format.only_words is None else "words"
         if self.kind == "date" or (self.kind == "number" and self.format != ColumnFormat()):
             return self.kind
         return "category" if self.is_whole and not self.kind else None
@@ -72,7 +75,7 @@ def guess_columns(
         if role == "input" and any(stands_for(cells, person) for person in people):
             guesses[name] = replace(guesses[name], role="person")
         elif role == "unread text" and targets is not None and carries_signal(cells.iloc[rows], targets):
-            guesses[name] = guess_column(table, name, "text")
+            guesses[name] = guess_column(table, name, "words")
     return guesses
 
 
@@ -80,6 +83,8 @@ def guess_column(table: Table, name: str, declared: ColumnType | None, strict: b
     """`declared` is the column's entry in `types`. With `strict`, a column that could be read two ways is an error."""
     if declared in ("text", "verbatim"):
         return Guess(name, format=ColumnFormat(text="free", masked=declared == "text"))
+    if declared == "words":
+        return Guess(name, format=ColumnFormat(text="free", masked=True, only_words=shared_words(table.cells[name])))
     if declared == "tags":
         return Guess(name, format=ColumnFormat(separator=tag_separator(table, name, declared=True, strict=False)))
     texts = distinct(table, name)
@@ -153,7 +158,7 @@ def names_subject(name: str) -> bool:
 
 
 def names_code(name: str) -> bool:
-    """This only earns a column of numbers a note."""
+    """Numbers that repeat under such a name stay an input, and get a note."""
     return bool({*name_words(name)[-1:]} & {*ID_WORDS, *NUMBER_WORDS, "zip", "zipcode", "postcode"})
 
 
@@ -175,7 +180,8 @@ def _role(texts: Distinct, is_whole: bool) -> Role:
         # Measurements are often all different too, but leave gaps. A counter leaves none.
         numbers = np.fmax(*number_readings(values))
         is_counter = many and different >= 0.9 and np.nanmax(numbers) - np.nanmin(numbers) < 1.1 * len(values)
-        return "identifier" if is_counter and not are_years(numbers) else "input"
+        is_serial = many and different >= 0.9 and names_code(texts.name)  # such as `Order Number`
+        return "identifier" if (is_counter and not are_years(numbers)) or is_serial else "input"
     if are_coded and many and _are_numbered(values):
         return "identifier"
     is_long = values.str.contains(r"(?s)^[\[{]|(?: .*){3}").mean() > 0.5

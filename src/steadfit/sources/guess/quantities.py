@@ -9,7 +9,7 @@ from steadfit.errors import UserError
 from steadfit.inputs.table.text import name_words
 from steadfit.schema.inputs import ColumnFormat, Duration, NumericKind
 from steadfit.sources.guess.people import PEOPLE
-from steadfit.sources.tables.dates import DIGIT_DATE, date_readings, first_year
+from steadfit.sources.tables.dates import PERIODS, date_readings, first_year
 from steadfit.sources.tables.numbers import (
     CURRENCY,
     MAGNITUDES,
@@ -41,7 +41,7 @@ def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, ColumnFormat]:
     is_worded = "none" not in words and _mostly(cells, cells.str.lower().isin(YES_NO).to_numpy())
     if is_worded or are_booleans(texts.text[~texts.empty]):
         return "boolean", ColumnFormat()
-    if cells.str.fullmatch(DIGIT_DATE).all() and np.isfinite(date_readings(cells, digits_only=True)).all():
+    if cells.str.fullmatch("|".join(PERIODS)).all() and np.isfinite(date_readings(cells, digits_only=True)).all():
         return "date", date_format(cells)
     if cells.str.fullmatch(r"-?\d+(?:\.\d+)?").all():  # the usual case, and a table may have thousands of such columns
         return "number", ColumnFormat()

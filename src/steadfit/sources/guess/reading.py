@@ -26,5 +26,9 @@ class Reading:
         return {guess.name: REASONS[guess.role] for guess in guesses}
 
     @property
+    def people(self) -> list[str]:
+        return [guess.name for guess in self.columns.values() if guess.role == "person"]
+
+    @property
     def types(self) -> dict[str, str]:
         return {guess.name: guess.type for guess in self.columns.values() if guess.type}

@@ -4,15 +4,13 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from steadfit.inputs.table.encoding import MAX_CATEGORIES
+from steadfit.inputs.text.words import UNSPACED, split_words
 from steadfit.sources.checks.quick_model import mean_square, sums_by
 
 FEW_ANSWERS = 20  # different ones. If they recur, they were chosen from a list.
 LONGEST_NAME, LONGEST_ADDRESS = 6, 30  # in words, on average
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"  # about two make a word
 SENTENCE = r"^(?:\p{Ll}{2,} ){3}|\p{Lu}.* \p{Ll}{2,} \p{Ll}{3,}"  # words in a row with no capital
 SAMPLE = 2000
 SIGNAL, SURELY = 0.03, 30  # the least share of the target's variance that words explain; and that times the rows
@@ -47,8 +45,9 @@ def carries_signal(cells: pd.Series, targets: np.ndarray) -> bool:
     rows = np.flatnonzero(~cells.duplicated())
     rows = rows[:: len(rows) // (2 * SAMPLE) + 1]
     targets = targets[rows] - targets[rows].mean(axis=0)
-    holders, words = split_words(pa.array(cells.array[rows]), most=100)
-    words, holders = np.divmod(np.unique(words * len(rows) + holders), len(rows))
+    holders, words, spelt = split_words(cells.iloc[rows])
+    has_letters = spelt.str.contains(r"\pL")[words]
+    words, holders = np.divmod(np.unique((words * len(rows) + holders)[has_letters]), len(rows))
     if not len(words):
         return False
     votes = (sums_by(words, targets[holders])[words] - targets[holders]) / (np.bincount(words)[words, None] + 5)
@@ -57,11 +56,3 @@ def carries_signal(cells: pd.Series, targets: np.ndarray) -> bool:
     agreement = max(0, float((answers * targets).sum()) / len(rows))
     explained = agreement**2 / (mean_square(answers) * mean_square(targets) or 1)
     return explained > max(SIGNAL, SURELY / len(rows))
-
-
-def split_words(texts: pa.Array, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each of the first words of each text: the text's place, and a number for the word."""
-    plain = pc.utf8_trim_whitespace(pc.replace_substring_regex(pc.utf8_lower(texts), r"[^\pL\pM\pN]+", " "))
-    lists = pc.list_slice(pc.ascii_split_whitespace(plain), 0, most)
-    words = pd.factorize(pd.array(pc.list_flatten(lists), "str"))[0]
-    return np.asarray(pc.list_parent_indices(lists)), words

@@ -74,7 +74,7 @@ def _with_columns(examples: Examples, catalog: TableCatalog, kept: np.ndarray) -
     table, named, target = replace(catalog.table, cells=catalog.table.cells.iloc[kept]), catalog.named, catalog.target
     examples = examples.predicting(target, kept)
     if catalog.order is not None:
-        findings = [*examples.findings, latest_rows(f'by "{named.by}"')]
+        findings = [*examples.findings, latest_rows(named.by)]
         examples = replace(examples, findings=findings).assign(order=catalog.order[kept])
     examples = _with_groups(examples, table, named, pd.factorize(target.strata[kept])[0], catalog.finds_groups)
     if not named.keep:

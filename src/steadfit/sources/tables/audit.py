@@ -64,16 +64,16 @@ def audit_left_out(table: Table, named: NamedColumns, by_role: dict[str, list[st
         message = f"Left out of the inputs as {REASONS[role]}: {quoted(names)}. {advice}"
         level: Level = "warning" if role == "unread text" else "note"
         findings += finding_for(KINDS[role], level, message, names)
-    return findings + _main_input(table, named, by_role.get("unread text", []) + by_role.get("person", []))
+    return findings + _main_input(table, named, by_role)
 
 
-def _main_input(table: Table, named: NamedColumns, left_out: list[str]) -> list[Finding]:
-    """A column of several words that holds most of what the table says."""
-    if not left_out:
-        return []
+def _main_input(table: Table, named: NamedColumns, by_role: dict[str, list[str]]) -> list[Finding]:
+    """A column of several words that holds most of what the table says. Names and addresses have a few words anyway."""
+    spaces = dict.fromkeys(by_role.get("unread text", []), 2) | dict.fromkeys(by_role.get("person", []), 8)
     top = table.cells.head(1000).drop(columns=[*named.targets, *named.ignore])
-    sizes = pd.Series({name: cells.str.len().sum() for name, cells in top.items()})
-    names = [name for name in left_out if sizes[name] > sizes.sum() / 2 and top[name].str.count(" ").mean() >= 2]
+    wordy = [name for name in spaces if top[name].str.count(" ").mean() >= spaces[name]]
+    size = sum(cells.str.len().sum() for _, cells in top.items()) if wordy else 0
+    names = [name for name in wordy if top[name].str.len().sum() > size / 2]
     message = f"Most of the table's content is in {quoted(names)}, which is left out. The scores are without it."
     fix = setting_line("types", {**named.types, **dict.fromkeys(names, "text")})
     return finding_for("main_input", "warning", message, names, fix=fix, beside_scores=True)
@@ -108,6 +108,11 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame) -> lis
         message = f"Read as {how}: {quoted(texts)}. The processed data and the pages hold these cells."
         findings += finding_for(f"{kind}_text", "note", f"{message} `ignore` leaves a column out.", texts)
         tags += texts
+    words = [column.name for column in stored.columns if column.format.only_words is not None]
+    message = (
+        f"Of {quoted(words)}, only the words that several rows share are read and stored. The rest may be private."
+    )
+    findings += finding_for("shared_words", "note", f"{message} If not, call the column `text` in `types`.", words)
     findings += merged_spellings(table.cells, frame.select_dtypes("category").drop(columns=tags), "note")
     for column in stored.columns:
         if column.kind == "category" and not column.format.text:

@@ -36,7 +36,13 @@ DATE_REWRITES = {  # in this order, before the formats are tried
 ONE_ORDER = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y"]
 DAY_FIRST, MONTH_FIRST = ["%d/%m/%Y", "%d-%m-%Y"], ["%m/%d/%Y", "%m-%d-%Y"]
 SHORT_YEAR = r"^(?P<rest>\d\d?[ ./-](?:\d\d?|[a-z]+)[ ./-])(?P<year>\d\d)$"
-DIGIT_DATE = r"(?:19|20)\d\d(?:-\d\d|\d{4})"  # 2024-01 and 20240131
+YEAR = r"(?:19|20)\d\d"
+PERIODS = {  # each may also be a number or a code, so a whole column has to fit one
+    rf"{YEAR}\d{{4}}": ["%Y%m%d"],
+    rf"{YEAR}[-/]?\d\d": ["%Y-%m", "%Y/%m", "%Y%m"],
+    rf"(?:\d\d[-/]|[A-Za-z]{{3,9}} ){YEAR}": ["%m/%Y", "%m-%Y", "%b %Y", "%B %Y"],
+    rf"{YEAR}-W\d\d": ["%G-W%V"],
+}
 LATEST_MIDDLE = 2039  # of a column's years. Later ones are taken for those of a century before.
 PLAIN = r"(?:[12]\d{3}-\d\d-\d\d(?:[ T][0-2]\d:[0-5]\d:[0-5]\d)?)?"
 EXCEL_1970 = 25_569  # a spreadsheet's number for the first day of 1970
@@ -45,7 +51,7 @@ EXCEL_1970 = 25_569  # a spreadsheet's number for the first day of 1970
 def date_readings(text: pd.Series, digits_only: bool = False, first_year: int = 1969) -> np.ndarray:
     """Days since 1970, with the day first and with the month first. A time with a zone is turned into UTC.
 
-    `digits_only` also admits 20240131, 2024-01 and a spreadsheet's day number, which may be numbers or codes.
+    `digits_only` also admits 20240131, a month, a week and a spreadsheet's day number, which may be numbers or codes.
     A year of two digits is the first such from `first_year` on.
     """
     with suppress(ValueError):  # such as for the 30th of February
@@ -69,10 +75,9 @@ def date_readings(text: pd.Series, digits_only: bool = False, first_year: int = 
     if digits_only:
         serial = text.str.fullmatch(r"[1-6]\d{4}(?:\.\d+)?")
         days[:, serial] = text[serial].to_numpy(float) - EXCEL_1970
-        months = text.str.fullmatch(r"(?:19|20)\d\d-\d\d")
-        days[:, months] = _days(text[months], ["%Y-%m"])
-        packed = text.str.fullmatch(r"(?:19|20)\d{6}")
-        days[:, packed] = _days(text[packed], ["%Y%m%d"])
+        for pattern, formats in PERIODS.items():
+            fits = text.str.fullmatch(pattern)
+            days[:, fits] = _days(text[fits] + " 1", [f"{form} %u" for form in formats])  # a week needs its weekday
     return days
 
 

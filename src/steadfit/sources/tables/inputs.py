@@ -8,7 +8,7 @@ import pandas as pd
 from steadfit.errors import SettingError, UserError
 from steadfit.inputs.table.encoding import check_feature_limit, fit_encoding, no_inputs
 from steadfit.inputs.table.text import HIDDEN
-from steadfit.inputs.text.contacts import masked_texts, with_plain_marks
+from steadfit.inputs.text.contacts import with_plain_marks
 from steadfit.schema.inputs import Headerless, StoredColumn, StoredTable, digest
 from steadfit.sources.checks.leaks import audit_leaks
 from steadfit.sources.examples import Prepared
@@ -21,7 +21,7 @@ from steadfit.sources.tables.named import NamedColumns
 from steadfit.sources.tables.private import hide_private, stray_contacts, stray_notes
 from steadfit.sources.tables.table import Table
 from steadfit.sources.tables.tags import read_tags
-from steadfit.sources.tables.values import distinct, read_numeric, unparsed_rows
+from steadfit.sources.tables.values import distinct, read_numeric, read_texts, unparsed_rows
 
 Columns = dict[str, tuple[StoredColumn, np.ndarray | pd.Categorical]]  # each with its values
 
@@ -86,8 +86,11 @@ class TableInputs:
         for column in self.stored.columns:
             name, values = column.name, frame[column.name]
             if column.format.masked:
-                masked = masked_texts(plain := with_plain_marks(cells[name]))
-                findings += audit.masked_contacts(name, int((masked != plain).sum()), len(masked))
+                masked = read_texts(cells[name], column.format)
+                if column.format.only_words is None:
+                    findings += audit.masked_contacts(
+                        name, int((masked != with_plain_marks(cells[name])).sum()), len(y)
+                    )
                 cells[name], frame[name] = masked, pd.Categorical(masked)
             elif column.kind == "category" and not (column.keep or column.format.text):
                 column = hide_private(column, values.cat.codes.to_numpy(), self.owners)

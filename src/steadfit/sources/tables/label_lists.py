@@ -57,8 +57,8 @@ def listed_labels(table: Table, name: str, known: Collection[str] = ()) -> pd.Se
 
 def _flags(column: pd.Series) -> pd.Series | None:
     """By the row's position, if the cells are lists of one length with a 0 or 1 for each label."""
-    cells = column.reset_index(drop=True).str.replace(r"\.0*|'", "", regex=True)
-    cells = cells[cells != ""]
+    cells = column.reset_index(drop=True).str.replace(r"\.0*|'", "", regex=True).str.lower()
+    cells = cells[cells != ""].str.replace("true", "1").str.replace("false", "0")
     if cells.empty or not cells.str.fullmatch(r"[\[(]? *(?:[01][\s,;]+){2,}[01] *[\])]?").all():
         return None
     flags = cells.str.replace(r"\D", "", regex=True)

@@ -299,7 +299,7 @@ def _footer(table: Table, target: str | None) -> list[int]:
 
 
 def _is_stray(cells: pd.DataFrame, target: str, position: int) -> bool:
-    """Whether a row such as `,,Page 1 of 1` has nothing in common with those above it, or holds their sum."""
+    """Whether a row such as `,,Page 1 of 1` has nothing in common with those above it, or sums them up."""
     row, above = cells.iloc[position], cells.iloc[:position]
     top = cells.iloc[: max(len(cells) // 2, len(cells) - MAX_FOOTER_ROWS)].head(TOP_ROWS)  # surely no footer
     filled = row.index[row != ""]
@@ -308,8 +308,10 @@ def _is_stray(cells: pd.DataFrame, target: str, position: int) -> bool:
     numeric = [name for name, column in top.items() if column[column != ""].str.fullmatch(VALUE).mean() > 0.8]
     fitting = [name for name in filled.intersection(numeric) if _fits(row[name], top[name])]
     if target in fitting:
-        numbers = np.fmax(*number_readings(cells[target].iloc[: position + 1]))
-        return position > 2 and len(filled) < len(row) and bool(np.isclose(np.nansum(numbers[:-1]), numbers[-1]))
+        *numbers, last = np.nan_to_num(np.fmax(*number_readings(cells[target].iloc[: position + 1])))
+        sums_up = position > 2 and np.isclose([sum(numbers), sum(numbers) / position], last, rtol=1e-4).any()
+        is_captioned = len(fitting) == 1 and len(filled) == 2 <= len(row) - 2  # as in `VAT,,,19.00`
+        return bool(is_captioned or (sums_up and len(filled) < len(row)))
     return not fitting and (bool(numeric) or filled.tolist() == [target])
 
 

@@ -60,5 +60,7 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
     for key, names in (("ignore", ignore), ("keep", keep), ("group", [group]), ("subgroups", subgroups)):
         if both := [name for name in targets if name in names]:
             raise SettingError(f'names the target, "{both[0]}". Remove it there.', key)
+    # `init` lists an identifier in both `ignore` and `types`, and then `keep` is the user's later word.
+    ignore = [name for name in ignore if name not in keep or types.get(name) not in ("identifier", "person")]
     keep = [name for name in keep if name not in ignore]
     return NamedColumns(targets, ignore, keep, group, types, by, split, subgroups)

@@ -33,7 +33,7 @@ from steadfit.sources.tables.frames import with_flat_columns, with_index_columns
 from steadfit.sources.tables.private import stray_contacts
 from steadfit.sources.tables.rows import find_copies, with_merged_labels
 from steadfit.sources.tables.table import FileRow, Table, row_name, table_from_frame
-from steadfit.sources.tables.values import is_plain, read_columns, unparsed_rows
+from steadfit.sources.tables.values import is_plain, read_columns, read_texts, unparsed_rows
 
 NOT_DATA = "it looks like a total, a note or a further header"
 FILE = "\0file"  # a column that no table has: the path of each row's image, where it has one
@@ -163,8 +163,8 @@ class NewRows:
         table = self._table(path, overlong)
         if 2 * len(overlong) > len(table.cells):  # then the header is at fault
             raise UserError(overlong[min(overlong)])
-        if len(merged_by) == 1 and (target := table.find(merged_by)[0]):
-            table = with_merged_labels(table, target)[0]
+        if len(merged_by) == 1 and not self.spec.image and (target := table.find(merged_by)[0]):
+            table = with_merged_labels(table, target, [*filter(None, table.find(self.spec.column_names))])[0]
         faults: dict[int, str] = {}
         rows = self._rows(table, faults)
         faults |= {row: overlong[number] for row, number in enumerate(table.cells.index) if number in overlong}
@@ -202,7 +202,9 @@ class NewRows:
                 if isinstance(column, CategoryColumn)
                 else unparsed_rows(table, name, values)
             )
-            shown = masked_texts(table.cells[name]) if column.format.text else table.cells[name]
+            shown = (
+                masked_texts(read_texts(table.cells[name], column.format)) if column.format.text else table.cells[name]
+            )
             cells[name] = shown.mask(is_private, HIDDEN.strip())
         return cells
 

@@ -15,6 +15,8 @@ from steadfit.sources.tables.categories import choose_match, read_categories
 from steadfit.sources.tables.table import NA_WORDS, Table
 from steadfit.sources.tables.values import MANY, distinct
 
+ROW_ID = r"[\w-]*\d[\w-]*"
+
 
 def content_keys(frame: pd.DataFrame) -> np.ndarray:
     """A hash of each row's values, whatever the order of the columns and the spelling of the cells."""
@@ -98,13 +100,11 @@ def _has_id(table: Table, name: str) -> np.ndarray:
     return ~texts.empty[texts.codes] if coded else (table.cells[name] != "").to_numpy()
 
 
-def with_merged_labels(table: Table, target: str) -> tuple[Table, np.ndarray]:
-    """Where each row gives one label, the rows of an example become one. Also gives each example's first row."""
-    labels, others = table.cells[target], table.cells.drop(columns=target)
-    is_row_id = [
-        name for name, cells in others.items() if cells.is_unique and cells.str.fullmatch(r"[\w-]*\d[\w-]*").all()
-    ]
-    if labels.str.contains(r"[;|\[]").any() or (others := others.drop(columns=is_row_id)).columns.empty:
+def with_merged_labels(table: Table, target: str, inputs: list[str]) -> tuple[Table, np.ndarray]:
+    """Where each row gives one label, the rows with equal `inputs` become one. Also gives each one's first row."""
+    labels, others = table.cells[target], table.cells[inputs]
+    row_ids = [name for name in inputs if others[name].is_unique and others[name].str.fullmatch(ROW_ID).all()]
+    if labels.str.contains(r"[;|\[]").any() or (others := others.drop(columns=row_ids)).columns.empty:
         return table, np.arange(len(labels))
     examples = find_copies(others)[0]
     firsts, again = np.unique(examples, return_index=True)[1], pd.Series(examples).duplicated().sum()

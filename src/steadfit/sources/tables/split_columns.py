@@ -20,7 +20,6 @@ from steadfit.sources.tables.table import Table
 from steadfit.sources.tables.values import distinct, read_numeric
 
 UNDATED = 0.05  # of the rows may lack a place in the order. They count as the earliest.
-MONTH_FORMATS = ["%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%m.%Y", "%b %Y", "%B %Y"]
 
 
 def labelled_rows(
@@ -53,10 +52,8 @@ def _read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndar
     if texts.counts[texts.empty].sum() > UNDATED * len(table.cells):
         cell = table.cell(name, texts.first_row(texts.empty))
         raise UserError(f"{cell} is empty, so the row has no place in the order. Fill or delete such rows.", "split.by")
-    if (texts.text.str.contains(r"(?:19|20)\d\d") | texts.empty).all():
-        for form in MONTH_FORMATS:  # read as a number, 01.2024 would come before 12.2023
-            if (months := pd.to_datetime(texts.text, format=form, errors="coerce")).notna()[~texts.empty].all():
-                return months.rank(na_option="top").to_numpy()[texts.codes]
+    if (months := pd.to_datetime(texts.text, format="%m.%Y", errors="coerce")).notna()[~texts.empty].all():
+        return months.rank(na_option="top").to_numpy()[texts.codes]  # as a number, 01.2024 would come before 12.2023
     year_last = texts.text.str.fullmatch(r"[0-3]?\d[0-3]\d(?:19|20)\d\d").all()
     if year_last and pd.to_datetime(texts.text, format="%Y%m%d", errors="coerce").isna().any():
         cell = table.cell(name, 0)

@@ -67,7 +67,7 @@ def read_statistics(path: Path, encoding: str, known: Sequence[InputColumn]) -> 
 
 
 def _with_labels(values: pd.Series, labels: dict[Any, str], known: InputColumn | None) -> pd.Series:
-    """Where most values have no label they are amounts, and a negative one with a label stands for no answer."""
+    """Where most values have no label they are amounts, but a label on -9, 99, 998 or the like means no answer."""
     unlabelled = values[~values.isin([*labels])].dropna()
     are_amounts = values.dtype.kind in "fi" and unlabelled.nunique() > max(2, values.nunique() / 2)
     if known:
@@ -75,7 +75,9 @@ def _with_labels(values: pd.Series, labels: dict[Any, str], known: InputColumn |
         are_amounts &= not all(re.fullmatch(r"\W*\d.*", label) for label in labels.values())
     if not are_amounts:
         return values.astype(object).replace(labels)
-    return values.mask(values.isin([*labels]) & (values < 0) & (unlabelled >= 0).all())
+    no_answer = r"9+[6-9]" if (unlabelled < 0).any() else r"9+[6-9]|-\d+"
+    words = (code for code, label in labels.items() if not label[:1].isdigit())  # unlike "99 or older"
+    return values.mask(values.isin([code for code in words if re.fullmatch(no_answer, f"{code:g}")]))
 
 
 def read_arff(path: Path, encoding: str) -> pd.DataFrame:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from steadfit.errors import UserError
 from steadfit.inputs.text.contacts import masked_texts, with_plain_marks
+from steadfit.inputs.text.words import with_only
 from steadfit.schema.inputs import CategoryColumn, Column, ColumnFormat, NumericKind, digest
 from steadfit.sources.tables.categories import faithful_cells, read_categories
 from steadfit.sources.tables.dates import date_readings
@@ -28,7 +29,7 @@ FALSE = ["false", "no", "f", "n", "0", "0.0"]
 YES_NO = ["true", "false", "yes", "no"]
 TOP_ROWS = 1000  # of other columns, which may settle an ambiguous one
 PLAIN, LIKE_THOUSANDS = r"^(-?\d{1,99}(\.\d+)?)?$", r"^-?[1-9]\d{0,2}\.\d{3}$"
-DAY = 86_400_000  # in milliseconds, as pandas writes dates and durations in JSON
+DAY = 86_400_000  # milliseconds
 FEW_CELLS = 4  # so many bad cells may be slips, even if the column has no others
 
 Reader = Callable[[pd.Series], np.ndarray]
@@ -139,9 +140,7 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
     if column.format.separator:
         return read_tags(table.cells[name], column.format.separator)
     if column.format.text:
-        return pd.Categorical(
-            masked_texts(with_plain_marks(table.cells[name])) if column.format.masked else table.cells[name]
-        )
+        return pd.Categorical(read_texts(table.cells[name], column.format))
     if column.kind == "category":
         known = column.known if isinstance(column, CategoryColumn) else []
         return read_categories(faithful_cells(table, name, known, column.format), column.format.match)
@@ -158,6 +157,13 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
             wanted["number"] = "a duration such as 26:30:00 or 1 day, 2:30:00"
         raise _bad_cells(table, texts, unparsed, f"is not {wanted[column.kind]}. Correct the cell, or empty it.")
     return values[texts.codes]
+
+
+def read_texts(cells: pd.Series, column_format: ColumnFormat) -> pd.Series:
+    """As a model reads them, and as they are stored and shown."""
+    if column_format.masked:
+        cells = masked_texts(with_plain_marks(cells))
+    return cells if column_format.only_words is None else with_only(cells, column_format.only_words)
 
 
 def is_plain(column: Column) -> bool:
@@ -189,9 +195,8 @@ def read_numeric(
     if kind == "number":
         return _read_numbers(table, column, column_format)
     readings = date_readings(column.text, column_format.digit_dates, column_format.first_year)
-    if table.is_json and not np.isfinite(readings).all():
-        milliseconds = _whole_numbers(column)
-        readings = np.where(np.isnan(readings) | (np.abs(milliseconds) > 1e8), milliseconds / DAY, readings)
+    if table.is_json:
+        readings = _or_milliseconds(readings, column, least=1e10)  # fewer may be seconds, or a year
     choice = _choose(table, readings, date_readings)
     if choice is None and column_format.day_first is not None and not _evidence(readings):
         choice = 0 if column_format.day_first else 1
@@ -205,12 +210,10 @@ def _read_numbers(table: Table, column: Distinct, column_format: ColumnFormat) -
     typed = table.typed[column.name] if table.typed is not None else pd.Series(dtype="str")
     if column_format.duration:
         values = durations(column.text, column_format.duration)
-        if table.is_json and (np.abs(milliseconds := _whole_numbers(column)) >= 1000).any():
-            return np.fmax(values, milliseconds / DAY), column_format
         # Only a typed duration is known to be in days.
         if column_format.in_days or table.origin == "excel" or any(isinstance(value, timedelta) for value in typed):
             values = np.fmax(values, number_readings(column.text)[0])
-        return values, column_format
+        return _or_milliseconds(values, column, least=1000) if table.is_json else values, column_format
 
     text, factors = split_magnitudes(column.text) if column_format.magnitudes else (column.text, np.ones(1))
     digits, units = split_units(text, column_format.unit)
@@ -244,8 +247,10 @@ def _read_numbers(table: Table, column: Distinct, column_format: ColumnFormat) -
     return values, column_format.model_copy(update=marks)
 
 
-def _whole_numbers(column: Distinct) -> np.ndarray:
-    return column.text.where(column.text.str.fullmatch(r"-?\d{1,15}")).to_numpy(float)
+def _or_milliseconds(days: np.ndarray, column: Distinct, least: float) -> np.ndarray:
+    """pandas writes dates and durations in JSON as whole numbers of milliseconds."""
+    numbers = column.text.where(column.text.str.fullmatch(r"-?\d{1,15}")).to_numpy(float)
+    return np.where((np.abs(numbers) >= least) | (numbers == 0), numbers / DAY, days)
 
 
 def _refuse_bare_percentages(table: Table, column: Distinct, bare: np.ndarray) -> None:

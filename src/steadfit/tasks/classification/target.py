@@ -35,14 +35,10 @@ def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Tar
     findings = _marked_rows(table, name, marks)
     labelled = labelled & ~table.cells[name].isin(marks).to_numpy()
     cells, surely = table.cells[name][labelled], surely or as_written
-    if (
-        kind is None
-        and not surely
-        and numeric_kind(distinct(replace(table, cells=cells.drop_duplicates().to_frame()), name))[0] == "number"
-        and cells.nunique() > MANY
-    ):
-        raise Quantity  # such as measurements, most of which are below a limit
-    if kind == "number" and not surely and not 1 < cells.nunique() <= MAX_CLASSES:
+    if not surely and cells.nunique() > MANY and kind is None:  # most measurements may be below a limit
+        kind = numeric_kind(distinct(replace(table, cells=cells.drop_duplicates().to_frame()), name))[0]
+    may_be_amounts = kind == "number" and not surely
+    if may_be_amounts and not 1 < cells.nunique() <= MAX_CLASSES:
         raise Quantity
     labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name, surely)
     names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
@@ -51,14 +47,8 @@ def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Tar
     numbers = np.where(np.isnan(readings[0]), readings[1], readings[0])
     if column_format.duration:
         numbers = durations(names, column_format.duration)
-    if (
-        kind == "number"
-        and not surely
-        and (
-            _is_continuous(numbers, counts)
-            or is_amount(numbers[labels.codes], table.cells[labelled].drop(columns=name))
-        )
-    ):
+    inputs = table.cells[labelled].drop(columns=name)
+    if may_be_amounts and (_is_continuous(numbers, counts) or is_amount(numbers[labels.codes], inputs)):
         raise Quantity
     if kind == "date" and len(names) > MANY and not surely:
         if np.isfinite(durations(names, "h:mm")).mean() > 0.5:  # 3:41:07 with no day is how long something took
@@ -190,7 +180,7 @@ def _odd_ones(cells: pd.Series) -> list[str]:
 
 def _missing_marks(cells: pd.Series) -> list[str]:
     """Those that are surely no class, such as (null), \\N or ?. A bare NA may be North America, and - a result."""
-    odd = [name for name in _odd_ones(cells) if not name[0].isalpha()]
+    odd = [name for name in _odd_ones(cells) if not name[0].isalpha() and "none" not in name.lower()]
     marks = [name for name in odd if name.lower() in NA_WORDS or name.strip(punctuation).lower() in NA_WORDS[1:]]
     return marks if all(name in marks or re.search(r"\w", name) for name in odd) else []
 

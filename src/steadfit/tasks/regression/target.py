@@ -1,9 +1,9 @@
 """Reads a column of numbers to predict, and says what is odd about them."""
 
-from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.text import quoted
@@ -11,6 +11,7 @@ from steadfit.metrics.interface import significant
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat
 from steadfit.schema.processed import DatasetInfo, Finding, finding_for
+from steadfit.sources.checks.amounts import are_set_apart
 from steadfit.sources.examples import TRAIN, Examples, Target
 from steadfit.sources.guess.columns import guess_column
 from steadfit.sources.tables.table import Table, row_name
@@ -18,7 +19,7 @@ from steadfit.sources.tables.values import Distinct, distinct, read_numeric
 from steadfit.tasks.regression.coding import near_range, ranges
 
 LARGEST = 1e30  # the fourth power of an error still has to be a number
-MOST_CODES, FEWEST_LEVELS = 3, 5  # codes for no data at each end; and different real values between them
+MOST_CODES, FEWEST_LEVELS = 4, 5  # codes for no data, or slips, at each end; and different real values between them
 LONGEST_MARK = 20  # characters. A longer text may be a private note, and is not quoted.
 INFINITE = r"(?i)[+-]?(?:inf|infinity|∞)"
 
@@ -34,7 +35,7 @@ def read_numbers(table: Table, name: str, as_written: bool) -> Target:
         cause = f"{table.cell(name, texts.first_row(odd))} is not a number, nor are most cells there"
         raise UserError(f"{cause if odd.any() else f'column {name!r} is empty'}. Name a column of numbers.", "target")
     findings = _unparsed(table, texts, odd)
-    if codes := () if as_written else missing_codes(values[texts.codes]):
+    if codes := () if as_written else missing_codes(values[texts.codes], table.cells.drop(columns=name)):
         rows = [*map(row_name, table.cells.index[np.isin(values, codes)[texts.codes]])]
         message = (
             f'"{name}" is {" or ".join(f"{code:.15g}" for code in codes)} in {len(rows):,} rows, far from all other '
@@ -48,19 +49,24 @@ def read_numbers(table: Table, name: str, as_written: bool) -> Target:
     return Target(labelled, y, y, ranges(y), findings, column_format, "regression", y)
 
 
-def missing_codes(numbers: np.ndarray) -> tuple[float, ...]:
-    """The lowest or highest values, if they repeat and lie further from the others than those do from each other."""
+def missing_codes(numbers: np.ndarray, inputs: pd.DataFrame) -> tuple[float, ...]:
+    """Values that repeat, and lie further from the others than those span, or alone below 0.
+
+    One that the inputs point to is real, as a time limit is. So is 0, however far the others are.
+    """
     levels, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
-    for low, high in sorted(product(range(MOST_CODES + 1), repeat=2), key=sum, reverse=True):
-        ends = np.r_[:low, len(levels) - high : len(levels)]
-        if len(real := levels[low : len(levels) - high]) < FEWEST_LEVELS or not len(ends):
-            continue
-        gap = np.maximum(real[0] - levels[ends], levels[ends] - real[-1]).min()
-        is_apart = gap > max(np.ptp(real), 10 * np.diff(real).max())
-        # 0 is an amount, however far the others are.
-        if is_apart and counts[ends].min() > 1 and counts[ends].sum() < counts.sum() / 2 and levels[ends].all():
-            return tuple(levels[ends].tolist())
-    return ()
+    ends = min(MOST_CODES, (len(levels) - FEWEST_LEVELS + 1) // 2)
+    if ends < 1:
+        return ()
+    inner = levels[ends:-ends]
+    span, steps = np.ptp(inner), np.diff(inner)
+    near = levels[(inner[0] - span <= levels) & (levels <= inner[-1] + span)]
+    is_far = np.maximum(near[0] - levels, levels - near[-1]) > max(span, 10 * steps.max())
+    is_negative = (levels < 0) & (inner[0] >= 0)
+    if is_negative.any():
+        is_negative &= levels[~is_negative][0] - levels[is_negative][-1] > 5 * np.median(steps)
+    suspects = levels[(is_far | is_negative) & (counts > 1) & (counts < counts.sum() / 2) & (levels != 0)]
+    return tuple(code for code in suspects.tolist() if code < 0 or not are_set_apart(numbers == code, inputs))
 
 
 def _unparsed(table: Table, texts: Distinct, odd: np.ndarray) -> list[Finding]:
