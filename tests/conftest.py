@@ -1,15 +1,16 @@
-import gc
 import os
 import re
 import shutil
 import signal
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
+import remembered
 from hypothesis import settings
-from projects import ROOT
+from projects import ROOT, call_steadfit
+
+from steadfit.imports import without_garbage_collection
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=50)  # for `make long`
@@ -29,13 +30,22 @@ for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT", "PYTHONDONTWR
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with without_garbage_collection():  # as the command does for its imports
+        return (yield)
+
+
 def pytest_collection_finish():
     import dvc  # noqa: F401  Its log goes to the stream of that moment, which must not be one test's.
 
     if torch := sys.modules.get("torch"):
         # Autograd counts the devices once. After an export it would count a fake one, and then refuse forked workers.
         torch.ones(1, requires_grad=True).backward()
-    gc.freeze()  # as the command does after its imports
+    if "steadfit.deploy.export" in sys.modules:
+        remembered.remember_onnx_operators()
+    remembered.remember_recipes()
+    remembered.remember_thread_pools()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -104,18 +114,12 @@ def workspace(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
+def command(capsys):
     """Runs a `steadfit` command in this process, which spares the imports. Gives what it printed."""
-    from steadfit.cli import main
 
     def run(*arguments):
         capsys.readouterr()
-        with monkeypatch.context() as patch, mock.patch.dict(os.environ):
-            patch.setattr(sys, "argv", ["steadfit", *map(str, arguments)])
-            patch.setattr(signal, "signal", lambda *_: None)
-            for name in ("stdout", "stderr"):  # which the command wraps
-                patch.setattr(sys, name, getattr(sys, name))
-            main()
+        call_steadfit(*arguments)
         return "".join(capsys.readouterr())
 
     return run
@@ -126,6 +130,7 @@ def empty_store(tmp_path_factory):
     """MLflow takes seconds to create its database, so most tests start from a copy of this one."""
     from mlflow import MlflowClient
 
+    remembered.remember_mlflows_schema()
     path = tmp_path_factory.mktemp("store") / "mlflow.db"
     MlflowClient(f"sqlite:///{path}")
     return path

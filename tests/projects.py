@@ -1,19 +1,23 @@
 """Throwaway projects, driven through the real commands or, where speed matters more, their functions."""
 
+import io
+import logging
 import os
 import re
 import shutil
+import signal
 import socket
 import sqlite3
 import subprocess
 import sys
 import time
 from collections import namedtuple
-from contextlib import chdir, closing, contextmanager, suppress
+from contextlib import ExitStack, chdir, closing, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from threading import Thread
+from unittest import mock
 
 import psutil
 import pytest
@@ -73,6 +77,52 @@ def contents(folder, pattern="**/*"):
     return files
 
 
+def call_steadfit(*arguments):
+    """The command in this process, which spares the imports. It leaves the environment and the signals as they were."""
+    from steadfit.cli import main
+
+    with (
+        mock.patch.dict(os.environ),
+        mock.patch.object(signal, "signal"),
+        mock.patch.multiple(sys, argv=["steadfit", *map(str, arguments)], stdout=sys.stdout, stderr=sys.stderr),
+    ):
+        main()
+
+
+def _call_dvc(*arguments):
+    """The command in this process, and with it each of steadfit's stages. A user's own commands still get a shell."""
+    from dvc.cli import main
+    from dvc.stage import run
+    from dvc.stage.exceptions import StageCmdFailedError
+    from dvc.ui import ui
+
+    in_a_shell = run._run
+
+    def run_stage(executable, line, **options):
+        if not (found := re.fullmatch(r"(?:python src|steadfit) ([\w -]+?)(?: && (.*))?", line)):
+            return in_a_shell(executable, line, **options)
+        with chdir(options["cwd"]), mock.patch.dict(os.environ, options["env"]):
+            if code := _exit_code(call_steadfit, found[1].split()):
+                raise StageCmdFailedError(line, code)
+        return found[2] and in_a_shell(executable, found[2], **options)
+
+    with mock.patch.object(run, "_run", run_stage), mock.patch.dict(vars(ui)), ExitStack() as stack:
+        for handler in logging.getLogger("dvc").handlers:
+            stack.enter_context(mock.patch.object(handler, "stream", sys.stdout))
+        sys.exit(main([*map(str, arguments)]))
+
+
+def _exit_code(command, arguments):
+    try:
+        command(*arguments)
+    except SystemExit as stop:
+        if not isinstance(stop.code, str):
+            return stop.code
+        print(stop.code, file=sys.stderr)
+        return 1
+    return 0
+
+
 class Project:
     def __init__(self, folder):
         self.folder = folder
@@ -115,13 +165,30 @@ class Project:
         assert "Traceback" not in output, output
         return output
 
+    def run_here(self, program, *arguments, fails=False):
+        """As `run`, for `dvc` or `steadfit`, but in this process. So an edit to the project's src/ has no effect."""
+        import dvc  # noqa: F401  Its log goes to the stream of that moment.
+
+        with chdir(self.folder), redirect_stdout(io.StringIO()) as printed, redirect_stderr(printed):
+            code = _exit_code({"dvc": _call_dvc, "steadfit": call_steadfit}[program], arguments)
+        output = printed.getvalue()
+        assert bool(code) == fails, output
+        assert "Traceback" not in output and "unexpected error" not in output, output
+        return output
+
     def commit(self):
         self.run("git", "add", "-A")
         self.run("git", "commit", "-qm", "Work", "--allow-empty")
 
     def repro(self, *arguments, **env):
         """The stages that ran, and those that came from the cache."""
-        self.output = self.run("dvc", "repro", *arguments, **env)
+        return self._stages(self.run("dvc", "repro", *arguments, **env))
+
+    def repro_here(self, *arguments):
+        return self._stages(self.run_here("dvc", "repro", *arguments))
+
+    def _stages(self, output):
+        self.output = output
         ran = re.findall(r"^Running stage '(.+)':", self.output, re.MULTILINE)
         return sorted(ran), sorted(re.findall(r"^Stage '(.+)' is cached", self.output, re.MULTILINE))
 
@@ -214,14 +281,14 @@ def standalone(folder, script, *arguments, unwanted=("torch", "dvc", "mlflow", "
     """The command that runs an export's script as if only its requirements.txt were installed."""
     needed = [Requirement(line) for line in (folder / "requirements.txt").read_text().split()]
     names = set()
-    for own in needed:
-        if (name := canonicalize_name(own.name)) not in names and (
-            not own.marker or own.marker.evaluate({"extra": ""})
+    for package in needed:
+        if (name := canonicalize_name(package.name)) not in names and (
+            not package.marker or package.marker.evaluate({"extra": ""})
         ):
             names.add(name)
             needed += map(Requirement, metadata.requires(name) or [])
     assert not names & {*unwanted}
-    others = [module for module, own in _modules().items() if not names & {*map(canonicalize_name, own)}]
+    others = [module for module, owners in _modules().items() if not names & {*map(canonicalize_name, owners)}]
     blocked = " ".join(module for module in others if module not in ("steadfit", *sys.stdlib_module_names))
     return [sys.executable, "-I", "-c", BLOCKING, blocked, str(folder / script), *map(str, arguments)]
 

@@ -86,7 +86,7 @@ def test_known_bug():
     ("no_skips", "failed"), [("", []), ("1", ["test_browser", "test_data", "test_package.py", "test_weights"])]
 )
 def test_in_ci_only_a_gpu_or_a_platform_excuses_a_skip(tmp_path, no_skips, failed):
-    for name in ("conftest.py", "projects.py"):
+    for name in ("conftest.py", "projects.py", "remembered.py"):
         shutil.copy(ROOT / "tests" / name, tmp_path)
     (tmp_path / "test_skips.py").write_text(SKIPS)
     (tmp_path / "test_package.py").write_text("import pytest\npytest.importorskip('no_such_package')\n")

@@ -1,7 +1,7 @@
 """The real pipeline, through DVC. The tests share one project, and each leaves it up to date.
 
-A stage takes seconds to start. So `dvc status` tells which stages would rerun, and `dvc repro` runs only where a test
-is about what DVC does to the files.
+A stage takes seconds to start. So the first `dvc repro` gives each stage its process, and most later ones run in the
+test's. `dvc status` tells which stages would rerun, where a test is not about what DVC does to the files.
 """
 
 import json
@@ -98,16 +98,16 @@ def test_an_edit_reruns_only_its_run_and_undoing_it_restores_from_the_cache(proj
     before = contents(project.folder / "models") | contents(project.folder / "reports")
     stages = ["compare", "configure", "evaluate@wide", "train@wide"]
     with edited(project, runs=RUNS | {"wide": RUNS["wide"] | {"optimizer": {"lr": 1e-5}}}):
-        assert project.repro() == (stages, [])
-        assert re.search(r"runs\.wide\.optimizer\.lr\s+0\.003\s+1e-05", project.run("dvc", "params", "diff"))
-        assert "test.accuracy" in project.run("dvc", "metrics", "diff")
-        project.run("dvc", "get", ".", "models/wide", "--rev", "HEAD", "--out", str(tmp_path / "earlier"))
+        assert project.repro_here() == (stages, [])
+        assert re.search(r"runs\.wide\.optimizer\.lr\s+0\.003\s+1e-05", project.run_here("dvc", "params", "diff"))
+        assert "test.accuracy" in project.run_here("dvc", "metrics", "diff")
+        project.run_here("dvc", "get", ".", "models/wide", "--rev", "HEAD", "--out", str(tmp_path / "earlier"))
         assert (
             contents(tmp_path / "earlier").items()
             < {name.removeprefix("wide/"): own for name, own in before.items()}.items()
         )
         write_params(project.folder, DATASETS, RUNS)
-        assert project.repro() == (["compare", "configure"], ["evaluate@wide", "train@wide"])
+        assert project.repro_here() == (["compare", "configure"], ["evaluate@wide", "train@wide"])
         assert contents(project.folder / "models") | contents(project.folder / "reports") == before
 
 
@@ -204,7 +204,7 @@ def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tm
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
     write_params(project.folder, DATASETS, {"wide": RUNS["wide"]})
-    assert len(project.repro("--force")[0]) == 6
+    assert len(project.repro_here("--force")[0]) == 6
     monkeypatch.setenv("MLFLOW_TRACKING_URI", project.mlflow().tracking_uri)
     logged = project.mlflow().list_artifacts(runs_named(project.mlflow(), "wide")[0].info.run_id, "model/data/bundle")
     assert sorted(Path(file.path).name for file in logged) == ["model.json", "weights.safetensors"]
@@ -215,7 +215,7 @@ def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tm
     assert b"mine" not in contents(project.folder / ".dvc/cache").values()
     copy = Project(shutil.copytree(project.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("cache")))
     (copy.folder / "reports/datasets/digits/index.html").unlink()
-    copy.run("dvc", "checkout", "--force", fails=True)  # as a pull does when the remote lacks a file
+    copy.run_here("dvc", "checkout", "--force", fails=True)  # as a pull does when the remote lacks a file
     kept = [(own.folder / path.relative_to(project.folder)).exists() for own in (project, copy) for path in notes]
     for path in notes:
         path.unlink(missing_ok=True)
@@ -227,7 +227,7 @@ def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tm
 def test_dvc_shows_metrics_and_plots(project):
     shown = json.loads(project.run("dvc", "metrics", "show", "--json"))[""]["data"]
     assert shown["reports/runs/wide/metrics.json"]["data"]["parameters"] == 50_826
-    project.run("dvc", "plots", "show")
+    project.run_here("dvc", "plots", "show")
     page = (project.folder / "dvc_plots/index.html").read_text(encoding="utf-8")
     (chart,) = map(json.loads, re.findall(r"var spec = (.*);", page))
     assert chart["spec"]["encoding"]["color"]["field"] == "run"
@@ -239,18 +239,18 @@ def test_dvc_shows_metrics_and_plots(project):
 
 
 def test_a_clone_pulls_the_same_reports_and_sync_rebuilds_mlflow(project, tmp_path, empty_store):
-    project.run("dvc", "remote", "add", "--local", "-d", "shared", str(tmp_path / "remote"))
-    project.run("dvc", "push")
+    project.run_here("dvc", "remote", "add", "--local", "-d", "shared", str(tmp_path / "remote"))
+    project.run_here("dvc", "push")
     project.run("git", "clone", "-q", ".", str(tmp_path / "clone"))
     clone = Project(tmp_path / "clone")
-    clone.run("dvc", "remote", "add", "--local", "-d", "shared", str(tmp_path / "remote"))
-    clone.run("dvc", "pull")
+    clone.run_here("dvc", "remote", "add", "--local", "-d", "shared", str(tmp_path / "remote"))
+    clone.run_here("dvc", "pull")
     assert contents(clone.folder / "build/config") == contents(project.folder / "build/config")
     assert clone.stale() == []
     assert contents(clone.folder / "reports") == contents(project.folder / "reports")
 
     shutil.copy(empty_store, clone.folder)
-    clone.run("steadfit", "sync")
+    clone.run_here("steadfit", "sync")
     (rebuilt,) = runs_named(clone.mlflow(), "conv")
     assert rebuilt.data.metrics == runs_named(project.mlflow(), "conv")[0].data.metrics
 

@@ -137,14 +137,14 @@ def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path,
     (folder := tmp_path / "project").mkdir()
     project = Project.create(folder, {"churn": entry}, {"good": GOOD})
     shutil.copy(empty_store, folder)
-    project.repro("train")
+    project.repro_here("train")
     with chdir(folder):
         evaluate("good")
         promote("good")
     (before,) = runs_named(client := project.mlflow(), "good")
     for run, dataset in steps:
         write_params(folder, {dataset: entry}, {run: GOOD | {"dataset": dataset}})
-        project.repro("train")
+        project.repro_here("train")
         assert "keeps the model" in project.output and "Training" not in project.output
         (after,) = runs_named(client, run)
         assert after.info.run_id == before.info.run_id and len(runs_named(client, f"{run} seed 0")) == 1

@@ -153,7 +153,7 @@ def test_a_users_network_is_followed_or_refused(workspace, monkeypatch):
 
 @pytest.mark.slow
 def test_an_edit_just_as_a_stage_ends_is_caught_up_with(tmp_path):
-    """The edit comes after steadfit has exited and before DVC hashes, so DVC records it as dealt with."""
+    """The edit comes after steadfit has ended and before DVC hashes, so DVC records it as dealt with."""
     write_table(tmp_path / "table.csv")
     project = Project.create(tmp_path, {"d": TABLE}, {"a": RUN})
     pipeline = (tmp_path / "dvc.yaml").read_text()
@@ -167,10 +167,10 @@ def test_an_edit_just_as_a_stage_ends_is_caught_up_with(tmp_path):
     write_params(tmp_path / "after-configure", {"d": TABLE | {"split": {"test": 10}}}, {"a": RUN})
     write_table(tmp_path / "after-download/table.csv", 50)
 
-    output = project.run("dvc", "repro", "preprocess", fails=True)
+    output = project.run_here("dvc", "repro", "preprocess", fails=True)
     assert "the settings have changed since they were read" in output
     assert "table.csv has changed since its files were listed" in output
-    assert project.repro("preprocess")[0] == ["configure", "download@d", "preprocess@d"]
+    assert project.repro_here("preprocess")[0] == ["configure", "download@d", "preprocess@d"]
     store = Store(tmp_path / paths.PROCESSED / "d")
     assert (len(store.y), len(store.rows("test"))) == (50, 10)
-    assert project.repro("preprocess") == ([], [])
+    assert project.repro_here("preprocess") == ([], [])

@@ -1,5 +1,6 @@
 """The projects and MLflow runs that users made with earlier releases. For their models, see test_released_models.py."""
 
+import json
 import os
 import re
 import shutil
@@ -56,6 +57,13 @@ import sys, mlflow, pandas
 
 mlflow.set_tracking_uri("sqlite:///mlflow.db")
 mlflow.pyfunc.load_model(f"runs:/{sys.argv[1]}/model").predict(pandas.read_csv(sys.argv[2])).to_csv("logged.csv")
+"""
+IN_ONE_PROCESS = """
+import json, pathlib, sys, projects, steadfit
+
+for command in json.loads(sys.argv[1]):
+    projects.Project(pathlib.Path.cwd()).run_here(*command)
+print(steadfit.__file__)
 """
 
 
@@ -326,21 +334,21 @@ def mlflow_records(client):
     return records
 
 
-def made_by_release(project_format, folder, run):
+def made_by_release(project_format, folder, run, empty_store):
     """A project in which the release itself has trained `run` and answered ROWS into old.csv."""
-    for name in ("release", "bin", "project"):
+    for name in ("release", "project"):
         (folder / name).mkdir()
-    old = folder / "bin/steadfit"
-    old.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{unpacked(project_format, folder / "release")}" "$@"\n')
-    old.chmod(0o755)
-    project = Project(folder / "project")
-    project.run(old, "init", ".")
+    release, project = unpacked(project_format, folder / "release"), Project(folder / "project")
+    project.run(sys.executable, release, "init", ".")
     write_released_project(project.folder, project_format)  # `init` has pinned the installed version, not its own
     write_params(project.folder, {"iris": IRIS}, {"mine": run})
-    project.repro(PATH=f"{old.parent}:{project.env['PATH']}")
-    project.run(old, "predict", "mine", ROWS, "--out", "old.csv")
+    shutil.copy(empty_store, project.folder)
+    commands = [["dvc", "repro"], ["steadfit", "predict", "mine", str(ROWS), "--out", "old.csv"]]
     if project_format >= 3:
-        project.run(old, "promote", "mine")
+        commands.append(["steadfit", "promote", "mine"])
+    path = os.pathsep.join([str(release), str(ROOT / "tests")])
+    imported = project.run(sys.executable, "-c", IN_ONE_PROCESS, json.dumps(commands), PYTHONPATH=path)
+    assert str(release / "steadfit") in imported
     return project
 
 
@@ -357,7 +365,8 @@ def made_by_release(project_format, folder, run):
 def test_a_project_that_a_release_made_and_trained_upgrades_with_its_mlflow_runs_whole(
     project_format, run, tmp_path, monkeypatch, command, empty_store
 ):
-    project = made_by_release(project_format, tmp_path, run | {"dataset": "iris", "seeds": [0], "epochs": 5})
+    run = run | {"dataset": "iris", "seeds": [0], "epochs": 5}
+    project = made_by_release(project_format, tmp_path, run, empty_store)
     monkeypatch.chdir(project.folder)
     client, params = project.mlflow(), Path("params.yaml").read_bytes()
     records, [parent] = mlflow_records(client), runs_named(client, "mine")
@@ -371,7 +380,7 @@ def test_a_project_that_a_release_made_and_trained_upgrades_with_its_mlflow_runs
     (notes := Path("models/mine/notes.txt")).write_text("mine")
     command("sync")
     assert mlflow_records(client) == records
-    assert STOPPED in project.run("dvc", "repro", fails=True)
+    assert STOPPED in project.run_here("dvc", "repro", fails=True)
 
     command("upgrade")
     command("sync")
@@ -386,9 +395,9 @@ def test_a_project_that_a_release_made_and_trained_upgrades_with_its_mlflow_runs
     assert rebuilt.data.metrics["test_accuracy"] == parent.data.metrics["test_accuracy"]
 
     stages = "compare configure download@iris evaluate@mine preprocess@iris publish train@mine"
-    assert project.repro() == (stages.split(), [])
+    assert project.repro_here() == (stages.split(), [])
     assert project.stale() == []
-    project.run("dvc", "plots", "show")
+    project.run_here("dvc", "plots", "show")
     assert '"run": "mine"' in Path("dvc_plots/index.html").read_text(encoding="utf-8")
     assert Path("params.yaml").read_bytes() == params
     assert notes.read_text() == "mine"
