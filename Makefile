@@ -25,7 +25,9 @@ all: .venv/installed .git
 	@$(BIN)/steadfit check
 	@STEADFIT_NO_TABLE=1 $(BIN)/dvc repro --keep-going; status=$$?; $(BIN)/steadfit scores && exit $$status
 
-test: lint pytest
+# mypy alone would leave a core idle.
+test: .venv/installed-dev
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -54,7 +54,7 @@ def test_ci_fetches_the_history_of_a_shallow_clone_and_forbids_skips(tmp_path):
         stand_in(tmp_path, name, 'echo "$* $STEADFIT_TEST_NO_SKIPS"')
     shallow = Project(tmp_path / "shallow")
     path = f"{tmp_path / '.venv/bin'}:{shallow.env['PATH']}"
-    assert shallow.run(".ci/run", PATH=path, STEADFIT_TEST_NO_SKIPS="").endswith(" test 1\n")
+    assert shallow.run(".ci/run", PATH=path, STEADFIT_TEST_NO_SKIPS="").endswith("\ntest 1\n")
     assert shallow.run("git", "rev-list", "--count", "HEAD") == "2\n"
 
 
