@@ -2,7 +2,9 @@ import os
 import re
 import shutil
 import signal
+import sqlite3
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -105,6 +107,19 @@ def test_data():
 
 
 @pytest.fixture
+def tmp_path(tmp_path, request):
+    """Emptied once its test has passed. That is quick before the files reach the disk, and slow in a later run.
+
+    The folder stays, or another test would get its path, for which MLflow still holds a store open.
+    """
+    failures = request.session.testsfailed
+    yield tmp_path
+    if request.session.testsfailed == failures:
+        shutil.rmtree(tmp_path, ignore_errors=True)
+        tmp_path.mkdir(exist_ok=True)
+
+
+@pytest.fixture
 def workspace(tmp_path, monkeypatch):
     """The current folder, with a copy of conf/."""
     shutil.copytree(ROOT / "conf", tmp_path / "conf")
@@ -129,6 +144,12 @@ def command(capsys):
 def empty_store(tmp_path_factory):
     """MLflow takes seconds to create its database, so most tests start from a copy of this one."""
     from mlflow import MlflowClient
+    from sqlalchemy import Engine, event
+
+    @event.listens_for(Engine, "connect")
+    def never_wait_for_the_disk(connection, _):
+        with suppress(sqlite3.Error):  # MLflow is the one to find a store damaged
+            connection.execute("PRAGMA synchronous = OFF")
 
     remembered.remember_mlflows_schema()
     path = tmp_path_factory.mktemp("store") / "mlflow.db"

@@ -7,9 +7,10 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing, nullcontext
+from contextlib import chdir, closing, contextmanager, nullcontext
 from html import escape
 from pathlib import Path
+from unittest import mock
 from urllib.parse import urlparse
 
 import numpy as np
@@ -168,26 +169,38 @@ def stored():
     return runs, points, sorted(path.name for path in Path("mlruns").rglob("*") if path.is_file())
 
 
+@contextmanager
+def unrecorded(trained, empty_store, folder):
+    """Inside a copy of the project that has one run, and an empty store."""
+    with (
+        chdir(shutil.copytree(trained, folder / "copy", ignore=shutil.ignore_patterns("mlruns"))),
+        mock.patch("steadfit.tracking.model.save_mlflow_model", lambda _, folder: folder.mkdir()),  # it is slow
+    ):
+        shutil.copy(empty_store, ".")
+        write_params(Path(), {"iris": IRIS}, {"network": RUNS["network"]})
+        yield
+
+
+@pytest.fixture(scope="module")
+def whole_record(trained, empty_store, tmp_path_factory):
+    with unrecorded(trained, empty_store, tmp_path_factory.mktemp("whole")):
+        sync()
+        return stored()
+
+
 @pytest.mark.parametrize("method", ["log_model", "log_curves", "log_figures", "log_file"])
-def test_a_record_that_is_cut_short_ends_as_one_that_was_not(trained, empty_store, tmp_path, monkeypatch, method):
-    monkeypatch.setattr("steadfit.tracking.model.save_mlflow_model", lambda _, folder: folder.mkdir())  # it is slow
-    write, records = getattr(Tracker, method), []
+def test_a_record_that_is_cut_short_ends_as_one_that_was_not(trained, whole_record, empty_store, tmp_path, method):
+    write = getattr(Tracker, method)
 
     def write_and_stop(*arguments):
         write(*arguments)
         raise KeyboardInterrupt
 
-    for name in ("whole", "stopped"):
-        monkeypatch.chdir(shutil.copytree(trained, tmp_path / name, ignore=shutil.ignore_patterns("mlruns")))
-        shutil.copy(empty_store, ".")
-        write_params(Path(), {"iris": IRIS}, {"network": RUNS["network"]})
-        if name == "stopped":
-            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-                patch.setattr(Tracker, method, write_and_stop)
-                sync()
+    with unrecorded(trained, empty_store, tmp_path):
+        with mock.patch.object(Tracker, method, write_and_stop), pytest.raises(KeyboardInterrupt):
+            sync()
         sync()
-        records.append(stored())
-    assert records[0] == records[1]
+        assert stored() == whole_record
 
 
 @pytest.mark.parametrize(
