@@ -121,6 +121,8 @@ def _ratio(sample: Sample, rows: np.ndarray, sorting: Sorting | None) -> float:
     for codes in (column[rows] for column in (sorting.codes if sorting else [])):
         errors = errors - sums_by(codes, errors)[codes] / np.bincount(codes)[codes, None]
     errors = errors - errors.mean(axis=0)
+    if len(np.unique(units := sample.units)) < len(rows) / FOLDS:  # a shop's steady level is no drift, and hides one
+        errors = _less(errors, [_of_mates(errors, units)])
     near, wide = _beside(errors, NEAR), _beside(errors, WIDE)
     if sorting:
         in_blocks, shuffled = (rest := _less(errors, [wide])), _less(rest, [_less(near, [wide])])

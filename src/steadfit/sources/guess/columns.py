@@ -180,7 +180,7 @@ def _role(texts: Distinct, is_whole: bool) -> Role:
         # Measurements are often all different too, but leave gaps. A counter leaves none.
         numbers = np.fmax(*number_readings(values))
         is_counter = many and different >= 0.9 and np.nanmax(numbers) - np.nanmin(numbers) < 1.1 * len(values)
-        is_serial = many and different >= 0.9 and names_code(texts.name)  # such as `Order Number`
+        is_serial = many and different >= 0.9 and bool(NUMBER_WORDS & {*name_words(texts.name)[-1:]})  # `Order No`
         return "identifier" if (is_counter and not are_years(numbers)) or is_serial else "input"
     if are_coded and many and _are_numbered(values):
         return "identifier"

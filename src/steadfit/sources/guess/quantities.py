@@ -162,6 +162,8 @@ def _mostly(cells: pd.Series, readable: np.ndarray) -> bool:
 
 def refuse_mixed_numbers(table: Table, texts: Distinct) -> None:
     """5 kg beside 500 g, or many cells like <0.06 among decimals, would otherwise pass for text."""
+    if len(texts.text) <= MANY:
+        return
     way_out = "or name the column in `ignore`, or call it a category in `types`."
     units = split_units(texts.text)[1]
     found = units[units != ""].value_counts()

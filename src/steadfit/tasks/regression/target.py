@@ -62,9 +62,9 @@ def missing_codes(numbers: np.ndarray, inputs: pd.DataFrame) -> tuple[float, ...
     span, steps = np.ptp(inner), np.diff(inner)
     near = levels[(inner[0] - span <= levels) & (levels <= inner[-1] + span)]
     is_far = np.maximum(near[0] - levels, levels - near[-1]) > max(span, 10 * steps.max())
-    is_negative = (levels < 0) & (inner[0] >= 0)
+    is_negative = (levels <= -1) & (levels % 1 == 0) & (counts > 2) & (inner[0] >= 0)
     if is_negative.any():
-        is_negative &= levels[~is_negative][0] - levels[is_negative][-1] > 5 * np.median(steps)
+        is_negative &= levels[levels > levels[is_negative][-1]][0] - levels[is_negative][-1] > 5 * np.median(steps)
     suspects = levels[(is_far | is_negative) & (counts > 1) & (counts < counts.sum() / 2) & (levels != 0)]
     return tuple(code for code in suspects.tolist() if code < 0 or not are_set_apart(numbers == code, inputs))
 
