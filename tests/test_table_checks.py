@@ -140,3 +140,8 @@ def test_a_code_that_is_the_only_clue_stays_an_input_and_can_be_made_the_group(t
     store, findings = stored(tmp_path, frame)
     assert findings["memorised"].fix == "group: zip" and len(store.info.input.columns) == 2
     assert stored(tmp_path, frame, group="zip")[0].examples["group"].nunique() == 80
+
+
+def test_rows_of_one_class_that_were_appended_are_no_drift():
+    frame = PLAIN.assign(y=(PLAIN.a + 2 * NOISE > 8) | (TIME > 450))
+    assert split_of(frame) == split_of(frame.assign(n=TIME)) == {"shuffle": True}

@@ -18,6 +18,7 @@ MOST_TRIED = 4  # columns of time, or of a sort
 UNIX_TIMES = 6e8, 6e11  # of 1989, in seconds and in milliseconds
 DOUBTFUL = 2  # the ratio of errors from which a column that may be a time gets a flag
 LIFETIME = 30 * 365  # days. Dates that are out of order and span more are rather those of births than of events.
+RUN_CHANCE = 1e-6
 REACH = 0.05  # of the table, over which a group's rows may be spread in a series
 
 
@@ -75,9 +76,15 @@ def _runs_in_order(numbers: np.ndarray) -> bool:
 
 
 def _is_sorted(y: np.ndarray) -> bool:
-    """Rows that were sorted by their target, and then numbered, only seem to drift."""
-    codes = pd.factorize(y if y.ndim == 1 else y.argmax(axis=1), sort=True)[0]
-    return np.count_nonzero(np.diff(codes)) <= 2 * codes.max() < len(y) / 4 or bool(np.ptp(np.sign(np.diff(codes))) < 2)
+    """Whether the targets only rise or fall, or one has a run that luck cannot explain, as an appended class has."""
+    codes = _codes_of(y)
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    chances = np.log(np.bincount(codes) / len(y))[codes[starts]] * (np.diff(starts, append=len(y)) - 1)
+    return bool(chances.min() + np.log(len(y)) < np.log(RUN_CHANCE) or np.ptp(np.sign(np.diff(codes))) < 2)
+
+
+def _codes_of(y: np.ndarray) -> np.ndarray:
+    return pd.factorize(y if y.ndim == 1 else y.argmax(axis=1), sort=True)[0]
 
 
 def given_order(sample: Sample, pool: np.ndarray, places: np.ndarray, by: str) -> Order:
@@ -137,15 +144,14 @@ def measured_order(
 
 def _sorting(sample: Sample, y: np.ndarray, pool: np.ndarray) -> Sorting | None:
     """A file may be sorted by any column, by another among its equal values, or part by part by its classes."""
-    runs, by_number = [], False
-    target = pd.Series(y if y.ndim == 1 else y.argmax(axis=1))
-    for values in (target, *(column for _, column in sample.frame.items())):
+    is_sorted, is_number = _is_sorted(y[pool]), y.dtype.kind == "f"
+    runs, by_number = [_codes_of(y[pool])] if is_sorted and not is_number else [], is_sorted and is_number
+    for _, values in sample.frame.items():
         top = pd.factorize(values.take(pool[:SAMPLE_ROWS]), sort=True, use_na_sentinel=False)[0]
-        changes, by_chance = np.count_nonzero(np.diff(top)), len(top) - np.square(np.bincount(top)).sum() / len(top)
-        if changes <= (by_chance / 5 if values is target else min(2 * top.max() + 1, by_chance / 4)):
-            codes = pd.factorize(values.take(pool), use_na_sentinel=False)[0]
-            runs += [codes] if codes.any() else []
-        by_number |= top.max() >= FEWEST_VALUES and values.dtype.kind == "f" and _runs_in_order(top)
+        by_chance = len(top) - np.square(np.bincount(top)).sum() / len(top)
+        if 0 < np.count_nonzero(np.diff(top)) <= min(2 * top.max() + 1, by_chance / 4):
+            runs.append(pd.factorize(values.take(pool), use_na_sentinel=False)[0])
+        by_number |= bool(top.max() >= FEWEST_VALUES and values.dtype != "category" and _runs_in_order(top))
     return Sorting(runs[:MOST_TRIED], by_number) if runs or by_number else None
 
 
