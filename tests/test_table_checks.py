@@ -98,6 +98,7 @@ def test_replies_stay_with_what_they_quote_and_a_footer_links_none(tmp_path):
     [
         (PLAIN.a > PLAIN.b, "ab"),
         ((PLAIN.a > PLAIN.b) ^ (TIME % 150 == 0), "ab"),
+        (PLAIN.a - PLAIN.b > 6, "ab"),
         (PLAIN.a / PLAIN.c**2 > 0.2, "ac"),
         ((PLAIN.a > 4) & (PLAIN.d > 5), "ad"),
         (PLAIN.a + PLAIN.b > PLAIN.e + 5, "abe"),
@@ -145,3 +146,8 @@ def test_a_code_that_is_the_only_clue_stays_an_input_and_can_be_made_the_group(t
 def test_rows_of_one_class_that_were_appended_are_no_drift():
     frame = PLAIN.assign(y=(PLAIN.a + 2 * NOISE > 8) | (TIME > 450))
     assert split_of(frame) == split_of(frame.assign(n=TIME)) == {"shuffle": True}
+
+
+@pytest.mark.parametrize("y", [PLAIN.a * PLAIN.b + 3 * PLAIN.e, PLAIN.a * PLAIN.b * (1 - PLAIN.e / 20)])
+def test_a_formula_of_products_and_sums(y):
+    assert formulas(PLAIN, y.to_numpy()) == [["a", "b", "e"]]

@@ -15,7 +15,7 @@ EXCEPTIONS = 0.05  # of the rows need not obey a formula
 MOST_TERMS, ROWS_PER_TERM = 12, 10
 SAMPLE_ROWS, SAMPLE_TEXTS = 4000, 2000
 RULE_COLUMNS, RULE_DEPTH = 3, 3
-RULE_ERRORS, ALONE_ERRORS = 0.03, 0.1  # balanced: the most by a rule, and the fewest by any one column
+RULE_ERRORS, ALONE_ERRORS = 0.03, 0.05  # balanced: the most by a rule, and the fewest by any one column
 GIVEN_AWAY = 0.95  # by a text: in balanced accuracy, or of the variance
 
 
@@ -30,7 +30,16 @@ def formulas(frame: pd.DataFrame, y: np.ndarray) -> list[list[str]]:
     terms = _terms(numbers.fillna(0), y)
     if not terms and (is_positive := y > 0).mean() > 0.9:
         terms = _terms(_logarithms(numbers[is_positive]), np.log(y[is_positive]))
-    return [[name] for name in alone] + ([terms] if terms else [])
+    return [[name] for name in alone] + ([terms] if (terms := terms or _with_products(numbers, y)) else [])
+
+
+def _with_products(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
+    """Three columns from which the target follows as price * count + postage does, or price * count * (1 - rebate)."""
+    names = telling_columns(numbers, as_targets(y), 2 * RULE_COLUMNS)
+    sets = [factors for size in range(1, RULE_COLUMNS + 1) for factors in combinations(names, size)]
+    products = pd.DataFrame({place: numbers[[*factors]].to_numpy().prod(axis=1) for place, factors in enumerate(sets)})
+    used = {name for place in _terms(products.clip(-1e100, 1e100), y) for name in sets[int(place)]}
+    return [name for name in numbers.columns.tolist() if name in used] if len(used) <= RULE_COLUMNS else []
 
 
 def _logarithms(numbers: pd.DataFrame) -> pd.DataFrame:
@@ -116,9 +125,9 @@ def rules(frame: pd.DataFrame, y: np.ndarray) -> list[list[str]]:
     for trial in filter(None, trials):
         error, names = _tree(trial, y)
         if 1 < len(names) <= RULE_COLUMNS and error <= allowed:
-            found.append(names)
-    for names in sorted(found, key=len)[:1]:
-        if min(_tree({(name,): scores[name,]}, y)[0] for name in names) >= ALONE_ERRORS:
+            found.append((names, error))
+    for names, error in sorted(found, key=lambda rule: len(rule[0]))[:1]:
+        if min(_tree({(name,): scores[name,]}, y)[0] for name in names) >= max(ALONE_ERRORS, 25 / len(y), 4 * error):
             return [[name for name in frame if name in names]]
     return []
 

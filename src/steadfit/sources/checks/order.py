@@ -166,7 +166,10 @@ def _starts_with_most_classes(y: np.ndarray, places: np.ndarray) -> bool:
 def latest_rows(by: str | None, ratio: float = 1) -> Finding:
     message = f'The latest rows by "{by}" are held out.' if by else "The last rows of the file are held out."
     if ratio > 1:
-        message += f" {_gap(ratio)} So errors may grow, and intervals hold less often, as new rows get later."
+        message += (
+            f" The target drifts, so a shuffled test would score too well. {_gap(ratio)} Expect errors to grow with "
+            "time. Inputs that follow the drift, such as last week's value, help most."
+        )
     return Finding(kind="split_by", level="note", message=message, beside_scores=ratio > 1)
 
 

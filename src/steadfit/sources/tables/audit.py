@@ -1,5 +1,6 @@
 """What the audit says about a table's rows and columns."""
 
+import json
 from collections.abc import Iterable
 
 import numpy as np
@@ -75,8 +76,17 @@ def _main_input(table: Table, named: NamedColumns, by_role: dict[str, list[str]]
     size = sum(cells.str.len().sum() for _, cells in top.items()) if wordy else 0
     names = [name for name in wordy if top[name].str.len().sum() > size / 2]
     message = f"Most of the table's content is in {quoted(names)}, which is left out. The scores are without it."
-    fix = setting_line("types", {**named.types, **dict.fromkeys(names, "text")})
-    return finding_for("main_input", "warning", message, names, fix=fix, beside_scores=True)
+    return _offering_types("main_input", "warning", message, dict.fromkeys(names, "text"), named)
+
+
+def _offering_types(kind: str, level: Level, message: str, types: dict[str, str], named: NamedColumns) -> list[Finding]:
+    """An entry can have only one `types`."""
+    fix = None if named.types else setting_line("types", types)
+    if named.types:
+        message += " Add under `types`: " + ", ".join(
+            f"`{setting_line(json.dumps(name, ensure_ascii=False), types[name])}`" for name in [*types][:8]
+        )
+    return finding_for(kind, level, message, [*types], fix=fix, beside_scores=level == "warning")
 
 
 def audit_codes(guesses: dict[str, Guess], named: NamedColumns, frame: pd.DataFrame) -> list[Finding]:
@@ -92,8 +102,7 @@ def audit_codes(guesses: dict[str, Guess], named: NamedColumns, frame: pd.DataFr
         if name not in codes and "date" in name_words(name) and frame[name].dropna().between(*DAY_NUMBERS).all():
             suggested[name] = "date"
     message = f"Read as quantities, though named like codes or dates: {quoted([*suggested])}. If they are, say so."
-    fix = setting_line("types", {**named.types, **suggested})
-    return findings + finding_for("named_like_codes", "note", message, [*suggested], fix=fix)
+    return findings + _offering_types("named_like_codes", "note", message, suggested, named)
 
 
 def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame) -> list[Finding]:

@@ -11,7 +11,7 @@ from steadfit.inputs.table.text import canonical, name_words
 
 SEPARATORS = "\t;|,"  # the comma comes last and so loses ties: it may be a decimal mark
 TOP_LINES, TOP_CHARACTERS = 200, 1_000_000  # these tell the separator
-QUOTED = r'"(?:[^"]|"")*+"'
+STRAY_QUOTE = r'(?!"(?:[^"]|"")*+"$)"'  # starts a cell that is not quoted as a whole
 LONGEST_CELL = 10_000_000  # characters. A whole document can pass the default of 131,072.
 
 
@@ -30,23 +30,22 @@ def delimited_rows(
     lines = chain(top, lines)
     if separator == " " and top[0].startswith('"'):  # R writes a quotation mark inside a cell as \"
         top, lines = [*map(_doubled_quotes, top)], map(_doubled_quotes, lines)
-    if separator == "\t" and not is_alone:
-        lines = _with_stray_quotes_kept(
-            lines, Counter(line.count("\t") for line in top).most_common(1)[0][0] if top else 0
-        )
+    if separator in "\t|" and top and not is_alone:
+        marks = Counter(line.count(separator) for line in top).most_common(1)[0][0]
+        lines = _with_stray_quotes_kept(lines, separator, marks)
     rows = _records(lines, separator, name)
     return separator, chain([["", *next(rows)]], rows) if _has_row_names(top, separator) else rows
 
 
-def _with_stray_quotes_kept(lines: Iterator[str], tabs: int) -> Iterator[str]:
+def _with_stray_quotes_kept(lines: Iterator[str], separator: str, marks: int) -> Iterator[str]:
     """Many files with tabs quote nothing. A quotation mark is text in a line that is one whole row among others."""
     were_whole = True
     for line, following in pairwise(chain(lines, [""])):
-        is_whole = line.count("\t") == tabs > 0
-        if '"' in line and were_whole and is_whole and (following.count("\t") == tabs or not following):
-            cells = line.rstrip("\r\n").split("\t")
-            if any(cell.lstrip().startswith('"') and not re.fullmatch(QUOTED, cell.strip()) for cell in cells):
-                line = "\t".join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
+        is_whole = line.count(separator) == marks > 0
+        if '"' in line and were_whole and is_whole and (following.count(separator) == marks or not following):
+            cells = line.rstrip("\r\n").split(separator)
+            if any(re.match(STRAY_QUOTE, cell.strip()) for cell in cells):
+                line = separator.join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
         were_whole = is_whole or (were_whole and not line.strip())
         yield line
 
