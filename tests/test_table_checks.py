@@ -36,13 +36,31 @@ def split_of(frame):
         PLAIN.assign(t=TIME, y=TIME / 150 + NOISE),
         PLAIN.assign(t=1990 + TIME % 30, land=TIME // 30 % 4, y=TIME % 30 / 5 + NOISE),
         PLAIN.assign(t=days(ROWS, 6), shop=[*"pqrstu"] * 100, y=NOISE.reshape(-1, 6).cumsum(axis=0).ravel()),
+        PLAIN.assign(t=days(ROWS, 12), shop=TIME % 12, y=TIME / 150 + 6 * NOISE[TIME % 12] + NOISE),
     ],
-    ids=["trend", "out of order", "effect drifts", "some undated", "counter", "years", "a walk for each shop"],
+    ids=[
+        "trend",
+        "out of order",
+        "effect drifts",
+        "some undated",
+        "counter",
+        "years",
+        "a walk for each shop",
+        "numbered shops",
+    ],
 )
 def test_a_target_that_drifts_is_tested_on_later_rows(frame):
     examples = examples_of(**frame)
     assert examples.inputs.reading.split == {"by": "t"} and "t" in examples.inputs.frame
     assert finding(examples, "split_by").beside_scores
+
+
+def test_a_date_in_three_columns_is_one_time(tmp_path):
+    dates = pd.date_range("2021-03-01", periods=ROWS)
+    frame = PLAIN.assign(Tag=dates.day, Monat=dates.month, Jahr=dates.year, y=TIME / 100 + NOISE)[::-1]
+    assert split_of(frame) == {"by": ["Jahr", "Monat", "Tag"]}
+    for split in ({}, {"by": ["Jahr", "Monat", "Tag"], "folds": 1}):
+        assert stored(tmp_path, frame, split)[0].rows("test").tolist() == list(range(120))
 
 
 @given(st.integers(0, 10**6), st.sampled_from([50, 150, 600]), st.sampled_from([None, 0, 1.6]))
@@ -114,7 +132,8 @@ def test_columns_that_give_the_class_away_together(y, columns):
 def test_a_formula_shows_through_empty_cells_and_exceptions():
     random = np.random.default_rng(1)
     product = (PLAIN.a * PLAIN.c).mask(TIME % 50 == 0, 20).to_numpy()
-    assert formulas(PLAIN.mask(random.random(PLAIN.shape) < 0.03), product) == [["a", "c"]]
+    frame = PLAIN.mask(random.random(PLAIN.shape) < 0.05).assign(kids=TIME % 3, pets=TIME // 3 % 3)
+    assert formulas(frame, product) == [["a", "c"]]
 
 
 @pytest.mark.slow

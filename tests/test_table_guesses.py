@@ -59,6 +59,11 @@ def test_plain_numbers_stay_numbers_under_any_name(name, values):
     assert notes == (['types: {zip: "category"}'] if name == "zip" else [])
 
 
+def test_phone_numbers_that_pandas_saved_as_floats_are_people():
+    cells = ["", *(f"{6287576310 + 7919 * row}.0" for row in range(N - 1))]
+    assert with_column("phone", cells).inputs.reading.people == ["phone"]
+
+
 def test_dates_in_bare_digits_are_dates_under_any_name():
     assert stored(examples_of(x=[20240131, 20240229], y=[*"ab"]))[1] == days_of("2024-01-31", "2024-02-29")
     assert stored(examples_of(x=[20240131, 20241350], y=[*"ab"]))[0].kind == "number"
@@ -96,11 +101,11 @@ def test_an_earlier_model_reads_as_its_columns_names_used_to_decide():
 @pytest.mark.parametrize("date_format", ["epoch", "iso"])
 @pytest.mark.parametrize("as_text", [False, True])
 def test_dates_and_durations_come_back_from_json(tmp_path, date_format, as_text):
-    frame = pd.DataFrame({"at": pd.to_datetime(["2024-01-31", "1969-07-20"]), "took": pd.to_timedelta([6, 36], "h")})
+    frame = pd.DataFrame({"at": pd.to_datetime(["2024-01-31", "1969-12-20"]), "took": pd.to_timedelta([6, 36], "h")})
     spec = fit(examples_of(**(frame.astype(str) if as_text else frame), y=[*"ab"]))[0].input
     frame.to_json(path := tmp_path / "new.json", date_format=date_format)
     rows = read_columns(read_new_file(path, spec), spec.columns)
-    assert rows.to_dict("list") == {"at": days_of("2024-01-31", "1969-07-20"), "took": [0.25, 1.5]}
+    assert rows.to_dict("list") == {"at": days_of("2024-01-31", "1969-12-20"), "took": [0.25, 1.5]}
 
 
 def test_an_array_is_read_in_the_sources_order_or_refused():

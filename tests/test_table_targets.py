@@ -40,6 +40,11 @@ def test_whole_numbers_are_amounts_if_neighbours_are_alike(y, task):
     assert examples_of(x=X, n=y.argsort(kind="stable").argsort(), y=y.astype(int)).task == task
 
 
+def test_a_score_that_the_words_tell_is_an_amount():
+    good = (np.random.default_rng(0).random((2000, 8)) < EVEN[:, None] / 40).astype(int)
+    assert examples_of(x=[" ".join(words) for words in np.array(["poor", "fine"])[good]], y=EVEN).task == "regression"
+
+
 @pytest.mark.parametrize("codes", [[-999], [9999], [-9], [-99, -98], [-999, 999]])
 def test_a_repeated_far_off_target_is_no_data(codes):
     y = np.r_[np.repeat(codes, 4), 15 + 4 * NOISE[4 * len(codes) :]]
@@ -74,6 +79,7 @@ def test_a_mark_for_a_missing_value_is_no_class(tmp_path, mark):
     [
         (["a", "b", "(leer)"], True),
         (["EU", "US", "NULL"], True),
+        (["1", "2", "3", "99"], True),
         (["+", "-", "0"], False),
         (["<18", "18-65", "old"], False),
     ],

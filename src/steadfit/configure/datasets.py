@@ -9,6 +9,7 @@ from steadfit import paths
 from steadfit.configure.params import override, read_yaml, refuse_unknown_keys, validate
 from steadfit.errors import SettingError, at, suggest
 from steadfit.metrics import CHOICES
+from steadfit.schema.base import as_list
 from steadfit.schema.dataset import DatasetSettings, PublicSet, SourceSettings
 from steadfit.sources.formats import DELIMITED, is_table, why_no_table
 from steadfit.sources.kinds import source_kind, split_files, tables_in
@@ -156,7 +157,7 @@ def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
     if given["column"] and source.kind in ("table", "pixel_table") and Path(source.path).is_dir():
         raise SettingError("does not apply to a folder, whose files are the splits. Remove it.", "split.column")
     uses: dict[str, list[Any]] = {"target": settings.targets, "keep": settings.keep, "group": [settings.group]}
-    for key, name, others in (("column", split.column, uses), ("by", split.by, ["target"])):
+    for key, name, others in (("column", split.column, uses), *(("by", by, ["target"]) for by in as_list(split.by))):
         for other in others:
             if name and name.strip().casefold() in [own.strip().casefold() for own in uses[other] if own]:
                 raise SettingError(f'names "{name}", which `{other}` names too. Change one.', f"split.{key}")

@@ -18,7 +18,9 @@ import pandas as pd
 from steadfit.data.stratify import Units, deal_folds, example_count, hold_out
 from steadfit.data.stretches import cut_latest, cut_series
 from steadfit.errors import SettingError
+from steadfit.inputs.table.text import quoted
 from steadfit.inputs.units import join
+from steadfit.schema.base import as_list
 from steadfit.schema.dataset import DatasetSettings, SplitSettings
 from steadfit.schema.processed import SPLITS
 from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, VAL, Examples
@@ -95,8 +97,8 @@ def _cut_by_time(
     split = cut_latest(given, order, settings)
     if VAL not in split or TEST not in split:
         raise SettingError(
-            f'names "{settings.by}", which has too few different values for training, validation and test to have '
-            "one each. Name a finer column.",
+            f"names {quoted(as_list(settings.by))}, with too few different values for training, validation and test "
+            "to have one each. Name a finer column.",
             "split.by",
         )
     if _are_equal(y[split == TRAIN]):

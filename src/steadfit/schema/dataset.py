@@ -55,7 +55,7 @@ class SplitSettings(Frozen):
     seed: Seed
     folds: Folds = 1  # with several, each is the test set once and `test` is unused
     shuffle: Annotated[bool | Literal["auto"], PlainValidator(_shuffle)] = "auto"  # auto: unless the table is a series
-    by: str | None = None  # a column whose highest values are held out
+    by: str | list[str] | None = None  # a column whose highest values are held out, or several such as year and month
     column: str | None = None  # a column that names each row's split
 
     @property
@@ -116,5 +116,5 @@ class DatasetSettings(Config):
     @property
     def other_columns(self) -> list[str]:
         """Those that the settings give another job than the target's."""
-        named = [self.group, self.split.by, self.split.column, *self.ignore, *self.keep, *self.subgroups]
+        named = [self.group, *as_list(self.split.by), self.split.column, *self.ignore, *self.keep, *self.subgroups]
         return [name for name in named if name]

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from steadfit.inputs.text.words import split_words
 from steadfit.sources.checks.quick_model import MOST_CATEGORIES, sums_by
 
 FEWEST_VALUES = 13  # fewer are classes, as ratings are
 SAMPLE_ROWS, SAMPLE_COLUMNS = 4000, 100
+COMMON_WORDS = 200
 SMOOTH = 0.8  # of the differences between the values' rows, which a gentle curve must explain
 CHANCE = 5  # standard errors
 
@@ -27,7 +29,7 @@ def is_amount(numbers: np.ndarray, inputs: pd.DataFrame) -> bool:
     means = sums_by(codes, x) / np.sqrt(sizes)[:, None]  # weighted, so that luck gives each a variance of 1
     curves = np.linalg.qr(np.vander(np.linspace(-1, 1, len(sizes)), 4) * np.sqrt(sizes)[:, None])[0]
     between, smooth = np.square(means).sum(axis=0), np.square(curves.T @ means).sum(axis=0)
-    tells = between > len(sizes) + CHANCE * np.sqrt(2 * len(sizes))
+    tells = (between > len(sizes) + CHANCE * np.sqrt(2 * len(sizes))) | (smooth > CHANCE**2)
     by_luck = (1 - between[tells] / len(rows)) * (len(sizes) - 4)
     return bool(tells.any() and smooth[tells].sum() > SMOOTH * (between[tells] - by_luck).sum())
 
@@ -47,9 +49,14 @@ def _standardised(inputs: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
 
 
 def _features(cells: pd.Series) -> np.ndarray:
-    """A number's rank, or a flag for each category. Identifiers give none, since they may be dealt class by class."""
+    """A number's rank, flags for categories, or counts of words. Identifiers, which may go by class, give none."""
     numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
     if numbers.notna().mean() > 0.5 and not (cells.is_unique and (numbers % 1 == 0).all()):
         return numbers.rank(pct=True).fillna(0.5).to_numpy()
     codes, values = pd.factorize(cells)
-    return codes[:, None] == np.arange(len(values) if len(values) <= MOST_CATEGORIES else 0)
+    if len(values) <= MOST_CATEGORIES:
+        return codes[:, None] == np.arange(len(values))
+    holders, words, _ = split_words(cells)
+    counts, ranks = np.zeros((len(cells), COMMON_WORDS + 1)), np.argsort(np.argsort(-np.bincount(words)))
+    np.add.at(counts, (holders, ranks[words].clip(max=COMMON_WORDS)), 1)
+    return counts[:, :-1] if len(words) > 3 * len(cells) else counts[:, :0]

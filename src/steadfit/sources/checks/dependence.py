@@ -72,9 +72,9 @@ def _measured(sample: Sample, rows: np.ndarray, name: str, alone: float) -> Memo
     sample, codes = sample.take(rows), np.unique(codes[rows], return_inverse=True)[1]
     others, is_number = sample.frame.drop(columns=name), sample.frame[name].dtype != "category"
     ranks = others.select_dtypes("number").iloc[:, :MOST_COLUMNS].rank(pct=True).fillna(0.5).to_numpy().T[..., None]
-    telling = [explained_by(codes, rank) > 0.5 and not _is_smooth(codes, rank) for rank in ranks]
+    telling = [explained_by(codes, rank) > 0.5 and not is_smooth(codes, rank) for rank in ranks]
     is_recognised = sum(telling) > len(telling) / 2
-    if is_number and not is_recognised and _is_smooth(codes, sample.targets):
+    if is_number and not is_recognised and is_smooth(codes, sample.targets):
         return None  # an unseen amount can be judged by the next higher and lower ones
     errors = held_out_errors(others, sample.targets, random.permutation(codes.max() + 1)[codes] % FOLDS)
     if not _beats_chance(errors, known := _less(errors, [_of_mates(errors, codes)])):
@@ -83,7 +83,7 @@ def _measured(sample: Sample, rows: np.ndarray, name: str, alone: float) -> Memo
     return Memorised(name, alone, unseen + gain, unseen, is_recognised)
 
 
-def _is_smooth(codes: np.ndarray, values: np.ndarray) -> bool:
+def is_smooth(codes: np.ndarray, values: np.ndarray) -> bool:
     """Whether the rows of neighbouring codes have like values, beyond what the rows of one code differ by."""
     sizes = np.bincount(codes)
     means = sums_by(codes, values - values.mean(axis=0)) / sizes[:, None]
@@ -121,8 +121,9 @@ def _ratio(sample: Sample, rows: np.ndarray, sorting: Sorting | None) -> float:
     for codes in (column[rows] for column in (sorting.codes if sorting else [])):
         errors = errors - sums_by(codes, errors)[codes] / np.bincount(codes)[codes, None]
     errors = errors - errors.mean(axis=0)
-    if len(np.unique(units := sample.units)) < len(rows) / FOLDS:  # a shop's steady level is no drift, and hides one
-        errors = _less(errors, [_of_mates(errors, units)])
+    series = _interleaved(sample, errors)
+    for codes in series:  # a shop's steady level is no drift, and hides one
+        errors = _less(errors, [_of_mates(errors, codes)])
     near, wide = _beside(errors, NEAR), _beside(errors, WIDE)
     if sorting:
         in_blocks, shuffled = (rest := _less(errors, [wide])), _less(rest, [_less(near, [wide])])
@@ -130,7 +131,10 @@ def _ratio(sample: Sample, rows: np.ndarray, sorting: Sorting | None) -> float:
         answers = sample.targets - errors
         slopes = errors * answers
         too_steep = answers * _beside(slopes - slopes.mean(axis=0), WIDE)  # the inputs' effect may drift too
-        in_blocks, shuffled = errors, _less(errors, [near, wide, too_steep, *_in_each_series(sample.frame, errors)])
+        in_blocks, shuffled = (
+            errors,
+            _less(errors, [near, wide, too_steep, *(_in_series(errors, codes) for codes in series)]),
+        )
     # Where classes are nearly all right either way, a high ratio changes no answer.
     may_be_slight = sorting.by_number if sorting else errors.shape[1] > 1
     is_slight = may_be_slight and mean_square(in_blocks) - mean_square(shuffled) < SLIGHT
@@ -138,21 +142,19 @@ def _ratio(sample: Sample, rows: np.ndarray, sorting: Sorting | None) -> float:
     return ratio if ratio > HIGHER and _beats_chance(in_blocks, shuffled) and not is_slight else 1.0
 
 
-def _in_each_series(frame: pd.DataFrame, errors: np.ndarray) -> list[np.ndarray]:
-    """The errors of a row's neighbours in its branch, sensor or the like: the column with evenly repeating values."""
-    series = []
-    for _, values in frame.items():
-        codes = pd.factorize(values, use_na_sentinel=False)[0]
-        sizes = np.bincount(codes)
-        if len(sizes) > 1 and sizes.min() >= max(FEWEST_VALUES / 2, sizes.max() / 2):
-            series.append(codes)
-    predictors = []
-    for codes in sorted(series, key=np.max)[-SUSPECTS:]:
-        order, neighbours = codes.argsort(kind="stable"), np.empty_like(errors)
-        # Against the rows further on, so that a steady level of each series does not count.
-        neighbours[order] = _beside(errors[order], 1) - _of_mates(errors, codes)[order]
-        predictors.append(neighbours)
-    return predictors
+def _interleaved(sample: Sample, errors: np.ndarray) -> list[np.ndarray]:
+    """The codes of the columns, such as a shop or a sensor, whose values take turns and explain most of the errors."""
+    columns = [sample.units, *(values for _, values in sample.frame.items())]
+    every = (pd.factorize(values, use_na_sentinel=False)[0] for values in columns)
+    turning = [codes for codes in every if codes.max() < len(codes) / FOLDS and np.mean(np.diff(codes) != 0) > 0.4]
+    return sorted(turning, key=lambda codes: -explained_by(codes, errors))[:SUSPECTS]
+
+
+def _in_series(errors: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The errors of the rows before and after, among those with the same code, against those of all such rows."""
+    order, neighbours = codes.argsort(kind="stable"), np.empty_like(errors)
+    neighbours[order] = _beside(errors[order], 1)
+    return neighbours - _of_mates(errors, codes)
 
 
 def _beside(values: np.ndarray, reach: int) -> np.ndarray:

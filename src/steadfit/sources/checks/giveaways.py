@@ -15,7 +15,10 @@ EXCEPTIONS = 0.05  # of the rows need not obey a formula
 MOST_TERMS, ROWS_PER_TERM = 12, 10
 SAMPLE_ROWS, SAMPLE_TEXTS = 4000, 2000
 RULE_COLUMNS, RULE_DEPTH = 3, 3
-RULE_ERRORS, ALONE_ERRORS = 0.03, 0.05  # balanced: the most by a rule, and the fewest by any one column
+RULE_ERRORS, ALONE_ERRORS = (
+    0.03,
+    0.1,
+)  # balanced: the most by a rule, and the fewest by one column unless the rule is exact
 GIVEN_AWAY = 0.95  # by a text: in balanced accuracy, or of the variance
 
 
@@ -93,7 +96,7 @@ def _terms(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
         return float(np.mean(np.square(errors[fits])) / target[fits].var()) if np.ptp(target[fits]) else 1.0
 
     order = _best_first(x, y, min(MOST_TERMS, len(y) // ROWS_PER_TERM))
-    chosen = min(order[: RULE_COLUMNS + 1], order, key=unexplained)
+    chosen = min(*(order[:count] for count in range(2, RULE_COLUMNS + 2)), order, key=unexplained)
     if not chosen or (least := unexplained(chosen)) > UNEXPLAINED:
         return []
     for column in chosen[::-1]:
@@ -127,7 +130,9 @@ def rules(frame: pd.DataFrame, y: np.ndarray) -> list[list[str]]:
         if 1 < len(names) <= RULE_COLUMNS and error <= allowed:
             found.append((names, error))
     for names, error in sorted(found, key=lambda rule: len(rule[0]))[:1]:
-        if min(_tree({(name,): scores[name,]}, y)[0] for name in names) >= max(ALONE_ERRORS, 25 / len(y), 4 * error):
+        if min(_tree({(name,): scores[name,]}, y)[0] for name in names) >= (
+            ALONE_ERRORS if error else min(ALONE_ERRORS, 30 / len(y))
+        ):
             return [[name for name in frame if name in names]]
     return []
 

@@ -1,15 +1,17 @@
 """Decides whether a table's rows may be shuffled, or must be tested in the order of a column or of the file."""
 
+import json
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from steadfit.errors import setting_line
+from steadfit.inputs.table.text import quoted
 from steadfit.schema.dataset import SplitSettings
 from steadfit.schema.processed import Finding
-from steadfit.sources.checks.dependence import FEWEST_VALUES, SAMPLE_ROWS, Sample, Sorting, order_ratio
+from steadfit.sources.checks.dependence import FEWEST_VALUES, SAMPLE_ROWS, Sample, Sorting, is_smooth, order_ratio
+from steadfit.sources.checks.quick_model import as_targets
 from steadfit.sources.guess.columns import Guess, are_years
 from steadfit.sources.tables.split_columns import UNDATED
 from steadfit.sources.tables.values import MANY
@@ -19,27 +21,28 @@ UNIX_TIMES = 6e8, 6e11  # of 1989, in seconds and in milliseconds
 DOUBTFUL = 2  # the ratio of errors from which a column that may be a time gets a flag
 LIFETIME = 30 * 365  # days. Dates that are out of order and span more are rather those of births than of events.
 RUN_CHANCE = 1e-6
+RISING = 0.7  # the slope of a column's ranks over those of time
 REACH = 0.05  # of the table, over which a group's rows may be spread in a series
 
 
 class Order(NamedTuple):
     places: np.ndarray | None  # a number for each row, if they are not shuffled
-    split: dict[str, str | bool | int]  # the settings that say so
+    split: dict[str, Any]  # the settings that say so
     is_series: bool  # neighbours are alike, so they are no independent sample
     findings: list[Finding]
 
 
 class Time(NamedTuple):
-    """A column that may say when a row was recorded."""
+    """A column, or a year with its month and day, that may say when a row was recorded."""
 
-    name: str
+    names: list[str]
     places: np.ndarray
     is_sure: bool  # else it may as well be an ordinary input, such as the day that someone was hired
 
 
 def times_among(frame: pd.DataFrame, guesses: dict[str, Guess], y: np.ndarray) -> list[Time]:
     """Dates, and years or the like that count up evenly. Those that the file is sorted by come first."""
-    times = []
+    times = _calendars(frame[[name for name in frame if guesses[name].is_whole and guesses[name].kind]])
     for name, values in frame.select_dtypes("number").items():
         guess, known = guesses[str(name)], values.dropna().to_numpy()
         if not (guess.kind == "date" or guess.is_whole) or len(known) < (1 - UNDATED) * len(values):
@@ -47,19 +50,43 @@ def times_among(frame: pd.DataFrame, guesses: dict[str, Guess], y: np.ndarray) -
         levels, counts = np.unique(known, return_counts=True)
         if len(levels) < FEWEST_VALUES:
             continue
-        steps, in_order = np.diff(levels), _runs_in_order(known)
-        is_even = np.mean(counts == np.median(counts)) > 0.7 and np.mean(steps < 1.2 * np.median(steps)) > 0.75
+        is_even, in_order = _is_even(known), _runs_in_order(known)
         if guess.kind == "date" or any(start < levels[0] and levels[-1] < 4 * start for start in UNIX_TIMES):
             is_sure = in_order or is_even
             is_time = np.abs(levels).max() >= 1 and (is_sure or (guess.kind == "date" and np.ptp(levels) < LIFETIME))
         elif are_years(levels):
             is_time = is_sure = is_even
         else:
-            is_time = is_even and in_order and np.median(steps) == 1 and len(levels) >= MANY and not _is_sorted(y)
-            is_sure = is_time and (np.median(counts) == 1 or _is_panel(frame, guess.name))
+            counts_up = is_even and np.median(np.diff(levels)) == 1 and len(levels) >= MANY and not _is_sorted(y)
+            # Numbered shops count up too, but neighbouring ones are not alike.
+            counts_up = counts_up and (
+                np.median(counts) == 1 or is_smooth(_codes_of(values.fillna(0).to_numpy()), as_targets(y))
+            )
+            is_sure = counts_up and (in_order if np.median(counts) == 1 else _is_panel(frame, guess.name))
+            is_time = is_sure or (counts_up and in_order)
         if is_time:
-            times.append(Time(guess.name, values.fillna(levels[0] - 1).to_numpy(), bool(is_sure)))
+            times.append(Time([guess.name], values.fillna(levels[0] - 1).to_numpy(), bool(is_sure)))
     return sorted(times, key=lambda time: not _runs_in_order(time.places))[:MOST_TRIED]
+
+
+def _calendars(whole: pd.DataFrame) -> list[Time]:
+    """A column of years with one of months and perhaps of days, or with one of weeks."""
+    ends = {str(name): (values.min(), values.max()) for name, values in whole.items() if values.notna().all()}
+    years = [name for name in ends if are_years(np.array(ends[name]))]
+    months, days, weeks = ([name for name in ends if ends[name] in ((1, last), (1, last + 1))] for last in (12, 30, 52))
+    parts = months[:1] + days[:1] if months else weeks[:1]
+    times = []
+    for names in ([year, *parts] for year in years if parts):
+        places = whole[names].to_numpy() @ np.array([372, 31, 1] if months else [53, 1])[: len(names)]
+        times += [Time(names, places, True)] if _runs_in_order(places) or _is_even(places) else []
+    return times
+
+
+def _is_even(numbers: np.ndarray) -> bool:
+    """Whether most values are one step apart, and have as many rows as each other."""
+    levels, counts = np.unique(numbers, return_counts=True)
+    steps = np.diff(levels)
+    return bool(np.mean(counts == np.median(counts)) > 0.7 and np.mean(steps < 1.2 * np.median(steps)) > 0.75)
 
 
 def _is_panel(frame: pd.DataFrame, time: str) -> bool:
@@ -87,17 +114,18 @@ def _codes_of(y: np.ndarray) -> np.ndarray:
     return pd.factorize(y if y.ndim == 1 else y.argmax(axis=1), sort=True)[0]
 
 
-def given_order(sample: Sample, pool: np.ndarray, places: np.ndarray, by: str) -> Order:
+def given_order(sample: Sample, pool: np.ndarray, places: np.ndarray, by: list[str]) -> Order:
     """For the setting `split.by`."""
     ratio = _ratio_in_time(sample, pool, places)
-    return Order(places, {"by": by}, ratio > 1, [latest_rows(by, ratio)])
+    return Order(places, _by(by), ratio > 1, [latest_rows(by, ratio)])
 
 
 def _ratio_in_time(sample: Sample, pool: np.ndarray, places: np.ndarray) -> float:
     """The quick model does without the columns that rise with time, since it could follow a trend through them."""
     some = pool[:: len(pool) // SAMPLE_ROWS + 1]
-    numbers = sample.frame.take(some[places[some].argsort(kind="stable")]).select_dtypes("number")
-    rising = [name for name, values in numbers.items() if _runs_in_order(values.dropna().to_numpy())]
+    ranks = sample.frame.take(some).select_dtypes("number").rank(pct=True).fillna(0.5)
+    times = pd.Series(places[some]).rank(pct=True).to_numpy()
+    rising = [name for name, values in ranks.items() if abs(np.cov(values, times)[0, 1]) > RISING * times.var()]
     return order_ratio(replace(sample, frame=sample.frame.drop(columns=rising)).take(pool), places[pool])
 
 
@@ -120,25 +148,25 @@ def measured_order(
     if ratio == 1 and not is_forced:
         for doubtful in (time for time in times if not time.is_sure):
             if (ratio := _ratio_in_time(sample, pool, doubtful.places)) > DOUBTFUL:
-                return Order(None, {}, False, [_shuffled("It may be an ordinary input", doubtful.name, ratio)])
+                return Order(None, {}, False, [_shuffled("It may be an ordinary input", doubtful.names, ratio)])
         return Order(None, {"shuffle": True}, False, [])
 
-    name, places = (time.name, time.places) if time else (None, np.arange(len(y)))
+    names, places = (time.names, time.places) if time else ([], np.arange(len(y)))
     may_choose = not (is_forced or settings.asks_for_folds or len(pool) < len(y))
-    if name and may_choose and not keeps_groups and _starts_with_most_classes(y, places):
-        return Order(places, {"by": name}, True, [latest_rows(name, ratio)])
+    if names and may_choose and not keeps_groups and _starts_with_most_classes(y, places):
+        return Order(places, _by(names), True, [latest_rows(names, ratio)])
 
     places = places.argsort(kind="stable").argsort()
     joined = pd.Series(places).groupby(sample.units).transform("min").to_numpy()  # a unit joins its first row
     held_out = ~np.isin(places.argsort(), pool)
     if not is_forced and np.median(places - joined) > REACH * len(places):
-        return Order(None, {}, False, [_shuffled("Each group is spread over the table", name, ratio)])
+        return Order(None, {}, False, [_shuffled("Each group is spread over the table", names, ratio)])
     if not is_forced and np.count_nonzero(np.diff(held_out)) > max(FEWEST_VALUES, held_out.sum() / 2):
-        return Order(joined, {}, True, [_shuffled("The source's splits are mixed among each other", None, ratio)])
+        return Order(joined, {}, True, [_shuffled("The source's splits are mixed among each other", [], ratio)])
     if may_choose or (settings.folds == 1 and ratio > 1 and len(pool) == len(y)):
-        return Order(joined, {"shuffle": False, "folds": 1}, True, [latest_rows(name, ratio)])
+        return Order(joined, {"shuffle": False, "folds": 1}, True, [latest_rows(names, ratio)])
     message = "The table is split in unbroken stretches, and the intervals count stretches instead of rows."
-    finding = Finding(kind="series", level="note", message=message, fix=name and setting_line("split", {"by": name}))
+    finding = Finding(kind="series", level="note", message=message, fix=_by_line(names))
     return Order(joined, {"shuffle": False}, True, [finding])
 
 
@@ -163,8 +191,8 @@ def _starts_with_most_classes(y: np.ndarray, places: np.ndarray) -> bool:
     return len(early) > 1 and bool(np.isin(y, early).mean() > 0.9)
 
 
-def latest_rows(by: str | None, ratio: float = 1) -> Finding:
-    message = f'The latest rows by "{by}" are held out.' if by else "The last rows of the file are held out."
+def latest_rows(by: list[str], ratio: float = 1) -> Finding:
+    message = f"The latest rows by {quoted(by)} are held out." if by else "The last rows of the file are held out."
     if ratio > 1:
         message += (
             f" The target drifts, so a shuffled test would score too well. {_gap(ratio)} Expect errors to grow with "
@@ -173,13 +201,21 @@ def latest_rows(by: str | None, ratio: float = 1) -> Finding:
     return Finding(kind="split_by", level="note", message=message, beside_scores=ratio > 1)
 
 
-def _shuffled(cause: str, by: str | None, ratio: float) -> Finding:
-    what, fix = (f'"{by}"', setting_line("split", {"by": by})) if by else ("the order of the rows", None)
+def _shuffled(cause: str, by: list[str], ratio: float) -> Finding:
     message = (
-        f"The target changes with {what}. {_gap(ratio)} {cause}, so earlier and later rows are mixed, and the scores "
-        "may be too high for later ones. If that is as meant, set `split: {shuffle: true}`."
+        f"The target changes with {quoted(by) or 'the order of the rows'}. {_gap(ratio)} {cause}, so earlier and "
+        "later rows are mixed, and the scores may be too high for later ones. "
+        "If that is as meant, set `split: {shuffle: true}`."
     )
-    return Finding(kind="shuffled_series", level="warning", message=message, fix=fix, beside_scores=True)
+    return Finding(kind="shuffled_series", level="warning", message=message, fix=_by_line(by), beside_scores=True)
+
+
+def _by(names: list[str]) -> dict[str, Any]:
+    return {"by": names if names[1:] else names[0]}
+
+
+def _by_line(names: list[str]) -> str | None:
+    return f"split: {{by: {json.dumps(_by(names)['by'], ensure_ascii=False)}}}" if names else None
 
 
 def _gap(ratio: float) -> str:

@@ -7,7 +7,7 @@ from steadfit.inputs.text.words import split_words
 from steadfit.inputs.units import linked
 
 PASSAGE, PHRASE = 10, 3  # words
-FEW_TEXTS, FEW_SHARE = 20, 0.02  # a phrase that more texts hold is a stock phrase, as in a footer
+FEW_TEXTS, FEW_SHARE = 20, 0.05  # a phrase that more texts hold is a stock phrase, as in a footer
 STOCK_PHRASES = 2  # a passage may hold no more
 MOST_WORDS = 10_000_000  # that are compared, over all texts
 LARGEST_SHARE = 0.1  # of the rows. More are linked by a template, and are no thread.

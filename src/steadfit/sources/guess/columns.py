@@ -30,7 +30,7 @@ Role = Literal["input", "person", "identifier", "saved index", "unread text"]
 
 ID_WORDS = {"id", "uuid", "guid", "identifier"}
 NUMBER_WORDS = {"number", "no", "nr", "nbr", "num", "code", "key", "#"}
-SUBJECTS = PEOPLE | {"subject", "account"}
+SUBJECTS = PEOPLE | {"subject"}
 YEARS = 1700, 2100
 
 
@@ -120,7 +120,7 @@ def _by_cells(table: Table, texts: Distinct, is_declared: bool, strict: bool) ->
     if _is_saved_index(table, texts, role, is_whole):
         return Guess(name, kind, column_format, "saved index", is_whole)
     if (is_whole or not kind) and not is_declared and names_people(name, filled, is_whole):
-        return Guess(name, role="person")
+        return Guess(name, role="person", is_whole=is_whole)
     if not (kind or names_identifier(name)) and (text := kind_of_text(filled, texts.counts[~texts.empty])):
         return Guess(name, format=ColumnFormat(text=text, masked=True))
     if kind == "number" and (typed == "category" or (is_whole and _are_padded(filled))):
@@ -174,14 +174,16 @@ def _role(texts: Distinct, is_whole: bool) -> Role:
     different, many = len(values) / texts.counts[~texts.empty].sum(), len(values) >= MANY
     are_coded = values.str.contains(r"\d").mean() > 0.9
     is_named = names_identifier(texts.name) and (are_coded or ID_WORDS & {*name_words(texts.name)})
+    numbers = np.fmax(*number_readings(values)) if is_whole else np.zeros(1)
+    if are_years(numbers):
+        return "input"
     if is_named and (many or different >= 0.9 or (names_subject(texts.name) and len(values) >= FEW)):
         return "identifier"
     if is_whole:
         # Measurements are often all different too, but leave gaps. A counter leaves none.
-        numbers = np.fmax(*number_readings(values))
         is_counter = many and different >= 0.9 and np.nanmax(numbers) - np.nanmin(numbers) < 1.1 * len(values)
         is_serial = many and different >= 0.9 and bool(NUMBER_WORDS & {*name_words(texts.name)[-1:]})  # `Order No`
-        return "identifier" if (is_counter and not are_years(numbers)) or is_serial else "input"
+        return "identifier" if is_counter or is_serial else "input"
     if are_coded and many and _are_numbered(values):
         return "identifier"
     is_long = values.str.contains(r"(?s)^[\[{]|(?: .*){3}").mean() > 0.5

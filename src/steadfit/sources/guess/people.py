@@ -48,7 +48,7 @@ def names_people(header: str, values: pd.Series, are_numbers: bool) -> bool:
     digits, several = values.str.count(r"\d"), len(values) >= SEVERAL
     if several and PHONES & {*words} and digits.median() >= 7:
         names_nothing_else = {*words} <= PHONES | PHONE_KINDS | PERSONAL | NAME_KINDS  # unlike `mobile_revenue`
-        if names_nothing_else or (digits.min() >= 9 and digits.nunique() < 3):
+        if names_nothing_else or (words[-1] in PHONES and digits.min() >= 9):
             return True
     if are_numbers:
         return False

@@ -1,7 +1,7 @@
 """A table's reading: all that was decided about it, as plain data that `init` writes into `params.yaml`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from steadfit.sources.guess.columns import Guess
 
@@ -17,7 +17,7 @@ REASONS = {
 class Reading:
     columns: dict[str, Guess]
     group: str | Literal[False] | None  # None where no setting says the same, or the user has to choose
-    split: dict[str, str | bool | int]  # the keys of `split` that say how the rows are ordered
+    split: dict[str, Any]  # the keys of `split` that say how the rows are ordered
 
     @property
     def left_out(self) -> dict[str, str]:

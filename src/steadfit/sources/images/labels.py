@@ -71,7 +71,7 @@ def catalog_labels(folder: ImageFolder, source: Source) -> TableCatalog:
     }
 
     cells = table.cells.loc[files.index]
-    if column.name not in (named.group, named.by):
+    if column.name not in (named.group, *named.by):
         cells = cells.drop(columns=column.name)
     paths = files.tolist()
     given = None if named.by or named.split else _given_splits(paths, splits.loc[files.index].tolist())

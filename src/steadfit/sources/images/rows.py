@@ -116,7 +116,7 @@ def _with_groups(examples: Examples, table: Table, named: NamedColumns, y: np.nd
     content, copies = examples.rows["content"].to_numpy(), examples.rows["copies"].to_numpy()
     repeated = subjects = [named.group] if named.group else []
     if automatic:
-        others = [name for name in table.cells if name not in (*named.targets, named.split, named.by)]
+        others = [name for name in table.cells if name not in (*named.targets, named.split, *named.by)]
         guesses = {name: guess_column(table, name, named.types.get(name)) for name in others}
         repeated, subjects = rank_identifiers(table, guesses, content, copies, y)
     group = next(iter(repeated), None)

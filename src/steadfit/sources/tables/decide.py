@@ -67,7 +67,7 @@ def decide(
         if guess.role == "identifier" and guess.kind and name not in named.types and not names_identifier(name)
     ]
     if places is not None:
-        order = given_order(sample, pool, places, str(named.by))
+        order = given_order(sample, pool, places, named.by)
     elif settings.split.shuffle is True:
         order = Order(None, {"shuffle": True}, False, [])
     else:

@@ -311,7 +311,7 @@ def _is_stray(cells: pd.DataFrame, target: str, position: int) -> bool:
         *numbers, last = np.nan_to_num(np.fmax(*number_readings(cells[target].iloc[: position + 1])))
         sums_up = position > 2 and np.isclose([sum(numbers), sum(numbers) / position], last, rtol=1e-4).any()
         is_captioned = len(fitting) == 1 and len(filled) == 2 <= len(row) - 2  # as in `VAT,,,19.00`
-        return bool(is_captioned or (sums_up and len(filled) < len(row)))
+        return bool(is_captioned or (sums_up and len(fitting) < len(row)))
     return not fitting and (bool(numeric) or filled.tolist() == [target])
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from steadfit.errors import SettingError, UserError, suggest
 from steadfit.inputs.table.text import name_words
+from steadfit.schema.base import as_list
 from steadfit.schema.dataset import ColumnType, DatasetSettings
 from steadfit.sources.tables.table import Table
 
@@ -19,7 +20,7 @@ class NamedColumns(NamedTuple):
     keep: list[str]
     group: str | None
     types: dict[str, ColumnType]
-    by: str | None  # `split.by`
+    by: list[str]  # `split.by`
     split: str | None  # `split.column`
     subgroups: list[str]
 
@@ -54,7 +55,7 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
             f'makes the target, "{targets[0]}", {kind}. It can be a category, a number or tags.', "types"
         )
     group = find("group", settings.group) if settings.group else None
-    by = find("split.by", settings.split.by) if settings.split.by else None
+    by = [find("split.by", name) for name in as_list(settings.split.by)]
     split = find("split.column", settings.split.column) if settings.split.column else None
     subgroups = [*dict.fromkeys(find("subgroups", name) for name in settings.subgroups)]
     for key, names in (("ignore", ignore), ("keep", keep), ("group", [group]), ("subgroups", subgroups)):

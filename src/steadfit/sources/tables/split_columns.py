@@ -31,7 +31,8 @@ def labelled_rows(
     target = target._replace(findings=audit_rows(table, named.targets, target.labelled, explained) + target.findings)
     table = replace(table, cells=table.cells[target.labelled])
     given = read_splits(table, named.split) if named.split else given and list(compress(given, target.labelled))
-    return table, target, given, _read_order(table, named.by, named.types.get(named.by)) if named.by else None
+    orders = [_read_order(table, name, named.types.get(name)) for name in named.by]
+    return table, target, given, np.unique(np.column_stack(orders), axis=0, return_inverse=True)[1] if orders else None
 
 
 def read_splits(table: Table, name: str) -> list[SplitName | None]:

@@ -196,7 +196,8 @@ def read_numeric(
         return _read_numbers(table, column, column_format)
     readings = date_readings(column.text, column_format.digit_dates, column_format.first_year)
     if table.is_json:
-        readings = _or_milliseconds(readings, column, least=1e10)  # fewer may be seconds, or a year
+        # Shorter numbers may be seconds, or years.
+        readings = _or_milliseconds(readings, column, 0 if column.text.str.fullmatch(r"-?\d{11,}").any() else np.inf)
     choice = _choose(table, readings, date_readings)
     if choice is None and column_format.day_first is not None and not _evidence(readings):
         choice = 0 if column_format.day_first else 1

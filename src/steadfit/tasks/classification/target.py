@@ -23,6 +23,8 @@ from steadfit.sources.tables.table import NA_WORDS, Table, row_name
 from steadfit.sources.tables.values import FALSE, MANY, TRUE, YES_NO, are_booleans, distinct
 from steadfit.tasks.classification.classes import MAX_CLASSES, known_classes
 
+FAR_OFF = 5  # times the span of the other numbered classes
+
 
 class Quantity(Exception):
     """The column's numbers are no classes."""
@@ -195,7 +197,11 @@ def _marked_rows(table: Table, name: str, marks: list[str]) -> list[Finding]:
 
 
 def _audit(name: str, cells: pd.Series, labels: pd.Categorical) -> list[Finding]:
-    odd = _odd_ones(pd.Series(labels.categories))
+    odd = _odd_ones(names := pd.Series(labels.categories))
+    numbers = pd.to_numeric(names, errors="coerce")
+    if len(names) > 2 and numbers.notna().all():  # such as 99 on a scale from 1 to 7
+        others = numbers.drop(index=(furthest := (numbers - numbers.median()).abs().idxmax()))
+        odd += [names[furthest]] if (others - numbers[furthest]).abs().min() > FAR_OFF * np.ptp(others) else []
     message = f"{quoted(odd)} counts as a class. If it stands for an unknown class, empty those cells."
     return [
         *finding_for("gap_like_class", "warning", message, odd, beside_scores=True),
