@@ -86,9 +86,8 @@ class Groups:
     threads: np.ndarray | None = None  # equal numbers for copies, and for texts that share a passage
     are_returning: bool = False  # a group's rows may be in several splits, since time or the user has decided those
 
-    def is_of(self, people: list[str]) -> bool:
-        """Whether each group is a person."""
-        return self.column in people or names_subject(self.column or "")
+    def are_people(self, guesses: dict[str, Guess]) -> bool:
+        return self.column is not None and (guesses[self.column].role == "person" or names_subject(self.column))
 
     @property
     def setting(self) -> str | Literal[False] | None:

@@ -10,17 +10,10 @@ import pandas as pd
 from steadfit.inputs.table.text import quoted
 from steadfit.schema.dataset import SplitSettings
 from steadfit.schema.processed import Finding
-from steadfit.sources.checks.dependence import FEWEST_VALUES, SAMPLE_ROWS, Sample, Sorting, is_smooth, order_ratio
-from steadfit.sources.checks.quick_model import as_targets
-from steadfit.sources.guess.columns import Guess, are_years
-from steadfit.sources.tables.split_columns import UNDATED
-from steadfit.sources.tables.values import MANY
+from steadfit.sources.checks.dependence import FEWEST_VALUES, SAMPLE_ROWS, Sample, Sorting, order_ratio
+from steadfit.sources.checks.times import MOST_TRIED, Time, codes_of, has_sorted_targets, runs_in_order
 
-MOST_TRIED = 4  # columns of time, or of a sort
-UNIX_TIMES = 6e8, 6e11  # of 1989, in seconds and in milliseconds
 DOUBTFUL = 2  # the ratio of errors from which a column that may be a time gets a flag
-LIFETIME = 30 * 365  # days. Dates that are out of order and span more are rather those of births than of events.
-RUN_CHANCE = 1e-6
 RISING = 0.7  # the slope of a column's ranks over those of time
 REACH = 0.05  # of the table, over which a group's rows may be spread in a series
 
@@ -30,88 +23,6 @@ class Order(NamedTuple):
     split: dict[str, Any]  # the settings that say so
     is_series: bool  # neighbours are alike, so they are no independent sample
     findings: list[Finding]
-
-
-class Time(NamedTuple):
-    """A column, or a year with its month and day, that may say when a row was recorded."""
-
-    names: list[str]
-    places: np.ndarray
-    is_sure: bool  # else it may as well be an ordinary input, such as the day that someone was hired
-
-
-def times_among(frame: pd.DataFrame, guesses: dict[str, Guess], y: np.ndarray) -> list[Time]:
-    """Dates, and years or the like that count up evenly. Those that the file is sorted by come first."""
-    times = _calendars(frame[[name for name in frame if guesses[name].is_whole and guesses[name].kind]])
-    for name, values in frame.select_dtypes("number").items():
-        guess, known = guesses[str(name)], values.dropna().to_numpy()
-        if not (guess.kind == "date" or guess.is_whole) or len(known) < (1 - UNDATED) * len(values):
-            continue
-        levels, counts = np.unique(known, return_counts=True)
-        if len(levels) < FEWEST_VALUES:
-            continue
-        is_even, in_order = _is_even(known), _runs_in_order(known)
-        if guess.kind == "date" or any(start < levels[0] and levels[-1] < 4 * start for start in UNIX_TIMES):
-            is_sure = in_order or is_even
-            is_time = np.abs(levels).max() >= 1 and (is_sure or (guess.kind == "date" and np.ptp(levels) < LIFETIME))
-        elif are_years(levels):
-            is_time = is_sure = is_even
-        else:
-            counts_up = is_even and np.median(np.diff(levels)) == 1 and len(levels) >= MANY and not _is_sorted(y)
-            # Numbered shops count up too, but neighbouring ones are not alike.
-            counts_up = counts_up and (
-                np.median(counts) == 1 or is_smooth(_codes_of(values.fillna(0).to_numpy()), as_targets(y))
-            )
-            is_sure = counts_up and (in_order if np.median(counts) == 1 else _is_panel(frame, guess.name))
-            is_time = is_sure or (counts_up and in_order)
-        if is_time:
-            times.append(Time([guess.name], values.fillna(levels[0] - 1).to_numpy(), bool(is_sure)))
-    return sorted(times, key=lambda time: not _runs_in_order(time.places))[:MOST_TRIED]
-
-
-def _calendars(whole: pd.DataFrame) -> list[Time]:
-    """A column of years with one of months and perhaps of days, or with one of weeks."""
-    ends = {str(name): (values.min(), values.max()) for name, values in whole.items() if values.notna().all()}
-    years = [name for name in ends if are_years(np.array(ends[name]))]
-    months, days, weeks = ([name for name in ends if ends[name] in ((1, last), (1, last + 1))] for last in (12, 30, 52))
-    parts = months[:1] + days[:1] if months else weeks[:1]
-    times = []
-    for names in ([year, *parts] for year in years if parts):
-        places = whole[names].to_numpy() @ np.array([372, 31, 1] if months else [53, 1])[: len(names)]
-        times += [Time(names, places, True)] if _runs_in_order(places) or _is_even(places) else []
-    return times
-
-
-def _is_even(numbers: np.ndarray) -> bool:
-    """Whether most values are one step apart, and have as many rows as each other."""
-    levels, counts = np.unique(numbers, return_counts=True)
-    steps = np.diff(levels)
-    return bool(np.mean(counts == np.median(counts)) > 0.7 and np.mean(steps < 1.2 * np.median(steps)) > 0.75)
-
-
-def _is_panel(frame: pd.DataFrame, time: str) -> bool:
-    """Whether another column, such as the shop, has each of its values once at each time."""
-    top = frame.head(SAMPLE_ROWS)
-    most = top[time].value_counts().max()
-    return any(1 < top[name].nunique() <= most and not top.duplicated([time, name]).any() for name in top)
-
-
-def _runs_in_order(numbers: np.ndarray) -> bool:
-    """Oldest or newest first. They may start again now and then, as for each of several sensors."""
-    steps = np.sign(np.diff(numbers))
-    return bool(abs(steps.sum()) >= 0.8 * np.count_nonzero(steps))
-
-
-def _is_sorted(y: np.ndarray) -> bool:
-    """Whether the targets only rise or fall, or one has a run that luck cannot explain, as an appended class has."""
-    codes = _codes_of(y)
-    starts = np.flatnonzero(np.diff(codes, prepend=-1))
-    chances = np.log(np.bincount(codes) / len(y))[codes[starts]] * (np.diff(starts, append=len(y)) - 1)
-    return bool(chances.min() + np.log(len(y)) < np.log(RUN_CHANCE) or np.ptp(np.sign(np.diff(codes))) < 2)
-
-
-def _codes_of(y: np.ndarray) -> np.ndarray:
-    return pd.factorize(y if y.ndim == 1 else y.argmax(axis=1), sort=True)[0]
 
 
 def given_order(sample: Sample, pool: np.ndarray, places: np.ndarray, by: list[str]) -> Order:
@@ -136,7 +47,7 @@ def _drift(sample: Sample, times: list[Time], y: np.ndarray, pool: np.ndarray) -
         is_rough = time.is_sure or order_ratio(sample.take(pool), time.places[pool], Sorting([], by_number=True)) > 1
         if is_rough and (ratio := _ratio_in_time(sample, pool, time.places)) > 1:
             return time, ratio
-    in_order = (time for time in times if _runs_in_order(time.places) and len(np.unique(time.places)) > len(y) / 2)
+    in_order = (time for time in times if runs_in_order(time.places) and len(np.unique(time.places)) > len(y) / 2)
     return next(in_order, None), order_ratio(sample.take(pool), pool, _sorting(sample, y, pool))
 
 
@@ -172,14 +83,14 @@ def measured_order(
 
 def _sorting(sample: Sample, y: np.ndarray, pool: np.ndarray) -> Sorting | None:
     """A file may be sorted by any column, by another among its equal values, or part by part by its classes."""
-    is_sorted, is_number = _is_sorted(y[pool]), y.dtype.kind == "f"
-    runs, by_number = [_codes_of(y[pool])] if is_sorted and not is_number else [], is_sorted and is_number
+    is_sorted, is_number = has_sorted_targets(y[pool]), y.dtype.kind == "f"
+    runs, by_number = [codes_of(y[pool])] if is_sorted and not is_number else [], is_sorted and is_number
     for _, values in sample.frame.items():
         top = pd.factorize(values.take(pool[:SAMPLE_ROWS]), sort=True, use_na_sentinel=False)[0]
         by_chance = len(top) - np.square(np.bincount(top)).sum() / len(top)
         if 0 < np.count_nonzero(np.diff(top)) <= min(2 * top.max() + 1, by_chance / 4):
             runs.append(pd.factorize(values.take(pool), use_na_sentinel=False)[0])
-        by_number |= bool(top.max() >= FEWEST_VALUES and values.dtype != "category" and _runs_in_order(top))
+        by_number |= bool(top.max() >= FEWEST_VALUES and values.dtype != "category" and runs_in_order(top))
     return Sorting(runs[:MOST_TRIED], by_number) if runs or by_number else None
 
 

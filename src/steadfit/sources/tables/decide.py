@@ -13,8 +13,9 @@ from steadfit.inputs.units import join
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.sources.checks.dependence import Sample
 from steadfit.sources.checks.groups import Copies, Groups, find_groups, is_case_code, sets_of_copies
-from steadfit.sources.checks.order import Order, given_order, measured_order, times_among
+from steadfit.sources.checks.order import Order, given_order, measured_order
 from steadfit.sources.checks.quick_model import as_targets
+from steadfit.sources.checks.times import times_among
 from steadfit.sources.examples import Target
 from steadfit.sources.guess.columns import guess_columns, names_identifier
 from steadfit.sources.guess.reading import Reading
@@ -59,7 +60,7 @@ def decide(
     elif groups.names:  # rows that are equal by chance would chain all groups into one
         copies = copies._replace(together=copies.reported)
     units = pd.factorize(np.array(groups.names, object))[0] if groups.names else copies.together
-    sample, reading = replace(sample, units=join(copies.together, units)), Reading(guesses, None, {})
+    sample = replace(sample, units=join(copies.together, units))
 
     counters = [
         name
@@ -73,7 +74,8 @@ def decide(
     else:
         counts = pd.DataFrame({name: read_column(table, guesses[name], keep=False)[1] for name in counters})
         times = times_among(sample.frame.join(counts), guesses, y)
-        keeps_groups = bool(groups.names and (named.group or groups.is_of(reading.people) or not groups.column))
+        # Shops or sensors come again in later rows. People, threads and a group that was named stay together.
+        keeps_groups = bool(groups.names and (named.group or groups.are_people(guesses) or not groups.column))
         order = measured_order(sample, times, y, pool, settings.split, keeps_groups)
     if (by := order.split.get("by")) in counters:  # it counts time, and so is an input
         return decide(table, named._replace(types=named.types | {str(by): "number"}), settings, target, given, places)

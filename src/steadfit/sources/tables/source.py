@@ -52,7 +52,7 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
 
     guesses, people = reading.columns, reading.people
     stored, frame = stored_inputs(table, named, guesses, default)
-    owners = units if groups.is_of(people) else copies.together
+    owners = units if groups.are_people(guesses) else copies.together
     inputs = TableInputs(
         table, named._replace(group=groups.column), reading, stored, frame, target.learnt(), units, owners
     )
