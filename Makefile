@@ -46,7 +46,7 @@ long: .venv/installed-dev
 	$(MAKE) lowest
 
 # Between them, these call every library.
-WITH_LOWEST := checks released_models table_formats text encoder promote serve tune image_input download fit pipeline
+WITH_LOWEST := checks released_models table_formats table_guesses text encoder promote serve tune image_input download fit pipeline
 lowest: .venv-lowest/installed
 	PATH="$(CURDIR)/.venv-lowest/bin:$$PATH" pytest -n 2 --dist loadfile -m "not long" $(WITH_LOWEST:%=tests/test_%.py)
 

@@ -32,7 +32,8 @@ def labelled_rows(
     table = replace(table, cells=table.cells[target.labelled])
     given = read_splits(table, named.split) if named.split else given and list(compress(given, target.labelled))
     orders = [_read_order(table, name, named.types.get(name)) for name in named.by]
-    return table, target, given, np.unique(np.column_stack(orders), axis=0, return_inverse=True)[1] if orders else None
+    places = np.unique(np.column_stack(orders), axis=0, return_inverse=True)[1].ravel() if orders else None
+    return table, target, given, places
 
 
 def read_splits(table: Table, name: str) -> list[SplitName | None]:

@@ -183,7 +183,7 @@ def _plain_numbers(table: Table, name: str, source: ColumnFormat) -> np.ndarray 
         others = _top_evidence(table, _readings_with_units) if table.origin in ("text", "semicolons") else set()
         if source.decimal_mark != "." or 1 in others:
             return None
-    return np.array(pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64()))
+    return np.array(pc.replace_substring_regex(text, "^$", "nan").cast(pa.float64()))
 
 
 def read_numeric(
