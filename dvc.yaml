@@ -10,15 +10,16 @@ stages:
     deps:
       - conf
       - networks
-      - src/steadfit/clutter.py
-      - src/steadfit/configure
-      - src/steadfit/data
+      - src/steadfit/data/read
+      - src/steadfit/data/store.py
+      - src/steadfit/files.py
       - src/steadfit/inputs
       - src/steadfit/logits.py
       - src/steadfit/metrics
       - src/steadfit/models
+      - src/steadfit/networks
       - src/steadfit/schema
-      - src/steadfit/sources
+      - src/steadfit/stages/configure
       - src/steadfit/tasks
     outs:
       - build/config:
@@ -32,9 +33,10 @@ stages:
       deps:
         - build/config/sources/${key}.yaml
         - ${item.source}
-        - src/steadfit/clutter.py
+        - src/steadfit/data/read
+        - src/steadfit/files.py
         - src/steadfit/schema
-        - src/steadfit/sources
+        - src/steadfit/stages/download.py
       outs:
         - data/raw/${key}/files.json:
             persist: true # which keeps DVC from restoring a listing that preprocess found to be wrong
@@ -47,16 +49,15 @@ stages:
         - build/config/datasets/${key}.yaml
         - data/raw/${key}/files.json
         - ${item.source}
-        - src/steadfit/bundle
-        - src/steadfit/clutter.py
         - src/steadfit/data
+        - src/steadfit/files.py
         - src/steadfit/inputs
         - src/steadfit/logits.py
         - src/steadfit/metrics
-        - src/steadfit/preprocess
+        - src/steadfit/models/trained
         - src/steadfit/report
         - src/steadfit/schema
-        - src/steadfit/sources
+        - src/steadfit/stages/preprocess.py
         - src/steadfit/statistics
         - src/steadfit/tasks
       outs:
@@ -78,15 +79,16 @@ stages:
         - build/config/runs/${key}.yaml
         - build/encoders/${key} # a link to the run's encoder, if that is a folder
         - data/processed/${item.dataset}/dataset.json # it holds the hash of the arrays
-        - src/steadfit/bundle
-        - src/steadfit/data
+        - src/steadfit/data/store.py
+        - src/steadfit/files.py
         - src/steadfit/inputs
         - src/steadfit/logits.py
         - src/steadfit/metrics
         - src/steadfit/models
+        - src/steadfit/networks
         - src/steadfit/schema
+        - src/steadfit/stages/train
         - src/steadfit/tasks
-        - src/steadfit/train
       outs:
         - models/${key}/model.json
         - models/${key}/weights.safetensors
@@ -102,16 +104,22 @@ stages:
         - data/processed/${item.dataset}/audit.json
         - data/processed/${item.dataset}/examples.parquet
         - data/processed/${item.dataset}/cells.parquet
-        - src/steadfit/bundle
-        - src/steadfit/data
-        - src/steadfit/evaluate
+        - src/steadfit/data/examples.py
+        - src/steadfit/data/read
+        - src/steadfit/data/split.py
+        - src/steadfit/data/store.py
+        - src/steadfit/data/stratify.py
+        - src/steadfit/data/stretches.py
         - src/steadfit/explain
+        - src/steadfit/files.py
         - src/steadfit/inputs
         - src/steadfit/logits.py
         - src/steadfit/metrics
         - src/steadfit/models
+        - src/steadfit/networks
         - src/steadfit/report
         - src/steadfit/schema
+        - src/steadfit/stages/evaluate
         - src/steadfit/statistics
         - src/steadfit/tasks
       outs:
@@ -139,14 +147,15 @@ stages:
       - data/processed
       - models
       - reports/runs
-      - src/steadfit/bundle
-      - src/steadfit/compare
-      - src/steadfit/data
+      - src/steadfit/data/store.py
+      - src/steadfit/files.py
       - src/steadfit/inputs
       - src/steadfit/logits.py
       - src/steadfit/metrics
+      - src/steadfit/models/trained
       - src/steadfit/report
       - src/steadfit/schema
+      - src/steadfit/stages/compare
       - src/steadfit/statistics
       - src/steadfit/tasks
     outs:

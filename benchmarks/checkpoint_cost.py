@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 
 from steadfit import paths
 from steadfit.data.store import Store
-from steadfit.models.training.checkpoint import Checkpoint, State
-from steadfit.models.training.monitor import Monitor
+from steadfit.networks.checkpoint import Checkpoint, State
+from steadfit.networks.monitor import Monitor
 from steadfit.schema.run import RunSettings
-from steadfit.train.fitting import fit, prepare
+from steadfit.stages.train.fitting import fit, prepare
 
 saves: list[float] = []
 save = Checkpoint.save

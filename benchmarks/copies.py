@@ -19,9 +19,9 @@ import pandas as pd
 from PIL import Image, ImageOps
 from tabulate import tabulate
 
-from steadfit.sources.examples import Examples
-from steadfit.sources.images.copies import find_copies
-from steadfit.sources.images.versions import find_versions
+from steadfit.data.examples import Examples
+from steadfit.data.read.images.copies import find_copies
+from steadfit.data.read.images.versions import find_versions
 
 DATA = Path(os.environ.get("STEADFIT_TEST_DATA") or sys.exit("Set STEADFIT_TEST_DATA."))
 PLANTED = 100  # for each change

@@ -16,19 +16,19 @@ from joblib import Parallel, delayed
 from tabulate import tabulate
 
 from steadfit import paths
-from steadfit.bundle.predictor import FoldModel
-from steadfit.bundle.weights import DECISION
-from steadfit.configure.stage import configure
 from steadfit.data.store import Store
 from steadfit.metrics import Metric, Predictions, find_metric
 from steadfit.models.interface import Context
 from steadfit.models.registry import load_model, model_spec
-from steadfit.models.training.monitor import Monitor
-from steadfit.preprocess.stage import preprocess
+from steadfit.models.trained.predictor import FoldModel
+from steadfit.models.trained.weights import DECISION
+from steadfit.networks.monitor import Monitor
 from steadfit.schema.run import RunSettings
-from steadfit.sources.download import download
+from steadfit.stages.configure.stage import configure
+from steadfit.stages.download import download
+from steadfit.stages.preprocess import preprocess
+from steadfit.stages.train.fitting import fit, prepare
 from steadfit.statistics.intervals import TestSet
-from steadfit.train.fitting import fit, prepare
 
 ROWS, POPULATION, FOLDS, SEEDS = 300, 20_000, 5, (0, 1, 2)
 METRICS = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "log_loss")

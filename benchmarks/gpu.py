@@ -20,19 +20,19 @@ from torch import nn
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
 from steadfit.metrics.classes import ACCURACY
-from steadfit.models.dropout import Dropout
-from steadfit.models.muon import Muon
-from steadfit.models.torch_model import TorchModel
-from steadfit.models.training.augment import Augmentation
-from steadfit.models.training.batches import Data, batch_sizes
-from steadfit.models.training.checkpoint import State
-from steadfit.models.training.hardware import has_bf16, tune_process
-from steadfit.models.training.loop import Loop, LoopSettings
-from steadfit.models.training.monitor import Monitor
-from steadfit.models.training.scaling import fit_scaling, sample
-from steadfit.models.whitening import Whitening
+from steadfit.networks.augment import Augmentation
+from steadfit.networks.batches import Data, batch_sizes
+from steadfit.networks.checkpoint import State
+from steadfit.networks.cnn import Whitening
+from steadfit.networks.hardware import has_bf16, tune_process
+from steadfit.networks.layers import Dropout
+from steadfit.networks.loop import Loop, LoopSettings
+from steadfit.networks.monitor import Monitor
+from steadfit.networks.muon import Muon
+from steadfit.networks.scaling import fit_scaling, sample
+from steadfit.networks.schedules import constant, one_cycle
+from steadfit.networks.torch_model import TorchModel
 from steadfit.tasks.classification.objective import class_objective
-from steadfit.train.schedules import constant, one_cycle
 
 DEVICE = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 GOAL = 0.94

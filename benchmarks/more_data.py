@@ -19,20 +19,20 @@ from harness import ROOT, write_params
 from tabulate import tabulate
 
 from steadfit import paths
-from steadfit.bundle.predictor import Predictor
-from steadfit.configure.stage import configure
+from steadfit.commands.suggest import choose
+from steadfit.data.read.new import NewBatch
 from steadfit.data.store import Store
-from steadfit.deploy.suggest import choose
 from steadfit.models.shares import Subset
-from steadfit.models.training.monitor import Monitor
-from steadfit.preprocess.stage import preprocess
+from steadfit.models.trained.predictor import Predictor
+from steadfit.networks.monitor import Monitor
 from steadfit.schema.run import RunSettings
-from steadfit.sources.download import download
-from steadfit.sources.new import NewBatch
+from steadfit.stages.configure.stage import configure
+from steadfit.stages.download import download
+from steadfit.stages.preprocess import preprocess
+from steadfit.stages.train import growth, stage
+from steadfit.stages.train.fitting import fit, prepare
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import PairwiseTests
-from steadfit.train import growth, stage
-from steadfit.train.fitting import fit, prepare
 
 DATA = Path(os.environ.get("STEADFIT_TEST_DATA") or sys.exit("Set STEADFIT_TEST_DATA.")).resolve()
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -44,7 +44,7 @@ def pytest_collection_finish():
     if torch := sys.modules.get("torch"):
         # Autograd counts the devices once. After an export it would count a fake one, and then refuse forked workers.
         torch.ones(1, requires_grad=True).backward()
-    if "steadfit.deploy.export" in sys.modules:
+    if "steadfit.commands.export.export" in sys.modules:
         remembered.remember_onnx_operators()
     remembered.remember_recipes()
     remembered.remember_thread_pools()

@@ -12,16 +12,15 @@ import pandas as pd
 from omegaconf import OmegaConf
 
 from steadfit import paths
-from steadfit.bundle.manifest import MANIFEST, Manifest
-from steadfit.bundle.weights import DECISION, save_weights
 from steadfit.data.store import Store
 from steadfit.metrics.classes import ACCURACY
 from steadfit.models.registry import model_spec
-from steadfit.schema.compare import CompareSettings
+from steadfit.models.trained.manifest import MANIFEST, Manifest
+from steadfit.models.trained.weights import DECISION, save_weights
 from steadfit.schema.inputs import ImageInput, StoredTable, TableInput
 from steadfit.schema.model import Fit, Layer, Point, Times
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo
-from steadfit.schema.run import NetworkRun
+from steadfit.schema.run import CompareSettings, NetworkRun
 from steadfit.tasks.registry import dataset_metric
 
 HOSTILE = '<b>&"é'

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from steadfit.data.examples import Source
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.sources.examples import Source
 from steadfit.tasks.targets import read_target
 
 

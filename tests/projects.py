@@ -48,9 +48,9 @@ def write_params(folder, datasets, runs):
 
 def prepare(datasets, runs):
     """Configure, download and preprocess in the current folder."""
-    from steadfit.configure.stage import configure
-    from steadfit.preprocess.stage import preprocess
-    from steadfit.sources.download import download
+    from steadfit.stages.configure.stage import configure
+    from steadfit.stages.download import download
+    from steadfit.stages.preprocess import preprocess
 
     write_params(Path(), datasets, runs)
     configure()
@@ -62,7 +62,7 @@ def prepare(datasets, runs):
 
 def write_released_project(folder, project_format):
     """The files with which a project of an earlier release starts, but for params.yaml and networks/."""
-    from steadfit.scaffold.template import released_files
+    from steadfit.commands.project.template import released_files
 
     number = RELEASES[project_format].version
     requirements = {"requirements.txt": f"# steadfit {number}\nsteadfit=={number}\n"}
@@ -79,7 +79,7 @@ def contents(folder, pattern="**/*"):
 
 def call_steadfit(*arguments):
     """The command in this process, which spares the imports. It leaves the environment and the signals as they were."""
-    from steadfit.cli import main
+    from steadfit.commands.cli import main
 
     with (
         mock.patch.dict(os.environ),
@@ -300,8 +300,8 @@ def assert_export_answers_alike(run, path, tolerance=1e-5):
     """Exports the run, and holds its predict.py to `steadfit predict`. Gives the export's folder."""
     import pandas as pd
 
-    from steadfit.deploy.export import export
-    from steadfit.deploy.predict import predict
+    from steadfit.commands.export.export import export
+    from steadfit.commands.predict import predict
 
     export(run, out := Path("exports", run))
     predict(run, [Path(path)], Path("exports/by-steadfit.csv"), None, "utf-8")

@@ -12,7 +12,7 @@ from projects import contents
 
 def remember_recipes():
     """Hydra composes a recipe once for all copies of conf/ that hold the same files."""
-    from steadfit.configure import runs
+    from steadfit.stages.configure import runs
 
     compose, known = runs._compose.__wrapped__, {}
 

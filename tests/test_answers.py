@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from steadfit.data.store import Store
-from steadfit.evaluate.stage import evaluate
 from steadfit.inputs.interface import Preview
 from steadfit.report import pictures
 from steadfit.report.answers import LISTED, describe_answers
 from steadfit.report.dataset_page import dataset_page
+from steadfit.stages.evaluate.stage import evaluate
 
 BUDGET = 1_500_000
 # Noise compresses worse than any photo.

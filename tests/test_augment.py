@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from projects import ROOT
 
-from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
-from steadfit.models.training.augment import FULL, Augmentation
+from steadfit.networks.augment import FULL, Augmentation
+from steadfit.stages.configure.runs import resolve_run
 
 PIXELS = torch.randint(0, 256, (3, 6, 6, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 

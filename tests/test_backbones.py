@@ -15,22 +15,22 @@ from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.predictor import Predictor
+from steadfit.commands.export.export import export
 from steadfit.data.store import Store
-from steadfit.deploy.export import export
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
-from steadfit.inputs.image.familiar import limit_for
-from steadfit.models import backbone
+from steadfit.inputs.image.kind import limit_for
 from steadfit.models.probe import fit_head
-from steadfit.models.torch_model import TorchModel
-from steadfit.models.training.monitor import Monitor
-from steadfit.preprocess.stage import preprocess
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.predictor import Predictor
+from steadfit.networks import pretrained as backbone
+from steadfit.networks.monitor import Monitor
+from steadfit.networks.torch_model import TorchModel
 from steadfit.schema.run import RunSettings
-from steadfit.sources.download import download
-from steadfit.train import fitting
-from steadfit.train.stage import train
+from steadfit.stages.download import download
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.preprocess import preprocess
+from steadfit.stages.train import fitting
+from steadfit.stages.train.stage import train
 
 timm = pytest.importorskip("timm")
 pytestmark = pytest.mark.slow

@@ -20,20 +20,20 @@ from starlette.testclient import TestClient
 
 import steadfit
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.served import Served
-from steadfit.compare.stage import compare
-from steadfit.deploy.export import export
-from steadfit.deploy.predict import predict
-from steadfit.deploy.score import score
-from steadfit.deploy.serve import application
-from steadfit.evaluate.stage import evaluate
+from steadfit.commands.export.export import export
+from steadfit.commands.predict import predict
+from steadfit.commands.score.score import score
+from steadfit.commands.serve import application
 from steadfit.inputs.registry import INPUT_KINDS
-from steadfit.models import backbone
 from steadfit.models.registry import KINDS
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.served import Served
+from steadfit.networks import pretrained as backbone
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import stage
 from steadfit.tasks.registry import TASKS
 from steadfit.tracking.model import requirements, save_mlflow_model
-from steadfit.train import stage
 
 pytestmark = pytest.mark.slow
 

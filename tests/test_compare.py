@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from handmade import HOSTILE, held_out, make_comparison, make_run, make_store
 
-from steadfit.compare.stage import compare
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.report.dataset_page import write_dataset_page
 from steadfit.schema.processed import Finding
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.evaluate.stage import evaluate
 
 LEAK = Finding(kind="leak", level="warning", message=f"{HOSTILE} leaks.", fix="ignore: [a`b]", beside_scores=True)
 RUNS = ["poor", "good", "twin", "lone"]
@@ -163,7 +163,9 @@ def test_a_second_process_without_torch_or_clock_times_writes_the_same_results()
     files = [Path("reports", name) for name in ("summary.md", "comparison.json", "datasets/data/index.html")]
     before = [path.read_bytes() for path in files]
     shutil.rmtree("build/times")
-    script = "import sys; from steadfit.compare.stage import compare; compare(); sys.exit('torch' in sys.modules)"
+    script = (
+        "import sys; from steadfit.stages.compare.stage import compare; compare(); sys.exit('torch' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert [path.read_bytes() for path in files] == before
 

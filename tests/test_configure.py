@@ -6,11 +6,11 @@ import pytest
 from projects import DIGITS, IRIS, ROOT, contents, write_params
 
 from steadfit import paths
-from steadfit.configure.params import read_yaml
-from steadfit.configure.stage import configure, resolve
 from steadfit.errors import UserError
 from steadfit.schema import network
 from steadfit.schema.run import RunSettings
+from steadfit.stages.configure.params import read_yaml
+from steadfit.stages.configure.stage import configure, resolve
 
 DATASETS = "datasets:\n  digits: {source: conf/source/digits.yaml}\n  iris: {source: conf/source/iris.yaml}\n"
 

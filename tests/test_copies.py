@@ -14,9 +14,9 @@ from PIL import Image, ImageEnhance
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
+from steadfit.data.read.images.copies import find_copies, nearest
+from steadfit.data.read.images.encoding import encode_image
 from steadfit.schema.inputs import ImageInput
-from steadfit.sources.images.copies import find_copies, nearest
-from steadfit.sources.images.encoding import encode_image
 
 CHANGES = [
     lambda image: image,

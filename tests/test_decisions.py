@@ -15,21 +15,20 @@ from projects import IRIS, prepare, write_params
 from scipy.special import expit, log_softmax, softmax
 
 from steadfit import paths
-from steadfit.bundle.predictor import FoldModel
-from steadfit.bundle.weights import DECISION
-from steadfit.configure.runs import resolve_run
-from steadfit.configure.stage import resolve
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.metrics import Predictions, find_metric
 from steadfit.models.interface import Context
 from steadfit.models.registry import KINDS, load_model, model_spec
-from steadfit.models.training.monitor import Monitor
-from steadfit.tasks.classification.calibration import fit_scale, fit_shift, fit_weights
-from steadfit.tasks.classification.decisions import MIN_POSITIVES, choose_threshold
-from steadfit.train import fitting
-from steadfit.train.stage import train
+from steadfit.models.trained.predictor import FoldModel
+from steadfit.models.trained.weights import DECISION
+from steadfit.networks.monitor import Monitor
+from steadfit.stages.configure.runs import resolve_run
+from steadfit.stages.configure.stage import resolve
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import fitting
+from steadfit.stages.train.stage import train
+from steadfit.tasks.classification.calibration import MIN_POSITIVES, choose_threshold, fit_scale, fit_shift, fit_weights
 
 # Whether each example is a positive, and its log-odds. Many are tied, and some are nearly so.
 EXAMPLES = st.lists(

@@ -7,19 +7,19 @@ from ruamel.yaml import YAML
 
 STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 STARTS_IN = {
-    "configure": ["configure.stage"],
-    "download": ["sources.download"],
-    "preprocess": ["preprocess.stage", "report.dataset_page"],
-    "train": ["train.stage"],
-    "evaluate": ["evaluate.stage"],
-    "compare": ["compare.stage"],
+    "configure": ["stages.configure.stage"],
+    "download": ["stages.download"],
+    "preprocess": ["stages.preprocess", "report.dataset_page"],
+    "train": ["stages.train.stage"],
+    "evaluate": ["stages.evaluate.stage"],
+    "compare": ["stages.compare.stage"],
 }
 CANNOT_CHANGE_A_RESULT = [
     *("errors", "installation", "terminal", "report.progress"),  # what is printed
-    *("paths", "hashes"),  # where files lie, and whether they have changed
+    "paths",  # where files lie
     *("imports", "machine"),  # how fast the work goes
     "graph",  # serves only `export`
-    "bundle.migrations",  # a stage reads what the one before it wrote
+    "models.trained.migrations",  # a stage reads what the one before it wrote
     "tracking",  # copies results to MLflow
 ]
 
@@ -39,6 +39,8 @@ def test_a_stage_lists_every_package_that_it_imports(stage, imports):
     starts = {f"steadfit.{name}" for name in STARTS_IN[stage]}
     modules = starts.union(*map(imports.find_upstream_modules, starts)) - {"steadfit"}
     paths = [ROOT / path for path in STAGES[stage].get("do", STAGES[stage])["deps"] if path.startswith("src/")]
-    assert [path for path in paths if not (path.exists() and path.parent == ROOT / "src/steadfit")] == []
-    missing = {module.split(".")[1] for module in modules} - {path.stem for path in paths}
+    assert [path for path in paths if not path.exists()] == []
+    listed = {path.with_suffix("") for path in paths}
+    files = {module: ROOT.joinpath("src", *module.split(".")) for module in modules}
+    missing = {module for module, file in files.items() if listed.isdisjoint([file, *file.parents])}
     assert not missing, f"In dvc.yaml, {stage} lacks {', '.join(sorted(missing))}"

@@ -11,16 +11,16 @@ from projects import DIGITS, IRIS, prepare
 from torch import nn
 
 from steadfit import machine, paths
-from steadfit.bundle.migrations.timm_classifier import TimmClassifier
+from steadfit.commands.tune.search import prepare_trial, run_trial
 from steadfit.data.store import Store
-from steadfit.models.cnn import Cnn
-from steadfit.models.pretrained import Pretrained
-from steadfit.models.torch_model import TorchModel
-from steadfit.models.training import hardware
-from steadfit.models.training.monitor import Monitor
+from steadfit.networks import hardware
+from steadfit.networks.cnn import Cnn
+from steadfit.networks.monitor import Monitor
+from steadfit.networks.pretrained import Pretrained
+from steadfit.networks.timm_classifier import TimmClassifier
+from steadfit.networks.torch_model import TorchModel
 from steadfit.schema.run import RunSettings
-from steadfit.train import fitting
-from steadfit.tune.trial import prepare_trial, run_trial
+from steadfit.stages.train import fitting
 
 
 def configured(dataset, **entry):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from handmade import make_run, make_store
 
-from steadfit.bundle.loader import read_manifest
+from steadfit.models.trained.loader import read_manifest
 from steadfit.report.charts import validation_curves
 from steadfit.report.curves import diagnose, still_improving
 from steadfit.report.wording import changed_epochs

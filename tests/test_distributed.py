@@ -10,12 +10,12 @@ from projects import DIGITS, Project, free_port, mlflow_client, prepare, runs_na
 from safetensors.torch import load_file
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.weights import WEIGHTS
 from steadfit.errors import UserError
-from steadfit.models.training.process_group import ProcessGroup
-from steadfit.train.launch import launch
-from steadfit.train.stage import train
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.weights import WEIGHTS
+from steadfit.networks.process_group import ProcessGroup
+from steadfit.stages.train.launch import launch
+from steadfit.stages.train.stage import train
 
 # 1,168 examples in batches of 53 leave a last one of 2, and no batch halves evenly.
 RUN = {"dataset": "d", "recipe": "cnn", "seeds": [0, 1], "epochs": 2, "batch_size": 53, "accelerator": "cpu"}

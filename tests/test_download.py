@@ -18,10 +18,10 @@ import pytest
 from projects import free_port, prepare
 from torchvision.datasets import CIFAR10, FashionMNIST
 
+from steadfit.data.read.fetch import fetch
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.preprocess.stage import preprocess
-from steadfit.sources.download import fetch
+from steadfit.stages.preprocess import preprocess
 
 CONTENT = b"pixels" * 1000
 MD5 = hashlib.md5(CONTENT).hexdigest()

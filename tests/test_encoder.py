@@ -20,17 +20,17 @@ from test_text import QUICK_BLEND, save_tiny_encoder, tickets
 from transformers import AutoModel, AutoTokenizer
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.configure.stage import configure
+from steadfit.commands.staleness import warn_if_older
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.models.encoder import Encoder
-from steadfit.models.encoder_loading import published_encoder
 from steadfit.models.folds import Folds
 from steadfit.models.onnx_network import ONNX, OnnxEncoder
-from steadfit.pipeline.staleness import warn_if_older
+from steadfit.models.trained.loader import read_manifest
+from steadfit.networks.encoder import Encoder
+from steadfit.networks.encoder_loading import published_encoder
 from steadfit.schema.run import RunSettings
-from steadfit.train.stage import train
+from steadfit.stages.configure.stage import configure
+from steadfit.stages.train.stage import train
 
 TEXTS = np.array(["refund please", "my login is locked again today", "why"], object)
 NAME, COMMIT = "tests/tiny", "c0ffee" + "0" * 34
@@ -237,7 +237,7 @@ def test_an_edit_to_its_folder_is_seen_by_dvc_and_said_by_the_commands(tmp_path,
 
 # It stands in for a card and its driver, in every process. As with CUDA, a fork of one that has started it is spoilt.
 DRIVER = """
-import os, torch, steadfit.models.gpu as gpu
+import os, torch, steadfit.networks.gpu as gpu
 started = []
 def start():
     assert started in ([], [os.getpid()]), "Cannot re-initialize CUDA in forked subprocess"

@@ -19,17 +19,12 @@ from sklearn.linear_model import LogisticRegression
 from starlette.testclient import TestClient
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.predictor import Predictor
-from steadfit.bundle.served import Served
-from steadfit.compare.stage import compare
-from steadfit.configure.stage import resolve
+from steadfit.commands.export.export import export
+from steadfit.commands.predict import predict
+from steadfit.commands.serve import application
+from steadfit.commands.tune.study import tune
 from steadfit.data.store import Store
-from steadfit.deploy.export import export
-from steadfit.deploy.predict import predict
-from steadfit.deploy.serve import application
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.graph import Graph
 from steadfit.models import boosting, forest
 from steadfit.models.boosting import fit_boosting
@@ -37,14 +32,19 @@ from steadfit.models.flat import Rows
 from steadfit.models.forest import fit_forest
 from steadfit.models.logistic import Logistic, fit_logistic
 from steadfit.models.registry import check_input, model_spec
-from steadfit.models.training import checkpoint
-from steadfit.models.training.monitor import Monitor
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.predictor import Predictor
+from steadfit.models.trained.served import Served
 from steadfit.models.trees import FLOOR, Trees
+from steadfit.networks import checkpoint
+from steadfit.networks.monitor import Monitor
 from steadfit.report.progress import Progress
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.configure.stage import resolve
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import fitting
+from steadfit.stages.train.stage import train
 from steadfit.tracking.model import save_mlflow_model
-from steadfit.train import fitting
-from steadfit.train.stage import train
-from steadfit.tune.study import tune
 
 BOOSTING = {"rounds": 30, "patience": 3, "lr": 0.3, "leaves": 8, "min_leaf": 2, "features": 1, "subsample": 1, "l2": 0}
 # The number of classes, and those that training has.

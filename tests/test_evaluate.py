@@ -11,14 +11,14 @@ from scipy.special import softmax
 from sklearn import metrics as reference
 
 from steadfit.errors import UserError
-from steadfit.evaluate import stage
-from steadfit.evaluate.stage import evaluate
-from steadfit.models.building import build_network
 from steadfit.models.registry import model_spec
-from steadfit.models.torch_model import TorchModel
+from steadfit.networks.building import build_network
+from steadfit.networks.torch_model import TorchModel
 from steadfit.report.files import MAX_CLASS_COLUMNS, as_text, write_answers
 from steadfit.schema.processed import Target
 from steadfit.schema.run import NetworkRun
+from steadfit.stages.evaluate import stage
+from steadfit.stages.evaluate.stage import evaluate
 from steadfit.tasks.registry import task_of
 
 REPORT = Path("reports/runs/run")

@@ -9,10 +9,10 @@ from image_samples import photo, saved
 from projects import IRIS
 from test_image_tables import LABELS, X, stored, write
 
+from steadfit.data.examples import LEFT_OUT, TEST, TRAIN
 from steadfit.errors import UserError
 from steadfit.report import dataset_page as page
 from steadfit.report.pictures import example_picture
-from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN
 
 pytestmark = pytest.mark.usefixtures("workspace")
 

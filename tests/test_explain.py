@@ -13,11 +13,11 @@ from projects import prepare
 from torch import nn
 
 import steadfit
-from steadfit.deploy.explain import explain
+from steadfit.commands.explain import explain
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.inputs.table.typical import typical_rows
-from steadfit.train.stage import train
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 
 
 class Small(nn.Sequential):

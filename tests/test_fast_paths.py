@@ -18,24 +18,24 @@ from projects import DIGITS, ROOT, prepare
 from torch import nn
 
 from steadfit import paths
-from steadfit.configure.runs import resolve_run
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.models import dense_arrays, products
-from steadfit.models.building import build_network
+from steadfit.models import dense_arrays
 from steadfit.models.dense_arrays import DenseArrays
-from steadfit.models.dropout import Dropout
-from steadfit.models.layers import ACTIVATIONS
 from steadfit.models.registry import model_spec
-from steadfit.models.torch_model import TorchModel
-from steadfit.models.training.augment import Augmentation
-from steadfit.models.training.batches import batch_sizes
-from steadfit.models.training.monitor import Monitor
+from steadfit.networks import products
+from steadfit.networks.augment import Augmentation
+from steadfit.networks.batches import batch_sizes
+from steadfit.networks.building import build_network
+from steadfit.networks.layers import ACTIVATIONS, Dropout
+from steadfit.networks.monitor import Monitor
+from steadfit.networks.torch_model import TorchModel
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DENSE
 from steadfit.schema.run import RunSettings
-from steadfit.train import fitting
-from steadfit.train.stage import train
+from steadfit.stages.configure.runs import resolve_run
+from steadfit.stages.train import fitting
+from steadfit.stages.train.stage import train
 
 TABLE = {"source": "table.csv", "target": "y", "split": {"folds": 3}}
 IMAGES = DIGITS | {"split": {"folds": 2}}
@@ -252,14 +252,15 @@ def imported(script):
 @pytest.mark.long
 def test_a_network_trains_without_torchmetrics_which_can_still_be_imported(table, tracked):
     prepare({"d": TABLE}, {"a": RUN})
-    script = "import sys; from steadfit.cli import main; main(['train', 'a']); assert 'torchmetrics' not in sys.modules"
+    script = "import sys; from steadfit.commands.cli import main; main(['train', 'a'])"
+    script += "; assert 'torchmetrics' not in sys.modules"
     assert {"pytorch_lightning", "torchmetrics"} <= imported(f"{script}; from torchmetrics import Accuracy")
 
 
 def test_a_blend_is_evaluated_and_predicts_without_torch(table, tracked):
     prepared(TABLE, recipe="blend", blend={"forest": {"trees": 4}, "boosting": {"rounds": 3}})
     train("a")
-    command = "import sys; from steadfit.cli import main; sys.argv[1:] = {}; main()".format
+    command = "import sys; from steadfit.commands.cli import main; sys.argv[1:] = {}; main()".format
     assert not {"torch", "sklearn", "mlflow", "matplotlib"} & imported(command(["predict", "a", "table.csv"]))
     assert not {"torch", "sklearn", "mlflow"} & imported(command(["evaluate", "a"]))
 

@@ -9,13 +9,13 @@ from image_samples import photo, saved
 from projects import contents
 
 from steadfit import paths
-from steadfit.configure.params import read_params
-from steadfit.configure.stage import configure
+from steadfit.commands.project.init import init
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.preprocess.stage import preprocess
-from steadfit.scaffold.init import init
-from steadfit.sources.download import download
+from steadfit.stages.configure.params import read_params
+from steadfit.stages.configure.stage import configure
+from steadfit.stages.download import download
+from steadfit.stages.preprocess import preprocess
 
 RANDOM = np.random.default_rng(0)
 ROWS = pd.DataFrame(

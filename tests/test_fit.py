@@ -22,14 +22,14 @@ from sklearn.model_selection import cross_val_score
 
 import steadfit
 from steadfit import paths
+from steadfit.commands.notebook import fit as fitting
+from steadfit.commands.notebook.fit import run_in
+from steadfit.commands.project.editing import with_entries
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.models.folds import Folds
-from steadfit.notebook import fit as fitting
-from steadfit.notebook.running import run_in
-from steadfit.scaffold.editing import with_entries
 from steadfit.schema.run import RunSettings
-from steadfit.train.stage import train
+from steadfit.stages.train.stage import train
 
 COMMENTED = """\
 # Mine.

@@ -11,16 +11,16 @@ from handmade import spoil_test_rows
 from projects import DIGITS, long, prepare
 
 from steadfit import paths
-from steadfit.bundle.loader import open_weights, read_manifest
-from steadfit.bundle.predictor import Predictor
-from steadfit.compare.stage import compare
+from steadfit.commands.export.export import export
 from steadfit.data.store import Store
-from steadfit.deploy.export import export
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
+from steadfit.models.trained.loader import open_weights, read_manifest
+from steadfit.models.trained.predictor import Predictor
 from steadfit.schema.run import RunSettings
-from steadfit.train import fitting
-from steadfit.train.stage import train
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import fitting
+from steadfit.stages.train.stage import train
 
 RUN = {"dataset": "d", "recipe": "dense", "seeds": [0, 1], "epochs": 2, "model": {"hidden": [8]}, "accelerator": "cpu"}
 TABLE = {"source": "table.csv", "target": "y"}

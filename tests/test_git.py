@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from projects import IRIS, Project, contents, write_params
 
-from steadfit.configure.stage import configure
-from steadfit.deploy.outputs import Outputs
+from steadfit.commands.outputs import Outputs
+from steadfit.commands.project.init import init
+from steadfit.data.read.formats import COMPRESSED, TABLE_SUFFIXES
 from steadfit.errors import UserError
-from steadfit.scaffold.init import init
 from steadfit.schema.dataset import IMAGE_SUFFIXES
-from steadfit.sources.formats import COMPRESSED, TABLE_SUFFIXES
+from steadfit.stages.configure.stage import configure
 
 TABLE = "x,y\n" + "".join(f"{row + 0.5},{'ab'[row % 2]}\n" for row in range(40))
 RUNS = {"a": {"dataset": "d", "recipe": "dense"}}

@@ -19,14 +19,14 @@ from sklearn.metrics import precision_recall_curve
 from test_decisions import EXAMPLES, SHARES, arrays, overlapping
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.compare.stage import compare
-from steadfit.deploy.score import score as score_new
-from steadfit.evaluate.stage import evaluate
+from steadfit.commands.score.score import score as score_new
+from steadfit.commands.tune.study import tune
 from steadfit.metrics import Predictions
 from steadfit.metrics.goals import Goal, goal_of
-from steadfit.train.stage import train
-from steadfit.tune.study import tune
+from steadfit.models.trained.loader import read_manifest
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 
 DATASET = {"rows": 9000, "metric": "accuracy"}
 GOOD, POOR = {"dataset": "d", "recipe": "logistic", "seeds": [0]}, {"ignore": ["fever"]}

@@ -17,14 +17,14 @@ from sklearn.datasets import load_digits
 
 import steadfit
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.manifest import MANIFEST
+from steadfit.commands.project.first_params import first_params
+from steadfit.commands.score.score import score
+from steadfit.data.read.images.listing import masks_among
+from steadfit.data.read.images.versions import find_versions
 from steadfit.data.store import Store
-from steadfit.deploy.score import score
 from steadfit.errors import UserError
-from steadfit.scaffold.first_params import first_params
-from steadfit.sources.images.listing import masks_among
-from steadfit.sources.images.versions import find_versions
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.manifest import MANIFEST
 
 LABELS = ["green", "green", "ripe"] * 8
 

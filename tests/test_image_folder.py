@@ -15,11 +15,11 @@ from image_samples import dataset_settings, listed, photo, pixels_of, saved, sou
 from PIL import Image
 from ruamel.yaml import YAML
 
+from steadfit.data.read.images.encoding import encode_image
+from steadfit.data.read.images.folder import read_folder
+from steadfit.data.read.listing import list_files
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
-from steadfit.sources.images.encoding import encode_image
-from steadfit.sources.images.folder import read_folder
-from steadfit.sources.listing import list_files
 
 needs_links = pytest.mark.skipif(sys.platform == "win32", reason="links need special rights on Windows")
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from image_samples import photo, saved
 from PIL import ExifTags, Image, ImageOps
 
+from steadfit.data.read.images.encoding import encode_image
+from steadfit.data.read.images.files import ImageStack, ImageTooLarge, UnreadableImage, open_image, upright_size
 from steadfit.schema.inputs import ImageInput
-from steadfit.sources.images.encoding import encode_image
-from steadfit.sources.images.files import ImageStack, ImageTooLarge, UnreadableImage, open_image, upright_size
 
 COLOUR = ImageInput(height=32, width=32, channels=3)
 GREY = ImageInput(height=32, width=32, channels=1)

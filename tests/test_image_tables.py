@@ -16,11 +16,11 @@ from image_samples import photo, saved
 from projects import prepare
 from ruamel.yaml import YAML
 
+from steadfit.data.read.images.file_names import FileIndex
+from steadfit.data.read.images.new import NewImages
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
-from steadfit.sources.images.file_names import FileIndex
-from steadfit.sources.images.new import NewImages
 
 pytestmark = pytest.mark.usefixtures("workspace")
 

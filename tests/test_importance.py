@@ -9,11 +9,11 @@ from handmade import spoil_test_rows
 from projects import ROOT, prepare
 
 from steadfit import paths
-from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
-from steadfit.evaluate.importance import column_importance
-from steadfit.evaluate.stage import evaluate
-from steadfit.train.stage import train
+from steadfit.models.trained.predictor import Predictor
+from steadfit.stages.evaluate.best_seed import column_importance
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 
 REAL, NOISE = ["dose", "=<b>ward</b>"], ["colour", "seen", "noise 1", "noise 2", "noise 3"]
 RUNS = {

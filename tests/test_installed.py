@@ -19,8 +19,8 @@ from PIL import Image
 from projects import IRIS, ONE_SPLIT, RELEASES, ROOT, Project, contents, free_port, serving, write_params
 from ruamel.yaml import YAML
 
+from steadfit.commands.project.init import init
 from steadfit.errors import UserError
-from steadfit.scaffold.init import init
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
@@ -236,5 +236,5 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-X", "importtime", ROOT / "src", "--help"], capture_output=True, text=True
     )
     assert "predict" in result.stdout
-    assert "steadfit.cli" in result.stderr
+    assert "steadfit.commands.cli" in result.stderr
     assert not re.search(r"\b(torch|mlflow|numpy)\b", result.stderr)

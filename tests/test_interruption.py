@@ -24,15 +24,15 @@ from projects import (
 )
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
-from steadfit.models.training import checkpoint
+from steadfit.models.trained.loader import read_manifest
+from steadfit.networks import checkpoint
 from steadfit.report.progress import Progress
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import renaming, stage
+from steadfit.stages.train.stage import train
 from steadfit.tracking import live
 from steadfit.tracking.sync import log_results, sync
-from steadfit.train import renaming, stage
-from steadfit.train.stage import train
 
 # Augmentation, dropout, batch norm and a schedule: all that a checkpoint must carry.
 RUN = {"dataset": "d", "recipe": "cnn", "seeds": [0, 1], "epochs": 3, "augment": {"shift": 1}, "accelerator": "cpu"}
@@ -191,7 +191,7 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
     project = Project.create(tmp_path, {"d": DIGITS}, {"a": entry})
     shutil.copy(empty_store, tmp_path)
     # Frequent points, so that even a fast machine is stopped in time.
-    source = tmp_path / "src/steadfit/models/training/checkpoint.py"
+    source = tmp_path / "src/steadfit/networks/checkpoint.py"
     source.write_text(source.read_text().replace("MIN_SECONDS = 2.0", "MIN_SECONDS = 0.3"))
     point = tmp_path / paths.CHECKPOINTS / "a/seed-0-fold-0.pt"
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):

@@ -17,21 +17,21 @@ from sklearn.linear_model import LogisticRegression
 
 import steadfit
 from steadfit import paths
+from steadfit.commands.predict import predict
+from steadfit.commands.project.first_params import first_params
+from steadfit.commands.score.score import score
+from steadfit.commands.tune.study import tune
+from steadfit.data.read.tables.labels import looks_like_lists
+from steadfit.data.read.tables.table import table_from_frame
 from steadfit.data.store import Store
-from steadfit.deploy.predict import predict
-from steadfit.deploy.score import score
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.metrics import Predictions, find_metric
-from steadfit.models.logistic_labels import fit_labels
+from steadfit.models.logistic import fit_labels
 from steadfit.report.dataset_page import dataset_page
-from steadfit.scaffold.first_params import first_params
-from steadfit.sources.tables.label_lists import looks_like_lists
-from steadfit.sources.tables.table import table_from_frame
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 from steadfit.tasks.multilabel.calibration import f1_thresholds, fit_calibration
 from steadfit.tasks.multilabel.target import read_new_tags
-from steadfit.train.stage import train
-from steadfit.tune.study import tune
 
 NAMES = ["billing", "login", "on hold", "refund"]
 TAGS = {"target": "tags", "task": "multilabel"}

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from steadfit.commands.project.init import init
+from steadfit.data.read.request import json_cells
+from steadfit.data.read.tables import table as limits
+from steadfit.data.read.tables import typed
+from steadfit.data.read.tables.files import read_table
 from steadfit.errors import UserError
-from steadfit.scaffold.init import init
-from steadfit.sources.request import json_cells
-from steadfit.sources.tables import table as limits
-from steadfit.sources.tables import typed
-from steadfit.sources.tables.files import read_table
 
 ROWS = 2000
 TEXTS = pa.DictionaryArray.from_arrays(np.zeros(ROWS, np.int32), ["x" * 100_000])  # 200 MB

@@ -24,28 +24,27 @@ from projects import DIGITS, IRIS, ROOT, contents, prepare
 from tqdm import tqdm
 
 from steadfit import paths
-from steadfit.bundle.predictor import Predictor
+from steadfit.commands.project.init import init
 from steadfit.data.audit import audit_copies
+from steadfit.data.examples import Examples
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.models import gpu
-from steadfit.models.pretrained import Pretrained
-from steadfit.models.torch_model import TorchModel
-from steadfit.models.training import hardware
-from steadfit.models.training.monitor import Monitor
-from steadfit.models.training.process_group import ProcessGroup
+from steadfit.models.trained.predictor import Predictor
+from steadfit.networks import gpu, hardware
+from steadfit.networks.monitor import Monitor
+from steadfit.networks.pretrained import Pretrained
+from steadfit.networks.process_group import ProcessGroup
+from steadfit.networks.torch_model import TorchModel
 from steadfit.report.summary import _code, escape
-from steadfit.scaffold.init import init
 from steadfit.schema.run import RunSettings
-from steadfit.sources.examples import Examples
+from steadfit.stages.train import fitting
+from steadfit.stages.train.launch import is_launched, launch
+from steadfit.stages.train.stage import train
+from steadfit.stages.train.workers import run_all
 from steadfit.terminal import protect_output, visible
 from steadfit.tracking import location
 from steadfit.tracking.client import check_store, connect
 from steadfit.tracking.sync import sync
-from steadfit.train import fitting
-from steadfit.train.launch import is_launched, launch
-from steadfit.train.stage import train
-from steadfit.train.workers import run_all
 
 
 def configured(**entry):

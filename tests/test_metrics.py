@@ -7,7 +7,7 @@ from sklearn import metrics as reference
 
 from steadfit.metrics import Predictions
 from steadfit.metrics.classes import ACCURACY, AVERAGE_PRECISION, LOG_LOSS, ROC_AUC
-from steadfit.tasks.classification.scores import all_scores
+from steadfit.tasks.classification.task import all_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 

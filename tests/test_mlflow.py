@@ -21,22 +21,23 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect, sync_playwright
 from projects import IRIS, ROOT, free_port, kill_tree, mlflow_client, prepare, runs_named, wait_for, write_params
 
-from steadfit import cli, paths
-from steadfit.bundle.loader import read_manifest, saved_scores
-from steadfit.bundle.served import Served
-from steadfit.bundle.weights import WEIGHTS
-from steadfit.compare.stage import compare
-from steadfit.configure.stage import configure
+from steadfit import paths
+from steadfit.commands import cli
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
+from steadfit.models.trained.loader import read_manifest, saved_scores
+from steadfit.models.trained.served import Served
+from steadfit.models.trained.weights import WEIGHTS
 from steadfit.report.dataset_page import write_dataset_page
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.configure.stage import configure
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 from steadfit.tracking import live, ui
 from steadfit.tracking.client import CURVES, Tracker, check_store, connect
 from steadfit.tracking.dataset import describe_dataset
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.tracking.pages import without_links
 from steadfit.tracking.sync import sync
-from steadfit.train.stage import train
 
 RUNS = {
     "linear": {"dataset": "iris", "recipe": "logistic", "seeds": [0], "ignore": ["petal width (cm)"]},

@@ -9,18 +9,17 @@ from projects import ROOT
 from ruamel.yaml import YAML
 from torch import nn
 
-from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
-from steadfit.models.building import build_network
-from steadfit.models.cnn import Cnn
-from steadfit.models.losses import SquaredError
-from steadfit.models.muon import orthogonalise
 from steadfit.models.registry import model_spec
-from steadfit.models.training.augment import Augmentation
-from steadfit.models.training.scaling import fit_scaling
-from steadfit.models.whitening import Whitening
+from steadfit.networks.augment import Augmentation
+from steadfit.networks.building import build_network
+from steadfit.networks.cnn import Cnn, Whitening
+from steadfit.networks.losses import SquaredError
+from steadfit.networks.muon import orthogonalise
+from steadfit.networks.scaling import fit_scaling
+from steadfit.networks.schedules import cosine, one_cycle
 from steadfit.schema.network import CnnSettings
-from steadfit.train.schedules import cosine, one_cycle
+from steadfit.stages.configure.runs import resolve_run
 
 MNIST, CIFAR, IRIS = ((28, 28, 1), 10), ((32, 32, 3), 10), ((4,), 3)
 CNN = {k: v for k, v in YAML(typ="safe").load(ROOT / "conf/model/cnn.yaml").items() if k not in ("name", "_target_")}

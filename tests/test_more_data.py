@@ -12,24 +12,24 @@ from PIL import Image
 from projects import ONE_SPLIT, ROOT, contents, prepare
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.predictor import Predictor
+from steadfit.commands import suggest as suggesting
+from steadfit.commands.predict import predict
+from steadfit.commands.sorting import folder_names
+from steadfit.commands.suggest import pick
 from steadfit.data.store import Store
-from steadfit.deploy import suggest as suggesting
-from steadfit.deploy.picking import pick
-from steadfit.deploy.predict import predict
-from steadfit.deploy.sorting import folder_names
 from steadfit.errors import UserError
-from steadfit.evaluate.growth import advice
-from steadfit.evaluate.stage import evaluate
 from steadfit.metrics import Predictions
 from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.numbers import RMSE
 from steadfit.models.shares import with_share
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.predictor import Predictor
 from steadfit.schema.model import Growth
 from steadfit.schema.run import RunSettings
-from steadfit.train import fitting, growth, stage
-from steadfit.train.forecast import forecast
+from steadfit.stages.evaluate.sections import advice
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import fitting, growth, stage
+from steadfit.stages.train.growth import forecast
 
 TARGETS = {"classes": {"target": "kind"}, "number": {"target": "size"}, "labels": {"target": ["up", "right"]}}
 COLOURS = {"../red": (200, 40, 40), "unsure": (40, 200, 40), "blue": (40, 40, 200)}

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from image_samples import dataset_settings, listed, photo, pixels_of, saved, source_of
 
+from steadfit.data.read.images.arrays import examples_from_arrays
+from steadfit.data.read.images.encoding import encode_image
+from steadfit.data.read.npz import read_npz
 from steadfit.errors import UserError
-from steadfit.sources.images.arrays import examples_from_arrays
-from steadfit.sources.images.encoding import encode_image
-from steadfit.sources.npz import read_npz
 
 X = np.stack([photo(seed, 12, 10) for seed in range(6)])
 Y = np.array([0, 1, 2, 0, 1, 2])

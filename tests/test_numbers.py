@@ -16,27 +16,27 @@ from sklearn.linear_model import Ridge
 
 import steadfit
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.compare.stage import compare
+from steadfit.commands.export.export import export
+from steadfit.commands.predict import predict
+from steadfit.commands.project.first_params import first_params
+from steadfit.commands.score.score import score
+from steadfit.commands.staleness import Project
+from steadfit.commands.tune.study import tune
+from steadfit.data.checks.giveaways import formulas
 from steadfit.data.store import Store
-from steadfit.deploy.export import export
-from steadfit.deploy.predict import predict
-from steadfit.deploy.score import score
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
-from steadfit.inputs.table.effects import held_out_effects
+from steadfit.inputs.table.encoding import held_out_effects
 from steadfit.metrics import Predictions, find_metric
 from steadfit.models.logistic import fit_ridge
-from steadfit.pipeline.staleness import Project
+from steadfit.models.trained.loader import read_manifest
 from steadfit.report.dataset_page import dataset_page
-from steadfit.scaffold.first_params import first_params
-from steadfit.sources.checks.giveaways import formulas
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 from steadfit.statistics import intervals
 from steadfit.statistics.verdicts import is_at_chance
 from steadfit.tasks.interface import Constant
 from steadfit.tasks.regression.coding import near_range, ranges
-from steadfit.train.stage import train
-from steadfit.tune.study import tune
 
 REFERENCES = {
     "rmse": reference.root_mean_squared_error,

@@ -17,12 +17,12 @@ from projects import ROOT, prepare
 from starlette.testclient import TestClient
 
 import steadfit
-from steadfit.bundle.served import Served
-from steadfit.deploy.predict import predict
-from steadfit.deploy.serve import application
+from steadfit.commands.predict import predict
+from steadfit.commands.serve import application
 from steadfit.errors import UserError
+from steadfit.models.trained.served import Served
+from steadfit.stages.train.stage import train
 from steadfit.tracking.model import save_mlflow_model
-from steadfit.train.stage import train
 
 pytestmark = pytest.mark.slow
 

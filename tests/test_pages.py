@@ -16,14 +16,14 @@ from playwright.sync_api import sync_playwright
 from projects import ROOT, prepare
 from ruamel.yaml import YAML
 
-from steadfit.compare.stage import compare
-from steadfit.deploy.explain import explain
-from steadfit.deploy.score import score
+from steadfit.commands.explain import explain
+from steadfit.commands.score.score import score
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.report.dataset_page import write_dataset_page
 from steadfit.schema.processed import Finding
-from steadfit.train import stage
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import stage
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -15,13 +15,13 @@ from projects import ROOT, prepare
 from test_table_audit import NOISE, N, Y, examples_of, finding, fit, with_column
 
 import steadfit
-from steadfit.compare.stage import compare
-from steadfit.deploy.export import export
-from steadfit.deploy.predict import predict
-from steadfit.deploy.score import score
-from steadfit.evaluate.stage import evaluate
+from steadfit.commands.export.export import export
+from steadfit.commands.predict import predict
+from steadfit.commands.score.score import score
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 from steadfit.tracking.sync import sync
-from steadfit.train.stage import train
 
 NOTES = ["ask Dr Weiss 555-0142", "her sister picks up", "write to the.nurse@example.org"]
 PLANS = ["Month-to-month", "One Year", "Straße", "Café crème", "7", "a.b (c)"]

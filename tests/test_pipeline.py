@@ -15,9 +15,9 @@ import pytest
 from image_samples import photo
 from projects import DIGITS, ONE_SPLIT, ROOT, Project, contents, prepare, runs_named, write_params
 
-from steadfit.configure.stage import configure
-from steadfit.evaluate.stage import evaluate
-from steadfit.train.stage import train
+from steadfit.stages.configure.stage import configure
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 
 pytestmark = pytest.mark.slow
 
@@ -131,11 +131,11 @@ def test_a_setting_reaches_only_the_stages_that_use_it(project, datasets, runs, 
 @pytest.mark.parametrize(
     ("packages", "stages"),
     [
-        (["deploy", "tracking", "tune", "scaffold"], []),
-        (["compare"], ["compare"]),
-        (["evaluate"], ["evaluate@conv", "evaluate@wide"]),
+        (["commands", "tracking"], []),
+        (["stages/compare"], ["compare"]),
+        (["stages/evaluate"], ["evaluate@conv", "evaluate@wide"]),
         (["report"], ["compare", "evaluate@conv", "evaluate@wide", "preprocess@digits"]),
-        (["train"], ["train@conv", "train@wide"]),
+        (["stages/train"], ["train@conv", "train@wide"]),
     ],
 )
 def test_a_change_of_code_reaches_only_the_stages_that_use_it(project, packages, stages):
@@ -156,7 +156,7 @@ def test_the_report_drops_a_removed_run_and_takes_a_new_style_with_no_training(p
 
 
 def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp_path, monkeypatch, capsys):
-    from steadfit.pipeline.clean import clean
+    from steadfit.commands.clean import clean
 
     monkeypatch.chdir(shutil.copytree(project.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("src", ".git")))
     shutil.copytree("models/wide", "models/my-copy")

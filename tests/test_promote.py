@@ -15,24 +15,22 @@ from scipy.stats import binomtest
 
 import steadfit
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.deploy.margin import Margin
-from steadfit.deploy.promote import promote
-from steadfit.deploy.score import score
+from steadfit.commands.promote import Margin, promote
+from steadfit.commands.score.score import score
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.numbers import RMSE
+from steadfit.models.trained.loader import read_manifest
 from steadfit.report.against import Against
-from steadfit.schema.champions import Identity, Record
 from steadfit.schema.processed import Target
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import stage
+from steadfit.stages.train.renaming import take_over
 from steadfit.statistics.verdicts import Difference
-from steadfit.tracking.champion_owners import follow_datasets
+from steadfit.tracking.champions import Identity, Record, follow_datasets
 from steadfit.tracking.client import connect
 from steadfit.tracking.registry import Registry, champion_folder
 from steadfit.tracking.sync import sync
-from steadfit.train import stage
-from steadfit.train.renaming import take_over
 
 GOOD = {"dataset": "churn", "recipe": "logistic", "seeds": [0]}
 RUNS = {"good": GOOD, "blind": GOOD | {"ignore": ["calls"]}}

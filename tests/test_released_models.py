@@ -14,9 +14,9 @@ from PIL import Image
 from projects import IRIS, RELEASES, ROOT, Project, contents, free_port, serving, write_params, write_released_project
 
 import steadfit
-from steadfit.bundle.predictor import Predictor
-from steadfit.deploy.card import model_card
-from steadfit.evaluate.stage import evaluate
+from steadfit.commands.export.card import model_card
+from steadfit.models.trained.predictor import Predictor
+from steadfit.stages.evaluate.stage import evaluate
 
 FIXTURES = ROOT / "tests/fixtures"
 MODELS = {  # by format

@@ -13,21 +13,21 @@ from projects import ONE_SPLIT, ROOT, prepare
 from sklearn import metrics
 
 from steadfit import paths
-from steadfit.bundle.loader import open_weights, read_manifest
-from steadfit.bundle.manifest import MANIFEST
-from steadfit.bundle.weights import SEEN, save_weights
+from steadfit.commands.score.answered import _by_chance
+from steadfit.commands.score.score import score
 from steadfit.data.store import Store
-from steadfit.deploy.answered import _by_chance
-from steadfit.deploy.score import score
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.metrics import find_metric
 from steadfit.metrics.classes import ACCURACY, LOG_LOSS
+from steadfit.models.trained.loader import open_weights, read_manifest
+from steadfit.models.trained.manifest import MANIFEST
+from steadfit.models.trained.weights import SEEN, save_weights
 from steadfit.schema.processed import Labelling
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 from steadfit.statistics import intervals
-from steadfit.statistics.agreement import agreement
+from steadfit.statistics.verdicts import agreement
 from steadfit.tasks.classification.classes import class_indices
-from steadfit.train.stage import train
 
 NEW, OUT = Path("new.csv"), Path("out")
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
@@ -249,7 +249,9 @@ def test_every_form_of_labelled_images_scores_alike(workspace):
 
 def test_missing_labels_are_noticed_before_any_image_is_answered(workspace, monkeypatch):
     save_images(handmade(["a", "b"], side=4), range(3), lambda row: f"new/{row}.png")
-    monkeypatch.setattr("steadfit.bundle.predictor.Predictor.values", lambda *_: pytest.fail("it answered first"))
+    monkeypatch.setattr(
+        "steadfit.models.trained.predictor.Predictor.values", lambda *_: pytest.fail("it answered first")
+    )
     with pytest.raises(UserError, match="No image in new is in a class folder"):
         score("run", Path("new"))
 

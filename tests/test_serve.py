@@ -17,11 +17,11 @@ import requests
 from projects import ROOT, Project, free_port, serving, wait_for
 from starlette.testclient import TestClient
 
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.served import Served
-from steadfit.deploy import serve
+from steadfit.commands import serve
 from steadfit.errors import UserError
 from steadfit.machine import cores
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.served import Served
 
 IRIS, DIGITS = (ROOT / "tests/fixtures/format-1" / name for name in ("iris", "digits"))
 ROWS = pd.read_csv(IRIS / "rows.csv")

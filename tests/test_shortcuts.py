@@ -15,14 +15,14 @@ from scipy import special
 
 import steadfit
 from steadfit import logits, machine
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.served import reader_for
+from steadfit.data.read.tables import dates, values
+from steadfit.data.read.tables.categories import read_categories
+from steadfit.data.read.tables.table import Table, table_from_frame
 from steadfit.errors import UserError
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.served import reader_for
 from steadfit.schema.inputs import Column, ColumnFormat
-from steadfit.sources.tables import dates, values
-from steadfit.sources.tables.categories import read_categories
-from steadfit.sources.tables.table import Table, table_from_frame
-from steadfit.train.stage import train
+from steadfit.stages.train.stage import train
 
 CELLS = st.from_regex(r"(-?[0-9]{1,5}([.,][0-9]{1,4})?)?", fullmatch=True) | st.from_regex(r"\A[1-9]\.[0-9]{3}\Z")
 MARKS = [{key: mark} for key in ("decimal_mark", "thousands_mark") for mark in ".,"]

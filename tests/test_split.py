@@ -13,9 +13,9 @@ from steadfit.data.split import LEFT_OUT, TEST, TRAIN, VAL, cut, cut_folds, drop
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.units import join
-from steadfit.preprocess.stage import SCRATCH, preprocess
 from steadfit.schema.dataset import SplitSettings
-from steadfit.sources.download import download
+from steadfit.stages.download import download
+from steadfit.stages.preprocess import SCRATCH, preprocess
 from steadfit.tasks.registry import dataset_metric
 
 SHARES = SplitSettings(val=0.15, test=0.2, seed=0)

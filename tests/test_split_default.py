@@ -12,14 +12,14 @@ from projects import DIGITS, IRIS, prepare
 from test_split import audited, draw
 from test_table_audit import examples_of, table_settings
 
+from steadfit.data.examples import Examples
+from steadfit.data.read.images.arrays import ImageInputs
+from steadfit.data.read.tables.source import examples_from_frame
 from steadfit.data.split import TEST, TRAIN, VAL, fold_counts
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.preprocess.stage import store_examples
 from steadfit.schema.dataset import SplitSettings
-from steadfit.sources.examples import Examples
-from steadfit.sources.images.arrays import ImageInputs
-from steadfit.sources.tables.source import examples_from_frame
+from steadfit.stages.preprocess import store_examples
 
 AUTO = SplitSettings(val=0.15, test=0.2, seed=0, folds="auto")
 

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 from projects import IRIS, ONE_SPLIT, ROOT, Project, prepare, write_params
 
-from steadfit import cli, paths
-from steadfit.bundle.predictor import Predictor
-from steadfit.configure.stage import resolve
+from steadfit import paths
+from steadfit.commands import cli
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.pipeline.guard import running
-from steadfit.train import fitting
+from steadfit.models.trained.predictor import Predictor
+from steadfit.stages.configure.stage import resolve
+from steadfit.stages.guard import running
+from steadfit.stages.train import fitting
 
 RUN = {"dataset": "d", "recipe": "dense", "seeds": [0], "epochs": 1, "accelerator": "cpu"}
 TABLE = {"source": "table.csv", "target": "y"} | ONE_SPLIT
@@ -44,8 +45,8 @@ def steadfit(monkeypatch, capsys):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, empty_store):
-    from steadfit.evaluate.stage import evaluate
-    from steadfit.train.stage import train
+    from steadfit.stages.evaluate.stage import evaluate
+    from steadfit.stages.train.stage import train
 
     with chdir(folder := tmp_path_factory.mktemp("finished")):
         shutil.copytree(ROOT / "conf", "conf")
@@ -130,7 +131,9 @@ def test_a_stage_fails_if_its_source_is_saved_and_restored_while_it_runs(workspa
         write_table("table.csv")
 
 
-@pytest.mark.parametrize(("stage", "file"), [("configure", "params.yaml"), ("train", "src/steadfit/train/fitting.py")])
+@pytest.mark.parametrize(
+    ("stage", "file"), [("configure", "params.yaml"), ("train", "src/steadfit/stages/train/fitting.py")]
+)
 def test_a_stage_fails_if_its_settings_or_code_change_while_it_runs(workspace, stage, file):
     shutil.copy(ROOT / "dvc.yaml", ".")
     Path(file).parent.mkdir(parents=True, exist_ok=True)

@@ -13,22 +13,22 @@ from projects import ROOT, contents, prepare
 from sklearn import metrics
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.compare.ranking import _changes
-from steadfit.compare.stage import compare
+from steadfit.commands.score.score import score
+from steadfit.data.read.tables.subgroups import read_subgroups
+from steadfit.data.read.tables.table import table_from_frame
 from steadfit.data.store import Store
-from steadfit.deploy.score import score
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.metrics import CHOICES, Predictions, find_metric
-from steadfit.preprocess.stage import preprocess
+from steadfit.models.trained.loader import read_manifest
 from steadfit.report import charts
 from steadfit.report.dataset_page import dataset_page
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.processed import Target
-from steadfit.sources.tables.subgroups import read_subgroups
-from steadfit.sources.tables.table import table_from_frame
+from steadfit.stages.compare.ranking import _changes
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.preprocess import preprocess
 from steadfit.statistics.subgroups import score_subgroups
 
 SIMULATION = runpy.run_path(ROOT / "benchmarks/subgroups.py")

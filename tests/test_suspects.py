@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 from scipy.special import softmax
 
-from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.errors import setting_line
-from steadfit.evaluate.abstention import abstention
-from steadfit.evaluate.stage import evaluate
-from steadfit.evaluate.suspects import find_suspects
+from steadfit.models.trained.predictor import Predictor
 from steadfit.report.wording import coverage
+from steadfit.stages.evaluate.sections import abstention
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.evaluate.suspects import find_suspects
 
 REPORT = Path("reports/runs/run")
 

@@ -14,15 +14,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from steadfit.data.read.tables.files import read_table
+from steadfit.data.read.tables.source import examples_from_frame, read_table_source
+from steadfit.data.read.tables.table import table_from_frame
+from steadfit.data.read.tables.values import read_columns
 from steadfit.errors import UserError, at
 from steadfit.inputs.table import encoding
 from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.inputs.table.kind import Rows
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.sources.tables.files import read_table
-from steadfit.sources.tables.source import examples_from_frame, read_table_source
-from steadfit.sources.tables.table import table_from_frame
-from steadfit.sources.tables.values import read_columns
 from steadfit.tasks.classification.classes import number_classes
 
 N = 200

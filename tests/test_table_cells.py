@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from projects import ONE_SPLIT, prepare
 
 from steadfit import paths
+from steadfit.data.guess.columns import guess_column
+from steadfit.data.read.kinds import split_named
+from steadfit.data.read.tables.files import read_table
+from steadfit.data.read.tables.inputs import read_column
+from steadfit.data.read.tables.table import Table, table_from_frame
+from steadfit.data.read.tables.values import read_columns
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import encode, fit_encoding
 from steadfit.schema.inputs import StoredTable
-from steadfit.sources.guess.columns import guess_column
-from steadfit.sources.kinds import split_named
-from steadfit.sources.tables.files import read_table
-from steadfit.sources.tables.inputs import read_column
-from steadfit.sources.tables.table import Table, table_from_frame
-from steadfit.sources.tables.values import read_columns
 from steadfit.tasks.classification.classes import known_classes
 from steadfit.tasks.targets import read_target
 

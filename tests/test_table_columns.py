@@ -13,15 +13,15 @@ from test_table_audit import NOISE, N, Y, encode_rows, examples_of, finding, fit
 from test_table_files import workbook, write
 
 from steadfit import paths
-from steadfit.configure.datasets import resolve_dataset
+from steadfit.data.read.tables.categories import choose_match
+from steadfit.data.read.tables.files import read_new_file, read_new_text, read_table
+from steadfit.data.read.tables.table import table_from_frame
+from steadfit.data.read.tables.values import read_columns
 from steadfit.errors import UserError
-from steadfit.inputs.table.drift import drift_warnings
-from steadfit.inputs.table.text import canonical, category_key
+from steadfit.inputs.table.names import canonical, category_key
+from steadfit.inputs.table.unfamiliar import drift_warnings
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
-from steadfit.sources.tables.categories import choose_match
-from steadfit.sources.tables.files import read_new_file, read_new_text, read_table
-from steadfit.sources.tables.table import table_from_frame
-from steadfit.sources.tables.values import read_columns
+from steadfit.stages.configure.datasets import resolve_dataset
 from steadfit.tasks.classification.classes import number_classes
 
 OTHER = np.random.default_rng(1).normal(size=N)

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from image_samples import listed
 from test_table_audit import encode_rows, examples_of, finding, fit, read_file
 
+from steadfit.data.read.tables import table as table_module
+from steadfit.data.read.tables.dates import date_readings
+from steadfit.data.read.tables.files import read_table
+from steadfit.data.read.tables.table import table_from_frame
+from steadfit.data.read.tables.values import read_columns
 from steadfit.errors import UserError
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
-from steadfit.sources.tables import table as table_module
-from steadfit.sources.tables.dates import date_readings
-from steadfit.sources.tables.files import read_table
-from steadfit.sources.tables.table import table_from_frame
-from steadfit.sources.tables.values import read_columns
 from steadfit.tasks.classification.classes import number_classes
 
 HEADER = ["length", "mass", "region", "laid", "ringed", "kind"]

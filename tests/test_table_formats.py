@@ -20,13 +20,13 @@ from projects import ONE_SPLIT, prepare
 from ruamel.yaml import YAML
 
 from steadfit import paths
+from steadfit.commands.project.first_params import first_params
+from steadfit.data.read.kinds import split_files
+from steadfit.data.read.tables import table as limits
+from steadfit.data.read.tables.files import read_new_file, read_table
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import fit_encoding
-from steadfit.scaffold.first_params import first_params
-from steadfit.sources.kinds import split_files
-from steadfit.sources.tables import table as limits
-from steadfit.sources.tables.files import read_new_file, read_table
 
 RANDOM = np.random.default_rng(0)
 SHOP = pd.DataFrame(
@@ -224,7 +224,7 @@ def test_the_last_day_of_the_calendar_is_a_date(tmp_path, options):
 @pytest.mark.slow
 def test_a_period_is_a_date_in_a_process_that_has_met_none(tmp_path):
     pd.DataFrame({"month": pd.period_range("2021-09", periods=1, freq="M")}).to_parquet(path := tmp_path / "t.parquet")
-    script = f"from steadfit.sources.tables.files import *; print(read_table(Path({str(path)!r})).cells)"
+    script = f"from steadfit.data.read.tables.files import *; print(read_table(Path({str(path)!r})).cells)"
     assert "2021-09-01" in subprocess.check_output([sys.executable, "-c", script], text=True)
 
 

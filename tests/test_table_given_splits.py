@@ -10,9 +10,9 @@ from test_split import audited, draw
 from test_split_default import noise, stored
 from test_table_series import weather
 
-from steadfit.configure.datasets import resolve_dataset
+from steadfit.data.examples import TEST, TRAIN, VAL
 from steadfit.errors import UserError, at
-from steadfit.sources.examples import TEST, TRAIN, VAL
+from steadfit.stages.configure.datasets import resolve_dataset
 
 FOLDER = {"source": "census", "target": "y"}
 ROWS = noise(100, colour=["red"] * 50 + ["blue"] * 49 + ["green"])

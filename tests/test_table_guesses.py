@@ -17,18 +17,18 @@ from test_table_columns import model_of, read_new, stored
 from test_table_files import write
 
 from steadfit import paths
-from steadfit.bundle.migrations import migrate_manifest
-from steadfit.configure.params import read_params
-from steadfit.configure.stage import configure
+from steadfit.commands.project.init import init
+from steadfit.data.read.readers import new_reader
+from steadfit.data.read.tables.files import read_new_file, read_table
+from steadfit.data.read.tables.values import read_columns
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.preprocess.stage import preprocess
-from steadfit.scaffold.init import init
+from steadfit.models.trained.migrations import migrate_manifest
 from steadfit.schema.inputs import TableInput
-from steadfit.sources.download import download
-from steadfit.sources.readers import new_reader
-from steadfit.sources.tables.files import read_new_file, read_table
-from steadfit.sources.tables.values import read_columns
+from steadfit.stages.configure.params import read_params
+from steadfit.stages.configure.stage import configure
+from steadfit.stages.download import download
+from steadfit.stages.preprocess import preprocess
 
 RANDOM = np.random.default_rng(0)
 WORDS = ["".join(RANDOM.choice([*"bdgklmnprstaeiou"], 6)) for _ in range(600)]

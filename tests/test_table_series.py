@@ -12,8 +12,8 @@ from sklearn.datasets import load_breast_cancer, load_iris
 from test_split_default import noise, stored
 from test_table_audit import examples_of, read_file
 
+from steadfit.data.examples import LEFT_OUT, TEST, TRAIN, VAL
 from steadfit.errors import UserError, at
-from steadfit.sources.examples import LEFT_OUT, TEST, TRAIN, VAL
 
 BY_DAY = {"by": "day", "folds": 1}
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from image_samples import listed, source_of
 from test_table_audit import NOISE, N, Y, examples_of, fit, table_settings, with_column
 
+from steadfit.data.read.tables.source import read_table_source
 from steadfit.data.split import TEST, TRAIN
 from steadfit.data.store import Store
-from steadfit.preprocess.stage import store_examples
-from steadfit.sources.tables.source import read_table_source
+from steadfit.stages.preprocess import store_examples
 
 ID_STYLES = {
     "scrambled": lambda n: f"{n * 7919 % 10_000:04}-{'VHVEG' if n % 2 else 'QPYBK'}",

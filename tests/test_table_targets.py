@@ -10,8 +10,8 @@ from test_split_default import stored
 from test_table_audit import NOISE, N, Y, examples_of, finding
 from test_table_guesses import sentences
 
+from steadfit.data.read.tables.table import table_from_frame
 from steadfit.models.intervals import UNBOUNDED, _bounds
-from steadfit.sources.tables.table import table_from_frame
 from steadfit.tasks.classification.target import read_new_labels
 from steadfit.tasks.regression.target import missing_codes, read_new_numbers
 

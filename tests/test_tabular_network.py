@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from projects import ROOT
 
-from steadfit.configure.runs import resolve_run
 from steadfit.errors import UserError
-from steadfit.models.building import build_network, load_network
-from steadfit.models.dense import MAX_EMBEDDED, Dense
 from steadfit.models.registry import check_input, model_spec
-from steadfit.models.torch_model import TorchModel
-from steadfit.models.training.scaling import fit_scaling
+from steadfit.networks.building import build_network, load_network
+from steadfit.networks.dense import MAX_EMBEDDED, Dense
+from steadfit.networks.scaling import fit_scaling
+from steadfit.networks.torch_model import TorchModel
+from steadfit.stages.configure.runs import resolve_run
 from steadfit.tasks.classification.objective import SmoothedCrossEntropy
 
 PLAIN = {

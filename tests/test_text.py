@@ -23,29 +23,29 @@ from test_table_audit import examples_of
 
 import steadfit
 from steadfit import paths
-from steadfit.bundle.served import Served
-from steadfit.compare.stage import compare
+from steadfit.commands.export.export import export
+from steadfit.commands.predict import predict
+from steadfit.commands.project.init import init
+from steadfit.commands.score.score import score
+from steadfit.commands.serve import application
+from steadfit.commands.tune.study import tune
+from steadfit.data.checks.groups import text_copies
+from steadfit.data.read.readers import new_reader
+from steadfit.data.read.tables.files import read_new_file, read_new_text
 from steadfit.data.store import Store
-from steadfit.deploy.export import export
-from steadfit.deploy.predict import predict
-from steadfit.deploy.score import score
-from steadfit.deploy.serve import application
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.inputs import ridge
 from steadfit.inputs.heads import KernelHead, NgramHead
 from steadfit.inputs.text.ngrams import BITS, count_ngrams
-from steadfit.models import backbone
-from steadfit.models.encoder import Encoder
+from steadfit.models.trained.served import Served
+from steadfit.networks import pretrained as backbone
+from steadfit.networks.encoder import Encoder
 from steadfit.report.dataset_page import dataset_page
-from steadfit.scaffold.init import init
 from steadfit.schema.inputs import CategoryColumn, ColumnFormat, TableInput
-from steadfit.sources.checks.groups import text_copies
-from steadfit.sources.readers import new_reader
-from steadfit.sources.tables.files import read_new_file, read_new_text
+from steadfit.stages.compare.stage import compare
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 from steadfit.tracking.model import save_mlflow_model
-from steadfit.train.stage import train
-from steadfit.tune.study import tune
 
 TOPICS = [["invoice", "refund", "payment", "charge"], ["password", "login", "account", "locked"]]
 FILLER = re.findall(

@@ -20,19 +20,19 @@ from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
 from steadfit import machine, paths
-from steadfit.bundle.loader import open_weights, read_manifest
-from steadfit.bundle.predictor import Predictor
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
-from steadfit.models.training import hardware
-from steadfit.models.training.augment import Augmentation
-from steadfit.models.training.batches import Batches, Data
-from steadfit.models.training.monitor import Monitor
+from steadfit.models.trained.loader import open_weights, read_manifest
+from steadfit.models.trained.predictor import Predictor
+from steadfit.networks import hardware
+from steadfit.networks.augment import Augmentation
+from steadfit.networks.batches import Batches, Data
+from steadfit.networks.monitor import Monitor
 from steadfit.schema.run import RunSettings
-from steadfit.train import fitting
-from steadfit.train.stage import train
-from steadfit.train.workers import run_all
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import fitting
+from steadfit.stages.train.stage import train
+from steadfit.stages.train.workers import run_all
 
 SMALL_CNN = {"recipe": "cnn", "model": {"channels": [4, 8], "hidden": [16]}}
 
@@ -281,7 +281,7 @@ def test_an_array_larger_than_memory_opens(tmp_path, monkeypatch):
 @pytest.mark.long
 def test_the_fit_needs_only_torch_and_lightning():
     script = (
-        "import sys, steadfit.models.training.loop, steadfit.tasks.classification.objective; "
+        "import sys, steadfit.networks.loop, steadfit.tasks.classification.objective; "
         "print({'dvc', 'hydra', 'mlflow', 'pydantic', 'ruamel'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -11,17 +11,17 @@ from projects import IRIS, Project, mlflow_client, prepare, runs_named, write_pa
 from ruamel.yaml import YAML
 
 from steadfit import paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.predictor import Predictor
-from steadfit.configure.runs import resolve_again
-from steadfit.configure.search import apply, resolve_search
-from steadfit.configure.stage import resolve
+from steadfit.commands.tune import search as searching
+from steadfit.commands.tune.study import tune
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
-from steadfit.train.stage import train
-from steadfit.tune import searching
-from steadfit.tune.study import tune
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.predictor import Predictor
+from steadfit.stages.configure.runs import resolve_again
+from steadfit.stages.configure.search import apply, resolve_search
+from steadfit.stages.configure.stage import resolve
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 
 RUN = {"dataset": "d", "recipe": "iris-8", "seeds": [0], "epochs": 10}
 

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from projects import ROOT
 
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.manifest import MANIFEST
-from steadfit.deploy.predict import predict
+from steadfit.commands.predict import predict
 from steadfit.errors import UserError
-from steadfit.inputs.image import familiar
+from steadfit.inputs.image import kind as familiar
 from steadfit.inputs.registry import input_kind
 from steadfit.inputs.table.encoding import fit_encoding
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.manifest import MANIFEST
 from steadfit.schema.inputs import StoredTable, TableInput
 
 KINDS = {"mass": "number", "seen": "date", "island": "category", "ship": "category", "ringed": "boolean"}

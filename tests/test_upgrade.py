@@ -32,13 +32,19 @@ from projects import (
 )
 from ruamel.yaml import YAML
 
+from steadfit.commands.project.init import init
+from steadfit.commands.project.merge import Conflict, merge
+from steadfit.commands.project.template import (
+    FORMAT,
+    MAINTAINED,
+    current_files,
+    read_format,
+    released_files,
+    require_current_format,
+)
+from steadfit.commands.project.upgrade import upgrade
 from steadfit.errors import UserError
 from steadfit.installation import requirement
-from steadfit.scaffold.init import init
-from steadfit.scaffold.merge import Conflict, merge
-from steadfit.scaffold.project_format import FORMAT, read_format, require_current_format
-from steadfit.scaffold.template import MAINTAINED, current_files, released_files
-from steadfit.scaffold.upgrade import upgrade
 
 STOPPED = "error: This project was made by an earlier steadfit. Run `steadfit upgrade` here first.\n"
 OWN_STAGE = """
@@ -193,7 +199,7 @@ def test_a_conflict_leaves_the_file_and_puts_the_new_one_beside_it(old_project):
 
 def test_a_new_template_file_is_added_but_never_over_the_users_own(old_project, monkeypatch):
     added = {"conf/recipe/new.yaml": "epochs: 1\n", "conf/recipe/mine.yaml": "steps: 1\n", ".patterns": "*.a\n*.b\n"}
-    monkeypatch.setattr("steadfit.scaffold.upgrade.current_files", lambda *names: current_files(*names) | added)
+    monkeypatch.setattr("steadfit.commands.project.upgrade.current_files", lambda *names: current_files(*names) | added)
     Path(".patterns").write_text("*.b\n*.c")
     with pytest.raises(UserError, match=r"mine\.yaml is unchanged, because steadfit now has a file of the same name"):
         upgrade()

@@ -29,14 +29,14 @@ from projects import (
 )
 
 from steadfit import errors, load, paths
-from steadfit.bundle.loader import read_manifest
-from steadfit.bundle.predictor import Predictor
-from steadfit.deploy.export import export
-from steadfit.deploy.predict import predict
+from steadfit.commands.export.export import export
+from steadfit.commands.predict import predict
 from steadfit.errors import UserError
-from steadfit.evaluate.stage import evaluate
 from steadfit.inputs.table.kind import Rows
-from steadfit.train.stage import train
+from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.predictor import Predictor
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 
 pytestmark = pytest.mark.slow
 
@@ -179,7 +179,7 @@ def test_a_model_from_a_newer_release_or_with_cut_weights_is_refused(folder, tmp
 
 
 def test_an_edit_to_a_users_network_changes_only_its_runs_settings(folder):
-    from steadfit.configure.stage import resolve
+    from steadfit.stages.configure.stage import resolve
 
     before, source = resolve(), Path("networks/example.py").read_text()
     try:

@@ -18,12 +18,12 @@ from projects import ROOT, contents
 from safetensors.numpy import load_file, save_file
 
 from steadfit import load
-from steadfit.bundle import predictor, served, weights
-from steadfit.deploy import export as exporting
-from steadfit.deploy.export import export
-from steadfit.deploy.predict import predict
-from steadfit.deploy.serve import serve
+from steadfit.commands.export import export as exporting
+from steadfit.commands.export.export import export
+from steadfit.commands.predict import predict
+from steadfit.commands.serve import serve
 from steadfit.errors import UserError
+from steadfit.models.trained import predictor, served, weights
 from steadfit.report import files
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
@@ -81,14 +81,14 @@ def test_predict_replaces_a_plain_output_of_any_run(model):
 
 def test_answering_a_table_imports_nothing_for_images_or_training(model, monkeypatch):
     predict_to(None)
-    monkeypatch.setattr("steadfit.sources", sys.modules["steadfit.sources"])  # so that it is put back afterwards
-    for name in [name for name in sys.modules if name.startswith("steadfit.sources")]:
+    monkeypatch.setattr("steadfit.data", sys.modules["steadfit.data"])  # so that it is put back afterwards
+    for name in [name for name in sys.modules if name.startswith("steadfit.data")]:
         monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setattr(served, "new_reader", import_module("steadfit.sources.readers").new_reader)
+    monkeypatch.setattr(served, "new_reader", import_module("steadfit.data.read.readers").new_reader)
     predict_to(None)
-    loaded = {name.removeprefix("steadfit.sources.") for name in sys.modules if name.startswith("steadfit.sources.")}
-    assert "tables.new" in loaded
-    assert loaded.isdisjoint(["images", "survey", "tables.source", "text_files", "npz", "public"])
+    loaded = {name.removeprefix("steadfit.data.") for name in sys.modules if name.startswith("steadfit.data.")}
+    assert "read.tables.new" in loaded
+    assert loaded.isdisjoint(["guess", "checks", "read.images", "read.tables.source", "read.text_files", "read.npz"])
 
 
 def test_predict_needs_no_cache_but_then_replaces_nothing(model, monkeypatch):

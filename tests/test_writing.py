@@ -11,11 +11,11 @@ from threading import Barrier
 import pytest
 from projects import IRIS, contents, write_params
 
-from steadfit.configure.stage import configure
-from steadfit.deploy.outputs import Outputs
+from steadfit.commands.clean import clean
+from steadfit.commands.outputs import Outputs
 from steadfit.errors import UserError
 from steadfit.paths import replacing
-from steadfit.pipeline.clean import clean
+from steadfit.stages.configure.stage import configure
 
 RUNS = {"a": {"dataset": "d", "recipe": "dense"}}
 FILES = [Path("out", name) for name in "abc"]

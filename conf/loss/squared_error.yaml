@@ -1,2 +1,2 @@
 name: squared_error
-_target_: steadfit.models.losses.SquaredError
+_target_: steadfit.networks.losses.SquaredError

@@ -1,5 +1,5 @@
 name: cnn
-_target_: steadfit.models.cnn.Cnn
+_target_: steadfit.networks.cnn.Cnn
 whiten: false
 channels: [32, 64]
 kernel_size: 3

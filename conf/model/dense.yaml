@@ -1,5 +1,5 @@
 name: dense
-_target_: steadfit.models.dense.Dense
+_target_: steadfit.networks.dense.Dense
 hidden: [256, 128]
 activation: relu
 dropout: 0.0

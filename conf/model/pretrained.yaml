@@ -1,5 +1,5 @@
 name: pretrained
-_target_: steadfit.models.pretrained.Pretrained
+_target_: steadfit.networks.pretrained.Pretrained
 backbone: resnet18.a1_in1k
 freeze: false
 dropout: 0.0

@@ -1,2 +1,2 @@
 name: constant
-_target_: steadfit.train.schedules.constant
+_target_: steadfit.networks.schedules.constant

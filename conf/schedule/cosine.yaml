@@ -1,3 +1,3 @@
 name: cosine
-_target_: steadfit.train.schedules.cosine
+_target_: steadfit.networks.schedules.cosine
 warmup: 0.05

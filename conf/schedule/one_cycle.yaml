@@ -1,3 +1,3 @@
 name: one_cycle
-_target_: steadfit.train.schedules.one_cycle
+_target_: steadfit.networks.schedules.one_cycle
 warmup: 0.2

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from steadfit.deploy.loaded import Model
+    from steadfit.commands.notebook.load import Model
 
 __all__ = ["fit", "load"]
 
@@ -14,7 +14,7 @@ __all__ = ["fit", "load"]
 def load(run: str | os.PathLike[str]) -> "Model":
     """A trained model with `classes_`, `predict` and `predict_proba`. `run` is a run's name, or its model's folder."""
     _import_readers()
-    from steadfit.deploy.loaded import Model
+    from steadfit.commands.notebook.load import Model
 
     return Model(run)
 
@@ -28,7 +28,7 @@ def fit(
     a run has that key, as in `recipe="dense"`, and else the dataset's, as in `metric="roc_auc"`.
     """
     _import_readers()
-    from steadfit.notebook.fit import fit
+    from steadfit.commands.notebook.fit import fit
 
     return fit(data, target, Path(project), name, settings)
 
@@ -39,5 +39,5 @@ def _import_readers() -> None:
 
     limit = Image.MAX_IMAGE_PIXELS
     with warnings.catch_warnings():
-        import steadfit.sources.images.files  # noqa: F401
+        import steadfit.data.read.images.files  # noqa: F401
     Image.MAX_IMAGE_PIXELS = limit

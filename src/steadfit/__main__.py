@@ -1,6 +1,6 @@
 """`python -m steadfit`, for where the environment's commands are not on PATH."""
 
-from steadfit.program import program
+from steadfit.commands.cli import main
 
 if __name__ == "__main__":
-    program()
+    main()

@@ -35,13 +35,13 @@ by_task:
     image_size: null
     keep_epoch: best
     loss:
-      _target_: steadfit.models.losses.NumberLoss
+      _target_: steadfit.networks.losses.NumberLoss
       name: by_metric
     max_steps: null
     metric: auto
     min_steps: null
     model:
-      _target_: steadfit.models.cnn.Cnn
+      _target_: steadfit.networks.cnn.Cnn
       activation: relu
       batch_norm: true
       channels:
@@ -79,7 +79,7 @@ by_task:
     recipe: cnn
     scaling: standard
     schedule:
-      _target_: steadfit.train.schedules.one_cycle
+      _target_: steadfit.networks.schedules.one_cycle
       name: one_cycle
       warmup: 0.2
     seeds:
@@ -109,7 +109,7 @@ max_steps: null
 metric: auto
 min_steps: null
 model:
-  _target_: steadfit.models.cnn.Cnn
+  _target_: steadfit.networks.cnn.Cnn
   activation: relu
   batch_norm: true
   channels:
@@ -147,7 +147,7 @@ precision: auto
 recipe: cnn
 scaling: standard
 schedule:
-  _target_: steadfit.train.schedules.one_cycle
+  _target_: steadfit.networks.schedules.one_cycle
   name: one_cycle
   warmup: 0.2
 seeds:

@@ -35,13 +35,13 @@ by_task:
     image_size: null
     keep_epoch: best
     loss:
-      _target_: steadfit.models.losses.NumberLoss
+      _target_: steadfit.networks.losses.NumberLoss
       name: by_metric
     max_steps: null
     metric: auto
     min_steps: null
     model:
-      _target_: steadfit.models.dense.Dense
+      _target_: steadfit.networks.dense.Dense
       activation: relu
       batch_norm: false
       dropout: 0.1
@@ -73,7 +73,7 @@ by_task:
     recipe: dense
     scaling: standard
     schedule:
-      _target_: steadfit.train.schedules.one_cycle
+      _target_: steadfit.networks.schedules.one_cycle
       name: one_cycle
       warmup: 0.2
     seeds:
@@ -103,7 +103,7 @@ max_steps: null
 metric: auto
 min_steps: null
 model:
-  _target_: steadfit.models.dense.Dense
+  _target_: steadfit.networks.dense.Dense
   activation: relu
   batch_norm: false
   dropout: 0.1
@@ -135,7 +135,7 @@ precision: auto
 recipe: dense
 scaling: standard
 schedule:
-  _target_: steadfit.train.schedules.one_cycle
+  _target_: steadfit.networks.schedules.one_cycle
   name: one_cycle
   warmup: 0.2
 seeds:

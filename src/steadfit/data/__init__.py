@@ -1,1 +1,1 @@
-"""Splits, audits and stores a dataset's examples."""
+"""From a source to a stored dataset: guess, read, check, split and store."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from steadfit.data.examples import LEFT_OUT, Examples
 from steadfit.schema.processed import Finding
-from steadfit.sources.examples import LEFT_OUT, Examples
 
 LARGE_LOSS = 0.05  # of the rows
 SEARCH_LIMITS = "Other copies may be in two splits, if they were changed much. `group` keeps such examples together."

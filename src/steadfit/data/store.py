@@ -19,14 +19,16 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from steadfit.data.migrations import migrate_dataset
+from steadfit.errors import UserError
 from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.interface import InputKind, Preview
 from steadfit.inputs.registry import input_kind
+from steadfit.schema.inputs import digest
 from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, SplitName
 
 
@@ -112,3 +114,19 @@ class Store:
     def write_description(self, info: DatasetInfo, audit: Audit) -> None:
         audit.write(self.folder / "audit.json")
         info.write(self.folder / "dataset.json")
+
+
+def migrate_dataset(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    if content["format"] == 1:
+        raise UserError(f"{path} is from an earlier steadfit. Run `dvc repro` to build it again.")
+    if content["format"] == 2:
+        migrate_columns(content["input"])
+    return content
+
+
+def migrate_columns(spec: dict[str, Any]) -> None:
+    """Before format 3, a column's format was called its spelling, and held stray text itself in place of digests."""
+    for column in spec.get("columns", []):
+        old = column.pop("spelling", {})
+        strays = [*old.pop("strays", []), *old.pop("na_values", [])]
+        column["format"] = old | {"na_digests": [*map(digest, strays)]}

@@ -8,9 +8,9 @@ import math
 import numpy as np
 import pandas as pd
 
+from steadfit.data.examples import TEST, TRAIN, VAL
 from steadfit.data.stratify import example_count
 from steadfit.schema.dataset import SplitSettings
-from steadfit.sources.examples import TEST, TRAIN, VAL
 
 # The intervals count stretches as their sample. Long ones are nearly independent, and many give a steady variance.
 STRETCHES_IN_ALL_FOLDS, STRETCHES_IN_ONE_SPLIT = 25, 10

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from steadfit.bundle.predictor import FoldModel
+from steadfit.errors import UserError, suggest
 from steadfit.inputs.batch import Batch
+from steadfit.models.trained.predictor import FoldModel, Predictor
+from steadfit.tasks.classification.classes import known_classes
 
 CERTAIN = 1e-12
 
@@ -33,3 +35,16 @@ class Answer(NamedTuple):
 def innermost(model: Any) -> Any:
     """Without its calibration and intervals."""
     return innermost(model.model) if hasattr(model, "model") else model
+
+
+def outputs_to_explain(predictor: Predictor, batch: Batch, towards: Any = None) -> np.ndarray:
+    """For each example: its predicted class, its likeliest label, or else the class or label that `towards` names."""
+    task, classes = predictor.task, predictor.manifest.classes
+    if towards is not None:
+        if not classes:
+            raise UserError(f'This model predicts a number, so it has no answer "{towards}" to explain.')
+        if (output := known_classes([str(towards)], classes).get(str(towards))) is None:
+            raise UserError(f'"{towards}" is none of the model\'s answers. {suggest(str(towards), classes)}')
+        return np.full(len(batch), output)
+    values = predictor.values(batch)
+    return task.choose(values, predictor.decision) if task.exclusive else values[:, : task.width].argmax(axis=1)

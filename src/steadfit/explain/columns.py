@@ -8,11 +8,11 @@ columns that act alone or in pairs.
 import numpy as np
 import pandas as pd
 
-from steadfit.bundle.predictor import FoldModel
 from steadfit.explain.answer import Answer
 from steadfit.inputs.batch import chunks
 from steadfit.inputs.registry import input_kind
 from steadfit.inputs.table.typical import typical_rows
+from steadfit.models.trained.predictor import FoldModel
 
 AT_ONCE = 2**21  # numbers in the rows that are answered together, or in their outputs
 

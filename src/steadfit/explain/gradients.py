@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from steadfit.bundle.predictor import FoldModel
 from steadfit.explain.answer import Answer, innermost
 from steadfit.inputs.heads import SHARPNESS
 from steadfit.models.probe import Probe
-from steadfit.models.torch_model import TorchModel
+from steadfit.models.trained.predictor import FoldModel
+from steadfit.networks.torch_model import TorchModel
 
 PLACES = 7  # along a side, that the layer should have at least
 

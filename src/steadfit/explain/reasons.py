@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from steadfit.bundle.predictor import FoldModel, Predictor
 from steadfit.explain.answer import Answer
 from steadfit.explain.columns import column_pushes
 from steadfit.explain.heat_maps import heat_maps
@@ -15,6 +14,7 @@ from steadfit.inputs.batch import Batch
 from steadfit.inputs.table.encoding import unknown_categories
 from steadfit.inputs.text.contacts import blot_contacts, mask_contacts
 from steadfit.metrics.interface import significant
+from steadfit.models.trained.predictor import FoldModel, Predictor
 from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, columns_of
 
 

@@ -1,8 +1,12 @@
 """Some examples before any fitted step, and how to walk through more of them than memory holds."""
 
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from steadfit import paths
 
 if TYPE_CHECKING:
     import pandas as pd  # which `configure` and the training loop do without
@@ -17,3 +21,21 @@ CHUNK_BYTES = 32 * 2**20
 def chunks(count: int, size_each: int, budget: int = CHUNK_BYTES) -> list[slice]:
     size = max(1, budget // size_each)
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def scratch_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """In a file with no name, which goes with the process. The system's own temporary folder may be in memory."""
+    paths.CHECKPOINTS.mkdir(parents=True, exist_ok=True)
+    with TemporaryFile(dir=paths.CHECKPOINTS) as file:
+        row = np.zeros(shape[1:], dtype).tobytes()
+        file.writelines(row for _ in range(shape[0]))  # a full disk fails here, and not with a crash later
+        file.flush()
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def without(prefixes: str | tuple[str, ...], arrays: Arrays) -> Arrays:
+    return {name: array for name, array in arrays.items() if not name.startswith(prefixes)}

@@ -9,7 +9,7 @@ from steadfit.inputs.batch import Arrays
 from steadfit.models.calibrated import calibrated
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Estimator, Fitted, Model, ModelKind, prefixed
-from steadfit.models.training.monitor import Monitor
+from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import ModelSpec
 from steadfit.tasks.interface import Task
 

@@ -17,7 +17,7 @@ from steadfit.machine import end_with_parent
 from steadfit.models.flat import FlatArguments, Rows, Share, flat_kind
 from steadfit.models.trees import Tree, Trees, boosted_leaves, leaves_of, pack
 from steadfit.schema.base import Count
-from steadfit.schema.search import Range
+from steadfit.schema.run import Range
 
 MAX_BOOSTED_TREES = 20_000  # a round has one for each class or label
 FASTEST, ENOUGH = 0.2, 5  # a learning rate; and that times the rounds

@@ -66,7 +66,7 @@ class DenseArrays:
         return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if len(shape) == 3 else weights
 
     def add_to(self, graph: Graph, x: str) -> str:
-        from steadfit.models.building import load_network
+        from steadfit.networks.building import load_network
 
         return load_network(self.spec, self.shape, self.width, self.arrays).add_to(graph, x)
 

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.machine import side_by_side
 from steadfit.models.onnx_network import ONNX, OnnxEncoder, OnnxNetwork
+from steadfit.paths import PACKAGE
 from steadfit.schema.model import ModelSpec
 
 BATCH = 64  # examples whose features are saved together
@@ -36,7 +37,7 @@ class Extractor(ABC):
     device: str
     last: dict[bytes, bytes] = field(default_factory=dict, init=False)
 
-    code: ClassVar[tuple[str, ...]]  # the files beside this one that decide the features
+    code: ClassVar[tuple[str, ...]]  # the files in `networks/` that decide the features
     part: ClassVar[int]  # examples that one core takes at a time
     exported: ClassVar[type[OnnxNetwork]] = OnnxNetwork
 
@@ -58,7 +59,7 @@ class Extractor(ABC):
     def network(self) -> Any:
         if ONNX in self.arrays:
             return self.exported(self.arrays)
-        from steadfit.models.gpu import placed  # torch takes seconds to import
+        from steadfit.networks.gpu import placed  # torch takes seconds to import
 
         return placed(self.build(), self.device)
 
@@ -102,7 +103,7 @@ class Extractor(ABC):
         """The network, and a hash of all that decides the features."""
         digest = hashlib.sha256(repr(self.identity()).encode())
         for name in self.code:
-            digest.update(Path(__file__).with_name(name).read_bytes())
+            digest.update((PACKAGE / "networks" / name).read_bytes())
         for name in sorted(self.arrays):
             digest.update(self.arrays[name].tobytes())
         return f"{cache_stem(self.identity()[0])}-{digest.hexdigest()[:32]}.sqlite"
@@ -137,11 +138,11 @@ class ImageExtractor(Extractor):
     spec: ModelSpec
     shape: tuple[int, ...]
 
-    code = ("backbone.py", "building.py", "torch_model.py")
+    code = ("pretrained.py", "building.py", "torch_model.py")
     part = 4
 
     def build(self) -> Any:
-        from steadfit.models.building import frozen_backbone
+        from steadfit.networks.building import frozen_backbone
 
         return frozen_backbone(self.spec, self.shape, self.arrays)
 
@@ -164,7 +165,7 @@ class TextExtractor(Extractor):
     exported, part = OnnxEncoder, 16
 
     def build(self) -> Any:
-        from steadfit.models.encoder import Encoder
+        from steadfit.networks.encoder import Encoder
 
         return Encoder(self.arrays)
 

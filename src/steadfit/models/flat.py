@@ -17,10 +17,9 @@ from steadfit.inputs.batch import Arrays
 from steadfit.machine import on_one_thread
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind
-from steadfit.models.training.monitor import Monitor
+from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import ModelArguments, ModelSpec
-from steadfit.schema.run import RunSettings
-from steadfit.schema.search import Search
+from steadfit.schema.run import RunSettings, Search
 
 MAX_PIXELS = 4096  # values in one image, such as 64×64 in grey
 MAX_NUMBERS = 500_000_000  # in all training images: 2 GB

@@ -12,7 +12,7 @@ from steadfit.inputs.batch import Arrays
 from steadfit.models.flat import FlatArguments, Rows, Share, flat_kind
 from steadfit.models.trees import Tree, Trees, pack, with_directions
 from steadfit.schema.base import Count
-from steadfit.schema.search import Range
+from steadfit.schema.run import Range
 
 MAX_LEAVES = 2048  # of a tree in a forest, which bounds a model's size
 FOREST_ROWS = 40_000  # that one tree is given, at most, which bounds the time

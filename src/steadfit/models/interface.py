@@ -12,10 +12,9 @@ from steadfit.inputs.batch import Arrays
 from steadfit.machine import Hardware
 from steadfit.models.features import Extractor
 from steadfit.models.folds import Fold, Folds
-from steadfit.models.training.monitor import Monitor
+from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import Layer, ModelArguments, ModelSpec
-from steadfit.schema.run import RunSettings
-from steadfit.schema.search import Search
+from steadfit.schema.run import RunSettings, Search
 from steadfit.tasks.interface import Calibration, Task
 
 
@@ -66,7 +65,7 @@ class Estimator(ABC):
 
     spec: ModelSpec
     hardware: Hardware
-    layers: list[Layer] = []  # noqa: RUF012
+    layers: list[Layer] = []
     class_weighted = False
     is_random = True  # if not, all seeds give one model
     extractor: Extractor | None = None
@@ -104,14 +103,6 @@ class ModelKind:
     search: Callable[[Any], Search]  # what `tune` varies by default, given the run's settings
     shares: int | None = None  # that it starts with in a blend, if it may be in one
     shares_for_numbers: int | None = None  # where that differs
-
-
-def under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-
-
-def without(prefixes: str | tuple[str, ...], arrays: Arrays) -> Arrays:
-    return {name: array for name, array in arrays.items() if not name.startswith(prefixes)}
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

@@ -13,11 +13,11 @@ import numpy as np
 
 from steadfit.graph import DOUBLE, Graph
 from steadfit.imports import scipy
-from steadfit.inputs.batch import Arrays
+from steadfit.inputs.batch import Arrays, under
 from steadfit.models.boosting import fit_boosting
 from steadfit.models.flat import Rows
 from steadfit.models.folds import Fold, Folds
-from steadfit.models.interface import Model, prefixed, under
+from steadfit.models.interface import Model, prefixed
 from steadfit.models.trees import Trees
 
 INTERVALS, TREES = "intervals/", "trees/"  # the prefixes of its arrays

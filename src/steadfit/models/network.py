@@ -7,13 +7,12 @@ from steadfit.models.interface import Context, Estimator, Model, ModelKind
 from steadfit.models.onnx_network import ONNX, OnnxNetwork
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import CNN, DENSE, PRETRAINED, CnnSettings, DenseSettings, PretrainedSettings
-from steadfit.schema.run import NetworkRun
-from steadfit.schema.search import Range, Search
+from steadfit.schema.run import NetworkRun, Range, Search
 
 
 def _estimator(spec: ModelSpec, settings: NetworkRun, folds: Folds) -> Estimator:
     import_lightning()
-    from steadfit.models.training.estimator import NetworkEstimator
+    from steadfit.models.network_fit import NetworkEstimator
 
     return NetworkEstimator(spec, settings, folds)
 
@@ -25,8 +24,8 @@ def load(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
         from steadfit.models.dense_arrays import DenseArrays
 
         return DenseArrays(spec, context.shape, context.task.width, arrays)
-    from steadfit.models.building import load_network
-    from steadfit.models.gpu import placed
+    from steadfit.networks.building import load_network
+    from steadfit.networks.gpu import placed
 
     return placed(load_network(spec, context.shape, context.task.width, arrays), context.device)
 

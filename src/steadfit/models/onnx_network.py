@@ -8,7 +8,7 @@ import numpy as np
 
 from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays, chunks
-from steadfit.models.encoder_files import token_numbers, tokenizer_of
+from steadfit.networks.encoder_files import token_numbers, tokenizer_of
 
 ONNX = "onnx"  # among a network's arrays: the bytes of its graph
 BATCH_VALUES = 2**18

@@ -14,19 +14,16 @@ from steadfit import paths
 from steadfit.errors import reported_as
 from steadfit.graph import Graph
 from steadfit.imports import scipy
-from steadfit.inputs.batch import Arrays, chunks
+from steadfit.inputs.batch import Arrays, chunks, scratch_array
 from steadfit.logits import log_softmax
 from steadfit.models.features import BATCH, Extractor, ImageExtractor
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed
-from steadfit.models.logistic import Logistic, fit_ridge
-from steadfit.models.logistic_labels import fit_labels
-from steadfit.models.training.monitor import Monitor
-from steadfit.models.training.scratch import scratch_array
+from steadfit.models.logistic import Logistic, fit_labels, fit_ridge
+from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import PROBE, ProbeSettings
-from steadfit.schema.run import TorchRun
-from steadfit.schema.search import Range
+from steadfit.schema.run import Range, TorchRun
 from steadfit.tasks.interface import Coding
 
 BACKBONE, TRAINING_ANSWERS = "backbone/", "training-answers"  # the names of the run's shared arrays
@@ -68,8 +65,8 @@ class ProbeEstimator(Estimator):
     is_random = False
 
     def __init__(self, spec: ModelSpec, settings: TorchRun, folds: Folds) -> None:
-        from steadfit.models.building import published_backbone  # torch and timm take seconds to import
-        from steadfit.models.training.hardware import choose_hardware, tune_process
+        from steadfit.networks.building import published_backbone  # torch and timm take seconds to import
+        from steadfit.networks.hardware import choose_hardware, tune_process
 
         self.spec, self.folds = spec, folds
         self.store, self.task, self.c = folds.store, folds.task, spec.arguments.get("c", "auto")

@@ -3,12 +3,12 @@
 import numpy as np
 
 from steadfit.errors import UserError, at
-from steadfit.inputs.batch import Arrays
+from steadfit.inputs.batch import Arrays, under
 from steadfit.models import boosting, forest, logistic, network, probe
 from steadfit.models.blend import OF_LOGITS, Blend, BlendEstimator
 from steadfit.models.calibrated import CALIBRATION, Calibrated
 from steadfit.models.folds import Folds
-from steadfit.models.interface import Context, Estimator, Model, ModelKind, under
+from steadfit.models.interface import Context, Estimator, Model, ModelKind
 from steadfit.models.intervals import INTERVALS, WithIntervals
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import Component, RunSettings

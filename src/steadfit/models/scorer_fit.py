@@ -19,15 +19,15 @@ from steadfit.data.store import Store
 from steadfit.errors import at, reported_as
 from steadfit.inputs import heads
 from steadfit.inputs.batch import Arrays, chunks
-from steadfit.inputs.image.familiar import limit_for
+from steadfit.inputs.image.kind import limit_for
 from steadfit.inputs.text.ngrams import LONGEST
 from steadfit.inputs.units import join
 from steadfit.machine import end_with_parent
-from steadfit.models.encoder_files import tokenizer_of
-from steadfit.models.encoder_loading import published_encoder
 from steadfit.models.features import Extractor, ImageExtractor, TextExtractor
 from steadfit.models.scorer import LIMIT, Frozen, Scorer, View, arrays_of, filled, views_of
 from steadfit.models.shares import RECURRING, Subset
+from steadfit.networks.encoder_files import tokenizer_of
+from steadfit.networks.encoder_loading import published_encoder
 from steadfit.schema.inputs import TableInput
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DEFAULT_BACKBONES, PROBE
@@ -44,7 +44,7 @@ def frozen_networks(settings: RunSettings, specs: list[TableInput]) -> Frozen:
             arrays, revision = published_encoder(settings.encoder)
         encoder = TextExtractor(arrays, paths.FEATURES, "cpu", settings.encoder, revision)
     if image := specs[0].image:
-        from steadfit.models.building import published_backbone  # torch and timm take seconds to import
+        from steadfit.networks.building import published_backbone  # torch and timm take seconds to import
 
         arguments, size = {"backbone": settings.backbone or DEFAULT_BACKBONES[0]}, backbone_size(image)
         spec = ModelSpec(kind="probe", target=PROBE, arguments=arguments, mirror=False, image_size=size, code_hash=None)
@@ -57,7 +57,7 @@ def cache_features_on_gpu(store: Store, settings: RunSettings, specs: list[Table
     """If there is one. Another process does it, since one that has started CUDA cannot fork workers for the fits."""
     if not any(frozen) or getattr(settings, "accelerator", "auto") == "cpu":
         return
-    from steadfit.models.gpu import has_gpu  # a run with no frozen network may do without torch
+    from steadfit.networks.gpu import has_gpu  # a run with no frozen network may do without torch
 
     if not has_gpu():
         return

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import Metric
+from steadfit.models.trained.manifest import Manifest
 from steadfit.report.files import as_cells, write_answers
 from steadfit.report.wording import count, gap_sentence
 from steadfit.statistics.verdicts import Difference

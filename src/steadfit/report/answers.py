@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from steadfit.inputs.interface import Preview
-from steadfit.report import pictures
+from steadfit.metrics.interface import significant
+from steadfit.report import charts, pictures
 from steadfit.report.html import within
 
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
@@ -24,6 +25,8 @@ CARDS_IN_CELL, NAMES_IN_CELL, NAMES = 48, 40, 1000
 CELL_BYTES, GALLERY_BYTES, SUSPECT_BYTES = 800_000, 100_000, 200_000  # these keep a page to about 1.5 MB
 LIST_BYTES = 200_000  # what the cells give up for the long lists of many classes
 BARS, COLUMNS, LONGEST_TEXT = 3, 8, 120
+
+POINTS = 1500  # in a chart
 
 
 class Card(NamedTuple):
@@ -183,3 +186,34 @@ def _spread(indices: np.ndarray) -> np.ndarray:
 
 def _short(text: str, longest: int = LONGEST_TEXT) -> str:
     return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+class Errors(NamedTuple):
+    against_truth: str  # charts
+    against_prediction: str
+    drawn: int  # of the examples
+    largest: list[Card]
+
+
+def describe_errors(
+    y: np.ndarray, outputs: np.ndarray, example: Callable[[int], Preview], left_out: Collection[str] = ()
+) -> Errors:
+    """`outputs` has each example's prediction, `low` and `high`. `example` takes an index into those."""
+    largest = np.argsort(-np.abs(outputs[:, 0] - y), kind="stable")[:MISTAKES]
+    drawn = np.union1d(np.random.default_rng(0).permutation(len(y))[:POINTS], largest)
+    cards = fitting(
+        GALLERY_BYTES, (_card(example(index), y[index], *outputs[index], left_out=left_out) for index in largest)
+    )
+    truth, errors = (charts.number_plot(y[drawn], outputs[drawn], own) for own in (False, True))
+    return Errors(truth, errors, len(drawn), cards)
+
+
+def outlier_cards(ranked: pd.DataFrame, example: Callable[[int], Preview], left_out: Collection[str]) -> list[Card]:
+    """Of the first rows of `Suspects.ranked`."""
+    first = ranked.head(SUSPECTS // 2)[["row", "label", "predicted", "low", "high"]].itertuples(index=False)
+    return fitting(SUSPECT_BYTES, (_card(example(row), *numbers, left_out=left_out) for row, *numbers in first))
+
+
+def _card(example: Preview, *numbers: float, left_out: Collection[str]) -> Card:
+    label, predicted, low, high = map(significant, numbers)
+    return make_card(example, [label], 0, {}, left_out)._replace(answer=f"{predicted} ({low} to {high})")

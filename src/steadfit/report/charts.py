@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
-from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import find_metric
+from steadfit.models.trained.manifest import Manifest
 from steadfit.report.contents import Abstention, Comparison, RunResult
 from steadfit.report.pictures import data_url
-from steadfit.schema.model import mean_history
+from steadfit.schema.model import Growth, mean_history
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c86214", "#8a929c"
 RUN_COLOURS = (BLUE, ORANGE, "#1c8560", "#8e4fa8", "#c03a5b", "#1790a8", "#8c7410", "#5b4636")
@@ -225,3 +225,15 @@ def _svg(axes: Axes) -> str:
     )
     svg = themed(buffer.getvalue()).replace("<svg ", '<svg style="color-scheme: light dark" ', 1)
     return data_url("svg+xml", svg.encode())
+
+
+def growth_chart(growth: Growth, forecast: tuple[float, float, float], percent: bool) -> str:
+    """Each step to the right doubles the examples. The last is the forecast, with its range."""
+    (likely, low, high), now, twice = forecast, growth.examples[-1], 2 * growth.examples[-1]
+    with _chart("training examples", percent) as axes:
+        axes.fill([now, twice, twice], [growth.scores[-1], low, high], color=ORANGE, alpha=0.2, linewidth=0)
+        axes.plot([now, twice], [growth.scores[-1], likely], "--", color=ORANGE, linewidth=1.8)
+        axes.plot(growth.examples, growth.scores, "o-", color=BLUE, linewidth=1.8)
+        _logarithmic(axes, "{x:,.0f}")
+        axes.set_xticks([*growth.examples, twice])
+        return _svg(axes)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import Metric
+from steadfit.models.trained.manifest import Manifest
 from steadfit.schema.processed import DatasetInfo, Finding
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.statistics.subgroups import Gap

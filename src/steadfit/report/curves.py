@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steadfit.bundle.manifest import Manifest
+from steadfit.models.trained.manifest import Manifest
 from steadfit.schema.model import Point, mean_history
 
 FEWEST_POINTS = 4

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from steadfit.hashes import text_hash
+from steadfit.files import text_hash
 from steadfit.metrics.interface import significant
 from steadfit.report import wording
 from steadfit.schema.run import flatten

@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from steadfit.bundle.manifest import Manifest
-from steadfit.inputs.table.text import quoted
+from steadfit.inputs.table.names import quoted
 from steadfit.metrics import Metric
 from steadfit.metrics.classes import ACCURACY
+from steadfit.models.trained.manifest import Manifest
 from steadfit.report.against import Against
-from steadfit.report.answers import Answers
-from steadfit.report.errors import Errors
+from steadfit.report.answers import Answers, Errors
 from steadfit.report.html import render
 from steadfit.report.labels import Labels
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.report.wording import count, gap_unit, missed_goal, percent, short_coverage
-from steadfit.statistics.agreement import Agreement
 from steadfit.statistics.intervals import Interval
+from steadfit.statistics.verdicts import Agreement
 
 NAMED_IN_TERMINAL, NAMED_ON_PAGE = 5, 200
 

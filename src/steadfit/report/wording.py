@@ -2,12 +2,12 @@
 
 import math
 
-from steadfit.bundle.manifest import Manifest
 from steadfit.metrics import Metric
 from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.goals import goal_of
 from steadfit.metrics.interface import significant
 from steadfit.metrics.numbers import MAE, RMSE
+from steadfit.models.trained.manifest import Manifest
 from steadfit.report.contents import Comparison, Held, Pair, RunResult, Suspects, TwoClasses
 from steadfit.report.curves import epochs_trained, longer, still_improving
 from steadfit.schema.model import Threshold

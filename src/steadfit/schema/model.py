@@ -10,7 +10,7 @@ from pydantic import Field
 from steadfit.errors import UserError
 from steadfit.schema.base import Frozen, Stored
 
-DENSE = "steadfit.models.dense.Dense"
+DENSE = "steadfit.networks.dense.Dense"
 
 
 class ModelArguments(Frozen):

@@ -149,5 +149,21 @@ class ProbeSettings(BackboneSettings):
     c: Annotated[float | Literal["auto"], PlainValidator(_auto_or_positive)]  # as in `logistic`
 
 
-CNN = "steadfit.models.cnn.Cnn"
-PRETRAINED, PROBE = "steadfit.models.pretrained.Pretrained", "steadfit.models.probe.Probe"
+CNN = "steadfit.networks.cnn.Cnn"
+PRETRAINED, PROBE = "steadfit.networks.pretrained.Pretrained", "steadfit.models.probe.Probe"
+
+# The modules that a `_target_` could name up to 0.3.0, and where they are now.
+MOVED_MODULES = {
+    "steadfit.models.dense": "steadfit.networks.dense",
+    "steadfit.models.cnn": "steadfit.networks.cnn",
+    "steadfit.models.pretrained": "steadfit.networks.pretrained",
+    "steadfit.models.losses": "steadfit.networks.losses",
+    "steadfit.models.muon": "steadfit.networks.muon",
+    "steadfit.train.schedules": "steadfit.networks.schedules",
+    "steadfit.bundle.migrations.timm_classifier": "steadfit.networks.timm_classifier",
+}
+
+
+def with_current_targets(text: str) -> str:
+    """Settings, as YAML or JSON, with each `_target_` of an earlier release at its present path."""
+    return re.sub(r"\bsteadfit(?:\.\w+)+(?=\.\w)", lambda module: MOVED_MODULES.get(module[0], module[0]), text)

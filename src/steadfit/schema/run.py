@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, RootModel, ValidationInfo, field_validator, model_validator
 
 from steadfit.errors import SettingError, UserError
 from steadfit.metrics import find_metric
@@ -251,3 +251,35 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in settings.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
+
+
+class Range(Frozen):
+    """Of whole numbers, where both ends are whole."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("needs `low` below `high`, and above 0 with `log: true`")
+        return self
+
+
+class Choices(RootModel[Annotated[list[Any], Field(min_length=1)]]):
+    """The values to try."""
+
+
+Search = dict[str, Range | Choices]  # by dotted key, such as `optimizer.lr`; or `layers` and `width`
+
+
+class DatasetRuns(Frozen):
+    dataset: str
+    metric: str  # or `auto`
+    runs: list[str]  # in the order of `params.yaml`. There may be none.
+    baselines: dict[str, str]  # of the runs that name one
+
+
+class CompareSettings(Config):
+    datasets: list[DatasetRuns]

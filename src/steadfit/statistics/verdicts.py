@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-from steadfit.metrics import jackknife
+from steadfit.metrics import Metric, jackknife
 from steadfit.metrics.numbers import R2, RMSE
 from steadfit.statistics.intervals import ALPHA, Interval, Scored, TestSet, Variance, failures_allowed, student
 from steadfit.tasks.interface import Constant
@@ -175,3 +175,24 @@ class _Gap:
         degrees = min(degrees, 2 * min(part.degrees_of_freedom for part in parts))
         weight = SEED_CAUTION * seeds / (SEED_CAUTION * seeds + sampling)
         return Variance(seeds + sampling, 1 / (weight**2 / degrees + (1 - weight) ** 2 / sampling_degrees))
+
+
+@dataclass(frozen=True)
+class Agreement(Interval):
+    """The new score minus the test score."""
+
+    verdict: Literal["worse", "better", "agrees"]
+
+
+def agreement(metric: Metric, new: Interval, test: Interval, seed_scores: np.ndarray) -> Agreement:
+    """Newcombe's interval for two independent samples, which combines their own intervals and so suits every metric.
+
+    The test score is a mean over seeds, and the new score is one seed's, so the seeds' spread widens the interval.
+    """
+    gap = new.value - test.value
+    seeds = student(math.inf, ALPHA) * float(np.std(seed_scores))
+    low = gap - math.hypot(new.value - new.low, test.high - test.value, seeds)
+    high = gap + math.hypot(new.high - new.value, test.value - test.low, seeds)
+    if low <= 0 <= high:
+        return Agreement(gap, low, high, "agrees")
+    return Agreement(gap, low, high, "better" if metric.direction * gap > 0 else "worse")

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from steadfit.schema.processed import DatasetInfo
     from steadfit.schema.run import NetworkRun, RunSettings
 
+EXAMPLES_PER_PICK, MAX_PICKS = 10, 100  # so many validation examples earn a blend's best member one more share
+
 
 class Objective(NamedTuple):
     """What a network is trained for on one fold."""
@@ -169,3 +171,14 @@ class Task(Protocol):
 
     def add_answer(self, graph: Graph, raw: list[str], decision: np.ndarray) -> None:
         """The graph's outputs from those of the folds. The first is the values."""
+
+
+def greedy_weights(shares: list[int], examples: int, losses: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Caruana's greedy selection, from a fixed start, since a small validation set could not choose alone.
+
+    `losses` takes the shares so far, and gives the blend's loss with one more share for each member in turn.
+    """
+    picks = np.array(shares, float)
+    for _ in range(min(-(-examples // EXAMPLES_PER_PICK), MAX_PICKS)):
+        picks[losses(picks).argmin()] += 1
+    return picks / picks.sum()

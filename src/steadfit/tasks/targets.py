@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steadfit.data.examples import Examples, Target
+from steadfit.data.read.tables.audit import notes_as_classes
+from steadfit.data.read.tables.labels import looks_like_lists
+from steadfit.data.read.tables.private import stray_notes
+from steadfit.data.read.tables.table import Table
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import DatasetInfo, Finding
-from steadfit.sources.examples import Examples, Target
-from steadfit.sources.tables.audit import notes_as_classes
-from steadfit.sources.tables.label_lists import looks_like_lists
-from steadfit.sources.tables.private import stray_notes
-from steadfit.sources.tables.table import Table
 from steadfit.tasks.classification import classes
 from steadfit.tasks.classification.target import Quantity, read_classes
-from steadfit.tasks.multilabel import labels
+from steadfit.tasks.multilabel import target as labels
 from steadfit.tasks.multilabel.target import read_labels
 from steadfit.tasks.regression import target as numbers
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from steadfit import paths
+from steadfit.data.read.listing import Origin
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.hashes import text_hash
+from steadfit.files import text_hash
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import IMAGE, Column, StoredTable
-from steadfit.sources.listing import Origin
 
 DIGEST_LENGTH = 12
 MOST_COLUMNS = 1000  # MLflow refuses a schema of over a megabyte

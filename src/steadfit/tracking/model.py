@@ -8,16 +8,15 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from steadfit.bundle.loader import copy_best_seed, read_manifest
-from steadfit.bundle.manifest import Manifest
 from steadfit.installation import TO_ANSWER, pinned
-from steadfit.models.own_code import own_folder
+from steadfit.models.trained.loader import copy_best_seed, read_manifest
+from steadfit.models.trained.manifest import Manifest
+from steadfit.networks.user_code import own_folder
+from steadfit.paths import PACKAGE
 from steadfit.schema.inputs import IMAGE
 from steadfit.tasks.registry import task_of
 from steadfit.tracking.client import import_mlflow
 from steadfit.tracking.dataset import column_types
-
-PACKAGE = Path(__file__).parents[1]
 
 
 def warm_up() -> None:
@@ -61,7 +60,7 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         (data := Path(scratch, "bundle")).mkdir()
         copy_best_seed(bundle, data)
-        loader = "steadfit.bundle.served"
+        loader = "steadfit.models.trained.served"
         save_model(
             str(folder),
             loader,

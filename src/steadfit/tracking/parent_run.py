@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from steadfit import paths
-from steadfit.hashes import files_hash
+from steadfit.files import files_hash
 from steadfit.schema.run import flatten
 from steadfit.tracking.client import RUN_TAG, Run, Tracker
 from steadfit.tracking.dataset import describe_dataset

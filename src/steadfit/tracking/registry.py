@@ -10,10 +10,10 @@ from typing import Any
 
 from steadfit import paths
 from steadfit.errors import UserError
-from steadfit.tracking.champion_owners import configured_datasets
-from steadfit.tracking.champion_sync import (
+from steadfit.tracking.champions import (
     NAME_TAG,
     TESTED,
+    configured_datasets,
     registered_model,
     sync_champions,
     tagged_experiments,

@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 from ruamel.yaml import YAML, YAMLError
 
 from steadfit import paths
-from steadfit.bundle.loader import model_hash, read_manifest, saved_scores
-from steadfit.bundle.manifest import MANIFEST, Manifest
-from steadfit.hashes import files_hash
+from steadfit.files import files_hash
+from steadfit.models.trained.loader import model_hash, read_manifest, saved_scores
+from steadfit.models.trained.manifest import MANIFEST, Manifest
 from steadfit.schema.model import Times, mean_history
-from steadfit.tracking.champion_sync import sync_champions
+from steadfit.tracking.champions import sync_champions
 from steadfit.tracking.client import Run, Tracker, warning_on_failure
 from steadfit.tracking.pages import of_one_dataset
 from steadfit.tracking.parent_run import MODEL_TAG, TRAINING_TAG, ParentRun, find_parent, follow_renaming, start_parent

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from steadfit.inputs.table.text import category_key, tags_of
+from steadfit.inputs.table.names import category_key, tags_of
 from steadfit.schema.inputs import CategoryColumn
 
 

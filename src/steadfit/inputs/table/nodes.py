@@ -8,7 +8,7 @@ import numpy as np
 
 from steadfit.graph import Graph
 from steadfit.inputs.table.encoding import CYCLE_DAYS, LARGEST
-from steadfit.inputs.table.text import PADDING, SPREADSHEET_ERRORS, category_key
+from steadfit.inputs.table.names import PADDING, SPREADSHEET_ERRORS, category_key
 from steadfit.schema.inputs import CategoryColumn, Match, NumericColumn, TableInput
 
 SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in PADDING) + "]"

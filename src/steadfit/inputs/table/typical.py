@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.inputs.table.text import tags_of
+from steadfit.inputs.table.names import tags_of
 from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, TableInput
 
 CELLS, FEW_CELLS, MANY_COLUMNS = 20, 4, 100  # a wide table has few, since each costs a step for every column

@@ -1,5 +1,6 @@
 """Finds the rows that lie far outside what training saw, so that the model's answer for them is a guess."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,9 +8,14 @@ import numpy as np
 import pandas as pd
 
 from steadfit.inputs.table.columns import as_arrays, is_empty
+from steadfit.inputs.table.names import quoted
 from steadfit.schema.inputs import CategoryColumn, InputColumn, TableInput
 
 REACH = 2  # a value is far if it is this many times as far from the column's middle as training's extreme on that side
+
+MIN_SHARE = 0.05  # of the new rows
+MIN_ODDS_RATIO = 4  # against the training rows
+MAX_CHANCE = 1e-4
 
 
 def unfamiliar_rows(frame: pd.DataFrame, inputs: Sequence[TableInput]) -> np.ndarray | None:
@@ -36,3 +42,38 @@ def _far_cells(values: Any, column: InputColumn) -> np.ndarray | bool:
     lowest, middle, highest = column.usual.extent
     low, high = values < middle - REACH * (middle - lowest), values > middle + REACH * (highest - middle)
     return low if column.kind == "date" else low | high  # new dates are later as a matter of course
+
+
+def drift_warnings(frame: pd.DataFrame, columns: Sequence[InputColumn]) -> list[str]:
+    """`frame` comes from `read_columns`."""
+    warnings: list[str] = []
+    by_name: dict[str, Any] = as_arrays(frame, {column.name for column in columns})
+    for column in columns:
+        if (usual := column.usual) is None:
+            continue
+        empty = is_empty(values := by_name[column.name])
+        if isinstance(column, CategoryColumn):
+            outside = values.each_row(values.unknown(column))
+            unknown = [values.texts[code] for code in dict.fromkeys(values.codes[outside].tolist())]
+            problem = f"has a category that the model does not know: {quoted(unknown)}. Was one renamed?"
+        else:
+            low, high = usual.range or (-np.inf, np.inf)
+            outside = (values < low) | (values > high)
+            problem = f"is outside {low:,.6g} to {high:,.6g}, where nearly all training rows lie. Has its unit changed?"
+        for rows, expected, text in (
+            (empty, usual.empty, "is empty, which was far rarer in training. Was it lost in the export?"),
+            (outside, usual.outside, problem),
+        ):
+            if _too_many(count := int(rows.sum()), len(rows), expected):
+                warnings.append(f'In {count:,} of {len(rows):,} rows, column "{column.name}" {text}')
+    return warnings
+
+
+def _too_many(count: int, rows: int, expected: float) -> bool:
+    """Whether the share is far above the expected one, and chance does not explain it."""
+    share = count / max(rows, 1)
+    if share < MIN_SHARE or share * (1 - expected) <= MIN_ODDS_RATIO * expected * (1 - share):
+        return False
+    # The Chernoff bound on the tail of the binomial distribution.
+    surprise = sum(n * math.log(n / rows / rate) for n, rate in ((count, expected), (rows - count, 1 - expected)) if n)
+    return surprise > -math.log(MAX_CHANCE)

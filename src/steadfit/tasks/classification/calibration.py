@@ -1,15 +1,21 @@
 """What is chosen on validation once a model is fitted: its calibration, and the weights of a blend."""
 
+import math
 from functools import partial
 
 import numpy as np
 
 from steadfit.imports import scipy
 from steadfit.logits import log_softmax
-from steadfit.tasks.blending import greedy_weights
+from steadfit.metrics import Metric, Predictions
+from steadfit.metrics.classes import BALANCED_ACCURACY, MACRO_F1
+from steadfit.tasks.interface import greedy_weights
 
 TEMPERATURE_PENALTY = 2.0  # holds the temperature near 1 where there are few examples, or no mistakes
 SHIFT_PENALTY = 3.0
+
+F1_EXPONENTS = (0, 0.25, 0.5, 0.75, 1)
+MIN_POSITIVES = 10  # among the validation examples, or among those of them that a threshold takes
 
 
 def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -42,3 +48,43 @@ def fit_weights(shares: list[int], log_probs: np.ndarray, labels: np.ndarray) ->
     """`log_probs` are the members' log-probabilities, (members, examples, classes)."""
     right = np.exp(log_probs[:, np.arange(len(labels)), labels])
     return greedy_weights(shares, len(labels), lambda picks: -np.log(picks @ right + right + 1e-12).sum(axis=1))
+
+
+def offsets_for_metric(metric: Metric, counts: np.ndarray, labels: np.ndarray, log_probs: np.ndarray) -> np.ndarray:
+    """`counts` are the training examples by class. The labels and log-probabilities are those of validation.
+
+    Balanced accuracy is highest if each probability is divided by its class's share. Macro F1 wants a part of that.
+    """
+    balancing = np.where(counts > 0, np.log(counts.max() / np.maximum(counts, 1)), 0)
+    if metric is MACRO_F1:
+        options = (part * balancing for part in F1_EXPONENTS)
+        return max(options, key=lambda own: metric.score(Predictions(labels, log_probs, (log_probs + own).argmax(1))))
+    return balancing * (metric is BALANCED_ACCURACY)
+
+
+def choose_threshold(goal: str, value: float, members: np.ndarray, log_odds: np.ndarray) -> tuple[float, bool]:
+    """The log-odds above which the answer is the positive class, and whether validation can support that choice."""
+    if goal == "cost":  # where a miss and a false alarm are expected to cost the same
+        return -math.log(value), True
+    levels, level = np.unique(-log_odds, return_inverse=True)
+    found, taken = np.bincount(level, members).cumsum(), np.bincount(level).cumsum()
+    if not found[-1]:
+        return 0.0, False
+    if goal == "recall":
+        # A new positive outranks the k-th of n with a chance of k / (n + 1).
+        needed = math.ceil(value * (found[-1] + 1) - 1e-9)
+        alarms = taken - found
+        # The positives that follow are taken too, as long as they cost no further false alarm.
+        last = int(np.flatnonzero(alarms == alarms[np.searchsorted(found, min(needed, found[-1]))])[-1])
+        supported = max(needed, MIN_POSITIVES) <= found[-1]
+    else:
+        # The last example taken is a positive only because the cut was put there, so it does not count.
+        precision = np.where(np.diff(found, prepend=0) > 0, (found - 1) / np.maximum(taken - 1, 1), -1)
+        enough = np.flatnonzero(precision >= value)
+        last = int(enough[-1] if len(enough) else precision.argmax())
+        supported = len(enough) > 0 and found[last] >= MIN_POSITIVES
+    following = levels[last + 1] if last + 1 < len(levels) else levels[last] + 2
+    # Halfway to the next example could take many false alarms where the gap is wide. So the cut stays just below the
+    # last example taken, and enters the gap only as far as the model's own probabilities speak for it.
+    likely = math.log(value / (1 - value)) if goal == "precision" else 0
+    return float(max(-(levels[last] + following) / 2, min(-levels[last] - 0.01, likely))), bool(supported)

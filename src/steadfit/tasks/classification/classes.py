@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit.data.examples import TEST, TRAIN, VAL, Examples
+from steadfit.data.read.tables.categories import read_categories
+from steadfit.data.read.tables.values import FALSE, TRUE
 from steadfit.data.split import SPLIT_WORDS
 from steadfit.errors import SettingError, UserError, suggest
-from steadfit.inputs.table.text import category_key, quoted
+from steadfit.inputs.table.names import category_key, quoted
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import ClassValue, DatasetInfo, Finding
-from steadfit.sources.examples import TEST, TRAIN, VAL, Examples
-from steadfit.sources.tables.categories import read_categories
-from steadfit.sources.tables.values import FALSE, TRUE
 
 MAX_CLASSES = 10_000
 MAX_UNKNOWN_CLASSES = 1000  # among new labels

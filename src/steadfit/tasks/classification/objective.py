@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from steadfit.metrics import Metric, Predictions
-from steadfit.tasks.classification.decisions import offsets_for_metric
+from steadfit.tasks.classification.calibration import offsets_for_metric
 from steadfit.tasks.interface import Objective
 
 

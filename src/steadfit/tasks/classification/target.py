@@ -9,18 +9,18 @@ from string import punctuation
 import numpy as np
 import pandas as pd
 
+from steadfit.data.checks.amounts import is_amount
+from steadfit.data.examples import Target
+from steadfit.data.guess.quantities import numeric_kind
+from steadfit.data.read.tables.audit import merged_spellings
+from steadfit.data.read.tables.categories import choose_match, read_categories
+from steadfit.data.read.tables.numbers import durations, number_readings, split_magnitudes, split_units
+from steadfit.data.read.tables.table import NA_WORDS, Table, row_name
+from steadfit.data.read.tables.values import FALSE, MANY, TRUE, YES_NO, are_booleans, distinct
 from steadfit.errors import UserError
-from steadfit.inputs.table.text import canonical, category_key, quoted
+from steadfit.inputs.table.names import canonical, category_key, quoted
 from steadfit.schema.inputs import ColumnFormat, NumericKind
 from steadfit.schema.processed import ClassValue, Finding, finding_for
-from steadfit.sources.checks.amounts import is_amount
-from steadfit.sources.examples import Target
-from steadfit.sources.guess.quantities import numeric_kind
-from steadfit.sources.tables.audit import merged_spellings
-from steadfit.sources.tables.categories import choose_match, read_categories
-from steadfit.sources.tables.numbers import durations, number_readings, split_magnitudes, split_units
-from steadfit.sources.tables.table import NA_WORDS, Table, row_name
-from steadfit.sources.tables.values import FALSE, MANY, TRUE, YES_NO, are_booleans, distinct
 from steadfit.tasks.classification.classes import MAX_CLASSES, known_classes
 
 FAR_OFF = 5  # times the span of the other numbered classes

@@ -18,9 +18,8 @@ from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.labels import LABEL_METRICS, LOG_LOSS, MACRO_F1, MICRO_F1, log_losses
 from steadfit.schema.processed import JOIN, DatasetInfo, Target
 from steadfit.schema.run import NetworkRun, RunSettings
-from steadfit.tasks.blending import greedy_weights
-from steadfit.tasks.classification.scores import calibration_error
-from steadfit.tasks.interface import Calibration, Coding, Constant, Objective, Task
+from steadfit.tasks.classification.task import calibration_error
+from steadfit.tasks.interface import Calibration, Coding, Constant, Objective, Task, greedy_weights
 from steadfit.tasks.multilabel.calibration import f1_thresholds, fit_calibration
 
 if TYPE_CHECKING:

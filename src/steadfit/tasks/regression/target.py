@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit.data.checks.amounts import are_set_apart
+from steadfit.data.examples import TRAIN, Examples, Target
+from steadfit.data.guess.columns import guess_column
+from steadfit.data.read.tables.table import Table, row_name
+from steadfit.data.read.tables.values import Distinct, distinct, read_numeric
 from steadfit.errors import SettingError, UserError, setting_line
-from steadfit.inputs.table.text import quoted
+from steadfit.inputs.table.names import quoted
 from steadfit.metrics.interface import significant
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat
 from steadfit.schema.processed import DatasetInfo, Finding, finding_for
-from steadfit.sources.checks.amounts import are_set_apart
-from steadfit.sources.examples import TRAIN, Examples, Target
-from steadfit.sources.guess.columns import guess_column
-from steadfit.sources.tables.table import Table, row_name
-from steadfit.sources.tables.values import Distinct, distinct, read_numeric
 from steadfit.tasks.regression.coding import near_range, ranges
 
 LARGEST = 1e30  # the fourth power of an error still has to be a number

@@ -18,8 +18,7 @@ from steadfit.metrics.interface import significant
 from steadfit.metrics.numbers import MAE, NUMBER_METRICS, RMSE, RMSLE
 from steadfit.schema.processed import DatasetInfo, Target
 from steadfit.schema.run import NetworkRun, RunSettings
-from steadfit.tasks.blending import greedy_weights
-from steadfit.tasks.interface import Calibration, Coding, Constant, Objective, Task
+from steadfit.tasks.interface import Calibration, Coding, Constant, Objective, Task, greedy_weights
 from steadfit.tasks.regression.coding import coding_for, near_range, ranges
 
 if TYPE_CHECKING:

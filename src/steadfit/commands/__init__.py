@@ -1,0 +1,1 @@
+"""What a user calls. `cli.py` lists the commands, and `notebook/` has `steadfit.fit` and `steadfit.load`."""

@@ -1,0 +1,61 @@
+"""The short card that goes with an exported model."""
+
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from steadfit.data.guess.people import names_people
+from steadfit.data.read.tables.private import stray_contacts
+from steadfit.metrics import find_metric
+from steadfit.models.trained.loader import saved_scores
+from steadfit.models.trained.predictor import Predictor
+from steadfit.report.summary import escape
+from steadfit.tasks.classification.task import decision_weights
+
+
+def render(template: str, **values: Any) -> str:
+    options: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "keep_trailing_newline": True}
+    templates = Environment(
+        loader=PackageLoader("steadfit.commands.export", "cards"), undefined=StrictUndefined, **options
+    )
+    templates.filters["text"] = escape
+    return templates.get_template(template).render(values)
+
+
+def model_card(predictor: Predictor) -> str:
+    bundle, manifest = predictor.folder, predictor.manifest
+    values = manifest.categories
+    unlisted = [
+        name
+        for name, own in values.items()
+        if not manifest.screened and _is_private(name, pd.Series([*own], dtype="str"))
+    ]
+    return render(
+        f"{manifest.inputs[0].kind}.md.jinja",
+        input=manifest.inputs[0],
+        run=bundle.name,
+        manifest=manifest,
+        metric=find_metric(manifest.chosen_by, manifest.task),
+        threshold=_threshold(predictor) if predictor.task.exclusive else None,
+        values={name: own for name, own in values.items() if name not in unlisted},
+        kept=manifest.kept(manifest.best_seed),
+        scores=(saved_scores(bundle) or {}).get(str(manifest.best_seed)),
+        has_texts=any(column.format.text for column in manifest.columns),
+        image=getattr(manifest.inputs[0], "image", None),
+    )
+
+
+def _is_private(column: str, values: pd.Series) -> bool:
+    return names_people(column, values, False) or bool(stray_contacts(values).any())
+
+
+def _threshold(predictor: Predictor) -> str:
+    classes, positive = predictor.manifest.classes, predictor.manifest.positive
+    weights = decision_weights(predictor.decision)
+    if len(classes) == 2:
+        goal = ", which was chosen for {} {:g}".format(*predictor.manifest.goal) if predictor.manifest.goal else ""
+        threshold = weights[1 - positive] / weights.sum()
+        return f"The answer is {escape(classes[positive])} where its probability is above {threshold:.6g}{goal}"
+    weighted = " times a weight that favours the rare classes" if weights.min() < 1 else ""
+    return f"None. The answer is the class with the highest probability{weighted}"

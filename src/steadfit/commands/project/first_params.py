@@ -1,0 +1,190 @@
+"""The `params.yaml` of `steadfit init --data`: a simple baseline and the best default, so that there is a verdict."""
+
+import json
+import re
+import sys
+import unicodedata
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+from steadfit import paths
+from steadfit.commands.project.template import TEMPLATE
+from steadfit.data.examples import Examples, Source
+from steadfit.data.guess.survey import Entry, Kind, first_look
+from steadfit.data.read.formats import bare_name
+from steadfit.data.read.readers import READERS
+from steadfit.data.read.tables.inputs import TableInputs
+from steadfit.data.read.tables.source import read_table_source
+from steadfit.errors import UserError, require_extra, setting_line, suggest
+from steadfit.stages.configure.datasets import OUTPUT_FOLDERS, resolve_dataset, resolve_source
+from steadfit.tasks.targets import read_target
+
+RUNS: dict[Kind, str] = {
+    "table": """\
+  {0}-logistic: # the baseline: a linear model
+    dataset: {0}
+    recipe: logistic
+
+  {0}-blend: # a network, trees and a linear model, averaged
+    dataset: {0}
+    recipe: blend
+    baseline: {0}-logistic # the report says whether this run really beats that one
+""",
+    "text": """\
+  {0}-logistic: # the baseline: a linear model of words and characters
+    dataset: {0}
+    recipe: logistic
+
+  {0}-blend: # adds a published sentence encoder, frozen. Its first use downloads 91 MB.
+    dataset: {0}
+    recipe: blend
+    baseline: {0}-logistic # the report says whether this run really beats that one
+""",
+    "photos": """\
+  {0}-cnn: # the baseline: a small network that learns from scratch
+    dataset: {0}
+    recipe: cnn
+    image_size: 32 # which keeps it quick
+
+  {0}-probe: # a published network, frozen, with a new last layer. Its first use downloads 88 MB.
+    dataset: {0}
+    recipe: probe
+    baseline: {0}-cnn # the report says whether this run really beats that one
+""",
+    "small images": """\
+  {0}-dense: # the baseline: a fully connected network
+    dataset: {0}
+    recipe: dense
+
+  {0}-cnn: # a small convolutional network
+    dataset: {0}
+    recipe: cnn
+    baseline: {0}-dense # the report says whether this run really beats that one
+""",
+}
+NEEDS = {"photos": ("probe", "pretrained"), "text": ("blend", "text")}  # a recipe, and its extra
+COMMENTS = {
+    "source": "only ever read",
+    "target": "the column to predict",
+    "task": "classification, regression, or multilabel for several labels at once",
+    "labels": "the table that names each image and its label",
+    "header": "the file has no row of column names",
+    "image_size": "each row holds the pixels of one image",
+    "group": "rows with the same value stay in one split",
+    "split": "the latest rows are tested, since a shuffled test would score too well",
+    "ignore": "no inputs",
+    "types": "any other column holds plain numbers or categories",
+}
+PLAIN_COMMENTS = {
+    "group: false": "no column says that rows belong together. Name one if they do, such as the patient",
+    "split: {shuffle: true}": "the order of the rows tells nothing. To test on the future, write {by: COLUMN}",
+    "split: {shuffle: false}": "unbroken stretches are tested, since neighbouring rows are alike",
+}
+TYPE_COMMENTS = {
+    "words": "text, without the rare words that may be private",
+    "identifier": "copied into the predictions",
+    "person": "never stored, and copied only into new answers",
+}
+HEAD = "# Edit this file, then run `dvc repro`. To test a change, copy a run, change one key, and name its `baseline`."
+
+
+def first_params(project: Path, data: Path, target: str | list[str] | None, reading: Entry) -> str:
+    entry, kind, examples = dataset_entry(project, data, target, reading)
+    if kind in NEEDS:
+        try:
+            require_extra(NEEDS[kind][1])
+        except UserError as error:
+            print(f"warning: the recipe `{NEEDS[kind][0]}` cannot train yet. {error}", file=sys.stderr)
+    name, lines = name_for(data.expanduser().resolve()), []
+    for key, value in (entry | (_decisions(examples) if examples else {})).items():
+        lines += _lines(key, value)
+    return f"{HEAD}\n\ndatasets:\n  {name}:\n{indent(''.join(lines), '    ')}\nruns:\n{RUNS[kind].format(name)}"
+
+
+def _decisions(examples: Examples) -> Entry:
+    """What was guessed and measured, so that later data cannot change it unseen. A flagged doubt is left open."""
+    assert isinstance(examples.inputs, TableInputs)
+    reading = examples.inputs.reading
+    doubted = {name for finding in examples.findings if finding.kind == "main_input" for name in finding.items}
+    unwritten = doubted | {name for name in reading.columns if "${" in name}  # DVC would take it for a variable
+    ignore = {name: reason for name, reason in reading.left_out.items() if name not in unwritten}
+    types = {name: kind for name, kind in reading.types.items() if name not in unwritten}
+    entry = {"task": examples.task, "group": reading.group, "split": reading.split, "ignore": ignore, "types": types}
+    return {key: value for key, value in entry.items() if value not in (None, {}) and "${" not in str(value)}
+
+
+def _lines(key: str, value: Any) -> list[str]:
+    """`ignore` comes with the reason for each column."""
+    if key == "ignore":
+        items = {f"- {_as_yaml(name)}": reason for name, reason in value.items()}
+    elif key == "types":
+        items = {f"{_as_yaml(name)}: {kind}": TYPE_COMMENTS.get(kind, "") for name, kind in value.items()}
+    else:
+        line = f"{key}: {_as_yaml(value)}"
+        return [_commented(line, PLAIN_COMMENTS.get(line) or COMMENTS.get(key, ""))]
+    return [_commented(f"{key}:", COMMENTS[key]), *(_commented(f"  {item}", items[item]) for item in items)]
+
+
+def _commented(line: str, comment: str) -> str:
+    return f"{line} # {comment}\n" if comment else f"{line}\n"
+
+
+def _as_yaml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_as_yaml(item)}" for key, item in value.items()) + "}"
+    return (
+        setting_line("", value).removeprefix(": ") if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    )
+
+
+def dataset_entry(
+    project: Path, data: Path, target: str | list[str] | None, reading: Entry
+) -> tuple[Entry, Kind, Examples | None]:
+    """Also gives the examples of a table, which is quick to read."""
+    data, project = data.expanduser().resolve(), project.resolve()
+    _check_place(data, project)
+    try:
+        entry, kind, examples = _survey(data, target, reading)
+    except UserError as error:  # there is no params.yaml yet, which its key could point into
+        raise UserError(f"{error.key or '--data'}{error.separator}{error.args[0]}\nNothing was written.") from None
+    if data.is_relative_to(project):
+        entry["source"] = data.relative_to(project).as_posix()
+    return entry, kind, examples
+
+
+def _survey(data: Path, target: str | list[str] | None, reading: Entry) -> tuple[Entry, Kind, Examples | None]:
+    """`data` is an absolute path, and `reading` holds any further keys of the entry."""
+    entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | reading
+    if (source_kind := resolve_source(entry, TEMPLATE).kind) != "table":
+        entry, kind = READERS[source_kind].survey(data, entry)
+        resolve_dataset(entry, TEMPLATE)
+        return entry, kind, None
+    entry, table = first_look(data, entry)
+    settings, _ = resolve_dataset(entry, TEMPLATE)
+    if table is None:
+        return entry, "small images", None
+    examples = read_table_source(Source(settings, read_target, Path(), {}), table)
+    assert isinstance(examples.inputs, TableInputs)
+    has_text = any(column.format.text == "free" for column in examples.inputs.stored.columns)
+    return entry, "text" if has_text else "table", examples
+
+
+def _check_place(data: Path, project: Path) -> None:
+    if not data.exists():
+        beside = [other.as_posix() for other in data.parent.glob("*")]
+        raise UserError(f"{data} does not exist. {suggest(data.as_posix(), beside, '')}".strip())
+    if project.is_relative_to(data):
+        raise UserError(f"The project would lie inside your data, {data}. Choose a folder outside it.")
+    for folder in OUTPUT_FOLDERS:
+        if data.is_relative_to(project / folder) or (project / folder).is_relative_to(data):
+            raise UserError(f"{data} overlaps {folder.as_posix()}/, where the pipeline writes. Choose another folder.")
+    if "${" in str(data):
+        raise UserError(f"DVC would take the ${{ in {data} for a variable of {paths.PARAMS}. Rename it.")
+
+
+def name_for(data: Path) -> str:
+    plain = unicodedata.normalize("NFKD", data.name if data.is_dir() else bare_name(data))
+    plain = plain.encode("ascii", "ignore").decode()
+    name = "-".join(re.findall("[a-z0-9]+", plain.lower())).lstrip("0123456789-")[:30].rstrip("-")
+    return "data" if name in ("", "true", "false", "null") else name  # YAML would not read these as text

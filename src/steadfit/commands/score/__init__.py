@@ -1,0 +1,1 @@
+"""`steadfit score`: a trained model on new labelled data, alone or against another."""

@@ -1,0 +1,122 @@
+"""Two models on the same examples: a paired verdict, and what each gets right that the other does not."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from steadfit.commands.score.answered import Answered, NewData, answer_labelled
+from steadfit.errors import UserError
+from steadfit.inputs.table.names import canonical, quoted
+from steadfit.metrics import Metric, Predictions
+from steadfit.metrics.classes import ACCURACY
+from steadfit.models.trained.manifest import Manifest
+from steadfit.models.trained.predictor import Predictor
+from steadfit.report.against import Against
+from steadfit.statistics.intervals import TestSet
+from steadfit.statistics.verdicts import PairwiseTests
+from steadfit.tasks.registry import task_of
+
+
+class Side(NamedTuple):
+    """One model's answers. Its classes are numbered in its own order."""
+
+    name: str
+    manifest: Manifest
+    predictions: Predictions
+
+
+def measure_for(manifest: Manifest, targets: np.ndarray) -> Metric:
+    """Most metrics weigh the classes against each other, which takes two."""
+    is_one_class = manifest.task == "classification" and not np.ptp(targets)
+    return ACCURACY if is_one_class and manifest.measure.is_share else manifest.measure
+
+
+def check_comparable(ours: Manifest, theirs: Manifest, other: str, target: object = None) -> None:
+    if ours.task != theirs.task:
+        kinds = task_of(theirs).about, task_of(ours).about
+        raise UserError("{} predicts {}, and this model {}, so they cannot be compared.".format(other, *kinds))
+    targets = [sorted(map(canonical, own.labelling.targets)) for own in (ours, theirs)]
+    if all(targets) and targets[0] != targets[1] and not target:
+        raise UserError(
+            f"{other} predicts {quoted(theirs.labelling.targets)}, and this model {quoted(ours.labelling.targets)}. "
+            "If those mean the same, compare the two with `steadfit score`, and name the column with --target."
+        )
+
+
+def on_new_data(ours: Answered, run: str, predictor: Predictor, other: str, data: NewData) -> Against:
+    """On the examples that both can read, and that neither has seen."""
+    theirs = answer_labelled(predictor, data)
+    place = places(ours.names, theirs.names)
+    shared = np.flatnonzero(place >= 0)
+    is_seen = (ours.seen[shared] & (not ours.by_chance)) | (theirs.seen[place[shared]] & (not theirs.by_chance))
+    if not len(rows := shared[~is_seen]):
+        raise UserError(
+            f"{run} or {other} was trained on every example in {data.path} that both can read. "
+            "Give examples that are new to both."
+        )
+    judged = ours.judged(rows)
+    sides = (
+        Side(run, ours.predictor.manifest, judged.predictions),
+        Side(other, predictor.manifest, theirs.judged(place[rows]).predictions),
+    )
+    notes = [f"Left out, as one of the models was trained or validated on them: {is_seen.sum():,}."] * bool(
+        is_seen.any()
+    )
+    if unread := len(ours.names) + len(theirs.names) - 2 * len(shared):
+        notes.append(f"Left out, as only one of the models can read them: {unread:,}.")
+    result = compare(*sides, ours.names[rows], judged.shown, ours.groups_of(rows), notes)
+    return replace(result, unsure=[name for name, own in ((run, ours), (other, theirs)) if own.predictor.seen is None])
+
+
+def compare(
+    ours: Side, theirs: Side, names: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, notes: list[str]
+) -> Against:
+    """By our measure. These two models are what would be shipped, so the luck of their seeds is part of them."""
+    manifest, classes, sides = ours.manifest, theirs.manifest.classes, (ours, theirs)
+    metric = measure_for(manifest, ours.predictions.targets)
+    positive = manifest.classes[manifest.positive] if task_of(manifest).exclusive else None
+    positives = manifest.positive, classes.index(positive) if positive in classes else theirs.manifest.positive
+    sets = [
+        TestSet(metric, own.predictions.targets, groups, None, at) for own, at in zip(sides, positives, strict=True)
+    ]
+    scored = {
+        key: sample.score(own.predictions.predicted[None], own.predictions.outputs[None])
+        for key, sample, own in zip(("ours", "theirs"), sets, sides, strict=True)
+    }
+    lead = _errors(theirs) - _errors(ours)
+    differing = pd.DataFrame(
+        {
+            "example": names,
+            "label": labels,
+            "predicted": _shown(ours),
+            "other_predicted": _shown(theirs),
+            "better": np.where(lead > 0, ours.name, theirs.name),
+        }
+    ).iloc[np.argsort(-np.abs(lead), kind="stable")[: np.count_nonzero(lead)]]
+    if theirs.manifest.measure != metric:
+        notes = [*notes, f"{theirs.name} was trained for {theirs.manifest.measure.title}."]
+    scores = float(scored["ours"].by_seed[0]), float(scored["theirs"].by_seed[0])
+    tests = PairwiseTests(sets[0], scored)
+    difference, needed = tests.difference("ours", "theirs"), partial(tests.examples_to_rule_out, "ours", "theirs")
+    return Against(ours.name, theirs.name, manifest, metric, len(names), scores, difference, differing, notes, needed)
+
+
+def places(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Where each key stands among the others, or -1. Equal keys are paired in order."""
+    ours, theirs = (pd.MultiIndex.from_arrays([own, pd.Series(own).groupby(own).cumcount()]) for own in (keys, among))
+    return theirs.get_indexer(ours)
+
+
+def _errors(side: Side) -> np.ndarray:
+    """Of each example: 1 for a wrong class, the number of wrong labels, or the distance from the number."""
+    targets, _, predicted, _ = side.predictions
+    wrong = predicted != targets if side.manifest.classes else np.abs(predicted - targets)
+    return wrong.reshape(len(targets), -1).sum(axis=1, dtype=float)
+
+
+def _shown(side: Side) -> np.ndarray:
+    predicted = side.predictions.predicted
+    return task_of(side.manifest).shown(predicted[:, : len(side.manifest.classes)] if predicted.ndim > 1 else predicted)

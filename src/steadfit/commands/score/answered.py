@@ -1,0 +1,83 @@
+"""A model's answers for new labelled examples, and which of those it has seen before."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtrc
+
+from steadfit.commands.predict import print_warnings
+from steadfit.commands.score.new_targets import JUDGES, Judged, label_reader
+from steadfit.data.read.new import Labelled, NewBatch
+from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
+from steadfit.errors import UserError
+from steadfit.models.trained.predictor import Predictor
+from steadfit.models.trained.served import reader_for
+from steadfit.schema.processed import Labelling
+
+BY_CHANCE = 0.001  # more rows that equal training rows than chance gives this often are taken for copies
+
+
+class NewData(NamedTuple):
+    path: Path
+    labelling: Labelling
+    sheet: str | None = None
+    encoding: str = "utf-8"
+
+
+class Answered(NamedTuple):
+    """The arrays have an entry for each readable example with a label."""
+
+    predictor: Predictor
+    path: Path
+    new: Labelled
+    rows: np.ndarray  # their places in `new`
+    names: np.ndarray
+    values: np.ndarray
+    groups: np.ndarray | None
+    seen: np.ndarray  # whether it equals an example that the model was trained or validated on
+    by_chance: bool  # whether truly new examples would do so as often
+
+    def judged(self, part: np.ndarray | slice = slice(None)) -> Judged:
+        labels, groups = [self.new.labels[row] for row in self.rows[part]], self.groups_of(part)
+        return JUDGES[self.predictor.manifest.task](self.path, self.predictor, labels, self.values[part], groups)
+
+    def groups_of(self, part: np.ndarray | slice) -> np.ndarray | None:
+        return None if self.groups is None else self.groups[part]
+
+
+def answer_labelled(predictor: Predictor, data: NewData) -> Answered:
+    manifest, parts = predictor.manifest, []
+
+    def answer(batch: NewBatch) -> None:
+        print_warnings(batch)
+        if len(batch.x):
+            parts.append((predictor.values(batch.x), predictor.fingerprints(batch.x)))
+
+    reader = reader_for(manifest, data.sheet, data.encoding)
+    new = reader.labelled(data.path, label_reader(manifest, data.labelling), answer)
+    if not len(rows := np.flatnonzero(np.array(new.labels, object) != "")):
+        raise UserError(f"No example in {data.path} has a label. Add the labels, or use `steadfit predict`.")
+    values, fingerprints = (np.concatenate(own)[rows] for own in zip(*parts, strict=True))
+    seen = predictor.has_seen(fingerprints)
+    by_chance = predictor.seen is not None and _by_chance(seen, predictor.seen, new.equal_by_chance)
+    names, groups = np.array(new.names, object)[rows], _groups(new, rows, data.labelling.series)
+    return Answered(predictor, data.path, new, rows, names, values, groups, seen, by_chance)
+
+
+def _groups(new: Labelled, rows: np.ndarray, series: bool) -> np.ndarray | None:
+    """As in the run's test set, a series counts as a few unbroken stretches."""
+    if series:
+        return np.arange(len(rows)) * STRETCHES_IN_ONE_SPLIT // len(rows)
+    return pd.factorize(np.array(new.groups, object)[rows])[0] if new.groups else None
+
+
+def _by_chance(seen: np.ndarray, hashes: np.ndarray, equal_by_chance: float) -> bool:
+    """Whether truly new rows would equal training rows this often, as in a table with few different values.
+
+    They would about as often as the training rows equal each other, unless those were pasted in twice.
+    """
+    repeated = (pd.Series(hashes).duplicated(keep=False).sum() + 1) / (len(hashes) + 1)  # none may be luck
+    expected = min(float(repeated), equal_by_chance * len(hashes))
+    return bool(seen.any() and bdtrc(seen.sum() - 1, len(seen), expected) > BY_CHANCE)

@@ -1,0 +1,191 @@
+"""`steadfit score`: how well the shipped model does on new labelled data, and whether its test score still holds."""
+
+import re
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from steadfit import paths
+from steadfit.commands.opening import open_model
+from steadfit.commands.outputs import Outputs, folder_outputs
+from steadfit.commands.predict import say
+from steadfit.commands.score.against import check_comparable, measure_for, on_new_data
+from steadfit.commands.score.answered import Answered, NewData, answer_labelled
+from steadfit.commands.score.new_targets import Judged
+from steadfit.data.read.new import Labelled, require_columns, rough_count
+from steadfit.data.read.tables.subgroups import read_subgroups
+from steadfit.data.store import Store
+from steadfit.errors import UserError
+from steadfit.inputs.interface import Preview
+from steadfit.metrics import METRICS, Metric, Predictions
+from steadfit.metrics.classes import ACCURACY, by_class
+from steadfit.metrics.labels import MICRO_F1
+from steadfit.models.trained.loader import find_bundle, saved_scores
+from steadfit.models.trained.manifest import MANIFEST, Manifest
+from steadfit.models.trained.predictor import Predictor
+from steadfit.models.trained.served import reader_for
+from steadfit.report.files import write_answers, write_json
+from steadfit.report.score_page import NewScore, Seen, score_page, score_text
+from steadfit.report.subgroups import SubgroupReport
+from steadfit.schema.dataset import ColumnType
+from steadfit.schema.processed import JOIN, Labelling
+from steadfit.statistics.intervals import Interval, TestSet
+from steadfit.statistics.subgroups import score_subgroups
+from steadfit.statistics.verdicts import agreement
+from steadfit.tracking.registry import CHAMPION, champion_folder
+
+OUTPUTS = (paths.METRICS, paths.PREDICTIONS, paths.PAGE)
+COMPARISON, DIFFERENCES = "comparison.json", "differences.csv"
+
+
+def score(
+    run: str,
+    path: Path,
+    out: Path | None = None,
+    target: str | list[str] | None = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+    by: list[str] | None = None,
+    against: str | None = None,
+) -> NewScore:
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    predictor = Predictor(find_bundle(run), examples=rough_count([path]))
+    manifest, name = predictor.manifest, predictor.folder.absolute().name
+    labelling = manifest.labelling.model_copy(update={"target": target or manifest.labelling.target})
+    data, source = (
+        NewData(path, labelling, sheet, encoding),
+        reader_for(manifest, sheet, encoding).source_of(path, labelling),
+    )
+    names = [*OUTPUTS, *[paths.SUBGROUPS] * bool(by), *[COMPARISON, DIFFERENCES] * bool(against)]
+    outputs = folder_outputs(out, source, names, [paths.SUBGROUPS, COMPARISON, DIFFERENCES]) if out else Outputs()
+    other = _other(against, manifest, target) if against else None
+    answered = answer_labelled(predictor, data)
+    result = _result(name, answered, judged := answered.judged(), by, labelling)
+    if other and against:
+        called = against if against != name else "the other"
+        result = replace(result, against=on_new_data(answered, name, other, called, data))
+    say(score_text(result))
+    if out:
+        with outputs.writing() as partials:
+            _write(dict(zip(names, partials, strict=True)), result, answered, judged)
+        say(f"\nReport: {out / paths.PAGE}")
+    return result
+
+
+def _other(name: str, manifest: Manifest, target: object) -> Predictor:
+    """`champion` is that of the model's dataset, unless a run or a folder has that name."""
+    is_champion = name == CHAMPION and not any((folder / name / MANIFEST).exists() for folder in (paths.MODELS, Path()))
+    named = re.fullmatch(paths.CHAMPION_OF, f"{manifest.dataset}@{name}" if is_champion else name)
+    with champion_folder(named[1]) if named else nullcontext(find_bundle(name)) as folder:
+        other = open_model(folder)
+    check_comparable(manifest, other.manifest, name, target)
+    return other
+
+
+def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, labelling: Labelling) -> NewScore:
+    predictor, _, new, rows, names, _, groups, seen, by_chance = answered
+    (labels, outputs, predicted, _), manifest = judged.predictions, predictor.manifest
+
+    def interval(metric: Metric, part: np.ndarray) -> Interval:
+        sample = TestSet(metric, labels[part], answered.groups_of(part), positive=manifest.positive)
+        whole = sample.interval(sample.score(predicted[None, part], outputs[None, part]))
+        known = part & (labels < len(manifest.classes)) if metric.weights is by_class else part
+        if (known == part).all() or len(np.unique(labels[known])) < 2:
+            return whole
+        # In a mean over classes, an unknown one is sure to fail, however few its examples. Only the others may vary.
+        own, value = interval(metric, known), whole.value
+        return Interval(value, max(0, value + own.low - own.value), min(1, value + own.high - own.value))
+
+    everything, cells = np.ones(len(rows), bool), pd.Series(new.labels, new.names, object)
+    fair = everything if by_chance or seen.all() else ~seen  # the examples that are compared with the test score
+    metric = measure_for(manifest, labels[fair])
+    compared, test = interval(metric, fair), _test_score(predictor.folder, manifest)
+    comparable = metric == manifest.measure and (by_chance or not seen.all())
+    subgroups = None
+    if by:
+        columns = _subgroups(new, rows[fair], by, manifest, labelling)
+        own = Predictions(labels[fair], outputs[fair], predicted[fair], manifest.positive)
+        subgroups = SubgroupReport(score_subgroups(columns, own, answered.groups_of(fair), manifest, metric))
+    copies = Seen(names[seen].tolist(), by_chance, None if fair.all() else compared)
+    shown = [own for own in (metric, *METRICS[manifest.task]) if own.name in judged.scores]
+    return NewScore(
+        run=run,
+        source=answered.path.as_posix(),
+        manifest=manifest,
+        metric=metric,
+        scores=judged.scores,
+        intervals={own: interval(own, everything) for own in shown},
+        rates=judged.rates,
+        groups=None if groups is None else len(np.unique(groups)),
+        constant=judged.constant[0] if _ties_or_beats(judged, metric) else None,
+        seen=None if predictor.seen is None else copies,
+        test=test and test[0],
+        agreement=agreement(metric, compared, *test) if test and comparable else None,
+        unknown=dict(islice(judged.counts(everything).items(), len(manifest.classes), None)),
+        absent=[name for name, size in islice(judged.counts(fair).items(), len(manifest.classes)) if not size],
+        without_labels=cells.index[cells == JOIN].tolist(),
+        unlabelled=cells.index[cells == ""].tolist(),
+        unreadable=new.unreadable,
+        subgroups=subgroups,
+    )
+
+
+def _write(files: dict[str, Path], result: NewScore, answered: Answered, judged: Judged) -> None:
+    predictor, _, new, rows, names, values, _, seen, _ = answered
+    left_out, task = set(new.identifiers) - {column.name for column in predictor.manifest.columns}, predictor.task
+    page = score_page(result, judged.details(lambda index: Preview(names[index], *new.shown(rows[index])), left_out))
+    files[paths.PAGE].write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
+    write_json(files[paths.METRICS], judged.scores)
+    columns = task.columns(values, task.choose(values, predictor.decision))
+    columns["trained_on"] = np.where(seen, "true", "false" * (predictor.seen is not None))
+    carried = new.identifiers.iloc[rows] if len(new.identifiers) else pd.DataFrame()
+    write_answers(files[paths.PREDICTIONS], [({"example": names, "label": judged.shown}, columns, carried)])
+    if result.subgroups:
+        result.subgroups.write(files[paths.SUBGROUPS])
+    if result.against:
+        write_json(files[COMPARISON], result.against.figures())
+        result.against.write_differences(files[DIFFERENCES])
+
+
+def _ties_or_beats(judged: Judged, metric: Metric) -> bool:
+    """Whether one answer for all examples does as well as the model."""
+    own = judged.predictions
+    if not (metric in (ACCURACY, MICRO_F1) or metric.relative) or not np.ptp(own.targets):
+        return False
+    constant = metric.score(own._replace(predicted=np.broadcast_to(judged.constant[1], own.targets.shape)))
+    return metric.direction * (constant - judged.scores[metric.name]) >= 0
+
+
+def _subgroups(
+    new: Labelled, rows: np.ndarray, by: list[str], manifest: Manifest, labelling: Labelling
+) -> dict[str, pd.Categorical]:
+    """An input is of the kind that the model takes it for."""
+    if new.table is None:
+        raise UserError("--by names a column, and these examples come with no table. Give one that lists them.")
+    table = replace(new.table, cells=new.table.cells.iloc[rows])
+    names = require_columns(table, by)
+    if targets := [name for name in table.find(labelling.targets) if name in names]:
+        raise UserError(f'--by names "{targets[0]}", which holds the true answers. Choose another column.')
+    inputs = zip(table.find(own.name for own in manifest.columns), manifest.columns, strict=True)
+    types: dict[str, ColumnType] = {name: own.kind for name, own in inputs if name and own.kind != "boolean"}
+    group, *people = table.find([labelling.group or "", *manifest.people])
+    return read_subgroups(table, names, types, group, [*filter(None, people)])
+
+
+def _test_score(bundle: Path, manifest: Manifest) -> tuple[Interval, np.ndarray] | None:
+    """The score that the run's page shows, and each seed's. None unless this project has evaluated this model."""
+    run, store = bundle.name, Store(paths.PROCESSED / manifest.dataset)
+    with suppress(FileNotFoundError, UserError):
+        if saved_scores(bundle) and store.info.hash == manifest.data_hash:
+            test_set, model_outputs = (
+                TestSet.of(store, manifest.measure),
+                np.load(paths.log_probabilities(run, "test"), "r"),
+            )
+            scored = test_set.score(np.load(paths.RUN_REPORTS / run / paths.PREDICTED), model_outputs)
+            return test_set.interval(scored), scored.by_seed
+    return None

@@ -1,0 +1,97 @@
+"""Tells whether a model or a dataset is older than the project's settings and source data."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from steadfit import paths
+from steadfit.data.read.listing import Origin, origin_of
+from steadfit.data.store import Store
+from steadfit.errors import UserError
+from steadfit.models.trained.loader import find_bundle, read_manifest
+from steadfit.models.trained.manifest import MANIFEST
+from steadfit.schema.base import Config
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.run import CompareSettings, RunSettings, flatten
+from steadfit.stages.guard import settings_are_current
+
+
+class Project:
+    """The project in the current folder, with its settings as they are now."""
+
+    def __init__(self) -> None:
+        self.resolved: dict[Path, Config] | None = None
+        if not settings_are_current():
+            from steadfit.stages.configure.stage import resolve  # Hydra takes half a second
+
+            self.resolved = resolve()
+        self.data_change: Callable[[str], str | None] = cache(self._data_change)
+
+    def settings(self, kind: type[Config], path: Path) -> Any:
+        if self.resolved is not None:
+            return self.resolved.get(path)
+        return kind.read(path) if path.exists() else None
+
+    def _data_change(self, dataset: str) -> str | None:
+        """Why the processed data is out of date, if it is."""
+        settings = self.settings(DatasetSettings, paths.dataset_config(dataset))
+        if not (path := paths.PROCESSED / dataset / paths.ORIGIN).exists():
+            return f"the dataset {dataset} has yet to be processed"
+        then, now = Origin.read(path), origin_of(dataset, settings)
+        if then.settings != now.settings:
+            return f"the settings of the dataset {dataset} have changed"
+        return f"{settings.source.path} has changed" if then.source != now.source else None
+
+    def run_change(self, run: str) -> str | None:
+        """Why the run's model is out of date, if it is."""
+        manifest, settings = read_manifest(paths.MODELS / run), self.settings(RunSettings, paths.run_config(run))
+        if settings is None:
+            return f"{paths.PARAMS} no longer has this run"
+        then, now = flatten(manifest.settings), flatten(settings.for_task(manifest.task).plain())
+        if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
+            return f"{changed[0].replace('own_code.', 'the code of its ')} has changed"
+        if manifest.has_edited_encoder():
+            return f"the encoder's folder {manifest.encoder} has changed"
+        if change := self.data_change(manifest.dataset):
+            return change
+        info = Store(paths.PROCESSED / manifest.dataset).info
+        return f"the dataset {manifest.dataset} has changed" if info.hash != manifest.data_hash else None
+
+
+def warn_if_older(run: str, **_: Any) -> None:
+    """A model that lies outside the current project has nothing to be compared with."""
+    bundle = find_bundle(run).resolve()
+    if paths.PARAMS.exists() and bundle.parent == paths.MODELS.resolve():
+        try:
+            _warn_of_change(Project(), bundle.name)
+        except UserError as error:
+            _warn(f"the model {bundle.name} may be older than the project. {error}")
+
+
+def scores() -> None:
+    """`steadfit scores`: ranks the runs that `params.yaml` has now, and says which models are older than it."""
+    from steadfit.stages.compare.stage import print_scores
+
+    older = {}
+    try:
+        project = Project()
+        settings = project.settings(CompareSettings, paths.COMPARE_CONFIG)
+        for run in (run for entry in settings.datasets for run in entry.runs):
+            if (paths.MODELS / run / MANIFEST).exists() and (change := _warn_of_change(project, run)):
+                older[run] = f"Its model is older than the project: {change}."
+    except UserError as error:
+        _warn(f"the models may be older than the project. {error}")
+        settings = CompareSettings.read(paths.COMPARE_CONFIG)
+    print_scores(settings, older)
+
+
+def _warn_of_change(project: Project, run: str) -> str | None:
+    if change := project.run_change(run):
+        _warn(f"the model {run} is older than the project: {change}. `dvc repro` brings it up to date.")
+    return change
+
+
+def _warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)

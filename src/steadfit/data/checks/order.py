@@ -1,0 +1,135 @@
+"""Decides whether a table's rows may be shuffled, or must be tested in the order of a column or of the file."""
+
+import json
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.checks.dependence import FEWEST_VALUES, SAMPLE_ROWS, Sample, Sorting, order_ratio
+from steadfit.data.checks.times import MOST_TRIED, Time, codes_of, has_sorted_targets, runs_in_order
+from steadfit.inputs.table.names import quoted
+from steadfit.schema.dataset import SplitSettings
+from steadfit.schema.processed import Finding
+
+DOUBTFUL = 2  # the ratio of errors from which a column that may be a time gets a flag
+RISING = 0.7  # the slope of a column's ranks over those of time
+REACH = 0.05  # of the table, over which a group's rows may be spread in a series
+
+
+class Order(NamedTuple):
+    places: np.ndarray | None  # a number for each row, if they are not shuffled
+    split: dict[str, Any]  # the settings that say so
+    is_series: bool  # neighbours are alike, so they are no independent sample
+    findings: list[Finding]
+
+
+def given_order(sample: Sample, pool: np.ndarray, places: np.ndarray, by: list[str]) -> Order:
+    """For the setting `split.by`."""
+    ratio = _ratio_in_time(sample, pool, places)
+    return Order(places, _by(by), ratio > 1, [latest_rows(by, ratio)])
+
+
+def _ratio_in_time(sample: Sample, pool: np.ndarray, places: np.ndarray) -> float:
+    """The quick model does without the columns that rise with time, since it could follow a trend through them."""
+    some = pool[:: len(pool) // SAMPLE_ROWS + 1]
+    ranks = sample.frame.take(some).select_dtypes("number").rank(pct=True).fillna(0.5)
+    times = pd.Series(places[some]).rank(pct=True).to_numpy()
+    rising = [name for name, values in ranks.items() if abs(np.cov(values, times)[0, 1]) > RISING * times.var()]
+    return order_ratio(replace(sample, frame=sample.frame.drop(columns=rising)).take(pool), places[pool])
+
+
+def _drift(sample: Sample, times: list[Time], y: np.ndarray, pool: np.ndarray) -> tuple[Time | None, float]:
+    """The column that orders the rows, or None for the file's order; and how far that order matters."""
+    for time in times:
+        # Where the column may be an input, a smooth effect of it is no drift.
+        is_rough = time.is_sure or order_ratio(sample.take(pool), time.places[pool], Sorting([], by_number=True)) > 1
+        if is_rough and (ratio := _ratio_in_time(sample, pool, time.places)) > 1:
+            return time, ratio
+    in_order = (time for time in times if runs_in_order(time.places) and len(np.unique(time.places)) > len(y) / 2)
+    return next(in_order, None), order_ratio(sample.take(pool), pool, _sorting(sample, y, pool))
+
+
+def measured_order(
+    sample: Sample, times: list[Time], y: np.ndarray, pool: np.ndarray, settings: SplitSettings, keeps_groups: bool
+) -> Order:
+    """`pool` has the rows that the source has not held out. With `keeps_groups`, time may not part a group's rows."""
+    (time, ratio), is_forced = _drift(sample, times, y, pool), settings.shuffle is False
+    if ratio == 1 and not is_forced:
+        for doubtful in (time for time in times if not time.is_sure):
+            if (ratio := _ratio_in_time(sample, pool, doubtful.places)) > DOUBTFUL:
+                return Order(None, {}, False, [_shuffled("It may be an ordinary input", doubtful.names, ratio)])
+        return Order(None, {"shuffle": True}, False, [])
+
+    names, places = (time.names, time.places) if time else ([], np.arange(len(y)))
+    may_choose = not (is_forced or settings.asks_for_folds or len(pool) < len(y))
+    if names and may_choose and not keeps_groups and _starts_with_most_classes(y, places):
+        return Order(places, _by(names), True, [latest_rows(names, ratio)])
+
+    places = places.argsort(kind="stable").argsort()
+    joined = pd.Series(places).groupby(sample.units).transform("min").to_numpy()  # a unit joins its first row
+    held_out = ~np.isin(places.argsort(), pool)
+    if not is_forced and np.median(places - joined) > REACH * len(places):
+        return Order(None, {}, False, [_shuffled("Each group is spread over the table", names, ratio)])
+    if not is_forced and np.count_nonzero(np.diff(held_out)) > max(FEWEST_VALUES, held_out.sum() / 2):
+        return Order(joined, {}, True, [_shuffled("The source's splits are mixed among each other", [], ratio)])
+    if may_choose or (settings.folds == 1 and ratio > 1 and len(pool) == len(y)):
+        return Order(joined, {"shuffle": False, "folds": 1}, True, [latest_rows(names, ratio)])
+    message = "The table is split in unbroken stretches, and the intervals count stretches instead of rows."
+    finding = Finding(kind="series", level="note", message=message, fix=_by_line(names))
+    return Order(joined, {"shuffle": False}, True, [finding])
+
+
+def _sorting(sample: Sample, y: np.ndarray, pool: np.ndarray) -> Sorting | None:
+    """A file may be sorted by any column, by another among its equal values, or part by part by its classes."""
+    is_sorted, is_number = has_sorted_targets(y[pool]), y.dtype.kind == "f"
+    runs, by_number = [codes_of(y[pool])] if is_sorted and not is_number else [], is_sorted and is_number
+    for _, values in sample.frame.items():
+        top = pd.factorize(values.take(pool[:SAMPLE_ROWS]), sort=True, use_na_sentinel=False)[0]
+        by_chance = len(top) - np.square(np.bincount(top)).sum() / len(top)
+        if 0 < np.count_nonzero(np.diff(top)) <= min(2 * top.max() + 1, by_chance / 4):
+            runs.append(pd.factorize(values.take(pool), use_na_sentinel=False)[0])
+        by_number |= bool(top.max() >= FEWEST_VALUES and values.dtype != "category" and runs_in_order(top))
+    return Sorting(runs[:MOST_TRIED], by_number) if runs or by_number else None
+
+
+def _starts_with_most_classes(y: np.ndarray, places: np.ndarray) -> bool:
+    """Where one class follows another, the earlier rows alone could not teach them."""
+    if y.dtype.kind == "f" or y.ndim > 1:
+        return True
+    early = np.unique(y[places <= np.median(places)])
+    return len(early) > 1 and bool(np.isin(y, early).mean() > 0.9)
+
+
+def latest_rows(by: list[str], ratio: float = 1) -> Finding:
+    message = f"The latest rows by {quoted(by)} are held out." if by else "The last rows of the file are held out."
+    if ratio > 1:
+        message += (
+            f" The target drifts, so a shuffled test would score too well. {_gap(ratio)} Expect errors to grow with "
+            "time. Inputs that follow the drift, such as last week's value, help most."
+        )
+    return Finding(kind="split_by", level="note", message=message, beside_scores=ratio > 1)
+
+
+def _shuffled(cause: str, by: list[str], ratio: float) -> Finding:
+    message = (
+        f"The target changes with {quoted(by) or 'the order of the rows'}. {_gap(ratio)} {cause}, so earlier and "
+        "later rows are mixed, and the scores may be too high for later ones. "
+        "If that is as meant, set `split: {shuffle: true}`."
+    )
+    return Finding(kind="shuffled_series", level="warning", message=message, fix=_by_line(by), beside_scores=True)
+
+
+def _by(names: list[str]) -> dict[str, Any]:
+    return {"by": names if names[1:] else names[0]}
+
+
+def _by_line(names: list[str]) -> str | None:
+    return f"split: {{by: {json.dumps(_by(names)['by'], ensure_ascii=False)}}}" if names else None
+
+
+def _gap(ratio: float) -> str:
+    return (
+        f"A quick model's squared error is {min(ratio, 999):.1f} times as high in unbroken blocks as on shuffled rows."
+    )

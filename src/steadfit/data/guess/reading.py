@@ -1,0 +1,84 @@
+"""Makes a table's reading: guesses the columns, reads them, and measures how to split.
+
+`ignore` and `keep` have no say here, so that they move no row to another split.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.checks.dependence import Sample
+from steadfit.data.checks.groups import Copies, Groups, find_groups, is_case_code, sets_of_copies
+from steadfit.data.checks.order import Order, given_order, measured_order
+from steadfit.data.checks.quick_model import as_targets
+from steadfit.data.checks.times import times_among
+from steadfit.data.examples import Target
+from steadfit.data.guess.columns import Reading, guess_columns, names_identifier
+from steadfit.data.read.tables.folder import Given
+from steadfit.data.read.tables.inputs import Columns, default_inputs, read_column
+from steadfit.data.read.tables.named import NamedColumns
+from steadfit.data.read.tables.table import Table
+from steadfit.inputs.units import join
+from steadfit.schema.dataset import DatasetSettings
+
+
+class Decisions(NamedTuple):
+    reading: Reading
+    default: Columns  # the inputs, before `ignore` and `keep`
+    copies: Copies
+    groups: Groups
+    order: Order
+    units: np.ndarray  # numbers each row's group, or else its set of copies
+
+
+def decide(
+    table: Table,
+    named: NamedColumns,
+    settings: DatasetSettings,
+    target: Target,
+    given: Given,
+    places: np.ndarray | None,
+) -> Decisions:
+    """`places` are those of `split.by`. Where a measurement changes a column's role, this starts over with it."""
+    y = target.learnt()
+    targets, pool = as_targets(y), np.flatnonzero(np.array(given or ["train"] * len(y), object) == "train")
+    guesses = guess_columns(table, named, targets[pool], pool)
+    default = default_inputs(table, named, guesses)
+    frame = pd.DataFrame({name: values for name, (_, values) in default.items()}, range(len(y)), copy=False)
+    copies = sets_of_copies(table, frame, guesses, near_copies_too=bool(target.format))
+    sample = Sample(frame[[name for name in frame if not guesses[name].format.text]], targets, copies.together)
+
+    groups = find_groups(table, guesses, named.group, settings.group is None, copies, sample, target.strata, pool)
+    if (memorised := groups.memorised) and is_case_code(memorised, table.cells[memorised.name], target.strata):
+        again = decide(table, named._replace(group=memorised.name), settings, target, given, places)
+        return again._replace(groups=replace(again.groups, memorised=memorised))
+    if groups.threads is not None:
+        copies = copies._replace(together=groups.threads)
+    elif groups.names:  # rows that are equal by chance would chain all groups into one
+        copies = copies._replace(together=copies.reported)
+    units = pd.factorize(np.array(groups.names, object))[0] if groups.names else copies.together
+    sample = replace(sample, units=join(copies.together, units))
+
+    counters = [
+        name
+        for name, guess in guesses.items()
+        if guess.role == "identifier" and guess.kind and name not in named.types and not names_identifier(name)
+    ]
+    if places is not None:
+        order = given_order(sample, pool, places, named.by)
+    elif settings.split.shuffle is True:
+        order = Order(None, {"shuffle": True}, False, [])
+    else:
+        counts = pd.DataFrame({name: read_column(table, guesses[name], keep=False)[1] for name in counters})
+        times = times_among(sample.frame.join(counts), guesses, y)
+        # Shops or sensors come again in later rows. People, threads and a group that was named stay together.
+        keeps_groups = bool(groups.names and (named.group or groups.are_people(guesses) or not groups.column))
+        order = measured_order(sample, times, y, pool, settings.split, keeps_groups)
+    if (by := order.split.get("by")) in counters:  # it counts time, and so is an input
+        return decide(table, named._replace(types=named.types | {str(by): "number"}), settings, target, given, places)
+
+    in_several_splits = given is not None and pd.Series(given).groupby(units).nunique().max() > 1
+    groups = replace(groups, are_returning=groups.is_automatic and (by is not None or bool(in_several_splits)))
+    return Decisions(Reading(guesses, groups.setting, order.split), default, copies, groups, order, units)

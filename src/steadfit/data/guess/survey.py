@@ -1,0 +1,124 @@
+"""Looks at a user's data just enough to complete its entry in `params.yaml`, and to tell which recipes suit it."""
+
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from steadfit.data.guess.columns import guess_column
+from steadfit.data.read.formats import DELIMITED, table_format
+from steadfit.data.read.images.labels import lists_labels
+from steadfit.data.read.images.pixel_table import pixel_columns, shape_of
+from steadfit.data.read.images.recognise import audit_pixels
+from steadfit.data.read.kinds import split_files
+from steadfit.data.read.tables.blocks import table_blocks
+from steadfit.data.read.tables.files import read_table
+from steadfit.data.read.tables.labels import looks_like_lists, tick_columns
+from steadfit.data.read.tables.layout import NoHeader
+from steadfit.data.read.tables.named import TARGET_WORDS
+from steadfit.data.read.tables.table import Table, table_from_frame
+from steadfit.errors import UserError, suggest
+from steadfit.inputs.table.names import canonical, name_words, quoted
+from steadfit.schema.base import as_list
+
+Kind = Literal["table", "text", "small images", "photos"]
+Entry = dict[str, Any]
+
+LISTED_COLUMNS, LISTED_VALUES = 8, 4
+OUTCOME_WORDS = {"price", "cost", "charges", "sales", "revenue", "salary", "rent", "duration", "yield"}
+
+
+def survey_public(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+    raise UserError(f"{data} is no data of your own. For a public set, use --example.")
+
+
+def survey_table(data: Path, entry: Entry) -> tuple[Entry, Kind]:
+    entry, table = first_look(data, entry)
+    return entry, "table" if table else "small images"
+
+
+def first_look(data: Path, entry: Entry) -> tuple[Entry, Table | None]:
+    """The completed entry, and the training table unless its rows are images."""
+    file = split_files(data)["train"] if data.is_dir() else data
+    sheet, encoding, target = entry.get("sheet"), entry.get("encoding", "utf-8"), as_list(entry.get("target"))
+    if table_format(file) in (*DELIMITED, ".parquet"):  # a table of pixels may be too large to read as a table
+        block = None
+        with suppress(UserError):
+            block = next(table_blocks(file, sheet, encoding, header=True))
+        if block is not None and audit_pixels(block, target or _named_like_target(list(block))):
+            return _of_pixels(entry, table_from_frame(block, str(file))), None
+    try:
+        table = read_table(file, sheet, encoding, target, entry.get("header", True))
+    except NoHeader:
+        table, entry = read_table(file, sheet, encoding, header=False), entry | {"header": False}
+    if all(table.find(target)) and audit_pixels(table.cells, target or _named_like_target(list(table.cells))):
+        return _of_pixels(entry, table), None
+    return with_target(entry, table, list(table.cells)), table
+
+
+def _of_pixels(entry: Entry, table: Table) -> Entry:
+    entry = with_target(entry, table, list(table.cells))
+    inputs = [name for name in table.cells if name not in as_list(entry["target"])]
+    shape = shape_of(len(inputs if table.headerless else pixel_columns(inputs)))
+    return entry | {"image_size": shape and shape[0]}
+
+
+def _named_like_target(names: list[str]) -> str | None:
+    return next((name for name in names if {*name_words(name)} & {*TARGET_WORDS}), None)
+
+
+def with_target(entry: Entry, table: Table, names: list[str], files: pd.Series | None = None) -> Entry:
+    """The entry with its target as the table spells it. Without one, the error lists the likely columns.
+
+    A name with * stands for all that fit it. `files` has each row's image, if the table names them.
+    """
+    given = as_list(entry.get("target"))
+    found = [
+        [spelt] if spelt in names else [other for other in names if fnmatchcase(canonical(other), canonical(name))]
+        for name, spelt in zip(given, table.find(given), strict=True)
+    ]
+    if not given:
+        cause = "Name the column to predict with --target."
+        if len(ticks := tick_columns(table, names)) > 2:
+            cause += f" For several labels, give it for each yes/no column: {quoted(ticks)}."
+    elif all(found):
+        target, *more = dict.fromkeys(chain(*found))
+        if more:
+            return entry | {"target": [target, *more]}
+        are_labels = looks_like_lists(table, target) or (files is not None and lists_labels(table, files, target))
+        if are_labels:
+            print(f'"{target}" gives an example several labels, so the task is multilabel.')
+        return entry | {"target": target} | ({"task": "multilabel"} if are_labels else {})
+    else:
+        name = given[found.index([])]
+        cause = f'{table.name} has no column "{name}". {suggest(name, names, "")}'.strip()
+    if table.headerless:
+        cause = f"No header found, so the columns are numbered. {cause}"
+    raise UserError(f"{cause}\n{_likely_columns(table, names)}")
+
+
+def _likely_columns(table: Table, names: list[str]) -> str:
+    """Columns of classes or of amounts: first by their name, then the last one, then those with the fewest values."""
+    values = {name: table.cells[name][table.cells[name] != ""].value_counts() for name in names}
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        is_amount = bool(OUTCOME_WORDS & {*name_words(name)[-1:]})
+        return not _named_like_target([name]), not (is_amount or name == names[-1]), len(values[name])
+
+    def is_likely(name: str) -> bool:
+        if len(values[name]) < 2 or values[name].mean() >= 3:
+            return len(values[name]) > 1
+        guess = guess_column(table, name, None)
+        return guess.kind == "number" and guess.role == "input"
+
+    if not (likely := [*islice(filter(is_likely, sorted(names, key=rank)), LISTED_COLUMNS)]):
+        return f"No column looks like classes or amounts. The columns are: {', '.join(names)[:500]}"
+    lines = ["Likely columns:"]
+    for name in likely:
+        counts = values[name]
+        shown = ", ".join(text[:30] for text in counts.index[:LISTED_VALUES]) + ", ..." * (len(counts) > LISTED_VALUES)
+        lines.append(f"  {name}: {len(counts):,} values ({shown})")
+    return "\n".join(lines)

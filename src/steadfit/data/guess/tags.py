@@ -1,0 +1,102 @@
+"""Tells the columns whose cells hold several values, such as the ticked options Bus;Train or 2,4."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.read.tables.categories import unlisted
+from steadfit.data.read.tables.numbers import number_readings
+from steadfit.data.read.tables.table import NA_WORDS, Table
+from steadfit.errors import UserError, setting_line
+from steadfit.inputs.table.names import canonical, tags_of
+
+SEPARATORS = ";|\n、,/ "  # in the order in which they are tried. An option's words may hold the later ones.
+SAMPLE = 2000  # different cells
+RECURRING = 0.7  # of the tags in cells with several occur in other cells too. The phrases of a free text do not.
+LONGEST_TAG = 20  # characters, of one that occurs only once
+MANY_PAIRS = 8  # different ones, among which decimals would show a 3,3 or a 5,0
+
+
+def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
+    """What parts the column's tags, or "" if it holds none."""
+    cells = pd.Series(table.cells[name].unique(), dtype="str")
+    if not declared and cells.str.fullmatch(r"[-\d.]*").all():  # a table may have thousands of such columns
+        return ""
+    cells = unlisted(cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1], SEPARATORS[0])
+    used = [separator for separator in SEPARATORS if cells.str.contains(separator, regex=False).any()]
+    if declared:  # N/A and "On foot" are one tag each
+        likely = [mark for mark in used if _are_tags(_parted(cells, mark), mark)]
+        return next(iter(likely or [mark for mark in used if mark not in "/ "]), SEPARATORS[0])
+    for separator in used:
+        combinations = _parted(cells, separator)
+        if separator == "," and np.isfinite(number_readings(cells)).any(axis=0).mean() > 0.95:
+            if (are_codes := _are_codes(table, name, cells, combinations)) is None and strict:
+                lines = [setting_line("types", {name: kind}) for kind in ("tags", "number")]
+                raise UserError(
+                    f"{table.cell(name, int(table.cells[name].str.contains(',').argmax()))} may be several options, "
+                    "or one number with a decimal comma, and the other cells do not settle it. "
+                    f"Add to the dataset's entry either {lines[0]} or {lines[1]}"
+                )
+            return separator if are_codes else ""
+        if _are_tags(combinations, separator):
+            return separator
+    return ""
+
+
+def _parted(cells: pd.Series, separator: str) -> list[tuple[str, ...]]:
+    return list({tuple(map(canonical, tags_of(cell, separator))) for cell in cells.tolist()})
+
+
+def _are_tags(combinations: list[tuple[str, ...]], separator: str) -> bool:
+    """Tags come again in other company, and in other places. In "Paris, France" each part has a place of its tags."""
+    several = [tags for tags in combinations if len(tags) > 1]
+    # A route, a score or a colour has its parts in an order, and a track of measurements may repeat one.
+    reordered = (
+        len(several) - len({frozenset(tags) for tags in several}) + sum(len({*tags}) < len(tags) for tags in several)
+    )
+    if len({*map(len, combinations)}) == 1 and reordered:
+        return False
+    if sum(len({*tags}) < len(tags) for tags in several) > len(several) / 5:
+        return False
+    counts = Counter(tag for tags in combinations for tag in {*tags})
+    if not several or np.mean([counts[tag] > 1 for tags in several for tag in tags]) < RECURRING:
+        return False
+    # A message has lines that recur too, such as its greeting, but most have a sentence that is new.
+    if np.mean([any(counts[tag] == 1 and len(tag) > LONGEST_TAG for tag in tags) for tags in combinations]) > 0.5:
+        return False
+    alone, first = ({tags[0] for tags in some} for some in ([c for c in combinations if len(c) == 1], several))
+    later = {tag for tags in several for tag in tags[1:]}
+    if separator in "/ ":  # any text has these, so more must speak for them
+        return len(several) >= MANY_PAIRS and bool(first & later) and 2 * len(alone) > len(counts) >= len(alone)
+    moving = (first | alone) & later
+    return bool(np.mean([not moving.isdisjoint(tags) for tags in several]) >= 0.5)
+
+
+def _are_codes(table: Table, name: str, cells: pd.Series, combinations: list[tuple[str, ...]]) -> bool | None:
+    """For cells such as 2,4, which may be the options 2 and 4 or a number with a decimal comma. None if in doubt."""
+    several, alone = (
+        [tags for tags in combinations if len(tags) > 1],
+        {tags[0] for tags in combinations if len(tags) == 1},
+    )
+    if not (several and cells.str.fullmatch(r"-?\d+|(?:0|[1-9]\d*)(?:,[1-9]\d*)+").all()):
+        return False
+    first, later = {tags[0] for tags in several}, {tag for tags in several for tag in tags[1:]}
+    ascend = all([*map(int, tags)] == sorted({*map(int, tags)}) for tags in several)
+    if any(map(_is_no_number, several)):
+        return _are_tags(combinations, ",")
+    # An option is ticked first or alone too, and only once. Halves, quarters and thousands end in a few fixed ways.
+    is_number = later <= {"5", "25", "75"} or (not first & later and {*map(len, later)} == {3})
+    if is_number or len(later - first - alone) > 1 or not later & (first | alone):
+        return False
+    if any(len({*tags}) < len(tags) for tags in several) or not (ascend or len(several) >= MANY_PAIRS):
+        return False
+    others = pd.Series(table.cells.drop(columns=name).head(SAMPLE).to_numpy().ravel(), dtype="str")
+    points, commas = (others.str.fullmatch(rf"-?\d+{mark}\d\d?").any() for mark in (r"\.", ","))
+    if table.origin == "semicolons" and not points:  # such a file has decimal commas
+        return None if ascend and len(several) >= MANY_PAIRS and later <= alone else False
+    return True if (points and not commas) or (ascend and len(several) >= MANY_PAIRS and first & later) else None
+
+
+def _is_no_number(parts: tuple[str, ...]) -> bool:
+    return len(parts) > 2 and {*map(len, parts[1:])} != {3}

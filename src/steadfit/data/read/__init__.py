@@ -1,0 +1,1 @@
+"""Turns a file or folder into examples, for training or for a trained model."""

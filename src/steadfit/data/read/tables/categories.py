@@ -1,0 +1,132 @@
+"""Reads a column's text as categories."""
+
+import json
+import re
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.read.tables.table import NA_WORDS, TEXT, Table
+from steadfit.errors import UserError
+from steadfit.inputs.table.names import SHORT, canonical, category_key, respell, tags_of
+from steadfit.schema.inputs import ColumnFormat, Match
+
+# By default, pandas turns these into NaN as it reads a file. They are in lower case here.
+PANDAS_NA = {"na", "n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
+
+# As JSON, Python, NumPy and PostgreSQL write one
+LIST = r"""(?s)\[(?:"(?:[^"\\]|\\.)*"|[^{\["])*\]|\{[^{:]*\}|\((?:['"].*)?\)|set\(\)"""
+LIST_ITEM = r"""'([^']*)'|"([^"]*)"|([^\s,\[\]{}()][^%s,\[\]{}()]*)"""
+
+
+def choose_match(cells: pd.Series) -> Match:
+    """The loosest comparison that keeps the source's categories apart.
+
+    Letter case counts only where nothing else tells the values apart, as in the genotypes AA, Aa and aa.
+    """
+    texts = cells.unique().tolist()
+    keys = set(map(canonical, texts))
+    filled = {category_key(text, "case") for text in texts if canonical(text) not in NA_WORDS}
+    if len(filled) > 1 and len(keys - {*NA_WORDS}) == 1:
+        return "case"
+    return "value" if len({category_key(text, "value") for text in texts}) == len(keys) else "text"
+
+
+def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
+    """The spellings of one category take the commonest. An empty cell is the category ""."""
+    codes, uniques = cells.array.factorize()
+    spellings = [respell(text) for text in uniques.tolist()]
+    keys = [category_key(text, match) for text in spellings]
+    commonest: dict[str, str] = {}
+    for _, spelling, key in sorted(zip((-np.bincount(codes)).tolist(), spellings, keys, strict=True)):
+        commonest.setdefault(key, spelling)
+    places = {spelling: place for place, spelling in enumerate(sorted(commonest.values()))}
+    codes = np.array([places[commonest[key]] for key in keys], int)[codes]
+    category_type = _category_type if sum(map(len, places)) <= SHORT else _category_type.__wrapped__
+    return pd.Categorical.from_codes(codes, dtype=category_type(tuple(places)), validate=False)
+
+
+@lru_cache(1024)
+def _category_type(categories: tuple[str, ...]) -> pd.CategoricalDtype:
+    """pandas takes longer to check them than all else takes for one row."""
+    return pd.CategoricalDtype(pd.Index(categories, dtype="str"))
+
+
+def other_spellings(cells: pd.Series, categories: pd.Categorical) -> dict[str, list[str]]:
+    """For each category, the cells that differ from it by more than letter case and plain spaces."""
+    others: dict[str, list[str]] = {}
+    for cell, category in sorted(zip(cells[first := ~cells.duplicated().to_numpy()], categories[first], strict=True)):
+        if cell != category and not (cell.isascii() and cell.lower().split() == category.lower().split()):
+            others.setdefault(category, []).append(cell)
+    return others
+
+
+def stand_in_for_empty(categories: list[str]) -> str:
+    """The one category that pandas reads as NaN, if the column has no empty cell. NaN then has one meaning."""
+    lost = [text for text in categories if not text or canonical(text) in PANDAS_NA]
+    return lost[0] if len(lost) == 1 else ""
+
+
+def faithful_cells(table: Table, name: str, known: list[str], column_format: ColumnFormat) -> pd.Series:
+    """A category column's text. Refuses a typed value that may have been another category before it was parsed."""
+    cells, match = table.cells[name], column_format.match
+    if table.typed is None:
+        return cells
+    lost = (
+        [] if table.nan_is_empty or column_format.empty_as else [text for text in known if canonical(text) in PANDAS_NA]
+    )
+    typed = table.typed[name].array
+    if (not lost and typed.dtype == TEXT) or all(isinstance(value, str) or value is None for value in typed.tolist()):
+        return cells
+    # The numbers that a category such as 007 turns into, where the model would not know them again.
+    unclear = {
+        value for text in known if (value := category_key(text, "value")) != category_key(canonical(text), match)
+    }
+    texts = cells.tolist()
+    for row, value in enumerate(typed):
+        if isinstance(value, str) or value is None:
+            continue
+        if lost and pd.isna(value) is True:
+            raise UserError(
+                f'{table.name}, row {cells.index[row]}: NaN in column "{name}" may be an empty cell or the category '
+                f'"{lost[0]}". Load the data with keep_default_na=False, or write "" for an empty cell.'
+            )
+        if not pd.api.types.is_number(value) or not texts[row]:
+            continue
+        texts[row] = category_key(texts[row], "value")
+        if pd.api.types.is_float(value) and 2.0 ** (np.finfo(type(value)).nmant + 1) <= abs(value) < np.inf:
+            problem = "is a float too large to hold every digit of a category"
+        elif texts[row] in unclear:
+            problem = "is a number, but the model tells categories apart by how their digits are written"
+        else:
+            continue
+        raise UserError(f"{table.cell(name, row)} {problem}. Give the column as text, such as with dtype=str.")
+    return pd.Series(texts, dtype="str")
+
+
+def read_tags(cells: pd.Series, separator: str) -> pd.Categorical:
+    """Each cell's tags in one spelling and order, and joined again."""
+    codes, texts = pd.factorize(cells)
+    listed = unlisted(pd.Series(texts, dtype="str"), separator).tolist()
+    tags = pd.Series([tags_of(text, separator) for text in listed]).explode()
+    spelt: list[set[str]] = [set() for _ in listed]
+    for row, tag in zip(tags.index.tolist(), read_categories(tags).tolist(), strict=True):
+        spelt[row].add(tag)
+    return pd.Categorical([separator.join(sorted(found, key=canonical)) for found in spelt]).take(codes)
+
+
+def unlisted(cells: pd.Series, separator: str) -> pd.Series:
+    """['Bus', 'Train'] gives Bus;Train."""
+    cells = cells.str.replace(";#", ";", regex=False)  # SharePoint's
+    lists = cells[cells.str.fullmatch(LIST)]
+    joined = [separator.join(_items(cell)) for cell in lists.tolist()]
+    return cells.mask(cells.index.isin(lists.index), pd.Series(joined, lists.index, "str"))
+
+
+def _items(cell: str) -> list[str]:
+    with suppress(ValueError):
+        return [item for item in json.loads(cell, parse_int=str, parse_float=str) if isinstance(item, str)]
+    ends = "" if "," in cell or not re.search(r"\d", cell) else r"\s"  # NumPy parts numbers by spaces
+    return [*map("".join, re.findall(LIST_ITEM % ends, cell.removeprefix("set")))]

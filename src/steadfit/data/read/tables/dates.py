@@ -1,0 +1,117 @@
+"""The ways to write a date or a time of day."""
+
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.read.tables.numbers import extract
+
+TIME_REWRITES = {  # in this order, before the date is parted from the time
+    r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ": "",
+    r",? at ": " ",
+    r"^([a-z]{3}) +(\d\d?) ([\d:]{8}(?: [ap]m)?(?: \S+)?) (\d{4})\b": r"\2 \1 \4 \3",  # jul 30 09:09:38 utc 2023
+    r" ([ap])\. ?m\.": r" \1m",
+    **{rf"(?:gmt|utc)\{sign}(\d(?::\d\d)?)$": rf"gmt{sign}0\1" for sign in "+-"},  # Google Forms: gmt+2, gmt+5:30
+    r"(gmt|utc)([+-]\d\d)$": r"\1\2:00",
+    r" (?:gmt|utc)?([+-]\d\d:?\d\d)(?: [a-z]{3,4}| \(.+\))?$": r" \1",  # gmt+0200 (cest)
+    r"(\d \d\d?:[\d:.]+(?: [ap]m)?) (?:[a-z]{2,3}t|mes?z|msk)$": r"\1",  # a name such as cst fits several zones
+    r"^(\d\d)/([a-z]{3})/(\d{4}):": r"\1 \2 \3 ",  # a web server's 30/jul/2023:09:09:38
+    r"^(\d{4})(\d\d)(\d\d)[-_t ](\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5:\6",  # 20230730t090938
+    r"^([\d./-]{10})[-_t ](\d\d)[-._](\d\d)[-._](\d\d)": r"\1 \2:\3:\4",  # 2023-07-30_09-09-38
+    r"^([\d./-]{10})[-_:](\d\d?:\d\d)": r"\1 \2",  # 2023-07-30-09:09:38
+    r"(:\d\d:\d\d),(\d)": r"\1.\2",
+}
+DATE_AND_TIME = (
+    r"^(?P<date>[0-9a-z][0-9a-z ,./-]{4,18}\d)??(?:(?:^|t|,? )(?P<hour>[01]?\d|2[0-3])(?P<rest>:[0-5]\d"
+    r"(?::[0-5]\d(?:\.\d+)?)?) ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<zone>[+-]\d\d:?(?:\d\d)?))?)?$"
+)
+DATE_REWRITES = {  # in this order, before the formats are tried
+    r"^(\d\d?)(?:st|nd|rd|th|\.)?[- ]?([a-z]+)[.,]?[- ]?(\d+)$": r"\1 \2 \3",  # 31st jan. 2024
+    r"^([a-z]+)\.?[- ](\d\d?)(?:st|nd|rd|th)?,?[- ](\d{4})$": r"\2 \1 \3",  # january 31, 2024
+    r" sept ": " sep ",
+    r"^(?:\d\.\d\d?|\d\d\.\d)\.\d\d$": "",  # 1.2.10 is a version
+    r".*0000.*": "",  # databases write the year 0000 for an unknown date
+}
+ONE_ORDER = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y"]
+DAY_FIRST, MONTH_FIRST = ["%d/%m/%Y", "%d-%m-%Y"], ["%m/%d/%Y", "%m-%d-%Y"]
+SHORT_YEAR = r"^(?P<rest>\d\d?[ ./-](?:\d\d?|[a-z]+)[ ./-])(?P<year>\d\d)$"
+YEAR = r"(?:19|20)\d\d"
+PERIODS = {  # each may also be a number or a code, so a whole column has to fit one
+    rf"{YEAR}\d{{4}}": ["%Y%m%d"],
+    rf"{YEAR}[-/]?\d\d": ["%Y-%m", "%Y/%m", "%Y%m"],
+    rf"(?:\d\d[-/]|[A-Za-z]{{3,9}} ){YEAR}": ["%m/%Y", "%m-%Y", "%b %Y", "%B %Y"],
+    rf"{YEAR}-W\d\d": ["%G-W%V"],
+}
+LATEST_MIDDLE = 2039  # of a column's years. Later ones are taken for those of a century before.
+PLAIN = r"(?:[12]\d{3}-\d\d-\d\d(?:[ T][0-2]\d:[0-5]\d:[0-5]\d)?)?"
+EXCEL_1970 = 25_569  # a spreadsheet's number for the first day of 1970
+
+
+def date_readings(text: pd.Series, digits_only: bool = False, first_year: int = 1969) -> np.ndarray:
+    """Days since 1970, with the day first and with the month first. A time with a zone is turned into UTC.
+
+    `digits_only` also admits 20240131, a month, a week and a spreadsheet's day number, which may be numbers or codes.
+    A year of two digits is the first such from `first_year` on.
+    """
+    with suppress(ValueError):  # such as for the 30th of February
+        if text.str.fullmatch(PLAIN).all():  # none of the rewriting below would change it
+            moments = np.array(text.tolist(), "datetime64[s]")
+            day, whole = moments.astype("datetime64[D]"), np.timedelta64(1, "D")
+            return np.stack([(day - np.datetime64(0, "D")) / whole + (moments - day) / whole] * 2)
+    parts, codes, dates = _dates_and_times(text)
+    short = extract(dates, SHORT_YEAR).loc[lambda found: found["year"] != ""]
+    dates[short.index] = short["rest"] + (first_year + (short["year"].astype(int) - first_year) % 100).astype("str")
+    days = np.stack([_days(dates, ONE_ORDER + formats) for formats in (DAY_FIRST, MONTH_FIRST)])[:, codes]
+
+    timed = (parts["hour"] != "").to_numpy()
+    days[:, timed & (parts["date"] == "")] = 0  # a time of day alone
+    # Times are rewritten as ISO 8601, which pandas reads far quicker than a format with %p or %z.
+    time = parts[timed]
+    hour = time["hour"].astype(int)
+    hour = hour.where(time["half"] == "", hour % 12 + 12 * (time["half"] == "pm")).astype("str").str.zfill(2)
+    days[:, timed] += _days("1970-01-01T" + hour + time["rest"] + time["zone"].str.rstrip(":"), ["ISO8601"])
+
+    if digits_only:
+        serial = text.str.fullmatch(r"[1-6]\d{4}(?:\.\d+)?")
+        days[:, serial] = text[serial].to_numpy(float) - EXCEL_1970
+        for pattern, formats in PERIODS.items():
+            fits = text.str.fullmatch(pattern)
+            days[:, fits] = _days(text[fits] + " 1", [f"{form} %u" for form in formats])  # a week needs its weekday
+    return days
+
+
+def _dates_and_times(text: pd.Series) -> tuple[pd.DataFrame, np.ndarray, pd.Series]:
+    """The parts of each cell, its place among the different dates, and those in one spelling."""
+    lower = text.str.lower()
+    for pattern, replacement in TIME_REWRITES.items():
+        lower = lower.str.replace(pattern, replacement, regex=True)
+    parts = extract(lower, DATE_AND_TIME)
+    codes, uniques = pd.factorize(parts["date"])
+    dates = pd.Series(uniques, dtype="str")
+    for pattern, replacement in DATE_REWRITES.items():
+        dates = dates.str.replace(pattern, replacement, regex=True)
+    return parts, codes, dates
+
+
+def first_year(text: pd.Series) -> int:
+    """Of the hundred years that years of two digits stand for. They start in the longest gap between those in use."""
+    if text.str.fullmatch(PLAIN).all():
+        return 1969
+    years = extract(_dates_and_times(text)[2], SHORT_YEAR)["year"]
+    if not len(years := years[years != ""].astype(int).to_numpy()):
+        return 1969
+    used = np.unique(LATEST_MIDDLE - (LATEST_MIDDLE - years) % 100)
+    gaps = np.diff(used, prepend=used[-1] - 100)
+    start = used[gaps.argmax()] - (gaps.max() - 1) // 2
+    return int(start - 100 * (np.median(start + (years - start) % 100) > LATEST_MIDDLE))
+
+
+def _days(text: pd.Series, formats: list[str]) -> np.ndarray:
+    """Days since 1970 by the first format that fits, or NaN."""
+    days = np.full(len(text), np.nan)
+    for date_format in formats:
+        if (unread := np.isnan(days) & (text != "").to_numpy()).any():
+            times = pd.to_datetime(text[unread], format=date_format, errors="coerce", utc=True)
+            days[unread] = (times - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)
+    return days

@@ -1,0 +1,125 @@
+"""Reads a table's file, in any format: a dataset's source, or new rows for a model."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+from typing import TextIO
+
+from steadfit.data.read.formats import DELIMITED, EXCEL, JSON, is_table, table_format, why_no_table
+from steadfit.data.read.tables.delimited import delimited_rows
+from steadfit.data.read.tables.layout import MAX_FURTHER_HEADERS, table_from_rows, trim
+from steadfit.data.read.tables.opening import lines_of, open_text, reading
+from steadfit.data.read.tables.table import (
+    Table,
+    table_from_frame,
+)
+from steadfit.errors import UserError
+from steadfit.schema.inputs import TableInput, digest
+
+
+def read_new_file(
+    path: Path,
+    spec: TableInput,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+    overlong: dict[int, str] | None = None,
+) -> Table:
+    """New rows for a model. `spec` is the input of any of its folds."""
+    if not is_table(path):
+        raise UserError(f"This model reads tables. {why_no_table(path)}")
+    table = _read_file(path, sheet, encoding, spec.column_names, not spec.headerless, overlong, spec)
+    table = _named_by_place(table, spec)
+    return table if table.origin == "frame" else trim(_with_headers_of(spec, table), columns=spec.columns)
+
+
+def _lone_text(spec: TableInput) -> str | None:
+    return spec.columns[0].name if spec.is_one_text else None
+
+
+def _with_headers_of(spec: TableInput, table: Table) -> Table:
+    """A few new rows cannot show what a header looks like. It is one like the source's, or has no number among many."""
+    top, known = table.cells.head(MAX_FURTHER_HEADERS), set(spec.further_headers)
+    numbers = [name for name in table.find(column.name for column in spec.columns if column.kind != "category") if name]
+
+    def is_header(row: int) -> bool:
+        cells = [cell for cell in top.loc[row].tolist() if cell]
+        is_known = 2 * sum(digest(cell) in known for cell in cells) > len(cells)
+        return is_known or (row in table.further and len(table.cells) > 5 and (top.loc[row, numbers] != "").sum() > 1)
+
+    headers = [*takewhile(is_header, top.index)]
+    return replace(table, skipped=[*headers, *(row for row in table.skipped if row not in (*table.further, *headers))])
+
+
+def read_new_text(text: str, spec: TableInput, name: str = "The request") -> Table:
+    """The content of a CSV request. Its answers go by position, so no row is left out."""
+    file = io.StringIO(text, newline="")
+    table = _read_delimited(file, name, ".csv", spec.column_names, not spec.headerless, alone=_lone_text(spec))
+    return replace(_named_by_place(table, spec), skipped=[])
+
+
+def _named_by_place(table: Table, spec: TableInput) -> Table:
+    """Gives the columns of a file with no header the numbers that they had in the source."""
+    if not spec.headerless or not table.headerless:
+        return table
+    width, targets, found = spec.headerless.width, spec.headerless.target, len(table.cells.columns)
+    targets = targets if isinstance(targets, list) else [targets]
+    if found not in (width, width - len(targets)):
+        raise UserError(
+            f"{table.name} has {found} columns. The model was trained on a file with no header, so give the same "
+            f"{width} columns in the same order, or {width - len(targets)} without the target, which was column "
+            f"{', '.join(map(str, targets))}."
+        )
+    names = [f"column {number}" for number in range(1, width + 1) if found == width or number not in targets]
+    return replace(table, cells=table.cells.set_axis(names, axis=1))
+
+
+def read_table(
+    path: Path, sheet: str | None = None, encoding: str = "utf-8", expected: Sequence[str] = (), header: bool = True
+) -> Table:
+    """`expected` names columns that the caller will ask for, the target first. They help to find the table."""
+    table = _read_file(path, sheet, encoding, expected, header)
+    target = expected[:1]
+    return table.with_whole_lists(target) if table.origin == "frame" else trim(table, target=next(iter(target), None))
+
+
+def _read_file(
+    path: Path,
+    sheet: str | None,
+    encoding: str,
+    expected: Sequence[str],
+    header: bool,
+    overlong: dict[int, str] | None = None,
+    spec: TableInput | None = None,
+) -> Table:
+    """Each format's reader is imported only for such a file."""
+    suffix = table_format(path)
+    with reading(path):
+        if suffix in EXCEL:
+            from steadfit.data.read.tables.excel import read_excel
+
+            return read_excel(path, sheet, expected, header)
+        if sheet is not None:
+            raise UserError(f"{path} is not an Excel file, so it has no sheets. Remove the `sheet` setting.")
+        if suffix in DELIMITED:
+            with open_text(path, encoding) as file:
+                alone = _lone_text(spec) if spec else None
+                return _read_delimited(file, str(path), suffix, expected, header, overlong, alone)
+        from steadfit.data.read.tables.typed import read_typed
+
+        frame = read_typed(path, encoding, spec.columns if spec else [])
+        return replace(table_from_frame(frame, str(path), nan_is_empty=True), is_json=suffix in JSON)
+
+
+def _read_delimited(
+    file: TextIO,
+    name: str,
+    suffix: str,
+    expected: Sequence[str],
+    header: bool,
+    overlong: dict[int, str] | None = None,
+    alone: str | None = None,
+) -> Table:
+    separator, rows = delimited_rows(lines_of(file, name), name, suffix, alone)
+    return table_from_rows(rows, name, "semicolons" if separator == ";" else "text", expected, header, overlong)

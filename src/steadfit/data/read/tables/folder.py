@@ -1,0 +1,116 @@
+"""Reads a source's file, or joins a folder's train, validation and test files so that one set of rules reads them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.read.kinds import split_files
+from steadfit.data.read.tables.files import read_table
+from steadfit.data.read.tables.named import named_columns
+from steadfit.data.read.tables.table import NA_WORDS, Table, check_size
+from steadfit.errors import SettingError, UserError
+from steadfit.files import is_clutter
+from steadfit.inputs.table.names import canonical, quoted
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.processed import Finding, SplitName
+
+CHANCE = 1e-6
+
+Given = list[SplitName | None] | None  # each row's split, where the source has its own
+
+
+def read_source_file(path: Path, settings: DatasetSettings) -> Table:
+    table = read_table(path, settings.sheet, settings.encoding, settings.targets, settings.header)
+    if not settings.header and table.origin == "frame":
+        raise SettingError(f"does not apply to {path.name}, whose columns always have names. Remove it.", "header")
+    return table
+
+
+def read_table_files(
+    source: Path, settings: DatasetSettings, read_file: Callable[[Path, DatasetSettings], Table] = read_source_file
+) -> tuple[Table, Given, list[Finding]]:
+    """The table, each row's split, and what was passed over. A folder's table is indexed by the file and the row."""
+    if not source.is_dir():
+        return read_file(source, settings), None, []
+    files = split_files(source)
+    if "train" not in files:
+        raise UserError(f"{source} has no train.csv any more. Put it back, or change `source`.")
+    findings = []
+    if others := sorted(
+        path.name for path in source.iterdir() if path not in files.values() and not is_clutter(path.name)
+    ):
+        message = f"Passed over in the source folder: {quoted(others)}."
+        findings.append(Finding(kind="other_files", level="note", message=message, items=others))
+    joined, given, unlabelled = join_splits(source, files, settings, read_file)
+    return joined, given, findings + unlabelled
+
+
+def join_splits(
+    folder: Path,
+    files: dict[SplitName, Path],
+    settings: DatasetSettings,
+    read_file: Callable[[Path, DatasetSettings], Table] = read_source_file,
+) -> tuple[Table, Given, list[Finding]]:
+    train, findings = read_file(files["train"], settings), []
+    named_columns(train, settings)  # so that a wrong name is blamed on the training file
+    tables = {files["train"].relative_to(folder).as_posix(): train}
+    given: list[SplitName | None] = ["train"] * len(train.cells)
+    for split, path in files.items():
+        if split == "train":
+            continue
+        table = read_file(path, settings)
+        if has_labels(table, train, settings.targets):
+            tables[path.relative_to(folder).as_posix()] = _with_columns_of(train, table, settings.ignore)
+            given += [split] * len(table.cells)
+        else:
+            findings.append(unlabelled_file(path, settings.targets[0]))
+
+    check_size(str(folder), len(given), len(train.cells.columns))
+    joined = replace(
+        train,
+        name=str(folder),
+        cells=pd.concat({name: table.cells for name, table in tables.items()}),
+        skipped=[(name, row) for name, table in tables.items() for row in table.skipped if isinstance(row, int)],
+        typed=train.typed if all(table.typed is not None for table in tables.values()) else None,
+    )
+    return joined, given, findings
+
+
+def unlabelled_file(path: Path, target: str) -> Finding:
+    message = (
+        f'Left out {path.name}, whose "{target}" is missing or the same in every row. '
+        f"`steadfit predict RUN {path.as_posix()}` gives a trained run's answers for it."
+    )
+    return Finding(kind="unlabelled_file", level="note", message=message, items=[path.name])
+
+
+def has_labels(table: Table, train: Table, targets: list[str]) -> bool:
+    if targets[1:]:  # a rare label may be the same in every row
+        return any(table.cells[name].nunique() > 1 for name in table.find(targets) if name)
+    target = "".join(targets)
+    (name,) = table.find([target])
+    if name is None or (table.headerless and len(table.cells.columns) == len(train.cells.columns) - 1):
+        return False
+    labels = table.cells[name].str.lower().unique()
+    if np.isin(labels, [word for word in NA_WORDS if word != "none"]).all():
+        return False
+    if len(labels) == 1 and (own := train.find([target])[0]):  # a placeholder, unless chance explains it
+        return bool((train.cells[own].str.lower() == labels[0]).mean() ** len(table.cells) > CHANCE)
+    return True
+
+
+def _with_columns_of(train: Table, table: Table, ignore: list[str]) -> Table:
+    """`table` with just the training file's columns, in its order and spelling."""
+    found = dict(zip(train.cells, table.find(train.cells), strict=True))
+    ignored = set(map(canonical, ignore))
+    if missing := [name for name, own in found.items() if own is None and canonical(name) not in ignored]:
+        raise UserError(
+            f"{table.name} lacks columns that {train.name} has: {quoted(missing)}. Add them, or name them in `ignore`."
+        )
+    if table.origin != train.origin:  # the joined table is checked only as the training file's kind of file is
+        for own in filter(None, found.values()):
+            table.refuse_unsaved_formulas(own)
+    return replace(table, cells=pd.DataFrame({name: table.cells[own] if own else "" for name, own in found.items()}))

@@ -1,0 +1,82 @@
+"""Turns a table into examples: one for each row with a target."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from steadfit.data.examples import Examples, Source
+from steadfit.data.guess.reading import decide
+from steadfit.data.read.images.recognise import audit_file_names, audit_pixels, pixels_hint
+from steadfit.data.read.kinds import split_files
+from steadfit.data.read.tables import audit, rows
+from steadfit.data.read.tables.folder import Given, read_source_file, read_table_files
+from steadfit.data.read.tables.inputs import TableInputs, stored_inputs
+from steadfit.data.read.tables.named import named_columns
+from steadfit.data.read.tables.split_columns import labelled_rows
+from steadfit.data.read.tables.subgroups import read_subgroups
+from steadfit.data.read.tables.table import Table, TableTooLarge, row_name, table_from_frame
+from steadfit.errors import UserError, at
+from steadfit.inputs.table.encoding import no_inputs
+
+
+def read_table_source(source: Source, training_table: Table | None = None) -> Examples:
+    """`init` has read the `training_table` already."""
+    settings, path = source.settings, Path(source.settings.source.path)
+    training_file = split_files(path).get("train", path) if path.is_dir() else path
+
+    def read_file(file: Path, *_: object) -> Table:
+        return training_table if training_table and file == training_file else read_source_file(file, settings)
+
+    try:
+        table, given, findings = read_table_files(path, settings, read_file)
+    except TableTooLarge as error:
+        raise UserError(f"{error}{pixels_hint(training_file, settings)}") from None
+    findings += audit_pixels(table.cells, settings.target) or audit_file_names(table, training_file, settings)
+    return examples_from_table(table, source, given).noting(findings)
+
+
+def examples_from_frame(frame: pd.DataFrame, source: Source, given: Given = None) -> Examples:
+    return examples_from_table(table_from_frame(frame, source.settings.source.path), source, given)
+
+
+def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
+    settings = source.settings
+    named = named_columns(table, settings)
+    if settings.task == "multilabel" and not named.targets[1:]:
+        compared = table.cells.columns.drop([*named.targets, *named.ignore]).tolist()
+        table, first_rows = rows.with_merged_labels(table, named.targets[0], compared)
+        given = given and [given[row] for row in first_rows]
+    table, target, given, places = labelled_rows(table, named, given, source)
+    reading, default, copies, groups, order, units = decide(table, named, settings, target, given, places)
+
+    guesses, people = reading.columns, reading.people
+    stored, frame = stored_inputs(table, named, guesses, default)
+    owners = units if groups.are_people(guesses) else copies.together
+    inputs = TableInputs(
+        table, named._replace(group=groups.column), reading, stored, frame, target.learnt(), units, owners
+    )
+    if not stored.columns:
+        raise no_inputs(inputs.left_out | {"ignored": named.ignore})
+    findings = target.findings + audit.audit_left_out(table, named, inputs.left_out)
+    findings += audit.audit_columns(table, stored, frame) + audit.audit_codes(guesses, named, frame)
+    findings += copies.findings + groups.findings(is_by_time="by" in order.split) + order.findings
+
+    with at("subgroups"):
+        subgroups = read_subgroups(table, named.subgroups, named.types, groups.column, people)
+    names = pd.DataFrame({"name": list(map(row_name, table.cells.index))})
+    examples = Examples(names, inputs, findings, settings.group is None, order.is_series, group_column=groups.column)
+    if order.is_series:
+        folds = 1 if "by" in order.split else settings.split.folds
+        examples = replace(examples, split=settings.split.model_copy(update={"folds": folds} | order.split))
+    return (examples.predicting(target).in_subgroups(subgroups)).assign(
+        key=rows.split_keys(table, copies.content, groups.subject, groups.column),
+        content=copies.content,
+        copies=copies.together,
+        reported_copies=copies.reported,
+        versions=copies.similar,
+        split=given,
+        group=groups.names,
+        order=order.places,
+        equal_inputs=rows.copies_after_ignore(frame, copies.equal, units) if named.ignore else None,
+    )

@@ -1,0 +1,113 @@
+"""Reads the columns that scores are reported by. What comes out is stored and shown, so it singles out nobody."""
+
+from collections.abc import Callable, Collection, Mapping
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from steadfit.data.guess.columns import Guess, guess_column, names_subject
+from steadfit.data.guess.people import stands_for
+from steadfit.data.read.tables.categories import choose_match, read_categories
+from steadfit.data.read.tables.private import FEW, stray_contacts
+from steadfit.data.read.tables.table import Table
+from steadfit.data.read.tables.values import distinct, read_numeric
+from steadfit.errors import UserError
+from steadfit.schema.dataset import ColumnType
+
+OTHER, EMPTY = "(other)", "(empty)"
+FEWEST_ROWS, MOST_VALUES = 10, 30  # of a value that is named. The rest are pooled.
+MOST_NUMBERS, RANGES = 10, 5  # with more different numbers, a column is cut into ranges
+ROUNDING = 0.02  # of the rows may change their range, for the sake of a round limit
+
+
+def read_subgroups(
+    table: Table, names: list[str], types: Mapping[str, ColumnType], group: str | None, people: Collection[str] = ()
+) -> dict[str, pd.Categorical]:
+    """Each row's subgroup in each of these columns. `people` are columns that are known to name people."""
+    if not names:
+        return {}
+    is_personal = group and (group in people or names_subject(group) or _is_person(guess_column(table, group, None)))
+    owners = table.cells[str(group)] if is_personal else None
+    found = {}
+    for name in names:
+        table.refuse_unsaved_formulas(name)
+        guess = guess_column(table, name, types.get(name))
+        is_alias = owners is not None and not (guess.kind or name in types) and stands_for(table.cells[name], owners)
+        if name in people or is_alias or _is_person(guess):
+            raise UserError(f'"{name}" names people, and no report shows those. Choose a column that many share.')
+        found[name] = _pooled(_ranges(table, guess) if guess.kind else _categories(table.cells[name]), owners)
+        if {*found[name].categories} <= {OTHER, EMPTY}:
+            who = f"{FEWEST_ROWS} examples" + f" of {FEW} people" * (owners is not None)
+            raise UserError(f'"{name}" has no value that {who} share. Choose a column with fewer different values.')
+    return found
+
+
+def _is_person(guess: Guess) -> bool:
+    return guess.role == "person" or (guess.role == "identifier" and names_subject(guess.name))
+
+
+def _categories(cells: pd.Series) -> pd.Categorical:
+    """The commonest comes first."""
+    values = pd.Series(read_categories(cells.mask(cells == "", EMPTY), choose_match(cells)))
+    order = values.value_counts(sort=False).sort_values(ascending=False, kind="stable").index.tolist()
+    return pd.Categorical(values, order)
+
+
+def _pooled(values: pd.Categorical, owners: pd.Series | None) -> pd.Categorical:
+    rows = pd.Series(values).value_counts(sort=False)
+    is_named = (rows >= FEWEST_ROWS) & ~stray_contacts(pd.Series(rows.index, dtype="str"))
+    if owners is not None:
+        is_named &= owners.groupby(values, observed=False).nunique() >= FEW
+    named = [*rows[is_named].nlargest(MOST_VALUES).index, *[EMPTY] * (EMPTY in rows)]
+    order = [name for name in values.categories if name in named and name not in (OTHER, EMPTY)]
+    pooled = np.where(values.isin(named), np.asarray(values), OTHER)
+    return pd.Categorical(pooled, [*order, OTHER, EMPTY]).remove_unused_categories()
+
+
+def _ranges(table: Table, guess: Guess) -> pd.Categorical:
+    """From the lowest up. A few different values are kept as they were first written."""
+    assert guess.kind
+    texts = distinct(table, guess.name)
+    numbers = read_numeric(table, texts, guess.kind, guess.format)[0]
+    is_known = np.isfinite(numbers)
+    levels, first = np.unique(numbers[is_known], return_index=True)
+    if len(levels) <= MOST_NUMBERS:
+        names, codes = texts.text[is_known].iloc[first].tolist(), np.searchsorted(levels, numbers)
+    else:
+        numbers, show = _scale(numbers, guess)
+        limits = _limits(np.sort(numbers[texts.codes][is_known[texts.codes]]), rounded=guess.kind == "number")
+        shown = [*map(show, limits)]
+        between = [f"over {low}, up to {high}" for low, high in pairwise(shown)]
+        names, codes = [f"up to {shown[0]}", *between, f"over {shown[-1]}"], np.searchsorted(limits, numbers)
+    return pd.Categorical.from_codes(np.where(is_known, codes, len(names))[texts.codes], pd.Index([*names, EMPTY]))
+
+
+def _scale(numbers: np.ndarray, guess: Guess) -> tuple[np.ndarray, Callable[[float], str]]:
+    """The numbers in the unit that they are shown in, and how one is shown."""
+    if guess.kind == "number":
+        unit = "hours" if guess.format.duration else guess.format.unit
+        factor = 24 if guess.format.duration else 100 if unit == "%" else 1
+        numbers = numbers if factor == 1 else (numbers * factor).round(12)  # or 7% would be 7.000000000000001
+        return numbers, lambda number: f"{number + 0.0:.15g} {unit}".strip()
+    if np.nanmax(numbers) - np.nanmin(numbers) > RANGES:
+        return np.floor(numbers), lambda day: str(np.datetime64(int(day), "D"))
+    return (
+        (numbers * 86_400_000).round(),
+        lambda number: str(np.datetime64(int(number), "ms")).removeprefix("1970-01-01T").removesuffix(".000"),
+    )
+
+
+def _limits(ordered: np.ndarray, rounded: bool) -> list[float]:
+    """Upper limits that part these numbers as evenly as their ties allow."""
+
+    def share(limit: np.ndarray | float) -> np.ndarray:
+        return np.searchsorted(ordered, limit, "right") / len(ordered)
+
+    levels, limits = np.unique(ordered)[:-1], set()
+    for part in range(1, RANGES):
+        exact = float(levels[np.abs(share(levels) - part / RANGES).argmin()])
+        rounder = (float(f"{exact:.{digits}g}") for digits in range(1, 16 * rounded))
+        near = (number for number in rounder if abs(share(number) - share(exact)) < ROUNDING and 0 < share(number) < 1)
+        limits.add(next(near, exact))
+    return sorted(limits)

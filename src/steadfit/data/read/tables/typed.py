@@ -1,0 +1,226 @@
+"""Reads the formats whose values have types: Parquet, JSON, ARFF, and the files of Stata, SPSS and SAS."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from steadfit.data.read.formats import JSON, STATISTICS, table_format
+from steadfit.data.read.tables.opening import lines_of, open_text, unpacked, unreadable
+from steadfit.data.read.tables.parquet import read_parquet
+from steadfit.data.read.tables.table import (
+    MAX_CELLS,
+    MAX_ROWS,
+    check_shared_text,
+    check_size,
+    json_cells_in,
+    too_many_bytes,
+    whole_characters,
+)
+from steadfit.errors import UserError
+from steadfit.inputs.table.names import canonical
+from steadfit.schema.dataset import IMAGE_SUFFIXES
+from steadfit.schema.inputs import InputColumn, digest
+
+MAX_JSON_BYTES = 200_000_000  # since one document is parsed whole
+BLOCK_ROWS = 2000
+
+
+def read_typed(path: Path, encoding: str, known: Sequence[InputColumn]) -> pd.DataFrame:
+    """`known` are a model's columns, if the rows are new to one."""
+    suffix = table_format(path)
+    if suffix in STATISTICS:
+        return read_statistics(path, encoding, known)
+    return read_parquet(path) if suffix == ".parquet" else (read_json if suffix in JSON else read_arff)(path, encoding)
+
+
+def read_statistics(path: Path, encoding: str, known: Sequence[InputColumn]) -> pd.DataFrame:
+    """A code is read as its label, and each kind of missing value as empty."""
+    import pyreadstat
+
+    readers: dict[str, Any] = {".dta": pyreadstat.read_dta, ".sas7bdat": pyreadstat.read_sas7bdat}
+    try:
+        # These files name their encoding, except those of Stata before version 14.
+        named = codecs.lookup(encoding).name
+        read = partial(
+            readers.get(table_format(path), pyreadstat.read_sav), encoding=None if named == "utf-8" else named
+        )
+        with unpacked(path) as plain:
+            about = read(str(plain), metadataonly=True)[1]
+            check_size(str(path), about.number_rows or 0, about.number_columns)
+            most = min(MAX_ROWS, MAX_CELLS // max(1, about.number_columns))  # a file need not say how many it has
+            frame = read(str(plain), row_limit=most + 1)[0]
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError, LookupError) as error:
+        raise unreadable(path, error) from error
+    columns = {canonical(column.name): column for column in known}
+    for name, labels in about.variable_value_labels.items():
+        # On a scale, only the ends have labels, or a value such as "90 or older".
+        if name in frame and (len(labels) > 3 or any(isinstance(code, str) or code + 1 in labels for code in labels)):
+            frame[name] = _with_labels(frame[name], labels, columns.get(canonical(name)))
+    return frame
+
+
+def _with_labels(values: pd.Series, labels: dict[Any, str], known: InputColumn | None) -> pd.Series:
+    """Where most values have no label they are amounts, but a label on -9, 99, 998 or the like means no answer."""
+    unlabelled = values[~values.isin([*labels])].dropna()
+    are_amounts = values.dtype.kind in "fi" and unlabelled.nunique() > max(2, values.nunique() / 2)
+    if known:
+        are_amounts = known.kind == "number" and not {*map(digest, labels.values())} & {*known.format.na_digests}
+        are_amounts &= not all(re.fullmatch(r"\W*\d.*", label) for label in labels.values())
+    if not are_amounts:
+        return values.astype(object).replace(labels)
+    no_answer = r"9+[6-9]" if (unlabelled < 0).any() else r"9+[6-9]|-\d+"
+    words = (code for code, label in labels.items() if not label[:1].isdigit())  # unlike "99 or older"
+    return values.mask(values.isin([code for code in words if re.fullmatch(no_answer, f"{code:g}")]))
+
+
+def read_arff(path: Path, encoding: str) -> pd.DataFrame:
+    import arff
+
+    with open_text(path, encoding) as file:
+        _check_arff_size(lines_of(file, str(path)), path)
+        file.seek(0)
+        try:
+            content = arff.load(_plain_arff(lines_of(file, str(path))), return_type=arff.DENSE_GEN)
+            names = [name for name, _ in content["attributes"]]
+            frame = _joined((dict(zip(names, row, strict=True)) for row in content["data"]), path)
+        except UnicodeError:
+            raise
+        except (arff.ArffException, ValueError) as error:  # its message fails on a value with a % in it
+            raise unreadable(path, re.sub(",? at line %d", "", getattr(error, "message", "") or str(error))) from error
+    check_shared_text(str(path), (values for _, values in frame.items()))  # before the categories take their room
+    return frame.astype({name: "category" for name, kind in content["attributes"] if isinstance(kind, list)})
+
+
+def _check_arff_size(lines: Iterable[str], path: Path) -> None:
+    """Before any row is read, since a short line of a sparse file stands for a whole row."""
+    rows = columns = 0
+    for line in map(str.strip, lines):
+        columns += line[:10].lower() == "@attribute"
+        rows += line[:1] not in "@%"
+        check_size(str(path), rows, columns)
+
+
+def _plain_arff(lines: Iterable[str]) -> Iterator[str]:
+    """Without what only Weka allows: tabs, dates, decimals in an integer, and a comment at the end of a line."""
+    typed = re.compile(r"""(?i)^(@attribute (?:'[^']*'|"[^"]*"|\S+) )(?:date|integer)\b.*""")
+    for line in lines:
+        line = re.sub(r"\s%[^'\"}]*$", "", line).strip()
+        yield typed.sub(r"\1string", " ".join(line.split())) if line.startswith("@") else line
+
+
+def read_json(path: Path, encoding: str) -> pd.DataFrame:
+    with open_text(path, encoding) as file:
+        try:
+            if table_format(path) == ".json":
+                if len(text := file.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
+                    raise too_many_bytes(path, MAX_JSON_BYTES, "Save it as JSON Lines, with the suffix .jsonl.")
+                check_size(str(path), 0, 0, json_cells_in(text))
+                content, end = json.JSONDecoder().raw_decode(text := text.lstrip("\ufeff").strip())
+                if end == len(text):
+                    return _joined(map(_flat, _json_records(content, path)), path)
+                file.seek(0)  # it holds JSON Lines, as Spark writes them
+            return _joined(map(_flat, _json_lines(lines_of(file, str(path)), path)), path)
+        except UnicodeError:
+            raise
+        except (ValueError, RecursionError, OverflowError) as error:
+            raise unreadable(path, error) from error
+
+
+def _json_lines(lines: Iterable[str], path: Path) -> Iterator[dict[str, Any]]:
+    values = 0  # those in lists too
+    for number, line in enumerate(lines, 1):
+        check_size(str(path), number, 0, values := values + json_cells_in(line.lstrip("{")))
+        try:
+            record = json.loads(line) if line.strip() else {}
+        except ValueError:
+            record = None
+        if not isinstance(record, dict):
+            raise UserError(f'{path}, line {number} is not one JSON record, such as {{"age": 40}}. Correct it.')
+        if record:
+            yield record
+
+
+def _json_records(content: Any, path: Path) -> Iterable[dict[str, Any]]:
+    """From a list of records, by itself or inside an object, or from any of the forms that pandas writes."""
+
+    def all_of(kind: type, values: Any) -> bool:
+        return isinstance(values, list) and bool(values) and all(isinstance(value, kind) for value in values)
+
+    while (
+        isinstance(content, dict) and len(inner := [item for item in content.values() if isinstance(item, dict)]) == 1
+    ):
+        if any(isinstance(item, list) for item in content.values()) or not any(
+            all_of(dict, item) for item in inner[0].values()
+        ):
+            break
+        content = inner[0]  # {"result": {"records": [...]}}
+    parts = list(content.values()) if isinstance(content, dict) else []
+    lists = [item for item in (content, *parts) if all_of(dict, item)]
+    if len(lists) == 1 or (lists and all_of(dict, content.get("data"))):
+        return lists[0] if len(lists) == 1 else content["data"]
+    if parts and all_of(str, content.get("columns")) and all_of(list, content.get("data")):
+        if all(len(row) == len(content["columns"]) for row in content["data"]):
+            return (dict(zip(content["columns"], row, strict=True)) for row in content["data"])
+    elif parts and all(name.lower().endswith(IMAGE_SUFFIXES) for name in content):
+        return (
+            {"file": name} | (item if isinstance(item, dict) else {"label": item}) for name, item in content.items()
+        )
+    elif all_of(list, parts) and all(str(name).lower().endswith(IMAGE_SUFFIXES) for item in parts for name in item):
+        if not lists and len(parts) > 1:
+            return ({"file": name, "label": label} for label, names in content.items() for name in names)
+    elif all_of(list, parts) and not lists and len({*map(len, parts)}) == 1:
+        return (dict(zip(content, row, strict=True)) for row in zip(*parts, strict=True))
+    elif all_of(dict, parts):  # by column, unless the rows' numbers are outside, or there are more keys outside
+        if all(map(str.isdigit, parts[0])) or not (all(map(str.isdigit, content)) or len(parts) > len(parts[0])):
+            return ({name: item.get(row) for name, item in content.items()} for row in parts[0])
+        return parts
+    elif parts and not lists:
+        return [content]
+    raise UserError(
+        f'{path} is JSON, but not one table. Save a list of records, such as [{{"age": 40}}, {{"age": 52}}].'
+    )
+
+
+def _flat(value: Any, name: str = "") -> dict[str, Any]:
+    """{"a": {"b": ["x"]}} gives {"a.b": "x"}, as labelling tools nest their answers."""
+    if isinstance(value, list) and len(value) < 2:
+        return _flat(value[0] if value else None, name)
+    if isinstance(value, list) and all(isinstance(item, dict) for item in value):  # what several annotators agree on
+        first, *others = (_flat(item, name) for item in value)
+        return {key: item for key, item in first.items() if all(other.get(key) == item for other in others)}
+    if not isinstance(value, dict):
+        return {name: value}
+    flat: dict[str, Any] = {}
+    for key, item in value.items():
+        key = f"{name}.{key}" if name else key
+        if isinstance(item, list | dict):
+            flat |= _flat(item, key)
+        else:
+            flat[key] = whole_characters(item) if isinstance(item, str) else item
+    return flat
+
+
+def _joined(records: Iterator[dict[str, Any]], path: Path) -> pd.DataFrame:
+    """Stops at the limits. As objects, long whole numbers stay exact beside empty cells."""
+    blocks, names, count = [], set[str](), 0
+
+    def checked(record: dict[str, Any]) -> dict[str, Any]:
+        names.update(record)
+        check_size(str(path), 0, len(names))
+        return record
+
+    while block := [*map(checked, islice(records, BLOCK_ROWS))]:
+        check_size(str(path), count := count + len(block), len(names))
+        blocks.append(pd.DataFrame(block, dtype=object))
+    if not names:
+        raise UserError(f"{path} has no rows. Export the table again.")
+    frame = pd.concat(blocks, ignore_index=True)
+    floats = (name for name, item in frame.items() if pd.api.types.infer_dtype(item) == "floating")
+    return frame.astype(dict.fromkeys(floats, float))

@@ -1,1 +1,0 @@
-"""Uses a trained model: `predict`, `export` and `serve`."""

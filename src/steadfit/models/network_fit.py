@@ -1,0 +1,181 @@
+"""Fits a run's network, for any seed and fold."""
+
+import warnings
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import cast
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.model_summary import ModelSummary
+
+from steadfit.errors import SettingError, UserError, reported_as
+from steadfit.inputs.batch import chunks, scratch_array
+from steadfit.models import network
+from steadfit.models.folds import Fold, Folds
+from steadfit.models.interface import Context, Estimator, Fitted
+from steadfit.models.probe import ProbeEstimator
+from steadfit.networks.augment import Augmentation
+from steadfit.networks.batches import Data, batch_sizes
+from steadfit.networks.building import bind, build_network
+from steadfit.networks.dense import Dense
+from steadfit.networks.hardware import choose_hardware, tune_process
+from steadfit.networks.loop import Loop, LoopSettings
+from steadfit.networks.monitor import Monitor
+from steadfit.networks.pretrained import Pretrained
+from steadfit.networks.process_group import ProcessGroup
+from steadfit.networks.scaling import SAMPLE_VALUES, fit_scaling
+from steadfit.networks.torch_model import TorchModel, resize
+from steadfit.networks.user_code import own_code_hash
+from steadfit.schema.model import Layer, ModelSpec
+from steadfit.schema.run import NetworkRun
+from steadfit.tasks.interface import Objective
+
+
+class NetworkEstimator(Estimator):
+    def __init__(self, spec: ModelSpec, settings: NetworkRun, folds: Folds) -> None:
+        self.spec, self.settings, self.folds = spec, settings, folds
+        for group, code_hash in settings.own_code.items():
+            if code_hash != own_code_hash(getattr(settings, group).target):
+                raise UserError("its code has changed since the settings were read. Run `dvc repro` again.", group)
+        self.scaling = lru_cache(maxsize=1)(self._fit_scaling)
+        first, width = folds[0], folds.task.width
+        with reported_as("model"):
+            trial = self.new_model(first).eval().requires_grad_(False)
+            x = trial.scale(torch.tensor(first.x[first.train_rows[:2]]))
+            outputs = trial.network(x)
+            self.layers, multiplications = _summarise(trial.network, x)
+        self.parameters = sum(weight.numel() for weight in trial.parameters())
+        if outputs.shape[1:] != (width,):
+            raise SettingError(f"gives outputs of shape {tuple(outputs.shape[1:])} for {folds.task.about}.", "model")
+        if settings.batch_size == 1 and any(layer.kind.startswith("BatchNorm") for layer in self.layers):
+            raise SettingError("must be at least 2 for a network with batch norm.", "batch_size")
+
+        if isinstance(trial.network, Dense):  # in training, an example goes to one member only
+            multiplications //= trial.network.members
+        step = np.inf if settings.has_backbone else multiplications * settings.batch_size
+        self.hardware = choose_hardware(settings, step, len(folds), settings.precision)
+        with reported_as("loss"):
+            objectives = [self.objective(number) for number in range(len(folds))]
+            for objective in objectives:
+                objective.loss(torch.zeros(2, width), torch.tensor(_coded(objective, first.y[:2])))
+        self.class_weighted = any(objective.is_weighted for objective in objectives)
+        with reported_as("optimizer"):
+            self.optimizer = bind(settings.optimizer.target, settings.optimizer.arguments)
+            self.optimizer(list(trial.parameters()))
+        with reported_as("schedule"):
+            self.schedule = bind(settings.schedule.target, settings.schedule.arguments)
+            self.schedule(0, 1)
+        self.group = ProcessGroup(*settings.processes)
+        if self.group.size > 1:
+            self.group.join(self.hardware.device)
+        tune_process(self.hardware.threads)
+        smaller = settings.shrunk(first.x.shape[1:])
+        self.shrunk = _shrunk(first.x, smaller[:2]) if smaller else None
+        self.probe = ProbeEstimator(spec, settings, folds) if settings.has_backbone else None  # to fine-tune from
+
+    def steps(self, fold: int) -> int:
+        return self.settings.total_steps(self._steps_per_epoch(fold))
+
+    def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
+        probed = self.probe.fit(fold, seed, monitor) if self.probe else None
+        loop = self.loop(fold, seed)
+        weights, state = loop.run(monitor), loop.state
+        record = {"history": state.history, "kept_step": loop.kept_step, "stopped_by": state.stopped_by or "budget"}
+        fitted = self._fitted(fold, weights, state.seconds + (probed.seconds if probed else 0))
+        start = probed and replace(
+            self._fitted(fold, self._from_probe(fold, 0).weights(), fitted.seconds),
+            sample_outputs=probed.sample_outputs,
+            decoding=probed.decoding,
+        )
+        decoding = loop.objective.coding and loop.objective.coding.decoding
+        return replace(fitted, record=record, unweighting=loop.objective.unweighting, decoding=decoding, start=start)
+
+    def loop(self, fold: Fold, seed: int) -> Loop:
+        settings, hardware, objective = self.settings, self.hardware, self.objective(fold.number)
+        arrays = (
+            fold.x if self.shrunk is None else self.shrunk,
+            _coded(objective, fold.y),
+            fold.train_rows,
+            fold.val_rows,
+        )
+        with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
+            data = Data(*map(torch.from_numpy, arrays)).placed(hardware.device)
+        own = LoopSettings(
+            optimizer=self.optimizer,
+            schedule=self.schedule,
+            batch_size=settings.batch_size,
+            steps=self.steps(fold.number),
+            validate_every=settings.validation_interval(self._steps_per_epoch(fold.number)),
+            augmentation=Augmentation(**settings.augment.model_dump()),
+            keep=settings.keep_epoch,
+            patience=settings.early_stopping.patience,
+            target=settings.early_stopping.target,
+            device=hardware.device,
+            bf16=hardware.precision == "bf16",
+            group=self.group,
+        )
+        shift = np.zeros(1) if objective.unweighting is None else -objective.unweighting
+        new_model = partial(self._from_probe, fold, shift) if self.probe else partial(self.new_model, fold)
+        return Loop(new_model, objective, data, own, seed)
+
+    def objective(self, fold: int) -> Objective:
+        """Each fold goes by its own training rows, since those of another hold its test examples."""
+        settings, folds, store = self.settings, self.folds, self.folds.store
+        new_loss = bind(settings.loss.target, settings.loss.arguments)
+        return folds.task.objective(new_loss, settings, folds.metric, folds.targets(fold)[store.rows("train", fold)])
+
+    def new_model(self, fold: Fold) -> TorchModel:
+        """From torch's current random state."""
+        model = build_network(self.spec, fold.x.shape[1:], self.folds.task.width)
+        for buffer, values in zip((model.mean, model.deviation), self.scaling(fold.number), strict=True):
+            buffer.copy_(torch.tensor(values))
+        if prepare := getattr(model.network, "prepare", None):
+            size = len(fold.train_rows) * max(fold.x[0].size, model.seen_values)
+            prepare(model.scale(torch.tensor(fold.x[fold.train_rows[:: max(1, size // SAMPLE_VALUES)]])))
+        return model
+
+    def _from_probe(self, fold: Fold, shift: np.ndarray | float) -> TorchModel:
+        """It answers as the probe does, plus `shift`."""
+        model, (head, *_) = self.new_model(fold), cast(ProbeEstimator, self.probe).head(fold.number)
+        cast(Pretrained, model.network).start_from(head.mean, head.deviation, head.weights, head.bias + shift)
+        return model
+
+    def _fitted(self, fold: Fold, weights: dict[str, torch.Tensor], seconds: float) -> Fitted:
+        """With the outputs of the model as it will be loaded."""
+        arrays = {name: tensor.numpy() for name, tensor in weights.items()}
+        model = network.load(self.spec, arrays, Context(self.folds.task, fold.x.shape[1:], None, self.hardware.device))
+        return Fitted(arrays, self.parameters, seconds, fold.outputs(model.outputs, fold.val_rows))
+
+    def _fit_scaling(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        return fit_scaling(self.folds[number].x, self.folds[number].train_rows, self.settings.scaling)
+
+    def _steps_per_epoch(self, fold: int) -> int:
+        return len(batch_sizes(len(self.folds.store.rows("train", fold)), self.settings.batch_size))
+
+
+def _coded(objective: Objective, y: np.ndarray) -> np.ndarray:
+    """Numbers and labels get the shape of the outputs."""
+    return objective.coding.encode(y).astype(np.float32).reshape(len(y), -1) if objective.coding else y
+
+
+def _shrunk(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """To resize every batch would slow training."""
+    shrunk = scratch_array((len(x), *size, x.shape[3]), np.uint8)
+    for rows in chunks(len(x), x[0].nbytes, 2**21):
+        shrunk[rows] = resize(torch.tensor(x[rows]).permute(0, 3, 1, 2).float(), size).round().permute(0, 2, 3, 1)
+    return shrunk
+
+
+def _summarise(network: torch.nn.Module, x: torch.Tensor) -> tuple[list[Layer], int]:
+    """The innermost layers, and the multiplications for one example."""
+    module = LightningModule()
+    module.network, module.forward, module.example_input_array = network, network.forward, x  # type: ignore[method-assign]
+    summary = ModelSummary(module, max_depth=-1)
+    layers = [
+        Layer(name=name.removeprefix("network."), kind=type(layer).__name__, output=size[1:], parameters=count)
+        for (name, layer), size, count in zip(summary.named_modules, summary.out_sizes, summary.param_nums, strict=True)
+        if isinstance(size[0], int) and not [*layer.children()] and not isinstance(layer, torch.nn.Identity)
+    ]
+    return layers, summary.total_flops // 2 // len(x)

@@ -1,0 +1,99 @@
+"""`models/<run>/model.json`, which describes a trained model. Reading it needs no torch."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from steadfit.errors import UserError
+from steadfit.files import folder_revision
+from steadfit.metrics import Metric, find_metric
+from steadfit.metrics.goals import Goal, asked_for
+from steadfit.schema.inputs import CategoryColumn, Input, InputColumn, columns_of
+from steadfit.schema.model import Fit, Growth, Layer, ModelSpec, Point, mean_point
+from steadfit.schema.processed import DatasetInfo, Target
+
+MANIFEST = "model.json"
+
+
+class Manifest(Target):
+    format: int = 4
+    model: ModelSpec
+    by_fold: list[ModelSpec] = []  # where the folds were tuned apart. The first is `model`.
+    inputs: list[Input]  # by fold
+    encoder: str | None = None  # of its free text
+    encoder_revision: str | None = None  # its commit on Hugging Face, or a hash of its folder
+    backbone: ModelSpec | None = None  # of its images, if they are beside columns
+    notes: list[str] = []  # on how it was trained
+    identifiers: list[str]  # a table's columns that travel with the predictions
+    people: list[str] = []  # those of them that name people, which no page shows
+    screened: bool = True  # for people's names and stray notes. If not, it may hold both.
+    weights_hash: str
+    dataset: str
+    data_hash: str
+    settings: dict[str, Any]  # of the run, for people to read. No answer depends on them.
+    metric: str  # the dataset's, which the learning curves follow
+    chosen_by: str  # the metric of each fit's `val_score`, which picks the seed that answers
+    is_random: bool = True  # if not, all seeds have one model
+    class_weighted: bool
+    precision: Literal["float32", "bf16"]  # of training. The saved weights are always float32.
+    parameters: int  # of the first fold's model
+    layers: list[Layer]
+    fits: list[Fit] = Field(min_length=1)
+    growth: Growth | None = None  # if the model is quick to fit
+
+    @property
+    def goal(self) -> Goal | None:
+        return asked_for(self.settings.get("threshold"))
+
+    @property
+    def measure(self) -> Metric:
+        """What the run asked to be good at."""
+        return self.goal.metric if self.goal else find_metric(self.metric, self.task)
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({fit.seed for fit in self.fits})
+
+    @property
+    def categories(self) -> dict[str, set[str]]:
+        """Of each category column, in any fold."""
+        known: dict[str, set[str]] = {}
+        for column in (column for spec in self.inputs for column in spec.columns):
+            if isinstance(column, CategoryColumn):
+                known.setdefault(column.name, set()).update(column.known)
+        return known
+
+    def model_of(self, fold: int) -> ModelSpec:
+        return self.by_fold[fold] if self.by_fold else self.model
+
+    @property
+    def needs_torch(self) -> bool:
+        return bool(self.encoder or self.backbone) or any(own.needs_torch for own in (self.model, *self.by_fold))
+
+    def fits_of(self, seed: int) -> list[Fit]:
+        return [fit for fit in self.fits if fit.seed == seed]
+
+    def kept(self, seed: int) -> Point:
+        """The validation of the weights that were saved, as a mean over the folds."""
+        return mean_point([fit.kept for fit in self.fits_of(seed)])
+
+    @property
+    def best_seed(self) -> int:
+        kept, metric = {seed: self.kept(seed) for seed in self.seeds}, find_metric(self.chosen_by, self.task)
+        return max(kept, key=lambda seed: metric.merit(kept[seed].val_score, kept[seed].val_loss))
+
+    @property
+    def columns(self) -> list[InputColumn]:
+        """The columns of a table that any fold's model uses."""
+        return columns_of(self.inputs)
+
+    def has_edited_encoder(self) -> bool:
+        """Whether its encoder is a folder whose files have changed since the training."""
+        return bool(self.encoder_revision) and folder_revision(self.encoder) not in (None, self.encoder_revision)
+
+    def check_data(self, run: str, info: DatasetInfo) -> None:
+        if self.data_hash != info.hash:
+            raise UserError(
+                f"models/{run} was trained on another version of the dataset {self.dataset}, "
+                "so its test examples may have been training examples. Run `dvc repro` to train it again."
+            )

@@ -1,0 +1,168 @@
+"""A saved model, ready to answer. Every answer that steadfit gives comes from here."""
+
+import math
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from steadfit.errors import UserError
+from steadfit.inputs.batch import Batch, chunks, under, without
+from steadfit.inputs.registry import input_kind
+from steadfit.machine import side_by_side
+from steadfit.models.features import ImageExtractor, TextExtractor
+from steadfit.models.interface import Context, Model
+from steadfit.models.probe import BACKBONE
+from steadfit.models.registry import load_model
+from steadfit.models.scorer import BESIDE, ENCODER, Frozen, Scorer
+from steadfit.models.trained.loader import open_weights
+from steadfit.models.trained.manifest import Manifest
+from steadfit.models.trained.weights import DECISION, FAMILIAR, REFIT, SEEN, damaged
+from steadfit.schema.inputs import Input
+from steadfit.tasks.interface import Task
+from steadfit.tasks.registry import task_of
+
+ANSWER_VALUES = 2**19  # examples times outputs that are answered at once. A blend holds several copies of them.
+SHARED_ROWS = 1024  # that one core takes at a time
+GPU_WORK = 2e11  # multiplications. Two cores do as many in the few seconds that a GPU takes to start.
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    input: Input
+    model: Model
+    decision: np.ndarray
+    task: Task
+    scorer: Scorer = field(default_factory=lambda: Scorer([], []))
+    in_numpy: bool = False  # torch and ONNX Runtime have threads of their own
+    validated: Callable[[], Model] | None = None  # where `model` has learnt from the validation examples too
+
+    def for_split(self, split: str) -> "FoldModel":
+        """A model that has not learnt from that split."""
+        return replace(self, model=self.validated()) if split == "val" and self.validated else self
+
+    def encode(self, batch: Batch) -> np.ndarray:
+        return self.scorer.fill(input_kind(self.input).encode(batch, self.input), batch)
+
+    def outputs(self, batch: Batch) -> np.ndarray:
+        """float64 (n, width)"""
+        return self.outputs_of(self.encode(batch))
+
+    def outputs_of(self, encoded: np.ndarray) -> np.ndarray:
+        width = self.task.answer_width
+        outputs = np.empty((len(encoded), width))
+
+        def answer(rows: slice) -> None:
+            outputs[rows] = self.activated(self.model.outputs(encoded[rows]))
+
+        if self.in_numpy:
+            side_by_side(answer, chunks(len(encoded), max(width, ANSWER_VALUES // SHARED_ROWS), ANSWER_VALUES))
+        else:
+            for rows in chunks(len(encoded), width, ANSWER_VALUES):
+                answer(rows)
+        return outputs
+
+    def activated(self, raw: np.ndarray) -> np.ndarray:
+        if not np.isfinite(raw).all():
+            raise UserError(
+                "The model's output is not a finite number for some examples. "
+                "Look for extreme values in the data, or train it with a lower `optimizer.lr`."
+            )
+        return self.task.activate(raw)
+
+
+class Predictor:
+    """One seed's model, which is the mean of its folds' models. The default is the seed that was best on validation."""
+
+    def __init__(self, folder: Path, seed: int | None = None, cache: Path | None = None, examples: int = 0) -> None:
+        """`cache` is a folder for the features of a frozen backbone. Enough `examples` to come earn a GPU."""
+        self.folder, self._weights = folder, open_weights(folder)
+        self._weights.check()
+        self.manifest = manifest = self._weights.manifest
+        self.task, self.kind, self.shared = task_of(manifest), input_kind(manifest.inputs[0]), self._weights.shared()
+        self.device = "best" if _is_worth_a_gpu(manifest, examples) else "cpu"
+        backbone, shape = under(BACKBONE, self.shared), manifest.inputs[0].shape
+        self.extractor = ImageExtractor(backbone, cache, self.device, manifest.model, shape) if backbone else None
+        image, of_image, of_text = getattr(manifest.inputs[0], "image", None), manifest.backbone, manifest.encoder
+        self.frozen = Frozen(
+            TextExtractor(under(ENCODER, self.shared), cache, self.device, of_text) if of_text else None,
+            ImageExtractor(under(BESIDE, self.shared), cache, self.device, of_image, image.shape)
+            if of_image and image
+            else None,
+        )
+        try:
+            self.scorers = [
+                Scorer.load(own, self.frozen, self.shared, fold) for fold, own in enumerate(manifest.inputs)
+            ]
+        except KeyError:
+            raise damaged(folder) from None
+        self._load(manifest.best_seed if seed is None else seed)
+
+    def _load(self, seed: int) -> None:
+        self.folds = []
+        for fold, spec in enumerate(self.manifest.inputs):
+            try:
+                decision = (arrays := self._weights.of_fit(seed, fold)).pop(DECISION)
+                context = Context(self.task, spec.shape, self.extractor, self.device)
+                own, refit, arrays = self.manifest.model_of(fold), under(REFIT, arrays), without(REFIT, arrays)
+                validated = partial(load_model, own, arrays, context) if refit else None
+                model, scorer = load_model(own, arrays | refit, context), self.scorers[fold]
+                self.folds.append(FoldModel(spec, model, decision, self.task, scorer, not own.needs_torch, validated))
+            except (KeyError, RuntimeError):  # model.json describes another model
+                raise damaged(self.folder) from None
+        decisions = np.array([fold.decision for fold in self.folds])
+        self.decision = decisions[0] if (decisions == decisions[0]).all() else decisions.mean(axis=0)  # no rounding
+        self.familiar = under(FAMILIAR, self.shared) if seed == self.manifest.best_seed else {}
+
+    def each_seed(self) -> list["Predictor"]:
+        """In the order of `manifest.seeds`. The file of all their weights is not hashed again."""
+        predictors = [copy(self) for _ in self.manifest.seeds]
+        for predictor, seed in zip(predictors, self.manifest.seeds, strict=True):
+            predictor._load(seed)
+        return predictors
+
+    def values(self, batch: Batch) -> np.ndarray:
+        """(n, width), such as probabilities, for images or typed rows."""
+        batch, mean = self.scorers[0].with_features(batch), np.empty((len(batch), self.task.answer_width))
+        for rows in chunks(len(mean), self.task.answer_width, ANSWER_VALUES):
+            part = batch if rows.stop >= len(mean) and not rows.start else batch[rows]
+            each = zip(self.folds, self.kind.encode_each(part, self.manifest.inputs), strict=True)
+            outputs = (fold.outputs_of(fold.scorer.fill(encoded, part)) for fold, encoded in each)
+            mean[rows] = np.mean([*map(self.task.values, outputs)], axis=0)
+        return self.task.answer(mean, self.decision)
+
+    def answers(self, batch: Batch) -> dict[str, np.ndarray]:
+        """The task's columns, and `unfamiliar`, which holds None if the model cannot tell."""
+        first, features, batch = self.folds[0], None, self.scorers[0].with_features(batch)
+        if self.familiar and len(batch):  # the first fold gives its features and its outputs in one pass
+            raw, features = first.model.outputs_and_features(self.kind.encode(batch, first.input))
+            by_fold = [first.activated(raw), *(fold.outputs(batch) for fold in self.folds[1:])]
+            values = self.task.answer(self.task.values(np.array(by_fold)).mean(0), self.decision)
+        else:
+            values = self.values(batch)
+        flags = self.kind.unfamiliar(batch, self.manifest.inputs, self.familiar, features) if len(batch) else None
+        unfamiliar = np.full(len(batch), None) if flags is None else flags | first.scorer.unfamiliar(batch)
+        return {**self.task.columns(values, self.task.choose(values, self.decision)), "unfamiliar": unfamiliar}
+
+    def fingerprints(self, batch: Batch) -> np.ndarray:
+        return self.kind.fingerprints(batch, self.manifest.inputs)
+
+    @property
+    def seen(self) -> np.ndarray | None:
+        """The sorted fingerprints of the examples that it was trained or validated on, if it kept them."""
+        return self.shared.get(SEEN)
+
+    def has_seen(self, fingerprints: np.ndarray) -> np.ndarray:
+        """All False if it cannot tell."""
+        return np.isin(fingerprints, [] if self.seen is None else self.seen)
+
+
+def _is_worth_a_gpu(manifest: Manifest, examples: int) -> bool:
+    """Roughly, a network uses each weight once for every 200 pixels. A user's own may not work on a GPU."""
+    shape = manifest.model.image_size or manifest.inputs[0].shape
+    multiplications = manifest.parameters * (math.prod(shape[:2]) / 200 if len(shape) > 1 else 1)
+    may_move = manifest.model.target.startswith("steadfit.") and manifest.settings.get("accelerator") != "cpu"
+    return may_move and multiplications * examples >= GPU_WORK

@@ -1,1 +1,0 @@
-"""Trains a network with Lightning. `loop.py` and what it imports need nothing but torch and Lightning."""

@@ -1,0 +1,91 @@
+"""Builds the network that a run's settings or a saved model name."""
+
+import pkgutil
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from steadfit import paths
+from steadfit.errors import UserError
+from steadfit.inputs.batch import Arrays
+from steadfit.networks.pretrained import Backbone
+from steadfit.networks.torch_model import TorchModel
+from steadfit.networks.user_code import is_own, own_code_hash, own_folder
+from steadfit.schema.model import ModelSpec, unbuildable
+from steadfit.schema.network import DENSE
+
+
+def published_backbone(spec: ModelSpec, shape: tuple[int, ...]) -> Arrays:
+    """The arrays for `frozen_backbone`."""
+    backbone = Backbone(spec.arguments["backbone"], spec.image_size or (shape[0], shape[1]))
+    backbone.load_published()
+    return {name: tensor.contiguous().numpy() for name, tensor in backbone.state_dict().items()}
+
+
+def frozen_backbone(spec: ModelSpec, shape: tuple[int, ...], arrays: Arrays) -> TorchModel:
+    """Its outputs are features."""
+    backbone = Backbone(spec.arguments["backbone"], spec.image_size or (shape[0], shape[1]))
+    backbone.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    model = TorchModel(backbone, shape, mirror=False, size=spec.image_size)
+    model.deviation.fill_(255)
+    return model.eval()
+
+
+def build_network(spec: ModelSpec, shape: tuple[int, ...], width: int) -> TorchModel:
+    input_shape = (shape[2], *(spec.image_size or shape[:2])) if len(shape) == 3 else shape
+    kind = _locate(spec.target)
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):  # a saved model must not call just anything
+        raise UserError(f"{spec.target} is not a subclass of torch.nn.Module.")
+    network = bind(spec.target, spec.arguments)(input_shape=input_shape, num_classes=width)
+    if spec.target == DENSE:
+        network.exclusive = spec.exclusive
+    return TorchModel(network, shape, spec.mirror, spec.image_size)
+
+
+def load_network(spec: ModelSpec, shape: tuple[int, ...], width: int, arrays: Arrays) -> TorchModel:
+    """In float32 on the CPU."""
+    if is_own(spec.target) and spec.code_hash != own_code_hash(spec.target):
+        raise UserError(
+            f"The code of {spec.target} has changed since this model was trained, so its answers could differ. "
+            "Undo the edit, or run `dvc repro` to train it again."
+        )
+    if not _may_import(spec.target):
+        raise UserError(
+            f"This model needs the class {spec.target}, and importing that would run its code. "
+            f"If you trust it, use the model in a project whose {paths.PARAMS} names that `_target_`."
+        )
+    try:
+        model = build_network(spec, shape, width)
+    except (TypeError, ValueError) as error:
+        raise unbuildable(spec, error) from None
+    model.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    return model.eval()
+
+
+def _may_import(target: str) -> bool:
+    """Models get passed around, so one may name only steadfit's code, code that is loaded already, or the project's."""
+    module = target.rpartition(".")[0]
+    if target.startswith("steadfit.") or is_own(target) or module in sys.modules:
+        return True
+    settings = [*Path().glob(paths.PARAMS.name), *paths.CONF.rglob("*.yaml")]
+    return any(target in re.findall(r"[\w.]+", path.read_text("utf-8", "replace")) for path in settings if module)
+
+
+def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
+    """A `_target_` with its settings bound. The caller adds what comes from the data."""
+    return partial(_locate(target), **arguments)
+
+
+def _locate(target: str) -> Any:
+    if is_own(target):
+        own_folder()
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"The `_target_` {target} cannot be imported: {error}") from None

@@ -1,0 +1,76 @@
+"""Checkpoints. They are not outputs of the stage, since DVC deletes those before a rerun."""
+
+import time
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from steadfit.networks.monitor import Monitor
+from steadfit.networks.process_group import ProcessGroup
+from steadfit.paths import replacing
+
+TRAINING_PER_SAVE = 50  # saving waits until this many times its own duration has passed, so it costs 2% at most
+MIN_SECONDS = 2.0  # between saves, so that a short fit saves only at its end
+
+
+@dataclass
+class State:
+    """With the weights and the optimizer's state, this is all that a fit needs to go on."""
+
+    step: int = 0
+    seconds: float = 0.0
+    history: list[dict[str, float]] = field(default_factory=list)
+    best: int = 0  # an index into `history`
+    best_weights: dict[str, Tensor] = field(default_factory=dict)  # none under `keep: last`
+    stopped_by: str | None = None  # `patience` or `target`
+    first_loss: Tensor | None = None
+    totals: Tensor | None = None  # loss, right answers and examples, since the last validation
+
+
+class Checkpoint:
+    """The latest state of one fit. Of several processes, only the first has the file."""
+
+    def __init__(
+        self, monitor: Monitor, model: nn.Module, optimizer: torch.optim.Optimizer, group: ProcessGroup
+    ) -> None:
+        self.path, self.key = None if group.rank else monitor.checkpoint, monitor.key
+        self.model, self.optimizer, self.group = model, optimizer, group
+        self.due = time.monotonic() + MIN_SECONDS
+
+    def restore(self, validations: list[int]) -> tuple[State, str | None]:
+        """The saved state, if a fit that validates at these steps would have reached it; and a line for the user."""
+        saved = torch.load(self.path, "cpu", weights_only=True) if self.path and self.path.exists() else None
+        saved, key = self.group.gather((saved, self.key))[0]
+        if saved is None:
+            return State(), None
+        state = State(**saved["state"]) if saved["key"] == key else None
+        if not (state and _would_reach(validations, state)):
+            return State(), "starts over, since the settings, data or code have changed"
+        self.model.load_state_dict(saved["weights"])
+        self.optimizer.load_state_dict(saved["optimizer"])
+        if state.step == validations[-1] or state.stopped_by:
+            return state, "has finished already"
+        return state, f"goes on from step {state.step:,} of {validations[-1]:,}"
+
+    def save_if_due(self, state: State) -> None:
+        if time.monotonic() >= self.due:
+            self.save(state)
+
+    def save(self, state: State) -> None:
+        if self.path is None:
+            return
+        started = time.monotonic()
+        content = {"weights": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+        try:
+            with replacing(self.path) as partial, partial.open("wb") as file:
+                torch.save(content | {"key": self.key, "state": vars(state)}, file)
+        except RuntimeError as error:  # how torch reports a full disk
+            raise OSError(f"{self.path} could not be written. Is the disk full?") from error
+        ended = time.monotonic()
+        self.due = ended + max(MIN_SECONDS, TRAINING_PER_SAVE * (ended - started))
+
+
+def _would_reach(validations: list[int], state: State) -> bool:
+    validated = [point["step"] for point in state.history]
+    return state.step <= validations[-1] and validated == [step for step in validations if step <= state.step]

@@ -1,1 +1,0 @@
-"""The `preprocess` stage: from a source to a stored dataset."""

@@ -1,1 +1,0 @@
-"""Every reader of a file or folder, and every guess about one."""

@@ -1,0 +1,1 @@
+"""The six stages of `dvc.yaml`: configure, download, preprocess, train, evaluate and compare."""

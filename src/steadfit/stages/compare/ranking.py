@@ -1,0 +1,180 @@
+"""Picks a dataset's leader on validation, and measures the other runs against it on the test set.
+
+Two runs are always scored by one measure. Where either has a threshold, that measure reads only their probabilities.
+"""
+
+from collections.abc import Collection
+from functools import cache
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steadfit import paths
+from steadfit.data.store import Store
+from steadfit.errors import UserError
+from steadfit.metrics import Metric, Predictions
+from steadfit.metrics.classes import AVERAGE_PRECISION, LOG_LOSS
+from steadfit.models.trained.loader import read_manifest, saved_report
+from steadfit.models.trained.manifest import Manifest
+from steadfit.report.contents import Comparison, Pair, RunResult
+from steadfit.schema.model import Times
+from steadfit.schema.run import DatasetRuns, flatten
+from steadfit.statistics.intervals import TestSet
+from steadfit.statistics.rates import RATES
+from steadfit.statistics.subgroups import Gap, find_gaps
+from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
+from steadfit.tasks.registry import dataset_metric, task_of
+
+
+class Saved(NamedTuple):
+    """What `train` and `evaluate` left of a run."""
+
+    manifest: Manifest
+    metrics: dict[str, Any]
+    predicted: np.ndarray
+    test_outputs: np.ndarray
+    val_outputs: np.ndarray
+
+
+class Judge:
+    """Scores a dataset's runs by any measure."""
+
+    def __init__(self, store: Store, metric: Metric, runs: dict[str, Saved]) -> None:
+        self.store, self.metric, self.runs = store, metric, runs
+        self.constant = task_of(store.info).constant(store.info)
+        self.tests, self.validation = cache(self._tests), cache(self._validation)
+
+    def shared_measure(self, runs: Collection[str]) -> Metric:
+        """The one goal among these runs. With none it is the dataset's metric, and with several it suits them all."""
+        goals = {goal for run in runs if (goal := self.runs[run].manifest.goal)}
+        if not goals:
+            return self.metric
+        if not all(np.ptp(self.store.y[self.store.held_out(split)[0]]) for split in ("val", "test")):
+            return LOG_LOSS  # the others need both classes
+        if len(goals) == 1:
+            return goals.pop().metric
+        return AVERAGE_PRECISION if self.metric.decided else self.metric
+
+    def order(self, runs: Collection[str], measure: Metric) -> list[str]:
+        """The best on validation first. Of two that tie, it is the one with a goal."""
+
+        def standing(run: str) -> tuple[float, bool]:
+            own = self.runs[run]
+            return measure.merit(self.validation(run, measure), own.metrics["val"]["loss"]), bool(own.manifest.goal)
+
+        return sorted(runs, key=standing, reverse=True)
+
+    def _validation(self, run: str, measure: Metric) -> float:
+        if measure.name in (saved := self.runs[run].metrics["val"]):
+            return saved[measure.name]
+        y, task = self.store.y[self.store.held_out("val")[0]], task_of(self.store.info)
+        return fmean(
+            measure.score(task.predictions(y, own, np.zeros(task.width))) for own in self.runs[run].val_outputs
+        )
+
+    def _tests(self, measure: Metric) -> PairwiseTests:
+        test_set, info = TestSet.of(self.store, measure), self.store.info
+        scored = {
+            run: test_set.score(own.predicted, own.test_outputs)
+            for run, own in self.runs.items()
+            if not (own.manifest.goal and measure.decided)
+        }
+        return PairwiseTests(test_set, scored, len(self.store.y) if info.could_fold else 0)
+
+    def result(self, run: str, measure: Metric) -> RunResult:
+        own, tests = self.runs[run], self.tests(measure)
+        times, scored = Times.read(paths.times(run)) if paths.times(run).exists() else None, tests.runs[run]
+        return RunResult(
+            run,
+            own.manifest,
+            own.metrics,
+            validation=self.validation(run, measure),
+            test=tests.test_set.interval(scored),
+            seed_scores=scored.by_seed.tolist(),
+            at_chance=is_at_chance(tests.test_set, scored, self.constant, own.test_outputs),
+            seconds=fmean(times.train_seconds.values()) if times else None,
+            hardware=times.environment.get("hardware") if times else None,
+        )
+
+
+def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Comparison:
+    """A run with no valid scores is added to `unfinished`, with the reason."""
+    metric, runs = dataset_metric(store.info, entry.metric), {}
+    for run in entry.runs:
+        try:
+            runs[run] = _read_run(run, store, metric)
+        except UserError as error:
+            unfinished[run] = str(error)
+    judge = Judge(store, metric, runs)
+    shared = judge.shared_measure(runs)
+    order = judge.order(runs, shared)
+    results = {run: judge.result(run, shared) for run in order}
+
+    def pair(run: str, other: str, measure: Metric) -> Pair:
+        ours, theirs = runs[run], runs[other]
+        width = task_of(store.info).width  # which leaves out a number's interval
+        same = ours.test_outputs.shape == theirs.test_outputs.shape and all(
+            map(np.array_equal, ours.test_outputs[..., :width], theirs.test_outputs[..., :width])
+        )
+        difference = judge.tests(measure).difference(run, other)
+        return Pair(results[run], results[other], measure, difference, _changes(ours.manifest, theirs.manifest), same)
+
+    same_goal = []
+    for goal in dict.fromkeys(own.manifest.goal for own in runs.values()):
+        alike = [run for run, own in runs.items() if own.manifest.goal == goal]
+        if (measure := judge.shared_measure(alike)) != shared:
+            best, *others = judge.order(alike, measure)
+            same_goal += [pair(run, best, measure) for run in others]
+    baselines = [(run, entry.baselines[run]) for run in runs if entry.baselines.get(run) in runs]
+    return Comparison(
+        dataset=entry.dataset,
+        info=store.info,
+        metric=shared,
+        test_set=judge.tests(shared).test_set.summary(store.info),
+        findings=store.audit.findings,
+        results=list(results.values()),
+        against_leader=[pair(run, order[0], shared) for run in order[1:]],
+        same_goal=same_goal,
+        against_baseline=[pair(*both, judge.shared_measure(both)) for both in baselines],
+        gaps=_gaps(runs[order[0]], store) if order else [],
+    )
+
+
+def _gaps(run: Saved, store: Store) -> list[Gap]:
+    """As on the run's own page."""
+    manifest, rows = run.manifest, store.held_out("test")[0]
+    if not (columns := store.subgroups(rows)):
+        return []
+    best = manifest.seeds.index(manifest.best_seed)
+    own = Predictions(store.y[rows], run.test_outputs[best], run.predicted[best])
+    return find_gaps(columns, RATES[manifest.task](own, manifest, manifest.measure), store.groups(rows))
+
+
+def _read_run(run: str, store: Store, metric: Metric) -> Saved:
+    folder = paths.RUN_REPORTS / run
+    try:
+        manifest = read_manifest(paths.MODELS / run)
+        predicted = np.load(folder / paths.PREDICTED)
+        outputs = [np.load(paths.log_probabilities(run, split), mmap_mode="r") for split in ("test", "val")]
+    except FileNotFoundError as error:
+        raise UserError(f"{error.filename} is missing. Run `dvc repro` to train and evaluate {run}.") from None
+    manifest.check_data(run, store.info)
+    if manifest.metric != metric.name and metric.ranking:
+        raise UserError(f"models/{run} was not scored by {metric.name}. Run `dvc repro` to train it again.")
+    # Not metrics.json: git keeps that one, so after a checkout it may be another model's.
+    if (metrics := (saved_report(paths.MODELS / run) or {}).get("metrics")) is None:
+        raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
+    return Saved(manifest, metrics, predicted, *outputs)
+
+
+def _changes(run: Manifest, other: Manifest) -> list[tuple[str, Any, Any]]:
+    ours, theirs = flatten(run.settings), flatten(other.settings)
+    keys = [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]
+    # A `_target_` only repeats a change of `name`.
+    keys = [key for key in keys if not (key.endswith("._target_") and key.replace("_target_", "name") in keys)]
+    if "recipe" in keys:  # it stands for the settings that only one run has, and for a `model` that came to the same
+        unset = tuple(f"{key}." for key, value in [*ours.items(), *theirs.items()] if value is None)
+        keys = [key for key in keys if (key in ours and key in theirs) or key.startswith(unset)]
+        keys = [key for key in keys if not (key.startswith("model.") and run.model == other.model)]
+    return [(key, ours.get(key), theirs.get(key)) for key in sorted(keys, key=lambda key: key != "recipe")]

@@ -1,0 +1,210 @@
+"""Resolves one entry under `datasets`."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from steadfit import paths
+from steadfit.data.read.formats import DELIMITED, is_table, why_no_table
+from steadfit.data.read.kinds import source_kind, split_files, tables_in
+from steadfit.errors import SettingError, at, suggest
+from steadfit.metrics import CHOICES
+from steadfit.schema.base import as_list
+from steadfit.schema.dataset import DatasetSettings, PublicSet, SourceSettings
+from steadfit.stages.configure.params import override, read_yaml, refuse_unknown_keys, validate
+
+KIND_NAMES = {
+    "public": "a public set",
+    "folder": "a folder of images",
+    "labelled": "images with `labels`",
+    "text_files": "a folder of text files",
+    "npz": "an .npz file",
+    "table": "a table",
+    "pixel_table": "a table of pixels",
+    "parquet_images": "a Parquet file of images",
+}
+WITH_COLUMNS = ("table", "labelled", "pixel_table", "parquet_images")
+KEYS_BY_KIND = {
+    "labels": ("labelled", "folder"),
+    "group": ("folder", "text_files", *WITH_COLUMNS),
+    "keep": ("table", "labelled"),
+    **dict.fromkeys(("target", "ignore", "types", "subgroups"), WITH_COLUMNS),
+    "task": ("npz", *WITH_COLUMNS),
+    **dict.fromkeys(("sheet", "header"), ("table", "labelled", "pixel_table")),
+    "encoding": ("table", "labelled", "pixel_table", "text_files"),
+}
+METRIC_NAMES = [*dict.fromkeys(name for own in CHOICES.values() for name in own)]
+TASK_WORDS = {"classification": "classes", "regression": "a number", "multilabel": "several labels"}
+TASKS_BY_TYPE = {"number": "regression", "tags": "multilabel"}
+SHIPPED_TEST_SHARE = 0.2  # any other value in conf/ is the user's choice
+SPLIT_KEYS_BY_KIND = {"by": WITH_COLUMNS, "column": WITH_COLUMNS, "shuffle": ("table", "npz")}
+SPLIT_CONFLICTS = [("test", "folds"), ("folds", "by"), ("folds", "column"), ("by", "column"), ("shuffle", "by")]
+SPLIT_MEANINGS = {
+    "folds": "every example is tested",
+    "by": "the latest rows are tested",
+    "column": "each row names its own split",
+}
+OUTPUT_FOLDERS = (paths.RAW, paths.PROCESSED, paths.MODELS, paths.REPORTS, paths.CONFIG.parent)
+
+
+def resolve_dataset(entry: dict[str, Any], project: Path = Path()) -> tuple[DatasetSettings, Any]:
+    """The dataset's settings, and its `metric`, which is for training and comparing."""
+    defaults = read_yaml(project / paths.CONF / "dataset.yaml")
+    refuse_unknown_keys(entry, ["source", *defaults])
+    with at("source"):
+        source = resolve_source(entry, project)
+    kind = _kind(source, entry.get("labels"), entry.get("target"))
+    for key, kinds in KEYS_BY_KIND.items():
+        if kind not in kinds and key in entry and entry[key] not in (defaults.get(key), "classification"):
+            raise _not_applicable(key, source, kind)
+    if source.public:
+        defaults["split"] |= source.public.split
+    # The keys of `types` are the user's columns, so they are not checked against the defaults.
+    merged = override(defaults | {"source": None, "types": None}, {"types": defaults.get("types", {})} | entry)
+    merged["source"] = source
+    if (metric := merged.pop("metric")) not in ("auto", *METRIC_NAMES):
+        raise SettingError(f"is not known. {suggest(str(metric), METRIC_NAMES)}", "metric")
+    settings = validate(DatasetSettings, merged)
+    settings = settings.model_copy(update={"task": _task(settings, metric)})
+    if settings.task == "multilabel" and kind not in WITH_COLUMNS:
+        raise SettingError(f"is for several labels, which {KIND_NAMES[kind]} cannot give. They need a table.")
+    if settings.labels:
+        with at("labels"):
+            settings = settings.model_copy(update={"labels": _labels_file(Path(source.path), settings.labels)})
+    sets_test = "test" in entry.get("split", {})
+    _check_split(settings, sets_test)
+    if settings.split.folds == "auto" and (sets_test or settings.split.test != SHIPPED_TEST_SHARE or settings.split.by):
+        settings = settings.model_copy(update={"split": settings.split.model_copy(update={"folds": 1})})
+    if source.kind in ("table", "pixel_table") and settings.target is None:
+        raise SettingError(f"needs `target`, the column to predict.{_first_line(Path(source.path))}")
+    return settings, metric
+
+
+def _task(settings: DatasetSettings, metric: str) -> str:
+    """What the other settings imply, or else `auto`."""
+    declared = {name.casefold(): own for name, own in settings.types.items()}.get(str(settings.target).casefold())
+    implied: dict[str, list[str]] = {
+        "`task`": [settings.task] * (settings.task != "auto"),
+        "the list in `target`": ["multilabel"] * isinstance(settings.target, list),
+        f"`{metric}`": [task for task, own in CHOICES.items() if metric in own],
+        "`positive`": ["classification"] * (settings.positive is not None),
+        "the target's entry in `types`": [TASKS_BY_TYPE.get(declared, "classification")] if declared else [],
+    }
+    implied = dict(sorted((own for own in implied.items() if own[1]), key=lambda own: len(own[1])))
+    first, (task, *_) = next(iter(implied.items()), ("", ["auto"]))
+    for cause, tasks in implied.items():
+        if task not in tasks:
+            (one, by), (other, by_other) = sorted([(task, first), (tasks[0], cause)])
+            raise SettingError(
+                f"is for {TASK_WORDS[one]} by {by}, but for {TASK_WORDS[other]} by {by_other}. Change one."
+            )
+    return task
+
+
+def _kind(source: SourceSettings, labels: Any, target: Any) -> str:
+    """A key of KIND_NAMES. A `target` means that a table in the folder has the classes."""
+    is_labelled = source.kind == "folder" and (labels or (labels is None and target and tables_in(Path(source.path))))
+    return "labelled" if is_labelled else source.kind
+
+
+def _not_applicable(key: str, source: SourceSettings, kind: str) -> SettingError:
+    path, way_out = Path(source.path), "Remove it."
+    if key == "labels" and is_table(path):
+        line = f"source: {_quoted(path.parent.as_posix())}, labels: {_quoted(path.name)}"
+        way_out = f"The source is the folder that holds both the images and the table, as in: {line}"
+    elif kind == "folder" and key != "split.shuffle" and (tables := tables_in(path)):
+        way_out = f"Remove it or, if {tables[0]} names each image's file and class, add: labels: {_quoted(tables[0])}"
+    return SettingError(f"does not apply to {KIND_NAMES[kind]}. {way_out}", key)
+
+
+def _quoted(path: str) -> str:
+    return path if re.fullmatch(r"[\w./-]*[a-z][\w./-]*", path) else json.dumps(path, ensure_ascii=False)
+
+
+def _labels_file(folder: Path, text: str) -> str:
+    """Its path inside the source, where DVC sees it change. It may also be given from the project's folder."""
+    path = Path(text.replace("\\", "/"))
+    found = next((own for own in (folder / path, path) if own.is_file()), None)
+    if found is None:
+        hint = suggest(text, tables) if (tables := tables_in(folder)) else "Put the table there."
+        raise SettingError(f'names "{text}", which is not a file in {folder}. {hint}')
+    found = found.parent.resolve() / found.name  # the file itself may be a link
+    if not found.is_relative_to(folder.resolve()):
+        raise SettingError(f"lies outside {folder}, where a change to it would go unnoticed. Move it in there.")
+    if not is_table(found):
+        raise SettingError(f"names no table. {why_no_table(found)}")
+    name = found.relative_to(folder.resolve()).as_posix()
+    if re.search(r"(^|/)\.", name):
+        raise SettingError(f'names "{text}", which is hidden, so a change to it would go unnoticed. Rename it.')
+    return name
+
+
+def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
+    split, source = settings.split, settings.source
+    given = {"test": sets_test, "folds": split.asks_for_folds, "shuffle": split.shuffle != "auto"}
+    given |= {"by": split.by is not None, "column": split.column is not None}
+    for key, kinds in SPLIT_KEYS_BY_KIND.items():
+        if given[key] and (kind := _kind(source, settings.labels, settings.target)) not in kinds:
+            raise _not_applicable(f"split.{key}", source, kind)
+    if sets_test and source.public and source.public.torchvision:
+        raise SettingError(f"does not apply: {source.public.name} has an official test set.", "split.test")
+    for key, other in SPLIT_CONFLICTS:
+        if given[key] and given[other]:
+            raise SettingError(
+                f"does not apply with `{other}`, where {SPLIT_MEANINGS[other]}. Remove one.", f"split.{key}"
+            )
+    if given["column"] and source.kind in ("table", "pixel_table") and Path(source.path).is_dir():
+        raise SettingError("does not apply to a folder, whose files are the splits. Remove it.", "split.column")
+    uses: dict[str, list[Any]] = {"target": settings.targets, "keep": settings.keep, "group": [settings.group]}
+    for key, name, others in (("column", split.column, uses), *(("by", by, ["target"]) for by in as_list(split.by))):
+        for other in others:
+            if name and name.strip().casefold() in [own.strip().casefold() for own in uses[other] if own]:
+                raise SettingError(f'names "{name}", which `{other}` names too. Change one.', f"split.{key}")
+
+
+def _first_line(path: Path) -> str:
+    """A sentence that shows a text file's column names, without reading the table."""
+    if path.is_dir():
+        path = split_files(path)["train"]
+    if path.suffix.lower() not in DELIMITED:
+        return ""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        line = file.readline(1000).strip().replace("\t", ", ")
+    return f" The file starts with: {line}" if line and line.isprintable() else ""
+
+
+def known_shape(settings: DatasetSettings) -> tuple[int, ...] | None:
+    """As much of an example's shape as is known before the data is read: a table's rank, or an image's sides."""
+    public = settings.source.public
+    if settings.source.kind in ("table", "text_files") or settings.keep or (public and len(public.shape) == 1):
+        return (1,)
+    if settings.image_size:
+        return (*settings.image_size, 1)
+    return public.shape if public else None
+
+
+def resolve_source(entry: dict[str, Any], project: Path = Path()) -> SourceSettings:
+    """The source has to have a full path, unless `project` is the current folder."""
+    text = entry.get("source")
+    if not isinstance(text, str) or not text:
+        raise SettingError("is missing. Give the path of a folder of images, a table or a file in conf/source/.")
+    path = Path(text)
+    if text.startswith("~"):
+        raise SettingError(f"starts with ~, which DVC does not expand. Write {path.expanduser()}")
+    if not path.exists():
+        public = paths.CONF / "source" / f"{path.stem.lower()}.yaml"
+        if public.exists():
+            raise SettingError(f'"{text}" does not exist. For the public set, write {public.as_posix()}')
+        beside = [other.as_posix() for other in path.parent.glob("*")]
+        hint = suggest(text, beside, "Give a full path, or one from the project's folder.")
+        raise SettingError(f'"{text}" does not exist. {hint}')
+    for folder in OUTPUT_FOLDERS:
+        output = (project / folder).resolve()
+        if path.resolve().is_relative_to(output) or output.is_relative_to(path.resolve()):
+            way_out = "Move your data to a place of its own, such as data/mine."
+            raise SettingError(f"overlaps {folder.as_posix()}/, where the pipeline writes. {way_out}")
+    if kind := source_kind(path, entry):
+        public_set = validate(PublicSet, read_yaml(path)) if kind == "public" else None
+        return SourceSettings(path=text, kind=kind, public=public_set)
+    raise SettingError(f"cannot be read. {why_no_table(path)} Any other source is a folder or an .npz file.")

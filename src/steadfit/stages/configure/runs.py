@@ -1,0 +1,228 @@
+"""Resolves one entry under `runs`: Hydra composes the recipe, and the entry's own keys override it."""
+
+from collections.abc import Collection, Iterable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from steadfit import paths
+from steadfit.errors import SettingError, UserError, at, suggest
+from steadfit.models.registry import KINDS, built_in_arguments, kind_of
+from steadfit.networks.user_code import is_own, own_code_hash
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.network import BackboneSettings, DenseSettings, PretrainedSettings
+from steadfit.schema.run import Augment, Component, EarlyStopping, NetworkRun, OptimizerSettings, RunSettings, flatten
+from steadfit.stages.configure.params import override, refuse_unknown_keys, validate, with_values
+
+GROUPS = ("model", "optimizer", "schedule", "loss")
+FOR_TASKS = {"regression": "for_numbers", "multilabel": "for_labels"}  # blocks in conf/ that override their neighbours
+NO_SETTINGS = {"own_code", "on_table", "by_task", "fold_settings"}
+FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes", "threshold", "baseline", "by_fold")
+# These decide how the examples are read, or what all folds share.
+SAME_IN_ALL_FOLDS = ("ignore", "encoder", "backbone", "model.backbone", "image_size", "train_share", "coverage")
+BY_METRIC = {"name": "by_metric", "_target_": "steadfit.networks.losses.NumberLoss"}
+
+
+def resolve_run(
+    entry: dict[str, Any], metrics: dict[str, Any], tables: Collection[str] = (), beside_images: Collection[str] = ()
+) -> tuple[RunSettings, Any]:
+    """The run's settings, and its `baseline`, which is for comparing.
+
+    `metrics` has each dataset's metric, and `tables` names the datasets that are tables, some of them
+    with `beside_images`.
+    """
+    _refuse_misplaced_keys(entry)
+    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - NO_SETTINGS)
+    settings, baseline = _resolve(entry, metrics, tables, beside_images, "classification")
+    by_task = {task: _resolve(entry, metrics, tables, beside_images, task)[0] for task in FOR_TASKS}
+    differing = {task: own.model_dump(mode="json") for task, own in by_task.items() if own != settings}
+    return settings.model_copy(update={"by_task": differing}), baseline
+
+
+def _resolve(
+    entry: dict[str, Any],
+    metrics: dict[str, Any],
+    tables: Collection[str],
+    beside_images: Collection[str],
+    task: str,
+) -> tuple[RunSettings, Any]:
+    if (changes := entry.get("by_fold")) is not None:
+        common = {key: value for key, value in entry.items() if key != "by_fold"}
+        resolve = partial(_resolve, metrics=metrics, tables=tables, beside_images=beside_images, task=task)
+        settings, baseline = resolve(common)
+        with at("by_fold"):
+            each = [resolve(with_values(common, own))[0] for own in _checked_changes(changes)]
+            if any(type(own) is not type(settings) for own in each):
+                raise SettingError("cannot change the kind of model.")
+        update = {"by_fold": changes, "fold_settings": [own.model_dump(mode="json") for own in each]}
+        return settings.model_copy(update=update), baseline
+    dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
+    recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
+    names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
+    if recipe == "probe" and dataset in beside_images:  # one layer could not weigh an image by a column
+        entry, recipe = _with_dense_head(entry), "dense"
+    defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe}") | names
+    for_tables = defaults.pop("for_tables", {})
+    defaults = _specialised(defaults, task)
+    if dataset in tables:
+        defaults = override(defaults, {key: own for key, own in for_tables.items() if key not in FOR_TASKS.values()})
+        defaults = override(defaults, for_tables.get(FOR_TASKS.get(task), {}))
+    if task == "regression" and "loss" not in entry and defaults["loss"]["name"] == "cross_entropy":
+        defaults["loss"] = BY_METRIC
+    given = {key: value for key, value in entry.items() if key != "search"}
+
+    # The nearest budget wins: `steps` in a recipe replaces the default `epochs`, and either one in an entry both.
+    if defaults["steps"]:
+        defaults["epochs"] = None
+    if given.get("epochs") is not None or given.get("steps") is not None:
+        defaults |= {"epochs": None, "steps": None, "min_steps": None, "max_steps": None}
+
+    for group in GROUPS:
+        if isinstance(given.get(group), str):
+            given[group] = {"name": given[group]}
+        if isinstance(given.get(group), dict):
+            with at(group):
+                defaults[group] = _specialised(_option(group, defaults[group], given[group]), task)
+
+    if isinstance(members := given.get("blend"), dict):  # `logistic: null` leaves that member out
+        if members and not defaults["blend"]:
+            raise SettingError("needs `recipe: blend`.", "blend")
+        with at("blend"):
+            refuse_unknown_keys(members, defaults["blend"])
+        defaults["blend"] = {name: own for name, own in defaults["blend"].items() if members.get(name, own) is not None}
+        given["blend"] = {name: own for name, own in members.items() if own is not None}
+
+    merged: dict[str, Any] = override(defaults, given) | {"metric": metrics[dataset], "on_table": dataset in tables}
+    baseline = merged.pop("baseline")
+    with at("model"):
+        merged["model"] = _checked(merged["model"])
+    for name, member in merged.setdefault("blend", {}).items():
+        with at(f"blend.{name}"):
+            merged["blend"] = merged["blend"] | {name: _checked(member)}
+    schema = kind_of(merged["model"]["_target_"]).run
+    _check_blend(schema, [member["_target_"] for member in merged["blend"].values()])
+    if unused := sorted({*given} - {*schema.model_fields, "baseline"}):
+        name = merged["model"]["name"]
+        raise SettingError(f"applies to networks only. The keys of `{name}` go under `model`.", unused[0])
+    for_networks = NetworkRun.model_fields.keys() - schema.model_fields.keys()
+    settings = validate(schema, {key: value for key, value in merged.items() if key not in for_networks})
+    if isinstance(arguments := built_in_arguments(settings.model), BackboneSettings):
+        arguments.check_backbone()
+    if settings.backbone:
+        BackboneSettings(backbone=settings.backbone).check_backbone()
+    if isinstance(settings, NetworkRun):
+        _refuse_what_cannot_train(settings)
+        targets = {group: getattr(settings, group).target for group in GROUPS}
+        own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
+        settings = settings.model_copy(update={"own_code": own_code})
+    return settings, baseline
+
+
+def _checked_changes(changes: Any) -> list[dict[str, Any]]:
+    if not (changes and isinstance(changes, list) and all(isinstance(own, dict) for own in changes)):
+        raise SettingError("needs a list with the settings of each fold, as `steadfit tune` prints it.")
+    for own in changes:
+        refuse_shared_keys(flatten(own))
+    return changes
+
+
+def refuse_shared_keys(keys: Iterable[str]) -> None:
+    for key in keys:
+        if key in SAME_IN_ALL_FOLDS or key.split(".")[0] in FIXED:
+            raise SettingError("has to be the same in all folds. Compare its values in runs of their own.", key)
+
+
+def _with_dense_head(entry: dict[str, Any]) -> dict[str, Any]:
+    model = dict(entry["model"]) if isinstance(entry.get("model"), dict) else {}
+    return {"backbone": model.pop("backbone", None)} | entry | {"model": model}
+
+
+def _specialised(block: dict[str, Any], task: str) -> dict[str, Any]:
+    """With each of the task's blocks in it applied, and those of other tasks dropped."""
+    plain = {key: _specialised(own, task) if isinstance(own, dict) else own for key, own in block.items()}
+    changes = {own: plain.pop(key, {}) for own, key in FOR_TASKS.items()}
+    return override(plain, changes.get(task, {}))
+
+
+def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:
+    """A variant of the entry that gave `settings`."""
+    tables = [settings.dataset] * settings.on_table  # a probe is on a table only beside images
+    return resolve_run(entry, {settings.dataset: settings.metric}, tables, tables)[0]
+
+
+def _checked(block: dict[str, Any]) -> dict[str, Any]:
+    """A built-in model's arguments are checked and spelt one way, so `dropout: 0` equals `dropout: [0.0]`."""
+    model = validate(Component, block)
+    schema = kind_of(model.target).arguments.get(model.target)
+    return block | validate(schema, model.arguments).model_dump(mode="json") if schema else block
+
+
+def _check_blend(schema: type[RunSettings], targets: list[str]) -> None:
+    rivals = [name for name, kind in KINDS.items() if kind.shares is not None and kind.run is RunSettings]
+    if targets and not (schema is NetworkRun and all(kind_of(target).name in rivals for target in targets)):
+        raise SettingError(f"needs a network as `model`, and under `blend` only {', '.join(rivals)}.", "blend")
+    if len(set(targets)) < len(targets):
+        raise SettingError("has two members of one kind. Keep one of each.", "blend")
+
+
+def _refuse_what_cannot_train(settings: NetworkRun) -> None:
+    """What torch would refuse later, found without importing it."""
+    optimizer, network = settings.optimizer, built_in_arguments(settings.model)
+    if isinstance(network, PretrainedSettings) and settings.scaling != "unit":
+        raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
+    if optimizer.target == "torch.optim.SGD" and optimizer.nesterov and not optimizer.momentum:
+        raise SettingError("does not work as set: Nesterov needs a `momentum` above 0, such as 0.9.", "optimizer")
+    if optimizer.target == "steadfit.networks.muon.Muon" and isinstance(network, DenseSettings | PretrainedSettings):
+        cause = "muon needs a network with convolutions to train from scratch"
+        raise SettingError(f"does not work as set: {cause}. Use `adam` or `sgd`.", "optimizer")
+
+
+def _refuse_misplaced_keys(entry: dict[str, Any]) -> None:
+    kind = KINDS.get(str(entry.get("recipe")), KINDS["network"])  # a kind's own recipe has its name
+    blocks: dict[str, list[Any]] = {"early_stopping": [EarlyStopping], "model": [*kind.arguments.values()]}
+    blocks |= {"optimizer": [OptimizerSettings], "augment": [Augment]}
+    for key in entry:
+        if key in {*DatasetSettings.model_fields} - {"ignore", "image_size"} or key == "metric":
+            raise SettingError("is a setting of the dataset. Move it to its entry under `datasets`.", key)
+        meant = "lr" if key == "learning_rate" else key
+        for block, models in blocks.items():
+            is_inside = block in kind.run.model_fields and any(meant in model.model_fields for model in models)
+            if is_inside and key not in NetworkRun.model_fields:
+                raise SettingError(f"is not a setting. Did you mean `{block}: {{{meant}: ...}}`?", key)
+
+
+def _option(group: str, of_recipe: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The block that `given` overrides. Another option starts afresh: Adam's learning rate would not suit SGD."""
+    if given.get("_target_", of_recipe["_target_"]) != of_recipe["_target_"]:
+        return {"name": str(given["_target_"])} | given
+    if given.get("name", of_recipe["name"]) == of_recipe["name"]:
+        return of_recipe
+    name = _choice(given["name"], _options(group), "name")
+    return _compose(paths.CONF.resolve(), f"{group}/{name}")[group]
+
+
+def _choice(value: Any, options: list[str], key: str) -> str:
+    if value is None:
+        raise SettingError(f"is missing. {suggest('', options)}", key)
+    if value not in options:
+        raise SettingError(f'is "{value}", which does not exist. {suggest(str(value), options)}', key)
+    return value
+
+
+def _options(group: str) -> list[str]:
+    return [path.stem for path in (paths.CONF / group).glob("*.yaml")]
+
+
+@cache
+def _compose(folder: Path, config: str, *overrides: str) -> dict[str, Any]:
+    try:
+        with initialize_config_dir(str(folder), version_base="1.3"):
+            return OmegaConf.to_container(compose(config, list(overrides)), resolve=True)  # type: ignore[return-value]
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise UserError(f"{paths.CONF}: Hydra cannot compose {' '.join((config, *overrides))}: {error}") from None

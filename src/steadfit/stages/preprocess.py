@@ -1,0 +1,179 @@
+"""The `preprocess` stage: reads a source, splits and audits it, and stores each example once."""
+
+import shutil
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from steadfit import paths
+from steadfit.data.audit import audit_copies, audit_fold_count, conflicting_copies, flag_large_losses
+from steadfit.data.examples import TEST, TRAIN, Examples, Prepared, Source
+from steadfit.data.read.listing import Listing, origin_of
+from steadfit.data.read.readers import READERS
+from steadfit.data.split import assign_folds, excluded_rows, fold_counts, given_splits, leave_out, unshared_splits
+from steadfit.data.store import Store
+from steadfit.data.stretches import stretch_numbers
+from steadfit.errors import UserError, at
+from steadfit.files import text_hash
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.inputs import digest
+from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, Labelling
+from steadfit.tasks.registry import task_of
+from steadfit.tasks.targets import TARGETS, Targets, read_target
+
+ORIGINALS = 6  # photos that the dataset's page shows beside their resized versions
+COLUMNS_SHOWN = 80  # of each kind
+PLURALS = {"number": "numbers", "category": "categories", "date": "dates", "boolean": "yes or no"}
+SCRATCH = ".steadfit-scratch"  # inside the dataset's folder, so that it is on the same disk
+
+
+def preprocess(dataset: str) -> None:
+    settings = DatasetSettings.read(paths.dataset_config(dataset))
+    origin, listing = origin_of(dataset, settings), paths.RAW / dataset / paths.LISTING
+    listed = Listing.read(listing) if origin.source else Listing(files={})
+    if origin.source and origin.source != listed.hash:
+        listing.unlink()  # so that DVC lists the files again, whatever it has recorded
+        raise UserError(f"{settings.source.path} has changed since its files were listed. Run `dvc repro` again.")
+    store = Store(paths.PROCESSED / dataset)
+    scratch = store.folder / SCRATCH
+    shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+    scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        with at(f"datasets.{dataset}"):
+            examples = READERS[settings.source.kind].read(Source(settings, read_target, scratch, listed.files))
+            store_examples(store, examples.with_versions_as_copies(), examples.settings or settings)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    origin.write(store.folder / paths.ORIGIN)
+    _print_summary(dataset, store, settings)
+
+
+def store_examples(store: Store, examples: Examples, settings: DatasetSettings) -> None:
+    targets, settings = TARGETS[examples.task], settings.model_copy(update={"split": examples.split or settings.split})
+    excluded = excluded_rows(settings.exclude, examples.rows["name"].tolist())
+    names, y = targets.strata(examples)
+    given, counts = unshared_splits(examples, settings), fold_counts(examples, settings.split)
+    targets.check_given(names, y, given)
+    folds, inputs = _first_usable_split(examples, given, y, settings, counts, targets)
+    if excluded.any():
+        examples, folds = leave_out(examples, folds, excluded)
+        names, y = targets.strata(examples)
+        targets.check_after_exclude(y, folds)
+        inputs = _prepared(examples, folds)
+    target, table = targets.describe(examples, folds, settings), _example_table(examples, folds)
+    table = table if inputs.columns is None else table.assign(columns=[*inputs.columns])
+    arrays_hash = store.write_examples(inputs.x, targets.stored(examples), folds, table, inputs.cells)
+    by_split = {name: y[folds[0] == split] for split, name in enumerate(SPLITS)}
+    info = DatasetInfo(
+        input=inputs.description,
+        **target,
+        test_hash=_test_hash(examples, folds),
+        folds=len(folds),
+        could_fold=len(folds) == 1
+        and not (settings.split.by or examples.is_series)
+        and bool(given_splits(examples).max() == TRAIN),
+        counts={
+            name: (np.bincount(part, minlength=len(names)) if y.ndim == 1 else part.sum(axis=0)).tolist()
+            for name, part in by_split.items()
+        },
+        sizes=None if y.ndim == 1 else {name: len(part) for name, part in by_split.items()},
+        identifiers=inputs.identifiers,
+        people=inputs.people,
+        grouped="group" in table,
+        labelling=_labelling(examples, settings),
+        hash=text_hash(repr((arrays_hash, target, inputs.description.model_dump_json()))),
+    )
+    findings = [
+        *examples.findings,
+        *inputs.findings,
+        *audit_copies(examples, folds),
+        *targets.audit(info, examples, folds, settings),
+    ]
+    findings += audit_fold_count(counts[0], len(folds))
+    store.write_description(info, Audit(findings=flag_large_losses(findings, len(y))))
+
+
+def _labelling(examples: Examples, settings: DatasetSettings) -> Labelling:
+    return Labelling(
+        target=settings.target,
+        table=settings.labels or None,
+        header=settings.header,
+        group=settings.group or examples.group_column,
+        series=examples.is_series,
+    )
+
+
+def _first_usable_split(
+    examples: Examples, given: np.ndarray, y: np.ndarray, settings: DatasetSettings, counts: list[int], targets: Targets
+) -> tuple[np.ndarray, Prepared]:
+    """Tries each number of folds. A fold may lack examples, a second class, or a column that varies."""
+
+    def attempt(count: int) -> tuple[np.ndarray, Prepared]:
+        folds = assign_folds(examples, given, y, settings.split, count)
+        targets.check_folds(y, folds)
+        return folds, _prepared(examples, folds)
+
+    for count in counts[:-1]:
+        with suppress(UserError):
+            return attempt(count)
+    return attempt(counts[-1])
+
+
+def _prepared(examples: Examples, folds: np.ndarray) -> Prepared:
+    return examples.inputs.prepare([np.flatnonzero(split == TRAIN) for split in folds])
+
+
+def _test_hash(examples: Examples, folds: np.ndarray) -> str:
+    tested = examples.rows[(folds == TEST).any(axis=0)]
+    pairs = zip(tested["content"].tolist(), tested["target"].tolist(), strict=True)
+    return text_hash("\0".join(sorted(f"{content} {target}" for content, target in pairs)))
+
+
+def _example_table(examples: Examples, folds: np.ndarray) -> pd.DataFrame:
+    originals, train_rows = np.full(len(examples.rows), None), np.flatnonzero(folds[0] == TRAIN)
+    for row in np.unique(train_rows[np.linspace(0, len(train_rows) - 1, ORIGINALS, dtype=int)]):
+        originals[row] = examples.inputs.original(row)
+    groups = (
+        stretch_numbers(folds, examples.rows["order"].to_numpy()) if examples.is_series else examples.column("group")
+    )
+    grouping = {} if groups is None else {"group": pd.factorize(groups)[0]}  # a name may be a person's
+    table = pd.DataFrame({"example": examples.rows["name"], **grouping, "original": originals})
+    known_by = examples.rows["content"].astype("str") + " " + examples.rows["target"].astype("str")
+    table["key"] = np.array([int(digest(text), 16) for text in known_by.tolist()], np.uint64)
+    table = table.join(examples.rows.filter(regex=f"^{SUBGROUP}"))  # no hash covers them, so they retrain nothing
+    conflicts = {row: number for number, rows in enumerate(conflicting_copies(examples)) for row in rows}
+    return table.assign(conflict=pd.Series(conflicts, dtype="Int64")) if conflicts else table
+
+
+def columns_by_kind(info: DatasetInfo, ignore: list[str]) -> dict[str, list[str]]:
+    """What each column of a table was taken for."""
+    by_kind: dict[str, list[str]] = {}
+    for column in (columns := info.input.columns if info.input.kind == "table" else []):
+        written = column.format
+        kind = "text" if written.text else "tags" if written.separator else PLURALS[column.kind]
+        detail = "duration" if written.duration else len(column.categories) if kind == "categories" else written.unit
+        by_kind.setdefault(kind, []).append(f"{column.name} ({detail})" if detail else column.name)
+    inputs = {column.name for column in columns}
+    others = [name for name in dict.fromkeys([*info.identifiers, *info.people, *ignore]) if name not in inputs]
+    return by_kind | ({"no inputs": others} if others else {})
+
+
+def _print_summary(dataset: str, store: Store, settings: DatasetSettings) -> None:
+    info = store.info
+    train, val, test = map(info.size, SPLITS)
+    sizes = f"{train:,} training, {val:,} validation, {test:,} test"
+    if info.folds > 1:
+        sizes = f"{train + val + test:,} examples in {info.folds} folds, the first with {sizes}"
+    print(f"{dataset}: {sizes}; input {'×'.join(map(str, store.x.shape[1:]))}")
+    if info.classes:
+        print(f"  {task_of(info).about}: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
+    for kind, names in columns_by_kind(info, settings.ignore).items():
+        more = f" and {len(names) - COLUMNS_SHOWN:,} more" if len(names) > COLUMNS_SHOWN else ""
+        print(f"  {kind}: {', '.join(names[:COLUMNS_SHOWN])}{more}")
+    for finding in store.audit.findings:
+        print(f"  {finding.level}: {finding.message}")
+        if finding.level == "warning" and finding.items:
+            print(f"    {', '.join(finding.items[:3])[:200]}{', ...' if len(finding.items) > 3 else ''}")
+        if finding.fix:
+            print(f"    Under datasets.{dataset}, you can set:  {finding.fix}")

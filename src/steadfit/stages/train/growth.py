@@ -1,0 +1,114 @@
+"""Fits a quick model again on a half, a quarter and so on of its training examples, and scores each on validation."""
+
+import math
+
+import numpy as np
+
+from steadfit.errors import UserError
+from steadfit.inputs.batch import Arrays
+from steadfit.metrics import Metric, Predictions, jackknife
+from steadfit.models.calibrated import calibrated
+from steadfit.models.folds import Folds
+from steadfit.models.interface import Estimator
+from steadfit.models.intervals import INTERVALS
+from steadfit.models.probe import ProbeEstimator
+from steadfit.models.scorer import views_of
+from steadfit.models.shares import Subset, places, units_of
+from steadfit.models.trained.weights import DECISION
+from steadfit.networks.monitor import Monitor
+from steadfit.schema.model import Growth
+from steadfit.schema.run import RunSettings
+from steadfit.stages.train.fitting import loaded
+
+SHARES = (1 / 8, 1 / 4, 1 / 2)
+FEWEST = 12  # training examples in the smallest share
+DRAWS = 5  # of those shares, at most. They take the folds in turn.
+BUDGET = 5  # seconds, by `rough_seconds`
+# Seconds for each tree, or each output of a linear model; and for each training value beside that.
+COSTS = {"probe": (0, 1.5e-7), "logistic": (0, 1.5e-7), "boosting": (1.6e-3, 6e-9), "forest": (4e-3, 3e-8)}
+
+# Both were set on the validation examples of tables that the benchmark does not use.
+SLOWING = 0.1  # each doubling takes about 2 ** -SLOWING as large a share off the error as the one before
+BEND = 0.7  # a curve may flatten or steepen, and so miss the forecast gain by this share of it
+
+
+def growth(estimator: Estimator, folds: Folds, settings: RunSettings, by_fold: list[Arrays]) -> Growth | None:
+    """`by_fold` are the finished models of the first seed. None if the model is too slow, or has too few examples."""
+    store, task = folds.store, folds.task
+    draws = int(min(DRAWS, BUDGET // rough_seconds(estimator.of(0), folds, by_fold[0])))
+    if not draws or SHARES[0] * len(store.rows("train")) < FEWEST:
+        return None
+    units, counts, answers, rows = units_of(store), [], [], []
+    for draw in range(draws):
+        fold = folds[number := draw % len(folds)]
+        place, whole = places(store, number, units, draw), by_fold[number]
+        counts.append([np.sum(place < share) for share in (*SHARES, 1)])
+        if not np.diff(counts[-1]).all():  # a few large groups cannot be cut so finely
+            return None
+        try:
+            by_share = [
+                _refit(estimator.of(number), folds, settings, number, place >= share, whole) for share in SHARES
+            ]
+        except UserError:  # as when no column varies among so few
+            return None
+        outputs = task.activate(fold.outputs(loaded(estimator, folds, fold, whole).outputs, fold.val_rows))
+        by_share.append((outputs, whole[DECISION]))
+        answers.append([task.predictions(store.y[fold.val_rows], *own) for own in by_share])
+        rows.append(fold.val_rows)
+    pooled = [_pooled(own) for own in zip(*answers, strict=True)]
+    groups = np.unique(units[np.concatenate(rows)], return_inverse=True)[1]
+    return forecast(folds.measure, np.mean(counts, axis=0), pooled, groups) if groups.any() else None
+
+
+def rough_seconds(estimator: Estimator, folds: Folds, arrays: Arrays) -> float:
+    """Of one draw, on one core. It goes by sizes and never by the clock, so that a rerun gives the same files."""
+    if estimator.spec.kind not in COSTS:
+        return np.inf
+    store, fold, width = folds.store, folds[0], folds.task.width
+    features = estimator.width if isinstance(estimator, ProbeEstimator) else fold.x[0].size
+    each, per_value = COSTS[estimator.spec.kind]
+    seconds = len(arrays.get("splits", range(width))) * (each + per_value * len(fold.train_rows) * features)
+    seconds += (features / 1000) ** 3 * (width == 1 and not each)  # ridge regression solves a square of them
+    seconds += features * (2e-3 + 1e-7 * len(store.y)) * (fold.x.ndim == 2)  # a table is encoded anew for each share
+    for view in views_of(folds.inputs[0], folds.frozen):  # and so are its texts and images
+        seconds += 0.2 + (len(fold.train_rows) / 3000) ** 2 + 1e-4 * len(store.y)
+        seconds += 0 if view.extractor else 2e-6 * store.cells[view.column].str.len().sum()
+    return seconds
+
+
+def _refit(
+    estimator: Estimator, folds: Folds, settings: RunSettings, number: int, left_out: np.ndarray, whole: Arrays
+) -> tuple[np.ndarray, np.ndarray]:
+    """The validation outputs and the decision, without those of the fold's training examples. It needs no intervals."""
+    splits = folds.store.folds[[number]]
+    splits[0, folds.store.rows("train", number)[left_out]] = -1
+    fold = (smaller := Folds(Subset.of(folds.store, splits), settings, folds.frozen))[0]
+    task, y = folds.task, fold.y[fold.val_rows]
+    raw = calibrated(estimator.on(smaller).fit(fold, settings.seeds[0], Monitor()), task, y).val_outputs
+    outputs = task.activate(raw.clip(*whole.get(INTERVALS + "bounds", (-np.inf, np.inf))))
+    return outputs, task.fit_decision(folds.metric, outputs, y, fold.y[fold.train_rows])
+
+
+def _pooled(parts: tuple[Predictions, ...]) -> Predictions:
+    *arrays, positive = zip(*parts, strict=True)
+    return Predictions._make([*map(np.concatenate, arrays), positive[0]])
+
+
+def forecast(metric: Metric, examples: np.ndarray, answers: list[Predictions], groups: np.ndarray) -> Growth | None:
+    """`answers` are for the same validation examples, in those `groups`, at each number of training `examples`.
+
+    The error, which is the distance from the best score, falls almost as a power of that number. So this fits a line
+    to its logarithm, where larger numbers weigh more. None if there is no error left to see.
+    """
+    scores = np.array([*map(metric.score, answers)])
+    errors = np.abs(scores - metric.best)
+    if not (errors[-1] > 0 and np.isfinite(errors).all()):
+        return None
+    errors, x = errors.clip(min=errors[-1] / 2), (examples / examples[-1]) ** -SLOWING
+    centred = x - np.average(x, weights=examples)
+    weights = (1 - 2**-SLOWING) * examples * centred / (examples @ centred**2)  # of each logarithm, in the next fall
+    fall = max(0, weights @ np.log(errors))
+    sampling = jackknife.variance((weights / errors) @ np.array([metric.without(own, groups) for own in answers]))
+    margin = math.hypot(BEND * fall, 2 * math.sqrt(sampling))
+    gain, low, high = (errors[-1] * (1 - math.exp(-own)) for own in (fall, max(0, fall - margin), fall + margin))
+    return Growth(examples=examples.round().tolist(), scores=scores.tolist(), gain=gain, low=low, high=high)
