@@ -1,6 +1,5 @@
 """Networks as a kind of model. torch takes seconds to import, so each function imports it only if it has to."""
 
-from steadfit.imports import import_lightning
 from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
@@ -11,7 +10,6 @@ from steadfit.schema.run import NetworkRun, Range, Search
 
 
 def _estimator(spec: ModelSpec, settings: NetworkRun, folds: Folds) -> Estimator:
-    import_lightning()
     from steadfit.models.network_fit import NetworkEstimator
 
     return NetworkEstimator(spec, settings, folds)
