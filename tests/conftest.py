@@ -94,7 +94,7 @@ def _at_most_two_cores():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _temporary_cache(tmp_path_factory):
     os.environ["STEADFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 

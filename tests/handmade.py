@@ -91,8 +91,8 @@ def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, probe_
     mean, deviation = (100, 25) if spec.kind == "image" else (0, 1)
     weights, arrays = {}, {}
     for seed in seeds:
-        own = np.random.default_rng([seed, *run.encode()]).normal(size=shape)
-        weights[seed] = (np.eye(*shape) + (noise * shared + 0.05 * own) / shape[1] ** 0.5).astype(np.float32)
+        of_seed = np.random.default_rng([seed, *run.encode()]).normal(size=shape)
+        weights[seed] = (np.eye(*shape) + (noise * shared + 0.05 * of_seed) / shape[1] ** 0.5).astype(np.float32)
         arrays[seed, 0] = {
             "network.1.weight": weights[seed],
             "network.1.bias": np.zeros(shape[0], np.float32),

@@ -189,7 +189,9 @@ def test_a_backbone_is_given_no_more_pixels_than_it_needs(name, size, used):
 
 
 def test_trying_a_size_leaves_batch_norm_as_it_was():
-    counts = [own for name, own in backbone.Backbone("test_resnet", (32, 32)).named_buffers() if "batches" in name]
+    counts = [
+        buffer for name, buffer in backbone.Backbone("test_resnet", (32, 32)).named_buffers() if "batches" in name
+    ]
     assert counts and not any(counts)
 
 
@@ -229,11 +231,11 @@ def test_a_new_network_sees_large_photos_at_128_pixels_and_a_backbone_at_224(wor
 def test_published_backbones_learn_from_a_few_photos(workspace, test_data, name):
     with tarfile.open(test_data / "clothing.tar.gz") as archive:
         for label in ("shoes", "pants"):
-            own = sorted(
+            photos = sorted(
                 (member for member in archive if member.isfile() and f"/train/{label}/" in member.name),
                 key=lambda member: member.name,
             )
-            for index, member in enumerate(own[:24]):
+            for index, member in enumerate(photos[:24]):
                 split = "train" if index < 10 else "val" if index < 22 else "test"
                 (path := Path("clothes", split, label, f"{index}.jpg")).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(archive.extractfile(member).read())

@@ -88,7 +88,9 @@ def write_table(name, targets, signal, random):
     columns = {
         "height": np.where(random.random(len(signal)) < 0.05, np.nan, random.normal(signal, 0.3).round(3)),
         "soil": np.array(["clay", "loam", "sand"])[(signal + (random.random(len(signal)) < 0.3)) % 3],
-        "pests": [";".join(np.array(["Moth", "Mite", "Deer"])[own]) for own in random.random((len(signal), 3)) < 0.6],
+        "pests": [
+            ";".join(np.array(["Moth", "Mite", "Deer"])[found]) for found in random.random((len(signal), 3)) < 0.6
+        ],
         "tree": targets,
     }
     pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
@@ -187,9 +189,13 @@ def compared(dataset, recipe):
 
 def test_the_cases_cover_every_task_input_kind_and_model_kind(project):
     manifests = [read_manifest(paths.MODELS / "-".join(case)) for case in QUICK]
-    assert {(own.task, own.inputs[0].kind) for own in manifests} == {(a, b) for a in TASKS for b in INPUT_KINDS}
-    assert {own.model.kind for own in manifests} == {*KINDS, "blend"}
-    assert {own.model.target for own in manifests} == {target for own in KINDS.values() for target in own.arguments}
+    assert {(manifest.task, manifest.inputs[0].kind) for manifest in manifests} == {
+        (a, b) for a in TASKS for b in INPUT_KINDS
+    }
+    assert {manifest.model.kind for manifest in manifests} == {*KINDS, "blend"}
+    assert {manifest.model.target for manifest in manifests} == {
+        target for kind in KINDS.values() for target in kind.arguments
+    }
 
 
 @each_case
@@ -246,7 +252,7 @@ def test_it_answers_alike_in_every_way(project, task, kind, recipe):
     model = steadfit.load(run)
 
     def named(answers):
-        return [";".join(model.classes_[own]) for own in np.array(answers)] if answers.ndim > 1 else answers.tolist()
+        return [";".join(model.classes_[row]) for row in np.array(answers)] if answers.ndim > 1 else answers.tolist()
 
     assert named(model.predict(new.path)) == chosen
     in_full = model.predict_interval if task == "regression" else model.predict_proba

@@ -53,7 +53,7 @@ def test_a_recall_is_met_and_no_threshold_finds_more_without_another_false_alarm
     if positives:
         assert cut not in log_odds and taken[members].mean() >= goal - 1e-9
         for other in (log_odds >= level for level in log_odds):
-            alarms, more_alarms = (own[~members].sum() for own in (taken, other))
+            alarms, more_alarms = (flagged[~members].sum() for flagged in (taken, other))
             assert other[members].sum() <= taken[members].sum() or more_alarms > alarms
             assert more_alarms >= alarms or other[members].sum() < goal * (positives + 1)
 

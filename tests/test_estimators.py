@@ -261,12 +261,12 @@ def test_every_way_gives_one_answer_and_keeps_the_threshold(project, monkeypatch
     np.testing.assert_allclose(by_fold.mean(axis=1), expected["p_left"][by_fold.index], atol=1e-6)
     tested = pd.read_csv(paths.RUN_REPORTS / run / paths.PREDICTIONS, index_col="example")
     fold = tested["fold"].to_numpy() if store.info.folds > 1 else np.zeros(len(tested), int)
-    own = by_fold.loc[tested.index].to_numpy()[range(len(tested)), fold]
-    np.testing.assert_allclose(tested["p_left"], own, atol=1e-6)
+    held_out = by_fold.loc[tested.index].to_numpy()[range(len(tested)), fold]
+    np.testing.assert_allclose(tested["p_left"], held_out, atol=1e-6)
     page = (paths.RUN_REPORTS / run / paths.PAGE).read_text(encoding="utf-8")
     assert ("Each fold was tested with a threshold of its own" in page) == (store.info.folds > 1)
     cuts = np.array([fit.threshold.probability for fit in model.manifest.fits])
-    assert list(tested["predicted"] == "left") == list(own > cuts[fold])
+    assert list(tested["predicted"] == "left") == list(held_out > cuts[fold])
     if store.info.folds == 1:
         assert list(tested["predicted"]) == list(expected["predicted"][tested.index])
 
@@ -295,8 +295,8 @@ def test_a_blend_is_the_mean_of_its_members_with_the_weights_that_its_page_shows
         # The other members are the very models that their own recipes give.
         members = [blended.model.members[0], *(Predictor(paths.MODELS / kind).folds[index].model for kind in used[1:])]
         mean = sum(
-            fit.blend_weights[kind] * np.log(softmax(own.outputs(x), 1)).clip(min=-12)
-            for kind, own in zip(used, members, strict=True)
+            fit.blend_weights[kind] * np.log(softmax(member.outputs(x), 1)).clip(min=-12)
+            for kind, member in zip(used, members, strict=True)
         )
         np.testing.assert_allclose(softmax(blended.outputs(x), 1), softmax(mean / fit.temperature, 1), atol=1e-6)
     assert len(fits) == store.info.folds

@@ -42,8 +42,8 @@ def customers(count, seed=0):
 
 def trained(frame, run=None, **entry):
     frame.to_csv("t.csv", index=False)
-    own = {"dataset": "d", "seeds": [0], "recipe": "logistic"} | (run or {})
-    prepare({"d": {"source": "t.csv", "target": "y", "split": {"folds": 1}} | entry}, {"a": own})
+    settings = {"dataset": "d", "seeds": [0], "recipe": "logistic"} | (run or {})
+    prepare({"d": {"source": "t.csv", "target": "y", "split": {"folds": 1}} | entry}, {"a": settings})
     train("a")
     return steadfit.load("a")
 
@@ -78,10 +78,12 @@ def test_the_pushes_on_a_probability_are_close_to_exact_shapley_values(tracked):
         mixed = pd.concat([typical.assign(**{name: row[name] for name in known}) for _, row in new.iterrows()])
         return model.predict_proba(mixed)["left"].to_numpy().reshape(len(new), -1).mean(axis=1)
 
-    worths = {frozenset(own): worth(own) for size in range(5) for own in itertools.combinations(names, size)}
+    worths = {frozenset(subset): worth(subset) for size in range(5) for subset in itertools.combinations(names, size)}
     exact = {
         name: sum(
-            (worths[own | {name}] - worths[own]) / math.comb(3, len(own)) / 4 for own in worths if name not in own
+            (worths[subset | {name}] - worths[subset]) / math.comb(3, len(subset)) / 4
+            for subset in worths
+            if name not in subset
         )
         for name in names
     }

@@ -59,8 +59,10 @@ def test_a_folds_test_labels_have_no_say_in_whether_its_classes_are_weighted(tab
     def weighted():
         estimator, _ = fitting.prepare(RunSettings.read(paths.run_config("a")), Store(store.folder))
         objectives = [estimator.objective(fold) for fold in range(3)]
-        has_weights = [own.loss.weight is not None for own in objectives]
-        assert [own.unweighting is not None and own.unweighting.any() for own in objectives] == has_weights
+        has_weights = [objective.loss.weight is not None for objective in objectives]
+        assert [
+            objective.unweighting is not None and objective.unweighting.any() for objective in objectives
+        ] == has_weights
         return has_weights, estimator.class_weighted
 
     entry = RUN | {"class_weights": "auto", "loss": {"label_smoothing": 0}}
@@ -102,10 +104,10 @@ def test_a_second_fit_learns_from_validation_but_neither_scores_it_nor_sees_the_
     store, model = Store(paths.PROCESSED / "d"), Predictor(MODEL).folds[0]
     rows = store.rows("val", 0)
 
-    def forest_is_right(own):
-        forest = own.model if recipe == "forest" else own.model.model.members[-1]
+    def forest_is_right(predictor):
+        forest = predictor.model if recipe == "forest" else predictor.model.model.members[-1]
         forest = getattr(forest, "model", forest)  # without its calibration
-        return np.mean(forest.outputs(own.encode(store.x.take(rows, axis=0))).argmax(1) == store.y[rows])
+        return np.mean(forest.outputs(predictor.encode(store.x.take(rows, axis=0))).argmax(1) == store.y[rows])
 
     assert forest_is_right(model.for_split("val")) < 0.7 < 0.95 < forest_is_right(model)
     scores = json.loads((paths.RUN_REPORTS / "a/metrics.json").read_bytes())

@@ -146,7 +146,7 @@ def test_chance_and_an_unfinished_training_are_named_in_the_verdict(workspace):
     for run in ("good", "brief", "lost"):
         evaluate(run)
     found, summary = compared("good", "brief", "lost", dataset="data")
-    assert {run for run, own in found["scores"].items() if own["at_chance"]} == {"lost"}
+    assert {run for run, scores in found["scores"].items() if scores["at_chance"]} == {"lost"}
     assert "lost is no better than chance" in found["others"]["lost"]["advice"]
     assert re.search(r"brief is worse than good .* brief was still improving .* more than 5", summary)
     assert "good was still improving" not in summary

@@ -46,13 +46,16 @@ def tickets(count, seed=0, noise=0.3):
 
 
 def as_tags(y, write=";".join):
-    return [write([name for name, own in zip(NAMES, row, strict=True) if own]) for row in y]
+    return [write([name for name, present in zip(NAMES, row, strict=True) if present]) for row in y]
 
 
 def prepared(frame, runs=None, **entry):
     if frame is not None:
         frame.to_csv("t.csv", index=False)
-    runs = {name: {"dataset": "d", "seeds": [0]} | own for name, own in (runs or {"a": {"recipe": "logistic"}}).items()}
+    runs = {
+        name: {"dataset": "d", "seeds": [0]} | settings
+        for name, settings in (runs or {"a": {"recipe": "logistic"}}).items()
+    }
     prepare({"d": {"source": "t.csv"} | entry}, runs)
     store = Store(paths.PROCESSED / "d")
     return store, {finding.kind: finding for finding in store.audit.findings}
@@ -71,16 +74,18 @@ def test_the_metrics_and_their_jackknives_equal_scikit_learn(name, seed):
     random, metric = np.random.default_rng(seed), find_metric(name, "multilabel")
     y, outputs = random.random((12, 4)) < [0.6, 0.5, 0.2, 0.05], random.normal(size=(12, 4)).round(1)
     y[:2, :2] = True
-    own = Predictions(y.astype(np.uint8), outputs, outputs > 0.5)
+    answers = Predictions(y.astype(np.uint8), outputs, outputs > 0.5)
     if name == "average_precision":
         expected = reference.average_precision_score(y[:, y.any(axis=0)], outputs[:, y.any(axis=0)])
     else:
-        scored = np.flatnonzero((y | own.predicted).any(axis=0))
-        expected = reference.f1_score(y, own.predicted, labels=scored, average=name[:5])
-    assert metric.score(own) == pytest.approx(expected)
+        scored = np.flatnonzero((y | answers.predicted).any(axis=0))
+        expected = reference.f1_score(y, answers.predicted, labels=scored, average=name[:5])
+    assert metric.score(answers) == pytest.approx(expected)
     groups = np.arange(12) if name == "average_precision" else np.arange(12) % 5
-    without = [metric.score(Predictions(*(part[groups != group] for part in own[:3]))) for group in np.unique(groups)]
-    assert metric.without(own, groups) == pytest.approx(without)
+    without = [
+        metric.score(Predictions(*(part[groups != group] for part in answers[:3]))) for group in np.unique(groups)
+    ]
+    assert metric.without(answers, groups) == pytest.approx(without)
 
 
 @pytest.mark.parametrize(
@@ -89,12 +94,12 @@ def test_the_metrics_and_their_jackknives_equal_scikit_learn(name, seed):
         ",".join,
         " / ".join,
         " & ".join,
-        lambda own: f"[{', '.join(own)}]",
+        lambda tags: f"[{', '.join(tags)}]",
         "; ".join,
         "|".join,
         str,
         json.dumps,
-        lambda own: ", ".join(own[::-1]) or "None",
+        lambda tags: ", ".join(tags[::-1]) or "None",
     ],
 )
 def test_a_column_of_tags_is_read_however_it_is_written(workspace, write):
@@ -120,7 +125,7 @@ def test_lists_that_all_have_one_length_are_labels_too(tracked):
 def test_several_raters_are_no_labels(workspace, answers):
     files, random = write_photos(tickets(60)[1]), np.random.default_rng(0)
     votes = [random.choice(answers, 3, replace=len(answers) < 3) for _ in files]
-    rows = [(file, vote) for file, own in zip(files, votes, strict=True) for vote in own]
+    rows = [(file, vote) for file, given in zip(files, votes, strict=True) for vote in given]
     pd.DataFrame(rows, columns=["file", "label"]).to_csv("photos/l.csv", index=False)
     with pytest.raises(UserError, match="for several labels, set `task: multilabel`"):
         prepared(None, source="photos", labels="l.csv", target="label")
@@ -150,7 +155,7 @@ PETS = ["cat", "dog", "fox", "cat dog", "cat fox", "dog fox", "cat dog fox"]
     ("cells", "expected"),
     [
         (PETS, True),
-        ([own.replace(" ", "+") for own in PETS], True),
+        ([pet.replace(" ", "+") for pet in PETS], True),
         (SOILS.split(","), False),
         ([f"{day}/{month}/2024" for day in range(1, 29) for month in range(1, 13)], False),
         ([f"{value:g}".replace(".", ",") for value in np.arange(0, 30, 0.1).round(1)], False),
@@ -235,7 +240,7 @@ def test_a_table_that_repeats_a_files_name_gives_it_each_label(tracked):
 def test_rare_labels_are_shared_out_and_named(workspace, split):
     random, counts = np.random.default_rng(0), [400, 300, 100, *[10] * 30, *[5] * 30, 1]
     y = np.array([random.permutation(600) < count for count in counts]).T
-    tags = [";".join(f"t{own}" for own in np.flatnonzero(row)) for row in y]
+    tags = [";".join(f"t{index}" for index in np.flatnonzero(row)) for row in y]
     store, found = prepared(tickets(600)[0].assign(tags=tags), split=split, **TAGS)
     assert np.array_equal(store.y, y)
     for fold in range(store.info.folds):
@@ -258,9 +263,9 @@ def test_all_labels_at_once_equal_scikit_learn_for_each():
     frame, y = tickets(500, noise=1)
     x, plain = frame.to_numpy(np.float32), (np.zeros(4, np.float32), np.ones(4, np.float32))
     found = fit_labels((x, y), (x, y), *plain, 0.1, np.arange(4), np.empty((0, 4), int))
-    theirs = [LogisticRegression(C=0.1).fit(x, own) for own in y.T]
-    np.testing.assert_allclose(found["weights"], [own.coef_[0] for own in theirs], atol=0.02)
-    np.testing.assert_allclose(found["bias"], [own.intercept_[0] for own in theirs], atol=0.02)
+    theirs = [LogisticRegression(C=0.1).fit(x, column) for column in y.T]
+    np.testing.assert_allclose(found["weights"], [model.coef_[0] for model in theirs], atol=0.02)
+    np.testing.assert_allclose(found["bias"], [model.intercept_[0] for model in theirs], atol=0.02)
 
 
 def test_each_label_is_calibrated_on_its_own_and_a_rare_one_follows_the_others():
@@ -305,7 +310,7 @@ def test_answers_and_new_scores(tracked):
     assert [*written] == ["example", "predicted", "ticket_id", *(f"p_{name}" for name in NAMES), "unfamiliar"]
     assert written["predicted"].tolist() == as_tags(answers.to_numpy())
 
-    new.assign(tags=[f"{own};LOGIN;outage" if row < 3 else own for row, own in enumerate(as_tags(new_y))]).to_csv(
+    new.assign(tags=[f"{tags};LOGIN;outage" if row < 3 else tags for row, tags in enumerate(as_tags(new_y))]).to_csv(
         "n.csv"
     )
     result = score("a", Path("n.csv"), Path("out"))
@@ -319,7 +324,7 @@ def test_the_page_names_planted_mistakes(tracked):
     frame, y = tickets(1000, noise=0.1)
     missing, wrong = np.flatnonzero(frame["input1"] > 1.5)[:5], np.flatnonzero(frame["input2"] < -1)[:5]
     y[missing, 1], y[wrong, 2] = 0, 1
-    prepared(frame.assign(tags=[own.replace("on hold", "<b>hold") for own in as_tags(y)]), **TAGS)
+    prepared(frame.assign(tags=[tags.replace("on hold", "<b>hold") for tags in as_tags(y)]), **TAGS)
     train("a")
     evaluate("a")
     suspects = pd.read_csv("reports/runs/a/suspects.csv").groupby("problem").head(6)
@@ -337,8 +342,8 @@ def test_test_labels_choose_nothing(tracked):
     datasets = {
         name: {"source": f"{name}.csv", "split": {"column": "part"}, "metric": "macro_f1"} | TAGS for name in "de"
     }
-    for name, own in zip("de", (y, other), strict=True):
-        frame.assign(tags=as_tags(own), part=split).to_csv(f"{name}.csv", index=False)
+    for name, targets in zip("de", (y, other), strict=True):
+        frame.assign(tags=as_tags(targets), part=split).to_csv(f"{name}.csv", index=False)
     prepare(datasets, {name: {"dataset": name, "recipe": "blend", "steps": 20, "seeds": [0]} for name in "de"})
     train("d")
     train("e")

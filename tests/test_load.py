@@ -213,8 +213,8 @@ def test_classes_keep_the_type_that_pandas_gives_them(workspace, table_settings,
     if isinstance(classes, pd.Categorical):
         target = target.astype(classes.categories.dtype)
     source = table_settings.source.model_copy(update={"path": f"rows.{suffix}"})
-    own = table_settings.model_copy(update={"source": source})
-    examples = read_npz(source_of(own, workspace)) if suffix == "npz" else read_table_source(source_of(own))
+    settings = table_settings.model_copy(update={"source": source})
+    examples = read_npz(source_of(settings, workspace)) if suffix == "npz" else read_table_source(source_of(settings))
     names, y = number_classes(examples)
     values = class_values(examples, names)
     assert repr([values[index] for index in y]) == repr(target.tolist())
@@ -279,5 +279,6 @@ def test_it_is_light_and_silent_and_leaves_the_callers_state_alone(tmp_path):
 
 def test_a_format_1_tables_classes_get_the_types_that_pandas_gives_them():
     stored = sorted((ROOT / "tests/fixtures/format-1").rglob("model.json"))
-    content = next(own for path in stored if "columns" in (own := json.loads(path.read_bytes()))["input"])
+    described = (json.loads(path.read_bytes()) for path in stored)
+    content = next(info for info in described if "columns" in info["input"])
     assert migrate_manifest(content | {"classes": ["0", "1"]}, Path())["class_values"] == [0, 1]

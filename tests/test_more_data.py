@@ -55,7 +55,7 @@ def train(run="a"):
     """The stage without MLflow."""
     settings, store = RunSettings.read(paths.run_config(run)), Store(paths.PROCESSED / "d")
     estimator, folds = fitting.prepare(settings := settings.for_task(store.info.task), store)
-    fits = {(0, own): fitting.fit(estimator, folds, 0, own, stage.Monitor()) for own in range(len(folds))}
+    fits = {(0, fold): fitting.fit(estimator, folds, 0, fold, stage.Monitor()) for fold in range(len(folds))}
     stage._save(paths.MODELS / run, settings, estimator, folds, fits)
     return read_manifest(paths.MODELS / run)
 
@@ -80,7 +80,7 @@ def test_shares_are_nested_and_stratified_and_keep_the_held_out_examples(workspa
             assert {*rows} < {*larger} and np.bincount(store.y[rows], minlength=3).all()
             assert np.bincount(store.y[rows]) == pytest.approx(share * np.bincount(store.y[whole]), abs=2)
             assert not {*twins[rows]} & {*twins[np.setdiff1d(whole, rows)]}
-            assert all((part.rows(own, fold) == store.rows(own, fold)).all() for own in ("val", "test"))
+            assert all((part.rows(split, fold) == store.rows(split, fold)).all() for split in ("val", "test"))
             larger = rows
 
 
@@ -92,7 +92,7 @@ def test_a_share_takes_whole_groups(workspace):
 
 @pytest.mark.parametrize("run", [{}, {"recipe": "dense", "epochs": 2, "encoder": None, "class_weights": "balanced"}])
 def test_nothing_is_fitted_on_the_examples_left_out(workspace, run):
-    words = np.random.default_rng(0).choice([f"word{'abcdefghij'[own]}" for own in range(10)], (200, 8))
+    words = np.random.default_rng(0).choice([f"word{'abcdefghij'[index]}" for index in range(10)], (200, 8))
     frame = points(200).assign(note=[*map(" ".join, words)])
     store = prepared(frame, run=run | {"batch_size": 8} if run else None, types={"note": "text"})
     whole = train()  # which fills the cache of heads
@@ -143,7 +143,7 @@ def test_a_slow_model_gets_no_curve(workspace, monkeypatch):
 @pytest.mark.parametrize(("power", "words"), [(0.3, "should help"), (0, "hardly help")])
 def test_the_forecast_follows_a_known_curve(power, words):
     examples, errors = np.array([100, 200, 400, 800.0]), np.random.default_rng(0).normal(size=500)
-    answers = [Predictions(np.zeros(500), own[:, None], own) for own in np.outer(examples**-power, errors)]
+    answers = [Predictions(np.zeros(500), scaled[:, None], scaled) for scaled in np.outer(examples**-power, errors)]
     found = forecast(RMSE, examples, answers, np.arange(500))
     true = found.scores[-1] * (1 - 2**-power)
     assert found.gain == pytest.approx(true, rel=0.2, abs=1e-9) and found.low - 1e-9 <= true <= found.high + 1e-9
@@ -152,9 +152,9 @@ def test_the_forecast_follows_a_known_curve(power, words):
 
 def test_noise_is_rarely_taken_for_a_rising_curve():
     random, y, examples = np.random.default_rng(0), np.ones(200, int), np.array([100, 200, 400, 800.0])
-    curves = ([Predictions(y, y, own) for own in random.random((4, 200)) < 0.8] for _ in range(200))
-    found = [forecast(ACCURACY, examples, own, np.arange(200)) for own in curves]
-    assert sum(own.low > 0 for own in found) <= 10 and min(own.high for own in found) > 0.01
+    curves = ([Predictions(y, y, right) for right in random.random((4, 200)) < 0.8] for _ in range(200))
+    found = [forecast(ACCURACY, examples, curve, np.arange(200)) for curve in curves]
+    assert sum(gain.low > 0 for gain in found) <= 10 and min(gain.high for gain in found) > 0.01
     unclear = Growth(examples=[800], scores=[0.8], gain=0.01, low=0, high=0.031)
     assert advice(ACCURACY, unclear).endswith("would probably raise its accuracy by 0 to 3.1 points.")
 
@@ -202,7 +202,9 @@ def trained_on_photos(labels, **entry):
     """`labels` has each colour's cell."""
     for number, colour in enumerate([*COLOURS.values()] * 40):
         save_tinted(f"photos/{number}.png", colour, number)
-    pd.DataFrame({"file": [f"{own}.png" for own in range(120)], "y": labels * 40}).to_csv("photos/y.csv", index=False)
+    pd.DataFrame({"file": [f"{index}.png" for index in range(120)], "y": labels * 40}).to_csv(
+        "photos/y.csv", index=False
+    )
     dataset = {"source": "photos", "labels": "y.csv", "target": "y"} | ONE_SPLIT | entry
     prepare({"d": dataset}, {"a": {"dataset": "d", "recipe": "logistic", "seeds": [0]}})
     train()
@@ -281,4 +283,4 @@ def test_each_class_gets_a_folder_of_its_own():
     classes = ["a/b", "a_b", "A_B", "..", "Unsure", "nul", "é" * 300, "é" * 301, "c:\\d"]
     names = folder_names(classes)
     assert [*names.values()][:6] == ["a_b (3)", "a_b", "A_B (2)", "__", "Unsure (2)", "nul (2)"]
-    assert len({*names.values()}) == len(classes) and max(len(own.encode()) for own in names.values()) < 255
+    assert len({*names.values()}) == len(classes) and max(len(name.encode()) for name in names.values()) < 255

@@ -59,7 +59,10 @@ def houses(count, seed=0, noise=0.3):
 
 def prepared(frame, runs=None, **entry):
     frame.to_csv("t.csv", index=False)
-    runs = {name: {"dataset": "d", "seeds": [0]} | own for name, own in (runs or {"a": {"recipe": "logistic"}}).items()}
+    runs = {
+        name: {"dataset": "d", "seeds": [0]} | settings
+        for name, settings in (runs or {"a": {"recipe": "logistic"}}).items()
+    }
     prepare({"d": {"source": "t.csv", "target": "price"} | ONE_SPLIT | entry}, runs)
     store = Store(paths.PROCESSED / "d")
     return store, {finding.kind: finding for finding in store.audit.findings}
@@ -75,10 +78,10 @@ def trained(frame, recipe, run=None, **entry):
 @given(seed=st.integers(0, 99), size=st.integers(6, 20))
 def test_a_metric_and_its_jackknife_equal_scikit_learns(name, seed, size):
     (y, predicted), groups = np.random.default_rng(seed).lognormal(size=(2, size)), np.arange(size) // 2
-    own = Predictions(y, predicted, predicted)
-    assert find_metric(name).score(own) == pytest.approx(REFERENCES[name](y, predicted))
+    answers = Predictions(y, predicted, predicted)
+    assert find_metric(name).score(answers) == pytest.approx(REFERENCES[name](y, predicted))
     without = [REFERENCES[name](y[groups != group], predicted[groups != group]) for group in np.unique(groups)]
-    assert find_metric(name).without(own, groups) == pytest.approx(without)
+    assert find_metric(name).without(answers, groups) == pytest.approx(without)
 
 
 def test_ridge_equals_scikit_learns():
@@ -96,7 +99,7 @@ def test_ranges_keep_the_order_of_the_targets(values):
 
 @pytest.mark.parametrize(
     "write",
-    ["${:,.2f}".format, lambda own: f"{own:,.1f}".translate(str.maketrans(",.", ".,"))],
+    ["${:,.2f}".format, lambda price: f"{price:,.1f}".translate(str.maketrans(",.", ".,"))],
     ids=["dollars", "decimal commas"],
 )
 def test_a_target_is_read_like_any_number(workspace, write):
@@ -109,7 +112,7 @@ def test_a_target_is_read_like_any_number(workspace, write):
 
 @pytest.mark.parametrize(
     ("entry", "task"),
-    [({}, "classification"), *((own, "regression") for own in ({"task": "regression"}, {"metric": "mae"}))],
+    [({}, "classification"), *((entry, "regression") for entry in ({"task": "regression"}, {"metric": "mae"}))],
 )
 def test_a_few_whole_numbers_are_classes_unless_a_setting_says_otherwise(workspace, entry, task):
     store, found = prepared(houses(60)[0].assign(price=np.arange(60) % 5), **entry)
@@ -138,7 +141,7 @@ def test_what_does_not_fit_the_task_is_refused(tracked, entry, run, cause):
 
 def test_times_with_no_day_are_a_duration_to_predict(workspace):
     minutes = np.random.default_rng(0).integers(130, 330, 60)
-    store, found = prepared(houses(60)[0].assign(price=[f"{own // 60}:{own % 60:02}:00" for own in minutes]))
+    store, found = prepared(houses(60)[0].assign(price=[f"{total // 60}:{total % 60:02}:00" for total in minutes]))
     assert store.y * 24 * 60 == pytest.approx(minutes) and "in days" in found["task"].message
 
 
@@ -256,7 +259,9 @@ def test_intervals_hold_where_targets_pile_up_at_a_bound(tracked):
 def test_hundreds_of_categories_are_told_apart_also_in_onnx(tracked):
     random = np.random.default_rng(0)
     job, pay = random.integers(400, size=4000), random.normal(50, 10, 400)
-    frame = pd.DataFrame({"job": [f"trade {chr(97 + own % 20)}{chr(97 + own // 20)}" for own in job], "age": job % 7})
+    frame = pd.DataFrame(
+        {"job": [f"trade {chr(97 + code % 20)}{chr(97 + code // 20)}" for code in job], "age": job % 7}
+    )
     model = trained(
         frame.assign(price=(pay[job] + random.normal(size=4000)).round(2)), "boosting", types={"job": "category"}
     )

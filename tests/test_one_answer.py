@@ -231,7 +231,7 @@ def test_the_model_tells_the_awkward_categories_apart(folder):
 
 def test_the_servers_own_example_is_answered(client):
     described = client.get("/inputs").json()
-    assert {own["name"]: own["type"] for own in described["inputs"]}.items() >= {"stay": "duration"}.items()
+    assert {column["name"]: column["type"] for column in described["inputs"]}.items() >= {"stay": "duration"}.items()
     assert client.post("/invocations", json=described["example"]).status_code == 200
 
 

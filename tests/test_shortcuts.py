@@ -111,7 +111,7 @@ def test_a_row_gets_one_answer_alone_and_among_thousands(tracked, monkeypatch):
 def test_long_texts_and_many_categories_are_not_kept_in_memory():
     def read_new(number):
         read_categories(
-            pd.Series([f"{number} " + "long " * 20_000, *(f"{number}-{own}" for own in range(50))], dtype="str")
+            pd.Series([f"{number} " + "long " * 20_000, *(f"{number}-{index}" for index in range(50))], dtype="str")
         )
 
     read_new(-1)

@@ -50,7 +50,7 @@ def comparisons(draw):
     test_set = TestSet(metric, labels, groups, random.integers(draw(st.integers(1, 3)), size=len(labels)))
     skill = draw(st.sampled_from([0, 1, 9])) * np.eye(classes)[labels]
     noise = [random.integers(3, size=(draw(st.integers(1, 4)), len(labels), classes)) for _ in range(2)]
-    return test_set, *(log_softmax(skill + own, axis=2) for own in noise)
+    return test_set, *(log_softmax(skill + drawn, axis=2) for drawn in noise)
 
 
 @settings(max_examples=150)
@@ -61,10 +61,15 @@ def test_the_fast_jackknife_equals_scoring_each_subset(comparison):
     groups = test_set.examples if by_example else test_set.groups
     if groups.max() > 0:
         subsets = [groups != group for group in range(groups.max() + 1)]
-        seeds = [(own, own.argmax(1)) for own in log_probs]
+        seeds = [(of_seed, of_seed.argmax(1)) for of_seed in log_probs]
         metric, labels = test_set.metric, test_set.targets
         plain = [
-            np.mean([metric.score(Predictions(labels[kept], own[kept], predicted[kept])) for own, predicted in seeds])
+            np.mean(
+                [
+                    metric.score(Predictions(labels[kept], of_seed[kept], predicted[kept]))
+                    for of_seed, predicted in seeds
+                ]
+            )
             for kept in subsets
         ]
         fast = scored.without_example if by_example else scored.without_group
@@ -75,13 +80,13 @@ def test_the_fast_jackknife_equals_scoring_each_subset(comparison):
 def test_intervals_have_width_agree_with_verdicts_and_imply_no_impossible_score(comparison):
     test_set, *runs = comparison
     one, other = (test_set.score(log_probs.argmax(2), log_probs) for log_probs in runs)
-    own, gap, back = test_set.interval(one), difference(test_set, one, other), difference(test_set, other, one)
+    interval, gap, back = test_set.interval(one), difference(test_set, one, other), difference(test_set, other, one)
     highest, theirs = test_set.metric.bounds[1] + 1e-12, other.by_seed.mean()
     lowest = test_set.metric.bounds[0]
-    assert lowest <= own.low <= own.value <= own.high <= highest
+    assert lowest <= interval.low <= interval.value <= interval.high <= highest
     assert lowest <= theirs + gap.low <= theirs + gap.value <= theirs + gap.high + 1e-12
-    if not (test_set.metric.relative and own.value == test_set.metric.best):  # no error, so no unit for a width
-        assert own.low < own.high and gap.low < gap.high
+    if not (test_set.metric.relative and interval.value == test_set.metric.best):  # no error, so no unit for a width
+        assert interval.low < interval.high and gap.low < gap.high
     assert theirs + gap.high <= highest
     assert (gap.verdict == "unclear") == (gap.low <= 0 <= gap.high) or test_set.group_count < 2
     assert {gap.verdict, back.verdict} in ({"unclear"}, {"better", "worse"})
@@ -122,9 +127,11 @@ def test_an_unclear_verdict_says_what_would_settle_it():
     assert difference(test_set, run_with(test_set, *varied * (1 + seeds // 3)), steady).verdict == "worse"
 
     def noisy_gap(size, testable=0):
-        own = two_classes(size)
+        test_set = two_classes(size)
         wrong = {"a": range(size // 10), "b": range(size // 10, size // 10 + size // 12)}
-        return PairwiseTests(own, {run: run_with(own, wrong[run]) for run in wrong}, testable).difference("a", "b")
+        return PairwiseTests(test_set, {run: run_with(test_set, wrong[run]) for run in wrong}, testable).difference(
+            "a", "b"
+        )
 
     assert noisy_gap(1500).advice is noisy_gap(1500, testable=3000).advice is None  # no more data is asked for
     assert noisy_gap(1500, testable=7500).advice == (0, True) and noisy_gap(7500).verdict == "worse"
@@ -132,8 +139,10 @@ def test_an_unclear_verdict_says_what_would_settle_it():
 
 def test_too_small_to_matter_is_said_of_the_whole_interval():
     for size, negligible in ((400, False), (40_000, True)):
-        own = two_classes(size)
-        gap = difference(own, run_with(own, range(size // 10)), run_with(own, range(size // 10, size // 5)))
+        test_set = two_classes(size)
+        gap = difference(
+            test_set, run_with(test_set, range(size // 10)), run_with(test_set, range(size // 10, size // 5))
+        )
         assert (gap.value, gap.negligible, gap.high < 0.01) == (0, negligible, negligible)
 
 
@@ -146,7 +155,7 @@ def test_seeds_that_agree_get_the_exact_binomial_interval(wrong):
 
 def test_with_endless_examples_and_equal_spread_the_difference_is_welchs():
     test_set, ours, theirs = two_classes(10**6), np.array([0.71, 0.75, 0.72]), np.array([0.64, 0.67, 0.63])
-    runs = (Scored(own, np.zeros(2), np.zeros(2), Variance(own.var(ddof=1), 2)) for own in (ours, theirs))
+    runs = (Scored(scores, np.zeros(2), np.zeros(2), Variance(scores.var(ddof=1), 2)) for scores in (ours, theirs))
     gap = difference(test_set, *runs)
     assert (gap.low, gap.high) == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval())
 
@@ -232,7 +241,7 @@ def test_the_classics_are_told_apart():
 def test_a_log_loss_on_one_group_is_not_trusted():
     test_set = TestSet(LOG_LOSS, np.arange(500) % 2, np.zeros(500, int))
     log_probs = log_softmax(np.random.default_rng(0).normal(size=(2, 1, 500, 2)), axis=-1)
-    run, other = (test_set.score(own.argmax(-1), own) for own in log_probs)
+    run, other = (test_set.score(of_run.argmax(-1), of_run) for of_run in log_probs)
     interval = test_set.interval(run)
     assert interval.low == 0
     assert interval.high > 10

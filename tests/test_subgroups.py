@@ -43,29 +43,29 @@ def counts(values, group=None, **others):
 
 def test_numbers_are_cut_at_round_limits_that_give_away_no_extreme():
     limits = ["up to 200", "over 200, up to 400", "over 400, up to 600", "over 600, up to 800", "over 800"]
-    assert counts([*np.arange(1, 1000) + 0.0, 987654.5, None]) == [*((own, 200) for own in limits), ("(empty)", 1)]
+    assert counts([*np.arange(1, 1000) + 0.0, 987654.5, None]) == [*((limit, 200) for limit in limits), ("(empty)", 1)]
     assert counts([0] * 950 + [*np.arange(50) + 1.5]) == [("up to 0", 950), ("over 0", 50)]
     assert counts([*np.arange(50) + 0.5] + [99] * 950)[-1][1] >= 950
     assert counts([10, 9, 2] * 10) == [("2", 10), ("9", 10), ("10", 10)]
-    assert counts([f"{own}%" for own in range(1, 101)])[0] == ("up to 20 %", 20)
+    assert counts([f"{percent}%" for percent in range(1, 101)])[0] == ("up to 20 %", 20)
     assert counts(pd.date_range("2024-01-01", periods=100).astype(str))[0] == ("up to 2024-01-20", 20)
 
 
 def test_what_few_share_is_pooled():
     cells = ["north"] * 12 + ["North "] * 3 + ["south"] * 20 + ["call her son"] * 9 + ["a@b.org"] * 10 + [""]
     assert counts(cells) == [("south", 20), ("north", 15), ("(other)", 19), ("(empty)", 1)]
-    patients = [f"P{own:03}" for own in range(20)] + ["P100"] * 20
+    patients = [f"P{number:03}" for number in range(20)] + ["P100"] * 20
     assert counts(["flu"] * 20 + ["kuru"] * 20, "patient_id", patient_id=patients) == [("flu", 20), ("(other)", 20)]
 
 
-def scored(columns, own, target=TWO, metric="accuracy"):
+def scored(columns, predictions, target=TWO, metric="accuracy"):
     columns = {name: pd.Categorical(values) for name, values in columns.items()}
-    return score_subgroups(columns, own, None, target, find_metric(metric, target.task))
+    return score_subgroups(columns, predictions, None, target, find_metric(metric, target.task))
 
 
 def answers(*subgroups):
     """Each subgroup is its true negatives, false alarms, misses and hits."""
-    cell = np.concatenate([np.arange(4).repeat(own) for own in subgroups])
+    cell = np.concatenate([np.arange(4).repeat(sizes) for sizes in subgroups])
     names = np.repeat([*"abc"][: len(subgroups)], [*map(sum, subgroups)])
     return {"c": names}, Predictions(cell // 2, np.log(np.eye(2) * 0.8 + 0.1)[cell % 2], cell % 2)
 
@@ -73,7 +73,7 @@ def answers(*subgroups):
 def test_a_gap_in_false_alarms_gets_a_verdict_where_the_accuracy_is_equal():
     found = scored(*answers([780, 220, 80, 120], [104, 96, 4, 196]))
     assert [row.score.value for row in found.rows] == [0.75, 0.75]
-    assert {rate.name: own.value for rate, own in found.rows[1].rates.items()} == {
+    assert {rate.name: interval.value for rate, interval in found.rows[1].rates.items()} == {
         "accuracy": 0.75,
         "recall": 0.98,
         "false_alarms": 0.48,
@@ -87,20 +87,22 @@ def test_a_gap_in_false_alarms_gets_a_verdict_where_the_accuracy_is_equal():
 
 
 def test_another_mix_of_classes_is_no_gap_and_one_class_has_no_auc():
-    columns, own = answers([1900, 100, 50, 50], [95, 5, 1000, 1000], [19, 1, 0, 0])
-    found = scored(columns, own)
+    columns, predictions = answers([1900, 100, 50, 50], [95, 5, 1000, 1000], [19, 1, 0, 0])
+    found = scored(columns, predictions)
     assert found.rows[0].score.low > 0.9 > 0.6 > found.rows[1].score.high
     assert not found.gaps and SubgroupReport(found).advice == ""
-    first, _, last = scored(columns, own, metric="roc_auc").rows
-    assert first.score.value == pytest.approx(metrics.roc_auc_score(own.targets[:2100], own.predicted[:2100]))
-    assert last.score is None and [own is None for own in last.rates.values()] == [False, True, False]
+    first, _, last = scored(columns, predictions, metric="roc_auc").rows
+    assert first.score.value == pytest.approx(
+        metrics.roc_auc_score(predictions.targets[:2100], predictions.predicted[:2100])
+    )
+    assert last.score is None and [rate is None for rate in last.rates.values()] == [False, True, False]
 
 
 def test_the_others_are_scored_at_the_subgroups_mix_of_classes():
     (gap,) = (
-        own
-        for own in scored(*answers([800, 100, 50, 50], [100, 0, 80, 720])).rows[0].gaps.values()
-        if own.rate.name == "accuracy"
+        gap
+        for gap in scored(*answers([800, 100, 50, 50], [100, 0, 80, 720])).rows[0].gaps.values()
+        if gap.rate.name == "accuracy"
     )
     assert (gap.own, gap.others) == pytest.approx((0.85, 0.9 * 1 + 0.1 * 0.9))
 
@@ -125,8 +127,11 @@ def test_numbers_and_labels_have_their_own_rates(tmp_path):
     random, names = np.random.default_rng(0), np.repeat(["a", "b", "lone"], [300, 100, 1])
     y = random.normal(size=401)
     predicted = y + random.normal(size=401) - 2 * (names == "b")
-    own = Predictions(y, predicted[:, None] + [0, -2, 2], predicted)
-    table, errors = written(scored({"c": names}, own, Target(task="regression"), "rmse")), (predicted - y)[300:400]
+    predictions = Predictions(y, predicted[:, None] + [0, -2, 2], predicted)
+    table, errors = (
+        written(scored({"c": names}, predictions, Target(task="regression"), "rmse")),
+        (predicted - y)[300:400],
+    )
     expected = [np.mean(errors**2) ** 0.5, errors.mean(), np.mean(abs(errors) <= 2)]
     assert table.loc["b", ["score", "bias", "coverage"]].tolist() == pytest.approx(expected, rel=1e-5)
     assert table.loc["b", "bias_high"] - errors.mean() == pytest.approx(1.984 * errors.std(ddof=1) / 10, rel=1e-3)
@@ -135,14 +140,18 @@ def test_numbers_and_labels_have_their_own_rates(tmp_path):
     y = (random.random((401, 4)) < 0.4).astype(np.uint8)
     taken = (y > 0) & (random.random((401, 4)) < np.where(names == "b", 0.5, 0.9)[:, None])
     table = written(scored({"c": names}, Predictions(y, taken - 0.5, taken), Target(task="multilabel"), "micro_f1"))
-    expected = [own(y[300:400], taken[300:400], average="micro") for own in (metrics.f1_score, metrics.recall_score)]
+    expected = [
+        metric(y[300:400], taken[300:400], average="micro") for metric in (metrics.f1_score, metrics.recall_score)
+    ]
     assert table.loc["b", ["score", "recall"]].tolist() == pytest.approx(expected, rel=1e-5)
     assert table.loc["b", ["recall_verdict", "false_alarms_verdict"]].tolist() == ["worse", "unclear"]
 
 
 @pytest.mark.parametrize("group_size", [1, 10])
 def test_equal_subgroups_seldom_get_a_verdict(group_size):
-    shares = [SIMULATION["share_with_verdict"](own, 600, group_size, 40) for own in SIMULATION["EQUAL"].values()]
+    shares = [
+        SIMULATION["share_with_verdict"](scenario, 600, group_size, 40) for scenario in SIMULATION["EQUAL"].values()
+    ]
     assert np.mean(shares) <= 0.05 and max(shares) <= 0.1
 
 
@@ -223,7 +232,7 @@ def test_score_by_a_column_of_new_rows(workspace, command):
 
 
 def test_images_take_their_subgroups_from_their_table(workspace):
-    random, rows = np.random.default_rng(0), pd.DataFrame({"file": [f"{own}.png" for own in range(60)]})
+    random, rows = np.random.default_rng(0), pd.DataFrame({"file": [f"{index}.png" for index in range(60)]})
     rows = rows.assign(label=["a", "b"] * 30, site=["arm"] * 20 + ["leg"] * 40)[::-1]
     (folder := Path("photos")).mkdir()
     for name in rows["file"][1:]:  # one is missing
@@ -261,7 +270,8 @@ def test_the_dataset_page_counts_only_the_columns_that_a_model_reads(workspace):
 def test_another_recipe_stands_for_the_settings_that_only_one_run_has():
     ours = {"recipe": "blend", "model": {"name": "dense"}, "epochs": 5, "ignore": ["a"], "threshold": {"recall": 0.8}}
     theirs = {"recipe": "logistic", "model": {"name": "logistic", "c": 1}, "ignore": [], "threshold": None}
-    keys = [own[0] for own in _changes(*(SimpleNamespace(settings=own, model="linear") for own in (ours, theirs)))]
+    changes = _changes(*(SimpleNamespace(settings=settings, model="linear") for settings in (ours, theirs)))
+    keys = [change[0] for change in changes]
     assert keys == ["recipe", "ignore", "threshold.recall"]
 
 
@@ -271,7 +281,9 @@ def test_the_index_draws_a_blend_at_its_own_score(workspace, monkeypatch):
     network = read_manifest(paths.MODELS / "run")
     blend = network.model_copy(update={"model": ModelSpec(**dict(network.model) | {"members": [network.model]})})
     monkeypatch.setattr(charts, "_svg", lambda axes: [{*line.get_ydata()} for line in axes.lines])
-    results = [SimpleNamespace(manifest=own, metrics={"val": {"accuracy": 0.755}}) for own in (network, blend)]
+    results = [
+        SimpleNamespace(manifest=manifest, metrics={"val": {"accuracy": 0.755}}) for manifest in (network, blend)
+    ]
     curve, line = charts.validation_curves(results)
     assert len(curve) == 10 and line == {0.755}
 
@@ -279,7 +291,7 @@ def test_the_index_draws_a_blend_at_its_own_score(workspace, monkeypatch):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("task", "name"),
-    [(task, name) for task, own in CHOICES.items() for name in own]
+    [(task, name) for task, names in CHOICES.items() for name in names]
     + [("classification", name) for name in ("precision_at_recall_0.8", "cost_per_example_at_5")],
 )
 def test_every_metric_copes_with_tiny_subgroups(task, name):
@@ -293,6 +305,6 @@ def test_every_metric_copes_with_tiny_subgroups(task, name):
     columns, target = {"c": pd.Categorical(np.repeat([*"abcdefghi"], sizes))}, TWO.model_copy(update={"task": task})
     for groups in (None, np.arange(40) // 4):
         found = score_subgroups(columns, Predictions(y, outputs, predicted), groups, target, find_metric(name, task))
-        intervals = [own for row in found.rows for own in (row.score, *row.rates.values()) if own]
-        assert found.rows[-1].score and all(own.low <= own.value <= own.high for own in intervals)
+        intervals = [interval for row in found.rows for interval in (row.score, *row.rates.values()) if interval]
+        assert found.rows[-1].score and all(interval.low <= interval.value <= interval.high for interval in intervals)
         assert [row.examples for row in found.rows] == sizes and "nan" not in SubgroupReport(found).text()

@@ -50,13 +50,13 @@ def ticked(write, options=OPTIONS):
     ("write", "options"),
     [
         *((separator.join, OPTIONS) for separator in (";", "; ", "|", ", ", "\n")),
-        (lambda own: ";".join(own[::-1]).upper() + ";", OPTIONS),
+        (lambda tags: ";".join(tags[::-1]).upper() + ";", OPTIONS),
         (";".join, ["Yes, often", "No, never", "a", "b", "c"]),
         (",".join, [1, 2, 3, 4, 12]),
         (" ".join, ["bus", "train", "on_foot", "taxi", "ferry"]),
         (str, OPTIONS),
         (" / ".join, ["Action", "Comedy", "Drama", "War", "Music"]),
-        (lambda own: "{" + ",".join(f'"{tag}"' for tag in own) + "}", OPTIONS),
+        (lambda tags: "{" + ",".join(f'"{tag}"' for tag in tags) + "}", OPTIONS),
     ],
 )
 def test_each_ticked_option_is_an_input(write, options):
@@ -70,7 +70,7 @@ def test_each_ticked_option_is_an_input(write, options):
 def test_new_tags_count_in_any_order_and_as_a_list(tags, write):
     spec, _ = fitted(ticked(";".join))
     x = encode(read_columns(table_from_frame(pd.DataFrame({"x": [write(tags)]}), "new"), spec.columns), spec)
-    assert {name for name, own in zip(spec.columns[0].categories, x[0], strict=True) if own} == (
+    assert {name for name, present in zip(spec.columns[0].categories, x[0], strict=True) if present} == (
         {*tags} - {"Rocket"} if tags else {""}
     )
 
@@ -97,7 +97,7 @@ def test_a_value_with_parts_stays_one_category(cells):
         ["2,1", "1,2", "3,4", "4,1"],
         ["1", "1,25", "1,5", "1,75", "2", "2,25", "2,5", "2,75", "3,25", "3,5", "5,75", "5"],
         ["1,2", "1,4", "1,6", "1,8", "2", "2,4", "2,5", "3", "3,5", "2,8", "4,6"],
-        [str(own / 10).replace(".", ",") for own in range(11, 69)],
+        [str(tenths / 10).replace(".", ",") for tenths in range(11, 69)],
     ],
 )
 def test_decimal_commas_stay_numbers(cells):

@@ -111,7 +111,7 @@ def run_on(name):
 def test_a_format_gives_the_examples_of_the_clean_file(workspace, name):
     Path("clean.csv").write_text(CSV, encoding="utf-8")
     WRITERS[name](Path(name))
-    clean, other = (stored(own, target="bought", **ONE_SPLIT) for own in ("clean.csv", name))
+    clean, other = (stored(file, target="bought", **ONE_SPLIT) for file in ("clean.csv", name))
     pd.testing.assert_frame_equal(other.x, clean.x)
     assert (other.y.tolist(), other.folds.tolist()) == (clean.y.tolist(), clean.folds.tolist())
 

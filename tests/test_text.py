@@ -64,12 +64,14 @@ NO_ENCODER = {"encoder": None}
 def tickets(count, seed=0):
     random = np.random.default_rng(seed)
     topic = random.integers(2, size=count)
-    words = ([*random.choice(TOPICS[own], 3), *random.choice(FILLER, 6)] for own in topic)
-    return pd.DataFrame({"message": [" ".join(random.permutation(own)) for own in words], "y": topic})
+    words = ([*random.choice(TOPICS[index], 3), *random.choice(FILLER, 6)] for index in topic)
+    return pd.DataFrame({"message": [" ".join(random.permutation(message)) for message in words], "y": topic})
 
 
 def trained(entry, runs):
-    prepare({"d": ONE_SPLIT | entry}, {name: {"dataset": "d", "seeds": [0]} | own for name, own in runs.items()})
+    prepare(
+        {"d": ONE_SPLIT | entry}, {name: {"dataset": "d", "seeds": [0]} | settings for name, settings in runs.items()}
+    )
     for name in runs:
         train(name)
         evaluate(name)
@@ -93,8 +95,8 @@ def served(run, records):
 def test_a_texts_ngrams_do_not_depend_on_the_others(texts):
     rows, buckets, counts = count_ngrams(texts)
     for row, text in enumerate(texts):
-        _, alone, own = count_ngrams([text])
-        assert (buckets[rows == row].tolist(), counts[rows == row].tolist()) == (alone.tolist(), own.tolist())
+        _, alone, counts_alone = count_ngrams([text])
+        assert (buckets[rows == row].tolist(), counts[rows == row].tolist()) == (alone.tolist(), counts_alone.tolist())
 
 
 def test_ngrams_are_counted_as_by_hand():
@@ -113,9 +115,11 @@ def test_held_out_answers_equal_a_fit_without_the_unit():
     x, y, units = random.normal(size=(30, 8)), random.normal(size=(30, 2)), random.integers(20, size=30)
     weights, shifts = ridge.solve_dual(x @ x.T, y, units, 0.5)
     for unit in np.unique(units):
-        own = units == unit
-        plain = x[own] @ np.linalg.solve(x[~own].T @ x[~own] + 0.5 * np.eye(8), x[~own].T @ y[~own])
-        np.testing.assert_allclose((x @ x.T @ weights + shifts)[own], plain, atol=1e-8)
+        held_out = units == unit
+        plain = x[held_out] @ np.linalg.solve(
+            x[~held_out].T @ x[~held_out] + 0.5 * np.eye(8), x[~held_out].T @ y[~held_out]
+        )
+        np.testing.assert_allclose((x @ x.T @ weights + shifts)[held_out], plain, atol=1e-8)
 
 
 @pytest.mark.parametrize("block", [100, 7000])
@@ -127,7 +131,7 @@ def test_no_rows_score_stems_from_its_own_target_or_a_copys(head, block, monkeyp
     x = tickets(300).message.to_numpy(object) if head is NgramHead else random.normal(size=(300, 50)).astype("f")
     y = random.normal(size=(300, 1)).astype("f")[units]
     (one, held_out), (other, again) = (
-        head.fit(x[units], own, units) for own in (y, y + np.float32(5) * (units == 7)[:, None])
+        head.fit(x[units], targets, units) for targets in (y, y + np.float32(5) * (units == 7)[:, None])
     )
     assert other.scores(x[7:8])[0, 0] - one.scores(x[7:8])[0, 0] > 0.2
     np.testing.assert_allclose(again[units == 7], held_out[units == 7], atol=0.01)
@@ -153,11 +157,11 @@ def test_prose_and_titles_are_text_but_names_and_addresses_are_not():
     ]
     assert kinds(
         why=tickets(400).message,
-        role=[" ".join(own) for own in random.choice(FILLER[:14], (400, 2))],
+        role=[" ".join(words) for words in random.choice(FILLER[:14], (400, 2))],
         product=[
             " ".join([*words, TOPICS[row % 2][0]]).title() for row, words in enumerate(random.choice(FILLER, (400, 3)))
         ],
-        意见=["".join(own) for own in random.choice([*"我的卡不能用了请帮忙退款密码错误"], (400, 12))],
+        意见=["".join(letters) for letters in random.choice([*"我的卡不能用了请帮忙退款密码错误"], (400, 12))],
         who=[" ".join(made_up[row::400]) for row in range(400)],
         where=[f"{row} {' '.join(made_up[row::400][:3])}, Apt {row % 9}" for row in range(400)],
         address_line=tickets(400, 1).message,
@@ -173,9 +177,9 @@ def test_a_comment_that_gives_the_target_away_is_named(workspace, is_number):
         )
     frame.to_csv("t.csv", index=False)
     prepare({"d": {"source": "t.csv", "target": "y"}}, {"a": {"dataset": "d", "recipe": "logistic"}})
-    assert [own.items for own in Store(paths.PROCESSED / "d").audit.findings if own.kind == "value_leakage"] == [
-        ["message"]
-    ]
+    assert [
+        finding.items for finding in Store(paths.PROCESSED / "d").audit.findings if finding.kind == "value_leakage"
+    ] == [["message"]]
 
 
 def save_tiny_encoder(folder):
@@ -207,7 +211,7 @@ def test_text_goes_through_every_command(encoder, monkeypatch, capsys):
     monkeypatch.setattr(Encoder, "outputs", lambda self, texts: passed.extend(texts) or outputs(self, texts))
     blend = {"recipe": "blend", "encoder": encoder}
     runs = {"a": blend | {"seeds": [0, 1]}, "b": {"recipe": "forest", "encoder": encoder}, "c": {"recipe": "logistic"}}
-    assert all(own["test"] > 0.85 for own in on_table(frame, runs, split={"folds": 2})["scores"].values())
+    assert all(scores["test"] > 0.85 for scores in on_table(frame, runs, split={"folds": 2})["scores"].values())
     messages = frame.message.str.strip().tolist()  # the others are parts of some, which explain the mistakes
     assert sorted(text for text in passed if text in messages) == sorted(messages)
     assert "texts were cut to the encoder's length of 20 tokens" in capsys.readouterr().out
@@ -235,7 +239,7 @@ def test_text_goes_through_every_command(encoder, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     score("a", Path("new.csv"), Path("scored"))
     for chances in (
-        *(model.predict_proba(own)[1] for own in (new, new.message, [*new.message], "new.csv")),
+        *(model.predict_proba(rows)[1] for rows in (new, new.message, [*new.message], "new.csv")),
         served("a", new[["message"]].to_dict("records")).p_1,
         mlflow.pyfunc.load_model("logged").predict(new[["message"]]).p_1,
         pd.read_csv("scored/predictions.csv").p_1,
@@ -264,7 +268,9 @@ def test_text_and_columns_make_one_model(tracked):
     both = QUICK_BLEND | NO_ENCODER
     runs = {"a": both, **{name: both | {"ignore": [name], "baseline": "a"} for name in ("message", "plan")}}
     found = on_table(frame.assign(y=frame.y ^ (frame.plan == "paid")), runs)
-    assert found["scores"]["a"]["test"] > 0.9 and {own["verdict"] for own in found["baselines"].values()} == {"worse"}
+    assert found["scores"]["a"]["test"] > 0.9 and {baseline["verdict"] for baseline in found["baselines"].values()} == {
+        "worse"
+    }
     assert {*pd.read_csv("reports/runs/a/importance.csv").query("low > 0")["column"]} == {"message", "plan"}
 
 
@@ -289,7 +295,7 @@ def test_characters_carry_a_language_without_spaces(tracked):
         zip([*TOPICS[0], *TOPICS[1], *FILLER], (chr(0x4E00 + n) + chr(0x5E00 + n % 7) for n in range(99)), strict=False)
     )
     frame = tickets(200)
-    frame["message"] = ["".join(map(letters.get, own.split())) for own in frame.message]
+    frame["message"] = ["".join(map(letters.get, message.split())) for message in frame.message]
     assert on_table(frame, {"a": {"recipe": "logistic"}})["scores"]["a"]["test"] > 0.9
 
 
@@ -342,7 +348,9 @@ def test_images_and_columns_make_one_model(tracked, monkeypatch):
     both = QUICK_BLEND | {"backbone": tiny}
     runs = {"a": both, **{name: both | {"ignore": [name], "baseline": "a"} for name in ("image", "site")}}
     found = trained(entry, runs | {"probe": {"recipe": "probe", "model": {"backbone": tiny}}})
-    assert found["scores"]["a"]["test"] > 0.9 and {own["verdict"] for own in found["baselines"].values()} == {"worse"}
+    assert found["scores"]["a"]["test"] > 0.9 and {baseline["verdict"] for baseline in found["baselines"].values()} == {
+        "worse"
+    }
     assert found["scores"]["probe"]["test"] > 0.9
 
     new = moles("new", 20, 1)

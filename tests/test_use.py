@@ -197,10 +197,10 @@ def test_load_gives_predicts_answers_for_photos_from_any_folder(folder, tmp_path
     files = [folder / name for name in expected.index]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", path := [entry for entry in sys.path if entry not in (str(folder), str(ROOT))])
-    monkeypatch.setitem(sys.modules, "networks", callers_own := ModuleType("networks"))
+    monkeypatch.setitem(sys.modules, "networks", callers_module := ModuleType("networks"))
     before = path[:]
     model = load(folder / "models" / run)
-    assert (sys.path, sys.modules["networks"]) == (before, callers_own)
+    assert (sys.path, sys.modules["networks"]) == (before, callers_module)
     assert model.predict(files).tolist() == expected["predicted"].tolist()
     opened = [Image.open(file) for file in files]
     np.testing.assert_allclose(model.predict_proba(opened)["plain"], expected["p_plain"], atol=1e-5)
@@ -227,14 +227,14 @@ def test_the_export_of_a_table_model_predicts_and_serves_by_itself(folder):
         found = requests.post(f"{address}/invocations", body, headers={"Content-Type": "text/csv"}, timeout=60).json()
         described = requests.get(f"{address}/inputs", timeout=60).json()
         (answer,) = requests.post(f"{address}/invocations", json=described["example"], timeout=60).json()["predictions"]
-    assert [own["p_gull"] for own in found["predictions"]] == load("folds").predict_proba("birds.csv")["gull"].tolist()
+    assert [row["p_gull"] for row in found["predictions"]] == load("folds").predict_proba("birds.csv")["gull"].tolist()
     assert {"name": "island", "type": "category", "values": ["Dream", "North Point"]} in described["inputs"]
     assert [*answer] == described["outputs"]
 
 
 def test_an_export_that_fails_its_check_writes_nothing(folder, tmp_path, monkeypatch):
     encode = Rows.encode_each
-    monkeypatch.setattr(Rows, "encode_each", lambda *arguments: (own + 1 for own in encode(*arguments)))
+    monkeypatch.setattr(Rows, "encode_each", lambda *arguments: (encoded + 1 for encoded in encode(*arguments)))
     with pytest.raises(UserError, match="differs from steadfit"):
         export("table", tmp_path / "out")
     assert not (tmp_path / "out").exists()

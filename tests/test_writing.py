@@ -85,7 +85,7 @@ def test_of_commands_that_end_at_once_one_writes_all_the_files(workspace, monkey
 
     with ThreadPoolExecutor(4) as pool:
         commands = [pool.submit(command, text) for text in "1234"]
-    (winner,) = (own.result() for own in commands if not isinstance(own.exception(), UserError))
+    (winner,) = (command.result() for command in commands if not isinstance(command.exception(), UserError))
     assert contents(Path("out")) == dict.fromkeys("abc", winner)
 
 
