@@ -13,7 +13,7 @@ from steadfit.data.read.tables.categories import read_categories
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import setting_line
 from steadfit.inputs.table.names import quoted
-from steadfit.inputs.text.ngrams import plain, similar_pairs
+from steadfit.inputs.text.copies import plain, similar_pairs
 from steadfit.inputs.text.words import split_words
 from steadfit.inputs.units import join, linked
 from steadfit.schema.processed import Finding

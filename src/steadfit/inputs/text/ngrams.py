@@ -9,14 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from steadfit.inputs.heads import in_parts
-
 BITS = 20  # of a hash. One more bit tells words from characters.
 BUCKETS = 2 << BITS
 LONGEST = 10_000  # characters of a text that count
-
-BINS, BAND = 128, 4
-SIMILAR = 0.75  # the share of their n-grams that two texts have in common
 
 
 def count_ngrams(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -52,28 +47,3 @@ def padded_ngrams(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     padded = np.zeros((2, len(texts), places.max() + 1), np.int64)
     padded[:, rows, places] = buckets, counts
     return padded[0], padded[1].astype(np.float32)
-
-
-def plain(text: str) -> str:
-    """Without letter case and punctuation, unless nothing else is there."""
-    return " ".join(re.findall(r"\w+", text.casefold())) or text
-
-
-def similar_pairs(texts: np.ndarray) -> np.ndarray:
-    """(pairs, 2). Texts that agree in one band of their signatures are compared with their neighbours in it."""
-    signatures, pairs = np.concatenate([*map(_signatures, in_parts(texts))]), []
-    bands = signatures.view(np.uint64)
-    for band in range(BINS // BAND):
-        order = np.lexsort((bands[:, band - 1], bands[:, band]))
-        own = np.c_[order[:-1], order[1:]][np.diff(bands[order, band]) == 0]
-        one, other = signatures[own.T]
-        pairs.append(own[((one == other) & (one > 0)).sum(1) >= SIMILAR * ((one > 0) | (other > 0)).sum(1)])
-    return np.concatenate(pairs)
-
-
-def _signatures(texts: tuple[str, ...]) -> np.ndarray:
-    """The largest hash in each bin, and 0 for none."""
-    rows, buckets, _ = count_ngrams([re.sub(r"\d+", "0", text) for text in texts])
-    signatures = np.zeros(len(texts) * BINS, np.uint16)
-    np.maximum.at(signatures, rows * BINS + buckets % BINS, (buckets % (BUCKETS // 2) // BINS + 1).astype(np.uint16))
-    return signatures.reshape(-1, BINS)
