@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
 from steadfit.data.read.images.copies import find_copies, nearest
-from steadfit.data.read.images.encoding import encode_image
+from steadfit.data.read.images.files import encode_image
 from steadfit.schema.inputs import ImageInput
 
 CHANGES = [
@@ -85,13 +85,13 @@ def test_no_neighbour_is_listed_twice():
     assert np.diff(np.sort(neighbours)).all()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_mnist_has_no_copies(test_data, tmp_path):
     content = gzip.decompress((test_data / "mnist/train-images-idx3-ubyte.gz").read_bytes())
     assert all_apart(np.frombuffer(content, np.uint8, offset=16).reshape(-1, 28, 28, 1), tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_copies_of_real_photos_are_found(test_data, tmp_path):
     spec = ImageInput(height=128, width=128, channels=3)
     with tarfile.open(test_data / "clothing.tar.gz") as archive:

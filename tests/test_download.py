@@ -16,7 +16,7 @@ import numpy as np
 import pooch
 import pytest
 from projects import free_port, prepare
-from torchvision.datasets import CIFAR10, FashionMNIST
+from torchvision.datasets import CIFAR10, MNIST, FashionMNIST
 
 from steadfit.data.read.fetch import fetch
 from steadfit.data.store import Store
@@ -66,7 +66,7 @@ def prepared(name, **settings):
     return Store(Path("data/processed", name))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_mnist_arrives_whole_and_keeps_its_official_test_set(workspace, test_data, monkeypatch):
     with mirror(test_data, monkeypatch):
         store = prepared("mnist")
@@ -121,7 +121,11 @@ def test_a_failed_download_says_why_and_leaves_nothing(host, monkeypatch, handle
     assert list(Path("cache/set").iterdir()) == []
 
 
-def test_fashion_mnist_is_read_from_files_in_its_format(host, monkeypatch):
+@pytest.mark.parametrize(
+    ("public", "published", "classes"),
+    [("mnist", MNIST, ["0", "1"]), ("fashion-mnist", FashionMNIST, ["T-shirt/top", "Trouser"])],
+)
+def test_a_set_in_mnists_format_keeps_its_official_test_set(host, monkeypatch, public, published, classes):
     pixels = np.random.default_rng(0).integers(0, 256, (60, 28, 28), np.uint8)
     labels = (np.arange(60) % 10).astype(np.uint8)
     files = {}
@@ -129,19 +133,19 @@ def test_fashion_mnist_is_read_from_files_in_its_format(host, monkeypatch):
         count = len(labels[rows])
         files[f"{prefix}-images-idx3-ubyte.gz"] = struct.pack(">4i", 2051, count, 28, 28) + pixels[rows].tobytes()
         files[f"{prefix}-labels-idx1-ubyte.gz"] = struct.pack(">2i", 2049, count) + labels[rows].tobytes()
-    assert set(files) == {name for name, _ in FashionMNIST.resources}
-    (host / "fashion-mnist").mkdir()
+    assert set(files) == {name for name, _ in published.resources}
+    (host / public).mkdir()
     for name, content in files.items():
-        (host / "fashion-mnist" / name).write_bytes(gzip.compress(content))
-    sums = [(path.name, hashlib.md5(path.read_bytes()).hexdigest()) for path in (host / "fashion-mnist").iterdir()]
-    monkeypatch.setattr(FashionMNIST, "resources", sums)
+        (host / public / name).write_bytes(gzip.compress(content))
+    sums = [(path.name, hashlib.md5(path.read_bytes()).hexdigest()) for path in (host / public).iterdir()]
+    monkeypatch.setattr(published, "resources", sums)
     with mirror(host, monkeypatch):
-        store = prepared("fashion-mnist", split={"val": 10})
-        assert [path.name for path in Path("data/raw/fashion-mnist").iterdir()] == ["files.json"]
+        store = prepared(public, split={"val": 10})
+        assert [path.name for path in Path("data/raw", public).iterdir()] == ["files.json"]
         shutil.rmtree("cache")
-        preprocess("fashion-mnist")  # it fetches the archives again
+        preprocess(public)  # it fetches the archives again
     assert np.array_equal(store.x[store.rows("test")][..., 0], pixels[50:])
-    assert [store.info.classes[label] for label in store.y[store.rows("test")][:2]] == ["T-shirt/top", "Trouser"]
+    assert [store.info.classes[label] for label in store.y[store.rows("test")][:2]] == classes
 
 
 def test_cifar10_is_read_from_an_archive_in_its_format(host, monkeypatch):

@@ -19,7 +19,7 @@ import steadfit
 from steadfit import paths
 from steadfit.commands.project.first_params import first_params
 from steadfit.commands.score.score import score
-from steadfit.data.read.images.listing import masks_among
+from steadfit.data.read.images.file_names import masks_among
 from steadfit.data.read.images.versions import find_versions
 from steadfit.data.store import Store
 from steadfit.errors import UserError
@@ -30,7 +30,8 @@ LABELS = ["green", "green", "ripe"] * 8
 
 
 def save(name, image):
-    (path := Path("src", name)).parent.mkdir(parents=True, exist_ok=True)
+    path = Path("src", name)
+    path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path)
 
 
@@ -118,7 +119,7 @@ def test_a_file_of_labels_that_cannot_be_read_is_not_passed_over(workspace):
         stored()
 
 
-def test_each_split_may_have_one_hot_labels_of_its_own(workspace):
+def test_each_split_may_have_one_hot_labels(workspace):
     for split, classes in {"train": "abc" * 4, "valid": "ab" * 2, "test": "cb" * 2}.items():
         for index in range(len(classes)):
             save(f"{split}/{index}_jpg.rf.{'0' * 32}.png", photo([index, len(split), ord(split[1])]))
@@ -129,7 +130,7 @@ def test_each_split_may_have_one_hot_labels_of_its_own(workspace):
     assert score("a", Path("src")).scores["examples"] == 20
 
 
-def test_each_batch_may_have_its_own_file_of_labels(workspace):
+def test_each_batch_may_have_a_file_of_labels(workspace):
     expected = batches()
     for folder in ("batch_0", "batch_1"):
         rows = [{"file": name[8:], "label": label} for name, label in expected.items() if name.startswith(folder)]

@@ -15,10 +15,13 @@ from image_samples import dataset_settings, listed, photo, pixels_of, saved, sou
 from PIL import Image
 from ruamel.yaml import YAML
 
-from steadfit.data.read.images.encoding import encode_image
+from steadfit.data.read.images.files import encode_image
 from steadfit.data.read.images.folder import read_folder
+from steadfit.data.read.images.new import NewImages
+from steadfit.data.read.kinds import source_kind
 from steadfit.data.read.listing import list_files
 from steadfit.errors import UserError
+from steadfit.files import content_hash, text_hash
 from steadfit.schema.inputs import ImageInput
 
 needs_links = pytest.mark.skipif(sys.platform == "win32", reason="links need special rights on Windows")
@@ -31,7 +34,7 @@ def source(tmp_path):
 
 
 def fill(source, files):
-    """From names to contents, or just names, each of which gets a picture of its own."""
+    """From names to contents, or just names, each of which gets a different picture."""
     if not isinstance(files, dict):
         files = {name: saved(photo(seed)) for seed, name in enumerate(files)}
     for name, content in files.items():
@@ -82,6 +85,35 @@ def test_links(source, tmp_path):
     (source / "dog").symlink_to(tmp_path / "elsewhere")
     with pytest.raises(UserError, match="dog is a link to a folder, and DVC cannot see"):
         list_files(source)
+
+
+@needs_links
+def test_new_images_come_in_order_through_links_and_a_loop_is_named(source, tmp_path):
+    fill(tmp_path, ["elsewhere/1.png", "source/a/1.png", "source/a.png", "source/c.png", "source/.hidden/1.png"])
+    (source / "b").symlink_to(tmp_path / "elsewhere")
+    (source / "a/up").symlink_to(source)
+    images = NewImages(ImageInput(height=8, width=8, channels=3)).images([source])
+    assert [(Path(image.name).relative_to(source).as_posix(), image.problem) for image in images] == [
+        ("a/1.png", ""),
+        ("a/up", "it links back to a folder that holds it"),
+        ("a.png", ""),
+        ("b/1.png", ""),
+        ("c.png", ""),
+    ]
+
+
+def test_a_folders_hash_takes_its_files_before_its_subfolders(source):
+    """Stored models hold this hash of an encoder's folder, so it must not change."""
+    fill(source, {"a/1": b"first", "b": b"second", ".c": b"hidden"})
+    contents = hashlib.sha256(hashlib.sha256(b"first").digest() + hashlib.sha256(b"second").digest()).hexdigest()
+    assert content_hash(source) == text_hash(repr([(source / name).as_posix() for name in ("b", "a/1")]) + contents)
+
+
+def test_hidden_images_do_not_make_a_folder_of_tables_one_of_images(source):
+    fill(source, {"train.csv": b"x,y"} | {f".cache/{number}.png": b"" for number in range(6)})
+    assert source_kind(source, {"target": "y"}) == "table"
+    fill(source, {f"charts/{number}.png": b"" for number in range(6)})
+    assert source_kind(source, {"target": "y"}) == "folder"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
@@ -219,10 +251,11 @@ def test_small_images_keep_their_size_and_raise_no_alarm(source):
 
 
 @pytest.mark.slow
-def test_many_files_are_decoded_by_processes_in_order(source):
-    x = np.random.default_rng(0).integers(0, 256, (1100, 8, 8, 3), dtype=np.uint8)
-    files = {f"{row // 600}/{row:04}.bmp": saved(Image.fromarray(image), "BMP") for row, image in enumerate(x)}
-    assert np.array_equal(pixels_of(read(source, files | {"0/0700.bmp": b"BM"})), x)
+def test_many_files_are_decoded_by_processes_in_order(source, monkeypatch):
+    monkeypatch.setattr("steadfit.data.read.images.photos.FEW_FILES", 100)
+    x = np.random.default_rng(0).integers(0, 256, (200, 8, 8, 3), dtype=np.uint8)
+    files = {f"{row // 120}/{row:04}.bmp": saved(Image.fromarray(image), "BMP") for row, image in enumerate(x)}
+    assert np.array_equal(pixels_of(read(source, files | {"0/0130.bmp": b"BM"})), x)
 
 
 def test_the_original_keeps_its_proportions(source):

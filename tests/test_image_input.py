@@ -11,8 +11,14 @@ from hypothesis import strategies as st
 from image_samples import photo, saved
 from PIL import ExifTags, Image, ImageOps
 
-from steadfit.data.read.images.encoding import encode_image
-from steadfit.data.read.images.files import ImageStack, ImageTooLarge, UnreadableImage, open_image, upright_size
+from steadfit.data.read.images.files import (
+    ImageStack,
+    ImageTooLarge,
+    UnreadableImage,
+    encode_image,
+    open_image,
+    upright_size,
+)
 from steadfit.schema.inputs import ImageInput
 
 COLOUR = ImageInput(height=32, width=32, channels=3)

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from image_samples import photo, saved
-from projects import prepare
+from projects import long, prepare
 from ruamel.yaml import YAML
 
 from steadfit.data.read.images.file_names import FileIndex
@@ -110,23 +110,31 @@ def test_each_image_gets_the_class_of_its_row_and_the_rest_is_named():
     assert findings["empty_classes"].items == ["b\xe4r"]
 
 
-@pytest.mark.parametrize("table", ["train.csv", "labels.csv"])
-def test_kaggles_layout_is_recognised_and_a_shared_stem_means_the_training_image(table):
+def kaggle(table):
     moles("train_images/{}.png", table, id=range(N), age=50, diagnosis=LABELS)
     for index in range(4):
         write(f"moles/test_images/{index}.png", saved(photo(50 + index, 8, 8)))
-    line = {"labels": table, "target": "diagnosis"}
+    return {"source": "moles", "labels": table, "target": "diagnosis"}
+
+
+@pytest.mark.parametrize("table", [long("train.csv"), "labels.csv"])
+def test_kaggles_layout_is_recognised_and_a_shared_stem_means_the_training_image(table):
+    entry = kaggle(table)
     assert stored(source="moles")[0].info.labelling.target == "diagnosis"
     assert stored(source="moles", target="diagnosis")[0].info.labelling.table == table
     assert pasted(source="moles", labels=table) == {"target": "diagnosis"}
-    assert np.array_equal(stored(source="moles", **line)[0].x, X)
+    assert np.array_equal(stored(**entry)[0].x, X)
 
-    Path("moles/train_images/2.png").unlink()  # test_images/2.png must not take its label
+
+@pytest.mark.parametrize("table", ["train.csv", "labels.csv"])
+def test_a_test_image_never_takes_the_label_of_a_missing_training_image(table):
+    entry = kaggle(table)
+    Path("moles/train_images/2.png").unlink()
     if table == "train.csv":
-        assert stored(source="moles", **line)[1]["missing_files"].items == ["2 (row 4)"]
+        assert stored(**entry)[1]["missing_files"].items == ["2 (row 4)"]
     else:
         with pytest.raises(UserError, match=r"could be test_images/0\.png or train_images/0\.png"):
-            stored(source="moles", **line)
+            stored(**entry)
 
 
 def test_columns_give_groups_and_splits():
@@ -265,6 +273,15 @@ def test_colour_pixels_from_0_to_1_with_a_gap(name):
     rows = list(read_image_rows(Path(name), store.info.input))
     assert findings["unreadable"].items == [": ".join(rows.pop(1))]
     assert np.array_equal([x for _, x in rows], store.x)
+
+
+@pytest.mark.parametrize(("gaps", "is_flagged"), [(1, False), (2, True)])
+def test_losing_over_a_twentieth_of_the_rows_of_pixels_is_said_beside_the_scores(gaps, is_flagged):
+    frame = pixel_frame(GREY / 255).assign(label=LABELS)
+    frame.loc[: gaps - 1, "pixel5"] = np.nan
+    frame.to_csv("gaps.csv", index=False)
+    finding = stored(source="gaps.csv", target="label", image_size=8)[1]["unreadable"]
+    assert (finding.rows_left_out, finding.beside_scores) == (gaps, is_flagged)
 
 
 def test_pixels_with_no_header():

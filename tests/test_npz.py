@@ -8,7 +8,7 @@ import pytest
 from image_samples import dataset_settings, listed, photo, pixels_of, saved, source_of
 
 from steadfit.data.read.images.arrays import examples_from_arrays
-from steadfit.data.read.images.encoding import encode_image
+from steadfit.data.read.images.files import encode_image
 from steadfit.data.read.npz import read_npz
 from steadfit.errors import UserError
 

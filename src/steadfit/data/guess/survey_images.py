@@ -7,20 +7,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from steadfit.data.guess.survey import Entry, Kind, with_target
-from steadfit.data.read.class_folders import catalog_folders
+from steadfit.data.read.catalog import catalog_folders
+from steadfit.data.read.images.file_names import list_images
 from steadfit.data.read.images.files import File, read_header
-from steadfit.data.read.images.labels_beside import LabelsFile, labels_beside
-from steadfit.data.read.images.listing import list_images
+from steadfit.data.read.images.folder import LabelsFile, labels_beside
 from steadfit.data.read.images.parquet import image_bytes, plain_columns
 from steadfit.data.read.kinds import parquet_files
-from steadfit.data.read.listing import walk
+from steadfit.data.read.listing import file_names
 from steadfit.data.read.npz import read_parts
 from steadfit.data.read.tables.files import read_table
 from steadfit.errors import UserError
 
 SAMPLE = 20  # images whose headers are read
 SMALL_SIDE = 64
-MANY_IMAGES = 10_000  # small ones, from which a new network learns well, and sooner than a backbone reads them
+MANY_IMAGES = 10_000  # with this many small images, training from scratch is as good as a backbone, and quicker
 
 
 def survey_npz(data: Path, entry: Entry) -> tuple[Entry, Kind]:
@@ -37,7 +37,7 @@ def survey_parquet(data: Path, entry: Entry) -> tuple[Entry, Kind]:
 
 
 def survey_folder(data: Path, entry: Entry) -> tuple[Entry, Kind]:
-    folder = list_images(data, sorted(walk(data, "")))
+    folder = list_images(data, file_names(data))
     sample = folder.images[:: len(folder.images) // SAMPLE + 1]
     kind = _kind_of_files([data / name for name in sample], len(folder.images))
     labels = labels_beside(folder, entry)

@@ -40,12 +40,12 @@ def is_table(path: Path) -> bool:
 
 
 def bare_name(path: PurePath) -> str:
-    """train.csv.gz gives train."""
+    """The name without the suffixes of its format: train.csv.gz gives train."""
     return PurePath(path.stem).stem if is_packed(path) else path.stem
 
 
 def why_no_table(path: Path) -> str:
-    """For a file that `is_table` refuses."""
+    """The message for a file that `is_table` refuses."""
     if path.suffix.lower() != ".zip":
         return f"{path} is not a table. {TABLES}"
     try:
@@ -74,7 +74,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _only_table(archive: ZipFile, path: Path) -> str:
-    """A table may come with a few notes, such as a README.txt or a codebook.pdf."""
+    """The name of the archive's one table. It may come with a few notes, such as a README.txt or a codebook.pdf."""
     files = [
         name for name in archive.namelist() if not name.endswith("/") and not any(map(is_clutter, name.split("/")))
     ]
@@ -83,10 +83,8 @@ def _only_table(archive: ZipFile, path: Path) -> str:
     if len(files) == 1 and not PurePath(files[0]).suffix:  # as pandas names it
         return files[0]
     if len(tables) != 1 or len(files) > 10:
-        found = (
-            f"{len(files):,} file{'s' * (len(files) > 1)}, such as {', '.join([*dict.fromkeys(tables + files)][:3])}"
-            if files
-            else "nothing"
-        )
+        count = "1 file" if len(files) == 1 else f"{len(files):,} files"
+        examples = ", ".join(list(dict.fromkeys(tables + files))[:3])
+        found = f"{count}, such as {examples}" if files else "nothing"
         raise UserError(f"{path} holds {found}, and not just one table. Unpack it, and name the file or the folder.")
     return tables[0]

@@ -1,7 +1,7 @@
 """Tells what a file or folder holds, mostly by names. `configure` uses it, so it imports no pandas or Pillow."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 from steadfit.data.read.formats import JSON, bare_name, is_packed, is_table, table_format
 from steadfit.errors import UserError
+from steadfit.files import walk
 from steadfit.schema.dataset import IMAGE_SUFFIXES, SourceKind
 from steadfit.schema.processed import SPLITS, SplitName
 
@@ -17,11 +18,11 @@ PLAIN_SPLIT_NAME = r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(
 NOT_NEGATED = "".join(rf"(?<!(?<![a-z]){word}.)" for word in ("no", "not", "non", "without"))
 # seg_train, test_set and val2017, but neither no_train nor not_test
 SPLIT_NAME = rf"(?:.*[_ -]{NOT_NEGATED})?{PLAIN_SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"
-STRAY_IMAGES = 5  # a folder of tables may hold a few charts
+STRAY_FILES = 5  # a folder of tables may hold a few charts or notes
 
 
 def source_kind(path: Path, entry: dict[str, Any]) -> SourceKind | None:
-    """`entry` is the dataset's, as `params.yaml` has it. None for a file that no reader takes."""
+    """Which reader takes this path, or None if none does. `entry` is the dataset's entry in `params.yaml`."""
     table: SourceKind = "table" if entry.get("image_size") is None else "pixel_table"
     if path.is_dir():
         return _folder_kind(path, entry, table)
@@ -39,19 +40,29 @@ def _has_images(path: Path, entry: dict[str, Any]) -> bool:
 
 def _folder_kind(folder: Path, entry: dict[str, Any], table: SourceKind) -> SourceKind:
     """A folder of images may happen to hold a table such as train.csv, and a folder of tables a few charts."""
-    images = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    if entry.get("labels") or next(islice(images, STRAY_IMAGES, None), None):
+    if entry.get("labels") or _are_many(filter(is_image_file, _files_in(folder))):
         return "folder"
     if any(_has_images(path, entry) for path in parquet_files(folder)):
         return "parquet_images"
-    texts = (path for path in folder.glob("[!.]*/**/[!.]*") if is_text_file(path.name))
-    if entry.get("target") is None and next(islice(texts, STRAY_IMAGES, None), None):
+    no_target = entry.get("target") is None
+    if no_target and _are_many(name for name in _files_in(folder) if "/" in name and is_text_file(name)):
         return "text_files"
     visible = list(folder.glob("[!.~]*"))
     if not any(is_table(path) and split_named(bare_name(path)) == "train" for path in visible):
         return "folder"
-    no_target = entry.get("target") is None
     return "folder" if no_target and any(path.is_dir() for path in visible) else table  # images may have any suffix
+
+
+def _files_in(folder: Path) -> Iterator[str]:
+    return (name for subfolder in walk(folder) for name in subfolder.files)
+
+
+def _are_many(files: Iterable[str]) -> bool:
+    return any(islice(files, STRAY_FILES, None))
+
+
+def is_image_file(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def is_text_file(name: str) -> bool:
@@ -90,7 +101,7 @@ def likely_labels(folder: Path, names: Iterable[str]) -> list[str]:
 
 
 def parquet_files(folder: Path) -> list[Path]:
-    """Those in the folder, or else in its subfolders, such as Hugging Face's data/."""
+    """The Parquet files in the folder, or else those in its subfolders, such as Hugging Face's data/."""
     by_depth = (sorted(folder.glob("[!._]*/" * depth + "[!.]*.parquet")) for depth in range(3))
     return next(filter(None, by_depth), [])
 
@@ -104,7 +115,7 @@ def image_columns(path: Path) -> list[str]:
 
     def is_image(cell: Any) -> bool:
         if isinstance(cell, dict) and "bytes" in cell:
-            return is_image(cell["bytes"]) or str(cell.get("path")).lower().endswith(IMAGE_SUFFIXES)
+            return is_image(cell["bytes"]) or is_image_file(str(cell.get("path")))
         return isinstance(cell, bytes) and bool(re.match(IMAGE_START, cell))
 
     # The reader of tables says what is wrong with a damaged file.
@@ -116,5 +127,6 @@ def image_columns(path: Path) -> list[str]:
 
 
 def tables_in(folder: Path) -> list[str]:
+    """The tables in a folder and one level below it, with the likeliest to hold labels first."""
     files = (path for pattern in ("[!.~]*", "[!.]*/[!.~]*") for path in folder.glob(pattern))
     return likely_labels(folder, (path.relative_to(folder).as_posix() for path in files))

@@ -1,15 +1,13 @@
 """Lists a user's files with their content hashes, and tells later whether they have changed."""
 
-import hashlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from tqdm import tqdm
 
 from steadfit import paths
 from steadfit.errors import UserError
-from steadfit.files import is_clutter, stat_hash, text_hash
+from steadfit.files import LINKED, file_digest, stat_hash, text_hash, walk
 from steadfit.schema.base import Stored
 from steadfit.schema.dataset import DatasetSettings
 
@@ -34,8 +32,9 @@ class Origin(Stored):
 
 
 def list_source(dataset: str, source: Path) -> Listing:
-    """Also notes the files' sizes and times, so that `origin_of` need not read them all again."""
-    state, listing = stat_hash(source), list_files(source)
+    """Lists the files, and notes their sizes and times so that `origin_of` need not read them all again."""
+    state = stat_hash(source)
+    listing = list_files(source)
     with paths.replacing(paths.source_state(dataset)) as partial:
         partial.write_text(f"{state} {listing.hash}")
     return listing
@@ -43,57 +42,59 @@ def list_source(dataset: str, source: Path) -> Listing:
 
 def origin_of(dataset: str, settings: DatasetSettings) -> Origin:
     """What the dataset would be made from now."""
-    source, noted = Path(settings.source.path), paths.source_state(dataset)
+    source = Path(settings.source.path)
+    noted = paths.source_state(dataset)
     if settings.source.public:  # its checksums are fixed
         content = ""
     else:
         state, _, content = (noted.read_text() if noted.exists() else "").partition(" ")
-        content = content if state == stat_hash(source) else list_files(source).hash
+        if state != stat_hash(source):
+            content = list_files(source).hash
     return Origin(settings=text_hash(settings.model_dump_json()), source=content)
 
 
 def list_files(source: Path) -> Listing:
     try:
         if not source.is_dir():
-            return Listing(files={source.name: _hash(source)})
-        files = dict.fromkeys(sorted(walk(source, "")), UNREADABLE)
+            return Listing(files={source.name: file_digest(source).hex()})
     except OSError as error:
-        raise UserError(f"{error.filename} cannot be read: {error.strerror}. Check its path and rights.") from None
+        raise _cannot_read(source, error.strerror) from None
+    files = dict.fromkeys(file_names(source), UNREADABLE)
     if not files:
         raise UserError(f"{source} is empty. Put the images in it, in one subfolder for each class.")
     root = f"{source}{os.sep}"
     for name in tqdm(files, "Listing", unit=" files", delay=2, leave=False):
         try:
-            files[name] = _hash(root + name)
+            files[name] = file_digest(root + name).hex()
         except OSError:
             continue  # `preprocess` reports it by name
     return Listing(files=files)
 
 
-def walk(source: Path, folder: str) -> Iterator[str]:
-    with os.scandir(source / folder) as entries:
-        for entry in entries:
-            if is_clutter(entry.name):
-                continue
-            name = folder + entry.name
-            if not name.isascii() and (shown := os.fsencode(name).decode(errors="backslashreplace")) != name:
-                raise UserError(f"{source}: the name {shown} is not UTF-8, so it cannot be recorded. Rename it.")
-            linked = entry.is_symlink()
-            if linked and (source / name).is_dir():
-                raise UserError(
-                    f"{source / name} is a link to a folder, and DVC cannot see changes inside one. "
-                    "Make it a real folder. The files in it may be links."
-                )
-            if entry.is_dir(follow_symlinks=False):
-                yield from walk(source, name + "/")
-            elif linked or entry.is_file():
-                yield name
+def file_names(source: Path) -> list[str]:
+    """The sorted paths of a source's files. Refuses a source that DVC could not track in full."""
+    names = []
+    for folder in walk(source):
+        for name in (folder.path.removesuffix("/"), *folder.files):
+            _require_utf8(source, name)
+        if folder.problem == LINKED:
+            raise UserError(
+                f"{source / folder.path} is a link to a folder, and DVC cannot see changes inside one. "
+                "Make it a real folder. The files in it may be links."
+            )
+        if folder.problem:
+            raise _cannot_read(source / folder.path, folder.problem)
+        names += folder.files
+    return sorted(names)
 
 
-def _hash(path: str | Path) -> str:
-    digest = hashlib.sha256()
-    # Path objects and hashlib.file_digest each cost more than hashing a small image does.
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        while block := file.read(2**16):
-            digest.update(block)
-    return digest.hexdigest()
+def _require_utf8(source: Path, name: str) -> None:
+    if name.isascii():
+        return
+    shown = os.fsencode(name).decode(errors="backslashreplace")
+    if shown != name:
+        raise UserError(f"{source}: the name {shown} is not UTF-8, so it cannot be recorded. Rename it.")
+
+
+def _cannot_read(path: Path, cause: str | None) -> UserError:
+    return UserError(f"{path} cannot be read: {cause}. Check its path and rights.")

@@ -1,6 +1,5 @@
 """New examples for a trained model. Its saved formats say how to read them, so nothing is guessed about the inputs."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ from steadfit.data.read.tables.named import likely_target
 from steadfit.data.read.tables.rows import read_groups
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import UserError, suggest
+from steadfit.files import files_under
 from steadfit.inputs.batch import Batch
 from steadfit.inputs.table.names import quoted
 from steadfit.schema.processed import Labelling
@@ -23,19 +23,19 @@ REQUEST = "The request"  # in messages
 
 @dataclass(frozen=True)
 class NewBatch:
-    names: list[Any] | pd.Index  # of the examples, as the answers are to call them
+    names: list[Any] | pd.Index  # what the answers call the examples
     x: Batch  # without those that are `unread`
     warnings: list[str] = field(default_factory=list)
     unread: Collection[int] = ()  # the positions of rows that cannot be read. They keep their place among the answers.
-    cells: Mapping[str, list[str]] = field(default_factory=dict)  # by column: what travels with the answers
+    cells: Mapping[str, list[str]] = field(default_factory=dict)  # the columns that are copied to the answers
 
 
 class LabelReader(NamedTuple):
     """Where new examples have their labels, and how the model's task reads them."""
 
     labelling: Labelling
-    read: Callable[[Table, list[str]], list[str]]  # those columns, with "" where a row has no label
-    # Those of some folders' names that are labels of the model. None where no folder can be one.
+    read: Callable[[Table, list[str]], list[str]]  # each row's label from the named columns, or "" for none
+    # Picks the model's labels out of a list of folder names. None if a folder cannot stand for a label.
     known: Callable[[list[str]], Collection[str]] | None
     several: bool = False  # if so, the labels of an image's rows are put together
 
@@ -45,7 +45,7 @@ Shown = tuple[np.ndarray | None, Sequence[tuple[str, str]]]  # an example on a p
 
 @dataclass(frozen=True)
 class Labelled:
-    """The lists have one entry for each readable example, except `unreadable`."""
+    """New examples with their true answers. Each list but `unreadable` has an entry for each readable example."""
 
     names: list[str]
     labels: list[str]  # "" where there is none
@@ -58,9 +58,9 @@ class Labelled:
 
 
 def rough_count(paths: list[Path]) -> int:
-    """Of the examples there, before any is read. A table's row is taken to fill a thousand bytes."""
-    sizes = [path.stat().st_size // 1000 for path in paths if is_table(path)]
-    return len(paths) + sum(sizes) + sum(len(files) for path in paths for _, _, files in os.walk(path))
+    """Estimates the number of examples without reading any. A table's row is taken to fill a thousand bytes."""
+    rows = sum(path.stat().st_size // 1000 for path in paths if is_table(path))
+    return rows + sum(1 for path in paths for _ in files_under(path))
 
 
 def row_prefix(path: Path, paths: list[Path]) -> str:
@@ -68,7 +68,7 @@ def row_prefix(path: Path, paths: list[Path]) -> str:
 
 
 def require_columns(table: Table, names: list[str]) -> list[str]:
-    """The table's spelling of each."""
+    """These columns' names as the table spells them. A missing column is an error."""
     found = table.find(names)
     if None in found:
         name = names[found.index(None)]
@@ -78,8 +78,9 @@ def require_columns(table: Table, names: list[str]) -> list[str]:
 
 
 def find_targets(table: Table, labelling: Labelling, inputs: list[str]) -> list[str]:
-    """`inputs` are the columns that cannot hold the classes."""
-    others, found = [name for name in table.cells if name not in inputs], table.find(labelling.targets)
+    """The columns of true answers. `inputs` are the columns that cannot hold them."""
+    others = [name for name in table.cells if name not in inputs]
+    found = table.find(labelling.targets)
     if found and all(found):
         return [*map(str, found)]
     if not others:

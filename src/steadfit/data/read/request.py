@@ -18,7 +18,7 @@ class Number(str):
 
 
 def json_cells(body: bytes, kinds: dict[str, str]) -> dict[str, list[Any]]:
-    """By column. `kinds` has the kind of each that the model needs."""
+    """The request's cells by column. `kinds` maps each column that the model needs to its kind."""
     cells: dict[str, list[Any]] = {name: [] for name in kinds}
     same_name = cache(canonical)
     for number, record in enumerate(_records(_parse(body), list(kinds)), 1):
@@ -48,8 +48,9 @@ def body_text(body: bytes) -> str:
 
 
 def _parse(body: bytes) -> Any:
-    """NaN is no JSON, but Python and pandas write it for an empty cell."""
-    check_size(REQUEST, 0, 0, json_cells_in(text := body_text(body)))
+    """Accepts NaN, which is not JSON, because Python and pandas write it for an empty cell."""
+    text = body_text(body)
+    check_size(REQUEST, 0, 0, json_cells_in(text))
     try:
         content = json.loads(text, parse_int=Number, parse_float=Number, object_pairs_hook=_object)
         json.dumps(content, ensure_ascii=False).encode()  # fails on an escape such as \ud800, half of a character
@@ -59,8 +60,9 @@ def _parse(body: bytes) -> Any:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Left alone, the last value of a repeated name would win."""
-    if len(content := dict(pairs)) < len(pairs):
+    """Refuses a repeated name, of which `json` would silently keep the last value."""
+    content = dict(pairs)
+    if len(content) < len(pairs):
         ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
         raise UserError(f"The name {json.dumps(name)} is given twice in one record or object.")
     return content
@@ -71,7 +73,8 @@ def _records(content: Any, columns: list[str]) -> list[Any]:
     forms = [form for form in FORMS if form in content] if isinstance(content, dict) else []
     if len(forms) != 1:
         raise UserError(f"The body must be a JSON object with exactly one of {quoted(FORMS)}.")
-    form, data = forms[0], content[forms[0]]
+    (form,) = forms
+    data = content[form]
     if form == "dataframe_split":
         return _split_records(data)
     if form != "dataframe_records" and isinstance(data, dict):  # by column: a list of values, or a single one

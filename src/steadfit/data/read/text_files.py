@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from steadfit.data.examples import Examples, Source
-from steadfit.data.read.class_folders import catalog_folders, catalog_new_folders
+from steadfit.data.read.catalog import catalog_folders, catalog_new_folders
 from steadfit.data.read.kinds import is_text_file
-from steadfit.data.read.listing import walk
+from steadfit.data.read.listing import file_names
 from steadfit.data.read.new import Labelled, LabelReader, NewBatch, Shown
 from steadfit.data.read.tables.new import NewRows
 from steadfit.data.read.tables.table import FileRow, Table, check_size, tidy
@@ -70,7 +70,7 @@ def _table_of(folder: Path, names: list[str], encoding: str, prefix: str) -> Tab
 
 @dataclass(frozen=True)
 class NewTextFiles(NewRows):
-    """Here a .txt file is one text, and no table."""
+    """Reads new examples for a model that learnt from text files. A .txt file is then one text, and not a table."""
 
     def labelled(self, path: Path, labels: LabelReader, answer: Callable[[NewBatch], None]) -> Labelled:
         if not path.is_dir():
@@ -89,7 +89,7 @@ class NewTextFiles(NewRows):
         if not (path.is_dir() or path.suffix.lower() == ".txt"):
             return super()._table(path, overlong)
         folder = path if path.is_dir() else path.parent
-        names = sorted(filter(is_text_file, walk(path, ""))) if path.is_dir() else [path.name]
+        names = list(filter(is_text_file, file_names(path))) if path.is_dir() else [path.name]
         if not names:
             raise UserError(f"{path} holds no .txt file.")
         return _table_of(folder, names, self.encoding, "" if folder == Path() else f"{folder.as_posix()}/")

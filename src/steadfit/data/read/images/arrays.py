@@ -13,7 +13,7 @@ import pandas as pd
 
 from steadfit.data.examples import Examples, Prepared
 from steadfit.data.read.images.copies import find_copies
-from steadfit.data.read.images.encoding import preview_jpeg, resize_array, to_8_bits, white_of
+from steadfit.data.read.images.files import preview_jpeg, resize_array, to_8_bits, white_of
 from steadfit.data.read.images.versions import find_versions
 from steadfit.errors import UserError
 from steadfit.inputs.batch import chunks
@@ -25,7 +25,8 @@ OUTLIER_PERCENT = 0.1  # the share of an image, at each end of its range, that m
 
 
 def check_disk(scratch: Path, needed: int) -> None:
-    if needed > (free := shutil.disk_usage(scratch).free):
+    free = shutil.disk_usage(scratch).free
+    if needed > free:
         raise UserError(
             f"preparing these images needs {needed / 1e9:,.1f} GB of disk, and {free / 1e9:,.1f} GB is free. "
             "Free some space, or set a smaller `image_size`."
@@ -92,6 +93,7 @@ class PixelFile:
         return x
 
     def scale_deep(self, x: np.ndarray, kept: np.ndarray, train_rows: np.ndarray) -> tuple[float, float] | None:
+        """Writes the images of more than 8 bits into `x`, scaled by the training rows' range, and returns that."""
         training = np.zeros(self.count, bool)
         training[kept[train_rows]] = True
         percentiles = [part["percentiles"][training[part["rows"]]] for part in self._deep_parts()]
@@ -151,7 +153,7 @@ def examples_from_arrays(
     """Examples with no targets yet, from named arrays (n, height, width, channels), one after the other."""
     whites = {name: _white(name, x) for name, x in arrays.items()}
     if len(set(whites.values())) > 1:
-        scales = ", ".join(f"{name} {f'0–{white}' if white else 'neither'}" for name, white in whites.items())
+        scales = ", ".join(f"{name} 0–{white}" if white else f"{name} neither" for name, white in whites.items())
         raise UserError(f"the splits are not scaled alike, to 0–1 or 0–255: {scales}. Scale them one way.")
     (white,) = set(whites.values())
     first = next(iter(arrays.values()))

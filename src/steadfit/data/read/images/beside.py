@@ -10,20 +10,17 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.read.formats import is_table
-from steadfit.data.read.images.encoding import encode_image
-from steadfit.data.read.images.file_names import FileIndex, file_columns, row_files, table_split
-from steadfit.data.read.images.files import UnreadableImage
-from steadfit.data.read.images.given import given_images, sent_image
-from steadfit.data.read.images.listing import masks_among
-from steadfit.data.read.kinds import tables_in
-from steadfit.data.read.listing import walk
+from steadfit.data.read.images.file_names import FileIndex, file_columns, masks_among, row_files, table_split
+from steadfit.data.read.images.files import UnreadableImage, encode_image
+from steadfit.data.read.images.given import given_images, sent_images
+from steadfit.data.read.kinds import is_image_file, tables_in
+from steadfit.data.read.listing import file_names
 from steadfit.data.read.new import REQUEST, NewBatch
 from steadfit.data.read.tables.new import FILE, NewRows
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import UserError
 from steadfit.inputs.table.kind import as_cells
 from steadfit.inputs.table.names import canonical, quoted
-from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.schema.inputs import IMAGE, ImageInput
 from steadfit.schema.processed import Labelling
 
@@ -44,29 +41,30 @@ class NewRowsWithImages(NewRows):
         if name is None:
             raise UserError(f'The DataFrame lacks the column "{IMAGE}", with each row\'s path, file or pixels.')
         images, _ = given_images(given[name], self.image)
-        return self._with(super().from_python(given.assign(**{str(name): ""})), images)
+        return self._with_images(super().from_python(given.assign(**{str(name): ""})), images)
 
     def from_frame(self, request: pd.DataFrame) -> Iterator[NewBatch]:
-        images = (sent_image(row, file, self.image) for row, file in enumerate(request[IMAGE], 1))
-        return self._with(super().from_python(request.assign(**{IMAGE: ""})), images)
+        images = sent_images(request[IMAGE], self.image)
+        return self._with_images(super().from_python(request.assign(**{IMAGE: ""})), images)
 
     def source_of(self, path: Path, labelling: Labelling) -> Path:
         return path if path.is_dir() else path.parent
 
-    def _with(self, batches: Iterator[NewBatch], images: Iterable[np.ndarray]) -> Iterator[NewBatch]:
+    def _with_images(self, batches: Iterator[NewBatch], images: Iterable[np.ndarray]) -> Iterator[NewBatch]:
         (batch,) = batches
         yield replace(batch, x=pd.DataFrame(batch.x).assign(**{IMAGE: self._on_disk(images, len(batch.x))}))
 
     def _table(self, path: Path, overlong: dict[int, str] | None = None) -> Table:
-        if path.is_dir() and len(tables := tables_in(path)) == 1:
+        tables = tables_in(path) if path.is_dir() else []
+        if len(tables) == 1:
             path = path / tables[0]
         inputs = [column.name for column in self.columns]
         if not is_table(path):
             needs = f"a table that names each image and has the columns {quoted(inputs)}"
             raise UserError(f"This model takes images beside columns. In place of {path}, give {needs}.")
         table = super()._table(path, overlong)
-        images = [name for name in walk(path.parent, "") if name.lower().endswith(IMAGE_SUFFIXES)]
-        columns = file_columns(table, inputs, FileIndex(sorted(images), masks_among(images)))
+        images = list(filter(is_image_file, file_names(path.parent)))
+        columns = file_columns(table, inputs, FileIndex(images, masks_among(images)))
         if not columns:
             raise UserError(
                 f"No column of {path} names an image in its folder. Add one, or move the table to the images."
@@ -77,20 +75,22 @@ class NewRowsWithImages(NewRows):
 
     def _rows(self, table: Table, faults: dict[int, str] | None = None) -> pd.DataFrame:
         rows = super()._rows(table, faults) if self.columns else pd.DataFrame(index=range(len(table.cells)))
+        images: Iterable[np.ndarray]
         if FILE in table.cells:
             images = (self._from_file(table, row, faults) for row in rows.index)
         elif table.name == REQUEST:
             (name,) = table.find([IMAGE])
             if name is None:
                 raise UserError(f'{REQUEST} lacks the column "{IMAGE}", which holds each file in base64.')
-            images = (sent_image(row, file, self.image) for row, file in enumerate(table.cells[name], 1))
+            images = sent_images(table.cells[name], self.image)
         else:
             return rows
         return rows.assign(**{IMAGE: self._on_disk(images, len(rows))})
 
     def _from_file(self, table: Table, row: int, faults: dict[int, str] | None) -> np.ndarray:
+        file = table.cells[FILE].iloc[row]
         try:
-            if not (file := table.cells[FILE].iloc[row]):
+            if not file:
                 raise UnreadableImage("it is missing")
             return encode_image(file, self.image)
         except UnreadableImage as error:

@@ -29,7 +29,7 @@ MAX_GAIN = 1.26  # of one's contrast over the other's
 # In levels of 0–255:
 MIN_CONTRAST = 3  # anything plainer has no picture to recognise
 MAX_BRIGHTENING = 40
-MAX_TINT = 10  # of the mean colour
+MAX_TINT = 10  # the largest shift of the mean colour
 MAX_RECOLOURING = 3  # of one channel's contrast, beyond the gain that all share
 MAX_SPOT = 40  # the largest difference in any one place
 
@@ -61,10 +61,10 @@ def near_pairs(x: np.ndarray, rows: np.ndarray, scratch: Path) -> Iterator[tuple
         alike = _alike(first, second)
         one, other, first, second = one[alike], other[alike], first[alike], second[alike]
         unrelated = [
-            _distance(picture, shrink(x[rows[neighbours[members, -1]]], side))
+            _pixel_distance(picture, shrink(x[rows[neighbours[members, -1]]], side))
             for picture, members in ((first, one), (second, other))
         ]
-        copied = _distance(first, second) < MAX_RATIO * np.minimum(*unrelated)
+        copied = _pixel_distance(first, second) < MAX_RATIO * np.minimum(*unrelated)
         yield from zip(rows[one[copied]], rows[other[copied]], strict=True)
 
 
@@ -95,11 +95,11 @@ def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         & (tint < MAX_TINT)
         & (recolouring < MAX_RECOLOURING)
         & (spot < MAX_SPOT)
-        & (_distance(first, second) < MAX_DISTANCE)
+        & (_pixel_distance(first, second) < MAX_DISTANCE)
     )
 
 
-def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _pixel_distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(_standardise(first)[0] - _standardise(second)[0]).mean(axis=(1, 2)))
 
 
@@ -139,7 +139,7 @@ def nearest(points: np.ndarray, count: int, rounds: int = ROUNDS) -> tuple[np.nd
     centre = points.mean(axis=0)
     random = np.random.default_rng(0)
     whole = n - n % size
-    # The blocks of a round share no row, so threads can take them. BLAS's own threads would only be in their way.
+    # The blocks of a round share no row, so threads can take them. More threads inside BLAS would only compete.
     with ThreadPoolExecutor(cores()) as threads, threadpool_limits(1):
         for _ in range(1 if size == n else rounds):
             planes = random.standard_normal((points.shape[1], BITS), np.float32)

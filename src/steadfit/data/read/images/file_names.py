@@ -1,17 +1,23 @@
-"""Matches the names in a table to a folder's images. A name is only looked up among them, and never opened."""
+"""Tells which of a folder's files are images, and which image each name in a table means.
+
+A name from a table is only looked up among the listed files, and never opened.
+"""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from functools import cache
-from pathlib import PurePosixPath
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from steadfit.data.read.class_folders import folder_of
-from steadfit.data.read.formats import bare_name
-from steadfit.data.read.kinds import PLAIN_SPLIT_NAME, split_named
+from steadfit.data.read.catalog import EXPECTED, catalog_folders, folder_of
+from steadfit.data.read.formats import bare_name, is_table
+from steadfit.data.read.images.files import read_header
+from steadfit.data.read.kinds import PLAIN_SPLIT_NAME, is_image_file, split_named
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import name_words, respell
@@ -19,10 +25,71 @@ from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.schema.processed import SplitName
 
 FILE_WORDS = {"file", "filename", "fname", "filepath", "path", "image", "imageid", "img", "photo", "picture"}
+MIN_MATCHES = 20  # fewer names may equal those of a few charts by chance
 NUMBER = re.compile(r"[0-9]+(\.0+)?")
-UPLOADED = str.maketrans(" ", "_", "()")
+UPLOADED = str.maketrans(" ", "_", "()")  # what an upload does to a file's name
 
 Matches = dict[str, list[str]]  # from a cell's text to the files that it may name
+
+MASK = r"(?:masks?|seg|segmentation|segmented|gt|groundtruth|ground_truth)"
+IMAGE = r"(?:images?|imgs?)"
+
+
+@dataclass(frozen=True)
+class ImageFolder:
+    """A folder's images and other files, each named by its path inside the folder."""
+
+    path: Path
+    images: list[str]  # with the masks, since a table of labels may name any of them
+    others: list[str]
+
+    @cached_property
+    def masks(self) -> set[str]:
+        return masks_among(self.images)
+
+    @cached_property
+    def index(self) -> "FileIndex":
+        return FileIndex(self.images, self.masks)
+
+    @cached_property
+    def classes(self) -> dict[str, str]:
+        """Each image's class by its subfolder, or nothing if that gives fewer than two classes."""
+        with suppress(UserError):
+            catalog = catalog_folders(self.images, masks=self.masks)
+            if len(set(catalog.targets)) > 1:
+                return dict(zip(catalog.paths, catalog.targets, strict=True))
+        return {}
+
+
+def list_images(folder: Path, names: list[str]) -> ImageFolder:
+    """Sorts the folder's files into images and others. An image is named like one, or opens as one."""
+    images = [name for name in names if is_image_file(name) or read_header(folder / name)]
+    if images:
+        return ImageFolder(folder, images, sorted({*names} - {*images}))
+    if tables := [*filter(is_table, folder.glob("[!.~]*"))]:
+        raise UserError(
+            f"{folder} holds tables, but no images. Add the images, or give one table, such as {min(tables)}. "
+            "To train on several tables, name them train, val and test."
+        )
+    raise UserError(f"{folder} holds no readable {', '.join(IMAGE_SUFFIXES)} image. {EXPECTED}")
+
+
+def masks_among(names: list[str]) -> set[str]:
+    """The segmentation masks: those whose path equals an image's but for words such as mask and image.
+
+    So x_mask.png goes with x.png, and masks/x.png with images/x.png. A folder `mask` beside `no_mask` is a class.
+    """
+
+    def plain(name: str, words: str) -> str:
+        path = re.sub(r"\.(?:png|jpe?g)(?=\.)", "", name.lower()).rpartition(".")[0]
+        path = re.sub(rf"[_ .-](?:{words})(?:[_ -]\d)?$", "", path)
+        return re.sub(rf"(?<![^/])(?:{words})(?:/|[_ -](?=[^/]+$))", "", path)
+
+    marked = {name for name in names if re.search(MASK, name, re.I) and plain(name, MASK) != plain(name, "/")}
+    originals = {plain(name, IMAGE) for name in names if name not in marked} if marked else set()
+    bare = {path.rpartition("/")[2] for path in originals}
+    masks = {name for name in marked if plain(name, f"{MASK}|{IMAGE}") in originals}
+    return masks | {name for name in marked if name.lower().startswith("masks/") and plain(name, MASK) in bare}
 
 
 class FileColumn(NamedTuple):
@@ -32,12 +99,17 @@ class FileColumn(NamedTuple):
 
     @property
     def numbered(self) -> bool:
-        """Bare numbers may equal the names of files by chance."""
+        """Whether the column holds bare numbers, which may equal the names of files by chance."""
         return all(map(NUMBER.fullmatch, self.matches))
 
     @property
     def named_after_files(self) -> bool:
         return bool(FILE_WORDS.intersection(name_words(self.name)))
+
+    @property
+    def identifies(self) -> bool:
+        """Whether the column's name or text suggests that its matches are more than chance."""
+        return self.named_after_files or not self.numbered or "id" in name_words(self.name)
 
 
 class FileIndex:
@@ -98,7 +170,7 @@ def _parts(path: str) -> list[str]:
 
 
 def _loosen(path: str) -> str:
-    """Without letter case. A spreadsheet turns 007 into 7, and an upload turns "a (1).jpg" into a_1.jpg."""
+    """A spelling that ignores case, and what spreadsheets and uploads do: 007 is 7, and "a (1).jpg" is a_1.jpg."""
     return re.sub(r"(^|/)0+(?=[0-9]+(\.\w+)?$)", r"\1", respell(path).casefold().translate(UPLOADED))
 
 
@@ -120,17 +192,26 @@ def file_columns(table: Table, passed_over: Iterable[str], index: FileIndex) -> 
     return columns[:1] + [column for column in columns[1:] if _differ(table, column, columns[0])]
 
 
+def naming_column(table: Table, passed_over: list[str], index: FileIndex) -> FileColumn | None:
+    """As `file_columns`, but stricter, for a table that may have nothing to do with these images."""
+    enough = min(len(table.cells) / 2, MIN_MATCHES)
+    for column in file_columns(table, passed_over, index):
+        if column.identifies and len(column.matches) >= enough:
+            return column
+    return None
+
+
 def _is_file(header: str, index: FileIndex) -> bool:
-    return header.lower().endswith(IMAGE_SUFFIXES) and bool(index.match([header]))
+    return is_image_file(header) and bool(index.match([header]))
 
 
 def _signs(column: FileColumn, table: Table) -> set[str]:
-    """What speaks for the column. A saved index or an age has less than the column that is meant."""
+    """The signs that a column is meant to name files. A saved index or an age shows fewer than the right column."""
     signs = {
         "has a header": column.name not in table.unnamed,
         "named after files": column.named_after_files,
         "holds text": not column.numbered,
-        "identifies": column.named_after_files or not column.numbered or "id" in name_words(column.name),
+        "identifies": column.identifies,
     }
     return {sign for sign, holds in signs.items() if holds}
 
@@ -179,7 +260,7 @@ def table_split(name: str) -> SplitName | None:
 
 
 def differ_only_by_split(name: str, other: str) -> bool:
-    """As the tables train.csv and test.csv do, or train/labels.csv and valid/labels.csv."""
+    """Whether two tables are named like train.csv and test.csv, or like train/labels.csv and valid/labels.csv."""
     return len({re.sub(PLAIN_SPLIT_NAME, "*", _without_suffix(path).lower()) for path in (name, other)}) == 1
 
 

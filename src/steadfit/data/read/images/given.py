@@ -11,8 +11,17 @@ import numpy as np
 import pandas as pd
 from PIL import ExifTags, Image, ImageFile
 
-from steadfit.data.read.images.encoding import encode_array, encode_deep, encode_image, resize, white_of
-from steadfit.data.read.images.files import DEEP_MODES, FORMATS, TURNS, UnreadableImage
+from steadfit.data.read.images.files import (
+    DEEP_MODES,
+    FORMATS,
+    TURNS,
+    UnreadableImage,
+    encode_array,
+    encode_deep,
+    encode_image,
+    resize,
+    white_of,
+)
 from steadfit.errors import UserError
 from steadfit.schema.inputs import ImageInput
 
@@ -37,16 +46,14 @@ def given_images(given: Any, spec: ImageInput) -> tuple[Iterator[np.ndarray], pd
     return (_named_pixels(name, image, white, spec) for name, image in zip(index, images, strict=True)), index
 
 
-def sent_image(row: int, content: Any, spec: ImageInput) -> np.ndarray:
-    """Text is base64, and never a path: a request must not read the server's files."""
-    try:
-        file = base64.b64decode(content) if isinstance(content, str) else bytes(memoryview(content))
-    except (ValueError, TypeError):
-        raise UserError(f"Image {row} is not the content of a file, as bytes or in base64.") from None
-    try:
-        return encode_image(file, spec)
-    except UnreadableImage as error:
-        raise UserError(f"Image {row} cannot be read: {error}.") from None
+def sent_images(contents: Iterable[Any], spec: ImageInput) -> Iterator[np.ndarray]:
+    """A request's images as pixels. Text is base64 and never a path, so a request cannot read the server's files."""
+    for row, content in enumerate(contents, 1):
+        try:
+            file = base64.b64decode(content) if isinstance(content, str) else bytes(memoryview(content))
+        except (ValueError, TypeError):
+            raise UserError(f"Image {row} is not the content of a file, as bytes or in base64.") from None
+        yield _named_pixels(row, file, None, spec)
 
 
 def _is_stack(shape: tuple[int, ...], spec: ImageInput) -> bool:
@@ -99,7 +106,7 @@ def _from_pillow(image: Image.Image, spec: ImageInput) -> np.ndarray:
         turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (UnreadableImage, MemoryError):
         raise
-    except Exception as error:  # each decoder has its own errors for damaged data
+    except Exception as error:  # decoders raise many kinds of error for damaged data
         raise UnreadableImage("it is closed, truncated or damaged") from error
     image = image if turn is None else image.transpose(turn)
     return encode_deep(np.asarray(image)[..., None], spec) if image.mode in DEEP_MODES else resize(image, spec)

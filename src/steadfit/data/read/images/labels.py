@@ -9,17 +9,16 @@ import pandas as pd
 
 from steadfit.data.examples import Source
 from steadfit.data.guess.tags import tag_separator
-from steadfit.data.read.catalog import FileProblems, path_groups
-from steadfit.data.read.class_folders import folder_of
+from steadfit.data.read.catalog import FileProblems, folder_of, path_groups
 from steadfit.data.read.images.file_names import (
     FileColumn,
+    ImageFolder,
     differ_only_by_split,
     file_columns,
     folder_split,
     row_files,
     table_split,
 )
-from steadfit.data.read.images.listing import ImageFolder
 from steadfit.data.read.images.rows import TableCatalog, catalog_rows
 from steadfit.data.read.kinds import likely_labels
 from steadfit.data.read.tables.categories import choose_match, read_categories, unlisted
@@ -51,14 +50,16 @@ def catalog_labels(folder: ImageFolder, source: Source) -> TableCatalog:
 
     splits = pd.Series(read_splits(table, named.split) if named.split else table_splits, table.cells.index, object)
     files = pd.Series(row_files(table, column, splits.tolist()), table.cells.index, object)
-    missing, unlisted_files = table.cells[column.name][files.isna()], {*folder.images} - {*files}
+    missing = table.cells[column.name][files.isna()]
+    unlisted_files = {*folder.images} - {*files}
     files = files.dropna()
     target, *more = named.targets
     has_row_for_each_label = not more and (
         settings.task == "multilabel" or lists_labels(table, files, target, settings.task)
     )
     if has_row_for_each_label:
-        table, settings = _gathered(table, files, target), settings.model_copy(update={"task": "multilabel"})
+        table = _gathered(table, files, target)
+        settings = settings.model_copy(update={"task": "multilabel"})
     files, problems = _once_each(table, files, [*named.targets, named.group, named.split])
     if has_row_for_each_label:
         del problems["listed_twice"]
@@ -85,7 +86,8 @@ def _read_tables(folder: ImageFolder, settings: DatasetSettings) -> tuple[Table,
     train.csv is joined by test.csv, and a/labels.csv by b/labels.csv.
     """
     name = str(settings.labels)
-    table, split = _read_file(folder.path / name, settings), table_split(name)
+    table = _read_file(folder.path / name, settings)
+    split = table_split(name)
     others = [other for other in folder.others if other != name]
     if split is None:
         namesakes = [other for other in others if Path(other).name == Path(name).name]
@@ -109,7 +111,7 @@ def _read_tables(folder: ImageFolder, settings: DatasetSettings) -> tuple[Table,
 
 
 def _read_file(path: Path, settings: DatasetSettings) -> Table:
-    """With no `target`, one-hot columns become one. That is done in each file, since a split's may lack a class."""
+    """Reads one table. With no `target` it joins one-hot columns, here because one split's table may lack a class."""
     table = read_source_file(path, settings)
     if settings.target not in (None, ONE_HOT):
         return table
@@ -119,7 +121,7 @@ def _read_file(path: Path, settings: DatasetSettings) -> Table:
 
 
 def _free_columns(table: Table, settings: DatasetSettings) -> list[str]:
-    """The columns that have a header, and to which the settings give no other job than the target's."""
+    """The columns that could be the target: they have a header, and no setting gives them another job."""
     taken = table.find(settings.other_columns)
     return [name for name in table.cells if name not in (*taken, *table.unnamed)]
 
@@ -140,7 +142,9 @@ def _file_column(table: Table, folder: ImageFolder, settings: DatasetSettings) -
             "labels",
         )
     if columns[0].lacks_header:
-        last = len(table.cells.columns) - (table.cells.columns[-1] == columns[0].name)
+        last = len(table.cells.columns)
+        if table.cells.columns[-1] == columns[0].name:
+            last -= 1
         raise UserError(
             f"{table.name} has no header: its first row names an image. Add to the dataset's entry: "
             f'header: false, target: "column {last}"',
@@ -150,20 +154,20 @@ def _file_column(table: Table, folder: ImageFolder, settings: DatasetSettings) -
 
 
 def one_hot_columns(table: Table, names: list[str]) -> list[str]:
-    """Those of 0 and 1 among these columns, if each row has a single 1 in them. A few may have none."""
+    """The columns of 0 and 1 among these, if no row has two 1s in them and only a few rows have none."""
     flags = [name for name in names if table.cells[name].str.fullmatch(r"[01]([.,]0+)?").all()]
     ones = sum(table.cells[name].str.startswith("1").to_numpy(int) for name in flags)
     return flags if len(flags) > 1 and np.max(ones) == 1 and np.mean(ones) >= 0.9 else []
 
 
 def label_columns(table: Table, names: list[str]) -> list[str]:
-    """These columns, if they are a yes or no for each of several labels and nothing else."""
+    """These columns if each says yes or no to one label and they are not one-hot, and otherwise none."""
     is_all = len(names) > 1 and tick_columns(table, names) == names and one_hot_columns(table, names) != names
     return [name for name in names if name != UNLABELLED] if is_all else []
 
 
 def join_one_hot(table: Table, names: list[str]) -> Table:
-    """With the column `ONE_HOT`, which holds the name of each row's 1, in place of these."""
+    """Replaces these columns with the column `ONE_HOT`, which names the one in which each row has its 1."""
     ones = np.array([table.cells[name].str.startswith("1") for name in names])
     shown = np.array(["" if name == UNLABELLED else name for name in names])
     classes = np.where(ones.any(axis=0), shown[ones.argmax(axis=0)], "")
@@ -171,7 +175,7 @@ def join_one_hot(table: Table, names: list[str]) -> Table:
 
 
 def _with_target(table: Table, settings: DatasetSettings, file_column: str) -> tuple[DatasetSettings, list[Finding]]:
-    """With no `target`, the classes are those that `_read_file` has made of one-hot columns."""
+    """The settings with a `target`. If they had none, it is the column that `_read_file` made of one-hot columns."""
     others = [name for name in _free_columns(table, settings) if name != file_column]
     one_hot = one_hot_columns(table, others)
     if settings.target:
@@ -213,10 +217,11 @@ def lists_labels(table: Table, files: pd.Series, target: str, task: str = "auto"
 
 
 def _gathered(table: Table, files: pd.Series, target: str) -> Table:
-    """Each of a file's rows gets the labels of them all."""
+    """The table in which each of a file's rows has the labels of all its rows."""
     if not files.duplicated().any():
         return table
-    separator, cells = tag_separator(table, target, False, False) or JOIN, table.cells[target].copy()
+    separator = tag_separator(table, target, False, False) or JOIN
+    cells = table.cells[target].copy()
     cells[files.index] = unlisted(cells[files.index], separator).groupby(files).transform(separator.join)
     return replace(table, cells=table.cells.assign(**{target: cells}))
 
@@ -242,7 +247,7 @@ def _once_each(table: Table, files: pd.Series, columns: list[str | None]) -> tup
 
 
 def _given_splits(names: list[str], by_table: list[SplitName | None]) -> Given:
-    """Those of the tables, if there are several. Else those of folders such as train/ and test/."""
+    """Each image's split: by its table if there are several, or else by folders such as train/ and test/."""
     if len(set(by_table)) > 1:
         return by_table
     splits = [folder_split(folder_of(name)) for name in names]

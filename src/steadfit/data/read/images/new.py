@@ -1,8 +1,10 @@
-"""Reads new images for a model: files, folders at any depth, and tables of pixels or of image bytes."""
+"""Reads new images for a model, with or without labels: files, folders, and tables of pixels or of image bytes."""
 
 import io
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -13,39 +15,47 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from steadfit.data.read.catalog import Catalog
-from steadfit.data.read.class_folders import EXPECTED
+from steadfit.data.read.catalog import EXPECTED, Catalog, catalog_new_folders, path_groups
 from steadfit.data.read.formats import is_table
-from steadfit.data.read.images.encoding import encode_array, encode_image, white_of
-from steadfit.data.read.images.files import UnreadableImage
-from steadfit.data.read.images.given import given_images, sent_image
-from steadfit.data.read.images.listing import list_images, masks_among
-from steadfit.data.read.images.new_labels import catalog_new_images, one_row_each
+from steadfit.data.read.images.file_names import (
+    ImageFolder,
+    differ_only_by_split,
+    file_columns,
+    list_images,
+    masks_among,
+    row_files,
+    table_split,
+)
+from steadfit.data.read.images.files import UnreadableImage, encode_array, encode_image, white_of
+from steadfit.data.read.images.folder import LabelsFile
+from steadfit.data.read.images.given import given_images, sent_images
+from steadfit.data.read.images.labels import ONE_HOT, join_one_hot, one_hot_columns
 from steadfit.data.read.images.parquet import image_bytes, plain_columns
 from steadfit.data.read.images.pixel_table import NOT_NUMBERS, new_pixels, pixel_columns
 from steadfit.data.read.images.recognise import audit_pixels
-from steadfit.data.read.kinds import image_columns
+from steadfit.data.read.kinds import image_columns, is_image_file, likely_labels
 from steadfit.data.read.new import (
     REQUEST,
     Labelled,
     LabelReader,
     NewBatch,
     Shown,
+    column_groups,
     find_targets,
     require_columns,
     row_prefix,
 )
 from steadfit.data.read.request import body_text, json_cells
 from steadfit.data.read.tables.blocks import join_blocks, table_blocks
-from steadfit.data.read.tables.table import Table, row_name
+from steadfit.data.read.tables.files import read_table
+from steadfit.data.read.tables.table import FileRow, Table, row_name
 from steadfit.errors import UserError
-from steadfit.files import is_clutter
-from steadfit.schema.dataset import IMAGE_SUFFIXES
+from steadfit.files import walk
 from steadfit.schema.inputs import IMAGE, ImageInput
 from steadfit.schema.processed import Labelling
 
 BATCH = 256  # images that are decoded at one time
-KEPT_BYTES = 2**28  # of a table's images, for the page. A folder's are read again instead.
+KEPT_BYTES = 2**28  # of a table's images stay in memory for the page. A folder's are read again instead.
 NO_BYTES = "its row holds no image bytes"
 
 Item = TypeVar("Item")
@@ -102,11 +112,13 @@ class NewImages:
         if source.is_dir():
             files = _files_in(source)
             inside = [file.relative_to(source).as_posix() for file, problem in files.items() if not problem]
-            catalog = catalog_new_images(list_images(source, inside), path, labels, self.sheet, self.encoding)
+            catalog = _catalog_folder(list_images(source, inside), path, labels, self.sheet, self.encoding)
             images = self._files({file: problem for file, problem in files.items() if not is_table(file)})
         else:
-            catalog, images = self._catalog_rows(source, labels), self.images([source])
-        names, unreadable = [], set()
+            catalog = self._catalog_rows(source, labels)
+            images = self.images([source])
+        names = []
+        unreadable = set()
         kept: list[np.ndarray | None] = []
         room = 0 if source.is_dir() else KEPT_BYTES // np.prod(self.spec.shape)
         for part in _in_parts(with_progress(images)):
@@ -120,7 +132,7 @@ class NewImages:
         if source.is_dir():
             paths = [Path(name).relative_to(source).as_posix() for name in names]
             unreadable |= {(source / missing).as_posix() for missing in {*catalog.paths} - {*paths}}
-        catalog = one_row_each(catalog, paths, labels)
+        catalog = _one_row_each(catalog, paths, labels)
 
         def shown(index: int) -> Shown:
             if source.is_dir():
@@ -174,7 +186,7 @@ class NewImages:
         return Catalog([*map(row_name, table.cells.index)], targets, table=table)
 
     def _kept_cells(self, paths: list[Path], keep: list[str]) -> dict[str, dict[str, str]]:
-        """By column, as the first table spells it, and then by the row's name."""
+        """The cells to copy to the answers: by column, as the first table spells it, and then by the row's name."""
         kept: dict[str, dict[str, str]] = {}
         for path in paths:
             if path.is_dir() or not is_table(path):
@@ -190,7 +202,7 @@ class NewImages:
         return kept
 
     def _readable_in(self, path: Path) -> Iterator[NewBatch]:
-        """A folder's images are named by their paths, and a table's by their places in it."""
+        """Batches of the readable images. A folder's are named by their paths, and a table's by their positions."""
         skipped, count = [], 0
         for part in _in_parts(enumerate(self.images([path]))):
             skipped += [f"Left out {image.name}: {image.problem}" for _, image in part if image.problem]
@@ -204,34 +216,19 @@ class NewImages:
     def _sent(self, files: list[Any]) -> tuple[int, Iterator[NewBatch]]:
         if not files:
             raise UserError(f"{REQUEST} has no rows.")
-        images = (sent_image(row, file, self.spec) for row, file in enumerate(files, 1))
-        return len(files), _stacked(images, pd.RangeIndex(len(files)))
+        return len(files), _stacked(sent_images(files, self.spec), pd.RangeIndex(len(files)))
 
 
 def _files_in(path: Path) -> dict[Path, str]:
-    """The files in a folder, or one file. Each has "", or the reason to pass it over."""
-    problems = dict(_walk(path))
-    inside = {file.relative_to(path).as_posix(): file for file in problems}
-    masks = masks_among([name for name in inside if name.lower().endswith(IMAGE_SUFFIXES)])
-    return problems | {inside[name]: "it is named like a segmentation mask" for name in masks}
-
-
-def _walk(path: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
-    """Each file with "", and each folder that cannot be entered with the cause. `above` are those that led here."""
+    """Maps the files in a folder, or one file, to "" or to the reason to pass each over. Links are followed."""
     if not path.is_dir():
-        yield path, ""
-        return
-    real = path.resolve()
-    if any(parent.is_relative_to(real) for parent in above):
-        yield path, "it links back to a folder that holds it"
-        return
-    try:
-        children = sorted(child for child in path.iterdir() if not is_clutter(child.name))
-    except OSError as error:
-        yield path, str(error.strerror)
-        return
-    for child in children:
-        yield from _walk(child, (*above, real))
+        return {path: ""}
+    problems: dict[str, str] = {}
+    for folder in walk(path, follow_links=True):
+        problems |= {folder.path: folder.problem} if folder.problem else dict.fromkeys(folder.files, "")
+    masks = masks_among(list(filter(is_image_file, problems)))
+    problems |= dict.fromkeys(masks, "it is named like a segmentation mask")
+    return dict(sorted((path / name, problem) for name, problem in problems.items()))
 
 
 def _decoded(name: str, encode: Callable[..., np.ndarray], *arguments: Any) -> NewImage:
@@ -263,3 +260,70 @@ def _batch(images: list[NewImage]) -> NewBatch:
         ],
         unread={row for row, image in enumerate(examples) if image.problem},
     )
+
+
+def _catalog_folder(folder: ImageFolder, given: Path, labels: LabelReader, sheet: str | None, encoding: str) -> Catalog:
+    """Takes the labels from a table or from the folders, as the model's dataset did.
+
+    `given` is the folder, or a table of labels in it. A row whose file is missing has its cell as the path.
+    """
+    labelling = labels.labelling
+    if labels.known and not (labelling.table or labelling.target):  # the model learnt from class folders
+        return catalog_new_folders(folder.path, folder.images, labels)
+    names = likely_labels(folder.path, folder.others) if given == folder.path else [given.name]
+    tables: dict[str, Table] = {}
+    paths, targets = [], []
+    for name in sorted(names, key=lambda name: name != labelling.table):
+        first = next(iter(tables), name)  # the first that names the images is joined by those like it
+        if not (differ_only_by_split(first, name) or Path(first).name == Path(name).name):
+            continue
+        table = read_table(folder.path / name, sheet, encoding, labelling.targets, labelling.header)
+        lacks_labels = labelling.target and not any(table.find(labelling.targets))
+        columns = file_columns(table, labelling.targets, folder.index)
+        if not columns or (tables and lacks_labels):
+            continue
+        files = row_files(table, columns[0], [table_split(name)] * len(table.cells))
+        paths += [file or cell for file, cell in zip(files, table.cells[columns[0].name], strict=True)]
+        tables[name], target_columns = _with_classes(LabelsFile(folder, name, table, columns[0]), labels)
+        targets += labels.read(tables[name], target_columns)
+    if tables:
+        cells = pd.concat([table.cells for table in tables.values()])
+        return Catalog(paths, targets, table=replace(next(iter(tables.values())), cells=cells))
+    if given != folder.path:
+        raise UserError(f"No column of {given} names the images in its folder, such as {folder.images[0]}. Add one.")
+    return catalog_new_folders(folder.path, folder.images, labels)
+
+
+def _with_classes(found: LabelsFile, labels: LabelReader) -> tuple[Table, list[str]]:
+    """The table, and its columns of targets. A model that learnt from one-hot columns records no `target`."""
+    if not labels.labelling.target:
+        if one_hot := one_hot_columns(found.table, found.others):
+            return join_one_hot(found.table, one_hot), [ONE_HOT]
+        if len(found.named_like_classes) == 1:
+            return found.table, found.named_like_classes
+    return found.table, find_targets(found.table, labels.labelling, [found.column.name])
+
+
+def _one_row_each(catalog: Catalog, paths: list[str], labels: LabelReader) -> Catalog:
+    """The catalog of just these images, in their order, with their groups.
+
+    An image whose rows disagree gets no target, unless the task has several labels.
+    """
+    found = defaultdict(list)
+    for path, target in dict.fromkeys(zip(catalog.paths, catalog.targets, strict=True)):
+        if target:
+            found[path].append(target)
+    targets = ["".join(found[path]) if labels.several or len(found[path]) == 1 else "" for path in paths]
+    labelling = labels.labelling
+    table = catalog.table
+    groups = None
+    if table:
+        cells = table.cells.set_axis(pd.Index(catalog.paths, object))
+        cells = cells[~cells.index.duplicated()].reindex(pd.Index([*map(FileRow, paths)], object)).fillna("")
+        table = replace(table, cells=cells, typed=None)
+        groups = column_groups(table, labelling)
+    is_pattern = "(" in (labelling.group or "") or not (labelling.table or labelling.target)
+    if labelling.group and is_pattern and not groups:
+        with suppress(UserError):  # a pattern that does not fit these paths gives no groups
+            groups = path_groups(paths, labelling.group)
+    return Catalog(paths, targets, groups=groups, table=table)

@@ -31,7 +31,8 @@ BATCH = 16  # images in memory at one time
 
 
 def read_parquet_images(source: Source) -> Examples:
-    settings, scratch, place = source.settings, source.scratch, Path(source.settings.source.path)
+    settings, scratch = source.settings, source.scratch
+    place = Path(settings.source.path)
     if place.is_dir():
         files, table, given, findings = _read_folder(place, settings)
     else:
@@ -97,7 +98,8 @@ def plain_columns(path: Path) -> Table:
     """The columns of single values, with Hugging Face's names in place of its class numbers."""
     images = image_columns(path)
     with reading(path), pq.ParquetFile(path) as file:
-        schema, count = file.schema_arrow, file.metadata.num_rows
+        schema = file.schema_arrow
+        count = file.metadata.num_rows
         plain = [field.name for field in schema if field.name not in images and not pa.types.is_nested(field.type)]
         check_size(str(path), count, len(plain))
         check_lists_and_texts(path, plain)
@@ -110,7 +112,8 @@ def plain_columns(path: Path) -> Table:
 
 
 def _read_columns(path: Path, settings: DatasetSettings) -> Table:
-    table, images = plain_columns(path), image_columns(path)
+    table = plain_columns(path)
+    images = image_columns(path)
     plain = list(table.cells)
     if not settings.target:
         raise SettingError(
@@ -122,7 +125,7 @@ def _read_columns(path: Path, settings: DatasetSettings) -> Table:
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """For each ClassLabel column. There, -1 means that the class is unknown."""
+    """The class names of each of Hugging Face's ClassLabel columns, in which -1 means an unknown class."""
     with suppress(LookupError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {name: kind["names"] for name, kind in features.items() if isinstance(kind, dict) and "names" in kind}

@@ -13,7 +13,6 @@ from steadfit.data.examples import Examples, Source, named_in
 from steadfit.data.read.catalog import Catalog, file_findings
 from steadfit.data.read.images.arrays import ImageInputs, PixelFile
 from steadfit.data.read.images.copies import find_copies
-from steadfit.data.read.images.encoding import resize
 from steadfit.data.read.images.files import (
     MAX_PIXELS,
     Header,
@@ -22,6 +21,7 @@ from steadfit.data.read.images.files import (
     UnreadableImage,
     decode,
     read_header,
+    resize,
 )
 from steadfit.data.read.images.rows import examples_from_catalog
 from steadfit.data.read.images.versions import find_versions
@@ -31,7 +31,7 @@ from steadfit.schema.inputs import ImageInput
 
 SIDES = (32, 64, 96, 128, 160, 192, 224)  # coarse, so that a few new photos seldom change the stored size
 PLAIN_SIDE = 128  # for networks that are trained from scratch, and for the search for copies
-SIZE_SHARE = 0.9  # of small images keep their one size, whatever a few odd files have
+SIZE_SHARE = 0.9  # if this share of the images has one small size, that size is kept
 HEADER_SAMPLE = 500  # headers that are enough to recognise small colour images
 FEW_FILES = 1000  # below this, starting processes costs more than it saves
 
@@ -45,7 +45,7 @@ class Photo(NamedTuple):
 
 
 def read_photos(catalog: Catalog, photos: list[Photo], source: Source) -> Examples:
-    """`photos` are the catalog's files. Those that cannot be used are left out, and named in the findings."""
+    """Decodes the catalog's files, `photos`. Those that cannot be used are left out, and named in the findings."""
     settings, scratch = source.settings, source.scratch
     excluded = set(named_in(settings.exclude, catalog.paths).values())
     rows = [row for row in range(len(photos)) if not catalog.splits or catalog.splits[row] == "train"]
@@ -61,8 +61,9 @@ def read_photos(catalog: Catalog, photos: list[Photo], source: Source) -> Exampl
     if plain.shape != spec.shape:
         searched = PixelFile(scratch.absolute() / "searched", plain, len(photos))
     files = list(dict.fromkeys([pixels, searched]))
+    deep_share = sum(header.deep for header in headers.elements()) / headers.total()
     for file in files:
-        file.create(sum(header.deep for header in headers.elements()) / headers.total())
+        file.create(deep_share)
 
     usable = np.ones(len(photos), bool)
     problems = defaultdict(list, {kind: [*names] for kind, names in catalog.problems.items()})
@@ -73,7 +74,8 @@ def read_photos(catalog: Catalog, photos: list[Photo], source: Source) -> Exampl
         raise UserError("none of the images can be used: each is damaged or has several pages.")
     kept = np.flatnonzero(usable)
     gathered = [file.gather(kept) for file in files]
-    names, digests = [photos[row].name for row in kept], [photos[row].digest for row in kept]
+    names = [photos[row].name for row in kept]
+    digests = [photos[row].digest for row in kept]
     alike = {"copies": find_copies(gathered[-1], scratch), "versions": find_versions(gathered[-1], scratch, names)}
     x = gathered[0]
     del gathered  # Windows cannot delete a file that is mapped

@@ -50,8 +50,8 @@ def shape_of(count: int, size: tuple[int, int] | None = None) -> Shape | None:
     return None
 
 
-def pixel_values(block: pd.DataFrame, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """The images as float32, and whether each is usable."""
+def pixel_values(block: pd.DataFrame, shape: Shape) -> np.ndarray:
+    """The rows as float32 images. One with an empty or unreadable cell has NaN."""
     cells = block.to_numpy()
     values = np.full(cells.shape, np.nan, np.float32)
     for row, pixels in enumerate(cells):
@@ -60,12 +60,13 @@ def pixel_values(block: pd.DataFrame, shape: Shape) -> tuple[np.ndarray, np.ndar
         except (ValueError, TypeError):
             with suppress(ValueError):  # a comma after a leading 0, or not before three digits, is a decimal mark
                 values[row] = [float(re.sub(r"(?<=^0),|,(?!\d{3}$)", ".", str(cell))) for cell in pixels]
-    return values.reshape(-1, *shape), np.asarray(np.isfinite(values).all(axis=1))
+    return values.reshape(-1, *shape)
 
 
 def read_pixel_table(source: Source) -> Examples:
     settings, scratch = source.settings, source.scratch
-    place, raw = Path(settings.source.path), scratch / "table.bin"
+    place = Path(settings.source.path)
+    raw = scratch / "table.bin"
     shapes: set[Shape] = set()
     usable: dict[str, pd.Series] = {}  # by file and row, in the order of the images in `raw`
 
@@ -78,14 +79,14 @@ def read_pixel_table(source: Source) -> Examples:
                 if not others:
                     columns, shape = _find_pixels(path, block.columns.tolist(), settings)
                     shapes.add(shape)
-                values, finite = pixel_values(block[columns], shape)
+                values = pixel_values(block[columns], shape)
                 check_disk(scratch, 2 * values.nbytes)
                 file.write(values.tobytes())
                 others.append(block.drop(columns=columns).copy())  # a view would keep the pixels in memory
-                sound.append(pd.Series(finite, block.index))
+                sound.append(pd.Series(np.isfinite(values).all(axis=(1, 2, 3)), block.index))
         usable[path.name] = pd.concat(sound)
         table = join_blocks(others, path)
-        return table if table_format(path) == ".parquet" else replace(table, typed=None)  # the others give text
+        return table if table_format(path) == ".parquet" else replace(table, typed=None)  # only Parquet has types
 
     table, given, findings = read_table_files(place, settings, read_file)
     if len(shapes) > 1:
@@ -94,12 +95,15 @@ def read_pixel_table(source: Source) -> Examples:
 
     stored = pd.concat(usable) if place.is_dir() else usable[place.name]
     places = stored.index.get_indexer(catalog.table.cells.index)  # of the catalog's images in `raw`
-    names, sound = np.array(catalog.paths, object), stored.to_numpy()[places]
+    names = np.array(catalog.paths, object)
+    sound = stored.to_numpy()[places]
     if not sound.any():
         raise UserError(f"{place} has no usable image. See {names[0]}: {NOT_NUMBERS}.")
     if unsound := [f"{name}: {NOT_NUMBERS}" for name in names[~sound]]:
-        message = f"Rows left out because a pixel is empty or not a number: {len(unsound):,}."
-        findings.append(Finding(kind="unreadable", level="warning", message=message, items=unsound))
+        count = len(unsound)
+        message = f"Rows left out because a pixel is empty or not a number: {count:,}."
+        finding = Finding(kind="unreadable", level="warning", message=message, items=unsound, rows_left_out=count)
+        findings.append(finding)
     x = move_to_front(np.memmap(raw, np.float32, "r+", shape=(len(stored), *min(shapes))), places[sound])
     _refuse_planes(x[:100], place)
     images = examples_from_arrays({place.name: x}, names[sound].tolist(), settings, scratch)
@@ -126,7 +130,7 @@ def _find_pixels(path: Path, names: list[str], settings: DatasetSettings) -> tup
 
 
 def _refuse_planes(x: np.ndarray, source: Path) -> None:
-    """Pixels above each other are alike only when the values are read in the order in which they were saved."""
+    """Refuses colours that were saved plane by plane. Neighbouring pixels are alike only in the right order."""
     n, height, width, channels = x.shape
     if channels == 1 or height == 1:
         return
@@ -149,4 +153,4 @@ def new_pixels(path: Path, size: tuple[int, int], sheet: str | None, encoding: s
                 f"{path} is no table of images. The model takes {size[0]}×{size[1]} pixels, in columns named like "
                 f"pixel0 and pixel1, and this has {len(columns):,} such columns. With no header, leave out the labels."
             )
-        yield from zip(block.index, pixel_values(block[columns], shape)[0], strict=True)
+        yield from zip(block.index, pixel_values(block[columns], shape), strict=True)

@@ -1,6 +1,5 @@
-"""Notices images in a source whose settings do not say so, and gives the line to paste."""
+"""Notices that a table given as the source names images or holds their pixels, and gives the setting to add."""
 
-import os
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -10,24 +9,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from steadfit.data.read.images.file_names import FileIndex
-from steadfit.data.read.images.labels_beside import naming_column
+from steadfit.data.read.images.file_names import FileIndex, naming_column
 from steadfit.data.read.images.pixel_table import pixel_columns, pixel_values, shape_of
+from steadfit.data.read.kinds import is_image_file
 from steadfit.data.read.tables.blocks import table_blocks
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import UserError, setting_line
-from steadfit.files import is_clutter
+from steadfit.files import walk
 from steadfit.schema.base import as_list
 from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
 from steadfit.schema.processed import Finding
 
 ROWS_TRIED, ROWS_MATCHED = 200, 20_000
-NEARBY_DEPTH, NEARBY_FOLDERS, NEARBY_FILES = 3, 500, 50_000  # a table may lie in a home folder
+NEARBY_DEPTH, NEARBY_FOLDERS, NEARBY_FILES = 3, 500, 50_000  # limits, since a table may lie in a home folder
 MIN_SIDE = 8
 
 
 def audit_file_names(table: Table, path: Path, settings: DatasetSettings) -> list[Finding]:
-    """For a table that is the source. Stops if it names images that lie beside it, unless that column is ignored."""
+    """Warns of a column that seems to name images, and stops if they lie beside the table. `ignore` turns it off."""
     passed_over = table.find([*settings.targets, *settings.ignore, *settings.keep])
     top = table.cells.head(ROWS_TRIED)
     names = [name for name in top if name not in passed_over and 2 * top[name].nunique() > len(top)]
@@ -37,7 +36,8 @@ def audit_file_names(table: Table, path: Path, settings: DatasetSettings) -> lis
     unlikely = [name for name in top if name not in names]
     column = naming_column(sample, unlikely, FileIndex(images)) if images else None
     with_suffix = (name for name in names if top[name].str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5)
-    if (name := column.name if column else next(with_suffix, None)) is None:
+    name = column.name if column else next(with_suffix, None)
+    if name is None:
         return []
     line = f"{setting_line('source', path.parent.as_posix())}, {setting_line('labels', path.name)}"
     ignore = setting_line("ignore", [*settings.ignore, name])
@@ -56,23 +56,22 @@ def audit_file_names(table: Table, path: Path, settings: DatasetSettings) -> lis
 
 def _images_near(table: Path) -> list[str]:
     names: list[str] = []
-    for folder, below, files in islice(os.walk(table.parent), NEARBY_FOLDERS):
-        inside = Path(folder).relative_to(table.parent)
-        below[:] = sorted(name for name in below if not is_clutter(name)) if len(inside.parts) < NEARBY_DEPTH else []
-        names += sorted((inside / name).as_posix() for name in files if name.lower().endswith(IMAGE_SUFFIXES))
+    folders = (folder for folder in walk(table.parent, max_depth=NEARBY_DEPTH) if not folder.problem)
+    for folder in islice(folders, NEARBY_FOLDERS):
+        names += filter(is_image_file, folder.files)
         if len(names) > NEARBY_FILES:
             break
     return names
 
 
 def audit_pixels(cells: pd.DataFrame, target: str | list[str] | None) -> list[Finding]:
-    """For a table that is the source: whether its rows are square images. It works as a table too."""
+    """Warns if the rows are square images. It is no error, since they can be learnt as a table too."""
     targets = {*map(str.casefold, as_list(target))}
     columns = pixel_columns(name for name in cells if name.casefold() not in targets)
     shape = shape_of(len(columns))
     if shape is None or shape[0] < MIN_SIDE:
         return []
-    values, _ = pixel_values(cells.head(ROWS_TRIED)[columns], shape)
+    values = pixel_values(cells.head(ROWS_TRIED)[columns], shape)
     like_bytes = ((values >= 0) & (values <= 255) & (values == np.rint(values))).all() and values.max() > 127
     if not (like_bytes or re.match(r"pi?x|[0-9]+x[0-9]+$", columns[0], re.IGNORECASE)):
         return []

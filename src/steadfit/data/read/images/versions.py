@@ -16,19 +16,19 @@ from steadfit.data.read.images.copies import BATCH_VALUES, MAX_TINT, MIN_CONTRAS
 from steadfit.inputs.batch import chunks
 from steadfit.inputs.units import linked
 
-# The largest disc of a picture is described by the waves around each of its rings. Turning it only shifts their phases,
-# and leaves out the corners that the turn has filled in.
+# A picture's largest disc is described by the Fourier coefficients ("waves") around each of its rings. Turning the
+# picture only shifts their phases, and the disc leaves out the corners that a turn fills in.
 SIDE, RINGS = 24, 6
-RING_OF, NUMBERS = np.nonzero(np.arange(9) <= 2 * np.arange(RINGS)[:, None])  # each wave's ring, and its crests
+RING_OF, FREQUENCIES = np.nonzero(np.arange(9) <= 2 * np.arange(RINGS)[:, None])  # of each wave
 ANGLES = 360
-NEIGHBOURS, ROUNDS = 12, 4  # the farthest stands for an unrelated image
+DISC_NEIGHBOURS, DISC_ROUNDS = 12, 4  # the farthest neighbour stands for an unrelated image
 # Distances are at the best angle, between discs scaled to a contrast of 1.
-MAX_DISTANCE = 0.4
-MAX_RATIO, GREY_RATIO = 0.42, 0.25  # of the distance to unrelated neighbours. Grey shapes are oftener alike by chance.
+MAX_DISC_DISTANCE = 0.4
+COLOUR_RATIO, GREY_RATIO = 0.42, 0.25  # of the distance to unrelated neighbours. Grey shapes match more by chance.
 WAVE_RATIO = 0.7  # the same for the waves' strengths alone: closer ones are compared in detail
 NAMESAKE_DISTANCE, NAMESAKE_RATIO = 0.7, 0.7  # for two files with one original's name, where that alone is not enough
 
-# What Roboflow, Augmentor and people's own scripts add to the name of an original.
+# What Roboflow, Augmentor and people's scripts add to the name of an original.
 CHANGE = r"aug(?:mented)?|orig(?:inal)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|crop(?:ped)?|blur(?:red)?|copy"
 TOOLS = r"(?:_[a-z]{3,4})?\.rf\.[0-9a-z]{20,}|\.[a-z]{3,4}_[0-9a-f-]{36}"
 ADDED = re.compile(rf"(?:{TOOLS}|[_ -]+(?:{CHANGE})[_ -]*[hvlr]{{0,2}}\d*)+$")
@@ -44,49 +44,55 @@ class Discs(NamedTuple):
 
 def find_versions(x: np.ndarray, scratch: Path, names: list[str] | None = None) -> np.ndarray:
     """For uint8 images (n, height, width, channels), and their files' paths: the first row of each one's versions."""
-    beside, apart = _namesakes(names or [])
+    sure, unsure = _namesakes(names or [])
     if len(x) < 3 or min(x.shape[1:3]) < 8:
-        return linked(len(x), beside.T.tolist())
-    shape = (len(x), x.shape[3], len(NUMBERS))
+        return linked(len(x), sure.T.tolist())
+    shape = (len(x), x.shape[3], len(FREQUENCIES))
     waves = np.asarray(np.memmap(scratch / "waves.bin", np.complex64, "w+", shape=shape))
     strengths = np.asarray(np.memmap(scratch / "strengths.bin", np.float32, "w+", shape=shape))
     tints = np.empty(shape[:2], np.float32)
     for part in chunks(len(x), x[0].size, BATCH_VALUES):
         waves[part], tints[part] = _waves(x[part])
     np.abs(waves, out=strengths)
-    neighbours, distances = nearest(strengths.reshape(len(x), -1), min(NEIGHBOURS, max(2, len(x) // 2)), ROUNDS)
-    ones, ranks = np.nonzero(distances < np.minimum(MAX_DISTANCE, WAVE_RATIO * distances[:, -1:]))
-    discs, likely = Discs(waves, tints, neighbours[:, -2:]), np.stack([ones, neighbours[ones, ranks]])
-    turned = _close(discs, likely, MAX_DISTANCE, MAX_RATIO if np.abs(tints).max() > 1 else GREY_RATIO)
-    return linked(len(x), [*beside.T.tolist(), *turned, *_close(discs, apart, NAMESAKE_DISTANCE, NAMESAKE_RATIO)])
+    count = min(DISC_NEIGHBOURS, max(2, len(x) // 2))
+    neighbours, distances = nearest(strengths.reshape(len(x), -1), count, DISC_ROUNDS)
+    ones, ranks = np.nonzero(distances < np.minimum(MAX_DISC_DISTANCE, WAVE_RATIO * distances[:, -1:]))
+    discs = Discs(waves, tints, neighbours[:, -2:])
+    likely = np.stack([ones, neighbours[ones, ranks]])
+    turned = _close(discs, likely, MAX_DISC_DISTANCE, COLOUR_RATIO if np.abs(tints).max() > 1 else GREY_RATIO)
+    return linked(len(x), [*sure.T.tolist(), *turned, *_close(discs, unsure, NAMESAKE_DISTANCE, NAMESAKE_RATIO)])
 
 
 def _close(discs: Discs, pairs: np.ndarray, most: float, ratio: float) -> Iterator[list[int]]:
-    """Those of the pairs (2, n) that are close in themselves, and beside the distance to unrelated images."""
+    """The pairs, of (2, n), whose distance is below `most` and below `ratio` times that to unrelated images."""
     waves, tints, unrelated = discs
     for part in chunks(pairs.shape[1], ANGLES, BATCH_VALUES):
         one, other = some = pairs[:, part]
-        distance = _distance(waves[one], waves[other])
+        distance = _disc_distance(waves[one], waves[other])
         near = (distance < most) & (np.abs(tints[one] - tints[other]).max(axis=1) < 2 * MAX_TINT)
-        others = [_distance(waves[members], waves[rows]) for members in some[:, near] for rows in unrelated[members].T]
+        others = [
+            _disc_distance(waves[members], waves[rows]) for members in some[:, near] for rows in unrelated[members].T
+        ]
         yield from some[:, near].T[distance[near] < ratio * np.min(others, axis=0)].tolist()
 
 
-def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """At the best angle, mirrored or not. Mirroring gives each wave its conjugate."""
+def _disc_distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The distance at the best angle, mirrored or not. Mirroring turns each wave into its conjugate."""
     products = np.stack([(first * other).sum(axis=1) for other in (second.conj(), second)])
-    turns = np.exp(2j * np.pi * np.outer(np.arange(ANGLES) / ANGLES, NUMBERS)).astype(np.complex64)
+    turns = np.exp(2j * np.pi * np.outer(np.arange(ANGLES) / ANGLES, FREQUENCIES)).astype(np.complex64)
     likeness = products.view(np.float32) @ turns.view(np.float32).T  # the real part of each sum
     return np.sqrt(np.maximum(2 - 2 * likeness.max(axis=(0, 2)), 0))
 
 
 def _waves(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the rings' Fourier coefficients, and each image's mean colour less its brightness."""
-    basis, disc = _basis(side := min(SIDE, *images.shape[1:3]))
+    side = min(SIDE, *images.shape[1:3])
+    basis, disc = _basis(side)
     pictures = shrink(images, side).reshape(-1, side * side)
     colour = pictures @ disc
     waves = ((pictures - colour[:, None]) @ basis).reshape(len(images), -1)
-    length, colour = np.linalg.norm(waves, axis=1, keepdims=True), colour.reshape(len(images), -1)
+    length = np.linalg.norm(waves, axis=1, keepdims=True)
+    colour = colour.reshape(len(images), -1)
     waves /= np.where(length < MIN_CONTRAST * side * images.shape[3] ** 0.5, np.inf, length)
     return waves.view(np.complex64).reshape(*colour.shape, -1), colour - colour.mean(axis=1, keepdims=True)
 
@@ -97,8 +103,8 @@ def _basis(side: int) -> tuple[np.ndarray, np.ndarray]:
     steps = (np.arange(side) + 0.5) * 2 / side - 1
     places = (steps + 1j * steps[:, None]).reshape(-1, 1)
     rings = np.maximum(1 - np.abs(np.abs(places) * RINGS - np.arange(RINGS)), 0)
-    scaled = (rings / np.maximum(np.linalg.norm(rings, axis=0), 1e-6))[:, RING_OF] * np.where(NUMBERS, 2**0.5, 1)
-    basis = np.ascontiguousarray(scaled * np.exp(1j * np.angle(places) * NUMBERS), np.complex64)
+    scaled = (rings / np.maximum(np.linalg.norm(rings, axis=0), 1e-6))[:, RING_OF] * np.where(FREQUENCIES, 2**0.5, 1)
+    basis = np.ascontiguousarray(scaled * np.exp(1j * np.angle(places) * FREQUENCIES), np.complex64)
     return basis.view(np.float32), (rings.sum(axis=1) / rings.sum()).astype(np.float32)
 
 
