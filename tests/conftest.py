@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import remembered
 from hypothesis import settings
-from projects import ROOT, call_steadfit
+from projects import ROOT, call_steadfit, training_alone
 
 from steadfit.imports import without_garbage_collection
 
@@ -54,7 +54,8 @@ def pytest_collection_finish():
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem not in LONGEST)  # first, so that both workers end together
     for item in items:
-        if "empty_store" in item.fixturenames or item.get_closest_marker("long"):  # the first trains with MLflow
+        trains = {"empty_store", "untracked"} & {*item.fixturenames}
+        if trains or item.get_closest_marker("long"):
             item.add_marker(pytest.mark.slow)
 
 
@@ -162,3 +163,10 @@ def tracked(workspace, empty_store):
     """A workspace with an MLflow store."""
     shutil.copy(empty_store, workspace)
     return workspace
+
+
+@pytest.fixture
+def untracked(workspace):
+    """A workspace for a test that trains, and looks neither at MLflow nor at the learning curve."""
+    with training_alone():
+        yield workspace

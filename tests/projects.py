@@ -60,6 +60,16 @@ def prepare(datasets, runs):
             preprocess(name)
 
 
+@contextmanager
+def training_alone():
+    """`train` records nothing in MLflow and draws no learning curve. On small data those take most of its time."""
+    from steadfit.stages.train import growth, stage
+
+    with mock.patch.object(stage, "LiveRecord") as record, mock.patch.object(growth, "DRAWS", 0):
+        record.return_value.__exit__.return_value = False  # or it would swallow the training's errors
+        yield
+
+
 def write_released_project(folder, project_format):
     """The files with which a project of an earlier release starts, but for params.yaml and networks/."""
     from steadfit.commands.project.template import released_files

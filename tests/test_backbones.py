@@ -94,7 +94,7 @@ def test_few_ordinary_images_lie_past_the_limit_and_a_stray_one_does_not_move_it
     assert 0.005 < norm.sf(limits, 0.35, 0.06).mean() < 0.03
 
 
-def test_each_image_passes_once_whatever_the_seeds_folds_and_runs(tracked, passes):
+def test_each_image_passes_once_whatever_the_seeds_folds_and_runs(untracked, passes):
     add_photos(range(40))
     prepare({"d": {"source": "photos"}}, {"a": PROBE, "b": PROBE | {"model": PROBE["model"] | {"c": 1}, "seeds": [5]}})
     for run in "ab":
@@ -115,7 +115,7 @@ def test_each_image_passes_once_whatever_the_seeds_folds_and_runs(tracked, passe
     assert sum(passes) == 57
 
 
-def test_a_probe_suspects_training_labels_and_answers_alike_everywhere(tracked, made_up_weights, monkeypatch):
+def test_a_probe_suspects_training_labels_and_answers_alike_everywhere(untracked, made_up_weights, monkeypatch):
     add_photos(range(80), wrong=(2, 3, 4, 5))
     store = prepared(PROBE | {"seeds": [0]})[1].store
     train("a")
@@ -134,7 +134,7 @@ def test_a_probe_suspects_training_labels_and_answers_alike_everywhere(tracked, 
 
 
 @pytest.mark.long
-def test_the_exported_probe_holds_its_backbone_once(tracked, made_up_weights):
+def test_the_exported_probe_holds_its_backbone_once(untracked, made_up_weights):
     add_photos(range(30))
     prepare({"d": {"source": "photos"}}, {"a": PROBE | {"seeds": [0]}})
     train("a")
@@ -177,7 +177,7 @@ def test_a_frozen_backbone_keeps_its_weights_even_with_two_heads(workspace, made
         ("levit_128s", (64, 64), (224, 224)),
         ("dla34", (96, 64), (96, 64)),
         ("dla34", (75, 100), (96, 128)),
-        ("hrnet_w18_small", (112, 112), (128, 128)),
+        long("hrnet_w18_small", (112, 112), (128, 128)),
         ("bat_resnext26ts", (112, 112), (256, 256)),
         ("lambda_resnet26t", (40, 40), (40, 40)),  # which has 3-D convolutions
     ],
@@ -229,16 +229,14 @@ def test_a_new_network_sees_large_photos_at_128_pixels_and_a_backbone_at_224(wor
     ],
 )
 def test_published_backbones_learn_from_a_few_photos(workspace, test_data, name):
-    with tarfile.open(test_data / "clothing.tar.gz") as archive:
-        for label in ("shoes", "pants"):
-            photos = sorted(
-                (member for member in archive if member.isfile() and f"/train/{label}/" in member.name),
-                key=lambda member: member.name,
-            )
-            for index, member in enumerate(photos[:24]):
-                split = "train" if index < 10 else "val" if index < 22 else "test"
-                (path := Path("clothes", split, label, f"{index}.jpg")).parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(archive.extractfile(member).read())
+    with tarfile.open(test_data / "clothing.tar.gz") as archive:  # in its order: going back unpacks it all again
+        photos = {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}
+    for label in ("shoes", "pants"):
+        files = sorted(file for file in photos if f"/train/{label}/" in file)
+        for index, file in enumerate(files[:24]):
+            split = "train" if index < 10 else "val" if index < 22 else "test"
+            (path := Path("clothes", split, label, f"{index}.jpg")).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(photos[file])
     try:
         estimator, folds = prepared(TUNED | {"model": {"backbone": name}, "image_size": 96, "steps": 2}, "clothes")
     except UserError as error:

@@ -4,9 +4,9 @@ import base64
 import json
 import shutil
 import sys
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import MagicMock
 
 import numpy as np
 import onnxruntime
@@ -15,7 +15,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from projects import ROOT, Project, long, prepare, standalone
+from projects import ROOT, Project, long, prepare, standalone, training_alone
 from starlette.testclient import TestClient
 
 import steadfit
@@ -31,7 +31,7 @@ from steadfit.models.trained.served import Served
 from steadfit.networks import pretrained as backbone
 from steadfit.stages.compare.stage import compare
 from steadfit.stages.evaluate.stage import evaluate
-from steadfit.stages.train import stage
+from steadfit.stages.train import growth, stage
 from steadfit.tasks.registry import TASKS
 from steadfit.tracking.model import requirements, save_mlflow_model
 
@@ -55,8 +55,9 @@ CASES = [
     *(("regression", "image", recipe) for recipe in ("cnn", "boosting", "probe", "pretrained")),
     *(("multilabel", "image", recipe) for recipe in ("cnn", "probe", "pretrained")),
 ]
-# `make test` takes these, which have each recipe, each task with each input kind, and each task both with torch and
-# with trees or a linear model. `make long` takes the others.
+WITHOUT_TORCH = {"logistic", "forest", "boosting"}
+# `make test` takes these, which have each recipe, and each pair among the tasks, the input kinds and training with or
+# without torch. `make long` takes the others.
 QUICK = [
     *(("classification", "table", recipe) for recipe in ("dense", "forest")),
     ("regression", "table", "blend"),
@@ -148,10 +149,10 @@ def folder(tmp_path_factory, request):
     }
     folder, datasets, runs = tmp_path_factory.mktemp("checks"), {}, {}
     shutil.copytree(ROOT / "conf", folder / "conf")
-    with pytest.MonkeyPatch.context() as patch:
+    with training_alone(), pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(backbone, "_published_weights", unpublished_weights)
-        patch.setattr(stage, "LiveRecord", MagicMock(**{"return_value.__exit__.return_value": False}))
+        patch.setattr(growth, "DRAWS", 1)  # so that each case draws its learning curve too
         for task, kind, recipe in (case for case in CASES if case in QUICK or "-".join(case) in chosen):
             if (name := f"{task}-{kind}") not in datasets:
                 random, write = np.random.default_rng(0), INPUTS[kind][0]
@@ -185,6 +186,14 @@ each_case = pytest.mark.parametrize(
 
 def compared(dataset, recipe):
     return json.loads(Path("reports/comparison.json").read_text())[dataset]["scores"][f"{dataset}-{recipe}"]
+
+
+def test_the_quick_cases_have_every_recipe_and_every_pair():
+    def pairs(cases):
+        return {pair for task, kind, recipe in cases for pair in combinations((task, kind, recipe in WITHOUT_TORCH), 2)}
+
+    assert pairs(QUICK) == pairs(CASES)
+    assert {recipe for *_, recipe in QUICK} == {*RECIPES}
 
 
 def test_the_cases_cover_every_task_input_kind_and_model_kind(project):

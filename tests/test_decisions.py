@@ -208,7 +208,7 @@ def test_test_rows_choose_no_temperature_round_or_threshold(table):
     np.testing.assert_equal(after.arrays, before.arrays)
 
 
-def test_the_report_gives_the_figures_at_the_threshold_and_says_what_validation_cannot_support(tracked, capsys):
+def test_the_report_gives_the_figures_at_the_threshold_and_says_what_validation_cannot_support(untracked, capsys):
     entry = {"recipe": "logistic", "seeds": [0], "threshold": {"recall": 0.9}}
     runs = {"many": entry | {"dataset": "d"}, "few": entry | {"dataset": "few"}}
     runs["beyond"] = runs["many"] | {"threshold": {"precision": 0.99}}

@@ -42,7 +42,7 @@ from steadfit.report.progress import Progress
 from steadfit.stages.compare.stage import compare
 from steadfit.stages.configure.stage import resolve
 from steadfit.stages.evaluate.stage import evaluate
-from steadfit.stages.train import fitting
+from steadfit.stages.train import fitting, growth
 from steadfit.stages.train.stage import train
 from steadfit.tracking.model import save_mlflow_model
 
@@ -202,6 +202,7 @@ def folder(tmp_path_factory, empty_store):
     pd.DataFrame(columns).to_csv(folder / "rows.csv", index=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.setattr(growth, "DRAWS", 0)
         prepare(DATASETS, RUNS)
         for run in RUNS:
             train(run)

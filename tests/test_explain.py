@@ -53,7 +53,7 @@ def churn(count=800):
     return frame.assign(y=np.where(np.random.default_rng(1).logistic(size=count) < risk, "left", "stayed"))
 
 
-def test_a_linear_models_pushes_are_its_weights_times_the_distance_from_the_typical(tracked):
+def test_a_linear_models_pushes_are_its_weights_times_the_distance_from_the_typical(untracked):
     frame, risk = customers(2000)
     model, new = trained(frame.assign(y=(100 * risk).round(3))), customers(30, seed=1)[0].set_axis(range(7, 37))
     pushes, typical = model.explain(new), typical_rows(model._served.manifest.inputs[0])
@@ -70,7 +70,7 @@ def test_a_linear_models_pushes_are_its_weights_times_the_distance_from_the_typi
     assert pushes.attrs["typical"][0] == pytest.approx(100 * risk.mean(), abs=5)
 
 
-def test_the_pushes_on_a_probability_are_close_to_exact_shapley_values(tracked):
+def test_the_pushes_on_a_probability_are_close_to_exact_shapley_values(untracked):
     model, new = trained(churn()), customers(5, seed=1)[0]
     typical, names = typical_rows(model._served.manifest.inputs[0]).astype({"Contract": str}), [*new]
 
@@ -93,7 +93,7 @@ def test_the_pushes_on_a_probability_are_close_to_exact_shapley_values(tracked):
         model.explain(new, "lefty")
 
 
-def test_the_command_gives_reasons_in_words_and_files(tracked, capsys):
+def test_the_command_gives_reasons_in_words_and_files(untracked, capsys):
     trained(churn(), split={"folds": 3})
     new = pd.DataFrame({"tenure": [30, "soon", 70], "Contract": ["Month-to-month", "One year", "Jo Bloggs"]})
     pd.concat([new.assign(calls=0.0, shoe=0.0), customers(40)[0]]).to_csv("new.csv", index=False)
@@ -114,7 +114,7 @@ def test_the_command_gives_reasons_in_words_and_files(tracked, capsys):
         explain("a", Path("new.csv"), Path("why"))
 
 
-def test_a_model_with_no_typical_cells_is_explained_all_the_same(tracked):
+def test_a_model_with_no_typical_cells_is_explained_all_the_same(untracked):
     trained(churn())
     manifest = json.loads(Path("models/a/model.json").read_text())
     for column in manifest["inputs"][0]["columns"]:
@@ -125,7 +125,7 @@ def test_a_model_with_no_typical_cells_is_explained_all_the_same(tracked):
     assert ((pushes["Contract"] > 0) == (new["Contract"] == "Month-to-month")).all()
 
 
-def test_the_page_says_which_way_columns_push_and_calls_no_noisy_row_wrong(tracked):
+def test_the_page_says_which_way_columns_push_and_calls_no_noisy_row_wrong(untracked):
     frame = churn(1500)
     trained(pd.DataFrame({f"n{n}": np.random.default_rng(n + 9).random(1500).round(3) for n in range(12)}).join(frame))
     evaluate("a")
@@ -135,7 +135,7 @@ def test_the_page_says_which_way_columns_push_and_calls_no_noisy_row_wrong(track
     assert page.split("<dl><dt>")[1].startswith(("Contract", "tenure"))
 
 
-def test_the_words_that_mattered_in_a_short_and_a_long_text(tracked):
+def test_the_words_that_mattered_in_a_short_and_a_long_text(untracked):
     random = np.random.default_rng(0)
     filler = [f"{a}{b}" for a in ("pan", "tor", "mil", "sev", "kub") for b in ("a", "et", "ion", "us", "ly", "ish")]
     said = random.choice(["refund", "password"], 300)
@@ -157,9 +157,9 @@ def test_the_words_that_mattered_in_a_short_and_a_long_text(tracked):
         {"recipe": "cnn", "steps": 150, "model": {"_target_": "test_explain.Small"}, "optimizer": {"lr": 0.02}},
         {"recipe": "logistic"},
     ],
-    ids=["cnn", "own", "logistic"],
+    ids=["cnn", "custom", "logistic"],
 )
-def test_the_hottest_point_is_on_the_patch_that_decides(tracked, run):
+def test_the_hottest_point_is_on_the_patch_that_decides(untracked, run):
     random = np.random.default_rng(0)
     x, y, corners = (
         random.integers(90, 130, (420, 16, 24, 3), np.uint8),

@@ -28,7 +28,7 @@ MODEL = paths.MODELS / "a"
 
 
 @pytest.fixture
-def table(tracked):
+def table(untracked):
     random, y = np.random.default_rng(0), np.arange(90) % 2
     size = np.where(random.random(90) < 0.1, np.nan, random.normal(y))
     colour = [*"abcdefg", *random.choice(["red", "blue"], 83)]  # so that the folds know different colours
@@ -92,7 +92,7 @@ def test_each_example_is_answered_by_the_fold_that_held_it_out_and_the_model_is_
 
 
 @pytest.mark.parametrize("recipe", [long("forest"), "blend"])
-def test_a_second_fit_learns_from_validation_but_neither_scores_it_nor_sees_the_test(tracked, recipe):
+def test_a_second_fit_learns_from_validation_but_neither_scores_it_nor_sees_the_test(untracked, recipe):
     """The labels are noise, so a model gets right just what it has learnt by heart."""
     random = np.random.default_rng(0)
     pd.DataFrame(random.normal(size=(400, 4))).add_prefix("x").assign(y=np.arange(400) % 2).to_csv("table.csv")
@@ -129,7 +129,7 @@ def test_a_second_fit_of_half_the_examples_has_half_as_many(table):
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", long("roc_auc")])
-def test_labels_that_are_pure_noise_score_as_chance_with_every_choice_switched_on(tracked, metric):
+def test_labels_that_are_pure_noise_score_as_chance_with_every_choice_switched_on(untracked, metric):
     """The epoch, the seed, the leader and the columns that leak are all chosen here, among many chances to be lucky."""
     random = np.random.default_rng(0)
     x = np.where(random.random((300, 30)) < 0.1, np.nan, random.normal(size=(300, 30)))
@@ -150,7 +150,7 @@ def test_labels_that_are_pure_noise_score_as_chance_with_every_choice_switched_o
     assert found["baselines"]["b"]["verdict"] == "unclear"
 
 
-def test_ignoring_a_column_in_one_run_gets_a_paired_verdict(tracked):
+def test_ignoring_a_column_in_one_run_gets_a_paired_verdict(untracked):
     random, y = np.random.default_rng(0), np.arange(200) % 2
     pd.DataFrame({"Size": random.normal(2 * y), "noise": random.normal(size=200), "y": y}).to_csv(
         "table.csv", index=False
@@ -171,7 +171,7 @@ def test_ignoring_a_column_in_one_run_gets_a_paired_verdict(tracked):
     assert json.loads((paths.REPORTS / "comparison.json").read_bytes())["d"]["baselines"]["blind"]["verdict"] == "worse"
 
 
-def test_a_runs_image_size_is_inside_its_model_and_its_export(tracked):
+def test_a_runs_image_size_is_inside_its_model_and_its_export(untracked):
     prepare({"d": DIGITS}, {"a": RUN | {"image_size": [3, 5], "seeds": [0]}})
     train("a")
     evaluate("a")

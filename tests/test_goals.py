@@ -5,7 +5,7 @@ import re
 import runpy
 from contextlib import chdir
 from pathlib import Path
-from shutil import copy, copytree
+from shutil import copytree
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ import pytest
 from handmade import make_comparison, make_run, make_store
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import ROOT, prepare
+from projects import ROOT, long, prepare, training_alone
 from scipy.special import log_expit
 from sklearn.metrics import precision_recall_curve
 from test_decisions import EXAMPLES, SHARES, arrays, overlapping
@@ -39,10 +39,9 @@ RUNS = {
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory, empty_store):
+def trained(tmp_path_factory):
     copytree(ROOT / "conf", (folder := tmp_path_factory.mktemp("goals")) / "conf")
-    copy(empty_store, folder)
-    with chdir(folder):
+    with chdir(folder), training_alone():
         prepare({"d": overlapping(**DATASET)}, RUNS)
         for run in RUNS:
             train(run)
@@ -131,7 +130,9 @@ def test_tune_judges_by_the_goal(project, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("measure", ["precision_at_recall_0.8", "recall_at_precision_0.8", "cost_per_example_at_4"])
+@pytest.mark.parametrize(
+    "measure", ["precision_at_recall_0.8", long("recall_at_precision_0.8"), long("cost_per_example_at_4")]
+)
 def test_equal_runs_seldom_get_a_verdict_and_noise_is_called_chance(measure):
     false, passed = runpy.run_path(ROOT / "benchmarks/verdicts.py")["goal_rates"](measure, 200, 40)
     assert false <= 0.1 and passed <= 0.1
@@ -153,7 +154,7 @@ def test_chance_and_an_unfinished_training_are_named_in_the_verdict(workspace):
     assert "lost is no better than chance" in compared("lost", dataset="data")[1]
 
 
-def test_accuracy_that_hides_a_useful_model_leads_to_another_metric(tracked):
+def test_accuracy_that_hides_a_useful_model_leads_to_another_metric(untracked):
     prepare({"d": overlapping(rows=900, metric="accuracy")}, {"weak": GOOD})
     train("weak")
     evaluate("weak")

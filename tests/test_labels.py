@@ -110,7 +110,7 @@ def test_a_column_of_tags_is_read_however_it_is_written(workspace, write):
     assert len(found["no_label"].items) == (y.sum(axis=1) == 0).sum() > 0
 
 
-def test_lists_that_all_have_one_length_are_labels_too(tracked):
+def test_lists_that_all_have_one_length_are_labels_too(untracked):
     frame, y = tickets(900)
     frame, y = frame.assign(tags=as_tags(y, list))[y.sum(axis=1) == 2], y[y.sum(axis=1) == 2]
     frame.to_json("t.jsonl", orient="records", lines=True)
@@ -222,7 +222,7 @@ def test_init_recognises_each_form(workspace):
     assert "task: multilabel" in params("photos")
 
 
-def test_a_table_that_repeats_a_files_name_gives_it_each_label(tracked):
+def test_a_table_that_repeats_a_files_name_gives_it_each_label(untracked):
     y = tickets(80)[1]
     files = write_photos(y)
     rows = [(files[row], name) for row, tags in enumerate(as_tags(y)) for name in tags.split(";")]
@@ -320,7 +320,7 @@ def test_answers_and_new_scores(tracked):
         predict("a", [Path("n.csv")], None, None, "utf-8", min_confidence=0.9)
 
 
-def test_the_page_names_planted_mistakes(tracked):
+def test_the_page_names_planted_mistakes(untracked):
     frame, y = tickets(1000, noise=0.1)
     missing, wrong = np.flatnonzero(frame["input1"] > 1.5)[:5], np.flatnonzero(frame["input2"] < -1)[:5]
     y[missing, 1], y[wrong, 2] = 0, 1
@@ -335,7 +335,7 @@ def test_the_page_names_planted_mistakes(tracked):
     assert "Perhaps missing" in page and "Scores by label" in page and "<b>hold" not in page
 
 
-def test_test_labels_choose_nothing(tracked):
+def test_test_labels_choose_nothing(untracked):
     frame, y = tickets(300)
     split = np.array(["train", "train", "val", "test"])[np.arange(300) % 4]
     other = np.where(split[:, None] == "test", 1 - y, y)
@@ -344,7 +344,13 @@ def test_test_labels_choose_nothing(tracked):
     }
     for name, targets in zip("de", (y, other), strict=True):
         frame.assign(tags=as_tags(targets), part=split).to_csv(f"{name}.csv", index=False)
-    prepare(datasets, {name: {"dataset": name, "recipe": "blend", "steps": 20, "seeds": [0]} for name in "de"})
+    blend = {
+        "recipe": "blend",
+        "steps": 20,
+        "seeds": [0],
+        "blend": {"forest": {"trees": 10}, "boosting": {"rounds": 40, "lr": 0.3}},
+    }
+    prepare(datasets, {name: blend | {"dataset": name} for name in "de"})
     train("d")
     train("e")
     assert Path("models/d/weights.safetensors").read_bytes() == Path("models/e/weights.safetensors").read_bytes()
@@ -359,7 +365,7 @@ def test_test_labels_choose_nothing(tracked):
         ({}, {"recipe": "dense", "loss": "hinge"}, "`hinge` is for one class for each example"),
     ],
 )
-def test_settings_for_other_tasks_are_refused(tracked, entry, run, message):
+def test_settings_for_other_tasks_are_refused(untracked, entry, run, message):
     frame, y = tickets(100)
     with pytest.raises(UserError, match=message):
         prepared(frame.assign(tags=as_tags(y)), {"a": {"recipe": "logistic"} | run}, **TAGS | entry)

@@ -220,7 +220,7 @@ def test_classes_keep_the_type_that_pandas_gives_them(workspace, table_settings,
     assert repr([values[index] for index in y]) == repr(target.tolist())
 
 
-def test_a_trained_models_answers_equal_the_target(tracked):
+def test_a_trained_models_answers_equal_the_target(untracked):
     x, target = write_source("npz", classes := [False, True])
     prepare({"rows": {"source": "rows.npz"} | ONE_SPLIT}, RUNS)
     train("a")

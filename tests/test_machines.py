@@ -123,7 +123,7 @@ def test_a_small_network_stays_on_the_cpu_unless_a_gpu_is_asked_for(
     ],
 )
 def test_many_answers_come_from_a_usable_card_in_exact_float32(
-    tracked, monkeypatch, accelerator, examples, trial, expected
+    untracked, monkeypatch, accelerator, examples, trial, expected
 ):
     entry = {"dataset": "d", "recipe": "cnn", "model": {"channels": [4]}, "steps": 1, "seeds": [0]}
     prepare({"d": DIGITS}, {"a": entry | {"accelerator": accelerator}})

@@ -133,7 +133,7 @@ def test_a_few_whole_numbers_are_classes_unless_a_setting_says_otherwise(workspa
         ({}, {"coverage": 90}, "coverage"),
     ],
 )
-def test_what_does_not_fit_the_task_is_refused(tracked, entry, run, cause):
+def test_what_does_not_fit_the_task_is_refused(untracked, entry, run, cause):
     with pytest.raises(UserError, match=cause):
         prepared(houses(60)[0].assign(one=1, fee=5.5), {"a": {"recipe": "logistic"} | run}, **entry)
         train("a")
@@ -161,7 +161,7 @@ def test_a_new_model_is_up_to_date_until_its_settings_change(tracked):
     assert Project().run_change("a") == "coverage has changed"
 
 
-def test_the_report_blames_a_far_off_target_and_no_other(tracked):
+def test_the_report_blames_a_far_off_target_and_no_other(untracked):
     frame = houses(100)[0]
     trained(frame.assign(price=frame.price.mask(frame.index == 7, 1e12)), "logistic", split={"folds": 3})
     evaluate("a")
@@ -171,7 +171,7 @@ def test_the_report_blames_a_far_off_target_and_no_other(tracked):
     assert re.findall(r'<span class="s\d+">&#34;(.*?)&#34;', page) == ["row 9"]  # of all that lie outside
 
 
-def test_runs_that_differ_in_coverage_alone_are_one_model(tracked):
+def test_runs_that_differ_in_coverage_alone_are_one_model(untracked):
     prepared(houses(200)[0], {"a": {"recipe": "logistic"}, "b": {"recipe": "logistic", "coverage": 0.99}})
     for run in "ab":
         train(run)
@@ -222,7 +222,7 @@ def test_a_rows_effect_does_not_stem_from_its_own_target():
 @pytest.mark.parametrize(
     ("recipe", "metric"), [("dense", "rmse"), ("boosting", "mae"), long("dense", "mae"), long("boosting", "rmse")]
 )
-def test_the_prediction_is_what_the_metric_asks_for_and_its_interval_holds(tracked, recipe, metric):
+def test_the_prediction_is_what_the_metric_asks_for_and_its_interval_holds(untracked, recipe, metric):
     model, (new, mean, median) = trained(houses(3000, noise=0.8)[0], recipe, metric=metric), houses(4000, 1, 0.8)
     answers = model.predict_interval(new)
     assert answers.predicted.sum() == pytest.approx((mean if metric == "rmse" else median).sum(), rel=0.12)
@@ -233,14 +233,14 @@ def test_the_prediction_is_what_the_metric_asks_for_and_its_interval_holds(track
 
 
 @pytest.mark.slow
-def test_one_huge_target_spoils_no_prediction(tracked):
+def test_one_huge_target_spoils_no_prediction(untracked):
     frame, (new, mean, _) = houses(400)[0], houses(200, 1)
     model = trained(frame.assign(price=frame.price.mask(frame.index == 0, 1e15)), "boosting", split={"folds": 3})
     assert np.median(np.abs(np.log(model.predict(new) / mean))) < 0.25
 
 
 @pytest.mark.slow
-def test_intervals_hold_where_targets_pile_up_at_a_bound(tracked):
+def test_intervals_hold_where_targets_pile_up_at_a_bound(untracked):
     def capped(count, seed):
         random = np.random.default_rng(seed)
         x = random.uniform(-3, 3, (count, 2)).round(3)
@@ -256,7 +256,7 @@ def test_intervals_hold_where_targets_pile_up_at_a_bound(tracked):
 
 
 @pytest.mark.slow
-def test_hundreds_of_categories_are_told_apart_also_in_onnx(tracked):
+def test_hundreds_of_categories_are_told_apart_also_in_onnx(untracked):
     random = np.random.default_rng(0)
     job, pay = random.integers(400, size=4000), random.normal(50, 10, 400)
     frame = pd.DataFrame(
@@ -320,7 +320,7 @@ def test_equal_runs_seldom_get_a_verdict(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("metric", "examples"), [("rmse", 100), ("rmse", 250), ("r2", 200)])
+@pytest.mark.parametrize(("metric", "examples"), [("rmse", 100), long("rmse", 250), ("r2", 200)])
 def test_a_small_test_allows_for_a_dear_house_that_it_lacks(metric, examples):
     false, covered = number_rates(metric, "one dear house in 200", examples, 400)
     assert false <= 0.05 and covered >= 0.95

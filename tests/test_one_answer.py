@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from projects import ROOT, prepare
+from projects import ROOT, prepare, training_alone
 from starlette.testclient import TestClient
 
 import steadfit
@@ -49,10 +49,9 @@ JSON_VALUE = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e\d+)?")
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, empty_store):
+def folder(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("one-answer"), np.random.default_rng(0)
     shutil.copytree(ROOT / "conf", folder / "conf")
-    shutil.copy(empty_store, folder)
     columns = {name: random.choice(known, 300) for name, known in TRAINED.items()} | {
         "amount": random.normal(5, 3, 300).round(2),
         "paid": random.random(300) < 0.5,
@@ -71,7 +70,8 @@ def folder(tmp_path_factory, empty_store):
         source = {"source": "rows.csv", "target": "kind", "types": dict.fromkeys(TRAINED, "category")}
         source["split"] = {"folds": 2}  # so that each way must also take the mean of the folds
         prepare({"rows": source}, {"a": {"dataset": "rows", "recipe": "dense", "seeds": [0], "epochs": 10}})
-        train("a")
+        with training_alone():
+            train("a")
         yield folder
 
 

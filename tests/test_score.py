@@ -68,7 +68,7 @@ def save_images(store, rows, name):
 
 
 @pytest.mark.slow
-def test_a_trained_run_reads_new_rows_as_in_training_and_knows_its_own(tracked, capsys):
+def test_a_trained_run_reads_new_rows_as_in_training_and_knows_its_own(untracked, capsys):
     rows = new_rows(["no", "yes"], 400, 1.5).assign(
         patient_id=[f"P{row // 4:03}" for row in range(400)], ward=["north", "south", "east", "west"] * 100
     )

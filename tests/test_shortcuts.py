@@ -95,7 +95,7 @@ def test_work_side_by_side_keeps_its_order_may_nest_and_passes_errors_on(monkeyp
     assert machine.side_by_side(work, [1, 2, 3, 4]) == [[1, 1], [2, 2], [3, 3], [4, 4]]
 
 
-def test_a_row_gets_one_answer_alone_and_among_thousands(tracked, monkeypatch):
+def test_a_row_gets_one_answer_alone_and_among_thousands(untracked, monkeypatch):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"a": random.normal(size=3000), "b": random.choice([*"xyz"], 3000), "c": random.random(3000)})
     rows[:200].assign(y=(rows["a"] > 0) ^ (rows["b"] == "x")).to_csv("table.csv", index=False)
@@ -123,7 +123,7 @@ def test_long_texts_and_many_categories_are_not_kept_in_memory():
     assert kept < 1_000_000  # the long texts alone are twice that
 
 
-def test_a_json_number_may_have_decimals_where_the_source_had_points_between_thousands(tracked):
+def test_a_json_number_may_have_decimals_where_the_source_had_points_between_thousands(untracked):
     Path("table.csv").write_text("income;y\n" + "".join(f"1.{200 + row}.500;{row % 2}\n" for row in range(40)))
     prepare({"d": {"source": "table.csv", "target": "y"}}, {"a": {"dataset": "d", "recipe": "logistic", "seeds": [0]}})
     train("a")

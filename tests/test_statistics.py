@@ -216,7 +216,7 @@ def test_a_perfect_score_on_a_rare_class_is_not_trusted():
     [
         long("Two runs at 80%, seeds ±10", 5, 30),
         ("Two runs at 85%, seeds ±3 and ±0.1", 3, 1000),
-        ("Two runs whose seeds agree", 3, 360),
+        long("Two runs whose seeds agree", 3, 360),
         long("Six runs at 85%, seeds ±0.1 to ±5", 3, 360),
         long("Balanced accuracy, a class of 10%", 3, 360),
         ("Groups of ten alike examples", 5, 360),

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from handmade import HOSTILE, make_run, make_store
 from PIL import Image
-from projects import ROOT, contents, prepare
+from projects import ROOT, contents, long, prepare
 from sklearn import metrics
 
 from steadfit import paths
@@ -147,7 +147,7 @@ def test_numbers_and_labels_have_their_own_rates(tmp_path):
     assert table.loc["b", ["recall_verdict", "false_alarms_verdict"]].tolist() == ["worse", "unclear"]
 
 
-@pytest.mark.parametrize("group_size", [1, 10])
+@pytest.mark.parametrize("group_size", [long(1), 10])
 def test_equal_subgroups_seldom_get_a_verdict(group_size):
     shares = [
         SIMULATION["share_with_verdict"](scenario, 600, group_size, 40) for scenario in SIMULATION["EQUAL"].values()

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from image_samples import listed
+from projects import long
 from ruamel.yaml import YAML
 from test_table_audit import NOISE, N, Y, encode_rows, examples_of, finding, fit, read_file, with_column
 from test_table_files import workbook, write
@@ -461,7 +462,7 @@ def test_new_rows_that_are_unlike_training_are_counted():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["adult", "credit", "glass", "mammography", "soybean"])
+@pytest.mark.parametrize("name", [long("adult"), "credit", "glass", long("mammography"), "soybean"])
 def test_real_tables_keep_their_columns_and_raise_no_alarm(test_data, name):
     encoded, _ = fit(read_file(test_data / "suite" / f"{name}-fit.csv", "target"))
     spec, new = encoded.input, read_new_file(test_data / "suite" / f"{name}-new.csv", encoded.input)

@@ -4,8 +4,10 @@ import bz2
 import gzip
 import json
 import lzma
+import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from datetime import UTC, datetime
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -16,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
-from projects import ONE_SPLIT, prepare
+from projects import ONE_SPLIT, ROOT, prepare
 from ruamel.yaml import YAML
 
 from steadfit import paths
@@ -107,11 +109,20 @@ def run_on(name):
     return {"dataset": name.replace(".", "-").lower(), "recipe": "logistic"}
 
 
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    """The store of the plain CSV file."""
+    folder = tmp_path_factory.mktemp("clean")
+    shutil.copytree(ROOT / "conf", folder / "conf")
+    (folder / "clean.csv").write_text(CSV, encoding="utf-8")
+    with chdir(folder):
+        return Store(stored("clean.csv", target="bought", **ONE_SPLIT).folder.resolve())
+
+
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_format_gives_the_examples_of_the_clean_file(workspace, name):
-    Path("clean.csv").write_text(CSV, encoding="utf-8")
+def test_a_format_gives_the_examples_of_the_clean_file(workspace, clean, name):
     WRITERS[name](Path(name))
-    clean, other = (stored(file, target="bought", **ONE_SPLIT) for file in ("clean.csv", name))
+    other = stored(name, target="bought", **ONE_SPLIT)
     pd.testing.assert_frame_equal(other.x, clean.x)
     assert (other.y.tolist(), other.folds.tolist()) == (clean.y.tolist(), clean.folds.tolist())
 

@@ -1,11 +1,14 @@
 """A row's split depends neither on which columns are inputs nor on the other rows."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_samples import listed, source_of
+from projects import long
 from test_table_audit import NOISE, N, Y, examples_of, fit, table_settings, with_column
 
 from steadfit.data.read.tables.source import read_table_source
@@ -38,15 +41,21 @@ def placement(examples):
     return listed(examples, "key"), listed(examples, "copies"), listed(examples, "group")
 
 
+@cache
+def with_a_repeat(name):
+    """A table in which one identifier repeats, and its placement without any setting."""
+    frame = customers(40, name=name)
+    frame.loc[1, name] = frame.loc[0, name]
+    return frame, placement(examples_of(**frame))
+
+
 @pytest.mark.slow
 @settings(max_examples=10)
 @given(st.lists(st.sampled_from(["ignore", "keep", None]), min_size=4, max_size=4), st.sampled_from(["ref", "user_id"]))
 def test_ignore_and_keep_change_no_key_copy_or_group(choices, name):
-    frame = customers(40, name=name)
-    frame.loc[1, name] = frame.loc[0, name]
+    frame, expected = with_a_repeat(name)
     chosen = dict(zip([name, "age", "bill", "notes"], choices, strict=True))
     changes = {key: [column for column in chosen if chosen[column] == key] for key in ("ignore", "keep")}
-    expected = placement(examples_of(**frame))
     assert len(set(expected[2])) == 39
     assert placement(examples_of(changes, **frame)) == expected
 
@@ -130,7 +139,7 @@ def stored_split(tmp_path, frame, **changes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["customer_id", "ref"])
+@pytest.mark.parametrize("name", ["customer_id", long("ref")])
 def test_settings_and_sorting_move_no_row(tmp_path, name):
     frame = customers(300, name=name)
     expected = stored_split(tmp_path, frame)
@@ -141,7 +150,7 @@ def test_settings_and_sorting_move_no_row(tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("style", ID_STYLES)
+@pytest.mark.parametrize("style", ["scrambled", long("padded"), long("counter")])
 def test_new_rows_with_a_returning_customer_move_no_test_row_into_training(tmp_path, style):
     grown = customers(1050, style)
     before = stored_split(tmp_path, grown[:1000])

@@ -16,7 +16,7 @@ from faker import Faker
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from projects import ONE_SPLIT, assert_export_answers_alike, prepare
+from projects import ONE_SPLIT, assert_export_answers_alike, long, prepare
 from starlette.testclient import TestClient
 from test_checks import unpublished_weights
 from test_table_audit import examples_of
@@ -250,20 +250,20 @@ def test_text_goes_through_every_command(encoder, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_comparison_counts_the_encoder_and_speaks_of_no_epochs(encoder):
+def test_the_comparison_counts_the_encoder_and_speaks_of_no_epochs(encoder, untracked):
     on_table(tickets(100), {"a": {"recipe": "blend", "encoder": encoder}, "b": {"recipe": "logistic"}})
     large, small = (json.loads(Path("models", run, "model.json").read_text())["parameters"] for run in "ab")
     assert large - 8000 > small > 500 and "lowered the epochs" not in Path("reports/index.html").read_text()
 
 
 @pytest.mark.slow
-def test_the_published_encoder_knows_words_that_training_lacked(tracked):
+def test_the_published_encoder_knows_words_that_training_lacked(untracked):
     on_table(tickets(200), {"a": {"recipe": "blend"}})
     assert steadfit.load("a").predict(["you billed me twice", "I forgot my username"]).tolist() == [0, 1]
 
 
 @pytest.mark.slow
-def test_text_and_columns_make_one_model(tracked):
+def test_text_and_columns_make_one_model(untracked):
     frame = tickets(500).assign(plan=np.random.default_rng(1).choice(["free", "paid"], 500))
     both = QUICK_BLEND | NO_ENCODER
     runs = {"a": both, **{name: both | {"ignore": [name], "baseline": "a"} for name in ("message", "plan")}}
@@ -290,7 +290,7 @@ def test_the_words_of_a_title_predict_a_number_for_a_new_one(tracked):
 
 
 @pytest.mark.slow
-def test_characters_carry_a_language_without_spaces(tracked):
+def test_characters_carry_a_language_without_spaces(untracked):
     letters = dict(
         zip([*TOPICS[0], *TOPICS[1], *FILLER], (chr(0x4E00 + n) + chr(0x5E00 + n % 7) for n in range(99)), strict=False)
     )
@@ -300,7 +300,7 @@ def test_characters_carry_a_language_without_spaces(tracked):
 
 
 @pytest.mark.slow
-def test_a_folder_of_text_files(tracked, tmp_path_factory):
+def test_a_folder_of_text_files(untracked, tmp_path_factory):
     for folder, frame in (("mail", tickets(120)), ("new", tickets(20, 1))):
         for row, (text, topic) in frame.iterrows():
             (path := Path(folder, ["billing", "access"][topic], f"{row}.TXT")).parent.mkdir(parents=True, exist_ok=True)
@@ -374,7 +374,7 @@ def test_images_and_columns_make_one_model(tracked, monkeypatch):
     assert pd.read_csv("answers.csv").predicted.isna().tolist() == [row == 3 for row in range(20)]
 
 
-def test_an_image_and_a_column_both_reach_the_answer(tracked, monkeypatch):
+def test_an_image_and_a_column_both_reach_the_answer(untracked, monkeypatch):
     monkeypatch.setattr(backbone, "_published_weights", unpublished_weights)
     moles("moles", 200, 0)
     entry = {"source": "moles", "labels": "labels.csv", "target": "y", "keep": ["site"]} | ONE_SPLIT
@@ -392,7 +392,7 @@ def test_the_dataset_page_shows_the_images_beside_columns(workspace):
     assert page.count('<td data-head="image"><img') == page.count('<td data-head="site">') == 8
 
 
-@pytest.mark.parametrize("locale", ["en_US", "en_GB", "ja_JP", "ko_KR", "th_TH", "vi_VN"])
+@pytest.mark.parametrize("locale", ["en_US", "ja_JP", *map(long, ("en_GB", "ko_KR", "th_TH", "vi_VN"))])
 def test_addresses_are_not_text_under_any_header(locale):
     (faker := Faker(locale)).seed_instance(0)
     addresses = [faker.address() for _ in range(400)]

@@ -26,6 +26,7 @@ from projects import (
     runs_named,
     serving,
     standalone,
+    training_alone,
 )
 
 from steadfit import errors, load, paths
@@ -43,7 +44,13 @@ pytestmark = pytest.mark.slow
 RUNS = {
     "cnn": {"dataset": "photos", "recipe": "cnn", "seeds": [0, 1], "epochs": 3, "batch_size": 8, "test_mirror": True},
     "dense": {"dataset": "photos", "recipe": "dense", "seeds": [0], "epochs": 1},
-    "own": {"dataset": "photos", "recipe": "dense", "seeds": [0], "model": {"_target_": "networks.example.Residual"}},
+    "custom": {
+        "dataset": "photos",
+        "recipe": "dense",
+        "seeds": [0],
+        "epochs": 3,
+        "model": {"_target_": "networks.example.Residual"},
+    },
     "folds": {"dataset": "folded", "recipe": "dense", "seeds": [0, 1], "epochs": 3},
     "table": {"dataset": "birds", "recipe": "dense", "seeds": [0, 1], "epochs": 3},
 }
@@ -90,8 +97,10 @@ def folder(tmp_path_factory, empty_store):
         write_photos(np.random.default_rng(0))
         write_birds(np.random.default_rng(0))
         prepare(DATASETS, RUNS)
-        for run in RUNS:
-            train(run)
+        train("table")
+        with training_alone():
+            for run in ("cnn", "dense", "custom", "folds"):
+                train(run)
         for run in ("cnn", "table", "folds"):
             evaluate(run)
         yield folder
@@ -184,14 +193,16 @@ def test_an_edit_to_a_users_network_changes_only_its_runs_settings(folder):
     before, source = resolve(), Path("networks/example.py").read_text()
     try:
         Path("networks/example.py").write_text(source.replace("hidden + self", "hidden - self"))
-        assert [path for path, settings in resolve().items() if settings != before[path]] == [paths.run_config("own")]
+        assert [path for path, settings in resolve().items() if settings != before[path]] == [
+            paths.run_config("custom")
+        ]
         with pytest.raises(UserError, match="has changed since"):
-            predicted("own", "photos")
+            predicted("custom", "photos")
     finally:
         Path("networks/example.py").write_text(source)
 
 
-@pytest.mark.parametrize("run", ["cnn", "own"])
+@pytest.mark.parametrize("run", ["cnn", "custom"])
 def test_load_gives_predicts_answers_for_photos_from_any_folder(folder, tmp_path, monkeypatch, run):
     expected = predicted(run, "photos")
     files = [folder / name for name in expected.index]
@@ -208,7 +219,7 @@ def test_load_gives_predicts_answers_for_photos_from_any_folder(folder, tmp_path
     np.testing.assert_allclose(model.predict_proba(decoded)["plain"], expected["p_plain"], atol=0.02)
 
 
-@pytest.mark.parametrize("run", [long("cnn"), "own"])
+@pytest.mark.parametrize("run", [long("cnn"), "custom"])
 def test_the_export_of_an_image_model_runs_by_itself(folder, run):
     out = assert_export_answers_alike(run, "photos")
     assert not [name for name, content in contents(out).items() if os.fsencode(ROOT) in content]
