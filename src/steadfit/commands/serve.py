@@ -1,14 +1,13 @@
 """`steadfit serve`: answers over HTTP in the protocol of MLflow's model server, on loopback unless told otherwise."""
 
 import logging
-import multiprocessing
 import socket
 import time
 from asyncio import CancelledError
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
-from multiprocessing.connection import wait
+from itertools import repeat
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -25,13 +24,14 @@ from starlette.routing import Route
 
 from steadfit.errors import UserError
 from steadfit.inputs.batch import chunks
-from steadfit.machine import end_with_parent, on_one_thread
+from steadfit.machine import Workers, on_one_thread
 from steadfit.models.trained.loader import find_bundle
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import Served, reader_for
 from steadfit.schema.inputs import IMAGE, ImageInput, InputColumn
 
-MAX_BODY, SMALL_BODY = 100_000_000, 2000  # bytes
+MAX_BODY = 100_000_000  # bytes
+SMALL_BODY = 2000
 MAX_PROBABILITIES = 50_000_000  # in one answer: rows times classes
 PART = 2**17  # values that are turned into JSON at once
 JSON, CSV = "application/json", "text/csv"
@@ -45,7 +45,8 @@ EXAMPLES = {"number": 1, "boolean": False, "date": "2024-01-31", "duration": "1:
 
 
 def serve(run: str, host: str, port: int) -> None:
-    bundle, is_ipv6 = find_bundle(run), ":" in host
+    bundle = find_bundle(run)
+    is_ipv6 = ":" in host
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
     except (OSError, OverflowError) as error:
@@ -65,46 +66,29 @@ def serve(run: str, host: str, port: int) -> None:
 
 
 def _supervise(config: uvicorn.Config, listener: socket.socket, count: int) -> None:
-    """Keeps so many processes answering. They share this one's socket and its loaded model, and stop when it does."""
+    """Keeps `count` processes answering until this one stops. They share its socket and its loaded model."""
 
-    def start() -> BaseProcess:
-        process = multiprocessing.get_context("fork").Process(target=_answer, args=[config, listener], daemon=True)
-        process.start()
-        return process
+    def report(process: BaseProcess) -> None:
+        time.sleep(RESTART_PAUSE)
+        log.error("Process %s ended with code %s. Another takes its place.", process.pid, process.exitcode)
 
-    processes = [start() for _ in range(count)]
-    try:
-        while True:
-            wait([process.sentinel for process in processes])
-            time.sleep(RESTART_PAUSE)
-            for place, process in enumerate(processes):
-                if not process.is_alive():
-                    log.error("Process %s ended with code %s. Another takes its place.", process.pid, process.exitcode)
-                    processes[place] = start()
-    finally:
-        listener.close()
-        for process in processes:
-            process.terminate()  # which lets it finish its requests
-        deadline = time.monotonic() + 2 * GRACE
-        for process in processes:
-            process.join(max(0, deadline - time.monotonic()))
-            process.kill()
-
-
-def _answer(config: uvicorn.Config, listener: socket.socket) -> None:
-    end_with_parent()
-    uvicorn.Server(config).run([listener])
+    servers = Workers(lambda job, send: uvicorn.Server(config).run([listener]), count, grace=2 * GRACE)
+    with servers, listener:  # the socket closes first, so that no new request waits while the last ones finish
+        for _ in servers.run(repeat("serve"), on_death=report):
+            pass
 
 
 def _is_not_cancelled(record: logging.LogRecord) -> bool:
-    """A stopping server says in one line how many requests it gave up on. Each would add a traceback."""
+    """Filters out the traceback of each request that a stopping server gives up on. It also logs their number."""
     return not (record.exc_info and isinstance(record.exc_info[1], CancelledError))
 
 
 def application(model: Served) -> Starlette:
-    reader, classes = reader_for(model.manifest), model.task.answer_width
+    reader = reader_for(model.manifest)
+    classes = model.task.answer_width
     is_quick = not model.manifest.needs_torch  # NumPy answers one row in milliseconds
-    # A request may use every core and much memory, so it waits for others. But only for those of about its size.
+    # A request may use every core and much memory, so requests take turns. There is a queue for each eightfold in
+    # size, so that a small one never waits for a large one.
     queues = defaultdict[int, CapacityLimiter](lambda: CapacityLimiter(1))
 
     def answer(media_type: str, body: bytes) -> Response:
@@ -146,7 +130,7 @@ def application(model: Served) -> Starlette:
 
 
 def _as_json(answers: pd.DataFrame, warnings: list[str]) -> Iterator[bytes]:
-    """Part by part: as Python's objects, the probabilities would take twenty times their size."""
+    """Yields the body in parts, since as Python's objects the probabilities would take twenty times their size."""
     names = answers.columns.tolist()
     for rows in chunks(len(answers), len(names), PART):
         records = [dict(zip(names, row, strict=True)) for row in answers.iloc[rows].to_numpy(object).tolist()]
@@ -164,7 +148,7 @@ def _media_type(request: Request) -> str:
 
 
 async def _body(request: Request) -> bytes:
-    """Starlette's own limit answers in plain text, and does not say what the limit is."""
+    """Reads the body up to MAX_BODY. Starlette's limit would answer in plain text, and not say what the limit is."""
     body = bytearray()
     try:
         async for chunk in request.stream():
@@ -186,18 +170,19 @@ def describe_interface(model: Predictor) -> dict[str, Any]:
     inputs = [_column(column, sorted(known.get(column.name, set()) - {""})) for column in manifest.columns]
     if isinstance(first, ImageInput) or first.image:
         inputs.append({"name": IMAGE, "type": "image", "example": "an image file of any size, in base64"})
-    answer = task.columns(none := np.empty((0, task.answer_width)), task.choose(none, model.decision))
+    no_answers = np.empty((0, task.answer_width))
+    answer = task.columns(no_answers, task.choose(no_answers, model.decision))
     return {
         "task": manifest.task,
         "classes": manifest.classes,
-        "example": {"dataframe_records": [{own["name"]: own.pop("example") for own in inputs}]},
+        "example": {"dataframe_records": [{column["name"]: column.pop("example") for column in inputs}]},
         "inputs": inputs,
         "outputs": [*answer, "unfamiliar"],
     }
 
 
 def _column(column: InputColumn, values: list[str]) -> dict[str, Any]:
-    """No example comes from a row."""
+    """Describes one input. Its example is made up or a known category, so that no training row is shown."""
     form = column.format
     kind = "text" if form.text else "duration" if form.duration else "tags" if form.separator else column.kind
     if kind in ("category", "tags"):
