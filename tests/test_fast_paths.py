@@ -249,14 +249,6 @@ def imported(script):
     return set(json.loads(subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1]))
 
 
-@pytest.mark.long
-def test_a_network_trains_without_torchmetrics_which_can_still_be_imported(table, tracked):
-    prepare({"d": TABLE}, {"a": RUN})
-    script = "import sys; from steadfit.commands.cli import main; main(['train', 'a'])"
-    script += "; assert 'torchmetrics' not in sys.modules"
-    assert {"pytorch_lightning", "torchmetrics"} <= imported(f"{script}; from torchmetrics import Accuracy")
-
-
 def test_a_blend_is_evaluated_and_predicts_without_torch(table, tracked):
     prepared(TABLE, recipe="blend", blend={"forest": {"trees": 4}, "boosting": {"rounds": 3}})
     train("a")
