@@ -158,7 +158,9 @@ stages:
       - src/steadfit/stages/compare
       - src/steadfit/statistics
       - src/steadfit/tasks
+      - src/steadfit/tracking/pages.py
     outs:
+      - build/comparisons.json # each dataset's part of the next three, for MLflow
       - reports/index.html
       - reports/summary.md
       - reports/comparison.json:

@@ -8,18 +8,29 @@ import subprocess
 import sys
 import threading
 from contextlib import chdir, closing, contextmanager, nullcontext
-from html import escape
+from importlib.metadata import version
 from pathlib import Path
 from unittest import mock
 from urllib.parse import urlparse
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from playwright.sync_api import expect, sync_playwright
-from projects import IRIS, ROOT, free_port, kill_tree, mlflow_client, prepare, runs_named, wait_for, write_params
+from projects import (
+    IRIS,
+    ROOT,
+    call_steadfit,
+    free_port,
+    kill_tree,
+    long,
+    mlflow_client,
+    prepare,
+    runs_named,
+    wait_for,
+    write_params,
+)
 
 from steadfit import paths
 from steadfit.commands import cli
@@ -33,16 +44,17 @@ from steadfit.stages.configure.stage import configure
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
 from steadfit.tracking import live, ui
-from steadfit.tracking.client import CURVES, Tracker, check_store, connect
-from steadfit.tracking.dataset import describe_dataset
+from steadfit.tracking.client import CURVES, Tracker, check_store, connect, import_mlflow
 from steadfit.tracking.model import save_mlflow_model
-from steadfit.tracking.pages import without_links
+from steadfit.tracking.pages import BY_DATASET, FOR_A_FRAME, comparison_files
+from steadfit.tracking.runs import describe_dataset
 from steadfit.tracking.sync import sync
 
 RUNS = {
     "linear": {"dataset": "iris", "recipe": "logistic", "seeds": [0], "ignore": ["petal width (cm)"]},
     "network": {"dataset": "iris", "recipe": "dense", "epochs": 1, "min_steps": None, "accelerator": "cpu"},
 }
+PAGES = {"report": "runs/network", "dataset": "datasets/iris", "comparison": "."}  # by their folder in MLflow
 PATIENCE = 120_000  # milliseconds, for a machine that is busy with other tests
 
 
@@ -69,19 +81,28 @@ def client(trained, monkeypatch):
     return mlflow_client(trained)
 
 
+@pytest.fixture
+def empty_models(monkeypatch):
+    """Saving an MLflow model is slow, and these tests load none."""
+    monkeypatch.setattr("steadfit.tracking.model.save_mlflow_model", lambda _, folder: folder.mkdir())
+
+
 def accuracy(run, split):
     return json.loads((paths.RUN_REPORTS / run / paths.METRICS).read_text())[split]["accuracy"]
 
 
-@given(st.lists(st.text(), min_size=4, max_size=4))
-def test_a_page_loses_its_links_and_nothing_else(texts):
-    before, linked, cut, after = map(escape, texts)
-    start, end = f"<!doctype html>\n<style>a > b {{}}</style><p class='no-links'>{before}", f"{after}</p>\r\n<br/>"
-    page = (
-        f'{start}<nav><a href="up">{cut}</a></nav><a\nhref="?a>b"><b>{linked}</b></a>'
-        f'<span class="small links"><span>{cut}</span><a href="#">{cut}</a></span>{end}'
-    )
-    assert without_links(page) == f"{start}<b>{linked}</b>{end}"
+def test_a_page_is_logged_whole_with_what_disables_its_links(client):
+    (run,) = runs_named(client, "network")
+    logged = Path("mlruns/iris", run.info.run_id, "artifacts")
+    for folder, original in PAGES.items():
+        page = (paths.REPORTS / original / paths.PAGE).read_text(encoding="utf-8")
+        assert (logged / folder / paths.PAGE).read_text(encoding="utf-8") == page + FOR_A_FRAME
+
+
+def test_the_command_gives_its_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["--version"])
+    assert capsys.readouterr().out == f"steadfit {version('steadfit')}\n"
 
 
 def test_each_run_has_one_logged_model_even_after_an_interrupted_record(client):
@@ -140,16 +161,16 @@ def test_a_figure_is_logged_again_only_if_it_differs_by_more_than_rounding(track
     assert [value for *_, value in stored()[1]] == [0.3, 0.3001]
 
 
-def test_a_run_gets_its_own_datasets_comparison_and_one_value_for_each_score_of_its_folds(tracked, monkeypatch):
-    monkeypatch.setattr("steadfit.tracking.model.save_mlflow_model", lambda _, folder: folder.mkdir())  # it is slow
+def test_a_run_gets_only_its_datasets_comparison_and_one_value_for_each_score_of_its_folds(tracked, empty_models):
     folded = IRIS | {"split": {"folds": 3}, "metric": "macro_f1"}
     runs = {f"of-{name}": {"dataset": name, "recipe": "logistic", "seeds": [0]} for name in ("my_set_2", "my_set")}
-    prepare({"my_set_2": IRIS, "my_set": folded}, runs)
+    prepare({"my_set_2": IRIS, "my_set": folded}, runs | {"my_set_2-untrained": runs["of-my_set_2"]})
     for run in runs:
         train(run)
         evaluate(run)
     write_dataset_page("my_set")
-    compare()
+    with pytest.raises(UserError, match="Not every run has a score"):
+        compare()
     sync()
     (run,) = runs_named(mlflow_client(tracked), "of-my_set")
     folder = Path("mlruns/my_set", run.info.run_id, "artifacts/comparison")
@@ -160,6 +181,9 @@ def test_a_run_gets_its_own_datasets_comparison_and_one_value_for_each_score_of_
     values = [value for name, key, _, value in stored()[1] if (name, key) == ("of-my_set", "Validation macro_f1")]
     assert values == [json.loads((paths.RUN_REPORTS / "of-my_set" / paths.METRICS).read_text())["val"]["macro_f1"]]
     assert values != [pytest.approx(run.data.metrics["Validation macro_f1 - mean of folds"])]
+
+    BY_DATASET.unlink()  # as an earlier release left the project, whose pages tell of both datasets
+    assert comparison_files("my_set") == {"comparison.json": (folder / "comparison.json").read_text(encoding="utf-8")}
 
 
 def stored():
@@ -189,7 +213,18 @@ def whole_record(trained, empty_store, tmp_path_factory):
         return stored()
 
 
-@pytest.mark.parametrize("method", ["log_model", "log_curves", "log_figures", "log_file"])
+def test_the_comparison_is_recorded_from_the_files_of_an_earlier_release(trained, whole_record, empty_store, tmp_path):
+    with unrecorded(trained, empty_store, tmp_path):
+        BY_DATASET.write_text(json.dumps({"iris": {"comparison.json": "of a later commit"}}))
+        files = comparison_files("iris")
+        assert files["index.html"] == (paths.REPORTS / paths.PAGE).read_text(encoding="utf-8")
+        BY_DATASET.unlink()
+        assert comparison_files("iris") == files
+        sync()
+        assert stored() == whole_record
+
+
+@pytest.mark.parametrize("method", ["log_model", long("log_curves"), "log_figures", long("log_file"), long("log_text")])
 def test_a_record_that_is_cut_short_ends_as_one_that_was_not(trained, whole_record, empty_store, tmp_path, method):
     write = getattr(Tracker, method)
 
@@ -206,31 +241,36 @@ def test_a_record_that_is_cut_short_ends_as_one_that_was_not(trained, whole_reco
 
 @pytest.mark.parametrize(
     ("command", "in_experiment", "recorded"),
-    [("evaluate a", False, False), ("evaluate a", True, True), ("compare", False, True), ("scores", False, True)],
+    [
+        ("evaluate linear", False, False),
+        ("evaluate linear", True, True),
+        ("compare", False, True),
+        ("scores", False, True),
+    ],
 )
-def test_a_runs_scores_are_recorded_though_another_has_none(tracked, monkeypatch, command, in_experiment, recorded):
-    entry = {"dataset": "d", "recipe": "logistic", "seeds": [0]}
-    prepare({"d": IRIS}, {"a": entry, "untrained": entry})
-    train("a")
-    evaluate("a")
-    monkeypatch.setattr(sys, "argv", ["steadfit", *command.split()])
-    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+def test_a_runs_scores_are_recorded_though_another_has_none(
+    trained, empty_store, tmp_path, monkeypatch, command, in_experiment, recorded
+):
     if in_experiment:
         monkeypatch.setenv("DVC_EXP_BASELINE_REV", "0" * 40)
-    with nullcontext() if "evaluate" in command else pytest.raises(SystemExit, match="Not every run has a score"):
-        cli.main()
-    (run,) = runs_named(mlflow_client(tracked), "a")
-    assert ("test_accuracy" in run.data.metrics) == recorded
+    with unrecorded(trained, empty_store, tmp_path):
+        prepare({"iris": IRIS}, {"linear": RUNS["linear"], "untrained": RUNS["linear"]})
+        with nullcontext() if "evaluate" in command else pytest.raises(SystemExit, match="Not every run has a score"):
+            call_steadfit(*command.split())
+        runs = runs_named(mlflow_client(Path()), "linear")
+    assert any("test_accuracy" in run.data.metrics for run in runs) == recorded
 
 
-def test_live_curves_leave_no_thread_or_lock_for_a_forked_worker(tracked, monkeypatch):
+def test_live_curves_leave_no_thread_lock_or_connection_for_a_forked_worker(tracked, monkeypatch):
     monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_LOGGING", "true")
     monkeypatch.setattr(live, "FLUSH_SECONDS", 0)
+    import_mlflow.cache_clear()  # an earlier test may have put the environment back
     threads = set(threading.enumerate())
     record = live.LiveRecord("a", {"dataset": "d", "seeds": [0]}, "data", {"git_commit": "none"}, "key")
     for steps in ([1, 2], [2, 3]):
         record.add(0, [dict.fromkeys(CURVES, 0.5) | {"step": step} for step in steps])
     assert set(threading.enumerate()) <= threads
+    assert str((tracked / "mlflow.db").resolve()) not in [file.path for file in psutil.Process().open_files()]
     check_store()
     assert [step for _, key, step, _ in stored()[1] if key == "val_loss"] == [1, 2, 3]
 
@@ -247,8 +287,8 @@ def test_the_logged_model_holds_only_the_seed_that_answers(client, monkeypatch):
     model = mlflow.pyfunc.load_model(address)
     assert model.metadata.signature.inputs.input_names() == names
     assert model.metadata.metadata["column_types"] == dict.fromkeys(names, "double")
-    for own in (rows, np.ceil(rows).astype(int), rows.astype(str)):
-        pd.testing.assert_frame_equal(model.predict(own), saved.predict(own))
+    for frame in (rows, np.ceil(rows).astype(int), rows.astype(str)):
+        pd.testing.assert_frame_equal(model.predict(frame), saved.predict(frame))
 
     logged = Path(mlflow.artifacts.download_artifacts(f"{address}/data/bundle", dst_path="downloaded"))
     assert len(saved.manifest.seeds) == 3
@@ -355,20 +395,24 @@ def test_the_guides_steps_work_in_a_fresh_browser(page, client):
 
     page.get_by_role("tab", name="Artifacts").click()
     preview = page.frame_locator("iframe.mlflow-html-iframe")
-    originals = {"report": "runs/network", "dataset": "datasets/iris", "comparison": "."}
-    assert len(list(Path("mlruns/iris", run.info.run_id).glob("artifacts/*/*.html"))) == len(originals)
-    for folder, original in originals.items():
+    assert len(list(Path("mlruns/iris", run.info.run_id).glob("artifacts/*/*.html"))) == len(PAGES)
+    for folder, original in PAGES.items():
         html = (paths.REPORTS / original / paths.PAGE).read_text(encoding="utf-8")
         page.get_by_text(folder, exact=True).click()
         branch = page.get_by_role("listitem").filter(has=page.get_by_text(folder, exact=True))
         branch.get_by_text(paths.PAGE).click()
         expect(preview.locator("title").first).to_have_js_property("innerHTML", re.search("<title>(.*?)</", html)[1])
         expect(preview.get_by_role("heading", level=1)).to_be_visible()
-        expect(preview.locator("a, nav, .links")).to_have_count(0)
+        expect(preview.locator("nav:visible, .links:visible")).to_have_count(0)
+    link = preview.get_by_role("link", name="network", exact=True)
+    link.click(force=True)
+    with page.expect_console_message(lambda message: "allow-popups" in message.text):
+        link.press("Enter")
+    expect(preview.locator(".headline")).to_be_visible()
 
 
-@pytest.mark.parametrize("method", ["log_artifact", "log_artifacts"])
-def test_an_artifact_stores_own_error_costs_no_training(tracked, monkeypatch, capsys, method):
+@pytest.mark.parametrize("method", ["log_artifact", long("log_artifacts")])
+def test_an_artifact_stores_error_costs_no_training(tracked, empty_models, monkeypatch, capsys, method):
     from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
     class S3UploadFailedError(Exception):

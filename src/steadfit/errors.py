@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from steadfit import paths
 from steadfit.installation import requirement
 
-PLAIN_WORD = r"(?i)(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z/][\w./-]*"  # which YAML reads as text
+PLAIN_WORD = r"(?i)(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z/][\w./-]*"  # what YAML reads as text with no quotes
 EXTRAS = {
     "pretrained": ["timm"],
     "text": ["transformers"],
@@ -77,7 +77,8 @@ def setting_line(key: str, names: str | list[str] | dict[str, str]) -> str:
     from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
     yaml = YAML()
-    yaml.default_flow_style, yaml.width = True, 10**9
+    yaml.default_flow_style = True
+    yaml.width = 10**9
     text = io.StringIO()
     quote = DoubleQuotedScalarString
     yaml.dump({k: quote(name) for k, name in names.items()} if isinstance(names, dict) else [*map(quote, names)], text)

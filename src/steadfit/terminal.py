@@ -22,7 +22,8 @@ def protect_output() -> None:
     """From now on, nothing printed can command the terminal, or fail for a letter that its encoding lacks."""
     os.environ.update(NO_COLOR="1", PYTHON_COLORS="0")  # the colours of logs and tracebacks would be spelt out too
     for name in ("stdout", "stderr"):
-        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+        stream = getattr(sys, name)
+        if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
             setattr(sys, name, _SafeStream(stream))
 

@@ -19,8 +19,10 @@ SEAL = "<!-- sha256 "
 
 
 def _setting(value: Any) -> str:
-    """As it would be typed in `params.yaml`."""
-    return "–" if value is None else value if isinstance(value, str) else json.dumps(value).replace('"', "")
+    """Returns the value as it would be typed in `params.yaml`."""
+    if value is None:
+        return "–"
+    return value if isinstance(value, str) else json.dumps(value).replace('"', "")
 
 
 def _share(value: float) -> str:
@@ -55,7 +57,7 @@ _templates.filters |= {
 
 
 def sealed(page: str, folder: str) -> str:
-    """With a last line that tells whether it has been edited, or copied out of the folder of that name."""
+    """Adds a last line with a hash of the page and its folder's name, by which an edit or a copy is recognised."""
     return f"{page}{SEAL}{text_hash(folder + page)} -->\n"
 
 
@@ -69,7 +71,8 @@ def within(budget: int, parts: Iterable[Part], size: Callable[[Part], int]) -> l
     """The first parts, as many as fit in `budget` bytes of a page. The rest are never made."""
     taken = []
     for part in parts:
-        if (budget := budget - size(part)) < 0:
+        budget -= size(part)
+        if budget < 0:
             break
         taken.append(part)
     return taken

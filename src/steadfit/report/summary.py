@@ -23,28 +23,31 @@ from steadfit.terminal import visible
 def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
     blocks = ["# Results"]
     blocks += [f"> **{escape(run)} has no score.** {escape(reason)}" for run, reason in unfinished.items()]
-    for comparison in comparisons:
-        blocks += [f"## {escape(comparison.dataset)}", f"**{escape(headline(comparison))}**"]
-        if not comparison.results:
-            continue
-        floor = majority(comparison.metric, comparison.test_set, _code(comparison.test_set.constant.shown))
-        blocks.append(_table(comparison, full=True))
-        several = any(comparison.ensemble(result) is not None for result in comparison.results)
-        blocks.append(f"Scores are {basis(comparison)}. {floor}." + f" {ENSEMBLE}" * several)
-        if comparison.results[0].recall_and_precision:
-            blocks.append(rates(comparison, _code(comparison.info.classes[comparison.info.positive])))
-        blocks.append("\n".join(f"- {escape(verdict(comparison.metric, pair))}" for pair in comparison.pairs))
-        if fails := leader_fails(comparison):
-            blocks.append(
-                f"{escape(fails)} [See all subgroups](runs/{comparison.results[0].run}/index.html#subgroups)."
-            )
-        for result in comparison.results:
-            if sentence := changed_epochs(result.manifest):
-                blocks.append(f"In {escape(result.run)}, {sentence}")
-        for finding in comparison.cautions:
-            fix = f" Set in the dataset's entry: {_code(finding.fix)}" if finding.fix else ""
-            blocks.append(f"> **Caution.** {escape(finding.message)}{fix}")
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return "\n\n".join([*blocks, *map(section, comparisons)]) + "\n"
+
+
+def section(comparison: Comparison) -> str:
+    """Returns one dataset's part of the Markdown."""
+    blocks = [f"## {escape(comparison.dataset)}", f"**{escape(headline(comparison))}**"]
+    if not comparison.results:
+        return "\n\n".join(blocks)
+    floor = majority(comparison.metric, comparison.test_set, _code(comparison.test_set.constant.shown))
+    scores = f"Scores are {basis(comparison)}. {floor}."
+    if any(comparison.ensemble(result) is not None for result in comparison.results):
+        scores += f" {ENSEMBLE}"
+    blocks += [_table(comparison, full=True), scores]
+    if comparison.results[0].recall_and_precision:
+        blocks.append(rates(comparison, _code(comparison.info.classes[comparison.info.positive])))
+    blocks.append("\n".join(f"- {escape(verdict(comparison.metric, pair))}" for pair in comparison.pairs))
+    if fails := leader_fails(comparison):
+        blocks.append(f"{escape(fails)} [See all subgroups](runs/{comparison.results[0].run}/index.html#subgroups).")
+    for result in comparison.results:
+        if sentence := changed_epochs(result.manifest):
+            blocks.append(f"In {escape(result.run)}, {sentence}")
+    for finding in comparison.cautions:
+        fix = f" Set in the dataset's entry: {_code(finding.fix)}" if finding.fix else ""
+        blocks.append(f"> **Caution.** {escape(finding.message)}{fix}")
+    return "\n\n".join(filter(None, blocks))
 
 
 def terminal(comparisons: list[Comparison]) -> str:
@@ -63,9 +66,11 @@ def terminal(comparisons: list[Comparison]) -> str:
 
 def _table(comparison: Comparison, full: bool) -> str:
     gaps = {pair.run.run: pair.difference for pair in comparison.against_leader}
-    metric, rows = comparison.metric, []
+    metric = comparison.metric
+    rows = []
     for result in comparison.results:
-        difference, ensemble = gaps.get(result.run), comparison.ensemble(result)
+        difference = gaps.get(result.run)
+        ensemble = comparison.ensemble(result)
         row = {
             "Run": escape(result.run) if full else result.run,
             "Validation": metric.show(result.validation),
@@ -86,12 +91,12 @@ def _table(comparison: Comparison, full: bool) -> str:
 
 
 def escape(text: str) -> str:
-    """Backticks are escaped too, since those around a setting cannot be told from those in a column's name."""
+    """Makes text plain in Markdown, even the backticks around a setting, since a column's name may have some."""
     return re.sub(r"([\\`*_\[\]<>&|~$@#])", r"\\\1", visible(" ".join(text.split())))
 
 
 def _code(text: str) -> str:
-    """Nothing is interpreted in a code span, as long as its fence is longer than any run of backticks in it."""
+    """Returns a code span. Its fence is longer than any run of backticks in the text, so nothing is interpreted."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if len(fence) > 1 else ""
     return fence + padding + visible(" ".join(text.splitlines())) + padding + fence

@@ -25,11 +25,11 @@ RECORD, MODEL = "record.json", "model"  # in a registered model's folder, and in
 
 
 class Identity(NamedTuple):
-    """By which a dataset is known again under another name."""
+    """What recognises a dataset after it has been renamed."""
 
     targets: list[str]
     source: str
-    settings: str  # a hash of the others
+    settings: str  # a hash of all its settings but the source
 
 
 Datasets = dict[str, Identity]
@@ -50,26 +50,30 @@ class Record(Stored):
 
 
 def configured_datasets() -> Datasets:
-    """As the pipeline last read them, so that they agree with the models in `models/`."""
+    """Returns the datasets as the pipeline last read them, so that they agree with the models in `models/`."""
     found = {}
     for path in sorted(paths.dataset_config("*").parent.glob("*.yaml")):
         with suppress(UserError):  # of an earlier release, or a file of the user's
             settings = DatasetSettings.read(path)
-            source, project = Path(settings.source.path).resolve(), Path.cwd().resolve()
-            source = source.relative_to(project) if source.is_relative_to(project) else source  # a project may move
+            source = Path(settings.source.path).resolve()
+            project = Path.cwd().resolve()
+            if source.is_relative_to(project):
+                source = source.relative_to(project)  # since a project may move
             others = text_hash(settings.model_dump_json(exclude={"source"}))
             found[path.stem] = Identity(settings.targets, source.as_posix(), others)
     return found
 
 
 def follow_datasets(records: dict[str, Record], datasets: Datasets) -> dict[str, Record]:
-    """Each record with the name that its dataset has now. No two get the same."""
+    """Returns the records with the names that their datasets have now. No two get the same dataset."""
     wanted = {name: _present_name(record, datasets) for name, record in records.items()}
 
     def claim(name: str) -> tuple[bool, bool]:
-        """The data counts for more than the name."""
-        record, now = records[name], datasets.get(wanted[name])
-        return bool(now and now[:2] == record.datasets[record.dataset][:2]), wanted[name] == record.dataset
+        """Of two records that want one dataset, the one with its data wins, and then the one with its name."""
+        record = records[name]
+        then, now = record.datasets[record.dataset], datasets.get(wanted[name])
+        has_same_data = now is not None and (now.targets, now.source) == (then.targets, then.source)
+        return has_same_data, wanted[name] == record.dataset
 
     holders = {wanted[name]: name for name in sorted(records, key=claim)}  # the strongest comes last, and so stays
     followed = {}
@@ -81,28 +85,34 @@ def follow_datasets(records: dict[str, Record], datasets: Datasets) -> dict[str,
 
 
 def _present_name(record: Record, now: Datasets) -> str:
-    """The name changes if other data has taken it or it is gone, and the dataset's own data has a new name."""
+    """Returns the name that the record's dataset has now.
+
+    That is another one only if the old name is gone or stands for other data, and the old data is under a new name.
+    """
     name, then = record.dataset, record.datasets
-    for parts in (3, 2):  # first by all settings, which tells apart two datasets of one source
-        before, after = ({key: identity[:parts] for key, identity in each.items()} for each in (then, now))
+    # First by the whole identity, which tells apart two datasets of one source. Then by targets and source alone.
+    for fields in (3, 2):
+        before = {key: identity[:fields] for key, identity in then.items()}
+        after = {key: identity[:fields] for key, identity in now.items()}
         if after.get(name) == before[name]:
             break
         is_vacated = name not in now or after[name] in before.values() or now[name].targets != then[name].targets
-        heirs = [other for other in now if after[other] == before[name] != before.get(other)]
-        if is_vacated and heirs:
-            return heirs[0]
+        new_names = [other for other in now if after[other] == before[name] != before.get(other)]
+        if is_vacated and new_names:
+            return new_names[0]
     is_another = name in now and now[name].targets != then[name].targets and now[name].source != then[name].source
     return NO_DATASET if is_another else name
 
 
 def sync_champions(tracker: Tracker) -> dict[str, Record]:
-    """Gives the project's records, by the name of their registered model."""
-    tagged, saved = tagged_experiments(tracker), _saved_records()
+    """Restores what the store has lost, and saves what it holds. Returns the records by registered model."""
+    tagged = tagged_experiments(tracker)
+    saved = _saved_records()
     if not (tagged or saved) or "DVC_EXP_BASELINE_REV" in os.environ:  # an experiment's settings are only a trial
         return saved
     datasets = configured_datasets()
     # These were promoted by a colleague, or by a release that kept no record.
-    new = {name: Record(dataset=owner, datasets=datasets) for owner, name in tagged.items() if owner in datasets}
+    new = {name: Record(dataset=key, datasets=datasets) for key, name in tagged.items() if key in datasets}
     records = follow_datasets(new | saved, datasets)
     for name, record in records.items():
         model = registered_model(tracker, name)
@@ -130,7 +140,7 @@ def _saved_records() -> dict[str, Record]:
 
 
 def tagged_experiments(tracker: Tracker) -> dict[str, str]:
-    """The name of each one's registered model, by its name."""
+    """Returns the name of each experiment's registered model, by the experiment's name."""
     return {found.name: found.tags[NAME_TAG] for found in tracker.client.search_experiments() if NAME_TAG in found.tags}
 
 
@@ -140,24 +150,30 @@ def registered_model(tracker: Tracker, name: str) -> Any:
 
 
 def version_folder(name: str, number: int | str, tags: dict[str, str]) -> Path:
-    """Another store may give the same number to another model, so the name has a hash too. No copy is ever deleted."""
+    """The folder's name has a hash too, since another store may give the same number to another model."""
     return paths.CHAMPIONS / name / f"{number}-{text_hash(tags.get(WEIGHTS_TAG, ''))[:8]}"
 
 
 def _tag_experiment(tracker: Tracker, name: str, dataset: str) -> None:
-    client, tagged = tracker.client, tagged_experiments(tracker)
-    if dataset and (experiment := client.get_experiment_by_name(dataset)) and experiment.lifecycle_stage == "active":
-        if tagged.get(dataset) != name:
-            client.set_experiment_tag(experiment.experiment_id, NAME_TAG, name)
-        for former in (other for other in tagged if tagged[other] == name and other != dataset):
-            client.delete_experiment_tag(client.get_experiment_by_name(former).experiment_id, NAME_TAG)
+    """Moves the tag that names the registered model to the dataset's experiment."""
+    client = tracker.client
+    experiment = client.get_experiment_by_name(dataset) if dataset else None
+    if not experiment or experiment.lifecycle_stage != "active":
+        return
+    tagged = tagged_experiments(tracker)
+    if tagged.get(dataset) != name:
+        client.set_experiment_tag(experiment.experiment_id, NAME_TAG, name)
+    for other in tagged:
+        if tagged[other] == name and other != dataset:
+            client.delete_experiment_tag(client.get_experiment_by_name(other).experiment_id, NAME_TAG)
 
 
 def _mirrored(tracker: Tracker, name: str, record: Record, model: Any) -> Record:
-    """With what the store holds. `model` is None if the user has deleted it."""
+    """Returns the record with the store's versions and aliases, and copies their files. A deleted `model` is None."""
     found = {int(version.version): version for version in tracker.client.search_model_versions(f"name = '{name}'")}
     for number, version in found.items():
-        folder, source = version_folder(name, number, version.tags), local_folder(version.source)
+        folder = version_folder(name, number, version.tags)
+        source = local_folder(version.source)
         if not folder.exists():
             _keep_files(tracker, version, folder)
         elif source and not source.exists() and (folder / MODEL).is_dir():  # mlruns/ has been emptied
@@ -168,13 +184,15 @@ def _mirrored(tracker: Tracker, name: str, record: Record, model: Any) -> Record
 
 
 def _keep_files(tracker: Tracker, version: Any, folder: Path) -> None:
-    """A server looks after its models itself."""
+    """Copies the version's test answers into `folder`, and its model too unless a server holds that."""
     from mlflow.exceptions import MlflowException
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-        (partial := Path(scratch, "version")).mkdir()
-        if (source := local_folder(version.source)) and source.is_dir():
+        partial = Path(scratch, "version")
+        partial.mkdir()
+        source = local_folder(version.source)
+        if source and source.is_dir():
             copy_folder(source, partial / MODEL)
         with suppress(MlflowException):  # `mlflow gc` may have taken the run
             if version.run_id and tracker.client.list_artifacts(version.run_id, Path(TESTED).parent.name):
@@ -184,24 +202,29 @@ def _keep_files(tracker: Tracker, version: Any, folder: Path) -> None:
 
 
 def _restore(tracker: Tracker, name: str, record: Record) -> bool:
-    """Each version gets its old number, since programs may load it by that. It goes on where it was cut short."""
+    """Registers the saved versions again, and returns whether it could. After an interruption it goes on from there.
+
+    Each version gets its old number, since programs may load it by that.
+    """
     client = tracker.client
     copies = {number: version_folder(name, number, kept.tags) / MODEL for number, kept in record.versions.items()}
     whole = [number for number, copy in copies.items() if copy.is_dir()]
     if not (whole and tracker.database):
         return False
     artifacts = client.get_experiment(tracker.experiment(record.dataset or name)).artifact_location
-    if not (root := local_folder(artifacts)):
+    root = local_folder(artifacts)
+    if not root:
         return False
     if not registered_model(tracker, name):
         client.create_registered_model(name, {RESTORING_TAG: "true"})
     done = max((int(version.version) for version in client.search_model_versions(f"name = '{name}'")), default=0)
     for number in range(done + 1, max(record.versions) + 1):
-        kept, source = record.versions.get(number, Version()), root / "champions" / f"{name}-{number}"
+        kept = record.versions.get(number, Version())
+        source = root / "champions" / f"{name}-{number}"
         if number in whole:
             copy_folder(copies[number], source)
         made = client.create_model_version(name, source.as_uri(), tags=kept.tags, description=kept.description)
-        if int(made.version) not in whole:  # it only used its number up
+        if int(made.version) not in whole:  # it was made only to use up its number
             client.delete_model_version(name, made.version)
     for alias, number in record.aliases.items():
         if number in whole:

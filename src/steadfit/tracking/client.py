@@ -21,7 +21,7 @@ import psutil
 from steadfit.errors import UserError, without_password
 from steadfit.imports import without_garbage_collection
 from steadfit.tracking import location
-from steadfit.tracking.pages import without_links
+from steadfit.tracking.pages import FOR_A_FRAME
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -55,13 +55,16 @@ class Run(NamedTuple):
     @property
     def is_live(self) -> bool:
         """Whether another process may still be writing to it."""
-        return self.status == "RUNNING" and not _owner().items() <= self.tags.items()
+        return self.status == "RUNNING" and not _process_tags().items() <= self.tags.items()
 
 
 @cache
 def import_mlflow() -> None:
     for key, value in SETTINGS.items():
         os.environ.setdefault(key, value)
+    # With no pool, no connection to a database stays open between calls, so a forked worker inherits none.
+    if not any(name.startswith("MLFLOW_SQLALCHEMYSTORE_") for name in os.environ):  # else the user has set up a pool
+        os.environ["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     with without_garbage_collection():
         import_module("mlflow")
@@ -69,7 +72,7 @@ def import_mlflow() -> None:
 
 @contextmanager
 def connect() -> Iterator["Tracker"]:
-    """A tracker whose failures, which are of many kinds, all become TrackingError."""
+    """Yields a tracker. The store's many kinds of failure within the block all become TrackingError."""
     import_mlflow()
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import SQLAlchemyError
@@ -94,7 +97,8 @@ def warn(error: TrackingError) -> None:
 
 def check_store() -> None:
     """Fails within seconds if the store is a file that is locked or damaged."""
-    if (database := location.database_file(location.tracking_uri())) and database.exists():
+    database = location.database_file(location.tracking_uri())
+    if database and database.exists():
         try:
             location.check_database(database)
         except sqlite3.Error as error:
@@ -102,7 +106,7 @@ def check_store() -> None:
 
 
 class Tracker:
-    """It starts no thread, and holds no lock or transaction between calls, so a process that has one may fork."""
+    """An MLflow client that leaves no thread, lock or connection between calls, so its process may fork."""
 
     def __init__(self, uri: str) -> None:
         self.database = location.database_file(uri)
@@ -114,16 +118,18 @@ class Tracker:
         self.client = _client(uri)
 
     def experiment(self, name: str) -> str:
+        """Returns the experiment's id, after creating or restoring it if need be."""
         from mlflow.exceptions import MlflowException
 
-        if (found := self.client.get_experiment_by_name(name)) is None:
+        found = self.client.get_experiment_by_name(name)
+        if found is None:
             folder = location.artifact_location(name) if self.database else None
+            tags = {"mlflow.experimentKind": "custom_model_development"}
             try:
-                return self.client.create_experiment(
-                    name, folder, {"mlflow.experimentKind": "custom_model_development"}
-                )
+                return self.client.create_experiment(name, folder, tags)
             except MlflowException:
-                if (found := self.client.get_experiment_by_name(name)) is None:  # else another process was first
+                found = self.client.get_experiment_by_name(name)  # another process may have been first
+                if found is None:
                     raise
         if found.lifecycle_stage == "deleted":
             self._restore_without_runs(found.experiment_id)
@@ -155,19 +161,19 @@ class Tracker:
         }
 
     def find(self, experiments: list[str], tags: dict[str, str]) -> list[Run]:
-        """Newest first. The values are hashes, ids and checked names, so they need no quoting."""
+        """Returns the runs with these tags, newest first. The values are hashes, ids and names that need no quoting."""
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
         return [_plain(run) for run in self.client.search_runs(experiments, query)]
 
     def start(
         self, experiment: str, name: str, parameters: dict[str, Any], tags: dict[str, str], earlier: Run | None = None
     ) -> Run:
-        """A running run that this process owns: `earlier` once more, or else a new one."""
+        """Reopens `earlier`, or else creates a run. Either is tagged as running in this process."""
         from mlflow.entities import Param
 
-        run = earlier or _plain(self.client.create_run(experiment, tags=tags | _owner(), run_name=name))
+        run = earlier or _plain(self.client.create_run(experiment, tags=tags | _process_tags(), run_name=name))
         if earlier:
-            self.tag(run, _owner())
+            self.tag(run, _process_tags())
             self.client.update_run(run.id, "RUNNING")
         flat = [Param(key, str(value)[:MAX_PARAMETER_LENGTH]) for key, value in parameters.items()]
         self.client.log_batch(run.id, params=flat, synchronous=True)
@@ -185,7 +191,7 @@ class Tracker:
             self.client.set_terminated(run.id, status)
 
     def end_dead_runs(self) -> None:
-        """A process that is killed outright leaves its runs RUNNING."""
+        """Marks as KILLED the runs that a process of this machine left RUNNING when it was killed outright."""
         experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
         running = map(_plain, self.client.search_runs(experiments, "attributes.status = 'RUNNING'"))
         self.end(filter(_has_died_here, running), "KILLED")
@@ -196,16 +202,17 @@ class Tracker:
         self.client.log_batch(run.id, tags=[RunTag(*item) for item in tags.items()], synchronous=True)
 
     def log_curves(self, run: Run, points: Points) -> None:
-        """Only the points that the store lacks, so that a resumed training doubles none."""
+        """Logs only the points that the store lacks, so that a resumed training doubles none."""
         last = max((metric.step for metric in self.client.get_metric_history(run.id, "val_loss")), default=-1)
-        new = [point for point in points if point["step"] > last]
-        keys = [CURVES if CURVES[-1] in point else CURVES_OF_NUMBERS for point in new]
-        self._log(
-            run, [(key, own[key], int(own["step"])) for own, names in zip(new, keys, strict=True) for key in names]
-        )
+        values = []
+        for point in points:
+            if point["step"] > last:
+                keys = CURVES if "val_accuracy" in point else CURVES_OF_NUMBERS
+                values += [(key, point[key], int(point["step"])) for key in keys]
+        self._log(run, values)
 
     def log_figures(self, run: Run, figures: dict[str, float], model: str | None = None) -> None:
-        """Only those that differ by more than rounding. They also show beside `model`, the id of a logged model."""
+        """Logs those that changed by more than rounding. They also show beside `model`, the id of a logged model."""
         latest = self.client.get_run(run.id).data.metrics
         new = [key for key in figures if not math.isclose(figures[key], latest.get(key, math.nan), rel_tol=1e-6)]
         self._log(run, [(key, figures[key], 0) for key in new], model)
@@ -217,15 +224,16 @@ class Tracker:
         metrics = [Metric(key, value, now, step, model_id=model) for key, value, step in values]
         self.client.log_batch(run.id, metrics, synchronous=True)
 
-    def log_file(self, run: Run, path: Path, folder: str, text: str | None = None) -> None:
-        """`text` stands in for what the file holds."""
+    def log_file(self, run: Run, path: Path, folder: str) -> None:
+        if path.suffix == ".html":
+            self.log_text(run, path.read_text(encoding="utf-8"), f"{folder}/{path.name}")
+            return
         with _uploading():
-            if path.suffix == ".html":
-                text = without_links(text or path.read_text(encoding="utf-8"))
-            if text is not None:
-                self.client.log_text(run.id, text, f"{folder}/{path.name}")
-            else:
-                self.client.log_artifact(run.id, str(path), folder)
+            self.client.log_artifact(run.id, str(path), folder)
+
+    def log_text(self, run: Run, text: str, artifact: str) -> None:
+        with _uploading():
+            self.client.log_text(run.id, text + FOR_A_FRAME if artifact.endswith(".html") else text, artifact)
 
     def log_settings(self, run: Run, settings: dict[str, Any]) -> None:
         with _uploading():
@@ -237,7 +245,7 @@ class Tracker:
         return min(models, key=lambda model: model.creation_timestamp).model_id if models else None
 
     def log_model(self, run: Run, folder: Path) -> None:
-        """Completes the logged model that an interrupted call left, if there is one."""
+        """Logs the folder as the run's model. If an interrupted call left half of one, that is completed."""
         from mlflow.entities import LoggedModelOutput
 
         name = run.tags[RUN_TAG]
@@ -251,7 +259,7 @@ class Tracker:
         self.client.finalize_logged_model(model, "READY")
 
     def _copy_into_run(self, run: Run, model: str, folder: Path) -> None:
-        """`runs:/<run id>/model` finds a logged model only if that is its name."""
+        """Makes `runs:/<run id>/model` work. MLflow would find the logged model only if it were named "model"."""
         source = location.local_folder(self.client.get_logged_model(model).artifact_location)
         artifacts = location.local_folder(self.client.get_run(run.id).info.artifact_uri)
         if source and artifacts:
@@ -261,15 +269,13 @@ class Tracker:
 
 
 def copy_folder(source: Path, destination: Path) -> None:
-    """In place of what is there. Hard links make the copy free, but not every file system has them."""
-    for copy in (os.link, shutil.copy2):
+    """Replaces `destination`. Hard links make the copy free, but not every file system has them."""
+    shutil.rmtree(destination, ignore_errors=True)
+    try:
+        shutil.copytree(source, destination, copy_function=os.link)
+    except OSError:
         shutil.rmtree(destination, ignore_errors=True)
-        try:
-            shutil.copytree(source, destination, copy_function=copy)
-            return
-        except OSError:
-            if copy is not os.link:
-                raise
+        shutil.copytree(source, destination)
 
 
 @cache
@@ -284,7 +290,7 @@ def _plain(run: Any) -> Run:
     return Run(run.info.run_id, run.info.experiment_id, run.info.status, run.data.tags)
 
 
-def _owner() -> dict[str, str]:
+def _process_tags() -> dict[str, str]:
     return {"steadfit.host": socket.gethostname(), "steadfit.process": str(os.getpid())}
 
 
@@ -310,8 +316,10 @@ def _uploading() -> Iterator[None]:
 
 
 def _explained(error: Exception) -> TrackingError:
-    cause, uri = _cause(error), location.tracking_uri()
-    if (database := location.database_file(uri)) is None:
+    cause = _cause(error)
+    uri = location.tracking_uri()
+    database = location.database_file(uri)
+    if database is None:
         return TrackingError(
             f"MLflow at {without_password(uri)} failed: {cause}\nStart the server, or correct MLFLOW_TRACKING_URI."
         )

@@ -15,10 +15,10 @@ LIBRARIES = ("steadfit", "torch", "torchvision", "pytorch-lightning", "numpy", "
 def describe_environment(hardware: Hardware) -> dict[str, str]:
     used = {"device": hardware.device, "precision": hardware.precision, "threads": str(hardware.threads)}
     versions = {f"version.{name}": version(name) for name in LIBRARIES} | {"version.python": platform.python_version()}
-    return used | {"hardware": _name(hardware.device), "git_commit": _git_commit()} | versions
+    return used | {"hardware": _hardware_name(hardware.device), "git_commit": _git_commit()} | versions
 
 
-def _name(device: str) -> str:
+def _hardware_name(device: str) -> str:
     if device == "cuda":
         import torch
 

@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from steadfit.tracking.client import Points, Tracker, TrackingError, check_store, warn
-from steadfit.tracking.parent_run import start_parent, status_after
-from steadfit.tracking.recorder import with_tracker
+from steadfit.tracking.client import Points, Tracker, TrackingError, check_store, connect, warn
+from steadfit.tracking.runs import start_parent, status_after
 from steadfit.tracking.sync import record
 
 FLUSH_SECONDS = 5  # a call to MLflow takes as long as dozens of a small network's steps
@@ -20,7 +19,8 @@ class LiveRecord:
     ) -> None:
         try:
             check_store()
-            self.parent = with_tracker(start_parent, run, settings, data_hash, environment, key)
+            with connect() as tracker:
+                self.parent = start_parent(tracker, run, settings, data_hash, environment, key)
         except TrackingError as error:
             raise TrackingError(f"{error}\nNothing was trained.") from None
         self.run = run
@@ -48,12 +48,14 @@ class LiveRecord:
         for seed, points in self.pending.items():
             if self.online:
                 self._attempt(Tracker.log_curves, self.parent.children[seed], points)
-        self.pending, self.flushed = {}, time.monotonic()
+        self.pending = {}
+        self.flushed = time.monotonic()
 
     def _attempt(self, write: Callable[..., object], *arguments: Any) -> None:
         """Only the first failure warns. The curves then wait for the end, since each try may take seconds."""
         try:
-            with_tracker(write, *arguments)
+            with connect() as tracker:
+                write(tracker, *arguments)
         except TrackingError as error:
             if self.online:
                 warn(error)

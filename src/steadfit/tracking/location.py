@@ -25,7 +25,7 @@ PATH_COLUMNS = (
 
 
 def project_root() -> Path:
-    """A queued experiment runs in a copy of the project that is then deleted. DVC_ROOT names the real one."""
+    """Returns the real project's folder, even in a queued DVC experiment, which runs in a temporary copy."""
     return Path(os.environ.get("DVC_ROOT", ".")).resolve()
 
 
@@ -52,7 +52,7 @@ def local_folder(uri: str) -> Path | None:
 
 
 def create_database(path: Path) -> None:
-    """Under a lock and a temporary name: MLflow's set-up takes seconds, and leaves a broken file if it is cut short."""
+    """Creates it under a lock and a temporary name, since MLflow leaves a broken file if its set-up is cut short."""
     if path.exists():
         return
     from mlflow import MlflowClient
@@ -75,7 +75,7 @@ def check_database(path: Path) -> None:
 
 
 def check_server(uri: str) -> None:
-    """Any answer will do. MLflow itself would wait for minutes on a server that is silent."""
+    """Raises OSError if the server is silent, on which MLflow itself would wait for minutes."""
     import requests
 
     try:
@@ -87,13 +87,14 @@ def check_server(uri: str) -> None:
 
 
 def follow_move(database: Path) -> None:
-    """MLflow stores absolute paths to artifacts, and has no call to change them when the project's folder moves."""
+    """Updates the absolute paths to artifacts after the project's folder has moved. MLflow has no call for that."""
     if database.resolve().parent != project_root():  # other projects may share it
         return
     with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
         for (old,) in connection.execute("SELECT artifact_location FROM experiments").fetchall():
             found = re.fullmatch("file:.*/mlruns/([a-z][a-z0-9_-]*)", old)  # a renamed experiment keeps its folder
-            if found and old != (new := artifact_location(found[1])):
+            new = artifact_location(found[1]) if found else old
+            if new != old:
                 for table, column in PATH_COLUMNS:
                     connection.execute(
                         f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "

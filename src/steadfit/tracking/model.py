@@ -2,7 +2,6 @@
 
 import shutil
 import warnings
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,15 +15,7 @@ from steadfit.paths import PACKAGE
 from steadfit.schema.inputs import IMAGE
 from steadfit.tasks.registry import task_of
 from steadfit.tracking.client import import_mlflow
-from steadfit.tracking.dataset import column_types
-
-
-def warm_up() -> None:
-    """MLflow lists all installed packages when it first saves a model. That need not wait until there is one."""
-    with suppress(ImportError):
-        from mlflow.utils.requirements_utils import warn_dependency_requirement_mismatches
-
-        warn_dependency_requirement_mismatches(["mlflow"])
+from steadfit.tracking.runs import column_types
 
 
 def requirements(manifest: Manifest) -> list[str]:
@@ -46,19 +37,22 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
     manifest = read_manifest(bundle)
-    code = [PACKAGE, *([own_folder()] if manifest.model.code_hash else [])]
+    code = [PACKAGE, own_folder()] if manifest.model.code_hash else [PACKAGE]
     # MLflow enforces a type before the model sees a cell: `double` refuses 3 and "3.5", and `string` an empty column.
     # So a column takes any type, and its real one is in the metadata and in the run's dataset.
     inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns]
-    inputs += [ColSpec("binary", IMAGE)] if manifest.backbone or not inputs else []
+    if manifest.backbone or not inputs:
+        inputs.append(ColSpec("binary", IMAGE))
     task = task_of(manifest)
-    columns = task.columns(none := np.empty((0, task.answer_width)), task.choose(none, np.zeros(1)))
-    outputs = [ColSpec("double" if own.dtype.kind == "f" else "string", name) for name, own in columns.items()]
+    no_answers = np.empty((0, task.answer_width))
+    columns = task.columns(no_answers, task.choose(no_answers, np.zeros(1)))
+    outputs = [ColSpec("double" if cells.dtype.kind == "f" else "string", name) for name, cells in columns.items()]
     outputs.append(ColSpec("boolean", "unfamiliar"))
     signature = ModelSignature(Schema(inputs), Schema(outputs))
     # MLflow warns that there is no input example, which would be the user's data.
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        (data := Path(scratch, "bundle")).mkdir()
+        data = Path(scratch, "bundle")
+        data.mkdir()
         copy_best_seed(bundle, data)
         loader = "steadfit.models.trained.served"
         save_model(

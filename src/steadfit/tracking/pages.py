@@ -1,70 +1,38 @@
-"""The copies of the reports that go to MLflow: without links, and about one dataset."""
+"""The reports as MLflow shows them: each about one dataset, and with no link that works."""
 
 import json
-import re
-from collections.abc import Callable
-from html.parser import HTMLParser
-from itertools import accumulate
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-Cuts = Callable[[str, list[str], str | None], bool]  # given an element's tag, classes and id
+from steadfit import paths
 
+INDEX = paths.REPORTS / paths.PAGE
+SUMMARY = paths.REPORTS / "summary.md"
+COMPARISON = paths.REPORTS / "comparison.json"
+BY_DATASET = Path("build/comparisons.json")  # those three files once more, drawn for each dataset alone
 
-def without_links(page: str) -> str:
-    """MLflow previews a page alone in a sandboxed frame, which any link would blank.
-
-    A link keeps its text. A `nav`, or an element of class `links`, goes with all that it holds.
-    """
-    return _without(page, lambda tag, classes, _: tag == "nav" or "links" in classes)
-
-
-def of_one_dataset(path: Path, dataset: str) -> str:
-    """The text of the index, the summary or `comparison.json`, less what it says of other datasets."""
-    text = path.read_text(encoding="utf-8")
-    if path.suffix == ".json":
-        return json.dumps({dataset: json.loads(text)[dataset]}, indent=2) + "\n"
-    if path.suffix == ".md":
-        parts = re.split("(?m)^(?=## )", text)
-        return next((part for part in parts if part.replace("\\", "").startswith(f"## {dataset}\n")), "")
-    return _without(text, lambda tag, classes, name: tag == "section" and "dataset" in classes and name != dataset)
+# MLflow previews a page alone in a sandboxed frame, which any link would blank. The style hides the navigation and
+# makes the other links plain text. `base` stops the keyboard too, since the frame may not open a window.
+FOR_A_FRAME = """<base target="_blank">
+<style>nav, .links { display: none; } a { color: inherit; text-decoration: none; pointer-events: none; }</style>
+"""
 
 
-def _without(page: str, cuts: Cuts) -> str:
-    finder = _Finder(page, cuts)
-    finder.feed(page)
-    edges = [0, *finder.edges, len(page)]
-    return "".join(page[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+def comparison_json(dataset: str, scores: dict[str, Any]) -> str:
+    return json.dumps({dataset: scores}, indent=2) + "\n"
 
 
-class _Finder(HTMLParser):
-    """Finds the tags of each link, and the elements that `cuts` picks."""
-
-    def __init__(self, page: str, cuts: Cuts) -> None:
-        super().__init__()
-        self.page, self.cuts = page, cuts
-        self.line_starts = [0, *accumulate(len(line) + 1 for line in page.split("\n"))]
-        self.edges: list[int] = []  # the start and the end of each stretch to cut, in turn
-        self.cutting: list[str] = []  # the element that is being cut, and those of its tag that are open inside it
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if self.cutting:
-            if tag in self.cutting:
-                self.cutting.append(tag)
-        elif self.cuts(tag, (dict(attrs).get("class") or "").split(), dict(attrs).get("id")):
-            self.cutting.append(tag)
-            self.edges.append(self._tag_start())
-        elif tag == "a":
-            self.edges += [self._tag_start(), self._tag_start() + len(self.get_starttag_text() or "")]
-
-    def handle_endtag(self, tag: str) -> None:
-        end = self.page.index(">", self._tag_start()) + 1
-        if tag in self.cutting:
-            self.cutting.pop()
-            if not self.cutting:
-                self.edges.append(end)
-        elif tag == "a" and not self.cutting:
-            self.edges += [self._tag_start(), end]
-
-    def _tag_start(self) -> int:
-        line, column = self.getpos()
-        return self.line_starts[line - 1] + column
+def comparison_files(dataset: str, project: Path = Path()) -> dict[str, str]:
+    """Returns the texts of the last comparison by file name. They tell of no other dataset."""
+    by_dataset = json.loads((project / COMPARISON).read_bytes())
+    files = {COMPARISON.name: comparison_json(dataset, by_dataset[dataset])}
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        drawn = json.loads((project / BY_DATASET).read_bytes())[dataset]
+        if drawn[COMPARISON.name] == files[COMPARISON.name]:  # after a checkout it may be of another comparison
+            return drawn
+    # Releases before 0.4.0 drew only the whole project's pages. Those will do if it has no other dataset.
+    configured = {path.stem for path in project.glob(str(paths.dataset_config("*")))}
+    if {*by_dataset, *configured} == {dataset}:
+        files |= {path.name: (project / path).read_text(encoding="utf-8") for path in (INDEX, SUMMARY)}
+    return files

@@ -27,18 +27,21 @@ CHAMPION = "champion"
 
 class Registry:
     def __init__(self, tracker: Tracker, dataset: str) -> None:
-        self.tracker, self.client, self.dataset = tracker, tracker.client, dataset
+        self.tracker = tracker
+        self.client = tracker.client
+        self.dataset = dataset
         self.records = sync_champions(tracker)
-        # For a model that the project has no record of, its experiment tells the dataset.
-        owners = {name: owner for owner, name in tagged_experiments(tracker).items()}
-        owners |= {name: record.dataset for name, record in self.records.items()}
-        free = (f"{dataset}-{number}" if number > 1 else dataset for number in count(1))
-        self.name = next(name for name in chain(owners, free) if owners.get(name, dataset) == dataset)
+        # The dataset of each registered model. Where the project has no record of one, its experiment tells.
+        datasets = {name: experiment for experiment, name in tagged_experiments(tracker).items()}
+        datasets |= {name: record.dataset for name, record in self.records.items()}
+        # It is the dataset's model if there is one, and else the first of `churn`, `churn-2` and so on that is free.
+        candidates = chain(datasets, [dataset], (f"{dataset}-{number}" for number in count(2)))
+        self.name = next(name for name in candidates if datasets.get(name, dataset) == dataset)
 
     def champion(self) -> Any:
-        """Its version, or None."""
+        """Returns the champion's model version, or None."""
         model = registered_model(self.tracker, self.name)
-        version = model and model.aliases.get(CHAMPION)
+        version = model.aliases.get(CHAMPION) if model else None
         return self.client.get_model_version(self.name, str(version)) if version else None
 
     def has_version(self, number: str) -> bool:
@@ -50,7 +53,7 @@ class Registry:
         return sorted(crowned - {*configured_datasets()})
 
     def add(self, run: Run, tags: dict[str, str], description: str, tested: Path) -> Any:
-        """A new version, of the run's logged model. `tested` has its answers for its test examples."""
+        """Registers the run's logged model as a new version. `tested` has its answers for its test examples."""
         self.tracker.log_file(run, tested, Path(TESTED).parent.name)
         if not registered_model(self.tracker, self.name):
             self.client.create_registered_model(self.name)
@@ -64,12 +67,12 @@ class Registry:
         sync_champions(self.tracker)
 
     def tested(self, version: Any) -> Path | None:
-        """The file with its answers for its test examples, if `steadfit promote` made the version and it is left."""
+        """Returns the file of the version's test answers. Only a version that `steadfit promote` made has one."""
         path = version_folder(self.name, version.version, version.tags) / TESTED
         return path if path.exists() else None
 
     def fetch(self, version: Any, folder: Path) -> Path:
-        """Lays the model out in an empty folder as a project has it, with any network of its own. Gives its place."""
+        """Copies the version into an empty folder as a project's `models/` and `networks/`. Returns its bundle."""
         from mlflow.artifacts import download_artifacts
 
         address = self.client.get_model_version_download_uri(self.name, version.version)
@@ -87,10 +90,12 @@ class Registry:
 
 @contextmanager
 def champion_folder(dataset: str) -> Iterator[Path]:
-    """A copy of the champion, which lasts as long as the block."""
+    """Yields a copy of the champion, which lasts as long as the block."""
     with TemporaryDirectory() as scratch:
         with connect() as tracker:
-            if (version := (registry := Registry(tracker, dataset)).champion()) is None:
+            registry = Registry(tracker, dataset)
+            version = registry.champion()
+            if version is None:
                 raise UserError(f"The dataset {dataset} has no champion. `steadfit promote RUN` makes one.")
             folder = registry.fetch(version, Path(scratch))
         yield folder

@@ -3,15 +3,18 @@
 from typing import Any
 
 from steadfit.tracking.client import Points, connect, warning_on_failure
-from steadfit.tracking.dataset import describe_dataset
-from steadfit.tracking.parent_run import PARENT_TAG, status_after
+from steadfit.tracking.runs import PARENT_TAG, describe_dataset, status_after
 
 
 class StudyRecord:
+    """A study that is resumed adds its trials to the parent that it had."""
+
     def __init__(self, run: str, dataset: str, key: str) -> None:
-        self.run, self.data = run, describe_dataset(dataset)
+        self.run = run
+        self.data = describe_dataset(dataset)
         with connect() as tracker:
-            experiment, tags = tracker.experiment(dataset), {"steadfit.study": f"{run}-{key}"}
+            experiment = tracker.experiment(dataset)
+            tags = {"steadfit.study": f"{run}-{key}"}
             earlier = next(iter(tracker.find([experiment], tags)), None)
             self.parent = tracker.start(experiment, f"tune-{run}", {}, tags, earlier)
             tracker.log_dataset([self.parent], self.data)

@@ -18,10 +18,9 @@ from steadfit.models.trained.loader import model_hash, read_manifest, saved_scor
 from steadfit.models.trained.manifest import MANIFEST, Manifest
 from steadfit.schema.model import Times, mean_history
 from steadfit.tracking.champions import sync_champions
-from steadfit.tracking.client import Run, Tracker, warning_on_failure
-from steadfit.tracking.pages import of_one_dataset
-from steadfit.tracking.parent_run import MODEL_TAG, TRAINING_TAG, ParentRun, find_parent, follow_renaming, start_parent
-from steadfit.tracking.recorder import with_tracker
+from steadfit.tracking.client import Run, Tracker, connect, warning_on_failure
+from steadfit.tracking.pages import BY_DATASET, COMPARISON, INDEX, SUMMARY, comparison_files
+from steadfit.tracking.runs import MODEL_TAG, TRAINING_TAG, ParentRun, find_parent, follow_renaming, start_parent
 
 REPORT_TAG = "steadfit.report_hash"
 COMPARISON_TAG = "steadfit.comparison_hash"
@@ -36,50 +35,51 @@ REPORT_FILES = (
     paths.SUSPECTS,
     paths.SUBGROUPS,
 )
-COMPARISON = paths.REPORTS / "comparison.json"
 
 Scores = dict[int, dict[str, dict[str, float]]]  # by seed, split and metric
 
 
 def sync() -> None:
     """Brings MLflow up to date with every run in `params.yaml` that has a saved model, and with the champions."""
-    with_tracker(_record_all)
-
-
-def _record_all(tracker: Tracker) -> None:
-    tracker.end_dead_runs()
-    for run in _saved_runs():
-        record(tracker, run)
-    sync_champions(tracker)
+    with connect() as tracker:
+        tracker.end_dead_runs()
+        for run in _saved_runs():
+            record(tracker, run)
+        sync_champions(tracker)
 
 
 def log_results() -> None:
+    """As `sync`, but a store that fails is only a warning."""
     if _saved_runs():
         with warning_on_failure():
             sync()
 
 
 def log_experiment(run: str) -> None:
-    """`evaluate` leaves its scores for `compare` to record, and so saves the seconds of importing MLflow.
+    """Records an evaluated run at once in a DVC experiment, which may end before `compare` and lose its files.
 
-    A DVC experiment cannot wait: it may end before `compare`, and its files are then deleted or replaced.
+    Any other run waits for `compare`, which spares each `evaluate` the seconds of importing MLflow.
     """
     if "DVC_EXP_BASELINE_REV" in os.environ:
         log_run(run)
 
 
 def log_run(run: str) -> None:
-    with warning_on_failure():
-        with_tracker(record, run)
+    with warning_on_failure(), connect() as tracker:
+        record(tracker, run)
 
 
 def record(tracker: Tracker, run: str, parent: ParentRun | None = None) -> ParentRun:
-    """`parent` is that of a training that has just ended. A model from DVC's cache or a remote may have none yet."""
+    """Completes the run's record, and starts one if there is none, as for a model from DVC's cache or a remote.
+
+    A training that has just ended passes its `parent`.
+    """
     folder = paths.MODELS / run
-    manifest, digest = read_manifest(folder), model_hash(folder)
-    scores: Scores = {int(seed): own for seed, own in (saved_scores(folder) or {}).items()}
+    manifest = read_manifest(folder)
+    digest = model_hash(folder)
+    scores: Scores = {int(seed): by_split for seed, by_split in (saved_scores(folder) or {}).items()}
     parent = parent or find_parent(tracker, run, manifest.dataset, digest)
-    parent = parent or follow_renaming(tracker, run, manifest.dataset, digest, *_named())
+    parent = parent or follow_renaming(tracker, run, manifest.dataset, digest, *_names_in_params())
     if parent is None:
         times = Times.read(paths.times(run))
         parent = start_parent(tracker, run, manifest.settings, manifest.data_hash, times.environment, times.fingerprint)
@@ -94,7 +94,7 @@ def record(tracker: Tracker, run: str, parent: ParentRun | None = None) -> Paren
 
 
 def with_logged_model(tracker: Tracker, parent: Run, run: str) -> Run:
-    """Logs it again if the user has deleted it."""
+    """Returns `parent`, after logging its model again if the user has deleted that."""
     if not tracker.model_of(parent):
         _log_model(tracker, parent, run)
     return parent
@@ -104,14 +104,16 @@ def _log_model(tracker: Tracker, parent: Run, run: str) -> None:
     from steadfit.tracking.model import save_mlflow_model  # it brings the readers of tables and images along
 
     with TemporaryDirectory() as scratch:
-        save_mlflow_model(paths.MODELS / run, model := Path(scratch, "model"))
+        model = Path(scratch, "model")
+        save_mlflow_model(paths.MODELS / run, model)
         tracker.log_model(parent, model)
 
 
 def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifest, scores: Scores) -> None:
     _log_model(tracker, parent.run, run)
-    # Before the curves, since Compare plots the metric that was logged first.
-    measure, kept = manifest.chosen_by, {seed: manifest.kept(seed).val_score for seed in manifest.seeds}
+    # The score goes before the curves, since MLflow's Compare page plots the metric that was logged first.
+    measure = manifest.chosen_by
+    kept = {seed: manifest.kept(seed).val_score for seed in manifest.seeds}
     if len(manifest.inputs) > 1:  # `evaluate` pools the folds, and a second value would turn the score's bar to a line
         tracker.log_figures(parent.run, {f"Validation {measure} - mean of folds": fmean(kept.values())})
     else:
@@ -130,13 +132,16 @@ def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manif
 
 
 def _add_report(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifest, scores: Scores) -> None:
-    files = [path for name in REPORT_FILES if (path := paths.RUN_REPORTS / run / name).exists()]
-    if parent.run.tags.get(REPORT_TAG) == (digest := files_hash(files)):
+    files = [*filter(Path.exists, (paths.RUN_REPORTS / run / name for name in REPORT_FILES))]
+    digest = files_hash(files)
+    if parent.run.tags.get(REPORT_TAG) == digest:
         return
     prefixes = {"val": "kept_val", "test": "test"}  # `val_accuracy` is a curve
     named = {
-        seed: {f"{prefix}_{key}": value for split, prefix in prefixes.items() for key, value in own[split].items()}
-        for seed, own in scores.items()
+        seed: {
+            f"{prefix}_{key}": value for split, prefix in prefixes.items() for key, value in scores[seed][split].items()
+        }
+        for seed in scores
     }
     _log_by_seed(tracker, parent, named)
     _log_main_scores(tracker, parent, manifest, scores)
@@ -146,17 +151,20 @@ def _add_report(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifes
 
 
 def _add_comparison(tracker: Tracker, parent: ParentRun, dataset: str) -> None:
-    shared = [paths.REPORTS / paths.PAGE, paths.REPORTS / "summary.md", COMPARISON]
-    files = [*shared, page := paths.DATASET_REPORTS / dataset / paths.PAGE]
-    if all(map(Path.exists, files)) and parent.run.tags.get(COMPARISON_TAG) != (digest := files_hash(files)):
-        for path in shared:
-            tracker.log_file(parent.run, path, "comparison", of_one_dataset(path, dataset))
+    page = paths.DATASET_REPORTS / dataset / paths.PAGE
+    sources = [INDEX, SUMMARY, COMPARISON, page]
+    if not all(map(Path.exists, sources)):
+        return
+    digest = files_hash([*filter(Path.exists, [*sources, BY_DATASET])])
+    if parent.run.tags.get(COMPARISON_TAG) != digest:
+        for name, text in comparison_files(dataset).items():
+            tracker.log_text(parent.run, text, f"comparison/{name}")
         tracker.log_file(parent.run, page, "dataset")
         tracker.tag(parent.run, {COMPARISON_TAG: digest})
 
 
 def _log_main_scores(tracker: Tracker, parent: ParentRun, manifest: Manifest, scores: Scores) -> None:
-    """The run's measure once more, under a capital letter, which Compare's table of metrics sorts first.
+    """Logs the run's measure under a name with a capital letter, which MLflow's Compare page sorts first.
 
     The logged model holds only the best seed, so it gets that seed's scores.
     """
@@ -166,7 +174,7 @@ def _log_main_scores(tracker: Tracker, parent: ParentRun, manifest: Manifest, sc
         for split, title in (("test", "Test"), ("val", "Validation"))
         if measure in scores[best].get(split, {})  # a split with one class has no `roc_auc`
     }
-    by_seed = {seed: {name: own[split][measure] for name, split in names.items()} for seed, own in scores.items()}
+    by_seed = {seed: {name: scores[seed][split][measure] for name, split in names.items()} for seed in scores}
     tracker.log_figures(parent.run, _means(by_seed))
     for seed, child in parent.children.items():
         tracker.log_figures(child, by_seed[seed], tracker.model_of(parent.run) if seed == best else None)
@@ -183,7 +191,7 @@ def _means(by_seed: dict[int, dict[str, float]]) -> dict[str, float]:
 
 
 def _compared_hash(dataset: str, run: str) -> str | None:
-    """Of the run's model that `compare` last ranked."""
+    """Returns the hash that the run's model had when `compare` last ranked it."""
     try:
         return json.loads(COMPARISON.read_bytes())[dataset]["scores"][run]["model_hash"]
     except (FileNotFoundError, ValueError, KeyError):
@@ -191,10 +199,10 @@ def _compared_hash(dataset: str, run: str) -> str | None:
 
 
 def _saved_runs() -> list[str]:
-    return [run for run in _named()[1] if (paths.MODELS / run / MANIFEST).exists()]
+    return [run for run in _names_in_params()[1] if (paths.MODELS / run / MANIFEST).exists()]
 
 
-def _named() -> tuple[list[str], list[str]]:
+def _names_in_params() -> tuple[list[str], list[str]]:
     """The datasets and the runs of `params.yaml`."""
     try:
         params = YAML(typ="safe", pure=True).load(paths.PARAMS)

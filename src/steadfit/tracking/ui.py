@@ -19,7 +19,7 @@ from steadfit.tracking.sync import sync
 
 HOST = "127.0.0.1"
 VIEW = "scores"
-# Without these two, a fresh browser would open on a page about traces, and its table of runs would have no score.
+# Without the two parameters, a fresh browser would open on a page about traces, and its table would have no score.
 RUNS_PAGE = "#/experiments/{}/runs?workflowType=machine_learning&viewStateShareKey=" + VIEW
 
 
@@ -29,7 +29,8 @@ def ui(port: int) -> None:
         datasets = tracker.datasets()
         for experiment in datasets.values():
             _save_view(tracker, experiment)
-    if (uri := tracking_uri()).startswith(("http://", "https://")):
+    uri = tracking_uri()
+    if uri.startswith(("http://", "https://")):
         print(f"The runs are on the server at {without_password(uri)}")
         _print_addresses(re.sub(r"//\S*@", "//", uri).rstrip("/"), datasets)  # without the user and password
         return
@@ -40,8 +41,9 @@ def ui(port: int) -> None:
 
 
 def _save_view(tracker: Tracker, experiment: str) -> None:
-    """The table's columns, in the tag in which MLflow keeps a view that is shared."""
-    client, tag = tracker.client, f"mlflow.sharedViewState.{VIEW}"
+    """Saves the columns of the table of runs as what MLflow calls a shared view, which is a tag of the experiment."""
+    client = tracker.client
+    tag = f"mlflow.sharedViewState.{VIEW}"
     logged = {key for run in client.search_runs([experiment]) for key in run.data.metrics}
     measures = sorted({key.split()[1] for key in logged if key.startswith(("Validation ", "Test "))})
     scores = [f"{split} {measure}" for measure in measures for split in ("Validation", "Test")]

@@ -26,7 +26,7 @@ from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.served import reader_for
 from steadfit.schema.inputs import IMAGE
 from steadfit.tasks.registry import task_of
-from steadfit.tracking.pages import of_one_dataset
+from steadfit.tracking.pages import comparison_files
 
 
 class Probabilities(pd.DataFrame):
@@ -175,7 +175,8 @@ def model_summary(folder: Path, manifest: Manifest) -> str:
     with suppress(OSError, ValueError, LookupError):
         scores = json.loads((reports / "comparison.json").read_bytes())[manifest.dataset]["scores"][run]
         if scores["model_hash"] == model_hash(folder) and read_manifest(folder) == manifest:
-            section = of_one_dataset(reports / "summary.md", manifest.dataset).partition("\n")[2].strip()
+            summary = comparison_files(manifest.dataset, reports.parent).get("summary.md", "")
+            section = summary.partition("\n")[2].strip()
             return f"{head}\n\n{section}\n\nIts page is {escape(str(reports / 'runs' / run / paths.PAGE))}"
     metric = find_metric(manifest.chosen_by, manifest.task)
     score = metric.show(manifest.kept(manifest.best_seed).val_score)

@@ -46,8 +46,12 @@ class Judge:
         self.tests, self.validation = cache(self._tests), cache(self._validation)
 
     def shared_measure(self, runs: Collection[str]) -> Metric:
-        """The one goal among these runs. With none it is the dataset's metric, and with several it suits them all."""
-        goals = {goal for run in runs if (goal := self.runs[run].manifest.goal)}
+        """Returns the measure by which these runs are compared.
+
+        That is their goal's if they have one between them, the dataset's metric if they have none, and one that needs
+        no threshold if their goals differ.
+        """
+        goals = {*filter(None, (self.runs[run].manifest.goal for run in runs))}
         if not goals:
             return self.metric
         if not all(np.ptp(self.store.y[self.store.held_out(split)[0]]) for split in ("val", "test")):
@@ -57,50 +61,54 @@ class Judge:
         return AVERAGE_PRECISION if self.metric.decided else self.metric
 
     def order(self, runs: Collection[str], measure: Metric) -> list[str]:
-        """The best on validation first. Of two that tie, it is the one with a goal."""
+        """Sorts the runs, the best on validation first. Of two that tie, the one with a goal comes first."""
 
         def standing(run: str) -> tuple[float, bool]:
-            own = self.runs[run]
-            return measure.merit(self.validation(run, measure), own.metrics["val"]["loss"]), bool(own.manifest.goal)
+            saved = self.runs[run]
+            merit = measure.merit(self.validation(run, measure), saved.metrics["val"]["loss"])
+            return merit, bool(saved.manifest.goal)
 
         return sorted(runs, key=standing, reverse=True)
 
     def _validation(self, run: str, measure: Metric) -> float:
-        if measure.name in (saved := self.runs[run].metrics["val"]):
-            return saved[measure.name]
-        y, task = self.store.y[self.store.held_out("val")[0]], task_of(self.store.info)
-        return fmean(
-            measure.score(task.predictions(y, own, np.zeros(task.width))) for own in self.runs[run].val_outputs
-        )
+        saved = self.runs[run]
+        if measure.name in saved.metrics["val"]:
+            return saved.metrics["val"][measure.name]
+        y = self.store.y[self.store.held_out("val")[0]]
+        task = task_of(self.store.info)
+        return fmean(measure.score(task.predictions(y, outputs, np.zeros(task.width))) for outputs in saved.val_outputs)
 
     def _tests(self, measure: Metric) -> PairwiseTests:
-        test_set, info = TestSet.of(self.store, measure), self.store.info
+        test_set = TestSet.of(self.store, measure)
         scored = {
-            run: test_set.score(own.predicted, own.test_outputs)
-            for run, own in self.runs.items()
-            if not (own.manifest.goal and measure.decided)
+            run: test_set.score(saved.predicted, saved.test_outputs)
+            for run, saved in self.runs.items()
+            if not (saved.manifest.goal and measure.decided)
         }
-        return PairwiseTests(test_set, scored, len(self.store.y) if info.could_fold else 0)
+        return PairwiseTests(test_set, scored, len(self.store.y) if self.store.info.could_fold else 0)
 
     def result(self, run: str, measure: Metric) -> RunResult:
-        own, tests = self.runs[run], self.tests(measure)
-        times, scored = Times.read(paths.times(run)) if paths.times(run).exists() else None, tests.runs[run]
+        saved = self.runs[run]
+        tests = self.tests(measure)
+        scored = tests.runs[run]
+        times = Times.read(paths.times(run)) if paths.times(run).exists() else None
         return RunResult(
             run,
-            own.manifest,
-            own.metrics,
+            saved.manifest,
+            saved.metrics,
             validation=self.validation(run, measure),
             test=tests.test_set.interval(scored),
             seed_scores=scored.by_seed.tolist(),
-            at_chance=is_at_chance(tests.test_set, scored, self.constant, own.test_outputs),
+            at_chance=is_at_chance(tests.test_set, scored, self.constant, saved.test_outputs),
             seconds=fmean(times.train_seconds.values()) if times else None,
             hardware=times.environment.get("hardware") if times else None,
         )
 
 
 def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Comparison:
-    """A run with no valid scores is added to `unfinished`, with the reason."""
-    metric, runs = dataset_metric(store.info, entry.metric), {}
+    """Compares the dataset's runs. One with no valid scores is added to `unfinished`, with the reason."""
+    metric = dataset_metric(store.info, entry.metric)
+    runs = {}
     for run in entry.runs:
         try:
             runs[run] = _read_run(run, store, metric)
@@ -121,9 +129,10 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
         return Pair(results[run], results[other], measure, difference, _changes(ours.manifest, theirs.manifest), same)
 
     same_goal = []
-    for goal in dict.fromkeys(own.manifest.goal for own in runs.values()):
-        alike = [run for run, own in runs.items() if own.manifest.goal == goal]
-        if (measure := judge.shared_measure(alike)) != shared:
+    for goal in dict.fromkeys(saved.manifest.goal for saved in runs.values()):
+        alike = [run for run, saved in runs.items() if saved.manifest.goal == goal]
+        measure = judge.shared_measure(alike)
+        if measure != shared:
             best, *others = judge.order(alike, measure)
             same_goal += [pair(run, best, measure) for run in others]
     baselines = [(run, entry.baselines[run]) for run in runs if entry.baselines.get(run) in runs]
@@ -142,13 +151,15 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
 
 
 def _gaps(run: Saved, store: Store) -> list[Gap]:
-    """As on the run's own page."""
-    manifest, rows = run.manifest, store.held_out("test")[0]
-    if not (columns := store.subgroups(rows)):
+    """Returns the subgroups on which the run's best seed does clearly worse, as on the run's page."""
+    manifest = run.manifest
+    rows = store.held_out("test")[0]
+    columns = store.subgroups(rows)
+    if not columns:
         return []
     best = manifest.seeds.index(manifest.best_seed)
-    own = Predictions(store.y[rows], run.test_outputs[best], run.predicted[best])
-    return find_gaps(columns, RATES[manifest.task](own, manifest, manifest.measure), store.groups(rows))
+    predictions = Predictions(store.y[rows], run.test_outputs[best], run.predicted[best])
+    return find_gaps(columns, RATES[manifest.task](predictions, manifest, manifest.measure), store.groups(rows))
 
 
 def _read_run(run: str, store: Store, metric: Metric) -> Saved:
@@ -163,17 +174,20 @@ def _read_run(run: str, store: Store, metric: Metric) -> Saved:
     if manifest.metric != metric.name and metric.ranking:
         raise UserError(f"models/{run} was not scored by {metric.name}. Run `dvc repro` to train it again.")
     # Not metrics.json: git keeps that one, so after a checkout it may be another model's.
-    if (metrics := (saved_report(paths.MODELS / run) or {}).get("metrics")) is None:
+    metrics = (saved_report(paths.MODELS / run) or {}).get("metrics")
+    if metrics is None:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
     return Saved(manifest, metrics, predicted, *outputs)
 
 
 def _changes(run: Manifest, other: Manifest) -> list[tuple[str, Any, Any]]:
+    """Returns each setting in which the two differ, with both values."""
     ours, theirs = flatten(run.settings), flatten(other.settings)
     keys = [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]
     # A `_target_` only repeats a change of `name`.
     keys = [key for key in keys if not (key.endswith("._target_") and key.replace("_target_", "name") in keys)]
-    if "recipe" in keys:  # it stands for the settings that only one run has, and for a `model` that came to the same
+    # Another recipe explains the settings that only one run has, and `model` settings that build the same model.
+    if "recipe" in keys:
         unset = tuple(f"{key}." for key, value in [*ours.items(), *theirs.items()] if value is None)
         keys = [key for key in keys if (key in ours and key in theirs) or key.startswith(unset)]
         keys = [key for key in keys if not (key.startswith("model.") and run.model == other.model)]

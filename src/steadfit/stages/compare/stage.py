@@ -1,7 +1,9 @@
 """Ranks the runs of each dataset, and writes the index and the summary."""
 
+import json
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,20 +19,19 @@ from steadfit.report.curves import still_improving
 from steadfit.report.dataset_page import write_dataset_page
 from steadfit.report.files import write_json
 from steadfit.report.html import is_unedited
-from steadfit.report.index_page import index_page
+from steadfit.report.index_page import draw_section, index_page
 from steadfit.schema.model import mean_history
 from steadfit.schema.run import CompareSettings
 from steadfit.stages.compare.ranking import rank
-
-INDEX = paths.REPORTS / paths.PAGE
-SUMMARY = paths.REPORTS / "summary.md"
+from steadfit.tracking.pages import BY_DATASET, COMPARISON, INDEX, SUMMARY, comparison_json
 
 FIGURES = ["epoch", "val_score", "val_loss", "train_loss"]
 
 
 def compare() -> None:
-    comparisons, unfinished = _rank_all(CompareSettings.read(paths.COMPARE_CONFIG))
-    _write_report(comparisons, unfinished)
+    settings = CompareSettings.read(paths.COMPARE_CONFIG)
+    comparisons, unfinished = _rank_all(settings)
+    _write_report(settings, comparisons, unfinished)
     for comparison in comparisons:
         _note_new_test_set(comparison)
     _print([] if os.environ.get("STEADFIT_NO_TABLE") else comparisons, unfinished)
@@ -44,61 +45,86 @@ def print_scores(settings: CompareSettings, older: dict[str, str]) -> None:
             entry.model_copy(update={"runs": [run for run in entry.runs if run not in older]})
             for entry in settings.datasets
         ]
-        _write_report(_rank_all(CompareSettings(datasets=current))[0], older | unfinished)
+        _write_report(settings, _rank_all(CompareSettings(datasets=current))[0], older | unfinished)
         for comparison in comparisons:
             write_dataset_page(comparison.dataset)
     _print(comparisons, unfinished)
 
 
 def _note_new_test_set(comparison: Comparison) -> None:
-    """What was last reported is kept outside the stage's outputs, which DVC deletes before it runs."""
-    path, now = paths.last_test_set(comparison.dataset), comparison.info.test_hash
+    """Says if the test examples have changed. Their last hash is no output, since DVC deletes those before a stage."""
+    path = paths.last_test_set(comparison.dataset)
+    now = comparison.info.test_hash
     if path.exists() and path.read_text() != now:
         print(
             f"note: the test examples of {comparison.dataset} differ from those of the last report, "
             "so its scores cannot be compared with these."
         )
-    with paths.replacing(path) as partial:
-        partial.write_text(now)
+    _write(path, now)
 
 
 def _rank_all(settings: CompareSettings) -> tuple[list[Comparison], dict[str, str]]:
     """The finished runs of each dataset, and why each other run has no score."""
-    comparisons, unfinished = [], {}
+    comparisons = []
+    unfinished: dict[str, str] = {}
     for entry in settings.datasets:
         reasons: dict[str, str] = {}
         try:
             comparisons.append(rank(entry, Store(paths.PROCESSED / entry.dataset), reasons))
         except (FileNotFoundError, UserError):
             reasons = dict.fromkeys(entry.runs, f"The dataset {entry.dataset} is not ready. Run `dvc repro`.")
-        for run, reason in reasons.items():
-            last_outputs = {
-                paths.failure("download", entry.dataset): paths.RAW / entry.dataset / paths.LISTING,
-                paths.failure("preprocess", entry.dataset): paths.PROCESSED / entry.dataset / "dataset.json",
-                paths.failure("train", run): paths.MODELS / run / MANIFEST,
-                paths.failure("evaluate", run): paths.RUN_REPORTS / run / paths.SEEDS,
-            }
-            # DVC's cache may have made good an earlier failure.
-            notes = (note for note, output in last_outputs.items() if note.exists() and not output.exists())
-            unfinished[run] = next((f"`{path.stem}` failed: {path.read_text('utf-8')}" for path in notes), reason)
+        unfinished |= {run: _failure(entry.dataset, run) or reason for run, reason in reasons.items()}
     return comparisons, unfinished
 
 
-def _write_report(comparisons: list[Comparison], unfinished: dict[str, str]) -> None:
-    texts = {INDEX: index_page(comparisons, unfinished), SUMMARY: summary.markdown(comparisons, unfinished)}
+def _failure(dataset: str, run: str) -> str | None:
+    """Returns the error of the first of the run's stages that failed, unless DVC's cache has restored its output."""
+    last_outputs = {
+        paths.failure("download", dataset): paths.RAW / dataset / paths.LISTING,
+        paths.failure("preprocess", dataset): paths.PROCESSED / dataset / "dataset.json",
+        paths.failure("train", run): paths.MODELS / run / MANIFEST,
+        paths.failure("evaluate", run): paths.RUN_REPORTS / run / paths.SEEDS,
+    }
+    for note, output in last_outputs.items():
+        if note.exists() and not output.exists():
+            return f"`{note.stem}` failed: {note.read_text('utf-8')}"
+    return None
+
+
+def _write_report(settings: CompareSettings, comparisons: list[Comparison], unfinished: dict[str, str]) -> None:
+    sections = {comparison.dataset: draw_section(comparison) for comparison in comparisons}
+    scores = {comparison.dataset: _as_json(comparison) for comparison in comparisons if comparison.results}
+    _remove_pages_of_other_datasets(comparisons)
+    _write(INDEX, index_page([*sections.values()], unfinished))
+    _write(SUMMARY, summary.markdown(comparisons, unfinished))
+    write_curves(comparisons)
+
+    by_dataset = {}  # for MLflow, where an experiment shows only its dataset
+    for entry in settings.datasets:
+        if entry.dataset in scores:
+            comparison, _ = section = sections[entry.dataset]
+            by_dataset[entry.dataset] = {
+                INDEX.name: index_page([section], {run: unfinished[run] for run in entry.runs if run in unfinished}),
+                SUMMARY.name: summary.section(comparison) + "\n",
+                COMPARISON.name: comparison_json(entry.dataset, scores[entry.dataset]),
+            }
+    _write(BY_DATASET, json.dumps(by_dataset))
+    with paths.replacing(COMPARISON) as partial:
+        write_json(partial, scores)
+
+
+def _remove_pages_of_other_datasets(comparisons: list[Comparison]) -> None:
     datasets = {comparison.dataset for comparison in comparisons}
     for page in list(paths.DATASET_REPORTS.glob(f"*/{paths.PAGE}")):
-        if page.parent.name not in datasets and is_unedited(page):  # of a dataset that was removed
+        if page.parent.name not in datasets and is_unedited(page):
             page.unlink()
             with suppress(OSError):
                 page.parent.rmdir()
-    for path, text in texts.items():
-        with paths.replacing(path) as partial:
-            partial.write_text(text, encoding="utf-8", newline="\n")
-    write_curves(comparisons)
-    by_dataset = {comparison.dataset: _as_json(comparison) for comparison in comparisons if comparison.results}
-    with paths.replacing(paths.REPORTS / "comparison.json") as partial:
-        write_json(partial, by_dataset)
+
+
+def _write(path: Path, text: str) -> None:
+    with paths.replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="\n")
 
 
 def _print(comparisons: list[Comparison], unfinished: dict[str, str]) -> None:
@@ -134,7 +160,9 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
 
 def _gap(pair: Pair) -> dict[str, Any]:
     figures = {"metric": pair.metric.name, **pair.difference.figures()}
-    return figures | ({"advice": advice} if (advice := wording.advice(pair)) else {})
+    if advice := wording.advice(pair):
+        figures["advice"] = advice
+    return figures
 
 
 def write_curves(comparisons: list[Comparison]) -> None:
