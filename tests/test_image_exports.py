@@ -11,7 +11,7 @@ import pytest
 from handmade import make_run
 from image_samples import photo
 from PIL import Image, ImageOps
-from projects import prepare
+from projects import long, prepare
 from ruamel.yaml import YAML
 from sklearn.datasets import load_digits
 
@@ -89,7 +89,10 @@ def batches():
     return dict(zip(names, LABELS, strict=True))
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize(
+    "name",
+    ["metadata.jsonl", "answers.csv.gz", "project-2.json", "_classes.csv", long("project-1.csv"), long("bucket.json")],
+)
 def test_a_file_of_labels_beside_the_images_is_the_labels(workspace, name):
     expected = batches()
     write_records(name, [TABLES[name](*pair) for pair in expected.items()])

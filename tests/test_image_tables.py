@@ -73,6 +73,8 @@ def pasted(**dataset):
         ("a/007.png", "7.0", "float"),
         ("a/cafe\u0301.png", "caf\xe9", "unicode"),
         ("a/1.png", r"C:\Users\me\moles\a\1.png", "another machine"),
+        ("a/leaf 1.png", "/data/local-files/?d=me/a/leaf%201.png", "Label Studio"),
+        ("a/leaf 1.png", "https://example.org/set/a/leaf%201.png?signed=1", "bucket"),
     ],
 )
 def test_spellings_of_a_file_name(file, cell, name):
