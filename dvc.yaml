@@ -20,6 +20,7 @@ stages:
       - src/steadfit/networks
       - src/steadfit/schema
       - src/steadfit/stages/configure
+      - src/steadfit/targets.py
       - src/steadfit/tasks
     outs:
       - build/config:
@@ -59,6 +60,7 @@ stages:
         - src/steadfit/schema
         - src/steadfit/stages/preprocess.py
         - src/steadfit/statistics
+        - src/steadfit/targets.py
         - src/steadfit/tasks
       outs:
         - data/processed/${key}/dataset.json
@@ -88,6 +90,7 @@ stages:
         - src/steadfit/networks
         - src/steadfit/schema
         - src/steadfit/stages/train
+        - src/steadfit/targets.py
         - src/steadfit/tasks
       outs:
         - models/${key}/model.json
@@ -104,12 +107,7 @@ stages:
         - data/processed/${item.dataset}/audit.json
         - data/processed/${item.dataset}/examples.parquet
         - data/processed/${item.dataset}/cells.parquet
-        - src/steadfit/data/examples.py
-        - src/steadfit/data/read
-        - src/steadfit/data/split.py
         - src/steadfit/data/store.py
-        - src/steadfit/data/stratify.py
-        - src/steadfit/data/stretches.py
         - src/steadfit/explain
         - src/steadfit/files.py
         - src/steadfit/inputs
@@ -121,6 +119,7 @@ stages:
         - src/steadfit/schema
         - src/steadfit/stages/evaluate
         - src/steadfit/statistics
+        - src/steadfit/targets.py
         - src/steadfit/tasks
       outs:
         - reports/runs/${key}/index.html
@@ -157,6 +156,7 @@ stages:
       - src/steadfit/schema
       - src/steadfit/stages/compare
       - src/steadfit/statistics
+      - src/steadfit/targets.py
       - src/steadfit/tasks
       - src/steadfit/tracking/pages.py
     outs:

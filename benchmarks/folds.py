@@ -17,7 +17,7 @@ from tabulate import tabulate
 
 from steadfit import paths
 from steadfit.data.store import Store
-from steadfit.metrics import Metric, Predictions, find_metric
+from steadfit.metrics import Metric, Predictions
 from steadfit.models.interface import Context
 from steadfit.models.registry import load_model, model_spec
 from steadfit.models.trained.predictor import FoldModel
@@ -29,6 +29,7 @@ from steadfit.stages.download import download
 from steadfit.stages.preprocess import preprocess
 from steadfit.stages.train.fitting import fit, prepare
 from steadfit.statistics.intervals import TestSet
+from steadfit.tasks.registry import find_metric
 
 ROWS, POPULATION, FOLDS, SEEDS = 300, 20_000, 5, (0, 1, 2)
 METRICS = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "log_loss")

@@ -17,6 +17,7 @@ from tabulate import tabulate
 from steadfit.data.store import Store
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.schema.inputs import TableInput
+from steadfit.tasks.registry import stored_targets
 
 
 def prepared(project: Path, source: Path, target: str) -> Store:
@@ -60,7 +61,7 @@ def flagged(store: Store) -> dict[str, float]:
     flags = defaultdict(list)
     for fold in range(store.info.folds):
         training = store.rows("train", fold)
-        spec = store.kind.fit(store.info.input, store.x, training, store.y[training], [])
+        spec = store.kind.fit(store.info.input, store.x, training, stored_targets(store, training), [])
         for name, rows in variants(store.x.take(store.rows("test", fold)), spec):
             flags[name].extend(unfamiliar_rows(rows, [spec]))
     return {name: np.mean(own) for name, own in flags.items()}

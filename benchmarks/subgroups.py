@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from steadfit.metrics import METRICS, Predictions
-from steadfit.schema.processed import Target
-from steadfit.statistics.rates import RATES
+from steadfit.metrics import Predictions
+from steadfit.schema.processed import TargetSpec
 from steadfit.statistics.subgroups import Gap, find_gaps
+from steadfit.tasks.registry import task_of
 
 Random = np.random.Generator
 # Takes which examples are seniors, and the luck that each shares with its group, as a standard normal.
-Answers = Callable[[Random, np.ndarray, np.ndarray], tuple[Predictions, Target]]
+Answers = Callable[[Random, np.ndarray, np.ndarray], tuple[Predictions, TargetSpec]]
 SHARES = {"senior": [0.84, 0.16], "sex": [0.5, 0.5], "age": [0.2] * 5, "country": 0.6 ** np.arange(13)}
 
 
@@ -35,39 +35,41 @@ def two_classes(
     luck: np.ndarray,
     share: float = 0.24,
     alarms: tuple[float, float] = (0.22, 0.22),
-) -> tuple[Predictions, Target]:
+) -> tuple[Predictions, TargetSpec]:
     """Seniors are positive more often, so their accuracy and precision differ."""
     y = (random.random(len(senior)) < share * (1 + 0.75 * senior)).astype(int)
     wrong = happens(random, np.where(y, 0.3, np.take(alarms, senior)), luck)
-    return Predictions(y, y, y ^ wrong), Target(classes=["no", "yes"])
+    return Predictions(y, y, y ^ wrong), TargetSpec(classes=["no", "yes"])
 
 
-def classes(random: Random, senior: np.ndarray, luck: np.ndarray, count: int) -> tuple[Predictions, Target]:
+def classes(random: Random, senior: np.ndarray, luck: np.ndarray, count: int) -> tuple[Predictions, TargetSpec]:
     """Seniors have more of the rare classes, which are the hard ones."""
     y = (count * random.random(len(senior)) ** np.where(senior, 1, 3)).astype(int)
     wrong = happens(random, 0.02 + 0.5 * y / count, luck)
-    return Predictions(y, y, (y + wrong * random.integers(1, 3, len(y))) % count), Target(
+    return Predictions(y, y, (y + wrong * random.integers(1, 3, len(y))) % count), TargetSpec(
         classes=[*map(str, range(count))]
     )
 
 
 def numbers(
     random: Random, senior: np.ndarray, luck: np.ndarray, skewed: bool = False, factor: float = 1
-) -> tuple[Predictions, Target]:
+) -> tuple[Predictions, TargetSpec]:
     noise = 0.8**0.5 * luck + 0.2**0.5 * random.normal(size=len(luck))
     errors, y = (np.expm1(1.5 * noise) if skewed else noise) * np.where(senior, factor, 1), 5.0 * senior
     outputs = (y + errors)[:, None] + np.array([0, -1, 1]) * (6 if skewed else 1.64)
-    return Predictions(y, outputs, outputs[:, 0]), Target(task="regression")
+    return Predictions(y, outputs, outputs[:, 0]), TargetSpec(task="regression")
 
 
-def labels(random: Random, senior: np.ndarray, luck: np.ndarray, more_missed: float = 0) -> tuple[Predictions, Target]:
+def labels(
+    random: Random, senior: np.ndarray, luck: np.ndarray, more_missed: float = 0
+) -> tuple[Predictions, TargetSpec]:
     """Seniors have more of the hard labels."""
     shares = 0.4 * 0.6 ** np.arange(8)
     y = random.random((len(senior), 8)) < np.where(senior[:, None], shares[::-1], shares)
     wrong = happens(
         random, np.where(y, np.linspace(0.1, 0.6, 8) + more_missed * senior[:, None], shares / 4), luck[:, None]
     )
-    return Predictions(y, y, y ^ wrong), Target(task="multilabel")
+    return Predictions(y, y, y ^ wrong), TargetSpec(task="multilabel")
 
 
 def report(random: Random, answers: Answers, size: int, group_size: int = 1) -> list[Gap]:
@@ -79,7 +81,8 @@ def report(random: Random, answers: Answers, size: int, group_size: int = 1) -> 
     columns = {
         name: pd.Categorical.from_codes(codes[name], pd.Index(map(str, range(len(SHARES[name]))))) for name in codes
     }
-    return find_gaps(columns, RATES[target.task](own, target, METRICS[target.task][0]), groups)
+    task = task_of(target)
+    return find_gaps(columns, task.rates(own, task.metrics[0]), groups)
 
 
 def share_with_verdict(answers: Answers, size: int, group_size: int, reports: int, of_seniors: bool = False) -> float:

@@ -13,10 +13,12 @@ from scipy.optimize import brentq
 from scipy.special import log_expit
 from tabulate import tabulate
 
-from steadfit.metrics import CHOICES, Predictions, find_metric
+from steadfit.metrics import Predictions
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
+from steadfit.targets import Targets
 from steadfit.tasks.interface import Constant
+from steadfit.tasks.registry import find_metric, metric_choices
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def draw(world: World, random: np.random.Generator) -> tuple[TestSet, list[np.nd
         weight = accuracy * (1 - accuracy) / deviation**2 - 1
         skill = random.beta(accuracy * weight, (1 - accuracy) * weight, (seeds, world.folds))[:, folds]
         predictions.append(np.where(difficulty < skill, labels, (labels + 1) % classes))
-    return TestSet(find_metric(world.metric), labels, groups if world.group_size > 1 else None, folds), predictions
+    return TestSet(find_metric(world.metric), Targets("classes", labels, groups), folds), predictions
 
 
 def verdicts(world: World, trials: int) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +97,7 @@ def coverage(world: World, trials: int) -> float:
 def ranked(measure: str, examples: int, skill: float, random: np.random.Generator) -> tuple[TestSet, list]:
     """The log-probabilities of two equal runs of three seeds. A fifth are positives, and a `skill` of 0 is chance."""
     labels, common = (random.random(examples) < 0.2).astype(int), random.normal(size=examples)
-    test_set, runs = TestSet(find_metric(measure), labels), []
+    test_set, runs = TestSet(find_metric(measure), Targets.of("classes", labels)), []
     for _ in range(2):
         noise = 0.8 * common + 0.55 * random.normal(size=examples) + 0.24 * random.normal(size=(3, examples))
         log_odds = np.log(0.25) + max(skill, 0.1) * (skill * (labels - 0.5) + noise)
@@ -149,7 +151,10 @@ def number_rates(metric: str, kind: str, examples: int, trials: int, gap: float 
     factor = brentq(lambda own: score(y, base + own * noise) - truth * (1 + gap), 0, 5, xtol=1e-4)
     for _ in range(trials):
         y, first, base, noise = draw(examples, 3)
-        scored = {"a": (test_set := TestSet(measure, y)).score(first), "b": test_set.score(base + factor * noise)}
+        scored = {
+            "a": (test_set := TestSet(measure, Targets.of("numbers", y))).score(first),
+            "b": test_set.score(base + factor * noise),
+        }
         found += PairwiseTests(test_set, scored).verdict("a", "b") != "unclear"
         held += (band := test_set.interval(scored["a"])).low <= truth <= band.high
     return found / trials, held / trials
@@ -184,7 +189,11 @@ def label_rates(metric: str, kind: str, examples: int, trials: int, gap: float =
     for _ in range(trials):
         leaning = np.exp(random.normal(-0.125, 0.5, (examples, 1)))  # some examples have many labels
         y, ease = random.random((examples, len(shares))) < shares * leaning, random.gamma(4, 0.5, (examples, 1))
-        test_set, hardness, scored = TestSet(measure, y.astype(np.uint8)), random.normal(0, 0.7, y.shape), {}
+        test_set, hardness, scored = (
+            TestSet(measure, Targets.of("labels", y.astype(np.uint8))),
+            random.normal(0, 0.7, y.shape),
+            {},
+        )
         for name, skill in (("a", 1), ("b", 1 - gap)):
             evidence = (
                 skill * ease * y + hardness + random.normal(0, 0.6, y.shape) + random.normal(0, 0.3, (3, *y.shape))
@@ -197,7 +206,7 @@ def label_rates(metric: str, kind: str, examples: int, trials: int, gap: float =
 
 
 def label_tables(trials: int) -> None:
-    cases, sizes = [(metric, kind) for metric in CHOICES["multilabel"] for kind in LABEL_SHARES], (100, 1000)
+    cases, sizes = [(metric, kind) for metric in metric_choices("multilabel") for kind in LABEL_SHARES], (100, 1000)
     jobs = (delayed(label_rates)(*case, size, trials) for case in cases for size in sizes)
     rates = np.reshape(Parallel(n_jobs=-1)(jobs), (len(cases), 2, 2)).transpose(0, 2, 1).reshape(len(cases), -1)
     found = Parallel(n_jobs=-1)(delayed(label_rates)(*case, 1000, trials // 4, 0.15) for case in cases)

@@ -8,7 +8,6 @@ from PIL import Image
 
 from steadfit.data.examples import Source
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.tasks.targets import read_target
 
 
 def photo(seed, width=32, height=32):
@@ -35,7 +34,7 @@ def dataset_settings(path, kind="folder", **changes):
 
 
 def source_of(settings, scratch=Path("unused"), files=None):
-    return Source(settings, read_target, scratch, files or {})
+    return Source(settings, scratch, files or {})
 
 
 def listed(examples, name):

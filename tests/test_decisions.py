@@ -17,7 +17,7 @@ from scipy.special import expit, log_softmax, softmax
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.metrics import Predictions, find_metric
+from steadfit.metrics import Predictions
 from steadfit.models.interface import Context
 from steadfit.models.registry import KINDS, load_model, model_spec
 from steadfit.models.trained.predictor import FoldModel
@@ -29,6 +29,7 @@ from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train import fitting
 from steadfit.stages.train.stage import train
 from steadfit.tasks.classification.calibration import MIN_POSITIVES, choose_threshold, fit_scale, fit_shift, fit_weights
+from steadfit.tasks.registry import find_metric
 
 # Whether each example is a positive, and its log-odds. Many are tied, and some are nearly so.
 EXAMPLES = st.lists(
@@ -113,11 +114,11 @@ def test_the_temperature_that_made_the_labels_is_found(temperature):
 
 @pytest.mark.parametrize("effect", [0.3, 1])
 def test_class_weights_are_undone_as_far_as_they_took_effect(effect):
-    random, unweighting = np.random.default_rng(0), np.log([1, 0.1, 0.05])
-    logits = random.normal(0, 2, (4000, 3)) + unweighting
+    random, logit_correction = np.random.default_rng(0), np.log([1, 0.1, 0.05])
+    logits = random.normal(0, 2, (4000, 3)) + logit_correction
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
-    shift = fit_shift(2 * (logits - effect * unweighting), labels, 2 * unweighting)
-    assert shift == pytest.approx(2 * effect * unweighting, abs=0.3)
+    shift = fit_shift(2 * (logits - effect * logit_correction), labels, 2 * logit_correction)
+    assert shift == pytest.approx(2 * effect * logit_correction, abs=0.3)
 
 
 def test_a_blend_gives_the_most_weight_to_its_best_member():

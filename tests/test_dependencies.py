@@ -5,11 +5,14 @@ import pytest
 from projects import ROOT
 from ruamel.yaml import YAML
 
+from steadfit.tasks.registry import TASKS
+
 STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
+TASK_DATA = [task.data_module.removeprefix("steadfit.") for task in TASKS.values()]  # imported by name
 STARTS_IN = {
     "configure": ["stages.configure.stage"],
     "download": ["stages.download"],
-    "preprocess": ["stages.preprocess", "report.dataset_page"],
+    "preprocess": ["stages.preprocess", "report.dataset_page", *TASK_DATA],
     "train": ["stages.train.stage"],
     "evaluate": ["stages.evaluate.stage"],
     "compare": ["stages.compare.stage"],
@@ -26,7 +29,7 @@ CANNOT_CHANGE_A_RESULT = [
 
 @pytest.fixture(scope="module")
 def imports():
-    graph = grimp.build_graph("steadfit", cache_dir=None)
+    graph = grimp.build_graph("steadfit", cache_dir=None, exclude_type_checking_imports=True)
     for name in (f"steadfit.{name}" for name in CANNOT_CHANGE_A_RESULT):
         assert name in graph.modules
         for module in {name, *graph.find_descendants(name)}:

@@ -15,7 +15,7 @@ from steadfit.models.registry import model_spec
 from steadfit.networks.building import build_network
 from steadfit.networks.torch_model import TorchModel
 from steadfit.report.files import MAX_CLASS_COLUMNS, as_text, write_answers
-from steadfit.schema.processed import Target
+from steadfit.schema.processed import TargetSpec
 from steadfit.schema.run import NetworkRun
 from steadfit.stages.evaluate import stage
 from steadfit.stages.evaluate.stage import evaluate
@@ -117,7 +117,7 @@ def test_other_cells_stay_as_they_are(cell):
 
 def answer(classes, probabilities):
     """The columns for one example."""
-    return task_of(Target(classes=classes)).columns(np.array([probabilities]), np.argmax([probabilities], axis=1))
+    return task_of(TargetSpec(classes=classes)).columns(np.array([probabilities]), np.argmax([probabilities], axis=1))
 
 
 def test_awkward_names_neither_clash_nor_run():

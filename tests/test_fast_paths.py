@@ -147,7 +147,7 @@ def test_a_run_may_weight_the_classes_of_some_folds_only(table, smoothing):
     labels = [folds[number].y[folds[number].train_rows] for number in range(3)]
     dominated = [np.bincount(own).max() > 0.8 * len(own) for own in labels]
     loops = [checked_against_plain_torch(estimator, folds, number) for number in range(3)]
-    assert [loop.objective.unweighting is not None for loop in loops] == dominated
+    assert [loop.objective.logit_correction is not None for loop in loops] == dominated
     assert set(dominated) == {False, True}
 
 

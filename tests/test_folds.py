@@ -61,7 +61,7 @@ def test_a_folds_test_labels_have_no_say_in_whether_its_classes_are_weighted(tab
         objectives = [estimator.objective(fold) for fold in range(3)]
         has_weights = [objective.loss.weight is not None for objective in objectives]
         assert [
-            objective.unweighting is not None and objective.unweighting.any() for objective in objectives
+            objective.logit_correction is not None and objective.logit_correction.any() for objective in objectives
         ] == has_weights
         return has_weights, estimator.class_weighted
 

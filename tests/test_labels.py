@@ -23,15 +23,16 @@ from steadfit.commands.score.score import score
 from steadfit.commands.tune.study import tune
 from steadfit.data.read.tables.labels import looks_like_lists
 from steadfit.data.read.tables.table import table_from_frame
+from steadfit.data.read.targets.labels import read_new_tags
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.metrics import Predictions, find_metric
+from steadfit.metrics import Predictions
 from steadfit.models.logistic import fit_labels
 from steadfit.report.dataset_page import dataset_page
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
 from steadfit.tasks.multilabel.calibration import f1_thresholds, fit_calibration
-from steadfit.tasks.multilabel.target import read_new_tags
+from steadfit.tasks.registry import find_metric
 
 NAMES = ["billing", "login", "on hold", "refund"]
 TAGS = {"target": "tags", "task": "multilabel"}

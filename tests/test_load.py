@@ -22,13 +22,13 @@ import steadfit
 from steadfit import paths
 from steadfit.data.read.npz import read_npz
 from steadfit.data.read.tables.source import read_table_source
+from steadfit.data.read.targets.classes import guess_types
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.models.trained.migrations import migrate_manifest
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.stages.train.stage import train
-from steadfit.tasks.classification.classes import class_values, number_classes
-from steadfit.tasks.classification.target import guess_types
+from steadfit.tasks.classification.dataset import class_values, number_classes
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 FILES = sorted(FORMAT_1.glob("digits/images/*.png"))

@@ -26,7 +26,7 @@ from steadfit.data.checks.giveaways import formulas
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import held_out_effects
-from steadfit.metrics import Predictions, find_metric
+from steadfit.metrics import Predictions
 from steadfit.models.logistic import fit_ridge
 from steadfit.models.trained.loader import read_manifest
 from steadfit.report.dataset_page import dataset_page
@@ -35,8 +35,10 @@ from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
 from steadfit.statistics import intervals
 from steadfit.statistics.verdicts import is_at_chance
+from steadfit.targets import Targets, number_ranges
 from steadfit.tasks.interface import Constant
-from steadfit.tasks.regression.coding import near_range, ranges
+from steadfit.tasks.registry import find_metric
+from steadfit.tasks.regression.transform import near_range
 
 REFERENCES = {
     "rmse": reference.root_mean_squared_error,
@@ -93,8 +95,8 @@ def test_ridge_equals_scikit_learns():
 @given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=300))
 def test_ranges_keep_the_order_of_the_targets(values):
     y = np.sort(values)
-    steps = np.diff(ranges(y))
-    assert ranges(y)[0] == 0 and {*steps} <= {0, 1} and not steps[np.diff(y) == 0].any()
+    steps = np.diff(number_ranges(y))
+    assert number_ranges(y)[0] == 0 and {*steps} <= {0, 1} and not steps[np.diff(y) == 0].any()
 
 
 @pytest.mark.parametrize(
@@ -185,7 +187,10 @@ def test_r2_and_rmse_agree_on_what_beats_chance():
     def at_chance(name, seed):
         random = np.random.default_rng(seed)
         y = (median := random.lognormal(size=300)) * random.lognormal(0, 0.5, 300)
-        test_set, outputs = intervals.TestSet(find_metric(name), y, None), np.tile(median[None, :, None], 3)
+        test_set, outputs = (
+            intervals.TestSet(find_metric(name), Targets.of("numbers", y)),
+            np.tile(median[None, :, None], 3),
+        )
         constant = Constant(np.full(3, y.mean()), y.mean(), "")
         return is_at_chance(test_set, test_set.score(outputs[..., 0], outputs), constant, outputs)
 

@@ -22,7 +22,7 @@ from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.numbers import RMSE
 from steadfit.models.trained.loader import read_manifest
 from steadfit.report.against import Against
-from steadfit.schema.processed import Target
+from steadfit.schema.processed import TargetSpec
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train import stage
 from steadfit.stages.train.renaming import take_over
@@ -212,7 +212,7 @@ def test_shared_test_examples_that_say_worse_outweigh_new_ones(tracked):
     ],
 )
 def test_the_margin_is_two_points_or_two_percent(metric, scores, difference, given, refusal):
-    result = Against("a", "b", Target(), metric, 100, scores, difference, None, [], lambda loss: 500)
+    result = Against("a", "b", TargetSpec(), metric, 100, scores, difference, None, [], lambda loss: 500)
     found = Margin(result, given).refusal()
     assert found is None if refusal is None else refusal in found
 

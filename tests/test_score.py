@@ -17,7 +17,6 @@ from steadfit.commands.score.answered import _by_chance
 from steadfit.commands.score.score import score
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.metrics import find_metric
 from steadfit.metrics.classes import ACCURACY, LOG_LOSS
 from steadfit.models.trained.loader import open_weights, read_manifest
 from steadfit.models.trained.manifest import MANIFEST
@@ -27,7 +26,9 @@ from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
 from steadfit.statistics import intervals
 from steadfit.statistics.verdicts import agreement
-from steadfit.tasks.classification.classes import class_indices
+from steadfit.targets import Targets
+from steadfit.tasks.classification.dataset import class_indices
+from steadfit.tasks.registry import find_metric
 
 NEW, OUT = Path("new.csv"), Path("out")
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
@@ -111,7 +112,7 @@ def test_a_trained_run_reads_new_rows_as_in_training_and_knows_its_own(untracked
 @pytest.mark.parametrize(("accuracy", "sizes"), [(0.8, (200, 60)), (0.97, (40, 400))])
 def test_equal_accuracy_seldom_disagrees_and_a_large_drop_is_found(accuracy, sizes):
     def interval(right, size):
-        sample = intervals.TestSet(ACCURACY, np.zeros(size, int))
+        sample = intervals.TestSet(ACCURACY, Targets.of("classes", np.zeros(size, int)))
         return sample.interval(sample.score((np.arange(size) >= right)[None].astype(int)))
 
     def verdicts(new_accuracy):

@@ -88,11 +88,11 @@ def test_work_side_by_side_keeps_its_order_may_nest_and_passes_errors_on(monkeyp
 
     def work(part):
         together.wait()
-        return machine.side_by_side(abs, [part, -part])
+        return machine.thread_map(abs, [part, -part])
 
     with pytest.raises(ZeroDivisionError):
-        machine.side_by_side(lambda part: 1 / part, [1, 0])
-    assert machine.side_by_side(work, [1, 2, 3, 4]) == [[1, 1], [2, 2], [3, 3], [4, 4]]
+        machine.thread_map(lambda part: 1 / part, [1, 0])
+    assert machine.thread_map(work, [1, 2, 3, 4]) == [[1, 1], [2, 2], [3, 3], [4, 4]]
 
 
 def test_a_row_gets_one_answer_alone_and_among_thousands(untracked, monkeypatch):

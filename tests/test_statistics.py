@@ -10,10 +10,12 @@ from projects import long
 from scipy import stats
 from scipy.special import log_softmax
 
-from steadfit.metrics import METRICS, Metric, Predictions, jackknife
-from steadfit.metrics.classes import ACCURACY, BALANCED_ACCURACY, LOG_LOSS
+from steadfit.metrics import Metric, Predictions, jackknife
+from steadfit.metrics.classes import ACCURACY, BALANCED_ACCURACY, CLASS_METRICS, LOG_LOSS
+from steadfit.metrics.numbers import NUMBER_METRICS
 from steadfit.statistics.intervals import Scored, TestSet, Variance
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
+from steadfit.targets import Targets
 from steadfit.tasks.interface import Constant
 
 simulation = runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "verdicts.py")
@@ -21,7 +23,7 @@ simulation = runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "verdicts
 
 def run_with(test_set, *wrong_by_seed):
     """A run whose seeds are wrong on these examples."""
-    predicted = np.tile(test_set.targets, (len(wrong_by_seed), 1))
+    predicted = np.tile(test_set.y, (len(wrong_by_seed), 1))
     for row, wrong in zip(predicted, wrong_by_seed, strict=True):
         row[list(wrong)] = 1 - row[list(wrong)]
     return test_set.score(predicted)
@@ -32,7 +34,7 @@ def difference(test_set, run, other, *rest):
 
 
 def two_classes(size, groups=None):
-    return TestSet(ACCURACY, np.arange(size) % 2, groups)
+    return TestSet(ACCURACY, Targets.of("classes", np.arange(size) % 2, groups))
 
 
 @st.composite
@@ -40,14 +42,18 @@ def comparisons(draw):
     """A test set, and the log-probabilities of two runs. They often tie."""
     random, metric = (
         np.random.default_rng(draw(st.integers(0, 2**16))),
-        draw(st.sampled_from([*METRICS["classification"], *METRICS["regression"]])),
+        draw(st.sampled_from([*CLASS_METRICS, *NUMBER_METRICS])),
     )
     size, classes = draw(st.integers(1, 20)), draw(st.integers(2, 5))
     labels = random.integers(classes, size=size)
     if metric.ranking:  # these need each class, also with an example left out
         labels = np.r_[labels, np.arange(2 * classes) // 2]
     groups = random.integers(6, size=len(labels)) if draw(st.booleans()) else None
-    test_set = TestSet(metric, labels, groups, random.integers(draw(st.integers(1, 3)), size=len(labels)))
+    test_set = TestSet(
+        metric,
+        Targets.of("numbers" if metric.relative else "classes", labels, groups),
+        random.integers(draw(st.integers(1, 3)), size=len(labels)),
+    )
     skill = draw(st.sampled_from([0, 1, 9])) * np.eye(classes)[labels]
     noise = [random.integers(3, size=(draw(st.integers(1, 4)), len(labels), classes)) for _ in range(2)]
     return test_set, *(log_softmax(skill + drawn, axis=2) for drawn in noise)
@@ -62,7 +68,7 @@ def test_the_fast_jackknife_equals_scoring_each_subset(comparison):
     if groups.max() > 0:
         subsets = [groups != group for group in range(groups.max() + 1)]
         seeds = [(of_seed, of_seed.argmax(1)) for of_seed in log_probs]
-        metric, labels = test_set.metric, test_set.targets
+        metric, labels = test_set.metric, test_set.y
         plain = [
             np.mean(
                 [
@@ -93,7 +99,7 @@ def test_intervals_have_width_agree_with_verdicts_and_imply_no_impossible_score(
 
 
 def test_a_higher_log_loss_is_worse():
-    test_set = TestSet(LOG_LOSS, labels := np.arange(200) % 2)
+    test_set = TestSet(LOG_LOSS, Targets.of("classes", labels := np.arange(200) % 2))
     sure, unsure = (np.log(np.where(np.eye(2)[labels], chance, 1 - chance))[None] for chance in (0.9, 0.6))
     gap = difference(test_set, *(test_set.score(log_probs.argmax(2), log_probs) for log_probs in (unsure, sure)))
     assert (gap.value, gap.verdict) == (pytest.approx(np.log(0.9 / 0.6)), "worse")
@@ -114,7 +120,9 @@ def test_folds_add_degrees_of_freedom_to_the_seeds_variance():
     for fold in range(5):
         for seed in range(3):  # each fold has one model at 100%, one at 90% and one at 80%
             predicted[seed, 200 * fold :][: 20 * ((seed + fold) % 3)] ^= 1
-    found = TestSet(ACCURACY, labels, folds=np.arange(1000) // 200).score(predicted).seed_variance
+    found = (
+        TestSet(ACCURACY, Targets.of("classes", labels), folds=np.arange(1000) // 200).score(predicted).seed_variance
+    )
     assert found == pytest.approx((5 * (0.1 / 5) ** 2, 10), rel=0.01)
 
 
@@ -195,7 +203,7 @@ def test_whole_groups_are_the_sample(groups, verdict):
 @pytest.mark.parametrize(("wrong", "expected"), [((20, 250), False), ((490, 500), True)])
 def test_seeds_that_differ_widely_are_not_at_chance_if_both_are_far_above_it(wrong, expected):
     test_set, constant = two_classes(1000), Constant(np.log([0.5, 0.5]), 0, "a")
-    predicted = np.array([test_set.targets ^ (np.arange(1000) < count) for count in wrong])
+    predicted = np.array([test_set.y ^ (np.arange(1000) < count) for count in wrong])
     run, log_probs = test_set.score(predicted), log_softmax(np.eye(2)[predicted], axis=2)
     assert test_set.interval(run).low < 0.5  # two seeds say little of a third
     assert is_at_chance(test_set, run, constant, log_probs) == expected
@@ -205,7 +213,7 @@ def test_a_perfect_score_on_a_rare_class_is_not_trusted():
     labels = (np.arange(1000) < 4).astype(int)
     low = {}
     for metric in (ACCURACY, BALANCED_ACCURACY):
-        test_set = TestSet(metric, labels)
+        test_set = TestSet(metric, Targets.of("classes", labels))
         low[metric] = test_set.interval(run_with(test_set, [])).low
     # Four of four allow a recall of 40%, so a balanced accuracy of 70%.
     assert low[ACCURACY] > 0.99 and low[BALANCED_ACCURACY] <= 0.7
@@ -239,7 +247,7 @@ def test_the_classics_are_told_apart():
 
 
 def test_a_log_loss_on_one_group_is_not_trusted():
-    test_set = TestSet(LOG_LOSS, np.arange(500) % 2, np.zeros(500, int))
+    test_set = TestSet(LOG_LOSS, Targets("classes", np.arange(500) % 2, np.zeros(500, int)))
     log_probs = log_softmax(np.random.default_rng(0).normal(size=(2, 1, 500, 2)), axis=-1)
     run, other = (test_set.score(of_run.argmax(-1), of_run) for of_run in log_probs)
     interval = test_set.interval(run)
@@ -257,8 +265,8 @@ def test_a_metric_without_an_upper_bound_is_minimised_and_never_clipped_to_a_sha
 
     metric = Metric("error", "error", lambda answers: errors(answers).mean(), without, best=0, worst=np.inf)
     random = np.random.default_rng(0)
-    test_set = TestSet(metric, random.normal(1000, 300, 400))
-    close, far = (test_set.score(test_set.targets + random.normal(0, spread, (3, 400))) for spread in (50, 100))
+    test_set = TestSet(metric, Targets.of("numbers", random.normal(1000, 300, 400)))
+    close, far = (test_set.score(test_set.y + random.normal(0, spread, (3, 400))) for spread in (50, 100))
     band, gap = test_set.interval(close), difference(test_set, close, far)
     assert 30 < band.low < 50 * (2 / np.pi) ** 0.5 < band.high < 50
     assert gap.verdict == "better" and -55 < gap.low < gap.high < -25

@@ -18,21 +18,22 @@ from steadfit.data.read.tables.subgroups import read_subgroups
 from steadfit.data.read.tables.table import table_from_frame
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.metrics import CHOICES, Predictions, find_metric
+from steadfit.metrics import Predictions
 from steadfit.models.trained.loader import read_manifest
 from steadfit.report import charts
 from steadfit.report.dataset_page import dataset_page
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.model import ModelSpec
-from steadfit.schema.processed import Target
+from steadfit.schema.processed import TargetSpec
 from steadfit.stages.compare.ranking import _changes
 from steadfit.stages.compare.stage import compare
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.preprocess import preprocess
 from steadfit.statistics.subgroups import score_subgroups
+from steadfit.tasks.registry import TASKS, find_metric, metric_choices, task_of
 
 SIMULATION = runpy.run_path(ROOT / "benchmarks/subgroups.py")
-TWO = Target(classes=["no", "yes"])
+TWO = TargetSpec(classes=["no", "yes"])
 NAMES = ["Anna Schmidt", "John Smith", "Maria Garcia", "David Jones", "Laura Rossi", "Peter Novak"]
 
 
@@ -60,7 +61,9 @@ def test_what_few_share_is_pooled():
 
 def scored(columns, predictions, target=TWO, metric="accuracy"):
     columns = {name: pd.Categorical(values) for name, values in columns.items()}
-    return score_subgroups(columns, predictions, None, target, find_metric(metric, target.task))
+    return score_subgroups(
+        columns, predictions, np.arange(len(predictions.targets)), task_of(target), find_metric(metric, target.task)
+    )
 
 
 def answers(*subgroups):
@@ -111,7 +114,9 @@ def test_one_class_of_several_can_fail_while_another_gains():
     y, inside = np.tile(np.arange(3), 400), np.arange(1200) < 600
     wrong = (np.arange(1200) % 2 == 0) & (y == np.where(inside, 0, 1))
     found = scored(
-        {"c": np.where(inside, "a", "b")}, Predictions(y, np.eye(3)[y], np.where(wrong, 2, y)), Target(classes=[*"xyz"])
+        {"c": np.where(inside, "a", "b")},
+        Predictions(y, np.eye(3)[y], np.where(wrong, 2, y)),
+        TargetSpec(classes=[*"xyz"]),
     )
     assert {(gap.value, gap.rate.name) for gap in found.gaps if gap.verdict == "worse"} == {
         ("a", "recall_x"),
@@ -129,7 +134,7 @@ def test_numbers_and_labels_have_their_own_rates(tmp_path):
     predicted = y + random.normal(size=401) - 2 * (names == "b")
     predictions = Predictions(y, predicted[:, None] + [0, -2, 2], predicted)
     table, errors = (
-        written(scored({"c": names}, predictions, Target(task="regression"), "rmse")),
+        written(scored({"c": names}, predictions, TargetSpec(task="regression"), "rmse")),
         (predicted - y)[300:400],
     )
     expected = [np.mean(errors**2) ** 0.5, errors.mean(), np.mean(abs(errors) <= 2)]
@@ -139,7 +144,7 @@ def test_numbers_and_labels_have_their_own_rates(tmp_path):
 
     y = (random.random((401, 4)) < 0.4).astype(np.uint8)
     taken = (y > 0) & (random.random((401, 4)) < np.where(names == "b", 0.5, 0.9)[:, None])
-    table = written(scored({"c": names}, Predictions(y, taken - 0.5, taken), Target(task="multilabel"), "micro_f1"))
+    table = written(scored({"c": names}, Predictions(y, taken - 0.5, taken), TargetSpec(task="multilabel"), "micro_f1"))
     expected = [
         metric(y[300:400], taken[300:400], average="micro") for metric in (metrics.f1_score, metrics.recall_score)
     ]
@@ -291,7 +296,7 @@ def test_the_index_draws_a_blend_at_its_own_score(workspace, monkeypatch):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("task", "name"),
-    [(task, name) for task, names in CHOICES.items() for name in names]
+    [(task, name) for task in TASKS for name in metric_choices(task)]
     + [("classification", name) for name in ("precision_at_recall_0.8", "cost_per_example_at_5")],
 )
 def test_every_metric_copes_with_tiny_subgroups(task, name):
@@ -303,8 +308,10 @@ def test_every_metric_copes_with_tiny_subgroups(task, name):
         "multilabel": ((random.random((40, 3)) < 0.2).astype(np.uint8), outputs > -0.5),
     }[task]
     columns, target = {"c": pd.Categorical(np.repeat([*"abcdefghi"], sizes))}, TWO.model_copy(update={"task": task})
-    for groups in (None, np.arange(40) // 4):
-        found = score_subgroups(columns, Predictions(y, outputs, predicted), groups, target, find_metric(name, task))
+    for groups in (np.arange(40), np.arange(40) // 4):
+        found = score_subgroups(
+            columns, Predictions(y, outputs, predicted), groups, task_of(target), find_metric(name, task)
+        )
         intervals = [interval for row in found.rows for interval in (row.score, *row.rates.values()) if interval]
         assert found.rows[-1].score and all(interval.low <= interval.value <= interval.high for interval in intervals)
         assert [row.examples for row in found.rows] == sizes and "nan" not in SubgroupReport(found).text()

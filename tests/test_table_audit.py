@@ -21,9 +21,10 @@ from steadfit.data.read.tables.values import read_columns
 from steadfit.errors import UserError, at
 from steadfit.inputs.table import encoding
 from steadfit.inputs.table.encoding import encode, fit_encoding
-from steadfit.inputs.table.kind import Rows
+from steadfit.inputs.table.kind import Tables
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.tasks.classification.classes import number_classes
+from steadfit.targets import Targets
+from steadfit.tasks.classification.dataset import number_classes
 
 N = 200
 NOISE = np.random.default_rng(0).normal(size=N)
@@ -59,9 +60,11 @@ def fit(examples, train=None):
     """What `preprocess` stores, encoded as `train` encodes it."""
     train = np.arange(len(examples.rows)) if train is None else np.array(train)
     inputs = examples.inputs.prepare([train])
-    frame = Rows().from_store(inputs.x, inputs.description, lambda _: inputs.cells)
+    frame = Tables().from_store(inputs.x, inputs.description, lambda _: inputs.cells)
     spec = fit_encoding(
-        inputs.description, frame.take(train), pd.factorize(np.array(listed(examples, "target")))[0][train]
+        inputs.description,
+        frame.take(train),
+        Targets.of("classes", pd.factorize(np.array(listed(examples, "target")))[0][train]),
     )
     encoded = SimpleNamespace(input=spec, x=encode(frame, spec), findings=inputs.findings, cells=inputs.cells)
     assert inputs.x.dtype == np.float64

@@ -16,12 +16,14 @@ from steadfit.data.read.tables.files import read_table
 from steadfit.data.read.tables.inputs import read_column
 from steadfit.data.read.tables.table import Table, table_from_frame
 from steadfit.data.read.tables.values import read_columns
+from steadfit.data.read.targets.reader import read_target
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import encode, fit_encoding
+from steadfit.inputs.table.names import known_classes
 from steadfit.schema.inputs import StoredTable
-from steadfit.tasks.classification.classes import known_classes
-from steadfit.tasks.targets import read_target
+from steadfit.targets import Targets
+from steadfit.tasks.registry import stored_targets
 
 OPTIONS = ["Bus", "Train", "On foot", "Taxi", "Ferry"]
 TICKS = np.random.default_rng(0).random((80, 5)) < 0.4
@@ -39,7 +41,7 @@ def read(cells, declared=None, **others):
 def fitted(cells, **options):
     column, values = read(cells, **options)
     frame = pd.DataFrame({"x": values})
-    return fit_encoding(StoredTable(columns=[column]), frame, np.arange(len(frame)) % 2), frame
+    return fit_encoding(StoredTable(columns=[column]), frame, Targets.of("classes", np.arange(len(frame)) % 2)), frame
 
 
 def ticked(write, options=OPTIONS):
@@ -205,7 +207,7 @@ def test_a_tag_that_one_person_wrote_is_not_stored(workspace, separator):
     assert "tags" in audited(pd.DataFrame({"travel": cells, "n": np.arange(80) * 1.7}), split={"shuffle": True})
     store = Store(paths.PROCESSED / "d")
     assert "example" not in store.info.input.model_dump_json() + store.cells.to_csv()
-    spec = fit_encoding(store.info.input, store.x, store.y)
+    spec = fit_encoding(store.info.input, store.x, stored_targets(store, np.arange(len(store.y))))
     assert spec.columns[0].categories == ["", "bus", "ferry", "foot", "taxi", "train"]
     new = read_columns(read_table(Path("t.csv")), spec.columns)
     assert (store.kind.fingerprints(new, [spec]) == store.kind.fingerprints(store.x, [spec])).all()

@@ -23,7 +23,7 @@ from steadfit.inputs.table.names import canonical, category_key
 from steadfit.inputs.table.unfamiliar import drift_warnings
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
 from steadfit.stages.configure.datasets import resolve_dataset
-from steadfit.tasks.classification.classes import number_classes
+from steadfit.tasks.classification.dataset import number_classes
 
 OTHER = np.random.default_rng(1).normal(size=N)
 CONF = paths.CONF.resolve()
@@ -411,11 +411,11 @@ def test_the_graph_caps_values_and_matches_categories_alike():
     import onnxruntime as runtime
 
     from steadfit.graph import Graph
-    from steadfit.inputs.table.kind import Rows
+    from steadfit.inputs.table.kind import Tables
 
     depth, gene = np.r_[-9999, np.linspace(8, 12, N - 1)], np.resize(["AA", "Aa", "aa"], N)
     encoded, _ = fit(examples_of(depth=depth, gene=gene, y=Y))
-    (features,) = Rows().add_inputs(graph := Graph(), [encoded.input])
+    (features,) = Tables().add_inputs(graph := Graph(), [encoded.input])
     graph.output(features, np.float32, *encoded.input.shape)
     model = graph.model()
     (x,) = runtime.InferenceSession(model.SerializeToString()).run(None, {"depth": depth, "gene": gene.astype(object)})

@@ -18,7 +18,7 @@ from steadfit.data.read.tables.table import table_from_frame
 from steadfit.data.read.tables.values import read_columns
 from steadfit.errors import UserError
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
-from steadfit.tasks.classification.classes import number_classes
+from steadfit.tasks.classification.dataset import number_classes
 
 HEADER = ["length", "mass", "region", "laid", "ringed", "kind"]
 ROWS = [

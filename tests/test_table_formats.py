@@ -29,6 +29,7 @@ from steadfit.data.read.tables.files import read_new_file, read_table
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import fit_encoding
+from steadfit.tasks.registry import stored_targets
 
 RANDOM = np.random.default_rng(0)
 SHOP = pd.DataFrame(
@@ -265,7 +266,7 @@ def test_a_scale_with_labelled_ends_keeps_its_numbers(tmp_path):
 def test_new_rows_lose_only_the_headers_that_the_source_had(workspace):
     WRITERS["qualtrics.csv"](Path("survey.csv"))
     store = stored("survey.csv", target="bought")
-    spec = fit_encoding(store.info.input, store.x, store.y)
+    spec = fit_encoding(store.info.input, store.x, stored_targets(store, np.arange(len(store.y))))
     Path("one.csv").write_text("".join(Path("survey.csv").read_text("utf-8").splitlines(True)[:4]), "utf-8")
     assert read_new_file(Path("one.csv"), spec).cells.index.tolist() == [4]
     Path("odd.csv").write_text("age,income,region\nunknown,,\n" + "40,50.5,Oslo\n" * 9)

@@ -19,6 +19,7 @@ from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.manifest import MANIFEST
 from steadfit.schema.inputs import StoredTable, TableInput
+from steadfit.targets import Targets
 
 KINDS = {"mass": "number", "seen": "date", "island": "category", "ship": "category", "ringed": "boolean"}
 TRAINING = pd.DataFrame(
@@ -36,7 +37,7 @@ OUT = Path("out.csv")
 
 def fitted(frame):
     table = StoredTable(columns=[{"name": name, "kind": KINDS[name]} for name in frame])
-    spec = fit_encoding(table, frame, np.zeros(len(frame), int))
+    spec = fit_encoding(table, frame, Targets.of("classes", np.zeros(len(frame), int)))
     return TableInput.model_validate_json(spec.model_dump_json())
 
 

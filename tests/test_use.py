@@ -33,7 +33,7 @@ from steadfit import errors, load, paths
 from steadfit.commands.export.export import export
 from steadfit.commands.predict import predict
 from steadfit.errors import UserError
-from steadfit.inputs.table.kind import Rows
+from steadfit.inputs.table.kind import Tables
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.stages.evaluate.stage import evaluate
@@ -244,8 +244,8 @@ def test_the_export_of_a_table_model_predicts_and_serves_by_itself(folder):
 
 
 def test_an_export_that_fails_its_check_writes_nothing(folder, tmp_path, monkeypatch):
-    encode = Rows.encode_each
-    monkeypatch.setattr(Rows, "encode_each", lambda *arguments: (encoded + 1 for encoded in encode(*arguments)))
+    encode = Tables.encode_each
+    monkeypatch.setattr(Tables, "encode_each", lambda *arguments: (encoded + 1 for encoded in encode(*arguments)))
     with pytest.raises(UserError, match="differs from steadfit"):
         export("table", tmp_path / "out")
     assert not (tmp_path / "out").exists()

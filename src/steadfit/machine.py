@@ -47,7 +47,7 @@ def cores() -> int:
     return cpu_count(only_physical_cores=True)
 
 
-def side_by_side(work: Callable[[Any], Any], parts: Sequence[Any], alone: Callable[[], Any] = nullcontext) -> list[Any]:
+def thread_map(work: Callable[[Any], Any], parts: Sequence[Any], alone: Callable[[], Any] = nullcontext) -> list[Any]:
     """Maps `work` over `parts` with a thread for each core. Unlike a library's threads, none waits for another.
 
     NumPy is held to one thread meanwhile. `alone` is a context manager that does the same for another library.

@@ -43,6 +43,7 @@ def explain(
     predictor = Predictor(find_bundle(run))
     manifest, reader = predictor.manifest, reader_for(predictor.manifest, sheet, encoding)
     source, classes = reader.source_of(path, manifest.labelling), manifest.classes
+    task = predictor.task
     if out:
         folder_outputs(out, source, [REASONS, WORDS, paths.PAGE])  # to refuse before the work
     elif not manifest.columns:
@@ -53,15 +54,19 @@ def explain(
         tqdm(each, unit=" examples", delay=5, leave=False, disable=None), 1
     ):
         if manifest.columns and (number <= PRINTED or not out):
-            given = "" if not classes or predicted == classes[own.output] else f"{predicted or 'no label'}. Towards "
-            say(f"{name}: {given}{answer_text(own, classes)}. {sentence(own, classes)}")
+            given = (
+                ""
+                if not task.gives_probabilities or predicted == classes[own.output]
+                else f"{predicted or 'no label'}. Towards "
+            )
+            say(f"{name}: {given}{answer_text(own, task)}. {sentence(own, task)}")
         if number <= ON_PAGE:
-            cards.append(why(name, own, classes, predicted))
+            cards.append(why(name, own, task, predicted))
         line = {"predicted": predicted} | (
-            {"explained": classes[own.output], "probability": own.value} if classes else {}
+            {"explained": classes[own.output], "probability": own.value} if task.gives_probabilities else {}
         )
         if own.pushes:
-            line |= {"reasons": sentence(own, classes), "typical": own.typical}
+            line |= {"reasons": sentence(own, task), "typical": own.typical}
             line |= {f"push_{column}": push for column, push in own.pushes.items()}
         if out and own.pixels is not None and own.heat is not None:
             line["heat_map"] = file = f"{HEAT_MAPS}/{number:04}-{Path(name).stem[:60]}.jpg"

@@ -8,7 +8,7 @@ from typing import Any
 
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.served import Served
-from steadfit.networks import user_code as own_code
+from steadfit.networks import user_code as user_code
 
 
 def open_model(folder: Path) -> Served:
@@ -31,7 +31,7 @@ def _networks_of(project: Path) -> Iterator[None]:
     """Looks for `networks/` in that project first. The caller may have imported another package of that name."""
 
     def take_modules() -> dict[str, Any]:
-        return {name: sys.modules.pop(name) for name in [*sys.modules] if name.split(".")[0] == own_code.PACKAGE}
+        return {name: sys.modules.pop(name) for name in [*sys.modules] if name.split(".")[0] == user_code.PACKAGE}
 
     path, modules = sys.path[:], take_modules()
     sys.path.insert(0, str(project))

@@ -35,8 +35,8 @@ def predict(
         raise UserError(f"--min-confidence is a probability from 0 to 1, not {min_confidence:g}. For 90%, write 0.9.")
     outputs = checked_outputs(paths, out)
     predictor = Predictor(find_bundle(run), examples=rough_count(paths))
-    if min_confidence is not None and not predictor.task.exclusive:
-        way = "each label's probability" if predictor.manifest.classes else "`low` and `high`"
+    if min_confidence is not None and not predictor.task.is_single_label:
+        way = "each label's probability" if predictor.task.gives_probabilities else "`low` and `high`"
         raise UserError(f"--min-confidence is for classes, and {run} predicts {predictor.task.about}. Go by {way}.")
     sorting = Sorting(sort, paths, predictor.manifest, min_confidence) if sort else None
     batches = reader_for(predictor.manifest, sheet, encoding).from_paths(paths, keep or [])

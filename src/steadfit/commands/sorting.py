@@ -30,7 +30,7 @@ class Sorting:
     def __init__(self, folder: Path, inputs: list[Path], manifest: Manifest, min_confidence: float | None) -> None:
         if manifest.inputs[0].kind != "image":
             raise UserError("--sort copies images, and this model reads tables or texts. Use --out.")
-        if not manifest.classes:
+        if not task_of(manifest).gives_probabilities:
             raise UserError("--sort needs classes or labels to name the folders, and this model predicts a number.")
         if tables := [path for path in inputs if path.is_file() and is_table(path)]:
             raise UserError(f"--sort copies image files, and {tables[0]} is a table. Give a folder of images.")
@@ -66,7 +66,7 @@ class Sorting:
         for row, (name, predicted) in enumerate(zip(known["example"], answer["predicted"], strict=True)):
             if answer["unfamiliar"][row]:
                 yield name, [UNFAMILIAR]
-            elif self.task.exclusive:
+            elif self.task.is_single_label:
                 yield name, [self.names[predicted] if answer["confidence"][row] >= self.sure else UNSURE]
             else:
                 labels = self.task.typed(answer["predicted"][[row]])[0]

@@ -51,7 +51,7 @@ class Project:
             return f"{paths.PARAMS} no longer has this run"
         then, now = flatten(manifest.settings), flatten(settings.for_task(manifest.task).plain())
         if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
-            return f"{changed[0].replace('own_code.', 'the code of its ')} has changed"
+            return f"{changed[0].replace('user_code.', 'the code of its ')} has changed"
         if manifest.has_edited_encoder():
             return f"the encoder's folder {manifest.encoder} has changed"
         if change := self.data_change(manifest.dataset):

@@ -19,7 +19,7 @@ def _sets_of_copies(examples: Examples) -> list[list[int]]:
 
 def conflicting_copies(examples: Examples) -> list[list[int]]:
     """The rows of each set of copies that has several labels."""
-    if examples.task == "regression":  # two measurements of one thing differ as a matter of course
+    if examples.form == "numbers":  # two measurements of one thing differ as a matter of course
         return []
     labels = examples.rows["target"].to_numpy()
     return [rows for rows in _sets_of_copies(examples) if len({labels[row] for row in rows}) > 1]
@@ -47,7 +47,7 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
         finding = Finding(kind="conflicting_labels", level="warning", message=message, items=[*map(listed, conflicts)])
         # People who disagree would often agree too.
         all_differ = [rows for rows in sets if len({labels[row] for row in rows}) == len(rows)]
-        if len(all_differ) > max(10, 0.9 * len(sets)) and examples.task == "classification":
+        if len(all_differ) > max(10, 0.9 * len(sets)) and examples.form == "classes":
             message = (
                 f"{len(all_differ):,} examples stand in several rows, each with another label. That looks like a row "
                 "for each label of an example. As classes, all but one of those count as mistakes."

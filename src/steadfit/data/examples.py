@@ -1,6 +1,6 @@
 """What `preprocess` hands to a reader, and what it gets back, whatever the source."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -8,40 +8,30 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.data.read.tables.table import Table
 from steadfit.inputs.units import join
 from steadfit.schema.dataset import DatasetSettings, SplitSettings
 from steadfit.schema.inputs import ColumnFormat, StoredInput
-from steadfit.schema.processed import SUBGROUP, Finding, TaskName
+from steadfit.schema.processed import SUBGROUP, Finding, TargetForm
+from steadfit.targets import Targets
 
 TRAIN, VAL, TEST = range(3)  # indices into SPLITS
 LEFT_OUT = -1
 
 
-class Target(NamedTuple):
-    """A table's column to predict, as the task has read it. The other arrays leave out the rows that lack a target."""
+class TargetColumn(NamedTuple):
+    """A table's column to predict, once it is read. The other arrays leave out the rows that lack a target."""
 
     labelled: np.ndarray  # whether each row of the table has one
     targets: pd.Categorical | np.ndarray
     values: np.ndarray  # each target in the type that the source gave it
-    strata: np.ndarray  # numbers from 0, equal for rows whose targets are alike
+    learnt: Targets  # as a model learns them. The groups are not known yet.
     findings: list[Finding]
     format: ColumnFormat | None = None  # if the targets are numbers
-    task: TaskName = "classification"
-    y: np.ndarray | None = None  # what a model learns, where that is not the strata
     labels: Sequence[str] = ()  # in order, where a row may have several
-
-    def learnt(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return pd.factorize(self.strata[rows], sort=True)[0] if self.y is None else self.y[rows]
-
-
-# Takes the columns' names, whether `types` names the first, and `task`.
-ReadTarget = Callable[[Table, list[str], bool, str], Target]
 
 
 class Source(NamedTuple):
     settings: DatasetSettings
-    read_target: ReadTarget
     scratch: Path  # an empty folder
     files: dict[str, str]  # as in its `Listing`
 
@@ -105,7 +95,7 @@ class Examples:
     automatic_groups: bool = False  # if so, a group may be in several of the splits that the user chose
     is_series: bool = False  # neighbours in `order` are alike, so they are no independent sample
     target_format: ColumnFormat | None = None  # if the targets are numbers
-    task: TaskName = "classification"
+    form: TargetForm = "classes"  # of the targets
     labels: Sequence[str] = ()  # in order, where an example may have several
     group_column: str | None = None  # which the groups came from
     split: SplitSettings | None = None  # if a measurement has completed those settings
@@ -120,9 +110,9 @@ class Examples:
             self, rows=self.rows.assign(**{name: values for name, values in columns.items() if values is not None})
         )
 
-    def predicting(self, target: Target, rows: np.ndarray | slice = slice(None)) -> Self:
+    def predicting(self, target: TargetColumn, rows: np.ndarray | slice = slice(None)) -> Self:
         """With those `rows` of the target."""
-        examples = replace(self, target_format=target.format, task=target.task, labels=target.labels)
+        examples = replace(self, target_format=target.format, form=target.learnt.form, labels=target.labels)
         return examples.assign(target=target.targets[rows], value=target.values[rows])
 
     def in_subgroups(self, columns: dict[str, pd.Categorical]) -> Self:

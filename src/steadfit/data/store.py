@@ -99,7 +99,7 @@ class Store:
         digest = hashlib.sha256()
         for name, array in {
             "x": x,
-            "y": y.astype(np.int64) if y.dtype.kind == "i" else y,
+            "y": y,
             "folds": folds.astype(np.int8),
         }.items():
             np.save(self.folder / f"{name}.npy", array)

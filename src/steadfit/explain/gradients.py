@@ -38,12 +38,12 @@ def by_gradient(answer: Answer, image: np.ndarray, output: int) -> np.ndarray | 
 def _network_and_head(fold: FoldModel, output: int) -> tuple[Any, Callable[[Tensor], Tensor]] | None:
     def evidence(raw: Tensor) -> Tensor:
         others = torch.cat([raw[:output], raw[output + 1 :]])
-        return raw[output] - others.logsumexp(0) if fold.task.exclusive else raw[output]
+        return raw[output] - others.logsumexp(0) if fold.task.is_single_label else raw[output]
 
     if fold.input.kind == "table":  # an image beside columns counts by its head's score
         for view, head in fold.scorer.heads:
             if view.is_image and view.extractor:
-                is_one_of_two = fold.task.exclusive and fold.task.width == 2
+                is_one_of_two = fold.task.is_single_label and fold.task.width == 2
                 weights = head.weights[:, 0] * (2 * output - 1) if is_one_of_two else head.weights[:, output]
                 return view.extractor.network, partial(_kernel_score, head, weights)
         return None

@@ -34,7 +34,7 @@ class Reasons:
 
 
 def answer_of(predictor: Predictor, folds: Sequence[FoldModel] | None = None) -> Answer:
-    return Answer(folds or predictor.folds, bool(predictor.manifest.classes))
+    return Answer(folds or predictor.folds, predictor.task.gives_probabilities)
 
 
 def reasons_for(answer: Answer, batch: Batch, outputs: np.ndarray) -> list[Reasons]:
@@ -49,7 +49,7 @@ def reasons_for(answer: Answer, batch: Batch, outputs: np.ndarray) -> list[Reaso
     facts = {
         column.name: [f"{column.name} {own}" for own in statements(column, batch[column.name])] for column in columns
     }
-    texts, images = [own.name for own in columns if own.format.text == "free"], IMAGE in pushes and IMAGE not in facts
+    texts, images = [own.name for own in columns if own.is_free_text], IMAGE in pushes and IMAGE not in facts
     heats = heat_maps(answer, batch[IMAGE].to_numpy(), outputs) if images else None
     return [
         Reasons(
@@ -71,9 +71,9 @@ def statements(column: InputColumn, values: pd.Series) -> list[str]:
     """What follows the column's name. A category that the model does not know may be a name, so it is not quoted."""
     if isinstance(column, CategoryColumn):
         unknown, verb = {*unknown_categories(values, column)}, "has" if column.format.separator else "is"
-        shown = mask_contacts if column.format.text else str
+        shown = mask_contacts if column.is_text else str
         return [
-            "is empty" if not cell else "as worded" if column.format.text == "free"
+            "is empty" if not cell else "as worded" if column.is_free_text
             else "is unknown to the model" if cell in unknown else f"{verb} {shown(cell)[:60]}"
             for cell in values.tolist()
         ]  # fmt: skip

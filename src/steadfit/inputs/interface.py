@@ -1,4 +1,4 @@
-"""What the rest of steadfit asks of a kind of input. Reading new files of that kind is the job of `sources`."""
+"""What the rest of steadfit asks of a kind of input. Reading new files of that kind is the job of `data/read/`."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +9,7 @@ import pandas as pd
 
 from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays, Batch
+from steadfit.targets import Targets
 
 Stored = TypeVar("Stored", contravariant=True)  # describes the input in a processed dataset
 Spec = TypeVar("Spec")  # describes it in a model, as fitted on one fold
@@ -26,10 +27,10 @@ class InputKind(Protocol[Stored, Spec]):
     def from_store(self, x: np.ndarray, stored: Stored, read: Callable[[str], pd.DataFrame]) -> Batch:
         """The examples of x.npy. `read` gives the store's `cells` or `examples`."""
 
-    def fit(self, stored: Stored, batch: Batch, rows: np.ndarray, y: np.ndarray, ignore: list[str]) -> Spec:
-        """On these training rows alone. `y` has their classes as integers, or their numbers to predict as floats."""
+    def fit(self, stored: Stored, batch: Batch, rows: np.ndarray, targets: Targets, ignore: list[str]) -> Spec:
+        """Fits the encoding on these training rows alone, whose targets are given."""
 
-    def encode_for_fit(self, batch: Batch, spec: Spec, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def encode_for_fit(self, batch: Batch, spec: Spec, rows: np.ndarray, targets: Targets) -> np.ndarray:
         """`encode`, but nothing in one of those training rows stems from its own target."""
         return self.encode(batch, spec)
 
@@ -74,3 +75,13 @@ class InputKind(Protocol[Stored, Spec]):
 def hash_each(examples: np.ndarray) -> np.ndarray:
     digests = (hashlib.blake2b(example.tobytes(), digest_size=8).digest() for example in examples)
     return np.array([int.from_bytes(digest, signed=True) for digest in digests], np.int64)
+
+
+def rounded_for_hash(numbers: np.ndarray) -> np.ndarray:
+    """To about 11 digits, so that a row keeps its hash in a spreadsheet, which saves only 15 digits of the 17.
+
+    Each value has one spelling in bytes: an empty cell becomes infinity, and -0.0 becomes 0.0.
+    """
+    mantissa, exponent = np.frexp(numbers)
+    rounded = np.ldexp(np.round(mantissa * 2**36), exponent - 36)
+    return np.where(np.isnan(rounded), np.inf, rounded + 0.0)

@@ -16,6 +16,9 @@ class Predictions(NamedTuple):
     predicted: np.ndarray  # what was decided from the outputs
     positive: int = 1  # the class of interest, where there are two
 
+    def take(self, rows: np.ndarray | slice) -> "Predictions":
+        return Predictions(self.targets[rows], self.outputs[rows], self.predicted[rows], self.positive)
+
 
 class Span(Protocol):
     @property

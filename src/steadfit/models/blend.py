@@ -22,7 +22,9 @@ class BlendEstimator(Estimator):
     def __init__(self, spec: ModelSpec, kinds: list[ModelKind], members: list[Estimator], folds: Folds) -> None:
         """The first member is the network, whose learning curve and hardware are the blend's."""
         self.kinds, self.members, self.task, self.metric = kinds, members, folds.task, folds.metric
-        self.shares = [(own.shares_for_numbers if folds.coverage else None) or own.shares or 0 for own in kinds]
+        self.shares = [
+            (own.shares_for_numbers if folds.task.form == "numbers" else None) or own.shares or 0 for own in kinds
+        ]
         self.spec, first = spec, members[0]
         self.hardware, self.layers, self.class_weighted = first.hardware, first.layers, first.class_weighted
 
@@ -35,7 +37,7 @@ class BlendEstimator(Estimator):
         outputs = np.array([task.activate(member.val_outputs) for member in members])
         weights = task.fit_blend(self.metric, self.shares, outputs, y)
         names, arrays, parameters = [kind.name for kind in self.kinds], {"weights": weights}, 0
-        arrays |= {OF_LOGITS: np.array([LEAST_LOGIT])} if task.exclusive else {}
+        arrays |= {OF_LOGITS: np.array([LEAST_LOGIT])} if task.is_single_label else {}
         for index in np.flatnonzero(weights):  # a member with no weight is not saved
             arrays |= prefixed(f"{names[index]}/", members[index].arrays)
             parameters += members[index].parameters

@@ -73,7 +73,7 @@ def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> Arrays:
     parameters = {theirs: settings[ours] for ours, theirs in names.items()}
     parameters |= (
         {"objective": "multiclass", "num_class": rows.width}
-        if rows.width > 2 and rows.y.ndim == 1
+        if rows.loss == "log_loss" and rows.width > 2
         else OBJECTIVES[rows.loss]
     )
     parameters["bagging_fraction"] = min(1, max(settings["subsample"], MIN_BAG / len(rows.y)))
@@ -89,13 +89,13 @@ def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> Arrays:
         """Up to the best round."""
         return lightgbm.train(parameters, training, rounds, [validation]).dump_model()["tree_info"]
 
-    if rows.y.ndim == 1:
+    if rows.loss != "labels":
         dumped = trees(*datasets(slice(None), rows.y, rows.y_val))
         leaves = partial(boosted_leaves, width=rows.width)
         return pack([_from_lightgbm(tree, partial(leaves, tree=tree["tree_index"])) for tree in dumped])
     # Where the limit on trees cuts the rounds short, each has to do more.
     parameters["learning_rate"] = max(settings["lr"], min(FASTEST, ENOUGH / rounds) * (rounds < settings["rounds"]))
-    (shared, own), grown, pair = rows.own_scores(), [], None
+    (shared, own), grown, pair = rows.label_columns(), [], None
     for label, (y, y_val) in enumerate(zip(rows.y.T, rows.y_val.T, strict=True)):
         columns = np.r_[shared, own[:, label]]
         pair = datasets(columns, y, y_val) if pair is None or own.size else pair  # binning takes longer than a fit

@@ -12,7 +12,7 @@ CALIBRATION = "calibration/"  # the prefix of its arrays
 
 
 def calibrated(fitted: Fitted, task: Task, y_val: np.ndarray) -> Fitted:
-    calibration = fitted.decoding or task.calibrate(fitted.val_outputs, y_val, fitted.unweighting)
+    calibration = fitted.decoding or task.calibrate(fitted.val_outputs, y_val, fitted.logit_correction)
     return replace(
         fitted,
         arrays=fitted.arrays

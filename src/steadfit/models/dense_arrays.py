@@ -9,6 +9,7 @@ import numpy as np
 
 from steadfit.graph import Graph
 from steadfit.logits import log_mean, log_softmax, sigmoid
+from steadfit.schema.inputs import is_image
 from steadfit.schema.model import ModelSpec, unbuildable
 from steadfit.schema.network import SCALE_RATE, Activation, DenseSettings, by_layer
 
@@ -63,7 +64,7 @@ class DenseArrays:
         if self._having("mixture") or self._having("scales"):
             return None
         weights, shape = self._having("weight")[0]["weight"], self.shape
-        return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if len(shape) == 3 else weights
+        return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if is_image(shape) else weights
 
     def add_to(self, graph: Graph, x: str) -> str:
         from steadfit.networks.building import load_network
@@ -89,7 +90,7 @@ class DenseArrays:
     @np.errstate(over="ignore", invalid="ignore")  # the caller refuses logits that are not finite
     def _answer(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x = (x.astype(np.float32) - self.arrays["mean"]) / self.arrays["deviation"]
-        x = x.transpose(0, 3, 1, 2) if x.ndim == 4 else x
+        x = x.transpose(0, 3, 1, 2) if is_image(self.shape) else x
         logits, features = self._forward(x)
         if self.spec.mirror:
             mirrored, features = self._forward(x[..., ::-1])
@@ -112,12 +113,14 @@ class DenseArrays:
             if "bias" in layer:  # a linear layer has none where batch norm follows it
                 x = ACTIVATIONS[next(activations)](x + layer["bias"])
         logits = x @ last["weight"].T + last["bias"]
-        if (members := len(logits) // examples) > 1 and not self.spec.exclusive:
-            logits = logits.reshape(examples, members, -1).mean(1)
-        elif members > 1:
-            by_member = log_softmax(logits).reshape(examples, members, -1).swapaxes(0, 1)
-            logits = log_mean(by_member, np.full(members, 1 / members, np.float32))
-        return logits, x
+        members = len(logits) // examples
+        if members == 1:
+            return logits, x
+        features = x.reshape(examples, members, -1).mean(1)
+        if not self.spec.is_single_label:
+            return logits.reshape(examples, members, -1).mean(1), features
+        by_member = log_softmax(logits).reshape(examples, members, -1).swapaxes(0, 1)
+        return log_mean(by_member, np.full(members, 1 / members, np.float32)), features
 
     def _numbers(self, x: np.ndarray, layer: Layer) -> np.ndarray:
         z = (x[:, layer["columns"]] - layer["median"]) / layer["spread"]

@@ -15,7 +15,7 @@ import numpy as np
 from tqdm import tqdm
 
 from steadfit.inputs.batch import Arrays, chunks
-from steadfit.machine import side_by_side
+from steadfit.machine import thread_map
 from steadfit.models.onnx_network import ONNX, OnnxEncoder, OnnxNetwork
 from steadfit.paths import PACKAGE
 from steadfit.schema.model import ModelSpec
@@ -96,7 +96,7 @@ class Extractor(ABC):
         if ONNX in self.arrays or self.device != "cpu":
             return self.network.outputs(x)
         parts = [x[rows] for rows in chunks(len(x), 1, self.part)]
-        return np.concatenate(side_by_side(self.network.outputs, parts, _one_thread))
+        return np.concatenate(thread_map(self.network.outputs, parts, _one_thread))
 
     @cached_property
     def cache_name(self) -> str:

@@ -18,6 +18,7 @@ from steadfit.machine import on_one_thread
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind
 from steadfit.networks.monitor import Monitor
+from steadfit.schema.inputs import is_image
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import RunSettings, Search
 
@@ -35,11 +36,11 @@ class Rows(NamedTuple):
     y_val: np.ndarray
     width: int  # of the outputs
     are_pixels: bool = False
-    loss: str = "log_loss"  # as in `Coding`
+    loss: str = "log_loss"  # as in `TargetTransform`
     scores: int = 0  # as in `Fold`
     heads: int = 0
 
-    def own_scores(self) -> tuple[np.ndarray, np.ndarray]:
+    def label_columns(self) -> tuple[np.ndarray, np.ndarray]:
         """The columns that every label is to see, and those that are one label's alone: (heads, labels).
 
         With many labels, a weight for each pair of them would cost the square in time and memory.
@@ -52,7 +53,7 @@ class Rows(NamedTuple):
 
 class FlatArguments(ModelArguments):
     def check_input(self, shape: tuple[int, ...]) -> None:
-        if len(shape) > 1 and math.prod(shape) > MAX_PIXELS:
+        if is_image(shape) and math.prod(shape) > MAX_PIXELS:
             raise UserError(
                 f"trees and linear models take images of up to {MAX_PIXELS:,} values, such as 32×32 in colour, and "
                 f"these are {shape[0]}×{shape[1]}. Give the dataset a smaller `image_size`, or use `recipe: probe`."
@@ -78,7 +79,7 @@ def flat_kind(
 
     def load_flat(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
         model = load(arrays, context.task.width)
-        return model if len(context.shape) == 1 else OnPixels(model, context.shape)
+        return OnPixels(model, context.shape) if is_image(context.shape) else model
 
     by_target: dict[str, type[ModelArguments]] = {f"{fit.__module__}.{fit.__name__}": arguments}
     return ModelKind(
@@ -105,7 +106,7 @@ class FlatEstimator(Estimator):
         folds: Folds,
     ) -> None:
         self._fit, self._load, self.spec, self.task = fit, load, spec, folds.task
-        self.coding = partial(folds.task.coding, folds.metric, any_loss=any_loss)
+        self.target_transform = partial(folds.task.target_transform, folds.metric, any_loss=any_loss)
         self.with_validation = folds.with_validation
         self.trial, self.is_random = trial if folds.refits else None, is_random
         import_module("sklearn.linear_model")  # once for all workers, and before a fit's clock starts
@@ -119,7 +120,7 @@ class FlatEstimator(Estimator):
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         began, shape = time.perf_counter(), fold.x.shape[1:]
         arguments = self.trial(self.spec.arguments) if self.trial else self.spec.arguments
-        arrays, coding = self._arrays(fold, seed, arguments), self.coding(fold.y[fold.train_rows])
+        arrays, target_transform = self._arrays(fold, seed, arguments), self.target_transform(fold.y[fold.train_rows])
         seconds, model = time.perf_counter() - began, self._load(self.spec, arrays, Context(self.task, shape))
         parameters = sum(arrays[name].size for name in LEARNT if name in arrays)
         return Fitted(
@@ -128,16 +129,16 @@ class FlatEstimator(Estimator):
             seconds,
             fold.outputs(model.outputs, fold.val_rows),
             fold.outputs(model.outputs, fold.sample_rows),
-            decoding=coding.decoding,
+            decoding=target_transform.decoding,
         )
 
     def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
         return self._arrays(self.with_validation(fold), seed, self.spec.arguments) if self.trial else {}
 
     def _arrays(self, fold: Fold, seed: int, arguments: dict[str, Any]) -> Arrays:
-        y = (coding := self.coding(fold.y[fold.train_rows])).encode(fold.y)
+        y = (target_transform := self.target_transform(fold.y[fold.train_rows])).encode(fold.y)
         splits = (own for rows in (fold.train_rows, fold.val_rows) for own in (_flat(fold.x[rows]), y[rows]))
-        given = Rows._make([*splits, self.task.width, fold.x.ndim > 2, coding.loss, fold.scores, fold.heads])
+        given = Rows._make([*splits, self.task.width, fold.has_pixels, target_transform.loss, fold.scores, fold.heads])
         return self._fit(given, seed, **arguments)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from tqdm import tqdm
 from steadfit.errors import SettingError
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.metrics.goals import asked_for
-from steadfit.models.scorer import BESIDE, ENCODER, Frozen, Scorer, views_of
-from steadfit.schema.inputs import Input
+from steadfit.models.scorer import BESIDE, ENCODER, FrozenNetworks, Scorer, views_of
+from steadfit.schema.inputs import Input, is_image
 from steadfit.schema.run import NetworkRun, RunSettings
-from steadfit.tasks.registry import dataset_metric, task_of
+from steadfit.targets import Targets
+from steadfit.tasks.registry import dataset_metric, stored_targets, task_of
 
 if TYPE_CHECKING:
     from steadfit.data.store import Store  # which imports pandas, and `configure` does without that
@@ -25,11 +27,19 @@ ALL_FOLDS_BYTES = 2**28  # of encoded data, up to which every fold stays in memo
 class Fold(NamedTuple):
     number: int
     x: np.ndarray  # the whole dataset, encoded as this fold's training rows decide
-    y: np.ndarray
+    targets: Targets  # of the whole dataset
     train_rows: np.ndarray
     val_rows: np.ndarray
     scores: int = 0  # of the heads, at the end of each row
     heads: int = 0  # that share those evenly. Each starts with a score for each output.
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.targets.y
+
+    @property
+    def has_pixels(self) -> bool:
+        return is_image(self.x.shape[1:])
 
     @property
     def sample_rows(self) -> np.ndarray:
@@ -40,7 +50,7 @@ class Fold(NamedTuple):
 
 
 class Folds:
-    def __init__(self, store: "Store", settings: RunSettings, frozen: Frozen | None = None) -> None:
+    def __init__(self, store: "Store", settings: RunSettings, frozen: FrozenNetworks | None = None) -> None:
         """`frozen` has the run's published networks, if they are loaded already."""
         self.store, self.ignore = store, settings.ignore
         self.task, self.kind = task_of(store.info), store.kind
@@ -51,12 +61,12 @@ class Folds:
         if isinstance(settings, NetworkRun) and (settings.early_stopping.target or 0) > self.metric.bounds[1]:
             raise SettingError("needs a `target` of at most 1, such as 0.99.", "early_stopping")
         self.coverage = settings.coverage
-        # Folds leave each model few examples. A number's interval needs the very model that was validated.
-        self.refits = len(self) > 1 and self.task.exclusive
+        self.refits = len(self) > 1 and self.task.may_refit  # since folds leave each model few examples
         self.share = settings.train_share or 1
+        self._targets = stored_targets(store, np.arange(len(store.y)))
         self._encoded: dict[int, Fold] = {}
         self.inputs: list[Any] = [*map(self._fit_input, range(len(self)))]
-        self.frozen, self.notes = Frozen(), list[str]()
+        self.frozen, self.notes = FrozenNetworks(), [*settings.notes]
         self.scorers: dict[int, tuple[Scorer, np.ndarray]] = {}  # by fold, with the scores of all rows
         self.seconds = 0.0  # that the heads took, which even a single seed needs
         if any(views_of(spec, self.frozen) for spec in self.inputs):
@@ -70,12 +80,12 @@ class Folds:
             store = self.store
             if any(fold.x.nbytes * len(self) > ALL_FOLDS_BYTES for fold in self._encoded.values()):
                 self._encoded.clear()
-            y, rows = self.targets(number), store.rows("train", number)
-            x = self.kind.encode_for_fit(store.x, self.inputs[number], rows, y[rows])
+            targets, rows = self.targets(number), store.rows("train", number)
+            x = self.kind.encode_for_fit(store.x, self.inputs[number], rows, targets.take(rows))
             if count := self.scorers[number][1].shape[1] if number in self.scorers else 0:
                 x[:, -count:] = self.scorers[number][1]
             heads = len(self.scorers[number][0].heads) if count else 0
-            self._encoded[number] = Fold(number, x, y, rows, store.rows("val", number), count, heads)
+            self._encoded[number] = Fold(number, x, targets, rows, store.rows("val", number), count, heads)
         return self._encoded[number]
 
     def with_validation(self, fold: Fold) -> Fold:
@@ -83,14 +93,18 @@ class Folds:
         rows = np.random.default_rng(0).permutation(fold.val_rows)[: round(self.share * len(fold.val_rows))]
         return fold._replace(train_rows=np.sort(np.r_[fold.train_rows, rows]))
 
-    def targets(self, number: int) -> np.ndarray:
-        return self.task.for_fit(self.store.y, self.store.rows("train", number))
+    def targets(self, number: int) -> Targets:
+        """All of them, as that fold's fit is to see them."""
+        return replace(self._targets, y=self.task.for_fit(self.store.y, self.store.rows("train", number)))
+
+    def training_targets(self, number: int) -> Targets:
+        return self.targets(number).take(self.store.rows("train", number))
 
     def _fit_input(self, number: int) -> Input:
         store, rows = self.store, self.store.rows("train", number)
-        return self.kind.fit(store.info.input, store.x, rows, self.targets(number)[rows], self.ignore)
+        return self.kind.fit(store.info.input, store.x, rows, self.training_targets(number), self.ignore)
 
-    def _fit_scorers(self, settings: RunSettings, frozen: Frozen | None) -> None:
+    def _fit_scorers(self, settings: RunSettings, frozen: FrozenNetworks | None) -> None:
         from steadfit.inputs.table.encoding import check_feature_limit  # these import pandas
         from steadfit.models.scorer_fit import (
             cache_features_on_gpu,
@@ -106,7 +120,7 @@ class Folds:
         if not frozen:
             cache_features_on_gpu(store, settings, self.inputs, self.frozen)
         for number in tqdm(range(len(self)), "Reading texts and images", leave=False, delay=5, unit=" folds"):
-            y = self.task.for_heads(self.metric, self.targets(number)[store.rows("train", number)])
+            y = self.task.for_heads(self.metric, self.training_targets(number).y)
             self.inputs[number] = spec = with_scores(self.inputs[number], self.frozen, y.shape[1])
             check_feature_limit(spec, len(store.y))
             if spec.scores:

@@ -55,8 +55,8 @@ class Fitted:
     val_outputs: np.ndarray  # raw
     sample_outputs: np.ndarray | None = None  # for `Fold.sample_rows`, if `record` has no learning curve
     record: dict[str, Any] = field(default_factory=dict)  # fields of its `Fit`
-    unweighting: np.ndarray | None = None  # as in `Objective`
-    decoding: Calibration | None = None  # as in `Coding`
+    logit_correction: np.ndarray | None = None  # as in `Objective`
+    decoding: Calibration | None = None  # as in `TargetTransform`
     start: "Fitted | None" = None  # a model that it set out from, and has to beat
 
 

@@ -80,7 +80,7 @@ def fit_intervals(model: Model, fold: Fold, on_val: np.ndarray, coverage: float,
     y_val, bounds = fold.y[fold.val_rows], _bounds(fold.y[np.r_[fold.train_rows, fold.val_rows]], unit)
     predicted = on_val = on_val.clip(*bounds)
     errors, x = np.abs(on_val[:, 0] - y_val), None
-    if fold.x.ndim == 2 and len(fold.train_rows) >= FEWEST_ROWS:
+    if not fold.has_pixels and len(fold.train_rows) >= FEWEST_ROWS:
         rows = np.random.default_rng(seed).permutation(fold.train_rows)
         x, y = fold.x[rows := rows[: min(SAMPLE_ROWS, max(1000, SAMPLE_VALUES // fold.x.shape[1]))]], fold.y[rows]
         # The model has seen these rows, so its own errors there are too small. Those of a stand-in that has not

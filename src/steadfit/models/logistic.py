@@ -68,7 +68,7 @@ def fit_logistic(rows: Rows, seed: int, c: float | str) -> Arrays:
         deviation[:] = spread / IMAGE_LENGTH or 1
     mean, deviation = mean.astype(np.float32), deviation.astype(np.float32)
     if rows.loss == "labels":
-        given, (shared, own) = ((rows.x, rows.y), (rows.x_val, rows.y_val)), rows.own_scores()
+        given, (shared, own) = ((rows.x, rows.y), (rows.x_val, rows.y_val)), rows.label_columns()
         shared = np.arange(len(mean)) if rows.width <= FEW_LABELS else shared
         return {"mean": mean, "deviation": deviation} | fit_labels(*given, mean, deviation, c, shared, own)
     if rows.loss != "log_loss":

@@ -27,7 +27,7 @@ from steadfit.networks.pretrained import Pretrained
 from steadfit.networks.process_group import ProcessGroup
 from steadfit.networks.scaling import SAMPLE_VALUES, fit_scaling
 from steadfit.networks.torch_model import TorchModel, resize
-from steadfit.networks.user_code import own_code_hash
+from steadfit.networks.user_code import user_code_hash
 from steadfit.schema.model import Layer, ModelSpec
 from steadfit.schema.run import NetworkRun
 from steadfit.tasks.interface import Objective
@@ -36,8 +36,8 @@ from steadfit.tasks.interface import Objective
 class NetworkEstimator(Estimator):
     def __init__(self, spec: ModelSpec, settings: NetworkRun, folds: Folds) -> None:
         self.spec, self.settings, self.folds = spec, settings, folds
-        for group, code_hash in settings.own_code.items():
-            if code_hash != own_code_hash(getattr(settings, group).target):
+        for group, code_hash in settings.user_code.items():
+            if code_hash != user_code_hash(getattr(settings, group).target):
                 raise UserError("its code has changed since the settings were read. Run `dvc repro` again.", group)
         self.scaling = lru_cache(maxsize=1)(self._fit_scaling)
         first, width = folds[0], folds.task.width
@@ -89,8 +89,10 @@ class NetworkEstimator(Estimator):
             sample_outputs=probed.sample_outputs,
             decoding=probed.decoding,
         )
-        decoding = loop.objective.coding and loop.objective.coding.decoding
-        return replace(fitted, record=record, unweighting=loop.objective.unweighting, decoding=decoding, start=start)
+        decoding = loop.objective.target_transform and loop.objective.target_transform.decoding
+        return replace(
+            fitted, record=record, logit_correction=loop.objective.logit_correction, decoding=decoding, start=start
+        )
 
     def loop(self, fold: Fold, seed: int) -> Loop:
         settings, hardware, objective = self.settings, self.hardware, self.objective(fold.number)
@@ -116,15 +118,15 @@ class NetworkEstimator(Estimator):
             bf16=hardware.precision == "bf16",
             group=self.group,
         )
-        shift = np.zeros(1) if objective.unweighting is None else -objective.unweighting
+        shift = np.zeros(1) if objective.logit_correction is None else -objective.logit_correction
         new_model = partial(self._from_probe, fold, shift) if self.probe else partial(self.new_model, fold)
         return Loop(new_model, objective, data, own, seed)
 
     def objective(self, fold: int) -> Objective:
         """Each fold goes by its own training rows, since those of another hold its test examples."""
-        settings, folds, store = self.settings, self.folds, self.folds.store
+        settings, folds = self.settings, self.folds
         new_loss = bind(settings.loss.target, settings.loss.arguments)
-        return folds.task.objective(new_loss, settings, folds.metric, folds.targets(fold)[store.rows("train", fold)])
+        return folds.task.objective(new_loss, settings, folds.metric, folds.training_targets(fold).y)
 
     def new_model(self, fold: Fold) -> TorchModel:
         """From torch's current random state."""
@@ -157,7 +159,9 @@ class NetworkEstimator(Estimator):
 
 def _coded(objective: Objective, y: np.ndarray) -> np.ndarray:
     """Numbers and labels get the shape of the outputs."""
-    return objective.coding.encode(y).astype(np.float32).reshape(len(y), -1) if objective.coding else y
+    return (
+        objective.target_transform.encode(y).astype(np.float32).reshape(len(y), -1) if objective.target_transform else y
+    )
 
 
 def _shrunk(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -24,7 +24,7 @@ from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import PROBE, ProbeSettings
 from steadfit.schema.run import Range, TorchRun
-from steadfit.tasks.interface import Coding
+from steadfit.tasks.interface import TargetTransform
 
 BACKBONE, TRAINING_ANSWERS = "backbone/", "training-answers"  # the names of the run's shared arrays
 STRENGTHS = (2, 8, 30, 120)  # the values of `c` to try, times the number of features
@@ -90,7 +90,7 @@ class ProbeEstimator(Estimator):
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         began = time.perf_counter()
-        (head, _), decoding = self.head(fold.number), self._coding(fold.number).decoding
+        (head, _), decoding = self.head(fold.number), self._target_transform(fold.number).decoding
         parameters = sum(own.size for own in (head.weights, head.bias, *self.extractor.arrays.values()))
         outputs = self.outputs(head, fold.val_rows), self.outputs(head, fold.sample_rows)
         return Fitted(dict(vars(head)), parameters, time.perf_counter() - began, *outputs, decoding=decoding)
@@ -108,7 +108,7 @@ class ProbeEstimator(Estimator):
     def shared_arrays(self) -> Arrays:
         from steadfit.models.shares import Subset  # it imports pandas, and `configure` does without that
 
-        is_checked = self.store.info.folds == 1 and self.task.exclusive and not isinstance(self.store, Subset)
+        is_checked = self.store.info.folds == 1 and self.task.is_single_label and not isinstance(self.store, Subset)
         answers = {TRAINING_ANSWERS: self._training_answers()} if is_checked else {}
         return prefixed(BACKBONE, self.extractor.arrays) | answers
 
@@ -116,17 +116,21 @@ class ProbeEstimator(Estimator):
         parts = chunks(len(rows), self.features[0].nbytes)
         return np.concatenate([head.outputs(self.features[rows[part]]) for part in parts]).astype(float)
 
-    def _coding(self, fold: int) -> Coding:
-        return self.task.coding(self.folds.metric, self.folds.targets(fold)[self.store.rows("train", fold)], False)
+    def _target_transform(self, fold: int) -> TargetTransform:
+        return self.task.target_transform(self.folds.metric, self.folds.training_targets(fold).y, False)
 
     def _fit_head(self, fold: int) -> tuple[Logistic, float]:
         """The head, and the `c` that gave it: that with the lowest validation loss once calibrated."""
         task, y, rows, val = self.task, self.store.y, self.store.rows("train", fold), self.store.rows("val", fold)
-        if (coding := self._coding(fold)).decoding:
-            x, y, parts = self.features, coding.encode(self.folds.targets(fold)), _parts(self.features, rows)
+        if (target_transform := self._target_transform(fold)).decoding:
+            x, y, parts = (
+                self.features,
+                target_transform.encode(self.folds.targets(fold).y),
+                _parts(self.features, rows),
+            )
             on_val = x[val[:MAX_VALIDATION]], y[val[:MAX_VALIDATION]]
             return fit_ridge(((x[part], y[part]) for part in parts), on_val, *_standardising(x, parts), self.c), 0
-        if coding.loss == "labels":
+        if target_transform.loss == "labels":
             scaling, everything = _standardising(x := self.features, _parts(x, rows)), np.arange(self.width)
             given = (x[rows], y[rows]), (x[val], y[val])
             return Logistic(

@@ -47,7 +47,7 @@ def check_beside_images(settings: RunSettings) -> None:
         ) from None
 
 
-def model_spec(settings: RunSettings, exclusive: bool = True) -> ModelSpec:
+def model_spec(settings: RunSettings, is_single_label: bool = True) -> ModelSpec:
     plain = settings.plain()
     members = [
         ModelSpec(
@@ -56,8 +56,8 @@ def model_spec(settings: RunSettings, exclusive: bool = True) -> ModelSpec:
             arguments=model.arguments,
             mirror=plain.get("test_mirror", False),
             image_size=plain.get("image_size"),
-            exclusive=exclusive,
-            code_hash=plain.get("own_code", {}).get("model") if model is settings.model else None,
+            is_single_label=is_single_label,
+            code_hash=plain.get("user_code", {}).get("model") if model is settings.model else None,
         )
         for model in settings.models
     ]
@@ -65,10 +65,10 @@ def model_spec(settings: RunSettings, exclusive: bool = True) -> ModelSpec:
 
 
 def new_estimator(settings: RunSettings, folds: Folds) -> Estimator:
-    spec, inputs = model_spec(settings, folds.task.exclusive), folds.inputs
+    spec, inputs = model_spec(settings, folds.task.is_single_label), folds.inputs
     linear = next((own for own in spec.members if own.kind == "logistic"), None)
     # A few labels gain from trees, which learn how the heads' scores for different labels go together.
-    has_few_labels = folds.store.y.ndim > 1 and folds.task.width <= logistic.FEW_LABELS
+    has_few_labels = folds.task.form == "labels" and folds.task.width <= logistic.FEW_LABELS
     if linear and not has_few_labels and all(getattr(own, "is_one_text", False) for own in inputs):
         spec = linear
         note = "The text is the only input, so the blend weighs its heads linearly, and needs no trees."

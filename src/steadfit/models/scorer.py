@@ -22,7 +22,7 @@ ENCODER, BESIDE, HEADS = "encoder/", "backbone-beside-columns/", "heads/"  # amo
 LIMIT = "limit"  # among a head's arrays: the strangeness past which an example is unfamiliar
 
 
-class Frozen(NamedTuple):
+class FrozenNetworks(NamedTuple):
     """The published networks of a run, where it has them."""
 
     encoder: Extractor | None = None
@@ -70,11 +70,11 @@ class View(NamedTuple):
         return graph.shared[self.key]
 
 
-def views_of(spec: Input, frozen: Frozen) -> list[View]:
+def views_of(spec: Input, frozen: FrozenNetworks) -> list[View]:
     views = []
-    for column in (column for column in spec.columns if column.format.text):
+    for column in (column for column in spec.columns if column.is_text):
         views.append(View(column.name))
-        views += [View(column.name, frozen.encoder)] if frozen.encoder and column.format.text == "free" else []
+        views += [View(column.name, frozen.encoder)] if frozen.encoder and column.is_free_text else []
     return views + [View(IMAGE, frozen.backbone, is_image=True)] * bool(getattr(spec, "image", None))
 
 
@@ -84,7 +84,7 @@ class Scorer:
     limits: list[float]
 
     @classmethod
-    def load(cls, spec: Input, frozen: Frozen, shared: Arrays, fold: int) -> Scorer:
+    def load(cls, spec: Input, frozen: FrozenNetworks, shared: Arrays, fold: int) -> Scorer:
         heads, limits = [], []
         for view in views_of(spec, frozen):
             prefix = f"{HEADS}fold-{fold}/{view.key}/"

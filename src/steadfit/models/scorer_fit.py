@@ -24,7 +24,7 @@ from steadfit.inputs.text.ngrams import LONGEST
 from steadfit.inputs.units import join
 from steadfit.machine import end_with_parent
 from steadfit.models.features import Extractor, ImageExtractor, TextExtractor
-from steadfit.models.scorer import LIMIT, Frozen, Scorer, View, arrays_of, filled, views_of
+from steadfit.models.scorer import LIMIT, FrozenNetworks, Scorer, View, arrays_of, filled, views_of
 from steadfit.models.shares import RECURRING, Subset
 from steadfit.networks.encoder_files import tokenizer_of
 from steadfit.networks.encoder_loading import published_encoder
@@ -37,9 +37,9 @@ FLAGGED = 0.01, 0.05  # the share of ordinary examples that may lie past one hea
 SCORES, KEY = "scores", "key"  # in the cache, beside a head's arrays
 
 
-def frozen_networks(settings: RunSettings, specs: list[TableInput]) -> Frozen:
+def frozen_networks(settings: RunSettings, specs: list[TableInput]) -> FrozenNetworks:
     encoder = backbone = None
-    if settings.encoder and any(column.format.text == "free" for spec in specs for column in spec.columns):
+    if settings.encoder and any(column.is_free_text for spec in specs for column in spec.columns):
         with at("encoder"):
             arrays, revision = published_encoder(settings.encoder)
         encoder = TextExtractor(arrays, paths.FEATURES, "cpu", settings.encoder, revision)
@@ -50,10 +50,10 @@ def frozen_networks(settings: RunSettings, specs: list[TableInput]) -> Frozen:
         spec = ModelSpec(kind="probe", target=PROBE, arguments=arguments, mirror=False, image_size=size, code_hash=None)
         with reported_as("backbone"):
             backbone = ImageExtractor(published_backbone(spec, image.shape), paths.FEATURES, "cpu", spec, image.shape)
-    return Frozen(encoder, backbone)
+    return FrozenNetworks(encoder, backbone)
 
 
-def cache_features_on_gpu(store: Store, settings: RunSettings, specs: list[TableInput], frozen: Frozen) -> None:
+def cache_features_on_gpu(store: Store, settings: RunSettings, specs: list[TableInput], frozen: FrozenNetworks) -> None:
     """If there is one. Another process does it, since one that has started CUDA cannot fork workers for the fits."""
     if not any(frozen) or getattr(settings, "accelerator", "auto") == "cpu":
         return
@@ -81,7 +81,7 @@ def _cells(store: Store, column: str) -> np.ndarray:
     return pd.DataFrame(store.x)[column].to_numpy(object)
 
 
-def cut_texts(store: Store, spec: TableInput, frozen: Frozen) -> list[str]:
+def cut_texts(store: Store, spec: TableInput, frozen: FrozenNetworks) -> list[str]:
     """A sentence for each column with texts that the encoder does not read to the end."""
     notes = []
     for view in views_of(spec, frozen):
@@ -97,14 +97,16 @@ def cut_texts(store: Store, spec: TableInput, frozen: Frozen) -> list[str]:
     return notes
 
 
-def with_scores(spec: TableInput, frozen: Frozen, outputs: int) -> TableInput:
+def with_scores(spec: TableInput, frozen: FrozenNetworks, outputs: int) -> TableInput:
     """A lone input needs no components, since there is nothing that it could interact with."""
     views, each = views_of(spec, frozen), outputs + heads.COMPONENTS * (len(spec.columns) + bool(spec.image) > 1)
     counts = {view.column: each * sum(own.column == view.column for own in views) for view in views}
     return spec.model_copy(update={"scores": counts})
 
 
-def fit_scorer(store: Store, fold: int, spec: TableInput, frozen: Frozen, y: np.ndarray) -> tuple[Scorer, np.ndarray]:
+def fit_scorer(
+    store: Store, fold: int, spec: TableInput, frozen: FrozenNetworks, y: np.ndarray
+) -> tuple[Scorer, np.ndarray]:
     """`y` is what the heads learn of the training rows. Also gives all rows' scores, with held-out ones for those."""
     views, fitted, limits, scores = views_of(spec, frozen), [], [], []
     each, short = sum(spec.scores.values()) // len(views), [c.name for c in spec.columns if c.format.text == "short"]

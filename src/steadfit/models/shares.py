@@ -1,24 +1,43 @@
 """A dataset with only a share of its training examples. The others are in no split, so nothing is fitted on them."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
 from steadfit.data.store import Store
+from steadfit.inputs.batch import Batch
 from steadfit.inputs.interface import hash_each
 from steadfit.inputs.units import join
+from steadfit.schema.processed import DatasetInfo
 from steadfit.tasks.registry import task_of
 
 RECURRING = 0.05  # of the validation examples equal a training example, where examples repeat by nature
 
 
+@dataclass(frozen=True, eq=False)
 class Subset(Store):
-    """A store whose examples are those on disk, and whose folds are not."""
+    """The examples of another store, in other folds."""
+
+    whole: Store
+    other_folds: np.ndarray
 
     @classmethod
     def of(cls, store: Store, folds: np.ndarray) -> "Subset":
-        subset = cls(store.folder)
-        vars(subset).update(vars(store), folds=folds, info=store.info.model_copy(update={"folds": len(folds)}))
-        return subset
+        return cls(store.folder, store, folds)
+
+    @cached_property
+    def info(self) -> DatasetInfo:
+        return self.whole.info.model_copy(update={"folds": len(self.other_folds)})
+
+    @cached_property
+    def x(self) -> Batch:
+        return self.whole.x
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        return self.other_folds
 
 
 def with_share(store: Store, share: float | None) -> Store:

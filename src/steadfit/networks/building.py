@@ -16,7 +16,8 @@ from steadfit.errors import UserError
 from steadfit.inputs.batch import Arrays
 from steadfit.networks.pretrained import Backbone
 from steadfit.networks.torch_model import TorchModel
-from steadfit.networks.user_code import is_own, own_code_hash, own_folder
+from steadfit.networks.user_code import is_user_code, user_code_folder, user_code_hash
+from steadfit.schema.inputs import is_image
 from steadfit.schema.model import ModelSpec, unbuildable
 from steadfit.schema.network import DENSE
 
@@ -38,19 +39,19 @@ def frozen_backbone(spec: ModelSpec, shape: tuple[int, ...], arrays: Arrays) -> 
 
 
 def build_network(spec: ModelSpec, shape: tuple[int, ...], width: int) -> TorchModel:
-    input_shape = (shape[2], *(spec.image_size or shape[:2])) if len(shape) == 3 else shape
+    input_shape = (shape[2], *(spec.image_size or shape[:2])) if is_image(shape) else shape
     kind = _locate(spec.target)
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):  # a saved model must not call just anything
         raise UserError(f"{spec.target} is not a subclass of torch.nn.Module.")
     network = bind(spec.target, spec.arguments)(input_shape=input_shape, num_classes=width)
     if spec.target == DENSE:
-        network.exclusive = spec.exclusive
+        network.is_single_label = spec.is_single_label
     return TorchModel(network, shape, spec.mirror, spec.image_size)
 
 
 def load_network(spec: ModelSpec, shape: tuple[int, ...], width: int, arrays: Arrays) -> TorchModel:
     """In float32 on the CPU."""
-    if is_own(spec.target) and spec.code_hash != own_code_hash(spec.target):
+    if is_user_code(spec.target) and spec.code_hash != user_code_hash(spec.target):
         raise UserError(
             f"The code of {spec.target} has changed since this model was trained, so its answers could differ. "
             "Undo the edit, or run `dvc repro` to train it again."
@@ -71,7 +72,7 @@ def load_network(spec: ModelSpec, shape: tuple[int, ...], width: int, arrays: Ar
 def _may_import(target: str) -> bool:
     """Models get passed around, so one may name only steadfit's code, code that is loaded already, or the project's."""
     module = target.rpartition(".")[0]
-    if target.startswith("steadfit.") or is_own(target) or module in sys.modules:
+    if target.startswith("steadfit.") or is_user_code(target) or module in sys.modules:
         return True
     settings = [*Path().glob(paths.PARAMS.name), *paths.CONF.rglob("*.yaml")]
     return any(target in re.findall(r"[\w.]+", path.read_text("utf-8", "replace")) for path in settings if module)
@@ -83,8 +84,8 @@ def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
 
 
 def _locate(target: str) -> Any:
-    if is_own(target):
-        own_folder()
+    if is_user_code(target):
+        user_code_folder()
     try:
         return pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:

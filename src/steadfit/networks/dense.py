@@ -21,7 +21,7 @@ FREQUENCY = 0.3  # the deviation of the waves' first frequencies, in cycles for 
 
 
 class Dense(nn.Sequential):
-    exclusive = True  # whether its outputs go through a softmax
+    is_single_label = True  # whether its outputs go through a softmax
 
     def __init__(self, input_shape: tuple[int, ...], num_classes: int, **arguments: Any) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class Dense(nn.Sequential):
         logits = super().forward(x)
         if self.training or self.members == 1:
             return logits
-        if not self.exclusive:
+        if not self.is_single_label:
             return logits.unflatten(0, (-1, self.members)).mean(1)
         return logits.log_softmax(1).unflatten(0, (-1, self.members)).logsumexp(1) - math.log(self.members)
 

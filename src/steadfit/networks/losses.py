@@ -18,7 +18,7 @@ class SquaredError(nn.Module):
 
 
 class NumberLoss(nn.Module):
-    """The loss that a `Coding` names. Each is 0 for a perfect answer."""
+    """The loss that a `TargetTransform` names. Each is 0 for a perfect answer."""
 
     def __init__(self, kind: str = "squared") -> None:
         super().__init__()

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from steadfit.errors import UserError
 from steadfit.graph import OPSET, Graph
 from steadfit.networks.products import fast_products
+from steadfit.schema.inputs import is_image
 
 # Input numbers that are answered at once. On the CPU their activations stay in its cache, and a GPU is kept busy.
 CPU_BATCH_VALUES, GPU_BATCH_VALUES = 2**18, 2**22
@@ -44,7 +45,7 @@ class TorchModel(nn.Module):
         self.register_buffer("deviation", torch.ones(shape[-1]))
 
     def scale(self, x: Tensor) -> Tensor:
-        if x.ndim == 2:
+        if not is_image(self.shape):
             return (x - self.mean) / self.deviation
         # Repeated along a whole row of pixels, which vectorises where three channels do not.
         mean, deviation = (values.repeat(x.shape[2], 1) for values in (self.mean, self.deviation))
@@ -85,16 +86,16 @@ class TorchModel(nn.Module):
             return None
         weights = layer.weight.detach().cpu().numpy()
         if weights.ndim == 4:
-            return weights.transpose(0, 2, 3, 1) if len(shape) == 3 and weights.shape[1] in (1, 3) else None
+            return weights.transpose(0, 2, 3, 1) if is_image(shape) and weights.shape[1] in (1, 3) else None
         if weights.shape[1] != math.prod(shape):  # a user's own network need not take the input as it is
             return None
-        return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if len(shape) == 3 else weights
+        return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if is_image(shape) else weights
 
     def add_to(self, graph: Graph, x: str) -> str:
         return graph.add(self.as_onnx(), x)
 
     def as_onnx(self, with_features: bool = False) -> Any:
-        example = torch.zeros(2, *self.shape, dtype=torch.uint8 if len(self.shape) == 3 else torch.float32)
+        example = torch.zeros(2, *self.shape, dtype=torch.uint8 if is_image(self.shape) else torch.float32)
         return as_onnx(_WithFeatures(self) if with_features else self, example, {0: torch.export.Dim("batch")})
 
     def weights(self) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from steadfit.models.trained.manifest import Manifest
 from steadfit.report.files import as_cells, write_answers
 from steadfit.report.wording import count, gap_sentence
 from steadfit.statistics.verdicts import Difference
+from steadfit.tasks.registry import task_of
 
 SHOWN_CLASSES = 5
 
@@ -42,17 +43,16 @@ class Against:
 
     def wins(self) -> dict[str, tuple[str, list[tuple[str, ...]]]]:
         """For each model, a sentence, and the cells of the examples on which it did better."""
-        found = {}
+        task, found = task_of(self.manifest), {}
         for name in (self.run, self.other):
             own = self.differing[self.differing["better"] == name].drop(columns="better")
-            if self.manifest.task == "classification":
+            if task.is_single_label:
                 sizes = own["label"].value_counts()
                 classes = [f'{size:,} "{label}"' for label, size in sizes.head(SHOWN_CLASSES).items()]
                 which = f": {', '.join(classes)}{', ...' * (len(sizes) > SHOWN_CLASSES)}" * bool(classes)
-                text = f"Only {name} is right on {count(len(own), 'example')}{which}."
+                text = f"Only {name} {task.words.does_better} on {count(len(own), 'example')}{which}."
             else:
-                how = "has fewer wrong labels" if self.manifest.classes else "is closer"
-                text = f"{name} {how} on {count(len(own), 'example')}."
+                text = f"{name} {task.words.does_better} on {count(len(own), 'example')}."
             cells = (as_cells(str(key), own[key], 3) for key in own)
             found[name] = text, [*zip(*cells, strict=True)]
         return found

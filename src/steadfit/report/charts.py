@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
-from steadfit.metrics import find_metric
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report.contents import Abstention, Comparison, RunResult
 from steadfit.report.pictures import data_url
 from steadfit.schema.model import Growth, mean_history
+from steadfit.tasks.registry import find_metric
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c86214", "#8a929c"
 RUN_COLOURS = (BLUE, ORANGE, "#1c8560", "#8e4fa8", "#c03a5b", "#1790a8", "#8c7410", "#5b4636")

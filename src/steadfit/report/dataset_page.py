@@ -30,15 +30,17 @@ def write_dataset_page(dataset: str) -> None:
 
 def dataset_page(name: str, store: Store) -> str:
     info, training = store.info, store.rows("train")
-    classes, strata = info.strata[:CLASSES_SHOWN], task_of(info).strata(store.y)
-    counts = list(zip(info.strata, *(info.counts[split] for split in SPLITS), strict=True))
+    task = task_of(info)
+    strata_names, strata = task.strata_names(info), task.strata(store.y)
+    classes = strata_names[:CLASSES_SHOWN]
+    counts = list(zip(strata_names, *(info.counts[split] for split in SPLITS), strict=True))
     samples: dict[str, Any]
     if info.input.kind == "image":
         samples = {
             **_conflicts(store),
             **_samples(store, training, strata, len(classes)),
             "originals": [
-                (info.strata[strata[row]], pictures.data_url("jpeg", jpeg), pictures.example_picture(store.x[row]))
+                (strata_names[strata[row]], pictures.data_url("jpeg", jpeg), pictures.example_picture(store.x[row]))
                 for row, jpeg in store.examples.get("original", pd.Series()).dropna().items()
             ],
         }
@@ -51,13 +53,14 @@ def dataset_page(name: str, store: Store) -> str:
             "inputs": {column.name for column in info.input.columns} & {*cells},  # the audit left out the others
             "hidden_columns": max(0, len(cells.columns) - COLUMNS),
             "rows": [cells.iloc[rows, :COLUMNS].to_numpy().tolist() for rows in picks],
-            "heads": store.y.ndim > 1 and [task_of(info).shown(store.y[rows]) for rows in picks],
+            "heads": [task.shown(store.y[rows]) for rows in picks] if task.form == "labels" else None,
             "beside": _beside(store, picks) if info.input.image else {},
         }
     return render(
         "dataset.html",
         name=name,
         info=info,
+        task=task,
         findings=sorted(store.audit.findings, key=lambda finding: finding.level != "warning"),
         counts=[own for own in counts if any(own[1:])],
         classes=classes,

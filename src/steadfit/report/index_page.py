@@ -5,11 +5,11 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
-from steadfit.metrics import find_metric
 from steadfit.report import charts
 from steadfit.report.contents import Comparison
 from steadfit.report.html import render
 from steadfit.report.subgroups import leader_fails
+from steadfit.tasks.registry import find_metric
 
 Section = tuple[Comparison, dict[str, Any] | None]  # with its axis and charts, if any run has a score
 

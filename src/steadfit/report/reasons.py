@@ -1,6 +1,5 @@
 """The reasons for an answer, in a sentence and ready for the macro `reasons` in `templates/answers.html`."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from steadfit.explain.reasons import Reasons
 from steadfit.metrics.interface import significant
 from steadfit.report import pictures
 from steadfit.schema.processed import JOIN
+from steadfit.tasks.interface import Task
 
 REASONS, IN_SENTENCE = 5, 3
 SLIGHT = 0.05  # of the largest push, below which one is not worth a word
@@ -27,18 +27,18 @@ class Why(NamedTuple):
     picture: str | None
 
 
-def why(name: str, own: Reasons, classes: Sequence[str], predicted: Any, label: str | None = None) -> Why:
+def why(name: str, own: Reasons, task: Task, predicted: Any, label: str | None = None) -> Why:
     largest = max(map(abs, own.pushes.values()), default=0) or 1
     top = _top(own.pushes, REASONS) if len(own.pushes) > len(own.texts) or len(own.texts) > 1 else []
-    pushes = [(own.facts[column], _push(push, classes), push / largest) for column, push in top]
+    pushes = [(own.facts[column], _push(push, task), push / largest) for column, push in top]
     if top and abs(rest := sum(own.pushes.values()) - sum(push for _, push in top)) > 0.005 * largest:
-        pushes.append(("the other columns", _push(rest, classes), float(np.clip(rest / largest, -1, 1))))
+        pushes.append(("the other columns", _push(rest, task), float(np.clip(rest / largest, -1, 1))))
     return Why(
         name,
         None if label is None else _listed(label),
-        answer_text(own, classes),
-        _listed(predicted) if classes and predicted != classes[own.output] else None,
-        _value(own.typical, classes) if top and own.typical is not None else None,
+        answer_text(own, task),
+        _listed(predicted) if task.gives_probabilities and predicted != task.classes[own.output] else None,
+        _value(own.typical, task) if top and own.typical is not None else None,
         pushes,
         {column: _marked(own, column) for column, text in own.texts.items() if text},
         None
@@ -51,11 +51,15 @@ def _listed(labels: str) -> str:
     return labels.replace(JOIN, f"{JOIN} ") or "no label"
 
 
-def answer_text(own: Reasons, classes: Sequence[str]) -> str:
-    return f"{classes[own.output]} ({_value(own.value, classes)})" if classes else _value(own.value, classes)
+def answer_text(own: Reasons, task: Task) -> str:
+    return (
+        f"{task.classes[own.output]} ({_value(own.value, task)})"
+        if task.gives_probabilities
+        else _value(own.value, task)
+    )
 
 
-def sentence(own: Reasons, classes: Sequence[str]) -> str:
+def sentence(own: Reasons, task: Task) -> str:
     """The main reasons for the answer, and any weighty one against it."""
     by_column = {
         own.facts[name]: push for name, push in own.pushes.items() if name not in own.texts or len(own.pushes) > 1
@@ -64,8 +68,11 @@ def sentence(own: Reasons, classes: Sequence[str]) -> str:
     parts = []
     for pushes, figure, kind in ((by_column, True, ""), (words, False, "Words ")):
         top = _top(pushes, IN_SENTENCE + 1)
-        for sign, lead in ((1, "For" if classes else "Higher"), (-1, "Against" if classes else "Lower")):
-            said = [f"{fact} ({_push(push, classes)})" if figure else fact for fact, push in top if sign * push > 0]
+        for sign, lead in (
+            (1, "For" if task.gives_probabilities else "Higher"),
+            (-1, "Against" if task.gives_probabilities else "Lower"),
+        ):
+            said = [f"{fact} ({_push(push, task)})" if figure else fact for fact, push in top if sign * push > 0]
             parts += [f"{(kind + lead).capitalize()}: {', '.join(said)}."] * bool(said)
     return " ".join(parts)
 
@@ -75,12 +82,12 @@ def _top(pushes: dict[str, float], count: int) -> list[tuple[str, float]]:
     return [own for own in ranked if abs(own[1]) > SLIGHT * abs(ranked[0][1])]
 
 
-def _value(value: float, classes: Sequence[str]) -> str:
-    return f"{100 * value:.1f}%" if classes else significant(value)
+def _value(value: float, task: Task) -> str:
+    return f"{100 * value:.1f}%" if task.gives_probabilities else significant(value)
 
 
-def _push(push: float, classes: Sequence[str]) -> str:
-    return f"{100 * push:+.1f} points" if classes else significant(push, 3, "+")
+def _push(push: float, task: Task) -> str:
+    return f"{100 * push:+.1f} points" if task.gives_probabilities else significant(push, 3, "+")
 
 
 def _marked(own: Reasons, column: str) -> list[tuple[str, float]]:

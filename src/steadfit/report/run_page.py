@@ -9,7 +9,6 @@ import numpy as np
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.errors import setting_line
-from steadfit.metrics import METRICS
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report import charts, pictures
 from steadfit.report.contents import RunResult
@@ -58,7 +57,7 @@ def run_page(
     store: Store,
 ) -> str:
     manifest, shown = result.manifest, {name: own for name, own in sections.items() if own is not None}
-    metrics = dict.fromkeys([manifest.measure, *METRICS[manifest.task]])
+    metrics = dict.fromkeys([manifest.measure, *task_of(manifest).metrics])
     return render(
         "run.html",
         metric=manifest.measure,

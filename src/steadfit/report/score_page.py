@@ -18,6 +18,7 @@ from steadfit.report.subgroups import SubgroupReport
 from steadfit.report.wording import count, gap_unit, missed_goal, percent, short_coverage
 from steadfit.statistics.intervals import Interval
 from steadfit.statistics.verdicts import Agreement
+from steadfit.tasks.registry import task_of
 
 NAMED_IN_TERMINAL, NAMED_ON_PAGE = 5, 200
 
@@ -135,7 +136,7 @@ def _rows(result: NewScore) -> list[tuple[str, str, str]]:
 
 def _remarks(result: NewScore) -> list[Remark]:
     remarks, labelling = [_seen(result.seen, int(result.scores["examples"]))], result.manifest.labelling
-    kind = "labels" if result.manifest.task == "multilabel" else "classes"
+    kind = task_of(result.manifest).words.plural
     if missed := missed_goal(result.manifest, result.rates):
         remarks.append(Remark("warning", f"{missed} Train again with examples like these, to set the threshold anew."))
     if result.constant:

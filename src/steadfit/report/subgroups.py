@@ -14,8 +14,8 @@ from steadfit.metrics.interface import significant
 from steadfit.report.contents import Comparison
 from steadfit.report.files import as_text
 from steadfit.statistics.intervals import Interval
-from steadfit.statistics.rates import Rate
 from steadfit.statistics.subgroups import Gap, Subgroup, Subgroups
+from steadfit.tasks.interface import Rate
 
 NAMED = 5  # gaps
 

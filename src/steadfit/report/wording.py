@@ -13,6 +13,7 @@ from steadfit.report.curves import epochs_trained, longer, still_improving
 from steadfit.schema.model import Threshold
 from steadfit.statistics.intervals import Interval, TestSetSummary, failures_allowed
 from steadfit.statistics.verdicts import Difference
+from steadfit.tasks.registry import task_of
 
 USEFUL_RANKING = 0.7  # ROC AUC
 UNEVEN = 2 / 3  # the share of the commonest class
@@ -58,7 +59,7 @@ def _standing(comparison: Comparison) -> str:
     worse, better, unclear = (_names(runs) for runs in by_verdict.values())
     if better:
         return f"{leader.run} leads on validation, but {better} did better on the test examples."
-    if not (worse or unclear or comparison.info.classes):
+    if not (worse or unclear or task_of(comparison.info).gives_probabilities):
         return "The runs are one model with different intervals. Choose by the coverage that you need."
     if not (worse or unclear):
         return "The runs are one model with different thresholds. Choose by the recall and precision that you need."
@@ -241,7 +242,7 @@ def coverage(suspects: Suspects, manifest: Manifest) -> str:
     """Which examples were checked for wrong labels."""
     if not suspects.uncovered:
         return f"All {count(suspects.covered, 'example')} were checked, each by a model that never trained on it."
-    is_classes = manifest.task == "classification"
+    is_classes = task_of(manifest).is_single_label
     return (
         f"The {suspects.covered:,} validation and test examples were checked, and the "
         f"{count(suspects.uncovered, 'training example')} could not be: the model has learnt their labels. "

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
 from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed, as_list
-from steadfit.schema.processed import TaskName
+from steadfit.schema.processed import TargetForm
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
 MAX_FOLDS = 20
@@ -96,7 +96,8 @@ class DatasetSettings(Config):
     group: str | Literal[False] | None  # None: a repeated identifier column, if there is one. False: no groups.
     image_size: HeightWidth | None
     target: Annotated[str | list[str] | None, PlainValidator(_target)]  # a list has a yes/no column for each label
-    task: TaskName | Literal["auto"] = "auto"
+    task: str = "auto"
+    target_form: TargetForm | Literal["auto"] = "auto"  # not a setting: the form of that task's targets
     ignore: Columns
     keep: Columns
     sheet: str | None

@@ -16,6 +16,16 @@ Match = Literal["value", "text", "case"]
 IMAGE = "image"  # the name of that input, in a request and beside columns
 
 
+def is_image(shape: Sequence[int]) -> bool:
+    """Whether examples of this shape reach a model as pixels, (height, width, channels), and not as a row of numbers.
+
+    Every kind of input is encoded to one of those two. Any other shape is refused here, so it takes neither's path.
+    """
+    if len(shape) not in (1, 3):
+        raise ValueError(f"A model takes an image or a row of numbers, and not examples of shape {tuple(shape)}.")
+    return len(shape) == 3
+
+
 class ImageInput(Frozen):
     kind: Literal["image"] = "image"
     height: int
@@ -89,6 +99,16 @@ class Column(Frozen):
     name: str
     kind: NumericKind | Literal["category"]
     format: ColumnFormat = ColumnFormat()
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its words are inputs."""
+        return bool(self.format.text)
+
+    @property
+    def is_free_text(self) -> bool:
+        """Whether only its words are inputs. A short string, such as a job title, is a category too."""
+        return self.format.text == "free"
 
 
 class StoredColumn(Column):
@@ -184,7 +204,7 @@ class TableInput(Frozen):
 
     @property
     def is_one_text(self) -> bool:
-        return [column.format.text for column in self.columns] == ["free"] and not self.image
+        return len(self.columns) == 1 and self.columns[0].is_free_text and not self.image
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -8,9 +8,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from steadfit.errors import UserError
-from steadfit.schema.base import Frozen, Stored
+from steadfit.schema.base import Frozen, Stored, as_list
 
 DENSE = "steadfit.networks.dense.Dense"
+ONLY_IN_TORCH = {"gelu"}  # activations. NumPy lacks the error function.
 
 
 class ModelArguments(Frozen):
@@ -28,17 +29,19 @@ class ModelSpec(Frozen):
     arguments: dict[str, Any]
     mirror: bool  # answer from the average of an image and its mirror image
     image_size: tuple[int, int] | None = None  # to which it resizes its input first
-    exclusive: bool = True  # as in `Task`
+    is_single_label: bool = True  # as in `Task`
     code_hash: str | None  # where the class is in the project's `networks/`
     members: list["ModelSpec"] = []  # of a blend
 
     @property
     def needs_torch(self) -> bool:
-        """To answer. NumPy answers for trees, linear models and most dense networks. It has no GELU."""
+        """To answer. NumPy answers for trees, linear models and most dense networks."""
         if self.members:
             return self.members[0].needs_torch
-        is_plain = self.target == DENSE and not self.image_size and "gelu" not in str(self.arguments.get("activation"))
-        return self.kind in ("network", "probe") and not is_plain
+        if self.target == DENSE:
+            activations = as_list(self.arguments.get("activation"))
+            return bool(self.image_size) or not ONLY_IN_TORCH.isdisjoint(activations)
+        return self.kind in ("network", "probe")
 
 
 def unbuildable(spec: ModelSpec, error: Exception) -> UserError:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, fi
 
 from steadfit.errors import SettingError, UserError, suggest
 from steadfit.schema.base import Count, Frozen
+from steadfit.schema.inputs import is_image
 from steadfit.schema.model import DENSE as DENSE
 from steadfit.schema.model import ModelArguments
 
@@ -37,7 +38,7 @@ class Init(Frozen):
 
 class NetworkSettings(ModelArguments):
     def check_input(self, shape: tuple[int, ...]) -> None:
-        if len(shape) != 3:
+        if not is_image(shape):
             raise UserError("this network needs images, but the dataset is a table. Use `recipe: dense`.")
 
 
@@ -66,7 +67,7 @@ class DenseSettings(FromScratchSettings):
         return self
 
     def check_input(self, shape: tuple[int, ...]) -> None:
-        if len(shape) != 1 and (self.soft_clip or self.embedding or self.members > 1):
+        if is_image(shape) and (self.soft_clip or self.embedding or self.members > 1):
             raise UserError("`soft_clip`, `embedding` and `members` need a table, but the dataset holds images.")
 
 

@@ -8,10 +8,11 @@ from steadfit.schema.inputs import ColumnFormat, StoredInput
 
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
-TaskName = Literal["classification", "regression", "multilabel"]
+TargetForm = Literal["classes", "numbers", "labels"]  # as in `targets.Targets`
 Level = Literal["note", "warning"]
 ClassValue = bool | int | float | str  # a class in the type that it had in the source
 
+MAX_CLASSES = 10_000
 MAX_ITEMS = 1000  # of a finding
 JOIN = ";"  # between the labels of one example
 SUBGROUP = "subgroup:"  # before the name of each such column, in a table of examples
@@ -36,10 +37,10 @@ class Labelling(Frozen):
         return as_list(self.target)
 
 
-class Target(Stored):
+class TargetSpec(Stored):
     """What is to be predicted, as both a dataset and a model describe it."""
 
-    task: TaskName = "classification"
+    task: str = "classification"  # a key of `tasks.registry.TASKS`
     classes: list[str] = []  # or the labels, where an example may have several
     target_format: ColumnFormat | None = None  # how the source wrote a number to predict
     class_values: list[ClassValue] | None = None  # in the order of `classes`, where they are not just those
@@ -47,7 +48,7 @@ class Target(Stored):
     labelling: Labelling = Labelling()
 
 
-class DatasetInfo(Target):
+class DatasetInfo(TargetSpec):
     """`dataset.json`"""
 
     format: int = 4
@@ -63,10 +64,6 @@ class DatasetInfo(Target):
     people: list[str] = []  # the columns that name people. They travel only with answers to new rows.
     grouped: bool  # whether each example has a `group`, which in a series is its stretch
     hash: str  # of the arrays, the classes, the positive one and the input
-
-    @property
-    def strata(self) -> list[str]:
-        return [*self.classes, "(no label)"] if self.sizes else self.classes or self.ranges
 
     def size(self, split: SplitName) -> int:
         return self.sizes[split] if self.sizes else sum(self.counts[split])

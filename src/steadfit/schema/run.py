@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, RootModel, ValidationInfo, field_validator, model_validator
 
 from steadfit.errors import SettingError, UserError
-from steadfit.metrics import find_metric
 from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
-from steadfit.schema.inputs import ImageInput, StoredInput
+from steadfit.schema.inputs import ImageInput, StoredInput, is_image
 from steadfit.schema.network import PRETRAINED, PROBE
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -97,6 +96,7 @@ class RunSettings(Config):
     on_table: bool = False  # not a setting: whether the recipe's `for_tables` was applied
     # Not a setting: these settings with each `for_numbers` or `for_labels` applied. Only `preprocess` finds the task.
     by_task: dict[str, dict[str, Any]] = {}
+    notes: list[str] = []  # not a setting: where the run departs from what its recipe's name suggests
     fold_settings: list[dict[str, Any]] = []  # not a setting: these settings with each of `by_fold` applied
 
     @classmethod
@@ -134,7 +134,7 @@ class RunSettings(Config):
         return 1, 1
 
     def plain(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"on_table", "by_task", "fold_settings"})
+        return self.model_dump(mode="json", exclude={"on_table", "by_task", "notes", "fold_settings"})
 
     def for_task(self, task: str) -> Self:
         return self.model_validate(self.by_task[task]) if task in self.by_task else self
@@ -149,7 +149,7 @@ class RunSettings(Config):
 
     def check_input(self, shape: tuple[int, ...]) -> None:
         """Refuses examples of `shape` unless these settings apply to them."""
-        if self.ignore and len(shape) == 3:
+        if self.ignore and is_image(shape):
             raise SettingError("needs a table, but the dataset holds images.", "ignore")
 
 
@@ -170,7 +170,7 @@ class TorchRun(RunSettings):
 
     def check_input(self, shape: tuple[int, ...]) -> None:
         super().check_input(shape)
-        if self.image_size and len(shape) != 3:
+        if self.image_size and not is_image(shape):
             raise SettingError("needs images, but the dataset is a table.", "image_size")
 
 
@@ -194,14 +194,14 @@ class NetworkRun(TorchRun):
     devices: Count  # on each node
     nodes: Count
     precision: Literal["auto", "float32", "bf16"]
-    own_code: dict[str, str] = {}  # not a setting: for each group whose `_target_` is in networks/, a hash of that code
+    user_code: dict[
+        str, str
+    ] = {}  # not a setting: for each group whose `_target_` is in networks/, a hash of that code
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("needs exactly one budget: `epochs` or `steps`")
-        if self.metric != "auto" and (self.early_stopping.target or 0) > find_metric(self.metric).bounds[1]:
-            raise ValueError("needs an `early_stopping.target` of at most 1, such as 0.99")
         return self
 
     @property
@@ -228,10 +228,10 @@ class NetworkRun(TorchRun):
 
     def check_input(self, shape: tuple[int, ...]) -> None:
         super().check_input(shape)
-        if len(shape) == 3 and self.scaling == "robust":
+        if is_image(shape) and self.scaling == "robust":
             raise SettingError("is `robust`, which is for tables. Use `standard`.", "scaling")
         augment, shape = self.augment, self.shrunk(shape) or shape
-        if len(shape) != 3:
+        if not is_image(shape):
             if any(augment.model_dump().values()) or self.test_mirror:
                 raise UserError("`augment` and `test_mirror` need images, but the dataset is a table.")
         elif augment.turns and shape[0] != shape[1]:

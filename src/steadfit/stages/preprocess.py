@@ -19,8 +19,8 @@ from steadfit.files import text_hash
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import digest
 from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, Labelling
-from steadfit.tasks.registry import task_of
-from steadfit.tasks.targets import TARGETS, Targets, read_target
+from steadfit.tasks.interface import TaskData
+from steadfit.tasks.registry import task_for, task_of
 
 ORIGINALS = 6  # photos that the dataset's page shows beside their resized versions
 COLUMNS_SHOWN = 80  # of each kind
@@ -41,7 +41,7 @@ def preprocess(dataset: str) -> None:
     scratch.mkdir(parents=True, exist_ok=True)
     try:
         with at(f"datasets.{dataset}"):
-            examples = READERS[settings.source.kind].read(Source(settings, read_target, scratch, listed.files))
+            examples = READERS[settings.source.kind].read(Source(settings, scratch, listed.files))
             store_examples(store, examples.with_versions_as_copies(), examples.settings or settings)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -50,23 +50,25 @@ def preprocess(dataset: str) -> None:
 
 
 def store_examples(store: Store, examples: Examples, settings: DatasetSettings) -> None:
-    targets, settings = TARGETS[examples.task], settings.model_copy(update={"split": examples.split or settings.split})
+    task = task_for(settings.task, examples.form)
+    task_data, settings = task.data(), settings.model_copy(update={"split": examples.split or settings.split})
     excluded = excluded_rows(settings.exclude, examples.rows["name"].tolist())
-    names, y = targets.strata(examples)
+    names, strata = task_data.strata(examples)
     given, counts = unshared_splits(examples, settings), fold_counts(examples, settings.split)
-    targets.check_given(names, y, given)
-    folds, inputs = _first_usable_split(examples, given, y, settings, counts, targets)
+    task_data.check_given(names, strata, given)
+    folds, inputs = _first_usable_split(examples, given, strata, settings, counts, task_data)
     if excluded.any():
         examples, folds = leave_out(examples, folds, excluded)
-        names, y = targets.strata(examples)
-        targets.check_after_exclude(y, folds)
+        names, strata = task_data.strata(examples)
+        task_data.check_after_exclude(strata, folds)
         inputs = _prepared(examples, folds)
-    target, table = targets.describe(examples, folds, settings), _example_table(examples, folds)
+    target, table = task_data.describe(examples, folds, settings), _example_table(examples, folds)
     table = table if inputs.columns is None else table.assign(columns=[*inputs.columns])
-    arrays_hash = store.write_examples(inputs.x, targets.stored(examples), folds, table, inputs.cells)
-    by_split = {name: y[folds[0] == split] for split, name in enumerate(SPLITS)}
+    arrays_hash = store.write_examples(inputs.x, task_data.stored(examples), folds, table, inputs.cells)
+    by_split = {name: strata[folds[0] == split] for split, name in enumerate(SPLITS)}
     info = DatasetInfo(
         input=inputs.description,
+        task=task.name,
         **target,
         test_hash=_test_hash(examples, folds),
         folds=len(folds),
@@ -74,24 +76,24 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         and not (settings.split.by or examples.is_series)
         and bool(given_splits(examples).max() == TRAIN),
         counts={
-            name: (np.bincount(part, minlength=len(names)) if y.ndim == 1 else part.sum(axis=0)).tolist()
+            name: (np.bincount(part, minlength=len(names)) if strata.ndim == 1 else part.sum(axis=0)).tolist()
             for name, part in by_split.items()
         },
-        sizes=None if y.ndim == 1 else {name: len(part) for name, part in by_split.items()},
+        sizes=None if strata.ndim == 1 else {name: len(part) for name, part in by_split.items()},
         identifiers=inputs.identifiers,
         people=inputs.people,
         grouped="group" in table,
         labelling=_labelling(examples, settings),
-        hash=text_hash(repr((arrays_hash, target, inputs.description.model_dump_json()))),
+        hash=text_hash(repr((arrays_hash, task.name, target, inputs.description.model_dump_json()))),
     )
     findings = [
         *examples.findings,
         *inputs.findings,
         *audit_copies(examples, folds),
-        *targets.audit(info, examples, folds, settings),
+        *task_data.audit(info, examples, folds, settings),
     ]
     findings += audit_fold_count(counts[0], len(folds))
-    store.write_description(info, Audit(findings=flag_large_losses(findings, len(y))))
+    store.write_description(info, Audit(findings=flag_large_losses(findings, len(strata))))
 
 
 def _labelling(examples: Examples, settings: DatasetSettings) -> Labelling:
@@ -105,13 +107,18 @@ def _labelling(examples: Examples, settings: DatasetSettings) -> Labelling:
 
 
 def _first_usable_split(
-    examples: Examples, given: np.ndarray, y: np.ndarray, settings: DatasetSettings, counts: list[int], targets: Targets
+    examples: Examples,
+    given: np.ndarray,
+    strata: np.ndarray,
+    settings: DatasetSettings,
+    counts: list[int],
+    task_data: TaskData,
 ) -> tuple[np.ndarray, Prepared]:
     """Tries each number of folds. A fold may lack examples, a second class, or a column that varies."""
 
     def attempt(count: int) -> tuple[np.ndarray, Prepared]:
-        folds = assign_folds(examples, given, y, settings.split, count)
-        targets.check_folds(y, folds)
+        folds = assign_folds(examples, given, strata, settings.split, count)
+        task_data.check_folds(strata, folds)
         return folds, _prepared(examples, folds)
 
     for count in counts[:-1]:
@@ -166,8 +173,9 @@ def _print_summary(dataset: str, store: Store, settings: DatasetSettings) -> Non
     if info.folds > 1:
         sizes = f"{train + val + test:,} examples in {info.folds} folds, the first with {sizes}"
     print(f"{dataset}: {sizes}; input {'×'.join(map(str, store.x.shape[1:]))}")
-    if info.classes:
-        print(f"  {task_of(info).about}: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
+    task = task_of(info)
+    if task.gives_probabilities:
+        print(f"  {task.about}: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
     for kind, names in columns_by_kind(info, settings.ignore).items():
         more = f" and {len(names) - COLUMNS_SHOWN:,} more" if len(names) > COLUMNS_SHOWN else ""
         print(f"  {kind}: {', '.join(names[:COLUMNS_SHOWN])}{more}")

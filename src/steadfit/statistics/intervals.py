@@ -11,8 +11,9 @@ from steadfit.imports import scipy
 from steadfit.metrics import Metric, Predictions, jackknife
 from steadfit.metrics.classes import ACCURACY
 from steadfit.schema.processed import DatasetInfo
-from steadfit.tasks.interface import Constant
-from steadfit.tasks.registry import task_of
+from steadfit.targets import Targets
+from steadfit.tasks.interface import Constant, Rate
+from steadfit.tasks.registry import stored_targets, task_of
 
 ALPHA = 0.05
 # For errors with a heavy tail, as benchmarks/verdicts.py checks them:
@@ -56,23 +57,16 @@ class TestSetSummary(NamedTuple):
 
 
 class TestSet:
-    """A test set, as a sample of the examples that a model will meet. Without groups, each example is its own."""
+    """A test set, as a sample of the examples that a model will meet."""
 
-    def __init__(
-        self,
-        metric: Metric,
-        targets: np.ndarray,
-        groups: np.ndarray | None = None,
-        folds: np.ndarray | None = None,
-        positive: int = 1,
-    ) -> None:
-        self.metric, self.targets, self.positive = metric, targets, positive
+    def __init__(self, metric: Metric, targets: Targets, folds: np.ndarray | None = None, positive: int = 1) -> None:
+        self.metric, self.targets, self.y, self.positive = metric, targets, targets.y, positive
         self.examples = np.arange(len(targets))
         self.folds = np.zeros_like(self.examples) if folds is None else folds
-        self.groups = self.examples if groups is None else np.unique(groups, return_inverse=True)[1]
+        self.groups = np.unique(targets.groups, return_inverse=True)[1]
         self.group_count = int(self.groups.max()) + 1
         # An example of a rare class, or a large group, carries more of the score. The sample is smaller in effect.
-        weights = metric.weights(targets, positive)
+        weights = metric.weights(self.y, positive)
         weights /= weights.sum()
         group_weights = np.bincount(self.groups, weights)
         self.effective_examples = float(1 / np.sum(weights**2))
@@ -82,7 +76,7 @@ class TestSet:
     @classmethod
     def of(cls, store: Store, metric: Metric) -> Self:
         rows, folds = store.held_out("test")
-        return cls(metric, store.y[rows], store.groups(rows), folds, store.info.positive)
+        return cls(metric, stored_targets(store, rows), folds, store.info.positive)
 
     def summary(self, info: DatasetInfo) -> TestSetSummary:
         constant, groups = task_of(info).constant(info), self.group_count if info.grouped else None
@@ -91,13 +85,13 @@ class TestSet:
     def chance(self, constant: Constant) -> Scored:
         """A model that always gives that answer. It has no luck of seeds."""
         outputs = np.broadcast_to(constant.outputs, (1, len(self.targets), len(constant.outputs)))
-        scored = self.score(np.broadcast_to(constant.predicted, (1, *self.targets.shape)), outputs)
+        scored = self.score(np.broadcast_to(constant.predicted, (1, *self.y.shape)), outputs)
         return replace(scored, by_seed=scored.by_seed.repeat(2), seed_variance=Variance(0, math.inf))
 
     def score(self, predicted: np.ndarray, outputs: np.ndarray | None = None) -> Scored:
         """`predicted` is (seeds, examples). A metric that reads only those needs no `outputs`."""
         by_seed = zip(predicted if outputs is None else outputs, predicted, strict=True)
-        seeds = [Predictions(self.targets, *own, self.positive) for own in by_seed]
+        seeds = [Predictions(self.y, *own, self.positive) for own in by_seed]
         scores = np.array([*map(self.metric.score, seeds)])
         without_group = without_example = np.array([self.metric.without(own, self.examples) for own in seeds])
         if self.group_count < len(self.targets):
@@ -156,7 +150,7 @@ class TestSet:
 
     def _share_margins(self, mean: float, sampling: float, size: float) -> tuple[float, float]:
         """Clopper and Pearson's, for the effective size, with Korn and Graubard's correction for few groups."""
-        size *= self.metric.answers(self.targets)
+        size *= self.metric.answers(self.y)
         if sampling * size > mean * (1 - mean) > 0:
             size = mean * (1 - mean) / sampling
         size *= min(1, (student(len(self.targets) - 1, ALPHA) / student(self.degrees_of_freedom, ALPHA)) ** 2)
@@ -167,9 +161,9 @@ class TestSet:
     def recall_and_precision(self, predicted: np.ndarray) -> dict[str, Interval]:
         """Of the positive class, for one model's answers. Each is left out if there is nothing to count."""
         found = {}
-        for name, among in (("recall", self.targets == self.positive), ("precision", predicted == self.positive)):
+        for name, among in (("recall", self.y == self.positive), ("precision", predicted == self.positive)):
             if among.any():
-                part = TestSet(ACCURACY, self.targets[among], self.groups[among])
+                part = TestSet(ACCURACY, self.targets.take(among))
                 found[name] = part.interval(part.score(predicted[None, among]))
         return found
 
@@ -201,16 +195,43 @@ def failures_allowed(examples: float) -> float:
     return ALLOWED_FAILURES * max(0, 1 - examples / SHOWS_FAILURES)
 
 
-def share_inside(y: np.ndarray, outputs: np.ndarray, groups: np.ndarray | None) -> Interval:
+def score_interval(metric: Metric, targets: Targets, predictions: Predictions) -> Interval:
+    """One model's score."""
+    sample = TestSet(metric, targets, positive=predictions.positive)
+    return sample.interval(sample.score(predictions.predicted[None], predictions.outputs[None]))
+
+
+def share_of(hits: np.ndarray, groups: np.ndarray) -> Interval:
+    """The share of true values among `hits`."""
+    sample = TestSet(ACCURACY, Targets("classes", np.ones(len(hits), int), groups))
+    return sample.interval(sample.score(hits[None].astype(int)))
+
+
+def share_inside(targets: Targets, outputs: np.ndarray) -> Interval:
     """Of the targets that lie between their `low` and `high`."""
-    sample = TestSet(ACCURACY, np.ones(len(y), int), groups)
-    return sample.interval(sample.score(((outputs[:, 1] <= y) & (y <= outputs[:, 2]))[None].astype(int)))
+    return share_of((outputs[:, 1] <= targets.y) & (targets.y <= outputs[:, 2]), targets.groups)
 
 
-def label_rates(own: Predictions, groups: np.ndarray | None) -> list[dict[str, Interval]]:
+def label_rates(targets: Targets, predicted: np.ndarray) -> list[dict[str, Interval]]:
     """The recall and precision of each of several labels."""
-    by_label = zip(own.targets.T.astype(int), own.predicted.T.astype(int), strict=True)
-    return [TestSet(ACCURACY, y, groups).recall_and_precision(predicted) for y, predicted in by_label]
+    samples = (TestSet(ACCURACY, Targets("classes", y, targets.groups)) for y in targets.y.T.astype(int))
+    return [*map(TestSet.recall_and_precision, samples, predicted.T.astype(int))]
+
+
+def rate_interval(rate: Rate, among: np.ndarray, groups: np.ndarray) -> Interval | None:
+    """Over the examples that `among` marks. None if the rate has no value for them."""
+    is_taken = among[rate.rows]
+    values, groups = rate.values[is_taken], groups[rate.rows[is_taken]]
+    if not len(values):
+        return None
+    if values.dtype == bool:
+        return share_of(values, groups)
+    sample = TestSet(rate.shown_as, Targets("numbers", np.zeros(len(values), int), groups))
+    if not rate.signed:
+        return sample.interval(sample.score(values[None].astype(float)))
+    mean, variance = float(values.mean()), jackknife.variance(jackknife.mean_without(sample.groups, values))
+    margin = student(sample.degrees_of_freedom, ALPHA) * math.sqrt(variance) if sample.group_count > 1 else math.inf
+    return Interval(mean, mean - margin, mean + margin)
 
 
 def student(degrees_of_freedom: float, alpha: float) -> float:

@@ -13,12 +13,10 @@ import pandas as pd
 from scipy.special import ndtr
 
 from steadfit.metrics import Metric, Predictions
-from steadfit.metrics.interface import evenly
-from steadfit.metrics.numbers import R2
-from steadfit.schema.processed import Target
-from steadfit.statistics.intervals import ALPHA, Interval, TestSet
-from steadfit.statistics.rates import RATES, Rate
+from steadfit.statistics.intervals import ALPHA, Interval, rate_interval, score_interval
 from steadfit.statistics.verdicts import Verdict
+from steadfit.targets import Targets
+from steadfit.tasks.interface import Rate, Task
 
 FEWEST = 8  # independent examples on each side. Fewer can give no verdict, so they take no share of ALPHA.
 
@@ -70,19 +68,20 @@ class Subgroups(NamedTuple):
 
 
 def score_subgroups(
-    columns: Mapping[str, pd.Categorical], own: Predictions, groups: np.ndarray | None, target: Target, metric: Metric
+    columns: Mapping[str, pd.Categorical], predictions: Predictions, groups: np.ndarray, task: Task, metric: Metric
 ) -> Subgroups:
     """`columns` has each example's subgroups."""
     if not columns:  # only the rates' names are needed, and their values can be large
-        own = Predictions(own.targets[:0], own.outputs[:0], own.predicted[:0])
-    rates = RATES[target.task](own, target, metric)
-    groups = np.arange(len(own.targets)) if groups is None else groups
+        return Subgroups(metric, task.rates(predictions.take(slice(0)), metric), [], [])
+    rates, targets = task.rates(predictions, metric), Targets(task.form, predictions.targets, groups)
     gaps, rows = find_gaps(columns, rates, groups), []
     for column, values in columns.items():
         for value, among in _members(values).items():
-            intervals = {rate: rate.interval(among, groups) for rate in rates}
+            intervals = {rate: rate_interval(rate, among, groups) for rate in rates}
             found = {gap.rate: gap for gap in gaps if (gap.column, gap.value) == (column, value)}
-            rows.append(Subgroup(column, value, int(among.sum()), _score(metric, own, among, groups), intervals, found))
+            is_scored = task.can_score(metric, targets.y[among])
+            score = score_interval(metric, targets.take(among), predictions.take(among)) if is_scored else None
+            rows.append(Subgroup(column, value, int(among.sum()), score, intervals, found))
     return Subgroups(metric, rates, rows, gaps)
 
 
@@ -103,14 +102,6 @@ def find_gaps(columns: Mapping[str, pd.Categorical], rates: list[Rate], groups: 
 
 def _members(values: pd.Categorical) -> dict[str, np.ndarray]:
     return {name: among for code, name in enumerate(values.categories) if (among := values.codes == code).any()}
-
-
-def _score(metric: Metric, own: Predictions, among: np.ndarray, groups: np.ndarray) -> Interval | None:
-    y, needs_variety = own.targets[among], metric.weights is not evenly or metric is R2
-    if not (y.any() if y.ndim > 1 else np.ptp(y) or not needs_variety):
-        return None
-    sample = TestSet(metric, y, groups[among], positive=own.positive)
-    return sample.interval(sample.score(own.predicted[None, among], own.outputs[None, among]))
 
 
 class _Test:

@@ -106,12 +106,12 @@ def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np
 
     It asks about these models alone. Two seeds that differ widely say little of a third, but may both be far ahead.
     """
-    targets, varies = test_set.targets, np.ptp(test_set.targets) > 0
+    targets, varies = test_set.targets, np.ptp(test_set.y) > 0
     if test_set.metric.curve and varies:  # one point of a curve shows too little
-        test_set = TestSet(test_set.metric.curve, targets, test_set.groups, test_set.folds, test_set.positive)
+        test_set = TestSet(test_set.metric.curve, targets, test_set.folds, test_set.positive)
         run = test_set.score(outputs.argmax(2), outputs)
     if test_set.metric is R2:  # it asks the same as RMSE, and the doubt about the targets' variance is beside the point
-        test_set = TestSet(RMSE, targets, test_set.groups, test_set.folds)
+        test_set = TestSet(RMSE, targets, test_set.folds)
         run = test_set.score(outputs[..., 0], outputs)
     if test_set.group_count < 2:  # it shows nothing either way
         return False
@@ -122,7 +122,7 @@ def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np
     def beats(score: float) -> bool:
         return metric.direction * (least - score) > 0
 
-    if metric.at_random and varies and not beats(metric.at_random(targets)):
+    if metric.at_random and varies and not beats(metric.at_random(targets.y)):
         return True
     gap, floor = _Gap(test_set, run, chance, with_tail=False), chance.by_seed[0]
     return not ((floor != metric.worst and beats(floor)) or metric.direction * gap.value > gap.margin(ALPHA))

@@ -6,21 +6,32 @@ are what is scored and saved. An answer holds the mean of the folds' outputs as 
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from steadfit.graph import Graph
+from steadfit.metrics import Metric, Predictions
+from steadfit.metrics.classes import ACCURACY
+from steadfit.metrics.interface import evenly
+from steadfit.metrics.numbers import MAE, R2
+from steadfit.targets import Targets
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from steadfit.metrics import Metric, Predictions
+    from steadfit.data.examples import Examples
     from steadfit.metrics.goals import Goal
-    from steadfit.schema.processed import DatasetInfo
+    from steadfit.schema.dataset import DatasetSettings
+    from steadfit.schema.processed import DatasetInfo, Finding, TargetForm, TargetSpec
     from steadfit.schema.run import NetworkRun, RunSettings
 
+UNKNOWN_PROBABILITY = 1e-15  # of a class that the model does not know. Zero would make the log loss infinite.
 EXAMPLES_PER_PICK, MAX_PICKS = 10, 100  # so many validation examples earn a blend's best member one more share
 
 
@@ -31,8 +42,8 @@ class Objective(NamedTuple):
     hits: Callable[[Tensor, Tensor], Tensor] | None  # which raw outputs are right, for the curve of accuracy
     metric: Metric
     score: Callable[[np.ndarray, np.ndarray], float]  # by the metric, of raw outputs and their targets
-    unweighting: np.ndarray | None = None  # added to the raw outputs, it undoes weights or a shift in the loss
-    coding: Coding | None = None
+    logit_correction: np.ndarray | None = None  # added to the raw outputs, it undoes weights or a shift in the loss
+    target_transform: TargetTransform | None = None
     is_weighted: bool = False
 
 
@@ -51,10 +62,10 @@ class Calibration(NamedTuple):
         )
 
 
-class Coding(NamedTuple):
+class TargetTransform(NamedTuple):
     """What a model is fitted to on one fold. With a `poisson` loss, its outputs are the logarithms of the targets."""
 
-    loss: Literal["log_loss", "labels", "squared", "absolute", "poisson"] = "log_loss"
+    loss: Literal["log_loss", "labels", "squared", "absolute", "poisson"]
     encode: Callable[[np.ndarray], np.ndarray] = np.asarray  # the targets
     decoding: Calibration | None = None  # of its outputs. With none, they are calibrated on validation.
 
@@ -67,23 +78,112 @@ class Constant(NamedTuple):
     shown: str
 
 
-class Task(Protocol):
-    sections: ClassVar[tuple[str, ...]]  # of a run's page, in order. Each is a key of `evaluate.sections.SECTIONS`.
+class Words(NamedTuple):
+    """How pages and messages speak of a task."""
+
+    predicts: str  # "a model of ...", such as "several labels"
+    heading: str  # over one target, such as "Label"
+    plural: str  # of that
+    model: str  # such as "classifier"
+    does_better: str  # what a model does on an example where it beats another
+
+
+@dataclass(frozen=True, eq=False)
+class Rate:
+    """What subgroups are compared on: the mean of `values`. Each belongs to an example, which may have several or none.
+
+    A dataset's metric will not do. Accuracy, F1 and precision move with a subgroup's mix of classes, and R² with the
+    spread of its targets, even if the model treats everyone alike. So this is a plain mean, taken class for class.
+    """
+
+    name: str  # in subgroups.csv
+    title: str  # in sentences
+    best: Literal[0, 1]
+    rows: np.ndarray  # each value's example
+    values: np.ndarray  # booleans, if it is a share
+    strata: np.ndarray  # each value's class or label. Only values of one stratum are compared.
+    weight: float = 1  # its part of the chance of a false verdict. The rates of single classes share one part.
+    signed: bool = False
+
+    @property
+    def shown_as(self) -> Metric:
+        return ACCURACY if self.values.dtype == bool else MAE
+
+
+class Judged(NamedTuple):
+    """A model's answers beside the true ones, for new examples."""
+
+    predictions: Predictions
+    classes: list[str]  # the model's classes or labels, and then those that only the new examples have
+    shown: np.ndarray  # the targets, as a user reads them
+    scores: dict[str, float]
+    constant: tuple[str, Any]  # the best single answer for all examples, as it is shown and as it is scored
+    counts: Callable[[np.ndarray], dict[str, int]] = lambda rows: {}  # of some examples, by class or label
+
+
+def _accept(*_: Any) -> None:
+    """Any split will do."""
+
+
+class TaskData(NamedTuple):
+    """What a task does with a dataset. It stands apart from `Task`, since answering needs none of it."""
+
+    # The names of the strata, which the split shares out. Each example has the number of one, or a yes or no for each.
+    strata: Callable[[Examples], tuple[list[str], np.ndarray]]
+    stored: Callable[[Examples], np.ndarray]  # what a model learns
+    describe: Callable[[Examples, np.ndarray, DatasetSettings], dict[str, Any]]  # fields of `DatasetInfo`, given folds
+    audit: Callable[[DatasetInfo, Examples, np.ndarray, DatasetSettings], list[Finding]]
+    # For `score`. It takes the source, the task, the true answers as text, the model's values, decision and metric.
+    judge: Callable[[Path, Any, list[str], np.ndarray, np.ndarray, Metric], Judged]
+    # These check the strata against the source's splits, the folds, and what `exclude` leaves of those.
+    check_given: Callable[[list[str], np.ndarray, np.ndarray], None] = _accept
+    check_folds: Callable[[np.ndarray, np.ndarray], None] = _accept
+    check_after_exclude: Callable[[np.ndarray, np.ndarray], None] = _accept
+
+
+class Task(ABC):
+    """Nothing outside a task's folder guesses which task it has: it calls a method, or reads what is declared here."""
+
+    name: ClassVar[str]  # in settings and files
+    form: ClassVar[TargetForm]  # of its targets
+    words: ClassVar[Words]
+    data_module: ClassVar[str]  # whose `DATA` is its `TaskData`
+    metrics: ClassVar[Sequence[Metric]]  # that are reported
+    choices: ClassVar[Sequence[Metric]]  # those that a dataset's `metric` may name
     loss: ClassVar[Metric]  # it breaks ties, and measures a column's importance
+    sections: ClassVar[tuple[str, ...]]  # of a run's page, in order: keys of `SECTIONS` in stages/evaluate/sections.py
+    dtype: ClassVar[str]  # of saved outputs
+    gives_probabilities: ClassVar[bool]  # of `classes`. If not, it gives a number with its interval.
+    is_single_label: ClassVar[bool]  # whether the outputs compete, as in a softmax
+    may_refit: ClassVar[bool]  # whether a validated model may be fitted again, with the validation examples
+    recipe_block: ClassVar[str | None] = None  # blocks of this name in conf/ override their neighbours
+    default_loss: ClassVar[dict[str, str] | None] = None  # in place of a recipe's `cross_entropy`
+
     about: str  # what is predicted, in a few words
     width: int  # how many outputs a model gives for an example
     answer_width: int  # and how many a finished one gives, which may have an interval too
-    dtype: ClassVar[str]  # of saved outputs
-    exclusive: ClassVar[bool] = False  # whether the outputs compete, as in a softmax
+
+    def __init__(self, target: TargetSpec) -> None:
+        self.classes = target.classes
+
+    @classmethod
+    def data(cls) -> TaskData:
+        return import_module(cls.data_module).DATA
 
     # Training
 
     def strata(self, y: np.ndarray) -> np.ndarray:
         """Whole numbers from 0, such that a sample should have its share of each."""
+        return Targets.of(self.form, y).strata()
 
+    @abstractmethod
+    def strata_names(self, info: DatasetInfo) -> list[str]: ...
+
+    @abstractmethod
     def default_metric(self, counts: Sequence[int]) -> Metric:
         """`counts` are the training examples in each stratum."""
 
+    @abstractmethod
     def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
         """Refuses settings that do not apply, and what cannot be scored on these validation and test targets."""
 
@@ -91,28 +191,34 @@ class Task(Protocol):
         """All targets, as a fit on these rows is to see them."""
         return y
 
-    def coding(self, metric: Metric, y_train: np.ndarray, any_loss: bool) -> Coding:
+    @abstractmethod
+    def target_transform(self, metric: Metric, y_train: np.ndarray, any_loss: bool) -> TargetTransform:
         """`any_loss` is false for a model that can only minimise the squared error."""
-        return Coding()
 
+    @abstractmethod
     def for_heads(self, metric: Metric, y_train: np.ndarray) -> np.ndarray:
         """What the heads of texts and images learn by least squares: (examples, outputs)."""
 
+    @abstractmethod
     def objective(
         self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
     ) -> Objective:
         """Its loss and its score take the coded targets."""
 
+    @abstractmethod
     def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
         """The `loss` and any `accuracy`, as a network's learning curve would have them."""
 
     # What is chosen on validation
 
-    def calibrate(self, raw: np.ndarray, y: np.ndarray, unweighting: np.ndarray | None = None) -> Calibration: ...
+    @abstractmethod
+    def calibrate(self, raw: np.ndarray, y: np.ndarray, logit_correction: np.ndarray | None = None) -> Calibration: ...
 
+    @abstractmethod
     def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A weight for each member, given the shares that they start with and their outputs."""
 
+    @abstractmethod
     def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
         """What `decide` is given beside the outputs."""
 
@@ -122,23 +228,29 @@ class Task(Protocol):
 
     # Answering
 
+    @abstractmethod
     def activate(self, raw: np.ndarray) -> np.ndarray: ...
 
+    @abstractmethod
     def combine(self, outputs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """The mean of several models, (models, examples, width). It serves as raw outputs too."""
 
+    @abstractmethod
     def decide(self, outputs: np.ndarray, decision: np.ndarray) -> np.ndarray:
         """`decision` may have a row for each example."""
 
+    @abstractmethod
     def values(self, outputs: np.ndarray) -> np.ndarray: ...
 
     def answer(self, mean: np.ndarray, decision: np.ndarray) -> np.ndarray:
         """The values of an answer, from the mean of the folds' values."""
         return mean
 
+    @abstractmethod
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
         """`decide`, from values."""
 
+    @abstractmethod
     def shown(self, y: np.ndarray) -> np.ndarray:
         """Targets or predictions as a user reads them."""
 
@@ -146,31 +258,58 @@ class Task(Protocol):
         """`shown` as Python's `predict` gives it."""
         return shown
 
+    @abstractmethod
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         """Those of an answer, with `predicted` first."""
 
+    @abstractmethod
     def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
         """How unsure each answer is. Only the order counts."""
 
     # Scoring
 
+    @abstractmethod
     def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions: ...
 
+    @abstractmethod
     def losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Each example's part of `loss`."""
 
+    @abstractmethod
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
         """The content of metrics.json for one split."""
 
+    @abstractmethod
     def constant(self, info: DatasetInfo) -> Constant: ...
+
+    @abstractmethod
+    def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """How wrong each answer is. It is 0 for a right one."""
+
+    @abstractmethod
+    def rates(self, predictions: Predictions, metric: Metric) -> list[Rate]: ...
+
+    def can_score(self, metric: Metric, y: np.ndarray) -> bool:
+        """Whether the metric means anything on so few different targets, such as a subgroup's."""
+        return bool(np.ptp(y)) or (metric.weights is evenly and metric is not R2)
+
+    def metric_for(self, metric: Metric, y: np.ndarray) -> Metric:
+        """The one to judge new examples with these targets by, in place of the run's."""
+        return metric
 
     # Exporting
 
+    @abstractmethod
     def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
         """`activate` and `combine`, as ONNX nodes."""
 
+    @abstractmethod
     def add_answer(self, graph: Graph, raw: list[str], decision: np.ndarray) -> None:
         """The graph's outputs from those of the folds. The first is the values."""
+
+    @abstractmethod
+    def describe_outputs(self, settings: dict[str, Any]) -> str:
+        """Those outputs in Markdown, for the model's card. `settings` are the run's."""
 
 
 def greedy_weights(shares: list[int], examples: int, losses: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

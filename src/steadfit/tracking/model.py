@@ -10,7 +10,7 @@ import numpy as np
 from steadfit.installation import TO_ANSWER, pinned
 from steadfit.models.trained.loader import copy_best_seed, read_manifest
 from steadfit.models.trained.manifest import Manifest
-from steadfit.networks.user_code import own_folder
+from steadfit.networks.user_code import user_code_folder
 from steadfit.paths import PACKAGE
 from steadfit.schema.inputs import IMAGE
 from steadfit.tasks.registry import task_of
@@ -37,7 +37,7 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
     manifest = read_manifest(bundle)
-    code = [PACKAGE, own_folder()] if manifest.model.code_hash else [PACKAGE]
+    code = [PACKAGE, user_code_folder()] if manifest.model.code_hash else [PACKAGE]
     # MLflow enforces a type before the model sees a cell: `double` refuses 3 and "3.5", and `string` an empty column.
     # So a column takes any type, and its real one is in the metadata and in the run's dataset.
     inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns]

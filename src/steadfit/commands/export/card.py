@@ -7,11 +7,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from steadfit.data.guess.people import names_people
 from steadfit.data.read.tables.private import stray_contacts
-from steadfit.metrics import find_metric
 from steadfit.models.trained.loader import saved_scores
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report.summary import escape
 from steadfit.tasks.classification.task import decision_weights
+from steadfit.tasks.registry import find_metric
 
 
 def render(template: str, **values: Any) -> str:
@@ -36,12 +36,13 @@ def model_card(predictor: Predictor) -> str:
         input=manifest.inputs[0],
         run=bundle.name,
         manifest=manifest,
+        task=predictor.task,
         metric=find_metric(manifest.chosen_by, manifest.task),
-        threshold=_threshold(predictor) if predictor.task.exclusive else None,
+        threshold=_threshold(predictor) if predictor.task.is_single_label else None,
         values={name: own for name, own in values.items() if name not in unlisted},
         kept=manifest.kept(manifest.best_seed),
         scores=(saved_scores(bundle) or {}).get(str(manifest.best_seed)),
-        has_texts=any(column.format.text for column in manifest.columns),
+        has_texts=any(column.is_text for column in manifest.columns),
         image=getattr(manifest.inputs[0], "image", None),
     )
 

@@ -91,7 +91,9 @@ def _largest_difference(graph: bytes, standalone: Predictor, original: Predictor
         expected = original.values(x)
         feed |= {name: own for scorer in standalone.scorers for name, own in scorer.feed(x).items()}
         found = np.array([np.column_stack(session.run(None, feed))[:, : expected.shape[1]], standalone.values(x)])
-        unit = 1 if manifest.classes else np.ptp(expected, axis=1).mean() + 1e-2 * np.abs(expected).max()
+        unit = (
+            1 if original.task.gives_probabilities else np.ptp(expected, axis=1).mean() + 1e-2 * np.abs(expected).max()
+        )
         largest.append(np.abs(found - expected).max() / (unit or 1))
     return float(np.max(largest))
 

@@ -20,12 +20,11 @@ from steadfit.explain.columns import column_pushes
 from steadfit.explain.heat_maps import heat_maps
 from steadfit.explain.reasons import answer_of
 from steadfit.explain.words import Word, word_pushes
-from steadfit.metrics import find_metric
 from steadfit.models.trained.loader import find_bundle, model_hash, read_manifest
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.served import reader_for
 from steadfit.schema.inputs import IMAGE
-from steadfit.tasks.registry import task_of
+from steadfit.tasks.registry import find_metric, task_of
 from steadfit.tracking.pages import comparison_files
 
 
@@ -49,10 +48,10 @@ class Model:
     def __init__(self, run: str | os.PathLike[str]) -> None:
         self._served = open_model(find_bundle(os.fspath(run)).resolve())
         manifest = self._served.manifest
-        if manifest.classes:
+        if self._served.task.gives_probabilities:
             classes = pd.Index(manifest.class_values or manifest.classes)
             # scikit-learn's metrics take the columns of probabilities to be sorted by class.
-            self._order = classes.argsort() if self._served.task.exclusive else np.arange(len(classes))
+            self._order = classes.argsort() if self._served.task.is_single_label else np.arange(len(classes))
             self.classes_: np.ndarray = classes[self._order].to_numpy(copy=True)
         if manifest.columns:
             names = [one.name.rpartition("[")[0] if one.format.list_length else one.name for one in manifest.columns]
@@ -76,9 +75,9 @@ class Model:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
 
-        if not self._served.manifest.classes:
+        if not self._served.task.gives_probabilities:
             return Tags("regressor", TargetTags(required=True), regressor_tags=RegressorTags())
-        several = ClassifierTags(multi_label=not self._served.task.exclusive)
+        several = ClassifierTags(multi_label=not self._served.task.is_single_label)
         return Tags("classifier", TargetTags(required=True), classifier_tags=several)
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
@@ -89,7 +88,7 @@ class Model:
         """As in scikit-learn: R² for a number, and else the share of examples that are wholly right."""
         from sklearn.metrics import accuracy_score, r2_score
 
-        measure = accuracy_score if self._served.manifest.classes else r2_score
+        measure = accuracy_score if self._served.task.gives_probabilities else r2_score
         return float(measure(y, self.predict(X), sample_weight=sample_weight))
 
     def predict(self, X: Any) -> pd.Series | pd.DataFrame:
@@ -99,20 +98,20 @@ class Model:
         """
         (values, index), task = self._values(X), self._served.task
         typed = task.typed(task.shown(task.choose(values, self._served.decision)))
-        if typed.ndim == 1:
-            return pd.Series(typed, index, name="predicted")
-        return pd.DataFrame(typed, index, self.classes_)
+        if task.form == "labels":
+            return pd.DataFrame(typed, index, self.classes_)
+        return pd.Series(typed, index, name="predicted")
 
     def predict_proba(self, X: Any) -> pd.DataFrame:
         """A row for each example, and a column for each of `classes_`."""
-        if not self._served.manifest.classes:
+        if not self._served.task.gives_probabilities:
             raise UserError("This model predicts a number, so it has no probabilities. Use `predict_interval`.")
         values, index = self._values(X)
         return Probabilities(values[:, self._order], index, self.classes_)
 
     def predict_interval(self, X: Any) -> pd.DataFrame:
         """Each example's `predicted`, `low` and `high`."""
-        if self._served.manifest.classes:
+        if self._served.task.gives_probabilities:
             raise UserError("This model predicts no number, so it has no intervals. Use `predict_proba`.")
         values, index = self._values(X)
         return pd.DataFrame(self._served.task.columns(values, values[:, 0]), index)
@@ -125,7 +124,7 @@ class Model:
         from 0 to 1. `towards` names another class or label to explain.
         """
         served, parts, typical = self._served, list[Any](), list[float]()
-        answer, texts = answer_of(served), [column.name for column in served.manifest.columns if column.format.text]
+        answer, texts = answer_of(served), [column.name for column in served.manifest.columns if column.is_text]
         if words and not texts:
             raise UserError("This model reads no text, so it has no words to explain.")
         for batch in (batch for batch in self._read(X) if len(batch.x)):

@@ -14,11 +14,12 @@ from steadfit.data.examples import Examples, Source
 from steadfit.data.guess.survey import Entry, Kind, first_look
 from steadfit.data.read.formats import bare_name
 from steadfit.data.read.readers import READERS
+from steadfit.data.read.tables.audit import main_texts_left_out
 from steadfit.data.read.tables.inputs import TableInputs
 from steadfit.data.read.tables.source import read_table_source
 from steadfit.errors import UserError, require_extra, setting_line, suggest
 from steadfit.stages.configure.datasets import OUTPUT_FOLDERS, resolve_dataset, resolve_source
-from steadfit.tasks.targets import read_target
+from steadfit.tasks.registry import task_for
 
 RUNS: dict[Kind, str] = {
     "table": """\
@@ -104,13 +105,14 @@ def first_params(project: Path, data: Path, target: str | list[str] | None, read
 
 def _decisions(examples: Examples) -> Entry:
     """What was guessed and measured, so that later data cannot change it unseen. A flagged doubt is left open."""
-    assert isinstance(examples.inputs, TableInputs)
-    reading = examples.inputs.reading
-    doubted = {name for finding in examples.findings if finding.kind == "main_input" for name in finding.items}
-    unwritten = doubted | {name for name in reading.columns if "${" in name}  # DVC would take it for a variable
+    inputs = examples.inputs
+    assert isinstance(inputs, TableInputs)
+    reading, task = inputs.reading, task_for("auto", examples.form).name
+    unwritten = {name for name in reading.columns if "${" in name}  # DVC would take it for a variable
+    unwritten.update(main_texts_left_out(inputs.table, inputs.named, inputs.left_out))
     ignore = {name: reason for name, reason in reading.left_out.items() if name not in unwritten}
     types = {name: kind for name, kind in reading.types.items() if name not in unwritten}
-    entry = {"task": examples.task, "group": reading.group, "split": reading.split, "ignore": ignore, "types": types}
+    entry = {"task": task, "group": reading.group, "split": reading.split, "ignore": ignore, "types": types}
     return {key: value for key, value in entry.items() if value not in (None, {}) and "${" not in str(value)}
 
 
@@ -164,9 +166,9 @@ def _survey(data: Path, target: str | list[str] | None, reading: Entry) -> tuple
     settings, _ = resolve_dataset(entry, TEMPLATE)
     if table is None:
         return entry, "small images", None
-    examples = read_table_source(Source(settings, read_target, Path(), {}), table)
+    examples = read_table_source(Source(settings, Path(), {}), table)
     assert isinstance(examples.inputs, TableInputs)
-    has_text = any(column.format.text == "free" for column in examples.inputs.stored.columns)
+    has_text = any(column.is_free_text for column in examples.inputs.stored.columns)
     return entry, "text" if has_text else "table", examples
 
 

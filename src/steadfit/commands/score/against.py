@@ -10,13 +10,13 @@ import pandas as pd
 from steadfit.commands.score.answered import Answered, NewData, answer_labelled
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import canonical, quoted
-from steadfit.metrics import Metric, Predictions
-from steadfit.metrics.classes import ACCURACY
+from steadfit.metrics import Predictions
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report.against import Against
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import PairwiseTests
+from steadfit.targets import Targets
 from steadfit.tasks.registry import task_of
 
 
@@ -26,12 +26,6 @@ class Side(NamedTuple):
     name: str
     manifest: Manifest
     predictions: Predictions
-
-
-def measure_for(manifest: Manifest, targets: np.ndarray) -> Metric:
-    """Most metrics weigh the classes against each other, which takes two."""
-    is_one_class = manifest.task == "classification" and not np.ptp(targets)
-    return ACCURACY if is_one_class and manifest.measure.is_share else manifest.measure
 
 
 def check_comparable(ours: Manifest, theirs: Manifest, other: str, target: object = None) -> None:
@@ -67,32 +61,35 @@ def on_new_data(ours: Answered, run: str, predictor: Predictor, other: str, data
     )
     if unread := len(ours.names) + len(theirs.names) - 2 * len(shared):
         notes.append(f"Left out, as only one of the models can read them: {unread:,}.")
-    result = compare(*sides, ours.names[rows], judged.shown, ours.groups_of(rows), notes)
+    result = compare(*sides, ours.names[rows], judged.shown, ours.targets(judged, rows).groups, notes)
     return replace(result, unsure=[name for name, own in ((run, ours), (other, theirs)) if own.predictor.seen is None])
 
 
 def compare(
-    ours: Side, theirs: Side, names: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, notes: list[str]
+    ours: Side, theirs: Side, names: np.ndarray, labels: np.ndarray, groups: np.ndarray, notes: list[str]
 ) -> Against:
     """By our measure. These two models are what would be shipped, so the luck of their seeds is part of them."""
     manifest, classes, sides = ours.manifest, theirs.manifest.classes, (ours, theirs)
-    metric = measure_for(manifest, ours.predictions.targets)
-    positive = manifest.classes[manifest.positive] if task_of(manifest).exclusive else None
+    task = task_of(manifest)
+    metric = task.metric_for(manifest.measure, ours.predictions.targets)
+    positive = manifest.classes[manifest.positive] if task.is_single_label else None
     positives = manifest.positive, classes.index(positive) if positive in classes else theirs.manifest.positive
     sets = [
-        TestSet(metric, own.predictions.targets, groups, None, at) for own, at in zip(sides, positives, strict=True)
+        TestSet(metric, Targets(task.form, side.predictions.targets, groups), positive=index)
+        for side, index in zip(sides, positives, strict=True)
     ]
     scored = {
         key: sample.score(own.predictions.predicted[None], own.predictions.outputs[None])
         for key, sample, own in zip(("ours", "theirs"), sets, sides, strict=True)
     }
-    lead = _errors(theirs) - _errors(ours)
+    our_errors, their_errors = (task.errors(side.predictions.targets, side.predictions.predicted) for side in sides)
+    lead = their_errors - our_errors
     differing = pd.DataFrame(
         {
             "example": names,
             "label": labels,
-            "predicted": _shown(ours),
-            "other_predicted": _shown(theirs),
+            "predicted": task.shown(ours.predictions.predicted),
+            "other_predicted": task_of(theirs.manifest).shown(theirs.predictions.predicted),
             "better": np.where(lead > 0, ours.name, theirs.name),
         }
     ).iloc[np.argsort(-np.abs(lead), kind="stable")[: np.count_nonzero(lead)]]
@@ -108,15 +105,3 @@ def places(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Where each key stands among the others, or -1. Equal keys are paired in order."""
     ours, theirs = (pd.MultiIndex.from_arrays([own, pd.Series(own).groupby(own).cumcount()]) for own in (keys, among))
     return theirs.get_indexer(ours)
-
-
-def _errors(side: Side) -> np.ndarray:
-    """Of each example: 1 for a wrong class, the number of wrong labels, or the distance from the number."""
-    targets, _, predicted, _ = side.predictions
-    wrong = predicted != targets if side.manifest.classes else np.abs(predicted - targets)
-    return wrong.reshape(len(targets), -1).sum(axis=1, dtype=float)
-
-
-def _shown(side: Side) -> np.ndarray:
-    predicted = side.predictions.predicted
-    return task_of(side.manifest).shown(predicted[:, : len(side.manifest.classes)] if predicted.ndim > 1 else predicted)

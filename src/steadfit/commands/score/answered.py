@@ -8,13 +8,15 @@ import pandas as pd
 from scipy.special import bdtrc
 
 from steadfit.commands.predict import print_warnings
-from steadfit.commands.score.new_targets import JUDGES, Judged, label_reader
 from steadfit.data.read.new import Labelled, NewBatch
+from steadfit.data.read.targets.reader import label_reader
 from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
 from steadfit.errors import UserError
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for
 from steadfit.schema.processed import Labelling
+from steadfit.targets import Targets
+from steadfit.tasks.interface import Judged
 
 BY_CHANCE = 0.001  # more rows that equal training rows than chance gives this often are taken for copies
 
@@ -40,11 +42,16 @@ class Answered(NamedTuple):
     by_chance: bool  # whether truly new examples would do so as often
 
     def judged(self, part: np.ndarray | slice = slice(None)) -> Judged:
-        labels, groups = [self.new.labels[row] for row in self.rows[part]], self.groups_of(part)
-        return JUDGES[self.predictor.manifest.task](self.path, self.predictor, labels, self.values[part], groups)
+        predictor, cells = self.predictor, [self.new.labels[row] for row in self.rows[part]]
+        judge = predictor.task.data().judge
+        return judge(
+            self.path, predictor.task, cells, self.values[part], predictor.decision, predictor.manifest.measure
+        )
 
-    def groups_of(self, part: np.ndarray | slice) -> np.ndarray | None:
-        return None if self.groups is None else self.groups[part]
+    def targets(self, judged: Judged, part: np.ndarray | slice = slice(None)) -> Targets:
+        """`judged` is of that part."""
+        groups = None if self.groups is None else self.groups[part]
+        return Targets.of(self.predictor.task.form, judged.predictions.targets, groups)
 
 
 def answer_labelled(predictor: Predictor, data: NewData) -> Answered:
@@ -56,7 +63,7 @@ def answer_labelled(predictor: Predictor, data: NewData) -> Answered:
             parts.append((predictor.values(batch.x), predictor.fingerprints(batch.x)))
 
     reader = reader_for(manifest, data.sheet, data.encoding)
-    new = reader.labelled(data.path, label_reader(manifest, data.labelling), answer)
+    new = reader.labelled(data.path, label_reader(predictor.task.form, manifest, data.labelling), answer)
     if not len(rows := np.flatnonzero(np.array(new.labels, object) != "")):
         raise UserError(f"No example in {data.path} has a label. Add the labels, or use `steadfit predict`.")
     values, fingerprints = (np.concatenate(own)[rows] for own in zip(*parts, strict=True))

@@ -1,10 +1,12 @@
 """`steadfit score`: how well the shipped model does on new labelled data, and whether its test score still holds."""
 
 import re
+from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any, assert_never
 
 import numpy as np
 import pandas as pd
@@ -13,29 +15,32 @@ from steadfit import paths
 from steadfit.commands.opening import open_model
 from steadfit.commands.outputs import Outputs, folder_outputs
 from steadfit.commands.predict import say
-from steadfit.commands.score.against import check_comparable, measure_for, on_new_data
+from steadfit.commands.score.against import check_comparable, on_new_data
 from steadfit.commands.score.answered import Answered, NewData, answer_labelled
-from steadfit.commands.score.new_targets import Judged
 from steadfit.data.read.new import Labelled, require_columns, rough_count
 from steadfit.data.read.tables.subgroups import read_subgroups
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.interface import Preview
-from steadfit.metrics import METRICS, Metric, Predictions
+from steadfit.metrics import Metric
 from steadfit.metrics.classes import ACCURACY, by_class
 from steadfit.metrics.labels import MICRO_F1
 from steadfit.models.trained.loader import find_bundle, saved_scores
 from steadfit.models.trained.manifest import MANIFEST, Manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for
+from steadfit.report.answers import describe_answers, describe_errors
 from steadfit.report.files import write_answers, write_json
+from steadfit.report.labels import describe_labels
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.dataset import ColumnType
 from steadfit.schema.processed import JOIN, Labelling
-from steadfit.statistics.intervals import Interval, TestSet
+from steadfit.statistics.intervals import Interval, TestSet, label_rates, score_interval, share_inside
 from steadfit.statistics.subgroups import score_subgroups
 from steadfit.statistics.verdicts import agreement
+from steadfit.targets import Targets
+from steadfit.tasks.interface import Judged
 from steadfit.tracking.registry import CHAMPION, champion_folder
 
 OUTPUTS = (paths.METRICS, paths.PREDICTIONS, paths.PAGE)
@@ -89,11 +94,11 @@ def _other(name: str, manifest: Manifest, target: object) -> Predictor:
 
 def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, labelling: Labelling) -> NewScore:
     predictor, _, new, rows, names, _, groups, seen, by_chance = answered
-    (labels, outputs, predicted, _), manifest = judged.predictions, predictor.manifest
+    manifest, task, targets = predictor.manifest, predictor.task, answered.targets(judged)
+    labels = targets.y
 
     def interval(metric: Metric, part: np.ndarray) -> Interval:
-        sample = TestSet(metric, labels[part], answered.groups_of(part), positive=manifest.positive)
-        whole = sample.interval(sample.score(predicted[None, part], outputs[None, part]))
+        whole = score_interval(metric, targets.take(part), judged.predictions.take(part))
         known = part & (labels < len(manifest.classes)) if metric.weights is by_class else part
         if (known == part).all() or len(np.unique(labels[known])) < 2:
             return whole
@@ -103,16 +108,16 @@ def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, 
 
     everything, cells = np.ones(len(rows), bool), pd.Series(new.labels, new.names, object)
     fair = everything if by_chance or seen.all() else ~seen  # the examples that are compared with the test score
-    metric = measure_for(manifest, labels[fair])
+    metric = task.metric_for(manifest.measure, labels[fair])
     compared, test = interval(metric, fair), _test_score(predictor.folder, manifest)
     comparable = metric == manifest.measure and (by_chance or not seen.all())
     subgroups = None
     if by:
         columns = _subgroups(new, rows[fair], by, manifest, labelling)
-        own = Predictions(labels[fair], outputs[fair], predicted[fair], manifest.positive)
-        subgroups = SubgroupReport(score_subgroups(columns, own, answered.groups_of(fair), manifest, metric))
+        found = score_subgroups(columns, judged.predictions.take(fair), targets.groups[fair], task, metric)
+        subgroups = SubgroupReport(found)
     copies = Seen(names[seen].tolist(), by_chance, None if fair.all() else compared)
-    shown = [own for own in (metric, *METRICS[manifest.task]) if own.name in judged.scores]
+    shown = [own for own in (metric, *task.metrics) if own.name in judged.scores]
     return NewScore(
         run=run,
         source=answered.path.as_posix(),
@@ -120,7 +125,7 @@ def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, 
         metric=metric,
         scores=judged.scores,
         intervals={own: interval(own, everything) for own in shown},
-        rates=judged.rates,
+        rates=_rates(judged, targets),
         groups=None if groups is None else len(np.unique(groups)),
         constant=judged.constant[0] if _ties_or_beats(judged, metric) else None,
         seen=None if predictor.seen is None else copies,
@@ -138,7 +143,9 @@ def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, 
 def _write(files: dict[str, Path], result: NewScore, answered: Answered, judged: Judged) -> None:
     predictor, _, new, rows, names, values, _, seen, _ = answered
     left_out, task = set(new.identifiers) - {column.name for column in predictor.manifest.columns}, predictor.task
-    page = score_page(result, judged.details(lambda index: Preview(names[index], *new.shown(rows[index])), left_out))
+    page = score_page(
+        result, _details(answered, judged, lambda index: Preview(names[index], *new.shown(rows[index])), left_out)
+    )
     files[paths.PAGE].write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
     write_json(files[paths.METRICS], judged.scores)
     columns = task.columns(values, task.choose(values, predictor.decision))
@@ -150,6 +157,32 @@ def _write(files: dict[str, Path], result: NewScore, answered: Answered, judged:
     if result.against:
         write_json(files[COMPARISON], result.against.figures())
         result.against.write_differences(files[DIFFERENCES])
+
+
+def _rates(judged: Judged, targets: Targets) -> dict[str, Interval]:
+    """The intervals of the shares among the scores: recall and precision, or the coverage."""
+    _, outputs, predicted, positive = judged.predictions
+    if "coverage" in judged.scores:
+        return {"coverage": share_inside(targets, outputs)}
+    if "recall" in judged.scores:
+        return TestSet(ACCURACY, targets, positive=positive).recall_and_precision(predicted)
+    return {}
+
+
+def _details(answered: Answered, judged: Judged, example: Callable[[int], Preview], left_out: Collection[str]) -> Any:
+    """The answers, ready for the page's macro for that form of targets."""
+    targets, (y, outputs, predicted, _) = answered.targets(judged), judged.predictions
+    match targets.form:
+        case "classes":
+            return describe_answers(judged.classes, y, predicted, outputs, example, left_out)
+        case "numbers":
+            return describe_errors(y, outputs, example, left_out)
+        case "labels":
+            thresholds = answered.predictor.task.values(answered.predictor.decision)
+            rates = label_rates(targets, predicted)
+            return describe_labels(judged.classes, judged.predictions, thresholds, rates, example, left_out)
+        case _:
+            assert_never(targets.form)
 
 
 def _ties_or_beats(judged: Judged, metric: Metric) -> bool:

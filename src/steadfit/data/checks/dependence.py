@@ -24,7 +24,7 @@ NEAR, WIDE = 2, 25  # rows on each side
 @dataclass(frozen=True)
 class Sample:
     frame: pd.DataFrame  # the numbers, dates and categories that are inputs by default
-    targets: np.ndarray  # from `as_targets`
+    targets: np.ndarray  # from `as_outputs`
     units: np.ndarray  # equal for rows that stay together anyway, as copies or as a group
 
     def take(self, rows: np.ndarray) -> "Sample":

@@ -6,9 +6,10 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from steadfit.data.checks.quick_model import MOST_CLASSES, MOST_COLUMNS, as_targets, sums_by, telling_columns
+from steadfit.data.checks.quick_model import MOST_CLASSES, MOST_COLUMNS, as_outputs, sums_by, telling_columns
 from steadfit.inputs.heads import NgramHead
 from steadfit.inputs.table.leakage import MIN_ROWS, balanced_sample
+from steadfit.targets import Targets
 
 UNEXPLAINED = 0.002  # of a number's variance. Honest inputs leave more.
 EXCEPTIONS = 0.05  # of the rows need not obey a formula
@@ -38,7 +39,7 @@ def formulas(frame: pd.DataFrame, y: np.ndarray) -> list[list[str]]:
 
 def _with_products(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
     """Three columns from which the target follows as price * count + postage does, or price * count * (1 - rebate)."""
-    names = telling_columns(numbers, as_targets(y), 2 * RULE_COLUMNS)
+    names = telling_columns(numbers, as_outputs(Targets.of("numbers", y)), 2 * RULE_COLUMNS)
     sets = [factors for size in range(1, RULE_COLUMNS + 1) for factors in combinations(names, size)]
     products = pd.DataFrame({place: numbers[[*factors]].to_numpy().prod(axis=1) for place, factors in enumerate(sets)})
     used = {name for place in _terms(products.clip(-1e100, 1e100), y) for name in sets[int(place)]}
@@ -112,7 +113,7 @@ def rules(frame: pd.DataFrame, y: np.ndarray) -> list[list[str]]:
     if len(rows) < 20 * MIN_ROWS or len(np.unique(y[rows])) > MOST_CLASSES:
         return []
     frame, y = frame.take(rows), np.unique(y[rows], return_inverse=True)[1]
-    targets = as_targets(y)
+    targets = as_outputs(Targets.of("classes", y))
     frame = frame[telling_columns(frame, targets, MOST_COLUMNS)]
     numbers = frame.select_dtypes("number").clip(-1e100, 1e100)
     scores: dict[tuple[str, ...], np.ndarray] = {(str(name),): values.to_numpy() for name, values in numbers.items()}
@@ -193,16 +194,16 @@ def _tree(scores: dict[tuple[str, ...], np.ndarray], y: np.ndarray) -> tuple[flo
     return float(np.mean(wrong / answered)) if (answered > np.bincount(y) / 2).all() else 1.0, used
 
 
-def text_leakage(values: pd.Series, y: np.ndarray, units: np.ndarray) -> float | None:
+def text_leakage(values: pd.Series, targets: Targets) -> float | None:
     """How well the words alone predict the target, if that is suspiciously well. Pass the training rows only."""
-    is_number = y.dtype.kind == "f"
+    y, is_number = targets.y, targets.form == "numbers"
     rows = np.arange(len(y)) if is_number else balanced_sample(y)
     if len(rows := rows[:: len(rows) // SAMPLE_TEXTS + 1]) < 4 * MIN_ROWS:
         return None
     texts, y = values.to_numpy(object)[rows], y[rows] if is_number else pd.factorize(y[rows])[0]
-    targets = y[:, None] if is_number else np.eye(y.max() + 1)[y]
-    targets = ((targets - targets.mean(0)) / (targets.std() or 1)).astype(np.float32)
-    answers = NgramHead.fit(texts, targets, pd.factorize(units[rows])[0])[1][:, : targets.shape[1]]
+    outputs = y[:, None] if is_number else np.eye(y.max() + 1)[y]
+    outputs = ((outputs - outputs.mean(0)) / (outputs.std() or 1)).astype(np.float32)
+    answers = NgramHead.fit(texts, outputs, pd.factorize(targets.groups[rows])[0])[1][:, : outputs.shape[1]]
     if is_number:
         numbers = (re.findall(r"\d+(?:\.\d+)?", re.sub(r"(?<=\d),(?=\d{3})", "", text)) for text in texts)
         stated = np.mean(
@@ -211,7 +212,7 @@ def text_leakage(values: pd.Series, y: np.ndarray, units: np.ndarray) -> float |
                 for found, true in zip(numbers, y, strict=True)
             ]
         )
-        score = max(1 - np.square(answers - targets).mean(), stated * (len(np.unique(y.round())) > 10))
+        score = max(1 - np.square(answers - outputs).mean(), stated * (len(np.unique(y.round())) > 10))
     else:
         score = np.mean(np.bincount(y, answers.argmax(1) == y) / np.bincount(y))
     return float(score) if score >= GIVEN_AWAY else None

@@ -12,6 +12,7 @@ from steadfit.data.checks.times import MOST_TRIED, Time, codes_of, has_sorted_ta
 from steadfit.inputs.table.names import quoted
 from steadfit.schema.dataset import SplitSettings
 from steadfit.schema.processed import Finding
+from steadfit.targets import Targets
 
 DOUBTFUL = 2  # the ratio of errors from which a column that may be a time gets a flag
 RISING = 0.7  # the slope of a column's ranks over those of time
@@ -40,31 +41,31 @@ def _ratio_in_time(sample: Sample, pool: np.ndarray, places: np.ndarray) -> floa
     return order_ratio(replace(sample, frame=sample.frame.drop(columns=rising)).take(pool), places[pool])
 
 
-def _drift(sample: Sample, times: list[Time], y: np.ndarray, pool: np.ndarray) -> tuple[Time | None, float]:
+def _drift(sample: Sample, times: list[Time], targets: Targets, pool: np.ndarray) -> tuple[Time | None, float]:
     """The column that orders the rows, or None for the file's order; and how far that order matters."""
     for time in times:
         # Where the column may be an input, a smooth effect of it is no drift.
         is_rough = time.is_sure or order_ratio(sample.take(pool), time.places[pool], Sorting([], by_number=True)) > 1
         if is_rough and (ratio := _ratio_in_time(sample, pool, time.places)) > 1:
             return time, ratio
-    in_order = (time for time in times if runs_in_order(time.places) and len(np.unique(time.places)) > len(y) / 2)
-    return next(in_order, None), order_ratio(sample.take(pool), pool, _sorting(sample, y, pool))
+    in_order = (time for time in times if runs_in_order(time.places) and len(np.unique(time.places)) > len(targets) / 2)
+    return next(in_order, None), order_ratio(sample.take(pool), pool, _sorting(sample, targets, pool))
 
 
 def measured_order(
-    sample: Sample, times: list[Time], y: np.ndarray, pool: np.ndarray, settings: SplitSettings, keeps_groups: bool
+    sample: Sample, times: list[Time], targets: Targets, pool: np.ndarray, settings: SplitSettings, keeps_groups: bool
 ) -> Order:
     """`pool` has the rows that the source has not held out. With `keeps_groups`, time may not part a group's rows."""
-    (time, ratio), is_forced = _drift(sample, times, y, pool), settings.shuffle is False
+    (time, ratio), is_forced = _drift(sample, times, targets, pool), settings.shuffle is False
     if ratio == 1 and not is_forced:
         for doubtful in (time for time in times if not time.is_sure):
             if (ratio := _ratio_in_time(sample, pool, doubtful.places)) > DOUBTFUL:
                 return Order(None, {}, False, [_shuffled("It may be an ordinary input", doubtful.names, ratio)])
         return Order(None, {"shuffle": True}, False, [])
 
-    names, places = (time.names, time.places) if time else ([], np.arange(len(y)))
-    may_choose = not (is_forced or settings.asks_for_folds or len(pool) < len(y))
-    if names and may_choose and not keeps_groups and _starts_with_most_classes(y, places):
+    names, places = (time.names, time.places) if time else ([], np.arange(len(targets)))
+    may_choose = not (is_forced or settings.asks_for_folds or len(pool) < len(targets))
+    if names and may_choose and not keeps_groups and _starts_with_most_classes(targets, places):
         return Order(places, _by(names), True, [latest_rows(names, ratio)])
 
     places = places.argsort(kind="stable").argsort()
@@ -74,17 +75,17 @@ def measured_order(
         return Order(None, {}, False, [_shuffled("Each group is spread over the table", names, ratio)])
     if not is_forced and np.count_nonzero(np.diff(held_out)) > max(FEWEST_VALUES, held_out.sum() / 2):
         return Order(joined, {}, True, [_shuffled("The source's splits are mixed among each other", [], ratio)])
-    if may_choose or (settings.folds == 1 and ratio > 1 and len(pool) == len(y)):
+    if may_choose or (settings.folds == 1 and ratio > 1 and len(pool) == len(targets)):
         return Order(joined, {"shuffle": False, "folds": 1}, True, [latest_rows(names, ratio)])
     message = "The table is split in unbroken stretches, and the intervals count stretches instead of rows."
     finding = Finding(kind="series", level="note", message=message, fix=_by_line(names))
     return Order(joined, {"shuffle": False}, True, [finding])
 
 
-def _sorting(sample: Sample, y: np.ndarray, pool: np.ndarray) -> Sorting | None:
+def _sorting(sample: Sample, targets: Targets, pool: np.ndarray) -> Sorting | None:
     """A file may be sorted by any column, by another among its equal values, or part by part by its classes."""
-    is_sorted, is_number = has_sorted_targets(y[pool]), y.dtype.kind == "f"
-    runs, by_number = [codes_of(y[pool])] if is_sorted and not is_number else [], is_sorted and is_number
+    is_sorted, is_number = has_sorted_targets(targets.take(pool)), targets.form == "numbers"
+    runs, by_number = [codes_of(targets.take(pool))] if is_sorted and not is_number else [], is_sorted and is_number
     for _, values in sample.frame.items():
         top = pd.factorize(values.take(pool[:SAMPLE_ROWS]), sort=True, use_na_sentinel=False)[0]
         by_chance = len(top) - np.square(np.bincount(top)).sum() / len(top)
@@ -94,12 +95,12 @@ def _sorting(sample: Sample, y: np.ndarray, pool: np.ndarray) -> Sorting | None:
     return Sorting(runs[:MOST_TRIED], by_number) if runs or by_number else None
 
 
-def _starts_with_most_classes(y: np.ndarray, places: np.ndarray) -> bool:
+def _starts_with_most_classes(targets: Targets, places: np.ndarray) -> bool:
     """Where one class follows another, the earlier rows alone could not teach them."""
-    if y.dtype.kind == "f" or y.ndim > 1:
+    if targets.form != "classes":
         return True
-    early = np.unique(y[places <= np.median(places)])
-    return len(early) > 1 and bool(np.isin(y, early).mean() > 0.9)
+    early = np.unique(targets.y[places <= np.median(places)])
+    return len(early) > 1 and bool(np.isin(targets.y, early).mean() > 0.9)
 
 
 def latest_rows(by: list[str], ratio: float = 1) -> Finding:

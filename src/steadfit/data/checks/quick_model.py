@@ -1,7 +1,11 @@
 """A model that takes milliseconds: ridge regression on a bent line for each number, and a flag for each category."""
 
+from typing import assert_never
+
 import numpy as np
 import pandas as pd
+
+from steadfit.targets import Targets
 
 FOLDS = 5
 MOST_CLASSES, MOST_COLUMNS, MOST_CATEGORIES = 10, 24, 30
@@ -10,16 +14,23 @@ BENDS = [0.1, 0.3, 0.5, 0.7, 0.9]  # quantiles
 PENALTY = 3.0
 
 
-def as_targets(y: np.ndarray) -> np.ndarray:
-    """(rows, outputs), centred, with a total variance of 1: a number, or a flag for each common class or label."""
-    if y.dtype.kind == "f":
-        targets = y.clip(*np.quantile(y, [0.01, 0.99]))[:, None]
-    elif y.ndim == 1:
-        targets = y[:, None] == np.argsort(-np.bincount(y), kind="stable")[:MOST_CLASSES]
-    else:
-        targets = y[:, np.argsort(-y.sum(axis=0, dtype=int), kind="stable")[:MOST_CLASSES]]
-    targets = targets - targets.mean(axis=0)
-    return targets / (np.sqrt(mean_square(targets)) or 1)
+def as_outputs(targets: Targets) -> np.ndarray:
+    """What the model is to give, (rows, outputs): a number, or a flag for each common class or label.
+
+    They are centred, and their total variance is 1.
+    """
+    y = targets.y
+    match targets.form:
+        case "numbers":
+            outputs = y.clip(*np.quantile(y, [0.01, 0.99]))[:, None]
+        case "classes":
+            outputs = y[:, None] == np.argsort(-np.bincount(y), kind="stable")[:MOST_CLASSES]
+        case "labels":
+            outputs = y[:, np.argsort(-y.sum(axis=0, dtype=int), kind="stable")[:MOST_CLASSES]]
+        case _:
+            assert_never(targets.form)
+    outputs = outputs - outputs.mean(axis=0)
+    return outputs / (np.sqrt(mean_square(outputs)) or 1)
 
 
 def mean_square(errors: np.ndarray) -> float:

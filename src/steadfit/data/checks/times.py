@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.checks.dependence import FEWEST_VALUES, SAMPLE_ROWS, is_smooth
-from steadfit.data.checks.quick_model import as_targets
+from steadfit.data.checks.quick_model import as_outputs
 from steadfit.data.guess.columns import Guess, are_years
 from steadfit.data.read.tables.split_columns import UNDATED
 from steadfit.data.read.tables.values import MANY
+from steadfit.targets import Targets
 
 MOST_TRIED = 4  # columns of time, or of a sort
 UNIX_TIMES = 6e8, 6e11  # of 1989, in seconds and in milliseconds
@@ -25,7 +26,7 @@ class Time(NamedTuple):
     is_sure: bool  # else it may as well be an ordinary input, such as the day that someone was hired
 
 
-def times_among(frame: pd.DataFrame, guesses: dict[str, Guess], y: np.ndarray) -> list[Time]:
+def times_among(frame: pd.DataFrame, guesses: dict[str, Guess], targets: Targets) -> list[Time]:
     """Dates, and years or the like that count up evenly. Those that the file is sorted by come first."""
     times = _calendars(frame[[name for name in frame if guesses[name].is_whole and guesses[name].kind]])
     for name, values in frame.select_dtypes("number").items():
@@ -45,9 +46,11 @@ def times_among(frame: pd.DataFrame, guesses: dict[str, Guess], y: np.ndarray) -
             is_unique = np.median(counts) == 1
             counts_up = is_even and np.median(np.diff(levels)) == 1 and len(levels) >= MANY
             # Numbered shops count up too, but neighbouring ones are not alike.
-            is_time = counts_up and (is_unique or is_smooth(codes_of(values.fillna(0).to_numpy()), as_targets(y)))
+            is_time = counts_up and (
+                is_unique or is_smooth(pd.factorize(values.fillna(0), sort=True)[0], as_outputs(targets))
+            )
             is_sure = is_time and (in_order if is_unique else _is_panel(frame, guess.name))
-            is_time = is_time and (is_sure or in_order) and not has_sorted_targets(y)
+            is_time = is_time and (is_sure or in_order) and not has_sorted_targets(targets)
         if is_time:
             times.append(Time([guess.name], values.fillna(levels[0] - 1).to_numpy(), bool(is_sure)))
     return sorted(times, key=lambda time: not runs_in_order(time.places))[:MOST_TRIED]
@@ -87,13 +90,14 @@ def runs_in_order(numbers: np.ndarray) -> bool:
     return bool(abs(steps.sum()) >= 0.8 * np.count_nonzero(steps))
 
 
-def has_sorted_targets(y: np.ndarray) -> bool:
+def has_sorted_targets(targets: Targets) -> bool:
     """Whether the targets only rise or fall, or one has a run that luck cannot explain, as an appended class has."""
-    codes = codes_of(y)
+    codes = codes_of(targets)
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
-    chances = np.log(np.bincount(codes) / len(y))[codes[starts]] * (np.diff(starts, append=len(y)) - 1)
-    return bool(chances.min() + np.log(len(y)) < np.log(RUN_CHANCE) or np.ptp(np.sign(np.diff(codes))) < 2)
+    chances = np.log(np.bincount(codes) / len(targets))[codes[starts]] * (np.diff(starts, append=len(targets)) - 1)
+    return bool(chances.min() + np.log(len(targets)) < np.log(RUN_CHANCE) or np.ptp(np.sign(np.diff(codes))) < 2)
 
 
-def codes_of(y: np.ndarray) -> np.ndarray:
-    return pd.factorize(y if y.ndim == 1 else y.argmax(axis=1), sort=True)[0]
+def codes_of(targets: Targets) -> np.ndarray:
+    """Numbers the different targets in rising order. Of several labels, an example's first counts."""
+    return pd.factorize(targets.y.argmax(axis=1) if targets.form == "labels" else targets.y, sort=True)[0]

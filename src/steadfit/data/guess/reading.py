@@ -12,9 +12,9 @@ import pandas as pd
 from steadfit.data.checks.dependence import Sample
 from steadfit.data.checks.groups import Copies, Groups, find_groups, is_case_code, sets_of_copies
 from steadfit.data.checks.order import Order, given_order, measured_order
-from steadfit.data.checks.quick_model import as_targets
+from steadfit.data.checks.quick_model import as_outputs
 from steadfit.data.checks.times import times_among
-from steadfit.data.examples import Target
+from steadfit.data.examples import TargetColumn
 from steadfit.data.guess.columns import Reading, guess_columns, names_identifier
 from steadfit.data.read.tables.folder import Given
 from steadfit.data.read.tables.inputs import Columns, default_inputs, read_column
@@ -37,21 +37,22 @@ def decide(
     table: Table,
     named: NamedColumns,
     settings: DatasetSettings,
-    target: Target,
+    target: TargetColumn,
     given: Given,
     places: np.ndarray | None,
 ) -> Decisions:
     """`places` are those of `split.by`. Where a measurement changes a column's role, this starts over with it."""
-    y = target.learnt()
-    targets, pool = as_targets(y), np.flatnonzero(np.array(given or ["train"] * len(y), object) == "train")
-    guesses = guess_columns(table, named, targets[pool], pool)
+    targets = target.learnt
+    outputs, strata = as_outputs(targets), targets.strata()
+    pool = np.flatnonzero(np.array(given or ["train"] * len(targets), object) == "train")
+    guesses = guess_columns(table, named, outputs[pool], pool)
     default = default_inputs(table, named, guesses)
-    frame = pd.DataFrame({name: values for name, (_, values) in default.items()}, range(len(y)), copy=False)
+    frame = pd.DataFrame({name: values for name, (_, values) in default.items()}, range(len(targets)), copy=False)
     copies = sets_of_copies(table, frame, guesses, near_copies_too=bool(target.format))
-    sample = Sample(frame[[name for name in frame if not guesses[name].format.text]], targets, copies.together)
+    sample = Sample(frame[[name for name in frame if not guesses[name].format.text]], outputs, copies.together)
 
-    groups = find_groups(table, guesses, named.group, settings.group is None, copies, sample, target.strata, pool)
-    if (memorised := groups.memorised) and is_case_code(memorised, table.cells[memorised.name], target.strata):
+    groups = find_groups(table, guesses, named.group, settings.group is None, copies, sample, strata, pool)
+    if (memorised := groups.memorised) and is_case_code(memorised, table.cells[memorised.name], strata):
         again = decide(table, named._replace(group=memorised.name), settings, target, given, places)
         return again._replace(groups=replace(again.groups, memorised=memorised))
     if groups.threads is not None:
@@ -72,10 +73,10 @@ def decide(
         order = Order(None, {"shuffle": True}, False, [])
     else:
         counts = pd.DataFrame({name: read_column(table, guesses[name], keep=False)[1] for name in counters})
-        times = times_among(sample.frame.join(counts), guesses, y)
+        times = times_among(sample.frame.join(counts), guesses, targets)
         # Shops or sensors come again in later rows. People, threads and a group that was named stay together.
         keeps_groups = bool(groups.names and (named.group or groups.are_people(guesses) or not groups.column))
-        order = measured_order(sample, times, y, pool, settings.split, keeps_groups)
+        order = measured_order(sample, times, targets, pool, settings.split, keeps_groups)
     if (by := order.split.get("by")) in counters:  # it counts time, and so is an input
         return decide(table, named._replace(types=named.types | {str(by): "number"}), settings, target, given, places)
 

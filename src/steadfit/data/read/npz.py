@@ -13,6 +13,7 @@ from steadfit.data.examples import Examples, Source
 from steadfit.data.read.images.arrays import check_disk, examples_from_arrays
 from steadfit.data.read.tables.source import examples_from_frame
 from steadfit.errors import SettingError, UserError
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat
 from steadfit.schema.processed import ClassValue, Finding, SplitName
 
@@ -43,7 +44,7 @@ def read_npz(source: Source) -> Examples:
     labels = [label for part in parts for label in part.labels]
     names = [f"{part.name}[{index}]" for part in parts for index in range(len(part.x))]
     given = [part.split for part in parts for _ in part.labels] if parts[0].split else None
-    numbers = _numbers(parts, settings.task)
+    numbers = _numbers(parts, settings)
     if parts[0].x.ndim == 2:
         examples = _table(np.concatenate([part.x for part in parts]), labels, numbers, given, source)
     elif settings.split.shuffle != "auto":
@@ -51,21 +52,21 @@ def read_npz(source: Source) -> Examples:
     else:
         examples = examples_from_arrays({part.name: part.x for part in parts}, names, settings, scratch)
     if numbers is not None:
-        examples = replace(examples, target_format=ColumnFormat(), task="regression")
+        examples = replace(examples, target_format=ColumnFormat(), form="numbers")
         return examples.assign(name=names, target=numbers, split=given).noting(findings)
     values = {label: value for part in parts for label, value in part.class_values.items()}
     value = np.array([values.get(label, label) for label in labels], object)
     return examples.assign(name=names, target=labels, value=value, split=given).noting(findings)
 
 
-def _numbers(parts: list[Part], task: str) -> np.ndarray | None:
+def _numbers(parts: list[Part], settings: DatasetSettings) -> np.ndarray | None:
     """The targets, if they are numbers to predict."""
     values = [value for part in parts for value in part.class_values.values()]
     has_fractions = any(isinstance(value, float) and value % 1 for value in values)
-    if task == "classification" or not (has_fractions or task == "regression"):
+    if settings.target_form == "classes" or not (has_fractions or settings.target_form == "numbers"):
         return None
     if not all(part.class_values for part in parts):
-        raise SettingError("is `regression`, but the file's targets are text.", "task")
+        raise SettingError(f"is `{settings.task}`, but the file's targets are text.", "task")
     return np.array([part.class_values[label] for part in parts for label in part.labels], float)
 
 
@@ -75,8 +76,8 @@ def _table(
     frame = pd.DataFrame(x.astype(np.float64), columns=[f"x{index}" for index in range(x.shape[1])])
     # The table reader merges similar labels and drops rows with labels such as "NA", so it is given placeholders.
     y = [f"class {code}" for code in np.unique(labels, return_inverse=True)[1]] if numbers is None else numbers
-    task = "classification" if numbers is None else "regression"
-    settings = source.settings.model_copy(update={"target": "y", "group": False, "task": task})
+    form = "classes" if numbers is None else "numbers"
+    settings = source.settings.model_copy(update={"target": "y", "group": False, "target_form": form})
     return examples_from_frame(frame.assign(y=y), source._replace(settings=settings), given)
 
 

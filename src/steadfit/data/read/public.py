@@ -49,7 +49,7 @@ def _diabetes(source: Source) -> Examples:
     from sklearn.datasets import load_diabetes
 
     frame = load_diabetes(as_frame=True, scaled=False).frame.rename(columns={"target": "progression"})
-    settings = source.settings.model_copy(update={"target": "progression", "task": "regression"})
+    settings = source.settings.model_copy(update={"target": "progression", "target_form": "numbers"})
     return examples_from_frame(frame, source._replace(settings=settings))
 
 

@@ -13,6 +13,7 @@ from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays, Batch, chunks
 from steadfit.inputs.interface import InputKind, Preview, hash_each
 from steadfit.schema.inputs import ImageInput
+from steadfit.targets import Targets
 
 SAMPLE = 2000  # images of each split
 CONTRAST_SAMPLE = 200  # images of each class
@@ -27,7 +28,9 @@ class Images(InputKind[ImageInput, ImageInput]):
     def from_store(self, x: np.ndarray, stored: ImageInput, read: Callable[[str], pd.DataFrame]) -> Batch:
         return x
 
-    def fit(self, stored: ImageInput, batch: Batch, rows: np.ndarray, y: np.ndarray, ignore: list[str]) -> ImageInput:
+    def fit(
+        self, stored: ImageInput, batch: Batch, rows: np.ndarray, targets: Targets, ignore: list[str]
+    ) -> ImageInput:
         return stored
 
     def encode(self, batch: Batch, spec: ImageInput) -> np.ndarray:

@@ -25,6 +25,7 @@ from steadfit.schema.inputs import (
     TableInput,
     Usual,
 )
+from steadfit.targets import Targets
 
 MAX_CATEGORIES = 100  # of one column; rarer ones are encoded as all zeros
 SHARED_BY = 5  # rows. A model holds no short string that fewer share.
@@ -42,20 +43,17 @@ FEWEST, MOST = 15, 2000  # categories. With fewer, a 0 or 1 for each does as wel
 PARTS = 10
 
 
-def fit_encoding(table: StoredTable, frame: pd.DataFrame, y: np.ndarray) -> TableInput:
-    """`frame` and `y` hold training rows only. Constant columns, and those that leak by being empty, are dropped.
-
-    `y` holds each row's class as an integer, its number to predict as a float, or a 0 or 1 for each label.
-    """
+def fit_encoding(table: StoredTable, frame: pd.DataFrame, targets: Targets) -> TableInput:
+    """`frame` and `y` hold training rows only. Constant columns, and those that leak by being empty, are dropped."""
     fitted, constant, leaking = [], [], []
-    leaks = leaking_by_missingness(frame, as_classes(y))
+    leaks = leaking_by_missingness(frame, as_classes(targets))
     for column in table.columns:
         values = frame[column.name]
         if is_constant(values):
             constant.append(column.name)
         elif not column.keep and column.name in leaks:
             leaking.append(column.name)
-        elif (own := _fit_column(column, values, y)).feature_names or column.format.text:
+        elif (own := _fit_column(column, values, targets)).feature_names or column.is_text:
             fitted.append(with_typical(own, values, len(table.columns)))
     if not (fitted or table.image):
         raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
@@ -106,8 +104,8 @@ def check_feature_limit(spec: TableInput, rows: int) -> None:
         )
 
 
-def _fit_column(column: StoredColumn, values: pd.Series, y: np.ndarray) -> InputColumn:
-    if column.format.text:
+def _fit_column(column: StoredColumn, values: pd.Series, targets: Targets) -> InputColumn:
+    if column.is_text:
         counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
         common = counts.index[counts >= SHARED_BY][:MAX_CATEGORIES] if column.format.text == "short" else []
         usual = Usual(empty=_share(counts.get("", 0), len(values)), outside=1)
@@ -119,8 +117,8 @@ def _fit_column(column: StoredColumn, values: pd.Series, y: np.ndarray) -> Input
         fewest = np.where((counts.index == "") | column.keep | (len(values) < RARE_FROM), 1, 2)
         learnt = (counts >= fewest) & ~counts.index.astype("str").str.startswith(HIDDEN)
         commonest = counts[learnt].sort_values(ascending=False, kind="stable")
-        has_effects = y.dtype.kind == "f" and not column.format.separator
-        effects = fit_effects(values, y, commonest.index) if has_effects else {}
+        has_effects = targets.form == "numbers" and not column.format.separator
+        effects = fit_effects(values, targets.y, commonest.index) if has_effects else {}
         names, commonest = sorted(commonest.index[:MAX_CATEGORIES]), commonest.head(len(effects) or MAX_CATEGORIES)
         # A new row is about as likely to hold an unseen category as a training row was to be the only one of its own.
         unknown = min(len(values), counts.sum() - commonest[commonest > 1].sum())
@@ -210,7 +208,7 @@ def encode_each(frame: pd.DataFrame, specs: Sequence[TableInput]) -> Iterator[np
         with np.errstate(over="ignore"):
             for column in spec.columns:
                 block, values = x[:, start : (start := start + column.width)], columns[column.name]
-                if column.format.text == "free":
+                if column.is_free_text:
                     block[:] = is_empty(values)[:, None]
                 elif isinstance(column, CategoryColumn):
                     _category_features(block, values, column)

@@ -12,28 +12,31 @@ from steadfit.errors import SettingError, suggest
 from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays, Batch
 from steadfit.inputs.image.kind import Images
-from steadfit.inputs.interface import InputKind, Preview, hash_each
+from steadfit.inputs.interface import InputKind, Preview, hash_each, rounded_for_hash
 from steadfit.inputs.table.encoding import encode, encode_each, fit_encoding, held_out_effects
 from steadfit.inputs.table.names import HIDDEN, canonical, category_key, tags_of
 from steadfit.inputs.table.nodes import add_encoding
 from steadfit.inputs.table.unfamiliar import unfamiliar_rows
 from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, StoredTable, TableInput, columns_of, digest
+from steadfit.targets import Targets
 
 HIDDEN_TEXT = re.compile(re.escape(HIDDEN) + "[0-9a-f]{16}")
 
 
-class Rows(InputKind[StoredTable, TableInput]):
+class Tables(InputKind[StoredTable, TableInput]):
     def from_store(self, x: np.ndarray, stored: StoredTable, read: Callable[[str], pd.DataFrame]) -> Batch:
         numbers, columns = np.stack(read("examples")["columns"].tolist()) if stored.image else x, {}
         for column, values in zip(stored.columns, np.array(numbers.T, order="C"), strict=True):
-            if column.format.text:
+            if column.is_text:
                 values = pd.Categorical(read("cells")[column.name])
             elif column.kind == "category":
                 values = pd.Categorical.from_codes(values.astype(int), column.categories)
             columns[column.name] = values
         return pd.DataFrame(columns | ({IMAGE: as_cells(x)} if stored.image else {}), copy=False)
 
-    def fit(self, stored: StoredTable, batch: Batch, rows: np.ndarray, y: np.ndarray, ignore: list[str]) -> TableInput:
+    def fit(
+        self, stored: StoredTable, batch: Batch, rows: np.ndarray, targets: Targets, ignore: list[str]
+    ) -> TableInput:
         names = {canonical(name): name for name in batch.columns}  # type: ignore[union-attr]
         for name in ignore:
             if canonical(name) not in names:
@@ -41,7 +44,7 @@ class Rows(InputKind[StoredTable, TableInput]):
         ignored = {*map(canonical, ignore)}
         columns = [column for column in stored.columns if canonical(column.name) not in ignored]
         stored = stored.model_copy(update={"columns": columns, "image": None if IMAGE in ignored else stored.image})
-        return fit_encoding(stored, pd.DataFrame(batch)[[column.name for column in columns]].take(rows), y)
+        return fit_encoding(stored, pd.DataFrame(batch)[[column.name for column in columns]].take(rows), targets)
 
     def encode(self, batch: Batch, spec: TableInput) -> np.ndarray:
         return encode(pd.DataFrame(batch), spec)
@@ -49,11 +52,11 @@ class Rows(InputKind[StoredTable, TableInput]):
     def encode_each(self, batch: Batch, specs: Sequence[TableInput]) -> Iterator[np.ndarray]:
         return encode_each(pd.DataFrame(batch), specs)
 
-    def encode_for_fit(self, batch: Batch, spec: TableInput, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def encode_for_fit(self, batch: Batch, spec: TableInput, rows: np.ndarray, targets: Targets) -> np.ndarray:
         x, frame = self.encode(batch, spec), pd.DataFrame(batch)
         for column, part in zip(spec.columns, self.parts(spec).values(), strict=False):
             if isinstance(column, CategoryColumn) and column.effects:
-                x[rows, part[-1]] = held_out_effects(frame[column.name].take(rows), y, column.known)
+                x[rows, part[-1]] = held_out_effects(frame[column.name].take(rows), targets.y, column.known)
         return x
 
     def fingerprints(self, batch: Batch, specs: Sequence[TableInput]) -> np.ndarray:
@@ -111,9 +114,7 @@ def _numbers(values: pd.Series, column: InputColumn) -> np.ndarray:
             for text in values.cat.categories.tolist()
         ]
         return np.array(sums, float)[values.cat.codes]
-    mantissa, exponent = np.frexp(values.to_numpy(float))
-    rounded = np.ldexp(np.round(mantissa * 2**36), exponent - 36)  # a spreadsheet saves 15 digits of the 17
-    return np.where(np.isnan(rounded), np.inf, rounded + 0.0)  # adding zero turns -0.0 into 0.0
+    return rounded_for_hash(values.to_numpy(float))
 
 
 def _number_for(category: str, match: str) -> int:

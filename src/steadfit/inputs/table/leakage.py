@@ -7,67 +7,77 @@ import numpy as np
 import pandas as pd
 
 from steadfit.imports import scipy
+from steadfit.targets import Targets
 
 MIN_ROWS = 5  # of a class, to conclude anything about it
 SAMPLE_ROWS = 4000
 RANGES = 32  # into which a number is cut, to find the label that it tells most about
 
 
-def as_classes(y: np.ndarray) -> np.ndarray:
+def as_classes(targets: Targets) -> Targets:
     """Of a number to predict, an empty cell can give away only whether it is the commonest, such as 0."""
-    if y.dtype.kind != "f":
-        return y
-    levels, counts = np.unique(y, return_counts=True)
-    return ((y == levels[counts.argmax()]) & (counts.max() >= len(y) / 10)).astype(int)
+    if targets.form != "numbers":
+        return targets
+    levels, counts = np.unique(targets.y, return_counts=True)
+    is_commonest = (targets.y == levels[counts.argmax()]) & (counts.max() >= len(targets) / 10)
+    return Targets("classes", is_commonest.astype(int), targets.groups)
 
 
-def leaking_by_missingness(frame: pd.DataFrame, y: np.ndarray) -> list[str]:
-    """The columns that give the target away by being empty or not."""
-    gaps = _telling_gaps(frame, y)
-    classes = _closest_labels(gaps, y)
+def leaking_by_missingness(frame: pd.DataFrame, targets: Targets) -> list[str]:
+    """The columns that give classes or labels away by being empty or not."""
+    gaps = _telling_gaps(frame, targets)
+    classes = _closest_labels(gaps, targets.y) if targets.form == "labels" else dict.fromkeys(gaps, targets.y)
     return [name for name, empty in gaps.items() if _gives_away(empty, classes[name])]
 
 
-def samples_for(frame: pd.DataFrame, y: np.ndarray) -> dict[str, Any]:
+def samples_for(frame: pd.DataFrame, targets: Targets) -> dict[str, tuple[np.ndarray, Targets]]:
     """For each column, the rows on which `value_leakage` is to try it, and their classes."""
-    if y.ndim == 1:
-        return dict.fromkeys(map(str, frame), (rows := balanced_sample(y), y[rows]))
-    levels = {
-        str(name): own.cat.codes if own.dtype == "category" else own.rank(pct=True).mul(RANGES).fillna(-1).round()
-        for name, own in frame.items()
-    }
-    return {name: (rows := balanced_sample(own), own[rows]) for name, own in _closest_labels(levels, y).items()}
+
+    def sample(classes: np.ndarray) -> tuple[np.ndarray, Targets]:
+        rows = balanced_sample(classes)
+        return rows, Targets("classes", classes[rows], targets.groups[rows])
+
+    if targets.form != "labels":
+        return dict.fromkeys(map(str, frame), sample(targets.y))
+    levels = {str(name): _levels(values) for name, values in frame.items()}
+    return {name: sample(label) for name, label in _closest_labels(levels, targets.y).items()}
+
+
+def _levels(values: pd.Series) -> pd.Series:
+    """Each row's category, or the range that its number lies in."""
+    return values.cat.codes if values.dtype == "category" else values.rank(pct=True).mul(RANGES).fillna(-1).round()
 
 
 def _closest_labels(columns: dict[str, Any], y: np.ndarray) -> dict[str, np.ndarray]:
-    """The classes that each column is to be held against. Of several labels, that is the one that it explains best."""
-    if y.ndim == 1 or not columns:
-        return dict.fromkeys(columns, y)
+    """For each column, the one label that it explains best, as a 0 or 1 for each row."""
     labels, totals, closest = scipy.sparse.csr_array(y, dtype=float), y.sum(axis=0, dtype=float), {}
     for name, values in columns.items():
-        sizes = np.bincount(level := pd.factorize(values)[0])
+        level = pd.factorize(values)[0]
+        sizes = np.bincount(level)
         means = scipy.sparse.csr_array((sizes[level] ** -0.5, (level, np.arange(len(y))))) @ labels
         explained = (means.power(2).sum(axis=0) - totals**2 / len(y)) / (totals * (1 - totals / len(y)) + 1e-9)
         closest[name] = y[:, np.where(totals >= MIN_ROWS, explained, -1).argmax()]
     return closest
 
 
-def filled_for_some_classes(frame: pd.DataFrame, y: np.ndarray, units: np.ndarray) -> list[str]:
+def filled_for_some_classes(frame: pd.DataFrame, targets: Targets) -> list[str]:
     """The columns that are filled, or empty, in some classes only, more often than chance explains.
 
-    Rows with one number in `units` are a group or a set of copies, and count once.
+    The rows of a group count once.
     """
-    gaps, names = _telling_gaps(frame, y), []
+    y, gaps, names = targets.y, _telling_gaps(frame, targets), []
     for name, empty in gaps.items():
         side = empty if empty.mean() < 0.5 else ~empty
         classes = np.unique(y[side])
         choices = math.comb(len(np.unique(y)), len(classes)) * len(gaps)  # of these classes, and of this column
-        if math.log(choices) + len(np.unique(units[side])) * math.log(np.isin(y, classes).mean()) < math.log(0.005):
+        if math.log(choices) + len(np.unique(targets.groups[side])) * math.log(np.isin(y, classes).mean()) < math.log(
+            0.005
+        ):
             names.append(name)
     return names
 
 
-def _telling_gaps(frame: pd.DataFrame, y: np.ndarray) -> dict[str, np.ndarray]:
+def _telling_gaps(frame: pd.DataFrame, targets: Targets) -> dict[str, np.ndarray]:
     """The empty cells of each column that has some, unless they only mark the scant records of a few classes.
 
     Where less was written down about a few of many classes, the gaps run through the whole record and give nothing
@@ -76,9 +86,9 @@ def _telling_gaps(frame: pd.DataFrame, y: np.ndarray) -> dict[str, np.ndarray]:
     empty = {name: (v == "" if v.dtype == "category" else v.isna()).to_numpy() for name, v in frame.items()}
     gaps = {str(name): cells for name, cells in empty.items() if 0 < cells.sum() < len(cells)}
     usually_filled = [cells for cells in empty.values() if cells.mean() < 0.5]
-    scant = sum(usually_filled, np.zeros(len(y))) >= max(5, len(usually_filled) / 5)
-    classes = len(np.unique(y)) if y.ndim == 1 else 2
-    if classes < 4 or len(np.unique(y[scant])) > classes / 2 or scant.mean() > 1 / 3:
+    scant = sum(usually_filled, np.zeros(len(targets))) >= max(5, len(usually_filled) / 5)
+    classes = 2 if targets.form == "labels" else len(np.unique(targets.y))
+    if classes < 4 or len(np.unique(targets.y[scant])) > classes / 2 or scant.mean() > 1 / 3:
         return gaps
     return {name: cells for name, cells in gaps.items() if scant[cells].mean() < 0.75}
 
@@ -111,14 +121,14 @@ def balanced_sample(y: np.ndarray) -> np.ndarray:
     return np.concatenate([rows[:: -(-len(rows) // each)] for rows in members])
 
 
-def value_leakage(values: pd.Series, y: np.ndarray, units: np.ndarray) -> float | None:
+def value_leakage(values: pd.Series, targets: Targets) -> float | None:
     """The balanced accuracy of guessing each row's class from other rows with its value, if that is suspiciously high.
 
-    Rows with one number in `units` are a group or a set of copies. Those with equal values count as one row.
+    Rows of one group that have equal values count as one row.
     """
     ordered = values.dtype != "category"
     numbers = np.nan_to_num(values.to_numpy(), nan=-1e300) if ordered else values.cat.codes.to_numpy()
-    numbers, y, _ = np.unique(np.stack([numbers, y, units], axis=1), axis=0).T
+    numbers, y, _ = np.unique(np.stack([numbers, targets.y, targets.groups], axis=1), axis=0).T
     levels, level = np.unique(numbers, return_inverse=True)
     classes, y = np.unique(y, return_inverse=True)
     if len(levels) < 2 or len(y) < 4 * MIN_ROWS:

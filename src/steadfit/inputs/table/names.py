@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache, wraps
 
 PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]  # these are empty cells
+TRUE = ["true", "yes", "t", "y", "1", "1.0"]
+FALSE = ["false", "no", "f", "n", "0", "0.0"]
 HIDDEN = "(private) "  # and a digest: a stored category whose text is not kept
 KEPT, SHORT = 2**13, 100  # texts, and their length
 RARE_FROM = 20  # rows. Among fewer, an ordinary category may occur only once.
@@ -62,3 +65,27 @@ def name_words(name: str) -> list[str]:
 def quoted(names: list[str]) -> str:
     """The first few names, for a message."""
     return ", ".join(f'"{name}"' for name in names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def natural_order(name: str) -> list[str | int]:
+    """Puts "2" before "10"."""
+    return [*(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))), -1, name]
+
+
+def known_classes(labels: list[str], classes: list[str]) -> dict[str, int]:
+    """The class of each label that spells exactly one. The strictest comparison that finds one decides."""
+
+    def key(text: str, match: str) -> str:
+        return category_key(text.removesuffix(".") if match == "value" else text, match)
+
+    found: dict[str, int] = {}
+    sides = [name.lower() in TRUE for name in classes if name.lower() in TRUE + FALSE]
+    if len(classes) == len({*sides}) == 2:
+        found = {label: sides.index(label.lower() in TRUE) for label in labels if label.lower() in TRUE + FALSE}
+    for match in ("value", "text", "case"):
+        keys = [key(name, match) for name in classes]
+        counts = Counter(keys)
+        by_key = {class_key: index for index, class_key in enumerate(keys) if counts[class_key] == 1}
+        label_keys = {label: key(label, match) for label in labels if label}
+        found |= {label: by_key[label_key] for label, label_key in label_keys.items() if label_key in by_key}
+    return found | {name: index for index, name in enumerate(classes)}

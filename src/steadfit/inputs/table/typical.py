@@ -14,7 +14,7 @@ UNKNOWN = "\ue000"  # a category that no table has
 
 def with_typical(column: InputColumn, values: pd.Series, columns: int) -> InputColumn:
     """With cells that are evenly spread through the sorted training values. A text has none."""
-    if column.format.text or not column.usual:
+    if column.is_text or not column.usual:
         return column
     count = CELLS if columns <= MANY_COLUMNS else FEW_CELLS
     picked = values.sort_values().iloc[((np.arange(count) + 0.5) * len(values) / count).astype(int)].tolist()
@@ -31,7 +31,7 @@ def typical_rows(spec: TableInput, fewest: int = 1) -> pd.DataFrame:
     random, rows = np.random.default_rng(0), {}
     for column in spec.columns:
         # A model from an earlier release has only its categories and medians.
-        fallback = [""] if column.format.text else column.known if column.kind == "category" else [column.fill]
+        fallback = [""] if column.is_text else column.known if column.kind == "category" else [column.fill]
         cells = np.array((column.usual and column.usual.typical) or fallback, object)
         own = cells[random.permutation(count) * len(cells) // count]
         rows[column.name] = pd.Categorical(own) if column.kind == "category" else own.astype(float)

@@ -42,7 +42,7 @@ def copy_best_seed(folder: Path, destination: Path) -> None:
 
 def model_hash(folder: Path) -> str:
     """Identifies a model, in its report and in MLflow."""
-    return files_hash([folder / MANIFEST, *open_weights(folder).own_files()])
+    return files_hash([folder / MANIFEST, *open_weights(folder).files()])
 
 
 def saved_report(folder: Path) -> dict[str, Any] | None:

@@ -6,16 +6,17 @@ from pydantic import Field
 
 from steadfit.errors import UserError
 from steadfit.files import folder_revision
-from steadfit.metrics import Metric, find_metric
+from steadfit.metrics import Metric
 from steadfit.metrics.goals import Goal, asked_for
 from steadfit.schema.inputs import CategoryColumn, Input, InputColumn, columns_of
 from steadfit.schema.model import Fit, Growth, Layer, ModelSpec, Point, mean_point
-from steadfit.schema.processed import DatasetInfo, Target
+from steadfit.schema.processed import DatasetInfo, TargetSpec
+from steadfit.tasks.registry import find_metric
 
 MANIFEST = "model.json"
 
 
-class Manifest(Target):
+class Manifest(TargetSpec):
     format: int = 4
     model: ModelSpec
     by_fold: list[ModelSpec] = []  # where the folds were tuned apart. The first is `model`.

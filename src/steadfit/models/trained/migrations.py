@@ -30,7 +30,8 @@ from steadfit.schema.network import PRETRAINED, with_current_targets
 def migrate_manifest(content: dict[str, Any], path: Path) -> dict[str, Any]:
     is_format_3 = content["format"] == 3
     naming_classes = {key: content[key] for key in ("settings", "model", "by_fold", "backbone") if key in content}
-    content = content | json.loads(with_current_targets(json.dumps(naming_classes)))
+    renamed = with_current_targets(json.dumps(naming_classes))
+    content = content | json.loads(renamed, object_hook=_with_current_keys)
     if content["format"] == 1:
         content = _from_format_1(content)
     for spec in content["inputs"]:
@@ -41,6 +42,12 @@ def migrate_manifest(content: dict[str, Any], path: Path) -> dict[str, Any]:
     if is_format_3:
         return content | {"screened": content["screened"] and not _holds_contacts(content["inputs"])}
     return content | {"chosen_by": content["metric"], "screened": False}
+
+
+def _with_current_keys(block: dict[str, Any]) -> dict[str, Any]:
+    """`block` is any part of a model's spec or settings."""
+    renamed = {"exclusive": "is_single_label"} if "code_hash" in block else {"own_code": "user_code"}
+    return {renamed.get(key, key): value for key, value in block.items()}
 
 
 def _record_name_rules(spec: dict[str, Any], had_header: bool) -> None:
@@ -61,7 +68,7 @@ def _holds_contacts(specs: list[dict[str, Any]]) -> bool:
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """It rebuilt its network from the run's settings, and kept only the classes' names."""
-    from steadfit.tasks.classification.target import guess_types  # the readers take a while to import
+    from steadfit.data.read.targets.classes import guess_types
 
     settings, spec, seeds = content["settings"], content.pop("input"), content.pop("seeds")
     target = settings["model"]["_target_"]
@@ -69,7 +76,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "target": "steadfit.networks.timm_classifier.TimmClassifier" if target == PRETRAINED else target,
         "arguments": {key: value for key, value in settings["model"].items() if key not in ("name", "_target_")},
         "mirror": settings["test_mirror"],
-        "code_hash": settings["own_code"].get("model"),
+        "code_hash": settings["user_code"].get("model"),
     }
     return content | {
         "model": model,
@@ -98,7 +105,7 @@ class Format1Weights(Weights):
     def shared(self) -> Arrays:
         return {}
 
-    def own_files(self) -> list[Path]:
+    def files(self) -> list[Path]:
         return [self.folder / f"seed-{seed}.safetensors" for seed in self.manifest.seeds]
 
 

@@ -12,16 +12,16 @@ import numpy as np
 from steadfit.errors import UserError
 from steadfit.inputs.batch import Batch, chunks, under, without
 from steadfit.inputs.registry import input_kind
-from steadfit.machine import side_by_side
+from steadfit.machine import thread_map
 from steadfit.models.features import ImageExtractor, TextExtractor
 from steadfit.models.interface import Context, Model
 from steadfit.models.probe import BACKBONE
 from steadfit.models.registry import load_model
-from steadfit.models.scorer import BESIDE, ENCODER, Frozen, Scorer
+from steadfit.models.scorer import BESIDE, ENCODER, FrozenNetworks, Scorer
 from steadfit.models.trained.loader import open_weights
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.weights import DECISION, FAMILIAR, REFIT, SEEN, damaged
-from steadfit.schema.inputs import Input
+from steadfit.schema.inputs import Input, is_image
 from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import task_of
 
@@ -59,7 +59,7 @@ class FoldModel:
             outputs[rows] = self.activated(self.model.outputs(encoded[rows]))
 
         if self.in_numpy:
-            side_by_side(answer, chunks(len(encoded), max(width, ANSWER_VALUES // SHARED_ROWS), ANSWER_VALUES))
+            thread_map(answer, chunks(len(encoded), max(width, ANSWER_VALUES // SHARED_ROWS), ANSWER_VALUES))
         else:
             for rows in chunks(len(encoded), width, ANSWER_VALUES):
                 answer(rows)
@@ -87,7 +87,7 @@ class Predictor:
         backbone, shape = under(BACKBONE, self.shared), manifest.inputs[0].shape
         self.extractor = ImageExtractor(backbone, cache, self.device, manifest.model, shape) if backbone else None
         image, of_image, of_text = getattr(manifest.inputs[0], "image", None), manifest.backbone, manifest.encoder
-        self.frozen = Frozen(
+        self.frozen = FrozenNetworks(
             TextExtractor(under(ENCODER, self.shared), cache, self.device, of_text) if of_text else None,
             ImageExtractor(under(BESIDE, self.shared), cache, self.device, of_image, image.shape)
             if of_image and image
@@ -162,7 +162,8 @@ class Predictor:
 
 def _is_worth_a_gpu(manifest: Manifest, examples: int) -> bool:
     """Roughly, a network uses each weight once for every 200 pixels. A user's own may not work on a GPU."""
-    shape = manifest.model.image_size or manifest.inputs[0].shape
-    multiplications = manifest.parameters * (math.prod(shape[:2]) / 200 if len(shape) > 1 else 1)
+    shape = manifest.inputs[0].shape
+    uses = math.prod(manifest.model.image_size or shape[:2]) / 200 if is_image(shape) else 1
+    multiplications = manifest.parameters * uses
     may_move = manifest.model.target.startswith("steadfit.") and manifest.settings.get("accelerator") != "cpu"
     return may_move and multiplications * examples >= GPU_WORK

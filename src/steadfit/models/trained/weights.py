@@ -48,7 +48,7 @@ class Weights:
         with safe_open(self.folder / WEIGHTS, "numpy") as file:
             return {key: file.get_tensor(key) for key in file.offset_keys() if not key.startswith("seed-")}
 
-    def own_files(self) -> list[Path]:
+    def files(self) -> list[Path]:
         """Those for whose content `model.json` does not vouch."""
         return []
 

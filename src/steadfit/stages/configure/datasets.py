@@ -9,10 +9,10 @@ from steadfit import paths
 from steadfit.data.read.formats import DELIMITED, is_table, why_no_table
 from steadfit.data.read.kinds import source_kind, split_files, tables_in
 from steadfit.errors import SettingError, at, suggest
-from steadfit.metrics import CHOICES
 from steadfit.schema.base import as_list
 from steadfit.schema.dataset import DatasetSettings, PublicSet, SourceSettings
 from steadfit.stages.configure.params import override, read_yaml, refuse_unknown_keys, validate
+from steadfit.tasks.registry import TASKS, metric_choices
 
 KIND_NAMES = {
     "public": "a public set",
@@ -34,9 +34,7 @@ KEYS_BY_KIND = {
     **dict.fromkeys(("sheet", "header"), ("table", "labelled", "pixel_table")),
     "encoding": ("table", "labelled", "pixel_table", "text_files"),
 }
-METRIC_NAMES = [*dict.fromkeys(name for own in CHOICES.values() for name in own)]
-TASK_WORDS = {"classification": "classes", "regression": "a number", "multilabel": "several labels"}
-TASKS_BY_TYPE = {"number": "regression", "tags": "multilabel"}
+FORMS_BY_TYPE = {"number": "numbers", "tags": "labels"}  # of a target that `types` names. Any other type is classes.
 SHIPPED_TEST_SHARE = 0.2  # any other value in conf/ is the user's choice
 SPLIT_KEYS_BY_KIND = {"by": WITH_COLUMNS, "column": WITH_COLUMNS, "shuffle": ("table", "npz")}
 SPLIT_CONFLICTS = [("test", "folds"), ("folds", "by"), ("folds", "column"), ("by", "column"), ("shuffle", "by")]
@@ -63,11 +61,14 @@ def resolve_dataset(entry: dict[str, Any], project: Path = Path()) -> tuple[Data
     # The keys of `types` are the user's columns, so they are not checked against the defaults.
     merged = override(defaults | {"source": None, "types": None}, {"types": defaults.get("types", {})} | entry)
     merged["source"] = source
-    if (metric := merged.pop("metric")) not in ("auto", *METRIC_NAMES):
-        raise SettingError(f"is not known. {suggest(str(metric), METRIC_NAMES)}", "metric")
+    metric = merged.pop("metric")
+    for key, value, known in (("metric", metric, metric_choices()), ("task", merged.get("task", "auto"), TASKS)):
+        if value not in ("auto", *known):
+            raise SettingError(f"is not known. {suggest(str(value), known)}", key)
     settings = validate(DatasetSettings, merged)
-    settings = settings.model_copy(update={"task": _task(settings, metric)})
-    if settings.task == "multilabel" and kind not in WITH_COLUMNS:
+    if task := _implied_task(settings, metric):
+        settings = settings.model_copy(update={"task": task, "target_form": TASKS[task].form})
+    if settings.target_form == "labels" and kind not in WITH_COLUMNS:
         raise SettingError(f"is for several labels, which {KIND_NAMES[kind]} cannot give. They need a table.")
     if settings.labels:
         with at("labels"):
@@ -81,24 +82,33 @@ def resolve_dataset(entry: dict[str, Any], project: Path = Path()) -> tuple[Data
     return settings, metric
 
 
-def _task(settings: DatasetSettings, metric: str) -> str:
-    """What the other settings imply, or else `auto`."""
-    declared = {name.casefold(): own for name, own in settings.types.items()}.get(str(settings.target).casefold())
-    implied: dict[str, list[str]] = {
-        "`task`": [settings.task] * (settings.task != "auto"),
-        "the list in `target`": ["multilabel"] * isinstance(settings.target, list),
-        f"`{metric}`": [task for task, own in CHOICES.items() if metric in own],
-        "`positive`": ["classification"] * (settings.positive is not None),
-        "the target's entry in `types`": [TASKS_BY_TYPE.get(declared, "classification")] if declared else [],
-    }
-    implied = dict(sorted((own for own in implied.items() if own[1]), key=lambda own: len(own[1])))
-    first, (task, *_) = next(iter(implied.items()), ("", ["auto"]))
-    for cause, tasks in implied.items():
+def _implied_task(settings: DatasetSettings, metric: str) -> str | None:
+    """The first task that all of these settings allow. None if they say nothing about it."""
+
+    def with_form(form: str) -> list[str]:
+        return [name for name, task in TASKS.items() if task.form == form]
+
+    allowed = {}  # by the setting that says so
+    if settings.task != "auto":
+        allowed["`task`"] = [settings.task]
+    if isinstance(settings.target, list):
+        allowed["the list in `target`"] = with_form("labels")
+    if metric != "auto":
+        allowed[f"`{metric}`"] = [task for task in TASKS if metric in metric_choices(task)]
+    if settings.positive is not None:
+        allowed["`positive`"] = with_form("classes")
+    types = {name.casefold(): column_type for name, column_type in settings.types.items()}
+    if declared := types.get(str(settings.target).casefold()):
+        allowed["the target's entry in `types`"] = with_form(FORMS_BY_TYPE.get(declared, "classes"))
+    if not allowed:
+        return None
+    strictest = min(allowed, key=lambda cause: len(allowed[cause]))
+    task = allowed[strictest][0]
+    for cause, tasks in allowed.items():
         if task not in tasks:
-            (one, by), (other, by_other) = sorted([(task, first), (tasks[0], cause)])
-            raise SettingError(
-                f"is for {TASK_WORDS[one]} by {by}, but for {TASK_WORDS[other]} by {by_other}. Change one."
-            )
+            claims = sorted([(task, strictest), (tasks[0], cause)])
+            one, other = (f"{TASKS[name].words.predicts} by {setting}" for name, setting in claims)
+            raise SettingError(f"is for {one}, but for {other}. Change one.")
     return task
 
 

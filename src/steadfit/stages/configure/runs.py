@@ -14,19 +14,23 @@ from yaml import YAMLError
 from steadfit import paths
 from steadfit.errors import SettingError, UserError, at, suggest
 from steadfit.models.registry import KINDS, built_in_arguments, kind_of
-from steadfit.networks.user_code import is_own, own_code_hash
+from steadfit.networks.user_code import is_user_code, user_code_hash
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.network import BackboneSettings, DenseSettings, PretrainedSettings
 from steadfit.schema.run import Augment, Component, EarlyStopping, NetworkRun, OptimizerSettings, RunSettings, flatten
 from steadfit.stages.configure.params import override, refuse_unknown_keys, validate, with_values
+from steadfit.tasks.interface import Task
+from steadfit.tasks.registry import TASKS, find_metric
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
-FOR_TASKS = {"regression": "for_numbers", "multilabel": "for_labels"}  # blocks in conf/ that override their neighbours
-NO_SETTINGS = {"own_code", "on_table", "by_task", "fold_settings"}
+NO_SETTINGS = {"user_code", "on_table", "by_task", "notes", "fold_settings"}
 FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes", "threshold", "baseline", "by_fold")
+PROBE_AS_DENSE = (
+    "Beside columns, `probe` trains the network of `dense`, on the columns and on scores from the frozen backbone. "
+    "A probe's single layer could not weigh an image by a column."
+)
 # These decide how the examples are read, or what all folds share.
 SAME_IN_ALL_FOLDS = ("ignore", "encoder", "backbone", "model.backbone", "image_size", "train_share", "coverage")
-BY_METRIC = {"name": "by_metric", "_target_": "steadfit.networks.losses.NumberLoss"}
 
 
 def resolve_run(
@@ -39,9 +43,10 @@ def resolve_run(
     """
     _refuse_misplaced_keys(entry)
     refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - NO_SETTINGS)
-    settings, baseline = _resolve(entry, metrics, tables, beside_images, "classification")
-    by_task = {task: _resolve(entry, metrics, tables, beside_images, task)[0] for task in FOR_TASKS}
-    differing = {task: own.model_dump(mode="json") for task, own in by_task.items() if own != settings}
+    first, *others = TASKS.values()  # only `preprocess` finds out which one the dataset has
+    settings, baseline = _resolve(entry, metrics, tables, beside_images, first)
+    by_task = {task.name: _resolve(entry, metrics, tables, beside_images, task)[0] for task in others}
+    differing = {name: variant.model_dump(mode="json") for name, variant in by_task.items() if variant != settings}
     return settings.model_copy(update={"by_task": differing}), baseline
 
 
@@ -50,7 +55,7 @@ def _resolve(
     metrics: dict[str, Any],
     tables: Collection[str],
     beside_images: Collection[str],
-    task: str,
+    task: type[Task],
 ) -> tuple[RunSettings, Any]:
     if (changes := entry.get("by_fold")) is not None:
         common = {key: value for key, value in entry.items() if key != "by_fold"}
@@ -65,16 +70,15 @@ def _resolve(
     dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
     names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
-    if recipe == "probe" and dataset in beside_images:  # one layer could not weigh an image by a column
-        entry, recipe = _with_dense_head(entry), "dense"
+    if recipe == "probe" and dataset in beside_images:
+        entry, recipe, names["notes"] = _with_dense_head(entry), "dense", [PROBE_AS_DENSE]
     defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe}") | names
     for_tables = defaults.pop("for_tables", {})
     defaults = _specialised(defaults, task)
     if dataset in tables:
-        defaults = override(defaults, {key: own for key, own in for_tables.items() if key not in FOR_TASKS.values()})
-        defaults = override(defaults, for_tables.get(FOR_TASKS.get(task), {}))
-    if task == "regression" and "loss" not in entry and defaults["loss"]["name"] == "cross_entropy":
-        defaults["loss"] = BY_METRIC
+        defaults = override(override(defaults, _without_task_blocks(for_tables)), for_tables.get(task.recipe_block, {}))
+    if task.default_loss and "loss" not in entry and defaults["loss"]["name"] == "cross_entropy":
+        defaults["loss"] = task.default_loss
     given = {key: value for key, value in entry.items() if key != "search"}
 
     # The nearest budget wins: `steps` in a recipe replaces the default `epochs`, and either one in an entry both.
@@ -119,8 +123,8 @@ def _resolve(
     if isinstance(settings, NetworkRun):
         _refuse_what_cannot_train(settings)
         targets = {group: getattr(settings, group).target for group in GROUPS}
-        own_code = {group: own_code_hash(target) for group, target in targets.items() if is_own(target)}
-        settings = settings.model_copy(update={"own_code": own_code})
+        user_code = {group: user_code_hash(target) for group, target in targets.items() if is_user_code(target)}
+        settings = settings.model_copy(update={"user_code": user_code})
     return settings, baseline
 
 
@@ -139,15 +143,22 @@ def refuse_shared_keys(keys: Iterable[str]) -> None:
 
 
 def _with_dense_head(entry: dict[str, Any]) -> dict[str, Any]:
+    """A probe's entry as one for `dense`, whose `backbone` stands beside `model` and not in it."""
+    if "image_size" in entry:
+        raise SettingError("cannot be set for a run with images beside columns. Set it on the dataset.", "image_size")
     model = dict(entry["model"]) if isinstance(entry.get("model"), dict) else {}
     return {"backbone": model.pop("backbone", None)} | entry | {"model": model}
 
 
-def _specialised(block: dict[str, Any], task: str) -> dict[str, Any]:
+def _specialised(block: dict[str, Any], task: type[Task]) -> dict[str, Any]:
     """With each of the task's blocks in it applied, and those of other tasks dropped."""
-    plain = {key: _specialised(own, task) if isinstance(own, dict) else own for key, own in block.items()}
-    changes = {own: plain.pop(key, {}) for own, key in FOR_TASKS.items()}
-    return override(plain, changes.get(task, {}))
+    inner = {key: _specialised(value, task) if isinstance(value, dict) else value for key, value in block.items()}
+    return override(_without_task_blocks(inner), inner.get(task.recipe_block or "", {}))
+
+
+def _without_task_blocks(block: dict[str, Any]) -> dict[str, Any]:
+    task_blocks = [task.recipe_block for task in TASKS.values()]
+    return {key: value for key, value in block.items() if key not in task_blocks}
 
 
 def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:
@@ -174,6 +185,8 @@ def _check_blend(schema: type[RunSettings], targets: list[str]) -> None:
 def _refuse_what_cannot_train(settings: NetworkRun) -> None:
     """What torch would refuse later, found without importing it."""
     optimizer, network = settings.optimizer, built_in_arguments(settings.model)
+    if settings.metric != "auto" and (settings.early_stopping.target or 0) > find_metric(settings.metric).bounds[1]:
+        raise SettingError("needs an `early_stopping.target` of at most 1, such as 0.99.")
     if isinstance(network, PretrainedSettings) and settings.scaling != "unit":
         raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
     if optimizer.target == "torch.optim.SGD" and optimizer.nesterov and not optimizer.momentum:

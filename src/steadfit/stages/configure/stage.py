@@ -78,7 +78,7 @@ def resolve() -> dict[Path, Config]:
                 check_beside_images(runs[name])
             elif shape := shapes[runs[name].dataset]:
                 check_input(runs[name], shape)
-            for group in runs[name].plain().get("own_code", ()):
+            for group in runs[name].plain().get("user_code", ()):
                 with at(group):
                     refuse_outside_imports(getattr(runs[name], group).target)
             if "search" in entry:

@@ -8,10 +8,12 @@ import numpy as np
 
 from steadfit.data.store import Store
 from steadfit.inputs.interface import Preview
-from steadfit.machine import side_by_side
+from steadfit.machine import thread_map
 from steadfit.models.trained.predictor import Predictor
 from steadfit.schema.processed import SplitName
 from steadfit.statistics.intervals import ALPHA, Interval, student
+from steadfit.targets import Targets
+from steadfit.tasks.registry import stored_targets
 
 ANSWERS = 40_000  # that the model is asked for, over all columns. Rows and repeats are cut to fit.
 MIN_ROWS, MAX_REPEATS = 100, 10
@@ -34,6 +36,11 @@ class BestSeed:
     @property
     def rows(self) -> np.ndarray:
         return self.store.held_out("test")[0]
+
+    @cached_property
+    def targets(self) -> Targets:
+        """Of the test examples."""
+        return stored_targets(self.store, self.rows)
 
     @property
     def left_out(self) -> set[str]:
@@ -73,7 +80,7 @@ def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]
             rises[name][own] = after.mean(0) - before
 
     encoded = {own: predictor.folds[own].encode(store.x.take(rows[folds == own], axis=0)) for own in np.unique(folds)}
-    side_by_side(in_fold, [*encoded])
+    thread_map(in_fold, [*encoded])
 
     units = store.groups(rows)  # a group's rows, and a row that several folds validate on, are one observation
     degrees = max(int(units.max()), 1)

@@ -30,18 +30,20 @@ def worst_mistakes(seed: BestSeed) -> list[Why] | None:
     worst = np.argsort(-task.losses(y, outputs), kind="stable")
     for place in worst[wrong[worst].any(axis=1)][:MISTAKES]:
         # Of several labels, it is the surest mistake.
-        output = predicted[place] if task.exclusive else np.argmax(wrong[place] * np.abs(outputs[place, : task.width]))
+        output = (
+            predicted[place] if task.is_single_label else np.argmax(wrong[place] * np.abs(outputs[place, : task.width]))
+        )
         answer, label = answer_of(seed.predictor, [seed.predictor.folds[folds[place]]]), task.shown(y[[place]])[0]
         (own,) = reasons_for(answer, store.x.take(rows[[place]], axis=0), np.array([output]))
         label, given = label if isinstance(label, str) else significant(label), task.shown(predicted[[place]])[0]
-        cards.append(why(store.examples["example"].iloc[rows[place]], own, store.info.classes, given, label))
+        cards.append(why(store.examples["example"].iloc[rows[place]], own, task, given, label))
     return cards or None
 
 
 def directions(seed: BestSeed) -> list[Direction]:
     """Partial dependence: the mean answer for validation rows, if they all had each of a column's values in turn."""
     store, fold, found = seed.store, seed.predictor.folds[0], []
-    columns = {column.name: column for column in fold.input.columns if not column.format.text}
+    columns = {column.name: column for column in fold.input.columns if not column.is_text}
     names = [name for name, rise in seed.importance.items() if rise.low > 0 and name in columns][:COLUMNS]
     if not names:
         return []
@@ -54,12 +56,18 @@ def directions(seed: BestSeed) -> list[Direction]:
         changed[..., parts[name]] = x[places][:, None, parts[name]]
         values = fold.task.values(fold.outputs_of(np.concatenate(changed)))[:, : fold.task.width]
         means = values.reshape(len(places), -1, fold.task.width).mean(axis=1)
-        output = store.info.positive if fold.task.exclusive and len(classes) == 2 else np.ptp(means, axis=0).argmax()
-        own = means[:, output]
-        shares = own if classes else (own - min(own.min(), 0)) / (max(own.max(), 0) - min(own.min(), 0) or 1)
+        output = (
+            store.info.positive if fold.task.is_single_label and len(classes) == 2 else np.ptp(means, axis=0).argmax()
+        )
+        values = means[:, output]
+        if fold.task.gives_probabilities:
+            answer, shares, shown = classes[output], values, [f"{value:.0%}" for value in values]
+        else:
+            lowest, highest = min(values.min(), 0), max(values.max(), 0)
+            answer, shares = None, (values - lowest) / (highest - lowest or 1)
+            shown = [significant(value, 3) for value in values]
         said = [text.partition(" ")[2] for text in statements(columns[name], rows[name].iloc[places])]
-        shown = [f"{value:.0%}" if classes else significant(value, 3) for value in own]
-        found.append(Direction(name, classes[output] if classes else None, [*zip(said, shown, shares, strict=True)]))
+        found.append(Direction(name, answer, [*zip(said, shown, shares, strict=True)]))
     return found
 
 

@@ -27,6 +27,7 @@ from steadfit.stages.evaluate.suspects import find_label_suspects, find_suspects
 from steadfit.statistics.intervals import Interval, TestSet, label_rates, share_inside
 from steadfit.statistics.subgroups import score_subgroups
 from steadfit.statistics.verdicts import NEGLIGIBLE, NEGLIGIBLE_SHARE
+from steadfit.targets import Targets
 from steadfit.tasks.classification.task import confidence_of, decision_weights, reliability
 from steadfit.tasks.regression.task import ANSWER
 
@@ -92,15 +93,15 @@ def advice(metric: Metric, growth: Growth) -> str:
     return f"More data should help this model: {change} by {size}."
 
 
-def intervals_held(y: np.ndarray, outputs: np.ndarray, groups: np.ndarray) -> list[Held]:
+def intervals_held(targets: Targets, outputs: np.ndarray) -> list[Held]:
     """Over all examples, and then for each fifth of them, from the lowest predictions up."""
     order = np.argsort(outputs[:, 0], kind="stable")
 
     def held(own: np.ndarray) -> Held:
         predicted, low, high = outputs[own].T
-        return Held(predicted[0], predicted[-1], np.mean(high - low), share_inside(y[own], outputs[own], groups[own]))
+        return Held(predicted[0], predicted[-1], np.mean(high - low), share_inside(targets.take(own), outputs[own]))
 
-    return [*map(held, [order, *(np.array_split(order, PARTS) if len(y) >= PARTS * FEWEST else [])])]
+    return [*map(held, [order, *(np.array_split(order, PARTS) if len(targets) >= PARTS * FEWEST else [])])]
 
 
 def find_outliers(store: Store, outputs: dict[SplitName, np.ndarray]) -> Suspects:
@@ -120,13 +121,13 @@ def subgroups_section(seed: BestSeed) -> SubgroupReport | None:
     """With no `subgroups`, the file has only its header."""
     store, rows, manifest = seed.store, seed.rows, seed.predictor.manifest
     own, columns = Predictions(store.y[rows], seed.outputs(), seed.predicted, manifest.positive), store.subgroups(rows)
-    report = SubgroupReport(score_subgroups(columns, own, store.groups(rows), manifest, manifest.measure))
+    report = SubgroupReport(score_subgroups(columns, own, seed.targets.groups, seed.predictor.task, manifest.measure))
     report.write(seed.folder / paths.SUBGROUPS)
     return report if columns else None
 
 
 def _decision(seed: BestSeed) -> TwoClasses | None:
-    info, labels, log_probs = seed.store.info, seed.store.y[seed.rows], seed.outputs()
+    info, labels, log_probs = seed.store.info, seed.targets.y, seed.outputs()
     if not len(info.classes) == len(np.unique(labels)) == 2:
         return None
     members, log_odds = positive_against_rest(labels, log_probs, info.positive)
@@ -187,7 +188,7 @@ def _labels(seed: BestSeed) -> Labels:
         Predictions(store.y[rows], seed.outputs(), seed.predicted),
         predictor.task.values(predictor.decision),
     )
-    rates = label_rates(own, store.groups(rows))
+    rates = label_rates(seed.targets, seed.predicted)
     return describe_labels(
         store.info.classes, own, thresholds, rates, lambda index: seed.preview(rows[index]), seed.left_out
     )
@@ -214,18 +215,16 @@ SECTIONS: dict[str, Callable[[BestSeed], Any]] = {
     "classes": _classes,
     "suspects": _suspects,
     "errors": _errors,
-    "intervals": lambda seed: intervals_held(seed.store.y[seed.rows], seed.outputs(), seed.store.groups(seed.rows)),
+    "intervals": lambda seed: intervals_held(seed.targets, seed.outputs()),
     "outliers": _outliers,
-    "confidence": lambda seed: reliability(
-        seed.store.y[seed.rows] == seed.outputs().argmax(1), confidence_of(seed.outputs())
-    ),
+    "confidence": lambda seed: reliability(seed.targets.y == seed.outputs().argmax(1), confidence_of(seed.outputs())),
     "labels": _labels,
     "reasons": worst_mistakes,
     "subgroups": subgroups_section,
     "growth": growth_section,
     "label_suspects": _label_suspects,
     "label_confidence": lambda seed: reliability(
-        seed.store.y[seed.rows].ravel(), seed.predictor.task.values(seed.outputs()).ravel()
+        seed.targets.y.ravel(), seed.predictor.task.values(seed.outputs()).ravel()
     ),
     "abstention": lambda seed: {
         split: abstention(seed.store, split, seed.outputs(split), seed.predictor) for split in seed.all_outputs

@@ -54,7 +54,7 @@ def evaluate(run: str) -> None:
     if len(seeds) > 1:
         metrics["ensemble"], _ = scores({split: task.combine(outputs[split]) for split in HELD_OUT}, decisions.mean(0))
     write_json(folder / paths.METRICS, metrics)
-    predicted = np.array([own for _, own in each], np.int32 if task.exclusive else None)
+    predicted = np.array([own for _, own in each], np.int32 if task.is_single_label else None)
     np.save(folder / paths.PREDICTED, predicted)
     _write_predictions(folder / paths.PREDICTIONS, predictors[0], store, outputs["test"], predicted)
     curves = pd.DataFrame(point.model_dump() for point in mean_history(manifest.fits))

@@ -29,7 +29,7 @@ def find_suspects(store: Store, log_probs: dict[SplitName, np.ndarray], training
     usual = answers.groupby("label")["of_label"].median()
     clarity, inputs = np.minimum(answers["label"].map(usual), answers["predicted"].map(usual)), store.info.input
     answers["doubtful"] = (clarity >= CLEAR) & (answers["of_label"] < UNLIKELY)
-    if inputs.kind == "image" or all(column.format.text for column in inputs.columns):
+    if inputs.kind == "image" or all(column.is_text for column in inputs.columns):
         answers["doubtful"] |= (clarity >= FAIR) & (answers["of_label"] < VERY_UNLIKELY)
     return Suspects(
         ranked=answers[answers["predicted"] != answers["label"]].sort_values(["of_label", "row"]),

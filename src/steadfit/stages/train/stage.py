@@ -18,7 +18,7 @@ from steadfit.models.trained.weights import save_weights
 from steadfit.networks.monitor import Diverged, FitEvent, Monitor
 from steadfit.report.progress import FitKey, Progress, layer_table
 from steadfit.schema.model import Fit, Times, mean_history
-from steadfit.schema.processed import Target
+from steadfit.schema.processed import TargetSpec
 from steadfit.schema.run import NetworkRun, RunSettings, TorchRun
 from steadfit.stages.train.fitting import as_one_model, fit, prepare, refitted, shared_arrays
 from steadfit.stages.train.growth import growth
@@ -133,7 +133,7 @@ def _fit_all(run: str, estimator: Estimator, folds: Folds, keys: list[FitKey], d
 def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Folds, fits: Fits) -> None:
     info = folds.store.info
     manifest = Manifest(
-        **info.model_dump(include=Target.model_fields.keys() - {"format"}),
+        **info.model_dump(include=TargetSpec.model_fields.keys() - {"format"}),
         model=estimator.spec,
         by_fold=[estimator.of(number).spec for number in range(len(folds)) if settings.by_fold],
         inputs=folds.inputs,

@@ -25,8 +25,8 @@ def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(np.exp(found.x))
 
 
-def fit_shift(logits: np.ndarray, labels: np.ndarray, unweighting: np.ndarray) -> np.ndarray:
-    """As much of `unweighting` as gives the lowest log loss.
+def fit_shift(logits: np.ndarray, labels: np.ndarray, logit_correction: np.ndarray) -> np.ndarray:
+    """As much of `logit_correction` as gives the lowest log loss.
 
     Class weights lose their effect as a network learns its examples by heart. To undo them in full would then make
     the rare classes too unlikely.
@@ -34,9 +34,11 @@ def fit_shift(logits: np.ndarray, labels: np.ndarray, unweighting: np.ndarray) -
 
     def cost(guess: np.ndarray) -> float:
         part, log_scale = guess
-        return _cost(logits + part * unweighting, labels, log_scale) + SHIFT_PENALTY * (1 - part) ** 2
+        return _cost(logits + part * logit_correction, labels, log_scale) + SHIFT_PENALTY * (1 - part) ** 2
 
-    return unweighting * scipy.optimize.minimize(cost, np.array([1.0, 0.0]), bounds=[(0, 1), (-5, 3)], tol=1e-5).x[0]
+    return (
+        logit_correction * scipy.optimize.minimize(cost, np.array([1.0, 0.0]), bounds=[(0, 1), (-5, 3)], tol=1e-5).x[0]
+    )
 
 
 def _cost(logits: np.ndarray, labels: np.ndarray, log_scale: float) -> float:

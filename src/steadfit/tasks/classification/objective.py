@@ -39,14 +39,14 @@ def class_objective(
     loss = new_loss(weight=sizes.sum() / (len(sizes) * sizes.clamp(min=1))) if weighted else new_loss()
     if smooth_to_shares and type(loss) is nn.CrossEntropyLoss and loss.label_smoothing:
         loss = SmoothedCrossEntropy(loss, sizes)
-    unweighting = np.log(known / known.max()) * weighted
+    logit_correction = np.log(known / known.max()) * weighted
 
     def score(logits: np.ndarray, labels: np.ndarray) -> float:
-        log_probs = torch.from_numpy(logits + unweighting).log_softmax(1).numpy()
+        log_probs = torch.from_numpy(logits + logit_correction).log_softmax(1).numpy()
         predicted = (log_probs + offsets_for_metric(metric, counts, labels, log_probs)).argmax(1)
         return metric.score(Predictions(labels, log_probs, predicted, positive))
 
-    return Objective(loss, _hits, metric, score, unweighting if weighted else None, is_weighted=weighted)
+    return Objective(loss, _hits, metric, score, logit_correction if weighted else None, is_weighted=weighted)
 
 
 def _hits(logits: Tensor, labels: Tensor) -> Tensor:

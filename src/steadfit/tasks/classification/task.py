@@ -26,7 +26,7 @@ from steadfit.metrics.classes import (
 )
 from steadfit.metrics.goals import Goal
 from steadfit.schema.model import Threshold
-from steadfit.schema.processed import DatasetInfo, Target, is_imbalanced
+from steadfit.schema.processed import DatasetInfo, TargetSpec, is_imbalanced
 from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.tasks.classification.calibration import (
     choose_threshold,
@@ -35,15 +35,21 @@ from steadfit.tasks.classification.calibration import (
     fit_weights,
     offsets_for_metric,
 )
-from steadfit.tasks.interface import Calibration, Constant, Objective, Task
+from steadfit.tasks.interface import Calibration, Constant, Objective, Rate, TargetTransform, Task, Words
 
 if TYPE_CHECKING:
     from torch import nn
 
 CALIBRATION_BINS = 10
+MOST_RATED_CLASSES = 10  # with more, subgroups are not compared class by class
 
 
 class Classification(Task):
+    name = "classification"
+    form = "classes"
+    words = Words("classes", "Class", "classes", "classifier", "is right")
+    data_module = f"{__package__}.dataset"
+    metrics = choices = CLASS_METRICS
     sections = (
         "decision",
         "classes",
@@ -57,15 +63,17 @@ class Classification(Task):
         "abstention",
     )
     loss = LOG_LOSS
-    dtype, exclusive = "<f4", True
+    dtype = "<f4"
+    gives_probabilities = is_single_label = may_refit = True
 
-    def __init__(self, target: Target) -> None:
-        self.classes, self.positive, self.width = target.classes, target.positive, len(target.classes)
+    def __init__(self, target: TargetSpec) -> None:
+        super().__init__(target)
+        self.positive, self.class_values = target.positive, target.class_values
+        self.width = self.answer_width = len(self.classes)
         self.about = f"{self.width:,} classes"
-        self.answer_width, self.class_values = self.width, target.class_values
 
-    def strata(self, y: np.ndarray) -> np.ndarray:
-        return y
+    def strata_names(self, info: DatasetInfo) -> list[str]:
+        return self.classes
 
     def default_metric(self, counts: Sequence[int]) -> Metric:
         return BALANCED_ACCURACY if is_imbalanced(counts) else ACCURACY
@@ -77,6 +85,9 @@ class Classification(Task):
             raise UserError(f"`{metric.name}` needs two classes in each validation and test set. Use another metric.")
         if settings.threshold and self.width != 2:
             raise SettingError(f"needs two classes, and the dataset has {self.width}. Remove it.", "threshold")
+
+    def target_transform(self, metric: Metric, y_train: np.ndarray, any_loss: bool) -> TargetTransform:
+        return TargetTransform("log_loss")
 
     def for_heads(self, metric: Metric, y_train: np.ndarray) -> np.ndarray:
         return y_train[:, None] == np.arange(self.width == 2, self.width)
@@ -93,9 +104,9 @@ class Classification(Task):
     def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
         return {"loss": log_losses(y, outputs).mean(), "accuracy": np.mean(outputs.argmax(1) == y)}
 
-    def calibrate(self, raw: np.ndarray, y: np.ndarray, unweighting: np.ndarray | None = None) -> Calibration:
+    def calibrate(self, raw: np.ndarray, y: np.ndarray, logit_correction: np.ndarray | None = None) -> Calibration:
         logits = raw.astype(float)
-        shift = fit_shift(logits, y, unweighting) if unweighting is not None else np.zeros(self.width)
+        shift = fit_shift(logits, y, logit_correction) if logit_correction is not None else np.zeros(self.width)
         logits += shift
         return Calibration(np.array([fit_scale(logits, y)]), shift)
 
@@ -165,6 +176,23 @@ class Classification(Task):
         shares = np.maximum(counts, 0.5) / sum(counts)
         return Constant(np.log(shares), shares.argmax(), self.classes[shares.argmax()])
 
+    def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return (predicted != y).astype(float)
+
+    def rates(self, predictions: Predictions, metric: Metric) -> list[Rate]:
+        y, predicted = predictions.targets, predictions.predicted
+        rates = [Rate("accuracy", "accuracy", 1, np.arange(len(y)), y == predicted, y)]
+        if self.width == 2:
+            return rates + _class_rates(y, predicted, self.positive, "", "", weight=1)
+        if self.width <= MOST_RATED_CLASSES:
+            for label, name in enumerate(self.classes):
+                rates += _class_rates(y, predicted, label, f"_{name}", f' for "{name}"', weight=1 / self.width)
+        return rates
+
+    def metric_for(self, metric: Metric, y: np.ndarray) -> Metric:
+        """Most metrics weigh the classes against each other, which takes two."""
+        return ACCURACY if metric.is_share and not np.ptp(y) else metric
+
     def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
         by_member = zip(raw, weights.astype(np.float32)[:, None], strict=True)
         parts = [graph.add("Mul", graph.add("Softmax", logits), weight) for logits, weight in by_member]
@@ -175,6 +203,21 @@ class Classification(Task):
         mean = graph.add("Mean", *by_fold, output=graph.output("probabilities", np.float32, self.width))
         weighted = graph.add("Mul", mean, decision_weights(decision).astype(np.float32))
         graph.add("ArgMax", weighted, axis=1, keepdims=0, output=graph.output("predicted_class", np.int64))
+
+    def describe_outputs(self, settings: dict[str, Any]) -> str:
+        return (
+            f"`probabilities` is float32 of shape (batch, {self.width}), in the order of `classes.json`. "
+            "`predicted_class` is the index of the answer. The row Threshold above says how it is chosen."
+        )
+
+
+def _class_rates(y: np.ndarray, predicted: np.ndarray, label: int, suffix: str, of: str, weight: float) -> list[Rate]:
+    """One class's recall and false alarms. `suffix` ends their names, and `of` their titles."""
+    answered, members, others = predicted == label, np.flatnonzero(y == label), np.flatnonzero(y != label)
+    return [
+        Rate(f"recall{suffix}", f"recall{of}", 1, members, answered[members], y[members], weight),
+        Rate(f"false_alarms{suffix}", f"false-alarm rate{of}", 0, others, answered[others], y[others], weight),
+    ]
 
 
 def decision_weights(offsets: np.ndarray) -> np.ndarray:

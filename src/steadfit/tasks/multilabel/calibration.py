@@ -10,14 +10,14 @@ SHARED_PENALTY, OWN_PENALTY = np.array([4.0, 1.0]), np.array([50.0, 10.0])
 LEAST_THRESHOLD = 0.02  # below it, a label that the model knows nothing of would be given to every example
 
 
-def fit_calibration(logits: np.ndarray, y: np.ndarray, unweighting: np.ndarray | float) -> Calibration:
+def fit_calibration(logits: np.ndarray, y: np.ndarray, logit_correction: np.ndarray | float) -> Calibration:
     """Platt's scaling. A label departs from the others only as far as its own examples speak for it."""
-    logits = logits.astype(float) + unweighting
+    logits = logits.astype(float) + logit_correction
     centres = np.average(logits, axis=0, weights=y + (y.sum(axis=0) + 1) / len(y))  # halfway to the label's examples
     logits -= centres
     shared = _newton(logits, y, centres, np.array([[1.0], [0.0]]), SHARED_PENALTY)
     scale, shift = _newton(logits, y, centres, shared.repeat(y.shape[1], axis=1), OWN_PENALTY)
-    return Calibration(scale, unweighting - centres + (centres + shift) / scale)
+    return Calibration(scale, logit_correction - centres + (centres + shift) / scale)
 
 
 def _newton(x: np.ndarray, y: np.ndarray, centres: np.ndarray, start: np.ndarray, penalty: np.ndarray) -> np.ndarray:

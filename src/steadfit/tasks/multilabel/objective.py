@@ -10,7 +10,7 @@ from steadfit.errors import UserError
 from steadfit.imports import scipy
 from steadfit.metrics import Metric
 from steadfit.schema.run import NetworkRun
-from steadfit.tasks.interface import Coding, Objective
+from steadfit.tasks.interface import Objective, TargetTransform
 
 
 class LabelLoss(nn.Module):
@@ -49,6 +49,8 @@ def label_objective(
         raise UserError(f"`{name}` is for one class for each example. Remove it.")
     balanced = settings.class_weights == "balanced"
     if name != "cross_entropy":
-        return Objective(new_loss(), None, metric, score, coding=Coding("labels"))
+        return Objective(new_loss(), None, metric, score, target_transform=TargetTransform("labels"))
     loss, start = LabelLoss(shares, settings.loss.label_smoothing or 0, balanced), scipy.special.logit(shares)
-    return Objective(loss, None, metric, lambda raw, y: score(raw + start, y), start, Coding("labels"), balanced)
+    return Objective(
+        loss, None, metric, lambda raw, y: score(raw + start, y), start, TargetTransform("labels"), balanced
+    )

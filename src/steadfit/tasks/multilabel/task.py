@@ -16,10 +16,20 @@ from steadfit.imports import scipy
 from steadfit.logits import sigmoid
 from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.labels import LABEL_METRICS, LOG_LOSS, MACRO_F1, MICRO_F1, log_losses
-from steadfit.schema.processed import JOIN, DatasetInfo, Target
+from steadfit.schema.processed import JOIN, DatasetInfo, TargetSpec
 from steadfit.schema.run import NetworkRun, RunSettings
+from steadfit.targets import join_labels, label_matrix
 from steadfit.tasks.classification.task import calibration_error
-from steadfit.tasks.interface import Calibration, Coding, Constant, Objective, Task, greedy_weights
+from steadfit.tasks.interface import (
+    Calibration,
+    Constant,
+    Objective,
+    Rate,
+    TargetTransform,
+    Task,
+    Words,
+    greedy_weights,
+)
 from steadfit.tasks.multilabel.calibration import f1_thresholds, fit_calibration
 
 if TYPE_CHECKING:
@@ -29,6 +39,11 @@ SHOWN = 5  # labels of a constant answer
 
 
 class Multilabel(Task):
+    name = "multilabel"
+    form = "labels"
+    words = Words("several labels", "Label", "labels", "model of several labels", "has fewer wrong labels")
+    data_module = f"{__package__}.dataset"
+    metrics, choices = LABEL_METRICS, LABEL_METRICS[:3]
     sections = (
         "labels",
         "reasons",
@@ -41,14 +56,17 @@ class Multilabel(Task):
     )
     loss = LOG_LOSS
     dtype = "<f4"
+    gives_probabilities = True
+    is_single_label = may_refit = False
+    recipe_block = "for_labels"
 
-    def __init__(self, target: Target) -> None:
-        self.labels = target.classes
-        self.width = self.answer_width = len(self.labels)
+    def __init__(self, target: TargetSpec) -> None:
+        super().__init__(target)
+        self.width = self.answer_width = len(self.classes)
         self.about = f"{self.width:,} labels"
 
-    def strata(self, y: np.ndarray) -> np.ndarray:
-        return rarest_labels(y)
+    def strata_names(self, info: DatasetInfo) -> list[str]:
+        return [*self.classes, "(no label)"]
 
     def default_metric(self, counts: Sequence[int]) -> Metric:
         return MICRO_F1
@@ -60,8 +78,8 @@ class Multilabel(Task):
                     "does not apply to several labels, whose thresholds follow `metric`. Remove it.", key
                 )
 
-    def coding(self, metric: Metric, y_train: np.ndarray, any_loss: bool) -> Coding:
-        return Coding("labels")
+    def target_transform(self, metric: Metric, y_train: np.ndarray, any_loss: bool) -> TargetTransform:
+        return TargetTransform("labels")
 
     def for_heads(self, metric: Metric, y_train: np.ndarray) -> np.ndarray:
         return y_train
@@ -79,8 +97,8 @@ class Multilabel(Task):
     def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
         return {"loss": log_losses(y, outputs).mean()}
 
-    def calibrate(self, raw: np.ndarray, y: np.ndarray, unweighting: np.ndarray | None = None) -> Calibration:
-        return fit_calibration(raw, y, 0 if unweighting is None else unweighting)
+    def calibrate(self, raw: np.ndarray, y: np.ndarray, logit_correction: np.ndarray | None = None) -> Calibration:
+        return fit_calibration(raw, y, 0 if logit_correction is None else logit_correction)
 
     def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """By the squared error of the probabilities, which takes one pass over them however many blends are tried."""
@@ -112,18 +130,18 @@ class Multilabel(Task):
         return values > self.values(decision)
 
     def shown(self, y: np.ndarray) -> np.ndarray:
-        return joined(y, self.labels)
+        return join_labels(y[:, : self.width], self.classes)
 
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
-        by_label = zip(self.labels, values.T, strict=True)
+        by_label = zip(self.classes, values.T, strict=True)
         return {"predicted": self.shown(predicted), **{f"p_{name}": own for name, own in by_label}}
 
     def typed(self, shown: np.ndarray) -> np.ndarray:
-        return as_matrix(shown.tolist(), self.labels).astype(bool)
+        return label_matrix(shown.tolist(), self.classes).astype(bool)
 
     def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
         """Each label adds the more, the nearer it is to its threshold."""
-        log_odds = scipy.special.logit(np.column_stack([columns[f"p_{name}"] for name in self.labels]))
+        log_odds = scipy.special.logit(np.column_stack([columns[f"p_{name}"] for name in self.classes]))
         return self.values(-np.abs(log_odds - decision)).sum(axis=1)
 
     def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
@@ -138,7 +156,22 @@ class Multilabel(Task):
         return {"examples": len(y), "loss": scores["log_loss"], **scores, "ece": error}
 
     def constant(self, info: DatasetInfo) -> Constant:
-        return best_constant(np.array(info.counts["train"][: self.width]), info.size("train"), self.labels)
+        return best_constant(np.array(info.counts["train"][: self.width]), info.size("train"), self.classes)
+
+    def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return (predicted != y).sum(axis=1, dtype=float)
+
+    def rates(self, predictions: Predictions, metric: Metric) -> list[Rate]:
+        answered = predictions.predicted > 0
+        rows, labels = np.nonzero(predictions.targets)
+        other_rows, other_labels = np.nonzero(predictions.targets == 0)
+        return [
+            Rate("recall", "recall", 1, rows, answered[rows, labels], labels),
+            Rate("false_alarms", "false-alarm rate", 0, other_rows, answered[other_rows, other_labels], other_labels),
+        ]
+
+    def can_score(self, metric: Metric, y: np.ndarray) -> bool:
+        return bool(y.any())
 
     def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
         def mean(logits: list[str]) -> str:
@@ -152,6 +185,12 @@ class Multilabel(Task):
         mean = graph.add("Mean", *by_fold, output=graph.output("probabilities", np.float32, self.width))
         thresholds = self.values(decision).astype(np.float32)
         graph.add("Greater", mean, thresholds, output=graph.output("predicted", np.bool_, self.width))
+
+    def describe_outputs(self, settings: dict[str, Any]) -> str:
+        return (
+            f"`probabilities` is float32 of shape (batch, {self.width}), in the order of `classes.json`. "
+            "`predicted` is a boolean of that shape: whether each label is above its threshold."
+        )
 
 
 def _sigmoid(graph: Graph, logits: str) -> str:
@@ -172,22 +211,3 @@ def best_constant(counts: np.ndarray, examples: int, labels: list[str]) -> Const
     taken = order[: scores.argmax() + 1]
     shown = JOIN.join(labels[own] for own in taken[:SHOWN]) + f"{JOIN}…" * (len(taken) > SHOWN)
     return Constant(scipy.special.logit(shares_of(counts, examples)), np.isin(range(len(labels)), taken), shown)
-
-
-def rarest_labels(y: np.ndarray) -> np.ndarray:
-    """For each example. One with no label gets the number after the last."""
-    order = np.argsort(y.sum(axis=0), kind="stable")
-    return np.where(y.any(axis=1), order[y[:, order].argmax(axis=1)], y.shape[1])
-
-
-def joined(y: np.ndarray, labels: list[str]) -> np.ndarray:
-    names: Any = np.array(labels, object)
-    return np.array([JOIN.join(names[own]) for own in y.astype(bool)], object)
-
-
-def as_matrix(cells: list[str], labels: list[str]) -> np.ndarray:
-    """The reverse of `joined`."""
-    places, y = {name: place for place, name in enumerate(labels)}, np.zeros((len(cells), len(labels)), np.uint8)
-    for row, cell in enumerate(cells):
-        y[row, [places[name] for name in cell.split(JOIN) if name]] = 1
-    return y

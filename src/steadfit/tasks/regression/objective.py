@@ -8,26 +8,29 @@ from torch import nn
 from steadfit.errors import UserError
 from steadfit.metrics import Metric, Predictions
 from steadfit.schema.run import NetworkRun
-from steadfit.tasks.interface import Coding, Objective
+from steadfit.tasks.interface import Objective, TargetTransform
 
 FOR_CLASSES = ("cross_entropy", "hinge", "squared_error")
 
 
 def number_objective(
-    new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, coding: Coding
+    new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, target_transform: TargetTransform
 ) -> Objective:
     """A user's own loss gets the outputs and the coded targets, both (n, 1)."""
     if settings.loss.name in FOR_CLASSES:
         raise UserError(
             f"`{settings.loss.name}` is for classes. Remove it, and the loss follows the dataset's `metric`."
         )
-    decoding = coding.decoding
+    decoding = target_transform.decoding
     assert decoding
 
     def score(raw: np.ndarray, coded: np.ndarray) -> float:
         with np.errstate(divide="ignore"):  # a target of zero comes back from minus infinity
-            y, outputs = decoding.apply(np.log(coded) if coding.loss == "poisson" else coded), decoding.apply(raw)
+            y, outputs = (
+                decoding.apply(np.log(coded) if target_transform.loss == "poisson" else coded),
+                decoding.apply(raw),
+            )
         return metric.score(Predictions(y[:, 0], outputs, outputs[:, 0]))
 
-    loss = new_loss(coding.loss) if settings.loss.name == "by_metric" else new_loss()
-    return Objective(loss, None, metric, score, coding=coding)
+    loss = new_loss(target_transform.loss) if settings.loss.name == "by_metric" else new_loss()
+    return Objective(loss, None, metric, score, target_transform=target_transform)

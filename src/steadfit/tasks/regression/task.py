@@ -7,7 +7,7 @@ which the mean of the folds' intervals is narrowed, and then any bounds of the t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,10 +16,19 @@ from steadfit.graph import Graph
 from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.interface import significant
 from steadfit.metrics.numbers import MAE, NUMBER_METRICS, RMSE, RMSLE
-from steadfit.schema.processed import DatasetInfo, Target
+from steadfit.schema.processed import DatasetInfo
 from steadfit.schema.run import NetworkRun, RunSettings
-from steadfit.tasks.interface import Calibration, Coding, Constant, Objective, Task, greedy_weights
-from steadfit.tasks.regression.coding import coding_for, near_range, ranges
+from steadfit.tasks.interface import (
+    Calibration,
+    Constant,
+    Objective,
+    Rate,
+    TargetTransform,
+    Task,
+    Words,
+    greedy_weights,
+)
+from steadfit.tasks.regression.transform import near_range, transform_for
 
 if TYPE_CHECKING:
     from torch import nn
@@ -28,16 +37,22 @@ ANSWER = ("predicted", "low", "high")
 
 
 class Regression(Task):
+    name = "regression"
+    form = "numbers"
+    words = Words("a number", "Target", "targets", "model of a number", "is closer")
+    data_module = f"{__package__}.dataset"
+    metrics = choices = NUMBER_METRICS
     sections = ("errors", "reasons", "intervals", "subgroups", "outliers", "importance", "growth", "learning")
     about = "a number"
     loss = MAE  # which one far-off example cannot carry
     width, answer_width, dtype = 1, len(ANSWER), "<f8"
+    gives_probabilities = is_single_label = False
+    may_refit = False  # an interval holds only for the very model that was validated
+    recipe_block = "for_numbers"
+    default_loss = {"name": "by_metric", "_target_": "steadfit.networks.losses.NumberLoss"}
 
-    def __init__(self, target: Target) -> None:
-        pass
-
-    def strata(self, y: np.ndarray) -> np.ndarray:
-        return ranges(y)
+    def strata_names(self, info: DatasetInfo) -> list[str]:
+        return info.ranges
 
     def default_metric(self, counts: Sequence[int]) -> Metric:
         return RMSE
@@ -51,27 +66,27 @@ class Regression(Task):
     def for_fit(self, y: np.ndarray, train_rows: np.ndarray) -> np.ndarray:
         return y.clip(*near_range(y[train_rows]))
 
-    def coding(self, metric: Metric, y_train: np.ndarray, any_loss: bool) -> Coding:
+    def target_transform(self, metric: Metric, y_train: np.ndarray, any_loss: bool) -> TargetTransform:
         if metric is RMSLE and y_train.min() < 0:
             raise SettingError("is judged by `rmsle`, which needs targets of 0 or more. Choose another `metric`.")
-        return coding_for(metric, y_train, any_loss)
+        return transform_for(metric, y_train, any_loss)
 
     def for_heads(self, metric: Metric, y_train: np.ndarray) -> np.ndarray:
-        return self.coding(metric, y_train, any_loss=False).encode(y_train)[:, None]
+        return self.target_transform(metric, y_train, any_loss=False).encode(y_train)[:, None]
 
     def objective(
         self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
     ) -> Objective:
         from steadfit.tasks.regression.objective import number_objective  # torch takes seconds to import
 
-        # Fine-tuning sets out from a probe, so it has to have the probe's coding.
+        # Fine-tuning sets out from a probe, so it has to transform the targets as the probe did.
         any_loss = settings.loss.name == "by_metric" and not settings.has_backbone
-        return number_objective(new_loss, settings, metric, self.coding(metric, y_train, any_loss))
+        return number_objective(new_loss, settings, metric, self.target_transform(metric, y_train, any_loss))
 
     def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
         return {"loss": np.mean(np.square(outputs[:, 0] - y)) / (y.var() or 1)}
 
-    def calibrate(self, raw: np.ndarray, y: np.ndarray, unweighting: np.ndarray | None = None) -> Calibration:
+    def calibrate(self, raw: np.ndarray, y: np.ndarray, logit_correction: np.ndarray | None = None) -> Calibration:
         return Calibration(np.ones(1), np.zeros(1))
 
     def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -131,6 +146,21 @@ class Regression(Task):
         mean = info.mean or 0.0
         return Constant(np.full(self.answer_width, mean), mean, significant(mean))
 
+    def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return np.abs(predicted - y)
+
+    def rates(self, predictions: Predictions, metric: Metric) -> list[Rate]:
+        y, predicted, (_, low, high) = predictions.targets, predictions.predicted, predictions.outputs.T
+        rows, one_stratum = np.arange(len(y)), np.zeros(len(y), int)
+        errors, prefix, of = predicted - y, "", ""
+        if metric is RMSLE:  # then a mistake counts by its ratio to the target
+            errors, prefix, of = np.log1p(predicted.clip(min=0)) - np.log1p(y.clip(min=0)), "log_", " of the logarithms"
+        return [
+            Rate(f"{prefix}mae", f"MAE{of}", 0, rows, np.abs(errors), one_stratum),
+            Rate(f"{prefix}bias", f"bias{of}", 0, rows, errors, one_stratum, signed=True),
+            Rate("coverage", "coverage", 1, rows, (low <= y) & (y <= high), one_stratum),
+        ]
+
     def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
         return graph.add("Sum", *(graph.add("Mul", own, weight) for own, weight in zip(raw, weights, strict=True)))
 
@@ -144,3 +174,9 @@ class Regression(Task):
             answer = graph.add("Where", near, bounds, answer)
         for place, name in enumerate(ANSWER):
             graph.add("Gather", answer, np.array(place), axis=1, output=graph.output(name, np.float64))
+
+    def describe_outputs(self, settings: dict[str, Any]) -> str:
+        return (
+            "`predicted`, `low` and `high` are float64 of shape (batch,), in the target's units. The last two should "
+            f"hold {100 * settings['coverage']:g}% of true values between them. `classes.json` is empty."
+        )

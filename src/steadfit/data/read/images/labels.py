@@ -55,11 +55,11 @@ def catalog_labels(folder: ImageFolder, source: Source) -> TableCatalog:
     files = files.dropna()
     target, *more = named.targets
     has_row_for_each_label = not more and (
-        settings.task == "multilabel" or lists_labels(table, files, target, settings.task)
+        settings.target_form == "labels" or lists_labels(table, files, target, settings.target_form)
     )
     if has_row_for_each_label:
         table = _gathered(table, files, target)
-        settings = settings.model_copy(update={"task": "multilabel"})
+        settings = settings.model_copy(update={"target_form": "labels"})
     files, problems = _once_each(table, files, [*named.targets, named.group, named.split])
     if has_row_for_each_label:
         del problems["listed_twice"]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from steadfit.data.checks.groups import returning_groups
 from steadfit.data.checks.order import latest_rows
-from steadfit.data.examples import Examples, Inputs, Prepared, Source, Target
+from steadfit.data.examples import Examples, Inputs, Prepared, Source, TargetColumn
 from steadfit.data.guess.columns import guess_column, rank_identifiers
 from steadfit.data.read.catalog import Catalog
 from steadfit.data.read.tables import audit, rows
@@ -30,7 +30,7 @@ class TableCatalog(Catalog):
 
     table: Table
     named: NamedColumns
-    target: Target
+    target: TargetColumn
     order: np.ndarray | None  # for `split.by`
     finds_groups: bool  # `group` is not set, so an identifier that repeats is the group
 
@@ -76,7 +76,7 @@ def _with_columns(examples: Examples, catalog: TableCatalog, kept: np.ndarray) -
     if catalog.order is not None:
         findings = [*examples.findings, latest_rows(named.by)]
         examples = replace(examples, findings=findings).assign(order=catalog.order[kept])
-    examples = _with_groups(examples, table, named, pd.factorize(target.strata[kept])[0], catalog.finds_groups)
+    examples = _with_groups(examples, table, named, pd.factorize(target.learnt.strata()[kept])[0], catalog.finds_groups)
     if not named.keep:
         return examples
     if IMAGE in map(canonical, named.keep):
@@ -84,7 +84,7 @@ def _with_columns(examples: Examples, catalog: TableCatalog, kept: np.ndarray) -
             f'names "{IMAGE}", which is what the images themselves are called. Rename that column.', "keep"
         )
     units = pd.factorize(examples.rows["group" if "group" in examples.rows else "copies"])[0]
-    columns = kept_columns(table, named, target.learnt(kept), units)
+    columns = kept_columns(table, named, replace(target.learnt.take(kept).renumbered(), groups=units))
     findings = examples.findings + audit.audit_columns(columns.table, columns.stored, columns.frame)
     return replace(examples, inputs=BesideColumns(examples.inputs, columns), findings=findings)
 

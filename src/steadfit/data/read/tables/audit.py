@@ -64,18 +64,18 @@ def audit_left_out(table: Table, named: NamedColumns, by_role: dict[str, list[st
         message = f"Left out of the inputs as {REASONS[role]}: {quoted(names)}. {advice}"
         level: Level = "warning" if role == "unread text" else "note"
         findings += finding_for(KINDS[role], level, message, names)
-    return findings + _main_input(table, named, by_role)
+    main = main_texts_left_out(table, named, by_role)
+    message = f"Most of the table's content is in {quoted(main)}, which is left out. The scores are without it."
+    return findings + _offering_types("main_input", "warning", message, dict.fromkeys(main, "text"), named)
 
 
-def _main_input(table: Table, named: NamedColumns, by_role: dict[str, list[str]]) -> list[Finding]:
+def main_texts_left_out(table: Table, named: NamedColumns, by_role: dict[str, list[str]]) -> list[str]:
     """A column of several words that holds most of what the table says. Names and addresses have a few words anyway."""
     spaces = dict.fromkeys(by_role.get("unread text", []), 2) | dict.fromkeys(by_role.get("person", []), 8)
     top = table.cells.head(1000).drop(columns=[*named.targets, *named.ignore])
     wordy = [name for name in spaces if top[name].str.count(" ").mean() >= spaces[name]]
     size = sum(cells.str.len().sum() for _, cells in top.items()) if wordy else 0
-    names = [name for name in wordy if top[name].str.len().sum() > size / 2]
-    message = f"Most of the table's content is in {quoted(names)}, which is left out. The scores are without it."
-    return _offering_types("main_input", "warning", message, dict.fromkeys(names, "text"), named)
+    return [name for name in wordy if top[name].str.len().sum() > size / 2]
 
 
 def _offering_types(kind: str, level: Level, message: str, types: dict[str, str], named: NamedColumns) -> list[Finding]:
@@ -123,7 +123,7 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame) -> lis
     findings += finding_for("shared_words", "note", f"{message} If not, call the column `text` in `types`.", words)
     findings += merged_spellings(table.cells, frame.select_dtypes("category").drop(columns=tags), "note")
     for column in stored.columns:
-        if column.kind == "category" and not column.format.text:
+        if column.kind == "category" and not column.is_text:
             findings += _rare_values(column, frame[column.name])
         if column.format.na_digests:
             items = _rows(table.cells.index[unparsed_rows(table, column.name, frame[column.name])])
@@ -165,7 +165,7 @@ def audit_encodings(table: Table, frame: pd.DataFrame, folds: list[tuple[np.ndar
         for column in spec.columns:
             values = frame[column.name]
             is_full = isinstance(column, CategoryColumn) and len(column.known) == encoding.MAX_CATEGORIES
-            if is_full and not column.format.text:
+            if is_full and not column.is_text:
                 counts = encoding.category_counts(values.take(train), column.format.separator)
                 capped |= {column.name: True} if (counts > 0).sum() > encoding.MAX_CATEGORIES else {}
             if isinstance(column, NumericColumn) and column.limits:

@@ -26,6 +26,7 @@ from steadfit.inputs.table.encoding import check_feature_limit, fit_encoding, no
 from steadfit.inputs.table.names import HIDDEN
 from steadfit.inputs.text.contacts import with_plain_marks
 from steadfit.schema.inputs import Headerless, StoredColumn, StoredTable, digest
+from steadfit.targets import Targets
 
 Columns = dict[str, tuple[StoredColumn, np.ndarray | pd.Categorical]]  # each with its values
 
@@ -37,8 +38,7 @@ class TableInputs:
     reading: Reading
     stored: StoredTable
     frame: pd.DataFrame  # the values of the `stored` columns
-    y: np.ndarray  # what a model learns: class indices, numbers, or a 0 or 1 for each label
-    units: np.ndarray  # numbers each row's group, or else its set of copies
+    targets: Targets  # where the table has no groups, each set of copies is one
     owners: np.ndarray  # numbers each row's person
 
     @property
@@ -66,7 +66,7 @@ class TableInputs:
     @property
     def few(self) -> int:
         """Texts go on gaining from more examples, and folds together learn from all of them."""
-        return 20_000 if any(column.format.text == "free" for column in self.stored.columns) else 10_000
+        return 20_000 if any(column.is_free_text for column in self.stored.columns) else 10_000
 
     def take(self, rows: np.ndarray) -> "TableInputs":
         """Reads the same input columns again, so that the other rows have no say in their types and categories."""
@@ -79,12 +79,11 @@ class TableInputs:
         stored, frame = stored_inputs(table, named, guesses, default_inputs(table, named, guesses))
         if not stored.columns:
             raise no_inputs(self.left_out | {"ignored": self.named.ignore})
-        y = np.unique(self.y[rows], return_inverse=True)[1] if self.y.dtype.kind == "i" else self.y[rows]
-        units, owners = self.units[rows], self.owners[rows]
-        return replace(self, table=table, stored=stored, frame=frame, y=y, units=units, owners=owners)
+        targets = self.targets.take(rows).renumbered()
+        return replace(self, table=table, stored=stored, frame=frame, targets=targets, owners=self.owners[rows])
 
     def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
-        table, named, y = self.table, self.named, self.y
+        table, named, targets = self.table, self.named, self.targets
         cells, frame, columns = table.cells.reset_index(drop=True), self.frame.copy(), []
         findings = []
         for column in self.stored.columns:
@@ -93,10 +92,10 @@ class TableInputs:
                 masked = read_texts(cells[name], column.format)
                 if column.format.only_words is None:
                     findings += audit.masked_contacts(
-                        name, int((masked != with_plain_marks(cells[name])).sum()), len(y)
+                        name, int((masked != with_plain_marks(cells[name])).sum()), len(targets)
                     )
                 cells[name], frame[name] = masked, pd.Categorical(masked)
-            elif column.kind == "category" and not (column.keep or column.format.text):
+            elif column.kind == "category" and not (column.keep or column.is_text):
                 column = hide_private(column, values.cat.codes.to_numpy(), self.owners)
                 frame[name] = values.cat.rename_categories(column.categories)
                 cells[name] = cells[name].mask(frame[name].str.contains(HIDDEN.strip(), regex=False), HIDDEN.strip())
@@ -107,23 +106,23 @@ class TableInputs:
         for name in self.identifiers:
             cells[name] = cells[name].mask(stray_notes(cells[name]) | stray_contacts(cells[name]), HIDDEN.strip())
         # `train` fits these again. Here they only show the user, before training, what it will drop or refuse.
-        folds = [(train, fit_encoding(stored, frame.take(train), y[train])) for train in training_rows]
+        folds = [(train, fit_encoding(stored, frame.take(train), targets.take(train))) for train in training_rows]
         for _, spec in folds:
-            check_feature_limit(spec, len(y))
-        texts = [column.name for column in stored.columns if column.format.text]
+            check_feature_limit(spec, len(targets))
+        texts = [column.name for column in stored.columns if column.is_text]
         shown = {*self.identifiers, *texts, *(name for _, spec in folds for name in spec.column_names)}
         cells = cells[[name for name in cells if name in shown]]
         numbers = {name: values.cat.codes if values.dtype == "category" else values for name, values in frame.items()}
         numbers |= {name: pd.util.hash_pandas_object(frame[name], index=False) for name in texts}
         x = np.stack([*numbers.values()], axis=1, dtype=np.float64)
-        findings += audit.audit_encodings(table, frame, folds) + audit_leaks(frame, y, self.units, folds, named)
+        findings += audit.audit_encodings(table, frame, folds) + audit_leaks(frame, targets, folds, named)
         return Prepared(stored, x, findings, cells, self.identifiers, self._carried("person"))
 
     def original(self, row: int) -> None:
         return None
 
 
-def kept_columns(table: Table, named: NamedColumns, y: np.ndarray, units: np.ndarray) -> TableInputs:
+def kept_columns(table: Table, named: NamedColumns, targets: Targets) -> TableInputs:
     """Only those in `keep`."""
     table = replace(table, cells=table.cells[[name for name in table.cells if name in (*named.targets, *named.keep)]])
     guesses = guess_columns(table, named)
@@ -133,7 +132,7 @@ def kept_columns(table: Table, named: NamedColumns, y: np.ndarray, units: np.nda
         )
     stored, frame = stored_inputs(table, named, guesses, {})
     reading = Reading({name: replace(guess, role="input") for name, guess in guesses.items()}, None, {})
-    return TableInputs(table, named._replace(group=None), reading, stored, frame, y, units, units)
+    return TableInputs(table, named._replace(group=None), reading, stored, frame, targets, targets.groups)
 
 
 def default_inputs(table: Table, named: NamedColumns, guesses: dict[str, Guess]) -> Columns:

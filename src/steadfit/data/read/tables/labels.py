@@ -10,9 +10,8 @@ from steadfit.data.guess.tags import SAMPLE, tag_separator
 from steadfit.data.read.tables.categories import unlisted
 from steadfit.data.read.tables.numbers import number_readings
 from steadfit.data.read.tables.table import NA_WORDS, Table
-from steadfit.data.read.tables.values import FALSE, TRUE
 from steadfit.errors import UserError
-from steadfit.inputs.table.names import canonical, tags_of
+from steadfit.inputs.table.names import FALSE, TRUE, canonical, tags_of
 
 MARKS = ";|\n、,/+&"  # which may part labels, as a space may
 COMBINED = 2  # times as many different cells as labels, beyond which the cells are surely combinations

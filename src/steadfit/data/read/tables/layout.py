@@ -111,7 +111,7 @@ def trim(table: Table, target: str | None = None, columns: Sequence[Column] = ()
     """
     filled = (table.cells != "").any(axis=1)
     body = replace(table, cells=table.cells[filled].drop(index=table.skipped, errors="ignore"))
-    is_prose = bool(columns) and all(column.format.text == "free" for column in columns)
+    is_prose = bool(columns) and all(column.is_free_text for column in columns)
     skipped = sorted({*table.skipped, *([] if is_prose else _footer(body, target))} - _known_rows(table, columns))
     kept = filled & ~filled.index.isin(skipped)
     if not kept.any():
@@ -127,12 +127,7 @@ def _known_rows(table: Table, columns: Sequence[Column]) -> set[int]:
     cells = pd.concat([table.cells.loc[table.skipped], last])
     rows: set[int] = set()
     for column, name in zip(columns, table.find(column.name for column in columns), strict=True):
-        if (
-            name
-            and isinstance(column, CategoryColumn)
-            and not column.format.text
-            and len({*column.categories} - {""}) > 1
-        ):
+        if name and isinstance(column, CategoryColumn) and not column.is_text and len({*column.categories} - {""}) > 1:
             words = {canonical(text) for text in column.categories if any(map(str.isalpha, text))}
             rows.update(cells.index[cells[name].map(canonical).isin(words)])
     return rows

@@ -208,9 +208,7 @@ class NewRows:
                 if isinstance(column, CategoryColumn)
                 else unparsed_rows(table, name, values)
             )
-            shown = (
-                masked_texts(read_texts(table.cells[name], column.format)) if column.format.text else table.cells[name]
-            )
+            shown = masked_texts(read_texts(table.cells[name], column.format)) if column.is_text else table.cells[name]
             cells[name] = shown.mask(is_private, HIDDEN.strip())
         return cells
 

@@ -13,6 +13,7 @@ import pandas as pd
 from steadfit.data.read.tables.categories import choose_match, read_categories
 from steadfit.data.read.tables.table import NA_WORDS, Table
 from steadfit.data.read.tables.values import MANY, distinct
+from steadfit.inputs.interface import rounded_for_hash
 from steadfit.inputs.table.names import canonical, category_key
 
 ROW_ID = r"[\w-]*\d[\w-]*"
@@ -35,9 +36,7 @@ def _stable_numbers(column: pd.Series) -> np.ndarray:
         values = np.where(empty, np.nan, np.where(np.isfinite(numbers), numbers, hashes))[column.cat.codes]
     else:
         values = column.to_numpy()
-    mantissa, exponent = np.frexp(values)
-    rounded = np.ldexp(np.round(mantissa * 2**36) / 2**36, exponent)  # a spreadsheet saves 15 digits of the 17
-    return np.where(np.isnan(rounded), np.inf, rounded + 0.0)  # adding zero turns -0.0 into 0.0
+    return rounded_for_hash(values)
 
 
 def find_copies(frame: pd.DataFrame) -> tuple[np.ndarray, float]:

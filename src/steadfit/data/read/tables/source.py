@@ -43,7 +43,7 @@ def examples_from_frame(frame: pd.DataFrame, source: Source, given: Given = None
 def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
     settings = source.settings
     named = named_columns(table, settings)
-    if settings.task == "multilabel" and not named.targets[1:]:
+    if settings.target_form == "labels" and not named.targets[1:]:
         compared = table.cells.columns.drop([*named.targets, *named.ignore]).tolist()
         table, first_rows = rows.with_merged_labels(table, named.targets[0], compared)
         given = given and [given[row] for row in first_rows]
@@ -53,9 +53,8 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
     guesses, people = reading.columns, reading.people
     stored, frame = stored_inputs(table, named, guesses, default)
     owners = units if groups.are_people(guesses) else copies.together
-    inputs = TableInputs(
-        table, named._replace(group=groups.column), reading, stored, frame, target.learnt(), units, owners
-    )
+    targets = replace(target.learnt, groups=units)
+    inputs = TableInputs(table, named._replace(group=groups.column), reading, stored, frame, targets, owners)
     if not stored.columns:
         raise no_inputs(inputs.left_out | {"ignored": named.ignore})
     findings = target.findings + audit.audit_left_out(table, named, inputs.left_out)

@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from steadfit.data.examples import Source, Target
+from steadfit.data.examples import Source, TargetColumn
 from steadfit.data.guess.columns import guess_column
 from steadfit.data.guess.quantities import numeric_kind
 from steadfit.data.read.kinds import split_named
@@ -15,6 +15,7 @@ from steadfit.data.read.tables.folder import Given
 from steadfit.data.read.tables.named import NamedColumns
 from steadfit.data.read.tables.table import Table
 from steadfit.data.read.tables.values import distinct, read_numeric
+from steadfit.data.read.targets.reader import read_target
 from steadfit.errors import UserError
 from steadfit.schema.dataset import ColumnType
 from steadfit.schema.processed import SplitName
@@ -24,9 +25,9 @@ UNDATED = 0.05  # of the rows may lack a place in the order. They count as the e
 
 def labelled_rows(
     table: Table, named: NamedColumns, given: Given, source: Source
-) -> tuple[Table, Target, Given, np.ndarray | None]:
+) -> tuple[Table, TargetColumn, Given, np.ndarray | None]:
     """The rows that have a target; that target; and their splits and order, where they have them."""
-    target = source.read_target(table, named.targets, named.targets[0] in named.types, source.settings.task)
+    target = read_target(table, named.targets, named.targets[0] in named.types, source.settings.target_form)
     explained = sum(finding.rows_left_out for finding in target.findings)
     target = target._replace(findings=audit_rows(table, named.targets, target.labelled, explained) + target.findings)
     table = replace(table, cells=table.cells[target.labelled])

@@ -18,13 +18,12 @@ from steadfit.data.read.tables.dates import date_readings
 from steadfit.data.read.tables.numbers import durations, number_readings, split_magnitudes, split_units
 from steadfit.data.read.tables.table import NA_WORDS, Table
 from steadfit.errors import UserError
+from steadfit.inputs.table.names import FALSE, TRUE
 from steadfit.inputs.text.contacts import masked_texts, with_plain_marks
 from steadfit.inputs.text.words import with_only
 from steadfit.schema.inputs import CategoryColumn, Column, ColumnFormat, NumericKind, digest
 
 MANY = 20  # different values; with fewer, a column is taken for a set of categories
-TRUE = ["true", "yes", "t", "y", "1", "1.0"]
-FALSE = ["false", "no", "f", "n", "0", "0.0"]
 YES_NO = ["true", "false", "yes", "no"]
 TOP_ROWS = 1000  # of other columns, which may settle an ambiguous one
 PLAIN, LIKE_THOUSANDS = r"^(-?\d{1,99}(\.\d+)?)?$", r"^-?[1-9]\d{0,2}\.\d{3}$"
@@ -138,7 +137,7 @@ def _read_as(table: Table, name: str, column: Column) -> np.ndarray | pd.Categor
         )
     if column.format.separator:
         return read_tags(table.cells[name], column.format.separator)
-    if column.format.text:
+    if column.is_text:
         return pd.Categorical(read_texts(table.cells[name], column.format))
     if column.kind == "category":
         known = column.known if isinstance(column, CategoryColumn) else []

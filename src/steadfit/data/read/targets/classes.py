@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.checks.amounts import is_amount
-from steadfit.data.examples import Target
+from steadfit.data.examples import TargetColumn
 from steadfit.data.guess.quantities import numeric_kind
 from steadfit.data.read.tables.audit import merged_spellings
 from steadfit.data.read.tables.categories import choose_match, read_categories
 from steadfit.data.read.tables.numbers import durations, number_readings, split_magnitudes, split_units
 from steadfit.data.read.tables.table import NA_WORDS, Table, row_name
-from steadfit.data.read.tables.values import FALSE, MANY, TRUE, YES_NO, are_booleans, distinct
+from steadfit.data.read.tables.values import MANY, YES_NO, are_booleans, distinct
 from steadfit.errors import UserError
-from steadfit.inputs.table.names import canonical, category_key, quoted
+from steadfit.inputs.table.names import FALSE, TRUE, canonical, category_key, known_classes, quoted
 from steadfit.schema.inputs import ColumnFormat, NumericKind
-from steadfit.schema.processed import ClassValue, Finding, finding_for
-from steadfit.tasks.classification.classes import MAX_CLASSES, known_classes
+from steadfit.schema.processed import MAX_CLASSES, ClassValue, Finding, finding_for
+from steadfit.targets import Targets
 
 FAR_OFF = 5  # times the span of the other numbered classes
 
@@ -30,7 +30,7 @@ class Quantity(Exception):
     """The column's numbers are no classes."""
 
 
-def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Target:
+def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> TargetColumn:
     """`as_written` keeps 01 apart from 1. `surely` takes the cells for classes whatever they look like."""
     labelled, kind, column_format = _labelled(table, name)
     marks = _missing_marks(table.cells[name][labelled]) if not as_written else []
@@ -70,7 +70,8 @@ def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Tar
     findings += _audit(name, cells, labels)
     if kind == "number" and not as_written and len(names) > 2:
         findings += _numbers_as_classes(name, surely, _is_continuous(numbers, counts))
-    return Target(labelled, in_order, by_class[labels.codes], labels.codes.astype(np.int64), findings)
+    learnt = Targets.of("classes", labels.codes.astype(np.int64)).renumbered()
+    return TargetColumn(labelled, in_order, by_class[labels.codes], learnt, findings)
 
 
 def read_new_labels(table: Table, name: str, classes: list[str]) -> list[str]:

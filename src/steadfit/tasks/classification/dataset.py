@@ -1,6 +1,6 @@
 """A dataset's classes: their order, what its splits need of them, and which of them a new label means."""
 
-import re
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,15 @@ import pandas as pd
 
 from steadfit.data.examples import TEST, TRAIN, VAL, Examples
 from steadfit.data.read.tables.categories import read_categories
-from steadfit.data.read.tables.values import FALSE, TRUE
 from steadfit.data.split import SPLIT_WORDS
 from steadfit.errors import SettingError, UserError, suggest
-from steadfit.inputs.table.names import category_key, quoted
+from steadfit.inputs.table.names import known_classes, natural_order, quoted
+from steadfit.metrics import Metric, Predictions
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.processed import ClassValue, DatasetInfo, Finding
+from steadfit.schema.processed import MAX_CLASSES, ClassValue, DatasetInfo, Finding
+from steadfit.tasks.classification.task import Classification, all_scores
+from steadfit.tasks.interface import UNKNOWN_PROBABILITY, Judged, TaskData
 
-MAX_CLASSES = 10_000
 MAX_UNKNOWN_CLASSES = 1000  # among new labels
 TINY_CLASS = 10  # training examples
 UNEVEN_RATIO = 3  # between the largest and the smallest class
@@ -29,11 +30,6 @@ def number_classes(examples: Examples) -> tuple[list[str], np.ndarray]:
     if len(classes) > MAX_CLASSES:
         raise SettingError(f"has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
     return classes, labels.reorder_categories(classes).codes.astype(np.int64)
-
-
-def natural_order(name: str) -> list[str | int]:
-    """Puts "2" before "10"."""
-    return [*(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))), -1, name]
 
 
 def describe(examples: Examples, folds: np.ndarray, settings: DatasetSettings) -> dict[str, Any]:
@@ -133,23 +129,6 @@ def audit_classes(info: DatasetInfo, examples: Examples, folds: np.ndarray, sett
     return findings
 
 
-def known_classes(labels: list[str], classes: list[str]) -> dict[str, int]:
-    """The class of each label that spells exactly one. The strictest comparison that finds one decides."""
-
-    def key(text: str, match: str) -> str:
-        return category_key(text.removesuffix(".") if match == "value" else text, match)
-
-    found: dict[str, int] = {}
-    sides = [name.lower() in TRUE for name in classes if name.lower() in TRUE + FALSE]
-    if len(classes) == len({*sides}) == 2:
-        found = {label: sides.index(label.lower() in TRUE) for label in labels if label.lower() in TRUE + FALSE}
-    for match in ("value", "text", "case"):
-        keys = pd.Series([key(name, match) for name in classes]).drop_duplicates(keep=False)
-        by_key = dict(zip(keys, keys.index, strict=True))
-        found |= {label: by_key[own] for label in labels if label and (own := key(label, match)) in by_key}
-    return found | {name: index for index, name in enumerate(classes)}
-
-
 def class_indices(labels: list[str], classes: list[str]) -> tuple[np.ndarray, list[str]]:
     """Each label's index into the model's classes followed by the unknown ones; and those unknown classes."""
     y = pd.Series(labels).map(known_classes(list(set(labels)), classes)).fillna(-1).to_numpy(np.int64, copy=True)
@@ -158,10 +137,36 @@ def class_indices(labels: list[str], classes: list[str]) -> tuple[np.ndarray, li
     return y, unknown.categories.tolist()
 
 
-def check_new_classes(path: Path, y: np.ndarray, classes: list[str], unknown: list[str]) -> None:
-    """For what `class_indices` gives."""
-    if y.min() >= len(classes) or len(unknown) > MAX_UNKNOWN_CLASSES:
+def judge(
+    path: Path, task: Classification, cells: list[str], values: np.ndarray, decision: np.ndarray, metric: Metric
+) -> Judged:
+    y, unknown = class_indices(cells, task.classes)
+    if y.min() >= task.width or len(unknown) > MAX_UNKNOWN_CLASSES:
         raise UserError(
-            f"The labels in {path} are {quoted(unknown)}, but the model's classes are {quoted(classes)}. "
+            f"The labels in {path} are {quoted(unknown)}, but the model's classes are {quoted(task.classes)}. "
             "Rename the labels, or name the right column with --target."
         )
+    classes, log_probs = [*task.classes, *unknown], np.log(values.clip(min=np.finfo(float).tiny))
+    log_probs = np.pad(log_probs, [(0, 0), (0, len(unknown))], constant_values=math.log(UNKNOWN_PROBABILITY))
+    predictions = Predictions(y, log_probs, task.choose(values, decision), task.positive)
+    commonest = int(np.bincount(y).argmax())
+    return Judged(
+        predictions,
+        classes,
+        np.array(classes, object)[y],
+        all_scores(predictions, metric, len(unknown)),
+        (f'"{classes[commonest]}"', commonest),
+        lambda rows: dict(zip(classes, np.bincount(y[rows], minlength=len(classes)).tolist(), strict=True)),
+    )
+
+
+DATA = TaskData(
+    number_classes,
+    lambda examples: number_classes(examples)[1],
+    describe,
+    audit_classes,
+    judge,
+    check_given,
+    check_folds,
+    check_after_exclude,
+)

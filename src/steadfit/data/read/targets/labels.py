@@ -1,28 +1,22 @@
 """Reads the labels from a column of tags, or from a yes/no column for each: a dataset's, or those of new examples."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from steadfit.data.examples import TEST, TRAIN, VAL, Examples, Target
+from steadfit.data.examples import TargetColumn
 from steadfit.data.read.tables.categories import read_categories
 from steadfit.data.read.tables.labels import listed_labels, read_ticks
 from steadfit.data.read.tables.private import stray_notes
 from steadfit.data.read.tables.table import Table, row_name
-from steadfit.errors import SettingError, UserError
-from steadfit.inputs.table.names import quoted
-from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.processed import JOIN, DatasetInfo, Finding, finding_for
-from steadfit.tasks.classification.classes import known_classes, natural_order
-from steadfit.tasks.multilabel.task import as_matrix, joined, rarest_labels
+from steadfit.errors import UserError
+from steadfit.inputs.table.names import known_classes, natural_order, quoted
+from steadfit.schema.processed import JOIN, Finding, finding_for
+from steadfit.targets import Targets, join_labels, label_matrix
 
 MAX_LABELS, MAX_ANSWERS = 10_000, 200_000_000  # and labels times rows
 
-FEWEST = 10  # examples from which a label can be learnt, or scored
 
-
-def read_labels(table: Table, names: list[str]) -> Target:
+def read_labels(table: Table, names: list[str]) -> TargetColumn:
     for name in names:
         table.refuse_unsaved_formulas(name)
     labels, y, labelled, findings = _from_columns(table, names) if names[1:] else _from_tags(table, names[0])
@@ -32,8 +26,8 @@ def read_labels(table: Table, names: list[str]) -> Target:
         )
     if not (y := y[labelled]).any():
         raise UserError(f"no row of {table.name} has a label in {quoted(names)}. Name the labels' columns.", "target")
-    targets = joined(y, labels)
-    return Target(labelled, targets, targets, rarest_labels(y), findings, task="multilabel", y=y, labels=labels)
+    targets = join_labels(y, labels)
+    return TargetColumn(labelled, targets, targets, Targets.of("labels", y), findings, labels=labels)
 
 
 def _from_columns(table: Table, names: list[str]) -> tuple[list[str], np.ndarray, np.ndarray, list[Finding]]:
@@ -79,7 +73,7 @@ def read_new_tags(table: Table, names: list[str], labels: list[str]) -> list[str
     if lacking := sorted({*labels} - {*_spelt(names, labels)}):
         raise UserError(f"No column is named for the labels {quoted(lacking)}. Give --target for each of the model's.")
     y, known = read_ticks(table, names)
-    return np.where(known.all(axis=1), joined(y, _spelt(names, labels)) + JOIN, "").tolist()
+    return np.where(known.all(axis=1), join_labels(y, _spelt(names, labels)) + JOIN, "").tolist()
 
 
 def _spelt(names: list[str], labels: list[str]) -> list[str]:
@@ -91,50 +85,4 @@ def new_matrix(cells: list[str], labels: list[str]) -> tuple[np.ndarray, list[st
     """From what `read_new_tags` gives: the model's labels followed by the unknown ones; and those unknown ones."""
     unknown = sorted({name for cell in cells for name in cell.split(JOIN)} - {"", *labels})
     _check_size(len(labels) + len(unknown), len(cells))
-    return as_matrix(cells, [*labels, *unknown]), unknown
-
-
-def label_matrix(examples: Examples) -> np.ndarray:
-    return as_matrix(examples.rows["target"].tolist(), [*examples.labels])
-
-
-def label_strata(examples: Examples) -> tuple[list[str], np.ndarray]:
-    """An example is in the stratum of each of its labels, or else in a last one."""
-    y = label_matrix(examples)
-    return [*examples.labels, ""], np.c_[y, ~y.any(axis=1)].astype(bool)
-
-
-def describe(examples: Examples, folds: np.ndarray, settings: DatasetSettings) -> dict[str, Any]:
-    return {"task": "multilabel", "classes": examples.labels}
-
-
-def check_folds(strata: np.ndarray, folds: np.ndarray) -> None:
-    for split in folds:
-        if (own := strata[split == TRAIN]).all(axis=0).sum() == own.any(axis=0).sum():
-            raise SettingError("is the same in all training examples, so there is nothing to learn.", "target")
-        if strata[split == VAL, -1].all():
-            raise SettingError("leaves no validation example with a label. Add some, or raise `split.val`.", "split")
-    if strata[(folds == TEST).any(axis=0), -1].all():
-        raise SettingError("leaves no test example with a label. Label them, or remove those rows.", "split")
-
-
-def audit_labels(info: DatasetInfo, examples: Examples, folds: np.ndarray, settings: DatasetSettings) -> list[Finding]:
-    y, names = label_matrix(examples), examples.rows["name"]
-    message = f"The task is multilabel: an example has {y.sum() / len(y):.2g} of the {y.shape[1]:,} labels on average."
-    findings = [Finding(kind="task", level="note", message=message)]
-    bare = names[~y.any(axis=1)].tolist()
-    message = (
-        f"Examples with no label: {len(bare):,}. They teach that no label applies. "
-        "If they are only waiting for their labels, remove them."
-    )
-    findings += finding_for("no_label", "warning" if 2 * len(bare) > len(y) else "note", message, bare)
-    learnt = np.min([y[split == TRAIN].sum(axis=0) for split in folds], axis=0)
-    scored = y[(folds == TEST).any(axis=0)].sum(axis=0)
-    for kind, split, verb, counts in (
-        ("tiny_labels", "training", "learn", learnt),
-        ("unscored_labels", "test", "score", scored),
-    ):
-        rare = [f"{info.classes[own]} ({counts[own]})" for own in counts.argsort(kind="stable") if counts[own] < FEWEST]
-        message = f"Labels with fewer than {FEWEST} {split} examples, too few to {verb} well: {len(rare):,}."
-        findings += finding_for(kind, "warning", message, rare)
-    return findings
+    return label_matrix(cells, [*labels, *unknown]), unknown

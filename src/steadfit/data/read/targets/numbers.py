@@ -1,22 +1,18 @@
-"""Reads a column of numbers to predict, and says what is odd about them."""
-
-from typing import Any
+"""Reads a column of numbers to predict: a dataset's, or that of new examples for a model."""
 
 import numpy as np
 import pandas as pd
 
 from steadfit.data.checks.amounts import are_set_apart
-from steadfit.data.examples import TRAIN, Examples, Target
+from steadfit.data.examples import TargetColumn
 from steadfit.data.guess.columns import guess_column
 from steadfit.data.read.tables.table import Table, row_name
 from steadfit.data.read.tables.values import Distinct, distinct, read_numeric
-from steadfit.errors import SettingError, UserError, setting_line
+from steadfit.errors import UserError
 from steadfit.inputs.table.names import quoted
-from steadfit.metrics.interface import significant
-from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat
-from steadfit.schema.processed import DatasetInfo, Finding, finding_for
-from steadfit.tasks.regression.coding import near_range, ranges
+from steadfit.schema.processed import Finding, finding_for
+from steadfit.targets import Targets
 
 LARGEST = 1e30  # the fourth power of an error still has to be a number
 MOST_CODES, FEWEST_LEVELS = 4, 5  # codes for no data, or slips, at each end; and different real values between them
@@ -24,7 +20,7 @@ LONGEST_MARK = 20  # characters. A longer text may be a private note, and is not
 INFINITE = r"(?i)[+-]?(?:inf|infinity|∞)"
 
 
-def read_numbers(table: Table, name: str, as_written: bool) -> Target:
+def read_numbers(table: Table, name: str, as_written: bool) -> TargetColumn:
     """`as_written` takes every number for a target, even one that looks like a code for no data."""
     table.refuse_unsaved_formulas(name)
     texts = distinct(table, name)
@@ -46,7 +42,7 @@ def read_numbers(table: Table, name: str, as_written: bool) -> Target:
         values[np.isin(values, codes)] = np.nan
     labelled = np.isfinite(values)[texts.codes]
     y, column_format = values[texts.codes][labelled], column_format.model_copy(update={"missing_codes": codes})
-    return Target(labelled, y, y, ranges(y), findings, column_format, "regression", y)
+    return TargetColumn(labelled, y, y, Targets.of("numbers", y), findings, column_format)
 
 
 def missing_codes(numbers: np.ndarray, inputs: pd.DataFrame) -> tuple[float, ...]:
@@ -91,47 +87,3 @@ def read_new_numbers(table: Table, name: str, column_format: ColumnFormat) -> li
     values, _ = read_numeric(table, texts := distinct(table, name), "number", column_format)
     values[np.isin(values, column_format.missing_codes)] = np.nan
     return [repr(value) if abs(value) <= LARGEST else "" for value in values[texts.codes].tolist()]
-
-
-def number_ranges(examples: Examples) -> tuple[list[str], np.ndarray]:
-    y = examples.rows["target"]
-    if y.nunique() < 2:
-        raise SettingError(f"is {y.iloc[0]:g} in every example, so there is nothing to predict.", "target")
-    ends = y.groupby(strata := ranges(y.to_numpy())).agg(["min", "max"]).to_numpy()
-    return [" to ".join(dict.fromkeys(map(significant, pair))) for pair in ends], strata
-
-
-def describe(examples: Examples, folds: np.ndarray, settings: DatasetSettings) -> dict[str, Any]:
-    y = examples.rows["target"].to_numpy()
-    if not all(np.ptp(y[split == TRAIN]) for split in folds):
-        raise SettingError("is the same in all training examples of a fold, so there is nothing to learn.", "target")
-    return {
-        "task": "regression",
-        "target_format": examples.target_format,
-        "ranges": number_ranges(examples)[0],
-        "mean": y[folds[0] == TRAIN].mean(),
-    }
-
-
-def audit_numbers(info: DatasetInfo, examples: Examples, folds: np.ndarray, settings: DatasetSettings) -> list[Finding]:
-    y, names = examples.rows["target"].to_numpy(), examples.rows["name"]
-    written = info.target_format or ColumnFormat()
-    unit = {"": "", "%": ", with 25% as 0.25"}.get(written.unit, f", in {written.unit}")
-    unit = ", in days" if written.duration else unit
-    message = (
-        f"The task is regression: the target is a number from {significant(y.min())} to {significant(y.max())}{unit}."
-    )
-    way = " If its values are classes, set `task: classification`." * (
-        settings.task == "auto" and not settings.source.public
-    )
-    low, high = near_range(y)
-    far = names[(y < low) | (y > high)].tolist()
-    warning = (
-        f"Targets far from all the others: {len(far):,}, such as {significant(y[np.abs(y - np.median(y)).argmax()])}. "
-        "Training caps them, but they carry the scores. If they are mistakes, correct them or leave them out."
-    )
-    fix = setting_line("exclude", [*settings.exclude, *far[:50]])
-    return [
-        Finding(kind="task", level="note", message=message + way),
-        *finding_for("far_off_targets", "warning", warning, far, fix=fix, beside_scores=True),
-    ]

@@ -1,0 +1,87 @@
+"""The targets of some examples, together with their groups. They have one of three forms, which each task names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import assert_never
+
+import numpy as np
+
+from steadfit.schema.processed import JOIN, TargetForm
+
+MOST_RANGES, RANGE_SIZE = 10, 20  # that numbers are cut into for a split; and the fewest examples in one
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """What `y` holds depends on `form`:
+
+    classes   (examples,) indices into the classes
+    numbers   (examples,) floats
+    labels    (examples, labels) of 0 and 1
+    """
+
+    form: TargetForm
+    y: np.ndarray
+    groups: np.ndarray  # a number for each example. Those with the same number are not independent of each other.
+
+    @classmethod
+    def of(cls, form: TargetForm, y: np.ndarray, groups: np.ndarray | None = None) -> Targets:
+        """Without `groups`, the examples are independent."""
+        return cls(form, y, np.arange(len(y)) if groups is None else groups)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray | slice) -> Targets:
+        return Targets(self.form, self.y[rows], self.groups[rows])
+
+    def renumbered(self) -> Targets:
+        """With no gap in the numbers of the classes, which `take` may have left."""
+        return replace(self, y=np.unique(self.y, return_inverse=True)[1]) if self.form == "classes" else self
+
+    def strata(self) -> np.ndarray:
+        """A whole number from 0 for each example. A sample should have its share of each."""
+        match self.form:
+            case "classes":
+                return self.y
+            case "numbers":
+                return number_ranges(self.y)
+            case "labels":
+                return rarest_labels(self.y)
+            case _:
+                assert_never(self.form)
+
+    def as_one_column(self) -> Targets:
+        """Of several labels, only the commonest is kept, as two classes."""
+        if self.form != "labels":
+            return self
+        return Targets("classes", self.y[:, self.y.sum(axis=0).argmax()], self.groups)
+
+
+def number_ranges(y: np.ndarray) -> np.ndarray:
+    """Cuts numbers into ranges with about as many each, and gives each one's range. Equal numbers share a range."""
+    count = int(np.clip(len(y) // RANGE_SIZE, 1, MOST_RANGES))
+    return np.unique(np.searchsorted(np.sort(y), y) * count // len(y), return_inverse=True)[1]
+
+
+def rarest_labels(y: np.ndarray) -> np.ndarray:
+    """Each example's rarest label. An example with none gets the number after the last label's."""
+    order = np.argsort(y.sum(axis=0), kind="stable")
+    return np.where(y.any(axis=1), order[y[:, order].argmax(axis=1)], y.shape[1])
+
+
+def join_labels(y: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    """Each example's labels as one text, such as `anger;fear`."""
+    names = np.array(labels, object)
+    return np.array([JOIN.join(names[has_label]) for has_label in y.astype(bool)], object)
+
+
+def label_matrix(cells: Sequence[str], labels: Sequence[str]) -> np.ndarray:
+    """The reverse of `join_labels`."""
+    places = {name: place for place, name in enumerate(labels)}
+    y = np.zeros((len(cells), len(labels)), np.uint8)
+    for row, cell in enumerate(cells):
+        y[row, [places[name] for name in cell.split(JOIN) if name]] = 1
+    return y
