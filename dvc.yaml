@@ -158,7 +158,6 @@ stages:
       - src/steadfit/statistics
       - src/steadfit/targets.py
       - src/steadfit/tasks
-      - src/steadfit/tracking/pages.py
     outs:
       - build/comparisons.json # each dataset's part of the next three, for MLflow
       - reports/index.html
