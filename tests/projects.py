@@ -22,6 +22,7 @@ from unittest import mock
 import psutil
 import pytest
 import requests
+from hypothesis import settings
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from ruamel.yaml import YAML
@@ -38,6 +39,11 @@ RELEASES = {1: Release("0.1.0", "3c08e6e"), 2: Release("0.2.0", "3481343"), 3: R
 def long(*values, **options):
     """Parameters that repeat a slow path, and that only `make long` runs."""
     return pytest.param(*values, marks=pytest.mark.long, **options)
+
+
+def examples_to_try(quick, thorough):
+    """For a slow test with hypothesis: how many random examples `make test` tries, and how many `make long` does."""
+    return settings(max_examples=thorough if settings.get_current_profile_name() == "thorough" else quick)
 
 
 def write_params(folder, datasets, runs):

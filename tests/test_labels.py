@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from projects import ONE_SPLIT, ROOT, prepare
+from projects import ONE_SPLIT, ROOT, long, prepare
 from scipy.special import expit, logit
 from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
@@ -373,7 +373,7 @@ def test_settings_for_other_tasks_are_refused(untracked, entry, run, message):
         train("a")
 
 
-@pytest.mark.parametrize("metric", ["micro_f1", "macro_f1", "average_precision"])
+@pytest.mark.parametrize("metric", [long("micro_f1"), "macro_f1", "average_precision"])
 def test_verdicts_hold_their_level_and_find_a_gap(metric):
     rates = runpy.run_path(ROOT / "benchmarks/verdicts.py")["label_rates"]
     false, covered = rates(metric, "30 labels, most rare", 100, 60)

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
-from projects import ROOT, prepare, training_alone
+from projects import ROOT, examples_to_try, prepare, training_alone
 from starlette.testclient import TestClient
 
 import steadfit
@@ -153,7 +153,7 @@ ROWS = st.lists(
 
 
 @pytest.mark.filterwarnings("ignore:In .* rows, column")
-@settings(max_examples=15)
+@examples_to_try(4, 15)
 @given(ROWS)
 @example([PLAIN])
 @example([PLAIN | {"grade": "NA", "amount": "NA"}])

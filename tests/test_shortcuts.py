@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from projects import prepare
+from projects import examples_to_try, prepare
 from scipy import special
 
 import steadfit
@@ -43,7 +43,7 @@ def read_the_long_way(table, written):
         return read(table, written)
 
 
-@settings(max_examples=200)
+@examples_to_try(60, 200)
 @given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=3), FORMATS, st.sampled_from(["text", "semicolons"]))
 @example([("1.234", "2,5")], {"decimal_mark": "."}, "semicolons")
 @example([("1.234", "2")], {"decimal_mark": ","}, "text")

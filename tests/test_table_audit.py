@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from image_samples import listed, source_of
+from projects import examples_to_try
 from ruamel.yaml import YAML
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
@@ -299,6 +300,7 @@ CELLS = st.one_of(st.none(), st.floats(), st.integers(), st.booleans(), st.dates
 
 
 @pytest.mark.slow
+@examples_to_try(10, 50)
 @given(st.lists(CELLS, min_size=6, max_size=6))
 def test_any_cells_encode_to_finite_numbers_and_alike_afterwards(cells):
     frame = pd.DataFrame({"noise": NOISE[:6], "x": pd.Series(cells, dtype=object)})

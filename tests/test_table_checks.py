@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from image_samples import listed
+from projects import examples_to_try
 from test_split_default import stored
 from test_table_audit import examples_of, finding, read_file
 from test_table_guesses import sentences, visits
@@ -63,6 +64,7 @@ def test_a_date_in_three_columns_is_one_time(tmp_path):
         assert stored(tmp_path, frame, split)[0].rows("test").tolist() == list(range(120))
 
 
+@examples_to_try(8, 50)
 @given(st.integers(0, 10**6), st.sampled_from([50, 150, 600]), st.sampled_from([None, 0, 1.6]))
 def test_independent_rows_that_have_a_date_stay_shuffled(seed, count, threshold):
     y = (PLAIN.a - 5.5) / 3 + np.random.default_rng(seed).normal(size=ROWS)

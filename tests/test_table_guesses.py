@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from image_samples import listed
+from projects import examples_to_try
 from test_split_default import stored as stored_frame
 from test_table_audit import NOISE, N, Y, examples_of, finding, fit, read_file, with_column
 from test_table_columns import model_of, read_new, stored
@@ -69,6 +70,7 @@ def test_dates_in_bare_digits_are_dates_under_any_name():
     assert stored(examples_of(x=[20240131, 20241350], y=[*"ab"]))[0].kind == "number"
 
 
+@examples_to_try(8, 50)
 @given(st.integers(1935, 2020), st.integers(6, 80), st.sampled_from(["%d/%m/%y", "%d.%m.%y", "%d-%b-%y"]))
 def test_years_of_two_digits_fall_in_the_century_that_fits(first, span, form):
     years = range(first, min(first + span, 2027))

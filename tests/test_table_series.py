@@ -5,8 +5,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from projects import examples_to_try
 from scipy.signal import lfilter
 from sklearn.datasets import load_breast_cancer, load_iris
 from test_split_default import noise, stored
@@ -91,7 +92,7 @@ def test_ignore_and_keep_do_not_decide_what_is_a_series():
     assert not is_series(frame.assign(y=frame["a"] + frame["x"].sample(frac=1, random_state=0).array), ignore=["a"])
 
 
-@settings(max_examples=10)
+@examples_to_try(5, 10)
 @given(st.integers(0, 999), st.sampled_from(["size", "town", "y"]), st.sampled_from([0.001, 0.05, 0.5]))
 def test_a_sorted_table_is_no_series_however_related_its_columns_are(seed, key, scatter):
     random = np.random.default_rng(seed)

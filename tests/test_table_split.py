@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from image_samples import listed, source_of
-from projects import long
+from projects import examples_to_try, long
 from test_table_audit import NOISE, N, Y, examples_of, fit, table_settings, with_column
 
 from steadfit.data.read.tables.source import read_table_source
@@ -50,7 +50,7 @@ def with_a_repeat(name):
 
 
 @pytest.mark.slow
-@settings(max_examples=10)
+@examples_to_try(4, 10)
 @given(st.lists(st.sampled_from(["ignore", "keep", None]), min_size=4, max_size=4), st.sampled_from(["ref", "user_id"]))
 def test_ignore_and_keep_change_no_key_copy_or_group(choices, name):
     frame, expected = with_a_repeat(name)

@@ -44,6 +44,7 @@ from steadfit.report.dataset_page import dataset_page
 from steadfit.schema.inputs import CategoryColumn, ColumnFormat, TableInput
 from steadfit.stages.compare.stage import compare
 from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train import growth
 from steadfit.stages.train.stage import train
 from steadfit.tracking.model import save_mlflow_model
 
@@ -196,21 +197,26 @@ def save_tiny_encoder(folder):
 
 
 @pytest.fixture
-def encoder(tracked):
+def encoder(workspace):
     return save_tiny_encoder("tiny")
 
 
 @pytest.mark.slow
-def test_text_goes_through_every_command(encoder, monkeypatch, capsys):
+def test_text_goes_through_every_command(tracked, encoder, monkeypatch, capsys):
     import mlflow
 
+    monkeypatch.setattr(growth, "DRAWS", 1)
     frame, passed, outputs = tickets(300), [], Encoder.outputs
     frame.loc[:2, "message"] = ["", "refund " * 40, "my Zanzibar login is locked"]
     frame.loc[3:40, "message"] += " <script>alert(1)</script>"
     frame.loc[3:40, "y"] = np.where(np.arange(38) % 2, frame.y[3:41], 1 - frame.y[3:41])
     monkeypatch.setattr(Encoder, "outputs", lambda self, texts: passed.extend(texts) or outputs(self, texts))
     blend = {"recipe": "blend", "encoder": encoder}
-    runs = {"a": blend | {"seeds": [0, 1]}, "b": {"recipe": "forest", "encoder": encoder}, "c": {"recipe": "logistic"}}
+    runs = {
+        "a": blend | {"seeds": [0, 1]},
+        "b": {"recipe": "forest", "encoder": encoder, "model": {"trees": 30}},
+        "c": {"recipe": "logistic"},
+    }
     assert all(scores["test"] > 0.85 for scores in on_table(frame, runs, split={"folds": 2})["scores"].values())
     messages = frame.message.str.strip().tolist()  # the others are parts of some, which explain the mistakes
     assert sorted(text for text in passed if text in messages) == sorted(messages)
@@ -250,7 +256,7 @@ def test_text_goes_through_every_command(encoder, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_comparison_counts_the_encoder_and_speaks_of_no_epochs(encoder, untracked):
+def test_the_comparison_counts_the_encoder_and_speaks_of_no_epochs(untracked, encoder):
     on_table(tickets(100), {"a": {"recipe": "blend", "encoder": encoder}, "b": {"recipe": "logistic"}})
     large, small = (json.loads(Path("models", run, "model.json").read_text())["parameters"] for run in "ab")
     assert large - 8000 > small > 500 and "lowered the epochs" not in Path("reports/index.html").read_text()
