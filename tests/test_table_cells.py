@@ -212,3 +212,12 @@ def test_a_tag_that_one_person_wrote_is_not_stored(workspace, separator):
     new = read_columns(read_table(Path("t.csv")), spec.columns)
     assert (store.kind.fingerprints(new, [spec]) == store.kind.fingerprints(store.x, [spec])).all()
     assert (encode(new, spec) == encode(store.x, spec)).all()
+
+
+def test_a_months_name_may_be_cut_anywhere_after_three_letters():
+    cells = ["5 Feb 2024", "5 Febr 2024", "Febr. 5, 2024", "5 February 24"]
+    assert read(cells)[1].tolist() == read(["2024-02-05"] * 4)[1].tolist()
+
+
+def test_a_duration_may_last_for_centuries():
+    assert read(["200000 days", "200000 days, 12:00:00", "1h 30m"])[1].tolist() == [200_000, 200_000.5, 1 / 16]

@@ -26,14 +26,15 @@ DATE_AND_TIME = (
     r"^(?P<date>[0-9a-z][0-9a-z ,./-]{4,18}\d)??(?:(?:^|t|,? )(?P<hour>[01]?\d|2[0-3])(?P<rest>:[0-5]\d"
     r"(?::[0-5]\d(?:\.\d+)?)?) ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<zone>[+-]\d\d:?(?:\d\d)?))?)?$"
 )
+MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 DATE_REWRITES = {  # in this order, before the formats are tried
     r"^(\d\d?)(?:st|nd|rd|th|\.)?[- ]?([a-z]+)[.,]?[- ]?(\d+)$": r"\1 \2 \3",  # 31st jan. 2024
     r"^([a-z]+)\.?[- ](\d\d?)(?:st|nd|rd|th)?,?[- ](\d{4})$": r"\2 \1 \3",  # january 31, 2024
-    r" sept ": " sep ",
+    **{f" (?:{'|'.join(name[:end] for end in range(3, len(name) + 1))}) ": f" {name[:3]} " for name in MONTHS},  # febr
     r"^(?:\d\.\d\d?|\d\d\.\d)\.\d\d$": "",  # 1.2.10 is a version
     r".*0000.*": "",  # databases write the year 0000 for an unknown date
 }
-ONE_ORDER = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y"]
+ONE_ORDER = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y"]
 DAY_FIRST, MONTH_FIRST = ["%d/%m/%Y", "%d-%m-%Y"], ["%m/%d/%Y", "%m-%d-%Y"]
 SHORT_YEAR = r"^(?P<rest>\d\d?[ ./-](?:\d\d?|[a-z]+)[ ./-])(?P<year>\d\d)$"
 YEAR = r"(?:19|20)\d\d"

@@ -26,17 +26,15 @@ WITH_MAGNITUDE = (
     rf"^(?P<number>\(?[+-]?(?P<before>{CURRENCY}|) ?[+-]?[.,]?\d[\d.,]*) ?(?P<magnitude>(?i:{'|'.join(MAGNITUDES)}))"
     rf"[.+]?(?P<rest> ?(?P<after>{CURRENCY}|)\)?)$"
 )
-ON_A_CLOCK = r"(?:-?\d{1,5} days?,? \+?|-)?\d{1,6}(?::[0-5]\d){1,2}(?:\.\d+)?"  # 26:30, 1:02:03.5, -1 days +23:00:00
-WITH_LETTERS = (  # 1h 30m, 2 days, and ISO 8601's PT1H30M
-    r"p?(?:\d{1,5} ?d(?:ays?)?,? ?)?t?(?:\d{1,6} ?h(?:rs?|ours?)?,? ?)?"
-    r"(?:\d{1,8} ?m(?:ins?|inutes?)?,? ?)?(?:\d{1,9}(?:\.\d+)? ?s(?:ecs?|econds?)?)?"
+ON_A_CLOCK = (  # 26:30, 1:02:03.5, and as Python and pandas write it: -1 days +23:00:00
+    r"^(?:(?P<days>-?\d{1,15}) days?,? \+?|(?P<minus>-))?(?P<first>\d{1,15}):(?P<second>[0-5]\d)"
+    r"(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?$"
 )
-DURATION_REWRITES = {  # into the forms that pandas reads
-    r"^p|t(\d)|t$": r"\1",
-    r"([hms])[a-z]+": r"\1",
-    r"d[a-z]*": "days ",
-    r"^(-?)(\d+:\d\d\.\d+)$": r"\1 0:\2",
-}
+WITH_LETTERS = (  # 1h 30m, 2 days, and ISO 8601's PT1H30M
+    r"^p?(?:(?P<days>\d{1,15}) ?d(?:ays?)?,? ?)?t?(?:(?P<hours>\d{1,15}) ?h(?:rs?|ours?)?,? ?)?"
+    r"(?:(?P<minutes>\d{1,15}) ?m(?:ins?|inutes?)?,? ?)?(?:(?P<seconds>\d{1,15}(?:\.\d+)?) ?s(?:ecs?|econds?)?)?$"
+)
+DAY_SECONDS = 86_400
 
 
 def split_units(text: pd.Series, unit: str = "") -> tuple[pd.Series, pd.Series]:
@@ -88,17 +86,19 @@ def _numbers(text: pd.Series, decimal: str, thousands: str) -> np.ndarray:
 
 
 def durations(text: pd.Series, form: Duration) -> np.ndarray:
-    """In days, as a spreadsheet holds them, or NaN."""
-    text = text.str.lower()
-    written = text[text.str.fullmatch(f"{ON_A_CLOCK}|{WITH_LETTERS}") & text.str.contains(r"\d")]
-    for pattern, replacement in DURATION_REWRITES.items():
-        written = written.str.replace(pattern, replacement, regex=True)
-    if form == "m:ss":
-        written = written.str.replace(r"^(-?)(\d+:\d\d)$", r"\1 0:\2", regex=True)
-    written = written.str.replace(r"^([^:]*:\d\d)$", r"\1:00", regex=True)
-    return (
-        (pd.to_timedelta(written, errors="coerce").dt.total_seconds() / 86_400).reindex(text.index).to_numpy(copy=True)
-    )
+    """Each duration in days, as a spreadsheet holds it, or NaN. pandas's parser would stop at 292 years."""
+    clock = extract(text.str.lower(), ON_A_CLOCK)
+    days, first, second, third, fraction = _floats(clock.drop(columns="minus"))
+    in_minutes = (clock["third"] == "") & (clock["days"] == "") & ((form == "m:ss") | (clock["fraction"] != ""))
+    seconds = DAY_SECONDS * days + (60 * first + second) * np.where(in_minutes, 1, 60) + third + fraction
+    seconds = np.where(clock["minus"] == "", seconds, -seconds)
+    letters = extract(text.str.lower(), WITH_LETTERS)
+    spelt = np.array([DAY_SECONDS, 3600, 60, 1]) @ _floats(letters)
+    return np.select([clock["first"] != "", (letters != "").any(axis=1)], [seconds, spelt], np.nan) / DAY_SECONDS
+
+
+def _floats(parts: pd.DataFrame) -> np.ndarray:
+    return parts.mask(parts == "", "0").to_numpy(float).T
 
 
 def extract(text: pd.Series, pattern: str) -> pd.DataFrame:
