@@ -221,3 +221,13 @@ def test_a_months_name_may_be_cut_anywhere_after_three_letters():
 
 def test_a_duration_may_last_for_centuries():
     assert read(["200000 days", "200000 days, 12:00:00", "1h 30m"])[1].tolist() == [200_000, 200_000.5, 1 / 16]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "rows"),
+    [("P0,1,red,2.5", "VAT,,,19.25", 30), ("P0,1,red,2.5", "P30,,,19.25", 31), ("Sofa,,,2.5", "Lamp,,,19.25", 31)],
+)
+def test_a_last_row_of_a_word_and_a_target_is_a_footer_only_if_no_example_is_like_it(tmp_path, first, last, rows):
+    lines = ["item,size,colour,price", first, *(f"P{row},{row % 7},red,{row}.5" for row in range(1, 30)), last]
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    assert len(read_table(tmp_path / "t.csv", expected=["price"]).cells) == rows

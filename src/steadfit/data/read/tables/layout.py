@@ -296,7 +296,7 @@ def _footer(table: Table, target: str | None) -> list[int]:
 def _is_stray(cells: pd.DataFrame, target: str, position: int) -> bool:
     """Whether a row such as `,,Page 1 of 1` has nothing in common with those above it, or sums them up."""
     row, above = cells.iloc[position], cells.iloc[:position]
-    top = cells.iloc[: max(len(cells) // 2, len(cells) - MAX_FOOTER_ROWS)].head(TOP_ROWS)  # surely no footer
+    top = _above_footer(cells).head(TOP_ROWS)
     filled = row.index[row != ""]
     if any((above[name].str.lower() == row[name].lower()).any() for name in filled):
         return False
@@ -305,9 +305,22 @@ def _is_stray(cells: pd.DataFrame, target: str, position: int) -> bool:
     if target in fitting:
         *numbers, last = np.nan_to_num(np.fmax(*number_readings(cells[target].iloc[: position + 1])))
         sums_up = position > 2 and np.isclose([sum(numbers), sum(numbers) / position], last, rtol=1e-4).any()
-        is_captioned = len(fitting) == 1 and len(filled) == 2 <= len(row) - 2  # as in `VAT,,,19.00`
-        return bool(is_captioned or (sums_up and len(fitting) < len(row)))
+        return bool((sums_up and len(fitting) < len(row)) or (len(fitting) == 1 and _is_captioned(cells, row, target)))
     return not fitting and (bool(numeric) or filled.tolist() == [target])
+
+
+def _is_captioned(cells: pd.DataFrame, row: pd.Series, target: str) -> bool:
+    """Whether a row is only a caption and an amount, like `VAT,,,19.00`, and not an example with empty cells."""
+    others, body = row[row != ""].drop(target), _above_footer(cells)
+    if len(others) != 1 or len(row) < 4 or ((body != "").sum(axis=1) <= 2).any():
+        return False
+    # P200 below P199 is an identifier.
+    patterns = pd.concat([body[others.index[0]], others]).str.replace(r"\d+", "0", regex=True)
+    return not patterns.duplicated().iloc[-1]
+
+
+def _above_footer(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells.iloc[: max(len(cells) // 2, len(cells) - MAX_FOOTER_ROWS)]
 
 
 def _fits(cell: str, values: pd.Series) -> bool:
@@ -328,7 +341,7 @@ def _is_total(cells: pd.DataFrame) -> bool:
 def _is_note(cells: pd.DataFrame, position: int) -> bool:
     """Whether a row starts with words unlike those above them, and holds little else."""
     row, first = cells.iloc[position], cells.iloc[:, 0]
-    above = first.iloc[: max(len(cells) // 2, len(cells) - MAX_FOOTER_ROWS)]  # surely no part of the footer
+    above = _above_footer(cells).iloc[:, 0]
     filled, text = int((row != "").sum()), row.iloc[0]
     if filled == 1 and re.fullmatch(r"[`=*_-]{3,}", text):  # a ruled line, or the end of a Markdown block
         return True
