@@ -49,7 +49,7 @@ def _parted(cells: pd.Series, separator: str) -> list[tuple[str, ...]]:
 
 
 def _are_tags(combinations: list[tuple[str, ...]], separator: str) -> bool:
-    """Tags come again in other company, and in other places. In "Paris, France" each part has a place of its tags."""
+    """Whether the parts are tags, which recur with other tags and in other places. "Paris, France" has fixed places."""
     several = [tags for tags in combinations if len(tags) > 1]
     # A route, a score or a colour has its parts in an order, and a track of measurements may repeat one.
     reordered = (
