@@ -21,9 +21,8 @@ from steadfit.commands.predict import predict
 from steadfit.commands.project.first_params import first_params
 from steadfit.commands.score.score import score
 from steadfit.commands.tune.study import tune
-from steadfit.data.read.tables.labels import looks_like_lists
 from steadfit.data.read.tables.table import table_from_frame
-from steadfit.data.read.targets.labels import read_new_tags
+from steadfit.data.read.targets.labels import looks_like_lists, read_new_tags
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.metrics import Predictions

@@ -15,7 +15,8 @@ from scipy import special
 
 import steadfit
 from steadfit import logits, machine
-from steadfit.data.read.tables import dates, values
+from steadfit.data.read.tables import notation as dates
+from steadfit.data.read.tables import values
 from steadfit.data.read.tables.categories import read_categories
 from steadfit.data.read.tables.table import Table, table_from_frame
 from steadfit.errors import UserError

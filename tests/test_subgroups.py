@@ -14,7 +14,7 @@ from sklearn import metrics
 
 from steadfit import paths
 from steadfit.commands.score.score import score
-from steadfit.data.read.tables.subgroups import read_subgroups
+from steadfit.data.read.tables.special_columns import read_subgroups
 from steadfit.data.read.tables.table import table_from_frame
 from steadfit.data.store import Store
 from steadfit.errors import UserError

@@ -12,8 +12,8 @@ from image_samples import listed
 from test_table_audit import encode_rows, examples_of, finding, fit, read_file
 
 from steadfit.data.read.tables import table as table_module
-from steadfit.data.read.tables.dates import date_readings
 from steadfit.data.read.tables.files import read_table
+from steadfit.data.read.tables.notation import date_readings
 from steadfit.data.read.tables.table import table_from_frame
 from steadfit.data.read.tables.values import read_columns
 from steadfit.errors import UserError

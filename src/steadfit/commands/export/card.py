@@ -6,7 +6,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from steadfit.data.guess.people import names_people
-from steadfit.data.read.tables.private import stray_contacts
+from steadfit.data.read.tables.categories import stray_contacts
 from steadfit.models.trained.loader import saved_scores
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report.summary import escape

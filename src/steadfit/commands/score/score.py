@@ -18,7 +18,7 @@ from steadfit.commands.predict import say
 from steadfit.commands.score.against import check_comparable, on_new_data
 from steadfit.commands.score.answered import Answered, NewData, answer_labelled
 from steadfit.data.read.new import Labelled, require_columns, rough_count
-from steadfit.data.read.tables.subgroups import read_subgroups
+from steadfit.data.read.tables.special_columns import read_subgroups
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.interface import Preview

@@ -8,7 +8,7 @@ import pandas as pd
 from steadfit.data.checks.dependence import FEWEST_VALUES, SAMPLE_ROWS, is_smooth
 from steadfit.data.checks.quick_model import as_outputs
 from steadfit.data.guess.columns import Guess, are_years
-from steadfit.data.read.tables.split_columns import UNDATED
+from steadfit.data.read.tables.special_columns import UNDATED
 from steadfit.data.read.tables.values import MANY
 from steadfit.targets import Targets
 

@@ -13,11 +13,10 @@ import pandas as pd
 
 from steadfit.data.guess.people import PEOPLE, names_people, stands_for
 from steadfit.data.guess.quantities import date_format, number_format, numeric_kind, shared_affix
-from steadfit.data.guess.tags import tag_separator
-from steadfit.data.guess.texts import carries_signal, kind_of_text
+from steadfit.data.guess.strings import carries_signal, kind_of_text, tag_separator
+from steadfit.data.read.tables.categories import FEW
 from steadfit.data.read.tables.named import NamedColumns
-from steadfit.data.read.tables.numbers import number_readings
-from steadfit.data.read.tables.private import FEW
+from steadfit.data.read.tables.notation import number_readings
 from steadfit.data.read.tables.rows import read_groups
 from steadfit.data.read.tables.table import Table
 from steadfit.data.read.tables.values import MANY, Distinct, distinct

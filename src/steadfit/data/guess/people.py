@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.data.read.tables.private import EMAIL
+from steadfit.data.read.tables.categories import EMAIL
 from steadfit.inputs.table.names import name_words
 
 PHONE = r"\+\d[\d ()./-]{7,}\d|\(?\d{1,5}\)?[ /-]*(?:\d[ ()/-]*){3,}[ ./-]\d{2,8}|\d{3}\.\d{3}\.\d{4}"

@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.guess.people import PEOPLE
-from steadfit.data.read.tables.dates import PERIODS, date_readings, first_year
-from steadfit.data.read.tables.numbers import (
+from steadfit.data.read.tables.notation import (
     CURRENCY,
     MAGNITUDES,
+    PERIODS,
     WITH_MAGNITUDE,
+    date_readings,
     durations,
     extract,
+    first_year,
     number_readings,
     split_affixes,
     split_magnitudes,

@@ -14,12 +14,11 @@ from steadfit.data.read.images.labels import lists_labels
 from steadfit.data.read.images.pixel_table import pixel_columns, shape_of
 from steadfit.data.read.images.recognise import audit_pixels
 from steadfit.data.read.kinds import split_files
-from steadfit.data.read.tables.blocks import table_blocks
-from steadfit.data.read.tables.files import read_table
-from steadfit.data.read.tables.labels import looks_like_lists, tick_columns
+from steadfit.data.read.tables.files import read_table, table_blocks
 from steadfit.data.read.tables.layout import NoHeader
 from steadfit.data.read.tables.named import TARGET_WORDS
 from steadfit.data.read.tables.table import Table, table_from_frame
+from steadfit.data.read.targets.labels import looks_like_lists, tick_columns
 from steadfit.errors import UserError, suggest
 from steadfit.inputs.table.names import canonical, name_words, quoted
 from steadfit.schema.base import as_list

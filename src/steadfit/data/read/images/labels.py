@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.examples import Source
-from steadfit.data.guess.tags import tag_separator
+from steadfit.data.guess.strings import tag_separator
 from steadfit.data.read.catalog import FileProblems, folder_of, path_groups
 from steadfit.data.read.images.file_names import (
     FileColumn,
@@ -23,11 +23,11 @@ from steadfit.data.read.images.rows import TableCatalog, catalog_rows
 from steadfit.data.read.kinds import likely_labels
 from steadfit.data.read.tables.categories import choose_match, read_categories, unlisted
 from steadfit.data.read.tables.folder import Given, join_splits, read_source_file
-from steadfit.data.read.tables.labels import tick_columns
 from steadfit.data.read.tables.named import likely_target, named_columns
-from steadfit.data.read.tables.numbers import number_readings
-from steadfit.data.read.tables.split_columns import read_splits
+from steadfit.data.read.tables.notation import number_readings
+from steadfit.data.read.tables.special_columns import read_splits
 from steadfit.data.read.tables.table import Table, row_name
+from steadfit.data.read.targets.labels import tick_columns
 from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.names import quoted
 from steadfit.schema.dataset import DatasetSettings

@@ -46,8 +46,7 @@ from steadfit.data.read.new import (
     row_prefix,
 )
 from steadfit.data.read.request import body_text, json_cells
-from steadfit.data.read.tables.blocks import join_blocks, table_blocks
-from steadfit.data.read.tables.files import read_table
+from steadfit.data.read.tables.files import join_blocks, read_table, table_blocks
 from steadfit.data.read.tables.table import FileRow, Table, row_name
 from steadfit.errors import UserError
 from steadfit.files import walk

@@ -20,8 +20,8 @@ from steadfit.data.read.kinds import image_columns, parquet_files, split_named
 from steadfit.data.read.tables.folder import Given, has_labels, unlabelled_file
 from steadfit.data.read.tables.named import likely_target
 from steadfit.data.read.tables.opening import reading
-from steadfit.data.read.tables.parquet import check_lists_and_texts, parquet_batches
 from steadfit.data.read.tables.table import Table, check_size, row_name, table_from_frame
+from steadfit.data.read.tables.typed import check_lists_and_texts, parquet_batches
 from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.names import quoted
 from steadfit.schema.dataset import DatasetSettings

@@ -15,7 +15,7 @@ from steadfit.data.examples import Examples, Source
 from steadfit.data.read.formats import table_format
 from steadfit.data.read.images.arrays import check_disk, examples_from_arrays, move_to_front
 from steadfit.data.read.images.rows import catalog_rows, examples_from_catalog
-from steadfit.data.read.tables.blocks import join_blocks, table_blocks
+from steadfit.data.read.tables.files import join_blocks, table_blocks
 from steadfit.data.read.tables.folder import read_table_files
 from steadfit.data.read.tables.table import Table, row_name
 from steadfit.errors import SettingError, UserError

@@ -15,8 +15,7 @@ from steadfit.data.read.tables import audit, rows
 from steadfit.data.read.tables.folder import Given
 from steadfit.data.read.tables.inputs import TableInputs, kept_columns
 from steadfit.data.read.tables.named import NamedColumns, named_columns
-from steadfit.data.read.tables.split_columns import labelled_rows
-from steadfit.data.read.tables.subgroups import read_subgroups
+from steadfit.data.read.tables.special_columns import labelled_rows, read_subgroups
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import SettingError, at
 from steadfit.inputs.table.names import canonical

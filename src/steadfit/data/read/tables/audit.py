@@ -8,7 +8,7 @@ import pandas as pd
 
 from steadfit.data.guess.columns import REASONS, Guess, names_code
 from steadfit.data.read.tables.named import NamedColumns
-from steadfit.data.read.tables.numbers import split_magnitudes
+from steadfit.data.read.tables.notation import split_magnitudes
 from steadfit.data.read.tables.table import Row, Table, row_name
 from steadfit.data.read.tables.values import MANY, distinct, unparsed_rows
 from steadfit.errors import setting_line

@@ -1,4 +1,4 @@
-"""Reads a column's text as categories."""
+"""Reads a column's text as categories or tags, and keeps stray names, notes and contact details out of them."""
 
 import json
 import re
@@ -10,8 +10,9 @@ import pandas as pd
 
 from steadfit.data.read.tables.table import NA_WORDS, TEXT, Table
 from steadfit.errors import UserError
-from steadfit.inputs.table.names import SHORT, canonical, category_key, respell, tags_of
-from steadfit.schema.inputs import ColumnFormat, Match
+from steadfit.inputs.table.names import HIDDEN, RARE_FROM, SHORT, canonical, category_key, respell, tags_of
+from steadfit.inputs.text.contacts import AT, masked_texts
+from steadfit.schema.inputs import ColumnFormat, Match, StoredColumn, digest
 
 # By default, pandas turns these into NaN as it reads a file. They are in lower case here.
 PANDAS_NA = {"na", "n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
@@ -19,6 +20,10 @@ PANDAS_NA = {"na", "n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
 # As JSON, Python, NumPy and PostgreSQL write one
 LIST = r"""(?s)\[(?:"(?:[^"\\]|\\.)*"|[^{\["])*\]|\{[^{:]*\}|\((?:['"].*)?\)|set\(\)"""
 LIST_ITEM = r"""'([^']*)'|"([^"]*)"|([^\s,\[\]{}()][^%s,\[\]{}()]*)"""
+
+EMAIL = rf"[^\s@]+{AT}[^\s@]+\.\pL{{2,}}"
+FEW = 5  # people
+COMMON = 0.1  # of the rows, or of the people where those are known
 
 
 def choose_match(cells: pd.Series) -> Match:
@@ -130,3 +135,45 @@ def _items(cell: str) -> list[str]:
         return [item for item in json.loads(cell, parse_int=str, parse_float=str) if isinstance(item, str)]
     ends = "" if "," in cell or not re.search(r"\d", cell) else r"\s"  # NumPy parts numbers by spaces
     return [*map("".join, re.findall(LIST_ITEM % ends, cell.removeprefix("set")))]
+
+
+def stray_notes(cells: pd.Series) -> np.ndarray:
+    """Whether each cell is a remark in a column of codes or classes: rare, and far longer than the usual cell."""
+    words = cells.str.count(" ") + 1
+    is_long = (words >= 4) & (words > 2 * words[cells != ""].quantile(0.9))
+    return (is_long & (cells.map(cells[is_long].value_counts()) <= 2)).to_numpy()
+
+
+def stray_contacts(cells: pd.Series) -> np.ndarray:
+    """Whether each cell holds an email address, or a street or a phone number in a column of other things."""
+    values = cells[cells != ""].drop_duplicates()
+    has_letters = values.str.contains(r"\pL")
+    # One word with letters is a code, as a UUID is. So are bare digits, where most of the column is like that.
+    values = values[(has_letters & values.str.contains(r"\s")) | (~has_letters & (has_letters.mean() > 0.5))]
+    found = values[masked_texts(values) != values]
+    is_stray = cells.isin(found) & (len(found) <= len(has_letters) / 2)
+    return (is_stray | cells.str.contains(EMAIL)).to_numpy(bool)
+
+
+def hide_private(column: StoredColumn, codes: np.ndarray, owners: np.ndarray) -> StoredColumn:
+    """Puts a digest in place of each category that few people share, or that holds an address or a phone number.
+
+    That is where a stray note or name ends up, and a model could learn little from it. The longer the text, the more
+    have to share it. `owners` numbers each row's person.
+    """
+    separator = column.format.separator
+    tags = pd.Series([tags_of(text, separator) for text in column.categories]).explode().astype("str")
+    holders = pd.DataFrame({"code": codes, "owner": owners}).drop_duplicates().join(tags.rename("tag"), on="code")
+    sharing = tags.map(holders.groupby("tag")["owner"].nunique()).fillna(0)
+    is_rare = (sharing < tags.str.count(r"\pL{2,}").clip(2, FEW)) & (len(codes) >= RARE_FROM)
+    # A street or a phone number that fills so many rows is that of a shop or a desk, and may matter.
+    is_common = (sharing >= max(2 * FEW, COMMON * len(np.unique(owners)))) & ~tags.str.contains(EMAIL)
+    private = {*tags[(is_rare | (stray_contacts(tags) & ~is_common)) & (tags != "")].tolist()}
+
+    def shown(tag: str) -> str:
+        mark = HIDDEN.replace(" ", "\xa0") if separator == " " else HIDDEN  # so that it stays one tag
+        return mark + digest(category_key(tag, column.format.match)) if tag in private else tag
+
+    categories = [separator.join(map(shown, tags_of(text, separator))) for text in column.categories]
+    spellings = {name: others for name, others in column.spellings.items() if name not in private}
+    return column.model_copy(update={"categories": categories, "spellings": spellings})

@@ -12,13 +12,15 @@ from steadfit.data.guess.quantities import refuse_mixed_numbers
 from steadfit.data.read.tables import audit
 from steadfit.data.read.tables.categories import (
     choose_match,
+    hide_private,
     other_spellings,
     read_categories,
     read_tags,
     stand_in_for_empty,
+    stray_contacts,
+    stray_notes,
 )
 from steadfit.data.read.tables.named import NamedColumns
-from steadfit.data.read.tables.private import hide_private, stray_contacts, stray_notes
 from steadfit.data.read.tables.table import Table
 from steadfit.data.read.tables.values import distinct, read_numeric, read_texts, unparsed_rows
 from steadfit.errors import SettingError, UserError

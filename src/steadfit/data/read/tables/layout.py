@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from steadfit.data.read.tables.numbers import number_readings
+from steadfit.data.read.tables.notation import number_readings
 from steadfit.data.read.tables.table import MAX_COLUMNS, NA_WORDS, Table, check_size, column_names, tidy
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import canonical

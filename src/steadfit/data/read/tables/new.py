@@ -21,8 +21,8 @@ from steadfit.data.read.new import (
     row_prefix,
 )
 from steadfit.data.read.request import body_text, json_cells
+from steadfit.data.read.tables.categories import stray_contacts
 from steadfit.data.read.tables.files import read_new_file, read_new_text
-from steadfit.data.read.tables.private import stray_contacts
 from steadfit.data.read.tables.rows import find_copies, with_merged_labels
 from steadfit.data.read.tables.table import (
     FileRow,

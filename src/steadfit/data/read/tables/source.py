@@ -13,8 +13,7 @@ from steadfit.data.read.tables import audit, rows
 from steadfit.data.read.tables.folder import Given, read_source_file, read_table_files
 from steadfit.data.read.tables.inputs import TableInputs, stored_inputs
 from steadfit.data.read.tables.named import named_columns
-from steadfit.data.read.tables.split_columns import labelled_rows
-from steadfit.data.read.tables.subgroups import read_subgroups
+from steadfit.data.read.tables.special_columns import labelled_rows, read_subgroups
 from steadfit.data.read.tables.table import Table, TableTooLarge, row_name, table_from_frame
 from steadfit.errors import UserError, at
 from steadfit.inputs.table.encoding import no_inputs

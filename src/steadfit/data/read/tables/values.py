@@ -14,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit.data.read.tables.categories import faithful_cells, read_categories, read_tags
-from steadfit.data.read.tables.dates import date_readings
-from steadfit.data.read.tables.numbers import durations, number_readings, split_magnitudes, split_units
+from steadfit.data.read.tables.notation import date_readings, durations, number_readings, split_magnitudes, split_units
 from steadfit.data.read.tables.table import NA_WORDS, Table
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import FALSE, TRUE

@@ -14,7 +14,7 @@ from steadfit.data.examples import TargetColumn
 from steadfit.data.guess.quantities import numeric_kind
 from steadfit.data.read.tables.audit import merged_spellings
 from steadfit.data.read.tables.categories import choose_match, read_categories
-from steadfit.data.read.tables.numbers import durations, number_readings, split_magnitudes, split_units
+from steadfit.data.read.tables.notation import durations, number_readings, split_magnitudes, split_units
 from steadfit.data.read.tables.table import NA_WORDS, Table, row_name
 from steadfit.data.read.tables.values import MANY, YES_NO, are_booleans, distinct
 from steadfit.errors import UserError

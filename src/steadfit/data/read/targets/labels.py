@@ -1,19 +1,45 @@
 """Reads the labels from a column of tags, or from a yes/no column for each: a dataset's, or those of new examples."""
 
+from collections.abc import Collection
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 
 from steadfit.data.examples import TargetColumn
-from steadfit.data.read.tables.categories import read_categories
-from steadfit.data.read.tables.labels import listed_labels, read_ticks
-from steadfit.data.read.tables.private import stray_notes
-from steadfit.data.read.tables.table import Table, row_name
+from steadfit.data.guess.strings import SAMPLE, tag_separator
+from steadfit.data.read.tables.categories import read_categories, stray_notes, unlisted
+from steadfit.data.read.tables.notation import number_readings
+from steadfit.data.read.tables.table import NA_WORDS, Table, row_name
 from steadfit.errors import UserError
-from steadfit.inputs.table.names import known_classes, natural_order, quoted
+from steadfit.inputs.table.names import FALSE, TRUE, canonical, known_classes, natural_order, quoted, tags_of
 from steadfit.schema.processed import JOIN, Finding, finding_for
 from steadfit.targets import Targets, join_labels, label_matrix
 
 MAX_LABELS, MAX_ANSWERS = 10_000, 200_000_000  # and labels times rows
+
+MARKS = ";|\n、,/+&"  # which may part labels, as a space may
+COMBINED = 2  # times as many different cells as labels, beyond which the cells are surely combinations
+
+YES = {
+    *TRUE,
+    "1,0",
+    "1.00",
+    "+1",
+    "x",
+    "✓",
+    "✔",
+    "checked",
+    "selected",
+    "present",
+    "ja",
+    "oui",
+    "sí",
+    "si",
+    "wahr",
+    "vrai",
+}
+NO = {*FALSE, "0,0", "0.00", "unchecked", "not selected", "absent", "nein", "non", "falsch", "faux"}
 
 
 def read_labels(table: Table, names: list[str]) -> TargetColumn:
@@ -86,3 +112,113 @@ def new_matrix(cells: list[str], labels: list[str]) -> tuple[np.ndarray, list[st
     unknown = sorted({name for cell in cells for name in cell.split(JOIN)} - {"", *labels})
     _check_size(len(labels) + len(unknown), len(cells))
     return label_matrix(cells, [*labels, *unknown]), unknown
+
+
+def looks_like_lists(table: Table, name: str) -> str:
+    """A cell that lists several labels, or "" if the column holds none."""
+    if (flags := _flags(table.cells[name])) is not None:
+        return next(iter(table.cells[name].iloc[flags.index[flags.map(sum) > 1]]), "")
+    cells = _different(table.cells[name])
+    separator = _separator(cells)
+    lists = [_parted(cell, separator) for cell in cells]
+    if not (several := [labels for labels in lists if labels[1:]]):
+        return ""
+    moves = not {labels[0] for labels in several}.isdisjoint(chain(*(labels[1:] for labels in several)))
+    are_many = len(lists) > COMBINED * len({*chain(*lists)}) and len({*map(len, lists)}) > 1 and moves
+    are_numbers = np.isfinite(number_readings(pd.Series(cells, dtype="str"))).any(axis=0).mean() > 0.95
+    are_tags = separator != " " and tag_separator(table, name, declared=False, strict=False)
+    return cells[lists.index(several[0])] if are_tags or (are_many and not are_numbers) else ""
+
+
+def listed_labels(table: Table, name: str, known: Collection[str] = ()) -> pd.Series:
+    """Each label as it is written, under its row's position. `known` are a model's, if the rows are new to one."""
+    column = table.cells[name]
+    if (flags := _flags(column)) is not None:  # the labels are named by their places, from 0
+        return flags.map(np.flatnonzero).explode().dropna().astype("str")
+    if (records := column.str.fullmatch(r"(?s)\[\s*\{.*")).mean() > 0.5:
+        way_out = "Write the labels' names there, or give each label a column."
+        raise UserError(f"{table.cell(name, int(records.argmax()))} is a list of records. {way_out}", "target")
+    codes, cells = pd.factorize(column)
+    separator = _separator([*_different(column), *known])
+    lists = [_parted(cell, separator) for cell in unlisted(pd.Series(cells, dtype="str"), MARKS[0]).tolist()]
+    labels = {*map(canonical, known or chain(*lists))}
+    further = {tag: _further(tag, labels, bool(known)) for tag in {*chain(*lists)}}
+    tags = pd.Series([[label for tag in tags for label in further[tag]] for tags in lists]).take(codes)
+    tags = tags.reset_index(drop=True).explode().dropna().astype("str")
+    # None or NA is a label only where it also stands beside others.
+    in_company = {*map(canonical, known or tags[tags.index.duplicated(keep=False)].unique())}
+    return tags[
+        ~tags.isin([tag for tag in tags.unique() if tag.lower() in NA_WORDS and canonical(tag) not in in_company])
+    ]
+
+
+def _flags(column: pd.Series) -> pd.Series | None:
+    """By the row's position, if the cells are lists of one length with a 0 or 1 for each label."""
+    cells = column.reset_index(drop=True).str.replace(r"\.0*|'", "", regex=True).str.lower()
+    cells = cells[cells != ""].str.replace("true", "1").str.replace("false", "0")
+    if cells.empty or not cells.str.fullmatch(r"[\[(]? *(?:[01][\s,;]+){2,}[01] *[\])]?").all():
+        return None
+    flags = cells.str.replace(r"\D", "", regex=True)
+    return flags.map(lambda digits: [*map(int, digits)]) if flags.str.len().nunique() == 1 else None
+
+
+def _different(column: pd.Series) -> list[str]:
+    cells = pd.Series(column.unique(), dtype="str")
+    return unlisted(cells[~cells.str.lower().isin(NA_WORDS)].iloc[:: len(cells) // SAMPLE + 1], MARKS[0]).tolist()
+
+
+def _parted(cell: str, separator: str) -> list[str]:
+    """A semicolon always parts labels, as it does in an answer."""
+    return [tag for part in cell.split(MARKS[0]) for tag in tags_of(part, separator) if tag]
+
+
+def _separator(cells: list[str]) -> str:
+    """The one that explains the cells with the fewest labels."""
+    used = [mark for mark in f"{MARKS} " if mark == MARKS[0] or any(mark in cell for cell in cells)]
+    return min(used, key=lambda mark: len({canonical(tag) for cell in cells for tag in _parted(cell, mark)}))
+
+
+def _further(tag: str, labels: set[str], are_known: bool) -> list[str]:
+    """Where someone used another separator, a tag falls apart into labels. For a model, one that it knows is enough."""
+    for mark in "" if are_known and canonical(tag) in labels else MARKS + " " * are_known:
+        found = [canonical(part) in labels for part in _parted(tag, mark)] if mark in tag else []
+        is_sure = are_known and mark not in "/+& "
+        if found and (any(found) if is_sure else all(found)):
+            return _parted(tag, mark)
+    return [tag]
+
+
+def _meanings(cells: pd.Series, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's code, and what each code says: 1, 0, -1 for nothing, or -2 for something else."""
+    codes, texts = pd.factorize(cells)
+    words = [canonical(text) for text in texts]
+    no = NO if NO & {*words} else NO | {"-1"}  # beside 0, -1 stands for unsure
+    no = no | {"x", "✗", "✘"} if {"✓", "✔"} & {*words} else no
+    says = {canonical(name): 1} | dict.fromkeys(NA_WORDS, -1) | dict.fromkeys(YES, 1) | dict.fromkeys(no, 0)
+    return codes, np.array([says.get(word, -2) for word in words])
+
+
+def tick_columns(table: Table, names: list[str]) -> list[str]:
+    """Those of `names` that say only yes or no."""
+    meanings = {name: _meanings(table.cells[name], name)[1] for name in names}
+    return [name for name, own in meanings.items() if own.min() > -2 and own.max() >= 0]
+
+
+def read_ticks(table: Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """(rows, columns): whether each cell says yes, and whether it says anything.
+
+    A yes may also be the column's own name, as survey tools write it. An empty cell says no only if no cell of its
+    column spells that out.
+    """
+    said = np.empty((len(table.cells), len(names)), np.int8)
+    for place, name in enumerate(names):
+        codes, meanings = _meanings(table.cells[name], name)
+        if (odd := meanings[codes] == -2).any():
+            raise UserError(
+                f"{table.cell(name, int(odd.argmax()))} is neither yes nor no. Each of several targets is one label, "
+                "so write 1 or 0 there, or name only one column.",
+                "target",
+            )
+        is_blank = table.cells[name].isin(["", "-", "–"]).to_numpy()
+        said[:, place] = np.where(is_blank & (0 not in meanings), 0, meanings[codes])
+    return (said > 0).astype(np.uint8), said >= 0

@@ -9,11 +9,10 @@ from typing import Literal, assert_never
 from steadfit.data.examples import TargetColumn
 from steadfit.data.read.new import LabelReader
 from steadfit.data.read.tables.audit import notes_as_classes
-from steadfit.data.read.tables.labels import looks_like_lists
-from steadfit.data.read.tables.private import stray_notes
+from steadfit.data.read.tables.categories import stray_notes
 from steadfit.data.read.tables.table import Table
 from steadfit.data.read.targets.classes import Quantity, read_classes, read_new_labels
-from steadfit.data.read.targets.labels import read_labels, read_new_tags
+from steadfit.data.read.targets.labels import looks_like_lists, read_labels, read_new_tags
 from steadfit.data.read.targets.numbers import read_new_numbers, read_numbers
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import known_classes
