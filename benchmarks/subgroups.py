@@ -16,6 +16,7 @@ from scipy.special import ndtr
 from steadfit.metrics import Predictions
 from steadfit.schema.processed import TargetSpec
 from steadfit.statistics.subgroups import Gap, find_gaps
+from steadfit.targets import Targets
 from steadfit.tasks.registry import task_of
 
 Random = np.random.Generator
@@ -82,7 +83,7 @@ def report(random: Random, answers: Answers, size: int, group_size: int = 1) -> 
         name: pd.Categorical.from_codes(codes[name], pd.Index(map(str, range(len(SHARES[name]))))) for name in codes
     }
     task = task_of(target)
-    return find_gaps(columns, task.rates(own, task.metrics[0]), groups)
+    return find_gaps(columns, task.rates(own, task.metrics[0]), Targets(task.form, own.targets, groups))
 
 
 def share_with_verdict(answers: Answers, size: int, group_size: int, reports: int, of_seniors: bool = False) -> float:

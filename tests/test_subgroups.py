@@ -30,6 +30,7 @@ from steadfit.stages.compare.stage import compare
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.preprocess import preprocess
 from steadfit.statistics.subgroups import score_subgroups
+from steadfit.targets import Targets
 from steadfit.tasks.registry import TASKS, find_metric, metric_choices, task_of
 
 SIMULATION = runpy.run_path(ROOT / "benchmarks/subgroups.py")
@@ -61,9 +62,9 @@ def test_what_few_share_is_pooled():
 
 def scored(columns, predictions, target=TWO, metric="accuracy"):
     columns = {name: pd.Categorical(values) for name, values in columns.items()}
-    return score_subgroups(
-        columns, predictions, np.arange(len(predictions.targets)), task_of(target), find_metric(metric, target.task)
-    )
+    task = task_of(target)
+    targets = Targets.of(task.form, predictions.targets)
+    return score_subgroups(columns, predictions, targets, task, find_metric(metric, target.task))
 
 
 def answers(*subgroups):
@@ -107,7 +108,7 @@ def test_the_others_are_scored_at_the_subgroups_mix_of_classes():
         for gap in scored(*answers([800, 100, 50, 50], [100, 0, 80, 720])).rows[0].gaps.values()
         if gap.rate.name == "accuracy"
     )
-    assert (gap.own, gap.others) == pytest.approx((0.85, 0.9 * 1 + 0.1 * 0.9))
+    assert (gap.inside, gap.others) == pytest.approx((0.85, 0.9 * 1 + 0.1 * 0.9))
 
 
 def test_one_class_of_several_can_fail_while_another_gains():
@@ -309,8 +310,9 @@ def test_every_metric_copes_with_tiny_subgroups(task, name):
     }[task]
     columns, target = {"c": pd.Categorical(np.repeat([*"abcdefghi"], sizes))}, TWO.model_copy(update={"task": task})
     for groups in (np.arange(40), np.arange(40) // 4):
+        targets = Targets(TASKS[task].form, y, groups)
         found = score_subgroups(
-            columns, Predictions(y, outputs, predicted), groups, task_of(target), find_metric(name, task)
+            columns, Predictions(y, outputs, predicted), targets, task_of(target), find_metric(name, task)
         )
         intervals = [interval for row in found.rows for interval in (row.score, *row.rates.values()) if interval]
         assert found.rows[-1].score and all(interval.low <= interval.value <= interval.high for interval in intervals)

@@ -1,14 +1,13 @@
-"""What a run's `threshold` asks for, and its metric. That reads the probabilities, so it can judge any run."""
+"""What a run's `threshold` asks for, and the metric of that goal. It reads only probabilities, so it suits any run."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from steadfit.metrics import jackknife
 from steadfit.metrics.classes import ROC_AUC, by_class, positive_against_rest, ranks
-from steadfit.metrics.interface import Metric, Predictions
+from steadfit.metrics.interface import Metric, Predictions, mean_metric
 
 NAMES = {"recall": "precision_at_recall", "precision": "recall_at_precision", "cost": "cost_per_example_at"}
 RESAMPLES = 200
@@ -20,71 +19,66 @@ class Goal(NamedTuple):
 
     @property
     def metric(self) -> Metric:
-        """Its name is such as `precision_at_recall_0.8`."""
         return _metric(self)
 
 
 def goal_of(metric_name: str) -> Goal | None:
+    """Returns the goal in a name such as `precision_at_recall_0.8`, and None for any other metric."""
     name, _, value = metric_name.rpartition("_")
-    return next((Goal(kind, float(value)) for kind, own in NAMES.items() if own == name), None)
+    return next((Goal(kind, float(value)) for kind in NAMES if NAMES[kind] == name), None)
 
 
 def asked_for(threshold: dict | None) -> Goal | None:
     return Goal(*next(iter(threshold.items()))) if threshold else None
 
 
-@cache
+@cache  # metrics are compared by identity, so equal goals must share one
 def _metric(goal: Goal) -> Metric:
     name = f"{NAMES[goal.kind]}_{np.format_float_positional(goal.value, trim='-')}"
     title = f"{NAMES[goal.kind].replace('_', ' ')} {goal.value:g}"
     if goal.kind == "cost":
-        return Metric(
-            name,
-            f"{title} for a miss",
-            lambda own: float(_costs(goal, own).mean()),
-            lambda own, groups: jackknife.mean_without(groups, _costs(goal, own)),
-            best=0,
-            worst=math.inf,
-            mistake=max(goal.value, 1),
-        )
+        costs = partial(_costs, goal.value)
+        return mean_metric(name, f"{title} for a miss", costs, best=0, worst=math.inf, mistake=max(goal.value, 1))
     return Metric(
         name,
         title,
-        lambda own: _best_point(goal, *_ranked(own), np.ones(len(own.targets))),
-        lambda own, groups: _bootstrap(goal, own, groups),
+        lambda answers: _best_point(goal, *_ranked(answers), np.ones(len(answers.targets))),
+        partial(_bootstrap, goal),
         percent=True,
         weights=lambda labels, positive: by_class(labels, positive) * ((labels == positive) | (positive not in labels)),
         curve=ROC_AUC,
     )
 
 
-def _costs(goal: Goal, own: Predictions) -> np.ndarray:
-    """Of each example, counted in false alarms."""
-    members, log_odds = positive_against_rest(own.targets, own.outputs, own.positive)
-    taken = log_odds > -math.log(goal.value)
-    return np.where(members, goal.value * ~taken, taken)
+def _costs(cost_of_miss: float, answers: Predictions) -> np.ndarray:
+    """Returns each example's cost, where a false alarm costs 1."""
+    members, log_odds = positive_against_rest(answers.targets, answers.outputs, answers.positive)
+    flagged = log_odds > -math.log(cost_of_miss)
+    return np.where(members, cost_of_miss * ~flagged, flagged)
 
 
-def _ranked(own: Predictions) -> tuple[np.ndarray, np.ndarray]:
-    members, log_odds = positive_against_rest(own.targets, own.outputs, own.positive)
+def _ranked(answers: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    members, log_odds = positive_against_rest(answers.targets, answers.outputs, answers.positive)
     return members, ranks(log_odds)
 
 
 def _best_point(goal: Goal, members: np.ndarray, rank: np.ndarray, times: np.ndarray) -> float:
-    """The best precision at this recall, or recall at this precision, where each example counts so many `times`."""
+    """Returns the best precision at the goal's recall, or the reverse. Each example counts so many `times`."""
     found = np.bincount(rank, times * members).cumsum()
-    recall, precision = found / max(found[-1], 1), found / np.maximum(np.bincount(rank, times).cumsum(), 1)
+    recall = found / max(found[-1], 1)
+    precision = found / np.maximum(np.bincount(rank, times).cumsum(), 1)
     asked, other = (recall, precision) if goal.kind == "recall" else (precision, recall)
     return float(other[asked >= goal.value - 1e-9].max(initial=0))
 
 
-def _bootstrap(goal: Goal, own: Predictions, groups: np.ndarray) -> np.ndarray:
-    """A jackknife fails for one point of a curve, as it does for a median. So these are scores of resampled groups.
+def _bootstrap(goal: Goal, answers: Predictions, groups: np.ndarray) -> np.ndarray:
+    """Returns scores of resampled groups, since a jackknife fails for one point of a curve, as it does for a median.
 
-    Every model gets the same resamples. The scores are drawn together, so that their jackknife variance is the
-    bootstrap's.
+    Every model gets the same resamples. The scores are shrunk towards their mean, so that `jackknife.variance` of them
+    is the bootstrap's variance.
     """
-    random, ranked = np.random.default_rng(0), _ranked(own)
+    members, rank = _ranked(answers)
+    random = np.random.default_rng(0)
     resamples = (random.poisson(size=groups.max() + 1)[groups] for _ in range(RESAMPLES))
-    scores = np.array([_best_point(goal, *ranked, times) for times in resamples])
+    scores = np.array([_best_point(goal, members, rank, times) for times in resamples])
     return scores.mean() + (scores - scores.mean()) / (RESAMPLES - 1) ** 0.5

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from steadfit.metrics import jackknife
 
 
 class Predictions(NamedTuple):
@@ -21,6 +23,8 @@ class Predictions(NamedTuple):
 
 
 class Span(Protocol):
+    """An interval. Its class is in `statistics`, which this package may not import."""
+
     @property
     def low(self) -> float: ...
 
@@ -43,17 +47,19 @@ class Metric:
     without: Callable[[Predictions, np.ndarray], np.ndarray] = field(repr=False)
     best: float = 1
     worst: float = 0
-    percent: bool = False  # how it is shown
-    weights: Callable[[np.ndarray, int], np.ndarray] = field(default=evenly, repr=False)  # of each example in it
-    answers: Callable[[np.ndarray], float] = field(default=lambda _: 1, repr=False)  # that one example counts for
-    mistake: float = 1  # about the most that one example can cost
-    relative: bool = False  # its size depends on the targets, so `mistake` is a multiple of the distance from `best`
+    percent: bool = False  # it is shown in percent
     decided: bool = False  # it reads the predicted answers, so a threshold changes it
     ranking: bool = False  # it reads only the order of the examples, and needs two classes
-    # Of squared errors: the score if this share of the examples were failures, of a size that the sample need not show.
+    relative: bool = False  # its size depends on the targets, as that of an error in dollars does
+
+    # The rest is for `statistics`.
+    weights: Callable[[np.ndarray, int], np.ndarray] = field(default=evenly, repr=False)  # each example's, in the score
+    answers: Callable[[np.ndarray], float] = field(default=lambda _: 1, repr=False)  # how many one example counts for
+    mistake: float = 1  # about the most that one example can cost. If `relative`, in multiples of the mean error.
+    # For squared errors: the score if this share of the examples were large failures, which a small sample may lack.
     with_failures: Callable[[Predictions, float], float] | None = field(default=None, repr=False)
     at_random: Callable[[np.ndarray], float] | None = None  # the score of random answers, if it can beat a constant's
-    # It is one point of a curve, so `without` gives resamples. This metric is that of the whole curve.
+    # For one point of a curve, the metric of the whole curve. `without` then gives the scores of a bootstrap.
     curve: "Metric | None" = None
 
     @property
@@ -70,14 +76,16 @@ class Metric:
         return math.isfinite(self.worst)
 
     def merit(self, score: float, loss: float) -> float:
-        """The highest wins, among epochs, seeds, runs and trials alike. The loss only breaks ties."""
+        """Returns what epochs, seeds, runs and trials are ranked by, the highest first. The loss only breaks ties."""
         return self.direction * score - 1e-9 * loss / (1 + abs(loss))
 
     def show(self, score: float) -> str:
-        return f"{100 * score:.2f}%" if self.percent else significant(score) if self.relative else f"{score:.4f}"
+        if self.percent:
+            return f"{100 * score:.2f}%"
+        return significant(score) if self.relative else f"{score:.4f}"
 
     def gap(self, size: float, sign: str = "") -> str:
-        """In percentage points, where the metric is in percent."""
+        """Shows a difference of two scores, in percentage points if they are in percent."""
         if self.relative:
             return significant(size, 3, sign)
         size = round(size, 4) + 0.0  # adding zero turns -0.0 into 0.0
@@ -90,8 +98,19 @@ class Metric:
         return " to ".join(f"{100 * end:.1f}" if self.percent else f"{end:.3f}" for end in ends)
 
 
+def mean_metric(name: str, title: str, each: Callable[[Predictions], np.ndarray], **traits: Any) -> Metric:
+    """Makes a metric that is the plain mean of one value for `each` example."""
+    return Metric(
+        name,
+        title,
+        lambda answers: float(each(answers).mean(dtype=float)),
+        lambda answers, groups: jackknife.mean_without(groups, each(answers)),
+        **traits,
+    )
+
+
 def significant(value: float, digits: int = 4, sign: str = "") -> str:
-    """With at least that many digits, as in 26,078 or 0.004441."""
+    """Shows a number with at least that many significant digits, as in 26,078 or 0.004441."""
     if not 1e-6 < abs(value) < 1e15:
         return f"{value + 0.0:{sign}.{digits}g}"
     return f"{value:{sign},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"

@@ -5,48 +5,52 @@ anywhere, and for average precision one that is true nowhere.
 """
 
 import math
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from steadfit.metrics import jackknife
 from steadfit.metrics.classes import ranks
-from steadfit.metrics.interface import Metric, Predictions
+from steadfit.metrics.interface import Metric, Predictions, mean_metric
 
 
 def log_losses(y: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
-    """Each example's mean over the labels."""
+    """Returns each example's mean loss over the labels."""
     return np.logaddexp(0, np.where(y, -log_odds, log_odds)).mean(axis=1, dtype=float)
 
 
 def by_label(y: np.ndarray, positive: int) -> np.ndarray:
-    """Every label counts alike, so an example of a rare one carries more of the score. Any may be a false alarm."""
+    """Returns each example's weight in a mean over labels, where one with a rare label carries more of the score."""
     rows, labels = np.nonzero(y)
     shares = np.bincount(rows, 1 / np.bincount(labels)[labels], len(y))
-    return shares + (shares.mean() or 1)
+    return shares + (shares.mean() or 1)  # an example with no label counts too, since it may be a false alarm
 
 
-def _share_of_hits(name: str, title: str, among: Callable[[Predictions], tuple], is_macro: bool = False) -> Metric:
-    """F1 is the share of hits, if each true label counts and each answered one does."""
+def _share_of_hits(name: str, title: str, among: tuple[str, ...], is_macro: bool = False) -> Metric:
+    """Makes a metric that is the share of hits `among` the labels in `targets`, `predicted` or both.
 
-    def entries(own: Predictions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rows, labels = np.concatenate([np.nonzero(counted) for counted in among(own)], axis=1)
-        return rows, labels * is_macro, own.targets[rows, labels] == own.predicted[rows, labels]
+    Those are recall, precision and F1. A macro metric takes the share for each label, and then their mean.
+    """
 
-    def score(own: Predictions) -> float:
-        _, labels, hits = entries(own)
+    def entries(answers: Predictions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, labels = np.concatenate([np.nonzero(getattr(answers, field)) for field in among], axis=1)
+        hits = answers.targets[rows, labels] == answers.predicted[rows, labels]
+        return rows, labels if is_macro else np.zeros_like(labels), hits
+
+    def score(answers: Predictions) -> float:
+        _, labels, hits = entries(answers)
         return jackknife.class_mean(labels, hits) if len(hits) else 0.0
 
-    def without(own: Predictions, groups: np.ndarray) -> np.ndarray:
-        rows, labels, hits = entries(own)
-        found = np.full(groups.max() + 1, score(own))
+    def without(answers: Predictions, groups: np.ndarray) -> np.ndarray:
+        rows, labels, hits = entries(answers)
+        scores = np.full(groups.max() + 1, score(answers))  # leaving out a group with no entry changes nothing
         if len(rows):
-            touched, within = np.unique(groups[rows], return_inverse=True)
-            found[touched] = jackknife.class_mean_without(within, labels, hits)
-        return found
+            with_entries, renumbered = np.unique(groups[rows], return_inverse=True)
+            scores[with_entries] = jackknife.class_mean_without(renumbered, labels, hits)
+        return scores
 
-    macro = {"weights": by_label, "at_random": _answering_all} if is_macro else {}
-    return Metric(name, title, score, without, percent=True, decided=True, answers=_labels_each, **macro)  # type: ignore[arg-type]
+    metric = Metric(name, title, score, without, percent=True, decided=True, answers=_labels_each)
+    return replace(metric, weights=by_label, at_random=_answering_all) if is_macro else metric
 
 
 def _labels_each(y: np.ndarray) -> float:
@@ -54,52 +58,56 @@ def _labels_each(y: np.ndarray) -> float:
 
 
 def _answering_all(y: np.ndarray) -> float:
+    """Returns the macro F1 of giving every example every label, which is the best that guessing can do."""
     shares = y.mean(axis=0)[y.any(axis=0)]
     return float(np.mean(2 * shares / (1 + shares)))
 
 
-def _each_label(own: Predictions) -> list[tuple[float, np.ndarray]]:
-    present = np.flatnonzero(own.targets.any(axis=0))
-    by_label = zip(own.targets.T[present].astype(bool), own.outputs.T[present], strict=True)
-    return [jackknife.average_precision_without(members, ranks(evidence)) for members, evidence in by_label]
+def _average_precisions(answers: Predictions) -> list[tuple[float, np.ndarray]]:
+    """Returns the score of each label that occurs, and that score with each example left out."""
+    present = answers.targets.any(axis=0)
+    each_label = zip(answers.targets.T[present].astype(bool), answers.outputs.T[present], strict=True)
+    return [jackknife.average_precision_without(members, ranks(log_odds)) for members, log_odds in each_label]
 
 
-def _average_precision_without(own: Predictions, groups: np.ndarray) -> np.ndarray:
-    if not (scores := _each_label(own)):
+def _average_precision_without(answers: Predictions, groups: np.ndarray) -> np.ndarray:
+    scores = _average_precisions(answers)
+    if not scores:
         return np.zeros(groups.max() + 1)
-    whole, sums, left = np.mean([part for part, _ in scores]), np.zeros(len(groups)), np.zeros(len(groups))
-    for (_, left_out), members in zip(scores, own.targets.T[own.targets.any(axis=0)], strict=True):
-        stays = members < members.sum()  # a label goes with its only example
-        sums, left = sums + left_out * stays, left + stays
-    changes = sums / left.clip(min=1) - whole
-    return whole + np.bincount(groups, changes)  # exact for one example. A group's is the sum of its examples'.
+    sums, labels_left = np.zeros((2, len(groups)))
+    for (_, left_out), members in zip(scores, answers.targets.T[answers.targets.any(axis=0)], strict=True):
+        stays = members < members.sum()  # leaving out a label's only example removes the label
+        sums += left_out * stays
+        labels_left += stays
+    mean = np.mean([whole for whole, _ in scores])
+    changes = sums / labels_left.clip(min=1) - mean
+    return mean + np.bincount(groups, changes)  # a group's change is approximated by the sum of its examples'
 
 
 def _in_random_order(y: np.ndarray) -> float:
-    """The expected average precision, which for a rare label is well above its share."""
+    """Returns the expected average precision, which for a rare label is well above its share."""
     size, counts = len(y), y.sum(axis=0)[y.any(axis=0)]
     harmonic = np.sum(1 / np.arange(1, size + 1))
     return float(np.mean((counts - 1) / max(size - 1, 1) * (size - harmonic) + harmonic) / size)
 
 
-MICRO_F1 = _share_of_hits("micro_f1", "micro F1", lambda own: (own.targets, own.predicted))
-MACRO_F1 = _share_of_hits("macro_f1", "macro F1", lambda own: (own.targets, own.predicted), is_macro=True)
-PRECISION = _share_of_hits("micro_precision", "micro precision", lambda own: (own.predicted,))
-RECALL = _share_of_hits("micro_recall", "micro recall", lambda own: (own.targets,))
+MICRO_F1 = _share_of_hits("micro_f1", "micro F1", ("targets", "predicted"))
+MACRO_F1 = _share_of_hits("macro_f1", "macro F1", ("targets", "predicted"), is_macro=True)
+PRECISION = _share_of_hits("micro_precision", "micro precision", ("predicted",))
+RECALL = _share_of_hits("micro_recall", "micro recall", ("targets",))
 AVERAGE_PRECISION = Metric(
     "average_precision",
     "average precision",
-    lambda own: float(np.mean([part for part, _ in _each_label(own)] or 0)),
+    lambda answers: float(np.mean([whole for whole, _ in _average_precisions(answers)] or 0)),
     _average_precision_without,
     weights=by_label,
     at_random=_in_random_order,
     answers=_labels_each,
 )
-LOG_LOSS = Metric(
+LOG_LOSS = mean_metric(
     "log_loss",
     "log loss",
-    lambda own: float(log_losses(own.targets, own.outputs).mean()),
-    lambda own, groups: jackknife.mean_without(groups, log_losses(own.targets, own.outputs)),
+    lambda answers: log_losses(answers.targets, answers.outputs),
     best=0,
     worst=math.inf,
     relative=True,

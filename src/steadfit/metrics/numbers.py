@@ -10,35 +10,35 @@ import numpy as np
 from steadfit.metrics import jackknife
 from steadfit.metrics.interface import Metric, Predictions
 
-LARGEST_FAILURE = 20  # times the RMSE
+LARGEST_FAILURE = 20  # an imagined failure misses by at most this many times the RMSE
 
 _relative = partial(Metric, decided=True, relative=True, mistake=2)
 
 
-def _errors(own: Predictions) -> np.ndarray:
-    return own.predicted - own.targets
+def _errors(answers: Predictions) -> np.ndarray:
+    return answers.predicted - answers.targets
 
 
-def _log_errors(own: Predictions) -> np.ndarray:
-    return np.log1p(own.predicted.clip(min=0)) - np.log1p(own.targets.clip(min=0))
+def _log_errors(answers: Predictions) -> np.ndarray:
+    return np.log1p(answers.predicted.clip(min=0)) - np.log1p(answers.targets.clip(min=0))
 
 
-def _mse_with_failures(predictions: Predictions, share: float) -> float:
+def _mse_with_failures(answers: Predictions, share: float) -> float:
     """A failure misses by the whole range of the targets, unless the model is far too accurate for that."""
-    mse = float(np.mean(_errors(predictions) ** 2))
-    return mse + share * min(float(np.ptp(predictions.targets)) ** 2, LARGEST_FAILURE**2 * mse)
+    mse = float(np.mean(_errors(answers) ** 2))
+    return mse + share * min(float(np.ptp(answers.targets)) ** 2, LARGEST_FAILURE**2 * mse)
 
 
-def _r2_with_failures(predictions: Predictions, share: float) -> float:
-    return float(_r2(np.array(_mse_with_failures(predictions, share)), predictions.targets.var()))
+def _r2_with_failures(answers: Predictions, share: float) -> float:
+    return float(_r2(np.array(_mse_with_failures(answers, share)), answers.targets.var()))
 
 
 def _mean_error(name: str, title: str, errors: Callable[[Predictions], np.ndarray], power: int) -> Metric:
-    def score(own: Predictions) -> float:
-        return float(np.mean(np.abs(errors(own)) ** power) ** (1 / power))
+    def score(answers: Predictions) -> float:
+        return float(np.mean(np.abs(errors(answers)) ** power) ** (1 / power))
 
-    def without(own: Predictions, groups: np.ndarray) -> np.ndarray:
-        return jackknife.mean_without(groups, np.abs(errors(own)) ** power).clip(min=0) ** (1 / power)
+    def without(answers: Predictions, groups: np.ndarray) -> np.ndarray:
+        return jackknife.mean_without(groups, np.abs(errors(answers)) ** power).clip(min=0) ** (1 / power)
 
     return _relative(name, title, score, without, best=0, worst=math.inf)
 
@@ -48,22 +48,25 @@ def _r2(squared_error: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return np.where(variance > 0, 1 - squared_error / np.where(variance > 0, variance, 1), 0)
 
 
-def _r2_without(own: Predictions, groups: np.ndarray) -> np.ndarray:
-    centred = own.targets - own.targets.mean()
-    error, mean, square = (jackknife.mean_without(groups, part) for part in (_errors(own) ** 2, centred, centred**2))
-    return _r2(error, (square - mean**2) * (square - mean**2 > 1e-9 * square.max()))
+def _r2_without(answers: Predictions, groups: np.ndarray) -> np.ndarray:
+    centred = answers.targets - answers.targets.mean()
+    error, mean, square = (
+        jackknife.mean_without(groups, part) for part in (_errors(answers) ** 2, centred, centred**2)
+    )
+    variance = square - mean**2
+    return _r2(error, np.where(variance > 1e-9 * square.max(), variance, 0))  # so small a variance is only rounding
 
 
 RMSE = replace(
     _mean_error("rmse", "RMSE", _errors, 2),
-    with_failures=lambda predictions, share: math.sqrt(_mse_with_failures(predictions, share)),
+    with_failures=lambda answers, share: math.sqrt(_mse_with_failures(answers, share)),
 )
 MAE = _mean_error("mae", "MAE", _errors, 1)
 RMSLE = _mean_error("rmsle", "RMSLE", _log_errors, 2)
 R2 = _relative(
     "r2",
     "R²",
-    lambda own: float(_r2(np.mean(_errors(own) ** 2), own.targets.var())),
+    lambda answers: float(_r2(np.mean(_errors(answers) ** 2), answers.targets.var())),
     _r2_without,
     best=1,
     worst=-math.inf,

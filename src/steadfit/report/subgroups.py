@@ -102,7 +102,7 @@ def failures(gaps: list[Gap]) -> list[Gap]:
 
 def describe(gap: Gap) -> str:
     """The end of a sentence, from "where" on."""
-    own, others = (_show(gap.rate.shown_as, value) for value in (gap.own, gap.others))
+    own, others = (_show(gap.rate.shown_as, value) for value in (gap.inside, gap.others))
     mix = " at the same mix of true answers" * bool(np.ptp(gap.rate.strata))
     where = f'where "{gap.column}" is "{gap.value}"'
     return f"{where}: the {gap.rate.title} is {own}, against {others} for the others{mix}."

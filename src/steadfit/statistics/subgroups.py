@@ -5,20 +5,20 @@ Where all are equal, at most one report in twenty has any verdict. benchmarks/su
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from steadfit.metrics import Metric, Predictions
-from steadfit.statistics.intervals import ALPHA, Interval, rate_interval, score_interval
+from steadfit.metrics import Metric, Predictions, jackknife
+from steadfit.statistics.intervals import ALPHA, Interval, TestSet, score_interval, share_interval, student
 from steadfit.statistics.verdicts import Verdict
 from steadfit.targets import Targets
 from steadfit.tasks.interface import Rate, Task
 
-FEWEST = 8  # independent examples on each side. Fewer can give no verdict, so they take no share of ALPHA.
+FEWEST = 8  # with fewer independent examples on a side, no test is made, so none takes a share of ALPHA
 
 
 class Gap(NamedTuple):
@@ -27,13 +27,13 @@ class Gap(NamedTuple):
     column: str
     value: str
     rate: Rate
-    own: float
-    others: float  # as it would be with the subgroup's mix of classes
-    clarity: float  # in standard errors
+    inside: float  # the subgroup's rate
+    others: float  # the others' rate, as it would be with the subgroup's mix of classes
+    clarity: float  # the gap in standard errors
 
     @property
     def verdict(self) -> Verdict:
-        return "worse" if abs(self.own - self.rate.best) > abs(self.others - self.rate.best) else "better"
+        return "worse" if abs(self.inside - self.rate.best) > abs(self.others - self.rate.best) else "better"
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,9 @@ class Subgroup:
     @property
     def verdict(self) -> Verdict:
         """One rate that is worse decides, since a better recall does not undo more false alarms."""
-        return (
-            "worse"
-            if any(gap.verdict == "worse" for gap in self.gaps.values())
-            else "better"
-            if self.gaps
-            else "unclear"
-        )
+        if any(gap.verdict == "worse" for gap in self.gaps.values()):
+            return "worse"
+        return "better" if self.gaps else "unclear"
 
     def verdict_on(self, rate: Rate) -> Verdict:
         return self.gaps[rate].verdict if rate in self.gaps else "unclear"
@@ -68,16 +64,17 @@ class Subgroups(NamedTuple):
 
 
 def score_subgroups(
-    columns: Mapping[str, pd.Categorical], predictions: Predictions, groups: np.ndarray, task: Task, metric: Metric
+    columns: Mapping[str, pd.Categorical], predictions: Predictions, targets: Targets, task: Task, metric: Metric
 ) -> Subgroups:
     """`columns` has each example's subgroups."""
     if not columns:  # only the rates' names are needed, and their values can be large
         return Subgroups(metric, task.rates(predictions.take(slice(0)), metric), [], [])
-    rates, targets = task.rates(predictions, metric), Targets(task.form, predictions.targets, groups)
-    gaps, rows = find_gaps(columns, rates, groups), []
+    rates = task.rates(predictions, metric)
+    gaps = find_gaps(columns, rates, targets)
+    rows = []
     for column, values in columns.items():
         for value, among in _members(values).items():
-            intervals = {rate: rate_interval(rate, among, groups) for rate in rates}
+            intervals = {rate: _rate_interval(rate, among, targets) for rate in rates}
             found = {gap.rate: gap for gap in gaps if (gap.column, gap.value) == (column, value)}
             is_scored = task.can_score(metric, targets.y[among])
             score = score_interval(metric, targets.take(among), predictions.take(among)) if is_scored else None
@@ -85,54 +82,80 @@ def score_subgroups(
     return Subgroups(metric, rates, rows, gaps)
 
 
-def find_gaps(columns: Mapping[str, pd.Categorical], rates: list[Rate], groups: np.ndarray) -> list[Gap]:
-    """Bonferroni's rule shares ALPHA among all columns, values and rates."""
-    tried, claims = [], 0.0
+def _members(values: pd.Categorical) -> dict[str, np.ndarray]:
+    """Returns a mask of the examples for each value that occurs."""
+    masks = {name: values.codes == code for code, name in enumerate(values.categories)}
+    return {name: mask for name, mask in masks.items() if mask.any()}
+
+
+def _rate_interval(rate: Rate, among: np.ndarray, targets: Targets) -> Interval | None:
+    """Returns the rate of the examples that `among` marks, or None if it has no value for them."""
+    inside = among[rate.rows]
+    values, rows = rate.values[inside], rate.rows[inside]
+    if not len(values):
+        return None
+    if rate.shown_as.is_share:
+        return share_interval(targets, values, rows)
+    # The other rates are mean errors, so their values are scored as predictions of zero.
+    sample = TestSet(rate.shown_as, replace(targets, form="numbers", y=np.zeros(len(targets), int)).take(rows))
+    if not rate.signed:
+        return sample.interval(sample.score(values[None].astype(float)))
+    mean = float(values.mean())
+    variance = jackknife.variance(jackknife.mean_without(sample.groups, values))
+    margin = student(sample.degrees_of_freedom, ALPHA) * math.sqrt(variance) if sample.group_count > 1 else math.inf
+    return Interval(mean, mean - margin, mean + margin)
+
+
+def find_gaps(columns: Mapping[str, pd.Categorical], rates: list[Rate], targets: Targets) -> list[Gap]:
+    """Returns the clear gaps, the clearest first. Bonferroni's rule shares ALPHA among columns, values and rates."""
+    tried, comparisons = [], 0.0
     for rate in (rate for rate in rates if len(rate.values)):
-        test = _Test(rate, groups)
+        test = _StratifiedTest(rate, targets)
         for column, values in columns.items():
             members = _members(values)
             for value, among in members.items():
                 if figures := test.against_others(among):
                     tried.append(Gap(column, value, rate, *figures))
-                    claims += rate.weight / (2 if len(members) == 2 else 1)  # two values make one comparison
-    clear = [gap for gap in tried if 2 * ndtr(-gap.clarity) < ALPHA * gap.rate.weight / claims]
+                    comparisons += rate.weight / (2 if len(members) == 2 else 1)  # two values make one comparison
+    clear = [gap for gap in tried if 2 * ndtr(-gap.clarity) < ALPHA * gap.rate.weight / comparisons]
     return sorted(clear, key=lambda gap: -gap.clarity)
 
 
-def _members(values: pd.Categorical) -> dict[str, np.ndarray]:
-    return {name: among for code, name in enumerate(values.categories) if (among := values.codes == code).any()}
-
-
-class _Test:
+class _StratifiedTest:
     """Mantel and Haenszel's test, for values that may be skewed and may come in groups."""
 
-    def __init__(self, rate: Rate, groups: np.ndarray) -> None:
-        self.rate, self.groups, strata = rate, groups[rate.rows], rate.strata
+    def __init__(self, rate: Rate, targets: Targets) -> None:
+        self.rate, self.groups = rate, targets.groups[rate.rows]
+        strata = rate.strata
         self.sizes = np.bincount(strata).clip(min=1)
+        # For each value: its distance from its stratum's mean, and that stratum's standard deviation.
         self.residuals = rate.values - (np.bincount(strata, rate.values) / self.sizes)[strata]
         self.spread = np.sqrt(np.bincount(strata, self.residuals**2) / (self.sizes - 1).clip(min=1))[strata]
         self.correlation = float(np.clip(self._pairs(self.residuals) / (self._pairs(self.spread) or math.inf), 0, 1))
 
     def _pairs(self, values: np.ndarray) -> float:
-        """The sum of the products of all pairs within a group."""
+        """Returns the sum of the products of all pairs within a group."""
         return float(np.sum(np.bincount(self.groups, values) ** 2 - np.bincount(self.groups, values**2)))
 
     def against_others(self, among: np.ndarray) -> tuple[float, float, float] | None:
-        """The rate of those examples, that of the others, and the standard errors between them."""
-        rate, inside = self.rate, among[self.rate.rows]
+        """Returns the rate of those examples, that of the others, and the standard errors between the two."""
+        rate = self.rate
+        inside = among[rate.rows]
         if min(np.count_nonzero(np.bincount(self.groups[side])) for side in (inside, ~inside)) < FEWEST:
             return None
         sizes = np.bincount(rate.strata, inside)
         weights = inside - (sizes / self.sizes)[rate.strata]
-        by_group, spread = np.bincount(self.groups, weights * self.residuals), weights * self.spread
-        # The variance that equal subgroups would have overrates a few bad mistakes. The one that is seen overrates
-        # a lucky lack of them. So the larger counts.
+        by_group = np.bincount(self.groups, weights * self.residuals)
+        spread = weights * self.spread
+        # With the variance that equal subgroups would have, a few bad mistakes would pass for a gap. With the variance
+        # that is seen, a lucky lack of them would. So the larger of the two counts.
         variance = max(np.sum(spread**2) + self.correlation * self._pairs(spread), np.sum(by_group**2))
         if not variance:
             return None
-        rest, values, strata = self.sizes - sizes, rate.values[inside], rate.strata[inside]
-        means = np.bincount(rate.strata, rate.values * ~inside) / rest.clip(min=1)
-        own, others = values.mean(), np.where(rest[strata], means[strata], values).mean()
-        # The test weighs the classes otherwise than these two figures do. If they point two ways, nothing is clear.
-        return float(own), float(others), max(0, np.sign(own - others) * by_group.sum()) / math.sqrt(variance)
+        other_sizes = self.sizes - sizes
+        other_means = np.bincount(rate.strata, rate.values * ~inside) / other_sizes.clip(min=1)
+        values, strata = rate.values[inside], rate.strata[inside]
+        mean = values.mean()
+        others = np.where(other_sizes[strata], other_means[strata], values).mean()
+        # The test weighs the strata otherwise than these two means do. If they disagree on the sign, nothing is clear.
+        return float(mean), float(others), max(0, np.sign(mean - others) * by_group.sum()) / math.sqrt(variance)

@@ -36,7 +36,14 @@ from steadfit.report.score_page import NewScore, Seen, score_page, score_text
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.dataset import ColumnType
 from steadfit.schema.processed import JOIN, Labelling
-from steadfit.statistics.intervals import Interval, TestSet, label_rates, score_interval, share_inside
+from steadfit.statistics.intervals import (
+    Interval,
+    TestSet,
+    label_rates,
+    recall_and_precision,
+    score_interval,
+    share_inside,
+)
 from steadfit.statistics.subgroups import score_subgroups
 from steadfit.statistics.verdicts import agreement
 from steadfit.targets import Targets
@@ -114,7 +121,7 @@ def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, 
     subgroups = None
     if by:
         columns = _subgroups(new, rows[fair], by, manifest, labelling)
-        found = score_subgroups(columns, judged.predictions.take(fair), targets.groups[fair], task, metric)
+        found = score_subgroups(columns, judged.predictions.take(fair), targets.take(fair), task, metric)
         subgroups = SubgroupReport(found)
     copies = Seen(names[seen].tolist(), by_chance, None if fair.all() else compared)
     shown = [own for own in (metric, *task.metrics) if own.name in judged.scores]
@@ -165,7 +172,7 @@ def _rates(judged: Judged, targets: Targets) -> dict[str, Interval]:
     if "coverage" in judged.scores:
         return {"coverage": share_inside(targets, outputs)}
     if "recall" in judged.scores:
-        return TestSet(ACCURACY, targets, positive=positive).recall_and_precision(predicted)
+        return recall_and_precision(targets, predicted, positive)
     return {}
 
 

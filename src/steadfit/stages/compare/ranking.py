@@ -23,7 +23,7 @@ from steadfit.schema.run import DatasetRuns, flatten
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.subgroups import Gap, find_gaps
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
-from steadfit.tasks.registry import dataset_metric, task_of
+from steadfit.tasks.registry import dataset_metric, stored_targets, task_of
 
 
 class Saved(NamedTuple):
@@ -158,7 +158,7 @@ def _gaps(run: Saved, store: Store) -> list[Gap]:
         return []
     best = manifest.seeds.index(manifest.best_seed)
     predictions = Predictions(store.y[rows], run.test_outputs[best], run.predicted[best])
-    return find_gaps(columns, task_of(manifest).rates(predictions, manifest.measure), store.groups(rows))
+    return find_gaps(columns, task_of(manifest).rates(predictions, manifest.measure), stored_targets(store, rows))
 
 
 def _read_run(run: str, store: Store, metric: Metric) -> Saved:

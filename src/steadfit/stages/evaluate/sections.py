@@ -9,7 +9,7 @@ import pandas as pd
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.metrics import Metric, Predictions
-from steadfit.metrics.classes import ACCURACY, positive_against_rest, ranks
+from steadfit.metrics.classes import positive_against_rest, ranks
 from steadfit.metrics.interface import significant
 from steadfit.models.probe import TRAINING_ANSWERS
 from steadfit.models.trained.predictor import Predictor
@@ -24,7 +24,7 @@ from steadfit.schema.processed import SplitName
 from steadfit.stages.evaluate.best_seed import BestSeed
 from steadfit.stages.evaluate.reasons import Direction, directions, worst_mistakes
 from steadfit.stages.evaluate.suspects import find_label_suspects, find_suspects
-from steadfit.statistics.intervals import Interval, TestSet, label_rates, share_inside
+from steadfit.statistics.intervals import Interval, label_rates, recall_and_precision, share_inside
 from steadfit.statistics.subgroups import score_subgroups
 from steadfit.statistics.verdicts import NEGLIGIBLE, NEGLIGIBLE_SHARE
 from steadfit.targets import Targets
@@ -121,7 +121,7 @@ def subgroups_section(seed: BestSeed) -> SubgroupReport | None:
     """With no `subgroups`, the file has only its header."""
     store, rows, manifest = seed.store, seed.rows, seed.predictor.manifest
     own, columns = Predictions(store.y[rows], seed.outputs(), seed.predicted, manifest.positive), store.subgroups(rows)
-    report = SubgroupReport(score_subgroups(columns, own, seed.targets.groups, seed.predictor.task, manifest.measure))
+    report = SubgroupReport(score_subgroups(columns, own, seed.targets, seed.predictor.task, manifest.measure))
     report.write(seed.folder / paths.SUBGROUPS)
     return report if columns else None
 
@@ -137,7 +137,7 @@ def _decision(seed: BestSeed) -> TwoClasses | None:
     return TwoClasses(
         positive=info.classes[info.positive],
         threshold=float(weights[1 - info.positive] / weights.sum()),
-        rates=TestSet.of(seed.store, ACCURACY).recall_and_precision(seed.predicted),
+        rates=recall_and_precision(seed.targets, seed.predicted, info.positive),
         others=[
             (at, own.mean(), own[members].mean(), members[own].mean() if own.any() else np.nan)
             for at, own in taken.items()
