@@ -15,7 +15,7 @@ from harness import make_project, run, write_params
 from tabulate import tabulate
 
 from steadfit.data.store import Store
-from steadfit.inputs.table.unfamiliar import unfamiliar_rows
+from steadfit.inputs.table.usual import unfamiliar_rows
 from steadfit.schema.inputs import TableInput
 from steadfit.tasks.registry import stored_targets
 

@@ -7,6 +7,7 @@ from projects import ROOT
 
 from steadfit.errors import UserError
 from steadfit.networks.augment import FULL, Augmentation
+from steadfit.stages.configure.datasets import DatasetFacts
 from steadfit.stages.configure.runs import resolve_run
 
 PIXELS = torch.randint(0, 256, (3, 6, 6, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -45,7 +46,7 @@ def test_images_stay_images_and_the_shifts_stay_the_same(crop, rotate, colour, s
 def test_turns_need_the_images_to_be_square_when_they_are_augmented(monkeypatch):
     monkeypatch.chdir(ROOT)
     settings, _ = resolve_run(
-        {"dataset": "d", "recipe": "cnn", "image_size": 32, "augment": {"turns": True}}, {"d": "auto"}
+        {"dataset": "d", "recipe": "cnn", "image_size": 32, "augment": {"turns": True}}, {"d": DatasetFacts()}
     )
     settings.check_input((48, 80, 3))
     with pytest.raises(UserError, match="needs square images"):

@@ -23,6 +23,7 @@ from steadfit.models.registry import KINDS, load_model, model_spec
 from steadfit.models.trained.predictor import FoldModel
 from steadfit.models.trained.weights import DECISION
 from steadfit.networks.monitor import Monitor
+from steadfit.stages.configure.datasets import DatasetFacts
 from steadfit.stages.configure.runs import resolve_run
 from steadfit.stages.configure.stage import resolve
 from steadfit.stages.evaluate.stage import evaluate
@@ -131,8 +132,8 @@ def test_a_blend_gives_the_most_weight_to_its_best_member():
 
 
 def settings_of(store, metric="auto", **entry):
-    tables = ["d"] if store.info.input.kind == "table" else []
-    return resolve_run({"dataset": "d", "seeds": [0]} | entry, {"d": metric}, tables)[0]
+    dataset = DatasetFacts(metric, is_table=store.info.input.kind == "table")
+    return resolve_run({"dataset": "d", "seeds": [0]} | entry, {"d": dataset})[0]
 
 
 def fitted(store, **entry):

@@ -15,7 +15,7 @@ from torch import nn
 import steadfit
 from steadfit.commands.explain import explain
 from steadfit.errors import UserError
-from steadfit.inputs.table.typical import typical_rows
+from steadfit.inputs.table.usual import typical_rows
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
 

@@ -33,6 +33,7 @@ from steadfit.networks.torch_model import TorchModel
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DENSE
 from steadfit.schema.run import RunSettings
+from steadfit.stages.configure.datasets import DatasetFacts
 from steadfit.stages.configure.runs import resolve_run
 from steadfit.stages.train import fitting
 from steadfit.stages.train.stage import train
@@ -262,7 +263,7 @@ def test_the_gpu_benchmark_has_the_recipes_layers(monkeypatch, recipe):
     monkeypatch.setattr(sys, "path", [*sys.path])
     theirs = runpy.run_path(str(ROOT / "benchmarks/gpu.py"))[recipe.replace("-", "_")]()
     with chdir(ROOT):
-        spec = model_spec(resolve_run({"dataset": "d", "recipe": recipe}, {"d": "auto"}, [])[0])
+        spec = model_spec(resolve_run({"dataset": "d", "recipe": recipe}, {"d": DatasetFacts()})[0])
     ours = build_network(spec, (32, 32, 3) if "cifar" in recipe else (28, 28, 1), 10).network
     assert [repr(layer).replace(", padding=valid", "") for layer in ours] == [*map(repr, theirs)]
 

@@ -19,6 +19,7 @@ from steadfit.networks.muon import orthogonalise
 from steadfit.networks.scaling import fit_scaling
 from steadfit.networks.schedules import cosine, one_cycle
 from steadfit.schema.network import CnnSettings
+from steadfit.stages.configure.datasets import DatasetFacts
 from steadfit.stages.configure.runs import resolve_run
 
 MNIST, CIFAR, IRIS = ((28, 28, 1), 10), ((32, 32, 3), 10), ((4,), 3)
@@ -26,7 +27,7 @@ CNN = {k: v for k, v in YAML(typ="safe").load(ROOT / "conf/model/cnn.yaml").item
 
 
 def built(recipe, data, **entry):
-    settings, _ = resolve_run({"dataset": "d", "recipe": recipe, **entry}, {"d": "auto"})
+    settings, _ = resolve_run({"dataset": "d", "recipe": recipe, **entry}, {"d": DatasetFacts()})
     return build_network(model_spec(settings), *data)
 
 
@@ -116,7 +117,7 @@ def test_augmentation_agrees_with_numpy(seed):
 def test_no_everyday_recipe_mirrors_or_turns(monkeypatch):
     monkeypatch.chdir(ROOT)
     for recipe in ("dense", "cnn", "fast", "pretrained"):
-        settings, _ = resolve_run({"dataset": "d", "recipe": recipe}, {"d": "auto"})
+        settings, _ = resolve_run({"dataset": "d", "recipe": recipe}, {"d": DatasetFacts()})
         assert not (settings.augment.flip or settings.augment.turns or settings.test_mirror)
 
 

@@ -22,7 +22,7 @@ from steadfit.commands.project.first_params import first_params
 from steadfit.commands.score.score import score
 from steadfit.commands.staleness import Project
 from steadfit.commands.tune.study import tune
-from steadfit.data.checks.giveaways import formulas
+from steadfit.data.checks.leaks import formulas
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import held_out_effects

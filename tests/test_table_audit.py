@@ -21,7 +21,8 @@ from steadfit.data.read.tables.table import table_from_frame
 from steadfit.data.read.tables.values import read_columns
 from steadfit.errors import UserError, at
 from steadfit.inputs.table import encoding
-from steadfit.inputs.table.encoding import encode, fit_encoding
+from steadfit.inputs.table.encoding import fit_encoding
+from steadfit.inputs.table.features import encode
 from steadfit.inputs.table.kind import Tables
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.targets import Targets

@@ -19,7 +19,8 @@ from steadfit.data.read.tables.values import read_columns
 from steadfit.data.read.targets.reader import read_target
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.inputs.table.encoding import encode, fit_encoding
+from steadfit.inputs.table.encoding import fit_encoding
+from steadfit.inputs.table.features import encode
 from steadfit.inputs.table.names import known_classes
 from steadfit.schema.inputs import StoredTable
 from steadfit.targets import Targets

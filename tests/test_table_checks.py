@@ -14,7 +14,7 @@ from test_table_audit import examples_of, finding, read_file
 from test_table_guesses import sentences, visits
 from test_table_series import days
 
-from steadfit.data.checks.giveaways import formulas, rules
+from steadfit.data.checks.leaks import formulas, rules
 
 ROWS = 600
 RANDOM = np.random.default_rng(0)

@@ -20,7 +20,7 @@ from steadfit.data.read.tables.table import table_from_frame
 from steadfit.data.read.tables.values import read_columns
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import canonical, category_key
-from steadfit.inputs.table.unfamiliar import drift_warnings
+from steadfit.inputs.table.usual import drift_warnings
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, TableInput
 from steadfit.stages.configure.datasets import resolve_dataset
 from steadfit.tasks.classification.dataset import number_classes

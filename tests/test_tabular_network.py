@@ -11,6 +11,7 @@ from steadfit.networks.building import build_network, load_network
 from steadfit.networks.dense import MAX_EMBEDDED, Dense
 from steadfit.networks.scaling import fit_scaling
 from steadfit.networks.torch_model import TorchModel
+from steadfit.stages.configure.datasets import DatasetFacts
 from steadfit.stages.configure.runs import resolve_run
 from steadfit.tasks.classification.objective import SmoothedCrossEntropy
 
@@ -36,8 +37,8 @@ def table(rows=200):
     return np.stack(columns, 1).astype(np.float32)
 
 
-def settings_of(tables=("d",), **entry):
-    return resolve_run({"dataset": "d", "recipe": "dense", **entry}, {"d": "auto"}, tables)[0]
+def settings_of(is_table=True, **entry):
+    return resolve_run({"dataset": "d", "recipe": "dense", **entry}, {"d": DatasetFacts(is_table=is_table)})[0]
 
 
 def prepared(x, **entry):
@@ -140,7 +141,7 @@ def test_without_the_new_keys_the_network_is_the_plain_one():
 
 def test_images_are_refused():
     with pytest.raises(UserError, match="need a table"):
-        check_input(settings_of(tables=(), model={"embedding": 4}), (8, 8, 1))
+        check_input(settings_of(is_table=False, model={"embedding": 4}), (8, 8, 1))
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ from steadfit.commands.project.init import init
 from steadfit.commands.score.score import score
 from steadfit.commands.serve import application
 from steadfit.commands.tune.study import tune
-from steadfit.data.checks.groups import text_copies
+from steadfit.data.checks.copies import text_copies
 from steadfit.data.read.readers import new_reader
 from steadfit.data.read.tables.files import read_new_file, read_new_text
 from steadfit.data.store import Store

@@ -15,7 +15,7 @@ from steadfit.errors import UserError
 from steadfit.inputs.image import kind as familiar
 from steadfit.inputs.registry import input_kind
 from steadfit.inputs.table.encoding import fit_encoding
-from steadfit.inputs.table.unfamiliar import unfamiliar_rows
+from steadfit.inputs.table.usual import unfamiliar_rows
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.manifest import MANIFEST
 from steadfit.schema.inputs import StoredTable, TableInput

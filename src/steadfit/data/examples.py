@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.inputs.units import join
-from steadfit.schema.dataset import DatasetSettings, SplitSettings
+from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat, StoredInput
 from steadfit.schema.processed import SUBGROUP, Finding, TargetForm
 from steadfit.targets import Targets
@@ -98,8 +98,8 @@ class Examples:
     form: TargetForm = "classes"  # of the targets
     labels: Sequence[str] = ()  # in order, where an example may have several
     group_column: str | None = None  # which the groups came from
-    split: SplitSettings | None = None  # if a measurement has completed those settings
-    settings: DatasetSettings | None = None  # if the reader has completed them, with a table of labels that it found
+    # The dataset's settings that the reader has worked out, such as the `split` of a series or a folder's `labels`.
+    found_settings: dict[str, Any] = field(default_factory=dict)
 
     def column(self, name: str) -> np.ndarray | None:
         return self.rows[name].to_numpy() if name in self.rows else None

@@ -11,7 +11,7 @@ import pandas as pd
 from steadfit.explain.answer import Answer
 from steadfit.inputs.batch import chunks
 from steadfit.inputs.registry import input_kind
-from steadfit.inputs.table.typical import typical_rows
+from steadfit.inputs.table.usual import typical_rows
 from steadfit.models.trained.predictor import FoldModel
 
 AT_ONCE = 2**21  # numbers in the rows that are answered together, or in their outputs

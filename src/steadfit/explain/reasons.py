@@ -11,7 +11,7 @@ from steadfit.explain.columns import column_pushes
 from steadfit.explain.heat_maps import heat_maps
 from steadfit.explain.words import Word, word_pushes
 from steadfit.inputs.batch import Batch
-from steadfit.inputs.table.encoding import unknown_categories
+from steadfit.inputs.table.features import unknown_categories
 from steadfit.inputs.text.contacts import blot_contacts, mask_contacts
 from steadfit.metrics.interface import significant
 from steadfit.models.trained.predictor import FoldModel, Predictor

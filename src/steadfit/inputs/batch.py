@@ -1,7 +1,7 @@
 """Some examples before any fitted step, and how to walk through more of them than memory holds."""
 
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,12 +15,19 @@ if TYPE_CHECKING:
 Batch: TypeAlias = Union[np.ndarray, "pd.DataFrame"]
 Arrays: TypeAlias = dict[str, np.ndarray]  # as a saved model holds them
 
+Sliceable = TypeVar("Sliceable", bound=Any)
+
 CHUNK_BYTES = 32 * 2**20
 
 
 def chunks(count: int, size_each: int, budget: int = CHUNK_BYTES) -> list[slice]:
     size = max(1, budget // size_each)
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def thinned(rows: Sliceable, most: int) -> Sliceable:
+    """At most that many of the rows, at even steps. An array, a list and a pandas object each keep their type."""
+    return rows[:: len(rows) // most + 1]
 
 
 def scratch_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

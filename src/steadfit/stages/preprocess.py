@@ -11,9 +11,16 @@ from steadfit.data.audit import audit_copies, audit_fold_count, conflicting_copi
 from steadfit.data.examples import TEST, TRAIN, Examples, Prepared, Source
 from steadfit.data.read.listing import Listing, origin_of
 from steadfit.data.read.readers import READERS
-from steadfit.data.split import assign_folds, excluded_rows, fold_counts, given_splits, leave_out, unshared_splits
+from steadfit.data.split import (
+    assign_folds,
+    excluded_rows,
+    fold_counts,
+    given_splits,
+    leave_out,
+    stretch_numbers,
+    unshared_splits,
+)
 from steadfit.data.store import Store
-from steadfit.data.stretches import stretch_numbers
 from steadfit.errors import UserError, at
 from steadfit.files import text_hash
 from steadfit.schema.dataset import DatasetSettings
@@ -42,7 +49,7 @@ def preprocess(dataset: str) -> None:
     try:
         with at(f"datasets.{dataset}"):
             examples = READERS[settings.source.kind].read(Source(settings, scratch, listed.files))
-            store_examples(store, examples.with_versions_as_copies(), examples.settings or settings)
+            store_examples(store, examples.with_versions_as_copies(), settings)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     origin.write(store.folder / paths.ORIGIN)
@@ -50,8 +57,9 @@ def preprocess(dataset: str) -> None:
 
 
 def store_examples(store: Store, examples: Examples, settings: DatasetSettings) -> None:
+    settings = settings.model_copy(update=examples.found_settings)
     task = task_for(settings.task, examples.form)
-    task_data, settings = task.data(), settings.model_copy(update={"split": examples.split or settings.split})
+    task_data = task.data()
     excluded = excluded_rows(settings.exclude, examples.rows["name"].tolist())
     names, strata = task_data.strata(examples)
     given, counts = unshared_splits(examples, settings), fold_counts(examples, settings.split)

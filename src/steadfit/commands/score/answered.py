@@ -10,7 +10,7 @@ from scipy.special import bdtrc
 from steadfit.commands.predict import print_warnings
 from steadfit.data.read.new import Labelled, NewBatch
 from steadfit.data.read.targets.reader import label_reader
-from steadfit.data.stretches import STRETCHES_IN_ONE_SPLIT
+from steadfit.data.split import STRETCHES_IN_ONE_SPLIT
 from steadfit.errors import UserError
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for

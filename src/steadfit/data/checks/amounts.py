@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from steadfit.data.checks.quick_model import MOST_CATEGORIES, sums_by
+from steadfit.data.quick_model import MOST_CATEGORIES, sums_by
 from steadfit.inputs.text.words import split_words
 
 FEWEST_VALUES = 13  # fewer are classes, as ratings are

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from steadfit.data.checks.quick_model import FOLDS, MOST_COLUMNS, explained_by, held_out_errors, mean_square, sums_by
+from steadfit.data.quick_model import FOLDS, MOST_COLUMNS, explained_by, held_out_errors, mean_square, sums_by
 
 FEWEST_ROWS, SAMPLE_ROWS, SCREENED_ROWS = 40, 4000, 50_000
 FEWEST_VALUES, SUSPECTS = 10, 3

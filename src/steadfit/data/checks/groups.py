@@ -1,84 +1,23 @@
 """Decides which rows of a table stay in one split: copies, and the rows of a group or a thread."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from steadfit.data.checks.copies import Copies, main_text, threads
 from steadfit.data.checks.dependence import Memorised, Sample, memorised_column
 from steadfit.data.guess.columns import Guess, names_subject, rank_identifiers
 from steadfit.data.read.tables import rows
-from steadfit.data.read.tables.categories import read_categories
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import setting_line
 from steadfit.inputs.table.names import quoted
-from steadfit.inputs.text.copies import plain, similar_pairs
-from steadfit.inputs.text.words import split_words
-from steadfit.inputs.units import join, linked
+from steadfit.inputs.units import join
 from steadfit.schema.processed import Finding
 
-STOCK_PHRASE = 0.05  # of the rows. A text that more of them share, such as "no comment", is no copy.
 IN_THREADS = 0.05  # of the rows. Fewer share a passage in any set of texts, and hardly move a score.
 ONE_TARGET = 0.8  # of the target's variance
-
-PASSAGE, PHRASE = 10, 3  # words
-FEW_TEXTS, FEW_SHARE = 20, 0.05  # a phrase that more texts hold is a stock phrase, as in a footer
-STOCK_PHRASES = 2  # a passage may hold no more
-MOST_WORDS = 10_000_000  # that are compared, over all texts
-LARGEST_SHARE = 0.1  # of the rows. More are linked by a template, and are no thread.
-
-
-class Copies(NamedTuple):
-    """Each array has equal numbers for the rows that are so related."""
-
-    content: np.ndarray  # a hash of each row's inputs
-    equal: np.ndarray
-    together: np.ndarray  # those that stay in one split
-    reported: np.ndarray  # those of them that chance does not explain
-    similar: np.ndarray | None  # nearly equal texts
-    findings: list[Finding]
-
-
-def sets_of_copies(table: Table, frame: pd.DataFrame, guesses: dict[str, Guess], near_copies_too: bool) -> Copies:
-    """`frame` has the default inputs. With none, rows are compared on every column."""
-    compared = [name for name, guess in guesses.items() if guess.role == "unread text" or frame.columns.empty]
-    with_strings = frame.assign(**{f" {name}": read_categories(table.cells[name]) for name in compared})
-    content, apart = rows.content_keys(with_strings if frame.columns.empty else frame), np.arange(len(frame))
-    equal, by_chance = rows.find_copies(with_strings)
-    texts = _main_text(table, guesses)
-    if rows.repeat_by_nature(equal, by_chance if texts is None else 0):
-        message = (
-            f"The {len(equal):,} rows have only {equal.max() + 1:,} different sets of inputs. They repeat by nature, "
-            "so equal rows may fall in different splits."
-        )
-        return Copies(
-            content, equal, apart, apart, None, [Finding(kind="natural_repeats", level="note", message=message)]
-        )
-    if texts is None:
-        expected, found = by_chance * len(equal) / 2, len(equal) - equal.max() - 1
-        is_chance = found <= expected + 3 * np.sqrt(expected)
-        return Copies(content, equal, equal, apart if is_chance else equal, None, [])
-    same, similar = text_copies(texts)
-    together = join(same if len(frame.columns) == 1 else join(equal, same), similar if near_copies_too else same)
-    return Copies(content, equal, together, together, similar, [])
-
-
-def _main_text(table: Table, guesses: dict[str, Guess]) -> pd.Series | None:
-    """The column with the longest texts."""
-    texts = (table.cells[name] for name, guess in guesses.items() if guess.format.text == "free")
-    return max(texts, key=lambda cells: cells.str.len().sum(), default=None)
-
-
-def text_copies(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Equal numbers for equal texts, and for nearly equal ones."""
-    codes, different = pd.factorize(np.array([*map(plain, cells.tolist())], object))
-
-    def without_stock_phrases(sets: np.ndarray) -> np.ndarray:
-        is_stock = np.bincount(sets)[sets] > max(20, STOCK_PHRASE * len(sets))
-        return pd.factorize(np.where(is_stock | (cells == ""), -1 - np.arange(len(sets)), sets))[0]
-
-    return without_stock_phrases(codes), without_stock_phrases(linked(len(different), similar_pairs(different))[codes])
 
 
 @dataclass(frozen=True)
@@ -182,7 +121,7 @@ def find_groups(
         groups = replace(groups, memorised=memorised_column(sample.take(pool), labels))
     if groups.column and len({*(names := rows.read_groups(table, groups.column, copies.content))}) < len(names):
         groups = replace(groups, names=names)
-    if (texts := _main_text(table, guesses)) is None or copies.similar is None:
+    if (texts := main_text(table, guesses)) is None or copies.similar is None:
         return groups
     found = join(threads(texts), copies.together)
     near_copies = pd.Series(join(copies.similar, copies.together))
@@ -199,33 +138,3 @@ def is_case_code(column: Memorised, cells: pd.Series, strata: np.ndarray) -> boo
     values = cells.drop_duplicates()
     are_codes = len(values) > 2 * strata.max() + 2 and values.str.contains(r"\d").mean() > 0.9
     return are_codes and column.is_recognised and column.alone > ONE_TARGET
-
-
-def threads(cells: pd.Series) -> np.ndarray:
-    """Equal numbers for the rows that a chain of passages links."""
-    codes, texts = pd.factorize(cells)
-    holders, words, _ = split_words(pd.Series(texts), most=max(5 * PASSAGE, MOST_WORDS // len(texts)))
-    if len(words) <= PASSAGE:
-        return np.arange(len(cells))
-    phrases = pd.factorize(_hashes(words, PHRASE))[0]
-    held_by = np.bincount(pd.unique(phrases * len(texts) + holders[: len(phrases)]) // len(texts))
-    stock = np.r_[0, (held_by[phrases] > max(FEW_TEXTS, FEW_SHARE * len(texts))).cumsum()]
-
-    passages, inside = _hashes(words, PASSAGE), PASSAGE - PHRASE + 1
-    starts = np.flatnonzero(
-        (holders[: len(passages)] == holders[PASSAGE - 1 :]) & (stock[inside:] - stock[:-inside] <= STOCK_PHRASES)
-    )
-    first = np.unique(passage_of := pd.factorize(passages[starts])[0], return_index=True)[1]
-    pairs = np.c_[holders[starts], holders[starts[first]][passage_of]]
-    found = linked(len(texts), np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0))[codes]
-    is_alone = (np.bincount(found, minlength=len(texts)) > LARGEST_SHARE * len(found))[found]
-    is_alone |= (np.bincount(np.unique(np.c_[found, codes], axis=0)[:, 0], minlength=len(texts)) == 1)[found]
-    return np.where(is_alone, len(texts) + np.arange(len(found)), found)
-
-
-def _hashes(words: np.ndarray, length: int) -> np.ndarray:
-    """Of each run of that many words."""
-    hashes = np.zeros(len(words) - length + 1, np.uint64)
-    for start in range(length):
-        hashes = (hashes + words[start : start + len(hashes)].astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-    return hashes

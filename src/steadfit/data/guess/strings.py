@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from steadfit.data.checks.quick_model import mean_square, sums_by
+from steadfit.data.quick_model import mean_square, sums_by
 from steadfit.data.read.tables.categories import unlisted
 from steadfit.data.read.tables.notation import number_readings
 from steadfit.data.read.tables.table import NA_WORDS, Table

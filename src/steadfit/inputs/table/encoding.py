@@ -3,21 +3,18 @@
 A frame here holds typed columns by name: float64 with NaN for an empty cell, or categories with "" for one.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
-from steadfit.inputs.table.columns import Coded, as_arrays, is_empty
+from steadfit.inputs.table.features import CYCLE_DAYS
 from steadfit.inputs.table.leakage import as_classes, leaking_by_missingness
-from steadfit.inputs.table.names import HIDDEN, RARE_FROM, category_key, quoted, tags_of
-from steadfit.inputs.table.typical import with_typical
+from steadfit.inputs.table.names import HIDDEN, RARE_FROM, quoted, tags_of
+from steadfit.inputs.table.usual import with_typical
 from steadfit.schema.inputs import (
     CategoryColumn,
-    Cycle,
     InputColumn,
     NumericColumn,
     StoredColumn,
@@ -36,8 +33,6 @@ MIN_LEVELS = 5  # fewer different values say too little about where a column's v
 # A set of categories counts as closed after this many rows, if at most this share has a category all to itself.
 CLOSED_ROWS, CLOSED_SHARE = 30, 0.002
 
-CYCLE_DAYS: dict[Cycle, float] = {"year": 365.2425, "week": 7, "day": 1}
-LARGEST = 1e15  # its square still fits in float32
 
 FEWEST, MOST = 15, 2000  # categories. With fewer, a 0 or 1 for each does as well.
 PARTS = 10
@@ -71,11 +66,6 @@ def is_constant(values: pd.Series) -> bool:
 def empty_cells(frame: pd.DataFrame) -> np.ndarray:
     """How many each row has."""
     return np.count_nonzero(frame.isna() | (frame == ""), axis=1)
-
-
-def unknown_categories(values: pd.Series, column: CategoryColumn) -> list[str]:
-    found = Coded(values.unique().tolist(), np.empty(0, int))
-    return [*compress(found.texts, found.unknown(column))]
 
 
 def category_counts(values: pd.Series, separator: str) -> pd.Series:
@@ -194,53 +184,6 @@ def _share(count: int, rows: int) -> float:
 def _spans_cycle(days: np.ndarray, period: float) -> bool:
     """Whether the dates span half of the period or more, and fall at more than one place in it."""
     return bool(np.ptp(days) >= period / 2 and np.ptp(days % period) > 1e-3)
-
-
-def encode(frame: pd.DataFrame, spec: TableInput) -> np.ndarray:
-    """(rows, features) in float32, with zeros for any `scores`."""
-    return next(encode_each(frame, [spec]))
-
-
-def encode_each(frame: pd.DataFrame, specs: Sequence[TableInput]) -> Iterator[np.ndarray]:
-    columns: dict[str, Any] = as_arrays(frame, {name for spec in specs for name in spec.column_names})
-    for spec in specs:
-        x, start = np.zeros((len(frame), *spec.shape), np.float32), 0
-        with np.errstate(over="ignore"):
-            for column in spec.columns:
-                block, values = x[:, start : (start := start + column.width)], columns[column.name]
-                if column.is_free_text:
-                    block[:] = is_empty(values)[:, None]
-                elif isinstance(column, CategoryColumn):
-                    _category_features(block, values, column)
-                else:
-                    _numeric_features(block, values, column)
-        yield x
-
-
-def _category_features(block: np.ndarray, values: Coded, column: CategoryColumn) -> None:
-    match = column.format.match
-    names, flags = column.known, len(column.categories)
-    known = {category_key(category, match): index for index, category in enumerate(names)}
-    known[""] = known.get(category_key(column.format.empty_as, match), -1)
-    features = np.zeros((len(values.texts), block.shape[1]), np.float32 if column.effects else bool)
-    for row, text in enumerate(values.texts):
-        for tag in tags_of(text, column.format.separator):
-            if 0 <= (index := known.get(category_key(tag, match), -1)) < flags:
-                features[row, index] = 1
-            if index >= 0 and column.effects:
-                features[row, flags] = column.effects[names[index]]
-    block[:] = features.take(values.codes, axis=0)
-
-
-def _numeric_features(block: np.ndarray, values: np.ndarray, column: NumericColumn) -> None:
-    values = np.where(empty := np.isnan(values), column.fill, values)
-    near = values.clip(*column.limits) if column.limits else values
-    block[:, 0] = ((near - column.offset) / column.scale).clip(-LARGEST, LARGEST)
-    for place, cycle in enumerate(column.cycles):
-        angle = 2 * np.pi * (values / CYCLE_DAYS[cycle] % 1)
-        block[:, 1 + 2 * place], block[:, 2 + 2 * place] = np.sin(angle), np.cos(angle)
-    if column.marks_empty:
-        block[:, -1] = empty
 
 
 def fit_effects(values: pd.Series, y: np.ndarray, allowed: pd.Index) -> dict[str, float]:

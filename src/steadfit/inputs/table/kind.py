@@ -13,10 +13,10 @@ from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays, Batch
 from steadfit.inputs.image.kind import Images
 from steadfit.inputs.interface import InputKind, Preview, hash_each, rounded_for_hash
-from steadfit.inputs.table.encoding import encode, encode_each, fit_encoding, held_out_effects
+from steadfit.inputs.table.encoding import fit_encoding, held_out_effects
+from steadfit.inputs.table.features import add_encoding, encode, encode_each
 from steadfit.inputs.table.names import HIDDEN, canonical, category_key, tags_of
-from steadfit.inputs.table.nodes import add_encoding
-from steadfit.inputs.table.unfamiliar import unfamiliar_rows
+from steadfit.inputs.table.usual import unfamiliar_rows
 from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, StoredTable, TableInput, columns_of, digest
 from steadfit.targets import Targets
 

@@ -2,8 +2,11 @@
 
 import json
 import re
+import zlib
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 from steadfit import paths
 from steadfit.data.read.formats import DELIMITED, is_table, why_no_table
@@ -11,6 +14,7 @@ from steadfit.data.read.kinds import source_kind, split_files, tables_in
 from steadfit.errors import SettingError, at, suggest
 from steadfit.schema.base import as_list
 from steadfit.schema.dataset import DatasetSettings, PublicSet, SourceSettings
+from steadfit.schema.inputs import is_image
 from steadfit.stages.configure.params import override, read_yaml, refuse_unknown_keys, validate
 from steadfit.tasks.registry import TASKS, metric_choices
 
@@ -184,14 +188,24 @@ def _first_line(path: Path) -> str:
     return f" The file starts with: {line}" if line and line.isprintable() else ""
 
 
-def known_shape(settings: DatasetSettings) -> tuple[int, ...] | None:
-    """As much of an example's shape as is known before the data is read: a table's rank, or an image's sides."""
-    public = settings.source.public
-    if settings.source.kind in ("table", "text_files") or settings.keep or (public and len(public.shape) == 1):
-        return (1,)
+class DatasetFacts(NamedTuple):
+    """What a run needs to know of its dataset, before the data is read."""
+
+    metric: str = "auto"
+    is_table: bool = False
+    is_beside_images: bool = False  # each row of the table has an image too
+    shape: tuple[int, ...] | None = None  # of an example, if known. A table's width is not, and stands as 1.
+
+
+def dataset_facts(settings: DatasetSettings, metric: str) -> DatasetFacts:
+    source, public = settings.source, settings.source.public
+    if source.kind in ("table", "text_files") or settings.keep or (public and not is_image(public.shape)):
+        is_beside_images = bool(settings.keep) and source.kind == "folder"
+        return DatasetFacts(metric, is_table=True, is_beside_images=is_beside_images, shape=(1,))
+    holds_rows = source.kind == "npz" and _holds_rows(Path(source.path))
     if settings.image_size:
-        return (*settings.image_size, 1)
-    return public.shape if public else None
+        return DatasetFacts(metric, holds_rows, shape=(*settings.image_size, 1))
+    return DatasetFacts(metric, holds_rows, shape=public.shape if public else None)
 
 
 def resolve_source(entry: dict[str, Any], project: Path = Path()) -> SourceSettings:
@@ -218,3 +232,13 @@ def resolve_source(entry: dict[str, Any], project: Path = Path()) -> SourceSetti
         public_set = validate(PublicSet, read_yaml(path)) if kind == "public" else None
         return SourceSettings(path=text, kind=kind, public=public_set)
     raise SettingError(f"cannot be read. {why_no_table(path)} Any other source is a folder or an .npz file.")
+
+
+def _holds_rows(npz: Path) -> bool:
+    """By the headers of its arrays. `preprocess` says what is wrong with a file that cannot be read."""
+    with suppress(OSError, BadZipFile, zlib.error), ZipFile(npz) as archive:
+        for name in archive.namelist():
+            if name.lower() in ("x.npy", "x_train.npy"):
+                with archive.open(name) as file:
+                    return bool(re.search(rb"'shape': \(\d+, \d+\)", file.read(256)))
+    return False

@@ -1,7 +1,7 @@
 """Resolves one entry under `runs`: Hydra composes the recipe, and the entry's own keys override it."""
 
-from collections.abc import Collection, Iterable
-from functools import cache, partial
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from steadfit.networks.user_code import is_user_code, user_code_hash
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.network import BackboneSettings, DenseSettings, PretrainedSettings
 from steadfit.schema.run import Augment, Component, EarlyStopping, NetworkRun, OptimizerSettings, RunSettings, flatten
+from steadfit.stages.configure.datasets import DatasetFacts
 from steadfit.stages.configure.params import override, refuse_unknown_keys, validate, with_values
 from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import TASKS, find_metric
@@ -33,49 +34,65 @@ PROBE_AS_DENSE = (
 SAME_IN_ALL_FOLDS = ("ignore", "encoder", "backbone", "model.backbone", "image_size", "train_share", "coverage")
 
 
-def resolve_run(
-    entry: dict[str, Any], metrics: dict[str, Any], tables: Collection[str] = (), beside_images: Collection[str] = ()
-) -> tuple[RunSettings, Any]:
-    """The run's settings, and its `baseline`, which is for comparing.
-
-    `metrics` has each dataset's metric, and `tables` names the datasets that are tables, some of them
-    with `beside_images`.
-    """
+def resolve_run(entry: dict[str, Any], datasets: dict[str, DatasetFacts]) -> tuple[RunSettings, Any]:
+    """The run's settings, and its `baseline`, which only `compare` reads."""
     _refuse_misplaced_keys(entry)
     refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - NO_SETTINGS)
-    first, *others = TASKS.values()  # only `preprocess` finds out which one the dataset has
-    settings, baseline = _resolve(entry, metrics, tables, beside_images, first)
-    by_task = {task.name: _resolve(entry, metrics, tables, beside_images, task)[0] for task in others}
+    # Only `preprocess` finds out which task the dataset has, so the settings are resolved for each.
+    first, *others = TASKS.values()
+    settings = _resolve_folds(entry, datasets, first)
+    by_task = {task.name: _resolve_folds(entry, datasets, task) for task in others}
     differing = {name: variant.model_dump(mode="json") for name, variant in by_task.items() if variant != settings}
+    baseline = _merged(_without_folds(entry), datasets, first)["baseline"]
     return settings.model_copy(update={"by_task": differing}), baseline
 
 
-def _resolve(
-    entry: dict[str, Any],
-    metrics: dict[str, Any],
-    tables: Collection[str],
-    beside_images: Collection[str],
-    task: type[Task],
-) -> tuple[RunSettings, Any]:
-    if (changes := entry.get("by_fold")) is not None:
-        common = {key: value for key, value in entry.items() if key != "by_fold"}
-        resolve = partial(_resolve, metrics=metrics, tables=tables, beside_images=beside_images, task=task)
-        settings, baseline = resolve(common)
-        with at("by_fold"):
-            each = [resolve(with_values(common, own))[0] for own in _checked_changes(changes)]
-            if any(type(own) is not type(settings) for own in each):
-                raise SettingError("cannot change the kind of model.")
-        update = {"by_fold": changes, "fold_settings": [own.model_dump(mode="json") for own in each]}
-        return settings.model_copy(update=update), baseline
-    dataset = _choice(entry.get("dataset"), list(metrics), "dataset")
+def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:
+    """Resolves a variant of the entry that gave `settings`."""
+    # `is_beside_images` matters only to a probe, and a probe is on a table only beside images.
+    facts = DatasetFacts(settings.metric, is_table=settings.on_table, is_beside_images=settings.on_table)
+    return resolve_run(entry, {settings.dataset: facts})[0]
+
+
+def _resolve_folds(entry: dict[str, Any], datasets: dict[str, DatasetFacts], task: type[Task]) -> RunSettings:
+    """The settings that the folds share, with those of each fold if the entry has `by_fold`."""
+
+    def resolve(entry: dict[str, Any]) -> RunSettings:
+        return _validated(_merged(entry, datasets, task), entry)
+
+    changes = entry.get("by_fold")
+    if changes is None:
+        return resolve(entry)
+    common = _without_folds(entry)
+    settings = resolve(common)
+    with at("by_fold"):
+        if not (changes and isinstance(changes, list) and all(isinstance(change, dict) for change in changes)):
+            raise SettingError("needs a list with the settings of each fold, as `steadfit tune` prints it.")
+        refuse_shared_keys(key for change in changes for key in flatten(change))
+        folds = [resolve(with_values(common, change)) for change in changes]
+        if any(type(fold) is not type(settings) for fold in folds):
+            raise SettingError("cannot change the kind of model.")
+    update = {"by_fold": changes, "fold_settings": [fold.model_dump(mode="json") for fold in folds]}
+    return settings.model_copy(update=update)
+
+
+def _without_folds(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key != "by_fold"}
+
+
+def _merged(entry: dict[str, Any], datasets: dict[str, DatasetFacts], task: type[Task]) -> dict[str, Any]:
+    """The recipe's defaults for this task and dataset, with the entry's keys in place of theirs."""
+    name = _choice(entry.get("dataset"), list(datasets), "dataset")
     recipe = _choice(entry.get("recipe"), _options("recipe"), "recipe")
-    names: dict[str, Any] = {"dataset": dataset, "recipe": recipe}
-    if recipe == "probe" and dataset in beside_images:
-        entry, recipe, names["notes"] = _with_dense_head(entry), "dense", [PROBE_AS_DENSE]
+    dataset = datasets[name]
+    names: dict[str, Any] = {"dataset": name, "recipe": recipe}
+    if recipe == "probe" and dataset.is_beside_images:
+        entry, recipe = _with_dense_head(entry), "dense"
+        names["notes"] = [PROBE_AS_DENSE]
     defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe}") | names
     for_tables = defaults.pop("for_tables", {})
     defaults = _specialised(defaults, task)
-    if dataset in tables:
+    if dataset.is_table:
         defaults = override(override(defaults, _without_task_blocks(for_tables)), for_tables.get(task.recipe_block, {}))
     if task.default_loss and "loss" not in entry and defaults["loss"]["name"] == "cross_entropy":
         defaults["loss"] = task.default_loss
@@ -99,11 +116,15 @@ def _resolve(
             raise SettingError("needs `recipe: blend`.", "blend")
         with at("blend"):
             refuse_unknown_keys(members, defaults["blend"])
-        defaults["blend"] = {name: own for name, own in defaults["blend"].items() if members.get(name, own) is not None}
-        given["blend"] = {name: own for name, own in members.items() if own is not None}
+        left_out = [kind for kind, member in members.items() if member is None]
+        defaults["blend"] = {kind: member for kind, member in defaults["blend"].items() if kind not in left_out}
+        given["blend"] = {kind: member for kind, member in members.items() if kind not in left_out}
+    return override(defaults, given) | {"metric": dataset.metric, "on_table": dataset.is_table}
 
-    merged: dict[str, Any] = override(defaults, given) | {"metric": metrics[dataset], "on_table": dataset in tables}
-    baseline = merged.pop("baseline")
+
+def _validated(merged: dict[str, Any], entry: dict[str, Any]) -> RunSettings:
+    """Checks the merged settings against the schema of the run's kind of model."""
+    del merged["baseline"]
     with at("model"):
         merged["model"] = _checked(merged["model"])
     for name, member in merged.setdefault("blend", {}).items():
@@ -111,12 +132,13 @@ def _resolve(
             merged["blend"] = merged["blend"] | {name: _checked(member)}
     schema = kind_of(merged["model"]["_target_"]).run
     _check_blend(schema, [member["_target_"] for member in merged["blend"].values()])
-    if unused := sorted({*given} - {*schema.model_fields, "baseline"}):
+    if unused := sorted({*entry} - {*schema.model_fields, "baseline", "search"}):
         name = merged["model"]["name"]
         raise SettingError(f"applies to networks only. The keys of `{name}` go under `model`.", unused[0])
     for_networks = NetworkRun.model_fields.keys() - schema.model_fields.keys()
     settings = validate(schema, {key: value for key, value in merged.items() if key not in for_networks})
-    if isinstance(arguments := built_in_arguments(settings.model), BackboneSettings):
+    arguments = built_in_arguments(settings.model)
+    if isinstance(arguments, BackboneSettings):
         arguments.check_backbone()
     if settings.backbone:
         BackboneSettings(backbone=settings.backbone).check_backbone()
@@ -125,18 +147,11 @@ def _resolve(
         targets = {group: getattr(settings, group).target for group in GROUPS}
         user_code = {group: user_code_hash(target) for group, target in targets.items() if is_user_code(target)}
         settings = settings.model_copy(update={"user_code": user_code})
-    return settings, baseline
-
-
-def _checked_changes(changes: Any) -> list[dict[str, Any]]:
-    if not (changes and isinstance(changes, list) and all(isinstance(own, dict) for own in changes)):
-        raise SettingError("needs a list with the settings of each fold, as `steadfit tune` prints it.")
-    for own in changes:
-        refuse_shared_keys(flatten(own))
-    return changes
+    return settings
 
 
 def refuse_shared_keys(keys: Iterable[str]) -> None:
+    """Refuses the dotted keys that may not differ between folds."""
     for key in keys:
         if key in SAME_IN_ALL_FOLDS or key.split(".")[0] in FIXED:
             raise SettingError("has to be the same in all folds. Compare its values in runs of their own.", key)
@@ -151,7 +166,7 @@ def _with_dense_head(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _specialised(block: dict[str, Any], task: type[Task]) -> dict[str, Any]:
-    """With each of the task's blocks in it applied, and those of other tasks dropped."""
+    """The block with the task's overrides, such as `for_numbers`, applied at every depth. Other tasks' are dropped."""
     inner = {key: _specialised(value, task) if isinstance(value, dict) else value for key, value in block.items()}
     return override(_without_task_blocks(inner), inner.get(task.recipe_block or "", {}))
 
@@ -159,12 +174,6 @@ def _specialised(block: dict[str, Any], task: type[Task]) -> dict[str, Any]:
 def _without_task_blocks(block: dict[str, Any]) -> dict[str, Any]:
     task_blocks = [task.recipe_block for task in TASKS.values()]
     return {key: value for key, value in block.items() if key not in task_blocks}
-
-
-def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:
-    """A variant of the entry that gave `settings`."""
-    tables = [settings.dataset] * settings.on_table  # a probe is on a table only beside images
-    return resolve_run(entry, {settings.dataset: settings.metric}, tables, tables)[0]
 
 
 def _checked(block: dict[str, Any]) -> dict[str, Any]:
@@ -183,7 +192,7 @@ def _check_blend(schema: type[RunSettings], targets: list[str]) -> None:
 
 
 def _refuse_what_cannot_train(settings: NetworkRun) -> None:
-    """What torch would refuse later, found without importing it."""
+    """Finds what torch would refuse later, without importing it."""
     optimizer, network = settings.optimizer, built_in_arguments(settings.model)
     if settings.metric != "auto" and (settings.early_stopping.target or 0) > find_metric(settings.metric).bounds[1]:
         raise SettingError("needs an `early_stopping.target` of at most 1, such as 0.99.")
@@ -197,7 +206,7 @@ def _refuse_what_cannot_train(settings: NetworkRun) -> None:
 
 
 def _refuse_misplaced_keys(entry: dict[str, Any]) -> None:
-    kind = KINDS.get(str(entry.get("recipe")), KINDS["network"])  # a kind's own recipe has its name
+    kind = KINDS.get(str(entry.get("recipe")), KINDS["network"])  # each kind has a recipe of its name
     blocks: dict[str, list[Any]] = {"early_stopping": [EarlyStopping], "model": [*kind.arguments.values()]}
     blocks |= {"optimizer": [OptimizerSettings], "augment": [Augment]}
     for key in entry:

@@ -2,11 +2,9 @@
 
 import os
 import re
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
 
 from steadfit import paths
 from steadfit.errors import SettingError, UserError, at, suggest
@@ -15,14 +13,14 @@ from steadfit.models.registry import check_beside_images, check_input
 from steadfit.networks.user_code import refuse_outside_imports
 from steadfit.schema.base import GENERATED, Config
 from steadfit.schema.run import CompareSettings, DatasetRuns, RunSettings
-from steadfit.stages.configure.datasets import known_shape, resolve_dataset, resolve_source
+from steadfit.stages.configure.datasets import DatasetFacts, dataset_facts, resolve_dataset, resolve_source
 from steadfit.stages.configure.params import read_params
 from steadfit.stages.configure.runs import resolve_run
 from steadfit.stages.configure.search import resolve_search
 
 DATA_FILES = ("x.npy", "y.npy", "folds.npy", "examples.parquet", "cells.parquet")
 REPORT_FILES = (paths.PAGE, paths.PREDICTIONS, paths.IMPORTANCE, paths.SUSPECTS, paths.CURVES, paths.PREDICTED)
-OWN_JSON = rb'{\s+"(format": \d|model_hash":)'
+STEADFIT_JSON = rb'{\s+"(format": \d|model_hash":)'
 
 PLACEHOLDER = "Written by `steadfit configure`. For an encoder that is a folder, this is a link to it.\n"
 
@@ -39,7 +37,7 @@ def configure() -> None:
 
 
 def ignore_sources() -> list[Path]:
-    """Keeps the user's own data out of git, and gives its paths."""
+    """Keeps the user's data out of git, and returns its paths."""
     sources = []
     for entry in read_params()[0].values():
         with suppress(UserError):  # `resolve` says what is wrong
@@ -50,20 +48,18 @@ def ignore_sources() -> list[Path]:
 
 
 def resolve() -> dict[Path, Config]:
+    """The settings of every stage, by the file that is to hold them. Nothing is written."""
     dataset_entries, run_entries = read_params()
     files: dict[Path, Config] = {}
 
-    shapes, metrics, tables, beside_images = {}, {}, [], []
+    datasets = {}
     for name, entry in dataset_entries.items():
         with at(f"datasets.{name}"):
-            dataset, metrics[name] = resolve_dataset(entry)
-        shapes[name] = known_shape(dataset)
-        if shapes[name] == (1,) or (dataset.source.kind == "npz" and _holds_rows(Path(dataset.source.path))):
-            tables.append(name)
-        if dataset.keep and dataset.source.kind == "folder":
-            beside_images.append(name)
+            dataset, metric = resolve_dataset(entry)
+        datasets[name] = dataset_facts(dataset, metric)
         if not paths.dataset_config(name).exists():
-            if (page := paths.DATASET_REPORTS / name / paths.PAGE).exists() and not _is_page_of(name, page):
+            page = paths.DATASET_REPORTS / name / paths.PAGE
+            if page.exists() and f"<title>{name} · steadfit</title>".encode() not in page.read_bytes():
                 raise _foreign(page)
             _refuse_foreign_outputs(paths.RAW / name, paths.LISTING)
             _refuse_foreign_outputs(paths.PROCESSED / name, "dataset.json", "audit.json", paths.ORIGIN, *DATA_FILES)
@@ -73,53 +69,48 @@ def resolve() -> dict[Path, Config]:
     runs, baselines = {}, {}
     for name, entry in run_entries.items():
         with at(f"runs.{name}"):
-            runs[name], baselines[name] = resolve_run(entry, metrics, tables, beside_images)
-            if runs[name].dataset in beside_images:
-                check_beside_images(runs[name])
-            elif shape := shapes[runs[name].dataset]:
-                check_input(runs[name], shape)
-            for group in runs[name].plain().get("user_code", ()):
-                with at(group):
-                    refuse_outside_imports(getattr(runs[name], group).target)
-            if "search" in entry:
-                resolve_search(entry, runs[name])
+            run, baselines[name] = resolve_run(entry, datasets)
+            _check_run(entry, run, datasets[run.dataset])
         if not paths.run_config(name).exists():
             _refuse_foreign_outputs(paths.MODELS / name, "model.json", "weights.safetensors")
             _refuse_foreign_outputs(paths.RUN_REPORTS / name, paths.SEEDS, *REPORT_FILES)
-        files[paths.run_config(name)] = runs[name]
+        files[paths.run_config(name)] = runs[name] = run
 
-    datasets = [_dataset_runs(dataset, metric, runs, baselines) for dataset, metric in metrics.items()]
-    files[paths.COMPARE_CONFIG] = CompareSettings(datasets=datasets)
-    if paths.COMPARE_CONFIG.exists() and _is_generated(paths.COMPARE_CONFIG):  # or else none is marked
+    compared = [_dataset_runs(name, facts.metric, runs, baselines) for name, facts in datasets.items()]
+    files[paths.COMPARE_CONFIG] = CompareSettings(datasets=compared)
+    # Where even this file lacks the mark, an earlier release wrote them all without one.
+    if paths.COMPARE_CONFIG.exists() and _is_generated(paths.COMPARE_CONFIG):
         for path in files:
             if path.exists() and path.stat().st_size and not _is_generated(path):
                 raise _foreign(path)
     return files
 
 
+def _check_run(entry: dict[str, Any], run: RunSettings, dataset: DatasetFacts) -> None:
+    """Refuses a run that does not suit its dataset, whose code lies outside networks/, or whose `search` is wrong."""
+    if dataset.is_beside_images:
+        check_beside_images(run)
+    elif dataset.shape:
+        check_input(run, dataset.shape)
+    for group in run.plain().get("user_code", ()):
+        with at(group):
+            refuse_outside_imports(getattr(run, group).target)
+    if "search" in entry:
+        resolve_search(entry, run)
+
+
 def _is_generated(path: Path) -> bool:
-    """A copy under another name is the user's."""
+    """Whether `configure` wrote the file. Its mark holds the file's name, so a renamed copy counts as the user's."""
     return GENERATED.format(path.name).encode() in path.read_bytes()
 
 
-def _is_page_of(dataset: str, path: Path) -> bool:
-    return f"<title>{dataset} · steadfit</title>".encode() in path.read_bytes()
-
-
-def _holds_rows(npz: Path) -> bool:
-    """By the headers of its arrays. `preprocess` says what is wrong with a file that cannot be read."""
-    with suppress(OSError, BadZipFile, zlib.error), ZipFile(npz) as archive:
-        for name in archive.namelist():
-            if name.lower() in ("x.npy", "x_train.npy"):
-                with archive.open(name) as file:
-                    return bool(re.search(rb"'shape': \(\d+, \d+\)", file.read(256)))
-    return False
-
-
 def _refuse_foreign_outputs(folder: Path, description: str, *others: str) -> None:
-    """A new dataset or run may get a folder in which the user already has files with the names of its outputs."""
+    """Refuses a folder where the user has files with the names of a new dataset's or run's outputs.
+
+    The first name is that of a JSON file, by whose start steadfit knows its earlier outputs.
+    """
     taken = [path for name in (description, *others) if (path := folder / name).exists()]
-    if taken and not (taken[0].name == description and re.match(OWN_JSON, taken[0].read_bytes())):
+    if taken and not (taken[0].name == description and re.match(STEADFIT_JSON, taken[0].read_bytes())):
         raise _foreign(taken[0])
 
 
@@ -138,7 +129,7 @@ def _dataset_runs(dataset: str, metric: Any, runs: dict[str, RunSettings], basel
 
 
 def link_encoders(by_run: dict[str, str | None]) -> None:
-    """`by_run` has every run's `encoder`."""
+    """Gives each run a path that DVC can depend on: a link to its encoder's folder, or else a placeholder."""
     for path in paths.ENCODER_LINKS.glob("*"):
         if path.is_symlink() or (path.is_file() and path.read_bytes().startswith(PLACEHOLDER.encode())):
             path.unlink()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.explain.reasons import answer_of, reasons_for, statements
-from steadfit.inputs.table.encoding import unknown_categories
+from steadfit.inputs.table.features import unknown_categories
 from steadfit.metrics.interface import significant
 from steadfit.report.reasons import Why, why
 from steadfit.schema.inputs import CategoryColumn, InputColumn

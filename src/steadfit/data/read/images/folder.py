@@ -54,7 +54,8 @@ def read_folder(source: Source) -> Examples:
     catalog = replace(catalog, findings=findings + catalog.findings)
     root = f"{folder.path.absolute()}{os.sep}"
     photos = [Photo(path, root + path, source.files[path]) for path in catalog.paths]
-    return replace(read_photos(catalog, photos, source), settings=settings)
+    found_settings = {"labels": settings.labels, "target": settings.target}
+    return replace(read_photos(catalog, photos, source), found_settings=found_settings)
 
 
 @dataclass(frozen=True)

@@ -34,9 +34,9 @@ from steadfit.data.read.tables.table import (
 )
 from steadfit.data.read.tables.values import is_plain, read_columns, read_texts, unparsed_rows
 from steadfit.errors import UserError
-from steadfit.inputs.table.encoding import unknown_categories
+from steadfit.inputs.table.features import unknown_categories
 from steadfit.inputs.table.names import HIDDEN, canonical
-from steadfit.inputs.table.unfamiliar import drift_warnings
+from steadfit.inputs.table.usual import drift_warnings
 from steadfit.inputs.text.contacts import masked_texts
 from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, TableInput
 from steadfit.schema.processed import Labelling

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from steadfit.data.checks.decide import decide
 from steadfit.data.examples import Examples, Source
-from steadfit.data.guess.reading import decide
 from steadfit.data.read.images.recognise import audit_file_names, audit_pixels, pixels_hint
 from steadfit.data.read.kinds import split_files
 from steadfit.data.read.tables import audit, rows
@@ -66,7 +66,8 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
     examples = Examples(names, inputs, findings, settings.group is None, order.is_series, group_column=groups.column)
     if order.is_series:
         folds = 1 if "by" in order.split else settings.split.folds
-        examples = replace(examples, split=settings.split.model_copy(update={"folds": folds} | order.split))
+        split = settings.split.model_copy(update={"folds": folds} | order.split)
+        examples = replace(examples, found_settings={"split": split})
     return (examples.predicting(target).in_subgroups(subgroups)).assign(
         key=rows.split_keys(table, copies.content, groups.subject, groups.column),
         content=copies.content,

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from steadfit.data.checks.copies import Copies, sets_of_copies
 from steadfit.data.checks.dependence import Sample
-from steadfit.data.checks.groups import Copies, Groups, find_groups, is_case_code, sets_of_copies
-from steadfit.data.checks.order import Order, given_order, measured_order
-from steadfit.data.checks.quick_model import as_outputs
-from steadfit.data.checks.times import times_among
+from steadfit.data.checks.groups import Groups, find_groups, is_case_code
+from steadfit.data.checks.order import Order, given_order, measured_order, times_among
 from steadfit.data.examples import TargetColumn
 from steadfit.data.guess.columns import Reading, guess_columns, names_identifier
+from steadfit.data.quick_model import as_outputs
 from steadfit.data.read.tables.folder import Given
 from steadfit.data.read.tables.inputs import Columns, default_inputs, read_column
 from steadfit.data.read.tables.named import NamedColumns
