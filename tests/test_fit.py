@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import ONE_SPLIT, ROOT, Project, contents, prepare
+from projects import ONE_SPLIT, ROOT, Project, contents, long, prepare
 from ruamel.yaml import YAML
 from sklearn import metrics
 from sklearn.inspection import partial_dependence, permutation_importance
@@ -62,7 +62,7 @@ def params(project):
 
 @pytest.fixture
 def planned(tmp_path, monkeypatch):
-    """`fit` without the pipeline. It gives the run's name."""
+    """A `fit` that runs no pipeline, and returns the run's name."""
     monkeypatch.setattr(fitting, "run_in", lambda *_: None)
     monkeypatch.setattr(fitting, "Model", lambda folder: folder.name)
     return lambda data, target="left", **settings: steadfit.fit(data, target, project=tmp_path / "churn", **settings)
@@ -133,7 +133,8 @@ def test_the_example_notebook_runs_in_a_kernel_without_the_environment_on_path(t
 
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))
-    (project := tmp_path / "tumours").mkdir()
+    project = tmp_path / "tumours"
+    project.mkdir()
     shutil.copy(empty_store, project)
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
     quick = "steadfit.fit = functools.partial(steadfit.fit, seeds=[0], split={'test': 0.2})"
@@ -147,7 +148,7 @@ def test_the_example_notebook_runs_in_a_kernel_without_the_environment_on_path(t
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     printed = "".join(output.get("text", "") for output in outputs)
     assert "Training tumours-blend" in printed and "step/s" in printed and "Traceback" not in printed
-    first, second = (own["data"]["text/markdown"] for own in outputs if "text/markdown" in own.get("data", {}))
+    first, second = (shown["data"]["text/markdown"] for shown in outputs if "text/markdown" in shown.get("data", {}))
     assert "95% interval" in first and "tumours-logistic" in first
     assert "from tumours-blend" in second or "than tumours-blend" in second
     assert Project(project).stale() == []
@@ -159,7 +160,7 @@ def test_the_example_notebook_runs_in_a_kernel_without_the_environment_on_path(t
     assert (project / "params.yaml").read_bytes() == before
 
 
-def loaded(frame, target):
+def trained_model(frame, target):
     frame.to_csv("t.csv", index=False)
     prepare(
         {"d": {"source": "t.csv", "target": target} | ONE_SPLIT},
@@ -170,11 +171,11 @@ def loaded(frame, target):
 
 
 @pytest.mark.parametrize("classes", [["a", "B"], ["x2", "x10", "x1"], [False, True], None])
-def test_scikit_learn_takes_a_model_for_its_own(tracked, classes):
+def test_scikit_learn_takes_a_model_for_an_estimator(tracked, classes):
     x = customers(300)[["calls", "age"]]
     level = x["calls"] + np.random.default_rng(1).normal(0, 0.3, 300)
     y = pd.Series(np.array(classes)[pd.qcut(level, len(classes), labels=False)]) if classes else level
-    model = loaded(x.assign(y=y), "y")
+    model = trained_model(x.assign(y=y), "y")
     importance = permutation_importance(model, x, y, n_repeats=2, random_state=0).importances_mean
     assert importance[0] > 0.3 > 0.05 > abs(importance[1])
     assert np.ptp(partial_dependence(model, x, ["calls"], grid_resolution=3)["average"][0]) > 0.4
@@ -233,7 +234,9 @@ def test_an_edit_changes_no_entry_that_shares_an_anchor_and_no_line_end(b, name)
 @pytest.mark.parametrize("end", [b"\r\n", b"\r"])
 def test_a_call_keeps_the_line_ends_of_the_file(planned, tmp_path, end):
     planned(customers())
-    (file := tmp_path / "churn/params.yaml").write_bytes(before := file.read_bytes().replace(b"\n", end))
+    file = tmp_path / "churn/params.yaml"
+    before = file.read_bytes().replace(b"\n", end)
+    file.write_bytes(before)
     planned(customers(), recipe="forest")
     assert file.read_bytes().startswith(before) and file.read_bytes().endswith(end)
 
@@ -295,14 +298,28 @@ def test_a_failure_of_dvc_itself_is_given_as_the_cause(tmp_path):
         run_in(tmp_path, "fails")
 
 
-def test_a_named_index_keeps_each_patient_in_one_split(tmp_path, empty_store):
+@pytest.mark.slow
+def test_the_pipeline_finds_the_environments_commands_when_path_lacks_them(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    (tmp_path / "stage.py").write_text("import subprocess; subprocess.run(['steadfit', '--help'], check=True)")
+    run_in(tmp_path, "stage")
+    assert "usage: steadfit" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("stages_run", ["in this process", long("as processes")])
+def test_a_named_index_keeps_each_patient_in_one_split(tmp_path, empty_store, monkeypatch, stages_run):
     """The labels are noise, and the visits of one patient are alike."""
-    random, patients = np.random.default_rng(0), np.arange(60).repeat(6)
+    if stages_run == "in this process":
+        monkeypatch.setattr(fitting, "run_in", lambda folder, *command: Project(folder).run_here(*command))
+    random = np.random.default_rng(0)
+    patients = np.arange(60).repeat(6)
     frame = pd.DataFrame(random.normal(size=(60, 5))[patients] + random.normal(0, 0.05, (360, 5))).add_prefix("x")
     frame = frame.assign(ill=random.integers(2, size=60)[patients]).set_axis(
         pd.Index(patients + 100, name="patient_id")
     )
-    (project := tmp_path / "voices").mkdir()
+    project = tmp_path / "voices"
+    project.mkdir()
     shutil.copy(empty_store, project)
     settings = {"recipe": "forest", "baseline": None, "seeds": [0], "model": {"trees": 20}, "split": {"folds": 3}}
     model = steadfit.fit(frame, "ill", project=project, **settings)
@@ -313,7 +330,7 @@ def test_a_named_index_keeps_each_patient_in_one_split(tmp_path, empty_store):
 
 def test_a_model_takes_the_frames_that_fit_does(tracked):
     frame = customers().assign(plan=HALF.str.replace("\ud83d", "?")).rename(columns={"calls": "calls a day"})
-    model = loaded(frame, "left")
+    model = trained_model(frame, "left")
     odd = frame.assign(plan=HALF).set_index("age").drop(columns="left")
     odd.columns = pd.MultiIndex.from_tuples([("calls", "a day"), ("plan", "")])
     np.testing.assert_allclose(model.predict_proba(odd), model.predict_proba(frame))

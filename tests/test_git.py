@@ -7,6 +7,7 @@ from projects import IRIS, Project, contents, write_params
 
 from steadfit.commands.outputs import Outputs
 from steadfit.commands.project.init import init
+from steadfit.commands.project.requirements import installed_wheel
 from steadfit.data.read.formats import COMPRESSED, TABLE_SUFFIXES
 from steadfit.errors import UserError
 from steadfit.schema.dataset import IMAGE_SUFFIXES
@@ -31,6 +32,7 @@ def write(*names):
 
 
 def added(project):
+    """Returns the new files that a commit would hold, apart from the resolved settings."""
     project.run("git", "add", "-A")
     names = project.run("git", "diff", "--cached", "--name-only", "--diff-filter=A", "-z").split("\0")
     return {name for name in names[:-1] if not name.startswith(("build/config/", "build/encoders/"))}
@@ -38,7 +40,7 @@ def added(project):
 
 def test_tables_and_images_stay_out_before_any_command_has_seen_them(project):
     suffixes = {*TABLE_SUFFIXES, *COMPRESSED, *IMAGE_SUFFIXES, ".npz", ".zip"} - {".txt", ".json"}
-    write(*WORK, *(name for own in suffixes for name in (f"new{own}", f"any/where/A{own.upper()}")))
+    write(*WORK, *(name for suffix in suffixes for name in (f"new{suffix}", f"any/where/A{suffix.upper()}")))
     assert added(project) == WORK
 
 
@@ -67,10 +69,12 @@ def test_a_source_stays_out_behind_a_link_and_beside_a_bad_setting(project):
 
 
 def test_the_data_given_to_init_stays_out_of_the_first_commit(tmp_path):
-    write(data := tmp_path / "data/rows.txt")
+    data = tmp_path / "data/rows.txt"
+    write(data)
     init(tmp_path, data=data, target="y")
     names = Project.in_git(tmp_path).run("git", "ls-files").split()
     assert "conf/source/iris.yaml" in names and "data/rows.txt" not in names
+    assert installed_wheel().path in names
 
 
 def test_the_user_may_ask_for_a_source_to_be_committed(project):

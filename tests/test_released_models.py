@@ -2,6 +2,8 @@
 
 import base64
 import json
+import pkgutil
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -15,6 +17,7 @@ from projects import IRIS, RELEASES, ROOT, Project, contents, free_port, serving
 
 import steadfit
 from steadfit.commands.export.card import model_card
+from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.stages.evaluate.stage import evaluate
 
@@ -31,7 +34,7 @@ MODELS = {  # by format
     3: {"digits": "CNN", "houses": "a number", "trees": "several labels", "tickets": "text with an encoder"},
 }
 # Exporting and serving take seconds, so `make test` tries them on one or two models of each release.
-QUICK = {"export": [(1, "orders"), (2, "probe"), (3, "tickets")], "serve": [(2, "orders"), (3, "houses")]}
+QUICK = {"export": [(1, "orders"), (2, "orders"), (3, "tickets")], "serve": [(2, "orders"), (3, "houses")]}
 
 
 @pytest.fixture
@@ -66,7 +69,7 @@ def rows():
     return pd.read_csv("rows.csv", dtype=str, keep_default_na=False)
 
 
-# Each way of answering gives those of `predict`'s columns that it has.
+# The four ways of answering. Each returns a frame with some or all of the columns that `steadfit predict` writes.
 
 
 def predict(inputs, command):
@@ -93,14 +96,14 @@ def export(inputs, command):
         command("predict", "exported", inputs, "--out", "answers.csv")
         return read_answers("answers.csv")
     graph = onnxruntime.InferenceSession("exported/model.onnx")
-    probabilities, chosen = graph.run(None, {own.name: graph_input(own) for own in graph.get_inputs()})
+    probabilities, chosen = graph.run(None, {wanted.name: graph_input(wanted) for wanted in graph.get_inputs()})
     classes = json.loads(Path("exported/classes.json").read_bytes())
     answers = pd.DataFrame(probabilities, columns=classes).add_prefix("p_")
     return answers.assign(predicted=[classes[index] for index in chosen])
 
 
 def graph_input(wanted):
-    """As the releases' model cards said to give it."""
+    """Returns one input of the ONNX graph, made as the releases' model cards described."""
     if wanted.name == "image":
         height, width, channels = wanted.shape[1:]
         resized = [Image.open(path).resize((width, height), Image.Resampling.BILINEAR) for path in images()]
@@ -118,7 +121,8 @@ def serve(inputs, command):
         records = [{"image": base64.b64encode(path.read_bytes()).decode()} for path in images()]
     else:
         records = [{key: cell or None for key, cell in row.items()} for row in rows().to_dict("records")]
-    address = f"http://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    address = f"http://127.0.0.1:{port}"
     server = Project(Path()).start(sys.executable, ROOT / "src", "serve", "old", "--port", str(port))
     with serving(server, f"{address}/ping"):
         response = requests.post(f"{address}/invocations", json={"dataframe_records": records}, timeout=60)
@@ -153,11 +157,35 @@ def test_a_released_model_gives_its_old_answers(number, name, way, not_yet_upgra
     pd.testing.assert_frame_equal(answers, expected, check_dtype=False, rtol=1e-6, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["digits", "houses", "trees", "tickets"])
+def test_a_released_models_settings_name_todays_modules(name, not_yet_upgraded):
+    not_yet_upgraded(3, name)
+    targets = re.findall(r'"(steadfit\.[\w.]+)"', read_manifest(Path("models/old")).model_dump_json())
+    assert targets and all(callable(pkgutil.resolve_name(target)) for target in targets)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "reason"), [(12, "digits has yet to be processed"), (13, "model.hidden has changed")]
+)
+def test_the_move_of_its_network_does_not_make_a_model_older(hidden, reason, not_yet_upgraded, command):
+    """The settings are compared first, so a warning about the data means that they are equal."""
+    not_yet_upgraded(3, "digits")
+    model = {"channels": [4, 8], "hidden": [hidden]}
+    run = {"seeds": [0, 1], "epochs": 4, "batch_size": 16, "optimizer": {"lr": 0.02}} | {
+        "dataset": "digits",
+        "recipe": "cnn",
+        "model": model,
+    }
+    write_params(Path(), {"digits": {"source": "conf/source/digits.yaml"}}, {"old": run})
+    command("upgrade")
+    assert reason in command("predict", "old", "images")
+
+
 @pytest.mark.parametrize("number", [1, 2])
 def test_a_released_model_is_said_to_be_older_than_its_project_and_to_hold_unscreened_text(
     number, not_yet_upgraded, command
 ):
-    not_yet_upgraded(number, "iris")
+    not_yet_upgraded(number, "orders")
     assert "older than the project" in command("export", "old", "--out", "exported")
     assert "may hold names, addresses or notes" in Path("exported/model-card.md").read_text("utf-8")
 

@@ -1,4 +1,7 @@
-"""The MLflow models that releases up to 0.3.0 logged name `steadfit.bundle.served` as the module that loads them."""
+"""Keeps the MLflow models of earlier releases loadable in a process that has already imported this steadfit.
+
+They name `steadfit.bundle.served` as their loader. Any other process imports the copy of steadfit that they bring.
+"""
 
 import sys
 

@@ -4,15 +4,15 @@ import json
 from collections.abc import Iterable
 from importlib.metadata import PackageNotFoundError, distribution, version
 
-# What a saved model needs to read any file and to answer, beside its networks' own packages.
+# What a saved model needs to read any file and to answer, beside the packages of its networks.
 TO_ANSWER = ["joblib", "liac-arff", "numpy", "pandas", "pillow", "pillow-heif", "pyarrow", "pydantic", "pyreadstat"]
 TO_ANSWER += ["python-calamine", "ruamel.yaml", "safetensors", "threadpoolctl", "tqdm"]
 
 
-def requirement(extra: str = "") -> str:
-    """What to give pip to install this same copy."""
+def requirement(extra: str) -> str:
+    """Returns what to give pip, on this machine, to install this same copy with an extra."""
     installed = distribution("steadfit")
-    name = f"steadfit[{extra}]" if extra else "steadfit"
+    name = f"steadfit[{extra}]"
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if vcs := origin.get("vcs_info"):
         return f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
@@ -20,7 +20,7 @@ def requirement(extra: str = "") -> str:
 
 
 def pinned(packages: Iterable[str]) -> list[str]:
-    """The versions that are installed here, for any platform. A package that is not installed has no pin."""
+    """Returns `name==version` for each package, with no suffix such as `+cpu`, or its name if it is not installed."""
     return [*map(_pin, sorted(packages))]
 
 

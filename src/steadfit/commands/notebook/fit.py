@@ -18,7 +18,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from steadfit import paths
-from steadfit.commands.notebook.entries import dataset_for, ignored_and_gone, parted, runs_for
+from steadfit.commands.notebook.entries import dataset_for, ignored_and_gone, runs_for, split_settings
 from steadfit.commands.notebook.frames import as_parquet, holds_lists, with_target
 from steadfit.commands.notebook.load import Model
 from steadfit.commands.project.editing import with_entries
@@ -30,7 +30,7 @@ from steadfit.files import text_hash
 from steadfit.schema.base import as_list
 from steadfit.stages.configure.params import Entries, read_params
 
-KEPT = 20_000  # characters at the end of the output, among which any error stands
+TAIL_LENGTH = 20_000  # how many characters at the end of the output are searched for an error
 
 
 def fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[str, Any]) -> Model:
@@ -39,12 +39,12 @@ def fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[
         data, target = with_target(data, target)
     elif not isinstance(data, str | os.PathLike):
         raise UserError(f"`fit` takes a DataFrame or a path, and not this {type(data).__name__}.")
-    with _turn_in(project):
+    with _locked(project):
         return _fit(data, target, project, name, settings)
 
 
 @contextmanager
-def _turn_in(project: Path) -> Iterator[None]:
+def _locked(project: Path) -> Iterator[None]:
     """Two calls for one project, from threads or processes, would undo each other's edits. So the later one waits."""
     lock = FileLock(paths.cache_folder() / "locks" / text_hash(str(project))[:32])
     try:
@@ -60,50 +60,62 @@ def _turn_in(project: Path) -> Iterator[None]:
 
 def _fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[str, Any]) -> Model:
     files = {} if (project / paths.PIPELINE).exists() else new_project(project)
-    frames = dict([as_parquet(data)]) if isinstance(data, pd.DataFrame) else {}
-    of_dataset, of_run = parted(settings | {"target": target})
-    target = of_dataset.pop("target")
-    target = [*map(str, target)] if isinstance(target, list) else None if target is None else str(target)
-    has_lists = frames and any(holds_lists(data[column]) for column in as_list(target) if column in data)
+    is_frame = isinstance(data, pd.DataFrame)
+    source, parquet = as_parquet(data) if is_frame else (Path(data), None)
+    dataset_settings, run_settings = split_settings(settings | {"target": target})
+    target = dataset_settings.pop("target")
+    if target is not None:
+        target = [*map(str, target)] if isinstance(target, list) else str(target)
+    has_lists = is_frame and any(holds_lists(data[column]) for column in as_list(target) if column in data)
     implied = {"task": "multilabel"} if has_lists else {}
-    found, kind = _survey(project, data, frames, target, implied | of_dataset)
+    guessed, kind = _survey(project, source, parquet, target, implied | dataset_settings)
 
-    text, (datasets, runs) = _present(project)
-    usual = name_for(project if frames else Path(data).expanduser().resolve())
-    wanted = of_run.get("dataset") or (runs[name].get("dataset") if name in runs and frames else None)
-    dataset = dataset_for(found, datasets, wanted, usual)
-    if frames and (gone := ignored_and_gone(runs, dataset, [*data.columns])):
+    text, (datasets, runs) = _current_params(project)
+    wanted = run_settings.get("dataset")
+    if is_frame and not wanted and name in runs:
+        wanted = runs[name].get("dataset")
+    dataset = dataset_for(guessed, datasets, wanted, name_for(project if is_frame else source.expanduser().resolve()))
+    missing = ignored_and_gone(runs, dataset, [*data.columns]) if is_frame else []
+    if missing:
         # A run may ignore only a column that is there, and has to go on ignoring it if a later frame has it again.
-        frames = dict([as_parquet(data.assign(**dict.fromkeys(gone, np.nan)))])
-        found["source"] = next(iter(frames)).as_posix()
-    merged = found | datasets.get(dataset, {}) | {"source": found["source"]} | of_dataset
-    name, entries = runs_for(of_run, name, dataset, kind, runs)
-    edited = with_entries(text, {dataset: {key: own for key, own in merged.items() if own is not None}}, entries)
+        source, parquet = as_parquet(data.assign(**dict.fromkeys(missing, np.nan)))
+        guessed["source"] = source.as_posix()
+    merged = guessed | datasets.get(dataset, {}) | {"source": guessed["source"]} | dataset_settings
+    name, entries = runs_for(run_settings, name, dataset, kind, runs)
+    edited = with_entries(text, {dataset: _without_none(merged)}, entries)
 
     write_project(project, files)
     with ExitStack() as stack:
-        for path, content in frames.items():
-            stack.enter_context(_trying(project / path, content))
+        if parquet:
+            stack.enter_context(_trying(project / source, parquet))
         stack.enter_context(_trying(project / paths.PARAMS, (edited if text else f"{HEAD}\n\n{edited}").encode()))
         run_in(project, "dvc", "repro", "--quiet")
     return Model(project / paths.MODELS / name)
 
 
-def _survey(project: Path, data: Any, frames: dict[Path, bytes], target: Any, given: Entry) -> tuple[Entry, Kind]:
-    """A DataFrame is looked at elsewhere first, so that a mistake leaves nothing in the project."""
-    reading = {key: value for key, value in given.items() if value is not None}
+def _without_none(settings: Entry) -> Entry:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _survey(project: Path, source: Path, parquet: bytes | None, target: Any, given: Entry) -> tuple[Entry, Kind]:
+    """Returns the dataset's entry as `init` would write it, and the kind of data.
+
+    A DataFrame is read from a temporary folder, so that a mistake leaves nothing in the project.
+    """
     with TemporaryDirectory() as scratch:
-        for path, content in frames.items():
-            with paths.replacing(data := Path(scratch, path)) as partial:
-                partial.write_bytes(content)
+        if parquet:
+            project, source = Path(scratch), Path(scratch, source)
+            source.parent.mkdir(parents=True)
+            source.write_bytes(parquet)
         try:
-            return dataset_entry(Path(scratch) if frames else project, Path(data), target, reading)[:2]
+            return dataset_entry(project, source, target, _without_none(given))[:2]
         except UserError as error:
             message = str(error).removeprefix("--data: ").replace("--target", "`target`")
-            raise UserError(message.replace(str(data), "The DataFrame") if frames else message) from None
+            raise UserError(message.replace(str(source), "The DataFrame") if parquet else message) from None
 
 
-def _present(project: Path) -> tuple[str, tuple[Entries, Entries]]:
+def _current_params(project: Path) -> tuple[str, tuple[Entries, Entries]]:
+    """Returns the text of `params.yaml`, with its datasets and runs."""
     if not (project / paths.PARAMS).exists():
         return "", ({}, {})
     return (project / paths.PARAMS).read_bytes().decode(errors="replace"), read_params(project)
@@ -111,46 +123,59 @@ def _present(project: Path) -> tuple[str, tuple[Entries, Entries]]:
 
 @contextmanager
 def _trying(path: Path, content: bytes) -> Iterator[None]:
-    """A run that fails would fail every later call too, so the file goes back, unless someone has edited it since."""
+    """Writes the file, and undoes that if the block fails, since a run that fails would fail every later call too.
 
-    def write(own: bytes) -> None:
+    A file that someone has edited meanwhile stays as it is.
+    """
+
+    def write(data: bytes) -> None:
         with paths.replacing(paths.behind_link(path)) as partial:
-            partial.write_bytes(own)
+            partial.write_bytes(data)
 
-    if (before := path.read_bytes() if path.exists() else None) != content:
+    before = path.read_bytes() if path.exists() else None
+    if before != content:
         write(content)
     try:
         yield
     except BaseException:
         if before != content and path.read_bytes() == content:
-            path.unlink() if before is None else write(before)
+            if before is None:
+                path.unlink()
+            else:
+                write(before)
         raise
 
 
 def run_in(project: Path, *arguments: str) -> None:
-    """`arguments` start with a module. Its error, if any, is raised."""
-    scripts = [sysconfig.get_path("scripts", sysconfig.get_preferred_scheme(own)) for own in ("prefix", "user")]
+    """Runs `python -m` with `arguments` and shows its output. If it fails, raises its error as a `UserError`."""
+    # A notebook's kernel often lacks its environment's commands on PATH, and the stages call `steadfit`.
+    scripts = [sysconfig.get_path("scripts", sysconfig.get_preferred_scheme(key)) for key in ("prefix", "user")]
     path = os.pathsep.join([*scripts, os.environ.get("PATH", os.defpath)])
     settings = {"PATH": path, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "STEADFIT_PROGRESS": "1"}
-    environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}  # a kernel's own
-    command, output = [sys.executable, "-P", "-m", *arguments], ""
+    environment = dict(os.environ)
+    environment.pop("MPLBACKEND", None)  # a kernel sets one that works only inside the kernel
+    command = [sys.executable, "-P", "-m", *arguments]
+    output = ""
     with subprocess.Popen(
         command, bufsize=0, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=project, env=environment | settings
     ) as process:
         try:
             for text in codecs.iterdecode(iter(lambda: process.stdout.read(4096), b""), "utf-8", "replace"):  # type: ignore[union-attr]
                 print(text, end="", flush=True)
-                output = (output + text)[-KEPT:]
+                output = (output + text)[-TAIL_LENGTH:]
         except BaseException:
             _stop(process.pid)
             raise
     if process.returncode:
-        found = re.search(r"(?s)(?:^|[\r\n])error: (.*)", output) or re.search(r"(?s)ERROR: (.*)", output)  # or DVC's
+        # steadfit's error says more than DVC's, which is in capitals.
+        found = re.search(r"(?s)(?:^|[\r\n])error: (.*)", output) or re.search(r"(?s)ERROR: (.*)", output)
         raise UserError(found[1].strip() if found else f"The pipeline failed. `dvc repro` in {project} says why.")
 
 
-def _stop(number: int) -> None:
+def _stop(pid: int) -> None:
+    """Ends the process and all that it has started."""
     with suppress(psutil.NoSuchProcess):
-        for process in [*(parent := psutil.Process(number)).children(recursive=True), parent]:
+        parent = psutil.Process(pid)
+        for process in [*parent.children(recursive=True), parent]:
             with suppress(psutil.NoSuchProcess):
                 process.terminate()

@@ -19,22 +19,29 @@ LISTS = (list, tuple, set, frozenset, np.ndarray)
 
 
 def with_target(frame: pd.DataFrame, target: Any) -> tuple[pd.DataFrame, str | list[str] | None]:
-    """The frame with plain columns, and the target's names. As in scikit-learn, `target` may be the answers too."""
-    index, width, frame = frame.index, len(frame.columns), with_flat_columns(with_index_columns(frame))
+    """Returns the frame with plain columns, and the names of the target's columns.
+
+    `target` names columns or, as in scikit-learn, holds the answers themselves. Those are added to the frame.
+    """
+    index, width = frame.index, len(frame.columns)
+    frame = with_flat_columns(with_index_columns(frame))
     if len(frame.columns) == width and not any(index.names) and not index.get_level_values(0).is_unique:
         print("note: the index repeats, and is left out. If it says whose rows these are, name it, as in `patient_id`.")
     frame = frame.set_axis(column_names([*map(column_label, frame.columns)], "The DataFrame"), axis=1)
-    if (answers := _answers(target, frame)) is None:
-        is_several = isinstance(target, list | pd.Index)
-        return frame, None if target is None else [*map(column_label, target)] if is_several else column_label(target)
+    if target is None:
+        return frame, None
+    answers = _answers(target, frame)
+    if answers is None:
+        return frame, [*map(column_label, target)] if isinstance(target, list | pd.Index) else column_label(target)
     if len(answers) != len(frame) or (isinstance(target, pd.Series | pd.DataFrame) and not target.index.equals(index)):
         raise UserError("`target` needs a value for each row of the data, under the same index.")
     names: list[str] = []
     for label, values in answers.items():
-        name, values = "target" if label == 0 else column_label(label), values.set_axis(frame.index)
+        name = "target" if label == 0 else column_label(label)  # pandas calls a column with no name 0
+        values = values.set_axis(frame.index)
         # A column that holds these very answers must not stay among the inputs.
         equal = [other for other in frame if other not in names and _are_equal(frame[other], values)]
-        if equal and isinstance(label, int):  # the answers have no name of their own
+        if equal and isinstance(label, int):  # unnamed answers take that column's name
             name = str(label) if str(label) in equal else equal[0]
         if name in frame and name not in equal:
             way_out = "Rename it, or give `target` as a Series with a name."
@@ -46,7 +53,7 @@ def with_target(frame: pd.DataFrame, target: Any) -> tuple[pd.DataFrame, str | l
 
 
 def _answers(target: Any, frame: pd.DataFrame) -> pd.DataFrame | None:
-    """None if `target` names columns."""
+    """Returns the answers that `target` holds, or None if it names columns."""
     is_list = isinstance(target, list | tuple | pd.Index)
     if is_list and (len(target) > len(frame.columns) or any(isinstance(row, list | set) for row in target)):
         target = pd.Series([*target])
@@ -62,7 +69,7 @@ def _answers(target: Any, frame: pd.DataFrame) -> pd.DataFrame | None:
 
 
 def _are_equal(column: pd.Series, answers: pd.Series) -> bool:
-    """Whatever their types. The first rows rule most columns out."""
+    """Compares the values as text, whatever their types. The first rows quickly rule most columns out."""
 
     def texts(values: pd.Series) -> list[str]:
         return [cell_text(int(value) if isinstance(value, bool) else value) for value in values.tolist()]
@@ -75,7 +82,7 @@ def holds_lists(values: pd.Series) -> bool:
 
 
 def as_parquet(frame: pd.DataFrame) -> tuple[Path, bytes]:
-    """Without its index. The file is named after its content, so that new data never replaces earlier data."""
+    """Returns a path and the bytes for it, without the index. The name is a hash, so new data never replaces old."""
     if frame.empty:
         raise UserError("The DataFrame has no rows or no columns.")
     content = pd.DataFrame({name: _storable(values).array for name, values in frame.items()}).to_parquet(index=False)
@@ -84,7 +91,7 @@ def as_parquet(frame: pd.DataFrame) -> tuple[Path, bytes]:
 
 def _storable(values: pd.Series) -> pd.Series:
     """Parquet holds one type in a column. Anything else becomes the text that a model would read for it."""
-    if values.dtype == "category" and values.cat.categories.dtype != "str":  # which would come back as plain values
+    if values.dtype == "category" and values.cat.categories.dtype != "str":  # Parquet keeps only text categories
         return values.astype(object).map(cell_text).astype("str").astype("category")
     if values.dtype == object:  # a set's order changes from process to process
         values = _each(values, lambda value: sorted(value, key=str) if isinstance(value, set | frozenset) else value)
@@ -96,5 +103,5 @@ def _storable(values: pd.Series) -> pd.Series:
 
 
 def _each(values: pd.Series, change: Callable[[Any], Any]) -> pd.Series:
-    """`Series.map` would guess a type for the results."""
+    """Applies `change` to each value. Unlike `Series.map`, it guesses no type for the results."""
     return pd.Series([*map(change, values)], dtype=object)

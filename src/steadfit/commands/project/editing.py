@@ -18,8 +18,11 @@ COMMENT = re.compile(r"(?m)(?<!\S)#.*")
 
 
 def with_entries(text: str, datasets: dict[str, Any], runs: dict[str, Any]) -> str:
-    """Each of these entries becomes just what is given. All others keep their meaning, and if possible their lines."""
-    before, given = _settings(LINE_END.sub("\n", text)) or {}, {"datasets": datasets, "runs": runs}
+    """Returns the text with these entries replaced. All others keep their meaning, and if possible their lines."""
+    byte_order_mark = "\ufeff" if text.startswith("\ufeff") else ""
+    plain = LINE_END.sub("\n", text.removeprefix(byte_order_mark))
+    before = _settings(plain) or {}
+    given = {"datasets": datasets, "runs": runs}
     wanted = before | {section: before.get(section, {}) | entries for section, entries in given.items()}
     changed = [
         (section, name)
@@ -29,19 +32,19 @@ def with_entries(text: str, datasets: dict[str, Any], runs: dict[str, Any]) -> s
     ]
     if not changed:
         return text
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
-    plain, (line_end, *_) = LINE_END.sub("\n", text.removeprefix(mark)), [*LINE_END.findall(text), "\n"]
+    line_end = next(iter(LINE_END.findall(text)), "\n")
     yaml = _editor(plain)
     params = yaml.load(plain) or CommentedMap()
     unedited = _dumped(yaml, params)
     for section, name in changed:
         _update(params.setdefault(section, CommentedMap()), name, wanted[section][name])
     edited = _dumped(yaml, params)
-    for candidate in (_as_spelt(plain, unedited, edited), edited) if before else [edited]:
+    candidates = [_as_spelt(plain, unedited, edited), edited] if before else [edited]
+    for candidate in candidates:
         with suppress(YAMLError):
             if _settings(candidate) == wanted:
                 candidate = _with_comments_of(plain, candidate, changed[-1][0])
-                return mark + candidate.replace("\n", line_end)
+                return byte_order_mark + candidate.replace("\n", line_end)
     places = ", ".join(".".join(place) for place in changed)
     raise UserError(f"{paths.PARAMS}: {places} cannot be set without changing other entries. Edit the file yourself.")
 
@@ -51,23 +54,25 @@ def _settings(text: str) -> Any:
 
 
 def _editor(text: str) -> YAML:
-    """With the text's own indentation."""
-    yaml, indented = YAML(), re.search(r"(?m)^ +(?=[^\s#])", text)
+    """Returns a reader and writer that keeps comments and quotes, and indents as the text does."""
+    indented = re.search(r"(?m)^ +(?=[^\s#])", text)
     step = len(indented[0]) if indented else 2
+    yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 10**6
     yaml.indent(mapping=step, sequence=step + 2, offset=step)
     return yaml
 
 
 def _dumped(yaml: YAML, params: CommentedMap) -> str:
-    yaml.dump(params, text := io.StringIO())
+    text = io.StringIO()
+    yaml.dump(params, text)
     return text.getvalue()
 
 
 def _as_spelt(original: str, unedited: str, edited: str) -> str:
     """ruamel.yaml respells lines such as `{ a: null }`. Those that the edit left alone get their spelling back."""
     originals, before, after = ([f"{line}\n" for line in text.splitlines()] for text in (original, unedited, edited))
-    spelt = [""] * len(before)  # for each of those lines, what stood in its place
+    spelt = [""] * len(before)  # for each line that ruamel.yaml writes, the original text in its place
     for _, start, end, first, last in SequenceMatcher(None, before, originals, autojunk=False).get_opcodes():
         if end - start == last - first:
             spelt[start:end] = map(str.__add__, spelt[start:end], originals[first:last])
@@ -79,14 +84,14 @@ def _as_spelt(original: str, unedited: str, edited: str) -> str:
 
 
 def _with_comments_of(original: str, edited: str, section: str) -> str:
-    """A comment belongs to the value before it, and goes with that. It then stands above the section instead."""
+    """ruamel.yaml drops a comment along with the value before it. This puts such comments back, above `section`."""
     before, after = (Counter(map(str.rstrip, COMMENT.findall(text))) for text in (original, edited))
     lost = "".join(f"{comment}\n" for comment in (before - after).elements())
     return re.sub(f"(?m)^(?={section}:)|\\Z", lambda _: lost, edited, count=1)
 
 
 def _update(section: CommentedMap, name: str, entry: dict[str, Any]) -> None:
-    """An entry that shares keys with another, through an anchor, is replaced whole. The other keeps the old ones."""
+    """Sets the entry key by key. One that shares keys through an anchor is replaced whole, so no other changes."""
     present = section.get(name)
     if not isinstance(present, CommentedMap) or present.merge or present.anchor.value:
         section[name] = _styled(entry, flow=False)
@@ -99,7 +104,7 @@ def _update(section: CommentedMap, name: str, entry: dict[str, Any]) -> None:
 
 
 def _styled(value: Any, flow: bool = True) -> Any:
-    """A setting stands on one line."""
+    """Marks lists and dicts to be written on one line. With `flow=False`, the outermost has a line for each key."""
     if isinstance(value, dict):
         value = CommentedMap({key: _styled(item) for key, item in value.items()})
     elif isinstance(value, list):

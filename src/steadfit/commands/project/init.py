@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from steadfit.commands.project.template import MAINTAINED, TEMPLATE, current_files, requirements
+from steadfit.commands.project.requirements import REQUIREMENTS, installed_wheel, with_this_installation
+from steadfit.commands.project.template import COPIED, TEMPLATE, current_files
 from steadfit.errors import UserError, suggest
 from steadfit.paths import keep_out_of_git, replacing
 
@@ -30,12 +31,13 @@ def init(
     if example is not None and example not in examples:
         raise UserError(f'There is no example "{example}". {suggest(example, examples)}')
     params = (examples[example] if example else TEMPLATE / "params.yaml").read_text(encoding="utf-8")
-    files = new_project(folder) | {"params.yaml": re.sub(r"`make`( or `dvc repro`)?", "`dvc repro`", params)}
+    params = re.sub(r"`make`( or `dvc repro`)?", "`dvc repro`", params)  # a project has no Makefile
+    files = new_project(folder)
     if data is not None:
         from steadfit.commands.project.first_params import first_params  # the readers take a second to import
 
-        files["params.yaml"] = first_params(folder, data, target, reading)
-    write_project(folder, files)
+        params = first_params(folder, data, target, reading)
+    write_project(folder, files | {"params.yaml": params.encode()})
     if data is not None:
         keep_out_of_git(data.expanduser(), folder)
     activate = "" if shutil.which("dvc") else " activate this Python's environment,"
@@ -43,27 +45,29 @@ def init(
     print('`dvc exp run` also needs a first commit: git add -A && git commit -m "Start"')
 
 
-def new_project(folder: Path) -> dict[str, str]:
-    """The text of each file but `params.yaml`. Refuses a folder in which any of them would be in the way."""
-    files = current_files(*MAINTAINED, "networks/*.py") | {"requirements.txt": requirements()}
+def new_project(folder: Path) -> dict[str, bytes]:
+    """Returns each file but `params.yaml`. Refuses a folder in which they, or the pipeline, would overwrite a file."""
+    texts = current_files(*COPIED) | {REQUIREMENTS: with_this_installation()}
+    wheel = installed_wheel()
+    files = {name: text.encode() for name, text in texts.items()} | {wheel.path: wheel.content}
     if taken := sorted(name for name in (*files, "params.yaml") if os.path.lexists(folder / name)):
         raise UserError(f"{folder} already has {', '.join(taken[:3])}. Nothing was written. Choose a new folder.")
-    for pattern in _output_patterns(files["dvc.yaml"]):
+    for pattern in _output_patterns(texts["dvc.yaml"]):
         if found := min(folder.glob(pattern), default=None):
             raise UserError(f"The pipeline would overwrite {found}. Nothing was written. Choose a new folder.")
     return files
 
 
-def write_project(folder: Path, files: dict[str, str]) -> None:
-    with ExitStack() as stack:  # half a project would be in the way of the next try
-        for name, text in files.items():
-            stack.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8", newline="\n")
+def write_project(folder: Path, files: dict[str, bytes]) -> None:
+    with ExitStack() as stack:  # all files or none, since half a project would be in the way of the next try
+        for name, content in files.items():
+            stack.enter_context(replacing(folder / name)).write_bytes(content)
     if not (folder / ".git").exists() and subprocess.run(["git", "init", "-q"], cwd=folder, check=False).returncode:
         raise UserError(f"git could not set up {folder}. Run `git init` there.")
 
 
 def _output_patterns(pipeline: str) -> Iterator[str]:
-    """What the stages write, with * for the name of any dataset or run."""
+    """Yields the paths that the stages write, with * for the name of any dataset or run."""
     for stage in YAML(typ="safe").load(pipeline)["stages"].values():
         for kind in ("outs", "metrics", "plots"):
             for output in stage.get("do", stage).get(kind, []):

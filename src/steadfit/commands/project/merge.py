@@ -23,9 +23,11 @@ class Conflict(Exception):
 
 
 def merge(name: str, base: str, user: str, new: str) -> str:
-    """`user` with the changes from `base` to `new`."""
-    if user == base or new in (base, user):
-        return new if user == base else user
+    """Returns the text `user` with the changes from `base` to `new`, or raises `Conflict`."""
+    if user == base:
+        return new
+    if new in (base, user):
+        return user
     if not base and name.endswith(".yaml"):
         raise Conflict("steadfit now has a file of the same name")
     try:
@@ -36,17 +38,19 @@ def merge(name: str, base: str, user: str, new: str) -> str:
     if clashes := [key for key in changes if yours.get(key, ABSENT) not in (before.get(key, ABSENT), changes[key])]:
         raise Conflict(f"you and steadfit both changed {', '.join('.'.join(key) for key in clashes)}")
     wanted = {key: value for key, value in (yours | changes).items() if value is not ABSENT}
-    for layout in (str, _reindented):
+    for layout in (str, _reindented):  # first the texts as they are
         with suppress(*UNREADABLE):
-            if _settings(name, text := _merge_text(layout(base), layout(user), layout(new))) == wanted:
+            text = _merge_text(layout(base), layout(user), layout(new))
+            if _settings(name, text) == wanted:
                 return text
     raise Conflict("you rearranged lines that steadfit changed")
 
 
 def _settings(name: str, text: str) -> dict[tuple[str, ...], Any]:
-    """Each value in the file by its path of keys. A list of patterns, such as .gitignore, has none."""
+    """Returns each value in the file by its path of keys. A file of patterns, such as .gitignore, has no values."""
     if name == ".dvc/config":
-        (config := configparser.RawConfigParser()).read_string(text)
+        config = configparser.RawConfigParser()
+        config.read_string(text)
         return _flatten({section: dict(values) for section, values in config.items()})
     return _flatten(YAML(typ="safe").load(text)) if name.endswith(".yaml") else {}
 
@@ -64,7 +68,7 @@ def _merge_text(base: str, user: str, new: str) -> str:
     """Removes the pieces of `base` that either side removed, and inserts those that either side inserted."""
     original = _pieces(base)
     kept = dict(enumerate(original))
-    inserted: list[tuple[int, bool, str]] = []
+    inserted: list[tuple[int, bool, str]] = []  # the position, whether it replaces a piece, and the text
     for side in map(_pieces, (new, user)):
         earlier = {(start, piece) for start, _, piece in inserted}
         for tag, start, end, first, last in SequenceMatcher(None, original, side, autojunk=False).get_opcodes():
@@ -77,15 +81,16 @@ def _merge_text(base: str, user: str, new: str) -> str:
 
 
 def _pieces(text: str) -> list[str]:
-    """The lines, and within a line such as `split: {val: 0.15, test: 0.2}`, the entries."""
+    """Splits the text into lines, and a line such as `split: {val: 0.15, test: 0.2}` into its entries."""
     lines = (f"{line}\n" for line in text.splitlines())
     return [piece for line in lines for piece in (re.split("(?=[,}])", line) if ": {" in line else [line])]
 
 
 def _reindented(text: str) -> str:
-    """With steadfit's indentation. `dvc stage add` rewrites all of dvc.yaml with another."""
+    """Returns the text with steadfit's indentation. `dvc stage add` rewrites all of dvc.yaml with another."""
     yaml = YAML()
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.width, yaml.preserve_quotes = 4096, True
-    yaml.dump(yaml.load(text), output := StringIO())
+    output = StringIO()
+    yaml.dump(yaml.load(text), output)
     return output.getvalue()

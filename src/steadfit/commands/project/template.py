@@ -1,14 +1,12 @@
-"""The files of a project, derived from the checkout's own."""
+"""The files that a project starts with, which are made from those of the checkout, and the project's format."""
 
 import re
-from importlib.metadata import version
 from pathlib import Path
 from zipfile import ZipFile
 
 from ruamel.yaml import YAML, YAMLError
 
 from steadfit.errors import UserError
-from steadfit.installation import requirement
 from steadfit.paths import PACKAGE, PIPELINE
 
 # A wheel carries copies of the checkout's files.
@@ -24,29 +22,23 @@ MAINTAINED = (
     ".dvc/.gitignore",
     "dvc.yaml",
 )
+COPIED = (*MAINTAINED, "networks/*.py")  # into every new project
 CHECKOUT_COMMAND = "cmd: python src "  # how each stage starts in the checkout's dvc.yaml
 
 FORMAT = 4
 
 
 def current_files(*patterns: str) -> dict[str, str]:
-    """The text of each file that matches, by its path in a project."""
+    """Returns the text of each file that matches, by its path in a project."""
     found = (path for pattern in patterns for path in sorted(TEMPLATE.glob(pattern)))
     files = {path.relative_to(TEMPLATE).as_posix(): path.read_text(encoding="utf-8") for path in found}
     return {name: _for_project(text) if name == "dvc.yaml" else text for name, text in files.items()}
 
 
 def released_files(project_format: int) -> dict[str, str]:
-    """The maintained files of an earlier format, as `steadfit init` of that release wrote them."""
+    """Returns the maintained files of an earlier format, as `steadfit init` of that release wrote them."""
     with ZipFile(Path(__file__).with_name(f"format-{project_format}.zip")) as archive:
         return {name: archive.read(name).decode() for name in archive.namelist()}
-
-
-def requirements() -> str:
-    return (
-        f"# steadfit {version('steadfit')}\n"
-        f"# Every stage depends on this file. Edit it when you upgrade, and the stages run again.\n{requirement()}\n"
-    )
 
 
 def _for_project(pipeline: str) -> str:
@@ -56,7 +48,7 @@ def _for_project(pipeline: str) -> str:
 
 
 def read_format() -> int | None:
-    """The format of the project in the current folder, or None if there is none. A newer one is an error."""
+    """Returns the format of the project in the current folder, or None if there is none. Refuses a newer format."""
     try:
         stage = YAML(typ="safe").load(PIPELINE)["stages"]["configure"]
         found = stage.get("meta", {}).get("project_format", 1)  # 0.1.0 wrote none
