@@ -1,29 +1,48 @@
-# make        set up .venv and run the pipeline. With TORCH=cpu, the set-up leaves out the CUDA libraries.
+# make        set up .venv and train the example. With TORCH=cpu, the set-up leaves out the CUDA libraries.
 # make test   lint, check types and test
 # make lint   only lint and check types
 # make quick  the tests that are not marked slow
 # make long   the repeats of slow paths, and then the main paths with the lowest versions that pyproject.toml allows
 # make ui     show the runs in MLflow
 # make bench  time steadfit beside its peers
+# The recipes need a POSIX shell. On Windows, run make from Git Bash.
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS := Scripts
+else
 PYTHON ?= python3
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
-BIN := .venv/bin
+SCRIPTS := bin
+endif
+BIN := .venv/$(SCRIPTS)
+# The shell sets PATH, because it alone knows how to spell it on Windows.
+ACTIVATE := export PATH="$$PWD/$(BIN):$$PATH"
 EXTRAS := pretrained,text,export,tune
 # uv compiles no module, so Python has to keep those that it compiles on first use.
 unexport PYTHONDONTWRITEBYTECODE
 
 # uv is many times faster than pip, but does not read pip's settings, such as a company's own index.
-install = $(BIN)/uv pip install -q --python $(1)/bin/python $(TORCH:%=--torch-backend %) $(2) \
+install = $(BIN)/uv pip install -q --python $(1) $(TORCH:%=--torch-backend %) $(2) \
 	|| { echo "uv failed, so pip takes over."; \
-	$(BIN)/pip --python $(1)/bin/python install $(TORCH:%=--extra-index-url https://download.pytorch.org/whl/%) $(2); }
+	$(BIN)/pip --python $(1) install $(TORCH:%=--extra-index-url https://download.pytorch.org/whl/%) $(2); }
 
 # Where Linux gives huge pages only on request, they save a fifth of each process's imports.
 pytest quick long lowest: export GLIBC_TUNABLES = glibc.malloc.hugetlb=1
 
-.PHONY: all test lint pytest quick long lowest ui bench
-all: .venv/installed .git
-	@$(BIN)/steadfit check
-	@STEADFIT_NO_TABLE=1 $(BIN)/dvc repro --keep-going; status=$$?; $(BIN)/steadfit scores && exit $$status
+# The pipeline writes files that git keeps, such as dvc.lock, and their hashes differ between machines. So the example
+# trains in a project that git ignores. A clone with a dvc.lock or with edited settings trains in place.
+DEMO := build/demo
+PROJECT = $(if $(wildcard dvc.lock)$(shell git status --porcelain -- params.yaml conf networks),.,$(DEMO))
+
+.PHONY: all project test lint pytest quick long lowest ui bench
+all: project
+	@$(ACTIVATE); cd $(PROJECT) && steadfit check || exit; \
+	STEADFIT_NO_TABLE=1 dvc repro --keep-going; status=$$?; steadfit scores && exit $$status
+	@test $(PROJECT) = . || echo "The example and its report are in $(DEMO). To go on with it: cd $(DEMO)"
+
+# `upgrade` notes any change to steadfit's source in the example's requirements.txt, and so its stages run again.
+project: .venv/installed .git
+	@$(ACTIVATE); test $(PROJECT) = . || \
+	if test -f $(DEMO)/dvc.yaml; then cd $(DEMO) && steadfit upgrade; else steadfit init $(DEMO); fi >/dev/null
 
 # mypy alone would leave a core idle.
 test: .venv/installed-dev
@@ -36,34 +55,34 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 pytest: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not long"
+	$(ACTIVATE); pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not long"
 
 quick: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(ACTIVATE); pytest -n 2 --dist loadfile -m "not slow"
 
 long: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "long or hypothesis" --hypothesis-profile thorough
+	$(ACTIVATE); pytest -n 2 --dist loadfile -m "long or hypothesis" --hypothesis-profile thorough
 	$(MAKE) lowest
 
 # Between them, these call every library.
 WITH_LOWEST := checks released_models table_formats table_guesses text encoder promote serve tune image_input download fit pipeline
 lowest: .venv-lowest/installed
-	PATH="$(CURDIR)/.venv-lowest/bin:$$PATH" pytest -n 2 --dist loadfile -m "not long" $(WITH_LOWEST:%=tests/test_%.py)
+	PATH="$$PWD/.venv-lowest/$(SCRIPTS):$$PATH" pytest -n 2 --dist loadfile -m "not long" $(WITH_LOWEST:%=tests/test_%.py)
 
 # Only uv can choose the lowest versions. The test tools come afterwards, and change none of those.
 .venv-lowest/installed: pyproject.toml | .venv/installed
-	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
-	$(BIN)/uv pip install -q --python .venv-lowest/bin/python $(TORCH:%=--torch-backend %) --resolution lowest-direct -e ".[$(EXTRAS)]"
-	$(BIN)/uv pip install -q --python .venv-lowest/bin/python -e ".[dev]"
+	$(BIN)/uv venv -q --clear --python .venv .venv-lowest
+	$(BIN)/uv pip install -q --python .venv-lowest $(TORCH:%=--torch-backend %) --resolution lowest-direct -e ".[$(EXTRAS)]"
+	$(BIN)/uv pip install -q --python .venv-lowest -e ".[dev]"
 	@touch $@
 
-ui: .venv/installed
-	@$(BIN)/steadfit ui
+ui: project
+	@$(ACTIVATE); cd $(PROJECT) && steadfit ui
 
 bench: .venv/installed .venv-keras/installed .venv-autogluon/installed
-	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(ACTIVATE); python benchmarks/speed.py $(ARGS)
 
-# Each peer has an environment of its own.
+# Each peer has a separate environment.
 .venv-%/installed: benchmarks/peers/%.txt | .venv/installed
 	$(PYTHON) -m venv .venv-$*
 	@$(call install,.venv-$*,-r $<)

@@ -13,12 +13,13 @@ pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 
 @pytest.fixture
 def clone(tmp_path):
-    for name in ("Makefile", ".gitignore", "pyproject.toml", "constraints.txt", "params.yaml", "dvc.lock"):
+    for name in ("Makefile", ".gitignore", "pyproject.toml", "constraints.txt", "params.yaml"):
         shutil.copy(ROOT / name, tmp_path)
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
     (tmp_path / ".venv/bin").mkdir(parents=True)
-    for name in ("pip", "uv", "steadfit"):
+    for name in ("pip", "uv"):
         stand_in(tmp_path, name, f'echo {name} "$@"')
+    stand_in(tmp_path, "steadfit", 'echo "$1 in $PWD" >&2; if [ $1 = init ]; then mkdir -p $2; touch $2/dvc.yaml; fi')
     stand_in(tmp_path, "dvc", "mkdir -p build; echo results >> dvc.lock")
     return Project.in_git(tmp_path)
 
@@ -28,11 +29,27 @@ def stand_in(folder, name, script):
     (folder / ".venv/bin" / name).chmod(0o755)
 
 
-def test_the_lock_that_the_first_make_writes_is_committed(clone):
+def test_make_trains_the_example_aside_and_leaves_a_fresh_clone_clean(clone):
+    demo = clone.folder / "build/demo"
+    assert f"init in {clone.folder}\ncheck in {demo}\nscores in {demo}\n" in clone.run("make")
+    assert clone.run("make").startswith(f"upgrade in {demo}\ncheck in {demo}\n")
+    assert clone.run("make", "ui").endswith(f"ui in {demo}\n")
+    assert (demo / "dvc.lock").read_text() == "results\n" * 2
+    assert clone.run("git", "status", "--porcelain") == ""
+
+
+def test_a_clone_with_edited_settings_trains_in_place_from_then_on_and_commits_its_lock(clone):
+    (clone.folder / "params.yaml").write_text("# Mine.\n")
     clone.run("make")
-    assert clone.run("git", "status", "--porcelain") == " M dvc.lock\n"
     clone.commit()
-    assert clone.run("git", "show", "HEAD:dvc.lock").endswith("results\n")
+    assert clone.run("git", "show", "HEAD:dvc.lock") == "results\n"
+    assert clone.run("make") == f"check in {clone.folder}\nscores in {clone.folder}\n"
+    assert not (clone.folder / "build/demo").exists()
+
+
+def test_make_shows_the_scores_and_fails_if_a_stage_has_failed(clone):
+    stand_in(clone.folder, "dvc", "exit 1")
+    assert "scores in" in clone.run("make", fails=True)
 
 
 @pytest.mark.parametrize("uv_works", [True, False])
@@ -47,7 +64,8 @@ def test_make_installs_no_test_tools_and_pip_takes_over_from_a_failing_uv(clone,
 
 def test_ci_fetches_the_history_of_a_shallow_clone_and_forbids_skips(tmp_path):
     shutil.copytree(ROOT / ".ci", tmp_path / "origin/.ci")
-    (origin := Project.in_git(tmp_path / "origin")).commit()
+    origin = Project.in_git(tmp_path / "origin")
+    origin.commit()
     origin.run("git", "clone", "-q", "--depth", "1", origin.folder.as_uri(), "../shallow")
     (tmp_path / ".venv/bin").mkdir(parents=True)
     for name in ("make", "chromium", "curl"):
