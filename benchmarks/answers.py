@@ -1,11 +1,9 @@
-"""How fast a model answers: in Python beside scikit-learn, and over HTTP beside release 0.2.0."""
+"""How fast a model answers: in Python beside scikit-learn, and over HTTP."""
 
 import json
 import os
-import shutil
 import signal
 import socket
-import subprocess
 import sys
 import time
 import warnings
@@ -17,7 +15,8 @@ from pathlib import Path
 from statistics import median
 
 import pandas as pd
-from harness import ROOT, Contenders, Figures, make_project, run, start
+from harness import Contenders, Figures, make_project, run, start
+from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
@@ -27,7 +26,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import steadfit
 
-RELEASE, CLIENTS, SECONDS = "3481343", 20, 4
+CLIENTS, SECONDS = 20, 4
 RUNS = {recipe: {"dataset": "d", "recipe": recipe, "seeds": [0]} for recipe in ("logistic", "blend")}
 PEERS = {"logistic": LogisticRegression(max_iter=1000), "blend": RandomForestClassifier(200, random_state=0)}
 
@@ -37,20 +36,16 @@ def credit(part: str) -> Path:
     return Path(os.environ.get("STEADFIT_TEST_DATA") or sys.exit("Set STEADFIT_TEST_DATA."), f"suite/credit-{part}.csv")
 
 
-def trained(folder: Path, commit: str | None = None) -> Path:
+def trained(folder: Path) -> Path:
     if not folder.exists():
         make_project(folder, {"d": {"source": str(credit("fit").resolve()), "target": "target"}}, RUNS)
-        if commit:
-            for name in ("src", "conf"):
-                shutil.rmtree(folder / name)
-            archive = subprocess.check_output(["git", "archive", commit, "src", "conf", "dvc.yaml"], cwd=ROOT)
-            subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
-        for stage in ("configure", "download d", "preprocess d", *(f"train {own}" for own in RUNS)):
+        for stage in ("configure", "download d", "preprocess d", *(f"train {name}" for name in RUNS)):
             run(folder, sys.executable, "src", *stage.split())
     return folder
 
 
 def in_python(folder: Path, recipe: str, rows: int) -> Contenders:
+    """Both may use every core on many rows. On one row neither does, since threads would slow the forest down."""
     fit, new = pd.read_csv(credit("fit")), pd.read_csv(credit("new")).drop(columns="target")
     columns = make_column_transformer(
         (
@@ -59,28 +54,29 @@ def in_python(folder: Path, recipe: str, rows: int) -> Contenders:
         ),
         (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_exclude="number")),
     )
-    peer = make_pipeline(columns, PEERS[recipe]).fit(fit.drop(columns="target"), fit["target"])
+    model = clone(PEERS[recipe]).set_params(n_jobs=-1) if rows > 1 else PEERS[recipe]
+    peer = make_pipeline(columns, model).fit(fit.drop(columns="target"), fit["target"])
     batches = [new.sample(rows, replace=True, random_state=seed) for seed in range(100 if rows == 1 else 1)]
     ours = steadfit.load(trained(folder) / "models" / recipe)
     return {
-        f"scikit-learn, {type(PEERS[recipe]).__name__}": partial(_calls, peer.predict_proba, batches),
+        f"scikit-learn, {type(model).__name__}": partial(_calls, peer.predict_proba, batches),
         f"steadfit, {recipe}": partial(_calls, ours.predict_proba, batches),
     }
 
 
 def _calls(answer: Callable[[pd.DataFrame], object], batches: list[pd.DataFrame]) -> Figures:
-    seconds = []
+    seconds, cpu_seconds = [], []
     with warnings.catch_warnings(action="ignore"):
         for batch in batches:
-            began = time.perf_counter()
+            began, cpu_began = time.perf_counter(), time.process_time()
             answer(batch)
             seconds.append(time.perf_counter() - began)
-    return {"call, ms": 1000 * median(seconds)}
+            cpu_seconds.append(time.process_time() - cpu_began)
+    return {"call, ms": 1000 * median(seconds), "CPU time, ms": 1000 * median(cpu_seconds)}
 
 
-def over_http(folder: Path, earlier: Path) -> Contenders:
-    projects = {"0.2.0": trained(earlier, RELEASE), "steadfit": trained(folder)}
-    return {f"{name}, blend": partial(_requests, project, "blend") for name, project in projects.items()}
+def over_http(folder: Path) -> Contenders:
+    return {"steadfit, blend": partial(_requests, trained(folder), "blend")}
 
 
 def _requests(project: Path, recipe: str) -> Figures:

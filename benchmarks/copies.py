@@ -40,7 +40,7 @@ def clothing():
 
 def mnist():
     for part in ("train", "t10k"):
-        x, y = (gzip.decompress(next(DATA.glob(f"mnist/{part}-{own}*")).read_bytes()) for own in ("images", "labels"))
+        x, y = (gzip.decompress(next(DATA.glob(f"mnist/{part}-{kind}*")).read_bytes()) for kind in ("images", "labels"))
         yield from zip(map(Image.fromarray, np.frombuffer(x[16:], np.uint8).reshape(-1, 28, 28)), y[8:], strict=True)
 
 
@@ -72,8 +72,8 @@ def measure(read, side: int, out: Path) -> dict:
     joined = np.flatnonzero((first != np.arange(len(x)))[:count] & (copies == np.arange(len(x)))[:count])
     sheet = Image.new("RGB", (10 * 136, 68 * (min(len(joined), 150) // 10 + 1)), "white")
     for place, row in enumerate(joined[:: len(joined) // 150 + 1]):
-        for shift, own in enumerate((first[row], row)):
-            sheet.paste(images[own].resize((64, 64)), (place % 10 * 136 + 64 * shift, place // 10 * 68))
+        for shift, index in enumerate((first[row], row)):
+            sheet.paste(images[index].resize((64, 64)), (place % 10 * 136 + 64 * shift, place // 10 * 68))
     sheet.save(out / f"{read.__name__}.png")
     found = (sets[count:] == sets[sources]).reshape(len(CHANGES), -1).mean(axis=1)
     plain = int((copies != np.arange(len(x)))[:count].sum())

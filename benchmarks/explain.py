@@ -45,12 +45,12 @@ def pointing(model: Path, photos: list[Path], background: str) -> str:
 
 
 def train_on_clothing(clothing: Path, folder: Path) -> Path:
-    runs = {name: {"dataset": "d", "seeds": [0]} | own for name, own in RUNS.items()}
+    runs = {name: {"dataset": "d", "seeds": [0]} | settings for name, settings in RUNS.items()}
     project = make_project(folder, {"d": {"source": "photos", "image_size": SIDE, "split": {"folds": 1}}}, runs)
-    for own in (clothing / "train").iterdir():
-        (project / "photos" / own.name).mkdir(parents=True)
-        for photo in sorted(own.iterdir())[:EACH]:
-            shutil.copy(photo, project / "photos" / own.name)
+    for class_folder in (clothing / "train").iterdir():
+        (project / "photos" / class_folder.name).mkdir(parents=True)
+        for photo in sorted(class_folder.iterdir())[:EACH]:
+            shutil.copy(photo, project / "photos" / class_folder.name)
     run(project, "dvc", "repro")
     return project
 

@@ -78,7 +78,7 @@ def train(
 
     new_loss = partial(nn.CrossEntropyLoss, label_smoothing=smoothing)
     objective = class_objective(new_loss, ACCURACY, np.bincount(y[train_rows], minlength=10))
-    own = LoopSettings(
+    loop_settings = LoopSettings(
         **{"schedule": constant} | settings,
         batch_size=batch_size,
         steps=epochs * per_epoch,
@@ -87,7 +87,7 @@ def train(
         device=DEVICE,
     )
     data = Data(*map(torch.from_numpy, (x, y, train_rows, val_rows))).placed(DEVICE)
-    loop = Loop(new_model, objective, data, own, seed=0)
+    loop = Loop(new_model, objective, data, loop_settings, seed=0)
     loop.run(Monitor())
     return loop.state, loop.model.to(DEVICE).eval()
 
@@ -104,15 +104,15 @@ def epoch_ratios(examples: int, epochs: int, repeats: int) -> None:
     with TemporaryDirectory() as folder:
         for name, array in {"x": x, "y": y, "folds": np.arange(examples)[None] < examples // HELD_OUT}.items():
             np.save(Path(folder, name), array)
-        for name, own in ours.items():
+        for name, fit in ours.items():
             bare = [sys.executable, Path(__file__).parent / "peers/bare_loop.py", name, folder, str(epochs)]
-            own(epochs=1)  # a warm-up, as the bare loop has
+            fit(epochs=1)  # a warm-up, as the bare loop has
             pairs = []
             for _ in range(repeats):
                 output = subprocess.check_output([*bare, str(torch.get_num_threads())], text=True)
-                pairs.append((json.loads(output.partition("RESULT")[2])["fit"], own(epochs=epochs)[0].seconds))
+                pairs.append((json.loads(output.partition("RESULT")[2])["fit"], fit(epochs=epochs)[0].seconds))
             theirs, mine = (median(seconds) / epochs for seconds in zip(*pairs, strict=True))
-            print(f"Epoch of {own.args[0].__name__}: {mine:.3f} s, {mine / theirs:.2f} of the bare loop's", flush=True)
+            print(f"Epoch of {fit.args[0].__name__}: {mine:.3f} s, {mine / theirs:.2f} of the bare loop's", flush=True)
 
 
 def read_cifar10(folder: Path | None, split: str) -> tuple[np.ndarray, np.ndarray]:

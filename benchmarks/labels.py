@@ -43,9 +43,9 @@ def write_collages(clothing: Path, folder: Path) -> None:
         (folder / split.name).mkdir(parents=True)
         for number in range(len(photos := sorted(split.glob("*/*")))):
             collage, name = Image.new("RGB", (SIDE, SIDE), "grey"), f"{split.name}/{number}.jpg"
-            chosen = [photos[own] for own in random.choice(len(photos), random.integers(1, 4), replace=False)]
+            chosen = [photos[index] for index in random.choice(len(photos), random.integers(1, 4), replace=False)]
             for photo, quarter in zip(chosen, random.permutation(4), strict=False):
-                corner = tuple(SIDE // 2 * int(own) for own in divmod(quarter, 2))
+                corner = tuple(SIDE // 2 * int(half) for half in divmod(quarter, 2))
                 collage.paste(Image.open(photo).resize((SIDE // 2, SIDE // 2)), corner)
             collage.save(folder / name, quality=90)
             rows += [(name, label) for label in sorted({photo.parent.name for photo in chosen})]
@@ -69,13 +69,13 @@ def made_up(kind: str) -> pd.DataFrame:
     evidence = x @ random.normal(size=(TOPICS, LABELS)) / TOPICS**0.5 + random.normal(0, 0.3, (ROWS, LABELS))
     counts = (3 * ROWS / np.log(LABELS / 5) / (np.arange(LABELS) + 5)).astype(int)
     y = evidence >= np.sort(evidence, axis=0)[ROWS - counts, np.arange(LABELS)]
-    tags = [";".join(f"tag{own}" for own in np.flatnonzero(row)) for row in y]
+    tags = [";".join(f"tag{label}" for label in np.flatnonzero(row)) for row in y]
     if kind == "table":
         return pd.DataFrame(x.round(3)).add_prefix("x").assign(tags=tags)
-    words = np.array(["".join(own) for own in random.choice([*"abcdefghiklmnoprstuy"], (WORDS, 6))])
+    words = np.array(["".join(letters) for letters in random.choice([*"abcdefghiklmnoprstuy"], (WORDS, 6))])
     telling = random.integers(WORDS, size=(LABELS, 3))  # each label has words of its own, and half of them are said
     said = ([*telling[row].ravel()[random.random(3 * row.sum()) < 0.5], *random.integers(WORDS, size=8)] for row in y)
-    return pd.DataFrame({"text": [" ".join(words[random.permutation(own)]) for own in said], "tags": tags})
+    return pd.DataFrame({"text": [" ".join(words[random.permutation(indices)]) for indices in said], "tags": tags})
 
 
 def on_many(kind: str) -> list[dict[str, object]]:
@@ -85,7 +85,11 @@ def on_many(kind: str) -> list[dict[str, object]]:
         made_up(kind).to_csv(project / "rows.csv", index=False)
         for command in ("configure", "sync", "download d"):
             run(project, "steadfit", *command.split())
-        for stage in ("preprocess d", *(f"{verb} {own}" for own in RUNS for verb in ("train", "evaluate")), "compare"):
+        for stage in (
+            "preprocess d",
+            *(f"{verb} {name}" for name in RUNS for verb in ("train", "evaluate")),
+            "compare",
+        ):
             cost = run(project, "steadfit", *stage.split())
             found.append({"": f"{kind}: {stage}", "s": round(cost.seconds), "GB": cost.peak_bytes / 1e9})
             if stage.startswith("evaluate"):
@@ -96,6 +100,12 @@ def on_many(kind: str) -> list[dict[str, object]]:
 
 
 if __name__ == "__main__":
-    for own in sys.argv[1:] or TARGETS:
-        rows = on_set(own) if own in TARGETS else on_many(own) if own in ("table", "text") else on_collages(Path(own))
+    for chosen in sys.argv[1:] or TARGETS:
+        rows = (
+            on_set(chosen)
+            if chosen in TARGETS
+            else on_many(chosen)
+            if chosen in ("table", "text")
+            else on_collages(Path(chosen))
+        )
         print(tabulate(rows, "keys", "github", floatfmt=".3f"), "\n", flush=True)

@@ -45,6 +45,6 @@ def measure(rows: int, numbers: bool) -> list[object]:
 
 
 if __name__ == "__main__":
-    sizes, numbers = [int(own) for own in sys.argv[1:] if own.isdigit()], "--numbers" in sys.argv
+    sizes, numbers = [int(word) for word in sys.argv[1:] if word.isdigit()], "--numbers" in sys.argv
     header = ["Rows", "Products", "preprocess", "train", "evaluate", "Model", "Test R²" if numbers else "Test log loss"]
     print(tabulate([measure(rows, numbers) for rows in sizes or (20_000, 200_000)], header, "github"))

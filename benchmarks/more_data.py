@@ -85,7 +85,7 @@ def on_test(predictor: Predictor, store: Store) -> tuple[np.ndarray, np.ndarray]
     outputs = np.empty((len(rows), task.answer_width))
     for number, model in enumerate(predictor.folds):
         outputs[folds == number] = model.outputs(store.x.take(rows[folds == number], axis=0))
-    return task.decide(outputs, np.array([own.decision for own in predictor.folds])[folds])[None], outputs[None]
+    return task.decide(outputs, np.array([fold.decision for fold in predictor.folds])[folds])[None], outputs[None]
 
 
 def check_forecast(settings: RunSettings, store: Store) -> dict[str, object]:
@@ -146,5 +146,7 @@ if __name__ == "__main__":
     check, project = {"forecast": check_forecast, "suggest": check_suggest}[sys.argv[1]], Path(sys.argv[2])
     shutil.copytree(ROOT / "conf", project / "conf", dirs_exist_ok=True)
     with chdir(project), redirect_stdout(io.StringIO()):
-        table = [{"": own, "Recipe": SETS[own][1]["recipe"]} | check(*prepared(own)) for own in sys.argv[3:] or SETS]
+        table = [
+            {"": name, "Recipe": SETS[name][1]["recipe"]} | check(*prepared(name)) for name in sys.argv[3:] or SETS
+        ]
     print(tabulate(table, "keys", "github"))

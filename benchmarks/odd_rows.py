@@ -53,7 +53,7 @@ def variants(rows: pd.DataFrame, spec: TableInput) -> Iterator[tuple[str, pd.Dat
             yield "new category", rows.assign(**{column.name: "never seen"})
     yield (
         "nearly empty",
-        rows.assign(**{own.name: "" if own.kind == "category" else np.nan for own in spec.columns[1:]}),
+        rows.assign(**{column.name: "" if column.kind == "category" else np.nan for column in spec.columns[1:]}),
     )
 
 
@@ -64,7 +64,7 @@ def flagged(store: Store) -> dict[str, float]:
         spec = store.kind.fit(store.info.input, store.x, training, stored_targets(store, training), [])
         for name, rows in variants(store.x.take(store.rows("test", fold)), spec):
             flags[name].extend(unfamiliar_rows(rows, [spec]))
-    return {name: np.mean(own) for name, own in flags.items()}
+    return {name: np.mean(flagged) for name, flagged in flags.items()}
 
 
 if __name__ == "__main__":

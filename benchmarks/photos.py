@@ -44,7 +44,7 @@ def variant(clothing: Path, folder: Path, training: dict[Path, str]) -> Path:
 
 def few(clothing: Path, folder: Path, draw: int) -> Path:
     random, classes = np.random.default_rng(draw), sorted(clothing.glob("train/*"))
-    files = [file for own in classes for file in random.permutation(sorted(own.iterdir()))[:40]]
+    files = [file for folder in classes for file in random.permutation(sorted(folder.iterdir()))[:40]]
     return variant(clothing, folder, {file: file.parent.name for file in files})
 
 

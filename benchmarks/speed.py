@@ -147,7 +147,7 @@ def main() -> None:
             "row": lambda: ("One row", in_python(answers, "logistic", 1), "call, ms"),
             "blend-row": lambda: ("One row", in_python(answers, "blend", 1), "call, ms"),
             "rows": lambda: ("50,000 rows", in_python(answers, "blend", 50_000), "call, ms"),
-            "serve": lambda: ("serve", over_http(answers, Path(scratch, "earlier")), "requests a second"),
+            "serve": lambda: ("serve", over_http(answers), "requests a second"),
             "verdict": lambda: ("A table", first_verdict(Path(scratch, "verdict"), arguments.autogluon), "command, s"),
             "busy": lambda: ("probe", busy_core(Path(scratch, "busy")), "fit, s"),
             "fast": lambda: ("MNIST", fast(project), "fit, s"),

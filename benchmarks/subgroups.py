@@ -76,14 +76,14 @@ def labels(
 def report(random: Random, answers: Answers, size: int, group_size: int = 1) -> list[Gap]:
     """A group's examples are in the same subgroups, as a patient's visits are, but for their age."""
     groups = np.arange(size) // group_size
-    codes = {name: random.choice(len(own), size, p=own / np.sum(own)) for name, own in SHARES.items()}
-    codes = {name: own if name == "age" else own[groups] for name, own in codes.items()}
-    own, target = answers(random, codes["senior"], random.normal(size=size)[groups])
+    codes = {name: random.choice(len(shares), size, p=shares / np.sum(shares)) for name, shares in SHARES.items()}
+    codes = {name: values if name == "age" else values[groups] for name, values in codes.items()}
+    predictions, target = answers(random, codes["senior"], random.normal(size=size)[groups])
     columns = {
         name: pd.Categorical.from_codes(codes[name], pd.Index(map(str, range(len(SHARES[name]))))) for name in codes
     }
     task = task_of(target)
-    return find_gaps(columns, task.rates(own, task.metrics[0]), Targets(task.form, own.targets, groups))
+    return find_gaps(columns, task.rates(predictions, task.metrics[0]), Targets(task.form, predictions.targets, groups))
 
 
 def share_with_verdict(answers: Answers, size: int, group_size: int, reports: int, of_seniors: bool = False) -> float:
@@ -116,7 +116,7 @@ def main(reports: int) -> None:
         print(f"\n| {title} |", " | ".join(f"{size:,}" + f" in {each}s" * (each > 1) for size, each in SIZES), "|")
         for name, answers in cases.items():
             count = reports if cases is EQUAL else reports // 5
-            shares = [share_with_verdict(answers, *own, count, cases is UNEQUAL) for own in SIZES]
+            shares = [share_with_verdict(answers, *size, count, cases is UNEQUAL) for size in SIZES]
             print(f"| {name} |", " | ".join(f"{share:.1%}" for share in shares), "|", flush=True)
 
 

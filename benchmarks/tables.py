@@ -43,7 +43,7 @@ def number_scores(answers: pd.DataFrame, y: pd.Series) -> dict[str, float]:
         return {"RMSE": np.sqrt(np.mean(errors**2))}
     inside, half = y.between(answers["low"], answers["high"]), errors.quantile(0.9)
     misses = np.maximum(answers["low"] - y, y - answers["high"]).clip(lower=0)
-    own, alike = (
+    adaptive, alike = (
         (answers["high"] - answers["low"] + 20 * misses).mean(),
         (2 * half + 20 * (errors - half).clip(lower=0)).mean(),
     )
@@ -52,7 +52,7 @@ def number_scores(answers: pd.DataFrame, y: pd.Series) -> dict[str, float]:
         "inside, %": 100 * inside.mean(),
         "inside in the worst fifth, %": 100
         * inside.groupby(pd.qcut(answers["predicted"].rank(method="first"), 5)).mean().min(),
-        INTERVAL_SCORE: own / alike,
+        INTERVAL_SCORE: adaptive / alike,
     }
 
 
@@ -96,7 +96,9 @@ def main() -> None:
             name: measure(project, name, path, arguments.recipes, arguments.peer_python) for name, path in files.items()
         }
     for figure in next(iter(found.values()))[arguments.recipes[-1]]:
-        table = pd.DataFrame({name: {who: own.get(figure) for who, own in row.items()} for name, row in found.items()})
+        table = pd.DataFrame(
+            {name: {who: figures.get(figure) for who, figures in row.items()} for name, row in found.items()}
+        )
         table, digits = table.T.astype(float).dropna(axis=1), 3 if figure in ("log loss", "RMSE", INTERVAL_SCORE) else 1
         if figure in ("log loss", "RMSE"):
             against = np.log(table.div(table.iloc[:, 0], axis=0))

@@ -30,8 +30,8 @@ def on_set(name: str) -> dict[str, object]:
         found["second, s"] = round(run(project, "dvc", "repro").seconds)
         for recipe in RECIPES:
             seconds = run(project, "steadfit", "predict", recipe, new, "--out", "answers.csv").seconds
-            own = scores(project / "answers.csv", new)
-            found[recipe] = f"{own['accuracy, %']:.1f}%, {own['log loss']:.3f}"
+            figures = scores(project / "answers.csv", new)
+            found[recipe] = f"{figures['accuracy, %']:.1f}%, {figures['log loss']:.3f}"
             found[f"predict with {recipe}, s"] = round(seconds, 1)
     return found
 
@@ -49,13 +49,14 @@ def on_many(count: int) -> dict[str, object]:
         for command in (["configure"], ["sync"], ["download", "d"]):
             run(project, "steadfit", *command)
         stages = {
-            own.split()[0]: run(project, "steadfit", *own.split()) for own in ("preprocess d", "train r", "evaluate r")
+            stage.split()[0]: run(project, "steadfit", *stage.split())
+            for stage in ("preprocess d", "train r", "evaluate r")
         }
     return {"Texts": count} | {
-        name: f"{own.seconds:.0f} s, {own.peak_bytes / 1e9:.1f} GB" for name, own in stages.items()
+        name: f"{outcome.seconds:.0f} s, {outcome.peak_bytes / 1e9:.1f} GB" for name, outcome in stages.items()
     }
 
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or [path.name.removesuffix("-fit.csv") for path in sorted(DATA.glob("*-fit.csv"))]
-    print(tabulate([on_many(int(own)) if own.isdigit() else on_set(own) for own in chosen], "keys", "github"))
+    print(tabulate([on_many(int(word)) if word.isdigit() else on_set(word) for word in chosen], "keys", "github"))

@@ -33,7 +33,7 @@ class World:
     shares: tuple[float, ...] = (1 / 3, 1 / 3, 1 / 3)  # of the classes
     group_size: int = 1
     folds: int = 1  # each has a model of its own for every seed
-    own_luck: float = 0.15  # the share of examples on which a seed's luck is its own, and not its recipe's
+    seed_luck: float = 0.15  # the share of examples on which a seed's luck is its own, and not its recipe's
 
     def sized(self, seeds: int, examples: int) -> "World":
         return replace(self, seeds=self.seeds or (seeds,) * len(self.accuracy), examples=examples)
@@ -53,7 +53,7 @@ def draw(world: World, random: np.random.Generator) -> tuple[TestSet, list[np.nd
     for accuracy, deviation, seeds in zip(world.accuracy, world.deviation, world.seeds, strict=True):
         difficulty = np.where(random.random(len(common)) < 0.5, common, random.random(len(common)))[groups]
         luck = random.random((seeds, world.examples), dtype=np.float32)
-        difficulty = np.where(luck < world.own_luck, luck / (world.own_luck or 1), difficulty)
+        difficulty = np.where(luck < world.seed_luck, luck / (world.seed_luck or 1), difficulty)
         weight = accuracy * (1 - accuracy) / deviation**2 - 1
         skill = random.beta(accuracy * weight, (1 - accuracy) * weight, (seeds, world.folds))[:, folds]
         predictions.append(np.where(difficulty < skill, labels, (labels + 1) % classes))
@@ -66,7 +66,9 @@ def verdicts(world: World, trials: int) -> tuple[np.ndarray, np.ndarray]:
     found = []
     for _ in range(trials):
         test_set, predictions = draw(world, random)
-        tests = PairwiseTests(test_set, {str(run): test_set.score(own) for run, own in enumerate(predictions)})
+        tests = PairwiseTests(
+            test_set, {str(run): test_set.score(predicted) for run, predicted in enumerate(predictions)}
+        )
         found.append([SIGNS[tests.verdict(str(run), str(other))] for run, other in pairs])
     return np.array([world.accuracy[run] - world.accuracy[other] for run, other in pairs]), np.array(found)
 
@@ -148,7 +150,7 @@ def number_rates(metric: str, kind: str, examples: int, trials: int, gap: float 
 
     y, first, base, noise = draw(1_000_000, 1)
     truth, found, held = score(y, first), 0, 0
-    factor = brentq(lambda own: score(y, base + own * noise) - truth * (1 + gap), 0, 5, xtol=1e-4)
+    factor = brentq(lambda scale: score(y, base + scale * noise) - truth * (1 + gap), 0, 5, xtol=1e-4)
     for _ in range(trials):
         y, first, base, noise = draw(examples, 3)
         scored = {
@@ -228,7 +230,7 @@ EQUAL = {
     "Two runs at 98%, seeds ±0.1": STEADY,
     "Two runs at 80%, seeds ±10": WIDE,
     "Two runs at 85%, seeds ±3 and ±0.1": replace(MIDDLING, deviation=(0.03, 0.001)),
-    "Two runs whose seeds agree": replace(MIDDLING, deviation=(0.0001,) * 2, own_luck=0),
+    "Two runs whose seeds agree": replace(MIDDLING, deviation=(0.0001,) * 2, seed_luck=0),
     "Six runs at 98%, seeds ±0.1": World((0.98,) * 6, (0.001,) * 6),
     "Six runs at 80%, seeds ±10": World((0.8,) * 6, (0.1,) * 6),
     "Six runs at 85%, seeds ±0.1 to ±5": World((0.85,) * 6, (0.001, 0.003, 0.01, 0.02, 0.03, 0.05)),
@@ -265,7 +267,7 @@ def main(trials: int = 2000) -> None:
         rates = np.reshape(Parallel(n_jobs=-1)(jobs), (len(worlds), len(SIZES)))
         rows = [[name, *(f"{rate:.1%}" for rate in row)] for name, row in zip(worlds, rates, strict=True)]
         print(tabulate(rows, [title, *(f"{seeds} × {examples:,}" for seeds, examples in SIZES)], "github"), "\n")
-    jobs = (delayed(goal_rates)(own, examples, trials // 4) for own in MEASURES for examples in (200, 2000))
+    jobs = (delayed(goal_rates)(measure, examples, trials // 4) for measure in MEASURES for examples in (200, 2000))
     rates = np.reshape(Parallel(n_jobs=-1)(jobs), (len(MEASURES), 2, 2)).transpose(0, 2, 1).reshape(-1, 4)
     rows = [[name, *(f"{rate:.1%}" for rate in row)] for name, row in zip(MEASURES, rates, strict=True)]
     print(tabulate(rows, ["", "False verdict, 200", "2,000", "Noise passes, 200", "2,000"], "github"))
