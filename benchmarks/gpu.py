@@ -29,9 +29,8 @@ from steadfit.networks.layers import Dropout
 from steadfit.networks.loop import Loop, LoopSettings
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.muon import Muon
-from steadfit.networks.scaling import fit_scaling, sample
 from steadfit.networks.schedules import constant, one_cycle
-from steadfit.networks.torch_model import TorchModel
+from steadfit.networks.torch_model import TorchModel, fit_scaling, sample
 from steadfit.tasks.classification.objective import class_objective
 
 DEVICE = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"

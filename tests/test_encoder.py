@@ -24,10 +24,10 @@ from steadfit.commands.staleness import warn_if_older
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.models.folds import Folds
-from steadfit.models.onnx_network import ONNX, OnnxEncoder
 from steadfit.models.trained.loader import read_manifest
 from steadfit.networks.encoder import Encoder
-from steadfit.networks.encoder_loading import published_encoder
+from steadfit.networks.encoder_files import published_encoder
+from steadfit.networks.without_torch import ONNX, OnnxEncoder
 from steadfit.schema.run import RunSettings
 from steadfit.stages.configure.stage import configure
 from steadfit.stages.train.stage import train
@@ -237,7 +237,7 @@ def test_an_edit_to_its_folder_is_seen_by_dvc_and_said_by_the_commands(tmp_path,
 
 # It stands in for a card and its driver, in every process. As with CUDA, a fork of one that has started it is spoilt.
 DRIVER = """
-import os, torch, steadfit.networks.gpu as gpu
+import os, torch, steadfit.networks.hardware as hardware
 started = []
 def start():
     assert started in ([], [os.getpid()]), "Cannot re-initialize CUDA in forked subprocess"
@@ -253,7 +253,7 @@ def to(module, *arguments, to=torch.nn.Module.to, **options):
     open("on-the-card", "w").close()
     return module
 torch.cuda.device_count = lambda: int(os.environ.get("CUDA_VISIBLE_DEVICES") != "-1")
-torch.cuda.is_available, torch.nn.Module.to, gpu.why_unusable = is_available, to, lambda *cards: None
+torch.cuda.is_available, torch.nn.Module.to, hardware.why_unusable = is_available, to, lambda *cards: None
 """
 
 

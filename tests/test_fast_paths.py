@@ -20,16 +20,15 @@ from torch import nn
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.models import dense_arrays
-from steadfit.models.dense_arrays import DenseArrays
 from steadfit.models.registry import model_spec
-from steadfit.networks import products
+from steadfit.networks import layers, without_torch
 from steadfit.networks.augment import Augmentation
 from steadfit.networks.batches import batch_sizes
 from steadfit.networks.building import build_network
 from steadfit.networks.layers import ACTIVATIONS, Dropout
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.torch_model import TorchModel
+from steadfit.networks.without_torch import DenseArrays
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DENSE
 from steadfit.schema.run import RunSettings
@@ -57,7 +56,7 @@ def with_onednn(monkeypatch):
     """On any processor."""
     if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("this build of torch has no oneDNN")
-    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(layers, "prefers_onednn", lambda: True)
 
 
 def prepared(dataset, **entry):
@@ -174,7 +173,7 @@ def test_each_fold_stops_by_itself(table, keep):
 def test_large_layers_get_the_same_weights_from_onednn(workspace, with_onednn):
     estimator, folds = prepared(IMAGES, model={"hidden": [1100, 64], "activation": "tanh"})
     loop = checked_against_plain_torch(estimator, folds, 0)
-    assert not isinstance(products.fast_products(loop.model.network), nullcontext)
+    assert not isinstance(layers.fast_products(loop.model.network), nullcontext)
 
 
 @pytest.mark.parametrize(("shape", "bias"), [((5, 256), True), ((2, 3, 256), False), ((1, 256), True)])
@@ -186,8 +185,8 @@ def test_onednn_gives_torchs_own_outputs_and_gradients(with_onednn, shape, bias)
         y = layer(x)
         return y, torch.autograd.grad(y.transpose(0, -1).sin().sum(), [x, *layer.parameters()])
 
-    assert isinstance(products.fast_products(layer), nullcontext)  # since it is no network of steadfit's
-    with products.fast_products(TorchModel(layer, (256,), mirror=False)), torch.profiler.profile() as profile:
+    assert isinstance(layers.fast_products(layer), nullcontext)  # since it is no network of steadfit's
+    with layers.fast_products(TorchModel(layer, (256,), mirror=False)), torch.profiler.profile() as profile:
         fast = results()
     assert [event.count for event in profile.key_averages() if "linear_pointwise" in event.key] == [3]
     torch.testing.assert_close(fast, results())
@@ -205,7 +204,7 @@ def test_dropout_drops_its_share_at_every_place_and_keeps_the_mean(share):
 
 
 @settings(max_examples=40)
-@given(st.data(), st.booleans(), st.lists(st.sampled_from([*dense_arrays.ACTIVATIONS]), max_size=3), st.booleans())
+@given(st.data(), st.booleans(), st.lists(st.sampled_from([*without_torch.ACTIVATIONS]), max_size=3), st.booleans())
 def test_numpy_gives_a_dense_networks_own_answers(data, is_table, activations, batch_norm):
     arguments = {"hidden": [5] * len(activations), "activation": activations or "relu", "batch_norm": batch_norm}
     arguments |= {"dropout": 0.2, "init": {"weights": "torch", "std": 1, "bias": 0}}

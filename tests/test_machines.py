@@ -30,7 +30,7 @@ from steadfit.data.examples import Examples
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.models.trained.predictor import Predictor
-from steadfit.networks import gpu, hardware
+from steadfit.networks import hardware
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.pretrained import Pretrained
 from steadfit.networks.process_group import ProcessGroup
@@ -131,7 +131,7 @@ def test_many_answers_come_from_a_usable_card_in_exact_float32(
     devices = []
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(gpu, "why_unusable", lambda *cards: trial)
+    monkeypatch.setattr(hardware, "why_unusable", lambda *cards: trial)
     monkeypatch.setattr(TorchModel, "to", lambda self, device: devices.append(device) or self)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     Predictor(paths.MODELS / "a", examples=examples)

@@ -16,8 +16,8 @@ from steadfit.networks.building import build_network
 from steadfit.networks.cnn import Cnn, Whitening
 from steadfit.networks.losses import SquaredError
 from steadfit.networks.muon import orthogonalise
-from steadfit.networks.scaling import fit_scaling
 from steadfit.networks.schedules import cosine, one_cycle
+from steadfit.networks.torch_model import fit_scaling
 from steadfit.schema.network import CnnSettings
 from steadfit.stages.configure.datasets import DatasetFacts
 from steadfit.stages.configure.runs import resolve_run

@@ -13,7 +13,7 @@ from test_table_guesses import sentences
 from steadfit.data.read.tables.table import table_from_frame
 from steadfit.data.read.targets.classes import read_new_labels
 from steadfit.data.read.targets.numbers import missing_codes, read_new_numbers
-from steadfit.models.intervals import UNBOUNDED, _bounds
+from steadfit.models.calibration import UNBOUNDED, _bounds
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=2000)

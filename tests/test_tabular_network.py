@@ -9,8 +9,7 @@ from steadfit.errors import UserError
 from steadfit.models.registry import check_input, model_spec
 from steadfit.networks.building import build_network, load_network
 from steadfit.networks.dense import MAX_EMBEDDED, Dense
-from steadfit.networks.scaling import fit_scaling
-from steadfit.networks.torch_model import TorchModel
+from steadfit.networks.torch_model import TorchModel, fit_scaling
 from steadfit.stages.configure.datasets import DatasetFacts
 from steadfit.stages.configure.runs import resolve_run
 from steadfit.tasks.classification.objective import SmoothedCrossEntropy

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
 import numpy as np
 
-from steadfit.schema.processed import JOIN, TargetForm
+if TYPE_CHECKING:
+    from steadfit.schema.processed import TargetForm  # it imports pydantic, which the training loop does without
 
+JOIN = ";"  # between the labels of one example
 MOST_RANGES, RANGE_SIZE = 10, 20  # that numbers are cut into for a split; and the fewest examples in one
 
 

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from steadfit import paths
 from steadfit.errors import UserError
-from steadfit.models.features import cache_stem
+from steadfit.models.frozen.features import cache_stem
 from steadfit.report.html import is_unedited
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.network import DEFAULT_BACKBONES

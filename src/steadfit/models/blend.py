@@ -6,7 +6,7 @@ import numpy as np
 
 from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays
-from steadfit.models.calibrated import calibrated
+from steadfit.models.calibration import calibrated
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Estimator, Fitted, Model, ModelKind, prefixed
 from steadfit.networks.monitor import Monitor

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from steadfit.errors import SettingError
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.metrics.goals import asked_for
-from steadfit.models.scorer import BESIDE, ENCODER, FrozenNetworks, Scorer, views_of
+from steadfit.models.frozen.scorer import BESIDE, ENCODER, FrozenNetworks, Scorer, views_of
 from steadfit.schema.inputs import Input, is_image
 from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.targets import Targets
@@ -106,7 +106,7 @@ class Folds:
 
     def _fit_scorers(self, settings: RunSettings, frozen: FrozenNetworks | None) -> None:
         from steadfit.inputs.table.encoding import check_feature_limit  # these import pandas
-        from steadfit.models.scorer_fit import (
+        from steadfit.models.frozen.scorer_fit import (
             cache_features_on_gpu,
             cut_texts,
             fit_scorer,

@@ -10,8 +10,8 @@ import numpy as np
 from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays
 from steadfit.machine import Hardware
-from steadfit.models.features import Extractor
 from steadfit.models.folds import Fold, Folds
+from steadfit.models.frozen.features import Extractor
 from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import Layer, ModelArguments, ModelSpec
 from steadfit.schema.run import RunSettings, Search

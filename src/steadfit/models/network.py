@@ -3,7 +3,7 @@
 from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
-from steadfit.models.onnx_network import ONNX, OnnxNetwork
+from steadfit.networks.without_torch import ONNX, OnnxNetwork
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import CNN, DENSE, PRETRAINED, CnnSettings, DenseSettings, PretrainedSettings
 from steadfit.schema.run import NetworkRun, Range, Search
@@ -19,11 +19,11 @@ def load(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
     if ONNX in arrays:
         return OnnxNetwork(arrays)
     if not spec.needs_torch:
-        from steadfit.models.dense_arrays import DenseArrays
+        from steadfit.networks.without_torch import DenseArrays
 
         return DenseArrays(spec, context.shape, context.task.width, arrays)
     from steadfit.networks.building import load_network
-    from steadfit.networks.gpu import placed
+    from steadfit.networks.hardware import placed
 
     return placed(load_network(spec, context.shape, context.task.width, arrays), context.device)
 

@@ -25,8 +25,7 @@ from steadfit.networks.loop import Loop, LoopSettings
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.pretrained import Pretrained
 from steadfit.networks.process_group import ProcessGroup
-from steadfit.networks.scaling import SAMPLE_VALUES, fit_scaling
-from steadfit.networks.torch_model import TorchModel, resize
+from steadfit.networks.torch_model import SAMPLE_VALUES, TorchModel, fit_scaling, resize
 from steadfit.networks.user_code import user_code_hash
 from steadfit.schema.model import Layer, ModelSpec
 from steadfit.schema.run import NetworkRun

@@ -16,8 +16,8 @@ from steadfit.graph import Graph
 from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays, chunks, scratch_array
 from steadfit.logits import log_softmax
-from steadfit.models.features import BATCH, Extractor, ImageExtractor
 from steadfit.models.folds import Fold, Folds
+from steadfit.models.frozen.features import BATCH, Extractor, ImageExtractor
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed
 from steadfit.models.logistic import Logistic, fit_labels, fit_ridge
 from steadfit.networks.monitor import Monitor

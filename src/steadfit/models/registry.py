@@ -6,10 +6,9 @@ from steadfit.errors import UserError, at
 from steadfit.inputs.batch import Arrays, under
 from steadfit.models import boosting, forest, logistic, network, probe
 from steadfit.models.blend import OF_LOGITS, Blend, BlendEstimator
-from steadfit.models.calibrated import CALIBRATION, Calibrated
+from steadfit.models.calibration import CALIBRATION, INTERVALS, Calibrated, WithIntervals
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
-from steadfit.models.intervals import INTERVALS, WithIntervals
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import Component, RunSettings
 from steadfit.tasks.interface import Calibration

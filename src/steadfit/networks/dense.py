@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from steadfit.networks.layers import dense_layers, initialise
-from steadfit.networks.scaling import robust_scaling
+from steadfit.networks.torch_model import robust_scaling
 from steadfit.schema.network import SCALE_RATE, DenseSettings
 
 MAX_EMBEDDED = 256  # a table with more numbers gets no embeddings, which would take most of the time

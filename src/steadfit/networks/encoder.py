@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from steadfit.errors import require_extra
 from steadfit.inputs.batch import Arrays, under
 from steadfit.networks.encoder_files import CONFIG, POOLING, WEIGHTS, token_numbers, tokenizer_of
-from steadfit.networks.products import fast_products
+from steadfit.networks.layers import fast_products
 from steadfit.networks.torch_model import as_onnx
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
+import subprocess
 import sys
-from typing import TYPE_CHECKING, Literal
+from functools import cache
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import torch
 
 from steadfit.errors import SettingError
 from steadfit.machine import Hardware, allowed_threads, on_one_thread
-from steadfit.networks.gpu import use_exact_convolutions, why_unusable
 from steadfit.networks.process_group import launcher
 
 if TYPE_CHECKING:
@@ -21,6 +22,18 @@ if TYPE_CHECKING:
 # Multiplications in a batch's forward pass:
 HEAVY_STEP = 100e6  # below this, threads and bf16 cost more than they gain
 GPU_STEP = 10e6  # below this, a step on one core is over in the time that a GPU takes to start its operations
+
+Network = TypeVar("Network", bound=torch.nn.Module)
+
+TRY_CARDS = """
+import sys, torch
+try:
+    for card in sys.argv[1:]:
+        torch.ones(1, device=f"cuda:{card}").add(1).item()
+except Exception as error:
+    print(str(error).strip().splitlines()[0].split(". ")[0].rstrip("."))
+    sys.exit(1)
+"""
 
 
 def choose_hardware(
@@ -88,3 +101,36 @@ def tune_process(threads: int) -> None:
         m_trim_threshold, m_mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+
+
+def has_gpu() -> bool:
+    """It counts the cards without starting CUDA."""
+    return bool(torch.cuda.device_count()) or torch.backends.mps.is_available()
+
+
+def placed(network: Network, device: str) -> Network:
+    """On `device`, which may be `best`."""
+    if device == "best":
+        has_cuda = torch.cuda.device_count() and why_unusable(0) is None
+        try:
+            return placed(network, "cuda" if has_cuda else "mps" if torch.backends.mps.is_available() else "cpu")
+        except RuntimeError:  # the GPU is full, as it may be beside a training
+            device = "cpu"
+    if device == "cuda":
+        use_exact_convolutions()
+    return network.to(device)
+
+
+@cache
+def why_unusable(*cards: int) -> str | None:
+    """torch also counts a card that is too old for it. Another process tries it, since CUDA cannot be shut down."""
+    command = [sys.executable, "-P", "-c", TRY_CARDS, *map(str, cards)]
+    trial = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    return (trial.stdout.strip() or f"a trial ended with code {trial.returncode}") if trial.returncode else None
+
+
+def use_exact_convolutions() -> None:
+    """Left alone, cuDNN rounds float32 to TF32's ten bits, and may pick algorithms whose sums vary from run to run."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = False
+    torch.backends.cudnn.deterministic = True

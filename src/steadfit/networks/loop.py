@@ -17,9 +17,9 @@ from torch.optim import Optimizer
 from steadfit.networks.augment import Augmentation
 from steadfit.networks.batches import Batches, Data, shard
 from steadfit.networks.checkpoint import Checkpoint, State
+from steadfit.networks.layers import fast_products
 from steadfit.networks.monitor import Diverged, FitEvent, Monitor
 from steadfit.networks.process_group import ProcessGroup
-from steadfit.networks.products import fast_products
 from steadfit.networks.torch_model import TorchModel
 from steadfit.tasks.interface import Objective
 

@@ -7,7 +7,7 @@ import numpy as np
 from steadfit.explain.reasons import Reasons
 from steadfit.metrics.interface import significant
 from steadfit.report import pictures
-from steadfit.schema.processed import JOIN
+from steadfit.targets import JOIN
 from steadfit.tasks.interface import Task
 
 REASONS, IN_SENTENCE = 5, 3

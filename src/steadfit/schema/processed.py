@@ -14,7 +14,6 @@ ClassValue = bool | int | float | str  # a class in the type that it had in the 
 
 MAX_CLASSES = 10_000
 MAX_ITEMS = 1000  # of a finding
-JOIN = ";"  # between the labels of one example
 SUBGROUP = "subgroup:"  # before the name of each such column, in a table of examples
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
 

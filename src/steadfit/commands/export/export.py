@@ -16,10 +16,10 @@ from steadfit.commands.export.standalone import TO_RUN, files_to_run, write_mode
 from steadfit.commands.outputs import Outputs
 from steadfit.errors import UserError
 from steadfit.graph import Graph
-from steadfit.models.onnx_network import open_session
 from steadfit.models.trained.loader import find_bundle
 from steadfit.models.trained.predictor import Predictor
 from steadfit.networks.encoder_files import TOKENIZER
+from steadfit.networks.without_torch import open_session
 
 TOLERANCE = 1e-4
 GRAPH = "model.onnx"

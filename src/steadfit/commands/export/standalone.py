@@ -11,16 +11,15 @@ import numpy as np
 from steadfit.commands.export.card import render
 from steadfit.inputs.batch import Arrays, under, without
 from steadfit.installation import TO_ANSWER, pinned
-from steadfit.models.calibrated import CALIBRATION
-from steadfit.models.intervals import INTERVALS
-from steadfit.models.onnx_network import ONNX
+from steadfit.models.calibration import CALIBRATION, INTERVALS
+from steadfit.models.frozen.scorer import BESIDE, ENCODER
 from steadfit.models.probe import BACKBONE, TRAINING_ANSWERS
-from steadfit.models.scorer import BESIDE, ENCODER
 from steadfit.models.trained.loader import open_weights
 from steadfit.models.trained.manifest import MANIFEST
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.weights import DECISION, REFIT, WEIGHTS, save_weights
 from steadfit.networks.encoder_files import TOKENIZER
+from steadfit.networks.without_torch import ONNX
 from steadfit.paths import PACKAGE
 
 SOURCE = "steadfit.zip"

@@ -35,7 +35,7 @@ from steadfit.report.labels import describe_labels
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.dataset import ColumnType
-from steadfit.schema.processed import JOIN, Labelling
+from steadfit.schema.processed import Labelling
 from steadfit.statistics.intervals import (
     Interval,
     TestSet,
@@ -46,7 +46,7 @@ from steadfit.statistics.intervals import (
 )
 from steadfit.statistics.subgroups import score_subgroups
 from steadfit.statistics.verdicts import agreement
-from steadfit.targets import Targets
+from steadfit.targets import JOIN, Targets
 from steadfit.tasks.interface import Judged
 from steadfit.tracking.registry import CHAMPION, champion_folder
 

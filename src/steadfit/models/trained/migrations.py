@@ -20,7 +20,7 @@ from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays
 from steadfit.inputs.table.names import name_words
 from steadfit.inputs.text.contacts import mask_contacts
-from steadfit.models.scorer import ENCODER
+from steadfit.models.frozen.scorer import ENCODER
 from steadfit.models.trained.weights import DECISION, Weights, damaged
 from steadfit.models.trees import boosted_leaves, pack_leaves
 from steadfit.networks.encoder_files import POOLING

@@ -13,11 +13,11 @@ from steadfit.errors import UserError
 from steadfit.inputs.batch import Batch, chunks, under, without
 from steadfit.inputs.registry import input_kind
 from steadfit.machine import thread_map
-from steadfit.models.features import ImageExtractor, TextExtractor
+from steadfit.models.frozen.features import ImageExtractor, TextExtractor
+from steadfit.models.frozen.scorer import BESIDE, ENCODER, FrozenNetworks, Scorer
 from steadfit.models.interface import Context, Model
 from steadfit.models.probe import BACKBONE
 from steadfit.models.registry import load_model
-from steadfit.models.scorer import BESIDE, ENCODER, FrozenNetworks, Scorer
 from steadfit.models.trained.loader import open_weights
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.weights import DECISION, FAMILIAR, REFIT, SEEN, damaged

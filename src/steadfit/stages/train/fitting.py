@@ -10,11 +10,10 @@ from threadpoolctl import threadpool_limits
 from steadfit.data.store import Store
 from steadfit.errors import SettingError
 from steadfit.inputs.batch import Arrays, without
-from steadfit.models.calibrated import calibrated
+from steadfit.models.calibration import INTERVALS, calibrated, fit_intervals, narrowing
 from steadfit.models.flat import LEARNT
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted, Model, prefixed
-from steadfit.models.intervals import INTERVALS, fit_intervals, narrowing
 from steadfit.models.registry import load_model, new_estimator
 from steadfit.models.shares import with_share
 from steadfit.models.trained.weights import DECISION, FAMILIAR, REFIT, SEEN

@@ -7,12 +7,11 @@ import numpy as np
 from steadfit.errors import UserError
 from steadfit.inputs.batch import Arrays
 from steadfit.metrics import Metric, Predictions, jackknife
-from steadfit.models.calibrated import calibrated
+from steadfit.models.calibration import INTERVALS, calibrated
 from steadfit.models.folds import Folds
+from steadfit.models.frozen.scorer import views_of
 from steadfit.models.interface import Estimator
-from steadfit.models.intervals import INTERVALS
 from steadfit.models.probe import ProbeEstimator
-from steadfit.models.scorer import views_of
 from steadfit.models.shares import Subset, places, units_of
 from steadfit.models.trained.weights import DECISION
 from steadfit.networks.monitor import Monitor

@@ -16,9 +16,9 @@ from steadfit.imports import scipy
 from steadfit.logits import sigmoid
 from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.labels import LABEL_METRICS, LOG_LOSS, MACRO_F1, MICRO_F1, log_losses
-from steadfit.schema.processed import JOIN, DatasetInfo, TargetSpec
+from steadfit.schema.processed import DatasetInfo, TargetSpec
 from steadfit.schema.run import NetworkRun, RunSettings
-from steadfit.targets import join_labels, label_matrix
+from steadfit.targets import JOIN, join_labels, label_matrix
 from steadfit.tasks.classification.task import calibration_error
 from steadfit.tasks.interface import (
     Calibration,

@@ -31,7 +31,8 @@ from steadfit.data.read.targets.labels import tick_columns
 from steadfit.errors import SettingError, UserError, setting_line
 from steadfit.inputs.table.names import quoted
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.processed import JOIN, Finding, SplitName
+from steadfit.schema.processed import Finding, SplitName
+from steadfit.targets import JOIN
 
 ONE_HOT = "one-hot class"  # the column that takes the place of one-hot columns
 UNLABELLED = "Unlabeled"  # Roboflow's column for none

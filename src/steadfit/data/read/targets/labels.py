@@ -13,8 +13,8 @@ from steadfit.data.read.tables.notation import number_readings
 from steadfit.data.read.tables.table import NA_WORDS, Table, row_name
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import FALSE, TRUE, canonical, known_classes, natural_order, quoted, tags_of
-from steadfit.schema.processed import JOIN, Finding, finding_for
-from steadfit.targets import Targets, join_labels, label_matrix
+from steadfit.schema.processed import Finding, finding_for
+from steadfit.targets import JOIN, Targets, join_labels, label_matrix
 
 MAX_LABELS, MAX_ANSWERS = 10_000, 200_000_000  # and labels times rows
 

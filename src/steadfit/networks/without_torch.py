@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from steadfit.graph import Graph
+from steadfit.inputs.batch import Arrays, chunks
 from steadfit.logits import log_mean, log_softmax, sigmoid
+from steadfit.networks.encoder_files import token_numbers, tokenizer_of
 from steadfit.schema.inputs import is_image
 from steadfit.schema.model import ModelSpec, unbuildable
 from steadfit.schema.network import SCALE_RATE, Activation, DenseSettings, by_layer
@@ -27,6 +30,8 @@ ACTIVATIONS: dict[Activation, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 Layer = dict[str, np.ndarray]  # its arrays, by torch's names
+
+ONNX = "onnx"  # among a network's arrays: the bytes of its graph
 
 
 @dataclass(frozen=True)
@@ -132,3 +137,49 @@ class DenseArrays:
             return x
         waves = np.cos(2 * math.pi * layer["frequency"] * z.T[:, None] + layer["phase"])
         return np.hstack([x, (layer["mixture"] @ waves).reshape(-1, len(x)).T])
+
+
+@dataclass
+class OnnxNetwork:
+    """The graph has one input. It gives the outputs and then, unless those are features already, the features."""
+
+    arrays: Arrays
+
+    @cached_property
+    def session(self) -> Any:
+        return open_session(self.arrays[ONNX].tobytes())
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        return self.outputs_and_features(x)[0]
+
+    def outputs_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        name = self.session.get_inputs()[0].name
+        parts = [self.session.run(None, {name: x[rows]}) for rows in chunks(len(x), x[0].size, BATCH_VALUES)]
+        return np.concatenate([own[0] for own in parts]), np.concatenate([own[-1] for own in parts])
+
+    def first_layer(self) -> None:
+        return None
+
+    def add_to(self, graph: Graph, x: str) -> str:
+        return graph.add(self.as_onnx(), x)
+
+    def as_onnx(self) -> Any:
+        from onnx import load_from_string
+
+        return load_from_string(self.arrays[ONNX].tobytes())
+
+
+class OnnxEncoder(OnnxNetwork):
+    @cached_property
+    def tokenizer(self) -> Any:
+        return tokenizer_of(self.arrays)
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        return super().outputs(token_numbers(self.tokenizer, x))
+
+
+def open_session(graph: bytes) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # some Windows builds do not read the variable that the command sets
+    return onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])

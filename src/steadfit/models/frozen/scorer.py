@@ -11,7 +11,7 @@ from steadfit.graph import Graph
 from steadfit.inputs.batch import Arrays, Batch
 from steadfit.inputs.heads import KernelHead, NgramHead
 from steadfit.inputs.text.ngrams import padded_ngrams
-from steadfit.models.features import Extractor
+from steadfit.models.frozen.features import Extractor
 from steadfit.networks.encoder_files import token_numbers
 from steadfit.schema.inputs import IMAGE, Input, digest
 

@@ -1,11 +1,6 @@
-"""Gives a predicted number its `low` and `high`, by a model of how large the error is likely to be.
+"""A model whose outputs are scaled and shifted: so that probabilities mean frequencies, or into the target's units."""
 
-That size has two factors: a smooth curve in the prediction, and for a table a few small trees on the inputs. The
-validation errors, each divided by its size, then say how many sizes to go down and up. This is split conformal
-prediction, so it holds its share of new examples however wrong the sizes are.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,8 +12,11 @@ from steadfit.inputs.batch import Arrays, under
 from steadfit.models.boosting import fit_boosting
 from steadfit.models.flat import Rows
 from steadfit.models.folds import Fold, Folds
-from steadfit.models.interface import Model, prefixed
+from steadfit.models.interface import Fitted, Model, prefixed
 from steadfit.models.trees import Trees
+from steadfit.tasks.interface import Calibration, Task
+
+CALIBRATION = "calibration/"  # the prefix of its arrays
 
 INTERVALS, TREES = "intervals/", "trees/"  # the prefixes of its arrays
 SAMPLE_ROWS, SAMPLE_VALUES = 10_000, 2_000_000  # of the training rows that teach the sizes
@@ -31,6 +29,45 @@ SIZES = QUICK | {"rounds": 150, "lr": 0.05, "leaves": 6, "min_leaf": 20}
 CURVE_PENALTY = 10  # holds the curve flat where there are few errors
 SHARE_ROWS = 10
 PILE_UP = 0.01  # of the targets at the lowest or the highest value show that none can lie beyond it
+
+
+def calibrated(fitted: Fitted, task: Task, y_val: np.ndarray) -> Fitted:
+    calibration = fitted.decoding or task.calibrate(fitted.val_outputs, y_val, fitted.logit_correction)
+    return replace(
+        fitted,
+        arrays=fitted.arrays
+        | prefixed(CALIBRATION, {name: own for name, own in calibration._asdict().items() if own is not None}),
+        decoding=None,
+        val_outputs=calibration.apply(fitted.val_outputs),
+        sample_outputs=None if fitted.sample_outputs is None else calibration.apply(fitted.sample_outputs),
+        record=fitted.record | {"temperature": 1 if fitted.decoding else float(1 / np.median(calibration.scale))},
+    )
+
+
+@dataclass(frozen=True)
+class Calibrated(Model):
+    model: Model
+    calibration: Calibration
+    dtype: np.dtype  # of its ONNX nodes. float32 is too coarse for a large number with small differences.
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        return self.calibration.apply(self.model.outputs(x))
+
+    def outputs_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        raw, features = self.model.outputs_and_features(x)
+        return self.calibration.apply(raw), features
+
+    def first_layer(self) -> np.ndarray | None:
+        return self.model.first_layer()
+
+    def add_to(self, graph: Graph, x: str) -> str:
+        scale, shift, offset, ceiling = (None if own is None else own.astype(self.dtype) for own in self.calibration)
+        raw = self.model.add_to(graph, x)
+        raw = raw if self.dtype == np.float32 else graph.add("Cast", raw, to=DOUBLE)
+        scaled = graph.add("Mul", graph.add("Add", raw, shift), scale)  # type: ignore[arg-type]
+        if offset is None or ceiling is None:
+            return scaled
+        return graph.add("Sub", graph.add("Exp", graph.add("Min", scaled, ceiling)), offset)
 
 
 @dataclass(frozen=True)

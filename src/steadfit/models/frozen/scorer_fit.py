@@ -23,11 +23,10 @@ from steadfit.inputs.image.kind import limit_for
 from steadfit.inputs.text.ngrams import LONGEST
 from steadfit.inputs.units import join
 from steadfit.machine import end_with_parent
-from steadfit.models.features import Extractor, ImageExtractor, TextExtractor
-from steadfit.models.scorer import LIMIT, FrozenNetworks, Scorer, View, arrays_of, filled, views_of
+from steadfit.models.frozen.features import Extractor, ImageExtractor, TextExtractor
+from steadfit.models.frozen.scorer import LIMIT, FrozenNetworks, Scorer, View, arrays_of, filled, views_of
 from steadfit.models.shares import RECURRING, Subset
-from steadfit.networks.encoder_files import tokenizer_of
-from steadfit.networks.encoder_loading import published_encoder
+from steadfit.networks.encoder_files import published_encoder, tokenizer_of
 from steadfit.schema.inputs import TableInput
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DEFAULT_BACKBONES, PROBE
@@ -57,7 +56,7 @@ def cache_features_on_gpu(store: Store, settings: RunSettings, specs: list[Table
     """If there is one. Another process does it, since one that has started CUDA cannot fork workers for the fits."""
     if not any(frozen) or getattr(settings, "accelerator", "auto") == "cpu":
         return
-    from steadfit.networks.gpu import has_gpu  # a run with no frozen network may do without torch
+    from steadfit.networks.hardware import has_gpu  # a run with no frozen network may do without torch
 
     if not has_gpu():
         return

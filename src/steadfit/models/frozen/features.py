@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.machine import thread_map
-from steadfit.models.onnx_network import ONNX, OnnxEncoder, OnnxNetwork
+from steadfit.networks.without_torch import ONNX, OnnxEncoder, OnnxNetwork
 from steadfit.paths import PACKAGE
 from steadfit.schema.model import ModelSpec
 
@@ -59,7 +59,7 @@ class Extractor(ABC):
     def network(self) -> Any:
         if ONNX in self.arrays:
             return self.exported(self.arrays)
-        from steadfit.networks.gpu import placed  # torch takes seconds to import
+        from steadfit.networks.hardware import placed  # torch takes seconds to import
 
         return placed(self.build(), self.device)
 
