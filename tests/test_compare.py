@@ -4,13 +4,16 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from handmade import HOSTILE, held_out, make_comparison, make_run, make_store
+from projects import long
 
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.report import charts
 from steadfit.report.dataset_page import write_dataset_page
 from steadfit.schema.processed import Finding
 from steadfit.stages.compare.stage import compare
@@ -23,7 +26,7 @@ RUNS = ["poor", "good", "twin", "lone"]
 @pytest.fixture(scope="module")
 def evaluated(tmp_path_factory):
     folder = tmp_path_factory.mktemp("compare")
-    with contextlib.chdir(folder):
+    with contextlib.chdir(folder), mock.patch("steadfit.stages.evaluate.stage.run_page", return_value=""):
         make_store("data", ["a", "b", "c"], 600, shares=[0.6, 0.3, 0.1], findings=[LEAK])
         make_store("spare", ["a", "b"], 10)
         make_run("poor", "data", seeds=range(5), noise=4)
@@ -37,14 +40,16 @@ def evaluated(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def project(evaluated, tmp_path, monkeypatch):
+    """Pictures take most of the time, and test_pages.py looks at them."""
+    monkeypatch.setattr("steadfit.stages.evaluate.stage.run_page", lambda *_: "")
+    for chart in ("validation_curves", "score_against"):
+        monkeypatch.setattr(charts, chart, lambda *_: None)
     monkeypatch.chdir(shutil.copytree(evaluated, tmp_path / "project"))
 
 
 def comparison(runs, **options):
     make_comparison(data=runs, **options)
     compare()
-    for dataset in ("data", *options.keys() - {"baselines", "metric"}):
-        write_dataset_page(dataset)
     return json.loads(Path("reports/comparison.json").read_bytes())["data"]
 
 
@@ -61,12 +66,13 @@ def metrics_file(run):
 
 
 def set_validation(run, **scores):
-    saved = json.loads((path := metrics_file(run).with_name("seeds.json")).read_bytes())
+    path = metrics_file(run).with_name("seeds.json")
+    saved = json.loads(path.read_bytes())
     saved["metrics"]["val"] |= scores
     path.write_text(json.dumps(saved), encoding="utf-8")
 
 
-@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "macro_f1"])
+@pytest.mark.parametrize("metric", ["accuracy", long("balanced_accuracy"), "macro_f1"])
 def test_verdicts_and_differences(metric):
     set_validation("good", **{metric: 1.0})
     found = comparison(RUNS[:3], metric=metric, baselines={"twin": "poor"})
@@ -79,7 +85,7 @@ def test_verdicts_and_differences(metric):
     assert against["difference"] == pytest.approx(test["twin"] - test["poor"])
 
 
-@pytest.mark.parametrize("metric", ["log_loss", "roc_auc", "average_precision"])
+@pytest.mark.parametrize("metric", ["log_loss", "roc_auc", long("average_precision")])
 def test_metrics_of_probabilities_pick_the_leader_and_get_verdicts(metric, capsys):
     for run, noise in (("poor", 4), ("good", 0.05)):
         make_run(run, "data", noise=noise, metric=metric)
@@ -145,7 +151,10 @@ def test_the_summary_and_the_terminal_state_what_the_scores_rest_on(capsys):
 
 def test_only_what_is_configured_is_reported():
     comparison(RUNS, spare=[])
-    written = (page := Path("reports/datasets/spare/index.html")).read_bytes()
+    for dataset in ("data", "spare"):
+        write_dataset_page(dataset)
+    page = Path("reports/datasets/spare/index.html")
+    written = page.read_bytes()
     page.write_bytes(written.replace(b"<main>", b"<main>My remark"))
     comparison(["good"])
     assert b"My remark" in page.read_bytes()
@@ -160,6 +169,7 @@ def test_only_what_is_configured_is_reported():
 @pytest.mark.slow
 def test_a_second_process_without_torch_or_clock_times_writes_the_same_results():
     comparison(RUNS)
+    write_dataset_page("data")
     files = [Path("reports", name) for name in ("summary.md", "comparison.json", "datasets/data/index.html")]
     before = [path.read_bytes() for path in files]
     shutil.rmtree("build/times")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import chdir, nullcontext
 from itertools import count, islice
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from projects import DIGITS, ROOT, prepare
+from projects import DIGITS, ROOT, long, prepare
 from torch import nn
 
 from steadfit import paths
@@ -85,9 +86,9 @@ def plain_training(estimator, fold, seed, dropout_seed, validations):
         for epoch in count():
             order = torch.tensor(np.random.default_rng([seed, epoch]).permutation(len(train_rows)))
             draws = torch.tensor(augmentation.draw(seed, epoch, len(order)))
-            for own in order.split(batch_sizes(len(order), run.batch_size)):
-                inputs = x[train_rows[own]]
-                yield augmentation.apply(inputs, draws[own]) if augmentation else inputs, y[train_rows[own]]
+            for batch in order.split(batch_sizes(len(order), run.batch_size)):
+                inputs = x[train_rows[batch]]
+                yield augmentation.apply(inputs, draws[batch]) if augmentation else inputs, y[train_rows[batch]]
 
     torch.manual_seed(seed)
     model, steps, found, losses = estimator.new_model(fold), estimator.steps(fold.number), {}, []
@@ -127,7 +128,7 @@ def checked_against_plain_torch(estimator, folds, number):
         {"model": {"hidden": [6] * 8, "activation": [*ACTIVATIONS, "linear"], "init": {"weights": "he_normal"}}},
         {"class_weights": "balanced", "optimizer": "adamw", "model": {"hidden": [9], "members": 1}},
         {"class_weights": "balanced", "loss": {"label_smoothing": 0}, "model": {"hidden": [9], "embedding": 0}},
-        {"optimizer": SGD | {"momentum": 0}},
+        long({"optimizer": SGD | {"momentum": 0}}),
         {"optimizer": SGD | {"momentum": 0, "weight_decay": 0.1}},
         {"optimizer": "adadelta", "model": {"hidden": []}},
     ],
@@ -140,12 +141,12 @@ def test_each_fold_gets_the_weights_that_plain_torch_gives_it(table, entry):
         assert checked_against_plain_torch(estimator, folds, number).state.step == 12
 
 
-@pytest.mark.parametrize("smoothing", [0, 0.2])
+@pytest.mark.parametrize("smoothing", [long(0), 0.2])
 def test_a_run_may_weight_the_classes_of_some_folds_only(table, smoothing):
     pd.read_csv("table.csv").assign(y=np.arange(101) < 20).to_csv("table.csv", index=False)  # 80.2% are of one class
     estimator, folds = prepared(TABLE, class_weights="auto", loss={"label_smoothing": smoothing})
     labels = [folds[number].y[folds[number].train_rows] for number in range(3)]
-    dominated = [np.bincount(own).max() > 0.8 * len(own) for own in labels]
+    dominated = [np.bincount(y).max() > 0.8 * len(y) for y in labels]
     loops = [checked_against_plain_torch(estimator, folds, number) for number in range(3)]
     assert [loop.objective.logit_correction is not None for loop in loops] == dominated
     assert set(dominated) == {False, True}
@@ -158,7 +159,7 @@ def test_images_get_plain_torchs_weights_with_weighted_smoothing_and_augmentatio
         assert checked_against_plain_torch(estimator, folds, number).state.step == 12
 
 
-@pytest.mark.parametrize("keep", ["best", "last"])
+@pytest.mark.parametrize("keep", ["best", long("last")])
 def test_each_fold_stops_by_itself(table, keep):
     estimator, folds = prepared(TABLE, steps=90, validate_every=2, early_stopping={"patience": 2}, keep_epoch=keep)
     loops = [checked_against_plain_torch(estimator, folds, number) for number in range(3)]
@@ -177,7 +178,7 @@ def test_large_layers_get_the_same_weights_from_onednn(workspace, with_onednn):
 
 
 @pytest.mark.parametrize(("shape", "bias"), [((5, 256), True), ((2, 3, 256), False), ((1, 256), True)])
-def test_onednn_gives_torchs_own_outputs_and_gradients(with_onednn, shape, bias):
+def test_onednn_gives_torchs_outputs_and_gradients(with_onednn, shape, bias):
     torch.manual_seed(0)
     layer, x = nn.Linear(256, 300, bias), torch.randn(*shape, 2)[..., 0].requires_grad_()  # with gaps in memory
 
@@ -205,7 +206,7 @@ def test_dropout_drops_its_share_at_every_place_and_keeps_the_mean(share):
 
 @settings(max_examples=40)
 @given(st.data(), st.booleans(), st.lists(st.sampled_from([*without_torch.ACTIVATIONS]), max_size=3), st.booleans())
-def test_numpy_gives_a_dense_networks_own_answers(data, is_table, activations, batch_norm):
+def test_numpy_gives_a_dense_networks_answers(data, is_table, activations, batch_norm):
     arguments = {"hidden": [5] * len(activations), "activation": activations or "relu", "batch_norm": batch_norm}
     arguments |= {"dropout": 0.2, "init": {"weights": "torch", "std": 1, "bias": 0}}
     choices = {"soft_clip": [0.0, 3.0], "embedding": [0, 2], "members": [1, 3]} if is_table else {}
@@ -220,7 +221,7 @@ def test_numpy_gives_a_dense_networks_own_answers(data, is_table, activations, b
     model.deviation.uniform_(1, 2).mul_(1 if is_table else 100)
     model.network.prepare(model.scale(torch.tensor(x)))
     model(torch.tensor(x))  # which moves batch norm's averages
-    ours = DenseArrays(spec, x.shape[1:], 3, {name: own.numpy() for name, own in model.eval().state_dict().items()})
+    ours = DenseArrays(spec, x.shape[1:], 3, {name: value.numpy() for name, value in model.eval().state_dict().items()})
     np.testing.assert_allclose(ours.outputs(x), model.outputs(x), atol=1e-5, rtol=1e-5)
     np.testing.assert_equal(ours.first_layer(), model.first_layer())
     if not is_table:
@@ -231,13 +232,13 @@ def test_numpy_gives_a_dense_networks_own_answers(data, is_table, activations, b
     ("edit", "error"),
     [
         ({"activation": "swish"}, UserError),
-        *((own, RuntimeError) for own in ({"hidden": [3]}, {"members": 2}, {"batch_norm": True})),
+        *((edit, RuntimeError) for edit in ({"hidden": [3]}, {"members": 2}, {"batch_norm": True})),
     ],
 )
 def test_numpy_refuses_a_description_that_does_not_suit_the_weights(table, edit, error):
     estimator, folds = prepared(TABLE)
     model, spec = estimator.new_model(folds[0]), estimator.spec
-    arrays = {name: own.numpy() for name, own in model.state_dict().items()}
+    arrays = {name: value.numpy() for name, value in model.state_dict().items()}
     DenseArrays(spec, model.shape, 3, arrays)
     with pytest.raises(error):
         DenseArrays(spec.model_copy(update={"arguments": spec.arguments | edit}), model.shape, 3, arrays)
@@ -249,12 +250,13 @@ def imported(script):
     return set(json.loads(subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1]))
 
 
-def test_a_blend_is_evaluated_and_predicts_without_torch(table, tracked):
+def test_a_blend_is_evaluated_and_predicts_without_torch(table, monkeypatch):
+    monkeypatch.setattr("steadfit.stages.train.stage.LiveRecord", lambda *_: nullcontext(Mock()))
     prepared(TABLE, recipe="blend", blend={"forest": {"trees": 4}, "boosting": {"rounds": 3}})
     train("a")
-    command = "import sys; from steadfit.commands.cli import main; sys.argv[1:] = {}; main()".format
-    assert not {"torch", "sklearn", "mlflow", "matplotlib"} & imported(command(["predict", "a", "table.csv"]))
-    assert not {"torch", "sklearn", "mlflow"} & imported(command(["evaluate", "a"]))
+    script = "import sys; from steadfit.commands.cli import main; main(['predict', 'a', 'table.csv'])"
+    script += "; assert 'matplotlib' not in sys.modules; main(['evaluate', 'a'])"
+    assert not {"torch", "sklearn", "mlflow"} & imported(script)
 
 
 @pytest.mark.parametrize("recipe", ["mnist-sigmoid-100", "mnist-cnn-20-40", "cifar10-best"])
@@ -272,7 +274,8 @@ def test_the_gpu_benchmark_has_the_recipes_layers(monkeypatch, recipe):
 def test_the_gpu_benchmark_needs_only_torch_and_lightning(tmp_path):
     for split in ("train", "test"):
         for label in range(10):
-            (folder := tmp_path / split / str(label)).mkdir(parents=True)
+            folder = tmp_path / split / str(label)
+            folder.mkdir(parents=True)
             for index, pixels in enumerate(np.random.default_rng(label).integers(0, 256, (2, 32, 32, 3), np.uint8)):
                 Image.fromarray(pixels).save(folder / f"{index}.png")
     absent = dict.fromkeys(["dvc", "hydra", "mlflow", "pandas", "pydantic", "ruamel", "sklearn", "joblib"])

@@ -32,6 +32,7 @@ from projects import (
     write_params,
 )
 
+import steadfit
 from steadfit import paths
 from steadfit.commands import cli
 from steadfit.errors import UserError
@@ -175,9 +176,10 @@ def test_a_run_gets_only_its_datasets_comparison_and_one_value_for_each_score_of
     (run,) = runs_named(mlflow_client(tracked), "of-my_set")
     folder = Path("mlruns/my_set", run.info.run_id, "artifacts/comparison")
     assert list(json.loads((folder / "comparison.json").read_bytes())) == ["my_set"]
-    for name in ("index.html", "summary.md"):
-        text = (folder / name).read_text(encoding="utf-8").replace("\\", "")
-        assert "of-my_set" in text and "my_set_2" not in text
+    texts = [(folder / name).read_text(encoding="utf-8") for name in ("index.html", "summary.md")]
+    for text in (*texts, steadfit.load("of-my_set")._repr_markdown_()):
+        plain = text.replace("\\", "")
+        assert "of-my_set" in plain and "95% interval" in plain and "my_set_2" not in plain
     values = [value for name, key, _, value in stored()[1] if (name, key) == ("of-my_set", "Validation macro_f1")]
     assert values == [json.loads((paths.RUN_REPORTS / "of-my_set" / paths.METRICS).read_text())["val"]["macro_f1"]]
     assert values != [pytest.approx(run.data.metrics["Validation macro_f1 - mean of folds"])]

@@ -13,7 +13,7 @@ import pytest
 from handmade import HOSTILE, make_comparison, make_run, make_store
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from projects import ROOT, prepare
+from projects import ROOT, long, prepare
 from ruamel.yaml import YAML
 
 from steadfit.commands.explain import explain
@@ -35,14 +35,11 @@ FINDINGS = [
 ]
 IDENTIFIERS = {"a_long_name_for_a_column_" * 3: "customer-{}"}
 CROWD = [f"a-rather-long-name-for-variant-{index}" for index in range(20)]
-PAGES = [
-    ".",
-    *(f"runs/{run}" for run in ("weighted", "lone", "photos-run", "thousand-run", CROWD[0])),
-    *(f"datasets/{dataset}" for dataset in ("pair", "photos", "hundred", "thousand")),
-]
+PAGES = [".", "runs/weighted", "runs/photos-run", "runs/thousand-run", "datasets/pair", "datasets/thousand"]
+PAGES += map(long, ["runs/lone", f"runs/{CROWD[0]}", "datasets/photos", "datasets/hundred"])
 CUT_OFF = """[...document.querySelectorAll("main *")]
-    .filter(own => own.scrollWidth > own.clientWidth + 1 && getComputedStyle(own).overflowX != "visible")
-    .map(own => own.outerHTML.slice(0, 80))"""
+    .filter(box => box.scrollWidth > box.clientWidth + 1 && getComputedStyle(box).overflowX != "visible")
+    .map(box => box.outerHTML.slice(0, 80))"""
 
 
 @pytest.fixture(scope="module")
@@ -164,14 +161,15 @@ def test_a_cell_leads_to_its_examples_in_a_sandboxed_frame(visit, project):
     predicted = np.load(project / "reports/runs/weighted/predicted.npy")[-1]
     for row, column in ((1, 0), (0, 1)):
         frame.locator(".confusion tbody tr").nth(row).locator("td").nth(column).click()
-        frame.locator(".picked details").evaluate_all("all => all.forEach(own => own.open = true)")
+        frame.locator(".picked details").evaluate_all("all => all.forEach(part => part.open = true)")
         expected = {f"row {index + 402}" for index in np.flatnonzero((labels == row) & (predicted == column))}
         assert {*frame.locator(".picked .source:visible").all_inner_texts()} == expected != set()
 
 
 def test_a_listed_confusion_leads_to_its_examples_below_the_matrix(visit):
     page = visit(f"runs/{CROWD[0]}", width=1100)
-    label, answer, size = (row := page.locator(".confusions tbody tr").nth(3)).locator("td").all_inner_texts()
+    row = page.locator(".confusions tbody tr").nth(3)
+    label, answer, size = row.locator("td").all_inner_texts()
     row.locator("td").last.click()
     assert page.locator(".picked h3:visible").inner_text().startswith(f"“{label}” taken for “{answer}” {size} example")
     scores, picked = (page.locator(part).bounding_box() for part in ("#by-class", ".picked"))
@@ -228,7 +226,7 @@ def test_the_dataset_page_counts_classes_and_caps_lists(visit, project):
 
 
 TASK_RUNS = ("numbers", "labels", "text", "classes")
-TASK_PAGES = [".", *(f"{kind}/{own}" for own in TASK_RUNS for kind in ("runs", "datasets")), "../why", "../scored"]
+TASK_PAGES = [".", *(f"{kind}/{run}" for run in TASK_RUNS for kind in ("runs", "datasets")), "../why", "../scored"]
 
 
 @pytest.fixture(scope="module")
@@ -237,14 +235,14 @@ def trained(project):
     random, folder = np.random.default_rng(0), project / "tasks"
     kind, size = random.integers(3, size=300), random.normal(size=300).round(2)
     rows = pd.DataFrame({HOSTILE: kind + random.normal(0, 0.1, 300).round(2), "size": size})
-    words = ["".join(own) for own in random.choice([*"bdeakorsu"], (40, 5))]
+    words = ["".join(letters) for letters in random.choice([*"bdeakorsu"], (40, 5))]
     targets = {
         "numbers": (100 * kind + 10 * size + random.normal(0, 5, 300)).round(),
         "labels": np.array(["", f"{HOSTILE}|big", "big|red"])[kind],
         "classes": np.array(["ash", "birch", "cedar"])[(kind + (np.arange(300) < 5)) % 3],
     }
     tables = {name: rows.assign(y=y) for name, y in targets.items()}
-    texts = [" ".join([*random.choice(words, 6), HOSTILE, words[own]]) for own in kind]
+    texts = [" ".join([*random.choice(words, 6), HOSTILE, words[index]]) for index in kind]
     tables["text"] = pd.DataFrame({"message": texts, "y": targets["classes"]})
     shutil.copytree(ROOT / "conf", folder / "conf")
     with (
@@ -275,7 +273,7 @@ def trained(project):
 def test_a_page_of_each_task_fits_a_phone_and_its_links_lead_somewhere(visit, trained, folder):
     page = visit(f"{trained}/{folder}")
     assert page.evaluate("document.documentElement.scrollHeight") < 10_000
-    page.locator("details").evaluate_all("all => all.forEach(own => own.open = true)")
+    page.locator("details").evaluate_all("all => all.forEach(part => part.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") == 390 and page.evaluate(CUT_OFF) == []
     assert page.locator("script").count() == 0 and HOSTILE not in page.content()
     for place in page.locator("a[href^='#']").evaluate_all("all => all.map(link => link.hash)"):

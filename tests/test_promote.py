@@ -4,8 +4,9 @@ import json
 import re
 import shutil
 import sys
-from contextlib import chdir
+from contextlib import chdir, nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from steadfit.commands.score.score import score
 from steadfit.errors import UserError
 from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.numbers import RMSE
-from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.loader import copy_best_seed, read_manifest
 from steadfit.report.against import Against
 from steadfit.schema.processed import TargetSpec
 from steadfit.stages.evaluate.stage import evaluate
@@ -29,11 +30,32 @@ from steadfit.stages.train.renaming import take_over
 from steadfit.statistics.verdicts import Difference
 from steadfit.tracking.champions import Identity, Record, follow_datasets
 from steadfit.tracking.client import connect
+from steadfit.tracking.model import save_mlflow_model
 from steadfit.tracking.registry import Registry, champion_folder
 from steadfit.tracking.sync import sync
 
 GOOD = {"dataset": "churn", "recipe": "logistic", "seeds": [0]}
 RUNS = {"good": GOOD, "blind": GOOD | {"ignore": ["calls"]}}
+
+
+@pytest.fixture(autouse=True)
+def without_slow_extras(monkeypatch):
+    """No comparison reads a run's page, its refits on less data, or more of its MLflow model than the bundle."""
+
+    def save_bundle(bundle, folder):
+        (folder / "data/bundle").mkdir(parents=True)
+        copy_best_seed(bundle, folder / "data/bundle")
+
+    monkeypatch.setattr("steadfit.tracking.model.save_mlflow_model", save_bundle)
+    monkeypatch.setattr("steadfit.stages.evaluate.stage.run_page", lambda *_: "")
+    monkeypatch.setattr(stage, "growth", lambda *_: None)
+
+
+def train_and_evaluate(run):
+    """Leaves MLflow alone, so that `promote` records the run from its files."""
+    with mock.patch.object(stage, "LiveRecord", return_value=nullcontext(mock.Mock())):
+        stage.train(run)
+    evaluate(run)
 
 
 def customers(count, seed):
@@ -47,10 +69,9 @@ def trained(frame, runs=RUNS, dataset="churn", **entry):
     frame.to_csv("churn.csv", index=False)
     entry = {"source": "churn.csv", "target": "left", "ignore": ["risk"]} | ONE_SPLIT | entry
     shutil.rmtree(paths.PROCESSED / dataset, ignore_errors=True)
-    prepare({dataset: entry}, {name: own | {"dataset": dataset} for name, own in runs.items()})
+    prepare({dataset: entry}, {name: run | {"dataset": dataset} for name, run in runs.items()})
     for run in runs:
-        stage.train(run)
-        evaluate(run)
+        train_and_evaluate(run)
 
 
 def champion():
@@ -97,7 +118,8 @@ def test_numbers_are_compared_by_their_error_and_never_with_classes(tracked):
 
 
 def test_a_worse_model_is_not_promoted_and_a_promotion_can_be_undone(tracked, capsys, command):
-    trained(first := customers(500, 0))
+    first = customers(500, 0)
+    trained(first)
     promote("good")
     with pytest.raises(UserError, match="blind was not promoted"):
         promote("blind")
@@ -130,31 +152,33 @@ def test_a_worse_model_is_not_promoted_and_a_promotion_can_be_undone(tracked, ca
 @pytest.mark.slow
 @pytest.mark.parametrize("steps", [[("fine", "clients")], long([("fine", "churn"), ("fine", "clients")])])
 def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path, empty_store, steps):
-    customers(300, 0).to_csv(source := tmp_path / "churn.csv", index=False)
+    source = tmp_path / "churn.csv"
+    customers(300, 0).to_csv(source, index=False)
     entry = {"source": str(source), "target": "left", "ignore": ["risk"]} | ONE_SPLIT
-    (folder := tmp_path / "project").mkdir()
+    folder = tmp_path / "project"
+    folder.mkdir()
     project = Project.create(folder, {"churn": entry}, {"good": GOOD})
     shutil.copy(empty_store, folder)
     project.repro_here("train")
     with chdir(folder):
         evaluate("good")
         promote("good")
-    (before,) = runs_named(client := project.mlflow(), "good")
+    client = project.mlflow()
+    (before,) = runs_named(client, "good")
     for run, dataset in steps:
         write_params(folder, {dataset: entry}, {run: GOOD | {"dataset": dataset}})
         project.repro_here("train")
         assert "keeps the model" in project.output and "Training" not in project.output
         (after,) = runs_named(client, run)
         assert after.info.run_id == before.info.run_id and len(runs_named(client, f"{run} seed 0")) == 1
-        assert {own.name for own in client.search_experiments()} == {"Default", dataset}
+        assert {experiment.name for experiment in client.search_experiments()} == {"Default", dataset}
     with chdir(folder):
         evaluate("fine")
         sync()
         assert len(client.search_runs([before.info.experiment_id])) == 2
         assert take_over("fine", "clients") is None  # as when a rerun is forced
         prepare({"clients": entry}, {"blind": RUNS["blind"] | {"dataset": "clients"}})
-        stage.train("blind")
-        evaluate("blind")
+        train_and_evaluate("blind")
         with pytest.raises(UserError, match="stays the champion of churn"):
             promote("blind")
         with connect() as tracker:  # a new dataset with the old name is another one
@@ -225,7 +249,8 @@ def test_champions_survive_mlflow_gc_and_a_rebuilt_store(tracked, empty_store, m
     promote("other")
     promote("blind", margin=0.9)
     promote("good")
-    (client := mlflow_client(tracked)).delete_model_version("churn", "1")
+    client = mlflow_client(tracked)
+    client.delete_model_version("churn", "1")
     for name in ("good", "other"):
         (run,) = runs_named(client, name)
         client.delete_logged_model(run.outputs.model_outputs[0].model_id)
@@ -236,8 +261,11 @@ def test_champions_survive_mlflow_gc_and_a_rebuilt_store(tracked, empty_store, m
     gc.main(["--backend-store-uri", client.tracking_uri], standalone_mode=False)
     with pytest.raises(UserError, match="blind was not promoted"):
         promote("blind")
+    monkeypatch.setattr("steadfit.tracking.model.save_mlflow_model", save_mlflow_model)  # MLflow is to load this one
     promote("other", margin=0.9)  # whose logged model is gone
-    tags, expected = champion().tags, steadfit.load("other").predict(new := customers(20, 1))
+    tags = champion().tags
+    new = customers(20, 1)
+    expected = steadfit.load("other").predict(new)
 
     shutil.rmtree("mlruns")
     assert score("good", Path("churn.csv"), against="champion").against.examples == 100  # from its copy
@@ -260,6 +288,7 @@ def test_champions_survive_mlflow_gc_and_a_rebuilt_store(tracked, empty_store, m
     assert not client.search_registered_models()
 
 
+@pytest.mark.long
 def test_a_champion_follows_its_data_through_a_swap_and_a_renaming_with_an_edit(tracked, capsys):
     def project(**datasets):
         entries = {name: {"target": "left", "ignore": ["risk"]} | ONE_SPLIT | entry for name, entry in datasets.items()}
@@ -275,8 +304,7 @@ def test_a_champion_follows_its_data_through_a_swap_and_a_renaming_with_an_edit(
         customers(200, seed).to_csv(f"{name}.csv", index=False)
     project(a=north, b=south)
     for run in "ab":
-        stage.train(run)
-        evaluate(run)
+        train_and_evaluate(run)
         promote(run)
     project(a=south, b=north)
     assert (champion_of("a"), champion_of("b")) == ("b", "a")
@@ -284,15 +312,14 @@ def test_a_champion_follows_its_data_through_a_swap_and_a_renaming_with_an_edit(
     assert (champion_of("a"), champion_of("c")) == ("b", "a")
 
     project(a=south, d={"source": "west.csv"})
-    stage.train("d")
-    evaluate("d")
+    train_and_evaluate("d")
     capsys.readouterr()
     promote("d")
     assert re.search(r"Nothing was compared.*\n.*--against c@champion", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "owner"),
+    ("before", "after", "dataset"),
     [
         ("a:1 b:2", "a:2 b:1", "b"),  # a swap
         ("a:1 b:1x", "a:1x b:1", "b"),  # of two cuts of one source
@@ -303,10 +330,10 @@ def test_a_champion_follows_its_data_through_a_swap_and_a_renaming_with_an_edit(
         ("a:1 b:1x", "b:1x", "a"),  # it was removed
     ],
 )
-def test_whose_champion_it_is(before, after, owner):
+def test_whose_champion_it_is(before, after, dataset):
     """A dataset is its name, its source, and an x if it has other settings."""
     then, now = ({one[0]: Identity(["y"], one[2], one[2:]) for one in text.split()} for text in (before, after))
-    assert follow_datasets({"model": Record(dataset="a", datasets=then)}, now)["model"].dataset == owner
+    assert follow_datasets({"model": Record(dataset="a", datasets=then)}, now)["model"].dataset == dataset
 
 
 def test_a_dataset_that_takes_a_removed_ones_name_keeps_its_champion_and_gets_no_other():

@@ -19,7 +19,7 @@ from starlette.testclient import TestClient
 
 from steadfit.commands import serve
 from steadfit.errors import UserError
-from steadfit.machine import cores
+from steadfit.machine import Workers, cores
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.served import Served
 
@@ -133,7 +133,8 @@ def test_a_busy_port_is_named():
 
 @pytest.mark.slow
 def test_the_command_serves_on_loopback_without_mlflow_and_stops_on_sigterm(tmp_path):
-    address = f"http://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    address = f"http://127.0.0.1:{port}"
     (tmp_path / "mlflow.py").write_text("raise ImportError")
     command = ["steadfit", "serve", str(IRIS / "model"), "--port", str(port)]
     path = os.pathsep.join([str(tmp_path), str(ROOT / "src")])
@@ -146,7 +147,7 @@ def test_the_command_serves_on_loopback_without_mlflow_and_stops_on_sigterm(tmp_
         server.terminate()
         server.wait(60)
         assert len(others) == (2 if cores() > 1 and sys.platform == "linux" else 0)
-        assert not any(own.is_running() for own in others)
+        assert not any(process.is_running() for process in others)
     output = "".join(lines)
     assert server.returncode == 128 + signal.SIGTERM
     assert f"POST to {address}/invocations" in output
@@ -183,10 +184,21 @@ def test_a_small_request_is_answered_while_a_large_one_runs(monkeypatch):
         assert len(large.result().json()["predictions"]) == 500
 
 
-@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks servers")
+def test_a_worker_that_dies_is_replaced_and_an_error_reaches_the_parent():
+    deaths = []
+    with Workers(lambda job, send: os._exit(9) if job == "die" else 1 / job, 1) as workers:
+        assert [*workers.run([1, "die", 2], on_death=deaths.append)] == [1, 0.5]
+        with pytest.raises(ZeroDivisionError):
+            next(workers.run([0]))
+    assert [process.exitcode for process in deaths] == [9]
+
+
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux" or cores() < 2, reason="only Linux with two cores forks servers")
 def test_a_process_that_dies_is_replaced_and_stalled_clients_get_no_tracebacks(tmp_path):
-    address = f"http://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    address = f"http://127.0.0.1:{port}"
     server = Project(tmp_path).start("steadfit", "serve", IRIS / "model", "--port", str(port), OMP_NUM_THREADS="2")
     with serving(server, f"{address}/ping") as lines, ExitStack() as stack:
         first = psutil.Process(server.pid).children()
