@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from steadfit import paths
 from steadfit.errors import UserError
+from steadfit.models import fit_store
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.weights import WEIGHTS
 from steadfit.networks.process_group import ProcessGroup
@@ -64,7 +65,7 @@ def test_two_processes_match_one(tracked, monkeypatch, run, processes, start):
 
     alone, together = (paths.MODELS / name for name in ("alone", "shared"))
     arrays = [load_file(folder / WEIGHTS) for folder in (together, alone)]
-    torch.testing.assert_close(*(own.pop("familiar/centres") for own in arrays), atol=1e-3, rtol=0)  # they are float16
+    torch.testing.assert_close(*(each.pop("familiar/centres") for each in arrays), atol=1e-3, rtol=0)  # float16
     torch.testing.assert_close(*arrays, atol=1e-5, rtol=1e-4)
     for one, two in zip(*(read_manifest(folder).fits[0].history for folder in (alone, together)), strict=True):
         assert (two.step, two.val_accuracy, two.val_loss) == (
@@ -73,7 +74,18 @@ def test_two_processes_match_one(tracked, monkeypatch, run, processes, start):
             pytest.approx(one.val_loss, rel=1e-4),
         )
         assert (two.train_loss, two.train_accuracy) == pytest.approx((one.train_loss, one.train_accuracy), abs=0.01)
-    assert [own.info.status for own in runs_named(mlflow_client(tracked), "shared")] == ["FINISHED"]
+    assert [record.info.status for record in runs_named(mlflow_client(tracked), "shared")] == ["FINISHED"]
+
+
+@pytest.mark.long
+def test_the_processes_agree_on_which_fits_are_stored(tracked, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.delenv(fit_store.RETRAIN, raising=False)
+    for seeds in ([0], [0, 1]):
+        prepare({"d": DIGITS}, {"shared": RUN | {"devices": 2, "epochs": 1, "seeds": seeds}})
+        output = Project(tracked).run("steadfit", "train", "shared")
+    assert output.count("Fits from the store: 1 of 2.") == 1
+    assert read_manifest(paths.MODELS / "shared").seeds == [0, 1]
 
 
 @pytest.mark.slow

@@ -20,30 +20,47 @@ from projects import (
     prepare,
     runs_named,
     serving,
+    training_alone,
     wait_for,
 )
 
 from steadfit import paths
 from steadfit.errors import UserError
+from steadfit.models import fit_store
 from steadfit.models.trained.loader import read_manifest
 from steadfit.networks import checkpoint
 from steadfit.report.progress import Progress
 from steadfit.stages.evaluate.stage import evaluate
-from steadfit.stages.train import renaming, stage
 from steadfit.stages.train.stage import train
 from steadfit.tracking import live
 from steadfit.tracking.sync import log_results, sync
 
 # Augmentation, dropout, batch norm and a schedule: all that a checkpoint must carry.
-RUN = {"dataset": "d", "recipe": "cnn", "seeds": [0, 1], "epochs": 3, "augment": {"shift": 1}, "accelerator": "cpu"}
+RUN = {"dataset": "d", "recipe": "cnn", "seeds": [0, 1], "epochs": 2, "augment": {"shift": 1}, "accelerator": "cpu"}
 RUN |= {"model": {"channels": [4, 8], "hidden": [16]}}
 CONSTANT = {"dataset": "d", "recipe": "iris-8", "seeds": [0], "keep_epoch": "best", "accelerator": "cpu"}
 
 
-def trained(entry, dataset=DIGITS):
+@pytest.fixture(autouse=True)
+def _resuming(monkeypatch):
+    monkeypatch.delenv(fit_store.RETRAIN, raising=False)
+
+
+def recorded(entry, dataset=DIGITS):
     prepare({"d": dataset}, {"a": entry})
     train("a")
     return contents(paths.MODELS / "a")
+
+
+def trained(entry, dataset=DIGITS):
+    """As `recorded`, without MLflow."""
+    with training_alone():
+        return recorded(entry, dataset)
+
+
+def forget_fits():
+    shutil.rmtree(paths.FITS)
+    shutil.rmtree(paths.CHECKPOINTS)
 
 
 def stop_at(monkeypatch, seed, step, fold=0):
@@ -69,46 +86,50 @@ def assert_one_whole_record(client, steps):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"batch_size": 8, "optimizer": "muon", "epochs": 1}], ids=["epochs", "mid-epoch"]
+    ("changes", "step", "validations"),
+    [({"batch_size": 16, "optimizer": "muon", "epochs": 1}, 64, [73]), long({}, 19, [19, 38])],
+    ids=["mid-epoch", "epochs"],
 )
-def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, capsys, changes):
+def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, capsys, changes, step, validations):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        stop_at(patch, seed=1, step=64 if changes else 19)
-        trained(RUN | changes)
-    (stopped,) = runs_named(client := mlflow_client(tracked), "a")
+        stop_at(patch, seed=1, step=step)
+        recorded(RUN | changes)
+    client = mlflow_client(tracked)
+    (stopped,) = runs_named(client, "a")
     assert stopped.info.status == "KILLED"
     client.update_run(stopped.info.run_id, "RUNNING")  # as after `kill -9` on another node of a cluster
     client.set_tag(stopped.info.run_id, "steadfit.host", "another node")
     client.update_run(runs_named(client, "a seed 1")[0].info.run_id, name="renamed in the UI")
-    resumed = trained(RUN | changes)
+    resumed = recorded(RUN | changes)
     output = capsys.readouterr().out
-    assert "Seed 0 has finished already" in output
-    assert f"Seed 1 goes on from step {64 if changes else 19}" in output
-    assert_one_whole_record(mlflow_client(tracked), [146] if changes else [19, 38, 57])
-    assert sorted(path.name for path in (paths.CHECKPOINTS / "a").glob("seed-*")) == [
-        "seed-0-fold-0.pt",
-        "seed-1-fold-0.pt",
-    ]
+    assert "Fits from the store: 1 of 2." in output
+    assert f"Seed 1 goes on from step {step}" in output
+    assert_one_whole_record(mlflow_client(tracked), validations)
+    assert not list(paths.CHECKPOINTS.glob("a/seed-*"))
 
+    forget_fits()
     assert trained(RUN | changes) == resumed
-    assert "Seed 0 has" not in capsys.readouterr().out  # a rerun of a finished training really trains
 
 
 def test_a_training_that_stops_in_a_later_fold_ends_as_if_it_had_not(tracked, monkeypatch, capsys):
     entry, dataset = CONSTANT | {"epochs": 5}, IRIS | {"split": {"folds": 3}}
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         stop_at(patch, seed=0, step=6, fold=1)
-        trained(entry, dataset)
-    resumed, output = trained(entry, dataset), capsys.readouterr().out
-    assert "Seed 0, fold 0 has finished already" in output and "Seed 0, fold 1 goes on from step 6" in output
+        recorded(entry, dataset)
+    resumed = recorded(entry, dataset)
+    output = capsys.readouterr().out
+    assert "Fits from the store: 1 of 3." in output and "Seed 0, fold 1 goes on from step 6" in output
     assert_one_whole_record(mlflow_client(tracked), [3, 6, 9, 12, 15])
+    forget_fits()
     assert trained(entry, dataset) == resumed
 
 
-@pytest.mark.parametrize("keep", ["best", "last"])
-def test_a_stop_keeps_the_patience_and_the_best_weights_of_every_fold(tracked, monkeypatch, capsys, keep):
+@pytest.mark.parametrize("keep", ["best", long("last")])
+def test_a_stop_keeps_the_patience_and_the_best_weights_of_every_fold(workspace, monkeypatch, capsys, keep):
     entry = CONSTANT | {"epochs": 60, "keep_epoch": keep, "optimizer": {"lr": 0.03}, "early_stopping": {"patience": 3}}
-    whole = trained(entry, dataset := IRIS | {"split": {"folds": 3}})
+    dataset = IRIS | {"split": {"folds": 3}}
+    whole = trained(entry, dataset)
+    forget_fits()
     fits = read_manifest(paths.MODELS / "a").fits
     assert len({fit.history[-1].step for fit in fits}) > 1 and fits[0].stopped_by == fits[2].stopped_by == "patience"
     step = fits[2].history[-2].step  # two validations past its best
@@ -117,11 +138,11 @@ def test_a_stop_keeps_the_patience_and_the_best_weights_of_every_fold(tracked, m
         trained(entry, dataset)
     assert trained(entry, dataset) == whole
     output = capsys.readouterr().out
-    assert "Seed 0, fold 0 has finished already" in output and f"Seed 0, fold 2 goes on from step {step} " in output
+    assert "Fits from the store: 2 of 3." in output and f"Seed 0, fold 2 goes on from step {step} " in output
 
 
-@pytest.mark.parametrize("change", ["setting", "data", "models/dense.py", "schema/network.py"])
-def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
+@pytest.mark.parametrize("change", ["setting", long("data"), "code"])
+def test_a_stale_point_is_never_resumed(workspace, monkeypatch, capsys, change):
     entry, dataset = CONSTANT | {"epochs": 6}, IRIS
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         stop_at(patch, seed=0, step=8)
@@ -132,9 +153,7 @@ def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
         dataset = IRIS | {"split": {"test": 0.2, "seed": 1}}
         shutil.rmtree(paths.PROCESSED)
     else:
-        shutil.copytree(renaming.PACKAGE, tracked / "edited")
-        (tracked / "edited" / change).write_text("# edited")
-        monkeypatch.setattr(renaming, "PACKAGE", tracked / "edited")
+        monkeypatch.setattr(fit_store, "SOURCE_HASH", "edited")
     trained(entry, dataset)
     assert "Seed 0 starts over" in capsys.readouterr().out
 
@@ -142,28 +161,21 @@ def test_a_stale_point_is_never_resumed(tracked, monkeypatch, capsys, change):
 @pytest.mark.parametrize(
     ("first", "second", "said"),
     [
-        ({"epochs": 20}, {"epochs": 40}, "goes on from step 80 of 160"),
+        ({"epochs": 4}, {"epochs": 8}, "goes on from step 16 of 32"),
         long({"epochs": 20}, {"epochs": 10}, "starts over"),
         ({"steps": 10}, {"steps": 20}, "starts over"),  # it validated at step 10, which the longer one would not
-        long({"epochs": 5, "schedule": "cosine"}, {"epochs": 9, "schedule": "cosine"}, "starts over"),
+        long({"epochs": 5}, {"epochs": 9, "schedule": "cosine"}, "starts over"),
     ],
 )
-def test_training_longer_gives_the_model_of_a_fresh_run(tracked, capsys, first, second, said):
+def test_training_longer_gives_the_model_of_a_fresh_run(workspace, capsys, first, second, said):
     trained(CONSTANT | first, IRIS)
     longer = trained(CONSTANT | second, IRIS)
     assert f"Seed 0 {said}" in capsys.readouterr().out
-    shutil.rmtree(paths.CHECKPOINTS)
+    forget_fits()
     assert trained(CONSTANT | second, IRIS) == longer
 
 
-def test_adding_a_seed_trains_only_the_new_one(tracked, capsys):
-    trained(CONSTANT | {"epochs": 2}, IRIS)
-    assert b"seed-1/fold-0/" in trained(CONSTANT | {"epochs": 2, "seeds": [0, 1]}, IRIS)["weights.safetensors"]
-    assert "Seed 0 has finished already" in capsys.readouterr().out
-
-
-def test_a_finished_run_keeps_large_checkpoints_only_if_it_can_train_longer(tracked, monkeypatch):
-    monkeypatch.setattr(stage, "SMALL_CHECKPOINTS", 100)
+def test_a_finished_run_keeps_its_checkpoints_only_if_it_can_train_longer(workspace):
     trained(CONSTANT | {"epochs": 1, "seeds": [0, 1]}, IRIS)
     (paths.CHECKPOINTS / "a/seed-mine.pt").touch()
     trained(CONSTANT | {"epochs": 2, "seeds": [1]}, IRIS)
@@ -173,7 +185,7 @@ def test_a_finished_run_keeps_large_checkpoints_only_if_it_can_train_longer(trac
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-def test_a_full_disk_leaves_the_last_point_whole(tracked, capsys, monkeypatch):
+def test_a_full_disk_leaves_the_last_point_whole(workspace, capsys, monkeypatch):
     trained(CONSTANT | {"epochs": 2}, IRIS)
     real = Path.open
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"space|full"):
@@ -212,6 +224,7 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
 
     resumed = contents(tmp_path / "models")
     monkeypatch.chdir(tmp_path)
+    forget_fits()
     train("a")
     assert contents(tmp_path / "models") == resumed
 
@@ -220,7 +233,7 @@ def test_signals_fail_the_stage_and_plain_dvc_repro_finishes_it(tmp_path, empty_
 def test_an_unreachable_server_is_an_error_before_training(workspace, monkeypatch, scheme):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"{scheme}me:{'secret' * 60}@127.0.0.1:{free_port()}")
     with pytest.raises(UserError, match="Nothing was trained") as error:
-        trained(CONSTANT, IRIS)
+        recorded(CONSTANT, IRIS)
     assert "secret" not in str(error.value)
     assert not paths.CHECKPOINTS.exists()
 
@@ -246,10 +259,11 @@ def test_a_server_that_goes_away_costs_no_model_and_sync_completes_its_record(
         monkeypatch.setattr(
             Progress, "show", lambda self, *event: (event[1] == 12 and kill_tree(server), show(self, *event))
         )
-        assert "model.json" in trained(CONSTANT | {"epochs": 5}, IRIS)
+        assert "model.json" in recorded(CONSTANT | {"epochs": 5}, IRIS)
     evaluate("a")
     log_results()
-    assert "`steadfit sync` completes the record" in (output := "".join(capsys.readouterr()))
+    output = "".join(capsys.readouterr())
+    assert "`steadfit sync` completes the record" in output
 
     with serving(start(), f"http://127.0.0.1:{port}/health"):
         sync()
@@ -273,13 +287,14 @@ def test_two_trainings_create_and_write_the_store_at_once(workspace):
 
 
 def test_a_moved_project_trains_and_keeps_its_artifacts(tracked, tmp_path_factory, monkeypatch):
-    trained(CONSTANT | {"epochs": 1}, IRIS)
-    (first,) = runs_named(client := mlflow_client(tracked), "a")
+    recorded(CONSTANT | {"epochs": 1}, IRIS)
+    client = mlflow_client(tracked)
+    (first,) = runs_named(client, "a")
     client.create_registered_model("m")
     client.create_model_version("m", f"runs:/{first.info.run_id}/model", first.info.run_id)
     moved = tracked.rename(tmp_path_factory.mktemp("elsewhere") / "new place")
     monkeypatch.chdir(moved)
-    trained(CONSTANT | {"epochs": 2}, IRIS)
+    recorded(CONSTANT | {"epochs": 2}, IRIS)
     client = mlflow_client(moved)
     assert [bool(client.list_artifacts(run.info.run_id, "model")) for run in runs_named(client, "a")] == [True, True]
     assert not tracked.exists()
@@ -287,8 +302,8 @@ def test_a_moved_project_trains_and_keeps_its_artifacts(tracked, tmp_path_factor
 
 
 def test_an_old_report_is_not_attached_to_a_new_model(tracked):
-    trained(CONSTANT | {"epochs": 1}, IRIS)
+    recorded(CONSTANT | {"epochs": 1}, IRIS)
     evaluate("a")
-    trained(CONSTANT | {"epochs": 2}, IRIS)
+    recorded(CONSTANT | {"epochs": 2}, IRIS)
     sync()
     assert ["test_accuracy" in run.data.metrics for run in runs_named(mlflow_client(tracked), "a")] == [False, False]

@@ -1,7 +1,7 @@
 """The real pipeline, through DVC. The tests share one project, and each leaves it up to date.
 
-A stage takes seconds to start. So the first `dvc repro` gives each stage its process, and most later ones run in the
-test's. `dvc status` tells which stages would rerun, where a test is not about what DVC does to the files.
+A stage takes seconds to start. So most stages run in the test's process, and `make long` starts each as a user's
+DVC does. `dvc status` tells which stages would rerun, where a test is not about what DVC does to files.
 """
 
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from image_samples import photo
-from projects import DIGITS, ONE_SPLIT, ROOT, Project, contents, prepare, runs_named, write_params
+from projects import DIGITS, ONE_SPLIT, ROOT, Project, contents, long, prepare, runs_named, write_params
 
 from steadfit.stages.configure.stage import configure
 from steadfit.stages.evaluate.stage import evaluate
@@ -30,9 +30,10 @@ RUNS = {name: entry | {"accelerator": "cpu"} for name, entry in RUNS.items()}
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def project(tmp_path_factory, empty_store):
     project = Project.create(tmp_path_factory.mktemp("a project"), DATASETS, RUNS)
-    project.first_stages, _ = project.repro()
+    shutil.copy(empty_store, project.folder)
+    project.first_stages, _ = project.repro_here()
     project.first_output = project.output
     project.commit()
     return project
@@ -104,7 +105,7 @@ def test_an_edit_reruns_only_its_run_and_undoing_it_restores_from_the_cache(proj
         project.run_here("dvc", "get", ".", "models/wide", "--rev", "HEAD", "--out", str(tmp_path / "earlier"))
         assert (
             contents(tmp_path / "earlier").items()
-            < {name.removeprefix("wide/"): own for name, own in before.items()}.items()
+            < {name.removeprefix("wide/"): content for name, content in before.items()}.items()
         )
         write_params(project.folder, DATASETS, RUNS)
         assert project.repro_here() == (["compare", "configure"], ["evaluate@wide", "train@wide"])
@@ -114,8 +115,8 @@ def test_an_edit_reruns_only_its_run_and_undoing_it_restores_from_the_cache(proj
 @pytest.mark.parametrize(
     ("datasets", "runs", "stages"),
     [
-        (DATASETS, {"conv": RUNS["conv"]}, []),
-        (DATASETS, RUNS | {"conv": RUNS["conv"] | {"steps": 41}}, ["train@conv"]),
+        long(DATASETS, {"conv": RUNS["conv"]}, []),
+        long(DATASETS, RUNS | {"conv": RUNS["conv"] | {"steps": 41}}, ["train@conv"]),
         (DATASETS, RUNS | {"conv": RUNS["conv"] | {"baseline": "wide"}}, []),
         (DATASETS, RUNS | {"new": RUNS["wide"]}, ["evaluate@new", "train@new"]),
         ({"digits": DIGITS | {"split": {"test": 0.3}}}, RUNS, ["preprocess@digits"]),
@@ -132,8 +133,8 @@ def test_a_setting_reaches_only_the_stages_that_use_it(project, datasets, runs, 
     ("packages", "stages"),
     [
         (["commands", "tracking"], []),
-        (["stages/compare"], ["compare"]),
-        (["stages/evaluate"], ["evaluate@conv", "evaluate@wide"]),
+        long(["stages/compare"], ["compare"]),
+        long(["stages/evaluate"], ["evaluate@conv", "evaluate@wide"]),
         (["report"], ["compare", "evaluate@conv", "evaluate@wide", "preprocess@digits"]),
         (["stages/train"], ["train@conv", "train@wide"]),
     ],
@@ -163,8 +164,9 @@ def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp
     for name in ("models/wide/notes.txt", "build/resume/wide/mine.pt", "data/raw/digits/mine.csv"):
         Path(name).write_text("mine")
     append(Path("reports/runs/wide/predictions.csv"), "my remark")
-    before = contents(Path())
+    before = {name for name in contents(Path()) if not name.startswith("build/fits/")}
     clean()
+    assert re.findall(r"B  (\S+)", capsys.readouterr().out) == ["build/fits/"]
     write_params(Path(), DATASETS, {"conv": RUNS["conv"]})
     clean(dry_run=True)
     assert set(contents(Path())) == set(before)
@@ -184,7 +186,8 @@ def test_clean_deletes_what_was_removed_and_none_of_the_users_files(project, tmp
 
     write_params(Path(), {"other": DIGITS}, {"new": RUNS["conv"] | {"dataset": "other"}})
     page = Path("reports/datasets/digits/index.html")
-    page.write_bytes((written := page.read_bytes()).replace(b"<main>", b"<main>My remark"))
+    written = page.read_bytes()
+    page.write_bytes(written.replace(b"<main>", b"<main>My remark"))
     clean()
     assert b"My remark" in page.read_bytes()
     page.write_bytes(written)
@@ -216,7 +219,7 @@ def test_dvc_neither_deletes_nor_caches_the_users_files(project, monkeypatch, tm
     copy = Project(shutil.copytree(project.folder, tmp_path / "copy", ignore=shutil.ignore_patterns("cache")))
     (copy.folder / "reports/datasets/digits/index.html").unlink()
     copy.run_here("dvc", "checkout", "--force", fails=True)  # as a pull does when the remote lacks a file
-    kept = [(own.folder / path.relative_to(project.folder)).exists() for own in (project, copy) for path in notes]
+    kept = [(each.folder / path.relative_to(project.folder)).exists() for each in (project, copy) for path in notes]
     for path in notes:
         path.unlink(missing_ok=True)
     project.run("git", "checkout", "-q", ".")
@@ -232,10 +235,10 @@ def test_dvc_shows_metrics_and_plots(project):
     (chart,) = map(json.loads, re.findall(r"var spec = (.*);", page))
     assert chart["spec"]["encoding"]["color"]["field"] == "run"
     for run in RUNS:
-        own = pd.read_csv(project.folder / "reports/runs" / run / "curves.csv", dtype=str)
+        curves = pd.read_csv(project.folder / "reports/runs" / run / "curves.csv", dtype=str)
         drawn = pd.DataFrame(point for point in chart["data"]["values"] if point["run"] == run)
         columns = ["epoch", "val_score", "val_loss", "train_loss"]
-        assert drawn[columns].to_dict("list") == own[columns].to_dict("list")
+        assert drawn[columns].to_dict("list") == curves[columns].to_dict("list")
 
 
 def test_a_clone_pulls_the_same_reports_and_sync_rebuilds_mlflow(project, tmp_path, empty_store):
@@ -255,12 +258,21 @@ def test_a_clone_pulls_the_same_reports_and_sync_rebuilds_mlflow(project, tmp_pa
     assert rebuilt.data.metrics == runs_named(project.mlflow(), "conv")[0].data.metrics
 
 
-def test_two_clean_runs_give_the_same_bytes(project, tracked):
+def test_two_clean_runs_give_the_same_bytes(project, untracked):
     prepare(DATASETS, RUNS)
     train("conv")
     evaluate("conv")
     for folder in ("data/processed", "models/conv", "reports/runs/conv"):
-        assert contents(tracked / folder) == contents(project.folder / folder)
+        assert contents(untracked / folder) == contents(project.folder / folder)
+
+
+@pytest.mark.long
+def test_stages_in_separate_processes_give_the_same_bytes(project, tmp_path):
+    other = Project.create(tmp_path, DATASETS, RUNS)
+    assert other.repro()[0] == project.first_stages
+    assert other.stale() == []
+    for folder in ("data/processed", "models", "reports/runs"):
+        assert contents(tmp_path / folder) == contents(project.folder / folder)
 
 
 @pytest.mark.long
@@ -315,7 +327,8 @@ def test_adding_a_photo_reruns_only_its_own_dataset(project, tmp_path, monkeypat
     photo(99).save(photos / "a/new.png")
     source = contents(photos)
     for place, stage in enumerate(stages):
-        assert stage in (stale := copy.stale()) and set(stale) <= set(stages[place:])
+        stale = copy.stale()
+        assert stage in stale and set(stale) <= set(stages[place:])
         run(stage)
     assert copy.stale() == []
     assert contents(photos) == source

@@ -15,8 +15,10 @@ from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.models.trained.predictor import Predictor
 from steadfit.stages.configure.stage import resolve
+from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.guard import running
 from steadfit.stages.train import fitting
+from steadfit.stages.train.stage import train
 
 RUN = {"dataset": "d", "recipe": "dense", "seeds": [0], "epochs": 1, "accelerator": "cpu"}
 TABLE = {"source": "table.csv", "target": "y"} | ONE_SPLIT
@@ -45,10 +47,8 @@ def steadfit(monkeypatch, capsys):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, empty_store):
-    from steadfit.stages.evaluate.stage import evaluate
-    from steadfit.stages.train.stage import train
-
-    with chdir(folder := tmp_path_factory.mktemp("finished")):
+    folder = tmp_path_factory.mktemp("finished")
+    with chdir(folder):
         shutil.copytree(ROOT / "conf", "conf")
         shutil.copy(empty_store, ".")
         write_table("table.csv")
@@ -106,13 +106,15 @@ def test_a_failed_run_is_named_with_its_cause_and_hides_no_other(project, steadf
 
 @pytest.mark.parametrize("damage", [lambda text: text[:200], lambda text: "[]", lambda text: text.replace("fits", "x")])
 def test_a_damaged_description_is_named(project, steadfit, damage):
-    (path := Path("models/a/model.json")).write_text(damage(path.read_text()))
+    path = Path("models/a/model.json")
+    path.write_text(damage(path.read_text()))
     assert f"error: {path} is damaged" in steadfit("predict", "a", "table.csv")
 
 
 @pytest.mark.parametrize("target", ["os.mkdir", "os:mkdir", "unittest.__main__.main", "this.x", "torch.nn.Linear"])
 def test_a_saved_model_calls_nothing_but_a_network(project, target):
-    manifest = json.loads((path := Path("models/a/model.json")).read_bytes())
+    path = Path("models/a/model.json")
+    manifest = json.loads(path.read_bytes())
     manifest["model"] |= {"target": target, "arguments": {"_args_": ["called"]}}
     path.write_text(json.dumps(manifest))
     with pytest.raises(UserError, match=r"not a subclass|would run its code|cannot be built"):

@@ -22,6 +22,7 @@ from sklearn.metrics import balanced_accuracy_score, log_loss
 from steadfit import machine, paths
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.models import fit_store
 from steadfit.models.trained.loader import open_weights, read_manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.networks import hardware
@@ -91,7 +92,7 @@ def test_the_tuned_loop_gives_a_plain_loops_weights(workspace, name, plain_optim
     classifier.channels_last = False
     optimizer = plain_optimizer(classifier.parameters())
     rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 0.5) / 4.8, (23.5 - step) / 19.2))
-    x, y = (torch.tensor(own[folds[0].train_rows]) for own in (folds[0].x, folds[0].y))
+    x, y = (torch.tensor(array[folds[0].train_rows]) for array in (folds[0].x, folds[0].y))
     for epoch in range(2):
         total = correct = 0
         for rows in torch.tensor(np.random.default_rng([0, epoch]).permutation(len(x))).split(100):
@@ -115,7 +116,7 @@ def test_how_often_it_is_validated_does_not_change_the_model(workspace):
     torch.testing.assert_close(often.weights, fitted(*prepared(**entry)).weights, atol=0, rtol=0)
 
 
-def test_the_saved_model_is_that_of_the_best_validation(tracked):
+def test_the_saved_model_is_that_of_the_best_validation(untracked):
     configured(epochs=10, schedule={"warmup": 0.95}, optimizer={"lr": 0.1})  # a rate that grows until it does harm
     train("a")
     manifest = read_manifest(paths.MODELS / "a")
@@ -185,9 +186,10 @@ def test_auto_precision_needs_the_instructions_and_enough_work(
 
 
 @pytest.mark.parametrize(
-    ("dataset", "entry"), [(DIGITS, SMALL_CNN), (IRIS | {"split": {"folds": 3}}, {"model": {"hidden": [8]}})]
+    ("dataset", "entry"), [long(DIGITS, SMALL_CNN), (IRIS | {"split": {"folds": 3}}, {"model": {"hidden": [8]}})]
 )
-def test_a_seeds_model_is_the_same_whichever_seeds_train_beside_it(tracked, monkeypatch, dataset, entry):
+def test_a_seeds_model_is_the_same_whichever_seeds_train_beside_it(untracked, monkeypatch, dataset, entry):
+    monkeypatch.setenv(fit_store.RETRAIN, "1")
     configured(dataset, **entry, epochs=1, seeds=[1])
     train("a")
     alone = saved(1)
@@ -245,7 +247,7 @@ def test_a_model_from_the_gpu_scores_alike_on_the_cpu(tracked):
 
 
 @pytest.mark.parametrize("weights", ["auto", "none"])
-def test_always_saying_no_cannot_win_on_imbalanced_data_and_probabilities_stay_frequencies(tracked, weights):
+def test_always_saying_no_cannot_win_on_imbalanced_data_and_probabilities_stay_frequencies(untracked, weights):
     random = np.random.default_rng(0)
     rare = np.arange(1500) % 15 == 0
     pd.DataFrame({"x": random.normal(rare * 1.2), "y": np.where(rare, "yes", "no")}).to_csv("rare.csv", index=False)
@@ -260,9 +262,16 @@ def test_always_saying_no_cannot_win_on_imbalanced_data_and_probabilities_stay_f
     assert balanced_accuracy_score(new, decided) > 0.65 > 0.55 > balanced_accuracy_score(new, likeliest)
 
 
-@pytest.mark.parametrize(("file", "target"), [long("penguins.csv", "species"), ("penguins_raw.csv", "Species")])
-def test_the_penguins_need_only_a_source_and_a_target(tracked, test_data, file, target):
-    configured({"source": str(test_data / "tables" / file), "target": target})
+@pytest.mark.parametrize(
+    ("file", "target", "budget"),
+    [
+        ("penguins_raw.csv", "Species", {"steps": 30, "validate_every": 15}),
+        long("penguins_raw.csv", "Species", {}),
+        long("penguins.csv", "species", {}),
+    ],
+)
+def test_the_penguins_need_only_a_source_and_a_target(untracked, test_data, file, target, budget):
+    configured({"source": str(test_data / "tables" / file), "target": target}, **budget)
     train("a")
     evaluate("a")
     assert json.loads(Path("reports/runs/a/metrics.json").read_text())["test"]["accuracy"] >= 0.95

@@ -2,19 +2,22 @@ import json
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from handmade import spoil_test_rows
-from projects import IRIS, Project, mlflow_client, prepare, runs_named, write_params
+from projects import IRIS, Project, mlflow_client, prepare, runs_named, training_alone, write_params
 from ruamel.yaml import YAML
 
 from steadfit import paths
 from steadfit.commands.tune import search as searching
+from steadfit.commands.tune import study
 from steadfit.commands.tune.study import tune
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.models import fit_store
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.stages.configure.runs import resolve_again
@@ -24,6 +27,13 @@ from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
 
 RUN = {"dataset": "d", "recipe": "iris-8", "seeds": [0], "epochs": 10}
+
+
+@pytest.fixture
+def unrecorded(untracked, monkeypatch):
+    """A workspace in which MLflow gets no trials, since recording one takes longer than to train it."""
+    monkeypatch.setattr(study, "StudyRecord", mock.MagicMock(**{"return_value.__exit__.return_value": False}))
+    monkeypatch.setenv(fit_store.RETRAIN, "1")  # one test changes the labels behind the data's hash
 
 
 def trial_numbers(output):
@@ -57,7 +67,8 @@ def test_a_study_prunes_resumes_and_prints_an_entry_that_reproduces_its_best(tra
     prepare({"d": IRIS}, {"a": RUN} | YAML(typ="safe").load(output.split("`dvc repro`:")[1]))
     scores = {}
     for run in ("a", "a-tuned"):
-        train(run)
+        with training_alone():
+            train(run)
         scores[run] = read_manifest(paths.MODELS / run).fits[0].kept.val_score
     assert scores["a-tuned"] == parent.data.metrics["kept_val_score"] > scores["a"]
     assert f"untuned {scores['a']:.2%}, best {scores['a-tuned']:.2%}" in output
@@ -77,10 +88,12 @@ def noise(rows=150):
 FOREST = {"dataset": "d", "recipe": "forest", "seeds": [0], "model": {"trees": 2}}
 
 
-def test_on_noise_a_run_that_is_tuned_in_folds_scores_chance(tracked, capsys):
-    prepare(datasets := noise(), {"a": FOREST})
+def test_on_noise_a_run_that_is_tuned_in_folds_scores_chance(unrecorded, capsys):
+    datasets = noise()
+    prepare(datasets, {"a": FOREST})
     tune("a", 10)
-    prepare(datasets, {"a": FOREST} | (entry := tuned_entry(capsys)))
+    entry = tuned_entry(capsys)
+    prepare(datasets, {"a": FOREST} | entry)
     assert len({*map(str, entry["a-tuned"]["by_fold"])}) == 3
     train("a-tuned")
     evaluate("a-tuned")
@@ -88,20 +101,22 @@ def test_on_noise_a_run_that_is_tuned_in_folds_scores_chance(tracked, capsys):
     assert scores["val"]["accuracy"] > 0.6 and scores["test"]["accuracy"] == pytest.approx(0.5, abs=0.08)
 
 
-def test_a_folds_test_labels_change_nothing_in_its_search(tracked, capsys):
+def test_a_folds_test_labels_change_nothing_in_its_search(unrecorded, capsys):
     prepare(noise(), {"a": FOREST})
     store, lines = Store(paths.PROCESSED / "d"), []
     for _ in range(2):
         tune("a", 3)
-        lines.append([re.findall(f"of fold {fold}: .*", out) for out in [capsys.readouterr().out] for fold in (0, 2)])
+        output = capsys.readouterr().out
+        lines.append([re.findall(f"of fold {fold}: .*", output) for fold in (0, 2)])
         shutil.rmtree(paths.STUDIES)
         np.save(store.folder / "y.npy", np.where(store.folds[0] == 2, 1 - store.y, store.y))
     assert lines[0][0] == lines[1][0] and lines[0][1] != lines[1][1]
 
 
-def test_folds_may_have_networks_of_different_shapes(tracked):
+def test_folds_may_have_networks_of_different_shapes(untracked):
     by_fold = [{"model.hidden": [5, 6]}, {}, {"model": {"hidden": [7, 3]}, "optimizer.lr": 0.01}]
-    prepare(datasets := {"d": IRIS | {"split": {"folds": 3}}}, {"a": RUN | {"by_fold": by_fold}})
+    datasets = {"d": IRIS | {"split": {"folds": 3}}}
+    prepare(datasets, {"a": RUN | {"by_fold": by_fold}})
     train("a")
     sizes = [fold.model.first_layer().shape[0] for fold in Predictor(paths.MODELS / "a").folds]
     assert sizes == [5, 4, 7]
@@ -113,8 +128,10 @@ def test_folds_may_have_networks_of_different_shapes(tracked):
 
 
 def test_a_blends_search_covers_its_trees(workspace):
-    write_params(Path(), {"d": IRIS}, {"a": (entry := {"dataset": "d", "recipe": "blend"})})
-    search = resolve_search(entry, settings := resolve()[paths.run_config("a")])
+    entry = {"dataset": "d", "recipe": "blend"}
+    write_params(Path(), {"d": IRIS}, {"a": entry})
+    settings = resolve()[paths.run_config("a")]
+    search = resolve_search(entry, settings)
     assert {"optimizer.lr", "blend.forest.min_leaf", "blend.boosting.leaves"} <= {*search}
     tried = resolve_again(apply(entry, settings, {key: space.low for key, space in search.items()}), settings)
     assert tried.blend["boosting"].arguments["leaves"] == 3
@@ -148,7 +165,7 @@ def test_a_bad_search_is_named(workspace, search, message):
         resolve()
 
 
-def test_each_value_of_a_list_is_tried_once(tracked, capsys):
+def test_each_value_of_a_list_is_tried_once(unrecorded, capsys):
     prepare({"d": IRIS}, {"a": FOREST | {"search": {"model.min_leaf": [1, 2, 4, 8]}}})
     tune("a", 2)
     tune("a", 6)

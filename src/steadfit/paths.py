@@ -26,6 +26,7 @@ SETTINGS_HASH = CONFIG / "settings-hash"
 ENCODER_LINKS = Path("build/encoders")
 TIMES = Path("build/times")
 CHECKPOINTS = Path("build/resume")
+FITS = Path("build/fits")
 FEATURES = Path("build/features")
 STUDIES = Path("build/tune")
 RAW = Path("data/raw")
@@ -49,7 +50,7 @@ IMPORTANCE = "importance.csv"
 SUSPECTS = "suspects.csv"
 CURVES = "curves.csv"
 
-CHAMPION_OF = r"([\w-]+)@champion"  # in place of a model's folder
+CHAMPION_OF = r"([\w-]+)@champion"  # how a user names a dataset's champion where a model is expected
 PARTIAL = r"\..+\.(?P<process>\d+)-[0-9a-f]{8}\.partial"  # a temporary file of `replacing`
 CACHED = r"[0-9a-f]{2}/[0-9a-f]{30}"  # how the path of a file in DVC's cache ends, wherever that cache is
 
@@ -81,6 +82,10 @@ def last_test_set(dataset: str) -> Path:
     return Path("build/test-sets", dataset)
 
 
+def checkpoint(run: str, seed: int, fold: int) -> Path:
+    return CHECKPOINTS / run / f"seed-{seed}-fold-{fold}.pt"
+
+
 def failure(stage: str, key: str | None) -> Path:
     return Path("build/failures", f"{stage}@{key}.txt")
 
@@ -100,7 +105,7 @@ def replacing(path: Path) -> Iterator[Path]:
     It never writes through a link. To keep a link that the user made, give `behind_link(path)`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".{path.name[:50]}."  # a long name leaves no room for more
+    prefix = f".{path.name[:50]}."  # cut short, since a file's name has a limit
     with suppress(OSError):
         for other in path.parent.iterdir():
             if other.name.startswith(prefix) and is_abandoned(other):
@@ -123,14 +128,16 @@ def _give_rights(path: Path, earlier: os.stat_result) -> None:
     for owner, group in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
         with suppress(OSError, AttributeError):  # only root may give a file away, and Windows has no such call
             os.chown(path, owner, group)
-    withheld = 0 if path.stat().st_gid == earlier.st_gid else stat.S_IRWXG  # another group gains nothing
+    # If the file could not keep its group, the new group must not get the old one's rights.
+    withheld = 0 if path.stat().st_gid == earlier.st_gid else stat.S_IRWXG
     with suppress(OSError):  # some file systems have no modes
         path.chmod(stat.S_IMODE(earlier.st_mode) & ~withheld)
 
 
 def is_abandoned(path: Path) -> bool:
     """Whether this is a temporary file of `replacing` whose process was killed."""
-    if not (match := re.fullmatch(PARTIAL, path.name)):
+    match = re.fullmatch(PARTIAL, path.name)
+    if not match:
         return False
     import psutil  # as above, the MLflow model does not require it
 
@@ -152,7 +159,7 @@ def keep_out_of_git(path: Path, project: Path) -> None:
     if root not in real.parents:
         return
     name = real.relative_to(root).as_posix()
-    # With -v, a line that starts with ! counts as a match too. A colleague does not have this user's own excludes.
+    # With -v, a line that starts with ! counts as a match too. Global excludes are off, since colleagues lack them.
     asked = ["git", "-c", "core.excludesFile=", "check-ignore", "--no-index", "-v", f"./{name}"]
     if subprocess.run(asked, cwd=root, capture_output=True, check=False).returncode != 1:  # 128 is for no repository
         return
@@ -160,6 +167,8 @@ def keep_out_of_git(path: Path, project: Path) -> None:
     file = behind_link(root / ".gitignore")
     text = file.read_bytes() if file.exists() else b""
     end = b"\r\n" if b"\r\n" in text else b"\n"
+    if text and not text.endswith(b"\n"):
+        text += end
     with replacing(file) as partial:
-        partial.write_bytes(text + end * (text[-1:] not in b"\n") + os.fsencode(f"/{line}") + end)
+        partial.write_bytes(text + os.fsencode(f"/{line}") + end)
     print(f"Added {name} to .gitignore", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Checkpoints. They are not outputs of the stage, since DVC deletes those before a rerun."""
+"""A stopped fit resumes from its checkpoint. That is no output of the stage, or DVC would delete it first."""
 
 import time
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class State:
     seconds: float = 0.0
     history: list[dict[str, float]] = field(default_factory=list)
     best: int = 0  # an index into `history`
-    best_weights: dict[str, Tensor] = field(default_factory=dict)  # none under `keep: last`
+    best_weights: dict[str, Tensor] = field(default_factory=dict)  # empty with `keep_epoch: last`
     stopped_by: str | None = None  # `patience` or `target`
     first_loss: Tensor | None = None
     totals: Tensor | None = None  # loss, right answers and examples, since the last validation
@@ -34,12 +34,13 @@ class Checkpoint:
     def __init__(
         self, monitor: Monitor, model: nn.Module, optimizer: torch.optim.Optimizer, group: ProcessGroup
     ) -> None:
-        self.path, self.key = None if group.rank else monitor.checkpoint, monitor.key
+        self.path = None if group.rank else monitor.checkpoint
+        self.key = monitor.key
         self.model, self.optimizer, self.group = model, optimizer, group
         self.due = time.monotonic() + MIN_SECONDS
 
     def restore(self, validations: list[int]) -> tuple[State, str | None]:
-        """The saved state, if a fit that validates at these steps would have reached it; and a line for the user."""
+        """Returns the state to start from, and a message for the user. `validations` are the steps to validate at."""
         saved = torch.load(self.path, "cpu", weights_only=True) if self.path and self.path.exists() else None
         saved, key = self.group.gather((saved, self.key))[0]
         if saved is None:
@@ -72,5 +73,6 @@ class Checkpoint:
 
 
 def _would_reach(validations: list[int], state: State) -> bool:
+    """Whether a fit from the start, validated at these steps, would pass through this very state."""
     validated = [point["step"] for point in state.history]
     return state.step <= validations[-1] and validated == [step for step in validations if step <= state.step]

@@ -1,4 +1,4 @@
-"""How a fit tells of its progress, and where it can resume from."""
+"""How a fit reports its progress, and where it can resume from."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +15,7 @@ class FitEvent(NamedTuple):
 class Monitor(NamedTuple):
     log: Callable[[FitEvent], None] = lambda event: None
     checkpoint: Path | None = None
-    key: str = ""  # a hash of the settings, data and code. A checkpoint with another is passed over.
+    key: str = ""  # a hash of the settings, data and code. A checkpoint that was saved with another key is ignored.
 
 
 class Diverged(Exception):

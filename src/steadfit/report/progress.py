@@ -12,7 +12,7 @@ SHOWN_LAYERS = 30
 ESTIMATE_AFTER_SECONDS = 3
 STOPS = {"budget": "", "patience": ", stopped for lack of progress", "target": ", stopped on reaching the target"}
 
-FitKey = tuple[int, int]  # a seed and a fold
+SeedAndFold = tuple[int, int]
 
 
 def layer_table(layers: list[Layer]) -> str:
@@ -24,19 +24,20 @@ def layer_table(layers: list[Layer]) -> str:
 
 
 class Progress:
-    def __init__(self, steps: dict[FitKey, int], workers: int, metric: Metric, final: Metric) -> None:
-        """`metric` is that of the learning curves, and `final` that of a finished fit."""
-        self.steps, self.metric, self.final = steps, metric, final
+    def __init__(self, steps: dict[SeedAndFold, int], rounds: int, metric: Metric, final: Metric) -> None:
+        """`rounds` fits train one after another. `metric` scores the learning curves, and `final` a finished fit."""
+        self.steps, self.rounds, self.metric, self.final = steps, rounds, metric, final
         self.folds = len({fold for _, fold in steps})
-        self.rounds = -(-len(steps) // workers)
-        self.done: dict[FitKey, int] = {}
+        self.done: dict[SeedAndFold, int] = {}
         self.finished: dict[int, list[tuple[Fit, float]]] = {}  # by seed
-        self.timed_from: dict[FitKey, tuple[int, float]] = {}
+        self.timed_from: dict[SeedAndFold, tuple[int, float]] = {}
         self.estimated = False
         shown = os.environ.get("STEADFIT_PROGRESS")  # a notebook is no terminal, but draws a bar all the same
         self.bar = tqdm(total=sum(steps.values()), unit="step", leave=False, disable=False if shown else None)
 
-    def show(self, key: FitKey, step: int, seconds: float, points: list[dict[str, float]], message: str | None) -> None:
+    def show(
+        self, key: SeedAndFold, step: int, seconds: float, points: list[dict[str, float]], message: str | None
+    ) -> None:
         seed, fold = key
         name = f"Seed {seed}" + (f", fold {fold}" if self.folds > 1 else "")
         if message:
@@ -53,19 +54,24 @@ class Progress:
         self._advance(key, step)
 
     def finish(self, fit: Fit, seconds: float) -> None:
+        """Prints a seed's score once all of its folds have finished."""
         key = fit.seed, fit.fold
         self._advance(key, self.steps[key])
-        (own := self.finished.setdefault(key[0], [])).append((fit, seconds))
-        if len(own) == self.folds:
-            kept = mean_point([fit.kept for fit, _ in own])
+        of_seed = self.finished.setdefault(fit.seed, [])
+        of_seed.append((fit, seconds))
+        if len(of_seed) < self.folds:
+            return
+        kept = mean_point([each.kept for each, _ in of_seed])
+        if not kept.step:
+            when = "from the probe, which fine-tuning did not beat, "
+        else:
             when = f"at epoch {kept.epoch:.4g}, " if self.steps[key] > 1 else ""
-            when = when if kept.step else "from the probe, which fine-tuning did not beat, "
-            note = STOPS[own[0][0].stopped_by] if self.folds == 1 else f" for {self.folds} folds"
-            self.bar.write(
-                f"Seed {key[0]}: validation {self.final.title} {self.final.show(kept.val_score)} "
-                f"{when}in {sum(seconds for _, seconds in own):.1f} s{note}"
-            )
+        note = STOPS[fit.stopped_by] if self.folds == 1 else f" for {self.folds} folds"
+        self.bar.write(
+            f"Seed {fit.seed}: validation {self.final.title} {self.final.show(kept.val_score)} "
+            f"{when}in {sum(taken for _, taken in of_seed):.1f} s{note}"
+        )
 
-    def _advance(self, key: FitKey, step: int) -> None:
+    def _advance(self, key: SeedAndFold, step: int) -> None:
         self.bar.update(step - self.done.get(key, 0))
         self.done[key] = step

@@ -1,6 +1,7 @@
 """Runs trials until each fold's study has enough, and prints the winners."""
 
 import json
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -27,11 +28,12 @@ from steadfit.stages.configure.search import apply, resolve_search
 from steadfit.stages.configure.stage import resolve
 from steadfit.tracking.study import StudyRecord
 
-OF_A_TEXTS_BLEND = ("blend.logistic.", "encoder")  # the only settings that matter where one text is the whole input
+TEXT_SETTINGS = ("blend.logistic.", "encoder")  # all that matters to a blend where one text is the whole input
 
 
 def tune(run: str, trials: int) -> None:
-    files, entries = resolve(), read_params()[1]
+    files = resolve()
+    _, entries = read_params()
     if run not in entries:
         raise UserError(f'{paths.PARAMS} has no run "{run}". {suggest(run, entries)}')
     entry, settings = entries[run], files[paths.run_config(run)]
@@ -42,16 +44,18 @@ def tune(run: str, trials: int) -> None:
     if settings.by_fold:
         raise UserError(f"{run} is tuned already. Tune the run that it came from, or remove its `by_fold`.")
     settings = settings.for_task(store.info.task)
-    if not (search := resolve_search(entry, settings)):
+    search = resolve_search(entry, settings)
+    if not search:
         raise UserError(f"{run} has nothing to vary. Give it a `search`.")
 
-    # What fails with the run's own settings is no fault of a trial's values, and must not use trials up.
+    # What fails with the run's settings as they are is no fault of a trial's values, and must not use trials up.
     with at(f"runs.{run}"):
         with at("search"):
             refuse_shared_keys(search if store.info.folds > 1 else [])
         estimator, folds = prepare_trial(settings, store)
     is_reduced = estimator.spec.target != settings.model.target
-    if is_reduced and (idle := [key for key in search if not key.startswith(OF_A_TEXTS_BLEND)]):
+    idle = [key for key in search if not key.startswith(TEXT_SETTINGS)]
+    if is_reduced and idle:
         raise UserError(
             f"The text is the only input, so {run} has no network or trees, and these would change nothing: "
             f"{', '.join(idle)}. Tune this run, which gives the same model:\n  {run}-linear: "
@@ -65,10 +69,11 @@ def tune(run: str, trials: int) -> None:
     with ExitStack() as stack:
         with _opening(run, key) as storage:
             studies = [_study(storage, f"{run} {fold}", prunes) for fold in range(len(folds))]
-            stack.enter_context(record := StudyRecord(run, settings.dataset, key))
+            record = StudyRecord(run, settings.dataset, key)
+            stack.enter_context(record)
         outcomes = [searching.in_fold(fold, study, trials, record) for fold, study in enumerate(studies)]
-        values = {"by_fold": [own.values for own in outcomes]} if outcomes[1:] else outcomes[0].values
-        record.add_best(values, fmean(own.score for own in outcomes))
+        values = {"by_fold": [each.values for each in outcomes]} if len(outcomes) > 1 else outcomes[0].values
+        record.add_best(values, fmean(each.score for each in outcomes))
     _print_outcome(searching, outcomes, values)
 
 
@@ -83,7 +88,7 @@ def _opening(run: str, key: str) -> Iterator[JournalStorage]:
 
 
 def _study(storage: JournalStorage, name: str, prunes: bool) -> optuna.Study:
-    """Pruning reads the learning curves, which say nothing of a goal, or of a blend's trees."""
+    """`prunes` is false for a goal or a blend, since the learning curves do not show how well those will score."""
     # Five trials run whole, to compare with. A later one may be stopped after a fifth of its steps.
     pruner = MedianPruner(n_startup_trials=5, n_warmup_steps=20) if prunes else NopPruner()
     return optuna.create_study(
@@ -93,16 +98,18 @@ def _study(storage: JournalStorage, name: str, prunes: bool) -> optuna.Study:
 
 def _print_outcome(searching: Searching, outcomes: list[Outcome], values: dict[str, Any]) -> None:
     run, metric = searching.run, searching.metric
-    untuned, best = (metric.show(fmean(scores)) for scores in zip(*(own[:2] for own in outcomes), strict=True))
-    untuned = "diverged" if "nan" in untuned else untuned
-    where = f", as the mean of {len(outcomes)} folds" * (len(outcomes) > 1)
+    untuned_score = fmean(each.untuned for each in outcomes)
+    untuned = "diverged" if math.isnan(untuned_score) else metric.show(untuned_score)
+    best = metric.show(fmean(each.score for each in outcomes))
+    where = f", as the mean of {len(outcomes)} folds" if len(outcomes) > 1 else ""
     print(f"\nValidation {metric.title}{where}: untuned {untuned}, best {best}.")
-    if not any(own.values for own in outcomes):
+    if not any(each.values for each in outcomes):
         return print(f"No trial beat {run} as it is. Keep it, or search further.")
-    tie = "The best has only a lower loss. " * (best == untuned)
+    tie = "The best has only a lower loss. " if best == untuned else ""
     print(f"{tie}Validation chose its settings, so it flatters them.")
     print(f"For a verdict, paste this under `runs` in {paths.PARAMS} and run `dvc repro`:\n")
     entry = apply(searching.entry, searching.settings, {"baseline": run} | values)
     yaml = YAML(typ="safe", pure=True)
-    yaml.sort_base_mapping_type_on_output, yaml.width = False, 10**6  # type: ignore[assignment]
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 10**6
     yaml.dump({f"{run}-tuned": entry}, sys.stdout, transform=lambda text: indent(text, "  "))

@@ -1,4 +1,4 @@
-"""One fit of any model: its estimator fits it, and validation calibrates it and sets its decision."""
+"""One fit of any model. Its estimator trains it, and the validation examples calibrate it and set its decision."""
 
 import time
 from dataclasses import replace
@@ -24,10 +24,13 @@ from steadfit.schema.run import RunSettings
 
 
 def prepare(settings: RunSettings, store: Store) -> tuple[Estimator, Folds]:
-    folds = Folds(with_share(store, settings.train_share), settings := settings.for_task(store.info.task))
+    """Returns the estimator that fits the run's model, and the data as each fold's models see it."""
+    settings = settings.for_task(store.info.task)
+    folds = Folds(with_share(store, settings.train_share), settings)
     if settings.train_share:
-        taken, available = (len(own.rows("train")) for own in (folds.store, store))
-        where = " of the first fold, and a like share of each other's" * (len(folds) > 1)
+        taken = len(folds.store.rows("train"))
+        available = len(store.rows("train"))
+        where = " of the first fold, and a like share of each other's" if len(folds) > 1 else ""
         folds.notes.append(
             f"With its train_share, this run takes {taken:,} of the {available:,} training examples{where}."
         )
@@ -38,50 +41,57 @@ def estimator_for(settings: RunSettings, folds: Folds) -> Estimator:
     if settings.by_fold and len(settings.by_fold) != len(folds):
         sizes = f"{len(settings.by_fold)} entries, and the dataset has {len(folds)} folds"
         raise SettingError(f"has {sizes}. Tune the run again.", "by_fold")
-    variants = [settings.model_validate(own) for own in settings.fold_settings] or [settings]
-    each = [new_estimator(own.sized_for(folds.store.info.input), folds) for own in variants]
-    estimator = ByFold(each) if each[1:] else each[0]
+    variants = [settings.model_validate(content) for content in settings.fold_settings] or [settings]
+    estimators = [new_estimator(variant.sized_for(folds.store.info.input), folds) for variant in variants]
+    estimator = ByFold(estimators) if len(estimators) > 1 else estimators[0]
     threadpool_limits(estimator.hardware.threads, "blas")
     return estimator
 
 
 def fit(estimator: Estimator, folds: Folds, seed: int, number: int, monitor: Monitor) -> tuple[Fit, Fitted]:
-    """Gives the fit's record, and the finished model."""
+    """Trains on the fold of that number. Returns the fit's record, and the finished model."""
     fold, task = folds[number], folds.task
-    own_seed = _seed_of(seed if estimator.is_random else 0, number)
-    fitted = estimator.fit(fold, own_seed, monitor)
-    finished = _finish(fitted, estimator, folds, fold, own_seed)
+    fold_seed = _fold_seed(seed if estimator.is_random else 0, number)
+    fitted = estimator.fit(fold, fold_seed, monitor)
+    finished = _finish(fitted, estimator, folds, fold, fold_seed)
     if fitted.start:
-        finished = _better_of(_finish(fitted.start, estimator, folds, fold, own_seed), finished, folds)
+        finished = _better_of(_finish(fitted.start, estimator, folds, fold, fold_seed), finished, folds)
     arrays, record = finished.arrays, finished.record
-    if folds.goal:  # last, so that a goal changes no output
-        y, outputs = fold.y[fold.val_rows], task.activate(finished.val_outputs)
+    if folds.goal:  # this comes last, so that a goal changes only the decision and never the model
+        y = fold.y[fold.val_rows]
+        outputs = task.activate(finished.val_outputs)
         decision, notes = task.meet_goal(folds.goal, outputs, y)
         score = folds.measure.score(task.predictions(y, outputs, decision))
-        arrays, record = arrays | {DECISION: decision}, record | notes | {"val_score": score}
+        arrays = arrays | {DECISION: decision}
+        record = record | notes | {"val_score": score}
     return Fit(seed=seed, fold=number, **record), Fitted(arrays, finished.parameters, fitted.seconds, np.empty(0))
 
 
-def refitted(estimator: Estimator, folds: Folds, own: Fit, fitted: Fitted) -> Fitted:
-    """A model that can do without validation examples learns from them too. Its calibration and decision stay."""
+def fit_and_refit(estimator: Estimator, folds: Folds, seed: int, number: int, monitor: Monitor) -> tuple[Fit, Fitted]:
+    """As `fit`. Then a model that needs no validation examples learns from those too, with the same calibration."""
+    record, fitted = fit(estimator, folds, seed, number, monitor)
     if not folds.refits:
-        return fitted
-    began, arrays = time.perf_counter(), fitted.arrays
-    changed = estimator.refit(folds[own.fold], _seed_of(own.seed, own.fold), arrays)
-    added = sum(array.size - arrays[name].size for name, array in changed.items() if name.endswith(LEARNT))
-    seconds = fitted.seconds + time.perf_counter() - began
-    return replace(
-        fitted, arrays=arrays | prefixed(REFIT, changed), parameters=fitted.parameters + added, seconds=seconds
+        return record, fitted
+    began = time.perf_counter()
+    changed = estimator.refit(folds[number], _fold_seed(seed, number), fitted.arrays)
+    added = sum(array.size - fitted.arrays[name].size for name, array in changed.items() if name.endswith(LEARNT))
+    return record, replace(
+        fitted,
+        arrays=fitted.arrays | prefixed(REFIT, changed),
+        parameters=fitted.parameters + added,
+        seconds=fitted.seconds + time.perf_counter() - began,
     )
 
 
-def _seed_of(seed: int, fold: int) -> int:
-    """A seed's folds are unrelated, so that each adds to what is known of the seeds' variance."""
+def _fold_seed(seed: int, fold: int) -> int:
+    """Each fold gets unrelated random numbers, so that each tells more about the variance between seeds."""
     return int(np.random.SeedSequence([seed, fold]).generate_state(1)[0]) if fold else seed
 
 
 def _finish(fitted: Fitted, estimator: Estimator, folds: Folds, fold: Fold, seed: int) -> Fitted:
-    task, y = folds.task, fold.y[fold.val_rows]
+    """Adds what the validation examples decide: the calibration, any intervals, the decision and the scores."""
+    task = folds.task
+    y = fold.y[fold.val_rows]
     fitted = calibrated(fitted, task, y)
     if folds.coverage:
         model = loaded(estimator, folds, fold, fitted.arrays)
@@ -96,7 +106,7 @@ def _finish(fitted: Fitted, estimator: Estimator, folds: Folds, fold: Fold, seed
     if fitted.sample_outputs is not None:  # it has no learning curve, so it gets one of a single point
         parts = {"train": (fold.y[fold.sample_rows], task.activate(fitted.sample_outputs)), "val": (y, outputs)}
         curve = {
-            f"{split}_{key}": value for split, own in parts.items() for key, value in task.curve_point(*own).items()
+            f"{split}_{key}": value for split, part in parts.items() for key, value in task.curve_point(*part).items()
         }
         point = Point(step=1, epoch=1, val_score=record["val_score"], **curve)
         record |= {"history": [point.model_dump()], "kept_step": 1, "stopped_by": "budget"}
@@ -105,7 +115,8 @@ def _finish(fitted: Fitted, estimator: Estimator, folds: Folds, fold: Fold, seed
 
 def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
     """Fine-tuning has to beat the model that it set out from, which is step 0 of the curve."""
-    before, after = (folds.metric.merit(own.record["val_score"], own.record["val_loss"]) for own in (start, tuned))
+    before = folds.metric.merit(start.record["val_score"], start.record["val_loss"])
+    after = folds.metric.merit(tuned.record["val_score"], tuned.record["val_loss"])
     kept = tuned if after > before else start
     curve = {
         "history": [start.record["history"][0] | {"step": 0, "epoch": 0}, *tuned.record["history"]],
@@ -116,24 +127,24 @@ def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
 
 
 def loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
-    """The model that was validated."""
+    """Returns the model of these arrays as it was validated, without its refit."""
     estimator = estimator.of(fold.number)
     context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
     return load_model(estimator.spec, without((DECISION, REFIT), arrays), context)
 
 
 def as_one_model(estimator: Estimator, folds: Folds, by_fold: list[Arrays]) -> list[Arrays]:
-    """A seed's folds, with what only all of them together can tell."""
+    """Returns the arrays of a seed's folds. A number's intervals get the width and bounds of their joint answer."""
     if not folds.coverage or len(folds) == 1:
         return by_fold
-    models = [loaded(estimator, folds, folds[number], own) for number, own in enumerate(by_fold)]
-    bounds = np.array([own[INTERVALS + "bounds"] for own in by_fold])
+    models = [loaded(estimator, folds, folds[number], arrays) for number, arrays in enumerate(by_fold)]
+    bounds = np.array([arrays[INTERVALS + "bounds"] for arrays in by_fold])
     decision = np.array([narrowing(models, folds), bounds.min(), bounds.max()])
-    return [own | {DECISION: decision} for own in by_fold]
+    return [arrays | {DECISION: decision} for arrays in by_fold]
 
 
 def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays) -> Arrays:
-    """What belongs to the whole run. `shipped` is the first fold of the best seed."""
+    """Returns the arrays that belong to the whole run. `shipped` is the first fold of the best seed."""
     store, fold = folds.store, folds[0]
     model = loaded(estimator, folds, fold, shipped)
     familiar = folds.kind.fit_familiar(
@@ -151,13 +162,16 @@ def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays) -> Arrays
 
 
 class ByFold(Estimator):
+    """For a run with `by_fold`, where each fold has different settings and so a different estimator."""
+
     def __init__(self, each: list[Estimator]) -> None:
-        self.each, first = each, each[0]
+        self.each = each
+        first = each[0]
         self.spec, self.layers, self.extractor = first.spec, first.layers, first.extractor
-        self.class_weighted = any(own.class_weighted for own in each)
+        self.class_weighted = any(estimator.class_weighted for estimator in each)
         self.is_random = first.is_random
-        # Each sets the process's threads as it is made, so the last one's hold.
-        self.hardware = each[-1].hardware._replace(workers=min(own.hardware.workers for own in each))
+        # Each estimator sets the process's number of threads when it is made, so the last one's number holds.
+        self.hardware = each[-1].hardware._replace(workers=min(estimator.hardware.workers for estimator in each))
 
     def of(self, fold: int) -> Estimator:
         return self.each[fold]

@@ -21,26 +21,31 @@ from steadfit.stages.train.fitting import loaded
 
 SHARES = (1 / 8, 1 / 4, 1 / 2)
 FEWEST = 12  # training examples in the smallest share
-DRAWS = 5  # of those shares, at most. They take the folds in turn.
+DRAWS = 5  # the most times that the shares are drawn at random. Each draw takes the next fold.
 BUDGET = 5  # seconds, by `rough_seconds`
-# Seconds for each tree, or each output of a linear model; and for each training value beside that.
+# The seconds that one tree, or one output of a linear model, takes: a fixed part, and a part for each training value.
 COSTS = {"probe": (0, 1.5e-7), "logistic": (0, 1.5e-7), "boosting": (1.6e-3, 6e-9), "forest": (4e-3, 3e-8)}
 
-# Both were set on the validation examples of tables that the benchmark does not use.
+# These two constants were chosen on the validation examples of tables that the benchmark does not use.
 SLOWING = 0.1  # each doubling takes about 2 ** -SLOWING as large a share off the error as the one before
 BEND = 0.7  # a curve may flatten or steepen, and so miss the forecast gain by this share of it
 
 
 def growth(estimator: Estimator, folds: Folds, settings: RunSettings, by_fold: list[Arrays]) -> Growth | None:
-    """`by_fold` are the finished models of the first seed. None if the model is too slow, or has too few examples."""
+    """Returns how the score grows with the training examples, or None if the model is too slow or has too few.
+
+    `by_fold` has the finished models of the first seed.
+    """
     store, task = folds.store, folds.task
     draws = int(min(DRAWS, BUDGET // rough_seconds(estimator.of(0), folds, by_fold[0])))
     if not draws or SHARES[0] * len(store.rows("train")) < FEWEST:
         return None
-    units, counts, answers, rows = units_of(store), [], [], []
+    units = units_of(store)
+    counts, answers, rows = [], [], []
     for draw in range(draws):
-        fold = folds[number := draw % len(folds)]
-        place, whole = places(store, number, units, draw), by_fold[number]
+        number = draw % len(folds)
+        fold, whole = folds[number], by_fold[number]
+        place = places(store, number, units, draw)
         counts.append([np.sum(place < share) for share in (*SHARES, 1)])
         if not np.diff(counts[-1]).all():  # a few large groups cannot be cut so finely
             return None
@@ -52,23 +57,25 @@ def growth(estimator: Estimator, folds: Folds, settings: RunSettings, by_fold: l
             return None
         outputs = task.activate(fold.outputs(loaded(estimator, folds, fold, whole).outputs, fold.val_rows))
         by_share.append((outputs, whole[DECISION]))
-        answers.append([task.predictions(store.y[fold.val_rows], *own) for own in by_share])
+        answers.append([task.predictions(store.y[fold.val_rows], outputs, decision) for outputs, decision in by_share])
         rows.append(fold.val_rows)
-    pooled = [_pooled(own) for own in zip(*answers, strict=True)]
+    pooled = [_pooled(of_share) for of_share in zip(*answers, strict=True)]
     groups = np.unique(units[np.concatenate(rows)], return_inverse=True)[1]
     return forecast(folds.measure, np.mean(counts, axis=0), pooled, groups) if groups.any() else None
 
 
 def rough_seconds(estimator: Estimator, folds: Folds, arrays: Arrays) -> float:
-    """Of one draw, on one core. It goes by sizes and never by the clock, so that a rerun gives the same files."""
+    """Estimates one draw's time on one core. It goes by sizes and not by the clock, so that reruns are identical."""
     if estimator.spec.kind not in COSTS:
         return np.inf
     store, fold, width = folds.store, folds[0], folds.task.width
     features = estimator.width if isinstance(estimator, ProbeEstimator) else fold.x[0].size
     each, per_value = COSTS[estimator.spec.kind]
     seconds = len(arrays.get("splits", range(width))) * (each + per_value * len(fold.train_rows) * features)
-    seconds += (features / 1000) ** 3 * (width == 1 and not each)  # ridge regression solves a square of them
-    seconds += features * (2e-3 + 1e-7 * len(store.y)) * (fold.x.ndim == 2)  # a table is encoded anew for each share
+    if width == 1 and not each:  # ridge regression solves one equation for each feature
+        seconds += (features / 1000) ** 3
+    if fold.x.ndim == 2:  # a table is encoded anew for each share
+        seconds += features * (2e-3 + 1e-7 * len(store.y))
     for view in views_of(folds.inputs[0], folds.frozen):  # and so are its texts and images
         seconds += 0.2 + (len(fold.train_rows) / 3000) ** 2 + 1e-4 * len(store.y)
         seconds += 0 if view.extractor else 2e-6 * store.cells[view.column].str.len().sum()
@@ -78,11 +85,12 @@ def rough_seconds(estimator: Estimator, folds: Folds, arrays: Arrays) -> float:
 def _refit(
     estimator: Estimator, folds: Folds, settings: RunSettings, number: int, left_out: np.ndarray, whole: Arrays
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The validation outputs and the decision, without those of the fold's training examples. It needs no intervals."""
+    """Fits again without the training examples in `left_out`. Returns the validation outputs and the decision."""
     splits = folds.store.folds[[number]]
     splits[0, folds.store.rows("train", number)[left_out]] = -1
-    fold = (smaller := Folds(Subset.of(folds.store, splits), settings, folds.frozen))[0]
-    task, y = folds.task, fold.y[fold.val_rows]
+    smaller = Folds(Subset.of(folds.store, splits), settings, folds.frozen)
+    fold, task = smaller[0], folds.task
+    y = fold.y[fold.val_rows]
     raw = calibrated(estimator.on(smaller).fit(fold, settings.seeds[0], Monitor()), task, y).val_outputs
     outputs = task.activate(raw.clip(*whole.get(INTERVALS + "bounds", (-np.inf, np.inf))))
     return outputs, task.fit_decision(folds.metric, outputs, y, fold.y[fold.train_rows])
@@ -94,8 +102,9 @@ def _pooled(parts: tuple[Predictions, ...]) -> Predictions:
 
 
 def forecast(metric: Metric, examples: np.ndarray, answers: list[Predictions], groups: np.ndarray) -> Growth | None:
-    """`answers` are for the same validation examples, in those `groups`, at each number of training `examples`.
+    """Returns what twice as many training examples would add to the score.
 
+    `answers` are for the same validation examples, in those `groups`, at each number of training `examples`.
     The error, which is the distance from the best score, falls almost as a power of that number. So this fits a line
     to its logarithm, where larger numbers weigh more. None if there is no error left to see.
     """
@@ -103,11 +112,13 @@ def forecast(metric: Metric, examples: np.ndarray, answers: list[Predictions], g
     errors = np.abs(scores - metric.best)
     if not (errors[-1] > 0 and np.isfinite(errors).all()):
         return None
-    errors, x = errors.clip(min=errors[-1] / 2), (examples / examples[-1]) ** -SLOWING
+    errors = errors.clip(min=errors[-1] / 2)
+    x = (examples / examples[-1]) ** -SLOWING
     centred = x - np.average(x, weights=examples)
-    weights = (1 - 2**-SLOWING) * examples * centred / (examples @ centred**2)  # of each logarithm, in the next fall
+    # The line's fall over the next doubling is a weighted sum of the logarithms.
+    weights = (1 - 2**-SLOWING) * examples * centred / (examples @ centred**2)
     fall = max(0, weights @ np.log(errors))
-    sampling = jackknife.variance((weights / errors) @ np.array([metric.without(own, groups) for own in answers]))
+    sampling = jackknife.variance((weights / errors) @ np.array([metric.without(each, groups) for each in answers]))
     margin = math.hypot(BEND * fall, 2 * math.sqrt(sampling))
-    gain, low, high = (errors[-1] * (1 - math.exp(-own)) for own in (fall, max(0, fall - margin), fall + margin))
+    gain, low, high = (errors[-1] * (1 - math.exp(-drop)) for drop in (fall, max(0, fall - margin), fall + margin))
     return Growth(examples=examples.round().tolist(), scores=scores.tolist(), gain=gain, low=low, high=high)

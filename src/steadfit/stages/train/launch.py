@@ -1,13 +1,22 @@
-"""Starts the `train` stage anew, once for each device, under torchrun or SLURM."""
+"""Several processes that train one model together, one for each device: how they start, and how they agree.
+
+torch is imported inside the functions, since trees and linear models train without it.
+"""
 
 import os
 import subprocess
 import sys
+from typing import TYPE_CHECKING, TypeVar
 
 from steadfit.errors import SettingError, UserError
-from steadfit.networks.process_group import SLURM_SHELL, ProcessGroup, launcher
+from steadfit.schema.run import RunSettings, TorchRun
 
-# A process that fails has said why, and torchrun would bury that under a traceback of its own.
+if TYPE_CHECKING:
+    from steadfit.networks.process_group import ProcessGroup
+
+T = TypeVar("T")
+
+# A process that fails has said why, and torchrun would bury that under another traceback.
 TORCHRUN = """
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.run import main
@@ -18,7 +27,36 @@ except ChildFailedError:
 """
 
 
-def is_launched(group: ProcessGroup) -> bool:
+def ran_in_other_processes(settings: RunSettings) -> bool:
+    """Runs this command anew once for each device, unless there is only one or that has been done. True if it did."""
+    if not isinstance(settings, TorchRun) or is_launched(_group(settings)):
+        return False
+    from steadfit.networks.hardware import choose_device
+
+    choose_device(settings)  # so that a missing device is reported once, and not by every process
+    launch(_group(settings))
+    return True
+
+
+def is_first_process(settings: RunSettings) -> bool:
+    return settings.processes == (1, 1) or _group(settings).rank == 0
+
+
+def broadcast(settings: RunSettings, value: T) -> T:
+    """Returns the first process's value in every process. All of them must call it."""
+    return value if settings.processes == (1, 1) else _group(settings).gather(value)[0]
+
+
+def _group(settings: RunSettings) -> "ProcessGroup":
+    from steadfit.networks.process_group import ProcessGroup
+
+    return ProcessGroup(*settings.processes)
+
+
+def is_launched(group: "ProcessGroup") -> bool:
+    """Whether as many processes are running as the group needs."""
+    from steadfit.networks.process_group import SLURM_SHELL, launcher
+
     if SLURM_SHELL in os.environ and os.environ.get("SLURM_PROCID", "0") != "0":
         raise UserError("srun started this training more than once. In an interactive shell, leave out `srun`.")
     try:
@@ -31,10 +69,13 @@ def is_launched(group: ProcessGroup) -> bool:
     return started == group.size
 
 
-def launch(group: ProcessGroup) -> None:
+def launch(group: "ProcessGroup") -> None:
+    """Starts the group's processes under SLURM or torchrun, and waits for them."""
+    from steadfit.networks.process_group import SLURM_SHELL
+
     if group.nodes > 1 and "SLURM_JOB_ID" in os.environ:
         starter = ["srun", "--kill-on-bad-exit", f"--nodes={group.nodes}", f"--ntasks-per-node={group.devices}"]
-        if "SLURM_STEP_ID" in os.environ:  # this shell's own step holds the job's resources, and has its own count
+        if "SLURM_STEP_ID" in os.environ:  # an interactive shell is a step that holds the job's resources already
             starter += ["--overlap", f"--ntasks={group.size}"]
     else:
         if group.nodes > 1 and not {"PET_MASTER_ADDR", "PET_NODE_RANK"} <= set(os.environ):

@@ -1,7 +1,6 @@
-"""The `train` stage: fits one model for each seed and fold, and saves them as a bundle."""
+"""The `train` stage: fits one model for each seed and fold, and saves them together in `models/<run>/`."""
 
 import re
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import cast
@@ -9,128 +8,144 @@ from typing import cast
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
-from steadfit.files import text_hash
+from steadfit.files import files_hash, text_hash
 from steadfit.inputs.batch import Arrays
+from steadfit.models import fit_store
+from steadfit.models.fit_store import StoredFit
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Estimator, Fitted
 from steadfit.models.trained.manifest import MANIFEST, Manifest
 from steadfit.models.trained.weights import save_weights
 from steadfit.networks.monitor import Diverged, FitEvent, Monitor
-from steadfit.report.progress import FitKey, Progress, layer_table
+from steadfit.report.progress import Progress, SeedAndFold, layer_table
 from steadfit.schema.model import Fit, Times, mean_history
 from steadfit.schema.processed import TargetSpec
-from steadfit.schema.run import NetworkRun, RunSettings, TorchRun
-from steadfit.stages.train.fitting import as_one_model, fit, prepare, refitted, shared_arrays
+from steadfit.schema.run import NetworkRun, RunSettings
+from steadfit.stages.train import launch
+from steadfit.stages.train.fitting import as_one_model, fit, prepare, shared_arrays
 from steadfit.stages.train.growth import growth
-from steadfit.stages.train.renaming import code_hash, take_over
+from steadfit.stages.train.training import Training
 from steadfit.stages.train.workers import Send, run_all
-from steadfit.tracking.environment import describe_environment
 from steadfit.tracking.live import LiveRecord
 from steadfit.tracking.sync import log_run
 
-SMALL_CHECKPOINTS = 10**7  # bytes, for a whole run
-
-Fits = dict[FitKey, tuple[Fit, Fitted]]
+Fits = dict[SeedAndFold, StoredFit]
 
 
 def train(run: str) -> None:
     settings = RunSettings.read(paths.run_config(run))
-    if earlier := take_over(run, settings.dataset):
-        print(f"Only names have changed, so {run} keeps the model of {earlier}.")
-        return log_run(run)
     with at(f"runs.{run}"):
-        if (rank := _rank(settings)) is None:
+        if launch.ran_in_other_processes(settings):
             return
         store = Store(paths.PROCESSED / settings.dataset)
-        estimator, folds = prepare(settings := settings.for_task(store.info.task), store)
-    keys = [(seed, number) for number in range(len(folds)) for seed in settings.seeds]
-    if rank():  # the other processes only compute, and hear from the first where to resume
-        for key in keys:
-            fit(estimator, folds, *key, Monitor())
+        settings = settings.for_task(store.info.task)
+        estimator, folds = prepare(settings, store)
+
+    if not launch.is_first_process(settings):  # with several devices, the others only help the first to compute
+        for seed, fold in launch.broadcast(settings, list[SeedAndFold]()):
+            fit(estimator, folds, seed, fold, Monitor())
         return
 
-    hardware, info = estimator.hardware, folds.store.info
+    training = Training(settings, estimator, folds)
+    found = {job: training.stored(*job) for job in training.jobs}
+    fits = {job: stored for job, stored in found.items() if stored}
+    missing = launch.broadcast(settings, [job for job in training.jobs if job not in fits])
+    _announce(run, training, len(fits))
+
+    if missing:
+        fingerprint = _fingerprint(training)
+        with LiveRecord(run, settings.plain(), store.info.hash, training.environment, fingerprint) as record:
+            fits = _train_missing(run, training, fits, missing, record)
+            _write_outputs(run, training, fits)
+    else:
+        _write_outputs(run, training, fits)
+        log_run(run)  # which finds the record of that training if MLflow has one, even under an earlier name
+
+    # Only a constant schedule can go on from the end of a finished fit, when the run's budget is raised.
+    _delete_checkpoints(run, keep=training.jobs if training.has_constant_schedule else [])
+    fit_store.trim(keep={training.key(*job) for job in training.jobs})
+
+
+def _announce(run: str, training: Training, stored: int) -> None:
+    estimator, folds, total = training.estimator, training.folds, len(training.jobs)
     for note in folds.notes:
         print(f"note: {note}")
     if estimator.layers:
         print(layer_table(estimator.layers))
-    environment = describe_environment(hardware)
-    if folds.encoder_revision:  # which also keeps a training from resuming with another encoder
-        environment |= {"encoder_revision": folds.encoder_revision}
-    digest = fingerprint(settings, info.hash, environment)
-    with LiveRecord(run, settings.plain(), info.hash, environment, digest) as record:
-        marker, budget = paths.CHECKPOINTS / run / "finished", f"{estimator.steps(0)} {settings.seeds}"
-        _forget_finished_fits(marker, budget)
+    if stored:
+        print(f"Fits from the store: {stored:,} of {total:,}. To train them again, set {fit_store.RETRAIN}=1.")
+    if stored < total:
         each = "seed" if len(folds) == 1 else f"seed and each of {len(folds)} folds"
-        work = f" in {hardware.precision}: {estimator.steps(0):,} steps" if estimator.layers else ": one model"
-        print(f"Training {run} on {hardware.device}{work} for each {each}")
-        if not estimator.is_random and settings.seeds[1:]:
-            print("It draws no random numbers, so all seeds share one fit.")
+        work = (
+            f" in {estimator.hardware.precision}: {estimator.steps(0):,} steps" if estimator.layers else ": one model"
+        )
+        print(f"Training {run} on {estimator.hardware.device}{work} for each {each}")
+    if not estimator.is_random and len(training.settings.seeds) > 1:
+        print("It draws no random numbers, so all seeds share one fit.")
+
+
+def _train_missing(run: str, training: Training, stored: Fits, missing: list[SeedAndFold], record: LiveRecord) -> Fits:
+    """Returns all fits. It shows their progress in the terminal and in MLflow."""
+    estimator, folds, fits = training.estimator, training.folds, dict(stored)
+    workers = min(estimator.hardware.workers, len(missing))
+    steps = {job: estimator.steps(job[1]) for job in training.jobs}
+    progress = Progress(steps, -(-len(missing) // workers), folds.metric, folds.measure)
+    if fit_store.is_retraining():
+        _delete_checkpoints(run, keep=[])
+
+    def work(job: SeedAndFold, send: Send) -> StoredFit:
+        seed, fold = job
+        key = training.key(seed, fold, any_budget=training.has_constant_schedule)
+        monitor = Monitor(lambda event: send((job, event)), paths.checkpoint(run, seed, fold), key)
         try:
-            fits = _fit_all(run, estimator, folds, keys, digest, record)
+            return training.train(seed, fold, monitor)
         except Diverged as error:
-            way_out = f"Lower optimizer.lr, which is {cast(NetworkRun, settings).optimizer.lr:g}."
-            raise SettingError(f"diverged {error}. {way_out}", f"runs.{run}") from None
-        seconds = {
-            seed: folds.seconds + sum(fits[seed, number][1].seconds for number in range(len(folds)))
-            for seed in settings.seeds
-        }
-        times = Times(train_seconds=seconds, environment=environment, fingerprint=digest, code=code_hash())
-        times.write(paths.times(run))
-        _save(paths.MODELS / run, settings, estimator, folds, fits)
-    with paths.replacing(marker) as partial:
-        partial.write_text(budget)
-    _prune_checkpoints(marker.parent, keys, settings)
+            way_out = f"Lower optimizer.lr, which is {cast(NetworkRun, training.settings).optimizer.lr:g}."
+            raise SettingError(f"diverged with seed {seed}: {error}. {way_out}", f"runs.{run}") from None
 
+    def receive(message: tuple[SeedAndFold, FitEvent]) -> None:
+        job, event = message
+        progress.show(job, *event)
+        if len(folds) == 1:  # with more, a seed's curve is the mean of its folds', and has to wait for them
+            record.add(job[0], event.points)
 
-def _rank(settings: RunSettings) -> Callable[[], int] | None:
-    """Gives this process's place among those that train one model. None if it only started those, and they are done."""
-    if not isinstance(settings, TorchRun):  # trees and linear models do without torch
-        return lambda: 0
-    from steadfit.networks.hardware import choose_device
-    from steadfit.networks.process_group import ProcessGroup
-    from steadfit.stages.train.launch import is_launched, launch
-
-    if is_launched(group := ProcessGroup(*settings.processes)):
-        return lambda: group.rank
-    choose_device(settings)
-    launch(group)
-    return None
-
-
-def _fit_all(run: str, estimator: Estimator, folds: Folds, keys: list[FitKey], digest: str, record: LiveRecord) -> Fits:
-    seeds = [*dict.fromkeys(seed for seed, _ in keys)]
-    jobs = [key for key in keys if estimator.is_random or key[0] == seeds[0]]
-    workers = min(estimator.hardware.workers, len(jobs))
-    progress = Progress({key: estimator.steps(key[1]) for key in keys}, workers, folds.metric, folds.measure)
-
-    def work(key: FitKey, send: Send) -> tuple[Fit, Fitted]:
-        monitor = Monitor(lambda event: send((key, event)), _checkpoint_path(paths.CHECKPOINTS / run, key), digest)
-        try:
-            own, fitted = fit(estimator, folds, *key, monitor)
-        except Diverged as error:
-            raise Diverged(f"with seed {key[0]}: {error}") from None
-        return own, refitted(estimator, folds, own, fitted)
-
-    def receive(message: tuple[FitKey, FitEvent]) -> None:
-        key, event = message
-        progress.show(key, *event)
-        if len(folds) == 1:  # else a seed's curve is the mean of its folds', and waits for them
-            record.add(key[0], event.points)
-
-    fits: Fits = {}
-    with progress.bar, closing(run_all(work, jobs, workers, receive)) as results:
-        copies = ((own.model_copy(update={"seed": seed}), fitted) for own, fitted in results for seed in seeds)
-        for own, fitted in results if estimator.is_random else copies:
-            fits[own.seed, own.fold] = own, fitted
-            progress.finish(own, fitted.seconds)
-            of_seed = [fits[key][0] for key in sorted(fits) if key[0] == own.seed]
+    with progress.bar, closing(run_all(work, missing, workers, receive)) as results:
+        for finished in stored.values():
+            progress.finish(finished.record, finished.fitted.seconds)
+        for finished in results:
+            seed = finished.record.seed
+            fits[seed, finished.record.fold] = finished
+            progress.finish(finished.record, finished.fitted.seconds)
+            of_seed = [fits[job].record for job in sorted(fits) if job[0] == seed]
             if len(of_seed) == len(folds) > 1:
-                record.add(own.seed, [point.model_dump() for point in mean_history(of_seed)])
-    return dict(sorted(fits.items()))
+                record.add(seed, [point.model_dump() for point in mean_history(of_seed)])
+    return fits
 
 
-def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Folds, fits: Fits) -> None:
+def _write_outputs(run: str, training: Training, fits: Fits) -> None:
+    """The same fits give the same file of times, by which MLflow knows a run again after it is renamed."""
+    settings, folds = training.settings, training.folds
+    by_seed = {seed: training.of_seed(seed, fits) for seed in settings.seeds}
+    Times(
+        train_seconds={seed: sum(each.fitted.seconds for each in by_fold) for seed, by_fold in by_seed.items()},
+        environment=max(fits.values(), key=lambda each: each.finished_at).environment,
+        fingerprint=_fingerprint(training),
+        code=files_hash(Path(__file__).parent.glob("*.py")),  # the fingerprint covers the rest
+    ).write(paths.times(run))
+    models = {(seed, fold): (each.record, each.fitted) for seed in by_seed for fold, each in enumerate(by_seed[seed])}
+    _save(paths.MODELS / run, settings, training.estimator, folds, models)
+
+
+def _save(
+    folder: Path,
+    settings: RunSettings,
+    estimator: Estimator,
+    folds: Folds,
+    fits: dict[SeedAndFold, tuple[Fit, Fitted]],
+) -> None:
+    def arrays_of(seed: int) -> list[Arrays]:
+        return [fits[seed, fold][1].arrays for fold in range(len(folds))]
+
     info = folds.store.info
     manifest = Manifest(
         **info.model_dump(include=TargetSpec.model_fields.keys() - {"format"}),
@@ -154,47 +169,27 @@ def _save(folder: Path, settings: RunSettings, estimator: Estimator, folds: Fold
         precision=estimator.hardware.precision,
         parameters=fits[settings.seeds[0], 0][1].parameters + folds.parameters,
         layers=estimator.layers,
-        fits=[own for own, _ in fits.values()],
-        growth=growth(
-            estimator, folds, settings, [fits[settings.seeds[0], own][1].arrays for own in range(len(folds))]
-        ),
+        fits=[record for record, _ in fits.values()],
+        growth=growth(estimator, folds, settings, arrays_of(settings.seeds[0])),
     )
-    shared = shared_arrays(estimator, folds, fits[manifest.best_seed, 0][1].arrays)
-    arrays: dict[FitKey, Arrays] = {}
-    for seed in settings.seeds:
-        by_fold = as_one_model(estimator, folds, [fits[seed, number][1].arrays for number in range(len(folds))])
-        arrays |= {(seed, number): own for number, own in enumerate(by_fold)}
-    weights_hash = save_weights(folder, arrays, shared)
+    shared = shared_arrays(estimator, folds, arrays_of(manifest.best_seed)[0])
+    by_fit = {
+        (seed, fold): arrays
+        for seed in settings.seeds
+        for fold, arrays in enumerate(as_one_model(estimator, folds, arrays_of(seed)))
+    }
+    weights_hash = save_weights(folder, by_fit, shared)
     manifest.model_copy(update={"weights_hash": weights_hash}).write(folder / MANIFEST)
 
 
-def fingerprint(settings: RunSettings, data_hash: str, environment: dict[str, str]) -> str:
-    """A hash of all that decides a fit's steps. At a constant learning rate, the budget only says where they end."""
-    budget = ("epochs", "steps", "min_steps") if _is_open_ended(settings) else ()
-    decisive = settings.model_dump_json(exclude={"dataset", "seeds", "by_task", "fold_settings", *budget})
-    return text_hash(f"{decisive} {data_hash} {environment | {'git_commit': ''}} {code_hash()}")
+def _fingerprint(training: Training) -> str:
+    """Returns a hash of the whole run but its names. By this, a stopped training finds its record in MLflow again."""
+    keys = [training.key(*job) for job in training.jobs]
+    return text_hash(repr(keys) + training.settings.model_dump_json(exclude={"dataset", "by_task", "fold_settings"}))
 
 
-def _is_open_ended(settings: RunSettings) -> bool:
-    return isinstance(settings, NetworkRun) and settings.schedule.target == "steadfit.networks.schedules.constant"
-
-
-def _checkpoint_path(folder: Path, key: FitKey) -> Path:
-    return folder / f"seed-{key[0]}-fold-{key[1]}.pt"
-
-
-def _prune_checkpoints(folder: Path, keys: list[FitKey], settings: RunSettings) -> None:
-    """Only a constant schedule can train longer. Otherwise they just spare the old seeds when one is added."""
-    own = set(filter(Path.exists, (_checkpoint_path(folder, key) for key in keys)))
-    keep = _is_open_ended(settings) or sum(path.stat().st_size for path in own) <= SMALL_CHECKPOINTS
-    for path in folder.glob("seed-*.pt"):
-        if re.fullmatch(r"seed-\d+(-fold-\d+)?", path.stem) and not (keep and path in own):
+def _delete_checkpoints(run: str, keep: list[SeedAndFold]) -> None:
+    kept = {paths.checkpoint(run, *job) for job in keep}
+    for path in (paths.CHECKPOINTS / run).glob("seed-*.pt"):
+        if re.fullmatch(r"seed-\d+(-fold-\d+)?", path.stem) and path not in kept:
             path.unlink()
-
-
-def _forget_finished_fits(marker: Path, budget: str) -> None:
-    """A finished run's checkpoints are kept only for more steps or seeds. A forced rerun really trains."""
-    if marker.exists() and marker.read_text() == budget:
-        for checkpoint in marker.parent.glob("seed-*-fold-*.pt"):
-            checkpoint.unlink()
-    marker.unlink(missing_ok=True)
