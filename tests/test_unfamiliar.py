@@ -20,6 +20,7 @@ from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.manifest import MANIFEST
 from steadfit.schema.inputs import StoredTable, TableInput
 from steadfit.targets import Targets
+from steadfit.tasks.registry import stored_targets
 
 KINDS = {"mass": "number", "seen": "date", "island": "category", "ship": "category", "ringed": "boolean"}
 TRAINING = pd.DataFrame(
@@ -95,7 +96,7 @@ def model(tmp_path, monkeypatch):
     store = make_store("data", ["a", "b"], 50, identifiers={"unfamiliar": "n{}"})
     make_run("run", "data", seeds=[0])
     folder, stored, rows = Path("models/run"), store.info.input, store.rows("train")
-    spec = input_kind(stored).fit(stored, store.x, rows, store.y[rows], [])
+    spec = input_kind(stored).fit(stored, store.x, rows, stored_targets(store, rows), [])
     read_manifest(folder).model_copy(update={"inputs": [spec]}).write(folder / MANIFEST)
     Path("new.csv").write_text("unfamiliar,sign of a,sign of b\nx,3,0\ny,1,1.2\nz,0,500\n")
 
