@@ -43,7 +43,7 @@ def write_params(project: Path, datasets: dict[str, Any], runs: dict[str, Any]) 
 
 def start(project: Path, *command: str | Path, **env: str) -> subprocess.Popen[str]:
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1"} | env
+    env = {"STEADFIT_RETRAIN": "1"} | os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1"} | env
     for name in ("MLFLOW_TRACKING_URI", "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE"):
         env.pop(name, None)
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

@@ -73,6 +73,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job, children would inherit "ignore"
+    os.environ["STEADFIT_RETRAIN"] = "0"  # a stopped training must resume
     chance = random.Random(parser.parse_args().seed)
     with TemporaryDirectory() as scratch:
         calm, stormy = (make_project(Path(scratch, name), DATASETS, RUNS) for name in ("calm", "stormy"))

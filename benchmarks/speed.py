@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -29,7 +28,6 @@ RUNS = {
 
 
 def steadfit(project: Path, name: str) -> Figures:
-    shutil.rmtree(project / "build/resume", ignore_errors=True)
     outcome = run(project, "steadfit", "train", name)
     seconds = json.loads((project / f"build/times/{name}.json").read_text())["train_seconds"]
     history = json.loads((project / f"models/{name}/model.json").read_text())["fits"][0]["history"]

@@ -26,6 +26,7 @@ CANNOT_BE_INSTALLED = re.compile(r"GPU|CUDA|oneDNN|Linux|Windows|macOS|other sys
 # The tests run side by side, and must never reach the user's own tracking server or mirror.
 os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["STEADFIT_RETRAIN"] = "1"  # so that a test which trains twice compares two real trainings
 for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT", "PYTHONDONTWRITEBYTECODE", "MAKEFLAGS"):
     os.environ.pop(name, None)
 # A shell's background job ignores Ctrl-C, and the commands that the tests stop would inherit that.

@@ -317,6 +317,8 @@ def test_an_interrupted_blend_ends_as_if_it_had_not_been(project, monkeypatch, c
         train("blend")
     capsys.readouterr()
     (paths.MODELS / "blend" / "weights.safetensors").unlink()
+    shutil.rmtree(paths.FITS)
+    monkeypatch.delenv("STEADFIT_RETRAIN")
     train("blend")
     output = capsys.readouterr().out
     assert re.search(r"Seed 0, fold 1 goes on from step [1-3] ", output)

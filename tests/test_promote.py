@@ -26,7 +26,6 @@ from steadfit.report.against import Against
 from steadfit.schema.processed import TargetSpec
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train import stage
-from steadfit.stages.train.renaming import take_over
 from steadfit.statistics.verdicts import Difference
 from steadfit.tracking.champions import Identity, Record, follow_datasets
 from steadfit.tracking.client import connect
@@ -151,7 +150,8 @@ def test_a_worse_model_is_not_promoted_and_a_promotion_can_be_undone(tracked, ca
 
 @pytest.mark.slow
 @pytest.mark.parametrize("steps", [[("fine", "clients")], long([("fine", "churn"), ("fine", "clients")])])
-def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path, empty_store, steps):
+def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path, empty_store, monkeypatch, steps):
+    monkeypatch.delenv("STEADFIT_RETRAIN")
     source = tmp_path / "churn.csv"
     customers(300, 0).to_csv(source, index=False)
     entry = {"source": str(source), "target": "left", "ignore": ["risk"]} | ONE_SPLIT
@@ -168,7 +168,7 @@ def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path,
     for run, dataset in steps:
         write_params(folder, {dataset: entry}, {run: GOOD | {"dataset": dataset}})
         project.repro_here("train")
-        assert "keeps the model" in project.output and "Training" not in project.output
+        assert "Fits from the store" in project.output and "Training" not in project.output
         (after,) = runs_named(client, run)
         assert after.info.run_id == before.info.run_id and len(runs_named(client, f"{run} seed 0")) == 1
         assert {experiment.name for experiment in client.search_experiments()} == {"Default", dataset}
@@ -176,7 +176,6 @@ def test_renaming_trains_nothing_and_keeps_the_record_and_the_champion(tmp_path,
         evaluate("fine")
         sync()
         assert len(client.search_runs([before.info.experiment_id])) == 2
-        assert take_over("fine", "clients") is None  # as when a rerun is forced
         prepare({"clients": entry}, {"blind": RUNS["blind"] | {"dataset": "clients"}})
         train_and_evaluate("blind")
         with pytest.raises(UserError, match="stays the champion of churn"):
