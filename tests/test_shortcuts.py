@@ -15,8 +15,7 @@ from scipy import special
 
 import steadfit
 from steadfit import logits, machine
-from steadfit.data.read.tables import notation as dates
-from steadfit.data.read.tables import values
+from steadfit.data.read.tables import notation, values
 from steadfit.data.read.tables.categories import read_categories
 from steadfit.data.read.tables.table import Table, table_from_frame
 from steadfit.errors import UserError
@@ -65,14 +64,16 @@ def test_a_frames_numbers_are_those_that_their_text_gives(numbers, written):
         np.testing.assert_allclose(short, long, rtol=1e-15)
 
 
-@given(st.lists(st.from_regex(dates.PLAIN.replace(r"\d", "[0-9]"), fullmatch=True) | st.dates().map(str), min_size=1))
+@given(
+    st.lists(st.from_regex(notation.ISO_DATE.replace(r"\d", "[0-9]"), fullmatch=True) | st.dates().map(str), min_size=1)
+)
 @example(["2024-02-30"])
 @example(["2024-02-29T23:59:59", ""])
 @example(["1500-01-31"])
 def test_plain_dates_are_read_as_any_others_are(texts):
-    short = dates.date_readings(text := pd.Series(texts, dtype="str"))
-    with mock.patch.object(dates, "PLAIN", "never"):
-        np.testing.assert_allclose(short, dates.date_readings(text), rtol=1e-15)
+    short = notation.date_readings(text := pd.Series(texts, dtype="str"))
+    with mock.patch.object(notation, "ISO_DATE", "never"):
+        np.testing.assert_allclose(short, notation.date_readings(text), rtol=1e-15)
 
 
 @given(st.integers(0, 100), st.sampled_from([1, 1000]))

@@ -24,7 +24,7 @@ DATED = PLAIN.assign(t=days(ROWS))
 
 
 def split_of(frame):
-    return examples_of(**frame).inputs.reading.split
+    return examples_of(**frame).inputs.measured["split"]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def split_of(frame):
 )
 def test_a_target_that_drifts_is_tested_on_later_rows(frame):
     examples = examples_of(**frame)
-    assert examples.inputs.reading.split == {"by": "t"} and "t" in examples.inputs.frame
+    assert examples.inputs.measured["split"] == {"by": "t"} and "t" in examples.inputs.frame
     assert finding(examples, "split_by").beside_scores
 
 
@@ -94,7 +94,7 @@ def test_a_word_that_a_model_would_memorise_is_flagged_with_both_scores():
     flag = finding(examples, "memorised")
     assert (flag.fix, flag.beside_scores, listed(examples, "group")) == ("group: town", True, None)
     assert re.search(r"explains [789]\d% .* and 0% where it knows none", flag.message)
-    assert examples.inputs.reading.group is None  # so that `init` leaves the choice open
+    assert examples.inputs.measured["group"] is None  # so that `init` leaves the choice open
 
 
 def test_an_hour_with_sharp_peaks_is_no_code():
@@ -142,7 +142,7 @@ def test_a_formula_shows_through_empty_cells_and_exceptions():
 @pytest.mark.parametrize("name", ["numbers/airfoil-fit", "numbers/concrete-fit", "tables/mammography", "text/sms-fit"])
 def test_no_check_fires_on_real_independent_rows(test_data, name):
     examples = read_file(test_data / f"{name}.csv", "target")
-    assert (examples.inputs.reading.split, examples.inputs.reading.group) == ({"shuffle": True}, False)
+    assert (examples.inputs.measured["split"], examples.inputs.measured["group"]) == ({"shuffle": True}, False)
 
 
 def test_a_target_that_the_inputs_nearly_decide_does_not_seem_to_drift():

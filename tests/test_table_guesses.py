@@ -62,7 +62,8 @@ def test_plain_numbers_stay_numbers_under_any_name(name, values):
 
 def test_phone_numbers_that_pandas_saved_as_floats_are_people():
     cells = ["", *(f"{6287576310 + 7919 * row}.0" for row in range(N - 1))]
-    assert with_column("phone", cells).inputs.reading.people == ["phone"]
+    guesses = with_column("phone", cells).inputs.guesses
+    assert [name for name, guess in guesses.items() if guess.role == "person"] == ["phone"]
 
 
 def test_dates_in_bare_digits_are_dates_under_any_name():

@@ -10,7 +10,7 @@ from steadfit import paths
 from steadfit.data.audit import audit_copies, audit_fold_count, conflicting_copies, flag_large_losses
 from steadfit.data.examples import TEST, TRAIN, Examples, Prepared, Source
 from steadfit.data.read.listing import Listing, origin_of
-from steadfit.data.read.readers import READERS
+from steadfit.data.read.readers import read_source
 from steadfit.data.split import (
     assign_folds,
     excluded_rows,
@@ -48,7 +48,7 @@ def preprocess(dataset: str) -> None:
     scratch.mkdir(parents=True, exist_ok=True)
     try:
         with at(f"datasets.{dataset}"):
-            examples = READERS[settings.source.kind].read(Source(settings, scratch, listed.files))
+            examples = read_source(Source(settings, scratch, listed.files))
             store_examples(store, examples.with_versions_as_copies(), settings)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

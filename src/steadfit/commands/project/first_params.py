@@ -6,14 +6,15 @@ import sys
 import unicodedata
 from pathlib import Path
 from textwrap import indent
-from typing import Any
+from typing import Any, assert_never
 
 from steadfit import paths
 from steadfit.commands.project.template import TEMPLATE
 from steadfit.data.examples import Examples, Source
-from steadfit.data.guess.survey import Entry, Kind, first_look
+from steadfit.data.guess.columns import REASONS
+from steadfit.data.guess.survey import Entry, Kind, survey_table
+from steadfit.data.guess.survey_images import survey_folder, survey_npz, survey_parquet
 from steadfit.data.read.formats import bare_name
-from steadfit.data.read.readers import READERS
 from steadfit.data.read.tables.audit import main_texts_left_out
 from steadfit.data.read.tables.inputs import TableInputs
 from steadfit.data.read.tables.source import read_table_source
@@ -64,7 +65,7 @@ RUNS: dict[Kind, str] = {
     baseline: {0}-dense # the report says whether this run really beats that one
 """,
 }
-NEEDS = {"photos": ("probe", "pretrained"), "text": ("blend", "text")}  # a recipe, and its extra
+NEEDS = {"photos": ("probe", "pretrained"), "text": ("blend", "text")}  # the recipe that needs an extra, and that extra
 COMMENTS = {
     "source": "only ever read",
     "target": "the column to predict",
@@ -77,7 +78,7 @@ COMMENTS = {
     "ignore": "no inputs",
     "types": "any other column holds plain numbers or categories",
 }
-PLAIN_COMMENTS = {
+LINE_COMMENTS = {
     "group: false": "no column says that rows belong together. Name one if they do, such as the patient",
     "split: {shuffle: true}": "the order of the rows tells nothing. To test on the future, write {by: COLUMN}",
     "split: {shuffle: false}": "unbroken stretches are tested, since neighbouring rows are alike",
@@ -90,41 +91,52 @@ TYPE_COMMENTS = {
 HEAD = "# Edit this file, then run `dvc repro`. To test a change, copy a run, change one key, and name its `baseline`."
 
 
-def first_params(project: Path, data: Path, target: str | list[str] | None, reading: Entry) -> str:
-    entry, kind, examples = dataset_entry(project, data, target, reading)
+def first_params(project: Path, data: Path, target: str | list[str] | None, settings: Entry) -> str:
+    """Returns the file's text. `settings` are further keys of the dataset's entry, such as `sheet`."""
+    entry, kind, examples = dataset_entry(project, data, target, settings)
     if kind in NEEDS:
+        recipe, extra = NEEDS[kind]
         try:
-            require_extra(NEEDS[kind][1])
+            require_extra(extra)
         except UserError as error:
-            print(f"warning: the recipe `{NEEDS[kind][0]}` cannot train yet. {error}", file=sys.stderr)
-    name, lines = name_for(data.expanduser().resolve()), []
-    for key, value in (entry | (_decisions(examples) if examples else {})).items():
-        lines += _lines(key, value)
-    return f"{HEAD}\n\ndatasets:\n  {name}:\n{indent(''.join(lines), '    ')}\nruns:\n{RUNS[kind].format(name)}"
+            print(f"warning: the recipe `{recipe}` cannot train yet. {error}", file=sys.stderr)
+    if examples:
+        entry |= _decisions(examples)
+    name = name_for(data.expanduser().resolve())
+    lines = "".join(line for key, value in entry.items() for line in _lines(key, value))
+    return f"{HEAD}\n\ndatasets:\n  {name}:\n{indent(lines, '    ')}\nruns:\n{RUNS[kind].format(name)}"
 
 
 def _decisions(examples: Examples) -> Entry:
-    """What was guessed and measured, so that later data cannot change it unseen. A flagged doubt is left open."""
+    """Returns what was guessed and measured, as settings, so that later data cannot change it unnoticed."""
     inputs = examples.inputs
     assert isinstance(inputs, TableInputs)
-    reading, task = inputs.reading, task_for("auto", examples.form).name
-    unwritten = {name for name in reading.columns if "${" in name}  # DVC would take it for a variable
-    unwritten.update(main_texts_left_out(inputs.table, inputs.named, inputs.left_out))
-    ignore = {name: reason for name, reason in reading.left_out.items() if name not in unwritten}
-    types = {name: kind for name, kind in reading.types.items() if name not in unwritten}
-    entry = {"task": task, "group": reading.group, "split": reading.split, "ignore": ignore, "types": types}
-    return {key: value for key, value in entry.items() if value not in (None, {}) and "${" not in str(value)}
+    doubtful = main_texts_left_out(inputs.table, inputs.named, inputs.left_out)  # the audit goes on warning of these
+    guesses = [guess for name, guess in inputs.guesses.items() if name not in doubtful and _can_be_written(name)]
+    unused = [guess for guess in guesses if guess.role != "input" and guess.name != inputs.measured["group"]]
+    entry = {
+        "task": task_for("auto", examples.form).name,
+        **{key: value for key, value in inputs.measured.items() if _can_be_written(value)},
+        "ignore": {guess.name: REASONS[guess.role] for guess in unused},
+        "types": {guess.name: guess.type for guess in guesses if guess.type},
+    }
+    return {key: value for key, value in entry.items() if value not in (None, {})}
+
+
+def _can_be_written(value: object) -> bool:
+    """DVC takes ${ in `params.yaml` for the start of a variable."""
+    return "${" not in str(value)
 
 
 def _lines(key: str, value: Any) -> list[str]:
-    """`ignore` comes with the reason for each column."""
+    """Returns one setting as commented lines of YAML. The value of `ignore` maps each column to its reason."""
     if key == "ignore":
         items = {f"- {_as_yaml(name)}": reason for name, reason in value.items()}
     elif key == "types":
         items = {f"{_as_yaml(name)}: {kind}": TYPE_COMMENTS.get(kind, "") for name, kind in value.items()}
     else:
         line = f"{key}: {_as_yaml(value)}"
-        return [_commented(line, PLAIN_COMMENTS.get(line) or COMMENTS.get(key, ""))]
+        return [_commented(line, LINE_COMMENTS.get(line) or COMMENTS.get(key, ""))]
     return [_commented(f"{key}:", COMMENTS[key]), *(_commented(f"  {item}", items[item]) for item in items)]
 
 
@@ -133,21 +145,22 @@ def _commented(line: str, comment: str) -> str:
 
 
 def _as_yaml(value: Any) -> str:
+    if isinstance(value, str):
+        return setting_line("", value).removeprefix(": ")
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_as_yaml(item)}" for key, item in value.items()) + "}"
-    return (
-        setting_line("", value).removeprefix(": ") if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    )
+    return json.dumps(value, ensure_ascii=False)
 
 
 def dataset_entry(
-    project: Path, data: Path, target: str | list[str] | None, reading: Entry
+    project: Path, data: Path, target: str | list[str] | None, settings: Entry
 ) -> tuple[Entry, Kind, Examples | None]:
-    """Also gives the examples of a table, which is quick to read."""
+    """Returns the dataset's entry, the kind of data, and the examples if it is a table, which is quick to read."""
     data, project = data.expanduser().resolve(), project.resolve()
     _check_place(data, project)
+    entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | settings
     try:
-        entry, kind, examples = _survey(data, target, reading)
+        entry, kind, examples = _survey(data, entry)
     except UserError as error:  # there is no params.yaml yet, which its key could point into
         raise UserError(f"{error.key or '--data'}{error.separator}{error.args[0]}\nNothing was written.") from None
     if data.is_relative_to(project):
@@ -155,21 +168,31 @@ def dataset_entry(
     return entry, kind, examples
 
 
-def _survey(data: Path, target: str | list[str] | None, reading: Entry) -> tuple[Entry, Kind, Examples | None]:
-    """`data` is an absolute path, and `reading` holds any further keys of the entry."""
-    entry = {"source": data.as_posix()} | ({"target": target} if target is not None else {}) | reading
-    if (source_kind := resolve_source(entry, TEMPLATE).kind) != "table":
-        entry, kind = READERS[source_kind].survey(data, entry)
-        resolve_dataset(entry, TEMPLATE)
-        return entry, kind, None
-    entry, table = first_look(data, entry)
+def _survey(data: Path, entry: Entry) -> tuple[Entry, Kind, Examples | None]:
+    table = None
+    match resolve_source(entry, TEMPLATE).kind:
+        case "public":
+            raise UserError(f"{data} is no data of your own. For a public set, use --example.")
+        case "folder":
+            entry, kind = survey_folder(data, entry)
+        case "npz":
+            entry, kind = survey_npz(data, entry)
+        case "parquet_images":
+            entry, kind = survey_parquet(data, entry)
+        case "text_files":
+            kind = "text"
+        case "table" | "pixel_table":
+            entry, table = survey_table(data, entry)
+            kind = "table" if table else "small images"
+        case unknown:
+            assert_never(unknown)
     settings, _ = resolve_dataset(entry, TEMPLATE)
-    if table is None:
-        return entry, "small images", None
+    if table is None or settings.source.kind != "table":
+        return entry, kind, None
     examples = read_table_source(Source(settings, Path(), {}), table)
     assert isinstance(examples.inputs, TableInputs)
     has_text = any(column.is_free_text for column in examples.inputs.stored.columns)
-    return entry, "text" if has_text else "table", examples
+    return entry, "text" if has_text else kind, examples
 
 
 def _check_place(data: Path, project: Path) -> None:
@@ -181,11 +204,12 @@ def _check_place(data: Path, project: Path) -> None:
     for folder in OUTPUT_FOLDERS:
         if data.is_relative_to(project / folder) or (project / folder).is_relative_to(data):
             raise UserError(f"{data} overlaps {folder.as_posix()}/, where the pipeline writes. Choose another folder.")
-    if "${" in str(data):
+    if not _can_be_written(data):
         raise UserError(f"DVC would take the ${{ in {data} for a variable of {paths.PARAMS}. Rename it.")
 
 
 def name_for(data: Path) -> str:
+    """Makes a dataset's name from that of its file or folder."""
     plain = unicodedata.normalize("NFKD", data.name if data.is_dir() else bare_name(data))
     plain = plain.encode("ascii", "ignore").decode()
     name = "-".join(re.findall("[a-z0-9]+", plain.lower())).lstrip("0123456789-")[:30].rstrip("-")

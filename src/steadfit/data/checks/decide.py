@@ -14,7 +14,7 @@ from steadfit.data.checks.dependence import Sample
 from steadfit.data.checks.groups import Groups, find_groups, is_case_code
 from steadfit.data.checks.order import Order, given_order, measured_order, times_among
 from steadfit.data.examples import TargetColumn
-from steadfit.data.guess.columns import Reading, guess_columns, names_identifier
+from steadfit.data.guess.columns import Guess, guess_columns, names_identifier
 from steadfit.data.quick_model import as_outputs
 from steadfit.data.read.tables.folder import Given
 from steadfit.data.read.tables.inputs import Columns, default_inputs, read_column
@@ -25,7 +25,7 @@ from steadfit.schema.dataset import DatasetSettings
 
 
 class Decisions(NamedTuple):
-    reading: Reading
+    guesses: dict[str, Guess]
     default: Columns  # the inputs, before `ignore` and `keep`
     copies: Copies
     groups: Groups
@@ -82,4 +82,4 @@ def decide(
 
     in_several_splits = given is not None and pd.Series(given).groupby(units).nunique().max() > 1
     groups = replace(groups, are_returning=groups.is_automatic and (by is not None or bool(in_several_splits)))
-    return Decisions(Reading(guesses, groups.setting, order.split), default, copies, groups, order, units)
+    return Decisions(guesses, default, copies, groups, order, units)

@@ -6,7 +6,7 @@ The cells decide. A name counts only where it says that its column singles out a
 import os
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -94,7 +94,7 @@ def guess_column(table: Table, name: str, declared: ColumnType | None, strict: b
     if declared == "tags":
         return Guess(name, format=ColumnFormat(separator=tag_separator(table, name, declared=True, strict=False)))
     texts = distinct(table, name)
-    guess = _by_cells(table, texts, is_declared=bool(declared), strict=strict)
+    guess = _by_cells(texts, is_declared=bool(declared), strict=strict)
     if declared in ("identifier", "person"):
         return replace(guess, role=declared)
     if declared is None:
@@ -103,15 +103,15 @@ def guess_column(table: Table, name: str, declared: ColumnType | None, strict: b
     guess = replace(guess, role=guess.role if guess.role == "identifier" and names_identifier(name) else "input")
     if declared == "category":
         return replace(guess, kind=None, format=ColumnFormat())
-    cells = texts.text[~texts.empty]
+    cells = texts.filled
     if declared == guess.kind:
         return guess
     column_format = date_format(cells) if declared == "date" else number_format(name, cells, shared_affix(cells))
     return replace(guess, kind=declared, format=column_format)
 
 
-def _by_cells(table: Table, texts: Distinct, is_declared: bool, strict: bool) -> Guess:
-    name, filled = texts.name, texts.text[~texts.empty]
+def _by_cells(texts: Distinct, is_declared: bool, strict: bool) -> Guess:
+    table, name, filled = texts.table, texts.name, texts.filled
     typed = table.typed[name].dtype if table.typed is not None and name in table.typed else np.dtype(object)
     kind, column_format = numeric_kind(texts)
     if kind and typed.kind == "m":
@@ -123,7 +123,7 @@ def _by_cells(table: Table, texts: Distinct, is_declared: bool, strict: bool) ->
         return Guess(name, None, ColumnFormat(separator=separator), "person" if are_people else "input")
     is_whole = kind == "number" and bool(filled.str.fullmatch(r"\d+(?:[.,]0)?").mean() > 0.9)
     role = _role(texts, is_whole) if is_whole or not kind else "input"
-    if _is_saved_index(table, texts, role, is_whole):
+    if _is_saved_index(texts, role, is_whole):
         return Guess(name, kind, column_format, "saved index", is_whole)
     if (is_whole or not kind) and not is_declared and names_people(name, filled, is_whole):
         return Guess(name, role="person", is_whole=is_whole)
@@ -140,10 +140,10 @@ def _are_padded(numbers: pd.Series) -> bool:
     return bool(padded >= 0.1 or (padded > 0 and numbers.str.len().nunique() == 1))
 
 
-def _is_saved_index(table: Table, texts: Distinct, role: Role, is_whole: bool) -> bool:
+def _is_saved_index(texts: Distinct, role: Role, is_whole: bool) -> bool:
     """By the names that pandas gives its index. One that holds codes such as P001 is an identifier instead."""
     name = re.sub(r"(?:\.\d+|_[xy]|_left|_right)+$", "", texts.name)  # what saving again or merging adds
-    if texts.name in table.unnamed or re.fullmatch(r"Unnamed: 0(?:_.+)?|__index_level_\d+__", name):
+    if texts.name in texts.table.unnamed or re.fullmatch(r"Unnamed: 0(?:_.+)?|__index_level_\d+__", name):
         return role != "identifier" or is_whole
     if is_whole and re.fullmatch(r"level_[1-9]\d*", name):  # a few values in no order may be a rating
         steps = np.diff(np.fmax(*number_readings(texts.text))[texts.codes])
@@ -174,7 +174,7 @@ def are_years(numbers: np.ndarray) -> bool:
 
 def _role(texts: Distinct, is_whole: bool) -> Role:
     """Of whole numbers or of strings."""
-    values = texts.text[~texts.empty]
+    values = texts.filled
     if len(values) < 2:
         return "input"
     different, many = len(values) / texts.counts[~texts.empty].sum(), len(values) >= MANY
@@ -244,24 +244,3 @@ def rank_identifiers(
 
 def _pairs(first: np.ndarray, second: np.ndarray) -> int:
     return len(pd.unique(first * (int(second.max()) + 1) + second))
-
-
-@dataclass(frozen=True)
-class Reading:
-    columns: dict[str, Guess]
-    group: str | Literal[False] | None  # None where no setting says the same, or the user has to choose
-    split: dict[str, Any]  # the keys of `split` that say how the rows are ordered
-
-    @property
-    def left_out(self) -> dict[str, str]:
-        """The reason for each column that is neither an input nor the group."""
-        guesses = (guess for guess in self.columns.values() if guess.role != "input" and guess.name != self.group)
-        return {guess.name: REASONS[guess.role] for guess in guesses}
-
-    @property
-    def people(self) -> list[str]:
-        return [guess.name for guess in self.columns.values() if guess.role == "person"]
-
-    @property
-    def types(self) -> dict[str, str]:
-        return {guess.name: guess.type for guess in self.columns.values() if guess.type}

@@ -20,7 +20,6 @@ from steadfit.data.read.tables.notation import (
     split_magnitudes,
     split_units,
 )
-from steadfit.data.read.tables.table import Table
 from steadfit.data.read.tables.values import MANY, YES_NO, Distinct, are_booleans
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import name_words
@@ -41,7 +40,7 @@ def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, ColumnFormat]:
         return None, ColumnFormat()
     words = set(texts.text.head(100).str.lower())
     is_worded = "none" not in words and _mostly(cells, cells.str.lower().isin(YES_NO).to_numpy())
-    if is_worded or are_booleans(texts.text[~texts.empty]):
+    if is_worded or are_booleans(texts.filled):
         return "boolean", ColumnFormat()
     if cells.str.fullmatch("|".join(PERIODS)).all() and np.isfinite(date_readings(cells, digits_only=True)).all():
         return "date", date_format(cells)
@@ -162,7 +161,7 @@ def _mostly(cells: pd.Series, readable: np.ndarray) -> bool:
     return len(unparsed) <= len(cells) / 10 or unparsed.nunique() <= 10
 
 
-def refuse_mixed_numbers(table: Table, texts: Distinct) -> None:
+def refuse_mixed_numbers(texts: Distinct) -> None:
     """5 kg beside 500 g, or many cells like <0.06 among decimals, would otherwise pass for text."""
     if len(texts.text) <= MANY:
         return
@@ -170,11 +169,11 @@ def refuse_mixed_numbers(table: Table, texts: Distinct) -> None:
     units = split_units(texts.text)[1]
     found = units[units != ""].value_counts()
     if found.sum() > max(MANY, 0.9 * (~texts.empty).sum()) and 2 <= len(found) <= 5:
-        cell = table.cell(texts.name, texts.first_row((units == found.index[1]).to_numpy()))
+        cell = texts.cell((units == found.index[1]).to_numpy())
         raise UserError(f"{cell} is not in {found.index[0]}, as other cells are. Write all in one unit, {way_out}")
 
     readable = np.isfinite(number_readings(texts.text)).any(axis=0)
     fractional = readable & texts.text.str.contains(r"[.,]").to_numpy()
     if fractional.sum() > MANY and texts.counts[fractional].sum() > texts.counts[~texts.empty].sum() / 2:
-        cell = table.cell(texts.name, texts.first_row(~readable & ~texts.empty))
+        cell = texts.cell(~readable & ~texts.empty)
         raise UserError(f"{cell} is not a number, as most cells there are. Correct or empty such cells, {way_out}")

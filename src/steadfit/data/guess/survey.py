@@ -30,17 +30,8 @@ LISTED_COLUMNS, LISTED_VALUES = 8, 4
 OUTCOME_WORDS = {"price", "cost", "charges", "sales", "revenue", "salary", "rent", "duration", "yield"}
 
 
-def survey_public(data: Path, entry: Entry) -> tuple[Entry, Kind]:
-    raise UserError(f"{data} is no data of your own. For a public set, use --example.")
-
-
-def survey_table(data: Path, entry: Entry) -> tuple[Entry, Kind]:
-    entry, table = first_look(data, entry)
-    return entry, "table" if table else "small images"
-
-
-def first_look(data: Path, entry: Entry) -> tuple[Entry, Table | None]:
-    """The completed entry, and the training table unless its rows are images."""
+def survey_table(data: Path, entry: Entry) -> tuple[Entry, Table | None]:
+    """Returns the completed entry, and the training table unless its rows are the pixels of images."""
     file = split_files(data)["train"] if data.is_dir() else data
     sheet, encoding, target = entry.get("sheet"), entry.get("encoding", "utf-8"), as_list(entry.get("target"))
     if table_format(file) in (*DELIMITED, ".parquet"):  # a table of pixels may be too large to read as a table
@@ -48,21 +39,21 @@ def first_look(data: Path, entry: Entry) -> tuple[Entry, Table | None]:
         with suppress(UserError):
             block = next(table_blocks(file, sheet, encoding, header=True))
         if block is not None and audit_pixels(block, target or _named_like_target(list(block))):
-            return _of_pixels(entry, table_from_frame(block, str(file))), None
+            return _pixel_entry(entry, table_from_frame(block, str(file))), None
     try:
         table = read_table(file, sheet, encoding, target, entry.get("header", True))
     except NoHeader:
         table, entry = read_table(file, sheet, encoding, header=False), entry | {"header": False}
     if all(table.find(target)) and audit_pixels(table.cells, target or _named_like_target(list(table.cells))):
-        return _of_pixels(entry, table), None
+        return _pixel_entry(entry, table), None
     return with_target(entry, table, list(table.cells)), table
 
 
-def _of_pixels(entry: Entry, table: Table) -> Entry:
+def _pixel_entry(entry: Entry, table: Table) -> Entry:
     entry = with_target(entry, table, list(table.cells))
     inputs = [name for name in table.cells if name not in as_list(entry["target"])]
     shape = shape_of(len(inputs if table.headerless else pixel_columns(inputs)))
-    return entry | {"image_size": shape and shape[0]}
+    return entry | {"image_size": shape[0] if shape else None}
 
 
 def _named_like_target(names: list[str]) -> str | None:
@@ -70,7 +61,7 @@ def _named_like_target(names: list[str]) -> str | None:
 
 
 def with_target(entry: Entry, table: Table, names: list[str], files: pd.Series | None = None) -> Entry:
-    """The entry with its target as the table spells it. Without one, the error lists the likely columns.
+    """Returns the entry with its target as the table spells it. If there is none, the error lists likely columns.
 
     A name with * stands for all that fit it. `files` has each row's image, if the table names them.
     """
@@ -81,16 +72,17 @@ def with_target(entry: Entry, table: Table, names: list[str], files: pd.Series |
     ]
     if not given:
         cause = "Name the column to predict with --target."
-        if len(ticks := tick_columns(table, names)) > 2:
+        ticks = tick_columns(table, names)
+        if len(ticks) > 2:
             cause += f" For several labels, give it for each yes/no column: {quoted(ticks)}."
     elif all(found):
         target, *more = dict.fromkeys(chain(*found))
         if more:
             return entry | {"target": [target, *more]}
-        are_labels = looks_like_lists(table, target) or (files is not None and lists_labels(table, files, target))
-        if are_labels:
+        if looks_like_lists(table, target) or (files is not None and lists_labels(table, files, target)):
             print(f'"{target}" gives an example several labels, so the task is multilabel.')
-        return entry | {"target": target} | ({"task": "multilabel"} if are_labels else {})
+            return entry | {"target": target, "task": "multilabel"}
+        return entry | {"target": target}
     else:
         name = given[found.index([])]
         cause = f'{table.name} has no column "{name}". {suggest(name, names, "")}'.strip()
@@ -100,7 +92,7 @@ def with_target(entry: Entry, table: Table, names: list[str], files: pd.Series |
 
 
 def _likely_columns(table: Table, names: list[str]) -> str:
-    """Columns of classes or of amounts: first by their name, then the last one, then those with the fewest values."""
+    """Lists columns of classes or amounts: those named like a target, then the last, then by the fewest values."""
     values = {name: table.cells[name][table.cells[name] != ""].value_counts() for name in names}
 
     def rank(name: str) -> tuple[bool, bool, int]:
@@ -113,11 +105,14 @@ def _likely_columns(table: Table, names: list[str]) -> str:
         guess = guess_column(table, name, None)
         return guess.kind == "number" and guess.role == "input"
 
-    if not (likely := [*islice(filter(is_likely, sorted(names, key=rank)), LISTED_COLUMNS)]):
+    likely = [*islice(filter(is_likely, sorted(names, key=rank)), LISTED_COLUMNS)]
+    if not likely:
         return f"No column looks like classes or amounts. The columns are: {', '.join(names)[:500]}"
     lines = ["Likely columns:"]
     for name in likely:
         counts = values[name]
-        shown = ", ".join(text[:30] for text in counts.index[:LISTED_VALUES]) + ", ..." * (len(counts) > LISTED_VALUES)
+        shown = ", ".join(text[:30] for text in counts.index[:LISTED_VALUES])
+        if len(counts) > LISTED_VALUES:
+            shown += ", ..."
         lines.append(f"  {name}: {len(counts):,} values ({shown})")
     return "\n".join(lines)

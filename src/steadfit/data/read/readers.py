@@ -5,45 +5,38 @@ Each is imported only when it is asked for, so that answering a table loads noth
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, assert_never
 
 import pandas as pd
 
 from steadfit.data.read.new import Labelled, LabelReader, NewBatch
-from steadfit.schema.dataset import SourceKind
-from steadfit.schema.inputs import ImageInput, Input, InputColumn
+from steadfit.schema.inputs import Input, InputColumn
 from steadfit.schema.processed import Labelling
 
 if TYPE_CHECKING:
     from steadfit.data.examples import Examples, Source
-    from steadfit.data.guess.survey import Entry, Kind
 
 
-class Reader(NamedTuple):
-    """Names two functions in `steadfit.data`, each as `module:function`."""
-
-    survey_function: str
-    read_function: str
-
-    def survey(self, data: Path, entry: "Entry") -> "tuple[Entry, Kind]":
-        """For `init`: completes the dataset's entry, and tells which recipes suit it."""
-        return resolve_name(f"steadfit.data.{self.survey_function}")(data, entry)
-
-    def read(self, source: "Source") -> "Examples":
-        """For `preprocess`."""
-        return resolve_name(f"steadfit.data.{self.read_function}")(source)
-
-
-READERS: dict[SourceKind, Reader] = {
-    "public": Reader("guess.survey:survey_public", "read.public:read_public"),
-    "folder": Reader("guess.survey_images:survey_folder", "read.images.folder:read_folder"),
-    "npz": Reader("guess.survey_images:survey_npz", "read.npz:read_npz"),
-    "table": Reader("guess.survey:survey_table", "read.tables.source:read_table_source"),
-    "pixel_table": Reader("guess.survey:survey_table", "read.images.pixel_table:read_pixel_table"),
-    "parquet_images": Reader("guess.survey_images:survey_parquet", "read.images.parquet:read_parquet_images"),
-    "text_files": Reader("read.text_files:survey_text_files", "read.text_files:read_text_files"),
-}
+def read_source(source: "Source") -> "Examples":
+    """Reads a dataset's source, for `preprocess`."""
+    match source.settings.source.kind:
+        case "public":
+            from steadfit.data.read.public import read_public as read
+        case "folder":
+            from steadfit.data.read.images.folder import read_folder as read
+        case "npz":
+            from steadfit.data.read.npz import read_npz as read
+        case "table":
+            from steadfit.data.read.tables.source import read_table_source as read
+        case "pixel_table":
+            from steadfit.data.read.images.pixel_table import read_pixel_table as read
+        case "parquet_images":
+            from steadfit.data.read.images.parquet import read_parquet_images as read
+        case "text_files":
+            from steadfit.data.read.text_files import read_text_files as read
+        case unknown:
+            assert_never(unknown)
+    return read(source)
 
 
 class NewReader(Protocol):
@@ -59,10 +52,10 @@ class NewReader(Protocol):
         """For MLflow."""
 
     def from_json(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
-        """For `serve`, which also needs the number of examples before they are read."""
+        """For `serve`. Also returns the number of examples, which it checks before they are read."""
 
     def from_csv(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
-        """As `from_json`."""
+        """For `serve`, like `from_json`."""
 
     def labelled(self, path: Path, labels: LabelReader, answer: Callable[[NewBatch], None]) -> Labelled:
         """For `score`. Each batch goes to `answer` as it is read, since all may not fit in memory."""
@@ -79,11 +72,13 @@ def new_reader(
     sheet: str | None,
     encoding: str,
 ) -> NewReader:
-    """`spec` is the input of any of the model's folds, and `columns` are those of all."""
-    if isinstance(spec, ImageInput):
+    """Returns the reader for a model's kind of input. `spec` is that of any fold, and `columns` are those of all."""
+    if spec.kind == "image":
         from steadfit.data.read.images.new import NewImages
 
         return NewImages(spec, sheet, encoding)
+    if spec.kind != "table":
+        assert_never(spec)
     if spec.image:
         from steadfit.data.read.images.beside import NewRowsWithImages
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -19,14 +19,7 @@ from steadfit.inputs.text.contacts import mask_contacts
 from steadfit.inputs.text.ngrams import LONGEST
 from steadfit.schema.processed import finding_for
 
-if TYPE_CHECKING:
-    from steadfit.data.guess.survey import Entry, Kind
-
 TEXT, CLASS = "text", "class"
-
-
-def survey_text_files(data: Path, entry: "Entry") -> "tuple[Entry, Kind]":
-    return entry, "text"
 
 
 def read_text_files(source: Source) -> Examples:

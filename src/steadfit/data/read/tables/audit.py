@@ -35,7 +35,7 @@ def audit_rows(table: Table, targets: list[str], labelled: np.ndarray, explained
             "note",
             f"Left out {_count(skipped, 'row')} of totals, notes or further headers.",
             skipped,
-            rows_left_out=len({*table.skipped} - {*table.further}),
+            rows_left_out=len({*table.skipped} - {*table.extra_header_rows}),
         ),
         *finding_for(
             "no_target",

@@ -51,10 +51,14 @@ def _with_headers_of(spec: TableInput, table: Table) -> Table:
     def is_header(row: int) -> bool:
         cells = [cell for cell in top.loc[row].tolist() if cell]
         is_known = 2 * sum(digest(cell) in known for cell in cells) > len(cells)
-        return is_known or (row in table.further and len(table.cells) > 5 and (top.loc[row, numbers] != "").sum() > 1)
+        return is_known or (
+            row in table.extra_header_rows and len(table.cells) > 5 and (top.loc[row, numbers] != "").sum() > 1
+        )
 
     headers = [*takewhile(is_header, top.index)]
-    return replace(table, skipped=[*headers, *(row for row in table.skipped if row not in (*table.further, *headers))])
+    return replace(
+        table, skipped=[*headers, *(row for row in table.skipped if row not in (*table.extra_header_rows, *headers))]
+    )
 
 
 def read_new_text(text: str, spec: TableInput, name: str = "The request") -> Table:

@@ -87,7 +87,7 @@ def table_from_rows(
         cells.set_axis(names, axis=1),
         origin,
         skipped=skipped,
-        further={number: cells.loc[number].tolist() for number in further},
+        extra_header_rows={number: cells.loc[number].tolist() for number in further},
         headerless=headerless,
         unnamed=unnamed,
     )

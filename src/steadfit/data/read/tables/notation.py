@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit.schema.inputs import Duration
+from steadfit.schema.inputs import ColumnFormat, Duration
 
 # ISO 4217. Any three letters would not do: INV 1001 is an invoice.
 CURRENCY_CODES = """
@@ -36,6 +36,7 @@ WITH_LETTERS = (  # 1h 30m, 2 days, and ISO 8601's PT1H30M
     r"(?:(?P<minutes>\d{1,15}) ?m(?:ins?|inutes?)?,? ?)?(?:(?P<seconds>\d{1,15}(?:\.\d+)?) ?s(?:ecs?|econds?)?)?$"
 )
 DAY_SECONDS = 86_400
+DAY_MILLISECONDS = 1000 * DAY_SECONDS
 
 TIME_REWRITES = {  # in this order, before the date is parted from the time
     r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ": "",
@@ -74,27 +75,29 @@ PERIODS = {  # each may also be a number or a code, so a whole column has to fit
     rf"(?:\d\d[-/]|[A-Za-z]{{3,9}} ){YEAR}": ["%m/%Y", "%m-%Y", "%b %Y", "%B %Y"],
     rf"{YEAR}-W\d\d": ["%G-W%V"],
 }
-LATEST_MIDDLE = 2039  # of a column's years. Later ones are taken for those of a century before.
-PLAIN = r"(?:[12]\d{3}-\d\d-\d\d(?:[ T][0-2]\d:[0-5]\d:[0-5]\d)?)?"
+FIRST_YEAR = ColumnFormat().first_year  # by default, a year of two digits is this or a later one
+LATEST_MIDDLE = 2039  # if a column's median year would be later, its years are those of a century before
+ISO_DATE = r"(?:[12]\d{3}-\d\d-\d\d(?:[ T][0-2]\d:[0-5]\d:[0-5]\d)?)?"
 EXCEL_1970 = 25_569  # a spreadsheet's number for the first day of 1970
 
 
 def split_units(text: pd.Series, unit: str = "") -> tuple[pd.Series, pd.Series]:
-    """The digits and the unit of `$1,200` or `39.1 mm`. Any other text is left whole, with no unit.
+    """Returns the digits and the unit of `$1,200` or `39.1 mm`. Any other text is left whole, with no unit.
 
-    `unit` is the column's, which is found even if it is none of the usual ones.
+    `unit` is the one that the column is known to have, which need not be a usual one.
     """
     return split_affixes(text, f"{CURRENCY}|{re.escape(unit)}" if unit else CURRENCY)
 
 
 def split_magnitudes(text: pd.Series) -> tuple[pd.Series, np.ndarray]:
-    """€5.2M gives €5.2 and a million."""
+    """Returns each text without its K or M, and the factor that this stood for: €5.2M gives €5.2 and a million."""
     parts = extract(text, WITH_MAGNITUDE)
     factors = parts["magnitude"].str.lower().map(MAGNITUDES).fillna(1).to_numpy(float)
     return text.mask(factors > 1, parts["number"] + parts["rest"]), factors
 
 
 def split_affixes(text: pd.Series, currency: str) -> tuple[pd.Series, pd.Series]:
+    """Like `split_units`, where `currency` is a pattern for what may stand on either side of the number."""
     with_unit = (
         rf"^(?P<sign>[+-]?)(?P<before>{currency}|RM? |) ?(?P<digits>[+-]?[.,]?\d(?:[\d.,' ]*\d)?)"
         rf"(?P<after> ?(?:%|{currency})| ?°[CF]?| [\pL/]{{1,8}}[23]?|[a-zμ]{{1,3}})?$"
@@ -102,16 +105,15 @@ def split_affixes(text: pd.Series, currency: str) -> tuple[pd.Series, pd.Series]
     others = text[~text.str.fullmatch(r"[-\d.,]*")]
     if others.empty:
         return text, pd.Series("", text.index, dtype="str")
-    text = text.str.replace(
-        r"^\(((?:\S{1,4} ?)?\d[\d.,]*(?: ?\S{1,4})?)\)$", r"-\1", regex=True
-    )  # an accountant's negative number
+    # Accountants put a negative number in brackets.
+    text = text.str.replace(r"^\(((?:\S{1,4} ?)?\d[\d.,]*(?: ?\S{1,4})?)\)$", r"-\1", regex=True)
     parts = extract(text[others.index], with_unit).reindex(text.index, fill_value="")
     units = parts["before"].str.strip() + parts["after"].str.strip()
     return text.mask(units != "", parts["sign"] + parts["digits"]), units
 
 
 def number_readings(text: pd.Series) -> np.ndarray:
-    """With a decimal point, and with a decimal comma."""
+    """Returns (2, texts): each number as read with a decimal point, and with a decimal comma. NaN if it is none."""
     return np.stack([_numbers(text, ".", ","), _numbers(text, ",", ".")])
 
 
@@ -150,14 +152,14 @@ def extract(text: pd.Series, pattern: str) -> pd.DataFrame:
     return pd.DataFrame({name: pd.array(group, dtype="str") for name, group in groups.items()}, index=text.index)
 
 
-def date_readings(text: pd.Series, digits_only: bool = False, first_year: int = 1969) -> np.ndarray:
-    """Days since 1970, with the day first and with the month first. A time with a zone is turned into UTC.
+def date_readings(text: pd.Series, digits_only: bool = False, first_year: int = FIRST_YEAR) -> np.ndarray:
+    """Returns (2, texts): days since 1970, read with the day first and with the month first. Zones become UTC.
 
     `digits_only` also admits 20240131, a month, a week and a spreadsheet's day number, which may be numbers or codes.
-    A year of two digits is the first such from `first_year` on.
+    A year of two digits lies in the hundred years from `first_year` on.
     """
     with suppress(ValueError):  # such as for the 30th of February
-        if text.str.fullmatch(PLAIN).all():  # none of the rewriting below would change it
+        if text.str.fullmatch(ISO_DATE).all():  # none of the rewriting below would change it
             moments = np.array(text.tolist(), "datetime64[s]")
             day, whole = moments.astype("datetime64[D]"), np.timedelta64(1, "D")
             return np.stack([(day - np.datetime64(0, "D")) / whole + (moments - day) / whole] * 2)
@@ -184,36 +186,39 @@ def date_readings(text: pd.Series, digits_only: bool = False, first_year: int = 
 
 
 def _dates_and_times(text: pd.Series) -> tuple[pd.DataFrame, np.ndarray, pd.Series]:
-    """The parts of each cell, its place among the different dates, and those in one spelling."""
-    lower = text.str.lower()
-    for pattern, replacement in TIME_REWRITES.items():
-        lower = lower.str.replace(pattern, replacement, regex=True)
-    parts = extract(lower, DATE_AND_TIME)
-    codes, uniques = pd.factorize(parts["date"])
-    dates = pd.Series(uniques, dtype="str")
-    for pattern, replacement in DATE_REWRITES.items():
-        dates = dates.str.replace(pattern, replacement, regex=True)
-    return parts, codes, dates
+    """Returns each cell's parts, its index among the different dates, and those dates in one spelling."""
+    parts = extract(_rewritten(text.str.lower(), TIME_REWRITES), DATE_AND_TIME)
+    codes, dates = pd.factorize(parts["date"])
+    return parts, codes, _rewritten(pd.Series(dates, dtype="str"), DATE_REWRITES)
+
+
+def _rewritten(text: pd.Series, rewrites: dict[str, str]) -> pd.Series:
+    for pattern, replacement in rewrites.items():
+        text = text.str.replace(pattern, replacement, regex=True)
+    return text
 
 
 def first_year(text: pd.Series) -> int:
-    """Of the hundred years that years of two digits stand for. They start in the longest gap between those in use."""
-    if text.str.fullmatch(PLAIN).all():
-        return 1969
-    years = extract(_dates_and_times(text)[2], SHORT_YEAR)["year"]
-    if not len(years := years[years != ""].astype(int).to_numpy()):
-        return 1969
+    """Chooses the hundred years that two-digit years stand for. They start in the longest gap between those in use."""
+    if text.str.fullmatch(ISO_DATE).all():
+        return FIRST_YEAR
+    written = extract(_dates_and_times(text)[2], SHORT_YEAR)["year"]
+    years = written[written != ""].astype(int).to_numpy()
+    if not len(years):
+        return FIRST_YEAR
     used = np.unique(LATEST_MIDDLE - (LATEST_MIDDLE - years) % 100)
     gaps = np.diff(used, prepend=used[-1] - 100)
     start = used[gaps.argmax()] - (gaps.max() - 1) // 2
-    return int(start - 100 * (np.median(start + (years - start) % 100) > LATEST_MIDDLE))
+    is_too_late = np.median(start + (years - start) % 100) > LATEST_MIDDLE
+    return int(start - 100 if is_too_late else start)
 
 
 def _days(text: pd.Series, formats: list[str]) -> np.ndarray:
     """Days since 1970 by the first format that fits, or NaN."""
     days = np.full(len(text), np.nan)
     for date_format in formats:
-        if (unread := np.isnan(days) & (text != "").to_numpy()).any():
+        unread = np.isnan(days) & (text != "").to_numpy()
+        if unread.any():
             times = pd.to_datetime(text[unread], format=date_format, errors="coerce", utc=True)
             days[unread] = (times - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)
     return days

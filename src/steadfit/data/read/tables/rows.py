@@ -95,7 +95,7 @@ def _ids(table: Table, name: str, otherwise: np.ndarray) -> np.ndarray:
 def _has_id(table: Table, name: str) -> np.ndarray:
     texts = distinct(table, name)
     # Among P001 and P002, NA is an empty cell. Among EU and APAC it is North America.
-    coded = texts.text[~texts.empty].str.contains(r"\d").mean() > 0.5 or len(texts.text) >= MANY
+    coded = texts.filled.str.contains(r"\d").mean() > 0.5 or len(texts.text) >= MANY
     return ~texts.empty[texts.codes] if coded else (table.cells[name] != "").to_numpy()
 
 

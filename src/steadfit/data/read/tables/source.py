@@ -20,7 +20,7 @@ from steadfit.inputs.table.encoding import no_inputs
 
 
 def read_table_source(source: Source, training_table: Table | None = None) -> Examples:
-    """`init` has read the `training_table` already."""
+    """Reads a file, or a folder of split files. `init` passes the `training_table` that it has read already."""
     settings, path = source.settings, Path(source.settings.source.path)
     training_file = split_files(path).get("train", path) if path.is_dir() else path
 
@@ -40,26 +40,28 @@ def examples_from_frame(frame: pd.DataFrame, source: Source, given: Given = None
 
 
 def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
+    """Reads the target, decides what the other columns are, and audits both. `given` has each row's split."""
     settings = source.settings
     named = named_columns(table, settings)
     if settings.target_form == "labels" and not named.targets[1:]:
         compared = table.cells.columns.drop([*named.targets, *named.ignore]).tolist()
         table, first_rows = rows.with_merged_labels(table, named.targets[0], compared)
-        given = given and [given[row] for row in first_rows]
+        given = [given[row] for row in first_rows] if given else None
     table, target, given, places = labelled_rows(table, named, given, source)
-    reading, default, copies, groups, order, units = decide(table, named, settings, target, given, places)
+    guesses, default, copies, groups, order, units = decide(table, named, settings, target, given, places)
 
-    guesses, people = reading.columns, reading.people
     stored, frame = stored_inputs(table, named, guesses, default)
     owners = units if groups.are_people(guesses) else copies.together
     targets = replace(target.learnt, groups=units)
-    inputs = TableInputs(table, named._replace(group=groups.column), reading, stored, frame, targets, owners)
+    measured = {"group": groups.setting, "split": order.split}
+    inputs = TableInputs(table, named._replace(group=groups.column), guesses, stored, frame, targets, owners, measured)
     if not stored.columns:
         raise no_inputs(inputs.left_out | {"ignored": named.ignore})
     findings = target.findings + audit.audit_left_out(table, named, inputs.left_out)
     findings += audit.audit_columns(table, stored, frame) + audit.audit_codes(guesses, named, frame)
     findings += copies.findings + groups.findings(is_by_time="by" in order.split) + order.findings
 
+    people = [name for name, guess in guesses.items() if guess.role == "person"]
     with at("subgroups"):
         subgroups = read_subgroups(table, named.subgroups, named.types, groups.column, people)
     names = pd.DataFrame({"name": list(map(row_name, table.cells.index))})
@@ -68,7 +70,8 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
         folds = 1 if "by" in order.split else settings.split.folds
         split = settings.split.model_copy(update={"folds": folds} | order.split)
         examples = replace(examples, found_settings={"split": split})
-    return (examples.predicting(target).in_subgroups(subgroups)).assign(
+    examples = examples.predicting(target).in_subgroups(subgroups)
+    return examples.assign(
         key=rows.split_keys(table, copies.content, groups.subject, groups.column),
         content=copies.content,
         copies=copies.together,

@@ -16,6 +16,7 @@ from steadfit.data.read.tables.audit import audit_rows
 from steadfit.data.read.tables.categories import FEW, choose_match, read_categories, stray_contacts
 from steadfit.data.read.tables.folder import Given
 from steadfit.data.read.tables.named import NamedColumns
+from steadfit.data.read.tables.notation import DAY_MILLISECONDS
 from steadfit.data.read.tables.table import Table
 from steadfit.data.read.tables.values import distinct, read_numeric
 from steadfit.data.read.targets.reader import read_target
@@ -49,7 +50,7 @@ def read_splits(table: Table, name: str) -> list[SplitName | None]:
     texts = distinct(table, name)
     splits = np.array([split_named(text) for text in texts.text], object)
     if (unknown := ~splits.astype(bool)).any():
-        cell = table.cell(name, texts.first_row(unknown))
+        cell = texts.cell(unknown)
         raise UserError(f"{cell} names no split. Write train, val or test in every row.", "split.column")
     if "train" not in splits:
         raise UserError(f'no row has train in column "{name}". Mark the rows to train on.', "split.column")
@@ -61,7 +62,7 @@ def _read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndar
     guess = guess_column(table, name, declared)
     texts = distinct(table, name)
     if texts.counts[texts.empty].sum() > UNDATED * len(table.cells):
-        cell = table.cell(name, texts.first_row(texts.empty))
+        cell = texts.cell(texts.empty)
         raise UserError(f"{cell} is empty, so the row has no place in the order. Fill or delete such rows.", "split.by")
     if (months := pd.to_datetime(texts.text, format="%m.%Y", errors="coerce")).notna()[~texts.empty].all():
         return months.rank(na_option="top").to_numpy()[texts.codes]  # as a number, 01.2024 would come before 12.2023
@@ -73,9 +74,9 @@ def _read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndar
     kind, column_format = (guess.kind, guess.format) if guess.kind else numeric_kind(texts)
     values = np.full(len(texts.text), np.nan)
     if kind in ("number", "date"):
-        values, _ = read_numeric(table, texts, kind, column_format)
+        values, _ = read_numeric(texts, kind, column_format)
     if texts.counts[unread := np.isnan(values)].sum() > UNDATED * len(table.cells):
-        cell = table.cell(name, texts.first_row(unread & ~texts.empty))
+        cell = texts.cell(unread & ~texts.empty)
         raise UserError(
             f"{cell} cannot be put in order. The column needs numbers, or dates such as 2024-01-31, in every row. "
             "To keep its values apart without an order, name it in `group` instead.",
@@ -132,7 +133,7 @@ def _ranges(table: Table, guess: Guess) -> pd.Categorical:
     """From the lowest up. A few different values are kept as they were first written."""
     assert guess.kind
     texts = distinct(table, guess.name)
-    numbers = read_numeric(table, texts, guess.kind, guess.format)[0]
+    numbers = read_numeric(texts, guess.kind, guess.format)[0]
     is_known = np.isfinite(numbers)
     levels, first = np.unique(numbers[is_known], return_index=True)
     if len(levels) <= MOST_NUMBERS:
@@ -156,7 +157,7 @@ def _scale(numbers: np.ndarray, guess: Guess) -> tuple[np.ndarray, Callable[[flo
     if np.nanmax(numbers) - np.nanmin(numbers) > RANGES:
         return np.floor(numbers), lambda day: str(np.datetime64(int(day), "D"))
     return (
-        (numbers * 86_400_000).round(),
+        (numbers * DAY_MILLISECONDS).round(),
         lambda number: str(np.datetime64(int(number), "ms")).removeprefix("1970-01-01T").removesuffix(".000"),
     )
 

@@ -51,7 +51,9 @@ class Table:
     origin: Literal["text", "semicolons", "excel", "frame"]  # helps to tell whether 1.234 is a decimal
     sheet: str | None = None  # the one that was read, where there was a choice
     skipped: Sequence[Row] = ()  # rows below the header that hold totals, notes or the header again
-    further: dict[int, list[str]] = field(default_factory=dict)  # the cells of those that hold questions or units
+    extra_header_rows: dict[int, list[str]] = field(
+        default_factory=dict
+    )  # the cells of those that hold questions or units
     headerless: bool = False  # the columns are named by their place
     unnamed: list[str] = field(default_factory=list)  # the first columns, as far as the header leaves them blank
     list_lengths: dict[str, int] = field(default_factory=dict)  # for each column that is one place of a list
@@ -64,6 +66,19 @@ class Table:
     def format_cache(self) -> dict[Any, Any]:
         """What one column's reader has found about the whole table, for the others'."""
         return {}
+
+    @property
+    def is_delimited(self) -> bool:
+        return self.origin in ("text", "semicolons")
+
+    def with_column(self, name: str, column: pd.Series) -> "Table":
+        cells = self.cells.copy(deep=False)
+        cells[name] = column
+        return replace(self, cells=cells)
+
+    def row_names(self, chosen: Any = slice(None)) -> list[str]:
+        """What messages call the rows that a mask or positions choose."""
+        return [*map(row_name, self.cells.index[chosen])]
 
     def find(self, names: Iterable[str]) -> list[str | None]:
         """This table's spelling of each column name."""

@@ -24,13 +24,13 @@ def read_numbers(table: Table, name: str, as_written: bool) -> TargetColumn:
     """`as_written` takes every number for a target, even one that looks like a code for no data."""
     table.refuse_unsaved_formulas(name)
     texts = distinct(table, name)
-    values, column_format = read_numeric(table, texts, "number", guess_column(table, name, "number").format)
+    values, column_format = read_numeric(texts, "number", guess_column(table, name, "number").format)
     values[np.abs(values) > LARGEST] = np.nan
     odd = np.isnan(values) & ~texts.empty
     if odd.sum() >= np.isfinite(values).sum() and texts.counts[odd].sum() >= texts.counts[np.isfinite(values)].sum():
-        cause = f"{table.cell(name, texts.first_row(odd))} is not a number, nor are most cells there"
+        cause = f"{texts.cell(odd)} is not a number, nor are most cells there"
         raise UserError(f"{cause if odd.any() else f'column {name!r} is empty'}. Name a column of numbers.", "target")
-    findings = _unparsed(table, texts, odd)
+    findings = _unparsed(texts, odd)
     if codes := () if as_written else missing_codes(values[texts.codes], table.cells.drop(columns=name)):
         rows = [*map(row_name, table.cells.index[np.isin(values, codes)[texts.codes]])]
         message = (
@@ -65,9 +65,9 @@ def missing_codes(numbers: np.ndarray, inputs: pd.DataFrame) -> tuple[float, ...
     return tuple(code for code in suspects.tolist() if code < 0 or not are_set_apart(numbers == code, inputs))
 
 
-def _unparsed(table: Table, texts: Distinct, odd: np.ndarray) -> list[Finding]:
+def _unparsed(texts: Distinct, odd: np.ndarray) -> list[Finding]:
     """A limit such as <2, or any text that recurs, is no slip: the rows that have it are unlike the others."""
-    rows = [*map(row_name, table.cells.index[odd[texts.codes]])]
+    rows = texts.table.row_names(odd[texts.codes])
     is_short = (texts.text.str.len() <= LONGEST_MARK).to_numpy()
     is_mark = odd & is_short & ((texts.counts > 2) | texts.text.str.match(r"[<>≤≥].{0,2}\d").to_numpy())
     marks = texts.text[is_mark].iloc[np.argsort(-texts.counts[is_mark], kind="stable")].tolist()
@@ -84,6 +84,6 @@ def _unparsed(table: Table, texts: Distinct, odd: np.ndarray) -> list[Finding]:
 def read_new_numbers(table: Table, name: str, column_format: ColumnFormat) -> list[str]:
     """Each as Python writes it, and "" for none."""
     table.refuse_unsaved_formulas(name)
-    values, _ = read_numeric(table, texts := distinct(table, name), "number", column_format)
+    values, _ = read_numeric(texts := distinct(table, name), "number", column_format)
     values[np.isin(values, column_format.missing_codes)] = np.nan
     return [repr(value) if abs(value) <= LARGEST else "" for value in values[texts.codes].tolist()]
