@@ -11,8 +11,10 @@ from sklearn import metrics
 
 from steadfit.data.store import Store
 from steadfit.inputs.interface import Preview
+from steadfit.metrics import Predictions
 from steadfit.report import pictures
-from steadfit.report.answers import LISTED, describe_answers
+from steadfit.report.answers import LISTED, describe_classes
+from steadfit.report.cards import CardMaker
 from steadfit.report.dataset_page import dataset_page
 from steadfit.stages.evaluate.stage import evaluate
 
@@ -25,9 +27,8 @@ def describe(labels, predicted, classes, example=lambda index: Preview(str(index
     """Later examples are answered more surely."""
     log_probs = np.full((len(labels), classes), -9.0)
     log_probs[np.arange(len(labels)), predicted] = -1 / np.arange(1, len(labels) + 1)
-    return describe_answers(
-        [f"c{i}" for i in range(classes)], np.array(labels), np.array(predicted), log_probs, example
-    )
+    predictions = Predictions(np.array(labels), log_probs, np.array(predicted))
+    return describe_classes([f"c{i}" for i in range(classes)], predictions, CardMaker(example))
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)

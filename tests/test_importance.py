@@ -11,7 +11,7 @@ from projects import ROOT, prepare
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.models.trained.predictor import Predictor
-from steadfit.stages.evaluate.best_seed import column_importance
+from steadfit.stages.evaluate.reasons import column_importance
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
 

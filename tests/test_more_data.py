@@ -24,9 +24,9 @@ from steadfit.metrics.numbers import RMSE
 from steadfit.models.shares import with_share
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.predictor import Predictor
+from steadfit.report.wording import more_data
 from steadfit.schema.model import Growth
 from steadfit.schema.run import RunSettings
-from steadfit.stages.evaluate.sections import advice
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train import fitting, growth, stage
 from steadfit.stages.train.growth import forecast
@@ -123,7 +123,7 @@ def test_a_quick_model_gets_its_curve_from_validation_alone(workspace, monkeypat
     assert found.examples[-1] == len(store.rows("train")) and found.scores[-1] == manifest.fits[0].val_score
     evaluate("a")
     page = (paths.RUN_REPORTS / "a" / paths.PAGE).read_text("utf-8")
-    assert '<section id="growth">' in page and advice(manifest.measure, found) in page
+    assert '<section id="growth">' in page and more_data(manifest.measure, found) in page
 
     y, test = store.y.copy(), store.rows("test")
     y[test] = y[test][::-1]
@@ -147,7 +147,7 @@ def test_the_forecast_follows_a_known_curve(power, words):
     found = forecast(RMSE, examples, answers, np.arange(500))
     true = found.scores[-1] * (1 - 2**-power)
     assert found.gain == pytest.approx(true, rel=0.2, abs=1e-9) and found.low - 1e-9 <= true <= found.high + 1e-9
-    assert words in advice(RMSE, found) and "lower its RMSE" in advice(RMSE, found)
+    assert words in more_data(RMSE, found) and "lower its RMSE" in more_data(RMSE, found)
 
 
 def test_noise_is_rarely_taken_for_a_rising_curve():
@@ -156,7 +156,7 @@ def test_noise_is_rarely_taken_for_a_rising_curve():
     found = [forecast(ACCURACY, examples, curve, np.arange(200)) for curve in curves]
     assert sum(gain.low > 0 for gain in found) <= 10 and min(gain.high for gain in found) > 0.01
     unclear = Growth(examples=[800], scores=[0.8], gain=0.01, low=0, high=0.031)
-    assert advice(ACCURACY, unclear).endswith("would probably raise its accuracy by 0 to 3.1 points.")
+    assert more_data(ACCURACY, unclear).endswith("would probably raise its accuracy by 0 to 3.1 points.")
 
 
 def test_picks_are_spread_over_the_unsure_examples():

@@ -22,7 +22,7 @@ from steadfit.errors import UserError
 from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.numbers import RMSE
 from steadfit.models.trained.loader import copy_best_seed, read_manifest
-from steadfit.report.against import Against
+from steadfit.report.score_page import Against
 from steadfit.schema.processed import TargetSpec
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train import stage

@@ -19,7 +19,7 @@ from steadfit.metrics import Metric, Predictions
 from steadfit.models.trained.loader import find_bundle, read_manifest, saved_scores
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.predictor import Predictor
-from steadfit.report.against import Against
+from steadfit.report.score_page import Against
 from steadfit.report.wording import gap_unit
 from steadfit.tasks.registry import task_of
 from steadfit.tracking.champions import TESTED, WEIGHTS_TAG

@@ -1,53 +1,65 @@
 """One model's answers to labelled examples, ready for the macros in `templates/answers.html`.
 
-Each cell of the confusion matrix leads to its examples. A page has room for only so many photos, so the cells share a
-budget of bytes, and the examples that do not fit are listed by name.
+There is one description for each form of targets: classes, a number, and several labels. A page has room for only so
+many photos, so the cards of each gallery share a budget of bytes.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from html import escape
-from typing import Any, NamedTuple
+from typing import NamedTuple, assert_never
 
 import numpy as np
-import pandas as pd
 
-from steadfit.inputs.interface import Preview
-from steadfit.metrics.interface import significant
+from steadfit.logits import sigmoid
+from steadfit.metrics import Predictions
+from steadfit.models.trained.predictor import Predictor
 from steadfit.report import charts, pictures
-from steadfit.report.html import within
+from steadfit.report.cards import LONGEST_TEXT, Card, CardMaker, fitting, listed_labels
+from steadfit.statistics.intervals import Interval, label_rates
+from steadfit.targets import Targets
+
+CELL_BYTES, GALLERY_BYTES = 800_000, 100_000  # these keep a page to about 1.5 MB
+MISTAKES, CORRECT_ANSWERS = 8, 4  # cards in a gallery
 
 CLASSES_IN_FULL = 20  # beyond this the confusion matrix is a picture, and the weakest classes are listed first
-LONGEST_CELL = 400  # characters
+LIST_BYTES = 200_000  # what the cells then give up for the long lists of classes
 LISTED = 400  # cells that lead to their examples: all those of a matrix that is shown in full
-MISTAKES, CORRECT_ANSWERS, SUSPECTS = 8, 4, 24
 CARDS_IN_CELL, NAMES_IN_CELL, NAMES = 48, 40, 1000
-CELL_BYTES, GALLERY_BYTES, SUSPECT_BYTES = 800_000, 100_000, 200_000  # these keep a page to about 1.5 MB
-LIST_BYTES = 200_000  # what the cells give up for the long lists of many classes
-BARS, COLUMNS, LONGEST_TEXT = 3, 8, 120
+BARS = 3  # classes on a card
 
-POINTS = 1500  # in a chart
+POINTS = 1500  # in a chart of errors
+
+LABELS_WITH_CARDS, CARDS_OF_LABEL = 40, 4  # the labels with the most mistakes get so many misses and false alarms
+FEW = 10  # examples, below which a label's scores say little
 
 
-class Card(NamedTuple):
-    name: str
-    label: str
-    picture: str | None
-    cells: list[tuple[str, str, bool]]  # column, text, and whether the model left the column out
-    bars: list[tuple[str, float, bool]]  # class, probability, and whether that is the label
-    answer: str = ""  # what the model said
+def describe_answers(
+    predictor: Predictor, classes: Sequence[str], targets: Targets, predictions: Predictions, maker: CardMaker
+) -> "Classes | Errors | Labels":
+    """`classes` are the model's classes or labels, followed by any that only these examples have."""
+    match targets.form:
+        case "classes":
+            return describe_classes(classes, predictions, maker)
+        case "numbers":
+            return _describe_errors(predictions, maker)
+        case "labels":
+            return _describe_labels(classes, targets, predictions, predictor.task.values(predictor.decision), maker)
+        case _:
+            assert_never(targets.form)
 
 
 class Cell(NamedTuple):
+    """Of the confusion matrix."""
+
     label: int
     predicted: int
     size: int
     cards: list[Card]
-    names: list[str]  # of the next examples, which have no card
+    names: list[str]  # of the next examples, whose cards did not fit
 
 
 @dataclass(frozen=True)
-class Answers:
+class Classes:
     classes: Sequence[str]
     counts: np.ndarray  # a row for each true class, and a column for each predicted one
     picture: str | None  # of `counts`, where they are too many to show as numbers
@@ -66,20 +78,11 @@ class Answers:
         return pictures.confusion_shades(self.counts)
 
 
-def describe_answers(
-    classes: Sequence[str],
-    labels: np.ndarray,
-    predicted: np.ndarray,
-    log_probs: np.ndarray,
-    example: Callable[[int], Preview],
-    left_out: Collection[str] = (),
-) -> Answers:
-    """`labels` and `predicted` are indices into `classes`, and `log_probs` are log-probabilities, (examples, classes).
-
-    `example` takes an index into those arrays. `left_out` names the columns that the model does not read.
-    """
-    size, in_full = len(classes), len(classes) <= CLASSES_IN_FULL
-    codes = labels.astype(np.int64) * size + predicted
+def describe_classes(classes: Sequence[str], predictions: Predictions, maker: CardMaker) -> Classes:
+    labels, log_probs, predicted, _ = predictions
+    size = len(classes)
+    in_full = size <= CLASSES_IN_FULL
+    codes = labels.astype(np.int64) * size + predicted  # each example's cell, as an index into the flattened matrix
     counts = np.bincount(codes, minlength=size**2).reshape(size, size)
     surest = np.argsort(-log_probs[np.arange(len(labels)), predicted], kind="stable")
     is_wrong = labels[surest] != predicted[surest]
@@ -87,18 +90,19 @@ def describe_answers(
     def card(index: int) -> Card:
         label, answer = int(labels[index]), int(predicted[index])
         likeliest = np.argsort(-log_probs[index], kind="stable")[:BARS].tolist()
-        options = sorted([*dict.fromkeys([answer, label, *likeliest])][:BARS], key=lambda own: -log_probs[index, own])
-        bars = {own: np.exp(log_probs[index, own]) for own in options}
-        return make_card(example(index), classes, label, bars, left_out)._replace(answer=_short(classes[answer]))
+        shown = [*dict.fromkeys([answer, label, *likeliest])][:BARS]
+        shown.sort(key=lambda option: -log_probs[index, option])
+        bars = [(classes[option], np.exp(log_probs[index, option]), option == label) for option in shown]
+        return maker.card(index, classes[label], bars, classes[answer])
 
     confusions = sorted(np.unique(codes[labels != predicted]).tolist(), key=lambda code: -counts.flat[code])
     diagonal = np.unique(codes[labels == predicted]).tolist() if in_full else []
     members = {divmod(code, size): surest[codes[surest] == code] for code in confusions[:LISTED] + diagonal}
-    return Answers(
+    return Classes(
         classes=classes,
         counts=counts,
         picture=None if in_full else pictures.confusion_picture(counts),
-        cells=_cells(members, card, example, CELL_BYTES if in_full else CELL_BYTES - LIST_BYTES),
+        cells=_cells(members, card, maker, CELL_BYTES if in_full else CELL_BYTES - LIST_BYTES),
         unlisted=len(confusions[LISTED:]),
         by_class=_by_class(classes, counts),
         mistakes=fitting(GALLERY_BYTES, map(card, surest[is_wrong][:MISTAKES])),
@@ -106,69 +110,26 @@ def describe_answers(
     )
 
 
-def suspect_cards(
-    ranked: pd.DataFrame, example: Callable[[int], Preview], classes: Sequence[str], left_out: Collection[str]
-) -> list[Card]:
-    """Of the first rows of `Suspects.ranked`."""
-
-    def card(own: Any) -> Card:
-        bars = {own.predicted: own.confidence, own.label: own.of_label}
-        return make_card(example(own.row), classes, own.label, bars, left_out)
-
-    cards = fitting(SUSPECT_BYTES, map(card, ranked.head(SUSPECTS).itertuples()))
-    return cards[: SUSPECTS // 2] if cards and cards[0].cells else cards  # a row's card is twice as wide
-
-
-def make_card(
-    example: Preview, classes: Sequence[str], label: int, bars: dict[int, float], left_out: Collection[str] = ()
-) -> Card:
-    """`bars` has the probabilities to show, by class."""
-    cells = sorted(example.cells, key=lambda cell: cell[0] in left_out)[:COLUMNS]
-    return Card(
-        name=example.name,
-        label=_short(classes[label]),
-        picture=None if example.pixels is None else pictures.example_picture(example.pixels),
-        cells=[(_short(column), _short(text, LONGEST_CELL), column in left_out) for column, text in cells],
-        bars=[(_short(classes[option]), probability, option == label) for option, probability in bars.items()],
-    )
-
-
-def fitting(budget: int, cards: Iterable[Card]) -> list[Card]:
-    """The first cards, as many as take about `budget` bytes of a page."""
-
-    def size(card: Card) -> int:
-        texts = [
-            card.name,
-            card.label,
-            card.answer,
-            *(bar[0] for bar in card.bars),
-            *(cell[0] + cell[1] for cell in card.cells),
-        ]
-        return len(card.picture or "") + sum(70 + len(escape(text).encode(errors="replace")) for text in texts)
-
-    return within(budget, cards, size)
-
-
 def _cells(
-    members: dict[tuple[int, int], np.ndarray],
-    card: Callable[[int], Card],
-    example: Callable[[int], Preview],
-    budget: int,
+    members: dict[tuple[int, int], np.ndarray], card: Callable[[int], Card], maker: CardMaker, budget: int
 ) -> dict[tuple[int, int], Cell]:
-    """A confusion's room grows a little slower than its size, so that the largest leave some for the others."""
+    """The cells take turns at the budget. Their room grows slower than their size, so the largest leave some over."""
     queue = []
-    for key, own in members.items():
-        weight, wanted = (0.5, _spread(own)) if key[0] == key[1] else (len(own) ** 0.75, own[:CARDS_IN_CELL])
+    for key, examples in members.items():
+        is_correct = key[0] == key[1]
+        weight = 0.5 if is_correct else len(examples) ** 0.75
+        wanted = _spread(examples) if is_correct else examples[:CARDS_IN_CELL]
         queue += [(turn / weight, key, index) for turn, index in enumerate(wanted, 1)]
     queue.sort(key=lambda entry: entry[0])
     cards: dict[tuple[int, int], list[Card]] = {key: [] for key in members}
-    for (_, key, _), own_card in zip(queue, fitting(budget, (card(entry[2]) for entry in queue)), strict=False):
-        cards[key].append(own_card)
+    for (_, key, _), made in zip(queue, fitting(budget, (card(index) for _, _, index in queue)), strict=False):
+        cards[key].append(made)
 
-    cells, most_names = {}, min(NAMES_IN_CELL, NAMES // max(1, len(members)))
-    for key, own in members.items():
-        rest = own[:0] if key[0] == key[1] and cards[key] else own[len(cards[key]) :]
-        cells[key] = Cell(*key, len(own), cards[key], [example(index).name for index in rest[:most_names]])
+    most_names = min(NAMES_IN_CELL, NAMES // max(1, len(members)))
+    cells = {}
+    for key, examples in members.items():
+        named = examples[:0] if key[0] == key[1] and cards[key] else examples[len(cards[key]) :][:most_names]
+        cells[key] = Cell(*key, len(examples), cards[key], [maker.preview(index).name for index in named])
     return cells
 
 
@@ -181,39 +142,84 @@ def _by_class(classes: Sequence[str], counts: np.ndarray) -> list[tuple[str, flo
 
 
 def _spread(indices: np.ndarray) -> np.ndarray:
+    """Returns a few of these, evenly spaced from the first to the last."""
     return indices[np.linspace(0, len(indices) - 1, min(CORRECT_ANSWERS, len(indices))).round().astype(int)]
 
 
-def _short(text: str, longest: int = LONGEST_TEXT) -> str:
-    return text if len(text) <= longest else text[: longest - 1] + "…"
-
-
 class Errors(NamedTuple):
-    against_truth: str  # charts
-    against_prediction: str
-    drawn: int  # of the examples
+    truth_chart: str
+    error_chart: str
+    drawn: int  # how many examples the charts show
     largest: list[Card]
 
 
-def describe_errors(
-    y: np.ndarray, outputs: np.ndarray, example: Callable[[int], Preview], left_out: Collection[str] = ()
-) -> Errors:
-    """`outputs` has each example's prediction, `low` and `high`. `example` takes an index into those."""
+def _describe_errors(predictions: Predictions, maker: CardMaker) -> Errors:
+    y, outputs = predictions.targets, predictions.outputs  # the outputs are a prediction, `low` and `high`
     largest = np.argsort(-np.abs(outputs[:, 0] - y), kind="stable")[:MISTAKES]
     drawn = np.union1d(np.random.default_rng(0).permutation(len(y))[:POINTS], largest)
-    cards = fitting(
-        GALLERY_BYTES, (_card(example(index), y[index], *outputs[index], left_out=left_out) for index in largest)
+    return Errors(
+        truth_chart=charts.number_plot(y[drawn], outputs[drawn], as_errors=False),
+        error_chart=charts.number_plot(y[drawn], outputs[drawn], as_errors=True),
+        drawn=len(drawn),
+        largest=fitting(GALLERY_BYTES, (maker.number_card(index, y[index], *outputs[index]) for index in largest)),
     )
-    truth, errors = (charts.number_plot(y[drawn], outputs[drawn], own) for own in (False, True))
-    return Errors(truth, errors, len(drawn), cards)
 
 
-def outlier_cards(ranked: pd.DataFrame, example: Callable[[int], Preview], left_out: Collection[str]) -> list[Card]:
-    """Of the first rows of `Suspects.ranked`."""
-    first = ranked.head(SUSPECTS // 2)[["row", "label", "predicted", "low", "high"]].itertuples(index=False)
-    return fitting(SUSPECT_BYTES, (_card(example(row), *numbers, left_out=left_out) for row, *numbers in first))
+class LabelScores(NamedTuple):
+    name: str
+    examples: int
+    precision: Interval | None  # None if it was never the answer
+    recall: Interval | None
+    f1: float  # NaN if it is neither true nor answered anywhere
+    threshold: float | None  # None if the model does not know it
 
 
-def _card(example: Preview, *numbers: float, left_out: Collection[str]) -> Card:
-    label, predicted, low, high = map(significant, numbers)
-    return make_card(example, [label], 0, {}, left_out)._replace(answer=f"{predicted} ({low} to {high})")
+class LabelMistakes(NamedTuple):
+    name: str
+    missed: int
+    false_alarms: int
+    misses: list[Card]  # the surest first
+    alarms: list[Card]
+
+
+class Labels(NamedTuple):
+    scored: list[LabelScores]  # the weakest first
+    rare: list[LabelScores]
+    mistakes: list[LabelMistakes]
+
+
+def _describe_labels(
+    names: Sequence[str], targets: Targets, predictions: Predictions, thresholds: np.ndarray, maker: CardMaker
+) -> Labels:
+    y, predicted, log_odds = targets.y.astype(bool), predictions.predicted.astype(bool), predictions.outputs
+    sizes, missed, alarms = (mask.sum(axis=0) for mask in (y, y & ~predicted, predicted & ~y))
+    with np.errstate(invalid="ignore"):
+        f1 = 1 - (missed + alarms) / (sizes + predicted.sum(axis=0))
+    rates = label_rates(targets, predicted)
+    labels = Labels([], [], [])
+    for label in np.argsort(f1, kind="stable"):
+        precision, recall = rates[label].get("precision"), rates[label].get("recall")
+        threshold = thresholds[label] if label < len(thresholds) else None
+        table = labels.rare if sizes[label] < FEW else labels.scored
+        table.append(LabelScores(names[label], int(sizes[label]), precision, recall, f1[label], threshold))
+
+    def surest(label: int, is_miss: bool) -> np.ndarray:
+        wrong = np.flatnonzero((y[:, label] == is_miss) & (predicted[:, label] != is_miss))
+        return wrong[np.argsort(log_odds[wrong, label] * (1 if is_miss else -1), kind="stable")[:CARDS_OF_LABEL]]
+
+    def card(row: int, label: int) -> Card:
+        bar = names[label], sigmoid(log_odds[row, label]), bool(y[row, label])
+        return maker.card(row, listed_labels(names, y[row]), [bar], listed_labels(names, predicted[row])[:LONGEST_TEXT])
+
+    queue = []  # each label gets its first card before any gets its second
+    for label in np.argsort(-(missed + alarms), kind="stable")[:LABELS_WITH_CARDS]:
+        if missed[label] or alarms[label]:
+            mistakes = LabelMistakes(names[label], int(missed[label]), int(alarms[label]), [], [])
+            labels.mistakes.append(mistakes)
+            for gallery, is_miss in ((mistakes.alarms, False), (mistakes.misses, True)):
+                queue += [(turn, gallery, row, label) for turn, row in enumerate(surest(label, is_miss))]
+    queue.sort(key=lambda entry: entry[0])
+    cards = fitting(CELL_BYTES // 2, (card(row, label) for _, _, row, label in queue))
+    for (_, gallery, _, _), made in zip(queue, cards, strict=False):
+        gallery.append(made)
+    return labels

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
+from steadfit.metrics import Metric
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report.contents import Abstention, Comparison, RunResult
 from steadfit.report.pictures import data_url
@@ -21,13 +22,9 @@ from steadfit.tasks.registry import find_metric
 BLUE, ORANGE, GREY = "#1f5fa8", "#c86214", "#8a929c"
 RUN_COLOURS = (BLUE, ORANGE, "#1c8560", "#8e4fa8", "#c03a5b", "#1790a8", "#8c7410", "#5b4636")
 WHITE, AXIS, LABEL, GRID = "#ffffff", "#c5cad1", "#59626e", "#e8eaee"
-IN_THE_DARK = {WHITE: "#14181d", AXIS: "#5d6772", LABEL: "#a0aab6", GRID: "#2c333c"} | dict(
-    zip(
-        RUN_COLOURS,
-        ("#70aaf0", "#f0964b", "#52c49a", "#c58ce0", "#f27d9a", "#55cde0", "#d4bb4a", "#c2a58e"),
-        strict=True,
-    )
-)
+DARK_RUN_COLOURS = ("#70aaf0", "#f0964b", "#52c49a", "#c58ce0", "#f27d9a", "#55cde0", "#d4bb4a", "#c2a58e")
+IN_THE_DARK = {WHITE: "#14181d", AXIS: "#5d6772", LABEL: "#a0aab6", GRID: "#2c333c"}
+IN_THE_DARK |= zip(RUN_COLOURS, DARK_RUN_COLOURS, strict=True)
 
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser draws the text
@@ -60,19 +57,79 @@ def themed(css: str) -> str:
     return re.sub("|".join(IN_THE_DARK), lambda found: f"light-dark({found[0]}, {IN_THE_DARK[found[0]]})", css)
 
 
+def tick_label(value: float, _: Any = None) -> str:
+    return EngFormatter(sep="")(value) if abs(value) >= 10_000 else f"{round(value, 12) + 0.0:g}"
+
+
+@contextmanager
+def _chart(x_label: str, shares: bool = True) -> Iterator[Axes]:
+    with mpl.rc_context():
+        mpl.rcdefaults()  # a user's matplotlibrc must not change the report
+        mpl.rcParams.update(STYLE)
+        # Fixed margins: a layout engine would draw the figure twice.
+        axes = Figure(figsize=(4.6, 3.1)).add_axes((0.135, 0.16, 0.825, 0.81), xlabel=x_label)
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+        if shares:
+            axes.yaxis.set_major_formatter(
+                lambda value, _: f"{round(100 * value, 3):g}%" if -1e-9 < value < 1 + 1e-9 else ""
+            )
+        else:
+            axes.yaxis.set_major_formatter(tick_label)
+        yield axes
+
+
+def _svg(axes: Axes) -> str:
+    buffer = io.StringIO()
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(
+        buffer, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    )
+    svg = themed(buffer.getvalue()).replace("<svg ", '<svg style="color-scheme: light dark" ', 1)
+    return data_url("svg+xml", svg.encode())
+
+
+def _logarithmic(axes: Axes, formatter: Any) -> None:
+    axes.set_xscale("log")
+    axes.xaxis.set(major_locator=LogLocator(numticks=7), major_formatter=formatter, minor_locator=NullLocator())
+
+
+def _share_axis(axes: Axes) -> None:
+    axes.set(xlim=(0, 1.02), xticks=np.linspace(0, 1, 6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _unit_square(axes: Axes) -> Axes:
+    _share_axis(axes)
+    axes.set_ylim(-0.02, 1.04)
+    return axes
+
+
+def _mark_probe(axes: Axes, epochs: list[float], values: list[float], **look: Any) -> None:
+    """Marks the probe, with which a fine-tuned model's curve starts at epoch 0."""
+    if epochs[0] == 0:
+        axes.plot(0, values[0], "D", markersize=7, markerfacecolor=WHITE, clip_on=False, **look)
+
+
+# The charts of one run
+
+
 def learning_curves(manifest: Manifest, figure: str) -> str:
     """`figure` is `loss`, `accuracy` or `score`. The best seed is bold, and a dot marks each seed's kept epoch."""
+    colours = {"val": BLUE} if figure == "score" else {"train": ORANGE, "val": BLUE}
     with _chart("epoch", shares=figure == "accuracy") as axes:
         for seed in manifest.seeds:
-            best, history, kept = seed == manifest.best_seed, mean_history(manifest.fits_of(seed)), manifest.kept(seed)
+            best = seed == manifest.best_seed
+            history, kept = mean_history(manifest.fits_of(seed)), manifest.kept(seed)
             look: dict[str, Any] = {"alpha": 1 if best else 0.3, "zorder": 3 if best else 2}
             epochs = [point.epoch for point in history]
-            for split, colour in (("train", ORANGE), ("val", BLUE))[figure == "score" :]:
+            for split, colour in colours.items():
                 values = [getattr(point, f"{split}_{figure}") for point in history]
                 marker = "s" if len(epochs) == 1 else ""
                 axes.plot(epochs, values, color=colour, linewidth=1.8 if best else 1, marker=marker, **look)
                 _mark_probe(axes, epochs, values, color=colour, **look)
-            height = np.interp(kept.epoch, epochs, values)
+            height = np.interp(kept.epoch, epochs, values)  # on the validation curve, which was drawn last
             axes.plot(kept.epoch, height, "o", color=BLUE, mec=WHITE, clip_on=False, **look)
             if best:
                 axes.axvline(kept.epoch, color=GREY, linestyle=":", linewidth=1.2)
@@ -82,20 +139,85 @@ def learning_curves(manifest: Manifest, figure: str) -> str:
         return _svg(axes)
 
 
+def forecast(metric: Metric, growth: Growth) -> tuple[float, float, float]:
+    """Returns the likely score with twice as many examples, and the two ends of its range."""
+    likely, *ends = (growth.scores[-1] + metric.direction * gain for gain in (growth.gain, growth.low, growth.high))
+    return likely, min(ends), max(ends)
+
+
+def growth_chart(metric: Metric, growth: Growth) -> str:
+    """Each step to the right doubles the examples. The last is the forecast, with its range."""
+    likely, low, high = forecast(metric, growth)
+    now, twice = growth.examples[-1], 2 * growth.examples[-1]
+    with _chart("training examples", metric.percent) as axes:
+        axes.fill([now, twice, twice], [growth.scores[-1], low, high], color=ORANGE, alpha=0.2, linewidth=0)
+        axes.plot([now, twice], [growth.scores[-1], likely], "--", color=ORANGE, linewidth=1.8)
+        axes.plot(growth.examples, growth.scores, "o-", color=BLUE, linewidth=1.8)
+        _logarithmic(axes, "{x:,.0f}")
+        axes.set_xticks([*growth.examples, twice])
+        return _svg(axes)
+
+
+def precision_recall_plot(precision: np.ndarray, recall: np.ndarray) -> str:
+    with _chart("recall") as axes:
+        axes.axhline(precision[0], color=GREY, linestyle="--", linewidth=1)
+        axes.step(recall, precision, where="post", color=BLUE, linewidth=1.8)
+        return _svg(_unit_square(axes))
+
+
+def reliability_plot(
+    confidence: np.ndarray, accuracy: np.ndarray, counts: np.ndarray, title: str = "confidence"
+) -> str:
+    with _chart(title) as axes:
+        axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+        sizes = 14 + 220 * np.sqrt(counts / counts.sum())
+        axes.scatter(confidence, accuracy, sizes, color=BLUE, edgecolors=WHITE, zorder=3, clip_on=False)
+        return _svg(_unit_square(axes))
+
+
+def abstention_plot(val: Abstention, test: Abstention) -> str:
+    with _chart("share answered") as axes:
+        for column, colour in ((1, BLUE), (2, ORANGE)):
+            axes.plot(*val.curve[:, [0, column]].T, color=colour, linewidth=1, alpha=0.4)
+            axes.plot(*test.curve[:, [0, column]].T, color=colour, linewidth=1.8, marker="o", markevery=[-1])
+        _share_axis(axes)
+        return _svg(axes)
+
+
+def number_plot(y: np.ndarray, outputs: np.ndarray, as_errors: bool) -> str:
+    """Draws the true values, or the errors, against the predictions. Those outside their interval are orange."""
+    predicted, low, high = outputs.T
+    inside = (low <= y) & (y <= high)
+    heights = y - predicted if as_errors else y
+    with _chart("predicted", shares=False) as axes:
+        dots: dict[str, Any] = {"markersize": 4 if len(y) > 500 else 7, "markeredgewidth": 0}
+        for rows, colour, alpha in ((inside, BLUE, 0.5), (~inside, ORANGE, 0.9)):
+            axes.plot(predicted[rows], heights[rows], ".", color=colour, alpha=alpha, **dots)
+        ends = [predicted.min(), predicted.max()]
+        axes.plot(ends, [0, 0] if as_errors else ends, color=GREY, linestyle="--", linewidth=1.2)
+        axes.xaxis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=tick_label)
+        return _svg(axes)
+
+
+# The charts that compare a dataset's runs
+
+
 def validation_curves(results: Sequence[RunResult]) -> str:
+    """Draws each run's validation score by epoch. A run with no epochs is a dashed line."""
     metric = find_metric(results[0].manifest.metric)
     with _chart("epoch", metric.percent) as axes:
         starts, lengths, late_scores = [], [], []
         for place, result in enumerate(results):
             curve = mean_history(result.manifest.fits)
             epochs, scores = [point.epoch for point in curve], [point.val_score for point in curve]
-            colour, marker = run_colour(place), "o" if len(curve) == 1 else ""
+            colour = run_colour(place)
             if result.manifest.model.members:  # a blend's curve is only its network's
                 scores = [result.metrics["val"].get(metric.name, scores[-1])]
             if result.manifest.model.members or not result.manifest.layers:  # it has no epochs
                 axes.axhline(scores[0], color=colour, linewidth=1.2, linestyle="--")
                 late_scores += scores
                 continue
+            marker = "o" if len(curve) == 1 else ""
             width = 0.7 if colour == GREY else 1.7
             axes.plot(epochs, scores, color=colour, linewidth=width, marker=marker, zorder=100 - min(place, 90))
             lengths.append(epochs[-1])
@@ -117,11 +239,12 @@ def validation_curves(results: Sequence[RunResult]) -> str:
 
 
 def score_against(comparison: Comparison, costs: Sequence[float | None], label: str) -> str:
-    """Each run's test score and interval, marked with its place on validation."""
+    """Draws each run's test score and interval, marked with its place on validation."""
     with _chart(label, comparison.metric.percent) as axes:
         for place, (result, cost) in enumerate(zip(comparison.results, costs, strict=True)):
             if cost:
-                test, colour, layer = result.test, run_colour(place), 100 - min(place, 90)
+                test, colour = result.test, run_colour(place)
+                layer = 100 - min(place, 90)  # the leader lies on top
                 axes.plot([cost, cost], [test.low, test.high], color=colour, alpha=0.4, linewidth=1.5)
                 axes.plot(cost, test.value, "o", color=colour, markersize=14, mec=WHITE, zorder=layer)
                 look: dict[str, Any] = {"color": WHITE, "size": 8, "weight": "bold", "zorder": layer + 0.5}
@@ -134,106 +257,4 @@ def score_against(comparison: Comparison, costs: Sequence[float | None], label: 
             axes.set_xlim(0, 1.15 * max(known))
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(EngFormatter(sep="") if max(known) > 1000 else StrMethodFormatter("{x:g}"))
-        return _svg(axes)
-
-
-def reliability_plot(
-    confidence: np.ndarray, accuracy: np.ndarray, counts: np.ndarray, title: str = "confidence"
-) -> str:
-    with _chart(title) as axes:
-        axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
-        sizes = 14 + 220 * np.sqrt(counts / counts.sum())
-        axes.scatter(confidence, accuracy, sizes, color=BLUE, edgecolors=WHITE, zorder=3, clip_on=False)
-        return _svg(_unit_square(axes))
-
-
-def abstention_plot(val: Abstention, test: Abstention) -> str:
-    with _chart("share answered") as axes:
-        for column, colour in ((1, BLUE), (2, ORANGE)):
-            axes.plot(*val.curve[:, [0, column]].T, color=colour, linewidth=1, alpha=0.4)
-            axes.plot(*test.curve[:, [0, column]].T, color=colour, linewidth=1.8, marker="o", markevery=[-1])
-        axes.set(xlim=(0, 1.02), xticks=np.linspace(0, 1, 6))
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        return _svg(axes)
-
-
-def precision_recall_plot(precision: np.ndarray, recall: np.ndarray) -> str:
-    with _chart("recall") as axes:
-        axes.axhline(precision[0], color=GREY, linestyle="--", linewidth=1)
-        axes.step(recall, precision, where="post", color=BLUE, linewidth=1.8)
-        return _svg(_unit_square(axes))
-
-
-def number_plot(y: np.ndarray, outputs: np.ndarray, as_errors: bool) -> str:
-    """The true values, or their distance from the prediction, against the prediction. Those outside are orange."""
-    predicted, inside = outputs[:, 0], (outputs[:, 1] <= y) & (y <= outputs[:, 2])
-    with _chart("predicted", shares=False) as axes:
-        base, ends = predicted * as_errors, np.array([predicted.min(), predicted.max()])
-        dots: dict[str, Any] = {"markersize": 4 if len(y) > 500 else 7, "markeredgewidth": 0}
-        for own, colour, alpha in ((inside, BLUE, 0.5), (~inside, ORANGE, 0.9)):
-            axes.plot(predicted[own], (y - base)[own], ".", color=colour, alpha=alpha, **dots)
-        axes.plot(ends, ends * (not as_errors), color=GREY, linestyle="--", linewidth=1.2)
-        axes.xaxis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=tick_label)
-        return _svg(axes)
-
-
-def tick_label(value: float, _: Any = None) -> str:
-    return EngFormatter(sep="")(value) if abs(value) >= 10_000 else f"{round(value, 12) + 0.0:g}"
-
-
-@contextmanager
-def _chart(x_label: str, shares: bool = True) -> Iterator[Axes]:
-    with mpl.rc_context():
-        mpl.rcdefaults()  # a user's own matplotlibrc must not change the report
-        mpl.rcParams.update(STYLE)
-        # Fixed margins: a layout engine would draw the figure twice.
-        axes = Figure(figsize=(4.6, 3.1)).add_axes((0.135, 0.16, 0.825, 0.81), xlabel=x_label)
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-        axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-        if shares:
-            axes.yaxis.set_major_formatter(
-                lambda value, _: f"{round(100 * value, 3):g}%" if -1e-9 < value < 1 + 1e-9 else ""
-            )
-        else:
-            axes.yaxis.set_major_formatter(tick_label)
-        yield axes
-
-
-def _mark_probe(axes: Axes, epochs: list[float], values: list[float], **look: Any) -> None:
-    """A fine-tuned model's curve starts at epoch 0, with its probe."""
-    if epochs[0] == 0:
-        axes.plot(0, values[0], "D", markersize=7, markerfacecolor=WHITE, clip_on=False, **look)
-
-
-def _logarithmic(axes: Axes, formatter: Any) -> None:
-    axes.set_xscale("log")
-    axes.xaxis.set(major_locator=LogLocator(numticks=7), major_formatter=formatter, minor_locator=NullLocator())
-
-
-def _unit_square(axes: Axes) -> Axes:
-    axes.set(xlim=(0, 1.02), ylim=(-0.02, 1.04), xticks=np.linspace(0, 1, 6))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    return axes
-
-
-def _svg(axes: Axes) -> str:
-    buffer = io.StringIO()
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    figure.savefig(
-        buffer, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    )
-    svg = themed(buffer.getvalue()).replace("<svg ", '<svg style="color-scheme: light dark" ', 1)
-    return data_url("svg+xml", svg.encode())
-
-
-def growth_chart(growth: Growth, forecast: tuple[float, float, float], percent: bool) -> str:
-    """Each step to the right doubles the examples. The last is the forecast, with its range."""
-    (likely, low, high), now, twice = forecast, growth.examples[-1], 2 * growth.examples[-1]
-    with _chart("training examples", percent) as axes:
-        axes.fill([now, twice, twice], [growth.scores[-1], low, high], color=ORANGE, alpha=0.2, linewidth=0)
-        axes.plot([now, twice], [growth.scores[-1], likely], "--", color=ORANGE, linewidth=1.8)
-        axes.plot(growth.examples, growth.scores, "o-", color=BLUE, linewidth=1.8)
-        _logarithmic(axes, "{x:,.0f}")
-        axes.set_xticks([*growth.examples, twice])
         return _svg(axes)

@@ -28,7 +28,7 @@ class RunResult:
 
     @property
     def recall_and_precision(self) -> dict[str, float]:
-        """On test, at the run's own threshold. Only two classes have them."""
+        """Returns those on test, at the run's threshold. Only two classes have them."""
         return {name: self.metrics["test"][name] for name in ("recall", "precision") if name in self.metrics["test"]}
 
 
@@ -37,7 +37,7 @@ class TwoClasses:
     """How well the positive class is found."""
 
     positive: str
-    threshold: float  # the probability from which on the shipped model answers it
+    threshold: float  # the lowest probability at which the shipped model answers it
     rates: dict[str, Interval]  # `recall`, and `precision` unless it was never the answer
     others: list[tuple[float, float, float, float]]  # a threshold, the share of examples taken, recall and precision
     curve: tuple[np.ndarray, np.ndarray]  # precision and recall
@@ -56,7 +56,7 @@ class Suspects:
 
     @property
     def doubtful(self) -> pd.DataFrame:
-        """Those that are more than merely surprising."""
+        """Returns those whose label may be wrong, and is not merely surprising."""
         return self.ranked[self.ranked["doubtful"]]
 
     @property
@@ -65,12 +65,12 @@ class Suspects:
 
 
 class Held(NamedTuple):
-    """The intervals of the examples whose predictions lie in one range."""
+    """How well the intervals held, for the examples whose predictions lie from `first` to `last`."""
 
     first: float
     last: float
-    width: float  # their mean
-    share: Interval  # that hold the true value
+    width: float  # the intervals' mean
+    share: Interval  # of the intervals that hold the true value
 
 
 @dataclass(frozen=True)
@@ -107,12 +107,12 @@ class Comparison:
     findings: list[Finding]
     results: list[RunResult]  # by validation score, so the leader is first
     against_leader: list[Pair]
-    same_goal: list[Pair]  # by what both asked for, where that is not `metric`
+    same_goal: list[Pair]  # runs that share a goal, compared by that goal's metric where it is not `metric`
     against_baseline: list[Pair]
     gaps: list[Gap]  # between the leader's subgroups
 
     def ensemble(self, result: RunResult) -> float | None:
-        """The test score of the mean of a run's seeds, if `evaluate` took it."""
+        """Returns the test score of the mean of a run's seeds, if `evaluate` took it."""
         return result.metrics.get("ensemble", {}).get("test", {}).get(self.metric.name)
 
     @property
@@ -121,7 +121,7 @@ class Comparison:
 
     @property
     def pairs(self) -> list[Pair]:
-        """Each pair once. Where a pair was asked for with `baseline`, it is told in that direction."""
+        """Returns each pair once. One that was asked for with `baseline` keeps that direction."""
 
         def key(pair: Pair) -> tuple[frozenset[str], Metric | None]:
             return frozenset((pair.run.run, pair.other.run)), None if pair.same_probabilities else pair.metric

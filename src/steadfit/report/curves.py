@@ -19,7 +19,8 @@ def diagnose(manifest: Manifest) -> str | None:
         )
     if still_improving(manifest):
         return f"Training stopped while the validation loss was still falling, so {longer(manifest)} may help."
-    if len(curve := _curve(manifest)) >= FEWEST_POINTS and (epoch := _overfits_from(curve)) is not None:
+    epoch = _overfits_from(_curve(manifest))
+    if epoch is not None:
         way_out = "`keep_epoch: best`, " if manifest.settings["keep_epoch"] == "last" else ""
         return (
             f"The model overfits: after about epoch {epoch:.3g} the validation loss rises while the training "
@@ -34,7 +35,8 @@ def still_improving(manifest: Manifest) -> bool:
     The whole second half counts, since a schedule that ends at zero flattens the end of any curve. The further the
     training loss has run ahead, the more of the fall is due to that schedule, and the less a longer run gains.
     """
-    if len(curve := _curve(manifest)) < 2 or any(fit.stopped_by != "budget" for fit in manifest.fits):
+    curve = _curve(manifest)
+    if len(curve) < 2 or any(fit.stopped_by != "budget" for fit in manifest.fits):
         return False
     late = [point for point in curve[:-2] if 2 * point.step >= curve[-1].step] + curve[-2:]
     loss = np.array([point.val_loss for point in late])
@@ -45,7 +47,7 @@ def still_improving(manifest: Manifest) -> bool:
 
 
 def epochs_trained(manifest: Manifest) -> float:
-    """By the fit that went furthest."""
+    """Returns the epochs of the fit that went furthest."""
     return round(max(fit.history[-1].epoch for fit in manifest.fits), 2)
 
 
@@ -58,6 +60,9 @@ def _curve(manifest: Manifest) -> list[Point]:
 
 
 def _overfits_from(curve: list[Point]) -> float | None:
+    """Returns the epoch after which the smoothed validation loss rises while the training loss falls, if any."""
+    if len(curve) < FEWEST_POINTS:
+        return None
     window = max(1, len(curve) // 5)
     epoch, train, val = (
         np.convolve([getattr(point, key) for point in curve], np.ones(window) / window, "valid")
@@ -69,7 +74,9 @@ def _overfits_from(curve: list[Point]) -> float | None:
 
 
 def longer(manifest: Manifest) -> str:
-    asked, trained = manifest.settings["epochs"], epochs_trained(manifest)
+    """Names the setting that would make the run train for longer."""
+    asked = manifest.settings["epochs"]
+    trained = epochs_trained(manifest)
     if not asked:
         return "more `steps`"
     is_capped = trained < asked and manifest.settings.get("max_steps")

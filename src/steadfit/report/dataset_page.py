@@ -1,6 +1,10 @@
-"""The page of one dataset: its audit, its class counts and a few training examples of each class."""
+"""The page of one dataset: its audit, its class counts and a few training examples of each class.
 
-from typing import Any
+For a number or several labels, the task's strata stand in for classes.
+"""
+
+from collections.abc import Callable
+from typing import Any, assert_never
 
 import numpy as np
 import pandas as pd
@@ -9,7 +13,7 @@ from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.report import pictures
 from steadfit.report.html import render, sealed, within
-from steadfit.schema.inputs import IMAGE
+from steadfit.schema.inputs import IMAGE, StoredTable
 from steadfit.schema.processed import SPLITS
 from steadfit.tasks.registry import task_of
 
@@ -29,70 +33,87 @@ def write_dataset_page(dataset: str) -> None:
 
 
 def dataset_page(name: str, store: Store) -> str:
-    info, training = store.info, store.rows("train")
+    info = store.info
     task = task_of(info)
-    strata_names, strata = task.strata_names(info), task.strata(store.y)
-    classes = strata_names[:CLASSES_SHOWN]
-    counts = list(zip(strata_names, *(info.counts[split] for split in SPLITS), strict=True))
-    samples: dict[str, Any]
-    if info.input.kind == "image":
-        samples = {
-            **_conflicts(store),
-            **_samples(store, training, strata, len(classes)),
-            "originals": [
-                (strata_names[strata[row]], pictures.data_url("jpeg", jpeg), pictures.example_picture(store.x[row]))
-                for row, jpeg in store.examples.get("original", pd.Series()).dropna().items()
-            ],
-        }
-        classes = classes[: len(samples["pictures"])]
-    else:
-        cells = store.cells
-        picks = _picks(training, strata, len(classes), min(4, ROWS // len(classes)))
-        samples = {
-            "columns": list(cells.columns[:COLUMNS]),
-            "inputs": {column.name for column in info.input.columns} & {*cells},  # the audit left out the others
-            "hidden_columns": max(0, len(cells.columns) - COLUMNS),
-            "rows": [cells.iloc[rows, :COLUMNS].to_numpy().tolist() for rows in picks],
-            "heads": [task.shown(store.y[rows]) for rows in picks] if task.form == "labels" else None,
-            "beside": _beside(store, picks) if info.input.image else {},
-        }
+    classes, strata = task.strata_names(info), task.strata(store.y)
+    match info.input.kind:
+        case "image":
+            samples = _image_samples(store, classes, strata) | _conflicts(store)
+        case "table":
+            samples = _table_samples(store, info.input, classes[:CLASSES_SHOWN], strata)
+        case _:
+            assert_never(info.input)
+    counts = zip(classes, *(info.counts[split] for split in SPLITS), strict=True)
     return render(
         "dataset.html",
         name=name,
         info=info,
         task=task,
         findings=sorted(store.audit.findings, key=lambda finding: finding.level != "warning"),
-        counts=[own for own in counts if any(own[1:])],
-        classes=classes,
+        counts=[row for row in counts if any(row[1:])],
         **samples,
     )
 
 
-def _samples(store: Store, training: np.ndarray, strata: np.ndarray, classes: int) -> dict[str, Any]:
-    """One picture of each class in turn, until the page is full."""
-    many, tiny = classes > MANY_CLASSES, max(store.x.shape[1:3]) <= pictures.SHARP_SIDE
-    picks = _picks(training, strata, classes, min(10 if tiny and not many else 5, PICTURES // classes))
-    turns = sorted((turn, label, row) for label, rows in enumerate(picks) for turn, row in enumerate(rows))
+def _image_samples(store: Store, classes: list[str], strata: np.ndarray) -> dict[str, Any]:
+    count = min(len(classes), CLASSES_SHOWN)
+    many = count > MANY_CLASSES
+    tiny = max(store.x.shape[1:3]) <= pictures.SHARP_SIDE
+    picks = _picks(store, strata, count, min(10 if tiny and not many else 5, PICTURES // count))
     side = pictures.LARGEST_SIDE // 2 if many else pictures.LARGEST_SIDE
-    made = ((label, pictures.example_picture(store.x[row], side)) for _, label, row in turns)
-    by_class: list[list[str]] = [[] for _ in picks]
-    for label, picture in within(SAMPLE_BYTES, made, lambda own: len(own[1])):
-        by_class[label].append(picture)
-    shown = next((label for label, rows in enumerate(picks) if len(rows) and not by_class[label]), classes)
-    return {"pictures": by_class[:shown], "many": many, "tiny": tiny}
+    by_class = _pictures(picks, lambda row: store.x[row], side)
+    # The list ends at the first class for which the page had no room.
+    shown = next((label for label, rows in enumerate(picks) if len(rows) and not by_class[label]), count)
+    originals = [
+        (classes[strata[row]], pictures.data_url("jpeg", jpeg), pictures.example_picture(store.x[row]))
+        for row, jpeg in store.examples.get("original", pd.Series()).dropna().items()
+    ]
+    return {
+        "classes": classes[:shown],
+        "pictures": by_class[:shown],
+        "many": many,
+        "tiny": tiny,
+        "originals": originals,
+    }
 
 
-def _beside(store: Store, picks: list[np.ndarray]) -> dict[tuple[int, int], str]:
-    """The pictures of these rows, by their class and their place in it. Each class has its turn."""
-    images = pd.DataFrame(store.x)[IMAGE]
+def _table_samples(store: Store, table: StoredTable, classes: list[str], strata: np.ndarray) -> dict[str, Any]:
+    cells, task = store.cells, task_of(store.info)
+    picks = _picks(store, strata, len(classes), min(4, ROWS // len(classes)))
+    beside = []
+    if table.image:
+        images = pd.DataFrame(store.x)[IMAGE]
+        beside = _pictures(picks, lambda row: images.iloc[row], pictures.LARGEST_SIDE // 2)
+    return {
+        "classes": classes,
+        "columns": list(cells.columns[:COLUMNS]),
+        "inputs": {column.name for column in table.columns} & {*cells},  # the audit left out the others
+        "hidden_columns": max(0, len(cells.columns) - COLUMNS),
+        "rows": [cells.iloc[rows, :COLUMNS].to_numpy().tolist() for rows in picks],
+        "heads": [task.shown(store.y[rows]) for rows in picks] if task.form == "labels" else None,
+        "beside": beside,
+    }
+
+
+def _picks(store: Store, strata: np.ndarray, classes: int, each: int) -> list[np.ndarray]:
+    """Returns some training rows of each class, spread evenly, since neighbouring files or rows tend to be alike."""
+    training = store.rows("train")
+    members = (training[strata[training] == label] for label in range(classes))
+    return [rows[np.linspace(0, len(rows) - 1, min(each, len(rows))).astype(int)] for rows in members]
+
+
+def _pictures(picks: list[np.ndarray], pixels: Callable[[int], np.ndarray], side: int) -> list[list[str]]:
+    """Returns the pictures of those rows, by class. Each class gets one in turn, until the page is full."""
     turns = sorted((turn, label, row) for label, rows in enumerate(picks) for turn, row in enumerate(rows))
-    side = pictures.LARGEST_SIDE // 2
-    made = (((label, turn), pictures.example_picture(images.iloc[row], side)) for turn, label, row in turns)
-    return dict(within(SAMPLE_BYTES, made, lambda own: len(own[1])))
+    fitting = within(SAMPLE_BYTES, (pictures.example_picture(pixels(row), side) for _, _, row in turns), len)
+    by_class: list[list[str]] = [[] for _ in picks]
+    for (_, label, _), picture in zip(turns, fitting, strict=False):
+        by_class[label].append(picture)
+    return by_class
 
 
 def _conflicts(store: Store) -> dict[str, Any]:
-    """Two copies with different labels from each set, as their name, class and picture."""
+    """Returns two copies with different labels from each set of copies, as their name, label and picture."""
     sets = store.examples.get("conflict", pd.Series()).dropna()
     names, task = store.examples["example"], task_of(store.info)
 
@@ -101,11 +122,6 @@ def _conflicts(store: Store) -> dict[str, Any]:
         both = pd.Series(task.shown(store.y[rows]), rows).drop_duplicates().head(2)
         return [(names[row], label, pictures.example_picture(store.x[row])) for row, label in both.items()]
 
-    pairs = within(CONFLICT_BYTES, map(pair, sets.unique()[:CONFLICTS]), lambda own: len(own[0][2] + own[1][2]))
-    return {"conflicts": pairs, "conflict_count": sets.nunique()}
-
-
-def _picks(training: np.ndarray, labels: np.ndarray, classes: int, each: int) -> list[np.ndarray]:
-    """Spread evenly through each class, since neighbouring files or rows tend to be alike."""
-    members = (training[labels[training] == label] for label in range(classes))
-    return [rows[np.linspace(0, len(rows) - 1, min(each, len(rows))).astype(int)] for rows in members]
+    pairs = map(pair, sets.unique()[:CONFLICTS])
+    shown = within(CONFLICT_BYTES, pairs, lambda both: sum(len(picture) for _, _, picture in both))
+    return {"conflicts": shown, "conflict_count": sets.nunique()}

@@ -2,8 +2,9 @@
 
 import csv
 import json
+import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from steadfit.statistics.intervals import Interval
 
 MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probability is written
 CELLS = 2**18  # that are turned into text at once
-IN_UNITS = ("label", "predicted", "other_predicted", "low", "high")  # Any other float is a probability.
+# These columns are in the target's units, so they need more digits than a probability does.
+IN_UNITS = ("label", "predicted", "other_predicted", "low", "high")
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -29,30 +31,37 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8", newline="\n")
 
 
+def write_csv(path: Path, rows: Iterable[Iterable[str]]) -> None:
+    # The byte-order mark tells Excel that the file is UTF-8. A file's name may hold bytes that are not.
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
 def write_importance(path: Path, importance: dict[str, Interval]) -> None:
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        rows = [[as_text(name), *(f"{value:.6g}" for value in astuple(own))] for name, own in importance.items()]
-        csv.writer(file).writerows([["column", "importance", "low", "high"], *rows])
+    rows = [[as_text(name), *(f"{value:.6g}" for value in astuple(rise))] for name, rise in importance.items()]
+    write_csv(path, [["column", "importance", "low", "high"], *rows])
 
 
 def write_answers(path: Path, parts: Iterable[Lines]) -> None:
-    """The columns are the known ones, the answer itself, those carried over, and the rest of the answer."""
-    # The byte-order mark tells Excel that the file is UTF-8. A file's name may hold bytes that are not.
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        writer = csv.writer(file)
+    """Takes the parts one at a time, so that the file may be larger than memory."""
+
+    def rows() -> Iterator[Iterable[str]]:
         for number, lines in enumerate(parts):
-            columns = arranged(*lines, MAX_CLASS_COLUMNS)
-            if not number:
-                writer.writerow(map(as_text, columns))
-            arrays = {name: np.asarray(own) for name, own in columns.items()}
-            for rows in chunks(len(arrays["example"]), len(arrays), CELLS):
-                writer.writerows(
-                    zip(*(as_cells(name, own[rows], 6, as_text) for name, own in arrays.items()), strict=True)
-                )
+            columns = {name: np.asarray(values) for name, values in arranged(*lines, MAX_CLASS_COLUMNS).items()}
+            if number == 0:
+                yield map(as_text, columns)
+            for chunk in chunks(len(columns["example"]), len(columns), CELLS):
+                cells = [as_cells(name, values[chunk], 6, as_text) for name, values in columns.items()]
+                yield from zip(*cells, strict=True)
+
+    write_csv(path, rows())
 
 
 def arranged(known: Columns, answer: Columns, carried: pd.DataFrame, most_classes: int) -> Columns:
-    """A carried column whose name is taken gets another."""
+    """Orders the columns: the known ones, the answer itself, those carried over, and the rest of the answer.
+
+    A carried column whose name is taken gets another.
+    """
     by_class = {name for name in answer if name.startswith("p_")}
     names = [name for name in answer if name not in by_class or len(by_class) <= most_classes]
     columns = known | {name: answer[name] for name in names if name in (*IN_UNITS, "confidence")}
@@ -64,12 +73,13 @@ def arranged(known: Columns, answer: Columns, carried: pd.DataFrame, most_classe
 
 
 def as_cells(name: str, values: Any, digits: int, protect: Callable[[str], str] = str) -> list[str]:
-    """NaN and None, as in a row with no answer, are empty cells."""
-    if (values := np.asarray(values)).dtype.kind == "f":
+    """Returns a column as text. NaN and None, as in a row with no answer, are empty cells."""
+    values = np.asarray(values)
+    if values.dtype.kind == "f":
         form = f".{2 * digits + 1}g" if name in IN_UNITS or name.startswith(("push", "typical")) else f".{digits}f"
-        return ["" if value != value else f"{value:{form}}" for value in values.tolist()]
+        return ["" if math.isnan(value) else f"{value:{form}}" for value in values.tolist()]
     cells = np.where(pd.isna(values), "", values.astype(object)).tolist()
-    return [protect(own) if isinstance(own, str) else str(own).lower() for own in cells]
+    return [protect(cell) if isinstance(cell, str) else str(cell).lower() for cell in cells]
 
 
 def as_text(cell: str) -> str:

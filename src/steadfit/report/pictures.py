@@ -25,27 +25,28 @@ def example_picture(pixels: np.ndarray, side: int = LARGEST_SIDE) -> str:
 
 
 def heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """The image in grey, so that its own colours do not pass for heat. A small one is enlarged."""
+    """Lays the heat over a grey copy of the image, whose colours could pass for heat. A small one is enlarged."""
     factor = max(1, LARGEST_SIDE // max(heat.shape))
-    grey, heat = (own.repeat(factor, 0).repeat(factor, 1)[..., None] for own in (pixels.mean(axis=2), heat))
-    return (0.8 * grey * (1 - (share := 0.75 * heat**2)) + share * GLOW).astype(np.uint8)
+    grey, heat = (plane.repeat(factor, 0).repeat(factor, 1)[..., None] for plane in (pixels.mean(axis=2), heat))
+    share = 0.75 * heat**2
+    return (0.8 * grey * (1 - share) + share * GLOW).astype(np.uint8)
 
 
 def weight_picture(weights: np.ndarray) -> str:
-    """One unit's (height, width, channels), scaled to its own largest weight. Three channels are shown as a colour."""
+    """Draws one unit's (height, width, channels), scaled to its largest weight. Three channels show as a colour."""
     scaled = weights / (np.abs(weights).max() or 1)
     colours = 127.5 * (1 + scaled) if weights.shape[2] == 3 else _tint(scaled[..., 0])
     return example_picture(colours.round().astype(np.uint8))
 
 
 def confusion_picture(matrix: np.ndarray) -> str:
-    """One pixel for each cell: blue on the diagonal, orange for mistakes. It is translucent, to suit both themes."""
+    """Draws a pixel for each cell: blue on the diagonal, orange for mistakes. It is translucent, for both themes."""
     colours = np.where(np.eye(len(matrix), dtype=bool)[..., None], BLUE.astype(np.uint8), ORANGE.astype(np.uint8))
     return _encode(Image.fromarray(np.dstack([colours, (255 * confusion_shades(matrix)).astype(np.uint8)])), "png")
 
 
 def confusion_shades(matrix: np.ndarray) -> np.ndarray:
-    """From 0 to 1, by the share of the row. The square root keeps rare mistakes visible."""
+    """Returns a shade from 0 to 1 for each cell's share of its row. The square root keeps rare mistakes visible."""
     return np.sqrt(matrix / np.maximum(matrix.sum(1, keepdims=True), 1))
 
 

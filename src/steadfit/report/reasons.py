@@ -1,4 +1,7 @@
-"""The reasons for an answer, in a sentence and ready for the macro `reasons` in `templates/answers.html`."""
+"""The reasons for an answer, in a sentence and ready for the macro `reasons` in `templates/answers.html`.
+
+A push is how far a column or a word moved the answer.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,9 +13,9 @@ from steadfit.report import pictures
 from steadfit.targets import JOIN
 from steadfit.tasks.interface import Task
 
-REASONS, IN_SENTENCE = 5, 3
-SLIGHT = 0.05  # of the largest push, below which one is not worth a word
-MARKED = 0.25  # the same for a word in a text
+ON_CARD, IN_SENTENCE = 5, 4  # pushes
+SLIGHT = 0.05  # a push below this share of the largest is not mentioned
+MARKED = 0.25  # a word is marked in its text if its push is above this share of the largest
 TEXT = 600  # characters that are shown
 
 
@@ -21,65 +24,70 @@ class Why(NamedTuple):
     label: str | None  # the true answer, if it is known
     answer: str  # what is explained
     predicted: str | None  # the answer that was given, if that is another
-    typical: str | None  # the same for a typical row
+    typical: str | None  # the probability or number that a typical row gets
     pushes: list[tuple[str, str, float]]  # a fact, its push, and that as a share of the largest
     texts: dict[str, list[tuple[str, float]]]  # by column: the text's stretches, each with such a share
     picture: str | None
 
 
-def why(name: str, own: Reasons, task: Task, predicted: Any, label: str | None = None) -> Why:
-    largest = max(map(abs, own.pushes.values()), default=0) or 1
-    top = _top(own.pushes, REASONS) if len(own.pushes) > len(own.texts) or len(own.texts) > 1 else []
-    pushes = [(own.facts[column], _push(push, task), push / largest) for column, push in top]
-    if top and abs(rest := sum(own.pushes.values()) - sum(push for _, push in top)) > 0.005 * largest:
+def why(name: str, reasons: Reasons, task: Task, predicted: Any, label: str | None = None) -> Why:
+    largest = max(map(abs, reasons.pushes.values()), default=0) or 1
+    top = [] if _is_one_text(reasons) else _top(reasons.pushes, ON_CARD)
+    pushes = [(reasons.facts[column], _push(push, task), push / largest) for column, push in top]
+    rest = sum(reasons.pushes.values()) - sum(push for _, push in top)
+    if top and abs(rest) > 0.005 * largest:
         pushes.append(("the other columns", _push(rest, task), float(np.clip(rest / largest, -1, 1))))
+    picture = None
+    if reasons.pixels is not None and reasons.heat is not None:
+        picture = pictures.example_picture(pictures.heated(reasons.pixels, reasons.heat))
     return Why(
         name,
-        None if label is None else _listed(label),
-        answer_text(own, task),
-        _listed(predicted) if task.gives_probabilities and predicted != task.classes[own.output] else None,
-        _value(own.typical, task) if top and own.typical is not None else None,
-        pushes,
-        {column: _marked(own, column) for column, text in own.texts.items() if text},
-        None
-        if own.pixels is None or own.heat is None
-        else pictures.example_picture(pictures.heated(own.pixels, own.heat)),
+        label=None if label is None else _listed(label),
+        answer=answer_text(reasons, task),
+        predicted=_listed(predicted)
+        if task.gives_probabilities and predicted != task.classes[reasons.output]
+        else None,
+        typical=_value(reasons.typical, task) if top and reasons.typical is not None else None,
+        pushes=pushes,
+        texts={column: _marked(reasons, column) for column, text in reasons.texts.items() if text},
+        picture=picture,
     )
+
+
+def answer_text(reasons: Reasons, task: Task) -> str:
+    value = _value(reasons.value, task)
+    return f"{task.classes[reasons.output]} ({value})" if task.gives_probabilities else value
+
+
+def sentence(reasons: Reasons, task: Task) -> str:
+    """Returns the main reasons for the answer, and any weighty one against it."""
+    by_fact = {} if _is_one_text(reasons) else {reasons.facts[name]: push for name, push in reasons.pushes.items()}
+    # A word that occurs twice keeps its larger push, which comes later in this order.
+    by_word = {f'"{word.word}"': word.push for word in sorted(reasons.words, key=lambda word: abs(word.push))}
+    facts = [(f"{fact} ({_push(push, task)})", push) for fact, push in _top(by_fact, IN_SENTENCE)]
+    words = _top(by_word, IN_SENTENCE)
+    up, down = ("For", "Against") if task.gives_probabilities else ("Higher", "Lower")
+    lists = {
+        up: [fact for fact, push in facts if push > 0],
+        down: [fact for fact, push in facts if push < 0],
+        f"Words {up.lower()}": [word for word, push in words if push > 0],
+        f"Words {down.lower()}": [word for word, push in words if push < 0],
+    }
+    return " ".join(f"{lead}: {', '.join(items)}." for lead, items in lists.items() if items)
+
+
+def _is_one_text(reasons: Reasons) -> bool:
+    """Whether the only input is a text. Its push as a column then says nothing that its words do not."""
+    return len(reasons.pushes) == len(reasons.texts) == 1
+
+
+def _top(pushes: dict[str, float], count: int) -> list[tuple[str, float]]:
+    ranked = sorted(pushes.items(), key=lambda item: -abs(item[1]))[:count]
+    return [(name, push) for name, push in ranked if abs(push) > SLIGHT * abs(ranked[0][1])]
 
 
 def _listed(labels: str) -> str:
     return labels.replace(JOIN, f"{JOIN} ") or "no label"
-
-
-def answer_text(own: Reasons, task: Task) -> str:
-    return (
-        f"{task.classes[own.output]} ({_value(own.value, task)})"
-        if task.gives_probabilities
-        else _value(own.value, task)
-    )
-
-
-def sentence(own: Reasons, task: Task) -> str:
-    """The main reasons for the answer, and any weighty one against it."""
-    by_column = {
-        own.facts[name]: push for name, push in own.pushes.items() if name not in own.texts or len(own.pushes) > 1
-    }
-    words = {f'"{word.word}"': word.push for word in sorted(own.words, key=lambda word: abs(word.push))}
-    parts = []
-    for pushes, figure, kind in ((by_column, True, ""), (words, False, "Words ")):
-        top = _top(pushes, IN_SENTENCE + 1)
-        for sign, lead in (
-            (1, "For" if task.gives_probabilities else "Higher"),
-            (-1, "Against" if task.gives_probabilities else "Lower"),
-        ):
-            said = [f"{fact} ({_push(push, task)})" if figure else fact for fact, push in top if sign * push > 0]
-            parts += [f"{(kind + lead).capitalize()}: {', '.join(said)}."] * bool(said)
-    return " ".join(parts)
-
-
-def _top(pushes: dict[str, float], count: int) -> list[tuple[str, float]]:
-    ranked = sorted(pushes.items(), key=lambda own: -abs(own[1]))[:count]
-    return [own for own in ranked if abs(own[1]) > SLIGHT * abs(ranked[0][1])]
 
 
 def _value(value: float, task: Task) -> str:
@@ -90,14 +98,16 @@ def _push(push: float, task: Task) -> str:
     return f"{100 * push:+.1f} points" if task.gives_probabilities else significant(push, 3, "+")
 
 
-def _marked(own: Reasons, column: str) -> list[tuple[str, float]]:
-    """Of a long text, the stretch around its weightiest word."""
-    words, text = [word for word in own.words if word.column == column], own.texts[column]
+def _marked(reasons: Reasons, column: str) -> list[tuple[str, float]]:
+    """Cuts a text into its weighty words and the stretches between. A long one is shown around its weightiest word."""
+    text = reasons.texts[column]
+    words = [word for word in reasons.words if word.column == column]
     largest = max(words, key=lambda word: abs(word.push), default=None)
-    first = max(0, min((largest.start if largest else 0) - TEXT // 2, len(text) - TEXT))
-    stretches, place = [("…" * bool(first), 0.0)], first
+    place = first = max(0, min((largest.start if largest else 0) - TEXT // 2, len(text) - TEXT))
+    end = first + TEXT
+    stretches = [("…" if first else "", 0.0)]
     for word in words:
-        if largest and first <= word.start < first + TEXT and abs(word.push) > MARKED * abs(largest.push):
+        if largest and first <= word.start < end and abs(word.push) > MARKED * abs(largest.push):
             stretches += [(text[place : word.start], 0), (word.word[:TEXT], word.push / abs(largest.push))]
             place = word.start + len(word.word)
-    return [*stretches, (text[place : first + TEXT] + "…" * (len(text) > first + TEXT), 0)]
+    return [*stretches, (text[place:end] + ("…" if len(text) > end else ""), 0)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -14,25 +14,12 @@ from steadfit.report import charts, pictures
 from steadfit.report.contents import RunResult
 from steadfit.report.curves import diagnose
 from steadfit.report.html import render
-from steadfit.report.wording import count, missed_goal, short_coverage
+from steadfit.report.wording import count, missed_goal, more_data, short_coverage
 from steadfit.schema.network import DENSE
-from steadfit.schema.processed import Finding
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.tasks.registry import task_of
 
-UNITS, FEATURES, COLUMNS = 32, 40, 20
-FILES = {
-    "suspects": paths.SUSPECTS,
-    "outliers": paths.SUSPECTS,
-    "label_suspects": paths.SUSPECTS,
-    "importance": paths.IMPORTANCE,
-    "subgroups": paths.SUBGROUPS,
-}  # of the sections that have one
-CONTENTS = {  # each section's id and short title
-    **{
-        name: (name, name.capitalize())
-        for name in ("classes", "labels", "errors", "intervals", "subgroups", "learning")
-    },
+CONTENTS = {  # the anchor and short title of each section, unless both are simply its name
     **dict.fromkeys(("suspects", "outliers", "label_suspects"), ("suspects", "Wrong labels")),
     **dict.fromkeys(("confidence", "label_confidence"), ("confidence", "Probabilities")),
     "decision": ("decision", "Threshold"),
@@ -41,11 +28,13 @@ CONTENTS = {  # each section's id and short title
     "growth": ("growth", "More data"),
     "abstention": ("abstention", "Unsure answers"),
 }
-
-STEPS = 5
+FILES = {"suspects": paths.SUSPECTS, "importance": paths.IMPORTANCE, "subgroups": paths.SUBGROUPS}  # by anchor
+UNITS, FEATURES = 32, 40  # that the first layer's weights are shown for
+COLUMNS = 20  # whose importance is shown
+STEPS = 5  # under "What to do next"
 LOW_RECALL = 2 / 3
 
-Step = tuple[str, str]  # the id of the section that shows why, if any, and a sentence
+Step = tuple[str, str]  # the anchor of the section that shows why, if any, and a sentence
 
 
 def run_page(
@@ -56,13 +45,17 @@ def run_page(
     first_layer: np.ndarray | None,
     store: Store,
 ) -> str:
-    manifest, shown = result.manifest, {name: own for name, own in sections.items() if own is not None}
-    metrics = dict.fromkeys([manifest.measure, *task_of(manifest).metrics])
+    manifest = result.manifest
+    task = task_of(manifest)
+    shown = {name: section for name, section in sections.items() if section is not None}
+    contents = dict(CONTENTS.get(name, (name, name.capitalize())) for name in ("scores", *shown, "model"))
+    metrics = dict.fromkeys([manifest.measure, *task.metrics])
+    cautions = [finding for finding in store.audit.findings if finding.beside_scores]
     return render(
         "run.html",
         metric=manifest.measure,
-        metrics=[own for own in metrics if own.name in result.metrics["test"]],
-        loss=task_of(manifest).loss,
+        metrics=[metric for metric in metrics if metric.name in result.metrics["test"]],
+        loss=task.loss,
         result=result,
         run=result.run,
         manifest=manifest,
@@ -70,75 +63,90 @@ def run_page(
         by_seed=by_seed,
         interval=result.test,
         test_set=test_set,
-        cautions=[finding for finding in store.audit.findings if finding.beside_scores],
-        files=[paths.PREDICTIONS, *(file for name, file in FILES.items() if name in shown), paths.CURVES],
+        cautions=cautions,
+        files=[paths.PREDICTIONS, *(file for anchor, file in FILES.items() if anchor in contents), paths.CURVES],
         sections=shown,
-        steps=next_steps(result, shown, store.audit.findings),
-        contents=dict([("scores", "Scores"), *(CONTENTS[name] for name in shown), ("model", "Model")]),
+        steps=_next_steps(result, shown, has_caution=bool(cautions)),
+        contents=contents,
         weights=None if first_layer is None else _weights(manifest, first_layer),
         charts=charts,
         diagnose=diagnose,
         setting_line=setting_line,
-        importance_plot=_importance,
+        importance_plot=_importance_plot,
     )
 
 
-def _importance(importance: dict[str, Interval]) -> dict[str, Any]:
+def _next_steps(result: RunResult, sections: dict[str, Any], has_caution: bool) -> list[Step]:
+    steps = [("", "Settle the warning above first, since the scores may mislead.")] if has_caution else []
+    if result.at_chance:
+        text = "Do not use it yet: the test does not show that it beats guessing."
+        if cause := diagnose(result.manifest):
+            return [*steps, ("learning", f"{text} {cause}")]
+        return [*steps, ("", f"{text} Try other inputs, or another recipe.")]
+    advice = ((anchor, text) for anchor, text in _advice(result.manifest, sections) if text)
+    steps += islice(advice, STEPS - 1 - len(steps))
+    return [*steps, ("", f"To use it, run `steadfit predict {result.run} PATH`.")]
+
+
+def _advice(manifest: Manifest, sections: dict[str, Any]) -> Iterator[Step]:
+    """Yields what each section suggests, the most urgent first. An empty sentence means nothing to do."""
+    if subgroups := sections.get("subgroups"):
+        yield "subgroups", subgroups.advice
+    if decision := sections.get("decision"):
+        yield "decision", missed_goal(manifest, decision.rates)
+        recall = decision.rates["recall"].value
+        if not manifest.goal and recall < LOW_RECALL:
+            yield (
+                "decision",
+                f"It finds only {recall:.0%} of “{decision.positive}”. If a miss costs more than a false alarm, "
+                "give the run a goal, such as `threshold: {recall: 0.8}`.",
+            )
+    if held := sections.get("intervals"):
+        yield "intervals", short_coverage(manifest, held[0].share)
+    yield "learning", diagnose(manifest) or ""
+    suspects = sections.get("suspects") or sections.get("outliers")
+    if suspects and len(suspects[0].doubtful):
+        yield "suspects", f"Check {count(len(suspects[0].doubtful), 'label')} that may be wrong."
+    if "label_suspects" in sections and len(sections["label_suspects"][0].ranked):
+        yield "suspects", "Check the labels that are likeliest to be missing or wrong."
+    if growth := sections.get("growth"):
+        yield "growth", more_data(manifest.measure, growth)
+    labels = sections.get("labels")
+    if labels and len(labels.scored) > 1 and labels.scored[0].f1 < 0.9:
+        weakest = labels.scored[0]
+        yield "labels", f"The weakest label is “{weakest.name}”, with an F1 of {weakest.f1:.0%}. Look at its mistakes."
+    answers = sections.get("classes")
+    if answers and len(answers.classes) > 2 and answers.wrong:
+        cell = next(iter(answers.cells.values()))
+        pair = f"“{answers.classes[cell.label]}” taken for “{answers.classes[cell.predicted]}”"
+        yield "classes", f"Look at its commonest mistake: {pair}, {count(cell.size, 'time')}."
+    if not growth and not manifest.settings.get("train_share"):
+        yield "", "To see whether more data would help, compare it with a copy that has `train_share: 0.5`."
+
+
+def _importance_plot(importance: dict[str, Interval]) -> dict[str, Any]:
+    """Returns the rows to draw, and a function `at` that places a value along their common axis."""
     shown = list(importance.items())[:COLUMNS]
-    low, high = min(0, *(own.low for _, own in shown)), max(1e-9, *(own.high for _, own in shown))
+    low = min(0, *(rise.low for _, rise in shown))
+    high = max(1e-9, *(rise.high for _, rise in shown))
     return {"rows": shown, "all": len(importance), "at": lambda value: f"{100 * (value - low) / (high - low):.2f}%"}
 
 
 def _weights(manifest: Manifest, weights: np.ndarray) -> dict[str, Any]:
-    shown, spec, model = weights[:UNITS], manifest.inputs[0], manifest.model
+    """Returns the first layer's weights: a picture for each unit if it sees images, and a grid if it sees a table."""
+    spec, model = manifest.inputs[0], manifest.model
     is_linear = model.kind == "logistic" or (model.target == DENSE and not model.arguments["hidden"])
-    about = {"units": len(weights), "shown": len(shown), "coloured": weights.ndim == 4 and weights.shape[3] == 3}
-    about["names"] = manifest.classes[:UNITS] if is_linear else []
-    if spec.kind == "image":
-        return about | {"pictures": [pictures.weight_picture(unit) for unit in shown]}
-    strongest = np.sort(np.argsort(-np.linalg.norm(weights, axis=0), kind="stable")[:FEATURES])
-    scaled = shown / (np.abs(shown).max() or 1)
-    names = spec.feature_names
-    return about | {"pictures": None, "rows": [(names[i], scaled[:, i].tolist()) for i in strongest]}
-
-
-def next_steps(result: RunResult, sections: dict[str, Any], findings: list[Finding]) -> list[Step]:
-    steps = [("", "Settle the warning above first, since the scores may mislead.")] * any(
-        own.beside_scores for own in findings
-    )
-    if result.at_chance:
-        text, cause = "Do not use it yet: the test does not show that it beats guessing.", diagnose(result.manifest)
-        return [*steps, ("learning" if cause else "", f"{text} {cause or 'Try other inputs, or another recipe.'}")]
-    steps += islice((step for step in _steps(result, sections) if step[1]), STEPS - 1 - len(steps))
-    return [*steps, ("", f"To use it, run `steadfit predict {result.run} PATH`.")]
-
-
-def _steps(result: RunResult, sections: dict[str, Any]) -> Iterator[Step]:
-    manifest = result.manifest
-    if (found := sections.get("subgroups")) is not None:
-        yield "subgroups", found.advice
-    if found := sections.get("decision"):
-        yield "decision", missed_goal(manifest, found.rates)
-        if not manifest.goal and (recall := found.rates["recall"]).value < LOW_RECALL:
-            yield (
-                "decision",
-                f"It finds only {recall.value:.0%} of “{found.positive}”. If a miss costs more than a false alarm, "
-                "give the run a goal, such as `threshold: {recall: 0.8}`.",
-            )
-    if found := sections.get("intervals"):
-        yield "intervals", short_coverage(manifest, found[0].share)
-    yield "learning", diagnose(manifest) or ""
-    if (found := sections.get("suspects") or sections.get("outliers")) and (doubted := len(found[0].doubtful)):
-        yield "suspects", f"Check {count(doubted, 'label')} that may be wrong."
-    if (found := sections.get("label_suspects")) and len(found[0].ranked):
-        yield "suspects", "Check the labels that are likeliest to be missing or wrong."
-    if (found := sections.get("growth")) is not None:
-        yield "growth", found.advice
-    if (found := sections.get("labels")) and len(found.scored) > 1 and (weakest := found.scored[0]).f1 < 0.9:
-        yield "labels", f"The weakest label is “{weakest.name}”, with an F1 of {weakest.f1:.0%}. Look at its mistakes."
-    if (found := sections.get("classes")) and len(found.classes) > 2 and found.wrong:
-        cell = next(iter(found.cells.values()))
-        pair = f"“{found.classes[cell.label]}” taken for “{found.classes[cell.predicted]}”"
-        yield "classes", f"Look at its commonest mistake: {pair}, {count(cell.size, 'time')}."
-    if sections.get("growth") is None and not manifest.settings.get("train_share"):
-        yield "", "To see whether more data would help, compare it with a copy that has `train_share: 0.5`."
+    shown = weights[:UNITS]
+    about = {"units": len(weights), "shown": len(shown), "names": manifest.classes[:UNITS] if is_linear else []}
+    match spec.kind:
+        case "image":
+            drawn = [pictures.weight_picture(unit) for unit in shown]
+            return about | {"pictures": drawn, "coloured": weights.shape[3] == 3}
+        case "table":
+            strongest = np.sort(np.argsort(-np.linalg.norm(weights, axis=0), kind="stable")[:FEATURES])
+            scaled = shown / (np.abs(shown).max() or 1)
+            names = spec.feature_names
+            rows = [(names[feature], scaled[:, feature].tolist()) for feature in strongest]
+            return about | {"pictures": None, "coloured": False, "rows": rows}
+        case _:
+            assert_never(spec)

@@ -1,33 +1,101 @@
-"""The result of `steadfit score`, in the same words in the terminal and on its page."""
+"""The result of `steadfit score` and of its `--against`, in the same words in the terminal and on its page."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import pandas as pd
 from tabulate import tabulate
 
 from steadfit.inputs.table.names import quoted
 from steadfit.metrics import Metric
 from steadfit.metrics.classes import ACCURACY
 from steadfit.models.trained.manifest import Manifest
-from steadfit.report.against import Against
-from steadfit.report.answers import Answers, Errors
+from steadfit.report.answers import Classes, Errors, Labels
+from steadfit.report.files import as_cells, write_answers
 from steadfit.report.html import render
-from steadfit.report.labels import Labels
 from steadfit.report.subgroups import SubgroupReport
-from steadfit.report.wording import count, gap_unit, missed_goal, percent, short_coverage
+from steadfit.report.wording import (
+    count,
+    gap_sentence,
+    gap_sizes,
+    gap_unit,
+    missed_goal,
+    percent,
+    possible_gaps,
+    short_coverage,
+)
 from steadfit.statistics.intervals import Interval
-from steadfit.statistics.verdicts import Agreement
+from steadfit.statistics.verdicts import Agreement, Difference
 from steadfit.tasks.registry import task_of
 
 NAMED_IN_TERMINAL, NAMED_ON_PAGE = 5, 200
+
+
+@dataclass(frozen=True)
+class Against:
+    """One model against another on the same examples."""
+
+    run: str
+    other: str
+    manifest: Manifest  # of the run
+    metric: Metric
+    examples: int
+    scores: tuple[float, float]
+    difference: Difference
+    differing: pd.DataFrame  # the examples on which one did better, with the largest gaps first
+    notes: list[str]
+    examples_to_rule_out: Callable[[float], int | None]  # how many would show that the run is not worse by so much
+    unsure: Sequence[str] = ()  # the models that cannot tell which examples they were trained on
+
+    @property
+    def verdict(self) -> str:
+        ours, theirs = map(self.metric.show, self.scores)
+        text = gap_sentence(self.metric, self.manifest, self.difference, self.run, self.other)
+        examples = count(self.examples, "example") + ("" if self.unsure else " that neither was trained on")
+        doubts = "".join(
+            f" {name} cannot tell if it was trained on some, which would flatter it." for name in self.unsure
+        )
+        return f"{text}. On {examples}, their {self.metric.title} is {ours} and {theirs}.{doubts}"
+
+    def wins(self) -> list[tuple[str, list[tuple[str, ...]]]]:
+        """Returns for each model a sentence, and the rows of the examples on which it did better."""
+        task = task_of(self.manifest)
+        wins = []
+        for name in (self.run, self.other):
+            won = self.differing[self.differing["better"] == name].drop(columns="better")
+            text = f"{name} {task.words.does_better} on {count(len(won), 'example')}"
+            if task.is_single_label:
+                classes = [f'{size:,} "{label}"' for label, size in won["label"].value_counts().items()]
+                text = f"Only {text}: {_first_few(classes)}" if classes else f"Only {text}"
+            cells = (as_cells(str(column), won[column], 3) for column in won)
+            wins.append((f"{text}.", [*zip(*cells, strict=True)]))
+        return wins
+
+    def text(self) -> str:
+        return "\n  ".join([self.verdict, *(sentence for sentence, _ in self.wins()), *self.notes])
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "run": self.run,
+            "against": self.other,
+            "metric": self.metric.name,
+            "examples": self.examples,
+            "score": self.scores[0],
+            "other_score": self.scores[1],
+            **self.difference.figures(),
+        }
+
+    def write_differences(self, path: Path) -> None:
+        write_answers(path, [(dict(self.differing), {}, pd.DataFrame())])
 
 
 class Seen(NamedTuple):
     """The examples that equal one that the model was trained or validated on."""
 
     names: list[str]
-    by_chance: bool  # new rows would do so as often
+    by_chance: bool  # new rows would match one as often, so these need not be copies
     without: Interval | None  # the score of the others, unless there are none or chance explains these
 
 
@@ -61,22 +129,20 @@ class Remark(NamedTuple):
 
 
 def score_text(result: NewScore) -> str:
-    lines = [
-        _headline(result),
-        _verdict(result),
-        "",
-        tabulate(_rows(result), ["", "score", "95% interval"], disable_numparse=True),
-        "",
-    ]
-    lines += [result.subgroups.text(), ""] if result.subgroups else []
+    table = tabulate(_rows(result), ["", "score", "95% interval"], disable_numparse=True)
+    lines = [_headline(result), _verdict(result), "", table, ""]
+    if result.subgroups:
+        lines += [result.subgroups.text(), ""]
     for level, text, items in _remarks(result):
         lines.append(f"{level}: {text}")
         if items:
-            lines.append(f"  {', '.join(items[:NAMED_IN_TERMINAL])}{', ...' * (len(items) > NAMED_IN_TERMINAL)}")
-    return "\n".join([*lines, *(["", result.against.text()] if result.against else [])]).rstrip()
+            lines.append(f"  {_first_few(items)}")
+    if result.against:
+        lines += ["", result.against.text()]
+    return "\n".join(lines).rstrip()
 
 
-def score_page(result: NewScore, answers: Answers | Errors | Labels) -> str:
+def score_page(result: NewScore, answers: Classes | Errors | Labels) -> str:
     return render(
         "score.html",
         result=result,
@@ -89,15 +155,19 @@ def score_page(result: NewScore, answers: Answers | Errors | Labels) -> str:
     )
 
 
+def _first_few(items: Sequence[str]) -> str:
+    return ", ".join(items[:NAMED_IN_TERMINAL]) + (", ..." if len(items) > NAMED_IN_TERMINAL else "")
+
+
 def _scored(metric: Metric, interval: Interval) -> str:
     return f"{metric.show(interval.value)} (95% interval: {metric.span(interval)})"
 
 
 def _headline(result: NewScore) -> str:
-    metric, examples, seen = result.metric, int(result.scores["examples"]), result.seen
+    metric, seen = result.metric, result.seen
     groups = f" in {count(result.groups, 'group')}" if result.groups else ""
     text = (
-        f"On {count(examples, 'example')}{groups}, the {metric.title} of {result.run} is "
+        f"On {count(int(result.scores['examples']), 'example')}{groups}, the {metric.title} of {result.run} is "
         f"{_scored(metric, result.intervals[metric])}."
     )
     if seen and seen.without:
@@ -115,33 +185,30 @@ def _verdict(result: NewScore) -> str:
         return f"That cannot be compared with {test}: {reason}."
     unit = gap_unit(metric, result.manifest)
     if found.verdict == "agrees":
-        worst, best = sorted(metric.direction * end for end in (found.low, found.high))
-        return (
-            f"That agrees with {test}: "
-            f"it could be anywhere from {metric.gap(-worst)}{unit} worse to {metric.gap(best)} better."
-        )
-    least, most = (metric.gap(end) for end in sorted(map(abs, (found.low, found.high))))
-    return f"That is {found.verdict} than {test}, by {metric.gap(abs(found.value))}{unit} ({least} to {most})."
+        return f"That agrees with {test}: {possible_gaps(metric, found, unit)}."
+    return f"That is {found.verdict} than {test}, by {metric.gap(abs(found.value))}{unit} ({gap_sizes(metric, found)})."
 
 
 def _rows(result: NewScore) -> list[tuple[str, str, str]]:
-    rows = [(name.title, name.show(own.value), name.span(own)) for name, own in result.intervals.items()]
+    rows = [(metric.title, metric.show(score.value), metric.span(score)) for metric, score in result.intervals.items()]
     if held := result.rates.get("coverage"):
         return [*rows, ("inside their interval", percent(held.value), ACCURACY.span(held))]
-    for name, own in result.rates.items():
+    for name, rate in result.rates.items():
         positive = result.manifest.classes[result.manifest.positive]
-        rows.append((f'{name} of "{positive}"', percent(own.value), ACCURACY.span(own)))
+        rows.append((f'{name} of "{positive}"', percent(rate.value), ACCURACY.span(rate)))
     return [*rows, ("calibration error", percent(result.scores["ece"]), "")]
 
 
 def _remarks(result: NewScore) -> list[Remark]:
-    remarks, labelling = [_seen(result.seen, int(result.scores["examples"]))], result.manifest.labelling
+    remarks = [_seen(result.seen, int(result.scores["examples"]))]
+    labelling = result.manifest.labelling
     kind = task_of(result.manifest).words.plural
     if missed := missed_goal(result.manifest, result.rates):
         remarks.append(Remark("warning", f"{missed} Train again with examples like these, to set the threshold anew."))
     if result.constant:
         remarks.append(Remark("warning", f"Always answering {result.constant} would do no worse here."))
-    if "coverage" in result.rates and (short := short_coverage(result.manifest, result.rates["coverage"])):
+    short = short_coverage(result.manifest, result.rates["coverage"]) if "coverage" in result.rates else ""
+    if short:
         remarks.append(Remark("warning", short))
     if result.unknown:
         text = f"{kind.title()} that the model does not know, whose examples count as mistakes"

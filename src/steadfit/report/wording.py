@@ -10,13 +10,13 @@ from steadfit.metrics.numbers import MAE, RMSE
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report.contents import Comparison, Held, Pair, RunResult, Suspects, TwoClasses
 from steadfit.report.curves import epochs_trained, longer, still_improving
-from steadfit.schema.model import Threshold
+from steadfit.schema.model import Growth, Threshold
 from steadfit.statistics.intervals import Interval, TestSetSummary, failures_allowed
-from steadfit.statistics.verdicts import Difference
+from steadfit.statistics.verdicts import Difference, negligible_gap
 from steadfit.tasks.registry import task_of
 
-USEFUL_RANKING = 0.7  # ROC AUC
-UNEVEN = 2 / 3  # the share of the commonest class
+USEFUL_RANKING = 0.7  # the ROC AUC from which probabilities are said to tell the classes apart
+UNEVEN = 2 / 3  # classes are uneven if the commonest has this share
 ENSEMBLE = "The ensemble averages the answers of a run's seeds, and is scored on the test examples."
 
 
@@ -25,22 +25,27 @@ def percent(share: float, digits: int = 2) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+# A dataset's runs together
 
 
 def headline(comparison: Comparison) -> str:
-    """The outcome for a dataset."""
+    """Returns the outcome for a dataset."""
     if not comparison.results:
         return "No run on this dataset has a score yet."
-    leader, metric = comparison.results[0], comparison.metric
+    leader = comparison.results[0]
     if all(result.at_chance for result in comparison.results):
         who = "No run is" if comparison.against_leader else f"{leader.run} is no"
         return f"{who} better than chance, as far as the test can tell. {_way_out(comparison)}"
     text = _standing(comparison)
     if leader.at_chance:
         text += f" {_at_chance(leader)}"
-    if (goal := goal_of(metric.name)) and not leader.manifest.goal:
-        recall, precision = (percent(own, 0) for own in leader.recall_and_precision.values())
+    goal = goal_of(comparison.metric.name)
+    if goal and not leader.manifest.goal:
+        recall, precision = (percent(share, 0) for share in leader.recall_and_precision.values())
         text += (
             f" Give {leader.run} `threshold: {{{goal.kind}: {goal.value:g}}}` before you use it: "
             f"as it stands, its recall is {recall} and its precision {precision}."
@@ -70,23 +75,74 @@ def _standing(comparison: Comparison) -> str:
     return f"{leader.run} leads on validation and beats {worse}, but the test cannot tell it from {unclear}."
 
 
+def _names(runs: list[str]) -> str:
+    return " and ".join(runs) if len(runs) <= 2 else f"{len(runs)} other runs"
+
+
+def _way_out(comparison: Comparison) -> str:
+    """Says what to try when no run beats chance."""
+    # Where a class is rare, always naming the other is hard to beat, even for a model that ranks well.
+    is_uneven = comparison.metric is ACCURACY and comparison.test_set.floor >= UNEVEN
+    if is_uneven and any(result.metrics["val"].get("roc_auc", 0) >= USEFUL_RANKING for result in comparison.results):
+        return "The probabilities do tell the classes apart, so set `metric: balanced_accuracy` or a `threshold`."
+    if any(finding.kind == "far_off_targets" for finding in comparison.findings):
+        return "Far-off targets carry these scores, so first correct them or leave them out."
+    return "Try other inputs, more examples or a longer training."
+
+
+def _at_chance(result: RunResult) -> str:
+    return f"{result.run} is no better than chance, as far as the test can tell."
+
+
+def basis(comparison: Comparison) -> str:
+    lower = " (lower is better)" if comparison.metric.direction < 0 else ""
+    return f"{comparison.metric.title}{lower} on {tested_on(comparison.test_set)}"
+
+
+def tested_on(test_set: TestSetSummary) -> str:
+    """Says what the test scores rest on."""
+    groups = f" in {count(test_set.groups, 'group')}" if test_set.groups else ""
+    if test_set.folds == 1:
+        return count(test_set.examples, "test example") + groups
+    return f"{count(test_set.examples, 'example')}{groups}, by {test_set.folds}-fold cross-validation"
+
+
+def majority(metric: Metric, test_set: TestSetSummary, quoted: str) -> str:
+    """Gives the score that needs no model. `quoted` is the commonest class, as the page or file quotes it."""
+    how = f"Always answering {quoted}" if metric.decided else "Knowing only the classes' shares"
+    if metric.relative:
+        how = f"Always answering the mean, {test_set.constant.shown},"
+    return f"{how} scores {metric.show(test_set.floor)}"
+
+
+def rates(comparison: Comparison, quoted: str) -> str:
+    """Explains the columns of recall and precision, and how goals are compared. `quoted` is the positive class."""
+    text = f"Recall and precision are those of {quoted} on the test examples, at each run's own threshold."
+    if not any(result.manifest.goal for result in comparison.results):
+        return text
+    return f"{text} The scores do not depend on those thresholds: they judge every run by its probabilities."
+
+
 def unseen_failures(metric: Metric, test_set: TestSetSummary) -> str:
-    """Why a band is lopsided, if it is."""
+    """Says why the intervals are lopsided, if they are."""
     if not (metric.with_failures and failures_allowed(test_set.examples)):
         return ""
     return "So few examples may lack a rare large error, and the bands allow for that. MAE is a steadier metric."
 
 
+# A pair of runs
+
+
 def verdict(metric: Metric, pair: Pair) -> str:
-    """The outcome for a pair of runs. `metric` is that of the table beside it."""
+    """Returns the outcome for a pair of runs. `metric` is that of the table beside it."""
     difference, run, other = pair.difference, pair.run.run, pair.other.run
     if _differs_in_threshold_only(pair):
         return f"{run} and {other} give the same probabilities, so neither is better. {advice(pair)}"
     if _differs_in_coverage_only(pair):
         return f"{run} and {other} predict the same numbers, so neither is better. {advice(pair)}"
     has_goal = pair.run.manifest.goal or pair.other.manifest.goal
-    by, metric = f" in {pair.metric.title}" if has_goal or pair.metric != metric else "", pair.metric
-    sentence = gap_sentence(metric, pair.run.manifest, difference, run, other + by)
+    by = f" in {pair.metric.title}" if has_goal or pair.metric != metric else ""
+    sentence = gap_sentence(pair.metric, pair.run.manifest, difference, run, other + by)
     if lone := [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]:
         sentence += f"; with one seed, seed variation was not measured for {' or '.join(lone)}"
     return f"{sentence}. {advice(pair)}".rstrip()
@@ -94,29 +150,39 @@ def verdict(metric: Metric, pair: Pair) -> str:
 
 def gap_sentence(metric: Metric, manifest: Manifest, difference: Difference, run: str, other: str) -> str:
     unit = gap_unit(metric, manifest)
-    worst, best = sorted(metric.direction * end for end in (difference.low, difference.high))
     if difference.verdict == "unclear":
-        return (
-            f"It is unclear whether {run} differs from {other}: "
-            f"it could be anywhere from {metric.gap(-worst)}{unit} worse to {metric.gap(best)} better"
-        )
-    least, most = sorted((abs(worst), abs(best)))
+        return f"It is unclear whether {run} differs from {other}: {possible_gaps(metric, difference, unit)}"
     return (
         f"{run} is {difference.verdict} than {other} by {metric.gap(abs(difference.value))}{unit} "
-        f"(95% interval: {metric.gap(least)} to {metric.gap(most)})"
+        f"(95% interval: {gap_sizes(metric, difference)})"
     )
 
 
+def possible_gaps(metric: Metric, gap: Interval, unit: str) -> str:
+    """Describes an interval that holds zero."""
+    worst, best = sorted(metric.direction * end for end in (gap.low, gap.high))
+    return f"it could be anywhere from {metric.gap(-worst)}{unit} worse to {metric.gap(best)} better"
+
+
+def gap_sizes(metric: Metric, gap: Interval) -> str:
+    """Describes an interval that lies on one side of zero."""
+    return " to ".join(metric.gap(size) for size in sorted((abs(gap.low), abs(gap.high))))
+
+
 def gap_unit(metric: Metric, manifest: Manifest) -> str:
-    """What follows a difference in a sentence."""
+    """Returns what follows a difference in a sentence, with its space."""
     if metric.percent:
         return " points"
-    own = manifest.target_format if metric in (RMSE, MAE) else None
-    return "" if own is None or own.unit == "%" else " days" if own.duration else own.unit and f" {own.unit}"
+    target = manifest.target_format if metric in (RMSE, MAE) else None
+    if target is None or target.unit == "%":
+        return ""
+    if target.duration:
+        return " days"
+    return f" {target.unit}" if target.unit else ""
 
 
 def advice(pair: Pair) -> str:
-    """What to make of a verdict, or to do about it. A clear one between two finished runs needs none."""
+    """Says what to make of a verdict, or to do about it. A clear one between two finished runs needs none."""
     if _differs_in_threshold_only(pair):
         return "Only their thresholds differ, which trade precision for recall."
     if _differs_in_coverage_only(pair):
@@ -125,7 +191,7 @@ def advice(pair: Pair) -> str:
         return "Neither is better than chance."
     sentences = [_at_chance(result) for result in (pair.run, pair.other) if result.at_chance]
     is_unclear = pair.difference.verdict == "unclear"
-    behind = [pair.run, pair.other] if is_unclear else [pair.run if pair.difference.verdict == "worse" else pair.other]
+    behind = {"worse": [pair.run], "better": [pair.other], "unclear": [pair.run, pair.other]}[pair.difference.verdict]
     sentences += [
         f"{result.run} was still improving when its budget ended, so try it with {longer(result.manifest)} first."
         for result in behind
@@ -159,23 +225,13 @@ def _differs_in_coverage_only(pair: Pair) -> bool:
     return pair.same_probabilities and "coverage" in (key for key, _, _ in pair.changes)
 
 
-def _way_out(comparison: Comparison) -> str:
-    """Where a class is rare, always naming the other is hard to beat, even for a model that ranks well."""
-    is_uneven = comparison.metric is ACCURACY and comparison.test_set.floor >= UNEVEN
-    if is_uneven and any(result.metrics["val"].get("roc_auc", 0) >= USEFUL_RANKING for result in comparison.results):
-        return "The probabilities do tell the classes apart, so set `metric: balanced_accuracy` or a `threshold`."
-    if any(finding.kind == "far_off_targets" for finding in comparison.findings):
-        return "Far-off targets carry these scores, so first correct them or leave them out."
-    return "Try other inputs, more examples or a longer training."
-
-
-def _at_chance(result: RunResult) -> str:
-    return f"{result.run} is no better than chance, as far as the test can tell."
+# One run
 
 
 def conditions(result: RunResult) -> list[str]:
-    """What a reader has to know beside a run's score."""
-    manifest, thresholds = result.manifest, _thresholds(result.manifest)
+    """Lists what a reader has to know beside a run's score."""
+    manifest = result.manifest
+    thresholds = _thresholds(manifest)
     applies = {
         "no better than chance": result.at_chance,
         "still improving": still_improving(manifest),
@@ -183,46 +239,38 @@ def conditions(result: RunResult) -> list[str]:
         "test-time mirroring": manifest.model.mirror,
         "class weights": manifest.class_weighted,
         f"threshold for {_goal(manifest)}": bool(thresholds),
-        "validation cannot support its threshold": not all(own.supported for own in thresholds),
+        "validation cannot support its threshold": not all(threshold.supported for threshold in thresholds),
     }
     return [words for words, holds in applies.items() if holds]
 
 
-def rates(comparison: Comparison, quoted: str) -> str:
-    """What the columns of recall and precision are, and how goals are compared. `quoted` is the positive class."""
-    text = f"Recall and precision are those of {quoted} on the test examples, at each run's own threshold."
-    if not any(result.manifest.goal for result in comparison.results):
-        return text
-    return f"{text} The scores do not depend on those thresholds: they judge every run by its probabilities."
-
-
-def missed_goal(manifest: Manifest, found: dict[str, Interval]) -> str:
-    """A sentence if the recall or precision falls clearly short of the goal."""
-    if (goal := manifest.goal) and goal.kind in found and found[goal.kind].high < goal.value:
-        return f"The {goal.kind} of {percent(found[goal.kind].value, 1)} falls short of the goal of {goal.value:.0%}."
-    return ""
-
-
 def changed_epochs(manifest: Manifest) -> str | None:
-    """Why the run trained for another number of epochs than its `epochs`, if not because it stopped early."""
-    settings, trained = manifest.settings, epochs_trained(manifest)
-    if not (asked := settings.get("epochs")) or manifest.model.kind == "logistic":  # as the blend of one text is
+    """Says why the run trained for another number of epochs than its `epochs`, if not because it stopped early."""
+    asked, fewest, most = map(manifest.settings.get, ("epochs", "min_steps", "max_steps"))
+    if not asked or manifest.model.kind == "logistic":  # a `blend` of one text has `epochs`, but becomes `logistic`
         return None
-    if trained > asked and (fewest := settings.get("min_steps")):
+    trained = epochs_trained(manifest)
+    if trained > asked and fewest:
         return f"`min_steps: {fewest}` raised the epochs from {asked} to {trained:g}, since an epoch has few steps."
-    ran_out = all(fit.stopped_by == "budget" for fit in manifest.fits)
-    if trained < asked and ran_out and (most := settings.get("max_steps")):
+    if trained < asked and most and all(fit.stopped_by == "budget" for fit in manifest.fits):
         return f"`max_steps: {most}` lowered the epochs from {asked} to {trained:g}, since an epoch has many steps."
     return None
 
 
+def blend(manifest: Manifest) -> dict[str, float]:
+    """Returns the best seed's weights, as means over its folds. There are none for a model that is no blend."""
+    fits = manifest.fits_of(manifest.best_seed)
+    return {kind: sum(fit.blend_weights[kind] for fit in fits) / len(fits) for kind in fits[0].blend_weights}
+
+
 def decision(manifest: Manifest, found: TwoClasses) -> str:
-    """When the best seed answers the positive class, and how that does on the test examples."""
-    reason = f", chosen for {_goal(manifest)}" if (thresholds := _thresholds(manifest)) else ""
-    figures = [
-        f"{name} is {percent(own.value, 1)} ({ACCURACY.span(own)})" if own else "it never gives that answer"
-        for name, own in ((name, found.rates.get(name)) for name in ("recall", "precision"))
-    ]
+    """Says when the best seed answers the positive class, and how that does on the test examples."""
+    thresholds = _thresholds(manifest)
+    reason = f", chosen for {_goal(manifest)}" if thresholds else ""
+    figures = [f"{name} is {percent(rate.value, 1)} ({ACCURACY.span(rate)})" for name, rate in found.rates.items()]
+    if "precision" not in found.rates:
+        figures.append("it never gives that answer")
+    # Enough digits to tell a threshold near 0 or 1 from those.
     digits = 1 - math.floor(math.log10(100 * max(min(found.threshold, 1 - found.threshold), 1e-9)))
     text = (
         f"The answer is “{found.positive}” from a probability of {percent(found.threshold, max(digits, 1))}{reason}. "
@@ -230,7 +278,7 @@ def decision(manifest: Manifest, found: TwoClasses) -> str:
     ).rstrip()
     if len(thresholds) > 1:
         text += " Each fold was tested with a threshold of its own, and the saved model uses their mean."
-    if unsupported := [own.positives for own in thresholds if not own.supported]:
+    if unsupported := [threshold.positives for threshold in thresholds if not threshold.supported]:
         text += (
             f" Validation, with {count(min(unsupported), 'positive')}, cannot support {_goal(manifest)}. "
             "The nearest threshold was taken. Ask for less, or add examples of that class."
@@ -238,21 +286,20 @@ def decision(manifest: Manifest, found: TwoClasses) -> str:
     return text
 
 
-def coverage(suspects: Suspects, manifest: Manifest) -> str:
-    """Which examples were checked for wrong labels."""
-    if not suspects.uncovered:
-        return f"All {count(suspects.covered, 'example')} were checked, each by a model that never trained on it."
-    is_classes = task_of(manifest).is_single_label
-    return (
-        f"The {suspects.covered:,} validation and test examples were checked, and the "
-        f"{count(suspects.uncovered, 'training example')} could not be: the model has learnt their labels. "
-        f"Cross-validation checks them all{', and so does `recipe: probe` for images' * is_classes}."
-    )
+def missed_goal(manifest: Manifest, found: dict[str, Interval]) -> str:
+    """Returns a sentence if the recall or precision falls clearly short of the goal."""
+    goal = manifest.goal
+    if goal and goal.kind in found and found[goal.kind].high < goal.value:
+        return f"The {goal.kind} of {percent(found[goal.kind].value, 1)} falls short of the goal of {goal.value:.0%}."
+    return ""
 
 
-def outside_by_design(manifest: Manifest) -> str:
-    share = 100 * (1 - manifest.settings["coverage"])
-    return f"About {share:.2g}% of right values lie outside their interval, and none lies very far outside."
+def _thresholds(manifest: Manifest) -> list[Threshold]:
+    return [fit.threshold for fit in manifest.fits_of(manifest.best_seed) if fit.threshold]
+
+
+def _goal(manifest: Manifest) -> str:
+    return "{} {:g}".format(*manifest.goal) if manifest.goal else ""
 
 
 def intervals_held(manifest: Manifest, held: list[Held]) -> str:
@@ -265,43 +312,40 @@ def intervals_held(manifest: Manifest, held: list[Held]) -> str:
 
 
 def short_coverage(manifest: Manifest, share: Interval) -> str:
-    is_short = share.high < manifest.settings["coverage"]
-    return "The intervals are too narrow here: the validation examples were too few, or unlike these." * is_short
+    if share.high < manifest.settings["coverage"]:
+        return "The intervals are too narrow here: the validation examples were too few, or unlike these."
+    return ""
 
 
-def blend(manifest: Manifest) -> dict[str, float]:
-    """The best seed's weights, as means over its folds. Empty for a model that is no blend."""
-    fits = manifest.fits_of(manifest.best_seed)
-    return {kind: sum(fit.blend_weights[kind] for fit in fits) / len(fits) for kind in fits[0].blend_weights}
+def outside_by_design(manifest: Manifest) -> str:
+    share = 100 * (1 - manifest.settings["coverage"])
+    return f"About {share:.2g}% of right values lie outside their interval, and none lies very far outside."
 
 
-def _thresholds(manifest: Manifest) -> list[Threshold]:
-    return [fit.threshold for fit in manifest.fits_of(manifest.best_seed) if fit.threshold]
+def coverage(suspects: Suspects, manifest: Manifest) -> str:
+    """Says which examples were checked for wrong labels."""
+    if not suspects.uncovered:
+        return f"All {count(suspects.covered, 'example')} were checked, each by a model that never trained on it."
+    probe = ", and so does `recipe: probe` for images" if task_of(manifest).is_single_label else ""
+    return (
+        f"The {suspects.covered:,} validation and test examples were checked, and the "
+        f"{count(suspects.uncovered, 'training example')} could not be: the model has learnt their labels. "
+        f"Cross-validation checks them all{probe}."
+    )
 
 
-def _goal(manifest: Manifest) -> str:
-    return "{} {:g}".format(*manifest.goal) if manifest.goal else ""
+def more_data(metric: Metric, growth: Growth) -> str:
+    """Says whether twice as many training examples would help."""
 
+    def shown(gain: float) -> str:
+        return f"{100 * gain:.1f}" if metric.percent else significant(gain, 2)
 
-def tested_on(test_set: TestSetSummary) -> str:
-    """What the test scores rest on."""
-    groups = f" in {count(test_set.groups, 'group')}" if test_set.groups else ""
-    if test_set.folds == 1:
-        return count(test_set.examples, "test example") + groups
-    return f"{count(test_set.examples, 'example')}{groups}, by {test_set.folds}-fold cross-validation"
-
-
-def basis(comparison: Comparison) -> str:
-    lower = " (lower is better)" if comparison.metric.direction < 0 else ""
-    return f"{comparison.metric.title}{lower} on {tested_on(comparison.test_set)}"
-
-
-def majority(metric: Metric, test_set: TestSetSummary, quoted: str) -> str:
-    """The score that needs no model. `quoted` is the commonest class, as the page or file quotes it."""
-    how = f"Always answering {quoted}" if metric.decided else "Knowing only the classes' shares"
-    how = f"Always answering the mean, {test_set.constant.shown}," if metric.relative else how
-    return f"{how} scores {metric.show(test_set.floor)}"
-
-
-def _names(runs: list[str]) -> str:
-    return " and ".join(runs) if len(runs) <= 2 else f"{len(runs)} other runs"
+    points = " points" if metric.percent else ""
+    change = f"twice as many examples would probably {'raise' if metric.direction > 0 else 'lower'} its {metric.title}"
+    negligible = negligible_gap(metric, abs(metric.best - growth.scores[-1]))
+    if growth.high <= negligible:
+        return f"More data would hardly help this model: {change} by {shown(growth.high)}{points} at most."
+    if growth.low < negligible / 10:
+        return f"More data may or may not help this model: {change} by 0 to {shown(growth.high)}{points}."
+    size = f"about {shown(growth.gain)}{points} ({shown(growth.low)} to {shown(growth.high)})"
+    return f"More data should help this model: {change} by {size}."

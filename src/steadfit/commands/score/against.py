@@ -13,7 +13,7 @@ from steadfit.inputs.table.names import canonical, quoted
 from steadfit.metrics import Predictions
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.predictor import Predictor
-from steadfit.report.against import Against
+from steadfit.report.score_page import Against
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import PairwiseTests
 from steadfit.targets import Targets

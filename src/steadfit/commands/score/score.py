@@ -1,12 +1,10 @@
 """`steadfit score`: how well the shipped model does on new labelled data, and whether its test score still holds."""
 
 import re
-from collections.abc import Callable, Collection
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, assert_never
 
 import numpy as np
 import pandas as pd
@@ -29,9 +27,9 @@ from steadfit.models.trained.loader import find_bundle, saved_scores
 from steadfit.models.trained.manifest import MANIFEST, Manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for
-from steadfit.report.answers import describe_answers, describe_errors
+from steadfit.report.answers import describe_answers
+from steadfit.report.cards import CardMaker
 from steadfit.report.files import write_answers, write_json
-from steadfit.report.labels import describe_labels
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.dataset import ColumnType
@@ -39,7 +37,6 @@ from steadfit.schema.processed import Labelling
 from steadfit.statistics.intervals import (
     Interval,
     TestSet,
-    label_rates,
     recall_and_precision,
     score_interval,
     share_inside,
@@ -150,9 +147,9 @@ def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, 
 def _write(files: dict[str, Path], result: NewScore, answered: Answered, judged: Judged) -> None:
     predictor, _, new, rows, names, values, _, seen, _ = answered
     left_out, task = set(new.identifiers) - {column.name for column in predictor.manifest.columns}, predictor.task
-    page = score_page(
-        result, _details(answered, judged, lambda index: Preview(names[index], *new.shown(rows[index])), left_out)
-    )
+    maker = CardMaker(lambda index: Preview(names[index], *new.shown(rows[index])), left_out)
+    answers = describe_answers(predictor, judged.classes, answered.targets(judged), judged.predictions, maker)
+    page = score_page(result, answers)
     files[paths.PAGE].write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
     write_json(files[paths.METRICS], judged.scores)
     columns = task.columns(values, task.choose(values, predictor.decision))
@@ -174,22 +171,6 @@ def _rates(judged: Judged, targets: Targets) -> dict[str, Interval]:
     if "recall" in judged.scores:
         return recall_and_precision(targets, predicted, positive)
     return {}
-
-
-def _details(answered: Answered, judged: Judged, example: Callable[[int], Preview], left_out: Collection[str]) -> Any:
-    """The answers, ready for the page's macro for that form of targets."""
-    targets, (y, outputs, predicted, _) = answered.targets(judged), judged.predictions
-    match targets.form:
-        case "classes":
-            return describe_answers(judged.classes, y, predicted, outputs, example, left_out)
-        case "numbers":
-            return describe_errors(y, outputs, example, left_out)
-        case "labels":
-            thresholds = answered.predictor.task.values(answered.predictor.decision)
-            rates = label_rates(targets, predicted)
-            return describe_labels(judged.classes, judged.predictions, thresholds, rates, example, left_out)
-        case _:
-            assert_never(targets.form)
 
 
 def _ties_or_beats(judged: Judged, metric: Metric) -> bool:

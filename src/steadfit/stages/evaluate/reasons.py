@@ -1,19 +1,69 @@
-"""Why a run made its worst mistakes, and which way its main columns push."""
+"""Why a model answers as it does: which columns matter, which way they push, and what led to its worst mistakes."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from steadfit.data.store import Store
 from steadfit.explain.reasons import answer_of, reasons_for, statements
 from steadfit.inputs.table.features import unknown_categories
+from steadfit.machine import thread_map
+from steadfit.metrics import Predictions
 from steadfit.metrics.interface import significant
+from steadfit.models.trained.predictor import Predictor
 from steadfit.report.reasons import Why, why
 from steadfit.schema.inputs import CategoryColumn, InputColumn
-from steadfit.stages.evaluate.best_seed import BestSeed
+from steadfit.statistics.intervals import ALPHA, Interval, student
 
+ANSWERS = 40_000  # that the model is asked for, over all shuffled columns. Rows and repeats are cut to fit.
+MIN_ROWS, MAX_REPEATS = 100, 10
+COLUMNS, LEVELS, ROWS = 6, 5, 200  # so many columns get a direction, from so many values tried on so many rows
 MISTAKES = 4
-COLUMNS, LEVELS, ROWS = 6, 5, 200
+
+
+def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]:
+    """Returns how much the validation loss rises when each column is shuffled, the most important first.
+
+    The intervals hold for all columns at once, so that no column of noise stands out.
+    """
+    kind, task, specs = predictor.kind, predictor.task, predictor.manifest.inputs
+    names = [*dict.fromkeys(name for spec in specs for name in kind.parts(spec))]
+    if not names or (specs[0].kind == "table" and specs[0].is_one_text):
+        return {}
+    rows, folds = store.held_out("val")
+    chosen = np.sort(np.random.default_rng(0).permutation(len(rows))[: max(MIN_ROWS, ANSWERS // len(names))])
+    rows, folds = rows[chosen], folds[chosen]
+    repeats = int(np.clip(ANSWERS // (len(names) * len(rows)), 1, MAX_REPEATS))
+    encoded = {
+        fold: predictor.folds[fold].encode(store.x.take(rows[folds == fold], axis=0)) for fold in np.unique(folds)
+    }
+    rises = {name: np.zeros(len(rows)) for name in names}
+
+    def shuffle_each_column(fold: int) -> None:
+        model = predictor.folds[fold].for_split("val")
+        random = np.random.default_rng(fold)
+        x, y = encoded[fold], store.y[rows[folds == fold]]
+        before = task.losses(y, model.outputs_of(x))
+        shuffled = np.tile(x, (repeats, 1))
+        for name, block in kind.parts(model.input).items():
+            shuffled[:, block] = x[:, block][np.concatenate([random.permutation(len(x)) for _ in range(repeats)])]
+            after = task.losses(np.concatenate([y] * repeats), model.outputs_of(shuffled)).reshape(repeats, -1)
+            shuffled[:, block] = np.tile(x[:, block], (repeats, 1))
+            rises[name][folds == fold] = after.mean(0) - before
+
+    thread_map(shuffle_each_column, [*encoded])
+
+    groups = store.groups(rows)  # a group's rows, and a row that several folds validate on, are one observation
+    degrees = max(int(groups.max()), 1)
+    quantile = student(degrees, ALPHA / len(names))
+    intervals = {}
+    for name, rise in sorted(rises.items(), key=lambda item: -item[1].mean()):
+        mean = float(rise.mean())
+        spread = float(np.linalg.norm(np.bincount(groups, rise - mean)))
+        margin = quantile * spread * (1 + 1 / degrees) ** 0.5 / len(rise)
+        intervals[name] = Interval(mean, mean - margin, mean + margin)
+    return intervals
 
 
 class Direction(NamedTuple):
@@ -22,63 +72,67 @@ class Direction(NamedTuple):
     levels: list[tuple[str, str, float]]  # a value, the mean answer with it, and that as a share of the bar
 
 
-def worst_mistakes(seed: BestSeed) -> list[Why] | None:
-    """Each is explained by the fold that made it."""
-    store, task, outputs, predicted = seed.store, seed.predictor.task, seed.outputs(), seed.predicted
-    (rows, folds), cards = store.held_out("test"), []
-    wrong = (predicted != (y := store.y[rows])).reshape(len(y), -1)
-    worst = np.argsort(-task.losses(y, outputs), kind="stable")
-    for place in worst[wrong[worst].any(axis=1)][:MISTAKES]:
-        # Of several labels, it is the surest mistake.
-        output = (
-            predicted[place] if task.is_single_label else np.argmax(wrong[place] * np.abs(outputs[place, : task.width]))
-        )
-        answer, label = answer_of(seed.predictor, [seed.predictor.folds[folds[place]]]), task.shown(y[[place]])[0]
-        (own,) = reasons_for(answer, store.x.take(rows[[place]], axis=0), np.array([output]))
-        label, given = label if isinstance(label, str) else significant(label), task.shown(predicted[[place]])[0]
-        cards.append(why(store.examples["example"].iloc[rows[place]], own, task, given, label))
-    return cards or None
-
-
-def directions(seed: BestSeed) -> list[Direction]:
-    """Partial dependence: the mean answer for validation rows, if they all had each of a column's values in turn."""
-    store, fold, found = seed.store, seed.predictor.folds[0], []
-    columns = {column.name: column for column in fold.input.columns if not column.is_text}
-    names = [name for name, rise in seed.importance.items() if rise.low > 0 and name in columns][:COLUMNS]
+def directions(predictor: Predictor, store: Store, importance: dict[str, Interval]) -> list[Direction]:
+    """Returns partial dependence: the mean answer for validation rows, if all had each of a column's values in turn."""
+    model, task, classes = predictor.folds[0], predictor.task, store.info.classes
+    columns = {column.name: column for column in model.input.columns if not column.is_text}
+    names = [name for name, rise in importance.items() if rise.low > 0 and name in columns][:COLUMNS]
     if not names:
         return []
     rows = pd.DataFrame(store.x).take(np.random.default_rng(0).permutation(store.rows("val"))[: 10 * ROWS])
-    x, classes, parts = fold.encode(rows), store.info.classes, seed.predictor.kind.parts(fold.input)
+    x = model.encode(rows)
+    blocks = predictor.kind.parts(model.input)
+    found = []
     for name in names:
-        if len(places := _levels(columns[name], rows[name].reset_index(drop=True))) < 2:
+        places = _levels(columns[name], rows[name].reset_index(drop=True))
+        if len(places) < 2:
             continue
-        changed = np.repeat(x[None, :ROWS], len(places), axis=0)
-        changed[..., parts[name]] = x[places][:, None, parts[name]]
-        values = fold.task.values(fold.outputs_of(np.concatenate(changed)))[:, : fold.task.width]
-        means = values.reshape(len(places), -1, fold.task.width).mean(axis=1)
-        output = (
-            store.info.positive if fold.task.is_single_label and len(classes) == 2 else np.ptp(means, axis=0).argmax()
-        )
-        values = means[:, output]
-        if fold.task.gives_probabilities:
-            answer, shares, shown = classes[output], values, [f"{value:.0%}" for value in values]
-        else:
-            lowest, highest = min(values.min(), 0), max(values.max(), 0)
-            answer, shares = None, (values - lowest) / (highest - lowest or 1)
-            shown = [significant(value, 3) for value in values]
+        changed = np.repeat(x[None, :ROWS], len(places), axis=0)  # (levels, rows, features)
+        changed[..., blocks[name]] = x[places][:, None, blocks[name]]
+        values = task.values(model.outputs_of(np.concatenate(changed)))[:, : task.width]
+        means = values.reshape(len(places), -1, task.width).mean(axis=1)  # (levels, width)
+        output = store.info.positive if task.is_single_label and len(classes) == 2 else np.ptp(means, axis=0).argmax()
+        means = means[:, output]
         said = [text.partition(" ")[2] for text in statements(columns[name], rows[name].iloc[places])]
-        found.append(Direction(name, answer, [*zip(said, shown, shares, strict=True)]))
+        if task.gives_probabilities:
+            shown = [f"{mean:.0%}" for mean in means]
+            found.append(Direction(name, classes[output], [*zip(said, shown, means, strict=True)]))
+        else:
+            shown = [significant(mean, 3) for mean in means]
+            lowest, highest = min(means.min(), 0), max(means.max(), 0)
+            shares = (means - lowest) / (highest - lowest or 1)
+            found.append(Direction(name, None, [*zip(said, shown, shares, strict=True)]))
     return found
 
 
 def _levels(column: InputColumn, values: pd.Series) -> list[int]:
-    """A row with each of the commonest categories, or with each of some numbers from low to high."""
+    """Returns a row for each of the commonest categories, or for each of some numbers from low to high."""
     if isinstance(column, CategoryColumn):
         counts = values[~values.isin(unknown_categories(values, column))].value_counts()
-        chosen = counts.index[counts > 0][:LEVELS].tolist()
+        levels = counts.index[counts > 0][:LEVELS].tolist()
     else:
         shares = np.linspace(0.05, 0.95, LEVELS)
-        chosen = values.quantile(shares, "nearest").dropna().unique().tolist()
-        if len(chosen) < 3:  # most rows have one value
-            chosen = sorted({*chosen, *values.drop_duplicates().quantile(shares[1:], "nearest").dropna()})
-    return [int((values == own).argmax()) for own in chosen]
+        levels = values.quantile(shares, "nearest").dropna().unique().tolist()
+        if len(levels) < 3:  # most rows have one value
+            levels = sorted({*levels, *values.drop_duplicates().quantile(shares[1:], "nearest").dropna()})
+    return [int((values == level).argmax()) for level in levels]
+
+
+def worst_mistakes(predictor: Predictor, store: Store, predictions: Predictions) -> list[Why]:
+    """Explains the wrong test answers with the highest loss, each by the fold that gave it."""
+    task = predictor.task
+    y, outputs, predicted, _ = predictions
+    rows, folds = store.held_out("test")
+    wrong = (predicted != y).reshape(len(y), -1)
+    worst = np.argsort(-task.losses(y, outputs), kind="stable")
+    cards = []
+    for place in worst[wrong[worst].any(axis=1)][:MISTAKES]:
+        # Of several labels, the most confident mistake is explained.
+        surest = np.argmax(wrong[place] * np.abs(outputs[place, : task.width]))
+        output = predicted[place] if task.is_single_label else surest
+        answer = answer_of(predictor, [predictor.folds[folds[place]]])
+        (reasons,) = reasons_for(answer, store.x.take(rows[[place]], axis=0), np.array([output]))
+        label, given = task.shown(y[[place]])[0], task.shown(predicted[[place]])[0]
+        name = store.examples["example"].iloc[rows[place]]
+        cards.append(why(name, reasons, task, given, label if task.gives_probabilities else significant(label)))
+    return cards
