@@ -11,29 +11,19 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from harness import ROOT, write_params
+from harness import ROOT
+from in_process import preprocessed, trained
 from joblib import Parallel, delayed
 from tabulate import tabulate
 
-from steadfit import paths
-from steadfit.data.store import Store
 from steadfit.metrics import Metric, Predictions
-from steadfit.models.interface import Context
-from steadfit.models.registry import load_model, model_spec
-from steadfit.models.trained.predictor import FoldModel
-from steadfit.models.trained.weights import DECISION
-from steadfit.networks.monitor import Monitor
-from steadfit.schema.run import RunSettings
-from steadfit.stages.configure.stage import configure
-from steadfit.stages.download import download
-from steadfit.stages.preprocess import preprocess
-from steadfit.stages.train.fitting import fit, prepare
+from steadfit.stages.train import growth
 from steadfit.statistics.intervals import TestSet
 from steadfit.tasks.registry import find_metric
 
 ROWS, POPULATION, FOLDS, SEEDS = 300, 20_000, 5, (0, 1, 2)
 METRICS = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "log_loss")
-RUN = {"dataset": "d", "recipe": "dense", "steps": 40, "validate_every": 10, "accelerator": "cpu"}
+RUN = {"recipe": "dense", "seeds": [*SEEDS], "steps": 40, "validate_every": 10, "accelerator": "cpu"}
 RUN |= {"model": {"name": "dense", "hidden": [16], "embedding": 0}, "optimizer": {"lr": 0.03}}
 
 
@@ -55,18 +45,12 @@ def trial(sample: int) -> list[tuple[bool, float, float, float]]:
     with TemporaryDirectory() as scratch, chdir(scratch), redirect_stdout(StringIO()):
         Path("conf").symlink_to(ROOT / "conf")
         x.assign(y=y).to_parquet("table.parquet")
-        write_params(Path(), {"d": {"source": "table.parquet", "target": "y", "split": {"folds": FOLDS}}}, {"a": RUN})
-        configure(), download("d"), preprocess("d")
-        estimator, folds = prepare(
-            settings := RunSettings.read(paths.run_config("a")), store := Store(paths.PROCESSED / "d")
-        )
+        growth.DRAWS = 0  # no curve of the score against the number of examples
+        settings, store = preprocessed("d", {"source": "table.parquet", "target": "y", "split": {"folds": FOLDS}}, RUN)
         held_out, new = np.empty((len(SEEDS), ROWS, 2)), np.empty((len(SEEDS), FOLDS, POPULATION, 2))
-        for fold in range(FOLDS):
-            for seed in SEEDS:
-                arrays, rows = fit(estimator, folds, seed, fold, Monitor())[1].arrays, store.rows("test", fold)
-                decision, spec = arrays.pop(DECISION), folds.inputs[fold]
-                loaded = load_model(model_spec(settings), arrays, Context(folds.task, spec.shape))
-                model = FoldModel(spec, loaded, decision, folds.task)
+        for seed, predictor in zip(SEEDS, trained(settings, store).each_seed(), strict=True):
+            for fold, model in enumerate(predictor.folds):
+                rows = store.rows("test", fold)
                 held_out[seed, rows], new[seed, fold] = map(model.outputs, (store.x.take(rows), x_new))
         results = []
         for metric in map(find_metric, METRICS):

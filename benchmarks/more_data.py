@@ -15,22 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import ROOT, write_params
+from harness import ROOT
+from in_process import preprocessed, trained
 from tabulate import tabulate
 
-from steadfit import paths
 from steadfit.commands.suggest import choose
 from steadfit.data.read.new import NewBatch
 from steadfit.data.store import Store
 from steadfit.models.shares import Subset
 from steadfit.models.trained.predictor import Predictor
-from steadfit.networks.monitor import Monitor
 from steadfit.schema.run import RunSettings
-from steadfit.stages.configure.stage import configure
-from steadfit.stages.download import download
-from steadfit.stages.preprocess import preprocess
-from steadfit.stages.train import growth, stage
-from steadfit.stages.train.fitting import fit, prepare
+from steadfit.stages.train import growth
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import PairwiseTests
 
@@ -55,13 +50,7 @@ def prepared(name: str) -> tuple[RunSettings, Store]:
         dataset = {"source": str(source), "target": target}
     else:
         dataset = {"source": str(unpacked_photos())}
-    write_params(Path(), {name: dataset}, {name: {"dataset": name, "seeds": [0]} | run})
-    configure()
-    if not (paths.PROCESSED / name).exists():
-        download(name)
-        preprocess(name)
-    store = Store(paths.PROCESSED / name)
-    return RunSettings.read(paths.run_config(name)).for_task(store.info.task), store
+    return preprocessed(name, dataset, {"seeds": [0]} | run)
 
 
 def unpacked_photos() -> Path:
@@ -69,14 +58,6 @@ def unpacked_photos() -> Path:
         with tarfile.open(DATA / "clothing.tar.gz") as archive:
             archive.extractall("photos", filter="data")
     return Path("photos/clothing")
-
-
-def trained(settings: RunSettings, store: Store) -> Predictor:
-    """The `train` stage, without MLflow."""
-    estimator, folds = prepare(settings, store)
-    fits = {(0, number): fit(estimator, folds, 0, number, Monitor()) for number in range(len(folds))}
-    stage._save(paths.MODELS / settings.dataset, settings, estimator, folds, fits)
-    return Predictor(paths.MODELS / settings.dataset, cache=paths.FEATURES)
 
 
 def on_test(predictor: Predictor, store: Store) -> tuple[np.ndarray, np.ndarray]:

@@ -29,6 +29,7 @@ from steadfit.data.audit import audit_copies
 from steadfit.data.examples import Examples
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.machine import run_all
 from steadfit.models.trained.predictor import Predictor
 from steadfit.networks import hardware
 from steadfit.networks.monitor import Monitor
@@ -40,7 +41,6 @@ from steadfit.schema.run import RunSettings
 from steadfit.stages.train import fitting
 from steadfit.stages.train.launch import is_launched, launch
 from steadfit.stages.train.stage import train
-from steadfit.stages.train.workers import run_all
 from steadfit.terminal import protect_output, visible
 from steadfit.tracking import location
 from steadfit.tracking.client import check_store, connect

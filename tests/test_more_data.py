@@ -56,7 +56,7 @@ def train(run="a"):
     settings, store = RunSettings.read(paths.run_config(run)), Store(paths.PROCESSED / "d")
     estimator, folds = fitting.prepare(settings := settings.for_task(store.info.task), store)
     fits = {(0, fold): fitting.fit(estimator, folds, 0, fold, stage.Monitor()) for fold in range(len(folds))}
-    stage._save(paths.MODELS / run, settings, estimator, folds, fits)
+    stage.save_model(paths.MODELS / run, settings, estimator, folds, fits)
     return read_manifest(paths.MODELS / run)
 
 

@@ -22,6 +22,7 @@ from sklearn.metrics import balanced_accuracy_score, log_loss
 from steadfit import machine, paths
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.machine import run_all
 from steadfit.models import fit_store
 from steadfit.models.trained.loader import open_weights, read_manifest
 from steadfit.models.trained.predictor import Predictor
@@ -33,7 +34,6 @@ from steadfit.schema.run import RunSettings
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train import fitting
 from steadfit.stages.train.stage import train
-from steadfit.stages.train.workers import run_all
 
 SMALL_CNN = {"recipe": "cnn", "model": {"channels": [4, 8], "hidden": [16]}}
 

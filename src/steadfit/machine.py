@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from itertools import islice
@@ -164,3 +164,12 @@ def end_with_parent(on_ctrl_c: signal.Handlers = signal.SIG_IGN) -> None:
 def _exit_after_parent() -> None:
     multiprocessing.parent_process().join()  # type: ignore[union-attr]
     os._exit(1)
+
+
+def run_all(work: Work, jobs: list[Any], workers: int, receive: Send) -> Generator[Any, None, None]:
+    """Yields `work(job, send)` for each job as it ends. What the work sends reaches `receive` in this process."""
+    if workers == 1:
+        yield from (work(job, receive) for job in jobs)
+        return
+    with Workers(work, workers) as processes:
+        yield from processes.run(jobs, receive)

@@ -97,10 +97,11 @@ SOURCE_HASH = files_hash(source_files())  # taken on import, so that it describe
 def shared_key(folds: Folds, machine: str) -> str:
     """Returns a hash of what all fits on these folds share: the data, the code, the libraries and the processor."""
     store = folds.store
-    groups = hashlib.sha256(store.groups(np.arange(len(store.y))).tobytes()).hexdigest()  # the data's hash omits them
+    # The data's hash omits the groups, and a `Subset` has other folds than the stored ones.
+    splits = hashlib.sha256(store.groups(np.arange(len(store.y))).tobytes() + store.folds.tobytes()).hexdigest()
     frozen_networks = [network.cache_name for network in folds.frozen if network]  # each has a hash of its weights
     libraries = [platform.python_version(), *map(_version, LIBRARIES)]
-    return text_hash(repr((store.info.model_dump_json(), groups, frozen_networks, SOURCE_HASH, libraries, machine)))
+    return text_hash(repr((store.info.model_dump_json(), splits, frozen_networks, SOURCE_HASH, libraries, machine)))
 
 
 def fit_key(

@@ -74,7 +74,7 @@ def rough_seconds(estimator: Estimator, folds: Folds, arrays: Arrays) -> float:
     seconds = len(arrays.get("splits", range(width))) * (each + per_value * len(fold.train_rows) * features)
     if width == 1 and not each:  # ridge regression solves one equation for each feature
         seconds += (features / 1000) ** 3
-    if fold.x.ndim == 2:  # a table is encoded anew for each share
+    if not fold.has_pixels:  # a table is encoded anew for each share
         seconds += features * (2e-3 + 1e-7 * len(store.y))
     for view in views_of(folds.inputs[0], folds.frozen):  # and so are its texts and images
         seconds += 0.2 + (len(fold.train_rows) / 3000) ** 2 + 1e-4 * len(store.y)

@@ -10,6 +10,7 @@ from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
 from steadfit.files import files_hash, text_hash
 from steadfit.inputs.batch import Arrays
+from steadfit.machine import Send, run_all
 from steadfit.models import fit_store
 from steadfit.models.fit_store import StoredFit
 from steadfit.models.folds import Folds
@@ -25,7 +26,6 @@ from steadfit.stages.train import launch
 from steadfit.stages.train.fitting import as_one_model, fit, prepare, shared_arrays
 from steadfit.stages.train.growth import growth
 from steadfit.stages.train.training import Training
-from steadfit.stages.train.workers import Send, run_all
 from steadfit.tracking.live import LiveRecord
 from steadfit.tracking.sync import log_run
 
@@ -133,10 +133,10 @@ def _write_outputs(run: str, training: Training, fits: Fits) -> None:
         code=files_hash(Path(__file__).parent.glob("*.py")),  # the fingerprint covers the rest
     ).write(paths.times(run))
     models = {(seed, fold): (each.record, each.fitted) for seed in by_seed for fold, each in enumerate(by_seed[seed])}
-    _save(paths.MODELS / run, settings, training.estimator, folds, models)
+    save_model(paths.MODELS / run, settings, training.estimator, folds, models)
 
 
-def _save(
+def save_model(
     folder: Path,
     settings: RunSettings,
     estimator: Estimator,
