@@ -71,7 +71,10 @@ class Guess:
 def guess_columns(
     table: Table, named: NamedColumns, targets: np.ndarray | None = None, rows: np.ndarray | slice = slice(None)
 ) -> dict[str, Guess]:
-    """All but the target and the split. Given the `targets` of some `rows`, strings that carry signal are text."""
+    """Guesses every column but the target and the split.
+
+    Given the `targets` of some `rows`, strings that predict them are text.
+    """
     names = [name for name in table.cells.columns.drop(named.targets) if name != named.split]
     unused = [*named.ignore, named.group]
     guesses = {name: guess_column(table, name, named.types.get(name), name not in unused) for name in names}
@@ -111,13 +114,15 @@ def guess_column(table: Table, name: str, declared: ColumnType | None, strict: b
 
 
 def _by_cells(texts: Distinct, is_declared: bool, strict: bool) -> Guess:
+    """Guesses a column from what it holds. The first rule that fits decides."""
     table, name, filled = texts.table, texts.name, texts.filled
     typed = table.typed[name].dtype if table.typed is not None and name in table.typed else np.dtype(object)
     kind, column_format = numeric_kind(texts)
     if kind and typed.kind == "m":
         column_format = ColumnFormat(duration="h:mm", in_days=True)
     may_be_tags = not is_declared and kind in (None, "number") and not column_format.unit
-    if may_be_tags and (separator := tag_separator(table, name, declared=False, strict=strict)):
+    separator = tag_separator(table, name, declared=False, strict=strict) if may_be_tags else ""
+    if separator:
         tags = pd.Series(sorted({tag for text in filled.head(1000) for tag in tags_of(text, separator)}), dtype="str")
         are_people = kind is None and names_people(name, tags, are_numbers=False)
         return Guess(name, None, ColumnFormat(separator=separator), "person" if are_people else "input")
@@ -127,7 +132,8 @@ def _by_cells(texts: Distinct, is_declared: bool, strict: bool) -> Guess:
         return Guess(name, kind, column_format, "saved index", is_whole)
     if (is_whole or not kind) and not is_declared and names_people(name, filled, is_whole):
         return Guess(name, role="person", is_whole=is_whole)
-    if not (kind or names_identifier(name)) and (text := kind_of_text(filled, texts.counts[~texts.empty])):
+    text = "" if kind or names_identifier(name) else kind_of_text(filled, texts.counts[~texts.empty])
+    if text:
         return Guess(name, format=ColumnFormat(text=text, masked=True))
     if kind == "number" and (typed == "category" or (is_whole and _are_padded(filled))):
         return Guess(name, role=role, is_whole=True)
@@ -135,13 +141,13 @@ def _by_cells(texts: Distinct, is_declared: bool, strict: bool) -> Guess:
 
 
 def _are_padded(numbers: pd.Series) -> bool:
-    """Like 00501, which is a code."""
+    """Whether the numbers have leading zeros, like the code 00501."""
     padded = numbers.str.match(r"0\d").mean()
     return bool(padded >= 0.1 or (padded > 0 and numbers.str.len().nunique() == 1))
 
 
 def _is_saved_index(texts: Distinct, role: Role, is_whole: bool) -> bool:
-    """By the names that pandas gives its index. One that holds codes such as P001 is an identifier instead."""
+    """Whether a column is named as pandas names a saved index. One that holds codes such as P001 is an identifier."""
     name = re.sub(r"(?:\.\d+|_[xy]|_left|_right)+$", "", texts.name)  # what saving again or merging adds
     if texts.name in texts.table.unnamed or re.fullmatch(r"Unnamed: 0(?:_.+)?|__index_level_\d+__", name):
         return role != "identifier" or is_whole
@@ -152,7 +158,7 @@ def _is_saved_index(texts: Distinct, role: Role, is_whole: bool) -> bool:
 
 
 def names_identifier(name: str) -> bool:
-    """Such as `order_id`, `userid`, `patient` or `Customer No`."""
+    """Whether the name is one such as `order_id`, `userid`, `patient` or `Customer No`."""
     words = name_words(name)
     is_glued = any(word.endswith("id") and word[:-2] in SUBJECTS for word in words)
     is_subject = bool(words) and words[0] in SUBJECTS and {*words[1:]} <= NUMBER_WORDS
@@ -164,7 +170,7 @@ def names_subject(name: str) -> bool:
 
 
 def names_code(name: str) -> bool:
-    """Numbers that repeat under such a name stay an input, and get a note."""
+    """Whether the name is one such as `zip` or `store no`. Its numbers stay an input, and get a note."""
     return bool({*name_words(name)[-1:]} & {*ID_WORDS, *NUMBER_WORDS, "zip", "zipcode", "postcode"})
 
 
@@ -173,11 +179,12 @@ def are_years(numbers: np.ndarray) -> bool:
 
 
 def _role(texts: Distinct, is_whole: bool) -> Role:
-    """Of whole numbers or of strings."""
+    """Tells whether a column of whole numbers or of strings is an input, an identifier, or text that is not read."""
     values = texts.filled
     if len(values) < 2:
         return "input"
-    different, many = len(values) / texts.counts[~texts.empty].sum(), len(values) >= MANY
+    different = len(values) / texts.counts[~texts.empty].sum()
+    many = len(values) >= MANY
     are_coded = values.str.contains(r"\d").mean() > 0.9
     is_named = names_identifier(texts.name) and (are_coded or ID_WORDS & {*name_words(texts.name)})
     numbers = np.fmax(*number_readings(values)) if is_whole else np.zeros(1)
@@ -187,9 +194,9 @@ def _role(texts: Distinct, is_whole: bool) -> Role:
         return "identifier"
     if is_whole:
         # Measurements are often all different too, but leave gaps. A counter leaves none.
-        is_counter = many and different >= 0.9 and np.nanmax(numbers) - np.nanmin(numbers) < 1.1 * len(values)
-        is_serial = many and different >= 0.9 and bool(NUMBER_WORDS & {*name_words(texts.name)[-1:]})  # `Order No`
-        return "identifier" if is_counter or is_serial else "input"
+        is_counter = np.nanmax(numbers) - np.nanmin(numbers) < 1.1 * len(values)
+        is_serial = NUMBER_WORDS & {*name_words(texts.name)[-1:]}  # `Order No`
+        return "identifier" if many and different >= 0.9 and (is_counter or is_serial) else "input"
     if are_coded and many and _are_numbered(values):
         return "identifier"
     is_long = values.str.contains(r"(?s)^[\[{]|(?: .*){3}").mean() > 0.5
@@ -215,7 +222,7 @@ def _are_numbered(values: pd.Series) -> bool:
 def rank_identifiers(
     table: Table, guesses: dict[str, Guess], content: np.ndarray, copies: np.ndarray, y: np.ndarray
 ) -> tuple[list[str], list[str]]:
-    """The identifiers that repeat and so could be the group, and those named after a subject. The best come first."""
+    """Returns the identifiers that repeat and so could be the group, and those named after a subject, best first."""
     people = [name for name, guess in guesses.items() if guess.role == "person"]
     repeated, subjects = {}, []
     for name in (name for name, guess in guesses.items() if guess.role in ("identifier", "person")):
@@ -243,4 +250,5 @@ def rank_identifiers(
 
 
 def _pairs(first: np.ndarray, second: np.ndarray) -> int:
+    """Counts the different pairs of two columns of codes."""
     return len(pd.unique(first * (int(second.max()) + 1) + second))

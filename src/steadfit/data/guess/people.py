@@ -42,7 +42,8 @@ SEVERAL = 12  # different values. Among fewer, any words may happen to be names.
 
 def names_people(header: str, values: pd.Series, are_numbers: bool) -> bool:
     """Whether a column's different `values` are names or contact details."""
-    values, words = values.iloc[:: len(values) // SAMPLE + 1], [*map(_plain, name_words(header))]
+    values = values.iloc[:: len(values) // SAMPLE + 1]
+    words = [*map(_plain, name_words(header))]
     if len(values) < 2:
         return False
     digits, several = values.str.count(r"\d"), len(values) >= SEVERAL
@@ -57,7 +58,8 @@ def names_people(header: str, values: pd.Series, are_numbers: bool) -> bool:
     streets = values.str.contains(STREET) & several & (values.str.count(" ") < LONGEST_ADDRESS)
     if (online | phones | streets).mean() > 0.5:
         return True
-    joined, last = "".join(words), [word for word in words if word not in ("name", "line", "1", "2")][-1:]
+    joined = "".join(words)
+    last = [word for word in words if word not in ("name", "line", "1", "2")][-1:]
     if joined.endswith("name") and joined.removesuffix("name") in PEOPLE | NAME_KINDS:  # firstname
         return True
     if THINGS & {*last}:  # places and brands are often named after people
@@ -100,8 +102,9 @@ def _plain(text: str) -> str:
 
 @cache
 def _known_names() -> tuple[frozenset[str], frozenset[str]]:
-    """The given and the family names of all of Faker's countries. Importing those takes a second, so they are kept."""
-    if (kept := paths.cache_folder() / f"names-of-faker-{version('faker')}.txt").exists():
+    """Returns the given and family names of Faker's countries. Importing those takes a second, so a file keeps them."""
+    kept = paths.cache_folder() / f"names-of-faker-{version('faker')}.txt"
+    if kept.exists():
         text = kept.read_text("utf-8")
     else:
         text = _names_of_faker()

@@ -33,6 +33,7 @@ COUNTED = {"followers", "subscribers", "views", "likes", "downloads", "installs"
 
 
 def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, ColumnFormat]:
+    """Returns whether a column holds numbers, dates or booleans, or None if none of those, and how they are written."""
     # An even sample of the filled cells is enough to tell, and far quicker than all.
     filled = texts.codes[~texts.empty[texts.codes]]
     cells = texts.text.take(filled[:: len(filled) // 2000 + 1]).reset_index(drop=True)
@@ -57,11 +58,12 @@ def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, ColumnFormat]:
         form = duration_form(texts.text)
         if _mostly(cells, np.isfinite(durations(cells, form))):
             return "number", ColumnFormat(duration=form)
-    elif _mostly(
-        cells, _are_numbers(split_magnitudes(cells)[0] if column_format.magnitudes else cells, column_format.unit)
-    ):
+        return None, ColumnFormat()
+    digits = split_magnitudes(cells)[0] if column_format.magnitudes else cells
+    if _mostly(cells, _are_numbers(digits, column_format.unit)):
         return "number", column_format
-    elif (affix := shared_affix(cells)) and _are_amounts(texts, cells, affix):
+    affix = shared_affix(cells)
+    if affix and _are_amounts(texts, cells, affix):
         return "number", ColumnFormat(unit=affix)
     return None, ColumnFormat()
 
@@ -91,14 +93,15 @@ def _are_amounts(texts: Distinct, cells: pd.Series, affix: str) -> bool:
 
 
 def number_format(name: str, cells: pd.Series, affix: str = "") -> ColumnFormat:
-    """The commonest unit, or a duration if that reads more cells. Any % makes the plain numbers percentages too."""
+    """Finds the commonest unit, or a duration if that reads more cells. Any % makes plain numbers percentages too."""
     magnitudes = has_magnitudes(cells, name_words(name))
     cells = split_magnitudes(cells)[0] if magnitudes else cells
     units = split_units(cells, affix)[1]
     unit = next(iter(units.mode()), "")
     if unit == "" and (units == "%").any():
         unit = "%"
-    timed = np.isfinite(durations(cells, form := duration_form(cells)))
+    form = duration_form(cells)
+    timed = np.isfinite(durations(cells, form))
     # 5m beside 2h may be anything, but 1h 30m and 1:30 are durations.
     if timed.sum() > _are_numbers(cells, unit).sum() and (units[timed] == "").any():
         return ColumnFormat(duration=form)
@@ -116,25 +119,24 @@ def has_magnitudes(text: pd.Series, words: Collection[str] = ()) -> bool:
     300K may be kelvins, 800m metres, 12B a seat and 797B bytes. A count is written with the largest letter that fits.
     """
     parts = extract(text, WITH_MAGNITUDE)
-    found = parts["magnitude"][has := parts["magnitude"] != ""]
+    has_letter = parts["magnitude"] != ""
+    found = parts["magnitude"][has_letter]
     if (parts["before"] + parts["after"] != "").any() or text.str.match(rf"-?(?:{CURRENCY}) ?\d").mean() > 0.5:
         return True
     if found.empty or found.str.lower().isin(["mm", "th"]).any():
         return False
-    if (found.str.len() > 2).any() or (
-        (AMOUNT_WORDS - {"total"} | COUNTED) & {*words, *(word.removesuffix("s") for word in words)}
-        and not (found == "m").all()
-    ):
+    names_amount = (AMOUNT_WORDS - {"total"} | COUNTED) & {*words, *(word.removesuffix("s") for word in words)}
+    if (found.str.len() > 2).any() or (names_amount and not (found == "m").all()):
         return True
-    numbers, bare = (np.fmax(*number_readings(cells)) for cells in (parts["number"][has], text[~has]))
-    bare, sizes = bare[np.isfinite(bare) & (bare > 0)], {MAGNITUDES[letter.lower()] for letter in found.unique()}
+    numbers, bare = (np.fmax(*number_readings(cells)) for cells in (parts["number"][has_letter], text[~has_letter]))
+    bare = bare[np.isfinite(bare) & (bare > 0)]
+    sizes = {MAGNITUDES[letter.lower()] for letter in found.unique()}
     if np.nanmax(numbers) > 1000 and len(sizes) > 1:
         return False
     if len(sizes) == 1:  # the bare numbers are then of another size than those before the letter
         ratio = np.median(bare) / np.nanmedian(numbers) if len(bare) else 1
-        return bool(
-            (found == "k").all() or (found.isin(["K", "M"]).all() and not 0.2 < ratio < (5 if 1e3 in sizes else 500))
-        )
+        are_alike = 0.2 < ratio < (5 if 1e3 in sizes else 500)
+        return bool((found == "k").all() or (found.isin(["K", "M"]).all() and not are_alike))
     largest = pd.Series(numbers).groupby(found.str.lower().map(MAGNITUDES).to_numpy()).median()
     # The largest amounts are the rarest, so the numbers before the last letter are the smaller.
     return bool(largest.iloc[-1] < max(largest.iloc[-2], 50) and (np.nanmax(numbers) >= 100 or (numbers % 1 > 0).any()))
@@ -162,7 +164,7 @@ def _mostly(cells: pd.Series, readable: np.ndarray) -> bool:
 
 
 def refuse_mixed_numbers(texts: Distinct) -> None:
-    """5 kg beside 500 g, or many cells like <0.06 among decimals, would otherwise pass for text."""
+    """Refuses 5 kg beside 500 g, or many cells like <0.06 among decimals, which would otherwise pass for text."""
     if len(texts.text) <= MANY:
         return
     way_out = "or name the column in `ignore`, or call it a category in `types`."

@@ -17,18 +17,19 @@ from steadfit.inputs.text.words import UNSPACED, split_words
 
 SEPARATORS = ";|\n、,/ "  # in the order in which they are tried. An option's words may hold the later ones.
 SAMPLE = 2000  # different cells
-RECURRING = 0.7  # of the tags in cells with several occur in other cells too. The phrases of a free text do not.
-LONGEST_TAG = 20  # characters, of one that occurs only once
-MANY_PAIRS = 8  # different ones, among which decimals would show a 3,3 or a 5,0
+RECURRING = 0.7  # this share of the tags must occur in other cells too. The phrases of a free text do not.
+LONGEST_TAG = 20  # characters. A longer part that occurs only once is a sentence.
+MANY_PAIRS = 8  # among so many different cells like 2,4, decimals would show a 3,3 or a 5,0
 
-FEW_ANSWERS = 20  # different ones. If they recur, they were chosen from a list.
+FEW_ANSWERS = 20  # so few different texts, if they recur, were chosen from a list
 LONGEST_NAME, LONGEST_ADDRESS = 6, 30  # in words, on average
 SENTENCE = r"^(?:\p{Ll}{2,} ){3}|\p{Lu}.* \p{Ll}{2,} \p{Ll}{3,}"  # words in a row with no capital
-SIGNAL, SURELY = 0.03, 30  # the least share of the target's variance that words explain; and that times the rows
+SIGNAL = 0.03  # the least share of the target's variance that a text's words have to explain
+SURELY = 30  # that share times the rows has to pass this, or it may be chance
 
 
 def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
-    """What parts the column's tags, or "" if it holds none."""
+    """Returns what parts the column's tags, or "" if it holds none. With `strict`, a doubtful 2,4 is an error."""
     cells = pd.Series(table.cells[name].unique(), dtype="str")
     if not declared and cells.str.fullmatch(r"[-\d.]*").all():  # a table may have thousands of such columns
         return ""
@@ -40,7 +41,8 @@ def tag_separator(table: Table, name: str, declared: bool, strict: bool) -> str:
     for separator in used:
         combinations = _parted(cells, separator)
         if separator == "," and np.isfinite(number_readings(cells)).any(axis=0).mean() > 0.95:
-            if (are_codes := _are_codes(table, name, cells, combinations)) is None and strict:
+            are_codes = _are_codes(table, name, cells, combinations)
+            if are_codes is None and strict:
                 lines = [setting_line("types", {name: kind}) for kind in ("tags", "number")]
                 raise UserError(
                     f"{table.cell(name, int(table.cells[name].str.contains(',').argmax()))} may be several options, "
@@ -57,16 +59,20 @@ def _parted(cells: pd.Series, separator: str) -> list[tuple[str, ...]]:
     return list({tuple(map(canonical, tags_of(cell, separator))) for cell in cells.tolist()})
 
 
+def _by_place(combinations: list[tuple[str, ...]]) -> tuple[set[str], set[str], set[str]]:
+    """Returns the parts that stand alone in some cell, those that come first of several, and those that come later."""
+    alone = {tags[0] for tags in combinations if len(tags) == 1}
+    first = {tags[0] for tags in combinations if len(tags) > 1}
+    return alone, first, {tag for tags in combinations for tag in tags[1:]}
+
+
 def _are_tags(combinations: list[tuple[str, ...]], separator: str) -> bool:
     """Whether the parts are tags, which recur with other tags and in other places. "Paris, France" has fixed places."""
     several = [tags for tags in combinations if len(tags) > 1]
     # A route, a score or a colour has its parts in an order, and a track of measurements may repeat one.
-    reordered = (
-        len(several) - len({frozenset(tags) for tags in several}) + sum(len({*tags}) < len(tags) for tags in several)
-    )
-    if len({*map(len, combinations)}) == 1 and reordered:
-        return False
-    if sum(len({*tags}) < len(tags) for tags in several) > len(several) / 5:
+    is_reordered = len({frozenset(tags) for tags in several}) < len(several)
+    repeating = sum(len({*tags}) < len(tags) for tags in several)
+    if (len({*map(len, combinations)}) == 1 and (is_reordered or repeating)) or repeating > len(several) / 5:
         return False
     counts = Counter(tag for tags in combinations for tag in {*tags})
     if not several or np.mean([counts[tag] > 1 for tags in several for tag in tags]) < RECURRING:
@@ -74,8 +80,7 @@ def _are_tags(combinations: list[tuple[str, ...]], separator: str) -> bool:
     # A message has lines that recur too, such as its greeting, but most have a sentence that is new.
     if np.mean([any(counts[tag] == 1 and len(tag) > LONGEST_TAG for tag in tags) for tags in combinations]) > 0.5:
         return False
-    alone, first = ({tags[0] for tags in some} for some in ([c for c in combinations if len(c) == 1], several))
-    later = {tag for tags in several for tag in tags[1:]}
+    alone, first, later = _by_place(combinations)
     if separator in "/ ":  # any text has these, so more must speak for them
         return len(several) >= MANY_PAIRS and bool(first & later) and 2 * len(alone) > len(counts) >= len(alone)
     moving = (first | alone) & later
@@ -83,16 +88,13 @@ def _are_tags(combinations: list[tuple[str, ...]], separator: str) -> bool:
 
 
 def _are_codes(table: Table, name: str, cells: pd.Series, combinations: list[tuple[str, ...]]) -> bool | None:
-    """For cells such as 2,4, which may be the options 2 and 4 or a number with a decimal comma. None if in doubt."""
-    several, alone = (
-        [tags for tags in combinations if len(tags) > 1],
-        {tags[0] for tags in combinations if len(tags) == 1},
-    )
+    """Whether a cell such as 2,4 holds the options 2 and 4, and not a number with a decimal comma. None if in doubt."""
+    several = [tags for tags in combinations if len(tags) > 1]
     if not (several and cells.str.fullmatch(r"-?\d+|(?:0|[1-9]\d*)(?:,[1-9]\d*)+").all()):
         return False
-    first, later = {tags[0] for tags in several}, {tag for tags in several for tag in tags[1:]}
+    alone, first, later = _by_place(combinations)
     ascend = all([*map(int, tags)] == sorted({*map(int, tags)}) for tags in several)
-    if any(map(_is_no_number, several)):
+    if any(len(tags) > 2 and {*map(len, tags[1:])} != {3} for tags in several):  # 1,2,3 is no number
         return _are_tags(combinations, ",")
     # An option is ticked first or alone too, and only once. Halves, quarters and thousands end in a few fixed ways.
     is_number = later <= {"5", "25", "75"} or (not first & later and {*map(len, later)} == {3})
@@ -107,12 +109,8 @@ def _are_codes(table: Table, name: str, cells: pd.Series, combinations: list[tup
     return True if (points and not commas) or (ascend and len(several) >= MANY_PAIRS and first & later) else None
 
 
-def _is_no_number(parts: tuple[str, ...]) -> bool:
-    return len(parts) > 2 and {*map(len, parts[1:])} != {3}
-
-
 def kind_of_text(values: pd.Series, counts: np.ndarray) -> Literal["", "free", "short"]:
-    """`values` are a column's different filled cells. What may be names, addresses or codes is no text here."""
+    """Tells from a column's different filled cells how its words are read. Names, addresses and codes give ""."""
     if len(values) < 2:
         return ""
     many, mostly_differ = len(values), len(values) > counts.sum() / 2

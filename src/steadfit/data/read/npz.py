@@ -15,7 +15,7 @@ from steadfit.data.read.tables.source import examples_from_frame
 from steadfit.errors import SettingError, UserError
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat
-from steadfit.schema.processed import ClassValue, Finding, SplitName
+from steadfit.schema.processed import ClassValue, Finding, SplitName, finding_for
 
 SPLIT_SUFFIXES: dict[str, SplitName] = {
     "_train": "train",
@@ -93,7 +93,8 @@ def read_parts(path: Path, scratch: Path) -> tuple[list[Part], list[Finding]]:
         raise UserError(f"{path.name} is damaged, or is not an .npz file. Save it again with numpy.savez.") from None
     parts = []
     for x, y, split in pairs:
-        inputs, (labels, values) = _inputs(arrays[x], x), _labels(arrays[y], y)
+        inputs = _inputs(arrays[x], x)
+        labels, values = _labels(arrays[y], y)
         if len(inputs) != len(labels):
             raise UserError(f"{x} has {len(inputs):,} examples but {y} has {len(labels):,} labels.")
         parts.append(Part(x, split, inputs, labels, values))
@@ -104,10 +105,11 @@ def read_parts(path: Path, scratch: Path) -> tuple[list[Part], list[Finding]]:
         raise UserError("some labels are names and others are numbers. Use one kind in every split.")
     unused = sorted(set(stored) - set(used))
     message = "Some arrays of the .npz file were not used."
-    return parts, [Finding(kind="unused_arrays", level="note", message=message, items=unused)] if unused else []
+    return parts, finding_for("unused_arrays", "note", message, unused)
 
 
 def _pairs(stored: list[str], file: str) -> list[tuple[str, str, SplitName | None]]:
+    """Returns the names of each x and its y, as the file spells them, and their split."""
     spelt = {name.lower(): name for name in stored}
     suffixes = SPLIT_SUFFIXES if "x_train" in spelt else {"": None}
     wanted = [(f"x{end}", f"y{end}", split) for end, split in suffixes.items() if not end or f"x{end}" in spelt]

@@ -1,4 +1,4 @@
-"""Reads the public sets, with scikit-learn's and torchvision's own readers."""
+"""Reads the public sets, through scikit-learn and torchvision."""
 
 from pathlib import Path
 
@@ -40,9 +40,8 @@ def _iris(source: Source) -> Examples:
 
     iris = load_iris(as_frame=True)
     frame = iris.data.assign(species=iris.target_names[iris.target])
-    return examples_from_frame(
-        frame, source._replace(settings=source.settings.model_copy(update={"target": "species"}))
-    )
+    settings = source.settings.model_copy(update={"target": "species"})
+    return examples_from_frame(frame, source._replace(settings=settings))
 
 
 def _diabetes(source: Source) -> Examples:

@@ -1,7 +1,6 @@
 """What the audit says about a table's rows and columns."""
 
 import json
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pandas as pd
 from steadfit.data.guess.columns import REASONS, Guess, names_code
 from steadfit.data.read.tables.named import NamedColumns
 from steadfit.data.read.tables.notation import split_magnitudes
-from steadfit.data.read.tables.table import Row, Table, row_name
+from steadfit.data.read.tables.table import Table, row_name
 from steadfit.data.read.tables.values import MANY, distinct, unparsed_rows
 from steadfit.errors import setting_line
 from steadfit.inputs.table import encoding
@@ -18,42 +17,41 @@ from steadfit.inputs.text.contacts import mask_contacts
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, StoredColumn, StoredTable, TableInput
 from steadfit.schema.processed import Finding, Level, finding_for
 
-DAY_NUMBERS = 10_000, 55_000  # a spreadsheet's for the years 1927 to 2050
-KINDS = {"person": "people", "identifier": "identifiers", "saved index": "saved_index", "unread text": "unread_text"}
+DAY_NUMBERS = 10_000, 55_000  # a spreadsheet's numbers for the days of the years 1927 to 2050
+FINDING_FOR_ROLE = {
+    "person": "people",
+    "identifier": "identifiers",
+    "saved index": "saved_index",
+    "unread text": "unread_text",
+}
 
 
 def audit_rows(table: Table, targets: list[str], labelled: np.ndarray, explained: int) -> list[Finding]:
-    """`table` still has its unlabelled rows. Other findings have `explained` that many of them."""
-    sheets = [table.sheet] if table.sheet else []
-    target = "answer for some label" if targets[1:] else f'"{targets[0]}"'
-    skipped, unlabelled = _rows(table.skipped), _rows(table.cells.index[~labelled])
-    unlabelled = unlabelled if len(unlabelled) > explained else []
-    return [
-        *finding_for("sheet", "note", f"Read the sheet {quoted(sheets)}. The `sheet` setting picks another.", sheets),
-        *finding_for(
-            "skipped_rows",
-            "note",
-            f"Left out {_count(skipped, 'row')} of totals, notes or further headers.",
-            skipped,
-            rows_left_out=len({*table.skipped} - {*table.extra_header_rows}),
-        ),
-        *finding_for(
-            "no_target",
-            "note",
-            f"Left out {_count(unlabelled, 'row')} with no {target}.",
-            unlabelled,
-            rows_left_out=len(unlabelled) - explained,
-        ),
-    ]
+    """Reports the sheet, and the rows that are left out. Other findings have `explained` some unlabelled rows."""
+    findings = []
+    if table.sheet:
+        message = f'Read the sheet "{table.sheet}". The `sheet` setting picks another.'
+        findings += finding_for("sheet", "note", message, [table.sheet])
+    skipped = [*map(row_name, table.skipped)]
+    message = f"Left out {_count(skipped, 'row')} of totals, notes or further headers."
+    left_out = len({*table.skipped} - {*table.extra_header_rows})
+    findings += finding_for("skipped_rows", "note", message, skipped, rows_left_out=left_out)
+    unlabelled = table.row_names(~labelled)
+    if len(unlabelled) > explained:
+        target = "answer for some label" if targets[1:] else f'"{targets[0]}"'
+        message = f"Left out {_count(unlabelled, 'row')} with no {target}."
+        findings += finding_for("no_target", "note", message, unlabelled, rows_left_out=len(unlabelled) - explained)
+    return findings
 
 
 def notes_as_classes(table: Table, target: str, notes: np.ndarray) -> list[Finding]:
-    rows = _rows(table.cells.index[notes])
+    rows = table.row_names(notes)
     message = f'In {_count(rows, "row")}, "{target}" holds a remark and no class. Such a cell counts as empty.'
     return finding_for("notes_as_classes", "warning", message, rows)
 
 
 def audit_left_out(table: Table, named: NamedColumns, by_role: dict[str, list[str]]) -> list[Finding]:
+    """Reports the columns that were guessed to be no inputs, and how to change that."""
     findings = []
     for role, names in by_role.items():
         names = [name for name in names if name != named.group]
@@ -63,14 +61,14 @@ def audit_left_out(table: Table, named: NamedColumns, by_role: dict[str, list[st
         }.get(role, f"It travels with the predictions.{how_to_keep(names, named.keep)}")
         message = f"Left out of the inputs as {REASONS[role]}: {quoted(names)}. {advice}"
         level: Level = "warning" if role == "unread text" else "note"
-        findings += finding_for(KINDS[role], level, message, names)
+        findings += finding_for(FINDING_FOR_ROLE[role], level, message, names)
     main = main_texts_left_out(table, named, by_role)
     message = f"Most of the table's content is in {quoted(main)}, which is left out. The scores are without it."
     return findings + _offering_types("main_input", "warning", message, dict.fromkeys(main, "text"), named)
 
 
 def main_texts_left_out(table: Table, named: NamedColumns, by_role: dict[str, list[str]]) -> list[str]:
-    """A column of several words that holds most of what the table says. Names and addresses have a few words anyway."""
+    """Returns a left-out column that holds most of the table's text, if it is wordier than names or addresses."""
     spaces = dict.fromkeys(by_role.get("unread text", []), 2) | dict.fromkeys(by_role.get("person", []), 8)
     top = table.cells.head(1000).drop(columns=[*named.targets, *named.ignore])
     wordy = [name for name in spaces if top[name].str.count(" ").mean() >= spaces[name]]
@@ -79,17 +77,16 @@ def main_texts_left_out(table: Table, named: NamedColumns, by_role: dict[str, li
 
 
 def _offering_types(kind: str, level: Level, message: str, types: dict[str, str], named: NamedColumns) -> list[Finding]:
-    """An entry can have only one `types`."""
+    """A finding that offers these `types`: as the whole setting, or as lines to add if the entry has that key."""
     fix = None if named.types else setting_line("types", types)
     if named.types:
-        message += " Add under `types`: " + ", ".join(
-            f"`{setting_line(json.dumps(name, ensure_ascii=False), types[name])}`" for name in [*types][:8]
-        )
+        lines = [f"`{json.dumps(name, ensure_ascii=False)}: {types[name]}`" for name in types]
+        message += f" Add under `types`: {', '.join(lines[:8])}"
     return finding_for(kind, level, message, [*types], fix=fix, beside_scores=level == "warning")
 
 
 def audit_codes(guesses: dict[str, Guess], named: NamedColumns, frame: pd.DataFrame) -> list[Finding]:
-    """Whole numbers that were taken for categories, and those whose names suggest that they should be."""
+    """Reports whole numbers that were taken for categories, and those whose names suggest a code or a date."""
     whole = [name for name in frame if guesses[name].is_whole and name not in named.types]
     codes = [name for name in whole if not guesses[name].kind]
     message = (
@@ -105,6 +102,7 @@ def audit_codes(guesses: dict[str, Guess], named: NamedColumns, frame: pd.DataFr
 
 
 def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame) -> list[Finding]:
+    """Reports each input that was read in a way that the user may not expect."""
     tags = [column.name for column in stored.columns if column.format.separator]
     message = f"Cells hold several values, and each value is an input of its own: {quoted(tags)}."
     findings = finding_for("tags", "note", f"{message} If a cell is one value, give its type in `types`.", tags)
@@ -115,18 +113,18 @@ def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame) -> lis
         texts = [column.name for column in stored.columns if column.format.text == kind]
         message = f"Read as {how}: {quoted(texts)}. The processed data and the pages hold these cells."
         findings += finding_for(f"{kind}_text", "note", f"{message} `ignore` leaves a column out.", texts)
-        tags += texts
     words = [column.name for column in stored.columns if column.format.only_words is not None]
     message = (
         f"Of {quoted(words)}, only the words that several rows share are read and stored. The rest may be private."
     )
     findings += finding_for("shared_words", "note", f"{message} If not, call the column `text` in `types`.", words)
-    findings += merged_spellings(table.cells, frame.select_dtypes("category").drop(columns=tags), "note")
+    tags_and_texts = tags + [column.name for column in stored.columns if column.is_text]
+    findings += merged_spellings(table.cells, frame.select_dtypes("category").drop(columns=tags_and_texts), "note")
     for column in stored.columns:
         if column.kind == "category" and not column.is_text:
             findings += _rare_values(column, frame[column.name])
         if column.format.na_digests:
-            items = _rows(table.cells.index[unparsed_rows(table, column.name, frame[column.name])])
+            items = table.row_names(unparsed_rows(table, column.name, frame[column.name]))
             message = f'Column "{column.name}" holds {column.kind}s. Read {_count(items, "cell")} with other text'
             findings += finding_for("unparsed_cells", "warning", f"{message} as empty, starting at {items[0]}.", items)
     return findings
@@ -145,7 +143,7 @@ def masked_contacts(name: str, count: int, rows: int) -> list[Finding]:
 
 
 def _rare_values(column: StoredColumn, values: pd.Series) -> list[Finding]:
-    """Text that mostly differs is often a number, a date or a list that was not understood."""
+    """Reports many rare categories, since these are often numbers, dates or lists that were not understood."""
     counts = encoding.category_counts(values, column.format.separator)
     rare = counts[counts <= 2]
     message = (
@@ -158,8 +156,8 @@ def _rare_values(column: StoredColumn, values: pd.Series) -> list[Finding]:
 
 
 def audit_encodings(table: Table, frame: pd.DataFrame, folds: list[tuple[np.ndarray, TableInput]]) -> list[Finding]:
-    """Reports what holds in any fold. Each comes with its training rows, and the encoding fitted on them."""
-    capped: dict[str, bool] = {}
+    """Reports values that any fold caps or pools. A fold is its training rows and the encoding fitted on them."""
+    capped: list[str] = []
     far_off: dict[str, set[int]] = {}
     for train, spec in folds:
         for column in spec.columns:
@@ -167,7 +165,8 @@ def audit_encodings(table: Table, frame: pd.DataFrame, folds: list[tuple[np.ndar
             is_full = isinstance(column, CategoryColumn) and len(column.known) == encoding.MAX_CATEGORIES
             if is_full and not column.is_text:
                 counts = encoding.category_counts(values.take(train), column.format.separator)
-                capped |= {column.name: True} if (counts > 0).sum() > encoding.MAX_CATEGORIES else {}
+                if (counts > 0).sum() > encoding.MAX_CATEGORIES and column.name not in capped:
+                    capped.append(column.name)
             if isinstance(column, NumericColumn) and column.limits:
                 far = np.flatnonzero(~values.between(*column.limits) & values.notna())
                 far_off.setdefault(column.name, set()).update(far.tolist())
@@ -179,8 +178,8 @@ def audit_encodings(table: Table, frame: pd.DataFrame, folds: list[tuple[np.ndar
             "Such values are capped. If they stand for no data, empty those cells."
         )
         findings += finding_for("far_off_values", "warning", message, items)
-    message = f"Only the {encoding.MAX_CATEGORIES} commonest categories are told apart in {quoted([*capped])}."
-    return findings + finding_for("rare_categories", "note", message, [*capped])
+    message = f"Only the {encoding.MAX_CATEGORIES} commonest categories are told apart in {quoted(capped)}."
+    return findings + finding_for("rare_categories", "note", message, capped)
 
 
 def merged_spellings(cells: pd.DataFrame, categories: pd.DataFrame, level: Level) -> list[Finding]:
@@ -199,8 +198,4 @@ def how_to_keep(names: list[str], keep: list[str]) -> str:
 
 
 def _count(items: list[str], noun: str) -> str:
-    return f"{len(items):,} {noun}{'s' * (len(items) != 1)}"
-
-
-def _rows(rows: Iterable[Row]) -> list[str]:
-    return list(map(row_name, rows))
+    return f"{len(items):,} {noun}" + ("" if len(items) == 1 else "s")

@@ -17,12 +17,12 @@ from steadfit.schema.inputs import ColumnFormat, Match, StoredColumn, digest
 # By default, pandas turns these into NaN as it reads a file. They are in lower case here.
 PANDAS_NA = {"na", "n/a", "#na", "<na>", "nan", "-nan", "null", "none"}
 
-# As JSON, Python, NumPy and PostgreSQL write one
+# A list in a cell, as JSON, Python, NumPy or PostgreSQL writes it
 LIST = r"""(?s)\[(?:"(?:[^"\\]|\\.)*"|[^{\["])*\]|\{[^{:]*\}|\((?:['"].*)?\)|set\(\)"""
 LIST_ITEM = r"""'([^']*)'|"([^"]*)"|([^\s,\[\]{}()][^%s,\[\]{}()]*)"""
 
 EMAIL = rf"[^\s@]+{AT}[^\s@]+\.\pL{{2,}}"
-FEW = 5  # people
+FEW = 5  # a value that fewer people share may single one out
 COMMON = 0.1  # of the rows, or of the people where those are known
 
 
@@ -40,7 +40,7 @@ def choose_match(cells: pd.Series) -> Match:
 
 
 def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
-    """The spellings of one category take the commonest. An empty cell is the category ""."""
+    """Merges the spellings of each category into its commonest one. An empty cell is the category ""."""
     codes, uniques = cells.array.factorize()
     spellings = [respell(text) for text in uniques.tolist()]
     keys = [category_key(text, match) for text in spellings]
@@ -55,40 +55,39 @@ def read_categories(cells: pd.Series, match: Match = "text") -> pd.Categorical:
 
 @lru_cache(1024)
 def _category_type(categories: tuple[str, ...]) -> pd.CategoricalDtype:
-    """pandas takes longer to check them than all else takes for one row."""
+    """Cached, because pandas takes longer to check the categories than the rest takes to answer one row."""
     return pd.CategoricalDtype(pd.Index(categories, dtype="str"))
 
 
 def other_spellings(cells: pd.Series, categories: pd.Categorical) -> dict[str, list[str]]:
     """For each category, the cells that differ from it by more than letter case and plain spaces."""
     others: dict[str, list[str]] = {}
-    for cell, category in sorted(zip(cells[first := ~cells.duplicated().to_numpy()], categories[first], strict=True)):
+    first = ~cells.duplicated().to_numpy()
+    for cell, category in sorted(zip(cells[first], categories[first], strict=True)):
         if cell != category and not (cell.isascii() and cell.lower().split() == category.lower().split()):
             others.setdefault(category, []).append(cell)
     return others
 
 
 def stand_in_for_empty(categories: list[str]) -> str:
-    """The one category that pandas reads as NaN, if the column has no empty cell. NaN then has one meaning."""
+    """Returns the category, such as NA, that a NaN from pandas must stand for, or "" if that is not clear."""
     lost = [text for text in categories if not text or canonical(text) in PANDAS_NA]
     return lost[0] if len(lost) == 1 else ""
 
 
 def faithful_cells(table: Table, name: str, known: list[str], column_format: ColumnFormat) -> pd.Series:
-    """A category column's text. Refuses a typed value that may have been another category before it was parsed."""
+    """Returns a category column's text. Refuses a typed value that parsing may have changed, such as 7 for 007."""
     cells, match = table.cells[name], column_format.match
     if table.typed is None:
         return cells
-    lost = (
-        [] if table.nan_is_empty or column_format.empty_as else [text for text in known if canonical(text) in PANDAS_NA]
-    )
+    nan_is_clear = table.nan_is_empty or column_format.empty_as
+    lost = [] if nan_is_clear else [text for text in known if canonical(text) in PANDAS_NA]
     typed = table.typed[name].array
     if (not lost and typed.dtype == TEXT) or all(isinstance(value, str) or value is None for value in typed.tolist()):
         return cells
     # The numbers that a category such as 007 turns into, where the model would not know them again.
-    unclear = {
-        value for text in known if (value := category_key(text, "value")) != category_key(canonical(text), match)
-    }
+    as_numbers = {text: category_key(text, "value") for text in known}
+    unclear = {number for text, number in as_numbers.items() if number != category_key(canonical(text), match)}
     texts = cells.tolist()
     for row, value in enumerate(typed):
         if isinstance(value, str) or value is None:
@@ -112,7 +111,7 @@ def faithful_cells(table: Table, name: str, known: list[str], column_format: Col
 
 
 def read_tags(cells: pd.Series, separator: str) -> pd.Categorical:
-    """Each cell's tags in one spelling and order, and joined again."""
+    """Returns each cell with its tags in one spelling and order, so that equal sets are equal categories."""
     codes, texts = pd.factorize(cells)
     listed = unlisted(pd.Series(texts, dtype="str"), separator).tolist()
     tags = pd.Series([tags_of(text, separator) for text in listed]).explode()
@@ -123,8 +122,8 @@ def read_tags(cells: pd.Series, separator: str) -> pd.Categorical:
 
 
 def unlisted(cells: pd.Series, separator: str) -> pd.Series:
-    """['Bus', 'Train'] gives Bus;Train."""
-    cells = cells.str.replace(";#", ";", regex=False)  # SharePoint's
+    """Rewrites each cell that is a list as its joined items: ['Bus', 'Train'] gives Bus;Train."""
+    cells = cells.str.replace(";#", ";", regex=False)  # SharePoint's separator
     lists = cells[cells.str.fullmatch(LIST)]
     joined = [separator.join(_items(cell)) for cell in lists.tolist()]
     return cells.mask(cells.index.isin(lists.index), pd.Series(joined, lists.index, "str"))
@@ -158,8 +157,8 @@ def stray_contacts(cells: pd.Series) -> np.ndarray:
 def hide_private(column: StoredColumn, codes: np.ndarray, owners: np.ndarray) -> StoredColumn:
     """Puts a digest in place of each category that few people share, or that holds an address or a phone number.
 
-    That is where a stray note or name ends up, and a model could learn little from it. The longer the text, the more
-    have to share it. `owners` numbers each row's person.
+    A stray note or name ends up in such a category, and a model could learn little from it. The more words it has, the
+    more people must share it. `owners` has a number for each row's person.
     """
     separator = column.format.separator
     tags = pd.Series([tags_of(text, separator) for text in column.categories]).explode().astype("str")

@@ -18,12 +18,13 @@ LONGEST_CELL = 10_000_000  # characters. A whole document can pass the default o
 def delimited_rows(
     lines: Iterator[str], name: str, suffix: str = ".csv", alone: str | None = None
 ) -> tuple[str, Iterator[list[str]]]:
-    """The separator, and the rows. Below a first line of just the name `alone`, a comma is part of the text."""
+    """Returns the separator and the rows. If the first line is just the column name `alone`, commas are text."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     top, size = [], 0
     for line in islice(lines, TOP_LINES):
         top.append(line)
-        if (size := size + len(line)) > TOP_CHARACTERS and len(top) > 2:
+        size += len(line)
+        if size > TOP_CHARACTERS and len(top) > 2:
             break
     is_alone = alone and top and canonical(top[0].strip().strip('"')) == canonical(alone)
     separator = "\t" if is_alone else _separator(top, suffix)
@@ -38,7 +39,10 @@ def delimited_rows(
 
 
 def _with_stray_quotes_kept(lines: Iterator[str], separator: str, marks: int) -> Iterator[str]:
-    """Many files with tabs quote nothing. A quotation mark is text in a line that is one whole row among others."""
+    """Quotes the cells of a line that has a stray quotation mark, since many files with tabs quote nothing.
+
+    The line has to be one whole row, with `marks` separators like its neighbours.
+    """
     were_whole = True
     for line, following in pairwise(chain(lines, [""])):
         is_whole = line.count(separator) == marks > 0
@@ -55,7 +59,7 @@ def _doubled_quotes(line: str) -> str:
 
 
 def _separator(top: list[str], suffix: str) -> str:
-    """Spaces are taken only from R, which quotes its header, or where nothing else parts the lines evenly."""
+    """Returns the separator that parts most lines evenly. A space is the last resort, except in a file from R."""
     if top and re.fullmatch(r'"[^"]*"(?: "[^"]*")+\s*', top[0]):
         return " "
     best = max(SEPARATORS, key=lambda separator: _even_rows(top, separator))
@@ -66,7 +70,7 @@ def _separator(top: list[str], suffix: str) -> str:
 
 
 def _even_rows(lines: list[str], separator: str) -> int:
-    """How many rows have the same number of cells under this separator."""
+    """Counts the rows that have the commonest number of cells under this separator."""
     widths = Counter(map(len, _top_rows(lines, separator)))
     return max((count for width, count in widths.items() if width > 1), default=0)
 

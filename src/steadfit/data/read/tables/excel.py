@@ -1,4 +1,4 @@
-"""Reads a sheet of an Excel file. Calamine does not tell which formulas have no result, or how much text there is."""
+"""Reads a sheet of an Excel file with Calamine, and looks into the XML for unsaved formulas and the size of texts."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ def read_excel(path: Path, wanted: str | None, expected: Sequence[str], header: 
 
 
 def _read_sheet(plain: Path, path: Path, wanted: str | None, expected: Sequence[str], header: bool) -> Table:
-    check_text_size(str(path), long_text_size(plain))
+    check_text_size(str(path), _long_text_size(plain))
     with CalamineWorkbook.from_path(plain) as book:
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         if wanted is None:
@@ -41,13 +41,13 @@ def _read_sheet(plain: Path, path: Path, wanted: str | None, expected: Sequence[
         sheet = _best_sheet((book.get_sheet_by_name(name, load_merged_cells=True) for name in names), expected)
         table_name = f'{path}, sheet "{sheet.name}"' if len(sheets) > 1 else str(path)
         check_size(table_name, sheet.total_height, sheet.total_width + 1)
-        rows = _sheet_rows(sheet, unsaved=unsaved_formulas(plain, sheet.name))
+        rows = _sheet_rows(sheet, unsaved=_unsaved_formulas(plain, sheet.name))
         table = table_from_rows(rows, table_name, "excel", expected, header)
     return replace(table, sheet=sheet.name if len(names) > 1 else None)
 
 
 def _best_sheet(sheets: Iterable[CalamineSheet], expected: Sequence[str]) -> CalamineSheet:
-    """The first with the expected columns, which passes over a cover sheet; or else the largest."""
+    """Returns the first sheet with the expected columns, which passes over a cover sheet, or else the largest."""
     others = []
     for sheet in sheets:
         if names_all(list(_sheet_rows(sheet, TOP_ROWS)), expected):
@@ -70,8 +70,8 @@ def _sheet_rows(
     return ([cell_text(value) for value in row] for row in rows)
 
 
-def long_text_size(path: Path) -> int:
-    """Over all cells. A workbook stores a text once, however many have it."""
+def _long_text_size(path: Path) -> int:
+    """Adds up the long texts of all cells. A workbook stores each once, so the file's size does not show it."""
     if not is_zipfile(path):
         return 0
     with ZipFile(path) as archive:
@@ -83,8 +83,8 @@ def long_text_size(path: Path) -> int:
         return sum(long.get(cell[1], 0) for name in sheets for cell in SHARED_CELL.finditer(archive.read(name)))
 
 
-def unsaved_formulas(path: Path, sheet: str) -> list[tuple[int, int]]:
-    """The row and column of each, from 0. Calamine reads them as empty, or as 0."""
+def _unsaved_formulas(path: Path, sheet: str) -> list[tuple[int, int]]:
+    """Returns the row and column, from 0, of each formula with no result. Calamine reads it as empty, or as 0."""
     if not is_zipfile(path):
         return []
     with ZipFile(path) as archive:

@@ -13,7 +13,14 @@ import pandas as pd
 
 from steadfit.data.read.formats import DELIMITED, EXCEL, JSON, is_table, table_format, why_no_table
 from steadfit.data.read.tables.delimited import delimited_rows
-from steadfit.data.read.tables.layout import BLOCK_CELLS, MAX_FURTHER_HEADERS, NUMBER, table_from_rows, trim
+from steadfit.data.read.tables.layout import (
+    BLOCK_CELLS,
+    MAX_EXTRA_HEADER_ROWS,
+    NUMBER,
+    are_column_numbers,
+    table_from_rows,
+    trim,
+)
 from steadfit.data.read.tables.opening import lines_of, open_text, reading
 from steadfit.data.read.tables.table import (
     Table,
@@ -31,7 +38,7 @@ def read_new_file(
     encoding: str = "utf-8",
     overlong: dict[int, str] | None = None,
 ) -> Table:
-    """New rows for a model. `spec` is the input of any of its folds."""
+    """Reads new rows for a model. `spec` is the input of any of its folds."""
     if not is_table(path):
         raise UserError(f"This model reads tables. {why_no_table(path)}")
     table = _read_file(path, sheet, encoding, spec.column_names, not spec.headerless, overlong, spec)
@@ -44,25 +51,26 @@ def _lone_text(spec: TableInput) -> str | None:
 
 
 def _with_headers_of(spec: TableInput, table: Table) -> Table:
-    """A few new rows cannot show what a header looks like. It is one like the source's, or has no number among many."""
-    top, known = table.cells.head(MAX_FURTHER_HEADERS), set(spec.further_headers)
+    """Marks the extra header rows of a new file, whose few rows cannot show what a header looks like.
+
+    Such a row repeats the source's, or has words in several columns of numbers.
+    """
+    top, known = table.cells.head(MAX_EXTRA_HEADER_ROWS), set(spec.further_headers)
     numbers = [name for name in table.find(column.name for column in spec.columns if column.kind != "category") if name]
 
     def is_header(row: int) -> bool:
         cells = [cell for cell in top.loc[row].tolist() if cell]
-        is_known = 2 * sum(digest(cell) in known for cell in cells) > len(cells)
-        return is_known or (
-            row in table.extra_header_rows and len(table.cells) > 5 and (top.loc[row, numbers] != "").sum() > 1
-        )
+        if 2 * sum(digest(cell) in known for cell in cells) > len(cells):
+            return True
+        return row in table.extra_header_rows and len(table.cells) > 5 and (top.loc[row, numbers] != "").sum() > 1
 
     headers = [*takewhile(is_header, top.index)]
-    return replace(
-        table, skipped=[*headers, *(row for row in table.skipped if row not in (*table.extra_header_rows, *headers))]
-    )
+    others = [row for row in table.skipped if row not in (*table.extra_header_rows, *headers)]
+    return replace(table, skipped=[*headers, *others])
 
 
 def read_new_text(text: str, spec: TableInput, name: str = "The request") -> Table:
-    """The content of a CSV request. Its answers go by position, so no row is left out."""
+    """Reads the body of a CSV request. Its answers go by position, so no row is left out."""
     file = io.StringIO(text, newline="")
     table = _read_delimited(file, name, ".csv", spec.column_names, not spec.headerless, alone=_lone_text(spec))
     return replace(_named_by_place(table, spec), skipped=[])
@@ -87,7 +95,7 @@ def _named_by_place(table: Table, spec: TableInput) -> Table:
 def read_table(
     path: Path, sheet: str | None = None, encoding: str = "utf-8", expected: Sequence[str] = (), header: bool = True
 ) -> Table:
-    """`expected` names columns that the caller will ask for, the target first. They help to find the table."""
+    """Reads a source's file. `expected` names columns, the target first, that help to find the sheet and header."""
     table = _read_file(path, sheet, encoding, expected, header)
     target = expected[:1]
     return table.with_whole_lists(target) if table.origin == "frame" else trim(table, target=next(iter(target), None))
@@ -135,7 +143,10 @@ def _read_delimited(
 
 
 def table_blocks(path: Path, sheet: str | None, encoding: str, header: bool | None) -> Iterator[pd.DataFrame]:
-    """Each block is indexed by its rows' numbers. With `header=None`, a first row of numbers is taken for data."""
+    """Yields a few rows at a time, since a table of pixels outgrows the limits of other tables.
+
+    Each block is indexed by its rows' numbers. With `header=None`, a first row of numbers is taken for data.
+    """
     suffix, empty = table_format(path), True
     with reading(path):
         if suffix not in (*DELIMITED, ".parquet") or sheet is not None:
@@ -154,7 +165,7 @@ def table_blocks(path: Path, sheet: str | None, encoding: str, header: bool | No
 
 
 def join_blocks(blocks: Iterable[pd.DataFrame], path: Path) -> Table:
-    """Some columns of each block as one table, with the file's row numbers."""
+    """Joins the blocks, from which the caller has dropped the pixels, into one table with the file's row numbers."""
     frame = pd.concat(block.copy() for block in blocks)  # a view would keep the pixels in memory
     table = table_from_frame(frame, str(path), nan_is_empty=True)
     return replace(table, cells=table.cells.reindex(pd.RangeIndex(1, len(frame) + 1)).set_axis(frame.index))
@@ -166,8 +177,7 @@ def _text_blocks(path: Path, encoding: str, header: bool | None) -> Iterator[pd.
         _, all_rows = delimited_rows(lines_of(file, str(path), limited=False), str(path), table_format(path))
         rows = (pair for pair in enumerate(all_rows, 1) if any(pair[1]))
         number, first = next(rows, (0, [""]))
-        counting = first in ([str(place + start) for place in range(len(first))] for start in (0, 1))
-        is_data = not counting and all(re.fullmatch(NUMBER, cell) for cell in first)
+        is_data = not are_column_numbers(first) and all(re.fullmatch(NUMBER, cell) for cell in first)
         if is_data and header:
             raise UserError(
                 f"{path}: No header found. Row {number} holds only numbers. Paste this into the dataset's entry, with "

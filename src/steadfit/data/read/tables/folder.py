@@ -15,11 +15,11 @@ from steadfit.errors import SettingError, UserError
 from steadfit.files import is_clutter
 from steadfit.inputs.table.names import canonical, quoted
 from steadfit.schema.dataset import DatasetSettings
-from steadfit.schema.processed import Finding, SplitName
+from steadfit.schema.processed import Finding, SplitName, finding_for
 
-CHANCE = 1e-6
+CHANCE = 1e-6  # a file whose targets are all equal holds placeholders, if that is less likely than this
 
-Given = list[SplitName | None] | None  # each row's split, where the source has its own
+Given = list[SplitName | None] | None  # each row's split, if the source gives them
 
 
 def read_source_file(path: Path, settings: DatasetSettings) -> Table:
@@ -32,18 +32,14 @@ def read_source_file(path: Path, settings: DatasetSettings) -> Table:
 def read_table_files(
     source: Path, settings: DatasetSettings, read_file: Callable[[Path, DatasetSettings], Table] = read_source_file
 ) -> tuple[Table, Given, list[Finding]]:
-    """The table, each row's split, and what was passed over. A folder's table is indexed by the file and the row."""
+    """Returns the table, each row's split, and what was passed over. A folder's rows are indexed by file and row."""
     if not source.is_dir():
         return read_file(source, settings), None, []
     files = split_files(source)
     if "train" not in files:
         raise UserError(f"{source} has no train.csv any more. Put it back, or change `source`.")
-    findings = []
-    if others := sorted(
-        path.name for path in source.iterdir() if path not in files.values() and not is_clutter(path.name)
-    ):
-        message = f"Passed over in the source folder: {quoted(others)}."
-        findings.append(Finding(kind="other_files", level="note", message=message, items=others))
+    others = sorted(path.name for path in source.iterdir() if path not in files.values() and not is_clutter(path.name))
+    findings = finding_for("other_files", "note", f"Passed over in the source folder: {quoted(others)}.", others)
     joined, given, unlabelled = join_splits(source, files, settings, read_file)
     return joined, given, findings + unlabelled
 
@@ -54,10 +50,12 @@ def join_splits(
     settings: DatasetSettings,
     read_file: Callable[[Path, DatasetSettings], Table] = read_source_file,
 ) -> tuple[Table, Given, list[Finding]]:
-    train, findings = read_file(files["train"], settings), []
+    """Joins the files that have targets, under the training file's columns."""
+    train = read_file(files["train"], settings)
     named_columns(train, settings)  # so that a wrong name is blamed on the training file
     tables = {files["train"].relative_to(folder).as_posix(): train}
     given: list[SplitName | None] = ["train"] * len(train.cells)
+    findings = []
     for split, path in files.items():
         if split == "train":
             continue
@@ -88,6 +86,7 @@ def unlabelled_file(path: Path, target: str) -> Finding:
 
 
 def has_labels(table: Table, train: Table, targets: list[str]) -> bool:
+    """Whether a held-out file has real targets. A competition's test file has none, or a placeholder."""
     if targets[1:]:  # a rare label may be the same in every row
         return any(table.cells[name].nunique() > 1 for name in table.find(targets) if name)
     target = "".join(targets)
@@ -97,8 +96,9 @@ def has_labels(table: Table, train: Table, targets: list[str]) -> bool:
     labels = table.cells[name].str.lower().unique()
     if np.isin(labels, [word for word in NA_WORDS if word != "none"]).all():
         return False
-    if len(labels) == 1 and (own := train.find([target])[0]):  # a placeholder, unless chance explains it
-        return bool((train.cells[own].str.lower() == labels[0]).mean() ** len(table.cells) > CHANCE)
+    (in_train,) = train.find([target])
+    if len(labels) == 1 and in_train:
+        return bool((train.cells[in_train].str.lower() == labels[0]).mean() ** len(table.cells) > CHANCE)
     return True
 
 
@@ -106,11 +106,13 @@ def _with_columns_of(train: Table, table: Table, ignore: list[str]) -> Table:
     """`table` with just the training file's columns, in its order and spelling."""
     found = dict(zip(train.cells, table.find(train.cells), strict=True))
     ignored = set(map(canonical, ignore))
-    if missing := [name for name, own in found.items() if own is None and canonical(name) not in ignored]:
+    if missing := [name for name, spelt in found.items() if spelt is None and canonical(name) not in ignored]:
         raise UserError(
             f"{table.name} lacks columns that {train.name} has: {quoted(missing)}. Add them, or name them in `ignore`."
         )
     if table.origin != train.origin:  # the joined table is checked only as the training file's kind of file is
-        for own in filter(None, found.values()):
-            table.refuse_unsaved_formulas(own)
-    return replace(table, cells=pd.DataFrame({name: table.cells[own] if own else "" for name, own in found.items()}))
+        for spelt in filter(None, found.values()):
+            table.refuse_unsaved_formulas(spelt)
+    return replace(
+        table, cells=pd.DataFrame({name: table.cells[spelt] if spelt else "" for name, spelt in found.items()})
+    )

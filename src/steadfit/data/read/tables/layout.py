@@ -22,12 +22,12 @@ BLOCK_CELLS = 100_000  # held as Python strings at one time
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe:?|gesamt:?|average:?")
 NOTE = r"(?i)^[#*(©]|^\pL[\pL ]*:(?: |$)|^(?:end|eof)$"  # how a footer starts, such as "Source: "
 NUMBER = r"[+-]?[.,]?\d[\d.,/: -]*(?:[eE][+-]?\d+)?%?"  # or a date
-# Also $5, <0.5, 39 mm and timestamps, but no unit such as 1/s, 10^9/L or 1000 t
+# A number, and also $5, <0.5, 39 mm and timestamps, but no unit such as 1/s, 10^9/L or 1000 t
 VALUE = (
     r"(?i)[(<>~≤≥]? ?[+-]?\p{Sc}? ?[.,]?\d(?:[\d.,/:t +-]*\d)?(?: ?[\pL\p{Sc}%°)]{1,4})?(?: ?(?:[ap]m|gmt|utc)\S*){0,2}"
 )
 MAX_FOOTER_ROWS = 20
-MAX_FURTHER_HEADERS = 3
+MAX_EXTRA_HEADER_ROWS = 3
 
 
 class NoHeader(UserError):
@@ -42,7 +42,7 @@ def table_from_rows(
     has_header: bool,
     overlong: dict[int, str] | None = None,
 ) -> Table:
-    """The table with every row below its header. `skipped` only marks rows here: `trim` leaves them out.
+    """Finds the header, and returns every row below it. `skipped` only marks rows here: `trim` leaves them out.
 
     A row with too many cells is an error, unless `overlong` is given to collect the message under its number.
     """
@@ -52,7 +52,8 @@ def table_from_rows(
         raise UserError(f"{table_name} has no table in its first {TOP_ROWS} rows. Export the table again.")
     at = _header_index(top, expected)
     header = top[at]
-    if headerless := not has_header and not names_all(top, expected):
+    headerless = not has_header and not names_all(top, expected)
+    if headerless:
         width = Counter(len(row) for row in top if _filled(row)).most_common(1)[0][0]
         at = -1
         header = [f"column {number}" for number in range(1, width + 1)]
@@ -66,10 +67,11 @@ def table_from_rows(
     cells = cells[used]
     header = [header[index].strip() for index in used]
 
-    skipped = _repeated_headers(cells, header)
-    if further := [] if headerless else _further_headers(cells.drop(index=skipped)):
-        skipped = further + skipped
-        header = _completed(header, cells.loc[further[0]].tolist())
+    skipped = cells.index[(cells == header).all(axis=1)].tolist()  # the header again, where files were joined
+    extra_headers = [] if headerless else _extra_header_rows(cells.drop(index=skipped))
+    if extra_headers:
+        skipped = extra_headers + skipped
+        header = _completed(header, cells.loc[extra_headers[0]].tolist())
     if headerless:
         skipped += [number for number, row in enumerate(top[: _first_data_row(top, len(header))], 1) if _filled(row)]
     if cells.empty:
@@ -87,7 +89,7 @@ def table_from_rows(
         cells.set_axis(names, axis=1),
         origin,
         skipped=skipped,
-        extra_header_rows={number: cells.loc[number].tolist() for number in further},
+        extra_header_rows={number: cells.loc[number].tolist() for number in extra_headers},
         headerless=headerless,
         unnamed=unnamed,
     )
@@ -134,7 +136,7 @@ def _known_rows(table: Table, columns: Sequence[Column]) -> set[int]:
 
 
 def _first_data_row(top: list[list[str]], width: int) -> int:
-    """In a table with no header. A title has fewer cells, or just the first filled with words that no row repeats."""
+    """Finds the first row of a table with no header. A title is narrower, or has only words in its first cell."""
     for index, row in enumerate(top):
         is_title = width > 2 and _filled(row) == 1 and " " in row[0].strip()
         if _filled(row) and len(row) > width / 2 and not is_title:
@@ -142,10 +144,15 @@ def _first_data_row(top: list[list[str]], width: int) -> int:
     return 0
 
 
+def are_column_numbers(header: list[str]) -> bool:
+    """Whether the cells count up from 0 or 1."""
+    return header in ([str(number + start) for number in range(len(header))] for start in (0, 1))
+
+
 def _is_data(header: list[str], cells: pd.DataFrame, expected: Sequence[str]) -> bool:
     """Whether the row that was taken for the header is like the rows below it, in every column that can tell."""
-    if header in ([str(number + start) for number in range(len(header))] for start in (0, 1)):
-        return False  # numbered columns
+    if are_column_numbers(header):
+        return False
     wanted, alike = set(map(canonical, expected)), 0
     for name, (_, values) in zip(header, cells.items(), strict=True):
         filled = values[values != ""]
@@ -165,7 +172,7 @@ def names_all(top: list[list[str]], expected: Sequence[str]) -> bool:
 
 
 def _header_index(top: list[list[str]], expected: Sequence[str]) -> int:
-    """The first wide row with the most expected names. Titles and export details are narrower than the table."""
+    """Finds the first wide row with the most expected names. Titles and export details are narrower than the table."""
     width = max(map(_filled, top))
 
     def fitness(index: int) -> tuple[bool, int, bool]:
@@ -176,16 +183,15 @@ def _header_index(top: list[list[str]], expected: Sequence[str]) -> int:
 
 
 def _with_subheader(top: list[list[str]], index: int) -> list[str]:
-    """SurveyMonkey writes a question once, and its options side by side in the next row, which starts with a gap."""
+    """Returns a row with its gaps filled from the next, if that one holds options.
+
+    SurveyMonkey writes a question once, and its options side by side in the next row, which starts with a gap.
+    """
     row, below = top[index], top[index + 1] if index + 1 < len(top) else []
     if _filled(row) < 2 or not row[0].strip() or len(below) != len(row) or below[0].strip():
         return row
-    # A short title above a header that starts with a saved index
-    if (
-        _filled(below) == len(below) - 1
-        and not any(map(str.strip, row[_filled(row) :]))
-        and 2 * _filled(row) < len(row)
-    ):
+    is_title = 2 * _filled(row) < len(row) and not _filled(row[_filled(row) :])
+    if is_title and _filled(below) == len(below) - 1:  # the row below is a header that starts with a saved index
         return row
     return [name.strip() or other for name, other in zip(row, below, strict=True)]
 
@@ -199,8 +205,8 @@ def _completed(header: list[str], below: list[str]) -> list[str]:
     ]
 
 
-def _further_headers(cells: pd.DataFrame) -> list[int]:
-    """The first rows, as far as they hold questions, units or types: words where their columns hold other things."""
+def _extra_header_rows(cells: pd.DataFrame) -> list[int]:
+    """Returns the numbers of the first rows that hold questions, units or types, unlike the cells below them."""
     top = cells.head(TOP_ROWS).to_numpy()
     used = (top != "").any(axis=1)
     numbers, top = cells.index[: len(top)][used], top[used]
@@ -209,13 +215,14 @@ def _further_headers(cells: pd.DataFrame) -> list[int]:
     filled = ~flat.str.lower().isin(NA_WORDS).to_numpy().reshape(top.shape)
 
     def is_header(row: int, start: int) -> bool:
-        """The examples begin at `start`."""
+        """Whether this row is a header, supposing that the examples begin at `start`."""
         numeric = values[start:].sum(axis=0) > 0.8 * np.maximum(filled[start:].sum(axis=0), 1)
         is_unit = np.char.find(top[row].astype(str), "1000 ") == 0
-        fits, odd = (numeric & values[row] & ~is_unit).sum(), (numeric & filled[row] & (~values[row] | is_unit)).sum()
+        fits = (numeric & values[row] & ~is_unit).sum()  # numbers in columns of numbers
+        odd = (numeric & filled[row] & (~values[row] | is_unit)).sum()  # words there
         if 4 * fits > filled[row].sum():
             return False
-        unseen = []
+        unseen = []  # words that no example has, in columns of categories
         for column in np.flatnonzero(filled[row] & ~numeric).tolist():
             counts = cells.iloc[:, column].loc[numbers[start] :].value_counts().drop("", errors="ignore")
             if top[row, column] in counts and len(counts) > 1:  # the column of one option holds that option's name
@@ -227,7 +234,7 @@ def _further_headers(cells: pd.DataFrame) -> list[int]:
         is_marked = row > 0 or len({*unseen}) < len(unseen) or lacks_id or len(unseen) > 3
         return bool((odd or (unseen and is_marked)) and odd + len(unseen) > 4 * fits)
 
-    counts = range(min(MAX_FURTHER_HEADERS, len(top) - 1), 0, -1)
+    counts = range(min(MAX_EXTRA_HEADER_ROWS, len(top) - 1), 0, -1)
     count = next((count for count in counts if all(is_header(row, count) for row in range(count))), 0)
     return numbers[:count].tolist()
 
@@ -243,6 +250,7 @@ def _matches(row: list[str], expected: Sequence[str]) -> int:
 def _cells(
     rows: Iterator[list[str]], width: int, first: int, table_name: str, overlong: dict[int, str] | None
 ) -> pd.DataFrame:
+    """Gathers the rows, numbered from `first`, into columns of text. Arrow holds them, to save memory."""
     blocks = [pa.array([], pa.large_string())]
     count, blank = 0, []
     while block := list(islice(rows, BLOCK_CELLS // width)):
@@ -274,14 +282,10 @@ def _cells(
     return cells.drop(index=blank)
 
 
-def _repeated_headers(cells: pd.DataFrame, header: list[str]) -> list[int]:
-    """The rows that repeat the header, as where files were joined end to end."""
-    return cells.index[(cells == header).all(axis=1)].tolist()
-
-
 def _footer(table: Table, target: str | None) -> list[int]:
-    """The last rows, as far as they are totals or notes."""
-    cells, footer = table.cells, []
+    """Returns the numbers of the last rows that are totals or notes."""
+    cells = table.cells
+    footer = []
     (target,) = table.find([target]) if target else [None]
     for end in range(len(cells), max(1, len(cells) - MAX_FOOTER_ROWS), -1):
         is_stray = target is not None and _is_stray(cells, target, end - 1)
@@ -324,9 +328,9 @@ def _above_footer(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _fits(cell: str, values: pd.Series) -> bool:
-    """Whether it is a value too, and no date among other numbers."""
-    both, date = pd.Series([cell, values.max()], dtype="str"), r"\d[-/.]\d\d?[-/.]\d"
-    return bool(both.str.fullmatch(f"{VALUE}|{NUMBER}")[0]) and both.str.contains(date).nunique() == 1
+    """Whether a cell is a number or date, and of the same of those two kinds as the `values`."""
+    both = pd.Series([cell, values.max()], dtype="str")
+    return bool(both.str.fullmatch(f"{VALUE}|{NUMBER}")[0]) and both.str.contains(r"\d[-/.]\d\d?[-/.]\d").nunique() == 1
 
 
 def _is_total(cells: pd.DataFrame) -> bool:

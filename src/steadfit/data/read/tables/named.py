@@ -13,7 +13,7 @@ TARGET_WORDS += ["choice", "choices"]  # as Label Studio calls it
 
 
 class NamedColumns(NamedTuple):
-    """Each is spelt as in the table."""
+    """The columns that each setting names, as the table spells them."""
 
     targets: list[str]  # several are a yes/no column for each label
     ignore: list[str]
@@ -50,7 +50,8 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
     ignore = [column for name in settings.ignore for column in find_all("ignore", name)]
     keep = [column for name in settings.keep for column in find_all("keep", name)]
     types = {column: kind for name, kind in settings.types.items() for column in find_all("types", name)}
-    if (kind := types.get(targets[0])) not in (None, "category", "number", "tags"):
+    kind = types.get(targets[0])
+    if kind not in (None, "category", "number", "tags"):
         raise SettingError(
             f'makes the target, "{targets[0]}", {kind}. It can be a category, a number or tags.', "types"
         )
@@ -61,7 +62,7 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
     for key, names in (("ignore", ignore), ("keep", keep), ("group", [group]), ("subgroups", subgroups)):
         if both := [name for name in targets if name in names]:
             raise SettingError(f'names the target, "{both[0]}". Remove it there.', key)
-    # `init` lists an identifier in both `ignore` and `types`, and then `keep` is the user's later word.
+    # `init` lists an identifier in both `ignore` and `types`. If it is in `keep` too, the user added that, so it wins.
     ignore = [name for name in ignore if name not in keep or types.get(name) not in ("identifier", "person")]
     keep = [name for name in keep if name not in ignore]
     return NamedColumns(targets, ignore, keep, group, types, by, split, subgroups)

@@ -42,11 +42,13 @@ from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, TableInpu
 from steadfit.schema.processed import Labelling
 
 NOT_DATA = "it looks like a total, a note or a further header"
-FILE = "\0file"  # a column that no table has: the path of each row's image, where it has one
+FILE = "\0file"  # the added column of each row's image path. No table can have this name.
 
 
 @dataclass(frozen=True)
 class NewRows:
+    """Implements `NewReader` for a model that takes columns."""
+
     spec: TableInput  # of any fold
     columns: Sequence[InputColumn]  # of all folds
     identifiers: Sequence[str]
@@ -77,7 +79,7 @@ class NewRows:
                 given = pd.Series(given, dtype=object).to_frame(name)
         if isinstance(given, str | os.PathLike):
             if not Path(given).exists():
-                hint = " If it is a text to answer, put it in a list." * self.spec.is_one_text
+                hint = " If it is a text to answer, put it in a list." if self.spec.is_one_text else ""
                 raise UserError(f"{given} does not exist.{hint}")
             table = self._table(Path(given))
             rows = table.cells.index
@@ -90,9 +92,9 @@ class NewRows:
                 raise UserError(f"The array has {given.shape[1]} columns, and the source had {self.spec.array_width}.")
             given = pd.DataFrame(given).add_prefix("x")  # as the columns of an .npz file are called
         if not isinstance(given, pd.DataFrame):
+            texts = "a list of strings, " if self.spec.is_one_text else ""
             raise UserError(
-                f"This model takes {'a list of strings, ' * self.spec.is_one_text}a DataFrame, one of its rows, "
-                "or a table's path, and not this "
+                f"This model takes {texts}a DataFrame, one of its rows, or a table's path, and not this "
                 f"{type(given).__name__}. It needs the columns: {', '.join(self.spec.column_names)}."
             )
         table = self._typed(with_flat_columns(with_index_columns(given)), "The DataFrame")
@@ -107,11 +109,10 @@ class NewRows:
         return self._every_row(self._typed(request, REQUEST), request.index)
 
     def from_json(self, body: bytes) -> tuple[int, Iterator[NewBatch]]:
-        cells = json_cells(
-            body,
-            {column.name: "tags" if column.format.separator else column.kind for column in self.columns}
-            | ({IMAGE: "image"} if self.spec.image else {}),
-        )
+        kinds: dict[str, str] = {
+            column.name: "tags" if column.format.separator else column.kind for column in self.columns
+        }
+        cells = json_cells(body, kinds | ({IMAGE: "image"} if self.spec.image else {}))
         plain = {column.name for column in self.columns if is_plain(column)}
         columns = {
             name: np.array(values, float if name in plain and {*map(type, values)} == {float} else object)
@@ -140,7 +141,7 @@ class NewRows:
         answer(batch)
         shown = self._shown_cells(table, rows)
         return Labelled(
-            names=[*map(row_name, table.cells.index)],
+            names=table.row_names(),
             labels=labels.read(table, targets),
             groups=column_groups(table, labels.labelling),
             unreadable=unreadable,
@@ -164,12 +165,16 @@ class NewRows:
         return read_columns(table, self.columns, faults)
 
     def _file(self, path: Path, prefix: str, merged_by: Sequence[str] = ()) -> tuple[Table, NewBatch]:
-        """Passes over bad rows. The others are indexed by their positions. `merged_by` may be a column of labels."""
+        """Reads a file, and leaves out bad rows with a warning. The others are indexed by their positions.
+
+        `merged_by` is the target of a multilabel model, where a file may give each label a row.
+        """
         overlong: dict[int, str] = {}
         table = self._table(path, overlong)
         if 2 * len(overlong) > len(table.cells):  # then the header is at fault
             raise UserError(overlong[min(overlong)])
-        if len(merged_by) == 1 and not self.spec.image and (target := table.find(merged_by)[0]):
+        target = table.find(merged_by)[0] if len(merged_by) == 1 else None
+        if target and not self.spec.image:
             table = with_merged_labels(table, target, [*filter(None, table.find(self.spec.column_names))])[0]
         faults: dict[int, str] = {}
         rows = self._rows(table, faults)
@@ -180,15 +185,11 @@ class NewRows:
         warnings = [f"left out {path}, row {number}: {NOT_DATA}" for number in table.skipped]
         warnings += [f"no answer for {fault}" for _, fault in sorted(faults.items())]
         warnings += [f"{path}: {warning}" for warning in drift_warnings(rows, self.columns)]
-        return table, NewBatch(
-            [row_name(row) if isinstance(row, FileRow) else prefix + row_name(row) for row in table.cells.index],
-            rows,
-            warnings,
-            faults,
-        )
+        names = [row_name(row) if isinstance(row, FileRow) else prefix + row_name(row) for row in table.cells.index]
+        return table, NewBatch(names, rows, warnings, faults)
 
     def _every_row(self, table: Table, names: Any) -> Iterator[NewBatch]:
-        """Here a bad row is an error."""
+        """Yields all rows as one batch. A bad row is an error, since the caller expects an answer for each."""
         if not len(table.cells):
             raise UserError(f"{table.name} has no rows.")
         rows = self._rows(table)
@@ -196,7 +197,7 @@ class NewRows:
         yield NewBatch(names, rows, skipped + drift_warnings(rows, self.columns))
 
     def _shown_cells(self, table: Table, rows: pd.DataFrame) -> pd.DataFrame:
-        """For the page, which may be shared: no person, and no text that the model does not know."""
+        """Returns the cells for a page, which may be shared: no person, and no text that the model does not know."""
         names = [name for name in table.find({*self.identifiers} - {*self.people}) if name]
         cells = table.cells[[name for name in table.cells if name in names]].copy()
         for name in cells:
@@ -208,14 +209,18 @@ class NewRows:
                 if isinstance(column, CategoryColumn)
                 else unparsed_rows(table, name, values)
             )
-            shown = masked_texts(read_texts(table.cells[name], column.format)) if column.is_text else table.cells[name]
+            shown = read_texts(table.cells[name], column.format)
+            if (
+                column.is_text and not column.format.masked
+            ):  # the model may read contact details, but no page shows them
+                shown = masked_texts(shown)
             cells[name] = shown.mask(is_private, HIDDEN.strip())
         return cells
 
 
 def are_texts(given: Any) -> bool:
-    """One or several, and no path or records. A text can be too long for `Path.exists`."""
-    if isinstance(given, str):
+    """Whether this is one text or several, and no path or records."""
+    if isinstance(given, str):  # it can be too long for `Path.exists`
         return not (os.path.exists(given) or given.lower().endswith(TABLE_SUFFIXES))  # noqa: PTH110
     if isinstance(given, pd.Series):  # which may also be one row
         return True

@@ -40,7 +40,8 @@ def unreadable(path: Path, cause: object) -> UserError:
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
     try:
         with open_bytes(path) as content, io.TextIOWrapper(content, encoding, newline="") as file:
-            if (first := file.readline(1000)).count("\0") > len(first) / 4:  # UTF-16 with no byte-order mark
+            first = file.readline(1000)
+            if first.count("\0") > len(first) / 4:  # UTF-16 with no byte-order mark
                 raise UnicodeError
             file.seek(0)
             yield file
@@ -54,19 +55,20 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
 
 
 def lines_of(file: TextIO, name: str, limited: bool = True) -> Iterator[str]:
-    """Only a table of pixels, which is never held whole, is not `limited` in size."""
+    """Yields the lines, within the limits. A table of pixels is never held whole, so its size is not `limited`."""
     size = 0
     for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
         if len(line) > MAX_LINE:
             raise UserError(f"{name}, line {number} has more than {MAX_LINE:,} characters, which is the limit.")
+        size += len(line)
         if limited:
-            check_text_size(name, size := size + len(line))
+            check_text_size(name, size)
         yield line.removeprefix("\ufeff")
 
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
-    """For a format whose reader jumps about in the file."""
+    """Yields the file, or an unpacked copy of a compressed one, for a reader that has to seek."""
     if not is_packed(path):
         yield path
         return

@@ -20,7 +20,7 @@ ROW_ID = r"[\w-]*\d[\w-]*"
 
 
 def content_keys(frame: pd.DataFrame) -> np.ndarray:
-    """A hash of each row's values, whatever the order of the columns and the spelling of the cells."""
+    """Returns a hash of each row's values, whatever the order of the columns and the spelling of the cells."""
     rows = np.stack([_stable_numbers(frame[name]) for name in sorted(frame.columns, key=canonical)], axis=1)
     return np.array([hashlib.blake2b(row.tobytes(), digest_size=16).hexdigest() for row in rows.astype("<f8")], object)
 
@@ -40,7 +40,7 @@ def _stable_numbers(column: pd.Series) -> np.ndarray:
 
 
 def find_copies(frame: pd.DataFrame) -> tuple[np.ndarray, float]:
-    """Equal numbers for equal rows; and the share of rows that chance could plausibly give a copy."""
+    """Returns a number for each row, equal for equal rows; and the share of rows that chance could give a copy."""
     copies = np.zeros(len(frame), np.int64)
     chance = 1.0  # that two rows are equal, if the columns were unrelated
     for _, column in frame.items():
@@ -58,14 +58,14 @@ def repeat_by_nature(copies: np.ndarray, by_chance: float) -> bool:
 
 
 def copies_after_ignore(frame: pd.DataFrame, copies: np.ndarray, units: np.ndarray) -> np.ndarray | None:
-    """Equal numbers for rows with equal inputs, if `ignore` has made more of them equal than chance explains."""
+    """Numbers the rows by their inputs, if `ignore` has made more of them equal than chance explains."""
     equal, by_chance = find_copies(frame)
     apart = (pd.DataFrame({"copies": copies, "units": units}).groupby(equal).transform("nunique") > 1).all(axis=1)
     return None if apart.mean() <= by_chance or repeat_by_nature(equal, by_chance) else equal
 
 
 def read_groups(table: Table, name: str, content: np.ndarray) -> list[str]:
-    """A row with an empty cell is a group of its own, named after its content."""
+    """Returns each row's group. A row with an empty cell is alone in a group that is named after its content."""
     groups: list[str] = read_categories(table.cells[name]).tolist()
     seen: Counter[str] = Counter()
     for row in np.flatnonzero(~_has_id(table, name)).tolist():
@@ -100,15 +100,16 @@ def _has_id(table: Table, name: str) -> np.ndarray:
 
 
 def with_merged_labels(table: Table, target: str, inputs: list[str]) -> tuple[Table, np.ndarray]:
-    """Where each row gives one label, the rows with equal `inputs` become one. Also gives each one's first row."""
+    """Where each row gives one label, merges the rows with equal `inputs`. Also returns each example's first row."""
     labels, others = table.cells[target], table.cells[inputs]
     row_ids = [name for name in inputs if others[name].is_unique and others[name].str.fullmatch(ROW_ID).all()]
-    if labels.str.contains(r"[;|\[]").any() or (others := others.drop(columns=row_ids)).columns.empty:
+    others = others.drop(columns=row_ids)
+    if labels.str.contains(r"[;|\[]").any() or others.columns.empty:
         return table, np.arange(len(labels))
     examples = find_copies(others)[0]
-    firsts, again = np.unique(examples, return_index=True)[1], pd.Series(examples).duplicated().sum()
+    firsts = np.unique(examples, return_index=True)[1]
     # Rows that are equal by chance, or copies, would often have the same label too.
-    if 20 * pd.DataFrame({"example": examples, "label": labels.array}).duplicated().sum() >= again:
+    if 20 * pd.DataFrame({"example": examples, "label": labels.array}).duplicated().sum() >= len(labels) - len(firsts):
         return table, np.arange(len(labels))
     cells = table.cells.iloc[firsts].copy()
     cells[target] = labels.groupby(examples).agg(";".join).array

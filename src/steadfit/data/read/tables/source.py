@@ -14,7 +14,7 @@ from steadfit.data.read.tables.folder import Given, read_source_file, read_table
 from steadfit.data.read.tables.inputs import TableInputs, stored_inputs
 from steadfit.data.read.tables.named import named_columns
 from steadfit.data.read.tables.special_columns import labelled_rows, read_subgroups
-from steadfit.data.read.tables.table import Table, TableTooLarge, row_name, table_from_frame
+from steadfit.data.read.tables.table import Table, TableTooLarge, table_from_frame
 from steadfit.errors import UserError, at
 from steadfit.inputs.table.encoding import no_inputs
 
@@ -64,7 +64,7 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
     people = [name for name, guess in guesses.items() if guess.role == "person"]
     with at("subgroups"):
         subgroups = read_subgroups(table, named.subgroups, named.types, groups.column, people)
-    names = pd.DataFrame({"name": list(map(row_name, table.cells.index))})
+    names = pd.DataFrame({"name": table.row_names()})
     examples = Examples(names, inputs, findings, settings.group is None, order.is_series, group_column=groups.column)
     if order.is_series:
         folds = 1 if "by" in order.split else settings.split.folds

@@ -24,23 +24,26 @@ from steadfit.errors import UserError
 from steadfit.schema.dataset import ColumnType
 from steadfit.schema.processed import SplitName
 
-UNDATED = 0.05  # of the rows may lack a place in the order. They count as the earliest.
+UNDATED = 0.05  # this share of the rows may lack a place in the order. They count as the earliest.
 
 OTHER, EMPTY = "(other)", "(empty)"
-FEWEST_ROWS, MOST_VALUES = 10, 30  # of a value that is named. The rest are pooled.
+FEWEST_ROWS, MOST_VALUES = 10, 30  # a subgroup's least size, and their most. Other values are pooled.
 MOST_NUMBERS, RANGES = 10, 5  # with more different numbers, a column is cut into ranges
-ROUNDING = 0.02  # of the rows may change their range, for the sake of a round limit
+ROUNDING = 0.02  # this share of the rows may change their range, for the sake of a round limit
 
 
 def labelled_rows(
     table: Table, named: NamedColumns, given: Given, source: Source
 ) -> tuple[Table, TargetColumn, Given, np.ndarray | None]:
-    """The rows that have a target; that target; and their splits and order, where they have them."""
+    """Returns the rows that have a target, that target, and their splits and places in the order, if any are set."""
     target = read_target(table, named.targets, named.targets[0] in named.types, source.settings.target_form)
     explained = sum(finding.rows_left_out for finding in target.findings)
     target = target._replace(findings=audit_rows(table, named.targets, target.labelled, explained) + target.findings)
     table = replace(table, cells=table.cells[target.labelled])
-    given = read_splits(table, named.split) if named.split else given and list(compress(given, target.labelled))
+    if named.split:
+        given = read_splits(table, named.split)
+    elif given:
+        given = list(compress(given, target.labelled))
     orders = [_read_order(table, name, named.types.get(name)) for name in named.by]
     places = np.unique(np.column_stack(orders), axis=0, return_inverse=True)[1].ravel() if orders else None
     return table, target, given, places
@@ -49,8 +52,8 @@ def labelled_rows(
 def read_splits(table: Table, name: str) -> list[SplitName | None]:
     texts = distinct(table, name)
     splits = np.array([split_named(text) for text in texts.text], object)
-    if (unknown := ~splits.astype(bool)).any():
-        cell = texts.cell(unknown)
+    if not splits.astype(bool).all():
+        cell = texts.cell(~splits.astype(bool))
         raise UserError(f"{cell} names no split. Write train, val or test in every row.", "split.column")
     if "train" not in splits:
         raise UserError(f'no row has train in column "{name}". Mark the rows to train on.', "split.column")
@@ -64,7 +67,8 @@ def _read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndar
     if texts.counts[texts.empty].sum() > UNDATED * len(table.cells):
         cell = texts.cell(texts.empty)
         raise UserError(f"{cell} is empty, so the row has no place in the order. Fill or delete such rows.", "split.by")
-    if (months := pd.to_datetime(texts.text, format="%m.%Y", errors="coerce")).notna()[~texts.empty].all():
+    months = pd.to_datetime(texts.text, format="%m.%Y", errors="coerce")
+    if months.notna()[~texts.empty].all():
         return months.rank(na_option="top").to_numpy()[texts.codes]  # as a number, 01.2024 would come before 12.2023
     year_last = texts.text.str.fullmatch(r"[0-3]?\d[0-3]\d(?:19|20)\d\d").all()
     if year_last and pd.to_datetime(texts.text, format="%Y%m%d", errors="coerce").isna().any():
@@ -75,7 +79,8 @@ def _read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndar
     values = np.full(len(texts.text), np.nan)
     if kind in ("number", "date"):
         values, _ = read_numeric(texts, kind, column_format)
-    if texts.counts[unread := np.isnan(values)].sum() > UNDATED * len(table.cells):
+    unread = np.isnan(values)
+    if texts.counts[unread].sum() > UNDATED * len(table.cells):
         cell = texts.cell(unread & ~texts.empty)
         raise UserError(
             f"{cell} cannot be put in order. The column needs numbers, or dates such as 2024-01-31, in every row. "
@@ -88,7 +93,10 @@ def _read_order(table: Table, name: str, declared: ColumnType | None) -> np.ndar
 def read_subgroups(
     table: Table, names: list[str], types: Mapping[str, ColumnType], group: str | None, people: Collection[str] = ()
 ) -> dict[str, pd.Categorical]:
-    """Each row's subgroup in each of these columns. `people` are columns that are known to name people."""
+    """Returns each row's subgroup in each of these columns. They are stored and shown, so they single out nobody.
+
+    `people` are the columns that are known to name people.
+    """
     if not names:
         return {}
     is_personal = group and (group in people or names_subject(group) or _is_person(guess_column(table, group, None)))
@@ -102,7 +110,7 @@ def read_subgroups(
             raise UserError(f'"{name}" names people, and no report shows those. Choose a column that many share.')
         found[name] = _pooled(_ranges(table, guess) if guess.kind else _categories(table.cells[name]), owners)
         if {*found[name].categories} <= {OTHER, EMPTY}:
-            who = f"{FEWEST_ROWS} examples" + f" of {FEW} people" * (owners is not None)
+            who = f"{FEWEST_ROWS} examples" if owners is None else f"{FEWEST_ROWS} examples of {FEW} people"
             raise UserError(f'"{name}" has no value that {who} share. Choose a column with fewer different values.')
     return found
 
@@ -112,25 +120,26 @@ def _is_person(guess: Guess) -> bool:
 
 
 def _categories(cells: pd.Series) -> pd.Categorical:
-    """The commonest comes first."""
+    """Reads a column as categories, with the commonest first."""
     values = pd.Series(read_categories(cells.mask(cells == "", EMPTY), choose_match(cells)))
     order = values.value_counts(sort=False).sort_values(ascending=False, kind="stable").index.tolist()
     return pd.Categorical(values, order)
 
 
 def _pooled(values: pd.Categorical, owners: pd.Series | None) -> pd.Categorical:
+    """Pools the values that too few rows or people share, and contact details, as `OTHER`."""
     rows = pd.Series(values).value_counts(sort=False)
     is_named = (rows >= FEWEST_ROWS) & ~stray_contacts(pd.Series(rows.index, dtype="str"))
     if owners is not None:
         is_named &= owners.groupby(values, observed=False).nunique() >= FEW
-    named = [*rows[is_named].nlargest(MOST_VALUES).index, *[EMPTY] * (EMPTY in rows)]
+    named = [*rows[is_named].nlargest(MOST_VALUES).index, EMPTY]
     order = [name for name in values.categories if name in named and name not in (OTHER, EMPTY)]
     pooled = np.where(values.isin(named), np.asarray(values), OTHER)
     return pd.Categorical(pooled, [*order, OTHER, EMPTY]).remove_unused_categories()
 
 
 def _ranges(table: Table, guess: Guess) -> pd.Categorical:
-    """From the lowest up. A few different values are kept as they were first written."""
+    """Cuts numbers or dates into ascending ranges. If there are few different ones, each is a subgroup, as written."""
     assert guess.kind
     texts = distinct(table, guess.name)
     numbers = read_numeric(texts, guess.kind, guess.format)[0]
@@ -156,9 +165,10 @@ def _scale(numbers: np.ndarray, guess: Guess) -> tuple[np.ndarray, Callable[[flo
         return numbers, lambda number: f"{number + 0.0:.15g} {unit}".strip()
     if np.nanmax(numbers) - np.nanmin(numbers) > RANGES:
         return np.floor(numbers), lambda day: str(np.datetime64(int(day), "D"))
+    milliseconds = (numbers * DAY_MILLISECONDS).round()
     return (
-        (numbers * DAY_MILLISECONDS).round(),
-        lambda number: str(np.datetime64(int(number), "ms")).removeprefix("1970-01-01T").removesuffix(".000"),
+        milliseconds,
+        lambda time: str(np.datetime64(int(time), "ms")).removeprefix("1970-01-01T").removesuffix(".000"),
     )
 
 
@@ -171,7 +181,7 @@ def _limits(ordered: np.ndarray, rounded: bool) -> list[float]:
     levels, limits = np.unique(ordered)[:-1], set()
     for part in range(1, RANGES):
         exact = float(levels[np.abs(share(levels) - part / RANGES).argmin()])
-        rounder = (float(f"{exact:.{digits}g}") for digits in range(1, 16 * rounded))
+        rounder = (float(f"{exact:.{digits}g}") for digits in range(1, 16) if rounded)
         near = (number for number in rounder if abs(share(number) - share(exact)) < ROUNDING and 0 < share(number) < 1)
         limits.add(next(near, exact))
     return sorted(limits)

@@ -27,7 +27,7 @@ UNSAVED_FORMULA = "=…"  # the text of a cell whose formula has no saved result
 
 Row = int | tuple[str, int]  # its number, with the file's name in a table that was joined from several
 
-UNNAMED_INDEX = "index_id"  # which is taken for an identifier
+UNNAMED_INDEX = "index_id"  # a name that makes the column an identifier
 
 
 class TableTooLarge(UserError):
@@ -35,7 +35,7 @@ class TableTooLarge(UserError):
 
 
 class FileRow(str):
-    """In place of a row's number, the file that it was."""
+    """Names a row that was a whole file, in place of a row number."""
 
 
 def row_name(row: Row | FileRow) -> str:
@@ -51,9 +51,7 @@ class Table:
     origin: Literal["text", "semicolons", "excel", "frame"]  # helps to tell whether 1.234 is a decimal
     sheet: str | None = None  # the one that was read, where there was a choice
     skipped: Sequence[Row] = ()  # rows below the header that hold totals, notes or the header again
-    extra_header_rows: dict[int, list[str]] = field(
-        default_factory=dict
-    )  # the cells of those that hold questions or units
+    extra_header_rows: dict[int, list[str]] = field(default_factory=dict)  # skipped rows of questions or units
     headerless: bool = False  # the columns are named by their place
     unnamed: list[str] = field(default_factory=list)  # the first columns, as far as the header leaves them blank
     list_lengths: dict[str, int] = field(default_factory=dict)  # for each column that is one place of a list
@@ -64,7 +62,7 @@ class Table:
 
     @cached_property
     def format_cache(self) -> dict[Any, Any]:
-        """What one column's reader has found about the whole table, for the others'."""
+        """Holds what the whole table says about decimal marks and dates, so that each column need not work it out."""
         return {}
 
     @property
@@ -81,7 +79,7 @@ class Table:
         return [*map(row_name, self.cells.index[chosen])]
 
     def find(self, names: Iterable[str]) -> list[str | None]:
-        """This table's spelling of each column name."""
+        """Returns this table's spelling of each column name, or None if it lacks the column."""
         spelt = {canonical(name): name for name in self.cells.columns.tolist()}
         return [spelt.get(canonical(name)) for name in names]
 
@@ -106,17 +104,19 @@ class Table:
         return f'{self.name}, {row_name(self.cells.index[position])}: "{text[:60]}" in column "{column}"'
 
     def refuse_unsaved_formulas(self, column: str) -> None:
-        if self.origin == "excel" and (unsaved := self.cells.index[self.cells[column] == UNSAVED_FORMULA]).size:
+        if self.origin != "excel":
+            return
+        if unsaved := self.row_names(self.cells[column] == UNSAVED_FORMULA):
             raise UserError(
                 f'{self.name}: the formulas in column "{column}" have no saved results, starting at '
-                f"{row_name(unsaved[0])}. Open the file in Excel or LibreOffice, recalculate it, and save it."
+                f"{unsaved[0]}. Open the file in Excel or LibreOffice, recalculate it, and save it."
             )
 
 
 def table_from_frame(
     frame: pd.DataFrame, name: str, nan_is_empty: bool = False, as_numbers: Container[str] = ()
 ) -> Table:
-    """Rows are numbered from 1, and all of them are kept. `nan_is_empty` is for JSON and Parquet.
+    """Turns typed values into text cells, and numbers the rows from 1. `nan_is_empty` is for JSON and Parquet.
 
     A column whose canonical name is in `as_numbers` is not written as text, if it holds ordinary numbers.
     """
@@ -154,7 +154,8 @@ def _spread_lists(name: str, values: pd.Series, table_name: str) -> dict[str, pd
         return {}
     lists = values.reset_index(drop=True).dropna()
     sizes = {len(value) if isinstance(value, LISTS) else 0 for value in lists}
-    if len(sizes) > 1 or not (size := sizes.pop()):
+    size = max(sizes)
+    if len(sizes) > 1 or not size:
         return {}
     check_size(table_name, len(values), size)
     places = [f"{name}[{index}]" for index in range(size)]
@@ -162,7 +163,7 @@ def _spread_lists(name: str, values: pd.Series, table_name: str) -> dict[str, pd
 
 
 def _as_text(columns: dict[str, pd.Series], rows: int, table_name: str) -> dict[str, Any]:
-    """All columns are tidied as one, since each call takes longer than a short column does."""
+    """Writes the columns as text. All are tidied in one call, since a call costs more than a short column does."""
     check_shared_text(table_name, columns.values())
     joined = pa.chunked_array([*map(_column_text, columns.values())], pa.large_string()).combine_chunks()
     joined = tidied(joined)
@@ -181,7 +182,7 @@ def _shared_text_size(values: pd.Series) -> int:
 
 
 def check_size(table_name: str, rows: int, columns: int, values: int = 0) -> None:
-    """`values` is another count of the cells."""
+    """Refuses a table beyond the limits. `values` counts the cells, where rows and columns are not known."""
     for count, limit, unit in (
         (rows, MAX_ROWS, "rows"),
         (columns, MAX_COLUMNS, "columns"),
@@ -203,7 +204,7 @@ def too_many_bytes(name: object, limit: int, way_out: str = "Save a part of the 
 
 
 def json_cells_in(text: str) -> int:
-    """Without parsing it. A record or a list takes as much memory as five values."""
+    """Estimates the number of values without parsing. A record or a list takes as much memory as five."""
     return text.count(",") + 5 * (text.count("{") + text.count("["))
 
 
@@ -211,7 +212,8 @@ def column_names(header: Sequence[str], table_name: str) -> list[str]:
     names = [respell(name) or f"column {number}" for number, name in enumerate(header, 1)]
     seen: dict[str, int] = {}
     for number, name in enumerate(names, 1):
-        if (first := seen.setdefault(canonical(name), number)) != number:
+        first = seen.setdefault(canonical(name), number)
+        if first != number:
             raise UserError(f'{table_name}: columns {first} and {number} are both called "{name}". Rename one of them.')
     return names
 
@@ -236,6 +238,7 @@ def tidy(text: pd.Series) -> pd.Series:
 
 
 def tidied(text: pa.Array) -> pa.Array:
+    """Trims each cell, and empties a spreadsheet's errors such as #N/A."""
     text = pc.utf8_trim(text.fill_null(""), PADDING)
     return pc.if_else(pc.is_in(text, pa.array(SPREADSHEET_ERRORS, text.type)), pa.scalar("", text.type), text)
 
@@ -267,7 +270,7 @@ def with_flat_columns(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_index_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """With each level of the index that has a name or repeats a text, since it may say which rows are one patient's."""
+    """Makes a column of each index level that has a name or repeats a text, since it may mark one patient's rows."""
     levels: dict[Any, pd.Index] = {}
     for place, name in enumerate(frame.index.names):
         values = frame.index.get_level_values(place)

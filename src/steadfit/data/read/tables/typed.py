@@ -35,7 +35,7 @@ from steadfit.schema.inputs import InputColumn, digest
 MAX_JSON_BYTES = 200_000_000  # since one document is parsed whole
 BLOCK_ROWS, PARQUET_ROWS = 2000, 512  # records, and rows of pixels, that are converted at one time
 
-MEASURED_ROWS, FEW_ROWS = 2**16, 16  # at once, as numbers into a dictionary or as the texts themselves
+MEASURED_ROWS, FEW_ROWS = 2**16, 16  # rows whose texts are measured at once, with a dictionary and without
 
 
 def read_typed(path: Path, encoding: str, known: Sequence[InputColumn]) -> pd.DataFrame:
@@ -47,7 +47,7 @@ def read_typed(path: Path, encoding: str, known: Sequence[InputColumn]) -> pd.Da
 
 
 def read_statistics(path: Path, encoding: str, known: Sequence[InputColumn]) -> pd.DataFrame:
-    """A code is read as its label, and each kind of missing value as empty."""
+    """Reads a file of Stata, SPSS or SAS. A code becomes its label, and each kind of missing value is empty."""
     import pyreadstat
 
     readers: dict[str, Any] = {".dta": pyreadstat.read_dta, ".sas7bdat": pyreadstat.read_sas7bdat}
@@ -73,7 +73,7 @@ def read_statistics(path: Path, encoding: str, known: Sequence[InputColumn]) -> 
 
 
 def _with_labels(values: pd.Series, labels: dict[Any, str], known: InputColumn | None) -> pd.Series:
-    """Where most values have no label they are amounts, but a label on -9, 99, 998 or the like means no answer."""
+    """Replaces codes by their labels. Amounts stay numbers, except that a labelled -9, 99 or 998 means no answer."""
     unlabelled = values[~values.isin([*labels])].dropna()
     are_amounts = values.dtype.kind in "fi" and unlabelled.nunique() > max(2, values.nunique() / 2)
     if known:
@@ -105,7 +105,7 @@ def read_arff(path: Path, encoding: str) -> pd.DataFrame:
 
 
 def _check_arff_size(lines: Iterable[str], path: Path) -> None:
-    """Before any row is read, since a short line of a sparse file stands for a whole row."""
+    """Checks the limits before any row is read, since a short line of a sparse file stands for a whole row."""
     rows = columns = 0
     for line in map(str.strip, lines):
         columns += line[:10].lower() == "@attribute"
@@ -114,7 +114,7 @@ def _check_arff_size(lines: Iterable[str], path: Path) -> None:
 
 
 def _plain_arff(lines: Iterable[str]) -> Iterator[str]:
-    """Without what only Weka allows: tabs, dates, decimals in an integer, and a comment at the end of a line."""
+    """Rewrites what only Weka allows: tabs, dates, decimals in an integer, and a comment at the end of a line."""
     typed = re.compile(r"""(?i)^(@attribute (?:'[^']*'|"[^"]*"|\S+) )(?:date|integer)\b.*""")
     for line in lines:
         line = re.sub(r"\s%[^'\"}]*$", "", line).strip()
@@ -125,10 +125,12 @@ def read_json(path: Path, encoding: str) -> pd.DataFrame:
     with open_text(path, encoding) as file:
         try:
             if table_format(path) == ".json":
-                if len(text := file.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
+                text = file.read(MAX_JSON_BYTES + 1)
+                if len(text) > MAX_JSON_BYTES:
                     raise too_many_bytes(path, MAX_JSON_BYTES, "Save it as JSON Lines, with the suffix .jsonl.")
                 check_size(str(path), 0, 0, json_cells_in(text))
-                content, end = json.JSONDecoder().raw_decode(text := text.lstrip("\ufeff").strip())
+                text = text.lstrip("\ufeff").strip()
+                content, end = json.JSONDecoder().raw_decode(text)
                 if end == len(text):
                     return _joined(map(_flat, _json_records(content, path)), path)
                 file.seek(0)  # it holds JSON Lines, as Spark writes them
@@ -142,7 +144,8 @@ def read_json(path: Path, encoding: str) -> pd.DataFrame:
 def _json_lines(lines: Iterable[str], path: Path) -> Iterator[dict[str, Any]]:
     values = 0  # those in lists too
     for number, line in enumerate(lines, 1):
-        check_size(str(path), number, 0, values := values + json_cells_in(line.lstrip("{")))
+        values += json_cells_in(line.lstrip("{"))
+        check_size(str(path), number, 0, values)
         try:
             record = json.loads(line) if line.strip() else {}
         except ValueError:
@@ -153,37 +156,38 @@ def _json_lines(lines: Iterable[str], path: Path) -> Iterator[dict[str, Any]]:
             yield record
 
 
+def _all_of(kind: type, values: Any) -> bool:
+    return isinstance(values, list) and bool(values) and all(isinstance(value, kind) for value in values)
+
+
+def _unwrapped(content: Any) -> Any:
+    """{"result": {"records": [...]}} gives {"records": [...]}."""
+    if not isinstance(content, dict) or any(isinstance(item, list) for item in content.values()):
+        return content
+    inner = [item for item in content.values() if isinstance(item, dict)]
+    return inner[0] if len(inner) == 1 and any(_all_of(dict, item) for item in inner[0].values()) else content
+
+
 def _json_records(content: Any, path: Path) -> Iterable[dict[str, Any]]:
-    """From a list of records, by itself or inside an object, or from any of the forms that pandas writes."""
-
-    def all_of(kind: type, values: Any) -> bool:
-        return isinstance(values, list) and bool(values) and all(isinstance(value, kind) for value in values)
-
-    while (
-        isinstance(content, dict) and len(inner := [item for item in content.values() if isinstance(item, dict)]) == 1
-    ):
-        if any(isinstance(item, list) for item in content.values()) or not any(
-            all_of(dict, item) for item in inner[0].values()
-        ):
-            break
-        content = inner[0]  # {"result": {"records": [...]}}
+    """Finds the records in a list, by itself or inside an object, or in any of the forms that pandas writes."""
+    content = _unwrapped(content)
     parts = list(content.values()) if isinstance(content, dict) else []
-    lists = [item for item in (content, *parts) if all_of(dict, item)]
-    if len(lists) == 1 or (lists and all_of(dict, content.get("data"))):
+    lists = [item for item in (content, *parts) if _all_of(dict, item)]
+    if len(lists) == 1 or (lists and _all_of(dict, content.get("data"))):
         return lists[0] if len(lists) == 1 else content["data"]
-    if parts and all_of(str, content.get("columns")) and all_of(list, content.get("data")):
+    if parts and _all_of(str, content.get("columns")) and _all_of(list, content.get("data")):
         if all(len(row) == len(content["columns"]) for row in content["data"]):
             return (dict(zip(content["columns"], row, strict=True)) for row in content["data"])
     elif parts and all(name.lower().endswith(IMAGE_SUFFIXES) for name in content):
         return (
             {"file": name} | (item if isinstance(item, dict) else {"label": item}) for name, item in content.items()
         )
-    elif all_of(list, parts) and all(str(name).lower().endswith(IMAGE_SUFFIXES) for item in parts for name in item):
+    elif _all_of(list, parts) and all(str(name).lower().endswith(IMAGE_SUFFIXES) for item in parts for name in item):
         if not lists and len(parts) > 1:
             return ({"file": name, "label": label} for label, names in content.items() for name in names)
-    elif all_of(list, parts) and not lists and len({*map(len, parts)}) == 1:
+    elif _all_of(list, parts) and not lists and len({*map(len, parts)}) == 1:
         return (dict(zip(content, row, strict=True)) for row in zip(*parts, strict=True))
-    elif all_of(dict, parts):  # by column, unless the rows' numbers are outside, or there are more keys outside
+    elif _all_of(dict, parts):  # by column, unless the rows' numbers are outside, or there are more keys outside
         if all(map(str.isdigit, parts[0])) or not (all(map(str.isdigit, content)) or len(parts) > len(parts[0])):
             return ({name: item.get(row) for name, item in content.items()} for row in parts[0])
         return parts
@@ -214,7 +218,7 @@ def _flat(value: Any, name: str = "") -> dict[str, Any]:
 
 
 def _joined(records: Iterator[dict[str, Any]], path: Path) -> pd.DataFrame:
-    """Stops at the limits. As objects, long whole numbers stay exact beside empty cells."""
+    """Gathers records into a frame, within the limits. As objects, long whole numbers stay exact beside empty cells."""
     blocks, names, count = [], set[str](), 0
 
     def checked(record: dict[str, Any]) -> dict[str, Any]:
@@ -223,7 +227,8 @@ def _joined(records: Iterator[dict[str, Any]], path: Path) -> pd.DataFrame:
         return record
 
     while block := [*map(checked, islice(records, BLOCK_ROWS))]:
-        check_size(str(path), count := count + len(block), len(names))
+        count += len(block)
+        check_size(str(path), count, len(names))
         blocks.append(pd.DataFrame(block, dtype=object))
     if not names:
         raise UserError(f"{path} has no rows. Export the table again.")
@@ -234,7 +239,7 @@ def _joined(records: Iterator[dict[str, Any]], path: Path) -> pd.DataFrame:
 
 @contextmanager
 def _opened(path: Path, **options: Any) -> Iterator[pq.ParquetFile]:
-    """Holds one page of each column in memory. By default, Arrow would read a whole row group."""
+    """Opens a Parquet file so that one page of each column is in memory. By default, Arrow reads a whole row group."""
     with (
         unpacked(path) as plain,
         plain.open("rb") as opened,
@@ -279,7 +284,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
 
 def check_lists_and_texts(path: Path, columns: Collection[str] | None = None) -> None:
-    """Refuses a file in which these would pass the limits once they are read."""
+    """Refuses a Parquet file whose lists or texts would pass the limits. A kilobyte of it can hold gigabytes."""
     with _opened(path) as file:
         metadata = file.metadata
     list_cells = text_bytes = 0
@@ -302,14 +307,15 @@ def check_lists_and_texts(path: Path, columns: Collection[str] | None = None) ->
 
 
 def _measure_texts(path: Path, has_dictionary: dict[str, bool]) -> None:
-    """A text that is stored once may stand in every cell."""
+    """Adds up the text of all cells, since a text that is stored once may stand in each."""
     size = 0
     for by_dictionary, rows in ((True, MEASURED_ROWS), (False, FEW_ROWS)):
         if columns := [name for name in has_dictionary if has_dictionary[name] == by_dictionary]:
             with _opened(path, read_dictionary=columns if by_dictionary else None) as file:
                 for column in columns:
                     for batch in file.iter_batches(rows, columns=[column], use_threads=False):
-                        check_text_size(str(path), size := size + sum(map(_text_bytes, batch.columns)))
+                        size += sum(map(_text_bytes, batch.columns))
+                        check_text_size(str(path), size)
 
 
 def _text_bytes(values: pa.Array) -> int:

@@ -15,7 +15,7 @@ from steadfit.data.guess.quantities import numeric_kind
 from steadfit.data.read.tables.audit import merged_spellings
 from steadfit.data.read.tables.categories import choose_match, read_categories
 from steadfit.data.read.tables.notation import durations, number_readings, split_magnitudes, split_units
-from steadfit.data.read.tables.table import NA_WORDS, Table, row_name
+from steadfit.data.read.tables.table import NA_WORDS, Table
 from steadfit.data.read.tables.values import MANY, YES_NO, are_booleans, distinct
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import FALSE, TRUE, canonical, category_key, known_classes, quoted
@@ -23,35 +23,34 @@ from steadfit.schema.inputs import ColumnFormat, NumericKind
 from steadfit.schema.processed import MAX_CLASSES, ClassValue, Finding, finding_for
 from steadfit.targets import Targets
 
-FAR_OFF = 5  # times the span of the other numbered classes
+FAR_OFF = 5  # a numbered class is odd if it lies this many times the others' span away from them
 
 
 class Quantity(Exception):
-    """The column's numbers are no classes."""
+    """Raised when a column that was tried as classes turns out to hold amounts."""
 
 
 def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> TargetColumn:
-    """`as_written` keeps 01 apart from 1. `surely` takes the cells for classes whatever they look like."""
+    """Reads a dataset's classes. `as_written` keeps 01 apart from 1, and `surely` never takes them for amounts."""
     labelled, kind, column_format = _labelled(table, name)
     marks = _missing_marks(table.cells[name][labelled]) if not as_written else []
     findings = _marked_rows(table, name, marks)
     labelled = labelled & ~table.cells[name].isin(marks).to_numpy()
-    cells, surely = table.cells[name][labelled], surely or as_written
+    cells = table.cells[name][labelled]
+    surely = surely or as_written
     if not surely and cells.nunique() > MANY and kind is None:  # most measurements may be below a limit
         kind = numeric_kind(distinct(replace(table, cells=cells.drop_duplicates().to_frame()), name))[0]
-    may_be_amounts = kind == "number" and not surely
-    if may_be_amounts and not 1 < cells.nunique() <= MAX_CLASSES:
+    if kind == "number" and not surely and not 1 < cells.nunique() <= MAX_CLASSES:
         raise Quantity
     labels = read_categories(cells, choose_match(cells)) if as_written else _read_classes(cells, name, surely)
-    names, counts = pd.Series(labels.categories), np.bincount(labels.codes)
-    digits, factors = split_magnitudes(names) if column_format.magnitudes else (names, np.ones(1))
-    readings = number_readings(split_units(digits, column_format.unit)[0]) * factors
-    numbers = np.where(np.isnan(readings[0]), readings[1], readings[0])
-    if column_format.duration:
-        numbers = durations(names, column_format.duration)
-    inputs = table.cells[labelled].drop(columns=name)
-    if may_be_amounts and (_is_continuous(numbers, counts) or is_amount(numbers[labels.codes], inputs)):
-        raise Quantity
+    names = pd.Series(labels.categories)
+    in_order = labels
+    if kind == "number":
+        numbers = _numbers_in(names, column_format)
+        in_order = labels.reorder_categories(names[np.argsort(numbers, kind="stable")], ordered=True)
+        is_spread = _are_spread_like_amounts(numbers, np.bincount(labels.codes))
+        if not surely and (is_spread or is_amount(numbers[labels.codes], table.cells[labelled].drop(columns=name))):
+            raise Quantity
     if kind == "date" and len(names) > MANY and not surely:
         if np.isfinite(durations(names, "h:mm")).mean() > 0.5:  # 3:41:07 with no day is how long something took
             raise Quantity
@@ -62,25 +61,27 @@ def read_classes(table: Table, name: str, as_written: bool, surely: bool) -> Tar
         )
     values = _class_values(table, name, cells, labels)
     by_class = np.array([values[label] for label in names], object)
-    in_order = (
-        labels.reorder_categories(names[np.argsort(numbers, kind="stable")], ordered=True)
-        if kind == "number"
-        else labels
-    )
     findings += _audit(name, cells, labels)
     if kind == "number" and not as_written and len(names) > 2:
-        findings += _numbers_as_classes(name, surely, _is_continuous(numbers, counts))
+        findings += _numbers_as_classes(name, surely, is_spread)
     learnt = Targets.of("classes", labels.codes.astype(np.int64)).renumbered()
     return TargetColumn(labelled, in_order, by_class[labels.codes], learnt, findings)
 
 
+def _numbers_in(names: pd.Series, column_format: ColumnFormat) -> np.ndarray:
+    if column_format.duration:
+        return durations(names, column_format.duration)
+    digits, factors = split_magnitudes(names) if column_format.magnitudes else (names, np.ones(1))
+    with_point, with_comma = number_readings(split_units(digits, column_format.unit)[0]) * factors
+    return np.where(np.isnan(with_point), with_comma, with_point)
+
+
 def read_new_labels(table: Table, name: str, classes: list[str]) -> list[str]:
-    """Spelt as the model's `classes`, and "" for none. NA among numbers is none, unless it is a class."""
+    """Returns each row's class as the model spells it, or "". NA among numbers is "", unless it is a class."""
     cells, labelled = table.cells[name], np.zeros(len(table.cells), bool)
     with suppress(UserError):  # no cell has a label
-        labelled = (
-            _labelled(table, name)[0] & ~cells.isin(_missing_marks(pd.concat([cells, pd.Series(classes)]))).to_numpy()
-        )
+        labelled = _labelled(table, name)[0]
+    labelled = labelled & ~cells.isin(_missing_marks(pd.concat([cells, pd.Series(classes)]))).to_numpy()
     known = known_classes(cells.unique().tolist(), classes)
     return [
         classes[known[cell]] if cell in known else cell if has_label else ""
@@ -107,7 +108,7 @@ def _labelled(table: Table, name: str) -> tuple[np.ndarray, NumericKind | None, 
 
 
 def _class_values(table: Table, name: str, cells: pd.Series, labels: pd.Categorical) -> dict[str, ClassValue]:
-    """Each class as pandas gives its commonest spelling from the same source."""
+    """Returns each class as the value that pandas would read from the source, such as 1 for the text 1."""
     counts = pd.DataFrame({"label": labels, "cell": cells.array}).groupby(["label", "cell"]).size()
     written = dict(counts.sort_values(kind="stable").index.tolist())  # the last, and so the commonest, wins
     if are_booleans(pd.Series(labels.categories)):
@@ -122,7 +123,7 @@ def _class_values(table: Table, name: str, cells: pd.Series, labels: pd.Categori
 
 
 def guess_types(texts: list[str]) -> list[ClassValue]:
-    """As `pd.read_csv` reads a column of these. They stay text where two would become one number, or one infinite."""
+    """Converts the texts as `pd.read_csv` would. They stay text if two would become one number, or one infinite."""
     file = io.StringIO(pd.Series(texts, name="class").to_csv(index=False))
     values = pd.read_csv(file, na_filter=False)["class"]
     is_faithful = values.dtype.kind in "biuf" and values.is_unique and np.isfinite(values).all()
@@ -149,7 +150,8 @@ def _read_classes(cells: pd.Series, name: str, surely: bool) -> pd.Categorical:
                 "If they are two, call the column a category in `types`.",
                 "target",
             )
-    plain = {text: key for text in texts if (key := category_key(text, "value")) != canonical(text) and key in keys}
+    as_values = {text: category_key(text, "value") for text in texts}
+    plain = {text: key for text, key in as_values.items() if key != canonical(text) and key in keys}
     return read_categories(cells.replace(plain), "case" if choose_match(cells) == "case" else "value")
 
 
@@ -160,7 +162,8 @@ def _in_one_spelling(cells: pd.Series) -> pd.Series:
     return cells.str.lower().isin(TRUE).map({True: true, False: false}).astype("str")
 
 
-def _is_continuous(numbers: np.ndarray, counts: np.ndarray) -> bool:
+def _are_spread_like_amounts(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether the different `numbers` and their counts alone show a quantity. If not, `is_amount` asks the inputs."""
     rows_each = counts.mean()
     if (numbers % 1 > 0).any():
         return len(numbers) > 10 or rows_each < 2  # half stars from 0.5 to 5 are classes
@@ -182,14 +185,14 @@ def _odd_ones(cells: pd.Series) -> list[str]:
 
 
 def _missing_marks(cells: pd.Series) -> list[str]:
-    """Those that are surely no class, such as (null), \\N or ?. A bare NA may be North America, and - a result."""
+    """Returns the texts that surely mean no class, such as (null) or ?. NA may be North America, and - a result."""
     odd = [name for name in _odd_ones(cells) if not name[0].isalpha() and "none" not in name.lower()]
     marks = [name for name in odd if name.lower() in NA_WORDS or name.strip(punctuation).lower() in NA_WORDS[1:]]
     return marks if all(name in marks or re.search(r"\w", name) for name in odd) else []
 
 
 def _marked_rows(table: Table, name: str, marks: list[str]) -> list[Finding]:
-    rows = [*map(row_name, table.cells.index[table.cells[name].isin(marks)])]
+    rows = table.row_names(table.cells[name].isin(marks))
     message = (
         f'{quoted(marks)} in "{name}" is taken for a missing value, in {len(rows):,} of the rows. If it is a class, '
         "call the target a category in `types`."
@@ -198,11 +201,14 @@ def _marked_rows(table: Table, name: str, marks: list[str]) -> list[Finding]:
 
 
 def _audit(name: str, cells: pd.Series, labels: pd.Categorical) -> list[Finding]:
-    odd = _odd_ones(names := pd.Series(labels.categories))
+    names = pd.Series(labels.categories)
+    odd = _odd_ones(names)
     numbers = pd.to_numeric(names, errors="coerce")
     if len(names) > 2 and numbers.notna().all():  # such as 99 on a scale from 1 to 7
-        others = numbers.drop(index=(furthest := (numbers - numbers.median()).abs().idxmax()))
-        odd += [names[furthest]] if (others - numbers[furthest]).abs().min() > FAR_OFF * np.ptp(others) else []
+        furthest = (numbers - numbers.median()).abs().idxmax()
+        others = numbers.drop(index=furthest)
+        if (others - numbers[furthest]).abs().min() > FAR_OFF * np.ptp(others):
+            odd.append(names[furthest])
     message = f"{quoted(odd)} counts as a class. If it stands for an unknown class, empty those cells."
     return [
         *finding_for("gap_like_class", "warning", message, odd, beside_scores=True),

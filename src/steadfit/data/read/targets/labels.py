@@ -10,36 +10,21 @@ from steadfit.data.examples import TargetColumn
 from steadfit.data.guess.strings import SAMPLE, tag_separator
 from steadfit.data.read.tables.categories import read_categories, stray_notes, unlisted
 from steadfit.data.read.tables.notation import number_readings
-from steadfit.data.read.tables.table import NA_WORDS, Table, row_name
+from steadfit.data.read.tables.table import NA_WORDS, Table
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import FALSE, TRUE, canonical, known_classes, natural_order, quoted, tags_of
 from steadfit.schema.processed import Finding, finding_for
 from steadfit.targets import JOIN, Targets, join_labels, label_matrix
 
-MAX_LABELS, MAX_ANSWERS = 10_000, 200_000_000  # and labels times rows
+MAX_LABELS, MAX_ANSWERS = 10_000, 200_000_000  # an answer is one label of one row
 
-MARKS = ";|\n、,/+&"  # which may part labels, as a space may
-COMBINED = 2  # times as many different cells as labels, beyond which the cells are surely combinations
+MARKS = ";|\n、,/+&"  # these, or a space, may part the labels in a cell
+COMBINED = 2  # with this many different cells for each label, the cells are surely combinations of labels
 
-YES = {
-    *TRUE,
-    "1,0",
-    "1.00",
-    "+1",
-    "x",
-    "✓",
-    "✔",
-    "checked",
-    "selected",
-    "present",
-    "ja",
-    "oui",
-    "sí",
-    "si",
-    "wahr",
-    "vrai",
-}
+YES = {*TRUE, "1,0", "1.00", "+1", "x", "✓", "✔", "checked", "selected", "present"}
+YES |= {"ja", "oui", "sí", "si", "wahr", "vrai"}
 NO = {*FALSE, "0,0", "0.00", "unchecked", "not selected", "absent", "nein", "non", "falsch", "faux"}
+UNKNOWN, UNREADABLE = -1, -2  # what a yes/no cell may say, besides 1 and 0
 
 
 def read_labels(table: Table, names: list[str]) -> TargetColumn:
@@ -50,7 +35,8 @@ def read_labels(table: Table, names: list[str]) -> TargetColumn:
         raise UserError(
             f'the label "{odd[0]}" holds "{JOIN}", which parts the labels of an answer. Rename it.', "target"
         )
-    if not (y := y[labelled]).any():
+    y = y[labelled]
+    if not y.any():
         raise UserError(f"no row of {table.name} has a label in {quoted(names)}. Name the labels' columns.", "target")
     targets = join_labels(y, labels)
     return TargetColumn(labelled, targets, targets, Targets.of("labels", y), findings, labels=labels)
@@ -59,8 +45,9 @@ def read_labels(table: Table, names: list[str]) -> TargetColumn:
 def _from_columns(table: Table, names: list[str]) -> tuple[list[str], np.ndarray, np.ndarray, list[Finding]]:
     _check_size(len(names), len(table.cells))
     y, known = read_ticks(table, names)
-    gaps = [name for name, own in zip(names, known.T, strict=True) if not own[known.any(axis=1)].all()]
-    rows = [*map(row_name, table.cells.index[known.any(axis=1) & ~known.all(axis=1)])]
+    partly_known = known.any(axis=1) & ~known.all(axis=1)
+    gaps = [name for name, is_known in zip(names, known[partly_known].T, strict=True) if not is_known.all()]
+    rows = table.row_names(partly_known)
     message = (
         f"Rows left out because a label is neither yes nor no, in {quoted(gaps)}: {len(rows):,}. "
         "If an empty cell means no, fill it in."
@@ -74,7 +61,8 @@ def _from_tags(table: Table, name: str) -> tuple[list[str], np.ndarray, np.ndarr
     tags = listed_labels(table, name)
     tags = pd.Series(read_categories(tags), tags.index).astype("str")
     remarks = stray_notes(tags)
-    rows, tags = [*map(row_name, table.cells.index[tags.index[remarks].unique()])], tags[~remarks]
+    rows = table.row_names(tags.index[remarks].unique())
+    tags = tags[~remarks]
     labels = sorted(tags.unique(), key=natural_order)
     _check_size(len(labels), len(table.cells))
     y = np.zeros((len(table.cells), len(labels)), np.uint8)
@@ -84,17 +72,22 @@ def _from_tags(table: Table, name: str) -> tuple[list[str], np.ndarray, np.ndarr
 
 
 def _check_size(labels: int, rows: int) -> None:
-    if labels > (limit := min(MAX_LABELS, MAX_ANSWERS // max(rows, 1))):
+    limit = min(MAX_LABELS, MAX_ANSWERS // max(rows, 1))
+    if labels > limit:
         raise UserError(f"has {labels:,} labels, and the limit for {rows:,} rows is {limit:,}. Keep fewer.", "target")
 
 
 def read_new_tags(table: Table, names: list[str], labels: list[str]) -> list[str]:
-    """Each row's labels in the model's spelling, each followed by `JOIN`. That alone is no label, and "" unknown."""
+    """Returns each row's labels as the model spells them, each followed by `JOIN`.
+
+    So `JOIN` alone says that the row has no label, and "" that its labels are unknown.
+    """
     for name in names:
         table.refuse_unsaved_formulas(name)
     if not names[1:]:
         tags = listed_labels(table, names[0], labels)
-        tags = tags.map(dict(zip(every := tags.unique().tolist(), _spelt(every, labels), strict=True)))
+        written = tags.unique().tolist()
+        tags = tags.map(dict(zip(written, _spelt(written, labels), strict=True)))
         return (tags.groupby(level=0).agg(JOIN.join).reindex(range(len(table.cells)), fill_value="") + JOIN).tolist()
     if lacking := sorted({*labels} - {*_spelt(names, labels)}):
         raise UserError(f"No column is named for the labels {quoted(lacking)}. Give --target for each of the model's.")
@@ -108,20 +101,22 @@ def _spelt(names: list[str], labels: list[str]) -> list[str]:
 
 
 def new_matrix(cells: list[str], labels: list[str]) -> tuple[np.ndarray, list[str]]:
-    """From what `read_new_tags` gives: the model's labels followed by the unknown ones; and those unknown ones."""
+    """Turns what `read_new_tags` gives into 0s and 1s. Labels that the model lacks come last, and are returned too."""
     unknown = sorted({name for cell in cells for name in cell.split(JOIN)} - {"", *labels})
     _check_size(len(labels) + len(unknown), len(cells))
     return label_matrix(cells, [*labels, *unknown]), unknown
 
 
 def looks_like_lists(table: Table, name: str) -> str:
-    """A cell that lists several labels, or "" if the column holds none."""
-    if (flags := _flags(table.cells[name])) is not None:
+    """Returns a cell that lists several labels, or "" if the column seems to hold classes."""
+    flags = _flags(table.cells[name])
+    if flags is not None:
         return next(iter(table.cells[name].iloc[flags.index[flags.map(sum) > 1]]), "")
     cells = _different(table.cells[name])
     separator = _separator(cells)
     lists = [_parted(cell, separator) for cell in cells]
-    if not (several := [labels for labels in lists if labels[1:]]):
+    several = [labels for labels in lists if labels[1:]]
+    if not several:
         return ""
     moves = not {labels[0] for labels in several}.isdisjoint(chain(*(labels[1:] for labels in several)))
     are_many = len(lists) > COMBINED * len({*chain(*lists)}) and len({*map(len, lists)}) > 1 and moves
@@ -131,29 +126,30 @@ def looks_like_lists(table: Table, name: str) -> str:
 
 
 def listed_labels(table: Table, name: str, known: Collection[str] = ()) -> pd.Series:
-    """Each label as it is written, under its row's position. `known` are a model's, if the rows are new to one."""
+    """Returns each label as it is written, indexed by its row's position. For new rows, `known` are the model's."""
     column = table.cells[name]
-    if (flags := _flags(column)) is not None:  # the labels are named by their places, from 0
+    flags = _flags(column)
+    if flags is not None:  # the labels are named by their places, from 0
         return flags.map(np.flatnonzero).explode().dropna().astype("str")
-    if (records := column.str.fullmatch(r"(?s)\[\s*\{.*")).mean() > 0.5:
+    records = column.str.fullmatch(r"(?s)\[\s*\{.*")
+    if records.mean() > 0.5:
         way_out = "Write the labels' names there, or give each label a column."
         raise UserError(f"{table.cell(name, int(records.argmax()))} is a list of records. {way_out}", "target")
     codes, cells = pd.factorize(column)
     separator = _separator([*_different(column), *known])
     lists = [_parted(cell, separator) for cell in unlisted(pd.Series(cells, dtype="str"), MARKS[0]).tolist()]
     labels = {*map(canonical, known or chain(*lists))}
-    further = {tag: _further(tag, labels, bool(known)) for tag in {*chain(*lists)}}
-    tags = pd.Series([[label for tag in tags for label in further[tag]] for tags in lists]).take(codes)
+    parts = {tag: _labels_in(tag, labels, bool(known)) for tag in {*chain(*lists)}}
+    tags = pd.Series([[label for tag in tags for label in parts[tag]] for tags in lists]).take(codes)
     tags = tags.reset_index(drop=True).explode().dropna().astype("str")
     # None or NA is a label only where it also stands beside others.
     in_company = {*map(canonical, known or tags[tags.index.duplicated(keep=False)].unique())}
-    return tags[
-        ~tags.isin([tag for tag in tags.unique() if tag.lower() in NA_WORDS and canonical(tag) not in in_company])
-    ]
+    empty = [tag for tag in tags.unique() if tag.lower() in NA_WORDS and canonical(tag) not in in_company]
+    return tags[~tags.isin(empty)]
 
 
 def _flags(column: pd.Series) -> pd.Series | None:
-    """By the row's position, if the cells are lists of one length with a 0 or 1 for each label."""
+    """If the cells are lists of one length with a 0 or 1 for each label, returns those, by the row's position."""
     cells = column.reset_index(drop=True).str.replace(r"\.0*|'", "", regex=True).str.lower()
     cells = cells[cells != ""].str.replace("true", "1").str.replace("false", "0")
     if cells.empty or not cells.str.fullmatch(r"[\[(]? *(?:[01][\s,;]+){2,}[01] *[\])]?").all():
@@ -173,14 +169,16 @@ def _parted(cell: str, separator: str) -> list[str]:
 
 
 def _separator(cells: list[str]) -> str:
-    """The one that explains the cells with the fewest labels."""
+    """Returns the separator that explains the cells with the fewest labels."""
     used = [mark for mark in f"{MARKS} " if mark == MARKS[0] or any(mark in cell for cell in cells)]
     return min(used, key=lambda mark: len({canonical(tag) for cell in cells for tag in _parted(cell, mark)}))
 
 
-def _further(tag: str, labels: set[str], are_known: bool) -> list[str]:
-    """Where someone used another separator, a tag falls apart into labels. For a model, one that it knows is enough."""
-    for mark in "" if are_known and canonical(tag) in labels else MARKS + " " * are_known:
+def _labels_in(tag: str, labels: set[str], are_known: bool) -> list[str]:
+    """Parts a tag in which someone used another separator. For a model, one known label in it may be enough."""
+    if are_known and canonical(tag) in labels:
+        return [tag]
+    for mark in f"{MARKS} " if are_known else MARKS:
         found = [canonical(part) in labels for part in _parted(tag, mark)] if mark in tag else []
         is_sure = are_known and mark not in "/+& "
         if found and (any(found) if is_sure else all(found)):
@@ -189,19 +187,19 @@ def _further(tag: str, labels: set[str], are_known: bool) -> list[str]:
 
 
 def _meanings(cells: pd.Series, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's code, and what each code says: 1, 0, -1 for nothing, or -2 for something else."""
+    """Returns a code for each cell, and what each code says: 1, 0, `UNKNOWN` or `UNREADABLE`."""
     codes, texts = pd.factorize(cells)
     words = [canonical(text) for text in texts]
     no = NO if NO & {*words} else NO | {"-1"}  # beside 0, -1 stands for unsure
     no = no | {"x", "✗", "✘"} if {"✓", "✔"} & {*words} else no
-    says = {canonical(name): 1} | dict.fromkeys(NA_WORDS, -1) | dict.fromkeys(YES, 1) | dict.fromkeys(no, 0)
-    return codes, np.array([says.get(word, -2) for word in words])
+    says = {canonical(name): 1} | dict.fromkeys(NA_WORDS, UNKNOWN) | dict.fromkeys(YES, 1) | dict.fromkeys(no, 0)
+    return codes, np.array([says.get(word, UNREADABLE) for word in words])
 
 
 def tick_columns(table: Table, names: list[str]) -> list[str]:
     """Those of `names` that say only yes or no."""
     meanings = {name: _meanings(table.cells[name], name)[1] for name in names}
-    return [name for name, own in meanings.items() if own.min() > -2 and own.max() >= 0]
+    return [name for name, said in meanings.items() if UNREADABLE not in said and said.max() >= 0]
 
 
 def read_ticks(table: Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -213,7 +211,8 @@ def read_ticks(table: Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     said = np.empty((len(table.cells), len(names)), np.int8)
     for place, name in enumerate(names):
         codes, meanings = _meanings(table.cells[name], name)
-        if (odd := meanings[codes] == -2).any():
+        odd = meanings[codes] == UNREADABLE
+        if odd.any():
             raise UserError(
                 f"{table.cell(name, int(odd.argmax()))} is neither yes nor no. Each of several targets is one label, "
                 "so write 1 or 0 there, or name only one column.",

@@ -6,7 +6,7 @@ import pandas as pd
 from steadfit.data.checks.amounts import are_set_apart
 from steadfit.data.examples import TargetColumn
 from steadfit.data.guess.columns import guess_column
-from steadfit.data.read.tables.table import Table, row_name
+from steadfit.data.read.tables.table import Table
 from steadfit.data.read.tables.values import Distinct, distinct, read_numeric
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import quoted
@@ -15,7 +15,8 @@ from steadfit.schema.processed import Finding, finding_for
 from steadfit.targets import Targets
 
 LARGEST = 1e30  # the fourth power of an error still has to be a number
-MOST_CODES, FEWEST_LEVELS = 4, 5  # codes for no data, or slips, at each end; and different real values between them
+MOST_CODES = 4  # so many of the lowest values, and of the highest, may be codes for no data or slips
+FEWEST_LEVELS = 5  # different real values that have to lie between those
 LONGEST_MARK = 20  # characters. A longer text may be a private note, and is not quoted.
 INFINITE = r"(?i)[+-]?(?:inf|infinity|∞)"
 
@@ -31,8 +32,9 @@ def read_numbers(table: Table, name: str, as_written: bool) -> TargetColumn:
         cause = f"{texts.cell(odd)} is not a number, nor are most cells there"
         raise UserError(f"{cause if odd.any() else f'column {name!r} is empty'}. Name a column of numbers.", "target")
     findings = _unparsed(texts, odd)
-    if codes := () if as_written else missing_codes(values[texts.codes], table.cells.drop(columns=name)):
-        rows = [*map(row_name, table.cells.index[np.isin(values, codes)[texts.codes]])]
+    codes = () if as_written else missing_codes(values[texts.codes], table.cells.drop(columns=name))
+    if codes:
+        rows = table.row_names(np.isin(values, codes)[texts.codes])
         message = (
             f'"{name}" is {" or ".join(f"{code:.15g}" for code in codes)} in {len(rows):,} rows, far from all other '
             "targets. That is taken for a code for no data, and they are left out. If it is real, call the target a "
@@ -41,14 +43,15 @@ def read_numbers(table: Table, name: str, as_written: bool) -> TargetColumn:
         findings += finding_for("missing_codes", "warning", message, rows, beside_scores=True, rows_left_out=len(rows))
         values[np.isin(values, codes)] = np.nan
     labelled = np.isfinite(values)[texts.codes]
-    y, column_format = values[texts.codes][labelled], column_format.model_copy(update={"missing_codes": codes})
+    y = values[texts.codes][labelled]
+    column_format = column_format.model_copy(update={"missing_codes": codes})
     return TargetColumn(labelled, y, y, Targets.of("numbers", y), findings, column_format)
 
 
 def missing_codes(numbers: np.ndarray, inputs: pd.DataFrame) -> tuple[float, ...]:
-    """Values that repeat, and lie further from the others than those span, or alone below 0.
+    """Finds codes for no data, such as -999: they repeat, and lie far from the other values or alone below 0.
 
-    One that the inputs point to is real, as a time limit is. So is 0, however far the others are.
+    A value whose rows have different inputs is real, as a time limit is. So is 0, however far the others are.
     """
     levels, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
     ends = min(MOST_CODES, (len(levels) - FEWEST_LEVELS + 1) // 2)
@@ -66,7 +69,7 @@ def missing_codes(numbers: np.ndarray, inputs: pd.DataFrame) -> tuple[float, ...
 
 
 def _unparsed(texts: Distinct, odd: np.ndarray) -> list[Finding]:
-    """A limit such as <2, or any text that recurs, is no slip: the rows that have it are unlike the others."""
+    """Reports targets that are no numbers. A limit such as <2, or text that recurs, also biases the scores."""
     rows = texts.table.row_names(odd[texts.codes])
     is_short = (texts.text.str.len() <= LONGEST_MARK).to_numpy()
     is_mark = odd & is_short & ((texts.counts > 2) | texts.text.str.match(r"[<>≤≥].{0,2}\d").to_numpy())
@@ -82,8 +85,9 @@ def _unparsed(texts: Distinct, odd: np.ndarray) -> list[Finding]:
 
 
 def read_new_numbers(table: Table, name: str, column_format: ColumnFormat) -> list[str]:
-    """Each as Python writes it, and "" for none."""
+    """Returns each row's number as Python writes it, or "" for none."""
     table.refuse_unsaved_formulas(name)
-    values, _ = read_numeric(texts := distinct(table, name), "number", column_format)
+    texts = distinct(table, name)
+    values, _ = read_numeric(texts, "number", column_format)
     values[np.isin(values, column_format.missing_codes)] = np.nan
     return [repr(value) if abs(value) <= LARGEST else "" for value in values[texts.codes].tolist()]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Literal, assert_never
 
@@ -17,7 +16,7 @@ from steadfit.data.read.targets.numbers import read_new_numbers, read_numbers
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import known_classes
 from steadfit.schema.inputs import ColumnFormat
-from steadfit.schema.processed import MAX_CLASSES, Finding, Labelling, TargetForm, TargetSpec
+from steadfit.schema.processed import MAX_CLASSES, Finding, Labelling, TargetForm, TargetSpec, finding_for
 
 
 def read_target(
@@ -36,13 +35,11 @@ def read_target(
         if table.cells[name].nunique() > MAX_CLASSES:
             return read_labels(table, names)
         form = "classes"
-        findings.append(_lists_as_classes(table, name, listing_cell))
+        findings += _lists_as_classes(table, name, listing_cell)
     if not as_written:
         notes = stray_notes(table.cells[name])
         findings += notes_as_classes(table, name, notes)
-        cells = table.cells.copy(deep=False)
-        cells[name] = cells[name].mask(notes, "")
-        table = replace(table, cells=cells)
+        table = table.with_column(name, table.cells[name].mask(notes, ""))
     target = _classes_or_numbers(table, name, as_written, form)
     return target._replace(findings=findings + target.findings)
 
@@ -54,20 +51,13 @@ def _classes_or_numbers(table: Table, name: str, as_written: bool, form: str) ->
     return read_numbers(table, name, as_written)
 
 
-def _lists_as_classes(table: Table, name: str, cell: str) -> Finding:
+def _lists_as_classes(table: Table, name: str, cell: str) -> list[Finding]:
     cells = table.cells[name]
     message = (
         f'The cells of "{name}" look like lists of labels, such as "{cell[:60]}", but each '
         f"of their {cells.nunique():,} combinations is taken for one class. If so meant, set `task: classification`."
     )
-    return Finding(
-        kind="lists_as_classes",
-        level="warning",
-        message=message,
-        items=[name],
-        fix="task: multilabel",
-        beside_scores=True,
-    )
+    return finding_for("lists_as_classes", "warning", message, [name], fix="task: multilabel", beside_scores=True)
 
 
 def label_reader(form: TargetForm, model: TargetSpec, labelling: Labelling) -> LabelReader:
