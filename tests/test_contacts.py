@@ -56,7 +56,8 @@ def test_dates_amounts_and_ordinary_words_are_not(text):
 
 @pytest.mark.parametrize("locale", ["en_US", "en_GB", "de_DE", "fr_FR", "es_ES", "pt_BR", "ja_JP", "zh_CN", "en_IN"])
 def test_the_phone_numbers_of_many_countries_are_masked(locale):
-    (faker := Faker(locale)).seed_instance(0)
+    faker = Faker(locale)
+    faker.seed_instance(0)
     for _ in range(100):
         number, email = faker.phone_number().partition("x")[0], faker.email()
         assert mask_contacts(f"call {number} or {email} now") == "call [number] or [email] now", number
@@ -65,7 +66,8 @@ def test_the_phone_numbers_of_many_countries_are_masked(locale):
 @given(st.text("ab @.+-(19 0", max_size=40))
 def test_blotting_keeps_every_place_and_masking_leaves_nothing_to_mask(text):
     assert len(blot_contacts(text)) == len(text)
-    assert mask_contacts(masked := mask_contacts(text)) == masked
+    masked = mask_contacts(text)
+    assert mask_contacts(masked) == masked
 
 
 def everything_in(*folders):

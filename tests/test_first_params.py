@@ -26,12 +26,14 @@ PIXELS = RANDOM.integers(0, 256, (60, 8, 8), np.uint8)
 
 def write_photos(folder, name_of, side=80):
     for number in range(30):
-        (path := folder / name_of(number)).parent.mkdir(parents=True, exist_ok=True)
+        path = folder / name_of(number)
+        path.parent.mkdir(parents=True, exist_ok=True)
         photo(number, side, side).save(path)
 
 
 def table(folder):
-    ROWS.to_csv(path := folder / "2024 Kunden #1 é.csv", index=False, sep=";")
+    path = folder / "2024 Kunden #1 é.csv"
+    ROWS.to_csv(path, index=False, sep=";")
     return path, "left: Y/N"
 
 
@@ -49,18 +51,21 @@ def labelled_photos(folder):
 
 def parquet(folder):
     images = [saved(photo(number, 20, 20).convert("L")) for number in range(60)]
-    ROWS.assign(image=images).to_parquet(path := folder / "null.parquet")
+    path = folder / "null.parquet"
+    ROWS.assign(image=images).to_parquet(path)
     return path, "Left: y/n"
 
 
 def pixel_table(folder):
     pixels = pd.DataFrame(PIXELS.reshape(60, -1)).add_prefix("pixel")
-    pixels.assign(label=ROWS["Left: y/n"]).to_csv(path := folder / "digits.csv", index=False)
+    path = folder / "digits.csv"
+    pixels.assign(label=ROWS["Left: y/n"]).to_csv(path, index=False)
     return path, "label"
 
 
 def arrays(folder):
-    np.savez(path := folder / "signs.npz", x=PIXELS, y=ROWS["Left: y/n"].to_numpy(str))
+    path = folder / "signs.npz"
+    np.savez(path, x=PIXELS, y=ROWS["Left: y/n"].to_numpy(str))
     return path, None
 
 
@@ -76,7 +81,8 @@ def arrays(folder):
     ],
 )
 def test_the_runs_suit_the_data(tmp_path, monkeypatch, make, name, recipes):
-    (mine := tmp_path / "mine").mkdir()
+    mine = tmp_path / "mine"
+    mine.mkdir()
     (data, target), before = make(mine), contents(mine)
     monkeypatch.chdir(mine)
     init(tmp_path / "project", data=Path(data.name), target=target)

@@ -44,7 +44,8 @@ def long_category(path):
 
 def shared_text(path):
     """A workbook as Excel saves it, with each text in a list that the cells point into."""
-    pd.DataFrame({"a": [123456] * ROWS, "y": 0}).to_excel(plain := path.with_name("plain.xlsx"), index=False)
+    plain = path.with_name("plain.xlsx")
+    pd.DataFrame({"a": [123456] * ROWS, "y": 0}).to_excel(plain, index=False)
     with ZipFile(plain) as source, ZipFile(path, "w") as workbook:
         for name in source.namelist():
             workbook.writestr(name, source.read(name).replace(b't="n"><v>123456', b't="s"><v>0'))
@@ -84,9 +85,11 @@ def _a_hundredth_of_the_limits(monkeypatch):
 @pytest.mark.parametrize("name", FILES)
 def test_it_is_refused_in_little_memory(tmp_path, name):
     write, limit = FILES[name]
-    write(path := tmp_path / name)
+    path = tmp_path / name
+    write(path)
     usual = pa.default_memory_pool()
-    pa.set_memory_pool(pool := POOLS.setdefault(name, pa.proxy_memory_pool(usual)))
+    pool = POOLS.setdefault(name, pa.proxy_memory_pool(usual))
+    pa.set_memory_pool(pool)
     tracemalloc.start()
     try:
         with pytest.raises(UserError, match=f"more than {limit}, which is the limit"):

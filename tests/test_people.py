@@ -29,7 +29,8 @@ SPELLINGS = ["MONTH-TO-MONTH", " one  year\xa0", "STRASSE", "Cafe\u0301 cre\u030
 
 
 def fake(kind, count=40, locale="en_US"):
-    (faker := Faker(locale)).seed_instance(0)
+    faker = Faker(locale)
+    faker.seed_instance(0)
     return [getattr(faker.unique, kind)() for _ in range(count)]
 
 
@@ -143,7 +144,8 @@ def clinic(tmp_path_factory, empty_store):
     )
     rows.loc[0, "weight"], rows.loc[person == 3, "plan"] = NOTES[:2]
     rows.loc[np.flatnonzero(person != 3)[:4], "plan"] = NOTES[2]
-    rows.to_csv(source := tmp_path_factory.mktemp("source") / "visits.csv", index=False)
+    source = tmp_path_factory.mktemp("source") / "visits.csv"
+    rows.to_csv(source, index=False)
     copytree(ROOT / "conf", folder / "conf")
     copy(empty_store, folder)
     with chdir(folder):

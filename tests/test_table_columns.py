@@ -332,7 +332,7 @@ def test_categories_match_as_loosely_as_the_source_allows():
 
 @given(st.integers(-(10**40), 10**40), st.integers(0, 3), st.integers(0, 3))
 def test_zeros_around_a_number_do_not_change_its_category(number, before, after):
-    text = f"{'-' * (number < 0)}{'0' * before}{abs(number)}.{'0' * after}"
+    text = f"{'-' if number < 0 else ''}{'0' * before}{abs(number)}.{'0' * after}"
     assert category_key(text, "value") == str(number)
 
 
@@ -358,7 +358,7 @@ def test_typed_values_that_may_have_been_another_category_are_refused():
 @pytest.mark.parametrize("bare", [1, 20, 190])
 def test_percentages_beside_plain_numbers_stop(bare):
     with pytest.raises(UserError, match='row 1: "45" in column "x" has no % sign'):
-        with_column("x", [f"{45 + n % 30}{'%' * (n >= bare)}" for n in range(N)])
+        with_column("x", [f"{45 + n % 30}{'%' if n >= bare else ''}" for n in range(N)])
 
 
 def test_a_model_remembers_how_numbers_were_written(tmp_path):
@@ -415,7 +415,8 @@ def test_the_graph_caps_values_and_matches_categories_alike():
 
     depth, gene = np.r_[-9999, np.linspace(8, 12, N - 1)], np.resize(["AA", "Aa", "aa"], N)
     encoded, _ = fit(examples_of(depth=depth, gene=gene, y=Y))
-    (features,) = Tables().add_inputs(graph := Graph(), [encoded.input])
+    graph = Graph()
+    (features,) = Tables().add_inputs(graph, [encoded.input])
     graph.output(features, np.float32, *encoded.input.shape)
     model = graph.model()
     (x,) = runtime.InferenceSession(model.SerializeToString()).run(None, {"depth": depth, "gene": gene.astype(object)})

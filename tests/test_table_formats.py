@@ -135,7 +135,8 @@ def cells(path, content, **options):
 
 def test_surveymonkey_names_an_option_after_its_question(tmp_path):
     rows = [
-        f"{100 + row},{'Bus' * (row % 2)},{'Tram' * (row % 3 > 0)},{'Yes' if row % 4 else 'No'},," for row in range(30)
+        f"{100 + row},{'Bus' if row % 2 else ''},{'Tram' if row % 3 else ''},{'Yes' if row % 4 else 'No'},,"
+        for row in range(30)
     ]
     head = ["respondent_id,How do you travel?,,Will you renew?,Why?,", ",Bus,Tram,Response,Price,Speed"]
     found = cells(tmp_path / "t.csv", "\n".join(head + rows))
@@ -220,7 +221,8 @@ def test_the_limits_hold_for_what_is_unpacked(tmp_path, monkeypatch, name):
 
 
 def test_a_packed_file_is_refused_before_its_end(tmp_path, monkeypatch):
-    (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"a,b\n" + b"1,2\n" * 10**6)[:-20])  # the end is damaged
+    path = tmp_path / "t.csv.gz"
+    path.write_bytes(gzip.compress(b"a,b\n" + b"1,2\n" * 10**6)[:-20])  # the end is damaged
     monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
     with pytest.raises(limits.TableTooLarge, match="more than 1 MB"):
         read_table(path)
@@ -235,13 +237,15 @@ def test_the_last_day_of_the_calendar_is_a_date(tmp_path, options):
 
 @pytest.mark.slow
 def test_a_period_is_a_date_in_a_process_that_has_met_none(tmp_path):
-    pd.DataFrame({"month": pd.period_range("2021-09", periods=1, freq="M")}).to_parquet(path := tmp_path / "t.parquet")
+    path = tmp_path / "t.parquet"
+    pd.DataFrame({"month": pd.period_range("2021-09", periods=1, freq="M")}).to_parquet(path)
     script = f"from steadfit.data.read.tables.files import *; print(read_table(Path({str(path)!r})).cells)"
     assert "2021-09-01" in subprocess.check_output([sys.executable, "-c", script], text=True)
 
 
 def test_init_numbers_the_columns_of_a_file_with_no_header(tmp_path):
-    SHOP.to_csv(path := tmp_path / "shop.data", index=False, header=False)
+    path = tmp_path / "shop.data"
+    SHOP.to_csv(path, index=False, header=False)
     with pytest.raises(UserError, match=r"(?s)No header found.*Likely columns:\n  column 4: 2 values"):
         first_params(tmp_path / "new", path, None, {})
     entry = YAML().load(first_params(tmp_path / "new", path, "column 4", {}))["datasets"]["shop"]

@@ -106,7 +106,8 @@ def test_an_earlier_model_reads_as_its_columns_names_used_to_decide():
 def test_dates_and_durations_come_back_from_json(tmp_path, date_format, as_text):
     frame = pd.DataFrame({"at": pd.to_datetime(["2024-01-31", "1969-12-20"]), "took": pd.to_timedelta([6, 36], "h")})
     spec = fit(examples_of(**(frame.astype(str) if as_text else frame), y=[*"ab"]))[0].input
-    frame.to_json(path := tmp_path / "new.json", date_format=date_format)
+    path = tmp_path / "new.json"
+    frame.to_json(path, date_format=date_format)
     rows = read_columns(read_new_file(path, spec), spec.columns)
     assert rows.to_dict("list") == {"at": days_of("2024-01-31", "1969-12-20"), "took": [0.25, 1.5]}
 
@@ -188,7 +189,8 @@ def test_rows_that_are_equal_by_chance_are_no_copies(tmp_path):
     frame = pd.DataFrame({"a": random.integers(60, size=N), "b": random.integers(60, size=N), "y": Y})
     assert frame.duplicated(["a", "b"]).any()
     assert not {"duplicates", "conflicting_labels"} & {*stored_frame(tmp_path, frame)[1]}
-    pasted = pd.concat([wide := frame.assign(c=NOISE), wide[:1].assign(y=Y[1])], ignore_index=True)
+    wide = frame.assign(c=NOISE)
+    pasted = pd.concat([wide, wide[:1].assign(y=Y[1])], ignore_index=True)
     assert "conflicting_labels" in stored_frame(tmp_path, pasted)[1]
 
 
@@ -236,7 +238,8 @@ def processed(entry):
     ],
 )
 def test_init_writes_what_it_decided_and_that_changes_nothing(tmp_path, monkeypatch, frame, decided):
-    frame.to_csv(source := tmp_path / "t.csv", index=False)
+    source = tmp_path / "t.csv"
+    frame.to_csv(source, index=False)
     init(tmp_path / "project", data=source, target="y")
     monkeypatch.chdir(tmp_path / "project")
     entry = read_params()[0]["t"]
@@ -245,7 +248,8 @@ def test_init_writes_what_it_decided_and_that_changes_nothing(tmp_path, monkeypa
 
 
 def test_later_data_obeys_what_init_wrote_and_the_columns_are_printed(tmp_path, monkeypatch, capsys):
-    shop_days().to_csv(source := tmp_path / "t.csv", index=False)
+    source = tmp_path / "t.csv"
+    shop_days().to_csv(source, index=False)
     init(tmp_path / "project", data=source, target="y")
     monkeypatch.chdir(tmp_path / "project")
     assert "- contact # names or contact details of people" in Path(paths.PARAMS).read_text()

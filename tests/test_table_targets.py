@@ -25,24 +25,24 @@ def new(cells):
 
 
 @pytest.mark.parametrize(
-    ("y", "task"),
+    ("y", "form"),
     [
-        (RANDOM.gamma(9, 1.1, 2000).round().clip(1, 24), "regression"),
-        ((EVEN + RANDOM.integers(-9, 10, 2000)).clip(0, 39), "regression"),
-        (RANDOM.permutation(40)[EVEN], "classification"),
-        (RANDOM.geometric(0.12, 2000).clip(1, 20), "classification"),
-        (RANDOM.choice(26, 2000, p=RANDOM.dirichlet(np.full(26, 2))), "classification"),
-        (EVEN // 8, "classification"),
+        (RANDOM.gamma(9, 1.1, 2000).round().clip(1, 24), "numbers"),
+        ((EVEN + RANDOM.integers(-9, 10, 2000)).clip(0, 39), "numbers"),
+        (RANDOM.permutation(40)[EVEN], "classes"),
+        (RANDOM.geometric(0.12, 2000).clip(1, 20), "classes"),
+        (RANDOM.choice(26, 2000, p=RANDOM.dirichlet(np.full(26, 2))), "classes"),
+        (EVEN // 8, "classes"),
     ],
     ids=["a hump", "minutes", "codes that the input tells", "commonest first", "uneven classes", "five stars"],
 )
-def test_whole_numbers_are_amounts_if_neighbours_are_alike(y, task):
-    assert examples_of(x=X, n=y.argsort(kind="stable").argsort(), y=y.astype(int)).task == task
+def test_whole_numbers_are_amounts_if_neighbours_are_alike(y, form):
+    assert examples_of(x=X, n=y.argsort(kind="stable").argsort(), y=y.astype(int)).form == form
 
 
 def test_a_score_that_the_words_tell_is_an_amount():
     good = (np.random.default_rng(0).random((2000, 8)) < EVEN[:, None] / 40).astype(int)
-    assert examples_of(x=[" ".join(words) for words in np.array(["poor", "fine"])[good]], y=EVEN).task == "regression"
+    assert examples_of(x=[" ".join(words) for words in np.array(["poor", "fine"])[good]], y=EVEN).form == "numbers"
 
 
 @pytest.mark.parametrize("codes", [[-999], [9999], [-9], [-99, -98], [-999, 999]])
@@ -94,7 +94,7 @@ def test_an_odd_class_that_may_be_real_stays(classes, flagged):
 def test_targets_below_a_limit_are_quoted_beside_the_scores(mark, count):
     examples = examples_of(x=NOISE, y=[*[mark] * count, *(9 + NOISE[::-1][count:]).round(4)])
     flag = finding(examples, "unparsed_targets")
-    assert (examples.task, len(examples.rows), flag.beside_scores) == ("regression", N - count, True)
+    assert (examples.form, len(examples.rows), flag.beside_scores) == ("numbers", N - count, True)
     assert f'"{mark}"' in flag.message
 
 
@@ -110,6 +110,7 @@ def test_a_share_is_answered_as_one():
     assert [_bounds(y, unit)[1] for y, unit in ((shares / 2, ""), (shares * 3, "%"))] == [UNBOUNDED] * 2
 
 
+MULTILABEL = {"task": "multilabel", "target_form": "labels"}  # as `configure` resolves it
 FLAGS = RANDOM.random((N, 4)) < 0.4
 FLAGS[:, 0] |= ~FLAGS.any(axis=1)
 LISTED = [";".join(map(str, np.flatnonzero(row))) for row in FLAGS]
@@ -118,7 +119,7 @@ LISTED = [";".join(map(str, np.flatnonzero(row))) for row in FLAGS]
 def test_a_row_for_each_label_is_merged_or_named(tmp_path):
     rows, labels = np.nonzero(FLAGS)
     frame = pd.DataFrame({"n": range(len(rows)), "text": np.array(sentences(N))[rows], "y": labels})
-    assert listed(examples_of({"task": "multilabel"}, **frame), "target") == LISTED
+    assert listed(examples_of(MULTILABEL, **frame), "target") == LISTED
     flag = stored(tmp_path, frame)[1]["conflicting_labels"]
     assert (flag.fix, flag.beside_scores) == ("task: multilabel", True)
 
@@ -126,5 +127,5 @@ def test_a_row_for_each_label_is_merged_or_named(tmp_path):
 @pytest.mark.parametrize("written", [lambda row: str(row.tolist()), str, lambda row: str((row / 1).tolist())])
 def test_lists_of_0_and_1_are_labels_or_named(written):
     cells = [written(row) for row in FLAGS.astype(int)]
-    assert listed(examples_of({"task": "multilabel"}, x=NOISE, y=cells), "target") == LISTED
+    assert listed(examples_of(MULTILABEL, x=NOISE, y=cells), "target") == LISTED
     assert finding(examples_of(x=NOISE, y=cells), "lists_as_classes").fix == "task: multilabel"
