@@ -23,9 +23,8 @@ from steadfit.metrics.classes import ACCURACY
 from steadfit.networks.augment import Augmentation
 from steadfit.networks.batches import Data, batch_sizes
 from steadfit.networks.checkpoint import State
-from steadfit.networks.cnn import Whitening
 from steadfit.networks.hardware import has_bf16, tune_process
-from steadfit.networks.layers import Dropout
+from steadfit.networks.layers import Dropout, Whitening
 from steadfit.networks.loop import Loop, LoopSettings
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.muon import Muon

@@ -26,7 +26,8 @@ from steadfit.networks import layers, without_torch
 from steadfit.networks.augment import Augmentation
 from steadfit.networks.batches import batch_sizes
 from steadfit.networks.building import build_network
-from steadfit.networks.layers import ACTIVATIONS, Dropout
+from steadfit.networks.dense import ACTIVATIONS
+from steadfit.networks.layers import Dropout
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.torch_model import TorchModel
 from steadfit.networks.without_torch import DenseArrays

@@ -13,7 +13,8 @@ from steadfit.errors import UserError
 from steadfit.models.registry import model_spec
 from steadfit.networks.augment import Augmentation
 from steadfit.networks.building import build_network
-from steadfit.networks.cnn import Cnn, Whitening
+from steadfit.networks.cnn import Cnn
+from steadfit.networks.layers import Whitening
 from steadfit.networks.losses import SquaredError
 from steadfit.networks.muon import orthogonalise
 from steadfit.networks.schedules import cosine, one_cycle

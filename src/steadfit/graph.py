@@ -1,4 +1,4 @@
-"""An ONNX graph in the making. Input kinds, models and tasks each add their own nodes, and only `model` needs onnx."""
+"""An ONNX graph in the making. Input kinds, models and tasks each add nodes, and only `model` needs onnx."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from steadfit.errors import UserError
 
-INSIDE = "steadfit/"  # keeps the graph's own names apart from a table's columns
+INSIDE = "steadfit/"  # keeps the names of nodes apart from a table's columns
 OPSET, ML_OPSET, IR_VERSION = 20, 3, 10
 FLOAT, DOUBLE = 1, 11  # ONNX's numbers for float32 and float64
 
@@ -19,7 +19,7 @@ class Graph:
         self.outputs: dict[str, Port] = {}
         self.constants: dict[str, np.ndarray] = {}
         self.nodes: list[tuple[Any, list[str], str, dict[str, Any]]] = []  # operator, inputs, output and attributes
-        self.shared: dict[Any, Any] = {}  # outputs that several folds use, by a key of the caller's
+        self.shared: dict[Any, Any] = {}  # outputs that several folds use, under keys that the callers choose
 
     def input(self, name: str, dtype: type, *shape: int | str) -> None:
         self.inputs[name] = dtype, shape
@@ -36,26 +36,26 @@ class Graph:
     def add(self, operator: Any, *inputs: str | float | np.ndarray, output: str = "", **attributes: Any) -> str:
         """Returns the name of the node's output. An input is the name of an earlier output, or a constant.
 
-        The operator is given by its name, or is a whole model with one input. Its first output counts.
+        The operator is given by its name, or is a whole ONNX model with one input, whose first output is used.
         """
-        own = f"{INSIDE}node_{len(self.nodes)}"
-        names = [value if isinstance(value, str) else f"{own}_{index}" for index, value in enumerate(inputs)]
+        node = f"{INSIDE}node_{len(self.nodes)}"
+        names = [value if isinstance(value, str) else f"{node}_{index}" for index, value in enumerate(inputs)]
         for name, value in zip(names, inputs, strict=True):
             if not isinstance(value, str):
                 self.constants[name] = value if isinstance(value, np.ndarray) else np.array(value, np.float64)
-        self.nodes.append((operator, names, output or own, attributes))
-        return output or own
+        self.nodes.append((operator, names, output or node, attributes))
+        return output or node
 
     def model(self) -> Any:
         from onnx import compose, helper, numpy_helper
 
-        inputs, outputs = (
-            [
-                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["batch", *shape])
-                for name, (dtype, shape) in ports.items()
-            ]
-            for ports in (self.inputs, self.outputs)
-        )
+        def describe(name: str, port: Port) -> Any:
+            dtype, shape = port
+            element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+            return helper.make_tensor_value_info(name, element, ["batch", *shape])
+
+        inputs = [describe(name, port) for name, port in self.inputs.items()]
+        outputs = [describe(name, port) for name, port in self.outputs.items()]
         constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
         nodes, opsets, functions = [], {"": OPSET}, []
         for operator, names, output, attributes in self.nodes:

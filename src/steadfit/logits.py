@@ -11,7 +11,7 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def log_mean(log_values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The logarithm of a weighted mean over the first axis, where those of its parts are given."""
+    """Returns the logarithm of the weighted mean of `exp(log_values)` over the first axis, without overflow."""
     largest = log_values.max(axis=0)
     return largest + np.log(np.einsum("i,i...", weights, np.exp(log_values - largest)))
 

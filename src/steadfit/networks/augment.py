@@ -1,4 +1,4 @@
-"""Changes the images of a whole batch at once, each in its own way."""
+"""Augments a whole batch of images at once, with different random amounts for each image."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-FULL = 10_000  # the draw that stands for a setting's whole amount
+FULL = 10_000  # amounts are drawn as whole numbers from -FULL to FULL, which stand for -1 to 1 times the setting
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,10 @@ class Augmentation:
         return bool(self.shift or self.flip or self.turns or self.crop or self.rotate or self.colour)
 
     def draw(self, seed: int, epoch: int, count: int) -> np.ndarray:
-        """For each example: pixels down, pixels right, whether to mirror, quarter turns, and any further amounts."""
+        """Returns (count, 4): pixels down, pixels right, whether to mirror, and quarter turns.
+
+        With `crop`, `rotate` or `colour`, seven amounts follow: four for `_warp` and three for `_recolour`.
+        """
         low, high = [-self.shift, -self.shift, 0, 0], [self.shift, self.shift, 0, 3 * self.turns]
         draws = np.random.default_rng([seed, epoch, 1]).integers(low, high, (count, 4), np.int16, endpoint=True)
         if self.flip:  # in every other epoch, so that two epochs never show the same side of an image
@@ -36,15 +39,18 @@ class Augmentation:
 
     def apply(self, x: Tensor, draws: Tensor) -> Tensor:
         """`x` is (n, height, width, channels), in 0–255. The edge pixels fill any gap."""
-        x, amounts = self._move(x, draws[:, :4]), draws[:, 4:] / FULL
+        x = self._move(x, draws[:, :4])
+        amounts = draws[:, 4:] / FULL
         if self.crop or self.rotate:
             x = self._warp(x, *amounts.T[:4])
         return self._recolour(x, amounts[:, 4:]) if self.colour else x
 
     def _warp(self, x: Tensor, zoom: Tensor, right: Tensor, down: Tensor, angle: Tensor) -> Tensor:
-        side, angle = 1 - self.crop * zoom.abs(), angle * math.radians(self.rotate)
-        cosine, sine, aspect = side * angle.cos(), side * angle.sin(), x.shape[1] / x.shape[2]
-        # From a place in the result to that in the source, both in -1 to 1 on each axis.
+        side = 1 - self.crop * zoom.abs()  # the share of each side that stays in view
+        angle = angle * math.radians(self.rotate)
+        cosine, sine = side * angle.cos(), side * angle.sin()
+        aspect = x.shape[1] / x.shape[2]
+        # It maps a place in the result to its place in the source, both from -1 to 1 on each axis.
         matrix = torch.stack([cosine, -sine * aspect, right * (1 - side), sine / aspect, cosine, down * (1 - side)], 1)
         x = x.permute(0, 3, 1, 2).float()
         grid = functional.affine_grid(matrix.view(-1, 2, 3), list(x.shape), align_corners=False)

@@ -24,7 +24,7 @@ class Data(NamedTuple):
     val_rows: Tensor
 
     def placed(self, device: str) -> "Data":
-        """On a CUDA card if it takes less than half of the free memory. Else bursts are copied as they are needed."""
+        """Moves it to a CUDA card if it takes under half of the free memory. Otherwise each burst is copied there."""
         fits = device == "cuda" and sum(tensor.nbytes for tensor in self) < torch.cuda.mem_get_info()[0] / 2
         return Data(*(tensor.to(device) for tensor in self)) if fits else self
 
@@ -43,10 +43,12 @@ class Burst(NamedTuple):
 
 
 def batch_sizes(examples: int, batch_size: int) -> list[int]:
-    """Of one epoch. A tiny last batch would count as much as a full one, so then all are made even instead."""
+    """Returns one epoch's sizes. A tiny last batch would count as much as a full one, so then all are made even."""
     full, rest = divmod(examples, batch_size)
-    if not rest or (rest > 1 and 2 * rest >= batch_size):
-        return [batch_size] * full + [rest] * bool(rest)
+    if not rest:
+        return [batch_size] * full
+    if rest > 1 and 2 * rest >= batch_size:
+        return [batch_size] * full + [rest]
     steps = max(1, min(full + 1, examples // 2))  # batch norm needs two examples
     size, larger = divmod(examples, steps)
     return [size + 1] * larger + [size] * (steps - larger)
@@ -56,7 +58,7 @@ class Batches:
     def __init__(
         self, data: Data, batch_size: int, augmentation: Augmentation, seed: int, seen_values: int = 0
     ) -> None:
-        """`seen_values` are the numbers in an example once it is resized."""
+        """`seen_values` is how many numbers an example has once it is resized."""
         self.x, self.y, self.rows = data.x, data.y, data.train_rows
         self.sizes = batch_sizes(len(self.rows), batch_size)
         self.starts = [0, *accumulate(self.sizes)]
@@ -74,7 +76,7 @@ class Batches:
         return self.rows[on_device(order)], None if draws is None else on_device(draws)
 
     def spans(self, start: int, stop: int) -> list[range]:
-        """These steps in bursts, none of which crosses the end of an epoch."""
+        """Cuts these steps into bursts, none of which crosses the end of an epoch."""
         spans = []
         while start < stop:
             end = min(stop, start + self.burst_steps, (start // self.per_epoch + 1) * self.per_epoch)
@@ -93,18 +95,20 @@ class Batches:
 
 
 def shard(burst: Burst, group: ProcessGroup, loss: nn.Module) -> tuple[Burst, Tensor | None]:
-    """This process's part of each batch, and a factor for each loss that makes the mean gradient the batch's."""
+    """Returns this process's part of each batch, and a factor for each loss that makes DDP's mean gradient right."""
     if group.size == 1:
         return burst, None
     batches = torch.arange(len(burst.y), device=burst.y.device).split(burst.sizes)
     # All processes take the whole of a batch that cannot give two examples to each, as batch norm needs.
     parts = [rows if len(rows) < 2 * group.size else rows.tensor_split(group.size)[group.rank] for rows in batches]
-    weighted = isinstance(loss, nn.CrossEntropyLoss) and loss.weight is not None  # it divides by the weights' sum
-    mass = loss.weight[burst.y] if weighted else burst.y.new_ones(len(burst.y), dtype=torch.int64)  # type: ignore[index]
-    shares = [
+    if isinstance(loss, nn.CrossEntropyLoss) and loss.weight is not None:  # it divides by the sum of the weights
+        mass = loss.weight[burst.y]
+    else:
+        mass = burst.y.new_ones(len(burst.y), dtype=torch.int64)
+    scales = [
         mass[part].sum() / mass[rows].sum() * (1 if part is rows else group.size)
         for part, rows in zip(parts, batches, strict=True)
     ]
-    own = torch.cat(parts)
-    draws = None if burst.draws is None else burst.draws[own]
-    return Burst(burst.x[own], burst.y[own], draws, [len(part) for part in parts]), torch.stack(shares)
+    taken = torch.cat(parts)
+    draws = None if burst.draws is None else burst.draws[taken]
+    return Burst(burst.x[taken], burst.y[taken], draws, [len(part) for part in parts]), torch.stack(scales)

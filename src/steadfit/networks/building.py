@@ -23,25 +23,29 @@ from steadfit.schema.network import DENSE
 
 
 def published_backbone(spec: ModelSpec, shape: tuple[int, ...]) -> Arrays:
-    """The arrays for `frozen_backbone`."""
-    backbone = Backbone(spec.arguments["backbone"], spec.image_size or (shape[0], shape[1]))
+    """Returns the backbone's published weights, which are downloaded if need be."""
+    backbone = _backbone(spec, shape)
     backbone.load_published()
     return {name: tensor.contiguous().numpy() for name, tensor in backbone.state_dict().items()}
 
 
 def frozen_backbone(spec: ModelSpec, shape: tuple[int, ...], arrays: Arrays) -> TorchModel:
-    """Its outputs are features."""
-    backbone = Backbone(spec.arguments["backbone"], spec.image_size or (shape[0], shape[1]))
+    """Returns the backbone with these weights, as a model whose outputs are features."""
+    backbone = _backbone(spec, shape)
     backbone.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     model = TorchModel(backbone, shape, mirror=False, size=spec.image_size)
     model.deviation.fill_(255)
     return model.eval()
 
 
+def _backbone(spec: ModelSpec, shape: tuple[int, ...]) -> Backbone:
+    return Backbone(spec.arguments["backbone"], spec.image_size or (shape[0], shape[1]))
+
+
 def build_network(spec: ModelSpec, shape: tuple[int, ...], width: int) -> TorchModel:
     input_shape = (shape[2], *(spec.image_size or shape[:2])) if is_image(shape) else shape
-    kind = _locate(spec.target)
-    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):  # a saved model must not call just anything
+    cls = _locate(spec.target)
+    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):  # a saved model must not call just anything
         raise UserError(f"{spec.target} is not a subclass of torch.nn.Module.")
     network = bind(spec.target, spec.arguments)(input_shape=input_shape, num_classes=width)
     if spec.target == DENSE:
@@ -50,7 +54,7 @@ def build_network(spec: ModelSpec, shape: tuple[int, ...], width: int) -> TorchM
 
 
 def load_network(spec: ModelSpec, shape: tuple[int, ...], width: int, arrays: Arrays) -> TorchModel:
-    """In float32 on the CPU."""
+    """Returns the saved network, in float32 on the CPU."""
     if is_user_code(spec.target) and spec.code_hash != user_code_hash(spec.target):
         raise UserError(
             f"The code of {spec.target} has changed since this model was trained, so its answers could differ. "
@@ -79,7 +83,7 @@ def _may_import(target: str) -> bool:
 
 
 def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
-    """A `_target_` with its settings bound. The caller adds what comes from the data."""
+    """Returns a `_target_` with its settings bound. The caller adds what comes from the data."""
     return partial(_locate(target), **arguments)
 
 

@@ -15,7 +15,7 @@ from steadfit.networks.torch_model import as_onnx
 
 
 class Encoder(nn.Module):
-    """A transformer's last layer, pooled. It is built from a model's own arrays, with no connection."""
+    """A transformer's last layer, pooled. It is built from a saved model's arrays, and downloads nothing."""
 
     def __init__(self, arrays: Arrays) -> None:
         super().__init__()
@@ -23,21 +23,23 @@ class Encoder(nn.Module):
         from transformers import AutoConfig, AutoModel
         from transformers.initialization import no_init_weights
 
-        self.tokenizer, config = tokenizer_of(arrays), AutoConfig.for_model(**json.loads(arrays[CONFIG].tobytes()))
+        self.tokenizer = tokenizer_of(arrays)
+        config = AutoConfig.for_model(**json.loads(arrays[CONFIG].tobytes()))
         with no_init_weights():
             self.layers = AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)
         weights = {name: torch.from_numpy(array) for name, array in under(WEIGHTS, arrays).items()}
         self.layers.load_state_dict(weights, assign=True)
         pooling = json.loads(arrays[POOLING].tobytes())
-        self.modes, self.skipped = pooling["modes"], pooling["skipped"]  # the first tokens, if those are a prefix
+        self.modes = pooling["modes"]
+        self.skipped = pooling["skipped"]  # the number of tokens in a prefix that the pooling leaves out
         self.padding = config.pad_token_id or 0
         self.eval()
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """`tokens` is (texts, length), filled up with -1."""
+        """`tokens` is (texts, length), padded with -1."""
         mask = tokens >= 0
         hidden = self.layers(input_ids=tokens.where(mask, self.padding), attention_mask=mask.long())[0]
-        places = mask.cumsum(1)  # from 1
+        places = mask.cumsum(1)  # each token's position, from 1
         return torch.cat([_pooled(mode, hidden, mask & (places > self.skipped), places) for mode in self.modes], 1)
 
     @torch.inference_mode()

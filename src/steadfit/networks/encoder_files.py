@@ -1,4 +1,7 @@
-"""A sentence encoder as plain arrays: its weights, and its settings, tokenizer and pooling as the bytes of JSON."""
+"""A sentence encoder as plain arrays: its weights, and its settings, tokenizer and pooling as the bytes of JSON.
+
+`published_encoder` reads one, and refuses one that is not whole. None of its code is run or unpickled.
+"""
 
 import json
 import re
@@ -34,7 +37,7 @@ E5 = re.compile(r"(?i)(multilingual-)?e5-(small|base|large)(-v2)?")  # only thei
 
 
 def tokenizer_of(arrays: Arrays) -> Any:
-    if not find_spec("tokenizers"):  # an export needs no more of the extra
+    if not find_spec("tokenizers"):  # an export has only this package of the extra
         require_extra("text")
     from tokenizers import Tokenizer
 
@@ -42,14 +45,14 @@ def tokenizer_of(arrays: Arrays) -> Any:
 
 
 def token_numbers(tokenizer: Any, texts: Iterable[str]) -> np.ndarray:
-    """(texts, length), filled up with -1."""
-    tokens = [own.ids for own in tokenizer.encode_batch([text[:LONGEST] for text in texts])]
+    """Returns (texts, length), padded with -1."""
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch([text[:LONGEST] for text in texts])]
     length = max(2, *map(len, tokens))
-    return np.array([own + [-1] * (length - len(own)) for own in tokens], np.int64)
+    return np.array([ids + [-1] * (length - len(ids)) for ids in tokens], np.int64)
 
 
 def published_encoder(name: str) -> tuple[Arrays, str]:
-    """By its name on Hugging Face, or its folder. Also gives its revision: a commit, or a hash of the folder."""
+    """Takes a name on Hugging Face, or a folder. Returns the arrays, and the commit or the folder's hash."""
     require_extra("text")
     if revision := folder_revision(name):
         folder = Path(name)
@@ -73,7 +76,7 @@ def _loading(name: str, place: str) -> Iterator[None]:
 
 
 def _download(name: str) -> Path:
-    """A folder in Hugging Face's cache. Given the name itself, transformers might ask a third party to convert it."""
+    """Returns a folder in Hugging Face's cache. Given the name, transformers might ask a third party to convert it."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
@@ -98,7 +101,7 @@ def _download(name: str) -> Path:
 
 
 def _has_file_list(name: str) -> bool:
-    """Only by that list can the cache tell whether a download was cut short."""
+    """Whether the cache has the repository's list of files. Only that shows whether a download was cut short."""
     from huggingface_hub import get_cached_repo_tree
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
@@ -114,7 +117,8 @@ def _read(folder: Path, name: str) -> Arrays:
     logging.disable_progress_bar()
     # sentence-transformers lists an encoder's parts, each with its folder.
     parts = {part["type"].rpartition(".")[2]: folder / part["path"] for part in _settings(folder / "modules.json")}
-    transformer, prefix = parts.get("Transformer", folder), _prefix(folder, name)
+    transformer = parts.get("Transformer", folder)
+    prefix = _prefix(folder, name)
     layers = _layers(transformer)
     tokenizer = _tokenizer(transformer, layers.config)
     pooling = json.loads((parts["Pooling"] / "config.json").read_bytes()) if "Pooling" in parts else {}
@@ -123,7 +127,8 @@ def _read(folder: Path, name: str) -> Arrays:
         from tokenizers.normalizers import Prepend
 
         _normalize_first(tokenizer, Prepend(prefix))
-    config = {key: value for key, value in layers.config.to_dict().items() if not key.startswith("_")}  # as its path
+    # Keys that start with an underscore hold such things as this machine's path.
+    config = {key: value for key, value in layers.config.to_dict().items() if not key.startswith("_")}
     texts = {
         CONFIG: json.dumps(config, sort_keys=True),
         TOKENIZER: tokenizer.to_str(),
@@ -134,7 +139,7 @@ def _read(folder: Path, name: str) -> Arrays:
 
 
 def _settings(path: Path) -> Any:
-    """Of a file that an encoder need not have."""
+    """Returns the content of a JSON file that an encoder may lack."""
     return json.loads(path.read_bytes()) if path.exists() else {}
 
 
@@ -182,18 +187,18 @@ def _normalize_first(tokenizer: Any, step: Any) -> None:
 
 
 def _prefix(folder: Path, name: str) -> str:
-    """What the encoder was trained to see in front of a text."""
+    """Returns what the encoder was trained to see in front of a text."""
     settings = _settings(folder / "config_sentence_transformers.json")
     prompts = {key.lower(): text for key, text in (settings.get("prompts") or {}).items()}
     wanted = [str(settings.get("default_prompt_name")).lower(), "classification"]
-    if all(prompts.values()):  # it has no use without a prefix
+    if all(prompts.values()):  # every use that it declares has a prefix
         wanted.append("query")
     undeclared = "query: " if E5.fullmatch(Path(name).name) else ""
     return next((prompts[key] for key in wanted if key in prompts), undeclared)
 
 
 def _prefix_length(tokenizer: Any, prefix: str) -> int:
-    """In tokens, with the one that starts every text, and without the one that ends it."""
+    """Counts the prefix's tokens, with the one that starts every text, and without the one that ends it."""
     is_special = tokenizer.encode(prefix).special_tokens_mask
     return len(is_special) - is_special[-1]
 

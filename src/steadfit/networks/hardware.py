@@ -40,12 +40,13 @@ def choose_hardware(
     settings: TorchRun, step: float, folds: int, precision: Literal["auto", "float32", "bf16"] = "float32"
 ) -> Hardware:
     """`step` is the number of multiplications in a batch's forward pass."""
-    heavy, alone = step >= HEAVY_STEP, settings.processes == (1, 1)
-    workers = on_one_thread(len(settings.seeds) * folds).workers if alone and not heavy else 1
-    device = choose_device(settings, is_small=alone and step < GPU_STEP, forks_on_cpu=workers > 1)
+    is_heavy = step >= HEAVY_STEP
+    is_one_process = settings.processes == (1, 1)
+    workers = on_one_thread(len(settings.seeds) * folds).workers if is_one_process and not is_heavy else 1
+    device = choose_device(settings, is_small=is_one_process and step < GPU_STEP, forks_on_cpu=workers > 1)
     if precision == "auto":
-        precision = "bf16" if heavy and has_bf16(device) else "float32"
-    return Hardware(device, precision, allowed_threads() if heavy else 1, workers if device == "cpu" else 1)
+        precision = "bf16" if is_heavy and has_bf16(device) else "float32"
+    return Hardware(device, precision, allowed_threads() if is_heavy else 1, workers if device == "cpu" else 1)
 
 
 def choose_device(settings: TorchRun, is_small: bool = False, forks_on_cpu: bool = False) -> str:
@@ -65,10 +66,12 @@ def choose_device(settings: TorchRun, is_small: bool = False, forks_on_cpu: bool
 
 
 def _device(accelerator: str, devices: int) -> str:
-    if accelerator in ("auto", "gpu", "cuda") and (count := torch.cuda.device_count()):
+    count = torch.cuda.device_count() if accelerator in ("auto", "gpu", "cuda") else 0
+    if count:
         cluster = launcher() if devices > 1 else None
         cards = [cluster.local_rank()] if cluster else range(devices)
-        if (cause := why_unusable(*(card for card in cards if card < count))) is None:
+        cause = why_unusable(*(card for card in cards if card < count))
+        if cause is None:
             return "cuda"
         problem = (
             f"torch {torch.__version__} cannot use this machine's GPU: {cause}. "
@@ -85,7 +88,7 @@ def _device(accelerator: str, devices: int) -> str:
 
 
 def has_bf16(device: str) -> bool:
-    """Without instructions of its own, bf16 is many times slower than float32."""
+    """Whether the device has instructions for bf16. Emulated, it is many times slower than float32."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
@@ -104,12 +107,12 @@ def tune_process(threads: int) -> None:
 
 
 def has_gpu() -> bool:
-    """It counts the cards without starting CUDA."""
+    """Whether torch sees a GPU. Asking does not start CUDA."""
     return bool(torch.cuda.device_count()) or torch.backends.mps.is_available()
 
 
 def placed(network: Network, device: str) -> Network:
-    """On `device`, which may be `best`."""
+    """Moves the network to `device`. With `best`, that is a GPU if one works, and otherwise the CPU."""
     if device == "best":
         has_cuda = torch.cuda.device_count() and why_unusable(0) is None
         try:
@@ -123,10 +126,15 @@ def placed(network: Network, device: str) -> Network:
 
 @cache
 def why_unusable(*cards: int) -> str | None:
-    """torch also counts a card that is too old for it. Another process tries it, since CUDA cannot be shut down."""
+    """Returns why torch cannot use these cards, or None. It also counts a card that is too old for it.
+
+    Another process tries them, since CUDA cannot be shut down once it has started.
+    """
     command = [sys.executable, "-P", "-c", TRY_CARDS, *map(str, cards)]
     trial = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    return (trial.stdout.strip() or f"a trial ended with code {trial.returncode}") if trial.returncode else None
+    if trial.returncode == 0:
+        return None
+    return trial.stdout.strip() or f"a trial ended with code {trial.returncode}"
 
 
 def use_exact_convolutions() -> None:

@@ -1,5 +1,6 @@
-"""The pieces that the dense and the convolutional network share."""
+"""Layers that torch lacks, and faster forms of some that it has. Like the loop, they need nothing but torch."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -8,96 +9,64 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from steadfit.schema.network import Activation, Init, by_layer
-
-ACTIVATIONS: dict[Activation, type[nn.Module]] = {
-    "relu": nn.ReLU,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-    "elu": nn.ELU,
-    "leaky_relu": nn.LeakyReLU,
-    "sigmoid": nn.Sigmoid,
-    "tanh": nn.Tanh,
-}
-
-LARGE_LAYER = 2**16  # weights. A smaller product gains less than it costs to hand it over.
+PATCH = 2  # the side of the patches that are whitened
+VARIANCE_FLOOR = 5e-4  # added to each variance, so that directions of pure noise are not blown up
+LARGE_LAYER = 2**16  # weights. A smaller product gains less from oneDNN than it costs to hand it over.
 
 
-def activation_layers(activation: Activation) -> list[nn.Module]:
-    return [] if activation == "linear" else [ACTIVATIONS[activation]()]
+class Whitening(nn.Conv2d):
+    """A fixed first layer. Its filters are the patches' principal components, at unit variance and with both signs."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, 2 * channels * PATCH**2, PATCH, bias=False)
+        self.requires_grad_(False)
+
+    @torch.no_grad()
+    def fit(self, images: Tensor) -> None:
+        patches = nn.functional.unfold(images, PATCH).transpose(1, 2).flatten(0, 1)  # (patches, channels × 2 × 2)
+        variances, directions = torch.linalg.eigh((patches.T @ patches / len(patches)).double())
+        filters = (directions / (variances + VARIANCE_FLOOR).sqrt()).T
+        self.weight.copy_(torch.cat([filters, -filters]).view(self.weight.shape))
 
 
-def dense_layers(
-    width: int,
-    hidden: list[int],
-    num_classes: int,
-    activations: list[Activation],
-    dropouts: list[float],
-    batch_norm: bool,
-) -> list[nn.Module]:
-    """Flatten; then linear, batch norm, activation and dropout for each hidden layer; then the logits."""
-    layers: list[nn.Module] = [nn.Flatten()]
-    depth = len(hidden)
-    for size, activation, dropout in zip(hidden, by_layer(activations, depth), by_layer(dropouts, depth), strict=True):
-        layers.append(nn.Linear(width, size, bias=not batch_norm))
-        if batch_norm:
-            layers.append(nn.BatchNorm1d(size))
-        layers += activation_layers(activation)
-        if dropout:
-            layers.append(Dropout(dropout))
-        width = size
-    return [*layers, nn.Linear(width, num_classes)]
+class Flatten(nn.Flatten):
+    """Hands its gradient back channels-last, since convolutions are several times slower on mixed layouts."""
 
-
-@torch.no_grad()
-def initialise(network: nn.Module, init: Init) -> None:
-    if init.weights == "torch":
-        return
-    for layer in network.modules():
-        if not isinstance(layer, nn.Linear | nn.Conv2d):
-            continue
-        match init.weights:
-            case "glorot_uniform":
-                nn.init.xavier_uniform_(layer.weight)
-            case "he_normal":
-                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-            case "normal":
-                layer.weight.normal_(std=init.std)
-            case "truncated_normal":
-                nn.init.trunc_normal_(layer.weight, std=init.std, a=-2 * init.std, b=2 * init.std)
-            case "zeros":
-                layer.weight.zero_()
-        if layer.bias is not None:
-            layer.bias.fill_(init.bias)
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and x.requires_grad:
+            x.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+        return super().forward(x)
 
 
 class Dropout(nn.Dropout):
-    """On the CPU it spends 16 random bits on a value. torch's own spends 64, and takes as long as a linear layer."""
+    """On the CPU it draws 16 random bits for each value. torch draws 64, which takes as long as a linear layer."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and x.is_cpu):
             return super().forward(x)
-        words = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        kept = words.view(torch.int16)[: x.numel()].float().ge_(self.p * 2**16 - 2**15)
+        words = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: x.numel()]  # uniform from -2**15 to 2**15
+        kept = draws.float().ge_(self.p * 2**16 - 2**15)
         return x * kept.div_(1 - self.p).view(x.shape).to(x.dtype)
 
 
 @cache
 def prefers_onednn() -> bool:
+    """torch's default, Intel's MKL, leaves AVX-512 unused on AMD processors. There oneDNN takes half of its time."""
     processor = torch.cpu.get_capabilities()
     has_operator = hasattr(torch.ops.mkldnn, "_linear_pointwise")  # it is private, so a later torch may lack it
     return "AMD" in processor.get("cpu_name", "") and bool(processor.get("avx512_f")) and has_operator
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`. Autograd does not follow it."""
+    """Returns `x @ weight.T + bias`. Autograd does not follow it."""
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
 
 
 def fast_products(network: nn.Module) -> AbstractContextManager[Any]:
-    """In this block, a built-in network's large linear layers use the faster library.
+    """In this block, a built-in network's large linear layers use oneDNN where that is faster.
 
-    A user's own keeps torch's: it may recompute a layer in its backward pass, or need second derivatives.
+    A user's network is left alone, since it may recompute a layer in its backward pass, or need second derivatives.
     """
     is_built_in = type(network).__module__.startswith("steadfit.")
     gains = is_built_in and prefers_onednn() and any(_is_large(weight) for weight in network.parameters())
@@ -131,10 +100,11 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), (of_x, of_weight, of_bias) = context.saved_tensors, context.needs_input_grad
+        x, weight = context.saved_tensors
+        needs_x, needs_weight, needs_bias = context.needs_input_grad
         rows = gradient.contiguous().flatten(0, -2)
         return (
-            onednn_linear(rows, weight.T).view(x.shape) if of_x else None,
-            onednn_linear(rows.T, x.contiguous().flatten(0, -2).T) if of_weight else None,
-            rows.sum(0) if of_bias else None,
+            onednn_linear(rows, weight.T).view(x.shape) if needs_x else None,
+            onednn_linear(rows.T, x.contiguous().flatten(0, -2).T) if needs_weight else None,
+            rows.sum(0) if needs_bias else None,
         )

@@ -1,4 +1,8 @@
-"""The one LightningModule, which trains any network and keeps its best weights."""
+"""The training loop: one LightningModule, which trains any network and keeps its best weights.
+
+A small network's step takes less time than Lightning spends around it. So one Lightning step here runs a *burst* of up
+to 64 optimizer steps, and one Lightning epoch lasts from a validation to the next. Start reading at `training_step`.
+"""
 
 import logging
 import math
@@ -34,9 +38,9 @@ class LoopSettings:
     steps: int
     validate_every: int
     augmentation: Augmentation = field(default_factory=Augmentation)
-    keep: Literal["best", "loss", "last"] = "best"
-    patience: int | None = None
-    target: float | None = None
+    keep: Literal["best", "loss", "last"] = "best"  # the weights with the best score, the lowest loss, or the last
+    patience: int | None = None  # validations without a new best, after which training stops
+    target: float | None = None  # a validation score at which training stops
     device: str = "cpu"
     bf16: bool = False
     group: ProcessGroup = field(default_factory=ProcessGroup)
@@ -48,40 +52,42 @@ class LoopSettings:
 
 
 class Loop(LightningModule):
-    """A Lightning epoch here lasts from one validation to the next, and a Lightning step runs several batches.
-
-    The loaders only count, since `Batches` gathers the examples.
-    """
-
     def __init__(
         self, new_model: Callable[[], TorchModel], objective: Objective, data: Data, settings: LoopSettings, seed: int
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.objective, self.data, self.settings, self.state = objective, data, settings, State()
+        self.objective, self.data, self.settings = objective, data, settings
+        self.state = State()
         self.dropout_seed = int(np.random.SeedSequence([seed, settings.group.rank]).generate_state(1)[0])
-        torch.manual_seed(seed)
+
+        torch.manual_seed(seed)  # for the initial weights
         self.model = new_model().to(settings.device).train()  # Lightning leaves the mode as it finds it
         objective.loss.to(settings.device)
-        weights = [own for own in self.parameters() if own.requires_grad]
-        self.optimizer = settings.optimizer(getattr(self.model.network, "parameter_groups", weights.copy)())
+
+        parameter_groups = getattr(self.model.network, "parameter_groups", None)  # each may have a `factor` for its lr
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        self.optimizer = settings.optimizer(parameter_groups() if parameter_groups else trainable)
         self.peak_rates = [group["lr"] * group.get("factor", 1) for group in self.optimizer.param_groups]
         _start_momentum(self.optimizer)
+
         self.batches = Batches(data, settings.batch_size, settings.augmentation, seed, self.model.seen_values)
-        self.val_batches = data.val_rows.split(self.model.batch_size(settings.device))
         self.spans: list[range] = []  # the steps of each burst, up to the next validation
-        self.val_outputs: dict[int, Tensor] = {}  # by batch
+        self.val_batches = data.val_rows.split(self.model.batch_size(settings.device))
+        self.val_outputs: dict[int, Tensor] = {}  # by the number of the batch
 
     def run(self, monitor: Monitor) -> dict[str, Tensor]:
-        """Trains to the end, from a checkpoint if one fits. Gives the weights to keep."""
+        """Trains to the end, from a checkpoint if one fits. Returns the weights to keep."""
         checkpoint = Checkpoint(monitor, self.model, self.optimizer, self.settings.group)
         self.state, message = checkpoint.restore(self.settings.validations)
         state = self.state
         monitor.log(FitEvent(state.step, state.seconds, list(state.history), message))
-        if (periods := len(self.settings.validations) - len(state.history)) and not state.stopped_by:
-            self._fit(periods, _Reporter(monitor, checkpoint))
+        remaining = len(self.settings.validations) - len(state.history)
+        if remaining and not state.stopped_by:
+            self._fit(remaining, _Reporter(monitor, checkpoint))
         assert state.first_loss is not None
-        first, losses = state.first_loss.item(), [point["train_loss"] for point in state.history]
+        first = state.first_loss.item()
+        losses = [point["train_loss"] for point in state.history]
         if max(losses) > MAX_LOSS_GROWTH * max(first, 1) and losses[-1] > first:
             raise Diverged(f"the loss grew from {first:.3g} to {max(losses):.3g}")
         checkpoint.save(state)
@@ -91,14 +97,14 @@ class Loop(LightningModule):
     def kept_step(self) -> int:
         return self.state.step if self.settings.keep == "last" else int(self.state.history[self.state.best]["step"])
 
-    def _fit(self, periods: int, reporter: Callback) -> None:
+    def _fit(self, validations: int, reporter: Callback) -> None:
         for name in ("pytorch_lightning", "lightning_fabric"):
             logging.getLogger(name).setLevel(logging.WARNING)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning")  # advice on loaders that are not in use
             trainer = Trainer(
                 accelerator=self.settings.device,
-                max_epochs=periods,
+                max_epochs=validations,
                 reload_dataloaders_every_n_epochs=1,
                 callbacks=[reporter],
                 barebones=True,
@@ -107,52 +113,72 @@ class Loop(LightningModule):
             try:
                 trainer.fit(self)
             except SystemExit as stop:  # which is also how Lightning answers Ctrl-C
-                raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
+                if isinstance(stop.__context__, KeyboardInterrupt):
+                    raise stop.__context__ from None
+                raise
 
     def configure_optimizers(self) -> Optimizer:
         return self.optimizer
 
     def train_dataloader(self) -> range:
-        step, every = self.state.step, self.settings.validate_every
-        self.spans = self.batches.spans(step, min(self.settings.steps, (step // every + 1) * every))
+        """Both loaders yield only numbers, since `Batches` gathers the examples far faster than a DataLoader."""
+        every = self.settings.validate_every
+        next_validation = min(self.settings.steps, (self.state.step // every + 1) * every)
+        self.spans = self.batches.spans(self.state.step, next_validation)
         return range(len(self.spans))
 
     def val_dataloader(self) -> range:
         return range(len(self.val_batches))
 
-    def training_step(self, burst: int) -> None:
-        settings, steps, network, reseed = self.settings, self.spans[burst], self.model.network, _reseeder(self.device)
-        loss_of, group = self.objective.loss, settings.group
-        (x, y, draws, sizes), shares = shard(self.batches.burst(steps).to(self.device), group, loss_of)
-        x = self.model.scale(x if draws is None else settings.augmentation.apply(x, draws))
-        # Lightning's own autocast would span the whole burst, and keep stale bf16 copies of the weights.
+    def training_step(self, span: int) -> None:
+        settings, steps = self.settings, self.spans[span]
+        network, loss_function = self.model.network, self.objective.loss
+
+        # The whole burst is gathered, augmented and scaled at once. With several processes, each takes a part.
+        burst = self.batches.burst(steps).to(self.device)
+        (x, y, draws, sizes), loss_scales = shard(burst, settings.group, loss_function)
+        if draws is not None:
+            x = settings.augmentation.apply(x, draws)  # (n, height, width, channels)
+        x = self.model.scale(x)  # (n, channels, height, width), or (n, features) for a table
+
+        # Lightning's autocast would span the whole burst, and keep stale bf16 copies of the weights.
         arithmetic = torch.autocast(self.device.type, torch.bfloat16) if settings.bf16 else fast_products(network)
-        all_outputs, losses = [], []
+        reseed = _reseeder(self.device)
+        outputs, losses = [], []
         for index, (inputs, targets) in enumerate(zip(x.split(sizes), y.split(sizes), strict=True)):
-            reseed(self.dropout_seed + steps[index])
-            factor = settings.schedule(steps[index], settings.steps)
-            for weights, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
-                weights["lr"] = peak * factor
-                for weight in weights["params"]:
-                    weight.grad = None  # what zero_grad does, in a tenth of its time
+            reseed(self.dropout_seed + steps[index])  # so that a resumed fit drops the same units
+            self._start_step(steps[index])
             with arithmetic:
-                outputs = network(inputs).float()
-            loss = loss_of(outputs, targets)
-            if shares is None:
+                logits = network(inputs).float()  # (batch, classes)
+            loss = loss_function(logits, targets)
+            if loss_scales is None:
                 loss.backward()
             else:
-                self.manual_backward(loss * shares[index])  # DDP averages the processes' gradients
+                self.manual_backward(loss * loss_scales[index])  # DDP averages the processes' gradients
             self.optimizer.step()
-            all_outputs.append(outputs.detach())
+            outputs.append(logits.detach())
             losses.append(loss.detach())
 
-        # The totals stay on the device: reading them would make the processor wait for a GPU.
+        self._add_to_totals(torch.stack(losses), sizes, torch.cat(outputs), y)
+        self.state.step = steps.stop
+
+    def _start_step(self, step: int) -> None:
+        """Sets this step's learning rates, and clears the gradients."""
+        factor = self.settings.schedule(step, self.settings.steps)
+        for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+            group["lr"] = peak * factor
+            for parameter in group["params"]:
+                parameter.grad = None  # what zero_grad does, in a tenth of its time
+
+    def _add_to_totals(self, losses: Tensor, sizes: list[int], logits: Tensor, targets: Tensor) -> None:
+        """The totals stay on the device, since reading them would make the processor wait for a GPU."""
+        state, group = self.state, self.settings.group
         # Only CUDA takes hold of the numbers before `to` returns. Another device may read them after they are freed.
         examples = torch.tensor(sizes, dtype=torch.float32).to(self.device, non_blocking=self.device.type == "cuda")
-        loss, state = torch.stack(losses) @ examples, self.state
-        hits = self.objective.hits(torch.cat(all_outputs), y) if self.objective.hits else loss.new_zeros(1)
-        totals = group.sum(torch.stack([loss, hits.sum(), loss.new_full((), len(y))]))
-        state.step, state.totals = steps.stop, totals if state.totals is None else state.totals.to(totals) + totals
+        loss = losses @ examples  # the sum over all examples, since each batch's loss is a mean
+        hits = self.objective.hits(logits, targets) if self.objective.hits else loss.new_zeros(1)
+        totals = group.sum(torch.stack([loss, hits.sum(), loss.new_full((), len(targets))]))
+        state.totals = totals if state.totals is None else state.totals.to(totals) + totals
         if state.first_loss is None:
             state.first_loss = group.sum(losses[0] / group.size)
 
@@ -164,12 +190,17 @@ class Loop(LightningModule):
                 self.val_outputs[batch] = self.model(x.to(self.device)).cpu()
 
     def on_validation_epoch_end(self) -> None:
+        """Adds a point to the learning curve."""
         objective, state = self.objective, self.state
-        by_batch = {key: part for each in self.settings.group.gather(self.val_outputs) for key, part in each.items()}
-        outputs, self.val_outputs = torch.cat([by_batch[batch] for batch in sorted(by_batch)]), {}
+        by_batch: dict[int, Tensor] = {}
+        for of_process in self.settings.group.gather(self.val_outputs):
+            by_batch |= of_process
+        outputs = torch.cat([by_batch[batch] for batch in sorted(by_batch)])  # (validation examples, classes)
         targets = self.data.y[self.data.val_rows].cpu()
         assert state.totals is not None
-        (loss, hits, examples), state.totals = state.totals.tolist(), None
+        loss, hits, examples = state.totals.tolist()
+        self.val_outputs = {}
+        state.totals = None
         if not (math.isfinite(loss) and outputs.isfinite().all()):
             raise Diverged(f"the loss is no longer a number at step {state.step:,}")
         point = {
@@ -188,12 +219,14 @@ class Loop(LightningModule):
 
     def _keep_or_stop(self, point: dict[str, float]) -> None:
         settings, state, metric = self.settings, self.state, self.objective.metric
-        old, new = (
-            -own["val_loss"] if settings.keep == "loss" else metric.merit(own["val_score"], own["val_loss"])
-            for own in (state.history[state.best], point)
-        )
+
+        def merit(point: dict[str, float]) -> Any:
+            if settings.keep == "loss":
+                return -point["val_loss"]
+            return metric.merit(point["val_score"], point["val_loss"])
+
         latest = len(state.history) - 1
-        if new > old:
+        if merit(point) > merit(state.history[state.best]):
             state.best = latest
         if settings.target is not None and metric.direction * (point["val_score"] - settings.target) >= 0:
             state.stopped_by = "target"
@@ -229,14 +262,16 @@ class _Reporter(Callback):
 
 def _start_momentum(optimizer: Optimizer) -> None:
     """torch's fused SGD makes its buffers at the first step only, and fails on a weight whose gradient comes later."""
-    for group in optimizer.param_groups if type(optimizer) is torch.optim.SGD else ():
+    if type(optimizer) is not torch.optim.SGD:
+        return
+    for group in optimizer.param_groups:
         if group["momentum"] and not group["dampening"]:  # only then do zeros give the same first step
             for weight in group["params"]:
                 optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
 
 def _reseeder(device: torch.device) -> Callable[[int], Any]:
-    """`torch.manual_seed` seeds every kind of device, which takes longer than a small network's step."""
+    """Returns a function that seeds only this device. `torch.manual_seed` takes longer than a small network's step."""
     if device.type == "cpu":
         return torch.default_generator.manual_seed
     return torch.get_device_module(device).manual_seed

@@ -1,4 +1,4 @@
-"""Muon for convolutions, after Keller Jordan's cifar10-airbench. torch's own Muon takes matrices only."""
+"""Muon for convolutions, after Keller Jordan's cifar10-airbench. The Muon in torch takes matrices only."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -25,14 +25,16 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         group = self.param_groups[0]
-        for weight in (weight for weight in group["params"] if weight.grad is not None):
+        for weight in group["params"]:
+            if weight.grad is None:
+                continue
             state = self.state[weight]
             if not state:
                 state.update(velocity=torch.zeros_like(weight), step=torch.zeros(()))
             velocity = state["velocity"].mul_(group["momentum"]).add_(weight.grad)
             direction = orthogonalise(weight.grad.add(velocity, alpha=group["momentum"]).flatten(1))
             weight.mul_(len(weight) ** 0.5 / weight.norm()).sub_(direction.reshape(weight.shape), alpha=group["lr"])
-            weight.grad = None  # so that Adam passes over it
+            weight.grad = None  # so that Adam skips it
         super().step(closure)
 
 

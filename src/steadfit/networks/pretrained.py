@@ -1,4 +1,4 @@
-"""A published backbone with a new last layer, to be fine-tuned from where its probe stands."""
+"""A published backbone with a new last layer, to be fine-tuned. Training starts from the probe's last layer."""
 
 import math
 from functools import lru_cache
@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from steadfit.errors import UserError, require_extra, without_password
 from steadfit.schema.network import BackboneSettings, PretrainedSettings
 
-SMALLEST_SIZE = 0.01  # so that weights which start near zero still move
-
 Size = tuple[int, int]
 
+SMALLEST_SIZE = 0.01  # so that weights which start near zero still move
 SPREAD = 0.175  # the deviation of the patches' weights, as a share of the image's side
 STRIDE = 32  # most backbones halve an image five times, and some need each halving to be exact
 WEIGHT_FILES = ("model.safetensors", "open_clip_model.safetensors")  # as timm and OpenCLIP publish them
@@ -29,17 +28,19 @@ class Pretrained(nn.Module):
         super().__init__()
         settings = PretrainedSettings(**arguments)
         self.backbone = Backbone(settings.backbone, input_shape[1:]).eval().requires_grad_(not settings.freeze)
-        self.seen_shape, width = self.backbone.seen_shape, self.backbone.width
+        self.seen_shape = self.backbone.seen_shape
+        width = self.backbone.width
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("deviation", torch.ones(width))
-        self.dropout, self.head = nn.Dropout(settings.dropout), nn.Linear(width, num_classes)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.head = nn.Linear(width, num_classes)
 
     def prepare(self, sample: Tensor) -> None:
         self.backbone.load_published()
 
     @torch.no_grad()
     def start_from(self, mean: np.ndarray, deviation: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> None:
-        """Afterwards the network answers as this linear model of its standardised features does."""
+        """Sets the last layer to this linear model of the standardised features."""
         self.mean.copy_(torch.tensor(mean))
         self.deviation.copy_(torch.tensor(deviation))
         self.head.weight.copy_(torch.tensor(weights))
@@ -55,7 +56,7 @@ class Pretrained(nn.Module):
         return [{"params": weights, "factor": 2.0**power} for power, weights in sorted(by_power.items())]
 
     def unstandardised(self, features: Tensor) -> Tensor:
-        """What the training images have in common is what tells them from images of other things."""
+        """Returns the backbone's raw features, for the `unfamiliar` flag. Centring hides what familiar images share."""
         return features * self.deviation + self.mean
 
     def train(self, mode: bool = True) -> Self:
@@ -65,7 +66,8 @@ class Pretrained(nn.Module):
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.dropout((self.backbone(x).float() - self.mean) / self.deviation))
+        features = (self.backbone(x).float() - self.mean) / self.deviation  # (n, width)
+        return self.head(self.dropout(features))  # (n, classes)
 
 
 class Backbone(nn.Module):
@@ -79,20 +81,26 @@ class Backbone(nn.Module):
         super().__init__()
         require_extra("pretrained")
         BackboneSettings(backbone=name).check_backbone()  # timm would also load from a path or an address
-        self.name, self.patch = name, _patch_size(name)
+        self.name = name
+        self.patch = _patch_size(name)
         size = _rounded_up(size, self.patch or 1)
         self.layers = _create(name, size if self.patch else None, pretrained=False)
         published = self.layers.pretrained_cfg
         self.register_buffer("mean", torch.tensor(published["mean"]).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(published["std"]).view(-1, 1, 1))
-        own = tuple(published["input_size"][1:])
-        sizes = [own] if published.get("fixed_input_size") else [size, _rounded_up(size, STRIDE), own]
-        self.size, self.width = self._first_that_works([size] if self.patch else sizes)
+        published_size = tuple(published["input_size"][1:])
+        if self.patch:
+            sizes = [size]
+        elif published.get("fixed_input_size"):
+            sizes = [published_size]
+        else:
+            sizes = [size, _rounded_up(size, STRIDE), published_size]
+        self.size, self.width = self._first_that_works(sizes)
         self.seen_shape = (len(self.mean), *self.size)
 
     @torch.no_grad()
     def _first_that_works(self, sizes: list[Size]) -> tuple[Size, int]:
-        """With the number of features. timm does not record which sizes a network takes, so each is tried."""
+        """Returns that size and the number of features. timm does not record which sizes a network takes."""
         self.eval()
         try:
             for size in dict.fromkeys(sizes):
@@ -111,7 +119,7 @@ class Backbone(nn.Module):
         )
 
     def load_published(self) -> None:
-        """Only training calls this: a saved model has its own weights."""
+        """Only training calls this, since a saved model holds all its weights."""
         self.layers.load_state_dict(_published_weights(self.name, self.size if self.patch else None))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -132,14 +140,14 @@ def _rounded_up(size: Size, step: int) -> Size:
 
 
 def _central_weights(rows: int, columns: int) -> Tensor:
-    """For a mean of the patches that favours the middle, where the subject usually is. The class token sees all."""
+    """Returns weights for a mean of the patches that favours the middle, where the subject usually is."""
     down, across = (((torch.arange(count) + 0.5) / count - 0.5) / SPREAD for count in (rows, columns))
     return (-(down[:, None] ** 2 + across**2) / 2).flatten().softmax(0)
 
 
 @lru_cache
 def _patch_size(name: str) -> int | None:
-    """Of a plain vision transformer, which can be built for any whole number of patches."""
+    """Returns None unless it is a plain vision transformer, which can be built for any whole number of patches."""
     from timm.layers import PatchEmbed
     from timm.models import Eva, VisionTransformer
 
@@ -158,7 +166,8 @@ def _create(name: str, size: Size | None, pretrained: bool, **options: Any) -> A
 @lru_cache(maxsize=1)
 def _published_weights(name: str, size: Size | None) -> dict[str, Tensor]:
     # Hugging Face asks its server even about cached weights, and a proxy's error stops it. So timm is given the file.
-    overlay = {"file": file, "custom_load": False} if (file := _cached_file(name)) else None
+    file = _cached_file(name)
+    overlay = {"file": file, "custom_load": False} if file else None
     try:
         with torch.random.fork_rng(devices=[]):
             return _create(name, size, pretrained=True, pretrained_cfg_overlay=overlay).state_dict()

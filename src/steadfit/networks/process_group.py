@@ -47,21 +47,21 @@ class ProcessGroup:
             distributed.all_reduce(tensor)
         return tensor
 
-    def gather(self, own: T) -> list[T]:
-        """Every process's value, by rank."""
-        values = [own] * self.size
+    def gather(self, value: T) -> list[T]:
+        """Returns every process's value, by rank."""
+        values = [value] * self.size
         if self.size > 1:
-            distributed.all_gather_object(values, own)
+            distributed.all_gather_object(values, value)
         return values
 
 
 def launcher() -> Any:
-    """What torchrun or srun has told this process, or None if neither started it."""
+    """Returns Lightning's view of the cluster if torchrun or srun started this process, or else None."""
     # An interactive shell is a step of the job too, but what is typed there starts only once.
     by_slurm = {"SLURM_STEP_ID", "SLURM_NTASKS"} <= set(os.environ) and SLURM_SHELL not in os.environ
     if not (by_slurm or distributed.is_torchelastic_launched()):
         return None
-    from pytorch_lightning.plugins import environments  # which takes seconds, and trees do without
+    from pytorch_lightning.plugins import environments  # Lightning takes seconds to import
 
     if environments.TorchElasticEnvironment.detect():
         return environments.TorchElasticEnvironment()

@@ -1,4 +1,4 @@
-"""The pretrained network as models of format 1 hold it: with timm's own head, and at the published size if fixed."""
+"""The pretrained network as models of format 1 hold it: with timm's head, and at the published size if fixed."""
 
 import torch
 from torch import Tensor, nn

@@ -15,7 +15,6 @@ from torch.overrides import TorchFunctionMode
 from steadfit.errors import UserError
 from steadfit.graph import OPSET, Graph
 from steadfit.networks.layers import fast_products
-from steadfit.schema.inputs import is_image
 
 # Input numbers that are answered at once. On the CPU their activations stay in its cache, and a GPU is kept busy.
 CPU_BATCH_VALUES, GPU_BATCH_VALUES = 2**18, 2**22
@@ -24,7 +23,7 @@ SAMPLE_VALUES = 2**21  # enough pixels to know a channel's mean and deviation to
 
 
 class TorchModel(nn.Module):
-    """A `Model` of a network. It takes inputs as they are stored, and scales them itself."""
+    """A network as a `Model`. It takes inputs as they are stored, and scales them itself."""
 
     mean: Tensor
     deviation: Tensor
@@ -33,7 +32,12 @@ class TorchModel(nn.Module):
         self, network: nn.Module, shape: tuple[int, ...], mirror: bool, size: tuple[int, int] | None = None
     ) -> None:
         super().__init__()
-        self.network, self.shape, self.mirror, self.size = network, shape, mirror, size
+        self.network = network
+        self.shape = shape  # of one stored example
+        self.mirror = mirror  # whether to average the outputs for an image and its mirror image
+        self.size = size  # to which images are resized first
+        self.takes_images = len(shape) == 3  # as the schema's `is_image`, whose module needs pydantic
+        self.resized_shape = (*size, shape[2]) if size else shape
         # Convolutions are faster on channels-last memory, but a network that calls `view` fails on it.
         self.channels_last = getattr(network, "channels_last", False)
         if self.channels_last:
@@ -41,13 +45,13 @@ class TorchModel(nn.Module):
                 if tensor.ndim == 4:  # `network.to` would fail on the weights of a 3-D convolution
                     tensor.data = tensor.data.to(memory_format=torch.channels_last)
         # The most numbers that an example comes to once it is resized, here or by the network itself.
-        resized = (*size, shape[2]) if size else shape
-        self.seen_values = max(math.prod(resized), math.prod(getattr(network, "seen_shape", ())))
+        self.seen_values = max(math.prod(self.resized_shape), math.prod(getattr(network, "seen_shape", ())))
         self.register_buffer("mean", torch.zeros(shape[-1]))
         self.register_buffer("deviation", torch.ones(shape[-1]))
 
     def scale(self, x: Tensor) -> Tensor:
-        if not is_image(self.shape):
+        """Returns the network's input: (n, features), or (n, channels, height, width) for images."""
+        if not self.takes_images:
             return (x - self.mean) / self.deviation
         # Repeated along a whole row of pixels, which vectorises where three channels do not.
         mean, deviation = (values.repeat(x.shape[2], 1) for values in (self.mean, self.deviation))
@@ -82,32 +86,32 @@ class TorchModel(nn.Module):
         return (torch.tensor(x[start : start + size], device=self.mean.device) for start in range(0, len(x), size))
 
     def first_layer(self) -> np.ndarray | None:
-        shape = (*self.size, self.shape[2]) if self.size else self.shape
+        shape = self.resized_shape
         layer = next((layer for layer in self.network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)), None)
         if layer is None or not getattr(self.network, "weighs_inputs", True):
             return None
         weights = layer.weight.detach().cpu().numpy()
         if weights.ndim == 4:
-            return weights.transpose(0, 2, 3, 1) if is_image(shape) and weights.shape[1] in (1, 3) else None
-        if weights.shape[1] != math.prod(shape):  # a user's own network need not take the input as it is
+            return weights.transpose(0, 2, 3, 1) if self.takes_images and weights.shape[1] in (1, 3) else None
+        if weights.shape[1] != math.prod(shape):  # a user's network need not take the input as it is
             return None
-        return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if is_image(shape) else weights
+        return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if self.takes_images else weights
 
     def add_to(self, graph: Graph, x: str) -> str:
         return graph.add(self.as_onnx(), x)
 
     def as_onnx(self, with_features: bool = False) -> Any:
-        example = torch.zeros(2, *self.shape, dtype=torch.uint8 if is_image(self.shape) else torch.float32)
+        example = torch.zeros(2, *self.shape, dtype=torch.uint8 if self.takes_images else torch.float32)
         return as_onnx(_WithFeatures(self) if with_features else self, example, {0: torch.export.Dim("batch")})
 
     def weights(self) -> dict[str, Tensor]:
-        """A copy, on the CPU."""
+        """Returns a copy of the weights, on the CPU."""
         plain: dict[str, Any] = {"memory_format": torch.contiguous_format, "copy": True}
         return {name: tensor.to("cpu", **plain) for name, tensor in self.state_dict().items()}
 
 
 def as_onnx(network: nn.Module, example: Tensor, dimensions: dict[int, Any]) -> Any:
-    """`dimensions` are those of the input that may vary."""
+    """Returns the network as an ONNX model. `dimensions` are the axes of the input whose size may vary."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -127,7 +131,8 @@ class _WithFeatures(nn.Module):
 
     def __init__(self, model: TorchModel) -> None:
         super().__init__()
-        self.model, self.training = model, False
+        self.model = model
+        self.training = False
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         with _LastLinear() as last:
@@ -137,7 +142,7 @@ class _WithFeatures(nn.Module):
 
 
 class _LastLinear(TorchFunctionMode):
-    """Unlike a hook on a layer, this sees only its own thread's calls."""
+    """Records the input of the last linear layer. Unlike a hook on a layer, it sees no other thread's calls."""
 
     input = torch.zeros(())
 
@@ -151,31 +156,35 @@ def resize(x: Tensor, size: tuple[int, int]) -> Tensor:
     return nn.functional.interpolate(x, size, mode="bilinear", antialias=True)
 
 
-def sample(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return x[rows[:: max(1, len(rows) * x[0].size // SAMPLE_VALUES)]]
+def sample(x: np.ndarray, rows: np.ndarray, seen_values: int = 0) -> np.ndarray:
+    """Returns evenly spaced examples with about `SAMPLE_VALUES` numbers, also once resized to `seen_values` each."""
+    return x[rows[:: max(1, len(rows) * max(x[0].size, seen_values) // SAMPLE_VALUES)]]
 
 
 def fit_scaling(x: np.ndarray, rows: np.ndarray, scaling: str) -> tuple[np.ndarray, np.ndarray]:
-    """What to subtract from each channel or column, and what to divide it by."""
+    """Returns what to subtract from each channel or column, and what to divide it by. Only these rows decide."""
     width = x.shape[-1]
-    has_pixels = is_image(x.shape[1:])
+    has_pixels = x.ndim == 4
     if scaling == "none":
         return np.zeros(width), np.ones(width)
+    if scaling == "unit" and has_pixels:
+        return np.zeros(width), np.full(width, 255.0)
     values = sample(x, rows).reshape(-1, width) if has_pixels else x[rows]
     if scaling == "unit":
-        low, spread = (np.zeros(width), np.full(width, 255.0)) if has_pixels else (values.min(0), np.ptp(values, 0))
-        return low, np.where(spread > 0, spread, 1)
+        spread = np.ptp(values, 0)
+        return values.min(0), np.where(spread > 0, spread, 1)
 
     mean, deviation = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
-    # A yes/no column stays as it is: dividing by its deviation would make a rare category huge.
-    as_it_is = (deviation == 0) if has_pixels else (deviation == 0) | ((values == 0) | (values == 1)).all(0)
+    only_centred = deviation == 0
+    if not has_pixels:  # dividing a yes/no column by its deviation would make a rare category huge
+        only_centred |= ((values == 0) | (values == 1)).all(0)
     if scaling == "robust":
-        for column in np.flatnonzero(~as_it_is):
+        for column in np.flatnonzero(~only_centred):
             mean[column], deviation[column] = robust_scaling(values[:, column])
-    return mean, np.where(as_it_is, 1, deviation)
+    return mean, np.where(only_centred, 1, deviation)
 
 
 def robust_scaling(values: np.ndarray) -> tuple[float, float]:
-    """The median and the interquartile range. Where half of the values are equal, the deviation stands in for it."""
+    """Returns the median and the interquartile range. Where that range is 0, the deviation stands in for it."""
     low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
     return median, high - low or values.std(dtype=np.float64)

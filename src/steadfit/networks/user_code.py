@@ -1,4 +1,4 @@
-"""Follows the user's own code in `networks/`, so that an edit retrains exactly the runs that use it."""
+"""Follows the user's code in `networks/`, so that an edit retrains exactly the runs that use it."""
 
 import hashlib
 import os
@@ -16,26 +16,27 @@ def is_user_code(target: str) -> bool:
 
 
 def user_code_folder() -> Path:
-    """The project's `networks/`, made importable. A logged MLflow model brings a copy, ahead of it on the path."""
-    if (here := str(Path.cwd())) not in sys.path:
+    """Makes the project's `networks/` importable, and returns it. A logged MLflow model's copy comes first."""
+    here = str(Path.cwd())
+    if here not in sys.path:
         sys.path.append(here)
-    return next((folder for root in sys.path if (folder := Path(root, PACKAGE)).is_dir()), Path(PACKAGE))
+    return next(filter(Path.is_dir, (Path(root, PACKAGE) for root in sys.path)), Path(PACKAGE))
 
 
 def user_code_hash(target: str) -> str:
-    return hashlib.sha256("".join(file.read_text("utf-8") for file in _own_files(target)).encode()).hexdigest()
+    return hashlib.sha256("".join(file.read_text("utf-8") for file in _source_files(target)).encode()).hexdigest()
 
 
 def refuse_outside_imports(target: str) -> None:
     """DVC would miss an edit to a module beside `networks/`, and a logged model would lack it."""
     folder = user_code_folder()
-    if outside := [file for file in _own_files(target) if not file.is_relative_to(folder)]:
+    if outside := [file for file in _source_files(target) if not file.is_relative_to(folder)]:
         name = os.path.relpath(outside[0])
         raise UserError(f"{target} imports {name}, where the pipeline cannot see edits. Move it into {PACKAGE}/.")
 
 
-def _own_files(target: str) -> list[Path]:
-    """The target's file, and every file of the project that it imports."""
+def _source_files(target: str) -> list[Path]:
+    """Returns the target's file, and every file of the project that it imports."""
     module = target.rpartition(".")[0]
     finder = ModuleFinder([str(user_code_folder().parent)])
     try:
@@ -45,4 +46,5 @@ def _own_files(target: str) -> list[Path]:
         raise UserError(f"{target} needs the file {path}, in a folder that has an __init__.py.") from None
     except SyntaxError as error:
         raise UserError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
-    return [Path(file) for _, found in sorted(finder.modules.items()) if (file := vars(found)["__file__"])]
+    files = [vars(found)["__file__"] for _, found in sorted(finder.modules.items())]
+    return [Path(file) for file in files if file]

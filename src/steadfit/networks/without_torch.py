@@ -1,4 +1,7 @@
-"""A trained `Dense` network that answers with NumPy, since torch takes longer to import than most answers take."""
+"""Two ways for a trained network to answer without torch, which takes longer to import than most answers take.
+
+NumPy answers for a `Dense` network. An export holds any other network as an ONNX graph.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,7 +19,7 @@ from steadfit.schema.inputs import is_image
 from steadfit.schema.model import ModelSpec, unbuildable
 from steadfit.schema.network import SCALE_RATE, Activation, DenseSettings, by_layer
 
-BATCH_VALUES = 2**18  # of the widest layer, so that they stay in the processor's cache
+BATCH_VALUES = 2**18  # numbers that are worked on at once, so that they stay in the processor's cache
 BATCH_NORM_EPSILON = 1e-5  # torch's
 
 ACTIVATIONS: dict[Activation, Callable[[np.ndarray], np.ndarray]] = {
@@ -36,7 +39,7 @@ ONNX = "onnx"  # among a network's arrays: the bytes of its graph
 
 @dataclass(frozen=True)
 class DenseArrays:
-    """It mirrors `TorchModel` around `Dense`, in their evaluation mode."""
+    """Computes what `TorchModel` around `Dense` does in evaluation mode. It tells layers apart by their arrays."""
 
     spec: ModelSpec
     shape: tuple[int, ...]
@@ -44,12 +47,17 @@ class DenseArrays:
     arrays: dict[str, np.ndarray]
 
     def __post_init__(self) -> None:
-        shape, sizes = self.settings, [len(own["weight"]) for own in self._having("weight") if own["weight"].ndim == 2]
+        settings = self.settings
+        sizes = [len(layer["weight"]) for layer in self._having("weight") if layer["weight"].ndim == 2]
         members = max((len(layer["scales"]) for layer in self._having("scales")), default=1)
-        found = sizes, members, bool(self._having("running_var")), self.arrays["mean"].shape
-        inner = (shape.members, shape.batch_norm) if shape.hidden else (1, False)
-        if found != ([*shape.hidden, self.width], *inner, self.shape[-1:]):
-            raise RuntimeError("the weights are not those of this network")  # as torch's own loading does
+        matches = (
+            sizes == [*settings.hidden, self.width]
+            and members == (settings.members if settings.hidden else 1)
+            and bool(self._having("running_var")) == bool(settings.hidden and settings.batch_norm)
+            and self.arrays["mean"].shape == self.shape[-1:]
+        )
+        if not matches:
+            raise RuntimeError("the weights are not those of this network")  # the type of error that torch raises
 
     @cached_property
     def settings(self) -> DenseSettings:
@@ -68,7 +76,8 @@ class DenseArrays:
     def first_layer(self) -> np.ndarray | None:
         if self._having("mixture") or self._having("scales"):
             return None
-        weights, shape = self._having("weight")[0]["weight"], self.shape
+        shape = self.shape
+        weights = self._having("weight")[0]["weight"]
         return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if is_image(shape) else weights
 
     def add_to(self, graph: Graph, x: str) -> str:
@@ -80,8 +89,8 @@ class DenseArrays:
     def _layers(self) -> list[Layer]:
         layers: dict[int, Layer] = {}
         for name in self.arrays.keys() - {"mean", "deviation"}:
-            _, index, own = name.split(".")
-            layers.setdefault(int(index), {})[own] = self.arrays[name]
+            _, index, key = name.split(".")  # such as network.3.weight
+            layers.setdefault(int(index), {})[key] = self.arrays[name]
         return [layers[index] for index in sorted(layers)]
 
     def _having(self, name: str) -> list[Layer]:
@@ -103,11 +112,13 @@ class DenseArrays:
         return logits, features
 
     def _forward(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        examples, x = len(x), x.reshape(len(x), -1)
+        """Returns the logits, and the features that the last layer weighs."""
+        examples = len(x)
+        x = x.reshape(examples, -1)
         for layer in self._having("columns"):
             x = self._numbers(x, layer)
         for layer in self._having("scales"):
-            x = (x[:, None] * (layer["scales"] * SCALE_RATE)).reshape(-1, x.shape[1])
+            x = (x[:, None] * (layer["scales"] * SCALE_RATE)).reshape(-1, x.shape[1])  # (n × members, width)
         *hidden, last = self._having("weight")
         activations = iter(by_layer(self.settings.activation, len(self.settings.hidden)))
         for layer in hidden:
@@ -141,7 +152,7 @@ class DenseArrays:
 
 @dataclass
 class OnnxNetwork:
-    """The graph has one input. It gives the outputs and then, unless those are features already, the features."""
+    """The graph takes one input. Its first output is the network's, and its last is the features."""
 
     arrays: Arrays
 
@@ -155,7 +166,7 @@ class OnnxNetwork:
     def outputs_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         name = self.session.get_inputs()[0].name
         parts = [self.session.run(None, {name: x[rows]}) for rows in chunks(len(x), x[0].size, BATCH_VALUES)]
-        return np.concatenate([own[0] for own in parts]), np.concatenate([own[-1] for own in parts])
+        return np.concatenate([part[0] for part in parts]), np.concatenate([part[-1] for part in parts])
 
     def first_layer(self) -> None:
         return None
