@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import lightgbm
@@ -159,10 +160,10 @@ def test_lightgbm_gives_the_same_arrays_in_a_process_of_its_own_without_torch(mo
     here = fit_boosting(rows, 5, **settings)
     assert not np.array_equal(fit_boosting(rows, 6, **settings)["values"], here["values"])
     monkeypatch.setattr(boosting, "APART_FROM_TORCH", True)
-    with boosting._own_process() as process:
+    with boosting._worker() as worker:
         apart = fit_boosting(rows, 5, **settings)
-        loaded = process.submit(eval, "set(__import__('sys').modules)").result()
-    boosting._own_process.cache_clear()
+        (loaded,) = worker.run([partial(eval, "set(__import__('sys').modules)")])
+    boosting._worker.cache_clear()
     np.testing.assert_equal(apart, here)
     assert "lightgbm" in loaded and "torch" not in loaded
 

@@ -10,6 +10,7 @@ from steadfit.models.registry import check_input, model_spec
 from steadfit.networks.building import build_network, load_network
 from steadfit.networks.dense import MAX_EMBEDDED, Dense
 from steadfit.networks.torch_model import TorchModel, fit_scaling
+from steadfit.networks.without_torch import DenseArrays
 from steadfit.stages.configure.datasets import DatasetFacts
 from steadfit.stages.configure.runs import resolve_run
 from steadfit.tasks.classification.objective import SmoothedCrossEntropy
@@ -122,6 +123,20 @@ def test_the_ensemble_averages_the_probabilities_of_the_members_that_train():
     assert matches.any(0).all()
     assert matches.any(1).all()
     assert TorchModel(network, (4,), mirror=False).first_layer() is None
+
+
+def test_an_ensemble_gives_one_row_of_features_for_each_example():
+    x = table()
+    classifier, spec = prepared(x, model={"hidden": [8], "members": 4})
+    arrays = {name: tensor.numpy() for name, tensor in classifier.weights().items()}
+    in_numpy = DenseArrays(spec, x.shape[1:], 3, arrays)
+    outputs, features = in_numpy.outputs_and_features(x)
+    assert outputs == pytest.approx(classifier.outputs(x), abs=1e-5)
+    by_member = classifier.network[0](classifier.scale(torch.tensor(x)))
+    for layer in list(classifier.network)[1:-1]:
+        by_member = layer(by_member)
+    assert features == pytest.approx(by_member.view(len(x), 4, 8).mean(1).detach().numpy(), abs=1e-5)
+    assert len(classifier.outputs_and_features(x)[1]) == len(x)
 
 
 def test_a_very_wide_table_gets_no_embeddings():

@@ -13,39 +13,42 @@ from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import ModelSpec
 from steadfit.tasks.interface import Task
 
-# Classes are blended by their log-probabilities, so that members that agree are surer together. This array holds the
-# lowest that counts, so that no one member can rule a class out.
-OF_LOGITS, LEAST_LOGIT = "least-logit", -12.0
+# Classes are blended by their log-probabilities, so that members that agree are surer together. Those are first raised
+# to a floor, so that no one member can rule a class out. The floor is saved as an array of this name.
+LEAST_LOGIT = "least-logit"
+FLOOR = -12.0
 
 
 class BlendEstimator(Estimator):
     def __init__(self, spec: ModelSpec, kinds: list[ModelKind], members: list[Estimator], folds: Folds) -> None:
         """The first member is the network, whose learning curve and hardware are the blend's."""
-        self.kinds, self.members, self.task, self.metric = kinds, members, folds.task, folds.metric
-        self.shares = [
-            (own.shares_for_numbers if folds.task.form == "numbers" else None) or own.shares or 0 for own in kinds
-        ]
-        self.spec, first = spec, members[0]
-        self.hardware, self.layers, self.class_weighted = first.hardware, first.layers, first.class_weighted
+        self.spec, self.kinds, self.members = spec, kinds, members
+        self.task, self.metric = folds.task, folds.metric
+        network = members[0]
+        self.hardware, self.layers, self.class_weighted = network.hardware, network.layers, network.class_weighted
 
     def steps(self, fold: int) -> int:
         return self.members[0].steps(fold)
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
-        task, y = self.task, fold.y[fold.val_rows]
+        task = self.task
+        y = fold.y[fold.val_rows]
         members = [calibrated(member.fit(fold, seed, monitor), task, y) for member in self.members]
-        outputs = np.array([task.activate(member.val_outputs) for member in members])
-        weights = task.fit_blend(self.metric, self.shares, outputs, y)
-        names, arrays, parameters = [kind.name for kind in self.kinds], {"weights": weights}, 0
-        arrays |= {OF_LOGITS: np.array([LEAST_LOGIT])} if task.is_single_label else {}
+        outputs = np.array([task.activate(member.val_outputs) for member in members])  # (members, n, width)
+        weights = task.fit_blend(self.metric, [kind.shares_in_blend(task) for kind in self.kinds], outputs, y)
+
+        names = [kind.name for kind in self.kinds]
+        arrays = {"weights": weights}
+        if task.is_single_label:
+            arrays[LEAST_LOGIT] = np.array([FLOOR])
+        parameters = 0
         for index in np.flatnonzero(weights):  # a member with no weight is not saved
             arrays |= prefixed(f"{names[index]}/", members[index].arrays)
             parameters += members[index].parameters
         record = members[0].record | {"blend_weights": dict(zip(names, weights.tolist(), strict=True))}
         seconds = sum(member.seconds for member in members)
-        return Fitted(
-            arrays, parameters, seconds, Blend([], weights, task, arrays.get(OF_LOGITS)).mean(outputs), record=record
-        )
+        val_outputs = Blend([], weights, task, arrays.get(LEAST_LOGIT)).mean(outputs)
+        return Fitted(arrays, parameters, seconds, val_outputs, record=record)
 
     def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
         changed: Arrays = {}
@@ -59,10 +62,10 @@ class Blend(Model):
     members: list[Model]
     weights: np.ndarray
     task: Task
-    least: np.ndarray | None = None  # as `OF_LOGITS`. Without it, the mean is the task's own.
+    least: np.ndarray | None = None  # the floor of the log-probabilities. Without one, the task combines the members.
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        return self.mean(np.array([self.task.activate(own.outputs(x)) for own in self.members]))
+        return self.mean(np.array([self.task.activate(member.outputs(x)) for member in self.members]))
 
     def mean(self, outputs: np.ndarray) -> np.ndarray:
         if self.least is None:
@@ -73,6 +76,6 @@ class Blend(Model):
         raw = [member.add_to(graph, x) for member in self.members]
         if self.least is None:
             return self.task.add_combination(graph, raw, self.weights)
-        bounded = (graph.add("Max", graph.add("LogSoftmax", own), self.least.astype(np.float32)) for own in raw)
+        bounded = (graph.add("Max", graph.add("LogSoftmax", name), self.least.astype(np.float32)) for name in raw)
         weights = self.weights.astype(np.float32)[:, None]
         return graph.add("Sum", *(graph.add("Mul", *pair) for pair in zip(bounded, weights, strict=True)))

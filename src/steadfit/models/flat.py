@@ -21,6 +21,7 @@ from steadfit.networks.monitor import Monitor
 from steadfit.schema.inputs import is_image
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import RunSettings, Search
+from steadfit.tasks.interface import TargetTransform
 
 MAX_PIXELS = 4096  # values in one image, such as 64×64 in grey
 MAX_NUMBERS = 500_000_000  # in all training images: 2 GB
@@ -30,25 +31,28 @@ Share = Annotated[float, Field(gt=0, le=1, strict=True)]
 
 
 class Rows(NamedTuple):
+    """What a flat model is fitted to: the training rows, the validation rows, and what they hold."""
+
     x: np.ndarray
     y: np.ndarray
     x_val: np.ndarray
     y_val: np.ndarray
-    width: int  # of the outputs
+    width: int  # the number of outputs
     are_pixels: bool = False
     loss: str = "log_loss"  # as in `TargetTransform`
-    scores: int = 0  # as in `Fold`
+    scores: int = 0  # these two as in `Fold`
     heads: int = 0
 
     def label_columns(self) -> tuple[np.ndarray, np.ndarray]:
-        """The columns that every label is to see, and those that are one label's alone: (heads, labels).
+        """Returns the columns that all labels share, and those with each head's score for each label: (heads, labels).
 
-        With many labels, a weight for each pair of them would cost the square in time and memory.
+        A label sees only its own scores, since a weight for each pair of labels would cost their number squared.
         """
-        everything = np.arange(self.x.shape[1])
-        by_head = everything[len(everything) - self.scores :].reshape(self.heads, -1) if self.heads else None
-        own = np.empty((0, self.width), int) if by_head is None else by_head[:, : self.width]
-        return np.setdiff1d(everything, own), own
+        columns = np.arange(self.x.shape[1])
+        per_label = np.empty((0, self.width), int)
+        if self.heads:
+            per_label = columns[len(columns) - self.scores :].reshape(self.heads, -1)[:, : self.width]
+        return np.setdiff1d(columns, per_label), per_label
 
 
 class FlatArguments(ModelArguments):
@@ -74,7 +78,8 @@ def flat_kind(
     """`fit` takes `Rows`, a seed and the arguments. `load` takes its arrays, and the number of outputs.
 
     With `any_loss`, it can fit numbers by each loss that `Rows` may name, and not only by the squared error.
-    A kind that can do without validation rows has a `trial`: the arguments for a first fit, which is only validated.
+    A kind with a `trial` is fitted twice where there are folds: first with the arguments that `trial` returns, to be
+    validated, and then on the validation rows too.
     """
 
     def load_flat(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
@@ -105,45 +110,45 @@ class FlatEstimator(Estimator):
         settings: RunSettings,
         folds: Folds,
     ) -> None:
-        self._fit, self._load, self.spec, self.task = fit, load, spec, folds.task
-        self.target_transform = partial(folds.task.target_transform, folds.metric, any_loss=any_loss)
-        self.with_validation = folds.with_validation
-        self.trial, self.is_random = trial if folds.refits else None, is_random
+        self._fit, self._load, self.any_loss, self.is_random = fit, load, any_loss, is_random
+        self.spec, self.folds = spec, folds
+        self.trial = trial if folds.refits else None
         import_module("sklearn.linear_model")  # once for all workers, and before a fit's clock starts
         self.hardware = on_one_thread(len(settings.seeds) * len(folds))
-        if (numbers := len(folds[0].train_rows) * folds[0].x[0].size) > MAX_NUMBERS:
+        numbers = len(folds[0].train_rows) * folds[0].x[0].size
+        if numbers > MAX_NUMBERS:
             raise UserError(
                 f"the training images hold {numbers:,} values, and the limit for `{spec.kind}` is {MAX_NUMBERS:,}. "
                 "Give the dataset a smaller `image_size`."
             )
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
-        began, shape = time.perf_counter(), fold.x.shape[1:]
+        began = time.perf_counter()
         arguments = self.trial(self.spec.arguments) if self.trial else self.spec.arguments
-        arrays, target_transform = self._arrays(fold, seed, arguments), self.target_transform(fold.y[fold.train_rows])
-        seconds, model = time.perf_counter() - began, self._load(self.spec, arrays, Context(self.task, shape))
+        arrays, transform = self._train(fold, seed, arguments)
+        seconds = time.perf_counter() - began
+        model = self._load(self.spec, arrays, Context(self.folds.task, fold.x.shape[1:]))
         parameters = sum(arrays[name].size for name in LEARNT if name in arrays)
-        return Fitted(
-            arrays,
-            parameters,
-            seconds,
-            fold.outputs(model.outputs, fold.val_rows),
-            fold.outputs(model.outputs, fold.sample_rows),
-            decoding=target_transform.decoding,
-        )
+        val_outputs = fold.outputs(model.outputs, fold.val_rows)
+        sample_outputs = fold.outputs(model.outputs, fold.sample_rows)
+        return Fitted(arrays, parameters, seconds, val_outputs, sample_outputs, decoding=transform.decoding)
 
     def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
-        return self._arrays(self.with_validation(fold), seed, self.spec.arguments) if self.trial else {}
+        return self._train(self.folds.with_validation(fold), seed, self.spec.arguments)[0] if self.trial else {}
 
-    def _arrays(self, fold: Fold, seed: int, arguments: dict[str, Any]) -> Arrays:
-        y = (target_transform := self.target_transform(fold.y[fold.train_rows])).encode(fold.y)
-        splits = (own for rows in (fold.train_rows, fold.val_rows) for own in (_flat(fold.x[rows]), y[rows]))
-        given = Rows._make([*splits, self.task.width, fold.has_pixels, target_transform.loss, fold.scores, fold.heads])
-        return self._fit(given, seed, **arguments)
+    def _train(self, fold: Fold, seed: int, arguments: dict[str, Any]) -> tuple[Arrays, TargetTransform]:
+        task, train, val = self.folds.task, fold.train_rows, fold.val_rows
+        transform = task.target_transform(self.folds.metric, fold.y[train], self.any_loss)
+        y = transform.encode(fold.y)
+        splits = _flat(fold.x[train]), y[train], _flat(fold.x[val]), y[val]
+        rows = Rows(*splits, task.width, fold.has_pixels, transform.loss, fold.scores, fold.heads)
+        return self._fit(rows, seed, **arguments), transform
 
 
 @dataclass(frozen=True)
 class OnPixels(Model):
+    """A flat model that is given images."""
+
     model: Model
     shape: tuple[int, ...]
 
@@ -151,7 +156,8 @@ class OnPixels(Model):
         return self.model.outputs(_flat(x))
 
     def first_layer(self) -> np.ndarray | None:
-        return None if (weights := self.model.first_layer()) is None else weights.reshape(-1, *self.shape)
+        weights = self.model.first_layer()
+        return None if weights is None else weights.reshape(-1, *self.shape)
 
     def add_to(self, graph: Graph, x: str) -> str:
         return self.model.add_to(graph, graph.add("Flatten", graph.as_float(x)))

@@ -30,8 +30,8 @@ class Fold(NamedTuple):
     targets: Targets  # of the whole dataset
     train_rows: np.ndarray
     val_rows: np.ndarray
-    scores: int = 0  # of the heads, at the end of each row
-    heads: int = 0  # that share those evenly. Each starts with a score for each output.
+    scores: int = 0  # how many columns at the end of each row are the heads' scores for texts and images
+    heads: int = 0  # how many heads gave those, in equal parts. Each part starts with a score for each output.
 
     @property
     def y(self) -> np.ndarray:
@@ -52,9 +52,11 @@ class Fold(NamedTuple):
 class Folds:
     def __init__(self, store: "Store", settings: RunSettings, frozen: FrozenNetworks | None = None) -> None:
         """`frozen` has the run's published networks, if they are loaded already."""
-        self.store, self.ignore = store, settings.ignore
-        self.task, self.kind = task_of(store.info), store.kind
-        self.metric, self.goal = dataset_metric(store.info, settings.metric), asked_for(settings.threshold)
+        self.store, self.kind = store, store.kind
+        self.ignore = settings.ignore
+        self.task = task_of(store.info)
+        self.metric = dataset_metric(store.info, settings.metric)
+        self.goal = asked_for(settings.threshold)
         self.measure = self.goal.metric if self.goal else self.metric  # what the run asks to be good at
         held_out = [store.held_out("test")[0], *(store.rows("val", number) for number in range(len(self)))]
         self.task.check(self.metric, settings, [store.y[rows] for rows in held_out])
@@ -66,7 +68,8 @@ class Folds:
         self._targets = stored_targets(store, np.arange(len(store.y)))
         self._encoded: dict[int, Fold] = {}
         self.inputs: list[Any] = [*map(self._fit_input, range(len(self)))]
-        self.frozen, self.notes = FrozenNetworks(), [*settings.notes]
+        self.frozen = FrozenNetworks()
+        self.notes = [*settings.notes]
         self.scorers: dict[int, tuple[Scorer, np.ndarray]] = {}  # by fold, with the scores of all rows
         self.seconds = 0.0  # that the heads took, which even a single seed needs
         if any(views_of(spec, self.frozen) for spec in self.inputs):
@@ -80,51 +83,51 @@ class Folds:
             store = self.store
             if any(fold.x.nbytes * len(self) > ALL_FOLDS_BYTES for fold in self._encoded.values()):
                 self._encoded.clear()
-            targets, rows = self.targets(number), store.rows("train", number)
+            targets = self.targets(number)
+            rows = store.rows("train", number)
             x = self.kind.encode_for_fit(store.x, self.inputs[number], rows, targets.take(rows))
-            if count := self.scorers[number][1].shape[1] if number in self.scorers else 0:
-                x[:, -count:] = self.scorers[number][1]
-            heads = len(self.scorers[number][0].heads) if count else 0
-            self._encoded[number] = Fold(number, x, targets, rows, store.rows("val", number), count, heads)
+            fold = Fold(number, x, targets, rows, store.rows("val", number))
+            if number in self.scorers:
+                scorer, scores = self.scorers[number]
+                x[:, -scores.shape[1] :] = scores
+                fold = fold._replace(scores=scores.shape[1], heads=len(scorer.heads))
+            self._encoded[number] = fold
         return self._encoded[number]
 
     def with_validation(self, fold: Fold) -> Fold:
-        """For a second fit. A run that takes a share of the training examples takes as much of these."""
+        """Returns the fold with its validation rows added to training, or the run's `train_share` of them."""
         rows = np.random.default_rng(0).permutation(fold.val_rows)[: round(self.share * len(fold.val_rows))]
         return fold._replace(train_rows=np.sort(np.r_[fold.train_rows, rows]))
 
     def targets(self, number: int) -> Targets:
-        """All of them, as that fold's fit is to see them."""
+        """Returns the whole dataset's targets, as that fold's fit is to see them."""
         return replace(self._targets, y=self.task.for_fit(self.store.y, self.store.rows("train", number)))
 
     def training_targets(self, number: int) -> Targets:
         return self.targets(number).take(self.store.rows("train", number))
 
     def _fit_input(self, number: int) -> Input:
-        store, rows = self.store, self.store.rows("train", number)
+        store = self.store
+        rows = store.rows("train", number)
         return self.kind.fit(store.info.input, store.x, rows, self.training_targets(number), self.ignore)
 
     def _fit_scorers(self, settings: RunSettings, frozen: FrozenNetworks | None) -> None:
         from steadfit.inputs.table.encoding import check_feature_limit  # these import pandas
-        from steadfit.models.frozen.scorer_fit import (
-            cache_features_on_gpu,
-            cut_texts,
-            fit_scorer,
-            frozen_networks,
-            with_scores,
-        )
+        from steadfit.models.frozen import scorer_fit
 
-        store, self.frozen = self.store, frozen or frozen_networks(settings, self.inputs)
-        self.notes += [] if frozen else cut_texts(store, self.inputs[0], self.frozen)
+        store = self.store
+        self.frozen = frozen or scorer_fit.frozen_networks(settings, self.inputs)
+        if frozen is None:
+            self.notes += scorer_fit.cut_texts(store, self.inputs[0], self.frozen)
         began = time.perf_counter()
-        if not frozen:
-            cache_features_on_gpu(store, settings, self.inputs, self.frozen)
+        if frozen is None:
+            scorer_fit.cache_features_on_gpu(store, settings, self.inputs, self.frozen)
         for number in tqdm(range(len(self)), "Reading texts and images", leave=False, delay=5, unit=" folds"):
             y = self.task.for_heads(self.metric, self.training_targets(number).y)
-            self.inputs[number] = spec = with_scores(self.inputs[number], self.frozen, y.shape[1])
+            self.inputs[number] = spec = scorer_fit.with_scores(self.inputs[number], self.frozen, y.shape[1])
             check_feature_limit(spec, len(store.y))
             if spec.scores:
-                self.scorers[number] = fit_scorer(store, number, spec, self.frozen, y)
+                self.scorers[number] = scorer_fit.fit_scorer(store, number, spec, self.frozen, y)
         self.seconds = time.perf_counter() - began
 
     @property
@@ -133,14 +136,17 @@ class Folds:
 
     @property
     def parameters(self) -> int:
-        """Of the frozen networks and the first fold's heads."""
-        frozen = [array for own in self.frozen if own for array in own.arrays.values() if array.dtype.kind == "f"]
+        """The number of weights in the frozen networks and the first fold's heads."""
+        arrays = [array for network in self.frozen if network for array in network.arrays.values()]
         heads = self.scorers[0][0].heads if 0 in self.scorers else []
-        return sum(array.size for array in frozen) + sum(head.weights.size for _, head in heads)
+        weights = [array for array in arrays if array.dtype.kind == "f"] + [head.weights for _, head in heads]
+        return sum(array.size for array in weights)
 
     def shared_arrays(self) -> Arrays:
-        networks = zip((ENCODER, BESIDE), self.frozen, strict=True)
-        arrays = {prefix + name: array for prefix, own in networks if own for name, array in own.arrays.items()}
-        return arrays | {
-            key: own for number, (scorer, _) in self.scorers.items() for key, own in scorer.arrays(number).items()
-        }
+        arrays: Arrays = {}
+        for prefix, network in zip((ENCODER, BESIDE), self.frozen, strict=True):
+            if network:
+                arrays |= {prefix + name: array for name, array in network.arrays.items()}
+        for number, (scorer, _) in self.scorers.items():
+            arrays |= scorer.arrays(number)
+        return arrays

@@ -22,18 +22,18 @@ class Model(Protocol):
     """A fitted model. It takes uint8 images (n, height, width, channels), or encoded rows (n, features)."""
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        """(n, width)"""
+        """Returns the raw outputs, such as logits: (n, width)."""
 
     def outputs_and_features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features are what a network's last layer weighs. Without such a layer, they are the inputs."""
         return self.outputs(x), x.reshape(len(x), -1)
 
     def first_layer(self) -> np.ndarray | None:
-        """The weights that touch the input, if any: (units, height, width, channels) or (units, features)."""
+        """Returns the weights on the input, if any: (units, height, width, channels) or (units, features)."""
         return None
 
     def add_to(self, graph: Graph, x: str) -> str:
-        """`outputs` as ONNX nodes, in float32."""
+        """Adds `outputs` to the graph as ONNX nodes in float32, and returns the name of their result."""
 
 
 class Context(NamedTuple):
@@ -47,7 +47,7 @@ class Context(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitted:
-    """A model as its estimator leaves it."""
+    """What an estimator's `fit` returns."""
 
     arrays: Arrays
     parameters: int
@@ -57,7 +57,7 @@ class Fitted:
     record: dict[str, Any] = field(default_factory=dict)  # fields of its `Fit`
     logit_correction: np.ndarray | None = None  # as in `Objective`
     decoding: Calibration | None = None  # as in `TargetTransform`
-    start: "Fitted | None" = None  # a model that it set out from, and has to beat
+    start: "Fitted | None" = None  # the model that fine-tuning started from, and has to beat
 
 
 class Estimator(ABC):
@@ -71,11 +71,11 @@ class Estimator(ABC):
     extractor: Extractor | None = None
 
     def of(self, fold: int) -> "Estimator":
-        """The one that fits that fold."""
+        """Returns the estimator for that fold, which differs only in a run with `by_fold`."""
         return self
 
     def on(self, folds: Folds) -> "Estimator":
-        """For other splits of the same examples. Most take all that they need from the fold that they are given."""
+        """Returns an estimator for other splits of the same examples. Most need only the fold that `fit` is given."""
         return self
 
     def steps(self, fold: int) -> int:
@@ -85,11 +85,11 @@ class Estimator(ABC):
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted: ...
 
     def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
-        """The arrays that change when it also learns from the validation examples, which have made their choices."""
+        """Fits again with the validation examples too, once they have served. Returns the arrays that change."""
         return {}
 
     def shared_arrays(self) -> Arrays:
-        """What belongs to the whole run."""
+        """Returns the arrays that are saved once for the whole run, such as a frozen backbone's."""
         return {}
 
 
@@ -101,8 +101,14 @@ class ModelKind:
     estimator: Callable[[ModelSpec, Any, Folds], Estimator]  # given those settings
     load: Callable[[ModelSpec, Arrays, Context], Model]
     search: Callable[[Any], Search]  # what `tune` varies by default, given the run's settings
-    shares: int | None = None  # that it starts with in a blend, if it may be in one
-    shares_for_numbers: int | None = None  # where that differs
+    shares: int | None = None  # its weight in a blend before validation adds to it. None if it cannot be in one.
+    shares_for_numbers: int | None = None  # the same for regression, if it differs
+    suffices_for_one_text: Callable[[Task], bool] = lambda task: False  # whether it then replaces a whole blend
+
+    def shares_in_blend(self, task: Task) -> int:
+        if task.form == "numbers" and self.shares_for_numbers:
+            return self.shares_for_numbers
+        return self.shares or 0
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

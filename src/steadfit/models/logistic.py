@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -20,19 +20,18 @@ from steadfit.schema.run import Range
 from steadfit.tasks.multilabel.task import shares_of
 
 UNSEEN_LOGIT = -30.0  # of a class with no training example
-PENALTIES = np.logspace(-1, 5, 13)  # one over the values of `c` that `auto` tries
+PENALTIES = np.logspace(-1, 5, 13)  # for a number, `auto` tries these values of 1 / c
 FEW_LABELS = 100  # up to which each label also weighs the heads' scores for the others
 IMAGE_LENGTH = 10  # of a typical image once it is centred and scaled, so that one `c` suits any number of pixels
 
-STRENGTHS = 10 ** np.arange(-3, 2.1, 0.5)  # the values of `c` that `auto` tries, until validation gets worse
+STRENGTHS = 10 ** np.arange(-3, 2.1, 0.5)  # for labels, `auto` tries these values of `c` until validation worsens
 MAX_ITERATIONS, TOLERANCE = 100, 1e-5
 CHUNK_BYTES = 2**20
 
 
 class LogisticSettings(FlatArguments):
-    c: (
-        Annotated[float, Field(gt=0, strict=True)] | Literal["auto"]
-    )  # the inverse strength of the penalty on the weights
+    # The inverse strength of the penalty on the weights.
+    c: Annotated[float, Field(gt=0, strict=True)] | Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -56,34 +55,39 @@ class Logistic(Model):
 def fit_logistic(rows: Rows, seed: int, c: float | str) -> Arrays:
     from sklearn.linear_model import LogisticRegression
 
-    mean, deviation = rows.x.mean(0, dtype=float), rows.x.std(0, dtype=float)
-    spread = np.linalg.norm(deviation)
-    # A yes/no column is only centred: dividing by its deviation would make a rare category huge.
-    deviation[(deviation == 0) | ((rows.x == 0) | (rows.x == 1)).all(0)] = 1
-    if (
-        rows.scores and rows.loss != "labels"
-    ):  # there is one for each class, so their weights grow with the square of the classes
-        deviation[-rows.scores :] *= max(1, rows.width / 2) ** 0.5
-    if rows.are_pixels:  # these share one unit, and a corner that is nearly always blank must not become huge
-        deviation[:] = spread / IMAGE_LENGTH or 1
-    mean, deviation = mean.astype(np.float32), deviation.astype(np.float32)
+    mean, deviation = _scaling(rows)
     if rows.loss == "labels":
-        given, (shared, own) = ((rows.x, rows.y), (rows.x_val, rows.y_val)), rows.label_columns()
-        shared = np.arange(len(mean)) if rows.width <= FEW_LABELS else shared
-        return {"mean": mean, "deviation": deviation} | fit_labels(*given, mean, deviation, c, shared, own)
+        shared, per_label = rows.label_columns()
+        if rows.width <= FEW_LABELS:
+            shared = np.arange(len(mean))
+        arrays = fit_labels((rows.x, rows.y), (rows.x_val, rows.y_val), mean, deviation, c, shared, per_label)
+        return {"mean": mean, "deviation": deviation} | arrays
     if rows.loss != "log_loss":
         return vars(fit_ridge([(rows.x, rows.y)], (rows.x_val, rows.y_val), mean, deviation, c))
     if c == "auto":
         raise SettingError("can be `auto` only for a number or several labels. Give a value, such as 1.", "model.c")
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # close to the optimum is close enough
         fitted = LogisticRegression(C=c, max_iter=300).fit((rows.x - mean) / deviation, rows.y)
-    weights, bias = (
-        np.zeros((rows.width, len(mean)), np.float32),
-        np.full(rows.width, UNSEEN_LOGIT, np.float32),
-    )
+    weights = np.zeros((rows.width, len(mean)), np.float32)
+    bias = np.full(rows.width, UNSEEN_LOGIT, np.float32)
     halves = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else np.ones(1)  # two classes share one logit
-    weights[fitted.classes_], bias[fitted.classes_] = halves[:, None] * fitted.coef_, halves * fitted.intercept_
+    weights[fitted.classes_] = halves[:, None] * fitted.coef_
+    bias[fitted.classes_] = halves * fitted.intercept_
     return {"mean": mean, "deviation": deviation, "weights": weights, "bias": bias}
+
+
+def _scaling(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Returns what to subtract from each column, and what to divide it by."""
+    mean, deviation = rows.x.mean(0, dtype=float), rows.x.std(0, dtype=float)
+    if rows.are_pixels:  # these share one unit, and a corner that is nearly always blank must not become huge
+        deviation[:] = np.linalg.norm(deviation) / IMAGE_LENGTH or 1
+    else:
+        # A yes/no column is only centred: dividing by its deviation would make a rare category huge.
+        deviation[(deviation == 0) | ((rows.x == 0) | (rows.x == 1)).all(0)] = 1
+        # A head gives a score for each class, so the weights on scores are as many as the classes squared.
+        if rows.scores and rows.loss != "labels":
+            deviation[-rows.scores :] *= max(1, rows.width / 2) ** 0.5
+    return mean.astype(np.float32), deviation.astype(np.float32)
 
 
 def fit_ridge(
@@ -93,7 +97,7 @@ def fit_ridge(
     deviation: np.ndarray,
     c: float | str,
 ) -> Logistic:
-    """From the training rows and their centred targets, part by part. A `c` of `auto` is chosen on validation."""
+    """`parts` yields the training rows with their centred targets. A `c` of `auto` is chosen on validation."""
     gram, moments = np.zeros((len(mean), len(mean))), np.zeros(len(mean))
     for x, y in parts:
         for rows in chunks(len(x), 8 * len(mean)):
@@ -107,18 +111,6 @@ def fit_ridge(
     return Logistic(mean, deviation, weights[:, best][None].astype(np.float32), np.zeros(1, np.float32))
 
 
-KIND = flat_kind(
-    "logistic",
-    LogisticSettings,
-    fit_logistic,
-    lambda arrays, width: Logistic(**arrays),
-    search={"model.c": Range(low=0.001, high=100.0, log=True)},
-    shares=0,
-    trial=dict,
-    is_random=False,
-)
-
-
 def fit_labels(
     train: tuple[np.ndarray, np.ndarray],
     val: tuple[np.ndarray, np.ndarray],
@@ -126,53 +118,73 @@ def fit_labels(
     deviation: np.ndarray,
     c: float | str,
     shared: np.ndarray,
-    own: np.ndarray,
+    per_label: np.ndarray,
 ) -> Arrays:
-    """The `weights` and `bias`. Every label weighs the columns in `shared`, and its own: (any number, labels).
+    """Returns the `weights` and `bias` of a logistic regression for each label, all fitted together.
 
-    A rare label has too few examples to learn its own columns' weights, so the penalty pulls those towards their mean
-    over the labels, and not towards 0.
+    Every label weighs the `shared` columns, and its columns in `per_label`, which is (heads, labels). A rare label has
+    too few examples to learn the latter's weights, so the penalty pulls those towards their mean over the labels.
     """
-    (x, y), width = train, train[1].shape[1]
+    x, y = train
+    labels = y.shape[1]
     shares = shares_of(y.sum(axis=0), len(y))
-    found = np.r_[np.zeros((len(shared) + len(own), width)), scipy.special.logit(shares)[None]]  # and last the bias
+    # The weights have a column for each label, and a row for each shared column, each head, and last the bias.
+    weights = np.r_[np.zeros((len(shared) + len(per_label), labels)), scipy.special.logit(shares)[None]]
+    shape = weights.shape
+    of_heads = slice(len(shared), -1)
 
-    def logits(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def forward(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         scaled = (rows - mean) / deviation
-        common, each = scaled[:, shared], scaled[:, own]
-        sums = common @ weights[: len(shared)] + weights[-1]
-        return sums + np.einsum("nhl,hl->nl", each, weights[len(shared) : -1]) if len(own) else sums, common, each
+        common, scores = scaled[:, shared], scaled[:, per_label]  # (n, shared) and (n, heads, labels)
+        logits = common @ weights[: len(shared)] + weights[-1]
+        if len(per_label):
+            logits = logits + np.einsum("nhl,hl->nl", scores, weights[of_heads])
+        return logits, common, scores
 
     def cost(steps: np.ndarray, c: float, unit: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = steps.reshape(found.shape) * unit
-        penalised = np.r_[weights[:-1], np.zeros((1, width))]
-        penalised[len(shared) : -1] -= weights[len(shared) : -1].mean(axis=1, keepdims=True)
-        loss, gradient, single = np.square(penalised).sum() / (2 * c), penalised / c, weights.astype(np.float32)
-        for rows in chunks(len(x), 4 * (width + x.shape[1]), CHUNK_BYTES):
-            z, common, each = logits(x[rows], single)
-            odds = np.exp(z.clip(max=30, out=z))
-            loss += (np.log1p(odds) - z * y[rows]).sum(dtype=float)
+        weights = steps.reshape(shape) * unit
+        penalised = np.r_[weights[:-1], np.zeros((1, labels))]
+        penalised[of_heads] -= weights[of_heads].mean(axis=1, keepdims=True)
+        loss = np.square(penalised).sum() / (2 * c)
+        gradient = penalised / c
+        weights = weights.astype(np.float32)
+        for rows in chunks(len(x), 4 * (labels + x.shape[1]), CHUNK_BYTES):
+            logits, common, scores = forward(x[rows], weights)
+            odds = np.exp(logits.clip(max=30, out=logits))
+            loss += (np.log1p(odds) - logits * y[rows]).sum(dtype=float)
             errors = odds / (1 + odds) - y[rows]
-            gradient += np.r_[common.T @ errors, np.einsum("nhl,nl->hl", each, errors), errors.sum(axis=0)[None]]
+            gradient += np.r_[common.T @ errors, np.einsum("nhl,nl->hl", scores, errors), errors.sum(axis=0)[None]]
         return loss, (gradient * unit).ravel()
 
-    best, lowest = found, np.inf
-    for strength in STRENGTHS if c == "auto" else [float(c)]:
+    best, lowest = weights, np.inf
+    options = {"maxiter": MAX_ITERATIONS, "ftol": TOLERANCE}
+    for strength in STRENGTHS if c == "auto" else [float(c)]:  # each fit starts from the one before
+        penalties = np.r_[np.full(len(weights) - 1, 1 / strength), 1][:, None]
         # In this unit a step changes each label's loss about alike, however rare the label.
-        penalties = np.r_[np.full(len(found) - 1, 1 / strength), 1][:, None]
-        unit, options = (
-            (len(y) * shares * (1 - shares) + penalties) ** -0.5,
-            {"maxiter": MAX_ITERATIONS, "ftol": TOLERANCE},
-        )
+        unit = (len(y) * shares * (1 - shares) + penalties) ** -0.5
+        start = (weights / unit).ravel()
         with threadpool_limits(1):
-            steps = scipy.optimize.minimize(
-                cost, (found / unit).ravel(), (strength, unit), "L-BFGS-B", True, options=options
-            )
-        found = steps.x.reshape(found.shape) * unit
-        if (loss := log_losses(val[1], logits(val[0], found.astype(np.float32))[0]).mean()) >= lowest:
+            result = scipy.optimize.minimize(cost, start, (strength, unit), "L-BFGS-B", jac=True, options=options)
+        weights = result.x.reshape(shape) * unit
+        loss = log_losses(val[1], forward(val[0], weights.astype(np.float32))[0]).mean()
+        if loss >= lowest:
             break
-        best, lowest = found, loss
-    weights = np.zeros((width, len(mean)), np.float32)
-    weights[:, shared] = best[: len(shared)].T
-    weights[np.arange(width), own] += best[len(shared) : -1]
-    return {"weights": weights, "bias": best[-1].astype(np.float32)}
+        best, lowest = weights, loss
+    by_column = np.zeros((labels, len(mean)), np.float32)
+    by_column[:, shared] = best[: len(shared)].T
+    by_column[np.arange(labels), per_label] += best[of_heads]
+    return {"weights": by_column, "bias": best[-1].astype(np.float32)}
+
+
+KIND = flat_kind(
+    "logistic",
+    LogisticSettings,
+    fit_logistic,
+    lambda arrays, width: Logistic(**arrays),
+    search={"model.c": Range(low=0.001, high=100.0, log=True)},
+    shares=0,
+    trial=lambda arguments: arguments,
+    is_random=False,
+)
+# A few labels still gain from trees, which learn how the heads' scores for different labels go together.
+KIND = replace(KIND, suffices_for_one_text=lambda task: task.form != "labels" or task.width > FEW_LABELS)

@@ -3,7 +3,7 @@
 from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
-from steadfit.networks.without_torch import ONNX, OnnxNetwork
+from steadfit.networks.without_torch import ONNX, DenseArrays, OnnxNetwork
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import CNN, DENSE, PRETRAINED, CnnSettings, DenseSettings, PretrainedSettings
 from steadfit.schema.run import NetworkRun, Range, Search
@@ -19,8 +19,6 @@ def load(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
     if ONNX in arrays:
         return OnnxNetwork(arrays)
     if not spec.needs_torch:
-        from steadfit.networks.without_torch import DenseArrays
-
         return DenseArrays(spec, context.shape, context.task.width, arrays)
     from steadfit.networks.building import load_network
     from steadfit.networks.hardware import placed
@@ -30,9 +28,8 @@ def load(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
 
 def _search(settings: NetworkRun) -> Search:
     lr = settings.optimizer.lr
-    search: Search = {
-        "optimizer.lr": Range(low=lr / 10, high=lr * (100.0 if settings.optimizer.name == "sgd" else 30.0), log=True)
-    }
+    highest = lr * (100.0 if settings.optimizer.name == "sgd" else 30.0)
+    search: Search = {"optimizer.lr": Range(low=lr / 10, high=highest, log=True)}
     if settings.model.name == "dense":
         search |= {"layers": Range(low=1, high=3), "width": Range(low=16, high=256, log=True)}
     if settings.model.name == "cnn" and settings.model.arguments["hidden"]:

@@ -25,7 +25,7 @@ from steadfit.networks.loop import Loop, LoopSettings
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.pretrained import Pretrained
 from steadfit.networks.process_group import ProcessGroup
-from steadfit.networks.torch_model import SAMPLE_VALUES, TorchModel, fit_scaling, resize
+from steadfit.networks.torch_model import TorchModel, fit_scaling, resize, sample
 from steadfit.networks.user_code import user_code_hash
 from steadfit.schema.model import Layer, ModelSpec
 from steadfit.schema.run import NetworkRun
@@ -39,7 +39,10 @@ class NetworkEstimator(Estimator):
             if code_hash != user_code_hash(getattr(settings, group).target):
                 raise UserError("its code has changed since the settings were read. Run `dvc repro` again.", group)
         self.scaling = lru_cache(maxsize=1)(self._fit_scaling)
-        first, width = folds[0], folds.task.width
+
+        # Each part of the run is tried once here, so that a wrong setting fails before any training.
+        first = folds[0]
+        width = folds.task.width
         with reported_as("model"):
             trial = self.new_model(first).eval().requires_grad_(False)
             x = trial.scale(torch.tensor(first.x[first.train_rows[:2]]))
@@ -58,7 +61,7 @@ class NetworkEstimator(Estimator):
         with reported_as("loss"):
             objectives = [self.objective(number) for number in range(len(folds))]
             for objective in objectives:
-                objective.loss(torch.zeros(2, width), torch.tensor(_coded(objective, first.y[:2])))
+                objective.loss(torch.zeros(2, width), torch.tensor(_encoded_targets(objective, first.y[:2])))
         self.class_weighted = any(objective.is_weighted for objective in objectives)
         with reported_as("optimizer"):
             self.optimizer = bind(settings.optimizer.target, settings.optimizer.arguments)
@@ -66,6 +69,7 @@ class NetworkEstimator(Estimator):
         with reported_as("schedule"):
             self.schedule = bind(settings.schedule.target, settings.schedule.arguments)
             self.schedule(0, 1)
+
         self.group = ProcessGroup(*settings.processes)
         if self.group.size > 1:
             self.group.join(self.hardware.device)
@@ -80,30 +84,27 @@ class NetworkEstimator(Estimator):
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         probed = self.probe.fit(fold, seed, monitor) if self.probe else None
         loop = self.loop(fold, seed)
-        weights, state = loop.run(monitor), loop.state
-        record = {"history": state.history, "kept_step": loop.kept_step, "stopped_by": state.stopped_by or "budget"}
-        fitted = self._fitted(fold, weights, state.seconds + (probed.seconds if probed else 0))
-        start = probed and replace(
-            self._fitted(fold, self._from_probe(fold, 0).weights(), fitted.seconds),
-            sample_outputs=probed.sample_outputs,
-            decoding=probed.decoding,
+        weights = loop.run(monitor)
+        state, objective = loop.state, loop.objective
+        fitted = replace(
+            self._fitted(fold, weights, state.seconds + (probed.seconds if probed else 0)),
+            record={"history": state.history, "kept_step": loop.kept_step, "stopped_by": state.stopped_by or "budget"},
+            logit_correction=objective.logit_correction,
+            decoding=objective.target_transform.decoding if objective.target_transform else None,
         )
-        decoding = loop.objective.target_transform and loop.objective.target_transform.decoding
-        return replace(
-            fitted, record=record, logit_correction=loop.objective.logit_correction, decoding=decoding, start=start
-        )
+        if probed is None:
+            return fitted
+        start = self._fitted(fold, self._from_probe(fold, 0).weights(), fitted.seconds)
+        return replace(fitted, start=replace(start, sample_outputs=probed.sample_outputs, decoding=probed.decoding))
 
     def loop(self, fold: Fold, seed: int) -> Loop:
-        settings, hardware, objective = self.settings, self.hardware, self.objective(fold.number)
-        arrays = (
-            fold.x if self.shrunk is None else self.shrunk,
-            _coded(objective, fold.y),
-            fold.train_rows,
-            fold.val_rows,
-        )
+        settings, hardware = self.settings, self.hardware
+        objective = self.objective(fold.number)
+        x = fold.x if self.shrunk is None else self.shrunk
+        y = _encoded_targets(objective, fold.y)
         with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
-            data = Data(*map(torch.from_numpy, arrays)).placed(hardware.device)
-        own = LoopSettings(
+            data = Data(*map(torch.from_numpy, (x, y, fold.train_rows, fold.val_rows))).placed(hardware.device)
+        loop_settings = LoopSettings(
             optimizer=self.optimizer,
             schedule=self.schedule,
             batch_size=settings.batch_size,
@@ -119,32 +120,32 @@ class NetworkEstimator(Estimator):
         )
         shift = np.zeros(1) if objective.logit_correction is None else -objective.logit_correction
         new_model = partial(self._from_probe, fold, shift) if self.probe else partial(self.new_model, fold)
-        return Loop(new_model, objective, data, own, seed)
+        return Loop(new_model, objective, data, loop_settings, seed)
 
     def objective(self, fold: int) -> Objective:
-        """Each fold goes by its own training rows, since those of another hold its test examples."""
+        """It depends on this fold's training rows alone, since those of another fold hold its test examples."""
         settings, folds = self.settings, self.folds
         new_loss = bind(settings.loss.target, settings.loss.arguments)
         return folds.task.objective(new_loss, settings, folds.metric, folds.training_targets(fold).y)
 
     def new_model(self, fold: Fold) -> TorchModel:
-        """From torch's current random state."""
+        """Returns an untrained model with its scaling fitted. The weights come from torch's current random state."""
         model = build_network(self.spec, fold.x.shape[1:], self.folds.task.width)
         for buffer, values in zip((model.mean, model.deviation), self.scaling(fold.number), strict=True):
             buffer.copy_(torch.tensor(values))
         if prepare := getattr(model.network, "prepare", None):
-            size = len(fold.train_rows) * max(fold.x[0].size, model.seen_values)
-            prepare(model.scale(torch.tensor(fold.x[fold.train_rows[:: max(1, size // SAMPLE_VALUES)]])))
+            prepare(model.scale(torch.tensor(sample(fold.x, fold.train_rows, model.seen_values))))
         return model
 
     def _from_probe(self, fold: Fold, shift: np.ndarray | float) -> TorchModel:
-        """It answers as the probe does, plus `shift`."""
-        model, (head, *_) = self.new_model(fold), cast(ProbeEstimator, self.probe).head(fold.number)
+        """Returns a model whose outputs are the probe's, plus `shift`."""
+        model = self.new_model(fold)
+        head, _ = cast(ProbeEstimator, self.probe).head(fold.number)
         cast(Pretrained, model.network).start_from(head.mean, head.deviation, head.weights, head.bias + shift)
         return model
 
     def _fitted(self, fold: Fold, weights: dict[str, torch.Tensor], seconds: float) -> Fitted:
-        """With the outputs of the model as it will be loaded."""
+        """The validation outputs come from the model as it will be loaded later, which may answer with NumPy."""
         arrays = {name: tensor.numpy() for name, tensor in weights.items()}
         model = network.load(self.spec, arrays, Context(self.folds.task, fold.x.shape[1:], None, self.hardware.device))
         return Fitted(arrays, self.parameters, seconds, fold.outputs(model.outputs, fold.val_rows))
@@ -156,15 +157,15 @@ class NetworkEstimator(Estimator):
         return len(batch_sizes(len(self.folds.store.rows("train", fold)), self.settings.batch_size))
 
 
-def _coded(objective: Objective, y: np.ndarray) -> np.ndarray:
-    """Numbers and labels get the shape of the outputs."""
-    return (
-        objective.target_transform.encode(y).astype(np.float32).reshape(len(y), -1) if objective.target_transform else y
-    )
+def _encoded_targets(objective: Objective, y: np.ndarray) -> np.ndarray:
+    """Classes stay indices. Numbers and labels become float32, in the shape of the outputs."""
+    if objective.target_transform is None:
+        return y
+    return objective.target_transform.encode(y).astype(np.float32).reshape(len(y), -1)
 
 
 def _shrunk(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """To resize every batch would slow training."""
+    """Resizes all images once, since resizing every batch would slow training."""
     shrunk = scratch_array((len(x), *size, x.shape[3]), np.uint8)
     for rows in chunks(len(x), x[0].nbytes, 2**21):
         shrunk[rows] = resize(torch.tensor(x[rows]).permute(0, 3, 1, 2).float(), size).round().permute(0, 2, 3, 1)
@@ -172,9 +173,11 @@ def _shrunk(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def _summarise(network: torch.nn.Module, x: torch.Tensor) -> tuple[list[Layer], int]:
-    """The innermost layers, and the multiplications for one example."""
+    """Returns the innermost layers, and the multiplications that one example takes."""
     module = LightningModule()
-    module.network, module.forward, module.example_input_array = network, network.forward, x  # type: ignore[method-assign]
+    module.network = network
+    module.forward = network.forward  # type: ignore[method-assign]
+    module.example_input_array = x
     summary = ModelSummary(module, max_depth=-1)
     layers = [
         Layer(name=name.removeprefix("network."), kind=type(layer).__name__, output=size[1:], parameters=count)

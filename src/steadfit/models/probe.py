@@ -59,7 +59,7 @@ def load_probe(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
 
 
 class ProbeEstimator(Estimator):
-    """It draws no random number, so all seeds of a fold get the one head."""
+    """It draws no random number, so all seeds of a fold get the same head."""
 
     extractor: Extractor
     is_random = False
@@ -69,8 +69,10 @@ class ProbeEstimator(Estimator):
         from steadfit.networks.hardware import choose_hardware, tune_process
 
         self.spec, self.folds = spec, folds
-        self.store, self.task, self.c = folds.store, folds.task, spec.arguments.get("c", "auto")
-        self.hardware, x = choose_hardware(settings, np.inf, len(folds)), folds[0].x
+        self.store, self.task = folds.store, folds.task
+        self.c = spec.arguments.get("c", "auto")  # the settings for fine-tuning have none
+        self.hardware = choose_hardware(settings, np.inf, len(folds))
+        x = folds[0].x
         tune_process(self.hardware.threads)
         with reported_as("model"):
             backbone = published_backbone(spec, x.shape[1:])
@@ -90,27 +92,31 @@ class ProbeEstimator(Estimator):
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         began = time.perf_counter()
-        (head, _), decoding = self.head(fold.number), self._target_transform(fold.number).decoding
-        parameters = sum(own.size for own in (head.weights, head.bias, *self.extractor.arrays.values()))
+        head, _ = self.head(fold.number)
+        decoding = self._target_transform(fold.number).decoding
+        parameters = sum(array.size for array in (head.weights, head.bias, *self.extractor.arrays.values()))
         outputs = self.outputs(head, fold.val_rows), self.outputs(head, fold.sample_rows)
         return Fitted(dict(vars(head)), parameters, time.perf_counter() - began, *outputs, decoding=decoding)
 
     def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
-        rows, c = self.folds.with_validation(fold).train_rows, self.head(fold.number)[1]
+        _, c = self.head(fold.number)
+        rows = self.folds.with_validation(fold).train_rows
         return dict(vars(fit_head(self.features, self.store.y, rows, self.task.width, c)))
 
     def on(self, folds: Folds) -> Self:
-        """For other splits of the same examples, with the backbone and the features that it has."""
+        """The copy shares this estimator's backbone and features."""
         other = copy(self)
-        other.folds, other.store, other.features, other.head = folds, folds.store, self.features, cache(other._fit_head)
+        other.folds, other.store, other.features = folds, folds.store, self.features
+        other.head = cache(other._fit_head)
         return other
 
     def shared_arrays(self) -> Arrays:
         from steadfit.models.shares import Subset  # it imports pandas, and `configure` does without that
 
-        is_checked = self.store.info.folds == 1 and self.task.is_single_label and not isinstance(self.store, Subset)
-        answers = {TRAINING_ANSWERS: self._training_answers()} if is_checked else {}
-        return prefixed(BACKBONE, self.extractor.arrays) | answers
+        arrays = prefixed(BACKBONE, self.extractor.arrays)
+        if self.store.info.folds == 1 and self.task.is_single_label and not isinstance(self.store, Subset):
+            arrays[TRAINING_ANSWERS] = self._training_answers()  # from which `evaluate` finds suspect labels
+        return arrays
 
     def outputs(self, head: Logistic, rows: np.ndarray) -> np.ndarray:
         parts = chunks(len(rows), self.features[0].nbytes)
@@ -120,25 +126,29 @@ class ProbeEstimator(Estimator):
         return self.task.target_transform(self.folds.metric, self.folds.training_targets(fold).y, False)
 
     def _fit_head(self, fold: int) -> tuple[Logistic, float]:
-        """The head, and the `c` that gave it: that with the lowest validation loss once calibrated."""
-        task, y, rows, val = self.task, self.store.y, self.store.rows("train", fold), self.store.rows("val", fold)
-        if (target_transform := self._target_transform(fold)).decoding:
-            x, y, parts = (
-                self.features,
-                target_transform.encode(self.folds.targets(fold).y),
-                _parts(self.features, rows),
-            )
-            on_val = x[val[:MAX_VALIDATION]], y[val[:MAX_VALIDATION]]
-            return fit_ridge(((x[part], y[part]) for part in parts), on_val, *_standardising(x, parts), self.c), 0
-        if target_transform.loss == "labels":
-            scaling, everything = _standardising(x := self.features, _parts(x, rows)), np.arange(self.width)
-            given = (x[rows], y[rows]), (x[val], y[val])
-            return Logistic(
-                *scaling, **fit_labels(*given, *scaling, self.c, everything, np.empty((0, task.width), int))
-            ), 0
+        """Returns the head and its `c`, which only a head for classes needs again."""
+        x = self.features
+        train, val = self.store.rows("train", fold), self.store.rows("val", fold)
+        if self.task.form == "classes":
+            return self._best_on_validation(train, val)
+        parts = _parts(x, train)
+        mean, deviation = _standardising(x, parts)
+        if self.task.form == "labels":
+            y = self.store.y
+            shared, per_label = np.arange(self.width), np.empty((0, self.task.width), int)
+            arrays = fit_labels((x[train], y[train]), (x[val], y[val]), mean, deviation, self.c, shared, per_label)
+            return Logistic(mean, deviation, **arrays), 0
+        y = self._target_transform(fold).encode(self.folds.targets(fold).y)
+        val = val[:MAX_VALIDATION]
+        return fit_ridge(((x[part], y[part]) for part in parts), (x[val], y[val]), mean, deviation, self.c), 0
+
+    def _best_on_validation(self, train: np.ndarray, val: np.ndarray) -> tuple[Logistic, float]:
+        """Weakens the penalty for as long as that lowers the calibrated validation loss."""
+        task, y = self.task, self.store.y
         fits: list[tuple[float, Logistic, float]] = []
         for c in [strength / self.width for strength in STRENGTHS] if self.c == "auto" else [self.c]:
-            raw = self.outputs(head := fit_head(self.features, y, rows, task.width, c), val)
+            head = fit_head(self.features, y, train, task.width, c)
+            raw = self.outputs(head, val)
             loss = task.losses(y[val], task.activate(task.calibrate(raw, y[val]).apply(raw))).mean()
             if fits and loss >= fits[-1][0]:
                 break
@@ -146,15 +156,14 @@ class ProbeEstimator(Estimator):
         return fits[-1][1:]
 
     def _training_answers(self) -> np.ndarray:
-        """For each training example, by a head that did not see it: the class, its probability and the label's."""
-        store, task, (whole, c) = self.store, self.task, self.head(0)
+        """Returns (n, 3) from heads that did not see the example: its class, that one's chance, and its label's."""
+        store, task = self.store, self.task
+        whole, c = self.head(0)
         rows, val = store.rows("train"), store.rows("val")
-        units = store.groups(rows)
-        part = np.random.default_rng(0).permutation(units.max() + 1)[units] % INNER_FOLDS
-        calibration, answers = (
-            task.calibrate(self.outputs(whole, val), store.y[val]),
-            np.zeros((len(rows), 3), np.float32),
-        )
+        groups = store.groups(rows)
+        part = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % INNER_FOLDS
+        calibration = task.calibrate(self.outputs(whole, val), store.y[val])
+        answers = np.zeros((len(rows), 3), np.float32)
         for held_out in (part == index for index in np.unique(part)):
             head = fit_head(self.features, store.y, np.concatenate([rows[~held_out], val]), task.width, c)
             chances = task.values(task.activate(calibration.apply(self.outputs(head, rows[held_out]))))
@@ -176,18 +185,21 @@ def _standardising(x: np.ndarray, parts: list[np.ndarray]) -> tuple[np.ndarray, 
 
 
 def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: float) -> Logistic:
-    """scikit-learn's logistic regression on standardised features, but reading a few rows at a time."""
-    mean, deviation = _standardising(x, parts := _parts(x, rows))
+    """Fits what scikit-learn's logistic regression would on standardised features, but reads a few rows at a time."""
+    parts = _parts(x, rows)
+    mean, deviation = _standardising(x, parts)
 
     def unpack(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return values[classes:].reshape(classes, -1).astype(np.float32), values[:classes].astype(np.float32)
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights, bias = unpack(values)
-        loss, gradient, bias_gradient = np.square(values[classes:]).sum() / (2 * c), weights / c, np.zeros(classes)
+        loss = np.square(values[classes:]).sum() / (2 * c)
+        gradient, bias_gradient = weights / c, np.zeros(classes)
         scaled = (weights / deviation).T
         for part in parts:
-            centred, right = x[part] - mean, (np.arange(len(part)), y[part])
+            centred = x[part] - mean
+            right = np.arange(len(part)), y[part]  # each example's true class
             log_probs = log_softmax(centred @ scaled + bias)
             errors = np.exp(log_probs)
             errors[right] -= 1
@@ -196,7 +208,8 @@ def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: fl
             bias_gradient += errors.sum(0)
         return loss / len(rows), np.concatenate([bias_gradient, gradient.ravel()]) / len(rows)
 
-    start, options = np.zeros(classes * (1 + len(mean))), {"maxiter": MAX_ITERATIONS, "gtol": 1e-4}
+    start = np.zeros(classes * (1 + len(mean)))
+    options = {"maxiter": MAX_ITERATIONS, "gtol": 1e-4}
     with threadpool_limits(1):  # NumPy's and SciPy's threads would only wait for each other
         found = scipy.optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options=options)
     return Logistic(mean, deviation, *unpack(found.x))

@@ -3,21 +3,23 @@
 import numpy as np
 
 from steadfit.errors import UserError, at
-from steadfit.inputs.batch import Arrays, under
+from steadfit.inputs.batch import Arrays, under, without
 from steadfit.models import boosting, forest, logistic, network, probe
-from steadfit.models.blend import OF_LOGITS, Blend, BlendEstimator
+from steadfit.models.blend import LEAST_LOGIT, Blend, BlendEstimator
 from steadfit.models.calibration import CALIBRATION, INTERVALS, Calibrated, WithIntervals
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
+from steadfit.schema.inputs import TableInput
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import Component, RunSettings
 from steadfit.tasks.interface import Calibration
 
 KINDS = {kind.name: kind for kind in (network.KIND, probe.KIND, logistic.KIND, forest.KIND, boosting.KIND)}
+ONE_TEXT = "The text is the only input, so the blend weighs its heads linearly, and needs no trees."
 
 
 def kind_of(target: str) -> ModelKind:
-    """Any `_target_` that no kind lists is a user's own network."""
+    """Any `_target_` that no kind lists is taken for a user's network."""
     return next((kind for kind in KINDS.values() if target in kind.arguments), network.KIND)
 
 
@@ -36,7 +38,7 @@ def check_input(settings: RunSettings, shape: tuple[int, ...]) -> None:
 
 
 def check_beside_images(settings: RunSettings) -> None:
-    """For a dataset of images beside columns, where a model takes the columns and the images' scores."""
+    """Refuses a run that cannot take a flat row, which is what images beside columns are turned into."""
     try:
         check_input(settings, (1,))
     except UserError:
@@ -60,36 +62,37 @@ def model_spec(settings: RunSettings, is_single_label: bool = True) -> ModelSpec
         )
         for model in settings.models
     ]
-    return members[0].model_copy(update={"kind": "blend", "members": members}) if members[1:] else members[0]
+    if len(members) == 1:
+        return members[0]
+    return members[0].model_copy(update={"kind": "blend", "members": members})
 
 
 def new_estimator(settings: RunSettings, folds: Folds) -> Estimator:
-    spec, inputs = model_spec(settings, folds.task.is_single_label), folds.inputs
-    linear = next((own for own in spec.members if own.kind == "logistic"), None)
-    # A few labels gain from trees, which learn how the heads' scores for different labels go together.
-    has_few_labels = folds.task.form == "labels" and folds.task.width <= logistic.FEW_LABELS
-    if linear and not has_few_labels and all(getattr(own, "is_one_text", False) for own in inputs):
-        spec = linear
-        note = "The text is the only input, so the blend weighs its heads linearly, and needs no trees."
-        folds.notes += [note] * (note not in folds.notes)
-    else:
-        check_input(settings, inputs[0].shape)
-    members = [KINDS[own.kind].estimator(own, settings, folds) for own in spec.members or [spec]]
-    return (
-        BlendEstimator(spec, [KINDS[own.kind] for own in spec.members], members, folds) if members[1:] else members[0]
-    )
+    spec = model_spec(settings, folds.task.is_single_label)
+    if all(isinstance(encoding, TableInput) and encoding.is_one_text for encoding in folds.inputs):
+        for member in spec.members:
+            if KINDS[member.kind].suffices_for_one_text(folds.task):
+                if ONE_TEXT not in folds.notes:
+                    folds.notes.append(ONE_TEXT)
+                return KINDS[member.kind].estimator(member, settings, folds)
+    check_input(settings, folds.inputs[0].shape)
+    if not spec.members:
+        return KINDS[spec.kind].estimator(spec, settings, folds)
+    kinds = [KINDS[member.kind] for member in spec.members]
+    estimators = [KINDS[member.kind].estimator(member, settings, folds) for member in spec.members]
+    return BlendEstimator(spec, kinds, estimators, folds)
 
 
 def load_model(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
-    if bounds := under(INTERVALS, arrays):
-        own = {name: array for name, array in arrays.items() if not name.startswith(INTERVALS)}
-        return WithIntervals(load_model(spec, own, context), bounds)
+    """The arrays' names say what is wrapped around the model: intervals outermost, then calibration, then a blend."""
+    if intervals := under(INTERVALS, arrays):
+        return WithIntervals(load_model(spec, without(INTERVALS, arrays), context), intervals)
     if calibration := under(CALIBRATION, arrays):
-        own = {name: array for name, array in arrays.items() if not name.startswith(CALIBRATION)}
-        return Calibrated(load_model(spec, own, context), Calibration(**calibration), np.dtype(context.task.dtype))
+        model = load_model(spec, without(CALIBRATION, arrays), context)
+        return Calibrated(model, Calibration(**calibration), np.dtype(context.task.dtype))
     if not spec.members:
         return KINDS[spec.kind].load(spec, arrays, context)
-    used = np.flatnonzero(weights := arrays["weights"])
-    members = (spec.members[index] for index in used)
-    loaded = [load_model(own, under(f"{own.kind}/", arrays), context) for own in members]
-    return Blend(loaded, weights[used], context.task, arrays.get(OF_LOGITS))
+    used = np.flatnonzero(arrays["weights"])
+    members = [spec.members[index] for index in used]
+    models = [load_model(member, under(f"{member.kind}/", arrays), context) for member in members]
+    return Blend(models, arrays["weights"][used], context.task, arrays.get(LEAST_LOGIT))

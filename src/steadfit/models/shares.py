@@ -13,7 +13,7 @@ from steadfit.inputs.units import join
 from steadfit.schema.processed import DatasetInfo
 from steadfit.tasks.registry import task_of
 
-RECURRING = 0.05  # of the validation examples equal a training example, where examples repeat by nature
+RECURRING = 0.05  # if this share of the validation examples equals a training example, examples repeat by nature
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +43,15 @@ class Subset(Store):
 def with_share(store: Store, share: float | None) -> Store:
     if share is None or share == 1:
         return store
-    folds, units = store.folds.copy(), units_of(store)
+    folds = store.folds.copy()
+    units = units_of(store)
     for fold, splits in enumerate(folds):
         splits[store.rows("train", fold)[places(store, fold, units) >= share]] = -1
     return Subset.of(store, folds)
 
 
 def units_of(store: Store) -> np.ndarray:
-    """A number for each example, which is the same for those that stay together: a group, and equal examples."""
+    """Returns each example's unit, which is taken or left whole: its group, joined with any equal examples."""
     groups = store.groups(np.arange(len(store.y)))
     equal = pd.factorize(hash_each(np.asarray(np.load(store.folder / "x.npy", mmap_mode="r"))))[0]
     by_nature = np.isin(equal[store.rows("val")], equal[store.rows("train")]).mean() >= RECURRING
@@ -58,16 +59,19 @@ def units_of(store: Store) -> np.ndarray:
 
 
 def places(store: Store, fold: int, units: np.ndarray, draw: int = 0) -> np.ndarray:
-    """From 0 to 1, for each training example of the fold. A share takes those whose place is below it.
+    """Returns a place from 0 to 1 for each training example of the fold. A share takes those whose place is below it.
 
     The units of each stratum are spread evenly over that range, in a random order that all folds have in common.
     """
-    rows, random = store.rows("train", fold), np.random.default_rng(draw)
-    turns, strata = random.permutation(units.max() + 1)[units[rows]], task_of(store.info).strata(store.y[rows])
+    rows = store.rows("train", fold)
+    random = np.random.default_rng(draw)
+    turns = random.permutation(units.max() + 1)[units[rows]]  # each unit's position in that order
+    strata = task_of(store.info).strata(store.y[rows])
     examples = pd.DataFrame({"turn": turns, "stratum": strata, "common": np.bincount(strata)[strata]})
     # A unit of several strata goes with its rarest.
     queue = examples.sort_values(["common", "stratum"]).groupby("turn")["stratum"].agg(["first", "size"])
-    sizes, offsets = queue.groupby("first")["size"], random.random(strata.max() + 1)[queue["first"]]
+    sizes = queue.groupby("first")["size"]
+    offsets = random.random(strata.max() + 1)[queue["first"]]
     place = (sizes.cumsum() - (1 - offsets) * queue["size"]) / sizes.transform("sum")
     examples["place"] = place.loc[turns].to_numpy()
     earliest = turns[examples.groupby("stratum")["place"].idxmin()]  # so that no share lacks a class

@@ -1,11 +1,9 @@
 """A forest or boosted trees, as plain arrays. Answering needs neither scikit-learn nor LightGBM."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +11,6 @@ from steadfit.graph import DOUBLE, Graph
 from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.models.interface import Model
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 
 ROWS, VISITS = 1024, 2**15  # that are walked at once. A visit is one row in one tree.
 STRIDE = 4  # steps, after which the visits that have reached a leaf are put aside
@@ -26,18 +20,18 @@ FLOOR = 1e-3  # added to a forest's probabilities: no vote in a few hundred does
 class Tree(NamedTuple):
     feature: np.ndarray  # by split. A row goes left where its value is at most the threshold.
     threshold: np.ndarray
-    children: np.ndarray  # (splits, 2): the number of a split or, if negative, -1 less the number of a leaf
-    values: csr_array  # (leaves, classes). Among many classes, a leaf speaks for only a few.
+    children: np.ndarray  # (splits, 2): the number of a split or, if negative, `~` the number of a leaf
+    values: Any  # a sparse matrix of (leaves, outputs), since a leaf has few of many classes
 
 
 class Nodes(NamedTuple):
-    """Those of all trees, numbered from the leaves on. A leaf leads to itself."""
+    """The nodes of all trees: first the leaves, then the splits. A leaf is its own child, so a walk stays there."""
 
     roots: np.ndarray
     feature: np.ndarray
     threshold: np.ndarray
     children: np.ndarray  # left and right in turn
-    ends: np.ndarray  # of each leaf's values
+    ends: np.ndarray  # where each leaf's values end
 
 
 def pack(trees: Sequence[Tree]) -> Arrays:
@@ -54,23 +48,24 @@ def pack(trees: Sequence[Tree]) -> Arrays:
     }
 
 
-def pack_leaves(leaves: csr_array) -> Arrays:
+def pack_leaves(leaves: Any) -> Arrays:
     sizes = np.diff(leaves.indptr).astype(np.int16)
     return {"values": leaves.data.astype(np.float32), "classes": leaves.indices.astype(np.int16), "sizes": sizes}
 
 
-def boosted_leaves(values: np.ndarray, tree: np.ndarray | int, width: int) -> csr_array:
+def boosted_leaves(values: np.ndarray, tree: np.ndarray | int, width: int) -> Any:
     """Each tree adds to one logit, and the classes take turns. Of two classes, only the second has a logit."""
     return leaves_of(values, 1 if width == 2 else tree % width, width)
 
 
-def leaves_of(values: np.ndarray, output: np.ndarray | int, width: int) -> csr_array:
+def leaves_of(values: np.ndarray, output: np.ndarray | int, width: int) -> Any:
+    """Returns sparse (leaves, width), where each leaf has one value, at its `output`."""
     outputs = np.zeros(len(values), int) + output
     return scipy.sparse.csr_array((values, outputs, np.arange(len(values) + 1)), (len(values), width))
 
 
 def with_directions(x: np.ndarray, directions: np.ndarray | None) -> np.ndarray:
-    """In float64, so that no rounding that depends on the batch sends a row the other way."""
+    """Appends the projections. They are summed in float64, or rounding could make an answer depend on its batch."""
     return x if directions is None else np.hstack([x, x @ directions], dtype=np.float32)
 
 
@@ -78,21 +73,22 @@ def with_directions(x: np.ndarray, directions: np.ndarray | None) -> np.ndarray:
 class Trees(Model):
     """A forest's leaves hold shares of probabilities, and a boosted tree's hold parts of logits."""
 
-    is_forest: bool  # of classes. For a number, any tree's leaves hold parts of it.
+    is_forest: bool  # false for a number, where the leaves of any trees simply add up
     width: int
-    splits: np.ndarray  # by tree, which has one leaf more. The other arrays hold one tree after another.
+    splits: np.ndarray  # how many each tree has. It has one leaf more. The other arrays go tree by tree.
     feature: np.ndarray
     threshold: np.ndarray
     children: np.ndarray
     values: np.ndarray
     classes: np.ndarray  # of each value
     sizes: np.ndarray  # how many values each leaf has
-    floor: np.ndarray | None = None  # of a forest of labels, for each one's probability and for its opposite
-    directions: np.ndarray | None = None  # (features, further ones): mixtures that the trees may cut along too
+    floor: np.ndarray | None = None  # in a forest of labels: what is added to the chance of a yes, and of a no
+    directions: np.ndarray | None = None  # (features, directions): mixtures that the trees may cut along too
 
     @cached_property
     def _nodes(self) -> Nodes:
-        leaves, splits = len(self.sizes), self.splits.astype(int)
+        leaves = len(self.sizes)
+        splits = self.splits.astype(int)
         first_split = splits.cumsum() - splits
         first_leaf = first_split + np.arange(len(splits))
         split, leaf = (first.repeat(splits)[:, None] for first in (first_split + leaves, first_leaf))
@@ -106,19 +102,21 @@ class Trees(Model):
         )
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        sums = np.concatenate(
-            [self._sums(with_directions(x[rows], self.directions)) for rows in chunks(len(x), 1, ROWS)]
-        )
+        parts = (with_directions(x[rows], self.directions) for rows in chunks(len(x), 1, ROWS))
+        sums = np.concatenate([self._sums(part) for part in parts])
         if self.floor is not None:
             return np.log(sums + self.floor) - np.log(1 + self.floor - sums.clip(max=1))
         return np.log(sums + FLOOR) if self.is_forest else sums
 
     def _sums(self, x: np.ndarray) -> np.ndarray:
-        """A few trees at a time, so that they stay in the processor's cache."""
-        nodes, sums = self._nodes, np.zeros(len(x) * self.width)
+        """Adds up the leaves that each row reaches. A few trees at a time stay in the processor's cache."""
+        nodes = self._nodes
+        sums = np.zeros(len(x) * self.width)
         for trees in chunks(len(nodes.roots), len(x), VISITS):
-            rows = np.tile(np.arange(len(x)), len(roots := nodes.roots[trees]))
+            roots = nodes.roots[trees]
+            rows = np.tile(np.arange(len(x)), len(roots))
             leaves = self._walk(x.ravel(), roots.repeat(len(x)), rows * x.shape[1])
+            # For each visit: the end of its leaf's values, how many of them are left, and its row's start in `sums`.
             places, left, rows = nodes.ends.take(leaves), self.sizes.take(leaves), rows * self.width
             while len(places):  # one value of each leaf at a time
                 if not left.all():
@@ -129,13 +127,16 @@ class Trees(Model):
         return sums.reshape(len(x), self.width)
 
     def _walk(self, cells: np.ndarray, node: np.ndarray, row_start: np.ndarray) -> np.ndarray:
-        """The leaf that each of these visits ends in."""
-        (_, feature, threshold, children, _), reached, active = self._nodes, np.empty_like(node), np.arange(len(node))
+        """Returns the leaf that each visit ends in. `cells` is the flat input, and `node` where each visit starts."""
+        _, feature, threshold, children, _ = self._nodes
+        reached = np.empty_like(node)
+        active = np.arange(len(node))
         while len(node):
             for _ in range(STRIDE):
                 goes_right = cells.take(row_start + feature.take(node)) > threshold.take(node)
                 node = children.take(2 * node + goes_right)
-            reached[active], inner = node, np.flatnonzero(node >= len(self.sizes))
+            reached[active] = node
+            inner = np.flatnonzero(node >= len(self.sizes))
             active, node, row_start = active.take(inner), node.take(inner), row_start.take(inner)
         return reached
 

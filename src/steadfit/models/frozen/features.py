@@ -24,13 +24,13 @@ BATCH = 64  # examples whose features are saved together
 
 
 def cache_stem(name: str) -> str:
-    """By which `steadfit clean` knows the cache of a backbone or an encoder."""
+    """Returns how the cache file of a backbone or an encoder starts. `steadfit clean` finds it by that."""
     return re.sub(r"[^\w.-]", "_", name)[-100:]
 
 
 @dataclass
 class Extractor(ABC):
-    """Gives the features of examples, and passes none through the network whose features it has."""
+    """Gives the features of examples. Only those that are not cached go through the network."""
 
     arrays: Arrays  # the network's weights
     cache: Path | None  # a folder that keeps all features. Without one, only the last batch's are kept.
@@ -43,11 +43,11 @@ class Extractor(ABC):
 
     @abstractmethod
     def build(self) -> Any:
-        """The torch module, with `outputs` and `as_onnx`."""
+        """Returns the torch module, which has `outputs` and `as_onnx`."""
 
     @abstractmethod
     def identity(self) -> tuple[str, Any]:
-        """The network's name, and any settings that decide the features."""
+        """Returns the network's name, and any settings that decide the features."""
 
     @abstractmethod
     def content(self, example: Any) -> bytes: ...
@@ -64,20 +64,21 @@ class Extractor(ABC):
         return placed(self.build(), self.device)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        """float32 (n, features)."""
-        keys, last = [*map(self._key, x)], self.last
+        """Returns the features: (n, features) in float32."""
+        keys = [self._key(example) for example in x]
+        last = self.last  # read once, since another thread may replace it
         known = {key: last[key] for key in keys if key in last}
         with self._database() as database:
             for key in set(keys) - set(known):
                 known.update(database.execute("SELECT key, vector FROM features WHERE key = ?", [key]))
             missing = list({key: row for row, key in enumerate(keys) if key not in known}.values())
             missing.sort(key=lambda row: len(x[row]))  # texts of one length need no padding
-            quiet = len(missing) <= 4 * BATCH or not self.cache
-            for start in tqdm(
-                range(0, len(missing), BATCH), "Features", leave=False, delay=2, mininterval=1, disable=quiet
-            ):
-                vectors = self._outputs(self.stacked(x[rows := missing[start : start + BATCH]])).astype("<f4")
-                known |= (new := {keys[row]: vector.tobytes() for row, vector in zip(rows, vectors, strict=True)})
+            batches = [missing[part] for part in chunks(len(missing), 1, BATCH)]
+            quiet = len(batches) <= 4 or not self.cache
+            for rows in tqdm(batches, "Features", leave=False, delay=2, mininterval=1, disable=quiet):
+                vectors = self._outputs(self.stacked(x[rows])).astype("<f4")
+                new = {keys[row]: vector.tobytes() for row, vector in zip(rows, vectors, strict=True)}
+                known |= new
                 with database:
                     database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", new.items())
         self.last = known
@@ -100,7 +101,7 @@ class Extractor(ABC):
 
     @cached_property
     def cache_name(self) -> str:
-        """The network, and a hash of all that decides the features."""
+        """The cache's file name: the network's name, and a hash of all that decides the features."""
         digest = hashlib.sha256(repr(self.identity()).encode())
         for name in self.code:
             digest.update((PACKAGE / "networks" / name).read_bytes())

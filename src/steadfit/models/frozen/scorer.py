@@ -1,4 +1,4 @@
-"""Turns a row's texts and image into the scores that end its encoded row. Each fold has heads of its own."""
+"""Turns a row's texts and image into the scores that end its encoded row. Each fold has its own heads."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from steadfit.inputs.heads import KernelHead, NgramHead
 from steadfit.inputs.text.ngrams import padded_ngrams
 from steadfit.models.frozen.features import Extractor
 from steadfit.networks.encoder_files import token_numbers
-from steadfit.schema.inputs import IMAGE, Input, digest
+from steadfit.schema.inputs import IMAGE, Input, TableInput, digest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,50 +45,57 @@ class View(NamedTuple):
         return f"{digest(self.column)}-{'features' if self.extractor else 'ngrams'}"
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
-        if self.key in frame:
+        """Returns what the head takes: the texts themselves, or features."""
+        if self.key in frame:  # `Scorer.with_features` has put them there
             return np.stack(frame[self.key].tolist())
         cells = frame[self.column].to_numpy(object)
         return self.extractor(cells) if self.extractor else cells
 
     def feed(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
-        """What an exported graph takes for it."""
+        """Returns the inputs that an exported graph takes for this view."""
         cells = frame[self.column].to_numpy(object)
         if self.is_image:
             return {IMAGE: np.stack(cells.tolist())}
         if self.extractor:
             return {f"{self.column} (tokens)": token_numbers(self.extractor.network.tokenizer, cells)}
-        return dict(
-            zip((f"{self.column} (n-grams)", f"{self.column} (counts)"), padded_ngrams(cells.tolist()), strict=True)
-        )
+        ngrams, counts = padded_ngrams(cells.tolist())
+        return {f"{self.column} (n-grams)": ngrams, f"{self.column} (counts)": counts}
 
     def add_to(self, graph: Graph, example: pd.DataFrame) -> list[str]:
-        """The head's inputs, which all folds share."""
+        """Returns the names of the head's inputs. Their nodes are added once, for all folds."""
         if self.key not in graph.shared:
-            for name, own in (feed := self.feed(example)).items():
-                graph.input(name, own.dtype.type, *(own.shape[1:] if self.is_image else [f"{self.key} length"]))
+            feed = self.feed(example)
+            for name, array in feed.items():
+                shape = array.shape[1:] if self.is_image else [f"{self.key} length"]
+                graph.input(name, array.dtype.type, *shape)
             graph.shared[self.key] = [self.extractor.network.add_to(graph, *feed)] if self.extractor else [*feed]
         return graph.shared[self.key]
 
 
 def views_of(spec: Input, frozen: FrozenNetworks) -> list[View]:
     views = []
-    for column in (column for column in spec.columns if column.is_text):
-        views.append(View(column.name))
-        views += [View(column.name, frozen.encoder)] if frozen.encoder and column.is_free_text else []
-    return views + [View(IMAGE, frozen.backbone, is_image=True)] * bool(getattr(spec, "image", None))
+    for column in spec.columns:
+        if column.is_text:
+            views.append(View(column.name))
+        if column.is_free_text and frozen.encoder:
+            views.append(View(column.name, frozen.encoder))
+    if isinstance(spec, TableInput) and spec.image:
+        views.append(View(IMAGE, frozen.backbone, is_image=True))
+    return views
 
 
 @dataclass(frozen=True)
 class Scorer:
     heads: list[tuple[View, Any]]
-    limits: list[float]
+    limits: list[float]  # for each head, the strangeness past which an example is unfamiliar
 
     @classmethod
     def load(cls, spec: Input, frozen: FrozenNetworks, shared: Arrays, fold: int) -> Scorer:
         heads, limits = [], []
         for view in views_of(spec, frozen):
             prefix = f"{HEADS}fold-{fold}/{view.key}/"
-            heads.append((view, view.head(**{own.name: shared[prefix + own.name] for own in fields(view.head)})))
+            arrays = {field.name: shared[prefix + field.name] for field in fields(view.head)}
+            heads.append((view, view.head(**arrays)))
             limits.append(float(shared[prefix + LIMIT][0]))
         return cls(heads, limits)
 
@@ -100,7 +107,7 @@ class Scorer:
         }
 
     def with_features(self, batch: Any) -> Any:
-        """The batch with what the frozen networks give for it, so that all folds share one pass."""
+        """Returns the batch with the frozen networks' features as further columns, so that all folds share one pass."""
         missing = [view for view, _ in self.heads if view.extractor and len(batch) and view.key not in batch]
         return batch.assign(**{view.key: [*view.read(batch)] for view in missing}) if missing else batch
 
@@ -108,7 +115,7 @@ class Scorer:
         return np.hstack([head.scores(view.read(batch)) for view, head in self.heads])
 
     def fill(self, x: np.ndarray, batch: Batch) -> np.ndarray:
-        """`x` is the batch as its input kind encodes it."""
+        """Writes the scores into the last columns of `x`, which is the batch as its input kind encodes it."""
         if self.heads and len(x):
             scores = self.scores(batch)
             x[:, -scores.shape[1] :] = scores
@@ -122,7 +129,7 @@ class Scorer:
         return flags
 
     def feed(self, batch: Any) -> dict[str, np.ndarray]:
-        return {name: own for view, _ in self.heads for name, own in view.feed(batch).items()}
+        return {name: array for view, _ in self.heads for name, array in view.feed(batch).items()}
 
     def add_to(self, graph: Graph, x: str, example: Any) -> str:
         scores = [head.add_to(graph, *view.add_to(graph, example)) for view, head in self.heads]
@@ -130,7 +137,7 @@ class Scorer:
 
 
 def arrays_of(head: Any) -> Arrays:
-    return {own.name: getattr(head, own.name) for own in fields(head)}
+    return {field.name: getattr(head, field.name) for field in fields(head)}
 
 
 def filled(frame: pd.DataFrame, view: View) -> np.ndarray:

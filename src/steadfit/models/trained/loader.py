@@ -32,8 +32,9 @@ def open_weights(folder: Path) -> Weights:
 
 
 def copy_best_seed(folder: Path, destination: Path) -> None:
-    """Only that seed answers, and the weights are most of a model's size."""
-    (weights := open_weights(folder)).check()  # the copy's new hash would hide any damage
+    """Copies the model without its other seeds, which never answer and take most of the space."""
+    weights = open_weights(folder)
+    weights.check()  # the copy's new hash would hide any damage
     fits = weights.manifest.fits_of(weights.manifest.best_seed)
     by_fit = {(fit.seed, fit.fold): weights.of_fit(fit.seed, fit.fold) for fit in fits}
     changes = {"fits": fits, "weights_hash": save_weights(destination, by_fit, weights.shared())}
@@ -41,12 +42,12 @@ def copy_best_seed(folder: Path, destination: Path) -> None:
 
 
 def model_hash(folder: Path) -> str:
-    """Identifies a model, in its report and in MLflow."""
+    """Returns the hash that identifies a model in its report and in MLflow."""
     return files_hash([folder / MANIFEST, *open_weights(folder).files()])
 
 
 def saved_report(folder: Path) -> dict[str, Any] | None:
-    """The content of `seeds.json`, if `evaluate` has scored this very model."""
+    """Returns the content of `seeds.json`, if `evaluate` has scored this very model."""
     try:
         saved = json.loads((paths.RUN_REPORTS / folder.name / paths.SEEDS).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -55,5 +56,5 @@ def saved_report(folder: Path) -> dict[str, Any] | None:
 
 
 def saved_scores(folder: Path) -> dict[str, Any] | None:
-    """By seed."""
+    """Returns each seed's scores from that file."""
     return (saved_report(folder) or {}).get("seeds")

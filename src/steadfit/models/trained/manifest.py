@@ -27,7 +27,7 @@ class Manifest(TargetSpec):
     notes: list[str] = []  # on how it was trained
     identifiers: list[str]  # a table's columns that travel with the predictions
     people: list[str] = []  # those of them that name people, which no page shows
-    screened: bool = True  # for people's names and stray notes. If not, it may hold both.
+    screened: bool = True  # whether people's names and stray notes were kept out of it
     weights_hash: str
     dataset: str
     data_hash: str
@@ -40,7 +40,7 @@ class Manifest(TargetSpec):
     parameters: int  # of the first fold's model
     layers: list[Layer]
     fits: list[Fit] = Field(min_length=1)
-    growth: Growth | None = None  # if the model is quick to fit
+    growth: Growth | None = None  # how more data would help. Only models that are quick to fit have it.
 
     @property
     def goal(self) -> Goal | None:
@@ -57,7 +57,7 @@ class Manifest(TargetSpec):
 
     @property
     def categories(self) -> dict[str, set[str]]:
-        """Of each category column, in any fold."""
+        """For each category column, the categories that any fold knows."""
         known: dict[str, set[str]] = {}
         for column in (column for spec in self.inputs for column in spec.columns):
             if isinstance(column, CategoryColumn):
@@ -69,18 +69,19 @@ class Manifest(TargetSpec):
 
     @property
     def needs_torch(self) -> bool:
-        return bool(self.encoder or self.backbone) or any(own.needs_torch for own in (self.model, *self.by_fold))
+        return bool(self.encoder or self.backbone) or any(spec.needs_torch for spec in (self.model, *self.by_fold))
 
     def fits_of(self, seed: int) -> list[Fit]:
         return [fit for fit in self.fits if fit.seed == seed]
 
     def kept(self, seed: int) -> Point:
-        """The validation of the weights that were saved, as a mean over the folds."""
+        """Returns the validation figures of the saved weights, as a mean over the folds."""
         return mean_point([fit.kept for fit in self.fits_of(seed)])
 
     @property
     def best_seed(self) -> int:
-        kept, metric = {seed: self.kept(seed) for seed in self.seeds}, find_metric(self.chosen_by, self.task)
+        kept = {seed: self.kept(seed) for seed in self.seeds}
+        metric = find_metric(self.chosen_by, self.task)
         return max(kept, key=lambda seed: metric.merit(kept[seed].val_score, kept[seed].val_loss))
 
     @property

@@ -51,7 +51,7 @@ def _with_current_keys(block: dict[str, Any]) -> dict[str, Any]:
 
 
 def _record_name_rules(spec: dict[str, Any], had_header: bool) -> None:
-    """What the columns' names used to decide, each time that new rows were read."""
+    """Records what older releases decided from the columns' names each time that they read new rows."""
     names = [column["name"] for column in spec["columns"]]
     if all(re.fullmatch(r"x\d+", name) for name in names) and ("x0" in names or not had_header):
         spec["array_width"] = None
@@ -61,13 +61,13 @@ def _record_name_rules(spec: dict[str, Any], had_header: bool) -> None:
 
 
 def _holds_contacts(specs: list[dict[str, Any]]) -> bool:
-    """Among the short strings that several rows shared."""
+    """Whether contact details are among the categories of a column of short texts."""
     columns = [column for spec in specs for column in spec.get("columns", []) if column["format"]["text"]]
     return any(mask_contacts(text) != text for column in columns for text in column["categories"])
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """It rebuilt its network from the run's settings, and kept only the classes' names."""
+    """Format 1 rebuilt its network from the run's settings, and kept only the classes' names."""
     from steadfit.data.read.targets.classes import guess_types
 
     settings, spec, seeds = content["settings"], content.pop("input"), content.pop("seeds")
@@ -97,8 +97,8 @@ class Format1Weights(Weights):
             arrays = load_file(self.folder / f"seed-{seed}.safetensors")
         except (SafetensorError, FileNotFoundError):
             raise damaged(self.folder) from None
-        is_own = self.manifest.model.code_hash  # such a network may hold infinity on purpose, as in a mask
-        if any(np.isnan(array).any() if is_own else not np.isfinite(array).all() for array in arrays.values()):
+        by_user = self.manifest.model.code_hash  # such a network may hold infinity on purpose, as in a mask
+        if any(np.isnan(array).any() if by_user else not np.isfinite(array).all() for array in arrays.values()):
             raise damaged(self.folder)
         return arrays | {DECISION: np.zeros(len(self.manifest.classes))}
 
@@ -117,8 +117,10 @@ class Format3Weights(Weights):
 
 class Format2Weights(Weights):
     def of_fit(self, seed: int, fold: int) -> Arrays:
-        arrays, spec = super().of_fit(seed, fold), self.manifest.model
-        for prefix, kind in [(f"{own.kind}/", own.kind) for own in spec.members] or [("", spec.kind)]:
+        arrays = super().of_fit(seed, fold)
+        spec = self.manifest.model
+        for kind in [member.kind for member in spec.members or [spec]]:
+            prefix = f"{kind}/" if spec.members else ""
             if kind in ("forest", "boosting") and f"{prefix}splits" in arrays:
                 values, splits = arrays[f"{prefix}values"], arrays[f"{prefix}splits"]
                 tree = np.arange(len(splits)).repeat(splits + 1)

@@ -21,7 +21,7 @@ from steadfit.models.registry import load_model
 from steadfit.models.trained.loader import open_weights
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.weights import DECISION, FAMILIAR, REFIT, SEEN, damaged
-from steadfit.schema.inputs import Input, is_image
+from steadfit.schema.inputs import Input, TableInput, is_image
 from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import task_of
 
@@ -37,18 +37,18 @@ class FoldModel:
     decision: np.ndarray
     task: Task
     scorer: Scorer = field(default_factory=lambda: Scorer([], []))
-    in_numpy: bool = False  # torch and ONNX Runtime have threads of their own
-    validated: Callable[[], Model] | None = None  # where `model` has learnt from the validation examples too
+    in_numpy: bool = False  # if so, rows are dealt out to threads. torch and ONNX Runtime do that themselves.
+    validated: Callable[[], Model] | None = None  # loads the first fit, if `model` is a refit
 
     def for_split(self, split: str) -> "FoldModel":
-        """A model that has not learnt from that split."""
+        """Returns a model that has not learnt from the validation examples, if those are the split."""
         return replace(self, model=self.validated()) if split == "val" and self.validated else self
 
     def encode(self, batch: Batch) -> np.ndarray:
         return self.scorer.fill(input_kind(self.input).encode(batch, self.input), batch)
 
     def outputs(self, batch: Batch) -> np.ndarray:
-        """float64 (n, width)"""
+        """Returns the activated outputs, such as log-probabilities: (n, width) in float64."""
         return self.outputs_of(self.encode(batch))
 
     def outputs_of(self, encoded: np.ndarray) -> np.ndarray:
@@ -78,65 +78,76 @@ class Predictor:
     """One seed's model, which is the mean of its folds' models. The default is the seed that was best on validation."""
 
     def __init__(self, folder: Path, seed: int | None = None, cache: Path | None = None, examples: int = 0) -> None:
-        """`cache` is a folder for the features of a frozen backbone. Enough `examples` to come earn a GPU."""
-        self.folder, self._weights = folder, open_weights(folder)
+        """`cache` is a folder for a frozen network's features. It uses a GPU if there are many `examples` to answer."""
+        self.folder = folder
+        self._weights = open_weights(folder)
         self._weights.check()
         self.manifest = manifest = self._weights.manifest
-        self.task, self.kind, self.shared = task_of(manifest), input_kind(manifest.inputs[0]), self._weights.shared()
-        self.device = "best" if _is_worth_a_gpu(manifest, examples) else "cpu"
-        backbone, shape = under(BACKBONE, self.shared), manifest.inputs[0].shape
-        self.extractor = ImageExtractor(backbone, cache, self.device, manifest.model, shape) if backbone else None
-        image, of_image, of_text = getattr(manifest.inputs[0], "image", None), manifest.backbone, manifest.encoder
-        self.frozen = FrozenNetworks(
-            TextExtractor(under(ENCODER, self.shared), cache, self.device, of_text) if of_text else None,
-            ImageExtractor(under(BESIDE, self.shared), cache, self.device, of_image, image.shape)
-            if of_image and image
-            else None,
-        )
+        self.shared = self._weights.shared()
+        self.task = task_of(manifest)
+        spec = manifest.inputs[0]
+        self.kind = input_kind(spec)
+        self.device = device = "best" if _is_worth_a_gpu(manifest, examples) else "cpu"
+
+        backbone = under(BACKBONE, self.shared)
+        self.extractor = ImageExtractor(backbone, cache, device, manifest.model, spec.shape) if backbone else None
+        encoder = beside = None
+        if manifest.encoder:
+            encoder = TextExtractor(under(ENCODER, self.shared), cache, device, manifest.encoder)
+        if manifest.backbone and isinstance(spec, TableInput) and spec.image:
+            beside = ImageExtractor(under(BESIDE, self.shared), cache, device, manifest.backbone, spec.image.shape)
+        self.frozen = FrozenNetworks(encoder, beside)
         try:
             self.scorers = [
-                Scorer.load(own, self.frozen, self.shared, fold) for fold, own in enumerate(manifest.inputs)
+                Scorer.load(spec, self.frozen, self.shared, fold) for fold, spec in enumerate(manifest.inputs)
             ]
         except KeyError:
             raise damaged(folder) from None
         self._load(manifest.best_seed if seed is None else seed)
 
     def _load(self, seed: int) -> None:
-        self.folds = []
-        for fold, spec in enumerate(self.manifest.inputs):
-            try:
-                decision = (arrays := self._weights.of_fit(seed, fold)).pop(DECISION)
-                context = Context(self.task, spec.shape, self.extractor, self.device)
-                own, refit, arrays = self.manifest.model_of(fold), under(REFIT, arrays), without(REFIT, arrays)
-                validated = partial(load_model, own, arrays, context) if refit else None
-                model, scorer = load_model(own, arrays | refit, context), self.scorers[fold]
-                self.folds.append(FoldModel(spec, model, decision, self.task, scorer, not own.needs_torch, validated))
-            except (KeyError, RuntimeError):  # model.json describes another model
-                raise damaged(self.folder) from None
+        try:
+            self.folds = [self._load_fold(seed, fold) for fold in range(len(self.manifest.inputs))]
+        except (KeyError, RuntimeError):  # model.json describes another model
+            raise damaged(self.folder) from None
         decisions = np.array([fold.decision for fold in self.folds])
-        self.decision = decisions[0] if (decisions == decisions[0]).all() else decisions.mean(axis=0)  # no rounding
+        # The mean of equal numbers could be rounded to another.
+        self.decision = decisions[0] if (decisions == decisions[0]).all() else decisions.mean(axis=0)
         self.familiar = under(FAMILIAR, self.shared) if seed == self.manifest.best_seed else {}
 
+    def _load_fold(self, seed: int, fold: int) -> FoldModel:
+        spec, encoding = self.manifest.model_of(fold), self.manifest.inputs[fold]
+        context = Context(self.task, encoding.shape, self.extractor, self.device)
+        saved = self._weights.of_fit(seed, fold)
+        decision = saved.pop(DECISION)
+        first_fit, refit = without(REFIT, saved), under(REFIT, saved)
+        model = load_model(spec, first_fit | refit, context)
+        validated = partial(load_model, spec, first_fit, context) if refit else None
+        return FoldModel(encoding, model, decision, self.task, self.scorers[fold], not spec.needs_torch, validated)
+
     def each_seed(self) -> list["Predictor"]:
-        """In the order of `manifest.seeds`. The file of all their weights is not hashed again."""
+        """Returns a predictor for each of `manifest.seeds`, without hashing the file of weights again."""
         predictors = [copy(self) for _ in self.manifest.seeds]
         for predictor, seed in zip(predictors, self.manifest.seeds, strict=True):
             predictor._load(seed)
         return predictors
 
     def values(self, batch: Batch) -> np.ndarray:
-        """(n, width), such as probabilities, for images or typed rows."""
-        batch, mean = self.scorers[0].with_features(batch), np.empty((len(batch), self.task.answer_width))
+        """Returns the folds' mean values, such as probabilities, for images or typed rows: (n, width)."""
+        batch = self.scorers[0].with_features(batch)
+        mean = np.empty((len(batch), self.task.answer_width))
         for rows in chunks(len(mean), self.task.answer_width, ANSWER_VALUES):
-            part = batch if rows.stop >= len(mean) and not rows.start else batch[rows]
+            part = batch if rows.stop >= len(mean) and not rows.start else batch[rows]  # slicing a table takes time
             each = zip(self.folds, self.kind.encode_each(part, self.manifest.inputs), strict=True)
             outputs = (fold.outputs_of(fold.scorer.fill(encoded, part)) for fold, encoded in each)
             mean[rows] = np.mean([*map(self.task.values, outputs)], axis=0)
         return self.task.answer(mean, self.decision)
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
-        """The task's columns, and `unfamiliar`, which holds None if the model cannot tell."""
-        first, features, batch = self.folds[0], None, self.scorers[0].with_features(batch)
+        """Returns the task's columns, and `unfamiliar`, which holds None if the model cannot tell."""
+        first = self.folds[0]
+        features = None
+        batch = self.scorers[0].with_features(batch)
         if self.familiar and len(batch):  # the first fold gives its features and its outputs in one pass
             raw, features = first.model.outputs_and_features(self.kind.encode(batch, first.input))
             by_fold = [first.activated(raw), *(fold.outputs(batch) for fold in self.folds[1:])]
@@ -156,12 +167,12 @@ class Predictor:
         return self.shared.get(SEEN)
 
     def has_seen(self, fingerprints: np.ndarray) -> np.ndarray:
-        """All False if it cannot tell."""
+        """Returns whether each example was trained or validated on. All are False if the model cannot tell."""
         return np.isin(fingerprints, [] if self.seen is None else self.seen)
 
 
 def _is_worth_a_gpu(manifest: Manifest, examples: int) -> bool:
-    """Roughly, a network uses each weight once for every 200 pixels. A user's own may not work on a GPU."""
+    """Roughly, a network uses each weight once for every 200 pixels. A user's network may not work on a GPU."""
     shape = manifest.inputs[0].shape
     uses = math.prod(manifest.model.image_size or shape[:2]) / 200 if is_image(shape) else 1
     multiplications = manifest.parameters * uses

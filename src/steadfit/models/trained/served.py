@@ -25,7 +25,7 @@ class Served(Predictor):
         return answers.set_axis(request.index)
 
     def answer(self, batches: Iterable[NewBatch]) -> tuple[pd.DataFrame, list[str]]:
-        """The answers by each example's name, and the reader's warnings."""
+        """Returns the answers, indexed by the examples' names, and the reader's warnings."""
         parts, noted = [], []
         for batch in batches:
             if len(batch.x):

@@ -13,7 +13,7 @@ from steadfit.models.trained.manifest import Manifest
 
 WEIGHTS = "weights.safetensors"
 DECISION = "decision"  # among a fit's arrays: what the task needs to decide on an answer
-REFIT = "refit/"  # among them too: those that answer in place of the validated ones
+REFIT = "refit/"  # among them too: a second fit's arrays, which answer in place of the validated ones
 FAMILIAR, SEEN = "familiar/", "seen-examples"  # among those that belong to the whole run
 
 
@@ -32,9 +32,8 @@ class Weights:
         self.folder, self.manifest = folder, manifest
 
     def check(self) -> None:
-        if not (
-            (self.folder / WEIGHTS).is_file() and files_hash([self.folder / WEIGHTS]) == self.manifest.weights_hash
-        ):
+        file = self.folder / WEIGHTS
+        if not file.is_file() or files_hash([file]) != self.manifest.weights_hash:
             raise damaged(self.folder)
 
     def of_fit(self, seed: int, fold: int) -> Arrays:
@@ -49,7 +48,7 @@ class Weights:
             return {key: file.get_tensor(key) for key in file.offset_keys() if not key.startswith("seed-")}
 
     def files(self) -> list[Path]:
-        """Those for whose content `model.json` does not vouch."""
+        """Returns the files whose hash is not in `model.json`. Only format 1 has any."""
         return []
 
 
