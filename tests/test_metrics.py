@@ -7,7 +7,8 @@ from sklearn import metrics as reference
 
 from steadfit.metrics import Predictions
 from steadfit.metrics.classes import ACCURACY, AVERAGE_PRECISION, LOG_LOSS, ROC_AUC
-from steadfit.tasks.classification.task import all_scores
+from steadfit.schema.processed import TargetSpec
+from steadfit.tasks.classification.task import Classification
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 
@@ -22,6 +23,11 @@ def cases(draw, classes=None):
     classes, size = classes or draw(st.integers(2, 7)), draw(st.integers(2, 25))
     random = np.random.default_rng(draw(st.integers(0, 2**16)))
     return random.integers(classes, size=size), log_softmax(random.integers(-2, 3, (size, classes)) * 0.7, axis=1)
+
+
+def all_scores(predictions, metric):
+    classes = [str(index) for index in range(predictions.outputs.shape[1])]
+    return Classification(TargetSpec(classes=classes)).scores(predictions, metric)
 
 
 @given(cases())

@@ -38,7 +38,7 @@ from steadfit.statistics.verdicts import is_at_chance
 from steadfit.targets import Targets, number_ranges
 from steadfit.tasks.interface import Constant
 from steadfit.tasks.registry import find_metric
-from steadfit.tasks.regression.transform import near_range
+from steadfit.tasks.regression.task import near_range
 
 REFERENCES = {
     "rmse": reference.root_mean_squared_error,

@@ -6,6 +6,7 @@ are what is scored and saved. An answer holds the mean of the folds' outputs as 
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from steadfit.graph import Graph
 from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.interface import evenly
-from steadfit.metrics.numbers import MAE, R2
+from steadfit.metrics.numbers import MAE
 from steadfit.targets import Targets
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from steadfit.schema.run import NetworkRun, RunSettings
 
 UNKNOWN_PROBABILITY = 1e-15  # of a class that the model does not know. Zero would make the log loss infinite.
-EXAMPLES_PER_PICK, MAX_PICKS = 10, 100  # so many validation examples earn a blend's best member one more share
+EXAMPLES_PER_PICK, MAX_PICKS = 10, 100  # a blend hands out one more share for every 10 validation examples, up to 100
 
 
 class Objective(NamedTuple):
@@ -48,6 +49,8 @@ class Objective(NamedTuple):
 
 
 class Calibration(NamedTuple):
+    """Shifts and scales a model's raw outputs."""
+
     scale: np.ndarray  # (1,) or (width,)
     shift: np.ndarray  # (width,)
     offset: np.ndarray | None = None  # (1,): the scaled outputs are logarithms of the answer plus this
@@ -55,19 +58,17 @@ class Calibration(NamedTuple):
 
     def apply(self, raw: np.ndarray) -> np.ndarray:
         scaled = (raw.astype(float) + self.shift) * self.scale
-        return (
-            scaled
-            if self.offset is None or self.ceiling is None
-            else np.exp(scaled.clip(max=self.ceiling)) - self.offset
-        )
+        if self.offset is None or self.ceiling is None:
+            return scaled
+        return np.exp(scaled.clip(max=self.ceiling)) - self.offset
 
 
 class TargetTransform(NamedTuple):
     """What a model is fitted to on one fold. With a `poisson` loss, its outputs are the logarithms of the targets."""
 
     loss: Literal["log_loss", "labels", "squared", "absolute", "poisson"]
-    encode: Callable[[np.ndarray], np.ndarray] = np.asarray  # the targets
-    decoding: Calibration | None = None  # of its outputs. With none, they are calibrated on validation.
+    encode: Callable[[np.ndarray], np.ndarray] = np.asarray  # turns the targets into what the model is fitted to
+    decoding: Calibration | None = None  # turns its outputs back. With None, they are calibrated on validation.
 
 
 class Constant(NamedTuple):
@@ -82,8 +83,8 @@ class Words(NamedTuple):
     """How pages and messages speak of a task."""
 
     predicts: str  # "a model of ...", such as "several labels"
-    heading: str  # over one target, such as "Label"
-    plural: str  # of that
+    heading: str  # of a column with each example's target, such as "Label"
+    plural: str  # such as "labels"
     model: str  # such as "classifier"
     does_better: str  # what a model does on an example where it beats another
 
@@ -118,24 +119,24 @@ class Judged(NamedTuple):
     shown: np.ndarray  # the targets, as a user reads them
     scores: dict[str, float]
     constant: tuple[str, Any]  # the best single answer for all examples, as it is shown and as it is scored
-    counts: Callable[[np.ndarray], dict[str, int]] = lambda rows: {}  # of some examples, by class or label
+    counts: Callable[[np.ndarray], dict[str, int]] = lambda rows: {}  # counts the given rows by class or label
 
 
 def _accept(*_: Any) -> None:
-    """Any split will do."""
+    """The default check of a split, which refuses none."""
 
 
 class TaskData(NamedTuple):
-    """What a task does with a dataset. It stands apart from `Task`, since answering needs none of it."""
+    """What a task does with a dataset. It is apart from `Task`, so that answering need not import the readers."""
 
-    # The names of the strata, which the split shares out. Each example has the number of one, or a yes or no for each.
+    # Returns the names of the strata that a split balances, and each example's index into them, or a flag for each.
     strata: Callable[[Examples], tuple[list[str], np.ndarray]]
-    stored: Callable[[Examples], np.ndarray]  # what a model learns
+    stored: Callable[[Examples], np.ndarray]  # the targets, as they are saved for training
     describe: Callable[[Examples, np.ndarray, DatasetSettings], dict[str, Any]]  # fields of `DatasetInfo`, given folds
     audit: Callable[[DatasetInfo, Examples, np.ndarray, DatasetSettings], list[Finding]]
-    # For `score`. It takes the source, the task, the true answers as text, the model's values, decision and metric.
+    # For `score`. It takes the file, the task, the true answers as text, and the model's values, decision and metric.
     judge: Callable[[Path, Any, list[str], np.ndarray, np.ndarray, Metric], Judged]
-    # These check the strata against the source's splits, the folds, and what `exclude` leaves of those.
+    # These refuse splits that cannot be used: the source's, the folds, and the folds after `exclude`.
     check_given: Callable[[list[str], np.ndarray, np.ndarray], None] = _accept
     check_folds: Callable[[np.ndarray, np.ndarray], None] = _accept
     check_after_exclude: Callable[[np.ndarray, np.ndarray], None] = _accept
@@ -147,13 +148,13 @@ class Task(ABC):
     name: ClassVar[str]  # in settings and files
     form: ClassVar[TargetForm]  # of its targets
     words: ClassVar[Words]
-    data_module: ClassVar[str]  # whose `DATA` is its `TaskData`
-    metrics: ClassVar[Sequence[Metric]]  # that are reported
+    data_module: ClassVar[str]  # the name of the module whose `DATA` is its `TaskData`
+    metrics: ClassVar[Sequence[Metric]]  # those that are reported
     choices: ClassVar[Sequence[Metric]]  # those that a dataset's `metric` may name
     loss: ClassVar[Metric]  # it breaks ties, and measures a column's importance
     sections: ClassVar[tuple[str, ...]]  # of a run's page, in order: keys of `SECTIONS` in stages/evaluate/sections.py
     dtype: ClassVar[str]  # of saved outputs
-    gives_probabilities: ClassVar[bool]  # of `classes`. If not, it gives a number with its interval.
+    gives_probabilities: ClassVar[bool]  # one for each of `classes`. If not, it gives a number with its interval.
     is_single_label: ClassVar[bool]  # whether the outputs compete, as in a softmax
     may_refit: ClassVar[bool]  # whether a validated model may be fitted again, with the validation examples
     recipe_block: ClassVar[str | None] = None  # blocks of this name in conf/ override their neighbours
@@ -161,7 +162,7 @@ class Task(ABC):
 
     about: str  # what is predicted, in a few words
     width: int  # how many outputs a model gives for an example
-    answer_width: int  # and how many a finished one gives, which may have an interval too
+    answer_width: int  # how many values an answer has, with the ends of any interval
 
     def __init__(self, target: TargetSpec) -> None:
         self.classes = target.classes
@@ -173,7 +174,7 @@ class Task(ABC):
     # Training
 
     def strata(self, y: np.ndarray) -> np.ndarray:
-        """Whole numbers from 0, such that a sample should have its share of each."""
+        """Returns each example's stratum, as a whole number from 0. A sample should have its share of each."""
         return Targets.of(self.form, y).strata()
 
     @abstractmethod
@@ -181,14 +182,14 @@ class Task(ABC):
 
     @abstractmethod
     def default_metric(self, counts: Sequence[int]) -> Metric:
-        """`counts` are the training examples in each stratum."""
+        """Returns the metric for `metric: auto`. `counts` are the numbers of training examples in each stratum."""
 
     @abstractmethod
     def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
         """Refuses settings that do not apply, and what cannot be scored on these validation and test targets."""
 
     def for_fit(self, y: np.ndarray, train_rows: np.ndarray) -> np.ndarray:
-        """All targets, as a fit on these rows is to see them."""
+        """Returns all targets as a fit on these rows should see them, such as with outliers capped."""
         return y
 
     @abstractmethod
@@ -197,17 +198,17 @@ class Task(ABC):
 
     @abstractmethod
     def for_heads(self, metric: Metric, y_train: np.ndarray) -> np.ndarray:
-        """What the heads of texts and images learn by least squares: (examples, outputs)."""
+        """Returns what the heads of texts and images learn by least squares: (examples, outputs)."""
 
     @abstractmethod
     def objective(
         self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
     ) -> Objective:
-        """Its loss and its score take the coded targets."""
+        """Returns what a network is trained for. Its loss and its score take the transformed targets."""
 
     @abstractmethod
     def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
-        """The `loss` and any `accuracy`, as a network's learning curve would have them."""
+        """Returns the `loss` and any `accuracy`, as a network's learning curve would have them."""
 
     # What is chosen on validation
 
@@ -216,55 +217,57 @@ class Task(ABC):
 
     @abstractmethod
     def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """A weight for each member, given the shares that they start with and their outputs."""
+        """Returns each member's weight, given the members' starting shares and their validation outputs."""
 
     @abstractmethod
     def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
-        """What `decide` is given beside the outputs."""
+        """Returns the decision: what `decide` needs to turn outputs into predictions, such as thresholds."""
 
     def meet_goal(self, goal: Goal, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        """Another decision, and what the fit's record says of it."""
+        """Returns the decision that meets a goal such as a recall, and the fields that it adds to the fit's record."""
         raise NotImplementedError("`check` refuses a goal")
 
     # Answering
 
     @abstractmethod
-    def activate(self, raw: np.ndarray) -> np.ndarray: ...
+    def activate(self, raw: np.ndarray) -> np.ndarray:
+        """Turns raw outputs into outputs."""
 
     @abstractmethod
     def combine(self, outputs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """The mean of several models, (models, examples, width). It serves as raw outputs too."""
+        """Averages several models' outputs, (models, examples, width). The result is valid as raw outputs too."""
 
     @abstractmethod
     def decide(self, outputs: np.ndarray, decision: np.ndarray) -> np.ndarray:
-        """`decision` may have a row for each example."""
+        """Turns outputs into predictions. `decision` may have a row for each example."""
 
     @abstractmethod
-    def values(self, outputs: np.ndarray) -> np.ndarray: ...
+    def values(self, outputs: np.ndarray) -> np.ndarray:
+        """Turns outputs into values."""
 
     def answer(self, mean: np.ndarray, decision: np.ndarray) -> np.ndarray:
-        """The values of an answer, from the mean of the folds' values."""
+        """Returns the values of an answer, from the mean of the folds' values."""
         return mean
 
     @abstractmethod
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
-        """`decide`, from values."""
+        """Turns values into predictions, as `decide` does with outputs."""
 
     @abstractmethod
     def shown(self, y: np.ndarray) -> np.ndarray:
-        """Targets or predictions as a user reads them."""
+        """Returns targets or predictions as a user reads them."""
 
     def typed(self, shown: np.ndarray) -> np.ndarray:
-        """`shown` as Python's `predict` gives it."""
+        """Converts the result of `shown` to the types that `predict` returns in Python."""
         return shown
 
     @abstractmethod
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
-        """Those of an answer, with `predicted` first."""
+        """Returns the columns of an answer by name, with `predicted` first."""
 
     @abstractmethod
     def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
-        """How unsure each answer is. Only the order counts."""
+        """Returns how unsure each answer is. Only the order of these numbers matters."""
 
     # Scoring
 
@@ -273,43 +276,43 @@ class Task(ABC):
 
     @abstractmethod
     def losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """Each example's part of `loss`."""
+        """Returns each example's loss."""
 
     @abstractmethod
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
-        """The content of metrics.json for one split."""
+        """Returns the content of metrics.json for one split."""
 
     @abstractmethod
     def constant(self, info: DatasetInfo) -> Constant: ...
 
     @abstractmethod
     def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """How wrong each answer is. It is 0 for a right one."""
+        """Returns how wrong each answer is, with 0 for a right one."""
 
     @abstractmethod
     def rates(self, predictions: Predictions, metric: Metric) -> list[Rate]: ...
 
     def can_score(self, metric: Metric, y: np.ndarray) -> bool:
-        """Whether the metric means anything on so few different targets, such as a subgroup's."""
-        return bool(np.ptp(y)) or (metric.weights is evenly and metric is not R2)
+        """Returns whether the metric is defined on these targets, which in a subgroup may all be the same."""
+        return bool(np.ptp(y)) or metric.weights is evenly
 
     def metric_for(self, metric: Metric, y: np.ndarray) -> Metric:
-        """The one to judge new examples with these targets by, in place of the run's."""
+        """Returns the metric for new examples with these targets: the run's `metric`, unless it is undefined there."""
         return metric
 
     # Exporting
 
     @abstractmethod
     def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
-        """`activate` and `combine`, as ONNX nodes."""
+        """Adds `activate` and `combine` to the graph, and returns the name of the result."""
 
     @abstractmethod
     def add_answer(self, graph: Graph, raw: list[str], decision: np.ndarray) -> None:
-        """The graph's outputs from those of the folds. The first is the values."""
+        """Adds the graph's outputs, given each fold's raw outputs. The values come first."""
 
     @abstractmethod
     def describe_outputs(self, settings: dict[str, Any]) -> str:
-        """Those outputs in Markdown, for the model's card. `settings` are the run's."""
+        """Describes the graph's outputs in Markdown, for the model's card. `settings` are the run's."""
 
 
 def greedy_weights(shares: list[int], examples: int, losses: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -318,6 +321,6 @@ def greedy_weights(shares: list[int], examples: int, losses: Callable[[np.ndarra
     `losses` takes the shares so far, and gives the blend's loss with one more share for each member in turn.
     """
     picks = np.array(shares, float)
-    for _ in range(min(-(-examples // EXAMPLES_PER_PICK), MAX_PICKS)):
+    for _ in range(min(math.ceil(examples / EXAMPLES_PER_PICK), MAX_PICKS)):
         picks[losses(picks).argmin()] += 1
     return picks / picks.sum()

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from steadfit.errors import UserError
 from steadfit.metrics import Metric
 from steadfit.metrics.goals import goal_of
 from steadfit.schema.processed import DatasetInfo, TargetForm, TargetSpec
@@ -19,21 +20,30 @@ if TYPE_CHECKING:
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, Regression, Multilabel)}
 
 
+def task_named(name: str) -> type[Task]:
+    if name not in TASKS:
+        raise UserError(f'This steadfit does not know the task "{name}". Use the one that made the model or dataset.')
+    return TASKS[name]
+
+
 def task_of(target: TargetSpec) -> Task:
-    """`target` is a dataset's description, or a model's."""
-    return TASKS[target.task](target)
+    """Returns the task of a processed dataset or of a model, given its description."""
+    return task_named(target.task)(target)
 
 
 def task_for(setting: str, form: TargetForm) -> type[Task]:
-    """The task that a dataset's `task` names. Under `auto`, it is the first whose targets have this form."""
-    return next(task for task in TASKS.values() if task.form == form) if setting == "auto" else TASKS[setting]
+    """Returns the task that a dataset's `task` names. Under `auto`, it is the first whose targets have this form."""
+    if setting != "auto":
+        return task_named(setting)
+    return next(task for task in TASKS.values() if task.form == form)
 
 
 def metric_choices(task: str | None = None) -> dict[str, Metric]:
-    """By name, the metrics that this task may be judged by, or that any may. The first task with a name gives it."""
+    """Returns the metrics that this task may be judged by, or that any may. Of two with one name, the first wins."""
     choices: dict[str, Metric] = {}
-    for each in [TASKS[task]] if task else TASKS.values():
-        choices |= {metric.name: metric for metric in each.choices if metric.name not in choices}
+    for name in [task] if task else TASKS:
+        for metric in task_named(name).choices:
+            choices.setdefault(metric.name, metric)
     return choices
 
 
@@ -48,4 +58,4 @@ def dataset_metric(info: DatasetInfo, setting: str) -> Metric:
 
 
 def stored_targets(store: "Store", rows: np.ndarray) -> Targets:
-    return Targets(TASKS[store.info.task].form, store.y[rows], store.groups(rows))
+    return Targets(task_named(store.info.task).form, store.y[rows], store.groups(rows))

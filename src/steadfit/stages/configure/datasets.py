@@ -58,7 +58,8 @@ def resolve_dataset(entry: dict[str, Any], project: Path = Path()) -> tuple[Data
         source = resolve_source(entry, project)
     kind = _kind(source, entry.get("labels"), entry.get("target"))
     for key, kinds in KEYS_BY_KIND.items():
-        if kind not in kinds and key in entry and entry[key] not in (defaults.get(key), "classification"):
+        harmless = [defaults.get(key), *_tasks_with("classes")] if key == "task" else [defaults.get(key)]
+        if kind not in kinds and key in entry and entry[key] not in harmless:
             raise _not_applicable(key, source, kind)
     if source.public:
         defaults["split"] |= source.public.split
@@ -86,24 +87,24 @@ def resolve_dataset(entry: dict[str, Any], project: Path = Path()) -> tuple[Data
     return settings, metric
 
 
+def _tasks_with(form: str) -> list[str]:
+    return [name for name, task in TASKS.items() if task.form == form]
+
+
 def _implied_task(settings: DatasetSettings, metric: str) -> str | None:
     """The first task that all of these settings allow. None if they say nothing about it."""
-
-    def with_form(form: str) -> list[str]:
-        return [name for name, task in TASKS.items() if task.form == form]
-
     allowed = {}  # by the setting that says so
     if settings.task != "auto":
         allowed["`task`"] = [settings.task]
     if isinstance(settings.target, list):
-        allowed["the list in `target`"] = with_form("labels")
+        allowed["the list in `target`"] = _tasks_with("labels")
     if metric != "auto":
         allowed[f"`{metric}`"] = [task for task in TASKS if metric in metric_choices(task)]
     if settings.positive is not None:
-        allowed["`positive`"] = with_form("classes")
+        allowed["`positive`"] = _tasks_with("classes")
     types = {name.casefold(): column_type for name, column_type in settings.types.items()}
     if declared := types.get(str(settings.target).casefold()):
-        allowed["the target's entry in `types`"] = with_form(FORMS_BY_TYPE.get(declared, "classes"))
+        allowed["the target's entry in `types`"] = _tasks_with(FORMS_BY_TYPE.get(declared, "classes"))
     if not allowed:
         return None
     strictest = min(allowed, key=lambda cause: len(allowed[cause]))

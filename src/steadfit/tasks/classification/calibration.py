@@ -19,14 +19,14 @@ MIN_POSITIVES = 10  # among the validation examples, or among those of them that
 
 
 def fit_scale(logits: np.ndarray, labels: np.ndarray) -> float:
-    """One over the temperature that gives the lowest log loss."""
+    """Returns the factor for the logits that gives the lowest log loss. It is one over the temperature."""
     cost = partial(_cost, logits, labels)
     found = scipy.optimize.minimize_scalar(cost, bounds=(-5, 3), method="bounded", options={"xatol": 1e-3})
     return float(np.exp(found.x))
 
 
 def fit_shift(logits: np.ndarray, labels: np.ndarray, logit_correction: np.ndarray) -> np.ndarray:
-    """As much of `logit_correction` as gives the lowest log loss.
+    """Returns as much of `logit_correction` as gives the lowest log loss.
 
     Class weights lose their effect as a network learns its examples by heart. To undo them in full would then make
     the rare classes too unlikely.
@@ -36,9 +36,8 @@ def fit_shift(logits: np.ndarray, labels: np.ndarray, logit_correction: np.ndarr
         part, log_scale = guess
         return _cost(logits + part * logit_correction, labels, log_scale) + SHIFT_PENALTY * (1 - part) ** 2
 
-    return (
-        logit_correction * scipy.optimize.minimize(cost, np.array([1.0, 0.0]), bounds=[(0, 1), (-5, 3)], tol=1e-5).x[0]
-    )
+    found = scipy.optimize.minimize(cost, np.array([1.0, 0.0]), bounds=[(0, 1), (-5, 3)], tol=1e-5)
+    return logit_correction * found.x[0]
 
 
 def _cost(logits: np.ndarray, labels: np.ndarray, log_scale: float) -> float:
@@ -47,29 +46,34 @@ def _cost(logits: np.ndarray, labels: np.ndarray, log_scale: float) -> float:
 
 
 def fit_weights(shares: list[int], log_probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`log_probs` are the members' log-probabilities, (members, examples, classes)."""
+    """Returns the weights of a blend, given its members' log-probabilities, (members, examples, classes)."""
     right = np.exp(log_probs[:, np.arange(len(labels)), labels])
     return greedy_weights(shares, len(labels), lambda picks: -np.log(picks @ right + right + 1e-12).sum(axis=1))
 
 
 def offsets_for_metric(metric: Metric, counts: np.ndarray, labels: np.ndarray, log_probs: np.ndarray) -> np.ndarray:
-    """`counts` are the training examples by class. The labels and log-probabilities are those of validation.
+    """Returns what to add to each class's log-probability, so that the highest one serves the metric best.
 
     Balanced accuracy is highest if each probability is divided by its class's share. Macro F1 wants a part of that.
+    `counts` are the training examples by class. The labels and log-probabilities are those of validation.
     """
     balancing = np.where(counts > 0, np.log(counts.max() / np.maximum(counts, 1)), 0)
+
+    def score(offsets: np.ndarray) -> float:
+        return metric.score(Predictions(labels, log_probs, (log_probs + offsets).argmax(1)))
+
     if metric is MACRO_F1:
-        options = (part * balancing for part in F1_EXPONENTS)
-        return max(options, key=lambda own: metric.score(Predictions(labels, log_probs, (log_probs + own).argmax(1))))
-    return balancing * (metric is BALANCED_ACCURACY)
+        return max((part * balancing for part in F1_EXPONENTS), key=score)
+    return balancing if metric is BALANCED_ACCURACY else np.zeros(len(counts))
 
 
 def choose_threshold(goal: str, value: float, members: np.ndarray, log_odds: np.ndarray) -> tuple[float, bool]:
-    """The log-odds above which the answer is the positive class, and whether validation can support that choice."""
+    """Returns the log-odds above which the answer is the positive class, and whether validation supports them."""
     if goal == "cost":  # where a miss and a false alarm are expected to cost the same
         return -math.log(value), True
     levels, level = np.unique(-log_odds, return_inverse=True)
-    found, taken = np.bincount(level, members).cumsum(), np.bincount(level).cumsum()
+    taken = np.bincount(level).cumsum()  # examples at each level of log-odds or above
+    found = np.bincount(level, members).cumsum()  # positives among them
     if not found[-1]:
         return 0.0, False
     if goal == "recall":

@@ -15,7 +15,7 @@ from steadfit.inputs.table.names import known_classes, natural_order, quoted
 from steadfit.metrics import Metric, Predictions
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import MAX_CLASSES, ClassValue, DatasetInfo, Finding
-from steadfit.tasks.classification.task import Classification, all_scores
+from steadfit.tasks.classification.task import Classification
 from steadfit.tasks.interface import UNKNOWN_PROBABILITY, Judged, TaskData
 
 MAX_UNKNOWN_CLASSES = 1000  # among new labels
@@ -24,7 +24,7 @@ UNEVEN_RATIO = 3  # between the largest and the smallest class
 
 
 def number_classes(examples: Examples) -> tuple[list[str], np.ndarray]:
-    """The classes in order, and each example's index into them, which is also its stratum."""
+    """Returns the classes in order, and each example's index into them, which is also its stratum."""
     labels = pd.Categorical(examples.rows["target"])
     classes = labels.categories.tolist() if labels.ordered else sorted(labels.categories, key=natural_order)
     if len(classes) > MAX_CLASSES:
@@ -39,36 +39,39 @@ def describe(examples: Examples, folds: np.ndarray, settings: DatasetSettings) -
 
 
 def class_values(examples: Examples, classes: list[str]) -> list[ClassValue]:
-    """Each class in the type that it had in the source."""
+    """Returns each class in the type that it had in the source."""
     first = examples.rows.drop_duplicates("target")
     values = dict(zip(first["target"], first["value"], strict=True)) if "value" in first else {}
     return [values.get(name, name) for name in classes]
 
 
 def _positive_class(name: str | None, examples: Examples, classes: list[str], y: np.ndarray, folds: np.ndarray) -> int:
-    """The one that the setting `positive` names, or else the rarer of two."""
+    """Returns the index of the class that the setting `positive` names, or else the rarer of two."""
     if name is None:
         # A shuffled split keeps the classes' shares. In any other, the test labels must not choose.
         known = y[(folds != TEST).any(axis=0)] if {"split", "order"} & {*examples.rows} else y
         return int(len(classes) != 2 or (known == 1).sum() <= (known == 0).sum())
     if len(classes) != 2:
         raise SettingError(f"applies only where there are two classes, not {len(classes):,}. Remove it.", "positive")
-    if (index := known_classes([name], classes).get(name)) is None:
+    index = known_classes([name], classes).get(name)
+    if index is None:
         raise SettingError(f'is "{name}", which is no class. {suggest(name, classes)}', "positive")
     return index
 
 
 def check_given(classes: list[str], y: np.ndarray, given: np.ndarray) -> None:
-    """For the source's own splits."""
+    """Refuses the splits that a source came with, if they leave nothing to learn or to score."""
 
     def classes_in(split: int) -> set[str]:
         return {classes[index] for index in np.unique(y[given == split])}
 
-    if len(learnt := classes_in(TRAIN)) < 2:
+    learnt = classes_in(TRAIN)
+    if len(learnt) < 2:
         found = f'only the class "{learnt.pop()}"' if learnt else "no examples that the other splits lack"
         raise UserError(f"the training data has {found}. A classifier needs at least two classes.")
     for split, word in SPLIT_WORDS.items():
-        if (scored := classes_in(split)) and not scored & learnt:
+        scored = classes_in(split)
+        if scored and not scored & learnt:
             names = f'"{min(scored)}" and "{min(learnt)}"'
             raise UserError(f"the {word} and training data share no class; see {names}. Name them alike.")
 
@@ -91,7 +94,7 @@ def audit_classes(info: DatasetInfo, examples: Examples, folds: np.ndarray, sett
     y = number_classes(examples)[1]
 
     def missing(masks: np.ndarray) -> list[str]:
-        """The classes that at least one of these selections of examples lacks."""
+        """Returns the classes that at least one of these selections of examples lacks."""
         counts = np.min([np.bincount(y[mask], minlength=len(info.classes)) for mask in masks], axis=0)
         return [name for name, count in zip(info.classes, counts, strict=True) if not count]
 
@@ -122,7 +125,8 @@ def audit_classes(info: DatasetInfo, examples: Examples, folds: np.ndarray, sett
         findings.append(Finding(kind="tiny_classes", level="warning", message=message, items=tiny))
     for split, word in SPLIT_WORDS.items():
         # A fold's validation set is used on its own, but test scores are taken over all folds together.
-        masks, where = (folds == VAL, in_some_fold) if split == VAL else ((folds == split).any(axis=0)[None], "")
+        masks = folds == VAL if split == VAL else (folds == split).any(axis=0)[None]
+        where = in_some_fold if split == VAL else ""
         if absent := missing(masks):
             message = f"Classes that the {word} split lacks{where}, and so cannot score: {len(absent):,}."
             findings.append(Finding(kind="class_absent", level="warning", message=message, items=absent))
@@ -130,7 +134,7 @@ def audit_classes(info: DatasetInfo, examples: Examples, folds: np.ndarray, sett
 
 
 def class_indices(labels: list[str], classes: list[str]) -> tuple[np.ndarray, list[str]]:
-    """Each label's index into the model's classes followed by the unknown ones; and those unknown classes."""
+    """Returns each label's class index, and the classes that the model lacks. Those are numbered after the model's."""
     y = pd.Series(labels).map(known_classes(list(set(labels)), classes)).fillna(-1).to_numpy(np.int64, copy=True)
     unknown = read_categories(pd.Series(labels)[y < 0], "value")
     y[y < 0] = len(classes) + unknown.codes.astype(np.int64)
@@ -146,7 +150,8 @@ def judge(
             f"The labels in {path} are {quoted(unknown)}, but the model's classes are {quoted(task.classes)}. "
             "Rename the labels, or name the right column with --target."
         )
-    classes, log_probs = [*task.classes, *unknown], np.log(values.clip(min=np.finfo(float).tiny))
+    classes = [*task.classes, *unknown]
+    log_probs = np.log(values.clip(min=np.finfo(float).tiny))
     log_probs = np.pad(log_probs, [(0, 0), (0, len(unknown))], constant_values=math.log(UNKNOWN_PROBABILITY))
     predictions = Predictions(y, log_probs, task.choose(values, decision), task.positive)
     commonest = int(np.bincount(y).argmax())
@@ -154,7 +159,7 @@ def judge(
         predictions,
         classes,
         np.array(classes, object)[y],
-        all_scores(predictions, metric, len(unknown)),
+        task.scores(predictions, metric),
         (f'"{classes[commonest]}"', commonest),
         lambda rows: dict(zip(classes, np.bincount(y[rows], minlength=len(classes)).tolist(), strict=True)),
     )

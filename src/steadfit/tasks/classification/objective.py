@@ -18,7 +18,8 @@ class SmoothedCrossEntropy(nn.Module):
 
     def __init__(self, plain: nn.CrossEntropyLoss, counts: Tensor) -> None:
         super().__init__()
-        self.smoothing, self.plain = plain.label_smoothing, nn.CrossEntropyLoss(plain.weight)
+        self.smoothing = plain.label_smoothing
+        self.plain = nn.CrossEntropyLoss(plain.weight)
         self.register_buffer("shares", counts / counts.sum())
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -35,11 +36,12 @@ def class_objective(
     smooth_to_shares: bool = False,
 ) -> Objective:
     """With class weights every class counts alike. One that training lacks counts as if it had one example."""
-    sizes, known = torch.tensor(counts, dtype=torch.float32), np.maximum(counts, 1)
+    sizes = torch.tensor(counts, dtype=torch.float32)
     loss = new_loss(weight=sizes.sum() / (len(sizes) * sizes.clamp(min=1))) if weighted else new_loss()
     if smooth_to_shares and type(loss) is nn.CrossEntropyLoss and loss.label_smoothing:
         loss = SmoothedCrossEntropy(loss, sizes)
-    logit_correction = np.log(known / known.max()) * weighted
+    known = np.maximum(counts, 1)
+    logit_correction = np.log(known / known.max()) if weighted else np.zeros(len(counts))
 
     def score(logits: np.ndarray, labels: np.ndarray) -> float:
         log_probs = torch.from_numpy(logits + logit_correction).log_softmax(1).numpy()

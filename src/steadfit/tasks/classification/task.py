@@ -68,7 +68,8 @@ class Classification(Task):
 
     def __init__(self, target: TargetSpec) -> None:
         super().__init__(target)
-        self.positive, self.class_values = target.positive, target.class_values
+        self.positive = target.positive
+        self.class_values = target.class_values
         self.width = self.answer_width = len(self.classes)
         self.about = f"{self.width:,} classes"
 
@@ -90,15 +91,18 @@ class Classification(Task):
         return TargetTransform("log_loss")
 
     def for_heads(self, metric: Metric, y_train: np.ndarray) -> np.ndarray:
-        return y_train[:, None] == np.arange(self.width == 2, self.width)
+        first = 1 if self.width == 2 else 0  # of two classes, one says it all
+        return y_train[:, None] == np.arange(first, self.width)
 
     def objective(
         self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
     ) -> Objective:
         from steadfit.tasks.classification.objective import class_objective  # torch takes seconds to import
 
-        counts, weights = np.bincount(y_train, minlength=self.width), settings.class_weights
-        weighted = is_imbalanced(counts.tolist()) if weights == "auto" else weights == "balanced"
+        counts = np.bincount(y_train, minlength=self.width)
+        weighted = settings.class_weights == "balanced"
+        if settings.class_weights == "auto":
+            weighted = is_imbalanced(counts.tolist())
         return class_objective(new_loss, metric, counts, self.positive, weighted, settings.on_table)
 
     def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
@@ -152,14 +156,13 @@ class Classification(Task):
         return {
             "predicted": self.shown(predicted),
             "confidence": values[np.arange(len(values)), predicted],
-            **{f"p_{name}": own for name, own in zip(self.classes, values.T, strict=True)},
+            **{f"p_{name}": column for name, column in zip(self.classes, values.T, strict=True)},
         }
 
     def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
-        """By the lead of the answer over the next class."""
-        weighted = np.sort(
-            np.column_stack([columns[f"p_{name}"] for name in self.classes]) * decision_weights(decision)
-        )
+        """The smaller the lead of the answer over the next class, the greater the doubt."""
+        probabilities = np.column_stack([columns[f"p_{name}"] for name in self.classes])
+        weighted = np.sort(probabilities * decision_weights(decision))
         return (weighted[:, -2] - weighted[:, -1]) / weighted.sum(axis=1)
 
     def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
@@ -169,7 +172,18 @@ class Classification(Task):
         return log_losses(y, outputs)
 
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
-        return all_scores(predictions, metric)
+        """The outputs may have further columns, for classes of new examples that the model does not know."""
+        labels, log_probs, predicted, positive = predictions
+        metrics = [each for each in (*self.metrics, metric) if not each.ranking]
+        if np.ptp(labels) > 0:  # ranking takes two classes, and with more it is too slow to do unasked
+            metrics += [each for each in self.metrics if each.ranking and (each is metric or self.width == 2)]
+        scores = {each.name: each.score(predictions) for each in dict.fromkeys(metrics)}
+        if self.width == 2:
+            found = int(np.sum((labels == positive) & (predicted == positive)))
+            scores["recall"] = found / max(int(np.sum(labels == positive)), 1)
+            scores["precision"] = found / max(int(np.sum(predicted == positive)), 1)
+        ece = calibration_error(labels == log_probs.argmax(1), confidence_of(log_probs))
+        return {"examples": len(labels), "loss": scores[self.loss.name], **scores, "ece": ece}
 
     def constant(self, info: DatasetInfo) -> Constant:
         counts = info.counts["train"]
@@ -190,7 +204,7 @@ class Classification(Task):
         return rates
 
     def metric_for(self, metric: Metric, y: np.ndarray) -> Metric:
-        """Most metrics weigh the classes against each other, which takes two."""
+        """Most metrics compare classes with each other, so examples of a single class are judged by accuracy."""
         return ACCURACY if metric.is_share and not np.ptp(y) else metric
 
     def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
@@ -212,8 +226,9 @@ class Classification(Task):
 
 
 def _class_rates(y: np.ndarray, predicted: np.ndarray, label: int, suffix: str, of: str, weight: float) -> list[Rate]:
-    """One class's recall and false alarms. `suffix` ends their names, and `of` their titles."""
-    answered, members, others = predicted == label, np.flatnonzero(y == label), np.flatnonzero(y != label)
+    """Returns one class's recall and false alarms. `suffix` ends their names, and `of` their titles."""
+    answered = predicted == label
+    members, others = np.flatnonzero(y == label), np.flatnonzero(y != label)
     return [
         Rate(f"recall{suffix}", f"recall{of}", 1, members, answered[members], y[members], weight),
         Rate(f"false_alarms{suffix}", f"false-alarm rate{of}", 0, others, answered[others], y[others], weight),
@@ -221,29 +236,8 @@ def _class_rates(y: np.ndarray, predicted: np.ndarray, label: int, suffix: str, 
 
 
 def decision_weights(offsets: np.ndarray) -> np.ndarray:
-    """The factor of each class's probability. All are 1, unless the metric or a `threshold` favours a class."""
+    """Returns the factor of each class's probability. All are 1, unless the metric or a `threshold` favours a class."""
     return np.exp(offsets - offsets.max())
-
-
-def all_scores(predictions: Predictions, metric: Metric, unknown: int = 0) -> dict[str, float]:
-    """The run's `metric`, and the others that are cheap and defined.
-
-    The last `unknown` columns of the log-probabilities stand for classes that the model does not know.
-    """
-    labels, log_probs, predicted, positive = predictions
-    two_classes = log_probs.shape[1] - unknown == 2
-    metrics = [own for own in (*CLASS_METRICS, metric) if not own.ranking]
-    if np.ptp(labels) > 0:
-        metrics += [own for own in CLASS_METRICS if own.ranking and (own is metric or two_classes)]
-    scores = {own.name: own.score(predictions) for own in dict.fromkeys(metrics)}
-    if two_classes:
-        found = int(np.sum((labels == positive) & (predicted == positive)))
-        scores |= {
-            name: found / max(int(np.sum(own == positive)), 1)
-            for name, own in (("recall", labels), ("precision", predicted))
-        }
-    ece = calibration_error(labels == log_probs.argmax(1), confidence_of(log_probs))
-    return {"examples": len(labels), "loss": scores["log_loss"], **scores, "ece": ece}
 
 
 def calibration_error(correct: np.ndarray, confidence: np.ndarray) -> float:
@@ -256,7 +250,7 @@ def confidence_of(log_probs: np.ndarray) -> np.ndarray:
 
 
 def reliability(correct: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean confidence, the accuracy and the count of each bin of confidence that is not empty."""
+    """Returns the mean confidence, the accuracy and the count of each bin of confidence that is not empty."""
     bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence)
     counts, confidences, hits = (np.bincount(bins, weights) for weights in (None, confidence, correct))
     filled = counts > 0

@@ -5,8 +5,8 @@ import numpy as np
 from steadfit.imports import scipy
 from steadfit.tasks.interface import Calibration
 
-# How firmly a scale and a shift are held to where they start: those that all labels share, and then each label's own.
-SHARED_PENALTY, OWN_PENALTY = np.array([4.0, 1.0]), np.array([50.0, 10.0])
+# The penalties that hold a scale and a shift near their start: first for all labels together, then for each label.
+SHARED_PENALTY, LABEL_PENALTY = np.array([4.0, 1.0]), np.array([50.0, 10.0])
 LEAST_THRESHOLD = 0.02  # below it, a label that the model knows nothing of would be given to every example
 
 
@@ -16,29 +16,28 @@ def fit_calibration(logits: np.ndarray, y: np.ndarray, logit_correction: np.ndar
     centres = np.average(logits, axis=0, weights=y + (y.sum(axis=0) + 1) / len(y))  # halfway to the label's examples
     logits -= centres
     shared = _newton(logits, y, centres, np.array([[1.0], [0.0]]), SHARED_PENALTY)
-    scale, shift = _newton(logits, y, centres, shared.repeat(y.shape[1], axis=1), OWN_PENALTY)
+    scale, shift = _newton(logits, y, centres, shared.repeat(y.shape[1], axis=1), LABEL_PENALTY)
     return Calibration(scale, logit_correction - centres + (centres + shift) / scale)
 
 
 def _newton(x: np.ndarray, y: np.ndarray, centres: np.ndarray, start: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """The scale and shift with the lowest log loss. `start` has those two for each label, or once for all.
+    """Returns the scale and shift with the lowest log loss. `start` has those two for each label, or once for all.
 
     The penalty is on the scale's logarithm, so that a model that is far too timid costs no more than a bold one.
     """
-    (scale, shift), axis = start, 0 if start.shape[1] > 1 else None
+    scale, shift = start
+    axis = 0 if start.shape[1] > 1 else None
     for _ in range(30):
         chances = scipy.special.expit(x * scale + (centres + shift))
         errors, weights = chances - y, chances * (1 - chances)
         by_scale = (errors * x).sum(axis) + penalty[0] * np.log(scale / start[0]) / scale
         by_shift = errors.sum(axis) + penalty[1] * (shift - start[1])
         # The second derivatives: by the scale, by both, and by the shift
-        a, b, c = (
-            (weights * x * x).sum(axis) + penalty[0] / scale**2,
-            (weights * x).sum(axis),
-            weights.sum(axis) + penalty[1],
-        )
+        a = (weights * x * x).sum(axis) + penalty[0] / scale**2
+        b = (weights * x).sum(axis)
+        c = weights.sum(axis) + penalty[1]
         step = np.array([c * by_scale - b * by_shift, a * by_shift - b * by_scale]) / (a * c - b * b)
-        step /= np.maximum(1, np.maximum(np.abs(step[1]), 2 * step[0] / scale))  # a longer one may swing
+        step /= np.maximum(1, np.maximum(np.abs(step[1]), 2 * step[0] / scale))  # a longer step may overshoot
         scale, shift = scale - step[0], shift - step[1]
         if np.abs(step / [scale, np.ones_like(shift)]).max() < 1e-3:
             break
@@ -46,7 +45,7 @@ def _newton(x: np.ndarray, y: np.ndarray, centres: np.ndarray, start: np.ndarray
 
 
 def f1_thresholds(log_odds: np.ndarray, y: np.ndarray, each_label: bool) -> np.ndarray:
-    """The log-odds above which each label is answered: its own for macro F1, and one for all for micro F1.
+    """Returns the log-odds above which each label is answered. They differ by label for macro F1, but not for micro.
 
     With calibrated probabilities, F1 is highest at a threshold of half that F1 (Lipton, Elkan and Naryanaswamy). So
     only the F1 has to be estimated, which takes far fewer examples than a search. It is estimated from the true labels
@@ -55,10 +54,13 @@ def f1_thresholds(log_odds: np.ndarray, y: np.ndarray, each_label: bool) -> np.n
     chances = scipy.special.expit(log_odds)
     expected = (chances + y) / 2
     rows, labels = np.nonzero(chances > LEAST_THRESHOLD)
-    parts, totals = (labels, expected.sum(axis=0)) if each_label else (0 * labels, expected.sum(keepdims=True)[0])
-    chances, expected, thresholds = chances[rows, labels], expected[rows, labels], np.full(len(totals), LEAST_THRESHOLD)
+    parts = labels if each_label else np.zeros_like(labels)  # which threshold each of those probabilities faces
+    totals = expected.sum(axis=0) if each_label else np.array([expected.sum()])
+    chances, expected = chances[rows, labels], expected[rows, labels]
+    thresholds = np.full(len(totals), LEAST_THRESHOLD)
     for _ in range(8):
         taken = chances > thresholds[parts]
-        hits, answers = (np.bincount(parts, own, len(totals)) for own in (expected * taken, taken))
+        hits = np.bincount(parts, expected * taken, len(totals))
+        answers = np.bincount(parts, taken, len(totals))
         thresholds = np.maximum(thresholds, hits / (answers + totals + 1e-12))
     return scipy.special.logit(thresholds) + np.zeros(y.shape[1])

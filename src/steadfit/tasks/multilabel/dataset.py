@@ -25,7 +25,7 @@ def matrix_of(examples: Examples) -> np.ndarray:
 
 
 def label_strata(examples: Examples) -> tuple[list[str], np.ndarray]:
-    """An example is in the stratum of each of its labels, or else in a last one."""
+    """An example is in the stratum of each of its labels, or else in the last stratum, of no label."""
     y = matrix_of(examples)
     return [*examples.labels, ""], np.c_[y, ~y.any(axis=1)].astype(bool)
 
@@ -36,7 +36,8 @@ def describe(examples: Examples, folds: np.ndarray, settings: DatasetSettings) -
 
 def check_folds(strata: np.ndarray, folds: np.ndarray) -> None:
     for split in folds:
-        if (own := strata[split == TRAIN]).all(axis=0).sum() == own.any(axis=0).sum():
+        training = strata[split == TRAIN]
+        if training.all(axis=0).sum() == training.any(axis=0).sum():
             raise SettingError("is the same in all training examples, so there is nothing to learn.", "target")
         if strata[split == VAL, -1].all():
             raise SettingError("leaves no validation example with a label. Add some, or raise `split.val`.", "split")
@@ -60,7 +61,8 @@ def audit_labels(info: DatasetInfo, examples: Examples, folds: np.ndarray, setti
         ("tiny_labels", "training", "learn", learnt),
         ("unscored_labels", "test", "score", scored),
     ):
-        rare = [f"{info.classes[own]} ({counts[own]})" for own in counts.argsort(kind="stable") if counts[own] < FEWEST]
+        rarest_first = counts.argsort(kind="stable")
+        rare = [f"{info.classes[label]} ({counts[label]})" for label in rarest_first if counts[label] < FEWEST]
         message = f"Labels with fewer than {FEWEST} {split} examples, too few to {verb} well: {len(rare):,}."
         findings += finding_for(kind, "warning", message, rare)
     return findings
@@ -73,7 +75,8 @@ def judge(path: Path, task: Task, cells: list[str], values: np.ndarray, decision
         raise UserError(
             f"{found}, but the model's labels are {quoted(task.classes)}. Name the right columns with --target."
         )
-    labels, padding = [*task.classes, *unknown], [(0, 0), (0, len(unknown))]
+    labels = [*task.classes, *unknown]
+    padding = [(0, 0), (0, len(unknown))]
     log_odds = logit(np.pad(values, padding).clip(UNKNOWN_PROBABILITY, 1 - UNKNOWN_PROBABILITY))
     predictions = Predictions(y, log_odds, np.pad(task.choose(values, decision), padding))
     constant = best_constant(y.sum(axis=0), len(y), labels)

@@ -26,9 +26,9 @@ class LabelLoss(nn.Module):
     def __init__(self, shares: np.ndarray, smoothing: float, balanced: bool) -> None:
         super().__init__()
         self.smoothing = smoothing
-        self.register_buffer("shares", own := torch.tensor(shares, dtype=torch.float32))
-        self.register_buffer("start", own.logit() * (not balanced))
-        self.register_buffer("positive_weight", (1 - own) / own if balanced else None)
+        self.register_buffer("shares", torch.tensor(shares, dtype=torch.float32))
+        self.register_buffer("start", torch.zeros_like(self.shares) if balanced else self.shares.logit())
+        self.register_buffer("positive_weight", (1 - self.shares) / self.shares if balanced else None)
 
     def forward(self, logits: Tensor, y: Tensor) -> Tensor:
         smoothed = y.lerp(self.shares, self.smoothing) if self.smoothing else y
@@ -45,12 +45,14 @@ def label_objective(
     score: Callable[[np.ndarray, np.ndarray], float],
 ) -> Objective:
     """A user's own loss gets the logits and the targets as floats, both (n, labels)."""
-    if (name := settings.loss.name) in ("hinge", "squared_error"):
+    name = settings.loss.name
+    if name in ("hinge", "squared_error"):
         raise UserError(f"`{name}` is for one class for each example. Remove it.")
     balanced = settings.class_weights == "balanced"
     if name != "cross_entropy":
         return Objective(new_loss(), None, metric, score, target_transform=TargetTransform("labels"))
-    loss, start = LabelLoss(shares, settings.loss.label_smoothing or 0, balanced), scipy.special.logit(shares)
+    loss = LabelLoss(shares, settings.loss.label_smoothing or 0, balanced)
+    start = scipy.special.logit(shares)
     return Objective(
         loss, None, metric, lambda raw, y: score(raw + start, y), start, TargetTransform("labels"), balanced
     )

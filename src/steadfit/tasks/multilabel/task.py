@@ -101,7 +101,7 @@ class Multilabel(Task):
         return fit_calibration(raw, y, 0 if logit_correction is None else logit_correction)
 
     def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """By the squared error of the probabilities, which takes one pass over them however many blends are tried."""
+        """Minimises the squared error of the probabilities, which takes one pass however many blends are tried."""
         errors = (self.values(outputs) - y).reshape(len(outputs), -1)
         products = errors @ errors.T
         return greedy_weights(shares, len(y), lambda picks: 2 * products @ picks + products.diagonal())
@@ -114,10 +114,8 @@ class Multilabel(Task):
 
     def combine(self, outputs: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         weights = np.ones(len(outputs)) if weights is None else weights
-        yes, no = (
-            sum(weight * self.values(side * own) for weight, own in zip(weights, outputs, strict=True))
-            for side in (1, -1)
-        )
+        yes = sum(weight * self.values(log_odds) for weight, log_odds in zip(weights, outputs, strict=True))
+        no = sum(weight * self.values(-log_odds) for weight, log_odds in zip(weights, outputs, strict=True))
         return np.log(yes + 1e-30) - np.log(no + 1e-30)
 
     def decide(self, outputs: np.ndarray, decision: np.ndarray) -> np.ndarray:
@@ -134,13 +132,13 @@ class Multilabel(Task):
 
     def columns(self, values: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         by_label = zip(self.classes, values.T, strict=True)
-        return {"predicted": self.shown(predicted), **{f"p_{name}": own for name, own in by_label}}
+        return {"predicted": self.shown(predicted), **{f"p_{name}": column for name, column in by_label}}
 
     def typed(self, shown: np.ndarray) -> np.ndarray:
         return label_matrix(shown.tolist(), self.classes).astype(bool)
 
     def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
-        """Each label adds the more, the nearer it is to its threshold."""
+        """The nearer a label is to its threshold, the more it adds to the doubt."""
         log_odds = scipy.special.logit(np.column_stack([columns[f"p_{name}"] for name in self.classes]))
         return self.values(-np.abs(log_odds - decision)).sum(axis=1)
 
@@ -151,9 +149,10 @@ class Multilabel(Task):
         return log_losses(y, outputs)
 
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
-        scores, y = {own.name: own.score(predictions) for own in LABEL_METRICS}, predictions.targets
+        y = predictions.targets
+        scores = {each.name: each.score(predictions) for each in self.metrics}
         error = calibration_error(y.ravel(), self.values(predictions.outputs).ravel())
-        return {"examples": len(y), "loss": scores["log_loss"], **scores, "ece": error}
+        return {"examples": len(y), "loss": scores[self.loss.name], **scores, "ece": error}
 
     def constant(self, info: DatasetInfo) -> Constant:
         return best_constant(np.array(info.counts["train"][: self.width]), info.size("train"), self.classes)
@@ -174,11 +173,12 @@ class Multilabel(Task):
         return bool(y.any())
 
     def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
-        def mean(logits: list[str]) -> str:
+        def log_mean(logits: list[str]) -> str:
             by_member = zip(logits, weights.astype(np.float32)[:, None], strict=True)
-            return graph.add("Log", graph.add("Sum", *(graph.add("Mul", _sigmoid(graph, a), b) for a, b in by_member)))
+            parts = (graph.add("Mul", _sigmoid(graph, member), weight) for member, weight in by_member)
+            return graph.add("Log", graph.add("Sum", *parts))
 
-        return graph.add("Sub", mean(raw), mean([graph.add("Neg", own) for own in raw]))
+        return graph.add("Sub", log_mean(raw), log_mean([graph.add("Neg", member) for member in raw]))
 
     def add_answer(self, graph: Graph, raw: list[str], decision: np.ndarray) -> None:
         by_fold = [_sigmoid(graph, logits) for logits in raw]
@@ -194,20 +194,22 @@ class Multilabel(Task):
 
 
 def _sigmoid(graph: Graph, logits: str) -> str:
-    """ONNX Runtime's own is an approximation, which gives 0 for a small probability."""
+    """ONNX Runtime's Sigmoid is an approximation, which gives 0 for a small probability."""
     odds_against = graph.add("Exp", graph.add("Min", graph.add("Neg", logits), np.full(1, 60, np.float32)))
     return graph.add("Reciprocal", graph.add("Add", odds_against, np.ones(1, np.float32)))
 
 
 def shares_of(counts: np.ndarray, examples: int) -> np.ndarray:
-    """Never 0 or 1."""
+    """Returns each label's share of the examples, smoothed so that it is never 0 or 1."""
     return (counts + 0.5) / (examples + 1)
 
 
 def best_constant(counts: np.ndarray, examples: int, labels: list[str]) -> Constant:
-    """The commonest labels, as many as give the highest micro F1."""
+    """Returns the best constant answer: the commonest labels, as many as give the highest micro F1."""
     order = np.argsort(-counts, kind="stable")
     scores = counts[order].cumsum() / (counts.sum() + examples * np.arange(1, len(order) + 1))
     taken = order[: scores.argmax() + 1]
-    shown = JOIN.join(labels[own] for own in taken[:SHOWN]) + f"{JOIN}…" * (len(taken) > SHOWN)
+    shown = JOIN.join(labels[label] for label in taken[:SHOWN])
+    if len(taken) > SHOWN:
+        shown += f"{JOIN}…"
     return Constant(scipy.special.logit(shares_of(counts, examples)), np.isin(range(len(labels)), taken), shown)

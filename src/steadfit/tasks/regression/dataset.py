@@ -14,14 +14,15 @@ from steadfit.schema.inputs import ColumnFormat
 from steadfit.schema.processed import DatasetInfo, Finding, finding_for
 from steadfit.targets import number_ranges
 from steadfit.tasks.interface import Judged, Task, TaskData
-from steadfit.tasks.regression.transform import near_range
+from steadfit.tasks.regression.task import near_range
 
 
 def named_ranges(examples: Examples) -> tuple[list[str], np.ndarray]:
     y = examples.rows["target"]
     if y.nunique() < 2:
         raise SettingError(f"is {y.iloc[0]:g} in every example, so there is nothing to predict.", "target")
-    ends = y.groupby(strata := number_ranges(y.to_numpy())).agg(["min", "max"]).to_numpy()
+    strata = number_ranges(y.to_numpy())
+    ends = y.groupby(strata).agg(["min", "max"]).to_numpy()
     return [" to ".join(dict.fromkeys(map(significant, pair))) for pair in ends], strata
 
 
@@ -44,9 +45,8 @@ def audit_numbers(info: DatasetInfo, examples: Examples, folds: np.ndarray, sett
     message = (
         f"The task is regression: the target is a number from {significant(y.min())} to {significant(y.max())}{unit}."
     )
-    way = " If its values are classes, set `task: classification`." * (
-        settings.task == "auto" and not settings.source.public
-    )
+    if settings.task == "auto" and not settings.source.public:
+        message += " If its values are classes, set `task: classification`."
     low, high = near_range(y)
     far = names[(y < low) | (y > high)].tolist()
     warning = (
@@ -55,7 +55,7 @@ def audit_numbers(info: DatasetInfo, examples: Examples, folds: np.ndarray, sett
     )
     fix = setting_line("exclude", [*settings.exclude, *far[:50]])
     return [
-        Finding(kind="task", level="note", message=message + way),
+        Finding(kind="task", level="note", message=message),
         *finding_for("far_off_targets", "warning", warning, far, fix=fix, beside_scores=True),
     ]
 

@@ -16,7 +16,7 @@ FOR_CLASSES = ("cross_entropy", "hinge", "squared_error")
 def number_objective(
     new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, target_transform: TargetTransform
 ) -> Objective:
-    """A user's own loss gets the outputs and the coded targets, both (n, 1)."""
+    """A user's own loss gets the outputs and the transformed targets, both (n, 1)."""
     if settings.loss.name in FOR_CLASSES:
         raise UserError(
             f"`{settings.loss.name}` is for classes. Remove it, and the loss follows the dataset's `metric`."
@@ -24,12 +24,10 @@ def number_objective(
     decoding = target_transform.decoding
     assert decoding
 
-    def score(raw: np.ndarray, coded: np.ndarray) -> float:
+    def score(raw: np.ndarray, transformed: np.ndarray) -> float:
         with np.errstate(divide="ignore"):  # a target of zero comes back from minus infinity
-            y, outputs = (
-                decoding.apply(np.log(coded) if target_transform.loss == "poisson" else coded),
-                decoding.apply(raw),
-            )
+            y = decoding.apply(np.log(transformed) if target_transform.loss == "poisson" else transformed)
+            outputs = decoding.apply(raw)
         return metric.score(Predictions(y[:, 0], outputs, outputs[:, 0]))
 
     loss = new_loss(target_transform.loss) if settings.loss.name == "by_metric" else new_loss()

@@ -15,7 +15,7 @@ from steadfit.errors import SettingError
 from steadfit.graph import Graph
 from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.interface import significant
-from steadfit.metrics.numbers import MAE, NUMBER_METRICS, RMSE, RMSLE
+from steadfit.metrics.numbers import MAE, NUMBER_METRICS, R2, RMSE, RMSLE
 from steadfit.schema.processed import DatasetInfo
 from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.tasks.interface import (
@@ -28,12 +28,14 @@ from steadfit.tasks.interface import (
     Words,
     greedy_weights,
 )
-from steadfit.tasks.regression.transform import near_range, transform_for
 
 if TYPE_CHECKING:
     from torch import nn
 
 ANSWER = ("predicted", "low", "high")
+SKEWED = 2.0  # Pearson's skewness. Below it, the squared error did as well on public tables.
+FAR_OFF = 10  # times as far from the median as every nearer target
+FEW, FEW_SHARE = 3, 0.002  # no more targets than this are far off. More are a tail, and belong to the mean.
 
 
 class Regression(Task):
@@ -44,8 +46,9 @@ class Regression(Task):
     metrics = choices = NUMBER_METRICS
     sections = ("errors", "reasons", "intervals", "subgroups", "outliers", "importance", "growth", "learning")
     about = "a number"
-    loss = MAE  # which one far-off example cannot carry
-    width, answer_width, dtype = 1, len(ANSWER), "<f8"
+    loss = MAE  # since one outlier could dominate a squared error
+    width, answer_width = 1, len(ANSWER)
+    dtype = "<f8"
     gives_probabilities = is_single_label = False
     may_refit = False  # an interval holds only for the very model that was validated
     recipe_block = "for_numbers"
@@ -92,7 +95,7 @@ class Regression(Task):
     def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         def losses(picks: np.ndarray) -> np.ndarray:
             blends = (picks @ outputs[..., 0] + outputs[..., 0]) / (picks.sum() + 1)
-            return np.array([-metric.direction * metric.score(Predictions(y, own, own)) for own in blends])
+            return np.array([-metric.direction * metric.score(Predictions(y, blend, blend)) for blend in blends])
 
         return greedy_weights(shares, len(y), losses)
 
@@ -113,8 +116,9 @@ class Regression(Task):
 
     def answer(self, mean: np.ndarray, decision: np.ndarray) -> np.ndarray:
         """Targets pile up at a bound, such as 0 or a cap. So an end that nearly reaches one goes all the way."""
-        answer = mean + (step := decision[0] * (mean[:, :1] - mean))
-        if len(bounds := decision[1:]):
+        step = decision[0] * (mean[:, :1] - mean)
+        answer, bounds = mean + step, decision[1:]
+        if len(bounds):
             answer[:, 1:] = np.where(np.abs(mean[:, 1:] - bounds) <= np.abs(step[:, 1:]), bounds, answer[:, 1:])
         return answer
 
@@ -137,10 +141,11 @@ class Regression(Task):
         return np.abs(outputs[:, 0] - y)
 
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
-        y, (_, low, high) = predictions.targets, predictions.outputs.T
-        scores = {own.name: own.score(predictions) for own in NUMBER_METRICS if own is metric or own is not RMSLE}
+        y = predictions.targets
+        _, low, high = predictions.outputs.T
+        scores = {each.name: each.score(predictions) for each in self.metrics if each is metric or each is not RMSLE}
         held = {"coverage": float(np.mean((low <= y) & (y <= high))), "interval_width": float(np.mean(high - low))}
-        return {"examples": len(y), "loss": scores["mae"], **scores, **held}
+        return {"examples": len(y), "loss": scores[self.loss.name], **scores, **held}
 
     def constant(self, info: DatasetInfo) -> Constant:
         mean = info.mean or 0.0
@@ -150,7 +155,8 @@ class Regression(Task):
         return np.abs(predicted - y)
 
     def rates(self, predictions: Predictions, metric: Metric) -> list[Rate]:
-        y, predicted, (_, low, high) = predictions.targets, predictions.predicted, predictions.outputs.T
+        y, outputs, predicted, _ = predictions
+        _, low, high = outputs.T
         rows, one_stratum = np.arange(len(y)), np.zeros(len(y), int)
         errors, prefix, of = predicted - y, "", ""
         if metric is RMSLE:  # then a mistake counts by its ratio to the target
@@ -161,13 +167,18 @@ class Regression(Task):
             Rate("coverage", "coverage", 1, rows, (low <= y) & (y <= high), one_stratum),
         ]
 
+    def can_score(self, metric: Metric, y: np.ndarray) -> bool:
+        return bool(np.ptp(y)) if metric is R2 else super().can_score(metric, y)
+
     def add_combination(self, graph: Graph, raw: list[str], weights: np.ndarray) -> str:
-        return graph.add("Sum", *(graph.add("Mul", own, weight) for own, weight in zip(raw, weights, strict=True)))
+        by_member = zip(raw, weights, strict=True)
+        return graph.add("Sum", *(graph.add("Mul", member, weight) for member, weight in by_member))
 
     def add_answer(self, graph: Graph, raw: list[str], decision: np.ndarray) -> None:
         mean = graph.add("Div", graph.add("Sum", *raw), len(raw))
         gaps = graph.add("Sub", graph.add("Gather", mean, np.array([0]), axis=1), mean)
-        answer = graph.add("Add", mean, step := graph.add("Mul", gaps, decision[:1]))
+        step = graph.add("Mul", gaps, decision[:1])
+        answer = graph.add("Add", mean, step)
         if len(decision) > 1:
             bounds = np.r_[np.inf, decision[1:]]
             near = graph.add("LessOrEqual", graph.add("Abs", graph.add("Sub", mean, bounds)), graph.add("Abs", step))
@@ -180,3 +191,45 @@ class Regression(Task):
             "`predicted`, `low` and `high` are float64 of shape (batch,), in the target's units. The last two should "
             f"hold {100 * settings['coverage']:g}% of true values between them. `classes.json` is empty."
         )
+
+
+def transform_for(metric: Metric, y_train: np.ndarray, any_loss: bool) -> TargetTransform:
+    """Standardises the targets, but learns a skewed one on a logarithmic scale.
+
+    Least squares on logarithms would predict too little on average. So a metric that wants the mean gets the Poisson
+    loss. MAE wants the median, which is the same on any scale.
+    """
+    spread, lowest = y_train.std() or 1, y_train.min()
+    is_skewed = lowest >= 0 and np.mean(((y_train - y_train.mean()) / spread) ** 3) > SKEWED
+    ceiling = np.log([10 * (y_train.max() + 1)]) if lowest >= 0 else None
+    if is_skewed and any_loss and metric not in (MAE, RMSLE):
+        mean = y_train.mean()
+        return TargetTransform(
+            "poisson", lambda y: y.clip(min=0) / mean, Calibration(np.ones(1), np.log([mean]), np.zeros(1), ceiling)
+        )
+    offset = None  # added before taking logarithms. With None, none are taken.
+    if metric is RMSLE:
+        offset = 1
+    elif is_skewed and metric is MAE:
+        offset = np.median(y_train[y_train > 0]) / 10
+
+    def transformed(y: np.ndarray) -> np.ndarray:
+        return y if offset is None else np.log(y.clip(min=0) + offset)
+
+    centre, spread = transformed(y_train).mean(), transformed(y_train).std() or 1
+    back = (None, None) if offset is None else (np.array([offset], float), ceiling)
+    return TargetTransform(
+        "absolute" if metric is MAE and any_loss else "squared",
+        lambda y: (transformed(y) - centre) / spread,
+        Calibration(np.array([spread], float), np.array([centre / spread]), *back),
+    )
+
+
+def near_range(y: np.ndarray) -> tuple[float, float]:
+    """Returns the range outside which a target is an outlier, such as a typing mistake or a code for no data."""
+    median = float(np.median(y))
+    most_outliers = min(max(FEW, int(FEW_SHARE * len(y))), len(y) // 10)
+    distances = np.sort(np.abs(y - median))[::-1][: most_outliers + 1]
+    gaps = np.flatnonzero((distances[:-1] > FAR_OFF * distances[1:]) & (distances[1:] > 0))
+    reach = 2 * distances[gaps[-1] + 1] if len(gaps) else FAR_OFF * distances[0]
+    return median - reach, median + reach
