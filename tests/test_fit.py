@@ -64,7 +64,7 @@ def params(project):
 def planned(tmp_path, monkeypatch):
     """A `fit` that runs no pipeline, and returns the run's name."""
     monkeypatch.setattr(fitting, "run_in", lambda *_: None)
-    monkeypatch.setattr(fitting, "Model", lambda folder: folder.name)
+    monkeypatch.setattr(fitting, "TrainedModel", lambda folder: folder.name)
     return lambda data, target="left", **settings: steadfit.fit(data, target, project=tmp_path / "churn", **settings)
 
 
@@ -280,7 +280,7 @@ def test_frames_and_targets_as_pandas_has_them(planned, tmp_path, data, target, 
 def test_threads_keep_to_their_projects_and_take_turns_in_one(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "chdir", lambda _: pytest.fail("the working directory is the caller's"))
     monkeypatch.setattr(fitting, "run_in", lambda *_: time.sleep(0.1))
-    monkeypatch.setattr(fitting, "Model", lambda folder: folder.name)
+    monkeypatch.setattr(fitting, "TrainedModel", lambda folder: folder.name)
     calls = [(project, name) for name in ("first", "second", "third") for project in "ab"]
 
     def call(project, name):

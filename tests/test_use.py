@@ -32,6 +32,7 @@ from projects import (
 from steadfit import errors, load, paths
 from steadfit.commands.export.export import export
 from steadfit.commands.predict import predict
+from steadfit.commands.suggest import suggest
 from steadfit.errors import UserError
 from steadfit.inputs.table.kind import Tables
 from steadfit.models.trained.loader import read_manifest
@@ -129,6 +130,16 @@ def test_images_get_the_pipelines_answers_from_the_models_folder_alone(folder, t
     assert len(answers) == 40
     assert re.findall(r"left out (\S+):", capsys.readouterr().err) == ["photos/broken.jpg"]
     assert_agrees_with_the_pipeline("cnn", answers)
+
+
+@pytest.mark.parametrize("run", ["table", "folds"])
+def test_suggest_picks_among_the_rows_that_a_tables_network_is_least_sure_of(folder, tmp_path, run):
+    birds = pd.read_csv("birds.csv").drop(columns="kind")
+    birds.assign(**{"mass (g)": np.linspace(2700.01, 3600.01, len(birds))}).to_csv(tmp_path / "pool.csv", index=False)
+    suggest(run, tmp_path / "pool.csv", 4, tmp_path / "picks.csv", None, "utf-8")
+    picks = pd.read_csv(tmp_path / "picks.csv", index_col="example")
+    least_sure = predicted(run, tmp_path / "pool.csv").query("not unfamiliar")["confidence"].nsmallest(20, "all")
+    assert len({*picks.index}) == 4 and {*picks.index} <= {*least_sure.index}
 
 
 def test_rows_get_the_pipelines_answers_whatever_the_columns_order(folder):

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from steadfit.commands.notebook.load import Model
+    from steadfit.commands.notebook.load import TrainedModel
 
 __all__ = ["fit", "load"]
 
 
-def load(run: str | os.PathLike[str]) -> "Model":
-    """A trained model with `classes_`, `predict` and `predict_proba`. `run` is a run's name, or its model's folder."""
+def load(run: str | os.PathLike[str]) -> "TrainedModel":
+    """Returns a model with `classes_`, `predict` and `predict_proba`. `run` is a run's name, or its model's folder."""
     _import_readers()
-    from steadfit.commands.notebook.load import Model
+    from steadfit.commands.notebook.load import TrainedModel
 
-    return Model(run)
+    return TrainedModel(run)
 
 
 def fit(
     data: Any, target: Any = None, *, project: str | os.PathLike[str], name: str | None = None, **settings: Any
-) -> "Model":
-    """Trains on a DataFrame or a path in the folder `project`, and gives what `load` does.
+) -> "TrainedModel":
+    """Trains on a DataFrame or a path in the folder `project`, and returns the model as `load` does.
 
     The run is added to the project's `params.yaml` under `name`, and `dvc repro` trains it. A setting is the run's if
     a run has that key, as in `recipe="dense"`, and else the dataset's, as in `metric="roc_auc"`.
@@ -34,7 +34,7 @@ def fit(
 
 
 def _import_readers() -> None:
-    """Importing them sets Pillow's size limit and hides its warnings. Here, those are the caller's to choose."""
+    """Imports the image readers, and undoes what that does to Pillow's size limit and to the caller's warnings."""
     from PIL import Image
 
     limit = Image.MAX_IMAGE_PIXELS

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,11 @@ from PIL import Image
 from tqdm import tqdm
 
 from steadfit import paths
-from steadfit.commands.outputs import folder_outputs
-from steadfit.commands.predict import print_warnings, say
+from steadfit.commands.outputs import folder_outputs, print_warnings, require_existing, say
 from steadfit.data.read.new import NewBatch
 from steadfit.errors import UserError
-from steadfit.explain.answer import outputs_to_explain
-from steadfit.explain.reasons import Reasons, answer_of, reasons_for
+from steadfit.explain.answer import Answer, outputs_to_explain
+from steadfit.explain.reasons import Reasons, reasons_for
 from steadfit.inputs.batch import chunks
 from steadfit.models.trained.loader import find_bundle
 from steadfit.models.trained.predictor import Predictor
@@ -25,9 +24,17 @@ from steadfit.report import pictures
 from steadfit.report.files import Lines, write_answers
 from steadfit.report.html import render
 from steadfit.report.reasons import answer_text, sentence, why
+from steadfit.tasks.interface import Task
 
 REASONS, WORDS, HEAT_MAPS = "reasons.csv", "words.csv", "heat-maps"
-AT_ONCE, PRINTED, ON_PAGE = 100, 10, 100
+AT_ONCE, PRINTED, ON_PAGE = 100, 10, 100  # examples that are explained together, printed beside --out, and on the page
+
+
+class Explained(NamedTuple):
+    name: str
+    cells: dict[str, str]  # that are carried over from its row
+    predicted: Any
+    reasons: Reasons
 
 
 def explain(
@@ -38,70 +45,82 @@ def explain(
     sheet: str | None = None,
     encoding: str = "utf-8",
 ) -> None:
-    if not path.exists():
-        raise UserError(f"{path} does not exist.")
+    require_existing(path)
     predictor = Predictor(find_bundle(run))
-    manifest, reader = predictor.manifest, reader_for(predictor.manifest, sheet, encoding)
-    source, classes = reader.source_of(path, manifest.labelling), manifest.classes
-    task = predictor.task
+    manifest, task = predictor.manifest, predictor.task
+    reader = reader_for(manifest, sheet, encoding)
+    source = reader.source_of(path, manifest.labelling)
     if out:
-        folder_outputs(out, source, [REASONS, WORDS, paths.PAGE])  # to refuse before the work
+        folder_outputs(out, source, [REASONS, WORDS, paths.PAGE])  # to refuse a bad folder before the work
     elif not manifest.columns:
         raise UserError("A heat map cannot be printed. Name a folder for them with --out.")
+
     lines, words, cards, files = [], [], [], {}
-    each = _explained(predictor, reader.from_paths([path], []), towards)
-    for number, (name, carried, predicted, own) in enumerate(
-        tqdm(each, unit=" examples", delay=5, leave=False, disable=None), 1
-    ):
+    examples = _explained(predictor, reader.from_paths([path], []), towards)
+    with_progress = tqdm(examples, unit=" examples", delay=5, leave=False, disable=None)
+    for number, (name, cells, predicted, reasons) in enumerate(with_progress, 1):
         if manifest.columns and (number <= PRINTED or not out):
-            given = (
-                ""
-                if not task.gives_probabilities or predicted == classes[own.output]
-                else f"{predicted or 'no label'}. Towards "
-            )
-            say(f"{name}: {given}{answer_text(own, task)}. {sentence(own, task)}")
+            say(f"{name}: {_in_words(predicted, reasons, task)}")
         if number <= ON_PAGE:
-            cards.append(why(name, own, task, predicted))
-        line = {"predicted": predicted} | (
-            {"explained": classes[own.output], "probability": own.value} if task.gives_probabilities else {}
-        )
-        if own.pushes:
-            line |= {"reasons": sentence(own, task), "typical": own.typical}
-            line |= {f"push_{column}": push for column, push in own.pushes.items()}
-        if out and own.pixels is not None and own.heat is not None:
+            cards.append(why(name, reasons, task, predicted))
+        line = _as_columns(predicted, reasons, task)
+        if out and reasons.pixels is not None and reasons.heat is not None:
             line["heat_map"] = file = f"{HEAT_MAPS}/{number:04}-{Path(name).stem[:60]}.jpg"
-            files[file] = _jpeg(pictures.heated(own.pixels, own.heat))
-        lines.append(({"example": name}, line, carried))
-        words += [{"example": name, "column": word.column, "word": word.word, "push": word.push} for word in own.words]
+            files[file] = _jpeg(pictures.heated(reasons.pixels, reasons.heat))
+        lines.append(({"example": name}, line, cells))
+        for word in reasons.words:
+            words.append({"example": name, "column": word.column, "word": word.word, "push": word.push})
     if not lines:
         raise UserError(f"There is nothing that {run} can read in {path}.")
-    if out:
-        known, answers, cells = (pd.DataFrame([*part]) for part in zip(*lines, strict=True))
-        tables: dict[str, Lines] = {REASONS: (dict(known), dict(answers), cells)}
-        tables |= {WORDS: (dict(pd.DataFrame(words)), {}, pd.DataFrame())} if words else {}
-        about = {"run": predictor.folder.absolute().name, "source": path.as_posix(), "count": len(lines)}
-        files[paths.PAGE] = render("explain.html", cards=cards, files=[*tables], **about).encode(
-            errors="backslashreplace"
-        )
-        with folder_outputs(out, source, [*tables, *files], [WORDS, f"{HEAT_MAPS}/*.jpg"]).writing() as partials:
-            for name, partial in zip([*tables, *files], partials, strict=True):
-                write_answers(partial, [tables[name]]) if name in tables else partial.write_bytes(files[name])
-        say(f"\nExplained {len(lines):,} of the answers: {out / paths.PAGE}")
+    if not out:
+        return
+
+    known, answers, carried = (pd.DataFrame([*part]) for part in zip(*lines, strict=True))
+    tables: dict[str, Lines] = {REASONS: (dict(known), dict(answers), carried)}
+    if words:
+        tables[WORDS] = (dict(pd.DataFrame(words)), {}, pd.DataFrame())
+    about = {"run": predictor.folder.absolute().name, "source": path.as_posix(), "count": len(lines)}
+    page = render("explain.html", cards=cards, files=[*tables], **about)
+    files[paths.PAGE] = page.encode(errors="backslashreplace")
+    with folder_outputs(out, source, [*tables, *files], [WORDS, f"{HEAT_MAPS}/*.jpg"]).writing() as partials:
+        for name, partial in zip([*tables, *files], partials, strict=True):
+            if name in tables:
+                write_answers(partial, [tables[name]])
+            else:
+                partial.write_bytes(files[name])
+    say(f"\nExplained {len(lines):,} of the answers: {out / paths.PAGE}")
 
 
-def _explained(
-    predictor: Predictor, batches: Iterator[NewBatch], towards: str | None
-) -> Iterator[tuple[str, dict[str, str], Any, Reasons]]:
-    """Each readable example's name, the cells that travel with it, its answer and the reasons."""
+def _explained(predictor: Predictor, batches: Iterator[NewBatch], towards: str | None) -> Iterator[Explained]:
     for batch in batches:
-        print_warnings(batch)
+        print_warnings(batch.warnings)
         read = [place for place in range(len(batch.names)) if place not in batch.unread]
         for part in chunks(len(read), 1, AT_ONCE):
-            found = reasons_for(answer_of(predictor), x := batch.x[part], outputs_to_explain(predictor, x, towards))
-            for place, predicted, own in zip(read[part], predictor.answers(x)["predicted"], found, strict=True):
-                yield batch.names[place], {name: cells[place] for name, cells in batch.cells.items()}, predicted, own
+            x = batch.x[part]
+            found = reasons_for(Answer(predictor.folds), x, outputs_to_explain(predictor, x, towards))
+            for place, predicted, reasons in zip(read[part], predictor.answers(x)["predicted"], found, strict=True):
+                cells = {name: column[place] for name, column in batch.cells.items()}
+                yield Explained(batch.names[place], cells, predicted, reasons)
+
+
+def _in_words(predicted: Any, reasons: Reasons, task: Task) -> str:
+    text = f"{answer_text(reasons, task)}. {sentence(reasons, task)}"
+    if task.gives_probabilities and predicted != task.classes[reasons.output]:
+        return f"{predicted or 'no label'}. Towards {text}"
+    return text
+
+
+def _as_columns(predicted: Any, reasons: Reasons, task: Task) -> dict[str, Any]:
+    line = {"predicted": predicted}
+    if task.gives_probabilities:
+        line |= {"explained": task.classes[reasons.output], "probability": reasons.value}
+    if reasons.pushes:
+        line |= {"reasons": sentence(reasons, task), "typical": reasons.typical}
+        line |= {f"push_{column}": push for column, push in reasons.pushes.items()}
+    return line
 
 
 def _jpeg(pixels: np.ndarray) -> bytes:
-    Image.fromarray(pixels).save(file := io.BytesIO(), "jpeg", quality=85)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "jpeg", quality=85)
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""Opens a model without a trace in the caller's process, so that it can stand beside other models and code."""
+"""Opens a model and leaves the caller's imports and random numbers as they were, so that several can be open."""
 
 import sys
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any
 
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.served import Served
-from steadfit.networks import user_code as user_code
+from steadfit.networks import user_code
 
 
 def open_model(folder: Path) -> Served:

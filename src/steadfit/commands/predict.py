@@ -6,19 +6,15 @@ from typing import TextIO
 
 import numpy as np
 import pandas as pd
-from tabulate import tabulate
-from tqdm import tqdm
 
-from steadfit.commands.outputs import Outputs, check_replaceable
+from steadfit.commands.outputs import csv_output, print_warnings, say, write_or_print
 from steadfit.commands.sorting import Sorting
 from steadfit.data.read.new import NewBatch, rough_count
 from steadfit.errors import UserError
 from steadfit.models.trained.loader import find_bundle
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for
-from steadfit.report.files import Columns, Lines, arranged, as_cells, write_answers
-
-SHOWN_CLASSES = 10  # with more, a terminal's line is too short, and only --out has them all
+from steadfit.report.files import Columns, Lines
 
 
 def predict(
@@ -33,7 +29,7 @@ def predict(
 ) -> None:
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise UserError(f"--min-confidence is a probability from 0 to 1, not {min_confidence:g}. For 90%, write 0.9.")
-    outputs = checked_outputs(paths, out)
+    outputs = csv_output(out, paths)
     predictor = Predictor(find_bundle(run), examples=rough_count(paths))
     if min_confidence is not None and not predictor.task.is_single_label:
         way = "each label's probability" if predictor.task.gives_probabilities else "`low` and `high`"
@@ -44,31 +40,19 @@ def predict(
     if not any(_is_read(answer).any() for _, answer, _ in parts):
         raise UserError(f"There is nothing that {run} can read in {', '.join(map(str, paths))}.")
     if out or not sorting:
-        give(parts, outputs, "predictions")
+        write_or_print(parts, outputs, "predictions")
         _print_counts(parts, min_confidence, sys.stdout if out else sys.stderr)
     if sorting:
         say(sorting.copy(parts))
 
 
-def give(parts: list[Lines], outputs: Outputs, what: str) -> None:
-    """Writes them to the file of --out, or else prints them."""
-    if outputs.files:
-        with outputs.writing() as (partial,):
-            write_answers(partial, parts)
-        say(f"Wrote {sum(len(known['example']) for known, _, _ in parts):,} {what} to {outputs.files[0]}")
-    else:
-        tables = [arranged(*lines, SHOWN_CLASSES) for lines in parts]
-        rows = [row for own in tables for row in zip(*(as_cells(*column, 3) for column in own.items()), strict=True)]
-        say(tabulate(rows, list(tables[0]), disable_numparse=True))
-
-
 def _lines(predictor: Predictor, batch: NewBatch, min_confidence: float | None) -> Lines:
     """A row that cannot be read keeps its place, with empty cells."""
-    print_warnings(batch)
+    print_warnings(batch.warnings)
     answer, size = predictor.answers(batch.x), len(batch.names)
     if batch.unread:
         read = np.setdiff1d(range(size), [*batch.unread])
-        answer = {name: pd.Series(own, read).reindex(range(size)).to_numpy() for name, own in answer.items()}
+        answer = {name: pd.Series(column, read).reindex(range(size)).to_numpy() for name, column in answer.items()}
     if min_confidence:
         answer["predicted"] = np.where(answer["confidence"] >= min_confidence, answer["predicted"], "")
     return {"example": np.array(batch.names, object)}, answer, pd.DataFrame(batch.cells)
@@ -80,36 +64,13 @@ def _is_read(answer: Columns) -> np.ndarray:
 
 def _print_counts(parts: list[Lines], min_confidence: float | None, file: TextIO) -> None:
     answers = [answer for _, answer, _ in parts]
-    flags = np.concatenate([own["unfamiliar"] for own in answers])
+    flags = np.concatenate([answer["unfamiliar"] for answer in answers])
     total = f"of {len(flags):,}"
-    if unread := sum(np.sum(~_is_read(own)) for own in answers):
+    if unread := sum(np.sum(~_is_read(answer)) for answer in answers):
         say(f"Left empty, as the row cannot be read: {unread:,} {total}", file)
     if min_confidence is not None:
-        unsure = sum(np.sum(own["confidence"] < min_confidence) for own in answers)
+        unsure = sum(np.sum(answer["confidence"] < min_confidence) for answer in answers)
         say(f"Left empty, with a confidence below {min_confidence:g}: {unsure:,} {total}", file)
-    if len(known := flags[pd.notna(flags)]):
+    known = flags[pd.notna(flags)]
+    if len(known):
         say(f"Flagged unfamiliar, as far from the training examples: {known.sum():,} {total}", file)
-
-
-def print_warnings(batch: NewBatch) -> None:
-    for warning in batch.warnings:
-        say(f"warning: {warning}", sys.stderr)
-
-
-def say(text: str, file: TextIO | None = None) -> None:
-    """Prints above any progress bar. A file's name may hold bytes that are not UTF-8, which are shown as escapes."""
-    tqdm.write(text.encode(errors="backslashreplace").decode(), file=file)
-
-
-def checked_outputs(paths: list[Path], out: Path | None) -> Outputs:
-    for path in paths:
-        if not path.exists():
-            raise UserError(f"{path} does not exist.")
-    if out and out.suffix.lower() != ".csv":
-        raise UserError(
-            f"--out writes a CSV file. Call it {out.with_suffix('.csv') if out.name else 'predictions.csv'}."
-        )
-    outputs = Outputs(*[out] if out else [])
-    if out:
-        check_replaceable(out, paths)
-    return outputs

@@ -11,6 +11,7 @@ import numpy as np
 
 from steadfit import paths
 from steadfit.commands.opening import open_model
+from steadfit.commands.outputs import require_existing
 from steadfit.commands.score.against import Side, check_comparable, compare, on_new_data, places
 from steadfit.commands.score.answered import NewData, answer_labelled
 from steadfit.data.store import Store
@@ -27,13 +28,13 @@ from steadfit.tracking.client import connect
 from steadfit.tracking.registry import CHAMPION, Registry
 from steadfit.tracking.sync import record, with_logged_model
 
-REPLACED_TAG = "replaced"  # of a version
-FEWEST = 20  # examples that are worth a comparison
+REPLACED_TAG = "replaced"  # on a champion: the version that it replaced
+FEWEST = 20  # with fewer examples, nothing is compared
 OTHER, SHARED = "the champion", "shared test examples"
 
-Tested = dict[str, np.ndarray]
+DEFAULT_MARGIN = 0.02  # in the metric's units if it is a share, and else as a share of the champion's score
 
-DEFAULT = 0.02  # in the metric's units if it is a share, and else of the champion's score
+Tested = dict[str, np.ndarray]  # a model's test answers, which are stored with its version
 
 
 class Decision(NamedTuple):
@@ -51,14 +52,16 @@ def promote(
     margin: float | None = None,
     dry_run: bool = False,
 ) -> None:
-    manifest = read_manifest(folder := find_bundle(run))
+    folder = find_bundle(run)
+    manifest = read_manifest(folder)
     if folder != paths.MODELS / run:
         raise UserError(f"{run} is a folder. Only a run of this project can be promoted, so give its name.")
-    if on and not on.exists():
-        raise UserError(f"{on} does not exist.")
-    check_margin(margin, manifest.measure)
+    if on:
+        require_existing(on)
+    _check_margin(margin, manifest.measure)
     with connect() as tracker, TemporaryDirectory() as scratch:
-        champion = (registry := Registry(tracker, manifest.dataset)).champion()
+        registry = Registry(tracker, manifest.dataset)
+        champion = registry.champion()
         if undo:
             return _undo(registry, champion, dry_run)
         if champion and champion.tags.get(WEIGHTS_TAG) == manifest.weights_hash:
@@ -78,7 +81,8 @@ def promote(
             raise UserError(f"{run} {'would not be' if dry_run else 'was not'} promoted. {stays}\n{refusal}")
         if dry_run:
             return print(f"{run} would become the champion of {registry.name}. Nothing was changed.")
-        np.savez_compressed(file := Path(scratch, Path(TESTED).name), allow_pickle=False, **tested)
+        file = Path(scratch, Path(TESTED).name)
+        np.savez_compressed(file, allow_pickle=False, **tested)
         tags |= {"run": run, WEIGHTS_TAG: manifest.weights_hash}
         if champion:
             tags[REPLACED_TAG] = str(champion.version)
@@ -102,7 +106,8 @@ def _first(run: str, registry: Registry, on: Path | None) -> Decision:
 
 
 def _undo(registry: Registry, champion: Any, dry_run: bool) -> None:
-    if not (champion and (earlier := champion.tags.get(REPLACED_TAG))):
+    earlier = champion.tags.get(REPLACED_TAG) if champion else None
+    if not earlier:
         raise UserError(f"{registry.name} has no earlier champion to go back to.")
     if not registry.has_version(earlier):
         raise UserError(f"Version {earlier} of {registry.name}, the champion before, has been deleted.")
@@ -119,8 +124,10 @@ def _decide(results: dict[str, Against], margin: float | None, champion: Any) ->
     shared = results.get(SHARED)
     is_worse = shared and shared.difference.verdict == "worse" and Margin(shared, margin).refusal()
     place = SHARED if is_worse else [*results][-1]
-    accepted = Margin(result := results[place], margin)
-    if not (refusal := accepted.refusal()):
+    result = results[place]
+    accepted = Margin(result, margin)
+    refusal = accepted.refusal()
+    if not refusal:
         print(accepted.acceptance())
     elif len(results) > 1:
         refusal = f"Going by {'the ' + SHARED if is_worse else place}: {refusal}"
@@ -129,12 +136,13 @@ def _decide(results: dict[str, Against], margin: float | None, champion: Any) ->
 
 
 def _tested(run: str, manifest: Manifest) -> Tested:
-    """The held-out answers of the seed that is shipped, with a key that knows each example in other data too."""
+    """Returns the test answers of the best seed, with a key that identifies each example in other datasets too."""
     store = Store(paths.PROCESSED / manifest.dataset)
     if not saved_scores(paths.MODELS / run) or "key" not in store.examples:
         raise UserError(f"{run} has no test scores yet. Run `dvc repro` first.")
     manifest.check_data(run, store.info)
-    rows, best = store.held_out("test")[0], manifest.seeds.index(manifest.best_seed)
+    rows = store.held_out("test")[0]
+    best = manifest.seeds.index(manifest.best_seed)
     return {
         "key": store.examples["key"].to_numpy()[rows],
         "targets": store.y[rows],
@@ -146,18 +154,21 @@ def _tested(run: str, manifest: Manifest) -> Tested:
 def _against_champion(
     run: str, tested: Tested, registry: Registry, champion: Any, data: NewData | None, scratch: Path
 ) -> dict[str, Against]:
-    """By where the examples are from. Any new ones come last."""
-    manifest, other = read_manifest(paths.MODELS / run), registry.fetch(champion, scratch)
-    check_comparable(manifest, theirs := read_manifest(other), "The champion")
+    """Returns a comparison for each set of examples: the shared test examples, and then any new ones."""
+    other = registry.fetch(champion, scratch)
+    manifest, theirs = read_manifest(paths.MODELS / run), read_manifest(other)
+    check_comparable(manifest, theirs, "The champion")
     way_out = f"Give at least {FEWEST} labelled examples that are new to both: steadfit promote {run} --on PATH"
     results, shared = {}, np.empty(0, int)
     if file := registry.tested(champion):
         with np.load(file) as saved:
             earlier = dict(saved)
         place = places(tested["key"], earlier["key"])
-        if len(shared := np.flatnonzero(place >= 0)) >= min(FEWEST, len(place)):
+        shared = np.flatnonzero(place >= 0)
+        if len(shared) >= min(FEWEST, len(place)):
             store = Store(paths.PROCESSED / manifest.dataset)
-            rows, note = store.held_out("test")[0][shared], "These are the test examples that both share."
+            rows = store.held_out("test")[0][shared]
+            note = "These are the test examples that both share."
             sides = _side(run, manifest, tested, shared), _side(OTHER, theirs, earlier, place[shared])
             names, labels = store.examples["example"].to_numpy()[rows], task_of(manifest).shown(store.y[rows])
             results[SHARED] = compare(*sides, names, labels, store.groups(rows), [note])
@@ -179,7 +190,7 @@ def _side(name: str, manifest: Manifest, tested: Tested, rows: np.ndarray) -> Si
     return Side(name, manifest, Predictions._make([*arrays, manifest.positive]))
 
 
-def check_margin(margin: float | None, metric: Metric) -> None:
+def _check_margin(margin: float | None, metric: Metric) -> None:
     if margin is None:
         return
     if not 0 <= margin < math.inf:
@@ -190,17 +201,20 @@ def check_margin(margin: float | None, metric: Metric) -> None:
 
 @dataclass(frozen=True)
 class Margin:
+    """The largest loss that a promotion accepts, and whether a comparison rules out a larger one."""
+
     result: Against  # of a run against the champion
     given: float | None  # by the user
 
     @property
     def size(self) -> float:
-        default = DEFAULT if self.result.metric.is_share else DEFAULT * abs(self.result.scores[1])
-        return default if self.given is None else self.given
+        if self.given is not None:
+            return self.given
+        return DEFAULT_MARGIN if self.result.metric.is_share else DEFAULT_MARGIN * abs(self.result.scores[1])
 
     @property
     def worst_loss(self) -> float:
-        """Within the interval."""
+        """The largest loss that the interval of the difference allows."""
         difference = self.result.difference
         return -difference.low if self.result.metric.direction > 0 else difference.high
 
@@ -208,8 +222,9 @@ class Margin:
         return f"That rules out a loss above the margin of {self._shown(self.size)}."
 
     def refusal(self) -> str | None:
-        """The cause and the way out, unless the run may be promoted."""
-        result, accept = self.result, f"To accept that loss, add: --margin {_rounded_up(self.worst_loss)}"
+        """Returns the cause and the way out, or None if the run may be promoted."""
+        result = self.result
+        accept = f"To accept that loss, add: --margin {_rounded_up(self.worst_loss)}"
         if self.worst_loss <= self.size:
             if result.difference.verdict == "worse" and self.given is None:
                 return f"It is clearly worse, though by at most {self._shown(self.worst_loss)}. {accept}"
@@ -219,7 +234,8 @@ class Margin:
             accept = "No margin would help."
         if result.difference.verdict == "worse":
             return f"{cause} {accept}"
-        if not (needed := result.examples_to_rule_out(self.size)):
+        needed = result.examples_to_rule_out(self.size)
+        if not needed:
             return f"{cause} The gap that was seen leaves no room, so more examples are unlikely to help. {accept}"
         more = float(_rounded_up(max(1, needed - result.examples)))
         return f"{cause} If the gap stays as it was seen, about {more:,.0f} more examples would settle it. {accept}"
@@ -229,5 +245,5 @@ class Margin:
 
 
 def _rounded_up(value: float) -> str:
-    """To two digits, as it would be typed."""
+    """Rounds up to two significant digits, and writes the result with no exponent."""
     return f"{Context(prec=2, rounding=ROUND_CEILING).create_decimal(value):f}"

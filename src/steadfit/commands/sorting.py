@@ -20,46 +20,48 @@ from steadfit.tasks.registry import task_of
 UNSURE, UNFAMILIAR, NO_LABEL = "unsure", "unfamiliar", "no label"
 SURE = 0.8  # the least confidence, without --min-confidence
 LONGEST = 200  # bytes of a name, before any number. File systems take 255.
-FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$')  # on some system, or it would hide the folder
+FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$')  # some system refuses these, or hides the folder
+# Windows refuses these as names.
 DEVICES = ("con", "prn", "aux", "nul", *(f"{port}{number}" for port in ("com", "lpt") for number in range(10)))
 
 
 class Sorting:
-    """Make it as the command starts, so that it refuses before any image is read."""
+    """Make it as the command starts, so that a bad folder is refused before any image is read."""
 
     def __init__(self, folder: Path, inputs: list[Path], manifest: Manifest, min_confidence: float | None) -> None:
+        self.folder, self.inputs, self.task = folder, inputs, task_of(manifest)
         if manifest.inputs[0].kind != "image":
             raise UserError("--sort copies images, and this model reads tables or texts. Use --out.")
-        if not task_of(manifest).gives_probabilities:
+        if not self.task.gives_probabilities:
             raise UserError("--sort needs classes or labels to name the folders, and this model predicts a number.")
         if tables := [path for path in inputs if path.is_file() and is_table(path)]:
             raise UserError(f"--sort copies image files, and {tables[0]} is a table. Give a folder of images.")
         if folder.exists() and not folder.is_dir():
             raise UserError(f"--sort needs a folder, and {folder} is a file. Choose another name.")
-        self.folder, self.inputs, self.task = folder, inputs, task_of(manifest)
-        self.names, self.sure = folder_names(manifest.classes), SURE if min_confidence is None else min_confidence
+        self.names = folder_names(manifest.classes)
+        self.sure = SURE if min_confidence is None else min_confidence
         self._check_apart([*inputs, *sources()])
 
     def copy(self, parts: list[Lines]) -> str:
-        """Gives a report. An image that is in any of the folders already stays there, so a correction is kept."""
-        wanted = {Path(name): own for lines in parts for name, own in self._folders_of(lines)}
+        """Copies the images and returns a report. One that is in any folder already is skipped, to keep corrections."""
+        wanted = {Path(name): folders for lines in parts for name, folders in self._folders_of(lines)}
         self._check_apart([*{file.parent for file in wanted.keys() - self.inputs}])  # an input may link to them
-        sizes, copied, passed = {file.stat().st_size for file in wanted}, Counter[str](), 0
-        present = {
-            files_hash([own]) for own in self.folder.glob("*/*") if own.is_file() and own.stat().st_size in sizes
-        }
-        for file, folders in wanted.items():
-            if present and files_hash([file]) in present:
-                passed += 1
-                continue
-            for name in folders:
+        sizes = {file.stat().st_size for file in wanted}
+        candidates = [file for file in self.folder.glob("*/*") if file.is_file() and file.stat().st_size in sizes]
+        present = {files_hash([file]) for file in candidates}
+        new = [file for file in wanted if not present or files_hash([file]) not in present]
+        for file in new:
+            for name in wanted[file]:
                 _copy_into(self.folder / name, file)
-            copied.update(folders)
         keep_out_of_projects(self.folder)
+
+        copied = Counter(name for file in new for name in wanted[file])
         why = {UNSURE: f", with a confidence below {self.sure:g}", UNFAMILIAR: ", as far from the training examples"}
-        report = [f"Copied {len(wanted) - passed:,} of {len(wanted):,} images to {self.folder}"]
+        report = [f"Copied {len(new):,} of {len(wanted):,} images to {self.folder}"]
         report += [f"  {name}: {number:,}{why.get(name, '')}" for name, number in sorted(copied.items())]
-        return "\n".join(report + [f"Not copied, as they are in one of its folders already: {passed:,}"] * bool(passed))
+        if skipped := len(wanted) - len(new):
+            report.append(f"Not copied, as they are in one of its folders already: {skipped:,}")
+        return "\n".join(report)
 
     def _folders_of(self, lines: Lines) -> Iterator[tuple[str, list[str]]]:
         known, answer, _ = lines
@@ -73,12 +75,12 @@ class Sorting:
                 yield name, [*compress(self.names.values(), labels)] or [NO_LABEL]
 
     def _check_apart(self, places: list[Path]) -> None:
-        """Any of its folders may be a link to another place."""
+        """Refuses to copy into these places or around them, also through a folder that is a link."""
         folders = (self.folder / name for name in (*self.names.values(), UNSURE, UNFAMILIAR, NO_LABEL))
-        targets = [paths.behind_link(own) for own in (self.folder, *filter(Path.is_symlink, folders))]
+        targets = [paths.behind_link(folder) for folder in (self.folder, *filter(Path.is_symlink, folders))]
         for place in places:
             real = place.resolve()
-            if any(own.is_relative_to(real) or real.is_relative_to(own) for own in targets):
+            if any(target.is_relative_to(real) or real.is_relative_to(target) for target in targets):
                 raise UserError(
                     f"--sort {self.folder} would put copies among your data in {place}. "
                     "Choose a folder that neither lies in it nor holds it."
@@ -86,11 +88,11 @@ class Sorting:
 
 
 def folder_names(classes: list[str]) -> dict[str, str]:
-    """A folder of its own for each class, even where the file system ignores case."""
+    """Returns a folder's name for each class. No two are the same, even where the file system ignores case."""
     plain = {name: _shortened(FORBIDDEN.sub("_", name)) or "_" for name in classes}
     taken, names = {UNSURE, UNFAMILIAR, NO_LABEL, *DEVICES}, {}
     for name in sorted(classes, key=lambda name: plain[name] != name):  # one that needs no change keeps its name
-        names[name] = next(own for own in _numbered(plain[name]) if _folded(own) not in taken)
+        names[name] = next(option for option in _numbered(plain[name]) if _folded(option) not in taken)
         taken.add(_folded(names[name]))
     return {name: names[name] for name in classes}
 
@@ -99,7 +101,7 @@ def _copy_into(folder: Path, file: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for target in (folder / (stem + file.suffix) for stem in _numbered(file.stem)):
         try:
-            target.touch(exist_ok=False)  # which claims the name, and follows no link
+            target.touch(exist_ok=False)  # this claims the name, and follows no link
         except FileExistsError:
             continue
         try:

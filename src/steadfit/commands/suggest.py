@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from steadfit.commands.predict import checked_outputs, give, print_warnings, say
+from steadfit.commands.outputs import csv_output, print_warnings, say, write_or_print
 from steadfit.data.read.new import NewBatch, rough_count
 from steadfit.data.read.tables.table import NA_WORDS
 from steadfit.errors import UserError
@@ -21,10 +21,11 @@ from steadfit.models.trained.served import reader_for
 from steadfit.report.files import Lines
 
 CHUNK = 2048  # examples that are answered at once
+SHORTLIST = 5  # the picks come from this many times as many unsure examples, since the least sure are much alike
+
+# Why an example is passed over
 SEEN, REPEATED = "the model was trained or validated on them", "they equal an earlier example"
 UNFAMILIAR, LABELLED = "they are unfamiliar, and may be junk or of a new kind", "they have a label already"
-
-SHORTLIST = 5  # times as many as are picked. The least sure alone would be much alike.
 
 
 def suggest(
@@ -32,95 +33,98 @@ def suggest(
 ) -> None:
     if count < 1:
         raise UserError(f"--count is how many examples to pick, and cannot be {count}. Give 1 or more.")
-    outputs = checked_outputs([path], out)
+    outputs = csv_output(out, [path])
     predictor = Predictor(find_bundle(run), examples=rough_count([path]))
-    manifest, targets = predictor.manifest, predictor.manifest.labelling.targets
-    reader = reader_for(manifest.model_copy(update={"identifiers": manifest.identifiers + targets}), sheet, encoding)
+    manifest = predictor.manifest
+    carried = manifest.identifiers + manifest.labelling.targets  # any targets tell which rows have a label
+    reader = reader_for(manifest.model_copy(update={"identifiers": carried}), sheet, encoding)
     lines, passed = choose(predictor, reader.from_paths([path], keep or []), count)
     if lines is None:
         cause = f"{run} was trained or validated on all of it" if passed else f"{run} can read nothing there"
         raise UserError(f"There is nothing to label in {path}: {cause}. Give examples that are new to it.")
-    give([lines], outputs, "examples to label")
+    write_or_print([lines], outputs, "examples to label")
     notes = [f"Passed over, as {cause}: {number:,}" for cause, number in passed.items()]
-    notes += [f"There are no more, so these are fewer than {count:,}."] * (len(lines[0]["example"]) < count)
+    if len(lines[0]["example"]) < count:
+        notes.append(f"There are no more, so these are fewer than {count:,}.")
     for note in notes:
         say(note, sys.stdout if out else sys.stderr)
 
 
 def choose(predictor: Predictor, batches: Iterable[NewBatch], count: int) -> tuple[Lines | None, Counter[str]]:
-    """The picks, and how many examples were passed over for each cause. Only a shortlist stays in memory.
+    """Returns the picks, and how many examples were passed over for each cause. Only a shortlist stays in memory.
 
     An unfamiliar example is picked only when the others have run out.
     """
-    passed, parts, features = Counter[str](), list[pd.DataFrame](), dict[int, np.ndarray]()
-    for x, lines in _answered(predictor, _new_examples(predictor, batches, passed)):
-        passed[UNFAMILIAR] += int(lines["own", "last"].sum())
-        ranked = pd.concat([*parts, lines]).sort_values(("own", "doubt"), ascending=False, kind="stable")
-        parts = [kept := ranked[ranked["own"].groupby("last").cumcount() < SHORTLIST * count]]
-        if len(entering := np.flatnonzero(lines.index.isin(kept.index))):
+    passed = Counter[str]()
+    shortlist = None  # a row for each example, with three groups of columns: "ranking", "answer" and "cells"
+    features: dict[int, np.ndarray] = {}  # by the shortlist's index
+    for given, names, cells in _new_examples(predictor, batches, passed):
+        x = predictor.scorers[0].with_features(given)
+        answer = predictor.answers(x)
+        doubt, unfamiliar = predictor.task.doubt(answer, predictor.decision), answer["unfamiliar"].astype(bool)
+        passed[UNFAMILIAR] += int(unfamiliar.sum())
+        ranking = pd.DataFrame({"example": names, "doubt": doubt, "unfamiliar": unfamiliar})
+        lines = pd.concat({"ranking": ranking, "answer": pd.DataFrame(answer, names.index), "cells": cells}, axis=1)
+        ranked = pd.concat([shortlist, lines]).sort_values(("ranking", "doubt"), ascending=False, kind="stable")
+        shortlist = ranked[ranked["ranking"].groupby("unfamiliar").cumcount() < SHORTLIST * count]
+        entering = np.flatnonzero(lines.index.isin(shortlist.index))
+        if len(entering):
             features |= zip(lines.index[entering], _features(predictor, x.take(entering, axis=0)), strict=True)
-        features = {number: features[number].copy() for number in kept.index}  # a view would keep its whole chunk
-    if not parts:
-        return None, +passed
+        features = {number: features[number].copy() for number in shortlist.index}  # a view would keep its whole chunk
+    if shortlist is None:
+        return None, +passed  # the plus drops the counts of zero
     numbers: list[int] = []
-    for _, own in kept["own"].groupby("last"):
-        points = np.array([features[number] for number in own.index])
-        numbers += own.index[pick(own["doubt"].to_numpy(), points, count - len(numbers))].tolist()
-    picked = kept.loc[numbers]
-    passed[UNFAMILIAR] -= int(picked["own", "last"].sum())
+    for _, group in shortlist["ranking"].groupby("unfamiliar"):  # the familiar ones first
+        points = np.array([features[number] for number in group.index])
+        numbers += group.index[pick(group["doubt"].to_numpy(), points, count - len(numbers))].tolist()
+    picked = shortlist.loc[numbers]
+    passed[UNFAMILIAR] -= int(picked["ranking", "unfamiliar"].sum())
     cells = picked["cells"] if "cells" in picked else pd.DataFrame()
-    return ({"example": picked["own", "example"]}, dict(picked["answer"].items()), cells), +passed
+    return ({"example": picked["ranking", "example"]}, dict(picked["answer"].items()), cells), +passed
 
 
 def _new_examples(
     predictor: Predictor, batches: Iterable[NewBatch], passed: Counter[str]
 ) -> Iterator[tuple[Batch, pd.Series, pd.DataFrame]]:
-    """Those that are readable, unseen and no copy of an earlier one, with their names and carried cells."""
+    """Yields the examples that could be labelled, with their names and carried cells. Counts the others in `passed`."""
     met, start = set[int](), 0
     for batch in batches:
-        print_warnings(batch)
-        numbers = pd.RangeIndex(start, start := start + len(batch.names))
+        print_warnings(batch.warnings)
+        numbers = pd.RangeIndex(start, start + len(batch.names))
+        start = numbers.stop
         read = np.setdiff1d(range(len(numbers)), [*batch.unread])
         names, cells = pd.Series([*batch.names], numbers, object), pd.DataFrame(batch.cells, numbers)
         labelled = np.zeros(len(numbers), bool)
         for name in {*predictor.manifest.labelling.targets} & {*cells}:
             labelled |= ~cells.pop(name).str.lower().isin(NA_WORDS).to_numpy()
-        labelled &= not labelled.all()  # or else the column holds a placeholder, or someone is trying this out
+        if labelled.all():  # the column holds a placeholder, or someone is trying the command out
+            labelled[:] = False
         for part in chunks(len(read), 1, CHUNK):
-            x = batch.x.take(range(len(read))[part], axis=0)
+            x, rows = batch.x.take(range(len(read))[part], axis=0), read[part]
             prints = predictor.fingerprints(x)
-            is_done = labelled[read[part]]
-            seen = ~is_done & predictor.has_seen(prints)
-            repeated = (
-                ~is_done & ~seen & (pd.Index(prints).duplicated() | np.array([own in met for own in prints.tolist()]))
-            )
+            is_copy = pd.Index(prints).duplicated() | np.array([key in met for key in prints.tolist()])
             met.update(prints.tolist())
-            passed.update({LABELLED: int(is_done.sum()), SEEN: int(seen.sum()), REPEATED: int(repeated.sum())})
-            if len(new := np.flatnonzero(~is_done & ~seen & ~repeated)):
-                yield x.take(new, axis=0), names.iloc[read[part][new]], cells.iloc[read[part][new]]
-
-
-def _answered(
-    predictor: Predictor, examples: Iterable[tuple[Batch, pd.Series, pd.DataFrame]]
-) -> Iterator[tuple[Batch, pd.DataFrame]]:
-    for given, names, cells in examples:
-        answer = predictor.answers(x := predictor.scorers[0].with_features(given))
-        doubt, last = predictor.task.doubt(answer, predictor.decision), answer["unfamiliar"].astype(bool)
-        own = pd.DataFrame({"example": names, "doubt": doubt, "last": last})
-        yield x, pd.concat({"own": own, "answer": pd.DataFrame(answer, names.index), "cells": cells}, axis=1)
+            causes = {LABELLED: labelled[rows], SEEN: predictor.has_seen(prints), REPEATED: is_copy}
+            is_new = np.ones(len(rows), bool)
+            for cause, applies in causes.items():  # each example counts for its first cause only
+                passed[cause] += int(np.sum(is_new & applies))
+                is_new &= ~applies
+            if is_new.any():
+                yield x.take(np.flatnonzero(is_new), axis=0), names.iloc[rows[is_new]], cells.iloc[rows[is_new]]
 
 
 def _features(predictor: Predictor, x: Batch) -> np.ndarray:
-    """What the model's last layer weighs, and what any frozen network makes of a row's texts and image."""
+    """Returns the inputs of the model's last layer, with any frozen network's features of a row's texts and image."""
     first = predictor.folds[0]
-    own = first.model.outputs_and_features(first.encode(x))[1]
+    features = first.model.outputs_and_features(first.encode(x))[1]
     if isinstance(x, np.ndarray):
-        return directions(own)  # which also limits their number
-    return np.hstack([own, *(view.read(x) for view, _ in first.scorer.heads if view.extractor)], dtype=np.float32)
+        return directions(features)  # which also limits their number
+    frozen = [view.read(x) for view, _ in first.scorer.heads if view.extractor]
+    return np.hstack([features, *frozen], dtype=np.float32)
 
 
 def pick(doubt: np.ndarray, features: np.ndarray, count: int) -> np.ndarray:
-    """The places of up to `count` examples, with the least sure first."""
+    """Clusters the least sure examples, and returns the index of the least sure in each cluster, in that order."""
     from sklearn.cluster import KMeans  # slow to import
 
     shortlist = np.argsort(-doubt, kind="stable")[: SHORTLIST * count]

@@ -1,4 +1,4 @@
-"""The one number of an answer that is explained."""
+"""The number that an explanation is about: one class's or label's probability, or the predicted number."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,39 +11,39 @@ from steadfit.inputs.batch import Batch
 from steadfit.inputs.table.names import known_classes
 from steadfit.models.trained.predictor import FoldModel, Predictor
 
-CERTAIN = 1e-12
+CERTAIN = 1e-12  # probabilities are kept this far from 0 and 1, so that their log-odds are finite
 
 
 class Answer(NamedTuple):
     """The mean of these folds' values: a probability, or the predicted number."""
 
     folds: Sequence[FoldModel]
-    is_probability: bool
 
     def of(self, batch: Batch, output: np.ndarray | int) -> np.ndarray:
-        """For each example, the value of its `output`."""
+        """Returns the value of each example's `output`."""
         batch = self.folds[0].scorer.with_features(batch)
         by_fold = [fold.task.values(fold.outputs(batch))[np.arange(len(batch)), output] for fold in self.folds]
         return np.mean(by_fold, axis=0)
 
     def evidence(self, batch: Batch, output: int) -> np.ndarray:
-        """The same on a scale with no ceiling. A probability of 99.9% hardly moves, whatever is taken away."""
+        """As `of`, but with probabilities as log-odds. One of 99.9% would hardly move, whatever is taken away."""
         values = self.of(batch, output)
-        return logit(values.clip(CERTAIN, 1 - CERTAIN)) if self.is_probability else values
+        return logit(values.clip(CERTAIN, 1 - CERTAIN)) if self.folds[0].task.gives_probabilities else values
 
 
 def innermost(model: Any) -> Any:
-    """Without its calibration and intervals."""
+    """Returns the model inside any wrappers, such as its calibration and its intervals."""
     return innermost(model.model) if hasattr(model, "model") else model
 
 
 def outputs_to_explain(predictor: Predictor, batch: Batch, towards: Any = None) -> np.ndarray:
-    """For each example: its predicted class, its likeliest label, or else the class or label that `towards` names."""
+    """Returns for each example the class or label that `towards` names, or else its predicted or likeliest one."""
     task, classes = predictor.task, predictor.manifest.classes
     if towards is not None:
         if not task.gives_probabilities:
             raise UserError(f'This model predicts a number, so it has no answer "{towards}" to explain.')
-        if (output := known_classes([str(towards)], classes).get(str(towards))) is None:
+        output = known_classes([str(towards)], classes).get(str(towards))
+        if output is None:
             raise UserError(f'"{towards}" is none of the model\'s answers. {suggest(str(towards), classes)}')
         return np.full(len(batch), output)
     values = predictor.values(batch)

@@ -23,19 +23,21 @@ PLACES = 7  # along a side, that the layer should have at least
 
 
 def by_gradient(answer: Answer, image: np.ndarray, output: int) -> np.ndarray | None:
-    """None if the network has no convolution, or no gradient."""
+    """Returns a coarse heat map, or None if the network has no convolution or no gradient."""
     heads: dict[TorchModel, list[Callable[[Tensor], Tensor]]] = {}  # a frozen backbone serves all folds in one pass
     for fold in answer.folds:
         if found := _network_and_head(fold, output):
             heads.setdefault(found[0], []).append(found[1])
     try:
-        maps = [_map(network, own, image) for network, own in heads.items()]
+        maps = [_layer_cam(network, its_heads, image) for network, its_heads in heads.items()]
     except RuntimeError:
         return None
     return sum(maps) if maps else np.zeros((1, 1))  # type: ignore[return-value]
 
 
 def _network_and_head(fold: FoldModel, output: int) -> tuple[Any, Callable[[Tensor], Tensor]] | None:
+    """Returns the fold's network for images, and a function from that network's outputs to the evidence."""
+
     def evidence(raw: Tensor) -> Tensor:
         others = torch.cat([raw[:output], raw[output + 1 :]])
         return raw[output] - others.logsumexp(0) if fold.task.is_single_label else raw[output]
@@ -47,9 +49,10 @@ def _network_and_head(fold: FoldModel, output: int) -> tuple[Any, Callable[[Tens
                 weights = head.weights[:, 0] * (2 * output - 1) if is_one_of_two else head.weights[:, output]
                 return view.extractor.network, partial(_kernel_score, head, weights)
         return None
-    if not isinstance(model := innermost(fold.model), Probe):
+    model = innermost(fold.model)
+    if not isinstance(model, Probe):
         return model, evidence
-    mean, deviation, weights, bias = (torch.tensor(own, dtype=torch.float32) for own in vars(model.head).values())
+    mean, deviation, weights, bias = (torch.tensor(part, dtype=torch.float32) for part in vars(model.head).values())
     return model.extractor.network, lambda features: evidence(weights @ ((features - mean) / deviation) + bias)
 
 
@@ -59,13 +62,16 @@ def _kernel_score(head: Any, weights: np.ndarray, features: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def _map(model: TorchModel, heads: list[Callable[[Tensor], Tensor]], image: np.ndarray) -> np.ndarray:
+def _layer_cam(model: TorchModel, heads: list[Callable[[Tensor], Tensor]], image: np.ndarray) -> np.ndarray:
     layers: list[Tensor] = []  # (1, channels, rows, columns)
     blocks: list[Tensor] = []  # (1, tokens, channels)
 
     def keep(module: nn.Module, inputs: Any, values: Tensor) -> Tensor:
-        layers.append(values) if isinstance(module, nn.Conv2d) else blocks.append(inputs[0])
-        return values.clone()  # which the next layer may overwrite
+        if isinstance(module, nn.Conv2d):
+            layers.append(values)
+        else:
+            blocks.append(inputs[0])
+        return values.clone()  # since the next layer may overwrite its input
 
     with ExitStack() as hooks:
         for module in model.modules():
@@ -73,13 +79,16 @@ def _map(model: TorchModel, heads: list[Callable[[Tensor], Tensor]], image: np.n
                 hooks.callback(module.register_forward_hook(keep).remove)
         x = model.scale(torch.tensor(image[None], device=model.mean.device)).requires_grad_()
         given = model.network(x)[0].float().cpu()
-    if not (layers := [own for own in layers if len(own) == 1 and min(own.shape[2:]) > 1]):
+    layers = [layer for layer in layers if len(layer) == 1 and min(layer.shape[2:]) > 1]
+    if not layers:
         raise RuntimeError("no convolution")
-    layer = next((own for own in layers[::-1] if min(own.shape[2:]) >= PLACES), layers[0])
+    layer = next((layer for layer in layers[::-1] if min(layer.shape[2:]) >= PLACES), layers[0])
     grid = layer.shape[2:]
-    # A transformer's one convolution cuts the image into patches, which then follow a few tokens of its own.
-    blocks = [own for own in blocks if len(layers) == 1 and own.ndim == 3 and 0 <= own.shape[1] - grid.numel() < 16]
-    layer = blocks[len(blocks) // 2] if blocks else layer
+    # A transformer's one convolution cuts the image into patches. Its blocks see those after a few special tokens.
+    blocks = [block for block in blocks if block.ndim == 3 and 0 <= block.shape[1] - grid.numel() < 16]
+    is_transformer = len(layers) == 1 and len(blocks) > 0
+    if is_transformer:
+        layer = blocks[len(blocks) // 2]
     (gradient,) = torch.autograd.grad(sum(head(given) for head in heads), layer)  # type: ignore[arg-type]
     found = (gradient * layer.detach())[0].relu()
-    return (found.sum(1)[-grid.numel() :].view(grid) if blocks else found.sum(0)).cpu().numpy()
+    return (found.sum(1)[-grid.numel() :].view(grid) if is_transformer else found.sum(0)).cpu().numpy()

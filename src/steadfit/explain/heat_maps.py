@@ -1,5 +1,4 @@
-"""Where in an image a model found its answer. A network is asked for its gradients, and any other is shown the image
-with one part after another covered."""
+"""Where in an image a model found its answer: by a network's gradients, or else by covering each part in turn."""
 
 import numpy as np
 from PIL import Image
@@ -8,12 +7,12 @@ from scipy.ndimage import gaussian_filter
 from steadfit.explain.answer import Answer, innermost
 from steadfit.models.probe import Probe
 
-COVER, STEPS = 2, 8  # a cover is so many of so many steps wide
+COVER, STEPS = 2, 8  # the image is a grid of 8×8 cells, and a cover hides 2×2 of them
 BLUR = 0.07  # of the image's side
 
 
 def heat_maps(answer: Answer, images: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """float32 (n, height, width), from 0 to 1 in each. `images` are uint8, and may be a table's cells."""
+    """Returns float32 (n, height, width), each map from 0 to 1. `images` are uint8, and may be a table's cells."""
     maps, model = [], innermost(answer.folds[0].model)
     in_torch = isinstance(model, Probe) or hasattr(model, "network") or answer.folds[0].input.kind == "table"
     for image, output in zip(images, outputs.tolist(), strict=True):
@@ -29,7 +28,7 @@ def heat_maps(answer: Answer, images: np.ndarray, outputs: np.ndarray) -> np.nda
 def _by_covering(answer: Answer, image: np.ndarray, output: int) -> np.ndarray:
     corners = np.argwhere(np.ones((STEPS + COVER - 1,) * 2)) - COVER + 1
     steps = np.arange(STEPS)
-    down, across = ((steps >= own[:, None]) & (steps < own[:, None] + COVER) for own in corners.T)
+    down, across = ((steps >= edge[:, None]) & (steps < edge[:, None] + COVER) for edge in corners.T)
     cells = down[:, :, None] & across[:, None]  # (covers, steps, steps)
     rows, columns = (np.arange(side) * STEPS // side for side in image.shape[:2])
     covered = np.where(cells[:, rows][:, :, columns, None], np.median(image, axis=(0, 1)).astype(np.uint8), image)

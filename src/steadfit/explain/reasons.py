@@ -1,26 +1,23 @@
-"""All that explains a batch of answers, whatever the model takes, and the same in words."""
+"""Gathers the reasons for each answer: the pushes of columns and words, and a heat map of any image."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from steadfit.explain.answer import Answer
-from steadfit.explain.columns import column_pushes
 from steadfit.explain.heat_maps import heat_maps
-from steadfit.explain.words import Word, word_pushes
+from steadfit.explain.pushes import Word, column_pushes, word_pushes
 from steadfit.inputs.batch import Batch
 from steadfit.inputs.table.features import unknown_categories
 from steadfit.inputs.text.contacts import blot_contacts, mask_contacts
 from steadfit.metrics.interface import significant
-from steadfit.models.trained.predictor import FoldModel, Predictor
 from steadfit.schema.inputs import IMAGE, CategoryColumn, InputColumn, columns_of
 
 
 @dataclass(frozen=True)
 class Reasons:
-    """For one example."""
+    """Why the model gives its answer for one example."""
 
     output: int  # the class or label that is explained, or 0 for a number
     value: float  # its probability, or the number
@@ -33,59 +30,58 @@ class Reasons:
     heat: np.ndarray | None = None
 
 
-def answer_of(predictor: Predictor, folds: Sequence[FoldModel] | None = None) -> Answer:
-    return Answer(folds or predictor.folds, predictor.task.gives_probabilities)
-
-
 def reasons_for(answer: Answer, batch: Batch, outputs: np.ndarray) -> list[Reasons]:
     values, places = answer.of(batch, outputs).tolist(), outputs.tolist()
     if isinstance(batch, np.ndarray):
         each = zip(places, values, batch, heat_maps(answer, batch, outputs), strict=True)
         return [Reasons(output, value, pixels=pixels, heat=heat) for output, value, pixels, heat in each]
-    columns, (pushes, typical) = (
-        columns_of([fold.input for fold in answer.folds]),
-        column_pushes(answer, batch, outputs),
-    )
-    facts = {
-        column.name: [f"{column.name} {own}" for own in statements(column, batch[column.name])] for column in columns
-    }
-    texts, images = [own.name for own in columns if own.is_free_text], IMAGE in pushes and IMAGE not in facts
-    heats = heat_maps(answer, batch[IMAGE].to_numpy(), outputs) if images else None
+    columns = columns_of([fold.input for fold in answer.folds])
+    pushes, typical = column_pushes(answer, batch, outputs)
+    said = {column.name: statements(column, batch[column.name]) for column in columns}
+    texts = [column.name for column in columns if column.is_free_text]
+    has_image = IMAGE in pushes and IMAGE not in said  # a plain column may have that name too
+    heats = heat_maps(answer, batch[IMAGE].to_numpy(), outputs) if has_image else None
     return [
         Reasons(
-            places[row],
-            values[row],
-            typical[row],
-            dict(zip(pushes, own, strict=True)),
-            {IMAGE: "the image"} | {name: said[row] for name, said in facts.items()},
-            {name: blot_contacts(batch[name].iloc[row]) for name in texts},
-            [word for name in texts for word in word_pushes(answer, batch.iloc[[row]], name, places[row])],
-            None if heats is None else batch[IMAGE].iloc[row],
-            None if heats is None else heats[row],
+            output=places[row],
+            value=values[row],
+            typical=typical[row],
+            pushes=dict(zip(pushes, row_pushes, strict=True)),
+            facts={IMAGE: "the image"} | {name: f"{name} {by_row[row]}" for name, by_row in said.items()},
+            texts={name: blot_contacts(batch[name].iloc[row]) for name in texts},
+            words=[word for name in texts for word in word_pushes(answer, batch.iloc[[row]], name, places[row])],
+            pixels=None if heats is None else batch[IMAGE].iloc[row],
+            heat=None if heats is None else heats[row],
         )
-        for row, own in enumerate(pushes.to_numpy().tolist())
+        for row, row_pushes in enumerate(pushes.to_numpy().tolist())
     ]
 
 
 def statements(column: InputColumn, values: pd.Series) -> list[str]:
-    """What follows the column's name. A category that the model does not know may be a name, so it is not quoted."""
+    """Returns the words that follow the column's name for each value, such as "is 12"."""
     if isinstance(column, CategoryColumn):
-        unknown, verb = {*unknown_categories(values, column)}, "has" if column.format.separator else "is"
-        shown = mask_contacts if column.is_text else str
-        return [
-            "is empty" if not cell else "as worded" if column.is_free_text
-            else "is unknown to the model" if cell in unknown else f"{verb} {shown(cell)[:60]}"
-            for cell in values.tolist()
-        ]  # fmt: skip
-    return ["is empty" if value != value else f"is {_as_written(column, value)}" for value in values.tolist()]
+        unknown = {*unknown_categories(values, column)}
+        return [_about_category(column, cell, cell in unknown) for cell in values.tolist()]
+    return ["is empty" if pd.isna(value) else f"is {_as_written(column, value)}" for value in values.tolist()]
+
+
+def _about_category(column: CategoryColumn, cell: str, is_unknown: bool) -> str:
+    if not cell:
+        return "is empty"
+    if column.is_free_text:
+        return "as worded"
+    if is_unknown:
+        return "is unknown to the model"  # it may be a person's name, so it is not quoted
+    shown = mask_contacts(cell) if column.is_text else str(cell)
+    return f"{'has' if column.format.separator else 'is'} {shown[:60]}"
 
 
 def _as_written(column: InputColumn, value: float) -> str:
-    own = column.format
     if column.kind == "boolean":
         return "yes" if value else "no"
     if column.kind == "date":
         return str(np.datetime64(round(value * 1440), "m")).replace("T", " ").removesuffix(" 00:00")
-    if own.duration:
+    if column.format.duration:
         return f"{significant(value * 24, 3)} hours"
-    return f"{100 * value:.6g}%" if own.unit == "%" else f"{value:.10g} {own.unit}".strip()
+    unit = column.format.unit
+    return f"{100 * value:.6g}%" if unit == "%" else f"{value:.10g} {unit}".strip()

@@ -15,9 +15,12 @@ from steadfit.tasks.registry import find_metric
 
 
 def render(template: str, **values: Any) -> str:
-    options: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "keep_trailing_newline": True}
     templates = Environment(
-        loader=PackageLoader("steadfit.commands.export", "cards"), undefined=StrictUndefined, **options
+        loader=PackageLoader("steadfit.commands.export", "cards"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
     )
     templates.filters["text"] = escape
     return templates.get_template(template).render(values)
@@ -26,11 +29,10 @@ def render(template: str, **values: Any) -> str:
 def model_card(predictor: Predictor) -> str:
     bundle, manifest = predictor.folder, predictor.manifest
     values = manifest.categories
-    unlisted = [
-        name
-        for name, own in values.items()
-        if not manifest.screened and _is_private(name, pd.Series([*own], dtype="str"))
-    ]
+    if not manifest.screened:  # an earlier release trained it, and may have kept people's names as categories
+        values = {
+            name: cells for name, cells in values.items() if not _is_private(name, pd.Series([*cells], dtype="str"))
+        }
     return render(
         f"{manifest.inputs[0].kind}.md.jinja",
         input=manifest.inputs[0],
@@ -39,7 +41,7 @@ def model_card(predictor: Predictor) -> str:
         task=predictor.task,
         metric=find_metric(manifest.chosen_by, manifest.task),
         threshold=_threshold(predictor) if predictor.task.is_single_label else None,
-        values={name: own for name, own in values.items() if name not in unlisted},
+        values=values,
         kept=manifest.kept(manifest.best_seed),
         scores=(saved_scores(bundle) or {}).get(str(manifest.best_seed)),
         has_texts=any(column.is_text for column in manifest.columns),

@@ -28,21 +28,25 @@ HASHES = "steadfit_sha256"  # in the graph's metadata: the hash of each file, an
 
 def export(run: str, out: Path) -> None:
     original = Predictor(find_bundle(run))
-    # The graph is first, since it vouches for the others.
-    names = [GRAPH, "classes.json", "model-card.md", *["tokenizer.json"] * bool(original.frozen.encoder), *TO_RUN]
+    encoder = original.frozen.encoder
+    # The graph is written first, since it holds the hashes by which the others are known again.
+    names = [GRAPH, "classes.json", "model-card.md", *(["tokenizer.json"] if encoder else []), *TO_RUN]
     outputs = Outputs(*(out / name for name in names))
     with TemporaryDirectory() as scratch:
         write_model(original, Path(scratch))
-        files = files_to_run(standalone := Predictor(Path(scratch)))
-    model, classes = build_graph(standalone), json.dumps(original.manifest.classes, ensure_ascii=False)
+        standalone = Predictor(Path(scratch))
+        files = files_to_run(standalone)
+    model = build_graph(standalone)
+    classes = json.dumps(original.manifest.classes, ensure_ascii=False)
     set_model_props(model, {"classes": classes})
     files[GRAPH] = model.SerializeToString()
-    if not (difference := _largest_difference(files[GRAPH], standalone, original)) <= TOLERANCE:
+    difference = _largest_difference(files[GRAPH], standalone, original)
+    if not difference <= TOLERANCE:  # which refuses NaN too
         raise UserError(f"ONNX Runtime differs from steadfit by {difference:.2g} in an answer. Nothing was written.")
 
     texts = {"classes.json": classes + "\n", "model-card.md": model_card(original)}
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    if encoder := original.frozen.encoder:
+    if encoder:
         files["tokenizer.json"] = encoder.arrays[TOKENIZER].tobytes()
     model.metadata_props.add(key=HASHES, value=json.dumps({name: _sha256(files[name]) for name in names}))
     files[GRAPH] = model.SerializeToString()
@@ -56,7 +60,8 @@ def export(run: str, out: Path) -> None:
 def _write(out: Path, outputs: Outputs, files: dict[str, bytes]) -> None:
     unchanged = _unchanged_files(out)
     for name, content in files.items():
-        if (path := out / name).exists() and name not in unchanged and path.read_bytes() != content:
+        path = out / name
+        if path.exists() and name not in unchanged and path.read_bytes() != content:
             raise UserError(
                 f"{path} exists, and steadfit cannot tell that it is an unchanged earlier export. "
                 "Nothing was written. Move it away, or choose another folder with --out."
@@ -67,7 +72,7 @@ def _write(out: Path, outputs: Outputs, files: dict[str, bytes]) -> None:
 
 
 def _unchanged_files(out: Path) -> set[str]:
-    """The names of the files that are just as an earlier export wrote them."""
+    """Returns the names of the files that are just as an earlier export wrote them."""
     try:
         model = onnx.load_from_string((out / GRAPH).read_bytes())
         entry = next(entry for entry in model.metadata_props if entry.key == HASHES)
@@ -85,15 +90,17 @@ def _sha256(content: bytes) -> str:
 
 
 def _largest_difference(graph: bytes, standalone: Predictor, original: Predictor) -> float:
-    """Over made-up batches of sizes that the export has not seen. For a number, it is a share of the interval."""
-    session, largest, manifest = open_session(graph), [], original.manifest
-    for feed, x in (original.kind.made_up(manifest.inputs, count) for count in (1, 33)):
+    """Returns how far the graph or the standalone model is from the original, on made-up batches of new sizes."""
+    session, largest = open_session(graph), []
+    for count in (1, 33):
+        feed, x = original.kind.made_up(original.manifest.inputs, count)
+        for scorer in standalone.scorers:
+            feed |= scorer.feed(x)
         expected = original.values(x)
-        feed |= {name: own for scorer in standalone.scorers for name, own in scorer.feed(x).items()}
         found = np.array([np.column_stack(session.run(None, feed))[:, : expected.shape[1]], standalone.values(x)])
-        unit = (
-            1 if original.task.gives_probabilities else np.ptp(expected, axis=1).mean() + 1e-2 * np.abs(expected).max()
-        )
+        unit = 1
+        if not original.task.gives_probabilities:  # a number's difference counts as a share of its interval
+            unit = np.ptp(expected, axis=1).mean() + 1e-2 * np.abs(expected).max()
         largest.append(np.abs(found - expected).max() / (unit or 1))
     return float(np.max(largest))
 

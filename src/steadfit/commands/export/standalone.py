@@ -26,14 +26,18 @@ SOURCE = "steadfit.zip"
 COMMANDS = {"predict": "PATH [--out FILE]", "serve": "[--host HOST] [--port PORT]"}
 TO_RUN = [SOURCE, MANIFEST, WEIGHTS, "predict.py", "serve.py", "requirements.txt", "Dockerfile"]
 FOR_COMMANDS = ("filelock", "platformdirs", "psutil", "starlette", "tabulate", "uvicorn")
-AROUND_A_NETWORK = (CALIBRATION, INTERVALS, DECISION)  # among a fit's arrays
+AROUND_A_NETWORK = (CALIBRATION, INTERVALS, DECISION)  # the arrays of a fit that are not its network's
 
 
 def write_model(predictor: Predictor, folder: Path) -> None:
-    """The seed that answers, with ONNX for each torch network. The typical cells of `explain` stay behind."""
-    manifest, weights, seed = predictor.manifest, open_weights(predictor.folder), predictor.manifest.best_seed
-    by_fit = {(seed, fold): _fit(predictor, fold, weights.of_fit(seed, fold)) for fold in range(len(manifest.inputs))}
-    shared = {name: own for name, own in predictor.shared.items() if name != TRAINING_ANSWERS}
+    """Saves the best seed, with each torch network as ONNX. It leaves out the typical cells of `explain`."""
+    manifest, seed = predictor.manifest, predictor.manifest.best_seed
+    weights = open_weights(predictor.folder)
+    by_fit = {
+        (seed, fold): _without_torch(predictor, fold, weights.of_fit(seed, fold))
+        for fold in range(len(manifest.inputs))
+    }
+    shared = {name: array for name, array in predictor.shared.items() if name != TRAINING_ANSWERS}
     for prefix, extractor in zip((BACKBONE, ENCODER, BESIDE), (predictor.extractor, *predictor.frozen), strict=True):
         if extractor:
             shared = _with_graph(shared, prefix, extractor.network.as_onnx(), (TOKENIZER,))
@@ -42,30 +46,34 @@ def write_model(predictor: Predictor, folder: Path) -> None:
     manifest.model_validate(content | changes).write(folder / MANIFEST)
 
 
-def _fit(predictor: Predictor, fold: int, arrays: Arrays) -> Arrays:
+def _without_torch(predictor: Predictor, fold: int, arrays: Arrays) -> Arrays:
+    """Returns the arrays that one fit answers with, and an ONNX graph in place of any that need torch."""
     arrays = without(REFIT, arrays) | under(REFIT, arrays)
     spec = predictor.manifest.model_of(fold)
     network, prefix = (spec.members[0], "network/") if spec.members else (spec, "")
-    own = without(AROUND_A_NETWORK, under(prefix, arrays))
-    if not (network.kind == "network" and network.needs_torch and own) or ONNX in own:
+    weights = without(AROUND_A_NETWORK, under(prefix, arrays))
+    if not (network.kind == "network" and network.needs_torch and weights) or ONNX in weights:
         return arrays
     from steadfit.networks.building import load_network
 
-    model = load_network(network, predictor.manifest.inputs[fold].shape, predictor.task.width, own)
+    model = load_network(network, predictor.manifest.inputs[fold].shape, predictor.task.width, weights)
     return _with_graph(arrays, prefix, model.as_onnx(with_features=True), AROUND_A_NETWORK)
 
 
 def _with_graph(arrays: Arrays, prefix: str, graph: Any, kept: tuple[str, ...]) -> Arrays:
-    """The graph takes the place of the arrays under `prefix`, but for those that start as one of `kept`."""
+    """Replaces the arrays under `prefix` by the graph, except those whose names start with one of `kept`."""
     replaced = {prefix + name for name in without(kept, under(prefix, arrays))}
     others = {name: array for name, array in arrays.items() if name not in replaced}
     return others | {prefix + ONNX: np.frombuffer(graph.SerializeToString(), np.uint8)}
 
 
 def files_to_run(predictor: Predictor) -> dict[str, bytes]:
-    """`predictor` is of the folder that `write_model` filled."""
-    manifest, has_graph = predictor.manifest, predictor.manifest.needs_torch
-    packages = [*TO_ANSWER, *FOR_COMMANDS, *["onnxruntime"] * has_graph, *["tokenizers"] * bool(manifest.encoder)]
+    """Returns the content of each file in `TO_RUN`. `predictor` is the model that `write_model` saved."""
+    packages = [*TO_ANSWER, *FOR_COMMANDS]
+    if predictor.manifest.needs_torch:  # its networks are now ONNX graphs
+        packages.append("onnxruntime")
+    if predictor.manifest.encoder:
+        packages.append("tokenizers")
     texts = {
         f"{command}.py": render("script.py.jinja", command=command, usage=usage, source=SOURCE)
         for command, usage in COMMANDS.items()
@@ -77,8 +85,9 @@ def files_to_run(predictor: Predictor) -> dict[str, bytes]:
 
 
 def _source() -> bytes:
-    """The same bytes for the same code, since no file has a date."""
-    with ZipFile(content := io.BytesIO(), "w") as archive:
+    """Returns steadfit's source as a zip file. It stores no dates, so the same code gives the same bytes."""
+    content = io.BytesIO()
+    with ZipFile(content, "w") as archive:
         for path in sorted({*PACKAGE.rglob("*.py")} - {*PACKAGE.glob("template/**/*.py")}):
             archive.writestr(ZipInfo(path.relative_to(PACKAGE.parent).as_posix()), path.read_bytes(), ZIP_DEFLATED)
     return content.getvalue()

@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from steadfit import paths
 from steadfit.commands.notebook.entries import dataset_for, ignored_and_gone, runs_for, split_settings
 from steadfit.commands.notebook.frames import as_parquet, holds_lists, with_target
-from steadfit.commands.notebook.load import Model
+from steadfit.commands.notebook.load import TrainedModel
 from steadfit.commands.project.editing import with_entries
 from steadfit.commands.project.first_params import HEAD, dataset_entry, name_for
 from steadfit.commands.project.init import new_project, write_project
@@ -33,7 +33,7 @@ from steadfit.stages.configure.params import Entries, read_params
 TAIL_LENGTH = 20_000  # how many characters at the end of the output are searched for an error
 
 
-def fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[str, Any]) -> Model:
+def fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[str, Any]) -> TrainedModel:
     project = project.expanduser().resolve()
     if isinstance(data, pd.DataFrame):
         data, target = with_target(data, target)
@@ -58,7 +58,7 @@ def _locked(project: Path) -> Iterator[None]:
         lock.release()
 
 
-def _fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[str, Any]) -> Model:
+def _fit(data: Any, target: Any, project: Path, name: str | None, settings: dict[str, Any]) -> TrainedModel:
     files = {} if (project / paths.PIPELINE).exists() else new_project(project)
     is_frame = isinstance(data, pd.DataFrame)
     source, parquet = as_parquet(data) if is_frame else (Path(data), None)
@@ -90,7 +90,7 @@ def _fit(data: Any, target: Any, project: Path, name: str | None, settings: dict
             stack.enter_context(_trying(project / source, parquet))
         stack.enter_context(_trying(project / paths.PARAMS, (edited if text else f"{HEAD}\n\n{edited}").encode()))
         run_in(project, "dvc", "repro", "--quiet")
-    return Model(project / paths.MODELS / name)
+    return TrainedModel(project / paths.MODELS / name)
 
 
 def _without_none(settings: Entry) -> Entry:

@@ -15,11 +15,9 @@ from steadfit import paths
 from steadfit.commands.opening import open_model
 from steadfit.data.read.new import NewBatch
 from steadfit.errors import UserError
-from steadfit.explain.answer import outputs_to_explain
-from steadfit.explain.columns import column_pushes
+from steadfit.explain.answer import Answer, outputs_to_explain
 from steadfit.explain.heat_maps import heat_maps
-from steadfit.explain.reasons import answer_of
-from steadfit.explain.words import Word, word_pushes
+from steadfit.explain.pushes import Word, column_pushes, word_pushes
 from steadfit.models.trained.loader import find_bundle, model_hash, read_manifest
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.served import reader_for
@@ -29,14 +27,14 @@ from steadfit.tracking.pages import comparison_files
 
 
 class Probabilities(pd.DataFrame):
-    """It also takes `[:, 1]`, as the arrays of scikit-learn do."""
+    """A DataFrame that also takes `[:, 1]`, as the arrays of scikit-learn do."""
 
     def __getitem__(self, key: Any) -> Any:
         is_by_place = isinstance(key, tuple) and any(isinstance(part, slice) for part in key)
         return self.to_numpy()[key] if is_by_place else super().__getitem__(key)
 
 
-class Model:
+class TrainedModel:
     """A trained model, which passes for a fitted estimator of scikit-learn.
 
     Its methods take one example or many, and raise `steadfit.errors.UserError` for a bad one.
@@ -54,8 +52,12 @@ class Model:
             self._order = classes.argsort() if self._served.task.is_single_label else np.arange(len(classes))
             self.classes_: np.ndarray = classes[self._order].to_numpy(copy=True)
         if manifest.columns:
-            names = [one.name.rpartition("[")[0] if one.format.list_length else one.name for one in manifest.columns]
-            names += [IMAGE] if manifest.backbone else []
+            names = [
+                column.name.rpartition("[")[0] if column.format.list_length else column.name
+                for column in manifest.columns
+            ]
+            if manifest.backbone:
+                names.append(IMAGE)
             self.feature_names_in_ = np.array([*dict.fromkeys(names)], object)
             self.n_features_in_ = len(self.feature_names_in_)
 
@@ -96,7 +98,8 @@ class Model:
 
         Under a `threshold` or a balanced metric, a class need not be the likeliest.
         """
-        (values, index), task = self._values(X), self._served.task
+        task = self._served.task
+        values, index = self._values(X)
         typed = task.typed(task.shown(task.choose(values, self._served.decision)))
         if task.form == "labels":
             return pd.DataFrame(typed, index, self.classes_)
@@ -119,33 +122,38 @@ class Model:
     def explain(self, X: Any, towards: Any = None, words: bool = False) -> pd.DataFrame | np.ndarray:
         """For rows, each input column's push: positive towards the predicted class, or towards a higher number.
 
-        The pushes lead from the answer for a typical row, which is in `attrs["typical"]`, to the row's own. With
+        The pushes lead from the answer for a typical row, which is in `attrs["typical"]`, to its answer. With
         `words` there is a line for each word of its texts instead. For images, it gives heat maps (n, height, width)
         from 0 to 1. `towards` names another class or label to explain.
         """
-        served, parts, typical = self._served, list[Any](), list[float]()
-        answer, texts = answer_of(served), [column.name for column in served.manifest.columns if column.is_text]
+        answer = Answer(self._served.folds)
+        texts = [column.name for column in self._served.manifest.columns if column.is_text]
         if words and not texts:
             raise UserError("This model reads no text, so it has no words to explain.")
-        for batch in (batch for batch in self._read(X) if len(batch.x)):
-            outputs, names = outputs_to_explain(served, batch.x, towards), pd.Series(0, batch.names).index
+        parts, typical = list[Any](), list[float]()
+        for batch in self._read(X):
+            if not len(batch.x):
+                continue
+            outputs = outputs_to_explain(self._served, batch.x, towards)
             if isinstance(batch.x, np.ndarray):
                 parts.append(heat_maps(answer, batch.x, outputs))
             elif words:
                 found = [
                     (row, word)
-                    for row in range(len(names))
+                    for row, output in enumerate(outputs)
                     for name in texts
-                    for word in word_pushes(answer, batch.x.iloc[[row]], name, outputs[row])
+                    for word in word_pushes(answer, batch.x.iloc[[row]], name, output)
                 ]
-                parts.append(pd.DataFrame([word for _, word in found], names[[row for row, _ in found]], Word._fields))
+                index = _index(batch)[[row for row, _ in found]]
+                parts.append(pd.DataFrame([word for _, word in found], index, Word._fields))
             else:
                 pushes, start = column_pushes(answer, batch.x, outputs)
-                parts.append(pushes.set_axis(names))
+                parts.append(pushes.set_axis(_index(batch)))
                 typical += start.tolist()
         if isinstance(parts[0], np.ndarray):
             return np.concatenate(parts)
-        (table := pd.concat(parts)).attrs = {"typical": typical} if typical else {}
+        table = pd.concat(parts)
+        table.attrs = {"typical": typical} if typical else {}
         return table
 
     def _read(self, X: Any) -> Iterator[NewBatch]:
@@ -159,15 +167,18 @@ class Model:
             for note in batch.warnings:
                 warnings.warn(note, stacklevel=3)
             if len(batch.x):
-                parts.append((self._served.values(batch.x), batch.names))
-        values, names = zip(*parts, strict=True)
-        first, *others = (own if isinstance(own, pd.Index) else pd.Index(own) for own in names)
+                parts.append((self._served.values(batch.x), _index(batch)))
+        values, (first, *others) = zip(*parts, strict=True)
         return np.concatenate(values), first.append(others) if others else first
 
 
+def _index(batch: NewBatch) -> pd.Index:
+    return batch.names if isinstance(batch.names, pd.Index) else pd.Index(batch.names)
+
+
 def model_summary(folder: Path, manifest: Manifest) -> str:
-    """With its dataset's part of the project's report, if that is about this very model."""
-    from steadfit.report.summary import escape  # which `load` does without
+    """Describes the model in Markdown, with its part of the project's report if that was made from this very model."""
+    from steadfit.report.summary import escape  # slow to import, and only a notebook needs it
 
     run, reports = folder.name, folder.parent.parent / paths.REPORTS
     head = f"**{escape(run)}** predicts {task_of(manifest).about}, with the recipe `{manifest.settings['recipe']}`."

@@ -30,9 +30,9 @@ class Side(NamedTuple):
 
 def check_comparable(ours: Manifest, theirs: Manifest, other: str, target: object = None) -> None:
     if ours.task != theirs.task:
-        kinds = task_of(theirs).about, task_of(ours).about
-        raise UserError("{} predicts {}, and this model {}, so they cannot be compared.".format(other, *kinds))
-    targets = [sorted(map(canonical, own.labelling.targets)) for own in (ours, theirs)]
+        theirs_is, ours_is = task_of(theirs).about, task_of(ours).about
+        raise UserError(f"{other} predicts {theirs_is}, and this model {ours_is}, so they cannot be compared.")
+    targets = [sorted(map(canonical, manifest.labelling.targets)) for manifest in (ours, theirs)]
     if all(targets) and targets[0] != targets[1] and not target:
         raise UserError(
             f"{other} predicts {quoted(theirs.labelling.targets)}, and this model {quoted(ours.labelling.targets)}. "
@@ -41,12 +41,13 @@ def check_comparable(ours: Manifest, theirs: Manifest, other: str, target: objec
 
 
 def on_new_data(ours: Answered, run: str, predictor: Predictor, other: str, data: NewData) -> Against:
-    """On the examples that both can read, and that neither has seen."""
+    """Compares two models on the examples that both can read, and that neither has seen."""
     theirs = answer_labelled(predictor, data)
     place = places(ours.names, theirs.names)
     shared = np.flatnonzero(place >= 0)
     is_seen = (ours.seen[shared] & (not ours.by_chance)) | (theirs.seen[place[shared]] & (not theirs.by_chance))
-    if not len(rows := shared[~is_seen]):
+    rows = shared[~is_seen]
+    if not len(rows):
         raise UserError(
             f"{run} or {other} was trained on every example in {data.path} that both can read. "
             "Give examples that are new to both."
@@ -56,33 +57,32 @@ def on_new_data(ours: Answered, run: str, predictor: Predictor, other: str, data
         Side(run, ours.predictor.manifest, judged.predictions),
         Side(other, predictor.manifest, theirs.judged(place[rows]).predictions),
     )
-    notes = [f"Left out, as one of the models was trained or validated on them: {is_seen.sum():,}."] * bool(
-        is_seen.any()
-    )
+    notes = []
+    if is_seen.any():
+        notes.append(f"Left out, as one of the models was trained or validated on them: {is_seen.sum():,}.")
     if unread := len(ours.names) + len(theirs.names) - 2 * len(shared):
         notes.append(f"Left out, as only one of the models can read them: {unread:,}.")
     result = compare(*sides, ours.names[rows], judged.shown, ours.targets(judged, rows).groups, notes)
-    return replace(result, unsure=[name for name, own in ((run, ours), (other, theirs)) if own.predictor.seen is None])
+    unsure = [name for name, model in ((run, ours.predictor), (other, predictor)) if model.seen is None]
+    return replace(result, unsure=unsure)
 
 
 def compare(
     ours: Side, theirs: Side, names: np.ndarray, labels: np.ndarray, groups: np.ndarray, notes: list[str]
 ) -> Against:
-    """By our measure. These two models are what would be shipped, so the luck of their seeds is part of them."""
-    manifest, classes, sides = ours.manifest, theirs.manifest.classes, (ours, theirs)
-    task = task_of(manifest)
+    """Compares by the metric of `ours`. The luck of seeds is not counted, since these very models would be shipped."""
+    manifest, task = ours.manifest, task_of(ours.manifest)
     metric = task.metric_for(manifest.measure, ours.predictions.targets)
-    positive = manifest.classes[manifest.positive] if task.is_single_label else None
-    positives = manifest.positive, classes.index(positive) if positive in classes else theirs.manifest.positive
-    sets = [
-        TestSet(metric, Targets(task.form, side.predictions.targets, groups), positive=index)
-        for side, index in zip(sides, positives, strict=True)
-    ]
-    scored = {
-        key: sample.score(own.predictions.predicted[None], own.predictions.outputs[None])
-        for key, sample, own in zip(("ours", "theirs"), sets, sides, strict=True)
-    }
-    our_errors, their_errors = (task.errors(side.predictions.targets, side.predictions.predicted) for side in sides)
+    their_positive = theirs.manifest.positive
+    if task.is_single_label and manifest.classes[manifest.positive] in theirs.manifest.classes:
+        their_positive = theirs.manifest.classes.index(manifest.classes[manifest.positive])
+    test_sets, scored = {}, {}
+    for key, side, positive in (("ours", ours, manifest.positive), ("theirs", theirs, their_positive)):
+        y, outputs, predicted, _ = side.predictions
+        test_sets[key] = TestSet(metric, Targets(task.form, y, groups), positive=positive)
+        scored[key] = test_sets[key].score(predicted[None], outputs[None])
+    our_errors = task.errors(ours.predictions.targets, ours.predictions.predicted)
+    their_errors = task.errors(theirs.predictions.targets, theirs.predictions.predicted)
     lead = their_errors - our_errors
     differing = pd.DataFrame(
         {
@@ -96,12 +96,16 @@ def compare(
     if theirs.manifest.measure != metric:
         notes = [*notes, f"{theirs.name} was trained for {theirs.manifest.measure.title}."]
     scores = float(scored["ours"].by_seed[0]), float(scored["theirs"].by_seed[0])
-    tests = PairwiseTests(sets[0], scored)
-    difference, needed = tests.difference("ours", "theirs"), partial(tests.examples_to_rule_out, "ours", "theirs")
+    tests = PairwiseTests(test_sets["ours"], scored)
+    difference = tests.difference("ours", "theirs")
+    needed = partial(tests.examples_to_rule_out, "ours", "theirs")
     return Against(ours.name, theirs.name, manifest, metric, len(names), scores, difference, differing, notes, needed)
 
 
 def places(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Where each key stands among the others, or -1. Equal keys are paired in order."""
-    ours, theirs = (pd.MultiIndex.from_arrays([own, pd.Series(own).groupby(own).cumcount()]) for own in (keys, among))
-    return theirs.get_indexer(ours)
+    """Returns each key's index in `among`, or -1. Equal keys are paired in order."""
+
+    def numbered(values: np.ndarray) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays([values, pd.Series(values).groupby(values).cumcount()])
+
+    return numbered(among).get_indexer(numbered(keys))

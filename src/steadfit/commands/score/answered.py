@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-from steadfit.commands.predict import print_warnings
+from steadfit.commands.outputs import print_warnings
 from steadfit.data.read.new import Labelled, NewBatch
 from steadfit.data.read.targets.reader import label_reader
 from steadfit.data.split import STRETCHES_IN_ONE_SPLIT
@@ -18,7 +18,7 @@ from steadfit.schema.processed import Labelling
 from steadfit.targets import Targets
 from steadfit.tasks.interface import Judged
 
-BY_CHANCE = 0.001  # more rows that equal training rows than chance gives this often are taken for copies
+BY_CHANCE = 0.001  # rows that equal training rows are taken for copies, if so many are less likely than this
 
 
 class NewData(NamedTuple):
@@ -42,14 +42,13 @@ class Answered(NamedTuple):
     by_chance: bool  # whether truly new examples would do so as often
 
     def judged(self, part: np.ndarray | slice = slice(None)) -> Judged:
-        predictor, cells = self.predictor, [self.new.labels[row] for row in self.rows[part]]
-        judge = predictor.task.data().judge
-        return judge(
-            self.path, predictor.task, cells, self.values[part], predictor.decision, predictor.manifest.measure
-        )
+        """Sets the answers beside the true ones, for all examples or for a part of them."""
+        task, decision, metric = self.predictor.task, self.predictor.decision, self.predictor.manifest.measure
+        cells = [self.new.labels[row] for row in self.rows[part]]
+        return task.data().judge(self.path, task, cells, self.values[part], decision, metric)
 
     def targets(self, judged: Judged, part: np.ndarray | slice = slice(None)) -> Targets:
-        """`judged` is of that part."""
+        """Returns the targets and groups of that part, given what `judged` returned for it."""
         groups = None if self.groups is None else self.groups[part]
         return Targets.of(self.predictor.task.form, judged.predictions.targets, groups)
 
@@ -58,15 +57,16 @@ def answer_labelled(predictor: Predictor, data: NewData) -> Answered:
     manifest, parts = predictor.manifest, []
 
     def answer(batch: NewBatch) -> None:
-        print_warnings(batch)
+        print_warnings(batch.warnings)
         if len(batch.x):
             parts.append((predictor.values(batch.x), predictor.fingerprints(batch.x)))
 
     reader = reader_for(manifest, data.sheet, data.encoding)
     new = reader.labelled(data.path, label_reader(predictor.task.form, manifest, data.labelling), answer)
-    if not len(rows := np.flatnonzero(np.array(new.labels, object) != "")):
+    rows = np.flatnonzero(np.array(new.labels, object) != "")
+    if not len(rows):
         raise UserError(f"No example in {data.path} has a label. Add the labels, or use `steadfit predict`.")
-    values, fingerprints = (np.concatenate(own)[rows] for own in zip(*parts, strict=True))
+    values, fingerprints = (np.concatenate(arrays)[rows] for arrays in zip(*parts, strict=True))
     seen = predictor.has_seen(fingerprints)
     by_chance = predictor.seen is not None and _by_chance(seen, predictor.seen, new.equal_by_chance)
     names, groups = np.array(new.names, object)[rows], _groups(new, rows, data.labelling.series)
@@ -81,10 +81,10 @@ def _groups(new: Labelled, rows: np.ndarray, series: bool) -> np.ndarray | None:
 
 
 def _by_chance(seen: np.ndarray, hashes: np.ndarray, equal_by_chance: float) -> bool:
-    """Whether truly new rows would equal training rows this often, as in a table with few different values.
+    """Returns whether truly new rows would equal training rows this often, as in a table with few different values.
 
     They would about as often as the training rows equal each other, unless those were pasted in twice.
     """
-    repeated = (pd.Series(hashes).duplicated(keep=False).sum() + 1) / (len(hashes) + 1)  # none may be luck
+    repeated = (pd.Series(hashes).duplicated(keep=False).sum() + 1) / (len(hashes) + 1)  # smoothed, as 0 may be luck
     expected = min(float(repeated), equal_by_chance * len(hashes))
     return bool(seen.any() and bdtrc(seen.sum() - 1, len(seen), expected) > BY_CHANCE)

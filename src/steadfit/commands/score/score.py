@@ -11,8 +11,7 @@ import pandas as pd
 
 from steadfit import paths
 from steadfit.commands.opening import open_model
-from steadfit.commands.outputs import Outputs, folder_outputs
-from steadfit.commands.predict import say
+from steadfit.commands.outputs import Outputs, folder_outputs, require_existing, say
 from steadfit.commands.score.against import check_comparable, on_new_data
 from steadfit.commands.score.answered import Answered, NewData, answer_labelled
 from steadfit.data.read.new import Labelled, require_columns, rough_count
@@ -47,7 +46,6 @@ from steadfit.targets import JOIN, Targets
 from steadfit.tasks.interface import Judged
 from steadfit.tracking.registry import CHAMPION, champion_folder
 
-OUTPUTS = (paths.METRICS, paths.PREDICTIONS, paths.PAGE)
 COMPARISON, DIFFERENCES = "comparison.json", "differences.csv"
 
 
@@ -61,20 +59,22 @@ def score(
     by: list[str] | None = None,
     against: str | None = None,
 ) -> NewScore:
-    if not path.exists():
-        raise UserError(f"{path} does not exist.")
+    require_existing(path)
     predictor = Predictor(find_bundle(run), examples=rough_count([path]))
     manifest, name = predictor.manifest, predictor.folder.absolute().name
     labelling = manifest.labelling.model_copy(update={"target": target or manifest.labelling.target})
-    data, source = (
-        NewData(path, labelling, sheet, encoding),
-        reader_for(manifest, sheet, encoding).source_of(path, labelling),
-    )
-    names = [*OUTPUTS, *[paths.SUBGROUPS] * bool(by), *[COMPARISON, DIFFERENCES] * bool(against)]
+    data = NewData(path, labelling, sheet, encoding)
+    source = reader_for(manifest, sheet, encoding).source_of(path, labelling)
+    names = [paths.METRICS, paths.PREDICTIONS, paths.PAGE]
+    if by:
+        names.append(paths.SUBGROUPS)
+    if against:
+        names += [COMPARISON, DIFFERENCES]
     outputs = folder_outputs(out, source, names, [paths.SUBGROUPS, COMPARISON, DIFFERENCES]) if out else Outputs()
-    other = _other(against, manifest, target) if against else None
+    other = _open_other(against, manifest, target) if against else None
     answered = answer_labelled(predictor, data)
-    result = _result(name, answered, judged := answered.judged(), by, labelling)
+    judged = answered.judged()
+    result = _result(name, answered, judged, by, labelling)
     if other and against:
         called = against if against != name else "the other"
         result = replace(result, against=on_new_data(answered, name, other, called, data))
@@ -86,8 +86,8 @@ def score(
     return result
 
 
-def _other(name: str, manifest: Manifest, target: object) -> Predictor:
-    """`champion` is that of the model's dataset, unless a run or a folder has that name."""
+def _open_other(name: str, manifest: Manifest, target: object) -> Predictor:
+    """Opens the model of --against. `champion` means the dataset's, unless a run or a folder has that name."""
     is_champion = name == CHAMPION and not any((folder / name / MANIFEST).exists() for folder in (paths.MODELS, Path()))
     named = re.fullmatch(paths.CHAMPION_OF, f"{manifest.dataset}@{name}" if is_champion else name)
     with champion_folder(named[1]) if named else nullcontext(find_bundle(name)) as folder:
@@ -97,43 +97,43 @@ def _other(name: str, manifest: Manifest, target: object) -> Predictor:
 
 
 def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, labelling: Labelling) -> NewScore:
-    predictor, _, new, rows, names, _, groups, seen, by_chance = answered
+    predictor, new, seen = answered.predictor, answered.new, answered.seen
     manifest, task, targets = predictor.manifest, predictor.task, answered.targets(judged)
-    labels = targets.y
 
     def interval(metric: Metric, part: np.ndarray) -> Interval:
         whole = score_interval(metric, targets.take(part), judged.predictions.take(part))
-        known = part & (labels < len(manifest.classes)) if metric.weights is by_class else part
-        if (known == part).all() or len(np.unique(labels[known])) < 2:
+        known = part & (targets.y < len(manifest.classes)) if metric.weights is by_class else part
+        if (known == part).all() or len(np.unique(targets.y[known])) < 2:
             return whole
         # In a mean over classes, an unknown one is sure to fail, however few its examples. Only the others may vary.
-        own, value = interval(metric, known), whole.value
-        return Interval(value, max(0, value + own.low - own.value), min(1, value + own.high - own.value))
+        others, value = interval(metric, known), whole.value
+        return Interval(value, max(0, value + others.low - others.value), min(1, value + others.high - others.value))
 
-    everything, cells = np.ones(len(rows), bool), pd.Series(new.labels, new.names, object)
-    fair = everything if by_chance or seen.all() else ~seen  # the examples that are compared with the test score
-    metric = task.metric_for(manifest.measure, labels[fair])
-    compared, test = interval(metric, fair), _test_score(predictor.folder, manifest)
-    comparable = metric == manifest.measure and (by_chance or not seen.all())
+    everything = np.ones(len(seen), bool)
+    fair = everything if answered.by_chance or seen.all() else ~seen  # these are compared with the test score
+    metric = task.metric_for(manifest.measure, targets.y[fair])
+    compared = interval(metric, fair)
+    test = _test_score(predictor.folder, manifest)
+    comparable = metric == manifest.measure and (answered.by_chance or not seen.all())
     subgroups = None
     if by:
-        columns = _subgroups(new, rows[fair], by, manifest, labelling)
+        columns = _subgroups(new, answered.rows[fair], by, manifest, labelling)
         found = score_subgroups(columns, judged.predictions.take(fair), targets.take(fair), task, metric)
         subgroups = SubgroupReport(found)
-    copies = Seen(names[seen].tolist(), by_chance, None if fair.all() else compared)
-    shown = [own for own in (metric, *task.metrics) if own.name in judged.scores]
+    copies = Seen(answered.names[seen].tolist(), answered.by_chance, None if fair.all() else compared)
+    cells = pd.Series(new.labels, new.names, object)
     return NewScore(
         run=run,
         source=answered.path.as_posix(),
         manifest=manifest,
         metric=metric,
         scores=judged.scores,
-        intervals={own: interval(own, everything) for own in shown},
+        intervals={each: interval(each, everything) for each in (metric, *task.metrics) if each.name in judged.scores},
         rates=_rates(judged, targets),
-        groups=None if groups is None else len(np.unique(groups)),
-        constant=judged.constant[0] if _ties_or_beats(judged, metric) else None,
+        groups=None if answered.groups is None else len(np.unique(answered.groups)),
+        constant=judged.constant[0] if _constant_does_as_well(judged, metric) else None,
         seen=None if predictor.seen is None else copies,
-        test=test and test[0],
+        test=test[0] if test else None,
         agreement=agreement(metric, compared, *test) if test and comparable else None,
         unknown=dict(islice(judged.counts(everything).items(), len(manifest.classes), None)),
         absent=[name for name, size in islice(judged.counts(fair).items(), len(manifest.classes)) if not size],
@@ -145,17 +145,17 @@ def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, 
 
 
 def _write(files: dict[str, Path], result: NewScore, answered: Answered, judged: Judged) -> None:
-    predictor, _, new, rows, names, values, _, seen, _ = answered
-    left_out, task = set(new.identifiers) - {column.name for column in predictor.manifest.columns}, predictor.task
-    maker = CardMaker(lambda index: Preview(names[index], *new.shown(rows[index])), left_out)
+    predictor, task, new = answered.predictor, answered.predictor.task, answered.new
+    left_out = set(new.identifiers) - {column.name for column in predictor.manifest.columns}
+    maker = CardMaker(lambda index: Preview(answered.names[index], *new.shown(answered.rows[index])), left_out)
     answers = describe_answers(predictor, judged.classes, answered.targets(judged), judged.predictions, maker)
     page = score_page(result, answers)
     files[paths.PAGE].write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
     write_json(files[paths.METRICS], judged.scores)
-    columns = task.columns(values, task.choose(values, predictor.decision))
-    columns["trained_on"] = np.where(seen, "true", "false" * (predictor.seen is not None))
-    carried = new.identifiers.iloc[rows] if len(new.identifiers) else pd.DataFrame()
-    write_answers(files[paths.PREDICTIONS], [({"example": names, "label": judged.shown}, columns, carried)])
+    columns = task.columns(answered.values, task.choose(answered.values, predictor.decision))
+    columns["trained_on"] = np.where(answered.seen, "true", "" if predictor.seen is None else "false")
+    carried = new.identifiers.iloc[answered.rows] if len(new.identifiers) else pd.DataFrame()
+    write_answers(files[paths.PREDICTIONS], [({"example": answered.names, "label": judged.shown}, columns, carried)])
     if result.subgroups:
         result.subgroups.write(files[paths.SUBGROUPS])
     if result.against:
@@ -164,7 +164,7 @@ def _write(files: dict[str, Path], result: NewScore, answered: Answered, judged:
 
 
 def _rates(judged: Judged, targets: Targets) -> dict[str, Interval]:
-    """The intervals of the shares among the scores: recall and precision, or the coverage."""
+    """Returns the intervals of the shares among the scores: recall and precision, or the coverage."""
     _, outputs, predicted, positive = judged.predictions
     if "coverage" in judged.scores:
         return {"coverage": share_inside(targets, outputs)}
@@ -173,40 +173,37 @@ def _rates(judged: Judged, targets: Targets) -> dict[str, Interval]:
     return {}
 
 
-def _ties_or_beats(judged: Judged, metric: Metric) -> bool:
-    """Whether one answer for all examples does as well as the model."""
-    own = judged.predictions
-    if not (metric in (ACCURACY, MICRO_F1) or metric.relative) or not np.ptp(own.targets):
+def _constant_does_as_well(judged: Judged, metric: Metric) -> bool:
+    y = judged.predictions.targets
+    if not (metric in (ACCURACY, MICRO_F1) or metric.relative) or not np.ptp(y):
         return False
-    constant = metric.score(own._replace(predicted=np.broadcast_to(judged.constant[1], own.targets.shape)))
+    constant = metric.score(judged.predictions._replace(predicted=np.broadcast_to(judged.constant[1], y.shape)))
     return metric.direction * (constant - judged.scores[metric.name]) >= 0
 
 
 def _subgroups(
     new: Labelled, rows: np.ndarray, by: list[str], manifest: Manifest, labelling: Labelling
 ) -> dict[str, pd.Categorical]:
-    """An input is of the kind that the model takes it for."""
+    """Reads the columns of --by. One that is also an input is read as the same type as the model reads it."""
     if new.table is None:
         raise UserError("--by names a column, and these examples come with no table. Give one that lists them.")
     table = replace(new.table, cells=new.table.cells.iloc[rows])
     names = require_columns(table, by)
     if targets := [name for name in table.find(labelling.targets) if name in names]:
         raise UserError(f'--by names "{targets[0]}", which holds the true answers. Choose another column.')
-    inputs = zip(table.find(own.name for own in manifest.columns), manifest.columns, strict=True)
-    types: dict[str, ColumnType] = {name: own.kind for name, own in inputs if name and own.kind != "boolean"}
+    inputs = zip(table.find(column.name for column in manifest.columns), manifest.columns, strict=True)
+    types: dict[str, ColumnType] = {name: column.kind for name, column in inputs if name and column.kind != "boolean"}
     group, *people = table.find([labelling.group or "", *manifest.people])
     return read_subgroups(table, names, types, group, [*filter(None, people)])
 
 
 def _test_score(bundle: Path, manifest: Manifest) -> tuple[Interval, np.ndarray] | None:
-    """The score that the run's page shows, and each seed's. None unless this project has evaluated this model."""
+    """Returns the test score and each seed's, or None unless this project has evaluated this very model."""
     run, store = bundle.name, Store(paths.PROCESSED / manifest.dataset)
     with suppress(FileNotFoundError, UserError):
         if saved_scores(bundle) and store.info.hash == manifest.data_hash:
-            test_set, model_outputs = (
-                TestSet.of(store, manifest.measure),
-                np.load(paths.log_probabilities(run, "test"), "r"),
-            )
+            test_set = TestSet.of(store, manifest.measure)
+            model_outputs = np.load(paths.log_probabilities(run, "test"), "r")
             scored = test_set.score(np.load(paths.RUN_REPORTS / run / paths.PREDICTED), model_outputs)
             return test_set.interval(scored), scored.by_seed
     return None

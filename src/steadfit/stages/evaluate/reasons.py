@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.store import Store
-from steadfit.explain.reasons import answer_of, reasons_for, statements
+from steadfit.explain.answer import Answer
+from steadfit.explain.reasons import reasons_for, statements
 from steadfit.inputs.table.features import unknown_categories
 from steadfit.machine import thread_map
 from steadfit.metrics import Predictions
@@ -130,7 +131,7 @@ def worst_mistakes(predictor: Predictor, store: Store, predictions: Predictions)
         # Of several labels, the most confident mistake is explained.
         surest = np.argmax(wrong[place] * np.abs(outputs[place, : task.width]))
         output = predicted[place] if task.is_single_label else surest
-        answer = answer_of(predictor, [predictor.folds[folds[place]]])
+        answer = Answer([predictor.folds[folds[place]]])
         (reasons,) = reasons_for(answer, store.x.take(rows[[place]], axis=0), np.array([output]))
         label, given = task.shown(y[[place]])[0], task.shown(predicted[[place]])[0]
         name = store.examples["example"].iloc[rows[place]]
