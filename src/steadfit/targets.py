@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from steadfit.schema.processed import TargetForm  # it imports pydantic, which the training loop does without
 
 JOIN = ";"  # between the labels of one example
-MOST_RANGES, RANGE_SIZE = 10, 20  # that numbers are cut into for a split; and the fewest examples in one
+MOST_RANGES = 10  # that numbers are cut into, to stratify a split
+RANGE_SIZE = 20  # the fewest examples in one
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class Targets:
         return Targets(self.form, self.y[rows], self.groups[rows])
 
     def renumbered(self) -> Targets:
-        """With no gap in the numbers of the classes, which `take` may have left."""
+        """The targets with no gap in the numbers of the classes. `take` may have left one."""
         return replace(self, y=np.unique(self.y, return_inverse=True)[1]) if self.form == "classes" else self
 
     def strata(self) -> np.ndarray:
@@ -56,7 +57,7 @@ class Targets:
                 assert_never(self.form)
 
     def as_one_column(self) -> Targets:
-        """Of several labels, only the commonest is kept, as two classes."""
+        """The targets with one value for each example. Of several labels the commonest is kept, as two classes."""
         if self.form != "labels":
             return self
         return Targets("classes", self.y[:, self.y.sum(axis=0).argmax()], self.groups)

@@ -30,6 +30,7 @@ class Project:
         self.data_change: Callable[[str], str | None] = cache(self._data_change)
 
     def settings(self, kind: type[Config], path: Path) -> Any:
+        """The settings that `configure` would write to this path now, or None."""
         if self.resolved is not None:
             return self.resolved.get(path)
         return kind.read(path) if path.exists() else None
@@ -37,7 +38,8 @@ class Project:
     def _data_change(self, dataset: str) -> str | None:
         """Why the processed data is out of date, if it is."""
         settings = self.settings(DatasetSettings, paths.dataset_config(dataset))
-        if not (path := paths.PROCESSED / dataset / paths.ORIGIN).exists():
+        path = paths.PROCESSED / dataset / paths.ORIGIN
+        if not path.exists():
             return f"the dataset {dataset} has yet to be processed"
         then, now = Origin.read(path), origin_of(dataset, settings)
         if then.settings != now.settings:
@@ -46,7 +48,8 @@ class Project:
 
     def run_change(self, run: str) -> str | None:
         """Why the run's model is out of date, if it is."""
-        manifest, settings = read_manifest(paths.MODELS / run), self.settings(RunSettings, paths.run_config(run))
+        manifest = read_manifest(paths.MODELS / run)
+        settings = self.settings(RunSettings, paths.run_config(run))
         if settings is None:
             return f"{paths.PARAMS} no longer has this run"
         then, now = flatten(manifest.settings), flatten(settings.for_task(manifest.task).plain())
@@ -61,7 +64,7 @@ class Project:
 
 
 def warn_if_older(run: str, **_: Any) -> None:
-    """A model that lies outside the current project has nothing to be compared with."""
+    """Warns if the model is older than the current project. One that lies outside the project gets no warning."""
     bundle = find_bundle(run).resolve()
     if paths.PARAMS.exists() and bundle.parent == paths.MODELS.resolve():
         try:
@@ -78,8 +81,9 @@ def scores() -> None:
     try:
         project = Project()
         settings = project.settings(CompareSettings, paths.COMPARE_CONFIG)
-        for run in (run for entry in settings.datasets for run in entry.runs):
-            if (paths.MODELS / run / MANIFEST).exists() and (change := _warn_of_change(project, run)):
+        trained = [run for entry in settings.datasets for run in entry.runs if (paths.MODELS / run / MANIFEST).exists()]
+        for run in trained:
+            if change := _warn_of_change(project, run):
                 older[run] = f"Its model is older than the project: {change}."
     except UserError as error:
         _warn(f"the models may be older than the project. {error}")

@@ -28,8 +28,8 @@ def conflicting_copies(examples: Examples) -> list[list[int]]:
 def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
     sets, names, labels = _sets_of_copies(examples), examples.rows["name"].tolist(), examples.rows["target"].tolist()
 
-    def listed(rows: list[int]) -> str:
-        return " = ".join(f"{names[row]} ({labels[row]})" for row in rows)
+    def listed(sets: list[list[int]]) -> list[str]:
+        return [" = ".join(f"{names[row]} ({labels[row]})" for row in rows) for rows in sets]
 
     findings = []
     if sets:
@@ -41,11 +41,11 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
             else "Each of these sets stays in one split."
         )
         message += f" {SEARCH_LIMITS}"
-        findings.append(Finding(kind="duplicates", level="note", message=message, items=[*map(listed, sets)]))
+        findings.append(Finding(kind="duplicates", level="note", message=message, items=listed(sets)))
     if conflicts := conflicting_copies(examples):
         message = f"Sets of copies whose labels conflict: {len(conflicts):,}. Check which label is right."
-        finding = Finding(kind="conflicting_labels", level="warning", message=message, items=[*map(listed, conflicts)])
-        # People who disagree would often agree too.
+        finding = Finding(kind="conflicting_labels", level="warning", message=message, items=listed(conflicts))
+        # If the copies were one example labelled by several people, some of their labels would agree.
         all_differ = [rows for rows in sets if len({labels[row] for row in rows}) == len(rows)]
         if len(all_differ) > max(10, 0.9 * len(sets)) and examples.form == "classes":
             message = (
@@ -55,11 +55,8 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
             finding = finding.model_copy(update={"message": message, "fix": "task: multilabel", "beside_scores": True})
         findings.append(finding)
     if left_out := [names[row] for row in np.flatnonzero((folds == LEFT_OUT).any(axis=0))]:
-        shared = (
-            "a copy or a member of their group"
-            if "group" in examples.rows and not examples.automatic_groups
-            else "a copy"
-        )
+        has_named_groups = "group" in examples.rows and not examples.automatic_groups
+        shared = "a copy or a member of their group" if has_named_groups else "a copy"
         message = (
             f"Examples left out of training or validation because a later split holds {shared}: {len(left_out):,}. "
             "They would have made the scores too high."
@@ -76,9 +73,8 @@ def audit_copies(examples: Examples, folds: np.ndarray) -> list[Finding]:
     return findings
 
 
-def flag_large_losses(findings: list[Finding], examples: int) -> list[Finding]:
-    """Puts beside the scores whatever has left out many of the source's rows."""
-    rows = examples + sum(finding.rows_left_out for finding in findings if finding.kind != "shared_between_splits")
+def flag_large_losses(findings: list[Finding], rows: int) -> list[Finding]:
+    """Puts beside the scores each finding that has left out many of the source's `rows`."""
 
     def flagged(finding: Finding) -> Finding:
         message = f"{finding.message} That is {finding.rows_left_out / rows:.0%} of all, and no score covers them."

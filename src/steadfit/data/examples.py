@@ -54,13 +54,13 @@ class Inputs(Protocol):
 
     @property
     def few(self) -> int:
-        """With fewer examples than this, one test split is too small to tell models apart."""
+        """The number of examples below which one test split is too small to tell models apart."""
 
     def take(self, rows: np.ndarray) -> "Inputs":
-        """As if there were only these rows, which ascend. It may overwrite the others."""
+        """The inputs of only these rows, which ascend. It may overwrite the others."""
 
     def prepare(self, training_rows: list[np.ndarray]) -> Prepared:
-        """Takes each fold's training rows, since only those may inform the audit."""
+        """The inputs to store, and their audit, which may look only at each fold's training rows."""
 
     def original(self, row: int) -> bytes | None:
         """A small, undistorted JPEG, if the example is a photo that was resized."""
@@ -80,7 +80,7 @@ class Examples:
     and with these, where the source has them:
 
     value         the target in the type that the source gave it
-    split         the source's own: train, val or test
+    split         as the source gives it: train, val or test
     group         examples with the same name stay together
     versions      equal numbers mark images or texts that are copies if their targets are equal too
     reported_copies  those of `copies` that the audit lists, if not all
@@ -105,13 +105,13 @@ class Examples:
         return self.rows[name].to_numpy() if name in self.rows else None
 
     def assign(self, **columns: Any) -> Self:
-        """A column that is None is passed over."""
+        """The examples with these columns. A column that is None is passed over."""
         return replace(
             self, rows=self.rows.assign(**{name: values for name, values in columns.items() if values is not None})
         )
 
     def predicting(self, target: TargetColumn, rows: np.ndarray | slice = slice(None)) -> Self:
-        """With those `rows` of the target."""
+        """The examples with these `rows` of the target."""
         examples = replace(self, target_format=target.format, form=target.learnt.form, labels=target.labels)
         return examples.assign(target=target.targets[rows], value=target.values[rows])
 
@@ -119,7 +119,7 @@ class Examples:
         return self.assign(**{SUBGROUP + name: values for name, values in columns.items()})
 
     def noting(self, findings: list[Finding]) -> Self:
-        """With these findings before its own."""
+        """The examples with these findings put first."""
         return replace(self, findings=findings + self.findings)
 
     def with_versions_as_copies(self) -> Self:
@@ -137,6 +137,6 @@ class Examples:
 
 
 def named_in(exclude: list[str], names: list[str]) -> dict[str, int | None]:
-    """The row of each entry. predictions.csv puts an apostrophe before a name that looks like a formula."""
+    """The row that each entry names, or None. An entry may have the apostrophe that predictions.csv adds."""
     rows = {name: row for row, name in enumerate(names)} if exclude else {}
     return {entry: rows.get(entry, rows.get(entry.removeprefix("'"))) for entry in exclude}

@@ -15,7 +15,7 @@ PENALTY = 3.0
 
 
 def as_outputs(targets: Targets) -> np.ndarray:
-    """What the model is to give, (rows, outputs): a number, or a flag for each common class or label.
+    """The targets as (rows, outputs): a number, or a flag for each common class or label.
 
     They are centred, and their total variance is 1.
     """
@@ -37,6 +37,10 @@ def mean_square(errors: np.ndarray) -> float:
     return float(np.square(errors).sum() / len(errors))
 
 
+def standardised(x: np.ndarray, least_deviation: float) -> np.ndarray:
+    return (x - x.mean(axis=0)) / x.std(axis=0).clip(min=least_deviation)
+
+
 def sums_by(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     """(codes, outputs): the sum of the rows of `values` that have each code."""
     return np.stack([np.bincount(codes, output) for output in values.T], axis=1)
@@ -44,13 +48,14 @@ def sums_by(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def explained_by(codes: np.ndarray, targets: np.ndarray) -> float:
     """The share of the targets' variance that knowing a row's code explains, less what chance would."""
-    sizes, total = np.bincount(codes), mean_square(targets := targets - targets.mean(axis=0))
+    targets = targets - targets.mean(axis=0)
+    sizes, total = np.bincount(codes), mean_square(targets)
     sums, sizes = sums_by(codes, targets)[sizes > 0], sizes[sizes > 0]
     within = np.square(targets).sum() - (np.square(sums).sum(axis=1) / sizes).sum()
     return float(1 - within / (len(codes) - len(sizes)) / total) if total and len(sizes) < len(codes) else 0.0
 
 
-def levels_of(values: pd.Series, ranges: int = 8) -> np.ndarray:
+def _levels(values: pd.Series, ranges: int = 8) -> np.ndarray:
     """A code for each row: its category, or the range that its number lies in."""
     if values.dtype == "category":
         return values.cat.codes.to_numpy(np.int64)
@@ -59,10 +64,10 @@ def levels_of(values: pd.Series, ranges: int = 8) -> np.ndarray:
 
 
 def telling_columns(frame: pd.DataFrame, targets: np.ndarray, most: int) -> list[str]:
-    """Those that each say most about the targets."""
+    """The names of the columns that, each taken alone, explain most of the targets."""
     if len(frame.columns) <= most:
         return frame.columns.tolist()
-    explained = {str(name): explained_by(levels_of(values), targets) for name, values in frame.items()}
+    explained = {str(name): explained_by(_levels(values), targets) for name, values in frame.items()}
     return sorted(explained, key=lambda name: -explained[name])[:most]
 
 
@@ -70,7 +75,8 @@ def held_out_errors(frame: pd.DataFrame, targets: np.ndarray, folds: np.ndarray)
     """Each row's error by a model of the other folds."""
     names = telling_columns(frame, targets, min(MOST_COLUMNS, len(frame) // ROWS_PER_COLUMN + 1))
     x = np.column_stack([np.full(len(frame), 10.0), *(_features(frame[name]) for name in names)])
-    gram, moments, errors = x.T @ x + PENALTY * np.eye(x.shape[1]), x.T @ targets, targets.copy()
+    gram, moments = x.T @ x + PENALTY * np.eye(x.shape[1]), x.T @ targets
+    errors = targets.copy()
     for fold in np.unique(folds):
         x_test, y_test = x[folds == fold], targets[folds == fold]
         weights = np.linalg.solve(gram - x_test.T @ x_test, moments - x_test.T @ y_test)
@@ -85,8 +91,9 @@ def held_out_errors(frame: pd.DataFrame, targets: np.ndarray, folds: np.ndarray)
 
 
 def _features(values: pd.Series) -> np.ndarray:
+    """(rows, features): a flag for each common category, or a number's rise past each bend and a flag for empty."""
     if values.dtype == "category":
-        codes = levels_of(values)
+        codes = _levels(values)
         counts = np.bincount(codes)
         return codes[:, None] == np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, (counts > 2).sum())]
     numbers = values.to_numpy()
@@ -96,4 +103,4 @@ def _features(values: pd.Series) -> np.ndarray:
     low, *bends, high = np.quantile(numbers[~empty], [0.01, *BENDS, 0.99], method="lower")
     numbers = np.where(empty, bends[len(bends) // 2], numbers).clip(low, high)
     lines = np.maximum(numbers[:, None] - np.unique([low, *bends]), 0) / (high - low or 1)
-    return np.c_[(lines - lines.mean(axis=0)) / lines.std(axis=0).clip(min=1e-3), empty]
+    return np.c_[standardised(lines, 1e-3), empty]

@@ -51,9 +51,8 @@ class Store:
     @cached_property
     def x(self) -> Batch:
         # Read-only: Linux would count a copy-on-write mapping against memory, and refuse a large one.
-        return self.kind.from_store(
-            np.load(self.folder / "x.npy", mmap_mode="r"), self.info.input, partial(getattr, self)
-        )
+        x = np.load(self.folder / "x.npy", mmap_mode="r")
+        return self.kind.from_store(x, self.info.input, partial(getattr, self))
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -80,11 +79,11 @@ class Store:
         return rows, folds
 
     def groups(self, rows: np.ndarray) -> np.ndarray:
-        """A number from 0 for each row, which is the same within a group, and for one row given twice."""
+        """Numbers the rows' groups from 0. Without groups each row is one, so a row given twice has one number."""
         return pd.factorize(self.examples["group"].take(rows) if self.info.grouped else rows)[0]
 
     def subgroups(self, rows: np.ndarray) -> dict[str, pd.Categorical]:
-        """Those of these rows, by column."""
+        """The subgroups of these rows, by column."""
         names = [name for name in self.examples if name.startswith(SUBGROUP)]
         return {name.removeprefix(SUBGROUP): pd.Categorical(self.examples[name].take(rows)) for name in names}
 
@@ -96,20 +95,16 @@ class Store:
     ) -> str:
         """Returns the hash of the arrays."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        digest = hashlib.sha256()
-        for name, array in {
-            "x": x,
-            "y": y,
-            "folds": folds.astype(np.int8),
-        }.items():
+        sha = hashlib.sha256()
+        for name, array in {"x": x, "y": y, "folds": folds.astype(np.int8)}.items():
             np.save(self.folder / f"{name}.npy", array)
             for part in chunks(len(array), array[0].nbytes):
-                digest.update(np.ascontiguousarray(array[part]).data)
+                sha.update(np.ascontiguousarray(array[part]).data)
         if "columns" in examples:
-            digest.update(np.stack(examples["columns"].tolist()).data)
+            sha.update(np.stack(examples["columns"].tolist()).data)
         examples.to_parquet(self.folder / "examples.parquet", index=False)
         cells.to_parquet(self.folder / "cells.parquet", index=False)
-        return digest.hexdigest()
+        return sha.hexdigest()
 
     def write_description(self, info: DatasetInfo, audit: Audit) -> None:
         audit.write(self.folder / "audit.json")

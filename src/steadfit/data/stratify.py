@@ -12,15 +12,17 @@ BLOCK_RATIO = 5  # a unit this many times the median size is held out last
 
 
 class Units:
-    def __init__(self, unit_of: np.ndarray, y: np.ndarray) -> None:
-        rows, strata = (np.arange(len(y)), y) if y.ndim == 1 else np.nonzero(_shareable(y))
-        self.counts = coo_array((np.ones(len(rows), np.int64), (unit_of[rows], strata))).tocsc()  # (units, strata)
+    def __init__(self, unit_of: np.ndarray, strata: np.ndarray) -> None:
+        """`strata` has each example's stratum, or a column of 0 and 1 for each stratum if they overlap."""
+        rows, held = (np.arange(len(strata)), strata) if strata.ndim == 1 else np.nonzero(_shareable(strata))
+        self.counts = coo_array((np.ones(len(rows), np.int64), (unit_of[rows], held))).tocsc()  # (units, strata)
         self.sizes = np.bincount(unit_of)
-        self.totals = np.bincount(strata)
+        self.totals = np.bincount(held)
         self.rarest_first = [stratum for stratum in self.totals.argsort(kind="stable") if self.totals[stratum]]
         self.typical_counts = {stratum: float(np.median(self.holding(stratum)[1])) for stratum in self.rarest_first}
-        rows = self.counts.tocsr()
-        self._starts, self._strata, self._counts = rows.indptr.tolist(), rows.indices.tolist(), rows.data.tolist()
+        by_unit = self.counts.tocsr()  # as lists, because `content` is called for one unit at a time
+        self._starts = by_unit.indptr.tolist()
+        self._strata, self._counts = by_unit.indices.tolist(), by_unit.data.tolist()
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -41,10 +43,10 @@ class Units:
         return np.bincount(self.counts.indices[over], minlength=len(self)) > 0
 
 
-def _shareable(y: np.ndarray) -> np.ndarray:
-    """Of overlapping strata, one that cannot be in all three splits would only keep its examples out of two."""
-    y = y[:, y.sum(axis=0) >= 3]
-    return np.c_[y, ~y.any(axis=1)]
+def _shareable(strata: np.ndarray) -> np.ndarray:
+    """Drops the strata with too few examples for three splits, and adds one for the examples that then have none."""
+    strata = strata[:, strata.sum(axis=0) >= 3]
+    return np.c_[strata, ~strata.any(axis=1)]
 
 
 class Selection:
@@ -80,7 +82,7 @@ class Selection:
         return self.gain(unit) > 0 and self.allows(unit)
 
     def nearly_fits(self, unit: int) -> bool:
-        """Going a little over the quota is steadier than searching far down the queue for a unit that fits exactly."""
+        """Allows going a little over the quota, which is steadier than searching far down the queue."""
         if self.fits(unit):
             return True
         typical = self.units.typical_counts
@@ -132,7 +134,7 @@ def hold_out(
 
 
 def _add_absent_strata(chosen: Selection, queues: dict[int, np.ndarray], quotas: np.ndarray) -> None:
-    """A stratum whose units are all too large still gets one, unless the other strata in it would swell the set."""
+    """Gives a unit to each stratum whose units were all too large, unless its other strata would swell the set."""
     for stratum, queue in queues.items():
         if chosen.room[stratum] == quotas[stratum] > 0:
             unit = max(filter(chosen.allows, queue[chosen.free[queue]]), key=chosen.gain, default=None)
@@ -176,10 +178,10 @@ def _place_where_scarce(units: Units, fold_of: np.ndarray, folds: int, unplaced:
     counts = _counts_by_fold(units, fold_of, folds)
     members = np.bincount(fold_of[fold_of >= 0], minlength=folds)
     for unit in unplaced:
-        held, own = np.array(list(units.content(unit))).T
-        overlap = (counts[:, held] * own / units.totals[held] ** 2).sum(axis=1)
+        held, added = np.array(list(units.content(unit))).T
+        overlap = (counts[:, held] * added / units.totals[held] ** 2).sum(axis=1)
         fold_of[unit] = fold = np.lexsort((members, overlap))[0]
-        counts[fold, held] += own
+        counts[fold, held] += added
         members[fold] += 1
 
 

@@ -22,12 +22,12 @@ EDITED_BY_HAND = ("conf", "networks", "src/", "requirements.txt")  # other depen
 
 @contextmanager
 def running(stage: str, key: str | None) -> Iterator[None]:
-    """Also keeps the cause of a failure, for `steadfit scores` to show."""
+    """Wraps a stage, and fails it if its inputs change. The cause of any failure is kept for `steadfit scores`."""
     note = paths.failure(stage, key)
     note.unlink(missing_ok=True)
     try:
         if stage != "configure" and paths.SETTINGS_HASH.exists() and not settings_are_current():
-            outdate_settings()
+            paths.SETTINGS_HASH.unlink(missing_ok=True)  # with an output gone, DVC runs `configure` again
             print("warning: the settings have changed since they were read. Run `dvc repro` again.", file=sys.stderr)
         watched = _watched(stage, key)
         before = {name: check() for name, check in watched.items()}
@@ -50,11 +50,6 @@ def settings_are_current() -> bool:
     return paths.SETTINGS_HASH.exists() and paths.SETTINGS_HASH.read_text("ascii") == _settings_hash()
 
 
-def outdate_settings() -> None:
-    """With one of its outputs gone, DVC runs `configure` again, whatever it has recorded."""
-    paths.SETTINGS_HASH.unlink(missing_ok=True)
-
-
 def _settings_hash() -> str:
     return text_hash(repr(_load(paths.PARAMS)) + content_hash(paths.CONF, Path("networks")))
 
@@ -66,15 +61,18 @@ def _watched(stage: str, key: str | None) -> dict[str, Any]:
     watched: dict[str, Any] = {name: partial(content_hash, Path(name)) for name in names}
     if stage == "configure":
         watched[str(paths.PARAMS)] = _settings_hash
-    if stage in ("download", "preprocess") and (source := _get(_load(paths.source_config(str(key))), "path")):
-        watched[source] = partial(stat_hash, Path(source))
-    if stage == "train" and (link := paths.ENCODER_LINKS / str(key)).is_symlink():
+    if stage in ("download", "preprocess"):
+        source = _get(_load(paths.source_config(str(key))), "path")
+        if source:
+            watched[source] = partial(stat_hash, Path(source))
+    link = paths.ENCODER_LINKS / str(key)
+    if stage == "train" and link.is_symlink():
         watched["The encoder's folder"] = partial(stat_hash, link)
     return watched
 
 
 def _load(path: Path) -> Any:
-    """None for a file that cannot be read. The stage itself says what is wrong with it."""
+    """A YAML file's content, or None if it cannot be read. The stage itself says what is wrong with it."""
     with suppress(OSError, YAMLError):
         return YAML(typ="safe", pure=True).load(path)
 

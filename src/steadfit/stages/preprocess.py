@@ -37,7 +37,8 @@ SCRATCH = ".steadfit-scratch"  # inside the dataset's folder, so that it is on t
 
 def preprocess(dataset: str) -> None:
     settings = DatasetSettings.read(paths.dataset_config(dataset))
-    origin, listing = origin_of(dataset, settings), paths.RAW / dataset / paths.LISTING
+    origin = origin_of(dataset, settings)
+    listing = paths.RAW / dataset / paths.LISTING
     listed = Listing.read(listing) if origin.source else Listing(files={})
     if origin.source and origin.source != listed.hash:
         listing.unlink()  # so that DVC lists the files again, whatever it has recorded
@@ -57,6 +58,7 @@ def preprocess(dataset: str) -> None:
 
 
 def store_examples(store: Store, examples: Examples, settings: DatasetSettings) -> None:
+    """Splits and audits what a reader has returned, and writes it to the store."""
     settings = settings.model_copy(update=examples.found_settings)
     task = task_for(settings.task, examples.form)
     task_data = task.data()
@@ -70,38 +72,40 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         names, strata = task_data.strata(examples)
         task_data.check_after_exclude(strata, folds)
         inputs = _prepared(examples, folds)
-    target, table = task_data.describe(examples, folds, settings), _example_table(examples, folds)
-    table = table if inputs.columns is None else table.assign(columns=[*inputs.columns])
+    target = task_data.describe(examples, folds, settings)
+    table = _example_table(examples, folds)
+    if inputs.columns is not None:
+        table["columns"] = [*inputs.columns]
     arrays_hash = store.write_examples(inputs.x, task_data.stored(examples), folds, table, inputs.cells)
+
     by_split = {name: strata[folds[0] == split] for split, name in enumerate(SPLITS)}
+    if examples.form == "labels":
+        by_stratum = {name: part.sum(axis=0).tolist() for name, part in by_split.items()}
+        sizes = {name: len(part) for name, part in by_split.items()}
+    else:
+        by_stratum = {name: np.bincount(part, minlength=len(names)).tolist() for name, part in by_split.items()}
+        sizes = None
+    has_fixed_splits = settings.split.by or examples.is_series or given_splits(examples).max() > TRAIN
     info = DatasetInfo(
         input=inputs.description,
         task=task.name,
         **target,
         test_hash=_test_hash(examples, folds),
         folds=len(folds),
-        could_fold=len(folds) == 1
-        and not (settings.split.by or examples.is_series)
-        and bool(given_splits(examples).max() == TRAIN),
-        counts={
-            name: (np.bincount(part, minlength=len(names)) if strata.ndim == 1 else part.sum(axis=0)).tolist()
-            for name, part in by_split.items()
-        },
-        sizes=None if strata.ndim == 1 else {name: len(part) for name, part in by_split.items()},
+        could_fold=len(folds) == 1 and not has_fixed_splits,
+        counts=by_stratum,
+        sizes=sizes,
         identifiers=inputs.identifiers,
         people=inputs.people,
         grouped="group" in table,
         labelling=_labelling(examples, settings),
         hash=text_hash(repr((arrays_hash, task.name, target, inputs.description.model_dump_json()))),
     )
-    findings = [
-        *examples.findings,
-        *inputs.findings,
-        *audit_copies(examples, folds),
-        *task_data.audit(info, examples, folds, settings),
-    ]
+    findings = [*examples.findings, *inputs.findings]
+    rows_in_source = len(strata) + sum(finding.rows_left_out for finding in findings)
+    findings += audit_copies(examples, folds) + task_data.audit(info, examples, folds, settings)
     findings += audit_fold_count(counts[0], len(folds))
-    store.write_description(info, Audit(findings=flag_large_losses(findings, len(strata))))
+    store.write_description(info, Audit(findings=flag_large_losses(findings, rows_in_source)))
 
 
 def _labelling(examples: Examples, settings: DatasetSettings) -> Labelling:
@@ -122,7 +126,7 @@ def _first_usable_split(
     counts: list[int],
     task_data: TaskData,
 ) -> tuple[np.ndarray, Prepared]:
-    """Tries each number of folds. A fold may lack examples, a second class, or a column that varies."""
+    """Tries each number of folds in turn. One fails if a fold lacks examples, a second class or a useful column."""
 
     def attempt(count: int) -> tuple[np.ndarray, Prepared]:
         folds = assign_folds(examples, given, strata, settings.split, count)
@@ -146,12 +150,14 @@ def _test_hash(examples: Examples, folds: np.ndarray) -> str:
 
 
 def _example_table(examples: Examples, folds: np.ndarray) -> pd.DataFrame:
-    originals, train_rows = np.full(len(examples.rows), None), np.flatnonzero(folds[0] == TRAIN)
+    """The content of examples.parquet."""
+    originals = np.full(len(examples.rows), None)
+    train_rows = np.flatnonzero(folds[0] == TRAIN)
     for row in np.unique(train_rows[np.linspace(0, len(train_rows) - 1, ORIGINALS, dtype=int)]):
         originals[row] = examples.inputs.original(row)
-    groups = (
-        stretch_numbers(folds, examples.rows["order"].to_numpy()) if examples.is_series else examples.column("group")
-    )
+    groups = examples.column("group")
+    if examples.is_series:
+        groups = stretch_numbers(folds, examples.rows["order"].to_numpy())
     grouping = {} if groups is None else {"group": pd.factorize(groups)[0]}  # a name may be a person's
     table = pd.DataFrame({"example": examples.rows["name"], **grouping, "original": originals})
     known_by = examples.rows["content"].astype("str") + " " + examples.rows["target"].astype("str")
@@ -161,17 +167,19 @@ def _example_table(examples: Examples, folds: np.ndarray) -> pd.DataFrame:
     return table.assign(conflict=pd.Series(conflicts, dtype="Int64")) if conflicts else table
 
 
-def columns_by_kind(info: DatasetInfo, ignore: list[str]) -> dict[str, list[str]]:
+def _columns_by_kind(info: DatasetInfo, ignore: list[str]) -> dict[str, list[str]]:
     """What each column of a table was taken for."""
     by_kind: dict[str, list[str]] = {}
-    for column in (columns := info.input.columns if info.input.kind == "table" else []):
+    columns = info.input.columns if info.input.kind == "table" else []
+    for column in columns:
         written = column.format
         kind = "text" if written.text else "tags" if written.separator else PLURALS[column.kind]
         detail = "duration" if written.duration else len(column.categories) if kind == "categories" else written.unit
         by_kind.setdefault(kind, []).append(f"{column.name} ({detail})" if detail else column.name)
     inputs = {column.name for column in columns}
-    others = [name for name in dict.fromkeys([*info.identifiers, *info.people, *ignore]) if name not in inputs]
-    return by_kind | ({"no inputs": others} if others else {})
+    if others := [name for name in dict.fromkeys([*info.identifiers, *info.people, *ignore]) if name not in inputs]:
+        by_kind["no inputs"] = others
+    return by_kind
 
 
 def _print_summary(dataset: str, store: Store, settings: DatasetSettings) -> None:
@@ -183,8 +191,8 @@ def _print_summary(dataset: str, store: Store, settings: DatasetSettings) -> Non
     print(f"{dataset}: {sizes}; input {'×'.join(map(str, store.x.shape[1:]))}")
     task = task_of(info)
     if task.gives_probabilities:
-        print(f"  {task.about}: {', '.join(info.classes[:12])}{', ...' * (len(info.classes) > 12)}")
-    for kind, names in columns_by_kind(info, settings.ignore).items():
+        print(f"  {task.about}: {', '.join(info.classes[:12])}{', ...' if len(info.classes) > 12 else ''}")
+    for kind, names in _columns_by_kind(info, settings.ignore).items():
         more = f" and {len(names) - COLUMNS_SHOWN:,} more" if len(names) > COLUMNS_SHOWN else ""
         print(f"  {kind}: {', '.join(names[:COLUMNS_SHOWN])}{more}")
     for finding in store.audit.findings:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from steadfit.data.checks.copies import Copies, sets_of_copies
 from steadfit.data.checks.dependence import Sample
-from steadfit.data.checks.groups import Groups, find_groups, is_case_code
+from steadfit.data.checks.groups import Groups, choose_group, is_case_code, with_measured_groups
 from steadfit.data.checks.order import Order, given_order, measured_order, times_among
 from steadfit.data.examples import TargetColumn
 from steadfit.data.guess.columns import Guess, guess_columns, names_identifier
@@ -41,7 +41,10 @@ def decide(
     given: Given,
     places: np.ndarray | None,
 ) -> Decisions:
-    """`places` are those of `split.by`. Where a measurement changes a column's role, this starts over with it."""
+    """Guesses the columns, then measures copies, groups and order. `places` are the rows' values of `split.by`.
+
+    Where a measurement changes a column's role, this starts over with the new role.
+    """
     targets = target.learnt
     outputs, strata = as_outputs(targets), targets.strata()
     pool = np.flatnonzero(np.array(given or ["train"] * len(targets), object) == "train")
@@ -51,8 +54,10 @@ def decide(
     copies = sets_of_copies(table, frame, guesses, near_copies_too=bool(target.format))
     sample = Sample(frame[[name for name in frame if not guesses[name].format.text]], outputs, copies.together)
 
-    groups = find_groups(table, guesses, named.group, settings.group is None, copies, sample, strata, pool)
-    if (memorised := groups.memorised) and is_case_code(memorised, table.cells[memorised.name], strata):
+    groups = choose_group(table, guesses, named.group, settings.group is None, copies.content, copies.together, strata)
+    groups = with_measured_groups(groups, table, guesses, copies, sample.take(pool))
+    memorised = groups.memorised
+    if memorised and is_case_code(memorised, table.cells[memorised.name], strata):
         again = decide(table, named._replace(group=memorised.name), settings, target, given, places)
         return again._replace(groups=replace(again.groups, memorised=memorised))
     if groups.threads is not None:
@@ -77,9 +82,9 @@ def decide(
         # Shops or sensors come again in later rows. People, threads and a group that was named stay together.
         keeps_groups = bool(groups.names and (named.group or groups.are_people(guesses) or not groups.column))
         order = measured_order(sample, times, targets, pool, settings.split, keeps_groups)
-    if (by := order.split.get("by")) in counters:  # it counts time, and so is an input
+    by = order.split.get("by")
+    if by in counters:  # it counts time, and so is an input
         return decide(table, named._replace(types=named.types | {str(by): "number"}), settings, target, given, places)
 
-    in_several_splits = given is not None and pd.Series(given).groupby(units).nunique().max() > 1
-    groups = replace(groups, are_returning=groups.is_automatic and (by is not None or bool(in_several_splits)))
+    groups = groups.under_splits(given, units, is_by_time=by is not None)
     return Decisions(guesses, default, copies, groups, order, units)

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.quick_model import FOLDS, MOST_COLUMNS, explained_by, held_out_errors, mean_square, sums_by
+from steadfit.inputs.batch import thinned
 
 FEWEST_ROWS, SAMPLE_ROWS, SCREENED_ROWS = 40, 4000, 50_000
-FEWEST_VALUES, SUSPECTS = 10, 3
+FEWEST_VALUES = 10  # in a column that may be a group or a time
+SUSPECTS = 3  # columns that are measured
 HIGHER, FAR_HIGHER = 1.15, 1.6  # ratios of squared errors
 LOST = 0.1  # of the target's variance, which new values must cost at least
 SLIGHT = 0.02  # of the target's variance
@@ -23,6 +25,8 @@ NEAR, WIDE = 2, 25  # rows on each side
 
 @dataclass(frozen=True)
 class Sample:
+    """What the quick model learns from."""
+
     frame: pd.DataFrame  # the numbers, dates and categories that are inputs by default
     targets: np.ndarray  # from `as_outputs`
     units: np.ndarray  # equal for rows that stay together anyway, as copies or as a group
@@ -36,13 +40,13 @@ class Memorised(NamedTuple):
 
     name: str
     alone: float  # explained by the column alone
-    known: float  # by the quick model, where other rows with the value are known
-    unseen: float  # and where none is
+    known: float  # explained by the quick model, if it has seen other rows with the same value
+    unseen: float  # explained by the quick model, if it has seen none
     is_recognised: bool  # the other inputs tell its values apart too, as a patient's measurements do
 
     @property
     def is_far_higher(self) -> bool:
-        """The error for unseen values."""
+        """Whether the error is far higher for unseen values than for known ones."""
         return self.known - self.unseen > LOST and 1 - self.unseen > FAR_HIGHER * (1 - self.known)
 
 
@@ -58,33 +62,38 @@ def memorised_column(sample: Sample, names: list[str]) -> Memorised | None:
         if FEWEST_VALUES <= len(values) <= len(codes) - FEWEST_ROWS / 2:
             alone[name] = explained_by(codes, screened.targets)
     suspects = sorted((name for name in alone if alone[name] > LOST), key=lambda name: -alone[name])[:SUSPECTS]
-    measured = (_measured(sample, rows, name, alone[name]) for name in suspects)
+    measured = (_measure_column(sample, rows, name, alone[name]) for name in suspects)
     return next((column for column in measured if column and column.is_far_higher), None)
 
 
-def _measured(sample: Sample, rows: np.ndarray, name: str, alone: float) -> Memorised | None:
-    codes, random = pd.factorize(sample.frame[name], sort=True)[0], np.random.default_rng(0)
-    share_filled, rows = np.mean(codes >= 0), random.permutation(rows[codes[rows] >= 0])
+def _measure_column(sample: Sample, rows: np.ndarray, name: str, alone: float) -> Memorised | None:
+    """Holds out whole values of the column, and asks how much of each row's error its value's other rows explain."""
+    random = np.random.default_rng(0)
+    codes = pd.factorize(sample.frame[name], sort=True)[0]
+    share_filled = np.mean(codes >= 0)
+    rows = random.permutation(rows[codes[rows] >= 0])
     is_drawn = random.permutation(codes.max() + 1) < SAMPLE_ROWS / FOLDS  # so that each value keeps several rows
     rows = rows[is_drawn[codes[rows]]][:SAMPLE_ROWS]
     if len(rows) < FEWEST_ROWS:
         return None
     sample, codes = sample.take(rows), np.unique(codes[rows], return_inverse=True)[1]
-    others, is_number = sample.frame.drop(columns=name), sample.frame[name].dtype != "category"
+    others = sample.frame.drop(columns=name)
     ranks = others.select_dtypes("number").iloc[:, :MOST_COLUMNS].rank(pct=True).fillna(0.5).to_numpy().T[..., None]
     telling = [explained_by(codes, rank) > 0.5 and not is_smooth(codes, rank) for rank in ranks]
     is_recognised = sum(telling) > len(telling) / 2
-    if is_number and not is_recognised and is_smooth(codes, sample.targets):
+    if sample.frame[name].dtype != "category" and not is_recognised and is_smooth(codes, sample.targets):
         return None  # an unseen amount can be judged by the next higher and lower ones
     errors = held_out_errors(others, sample.targets, random.permutation(codes.max() + 1)[codes] % FOLDS)
-    if not _beats_chance(errors, known := _less(errors, [_of_mates(errors, codes)])):
+    if_known = _residuals(errors, [_group_means(errors, codes)])
+    if not _beats_chance(errors, if_known):
         return None
-    unseen, gain = 1 - mean_square(errors), share_filled * (mean_square(errors) - mean_square(known))
+    unseen = 1 - mean_square(errors)
+    gain = share_filled * (mean_square(errors) - mean_square(if_known))
     return Memorised(name, alone, unseen + gain, unseen, is_recognised)
 
 
 def is_smooth(codes: np.ndarray, values: np.ndarray) -> bool:
-    """Whether the rows of neighbouring codes have like values, beyond what the rows of one code differ by."""
+    """Whether the mean of `values` changes gradually from one code to the next."""
     sizes = np.bincount(codes)
     means = sums_by(codes, values - values.mean(axis=0)) / sizes[:, None]
     shared = (means[1:] * means[:-1]).sum() / len(means)
@@ -92,14 +101,17 @@ def is_smooth(codes: np.ndarray, values: np.ndarray) -> bool:
 
 
 class Sorting(NamedTuple):
-    """What a file was sorted by. That makes whole regions alike, so then only what the very next rows add counts."""
+    """What a file was sorted by. Sorting makes whole regions alike, so only what adjacent rows add is dependence."""
 
     codes: list[np.ndarray]  # of each column whose values come in runs
     by_number: bool  # the quick model's misses then change smoothly from row to row
 
 
 def order_ratio(sample: Sample, times: np.ndarray, sorting: Sorting | None = None) -> float:
-    """The squared error in blocks of this order over that of shuffled folds. 1 if the gap is small, or may be luck."""
+    """How many times higher the squared error is when blocks in this order are held out than when random rows are.
+
+    It is 1 if the gap is small, or may be luck.
+    """
     random = np.random.default_rng(0)
     rows = np.lexsort((random.random(len(times)), times))  # rows of one time may have been sorted by anything
     # One row stands for each unit, but a unit that runs through the table, such as a shop, is a series of its own.
@@ -109,32 +121,34 @@ def order_ratio(sample: Sample, times: np.ndarray, sorting: Sorting | None = Non
     if len(rows) < FEWEST_ROWS:
         return 1.0
     # The rows in the middle show what close neighbours share, and rows from all over show a slow drift.
-    samples = [rows[:: len(rows) // SAMPLE_ROWS + 1]]
+    samples = [thinned(rows, SAMPLE_ROWS)]
     if len(rows) > SAMPLE_ROWS:
         samples.append(rows[(len(rows) - SAMPLE_ROWS) // 2 :][:SAMPLE_ROWS])
     return max(_ratio(sample, rows, sorting) for rows in samples)
 
 
 def _ratio(sample: Sample, rows: np.ndarray, sorting: Sorting | None) -> float:
+    """A shuffled test is not run. Its errors are those in blocks, less what the neighbouring rows' errors predict."""
     sample, places = sample.take(rows), np.arange(len(rows))
-    errors = held_out_errors(sample.frame, sample.targets, places % FOLDS if sorting else places * FOLDS // len(rows))
-    for codes in (column[rows] for column in (sorting.codes if sorting else [])):
+    folds = places % FOLDS if sorting else places * FOLDS // len(rows)
+    errors = held_out_errors(sample.frame, sample.targets, folds)
+    for column in sorting.codes if sorting else []:
+        codes = column[rows]
         errors = errors - sums_by(codes, errors)[codes] / np.bincount(codes)[codes, None]
     errors = errors - errors.mean(axis=0)
     series = _interleaved(sample, errors)
     for codes in series:  # a shop's steady level is no drift, and hides one
-        errors = _less(errors, [_of_mates(errors, codes)])
-    near, wide = _beside(errors, NEAR), _beside(errors, WIDE)
+        errors = _residuals(errors, [_group_means(errors, codes)])
+    near, wide = _window_means(errors, NEAR), _window_means(errors, WIDE)
     if sorting:
-        in_blocks, shuffled = (rest := _less(errors, [wide])), _less(rest, [_less(near, [wide])])
+        in_blocks = _residuals(errors, [wide])
+        shuffled = _residuals(in_blocks, [_residuals(near, [wide])])
     else:
         answers = sample.targets - errors
         slopes = errors * answers
-        too_steep = answers * _beside(slopes - slopes.mean(axis=0), WIDE)  # the inputs' effect may drift too
-        in_blocks, shuffled = (
-            errors,
-            _less(errors, [near, wide, too_steep, *(_in_series(errors, codes) for codes in series)]),
-        )
+        too_steep = answers * _window_means(slopes - slopes.mean(axis=0), WIDE)  # the inputs' effect may drift too
+        in_blocks = errors
+        shuffled = _residuals(errors, [near, wide, too_steep, *(_series_neighbours(errors, codes) for codes in series)])
     # Where classes are nearly all right either way, a high ratio changes no answer.
     may_be_slight = sorting.by_number if sorting else errors.shape[1] > 1
     is_slight = may_be_slight and mean_square(in_blocks) - mean_square(shuffled) < SLIGHT
@@ -150,26 +164,26 @@ def _interleaved(sample: Sample, errors: np.ndarray) -> list[np.ndarray]:
     return sorted(turning, key=lambda codes: -explained_by(codes, errors))[:SUSPECTS]
 
 
-def _in_series(errors: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The errors of the rows before and after, among those with the same code, against those of all such rows."""
+def _series_neighbours(errors: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The mean error of the previous and the next row with the same code, less that of all rows with the code."""
     order, neighbours = codes.argsort(kind="stable"), np.empty_like(errors)
-    neighbours[order] = _beside(errors[order], 1)
-    return neighbours - _of_mates(errors, codes)
+    neighbours[order] = _window_means(errors[order], 1)
+    return neighbours - _group_means(errors, codes)
 
 
-def _beside(values: np.ndarray, reach: int) -> np.ndarray:
-    """The mean of the other rows within reach."""
+def _window_means(values: np.ndarray, reach: int) -> np.ndarray:
+    """For each row, the mean of the other rows within `reach` of it."""
     totals, places = np.pad(values.cumsum(axis=0), ((1, 0), (0, 0))), np.arange(len(values))
     start, end = (places - reach).clip(min=0), (places + reach + 1).clip(max=len(values))
     return (totals[end] - totals[start] - values) / (end - start - 1).clip(min=1)[:, None]
 
 
-def _of_mates(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The mean of the other rows with the same code, drawn towards 0 where they are few."""
+def _group_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """For each row, the mean of the other rows with its code, shrunk towards 0 where they are few."""
     return (sums_by(codes, values)[codes] - values) / (np.bincount(codes)[codes, None] - 0.5)
 
 
-def _less(errors: np.ndarray, predictors: list[np.ndarray]) -> np.ndarray:
+def _residuals(errors: np.ndarray, predictors: list[np.ndarray]) -> np.ndarray:
     """What is left of the errors after the best weighted sum of the predictors that agree with them.
 
     One that disagrees, as where the classes take turns, is nothing that a model could copy from.

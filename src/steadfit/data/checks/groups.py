@@ -1,4 +1,4 @@
-"""Decides which rows of a table stay in one split: copies, and the rows of a group or a thread."""
+"""Chooses the group of a table, or of the images that a table lists: the rows that must stay in one split."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,6 +10,7 @@ from steadfit.data.checks.copies import Copies, main_text, threads
 from steadfit.data.checks.dependence import Memorised, Sample, memorised_column
 from steadfit.data.guess.columns import Guess, names_subject, rank_identifiers
 from steadfit.data.read.tables import rows
+from steadfit.data.read.tables.folder import Given
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import setting_line
 from steadfit.inputs.table.names import quoted
@@ -23,20 +24,28 @@ ONE_TARGET = 0.8  # of the target's variance
 @dataclass(frozen=True)
 class Groups:
     column: str | None = None
-    names: list[str] | None = None  # of each row's group, if any has several rows
+    names: list[str] | None = None  # of each row's group
     subject: str | None = None  # a column whose value, repeated or not, keeps a row in its split as data is added
     others: tuple[str, ...] = ()  # further identifiers that repeat
     is_automatic: bool = False
-    memorised: Memorised | None = None  # it is the group, or else only flagged
+    memorised: Memorised | None = None  # a column that a model would learn by heart, whether or not it is the group
     threads: np.ndarray | None = None  # equal numbers for copies, and for texts that share a passage
     are_returning: bool = False  # a group's rows may be in several splits, since time or the user has decided those
 
     def are_people(self, guesses: dict[str, Guess]) -> bool:
         return self.column is not None and (guesses[self.column].role == "person" or names_subject(self.column))
 
+    def under_splits(self, splits: Given | np.ndarray, units: np.ndarray, is_by_time: bool) -> "Groups":
+        """Notes whether an automatic group returns in several splits, by time or by the source's `splits`."""
+        in_several = splits is not None and bool(pd.Series(splits).groupby(units).nunique().max() > 1)
+        return replace(self, are_returning=self.is_automatic and (is_by_time or in_several))
+
     @property
     def setting(self) -> str | Literal[False] | None:
-        """None where naming the group would leave returning ones out of training, or `false` would end a check."""
+        """The value of `group` that says the same, if there is one.
+
+        Naming a returning group would leave its rows out of training, and `false` would turn a check off.
+        """
         if name := self.column or self.subject:
             return None if self.are_returning else name
         return None if self.memorised or self.threads is not None else False
@@ -50,7 +59,7 @@ class Groups:
             )
             findings.append(Finding(kind="threads", level="note", message=message))
         if self.column and self.names:
-            findings.append(returning_groups(self.column, is_by_time) if self.are_returning else self._grouped())
+            findings.append(_returning(self.column, is_by_time) if self.are_returning else self._grouped())
         elif self.memorised and not is_by_time:
             name = self.memorised.name
             message = (
@@ -87,8 +96,8 @@ def _learnt_by_heart(column: Memorised) -> str:
     )
 
 
-def returning_groups(name: str, is_by_time: bool) -> Finding:
-    """For an automatic group, where time or the user has decided the splits."""
+def _returning(name: str, is_by_time: bool) -> Finding:
+    """The finding for an automatic group, where time or the user has decided the splits."""
     message = (
         f'Rows with the same "{name}" may be in different splits, so the scores hold for a mix of known and new ones. '
         "To score only new ones, name it in `group`. That leaves their other rows out of training."
@@ -99,29 +108,39 @@ def returning_groups(name: str, is_by_time: bool) -> Finding:
     return finding if is_by_time else finding.model_copy(update={"level": "warning", "beside_scores": True})
 
 
-def find_groups(
+def choose_group(
     table: Table,
     guesses: dict[str, Guess],
     named: str | None,
     is_automatic: bool,
-    copies: Copies,
-    sample: Sample,
+    content: np.ndarray,
+    copies: np.ndarray,
     strata: np.ndarray,
-    pool: np.ndarray,
 ) -> Groups:
-    """The column that is `named`, or else an identifier that repeats. With neither, any that a model would memorise."""
-    repeated = subjects = [named] if named else []
-    if not named:
-        repeated, subjects = rank_identifiers(table, guesses, copies.content, copies.together, strata)
-    if not (named or is_automatic):
+    """The column that is `named`, or else, if the choice is automatic, the best identifier that repeats."""
+    if named:
+        return Groups(named, rows.read_groups(table, named, content), subject=named, is_automatic=is_automatic)
+    repeated, subjects = rank_identifiers(table, guesses, content, copies, strata)
+    if not is_automatic:
         return Groups(others=tuple(repeated))
-    groups = Groups(next(iter(repeated), None), None, next(iter(subjects), None), tuple(repeated[1:]), is_automatic)
-    if not groups.column:
-        labels = [name for name in sample.frame if guesses[name].is_whole or guesses[name].is_strings]
-        groups = replace(groups, memorised=memorised_column(sample.take(pool), labels))
-    if groups.column and len({*(names := rows.read_groups(table, groups.column, copies.content))}) < len(names):
-        groups = replace(groups, names=names)
-    if (texts := main_text(table, guesses)) is None or copies.similar is None:
+    column, subject = next(iter(repeated), None), next(iter(subjects), None)
+    names = rows.read_groups(table, column, content) if column else None
+    return Groups(column, names, subject, tuple(repeated[1:]), is_automatic=True)
+
+
+def with_measured_groups(
+    groups: Groups, table: Table, guesses: dict[str, Guess], copies: Copies, sample: Sample
+) -> Groups:
+    """Adds what only a table's inputs can show: a column that a model would memorise, and threads of texts."""
+    if not (groups.column or groups.is_automatic):  # `group: false`
+        return groups
+    if groups.names is None:
+        candidates = [name for name in sample.frame if guesses[name].is_whole or guesses[name].is_strings]
+        groups = replace(groups, memorised=memorised_column(sample, candidates))
+    elif len(set(groups.names)) == len(groups.names):
+        groups = replace(groups, names=None)
+    texts = main_text(table, guesses)
+    if texts is None or copies.similar is None:
         return groups
     found = join(threads(texts), copies.together)
     near_copies = pd.Series(join(copies.similar, copies.together))

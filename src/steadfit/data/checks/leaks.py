@@ -1,4 +1,7 @@
-"""Names the inputs that give the target away, and those that a fold drops."""
+"""Finds the inputs that give the target away: alone, by a formula or a rule, or by being empty.
+
+Every measurement here is made on training rows only.
+"""
 
 import re
 from itertools import combinations
@@ -10,6 +13,7 @@ from steadfit.data.quick_model import MOST_CLASSES, MOST_COLUMNS, as_outputs, su
 from steadfit.data.read.tables.audit import how_to_keep
 from steadfit.data.read.tables.named import NamedColumns
 from steadfit.errors import setting_line
+from steadfit.inputs.batch import thinned
 from steadfit.inputs.heads import NgramHead
 from steadfit.inputs.table.encoding import is_constant
 from steadfit.inputs.table.leakage import (
@@ -22,6 +26,7 @@ from steadfit.inputs.table.leakage import (
     value_leakage,
 )
 from steadfit.inputs.table.names import quoted
+from steadfit.logits import sigmoid
 from steadfit.schema.inputs import TableInput
 from steadfit.schema.processed import Finding, finding_for
 from steadfit.targets import Targets
@@ -33,36 +38,21 @@ EXCEPTIONS = 0.05  # of the rows need not obey a formula
 MOST_TERMS, ROWS_PER_TERM = 12, 10
 SAMPLE_ROWS, SAMPLE_TEXTS = 4000, 2000
 RULE_COLUMNS, RULE_DEPTH = 3, 3
-RULE_ERRORS, ALONE_ERRORS = (
-    0.03,
-    0.1,
-)  # balanced: the most by a rule, and the fewest by one column unless the rule is exact
+RULE_ERRORS = 0.03  # the largest balanced error of a rule
+ALONE_ERRORS = 0.1  # the smallest balanced error of each of its columns alone, unless the rule is exact
 GIVEN_AWAY = 0.95  # by a text: in balanced accuracy, or of the variance
 
 
 def audit_leaks(frame: pd.DataFrame, targets: Targets, folds: Folds, named: NamedColumns) -> list[Finding]:
-    """Reports what holds in any fold."""
-    is_number, has_labels = targets.form == "numbers", targets.form == "labels"
-    classes = as_classes(targets)
-    one_sided: dict[str, None] = {}
-    scores: dict[str, float] = {}
-    for train, spec in folds:
-        inputs = frame.take(train)
-        if not has_labels:  # among many labels, chance would often give a few empty cells to one
-            sided = filled_for_some_classes(inputs, classes.take(train))
-            one_sided |= dict.fromkeys(name for name in sided if name in spec.column_names)
-        if not (is_number or (spec.is_one_text and len(frame.columns) == 1)):
-            samples = samples_for(inputs, targets.take(train))
-            for name in spec.column_names:
-                rows, sampled = samples[name]
-                if score := value_leakage(inputs[name].take(rows), sampled):
-                    scores[name] = max(score, scores.get(name, 0))
+    """The findings about leaks. Single columns are tried in every fold, and texts and formulas in the first."""
+    is_number = targets.form == "numbers"
+    scores = {} if is_number else _leaking_alone(frame, targets, folds)
 
     train, spec = folds[0]
     target = targets.take(train).as_one_column()
     texts = [column.name for column in spec.columns if column.is_text]
     for name in [] if spec.is_one_text else texts:
-        if score := text_leakage(frame[name].take(train), target):
+        if score := _text_leakage(frame[name].take(train), target):
             scores[name] = score
     others = frame[[name for name in spec.column_names if name not in (*texts, *scores)]].take(train)
     firsts = np.sort(np.unique(target.groups, return_index=True)[1])
@@ -76,29 +66,58 @@ def audit_leaks(frame: pd.DataFrame, targets: Targets, folds: Folds, named: Name
         fix = setting_line("ignore", [*dict.fromkeys([*named.ignore, *scores, *names])])
         return finding_for(kind, "warning", message, names, fix=fix, beside_scores=True)
 
-    what = "a label" if has_labels else "the target"
+    what = "a label" if targets.form == "labels" else "the target"
     measure, kinds = ("", "targets") if is_number else (", by balanced accuracy", "classes")
     alone = ", ".join(f'"{name}" ({score:.0%})' for name, score in list(scores.items())[:8])
-    ways = "; and ".join(f"from {quoted(names)} {'together' if names[1:] else 'alone'}" for names in sets[:8])
-    sided = [*one_sided]
+    ways = "; and ".join(f"from {quoted(names)} {'together' if len(names) > 1 else 'alone'}" for names in sets[:8])
+    classes = as_classes(targets)
+    sided = _one_sided(frame, classes, folds)
+    gaps = f"Filled, or empty, for some {kinds} and never for the others: {quoted(sided)}."
     return [
         *_dropped(frame, classes, folds, named.keep),
         *leak("value_leakage", f"One column alone predicts {what}{measure} on training rows: {alone}.", [*scores]),
         *leak("value_leakage", f"On training rows {what} follows {ways}.", [name for names in sets for name in names]),
-        *leak(
-            "one_sided_columns", f"Filled, or empty, for some {kinds} and never for the others: {quoted(sided)}.", sided
-        ),
+        *leak("one_sided_columns", gaps, sided),
     ]
 
 
+def _leaking_alone(frame: pd.DataFrame, targets: Targets, folds: Folds) -> dict[str, float]:
+    """The columns that alone predict a class or a label suspiciously well, each with its best score in any fold."""
+    scores: dict[str, float] = {}
+    for train, spec in folds:
+        if spec.is_one_text and len(frame.columns) == 1:
+            continue
+        inputs = frame.take(train)
+        samples = samples_for(inputs, targets.take(train))
+        for name in spec.column_names:
+            rows, sampled = samples[name]
+            if score := value_leakage(inputs[name].take(rows), sampled):
+                scores[name] = max(score, scores.get(name, 0))
+    return scores
+
+
+def _one_sided(frame: pd.DataFrame, classes: Targets, folds: Folds) -> list[str]:
+    """The inputs that are filled, or empty, for some classes only."""
+    if classes.form == "labels":  # among many labels, chance would often give a few empty cells to one
+        return []
+    names = []
+    for train, spec in folds:
+        found = filled_for_some_classes(frame.take(train), classes.take(train))
+        names += [name for name in found if name in spec.column_names]
+    return [*dict.fromkeys(names)]
+
+
 def _dropped(frame: pd.DataFrame, classes: Targets, folds: Folds, keep: list[str]) -> list[Finding]:
-    leaks: dict[str, bool] = {}
+    """The findings for the columns that a fold's encoding leaves out."""
+    leaks: dict[str, bool] = {}  # whether each does, or is only of no use
     for train, spec in folds:
         if unused := frame.columns.difference(spec.column_names, sort=False).tolist():
-            by_gaps = leaking_by_missingness(inputs := frame.take(train), classes.take(train))
+            inputs = frame.take(train)
+            by_gaps = leaking_by_missingness(inputs, classes.take(train))
             leaks |= {name: leaks.get(name) or (name in by_gaps and not is_constant(inputs[name])) for name in unused}
-    constant, leaking = ([name for name in leaks if leaks[name] == side] for side in (False, True))
-    left_out = "Left out of the inputs, in one fold or more," if folds[1:] else "Left out of the inputs"
+    constant = [name for name in leaks if not leaks[name]]
+    leaking = [name for name in leaks if leaks[name]]
+    left_out = "Left out of the inputs, in one fold or more," if len(folds) > 1 else "Left out of the inputs"
     message = f"{left_out} as the same in every training row, or different in each: {quoted(constant)}."
     findings = finding_for("constant_columns", "note", message, constant)
     message = f"{left_out} for leaking the target by being empty or not: {quoted(leaking)}.{how_to_keep(leaking, keep)}"
@@ -106,17 +125,18 @@ def _dropped(frame: pd.DataFrame, classes: Targets, folds: Folds, keep: list[str
 
 
 def formulas(frame: pd.DataFrame, y: np.ndarray) -> list[list[str]]:
-    """For a number. Each set is a column that is a function of it, or some that add up or multiply to it."""
-    step = len(y) // SAMPLE_ROWS + 1
-    frame, y = frame.iloc[::step], y[::step]
+    """The sets of columns that give a number away: one that is a function of it, or some that add or multiply to it."""
+    frame, y = thinned(frame, SAMPLE_ROWS), thinned(y, SAMPLE_ROWS)
     if len(y) < 2 * ROWS_PER_TERM or not np.ptp(y):
         return []
     alone = [str(name) for name, values in frame.items() if _follows(values, y)]
     numbers = frame.drop(columns=alone).select_dtypes("number").clip(-1e100, 1e100)
     terms = _terms(numbers.fillna(0), y)
-    if not terms and (is_positive := y > 0).mean() > 0.9:
+    is_positive = y > 0
+    if not terms and is_positive.mean() > 0.9:  # a product is a sum of logarithms
         terms = _terms(_logarithms(numbers[is_positive]), np.log(y[is_positive]))
-    return [[name] for name in alone] + ([terms] if (terms := terms or _with_products(numbers, y)) else [])
+    terms = terms or _with_products(numbers, y)
+    return [[name] for name in alone] + ([terms] if terms else [])
 
 
 def _with_products(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
@@ -129,7 +149,7 @@ def _with_products(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
 
 
 def _logarithms(numbers: pd.DataFrame) -> pd.DataFrame:
-    """Of the columns that are mostly positive. Their other cells are empty."""
+    """The logarithms of the columns that are mostly positive. Their other cells become empty."""
     positive = numbers.where(numbers > 0)
     return positive.loc[:, positive.notna().mean() > 0.5].apply(np.log)
 
@@ -147,6 +167,7 @@ def _follows(values: pd.Series, y: np.ndarray) -> bool:
 
 
 def _standardised(numbers: pd.DataFrame) -> pd.DataFrame:
+    """The columns that vary, with mean 0 and deviation 1. Empty cells stay empty."""
     numbers = numbers.loc[:, numbers.std() > 0]
     return (numbers - numbers.mean()) / numbers.std()
 
@@ -156,7 +177,8 @@ def _best_first(x: np.ndarray, y: np.ndarray, count: int) -> list[int]:
     chosen, rest, left = [], np.nan_to_num(x), y - y.mean()
     for _ in range(min(count, x.shape[1])):
         sizes = np.square(rest).sum(axis=0).clip(min=1e-6)
-        chosen.append(best := int((np.square(left @ rest) / sizes).argmax()))
+        best = int((np.square(left @ rest) / sizes).argmax())
+        chosen.append(best)
         direction = rest[:, best] / sizes[best] ** 0.5
         left, rest = left - direction * (direction @ left), rest - np.outer(direction, direction @ rest)
     return [*dict.fromkeys(chosen)]
@@ -164,10 +186,11 @@ def _best_first(x: np.ndarray, y: np.ndarray, count: int) -> list[int]:
 
 def _terms(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
     """The few columns whose weighted sum is the target, if there are any."""
-    x = (numbers := _standardised(numbers)).to_numpy()
+    numbers = _standardised(numbers)
+    x = numbers.to_numpy()
 
     def unexplained(columns: list[int]) -> float:
-        """In the rows that have all these cells, but for those that fit worst."""
+        """The share of the variance that these columns leave, in the rows that have them, without the worst few."""
         known = ~np.isnan(x[:, columns]).any(axis=1)
         terms, target = np.c_[np.ones(len(y)), x[:, columns]][known], y[known]
         if len(target) < max(len(y) / 2, 2 * ROWS_PER_TERM):
@@ -180,7 +203,8 @@ def _terms(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
 
     order = _best_first(x, y, min(MOST_TERMS, len(y) // ROWS_PER_TERM))
     chosen = min(*(order[:count] for count in range(2, RULE_COLUMNS + 2)), order, key=unexplained)
-    if not chosen or (least := unexplained(chosen)) > UNEXPLAINED:
+    least = unexplained(chosen) if chosen else 1.0
+    if least > UNEXPLAINED:
         return []
     for column in chosen[::-1]:
         fewer = [other for other in chosen if other != column]
@@ -190,7 +214,7 @@ def _terms(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
 
 
 def rules(frame: pd.DataFrame, y: np.ndarray) -> list[list[str]]:
-    """For classes. Two or three columns from which a few comparisons tell the class, though none does alone."""
+    """At most one set of two or three columns, from which a few comparisons tell the class though none does alone."""
     rows = balanced_sample(y)
     if len(rows) < 20 * MIN_ROWS or len(np.unique(y[rows])) > MOST_CLASSES:
         return []
@@ -212,12 +236,12 @@ def rules(frame: pd.DataFrame, y: np.ndarray) -> list[list[str]]:
         error, names = _tree(trial, y)
         if 1 < len(names) <= RULE_COLUMNS and error <= allowed:
             found.append((names, error))
-    for names, error in sorted(found, key=lambda rule: len(rule[0]))[:1]:
-        if min(_tree({(name,): scores[name,]}, y)[0] for name in names) >= (
-            ALONE_ERRORS if error else min(ALONE_ERRORS, 30 / len(y))
-        ):
-            return [[name for name in frame if name in names]]
-    return []
+    if not found:
+        return []
+    names, error = min(found, key=lambda rule: len(rule[0]))
+    least_alone = min(_tree({(name,): scores[name,]}, y)[0] for name in names)
+    needed = ALONE_ERRORS if error else min(ALONE_ERRORS, 30 / len(y))
+    return [[name for name in frame if name in names]] if least_alone >= needed else []
 
 
 def _weighted_sums(numbers: pd.DataFrame, y: np.ndarray) -> dict[tuple[str, ...], np.ndarray]:
@@ -231,7 +255,8 @@ def _weighted_sums(numbers: pd.DataFrame, y: np.ndarray) -> dict[tuple[str, ...]
         sets = np.array([*combinations(range(x.shape[1]), size)])
         between = moments.T[sets]  # (sets, size, classes)
         directions = np.linalg.solve(gram[sets[:, :, None], sets[:, None]], between)
-        columns = sets[best := (directions * between).sum(axis=(1, 2)).argmax()]
+        best = (directions * between).sum(axis=(1, 2)).argmax()
+        columns = sets[best]
         centres = moments[:, columns] @ directions[best, :, 0] / np.sqrt(np.bincount(y))
         is_high = (centres.argsort().argsort() >= classes // 2)[y]
         score = _logistic_score(x[:, columns], is_high)
@@ -240,10 +265,10 @@ def _weighted_sums(numbers: pd.DataFrame, y: np.ndarray) -> dict[tuple[str, ...]
 
 
 def _logistic_score(x: np.ndarray, is_high: np.ndarray) -> np.ndarray:
-    """By Newton's method. A row that is far on the wrong side counts as an exception, and is passed over."""
+    """The logits of a logistic regression, by Newton's method. A row that is far on the wrong side is ignored."""
     x, weights = np.c_[x, np.ones(len(x))], np.zeros(x.shape[1] + 1)
     for _ in range(15):
-        chance = (1 + np.tanh(x @ weights / 2)) / 2
+        chance = sigmoid(x @ weights)
         counts = (np.abs(is_high - chance) < 0.98) / np.where(is_high, is_high.mean(), 1 - is_high.mean())
         curvature = (x.T * counts * chance * (1 - chance)) @ x + 1e-3 * np.eye(len(weights))
         weights += np.linalg.solve(curvature, x.T @ (counts * (is_high - chance)))
@@ -276,25 +301,27 @@ def _tree(scores: dict[tuple[str, ...], np.ndarray], y: np.ndarray) -> tuple[flo
     return float(np.mean(wrong / answered)) if (answered > np.bincount(y) / 2).all() else 1.0, used
 
 
-def text_leakage(values: pd.Series, targets: Targets) -> float | None:
-    """How well the words alone predict the target, if that is suspiciously well. Pass the training rows only."""
-    y, is_number = targets.y, targets.form == "numbers"
-    rows = np.arange(len(y)) if is_number else balanced_sample(y)
-    if len(rows := rows[:: len(rows) // SAMPLE_TEXTS + 1]) < 4 * MIN_ROWS:
+def _text_leakage(values: pd.Series, targets: Targets) -> float | None:
+    """How well the words alone predict the target, if that is suspiciously well."""
+    is_number = targets.form == "numbers"
+    rows = thinned(np.arange(len(targets)) if is_number else balanced_sample(targets.y), SAMPLE_TEXTS)
+    if len(rows) < 4 * MIN_ROWS:
         return None
-    texts, y = values.to_numpy(object)[rows], y[rows] if is_number else pd.factorize(y[rows])[0]
+    texts = values.to_numpy(object)[rows]
+    y = targets.y[rows] if is_number else pd.factorize(targets.y[rows])[0]
     outputs = y[:, None] if is_number else np.eye(y.max() + 1)[y]
     outputs = ((outputs - outputs.mean(0)) / (outputs.std() or 1)).astype(np.float32)
     answers = NgramHead.fit(texts, outputs, pd.factorize(targets.groups[rows])[0])[1][:, : outputs.shape[1]]
     if is_number:
-        numbers = (re.findall(r"\d+(?:\.\d+)?", re.sub(r"(?<=\d),(?=\d{3})", "", text)) for text in texts)
-        stated = np.mean(
-            [
-                any(round(float(n[:20])) == round(abs(true)) for n in found)
-                for found, true in zip(numbers, y, strict=True)
-            ]
-        )
-        score = max(1 - np.square(answers - outputs).mean(), stated * (len(np.unique(y.round())) > 10))
+        score = 1 - np.square(answers - outputs).mean()
+        if len(np.unique(y.round())) > 10:  # a text may hold one of a few small numbers by chance
+            score = max(score, np.mean([*map(_states, texts, y)]))
     else:
         score = np.mean(np.bincount(y, answers.argmax(1) == y) / np.bincount(y))
     return float(score) if score >= GIVEN_AWAY else None
+
+
+def _states(text: str, number: float) -> bool:
+    """Whether the text holds the number, once both are rounded."""
+    written = re.findall(r"\d+(?:\.\d+)?", re.sub(r"(?<=\d),(?=\d{3})", "", text))
+    return any(round(float(digits[:20])) == round(abs(number)) for digits in written)

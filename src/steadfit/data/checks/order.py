@@ -1,6 +1,5 @@
 """Decides whether a table's rows may be shuffled, or must be tested in the order of a column or of the file."""
 
-import json
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +11,8 @@ from steadfit.data.guess.columns import Guess, are_years
 from steadfit.data.quick_model import as_outputs
 from steadfit.data.read.tables.special_columns import UNDATED
 from steadfit.data.read.tables.values import MANY
+from steadfit.errors import setting_line
+from steadfit.inputs.batch import thinned
 from steadfit.inputs.table.names import quoted
 from steadfit.schema.dataset import SplitSettings
 from steadfit.schema.processed import Finding
@@ -31,7 +32,7 @@ class Time(NamedTuple):
     """A column, or a year with its month and day, that may say when a row was recorded."""
 
     names: list[str]
-    places: np.ndarray
+    places: np.ndarray  # a number for each row, which rises with time
     is_sure: bool  # else it may as well be an ordinary input, such as the day that someone was hired
 
 
@@ -43,14 +44,14 @@ class Order(NamedTuple):
 
 
 def given_order(sample: Sample, pool: np.ndarray, places: np.ndarray, by: list[str]) -> Order:
-    """For the setting `split.by`."""
+    """The order that `split.by` asks for. `pool` has the rows that the source has not held out."""
     ratio = _ratio_in_time(sample, pool, places)
     return Order(places, _by(by), ratio > 1, [latest_rows(by, ratio)])
 
 
 def _ratio_in_time(sample: Sample, pool: np.ndarray, places: np.ndarray) -> float:
-    """The quick model does without the columns that rise with time, since it could follow a trend through them."""
-    some = pool[:: len(pool) // SAMPLE_ROWS + 1]
+    """`order_ratio` without the columns that rise with time, through which the model could follow a trend."""
+    some = thinned(pool, SAMPLE_ROWS)
     ranks = sample.frame.take(some).select_dtypes("number").rank(pct=True).fillna(0.5)
     times = pd.Series(places[some]).rank(pct=True).to_numpy()
     rising = [name for name, values in ranks.items() if abs(np.cov(values, times)[0, 1]) > RISING * times.var()]
@@ -58,24 +59,29 @@ def _ratio_in_time(sample: Sample, pool: np.ndarray, places: np.ndarray) -> floa
 
 
 def _drift(sample: Sample, times: list[Time], targets: Targets, pool: np.ndarray) -> tuple[Time | None, float]:
-    """The column that orders the rows, or None for the file's order; and how far that order matters."""
+    """Returns the column that orders the rows, or None for the file's order, and that order's `order_ratio`."""
     for time in times:
         # Where the column may be an input, a smooth effect of it is no drift.
-        is_rough = time.is_sure or order_ratio(sample.take(pool), time.places[pool], Sorting([], by_number=True)) > 1
-        if is_rough and (ratio := _ratio_in_time(sample, pool, time.places)) > 1:
-            return time, ratio
-    in_order = (time for time in times if runs_in_order(time.places) and len(np.unique(time.places)) > len(targets) / 2)
+        if time.is_sure or order_ratio(sample.take(pool), time.places[pool], Sorting([], by_number=True)) > 1:
+            ratio = _ratio_in_time(sample, pool, time.places)
+            if ratio > 1:
+                return time, ratio
+    in_order = (
+        time for time in times if _runs_in_order(time.places) and len(np.unique(time.places)) > len(targets) / 2
+    )
     return next(in_order, None), order_ratio(sample.take(pool), pool, _sorting(sample, targets, pool))
 
 
 def measured_order(
     sample: Sample, times: list[Time], targets: Targets, pool: np.ndarray, settings: SplitSettings, keeps_groups: bool
 ) -> Order:
-    """`pool` has the rows that the source has not held out. With `keeps_groups`, time may not part a group's rows."""
-    (time, ratio), is_forced = _drift(sample, times, targets, pool), settings.shuffle is False
+    """Shuffles the rows unless the target drifts. With `keeps_groups`, time may not part a group's rows."""
+    time, ratio = _drift(sample, times, targets, pool)
+    is_forced = settings.shuffle is False
     if ratio == 1 and not is_forced:
         for doubtful in (time for time in times if not time.is_sure):
-            if (ratio := _ratio_in_time(sample, pool, doubtful.places)) > DOUBTFUL:
+            ratio = _ratio_in_time(sample, pool, doubtful.places)
+            if ratio > DOUBTFUL:
                 return Order(None, {}, False, [_shuffled("It may be an ordinary input", doubtful.names, ratio)])
         return Order(None, {"shuffle": True}, False, [])
 
@@ -99,20 +105,24 @@ def measured_order(
 
 
 def _sorting(sample: Sample, targets: Targets, pool: np.ndarray) -> Sorting | None:
-    """A file may be sorted by any column, by another among its equal values, or part by part by its classes."""
-    is_sorted, is_number = has_sorted_targets(targets.take(pool)), targets.form == "numbers"
-    runs, by_number = [codes_of(targets.take(pool))] if is_sorted and not is_number else [], is_sorted and is_number
+    """Finds what the file was sorted by: its targets, or columns whose equal values come in runs. None if nothing."""
+    runs, by_number = [], False
+    if _has_sorted_targets(targets.take(pool)):
+        if targets.form == "numbers":
+            by_number = True
+        else:
+            runs.append(_target_codes(targets.take(pool)))
     for _, values in sample.frame.items():
         top = pd.factorize(values.take(pool[:SAMPLE_ROWS]), sort=True, use_na_sentinel=False)[0]
         by_chance = len(top) - np.square(np.bincount(top)).sum() / len(top)
         if 0 < np.count_nonzero(np.diff(top)) <= min(2 * top.max() + 1, by_chance / 4):
             runs.append(pd.factorize(values.take(pool), use_na_sentinel=False)[0])
-        by_number |= bool(top.max() >= FEWEST_VALUES and values.dtype != "category" and runs_in_order(top))
+        by_number |= bool(top.max() >= FEWEST_VALUES and values.dtype != "category" and _runs_in_order(top))
     return Sorting(runs[:MOST_TRIED], by_number) if runs or by_number else None
 
 
 def _starts_with_most_classes(targets: Targets, places: np.ndarray) -> bool:
-    """Where one class follows another, the earlier rows alone could not teach them."""
+    """Whether the earlier half of the rows has nearly all classes, so that a model could learn them from it."""
     if targets.form != "classes":
         return True
     early = np.unique(targets.y[places <= np.median(places)])
@@ -120,6 +130,7 @@ def _starts_with_most_classes(targets: Targets, places: np.ndarray) -> bool:
 
 
 def latest_rows(by: list[str], ratio: float = 1) -> Finding:
+    """The finding for a split that holds out the latest rows."""
     message = f"The latest rows by {quoted(by)} are held out." if by else "The last rows of the file are held out."
     if ratio > 1:
         message += (
@@ -130,6 +141,7 @@ def latest_rows(by: list[str], ratio: float = 1) -> Finding:
 
 
 def _shuffled(cause: str, by: list[str], ratio: float) -> Finding:
+    """The warning for rows that are shuffled although the target drifts."""
     message = (
         f"The target changes with {quoted(by) or 'the order of the rows'}. {_gap(ratio)} {cause}, so earlier and "
         "later rows are mixed, and the scores may be too high for later ones. "
@@ -143,7 +155,10 @@ def _by(names: list[str]) -> dict[str, Any]:
 
 
 def _by_line(names: list[str]) -> str | None:
-    return f"split: {{by: {json.dumps(_by(names)['by'], ensure_ascii=False)}}}" if names else None
+    """The setting that splits by these columns, for the user to paste."""
+    if len(names) > 1:
+        return f"split: {{{setting_line('by', names)}}}"
+    return setting_line("split", _by(names)) if names else None
 
 
 def _gap(ratio: float) -> str:
@@ -153,37 +168,49 @@ def _gap(ratio: float) -> str:
 
 
 def times_among(frame: pd.DataFrame, guesses: dict[str, Guess], targets: Targets) -> list[Time]:
-    """Dates, and years or the like that count up evenly. Those that the file is sorted by come first."""
+    """The columns that may be times, by their values alone. Those that the file is sorted by come first."""
     times = _calendars(frame[[name for name in frame if guesses[name].is_whole and guesses[name].kind]])
     for name, values in frame.select_dtypes("number").items():
-        guess, known = guesses[str(name)], values.dropna().to_numpy()
-        if not (guess.kind == "date" or guess.is_whole) or len(known) < (1 - UNDATED) * len(values):
-            continue
-        levels, counts = np.unique(known, return_counts=True)
-        if len(levels) < FEWEST_VALUES:
-            continue
-        is_even, in_order = _is_even(known), runs_in_order(known)
-        if guess.kind == "date" or any(start < levels[0] and levels[-1] < 4 * start for start in UNIX_TIMES):
-            is_sure = in_order or is_even
-            is_time = np.abs(levels).max() >= 1 and (is_sure or (guess.kind == "date" and np.ptp(levels) < LIFETIME))
-        elif are_years(levels):
-            is_time = is_sure = is_even
-        else:
-            is_unique = np.median(counts) == 1
-            counts_up = is_even and np.median(np.diff(levels)) == 1 and len(levels) >= MANY
-            # Numbered shops count up too, but neighbouring ones are not alike.
-            is_time = counts_up and (
-                is_unique or is_smooth(pd.factorize(values.fillna(0), sort=True)[0], as_outputs(targets))
-            )
-            is_sure = is_time and (in_order if is_unique else _is_panel(frame, guess.name))
-            is_time = is_time and (is_sure or in_order) and not has_sorted_targets(targets)
-        if is_time:
-            times.append(Time([guess.name], values.fillna(levels[0] - 1).to_numpy(), bool(is_sure)))
-    return sorted(times, key=lambda time: not runs_in_order(time.places))[:MOST_TRIED]
+        time = _as_time(values, guesses[str(name)], frame, targets)
+        if time:
+            times.append(time)
+    return sorted(times, key=lambda time: not _runs_in_order(time.places))[:MOST_TRIED]
+
+
+def _as_time(values: pd.Series, guess: Guess, frame: pd.DataFrame, targets: Targets) -> Time | None:
+    """A column is a time if it holds dates, or years or other whole numbers that count up evenly."""
+    known = values.dropna().to_numpy()
+    if not (guess.kind == "date" or guess.is_whole) or len(known) < (1 - UNDATED) * len(values):
+        return None
+    levels, counts = np.unique(known, return_counts=True)
+    if len(levels) < FEWEST_VALUES:
+        return None
+    is_even, in_order = _is_even(known), _runs_in_order(known)
+    time = Time([guess.name], values.fillna(levels[0] - 1).to_numpy(), is_sure=True)
+    if guess.kind == "date" or any(start < levels[0] and levels[-1] < 4 * start for start in UNIX_TIMES):
+        if np.abs(levels).max() < 1:  # times of day
+            return None
+        if in_order or is_even:
+            return time
+        return time._replace(is_sure=False) if guess.kind == "date" and np.ptp(levels) < LIFETIME else None
+    if are_years(levels):
+        return time if is_even else None
+
+    counts_up = is_even and np.median(np.diff(levels)) == 1 and len(levels) >= MANY
+    if not counts_up or _has_sorted_targets(targets):
+        return None
+    if np.median(counts) == 1:
+        return time if in_order else None
+    # Numbered shops count up too, but neighbouring ones are not alike.
+    if not is_smooth(pd.factorize(values.fillna(0), sort=True)[0], as_outputs(targets)):
+        return None
+    if _is_panel(frame, guess.name):
+        return time
+    return time._replace(is_sure=False) if in_order else None
 
 
 def _calendars(whole: pd.DataFrame) -> list[Time]:
-    """A column of years with one of months and perhaps of days, or with one of weeks."""
+    """The times that are spread over a column of years and one of weeks, or one of months and perhaps of days."""
     ends = {str(name): (values.min(), values.max()) for name, values in whole.items() if values.notna().all()}
     years = [name for name in ends if are_years(np.array(ends[name]))]
     months, days, weeks = ([name for name in ends if ends[name] in ((1, last), (1, last + 1))] for last in (12, 30, 52))
@@ -191,7 +218,7 @@ def _calendars(whole: pd.DataFrame) -> list[Time]:
     times = []
     for names in ([year, *parts] for year in years if parts):
         places = whole[names].to_numpy() @ np.array([372, 31, 1] if months else [53, 1])[: len(names)]
-        if len(np.unique(places)) >= FEWEST_VALUES and (runs_in_order(places) or _is_even(places)):
+        if len(np.unique(places)) >= FEWEST_VALUES and (_runs_in_order(places) or _is_even(places)):
             times.append(Time(names, places, is_sure=True))
     return times
 
@@ -210,20 +237,20 @@ def _is_panel(frame: pd.DataFrame, time: str) -> bool:
     return any(1 < top[name].nunique() <= most and not top.duplicated([time, name]).any() for name in top)
 
 
-def runs_in_order(numbers: np.ndarray) -> bool:
-    """Oldest or newest first. They may start again now and then, as for each of several sensors."""
+def _runs_in_order(numbers: np.ndarray) -> bool:
+    """Whether the numbers nearly always rise, or fall. They may start again now and then, as for each sensor."""
     steps = np.sign(np.diff(numbers))
     return bool(abs(steps.sum()) >= 0.8 * np.count_nonzero(steps))
 
 
-def has_sorted_targets(targets: Targets) -> bool:
+def _has_sorted_targets(targets: Targets) -> bool:
     """Whether the targets only rise or fall, or one has a run that luck cannot explain, as an appended class has."""
-    codes = codes_of(targets)
+    codes = _target_codes(targets)
     starts = np.flatnonzero(np.diff(codes, prepend=-1))
     chances = np.log(np.bincount(codes) / len(targets))[codes[starts]] * (np.diff(starts, append=len(targets)) - 1)
     return bool(chances.min() + np.log(len(targets)) < np.log(RUN_CHANCE) or np.ptp(np.sign(np.diff(codes))) < 2)
 
 
-def codes_of(targets: Targets) -> np.ndarray:
+def _target_codes(targets: Targets) -> np.ndarray:
     """Numbers the different targets in rising order. Of several labels, an example's first counts."""
     return pd.factorize(targets.y.argmax(axis=1) if targets.form == "labels" else targets.y, sort=True)[0]

@@ -13,7 +13,7 @@ from steadfit.data.read.tables.table import NA_WORDS, Table
 from steadfit.errors import UserError, setting_line
 from steadfit.inputs.table.encoding import MAX_CATEGORIES
 from steadfit.inputs.table.names import canonical, tags_of
-from steadfit.inputs.text.words import UNSPACED, split_words
+from steadfit.inputs.text.words import UNSPACED, distinct_pairs, split_words
 
 SEPARATORS = ";|\n、,/ "  # in the order in which they are tried. An option's words may hold the later ones.
 SAMPLE = 2000  # different cells
@@ -140,7 +140,7 @@ def carries_signal(cells: pd.Series, targets: np.ndarray) -> bool:
     targets = targets[rows] - targets[rows].mean(axis=0)
     holders, words, spelt = split_words(cells.iloc[rows])
     has_letters = spelt.str.contains(r"\pL")[words]
-    words, holders = np.divmod(np.unique((words * len(rows) + holders)[has_letters]), len(rows))
+    words, holders = distinct_pairs(words[has_letters], holders[has_letters])
     if not len(words):
         return False
     votes = (sums_by(words, targets[holders])[words] - targets[holders]) / (np.bincount(words)[words, None] + 5)

@@ -51,7 +51,7 @@ OUTPUT_FOLDERS = (paths.RAW, paths.PROCESSED, paths.MODELS, paths.REPORTS, paths
 
 
 def resolve_dataset(entry: dict[str, Any], project: Path = Path()) -> tuple[DatasetSettings, Any]:
-    """The dataset's settings, and its `metric`, which is for training and comparing."""
+    """The dataset's settings, and its `metric`, which only `train` and `compare` read."""
     defaults = read_yaml(project / paths.CONF / "dataset.yaml")
     refuse_unknown_keys(entry, ["source", *defaults])
     with at("source"):
@@ -118,7 +118,7 @@ def _implied_task(settings: DatasetSettings, metric: str) -> str | None:
 
 
 def _kind(source: SourceSettings, labels: Any, target: Any) -> str:
-    """A key of KIND_NAMES. A `target` means that a table in the folder has the classes."""
+    """The source's key in KIND_NAMES. For a folder, a `target` means that a table in it has the classes."""
     is_labelled = source.kind == "folder" and (labels or (labels is None and target and tables_in(Path(source.path))))
     return "labelled" if is_labelled else source.kind
 
@@ -128,8 +128,9 @@ def _not_applicable(key: str, source: SourceSettings, kind: str) -> SettingError
     if key == "labels" and is_table(path):
         line = f"source: {_quoted(path.parent.as_posix())}, labels: {_quoted(path.name)}"
         way_out = f"The source is the folder that holds both the images and the table, as in: {line}"
-    elif kind == "folder" and key != "split.shuffle" and (tables := tables_in(path)):
-        way_out = f"Remove it or, if {tables[0]} names each image's file and class, add: labels: {_quoted(tables[0])}"
+    elif kind == "folder" and key != "split.shuffle" and tables_in(path):
+        table = tables_in(path)[0]
+        way_out = f"Remove it or, if {table} names each image's file and class, add: labels: {_quoted(table)}"
     return SettingError(f"does not apply to {KIND_NAMES[kind]}. {way_out}", key)
 
 
@@ -138,11 +139,12 @@ def _quoted(path: str) -> str:
 
 
 def _labels_file(folder: Path, text: str) -> str:
-    """Its path inside the source, where DVC sees it change. It may also be given from the project's folder."""
+    """The file's path inside the source, where DVC sees it change. `text` may also start at the project's folder."""
     path = Path(text.replace("\\", "/"))
-    found = next((own for own in (folder / path, path) if own.is_file()), None)
+    found = next((place for place in (folder / path, path) if place.is_file()), None)
     if found is None:
-        hint = suggest(text, tables) if (tables := tables_in(folder)) else "Put the table there."
+        tables = tables_in(folder)
+        hint = suggest(text, tables) if tables else "Put the table there."
         raise SettingError(f'names "{text}", which is not a file in {folder}. {hint}')
     found = found.parent.resolve() / found.name  # the file itself may be a link
     if not found.is_relative_to(folder.resolve()):
@@ -159,8 +161,9 @@ def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
     split, source = settings.split, settings.source
     given = {"test": sets_test, "folds": split.asks_for_folds, "shuffle": split.shuffle != "auto"}
     given |= {"by": split.by is not None, "column": split.column is not None}
+    kind = _kind(source, settings.labels, settings.target)
     for key, kinds in SPLIT_KEYS_BY_KIND.items():
-        if given[key] and (kind := _kind(source, settings.labels, settings.target)) not in kinds:
+        if given[key] and kind not in kinds:
             raise _not_applicable(f"split.{key}", source, kind)
     if sets_test and source.public and source.public.torchvision:
         raise SettingError(f"does not apply: {source.public.name} has an official test set.", "split.test")
@@ -174,7 +177,7 @@ def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
     uses: dict[str, list[Any]] = {"target": settings.targets, "keep": settings.keep, "group": [settings.group]}
     for key, name, others in (("column", split.column, uses), *(("by", by, ["target"]) for by in as_list(split.by))):
         for other in others:
-            if name and name.strip().casefold() in [own.strip().casefold() for own in uses[other] if own]:
+            if name and name.strip().casefold() in [column.strip().casefold() for column in uses[other] if column]:
                 raise SettingError(f'names "{name}", which `{other}` names too. Change one.', f"split.{key}")
 
 
@@ -210,7 +213,7 @@ def dataset_facts(settings: DatasetSettings, metric: str) -> DatasetFacts:
 
 
 def resolve_source(entry: dict[str, Any], project: Path = Path()) -> SourceSettings:
-    """The source has to have a full path, unless `project` is the current folder."""
+    """Checks the entry's `source`. Unless `project` is the current folder, that has to be a full path."""
     text = entry.get("source")
     if not isinstance(text, str) or not text:
         raise SettingError("is missing. Give the path of a folder of images, a table or a file in conf/source/.")
@@ -236,7 +239,7 @@ def resolve_source(entry: dict[str, Any], project: Path = Path()) -> SourceSetti
 
 
 def _holds_rows(npz: Path) -> bool:
-    """By the headers of its arrays. `preprocess` says what is wrong with a file that cannot be read."""
+    """Whether the arrays' headers show a table. `preprocess` says what is wrong with a file that cannot be read."""
     with suppress(OSError, BadZipFile, zlib.error), ZipFile(npz) as archive:
         for name in archive.namelist():
             if name.lower() in ("x.npy", "x_train.npy"):

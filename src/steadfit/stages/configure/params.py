@@ -1,4 +1,4 @@
-"""Reads `params.yaml`, and words what is wrong in it."""
+"""Reads `params.yaml`, merges settings, and says in plain words what is wrong with them."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from ruamel.yaml import YAML, YAMLError
 from steadfit import paths
 from steadfit.errors import SettingError, UserError, at, suggest
 
-Model = TypeVar("Model", bound=BaseModel)
+Schema = TypeVar("Schema", bound=BaseModel)
 Entries = dict[str, dict[str, Any]]
 
 NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")  # names become folders, and reach the shell unquoted
@@ -20,7 +20,7 @@ EXAMPLES = {"datasets": "digits: {source: conf/source/digits.yaml}", "runs": "fi
 
 
 def read_yaml(path: Path) -> Any:
-    """YAML 1.2, as DVC reads it: `1e-3` is a number and `no` is text."""
+    """Reads YAML 1.2, as DVC does: `1e-3` is a number and `no` is text."""
     try:
         return YAML(typ="safe", pure=True).load(path.read_text(encoding="utf-8"))
     except FileNotFoundError:
@@ -65,6 +65,7 @@ def refuse_unknown_keys(given: Iterable[Any], known: Iterable[str]) -> None:
 
 
 def override(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The defaults with the given values in their place, at every depth. A key that they lack is an error."""
     refuse_unknown_keys(given, defaults)
     merged = defaults | given
     for key, value in given.items():
@@ -91,7 +92,8 @@ def with_values(entry: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]
     return changed
 
 
-def validate(model: type[Model], settings: Any) -> Model:
+def validate(model: type[Schema], settings: Any) -> Schema:
+    """Validates the settings, and turns pydantic's first complaint into a SettingError."""
     try:
         return model.model_validate(settings)
     except ValidationError as errors:

@@ -111,7 +111,8 @@ def _merged(entry: dict[str, Any], datasets: dict[str, DatasetFacts], task: type
             with at(group):
                 defaults[group] = _specialised(_option(group, defaults[group], given[group]), task)
 
-    if isinstance(members := given.get("blend"), dict):  # `logistic: null` leaves that member out
+    members = given.get("blend")
+    if isinstance(members, dict):  # `logistic: null` leaves that member out
         if members and not defaults["blend"]:
             raise SettingError("needs `recipe: blend`.", "blend")
         with at("blend"):

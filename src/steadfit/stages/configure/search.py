@@ -12,7 +12,9 @@ SHAPE_KEYS = ("layers", "width")  # of the hidden dense layers
 
 
 def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
-    if (block := entry.get("search")) is None:
+    """The values that `tune` may try: the entry's `search`, or else the defaults of its kinds of model."""
+    block = entry.get("search")
+    if block is None:
         return kind_of(settings.model.target).search(settings) | {
             key.replace("model", f"blend.{name}", 1): space
             for name, member in getattr(settings, "blend", {}).items()
@@ -46,7 +48,7 @@ def apply(entry: dict[str, Any], settings: RunSettings, values: dict[str, Any]) 
 
 
 def as_settings(values: dict[str, Any], settings: RunSettings) -> dict[str, Any]:
-    """With `model.hidden` in place of `layers` and `width`."""
+    """The values, with `model.hidden` in place of `layers` and `width`."""
     if not any(key in values for key in SHAPE_KEYS):
         return values
     model = settings.model.arguments

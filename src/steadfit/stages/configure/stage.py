@@ -41,7 +41,8 @@ def ignore_sources() -> list[Path]:
     sources = []
     for entry in read_params()[0].values():
         with suppress(UserError):  # `resolve` says what is wrong
-            if not (source := resolve_source(entry)).public:
+            source = resolve_source(entry)
+            if not source.public:
                 sources.append(Path(source.path))
                 paths.keep_out_of_git(sources[-1], Path())
     return sources
@@ -122,7 +123,8 @@ def _dataset_runs(dataset: str, metric: Any, runs: dict[str, RunSettings], basel
     names = [name for name, run in runs.items() if run.dataset == dataset]
     named = {name: baselines[name] for name in names if baselines[name] is not None}
     for name, baseline in named.items():
-        if baseline not in (others := [other for other in names if other != name]):
+        others = [other for other in names if other != name]
+        if baseline not in others:
             way_out = suggest(str(baseline), others) if others else "There is none: add one, or remove the key."
             raise SettingError(f"must name another run on the dataset {dataset}. {way_out}", f"runs.{name}.baseline")
     return DatasetRuns(dataset=dataset, metric=metric, runs=names, baselines=named)

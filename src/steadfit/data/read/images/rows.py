@@ -6,10 +6,10 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from steadfit.data.checks.groups import returning_groups
+from steadfit.data.checks.groups import choose_group
 from steadfit.data.checks.order import latest_rows
 from steadfit.data.examples import Examples, Inputs, Prepared, Source, TargetColumn
-from steadfit.data.guess.columns import guess_column, rank_identifiers
+from steadfit.data.guess.columns import guess_column
 from steadfit.data.read.catalog import Catalog
 from steadfit.data.read.tables import audit, rows
 from steadfit.data.read.tables.folder import Given
@@ -35,7 +35,7 @@ class TableCatalog(Catalog):
 
 
 def catalog_rows(table: Table, paths: list[str], splits: Given, source: Source) -> TableCatalog:
-    """The rows that have a target. `paths` and `splits` have an entry for every row of the table."""
+    """A catalog of the rows that have a target. `paths` and `splits` have an entry for every row of the table."""
     named = named_columns(table, source.settings)
     table, target, splits, order = labelled_rows(table, named, splits, source)
     return TableCatalog(
@@ -53,7 +53,8 @@ def catalog_rows(table: Table, paths: list[str], splits: Given, source: Source) 
 
 def examples_from_catalog(catalog: Catalog, kept: np.ndarray, images: Examples) -> Examples:
     """`images` are those that could be decoded, and `kept` are their rows in the catalog."""
-    examples = images.noting(catalog.findings).assign(split=catalog.splits and [catalog.splits[row] for row in kept])
+    splits = None if catalog.splits is None else [catalog.splits[row] for row in kept]
+    examples = images.noting(catalog.findings).assign(split=splits)
     if isinstance(catalog, TableCatalog):
         examples = _with_columns(examples, catalog, kept)
     if catalog.groups:
@@ -70,12 +71,13 @@ def examples_from_catalog(catalog: Catalog, kept: np.ndarray, images: Examples) 
 
 def _with_columns(examples: Examples, catalog: TableCatalog, kept: np.ndarray) -> Examples:
     """Adds the targets, order, groups, subgroups and kept inputs that the table's columns give."""
-    table, named, target = replace(catalog.table, cells=catalog.table.cells.iloc[kept]), catalog.named, catalog.target
+    named, target = catalog.named, catalog.target
+    table = replace(catalog.table, cells=catalog.table.cells.iloc[kept])
     examples = examples.predicting(target, kept)
     if catalog.order is not None:
         findings = [*examples.findings, latest_rows(named.by)]
         examples = replace(examples, findings=findings).assign(order=catalog.order[kept])
-    examples = _with_groups(examples, table, named, pd.factorize(target.learnt.strata()[kept])[0], catalog.finds_groups)
+    examples = _in_groups(examples, table, catalog, pd.factorize(target.learnt.strata()[kept])[0])
     if not named.keep:
         return examples
     if IMAGE in map(canonical, named.keep):
@@ -88,8 +90,26 @@ def _with_columns(examples: Examples, catalog: TableCatalog, kept: np.ndarray) -
     return replace(examples, inputs=BesideColumns(examples.inputs, columns), findings=findings)
 
 
+def _in_groups(examples: Examples, table: Table, catalog: TableCatalog, strata: np.ndarray) -> Examples:
+    """Adds the groups, chosen as for any table, and the keys and subgroups that depend on them."""
+    named, is_automatic = catalog.named, catalog.finds_groups
+    content, copies = examples.rows["content"].to_numpy(), examples.rows["copies"].to_numpy()
+    candidates = [name for name in table.cells if is_automatic and name not in (*named.targets, named.split, *named.by)]
+    guesses = {name: guess_column(table, name, named.types.get(name)) for name in candidates}
+    groups = choose_group(table, guesses, named.group, is_automatic, content, copies, strata)
+    examples = examples.assign(key=rows.split_keys(table, content, groups.subject, groups.column), group=groups.names)
+    with at("subgroups"):
+        examples = examples.in_subgroups(read_subgroups(table, named.subgroups, named.types, groups.column))
+    if groups.names and is_automatic:
+        groups = groups.under_splits(examples.column("split"), examples.rows["group"].to_numpy(), bool(named.by))
+        examples = replace(examples, findings=examples.findings + groups.findings(bool(named.by)))
+    return replace(examples, automatic_groups=is_automatic and bool(groups.names), group_column=groups.column)
+
+
 @dataclass(frozen=True)
 class BesideColumns:
+    """The `Inputs` of images that have a table's columns beside them."""
+
     images: Inputs
     columns: TableInputs
 
@@ -108,36 +128,3 @@ class BesideColumns:
 
     def original(self, row: int) -> bytes | None:
         return self.images.original(row)
-
-
-def _with_groups(examples: Examples, table: Table, named: NamedColumns, y: np.ndarray, automatic: bool) -> Examples:
-    """As in any table, an identifier that repeats is the group unless the settings say otherwise."""
-    content, copies = examples.rows["content"].to_numpy(), examples.rows["copies"].to_numpy()
-    repeated = subjects = [named.group] if named.group else []
-    if automatic:
-        others = [name for name in table.cells if name not in (*named.targets, named.split, *named.by)]
-        guesses = {name: guess_column(table, name, named.types.get(name)) for name in others}
-        repeated, subjects = rank_identifiers(table, guesses, content, copies, y)
-    group = next(iter(repeated), None)
-    examples = examples.assign(key=rows.split_keys(table, content, next(iter(subjects), None), group))
-    with at("subgroups"):
-        examples = examples.in_subgroups(read_subgroups(table, named.subgroups, named.types, group))
-    if group is None:
-        return examples
-    groups = rows.read_groups(table, group, content)
-    findings, given = [], examples.column("split")
-    in_several_splits = given is not None and len({*zip(groups, given, strict=True)}) > len({*groups})
-    if automatic and (named.by or in_several_splits):
-        findings.append(returning_groups(group, bool(named.by)))
-    elif automatic:
-        message = (
-            f'"{group}" repeats, so the images of each of its {len(set(groups)):,} values stay in one split. '
-            "`group` names another column, and `group: false` turns this off."
-        )
-        findings.append(Finding(kind="groups", level="note", message=message, items=[group]))
-    return replace(
-        examples.assign(group=groups),
-        automatic_groups=automatic,
-        group_column=group,
-        findings=examples.findings + findings,
-    )
