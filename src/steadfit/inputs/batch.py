@@ -1,4 +1,4 @@
-"""Some examples before any fitted step, and how to walk through more of them than memory holds."""
+"""A batch of examples before any fitted step, and ways to work through more of them than memory holds."""
 
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
@@ -31,7 +31,7 @@ def thinned(rows: Sliceable, most: int) -> Sliceable:
 
 
 def scratch_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """In a file with no name, which goes with the process. The system's own temporary folder may be in memory."""
+    """Zeros in a nameless file, which goes with the process. The system's temporary folder may be in memory."""
     paths.CHECKPOINTS.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=paths.CHECKPOINTS) as file:
         row = np.zeros(shape[1:], dtype).tobytes()
@@ -41,6 +41,7 @@ def scratch_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
+    """The arrays whose names start with the prefix, named without it."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 

@@ -23,7 +23,7 @@ MOST_NGRAMS, MOST_WEIGHTS = 200_000, 10_000_000
 DENSE_FROM = 0.012  # of the rows. For an n-gram that is so common, a dense product is the faster.
 CENTRES, NEIGHBOURS = 4000, 2
 COMPONENTS = 10
-NGRAM_PENALTY, KERNEL_PENALTY = 0.3, 0.1  # the least
+NGRAM_PENALTY, KERNEL_PENALTY = 0.3, 0.1  # the smallest that are tried
 SHARPNESS = 2  # of the kernel
 ONE = np.ones(1, np.float32)
 
@@ -33,24 +33,26 @@ class NgramHead:
     """Ridge regression on the TF-IDF of hashed n-grams."""
 
     buckets: np.ndarray  # those that two or more training texts share, in order
-    idf: np.ndarray  # of each, and last of any other
+    idf: np.ndarray  # of each bucket, and then one for all unknown n-grams
     weights: np.ndarray  # float16 (buckets, scores)
 
     @classmethod
     def fit(cls, texts: np.ndarray, y: np.ndarray, units: np.ndarray) -> tuple[Self, np.ndarray]:
-        different, holders = np.array([*dict.fromkeys(texts)], object), np.zeros(BUCKETS, int)
+        """Returns the head, and each row's held-out scores."""
+        different = np.array([*dict.fromkeys(texts)], object)
+        holders = np.zeros(BUCKETS, int)  # how many of them have each n-gram
         for part in in_parts(different):
             holders += np.bincount(count_ngrams(part)[1], minlength=BUCKETS)
         most = min(MOST_NGRAMS, MOST_WEIGHTS // y.shape[1], max(1, (holders > 1).sum()))
         buckets = np.sort(np.argsort(-holders, kind="stable")[:most]).astype(np.int32)
         idf = (1 + np.log((1 + len(different)) / (1 + np.r_[holders[buckets], 1]))).astype(np.float32)
-        blank, parts = cls(buckets, idf, np.empty(0)), ridge.blocks(units)
-        x = blank.tfidf(texts[rows := ridge.sample(units)])
-        penalty, leading = ridge.survey(_gram(x), y[rows], NGRAM_PENALTY, COMPONENTS)
-        weights, shifts = (
-            np.c_[np.zeros((most, y.shape[1])), x.T @ leading],
-            np.zeros((len(y), y.shape[1] + COMPONENTS)),
-        )
+        blank = cls(buckets, idf, np.empty(0))  # it has no weights yet, but can make features
+        rows = ridge.sample(units)
+        x = blank.tfidf(texts[rows])
+        penalty, leading = ridge.tune(_gram(x), y[rows], NGRAM_PENALTY, COMPONENTS)
+        weights = np.c_[np.zeros((most, y.shape[1])), x.T @ leading]
+        shifts = np.zeros((len(y), y.shape[1] + COMPONENTS))
+        parts = ridge.blocks(units)
         for rows in parts:  # The mean of the blocks' models evens out their noise, so each needs less of a penalty.
             x = blank.tfidf(texts[rows])
             dual, shift = ridge.solve_dual(_gram(x), y[rows], units[rows], penalty / len(parts) ** 0.5)
@@ -70,12 +72,12 @@ class NgramHead:
         return self.weights.astype(np.float32)
 
     def tfidf(self, texts: np.ndarray) -> Any:
-        """Sparse (texts, buckets). With its unknown n-grams, a row would have the length 1."""
-        parts = (scipy.sparse.csr_array(self._tfidf(own), (len(own), len(self.buckets))) for own in in_parts(texts))
+        """Sparse (texts, buckets). A row is scaled to length 1 before its unknown n-grams are dropped."""
+        parts = (scipy.sparse.csr_array(self._tfidf(part), (len(part), len(self.buckets))) for part in in_parts(texts))
         return scipy.sparse.vstack([*parts], "csr")
 
     def _tfidf(self, texts: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The values, their places, and where each text's start."""
+        """The three arrays of a CSR matrix: the values, their columns, and where each text's values start."""
         rows, buckets, counts = _counted(texts)
         places, halves = self._places[buckets], 2 * rows + (buckets >> BITS)  # words and characters weigh alike
         values = (1 + np.log(counts, dtype=np.float32)) * self.idf[places]
@@ -95,7 +97,7 @@ class NgramHead:
         return 1 - np.array([values @ values for values, _ in self._each(texts)])
 
     def add_to(self, graph: Graph, buckets: str, counts: str) -> str:
-        """Both are (batch, n-grams), and a count of 0 fills a row up."""
+        """Adds `scores` to the graph. Both inputs are (batch, n-grams), and rows are padded with counts of 0."""
         keys: dict[str, Any] = {
             "keys_int64s": [-1, *self.buckets.tolist()],
             "values_int64s": [0, *range(len(self.buckets))],
@@ -122,31 +124,35 @@ class KernelHead:
 
     @classmethod
     def fit(cls, x: np.ndarray, y: np.ndarray, units: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Returns the head, and each row's held-out scores."""
         parts, nothing = ridge.blocks(units), np.empty(0)
         mean, variance = x[parts[0]].mean(0), x[parts[0]].var(0)
         blank = cls(mean, np.sqrt(variance + 0.01 * variance.mean() + 1e-12), nothing, nothing)  # some never vary
-        points = blank._directions(np.array([*{own.tobytes(): own for own in x[parts[0]]}.values()]))
+        points = blank._directions(np.array([*{row.tobytes(): row for row in x[parts[0]]}.values()]))
         nearest = np.argpartition(-points[:CENTRES] @ points.T, range(min(NEIGHBOURS + 1, len(points))))
-        centres = _unit(points[:CENTRES] + points[nearest[:, : NEIGHBOURS + 1][:, -NEIGHBOURS:]].mean(axis=1))
+        centres = unit_vectors(points[:CENTRES] + points[nearest[:, : NEIGHBOURS + 1][:, -NEIGHBOURS:]].mean(axis=1))
         del nearest
         blank = cls(mean, blank.deviation, centres.astype(np.float16), nothing)
         prior = np.exp(SHARPNESS * (centres @ centres.T - 1))
         prior[np.diag_indices(len(prior))] += 1e-2
 
         root = ridge.inverse_root(prior.copy())
-        whitened = blank._kernel(x[rows := ridge.sample(units)]) @ root.T
-        penalty, leading = ridge.survey(whitened @ whitened.T, y[rows], KERNEL_PENALTY, COMPONENTS)
+        rows = ridge.sample(units)
+        whitened = blank._kernel(x[rows]) @ root.T
+        penalty, leading = ridge.tune(whitened @ whitened.T, y[rows], KERNEL_PENALTY, COMPONENTS)
         gram, moments = penalty * prior.astype(float), np.zeros((len(centres), y.shape[1]))
         for rows in parts:
             kernel = blank._kernel(x[rows]).astype(float)
             gram += kernel.T @ kernel
             moments += kernel.T @ y[rows]
-        leading, root = root.T @ (whitened.T @ leading), ridge.inverse_root(gram)
+        leading = root.T @ (whitened.T @ leading)
+        root = ridge.inverse_root(gram)
         head = cls(mean, blank.deviation, blank.centres, np.c_[root.T @ (root @ moments), leading].astype(np.float32))
         scores = head.scores(x)
         for rows in parts:
-            vectors, errors = blank._kernel(x[rows]) @ root.T.astype(np.float32), y[rows] - scores[rows, : y.shape[1]]
-            scores[rows, : y.shape[1]] = y[rows] - ridge.divided(vectors, errors, units[rows], 1)
+            vectors = blank._kernel(x[rows]) @ root.T.astype(np.float32)
+            errors = y[rows] - scores[rows, : y.shape[1]]
+            scores[rows, : y.shape[1]] = y[rows] - ridge.solve_blocks(vectors, errors, units[rows], from_identity=True)
         return head, scores
 
     @cached_property
@@ -154,7 +160,7 @@ class KernelHead:
         return self.centres.T.astype(np.float32)
 
     def _directions(self, x: np.ndarray) -> np.ndarray:
-        return _unit((x - self.mean) / self.deviation)
+        return unit_vectors((x - self.mean) / self.deviation)
 
     def _kernel(self, x: np.ndarray) -> np.ndarray:
         return np.exp(SHARPNESS * (self._directions(x) @ self._centres - 1))
@@ -163,7 +169,7 @@ class KernelHead:
         return np.concatenate([self._kernel(x[rows]) @ self.weights for rows in chunks(len(x), 4 * CENTRES)])
 
     def strangeness(self, x: np.ndarray) -> np.ndarray:
-        """From 0 to 1, by the nearest centre."""
+        """How far each row lies from its nearest centre, from 0 to 1."""
         return 1 - np.concatenate([self._kernel(x[rows]).max(axis=1) for rows in chunks(len(x), 4 * CENTRES)])
 
     def add_to(self, graph: Graph, x: str) -> str:
@@ -172,11 +178,12 @@ class KernelHead:
         return graph.add("MatMul", graph.add("Exp", graph.add("Mul", gaps, ONE * SHARPNESS)), self.weights)
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit_vectors(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
 
 
 def in_parts(texts: np.ndarray) -> list[tuple[str, ...]]:
+    """Cuts the texts into parts whose n-grams fit in memory."""
     ends = np.cumsum([min(len(text), LONGEST) + 2 for text in texts]) // CHARACTERS
     return [*map(tuple, np.split(texts, np.flatnonzero(np.diff(ends)) + 1))]
 
@@ -185,6 +192,7 @@ _counted = lru_cache(maxsize=4)(count_ngrams)  # each fold asks for the same tex
 
 
 def _gram(x: Any) -> np.ndarray:
+    """`x @ x.T` for a sparse `x`, as a dense array."""
     common = np.bincount(x.indices, minlength=x.shape[1]) > DENSE_FROM * x.shape[0]
     dense, rare = x[:, np.flatnonzero(common)].toarray(), x[:, np.flatnonzero(~common)]
     gram, turned = dense @ dense.T, rare.T.tocsr()

@@ -31,7 +31,7 @@ class InputKind(Protocol[Stored, Spec]):
         """Fits the encoding on these training rows alone, whose targets are given."""
 
     def encode_for_fit(self, batch: Batch, spec: Spec, rows: np.ndarray, targets: Targets) -> np.ndarray:
-        """`encode`, but nothing in one of those training rows stems from its own target."""
+        """Like `encode`, but no feature of a training row depends on that row's target."""
         return self.encode(batch, spec)
 
     def encode(self, batch: Batch, spec: Spec) -> np.ndarray:
@@ -66,7 +66,7 @@ class InputKind(Protocol[Stored, Spec]):
         """Whether each example lies far from those of training, or None if the model cannot tell."""
 
     def add_inputs(self, graph: Graph, specs: Sequence[Spec]) -> list[str]:
-        """The graph's inputs and `encode`, as ONNX nodes. Gives each fold's encoded batch."""
+        """Adds the graph's inputs and `encode` as ONNX nodes. Returns the name of each fold's encoded batch."""
 
     def made_up(self, specs: Sequence[Spec], count: int) -> tuple[dict[str, Any], Batch]:
         """Examples to check a graph with: as its inputs, and as a batch."""
@@ -78,7 +78,7 @@ def hash_each(examples: np.ndarray) -> np.ndarray:
 
 
 def rounded_for_hash(numbers: np.ndarray) -> np.ndarray:
-    """To about 11 digits, so that a row keeps its hash in a spreadsheet, which saves only 15 digits of the 17.
+    """Rounds to about 11 digits, so that a row keeps its hash in a spreadsheet, which saves 15 of its 17.
 
     Each value has one spelling in bytes: an empty cell becomes infinity, and -0.0 becomes 0.0.
     """

@@ -9,7 +9,7 @@ from steadfit.imports import scipy
 
 BLOCK = 7000  # rows that are solved together. Time grows with its square for each row.
 SAMPLE = 1000  # rows that choose the penalty
-PENALTIES = np.array([1, 2, 4, 8, 16, 64, 256])  # times the least
+PENALTIES = np.array([1, 2, 4, 8, 16, 64, 256])  # multiples of the smallest penalty
 
 
 def blocks(units: np.ndarray) -> list[np.ndarray]:
@@ -19,7 +19,7 @@ def blocks(units: np.ndarray) -> list[np.ndarray]:
 
 
 def sample(units: np.ndarray) -> np.ndarray:
-    """Random rows, from as many units as there can be."""
+    """Random rows, from as many different units as possible."""
     import pandas as pd  # which `configure` does without
 
     order = np.random.default_rng(0).permutation(len(units))
@@ -27,11 +27,13 @@ def sample(units: np.ndarray) -> np.ndarray:
     return order[np.argsort(turns, kind="stable")][: min(SAMPLE, max(units.max() + 1, 50))]
 
 
-def survey(kernel: np.ndarray, y: np.ndarray, least: float, components: int) -> tuple[float, np.ndarray]:
-    """From a sample: the best penalty, and the weights of its rows in each of the first principal components."""
+def tune(kernel: np.ndarray, y: np.ndarray, least: float, components: int) -> tuple[float, np.ndarray]:
+    """Returns the best penalty by leave-one-out error, and the rows' weights in the first principal components."""
     values, vectors = np.linalg.eigh(kernel.astype(float))
     inverses, projected = 1 / (values.clip(min=0) + least * PENALTIES[:, None]), vectors.T @ y
-    errors = [np.square((vectors * own) @ projected / (vectors**2 @ own)[:, None]).sum() for own in inverses]
+    errors = [
+        np.square((vectors * inverse) @ projected / (vectors**2 @ inverse)[:, None]).sum() for inverse in inverses
+    ]
     leading = (vectors * (values > 1e-3) / np.sqrt(values.clip(min=1e-3)))[:, ::-1][:, :components]
     return float(least * PENALTIES[np.argmin(errors)]), np.pad(leading, ((0, 0), (0, components - leading.shape[1])))
 
@@ -41,7 +43,7 @@ def solve_dual(kernel: np.ndarray, y: np.ndarray, units: np.ndarray, penalty: fl
     kernel[np.diag_indices(len(y))] += penalty
     root = inverse_root(kernel)
     weights = root.T @ (root @ y)
-    return weights, penalty * weights - divided(root.T, weights, units, 0)
+    return weights, penalty * weights - solve_blocks(root.T, weights, units, from_identity=False)
 
 
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
@@ -50,13 +52,18 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
     return scipy.linalg.get_lapack_funcs("trtri", [lower])(lower, lower=True, overwrite_c=True)[0]
 
 
-def divided(vectors: np.ndarray, values: np.ndarray, units: np.ndarray, ones: int) -> np.ndarray:
-    """Each unit's `values`, divided by its block of the matrix `ones` × I - `vectors` @ `vectors`.T, up to the sign."""
+def solve_blocks(vectors: np.ndarray, values: np.ndarray, units: np.ndarray, from_identity: bool) -> np.ndarray:
+    """Solves each unit's `values` against its diagonal block of V @ V.T, or of I - V @ V.T, where V is `vectors`.
+
+    This turns a fit's residuals into those of a fit without the unit.
+    """
     import pandas as pd
 
-    found = values / np.abs(ones - np.einsum("ij,ij->i", vectors, vectors))[:, None]
+    diagonal = np.einsum("ij,ij->i", vectors, vectors)
+    solved = values / np.abs(1 - diagonal if from_identity else diagonal)[:, None]
     for rows in pd.Series(units).groupby(units).indices.values():
         if len(rows) > 1:
-            block = (own := vectors[rows]) @ own.T
-            found[rows] = np.linalg.solve(np.eye(len(rows)) - block if ones else block, values[rows])
-    return found
+            unit = vectors[rows]
+            block = np.eye(len(rows)) - unit @ unit.T if from_identity else unit @ unit.T
+            solved[rows] = np.linalg.solve(block, values[rows])
+    return solved

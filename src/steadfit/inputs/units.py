@@ -11,7 +11,7 @@ def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def linked(count: int, pairs: Iterable[Sequence[int]]) -> np.ndarray:
-    """For each of that many rows, the first that a chain of these pairs leads to."""
+    """For each of `count` rows, the first row that a chain of these pairs links it to."""
     sets = _components(count, *np.fromiter(pairs, (int, 2)).T)
     return np.unique(sets, return_index=True)[1][sets]
 

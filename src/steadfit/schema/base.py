@@ -53,6 +53,7 @@ class Config(Frozen):
 
     @classmethod
     def variant_for(cls, content: dict[str, Any]) -> type[Any]:
+        """The class that describes this content, where there are several."""
         return cls
 
     def write(self, path: Path) -> None:
@@ -72,7 +73,8 @@ class Stored(Frozen):
     def read(cls, path: Path, migrate: Callable[[dict[str, Any], Path], dict[str, Any]] | None = None) -> Self:
         """`migrate` gives the content of an older file in today's format."""
         try:
-            content, current = json.loads(path.read_bytes()), cls.model_fields["format"].default
+            content = json.loads(path.read_bytes())
+            current = cls.model_fields["format"].default
             if content["format"] > current:
                 raise UserError(f"{path} has format {content['format']}, from a newer steadfit. Upgrade steadfit.")
             if migrate and content["format"] < current:

@@ -49,7 +49,7 @@ class ColumnFormat(Frozen):
 
     unit: str = ""  # written beside each number, such as `mm` or `$`
     day_first: bool | None = None  # settles 01/02/2024 where a new file does not
-    # Of the text among the source's values. It counts as empty, and other text is refused.
+    # Digests of the text that stood among the source's values. It counts as empty, and other text is refused.
     na_digests: tuple[str, ...] = ()
     match: Match = "text"  # which spellings are one category: see `category_key`
     decimal_mark: str = ""  # these two settle 5.351 where a new file does not. "" if the source had none.
@@ -58,7 +58,7 @@ class ColumnFormat(Frozen):
     duration: Duration | None = None  # the numbers are durations, in days. This says what 16:30 means.
     in_days: bool = False  # the source had typed durations, so a bare number is a number of days
     digit_dates: bool = False  # 20240131 and a spreadsheet's day numbers are dates
-    first_year: int = 1969  # of the hundred that a year of two digits may be
+    first_year: int = 1969  # a year of two digits is this one or one of the next 99
     missing_codes: tuple[float, ...] = ()  # among numbers to predict, such as -999
     empty_as: str = ""  # the category, such as NA, that the source wrote where it might have left a cell empty
     list_length: int = 0  # of the list that the column is one place of
@@ -71,7 +71,7 @@ class ColumnFormat(Frozen):
 
 
 def digest(text: str) -> str:
-    """Enough to know a cell's text again, without holding it."""
+    """A short hash, by which a cell's text is known again without being stored."""
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
@@ -168,7 +168,7 @@ class CategoryColumn(Column):
     @property
     def feature_names(self) -> list[str]:
         names = [f"{self.name} = {category}" if category else f"{self.name} is empty" for category in self.categories]
-        return names + [f"{self.name} (effect)"] * bool(self.effects)
+        return [*names, f"{self.name} (effect)"] if self.effects else names
 
     @property
     def width(self) -> int:
@@ -189,7 +189,7 @@ class TableInput(Frozen):
     image: ImageInput | None = None  # these three as in `StoredTable`
     of_files: bool = False
     array_width: int | None = 0  # None for any width, where an earlier release did not record it
-    scores: dict[str, int] = {}  # how many its heads give for each text, and for the image. They end the encoded row.
+    scores: dict[str, int] = {}  # how many a head gives for each text and for the image. They come last in a row.
 
     @property
     def column_names(self) -> list[str]:

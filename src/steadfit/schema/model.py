@@ -35,7 +35,7 @@ class ModelSpec(Frozen):
 
     @property
     def needs_torch(self) -> bool:
-        """To answer. NumPy answers for trees, linear models and most dense networks."""
+        """Whether it needs torch to answer. NumPy answers for trees, linear models and most dense networks."""
         if self.members:
             return self.members[0].needs_torch
         if self.target == DENSE:

@@ -51,7 +51,8 @@ class FromScratchSettings(NetworkSettings):
 
     def _check_lengths(self, **layers: int) -> None:
         for key, count in layers.items():
-            if (given := len(getattr(self, key))) not in (1, count):
+            given = len(getattr(self, key))
+            if given not in (1, count):
                 raise ValueError(f"has {given} values in `{key}` for {count} layers. Give one value, or one per layer")
 
 
@@ -91,7 +92,7 @@ class CnnSettings(FromScratchSettings):
 
     @property
     def convolutions(self) -> list[tuple[int, Any, int]]:
-        """Each one's kernel size, padding and pooling."""
+        """Each convolution's kernel size, padding and pooling."""
         depth = len(self.channels)
         kernels, pools = by_layer(self.kernel_size, depth), by_layer(self.pool, depth)
         return list(zip(kernels, by_layer(self.padding, depth), pools, strict=True))
@@ -124,8 +125,8 @@ class BackboneSettings(NetworkSettings):
         return re.sub(r"^(hf[-_]hub:)?timm/", "", name)
 
     def check_backbone(self) -> None:
-        """Importing timm takes seconds, which a default is spared. Without timm, training says how to install it."""
-        if self.backbone in DEFAULT_BACKBONES or find_spec("timm") is None:
+        """Refuses a name that timm lacks. A default is not checked, since importing timm takes seconds."""
+        if self.backbone in DEFAULT_BACKBONES or find_spec("timm") is None:  # training says how to install it
             return
         import timm
 

@@ -42,7 +42,7 @@ class TargetSpec(Stored):
     task: str = "classification"  # a key of `tasks.registry.TASKS`
     classes: list[str] = []  # or the labels, where an example may have several
     target_format: ColumnFormat | None = None  # how the source wrote a number to predict
-    class_values: list[ClassValue] | None = None  # in the order of `classes`, where they are not just those
+    class_values: list[ClassValue] | None = None  # the classes in the source's type, if that is not text
     positive: int = 1  # the class of interest, where there are two
     labelling: Labelling = Labelling()
 
@@ -54,7 +54,7 @@ class DatasetInfo(TargetSpec):
     input: StoredInput
     test_hash: str = ""  # of which examples are tested, whatever columns or image size are stored
     folds: int  # 1 for a single split
-    could_fold: bool = False  # whether that split is steadfit's own cut, which folds could replace
+    could_fold: bool = False  # whether steadfit cut that split at random, so that folds could replace it
     counts: dict[SplitName, list[int]]  # examples by stratum, in the first fold
     sizes: dict[SplitName, int] | None = None  # of its splits, where an example may be in several strata
     ranges: list[str] = []  # of a number to predict, each with about as many examples

@@ -1,5 +1,6 @@
 """The settings of a run. Their defaults are in `conf/run.yaml` and the groups beside it."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, RootModel, ValidationInfo, field_validator, model_validator
@@ -25,7 +26,7 @@ class Component(Frozen):
     @field_validator("*", mode="before")
     @classmethod
     def _is_a_value(cls, value: Any, info: ValidationInfo) -> Any:
-        """pydantic would take `true` for 1, and pass over a key that was left empty."""
+        """Refuses `true` for a number, which pydantic would take for 1, and a key that was left empty."""
         if value is None:
             raise ValueError("needs a value")
         is_switch = cls.model_fields[str(info.field_name)].annotation == bool | None
@@ -39,7 +40,7 @@ class Component(Frozen):
 
 
 def _if_given() -> Any:
-    """A key that only some options of a group have. It is checked where it is given."""
+    """A field that is None by default, and is then left out of what is stored."""
     return Field(None, exclude_if=lambda value: value is None)
 
 
@@ -125,26 +126,27 @@ class RunSettings(Config):
 
     @property
     def models(self) -> list[Component]:
-        """Several make a blend."""
+        """The model, and any others that it is blended with."""
         return [self.model]
 
     @property
     def processes(self) -> tuple[int, int]:
-        """That train one model together: the devices on each node, and the nodes."""
+        """How many processes train one model together: the devices on each node, and the nodes."""
         return 1, 1
 
     def plain(self) -> dict[str, Any]:
+        """The settings as JSON values, without the fields that only pass information between stages."""
         return self.model_dump(mode="json", exclude={"on_table", "by_task", "notes", "fold_settings"})
 
     def for_task(self, task: str) -> Self:
         return self.model_validate(self.by_task[task]) if task in self.by_task else self
 
     def sized_for(self, spec: StoredInput) -> Self:
-        """With the `image_size` that suits the model, unless the run has its own."""
+        """These settings with the `image_size` that suits the model, unless the run sets one."""
         return self
 
     def seen_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """Of an example that is stored in `shape`, as `model` is given it."""
+        """The shape in which the model is given an example that is stored in `shape`."""
         return shape
 
     def check_input(self, shape: tuple[int, ...]) -> None:
@@ -154,7 +156,7 @@ class RunSettings(Config):
 
 
 class TorchRun(RunSettings):
-    """For a model that runs in torch, and may resize its images."""
+    """The settings of a model that runs in torch, and may resize its images."""
 
     image_size: HeightWidth | None = None
     accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"]
@@ -194,9 +196,8 @@ class NetworkRun(TorchRun):
     devices: Count  # on each node
     nodes: Count
     precision: Literal["auto", "float32", "bf16"]
-    user_code: dict[
-        str, str
-    ] = {}  # not a setting: for each group whose `_target_` is in networks/, a hash of that code
+    # Not a setting: for each group whose `_target_` is in networks/, a hash of that code.
+    user_code: dict[str, str] = {}
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -213,13 +214,17 @@ class NetworkRun(TorchRun):
         return self.devices, self.nodes
 
     def total_steps(self, per_epoch: int) -> int:
-        epochs = min(self.epochs or 0, max(1, self.max_steps // per_epoch)) if self.max_steps else self.epochs or 0
-        return self.steps or per_epoch * max(epochs, -(-(self.min_steps or 0) // per_epoch))
+        if self.steps:
+            return self.steps
+        epochs = self.epochs or 0
+        if self.max_steps:
+            epochs = min(epochs, max(1, self.max_steps // per_epoch))
+        return per_epoch * max(epochs, math.ceil((self.min_steps or 0) / per_epoch))
 
     def validation_interval(self, per_epoch: int) -> int:
-        """In steps. A tiny table's epoch is a step or two, and validating after each would take most of the time."""
+        """The steps between validations. A tiny table's epoch is a step or two, too short to validate after each."""
         fewest = MIN_VALIDATION_INTERVAL if self.on_table and self.min_steps else 1
-        return self.validate_every or per_epoch * -(-fewest // per_epoch)
+        return self.validate_every or per_epoch * math.ceil(fewest / per_epoch)
 
     def shrunk(self, shape: tuple[int, ...]) -> tuple[int, int, int] | None:
         """The shape at which images are kept for training and augmented, if `image_size` makes them smaller."""
@@ -241,6 +246,7 @@ class NetworkRun(TorchRun):
 
 
 def backbone_size(spec: ImageInput) -> tuple[int, int] | None:
+    """The size to which small images are enlarged for a backbone, or None if they are large enough."""
     factor = SMALLEST_FOR_BACKBONE / max(spec.height, spec.width)
     return (round(factor * spec.height), round(factor * spec.width)) if factor > 1 else None
 
@@ -254,7 +260,7 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 class Range(Frozen):
-    """Of whole numbers, where both ends are whole."""
+    """A range to search. It holds only whole numbers if both ends are whole."""
 
     low: int | float
     high: int | float

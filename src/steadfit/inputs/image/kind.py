@@ -11,6 +11,7 @@ import pandas as pd
 from steadfit.graph import Graph
 from steadfit.imports import scipy
 from steadfit.inputs.batch import Arrays, Batch, chunks
+from steadfit.inputs.heads import unit_vectors
 from steadfit.inputs.interface import InputKind, Preview, hash_each
 from steadfit.schema.inputs import ImageInput
 from steadfit.targets import Targets
@@ -19,7 +20,8 @@ SAMPLE = 2000  # images of each split
 CONTRAST_SAMPLE = 200  # images of each class
 CLUSTER, SMALLEST_CLUSTER = 10, 3  # images
 FLAGGED = 0.02  # the share of ordinary images that may lie past the limit
-FEW, STRAY = 200, 6  # validation images; median absolute deviations
+FEW = 200  # validation images
+STRAY = 6  # median absolute deviations
 ROUNDING = 1e-5
 MAX_FEATURES = 2048  # neighbouring features are added up beyond this, as the pixels are for a network of one layer
 
@@ -82,10 +84,10 @@ def contrasts(images: np.ndarray) -> np.ndarray:
 
 
 def directions(features: np.ndarray) -> np.ndarray:
-    """Unit vectors."""
+    """The features as unit vectors of at most MAX_FEATURES numbers."""
     width = features.shape[1]
     vectors = np.add.reduceat(features.astype(np.float32), range(0, width, -(-width // MAX_FEATURES)), axis=1)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+    return unit_vectors(vectors)
 
 
 def distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -114,12 +116,16 @@ def fit_familiar(
 
 
 def limit_for(found: np.ndarray, flagged: float = FLAGGED) -> float:
-    """From held-out distances. A new example lies past the k-th of n with a chance of 1 - k / (n + 1)."""
+    """The distance past which an example is unfamiliar, from the distances `found` for held-out examples.
+
+    A new example lies past the k-th of n with a chance of 1 - k / (n + 1).
+    """
     found = np.sort(found) + ROUNDING
     middle = np.median(found)
     if len(found) < FEW:  # where one stray picture among the validation images would set the limit
         found = found[found <= middle + STRAY * max(np.median(np.abs(found - middle)), 0.1 * middle)]
-    if (rank := math.ceil((1 - flagged) * (len(found) + 1))) <= len(found):
+    rank = math.ceil((1 - flagged) * (len(found) + 1))
+    if rank <= len(found):
         return found[rank - 1]
     # Too few for that, so their spread says how much farther the next may lie.
     reach = scipy.special.stdtrit(max(len(found) - 1, 1), 1 - flagged) * found.std() * math.sqrt(1 + 2 / len(found))
@@ -127,7 +133,7 @@ def limit_for(found: np.ndarray, flagged: float = FLAGGED) -> float:
 
 
 def _centres(points: np.ndarray) -> np.ndarray:
-    """`points` are in random order."""
+    """The centres of the points' clusters, by k-means. It starts from the first points, which are in random order."""
     with warnings.catch_warnings(action="ignore"):  # a cluster may end up empty
         centres, members = scipy.cluster.vq.kmeans2(points, points[: max(1, len(points) // CLUSTER)], minit="matrix")
     return centres[np.bincount(members, minlength=len(centres)) >= SMALLEST_CLUSTER]

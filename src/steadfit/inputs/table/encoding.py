@@ -1,7 +1,4 @@
-"""Fits the encoding of a table's columns on training rows, and turns rows into the numbers that a model takes.
-
-A frame here holds typed columns by name: float64 with NaN for an empty cell, or categories with "" for one.
-"""
+"""Fits the encoding of a table's columns on training rows. `features.py` applies it."""
 
 from typing import Any
 
@@ -13,10 +10,12 @@ from steadfit.inputs.table.features import CYCLE_DAYS
 from steadfit.inputs.table.leakage import as_classes, leaking_by_missingness
 from steadfit.inputs.table.names import HIDDEN, RARE_FROM, quoted, tags_of
 from steadfit.inputs.table.usual import with_typical
+from steadfit.inputs.text.words import SHARED_BY
 from steadfit.schema.inputs import (
     CategoryColumn,
     InputColumn,
     NumericColumn,
+    NumericKind,
     StoredColumn,
     StoredTable,
     TableInput,
@@ -25,7 +24,6 @@ from steadfit.schema.inputs import (
 from steadfit.targets import Targets
 
 MAX_CATEGORIES = 100  # of one column; rarer ones are encoded as all zeros
-SHARED_BY = 5  # rows. A model holds no short string that fewer share.
 MAX_FEATURES = 10_000
 MAX_NUMBERS = 500_000_000  # rows times features: 2 GB
 FAR_OFF = 10  # times as far from the median as all nearer values
@@ -34,12 +32,12 @@ MIN_LEVELS = 5  # fewer different values say too little about where a column's v
 CLOSED_ROWS, CLOSED_SHARE = 30, 0.002
 
 
-FEWEST, MOST = 15, 2000  # categories. With fewer, a 0 or 1 for each does as well.
-PARTS = 10
+FEWEST_EFFECTS, MOST_EFFECTS = 15, 2000  # categories. With fewer, a 0 or 1 for each does as well.
+EFFECT_FOLDS = 10
 
 
 def fit_encoding(table: StoredTable, frame: pd.DataFrame, targets: Targets) -> TableInput:
-    """`frame` and `y` hold training rows only. Constant columns, and those that leak by being empty, are dropped."""
+    """Fits it on the rows given. Constant columns, and those that leak by being empty, are dropped."""
     fitted, constant, leaking = [], [], []
     leaks = leaking_by_missingness(frame, as_classes(targets))
     for column in table.columns:
@@ -48,12 +46,15 @@ def fit_encoding(table: StoredTable, frame: pd.DataFrame, targets: Targets) -> T
             constant.append(column.name)
         elif not column.keep and column.name in leaks:
             leaking.append(column.name)
-        elif (own := _fit_column(column, values, targets)).feature_names or column.is_text:
-            fitted.append(with_typical(own, values, len(table.columns)))
+        else:
+            encoded = _fit_column(column, values, targets)
+            if encoded.width or column.is_text:
+                fitted.append(with_typical(encoded, values, len(table.columns)))
     if not (fitted or table.image):
         raise no_inputs({"constant in training": constant, "leaking the target by being empty": leaking})
-    most_empty = np.quantile(empty_cells(frame[[column.name for column in fitted]]), 0.99, method="lower")
-    layout: dict[str, Any] = {name: own for name, own in table if name != "columns"}
+    used = frame[[column.name for column in fitted]]
+    most_empty = np.quantile(np.count_nonzero(used.isna() | (used == ""), axis=1), 0.99, method="lower")
+    layout: dict[str, Any] = {name: value for name, value in table if name != "columns"}
     spec = TableInput(columns=fitted, most_empty=int(most_empty), **layout)
     check_feature_limit(spec, len(frame))
     return spec
@@ -61,11 +62,6 @@ def fit_encoding(table: StoredTable, frame: pd.DataFrame, targets: Targets) -> T
 
 def is_constant(values: pd.Series) -> bool:
     return values.nunique(dropna=False) < 2
-
-
-def empty_cells(frame: pd.DataFrame) -> np.ndarray:
-    """How many each row has."""
-    return np.count_nonzero(frame.isna() | (frame == ""), axis=1)
 
 
 def category_counts(values: pd.Series, separator: str) -> pd.Series:
@@ -78,7 +74,7 @@ def category_counts(values: pd.Series, separator: str) -> pd.Series:
 
 
 def no_inputs(left_out: dict[str, list[str]]) -> UserError:
-    """`left_out` has the column names for each reason."""
+    """The error for a table with no input. `left_out` has the column names for each reason."""
     causes = "".join(f" Left out as {reason}: {quoted(names)}." for reason, names in left_out.items() if names)
     return UserError(f"no column is left to learn from.{causes} Add columns that vary, or change `ignore` or `keep`.")
 
@@ -87,7 +83,7 @@ def check_feature_limit(spec: TableInput, rows: int) -> None:
     (features,) = spec.shape
     limit = min(MAX_FEATURES, MAX_NUMBERS // rows)
     if features > limit:
-        widest = sorted(spec.columns, key=lambda own: -len(own.feature_names) - spec.scores.get(own.name, 0))[:5]
+        widest = sorted(spec.columns, key=lambda column: -column.width - spec.scores.get(column.name, 0))[:5]
         raise UserError(
             f"the columns encode to {features:,} numbers for each row, and the limit for {rows:,} rows is "
             f"{limit:,}. Name some in `ignore`. The widest are: {', '.join(column.name for column in widest)}."
@@ -96,52 +92,66 @@ def check_feature_limit(spec: TableInput, rows: int) -> None:
 
 def _fit_column(column: StoredColumn, values: pd.Series, targets: Targets) -> InputColumn:
     if column.is_text:
-        counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
-        common = counts.index[counts >= SHARED_BY][:MAX_CATEGORIES] if column.format.text == "short" else []
-        usual = Usual(empty=_share(counts.get("", 0), len(values)), outside=1)
-        names = sorted({*common, *[""] * bool(counts.get(""))})
-        return CategoryColumn(name=column.name, categories=names, format=column.format, usual=usual)
+        return _fit_text(column, values)
     if column.kind == "category":
-        counts = category_counts(values, column.format.separator)
-        # One row's own category teaches nothing, and may be a name or a note.
-        fewest = np.where((counts.index == "") | column.keep | (len(values) < RARE_FROM), 1, 2)
-        learnt = (counts >= fewest) & ~counts.index.astype("str").str.startswith(HIDDEN)
-        commonest = counts[learnt].sort_values(ascending=False, kind="stable")
-        has_effects = targets.form == "numbers" and not column.format.separator
-        effects = fit_effects(values, targets.y, commonest.index) if has_effects else {}
-        names, commonest = sorted(commonest.index[:MAX_CATEGORIES]), commonest.head(len(effects) or MAX_CATEGORIES)
-        # A new row is about as likely to hold an unseen category as a training row was to be the only one of its own.
-        unknown = min(len(values), counts.sum() - commonest[commonest > 1].sum())
-        usual = Usual(
-            empty=_share(counts.get(column.format.empty_as, 0), len(values)),
-            outside=_share(unknown, len(values)),
-            closed=bool(len(values) >= CLOSED_ROWS and unknown <= CLOSED_SHARE * len(values)),
-        )
-        spellings = {name: column.spellings[name] for name in sorted(commonest.index) if name in column.spellings}
-        return CategoryColumn(
-            name=column.name, categories=names, spellings=spellings, effects=effects, format=column.format, usual=usual
-        )
+        return _fit_categories(column, values, targets)
+    return _fit_numbers(column, column.kind, values)
 
+
+def _fit_text(column: StoredColumn, values: pd.Series) -> CategoryColumn:
+    """A head reads the words. Here a text gets a flag for being empty, and a short one flags for common values."""
+    counts = values.value_counts(sort=False).sort_values(ascending=False, kind="stable")
+    names = {*counts.index[counts >= SHARED_BY][:MAX_CATEGORIES]} if column.format.text == "short" else set()
+    if counts.get(""):
+        names.add("")
+    usual = Usual(empty=_share(counts.get("", 0), len(values)), outside=1)
+    return CategoryColumn(name=column.name, categories=sorted(names), format=column.format, usual=usual)
+
+
+def _fit_categories(column: StoredColumn, values: pd.Series, targets: Targets) -> CategoryColumn:
+    counts = category_counts(values, column.format.separator)
+    # A category that only one row has teaches nothing, and may be a name or a note.
+    fewest = np.where((counts.index == "") | column.keep | (len(values) < RARE_FROM), 1, 2)
+    learnt = (counts >= fewest) & ~counts.index.astype("str").str.startswith(HIDDEN)
+    commonest = counts[learnt].sort_values(ascending=False, kind="stable")
+    has_effects = targets.form == "numbers" and not column.format.separator and len(commonest) >= FEWEST_EFFECTS
+    effects = _fit_effects(values, targets.y, commonest.index[:MOST_EFFECTS]) if has_effects else {}
+    names = sorted(commonest.index[:MAX_CATEGORIES])
+    known = commonest.head(len(effects) or MAX_CATEGORIES)
+    # A new row is about as likely to hold an unseen category as a training row was to be alone in its category.
+    unknown = min(len(values), counts.sum() - known[known > 1].sum())
+    usual = Usual(
+        empty=_share(counts.get(column.format.empty_as, 0), len(values)),
+        outside=_share(unknown, len(values)),
+        closed=bool(len(values) >= CLOSED_ROWS and unknown <= CLOSED_SHARE * len(values)),
+    )
+    spellings = {name: column.spellings[name] for name in sorted(known.index) if name in column.spellings}
+    return CategoryColumn(
+        name=column.name, categories=names, spellings=spellings, effects=effects, format=column.format, usual=usual
+    )
+
+
+def _fit_numbers(column: StoredColumn, kind: NumericKind, values: pd.Series) -> NumericColumn:
     known = values.dropna().to_numpy()
     # A median that is one of the values keeps a column of 0 and 1 as it is.
     median = float(np.quantile(known, 0.5, method="lower"))
     limits = _limits(known, median)
     near = np.clip(known, *limits) if limits else known
     reach = float(np.abs(near - median).max())
-    cycles = [cycle for cycle, days in CYCLE_DAYS.items() if column.kind == "date" and _spans_cycle(near, days)]
+    cycles = [cycle for cycle, days in CYCLE_DAYS.items() if kind == "date" and _spans_cycle(near, days)]
     low, high = np.quantile(known, 0.01, method="lower"), np.quantile(known, 0.99, method="higher")
     levels = np.unique(known)
     usual = Usual(
         empty=_share(len(values) - len(known), len(values)),
         outside=_share(((known < low) | (known > high)).sum(), len(known)),
-        range=(low, high) if column.kind == "number" else None,  # new dates are later as a matter of course
+        range=(low, high) if kind == "number" else None,  # new dates are later as a matter of course
         extent=(levels[0], levels[len(levels) // 2] / 2 + levels[(len(levels) - 1) // 2] / 2, levels[-1]),
     )
     return NumericColumn(
-        kind=column.kind,
+        kind=kind,
         name=column.name,
         fill=median,
-        offset=median if column.kind == "date" or abs(median) > 100 * reach else 0,
+        offset=median if kind == "date" or abs(median) > 100 * reach else 0,
         scale=1 if reach == 0 or 1e-4 < reach < 1e9 else reach,
         limits=limits,
         cycles=tuple(cycles),
@@ -171,13 +181,13 @@ def _limits(values: np.ndarray, median: float) -> tuple[float, float] | None:
     low, high = levels[order[:near]].min(), levels[order[:near]].max()
     margin, far = (high - low) / 2, FAR_OFF * distance[near - 1]
     # A side with no far-off value in training is bounded too, widely, since a later row may have one.
-    return float(low - margin if levels[0] < low else median - far), float(
-        high + margin if levels[-1] > high else median + far
-    )
+    lower = low - margin if levels[0] < low else median - far
+    upper = high + margin if levels[-1] > high else median + far
+    return float(lower), float(upper)
 
 
 def _share(count: int, rows: int) -> float:
-    """On the high side, since what a few rows never showed may still be common."""
+    """The share of the rows, rounded up a little, since what a few rows never showed may still be common."""
     return float((count + 3) / (rows + 3))
 
 
@@ -186,24 +196,24 @@ def _spans_cycle(days: np.ndarray, period: float) -> bool:
     return bool(np.ptp(days) >= period / 2 and np.ptp(days % period) > 1e-3)
 
 
-def fit_effects(values: pd.Series, y: np.ndarray, allowed: pd.Index) -> dict[str, float]:
-    """The mean of each category's standardised targets, shrunk towards 0 as far as chance could explain it."""
+def _fit_effects(values: pd.Series, y: np.ndarray, categories: pd.Index) -> dict[str, float]:
     effects = _shrunk_means(values, y)
-    return (
-        {str(name): float(f"{effects[name]:.6g}") for name in sorted(allowed[:MOST])} if len(allowed) >= FEWEST else {}
-    )
+    return {str(name): float(f"{effects[name]:.6g}") for name in sorted(categories)}
 
 
 def held_out_effects(values: pd.Series, y: np.ndarray, known: list[str]) -> np.ndarray:
-    """For the training rows. A row's own target must not count, or the model would trust the effects too much."""
-    parts, found = np.random.default_rng(0).permutation(len(y)) % PARTS, np.zeros(len(y))
-    for own in (parts == part for part in range(PARTS)):
-        effects = _shrunk_means(values[~own], y[~own]).reindex(known)
-        found[own] = effects.reindex(values[own].tolist()).fillna(0)
+    """Each training row's effect, measured on other rows. With its target counted, the model would trust it unduly."""
+    folds = np.random.default_rng(0).permutation(len(y)) % EFFECT_FOLDS
+    found = np.zeros(len(y))
+    for fold in range(EFFECT_FOLDS):
+        held_out = folds == fold
+        effects = _shrunk_means(values[~held_out], y[~held_out]).reindex(known)
+        found[held_out] = effects.reindex(values[held_out].tolist()).fillna(0)
     return found
 
 
 def _shrunk_means(values: pd.Series, y: np.ndarray) -> pd.Series:
+    """The mean of each category's standardised targets, shrunk towards 0 as far as chance could explain it."""
     scaled = np.log(y + y.mean() / 10) if y.min() >= 0 and y.any() else y  # so that a few large ones decide less
     scaled = pd.Series((scaled - scaled.mean()) / (scaled.std() or 1))
     groups = scaled.groupby(values.array, observed=True)

@@ -1,4 +1,7 @@
-"""A frame's typed columns as plain arrays. pandas takes longer to hand out a column than one row takes to encode."""
+"""Turns a table's rows into the numbers that a model takes: in NumPy, and in the same way as ONNX nodes.
+
+A frame here holds typed columns by name: float64 with NaN for an empty cell, or categories with "" for one.
+"""
 
 import math
 import re
@@ -20,7 +23,7 @@ SPACE = "[" + "".join(f"\\x{{{ord(space):x}}}" for space in PADDING) + "]"
 
 
 class Coded(NamedTuple):
-    """A column of categories or texts."""
+    """A column of categories or texts. pandas takes longer to hand out a column than one row takes to encode."""
 
     texts: list[str]
     codes: np.ndarray  # (rows,) into `texts`
@@ -28,31 +31,25 @@ class Coded(NamedTuple):
     def each_row(self, by_text: list[bool]) -> np.ndarray:
         return np.array(by_text, bool)[self.codes]
 
-    def unknown(self, column: CategoryColumn) -> list[bool]:
-        """For each of `texts`."""
-        own = column.format
-        if own.text:  # its words are read
-            return [False] * len(self.texts)
-        known = {category_key(text, own.match) for text in ["", *column.known]}
-        return [
-            any(category_key(tag, own.match) not in known for tag in tags_of(text, own.separator))
-            for text in self.texts
-        ]
+    def is_unknown(self, column: CategoryColumn) -> np.ndarray:
+        """Whether each row holds a category that the model does not know."""
+        return self.each_row(_are_unknown(self.texts, column))
 
 
 def as_arrays(frame: pd.DataFrame, names: set[str]) -> dict[str, np.ndarray | Coded]:
     return {
-        str(name): values.to_numpy(float) if values.dtype.kind in "fiub" else coded(values)
+        str(name): values.to_numpy(float) if values.dtype.kind in "fiub" else _coded(values)
         for name, values in frame.items()
         if name in names
     }
 
 
-def coded(values: pd.Series) -> Coded:
-    """A few rows of a large table get only their own categories."""
-    own = values.array if isinstance(values.array, pd.Categorical) else pd.Categorical(values)
-    codes, used = pd.factorize(own.codes) if len(own.categories) > len(own) else (own.codes, None)
-    return Coded((own.categories if used is None else own.categories[used]).tolist(), codes)
+def _coded(values: pd.Series) -> Coded:
+    array = values.array if isinstance(values.array, pd.Categorical) else pd.Categorical(values)
+    if len(array.categories) <= len(array):
+        return Coded(array.categories.tolist(), array.codes)
+    codes, used = pd.factorize(array.codes)  # a few rows of a large table need only the categories that they hold
+    return Coded(array.categories[used].tolist(), codes)
 
 
 def is_empty(values: np.ndarray | Coded) -> np.ndarray:
@@ -70,7 +67,8 @@ def encode_each(frame: pd.DataFrame, specs: Sequence[TableInput]) -> Iterator[np
         x, start = np.zeros((len(frame), *spec.shape), np.float32), 0
         with np.errstate(over="ignore"):
             for column in spec.columns:
-                block, values = x[:, start : (start := start + column.width)], columns[column.name]
+                block, values = x[:, start : start + column.width], columns[column.name]
+                start += column.width
                 if column.is_free_text:
                     block[:] = is_empty(values)[:, None]
                 elif isinstance(column, CategoryColumn):
@@ -88,7 +86,8 @@ def _category_features(block: np.ndarray, values: Coded, column: CategoryColumn)
     features = np.zeros((len(values.texts), block.shape[1]), np.float32 if column.effects else bool)
     for row, text in enumerate(values.texts):
         for tag in tags_of(text, column.format.separator):
-            if 0 <= (index := known.get(category_key(tag, match), -1)) < flags:
+            index = known.get(category_key(tag, match), -1)
+            if 0 <= index < flags:
                 features[row, index] = 1
             if index >= 0 and column.effects:
                 features[row, flags] = column.effects[names[index]]
@@ -96,7 +95,8 @@ def _category_features(block: np.ndarray, values: Coded, column: CategoryColumn)
 
 
 def _numeric_features(block: np.ndarray, values: np.ndarray, column: NumericColumn) -> None:
-    values = np.where(empty := np.isnan(values), column.fill, values)
+    empty = np.isnan(values)
+    values = np.where(empty, column.fill, values)
     near = values.clip(*column.limits) if column.limits else values
     block[:, 0] = ((near - column.offset) / column.scale).clip(-LARGEST, LARGEST)
     for place, cycle in enumerate(column.cycles):
@@ -107,12 +107,20 @@ def _numeric_features(block: np.ndarray, values: np.ndarray, column: NumericColu
 
 
 def unknown_categories(values: pd.Series, column: CategoryColumn) -> list[str]:
-    found = Coded(values.unique().tolist(), np.empty(0, int))
-    return [*compress(found.texts, found.unknown(column))]
+    texts = values.unique().tolist()
+    return [*compress(texts, _are_unknown(texts, column))]
+
+
+def _are_unknown(texts: list[str], column: CategoryColumn) -> list[bool]:
+    if column.is_text:  # its words are read, so any text will do
+        return [False] * len(texts)
+    match, separator = column.format.match, column.format.separator
+    known = {category_key(text, match) for text in ["", *column.known]}
+    return [any(category_key(tag, match) not in known for tag in tags_of(text, separator)) for text in texts]
 
 
 def add_encoding(graph: Graph, spec: TableInput) -> str:
-    """Without any `scores`. It is "" if the row has nothing else."""
+    """Adds `encode` to the graph, without any `scores`. Returns the output's name, or "" if there is no feature."""
     features = []
     for column in spec.columns:
         values = graph.add("Unsqueeze", column.name, np.array([1]))  # (batch, 1)
@@ -120,7 +128,7 @@ def add_encoding(graph: Graph, spec: TableInput) -> str:
             found = {category: _matches(graph, values, column, category) for category in column.known}
             features += [found[category] for category in column.categories]
             if column.effects:
-                flags = graph.as_float(graph.add("Concat", *(found[own] for own in column.effects), axis=1))
+                flags = graph.as_float(graph.add("Concat", *(found[name] for name in column.effects), axis=1))
                 features.append(graph.add("MatMul", flags, np.array([*column.effects.values()], np.float32)[:, None]))
         else:
             features += _numeric_nodes(graph, values, column)
@@ -139,15 +147,17 @@ def _matches(graph: Graph, values: str, column: CategoryColumn, category: str) -
 
 
 def _pattern(spellings: list[str], match: Match) -> str:
-    """In RE2's syntax. It takes these spellings of a category, and all that differ as `category_key` allows."""
-    forms = {own for text in spellings for own in (text, normalize("NFD", text), category_key(text, match))}
+    """An RE2 pattern for these spellings of a category, and for all others that `category_key` takes as equal."""
+    forms = {form for text in spellings for form in (text, normalize("NFD", text), category_key(text, match))}
     options = {f"{SPACE}+".join(map(_literal, form.split())) for form in forms}
     if number := re.fullmatch(r"(-?)(\d+)(\.\d+)?", category_key(spellings[0], match)):
         sign, whole, fraction = number.groups()
-        options |= set() if fraction else {f"{sign}{whole}[.,]00?"}
+        if not fraction:
+            options.add(f"{sign}{whole}[.,]00?")
         if match == "value":
             options.add(f"{sign or '[+]?'}0*{whole}" + (f"[.]{fraction[1:]}0*" if fraction else "([.]0*)?"))
-    return f"{'(?i)' * (match != 'case')}{SPACE}*({'|'.join(sorted(options))}){SPACE}*"
+    flags = "" if match == "case" else "(?i)"
+    return f"{flags}{SPACE}*({'|'.join(sorted(options))}){SPACE}*"
 
 
 def _literal(text: str) -> str:

@@ -25,7 +25,8 @@ HIDDEN_TEXT = re.compile(re.escape(HIDDEN) + "[0-9a-f]{16}")
 
 class Tables(InputKind[StoredTable, TableInput]):
     def from_store(self, x: np.ndarray, stored: StoredTable, read: Callable[[str], pd.DataFrame]) -> Batch:
-        numbers, columns = np.stack(read("examples")["columns"].tolist()) if stored.image else x, {}
+        numbers = np.stack(read("examples")["columns"].tolist()) if stored.image else x
+        columns = {}
         for column, values in zip(stored.columns, np.array(numbers.T, order="C"), strict=True):
             if column.is_text:
                 values = pd.Categorical(read("cells")[column.name])
@@ -60,9 +61,9 @@ class Tables(InputKind[StoredTable, TableInput]):
         return x
 
     def fingerprints(self, batch: Batch, specs: Sequence[TableInput]) -> np.ndarray:
-        """Of the values in the model's columns, however the cells were spelt."""
+        """Hashes the values in the model's columns, however the cells were spelt."""
         frame = pd.DataFrame(batch)
-        numbers = [_numbers(frame[own.name], own) for own in columns_of(specs)]
+        numbers = [_numbers(frame[column.name], column) for column in columns_of(specs)]
         images = [hash_each(frame[IMAGE].to_numpy())] if specs[0].image else []
         return hash_each(np.stack(numbers + images, axis=1, dtype="<f8"))
 
@@ -74,7 +75,7 @@ class Tables(InputKind[StoredTable, TableInput]):
     def parts(self, spec: TableInput) -> dict[str, list[int]]:
         parts: dict[str, list[int]] = {}
         places = count()
-        for name, size in [*((own.name, own.width) for own in spec.columns), *spec.scores.items()]:
+        for name, size in [*((column.name, column.width) for column in spec.columns), *spec.scores.items()]:
             parts.setdefault(name, []).extend(islice(places, size))
         return parts
 
@@ -89,16 +90,17 @@ class Tables(InputKind[StoredTable, TableInput]):
         return [add_encoding(graph, spec) for spec in specs]
 
     def made_up(self, specs: Sequence[TableInput], size: int) -> tuple[dict[str, Any], Batch]:
-        """With empty cells and unseen categories too."""
+        """Random rows, with empty cells and unseen categories among them."""
         random, feed = np.random.default_rng(size), {}
         for column in columns_of(specs):
             if isinstance(column, CategoryColumn):
-                tags = random.choice([*column.known, "never seen"], (size, 1 + bool(column.format.separator)))
+                tags = random.choice([*column.known, "never seen"], (size, 2 if column.format.separator else 1))
                 feed[column.name] = np.array([*map(column.format.separator.join, tags)], object)
             else:  # near the usual value, where the answers are sensitive
                 spread = (abs(column.fill - column.offset) or column.scale) * 10 ** random.uniform(-3, 0, size)
                 feed[column.name] = np.where(random.random(size) < 0.1, np.nan, random.normal(column.fill, spread))
-        images = {IMAGE: as_cells(Images().made_up([image], size)[0][IMAGE])} if (image := specs[0].image) else {}
+        image = specs[0].image
+        images = {IMAGE: as_cells(Images().made_up([image], size)[0][IMAGE])} if image else {}
         return feed, pd.DataFrame(feed | images)
 
 

@@ -15,7 +15,7 @@ RANGES = 32  # into which a number is cut, to find the label that it tells most 
 
 
 def as_classes(targets: Targets) -> Targets:
-    """Of a number to predict, an empty cell can give away only whether it is the commonest, such as 0."""
+    """Turns numbers into two classes: the commonest, such as 0, and the rest. An empty cell can leak only that."""
     if targets.form != "numbers":
         return targets
     levels, counts = np.unique(targets.y, return_counts=True)
@@ -70,9 +70,8 @@ def filled_for_some_classes(frame: pd.DataFrame, targets: Targets) -> list[str]:
         side = empty if empty.mean() < 0.5 else ~empty
         classes = np.unique(y[side])
         choices = math.comb(len(np.unique(y)), len(classes)) * len(gaps)  # of these classes, and of this column
-        if math.log(choices) + len(np.unique(targets.groups[side])) * math.log(np.isin(y, classes).mean()) < math.log(
-            0.005
-        ):
+        log_chance = len(np.unique(targets.groups[side])) * math.log(np.isin(y, classes).mean())
+        if math.log(choices) + log_chance < math.log(0.005):
             names.append(name)
     return names
 
@@ -83,7 +82,10 @@ def _telling_gaps(frame: pd.DataFrame, targets: Targets) -> dict[str, np.ndarray
     Where less was written down about a few of many classes, the gaps run through the whole record and give nothing
     away about the rest. Between two or three classes, they would decide the score.
     """
-    empty = {name: (v == "" if v.dtype == "category" else v.isna()).to_numpy() for name, v in frame.items()}
+    empty = {
+        name: (values == "" if values.dtype == "category" else values.isna()).to_numpy()
+        for name, values in frame.items()
+    }
     gaps = {str(name): cells for name, cells in empty.items() if 0 < cells.sum() < len(cells)}
     usually_filled = [cells for cells in empty.values() if cells.mean() < 0.5]
     scant = sum(usually_filled, np.zeros(len(targets))) >= max(5, len(usually_filled) / 5)

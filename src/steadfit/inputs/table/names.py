@@ -12,12 +12,12 @@ SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", 
 TRUE = ["true", "yes", "t", "y", "1", "1.0"]
 FALSE = ["false", "no", "f", "n", "0", "0.0"]
 HIDDEN = "(private) "  # and a digest: a stored category whose text is not kept
-KEPT, SHORT = 2**13, 100  # texts, and their length
+KEPT, SHORT = 2**13, 100  # how many texts a cache holds, and the length of the longest
 RARE_FROM = 20  # rows. Among fewer, an ordinary category may occur only once.
 
 
 def _remembered(function: Callable[..., str]) -> Callable[..., str]:
-    """Each request asks for the same names and categories. A long text is not kept, so that a server stays small."""
+    """Caches short texts, since each request has the same names and categories. Long ones would fill a server."""
     cached = lru_cache(KEPT)(function)
     return wraps(function)(lambda text, *others: (cached if len(text) <= SHORT else function)(text, *others))
 
@@ -32,7 +32,7 @@ def respell(text: str) -> str:
 
 @_remembered
 def canonical(text: str) -> str:
-    """Equal for all spellings of one name or category."""
+    """A key that is equal for all spellings of one name or category."""
     return unicodedata.normalize("NFKC", respell(text)).casefold()
 
 
@@ -68,7 +68,7 @@ def quoted(names: list[str]) -> str:
 
 
 def natural_order(name: str) -> list[str | int]:
-    """Puts "2" before "10"."""
+    """A sort key that puts "2" before "10"."""
     return [*(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))), -1, name]
 
 

@@ -1,4 +1,4 @@
-"""Finds the rows that lie far outside what training saw, so that the model's answer for them is a guess."""
+"""Uses what a model knows of its training rows: to flag unfamiliar rows, warn of drift, and give typical cells."""
 
 import math
 from collections.abc import Sequence
@@ -23,8 +23,9 @@ UNKNOWN = "\ue000"  # a category that no table has
 
 def unfamiliar_rows(frame: pd.DataFrame, inputs: Sequence[TableInput]) -> np.ndarray | None:
     """True for each row that most folds find unfamiliar. None if the model has no record of what is usual."""
-    columns, votes = as_arrays(frame, {name for spec in inputs for name in spec.column_names}), []
+    columns = as_arrays(frame, {name for spec in inputs for name in spec.column_names})
     empty = {name: is_empty(values) for name, values in columns.items()}
+    votes = []
     for spec in inputs:
         if spec.most_empty is None:
             return None
@@ -40,7 +41,7 @@ def unfamiliar_rows(frame: pd.DataFrame, inputs: Sequence[TableInput]) -> np.nda
 def _far_cells(values: Any, column: InputColumn) -> np.ndarray | bool:
     assert column.usual
     if isinstance(column, CategoryColumn):
-        return column.usual.closed and values.each_row(values.unknown(column))
+        return column.usual.closed and values.is_unknown(column)
     assert column.usual.extent
     lowest, middle, highest = column.usual.extent
     low, high = values < middle - REACH * (middle - lowest), values > middle + REACH * (highest - middle)
@@ -48,15 +49,15 @@ def _far_cells(values: Any, column: InputColumn) -> np.ndarray | bool:
 
 
 def drift_warnings(frame: pd.DataFrame, columns: Sequence[InputColumn]) -> list[str]:
-    """`frame` comes from `read_columns`."""
+    """A warning for each column in which far more new rows are empty, unknown or out of range than in training."""
     warnings: list[str] = []
     by_name: dict[str, Any] = as_arrays(frame, {column.name for column in columns})
     for column in columns:
-        if (usual := column.usual) is None:
+        usual, values = column.usual, by_name[column.name]
+        if usual is None:
             continue
-        empty = is_empty(values := by_name[column.name])
         if isinstance(column, CategoryColumn):
-            outside = values.each_row(values.unknown(column))
+            outside = values.is_unknown(column)
             unknown = [values.texts[code] for code in dict.fromkeys(values.codes[outside].tolist())]
             problem = f"has a category that the model does not know: {quoted(unknown)}. Was one renamed?"
         else:
@@ -64,10 +65,11 @@ def drift_warnings(frame: pd.DataFrame, columns: Sequence[InputColumn]) -> list[
             outside = (values < low) | (values > high)
             problem = f"is outside {low:,.6g} to {high:,.6g}, where nearly all training rows lie. Has its unit changed?"
         for rows, expected, text in (
-            (empty, usual.empty, "is empty, which was far rarer in training. Was it lost in the export?"),
+            (is_empty(values), usual.empty, "is empty, which was far rarer in training. Was it lost in the export?"),
             (outside, usual.outside, problem),
         ):
-            if _too_many(count := int(rows.sum()), len(rows), expected):
+            count = int(rows.sum())
+            if _too_many(count, len(rows), expected):
                 warnings.append(f'In {count:,} of {len(rows):,} rows, column "{column.name}" {text}')
     return warnings
 
@@ -83,12 +85,15 @@ def _too_many(count: int, rows: int, expected: float) -> bool:
 
 
 def with_typical(column: InputColumn, values: pd.Series, columns: int) -> InputColumn:
-    """With cells that are evenly spread through the sorted training values. A text has none."""
+    """The column with typical cells, against which an answer is explained. A text has none.
+
+    They are evenly spread through its sorted training values. Each column is sorted alone, so they show no real row.
+    """
     if column.is_text or not column.usual:
         return column
     count = CELLS if columns <= MANY_COLUMNS else FEW_CELLS
     picked = values.sort_values().iloc[((np.arange(count) + 0.5) * len(values) / count).astype(int)].tolist()
-    cells: list[Any] = [None if cell != cell else cell for cell in picked]
+    cells: list[Any] = [None if pd.isna(cell) else cell for cell in picked]
     if isinstance(column, CategoryColumn):
         separator, known = column.format.separator, {*column.known}
         cells = [separator.join(tag if tag in known else UNKNOWN for tag in tags_of(cell, separator)) for cell in cells]
@@ -96,15 +101,15 @@ def with_typical(column: InputColumn, values: pd.Series, columns: int) -> InputC
 
 
 def typical_rows(spec: TableInput, fewest: int = 1) -> pd.DataFrame:
-    """Each column's cells in an order of its own. Texts are empty, and images grey."""
+    """Made-up rows of typical cells, with each column shuffled apart. Texts are empty, and images grey."""
     count = max(fewest, CELLS if len(spec.columns) <= MANY_COLUMNS else FEW_CELLS)
     random, rows = np.random.default_rng(0), {}
     for column in spec.columns:
         # A model from an earlier release has only its categories and medians.
         fallback = [""] if column.is_text else column.known if column.kind == "category" else [column.fill]
         cells = np.array((column.usual and column.usual.typical) or fallback, object)
-        own = cells[random.permutation(count) * len(cells) // count]
-        rows[column.name] = pd.Categorical(own) if column.kind == "category" else own.astype(float)
+        shuffled = cells[random.permutation(count) * len(cells) // count]
+        rows[column.name] = pd.Categorical(shuffled) if column.kind == "category" else shuffled.astype(float)
     if spec.image:
         rows[IMAGE] = np.fromiter([np.full(spec.image.shape, 128, np.uint8)] * count, object, count)
     return pd.DataFrame(rows)

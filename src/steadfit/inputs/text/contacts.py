@@ -49,26 +49,26 @@ CLUE = re.compile(r"[\d@＠]|at[)\]]")  # most texts have none, and this is many
 
 
 def mask_contacts(text: str) -> str:
-    """With [email], [address] or [number] in place of each."""
+    """The text with [email], [address] or [number] in place of each contact detail."""
     if not CLUE.search(text):
         return text
     return CONTACT.sub(lambda found: f"[{found.lastgroup}]" if found.lastgroup else found[0], text)
 
 
 def blot_contacts(text: str) -> str:
-    """With a dot for each of their characters, so that the other words keep their places."""
+    """The text with a dot for each character of a contact detail, so that the other words keep their places."""
     return CONTACT.sub(lambda found: "•" * len(found[0]) if found.lastgroup else found[0], text)
 
 
 def with_plain_marks(cells: pd.Series) -> pd.Series:
-    """Phones and word processors change quotation marks and dashes as people type."""
+    """The cells with ASCII quotation marks and dashes, which phones and word processors change as people type."""
     for marks, plain in PLAIN_MARKS.items():
         cells = cells.str.replace(f"[{marks}]", plain, regex=True)
     return cells
 
 
 def masked_texts(cells: pd.Series) -> pd.Series:
-    """Each different text is masked once."""
+    """`mask_contacts` for a column. Each different text is masked once."""
     codes, texts = pd.factorize(cells)
     masked = np.array([*map(mask_contacts, texts.tolist())], object)
     return pd.Series(masked[codes], cells.index, dtype="str")

@@ -15,7 +15,11 @@ LONGEST = 10_000  # characters of a text that count
 
 
 def count_ngrams(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of words, pairs of words, and runs of 1 to 5 characters: the text's place, the bucket and the count, in order."""
+    """Counts words, pairs of words, and runs of 1 to 5 characters.
+
+    Returns three arrays with an entry for each n-gram of each text: the text's place, the bucket and the count.
+    They are sorted by text.
+    """
     plain = (unicodedata.normalize("NFKC", text[:LONGEST]).casefold() for text in texts)
     padded = [" " + " ".join(re.findall(r"\w+|\S", text)) + " " for text in plain]
     letters = np.frombuffer("".join(padded).encode("utf-32-le", "replace"), "<u4").astype(np.uint64)
@@ -35,13 +39,13 @@ def count_ngrams(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarr
     starts = np.flatnonzero(letters == ord(" "))
     places = np.arange(len(letters)) - starts.repeat(np.diff(starts, append=len(letters)))
     words = np.add.reduceat(letters * np.cumprod(np.full(64, odd))[places % 64], starts)
-    found += [keys(rows[starts], own, 1) for own in (words, np.roll(words, 1) * (odd >> one | one) + words)]
+    found += [keys(rows[starts], grams, 1) for grams in (words, np.roll(words, 1) * (odd >> one | one) + words)]
     distinct, counts = np.unique(np.concatenate(found), return_counts=True)
     return (distinct >> np.uint64(BITS + 1)).astype(np.int32), (distinct % np.uint64(BUCKETS)).astype(np.int32), counts
 
 
 def padded_ngrams(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The buckets and their counts, with a row for each text that is filled up with zeros."""
+    """The buckets and their counts, with a row for each text, padded with zeros."""
     rows, buckets, counts = count_ngrams(texts)
     places = np.arange(len(rows)) - np.searchsorted(rows, rows)
     padded = np.zeros((2, len(texts), places.max() + 1), np.int64)

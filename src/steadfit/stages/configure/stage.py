@@ -110,7 +110,7 @@ def _refuse_foreign_outputs(folder: Path, description: str, *others: str) -> Non
 
     The first name is that of a JSON file, by whose start steadfit knows its earlier outputs.
     """
-    taken = [path for name in (description, *others) if (path := folder / name).exists()]
+    taken = [folder / name for name in (description, *others) if (folder / name).exists()]
     if taken and not (taken[0].name == description and re.match(STEADFIT_JSON, taken[0].read_bytes())):
         raise _foreign(taken[0])
 
