@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steadfit.models.trained.loader import read_manifest
+from steadfit.models.trained.predictor import needs_torch
 from steadfit.models.trained.served import Served
 from steadfit.networks import user_code
 
@@ -14,7 +15,7 @@ from steadfit.networks import user_code
 def open_model(folder: Path) -> Served:
     manifest = read_manifest(folder)
     with ExitStack() as stack:
-        if manifest.needs_torch:
+        if needs_torch(manifest):
             import torch
 
             stack.enter_context(torch.random.fork_rng(devices=[]))  # a new layer draws random weights

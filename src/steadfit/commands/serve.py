@@ -26,7 +26,7 @@ from steadfit.errors import UserError
 from steadfit.inputs.batch import chunks
 from steadfit.machine import Workers, on_one_thread
 from steadfit.models.trained.loader import find_bundle
-from steadfit.models.trained.predictor import Predictor
+from steadfit.models.trained.predictor import Predictor, needs_torch
 from steadfit.models.trained.served import Served, reader_for
 from steadfit.schema.inputs import IMAGE, ImageInput, InputColumn
 
@@ -57,7 +57,7 @@ def serve(run: str, host: str, port: int) -> None:
         config = uvicorn.Config(application(model), lifespan="off", timeout_graceful_shutdown=GRACE)
         address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
         print(f"POST to {address}/invocations. {address}/inputs says what to send. Ctrl-C stops it.", flush=True)
-        count = 1 if model.manifest.needs_torch else on_one_thread(MAX_PROCESSES).workers
+        count = 1 if needs_torch(model.manifest) else on_one_thread(MAX_PROCESSES).workers
         log.addFilter(_is_not_cancelled)
         if count > 1:
             _supervise(config, listener, count)
@@ -86,7 +86,7 @@ def _is_not_cancelled(record: logging.LogRecord) -> bool:
 def application(model: Served) -> Starlette:
     reader = reader_for(model.manifest)
     classes = model.task.answer_width
-    is_quick = not model.manifest.needs_torch  # NumPy answers one row in milliseconds
+    is_quick = not needs_torch(model.manifest)  # NumPy answers one row in milliseconds
     # A request may use every core and much memory, so requests take turns. There is a queue for each eightfold in
     # size, so that a small one never waits for a large one.
     queues = defaultdict[int, CapacityLimiter](lambda: CapacityLimiter(1))

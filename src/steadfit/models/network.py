@@ -3,7 +3,8 @@
 from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
-from steadfit.networks.without_torch import ONNX, DenseArrays, OnnxNetwork
+from steadfit.networks.without_torch import ONLY_IN_TORCH, ONNX, DenseArrays, OnnxNetwork
+from steadfit.schema.base import as_list
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import CNN, DENSE, PRETRAINED, CnnSettings, DenseSettings, PretrainedSettings
 from steadfit.schema.run import NetworkRun, Range, Search
@@ -15,10 +16,17 @@ def _estimator(spec: ModelSpec, settings: NetworkRun, folds: Folds) -> Estimator
     return NetworkEstimator(spec, settings, folds)
 
 
+def _needs_torch(spec: ModelSpec) -> bool:
+    """NumPy answers for a dense network, unless that resizes its images or has an activation that NumPy lacks."""
+    if spec.target != DENSE or spec.image_size:
+        return True
+    return any(activation in ONLY_IN_TORCH for activation in as_list(spec.arguments.get("activation")))
+
+
 def load(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
     if ONNX in arrays:
         return OnnxNetwork(arrays)
-    if not spec.needs_torch:
+    if not _needs_torch(spec):
         return DenseArrays(spec, context.shape, context.task.width, arrays)
     from steadfit.networks.building import load_network
     from steadfit.networks.hardware import placed
@@ -45,4 +53,5 @@ KIND = ModelKind(
     load,
     _search,
     shares=3,
+    needs_torch=_needs_torch,
 )

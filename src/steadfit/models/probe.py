@@ -215,5 +215,12 @@ def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: fl
     return Logistic(mean, deviation, *unpack(found.x))
 
 
-SEARCH = {"model.c": Range(low=0.0005, high=1.0, log=True)}
-KIND = ModelKind("probe", {PROBE: ProbeSettings}, TorchRun, ProbeEstimator, load_probe, lambda _: {**SEARCH})
+KIND = ModelKind(
+    "probe",
+    {PROBE: ProbeSettings},
+    TorchRun,
+    ProbeEstimator,
+    load_probe,
+    search=lambda settings: {"model.c": Range(low=0.0005, high=1.0, log=True)},
+    needs_torch=lambda spec: True,
+)

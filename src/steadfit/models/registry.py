@@ -83,6 +83,11 @@ def new_estimator(settings: RunSettings, folds: Folds) -> Estimator:
     return BlendEstimator(spec, kinds, estimators, folds)
 
 
+def model_needs_torch(spec: ModelSpec) -> bool:
+    """Whether it answers with torch. An unknown kind is left for `load_model` to refuse."""
+    return any(KINDS[part.kind].needs_torch(part) for part in spec.members or [spec] if part.kind in KINDS)
+
+
 def load_model(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
     """The arrays' names say what is wrapped around the model: intervals outermost, then calibration, then a blend."""
     if intervals := under(INTERVALS, arrays):

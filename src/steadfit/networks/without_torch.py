@@ -31,6 +31,7 @@ ACTIVATIONS: dict[Activation, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
     "linear": lambda x: x,
 }
+ONLY_IN_TORCH = ("gelu",)  # NumPy lacks the error function
 
 Layer = dict[str, np.ndarray]  # its arrays, by torch's names
 

@@ -8,10 +8,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from steadfit.errors import UserError
-from steadfit.schema.base import Frozen, Stored, as_list
+from steadfit.schema.base import Frozen, Stored
 
 DENSE = "steadfit.networks.dense.Dense"
-ONLY_IN_TORCH = {"gelu"}  # activations. NumPy lacks the error function.
 
 
 class ModelArguments(Frozen):
@@ -32,16 +31,6 @@ class ModelSpec(Frozen):
     is_single_label: bool = True  # as in `Task`
     code_hash: str | None  # where the class is in the project's `networks/`
     members: list["ModelSpec"] = []  # of a blend
-
-    @property
-    def needs_torch(self) -> bool:
-        """Whether it needs torch to answer. NumPy answers for trees, linear models and most dense networks."""
-        if self.members:
-            return self.members[0].needs_torch
-        if self.target == DENSE:
-            activations = as_list(self.arguments.get("activation"))
-            return bool(self.image_size) or not ONLY_IN_TORCH.isdisjoint(activations)
-        return self.kind in ("network", "probe")
 
 
 def unbuildable(spec: ModelSpec, error: Exception) -> UserError:

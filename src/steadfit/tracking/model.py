@@ -10,6 +10,7 @@ import numpy as np
 from steadfit.installation import TO_ANSWER, pinned
 from steadfit.models.trained.loader import copy_best_seed, read_manifest
 from steadfit.models.trained.manifest import Manifest
+from steadfit.models.trained.predictor import needs_torch
 from steadfit.networks.user_code import user_code_folder
 from steadfit.paths import PACKAGE
 from steadfit.schema.inputs import IMAGE
@@ -21,7 +22,7 @@ from steadfit.tracking.runs import column_types
 def requirements(manifest: Manifest) -> list[str]:
     """What the model needs to answer, beside MLflow."""
     packages = [*TO_ANSWER]
-    if manifest.needs_torch:
+    if needs_torch(manifest):
         packages += ["hydra-core", "scipy", "torch"]
     if manifest.encoder:
         packages.append("transformers")

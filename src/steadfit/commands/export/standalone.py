@@ -14,9 +14,10 @@ from steadfit.installation import TO_ANSWER, pinned
 from steadfit.models.calibration import CALIBRATION, INTERVALS
 from steadfit.models.frozen.scorer import BESIDE, ENCODER
 from steadfit.models.probe import BACKBONE, TRAINING_ANSWERS
+from steadfit.models.registry import model_needs_torch
 from steadfit.models.trained.loader import open_weights
 from steadfit.models.trained.manifest import MANIFEST
-from steadfit.models.trained.predictor import Predictor
+from steadfit.models.trained.predictor import Predictor, needs_torch
 from steadfit.models.trained.weights import DECISION, REFIT, WEIGHTS, save_weights
 from steadfit.networks.encoder_files import TOKENIZER
 from steadfit.networks.without_torch import ONNX
@@ -52,7 +53,7 @@ def _without_torch(predictor: Predictor, fold: int, arrays: Arrays) -> Arrays:
     spec = predictor.manifest.model_of(fold)
     network, prefix = (spec.members[0], "network/") if spec.members else (spec, "")
     weights = without(AROUND_A_NETWORK, under(prefix, arrays))
-    if not (network.kind == "network" and network.needs_torch and weights) or ONNX in weights:
+    if not (network.kind == "network" and model_needs_torch(network) and weights) or ONNX in weights:
         return arrays
     from steadfit.networks.building import load_network
 
@@ -70,7 +71,7 @@ def _with_graph(arrays: Arrays, prefix: str, graph: Any, kept: tuple[str, ...]) 
 def files_to_run(predictor: Predictor) -> dict[str, bytes]:
     """Returns the content of each file in `TO_RUN`. `predictor` is the model that `write_model` saved."""
     packages = [*TO_ANSWER, *FOR_COMMANDS]
-    if predictor.manifest.needs_torch:  # its networks are now ONNX graphs
+    if needs_torch(predictor.manifest):  # its networks are now ONNX graphs
         packages.append("onnxruntime")
     if predictor.manifest.encoder:
         packages.append("tokenizers")

@@ -67,10 +67,6 @@ class Manifest(TargetSpec):
     def model_of(self, fold: int) -> ModelSpec:
         return self.by_fold[fold] if self.by_fold else self.model
 
-    @property
-    def needs_torch(self) -> bool:
-        return bool(self.encoder or self.backbone) or any(spec.needs_torch for spec in (self.model, *self.by_fold))
-
     def fits_of(self, seed: int) -> list[Fit]:
         return [fit for fit in self.fits if fit.seed == seed]
 

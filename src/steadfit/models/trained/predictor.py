@@ -17,7 +17,7 @@ from steadfit.models.frozen.features import ImageExtractor, TextExtractor
 from steadfit.models.frozen.scorer import BESIDE, ENCODER, FrozenNetworks, Scorer
 from steadfit.models.interface import Context, Model
 from steadfit.models.probe import BACKBONE
-from steadfit.models.registry import load_model
+from steadfit.models.registry import load_model, model_needs_torch
 from steadfit.models.trained.loader import open_weights
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.weights import DECISION, FAMILIAR, REFIT, SEEN, damaged
@@ -123,7 +123,8 @@ class Predictor:
         first_fit, refit = without(REFIT, saved), under(REFIT, saved)
         model = load_model(spec, first_fit | refit, context)
         validated = partial(load_model, spec, first_fit, context) if refit else None
-        return FoldModel(encoding, model, decision, self.task, self.scorers[fold], not spec.needs_torch, validated)
+        in_numpy = not model_needs_torch(spec)
+        return FoldModel(encoding, model, decision, self.task, self.scorers[fold], in_numpy, validated)
 
     def each_seed(self) -> list["Predictor"]:
         """Returns a predictor for each of `manifest.seeds`, without hashing the file of weights again."""
@@ -169,6 +170,12 @@ class Predictor:
     def has_seen(self, fingerprints: np.ndarray) -> np.ndarray:
         """Returns whether each example was trained or validated on. All are False if the model cannot tell."""
         return np.isin(fingerprints, [] if self.seen is None else self.seen)
+
+
+def needs_torch(manifest: Manifest) -> bool:
+    """Whether any part of the run's model answers with torch or, once it is exported, with ONNX Runtime."""
+    specs = [manifest.model, *manifest.by_fold]
+    return bool(manifest.encoder or manifest.backbone) or any(map(model_needs_torch, specs))
 
 
 def _is_worth_a_gpu(manifest: Manifest, examples: int) -> bool:
