@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from steadfit.errors import SettingError
-from steadfit.inputs.batch import Arrays, chunks
+from steadfit.inputs.batch import Arrays, chunks, thinned
 from steadfit.metrics.goals import asked_for
 from steadfit.models.frozen.scorer import BESIDE, ENCODER, FrozenNetworks, Scorer, views_of
 from steadfit.schema.inputs import Input, is_image
@@ -43,7 +43,7 @@ class Fold(NamedTuple):
 
     @property
     def sample_rows(self) -> np.ndarray:
-        return self.train_rows[:: len(self.train_rows) // SAMPLE + 1]
+        return thinned(self.train_rows, SAMPLE)
 
     def outputs(self, model: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
         return np.concatenate([model(self.x[rows[part]]) for part in chunks(len(rows), self.x[0].nbytes)])

@@ -15,6 +15,7 @@ import pandas as pd
 
 from steadfit import paths
 from steadfit.data.read.tables.categories import EMAIL
+from steadfit.inputs.batch import thinned
 from steadfit.inputs.table.names import name_words
 
 PHONE = r"\+\d[\d ()./-]{7,}\d|\(?\d{1,5}\)?[ /-]*(?:\d[ ()/-]*){3,}[ ./-]\d{2,8}|\d{3}\.\d{3}\.\d{4}"
@@ -42,7 +43,7 @@ SEVERAL = 12  # different values. Among fewer, any words may happen to be names.
 
 def names_people(header: str, values: pd.Series, are_numbers: bool) -> bool:
     """Whether a column's different `values` are names or contact details."""
-    values = values.iloc[:: len(values) // SAMPLE + 1]
+    values = thinned(values, SAMPLE)
     words = [*map(_plain, name_words(header))]
     if len(values) < 2:
         return False

@@ -22,6 +22,7 @@ from steadfit.data.read.tables.notation import (
 )
 from steadfit.data.read.tables.values import MANY, YES_NO, Distinct, are_booleans
 from steadfit.errors import UserError
+from steadfit.inputs.batch import thinned
 from steadfit.inputs.table.names import name_words
 from steadfit.schema.inputs import ColumnFormat, Duration, NumericKind
 
@@ -36,7 +37,7 @@ def numeric_kind(texts: Distinct) -> tuple[NumericKind | None, ColumnFormat]:
     """Returns whether a column holds numbers, dates or booleans, or None if none of those, and how they are written."""
     # An even sample of the filled cells is enough to tell, and far quicker than all.
     filled = texts.codes[~texts.empty[texts.codes]]
-    cells = texts.text.take(filled[:: len(filled) // 2000 + 1]).reset_index(drop=True)
+    cells = texts.text.take(thinned(filled, 2000)).reset_index(drop=True)
     if cells.empty:
         return None, ColumnFormat()
     words = set(texts.text.head(100).str.lower())

@@ -11,6 +11,7 @@ from steadfit.data.read.tables.categories import unlisted
 from steadfit.data.read.tables.notation import number_readings
 from steadfit.data.read.tables.table import NA_WORDS, Table
 from steadfit.errors import UserError, setting_line
+from steadfit.inputs.batch import thinned
 from steadfit.inputs.table.encoding import MAX_CATEGORIES
 from steadfit.inputs.table.names import canonical, tags_of
 from steadfit.inputs.text.words import UNSPACED, distinct_pairs, split_words
@@ -114,7 +115,7 @@ def kind_of_text(values: pd.Series, counts: np.ndarray) -> Literal["", "free", "
     if len(values) < 2:
         return ""
     many, mostly_differ = len(values), len(values) > counts.sum() / 2
-    values, counts = values.iloc[:: many // SAMPLE + 1], counts[:: many // SAMPLE + 1]
+    values, counts = thinned(values, SAMPLE), thinned(counts, SAMPLE)
     is_wordy = values.str.contains(rf"\pL{{2}}\S*\s.*\pL{{2}}|{UNSPACED}{{4}}").mean() >= 0.3
     is_chosen = many <= FEW_ANSWERS and (counts > 1).mean() > 0.75
     if not is_wordy or is_chosen or values.str.fullmatch(r"(?s)[\[{].*[\]}]").mean() > 0.9:
@@ -136,7 +137,7 @@ def kind_of_text(values: pd.Series, counts: np.ndarray) -> Literal["", "free", "
 def carries_signal(cells: pd.Series, targets: np.ndarray) -> bool:
     """Whether a cell's target can be told, far beyond chance, from other cells that share a word with it."""
     rows = np.flatnonzero(~cells.duplicated())
-    rows = rows[:: len(rows) // (2 * SAMPLE) + 1]
+    rows = thinned(rows, 2 * SAMPLE)
     targets = targets[rows] - targets[rows].mean(axis=0)
     holders, words, spelt = split_words(cells.iloc[rows])
     has_letters = spelt.str.contains(r"\pL")[words]

@@ -17,6 +17,7 @@ from steadfit.data.read.listing import file_names
 from steadfit.data.read.npz import read_parts
 from steadfit.data.read.tables.files import read_table
 from steadfit.errors import UserError
+from steadfit.inputs.batch import thinned
 
 SAMPLE = 20  # images whose headers are read
 SMALL_SIDE = 64
@@ -38,7 +39,7 @@ def survey_parquet(data: Path, entry: Entry) -> tuple[Entry, Kind]:
 
 def survey_folder(data: Path, entry: Entry) -> tuple[Entry, Kind]:
     folder = list_images(data, file_names(data))
-    sample = folder.images[:: len(folder.images) // SAMPLE + 1]
+    sample = thinned(folder.images, SAMPLE)
     kind = _kind_of_files([data / name for name in sample], len(folder.images))
     labels = labels_beside(folder, entry)
     if labels and ("target" in entry or labels.may_overrule_folders):

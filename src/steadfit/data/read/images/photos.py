@@ -26,6 +26,7 @@ from steadfit.data.read.images.files import (
 from steadfit.data.read.images.rows import examples_from_catalog
 from steadfit.data.read.images.versions import find_versions
 from steadfit.errors import UserError
+from steadfit.inputs.batch import thinned
 from steadfit.machine import cores
 from steadfit.schema.inputs import ImageInput
 
@@ -94,7 +95,7 @@ def read_photos(catalog: Catalog, photos: list[Photo], source: Source) -> Exampl
 def _sample_headers(photos: list[Photo]) -> Counter[Header]:
     """Counts all headers, or only a sample if it shows small colour images, where opening costs as much as decoding."""
     paths = [photo.path for photo in photos]
-    headers = Counter(filter(None, map(read_header, paths[:: len(paths) // HEADER_SAMPLE + 1])))
+    headers = Counter(filter(None, map(read_header, thinned(paths, HEADER_SAMPLE))))
     if len(paths) < HEADER_SAMPLE or (_small_size(headers) and not all(header.grey for header in headers)):
         return headers
     return Counter(filter(None, map(read_header, tqdm(paths, "Checking", unit=" images", delay=2, leave=False))))

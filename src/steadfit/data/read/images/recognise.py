@@ -16,6 +16,7 @@ from steadfit.data.read.tables.files import table_blocks
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import UserError, setting_line
 from steadfit.files import walk
+from steadfit.inputs.batch import thinned
 from steadfit.schema.base import as_list
 from steadfit.schema.dataset import IMAGE_SUFFIXES, DatasetSettings
 from steadfit.schema.processed import Finding
@@ -32,7 +33,7 @@ def audit_file_names(table: Table, path: Path, settings: DatasetSettings) -> lis
     names = [name for name in top if name not in passed_over and 2 * top[name].nunique() > len(top)]
     names = [name for name in names if not top[name].str.fullmatch(r"-?[0-9]*[.,][0-9]+").any()]
     images = _images_near(path) if names else []
-    sample = replace(table, cells=table.cells.iloc[:: len(table.cells) // ROWS_MATCHED + 1])
+    sample = replace(table, cells=thinned(table.cells, ROWS_MATCHED))
     unlikely = [name for name in top if name not in names]
     column = naming_column(sample, unlikely, FileIndex(images)) if images else None
     with_suffix = (name for name in names if top[name].str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5)
