@@ -8,9 +8,8 @@ import pandas as pd
 from steadfit.errors import UserError
 from steadfit.inputs.table.features import CYCLE_DAYS
 from steadfit.inputs.table.leakage import as_classes, leaking_by_missingness
-from steadfit.inputs.table.names import HIDDEN, RARE_FROM, quoted, tags_of
+from steadfit.inputs.table.names import HIDDEN, RARE_FROM, SHARED_BY, quoted, tags_of
 from steadfit.inputs.table.usual import with_typical
-from steadfit.inputs.text.words import SHARED_BY
 from steadfit.schema.inputs import (
     CategoryColumn,
     InputColumn,

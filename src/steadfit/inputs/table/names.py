@@ -13,6 +13,7 @@ TRUE = ["true", "yes", "t", "y", "1", "1.0"]
 FALSE = ["false", "no", "f", "n", "0", "0.0"]
 HIDDEN = "(private) "  # and a digest: a stored category whose text is not kept
 KEPT, SHORT = 2**13, 100  # how many texts a cache holds, and the length of the longest
+SHARED_BY = 5  # cells. A word or a short string that fewer share may be private, so no model holds it.
 RARE_FROM = 20  # rows. Among fewer, an ordinary category may occur only once.
 
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.inputs.table.names import SHARED_BY
 from steadfit.schema.inputs import digest
 
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"  # about two make a word
-SHARED_BY = 5  # cells. A word or a short string that fewer share may be private, so no model holds it.
 MOST_SHARED = 5000  # words
 MOST_WORDS = 100  # of a cell
 
