@@ -20,8 +20,7 @@ from PIL import Image, ImageOps
 from tabulate import tabulate
 
 from steadfit.data.examples import Examples
-from steadfit.data.read.images.copies import find_copies
-from steadfit.data.read.images.versions import find_versions
+from steadfit.data.read.images.copies import find_copies, find_versions
 
 DATA = Path(os.environ.get("STEADFIT_TEST_DATA") or sys.exit("Set STEADFIT_TEST_DATA."))
 PLANTED = 100  # for each change

@@ -19,8 +19,8 @@ import steadfit
 from steadfit import paths
 from steadfit.commands.project.first_params import first_params
 from steadfit.commands.score.score import score
+from steadfit.data.read.images.copies import find_versions
 from steadfit.data.read.images.file_names import masks_among
-from steadfit.data.read.images.versions import find_versions
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.models.trained.loader import read_manifest

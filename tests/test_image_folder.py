@@ -15,10 +15,10 @@ from image_samples import dataset_settings, listed, photo, pixels_of, saved, sou
 from PIL import Image
 from ruamel.yaml import YAML
 
+from steadfit.data.read.formats import source_kind
 from steadfit.data.read.images.files import encode_image
 from steadfit.data.read.images.folder import read_folder
 from steadfit.data.read.images.new import NewImages
-from steadfit.data.read.kinds import source_kind
 from steadfit.data.read.listing import list_files
 from steadfit.errors import UserError
 from steadfit.files import content_hash, text_hash

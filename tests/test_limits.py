@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from steadfit.commands.project.init import init
-from steadfit.data.read.request import json_cells
+from steadfit.data.read.new import json_cells
 from steadfit.data.read.tables import table as limits
 from steadfit.data.read.tables import typed
 from steadfit.data.read.tables.files import read_table

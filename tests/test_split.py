@@ -12,10 +12,10 @@ from projects import DIGITS, IRIS, prepare
 from steadfit.data.split import LEFT_OUT, TEST, TRAIN, VAL, cut, cut_folds, drop_shared
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.inputs.units import join
 from steadfit.schema.dataset import SplitSettings
 from steadfit.stages.download import download
 from steadfit.stages.preprocess import SCRATCH, preprocess
+from steadfit.targets import join
 from steadfit.tasks.registry import dataset_metric
 
 SHARES = SplitSettings(val=0.15, test=0.2, seed=0)

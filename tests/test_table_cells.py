@@ -11,7 +11,7 @@ from projects import ONE_SPLIT, prepare
 
 from steadfit import paths
 from steadfit.data.guess.columns import guess_column
-from steadfit.data.read.kinds import split_named
+from steadfit.data.read.formats import split_named
 from steadfit.data.read.tables.files import read_table
 from steadfit.data.read.tables.inputs import read_column
 from steadfit.data.read.tables.table import Table, table_from_frame

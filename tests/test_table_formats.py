@@ -23,7 +23,7 @@ from ruamel.yaml import YAML
 
 from steadfit import paths
 from steadfit.commands.project.first_params import first_params
-from steadfit.data.read.kinds import split_files
+from steadfit.data.read.formats import split_files
 from steadfit.data.read.tables import table as limits
 from steadfit.data.read.tables.files import read_new_file, read_table
 from steadfit.data.store import Store

@@ -70,9 +70,14 @@ def suggest(word: str, options: Iterable[str], otherwise: str | None = None) -> 
 
 
 def setting_line(key: str, names: str | list[str] | dict[str, str]) -> str:
-    """One line of YAML. The quotes keep `no`, `010` and `a, b` as they are for every parser."""
+    """A line for the user to paste into `params.yaml`."""
+    return f"{key}: {as_yaml(names)}"
+
+
+def as_yaml(names: str | list[str] | dict[str, str]) -> str:
+    """On one line. The quotes keep `no`, `010` and `a, b` as they are for every parser."""
     if isinstance(names, str):
-        return f"{key}: {names if re.fullmatch(PLAIN_WORD, names) else json.dumps(names, ensure_ascii=False)}"
+        return names if re.fullmatch(PLAIN_WORD, names) else json.dumps(names, ensure_ascii=False)
     from ruamel.yaml import YAML  # the training loop imports this file, and does without that package
     from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
@@ -82,7 +87,7 @@ def setting_line(key: str, names: str | list[str] | dict[str, str]) -> str:
     text = io.StringIO()
     quote = DoubleQuotedScalarString
     yaml.dump({k: quote(name) for k, name in names.items()} if isinstance(names, dict) else [*map(quote, names)], text)
-    return f"{key}: {text.getvalue().strip()}"
+    return text.getvalue().strip()
 
 
 def without_password(text: str) -> str:

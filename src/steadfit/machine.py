@@ -145,7 +145,7 @@ class Workers:
 
 
 def _do_jobs(work: Work, pipe: Connection) -> None:
-    end_with_parent()
+    _end_with_parent()
     with suppress(EOFError, ConnectionError):  # the parent is gone
         while True:
             job = pipe.recv()
@@ -155,9 +155,9 @@ def _do_jobs(work: Work, pipe: Connection) -> None:
                 pipe.send(("error", (error, traceback.format_exc())))
 
 
-def end_with_parent(on_ctrl_c: signal.Handlers = signal.SIG_IGN) -> None:
+def _end_with_parent() -> None:
     """Makes this child process exit when its parent does, even if that is killed outright."""
-    signal.signal(signal.SIGINT, on_ctrl_c)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C too, and ends its children
     Thread(target=_exit_after_parent, daemon=True).start()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, assert_never
 
@@ -88,3 +88,22 @@ def label_matrix(cells: Sequence[str], labels: Sequence[str]) -> np.ndarray:
     for row, cell in enumerate(cells):
         y[row, [places[name] for name in cell.split(JOIN) if name]] = 1
     return y
+
+
+def join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Unit numbers, such that examples which share a number in either array are in one unit."""
+    return _components(first.max() + second.max() + 2, first, second + first.max() + 1)[first]
+
+
+def linked(count: int, pairs: Iterable[Sequence[int]]) -> np.ndarray:
+    """For each of `count` rows, the first row that a chain of these pairs links it to."""
+    sets = _components(count, *np.fromiter(pairs, (int, 2)).T)
+    return np.unique(sets, return_index=True)[1][sets]
+
+
+def _components(nodes: int, ones: np.ndarray, others: np.ndarray) -> np.ndarray:
+    from scipy.sparse import coo_array  # slow to import, and the decoding processes do not need it
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(len(ones), bool), (ones, others)), shape=(nodes, nodes))
+    return connected_components(links, directed=False)[1]

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.inputs.units import join
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat, StoredInput
 from steadfit.schema.processed import SUBGROUP, Finding, TargetForm
-from steadfit.targets import Targets
+from steadfit.targets import Targets, join
 
 TRAIN, VAL, TEST = range(3)  # indices into SPLITS
 LEFT_OUT = -1

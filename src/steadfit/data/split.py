@@ -20,10 +20,10 @@ from steadfit.data.examples import LEFT_OUT, TEST, TRAIN, VAL, Examples, named_i
 from steadfit.data.stratify import Units, deal_folds, example_count, hold_out
 from steadfit.errors import SettingError, suggest
 from steadfit.inputs.table.names import quoted
-from steadfit.inputs.units import join
 from steadfit.schema.base import as_list
 from steadfit.schema.dataset import DatasetSettings, SplitSettings
 from steadfit.schema.processed import SPLITS, Finding
+from steadfit.targets import join
 
 SPLIT_WORDS = {VAL: "validation", TEST: "test"}
 

@@ -9,8 +9,8 @@ import pandas as pd
 from steadfit.data.store import Store
 from steadfit.inputs.batch import Batch
 from steadfit.inputs.interface import hash_each
-from steadfit.inputs.units import join
 from steadfit.schema.processed import DatasetInfo
+from steadfit.targets import join
 from steadfit.tasks.registry import task_of
 
 RECURRING = 0.05  # if this share of the validation examples equals a training example, examples repeat by nature

@@ -8,7 +8,7 @@ import numpy as np
 
 from steadfit import paths
 from steadfit.data.store import Store
-from steadfit.errors import setting_line
+from steadfit.errors import as_yaml
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report import charts, pictures
 from steadfit.report.contents import RunResult
@@ -71,7 +71,7 @@ def run_page(
         weights=None if first_layer is None else _weights(manifest, first_layer),
         charts=charts,
         diagnose=diagnose,
-        setting_line=setting_line,
+        as_yaml=as_yaml,
         importance_plot=_importance_plot,
     )
 

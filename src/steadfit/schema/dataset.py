@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
+from steadfit.files import text_hash
 from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed, as_list
 from steadfit.schema.processed import TargetForm
 
@@ -109,6 +110,11 @@ class DatasetSettings(Config):
     labels: str | Literal[False] | None = None
     exclude: Columns = []  # names of examples
     subgroups: Columns = []  # to report the scores by. They need not be inputs.
+
+    @property
+    def hash(self) -> str:
+        """By which processed data knows the settings that it was made from. `target_form` follows from `task`."""
+        return text_hash(self.model_dump_json(exclude={"target_form"}))
 
     @property
     def targets(self) -> list[str]:

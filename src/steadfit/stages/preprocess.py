@@ -86,6 +86,8 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         by_stratum = {name: np.bincount(part, minlength=len(names)).tolist() for name, part in by_split.items()}
         sizes = None
     has_fixed_splits = settings.split.by or examples.is_series or given_splits(examples).max() > TRAIN
+    # The default task adds nothing to the hash, so that its datasets keep the one that earlier releases gave them.
+    hashed_target = target if task.name == DatasetInfo.model_fields["task"].default else {"task": task.name} | target
     info = DatasetInfo(
         input=inputs.description,
         task=task.name,
@@ -99,7 +101,7 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         people=inputs.people,
         grouped="group" in table,
         labelling=_labelling(examples, settings),
-        hash=text_hash(repr((arrays_hash, task.name, target, inputs.description.model_dump_json()))),
+        hash=text_hash(repr((arrays_hash, hashed_target, inputs.description.model_dump_json()))),
     )
     findings = [*examples.findings, *inputs.findings]
     rows_in_source = len(strata) + sum(finding.rows_left_out for finding in findings)

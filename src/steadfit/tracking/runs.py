@@ -2,7 +2,11 @@
 
 import json
 import os
+import platform
+import re
+import subprocess
 from collections.abc import Iterable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +14,8 @@ from steadfit import paths
 from steadfit.data.read.listing import Origin
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.files import files_hash, text_hash
+from steadfit.files import files_hash
+from steadfit.machine import Hardware, cores
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import IMAGE, Column, StoredTable
 from steadfit.schema.run import flatten
@@ -25,6 +30,8 @@ FIXED_TAGS = {"mlflow.source.name": "dvc.yaml", "mlflow.source.type": "LOCAL", "
 DIGEST_LENGTH = 12
 MOST_COLUMNS = 1000  # MLflow refuses a schema of over a megabyte
 TYPES = {"number": "double", "boolean": "boolean", "date": "datetime", "category": "string"}
+
+LIBRARIES = ("steadfit", "torch", "torchvision", "pytorch-lightning", "numpy", "hydra-core", "mlflow", "dvc")
 
 
 class ParentRun(NamedTuple):
@@ -131,7 +138,7 @@ def describe_dataset(name: str, data_hash: str | None = None) -> dict[str, str] 
         made_from = Origin.read(store.folder / paths.ORIGIN).settings
     except (FileNotFoundError, UserError):
         return None
-    if data_hash not in (None, info.hash) or made_from != text_hash(settings.model_dump_json()):
+    if data_hash not in (None, info.hash) or made_from != settings.hash:
         return None
     source = Path(settings.source.path)
     if source.is_relative_to(Path.home()):  # the home folder would give away the user's name
@@ -148,3 +155,27 @@ def describe_dataset(name: str, data_hash: str | None = None) -> dict[str, str] 
         "schema": json.dumps({"mlflow_colspec": [{"name": column, "type": kind} for column, kind in types.items()]}),
         "profile": json.dumps({"num_rows": int((store.folds[0] >= 0).sum())}),
     }
+
+
+def describe_environment(hardware: Hardware) -> dict[str, str]:
+    used = {"device": hardware.device, "precision": hardware.precision, "threads": str(hardware.threads)}
+    versions = {f"version.{name}": version(name) for name in LIBRARIES} | {"version.python": platform.python_version()}
+    return used | {"hardware": _hardware_name(hardware.device), "git_commit": _git_commit()} | versions
+
+
+def _hardware_name(device: str) -> str:
+    if device == "cuda":
+        import torch
+
+        return torch.cuda.get_device_name()
+    listed = Path("/proc/cpuinfo")
+    found = re.search(r"(?m)^model name\s*: (.+)", listed.read_text()) if listed.exists() else None
+    return f"{found[1] if found else platform.processor() or platform.machine()}, {cores()} cores"
+
+
+def _git_commit() -> str:
+    # An experiment runs on a temporary commit that DVC makes. The user's own commit is its baseline.
+    if baseline := os.environ.get("DVC_EXP_BASELINE_REV"):
+        return baseline
+    result = subprocess.run(["git", "rev-parse", "--verify", "-q", "HEAD"], capture_output=True, text=True, check=False)
+    return result.stdout.strip() or "none"

@@ -12,13 +12,12 @@ from steadfit import paths
 from steadfit.commands.project.template import TEMPLATE
 from steadfit.data.examples import Examples, Source
 from steadfit.data.guess.columns import REASONS
-from steadfit.data.guess.survey import Entry, Kind, survey_table
-from steadfit.data.guess.survey_images import survey_folder, survey_npz, survey_parquet
+from steadfit.data.guess.survey import Entry, Kind, survey_folder, survey_npz, survey_parquet, survey_table
 from steadfit.data.read.formats import bare_name
 from steadfit.data.read.tables.audit import main_texts_left_out
 from steadfit.data.read.tables.inputs import TableInputs
 from steadfit.data.read.tables.source import read_table_source
-from steadfit.errors import UserError, require_extra, setting_line, suggest
+from steadfit.errors import UserError, as_yaml, require_extra, suggest
 from steadfit.stages.configure.datasets import OUTPUT_FOLDERS, resolve_dataset, resolve_source
 from steadfit.tasks.registry import task_for
 
@@ -146,7 +145,7 @@ def _commented(line: str, comment: str) -> str:
 
 def _as_yaml(value: Any) -> str:
     if isinstance(value, str):
-        return setting_line("", value).removeprefix(": ")
+        return as_yaml(value)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_as_yaml(item)}" for key, item in value.items()) + "}"
     return json.dumps(value, ensure_ascii=False)

@@ -19,7 +19,7 @@ from steadfit.stages.configure.runs import resolve_again
 from steadfit.stages.configure.search import apply, as_settings
 from steadfit.stages.train.fitting import estimator_for, fit, prepare
 from steadfit.stages.train.training import Training
-from steadfit.tracking.study import StudyRecord
+from steadfit.tracking.live import StudyRecord
 
 UNTUNED = "untuned"  # the attribute of a study that holds the score and the merit of the run as it is
 SEEDS_BY_FOLD = 10**6  # more than any study has trials, so that no two folds share a seed of the sampler

@@ -26,7 +26,7 @@ from steadfit.stages.configure.params import read_params
 from steadfit.stages.configure.runs import refuse_shared_keys
 from steadfit.stages.configure.search import apply, resolve_search
 from steadfit.stages.configure.stage import resolve
-from steadfit.tracking.study import StudyRecord
+from steadfit.tracking.live import StudyRecord
 
 TEXT_SETTINGS = ("blend.logistic.", "encoder")  # all that matters to a blend where one text is the whole input
 

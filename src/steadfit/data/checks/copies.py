@@ -13,8 +13,8 @@ from steadfit.data.read.tables.table import Table
 from steadfit.inputs.heads import in_parts
 from steadfit.inputs.text.ngrams import BUCKETS, count_ngrams
 from steadfit.inputs.text.words import distinct_pairs, split_words
-from steadfit.inputs.units import join, linked
 from steadfit.schema.processed import Finding
+from steadfit.targets import join, linked
 
 STOCK_PHRASE = 0.05  # of the rows. A text that more of them share, such as "no comment", is no copy.
 PASSAGE, PHRASE = 10, 3  # words

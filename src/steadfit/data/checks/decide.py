@@ -20,8 +20,8 @@ from steadfit.data.read.tables.folder import Given
 from steadfit.data.read.tables.inputs import Columns, default_inputs, read_column
 from steadfit.data.read.tables.named import NamedColumns
 from steadfit.data.read.tables.table import Table
-from steadfit.inputs.units import join
 from steadfit.schema.dataset import DatasetSettings
+from steadfit.targets import join
 
 
 class Decisions(NamedTuple):

@@ -14,8 +14,8 @@ from steadfit.data.read.tables.folder import Given
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import setting_line
 from steadfit.inputs.table.names import quoted
-from steadfit.inputs.units import join
 from steadfit.schema.processed import Finding
+from steadfit.targets import join
 
 IN_THREADS = 0.05  # of the rows. Fewer share a passage in any set of texts, and hardly move a score.
 ONE_TARGET = 0.8  # of the target's variance

@@ -17,7 +17,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from steadfit.data.read.kinds import PLAIN_SPLIT_NAME, split_named
+from steadfit.data.read.formats import PLAIN_SPLIT_NAME, split_named
 from steadfit.data.read.new import LabelReader
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import SettingError, UserError

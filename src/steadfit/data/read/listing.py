@@ -50,8 +50,7 @@ def origin_of(dataset: str, settings: DatasetSettings) -> Origin:
         state, _, content = (noted.read_text() if noted.exists() else "").partition(" ")
         if state != stat_hash(source):
             content = list_files(source).hash
-    chosen = settings.model_dump_json(exclude={"target_form"})  # which follows from `task`
-    return Origin(settings=text_hash(chosen), source=content)
+    return Origin(settings=settings.hash, source=content)
 
 
 def list_files(source: Path) -> Listing:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from steadfit.data.examples import Examples, Source
 from steadfit.data.read.catalog import catalog_folders, catalog_new_folders
-from steadfit.data.read.kinds import is_text_file
+from steadfit.data.read.formats import is_text_file
 from steadfit.data.read.listing import file_names
 from steadfit.data.read.new import Labelled, LabelReader, NewBatch, Shown
 from steadfit.data.read.tables.new import NewRows

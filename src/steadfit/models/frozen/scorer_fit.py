@@ -18,7 +18,6 @@ from steadfit.inputs import heads
 from steadfit.inputs.batch import Arrays, chunks
 from steadfit.inputs.image.kind import limit_for
 from steadfit.inputs.text.ngrams import LONGEST
-from steadfit.inputs.units import join
 from steadfit.machine import Send, Workers
 from steadfit.models.frozen.features import Extractor, ImageExtractor, TextExtractor
 from steadfit.models.frozen.scorer import LIMIT, FrozenNetworks, Scorer, View, arrays_of, filled, views_of
@@ -28,6 +27,7 @@ from steadfit.schema.inputs import TableInput
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DEFAULT_BACKBONES, PROBE
 from steadfit.schema.run import RunSettings, TorchRun, backbone_size
+from steadfit.targets import join
 
 FLAGGED = 0.01, 0.05  # the share of ordinary examples that may pass a head's limit: if they are many, and if few
 SCORES, KEY = "scores", "key"  # in the cache, beside a head's arrays

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from steadfit import paths
-from steadfit.data.read.formats import DELIMITED, is_table, why_no_table
-from steadfit.data.read.kinds import source_kind, split_files, tables_in
+from steadfit.data.read.formats import DELIMITED, is_table, source_kind, split_files, tables_in, why_no_table
 from steadfit.errors import SettingError, at, suggest
 from steadfit.schema.base import as_list
 from steadfit.schema.dataset import DatasetSettings, PublicSet, SourceSettings

@@ -10,7 +10,7 @@ from steadfit.models.interface import Estimator
 from steadfit.networks.monitor import Monitor
 from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.stages.train import fitting
-from steadfit.tracking.environment import describe_environment
+from steadfit.tracking.runs import describe_environment
 
 CONSTANT = "steadfit.networks.schedules.constant"
 

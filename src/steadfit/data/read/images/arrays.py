@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 from steadfit.data.examples import Examples, Prepared
-from steadfit.data.read.images.copies import find_copies
+from steadfit.data.read.images.copies import find_copies, find_versions
 from steadfit.data.read.images.files import preview_jpeg, resize_array, to_8_bits, white_of
-from steadfit.data.read.images.versions import find_versions
 from steadfit.errors import UserError
 from steadfit.inputs.batch import chunks
 from steadfit.schema.dataset import DatasetSettings

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit.data.read.formats import is_table
+from steadfit.data.read.formats import is_image_file, is_table, tables_in
 from steadfit.data.read.images.file_names import FileIndex, file_columns, masks_among, row_files, table_split
 from steadfit.data.read.images.files import UnreadableImage, encode_image
 from steadfit.data.read.images.given import given_images, sent_images
-from steadfit.data.read.kinds import is_image_file, tables_in
 from steadfit.data.read.listing import file_names
 from steadfit.data.read.new import REQUEST, NewBatch
 from steadfit.data.read.tables.new import FILE, NewRows

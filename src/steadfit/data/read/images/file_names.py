@@ -15,9 +15,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from steadfit.data.read.catalog import EXPECTED, catalog_folders, folder_of
-from steadfit.data.read.formats import bare_name, is_table
+from steadfit.data.read.formats import PLAIN_SPLIT_NAME, bare_name, is_image_file, is_table, split_named
 from steadfit.data.read.images.files import read_header
-from steadfit.data.read.kinds import PLAIN_SPLIT_NAME, is_image_file, split_named
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import name_words, respell

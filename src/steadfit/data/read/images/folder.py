@@ -14,7 +14,7 @@ import numpy as np
 
 from steadfit.data.examples import Examples, Source
 from steadfit.data.read.catalog import Catalog, catalog_folders
-from steadfit.data.read.formats import open_bytes
+from steadfit.data.read.formats import likely_labels, open_bytes, split_named
 from steadfit.data.read.images.file_names import (
     FileColumn,
     ImageFolder,
@@ -23,7 +23,6 @@ from steadfit.data.read.images.file_names import (
 )
 from steadfit.data.read.images.labels import catalog_labels, label_columns, one_hot_columns
 from steadfit.data.read.images.photos import Photo, read_photos
-from steadfit.data.read.kinds import likely_labels, split_named
 from steadfit.data.read.listing import UNREADABLE
 from steadfit.data.read.tables.files import read_table
 from steadfit.data.read.tables.named import TARGET_WORDS, likely_target

@@ -10,6 +10,7 @@ import pandas as pd
 from steadfit.data.examples import Source
 from steadfit.data.guess.strings import tag_separator
 from steadfit.data.read.catalog import FileProblems, folder_of, path_groups
+from steadfit.data.read.formats import likely_labels
 from steadfit.data.read.images.file_names import (
     FileColumn,
     ImageFolder,
@@ -20,7 +21,6 @@ from steadfit.data.read.images.file_names import (
     table_split,
 )
 from steadfit.data.read.images.rows import TableCatalog, catalog_rows
-from steadfit.data.read.kinds import likely_labels
 from steadfit.data.read.tables.categories import choose_match, read_categories, unlisted
 from steadfit.data.read.tables.folder import Given, join_splits, read_source_file
 from steadfit.data.read.tables.named import likely_target, named_columns

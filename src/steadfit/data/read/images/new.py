@@ -16,7 +16,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from steadfit.data.read.catalog import EXPECTED, Catalog, catalog_new_folders, path_groups
-from steadfit.data.read.formats import is_table
+from steadfit.data.read.formats import image_columns, is_image_file, is_table, likely_labels
 from steadfit.data.read.images.file_names import (
     ImageFolder,
     differ_only_by_split,
@@ -33,19 +33,19 @@ from steadfit.data.read.images.labels import ONE_HOT, join_one_hot, one_hot_colu
 from steadfit.data.read.images.parquet import image_bytes, plain_columns
 from steadfit.data.read.images.pixel_table import NOT_NUMBERS, new_pixels, pixel_columns
 from steadfit.data.read.images.recognise import audit_pixels
-from steadfit.data.read.kinds import image_columns, is_image_file, likely_labels
 from steadfit.data.read.new import (
     REQUEST,
     Labelled,
     LabelReader,
     NewBatch,
     Shown,
+    body_text,
     column_groups,
     find_targets,
+    json_cells,
     require_columns,
     row_prefix,
 )
-from steadfit.data.read.request import body_text, json_cells
 from steadfit.data.read.tables.files import join_blocks, read_table, table_blocks
 from steadfit.data.read.tables.table import FileRow, Table, row_name
 from steadfit.errors import UserError

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from steadfit.data.examples import Examples, Source
+from steadfit.data.read.formats import image_columns, parquet_files, split_named
 from steadfit.data.read.images.arrays import check_disk
 from steadfit.data.read.images.photos import Photo, read_photos
 from steadfit.data.read.images.rows import catalog_rows
-from steadfit.data.read.kinds import image_columns, parquet_files, split_named
 from steadfit.data.read.tables.folder import Given, has_labels, unlabelled_file
 from steadfit.data.read.tables.named import likely_target
 from steadfit.data.read.tables.opening import reading

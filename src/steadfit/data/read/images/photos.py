@@ -12,7 +12,7 @@ from tqdm import tqdm
 from steadfit.data.examples import Examples, Source, named_in
 from steadfit.data.read.catalog import Catalog, file_findings
 from steadfit.data.read.images.arrays import ImageInputs, PixelFile
-from steadfit.data.read.images.copies import find_copies
+from steadfit.data.read.images.copies import find_copies, find_versions
 from steadfit.data.read.images.files import (
     MAX_PIXELS,
     Header,
@@ -24,7 +24,6 @@ from steadfit.data.read.images.files import (
     resize,
 )
 from steadfit.data.read.images.rows import examples_from_catalog
-from steadfit.data.read.images.versions import find_versions
 from steadfit.errors import UserError
 from steadfit.inputs.batch import thinned
 from steadfit.machine import cores

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from steadfit.data.read.formats import is_image_file
 from steadfit.data.read.images.file_names import FileIndex, naming_column
 from steadfit.data.read.images.pixel_table import pixel_columns, pixel_values, shape_of
-from steadfit.data.read.kinds import is_image_file
 from steadfit.data.read.tables.files import table_blocks
 from steadfit.data.read.tables.table import Table
 from steadfit.errors import UserError, setting_line

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from steadfit.data.read.kinds import split_files
+from steadfit.data.read.formats import split_files
 from steadfit.data.read.tables.files import read_table
 from steadfit.data.read.tables.named import named_columns
 from steadfit.data.read.tables.table import NA_WORDS, Table, check_size

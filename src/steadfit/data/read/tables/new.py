@@ -15,12 +15,13 @@ from steadfit.data.read.new import (
     Labelled,
     LabelReader,
     NewBatch,
+    body_text,
     column_groups,
     find_targets,
+    json_cells,
     require_columns,
     row_prefix,
 )
-from steadfit.data.read.request import body_text, json_cells
 from steadfit.data.read.tables.categories import stray_contacts
 from steadfit.data.read.tables.files import read_new_file, read_new_text
 from steadfit.data.read.tables.rows import find_copies, with_merged_labels

@@ -7,8 +7,8 @@ import pandas as pd
 
 from steadfit.data.checks.decide import decide
 from steadfit.data.examples import Examples, Source
+from steadfit.data.read.formats import split_files
 from steadfit.data.read.images.recognise import audit_file_names, audit_pixels, pixels_hint
-from steadfit.data.read.kinds import split_files
 from steadfit.data.read.tables import audit, rows
 from steadfit.data.read.tables.folder import Given, read_source_file, read_table_files
 from steadfit.data.read.tables.inputs import TableInputs, stored_inputs

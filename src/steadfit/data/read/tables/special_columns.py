@@ -11,7 +11,7 @@ from steadfit.data.examples import Source, TargetColumn
 from steadfit.data.guess.columns import Guess, guess_column, names_subject
 from steadfit.data.guess.people import stands_for
 from steadfit.data.guess.quantities import numeric_kind
-from steadfit.data.read.kinds import split_named
+from steadfit.data.read.formats import split_named
 from steadfit.data.read.tables.audit import audit_rows
 from steadfit.data.read.tables.categories import FEW, choose_match, read_categories, stray_contacts
 from steadfit.data.read.tables.folder import Given
