@@ -27,7 +27,9 @@ CANNOT_BE_INSTALLED = re.compile(r"GPU|CUDA|oneDNN|Linux|Windows|macOS|other sys
 os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["STEADFIT_RETRAIN"] = "1"  # so that a test which trains twice compares two real trainings
-for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT", "PYTHONDONTWRITEBYTECODE", "MAKEFLAGS"):
+for name in ("MLFLOW_TRACKING_URI", "STEADFIT_MIRROR", "DVC_ROOT", "PYTHONDONTWRITEBYTECODE"):
+    os.environ.pop(name, None)
+for name in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL"):  # a test's `make` is a user's, and no part of `make test`
     os.environ.pop(name, None)
 # A shell's background job ignores Ctrl-C, and the commands that the tests stop would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -217,7 +217,7 @@ def whole_record(trained, empty_store, tmp_path_factory):
 
 def test_the_comparison_is_recorded_from_the_files_of_an_earlier_release(trained, whole_record, empty_store, tmp_path):
     with unrecorded(trained, empty_store, tmp_path):
-        BY_DATASET.write_text(json.dumps({"iris": {"comparison.json": "of a later commit"}}))
+        BY_DATASET.write_text(json.dumps({"format": 1, "datasets": {"iris": {"comparison.json": "of a later commit"}}}))
         files = comparison_files("iris")
         assert files["index.html"] == (paths.REPORTS / paths.PAGE).read_text(encoding="utf-8")
         BY_DATASET.unlink()

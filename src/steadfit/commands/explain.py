@@ -17,7 +17,7 @@ from steadfit.errors import UserError
 from steadfit.explain.answer import Answer, outputs_to_explain
 from steadfit.explain.reasons import Reasons, reasons_for
 from steadfit.inputs.batch import chunks
-from steadfit.models.trained.loader import find_bundle
+from steadfit.models.trained.loader import find_model
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for
 from steadfit.report import pictures
@@ -46,7 +46,7 @@ def explain(
     encoding: str = "utf-8",
 ) -> None:
     require_existing(path)
-    predictor = Predictor(find_bundle(run))
+    predictor = Predictor(find_model(run))
     manifest, task = predictor.manifest, predictor.task
     reader = reader_for(manifest, sheet, encoding)
     source = reader.source_of(path, manifest.labelling)

@@ -11,7 +11,7 @@ from steadfit.commands.outputs import csv_output, print_warnings, say, write_or_
 from steadfit.commands.sorting import Sorting
 from steadfit.data.read.new import NewBatch, rough_count
 from steadfit.errors import UserError
-from steadfit.models.trained.loader import find_bundle
+from steadfit.models.trained.loader import find_model
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for
 from steadfit.report.files import Columns, Lines
@@ -30,7 +30,7 @@ def predict(
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise UserError(f"--min-confidence is a probability from 0 to 1, not {min_confidence:g}. For 90%, write 0.9.")
     outputs = csv_output(out, paths)
-    predictor = Predictor(find_bundle(run), examples=rough_count(paths))
+    predictor = Predictor(find_model(run), examples=rough_count(paths))
     if min_confidence is not None and not predictor.task.is_single_label:
         way = "each label's probability" if predictor.task.gives_probabilities else "`low` and `high`"
         raise UserError(f"--min-confidence is for classes, and {run} predicts {predictor.task.about}. Go by {way}.")

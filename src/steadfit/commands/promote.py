@@ -17,7 +17,7 @@ from steadfit.commands.score.answered import NewData, answer_labelled
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.metrics import Metric, Predictions
-from steadfit.models.trained.loader import find_bundle, read_manifest, saved_scores
+from steadfit.models.trained.loader import find_model, read_manifest, saved_scores
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report.score_page import Against
@@ -52,7 +52,7 @@ def promote(
     margin: float | None = None,
     dry_run: bool = False,
 ) -> None:
-    folder = find_bundle(run)
+    folder = find_model(run)
     manifest = read_manifest(folder)
     if folder != paths.MODELS / run:
         raise UserError(f"{run} is a folder. Only a run of this project can be promoted, so give its name.")

@@ -25,7 +25,7 @@ from starlette.routing import Route
 from steadfit.errors import UserError
 from steadfit.inputs.batch import chunks
 from steadfit.machine import Workers, on_one_thread
-from steadfit.models.trained.loader import find_bundle
+from steadfit.models.trained.loader import find_model
 from steadfit.models.trained.predictor import Predictor, needs_torch
 from steadfit.models.trained.served import Served, reader_for
 from steadfit.schema.inputs import IMAGE, ImageInput, InputColumn
@@ -45,7 +45,7 @@ EXAMPLES = {"number": 1, "boolean": False, "date": "2024-01-31", "duration": "1:
 
 
 def serve(run: str, host: str, port: int) -> None:
-    bundle = find_bundle(run)
+    model_folder = find_model(run)
     is_ipv6 = ":" in host
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
@@ -53,7 +53,7 @@ def serve(run: str, host: str, port: int) -> None:
         raise UserError(f"Cannot listen on {host}, port {port}: {error}. Choose another with --port.") from None
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body would wait for 40 ms
-        model = Served(bundle)
+        model = Served(model_folder)
         config = uvicorn.Config(application(model), lifespan="off", timeout_graceful_shutdown=GRACE)
         address = f"http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}"
         print(f"POST to {address}/invocations. {address}/inputs says what to send. Ctrl-C stops it.", flush=True)

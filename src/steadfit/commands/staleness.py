@@ -10,7 +10,7 @@ from steadfit import paths
 from steadfit.data.read.listing import Origin, origin_of
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.models.trained.loader import find_bundle, read_manifest
+from steadfit.models.trained.loader import find_model, read_manifest
 from steadfit.models.trained.manifest import MANIFEST
 from steadfit.schema.base import Config
 from steadfit.schema.dataset import DatasetSettings
@@ -65,12 +65,12 @@ class Project:
 
 def warn_if_older(run: str, **_: Any) -> None:
     """Warns if the model is older than the current project. One that lies outside the project gets no warning."""
-    bundle = find_bundle(run).resolve()
-    if paths.PARAMS.exists() and bundle.parent == paths.MODELS.resolve():
+    model_folder = find_model(run).resolve()
+    if paths.PARAMS.exists() and model_folder.parent == paths.MODELS.resolve():
         try:
-            _warn_of_change(Project(), bundle.name)
+            _warn_of_change(Project(), model_folder.name)
         except UserError as error:
-            _warn(f"the model {bundle.name} may be older than the project. {error}")
+            _warn(f"the model {model_folder.name} may be older than the project. {error}")
 
 
 def scores() -> None:

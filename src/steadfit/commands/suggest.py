@@ -15,7 +15,7 @@ from steadfit.data.read.tables.table import NA_WORDS
 from steadfit.errors import UserError
 from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.image.kind import directions
-from steadfit.models.trained.loader import find_bundle
+from steadfit.models.trained.loader import find_model
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for
 from steadfit.report.files import Lines
@@ -34,7 +34,7 @@ def suggest(
     if count < 1:
         raise UserError(f"--count is how many examples to pick, and cannot be {count}. Give 1 or more.")
     outputs = csv_output(out, [path])
-    predictor = Predictor(find_bundle(run), examples=rough_count([path]))
+    predictor = Predictor(find_model(run), examples=rough_count([path]))
     manifest = predictor.manifest
     carried = manifest.identifiers + manifest.labelling.targets  # any targets tell which rows have a label
     reader = reader_for(manifest.model_copy(update={"identifiers": carried}), sheet, encoding)

@@ -1,4 +1,4 @@
-"""Wraps a bundle as an MLflow model. It brings steadfit's source along, and holds no pickle."""
+"""Wraps a trained model as an MLflow model. It brings steadfit's source along, and holds no pickle."""
 
 import shutil
 import warnings
@@ -31,13 +31,13 @@ def requirements(manifest: Manifest) -> list[str]:
     return pinned(packages)
 
 
-def save_mlflow_model(bundle: Path, folder: Path) -> None:
+def save_mlflow_model(model_folder: Path, folder: Path) -> None:
     import_mlflow()
     from mlflow.models import ModelSignature
     from mlflow.pyfunc import save_model
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
-    manifest = read_manifest(bundle)
+    manifest = read_manifest(model_folder)
     code = [PACKAGE, user_code_folder()] if manifest.model.code_hash else [PACKAGE]
     # MLflow enforces a type before the model sees a cell: `double` refuses 3 and "3.5", and `string` an empty column.
     # So a column takes any type, and its real one is in the metadata and in the run's dataset.
@@ -54,7 +54,7 @@ def save_mlflow_model(bundle: Path, folder: Path) -> None:
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         data = Path(scratch, "bundle")
         data.mkdir()
-        copy_best_seed(bundle, data)
+        copy_best_seed(model_folder, data)
         loader = "steadfit.models.trained.served"
         save_model(
             str(folder),

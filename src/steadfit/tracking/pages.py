@@ -11,6 +11,7 @@ INDEX = paths.REPORTS / paths.PAGE
 SUMMARY = paths.REPORTS / "summary.md"
 COMPARISON = paths.REPORTS / "comparison.json"
 BY_DATASET = Path("build/comparisons.json")  # those three files once more, drawn for each dataset alone
+BY_DATASET_FORMAT = 1
 
 # MLflow previews a page alone in a sandboxed frame, which any link would blank. The style hides the navigation and
 # makes the other links plain text. `base` stops the keyboard too, since the frame may not open a window.
@@ -28,7 +29,7 @@ def comparison_files(dataset: str, project: Path = Path()) -> dict[str, str]:
     by_dataset = json.loads((project / COMPARISON).read_bytes())
     files = {COMPARISON.name: comparison_json(dataset, by_dataset[dataset])}
     with suppress(FileNotFoundError, ValueError, KeyError):
-        drawn = json.loads((project / BY_DATASET).read_bytes())[dataset]
+        drawn = json.loads((project / BY_DATASET).read_bytes())["datasets"][dataset]
         if drawn[COMPARISON.name] == files[COMPARISON.name]:  # after a checkout it may be of another comparison
             return drawn
     # Releases before 0.4.0 drew only the whole project's pages. Those will do if it has no other dataset.

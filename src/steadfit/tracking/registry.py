@@ -72,7 +72,7 @@ class Registry:
         return path if path.exists() else None
 
     def fetch(self, version: Any, folder: Path) -> Path:
-        """Copies the version into an empty folder as a project's `models/` and `networks/`. Returns its bundle."""
+        """Copies the version into an empty folder, as `models/` and `networks/`. Returns the model's folder."""
         from mlflow.artifacts import download_artifacts
 
         address = self.client.get_model_version_download_uri(self.name, version.version)

@@ -27,7 +27,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def model_card(predictor: Predictor) -> str:
-    bundle, manifest = predictor.folder, predictor.manifest
+    model_folder, manifest = predictor.folder, predictor.manifest
     values = manifest.categories
     if not manifest.screened:  # an earlier release trained it, and may have kept people's names as categories
         values = {
@@ -36,14 +36,14 @@ def model_card(predictor: Predictor) -> str:
     return render(
         f"{manifest.inputs[0].kind}.md.jinja",
         input=manifest.inputs[0],
-        run=bundle.name,
+        run=model_folder.name,
         manifest=manifest,
         task=predictor.task,
         metric=find_metric(manifest.chosen_by, manifest.task),
         threshold=_threshold(predictor) if predictor.task.is_single_label else None,
         values=values,
         kept=manifest.kept(manifest.best_seed),
-        scores=(saved_scores(bundle) or {}).get(str(manifest.best_seed)),
+        scores=(saved_scores(model_folder) or {}).get(str(manifest.best_seed)),
         has_texts=any(column.is_text for column in manifest.columns),
         image=getattr(manifest.inputs[0], "image", None),
     )

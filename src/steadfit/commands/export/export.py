@@ -16,7 +16,7 @@ from steadfit.commands.export.standalone import TO_RUN, files_to_run, write_mode
 from steadfit.commands.outputs import Outputs
 from steadfit.errors import UserError
 from steadfit.graph import Graph
-from steadfit.models.trained.loader import find_bundle
+from steadfit.models.trained.loader import find_model
 from steadfit.models.trained.predictor import Predictor
 from steadfit.networks.encoder_files import TOKENIZER
 from steadfit.networks.without_torch import open_session
@@ -27,7 +27,7 @@ HASHES = "steadfit_sha256"  # in the graph's metadata: the hash of each file, an
 
 
 def export(run: str, out: Path) -> None:
-    original = Predictor(find_bundle(run))
+    original = Predictor(find_model(run))
     encoder = original.frozen.encoder
     # The graph is written first, since it holds the hashes by which the others are known again.
     names = [GRAPH, "classes.json", "model-card.md", *(["tokenizer.json"] if encoder else []), *TO_RUN]

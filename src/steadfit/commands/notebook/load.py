@@ -18,7 +18,7 @@ from steadfit.errors import UserError
 from steadfit.explain.answer import Answer, outputs_to_explain
 from steadfit.explain.heat_maps import heat_maps
 from steadfit.explain.pushes import Word, column_pushes, word_pushes
-from steadfit.models.trained.loader import find_bundle, model_hash, read_manifest
+from steadfit.models.trained.loader import find_model, model_hash, read_manifest
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.served import reader_for
 from steadfit.schema.inputs import IMAGE
@@ -44,7 +44,7 @@ class TrainedModel:
     """
 
     def __init__(self, run: str | os.PathLike[str]) -> None:
-        self._served = open_model(find_bundle(os.fspath(run)).resolve())
+        self._served = open_model(find_model(os.fspath(run)).resolve())
         manifest = self._served.manifest
         if self._served.task.gives_probabilities:
             classes = pd.Index(manifest.class_values or manifest.classes)

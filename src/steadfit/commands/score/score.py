@@ -22,7 +22,7 @@ from steadfit.inputs.interface import Preview
 from steadfit.metrics import Metric
 from steadfit.metrics.classes import ACCURACY, by_class
 from steadfit.metrics.labels import MICRO_F1
-from steadfit.models.trained.loader import find_bundle, saved_scores
+from steadfit.models.trained.loader import find_model, saved_scores
 from steadfit.models.trained.manifest import MANIFEST, Manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for
@@ -60,7 +60,7 @@ def score(
     against: str | None = None,
 ) -> NewScore:
     require_existing(path)
-    predictor = Predictor(find_bundle(run), examples=rough_count([path]))
+    predictor = Predictor(find_model(run), examples=rough_count([path]))
     manifest, name = predictor.manifest, predictor.folder.absolute().name
     labelling = manifest.labelling.model_copy(update={"target": target or manifest.labelling.target})
     data = NewData(path, labelling, sheet, encoding)
@@ -90,7 +90,7 @@ def _open_other(name: str, manifest: Manifest, target: object) -> Predictor:
     """Opens the model of --against. `champion` means the dataset's, unless a run or a folder has that name."""
     is_champion = name == CHAMPION and not any((folder / name / MANIFEST).exists() for folder in (paths.MODELS, Path()))
     named = re.fullmatch(paths.CHAMPION_OF, f"{manifest.dataset}@{name}" if is_champion else name)
-    with champion_folder(named[1]) if named else nullcontext(find_bundle(name)) as folder:
+    with champion_folder(named[1]) if named else nullcontext(find_model(name)) as folder:
         other = open_model(folder)
     check_comparable(manifest, other.manifest, name, target)
     return other
@@ -197,11 +197,11 @@ def _subgroups(
     return read_subgroups(table, names, types, group, [*filter(None, people)])
 
 
-def _test_score(bundle: Path, manifest: Manifest) -> tuple[Interval, np.ndarray] | None:
+def _test_score(model_folder: Path, manifest: Manifest) -> tuple[Interval, np.ndarray] | None:
     """Returns the test score and each seed's, or None unless this project has evaluated this very model."""
-    run, store = bundle.name, Store(paths.PROCESSED / manifest.dataset)
+    run, store = model_folder.name, Store(paths.PROCESSED / manifest.dataset)
     with suppress(FileNotFoundError, UserError):
-        if saved_scores(bundle) and store.info.hash == manifest.data_hash:
+        if saved_scores(model_folder) and store.info.hash == manifest.data_hash:
             test_set = TestSet.of(store, manifest.measure)
             model_outputs = np.load(paths.log_probabilities(run, "test"), "r")
             scored = test_set.score(np.load(paths.RUN_REPORTS / run / paths.PREDICTED), model_outputs)

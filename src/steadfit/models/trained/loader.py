@@ -12,7 +12,7 @@ from steadfit.models.trained.migrations import OLDER_WEIGHTS, migrate_manifest
 from steadfit.models.trained.weights import Weights, save_weights
 
 
-def find_bundle(run: str) -> Path:
+def find_model(run: str) -> Path:
     """`run` is the name of a run, or the path of its folder."""
     for folder in (paths.MODELS / run, Path(run)):
         if (folder / MANIFEST).is_file():

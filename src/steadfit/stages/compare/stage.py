@@ -23,7 +23,7 @@ from steadfit.report.index_page import draw_section, index_page
 from steadfit.schema.model import mean_history
 from steadfit.schema.run import CompareSettings
 from steadfit.stages.compare.ranking import rank
-from steadfit.tracking.pages import BY_DATASET, COMPARISON, INDEX, SUMMARY, comparison_json
+from steadfit.tracking.pages import BY_DATASET, BY_DATASET_FORMAT, COMPARISON, INDEX, SUMMARY, comparison_json
 
 FIGURES = ["epoch", "val_score", "val_loss", "train_loss"]
 
@@ -108,7 +108,7 @@ def _write_report(settings: CompareSettings, comparisons: list[Comparison], unfi
                 SUMMARY.name: summary.section(comparison) + "\n",
                 COMPARISON.name: comparison_json(entry.dataset, scores[entry.dataset]),
             }
-    _write(BY_DATASET, json.dumps(by_dataset))
+    _write(BY_DATASET, json.dumps({"format": BY_DATASET_FORMAT, "datasets": by_dataset}))
     with paths.replacing(COMPARISON) as partial:
         write_json(partial, scores)
 

@@ -31,13 +31,13 @@ Scores = dict[str, dict[str, float]]  # by split, then by name
 
 
 def evaluate(run: str) -> None:
-    bundle, folder = paths.MODELS / run, paths.RUN_REPORTS / run
-    manifest = read_manifest(bundle)
+    model_folder, folder = paths.MODELS / run, paths.RUN_REPORTS / run
+    manifest = read_manifest(model_folder)
     seeds, measure = manifest.seeds, manifest.measure
     store = Store(paths.PROCESSED / manifest.dataset)
     manifest.check_data(run, store.info)
     answers = len(seeds) * sum(len(store.held_out(split)[0]) for split in HELD_OUT)
-    predictors = Predictor(bundle, cache=paths.FEATURES, examples=answers).each_seed()
+    predictors = Predictor(model_folder, cache=paths.FEATURES, examples=answers).each_seed()
     task = predictors[0].task
     outputs = {split: _save_outputs(run, predictors, store, split) for split in HELD_OUT}
     decisions = np.array([[fold.decision for fold in predictor.folds] for predictor in predictors])
@@ -76,7 +76,7 @@ def evaluate(run: str) -> None:
     page = run_page(result, by_seed, summary, sections, predictors[best].folds[0].model.first_layer(), store)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
-    write_json(folder / paths.SEEDS, {"model_hash": model_hash(bundle), "seeds": by_seed, "metrics": metrics})
+    write_json(folder / paths.SEEDS, {"model_hash": model_hash(model_folder), "seeds": by_seed, "metrics": metrics})
 
     val, test = (measure.show(metrics[split][measure.name]) for split in HELD_OUT)
     print(f"{run}: {measure.title} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
