@@ -31,7 +31,9 @@ pytest quick long lowest: export GLIBC_TUNABLES = glibc.malloc.hugetlb=1
 # The pipeline writes files that git keeps, such as dvc.lock, and their hashes differ between machines. So the example
 # trains in a project that git ignores. A clone with a dvc.lock or with edited settings trains in place.
 DEMO := build/demo
-PROJECT = $(if $(wildcard dvc.lock)$(shell git status --porcelain -- params.yaml conf networks),.,$(DEMO))
+SETTINGS := params.yaml conf networks
+EDITS = $(shell git status --porcelain -- $(SETTINGS); git diff --name-only '@{upstream}...' -- $(SETTINGS) 2>/dev/null)
+PROJECT = $(if $(wildcard dvc.lock)$(EDITS),.,$(DEMO))
 
 .PHONY: all project test lint pytest quick long lowest ui bench
 all: project

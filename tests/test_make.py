@@ -47,6 +47,15 @@ def test_a_clone_with_edited_settings_trains_in_place_from_then_on_and_commits_i
     assert not (clone.folder / "build/demo").exists()
 
 
+def test_settings_that_were_edited_and_committed_train_in_place(clone):
+    clone.run("git", "branch", "published")
+    clone.run("git", "branch", "--set-upstream-to", "published")
+    assert "cd build/demo" in clone.run("make", "--dry-run")
+    (clone.folder / "params.yaml").write_text("# Mine.\n")
+    clone.commit()
+    assert clone.run("make").endswith(f"check in {clone.folder}\nscores in {clone.folder}\n")
+
+
 def test_make_shows_the_scores_and_fails_if_a_stage_has_failed(clone):
     stand_in(clone.folder, "dvc", "exit 1")
     assert "scores in" in clone.run("make", fails=True)

@@ -172,3 +172,8 @@ def test_rows_of_one_class_that_were_appended_are_no_drift():
 @pytest.mark.parametrize("y", [PLAIN.a * PLAIN.b + 3 * PLAIN.e, PLAIN.a * PLAIN.b * (1 - PLAIN.e / 20)])
 def test_a_formula_of_products_and_sums(y):
     assert formulas(PLAIN, y.to_numpy()) == [["a", "b", "e"]]
+
+
+def test_categories_alone_give_no_formula():
+    cities = RANDOM.integers(0, 4, ROWS)
+    assert formulas(pd.DataFrame({"city": np.array([*"pqrs"])[cities]}), 100 * cities + 30 * NOISE) == []

@@ -20,6 +20,7 @@ from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
 from steadfit import machine, paths
+from steadfit.commands.opening import _networks_of
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.machine import run_all
@@ -34,6 +35,7 @@ from steadfit.schema.run import RunSettings
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train import fitting
 from steadfit.stages.train.stage import train
+from steadfit.stages.train.training import Training
 
 SMALL_CNN = {"recipe": "cnn", "model": {"channels": [4, 8], "hidden": [16]}}
 
@@ -299,3 +301,28 @@ def test_the_fit_needs_only_torch_and_lightning():
 def test_a_worker_that_is_killed_ends_the_training():
     with pytest.raises(OSError, match="Is memory short"):
         list(run_all(lambda task, send: os._exit(9) if task else time.sleep(600), [0, 1], 2, print))
+
+
+def test_a_network_may_import_a_module_by_an_earlier_path_and_be_named_with_a_colon(workspace):
+    Path("networks").mkdir()
+    Path("networks/__init__.py").touch()
+    code = "from steadfit.models.dense import Dense\nclass Mine(Dense):\n    def __init__(self, **given):\n"
+    code += "        super().__init__(**given, hidden=7, activation='relu', dropout=0, batch_norm=False,\n"
+    code += "                         init={'weights': 'torch', 'std': 1, 'bias': 0})\n"
+    Path("networks/earlier.py").write_text(code)
+    entry = {"model": {"_target_": "networks.earlier:Mine"}}
+    with _networks_of(workspace):
+        assert prepared(**entry)[0].parameters == 65 * 7 + 8 * 10
+        before = configured(**entry).user_code
+        Path("networks/earlier.py").write_text(code.replace("7", "9"))
+        assert configured(**entry).user_code != before
+
+
+def test_a_metric_for_another_task_than_the_source_gives_is_refused(workspace):
+    with pytest.raises(UserError, match="is for regression, but the source gives classes"):
+        configured(DIGITS | {"metric": "mae"})
+
+
+def test_folds_with_a_falling_schedule_do_not_go_on_from_a_shorter_training(workspace):
+    settings = configured(IRIS | {"split": {"folds": 2}}, schedule="constant", by_fold=[{}, {"schedule": "cosine"}])
+    assert not Training(settings, *fitting.prepare(settings, Store(paths.PROCESSED / "d"))).has_constant_schedule

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 import time
 from asyncio import CancelledError
 from collections import defaultdict
@@ -72,7 +73,11 @@ def _supervise(config: uvicorn.Config, listener: socket.socket, count: int) -> N
         time.sleep(RESTART_PAUSE)
         log.error("Process %s ended with code %s. Another takes its place.", process.pid, process.exitcode)
 
-    servers = Workers(lambda job, send: uvicorn.Server(config).run([listener]), count, grace=2 * GRACE)
+    def answer_requests(*_: Any) -> None:
+        uvicorn.Server(config).run([listener])
+        sys.exit()  # it was told to stop, and has closed its socket
+
+    servers = Workers(answer_requests, count, grace=2 * GRACE)
     with servers, listener:  # the socket closes first, so that no new request waits while the last ones finish
         for _ in servers.run(repeat("serve"), on_death=report):
             pass

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,10 @@ from steadfit.errors import UserError
 from steadfit.inputs.batch import Arrays
 from steadfit.networks.pretrained import Backbone
 from steadfit.networks.torch_model import TorchModel
-from steadfit.networks.user_code import is_user_code, user_code_folder, user_code_hash
+from steadfit.networks.user_code import is_user_code, module_of, user_code_folder, user_code_hash
 from steadfit.schema.inputs import is_image
 from steadfit.schema.model import ModelSpec, unbuildable
-from steadfit.schema.network import DENSE
+from steadfit.schema.network import DENSE, MOVED_MODULES
 
 
 def published_backbone(spec: ModelSpec, shape: tuple[int, ...]) -> Arrays:
@@ -75,7 +76,7 @@ def load_network(spec: ModelSpec, shape: tuple[int, ...], width: int, arrays: Ar
 
 def _may_import(target: str) -> bool:
     """Models get passed around, so one may name only steadfit's code, code that is loaded already, or the project's."""
-    module = target.rpartition(".")[0]
+    module = module_of(target)
     if target.startswith("steadfit.") or is_user_code(target) or module in sys.modules:
         return True
     settings = [*Path().glob(paths.PARAMS.name), *paths.CONF.rglob("*.yaml")]
@@ -90,7 +91,11 @@ def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
 def _locate(target: str) -> Any:
     if is_user_code(target):
         user_code_folder()
+        for earlier, present in MOVED_MODULES.items():  # which the code of a saved model may import
+            sys.modules.setdefault(earlier, import_module(present))
     try:
+        if is_user_code(target):
+            import_module(module_of(target))  # `resolve_name` would hide why that fails
         return pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"The `_target_` {target} cannot be imported: {error}") from None

@@ -15,6 +15,11 @@ def is_user_code(target: str) -> bool:
     return target.startswith(f"{PACKAGE}.")
 
 
+def module_of(target: str) -> str:
+    """A target is written as `networks.mine.Network`, or as `networks.mine:Network`."""
+    return target.partition(":")[0] if ":" in target else target.rpartition(".")[0]
+
+
 def user_code_folder() -> Path:
     """Makes the project's `networks/` importable, and returns it. A logged MLflow model's copy comes first."""
     here = str(Path.cwd())
@@ -37,7 +42,7 @@ def refuse_outside_imports(target: str) -> None:
 
 def _source_files(target: str) -> list[Path]:
     """Returns the target's file, and every file of the project that it imports."""
-    module = target.rpartition(".")[0]
+    module = module_of(target)
     finder = ModuleFinder([str(user_code_folder().parent)])
     try:
         finder.import_hook(module)

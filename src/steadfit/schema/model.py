@@ -101,7 +101,7 @@ class Times(Stored):
     train_seconds: dict[int, float]  # by seed, over all folds, validation included
     environment: dict[str, str]  # `device`, `hardware`, `threads`, `git_commit` and library versions
     fingerprint: str = ""  # of the settings, data and code. It finds the run's unfinished MLflow record.
-    code: str = ""  # a hash of steadfit's source
+    code: str = ""  # a hash of the source of the `train` stage
 
 
 def mean_point(points: Sequence[Point]) -> Point:

@@ -61,6 +61,11 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
     """Splits and audits what a reader has returned, and writes it to the store."""
     settings = settings.model_copy(update=examples.found_settings)
     task = task_for(settings.task, examples.form)
+    if task.form != examples.form:
+        raise UserError(
+            f"its `task` or `metric` is for {task.name}, but the source gives {examples.form} to predict. "
+            "Remove that setting, or use a table with a `target` column."
+        )
     task_data = task.data()
     excluded = excluded_rows(settings.exclude, examples.rows["name"].tolist())
     names, strata = task_data.strata(examples)

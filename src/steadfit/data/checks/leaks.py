@@ -142,6 +142,8 @@ def formulas(frame: pd.DataFrame, y: np.ndarray) -> list[list[str]]:
 def _with_products(numbers: pd.DataFrame, y: np.ndarray) -> list[str]:
     """Three columns from which the target follows as price * count + postage does, or price * count * (1 - rebate)."""
     names = telling_columns(numbers, as_outputs(Targets.of("numbers", y)), 2 * RULE_COLUMNS)
+    if not names:
+        return []
     sets = [factors for size in range(1, RULE_COLUMNS + 1) for factors in combinations(names, size)]
     products = pd.DataFrame({place: numbers[[*factors]].to_numpy().prod(axis=1) for place, factors in enumerate(sets)})
     used = {name for place in _terms(products.clip(-1e100, 1e100), y) for name in sets[int(place)]}

@@ -50,14 +50,15 @@ def train(run: str) -> None:
     found = {job: training.stored(*job) for job in training.jobs}
     fits = {job: stored for job, stored in found.items() if stored}
     missing = launch.broadcast(settings, [job for job in training.jobs if job not in fits])
-    _announce(run, training, len(fits))
 
     if missing:
         fingerprint = _fingerprint(training)
         with LiveRecord(run, settings.plain(), store.info.hash, training.environment, fingerprint) as record:
+            _announce(run, training, len(fits))
             fits = _train_missing(run, training, fits, missing, record)
             _write_outputs(run, training, fits)
     else:
+        _announce(run, training, len(fits))
         _write_outputs(run, training, fits)
         log_run(run)  # which finds the record of that training if MLflow has one, even under an earlier name
 
@@ -73,7 +74,8 @@ def _announce(run: str, training: Training, stored: int) -> None:
     if estimator.layers:
         print(layer_table(estimator.layers))
     if stored:
-        print(f"Fits from the store: {stored:,} of {total:,}. To train them again, set {fit_store.RETRAIN}=1.")
+        command = f"{fit_store.RETRAIN}=1 dvc repro --force"
+        print(f"Fits from the store: {stored:,} of {total:,}. To train them again: {command}")
     if stored < total:
         each = "seed" if len(folds) == 1 else f"seed and each of {len(folds)} folds"
         work = (

@@ -27,7 +27,10 @@ class Training:
         # The seeds and folds to fit. An estimator that draws no random numbers needs only one seed.
         seeds = settings.seeds if estimator.is_random else settings.seeds[:1]
         self.jobs = [(seed, fold) for fold in range(len(folds)) for seed in seeds]
-        self.has_constant_schedule = isinstance(settings, NetworkRun) and settings.schedule.target == CONSTANT
+        by_fold = [settings.model_validate(content) for content in settings.fold_settings] or [settings]
+        self.has_constant_schedule = all(
+            isinstance(each, NetworkRun) and each.schedule.target == CONSTANT for each in by_fold
+        )
 
     def key(self, seed: int, fold: int, any_budget: bool = False) -> str:
         return fit_store.fit_key(self._shared_key, self.settings, self.estimator, seed, fold, any_budget)
