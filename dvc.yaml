@@ -132,6 +132,7 @@ stages:
         - reports/runs/${key}/test_log_probabilities.npy
         - reports/runs/${key}/seeds.json
         - reports/runs/${key}/curves.csv
+        - reports/runs/${key}/layers.csv
       metrics:
         - reports/runs/${key}/metrics.json:
             cache: false

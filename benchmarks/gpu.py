@@ -25,7 +25,8 @@ from steadfit.networks.batches import Data, batch_sizes
 from steadfit.networks.checkpoint import State
 from steadfit.networks.hardware import has_bf16, tune_process
 from steadfit.networks.layers import Dropout, Whitening
-from steadfit.networks.loop import Loop, LoopSettings
+from steadfit.networks.loop import Loop
+from steadfit.networks.loop_settings import LoopSettings
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.muon import Muon
 from steadfit.networks.schedules import constant, one_cycle

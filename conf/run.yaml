@@ -20,7 +20,8 @@ encoder: null
 backbone: null
 image_size: null
 scaling: standard
-augment: {shift: 0, flip: false, turns: false, crop: 0, rotate: 0, colour: 0}
+augment: {shift: 0, flip: false, turns: false, crop: 0, rotate: 0, colour: 0, cutout: 0, mixup: 0}
+transform: null
 test_mirror: false
 class_weights: auto
 
@@ -32,6 +33,11 @@ max_steps: null
 validate_every: null
 keep_epoch: best
 early_stopping: {patience: null, target: null}
+max_time: null
+ema: null
+clip_gradients: null
+accumulate: 1
+callbacks: []
 
 accelerator: auto
 devices: 1

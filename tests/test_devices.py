@@ -62,7 +62,7 @@ def test_every_kind_of_batch_is_sized_by_the_enlarged_image(workspace, monkeypat
     loop = estimator.loop(folds[0], seed=0)
     assert max(samples) < 2 * 2**21 // 128**2
     assert len(loop.val_batches[0]) == 2**18 // 128**2 == 16
-    assert len(loop.batches.burst(loop.batches.spans(0, 30)[0]).y) == 2**22 // 128**2
+    assert len(loop.batches.burst(loop.batches.span(0, 30)).y) == 2**22 // 128**2
     loop.model.network.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
     for answer in (loop.model.outputs, loop.model.outputs_and_features):
         answer(np.asarray(folds.store.x[:20]))

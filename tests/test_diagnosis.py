@@ -1,4 +1,4 @@
-"""A run's curves: the hint above them, the words about their epochs, and a probe at their start."""
+"""Why a network does not learn: the layers' figures, the diagnosis, and the words about a run's epochs."""
 
 import base64
 import re
@@ -6,12 +6,23 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from handmade import make_run, make_store
+from hypothesis import given
+from hypothesis import strategies as st
+from projects import long
+from test_train import configured
+from torch import nn
 
 from steadfit.models.trained.loader import read_manifest
+from steadfit.networks.layer_watch import LayerWatch, sampled_steps
 from steadfit.report.charts import validation_curves
-from steadfit.report.curves import diagnose, still_improving
-from steadfit.report.wording import changed_epochs
+from steadfit.report.curves import more_training, still_improving
+from steadfit.report.diagnosis import diagnose
+from steadfit.report.wording import changed_epochs, kept_the_probe
+from steadfit.stages.configure.params import with_values
+from steadfit.stages.evaluate.stage import evaluate
+from steadfit.stages.train.stage import train
 
 # Validation losses of real runs, all with a one-cycle schedule.
 MNIST_CNN = [0.0521, 0.0332, 0.0257, 0.0223]
@@ -37,25 +48,105 @@ def trained(tmp_path, monkeypatch):
     return trained
 
 
+DEEP = {"model.hidden": [32] * 6}
+MEMORISING = {"train_share": 0.1, "model.dropout": 0, "model.hidden": [128], "schedule": "constant", "epochs": 150}
+PLANTED = {
+    "vanishing gradients": DEEP | {"model.activation": "sigmoid"},
+    "exploding gradients": DEEP | {"model.init.weights": "normal", "model.init.std": 1},
+    "dead units": {"model.init.bias": -3},
+    "learning rate too high": {"optimizer.lr": 0.15, "schedule": "constant"},
+    "learning rate too low": {"optimizer.lr": 1e-5},
+    "network too small": {"model.hidden": [2], "optimizer.lr": 0.01},
+    "too few epochs": {"epochs": 1},
+    "overfitting": MEMORISING | {"validate_every": 10, "keep_epoch": "last"},
+}
+
+
+def really_trained(values, **entry):
+    configured(**with_values(entry or {"epochs": 7}, values))
+    train("a")
+    return read_manifest(Path("models/a"))
+
+
+@pytest.mark.parametrize("trouble", PLANTED)
+def test_a_planted_trouble_is_named_and_its_advice_helps(untracked, trouble):
+    before = really_trained(PLANTED[trouble])
+    diagnosis = diagnose(before)
+    assert diagnosis.trouble == trouble
+    assert really_trained(PLANTED[trouble] | diagnosis.change).kept(0).val_loss < before.kept(0).val_loss
+
+
+@pytest.mark.parametrize("recipe", ["dense", long("cnn"), long("fast"), long("resnet")])
+def test_a_healthy_recipe_gets_no_diagnosis(untracked, recipe):
+    assert diagnose(really_trained({}, recipe=recipe)) is None
+
+
+def test_the_page_of_a_broken_network_gives_one_step_and_does_not_say_to_use_it(untracked, capsys):
+    really_trained(PLANTED["vanishing gradients"] | {"epochs": 15})
+    evaluate("a")
+    assert "Try `model: {batch_norm: true}` first." in capsys.readouterr().out
+    steps = re.search(r'(?s)id="next".*?</section>', Path("reports/runs/a/index.html").read_text(encoding="utf-8"))[0]
+    assert steps.count("<li>") == 1 and "Vanishing gradients" in steps and "predict" not in steps
+
+
+class Functional(nn.Module):
+    """Its layers are declared in another order than they are used, and it calls its activations itself."""
+
+    def __init__(self):
+        super().__init__()
+        self.last, self.middle, self.first = nn.Linear(4, 2), nn.Linear(4, 4), nn.Linear(3, 4)
+        self.first.bias.data = torch.tensor([-99.0, 9, 9, 9])
+        self.middle.bias.data = torch.tensor([-99.0, 99, 0, 0])
+        nn.init.normal_(self.middle.weight, std=0.001)
+
+    def forward(self, x):
+        return self.last(torch.tanh(self.middle(self.first(x).relu_())))
+
+
+def test_the_layers_figures_are_those_worked_out_by_hand():
+    network = Functional()
+    watch = LayerWatch(network)
+    with watch:
+        network(torch.randn(50, 3)).square().sum().backward()
+    weights = [network.first.weight, network.middle.weight, network.last.weight]
+    gradients = [weight.grad.norm().item() for weight in weights]
+    sample = watch.around(torch.optim.SGD(network.parameters(), 0.01).step)
+    assert sample["layers"] == ["first", "middle", "last"]
+    assert (sample["dead"], sample["saturated"]) == ([0.25, None, None], [None, 0.5, None])
+    assert sample["gradient_norm"] == pytest.approx(gradients, rel=0.01)
+    updates = [0.01 * gradient / weight.norm().item() for gradient, weight in zip(gradients, weights, strict=True)]
+    assert sample["update_size"] == pytest.approx(updates, rel=0.01)
+
+
+@given(st.integers(1, 10**6), st.integers(0, 10**6))
+def test_a_longer_fit_needs_no_sample_that_a_shorter_one_skipped(steps, more):
+    assert {step for step in sampled_steps(steps + more) if step <= steps} <= sampled_steps(steps)
+    assert len(sampled_steps(steps)) <= 26
+
+
+@pytest.mark.parametrize(("keep", "is_named"), [("last", True), ("best", False)])
+def test_a_slight_rise_of_the_validation_loss_matters_only_if_the_last_epoch_is_kept(trained, keep, is_named):
+    diagnosis = diagnose(trained([0.9, 0.5, 0.3, 0.35, 0.4, 0.45, 0.5], keep_epoch=keep))
+    assert str(diagnosis).startswith("Overfitting: after about epoch 3,") == is_named
+
+
 @pytest.mark.parametrize(
-    ("val_loss", "words"),
+    ("val_loss", "improving"),
     [
-        ([0.9, 0.5, 0.3, 0.35, 0.4, 0.5, 0.6], "overfits: after about epoch 3 "),
-        (FALLING, "still falling, so more than 5 `epochs`"),
-        (MNIST_CNN, "still falling"),
-        (MNIST_DENSE, "still falling"),
-        ([*map(float, MAMMOGRAPHY.split())], None),  # it wobbles by more than it falls
-        ([0.9, 0.4, 0.3, 0.29, 0.3, 0.29, 0.31], None),
-        ([0.9, 0.4, 0.3, 0.36, 0.29], None),
-        ([0.9, 0.1, 0.002, 0.003, 0.005], None),
-        ([0.9, 0.1, 0.002, 0.0008, 0.0004], None),
-        ([0.9, 0.5], "still falling"),
-        ([0.9], None),
+        ([0.9, 0.5, 0.3, 0.35, 0.4, 0.5, 0.6], False),
+        (FALLING, True),
+        (MNIST_CNN, True),
+        (MNIST_DENSE, True),
+        ([*map(float, MAMMOGRAPHY.split())], False),  # it wobbles by more than it falls
+        ([0.9, 0.4, 0.3, 0.29, 0.3, 0.29, 0.31], False),
+        ([0.9, 0.4, 0.3, 0.36, 0.29], False),
+        ([0.9, 0.1, 0.002, 0.0008, 0.0004], False),
+        ([0.9, 0.5], True),
+        ([0.9], False),
     ],
 )
-def test_diagnosis(trained, val_loss, words):
-    sentence = diagnose(trained(val_loss))
-    assert words in sentence if words else sentence is None
+def test_still_improving(trained, val_loss, improving):
+    assert still_improving(trained(val_loss)) == improving
 
 
 @pytest.mark.parametrize(("train_loss", "improving"), [(0.3, True), (0.01, False)])
@@ -70,27 +161,27 @@ def test_a_last_validation_soon_after_the_one_before_hides_no_fall(trained):
     manifest = trained([*FALLING, 0.49], epochs=None, steps=51)
     history = manifest.fits[0].history
     history[-1] = history[-1].model_copy(update={"step": 51, "epoch": 5.1})
-    assert "still falling, so more `steps`" in diagnose(manifest)
+    assert still_improving(manifest) and more_training(manifest, 2) == {"steps": 102}
 
 
 def test_a_probe_is_no_part_of_the_curve_that_is_judged(trained):
-    assert "still falling" in diagnose(trained(FALLING, probe_loss=0.52))
-    assert diagnose(trained(FALLING[:1], probe_loss=1)) is None
-    assert "the probe was kept" in diagnose(trained(FALLING, probe_loss=0.2))
+    assert still_improving(trained(FALLING, probe_loss=0.52))
+    assert not still_improving(trained(FALLING[:1], probe_loss=1))
+    assert "the probe was kept" in kept_the_probe(trained(FALLING, probe_loss=0.2))
 
 
 @pytest.mark.parametrize(
-    ("settings", "words", "way_out"),
+    ("settings", "words"),
     [
-        ({"epochs": 2, "min_steps": 45}, "`min_steps: 45` raised the epochs from 2 to 5", "more than 5 `epochs`"),
-        ({"epochs": 9, "max_steps": 55}, "`max_steps: 55` lowered the epochs from 9 to 5", "a higher `max_steps`"),
-        ({"epochs": 5, "min_steps": 20, "max_steps": 90}, None, "more than 5 `epochs`"),
+        ({"epochs": 2, "min_steps": 45}, "`min_steps: 45` raised the epochs from 2 to 5"),
+        ({"epochs": 9, "max_steps": 55}, "`max_steps: 55` lowered the epochs from 9 to 5"),
+        ({"epochs": 5, "min_steps": 20, "max_steps": 90}, None),
     ],
 )
-def test_a_limit_on_the_steps_is_named_where_it_changed_the_epochs(trained, settings, words, way_out):
+def test_a_limit_on_the_steps_is_named_where_it_changed_the_epochs(trained, settings, words):
     manifest = trained(FALLING, **settings)
     assert words in changed_epochs(manifest) if words else changed_epochs(manifest) is None
-    assert way_out in diagnose(manifest)
+    assert more_training(manifest, 2) == {"epochs": 10}
 
 
 def test_a_logarithmic_axis_has_a_place_for_the_probe(trained):

@@ -93,8 +93,8 @@ def plain_training(estimator, fold, seed, dropout_seed, validations):
 
     torch.manual_seed(seed)
     model, steps, found, losses = estimator.new_model(fold), estimator.steps(fold.number), {}, []
-    optimizer = estimator.optimizer(list(model.parameters()))
-    rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: estimator.schedule(step, steps))
+    optimizer = estimator.parts.optimizer(list(model.parameters()))
+    rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: estimator.parts.schedule(step, steps))
     for step, (inputs, labels) in enumerate(islice(batches(), validations[-1]), 1):
         torch.manual_seed(dropout_seed + step - 1)
         loss = loss_of(model.train()(inputs), labels)

@@ -144,13 +144,15 @@ def test_chance_and_an_unfinished_training_are_named_in_the_verdict(workspace):
     make_run("good", "data", val_loss=flat)
     make_run("brief", "data", noise=1, val_loss=[0.9, 0.8, 0.7, 0.6, 0.5], epochs=5)
     make_run("lost", "data", noise=300, val_loss=flat)
-    for run in ("good", "brief", "lost"):
+    make_run("far", "data", noise=4, val_loss=[0.58, 0.56, 0.54, 0.52, 0.5], epochs=5)  # too far behind to catch up
+    for run in ("good", "brief", "lost", "far"):
         evaluate(run)
-    found, summary = compared("good", "brief", "lost", dataset="data")
+    found, summary = compared("good", "brief", "lost", "far", dataset="data")
+    assert found["scores"]["far"]["still_improving"]
     assert {run for run, scores in found["scores"].items() if scores["at_chance"]} == {"lost"}
     assert "lost is no better than chance" in found["others"]["lost"]["advice"]
-    assert re.search(r"brief is worse than good .* brief was still improving .* more than 5", summary)
-    assert "good was still improving" not in summary
+    assert summary.count("Still improving") == 1
+    assert "by enough to change a verdict: brief (try \\`epochs: 10\\`)." in summary
     assert "lost is no better than chance" in compared("lost", dataset="data")[1]
 
 

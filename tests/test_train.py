@@ -41,7 +41,10 @@ SMALL_CNN = {"recipe": "cnn", "model": {"channels": [4, 8], "hidden": [16]}}
 
 
 def configured(dataset=DIGITS, **entry):
-    prepare({"d": dataset}, {"a": {"dataset": "d", "recipe": "dense", "seeds": [0], "accelerator": "cpu"} | entry})
+    entry = {"dataset": "d", "recipe": "dense", "seeds": [0], "accelerator": "cpu"} | entry
+    if entry["accelerator"] is None:  # trees and linear models have no such setting
+        del entry["accelerator"]
+    prepare({"d": dataset}, {"a": entry})
     return RunSettings.read(paths.run_config("a"))
 
 
@@ -62,7 +65,10 @@ def saved(seed):
 def test_an_epoch_shows_each_example_once_and_no_batch_is_tiny(examples, batch_size, epoch):
     rows = torch.arange(2 * examples)
     batches = Batches(Data(rows, rows, rows[1::2], rows[::2]), batch_size, Augmentation(), seed=0)
-    bursts = [batches.burst(span) for span in batches.spans(epoch * batches.per_epoch, (epoch + 1) * batches.per_epoch)]
+    bursts, step = [], epoch * batches.per_epoch
+    while step < (epoch + 1) * batches.per_epoch:
+        bursts.append(batches.burst(batches.span(step, 10**6)))
+        step += len(bursts[-1].sizes)
     assert sorted(torch.cat([burst.x for burst in bursts]).tolist()) == rows[1::2].tolist()
     assert all(torch.equal(burst.x, burst.y) for burst in bursts)
     sizes = [size for burst in bursts for size in burst.sizes]
@@ -210,6 +216,12 @@ def test_a_diverged_training_fails_and_is_not_recorded_as_finished(tracked, opti
         train("a")
     assert not (paths.MODELS / "a/model.json").exists()
     assert [run.info.status for run in runs_named(mlflow_client(tracked), "a")] == ["FAILED"]
+
+
+def test_a_divergence_from_huge_initial_weights_is_not_blamed_on_the_rate(untracked):
+    configured(epochs=1, optimizer="sgd", model={"hidden": [64] * 8, "init": {"weights": "normal", "std": 1}})
+    with pytest.raises(UserError, match="gradients explode from the start"):
+        train("a")
 
 
 @pytest.mark.parametrize(

@@ -53,12 +53,13 @@ def at(key: str) -> Iterator[None]:
 
 
 @contextmanager
-def reported_as(key: str) -> Iterator[None]:
+def reported_as(key: str, hint: str = "") -> Iterator[None]:
     """Blames the setting `key` for a library's or a user's own code that fails in the block."""
     try:
         yield
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise SettingError(f"does not work as set: {str(error).splitlines()[0]}", key) from error
+    except (TypeError, ValueError, RuntimeError, LookupError, AttributeError, NameError, AssertionError) as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise SettingError(f"does not work as set: {cause.rstrip('.')}. {hint}".rstrip(), key) from error
 
 
 def suggest(word: str, options: Iterable[str], otherwise: str | None = None) -> str:

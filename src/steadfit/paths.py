@@ -49,6 +49,7 @@ PREDICTED = "predicted.npy"
 IMPORTANCE = "importance.csv"
 SUSPECTS = "suspects.csv"
 CURVES = "curves.csv"
+LAYERS = "layers.csv"
 
 CHAMPION_OF = r"([\w-]+)@champion"  # how a user names a dataset's champion where a model is expected
 PARTIAL = r"\..+\.(?P<process>\d+)-[0-9a-f]{8}\.partial"  # a temporary file of `replacing`

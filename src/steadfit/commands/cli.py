@@ -136,8 +136,7 @@ def _add_project_commands(commands: _Commands) -> None:
     init.add_argument("--encoding", help="of a CSV file, if it is not UTF-8")
 
     commands.add("upgrade", "bring a project from an earlier release up to date", "commands.project.upgrade:upgrade")
-    checks = ("stages.configure.stage:resolve", "tracking.client:check_store")
-    commands.add("check", "check params.yaml and MLflow's store, and write nothing", *checks)
+    commands.add("check", "check params.yaml and MLflow's store, and write nothing", "commands.check:check")
     clean = commands.add("clean", "delete stored fits, and what removed entries left", "commands.clean:clean")
     clean.add_argument("--dry-run", action="store_true", help="only list it")
     commands.add("scores", "print the score table", "commands.staleness:scores")

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -151,3 +152,4 @@ KIND = flat_kind(
     shares=2,
     any_loss=True,
 )
+KIND = replace(KIND, budget="rounds")

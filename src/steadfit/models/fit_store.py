@@ -27,7 +27,7 @@ from steadfit.models.folds import Folds
 from steadfit.models.interface import Estimator, Fitted
 from steadfit.schema.base import Frozen
 from steadfit.schema.model import Fit
-from steadfit.schema.run import Component, RunSettings
+from steadfit.schema.run import RunSettings
 
 RETRAIN = "STEADFIT_RETRAIN"  # an environment variable. If it is 1, nothing is taken from the store.
 MAX_BYTES = 5 * 10**9  # past this, the fits that were used longest ago are deleted
@@ -62,7 +62,7 @@ LIBRARIES = (
     "transformers",
 )
 # Every other setting is in the key, so a new one is safe by default. A fit gets the settings of its task and fold.
-NOT_DECISIVE = {"dataset", "recipe", "seeds", "by_task", "by_fold", "fold_settings"}
+NOT_DECISIVE = {"dataset", "recipe", "seeds", "by_task", "by_fold", "fold_settings", "max_time"}
 BUDGET = {"epochs", "steps", "min_steps"}
 DESCRIPTION = "fit.json"
 DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
@@ -136,8 +136,8 @@ def _other_packages(settings: RunSettings) -> str:
 
     The settings themselves hold a hash of the code that they use from the project's `networks/`.
     """
-    targets = [value.target for _, value in settings if isinstance(value, Component)]
-    packages = {re.split("[.:]", target)[0] for target in targets} - {"steadfit", "networks", *LIBRARIES}
+    covered = {"steadfit", "networks", *(library.replace("-", "_") for library in LIBRARIES)}
+    packages = {re.split("[.:]", target)[0] for target in settings.targets.values()} - covered
     files: list[Path] = []
     for spec in filter(None, map(find_spec, packages)):
         if spec.submodule_search_locations:

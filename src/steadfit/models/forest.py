@@ -124,4 +124,4 @@ KIND = flat_kind(
     shares=3,
     trial=lambda arguments: arguments | {"trees": math.ceil(arguments["trees"] / 2)},
 )
-KIND = replace(KIND, shares_for_numbers=1)
+KIND = replace(KIND, shares_for_numbers=1, budget="trees")

@@ -103,6 +103,7 @@ class ModelKind:
     search: Callable[[Any], Search]  # what `tune` varies by default, given the run's settings
     shares: int | None = None  # its weight in a blend before validation adds to it. None if it cannot be in one.
     shares_for_numbers: int | None = None  # the same for regression, if it differs
+    budget: str | None = None  # the key under `model` that `max_time` may lower, such as `trees`
     needs_torch: Callable[[ModelSpec], bool] = lambda spec: False  # to answer, unless it has been exported
     suffices_for_one_text: Callable[[Task], bool] = lambda task: False  # whether it then replaces a whole blend
 

@@ -6,7 +6,16 @@ from steadfit.models.interface import Context, Estimator, Model, ModelKind
 from steadfit.networks.without_torch import ONLY_IN_TORCH, ONNX, DenseArrays, OnnxNetwork
 from steadfit.schema.base import as_list
 from steadfit.schema.model import ModelSpec
-from steadfit.schema.network import CNN, DENSE, PRETRAINED, CnnSettings, DenseSettings, PretrainedSettings
+from steadfit.schema.network import (
+    CNN,
+    DENSE,
+    PRETRAINED,
+    RESNET,
+    CnnSettings,
+    DenseSettings,
+    PretrainedSettings,
+    ResNetSettings,
+)
 from steadfit.schema.run import NetworkRun, Range, Search
 
 
@@ -47,7 +56,7 @@ def _search(settings: NetworkRun) -> Search:
 
 KIND = ModelKind(
     "network",
-    {DENSE: DenseSettings, CNN: CnnSettings, PRETRAINED: PretrainedSettings},
+    {DENSE: DenseSettings, CNN: CnnSettings, RESNET: ResNetSettings, PRETRAINED: PretrainedSettings},
     NetworkRun,
     _estimator,
     load,

@@ -15,13 +15,15 @@ from steadfit.inputs.batch import chunks, scratch_array
 from steadfit.models import network
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Fitted
+from steadfit.models.network_parts import Parts
 from steadfit.models.probe import ProbeEstimator
 from steadfit.networks.augment import Augmentation
 from steadfit.networks.batches import Data, batch_sizes
-from steadfit.networks.building import bind, build_network
+from steadfit.networks.building import build_network
 from steadfit.networks.dense import Dense
 from steadfit.networks.hardware import choose_hardware, tune_process
-from steadfit.networks.loop import Loop, LoopSettings
+from steadfit.networks.loop import Loop
+from steadfit.networks.loop_settings import LoopSettings
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.pretrained import Pretrained
 from steadfit.networks.process_group import ProcessGroup
@@ -35,9 +37,9 @@ from steadfit.tasks.interface import Objective
 class NetworkEstimator(Estimator):
     def __init__(self, spec: ModelSpec, settings: NetworkRun, folds: Folds) -> None:
         self.spec, self.settings, self.folds = spec, settings, folds
-        for group, code_hash in settings.user_code.items():
-            if code_hash != user_code_hash(getattr(settings, group).target):
-                raise UserError("its code has changed since the settings were read. Run `dvc repro` again.", group)
+        for key, code_hash in settings.user_code.items():
+            if code_hash != user_code_hash(settings.targets[key]):
+                raise UserError("its code has changed since the settings were read. Run `dvc repro` again.", key)
         self.scaling = lru_cache(maxsize=1)(self._fit_scaling)
 
         # Each part of the run is tried once here, so that a wrong setting fails before any training.
@@ -58,17 +60,15 @@ class NetworkEstimator(Estimator):
             multiplications //= trial.network.members
         step = np.inf if settings.has_backbone else multiplications * settings.batch_size
         self.hardware = choose_hardware(settings, step, len(folds), settings.precision)
+        self.parts = Parts(settings)
         with reported_as("loss"):
             objectives = [self.objective(number) for number in range(len(folds))]
-            for objective in objectives:
-                objective.loss(torch.zeros(2, width), torch.tensor(_encoded_targets(objective, first.y[:2])))
         self.class_weighted = any(objective.is_weighted for objective in objectives)
-        with reported_as("optimizer"):
-            self.optimizer = bind(settings.optimizer.target, settings.optimizer.arguments)
-            self.optimizer(list(trial.parameters()))
-        with reported_as("schedule"):
-            self.schedule = bind(settings.schedule.target, settings.schedule.arguments)
-            self.schedule(0, 1)
+        y = torch.tensor(objectives[0].encode(first.y[first.train_rows[:2]]))
+        self.parts.try_loss(objectives[0], y, width, x)
+        longest = max(range(len(folds)), key=self.steps)
+        self.parts.try_optimizer(list(trial.parameters()), self.steps(longest), self._steps_per_epoch(longest))
+        self.parts.try_callbacks()
 
         self.group = ProcessGroup(*settings.processes)
         if self.group.size > 1:
@@ -86,9 +86,11 @@ class NetworkEstimator(Estimator):
         loop = self.loop(fold, seed)
         weights = loop.run(monitor)
         state, objective = loop.state, loop.objective
+        record = {"history": state.history, "kept_step": loop.kept_step, "stopped_by": state.stopped_by or "budget"}
+        record |= {"layer_samples": state.layer_samples, "guessing_loss": self._guessing_loss(objective, fold)}
         fitted = replace(
             self._fitted(fold, weights, state.seconds + (probed.seconds if probed else 0)),
-            record={"history": state.history, "kept_step": loop.kept_step, "stopped_by": state.stopped_by or "budget"},
+            record=record,
             logit_correction=objective.logit_correction,
             decoding=objective.target_transform.decoding if objective.target_transform else None,
         )
@@ -101,16 +103,23 @@ class NetworkEstimator(Estimator):
         settings, hardware = self.settings, self.hardware
         objective = self.objective(fold.number)
         x = fold.x if self.shrunk is None else self.shrunk
-        y = _encoded_targets(objective, fold.y)
+        y = objective.encode(fold.y)
         with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
             data = Data(*map(torch.from_numpy, (x, y, fold.train_rows, fold.val_rows))).placed(hardware.device)
         loop_settings = LoopSettings(
-            optimizer=self.optimizer,
-            schedule=self.schedule,
+            optimizer=self.parts.optimizer,
+            schedule=self.parts.schedule,
             batch_size=settings.batch_size,
             steps=self.steps(fold.number),
             validate_every=settings.validation_interval(self._steps_per_epoch(fold.number)),
-            augmentation=Augmentation(**settings.augment.model_dump()),
+            augmentation=Augmentation(**settings.augment.of_images(x.shape[1:])),
+            mixup=settings.augment.mixup,
+            new_transform=self.parts.new_transform,
+            new_callbacks=self.parts.new_callbacks,
+            ema=settings.ema,
+            clip_gradients=settings.clip_gradients,
+            accumulate=settings.accumulate,
+            watch_layers=fold.number == 0,
             keep=settings.keep_epoch,
             patience=settings.early_stopping.patience,
             target=settings.early_stopping.target,
@@ -124,9 +133,14 @@ class NetworkEstimator(Estimator):
 
     def objective(self, fold: int) -> Objective:
         """It depends on this fold's training rows alone, since those of another fold hold its test examples."""
-        settings, folds = self.settings, self.folds
-        new_loss = bind(settings.loss.target, settings.loss.arguments)
-        return folds.task.objective(new_loss, settings, folds.metric, folds.training_targets(fold).y)
+        folds = self.folds
+        return folds.task.objective(self.parts.new_loss, self.settings, folds.metric, folds.training_targets(fold).y)
+
+    def _guessing_loss(self, objective: Objective, fold: Fold) -> float:
+        """Returns the training loss of a network that ignores its inputs."""
+        y = torch.tensor(objective.encode(fold.y[fold.sample_rows]))
+        guess = np.zeros(self.folds.task.width) if objective.guess is None else objective.guess
+        return objective.loss.cpu()(torch.tensor(guess, dtype=torch.float32).repeat(len(y), 1), y).item()
 
     def new_model(self, fold: Fold) -> TorchModel:
         """Returns an untrained model with its scaling fitted. The weights come from torch's current random state."""
@@ -155,13 +169,6 @@ class NetworkEstimator(Estimator):
 
     def _steps_per_epoch(self, fold: int) -> int:
         return len(batch_sizes(len(self.folds.store.rows("train", fold)), self.settings.batch_size))
-
-
-def _encoded_targets(objective: Objective, y: np.ndarray) -> np.ndarray:
-    """Classes stay indices. Numbers and labels become float32, in the shape of the outputs."""
-    if objective.target_transform is None:
-        return y
-    return objective.target_transform.encode(y).astype(np.float32).reshape(len(y), -1)
 
 
 def _shrunk(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -19,14 +19,16 @@ class Augmentation:
     crop: float = 0
     rotate: float = 0
     colour: float = 0
+    cutout: int = 0
 
     def __bool__(self) -> bool:
-        return bool(self.shift or self.flip or self.turns or self.crop or self.rotate or self.colour)
+        return bool(self.shift or self.flip or self.turns or self.crop or self.rotate or self.colour or self.cutout)
 
     def draw(self, seed: int, epoch: int, count: int) -> np.ndarray:
         """Returns (count, 4): pixels down, pixels right, whether to mirror, and quarter turns.
 
         With `crop`, `rotate` or `colour`, seven amounts follow: four for `_warp` and three for `_recolour`.
+        With `cutout`, the last two amounts place its square.
         """
         low, high = [-self.shift, -self.shift, 0, 0], [self.shift, self.shift, 0, 3 * self.turns]
         draws = np.random.default_rng([seed, epoch, 1]).integers(low, high, (count, 4), np.int16, endpoint=True)
@@ -34,7 +36,10 @@ class Augmentation:
             draws[:, 2] = (np.random.default_rng([seed, 0, 2]).integers(0, 2, count) + epoch) % 2
         if self.crop or self.rotate or self.colour:
             amounts = np.random.default_rng([seed, epoch, 3]).integers(-FULL, FULL, (count, 7), np.int16, endpoint=True)
-            return np.hstack([draws, amounts])
+            draws = np.hstack([draws, amounts])
+        if self.cutout:
+            place = np.random.default_rng([seed, epoch, 4]).integers(0, FULL, (count, 2), np.int16)
+            draws = np.hstack([draws, place])
         return draws
 
     def apply(self, x: Tensor, draws: Tensor) -> Tensor:
@@ -43,7 +48,20 @@ class Augmentation:
         amounts = draws[:, 4:] / FULL
         if self.crop or self.rotate:
             x = self._warp(x, *amounts.T[:4])
-        return self._recolour(x, amounts[:, 4:]) if self.colour else x
+        if self.colour:
+            x = self._recolour(x, amounts[:, 4:7])
+        return self._cut_out(x, amounts[:, -2:]) if self.cutout else x
+
+    def _cut_out(self, x: Tensor, centres: Tensor) -> Tensor:
+        """Covers a square with the image's mean colour. As in DeVries and Taylor's, it may reach over the edge."""
+        covered = []
+        for side, centre in zip(x.shape[1:3], centres.T, strict=True):
+            first = (centre * side).long()[:, None] - self.cutout // 2  # (n, 1)
+            pixels = torch.arange(side, device=x.device)
+            covered.append((pixels >= first) & (pixels < first + self.cutout))  # (n, side)
+        square = covered[0][:, :, None, None] & covered[1][:, None, :, None]  # (n, height, width, 1)
+        mean = x.mean((1, 2), keepdim=True, dtype=torch.float32).round().to(x.dtype)
+        return mean.where(square, x)
 
     def _warp(self, x: Tensor, zoom: Tensor, right: Tensor, down: Tensor, angle: Tensor) -> Tensor:
         side = 1 - self.crop * zoom.abs()  # the share of each side that stays in view
@@ -75,3 +93,12 @@ class Augmentation:
         first_rows = torch.arange(count, device=x.device)[:, None, None] * height
         pixels = (first_rows + rows) * width + columns
         return x.reshape(-1, channels).index_select(0, pixels.flatten()).view_as(x)
+
+
+def mixup(x: Tensor, y: Tensor, alpha: float, seed: int) -> tuple[Tensor, Tensor]:
+    """Blends each example, and its target, with the one before it in the batch (Zhang and others).
+
+    It does what torchvision's MixUp does, which takes only images with classes. `y` holds floats.
+    """
+    share = np.random.default_rng(seed).beta(alpha, alpha)
+    return x.roll(1, 0).lerp_(x, share), y.roll(1, 0).lerp_(y, share)

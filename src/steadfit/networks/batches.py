@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from steadfit.networks.augment import Augmentation
 from steadfit.networks.process_group import ProcessGroup
+from steadfit.networks.step import loss_divisor
 
 BURST_VALUES = 2**22  # input numbers that are gathered and resized at once
 BURST_STEPS = 64
@@ -75,14 +76,9 @@ class Batches:
         on_device = partial(torch.as_tensor, device=self.x.device)
         return self.rows[on_device(order)], None if draws is None else on_device(draws)
 
-    def spans(self, start: int, stop: int) -> list[range]:
-        """Cuts these steps into bursts, none of which crosses the end of an epoch."""
-        spans = []
-        while start < stop:
-            end = min(stop, start + self.burst_steps, (start // self.per_epoch + 1) * self.per_epoch)
-            spans.append(range(start, end))
-            start = end
-        return spans
+    def span(self, start: int, stop: int) -> range:
+        """Returns the steps of the burst that begins at `start`. It ends by `stop`, and by the end of the epoch."""
+        return range(start, min(stop, start + self.burst_steps, (start // self.per_epoch + 1) * self.per_epoch))
 
     def burst(self, steps: range) -> Burst:
         epoch, first = divmod(steps.start, self.per_epoch)
@@ -94,21 +90,17 @@ class Batches:
         return Burst(x, y, None if draws is None else draws[part], self.sizes[first:last])
 
 
-def shard(burst: Burst, group: ProcessGroup, loss: nn.Module) -> tuple[Burst, Tensor | None]:
+def shard(burst: Burst, group: ProcessGroup, loss: nn.Module) -> tuple[Burst, list[Tensor | float]]:
     """Returns this process's part of each batch, and a factor for each loss that makes DDP's mean gradient right."""
     if group.size == 1:
-        return burst, None
+        return burst, [1.0] * len(burst.sizes)
     batches = torch.arange(len(burst.y), device=burst.y.device).split(burst.sizes)
     # All processes take the whole of a batch that cannot give two examples to each, as batch norm needs.
     parts = [rows if len(rows) < 2 * group.size else rows.tensor_split(group.size)[group.rank] for rows in batches]
-    if isinstance(loss, nn.CrossEntropyLoss) and loss.weight is not None:  # it divides by the sum of the weights
-        mass = loss.weight[burst.y]
-    else:
-        mass = burst.y.new_ones(len(burst.y), dtype=torch.int64)
     scales = [
-        mass[part].sum() / mass[rows].sum() * (1 if part is rows else group.size)
+        loss_divisor(loss, burst.y[part]) / loss_divisor(loss, burst.y[rows]) * (1 if part is rows else group.size)
         for part, rows in zip(parts, batches, strict=True)
     ]
     taken = torch.cat(parts)
     draws = None if burst.draws is None else burst.draws[taken]
-    return Burst(burst.x[taken], burst.y[taken], draws, [len(part) for part in parts]), torch.stack(scales)
+    return Burst(burst.x[taken], burst.y[taken], draws, [len(part) for part in parts]), scales

@@ -3,7 +3,6 @@
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -45,7 +44,7 @@ def _backbone(spec: ModelSpec, shape: tuple[int, ...]) -> Backbone:
 
 def build_network(spec: ModelSpec, shape: tuple[int, ...], width: int) -> TorchModel:
     input_shape = (shape[2], *(spec.image_size or shape[:2])) if is_image(shape) else shape
-    cls = _locate(spec.target)
+    cls = locate(spec.target)
     if not (isinstance(cls, type) and issubclass(cls, nn.Module)):  # a saved model must not call just anything
         raise UserError(f"{spec.target} is not a subclass of torch.nn.Module.")
     network = bind(spec.target, spec.arguments)(input_shape=input_shape, num_classes=width)
@@ -83,12 +82,12 @@ def _may_import(target: str) -> bool:
     return any(target in re.findall(r"[\w.]+", path.read_text("utf-8", "replace")) for path in settings if module)
 
 
-def bind(target: str, arguments: dict[str, Any]) -> Callable[..., Any]:
+def bind(target: str, arguments: dict[str, Any]) -> partial[Any]:
     """Returns a `_target_` with its settings bound. The caller adds what comes from the data."""
-    return partial(_locate(target), **arguments)
+    return partial(locate(target), **arguments)
 
 
-def _locate(target: str) -> Any:
+def locate(target: str) -> Any:
     if is_user_code(target):
         user_code_folder()
         for earlier, present in MOVED_MODULES.items():  # which the code of a saved model may import

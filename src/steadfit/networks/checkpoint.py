@@ -2,9 +2,10 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from steadfit.networks.monitor import Monitor
 from steadfit.networks.process_group import ProcessGroup
@@ -16,14 +17,15 @@ MIN_SECONDS = 2.0  # between saves, so that a short fit saves only at its end
 
 @dataclass
 class State:
-    """With the weights and the optimizer's state, this is all that a fit needs to go on."""
+    """With the states of the model, the optimizer and the other parts, this is all that a fit needs to go on."""
 
     step: int = 0
     seconds: float = 0.0
-    history: list[dict[str, float]] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
     best: int = 0  # an index into `history`
     best_weights: dict[str, Tensor] = field(default_factory=dict)  # empty with `keep_epoch: last`
-    stopped_by: str | None = None  # `patience` or `target`
+    stopped_by: str | None = None  # `patience`, `target` or `callback`
+    layer_samples: list[dict[str, Any]] = field(default_factory=list)
     first_loss: Tensor | None = None
     totals: Tensor | None = None  # loss, right answers and examples, since the last validation
 
@@ -31,25 +33,28 @@ class State:
 class Checkpoint:
     """The latest state of one fit. Of several processes, only the first has the file."""
 
-    def __init__(
-        self, monitor: Monitor, model: nn.Module, optimizer: torch.optim.Optimizer, group: ProcessGroup
-    ) -> None:
+    def __init__(self, monitor: Monitor, parts: dict[str, Any], group: ProcessGroup) -> None:
+        """Each of the `parts`, such as the model and the optimizer, has `state_dict` and `load_state_dict`."""
         self.path = None if group.rank else monitor.checkpoint
         self.key = monitor.key
-        self.model, self.optimizer, self.group = model, optimizer, group
+        self.parts, self.group = parts, group
         self.due = time.monotonic() + MIN_SECONDS
 
-    def restore(self, validations: list[int]) -> tuple[State, str | None]:
-        """Returns the state to start from, and a message for the user. `validations` are the steps to validate at."""
+    def restore(self, validations: list[int], samples: set[int]) -> tuple[State, str | None]:
+        """Returns the state to start from, and a message for the user.
+
+        The arguments are the steps at which the fit is to validate, and to measure its layers.
+        """
         saved = torch.load(self.path, "cpu", weights_only=True) if self.path and self.path.exists() else None
         saved, key = self.group.gather((saved, self.key))[0]
         if saved is None:
             return State(), None
         state = State(**saved["state"]) if saved["key"] == key else None
-        if not (state and _would_reach(validations, state)):
+        if not (state and _would_reach(validations, samples, state)):
             return State(), "starts over, since the settings, data or code have changed"
-        self.model.load_state_dict(saved["weights"])
-        self.optimizer.load_state_dict(saved["optimizer"])
+        state.layer_samples = [sample for sample in state.layer_samples if sample["step"] in samples]
+        for name, part in self.parts.items():
+            part.load_state_dict(saved[name])
         if state.step == validations[-1] or state.stopped_by:
             return state, "has finished already"
         return state, f"goes on from step {state.step:,} of {validations[-1]:,}"
@@ -62,7 +67,7 @@ class Checkpoint:
         if self.path is None:
             return
         started = time.monotonic()
-        content = {"weights": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+        content = {name: part.state_dict() for name, part in self.parts.items()}
         try:
             with replacing(self.path) as partial, partial.open("wb") as file:
                 torch.save(content | {"key": self.key, "state": vars(state)}, file)
@@ -72,7 +77,11 @@ class Checkpoint:
         self.due = ended + max(MIN_SECONDS, TRAINING_PER_SAVE * (ended - started))
 
 
-def _would_reach(validations: list[int], state: State) -> bool:
-    """Whether a fit from the start, validated at these steps, would pass through this very state."""
+def _would_reach(validations: list[int], samples: set[int], state: State) -> bool:
+    """Whether a fit from the start, validated and measured at these steps, would pass through this very state."""
     validated = [point["step"] for point in state.history]
-    return state.step <= validations[-1] and validated == [step for step in validations if step <= state.step]
+    due = [step for step in validations if step <= state.step]
+    if state.stopped_by == "callback" and state.step not in due:  # stopping adds a validation
+        due.append(state.step)
+    unmeasured = samples - {sample["step"] for sample in state.layer_samples}
+    return state.step <= validations[-1] and validated == due and all(step > state.step for step in unmeasured)

@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from steadfit.tasks.classification.objective import as_probabilities
+
 
 class SquaredError(nn.Module):
     """The squared distance between the softmax output and the one-hot label, as in early textbooks."""
@@ -13,8 +15,9 @@ class SquaredError(nn.Module):
         self.register_buffer("weight", weight)
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        errors = (logits.softmax(1) - nn.functional.one_hot(labels, logits.shape[1])).square().sum(1)
-        return errors.mean() if self.weight is None else (errors * self.weight[labels]).mean()
+        wanted = as_probabilities(labels, logits.shape[1])
+        errors = (logits.softmax(1) - wanted).square().sum(1)
+        return errors.mean() if self.weight is None else (errors * (wanted @ self.weight)).mean()
 
 
 class NumberLoss(nn.Module):

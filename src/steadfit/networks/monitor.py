@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class FitEvent(NamedTuple):
     step: int
     seconds: float
-    points: list[dict[str, float]]  # validations since the last event
+    points: list[dict[str, Any]]  # validations since the last event
     message: str | None = None
 
 
@@ -20,3 +20,7 @@ class Monitor(NamedTuple):
 
 class Diverged(Exception):
     """The loss has grown without bound."""
+
+    def __init__(self, message: str, first_loss: float = 0) -> None:
+        super().__init__(message)
+        self.first_loss = first_loss  # before any step, so the learning rate has no part in it

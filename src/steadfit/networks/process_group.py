@@ -35,6 +35,8 @@ class ProcessGroup:
         return {"devices": self.devices, "num_nodes": self.nodes, "strategy": strategy, "plugins": [launcher()]}
 
     def join(self, device: str) -> None:
+        if distributed.is_initialized():
+            return
         cluster = launcher()
         if device == "cuda":
             torch.cuda.set_device(cluster.local_rank())

@@ -61,7 +61,10 @@ class TorchModel(nn.Module):
         return x if self.channels_last else x.contiguous()
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.scale(x)
+        return self.logits(self.scale(x))
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Takes inputs that are scaled already."""
         return (self.network(x) + self.network(x.flip(3))) / 2 if self.mirror else self.network(x)
 
     @torch.inference_mode()

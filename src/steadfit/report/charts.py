@@ -1,6 +1,7 @@
 """Line and scatter charts as SVG. They hold no text of the user's: titles and legends are part of the page."""
 
 import io
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
@@ -16,7 +18,7 @@ from steadfit.metrics import Metric
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report.contents import Abstention, Comparison, RunResult
 from steadfit.report.pictures import data_url
-from steadfit.schema.model import Growth, mean_history
+from steadfit.schema.model import Growth, LayerCurves, mean_history
 from steadfit.tasks.registry import find_metric
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c86214", "#8a929c"
@@ -25,6 +27,7 @@ WHITE, AXIS, LABEL, GRID = "#ffffff", "#c5cad1", "#59626e", "#e8eaee"
 DARK_RUN_COLOURS = ("#70aaf0", "#f0964b", "#52c49a", "#c58ce0", "#f27d9a", "#55cde0", "#d4bb4a", "#c2a58e")
 IN_THE_DARK = {WHITE: "#14181d", AXIS: "#5d6772", LABEL: "#a0aab6", GRID: "#2c333c"}
 IN_THE_DARK |= zip(RUN_COLOURS, DARK_RUN_COLOURS, strict=True)
+NAMED_LAYERS = 8  # in a legend
 
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser draws the text
@@ -136,6 +139,52 @@ def learning_curves(manifest: Manifest, figure: str) -> str:
         axes.set_xlim(left=0)
         if figure == "loss":
             axes.set_ylim(bottom=0)
+        return _svg(axes)
+
+
+def logged_curves(manifest: Manifest, name: str) -> str:
+    """Draws a value that a callback logged. The best seed is bold."""
+    with _chart("epoch", shares=False) as axes:
+        for seed in manifest.seeds:
+            points = [point for point in mean_history(manifest.fits_of(seed)) if name in point.logged]
+            look: dict[str, Any] = {"linewidth": 1.8} if seed == manifest.best_seed else {"linewidth": 1, "alpha": 0.3}
+            values = [point.logged[name] for point in points]
+            axes.plot([point.epoch for point in points], values, color=BLUE, marker=".", markevery=[0], **look)
+        return _svg(axes)
+
+
+def layer_colour(curves: LayerCurves, place: int) -> str:
+    """From blue to orange, in shades that show on a light page and on a dark one."""
+    scale = LinearSegmentedColormap.from_list("depth", ["#2f7de1", "#2fa88a", "#d6a21b", "#e0482d"])
+    return to_hex(scale(place / max(1, len(curves.layers) - 1)))
+
+
+def legend_places(curves: LayerCurves) -> list[int]:
+    return sorted({*np.linspace(0, len(curves.layers) - 1, NAMED_LAYERS).round().astype(int).tolist()})
+
+
+def layer_chart(curves: LayerCurves, figure: str) -> str:
+    """Draws a line for each layer. Norms and updates differ by powers of ten, so their axis is logarithmic."""
+    values, is_share = curves.figures[figure], figure in ("dead", "saturated")
+    with _chart("step", shares=is_share) as axes:
+        for place, line in enumerate(values.T):
+            axes.plot(curves.steps, line, color=layer_colour(curves, place), linewidth=1.5)
+        if is_share:
+            axes.set_ylim(-0.02, 1.02)
+        elif (values > 0).any():
+            positive = values[values > 0]
+            low, high = math.floor(math.log10(positive.min())), math.floor(math.log10(positive.max())) + 1
+            axes.set(yscale="log", ylim=(10.0 ** max(low, high - 12), 10.0**high))
+            shown = "{x:g}" if figure != "update_size" else lambda value, _: f"{100 * value:g}%"
+            axes.yaxis.set(major_locator=LogLocator(numticks=7), major_formatter=shown, minor_locator=NullLocator())
+        axes.set_position((0.17, 0.16, 0.79, 0.81))  # for labels such as 0.0001%
+        return _svg(axes)
+
+
+def rate_chart(curves: LayerCurves) -> str:
+    with _chart("step", shares=False) as axes:
+        axes.plot(curves.steps, curves.learning_rate, ".-", color=BLUE, linewidth=1.5)
+        axes.set(ylim=(0, 1.05 * curves.learning_rate.max() or 1), position=(0.17, 0.16, 0.79, 0.81))
         return _svg(axes)
 
 

@@ -1,32 +1,17 @@
-"""Reads a run's learning curves, and says in one sentence what is wrong with them, if anything."""
+"""Reads a run's learning curves: whether they had levelled off, and what a longer training might add."""
+
+import math
+from typing import Any
 
 import numpy as np
 
 from steadfit.models.trained.manifest import Manifest
 from steadfit.schema.model import Point, mean_history
+from steadfit.schema.run import seconds_in
+from steadfit.tasks.registry import find_metric
 
-FEWEST_POINTS = 4
-# Each test asks for a relative and an absolute change of the loss, so that wobbles near zero raise no alarm.
-OVERFIT_RISE, SMALLEST_RISE = 0.15, 0.01
+# A fall of the loss has to be both relative and absolute, so that wobbles near zero do not count.
 STILL_FALLING, SMALLEST_FALL = 0.02, 0.005
-
-
-def diagnose(manifest: Manifest) -> str | None:
-    if all(fit.kept_step == 0 for fit in manifest.fits):
-        return (
-            "Fine-tuning did not beat the probe that it started from, so the probe was kept. "
-            "`recipe: probe` gives that model in less time."
-        )
-    if still_improving(manifest):
-        return f"Training stopped while the validation loss was still falling, so {longer(manifest)} may help."
-    epoch = _overfits_from(_curve(manifest))
-    if epoch is not None:
-        way_out = "`keep_epoch: best`, " if manifest.settings["keep_epoch"] == "last" else ""
-        return (
-            f"The model overfits: after about epoch {epoch:.3g} the validation loss rises while the training "
-            f"loss keeps falling, so try {way_out}more dropout, augmentation or more data."
-        )
-    return None
 
 
 def still_improving(manifest: Manifest) -> bool:
@@ -35,7 +20,7 @@ def still_improving(manifest: Manifest) -> bool:
     The whole second half counts, since a schedule that ends at zero flattens the end of any curve. The further the
     training loss has run ahead, the more of the fall is due to that schedule, and the less a longer run gains.
     """
-    curve = _curve(manifest)
+    curve = curve_of(manifest)
     if len(curve) < 2 or any(fit.stopped_by != "budget" for fit in manifest.fits):
         return False
     late = [point for point in curve[:-2] if 2 * point.step >= curve[-1].step] + curve[-2:]
@@ -51,7 +36,7 @@ def epochs_trained(manifest: Manifest) -> float:
     return round(max(fit.history[-1].epoch for fit in manifest.fits), 2)
 
 
-def _curve(manifest: Manifest) -> list[Point]:
+def curve_of(manifest: Manifest) -> list[Point]:
     if manifest.model.members:  # a blend's curve is only its network's
         return []
     # Only the validations that every fit reached: the mean would jump where one of them stopped.
@@ -59,25 +44,19 @@ def _curve(manifest: Manifest) -> list[Point]:
     return [point for point in curve if point.step]  # a probe's loss is calibrated, unlike those that follow
 
 
-def _overfits_from(curve: list[Point]) -> float | None:
-    """Returns the epoch after which the smoothed validation loss rises while the training loss falls, if any."""
-    if len(curve) < FEWEST_POINTS:
-        return None
-    window = max(1, len(curve) // 5)
-    epoch, train, val = (
-        np.convolve([getattr(point, key) for point in curve], np.ones(window) / window, "valid")
-        for key in ("epoch", "train_loss", "val_loss")
-    )
-    lowest = int(val.argmin())
-    rose = val[-1] - val[lowest] > max(SMALLEST_RISE, OVERFIT_RISE * val[lowest])
-    return epoch[lowest] if rose and train[-1] < train[lowest] else None
+def late_gain(manifest: Manifest) -> float:
+    """Returns what the second half of training added to the validation score. Twice the epochs seldom add more."""
+    curve = curve_of(manifest)
+    direction = find_metric(manifest.metric, manifest.task).direction
+    first_half = [point for point in curve if 2 * point.step <= curve[-1].step] or curve[:1]
+    best, best_at_half = (max(direction * point.val_score for point in points) for points in (curve, first_half))
+    return best - best_at_half
 
 
-def longer(manifest: Manifest) -> str:
-    """Names the setting that would make the run train for longer."""
-    asked = manifest.settings["epochs"]
-    trained = epochs_trained(manifest)
-    if not asked:
-        return "more `steps`"
-    is_capped = trained < asked and manifest.settings.get("max_steps")
-    return "a higher `max_steps`" if is_capped else f"more than {trained:g} `epochs`"
+def more_training(manifest: Manifest, times: float) -> dict[str, Any]:
+    """Returns the setting that would train the run for so many times as long."""
+    if manifest.budget:
+        return {"max_time": f"{math.ceil(times * seconds_in(manifest.settings['max_time']))}s"}
+    if manifest.settings["steps"]:
+        return {"steps": math.ceil(times * manifest.settings["steps"])}
+    return {"epochs": math.ceil(times * epochs_trained(manifest))}

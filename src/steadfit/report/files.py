@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.inputs.batch import chunks
+from steadfit.schema.model import LAYER_FIGURES, LayerCurves
 from steadfit.statistics.intervals import Interval
 
 MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probability is written
@@ -40,6 +41,17 @@ def write_csv(path: Path, rows: Iterable[Iterable[str]]) -> None:
 def write_importance(path: Path, importance: dict[str, Interval]) -> None:
     rows = [[as_text(name), *(f"{value:.6g}" for value in astuple(rise))] for name, rise in importance.items()]
     write_csv(path, [["column", "importance", "low", "high"], *rows])
+
+
+def write_layers(path: Path, curves: LayerCurves | None) -> None:
+    """A model that is no network gets only the header, since DVC expects the file."""
+    table = pd.DataFrame(columns=["step", "layer", *LAYER_FIGURES, "learning_rate"])
+    if curves:
+        count = len(curves.layers)
+        table = table.assign(step=curves.steps.repeat(count), layer=[*map(as_text, curves.layers)] * len(curves.steps))
+        figures = {name: values.ravel() for name, values in curves.figures.items()}
+        table = table.assign(**figures, learning_rate=curves.learning_rate.repeat(count))
+    table.to_csv(path, index=False, float_format="%.4g", lineterminator="\n")
 
 
 def write_answers(path: Path, parts: Iterable[Lines]) -> None:

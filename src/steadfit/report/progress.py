@@ -10,7 +10,12 @@ from steadfit.schema.model import Fit, Layer, mean_point
 
 SHOWN_LAYERS = 30
 ESTIMATE_AFTER_SECONDS = 3
-STOPS = {"budget": "", "patience": ", stopped for lack of progress", "target": ", stopped on reaching the target"}
+STOPS = {
+    "budget": "",
+    "patience": ", stopped for lack of progress",
+    "target": ", stopped on reaching the target",
+    "callback": ", stopped by a callback",
+}
 
 SeedAndFold = tuple[int, int]
 

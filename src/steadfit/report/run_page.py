@@ -12,9 +12,10 @@ from steadfit.errors import as_yaml
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report import charts, pictures
 from steadfit.report.contents import RunResult
-from steadfit.report.curves import diagnose
+from steadfit.report.diagnosis import diagnose
 from steadfit.report.html import render
-from steadfit.report.wording import count, missed_goal, more_data, short_coverage
+from steadfit.report.wording import count, kept_the_probe, missed_goal, more_data, short_coverage
+from steadfit.schema.model import layer_curves
 from steadfit.schema.network import DENSE
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.tasks.registry import task_of
@@ -29,10 +30,13 @@ CONTENTS = {  # the anchor and short title of each section, unless both are simp
     "abstention": ("abstention", "Unsure answers"),
 }
 FILES = {"suspects": paths.SUSPECTS, "importance": paths.IMPORTANCE, "subgroups": paths.SUBGROUPS}  # by anchor
+FILES |= {"learning": paths.LAYERS}
 UNITS, FEATURES = 32, 40  # that the first layer's weights are shown for
 COLUMNS = 20  # whose importance is shown
+LOGGED = 12  # values from callbacks that get a chart
 STEPS = 5  # under "What to do next"
 LOW_RECALL = 2 / 3
+AT_CHANCE = "Do not use it yet: the test does not show that it beats guessing."
 
 Step = tuple[str, str]  # the anchor of the section that shows why, if any, and a sentence
 
@@ -70,7 +74,9 @@ def run_page(
         contents=contents,
         weights=None if first_layer is None else _weights(manifest, first_layer),
         charts=charts,
-        diagnose=diagnose,
+        diagnosis=diagnose(manifest),
+        layers=layer_curves(manifest.fits),
+        logged=sorted({name for fit in manifest.fits for point in fit.history for name in point.logged})[:LOGGED],
         as_yaml=as_yaml,
         importance_plot=_importance_plot,
     )
@@ -78,11 +84,11 @@ def run_page(
 
 def _next_steps(result: RunResult, sections: dict[str, Any], has_caution: bool) -> list[Step]:
     steps = [("", "Settle the warning above first, since the scores may mislead.")] if has_caution else []
+    diagnosis = diagnose(result.manifest)
+    if diagnosis and (diagnosis.is_serious or result.at_chance):  # any other advice would be about a broken model
+        return [*steps, ("learning", f"{AT_CHANCE} {diagnosis}" if result.at_chance else str(diagnosis))]
     if result.at_chance:
-        text = "Do not use it yet: the test does not show that it beats guessing."
-        if cause := diagnose(result.manifest):
-            return [*steps, ("learning", f"{text} {cause}")]
-        return [*steps, ("", f"{text} Try other inputs, or another recipe.")]
+        return [*steps, ("", f"{AT_CHANCE} Try other inputs, or another recipe.")]
     advice = ((anchor, text) for anchor, text in _advice(result.manifest, sections) if text)
     steps += islice(advice, STEPS - 1 - len(steps))
     return [*steps, ("", f"To use it, run `steadfit predict {result.run} PATH`.")]
@@ -103,7 +109,7 @@ def _advice(manifest: Manifest, sections: dict[str, Any]) -> Iterator[Step]:
             )
     if held := sections.get("intervals"):
         yield "intervals", short_coverage(manifest, held[0].share)
-    yield "learning", diagnose(manifest) or ""
+    yield "learning", kept_the_probe(manifest) or str(diagnose(manifest) or "")
     suspects = sections.get("suspects") or sections.get("outliers")
     if suspects and len(suspects[0].doubtful):
         yield "suspects", f"Check {count(len(suspects[0].doubtful), 'label')} that may be wrong."

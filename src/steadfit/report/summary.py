@@ -11,6 +11,7 @@ from steadfit.report.wording import (
     basis,
     changed_epochs,
     conditions,
+    cut_short,
     headline,
     majority,
     percent,
@@ -39,6 +40,7 @@ def section(comparison: Comparison) -> str:
     if comparison.results[0].recall_and_precision:
         blocks.append(rates(comparison, _code(comparison.info.classes[comparison.info.positive])))
     blocks.append("\n".join(f"- {escape(verdict(comparison.metric, pair))}" for pair in comparison.pairs))
+    blocks.append(escape(cut_short(comparison)))
     if fails := leader_fails(comparison):
         blocks.append(f"{escape(fails)} [See all subgroups](runs/{comparison.results[0].run}/index.html#subgroups).")
     for result in comparison.results:
@@ -58,7 +60,7 @@ def terminal(comparisons: list[Comparison]) -> str:
             if comparison.results[0].at_chance or any(result.manifest.goal for result in comparison.results):
                 lines.append(headline(comparison))
             lines += [verdict(comparison.metric, pair) for pair in comparison.pairs]
-            lines += filter(None, [leader_fails(comparison)])
+            lines += filter(None, [cut_short(comparison), leader_fails(comparison)])
             lines += [f"Caution: {finding.message}" for finding in comparison.cautions]
             blocks.append("\n".join(lines))
     return "\n\n".join(blocks)

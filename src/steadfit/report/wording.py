@@ -9,8 +9,10 @@ from steadfit.metrics.interface import significant
 from steadfit.metrics.numbers import MAE, RMSE
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report.contents import Comparison, Held, Pair, RunResult, Suspects, TwoClasses
-from steadfit.report.curves import epochs_trained, longer, still_improving
+from steadfit.report.curves import epochs_trained, late_gain, more_training, still_improving
+from steadfit.report.diagnosis import diagnose
 from steadfit.schema.model import Growth, Threshold
+from steadfit.schema.run import as_line
 from steadfit.statistics.intervals import Interval, TestSetSummary, failures_allowed
 from steadfit.statistics.verdicts import Difference, negligible_gap
 from steadfit.tasks.registry import task_of
@@ -190,14 +192,23 @@ def advice(pair: Pair) -> str:
     if pair.run.at_chance and pair.other.at_chance:
         return "Neither is better than chance."
     sentences = [_at_chance(result) for result in (pair.run, pair.other) if result.at_chance]
-    is_unclear = pair.difference.verdict == "unclear"
-    behind = {"worse": [pair.run], "better": [pair.other], "unclear": [pair.run, pair.other]}[pair.difference.verdict]
-    sentences += [
-        f"{result.run} was still improving when its budget ended, so try it with {longer(result.manifest)} first."
-        for result in behind
-        if still_improving(result.manifest)
-    ]
-    return " ".join([*sentences, _settling(pair)] if is_unclear else sentences)
+    return " ".join([*sentences, _settling(pair)] if pair.difference.verdict == "unclear" else sentences)
+
+
+def cut_short(comparison: Comparison) -> str:
+    """Names the runs that were still improving by enough to change one of their verdicts."""
+    runs = {}
+    for pair in comparison.pairs:
+        worst, best = sorted(pair.metric.direction * end for end in (pair.difference.low, pair.difference.high))
+        # What each would have to gain to be no longer worse or, if that is unclear, to be better.
+        needs = {"worse": (-best, math.inf), "better": (math.inf, worst), "unclear": (-worst, best)}
+        for result, needed in zip((pair.run, pair.other), needs[pair.difference.verdict], strict=True):
+            manifest, trouble = result.manifest, diagnose(result.manifest)
+            if trouble and trouble.trouble != "too few epochs":  # more epochs are not the cure
+                continue
+            if not pair.same_probabilities and still_improving(manifest) and late_gain(manifest) > needed:
+                runs[result.run] = f"{result.run} (try `{as_line(more_training(manifest, 2))}`)"
+    return f"Still improving, by enough to change a verdict: {', '.join(runs.values())}." if runs else ""
 
 
 def _settling(pair: Pair) -> str:
@@ -234,18 +245,21 @@ def conditions(result: RunResult) -> list[str]:
     thresholds = _thresholds(manifest)
     applies = {
         "no better than chance": result.at_chance,
-        "still improving": still_improving(manifest),
         "one seed: seed variation was not measured": len(manifest.seeds) == 1,
         "test-time mirroring": manifest.model.mirror,
         "class weights": manifest.class_weighted,
         f"threshold for {_goal(manifest)}": bool(thresholds),
         "validation cannot support its threshold": not all(threshold.supported for threshold in thresholds),
     }
-    return [words for words, holds in applies.items() if holds]
+    diagnosis = diagnose(manifest)
+    trouble = [diagnosis.trouble] if diagnosis else []
+    return trouble + [words for words, holds in applies.items() if holds]
 
 
 def changed_epochs(manifest: Manifest) -> str | None:
     """Says why the run trained for another number of epochs than its `epochs`, if not because it stopped early."""
+    if manifest.budget:
+        return f"`max_time: {manifest.settings['max_time']}` cut the budget to `{as_line(manifest.budget)}`."
     asked, fewest, most = map(manifest.settings.get, ("epochs", "min_steps", "max_steps"))
     if not asked or manifest.model.kind == "logistic":  # a `blend` of one text has `epochs`, but becomes `logistic`
         return None
@@ -255,6 +269,15 @@ def changed_epochs(manifest: Manifest) -> str | None:
     if trained < asked and most and all(fit.stopped_by == "budget" for fit in manifest.fits):
         return f"`max_steps: {most}` lowered the epochs from {asked} to {trained:g}, since an epoch has many steps."
     return None
+
+
+def kept_the_probe(manifest: Manifest) -> str:
+    if any(fit.kept_step for fit in manifest.fits):
+        return ""
+    return (
+        "Fine-tuning did not beat the probe that it started from, so the probe was kept. "
+        "`recipe: probe` gives that model in less time."
+    )
 
 
 def blend(manifest: Manifest) -> dict[str, float]:

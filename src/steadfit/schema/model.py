@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from pydantic import Field
 
 from steadfit.errors import UserError
 from steadfit.schema.base import Frozen, Stored
 
 DENSE = "steadfit.networks.dense.Dense"
+LAYER_FIGURES = ("gradient_norm", "weight_norm", "update_size", "dead", "saturated")
 
 
 class ModelArguments(Frozen):
@@ -54,6 +56,25 @@ class Point(Frozen):
     val_loss: float
     val_accuracy: float | None = Field(None, exclude_if=lambda value: value is None)
     val_score: float  # by the dataset's metric
+    logged: dict[str, float] = Field({}, exclude_if=lambda value: not value)  # by the run's callbacks
+
+    def figures(self) -> dict[str, float]:
+        """Returns all of them side by side. A logged one whose name is taken gets another."""
+        logged = {f"logged_{name}" if name in Point.model_fields else name: self.logged[name] for name in self.logged}
+        return self.model_dump(exclude={"logged"}) | logged
+
+
+class LayerSample(Frozen):
+    """The layers at one step. Each list has a value for each of `layers`, from input to output."""
+
+    step: int
+    learning_rate: float
+    layers: list[str]
+    gradient_norm: list[float]  # before any clipping
+    weight_norm: list[float]
+    update_size: list[float]  # the norm of the change that this step made to the weights, over their norm
+    dead: list[float | None]  # the share of ReLUs, or the like, that no example of the batch got through
+    saturated: list[float | None]  # the share of a sigmoid's or tanh's values that lay on its flat ends
 
 
 class Threshold(Frozen):
@@ -71,7 +92,9 @@ class Fit(Frozen):
     fold: int
     history: list[Point]
     kept_step: int
-    stopped_by: Literal["budget", "patience", "target"]
+    stopped_by: Literal["budget", "patience", "target", "callback"]
+    layer_samples: list[LayerSample] = Field([], exclude_if=lambda value: not value)  # only a network's first fold
+    guessing_loss: float | None = Field(None, exclude_if=lambda value: value is None)  # of ignoring the inputs
     temperature: float = 1
     blend_weights: dict[str, float] = {}  # by the members' kinds
     threshold: Threshold | None = None
@@ -105,10 +128,45 @@ class Times(Stored):
 
 
 def mean_point(points: Sequence[Point]) -> Point:
-    means = {key: fmean(getattr(point, key) for point in points) for key in points[0].model_dump()}
-    return Point.model_validate(means | {"step": round(means["step"])})
+    figures = points[0].model_dump(exclude={"logged"})
+    means = {key: fmean(getattr(point, key) for point in points) for key in figures}
+    names = sorted({name for point in points for name in point.logged})
+    logged = {name: fmean(point.logged[name] for point in points if name in point.logged) for name in names}
+    return Point.model_validate(means | {"step": round(means["step"]), "logged": logged})
 
 
 def mean_history(fits: Sequence[Fit]) -> list[Point]:
     """For each validation, the mean over the fits that got that far."""
     return [mean_point([*filter(None, points)]) for points in zip_longest(*(fit.history for fit in fits))]
+
+
+class LayerCurves(NamedTuple):
+    """The layers over a training, as means over the fits that were measured. A figure that does not apply is NaN."""
+
+    steps: np.ndarray
+    learning_rate: np.ndarray
+    layers: list[str]
+    figures: dict[str, np.ndarray]  # (steps, layers), for each of LAYER_FIGURES
+
+    def has(self, figure: str) -> bool:
+        return bool(np.isfinite(self.figures[figure]).any())
+
+
+def layer_curves(fits: Sequence[Fit]) -> LayerCurves | None:
+    """It has the steps that all measured fits reached. None for a model that is no network, or from before 0.4.0."""
+    measured = [fit.layer_samples for fit in fits if fit.layer_samples]
+    if not (measured and measured[0][0].layers):
+        return None
+    by_step = [samples for samples in zip(*measured, strict=False) if len({sample.step for sample in samples}) == 1]
+    layers = measured[0][0].layers
+
+    def values(sample: LayerSample, figure: str) -> list[float | None]:
+        by_layer = dict(zip(sample.layers, getattr(sample, figure), strict=True))
+        return [by_layer[layer] for layer in layers]  # a network may call its layers in another order at each step
+
+    figures = {
+        figure: np.array([[values(sample, figure) for sample in samples] for samples in by_step], float).mean(1)
+        for figure in LAYER_FIGURES
+    }
+    rates = np.array([fmean(sample.learning_rate for sample in samples) for samples in by_step])
+    return LayerCurves(np.array([samples[0].step for samples in by_step]), rates, layers, figures)

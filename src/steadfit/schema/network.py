@@ -116,6 +116,21 @@ class CnnSettings(FromScratchSettings):
             )
 
 
+class ResNetSettings(NetworkSettings):
+    channels: Annotated[Sizes[Count], Field(min_length=1)]  # of each stage
+    blocks: ByLayer[Count]  # in each stage
+    activation: Activation
+    batch_norm: bool
+    shortcuts: bool  # without them it is a plain network of the same depth
+
+    @model_validator(mode="after")
+    def _one_value_per_stage(self) -> Self:
+        if len(self.blocks) not in (1, len(self.channels)):
+            sizes = f"{len(self.blocks)} values in `blocks` for {len(self.channels)} stages"
+            raise ValueError(f"has {sizes}. Give one value, or one for each of `channels`")
+        return self
+
+
 class BackboneSettings(NetworkSettings):
     backbone: str = Field(min_length=1)
 
@@ -151,7 +166,7 @@ class ProbeSettings(BackboneSettings):
     c: Annotated[float | Literal["auto"], PlainValidator(_auto_or_positive)]  # as in `logistic`
 
 
-CNN = "steadfit.networks.cnn.Cnn"
+CNN, RESNET = "steadfit.networks.cnn.Cnn", "steadfit.networks.resnet.ResNet"
 PRETRAINED, PROBE = "steadfit.networks.pretrained.Pretrained", "steadfit.models.probe.Probe"
 
 # The modules that a `_target_` could name up to 0.3.0, and where they are now.

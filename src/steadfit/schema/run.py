@@ -1,9 +1,21 @@
 """The settings of a run. Their defaults are in `conf/run.yaml` and the groups beside it."""
 
+import json
 import math
+import re
+from functools import reduce
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, RootModel, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    RootModel,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from steadfit.errors import SettingError, UserError
 from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
@@ -12,6 +24,7 @@ from steadfit.schema.network import PRETRAINED, PROBE
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 MIN_VALIDATION_INTERVAL = 5
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 SMALLEST_FOR_BACKBONE = 112  # pixels. Published backbones see little in fewer.
 
 
@@ -65,13 +78,61 @@ class ScheduleSettings(Component):
     warmup: Fraction | None = _if_given()
 
 
+class Plugin(Frozen):
+    """A callback or a transform. Its other keys are the arguments of `_target_`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: str = Field(alias="_target_")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_its_code(cls, given: Any) -> Any:
+        if not (isinstance(given, Plugin) or (isinstance(given, dict) and "_target_" in given)):
+            raise ValueError("needs the path of a class or function, as in `{_target_: networks.mine.Name}`")
+        return given
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"target"})
+
+
+def _unless(default: Any, **rules: Any) -> Any:
+    """A field that is left out of what is stored while it has its default, as in the models from before it existed."""
+    return Field(default, exclude_if=lambda value: value == default, **rules)
+
+
+def seconds_in(duration: Any) -> float:
+    """Reads a duration such as `90s`, `10m` or `1h30m`."""
+    text = re.sub(r"\s", "", str(duration).lower())
+    part = r"(\d+\.?\d*)(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:(?:ou)?rs?)?|(d)(?:ays?)?)"
+    seconds = sum(float(number) * SECONDS_IN["".join(unit)] for number, *unit in re.findall(part, text))
+    if not (seconds and re.fullmatch(f"(?:{part})+", text)):
+        raise ValueError("should be a time with its unit, such as 90s, 10m or 2h")
+    return seconds
+
+
+def _pixels_or_share(value: Any) -> int | float:
+    if type(value) in (int, float) and 0 <= value < math.inf and (value < 1 or value == int(value)):
+        return value if 0 < value < 1 else int(value)
+    raise ValueError("should be a whole number of pixels, or a share of the image's side such as 0.1")
+
+
 class Augment(Frozen):
-    shift: int = Field(ge=0)  # pixels, in each direction
+    shift: Annotated[int | float, PlainValidator(_pixels_or_share)]  # in each direction
     flip: bool  # left to right
     turns: bool  # by multiples of 90°
     crop: float = Field(0, ge=0, lt=1, strict=True)  # the largest share of each side that is cut away
     rotate: float = Field(0, ge=0, le=180, strict=True)  # degrees, in each direction
     colour: float = Field(0, ge=0, lt=1, strict=True)  # the largest change of brightness, contrast and saturation
+    cutout: int = _unless(0, ge=0, strict=True)  # the side of a square that is covered, in pixels
+    mixup: float = _unless(0, ge=0, strict=True)  # the parameter of the beta distribution. It suits tables too.
+
+    def of_images(self, shape: tuple[int, ...]) -> dict[str, Any]:
+        """All settings but `mixup`, with the shift in pixels for examples of this shape."""
+        is_share = isinstance(self.shift, float) and is_image(shape)
+        pixels = math.floor(self.shift * min(shape[:2])) if is_share else self.shift
+        return self.model_dump(exclude={"mixup"}) | {"shift": pixels}
 
 
 class EarlyStopping(Frozen):
@@ -92,6 +153,7 @@ class RunSettings(Config):
     ignore: Columns = []  # beside those that the dataset ignores
     encoder: Annotated[str, Field(min_length=1)] | None = _if_given()  # of free text
     backbone: str | None = _if_given()  # of images beside columns
+    max_time: str | None = _if_given()  # of the whole `train` stage
     by_fold: list[dict[str, Any]] | None = _if_given()  # for each fold, the settings in which it differs
     metric: str  # set on the dataset, since all of its runs are judged alike
     on_table: bool = False  # not a setting: whether the recipe's `for_tables` was applied
@@ -110,6 +172,13 @@ class RunSettings(Config):
         if len(set(seeds)) < len(seeds):
             raise ValueError("repeats a seed, which would hide the variation between seeds. List each one once")
         return sorted(seeds)
+
+    @field_validator("max_time", mode="before")
+    @classmethod
+    def _is_a_duration(cls, duration: Any) -> Any:
+        if duration is not None:
+            seconds_in(duration)
+        return duration
 
     @field_validator("threshold", mode="before")
     @classmethod
@@ -134,9 +203,21 @@ class RunSettings(Config):
         """How many processes train one model together: the devices on each node, and the nodes."""
         return 1, 1
 
+    @property
+    def targets(self) -> dict[str, str]:
+        """Every `_target_`, by the dotted key of its block, such as `model` or `callbacks.0`."""
+        blocks = {key: value for key, value in self.plain().items() if key != "by_fold"}
+        flat = flatten(blocks, lists=True)
+        return {key.removesuffix("._target_"): str(value) for key, value in flat.items() if key.endswith("._target_")}
+
     def plain(self) -> dict[str, Any]:
         """The settings as JSON values, without the fields that only pass information between stages."""
         return self.model_dump(mode="json", exclude={"on_table", "by_task", "notes", "fold_settings"})
+
+    @property
+    def of_folds(self) -> list[Self]:
+        """The settings of each fold under `by_fold`, and otherwise these alone."""
+        return [self.model_validate(content) for content in self.fold_settings] or [self]
 
     def for_task(self, task: str) -> Self:
         return self.model_validate(self.by_task[task]) if task in self.by_task else self
@@ -184,6 +265,11 @@ class NetworkRun(TorchRun):
     loss: LossSettings
     class_weights: Annotated[Literal["auto", "balanced", "none"], BeforeValidator(lambda value: value or "none")]
     augment: Augment
+    transform: Plugin | None = _if_given()  # of a training batch
+    callbacks: list[Plugin] = _unless([])
+    ema: Annotated[float, Field(gt=0, lt=1, strict=True)] | None = _if_given()  # the decay of the weights' average
+    clip_gradients: Annotated[float, Field(gt=0, strict=True)] | None = _if_given()  # the largest norm
+    accumulate: Count = _unless(1)  # the parts that a batch is taken in
     test_mirror: bool  # predict from the average of an image and its mirror image
     batch_size: Count
     epochs: Count | None
@@ -196,13 +282,18 @@ class NetworkRun(TorchRun):
     devices: Count  # on each node
     nodes: Count
     precision: Literal["auto", "float32", "bf16"]
-    # Not a setting: for each group whose `_target_` is in networks/, a hash of that code.
+    # Not a setting: for each of `targets` that is in networks/, a hash of that code.
     user_code: dict[str, str] = {}
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("needs exactly one budget: `epochs` or `steps`")
+        if self.accumulate > max(1, self.batch_size // 2):
+            raise ValueError(
+                f"cannot take a batch of {self.batch_size} in {self.accumulate} parts, since each needs two examples. "
+                "`batch_size` is the whole batch, so raise it, or lower `accumulate`"
+            )
         return self
 
     @property
@@ -237,12 +328,15 @@ class NetworkRun(TorchRun):
             raise SettingError("is `robust`, which is for tables. Use `standard`.", "scaling")
         augment, shape = self.augment, self.shrunk(shape) or shape
         if not is_image(shape):
-            if any(augment.model_dump().values()) or self.test_mirror:
-                raise UserError("`augment` and `test_mirror` need images, but the dataset is a table.")
+            if any(augment.of_images(shape).values()) or self.test_mirror:
+                raise UserError(
+                    "`test_mirror` and all of `augment` but `mixup` need images, but the dataset is a table."
+                )
         elif augment.turns and shape[0] != shape[1]:
             raise SettingError("needs square images. Give the dataset one `image_size`.", "augment.turns")
-        elif augment.shift >= min(shape[:2]):
-            raise SettingError(f"must be less than the image's side of {min(shape[:2])} pixels.", "augment.shift")
+        elif max(augment.shift, augment.cutout) >= min(shape[:2]):
+            key = "augment.shift" if augment.shift > augment.cutout else "augment.cutout"
+            raise SettingError(f"must be less than the image's side of {min(shape[:2])} pixels.", key)
 
 
 def backbone_size(spec: ImageInput) -> tuple[int, int] | None:
@@ -251,12 +345,22 @@ def backbone_size(spec: ImageInput) -> tuple[int, int] | None:
     return (round(factor * spec.height), round(factor * spec.width)) if factor > 1 else None
 
 
-def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The settings under dotted keys, such as `optimizer.lr`."""
+def flatten(settings: dict[str, Any], prefix: str = "", lists: bool = False) -> dict[str, Any]:
+    """The settings under dotted keys, such as `optimizer.lr`. With `lists`, their items get keys too."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        block: Any = dict(enumerate(value)) if lists and isinstance(value, list) else value
+        flat |= flatten(block, f"{prefix}{key}.", lists) if isinstance(block, dict) else {f"{prefix}{key}": value}
     return flat
+
+
+def as_line(values: dict[str, Any]) -> str:
+    """Dotted keys as a user writes them in a run's entry: `optimizer: {lr: 0.1}`. Text must be plain words."""
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        *blocks, name = key.split(".")
+        reduce(lambda block, inner: block.setdefault(inner, {}), blocks, nested)[name] = value
+    return json.dumps(nested).replace('"', "")[1:-1]
 
 
 class Range(Frozen):

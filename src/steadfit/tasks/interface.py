@@ -46,6 +46,14 @@ class Objective(NamedTuple):
     logit_correction: np.ndarray | None = None  # added to the raw outputs, it undoes weights or a shift in the loss
     target_transform: TargetTransform | None = None
     is_weighted: bool = False
+    as_floats: Callable[[Tensor], Tensor] = lambda y: y  # targets in the shape of the outputs, which can be blended
+    guess: np.ndarray | None = None  # the raw outputs of a network that ignores its inputs, if they are not zeros
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        """Classes stay indices. Numbers and labels become float32, in the shape of the outputs."""
+        if self.target_transform is None:
+            return y
+        return self.target_transform.encode(y).astype(np.float32).reshape(len(y), -1)
 
 
 class Calibration(NamedTuple):

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -20,6 +21,7 @@ import psutil
 
 from steadfit.errors import UserError, without_password
 from steadfit.imports import without_garbage_collection
+from steadfit.schema.model import LayerCurves, Point
 from steadfit.tracking import location
 from steadfit.tracking.pages import FOR_A_FRAME
 
@@ -39,7 +41,7 @@ MAX_PARAMETER_LENGTH = 6000  # MLflow's limit
 MODEL_FOLDER = "model"  # of `runs:/<run id>/model`
 RUN_TAG = "steadfit.run"
 
-Points = list[dict[str, float]]  # each has a `step`, and a value for each of CURVES
+Points = list[dict[str, Any]]  # each has the fields of a `Point`
 
 
 class TrackingError(UserError):
@@ -208,8 +210,24 @@ class Tracker:
         for point in points:
             if point["step"] > last:
                 keys = CURVES if "val_accuracy" in point else CURVES_OF_NUMBERS
-                values += [(key, point[key], int(point["step"])) for key in keys]
+                figures = Point.model_validate(point).figures()
+                logged = [key for key in figures if key not in Point.model_fields]
+                values += [(_as_key(key), figures[key], point["step"]) for key in (*keys, *logged)]
         self._log(run, values)
+
+    def log_layers(self, run: Run, curves: LayerCurves) -> None:
+        """MLflow gathers the charts of each figure, such as `gradient_norm/linear-1`, in a section."""
+        recorded = self.client.get_run(run.id).data.metrics
+        series = {
+            _as_key(f"{figure}/{layer}"): values[:, place]
+            for figure, values in curves.figures.items()
+            for place, layer in enumerate(curves.layers)
+        }
+        series["learning_rate"] = curves.learning_rate
+        series = {key: values for key, values in series.items() if key not in recorded}  # as after an interruption
+        steps = curves.steps.tolist()
+        points = ((key, *point) for key, values in series.items() for point in zip(values.tolist(), steps, strict=True))
+        self._log(run, [point for point in points if not math.isnan(point[1])])
 
     def log_figures(self, run: Run, figures: dict[str, float], model: str | None = None) -> None:
         """Logs those that changed by more than rounding. They also show beside `model`, the id of a logged model."""
@@ -339,3 +357,9 @@ def _explained(error: Exception) -> TrackingError:
 
 def _cause(error: Exception) -> str:
     return without_password(str(error).strip().partition("\n")[0])[:300]
+
+
+def _as_key(name: str) -> str:
+    """MLflow allows only some characters in a metric's name, and reads its slashes as a path."""
+    parts = (re.sub(r"[^\w.\- ]|^\.+", "_", part) for part in name[:200].split("/"))
+    return "/".join(filter(None, parts)) or "_"

@@ -86,7 +86,9 @@ def start_parent(
     """Reopens the runs that an interrupted training with the same fingerprint `key` left, or else starts new ones."""
     tracker.end_dead_runs()
     experiment = tracker.experiment(settings["dataset"])
-    parameters = {name: value for name, value in flatten(settings).items() if not name.endswith("_target_")}
+    flat = flatten(settings)
+    named = {key.removesuffix("name") + "_target_" for key in flat if key.endswith(".name")}  # the name says it all
+    parameters = {key: value for key, value in flat.items() if key not in named}
     tags = environment | FIXED_TAGS | {"data_hash": data_hash, "mlflow.source.git.commit": environment["git_commit"]}
     if name := os.environ.get("DVC_EXP_NAME"):
         tags["dvc_experiment"] = name

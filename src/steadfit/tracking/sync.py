@@ -16,7 +16,7 @@ from steadfit import paths
 from steadfit.files import files_hash
 from steadfit.models.trained.loader import model_hash, read_manifest, saved_scores
 from steadfit.models.trained.manifest import MANIFEST, Manifest
-from steadfit.schema.model import Times, mean_history
+from steadfit.schema.model import Times, layer_curves, mean_history
 from steadfit.tracking.champions import sync_champions
 from steadfit.tracking.client import Run, Tracker, connect, warning_on_failure
 from steadfit.tracking.pages import BY_DATASET, COMPARISON, INDEX, SUMMARY, comparison_files
@@ -31,6 +31,7 @@ REPORT_FILES = (
     paths.PREDICTIONS,
     paths.PREDICTED,
     paths.CURVES,
+    paths.LAYERS,
     paths.IMPORTANCE,
     paths.SUSPECTS,
     paths.SUBGROUPS,
@@ -82,7 +83,8 @@ def record(tracker: Tracker, run: str, parent: ParentRun | None = None) -> Paren
     parent = parent or follow_renaming(tracker, run, manifest.dataset, digest, *_names_in_params())
     if parent is None:
         times = Times.read(paths.times(run))
-        parent = start_parent(tracker, run, manifest.settings, manifest.data_hash, times.environment, times.fingerprint)
+        recorded = manifest.settings | ({"budget": manifest.budget} if manifest.budget else {})
+        parent = start_parent(tracker, run, recorded, manifest.data_hash, times.environment, times.fingerprint)
     if MODEL_TAG not in parent.run.tags:
         _add_training(tracker, parent, run, manifest, scores)
         tracker.tag(parent.run, {TRAINING_TAG: files_hash([paths.times(run)]), MODEL_TAG: digest})
@@ -122,6 +124,8 @@ def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manif
     curves = [(parent.children[seed], manifest.fits_of(seed)) for seed in manifest.seeds]
     for target, fits in [*curves, (parent.run, manifest.fits)]:
         tracker.log_curves(target, [point.model_dump() for point in mean_history(fits)])
+    if layers := layer_curves(manifest.fits):
+        tracker.log_layers(parent.run, layers)
     figures = {
         seed: {"train_seconds": seconds, "kept_epoch": manifest.kept(seed).epoch, "parameters": manifest.parameters}
         for seed, seconds in Times.read(paths.times(run)).train_seconds.items()

@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.commands.opening import open_model
+from steadfit.commands.opening import open_model, open_network
 from steadfit.data.read.new import NewBatch
 from steadfit.errors import UserError
 from steadfit.explain.answer import Answer, outputs_to_explain
@@ -24,6 +24,9 @@ from steadfit.models.trained.served import reader_for
 from steadfit.schema.inputs import IMAGE
 from steadfit.tasks.registry import find_metric, task_of
 from steadfit.tracking.pages import comparison_files
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 
 class Probabilities(pd.DataFrame):
@@ -155,6 +158,21 @@ class TrainedModel:
         table = pd.concat(parts)
         table.attrs = {"typical": typical} if typical else {}
         return table
+
+    def network(self, fold: int = 0) -> "nn.Module":
+        """A new copy of the trained torch module, in evaluation mode on the CPU. Of a blend, it is that one member.
+
+        It takes what `network_inputs` gives. Its outputs are raw: they come before calibration and any threshold.
+        """
+        return open_network(self._served, fold).network
+
+    def network_inputs(self, X: Any, fold: int = 0) -> "Tensor":
+        """The examples as that fold's `network` takes them: (n, features), or (n, channels, height, width)."""
+        import torch
+
+        model = open_network(self._served, fold)
+        encoded = [self._served.folds[fold].encode(batch.x) for batch in self._read(X) if len(batch.x)]
+        return model.scale(torch.tensor(np.concatenate(encoded)))
 
     def _read(self, X: Any) -> Iterator[NewBatch]:
         if isinstance(X, str | os.PathLike) and not (self._served.manifest.columns or Path(X).exists()):

@@ -41,6 +41,10 @@ def tune(run: str, trials: int) -> None:
     store = Store(paths.PROCESSED / settings.dataset)
     if change := Project().data_change(settings.dataset):
         raise UserError(f"The data is not ready: {change}. First run: dvc repro preprocess@{settings.dataset}")
+    if settings.max_time:
+        raise UserError(
+            f"Trials need a fixed budget. Replace the `max_time` of {run} by the line that `train` printed."
+        )
     if settings.by_fold:
         raise UserError(f"{run} is tuned already. Tune the run that it came from, or remove its `by_fold`.")
     settings = settings.for_task(store.info.task)

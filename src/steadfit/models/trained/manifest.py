@@ -32,6 +32,7 @@ class Manifest(TargetSpec):
     dataset: str
     data_hash: str
     settings: dict[str, Any]  # of the run, for people to read. No answer depends on them.
+    budget: dict[str, int] = Field({}, exclude_if=lambda value: not value)  # settings that `max_time` lowered
     metric: str  # the dataset's, which the learning curves follow
     chosen_by: str  # the metric of each fit's `val_score`, which picks the seed that answers
     is_random: bool = True  # if not, all seeds have one model

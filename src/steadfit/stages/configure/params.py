@@ -103,7 +103,10 @@ def validate(model: type[Schema], settings: Any) -> Schema:
         if isinstance(settings, dict) and (key in settings or error["type"] == "missing"):
             keys.append(str(key))
             settings = settings.get(key)
+        elif isinstance(settings, list) and keys[-1:] == ["callbacks"] and isinstance(key, int):
+            keys.append(str(key))
     cause = re.sub(r"^(Value error, |Input |List |Value |Tuple )| after validation", "", error["msg"])
     shown = "" if isinstance(error["input"], dict | list) else f", not {error['input']!r}"
-    plainer = {"missing": "is missing. Add it.", "list_type": "should be a list, such as [0, 1, 2]."}
+    example = "[{_target_: networks.mine.Watcher}]" if keys == ["callbacks"] else "[0, 1, 2]"
+    plainer = {"missing": "is missing. Add it.", "list_type": f"should be a list, such as {example}."}
     raise SettingError(plainer.get(error["type"], f"{cause.split(', unable to')[0]}{shown}."), ".".join(keys))

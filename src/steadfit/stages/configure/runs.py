@@ -25,7 +25,19 @@ from steadfit.tasks.registry import TASKS, find_metric
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
 NO_SETTINGS = {"user_code", "on_table", "by_task", "notes", "fold_settings"}
-FIXED = ("dataset", "recipe", "seeds", "metric", "accelerator", "devices", "nodes", "threshold", "baseline", "by_fold")
+FIXED = (
+    "dataset",
+    "recipe",
+    "seeds",
+    "metric",
+    "accelerator",
+    "devices",
+    "nodes",
+    "threshold",
+    "baseline",
+    "by_fold",
+    "max_time",
+)
 PROBE_AS_DENSE = (
     "Beside columns, `probe` trains the network of `dense`, on the columns and on scores from the frozen backbone. "
     "A probe's single layer could not weigh an image by a column."
@@ -70,6 +82,8 @@ def _resolve_folds(entry: dict[str, Any], datasets: dict[str, DatasetFacts], tas
             raise SettingError("needs a list with the settings of each fold, as `steadfit tune` prints it.")
         refuse_shared_keys(key for change in changes for key in flatten(change))
         folds = [resolve(with_values(common, change)) for change in changes]
+        if settings.max_time:
+            raise SettingError("cannot be combined with `max_time`. Put the line that `train` printed in its place.")
         if any(type(fold) is not type(settings) for fold in folds):
             raise SettingError("cannot change the kind of model.")
     update = {"by_fold": changes, "fold_settings": [fold.model_dump(mode="json") for fold in folds]}
@@ -145,8 +159,7 @@ def _validated(merged: dict[str, Any], entry: dict[str, Any]) -> RunSettings:
         BackboneSettings(backbone=settings.backbone).check_backbone()
     if isinstance(settings, NetworkRun):
         _refuse_what_cannot_train(settings)
-        targets = {group: getattr(settings, group).target for group in GROUPS}
-        user_code = {group: user_code_hash(target) for group, target in targets.items() if is_user_code(target)}
+        user_code = {key: user_code_hash(target) for key, target in settings.targets.items() if is_user_code(target)}
         settings = settings.model_copy(update={"user_code": user_code})
     return settings
 
@@ -199,6 +212,8 @@ def _refuse_what_cannot_train(settings: NetworkRun) -> None:
         raise SettingError("needs an `early_stopping.target` of at most 1, such as 0.99.")
     if isinstance(network, PretrainedSettings) and settings.scaling != "unit":
         raise SettingError("must be `unit` for a pretrained network, which has its own normalisation.", "scaling")
+    if settings.augment.mixup and settings.loss.name == "hinge":
+        raise SettingError("blends classes, which `loss: hinge` cannot take. Use `cross_entropy`.", "augment.mixup")
     if optimizer.target == "torch.optim.SGD" and optimizer.nesterov and not optimizer.momentum:
         raise SettingError("does not work as set: Nesterov needs a `momentum` above 0, such as 0.9.", "optimizer")
     if optimizer.target == "steadfit.networks.muon.Muon" and isinstance(network, DenseSettings | PretrainedSettings):

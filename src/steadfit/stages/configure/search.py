@@ -9,6 +9,7 @@ from steadfit.stages.configure.params import refuse_unknown_keys, validate, with
 from steadfit.stages.configure.runs import FIXED, GROUPS, resolve_again
 
 SHAPE_KEYS = ("layers", "width")  # of the hidden dense layers
+TRICKS = ("augment.mixup", "augment.cutout", "ema", "clip_gradients", "accumulate")  # not listed while they are off
 
 
 def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
@@ -25,7 +26,8 @@ def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
         if not block or not isinstance(block, dict):
             raise SettingError("needs keys to vary, such as `optimizer.lr: {low: 0.001, high: 0.1, log: true}`.")
         groups = GROUPS if isinstance(settings, NetworkRun) else ("model",)
-        known = [key for key in (*flatten(settings.plain()), *groups) if key.split(".")[0] not in FIXED]
+        tricks = TRICKS if isinstance(settings, NetworkRun) else ()
+        known = [key for key in (*flatten(settings.plain()), *groups, *tricks) if key.split(".")[0] not in FIXED]
         refuse_unknown_keys(block, [*known, *(SHAPE_KEYS if "model.hidden" in known else ())])
     search: Search = {}
     for key, space in block.items():

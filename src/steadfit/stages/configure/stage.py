@@ -19,7 +19,15 @@ from steadfit.stages.configure.runs import resolve_run
 from steadfit.stages.configure.search import resolve_search
 
 DATA_FILES = ("x.npy", "y.npy", "folds.npy", "examples.parquet", "cells.parquet")
-REPORT_FILES = (paths.PAGE, paths.PREDICTIONS, paths.IMPORTANCE, paths.SUSPECTS, paths.CURVES, paths.PREDICTED)
+REPORT_FILES = (
+    paths.PAGE,
+    paths.PREDICTIONS,
+    paths.IMPORTANCE,
+    paths.SUSPECTS,
+    paths.CURVES,
+    paths.PREDICTED,
+    paths.LAYERS,
+)
 STEADFIT_JSON = rb'{\s+"(format": \d|model_hash":)'
 
 PLACEHOLDER = "Written by `steadfit configure`. For an encoder that is a folder, this is a link to it.\n"
@@ -93,9 +101,9 @@ def _check_run(entry: dict[str, Any], run: RunSettings, dataset: DatasetFacts) -
         check_beside_images(run)
     elif dataset.shape:
         check_input(run, dataset.shape)
-    for group in run.plain().get("user_code", ()):
-        with at(group):
-            refuse_outside_imports(getattr(run, group).target)
+    for key in run.plain().get("user_code", ()):
+        with at(key):
+            refuse_outside_imports(run.targets[key])
     if "search" in entry:
         resolve_search(entry, run)
 

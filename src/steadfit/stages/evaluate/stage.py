@@ -14,10 +14,11 @@ from steadfit.metrics import Metric, Predictions
 from steadfit.models.trained.loader import model_hash, read_manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report.contents import RunResult
-from steadfit.report.files import Lines, write_answers, write_json
+from steadfit.report.diagnosis import diagnose
+from steadfit.report.files import Lines, as_text, write_answers, write_json, write_layers
 from steadfit.report.run_page import run_page
 from steadfit.report.wording import count, decision, intervals_held
-from steadfit.schema.model import mean_history
+from steadfit.schema.model import layer_curves, mean_history
 from steadfit.schema.processed import SplitName
 from steadfit.stages.evaluate.sections import SECTIONS, BestSeed
 from steadfit.statistics.intervals import TestSet
@@ -55,8 +56,9 @@ def evaluate(run: str) -> None:
     predicted = np.array(test_answers, np.int32 if task.is_single_label else None)
     np.save(folder / paths.PREDICTED, predicted)
     _write_predictions(folder / paths.PREDICTIONS, predictors[0], store, outputs["test"], predicted)
-    curves = pd.DataFrame(point.model_dump() for point in mean_history(manifest.fits))
+    curves = pd.DataFrame(point.figures() for point in mean_history(manifest.fits)).rename(columns=as_text)
     curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
+    write_layers(folder / paths.LAYERS, layer_curves(manifest.fits))
 
     test_set = TestSet.of(store, measure)
     scored = test_set.score(predicted, outputs["test"])
@@ -80,6 +82,8 @@ def evaluate(run: str) -> None:
 
     val, test = (measure.show(metrics[split][measure.name]) for split in HELD_OUT)
     print(f"{run}: {measure.title} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
+    if diagnosis := diagnose(manifest):
+        print(diagnosis)
     if held := sections.get("intervals"):
         print(intervals_held(manifest, held))
     if manifest.goal and sections.get("decision"):

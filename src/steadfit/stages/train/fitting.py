@@ -41,8 +41,7 @@ def estimator_for(settings: RunSettings, folds: Folds) -> Estimator:
     if settings.by_fold and len(settings.by_fold) != len(folds):
         sizes = f"{len(settings.by_fold)} entries, and the dataset has {len(folds)} folds"
         raise SettingError(f"has {sizes}. Tune the run again.", "by_fold")
-    variants = [settings.model_validate(content) for content in settings.fold_settings] or [settings]
-    estimators = [new_estimator(variant.sized_for(folds.store.info.input), folds) for variant in variants]
+    estimators = [new_estimator(variant.sized_for(folds.store.info.input), folds) for variant in settings.of_folds]
     estimator = ByFold(estimators) if len(estimators) > 1 else estimators[0]
     threadpool_limits(estimator.hardware.threads, "blas")
     return estimator
@@ -123,7 +122,7 @@ def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
         "kept_step": tuned.record["kept_step"] if kept is tuned else 0,
         "stopped_by": tuned.record["stopped_by"],
     }
-    return replace(kept, record=kept.record | curve)
+    return replace(kept, record=tuned.record | kept.record | curve)
 
 
 def loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:

@@ -1,14 +1,15 @@
 """The `train` stage: fits one model for each seed and fold, and saves them together in `models/<run>/`."""
 
 import re
-from contextlib import closing
+import sys
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import cast
 
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
-from steadfit.files import files_hash, text_hash
+from steadfit.files import files_hash
 from steadfit.inputs.batch import Arrays
 from steadfit.machine import Send, run_all
 from steadfit.models import fit_store
@@ -21,58 +22,81 @@ from steadfit.networks.monitor import Diverged, FitEvent, Monitor
 from steadfit.report.progress import Progress, SeedAndFold, layer_table
 from steadfit.schema.model import Fit, Times, mean_history
 from steadfit.schema.processed import TargetSpec
-from steadfit.schema.run import NetworkRun, RunSettings
+from steadfit.schema.run import NetworkRun, RunSettings, as_line
 from steadfit.stages.train import launch
 from steadfit.stages.train.fitting import as_one_model, fit, prepare, shared_arrays
 from steadfit.stages.train.growth import growth
+from steadfit.stages.train.time_limit import (
+    TOLERANCE,
+    Budget,
+    TimeLimit,
+    budget_within,
+    whole_budget,
+    with_budget,
+)
 from steadfit.stages.train.training import Training
+from steadfit.tracking.client import import_mlflow
 from steadfit.tracking.live import LiveRecord
 from steadfit.tracking.sync import log_run
+
+HUGE_LOSS = 100
 
 Fits = dict[SeedAndFold, StoredFit]
 
 
 def train(run: str) -> None:
     settings = RunSettings.read(paths.run_config(run))
+    limit = TimeLimit(settings.max_time)
     with at(f"runs.{run}"):
         if launch.ran_in_other_processes(settings):
             return
         store = Store(paths.PROCESSED / settings.dataset)
         settings = settings.for_task(store.info.task)
-        estimator, folds = prepare(settings, store)
+        with limit.enforced():
+            training = Training(settings, *prepare(settings, store))
+            if limit.max_time:
+                import_mlflow()  # now, so that the seconds which it takes are not given to the fits
+            budget = budget_within(limit, training, run)
+        if budget:
+            training = with_budget(training, budget)
 
     if not launch.is_first_process(settings):  # with several devices, the others only help the first to compute
         for seed, fold in launch.broadcast(settings, list[SeedAndFold]()):
-            fit(estimator, folds, seed, fold, Monitor())
+            fit(training.estimator, training.folds, seed, fold, Monitor())
         return
 
-    training = Training(settings, estimator, folds)
     found = {job: training.stored(*job) for job in training.jobs}
     fits = {job: stored for job, stored in found.items() if stored}
     missing = launch.broadcast(settings, [job for job in training.jobs if job not in fits])
 
     if missing:
-        fingerprint = _fingerprint(training)
-        with LiveRecord(run, settings.plain(), store.info.hash, training.environment, fingerprint) as record:
-            _announce(run, training, len(fits))
-            fits = _train_missing(run, training, fits, missing, record)
-            _write_outputs(run, training, fits)
+        recorded = settings.plain() | ({"budget": budget} if budget else {})
+        with LiveRecord(run, recorded, store.info.hash, training.environment, training.fingerprint) as record:
+            _announce(run, training, len(fits), budget)
+            with at(f"runs.{run}"), nullcontext() if whole_budget(training) else limit.enforced():
+                fits = _train_missing(run, training, fits, missing, record)
+            _write_outputs(run, training, fits, settings, budget)
     else:
-        _announce(run, training, len(fits))
-        _write_outputs(run, training, fits)
+        _announce(run, training, len(fits), budget)
+        _write_outputs(run, training, fits, settings, budget)
         log_run(run)  # which finds the record of that training if MLflow has one, even under an earlier name
+    if limit.spent > TOLERANCE * limit.seconds:
+        print(f"warning: {run} took {limit.spent:.0f} s, since its fits were slower than its trials.", file=sys.stderr)
 
     # Only a constant schedule can go on from the end of a finished fit, when the run's budget is raised.
     _delete_checkpoints(run, keep=training.jobs if training.has_constant_schedule else [])
     fit_store.trim(keep={training.key(*job) for job in training.jobs})
 
 
-def _announce(run: str, training: Training, stored: int) -> None:
+def _announce(run: str, training: Training, stored: int, budget: Budget) -> None:
     estimator, folds, total = training.estimator, training.folds, len(training.jobs)
     for note in folds.notes:
         print(f"note: {note}")
     if estimator.layers:
         print(layer_table(estimator.layers))
+    if budget:
+        replaced = "`max_time` and any `epochs`" if "steps" in budget else "`max_time`"
+        print(f"`max_time` cut the budget. To repeat this run exactly, replace {replaced} by:  {as_line(budget)}")
     if stored:
         command = f"{fit_store.RETRAIN}=1 dvc repro --force"
         print(f"Fits from the store: {stored:,} of {total:,}. To train them again: {command}")
@@ -103,7 +127,12 @@ def _train_missing(run: str, training: Training, stored: Fits, missing: list[See
             return training.train(seed, fold, monitor)
         except Diverged as error:
             way_out = f"Lower optimizer.lr, which is {cast(NetworkRun, training.settings).optimizer.lr:g}."
-            raise SettingError(f"diverged with seed {seed}: {error}. {way_out}", f"runs.{run}") from None
+            if error.first_loss > HUGE_LOSS:
+                way_out = (
+                    f"Its gradients explode from the start, where the loss is {error.first_loss:.3g}. "
+                    "Start from smaller weights, scale the inputs, or set `clip_gradients: 1`."
+                )
+            raise SettingError(f"diverged with seed {seed}: {error}. {way_out}") from None
 
     def receive(message: tuple[SeedAndFold, FitEvent]) -> None:
         job, event = message
@@ -124,18 +153,21 @@ def _train_missing(run: str, training: Training, stored: Fits, missing: list[See
     return fits
 
 
-def _write_outputs(run: str, training: Training, fits: Fits) -> None:
-    """The same fits give the same file of times, by which MLflow knows a run again after it is renamed."""
-    settings, folds = training.settings, training.folds
+def _write_outputs(run: str, training: Training, fits: Fits, settings: RunSettings, budget: Budget) -> None:
+    """The same fits give the same file of times, by which MLflow knows a run again after it is renamed.
+
+    `settings` are those that the run asked for, before `max_time` lowered any to the `budget`.
+    """
+    folds = training.folds
     by_seed = {seed: training.of_seed(seed, fits) for seed in settings.seeds}
     Times(
         train_seconds={seed: sum(each.fitted.seconds for each in by_fold) for seed, by_fold in by_seed.items()},
         environment=max(fits.values(), key=lambda each: each.finished_at).environment,
-        fingerprint=_fingerprint(training),
+        fingerprint=training.fingerprint,
         code=files_hash(Path(__file__).parent.glob("*.py")),  # the fingerprint covers the rest
     ).write(paths.times(run))
     models = {(seed, fold): (each.record, each.fitted) for seed in by_seed for fold, each in enumerate(by_seed[seed])}
-    save_model(paths.MODELS / run, settings, training.estimator, folds, models)
+    save_model(paths.MODELS / run, settings, training.estimator, folds, models, budget)
 
 
 def save_model(
@@ -144,6 +176,7 @@ def save_model(
     estimator: Estimator,
     folds: Folds,
     fits: dict[SeedAndFold, tuple[Fit, Fitted]],
+    budget: Budget | None = None,
 ) -> None:
     def arrays_of(seed: int) -> list[Arrays]:
         return [fits[seed, fold][1].arrays for fold in range(len(folds))]
@@ -164,6 +197,7 @@ def save_model(
         dataset=settings.dataset,
         data_hash=info.hash,
         settings=settings.plain(),
+        budget=budget or {},
         metric=folds.metric.name,
         chosen_by=folds.measure.name,
         is_random=estimator.is_random,
@@ -172,7 +206,7 @@ def save_model(
         parameters=fits[settings.seeds[0], 0][1].parameters + folds.parameters,
         layers=estimator.layers,
         fits=[record for record, _ in fits.values()],
-        growth=growth(estimator, folds, settings, arrays_of(settings.seeds[0])),
+        growth=None if budget else growth(estimator, folds, settings, arrays_of(settings.seeds[0])),
     )
     shared = shared_arrays(estimator, folds, arrays_of(manifest.best_seed)[0])
     by_fit = {
@@ -182,12 +216,6 @@ def save_model(
     }
     weights_hash = save_weights(folder, by_fit, shared)
     manifest.model_copy(update={"weights_hash": weights_hash}).write(folder / MANIFEST)
-
-
-def _fingerprint(training: Training) -> str:
-    """Returns a hash of the whole run but its names. By this, a stopped training finds its record in MLflow again."""
-    keys = [training.key(*job) for job in training.jobs]
-    return text_hash(repr(keys) + training.settings.model_dump_json(exclude={"dataset", "by_task", "fold_settings"}))
 
 
 def _delete_checkpoints(run: str, keep: list[SeedAndFold]) -> None:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from steadfit.files import text_hash
 from steadfit.models import fit_store
 from steadfit.models.fit_store import StoredFit
 from steadfit.models.folds import Folds
@@ -27,13 +28,20 @@ class Training:
         # The seeds and folds to fit. An estimator that draws no random numbers needs only one seed.
         seeds = settings.seeds if estimator.is_random else settings.seeds[:1]
         self.jobs = [(seed, fold) for fold in range(len(folds)) for seed in seeds]
-        by_fold = [settings.model_validate(content) for content in settings.fold_settings] or [settings]
+        # If so, a finished fit can go on when its budget is raised. A callback may have planned by that budget.
         self.has_constant_schedule = all(
-            isinstance(each, NetworkRun) and each.schedule.target == CONSTANT for each in by_fold
+            isinstance(each, NetworkRun) and each.schedule.target == CONSTANT and not each.callbacks
+            for each in settings.of_folds
         )
 
     def key(self, seed: int, fold: int, any_budget: bool = False) -> str:
         return fit_store.fit_key(self._shared_key, self.settings, self.estimator, seed, fold, any_budget)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the whole run but its names. By this, a stopped training finds its record in MLflow again."""
+        keys = [self.key(*job) for job in self.jobs]
+        return text_hash(repr(keys) + self.settings.model_dump_json(exclude={"dataset", "by_task", "fold_settings"}))
 
     def fit(self, seed: int, fold: int) -> StoredFit:
         """Returns this fit from the store, or else trains it now."""

@@ -1,6 +1,7 @@
 """What a network minimises for one class for each example, with class weights and label smoothing."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,8 +24,7 @@ class SmoothedCrossEntropy(nn.Module):
         self.register_buffer("shares", counts / counts.sum())
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        certain = nn.functional.one_hot(labels, len(self.shares)).to(self.shares.dtype)
-        return self.plain(logits, certain.lerp(self.shares, self.smoothing))
+        return self.plain(logits, as_probabilities(labels, len(self.shares)).lerp(self.shares, self.smoothing))
 
 
 def class_objective(
@@ -48,8 +48,22 @@ def class_objective(
         predicted = (log_probs + offsets_for_metric(metric, counts, labels, log_probs)).argmax(1)
         return metric.score(Predictions(labels, log_probs, predicted, positive))
 
-    return Objective(loss, _hits, metric, score, logit_correction if weighted else None, is_weighted=weighted)
+    return Objective(
+        loss,
+        _hits,
+        metric,
+        score,
+        logit_correction if weighted else None,
+        is_weighted=weighted,
+        as_floats=partial(as_probabilities, classes=len(counts)),
+        guess=None if weighted else np.log(known),
+    )
+
+
+def as_probabilities(labels: Tensor, classes: int) -> Tensor:
+    """Returns (n, classes). After mixup the labels are probabilities already."""
+    return labels if labels.is_floating_point() else nn.functional.one_hot(labels, classes).float()
 
 
 def _hits(logits: Tensor, labels: Tensor) -> Tensor:
-    return logits.argmax(1) == labels
+    return logits.argmax(1) == (labels.argmax(1) if labels.is_floating_point() else labels)

@@ -1,0 +1,76 @@
+"""`steadfit check`: finds what is wrong with the settings before anything is trained, and writes nothing."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from steadfit import paths
+from steadfit.errors import UserError, at, reported_as
+from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.processed import DatasetInfo, TargetSpec
+from steadfit.schema.run import NetworkRun
+from steadfit.stages.configure.stage import resolve
+from steadfit.tasks.interface import Task
+from steadfit.tasks.registry import TASKS
+from steadfit.tracking.client import check_store
+
+# The schema checks the settings of these, so that most projects need not wait for torch's import.
+KNOWN = {f"torch.optim.{name}" for name in ("SGD", "Adam", "AdamW", "Adadelta")}
+KNOWN |= {"torch.nn.CrossEntropyLoss", "torch.nn.MultiMarginLoss"}
+
+MADE_UP_TARGETS = {"classes": np.array([0, 1, 2]), "numbers": np.array([1.0, 2.0, 4.0]), "labels": np.eye(3, dtype=int)}
+
+
+def check() -> None:
+    files = resolve()
+    for path, settings in files.items():
+        if isinstance(settings, NetworkRun):
+            dataset = files[paths.dataset_config(settings.dataset)]
+            assert isinstance(dataset, DatasetSettings)
+            with at(f"runs.{path.stem}"):
+                for of_fold in settings.of_folds:
+                    if _names_other_code(of_fold):
+                        _try_parts(of_fold, _possible_tasks(settings.dataset, dataset))
+    check_store()
+
+
+def _names_other_code(settings: NetworkRun) -> bool:
+    components = (settings.optimizer, settings.schedule, settings.loss)
+    is_known = (each.name != each.target and each.target.startswith(("steadfit.", *KNOWN)) for each in components)
+    return bool(settings.callbacks or settings.transform) or not all(is_known)
+
+
+def _possible_tasks(name: str, dataset: DatasetSettings) -> list[type[Task]]:
+    """Only `preprocess` finds out the task, unless the dataset's entry names it."""
+    task = dataset.task
+    with suppress(OSError, UserError):
+        if task == "auto":
+            task = DatasetInfo.read(paths.PROCESSED / name / "dataset.json").task
+    return [TASKS[task]] if task in TASKS else [*TASKS.values()]
+
+
+def _try_parts(settings: NetworkRun, tasks: list[type[Task]]) -> None:
+    """Tries them on made-up weights and examples. `train` tries them again on the real ones."""
+    import torch
+
+    from steadfit.models.network_parts import Parts
+
+    parts = Parts(settings)
+    parts.try_callbacks()
+    parts.try_optimizer([*torch.nn.Conv2d(3, 3, 3).parameters(), *torch.nn.Linear(3, 3).parameters()], 3, 1)
+    x = torch.randn(3, 8) if settings.on_table else torch.randn(3, 3, 32, 32)
+    errors = []
+    for kind in tasks:
+        task = kind(TargetSpec(task=kind.name, classes=[] if kind.form == "numbers" else [*"abc"]))
+        of_task, y = settings.for_task(task.name), MADE_UP_TARGETS[task.form]
+        parts = Parts(of_task)
+        try:
+            with reported_as("loss"):
+                objective = task.objective(parts.new_loss, of_task, task.choices[0], y)
+            parts.try_loss(objective, torch.tensor(objective.encode(y)), task.width, x)
+            return
+        except UserError as error:
+            if isinstance(error.__cause__, RuntimeError | IndexError):  # it may be written for the real sizes
+                return
+            errors.append(error)
+    raise errors[0]
