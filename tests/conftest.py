@@ -18,8 +18,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=50)  # for `make long`
 settings.load_profile("seeded")
 
-LONGEST = ("test_installed", "test_pipeline", "test_interruption", "test_upgrade", "test_distributed", "test_use")
-LONGEST += ("test_released_models", "test_checks", "test_promote", "test_text", "test_train")
+LONGEST = ["checks", "pipeline", "upgrade", "text", "encoder", "promote", "backbones", "table_columns", "pages"]
+LONGEST += ["training_loop", "numbers", "fit", "released_models", "folds", "use", "train", "interruption", "installed"]
 # Under STEADFIT_TEST_NO_SKIPS, which CI sets, a skip fails unless its reason names hardware or a platform.
 CANNOT_BE_INSTALLED = re.compile(r"GPU|CUDA|oneDNN|Linux|Windows|macOS|other systems|elsewhere|/dev/full|sparse files")
 
@@ -55,7 +55,9 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem not in LONGEST)  # first, so that both workers end together
+    items.sort(
+        key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST
+    )  # first, so that both workers end together
     for item in items:
         trains = {"empty_store", "untracked"} & {*item.fixturenames}
         if trains or item.get_closest_marker("long"):

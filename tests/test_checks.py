@@ -42,6 +42,7 @@ RIVALS = {"forest": {"trees": 10}, "boosting": {"rounds": 15, "lr": 0.3}}
 RECIPES = {
     "dense": {"steps": 60, "model": {"hidden": [16]}, "optimizer": {"lr": 0.02}},
     "cnn": {"steps": 40, "model": {"channels": [4], "hidden": []}, "optimizer": {"lr": 0.02}},
+    "resnet": {"steps": 40, "model": {"channels": [4, 8]}, "optimizer": {"lr": 0.02}},
     "logistic": {},
     "forest": {"model": RIVALS["forest"]},
     "boosting": {"model": RIVALS["boosting"]},
@@ -62,7 +63,7 @@ QUICK = [
     *(("classification", "table", recipe) for recipe in ("dense", "forest")),
     ("regression", "table", "blend"),
     ("multilabel", "table", "logistic"),
-    *(("classification", "image", recipe) for recipe in ("cnn", "pretrained")),
+    *(("classification", "image", recipe) for recipe in ("cnn", "resnet", "pretrained")),
     ("regression", "image", "boosting"),
     ("multilabel", "image", "probe"),
 ]

@@ -26,6 +26,9 @@ RUN |= {"augment": {"shift": 1}}
 RUN |= {"class_weights": "balanced", "optimizer": {"name": "sgd", "lr": 0.1, "momentum": 0.9}}
 SPARE = {"recipe": "dense", "model": {"_target_": "spare_layers.SpareLayers"}, "scaling": "standard"}
 SPARE |= {"optimizer": RUN["optimizer"] | {"weight_decay": 0.01}}  # which must pass over a weight with no gradient
+TRICKS = {"ema": 0.9, "clip_gradients": 0.5, "accumulate": 3, "augment": {"cutout": 2}}
+TRICKS |= {"schedule": {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1}}
+WATCHED = {"callbacks": [{"_target_": "pytorch_lightning.callbacks.EarlyStopping", "monitor": "val_loss"}]}
 
 
 def start_devices(project):
@@ -48,6 +51,7 @@ def start_as_srun_would(project):
     ("run", "processes", "start"),
     [
         (RUN, {"devices": 2}, start_devices),
+        (RUN | TRICKS, {"devices": 2} | WATCHED, start_devices),
         (RUN, {"nodes": 2}, start_nodes),
         (RUN | SPARE, {"nodes": 2}, start_as_srun_would),
     ],
@@ -86,6 +90,16 @@ def test_the_processes_agree_on_which_fits_are_stored(tracked, monkeypatch):
         output = Project(tracked).run("steadfit", "train", "shared")
     assert output.count("Fits from the store: 1 of 2.") == 1
     assert read_manifest(paths.MODELS / "shared").seeds == [0, 1]
+
+
+@pytest.mark.long
+def test_the_processes_agree_on_a_budget_for_max_time_and_learn_with_mixup(tracked, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    run = RUN | {"devices": 2, "epochs": 10**5, "seeds": [0], "max_time": "40s", "augment": {"mixup": 0.2}, "ema": 0.9}
+    prepare({"d": DIGITS}, {"shared": run})
+    Project(tracked).run("steadfit", "train", "shared")
+    manifest = read_manifest(paths.MODELS / "shared")
+    assert manifest.fits[0].history[-1].step == manifest.budget["steps"] and manifest.kept(0).val_accuracy > 0.8
 
 
 @pytest.mark.slow

@@ -82,6 +82,7 @@ def test_a_rerun_writes_the_same_bytes():
         "val_log_probabilities.npy",
         "test_log_probabilities.npy",
         "curves.csv",
+        "layers.csv",
         "index.html",
     }
     metrics = json.loads(versions[0]["metrics.json"])

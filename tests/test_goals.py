@@ -142,9 +142,9 @@ def test_chance_and_an_unfinished_training_are_named_in_the_verdict(workspace):
     make_store("data", [*"abcdefgh"], 300)
     flat = [0.9, 0.4, 0.3, 0.31, 0.3, 0.31]
     make_run("good", "data", val_loss=flat)
-    make_run("brief", "data", noise=1, val_loss=[0.9, 0.8, 0.7, 0.6, 0.5], epochs=5)
+    make_run("brief", "data", noise=0.4, val_loss=[2.5, 2, 1.5, 1, 0.5], epochs=5)
     make_run("lost", "data", noise=300, val_loss=flat)
-    make_run("far", "data", noise=4, val_loss=[0.58, 0.56, 0.54, 0.52, 0.5], epochs=5)  # too far behind to catch up
+    make_run("far", "data", noise=2, val_loss=[0.28, 0.26, 0.24, 0.22, 0.2], epochs=5)  # too far behind to catch up
     for run in ("good", "brief", "lost", "far"):
         evaluate(run)
     found, summary = compared("good", "brief", "lost", "far", dataset="data")

@@ -270,7 +270,7 @@ def test_live_curves_leave_no_thread_lock_or_connection_for_a_forked_worker(trac
     threads = set(threading.enumerate())
     record = live.LiveRecord("a", {"dataset": "d", "seeds": [0]}, "data", {"git_commit": "none"}, "key")
     for steps in ([1, 2], [2, 3]):
-        record.add(0, [dict.fromkeys(CURVES, 0.5) | {"step": step} for step in steps])
+        record.add(0, [dict.fromkeys(CURVES, 0.5) | {"step": step, "val_score": 0.5} for step in steps])
     assert set(threading.enumerate()) <= threads
     assert str((tracked / "mlflow.db").resolve()) not in [file.path for file in psutil.Process().open_files()]
     check_store()

@@ -1,6 +1,7 @@
 """What a user can put into the training loop: callbacks, transforms, schedulers, and the usual tricks."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import pytorch_lightning as pl
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import DIGITS, IRIS, ONE_SPLIT, mlflow_client, runs_named, write_params
+from projects import DIGITS, IRIS, ONE_SPLIT, ROOT, mlflow_client, prepare, runs_named, write_params
+from ruamel.yaml import YAML
 from test_train import SMALL_CNN, configured, prepared
 from torch.optim import lr_scheduler
 
@@ -21,6 +23,7 @@ from steadfit.commands.check import check
 from steadfit.commands.opening import _networks_of
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.models.trained.loader import read_manifest
 from steadfit.networks import checkpoint
 from steadfit.networks.augment import Augmentation
 from steadfit.networks.monitor import Monitor
@@ -428,3 +431,19 @@ def test_a_loaded_model_gives_its_torch_module_and_the_inputs_for_it(untracked, 
     np.testing.assert_allclose(np.mean(by_fold, axis=0), model.predict_proba(examples), atol=1e-4)
     with pytest.raises(UserError, match="`fold` must be from 0 to"):
         model.network(fold=2)
+
+
+def test_the_guides_runs_train(untracked):
+    guide = (ROOT / "docs/networks.md").read_text(encoding="utf-8")
+    Path("networks").mkdir()
+    Path("networks/__init__.py").touch()
+    Path("networks/mine.py").write_text(re.search(r"(?s)```python\n(.*?)```", guide)[1])
+    blocks = [YAML(typ="safe").load(block)["runs"] for block in re.findall(r"(?s)```yaml\n(.*?)```", guide)]
+    runs = {name: entry | {"epochs": 1, "seeds": [0]} for block in blocks for name, entry in block.items()}
+    del runs["lunch"]["max_time"]
+    with _networks_of(untracked):
+        prepare({"digits": DIGITS}, runs)
+        check()
+        for name in ("tricks", "watched", "noisy", "cutmix"):
+            train(name)
+    assert 0.1 < read_manifest(paths.MODELS / "watched").fits[0].history[0].logged["confidence"] < 1
