@@ -164,13 +164,15 @@ def legend_places(curves: LayerCurves) -> list[int]:
 
 
 def layer_chart(curves: LayerCurves, figure: str) -> str:
-    """Draws a line for each layer. Norms and updates differ by powers of ten, so their axis is logarithmic."""
+    """Draws a line for each layer. Gradients and updates differ by powers of ten, so their axis is logarithmic."""
     values, is_share = curves.figures[figure], figure in ("dead", "saturated")
     with _chart("step", shares=is_share) as axes:
         for place, line in enumerate(values.T):
             axes.plot(curves.steps, line, color=layer_colour(curves, place), linewidth=1.5)
         if is_share:
             axes.set_ylim(-0.02, 1.02)
+        elif figure == "weight_norm":
+            axes.set_ylim(bottom=0)
         elif (values > 0).any():
             positive = values[values > 0]
             low, high = math.floor(math.log10(positive.min())), math.floor(math.log10(positive.max())) + 1
