@@ -31,7 +31,7 @@ HISTORY = {".dvc/cache": "`dvc gc --workspace` drops the earlier ones", "mlruns"
 NAME = "(?P<name>[a-z][a-z0-9_-]*)"
 # The working files under build/, by what they belong to.
 RUN_FILES = (
-    rf"resume/{NAME}/(\.?seed-\d+(-fold-\d+)?\.pt(\.partial)?|finished|mlflow-run)",
+    rf"resume/{NAME}/(\.?seed-\d+(-fold-\d+)?\.pt(\.partial)?|budget\.json|finished|mlflow-run)",
     rf"tune/{NAME}-[0-9a-f]{{12}}\.log(\.opening)?",
     rf"failures/(train|evaluate)@{NAME}\.txt",
 )

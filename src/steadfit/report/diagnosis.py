@@ -187,11 +187,14 @@ def _too_small(signs: Signs, most_units: int) -> Diagnosis | None:
     filters = min((layer.output[0] for layer in hidden if layer.kind != "Linear"), default=math.inf)
     if (units > most_units and filters > TINY_LAYER) or signs.val[-1] - signs.train[-1] > 0.25:
         return None
-    key, least, size = ("channels", 16, filters) if filters <= TINY_LAYER else ("hidden", 64, units)
-    noun = "filter" if key == "channels" else "unit"
+    noun, size = ("filter", filters) if filters <= TINY_LAYER else ("unit", units)
     evidence = f"it fits not even its training examples, and a layer has only {size} {noun}{'' if size == 1 else 's'}"
-    wider = [max(least, each) for each in signs.settings.get(f"model.{key}", [])]
-    return signs.found("network too small", evidence, {f"model.{key}": wider})
+    wider = {}
+    for key, least in (("model.channels", 16), ("model.hidden", 64)):
+        widths = signs.settings.get(key) or [least]
+        if min(widths) < least:
+            wider[key] = [max(least, width) for width in widths]
+    return signs.found("network too small", evidence, wider)
 
 
 def _overfitting(signs: Signs) -> Diagnosis | None:
