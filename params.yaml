@@ -23,7 +23,7 @@ runs:
     epochs: 15
     batch_size: 64
     model: {channels: [16, 32]}
-    optimizer: {name: adamw, lr: 0.003}
+    optimizer: {name: adamw, lr: 0.008}
 
   digits-linear: # no hidden layer. Is one needed?
     dataset: digits

@@ -23,7 +23,13 @@ from steadfit.stages.configure.params import with_values
 EXAMPLES = 2000  # that a planted run trains on, at most
 NETWORKS = {
     "dense": {"recipe": "dense", "epochs": 20},
-    "cnn": {"recipe": "cnn", "epochs": 10, "model": {"channels": [8, 16], "hidden": [64], "batch_norm": False}},
+    "cnn": {
+        "recipe": "cnn",
+        "epochs": 10,
+        "model": {"channels": [8, 16], "hidden": [64], "batch_norm": False},
+        "optimizer": {"lr": 0.003, "weight_decay": 0.01},
+        "augment": {"shift": 0},
+    },
 }
 DEEP = {
     "dense": {"model.hidden": [64] * 6},

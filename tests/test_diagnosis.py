@@ -6,11 +6,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import pytorch_lightning as pl
 import torch
 from handmade import make_run, make_store
 from hypothesis import given
 from hypothesis import strategies as st
-from projects import long
+from projects import IRIS, ONE_SPLIT, long
 from test_train import configured
 from torch import nn
 
@@ -79,6 +80,34 @@ def test_a_planted_trouble_is_named_and_its_advice_helps(untracked, trouble):
 @pytest.mark.parametrize("recipe", ["dense", long("cnn"), long("fast"), long("resnet")])
 def test_a_healthy_recipe_gets_no_diagnosis(untracked, recipe):
     assert diagnose(really_trained({}, recipe=recipe)) is None
+
+
+class FreezeFirstLayer(pl.Callback):
+    def on_train_start(self, trainer, module):
+        next(module.network.parameters()).requires_grad_(False)
+
+
+def test_a_frozen_layer_has_no_vanishing_gradient(untracked):
+    manifest = really_trained({"callbacks": [{"_target_": f"{__name__}.FreezeFirstLayer"}], "epochs": 1})
+    assert diagnose(manifest).trouble == "too few epochs"
+    evaluate("a")
+
+
+def test_the_high_training_loss_of_mixup_is_no_sign_of_a_small_network(untracked):
+    configured(IRIS, model={"hidden": [16]}, augment={"mixup": 0.4}, epochs=60, batch_size=16, optimizer={"lr": 0.01})
+    train("a")
+    assert diagnose(read_manifest(Path("models/a"))) is None
+
+
+def test_the_high_loss_of_a_noisy_table_is_no_sign_of_a_small_network(untracked):
+    configured({"source": "conf/source/diabetes.yaml"} | ONE_SPLIT, model={"hidden": [16]}, steps=400)
+    train("a")
+    assert diagnose(read_manifest(Path("models/a"))) is None
+
+
+def test_the_advice_names_the_rate_of_a_scheduler_that_sets_one(untracked):
+    cycle = {"_target_": "torch.optim.lr_scheduler.OneCycleLR", "max_lr": 1e-5}
+    assert [*diagnose(really_trained({"schedule": cycle})).change] == ["schedule.max_lr"]
 
 
 def test_the_page_of_a_broken_network_gives_one_step_and_does_not_say_to_use_it(untracked, capsys):

@@ -163,6 +163,16 @@ def test_a_rate_that_a_callback_sets_holds(workspace):
     assert loop.callbacks[1].rates == pytest.approx(np.repeat([1, 0.5, 0.25], 6) * 0.003)
 
 
+class WarmUp(pl.Callback):
+    def on_train_epoch_start(self, trainer, module):
+        trainer.optimizers[0].param_groups[0]["lr"] = 0.001 * trainer.current_epoch
+
+
+def test_a_rate_that_a_callback_starts_at_zero_can_rise(workspace):
+    loop, _ = finished(**SMALL, schedule="constant", callbacks=[mine("WarmUp"), mine("Watcher")])
+    assert loop.callbacks[1].rates == pytest.approx(np.repeat([0, 0.001, 0.002], 6))
+
+
 def noisy(x, y, size):
     return x + size * torch.randn_like(x) + np.random.normal(), y
 
@@ -213,6 +223,34 @@ def test_a_fit_resumes_to_the_same_bits(workspace, monkeypatch, more):
     assert_same_bits(weights, others)
     assert (resumed.state.history, resumed.state.layer_samples) == (whole.state.history, whole.state.layer_samples)
     assert [each.state_dict() for each in resumed.callbacks] == [each.state_dict() for each in whole.callbacks]
+
+
+class Remembering(pl.Callback):
+    """Its state is plain while `check` looks at it."""
+
+    def __init__(self, plain):
+        self.plain, self.state = plain, {}
+
+    def on_train_epoch_end(self, trainer, module):
+        self.state = {"best": np.float64(0.5), "all": np.arange(3)} if self.plain else {"best": Path("a")}
+
+    def state_dict(self):
+        return self.state
+
+
+@pytest.mark.parametrize(("plain", "message"), [(True, "has finished"), (False, "starts over, since a `state_dict`")])
+def test_a_state_with_numpys_values_resumes_and_any_other_starts_over(workspace, plain, message):
+    events = []
+    for _ in range(2):
+        finished(
+            monitor=Monitor(events.append, Path("saved.pt")), **SMALL, callbacks=[mine("Remembering", plain=plain)]
+        )
+    assert next(event.message for event in events if event.message).startswith(message)
+
+
+def test_a_cycle_may_rise_for_a_single_step(workspace):
+    loop, _ = finished(steps=4, schedule=scheduler("OneCycleLR", pct_start=0.25))
+    assert loop.state.step == 4
 
 
 WARM_UP_AND_FALL = [scheduler("LinearLR", total_iters=4), scheduler("ExponentialLR", gamma=0.9)]
@@ -326,9 +364,9 @@ class WithoutBatch(pl.Callback):
     def on_train_batch_end(self, trainer, module): ...
 
 
-class WithArray(pl.Callback):
+class WithObject(pl.Callback):
     def state_dict(self):
-        return {"losses": np.zeros(2)}
+        return {"file": Path("losses.csv")}
 
 
 def inputs_alone(x, y):
@@ -349,7 +387,7 @@ def by_epoch(epoch):
         ({"callbacks": [mine("Relabel")]}, "must name a subclass of"),
         ({"callbacks": [mine("FromKeras")]}, 'never calls. Did you mean "on_train_epoch_end"'),
         ({"callbacks": [mine("WithoutBatch")]}, r"\(self, trainer, pl_module, outputs, batch, batch_idx\)"),
-        ({"callbacks": [mine("WithArray")]}, "could not resume"),
+        ({"callbacks": [mine("WithObject")]}, "could not resume"),
         ({"callbacks": mine("Watcher")}, r"callbacks should be a list, such as \[\{_target_"),
         ({"callbacks": ["Watcher"]}, r"callbacks\.0 needs the path of a class"),
         ({"transform": mine("inputs_alone")}, "transform does not work as set: it has to return two tensors"),
@@ -362,6 +400,7 @@ def by_epoch(epoch):
         ({"accumulate": 40}, "cannot take a batch of 64 in 40 parts"),
         ({"ema": 1}, "ema should be less than 1"),
         ({"augment": {"cutout": 8}}, "cutout must be less than the image's side"),
+        ({"max_time": "1m", "schedule": scheduler("CosineAnnealingLR", T_max=9)}, "before `schedule.T_max`"),
         ({"max_time": 90}, "max_time should be a time with its unit"),
     ],
 )

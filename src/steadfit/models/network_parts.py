@@ -13,6 +13,7 @@ from steadfit.errors import SettingError, at, reported_as
 from steadfit.networks.augment import mixup
 from steadfit.networks.building import bind, locate
 from steadfit.networks.callbacks import refuse_replaced, refuse_wrong_hooks
+from steadfit.networks.checkpoint import PLAIN_VALUES, read_checkpoint
 from steadfit.networks.learning_rate import learning_rate
 from steadfit.networks.loop_settings import Transform
 from steadfit.schema.run import Component, NetworkRun, Plugin, flatten
@@ -124,12 +125,9 @@ def _instantiated(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_unsafe_state(part: Any) -> None:
-    """A checkpoint is read without running any code, so it can hold only plain values."""
     file = io.BytesIO()
     try:
         torch.save(part.state_dict(), file)
-        torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+        read_checkpoint(io.BytesIO(file.getvalue()))
     except (pickle.PickleError, AttributeError, TypeError):
-        raise SettingError(
-            "could not resume: its `state_dict` may hold only tensors, numbers, text, lists and dicts."
-        ) from None
+        raise SettingError(f"could not resume: its `state_dict` may hold only {PLAIN_VALUES}.") from None

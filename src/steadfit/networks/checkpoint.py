@@ -2,8 +2,11 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import IO, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +16,16 @@ from steadfit.paths import replacing
 
 TRAINING_PER_SAVE = 50  # saving waits until this many times its own duration has passed, so it costs 2% at most
 MIN_SECONDS = 2.0  # between saves, so that a short fit saves only at its end
+PLAIN_VALUES = "tensors, NumPy's arrays of numbers, numbers, text, lists and dicts"
+# What pickle calls to make an array or a number of NumPy again. An array of objects is not among them.
+NUMPY: list[Any] = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
+NUMPY += [type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]]
+
+
+def read_checkpoint(file: Path | IO[bytes]) -> Any:
+    """Runs no code from the file, so it raises an UnpicklingError for anything but PLAIN_VALUES."""
+    with torch.serialization.safe_globals(NUMPY):
+        return torch.load(file, "cpu", weights_only=True)
 
 
 @dataclass
@@ -45,10 +58,14 @@ class Checkpoint:
 
         The arguments are the steps at which the fit is to validate, and to measure its layers.
         """
-        saved = torch.load(self.path, "cpu", weights_only=True) if self.path and self.path.exists() else None
+        saved, message = None, None
+        try:
+            saved = read_checkpoint(self.path) if self.path and self.path.exists() else None
+        except UnpicklingError:
+            message = f"starts over, since a `state_dict` of yours held something other than {PLAIN_VALUES}"
         saved, key = self.group.gather((saved, self.key))[0]
         if saved is None:
-            return State(), None
+            return State(), message
         state = State(**saved["state"]) if saved["key"] == key else None
         if not (state and _would_reach(validations, samples, state)):
             return State(), "starts over, since the settings, data or code have changed"

@@ -65,7 +65,7 @@ class LayerWatch(TorchFunctionMode):
         names = [*self.used | dict.fromkeys(self.weights)]
         weights = [self.weights[name].detach() for name in names]
         gradients = [self.weights[name].grad for name in names]
-        gradient_norms = [0.0 if gradient is None else _rounded(gradient.norm()) for gradient in gradients]
+        gradient_norms = [None if gradient is None else _rounded(gradient.norm()) for gradient in gradients]
         before = [weight.clone() for weight in weights]
         update()
         norms = [weight.norm() for weight in weights]

@@ -48,13 +48,15 @@ class FromFunction(LearningRate):
         self.factor, self.optimizer, self.steps = factor, optimizer, steps
         for group in optimizer.param_groups:
             group["peak_lr"] = group["scheduled_lr"] = group["lr"]
+            group["scheduled_factor"] = 1.0
 
     def before_step(self, step: int) -> None:
         factor = self.factor(step, self.steps)
         for group in self.optimizer.param_groups:
-            if group["lr"] != group["scheduled_lr"] and group["scheduled_lr"]:  # a callback has changed the rate
-                group["peak_lr"] *= group["lr"] / group["scheduled_lr"]
+            if group["lr"] != group["scheduled_lr"]:  # a callback has changed the rate
+                group["peak_lr"] = group["lr"] / (group["scheduled_factor"] or 1)
             group["lr"] = group["scheduled_lr"] = group["peak_lr"] * factor
+            group["scheduled_factor"] = factor
 
 
 class FromScheduler(LearningRate):
@@ -76,7 +78,8 @@ class FromScheduler(LearningRate):
         if issubclass(kind, OneCycleLR):
             known["max_lr"] = [group["lr"] for group in optimizer.param_groups]
             if "epochs" not in given:
-                known["total_steps"] = length
+                divides_by_zero = length * given.get("pct_start", 0.3) == 1  # torch does, with a rise of one step
+                known["total_steps"] = length + 1 if divides_by_zero else length
             else:
                 known["steps_per_epoch"] = per_epoch // self.every
         if issubclass(kind, CosineAnnealingLR):

@@ -6,6 +6,7 @@ Losses are taken as shares of the loss of guessing, so that one threshold serves
 
 import math
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from steadfit.models.trained.manifest import Manifest
 from steadfit.report.curves import curve_of, more_training, still_improving
 from steadfit.schema.inputs import is_image
 from steadfit.schema.model import layer_curves
-from steadfit.schema.run import as_line, flatten
+from steadfit.schema.run import as_line, flatten, learning_rates
 
 LEARNT = 0.2  # a network whose training loss ends below this has learnt its examples
 MEMORISED = 0.02
@@ -47,13 +48,19 @@ class Signs:
         guessing = np.mean([fit.guessing_loss or self.curve[0].train_loss for fit in manifest.fits]) or 1
         self.train = np.array([point.train_loss for point in self.curve]) / guessing
         self.val = np.array([point.val_loss for point in self.curve]) / guessing
-        # Label smoothing and mixup keep the loss high, even where nearly every answer is right.
-        is_accurate = (self.curve[-1].train_accuracy or 0) > 0.95 and self.train[-1] < 0.5
+        accuracy = self.curve[-1].train_accuracy or 0
+        if self.settings.get("augment.mixup") or manifest.settings.get("transform"):
+            # Blended examples are harder than the real ones, which it knows at least as well as the validation's.
+            self.train, accuracy = np.minimum(self.train, self.val), max(accuracy, self.curve[-1].val_accuracy or 0)
+        is_accurate = accuracy > 0.95 and self.train[-1] < 0.5  # label smoothing keeps the loss high even so
         self.has_learnt = bool(self.train[-1] < LEARNT or is_accurate)
 
-        layers = layer_curves(manifest.fits)
-        self.layers = layers.layers if layers else []
-        self.figures = {name: np.nan_to_num(values) for name, values in layers.figures.items()} if layers else {}
+        self.layers: list[str] = []
+        self.figures: dict[str, np.ndarray] = {}
+        if curves := layer_curves(manifest.fits):
+            is_trained = np.isfinite(curves.figures["gradient_norm"]).all(0)  # a callback may freeze a layer
+            self.layers = [*compress(curves.layers, is_trained)]
+            self.figures = {name: np.nan_to_num(values[:, is_trained]) for name, values in curves.figures.items()}
 
     def found(self, trouble: str, evidence: str, *changes: dict[str, Any]) -> Diagnosis:
         """Advises the first of these changes that the run has the settings for, and has not made already."""
@@ -65,7 +72,7 @@ class Signs:
         return Diagnosis(trouble, evidence, next(filter(is_possible, changes), {}), not self.has_learnt)
 
     def rate_times(self, factor: float) -> dict[str, float]:
-        return {"optimizer.lr": float(f"{self.settings['optimizer.lr'] * factor:.1g}")}
+        return {key: float(f"{rate * factor:.1g}") for key, rate in learning_rates(self.manifest.settings).items()}
 
     def train_at(self, share: float) -> float:
         """Returns the training loss after this share of the steps."""
@@ -177,7 +184,8 @@ def _tiny_layer(signs: Signs) -> Diagnosis | None:
 
 
 def _small_layer(signs: Signs) -> Diagnosis | None:
-    return _too_small(signs, SMALL_LAYER)
+    """A few columns need only a few units."""
+    return _too_small(signs, min(SMALL_LAYER, math.prod(signs.manifest.inputs[0].shape) // 4))
 
 
 def _too_small(signs: Signs, most_units: int) -> Diagnosis | None:

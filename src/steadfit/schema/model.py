@@ -70,7 +70,7 @@ class LayerSample(Frozen):
     step: int
     learning_rate: float
     layers: list[str]
-    gradient_norm: list[float]  # before any clipping
+    gradient_norm: list[float | None]  # before any clipping. None for a layer that is frozen or unused.
     weight_norm: list[float]
     update_size: list[float]  # the norm of the change that this step made to the weights, over their norm
     dead: list[float | None]  # the share of ReLUs, or the like, that no example of the batch got through

@@ -23,6 +23,7 @@ from steadfit.schema.inputs import ImageInput, StoredInput, is_image
 from steadfit.schema.network import PRETRAINED, PROBE
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+SCHEDULE_LENGTHS = ("T_max", "total_steps", "epochs", "milestones")  # arguments of torch's schedulers
 MIN_VALIDATION_INTERVAL = 5
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 SMALLEST_FOR_BACKBONE = 112  # pixels. Published backbones see little in fewer.
@@ -294,6 +295,12 @@ class NetworkRun(TorchRun):
                 f"cannot take a batch of {self.batch_size} in {self.accumulate} parts, since each needs two examples. "
                 "`batch_size` is the whole batch, so raise it, or lower `accumulate`"
             )
+        fixed = [key for key in SCHEDULE_LENGTHS if key in self.schedule.arguments]
+        if self.max_time and fixed:
+            raise ValueError(
+                f"has a `max_time`, which could end the training before `schedule.{fixed[0]}` is reached. "
+                "Leave out one of the two. Without its length, a cosine or a cycle spans the training"
+            )
         return self
 
     @property
@@ -352,6 +359,13 @@ def flatten(settings: dict[str, Any], prefix: str = "", lists: bool = False) -> 
         block: Any = dict(enumerate(value)) if lists and isinstance(value, list) else value
         flat |= flatten(block, f"{prefix}{key}.", lists) if isinstance(block, dict) else {f"{prefix}{key}": value}
     return flat
+
+
+def learning_rates(settings: dict[str, Any]) -> dict[str, float]:
+    """Returns those of a run's settings that set its rate, by dotted key. torch's cyclic schedulers have their own."""
+    flat = flatten(settings)
+    cyclic = [key for key in ("schedule.base_lr", "schedule.max_lr") if isinstance(flat.get(key), int | float)]
+    return {key: flat[key] for key in cyclic or ["optimizer.lr"]}
 
 
 def as_line(values: dict[str, Any]) -> str:

@@ -4,7 +4,6 @@ import re
 import sys
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import cast
 
 from steadfit import paths
 from steadfit.data.store import Store
@@ -22,7 +21,7 @@ from steadfit.networks.monitor import Diverged, FitEvent, Monitor
 from steadfit.report.progress import Progress, SeedAndFold, layer_table
 from steadfit.schema.model import Fit, Times, mean_history
 from steadfit.schema.processed import TargetSpec
-from steadfit.schema.run import NetworkRun, RunSettings, as_line
+from steadfit.schema.run import RunSettings, as_line, learning_rates
 from steadfit.stages.train import launch
 from steadfit.stages.train.fitting import as_one_model, fit, prepare, shared_arrays
 from steadfit.stages.train.growth import growth
@@ -126,7 +125,8 @@ def _train_missing(run: str, training: Training, stored: Fits, missing: list[See
         try:
             return training.train(seed, fold, monitor)
         except Diverged as error:
-            way_out = f"Lower optimizer.lr, which is {cast(NetworkRun, training.settings).optimizer.lr:g}."
+            name, rate = learning_rates(training.settings.plain()).popitem()
+            way_out = f"Lower {name}, which is {rate:g}."
             if error.first_loss > HUGE_LOSS:
                 way_out = (
                     f"Its gradients explode from the start, where the loss is {error.first_loss:.3g}. "
