@@ -5,5 +5,7 @@ defaults:
   - override /schedule: one_cycle
 
 optimizer: {lr: 0.01, weight_decay: 0.05}
+augment: {shift: 0.075} # of the side, as in cnn
 epochs: 15
 min_steps: 200
+for_numbers: {augment: {shift: 0}}
