@@ -278,7 +278,7 @@ def test_a_logged_model_requires_only_what_it_needs_and_pins_all_of_it(project):
         case: dict(line.split("==") for line in requirements(read_manifest(paths.MODELS / "-".join(case))))
         for case in QUICK
     }
-    assert all(("torch" in needed[case]) == (case[2] in ("cnn", "probe", "pretrained")) for case in QUICK)
+    assert all(("torch" in needed[case]) == (case[2] in ("cnn", "resnet", "probe", "pretrained")) for case in QUICK)
     assert all(("timm" in needed[case]) == (case[2] in ("probe", "pretrained")) for case in QUICK)
 
 

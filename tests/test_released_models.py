@@ -170,12 +170,9 @@ def test_a_released_models_settings_name_todays_modules(name, not_yet_upgraded):
 def test_the_move_of_its_network_does_not_make_a_model_older(hidden, reason, not_yet_upgraded, command):
     """The settings are compared first, so a warning about the data means that they are equal."""
     not_yet_upgraded(3, "digits")
-    model = {"channels": [4, 8], "hidden": [hidden]}
-    run = {"seeds": [0, 1], "epochs": 4, "batch_size": 16, "optimizer": {"lr": 0.02}} | {
-        "dataset": "digits",
-        "recipe": "cnn",
-        "model": model,
-    }
+    run = {"dataset": "digits", "recipe": "cnn", "model": {"channels": [4, 8], "hidden": [hidden]}}
+    run |= {"seeds": [0, 1], "epochs": 4, "batch_size": 16}
+    run |= {"augment": {"shift": 0}, "optimizer": {"lr": 0.02, "weight_decay": 0.01}}  # as that release's recipe had
     write_params(Path(), {"digits": {"source": "conf/source/digits.yaml"}}, {"old": run})
     command("upgrade")
     assert reason in command("predict", "old", "images")

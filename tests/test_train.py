@@ -87,7 +87,7 @@ def test_an_epoch_shows_each_example_once_and_no_batch_is_tiny(examples, batch_s
             lambda weights: torch.optim.SGD(weights, 0.01),
             {"model": {"hidden": [600, 64], "activation": "sigmoid"}},
         ),
-        ("adamw", lambda weights: torch.optim.AdamW(weights, 0.003), {**SMALL_CNN}),
+        ("adamw", lambda weights: torch.optim.AdamW(weights, 0.008, weight_decay=0.1), SMALL_CNN),
     ],
 )
 def test_the_tuned_loop_gives_a_plain_loops_weights(workspace, name, plain_optimizer, network):
