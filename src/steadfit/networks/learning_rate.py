@@ -47,16 +47,14 @@ class FromFunction(LearningRate):
     def __init__(self, factor: Callable[[int, int], float], optimizer: Optimizer, steps: int) -> None:
         self.factor, self.optimizer, self.steps = factor, optimizer, steps
         for group in optimizer.param_groups:
-            group["peak_lr"] = group["scheduled_lr"] = group["lr"]
-            group["scheduled_factor"] = 1.0
+            group["peak_lr"], group["scheduled_factor"] = group["lr"], 1.0
 
     def before_step(self, step: int) -> None:
         factor = self.factor(step, self.steps)
         for group in self.optimizer.param_groups:
-            if group["lr"] != group["scheduled_lr"]:  # a callback has changed the rate
+            if group["lr"] != group["peak_lr"] * group["scheduled_factor"]:  # a callback has changed the rate
                 group["peak_lr"] = group["lr"] / (group["scheduled_factor"] or 1)
-            group["lr"] = group["scheduled_lr"] = group["peak_lr"] * factor
-            group["scheduled_factor"] = factor
+            group["lr"], group["scheduled_factor"] = group["peak_lr"] * factor, factor
 
 
 class FromScheduler(LearningRate):

@@ -362,7 +362,7 @@ def flatten(settings: dict[str, Any], prefix: str = "", lists: bool = False) -> 
 
 
 def learning_rates(settings: dict[str, Any]) -> dict[str, float]:
-    """Returns those of a run's settings that set its rate, by dotted key. torch's cyclic schedulers have their own."""
+    """Returns the settings that set a run's rate, by dotted key. A cyclic scheduler's replace the optimizer's."""
     flat = flatten(settings)
     cyclic = [key for key in ("schedule.base_lr", "schedule.max_lr") if isinstance(flat.get(key), int | float)]
     return {key: flat[key] for key in cyclic or ["optimizer.lr"]}
