@@ -137,6 +137,18 @@ def test_a_blends_search_covers_its_trees(workspace):
     assert tried.blend["boosting"].arguments["leaves"] == 3
 
 
+def test_the_default_search_varies_the_rate_that_a_cyclic_scheduler_uses(workspace):
+    cycle = {"_target_": "torch.optim.lr_scheduler.OneCycleLR", "max_lr": 0.01}
+    entry = RUN | {"schedule": cycle}
+    write_params(Path(), {"d": IRIS}, {"a": entry})
+    settings = resolve()[paths.run_config("a")]
+    search = resolve_search(entry, settings)
+    assert "optimizer.lr" not in search
+    lowest = search["schedule.max_lr"].low
+    tried = resolve_again(apply(entry, settings, {"schedule.max_lr": lowest}), settings)
+    assert tried.plain()["schedule"]["max_lr"] == 0.001
+
+
 @pytest.mark.long
 def test_workers_share_a_study(tracked, capsys):
     search = {"optimizer.lr": {"low": 0.001, "high": 0.1, "log": True}, "model.hidden": [[4, 8], [9, 9]]}

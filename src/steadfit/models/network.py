@@ -16,7 +16,7 @@ from steadfit.schema.network import (
     PretrainedSettings,
     ResNetSettings,
 )
-from steadfit.schema.run import NetworkRun, Range, Search
+from steadfit.schema.run import NetworkRun, Range, Search, learning_rates
 
 
 def _estimator(spec: ModelSpec, settings: NetworkRun, folds: Folds) -> Estimator:
@@ -44,9 +44,9 @@ def load(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
 
 
 def _search(settings: NetworkRun) -> Search:
-    lr = settings.optimizer.lr
+    key, lr = learning_rates(settings.plain()).popitem()  # of a cycle's two rates, the peak
     highest = lr * (100.0 if settings.optimizer.name == "sgd" else 30.0)
-    search: Search = {"optimizer.lr": Range(low=lr / 10, high=highest, log=True)}
+    search: Search = {key: Range(low=lr / 10, high=highest, log=True)}
     if settings.model.name == "dense":
         search |= {"layers": Range(low=1, high=3), "width": Range(low=16, high=256, log=True)}
     if settings.model.name == "cnn" and settings.model.arguments["hidden"]:
