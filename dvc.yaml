@@ -96,6 +96,7 @@ stages:
         - models/${key}/model.json
         - models/${key}/weights.safetensors
         - build/times/${key}.json
+        - build/grids/${key}.safetensors # model.json holds its hash
 
   evaluate:
     foreach: ${runs}
@@ -133,6 +134,8 @@ stages:
         - reports/runs/${key}/seeds.json
         - reports/runs/${key}/curves.csv
         - reports/runs/${key}/layers.csv
+        - reports/runs/${key}/grid.csv
+        - reports/runs/${key}/effects.csv
       metrics:
         - reports/runs/${key}/metrics.json:
             cache: false

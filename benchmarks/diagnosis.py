@@ -18,7 +18,7 @@ from steadfit.machine import cores, run_all
 from steadfit.models.trained.manifest import Manifest
 from steadfit.networks.monitor import Diverged
 from steadfit.report.diagnosis import diagnose
-from steadfit.stages.configure.params import with_values
+from steadfit.schema.run import with_values
 
 EXAMPLES = 2000  # that a planted run trains on, at most
 NETWORKS = {

@@ -14,7 +14,7 @@ from steadfit.stages.configure.stage import configure
 from steadfit.stages.download import download
 from steadfit.stages.preprocess import preprocess
 from steadfit.stages.train.fitting import fit, prepare
-from steadfit.stages.train.stage import save_model
+from steadfit.stages.train.saving import save_model
 
 
 def preprocessed(name: str, dataset: dict[str, Any], run: dict[str, Any]) -> tuple[RunSettings, Store]:

@@ -6,6 +6,7 @@ noise that depends on the seed, so a row's cells are very nearly its logits.
 
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from steadfit.schema.inputs import ImageInput, StoredTable, TableInput
 from steadfit.schema.model import Fit, Layer, Point, Times
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo
 from steadfit.schema.run import CompareSettings, NetworkRun
+from steadfit.statistics.intervals import Interval
 from steadfit.tasks.registry import dataset_metric
 
 HOSTILE = '<b>&"é'
@@ -165,3 +167,10 @@ def spoil_test_rows(store, fold=0):
     x[rows], y[rows] = x[rows].max(0), 0
     np.save(store.folder / "x.npy", x)
     np.save(store.folder / "y.npy", y)
+
+
+def compared(manifests, score):
+    """As much of a comparison as a chart of curves needs. All runs have that accuracy."""
+    scores = {"test": Interval(score, 0, 1), "metrics": {"val": {"accuracy": score}}}
+    results = [SimpleNamespace(run="run", manifest=manifest, **scores) for manifest in manifests]
+    return SimpleNamespace(results=results, metric=ACCURACY, test_set=SimpleNamespace(floor=0.5))

@@ -13,7 +13,7 @@ from projects import long
 
 from steadfit.data.store import Store
 from steadfit.errors import UserError
-from steadfit.report import charts
+from steadfit.report import drawing
 from steadfit.report.dataset_page import write_dataset_page
 from steadfit.schema.processed import Finding
 from steadfit.stages.compare.stage import compare
@@ -42,8 +42,7 @@ def evaluated(tmp_path_factory):
 def project(evaluated, tmp_path, monkeypatch):
     """Pictures take most of the time, and test_pages.py looks at them."""
     monkeypatch.setattr("steadfit.stages.evaluate.stage.run_page", lambda *_: "")
-    for chart in ("validation_curves", "score_against"):
-        monkeypatch.setattr(charts, chart, lambda *_: None)
+    monkeypatch.setattr(drawing.Chart, "url", "")
     monkeypatch.chdir(shutil.copytree(evaluated, tmp_path / "project"))
 
 

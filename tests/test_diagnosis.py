@@ -3,12 +3,11 @@
 import base64
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import pytorch_lightning as pl
 import torch
-from handmade import make_run, make_store
+from handmade import compared, make_run, make_store
 from hypothesis import given
 from hypothesis import strategies as st
 from projects import IRIS, ONE_SPLIT, long
@@ -17,11 +16,11 @@ from torch import nn
 
 from steadfit.models.trained.loader import read_manifest
 from steadfit.networks.layer_watch import LayerWatch, sampled_steps
-from steadfit.report.charts import validation_curves
+from steadfit.report.comparison_charts import validation_curves
 from steadfit.report.curves import more_training, still_improving
 from steadfit.report.diagnosis import diagnose
 from steadfit.report.wording import changed_epochs, kept_the_probe
-from steadfit.stages.configure.params import with_values
+from steadfit.schema.run import with_values
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
 
@@ -215,7 +214,7 @@ def test_a_limit_on_the_steps_is_named_where_it_changed_the_epochs(trained, sett
 
 def test_a_logarithmic_axis_has_a_place_for_the_probe(trained):
     manifests = [trained(FALLING, probe_loss=0.2), trained([0.5] * 120)]
-    chart = validation_curves([SimpleNamespace(manifest=manifest) for manifest in manifests])
+    chart = validation_curves(compared(manifests, 0.9)).url
     svg = base64.b64decode(chart.partition(",")[2]).decode()
     at = {int(text): float(x) for x, text in re.findall(r'<text[^>]* x="([\d.]+)"[^>]*>(\d+)<', svg)}
     assert at[0] < at[1] and at[100] - at[10] == pytest.approx(at[10] - at[1])

@@ -78,6 +78,8 @@ def test_a_rerun_writes_the_same_bytes():
         "importance.csv",
         "suspects.csv",
         "subgroups.csv",
+        "grid.csv",
+        "effects.csv",
         "predicted.npy",
         "val_log_probabilities.npy",
         "test_log_probabilities.npy",

@@ -36,7 +36,7 @@ from steadfit.networks.monitor import Monitor
 from steadfit.networks.pretrained import Pretrained
 from steadfit.networks.process_group import ProcessGroup
 from steadfit.networks.torch_model import TorchModel
-from steadfit.report.summary import _code, escape
+from steadfit.report.summary import code, escape
 from steadfit.schema.run import RunSettings
 from steadfit.stages.train import fitting
 from steadfit.stages.train.launch import is_launched, launch
@@ -317,7 +317,7 @@ def test_progress_bars_still_redraw_their_lines(monkeypatch):
 
 @given(st.text(st.characters(max_codepoint=0xA0) | st.characters()))
 def test_no_control_character_reaches_the_markdown(text):
-    for shown in (escape(text), _code(text)):
+    for shown in (escape(text), code(text)):
         assert not any(character != "\t" and (character < " " or "\x7f" <= character <= "\x9f") for character in shown)
     assert visible(text) == text or not text.isprintable()
 

@@ -47,7 +47,7 @@ def without_slow_extras(monkeypatch):
 
     monkeypatch.setattr("steadfit.tracking.model.save_mlflow_model", save_bundle)
     monkeypatch.setattr("steadfit.stages.evaluate.stage.run_page", lambda *_: "")
-    monkeypatch.setattr(stage, "growth", lambda *_: None)
+    monkeypatch.setattr("steadfit.stages.train.saving.growth", lambda *_: None)
 
 
 def train_and_evaluate(run):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from handmade import HOSTILE, make_run, make_store
+from handmade import HOSTILE, compared, make_run, make_store
 from PIL import Image
 from projects import ROOT, contents, long, prepare
 from sklearn import metrics
@@ -20,12 +20,12 @@ from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.metrics import Predictions
 from steadfit.models.trained.loader import read_manifest
-from steadfit.report import charts
+from steadfit.report.comparison_charts import validation_curves
 from steadfit.report.dataset_page import dataset_page
+from steadfit.report.settings import changed_settings
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.processed import TargetSpec
-from steadfit.stages.compare.ranking import _changes
 from steadfit.stages.compare.stage import compare
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.preprocess import preprocess
@@ -276,21 +276,19 @@ def test_the_dataset_page_counts_only_the_columns_that_a_model_reads(workspace):
 def test_another_recipe_stands_for_the_settings_that_only_one_run_has():
     ours = {"recipe": "blend", "model": {"name": "dense"}, "epochs": 5, "ignore": ["a"], "threshold": {"recall": 0.8}}
     theirs = {"recipe": "logistic", "model": {"name": "logistic", "c": 1}, "ignore": [], "threshold": None}
-    changes = _changes(*(SimpleNamespace(settings=settings, model="linear") for settings in (ours, theirs)))
+    changes = changed_settings(
+        *(SimpleNamespace(settings=settings, model="linear", grid=None) for settings in (ours, theirs))
+    )
     keys = [change[0] for change in changes]
     assert keys == ["recipe", "ignore", "threshold.recall"]
 
 
-def test_the_index_draws_a_blend_at_its_own_score(workspace, monkeypatch):
+def test_the_index_draws_a_blend_at_its_own_score(workspace):
     make_store("d", ["no", "yes"], 20)
     make_run("run", "d", seeds=[0])
     network = read_manifest(paths.MODELS / "run")
     blend = network.model_copy(update={"model": ModelSpec(**dict(network.model) | {"members": [network.model]})})
-    monkeypatch.setattr(charts, "_svg", lambda axes: [{*line.get_ydata()} for line in axes.lines])
-    results = [
-        SimpleNamespace(manifest=manifest, metrics={"val": {"accuracy": 0.755}}) for manifest in (network, blend)
-    ]
-    curve, line = charts.validation_curves(results)
+    curve, line = ({*line.get_ydata()} for line in validation_curves(compared([network, blend], 0.755)).draw().lines)
     assert len(curve) == 10 and line == {0.755}
 
 

@@ -166,7 +166,7 @@ def _exit_after_parent() -> None:
     os._exit(1)
 
 
-def run_all(work: Work, jobs: list[Any], workers: int, receive: Send) -> Generator[Any, None, None]:
+def run_all(work: Work, jobs: Iterable[Any], workers: int, receive: Send) -> Generator[Any, None, None]:
     """Yields `work(job, send)` for each job as it ends. What the work sends reaches `receive` in this process."""
     if workers == 1:
         yield from (work(job, receive) for job in jobs)

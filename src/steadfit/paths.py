@@ -25,6 +25,8 @@ COMPARE_CONFIG = CONFIG / "compare.yaml"
 SETTINGS_HASH = CONFIG / "settings-hash"
 ENCODER_LINKS = Path("build/encoders")
 TIMES = Path("build/times")
+GRIDS = Path("build/grids")
+SHOWN_LAYERS = Path("build/shown-layers")
 CHECKPOINTS = Path("build/resume")
 FITS = Path("build/fits")
 FEATURES = Path("build/features")
@@ -50,6 +52,8 @@ IMPORTANCE = "importance.csv"
 SUSPECTS = "suspects.csv"
 CURVES = "curves.csv"
 LAYERS = "layers.csv"
+GRID = "grid.csv"
+EFFECTS = "effects.csv"
 
 CHAMPION_OF = r"([\w-]+)@champion"  # how a user names a dataset's champion where a model is expected
 PARTIAL = r"\..+\.(?P<process>\d+)-[0-9a-f]{8}\.partial"  # a temporary file of `replacing`
@@ -97,6 +101,10 @@ def log_probabilities(run: str, split: str) -> Path:
 
 def times(run: str) -> Path:
     return TIMES / f"{run}.json"
+
+
+def cells(run: str) -> Path:
+    return GRIDS / f"{run}.safetensors"
 
 
 @contextmanager

@@ -5,10 +5,13 @@ from contextlib import suppress
 import numpy as np
 
 from steadfit import paths
+from steadfit.data.read.listing import Origin
 from steadfit.errors import UserError, at, reported_as
+from steadfit.report.wording import count
 from steadfit.schema.dataset import DatasetSettings
+from steadfit.schema.grid import about_cell, cell_values
 from steadfit.schema.processed import DatasetInfo, TargetSpec
-from steadfit.schema.run import NetworkRun
+from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.stages.configure.stage import resolve
 from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import TASKS
@@ -24,14 +27,34 @@ MADE_UP_TARGETS = {"classes": np.array([0, 1, 2]), "numbers": np.array([1.0, 2.0
 def check() -> None:
     files = resolve()
     for path, settings in files.items():
-        if isinstance(settings, NetworkRun):
+        if isinstance(settings, RunSettings):
             dataset = files[paths.dataset_config(settings.dataset)]
             assert isinstance(dataset, DatasetSettings)
             with at(f"runs.{path.stem}"):
-                for of_fold in settings.of_folds:
-                    if _names_other_code(of_fold):
-                        _try_parts(of_fold, _possible_tasks(settings.dataset, dataset))
+                for values, cell in zip(cell_values(settings.grid), settings.of_cells, strict=True):
+                    with about_cell(values):
+                        _check_code(cell, dataset)
+            if settings.grid:
+                print(f"{path.stem}: {_size_of_grid(settings, dataset)}")
     check_store()
+
+
+def _size_of_grid(settings: RunSettings, dataset: DatasetSettings) -> str:
+    """Says how many fits it takes. Only `preprocess` finds out the folds, unless the dataset's entry sets them."""
+    cells, seeds, folds = len(settings.cells), len(settings.seeds), dataset.split.folds
+    with suppress(OSError, UserError):
+        if folds == "auto" and Origin.read(paths.PROCESSED / settings.dataset / paths.ORIGIN).settings == dataset.hash:
+            folds = DatasetInfo.read(paths.PROCESSED / settings.dataset / "dataset.json").folds
+    size = f"{count(cells, 'cell')} × {count(seeds, 'seed')}"
+    if folds == "auto":
+        return f"{size} = {count(cells * seeds, 'fit')}, or {cells * seeds * 5:,} if the dataset is cut into 5 folds"
+    return f"{size} × {count(folds, 'fold')} = {count(cells * seeds * folds, 'fit')}"
+
+
+def _check_code(settings: RunSettings, dataset: DatasetSettings) -> None:
+    for of_fold in settings.of_folds:
+        if isinstance(of_fold, NetworkRun) and _names_other_code(of_fold):
+            _try_parts(of_fold, _possible_tasks(settings.dataset, dataset))
 
 
 def _names_other_code(settings: NetworkRun) -> bool:

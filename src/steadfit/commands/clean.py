@@ -32,6 +32,7 @@ NAME = "(?P<name>[a-z][a-z0-9_-]*)"
 # The working files under build/, by what they belong to.
 RUN_FILES = (
     rf"resume/{NAME}/(\.?seed-\d+(-fold-\d+)?\.pt(\.partial)?|budget\.json|finished|mlflow-run)",
+    rf"resume/{NAME}/cell-[0-9a-f]{{16}}\.(pt|diverged)",
     rf"tune/{NAME}-[0-9a-f]{{12}}\.log(\.opening)?",
     rf"failures/(train|evaluate)@{NAME}\.txt",
 )
@@ -84,7 +85,8 @@ def _feature_caches(settings: Collection[Config]) -> set[str]:
     names = []
     for entry in settings:
         if isinstance(entry, RunSettings):
-            names += [entry.encoder, entry.backbone or entry.model.arguments.get("backbone")]
+            for cell in entry.of_cells:
+                names += [cell.encoder, cell.backbone or cell.model.arguments.get("backbone")]
         elif isinstance(entry, DatasetSettings) and entry.keep and entry.source.kind == "folder":
             names.append(DEFAULT_BACKBONES[0])  # for images beside columns
     return {cache_stem(name) for name in names if name}
@@ -112,7 +114,9 @@ def _outputs(datasets: Collection[str], runs: Collection[str]) -> Iterator[Path]
             folders = [folder / name for folder in (*RUN_FOLDERS, *DATASET_FOLDERS)]
             for output in record["outs"]:
                 path = Path(output["path"])
-                if (path.parent in folders or path == paths.times(name)) and _md5(path) == output["md5"]:
+                if (path.parent in folders or path in (paths.times(name), paths.cells(name))) and _md5(path) == output[
+                    "md5"
+                ]:
                     yield path
     except (LookupError, TypeError, AttributeError):
         raise UserError(

@@ -22,7 +22,7 @@ from steadfit.terminal import protect_output
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 WITH_MODEL = ("predict", "score", "explain", "suggest", "export", "serve")
 # Every command but these needs the project's dvc.yaml and conf/ to be of this release.
-WITHOUT_PIPELINE = ("init", "upgrade", "sync", "ui", *WITH_MODEL)
+WITHOUT_PIPELINE = ("init", "upgrade", "sync", "ui", "diff", *WITH_MODEL)
 STAGES = ("configure", "download", "preprocess", "train", "evaluate", "compare")
 LOG_RESULTS = "tracking.sync:log_results"
 WARN_IF_OLDER = "commands.staleness:warn_if_older"
@@ -140,6 +140,12 @@ def _add_project_commands(commands: _Commands) -> None:
     clean = commands.add("clean", "delete stored fits, and what removed entries left", "commands.clean:clean")
     clean.add_argument("--dry-run", action="store_true", help="only list it")
     commands.add("scores", "print the score table", "commands.staleness:scores")
+    diff = commands.add("diff", "give verdicts between two commits or DVC experiments", "commands.diff:diff")
+    diff.add_argument("before", metavar="REV", help="a commit, branch or tag, or the name of a DVC experiment")
+    diff.add_argument("after", metavar="REV", nargs="?", default="workspace", help="another (default: the workspace)")
+    purpose = "write the report's charts as SVG and PDF, and its tables as LaTeX and CSV"
+    figures = commands.add("figures", purpose, "commands.figures.command:figures")
+    figures.add_argument("--out", type=Path, metavar="DIR", required=True)
     commands.add("sync", "create or complete MLflow's records from the saved files", "tracking.sync:sync")
     ui = commands.add("ui", "show the runs in MLflow", "tracking.ui:ui")
     ui.add_argument("--port", type=int, default=5000)

@@ -28,7 +28,7 @@ def open_model(folder: Path) -> Served:
             import torch
 
             stack.enter_context(torch.random.fork_rng(devices=[]))  # a new layer draws random weights
-        if manifest.model.code_hash:
+        if any(spec.code_hash for spec in manifest.specs):
             stack.enter_context(_networks_of(folder.resolve().parent.parent))
         served = Served(folder)
         for extractor in filter(None, (served.extractor, *served.frozen)):

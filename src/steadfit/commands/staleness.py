@@ -52,6 +52,9 @@ class Project:
         settings = self.settings(RunSettings, paths.run_config(run))
         if settings is None:
             return f"{paths.PARAMS} no longer has this run"
+        if settings.grid != (manifest.grid.factors if manifest.grid else []):
+            return "its grid has changed"
+        settings = settings.of_cells[manifest.grid.chosen[0] if manifest.grid else 0]
         then, now = flatten(manifest.settings), flatten(settings.for_task(manifest.task).plain())
         if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
             return f"{changed[0].replace('user_code.', 'the code of its ')} has changed"
@@ -77,6 +80,11 @@ def scores() -> None:
     """`steadfit scores`: ranks the runs that `params.yaml` has now, and says which models are older than it."""
     from steadfit.stages.compare.stage import print_scores
 
+    print_scores(*current_runs())
+
+
+def current_runs() -> tuple[CompareSettings, dict[str, str]]:
+    """Returns the runs that `params.yaml` has now, and why any of their models is out of date. It warns of those."""
     older = {}
     try:
         project = Project()
@@ -88,7 +96,7 @@ def scores() -> None:
     except UserError as error:
         _warn(f"the models may be older than the project. {error}")
         settings = CompareSettings.read(paths.COMPARE_CONFIG)
-    print_scores(settings, older)
+    return settings, older
 
 
 def _warn_of_change(project: Project, run: str) -> str | None:

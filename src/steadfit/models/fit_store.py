@@ -62,7 +62,7 @@ LIBRARIES = (
     "transformers",
 )
 # Every other setting is in the key, so a new one is safe by default. A fit gets the settings of its task and fold.
-NOT_DECISIVE = {"dataset", "recipe", "seeds", "by_task", "by_fold", "fold_settings", "max_time"}
+NOT_DECISIVE = {"dataset", "recipe", "seeds", "by_task", "by_fold", "fold_settings", "max_time", "is_cell"}
 BUDGET = {"epochs", "steps", "min_steps"}
 DESCRIPTION = "fit.json"
 DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -50,6 +50,9 @@ class Fold(NamedTuple):
 
 
 class Folds:
+    # The settings that it reads, and that the cells of a grid may differ in. Cells that agree in these can share it.
+    SETTINGS: ClassVar = {"ignore", "train_share", "encoder", "backbone", "notes", "early_stopping"}
+
     def __init__(self, store: "Store", settings: RunSettings, frozen: FrozenNetworks | None = None) -> None:
         """`frozen` has the run's published networks, if they are loaded already."""
         self.store, self.kind = store, store.kind

@@ -71,7 +71,7 @@ class Estimator(ABC):
     extractor: Extractor | None = None
 
     def of(self, fold: int) -> "Estimator":
-        """Returns the estimator for that fold, which differs only in a run with `by_fold`."""
+        """Returns the estimator for that fold, which differs only in a run with `by_fold` or a grid."""
         return self
 
     def on(self, folds: Folds) -> "Estimator":

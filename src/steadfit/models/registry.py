@@ -23,6 +23,11 @@ def kind_of(target: str) -> ModelKind:
     return next((kind for kind in KINDS.values() if target in kind.arguments), network.KIND)
 
 
+def kind_of_recipe(recipe: object) -> ModelKind:
+    """Each kind has a recipe of its name. Any other recipe is taken for a network's."""
+    return KINDS.get(str(recipe), network.KIND)
+
+
 def built_in_arguments(model: Component) -> ModelArguments | None:
     schema = kind_of(model.target).arguments.get(model.target)
     return schema.model_validate(model.arguments) if schema else None

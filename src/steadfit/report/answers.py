@@ -15,6 +15,7 @@ from steadfit.metrics import Predictions
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report import charts, pictures
 from steadfit.report.cards import LONGEST_TEXT, Card, CardMaker, fitting, listed_labels
+from steadfit.report.drawing import Chart
 from steadfit.statistics.intervals import Interval, label_rates
 from steadfit.targets import Targets
 
@@ -82,8 +83,7 @@ def describe_classes(classes: Sequence[str], predictions: Predictions, maker: Ca
     labels, log_probs, predicted, _ = predictions
     size = len(classes)
     in_full = size <= CLASSES_IN_FULL
-    codes = labels.astype(np.int64) * size + predicted  # each example's cell, as an index into the flattened matrix
-    counts = np.bincount(codes, minlength=size**2).reshape(size, size)
+    codes, counts = _cell_codes(size, predictions), confusion_counts(size, predictions)
     surest = np.argsort(-log_probs[np.arange(len(labels)), predicted], kind="stable")
     is_wrong = labels[surest] != predicted[surest]
 
@@ -104,10 +104,19 @@ def describe_classes(classes: Sequence[str], predictions: Predictions, maker: Ca
         picture=None if in_full else pictures.confusion_picture(counts),
         cells=_cells(members, card, maker, CELL_BYTES if in_full else CELL_BYTES - LIST_BYTES),
         unlisted=len(confusions[LISTED:]),
-        by_class=_by_class(classes, counts),
+        by_class=class_scores(classes, counts),
         mistakes=fitting(GALLERY_BYTES, map(card, surest[is_wrong][:MISTAKES])),
         correct=fitting(GALLERY_BYTES, map(card, _spread(surest[~is_wrong]))),
     )
+
+
+def _cell_codes(classes: int, predictions: Predictions) -> np.ndarray:
+    """Returns each example's cell, as an index into the flattened confusion matrix."""
+    return predictions.targets.astype(np.int64) * classes + predictions.predicted
+
+
+def confusion_counts(classes: int, predictions: Predictions) -> np.ndarray:
+    return np.bincount(_cell_codes(classes, predictions), minlength=classes**2).reshape(classes, classes)
 
 
 def _cells(
@@ -133,7 +142,7 @@ def _cells(
     return cells
 
 
-def _by_class(classes: Sequence[str], counts: np.ndarray) -> list[tuple[str, float, float, float, int]]:
+def class_scores(classes: Sequence[str], counts: np.ndarray) -> list[tuple[str, float, float, float, int]]:
     hits, examples, answers = counts.diagonal(), counts.sum(1), counts.sum(0)
     with np.errstate(invalid="ignore"):
         precision, recall, f1 = hits / answers, hits / examples, 2 * hits / (examples + answers)
@@ -147,22 +156,27 @@ def _spread(indices: np.ndarray) -> np.ndarray:
 
 
 class Errors(NamedTuple):
-    truth_chart: str
-    error_chart: str
+    truth_chart: Chart
+    error_chart: Chart
     drawn: int  # how many examples the charts show
     largest: list[Card]
 
 
 def _describe_errors(predictions: Predictions, maker: CardMaker) -> Errors:
     y, outputs = predictions.targets, predictions.outputs  # the outputs are a prediction, `low` and `high`
-    largest = np.argsort(-np.abs(outputs[:, 0] - y), kind="stable")[:MISTAKES]
-    drawn = np.union1d(np.random.default_rng(0).permutation(len(y))[:POINTS], largest)
-    return Errors(
-        truth_chart=charts.number_plot(y[drawn], outputs[drawn], as_errors=False),
-        error_chart=charts.number_plot(y[drawn], outputs[drawn], as_errors=True),
-        drawn=len(drawn),
-        largest=fitting(GALLERY_BYTES, (maker.number_card(index, y[index], *outputs[index]) for index in largest)),
-    )
+    cards = (maker.number_card(index, y[index], *outputs[index]) for index in _largest_errors(predictions))
+    return Errors(*number_charts(predictions), largest=fitting(GALLERY_BYTES, cards))
+
+
+def _largest_errors(predictions: Predictions) -> np.ndarray:
+    return np.argsort(-np.abs(predictions.outputs[:, 0] - predictions.targets), kind="stable")[:MISTAKES]
+
+
+def number_charts(predictions: Predictions) -> tuple[Chart, Chart, int]:
+    """Returns the charts of the true values and of the errors, and how many examples they show."""
+    sample = np.random.default_rng(0).permutation(len(predictions.targets))[:POINTS]
+    y, outputs, _, _ = predictions.take(np.union1d(sample, _largest_errors(predictions)))
+    return charts.number_plot(y, outputs, as_errors=False), charts.number_plot(y, outputs, as_errors=True), len(y)
 
 
 class LabelScores(NamedTuple):

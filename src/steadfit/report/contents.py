@@ -1,6 +1,6 @@
 """What the pages, the summary and the terminal are given to show. `evaluate` and `compare` work it out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,12 @@ import pandas as pd
 from steadfit.metrics import Metric
 from steadfit.models.trained.manifest import Manifest
 from steadfit.schema.processed import DatasetInfo, Finding
+from steadfit.statistics.effects import GridResult
 from steadfit.statistics.intervals import Interval, TestSetSummary
 from steadfit.statistics.subgroups import Gap
 from steadfit.statistics.verdicts import Difference
+
+Row = dict[str, str]  # of a table for people, by its columns' titles
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class RunResult:
     at_chance: bool  # the test does not show that it beats guessing
     seconds: float | None = None  # to train one seed. A model may arrive without its times.
     hardware: str | None = None
+    grid: GridResult | None = None
 
     @property
     def recall_and_precision(self) -> dict[str, float]:
@@ -110,6 +114,7 @@ class Comparison:
     same_goal: list[Pair]  # runs that share a goal, compared by that goal's metric where it is not `metric`
     against_baseline: list[Pair]
     gaps: list[Gap]  # between the leader's subgroups
+    settings: dict[str, dict[str, str]] = field(default_factory=dict)  # those that differ, as text by key and run
 
     def ensemble(self, result: RunResult) -> float | None:
         """Returns the test score of the mean of a run's seeds, if `evaluate` took it."""
@@ -118,6 +123,14 @@ class Comparison:
     @property
     def cautions(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.beside_scores]
+
+    @property
+    def main_pairs(self) -> list[Pair]:
+        """Returns at most one for each run: with its baseline, or else with the best run that has the same goal."""
+        by_run = {pair.run.run: pair for pair in [*self.against_leader, *self.same_goal, *self.against_baseline]}
+        pairs = [by_run[result.run] for result in self.results if result.run in by_run]
+        distinct = self.pairs
+        return [pair for pair in pairs if any(pair is each for each in distinct)]
 
     @property
     def pairs(self) -> list[Pair]:

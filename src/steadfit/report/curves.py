@@ -21,7 +21,7 @@ def still_improving(manifest: Manifest) -> bool:
     training loss has run ahead, the more of the fall is due to that schedule, and the less a longer run gains.
     """
     curve = curve_of(manifest)
-    if len(curve) < 2 or any(fit.stopped_by != "budget" for fit in manifest.fits):
+    if len(curve) < 2 or any(fit.stopped_by != "budget" for fit in manifest.described_fits()):
         return False
     late = [point for point in curve[:-2] if 2 * point.step >= curve[-1].step] + curve[-2:]
     loss = np.array([point.val_loss for point in late])
@@ -33,14 +33,14 @@ def still_improving(manifest: Manifest) -> bool:
 
 def epochs_trained(manifest: Manifest) -> float:
     """Returns the epochs of the fit that went furthest."""
-    return round(max(fit.history[-1].epoch for fit in manifest.fits), 2)
+    return round(max(fit.history[-1].epoch for fit in manifest.described_fits()), 2)
 
 
 def curve_of(manifest: Manifest) -> list[Point]:
     if manifest.model.members:  # a blend's curve is only its network's
         return []
     # Only the validations that every fit reached: the mean would jump where one of them stopped.
-    curve = mean_history(manifest.fits)[: min(len(fit.history) for fit in manifest.fits)]
+    curve = mean_history(manifest.described_fits())[: min(len(fit.history) for fit in manifest.described_fits())]
     return [point for point in curve if point.step]  # a probe's loss is calibrated, unlike those that follow
 
 

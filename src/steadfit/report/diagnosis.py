@@ -45,7 +45,7 @@ class Signs:
         self.manifest, self.settings = manifest, flatten(manifest.settings)
         self.curve = curve_of(manifest)
         self.steps, self.epochs = self.curve[-1].step, self.curve[-1].epoch
-        guessing = np.mean([fit.guessing_loss or self.curve[0].train_loss for fit in manifest.fits]) or 1
+        guessing = np.mean([fit.guessing_loss or self.curve[0].train_loss for fit in manifest.described_fits()]) or 1
         self.train = np.array([point.train_loss for point in self.curve]) / guessing
         self.val = np.array([point.val_loss for point in self.curve]) / guessing
         accuracy = self.curve[-1].train_accuracy or 0
@@ -57,7 +57,7 @@ class Signs:
 
         self.layers: list[str] = []
         self.figures: dict[str, np.ndarray] = {}
-        if curves := layer_curves(manifest.fits):
+        if curves := layer_curves(manifest.described_fits()):
             is_trained = np.isfinite(curves.figures["gradient_norm"]).all(0)  # a callback may freeze a layer
             self.layers = [*compress(curves.layers, is_trained)]
             self.figures = {name: np.nan_to_num(values[:, is_trained]) for name, values in curves.figures.items()}
@@ -159,7 +159,7 @@ def _rate_too_high(signs: Signs) -> Diagnosis | None:
 
 
 def _too_few_steps(signs: Signs) -> Diagnosis | None:
-    if signs.steps >= FEW_STEPS or any(fit.stopped_by != "budget" for fit in signs.manifest.fits):
+    if signs.steps >= FEW_STEPS or any(fit.stopped_by != "budget" for fit in signs.manifest.described_fits()):
         return None
     evidence = f"training ended after {signs.steps} steps, with its loss still high"
     return signs.found("too few epochs", evidence, more_training(signs.manifest, 4 * FEW_STEPS / signs.steps))
@@ -167,7 +167,7 @@ def _too_few_steps(signs: Signs) -> Diagnosis | None:
 
 def _short_training(signs: Signs) -> Diagnosis | None:
     """Most runs would gain a little from more epochs. This one was cut off while it was gaining fast."""
-    if any(fit.stopped_by != "budget" for fit in signs.manifest.fits):
+    if any(fit.stopped_by != "budget" for fit in signs.manifest.described_fits()):
         return None
     late = np.interp(0.75 * signs.steps, [point.step for point in signs.curve], signs.val)
     is_falling_fast = not signs.has_learnt and still_improving(signs.manifest) and signs.val[-1] < 0.9 * late

@@ -38,6 +38,12 @@ def write_csv(path: Path, rows: Iterable[Iterable[str]]) -> None:
         csv.writer(file).writerows(rows)
 
 
+def as_csv(table: pd.DataFrame) -> bytes:
+    """Returns a small table's file, in which no text can be taken for a formula."""
+    safe = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell).rename(columns=as_text)
+    return safe.to_csv(index=False, lineterminator="\n").encode(errors="backslashreplace")
+
+
 def write_importance(path: Path, importance: dict[str, Interval]) -> None:
     rows = [[as_text(name), *(f"{value:.6g}" for value in astuple(rise))] for name, rise in importance.items()]
     write_csv(path, [["column", "importance", "low", "high"], *rows])
@@ -97,3 +103,8 @@ def as_cells(name: str, values: Any, digits: int, protect: Callable[[str], str] 
 def as_text(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running the cell as a formula. A signed number needs none."""
     return f"'{cell}" if FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    """Undoes `as_text`."""
+    return cell[1:] if as_text(cell[1:]) == cell else cell

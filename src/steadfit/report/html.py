@@ -1,6 +1,5 @@
 """Fills the templates. Everything is escaped, and pictures and styles are inlined, so a page stands alone."""
 
-import json
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from steadfit.files import text_hash
 from steadfit.metrics.interface import significant
 from steadfit.report import wording
+from steadfit.schema.grid import shown_value
 from steadfit.schema.run import flatten
 from steadfit.tasks.registry import task_of
 
@@ -20,9 +20,7 @@ SEAL = "<!-- sha256 "
 
 def _setting(value: Any) -> str:
     """Returns the value as it would be typed in `params.yaml`."""
-    if value is None:
-        return "–"
-    return value if isinstance(value, str) else json.dumps(value).replace('"', "")
+    return "–" if value is None else shown_value(value)
 
 
 def _share(value: float) -> str:

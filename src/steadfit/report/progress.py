@@ -1,10 +1,13 @@
 """Shows in the terminal how a run's training is going."""
 
 import os
+from typing import Any
 
 from tabulate import tabulate
 from tqdm import tqdm
 
+from steadfit import paths
+from steadfit.files import text_hash
 from steadfit.metrics import Metric
 from steadfit.schema.model import Fit, Layer, mean_point
 
@@ -20,12 +23,26 @@ STOPS = {
 SeedAndFold = tuple[int, int]
 
 
+def print_new_layers(layers: list[Layer]) -> None:
+    """Prints them if this project has never trained such a network. An empty file remembers each that it has."""
+    shown = paths.SHOWN_LAYERS / text_hash(repr(layers))[:16]
+    if layers and not shown.exists():
+        tqdm.write(layer_table(layers))
+        shown.parent.mkdir(parents=True, exist_ok=True)
+        shown.touch()
+
+
 def layer_table(layers: list[Layer]) -> str:
     rows = [(layer.kind, "×".join(map(str, layer.output)), f"{layer.parameters:,}") for layer in layers]
     if len(rows) > SHOWN_LAYERS:
         rows[4:-4] = [(f"... {len(rows) - 8} more", "", "")]
     rows.append(("Total", "", f"{sum(layer.parameters for layer in layers):,}"))
     return tabulate(rows, ["Layer", "Output", "Parameters"], colalign=("left", "right", "right"), disable_numparse=True)
+
+
+def progress_bar(**options: Any) -> tqdm:
+    shown = os.environ.get("STEADFIT_PROGRESS")  # a notebook is no terminal, but draws a bar all the same
+    return tqdm(leave=False, disable=False if shown else None, **options)
 
 
 class Progress:
@@ -37,8 +54,7 @@ class Progress:
         self.finished: dict[int, list[tuple[Fit, float]]] = {}  # by seed
         self.timed_from: dict[SeedAndFold, tuple[int, float]] = {}
         self.estimated = False
-        shown = os.environ.get("STEADFIT_PROGRESS")  # a notebook is no terminal, but draws a bar all the same
-        self.bar = tqdm(total=sum(steps.values()), unit="step", leave=False, disable=False if shown else None)
+        self.bar = progress_bar(total=sum(steps.values()), unit="step")
 
     def show(
         self, key: SeedAndFold, step: int, seconds: float, points: list[dict[str, float]], message: str | None

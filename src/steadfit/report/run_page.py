@@ -10,9 +10,10 @@ from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.errors import as_yaml
 from steadfit.models.trained.manifest import Manifest
-from steadfit.report import charts, pictures
+from steadfit.report import charts, drawing, pictures
 from steadfit.report.contents import RunResult
 from steadfit.report.diagnosis import diagnose
+from steadfit.report.grid import GridReport
 from steadfit.report.html import render
 from steadfit.report.wording import count, kept_the_probe, missed_goal, more_data, short_coverage
 from steadfit.schema.model import layer_curves
@@ -29,8 +30,16 @@ CONTENTS = {  # the anchor and short title of each section, unless both are simp
     "growth": ("growth", "More data"),
     "abstention": ("abstention", "Unsure answers"),
 }
-FILES = {"suspects": paths.SUSPECTS, "importance": paths.IMPORTANCE, "subgroups": paths.SUBGROUPS}  # by anchor
-FILES |= {"learning": paths.LAYERS}
+FILES = {  # each with the anchor of its section
+    paths.GRID: "grid",
+    paths.EFFECTS: "grid",
+    paths.PREDICTIONS: "scores",
+    paths.SUSPECTS: "suspects",
+    paths.IMPORTANCE: "importance",
+    paths.SUBGROUPS: "subgroups",
+    paths.LAYERS: "learning",
+    paths.CURVES: "scores",
+}
 UNITS, FEATURES = 32, 40  # that the first layer's weights are shown for
 COLUMNS = 20  # whose importance is shown
 LOGGED = 12  # values from callbacks that get a chart
@@ -48,11 +57,13 @@ def run_page(
     sections: dict[str, Any],
     first_layer: np.ndarray | None,
     store: Store,
+    grid: GridReport | None = None,
 ) -> str:
     manifest = result.manifest
     task = task_of(manifest)
     shown = {name: section for name, section in sections.items() if section is not None}
-    contents = dict(CONTENTS.get(name, (name, name.capitalize())) for name in ("scores", *shown, "model"))
+    names = [*(["grid"] if grid else []), "scores", *shown, "model"]
+    contents = dict(CONTENTS.get(name, (name, name.capitalize())) for name in names)
     metrics = dict.fromkeys([manifest.measure, *task.metrics])
     cautions = [finding for finding in store.audit.findings if finding.beside_scores]
     return render(
@@ -68,18 +79,27 @@ def run_page(
         interval=result.test,
         test_set=test_set,
         cautions=cautions,
-        files=[paths.PREDICTIONS, *(file for anchor, file in FILES.items() if anchor in contents), paths.CURVES],
+        files=[file for file, anchor in FILES.items() if anchor in contents],
+        grid=grid,
+        colour=drawing.page_colour,
+        coloured=len(drawing.RUN_COLOURS),
         sections=shown,
         steps=_next_steps(result, shown, has_caution=bool(cautions)),
         contents=contents,
         weights=None if first_layer is None else _weights(manifest, first_layer),
         charts=charts,
         diagnosis=diagnose(manifest),
-        layers=layer_curves(manifest.fits),
-        logged=sorted({name for fit in manifest.fits for point in fit.history for name in point.logged})[:LOGGED],
+        layers=layer_curves(manifest.described_fits()),
+        logged=logged_names(manifest),
         as_yaml=as_yaml,
         importance_plot=_importance_plot,
     )
+
+
+def logged_names(manifest: Manifest) -> list[str]:
+    """Returns the values from callbacks that get a chart."""
+    points = (point for fit in manifest.described_fits() for point in fit.history)
+    return sorted({name for point in points for name in point.logged})[:LOGGED]
 
 
 def _next_steps(result: RunResult, sections: dict[str, Any], has_caution: bool) -> list[Step]:

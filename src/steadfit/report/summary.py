@@ -1,10 +1,12 @@
 """The comparison as text: Markdown for a pull request, and a few lines for the terminal."""
 
 import re
+from collections import Counter
 
 from tabulate import tabulate
 
-from steadfit.report.contents import Comparison
+from steadfit.report.contents import Comparison, Row
+from steadfit.report.grid import GridReport
 from steadfit.report.subgroups import leader_fails
 from steadfit.report.wording import (
     ENSEMBLE,
@@ -16,9 +18,14 @@ from steadfit.report.wording import (
     majority,
     percent,
     rates,
+    short_verdict,
     verdict,
 )
 from steadfit.terminal import visible
+
+WIDTH = 130  # of a table in the terminal
+NUMBER_COLUMNS = {"Validation", "Test", "95% interval", "Recall", "Precision", "Seeds", "Ensemble (test)", "Parameters"}
+NUMBER_COLUMNS |= {"Difference", "Before", "After", "Examples"}
 
 
 def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
@@ -32,13 +39,13 @@ def section(comparison: Comparison) -> str:
     blocks = [f"## {escape(comparison.dataset)}", f"**{escape(headline(comparison))}**"]
     if not comparison.results:
         return "\n\n".join(blocks)
-    floor = majority(comparison.metric, comparison.test_set, _code(comparison.test_set.constant.shown))
+    floor = majority(comparison.metric, comparison.test_set, code(comparison.test_set.constant.shown))
     scores = f"Scores are {basis(comparison)}. {floor}."
     if any(comparison.ensemble(result) is not None for result in comparison.results):
         scores += f" {ENSEMBLE}"
-    blocks += [_table(comparison, full=True), scores]
+    blocks += [markdown_table(_score_rows(comparison, comparison.settings, full=True)), scores]
     if comparison.results[0].recall_and_precision:
-        blocks.append(rates(comparison, _code(comparison.info.classes[comparison.info.positive])))
+        blocks.append(rates(comparison, code(comparison.info.classes[comparison.info.positive])))
     blocks.append("\n".join(f"- {escape(verdict(comparison.metric, pair))}" for pair in comparison.pairs))
     blocks.append(escape(cut_short(comparison)))
     if fails := leader_fails(comparison):
@@ -47,8 +54,12 @@ def section(comparison: Comparison) -> str:
         if sentence := changed_epochs(result.manifest):
             blocks.append(f"In {escape(result.run)}, {sentence}")
     for finding in comparison.cautions:
-        fix = f" Set in the dataset's entry: {_code(finding.fix)}" if finding.fix else ""
+        fix = f" Set in the dataset's entry: {code(finding.fix)}" if finding.fix else ""
         blocks.append(f"> **Caution.** {escape(finding.message)}{fix}")
+    for grid in GridReport.all_of(comparison):
+        blocks.append(f"### The grid of {escape(grid.run)}")
+        blocks.append(escape(" ".join(grid.sentences).replace("`", "")))
+        blocks += [markdown_table(rows) for rows in (grid.effect_rows, grid.cell_rows) if rows]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -56,17 +67,47 @@ def terminal(comparisons: list[Comparison]) -> str:
     blocks = []
     for comparison in comparisons:
         if comparison.results:
-            lines = [f"{comparison.dataset}: {basis(comparison)}", _table(comparison, full=False)]
+            lines = [f"{comparison.dataset}: {basis(comparison)}", _scores_and_settings(comparison)]
             if comparison.results[0].at_chance or any(result.manifest.goal for result in comparison.results):
                 lines.append(headline(comparison))
-            lines += [verdict(comparison.metric, pair) for pair in comparison.pairs]
+            lines += [short_verdict(comparison.metric, pair) for pair in comparison.main_pairs]
             lines += filter(None, [cut_short(comparison), leader_fails(comparison)])
             lines += [f"Caution: {finding.message}" for finding in comparison.cautions]
             blocks.append("\n".join(lines))
+            for grid in GridReport.all_of(comparison):
+                effects = [text_table(grid.effect_rows)] if grid.effect_rows else []
+                sentences = " ".join(grid.sentences).replace("`", "")
+                blocks.append("\n".join([f"{grid.run}: what matters in its grid", *effects, sentences]))
     return "\n\n".join(blocks)
 
 
-def _table(comparison: Comparison, full: bool) -> str:
+def _scores_and_settings(comparison: Comparison) -> str:
+    """Returns one table if a terminal has room for it, and else the settings first, with a line for each run."""
+    endings = [key.rpartition(".")[2] for key in comparison.settings]
+    short = {
+        ending if endings.count(ending) == 1 else key: by_run
+        for ending, (key, by_run) in zip(endings, comparison.settings.items(), strict=True)
+    }
+    table = text_table(_score_rows(comparison, short))
+    if not short or len(table.splitlines()[1]) <= WIDTH:
+        return table
+    usual = {}  # the values that most runs have
+    for key, by_run in short.items():
+        value, runs = Counter(by_run.values()).most_common(1)[0]
+        if value and 2 * runs > len(by_run):
+            usual[key] = value
+    rows = [{"Run": "(most runs)", "Settings": _as_list(usual)}] if usual else []
+    for result in comparison.results:
+        values = {key: by_run[result.run] for key, by_run in short.items() if by_run[result.run] != usual.get(key, "")}
+        rows.append({"Run": result.run, "Settings": _as_list(values)})
+    return f"{text_table(rows)}\n\n{text_table(_score_rows(comparison, {}))}"
+
+
+def _as_list(values: dict[str, str]) -> str:
+    return ", ".join(f"{key}: {value or '–'}" for key, value in values.items())
+
+
+def _score_rows(comparison: Comparison, settings: dict[str, dict[str, str]], full: bool = False) -> list[Row]:
     gaps = {pair.run.run: pair.difference for pair in comparison.against_leader}
     metric = comparison.metric
     rows = []
@@ -74,7 +115,8 @@ def _table(comparison: Comparison, full: bool) -> str:
         difference = gaps.get(result.run)
         ensemble = comparison.ensemble(result)
         row = {
-            "Run": escape(result.run) if full else result.run,
+            "Run": result.run,
+            **{key: by_run[result.run] or "–" for key, by_run in settings.items()},
             "Validation": metric.show(result.validation),
             "Test": metric.show(result.test.value),
             "95% interval": metric.span(result.test),
@@ -88,8 +130,16 @@ def _table(comparison: Comparison, full: bool) -> str:
         if any(conditions(other) for other in comparison.results):
             row["Notes"] = "; ".join(conditions(result))
         rows.append(row)
-    align = ["left" if column in ("Run", "Verdict", "Notes") else "right" for column in rows[0]]
-    return tabulate(rows, "keys", "pipe" if full else "simple", disable_numparse=True, colalign=align)
+    return rows
+
+
+def text_table(rows: list[Row], form: str = "simple") -> str:
+    align = ["right" if column in NUMBER_COLUMNS else "left" for column in rows[0]]
+    return tabulate(rows, "keys", form, disable_numparse=True, colalign=align)
+
+
+def markdown_table(rows: list[Row]) -> str:
+    return text_table([{escape(column): escape(cell) for column, cell in row.items()} for row in rows], "pipe")
 
 
 def escape(text: str) -> str:
@@ -97,7 +147,7 @@ def escape(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>&|~$@#])", r"\\\1", visible(" ".join(text.split())))
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     """Returns a code span. Its fence is longer than any run of backticks in the text, so nothing is interpreted."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if len(fence) > 1 else ""

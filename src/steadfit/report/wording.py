@@ -8,7 +8,7 @@ from steadfit.metrics.goals import goal_of
 from steadfit.metrics.interface import significant
 from steadfit.metrics.numbers import MAE, RMSE
 from steadfit.models.trained.manifest import Manifest
-from steadfit.report.contents import Comparison, Held, Pair, RunResult, Suspects, TwoClasses
+from steadfit.report.contents import Comparison, Held, Pair, Row, RunResult, Suspects, TwoClasses
 from steadfit.report.curves import epochs_trained, late_gain, more_training, still_improving
 from steadfit.report.diagnosis import diagnose
 from steadfit.schema.model import Growth, Threshold
@@ -137,17 +137,32 @@ def unseen_failures(metric: Metric, test_set: TestSetSummary) -> str:
 
 def verdict(metric: Metric, pair: Pair) -> str:
     """Returns the outcome for a pair of runs. `metric` is that of the table beside it."""
+    return f"{_outcome(metric, pair)}. {advice(pair)}".rstrip()
+
+
+def _outcome(metric: Metric, pair: Pair) -> str:
     difference, run, other = pair.difference, pair.run.run, pair.other.run
     if _differs_in_threshold_only(pair):
-        return f"{run} and {other} give the same probabilities, so neither is better. {advice(pair)}"
+        return f"{run} and {other} give the same probabilities, so neither is better"
     if _differs_in_coverage_only(pair):
-        return f"{run} and {other} predict the same numbers, so neither is better. {advice(pair)}"
+        return f"{run} and {other} predict the same numbers, so neither is better"
     has_goal = pair.run.manifest.goal or pair.other.manifest.goal
     by = f" in {pair.metric.title}" if has_goal or pair.metric != metric else ""
     sentence = gap_sentence(pair.metric, pair.run.manifest, difference, run, other + by)
     if lone := [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]:
         sentence += f"; with one seed, seed variation was not measured for {' or '.join(lone)}"
-    return f"{sentence}. {advice(pair)}".rstrip()
+    return sentence
+
+
+def short_verdict(metric: Metric, pair: Pair) -> str:
+    """Returns the outcome as one sentence, with any advice on seeds or folds that would settle it."""
+    sentence = _outcome(metric, pair)
+    if pair.same_probabilities or (pair.run.at_chance and pair.other.at_chance):
+        return f"{sentence}."
+    if pair.difference.advice:
+        settling = _settling(pair)
+        return f"{sentence}; {settling[0].lower()}{settling[1:]}"
+    return f"{sentence}, which is too little to matter." if pair.difference.negligible else f"{sentence}."
 
 
 def gap_sentence(metric: Metric, manifest: Manifest, difference: Difference, run: str, other: str) -> str:
@@ -158,6 +173,14 @@ def gap_sentence(metric: Metric, manifest: Manifest, difference: Difference, run
         f"{run} is {difference.verdict} than {other} by {metric.gap(abs(difference.value))}{unit} "
         f"(95% interval: {gap_sizes(metric, difference)})"
     )
+
+
+def difference_cells(metric: Metric, difference: Difference | None, otherwise: str = "") -> Row:
+    """Returns a table's last three cells. `otherwise` stands for the verdict where there is no difference."""
+    if difference is None:
+        return {"Difference": "", "95% interval": "", "Verdict": otherwise}
+    ends = " to ".join(metric.gap(end, "+") for end in (difference.low, difference.high))
+    return {"Difference": metric.gap(difference.value, "+"), "95% interval": ends, "Verdict": difference.verdict}
 
 
 def possible_gaps(metric: Metric, gap: Interval, unit: str) -> str:
@@ -243,9 +266,11 @@ def conditions(result: RunResult) -> list[str]:
     """Lists what a reader has to know beside a run's score."""
     manifest = result.manifest
     thresholds = _thresholds(manifest)
+    cells = len(result.grid.cells) if result.grid else 0
     applies = {
         "no better than chance": result.at_chance,
         "one seed: seed variation was not measured": len(manifest.seeds) == 1,
+        f"chosen from {cells} cells": cells > 1,
         "test-time mirroring": manifest.model.mirror,
         "class weights": manifest.class_weighted,
         f"threshold for {_goal(manifest)}": bool(thresholds),
@@ -266,13 +291,13 @@ def changed_epochs(manifest: Manifest) -> str | None:
     trained = epochs_trained(manifest)
     if trained > asked and fewest:
         return f"`min_steps: {fewest}` raised the epochs from {asked} to {trained:g}, since an epoch has few steps."
-    if trained < asked and most and all(fit.stopped_by == "budget" for fit in manifest.fits):
+    if trained < asked and most and all(fit.stopped_by == "budget" for fit in manifest.described_fits()):
         return f"`max_steps: {most}` lowered the epochs from {asked} to {trained:g}, since an epoch has many steps."
     return None
 
 
 def kept_the_probe(manifest: Manifest) -> str:
-    if any(fit.kept_step for fit in manifest.fits):
+    if any(fit.kept_step for fit in manifest.described_fits()):
         return ""
     return (
         "Fine-tuning did not beat the probe that it started from, so the probe was kept. "
@@ -282,7 +307,7 @@ def kept_the_probe(manifest: Manifest) -> str:
 
 def blend(manifest: Manifest) -> dict[str, float]:
     """Returns the best seed's weights, as means over its folds. There are none for a model that is no blend."""
-    fits = manifest.fits_of(manifest.best_seed)
+    fits = manifest.described_fits(manifest.best_seed)
     return {kind: sum(fit.blend_weights[kind] for fit in fits) / len(fits) for kind in fits[0].blend_weights}
 
 

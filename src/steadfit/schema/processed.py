@@ -8,6 +8,7 @@ from steadfit.schema.inputs import ColumnFormat, StoredInput
 
 SplitName = Literal["train", "val", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
+HELD_OUT: tuple[SplitName, ...] = ("val", "test")
 TargetForm = Literal["classes", "numbers", "labels"]  # as in `targets.Targets`
 Level = Literal["note", "warning"]
 ClassValue = bool | int | float | str  # a class in the type that it had in the source

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from functools import reduce
+from copy import deepcopy
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,6 +19,7 @@ from pydantic import (
 
 from steadfit.errors import SettingError, UserError
 from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
+from steadfit.schema.grid import Factor, as_written
 from steadfit.schema.inputs import ImageInput, StoredInput, is_image
 from steadfit.schema.network import PRETRAINED, PROBE
 
@@ -26,6 +27,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 SCHEDULE_LENGTHS = ("T_max", "total_steps", "epochs", "milestones")  # arguments of torch's schedulers
 MIN_VALIDATION_INTERVAL = 5
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+BETWEEN_STAGES = {"on_table", "by_task", "notes", "fold_settings", "cells", "is_cell"}  # fields that no user sets
 SMALLEST_FOR_BACKBONE = 112  # pixels. Published backbones see little in fewer.
 
 
@@ -162,6 +164,9 @@ class RunSettings(Config):
     by_task: dict[str, dict[str, Any]] = {}
     notes: list[str] = []  # not a setting: where the run departs from what its recipe's name suggests
     fold_settings: list[dict[str, Any]] = []  # not a setting: these settings with each of `by_fold` applied
+    grid: list[Factor] = _unless([])  # with one, the other settings are its first cell's
+    cells: list[str] = _unless([])  # not a setting: each cell's settings, as JSON, which is far quicker to read
+    is_cell: bool = _unless(False)  # not a setting: whether other cells train in the same process
 
     @classmethod
     def variant_for(cls, content: dict[str, Any]) -> type["RunSettings"]:
@@ -213,7 +218,13 @@ class RunSettings(Config):
 
     def plain(self) -> dict[str, Any]:
         """The settings as JSON values, without the fields that only pass information between stages."""
-        return self.model_dump(mode="json", exclude={"on_table", "by_task", "notes", "fold_settings"})
+        return self.model_dump(mode="json", exclude={*BETWEEN_STAGES, "grid"})
+
+    @property
+    def of_cells(self) -> list["RunSettings"]:
+        """The settings of each cell of the `grid`, and otherwise these alone."""
+        contents = [json.loads(cell) | {"is_cell": True} for cell in self.cells]
+        return [self.variant_for(content).model_validate(content) for content in contents] or [self]
 
     @property
     def of_folds(self) -> list[Self]:
@@ -369,12 +380,22 @@ def learning_rates(settings: dict[str, Any]) -> dict[str, float]:
 
 
 def as_line(values: dict[str, Any]) -> str:
-    """Dotted keys as a user writes them in a run's entry: `optimizer: {lr: 0.1}`. Text must be plain words."""
-    nested: dict[str, Any] = {}
-    for key, value in values.items():
-        *blocks, name = key.split(".")
-        reduce(lambda block, inner: block.setdefault(inner, {}), blocks, nested)[name] = value
-    return json.dumps(nested).replace('"', "")[1:-1]
+    """Dotted keys as a user writes them in a run's entry: `optimizer: {lr: 0.1}`."""
+    return as_written(with_values({}, values))[1:-1]
+
+
+def with_values(entry: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a run's entry with these values set. Their keys may have dots."""
+    changed = deepcopy(entry)
+    for key, value in sorted(values.items(), key=lambda item: str(item[0]).count(".")):  # a block before its keys
+        block = changed
+        *parents, leaf = str(key).split(".")
+        for parent in parents:
+            if not isinstance(block.setdefault(parent, {}), dict):  # `optimizer: sgd`
+                block[parent] = {"name": block[parent]}
+            block = block[parent]
+        block[leaf] = deepcopy(value)
+    return changed
 
 
 class Range(Frozen):
@@ -403,6 +424,7 @@ class DatasetRuns(Frozen):
     metric: str  # or `auto`
     runs: list[str]  # in the order of `params.yaml`. There may be none.
     baselines: dict[str, str]  # of the runs that name one
+    written: dict[str, list[str]] = {}  # for each run, the dotted settings that its entry sets or inherits
 
 
 class CompareSettings(Config):

@@ -1,6 +1,7 @@
 """A run's score on the test set, its variances, and its interval: "The interval of a score" in docs/statistics.md."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -47,6 +48,20 @@ class Scored:
     unseen: float = 0.0  # how much worse the score would be with the failures that this test may have missed
 
 
+class SeedScores(NamedTuple):
+    """Each seed's score, and that with each example and each group left out."""
+
+    scores: np.ndarray  # (seeds,)
+    without_example: np.ndarray  # (seeds, examples)
+    without_group: np.ndarray  # (seeds, groups)
+    unseen: float  # as in `Scored`
+
+    @classmethod
+    def mean(cls, runs: Sequence["SeedScores"]) -> "SeedScores":
+        """Averages runs seed by seed, since those that share a seed may share its luck."""
+        return cls._make(sum(parts) / len(runs) for parts in zip(*runs, strict=True))
+
+
 class TestSetSummary(NamedTuple):
     examples: int
     groups: int | None
@@ -79,6 +94,9 @@ class TestSet:
 
     def score(self, predicted: np.ndarray, outputs: np.ndarray | None = None) -> Scored:
         """`predicted` is (seeds, examples). A metric that reads only those needs no `outputs`."""
+        return self.over_seeds(self.seed_scores(predicted, outputs))
+
+    def seed_scores(self, predicted: np.ndarray, outputs: np.ndarray | None = None) -> SeedScores:
         metric = self.metric
         by_seed = zip(predicted if outputs is None else outputs, predicted, strict=True)
         seeds = [Predictions(self.y, *answers, self.positive) for answers in by_seed]
@@ -89,11 +107,15 @@ class TestSet:
         unseen, failures = 0.0, failures_allowed(len(self.targets))
         if metric.with_failures and failures:
             unseen = abs(float(np.mean([metric.with_failures(seed, failures) for seed in seeds]) - scores.mean()))
+        return SeedScores(scores, without_example, without_group, unseen)
+
+    def over_seeds(self, seeds: SeedScores) -> Scored:
+        scores, without_example, without_group, unseen = seeds
         run = Scored(scores, without_example.mean(0), without_group.mean(0), None, unseen=unseen)
-        if len(seeds) == 1:
+        if len(scores) == 1:
             return run
         seed_variance = self._seed_variance(scores, without_example)
-        interaction = sum(map(jackknife.variance, without_group - run.without_group)) / (len(seeds) - 1)
+        interaction = sum(map(jackknife.variance, without_group - run.without_group)) / (len(scores) - 1)
         return replace(run, seed_variance=seed_variance, interaction=min(interaction, seed_variance.value))
 
     def _seed_variance(self, scores: np.ndarray, without_example: np.ndarray) -> Variance:

@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal, NamedTuple
@@ -46,13 +47,13 @@ class Difference(Interval):
         return {"difference": self.value, "low": self.low, "high": self.high, "verdict": self.verdict}
 
 
-class _PairedGap:
+class PairedGap:
     """One run's score minus another's on the same examples, and the variance S + E of that gap."""
 
     def __init__(self, test_set: TestSet, run: Scored, other: Scored, *, with_tail: bool = True) -> None:
         """Without `with_tail`, nothing is allowed for rare large errors."""
         self.value = float(run.by_seed.mean() - other.by_seed.mean())
-        self.runs, self.examples = (run, other), len(test_set.targets)
+        self.test_set, self.runs, self.examples = test_set, (run, other), len(test_set.targets)
         by_group = run.without_group - other.without_group
         # The jackknife holds the seeds' luck on single examples, which S has too. So it is taken out here.
         in_both = sum(scored.interaction / len(scored.by_seed) for scored in self.runs)
@@ -105,10 +106,35 @@ class _PairedGap:
         variance, degrees = self.variance()
         return float(2 * stdtr(degrees, -abs(self.value) / math.sqrt(variance)))
 
+    def difference(self, alpha: float) -> Difference:
+        """Its interval leaves out zero exactly when there is a verdict."""
+        metric, margin = self.test_set.metric, self.margin(alpha)
+        other_score = float(self.runs[1].by_seed.mean())
+        lowest, highest = (bound - other_score for bound in metric.bounds)  # no end may imply an impossible score
+        low, high = max(self.value - margin, lowest), min(self.value + margin, highest)
+        if self.test_set.group_count < 2:  # one group says nothing of any other, so any possible gap may be true
+            low = lowest if math.isfinite(lowest) else low
+            high = highest if math.isfinite(highest) else high
+            return Difference(self.value, low, high, "unclear")
+        if self.p_value() < alpha:
+            return Difference(self.value, low, high, "better" if metric.direction * self.value > 0 else "worse")
+        negligible = max(-low, high) <= negligible_gap(metric, abs(metric.best - other_score - self.value / 2))
+        return Difference(self.value, low, high, "unclear", negligible)
+
     def detectable(self, alpha: float, more_seeds: int, growth: float) -> float:
         """Returns the smallest true gap that would probably get a verdict, with more seeds and examples."""
         variance, degrees = self.variance(more_seeds, growth)
         return (student(degrees, alpha) + POWER_QUANTILE) * math.sqrt(variance)
+
+
+def judged_together(gaps: Sequence[PairedGap], alpha: float = ALPHA) -> list[Difference]:
+    """Gives verdicts by Holm's method, so that the chance of any false one among them is at most `alpha`."""
+    undecided = len(gaps)
+    for p_value in sorted(gap.p_value() for gap in gaps)[:-1]:
+        if p_value >= alpha / undecided:
+            break
+        undecided -= 1
+    return [gap.difference(alpha / undecided) for gap in gaps]
 
 
 class PairwiseTests:
@@ -117,41 +143,28 @@ class PairwiseTests:
     def __init__(self, test_set: TestSet, runs: dict[str, Scored], testable: int = 0) -> None:
         """`testable` is the number of examples that cross-validation would test, if the dataset allows it."""
         self.test_set, self.runs, self.testable = test_set, runs, testable
-        self.p_values = {frozenset(pair): self._gap(*pair).p_value() for pair in combinations(runs, 2)}
-        p_values = np.sort([*self.p_values.values()])
+        p_values = np.sort([self._gap(*pair).p_value() for pair in combinations(runs, 2)])
         pairs = len(p_values)
         # Benjamini and Hochberg's rule finds so many pairs that differ.
         found = int(max(np.flatnonzero(p_values < ALPHA * np.arange(1, pairs + 1) / pairs) + 1, default=0))
         # Only the other pairs may be truly equal, as in the second stage of Benjamini, Krieger and Yekutieli.
         self.alpha = ALPHA * min(1, max(found, 1) / max(pairs - found, 1))
 
-    def _gap(self, run: str, other: str) -> _PairedGap:
-        return _PairedGap(self.test_set, self.runs[run], self.runs[other])
+    def _gap(self, run: str, other: str) -> PairedGap:
+        return PairedGap(self.test_set, self.runs[run], self.runs[other])
 
     def verdict(self, run: str, other: str) -> Verdict:
-        if self.p_values[frozenset((run, other))] >= self.alpha or self.test_set.group_count < 2:
-            return "unclear"
-        gap = self.runs[run].by_seed.mean() - self.runs[other].by_seed.mean()
-        return "better" if self.test_set.metric.direction * gap > 0 else "worse"
+        return self._gap(run, other).difference(self.alpha).verdict
 
     def difference(self, run: str, other: str) -> Difference:
-        """Returns `run` minus `other`. The interval leaves out zero exactly when there is a verdict."""
-        metric, gap = self.test_set.metric, self._gap(run, other)
-        margin = gap.margin(self.alpha)
-        other_score = float(self.runs[other].by_seed.mean())
-        lowest, highest = (bound - other_score for bound in metric.bounds)  # no end may imply an impossible score
-        low, high = max(gap.value - margin, lowest), min(gap.value + margin, highest)
-        if self.test_set.group_count < 2:  # one group says nothing of any other, so any possible gap may be true
-            low = lowest if math.isfinite(lowest) else low
-            high = highest if math.isfinite(highest) else high
-            return Difference(gap.value, low, high, "unclear")
-        verdict = self.verdict(run, other)
-        if verdict != "unclear":
-            return Difference(gap.value, low, high, verdict)
-        negligible = max(-low, high) <= negligible_gap(metric, abs(metric.best - other_score - gap.value / 2))
-        return Difference(gap.value, low, high, "unclear", negligible, None if negligible else self._advice(gap))
+        """Returns `run` minus `other`."""
+        gap = self._gap(run, other)
+        difference = gap.difference(self.alpha)
+        if difference.verdict != "unclear" or difference.negligible or self.test_set.group_count < 2:
+            return difference
+        return replace(difference, advice=self._advice(gap))
 
-    def _advice(self, gap: _PairedGap) -> Advice | None:
+    def _advice(self, gap: PairedGap) -> Advice | None:
         """Tries what the data at hand allows: more seeds, or else cross-validation, with more seeds if need be."""
         for growth in (1, max(1, self.testable / gap.examples)):
             for seeds in range(MOST_SEEDS + 1):
@@ -201,7 +214,7 @@ def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np
     chance = test_set.chance(constant)
     if chance.by_seed[0] != metric.worst and band_beats(chance.by_seed[0]):
         return False
-    gap = _PairedGap(test_set, run, chance, with_tail=False)
+    gap = PairedGap(test_set, run, chance, with_tail=False)
     beats_constant = metric.direction * gap.value > gap.margin(ALPHA)
     return not beats_constant
 

@@ -26,7 +26,7 @@ def requirements(manifest: Manifest) -> list[str]:
         packages += ["hydra-core", "scipy", "torch"]
     if manifest.encoder:
         packages.append("transformers")
-    if "backbone" in manifest.model.arguments or manifest.backbone:
+    if any("backbone" in spec.arguments for spec in manifest.specs) or manifest.backbone:
         packages += ["timm", "torchvision"]
     return pinned(packages)
 
@@ -38,7 +38,7 @@ def save_mlflow_model(model_folder: Path, folder: Path) -> None:
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
     manifest = read_manifest(model_folder)
-    code = [PACKAGE, user_code_folder()] if manifest.model.code_hash else [PACKAGE]
+    code = [PACKAGE, user_code_folder()] if any(spec.code_hash for spec in manifest.specs) else [PACKAGE]
     # MLflow enforces a type before the model sees a cell: `double` refuses 3 and "3.5", and `string` an empty column.
     # So a column takes any type, and its real one is in the metadata and in the run's dataset.
     inputs = [ColSpec(AnyType(), column.name) for column in manifest.columns]

@@ -1,4 +1,4 @@
-"""Finds or starts a training's runs in MLflow: a parent, which carries the means, and a child for each seed."""
+"""Finds or starts a training's runs in MLflow: a parent, which carries the means, and its children."""
 
 import json
 import os
@@ -23,6 +23,7 @@ from steadfit.tracking.client import RUN_TAG, Run, Tracker
 
 PARENT_TAG = "mlflow.parentRunId"
 SEED_TAG = "steadfit.seed"
+CELL_TAG = "steadfit.cell"
 MODEL_TAG = "model_hash"  # set last, so it also marks the record of the training as complete
 TRAINING_TAG = "steadfit.training"  # a hash of the training's clock times, which identifies it under any name
 FIXED_TAGS = {"mlflow.source.name": "dvc.yaml", "mlflow.source.type": "LOCAL", "steadfit.format": "2"}
@@ -71,6 +72,9 @@ def follow_renaming(
     if not tags.items() <= parent.tags.items():
         for seed, child in children.items():
             tracker.client.update_run(child.id, name=_seed_name(run, seed))
+        for child in cell_children(tracker, parent).values():
+            values = child.tags["mlflow.runName"].partition(" ")[2]
+            tracker.client.update_run(child.id, name=f"{run} {values}")
         tracker.client.update_run(parent.id, name=run)
         tracker.tag(parent, tags)
     return ParentRun(parent._replace(tags=parent.tags | tags), children)
@@ -105,7 +109,7 @@ def start_parent(
     id_file.write_text(parent.id)
 
     children = _children(tracker, parent)
-    for seed in settings["seeds"]:
+    for seed in [] if "grid" in settings else settings["seeds"]:  # a grid's children are its cells
         seed_tags = tags | {PARENT_TAG: parent.id, SEED_TAG: str(seed)}
         name = _seed_name(run, seed)
         children[seed] = tracker.start(experiment, name, parameters | {"seed": seed}, seed_tags, children.get(seed))
@@ -113,9 +117,13 @@ def start_parent(
     return ParentRun(parent, children)
 
 
-def _children(tracker: Tracker, parent: Run) -> dict[int, Run]:
+def cell_children(tracker: Tracker, parent: Run) -> dict[int, Run]:
+    return _children(tracker, parent, CELL_TAG)
+
+
+def _children(tracker: Tracker, parent: Run, tag: str = SEED_TAG) -> dict[int, Run]:
     children = tracker.find([parent.experiment], {PARENT_TAG: parent.id})
-    return {int(child.tags[SEED_TAG]): child for child in children if SEED_TAG in child.tags}
+    return {int(child.tags[tag]): child for child in children if tag in child.tags}
 
 
 def status_after(exception: type[BaseException] | None) -> str:

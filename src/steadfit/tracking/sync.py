@@ -17,6 +17,7 @@ from steadfit.files import files_hash
 from steadfit.models.trained.loader import model_hash, read_manifest, saved_scores
 from steadfit.models.trained.manifest import MANIFEST, Manifest
 from steadfit.schema.model import Times, layer_curves, mean_history
+from steadfit.tracking.cells import log_cells
 from steadfit.tracking.champions import sync_champions
 from steadfit.tracking.client import Run, Tracker, connect, warning_on_failure
 from steadfit.tracking.pages import BY_DATASET, COMPARISON, INDEX, SUMMARY, comparison_files
@@ -84,6 +85,8 @@ def record(tracker: Tracker, run: str, parent: ParentRun | None = None) -> Paren
     if parent is None:
         times = Times.read(paths.times(run))
         recorded = manifest.settings | ({"budget": manifest.budget} if manifest.budget else {})
+        if manifest.grid:
+            recorded["grid"] = {factor.name: factor.values for factor in manifest.grid.factors}
         parent = start_parent(tracker, run, recorded, manifest.data_hash, times.environment, times.fingerprint)
     if MODEL_TAG not in parent.run.tags:
         _add_training(tracker, parent, run, manifest, scores)
@@ -121,10 +124,10 @@ def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manif
     else:
         validation = {seed: {"val": scores[seed]["val"] if scores else {measure: kept[seed]}} for seed in kept}
         _log_main_scores(tracker, parent, manifest, validation)
-    curves = [(parent.children[seed], manifest.fits_of(seed)) for seed in manifest.seeds]
-    for target, fits in [*curves, (parent.run, manifest.fits)]:
+    curves = [(child, manifest.fits_of(seed)) for seed, child in parent.children.items()]
+    for target, fits in [*curves, (parent.run, manifest.described_fits())]:
         tracker.log_curves(target, [point.model_dump() for point in mean_history(fits)])
-    if layers := layer_curves(manifest.fits):
+    if layers := layer_curves(manifest.described_fits()):
         tracker.log_layers(parent.run, layers)
     figures = {
         seed: {"train_seconds": seconds, "kept_epoch": manifest.kept(seed).epoch, "parameters": manifest.parameters}
@@ -136,7 +139,8 @@ def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manif
 
 
 def _add_report(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifest, scores: Scores) -> None:
-    files = [*filter(Path.exists, (paths.RUN_REPORTS / run / name for name in REPORT_FILES))]
+    names = (*REPORT_FILES, paths.GRID, paths.EFFECTS) if manifest.grid else REPORT_FILES
+    files = [*filter(Path.exists, (paths.RUN_REPORTS / run / name for name in names))]
     digest = files_hash(files)
     if parent.run.tags.get(REPORT_TAG) == digest:
         return
@@ -149,6 +153,8 @@ def _add_report(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifes
     }
     _log_by_seed(tracker, parent, named)
     _log_main_scores(tracker, parent, manifest, scores)
+    if manifest.grid:
+        log_cells(tracker, parent.run, run, manifest)
     for path in files:
         tracker.log_file(parent.run, path, "report")
     tracker.tag(parent.run, {REPORT_TAG: digest})

@@ -126,7 +126,7 @@ def _package_files() -> dict[str, bytes]:
         is_litter = any(part.startswith((".", "__pycache__")) for part in parts)
         if path.is_file() and parts[0] != "template" and not is_litter:
             paths["/".join(("steadfit", *parts))] = path
-    for pattern in (*COPIED, "params.yaml", "examples/*.yaml"):
+    for pattern in (*COPIED, "params.yaml", "examples/*.yaml", "examples/*.yml"):
         for path in TEMPLATE.glob(pattern):
             paths[f"steadfit/template/{path.relative_to(TEMPLATE).as_posix()}"] = path
     return {name: paths[name].read_bytes() for name in sorted(paths)}

@@ -22,6 +22,7 @@ from steadfit.data.store import Store
 from steadfit.errors import UserError, at, suggest
 from steadfit.files import text_hash
 from steadfit.schema.run import RunSettings
+from steadfit.stages.configure.extends import extended
 from steadfit.stages.configure.params import read_params
 from steadfit.stages.configure.runs import refuse_shared_keys
 from steadfit.stages.configure.search import apply, resolve_search
@@ -33,7 +34,7 @@ TEXT_SETTINGS = ("blend.logistic.", "encoder")  # all that matters to a blend wh
 
 def tune(run: str, trials: int) -> None:
     files = resolve()
-    _, entries = read_params()
+    entries = extended(read_params()[1])
     if run not in entries:
         raise UserError(f'{paths.PARAMS} has no run "{run}". {suggest(run, entries)}')
     entry, settings = entries[run], files[paths.run_config(run)]

@@ -94,6 +94,8 @@ class Scorer:
         heads, limits = [], []
         for view in views_of(spec, frozen):
             prefix = f"{HEADS}fold-{fold}/{view.key}/"
+            if view.extractor and not view.is_image and prefix + LIMIT not in shared:
+                continue  # this fold chose a grid's cell that has no encoder
             arrays = {field.name: shared[prefix + field.name] for field in fields(view.head)}
             heads.append((view, view.head(**arrays)))
             limits.append(float(shared[prefix + LIMIT][0]))

@@ -8,6 +8,7 @@ from steadfit.errors import UserError
 from steadfit.files import folder_revision
 from steadfit.metrics import Metric
 from steadfit.metrics.goals import Goal, asked_for
+from steadfit.schema.grid import Grid
 from steadfit.schema.inputs import CategoryColumn, Input, InputColumn, columns_of
 from steadfit.schema.model import Fit, Growth, Layer, ModelSpec, Point, mean_point
 from steadfit.schema.processed import DatasetInfo, TargetSpec
@@ -19,7 +20,7 @@ MANIFEST = "model.json"
 class Manifest(TargetSpec):
     format: int = 4
     model: ModelSpec
-    by_fold: list[ModelSpec] = []  # where the folds were tuned apart. The first is `model`.
+    by_fold: list[ModelSpec] = []  # where the folds were tuned or chosen apart. The first is `model`.
     inputs: list[Input]  # by fold
     encoder: str | None = None  # of its free text
     encoder_revision: str | None = None  # its commit on Hugging Face, or a hash of its folder
@@ -33,6 +34,7 @@ class Manifest(TargetSpec):
     data_hash: str
     settings: dict[str, Any]  # of the run, for people to read. No answer depends on them.
     budget: dict[str, int] = Field({}, exclude_if=lambda value: not value)  # settings that `max_time` lowered
+    grid: Grid | None = Field(None, exclude_if=lambda value: value is None)  # `settings` are then the first fold's
     metric: str  # the dataset's, which the learning curves follow
     chosen_by: str  # the metric of each fit's `val_score`, which picks the seed that answers
     is_random: bool = True  # if not, all seeds have one model
@@ -65,15 +67,25 @@ class Manifest(TargetSpec):
                 known.setdefault(column.name, set()).update(column.known)
         return known
 
+    @property
+    def specs(self) -> list[ModelSpec]:
+        return self.by_fold or [self.model]
+
     def model_of(self, fold: int) -> ModelSpec:
         return self.by_fold[fold] if self.by_fold else self.model
 
     def fits_of(self, seed: int) -> list[Fit]:
         return [fit for fit in self.fits if fit.seed == seed]
 
+    def described_fits(self, seed: int | None = None) -> list[Fit]:
+        """Returns the fits that `settings` describe, whose curves can be averaged. Others are a grid's other cells."""
+        fits = self.fits if seed is None else self.fits_of(seed)
+        return [fit for fit in fits if not self.grid or self.grid.chosen[fit.fold] == self.grid.chosen[0]]
+
     def kept(self, seed: int) -> Point:
         """Returns the validation figures of the saved weights, as a mean over the folds."""
-        return mean_point([fit.kept for fit in self.fits_of(seed)])
+        when = mean_point([fit.kept for fit in self.described_fits(seed)]).model_dump(include={"step", "epoch"})
+        return mean_point([fit.kept for fit in self.fits_of(seed)]).model_copy(update=when)
 
     @property
     def best_seed(self) -> int:

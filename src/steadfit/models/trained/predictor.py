@@ -90,7 +90,8 @@ class Predictor:
         self.device = device = "best" if _is_worth_a_gpu(manifest, examples) else "cpu"
 
         backbone = under(BACKBONE, self.shared)
-        self.extractor = ImageExtractor(backbone, cache, device, manifest.model, spec.shape) if backbone else None
+        probe = next((each for each in manifest.specs if each.kind == "probe"), None)
+        self.extractor = ImageExtractor(backbone, cache, device, probe, spec.shape) if probe and backbone else None
         encoder = beside = None
         if manifest.encoder:
             encoder = TextExtractor(under(ENCODER, self.shared), cache, device, manifest.encoder)
@@ -174,8 +175,7 @@ class Predictor:
 
 def needs_torch(manifest: Manifest) -> bool:
     """Whether any part of the run's model answers with torch or, once it is exported, with ONNX Runtime."""
-    specs = [manifest.model, *manifest.by_fold]
-    return bool(manifest.encoder or manifest.backbone) or any(map(model_needs_torch, specs))
+    return bool(manifest.encoder or manifest.backbone) or any(map(model_needs_torch, manifest.specs))
 
 
 def _is_worth_a_gpu(manifest: Manifest, examples: int) -> bool:
@@ -183,5 +183,6 @@ def _is_worth_a_gpu(manifest: Manifest, examples: int) -> bool:
     shape = manifest.inputs[0].shape
     uses = math.prod(manifest.model.image_size or shape[:2]) / 200 if is_image(shape) else 1
     multiplications = manifest.parameters * uses
-    may_move = manifest.model.target.startswith("steadfit.") and manifest.settings.get("accelerator") != "cpu"
+    is_built_in = all(spec.target.startswith("steadfit.") for spec in manifest.specs)
+    may_move = is_built_in and manifest.settings.get("accelerator") != "cpu"
     return may_move and multiplications * examples >= GPU_WORK

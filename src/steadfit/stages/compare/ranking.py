@@ -18,8 +18,10 @@ from steadfit.metrics.classes import AVERAGE_PRECISION, LOG_LOSS
 from steadfit.models.trained.loader import read_manifest, saved_report
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report.contents import Comparison, Pair, RunResult
+from steadfit.report.settings import changed_settings, differing_settings
 from steadfit.schema.model import Times
-from steadfit.schema.run import DatasetRuns, flatten
+from steadfit.schema.run import DatasetRuns
+from steadfit.statistics.effects import GridResult
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.subgroups import Gap, find_gaps
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
@@ -34,6 +36,7 @@ class Saved(NamedTuple):
     predicted: np.ndarray
     test_outputs: np.ndarray
     val_outputs: np.ndarray
+    grid: GridResult | None = None
 
 
 class Judge:
@@ -101,6 +104,7 @@ class Judge:
             at_chance=is_at_chance(tests.test_set, scored, self.constant, saved.test_outputs),
             seconds=fmean(times.train_seconds.values()) if times else None,
             hardware=times.environment.get("hardware") if times else None,
+            grid=saved.grid,
         )
 
 
@@ -110,7 +114,7 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
     runs = {}
     for run in entry.runs:
         try:
-            runs[run] = _read_run(run, store, metric)
+            runs[run] = read_run(run, store, metric)
         except UserError as error:
             unfinished[run] = str(error)
     judge = Judge(store, metric, runs)
@@ -125,7 +129,8 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
             map(np.array_equal, ours.test_outputs[..., :width], theirs.test_outputs[..., :width])
         )
         difference = judge.tests(measure).difference(run, other)
-        return Pair(results[run], results[other], measure, difference, _changes(ours.manifest, theirs.manifest), same)
+        changes = changed_settings(ours.manifest, theirs.manifest)
+        return Pair(results[run], results[other], measure, difference, changes, same)
 
     same_goal = []
     for goal in dict.fromkeys(saved.manifest.goal for saved in runs.values()):
@@ -146,6 +151,7 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
         same_goal=same_goal,
         against_baseline=[pair(*both, judge.shared_measure(both)) for both in baselines],
         gaps=_gaps(runs[order[0]], store) if order else [],
+        settings=differing_settings({run: runs[run].manifest for run in order}, entry.written),
     )
 
 
@@ -161,7 +167,7 @@ def _gaps(run: Saved, store: Store) -> list[Gap]:
     return find_gaps(columns, task_of(manifest).rates(predictions, manifest.measure), stored_targets(store, rows))
 
 
-def _read_run(run: str, store: Store, metric: Metric) -> Saved:
+def read_run(run: str, store: Store, metric: Metric) -> Saved:
     folder = paths.RUN_REPORTS / run
     try:
         manifest = read_manifest(paths.MODELS / run)
@@ -173,21 +179,8 @@ def _read_run(run: str, store: Store, metric: Metric) -> Saved:
     if manifest.metric != metric.name and metric.ranking:
         raise UserError(f"models/{run} was not scored by {metric.name}. Run `dvc repro` to train it again.")
     # Not metrics.json: git keeps that one, so after a checkout it may be another model's.
-    metrics = (saved_report(paths.MODELS / run) or {}).get("metrics")
-    if metrics is None:
+    report = saved_report(paths.MODELS / run) or {}
+    if "metrics" not in report:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
-    return Saved(manifest, metrics, predicted, *outputs)
-
-
-def _changes(run: Manifest, other: Manifest) -> list[tuple[str, Any, Any]]:
-    """Returns each setting in which the two differ, with both values."""
-    ours, theirs = flatten(run.settings), flatten(other.settings)
-    keys = [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]
-    # A `_target_` only repeats a change of `name`.
-    keys = [key for key in keys if not (key.endswith("._target_") and key.replace("_target_", "name") in keys)]
-    # Another recipe explains the settings that only one run has, and `model` settings that build the same model.
-    if "recipe" in keys:
-        unset = tuple(f"{key}." for key, value in [*ours.items(), *theirs.items()] if value is None)
-        keys = [key for key in keys if (key in ours and key in theirs) or key.startswith(unset)]
-        keys = [key for key in keys if not (key.startswith("model.") and run.model == other.model)]
-    return [(key, ours.get(key), theirs.get(key)) for key in sorted(keys, key=lambda key: key != "recipe")]
+    grid = GridResult.model_validate(report["grid"]) if "grid" in report else None
+    return Saved(manifest, report["metrics"], predicted, outputs[0], outputs[1], grid)

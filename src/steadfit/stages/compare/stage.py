@@ -30,7 +30,7 @@ FIGURES = ["epoch", "val_score", "val_loss", "train_loss"]
 
 def compare() -> None:
     settings = CompareSettings.read(paths.COMPARE_CONFIG)
-    comparisons, unfinished = _rank_all(settings)
+    comparisons, unfinished = rank_all(settings)
     _write_report(settings, comparisons, unfinished)
     for comparison in comparisons:
         _note_new_test_set(comparison)
@@ -39,13 +39,13 @@ def compare() -> None:
 
 def print_scores(settings: CompareSettings, older: dict[str, str]) -> None:
     """`older` says why some runs' models are out of date. Those are printed, but kept out of a new report."""
-    comparisons, unfinished = _rank_all(settings)
+    comparisons, unfinished = rank_all(settings)
     if unfinished and comparisons:  # DVC skips `compare` when a stage before it fails
         current = [
             entry.model_copy(update={"runs": [run for run in entry.runs if run not in older]})
             for entry in settings.datasets
         ]
-        _write_report(settings, _rank_all(CompareSettings(datasets=current))[0], older | unfinished)
+        _write_report(settings, rank_all(CompareSettings(datasets=current))[0], older | unfinished)
         for comparison in comparisons:
             write_dataset_page(comparison.dataset)
     _print(comparisons, unfinished)
@@ -63,7 +63,7 @@ def _note_new_test_set(comparison: Comparison) -> None:
     _write(path, now)
 
 
-def _rank_all(settings: CompareSettings) -> tuple[list[Comparison], dict[str, str]]:
+def rank_all(settings: CompareSettings) -> tuple[list[Comparison], dict[str, str]]:
     """The finished runs of each dataset, and why each other run has no score."""
     comparisons = []
     unfinished: dict[str, str] = {}
@@ -173,7 +173,7 @@ def write_curves(comparisons: list[Comparison]) -> None:
         | ({} if result.manifest.layers else {"epoch": None})
         for comparison in comparisons
         for result in comparison.results
-        for point in mean_history(result.manifest.fits)
+        for point in mean_history(result.manifest.described_fits())
     ]
     table = pd.DataFrame(rows, columns=["dataset", "run", "metric", *FIGURES])
     with paths.replacing(paths.REPORTS / paths.CURVES) as partial:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,20 +75,6 @@ def override(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
                     raise SettingError(f"needs keys of its own, from {{{keys}}}.")
                 merged[key] = override(defaults[key], value)
     return merged
-
-
-def with_values(entry: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
-    """A copy of a run's entry with these values set. Their keys may have dots."""
-    changed = deepcopy(entry)
-    for key, value in sorted(values.items(), key=lambda item: str(item[0])):  # `optimizer` before `optimizer.lr`
-        block = changed
-        *parents, leaf = str(key).split(".")
-        for parent in parents:
-            if not isinstance(block.setdefault(parent, {}), dict):  # `optimizer: sgd`
-                block[parent] = {"name": block[parent]}
-            block = block[parent]
-        block[leaf] = deepcopy(value)
-    return changed
 
 
 def validate(model: type[Schema], settings: Any) -> Schema:

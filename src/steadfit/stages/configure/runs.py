@@ -13,18 +13,28 @@ from yaml import YAMLError
 
 from steadfit import paths
 from steadfit.errors import SettingError, UserError, at, suggest
-from steadfit.models.registry import KINDS, built_in_arguments, kind_of
+from steadfit.models.registry import KINDS, built_in_arguments, kind_of, kind_of_recipe
 from steadfit.networks.user_code import is_user_code, user_code_hash
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.network import BackboneSettings, DenseSettings, PretrainedSettings
-from steadfit.schema.run import Augment, Component, EarlyStopping, NetworkRun, OptimizerSettings, RunSettings, flatten
+from steadfit.schema.run import (
+    BETWEEN_STAGES,
+    Augment,
+    Component,
+    EarlyStopping,
+    NetworkRun,
+    OptimizerSettings,
+    RunSettings,
+    flatten,
+    with_values,
+)
 from steadfit.stages.configure.datasets import DatasetFacts
-from steadfit.stages.configure.params import override, refuse_unknown_keys, validate, with_values
+from steadfit.stages.configure.params import override, refuse_unknown_keys, validate
 from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import TASKS, find_metric
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
-NO_SETTINGS = {"user_code", "on_table", "by_task", "notes", "fold_settings"}
+NO_SETTINGS = {"user_code", *BETWEEN_STAGES}
 FIXED = (
     "dataset",
     "recipe",
@@ -37,6 +47,7 @@ FIXED = (
     "baseline",
     "by_fold",
     "max_time",
+    "grid",
 )
 PROBE_AS_DENSE = (
     "Beside columns, `probe` trains the network of `dense`, on the columns and on scores from the frozen backbone. "
@@ -49,7 +60,7 @@ SAME_IN_ALL_FOLDS = ("ignore", "encoder", "backbone", "model.backbone", "image_s
 def resolve_run(entry: dict[str, Any], datasets: dict[str, DatasetFacts]) -> tuple[RunSettings, Any]:
     """The run's settings, and its `baseline`, which only `compare` reads."""
     _refuse_misplaced_keys(entry)
-    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "search"} - NO_SETTINGS)
+    refuse_unknown_keys(entry, {*NetworkRun.model_fields, "baseline", "extends", "search"} - NO_SETTINGS)
     # Only `preprocess` finds out which task the dataset has, so the settings are resolved for each.
     first, *others = TASKS.values()
     settings = _resolve_folds(entry, datasets, first)
@@ -222,7 +233,7 @@ def _refuse_what_cannot_train(settings: NetworkRun) -> None:
 
 
 def _refuse_misplaced_keys(entry: dict[str, Any]) -> None:
-    kind = KINDS.get(str(entry.get("recipe")), KINDS["network"])  # each kind has a recipe of its name
+    kind = kind_of_recipe(entry.get("recipe"))
     blocks: dict[str, list[Any]] = {"early_stopping": [EarlyStopping], "model": [*kind.arguments.values()]}
     blocks |= {"optimizer": [OptimizerSettings], "augment": [Augment]}
     for key in entry:

@@ -4,8 +4,8 @@ from typing import Any
 
 from steadfit.errors import SettingError, UserError, at
 from steadfit.models.registry import kind_of
-from steadfit.schema.run import Choices, NetworkRun, Range, RunSettings, Search, flatten
-from steadfit.stages.configure.params import refuse_unknown_keys, validate, with_values
+from steadfit.schema.run import Choices, NetworkRun, Range, RunSettings, Search, flatten, with_values
+from steadfit.stages.configure.params import refuse_unknown_keys, validate
 from steadfit.stages.configure.runs import FIXED, GROUPS, resolve_again
 
 SHAPE_KEYS = ("layers", "width")  # of the hidden dense layers
@@ -15,6 +15,8 @@ TRICKS = ("augment.mixup", "augment.cutout", "ema", "clip_gradients", "accumulat
 def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
     """The values that `tune` may try: the entry's `search`, or else the defaults of its kinds of model."""
     block = entry.get("search")
+    if settings.grid:
+        raise UserError("a run with a `grid` cannot be tuned. Copy the entry of one cell from its page, and tune that.")
     if block is None:
         return kind_of(settings.model.target).search(settings) | {
             key.replace("model", f"blend.{name}", 1): space
@@ -45,7 +47,7 @@ def resolve_search(entry: dict[str, Any], settings: RunSettings) -> Search:
 
 def apply(entry: dict[str, Any], settings: RunSettings, values: dict[str, Any]) -> dict[str, Any]:
     """`entry`, without its search and with these values set."""
-    plain = {key: value for key, value in entry.items() if key not in ("search", "by_fold")}
+    plain = {key: value for key, value in entry.items() if key not in ("search", "by_fold", "grid")}
     return with_values(plain, as_settings(values, settings))
 
 

@@ -12,10 +12,12 @@ from steadfit.files import folder_revision
 from steadfit.models.registry import check_beside_images, check_input
 from steadfit.networks.user_code import refuse_outside_imports
 from steadfit.schema.base import GENERATED, Config
+from steadfit.schema.grid import about_cell, cell_values
 from steadfit.schema.run import CompareSettings, DatasetRuns, RunSettings
 from steadfit.stages.configure.datasets import DatasetFacts, dataset_facts, resolve_dataset, resolve_source
-from steadfit.stages.configure.params import read_params
-from steadfit.stages.configure.runs import resolve_run
+from steadfit.stages.configure.extends import extended, written_keys
+from steadfit.stages.configure.grid import resolve_grid
+from steadfit.stages.configure.params import Entries, read_params
 from steadfit.stages.configure.search import resolve_search
 
 DATA_FILES = ("x.npy", "y.npy", "folds.npy", "examples.parquet", "cells.parquet")
@@ -27,6 +29,8 @@ REPORT_FILES = (
     paths.CURVES,
     paths.PREDICTED,
     paths.LAYERS,
+    paths.GRID,
+    paths.EFFECTS,
 )
 STEADFIT_JSON = rb'{\s+"(format": \d|model_hash":)'
 
@@ -41,7 +45,7 @@ def configure() -> None:
             path.unlink()
     for path, settings in files.items():
         settings.write(path)
-    link_encoders({path.stem: run.encoder for path, run in files.items() if isinstance(run, RunSettings)})
+    link_encoders({path.stem: _encoder_folder(run) for path, run in files.items() if isinstance(run, RunSettings)})
 
 
 def ignore_sources() -> list[Path]:
@@ -59,6 +63,7 @@ def ignore_sources() -> list[Path]:
 def resolve() -> dict[Path, Config]:
     """The settings of every stage, by the file that is to hold them. Nothing is written."""
     dataset_entries, run_entries = read_params()
+    run_entries = extended(run_entries)
     files: dict[Path, Config] = {}
 
     datasets = {}
@@ -75,17 +80,21 @@ def resolve() -> dict[Path, Config]:
         files[paths.source_config(name)] = dataset.source
         files[paths.dataset_config(name)] = dataset
 
-    runs, baselines = {}, {}
+    baselines = {}
     for name, entry in run_entries.items():
         with at(f"runs.{name}"):
-            run, baselines[name] = resolve_run(entry, datasets)
-            _check_run(entry, run, datasets[run.dataset])
+            run, baselines[name] = resolve_grid(entry, datasets)
+            for values, cell in zip(cell_values(run.grid), run.of_cells, strict=True):
+                with about_cell(values):
+                    _check_run(cell, datasets[run.dataset])
+            if "search" in entry:
+                resolve_search(entry, run)
         if not paths.run_config(name).exists():
             _refuse_foreign_outputs(paths.MODELS / name, "model.json", "weights.safetensors")
             _refuse_foreign_outputs(paths.RUN_REPORTS / name, paths.SEEDS, *REPORT_FILES)
-        files[paths.run_config(name)] = runs[name] = run
+        files[paths.run_config(name)] = run
 
-    compared = [_dataset_runs(name, facts.metric, runs, baselines) for name, facts in datasets.items()]
+    compared = [_dataset_runs(name, facts.metric, run_entries, baselines) for name, facts in datasets.items()]
     files[paths.COMPARE_CONFIG] = CompareSettings(datasets=compared)
     # Where even this file lacks the mark, an earlier release wrote them all without one.
     if paths.COMPARE_CONFIG.exists() and _is_generated(paths.COMPARE_CONFIG):
@@ -95,8 +104,8 @@ def resolve() -> dict[Path, Config]:
     return files
 
 
-def _check_run(entry: dict[str, Any], run: RunSettings, dataset: DatasetFacts) -> None:
-    """Refuses a run that does not suit its dataset, whose code lies outside networks/, or whose `search` is wrong."""
+def _check_run(run: RunSettings, dataset: DatasetFacts) -> None:
+    """Refuses a run that does not suit its dataset, or whose code lies outside networks/."""
     if dataset.is_beside_images:
         check_beside_images(run)
     elif dataset.shape:
@@ -104,8 +113,6 @@ def _check_run(entry: dict[str, Any], run: RunSettings, dataset: DatasetFacts) -
     for key in run.plain().get("user_code", ()):
         with at(key):
             refuse_outside_imports(run.targets[key])
-    if "search" in entry:
-        resolve_search(entry, run)
 
 
 def _is_generated(path: Path) -> bool:
@@ -127,15 +134,20 @@ def _foreign(path: Path) -> UserError:
     return UserError(f"{path} is not steadfit's, and the pipeline would overwrite it. Move it, or use another name.")
 
 
-def _dataset_runs(dataset: str, metric: Any, runs: dict[str, RunSettings], baselines: dict[str, Any]) -> DatasetRuns:
-    names = [name for name, run in runs.items() if run.dataset == dataset]
+def _dataset_runs(dataset: str, metric: Any, entries: Entries, baselines: dict[str, Any]) -> DatasetRuns:
+    names = [name for name, entry in entries.items() if entry["dataset"] == dataset]
     named = {name: baselines[name] for name in names if baselines[name] is not None}
     for name, baseline in named.items():
         others = [other for other in names if other != name]
         if baseline not in others:
             way_out = suggest(str(baseline), others) if others else "There is none: add one, or remove the key."
             raise SettingError(f"must name another run on the dataset {dataset}. {way_out}", f"runs.{name}.baseline")
-    return DatasetRuns(dataset=dataset, metric=metric, runs=names, baselines=named)
+    written = {name: written_keys(entries[name]) for name in names}
+    return DatasetRuns(dataset=dataset, metric=metric, runs=names, baselines=named, written=written)
+
+
+def _encoder_folder(run: RunSettings) -> str | None:
+    return next((cell.encoder for cell in run.of_cells if cell.encoder and Path(cell.encoder).is_dir()), None)
 
 
 def link_encoders(by_run: dict[str, str | None]) -> None:
@@ -146,7 +158,7 @@ def link_encoders(by_run: dict[str, str | None]) -> None:
     paths.ENCODER_LINKS.mkdir(parents=True, exist_ok=True)
     for run, encoder in by_run.items():
         link = paths.ENCODER_LINKS / run
-        if encoder and Path(encoder).is_dir():
+        if encoder:
             target = encoder if Path(encoder).is_absolute() else os.path.relpath(encoder, link.parent.resolve())
             with suppress(OSError):  # Windows lets few users make links. The file's hash of the folder is second best.
                 link.symlink_to(target, target_is_directory=True)

@@ -16,16 +16,17 @@ from steadfit.models.trained.predictor import Predictor
 from steadfit.report.contents import RunResult
 from steadfit.report.diagnosis import diagnose
 from steadfit.report.files import Lines, as_text, write_answers, write_json, write_layers
+from steadfit.report.grid import GridReport, write_grid
 from steadfit.report.run_page import run_page
 from steadfit.report.wording import count, decision, intervals_held
 from steadfit.schema.model import layer_curves, mean_history
-from steadfit.schema.processed import SplitName
+from steadfit.schema.processed import HELD_OUT, SplitName
+from steadfit.stages.evaluate.grid import score_grid
 from steadfit.stages.evaluate.sections import SECTIONS, BestSeed
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import is_at_chance
 from steadfit.tasks.interface import Task
 
-HELD_OUT: tuple[SplitName, ...] = ("val", "test")
 CHUNK = 4096  # examples that are read at once
 
 Scores = dict[str, dict[str, float]]  # by split, then by name
@@ -56,13 +57,14 @@ def evaluate(run: str) -> None:
     predicted = np.array(test_answers, np.int32 if task.is_single_label else None)
     np.save(folder / paths.PREDICTED, predicted)
     _write_predictions(folder / paths.PREDICTIONS, predictors[0], store, outputs["test"], predicted)
-    curves = pd.DataFrame(point.figures() for point in mean_history(manifest.fits)).rename(columns=as_text)
+    curves = pd.DataFrame(point.figures() for point in mean_history(manifest.described_fits())).rename(columns=as_text)
     curves.to_csv(folder / paths.CURVES, index=False, lineterminator="\n")
-    write_layers(folder / paths.LAYERS, layer_curves(manifest.fits))
+    write_layers(folder / paths.LAYERS, layer_curves(manifest.described_fits()))
 
     test_set = TestSet.of(store, measure)
     scored = test_set.score(predicted, outputs["test"])
     summary = test_set.summary(store.info)
+    grid = score_grid(run, manifest.grid, store, test_set) if manifest.grid else None
     result = RunResult(
         run,
         manifest,
@@ -71,14 +73,19 @@ def evaluate(run: str) -> None:
         test=test_set.interval(scored),
         seed_scores=scored.by_seed.tolist(),
         at_chance=is_at_chance(test_set, scored, summary.constant, outputs["test"]),
+        grid=grid,
     )
+    grid_report = GridReport(result, summary) if grid else None
+    write_grid(folder, grid_report)
     best = seeds.index(manifest.best_seed)
     best_seed = BestSeed(predictors[best], store, outputs, best, test_set.targets, predicted[best], folder)
     sections = {name: SECTIONS[name](best_seed) for name in task.sections}
-    page = run_page(result, by_seed, summary, sections, predictors[best].folds[0].model.first_layer(), store)
+    first_layer = predictors[best].folds[0].model.first_layer()
+    page = run_page(result, by_seed, summary, sections, first_layer, store, grid_report)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
-    write_json(folder / paths.SEEDS, {"model_hash": model_hash(model_folder), "seeds": by_seed, "metrics": metrics})
+    scores = {"model_hash": model_hash(model_folder), "seeds": by_seed, "metrics": metrics}
+    write_json(folder / paths.SEEDS, scores | ({"grid": grid.model_dump(mode="json")} if grid else {}))
 
     val, test = (measure.show(metrics[split][measure.name]) for split in HELD_OUT)
     print(f"{run}: {measure.title} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")

@@ -26,15 +26,20 @@ from steadfit.schema.run import RunSettings
 def prepare(settings: RunSettings, store: Store) -> tuple[Estimator, Folds]:
     """Returns the estimator that fits the run's model, and the data as each fold's models see it."""
     settings = settings.for_task(store.info.task)
+    folds = folds_for(settings, store)
+    return estimator_for(settings, folds), folds
+
+
+def folds_for(settings: RunSettings, store: Store) -> Folds:
     folds = Folds(with_share(store, settings.train_share), settings)
-    if settings.train_share:
+    if folds.share < 1:
         taken = len(folds.store.rows("train"))
         available = len(store.rows("train"))
         where = " of the first fold, and a like share of each other's" if len(folds) > 1 else ""
         folds.notes.append(
             f"With its train_share, this run takes {taken:,} of the {available:,} training examples{where}."
         )
-    return estimator_for(settings, folds), folds
+    return folds
 
 
 def estimator_for(settings: RunSettings, folds: Folds) -> Estimator:
@@ -126,7 +131,7 @@ def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
 
 
 def loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
-    """Returns the model of these arrays as it was validated, without its refit."""
+    """Returns the model of these arrays as it was validated, without any refit."""
     estimator = estimator.of(fold.number)
     context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
     return load_model(estimator.spec, without((DECISION, REFIT), arrays), context)
@@ -161,14 +166,14 @@ def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays) -> Arrays
 
 
 class ByFold(Estimator):
-    """For a run with `by_fold`, where each fold has different settings and so a different estimator."""
+    """For a run with `by_fold` or a grid, where each fold has different settings and so a different estimator."""
 
     def __init__(self, each: list[Estimator]) -> None:
         self.each = each
         first = each[0]
         self.spec, self.layers, self.extractor = first.spec, first.layers, first.extractor
         self.class_weighted = any(estimator.class_weighted for estimator in each)
-        self.is_random = first.is_random
+        self.is_random = any(estimator.is_random for estimator in each)
         # Each estimator sets the process's number of threads when it is made, so the last one's number holds.
         self.hardware = each[-1].hardware._replace(workers=min(estimator.hardware.workers for estimator in each))
 
@@ -185,4 +190,4 @@ class ByFold(Estimator):
         return self.each[fold.number].refit(fold, seed, arrays)
 
     def shared_arrays(self) -> Arrays:
-        return self.each[0].shared_arrays()
+        return {name: array for estimator in self.each for name, array in estimator.shared_arrays().items()}

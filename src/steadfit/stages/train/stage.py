@@ -3,28 +3,22 @@
 import re
 import sys
 from contextlib import closing, nullcontext
-from pathlib import Path
 
 from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.errors import SettingError, at
-from steadfit.files import files_hash
-from steadfit.inputs.batch import Arrays
 from steadfit.machine import Send, run_all
 from steadfit.models import fit_store
 from steadfit.models.fit_store import StoredFit
-from steadfit.models.folds import Folds
-from steadfit.models.interface import Estimator, Fitted
-from steadfit.models.trained.manifest import MANIFEST, Manifest
-from steadfit.models.trained.weights import save_weights
+from steadfit.models.trained.cells import save_cells
 from steadfit.networks.monitor import Diverged, FitEvent, Monitor
-from steadfit.report.progress import Progress, SeedAndFold, layer_table
-from steadfit.schema.model import Fit, Times, mean_history
-from steadfit.schema.processed import TargetSpec
+from steadfit.report.progress import Progress, SeedAndFold, print_new_layers
+from steadfit.schema.model import mean_history
 from steadfit.schema.run import RunSettings, as_line, learning_rates
 from steadfit.stages.train import launch
-from steadfit.stages.train.fitting import as_one_model, fit, prepare, shared_arrays
-from steadfit.stages.train.growth import growth
+from steadfit.stages.train.fitting import fit, prepare
+from steadfit.stages.train.grid import train_grid
+from steadfit.stages.train.saving import as_models, save_model, save_times
 from steadfit.stages.train.time_limit import (
     TOLERANCE,
     Budget,
@@ -33,18 +27,18 @@ from steadfit.stages.train.time_limit import (
     whole_budget,
     with_budget,
 )
-from steadfit.stages.train.training import Training
+from steadfit.stages.train.training import Fits, Training
 from steadfit.tracking.client import import_mlflow
 from steadfit.tracking.live import LiveRecord
 from steadfit.tracking.sync import log_run
 
 HUGE_LOSS = 100
 
-Fits = dict[SeedAndFold, StoredFit]
-
 
 def train(run: str) -> None:
     settings = RunSettings.read(paths.run_config(run))
+    if settings.grid:
+        return train_grid(run, settings)
     limit = TimeLimit(settings.max_time)
     with at(f"runs.{run}"):
         if launch.ran_in_other_processes(settings):
@@ -91,8 +85,8 @@ def _announce(run: str, training: Training, stored: int, budget: Budget) -> None
     estimator, folds, total = training.estimator, training.folds, len(training.jobs)
     for note in folds.notes:
         print(f"note: {note}")
-    if estimator.layers:
-        print(layer_table(estimator.layers))
+    if stored < total:
+        print_new_layers(estimator.layers)
     if budget:
         replaced = "`max_time` and any `epochs`" if "steps" in budget else "`max_time`"
         print(f"`max_time` cut the budget. To repeat this run exactly, replace {replaced} by:  {as_line(budget)}")
@@ -154,68 +148,11 @@ def _train_missing(run: str, training: Training, stored: Fits, missing: list[See
 
 
 def _write_outputs(run: str, training: Training, fits: Fits, settings: RunSettings, budget: Budget) -> None:
-    """The same fits give the same file of times, by which MLflow knows a run again after it is renamed.
-
-    `settings` are those that the run asked for, before `max_time` lowered any to the `budget`.
-    """
-    folds = training.folds
-    by_seed = {seed: training.of_seed(seed, fits) for seed in settings.seeds}
-    Times(
-        train_seconds={seed: sum(each.fitted.seconds for each in by_fold) for seed, by_fold in by_seed.items()},
-        environment=max(fits.values(), key=lambda each: each.finished_at).environment,
-        fingerprint=training.fingerprint,
-        code=files_hash(Path(__file__).parent.glob("*.py")),  # the fingerprint covers the rest
-    ).write(paths.times(run))
-    models = {(seed, fold): (each.record, each.fitted) for seed in by_seed for fold, each in enumerate(by_seed[seed])}
-    save_model(paths.MODELS / run, settings, training.estimator, folds, models, budget)
-
-
-def save_model(
-    folder: Path,
-    settings: RunSettings,
-    estimator: Estimator,
-    folds: Folds,
-    fits: dict[SeedAndFold, tuple[Fit, Fitted]],
-    budget: Budget | None = None,
-) -> None:
-    def arrays_of(seed: int) -> list[Arrays]:
-        return [fits[seed, fold][1].arrays for fold in range(len(folds))]
-
-    info = folds.store.info
-    manifest = Manifest(
-        **info.model_dump(include=TargetSpec.model_fields.keys() - {"format"}),
-        model=estimator.spec,
-        by_fold=[estimator.of(number).spec for number in range(len(folds)) if settings.by_fold],
-        inputs=folds.inputs,
-        encoder=settings.encoder if folds.frozen.encoder else None,
-        encoder_revision=folds.encoder_revision,
-        backbone=getattr(folds.frozen.backbone, "spec", None),
-        notes=folds.notes,
-        identifiers=info.identifiers + info.people,
-        people=info.people,
-        weights_hash="",
-        dataset=settings.dataset,
-        data_hash=info.hash,
-        settings=settings.plain(),
-        budget=budget or {},
-        metric=folds.metric.name,
-        chosen_by=folds.measure.name,
-        is_random=estimator.is_random,
-        class_weighted=estimator.class_weighted,
-        precision=estimator.hardware.precision,
-        parameters=fits[settings.seeds[0], 0][1].parameters + folds.parameters,
-        layers=estimator.layers,
-        fits=[record for record, _ in fits.values()],
-        growth=None if budget else growth(estimator, folds, settings, arrays_of(settings.seeds[0])),
-    )
-    shared = shared_arrays(estimator, folds, arrays_of(manifest.best_seed)[0])
-    by_fit = {
-        (seed, fold): arrays
-        for seed in settings.seeds
-        for fold, arrays in enumerate(as_one_model(estimator, folds, arrays_of(seed)))
-    }
-    weights_hash = save_weights(folder, by_fit, shared)
-    manifest.model_copy(update={"weights_hash": weights_hash}).write(folder / MANIFEST)
+    """`settings` are those that the run asked for, before `max_time` lowered any to the `budget`."""
+    of_seeds = training.for_each_seed(fits)
+    save_times(run, of_seeds, training.fingerprint)
+    save_cells(run, [])
+    save_model(paths.MODELS / run, settings, training.estimator, training.folds, as_models(of_seeds), budget)
 
 
 def _delete_checkpoints(run: str, keep: list[SeedAndFold]) -> None:

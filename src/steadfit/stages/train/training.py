@@ -15,6 +15,8 @@ from steadfit.tracking.runs import describe_environment
 
 CONSTANT = "steadfit.networks.schedules.constant"
 
+Fits = dict[tuple[int, int], StoredFit]  # by seed and fold
+
 
 class Training:
     """A run that is ready to fit: its settings for the dataset's task, and what `fitting.prepare` made of them."""
@@ -59,10 +61,17 @@ class Training:
         fit_store.save(self.key(seed, fold), fit)
         return fit
 
-    def of_seed(self, seed: int, fits: dict[tuple[int, int], StoredFit]) -> list[StoredFit]:
-        """Returns the seed's fit of each fold, given the fit of each job."""
-        trained_seed = seed if self.estimator.is_random else self.settings.seeds[0]
-        return [_with_seed(fits[trained_seed, fold], seed) for fold in range(len(self.folds))]
+    def trained_seed(self, seed: int) -> int:
+        """Returns the seed whose fits stand for this one's."""
+        return seed if self.estimator.is_random else self.settings.seeds[0]
+
+    def for_each_seed(self, fits: Fits) -> Fits:
+        """Returns a fit for every seed and fold, in that order, given the fit of each job."""
+        return {
+            (seed, fold): _with_seed(fits[self.trained_seed(seed), fold], seed)
+            for seed in self.settings.seeds
+            for fold in range(len(self.folds))
+        }
 
 
 def _with_seed(fit: StoredFit, seed: int) -> StoredFit:

@@ -1,0 +1,1 @@
+"""`steadfit figures`: the report's charts and tables, as files for a paper."""
