@@ -102,6 +102,10 @@ bench: .venv/installed .venv-keras/installed .venv-autogluon/installed
 	@$(call install,.venv,-c constraints.txt -e ".[all]")
 	@touch $@
 
+# For the test of an export's JavaScript, which skips without it. It needs npm.
+.venv/onnxruntime-web: | .venv/installed
+	cd .venv && tar -xzf "$$(npm pack --silent onnxruntime-web@1.31.1)" && rm onnxruntime-web-*.tgz && mv package $(@F)
+
 # DVC needs a git repository, and an unpacked archive has none.
 .git:
 	git init -q

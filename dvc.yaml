@@ -71,6 +71,8 @@ stages:
         - data/processed/${key}/folds.npy
         - data/processed/${key}/examples.parquet
         - data/processed/${key}/cells.parquet
+        - data/processed/${key}/unlabelled.npy
+        - data/processed/${key}/unlabelled.parquet
         - reports/datasets/${key}/index.html
 
   train:
@@ -136,6 +138,7 @@ stages:
         - reports/runs/${key}/layers.csv
         - reports/runs/${key}/grid.csv
         - reports/runs/${key}/effects.csv
+        - build/costs/${key}.json
       metrics:
         - reports/runs/${key}/metrics.json:
             cache: false
@@ -146,6 +149,7 @@ stages:
       - params.yaml: # so that a stage follows configure, and notices an edit that configure missed
     deps:
       - build/config
+      - build/costs
       - build/times
       - data/processed
       - models

@@ -10,6 +10,7 @@ defaults:
 
 seeds: [0, 1, 2]
 baseline: null
+teacher: null
 
 blend: {}
 threshold: null

@@ -99,3 +99,9 @@ def without_password(text: str) -> str:
 def require_extra(extra: str) -> None:
     if not all(map(find_spec, EXTRAS[extra])):
         raise UserError(f'This needs the `{extra}` extra. Install it with: pip install "{requirement(extra)}"')
+
+
+def require_package(module: str, package: str, path: object) -> None:
+    """An export installs no reader for the rarer formats."""
+    if not find_spec(module):
+        raise UserError(f"Reading {path} needs one more package. Install it with: pip install {package}")

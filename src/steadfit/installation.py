@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable
 from importlib.metadata import PackageNotFoundError, distribution, version
 
-# What a saved model needs to read any file and to answer, beside the packages of its networks.
-TO_ANSWER = ["joblib", "liac-arff", "numpy", "pandas", "pillow", "pillow-heif", "pyarrow", "pydantic", "pyreadstat"]
-TO_ANSWER += ["python-calamine", "ruamel.yaml", "safetensors", "threadpoolctl", "tqdm"]
+# What a saved model needs to answer, beside the packages of its networks.
+TO_ANSWER = ["joblib", "numpy", "pandas", "pyarrow", "pydantic", "python-calamine", "ruamel.yaml", "safetensors"]
+TO_ANSWER += ["threadpoolctl", "tqdm"]
+FOR_IMAGES = ["pillow", "pillow-heif"]
 
 
 def requirement(extra: str) -> str:

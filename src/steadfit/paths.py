@@ -25,6 +25,7 @@ COMPARE_CONFIG = CONFIG / "compare.yaml"
 SETTINGS_HASH = CONFIG / "settings-hash"
 ENCODER_LINKS = Path("build/encoders")
 TIMES = Path("build/times")
+COSTS = Path("build/costs")
 GRIDS = Path("build/grids")
 SHOWN_LAYERS = Path("build/shown-layers")
 CHECKPOINTS = Path("build/resume")
@@ -101,6 +102,10 @@ def log_probabilities(run: str, split: str) -> Path:
 
 def times(run: str) -> Path:
     return TIMES / f"{run}.json"
+
+
+def answer_times(run: str) -> Path:
+    return COSTS / f"{run}.json"
 
 
 def cells(run: str) -> Path:

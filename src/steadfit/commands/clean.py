@@ -114,9 +114,9 @@ def _outputs(datasets: Collection[str], runs: Collection[str]) -> Iterator[Path]
             folders = [folder / name for folder in (*RUN_FOLDERS, *DATASET_FOLDERS)]
             for output in record["outs"]:
                 path = Path(output["path"])
-                if (path.parent in folders or path in (paths.times(name), paths.cells(name))) and _md5(path) == output[
-                    "md5"
-                ]:
+                if (
+                    path.parent in folders or path in (paths.times(name), paths.cells(name), paths.answer_times(name))
+                ) and _md5(path) == output["md5"]:
                     yield path
     except (LookupError, TypeError, AttributeError):
         raise UserError(

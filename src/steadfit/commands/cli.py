@@ -103,7 +103,7 @@ class _Commands:
             command.prog = f"python {name}.py"
         else:
             command = self.add(name, purpose, WARN_IF_OLDER, function, extra=extra)
-            forms = "the name of a run in models/, the path of such a folder, or DATASET@champion"
+            forms = "the name of a run in models/, the path of such a folder or of an export, or DATASET@champion"
             command.add_argument("run", metavar="RUN", help=forms)
         return command
 
@@ -196,6 +196,7 @@ def _add_model_commands(commands: _Commands) -> None:
     purpose = "write a model as ONNX, and as a folder that runs by itself"
     export = add("export", purpose, "commands.export.export:export", extra="export")
     export.add_argument("--out", type=Path, metavar="DIR", required=True)
+    export.add_argument("--int8", action="store_true", help="use eight-bit weights, and give a verdict on the loss")
 
     serve = add("serve", "answer requests over HTTP", "commands.serve:serve")
     serve.add_argument("--host", default="127.0.0.1")

@@ -10,7 +10,7 @@ from steadfit.errors import UserError
 from steadfit.inputs.batch import under, without
 from steadfit.models import network
 from steadfit.models.calibration import CALIBRATION, INTERVALS
-from steadfit.models.trained.loader import open_weights, read_manifest
+from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.predictor import needs_torch
 from steadfit.models.trained.served import Served
 from steadfit.models.trained.weights import DECISION
@@ -41,7 +41,7 @@ def open_network(served: Served, fold: int) -> "TorchModel":
     manifest = served.manifest
     if fold not in range(len(served.folds)):
         raise UserError(f"`fold` must be from 0 to {len(served.folds) - 1}, and not {fold!r}.")
-    spec, arrays = manifest.model_of(fold), open_weights(served.folder).of_fit(manifest.best_seed, fold)
+    spec, arrays = manifest.model_of(fold), served.weights.of_fit(manifest.best_seed, fold)
     if spec.members:
         spec, arrays = spec.members[0], under(f"{spec.members[0].kind}/", arrays)
     if spec.kind != network.KIND.name:

@@ -57,13 +57,15 @@ class Project:
         settings = settings.of_cells[manifest.grid.chosen[0] if manifest.grid else 0]
         then, now = flatten(manifest.settings), flatten(settings.for_task(manifest.task).plain())
         if changed := sorted(key for key in then | now if then.get(key) != now.get(key)):
-            return f"{changed[0].replace('user_code.', 'the code of its ')} has changed"
+            named = changed[0].replace("user_code.", "the code of its ").replace("teacher_hash", "its teacher")
+            return f"{named} has changed"
         if manifest.has_edited_encoder():
             return f"the encoder's folder {manifest.encoder} has changed"
         if change := self.data_change(manifest.dataset):
             return change
         info = Store(paths.PROCESSED / manifest.dataset).info
-        return f"the dataset {manifest.dataset} has changed" if info.hash != manifest.data_hash else None
+        is_other = info.hash != manifest.data_hash or manifest.unlabelled_hash not in (None, info.unlabelled_hash)
+        return f"the dataset {manifest.dataset} has changed" if is_other else None
 
 
 def warn_if_older(run: str, **_: Any) -> None:

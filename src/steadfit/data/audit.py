@@ -91,3 +91,13 @@ def audit_fold_count(wanted: int, used: int) -> list[Finding]:
         f"{wanted} folds to have enough to train on, validate and test."
     )
     return [Finding(kind="fewer_folds", level="note", message=message)]
+
+
+def audit_unlabelled(usable: np.ndarray) -> list[Finding]:
+    """`usable` says which folds may learn from each unlabelled example."""
+    if not usable.size:
+        return []
+    message = f"A run with a `teacher` also learns from the unlabelled examples: {usable.shape[1]:,}."
+    if tied := np.count_nonzero(~usable.all(axis=0)):
+        message += f" Of those, {tied:,} are left out wherever a copy or a member of their group is held out."
+    return [Finding(kind="unlabelled_examples", level="note", message=message)]

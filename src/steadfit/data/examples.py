@@ -1,6 +1,6 @@
 """What `preprocess` hands to a reader, and what it gets back, whatever the source."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pandas as pd
 
+from steadfit.inputs.batch import Batch
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat, StoredInput
 from steadfit.schema.processed import SUBGROUP, Finding, TargetForm
@@ -46,6 +47,14 @@ class Prepared:
     identifiers: list[str] = field(default_factory=list)  # column names
     people: list[str] = field(default_factory=list)  # the columns that name people. None of their cells is stored.
     columns: np.ndarray | None = None  # beside the images in `x`
+
+
+class Unlabelled(NamedTuple):
+    """The examples that have no target. Only a student learns from them."""
+
+    x: Batch
+    # Ways to number the labelled examples and then these, so that copies, or the members of a group, share a number.
+    ties: list[np.ndarray]
 
 
 class Inputs(Protocol):
@@ -99,6 +108,8 @@ class Examples:
     group_column: str | None = None  # which the groups came from
     # The dataset's settings that the reader has worked out, such as the `split` of a series or a folder's `labels`.
     found_settings: dict[str, Any] = field(default_factory=dict)
+    # Reads the source's unlabelled examples, if it has any, as the labelled ones were stored.
+    read_unlabelled: Callable[["Examples", Prepared], Unlabelled | None] | None = None
 
     def column(self, name: str) -> np.ndarray | None:
         return self.rows[name].to_numpy() if name in self.rows else None

@@ -12,6 +12,7 @@ for each label, and an example counts for every label that it has.
 import hashlib
 import math
 from collections import Counter
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,13 @@ def _units(examples: Examples) -> np.ndarray:
     """A number for each example, which its copies and the members of its group share."""
     copies = examples.rows["copies"].to_numpy()
     return join(copies, pd.factorize(examples.rows["group"])[0]) if "group" in examples.rows else copies
+
+
+def folds_for_unlabelled(examples: Examples, folds: np.ndarray, ties: list[np.ndarray]) -> np.ndarray:
+    """(folds, unlabelled examples): whether the fold holds out no copy of each, and no member of its group."""
+    labelled = _units(examples)
+    units = reduce(join, ties, np.r_[labelled, labelled.max() + 1 + np.arange(len(ties[0]) - len(labelled))])
+    return np.array([~np.isin(units[len(labelled) :], units[: len(labelled)][split > TRAIN]) for split in folds])
 
 
 def given_splits(examples: Examples) -> np.ndarray:

@@ -10,6 +10,8 @@ examples.parquet  `example`, the user's file or row; `key`, a hash of its conten
                   `original`, a small JPEG for a few photos; `conflict`, if any, which numbers the sets of copies whose
                   labels differ; and `subgroup:<column>` for each of `subgroups`
 cells.parquet     a table's input and identifier columns as text
+unlabelled.npy, unlabelled.parquet  the examples with no target: their pixels, or their typed columns. The second also
+                  has `USABLE`, with a bit for each fold that may learn from the example.
 
 A column of text is read from cells.parquet, and x.npy has its hashes. For images beside columns, x.npy has the pixels,
 and `columns` in examples.parquet the rest.
@@ -25,11 +27,14 @@ import numpy as np
 import pandas as pd
 
 from steadfit.errors import UserError
+from steadfit.files import files_hash
 from steadfit.inputs.batch import Batch, chunks
 from steadfit.inputs.interface import InputKind, Preview
 from steadfit.inputs.registry import input_kind
 from steadfit.schema.inputs import digest
 from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, SplitName
+
+USABLE = " folds"  # no table's column starts with a space
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,19 @@ class Store:
     def cells(self) -> pd.DataFrame:
         return pd.read_parquet(self.folder / "cells.parquet")
 
+    @cached_property
+    def unlabelled(self) -> Batch:
+        columns = pd.read_parquet(self.folder / "unlabelled.parquet").drop(columns=USABLE)
+        return np.load(self.folder / "unlabelled.npy", mmap_mode="r") if columns.empty else columns
+
+    @cached_property
+    def unlabelled_folds(self) -> np.ndarray:
+        """(folds, unlabelled examples): whether the fold may learn from each."""
+        bits = np.zeros(0, int)
+        if self.info.unlabelled_hash:
+            bits = pd.read_parquet(self.folder / "unlabelled.parquet", columns=[USABLE])[USABLE].to_numpy()
+        return (bits >> np.arange(self.info.folds)[:, None] & 1).astype(bool)
+
     def rows(self, split: SplitName, fold: int = 0) -> np.ndarray:
         return np.flatnonzero(self.folds[fold] == SPLITS.index(split))
 
@@ -105,6 +123,14 @@ class Store:
         examples.to_parquet(self.folder / "examples.parquet", index=False)
         cells.to_parquet(self.folder / "cells.parquet", index=False)
         return sha.hexdigest()
+
+    def write_unlabelled(self, x: Batch, usable: np.ndarray) -> str:
+        """Returns a hash of them, or "" if there are none. DVC expects the files even so."""
+        pixels, columns = (np.empty(0), x) if isinstance(x, pd.DataFrame) else (x, pd.DataFrame())
+        files = self.folder / "unlabelled.npy", self.folder / "unlabelled.parquet"
+        np.save(files[0], pixels)
+        columns.assign(**{USABLE: (1 << np.arange(len(usable))) @ usable}).to_parquet(files[1], index=False)
+        return files_hash(files) if len(x) else ""
 
     def write_description(self, info: DatasetInfo, audit: Audit) -> None:
         audit.write(self.folder / "audit.json")

@@ -62,7 +62,8 @@ LIBRARIES = (
     "transformers",
 )
 # Every other setting is in the key, so a new one is safe by default. A fit gets the settings of its task and fold.
-NOT_DECISIVE = {"dataset", "recipe", "seeds", "by_task", "by_fold", "fold_settings", "max_time", "is_cell"}
+NOT_DECISIVE = {"dataset", "recipe", "seeds", "by_task", "by_fold", "fold_settings", "max_time", "shares_process"}
+NOT_DECISIVE |= {"teacher", "teacher_settings", "teacher_hash"}  # `shared_key` has the teacher's fits instead
 BUDGET = {"epochs", "steps", "min_steps"}
 DESCRIPTION = "fit.json"
 DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
@@ -101,7 +102,9 @@ def shared_key(folds: Folds, machine: str) -> str:
     splits = hashlib.sha256(store.groups(np.arange(len(store.y))).tobytes() + store.folds.tobytes()).hexdigest()
     frozen_networks = [network.cache_name for network in folds.frozen if network]  # each has a hash of its weights
     libraries = [platform.python_version(), *map(_version, LIBRARIES)]
-    return text_hash(repr((store.info.model_dump_json(), splits, frozen_networks, SOURCE_HASH, libraries, machine)))
+    data = store.info.model_dump_json(exclude={"unlabelled_hash"})
+    lessons = (folds.lessons.teacher.key, store.info.unlabelled_hash) if folds.lessons else None
+    return text_hash(repr((data, splits, lessons, frozen_networks, SOURCE_HASH, libraries, machine)))
 
 
 def fit_key(

@@ -19,6 +19,7 @@ from steadfit.tasks.registry import dataset_metric, stored_targets, task_of
 
 if TYPE_CHECKING:
     from steadfit.data.store import Store  # which imports pandas, and `configure` does without that
+    from steadfit.models.teacher import Lessons
 
 SAMPLE = 2000  # training rows that give the training loss of a model with no learning curve
 ALL_FOLDS_BYTES = 2**28  # of encoded data, up to which every fold stays in memory
@@ -51,7 +52,7 @@ class Fold(NamedTuple):
 
 class Folds:
     # The settings that it reads, and that the cells of a grid may differ in. Cells that agree in these can share it.
-    SETTINGS: ClassVar = {"ignore", "train_share", "encoder", "backbone", "notes", "early_stopping"}
+    SETTINGS: ClassVar = {"ignore", "train_share", "encoder", "backbone", "notes", "early_stopping", "teacher"}
 
     def __init__(self, store: "Store", settings: RunSettings, frozen: FrozenNetworks | None = None) -> None:
         """`frozen` has the run's published networks, if they are loaded already."""
@@ -72,6 +73,7 @@ class Folds:
         self._encoded: dict[int, Fold] = {}
         self.inputs: list[Any] = [*map(self._fit_input, range(len(self)))]
         self.frozen = FrozenNetworks()
+        self.lessons: Lessons | None = None  # of a student
         self.notes = [*settings.notes]
         self.scorers: dict[int, tuple[Scorer, np.ndarray]] = {}  # by fold, with the scores of all rows
         self.seconds = 0.0  # that the heads took, which even a single seed needs

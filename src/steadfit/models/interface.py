@@ -88,6 +88,14 @@ class Estimator(ABC):
         """Fits again with the validation examples too, once they have served. Returns the arrays that change."""
         return {}
 
+    def fit_whole(self, seed: int, monitor: Monitor) -> Fitted:
+        """Fits one student of all the teacher's folds, which answers in place of the folds' students."""
+        raise NotImplementedError("only a student has a teacher")
+
+    def finish_whole(self, whole: Arrays, by_fold: dict[int, Arrays]) -> Arrays:
+        """Adds what validation decides to that student's arrays, given those of the folds' students."""
+        raise NotImplementedError("only a student has a teacher")
+
     def shared_arrays(self) -> Arrays:
         """Returns the arrays that are saved once for the whole run, such as a frozen backbone's."""
         return {}

@@ -21,8 +21,9 @@ from steadfit.schema.run import NetworkRun, Range, Search, learning_rates
 
 def _estimator(spec: ModelSpec, settings: NetworkRun, folds: Folds) -> Estimator:
     from steadfit.models.network_fit import NetworkEstimator
+    from steadfit.models.student import StudentEstimator
 
-    return NetworkEstimator(spec, settings, folds)
+    return (StudentEstimator if settings.teacher else NetworkEstimator)(spec, settings, folds)
 
 
 def _needs_torch(spec: ModelSpec) -> bool:

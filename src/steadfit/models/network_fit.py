@@ -75,7 +75,7 @@ class NetworkEstimator(Estimator):
             self.group.join(self.hardware.device)
         tune_process(self.hardware.threads)
         smaller = settings.shrunk(first.x.shape[1:])
-        self.shrunk = _shrunk(first.x, smaller[:2]) if smaller else None
+        self.shrunk = shrunk(first.x, smaller[:2]) if smaller and not settings.teacher else None
         self.probe = ProbeEstimator(spec, settings, folds) if settings.has_backbone else None  # to fine-tune from
 
     def steps(self, fold: int) -> int:
@@ -102,17 +102,16 @@ class NetworkEstimator(Estimator):
     def loop(self, fold: Fold, seed: int) -> Loop:
         settings, hardware = self.settings, self.hardware
         objective = self.objective(fold.number)
-        x = fold.x if self.shrunk is None else self.shrunk
-        y = objective.encode(fold.y)
+        arrays = self.arrays(fold, objective)
         with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
-            data = Data(*map(torch.from_numpy, (x, y, fold.train_rows, fold.val_rows))).placed(hardware.device)
+            data = Data(*map(torch.from_numpy, arrays)).placed(hardware.device)
         loop_settings = LoopSettings(
             optimizer=self.parts.optimizer,
             schedule=self.parts.schedule,
             batch_size=settings.batch_size,
             steps=self.steps(fold.number),
             validate_every=settings.validation_interval(self._steps_per_epoch(fold.number)),
-            augmentation=Augmentation(**settings.augment.of_images(x.shape[1:])),
+            augmentation=Augmentation(**settings.augment.of_images(data.x.shape[1:])),
             mixup=settings.augment.mixup,
             new_transform=self.parts.new_transform,
             new_callbacks=self.parts.new_callbacks,
@@ -130,6 +129,14 @@ class NetworkEstimator(Estimator):
         shift = np.zeros(1) if objective.logit_correction is None else -objective.logit_correction
         new_model = partial(self._from_probe, fold, shift) if self.probe else partial(self.new_model, fold)
         return Loop(new_model, objective, data, loop_settings, seed)
+
+    def examples(self, fold: int) -> int:
+        """How many there are in an epoch."""
+        return len(self.folds.store.rows("train", fold))
+
+    def arrays(self, fold: Fold, objective: Objective) -> tuple[np.ndarray, ...]:
+        """Returns the fields of the loop's `Data`."""
+        return fold.x if self.shrunk is None else self.shrunk, objective.encode(fold.y), fold.train_rows, fold.val_rows
 
     def objective(self, fold: int) -> Objective:
         """It depends on this fold's training rows alone, since those of another fold hold its test examples."""
@@ -168,10 +175,10 @@ class NetworkEstimator(Estimator):
         return fit_scaling(self.folds[number].x, self.folds[number].train_rows, self.settings.scaling)
 
     def _steps_per_epoch(self, fold: int) -> int:
-        return len(batch_sizes(len(self.folds.store.rows("train", fold)), self.settings.batch_size))
+        return len(batch_sizes(self.examples(fold), self.settings.batch_size))
 
 
-def _shrunk(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def shrunk(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Resizes all images once, since resizing every batch would slow training."""
     shrunk = scratch_array((len(x), *size, x.shape[3]), np.uint8)
     for rows in chunks(len(x), x[0].nbytes, 2**21):

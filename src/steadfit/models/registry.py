@@ -7,8 +7,9 @@ from steadfit.inputs.batch import Arrays, under, without
 from steadfit.models import boosting, forest, logistic, network, probe
 from steadfit.models.blend import LEAST_LOGIT, Blend, BlendEstimator
 from steadfit.models.calibration import CALIBRATION, INTERVALS, Calibrated, WithIntervals
-from steadfit.models.folds import Folds
+from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Context, Estimator, Model, ModelKind
+from steadfit.models.trained.weights import DECISION, REFIT
 from steadfit.schema.inputs import TableInput
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import Component, RunSettings
@@ -106,3 +107,10 @@ def load_model(spec: ModelSpec, arrays: Arrays, context: Context) -> Model:
     members = [spec.members[index] for index in used]
     models = [load_model(member, under(f"{member.kind}/", arrays), context) for member in members]
     return Blend(models, arrays["weights"][used], context.task, arrays.get(LEAST_LOGIT))
+
+
+def loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
+    """Returns the model of these arrays as it was validated, without any refit."""
+    estimator = estimator.of(fold.number)
+    context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
+    return load_model(estimator.spec, without((DECISION, REFIT), arrays), context)

@@ -31,6 +31,8 @@ ACTIVATIONS: dict[Activation, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
     "linear": lambda x: x,
 }
+OPERATORS = {"relu": "Relu", "elu": "Elu", "leaky_relu": "LeakyRelu", "tanh": "Tanh", "linear": "Identity"}  # ONNX's
+OPERATORS |= {"sigmoid": "Sigmoid", "silu": "Sigmoid"}
 ONLY_IN_TORCH = ("gelu",)  # NumPy lacks the error function
 
 Layer = dict[str, np.ndarray]  # its arrays, by torch's names
@@ -82,9 +84,60 @@ class DenseArrays:
         return weights.reshape(-1, shape[2], *shape[:2]).transpose(0, 2, 3, 1) if is_image(shape) else weights
 
     def add_to(self, graph: Graph, x: str) -> str:
-        from steadfit.networks.building import load_network
+        """The nodes follow `_answer`. torch's exporter would take seconds for each fold."""
+        x = graph.add("Div", graph.add("Sub", graph.as_float(x), self.arrays["mean"]), self.arrays["deviation"])
+        x = graph.add("Transpose", x, perm=[0, 3, 1, 2]) if is_image(self.shape) else x
+        logits = self._add_forward(graph, x)
+        if not self.spec.mirror:
+            return logits
+        mirrored = graph.add("Gather", x, np.arange(self.shape[1])[::-1].copy(), axis=3)
+        return graph.add("Mean", logits, self._add_forward(graph, mirrored))
 
-        return load_network(self.spec, self.shape, self.width, self.arrays).add_to(graph, x)
+    def _add_forward(self, graph: Graph, x: str) -> str:
+        x, members = graph.add("Flatten", x), 1
+        for layer in self._having("columns"):
+            x = self._add_numbers(graph, x, layer)
+        for layer in self._having("scales"):
+            members, width = layer["scales"].shape
+            x = graph.add("Mul", graph.add("Unsqueeze", x, np.array([1])), layer["scales"] * SCALE_RATE)
+            x = graph.add("Reshape", x, np.array([-1, width]))
+        activations = iter([*by_layer(self.settings.activation, len(self.settings.hidden)), "linear"])
+        for layer in self._having("weight"):
+            if "running_var" in layer:
+                x = graph.add("Mul", graph.add("Sub", x, layer["running_mean"]), _batch_norm_factor(layer))
+            else:
+                x = graph.add("MatMul", x, layer["weight"].T.copy())
+            if "bias" in layer:
+                x, activation = graph.add("Add", x, layer["bias"]), next(activations)
+                activated = graph.add(OPERATORS[activation], x)
+                x = graph.add("Mul", x, activated) if activation == "silu" else activated
+        if members == 1:
+            return x
+        x, over_members = graph.add("Reshape", x, np.array([-1, members, self.width])), np.array([1])
+        if not self.spec.is_single_label:
+            return graph.add("ReduceMean", x, over_members, keepdims=0)
+        total = graph.add("ReduceLogSumExp", graph.add("LogSoftmax", x), over_members, keepdims=0)
+        return graph.add("Sub", total, _single(math.log(members)))
+
+    def _add_numbers(self, graph: Graph, x: str, layer: Layer) -> str:
+        columns, inputs = layer["columns"], math.prod(self.shape)
+        z = graph.add(
+            "Div", graph.add("Sub", graph.add("Gather", x, columns, axis=1), layer["median"]), layer["spread"]
+        )
+        if limit := self.settings.soft_clip:
+            z = graph.add("Clip", z, _single(-1e9), _single(1e9))
+            ratio = graph.add("Div", z, _single(limit))
+            z = graph.add("Div", z, graph.add("Sqrt", graph.add("Add", graph.add("Mul", ratio, ratio), _single(1))))
+            clipped = graph.add("Add", graph.add("Mul", z, layer["spread"]), layer["median"])
+            places = np.arange(inputs)
+            places[columns] = inputs + np.arange(len(columns))
+            x = graph.add("Gather", graph.add("Concat", x, clipped, axis=1), places, axis=1)
+        if "mixture" not in layer:
+            return x
+        frequency, phase, mixture = (layer[name].swapaxes(1, 2).copy() for name in ("frequency", "phase", "mixture"))
+        angles = graph.add("Mul", graph.add("Unsqueeze", z, np.array([2, 3])), 2 * math.pi * frequency)
+        waves = graph.add("Cos", graph.add("Add", angles, phase))  # (n, numbers, 1, waves)
+        return graph.add("Concat", x, graph.add("Flatten", graph.add("MatMul", waves, mixture)), axis=1)
 
     @cached_property
     def _layers(self) -> list[Layer]:
@@ -124,7 +177,7 @@ class DenseArrays:
         activations = iter(by_layer(self.settings.activation, len(self.settings.hidden)))
         for layer in hidden:
             if "running_var" in layer:
-                x = (x - layer["running_mean"]) * (layer["weight"] / np.sqrt(layer["running_var"] + BATCH_NORM_EPSILON))
+                x = (x - layer["running_mean"]) * _batch_norm_factor(layer)
             else:
                 x = x @ layer["weight"].T
             if "bias" in layer:  # a linear layer has none where batch norm follows it
@@ -149,6 +202,14 @@ class DenseArrays:
             return x
         waves = np.cos(2 * math.pi * layer["frequency"] * z.T[:, None] + layer["phase"])
         return np.hstack([x, (layer["mixture"] @ waves).reshape(-1, len(x)).T])
+
+
+def _batch_norm_factor(layer: Layer) -> np.ndarray:
+    return layer["weight"] / np.sqrt(layer["running_var"] + BATCH_NORM_EPSILON)
+
+
+def _single(number: float) -> np.ndarray:
+    return np.array(number, np.float32)
 
 
 @dataclass

@@ -8,6 +8,7 @@ import pandas as pd
 
 from steadfit.metrics import Metric
 from steadfit.models.trained.manifest import Manifest
+from steadfit.schema.model import AnswerTimes
 from steadfit.schema.processed import DatasetInfo, Finding
 from steadfit.statistics.effects import GridResult
 from steadfit.statistics.intervals import Interval, TestSetSummary
@@ -29,6 +30,12 @@ class RunResult:
     seconds: float | None = None  # to train one seed. A model may arrive without its times.
     hardware: str | None = None
     grid: GridResult | None = None
+    answer_times: AnswerTimes | None = None
+
+    @property
+    def megabytes(self) -> float | None:
+        """Of the model that ships. A report from before 0.4.0 has none."""
+        return self.metrics.get("megabytes")
 
     @property
     def recall_and_precision(self) -> dict[str, float]:

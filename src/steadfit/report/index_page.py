@@ -58,11 +58,11 @@ def comparison_charts(comparison: Comparison) -> dict[str, drawing.Chart]:
     """Returns those that the runs have something to show in."""
     results = comparison.results
     charts = {"curves": validation_curves(comparison)} if _with_curves(comparison) else {}
-    seconds, sizes = [result.seconds for result in results], [result.manifest.parameters for result in results]
+    seconds, sizes = [result.seconds for result in results], [result.megabytes for result in results]
     if len(results) > 1 and any(seconds):
         charts["time"] = score_against(comparison, seconds, "seconds to train one seed")
     if len(results) > 1 and any(sizes):
-        charts["size"] = score_against(comparison, sizes, "parameters")
+        charts["size"] = score_against(comparison, sizes, "megabytes")
     return charts
 
 

@@ -14,6 +14,7 @@ def changed_settings(run: Manifest, other: Manifest) -> list[tuple[str, Any, Any
     keys = [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]
     # A `_target_` only repeats a change of `name`.
     keys = [key for key in keys if not (key.endswith("._target_") and key.replace("_target_", "name") in keys)]
+    keys = [key for key in keys if not (key == "teacher_hash" and "teacher" in keys)]
     # Another recipe explains the settings that only one run has, and `model` settings that build the same model.
     if "recipe" in keys:
         unset = tuple(f"{key}." for key, value in [*ours.items(), *theirs.items()] if value is None)

@@ -19,13 +19,14 @@ from steadfit.report.wording import (
     percent,
     rates,
     short_verdict,
+    size,
     verdict,
 )
 from steadfit.terminal import visible
 
 WIDTH = 130  # of a table in the terminal
 NUMBER_COLUMNS = {"Validation", "Test", "95% interval", "Recall", "Precision", "Seeds", "Ensemble (test)", "Parameters"}
-NUMBER_COLUMNS |= {"Difference", "Before", "After", "Examples"}
+NUMBER_COLUMNS |= {"Difference", "Before", "After", "Examples", "MB"}
 
 
 def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
@@ -127,6 +128,7 @@ def _score_rows(comparison: Comparison, settings: dict[str, dict[str, str]], ful
         if full:
             row["Ensemble (test)"] = "" if ensemble is None else metric.show(ensemble)
             row["Parameters"] = f"{result.manifest.parameters:,}"
+            row["MB"] = size(result.megabytes)
         if any(conditions(other) for other in comparison.results):
             row["Notes"] = "; ".join(conditions(result))
         rows.append(row)

@@ -19,6 +19,7 @@ from steadfit.tasks.registry import task_of
 
 USEFUL_RANKING = 0.7  # the ROC AUC from which probabilities are said to tell the classes apart
 UNEVEN = 2 / 3  # classes are uneven if the commonest has this share
+CHEAPER = 1.2  # a run is named as the cheaper one if the other is so many times its size
 ENSEMBLE = "The ensemble averages the answers of a run's seeds, and is scored on the test examples."
 
 
@@ -29,6 +30,10 @@ def percent(share: float, digits: int = 2) -> str:
 def count(number: int, noun: str) -> str:
     plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def size(megabytes: float | None) -> str:
+    return significant(megabytes, 2) if megabytes else "–"
 
 
 # A dataset's runs together
@@ -155,14 +160,15 @@ def _outcome(metric: Metric, pair: Pair) -> str:
 
 
 def short_verdict(metric: Metric, pair: Pair) -> str:
-    """Returns the outcome as one sentence, with any advice on seeds or folds that would settle it."""
+    """Returns the outcome as one sentence. The report has the advice."""
     sentence = _outcome(metric, pair)
     if pair.same_probabilities or (pair.run.at_chance and pair.other.at_chance):
         return f"{sentence}."
-    if pair.difference.advice:
-        settling = _settling(pair)
-        return f"{sentence}; {settling[0].lower()}{settling[1:]}"
-    return f"{sentence}, which is too little to matter." if pair.difference.negligible else f"{sentence}."
+    if pair.difference.negligible:
+        sentence += ", which is too little to matter"
+    if pair.difference.verdict == "unclear" and (cheaper := _cheaper(pair)):
+        sentence += f"; the cheaper is {cheaper}"
+    return f"{sentence}."
 
 
 def gap_sentence(metric: Metric, manifest: Manifest, difference: Difference, run: str, other: str) -> str:
@@ -215,7 +221,11 @@ def advice(pair: Pair) -> str:
     if pair.run.at_chance and pair.other.at_chance:
         return "Neither is better than chance."
     sentences = [_at_chance(result) for result in (pair.run, pair.other) if result.at_chance]
-    return " ".join([*sentences, _settling(pair)] if pair.difference.verdict == "unclear" else sentences)
+    if pair.difference.verdict == "unclear":
+        sentences.append(_settling(pair))
+        if pair.difference.advice and (cheaper := _cheaper(pair)):
+            sentences.append(f"The cheaper run is {cheaper}.")
+    return " ".join(sentences)
 
 
 def cut_short(comparison: Comparison) -> str:
@@ -237,11 +247,11 @@ def cut_short(comparison: Comparison) -> str:
 def _settling(pair: Pair) -> str:
     difference = pair.difference
     if difference.negligible:
-        return "Any gap in that range is too small to matter, so take the simpler or faster run."
+        return f"Any gap in that range is too small to matter, so take {_cheaper(pair) or 'the simpler or faster run'}."
     if difference.advice is None:
         return (
             "This dataset is too small to settle it, even with more seeds. "
-            "Take the simpler or faster run, unless a gap in that range would matter to you."
+            f"Unless a gap in that range would matter to you, take {_cheaper(pair) or 'the simpler or faster run'}."
         )
     seeds, folds = difference.advice
     needs = [
@@ -249,6 +259,18 @@ def _settling(pair: Pair) -> str:
         f"about {count(seeds, 'more seed')} for each run" if seeds else "",
     ]
     return f"{' and '.join(filter(None, needs)).capitalize()} would settle a gap of the size that was seen."
+
+
+def _cheaper(pair: Pair) -> str:
+    """Names the smaller of the two, if it is clearly so. Times would differ from one report to the next."""
+    smaller, larger = sorted((pair.run, pair.other), key=lambda result: result.megabytes or 0)
+    if (
+        smaller.at_chance
+        or not (smaller.megabytes and larger.megabytes)
+        or larger.megabytes < CHEAPER * smaller.megabytes
+    ):
+        return ""
+    return f"{smaller.run}, with {size(smaller.megabytes)} MB against {size(larger.megabytes)}"
 
 
 def _differs_in_threshold_only(pair: Pair) -> bool:

@@ -127,6 +127,13 @@ class Times(Stored):
     code: str = ""  # a hash of the source of the `train` stage
 
 
+class AnswerTimes(Stored):
+    """`build/costs/<run>.json`: how long the model takes to answer examples that are read already, on the CPU."""
+
+    one_ms: float
+    thousand_ms: float
+
+
 def mean_point(points: Sequence[Point]) -> Point:
     figures = points[0].model_dump(exclude={"logged"})
     means = {key: fmean(getattr(point, key) for point in points) for key in figures}

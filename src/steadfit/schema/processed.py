@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from pydantic import Field
+
 from steadfit.schema.base import Frozen, Stored, as_list
 from steadfit.schema.inputs import ColumnFormat, StoredInput
 
@@ -54,6 +56,7 @@ class DatasetInfo(TargetSpec):
     format: int = 4
     input: StoredInput
     test_hash: str = ""  # of which examples are tested, whatever columns or image size are stored
+    unlabelled_hash: str = Field("", exclude_if=lambda value: not value)  # of the examples with no target, if any
     folds: int  # 1 for a single split
     could_fold: bool = False  # whether steadfit cut that split at random, so that folds could replace it
     counts: dict[SplitName, list[int]]  # examples by stratum, in the first fold

@@ -27,7 +27,8 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 SCHEDULE_LENGTHS = ("T_max", "total_steps", "epochs", "milestones")  # arguments of torch's schedulers
 MIN_VALIDATION_INTERVAL = 5
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-BETWEEN_STAGES = {"on_table", "by_task", "notes", "fold_settings", "cells", "is_cell"}  # fields that no user sets
+# Fields that no user sets.
+BETWEEN_STAGES = {"on_table", "by_task", "notes", "fold_settings", "cells", "shares_process", "teacher_settings"}
 SMALLEST_FOR_BACKBONE = 112  # pixels. Published backbones see little in fewer.
 
 
@@ -166,11 +167,19 @@ class RunSettings(Config):
     fold_settings: list[dict[str, Any]] = []  # not a setting: these settings with each of `by_fold` applied
     grid: list[Factor] = _unless([])  # with one, the other settings are its first cell's
     cells: list[str] = _unless([])  # not a setting: each cell's settings, as JSON, which is far quicker to read
-    is_cell: bool = _unless(False)  # not a setting: whether other cells train in the same process
+    shares_process: bool = _unless(False)  # not a setting: whether other cells, or a student, train there too
+    teacher: str | None = _if_given()  # a run whose answers this network learns
+    teacher_settings: str | None = _if_given()  # not a setting: that run's, as JSON
+    teacher_hash: str | None = _if_given()  # not a setting: of those, by which a model is known to be out of date
 
     @classmethod
     def variant_for(cls, content: dict[str, Any]) -> type["RunSettings"]:
         return NetworkRun if "optimizer" in content else TorchRun if "accelerator" in content else RunSettings
+
+    @classmethod
+    def from_json(cls, text: str) -> "RunSettings":
+        content = json.loads(text)
+        return cls.variant_for(content).model_validate(content)
 
     @field_validator("seeds")
     @classmethod
@@ -223,8 +232,7 @@ class RunSettings(Config):
     @property
     def of_cells(self) -> list["RunSettings"]:
         """The settings of each cell of the `grid`, and otherwise these alone."""
-        contents = [json.loads(cell) | {"is_cell": True} for cell in self.cells]
-        return [self.variant_for(content).model_validate(content) for content in contents] or [self]
+        return [self.from_json(cell).model_copy(update={"shares_process": True}) for cell in self.cells] or [self]
 
     @property
     def of_folds(self) -> list[Self]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit import paths
-from steadfit.data.audit import audit_copies, audit_fold_count, conflicting_copies, flag_large_losses
+from steadfit.data.audit import audit_copies, audit_fold_count, audit_unlabelled, conflicting_copies, flag_large_losses
 from steadfit.data.examples import TEST, TRAIN, Examples, Prepared, Source
 from steadfit.data.read.listing import Listing, origin_of
 from steadfit.data.read.readers import read_source
@@ -15,6 +15,7 @@ from steadfit.data.split import (
     assign_folds,
     excluded_rows,
     fold_counts,
+    folds_for_unlabelled,
     given_splits,
     leave_out,
     stretch_numbers,
@@ -83,6 +84,12 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         table["columns"] = [*inputs.columns]
     arrays_hash = store.write_examples(inputs.x, task_data.stored(examples), folds, table, inputs.cells)
 
+    # Where the test lies in the future, the unlabelled examples may lie there too.
+    read = None if "order" in examples.rows else examples.read_unlabelled
+    unlabelled = read(examples, inputs) if read else None
+    usable = folds_for_unlabelled(examples, folds, unlabelled.ties) if unlabelled else np.empty((len(folds), 0), bool)
+    unlabelled_hash = store.write_unlabelled(unlabelled.x if unlabelled else np.empty(0), usable)
+
     by_split = {name: strata[folds[0] == split] for split, name in enumerate(SPLITS)}
     if examples.form == "labels":
         by_stratum = {name: part.sum(axis=0).tolist() for name, part in by_split.items()}
@@ -97,6 +104,7 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         input=inputs.description,
         task=task.name,
         **target,
+        unlabelled_hash=unlabelled_hash,
         test_hash=_test_hash(examples, folds),
         folds=len(folds),
         could_fold=len(folds) == 1 and not has_fixed_splits,
@@ -111,7 +119,7 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
     findings = [*examples.findings, *inputs.findings]
     rows_in_source = len(strata) + sum(finding.rows_left_out for finding in findings)
     findings += audit_copies(examples, folds) + task_data.audit(info, examples, folds, settings)
-    findings += audit_fold_count(counts[0], len(folds))
+    findings += audit_fold_count(counts[0], len(folds)) + audit_unlabelled(usable)
     store.write_description(info, Audit(findings=flag_large_losses(findings, rows_in_source)))
 
 

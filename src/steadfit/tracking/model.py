@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from steadfit.installation import TO_ANSWER, pinned
-from steadfit.models.trained.loader import copy_best_seed, read_manifest
+from steadfit.installation import FOR_IMAGES, TO_ANSWER, pinned
+from steadfit.models.trained.loader import copy_best_seed, open_weights
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.predictor import needs_torch
 from steadfit.networks.user_code import user_code_folder
@@ -21,7 +21,7 @@ from steadfit.tracking.runs import column_types
 
 def requirements(manifest: Manifest) -> list[str]:
     """What the model needs to answer, beside MLflow."""
-    packages = [*TO_ANSWER]
+    packages = [*TO_ANSWER, *FOR_IMAGES] if manifest.takes_images else [*TO_ANSWER]
     if needs_torch(manifest):
         packages += ["hydra-core", "scipy", "torch"]
     if manifest.encoder:
@@ -37,7 +37,7 @@ def save_mlflow_model(model_folder: Path, folder: Path) -> None:
     from mlflow.pyfunc import save_model
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
-    manifest = read_manifest(model_folder)
+    manifest = open_weights(model_folder).manifest
     code = [PACKAGE, user_code_folder()] if any(spec.code_hash for spec in manifest.specs) else [PACKAGE]
     # MLflow enforces a type before the model sees a cell: `double` refuses 3 and "3.5", and `string` an empty column.
     # So a column takes any type, and its real one is in the metadata and in the run's dataset.

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import onnx
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from steadfit.commands.export.int8 import Int8Outcome
+from steadfit.commands.export.snippets import example_inputs
 from steadfit.data.guess.people import names_people
 from steadfit.data.read.tables.categories import stray_contacts
 from steadfit.models.trained.loader import saved_scores
@@ -26,7 +29,7 @@ def render(template: str, **values: Any) -> str:
     return templates.get_template(template).render(values)
 
 
-def model_card(predictor: Predictor) -> str:
+def model_card(predictor: Predictor, graph: onnx.ModelProto, int8: Int8Outcome | None) -> str:
     model_folder, manifest = predictor.folder, predictor.manifest
     values = manifest.categories
     if not manifest.screened:  # an earlier release trained it, and may have kept people's names as categories
@@ -42,6 +45,9 @@ def model_card(predictor: Predictor) -> str:
         metric=find_metric(manifest.chosen_by, manifest.task),
         threshold=_threshold(predictor) if predictor.task.is_single_label else None,
         values=values,
+        example=example_inputs(graph, manifest, values),
+        output=graph.graph.output[0].name,
+        int8=int8,
         kept=manifest.kept(manifest.best_seed),
         scores=(saved_scores(model_folder) or {}).get(str(manifest.best_seed)),
         has_texts=any(column.is_text for column in manifest.columns),

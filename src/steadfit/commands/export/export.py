@@ -11,40 +11,46 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx.helper import set_model_props
 
+from steadfit import paths
 from steadfit.commands.export.card import model_card
+from steadfit.commands.export.int8 import Int8Outcome, against_original, tested_data, write_quantised
 from steadfit.commands.export.standalone import TO_RUN, files_to_run, write_model
 from steadfit.commands.outputs import Outputs
+from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.graph import Graph
-from steadfit.models.trained.loader import find_model
+from steadfit.models.trained.cost import answer_times
+from steadfit.models.trained.loader import find_model, read_manifest
 from steadfit.models.trained.predictor import Predictor
+from steadfit.models.trained.weights import GRAPH
 from steadfit.networks.encoder_files import TOKENIZER
 from steadfit.networks.without_torch import open_session
 
-TOLERANCE = 1e-4
-GRAPH = "model.onnx"
+TOLERANCE, INT8_TOLERANCE = 1e-4, 0.05
 HASHES = "steadfit_sha256"  # in the graph's metadata: the hash of each file, and of the graph without this entry
 
 
-def export(run: str, out: Path) -> None:
+def export(run: str, out: Path, int8: bool = False) -> None:
     original = Predictor(find_model(run))
     encoder = original.frozen.encoder
     # The graph is written first, since it holds the hashes by which the others are known again.
     names = [GRAPH, "classes.json", "model-card.md", *(["tokenizer.json"] if encoder else []), *TO_RUN]
     outputs = Outputs(*(out / name for name in names))
-    with TemporaryDirectory() as scratch:
-        write_model(original, Path(scratch))
-        standalone = Predictor(Path(scratch))
-        files = files_to_run(standalone)
-    model = build_graph(standalone)
+    store = tested_data(read_manifest(original.folder), run) if int8 else None
     classes = json.dumps(original.manifest.classes, ensure_ascii=False)
-    set_model_props(model, {"classes": classes})
-    files[GRAPH] = model.SerializeToString()
-    difference = _largest_difference(files[GRAPH], standalone, original)
-    if not difference <= TOLERANCE:  # which refuses NaN too
-        raise UserError(f"ONNX Runtime differs from steadfit by {difference:.2g} in an answer. Nothing was written.")
+    with TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        standalone = write_model(original, scratch / "whole", large_too=int8)
+        model = build_graph(standalone)
+        difference = _checked_difference(model, standalone, original, counts=(1, 33), tolerance=TOLERANCE)
+        outcome = None
+        if store:
+            standalone, model, outcome = _in_eight_bits(standalone, model, original, store, scratch)
+        set_model_props(model, {"classes": classes})
+        files = {GRAPH: model.SerializeToString()}
+        files |= files_to_run(standalone, files[GRAPH], scratch / "export")
 
-    texts = {"classes.json": classes + "\n", "model-card.md": model_card(original)}
+    texts = {"classes.json": classes + "\n", "model-card.md": model_card(original, model, outcome)}
     files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     if encoder:
         files["tokenizer.json"] = encoder.arrays[TOKENIZER].tobytes()
@@ -53,8 +59,26 @@ def export(run: str, out: Path) -> None:
     _write(out, outputs, {name: files[name] for name in names})
     if original.manifest.columns and not original.manifest.screened:
         print("warning: an earlier steadfit trained this model, so it may hold names. See its card.", file=sys.stderr)
-    print(f"Wrote {out}. ONNX Runtime agrees with steadfit to within {difference:.1g}.")
+    before = "Without --int8, " if int8 else ""
+    print(f"Wrote {out}. {before}ONNX Runtime agrees with steadfit to within {difference:.1g}.")
+    if outcome:
+        print("\n".join(outcome.sentences))
     print("To use it elsewhere, go there and run: pip install -r requirements.txt && python predict.py PATH")
+
+
+def _in_eight_bits(
+    whole: Predictor, whole_graph: onnx.ModelProto, original: Predictor, store: Store, scratch: Path
+) -> tuple[Predictor, onnx.ModelProto, Int8Outcome]:
+    quantised = tested = write_quantised(whole, scratch / "int8")
+    graph = build_graph(quantised)
+    # Its inputs are rounded to the range of their batch, so only single examples must agree.
+    _checked_difference(graph, quantised, quantised, counts=(1,), tolerance=INT8_TOLERANCE)
+    scored = Predictor(original.folder, cache=paths.FEATURES, as_scored=True)
+    if scored.manifest.ships_one:  # that one has learnt from every example, so the folds' students stand for it
+        tested = write_quantised(write_model(scored, scratch / "folds", large_too=True), scratch / "int8-folds")
+    sizes = graph.ByteSize() / 1e6, whole_graph.ByteSize() / 1e6
+    times = answer_times(quantised, store.x), answer_times(whole, store.x)
+    return quantised, graph, Int8Outcome(against_original(tested, scored, store), sizes, times)
 
 
 def _write(out: Path, outputs: Outputs, files: dict[str, bytes]) -> None:
@@ -89,10 +113,12 @@ def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _largest_difference(graph: bytes, standalone: Predictor, original: Predictor) -> float:
+def _checked_difference(
+    graph: onnx.ModelProto, standalone: Predictor, original: Predictor, counts: tuple[int, ...], tolerance: float
+) -> float:
     """Returns how far the graph or the standalone model is from the original, on made-up batches of new sizes."""
-    session, largest = open_session(graph), []
-    for count in (1, 33):
+    session, largest = open_session(graph.SerializeToString()), []
+    for count in counts:
         feed, x = original.kind.made_up(original.manifest.inputs, count)
         for scorer in standalone.scorers:
             feed |= scorer.feed(x)
@@ -102,7 +128,10 @@ def _largest_difference(graph: bytes, standalone: Predictor, original: Predictor
         if not original.task.gives_probabilities:  # a number's difference counts as a share of its interval
             unit = np.ptp(expected, axis=1).mean() + 1e-2 * np.abs(expected).max()
         largest.append(np.abs(found - expected).max() / (unit or 1))
-    return float(np.max(largest))
+    difference = float(np.max(largest))
+    if not difference <= tolerance:  # which refuses NaN too
+        raise UserError(f"ONNX Runtime differs from steadfit by {difference:.2g} in an answer. Nothing was written.")
+    return difference
 
 
 def build_graph(predictor: Predictor) -> onnx.ModelProto:

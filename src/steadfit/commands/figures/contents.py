@@ -24,7 +24,7 @@ from steadfit.report.files import from_text
 from steadfit.report.grid import GridReport
 from steadfit.report.index_page import comparison_charts
 from steadfit.report.run_page import COLUMNS, logged_names
-from steadfit.report.wording import difference_cells
+from steadfit.report.wording import difference_cells, size
 from steadfit.schema.grid import shown_value
 from steadfit.schema.model import LAYER_FIGURES, layer_curves, mean_history
 from steadfit.schema.processed import HELD_OUT
@@ -64,13 +64,13 @@ def _scores(comparison: Comparison) -> Table:
         data.append(
             {"run": run, **settings, "metric": metric.name, "val": result.validation, "test": test.value}
             | {"deviation": _deviation(seeds), "low": test.low, "high": test.high}
-            | {"seeds": len(seeds), "parameters": parameters, "verdict": verdict}
+            | {"seeds": len(seeds), "parameters": parameters, "megabytes": result.megabytes, "verdict": verdict}
         )
         rows.append(
             {"Run": run, **{key: value or "–" for key, value in settings.items()}}
             | {"Validation": metric.show(result.validation), f"Test {metric.title}": _over_seeds(metric, seeds)}
             | {"95% interval": metric.span(test), "Seeds": str(len(seeds))}
-            | {"Parameters": f"{parameters:,}", "Verdict": verdict}
+            | {"Parameters": f"{parameters:,}", "MB": size(result.megabytes), "Verdict": verdict}
         )
     return Table(pd.DataFrame(data), rows, 1 + len(comparison.settings))
 
@@ -186,7 +186,7 @@ def _of_answers(run: str, manifest: Manifest) -> Items:
     outputs = {split: np.load(paths.log_probabilities(run, split), mmap_mode="r") for split in HELD_OUT}
     place, targets = manifest.seeds.index(manifest.best_seed), stored_targets(store, store.held_out("test")[0])
     predicted = np.load(folder / paths.PREDICTED)[place]
-    seed = BestSeed(Predictor(paths.MODELS / run), store, outputs, place, targets, predicted, folder)
+    seed = BestSeed(Predictor(paths.MODELS / run, as_scored=True), store, outputs, place, targets, predicted, folder)
     for name in task_of(manifest).sections:
         match name:
             case "classes":
@@ -196,10 +196,10 @@ def _of_answers(run: str, manifest: Manifest) -> Items:
             case "decision":
                 if decision := SECTIONS[name](seed):
                     yield "precision-recall", charts.precision_recall_plot(*decision.curve)
-            case "confidence":
-                yield "calibration", charts.reliability_plot(*SECTIONS[name](seed))
-            case "label_confidence":
-                yield "calibration", charts.reliability_plot(*SECTIONS[name](seed), "probability")
+            case "confidence" | "label_confidence":
+                stated, came_true, counts = SECTIONS[name](seed)
+                title = "confidence" if name == "confidence" else "probability"
+                yield "calibration", charts.reliability_plot(stated, came_true, counts, title)
             case "abstention":
                 yield "abstention", charts.abstention_plot(**SECTIONS[name](seed))
 

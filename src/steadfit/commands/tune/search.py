@@ -18,6 +18,7 @@ from steadfit.schema.run import Choices, Range, RunSettings, Search
 from steadfit.stages.configure.runs import resolve_again
 from steadfit.stages.configure.search import apply, as_settings
 from steadfit.stages.train.fitting import estimator_for, fit, prepare
+from steadfit.stages.train.teacher import teacher_of
 from steadfit.stages.train.training import Training
 from steadfit.tracking.live import StudyRecord
 
@@ -141,7 +142,7 @@ def on_one_device(settings: RunSettings, store: Store) -> RunSettings:
 def prepare_trial(settings: RunSettings, store: Store, folds: Folds | None = None) -> tuple[Estimator, Folds]:
     """`folds` are those of an earlier trial, if they hold for these settings too."""
     settings = on_one_device(settings, store)
-    return (estimator_for(settings, folds), folds) if folds else prepare(settings, store)
+    return (estimator_for(settings, folds), folds) if folds else prepare(settings, store, teacher_of(settings, store))
 
 
 def run_trial(

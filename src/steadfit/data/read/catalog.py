@@ -122,7 +122,7 @@ def catalog_folders(
     paths: list[str], group: str | Literal[False] | None = False, masks: Collection[str] = ()
 ) -> Catalog:
     """Catalogs files for training. If the setting `group` is None, a finding may suggest a pattern for it."""
-    to_predict = _unlabelled_among(paths)
+    to_predict = unlabelled_among(paths)
     candidates = sorted(set(paths).difference(masks, to_predict))
     positions, findings = _read_layout({*map(folder_of, candidates)})
     placed = {path: positions[folder_of(path)] for path in candidates if folder_of(path) in positions}
@@ -163,7 +163,7 @@ def catalog_new_folders(source: Path, paths: list[str], labels: LabelReader) -> 
     ]
     _, depth = min(levels, default=(False, 0))
     classes = {folder: parts[depth] if depth < len(parts) else "" for folder, parts in tree.items()}
-    unlabelled = {path for path in _unlabelled_among(paths) if classes[folder_of(path)] not in known}
+    unlabelled = {path for path in unlabelled_among(paths) if classes[folder_of(path)] not in known}
     return Catalog(paths, ["" if path in unlabelled else classes[folder_of(path)] for path in paths])
 
 
@@ -171,7 +171,7 @@ def _folder_names(paths: list[str]) -> set[str]:
     return {part for folder in {*map(folder_of, paths)} for part in folder.split("/")}
 
 
-def _unlabelled_among(paths: list[str]) -> set[str]:
+def unlabelled_among(paths: list[str]) -> set[str]:
     """The files in a folder such as unlabelled/ or to_predict/. Alone beside sorted/, unsorted/ is a class."""
     names = {name.lower() for name in _folder_names(paths)}
     found = {name for name in names if UNLABELLED.fullmatch(name)}

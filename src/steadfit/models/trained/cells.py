@@ -1,9 +1,8 @@
 """`build/grids/<run>.safetensors`: what every cell of a grid answered for the held-out examples, and how it learnt."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import TypeAdapter
 from safetensors.numpy import load_file, save
 
 from steadfit import paths
@@ -31,12 +30,14 @@ class CellAnswers(NamedTuple):
         return self.arrays[f"predicted/{split}"], self.arrays.get(f"outputs/{split}")
 
 
-_descriptions = TypeAdapter(list[CellTraining | None])
+class _Descriptions(Frozen):
+    format: Literal[1] = 1
+    cells: list[CellTraining | None]
 
 
 def save_cells(run: str, cells: list[CellAnswers | None]) -> str:
     """A cell that diverged is None. A run with no grid has no cells, but DVC expects the file. Returns its hash."""
-    described = _descriptions.dump_json([cell.training if cell else None for cell in cells])
+    described = _Descriptions(cells=[cell.training if cell else None for cell in cells]).model_dump_json().encode()
     arrays = {DESCRIPTIONS: np.frombuffer(described, np.uint8)}
     for number, cell in enumerate(cells):
         if cell:
@@ -53,5 +54,5 @@ def read_cells(run: str, grid: Grid) -> list[CellAnswers | None]:
     arrays = load_file(path)
     return [
         CellAnswers(training, under(f"{number}/", arrays)) if training else None
-        for number, training in enumerate(_descriptions.validate_json(arrays[DESCRIPTIONS].tobytes()))
+        for number, training in enumerate(_Descriptions.model_validate_json(arrays[DESCRIPTIONS].tobytes()).cells)
     ]

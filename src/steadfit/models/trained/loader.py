@@ -9,7 +9,7 @@ from steadfit.errors import UserError, suggest
 from steadfit.files import files_hash
 from steadfit.models.trained.manifest import MANIFEST, Manifest
 from steadfit.models.trained.migrations import OLDER_WEIGHTS, migrate_manifest
-from steadfit.models.trained.weights import Weights, save_weights
+from steadfit.models.trained.weights import Weights, WholeStudent, save_weights
 
 
 def find_model(run: str) -> Path:
@@ -26,8 +26,11 @@ def read_manifest(folder: Path) -> Manifest:
     return Manifest.read(folder / MANIFEST, migrate_manifest)
 
 
-def open_weights(folder: Path) -> Weights:
+def open_weights(folder: Path, as_scored: bool = False) -> Weights:
+    """A student's scores are those of its folds, which `as_scored` opens in place of the one model that it ships."""
     manifest = read_manifest(folder)
+    if manifest.ships_one and not as_scored:
+        return WholeStudent(folder, manifest)
     return OLDER_WEIGHTS.get(json.loads((folder / MANIFEST).read_bytes())["format"], Weights)(folder, manifest)
 
 

@@ -32,6 +32,9 @@ class Manifest(TargetSpec):
     weights_hash: str
     dataset: str
     data_hash: str
+    unlabelled_hash: str | None = Field(None, exclude_if=lambda value: value is None)  # of a student
+    # If so, one student of the whole teacher answers new examples, and the fits only give the scores.
+    ships_one: bool = Field(False, exclude_if=lambda value: not value)
     settings: dict[str, Any]  # of the run, for people to read. No answer depends on them.
     budget: dict[str, int] = Field({}, exclude_if=lambda value: not value)  # settings that `max_time` lowered
     grid: Grid | None = Field(None, exclude_if=lambda value: value is None)  # `settings` are then the first fold's
@@ -66,6 +69,10 @@ class Manifest(TargetSpec):
             if isinstance(column, CategoryColumn):
                 known.setdefault(column.name, set()).update(column.known)
         return known
+
+    @property
+    def takes_images(self) -> bool:
+        return any(spec.kind == "image" or spec.image for spec in self.inputs)
 
     @property
     def specs(self) -> list[ModelSpec]:

@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,10 +23,15 @@ from steadfit.models.trained.loader import open_weights
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.weights import DECISION, FAMILIAR, REFIT, SEEN, damaged
 from steadfit.schema.inputs import Input, TableInput, is_image
+from steadfit.schema.processed import SplitName
 from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import task_of
 
+if TYPE_CHECKING:
+    from steadfit.data.store import Store
+
 ANSWER_VALUES = 2**19  # examples times outputs that are answered at once. A blend holds several copies of them.
+READ_AT_ONCE = 4096  # stored examples
 SHARED_ROWS = 1024  # that one core takes at a time
 GPU_WORK = 2e11  # multiplications. Two cores do as many in the few seconds that a GPU takes to start.
 
@@ -77,13 +83,20 @@ class FoldModel:
 class Predictor:
     """One seed's model, which is the mean of its folds' models. The default is the seed that was best on validation."""
 
-    def __init__(self, folder: Path, seed: int | None = None, cache: Path | None = None, examples: int = 0) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        seed: int | None = None,
+        cache: Path | None = None,
+        examples: int = 0,
+        as_scored: bool = False,
+    ) -> None:
         """`cache` is a folder for a frozen network's features. It uses a GPU if there are many `examples` to answer."""
         self.folder = folder
-        self._weights = open_weights(folder)
-        self._weights.check()
-        self.manifest = manifest = self._weights.manifest
-        self.shared = self._weights.shared()
+        self.weights = open_weights(folder, as_scored or seed is not None)
+        self.weights.check()
+        self.manifest = manifest = self.weights.manifest
+        self.shared = self.weights.shared()
         self.task = task_of(manifest)
         spec = manifest.inputs[0]
         self.kind = input_kind(spec)
@@ -119,7 +132,7 @@ class Predictor:
     def _load_fold(self, seed: int, fold: int) -> FoldModel:
         spec, encoding = self.manifest.model_of(fold), self.manifest.inputs[fold]
         context = Context(self.task, encoding.shape, self.extractor, self.device)
-        saved = self._weights.of_fit(seed, fold)
+        saved = self.weights.of_fit(seed, fold)
         decision = saved.pop(DECISION)
         first_fit, refit = without(REFIT, saved), under(REFIT, saved)
         model = load_model(spec, first_fit | refit, context)
@@ -133,6 +146,16 @@ class Predictor:
         for predictor, seed in zip(predictors, self.manifest.seeds, strict=True):
             predictor._load(seed)
         return predictors
+
+    def held_out(self, store: "Store", split: SplitName) -> np.ndarray:
+        """Returns the outputs for that split of its dataset. Each example is answered by the fold that held it out."""
+        rows, folds = store.held_out(split)
+        outputs = np.empty((len(rows), self.task.answer_width), self.task.dtype)
+        for number, fold in enumerate(self.folds):
+            model, places = fold.for_split(split), np.flatnonzero(folds == number)
+            for part in chunks(len(places), 1, READ_AT_ONCE):
+                outputs[places[part]] = model.outputs(store.x.take(rows[places[part]], axis=0))
+        return outputs
 
     def values(self, batch: Batch) -> np.ndarray:
         """Returns the folds' mean values, such as probabilities, for images or typed rows: (n, width)."""

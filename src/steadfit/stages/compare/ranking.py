@@ -19,7 +19,7 @@ from steadfit.models.trained.loader import read_manifest, saved_report
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report.contents import Comparison, Pair, RunResult
 from steadfit.report.settings import changed_settings, differing_settings
-from steadfit.schema.model import Times
+from steadfit.schema.model import AnswerTimes, Times
 from steadfit.schema.run import DatasetRuns
 from steadfit.statistics.effects import GridResult
 from steadfit.statistics.intervals import TestSet
@@ -105,6 +105,7 @@ class Judge:
             seconds=fmean(times.train_seconds.values()) if times else None,
             hardware=times.environment.get("hardware") if times else None,
             grid=saved.grid,
+            answer_times=AnswerTimes.read(paths.answer_times(run)) if paths.answer_times(run).exists() else None,
         )
 
 

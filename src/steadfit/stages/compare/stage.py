@@ -148,6 +148,7 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
                 "at_chance": result.at_chance,
                 "still_improving": still_improving(result.manifest),
                 "seeds": len(result.seed_scores),
+                "megabytes": result.megabytes,
                 "model_hash": model_hash(paths.MODELS / result.run),
             }
             for result in comparison.results

@@ -3,6 +3,7 @@
 import json
 import re
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -198,6 +199,7 @@ class DatasetFacts(NamedTuple):
     is_table: bool = False
     is_beside_images: bool = False  # each row of the table has an image too
     shape: tuple[int, ...] | None = None  # of an example, if known. A table's width is not, and stands as 1.
+    teacher: Callable[[str], str] | None = None  # gives the settings of another run on it, as JSON
 
 
 def dataset_facts(settings: DatasetSettings, metric: str) -> DatasetFacts:

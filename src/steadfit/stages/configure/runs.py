@@ -13,6 +13,7 @@ from yaml import YAMLError
 
 from steadfit import paths
 from steadfit.errors import SettingError, UserError, at, suggest
+from steadfit.files import text_hash
 from steadfit.models.registry import KINDS, built_in_arguments, kind_of, kind_of_recipe
 from steadfit.networks.user_code import is_user_code, user_code_hash
 from steadfit.schema.dataset import DatasetSettings
@@ -34,7 +35,7 @@ from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import TASKS, find_metric
 
 GROUPS = ("model", "optimizer", "schedule", "loss")
-NO_SETTINGS = {"user_code", *BETWEEN_STAGES}
+NO_SETTINGS = {"user_code", "teacher_hash", *BETWEEN_STAGES}
 FIXED = (
     "dataset",
     "recipe",
@@ -48,6 +49,7 @@ FIXED = (
     "by_fold",
     "max_time",
     "grid",
+    "teacher",
 )
 PROBE_AS_DENSE = (
     "Beside columns, `probe` trains the network of `dense`, on the columns and on scores from the frozen backbone. "
@@ -74,7 +76,7 @@ def resolve_again(entry: dict[str, Any], settings: RunSettings) -> RunSettings:
     """Resolves a variant of the entry that gave `settings`."""
     # `is_beside_images` matters only to a probe, and a probe is on a table only beside images.
     facts = DatasetFacts(settings.metric, is_table=settings.on_table, is_beside_images=settings.on_table)
-    return resolve_run(entry, {settings.dataset: facts})[0]
+    return resolve_run(entry, {settings.dataset: facts._replace(teacher=lambda _: str(settings.teacher_settings))})[0]
 
 
 def _resolve_folds(entry: dict[str, Any], datasets: dict[str, DatasetFacts], task: type[Task]) -> RunSettings:
@@ -115,6 +117,8 @@ def _merged(entry: dict[str, Any], datasets: dict[str, DatasetFacts], task: type
         entry, recipe = _with_dense_head(entry), "dense"
         names["notes"] = [PROBE_AS_DENSE]
     defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe}") | names
+    if (recipe_for_tables := defaults.pop("recipe_for_tables", None)) and dataset.is_table:
+        defaults = _compose(paths.CONF.resolve(), "run", f"recipe={recipe_for_tables}") | names
     for_tables = defaults.pop("for_tables", {})
     defaults = _specialised(defaults, task)
     if dataset.is_table:
@@ -145,7 +149,12 @@ def _merged(entry: dict[str, Any], datasets: dict[str, DatasetFacts], task: type
         left_out = [kind for kind, member in members.items() if member is None]
         defaults["blend"] = {kind: member for kind, member in defaults["blend"].items() if kind not in left_out}
         given["blend"] = {kind: member for kind, member in members.items() if kind not in left_out}
-    return override(defaults, given) | {"metric": dataset.metric, "on_table": dataset.is_table}
+    merged = override(defaults, given) | {"metric": dataset.metric, "on_table": dataset.is_table}
+    if merged.get("teacher") is not None and dataset.teacher:
+        with at("teacher"):
+            teacher = dataset.teacher(str(merged["teacher"]))
+        merged |= {"teacher_settings": teacher, "teacher_hash": text_hash(teacher)[:16]}
+    return merged
 
 
 def _validated(merged: dict[str, Any], entry: dict[str, Any]) -> RunSettings:
@@ -163,6 +172,8 @@ def _validated(merged: dict[str, Any], entry: dict[str, Any]) -> RunSettings:
         raise SettingError(f"applies to networks only. The keys of `{name}` go under `model`.", unused[0])
     for_networks = NetworkRun.model_fields.keys() - schema.model_fields.keys()
     settings = validate(schema, {key: value for key, value in merged.items() if key not in for_networks})
+    if settings.teacher:
+        _refuse_what_cannot_be_taught(settings)
     arguments = built_in_arguments(settings.model)
     if isinstance(arguments, BackboneSettings):
         arguments.check_backbone()
@@ -230,6 +241,17 @@ def _refuse_what_cannot_train(settings: NetworkRun) -> None:
     if optimizer.target == "steadfit.networks.muon.Muon" and isinstance(network, DenseSettings | PretrainedSettings):
         cause = "muon needs a network with convolutions to train from scratch"
         raise SettingError(f"does not work as set: {cause}. Use `adam` or `sgd`.", "optimizer")
+
+
+def _refuse_what_cannot_be_taught(settings: RunSettings) -> None:
+    if not isinstance(settings, NetworkRun) or settings.blend:
+        raise SettingError("needs a single network to learn from it, as in `recipe: small`.", "teacher")
+    if settings.loss.name == "hinge":
+        raise SettingError("gives probabilities, which `loss: hinge` cannot take. Use `cross_entropy`.", "teacher")
+    for each in (settings, RunSettings.from_json(str(settings.teacher_settings))):
+        if each.max_time or each.processes != (1, 1):
+            way_out = "Give the student and the teacher one device and a fixed budget, such as the one `train` printed."
+            raise SettingError(f"cannot be combined with `max_time` or several devices. {way_out}", "teacher")
 
 
 def _refuse_misplaced_keys(entry: dict[str, Any]) -> None:

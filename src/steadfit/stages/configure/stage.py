@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,15 @@ from steadfit.stages.configure.grid import resolve_grid
 from steadfit.stages.configure.params import Entries, read_params
 from steadfit.stages.configure.search import resolve_search
 
-DATA_FILES = ("x.npy", "y.npy", "folds.npy", "examples.parquet", "cells.parquet")
+DATA_FILES = (
+    "x.npy",
+    "y.npy",
+    "folds.npy",
+    "examples.parquet",
+    "cells.parquet",
+    "unlabelled.npy",
+    "unlabelled.parquet",
+)
 REPORT_FILES = (
     paths.PAGE,
     paths.PREDICTIONS,
@@ -81,14 +90,8 @@ def resolve() -> dict[Path, Config]:
         files[paths.dataset_config(name)] = dataset
 
     baselines = {}
-    for name, entry in run_entries.items():
-        with at(f"runs.{name}"):
-            run, baselines[name] = resolve_grid(entry, datasets)
-            for values, cell in zip(cell_values(run.grid), run.of_cells, strict=True):
-                with about_cell(values):
-                    _check_run(cell, datasets[run.dataset])
-            if "search" in entry:
-                resolve_search(entry, run)
+    for name in run_entries:
+        run, baselines[name] = _resolve_with_teachers([name], run_entries, datasets)
         if not paths.run_config(name).exists():
             _refuse_foreign_outputs(paths.MODELS / name, "model.json", "weights.safetensors")
             _refuse_foreign_outputs(paths.RUN_REPORTS / name, paths.SEEDS, *REPORT_FILES)
@@ -102,6 +105,35 @@ def resolve() -> dict[Path, Config]:
             if path.exists() and path.stat().st_size and not _is_generated(path):
                 raise _foreign(path)
     return files
+
+
+def _resolve_with_teachers(
+    chain: list[str], entries: Entries, datasets: dict[str, DatasetFacts]
+) -> tuple[RunSettings, Any]:
+    """Resolves and checks the last run of the chain, in which each is a student of the next."""
+    name, entry = chain[-1], entries[chain[-1]]
+
+    @cache
+    def teacher(other: str) -> str:
+        others = [run for run in entries if run != name and entries[run].get("dataset") == entry["dataset"]]
+        if other not in others:
+            way_out = suggest(other, others) if others else "There is none: add one."
+            raise SettingError(f"must name another run on the dataset {entry['dataset']}. {way_out}")
+        if other in chain:
+            raise SettingError(f"goes in a circle: {' learns from '.join([*chain, other])}.")
+        try:
+            return _resolve_with_teachers([*chain, other], entries, datasets)[0].model_dump_json()
+        except UserError as error:
+            raise SettingError(f"names a run that is wrong. {error}") from None
+
+    with at(f"runs.{name}"):
+        run, baseline = resolve_grid(entry, {key: facts._replace(teacher=teacher) for key, facts in datasets.items()})
+        for values, cell in zip(cell_values(run.grid), run.of_cells, strict=True):
+            with about_cell(values):
+                _check_run(cell, datasets[run.dataset])
+        if "search" in entry:
+            resolve_search(entry, run)
+    return run, baseline
 
 
 def _check_run(run: RunSettings, dataset: DatasetFacts) -> None:
@@ -147,7 +179,11 @@ def _dataset_runs(dataset: str, metric: Any, entries: Entries, baselines: dict[s
 
 
 def _encoder_folder(run: RunSettings) -> str | None:
-    return next((cell.encoder for cell in run.of_cells if cell.encoder and Path(cell.encoder).is_dir()), None)
+    """Returns the first folder that the run, or else its teacher, has as an encoder."""
+    folders = [cell.encoder for cell in run.of_cells if cell.encoder and Path(cell.encoder).is_dir()]
+    if run.teacher_settings and not folders:
+        return _encoder_folder(RunSettings.from_json(run.teacher_settings))
+    return folders[0] if folders else None
 
 
 def link_encoders(by_run: dict[str, str | None]) -> None:

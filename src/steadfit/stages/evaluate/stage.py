@@ -11,6 +11,7 @@ from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.inputs.batch import chunks
 from steadfit.metrics import Metric, Predictions
+from steadfit.models.trained.cost import answer_times, megabytes
 from steadfit.models.trained.loader import model_hash, read_manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report.contents import RunResult
@@ -27,8 +28,6 @@ from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import is_at_chance
 from steadfit.tasks.interface import Task
 
-CHUNK = 4096  # examples that are read at once
-
 Scores = dict[str, dict[str, float]]  # by split, then by name
 
 
@@ -39,7 +38,7 @@ def evaluate(run: str) -> None:
     store = Store(paths.PROCESSED / manifest.dataset)
     manifest.check_data(run, store.info)
     answers = len(seeds) * sum(len(store.held_out(split)[0]) for split in HELD_OUT)
-    predictors = Predictor(model_folder, cache=paths.FEATURES, examples=answers).each_seed()
+    predictors = Predictor(model_folder, cache=paths.FEATURES, examples=answers, as_scored=True).each_seed()
     task = predictors[0].task
     outputs = {split: _save_outputs(run, predictors, store, split) for split in HELD_OUT}
     decisions = np.array([[fold.decision for fold in predictor.folds] for predictor in predictors])
@@ -49,7 +48,8 @@ def evaluate(run: str) -> None:
         of_seed = {split: outputs[split][place] for split in HELD_OUT}
         by_seed[str(seed)], on_test = _score(task, measure, store, of_seed, decisions[place])
         test_answers.append(on_test.predicted)
-    metrics: dict[str, Any] = {"parameters": manifest.parameters, **_mean(list(by_seed.values()))}
+    metrics: dict[str, Any] = {"parameters": manifest.parameters, "megabytes": _measure_cost(run, store)}
+    metrics |= _mean(list(by_seed.values()))
     if len(seeds) > 1:
         combined = {split: task.combine(outputs[split]) for split in HELD_OUT}
         metrics["ensemble"], _ = _score(task, measure, store, combined, decisions.mean(0))
@@ -97,20 +97,24 @@ def evaluate(run: str) -> None:
         print(decision(manifest, sections["decision"]))
 
 
+def _measure_cost(run: str, store: Store) -> float:
+    """Returns the megabytes of the model that ships. Its times differ on every run, so they go into a file apart."""
+    shipped = Predictor(paths.MODELS / run)
+    answer_times(shipped, store.x).write(paths.answer_times(run))
+    return megabytes(shipped)
+
+
 def _save_outputs(run: str, predictors: list[Predictor], store: Store, split: SplitName) -> np.ndarray:
-    """Returns (seeds, examples, width). Each example is answered by the fold that held it out."""
-    rows, folds = store.held_out(split)
-    outputs = np.empty((len(rows), predictors[0].task.answer_width), predictors[0].task.dtype)
-    path = paths.log_probabilities(run, split)
+    """Returns (seeds, examples, width)."""
+    path, outputs = paths.log_probabilities(run, split), predictors[0].held_out(store, split)
     with paths.replacing(path) as partial, partial.open("wb") as file:  # seed by seed, to spare memory
         header = {"descr": outputs.dtype.str, "fortran_order": False, "shape": (len(predictors), *outputs.shape)}
         np.lib.format.write_array_header_1_0(file, header)
-        for predictor in predictors:
-            if predictor.manifest.is_random or predictor is predictors[0]:  # else the first seed's outputs are repeated
-                for fold, fitted in enumerate(predictor.folds):
-                    model, places = fitted.for_split(split), np.flatnonzero(folds == fold)
-                    for part in np.split(places, range(CHUNK, len(places), CHUNK)):
-                        outputs[part] = model.outputs(store.x.take(rows[part], axis=0))
+        file.write(outputs.data)
+        for predictor in predictors[1:]:
+            if predictor.manifest.is_random:  # else the first seed's outputs are repeated
+                del outputs
+                outputs = predictor.held_out(store, split)
             file.write(outputs.data)
     return np.asarray(np.load(path, mmap_mode="r"))
 

@@ -9,13 +9,14 @@ from threadpoolctl import threadpool_limits
 
 from steadfit.data.store import Store
 from steadfit.errors import SettingError
-from steadfit.inputs.batch import Arrays, without
+from steadfit.inputs.batch import Arrays
 from steadfit.models.calibration import INTERVALS, calibrated, fit_intervals, narrowing
 from steadfit.models.flat import LEARNT
 from steadfit.models.folds import Fold, Folds
-from steadfit.models.interface import Context, Estimator, Fitted, Model, prefixed
-from steadfit.models.registry import load_model, new_estimator
+from steadfit.models.interface import Estimator, Fitted, prefixed
+from steadfit.models.registry import loaded, new_estimator
 from steadfit.models.shares import with_share
+from steadfit.models.teacher import Lessons, Teacher
 from steadfit.models.trained.weights import DECISION, FAMILIAR, REFIT, SEEN
 from steadfit.networks.monitor import Monitor
 from steadfit.schema.inputs import ColumnFormat
@@ -23,15 +24,16 @@ from steadfit.schema.model import Fit, Point
 from steadfit.schema.run import RunSettings
 
 
-def prepare(settings: RunSettings, store: Store) -> tuple[Estimator, Folds]:
+def prepare(settings: RunSettings, store: Store, teacher: Teacher | None = None) -> tuple[Estimator, Folds]:
     """Returns the estimator that fits the run's model, and the data as each fold's models see it."""
     settings = settings.for_task(store.info.task)
-    folds = folds_for(settings, store)
+    folds = folds_for(settings, store, teacher)
     return estimator_for(settings, folds), folds
 
 
-def folds_for(settings: RunSettings, store: Store) -> Folds:
+def folds_for(settings: RunSettings, store: Store, teacher: Teacher | None) -> Folds:
     folds = Folds(with_share(store, settings.train_share), settings)
+    folds.lessons = Lessons(teacher, folds) if teacher else None
     if folds.share < 1:
         taken = len(folds.store.rows("train"))
         available = len(store.rows("train"))
@@ -130,13 +132,6 @@ def _better_of(start: Fitted, tuned: Fitted, folds: Folds) -> Fitted:
     return replace(kept, record=tuned.record | kept.record | curve)
 
 
-def loaded(estimator: Estimator, folds: Folds, fold: Fold, arrays: Arrays) -> Model:
-    """Returns the model of these arrays as it was validated, without any refit."""
-    estimator = estimator.of(fold.number)
-    context = Context(folds.task, fold.x.shape[1:], estimator.extractor, estimator.hardware.device)
-    return load_model(estimator.spec, without((DECISION, REFIT), arrays), context)
-
-
 def as_one_model(estimator: Estimator, folds: Folds, by_fold: list[Arrays]) -> list[Arrays]:
     """Returns the arrays of a seed's folds. A number's intervals get the width and bounds of their joint answer."""
     if not folds.coverage or len(folds) == 1:
@@ -147,8 +142,8 @@ def as_one_model(estimator: Estimator, folds: Folds, by_fold: list[Arrays]) -> l
     return [arrays | {DECISION: decision} for arrays in by_fold]
 
 
-def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays) -> Arrays:
-    """Returns the arrays that belong to the whole run. `shipped` is the first fold of the best seed."""
+def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays, is_alone: bool = False) -> Arrays:
+    """Returns the arrays that belong to the whole run. `shipped` is the first model that answers, or the only one."""
     store, fold = folds.store, folds[0]
     model = loaded(estimator, folds, fold, shipped)
     familiar = folds.kind.fit_familiar(
@@ -156,7 +151,7 @@ def shared_arrays(estimator: Estimator, folds: Folds, shipped: Arrays) -> Arrays
     )
     # One fingerprint for each example that any fold trained or validated on, so that `score` can know it again.
     seen = np.unique(np.concatenate([store.held_out(split)[0] for split in ("train", "val")]))
-    fingerprints = folds.kind.fingerprints(store.x, folds.inputs)
+    fingerprints = folds.kind.fingerprints(store.x, folds.inputs[:1] if is_alone else folds.inputs)
     return (
         estimator.shared_arrays()
         | folds.shared_arrays()

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -22,23 +22,28 @@ from steadfit.machine import Send, on_one_thread, run_all
 from steadfit.models import fit_store
 from steadfit.models.fit_store import StoredFit
 from steadfit.models.folds import Folds
+from steadfit.models.interface import Estimator
 from steadfit.models.mixed_folds import MixedFolds
+from steadfit.models.registry import loaded
+from steadfit.models.teacher import Teacher
 from steadfit.models.trained.cells import CellAnswers, CellTraining, save_cells
 from steadfit.models.trained.weights import DECISION, REFIT
 from steadfit.networks.monitor import Diverged, FitEvent, Monitor
 from steadfit.report.progress import SeedAndFold, print_new_layers, progress_bar
+from steadfit.report.wording import count
 from steadfit.schema.grid import Grid, about_cell, cell_name, cell_values
 from steadfit.schema.model import mean_history
 from steadfit.schema.network import PROBE
 from steadfit.schema.processed import HELD_OUT
 from steadfit.schema.run import RunSettings
-from steadfit.stages.train.fitting import ByFold, estimator_for, folds_for, loaded
+from steadfit.stages.train.fitting import ByFold, estimator_for, folds_for
 from steadfit.stages.train.saving import as_models, save_model, save_times
-from steadfit.stages.train.training import Fits, Training
+from steadfit.stages.train.training import Fits, Training, may_fork
 from steadfit.tracking.client import check_store
 from steadfit.tracking.sync import log_run
 
 Job = tuple[int, int, int]  # a cell's number, a seed and a fold
+FindTeacher = Callable[[RunSettings, Store], Teacher | None]
 
 
 class Outcome(NamedTuple):
@@ -59,28 +64,48 @@ class Choice(NamedTuple):
     fits: Fits  # of that fold
 
 
-def train_grid(run: str, settings: RunSettings) -> None:
-    store = Store(paths.PROCESSED / settings.dataset)
-    cells = [cell.for_task(store.info.task) for cell in settings.of_cells]
+class Chosen(NamedTuple):
+    """The model that is made of each fold's best cell."""
+
+    first: Training  # the first fold's cell
+    estimator: Estimator
+    folds: Folds
+    fits: Fits
+    keys: list[str]  # of those fits
+
+
+def train_grid(run: str, settings: RunSettings, teacher_of: FindTeacher) -> None:
     check_store()
     with at(f"runs.{run}"):
-        if store.info.folds > 1:
-            _refuse_several_frozen_networks(cells)
-        folds = f" and {store.info.folds} folds" if store.info.folds > 1 else ""
-        print(f"Training {run}: a grid of {len(cells)}, each cell with {len(settings.seeds)} seeds{folds}")
-        grid = GridTraining(run, cell_values(settings.grid))
-        with grid.bar:
-            for alike in _by_data(cells):
-                grid.train(alike, store)
-        if not grid.choices:
-            raise SettingError("diverged in every cell. Lower `optimizer.lr`, or set `clip_gradients: 1`.")
-    if grid.stored:
-        command = f"{fit_store.RETRAIN}=1 dvc repro --force"
-        print(f"Fits from the store: {grid.stored:,} of {len(grid.keys):,}. To train them again: {command}")
-    _save(run, settings, grid)
+        grid = train_cells(run, settings, Store(paths.PROCESSED / settings.dataset), teacher_of)
+        first, estimator, folds, fits, _ = grid.chosen()
+        whole = first.whole_student()
+    save_times(run, fits, text_hash(repr((settings.grid, sorted(grid.fingerprints.items())))))
+    cells_hash = save_cells(run, [grid.answers[number] for number in range(len(grid.values))])
+    chosen = [grid.choices[fold].cell for fold in range(len(folds))]
+    record = Grid(factors=settings.grid, chosen=chosen, cells_hash=cells_hash)
+    save_model(paths.MODELS / run, first.settings, estimator, folds, as_models(fits), grid=record, whole=whole)
     log_run(run)
     _delete_working_files(run, keep=grid.keys)
     fit_store.trim(keep=grid.keys)
+
+
+def train_cells(run: str, settings: RunSettings, store: Store, teacher_of: FindTeacher) -> "GridTraining":
+    cells = [cell.for_task(store.info.task) for cell in settings.of_cells]
+    if store.info.folds > 1:
+        _refuse_several_frozen_networks(cells)
+    folds = f" in {store.info.folds} folds" if store.info.folds > 1 else ""
+    print(f"Training {run}: {count(len(cells), 'cell')}, each with {count(len(settings.seeds), 'seed')}{folds}")
+    grid = GridTraining(run, cell_values(settings.grid))
+    with grid.bar:
+        for alike in _by_data(cells):
+            grid.train(alike, store, teacher_of)
+    if not grid.choices:
+        raise SettingError("diverged in every cell. Lower `optimizer.lr`, or set `clip_gradients: 1`.")
+    if grid.stored:
+        command = f"{fit_store.RETRAIN}=1 dvc repro --force"
+        print(f"Fits from the store: {grid.stored:,} of {len(grid.keys):,}. To train them again: {command}")
+    return grid
 
 
 def _refuse_several_frozen_networks(cells: list[RunSettings]) -> None:
@@ -127,11 +152,11 @@ class GridTraining:
         if fit_store.is_retraining():
             _delete_working_files(run, keep=set())
 
-    def train(self, cells: dict[int, RunSettings], store: Store) -> None:
+    def train(self, cells: dict[int, RunSettings], store: Store, teacher_of: FindTeacher) -> None:
         """The fits of small models wait, to run side by side. A large model has all cores, or the GPU, to itself."""
         first = min(cells)
         with about_cell(self.values[first]):
-            folds = folds_for(cells[first], store)
+            folds = folds_for(cells[first], store, teacher_of(cells[first], store))
         small = {}
         for number, settings in cells.items():
             with about_cell(self.values[number]):
@@ -144,7 +169,17 @@ class GridTraining:
         if small:
             _use_one_thread()
             jobs = sum(len(training.jobs) for training in small.values())
-            self._fit(small, workers=1 if _torch_sees_a_gpu() else on_one_thread(jobs).workers)
+            self._fit(small, workers=on_one_thread(jobs).workers if may_fork(cells[first]) else 1)
+
+    def chosen(self) -> Chosen:
+        choices = [self.choices[fold] for fold in sorted(self.choices)]
+        fits = dict(sorted((job, fit) for choice in choices for job, fit in choice.fits.items()))
+        first = choices[0].training
+        estimator, folds = first.estimator, first.folds
+        if any(choice.training is not first for choice in choices):
+            estimator = ByFold([choice.training.estimator for choice in choices])
+            folds = MixedFolds([choice.training.folds for choice in choices])
+        return Chosen(first, estimator, folds, fits, [choices[fold].training.key(seed, fold) for seed, fold in fits])
 
     def _announce(self, number: int, training: Training) -> None:
         self.fingerprints[number] = training.fingerprint
@@ -240,12 +275,6 @@ def _use_one_thread() -> None:
         torch.set_num_threads(1)
 
 
-def _torch_sees_a_gpu() -> bool:
-    """If so, it may have started CUDA, after which a forked process cannot train."""
-    torch = sys.modules.get("torch")
-    return bool(torch and torch.cuda.device_count())
-
-
 def _held_out_answers(training: Training, number: int, arrays: Arrays) -> Arrays:
     """Answers as `evaluate` does for a saved model: the validation examples without any refit, and the test with it."""
     folds, task = training.folds, training.folds.task
@@ -276,20 +305,6 @@ def _cell_answers(training: Training, fits: Fits, outcomes: dict[SeedAndFold, Ou
     curves = {seed: mean_history([fits[seed, fold].record for fold in numbers]) for seed in seeds}
     parameters = fits[seeds[0], 0].fitted.parameters + folds.parameters
     return CellAnswers(CellTraining(parameters=parameters, curves=curves if training.estimator.layers else {}), arrays)
-
-
-def _save(run: str, settings: RunSettings, grid: GridTraining) -> None:
-    choices = [grid.choices[fold] for fold in sorted(grid.choices)]
-    fits = dict(sorted((job, fit) for choice in choices for job, fit in choice.fits.items()))
-    first = choices[0].training
-    estimator, folds = first.estimator, first.folds
-    if any(choice.training is not first for choice in choices):
-        estimator = ByFold([choice.training.estimator for choice in choices])
-        folds = MixedFolds([choice.training.folds for choice in choices])
-    save_times(run, fits, text_hash(repr((settings.grid, sorted(grid.fingerprints.items())))))
-    cells_hash = save_cells(run, [grid.answers[number] for number in range(len(grid.values))])
-    record = Grid(factors=settings.grid, chosen=[choice.cell for choice in choices], cells_hash=cells_hash)
-    save_model(paths.MODELS / run, first.settings, estimator, folds, as_models(fits), grid=record)
 
 
 def _working_file(run: str, key: str, suffix: str) -> Path:

@@ -12,12 +12,12 @@ from steadfit.models.folds import Folds
 from steadfit.models.frozen.scorer import views_of
 from steadfit.models.interface import Estimator
 from steadfit.models.probe import ProbeEstimator
+from steadfit.models.registry import loaded
 from steadfit.models.shares import Subset, places, units_of
 from steadfit.models.trained.weights import DECISION
 from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import Growth
 from steadfit.schema.run import RunSettings
-from steadfit.stages.train.fitting import loaded
 
 SHARES = (1 / 8, 1 / 4, 1 / 2)
 FEWEST = 12  # training examples in the smallest share

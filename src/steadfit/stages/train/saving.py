@@ -6,9 +6,9 @@ from steadfit import paths
 from steadfit.files import files_hash
 from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
-from steadfit.models.interface import Estimator, Fitted
+from steadfit.models.interface import Estimator, Fitted, prefixed
 from steadfit.models.trained.manifest import MANIFEST, Manifest
-from steadfit.models.trained.weights import save_weights
+from steadfit.models.trained.weights import WHOLE, save_weights
 from steadfit.report.progress import SeedAndFold
 from steadfit.schema.grid import Grid
 from steadfit.schema.model import Fit, Times
@@ -45,8 +45,9 @@ def save_model(
     fits: dict[SeedAndFold, tuple[Fit, Fitted]],
     budget: Budget | None = None,
     grid: Grid | None = None,
+    whole: Arrays | None = None,
 ) -> None:
-    """For a grid, `settings` are those of the cell that the first fold chose."""
+    """For a grid, `settings` are those of the cell that the first fold chose. `whole` is a student to ship."""
 
     def arrays_of(seed: int) -> list[Arrays]:
         return [fits[seed, fold][1].arrays for fold in range(len(folds))]
@@ -70,6 +71,8 @@ def save_model(
         settings=settings.plain(),
         budget=budget or {},
         grid=grid,
+        unlabelled_hash=info.unlabelled_hash if folds.lessons else None,
+        ships_one=whole is not None,
         metric=folds.metric.name,
         chosen_by=folds.measure.name,
         is_random=estimator.is_random,
@@ -80,7 +83,12 @@ def save_model(
         fits=[record for record, _ in fits.values()],
         growth=growth(estimator, folds, settings, arrays_of(settings.seeds[0])) if has_growth else None,
     )
-    shared = shared_arrays(estimator, folds, arrays_of(manifest.best_seed)[0])
+    if whole is None:
+        shared = shared_arrays(estimator, folds, arrays_of(manifest.best_seed)[0])
+    else:
+        alike = {fit.fold: fits[fit.seed, fit.fold][1].arrays for fit in manifest.described_fits(settings.seeds[0])}
+        shipped = estimator.of(0).finish_whole(whole, alike)
+        shared = shared_arrays(estimator, folds, shipped, is_alone=True) | prefixed(WHOLE, shipped)
     by_fit = {
         (seed, fold): arrays
         for seed in settings.seeds

@@ -1,14 +1,18 @@
 """Gives any fit of a run, from the store of fits or trained now."""
 
+import sys
 import time
 from dataclasses import replace
 
+from steadfit.errors import SettingError
 from steadfit.files import text_hash
+from steadfit.inputs.batch import Arrays
 from steadfit.models import fit_store
 from steadfit.models.fit_store import StoredFit
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Estimator
-from steadfit.networks.monitor import Monitor
+from steadfit.networks.monitor import Diverged, Monitor
+from steadfit.schema.model import Fit
 from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.stages.train import fitting
 from steadfit.tracking.runs import describe_environment
@@ -53,6 +57,27 @@ class Training:
         fit = fit_store.load(self.key(seed, fold))
         return _with_seed(fit, seed) if fit else None
 
+    def stored_fits(self) -> Fits:
+        found = {job: self.stored(*job) for job in self.jobs}
+        return {job: fit for job, fit in found.items() if fit}
+
+    def whole_student(self) -> Arrays | None:
+        """Returns the network that a student with folds ships, from the store or trained now."""
+        if not (self.folds.lessons and len(self.folds) > 1):
+            return None
+        seed = self.settings.seeds[0]
+        key = text_hash(f"{self.key(seed, 0)} whole")
+        fit = fit_store.load(key)
+        if fit is None:
+            print("Training the student that ships, which learns from all of the teacher's folds")
+            try:
+                fitted = self.estimator.of(0).fit_whole(seed, Monitor())
+            except Diverged as error:
+                raise SettingError(f"diverged in the student that ships: {error}. Lower optimizer.lr.") from None
+            fit = StoredFit(Fit(seed=seed, fold=0, **fitted.record), fitted, self.environment, time.time())
+            fit_store.save(key, fit)
+        return fit.fitted.arrays
+
     def train(self, seed: int, fold: int, monitor: Monitor) -> StoredFit:
         """Trains the fit, and puts it in the store."""
         record, fitted = fitting.fit_and_refit(self.estimator, self.folds, seed, fold, monitor)
@@ -72,6 +97,12 @@ class Training:
             for seed in self.settings.seeds
             for fold in range(len(self.folds))
         }
+
+
+def may_fork(settings: RunSettings) -> bool:
+    """A fork cannot train once CUDA has started. A run that has the process to itself hides any GPU first."""
+    torch = sys.modules.get("torch")
+    return not (settings.shares_process and torch and torch.cuda.device_count())
 
 
 def _with_seed(fit: StoredFit, seed: int) -> StoredFit:

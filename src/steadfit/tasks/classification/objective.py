@@ -44,6 +44,7 @@ def class_objective(
     logit_correction = np.log(known / known.max()) if weighted else np.zeros(len(counts))
 
     def score(logits: np.ndarray, labels: np.ndarray) -> float:
+        labels = labels.argmax(1) if labels.ndim == 2 else labels  # a student's are all probabilities
         log_probs = torch.from_numpy(logits + logit_correction).log_softmax(1).numpy()
         predicted = (log_probs + offsets_for_metric(metric, counts, labels, log_probs)).argmax(1)
         return metric.score(Predictions(labels, log_probs, predicted, positive))

@@ -7,13 +7,14 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from steadfit.data.examples import Examples, Source
-from steadfit.data.read.catalog import Catalog, catalog_folders
+from steadfit.data.read.catalog import Catalog, catalog_folders, unlabelled_among
 from steadfit.data.read.formats import likely_labels, open_bytes, split_named
 from steadfit.data.read.images.file_names import (
     FileColumn,
@@ -23,6 +24,7 @@ from steadfit.data.read.images.file_names import (
 )
 from steadfit.data.read.images.labels import catalog_labels, label_columns, one_hot_columns
 from steadfit.data.read.images.photos import Photo, read_photos
+from steadfit.data.read.images.unlabelled import read_unlabelled
 from steadfit.data.read.listing import UNREADABLE
 from steadfit.data.read.tables.files import read_table
 from steadfit.data.read.tables.named import TARGET_WORDS, likely_target
@@ -54,7 +56,12 @@ def read_folder(source: Source) -> Examples:
     root = f"{folder.path.absolute()}{os.sep}"
     photos = [Photo(path, root + path, source.files[path]) for path in catalog.paths]
     found_settings = {"labels": settings.labels, "target": settings.target}
-    return replace(read_photos(catalog, photos, source), found_settings=found_settings)
+    unlabelled = [
+        *catalog.problems.get("to_predict", []),
+        *unlabelled_among(catalog.problems.get("unlisted_files", [])),
+    ]
+    read = partial(read_unlabelled, source, unlabelled) if unlabelled else None
+    return replace(read_photos(catalog, photos, source), found_settings=found_settings, read_unlabelled=read)
 
 
 @dataclass(frozen=True)

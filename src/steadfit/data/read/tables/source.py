@@ -1,6 +1,7 @@
 """Turns a table into examples: one for each row with a target."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +16,7 @@ from steadfit.data.read.tables.inputs import TableInputs, stored_inputs
 from steadfit.data.read.tables.named import named_columns
 from steadfit.data.read.tables.special_columns import labelled_rows, read_subgroups
 from steadfit.data.read.tables.table import Table, TableTooLarge, table_from_frame
+from steadfit.data.read.tables.unlabelled import read_unlabelled, without_target
 from steadfit.errors import UserError, at
 from steadfit.inputs.table.encoding import no_inputs
 
@@ -47,7 +49,9 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
         compared = table.cells.columns.drop([*named.targets, *named.ignore]).tolist()
         table, first_rows = rows.with_merged_labels(table, named.targets[0], compared)
         given = [given[row] for row in first_rows] if given else None
+    whole, splits = table, given
     table, target, given, places = labelled_rows(table, named, given, source)
+    unlabelled = without_target(whole, target.labelled, named, splits, settings.exclude)
     guesses, default, copies, groups, order, units = decide(table, named, settings, target, given, places)
 
     stored, frame = stored_inputs(table, named, guesses, default)
@@ -70,6 +74,8 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
         folds = 1 if "by" in order.split else settings.split.folds
         split = settings.split.model_copy(update={"folds": folds} | order.split)
         examples = replace(examples, found_settings={"split": split})
+    if len(unlabelled.cells):
+        examples = replace(examples, read_unlabelled=partial(read_unlabelled, unlabelled))
     examples = examples.predicting(target).in_subgroups(subgroups)
     return examples.assign(
         key=rows.split_keys(table, copies.content, groups.subject, groups.column),

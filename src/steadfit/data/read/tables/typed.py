@@ -27,7 +27,7 @@ from steadfit.data.read.tables.table import (
     too_many_bytes,
     whole_characters,
 )
-from steadfit.errors import UserError
+from steadfit.errors import UserError, require_package
 from steadfit.inputs.table.names import canonical
 from steadfit.schema.dataset import IMAGE_SUFFIXES
 from steadfit.schema.inputs import InputColumn, digest
@@ -48,6 +48,7 @@ def read_typed(path: Path, encoding: str, known: Sequence[InputColumn]) -> pd.Da
 
 def read_statistics(path: Path, encoding: str, known: Sequence[InputColumn]) -> pd.DataFrame:
     """Reads a file of Stata, SPSS or SAS. A code becomes its label, and each kind of missing value is empty."""
+    require_package("pyreadstat", "pyreadstat", path)
     import pyreadstat
 
     readers: dict[str, Any] = {".dta": pyreadstat.read_dta, ".sas7bdat": pyreadstat.read_sas7bdat}
@@ -87,6 +88,7 @@ def _with_labels(values: pd.Series, labels: dict[Any, str], known: InputColumn |
 
 
 def read_arff(path: Path, encoding: str) -> pd.DataFrame:
+    require_package("arff", "liac-arff", path)
     import arff
 
     with open_text(path, encoding) as file:
