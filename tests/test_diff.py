@@ -15,6 +15,9 @@ DATASETS = {"d": {"source": "table.csv", "target": "y", "split": {"test": 0.4}}}
 RUN = {"dataset": "d", "recipe": "logistic", "seeds": [0]}
 
 
+GOAL = RUN | {"threshold": {"recall": 0.9}}
+
+
 def rows(count, noise, seed):
     random = np.random.default_rng(seed)
     frame = pd.DataFrame(random.normal(size=(count, 3)).round(4), columns=["a", "b", "c|`d"])
@@ -25,7 +28,7 @@ def rows(count, noise, seed):
 def history(tmp_path_factory, empty_store):
     """Three tags. The second changes a setting, and the third adds rows that are far easier."""
     folder = tmp_path_factory.mktemp("diff")
-    project = Project.create(folder, DATASETS, {"fit": RUN | {"ignore": ["c|`d"]}, "same": RUN})
+    project = Project.create(folder, DATASETS, {"fit": RUN | {"ignore": ["c|`d"]}, "same": GOAL})
     shutil.copy(empty_store, folder)
     tested = {}
 
@@ -37,7 +40,7 @@ def history(tmp_path_factory, empty_store):
 
     rows(600, 1, 0).to_csv(folder / "table.csv", index=False)
     commit("first")
-    write_params(folder, DATASETS, {"fit": RUN, "same": RUN})
+    write_params(folder, DATASETS, {"fit": RUN, "same": GOAL})
     commit("second")
     pd.concat([rows(600, 1, 0), rows(900, 0, 1)]).to_csv(folder / "table.csv", index=False)
     write_params(folder, DATASETS, {"fit": RUN})
@@ -62,6 +65,7 @@ def test_a_changed_setting_gets_a_verdict_and_nothing_is_checked_out(history):
     assert (was, now, verdict) == (f"{accuracy(tested['first']):.2%}", f"{accuracy(tested['second']):.2%}", "better")
     assert '`ignore` from `` ["c|`d"] `` to `[]`' in output
     assert cells(output, "same")[-1] == "same answers" and "data changed" not in output
+    assert cells(output, "same")[2] == cells(output, "fit")[2] == str(len(tested["first"]))
     assert cells(project.run_here("steadfit", "diff", "second", "first"), "fit")[-1] == "worse"
     assert contents(project.folder, "[mr]*/**/*") == before and not project.run("git", "status", "--porcelain")
 
@@ -97,6 +101,12 @@ def test_the_example_workflow_posts_the_verdicts_from_a_fresh_clone(history, tmp
     clone.run("bash", "-ec", step["run"], PATH=f"{tmp_path}:{clone.env['PATH']}", **env)
     command, posted = (clone.folder / "posted.txt").read_text(encoding="utf-8").split("\n", 1)
     assert command.startswith("pr comment 7 --body-file") and cells(posted, "fit")[-1] == "better"
+
+
+def test_the_project_may_be_a_folder_of_a_larger_repository(history, tmp_path):
+    inner = Project(shutil.copytree(history.project.folder, tmp_path / "inner", ignore=shutil.ignore_patterns(".git")))
+    Project.in_git(tmp_path)
+    assert cells(inner.run_here("steadfit", "diff", "HEAD"), "fit")[-1] == "same answers"
 
 
 def test_an_experiment_is_named_as_dvc_names_it(history):

@@ -74,6 +74,13 @@ def test_the_cells_are_all_combinations_and_setting_a_factor_ends_it(resolved):
     assert found["elsewhere"].grid == found["study"].grid
 
 
+def test_beside_a_grid_of_recipes_each_kind_of_model_gets_the_keys_that_suit_it(resolved):
+    study = {"dataset": "d", "epochs": 3, "model": {"hidden": [4]}, "grid": {"recipe": ["dense", "forest"]}}
+    found = resolved(study=study, cell={"dataset": "d", "extends": "study", "recipe": "forest"})
+    network, forest = found["study"].of_cells
+    assert (network.epochs, network.model.arguments["hidden"]) == (3, [4]) and forest.plain() == found["cell"].plain()
+
+
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
@@ -86,6 +93,8 @@ def test_the_cells_are_all_combinations_and_setting_a_factor_ends_it(resolved):
         ({"grid": {"epochs": 3}}, "runs.a.grid.epochs needs a list of values"),
         ({"grid": {"epochs": []}}, "runs.a.grid.epochs needs a list of values"),
         ({"grid": {"epochs": [1, 2, 1]}}, "has 1 twice"),
+        ({"grid": {"optimizer.lr": [1], "optimizer": {"lr": [2]}}}, "runs.a.grid.optimizer.lr is there twice"),
+        ({"grid": {"augment": [{}, {"mixup": 1}]}}, "which sets nothing"),
         ({"grid": {"seeds": [[0], [1]]}}, "runs.a.grid.seeds cannot be a factor"),
         ({"grid": {"threshold.recall": [0.8, 0.9]}}, "cannot be a factor, since it sets the measure"),
         ({"grid": {"image_size": [8, 16]}}, r"needs images.*the grid's cell \{image_size: 8\}"),

@@ -121,6 +121,8 @@ def test_each_fold_takes_its_best_cell_and_such_a_mixed_model_can_be_used(capsys
         pd.testing.assert_frame_equal(ours[ours.fold == fold], theirs[theirs.fold == fold])
     assert_export_answers_alike("study", "table.csv")
     assert Project().run_change("study") is None
+    prepare({"d": dataset}, {"study": study | {"epochs": 16}})  # which only some cells have
+    assert Project().run_change("study") == "its grid has changed"
 
 
 def test_one_more_value_trains_only_the_new_cells_and_a_diverged_one_stops_nothing(fitted, capsys):

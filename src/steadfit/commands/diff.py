@@ -1,6 +1,6 @@
 """`steadfit diff`: verdicts on the runs that two commits or DVC experiments share, from the answers that each saved."""
 
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from dvc.api import DVCFileSystem
 from dvc.exceptions import DvcException
+from dvc.repo import Repo
 
 from steadfit import paths
 from steadfit.commands.score.against import places
@@ -43,15 +43,18 @@ class Scores(NamedTuple):
 class Revision:
     """A project at a commit or an experiment. The few files that are needed are copied into a scratch folder."""
 
-    def __init__(self, name: str, scratch: Path) -> None:
-        self.name = name
-        self.folder = Path.cwd() if name == WORKSPACE else scratch
+    def __init__(self, name: str, stack: ExitStack) -> None:
+        """It can be read until `stack` is closed."""
+        self.name, self.folder = name, Path.cwd()
         if name != WORKSPACE:
-            self.files = DVCFileSystem(rev=name)
+            self.folder = Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
             try:
+                repo = stack.enter_context(Repo())
+                stack.enter_context(repo.switch(name))  # as DVC's diffs do. It changes no file.
+                self.files = repo.dvcfs
                 self._fetch(paths.PARAMS)
-            except UserError as error:
-                cause = error.__cause__ if isinstance(error.__cause__, DvcException) else f"it has no {paths.PARAMS}"
+            except (DvcException, UserError) as error:
+                cause = error if isinstance(error, DvcException) else f"it has no {paths.PARAMS}"
                 raise UserError(
                     f'"{name}" cannot be read: {cause}. Name a commit, branch or tag of this project, or an experiment '
                     "from `dvc exp list`."
@@ -80,20 +83,20 @@ class Revision:
         if self.name == WORKSPACE:
             raise UserError(f"{path.as_posix()} is missing. Run `dvc repro`.")
         try:
-            content = self.files.read_bytes(path.as_posix())
-        except (OSError, DvcException) as error:
+            content = self.files.cat_file(path.as_posix())
+        except (OSError, DvcException):
             raise UserError(
                 f"{path.as_posix()} is in neither DVC's cache nor its remote. "
                 "After `dvc repro`, commit dvc.lock, and share the results with `dvc push`."
-            ) from error
+            ) from None
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(content)
 
 
 def diff(before: str, after: str) -> None:
     changes, gaps, skipped = {}, {}, {}
-    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        old, new = Revision(before, Path(scratch, "before")), Revision(after, Path(scratch, "after"))
+    with ExitStack() as stack:
+        old, new = Revision(before, stack), Revision(after, stack)
         for run in filter(old.runs.__contains__, new.runs):
             try:
                 changes[run], gap = _compare(_scores(old, run), _scores(new, run))
@@ -143,6 +146,12 @@ def _compare(old: Scores, new: Scores) -> tuple[RunChange, PairedGap | None]:
     old_answers = old.saved.predicted[:, old_places], old.saved.test_outputs[:, old_places]
     after, before = test_set.score(*answers), old_test_set.score(*old_answers)
 
+    same = ""
+    if all(map(np.array_equal, answers, old_answers)):
+        same = "answers"
+    elif not measure.decided and np.array_equal(answers[1], old_answers[1]):  # as after a change of `threshold`
+        same = "probabilities"
+
     now, then = flatten(new.dataset_entry, "dataset."), flatten(old.dataset_entry, "dataset.")
     of_dataset = [(key, now.get(key), then.get(key)) for key in sorted(now | then) if now.get(key) != then.get(key)]
     change = RunChange(
@@ -153,8 +162,10 @@ def _compare(old: Scores, new: Scores) -> tuple[RunChange, PairedGap | None]:
         settings=changed_settings(manifest, earlier) + of_dataset,
         data_changed=manifest.data_hash != earlier.data_hash,
         tested=(len(old.saved.predicted[0]), len(new.saved.predicted[0])),
+        shared=len(new_places),
+        same=same,
     )
-    return change, None if all(map(np.array_equal, answers, old_answers)) else PairedGap(test_set, after, before)
+    return change, None if same else PairedGap(test_set, after, before)
 
 
 def _shared_examples(new: Store, old: Store) -> tuple[np.ndarray, np.ndarray]:

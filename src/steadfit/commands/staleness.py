@@ -52,7 +52,8 @@ class Project:
         settings = self.settings(RunSettings, paths.run_config(run))
         if settings is None:
             return f"{paths.PARAMS} no longer has this run"
-        if settings.grid != (manifest.grid.factors if manifest.grid else []):
+        cells = settings.hash_of_cells(manifest.task) if settings.grid else None
+        if cells != (manifest.grid.settings_hash if manifest.grid else None):
             return "its grid has changed"
         settings = settings.of_cells[manifest.grid.chosen[0] if manifest.grid else 0]
         then, now = flatten(manifest.settings), flatten(settings.for_task(manifest.task).plain())

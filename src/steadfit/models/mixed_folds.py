@@ -14,6 +14,7 @@ class MixedFolds(Folds):
         self.store = Subset.of(self.store, np.array([folds.store.folds[number] for number, folds in enumerate(each)]))
         self.inputs = [folds.inputs[number] for number, folds in enumerate(each)]
         self.scorers = {number: folds.scorers[number] for number, folds in enumerate(each) if number in folds.scorers}
+        self.notes = [note for note in self.notes if all(note in folds.notes for folds in each)]
         self.frozen = next((folds.frozen for folds in each if folds.frozen.encoder), self.frozen)
 
     def __getitem__(self, number: int) -> Fold:

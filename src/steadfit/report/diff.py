@@ -24,7 +24,9 @@ class RunChange:
     settings: list[tuple[str, Any, Any]]  # each with its later value, and its earlier one
     data_changed: bool
     tested: tuple[int, int]  # how many test examples each has in all
-    difference: Difference | None = None  # None if they gave the same answers
+    shared: int  # how many of those both held out
+    same: str = ""  # "answers" or "probabilities", if the two gave the same
+    difference: Difference | None = None  # if they did not
 
 
 def markdown(
@@ -55,10 +57,10 @@ def _row(run: str, change: RunChange) -> Row:
     return {
         "Run": run,
         "Metric": metric.title + (" (lower is better)" if metric.direction < 0 else ""),
-        "Examples": f"{len(change.after.without_example):,}",
+        "Examples": f"{change.shared:,}",
         "Before": metric.show(change.before.by_seed.mean()),
         "After": metric.show(change.after.by_seed.mean()),
-        **difference_cells(metric, change.difference, "same answers"),
+        **difference_cells(metric, change.difference, f"same {change.same}"),
     }
 
 
@@ -66,17 +68,16 @@ def _item(run: str, change: RunChange) -> str:
     if change.difference:
         sentences = [escape(gap_sentence(change.metric, change.manifest, change.difference, run, "before")) + "."]
     else:
-        sentences = [f"{escape(run)} gives the same answers as before."]
+        sentences = [f"{escape(run)} gives the same {change.same} as before."]
     if change.settings:
         listed = [
             f"{code(key)} from {code(as_written(old))} to {code(as_written(new))}" for key, new, old in change.settings
         ]
         more = [count(len(listed) - LISTED, "more setting")] if len(listed) > LISTED else []
         sentences.append(f"Changed: {'; '.join(listed[:LISTED] + more)}.")
-    shared = len(change.after.without_example)
-    if shared < max(change.tested):
+    if change.shared < max(change.tested):
         sentences.append(
-            f"**The data changed,** so both scores are on the {shared:,} test examples that both held out, "
+            f"**The data changed,** so both scores are on the {change.shared:,} test examples that both held out, "
             f"of {change.tested[0]:,} before and {change.tested[1]:,} after."
         )
     elif change.data_changed:

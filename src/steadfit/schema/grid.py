@@ -27,6 +27,7 @@ class Grid(Frozen):
 
     factors: list[Factor]
     chosen: list[int]  # for each fold, the number of the cell that did best on its validation examples
+    settings_hash: str  # of all cells' settings
     cells_hash: str  # of the file with every cell's answers
 
 

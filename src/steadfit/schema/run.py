@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from steadfit.errors import SettingError, UserError
+from steadfit.files import text_hash
 from steadfit.schema.base import Columns, Config, Count, Frozen, HeightWidth, Seed
 from steadfit.schema.grid import Factor, as_written
 from steadfit.schema.inputs import ImageInput, StoredInput, is_image
@@ -233,6 +234,9 @@ class RunSettings(Config):
     def of_cells(self) -> list["RunSettings"]:
         """The settings of each cell of the `grid`, and otherwise these alone."""
         return [self.from_json(cell).model_copy(update={"shares_process": True}) for cell in self.cells] or [self]
+
+    def hash_of_cells(self, task: str) -> str:
+        return text_hash(json.dumps([cell.for_task(task).plain() for cell in self.of_cells], sort_keys=True))
 
     @property
     def of_folds(self) -> list[Self]:

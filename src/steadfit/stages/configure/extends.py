@@ -43,6 +43,9 @@ def _inheriting(parent: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]
     changes = {key: value for key, value in entry.items() if key != "extends"}
     if isinstance(inherited.get("grid"), dict):  # a factor that the entry sets is no longer varied
         factors = flatten(inherited["grid"]).items()
+        recipes = dict(factors).get("recipe")
+        if recipes and isinstance(recipes, list):  # as `resolve_grid` has it
+            inherited.setdefault("recipe", recipes[0])
         inherited["grid"] = {name: values for name, values in factors if not _sets(changes, name, values)} or None
     return overlay(inherited, changes)
 

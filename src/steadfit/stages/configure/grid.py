@@ -34,6 +34,9 @@ def resolve_grid(entry: dict[str, Any], datasets: dict[str, DatasetFacts]) -> tu
         return resolve_run(common, datasets)
     with at("grid"):
         factors = _factors(entry["grid"])
+    recipes = [factor.values[0] for factor in factors if factor.name == "recipe"]
+    if recipes and "recipe" not in common:  # the other keys are then written for the first one's kind of model
+        common["recipe"] = recipes[0]
     cells = []
     for values in cell_values(factors):
         with about_cell(values):
@@ -48,11 +51,16 @@ def _factors(block: Any) -> list[Factor]:
     given = flatten(block) if isinstance(block, dict) else {}
     if not given:
         raise SettingError(f"needs settings, each with a list of its values, as in {EXAMPLE}.")
+    for name in block:
+        if "." in str(name) and name in flatten({key: value for key, value in block.items() if key != name}):
+            raise SettingError("is there twice: with dots, and as a block. `dvc exp run -S` needs the block.", name)
     for name, values in given.items():
         if reason := SAME_IN_ALL_CELLS.get(name.split(".")[0]):
             raise SettingError(f"cannot be a factor, since {reason}.", name)
         if not (values and isinstance(values, list)):
             raise SettingError(f"needs a list of values, as in {EXAMPLE}.", name)
+        if {} in values:
+            raise SettingError("has `{}`, which sets nothing. Name the key, as in `augment.shift: [0, 2]`.", name)
     count = math.prod(map(len, given.values()))
     if count > MAX_CELLS:
         raise SettingError(

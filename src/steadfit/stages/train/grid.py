@@ -83,7 +83,8 @@ def train_grid(run: str, settings: RunSettings, teacher_of: FindTeacher) -> None
     save_times(run, fits, text_hash(repr((settings.grid, sorted(grid.fingerprints.items())))))
     cells_hash = save_cells(run, [grid.answers[number] for number in range(len(grid.values))])
     chosen = [grid.choices[fold].cell for fold in range(len(folds))]
-    record = Grid(factors=settings.grid, chosen=chosen, cells_hash=cells_hash)
+    settings_hash = settings.hash_of_cells(folds.task.name)
+    record = Grid(factors=settings.grid, chosen=chosen, settings_hash=settings_hash, cells_hash=cells_hash)
     save_model(paths.MODELS / run, first.settings, estimator, folds, as_models(fits), grid=record, whole=whole)
     log_run(run)
     _delete_working_files(run, keep=grid.keys)
@@ -265,7 +266,8 @@ class GridTraining:
                 self.choices[fold] = Choice(merit, number, training, of_fold)
         score = measure.show(fmean(fit.record.kept.val_score for fit in fits.values()))
         seconds = sum(fits[job].fitted.seconds for job in training.jobs)
-        tqdm.write(f"{cell_name(self.values[number])}: validation {measure.title} {score} in {seconds:.1f} s")
+        mean = " (the folds' mean)" if len(training.folds) > 1 else ""
+        tqdm.write(f"{cell_name(self.values[number])}: validation {measure.title} {score}{mean} in {seconds:.1f} s")
 
 
 def _use_one_thread() -> None:
