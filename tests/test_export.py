@@ -93,7 +93,8 @@ def test_the_cards_javascript_answers_as_steadfit_does(folder):
         page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET).new_page()
         for name in ("blend", "int8"):
             code = f"try {{ {snippet(name, 'js')} }} catch (error) {{ console.log(String(error)) }}"
-            scripts = f'<meta charset="utf-8"><script src="/dist/ort.wasm.min.js"></script><script type="module">{code}</script>'
+            scripts = '<meta charset="utf-8"><script src="/dist/ort.wasm.min.js"></script>'
+            scripts += f'<script type="module">{code}</script>'
             Path(name, "page.html").write_text(scripts, encoding="utf-8")
             with page.expect_console_message(lambda message: message.type == "log", timeout=120_000) as logged:
                 page.goto(f"http://127.0.0.1:{server.server_port}/{name}/page.html")
