@@ -28,7 +28,9 @@ import steadfit
 
 CLIENTS, SECONDS = 20, 4
 RUNS = {recipe: {"dataset": "d", "recipe": recipe, "seeds": [0]} for recipe in ("logistic", "blend")}
-PEERS = {"logistic": LogisticRegression(max_iter=1000), "blend": RandomForestClassifier(200, random_state=0)}
+RUNS["small"] = RUNS["blend"] | {"recipe": "small", "teacher": "blend"}
+FOREST = RandomForestClassifier(200, random_state=0)
+PEERS = {"logistic": LogisticRegression(max_iter=1000), "blend": FOREST, "small": FOREST}
 
 
 def credit(part: str) -> Path:
@@ -54,7 +56,7 @@ def in_python(folder: Path, recipe: str, rows: int) -> Contenders:
         ),
         (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_exclude="number")),
     )
-    model = clone(PEERS[recipe]).set_params(n_jobs=-1) if rows > 1 else PEERS[recipe]
+    model = clone(PEERS[recipe]).set_params(n_jobs=-1) if rows > 1 else clone(PEERS[recipe])
     peer = make_pipeline(columns, model).fit(fit.drop(columns="target"), fit["target"])
     batches = [new.sample(rows, replace=True, random_state=seed) for seed in range(100 if rows == 1 else 1)]
     ours = steadfit.load(trained(folder) / "models" / recipe)

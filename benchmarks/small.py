@@ -35,8 +35,13 @@ def prepared(folder: Path, dataset: dict[str, str], teacher: str) -> Path:
 def trained(project: Path, name: str) -> dict[str, float]:
     """The student finds its teacher in the store of fits."""
     seconds = run(project, "steadfit", "train", name, STEADFIT_RETRAIN="0").seconds
-    run(project, "steadfit", "export", name, "--out", name)
-    return {"training, s": seconds, "graph, MB": (project / name / "model.onnx").stat().st_size / 1e6}
+    export = run(project, "steadfit", "export", name, "--out", name)
+    return {
+        "training, s": seconds,
+        "graph, MB": (project / name / "model.onnx").stat().st_size / 1e6,
+        "export, s": export.seconds,
+        "export's peak, MB": export.peak_bytes / 1e6,
+    }
 
 
 def tables(folder: str, scratch: Path) -> None:

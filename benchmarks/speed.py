@@ -113,7 +113,7 @@ def race(title: str, contenders: Contenders, key: str, repeats: int) -> None:
 
 def main() -> None:
     parts = ["dense", "cnn", "seeds", "folds", "edit", "predict", "fast", "memory"]
-    parts += ["row", "blend-row", "rows", "serve", "verdict", "busy"]
+    parts += ["row", "blend-row", "rows", "small-rows", "serve", "verdict", "busy"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--only", nargs="+", choices=[*parts, "set-up"], default=parts, help="`set-up` downloads torch twice"
@@ -145,6 +145,7 @@ def main() -> None:
             "row": lambda: ("One row", in_python(answers, "logistic", 1), "call, ms"),
             "blend-row": lambda: ("One row", in_python(answers, "blend", 1), "call, ms"),
             "rows": lambda: ("50,000 rows", in_python(answers, "blend", 50_000), "call, ms"),
+            "small-rows": lambda: ("50,000 rows", in_python(answers, "small", 50_000), "CPU time, ms"),
             "serve": lambda: ("serve", over_http(answers), "requests a second"),
             "verdict": lambda: ("A table", first_verdict(Path(scratch, "verdict"), arguments.autogluon), "command, s"),
             "busy": lambda: ("probe", busy_core(Path(scratch, "busy")), "fit, s"),

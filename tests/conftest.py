@@ -175,3 +175,20 @@ def untracked(workspace):
     """A workspace for a test that trains, and looks neither at MLflow nor at the learning curve."""
     with training_alone():
         yield workspace
+
+
+@pytest.fixture
+def fitted(monkeypatch):
+    """The seed and fold of each fit that is really trained, with the store of fits in use."""
+    from steadfit.models import fit_store
+    from steadfit.stages.train import fitting
+
+    monkeypatch.delenv(fit_store.RETRAIN, raising=False)
+    jobs, fit = [], fitting.fit
+
+    def counted(estimator, folds, seed, fold, monitor):
+        jobs.append((seed, fold))
+        return fit(estimator, folds, seed, fold, monitor)
+
+    monkeypatch.setattr(fitting, "fit", counted)
+    return jobs

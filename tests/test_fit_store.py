@@ -33,18 +33,8 @@ TWO_FOLDS = {"split": {"folds": 2}}
 
 
 @pytest.fixture(autouse=True)
-def fitted(monkeypatch):
-    """The seed and fold of each fit that is really trained."""
-    monkeypatch.delenv(fit_store.RETRAIN, raising=False)
+def _one_draw(fitted, monkeypatch):
     monkeypatch.setattr(growth, "DRAWS", 1)
-    jobs, fit = [], fitting.fit
-
-    def counted(estimator, folds, seed, fold, monitor):
-        jobs.append((seed, fold))
-        return fit(estimator, folds, seed, fold, monitor)
-
-    monkeypatch.setattr(fitting, "fit", counted)
-    return jobs
 
 
 def trained(entry, dataset=IRIS, run="a"):

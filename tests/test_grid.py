@@ -29,19 +29,9 @@ THREE_FOLDS = {"split": {"folds": 3}}
 
 
 @pytest.fixture(autouse=True)
-def fitted(untracked, monkeypatch):
-    """The seed and fold of each fit that is really trained."""
-    monkeypatch.delenv(fit_store.RETRAIN)
+def _unrecorded(untracked, fitted, monkeypatch):
     monkeypatch.setattr(grid, "log_run", mock.Mock())
     monkeypatch.setattr("steadfit.stages.train.stage.log_run", mock.Mock())
-    jobs, fit = [], fitting.fit
-
-    def counted(estimator, folds, seed, fold, monitor):
-        jobs.append((seed, fold))
-        return fit(estimator, folds, seed, fold, monitor)
-
-    monkeypatch.setattr(fitting, "fit", counted)
-    return jobs
 
 
 def finished(runs, dataset=IRIS, page=False):

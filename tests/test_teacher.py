@@ -14,6 +14,7 @@ from steadfit import paths
 from steadfit.commands.staleness import Project
 from steadfit.data.store import Store
 from steadfit.errors import UserError
+from steadfit.inputs.table.names import HIDDEN
 from steadfit.models import fit_store, teacher
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.predictor import Predictor
@@ -110,8 +111,8 @@ def test_on_noise_it_scores_chance_though_its_teacher_knows_its_training_rows_by
     assert scored("small")["test"]["accuracy"] < 0.56
 
 
-def lessons(dataset):
-    prepare({"d": dataset}, {"big": FOREST, "small": SMALL})
+def lessons(dataset, big=FOREST):
+    prepare({"d": dataset}, {"big": big, "small": SMALL})
     settings, store = RunSettings.read(paths.run_config("small")), Store(paths.PROCESSED / "d")
     return fitting.prepare(settings, store, teacher_of(settings, store))[1].lessons
 
@@ -131,12 +132,53 @@ def test_a_lesson_has_nothing_of_a_held_out_example_its_copies_or_its_group():
         is_trained = store.folds[number] == 0
         heard = [frame.a[is_trained], copies.a[is_trained[:40]], relatives.a[is_trained[::4]], strangers.a]
         real = len(answers) - teacher.MADE_UP_ROWS
-        assert x[:real, 0] == pytest.approx(np.concatenate(heard))
+        assert x[:real, 0] == pytest.approx(np.concatenate(heard).clip(heard[0].min(), heard[0].max()))
         assert (
             x[:real, 0].min() <= x[real : len(answers), 0].min() <= x[real : len(answers), 0].max() <= x[:real, 0].max()
         )
         assert (x[:, 3:].sum(axis=1) <= 1).all() and np.isin(x[:, 3:], [0, 1]).all()
     assert len(found.of(None).answers) == 240 + 140 + teacher.MADE_UP_ROWS
+
+
+def stored(labelled, unlabelled, **dataset):
+    pd.concat([labelled, unlabelled.assign(y="")]).to_csv("table.csv", index=False)
+    prepare({"d": TABLE | dataset}, {"big": FOREST})
+    return Store(paths.PROCESSED / "d")
+
+
+def test_a_patient_who_returns_only_among_the_unlabelled_rows_is_not_heard_while_held_out():
+    patients = [f"P{number:04}" for number in range(150)]
+    store = stored(*(rows("classes", 150, seed).assign(patient_id=patients) for seed in (0, 1)))
+    assert np.array_equal(store.unlabelled_folds, store.folds == 0)
+
+
+def test_rows_that_are_equal_by_nature_do_not_tie_new_groups_to_held_out_ones():
+    def visits(seed):
+        frame = rows("classes", 300, seed)
+        return frame.assign(**frame[[*"abc"]].round().clip(-1, 1), patient=1000 * seed + np.arange(300) // 3)
+
+    assert stored(visits(0), visits(1), group="patient").unlabelled_folds.mean() == 1
+
+
+def test_an_unlabelled_row_keeps_its_known_tags_and_can_be_excluded():
+    labelled = rows("classes", 120).assign(tags=["wifi;pool", "gym", "wifi;bar"] * 40)
+    unlabelled = rows("classes", 3, seed=1).assign(tags=["gym;pool", "gym;Maria Lopez", "bar"])
+    store = stored(labelled, unlabelled, types={"tags": "tags"}, exclude=["row 124"])
+    assert store.unlabelled["tags"].tolist() == ["gym;pool", f"gym;{HIDDEN}"]
+
+
+def test_the_audit_says_why_no_unlabelled_row_can_be_used():
+    store = stored(rows("classes", 120), rows("classes", 30, seed=1).assign(b="pending"))
+    [message] = [each.message for each in store.audit.findings if each.kind == "unlabelled_examples"]
+    assert "cannot use" in message and '"b"' in message and not store.unlabelled_folds.size
+
+
+def test_a_mistyped_unlabelled_cell_gets_no_absurd_answer():
+    frame, others = rows("number", 150), rows("number", 30, seed=1).assign(y="")
+    others.loc[0, "a"] = 99999
+    pd.concat([frame, others]).to_csv("table.csv", index=False)
+    answers = lessons(TABLE, big={"dataset": "d", "recipe": "logistic"}).of(0).answers
+    assert np.abs(answers).max() < 2 * frame.y.abs().max()
 
 
 def test_a_folds_student_is_the_same_whatever_its_test_examples_hold():

@@ -110,6 +110,7 @@ class Examples:
     found_settings: dict[str, Any] = field(default_factory=dict)
     # Reads the source's unlabelled examples, if it has any, as the labelled ones were stored.
     read_unlabelled: Callable[["Examples", Prepared], Unlabelled | None] | None = None
+    unlabelled_names: Sequence[str] = ()  # which `exclude` may name too
 
     def column(self, name: str) -> np.ndarray | None:
         return self.rows[name].to_numpy() if name in self.rows else None

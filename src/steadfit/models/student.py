@@ -36,6 +36,10 @@ class StudentEstimator(NetworkEstimator):
         y = np.concatenate([objective.encode(answers), true], dtype=np.float32)
         return x, y, np.arange(len(answers)), np.arange(len(answers), len(x))
 
+    def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
+        """It never falls back on its backbone's probe, which has not heard the teacher."""
+        return replace(super().fit(fold, seed, monitor), start=None)
+
     def fit_whole(self, seed: int, monitor: Monitor) -> Fitted:
         whole = copy(self)
         whole.hears_all_folds = True

@@ -103,7 +103,10 @@ class Lessons:
 
 
 def _encoded(folds: Folds, number: int, labelled: np.ndarray, unlabelled: np.ndarray, length: int) -> np.ndarray:
-    """Returns an array of that length, which starts with these examples as the fold encodes them."""
+    """Returns an array of that length, which starts with these examples as the fold encodes them.
+
+    An unlabelled row is kept within the labelled rows' range. Beyond it, one mistyped cell could get an absurd answer.
+    """
     fold = folds[number]
     x = (scratch_array if fold.has_pixels else np.empty)((length, *fold.x.shape[1:]), fold.x.dtype)
     for part in chunks(len(labelled), x[0].nbytes):
@@ -113,6 +116,8 @@ def _encoded(folds: Folds, number: int, labelled: np.ndarray, unlabelled: np.nda
         encoded = folds.kind.encode(batch, folds.inputs[number])
         if number in folds.scorers:
             folds.scorers[number][0].fill(encoded, batch)
+        if not fold.has_pixels:
+            encoded = encoded.clip(x[: len(labelled)].min(axis=0), x[: len(labelled)].max(axis=0))
         x[len(labelled) : len(labelled) + len(unlabelled)][part] = encoded
     return x
 

@@ -26,7 +26,7 @@ from steadfit.errors import UserError, at
 from steadfit.files import text_hash
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import digest
-from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, Labelling
+from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, Finding, Labelling
 from steadfit.tasks.interface import TaskData
 from steadfit.tasks.registry import task_for, task_of
 
@@ -68,7 +68,9 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
             "Remove that setting, or use a table with a `target` column."
         )
     task_data = task.data()
-    excluded = excluded_rows(settings.exclude, examples.rows["name"].tolist())
+    of_unlabelled = {*settings.exclude}.intersection(examples.unlabelled_names)
+    of_labelled = [name for name in settings.exclude if name not in of_unlabelled]
+    excluded = excluded_rows(of_labelled, examples.rows["name"].tolist())
     names, strata = task_data.strata(examples)
     given, counts = unshared_splits(examples, settings), fold_counts(examples, settings.split)
     task_data.check_given(names, strata, given)
@@ -84,11 +86,7 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         table["columns"] = [*inputs.columns]
     arrays_hash = store.write_examples(inputs.x, task_data.stored(examples), folds, table, inputs.cells)
 
-    # Where the test lies in the future, the unlabelled examples may lie there too.
-    read = None if "order" in examples.rows else examples.read_unlabelled
-    unlabelled = read(examples, inputs) if read else None
-    usable = folds_for_unlabelled(examples, folds, unlabelled.ties) if unlabelled else np.empty((len(folds), 0), bool)
-    unlabelled_hash = store.write_unlabelled(unlabelled.x if unlabelled else np.empty(0), usable)
+    unlabelled_hash, about_unlabelled = _store_unlabelled(store, examples, inputs, folds)
 
     by_split = {name: strata[folds[0] == split] for split, name in enumerate(SPLITS)}
     if examples.form == "labels":
@@ -119,8 +117,24 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
     findings = [*examples.findings, *inputs.findings]
     rows_in_source = len(strata) + sum(finding.rows_left_out for finding in findings)
     findings += audit_copies(examples, folds) + task_data.audit(info, examples, folds, settings)
-    findings += audit_fold_count(counts[0], len(folds)) + audit_unlabelled(usable)
+    findings += audit_fold_count(counts[0], len(folds)) + about_unlabelled
     store.write_description(info, Audit(findings=flag_large_losses(findings, rows_in_source)))
+
+
+def _store_unlabelled(
+    store: Store, examples: Examples, inputs: Prepared, folds: np.ndarray
+) -> tuple[str, list[Finding]]:
+    """Returns their hash and their audit. Where the test lies in the future they may lie there too, so none is kept."""
+    read = None if "order" in examples.rows else examples.read_unlabelled
+    unlabelled, findings = None, []
+    try:
+        unlabelled = read(examples, inputs) if read else None
+    except UserError as error:  # such rows may be notes, and must not keep the labelled ones from being used
+        message = f"A run with a `teacher` cannot use the unlabelled examples. {error}"
+        findings.append(Finding(kind="unlabelled_examples", level="note", message=message))
+    usable = folds_for_unlabelled(examples, folds, unlabelled.ties) if unlabelled else np.empty((len(folds), 0), bool)
+    unlabelled_hash = store.write_unlabelled(unlabelled.x if unlabelled else np.empty(0), usable)
+    return unlabelled_hash, findings + audit_unlabelled(usable)
 
 
 def _labelling(examples: Examples, settings: DatasetSettings) -> Labelling:

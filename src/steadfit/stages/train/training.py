@@ -102,7 +102,7 @@ class Training:
 def may_fork(settings: RunSettings) -> bool:
     """A fork cannot train once CUDA has started. A run that has the process to itself hides any GPU first."""
     torch = sys.modules.get("torch")
-    return not (settings.shares_process and torch and torch.cuda.device_count())
+    return not ((settings.shares_process or settings.teacher) and torch and torch.cuda.device_count())
 
 
 def _with_seed(fit: StoredFit, seed: int) -> StoredFit:

@@ -61,7 +61,8 @@ def read_folder(source: Source) -> Examples:
         *unlabelled_among(catalog.problems.get("unlisted_files", [])),
     ]
     read = partial(read_unlabelled, source, unlabelled) if unlabelled else None
-    return replace(read_photos(catalog, photos, source), found_settings=found_settings, read_unlabelled=read)
+    examples = read_photos(catalog, photos, source)
+    return replace(examples, found_settings=found_settings, read_unlabelled=read, unlabelled_names=unlabelled)
 
 
 @dataclass(frozen=True)

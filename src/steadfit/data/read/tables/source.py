@@ -74,8 +74,9 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
         folds = 1 if "by" in order.split else settings.split.folds
         split = settings.split.model_copy(update={"folds": folds} | order.split)
         examples = replace(examples, found_settings={"split": split})
-    if len(unlabelled.cells):
-        examples = replace(examples, read_unlabelled=partial(read_unlabelled, unlabelled))
+    if not target.labelled.all():
+        read = partial(read_unlabelled, unlabelled, groups.subject) if len(unlabelled.cells) else None
+        examples = replace(examples, read_unlabelled=read, unlabelled_names=whole.row_names(~target.labelled))
     examples = examples.predicting(target).in_subgroups(subgroups)
     return examples.assign(
         key=rows.split_keys(table, copies.content, groups.subject, groups.column),

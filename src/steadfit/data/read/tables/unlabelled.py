@@ -15,9 +15,8 @@ from steadfit.data.read.tables.named import NamedColumns
 from steadfit.data.read.tables.rows import content_keys, read_groups
 from steadfit.data.read.tables.table import Table
 from steadfit.data.read.tables.values import read_columns
-from steadfit.errors import UserError
 from steadfit.inputs.batch import thinned
-from steadfit.inputs.table.names import HIDDEN, category_key
+from steadfit.inputs.table.names import HIDDEN, category_key, tags_of
 from steadfit.schema.inputs import StoredColumn, StoredTable
 
 MOST_ROWS = 200_000
@@ -34,20 +33,19 @@ def without_target(table: Table, labelled: np.ndarray, named: NamedColumns, give
     return replace(rest, cells=rest.cells.iloc[thinned(np.flatnonzero(usable), MOST_ROWS)])
 
 
-def read_unlabelled(table: Table, examples: Examples, prepared: Prepared) -> Unlabelled | None:
-    """Reads them as `predict` would, and leaves out any with a bad cell."""
+def read_unlabelled(table: Table, subject: str | None, examples: Examples, prepared: Prepared) -> Unlabelled | None:
+    """Reads them as `predict` would, and leaves out any with a bad cell. A `subject` may repeat among these alone."""
     inputs, columns = cast(TableInputs, examples.inputs), cast(StoredTable, prepared.description).columns
-    try:
-        frame = read_columns(table, columns, faults={})
-    except UserError:  # such rows may be notes, and must not keep the labelled ones from being used
-        return None
+    frame = read_columns(table, columns, faults={})
     if frame.empty:
         return None
     both = replace(table, cells=pd.concat([inputs.table.cells, table.cells.iloc[frame.index]]))
     content = np.concatenate([content_keys(inputs.frame), content_keys(frame)])
-    ties = [pd.factorize(content)[0]]
-    if examples.group_column:
-        ties.append(pd.factorize(np.array(read_groups(both, examples.group_column, content)))[0])
+    # Rows that are equal by chance or by nature are no copies, among the labelled ones either.
+    are_copies = examples.rows.groupby("content")["copies"].nunique().max() == 1
+    ties = [pd.factorize(content)[0] if are_copies else np.arange(len(content))]
+    for name in filter(None, {examples.group_column, subject}):
+        ties.append(pd.factorize(np.array(read_groups(both, name, content)))[0])
     texts = main_text(both, inputs.guesses)
     if texts is not None:
         ties += [text_copies(texts)[1], threads(texts)]
@@ -57,6 +55,10 @@ def read_unlabelled(table: Table, examples: Examples, prepared: Prepared) -> Unl
 
 def _only_known(values: pd.Series, column: StoredColumn) -> pd.Series:
     """A category that the labelled rows lack teaches nothing, and may be a person's name."""
-    known = {category_key(name, column.format.match): name for name in column.categories}
-    stored = {name: known.get(category_key(name, column.format.match), HIDDEN) for name in values.cat.categories}
+    match, separator = column.format.match, column.format.separator
+    known = {category_key(tag, match): tag for name in column.categories for tag in tags_of(name, separator)}
+    stored = {
+        name: separator.join(known.get(category_key(tag, match), HIDDEN) for tag in tags_of(name, separator))
+        for name in values.cat.categories
+    }
     return values.map(stored).astype("category")
