@@ -6,7 +6,7 @@ defaults:
 recipe_for_tables: base/small-dense
 
 model: {backbone: mobilenetv4_conv_small}
-augment: {flip: true, crop: 0.2}
+augment: {flip: true, crop: 0.2, mixup: 0.4}
 seeds: [0]
 batch_size: 32
 epochs: 8
