@@ -192,3 +192,12 @@ def fitted(monkeypatch):
 
     monkeypatch.setattr(fitting, "fit", counted)
     return jobs
+
+
+@pytest.fixture
+def untimed(monkeypatch):
+    """`evaluate` does not time the model, which passes some examples through it again."""
+    from steadfit.schema.model import AnswerTimes
+
+    times = AnswerTimes(one_ms=1, thousand_ms=10)
+    monkeypatch.setattr("steadfit.stages.evaluate.stage.answer_times", lambda *_: times)

@@ -94,7 +94,7 @@ def test_few_ordinary_images_lie_past_the_limit_and_a_stray_one_does_not_move_it
     assert 0.005 < norm.sf(limits, 0.35, 0.06).mean() < 0.03
 
 
-def test_each_image_passes_once_whatever_the_seeds_folds_and_runs(untracked, passes):
+def test_each_image_passes_once_whatever_the_seeds_folds_and_runs(untracked, untimed, passes):
     add_photos(range(40))
     prepare({"d": {"source": "photos"}}, {"a": PROBE, "b": PROBE | {"model": PROBE["model"] | {"c": 1}, "seeds": [5]}})
     for run in "ab":

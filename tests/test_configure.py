@@ -228,6 +228,5 @@ def test_the_shipped_settings_are_valid(workspace, example):
     for name in ("penguins.csv", "penguins_raw.csv"):
         Path("data", name).touch()
     Path("params.yaml").write_bytes(example.read_bytes())
-    assert sum(isinstance(settings, RunSettings) for settings in resolve().values()) == example.read_text().count(
-        " recipe: "
-    )
+    runs = [settings for settings in resolve().values() if isinstance(settings, RunSettings)]
+    assert len(runs) == len(read_yaml(example)["runs"])

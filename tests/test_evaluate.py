@@ -17,7 +17,6 @@ from steadfit.networks.torch_model import TorchModel
 from steadfit.report.files import MAX_CLASS_COLUMNS, as_text, write_answers
 from steadfit.schema.processed import TargetSpec
 from steadfit.schema.run import NetworkRun
-from steadfit.stages.evaluate import stage
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.tasks.registry import task_of
 
@@ -27,7 +26,7 @@ REPORT = Path("reports/runs/run")
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(stage, "CHUNK", 64)  # several chunks, the last one short
+    monkeypatch.setattr("steadfit.models.trained.predictor.READ_AT_ONCE", 64)  # several chunks, the last one short
 
 
 def read_rows(path):

@@ -16,9 +16,7 @@ from PIL import Image
 from projects import IRIS, RELEASES, ROOT, Project, contents, free_port, serving, write_params, write_released_project
 
 import steadfit
-from steadfit.commands.export.card import model_card
 from steadfit.models.trained.loader import read_manifest
-from steadfit.models.trained.predictor import Predictor
 from steadfit.stages.evaluate.stage import evaluate
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -194,7 +192,8 @@ def test_the_addresses_that_a_released_text_model_holds_or_reads_are_not_shown(n
     printed = command("explain", "old", "new.csv", "--out", "why") + command(
         "score", "old", "new.csv", "--out", "score"
     )
-    card = model_card(Predictor(Path("models/old")))
+    command("export", "old", "--out", "exported")
+    card = Path("exported/model-card.md").read_text("utf-8")
     shown = b"".join([*contents(Path("why")).values(), *contents(Path("score")).values()]).decode() + printed + card
     assert "Train it again before you share it" in card and "[email]" in shown
     assert "kim@" not in shown and "7946" not in shown

@@ -202,7 +202,7 @@ def encoder(workspace):
 
 
 @pytest.mark.slow
-def test_text_goes_through_every_command(tracked, encoder, monkeypatch, capsys):
+def test_text_goes_through_every_command(tracked, untimed, encoder, monkeypatch, capsys):
     import mlflow
 
     monkeypatch.setattr(growth, "DRAWS", 1)

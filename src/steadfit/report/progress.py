@@ -9,6 +9,7 @@ from tqdm import tqdm
 from steadfit import paths
 from steadfit.files import text_hash
 from steadfit.metrics import Metric
+from steadfit.report.wording import count
 from steadfit.schema.model import Fit, Layer, mean_point
 
 SHOWN_LAYERS = 30
@@ -30,6 +31,11 @@ def print_new_layers(layers: list[Layer]) -> None:
         tqdm.write(layer_table(layers))
         shown.parent.mkdir(parents=True, exist_ok=True)
         shown.touch()
+
+
+def announce_grid(run: str, cells: int, seeds: int, folds: int) -> None:
+    where = f" in {folds} folds" if folds > 1 else ""
+    print(f"Training {run}: {count(cells, 'cell')}, each with {count(seeds, 'seed')}{where}")
 
 
 def layer_table(layers: list[Layer]) -> str:

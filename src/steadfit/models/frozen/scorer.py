@@ -12,13 +12,14 @@ from steadfit.inputs.batch import Arrays, Batch
 from steadfit.inputs.heads import KernelHead, NgramHead
 from steadfit.inputs.text.ngrams import padded_ngrams
 from steadfit.models.frozen.features import Extractor
+from steadfit.models.trained.weights import HEADS
 from steadfit.networks.encoder_files import token_numbers
 from steadfit.schema.inputs import IMAGE, Input, TableInput, digest
 
 if TYPE_CHECKING:
     import pandas as pd
 
-ENCODER, BESIDE, HEADS = "encoder/", "backbone-beside-columns/", "heads/"  # among the run's shared arrays
+ENCODER, BESIDE = "encoder/", "backbone-beside-columns/"  # among the run's shared arrays
 LIMIT = "limit"  # among a head's arrays: the strangeness past which an example is unfamiliar
 
 

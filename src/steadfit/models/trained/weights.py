@@ -12,7 +12,6 @@ from steadfit import paths
 from steadfit.errors import UserError
 from steadfit.files import files_hash
 from steadfit.inputs.batch import Arrays, under
-from steadfit.models.frozen.scorer import HEADS
 from steadfit.models.trained.manifest import Manifest
 
 WEIGHTS = "weights.safetensors"
@@ -21,7 +20,7 @@ REST, PIECES, DIGEST = ".rest", ".pieces", ".sha256"  # as `lend_to_graph` names
 DECISION = "decision"  # among a fit's arrays: what the task needs to decide on an answer
 REFIT = "refit/"  # among them too: a second fit's arrays, which answer in place of the validated ones
 WHOLE = "whole-student/"  # among those that belong to the whole run, if it `ships_one`
-FAMILIAR, SEEN = "familiar/", "seen-examples"  # among those that belong to the whole run
+FAMILIAR, SEEN, HEADS = "familiar/", "seen-examples", "heads/"  # among those that belong to the whole run
 
 
 def save_weights(folder: Path, by_fit: dict[tuple[int, int], Arrays], shared: Arrays | None = None) -> str:

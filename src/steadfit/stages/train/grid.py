@@ -29,8 +29,7 @@ from steadfit.models.teacher import Teacher
 from steadfit.models.trained.cells import CellAnswers, CellTraining, save_cells
 from steadfit.models.trained.weights import DECISION, REFIT
 from steadfit.networks.monitor import Diverged, FitEvent, Monitor
-from steadfit.report.progress import SeedAndFold, print_new_layers, progress_bar
-from steadfit.report.wording import count
+from steadfit.report.progress import SeedAndFold, announce_grid, print_new_layers, progress_bar
 from steadfit.schema.grid import Grid, about_cell, cell_name, cell_values
 from steadfit.schema.model import mean_history
 from steadfit.schema.network import PROBE
@@ -95,8 +94,7 @@ def train_cells(run: str, settings: RunSettings, store: Store, teacher_of: FindT
     cells = [cell.for_task(store.info.task) for cell in settings.of_cells]
     if store.info.folds > 1:
         _refuse_several_frozen_networks(cells)
-    folds = f" in {store.info.folds} folds" if store.info.folds > 1 else ""
-    print(f"Training {run}: {count(len(cells), 'cell')}, each with {count(len(settings.seeds), 'seed')}{folds}")
+    announce_grid(run, len(cells), len(settings.seeds), store.info.folds)
     grid = GridTraining(run, cell_values(settings.grid))
     with grid.bar:
         for alike in _by_data(cells):
