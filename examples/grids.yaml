@@ -9,6 +9,7 @@ runs:
     dataset: mnist
     recipe: mnist-sigmoid-100
     epochs: 5
+    seeds: [0, 1, 2, 3, 4] # some cells depend much on the seed, and three would leave their effects unclear
     grid:
       model.activation: [relu, tanh, sigmoid]
       model.batch_norm: [false, true]
@@ -22,6 +23,7 @@ runs:
   scaling: # Which helps more: dividing the pixels by 255, or a wider layer?
     dataset: mnist
     recipe: mnist-relu-128
+    seeds: [0, 1, 2, 3, 4]
     grid:
       scaling: [none, unit]
       model.hidden: [[15], [128]]
