@@ -109,6 +109,7 @@ def test_the_project_may_be_a_folder_of_a_larger_repository(history, tmp_path):
     assert cells(inner.run_here("steadfit", "diff", "HEAD"), "fit")[-1] == "same answers"
 
 
+@pytest.mark.long
 def test_an_experiment_is_named_as_dvc_names_it(history):
     project = history.project
     project.run_here("dvc", "exp", "run", "-n", "blind", "-S", "+runs.fit.ignore=[a]")

@@ -258,7 +258,8 @@ torch.cuda.is_available, torch.nn.Module.to, hardware.why_unusable = is_availabl
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks workers")
-@pytest.mark.parametrize("accelerator", ["auto", pytest.param("cpu", marks=pytest.mark.long)])
+@pytest.mark.parametrize("accelerator", ["auto", "cpu"])
+@pytest.mark.long
 def test_the_encoder_takes_a_card_only_if_it_may_and_the_fits_can_still_be_forked(tracked, folder, accelerator):
     tickets(120).assign(age=np.arange(120) % 17).to_csv("t.csv", index=False)
     run = QUICK_BLEND | {"dataset": "d", "seeds": [0, 1], "steps": 5, "encoder": "tiny", "accelerator": accelerator}

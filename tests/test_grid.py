@@ -59,7 +59,7 @@ def table(target, rows=150):
 
 @pytest.mark.parametrize(
     ("target", "more"),
-    [("classes", {}), ("number", {}), long("classes", {"threshold": {"recall": 0.8}}), long("labels", {})],
+    [("classes", {}), long("number", {}), long("classes", {"threshold": {"recall": 0.8}}), long("labels", {})],
 )
 def test_each_printed_entry_is_its_cell_and_needs_no_training(fitted, target, more):
     dataset = table(target)
