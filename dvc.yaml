@@ -22,6 +22,7 @@ stages:
       - src/steadfit/stages/configure
       - src/steadfit/targets.py
       - src/steadfit/tasks
+      - src/steadfit/weighting.py
     outs:
       - build/config:
           persist: true
@@ -62,6 +63,7 @@ stages:
         - src/steadfit/statistics
         - src/steadfit/targets.py
         - src/steadfit/tasks
+        - src/steadfit/weighting.py
       outs:
         - data/processed/${key}/dataset.json
         - data/processed/${key}/audit.json
@@ -94,6 +96,7 @@ stages:
         - src/steadfit/stages/train
         - src/steadfit/targets.py
         - src/steadfit/tasks
+        - src/steadfit/weighting.py
       outs:
         - models/${key}/model.json
         - models/${key}/weights.safetensors
@@ -124,6 +127,7 @@ stages:
         - src/steadfit/statistics
         - src/steadfit/targets.py
         - src/steadfit/tasks
+        - src/steadfit/weighting.py
       outs:
         - reports/runs/${key}/index.html
         - reports/runs/${key}/predictions.csv
@@ -166,6 +170,7 @@ stages:
       - src/steadfit/statistics
       - src/steadfit/targets.py
       - src/steadfit/tasks
+      - src/steadfit/weighting.py
     outs:
       - build/comparisons.json # each dataset's part of the next three, for MLflow
       - reports/index.html

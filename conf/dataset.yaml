@@ -5,6 +5,7 @@ metric: auto
 positive: null
 group: null
 exclude: []
+relabel: {}
 subgroups: []
 
 # Images
@@ -15,6 +16,7 @@ labels: null
 target: null
 ignore: []
 keep: []
+weight: null
 sheet: null
 encoding: utf-8
 header: true

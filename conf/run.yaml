@@ -24,6 +24,7 @@ scaling: standard
 augment: {shift: 0, flip: false, turns: false, crop: 0, rotate: 0, colour: 0, cutout: 0, mixup: 0}
 transform: null
 test_mirror: false
+test_shifts: false
 class_weights: auto
 
 batch_size: 64

@@ -29,6 +29,7 @@ from steadfit.stages.configure.stage import resolve
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train import fitting
 from steadfit.stages.train.stage import train
+from steadfit.targets import Targets
 from steadfit.tasks.classification.calibration import MIN_POSITIVES, choose_threshold, fit_scale, fit_shift, fit_weights
 from steadfit.tasks.registry import find_metric
 
@@ -110,7 +111,7 @@ def test_the_temperature_that_made_the_labels_is_found(temperature):
     random = np.random.default_rng(0)
     logits = random.normal(0, 2, (4000, 3))
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
-    assert 1 / fit_scale(logits * temperature, labels) == pytest.approx(temperature, rel=0.06)
+    assert 1 / fit_scale(logits * temperature, Targets.of("classes", labels)) == pytest.approx(temperature, rel=0.06)
 
 
 @pytest.mark.parametrize("effect", [0.3, 1])
@@ -118,7 +119,7 @@ def test_class_weights_are_undone_as_far_as_they_took_effect(effect):
     random, logit_correction = np.random.default_rng(0), np.log([1, 0.1, 0.05])
     logits = random.normal(0, 2, (4000, 3)) + logit_correction
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
-    shift = fit_shift(2 * (logits - effect * logit_correction), labels, 2 * logit_correction)
+    shift = fit_shift(2 * (logits - effect * logit_correction), Targets.of("classes", labels), 2 * logit_correction)
     assert shift == pytest.approx(2 * effect * logit_correction, abs=0.3)
 
 
@@ -127,7 +128,9 @@ def test_a_blend_gives_the_most_weight_to_its_best_member():
     logits = random.normal(0, 2, (4, 500, 3))
     for best in range(4):
         labels = (logits[best] + random.gumbel(size=(500, 3))).argmax(1)
-        weights = fit_weights([KINDS[kind].shares for kind in kinds], log_softmax(logits, axis=2), labels)
+        weights = fit_weights(
+            [KINDS[kind].shares for kind in kinds], log_softmax(logits, axis=2), Targets.of("classes", labels)
+        )
         assert weights.argmax() == best and weights.sum() == pytest.approx(1)
 
 

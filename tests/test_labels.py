@@ -26,10 +26,11 @@ from steadfit.data.read.targets.labels import looks_like_lists, read_new_tags
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.metrics import Predictions
-from steadfit.models.logistic import fit_labels
+from steadfit.models.logistic import Sample, fit_labels
 from steadfit.report.dataset_page import dataset_page
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
+from steadfit.targets import Targets
 from steadfit.tasks.multilabel.calibration import f1_thresholds, fit_calibration
 from steadfit.tasks.registry import find_metric
 
@@ -262,7 +263,7 @@ def test_a_column_that_gives_one_label_away_is_found(workspace):
 def test_all_labels_at_once_equal_scikit_learn_for_each():
     frame, y = tickets(500, noise=1)
     x, plain = frame.to_numpy(np.float32), (np.zeros(4, np.float32), np.ones(4, np.float32))
-    found = fit_labels((x, y), (x, y), *plain, 0.1, np.arange(4), np.empty((0, 4), int))
+    found = fit_labels(Sample(x, y), Sample(x, y), *plain, 0.1, np.arange(4), np.empty((0, 4), int))
     theirs = [LogisticRegression(C=0.1).fit(x, column) for column in y.T]
     np.testing.assert_allclose(found["weights"], [model.coef_[0] for model in theirs], atol=0.02)
     np.testing.assert_allclose(found["bias"], [model.intercept_[0] for model in theirs], atol=0.02)
@@ -272,10 +273,10 @@ def test_each_label_is_calibrated_on_its_own_and_a_rare_one_follows_the_others()
     random = np.random.default_rng(0)
     truth = random.normal([0, -1, -2, -9], 1.5, (6000, 4))
     y, raw = random.random(truth.shape) < expit(truth), truth * [3, 1.5, 2, 2] + [1, -1, 0, 0]
-    errors = np.abs(expit(fit_calibration(raw, y, 0).apply(raw)) - expit(truth)).mean(axis=0)
+    errors = np.abs(expit(fit_calibration(raw, Targets.of("labels", y), 0).apply(raw)) - expit(truth)).mean(axis=0)
     assert errors.max() < 0.025 and errors[3] < 0.001
     timid = truth[:100, :3] / 50
-    assert 25 < np.median(fit_calibration(timid, y[:100, :3], 0).scale) < 70
+    assert 25 < np.median(fit_calibration(timid, Targets.of("labels", y[:100, :3]), 0).scale) < 70
 
 
 @pytest.mark.parametrize("name", ["micro_f1", "macro_f1"])
@@ -287,7 +288,7 @@ def test_the_thresholds_come_close_to_the_best_ones(name):
     def scored(thresholds):
         return metric.score(Predictions(y[1000:], log_odds[1000:], log_odds[1000:] > thresholds))
 
-    chosen = scored(f1_thresholds(log_odds[:1000], y[:1000], each_label=name == "macro_f1"))
+    chosen = scored(f1_thresholds(log_odds[:1000], Targets.of("labels", y[:1000]), each_label=name == "macro_f1"))
     assert chosen > max(map(scored, logit(np.linspace(0.02, 0.9, 45)))) - 0.003
     assert chosen > scored(0) + 0.03
 

@@ -47,7 +47,7 @@ from steadfit.stages.train.stage import train
 from steadfit.tracking import live, ui
 from steadfit.tracking.client import CURVES, Tracker, check_store, connect, import_mlflow
 from steadfit.tracking.model import save_mlflow_model
-from steadfit.tracking.pages import BY_DATASET, FOR_A_FRAME, comparison_files
+from steadfit.tracking.pages import BY_DATASET, comparison_files, for_a_frame
 from steadfit.tracking.runs import describe_dataset
 from steadfit.tracking.sync import sync
 
@@ -97,7 +97,7 @@ def test_a_page_is_logged_whole_with_what_disables_its_links(client):
     logged = Path("mlruns/iris", run.info.run_id, "artifacts")
     for folder, original in PAGES.items():
         page = (paths.REPORTS / original / paths.PAGE).read_text(encoding="utf-8")
-        assert (logged / folder / paths.PAGE).read_text(encoding="utf-8") == page + FOR_A_FRAME
+        assert (logged / folder / paths.PAGE).read_text(encoding="utf-8") == for_a_frame(page)
 
 
 def test_the_command_gives_its_version(capsys):

@@ -27,7 +27,7 @@ from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.table.encoding import held_out_effects
 from steadfit.metrics import Predictions
-from steadfit.models.logistic import fit_ridge
+from steadfit.models.logistic import Sample, fit_ridge
 from steadfit.models.trained.loader import read_manifest
 from steadfit.report.dataset_page import dataset_page
 from steadfit.stages.compare.stage import compare
@@ -88,7 +88,7 @@ def test_a_metric_and_its_jackknife_equal_scikit_learns(name, seed, size):
 
 def test_ridge_equals_scikit_learns():
     x, y = np.random.default_rng(0).normal(size=(50, 4)), np.random.default_rng(1).normal(size=50)
-    found = fit_ridge([(x[:20], y[:20]), (x[20:], y[20:])], (x, y), x.mean(0), np.ones(4), 0.5)
+    found = fit_ridge([Sample(x[:20], y[:20]), Sample(x[20:], y[20:])], Sample(x, y), x.mean(0), np.ones(4), 0.5)
     assert found.weights[0] == pytest.approx(Ridge(alpha=2).fit(x, y).coef_, rel=1e-4)
 
 

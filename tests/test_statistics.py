@@ -261,7 +261,7 @@ def test_a_metric_without_an_upper_bound_is_minimised_and_never_clipped_to_a_sha
         return np.abs(answers.predicted - answers.targets)
 
     def without(answers, groups):
-        return jackknife.mean_without(groups, errors(answers))
+        return jackknife.mean_without(groups, errors(answers), answers.scaled_weights)
 
     metric = Metric("error", "error", lambda answers: errors(answers).mean(), without, best=0, worst=np.inf)
     random = np.random.default_rng(0)

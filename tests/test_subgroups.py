@@ -87,7 +87,7 @@ def test_a_gap_in_false_alarms_gets_a_verdict_where_the_accuracy_is_equal():
         "false_alarms": "worse",
     }
     assert found.rows[1].verdict == "worse"
-    assert 'is "b": the false-alarm rate is 48.0%, against 22.0% for the others.' in SubgroupReport(found).text()
+    assert 'is "b": the false-alarm rate is 48.0% of 200, against 22.0% for the others.' in SubgroupReport(found).text()
 
 
 def test_another_mix_of_classes_is_no_gap_and_one_class_has_no_auc():
@@ -206,7 +206,7 @@ def test_a_gap_reaches_every_report_and_retrains_nothing(workspace, capsys):
     assert worse.false_alarms == pytest.approx(np.mean(lines["predicted"][plans == f"={HOSTILE}"] == "yes"), rel=1e-5)
     index, page = (path.read_text("utf-8") for path in (paths.REPORTS / "index.html", folder / "index.html"))
     for text in (index, page, (paths.REPORTS / "summary.md").read_text("utf-8"), capsys.readouterr().out):
-        assert f"the false-alarm rate is {worse.false_alarms:.1%}, against" in text
+        assert f"the false-alarm rate is {worse.false_alarms:.1%} of {worse.false_alarms_count}, against" in text
     assert HOSTILE not in index + page
     for anchor in ("subgroups", "suspects"):
         assert f'href="runs/run/index.html#{anchor}"' in index and f'id="{anchor}"' in page

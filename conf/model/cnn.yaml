@@ -12,4 +12,7 @@ hidden: [128]
 activation: relu
 dropout: 0.0
 batch_norm: false
+batch_norm_scale: true
+batch_norm_momentum: 0.1
+small_output: false
 init: {weights: glorot_uniform, std: 0.1, bias: 0.0}

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -65,6 +66,11 @@ def _scan(folder: Path) -> tuple[list[str], list[str]]:
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is hidden, here or on the system that made it."""
     return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts "2" before "10"."""
+    return [*(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))), -1, name]
 
 
 def files_under(root: Path) -> Iterator[str]:

@@ -88,6 +88,11 @@ def last_test_set(dataset: str) -> Path:
     return Path("build/test-sets", dataset)
 
 
+def last_answers(run: str, earlier: bool = False) -> Path:
+    """The run's test answers at the last comparison, or those of the model before that one."""
+    return Path("build/last-answers", f"{run}{'.earlier' if earlier else ''}.npz")
+
+
 def checkpoint(run: str, seed: int, fold: int) -> Path:
     return CHECKPOINTS / run / f"seed-{seed}-fold-{fold}.pt"
 

@@ -1,4 +1,4 @@
-"""The targets of some examples, together with their groups. They have one of three forms, which each task names."""
+"""The targets of some examples, with their groups and weights. They have one of three forms, which each task names."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, assert_never
 
 import numpy as np
+
+from steadfit.weighting import Weights, effective, weights_of, with_mean_one
 
 if TYPE_CHECKING:
     from steadfit.schema.processed import TargetForm  # it imports pydantic, which the training loop does without
@@ -28,17 +30,28 @@ class Targets:
     form: TargetForm
     y: np.ndarray
     groups: np.ndarray  # a number for each example. Those with the same number are not independent of each other.
+    weights: Weights = None  # how much each example counts
 
     @classmethod
-    def of(cls, form: TargetForm, y: np.ndarray, groups: np.ndarray | None = None) -> Targets:
+    def of(cls, form: TargetForm, y: np.ndarray, groups: np.ndarray | None = None, weights: Weights = None) -> Targets:
         """Without `groups`, the examples are independent."""
-        return cls(form, y, np.arange(len(y)) if groups is None else groups)
+        return cls(form, y, np.arange(len(y)) if groups is None else groups, weights)
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: np.ndarray | slice) -> Targets:
-        return Targets(self.form, self.y[rows], self.groups[rows])
+        return Targets(self.form, self.y[rows], self.groups[rows], weights_of(self.weights, rows))
+
+    @property
+    def scaled_weights(self) -> np.ndarray:
+        """The weights with a mean of one."""
+        return with_mean_one(self.weights, len(self))
+
+    @property
+    def effective_weights(self) -> np.ndarray:
+        """The weights in a sum that a fixed penalty is set against. Uneven ones are weaker evidence."""
+        return effective(self.weights, len(self))
 
     def renumbered(self) -> Targets:
         """The targets with no gap in the numbers of the classes. `take` may have left one."""
@@ -60,7 +73,7 @@ class Targets:
         """The targets with one value for each example. Of several labels the commonest is kept, as two classes."""
         if self.form != "labels":
             return self
-        return Targets("classes", self.y[:, self.y.sum(axis=0).argmax()], self.groups)
+        return replace(self, form="classes", y=self.y[:, self.y.sum(axis=0).argmax()])
 
 
 def number_ranges(y: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from steadfit.schema.grid import about_cell, cell_values
 from steadfit.schema.processed import DatasetInfo, TargetSpec
 from steadfit.schema.run import NetworkRun, RunSettings
 from steadfit.stages.configure.stage import resolve
+from steadfit.targets import Targets
 from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import TASKS
 from steadfit.tracking.client import check_store
@@ -89,7 +90,7 @@ def _try_parts(settings: NetworkRun, tasks: list[type[Task]]) -> None:
         parts = Parts(of_task)
         try:
             with reported_as("loss"):
-                objective = task.objective(parts.new_loss, of_task, task.choices[0], y)
+                objective = task.objective(parts.new_loss, of_task, task.choices[0], Targets.of(task.form, y))
             parts.try_loss(objective, torch.tensor(objective.encode(y)), task.width, x)
             return
         except UserError as error:

@@ -33,6 +33,7 @@ NAME = "(?P<name>[a-z][a-z0-9_-]*)"
 RUN_FILES = (
     rf"resume/{NAME}/(\.?seed-\d+(-fold-\d+)?\.pt(\.partial)?|budget\.json|finished|mlflow-run)",
     rf"resume/{NAME}/cell-[0-9a-f]{{16}}\.(pt|diverged)",
+    rf"last-answers/{NAME}(\.earlier)?\.npz",
     rf"tune/{NAME}-[0-9a-f]{{12}}\.log(\.opening)?",
     rf"failures/(train|evaluate)@{NAME}\.txt",
 )

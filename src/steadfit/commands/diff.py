@@ -12,9 +12,8 @@ from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
 from steadfit import paths
-from steadfit.commands.score.against import places
 from steadfit.commands.staleness import warn_if_older
-from steadfit.data.store import Store
+from steadfit.data.store import Store, places
 from steadfit.errors import UserError
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.manifest import MANIFEST

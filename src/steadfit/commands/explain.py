@@ -114,6 +114,8 @@ def _as_columns(predicted: Any, reasons: Reasons, task: Task) -> dict[str, Any]:
     line = {"predicted": predicted}
     if task.gives_probabilities:
         line |= {"explained": task.classes[reasons.output], "probability": reasons.value}
+    if reasons.threshold is not None:
+        line["threshold"] = reasons.threshold
     if reasons.pushes:
         line |= {"reasons": sentence(reasons, task), "typical": reasons.typical}
         line |= {f"push_{column}": push for column, push in reasons.pushes.items()}

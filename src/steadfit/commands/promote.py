@@ -12,20 +12,23 @@ import numpy as np
 from steadfit import paths
 from steadfit.commands.opening import open_model
 from steadfit.commands.outputs import require_existing
-from steadfit.commands.score.against import Side, check_comparable, compare, on_new_data, places
+from steadfit.commands.score.against import Side, check_comparable, compare, on_new_data
 from steadfit.commands.score.answered import NewData, answer_labelled
-from steadfit.data.store import Store
+from steadfit.data.store import Store, places
 from steadfit.errors import UserError
 from steadfit.metrics import Metric, Predictions
 from steadfit.models.trained.loader import find_model, read_manifest, saved_scores
 from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report.score_page import Against
-from steadfit.report.wording import gap_unit
-from steadfit.tasks.registry import task_of
-from steadfit.tracking.champions import TESTED, WEIGHTS_TAG
+from steadfit.report.summary import escape
+from steadfit.report.wording import gap_unit, tested_on
+from steadfit.stages.compare.stage import name_champion
+from steadfit.statistics.intervals import TestSet
+from steadfit.tasks.registry import stored_targets, task_of
+from steadfit.tracking.champions import CHAMPION, TESTED, WEIGHTS_TAG
 from steadfit.tracking.client import connect
-from steadfit.tracking.registry import CHAMPION, Registry
+from steadfit.tracking.registry import Registry
 from steadfit.tracking.sync import record, with_logged_model
 
 REPLACED_TAG = "replaced"  # on a champion: the version that it replaced
@@ -86,8 +89,12 @@ def promote(
         tags |= {"run": run, WEIGHTS_TAG: manifest.weights_hash}
         if champion:
             tags[REPLACED_TAG] = str(champion.version)
+        score, sentence = _test_score(run, manifest, tested)
+        tags[f"test_{manifest.chosen_by}"] = f"{score:.4g}"
+        description = f"{escape(sentence)}\n\n{escape(description)}"
         version = registry.add(with_logged_model(tracker, parent, run), tags, description, file).version
         registry.crown(version)
+    name_champion()
     print(f"{run} is now the champion, as version {version}. MLflow loads it as models:/{registry.name}@{CHAMPION}")
     if champion:
         print(f"To go back to version {champion.version}: steadfit promote {run} --undo")
@@ -113,6 +120,7 @@ def _undo(registry: Registry, champion: Any, dry_run: bool) -> None:
         raise UserError(f"Version {earlier} of {registry.name}, the champion before, has been deleted.")
     if not dry_run:
         registry.crown(earlier)
+        name_champion()
     verb = "would be" if dry_run else "is"
     print(f"Version {earlier} {verb} the champion of {registry.name} again, in place of version {champion.version}.")
 
@@ -151,6 +159,18 @@ def _tested(run: str, manifest: Manifest) -> Tested:
     }
 
 
+def _test_score(run: str, manifest: Manifest, tested: Tested) -> tuple[float, str]:
+    """Returns the score of the seed that ships, also as a sentence."""
+    metric, store = manifest.measure, Store(paths.PROCESSED / manifest.dataset)
+    test_set = TestSet.of(store, metric)
+    score = test_set.interval(test_set.score(tested["predicted"][None], tested["outputs"][None]))
+    basis = f"{metric.title} on {tested_on(test_set.summary(store.info))}"
+    return (
+        score.value,
+        f"From the run {run}. It scores {metric.show(score.value)} {basis} (95% interval: {metric.span(score)}).",
+    )
+
+
 def _against_champion(
     run: str, tested: Tested, registry: Registry, champion: Any, data: NewData | None, scratch: Path
 ) -> dict[str, Against]:
@@ -171,7 +191,7 @@ def _against_champion(
             note = "These are the test examples that both share."
             sides = _side(run, manifest, tested, shared), _side(OTHER, theirs, earlier, place[shared])
             names, labels = store.examples["example"].to_numpy()[rows], task_of(manifest).shown(store.y[rows])
-            results[SHARED] = compare(*sides, names, labels, store.groups(rows), [note])
+            results[SHARED] = compare(*sides, names, labels, stored_targets(store, rows), [note])
     if data:
         result = on_new_data(answer_labelled(Predictor(paths.MODELS / run), data), run, open_model(other), OTHER, data)
         if result.examples < FEWEST:
@@ -187,7 +207,7 @@ def _against_champion(
 
 def _side(name: str, manifest: Manifest, tested: Tested, rows: np.ndarray) -> Side:
     arrays = (tested[key][rows] for key in ("targets", "outputs", "predicted"))
-    return Side(name, manifest, Predictions._make([*arrays, manifest.positive]))
+    return Side(name, manifest, Predictions._make([*arrays, manifest.positive, None]))
 
 
 def _check_margin(margin: float | None, metric: Metric) -> None:

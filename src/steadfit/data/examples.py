@@ -13,6 +13,7 @@ from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.inputs import ColumnFormat, StoredInput
 from steadfit.schema.processed import SUBGROUP, Finding, TargetForm
 from steadfit.targets import Targets, join
+from steadfit.weighting import weights_of
 
 TRAIN, VAL, TEST = range(3)  # indices into SPLITS
 LEFT_OUT = -1
@@ -88,6 +89,8 @@ class Examples:
     and with these, where the source has them:
 
     value         the target in the type that the source gave it
+    weight        how much the example counts, which is above zero
+    relabelled    whether `relabel` has changed its target
     split         as the source gives it: train, val or test
     group         examples with the same name stay together
     versions      equal numbers mark images or texts that are copies if their targets are equal too
@@ -124,7 +127,9 @@ class Examples:
     def predicting(self, target: TargetColumn, rows: np.ndarray | slice = slice(None)) -> Self:
         """The examples with these `rows` of the target."""
         examples = replace(self, target_format=target.format, form=target.learnt.form, labels=target.labels)
-        return examples.assign(target=target.targets[rows], value=target.values[rows])
+        return examples.assign(
+            target=target.targets[rows], value=target.values[rows], weight=weights_of(target.learnt.weights, rows)
+        )
 
     def in_subgroups(self, columns: dict[str, pd.Categorical]) -> Self:
         return self.assign(**{SUBGROUP + name: values for name, values in columns.items()})

@@ -8,7 +8,7 @@ y.npy             (n,): int64 indices into the classes, or float64 numbers to pr
 folds.npy         int8 (folds, n): each example's index into SPLITS in each fold, or -1 if it is left out
 examples.parquet  `example`, the user's file or row; `key`, a hash of its content and target; `group`, a number, if any;
                   `original`, a small JPEG for a few photos; `conflict`, if any, which numbers the sets of copies whose
-                  labels differ; and `subgroup:<column>` for each of `subgroups`
+                  labels differ; `weight` and `relabelled`, if set; and `subgroup:<column>` for each of `subgroups`
 cells.parquet     a table's input and identifier columns as text
 unlabelled.npy, unlabelled.parquet  the examples with no target: their pixels, or their typed columns. The second also
                   has `USABLE`, with a bit for each fold that may learn from the example.
@@ -33,6 +33,7 @@ from steadfit.inputs.interface import InputKind, Preview
 from steadfit.inputs.registry import input_kind
 from steadfit.schema.inputs import digest
 from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, SplitName
+from steadfit.weighting import Weights
 
 USABLE = " folds"  # no table's column starts with a space
 
@@ -62,6 +63,10 @@ class Store:
     @cached_property
     def y(self) -> np.ndarray:
         return np.load(self.folder / "y.npy")
+
+    @cached_property
+    def weights(self) -> Weights:
+        return self.examples["weight"].to_numpy() if self.info.labelling.weight else None
 
     @cached_property
     def folds(self) -> np.ndarray:
@@ -118,8 +123,9 @@ class Store:
             np.save(self.folder / f"{name}.npy", array)
             for part in chunks(len(array), array[0].nbytes):
                 sha.update(np.ascontiguousarray(array[part]).data)
-        if "columns" in examples:
-            sha.update(np.stack(examples["columns"].tolist()).data)
+        for name in ("columns", "weight"):
+            if name in examples:
+                sha.update(np.array(examples[name].tolist()).data)
         examples.to_parquet(self.folder / "examples.parquet", index=False)
         cells.to_parquet(self.folder / "cells.parquet", index=False)
         return sha.hexdigest()
@@ -135,6 +141,15 @@ class Store:
     def write_description(self, info: DatasetInfo, audit: Audit) -> None:
         audit.write(self.folder / "audit.json")
         info.write(self.folder / "dataset.json")
+
+
+def places(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Returns each key's index in `among`, or -1. Equal keys are paired in order."""
+
+    def numbered(values: np.ndarray) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays([values, pd.Series(values).groupby(values).cumcount()])
+
+    return numbered(among).get_indexer(numbered(keys))
 
 
 def migrate_dataset(content: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -21,6 +21,7 @@ class Reasons:
 
     output: int  # the class or label that is explained, or 0 for a number
     value: float  # its probability, or the number
+    threshold: float | None = None  # above which that probability makes it the answer
     typical: float | None = None  # the same for a typical row. The pushes lead from there to `value`.
     pushes: dict[str, float] = field(default_factory=dict)  # by column
     facts: dict[str, str] = field(default_factory=dict)  # by column, such as "Contract is Month-to-month"
@@ -34,7 +35,10 @@ def reasons_for(answer: Answer, batch: Batch, outputs: np.ndarray) -> list[Reaso
     values, places = answer.of(batch, outputs).tolist(), outputs.tolist()
     if isinstance(batch, np.ndarray):
         each = zip(places, values, batch, heat_maps(answer, batch, outputs), strict=True)
-        return [Reasons(output, value, pixels=pixels, heat=heat) for output, value, pixels, heat in each]
+        return [
+            Reasons(output, value, answer.threshold(output), pixels=pixels, heat=heat)
+            for output, value, pixels, heat in each
+        ]
     columns = columns_of([fold.input for fold in answer.folds])
     pushes, typical = column_pushes(answer, batch, outputs)
     said = {column.name: statements(column, batch[column.name]) for column in columns}
@@ -45,6 +49,7 @@ def reasons_for(answer: Answer, batch: Batch, outputs: np.ndarray) -> list[Reaso
         Reasons(
             output=places[row],
             value=values[row],
+            threshold=answer.threshold(places[row]),
             typical=typical[row],
             pushes=dict(zip(pushes, row_pushes, strict=True)),
             facts={IMAGE: "the image"} | {name: f"{name} {by_row[row]}" for name, by_row in said.items()},

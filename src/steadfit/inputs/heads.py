@@ -17,6 +17,7 @@ from steadfit.imports import scipy
 from steadfit.inputs import ridge
 from steadfit.inputs.batch import chunks
 from steadfit.inputs.text.ngrams import BITS, BUCKETS, LONGEST, count_ngrams
+from steadfit.weighting import Weights
 
 CHARACTERS = 2**18  # whose n-grams are counted at once
 MOST_NGRAMS, MOST_WEIGHTS = 200_000, 10_000_000
@@ -37,8 +38,10 @@ class NgramHead:
     weights: np.ndarray  # float16 (buckets, scores)
 
     @classmethod
-    def fit(cls, texts: np.ndarray, y: np.ndarray, units: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Returns the head, and each row's held-out scores."""
+    def fit(
+        cls, texts: np.ndarray, y: np.ndarray, units: np.ndarray, counts: Weights = None
+    ) -> tuple[Self, np.ndarray]:
+        """Returns the head, and each row's held-out scores. `counts` are the rows' weights."""
         different = np.array([*dict.fromkeys(texts)], object)
         holders = np.zeros(BUCKETS, int)  # how many of them have each n-gram
         for part in in_parts(different):
@@ -47,19 +50,27 @@ class NgramHead:
         buckets = np.sort(np.argsort(-holders, kind="stable")[:most]).astype(np.int32)
         idf = (1 + np.log((1 + len(different)) / (1 + np.r_[holders[buckets], 1]))).astype(np.float32)
         blank = cls(buckets, idf, np.empty(0))  # it has no weights yet, but can make features
+        factors = ridge.row_factors(counts, len(y))
+        y = y * factors
+
+        def features(rows: np.ndarray) -> Any:
+            x = blank.tfidf(texts[rows])
+            x.data *= factors[rows, 0].repeat(np.diff(x.indptr))
+            return x
+
         rows = ridge.sample(units)
-        x = blank.tfidf(texts[rows])
+        x = features(rows)
         penalty, leading = ridge.tune(_gram(x), y[rows], NGRAM_PENALTY, COMPONENTS)
         weights = np.c_[np.zeros((most, y.shape[1])), x.T @ leading]
         shifts = np.zeros((len(y), y.shape[1] + COMPONENTS))
         parts = ridge.blocks(units)
         for rows in parts:  # The mean of the blocks' models evens out their noise, so each needs less of a penalty.
-            x = blank.tfidf(texts[rows])
+            x = features(rows)
             dual, shift = ridge.solve_dual(_gram(x), y[rows], units[rows], penalty / len(parts) ** 0.5)
             weights[:, : y.shape[1]] += x.T @ dual / len(parts)
             shifts[rows, : y.shape[1]] = shift / len(parts)
         head = cls(buckets, idf, weights.astype(np.float16))
-        return head, head.scores(texts) + shifts
+        return head, head.scores(texts) + shifts / factors
 
     @cached_property
     def _places(self) -> np.ndarray:
@@ -123,8 +134,8 @@ class KernelHead:
     weights: np.ndarray  # (centres, scores)
 
     @classmethod
-    def fit(cls, x: np.ndarray, y: np.ndarray, units: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Returns the head, and each row's held-out scores."""
+    def fit(cls, x: np.ndarray, y: np.ndarray, units: np.ndarray, counts: Weights = None) -> tuple[Self, np.ndarray]:
+        """Returns the head, and each row's held-out scores. `counts` are the rows' weights."""
         parts, nothing = ridge.blocks(units), np.empty(0)
         mean, variance = x[parts[0]].mean(0), x[parts[0]].var(0)
         blank = cls(mean, np.sqrt(variance + 0.01 * variance.mean() + 1e-12), nothing, nothing)  # some never vary
@@ -136,23 +147,29 @@ class KernelHead:
         prior = np.exp(SHARPNESS * (centres @ centres.T - 1))
         prior[np.diag_indices(len(prior))] += 1e-2
 
+        factors = ridge.row_factors(counts, len(y))
+
+        def features(rows: np.ndarray) -> np.ndarray:
+            return blank._kernel(x[rows]) * factors[rows]
+
         root = ridge.inverse_root(prior.copy())
         rows = ridge.sample(units)
-        whitened = blank._kernel(x[rows]) @ root.T
-        penalty, leading = ridge.tune(whitened @ whitened.T, y[rows], KERNEL_PENALTY, COMPONENTS)
+        whitened = features(rows) @ root.T
+        penalty, leading = ridge.tune(whitened @ whitened.T, y[rows] * factors[rows], KERNEL_PENALTY, COMPONENTS)
         gram, moments = penalty * prior.astype(float), np.zeros((len(centres), y.shape[1]))
         for rows in parts:
-            kernel = blank._kernel(x[rows]).astype(float)
+            kernel = features(rows).astype(float)
             gram += kernel.T @ kernel
-            moments += kernel.T @ y[rows]
+            moments += kernel.T @ (y[rows] * factors[rows])
         leading = root.T @ (whitened.T @ leading)
         root = ridge.inverse_root(gram)
         head = cls(mean, blank.deviation, blank.centres, np.c_[root.T @ (root @ moments), leading].astype(np.float32))
         scores = head.scores(x)
         for rows in parts:
-            vectors = blank._kernel(x[rows]) @ root.T.astype(np.float32)
-            errors = y[rows] - scores[rows, : y.shape[1]]
-            scores[rows, : y.shape[1]] = y[rows] - ridge.solve_blocks(vectors, errors, units[rows], from_identity=True)
+            vectors = features(rows) @ root.T.astype(np.float32)
+            errors = (y[rows] - scores[rows, : y.shape[1]]) * factors[rows]
+            held_out = ridge.solve_blocks(vectors, errors, units[rows], from_identity=True)
+            scores[rows, : y.shape[1]] = y[rows] - held_out / factors[rows]
         return head, scores
 
     @cached_property

@@ -6,10 +6,16 @@ A unit is a group, or a set of equal texts. The targets `y` are centred, and (ro
 import numpy as np
 
 from steadfit.imports import scipy
+from steadfit.weighting import Weights, with_mean_one
 
 BLOCK = 7000  # rows that are solved together. Time grows with its square for each row.
 SAMPLE = 1000  # rows that choose the penalty
 PENALTIES = np.array([1, 2, 4, 8, 16, 64, 256])  # multiples of the smallest penalty
+
+
+def row_factors(weights: Weights, count: int) -> np.ndarray:
+    """(rows, 1). Multiplying each row's features and targets by its factor makes it count as much as its weight."""
+    return np.sqrt(with_mean_one(weights, count), dtype=np.float32)[:, None]
 
 
 def blocks(units: np.ndarray) -> list[np.ndarray]:

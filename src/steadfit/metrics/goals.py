@@ -10,6 +10,10 @@ from steadfit.metrics.classes import ROC_AUC, by_class, positive_against_rest, r
 from steadfit.metrics.interface import Metric, Predictions, mean_metric
 
 NAMES = {"recall": "precision_at_recall", "precision": "recall_at_precision", "cost": "cost_per_example_at"}
+MEANINGS = {
+    "recall": "how often a flagged example is right, where the threshold is set to find {:.4g}% of the positive class",
+    "precision": "how much of the positive class is found, where the threshold is set to make {:.4g}% of flags right",
+}
 RESAMPLES = 200
 
 
@@ -38,16 +42,24 @@ def _metric(goal: Goal) -> Metric:
     title = f"{NAMES[goal.kind].replace('_', ' ')} {goal.value:g}"
     if goal.kind == "cost":
         costs = partial(_costs, goal.value)
-        return mean_metric(name, f"{title} for a miss", costs, best=0, worst=math.inf, mistake=max(goal.value, 1))
+        meaning = f"what the mistakes cost on average, if a miss costs {goal.value:g} and a false alarm 1"
+        return mean_metric(
+            name, f"{title} for a miss", costs, meaning=meaning, best=0, worst=math.inf, mistake=max(goal.value, 1)
+        )
     return Metric(
         name,
         title,
-        lambda answers: _best_point(goal, *_ranked(answers), np.ones(len(answers.targets))),
+        lambda answers: _best_point(goal, *_ranked(answers), answers.scaled_weights),
         partial(_bootstrap, goal),
+        MEANINGS[goal.kind].format(100 * goal.value),
         percent=True,
-        weights=lambda labels, positive: by_class(labels, positive) * ((labels == positive) | (positive not in labels)),
+        emphasis=_on_positives,
         curve=ROC_AUC,
     )
+
+
+def _on_positives(labels: np.ndarray, positive: int, weights: np.ndarray) -> np.ndarray:
+    return by_class(labels, positive, weights) * ((labels == positive) | (positive not in labels))
 
 
 def _costs(cost_of_miss: float, answers: Predictions) -> np.ndarray:
@@ -65,8 +77,9 @@ def _ranked(answers: Predictions) -> tuple[np.ndarray, np.ndarray]:
 def _best_point(goal: Goal, members: np.ndarray, rank: np.ndarray, times: np.ndarray) -> float:
     """Returns the best precision at the goal's recall, or the reverse. Each example counts so many `times`."""
     found = np.bincount(rank, times * members).cumsum()
-    recall = found / max(found[-1], 1)
-    precision = found / np.maximum(np.bincount(rank, times).cumsum(), 1)
+    recall = found / (found[-1] or 1)
+    taken = np.bincount(rank, times).cumsum()
+    precision = found / np.where(taken > 0, taken, 1)
     asked, other = (recall, precision) if goal.kind == "recall" else (precision, recall)
     return float(other[asked >= goal.value - 1e-9].max(initial=0))
 
@@ -78,7 +91,8 @@ def _bootstrap(goal: Goal, answers: Predictions, groups: np.ndarray) -> np.ndarr
     is the bootstrap's variance.
     """
     members, rank = _ranked(answers)
+    weights = answers.scaled_weights
     random = np.random.default_rng(0)
     resamples = (random.poisson(size=groups.max() + 1)[groups] for _ in range(RESAMPLES))
-    scores = np.array([_best_point(goal, members, rank, times) for times in resamples])
+    scores = np.array([_best_point(goal, members, rank, times * weights) for times in resamples])
     return scores.mean() + (scores - scores.mean()) / (RESAMPLES - 1) ** 0.5

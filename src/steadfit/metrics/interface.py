@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from steadfit.metrics import jackknife
+from steadfit.weighting import Weights, weights_of, with_mean_one
 
 
 class Predictions(NamedTuple):
@@ -17,9 +18,20 @@ class Predictions(NamedTuple):
     outputs: np.ndarray  # (examples, width). For classes, these are log-probabilities.
     predicted: np.ndarray  # what was decided from the outputs
     positive: int = 1  # the class of interest, where there are two
+    weights: Weights = None  # how much each example counts
 
     def take(self, rows: np.ndarray | slice) -> "Predictions":
-        return Predictions(self.targets[rows], self.outputs[rows], self.predicted[rows], self.positive)
+        arrays = self.targets[rows], self.outputs[rows], self.predicted[rows]
+        return Predictions(*arrays, self.positive, weights_of(self.weights, rows))
+
+    @property
+    def scaled_weights(self) -> np.ndarray:
+        """The weights with a mean of one."""
+        return with_mean_one(self.weights, len(self.targets))
+
+    def mean(self, values: np.ndarray) -> float:
+        """Returns the weighted mean of one value for each example."""
+        return float(np.average(values.astype(float, copy=False), weights=self.weights))
 
 
 class Span(Protocol):
@@ -32,8 +44,8 @@ class Span(Protocol):
     def high(self) -> float: ...
 
 
-def evenly(targets: np.ndarray, positive: int) -> np.ndarray:
-    return np.ones(len(targets))
+def evenly(targets: np.ndarray, positive: int, weights: np.ndarray) -> np.ndarray:
+    return weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +57,7 @@ class Metric:
     score: Callable[[Predictions], float] = field(repr=False)
     # The score with each group left out in turn, given each example's group.
     without: Callable[[Predictions, np.ndarray], np.ndarray] = field(repr=False)
+    meaning: str = ""  # what it measures, for a reader who has not met it. It follows "is".
     best: float = 1
     worst: float = 0
     percent: bool = False  # it is shown in percent
@@ -53,12 +66,14 @@ class Metric:
     relative: bool = False  # its size depends on the targets, as that of an error in dollars does
 
     # The rest is for `statistics`.
-    weights: Callable[[np.ndarray, int], np.ndarray] = field(default=evenly, repr=False)  # each example's, in the score
+    # How much of the score each example carries, given the targets, the positive class and the examples' weights.
+    emphasis: Callable[[np.ndarray, int, np.ndarray], np.ndarray] = field(default=evenly, repr=False)
     answers: Callable[[np.ndarray], float] = field(default=lambda _: 1, repr=False)  # how many one example counts for
     mistake: float = 1  # about the most that one example can cost. If `relative`, in multiples of the mean error.
     # For squared errors: the score if this share of the examples were large failures, which a small sample may lack.
     with_failures: Callable[[Predictions, float], float] | None = field(default=None, repr=False)
-    at_random: Callable[[np.ndarray], float] | None = None  # the score of random answers, if it can beat a constant's
+    # The score of random answers for some targets and their weights, if it can beat a constant's.
+    at_random: Callable[[np.ndarray, np.ndarray], float] | None = None
     # For one point of a curve, the metric of the whole curve. `without` then gives the scores of a bootstrap.
     curve: "Metric | None" = None
 
@@ -99,12 +114,12 @@ class Metric:
 
 
 def mean_metric(name: str, title: str, each: Callable[[Predictions], np.ndarray], **traits: Any) -> Metric:
-    """Makes a metric that is the plain mean of one value for `each` example."""
+    """Makes a metric that is the mean of one value for `each` example."""
     return Metric(
         name,
         title,
-        lambda answers: float(each(answers).mean(dtype=float)),
-        lambda answers, groups: jackknife.mean_without(groups, each(answers)),
+        lambda answers: answers.mean(each(answers)),
+        lambda answers, groups: jackknife.mean_without(groups, each(answers), answers.scaled_weights),
         **traits,
     )
 

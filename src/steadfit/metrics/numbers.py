@@ -23,24 +23,31 @@ def _log_errors(answers: Predictions) -> np.ndarray:
     return np.log1p(answers.predicted.clip(min=0)) - np.log1p(answers.targets.clip(min=0))
 
 
+def _variance(answers: Predictions) -> np.ndarray:
+    return np.array(
+        answers.mean((answers.targets - answers.mean(answers.targets)) ** 2) if np.ptp(answers.targets) else 0
+    )
+
+
 def _mse_with_failures(answers: Predictions, share: float) -> float:
     """A failure misses by the whole range of the targets, unless the model is far too accurate for that."""
-    mse = float(np.mean(_errors(answers) ** 2))
+    mse = answers.mean(_errors(answers) ** 2)
     return mse + share * min(float(np.ptp(answers.targets)) ** 2, LARGEST_FAILURE**2 * mse)
 
 
 def _r2_with_failures(answers: Predictions, share: float) -> float:
-    return float(_r2(np.array(_mse_with_failures(answers, share)), answers.targets.var()))
+    return float(_r2(np.array(_mse_with_failures(answers, share)), _variance(answers)))
 
 
-def _mean_error(name: str, title: str, errors: Callable[[Predictions], np.ndarray], power: int) -> Metric:
+def _mean_error(name: str, title: str, meaning: str, errors: Callable[[Predictions], np.ndarray], power: int) -> Metric:
     def score(answers: Predictions) -> float:
-        return float(np.mean(np.abs(errors(answers)) ** power) ** (1 / power))
+        return answers.mean(np.abs(errors(answers)) ** power) ** (1 / power)
 
     def without(answers: Predictions, groups: np.ndarray) -> np.ndarray:
-        return jackknife.mean_without(groups, np.abs(errors(answers)) ** power).clip(min=0) ** (1 / power)
+        means = jackknife.mean_without(groups, np.abs(errors(answers)) ** power, answers.scaled_weights)
+        return means.clip(min=0) ** (1 / power)
 
-    return _relative(name, title, score, without, best=0, worst=math.inf)
+    return _relative(name, title, score, without, meaning, best=0, worst=math.inf)
 
 
 def _r2(squared_error: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -49,25 +56,29 @@ def _r2(squared_error: np.ndarray, variance: np.ndarray) -> np.ndarray:
 
 
 def _r2_without(answers: Predictions, groups: np.ndarray) -> np.ndarray:
-    centred = answers.targets - answers.targets.mean()
+    centred = answers.targets - answers.mean(answers.targets)
     error, mean, square = (
-        jackknife.mean_without(groups, part) for part in (_errors(answers) ** 2, centred, centred**2)
+        jackknife.mean_without(groups, part, answers.scaled_weights)
+        for part in (_errors(answers) ** 2, centred, centred**2)
     )
     variance = square - mean**2
     return _r2(error, np.where(variance > 1e-9 * square.max(), variance, 0))  # so small a variance is only rounding
 
 
 RMSE = replace(
-    _mean_error("rmse", "RMSE", _errors, 2),
+    _mean_error(
+        "rmse", "RMSE", "the usual size of an error, where a large one counts more than several small ones", _errors, 2
+    ),
     with_failures=lambda answers, share: math.sqrt(_mse_with_failures(answers, share)),
 )
-MAE = _mean_error("mae", "MAE", _errors, 1)
-RMSLE = _mean_error("rmsle", "RMSLE", _log_errors, 2)
+MAE = _mean_error("mae", "MAE", "how far an answer is from the truth, on average", _errors, 1)
+RMSLE = _mean_error("rmsle", "RMSLE", "the usual error relative to the truth, where 0.1 is about 10%", _log_errors, 2)
 R2 = _relative(
     "r2",
     "R²",
-    lambda answers: float(_r2(np.mean(_errors(answers) ** 2), answers.targets.var())),
+    lambda answers: float(_r2(np.array(answers.mean(_errors(answers) ** 2)), _variance(answers))),
     _r2_without,
+    "the share of the targets’ variation that is explained, where always answering their mean gets 0",
     best=1,
     worst=-math.inf,
     with_failures=_r2_with_failures,

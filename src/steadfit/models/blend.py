@@ -32,10 +32,10 @@ class BlendEstimator(Estimator):
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         task = self.task
-        y = fold.y[fold.val_rows]
-        members = [calibrated(member.fit(fold, seed, monitor), task, y) for member in self.members]
+        val = fold.val
+        members = [calibrated(member.fit(fold, seed, monitor), task, val) for member in self.members]
         outputs = np.array([task.activate(member.val_outputs) for member in members])  # (members, n, width)
-        weights = task.fit_blend(self.metric, [kind.shares_in_blend(task) for kind in self.kinds], outputs, y)
+        weights = task.fit_blend(self.metric, [kind.shares_in_blend(task) for kind in self.kinds], outputs, val)
 
         names = [kind.name for kind in self.kinds]
         arrays = {"weights": weights}

@@ -81,8 +81,8 @@ def _boost(rows: Rows, seed: int, settings: dict[str, Any]) -> Arrays:
         rounds = min(rounds, max(1, MAX_BOOSTED_TREES // rows.width))
 
     def datasets(columns: Any, y: np.ndarray, y_val: np.ndarray) -> tuple[Any, Any]:
-        training = lightgbm.Dataset(rows.x[:, columns], y, params=parameters, free_raw_data=False)
-        return training, training.create_valid(rows.x_val[:, columns], y_val)
+        training = lightgbm.Dataset(rows.x[:, columns], y, weight=rows.weights, params=parameters, free_raw_data=False)
+        return training, training.create_valid(rows.x_val[:, columns], y_val, weight=rows.val_weights)
 
     def grow(training: Any, validation: Any) -> list[dict[str, Any]]:
         """Returns the trees up to the best round."""

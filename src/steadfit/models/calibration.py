@@ -21,7 +21,9 @@ from steadfit.models.flat import Rows
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.interface import Fitted, Model, prefixed
 from steadfit.models.trees import Trees
+from steadfit.targets import Targets
 from steadfit.tasks.interface import Calibration, Task
+from steadfit.weighting import quantile
 
 CALIBRATION, INTERVALS, TREES = "calibration/", "intervals/", "trees/"  # prefixes of arrays
 SAMPLE_ROWS, SAMPLE_VALUES = 10_000, 2_000_000  # the most training rows, and values in them, that teach the sizes
@@ -37,8 +39,8 @@ PILE_UP = 0.01  # if this share of the targets has the lowest or the highest val
 SHARE_ROWS = 10  # so many targets just under 1 or 100 show that the target is a share
 
 
-def calibrated(fitted: Fitted, task: Task, y_val: np.ndarray) -> Fitted:
-    calibration = fitted.decoding or task.calibrate(fitted.val_outputs, y_val, fitted.logit_correction)
+def calibrated(fitted: Fitted, task: Task, val: Targets) -> Fitted:
+    calibration = fitted.decoding or task.calibrate(fitted.val_outputs, val, fitted.logit_correction)
     arrays = {name: array for name, array in calibration._asdict().items() if array is not None}
     return replace(
         fitted,
@@ -150,7 +152,7 @@ def fit_intervals(model: Model, fold: Fold, on_val: np.ndarray, coverage: float,
         splits = Rows(x[cut:], rest[cut:], x[:cut], rest[:cut], 1, loss="gamma")
         arrays |= prefixed(TREES, fit_boosting(splits, seed, **SIZES))
     sizes = WithIntervals(model, arrays).sizes(fold.x[fold.val_rows] if has_trees else on_val, on_val)
-    return WithIntervals(model, arrays | {"steps": _steps((y_val - on_val[:, 0]) / sizes[:, 0], coverage)})
+    return WithIntervals(model, arrays | {"steps": _steps((y_val - on_val[:, 0]) / sizes[:, 0], fold.val, coverage)})
 
 
 def narrowing(models: list[Model], folds: Folds) -> float:
@@ -216,14 +218,11 @@ def _curve(powers: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return weights[:, None]
 
 
-def _steps(errors: np.ndarray, coverage: float) -> np.ndarray:
-    """Returns how many sizes lie between the prediction and itself, `low` and `high`.
-
-    A new error lies below the k-th of n with a chance of k / (n + 1), which is NumPy's method `weibull`.
-    """
-    tail = (1 - coverage) / 2
-    low, high = np.quantile(errors, [tail, 1 - tail], method="weibull")
-    if tail * (len(errors) + 1) < 1:  # too few for that, so their spread says how much farther the next may lie
-        reach = scipy.special.stdtrit(len(errors), 1 - tail) * np.sqrt(np.mean(errors**2))
+def _steps(errors: np.ndarray, val: Targets, coverage: float) -> np.ndarray:
+    """Returns how many sizes lie between the prediction and itself, `low` and `high`."""
+    tail, count = (1 - coverage) / 2, val.effective_weights.sum()
+    low, high = quantile(errors, [tail, 1 - tail], val.weights)
+    if tail * (count + 1) < 1:  # too few for that, so their spread says how much farther the next may lie
+        reach = scipy.special.stdtrit(count, 1 - tail) * np.sqrt(np.average(errors**2, weights=val.weights))
         low, high = min(low, -reach), max(high, reach)
     return np.array([0, min(low, 0), max(high, 0)])

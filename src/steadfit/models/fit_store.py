@@ -47,6 +47,7 @@ SOURCE = (
     "stages/train/fitting.py",
     "targets.py",
     "tasks/**/*.py",
+    "weighting.py",
 )
 LIBRARIES = (
     "lightgbm",

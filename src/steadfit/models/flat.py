@@ -22,6 +22,7 @@ from steadfit.schema.inputs import is_image
 from steadfit.schema.model import ModelArguments, ModelSpec
 from steadfit.schema.run import RunSettings, Search
 from steadfit.tasks.interface import TargetTransform
+from steadfit.weighting import Weights
 
 MAX_PIXELS = 4096  # values in one image, such as 64×64 in grey
 MAX_NUMBERS = 500_000_000  # in all training images: 2 GB
@@ -42,6 +43,8 @@ class Rows(NamedTuple):
     loss: str = "log_loss"  # as in `TargetTransform`
     scores: int = 0  # these two as in `Fold`
     heads: int = 0
+    weights: Weights = None  # of the training rows, with a mean of one
+    val_weights: Weights = None
 
     def label_columns(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the columns that all labels share, and those with each head's score for each label: (heads, labels).
@@ -142,6 +145,8 @@ class FlatEstimator(Estimator):
         y = transform.encode(fold.y)
         splits = _flat(fold.x[train]), y[train], _flat(fold.x[val]), y[val]
         rows = Rows(*splits, task.width, fold.has_pixels, transform.loss, fold.scores, fold.heads)
+        if fold.targets.weights is not None:
+            rows = rows._replace(weights=fold.train.scaled_weights, val_weights=fold.val.scaled_weights)
         return self._fit(rows, seed, **arguments), transform
 
 

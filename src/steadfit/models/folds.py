@@ -39,6 +39,14 @@ class Fold(NamedTuple):
         return self.targets.y
 
     @property
+    def train(self) -> Targets:
+        return self.targets.take(self.train_rows)
+
+    @property
+    def val(self) -> Targets:
+        return self.targets.take(self.val_rows)
+
+    @property
     def has_pixels(self) -> bool:
         return is_image(self.x.shape[1:])
 

@@ -14,6 +14,7 @@ from steadfit.models.flat import FlatArguments, Rows, Share, flat_kind
 from steadfit.models.trees import Tree, Trees, pack, with_directions
 from steadfit.schema.base import Count
 from steadfit.schema.run import Range
+from steadfit.weighting import with_mean_one
 
 MAX_LEAVES = 2048  # of a tree in a forest, which bounds a model's size
 FOREST_ROWS = 40_000  # that one tree is given, at most, which bounds the time
@@ -66,9 +67,9 @@ def fit_forest(rows: Rows, seed: int, trees: int, extra_trees: float, features: 
         for start in range(0, count, at_once):
             with warnings.catch_warnings(action="ignore"):  # with many classes, scikit-learn suspects a regression task
                 forest = kind(min(at_once, count - start), **options)
-                forest.fit(x, rows.y if labels is None else _mixtures(labels, random))
+                forest.fit(x, rows.y if labels is None else _mixtures(labels, random), rows.weights)
             for tree in (estimator.tree_ for estimator in forest.estimators_):
-                values = _class_shares(tree, forest, rows) if labels is None else _label_shares(tree, x, labels)
+                values = _class_shares(tree, forest, rows) if labels is None else _label_shares(tree, x, labels, rows)
                 values.data /= trees
                 grown.append(_from_scikit_learn(tree, values))
     return pack(grown) | arrays
@@ -101,11 +102,11 @@ def _class_shares(tree: Any, forest: Any, rows: Rows) -> Any:
     return scipy.sparse.csr_array((shares[leaves, places], classes[places], starts), (len(shares), rows.width))
 
 
-def _label_shares(tree: Any, x: np.ndarray, labels: Any) -> Any:
+def _label_shares(tree: Any, x: np.ndarray, labels: Any, rows: Rows) -> Any:
     """Returns the share of each leaf's training examples that has each label: sparse (leaves, labels)."""
     leaf = np.unique(tree.apply(x), return_inverse=True)[1]
-    sizes = np.bincount(leaf)
-    return scipy.sparse.csr_array((1 / sizes[leaf], (leaf, np.arange(len(x))))) @ labels
+    weights = with_mean_one(rows.weights, len(x))
+    return scipy.sparse.csr_array((weights / np.bincount(leaf, weights)[leaf], (leaf, np.arange(len(x))))) @ labels
 
 
 def _from_scikit_learn(tree: Any, values: Any) -> Tree:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -18,6 +18,7 @@ from steadfit.models.flat import FlatArguments, Rows, flat_kind
 from steadfit.models.interface import Model
 from steadfit.schema.run import Range
 from steadfit.tasks.multilabel.task import shares_of
+from steadfit.weighting import Weights, with_mean_one
 
 UNSEEN_LOGIT = -30.0  # of a class with no training example
 PENALTIES = np.logspace(-1, 5, 13)  # for a number, `auto` tries these values of 1 / c
@@ -32,6 +33,12 @@ CHUNK_BYTES = 2**20
 class LogisticSettings(FlatArguments):
     # The inverse strength of the penalty on the weights.
     c: Annotated[float, Field(gt=0, strict=True)] | Literal["auto"]
+
+
+class Sample(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    weights: Weights = None  # with a mean of one over the whole split
 
 
 @dataclass(frozen=True)
@@ -56,18 +63,19 @@ def fit_logistic(rows: Rows, seed: int, c: float | str) -> Arrays:
     from sklearn.linear_model import LogisticRegression
 
     mean, deviation = _scaling(rows)
+    train, val = Sample(rows.x, rows.y, rows.weights), Sample(rows.x_val, rows.y_val, rows.val_weights)
     if rows.loss == "labels":
         shared, per_label = rows.label_columns()
         if rows.width <= FEW_LABELS:
             shared = np.arange(len(mean))
-        arrays = fit_labels((rows.x, rows.y), (rows.x_val, rows.y_val), mean, deviation, c, shared, per_label)
+        arrays = fit_labels(train, val, mean, deviation, c, shared, per_label)
         return {"mean": mean, "deviation": deviation} | arrays
     if rows.loss != "log_loss":
-        return vars(fit_ridge([(rows.x, rows.y)], (rows.x_val, rows.y_val), mean, deviation, c))
+        return vars(fit_ridge([train], val, mean, deviation, c))
     if c == "auto":
         raise SettingError("can be `auto` only for a number or several labels. Give a value, such as 1.", "model.c")
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # close to the optimum is close enough
-        fitted = LogisticRegression(C=c, max_iter=300).fit((rows.x - mean) / deviation, rows.y)
+        fitted = LogisticRegression(C=c, max_iter=300).fit((rows.x - mean) / deviation, rows.y, rows.weights)
     weights = np.zeros((rows.width, len(mean)), np.float32)
     bias = np.full(rows.width, UNSEEN_LOGIT, np.float32)
     halves = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else np.ones(1)  # two classes share one logit
@@ -91,29 +99,30 @@ def _scaling(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_ridge(
-    parts: Iterable[tuple[np.ndarray, np.ndarray]],
-    val: tuple[np.ndarray, np.ndarray],
-    mean: np.ndarray,
-    deviation: np.ndarray,
-    c: float | str,
+    parts: Iterable[Sample], val: Sample, mean: np.ndarray, deviation: np.ndarray, c: float | str
 ) -> Logistic:
-    """`parts` yields the training rows with their centred targets. A `c` of `auto` is chosen on validation."""
-    gram, moments = np.zeros((len(mean), len(mean))), np.zeros(len(mean))
-    for x, y in parts:
+    """`parts` yields the training rows. A `c` of `auto` is chosen on validation."""
+    products = np.zeros((len(mean) + 2,) * 2)  # weighted sums over the rows, of each pair among the inputs, y and 1
+    for x, y, counts in parts:
         for rows in chunks(len(x), 8 * len(mean)):
-            scaled = (x[rows] - mean) / deviation.astype(float)
-            gram += scaled.T @ scaled
-            moments += scaled.T @ y[rows]
+            block = np.c_[(x[rows] - mean) / deviation.astype(float), y[rows], np.ones(len(y[rows]))]
+            block *= 1 if counts is None else np.sqrt(counts[rows, None])
+            products += block.T @ block
+    centre = products[-1, :-1] / products[-1, -1]  # the weighted means of the inputs and of y
+    centred = products[:-1, :-1] - np.outer(centre, products[-1, :-1])
+    gram, moments = centred[:-1, :-1], centred[:-1, -1]
     variances, axes = np.linalg.eigh(gram)
     penalties = PENALTIES if c == "auto" else np.array([1 / float(c)])
     weights = axes @ ((axes.T @ moments)[:, None] / (variances.clip(min=0)[:, None] + penalties))
-    best = np.square(((val[0] - mean) / deviation) @ weights - val[1][:, None]).mean(axis=0).argmin()
-    return Logistic(mean, deviation, weights[:, best][None].astype(np.float32), np.zeros(1, np.float32))
+    biases = centre[-1] - centre[:-1] @ weights
+    errors = ((val.x - mean) / deviation) @ weights + biases - val.y[:, None]
+    best = np.average(np.square(errors), axis=0, weights=val.weights).argmin()
+    return Logistic(mean, deviation, weights[:, best][None].astype(np.float32), biases[[best]].astype(np.float32))
 
 
 def fit_labels(
-    train: tuple[np.ndarray, np.ndarray],
-    val: tuple[np.ndarray, np.ndarray],
+    train: Sample,
+    val: Sample,
     mean: np.ndarray,
     deviation: np.ndarray,
     c: float | str,
@@ -125,9 +134,9 @@ def fit_labels(
     Every label weighs the `shared` columns, and its columns in `per_label`, which is (heads, labels). A rare label has
     too few examples to learn the latter's weights, so the penalty pulls those towards their mean over the labels.
     """
-    x, y = train
+    x, y, counts = train.x, train.y, with_mean_one(train.weights, len(train.y)).astype(np.float32)
     labels = y.shape[1]
-    shares = shares_of(y.sum(axis=0), len(y))
+    shares = shares_of(np.einsum("n,nl->l", counts, y, dtype=float), len(y))
     # The weights have a column for each label, and a row for each shared column, each head, and last the bias.
     weights = np.r_[np.zeros((len(shared) + len(per_label), labels)), scipy.special.logit(shares)[None]]
     shape = weights.shape
@@ -151,8 +160,8 @@ def fit_labels(
         for rows in chunks(len(x), 4 * (labels + x.shape[1]), CHUNK_BYTES):
             logits, common, scores = forward(x[rows], weights)
             odds = np.exp(logits.clip(max=30, out=logits))
-            loss += (np.log1p(odds) - logits * y[rows]).sum(dtype=float)
-            errors = odds / (1 + odds) - y[rows]
+            loss += counts[rows] @ (np.log1p(odds) - logits * y[rows]).sum(axis=1, dtype=float)
+            errors = (odds / (1 + odds) - y[rows]) * counts[rows, None]
             gradient += np.r_[common.T @ errors, np.einsum("nhl,nl->hl", scores, errors), errors.sum(axis=0)[None]]
         return loss, (gradient * unit).ravel()
 
@@ -166,7 +175,7 @@ def fit_labels(
         with threadpool_limits(1):
             result = scipy.optimize.minimize(cost, start, (strength, unit), "L-BFGS-B", jac=True, options=options)
         weights = result.x.reshape(shape) * unit
-        loss = log_losses(val[1], forward(val[0], weights.astype(np.float32))[0]).mean()
+        loss = np.average(log_losses(val.y, forward(val.x, weights.astype(np.float32))[0]), weights=val.weights)
         if loss >= lowest:
             break
         best, lowest = weights, loss

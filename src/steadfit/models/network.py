@@ -27,8 +27,8 @@ def _estimator(spec: ModelSpec, settings: NetworkRun, folds: Folds) -> Estimator
 
 
 def _needs_torch(spec: ModelSpec) -> bool:
-    """NumPy answers for a dense network, unless that resizes its images or has an activation that NumPy lacks."""
-    if spec.target != DENSE or spec.image_size:
+    """NumPy answers for a dense network, unless that resizes or shifts images or has an activation that NumPy lacks."""
+    if spec.target != DENSE or spec.image_size or spec.shifts:
         return True
     return any(activation in ONLY_IN_TORCH for activation in as_list(spec.arguments.get("activation")))
 

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -32,6 +32,7 @@ from steadfit.networks.user_code import user_code_hash
 from steadfit.schema.model import Layer, ModelSpec
 from steadfit.schema.run import NetworkRun
 from steadfit.tasks.interface import Objective
+from steadfit.weighting import in_proportion
 
 
 class NetworkEstimator(Estimator):
@@ -102,9 +103,9 @@ class NetworkEstimator(Estimator):
     def loop(self, fold: Fold, seed: int) -> Loop:
         settings, hardware = self.settings, self.hardware
         objective = self.objective(fold.number)
-        arrays = self.arrays(fold, objective)
+        *arrays, weights = self.arrays(fold, objective)
         with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and nothing writes to these
-            data = Data(*map(torch.from_numpy, arrays)).placed(hardware.device)
+            data = Data._make([*map(torch.from_numpy, arrays), weights]).placed(hardware.device)
         loop_settings = LoopSettings(
             optimizer=self.parts.optimizer,
             schedule=self.parts.schedule,
@@ -134,18 +135,22 @@ class NetworkEstimator(Estimator):
         """How many there are in an epoch."""
         return len(self.folds.store.rows("train", fold))
 
-    def arrays(self, fold: Fold, objective: Objective) -> tuple[np.ndarray, ...]:
+    def arrays(self, fold: Fold, objective: Objective) -> tuple[Any, ...]:
         """Returns the fields of the loop's `Data`."""
-        return fold.x if self.shrunk is None else self.shrunk, objective.encode(fold.y), fold.train_rows, fold.val_rows
+        x = fold.x if self.shrunk is None else self.shrunk
+        return x, objective.encode(fold.y), fold.train_rows, fold.val_rows, fold.targets.weights
 
     def objective(self, fold: int) -> Objective:
         """It depends on this fold's training rows alone, since those of another fold hold its test examples."""
         folds = self.folds
-        return folds.task.objective(self.parts.new_loss, self.settings, folds.metric, folds.training_targets(fold).y)
+        return folds.task.objective(self.parts.new_loss, self.settings, folds.metric, folds.training_targets(fold))
 
     def _guessing_loss(self, objective: Objective, fold: Fold) -> float:
         """Returns the training loss of a network that ignores its inputs."""
-        y = torch.tensor(objective.encode(fold.y[fold.sample_rows]))
+        rows = fold.sample_rows
+        y = torch.tensor(
+            objective.encode(fold.y[rows[in_proportion(fold.targets.take(rows).scaled_weights, len(rows), 0.5)]])
+        )
         guess = np.zeros(self.folds.task.width) if objective.guess is None else objective.guess
         return objective.loss.cpu()(torch.tensor(guess, dtype=torch.float32).repeat(len(y), 1), y).item()
 

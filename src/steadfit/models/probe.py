@@ -19,12 +19,14 @@ from steadfit.logits import log_softmax
 from steadfit.models.folds import Fold, Folds
 from steadfit.models.frozen.features import BATCH, Extractor, ImageExtractor
 from steadfit.models.interface import Context, Estimator, Fitted, Model, ModelKind, prefixed
-from steadfit.models.logistic import Logistic, fit_labels, fit_ridge
+from steadfit.models.logistic import Logistic, Sample, fit_labels, fit_ridge
 from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import PROBE, ProbeSettings
 from steadfit.schema.run import Range, TorchRun
 from steadfit.tasks.interface import TargetTransform
+from steadfit.tasks.registry import stored_targets
+from steadfit.weighting import Weights, weights_of, with_mean_one
 
 BACKBONE, TRAINING_ANSWERS = "backbone/", "training-answers"  # the names of the run's shared arrays
 STRENGTHS = (2, 8, 30, 120)  # the values of `c` to try, times the number of features
@@ -101,7 +103,7 @@ class ProbeEstimator(Estimator):
     def refit(self, fold: Fold, seed: int, arrays: Arrays) -> Arrays:
         _, c = self.head(fold.number)
         rows = self.folds.with_validation(fold).train_rows
-        return dict(vars(fit_head(self.features, self.store.y, rows, self.task.width, c)))
+        return dict(vars(self._head_for_classes(rows, c)))
 
     def on(self, folds: Folds) -> Self:
         """The copy shares this estimator's backbone and features."""
@@ -133,23 +135,30 @@ class ProbeEstimator(Estimator):
             return self._best_on_validation(train, val)
         parts = _parts(x, train)
         mean, deviation = _standardising(x, parts)
-        if self.task.form == "labels":
-            y = self.store.y
-            shared, per_label = np.arange(self.width), np.empty((0, self.task.width), int)
-            arrays = fit_labels((x[train], y[train]), (x[val], y[val]), mean, deviation, self.c, shared, per_label)
-            return Logistic(mean, deviation, **arrays), 0
         y = self._target_transform(fold).encode(self.folds.targets(fold).y)
-        val = val[:MAX_VALIDATION]
-        return fit_ridge(((x[part], y[part]) for part in parts), (x[val], y[val]), mean, deviation, self.c), 0
+        weights = None if self.store.weights is None else self.store.weights / self.store.weights[train].mean()
+
+        def sample(rows: np.ndarray) -> Sample:
+            return Sample(x[rows], y[rows], weights_of(weights, rows))
+
+        if self.task.form == "labels":
+            shared, per_label = np.arange(self.width), np.empty((0, self.task.width), int)
+            arrays = fit_labels(sample(train), sample(val), mean, deviation, self.c, shared, per_label)
+            return Logistic(mean, deviation, **arrays), 0
+        return fit_ridge(map(sample, parts), sample(val[:MAX_VALIDATION]), mean, deviation, self.c), 0
+
+    def _head_for_classes(self, rows: np.ndarray, c: float) -> Logistic:
+        return fit_head(self.features, self.store.y, rows, self.task.width, c, self.store.weights)
 
     def _best_on_validation(self, train: np.ndarray, val: np.ndarray) -> tuple[Logistic, float]:
         """Weakens the penalty for as long as that lowers the calibrated validation loss."""
-        task, y = self.task, self.store.y
+        task, targets = self.task, stored_targets(self.store, val)
         fits: list[tuple[float, Logistic, float]] = []
         for c in [strength / self.width for strength in STRENGTHS] if self.c == "auto" else [self.c]:
-            head = fit_head(self.features, y, train, task.width, c)
+            head = self._head_for_classes(train, c)
             raw = self.outputs(head, val)
-            loss = task.losses(y[val], task.activate(task.calibrate(raw, y[val]).apply(raw))).mean()
+            outputs = task.activate(task.calibrate(raw, targets).apply(raw))
+            loss = np.average(task.losses(targets.y, outputs), weights=targets.weights)
             if fits and loss >= fits[-1][0]:
                 break
             fits.append((loss, head, c))
@@ -162,10 +171,10 @@ class ProbeEstimator(Estimator):
         rows, val = store.rows("train"), store.rows("val")
         groups = store.groups(rows)
         part = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % INNER_FOLDS
-        calibration = task.calibrate(self.outputs(whole, val), store.y[val])
+        calibration = task.calibrate(self.outputs(whole, val), stored_targets(store, val))
         answers = np.zeros((len(rows), 3), np.float32)
         for held_out in (part == index for index in np.unique(part)):
-            head = fit_head(self.features, store.y, np.concatenate([rows[~held_out], val]), task.width, c)
+            head = self._head_for_classes(np.concatenate([rows[~held_out], val]), c)
             chances = task.values(task.activate(calibration.apply(self.outputs(head, rows[held_out]))))
             of_label = chances[np.arange(len(chances)), store.y[rows[held_out]]]
             answers[held_out] = np.stack([chances.argmax(1), chances.max(1), of_label], axis=1)
@@ -184,10 +193,15 @@ def _standardising(x: np.ndarray, parts: list[np.ndarray]) -> tuple[np.ndarray, 
     return mean, np.sqrt(variance + 0.01 * np.mean(variance) + 1e-12).astype(np.float32)
 
 
-def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: float) -> Logistic:
+def fit_head(
+    x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: float, example_weights: Weights = None
+) -> Logistic:
     """Fits what scikit-learn's logistic regression would on standardised features, but reads a few rows at a time."""
     parts = _parts(x, rows)
     mean, deviation = _standardising(x, parts)
+
+    counts = np.zeros(len(y), np.float32)
+    counts[rows] = with_mean_one(weights_of(example_weights, rows), len(rows))
 
     def unpack(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return values[classes:].reshape(classes, -1).astype(np.float32), values[:classes].astype(np.float32)
@@ -203,7 +217,8 @@ def fit_head(x: np.ndarray, y: np.ndarray, rows: np.ndarray, classes: int, c: fl
             log_probs = log_softmax(centred @ scaled + bias)
             errors = np.exp(log_probs)
             errors[right] -= 1
-            loss -= log_probs[right].sum(dtype=float)
+            errors *= counts[part, None]
+            loss -= (counts[part] * log_probs[right]).sum(dtype=float)
             gradient += errors.T @ centred / deviation
             bias_gradient += errors.sum(0)
         return loss / len(rows), np.concatenate([bias_gradient, gradient.ravel()]) / len(rows)

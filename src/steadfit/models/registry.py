@@ -62,6 +62,7 @@ def model_spec(settings: RunSettings, is_single_label: bool = True) -> ModelSpec
             target=model.target,
             arguments=model.arguments,
             mirror=plain.get("test_mirror", False),
+            shifts=plain.get("test_shifts", False),
             image_size=plain.get("image_size"),
             is_single_label=is_single_label,
             code_hash=plain.get("user_code", {}).get("model") if model is settings.model else None,

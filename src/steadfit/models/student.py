@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -28,13 +28,13 @@ class StudentEstimator(NetworkEstimator):
     def examples(self, fold: int) -> int:
         return self.lessons.size(None if self.hears_all_folds else fold)
 
-    def arrays(self, fold: Fold, objective: Objective) -> tuple[np.ndarray, ...]:
-        x, answers = self.lessons.of(None if self.hears_all_folds else fold.number)
+    def arrays(self, fold: Fold, objective: Objective) -> tuple[Any, ...]:
+        x, answers, weights = self.lessons.of(None if self.hears_all_folds else fold.number)
         if smaller := self.settings.shrunk(x.shape[1:]):
             x = shrunk(x, smaller[:2])
         true = objective.as_floats(torch.tensor(objective.encode(fold.y[fold.val_rows]))).numpy()
         y = np.concatenate([objective.encode(answers), true], dtype=np.float32)
-        return x, y, np.arange(len(answers)), np.arange(len(answers), len(x))
+        return x, y, np.arange(len(answers)), np.arange(len(answers), len(x)), weights
 
     def fit(self, fold: Fold, seed: int, monitor: Monitor) -> Fitted:
         """It never falls back on its backbone's probe, which has not heard the teacher."""

@@ -12,6 +12,7 @@ from steadfit.models.interface import Estimator
 from steadfit.models.registry import loaded
 from steadfit.models.trained.weights import REFIT
 from steadfit.schema.inputs import NumericColumn
+from steadfit.weighting import Weights
 
 MADE_UP_ROWS, MADE_UP_VALUES = 40_000, 2**25  # the most rows, and numbers in them all
 NEIGHBOURS, SEARCHED_ROWS = 10, 10_000
@@ -58,6 +59,7 @@ class Mixes(NamedTuple):
 class Lesson(NamedTuple):
     x: np.ndarray  # as the student's fold encodes it: the examples to learn from, and then those of validation
     answers: np.ndarray  # the teacher's, for the former
+    weights: Weights  # of all. An unlabelled example has the mean one, and a made-up row that of its real row.
 
 
 class Lessons:
@@ -99,7 +101,11 @@ class Lessons:
                 theirs = _encoded(teacher.folds, asked, labelled, unlabelled, size)
                 theirs[real:] = mixes.encoded(theirs[:real], folds.kind.parts(teacher.folds.inputs[asked]))
             answers.append(teacher.answers(asked, theirs, with_refit=number is None))
-        return Lesson(x, np.mean(answers, axis=0))
+        weights = fold.targets.weights
+        if weights is not None:
+            of_real = np.r_[weights[labelled], np.full(len(unlabelled), weights[labelled].mean())]
+            weights = np.r_[of_real, of_real[mixes.rows] if mixes else [], weights[fold.val_rows]]
+        return Lesson(x, np.mean(answers, axis=0), weights)
 
 
 def _encoded(folds: Folds, number: int, labelled: np.ndarray, unlabelled: np.ndarray, length: int) -> np.ndarray:
@@ -111,13 +117,14 @@ def _encoded(folds: Folds, number: int, labelled: np.ndarray, unlabelled: np.nda
     x = (scratch_array if fold.has_pixels else np.empty)((length, *fold.x.shape[1:]), fold.x.dtype)
     for part in chunks(len(labelled), x[0].nbytes):
         x[: len(labelled)][part] = fold.x[labelled[part]]
+    bounds = None if fold.has_pixels else (x[: len(labelled)].min(axis=0), x[: len(labelled)].max(axis=0))
     for part in chunks(len(unlabelled), x[0].nbytes):
         batch = folds.store.unlabelled.take(unlabelled[part], axis=0)
         encoded = folds.kind.encode(batch, folds.inputs[number])
         if number in folds.scorers:
             folds.scorers[number][0].fill(encoded, batch)
-        if not fold.has_pixels:
-            encoded = encoded.clip(x[: len(labelled)].min(axis=0), x[: len(labelled)].max(axis=0))
+        if bounds:
+            encoded = encoded.clip(*bounds)
         x[len(labelled) : len(labelled) + len(unlabelled)][part] = encoded
     return x
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from steadfit.networks.augment import Augmentation
 from steadfit.networks.process_group import ProcessGroup
 from steadfit.networks.step import loss_divisor
+from steadfit.weighting import Weights, in_proportion, weights_of
 
 BURST_VALUES = 2**22  # input numbers that are gathered and resized at once
 BURST_STEPS = 64
@@ -23,11 +24,16 @@ class Data(NamedTuple):
     y: Tensor
     train_rows: Tensor
     val_rows: Tensor
+    weights: Weights = None  # how much each example counts
 
     def placed(self, device: str) -> "Data":
         """Moves it to a CUDA card if it takes under half of the free memory. Otherwise each burst is copied there."""
-        fits = device == "cuda" and sum(tensor.nbytes for tensor in self) < torch.cuda.mem_get_info()[0] / 2
-        return Data(*(tensor.to(device) for tensor in self)) if fits else self
+        tensors = self[:4]
+        fits = device == "cuda" and sum(tensor.nbytes for tensor in tensors) < torch.cuda.mem_get_info()[0] / 2
+        return Data._make([*(tensor.to(device) for tensor in tensors), self.weights]) if fits else self
+
+    def weights_of(self, rows: Tensor) -> Weights:
+        return weights_of(self.weights, rows.cpu().numpy())
 
 
 class Burst(NamedTuple):
@@ -61,6 +67,7 @@ class Batches:
     ) -> None:
         """`seen_values` is how many numbers an example has once it is resized."""
         self.x, self.y, self.rows = data.x, data.y, data.train_rows
+        self.weights = data.weights_of(self.rows)
         self.sizes = batch_sizes(len(self.rows), batch_size)
         self.starts = [0, *accumulate(self.sizes)]
         self.augmentation = augmentation
@@ -71,10 +78,13 @@ class Batches:
         self._shuffled = lru_cache(maxsize=1)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> tuple[Tensor, Tensor | None]:
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.rows))
-        draws = self.augmentation.draw(self.seed, epoch, len(order))[order] if self.augmentation else None
+        random = np.random.default_rng([self.seed, epoch])
+        order = random.permutation(len(self.rows))
+        changes = self.augmentation.draw(self.seed, epoch, len(order))[order] if self.augmentation else None
+        if self.weights is not None:  # An example comes as often as its weight asks, which suits any loss.
+            order = random.permutation(order[in_proportion(self.weights[order], len(order), random.random())])
         on_device = partial(torch.as_tensor, device=self.x.device)
-        return self.rows[on_device(order)], None if draws is None else on_device(draws)
+        return self.rows[on_device(order)], None if changes is None else on_device(changes)
 
     def span(self, start: int, stop: int) -> range:
         """Returns the steps of the burst that begins at `start`. It ends by `stop`, and by the end of the epoch."""

@@ -50,7 +50,7 @@ def build_network(spec: ModelSpec, shape: tuple[int, ...], width: int) -> TorchM
     network = bind(spec.target, spec.arguments)(input_shape=input_shape, num_classes=width)
     if spec.target == DENSE:
         network.is_single_label = spec.is_single_label
-    return TorchModel(network, shape, spec.mirror, spec.image_size)
+    return TorchModel(network, shape, spec.mirror, spec.image_size, spec.shifts)
 
 
 def load_network(spec: ModelSpec, shape: tuple[int, ...], width: int, arrays: Arrays) -> TorchModel:

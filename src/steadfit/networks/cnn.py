@@ -1,6 +1,6 @@
 """Convolutions with pooling, then fully connected layers. In shapes, `n` counts the examples."""
 
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -33,7 +33,9 @@ class Cnn(nn.Sequential):
             if pool > 1 and settings.pool_type == "max":
                 layers.append(nn.MaxPool2d(pool))
             if settings.batch_norm:
-                layers.append(nn.BatchNorm2d(filters))
+                norm = nn.BatchNorm2d(filters, momentum=settings.batch_norm_momentum)
+                norm.weight.requires_grad_(settings.batch_norm_scale)
+                layers.append(norm)
             layers += activation_layers(activations[index])
             if pool > 1 and settings.pool_type == "average":
                 layers.append(nn.AvgPool2d(pool))
@@ -52,6 +54,10 @@ class Cnn(nn.Sequential):
         layers += dense_layers(channels * height * width, num_classes, settings, activations[depth:])  # -> (n, classes)
         super().__init__(*layers)
         initialise(self, settings.init)
+        if settings.small_output:
+            output = cast(nn.Linear, self[-1])
+            output.register_parameter("bias", None)
+            nn.init.uniform_(output.weight, -(3**0.5) / output.in_features, 3**0.5 / output.in_features)
 
     def prepare(self, sample: Tensor) -> None:
         """Training calls this first, with a sample of the scaled training images."""

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,8 +11,10 @@ from steadfit.networks.checkpoint import State
 from steadfit.networks.loop_settings import LoopSettings
 from steadfit.networks.monitor import Diverged
 from steadfit.tasks.interface import Objective
+from steadfit.weighting import Weights, in_proportion
 
 MAX_LOSS_GROWTH = 100  # a finite loss has diverged if it grows this many times, and ends above its start
+DRAWN_OUTPUTS, MOST_REPEATS = 2**20, 20  # these limit the draws of validation examples that give a weighted loss
 
 
 class LearningCurve:
@@ -41,9 +44,9 @@ class LearningCurve:
         if state.first_loss is None:
             state.first_loss = group.sum(losses[0] / group.size)
 
-    def add_point(self, targets: Tensor) -> dict[str, Any]:
+    def add_point(self, targets: Tensor, weights: Weights = None) -> dict[str, Any]:
         """Call it once `val_outputs` has the outputs for these validation targets."""
-        objective, state, device = self.objective, self.state, self.settings.device
+        objective, state = self.objective, self.state
         by_batch: dict[int, Tensor] = {}
         for of_process in self.settings.group.gather(self.val_outputs):
             by_batch |= of_process
@@ -59,15 +62,23 @@ class LearningCurve:
             "step": state.step,
             "epoch": state.step / self.per_epoch,
             "train_loss": loss / examples,
-            "val_loss": objective.loss(outputs.to(device), targets.to(device)).item(),
-            "val_score": objective.score(outputs.numpy(), targets.numpy()),
+            "val_loss": self._loss(outputs, targets, weights),
+            "val_score": objective.score(outputs.numpy(), targets.numpy(), weights),
         }
         if objective.hits:
-            right = objective.hits(outputs, targets).double().mean().item()
+            right = float(np.average(objective.hits(outputs, targets).numpy(), weights=weights))
             point |= {"train_accuracy": hits / examples, "val_accuracy": right}
         state.history.append(point)
         self._judge(point)
         return point
+
+    def _loss(self, outputs: Tensor, targets: Tensor, weights: Weights) -> float:
+        """A loss gives only its mean over the examples, so with weights it gets each as often as its weight asks."""
+        if weights is not None:
+            repeats = int(np.clip(DRAWN_OUTPUTS // outputs.numel(), 1, MOST_REPEATS))
+            rows = torch.from_numpy(in_proportion(weights, repeats * len(weights), 0.5))
+            outputs, targets = outputs[rows], targets[rows]
+        return self.objective.loss(outputs.to(self.settings.device), targets.to(self.settings.device)).item()
 
     def _judge(self, point: dict[str, float]) -> None:
         """Notes whether it is the best so far, and whether training should stop."""

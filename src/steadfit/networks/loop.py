@@ -323,7 +323,7 @@ class Loop(LightningModule):
 
     def _add_point(self) -> dict[str, Any]:
         state = self.state
-        point = self.curve.add_point(self.data.y[self.data.val_rows].cpu())
+        point = self.curve.add_point(self.data.y[self.data.val_rows].cpu(), self.data.weights_of(self.data.val_rows))
         self.rate.after_validation(point["val_loss"], self.objective.metric.direction * point["val_score"])
         if self.settings.keep != "last" and state.history[state.best] is point:
             state.best_weights = self.model.weights()

@@ -16,26 +16,65 @@ class Muon(torch.optim.AdamW):
 
     def __init__(self, params: Iterable[nn.Parameter], lr: float, momentum: float, adam_lr: float) -> None:
         weights = list(params)
-        filters = {"params": [weight for weight in weights if weight.ndim == 4], "lr": lr, "momentum": momentum}
         others = {"params": [weight for weight in weights if weight.ndim != 4], "lr": adam_lr}
-        if not filters["params"]:
-            raise ValueError("muon needs a network with convolutions")
-        super().__init__([filters, others], weight_decay=0, fused=True)
+        super().__init__([_filters(weights, lr, momentum), others], weight_decay=0, fused=True)
 
-    @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        group = self.param_groups[0]
-        for weight in group["params"]:
-            if weight.grad is None:
-                continue
-            state = self.state[weight]
-            if not state:
-                state.update(velocity=torch.zeros_like(weight), step=torch.zeros(()))
-            velocity = state["velocity"].mul_(group["momentum"]).add_(weight.grad)
-            direction = orthogonalise(weight.grad.add(velocity, alpha=group["momentum"]).flatten(1))
-            weight.mul_(len(weight) ** 0.5 / weight.norm()).sub_(direction.reshape(weight.shape), alpha=group["lr"])
-            weight.grad = None  # so that Adam skips it
+        _move_filters(self)
         super().step(closure)
+
+
+class MuonSgd(torch.optim.SGD):
+    """As `Muon`, but the other weights follow SGD with Nesterov's momentum: the biases, and the linear layers.
+
+    `decay` is the share of those weights that a step at the full rate takes away, before momentum.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[nn.Parameter],
+        lr: float,
+        momentum: float,
+        bias_lr: float,
+        linear_lr: float,
+        sgd_momentum: float,
+        decay: float,
+    ) -> None:
+        weights = list(params)
+        biases = [weight for weight in weights if weight.ndim < 2]
+        linear = [weight for weight in weights if weight.ndim >= 2 and weight.ndim != 4]
+        groups = [
+            {"params": group, "lr": rate, "weight_decay": decay / rate}
+            for group, rate in ((biases, bias_lr), (linear, linear_lr))
+        ]
+        super().__init__([_filters(weights, lr, momentum), *groups], momentum=sgd_momentum, nesterov=True)
+
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        _move_filters(self)
+        super().step(closure)
+
+
+def _filters(weights: list[nn.Parameter], lr: float, momentum: float) -> dict[str, Any]:
+    filters = [weight for weight in weights if weight.ndim == 4]
+    if not filters:
+        raise ValueError("muon needs a network with convolutions")
+    return {"params": filters, "lr": lr, "momentum": momentum}
+
+
+@torch.no_grad()
+def _move_filters(optimizer: torch.optim.Optimizer) -> None:
+    """Steps the optimizer's first group, and then drops its gradients, so that the rest of the step passes it over."""
+    group = optimizer.param_groups[0]
+    for weight in group["params"]:
+        if weight.grad is None:
+            continue
+        state = optimizer.state[weight]
+        if not state:
+            state.update(velocity=torch.zeros_like(weight), step=torch.zeros(()))
+        velocity = state["velocity"].mul_(group["momentum"]).add_(weight.grad)
+        direction = orthogonalise(weight.grad.add(velocity, alpha=group["momentum"]).flatten(1))
+        weight.mul_(len(weight) ** 0.5 / weight.norm()).sub_(direction.reshape(weight.shape), alpha=group["lr"])
+        weight.grad = None
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

@@ -29,12 +29,18 @@ class TorchModel(nn.Module):
     deviation: Tensor
 
     def __init__(
-        self, network: nn.Module, shape: tuple[int, ...], mirror: bool, size: tuple[int, int] | None = None
+        self,
+        network: nn.Module,
+        shape: tuple[int, ...],
+        mirror: bool,
+        size: tuple[int, int] | None = None,
+        shifts: bool = False,
     ) -> None:
         super().__init__()
         self.network = network
         self.shape = shape  # of one stored example
         self.mirror = mirror  # whether to average the outputs for an image and its mirror image
+        self.shifts = shifts  # whether to average them with those of the image moved by a pixel each way
         self.size = size  # to which images are resized first
         self.takes_images = len(shape) == 3  # as the schema's `is_image`, whose module needs pydantic
         self.resized_shape = (*size, shape[2]) if size else shape
@@ -61,10 +67,15 @@ class TorchModel(nn.Module):
         return x if self.channels_last else x.contiguous()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.logits(self.scale(x))
+        x = self.scale(x)
+        if not self.shifts:
+            return self.logits(x)
+        padded = nn.functional.pad(x, (1, 1, 1, 1), "replicate")
+        moved = self.logits(padded[..., :-2, :-2].contiguous()) + self.logits(padded[..., 2:, 2:].contiguous())
+        return self.logits(x) / 2 + moved / 4
 
     def logits(self, x: Tensor) -> Tensor:
-        """Takes inputs that are scaled already."""
+        """Takes inputs that are scaled already. It leaves out the shifts, which would slow each epoch's validation."""
         return (self.network(x) + self.network(x.flip(3))) / 2 if self.mirror else self.network(x)
 
     @torch.inference_mode()

@@ -12,6 +12,8 @@ import numpy as np
 
 from steadfit.logits import sigmoid
 from steadfit.metrics import Predictions
+from steadfit.metrics.interface import significant
+from steadfit.metrics.numbers import MAE
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report import charts, pictures
 from steadfit.report.cards import LONGEST_TEXT, Card, CardMaker, fitting, listed_labels
@@ -29,6 +31,7 @@ CARDS_IN_CELL, NAMES_IN_CELL, NAMES = 48, 40, 1000
 BARS = 3  # classes on a card
 
 POINTS = 1500  # in a chart of errors
+PARTS, FEWEST_IN_PART = 5, 20  # errors and intervals are also given for each fifth of the predictions, given enough
 
 LABELS_WITH_CARDS, CARDS_OF_LABEL = 40, 4  # the labels with the most mistakes get so many misses and false alarms
 FEW = 10  # examples, below which a label's scores say little
@@ -80,7 +83,7 @@ class Classes:
 
 
 def describe_classes(classes: Sequence[str], predictions: Predictions, maker: CardMaker) -> Classes:
-    labels, log_probs, predicted, _ = predictions
+    labels, log_probs, predicted, *_ = predictions
     size = len(classes)
     in_full = size <= CLASSES_IN_FULL
     codes, counts = _cell_codes(size, predictions), confusion_counts(size, predictions)
@@ -93,7 +96,7 @@ def describe_classes(classes: Sequence[str], predictions: Predictions, maker: Ca
         shown = [*dict.fromkeys([answer, label, *likeliest])][:BARS]
         shown.sort(key=lambda option: -log_probs[index, option])
         bars = [(classes[option], np.exp(log_probs[index, option]), option == label) for option in shown]
-        return maker.card(index, classes[label], bars, classes[answer])
+        return maker.card(index, classes[label], bars, classes[answer], None if answer == label else answer)
 
     confusions = sorted(np.unique(codes[labels != predicted]).tolist(), key=lambda code: -counts.flat[code])
     diagonal = np.unique(codes[labels == predicted]).tolist() if in_full else []
@@ -104,7 +107,7 @@ def describe_classes(classes: Sequence[str], predictions: Predictions, maker: Ca
         picture=None if in_full else pictures.confusion_picture(counts),
         cells=_cells(members, card, maker, CELL_BYTES if in_full else CELL_BYTES - LIST_BYTES),
         unlisted=len(confusions[LISTED:]),
-        by_class=class_scores(classes, counts),
+        by_class=class_scores(classes, predictions),
         mistakes=fitting(GALLERY_BYTES, map(card, surest[is_wrong][:MISTAKES])),
         correct=fitting(GALLERY_BYTES, map(card, _spread(surest[~is_wrong]))),
     )
@@ -142,12 +145,15 @@ def _cells(
     return cells
 
 
-def class_scores(classes: Sequence[str], counts: np.ndarray) -> list[tuple[str, float, float, float, int]]:
-    hits, examples, answers = counts.diagonal(), counts.sum(1), counts.sum(0)
+def class_scores(classes: Sequence[str], predictions: Predictions) -> list[tuple[str, float, float, float, int]]:
+    y, predicted, weights = predictions.targets, predictions.predicted, predictions.scaled_weights
+    hits = np.bincount(y, weights * (y == predicted), len(classes))
+    examples, answers = (np.bincount(each, weights, len(classes)) for each in (y, predicted))
+    counts = np.bincount(y, minlength=len(classes))
     with np.errstate(invalid="ignore"):
         precision, recall, f1 = hits / answers, hits / examples, 2 * hits / (examples + answers)
     order = range(len(classes)) if len(classes) <= CLASSES_IN_FULL else np.argsort(f1, kind="stable")
-    return [(classes[i], precision[i], recall[i], f1[i], int(examples[i])) for i in order]
+    return [(classes[i], precision[i], recall[i], f1[i], int(counts[i])) for i in order]
 
 
 def _spread(indices: np.ndarray) -> np.ndarray:
@@ -160,12 +166,36 @@ class Errors(NamedTuple):
     error_chart: Chart
     drawn: int  # how many examples the charts show
     largest: list[Card]
+    where: str  # sentences on where the errors are largest
 
 
 def _describe_errors(predictions: Predictions, maker: CardMaker) -> Errors:
     y, outputs = predictions.targets, predictions.outputs  # the outputs are a prediction, `low` and `high`
     cards = (maker.number_card(index, y[index], *outputs[index]) for index in _largest_errors(predictions))
-    return Errors(*number_charts(predictions), largest=fitting(GALLERY_BYTES, cards))
+    return Errors(
+        *number_charts(predictions), largest=fitting(GALLERY_BYTES, cards), where=_where_largest(predictions, maker)
+    )
+
+
+def _where_largest(predictions: Predictions, maker: CardMaker) -> str:
+    y, predicted = predictions.targets, predictions.outputs[:, 0]
+    worst = _largest_errors(predictions)[0]
+    side = "high" if predicted[worst] > y[worst] else "low"
+    text = (
+        f"The largest error is that of {maker.preview(worst).name}: its answer of {significant(predicted[worst], 3)} "
+        f"is {significant(abs(predicted[worst] - y[worst]), 3)} too {side}."
+    )
+    if len(y) < PARTS * FEWEST_IN_PART:
+        return text
+    parts = np.array_split(np.argsort(predicted, kind="stable"), PARTS)
+    errors = [MAE.score(predictions.take(rows)) for rows in parts]
+    rows = parts[np.argmax(errors)]
+    span = " to ".join(significant(predicted[end], 3) for end in (rows[0], rows[-1]))
+    others = MAE.score(predictions.take(np.setdiff1d(np.arange(len(y)), rows)))
+    return (
+        f"The errors are largest in the fifth of the answers from {span}: {significant(max(errors), 3)} on average, "
+        f"against {significant(others, 3)} elsewhere. {text}"
+    )
 
 
 def _largest_errors(predictions: Predictions) -> np.ndarray:
@@ -175,7 +205,7 @@ def _largest_errors(predictions: Predictions) -> np.ndarray:
 def number_charts(predictions: Predictions) -> tuple[Chart, Chart, int]:
     """Returns the charts of the true values and of the errors, and how many examples they show."""
     sample = np.random.default_rng(0).permutation(len(predictions.targets))[:POINTS]
-    y, outputs, _, _ = predictions.take(np.union1d(sample, _largest_errors(predictions)))
+    y, outputs, *_ = predictions.take(np.union1d(sample, _largest_errors(predictions)))
     return charts.number_plot(y, outputs, as_errors=False), charts.number_plot(y, outputs, as_errors=True), len(y)
 
 
@@ -208,7 +238,8 @@ def _describe_labels(
     y, predicted, log_odds = targets.y.astype(bool), predictions.predicted.astype(bool), predictions.outputs
     sizes, missed, alarms = (mask.sum(axis=0) for mask in (y, y & ~predicted, predicted & ~y))
     with np.errstate(invalid="ignore"):
-        f1 = 1 - (missed + alarms) / (sizes + predicted.sum(axis=0))
+        weights = targets.scaled_weights
+        f1 = 1 - weights @ (y != predicted) / (weights @ y + weights @ predicted)
     rates = label_rates(targets, predicted)
     labels = Labels([], [], [])
     for label in np.argsort(f1, kind="stable"):
@@ -223,7 +254,9 @@ def _describe_labels(
 
     def card(row: int, label: int) -> Card:
         bar = names[label], sigmoid(log_odds[row, label]), bool(y[row, label])
-        return maker.card(row, listed_labels(names, y[row]), [bar], listed_labels(names, predicted[row])[:LONGEST_TEXT])
+        return maker.card(
+            row, listed_labels(names, y[row]), [bar], listed_labels(names, predicted[row])[:LONGEST_TEXT], label
+        )
 
     queue = []  # each label gets its first card before any gets its second
     for label in np.argsort(-(missed + alarms), kind="stable")[:LABELS_WITH_CARDS]:

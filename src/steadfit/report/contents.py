@@ -31,6 +31,7 @@ class RunResult:
     hardware: str | None = None
     grid: GridResult | None = None
     answer_times: AnswerTimes | None = None
+    in_words: str = ""  # from `plain_words.py`. A report from before 0.4.0 has none.
 
     @property
     def megabytes(self) -> float | None:
@@ -107,6 +108,25 @@ class Pair:
     same_probabilities: bool
 
 
+class Champion(NamedTuple):
+    """The model that `steadfit promote` put in use."""
+
+    version: int
+    run: str  # as it was called then
+    weights_hash: str
+
+
+class Untouched(NamedTuple):
+    """A run's score on the test examples whose targets `relabel` has not changed."""
+
+    result: RunResult
+    metric: Metric
+    examples: int
+    score: float
+    difference: Difference | None = None  # from the run's score on them before `relabel` last changed
+    other_changes: bool = False  # its settings or the number of examples changed at the same time
+
+
 @dataclass(frozen=True)
 class Comparison:
     """The runs of one dataset."""
@@ -121,10 +141,18 @@ class Comparison:
     same_goal: list[Pair]  # runs that share a goal, compared by that goal's metric where it is not `metric`
     against_baseline: list[Pair]
     gaps: list[Gap]  # between the leader's subgroups
+    main_rate: str = ""  # the title of the rate that the leader cares most about
     settings: dict[str, dict[str, str]] = field(default_factory=dict)  # those that differ, as text by key and run
+    untouched: list[Untouched] = field(default_factory=list)  # if any target is relabelled
+    champion: Champion | None = None
+
+    def is_champion(self, result: RunResult) -> bool:
+        return self.champion is not None and self.champion.weights_hash == result.manifest.weights_hash
 
     def ensemble(self, result: RunResult) -> float | None:
-        """Returns the test score of the mean of a run's seeds, if `evaluate` took it."""
+        """Returns the test score of the mean of a run's seeds, if they differ."""
+        if not result.manifest.has_several_models:
+            return None
         return result.metrics.get("ensemble", {}).get("test", {}).get(self.metric.name)
 
     @property

@@ -1,6 +1,7 @@
 """A grid's cells and effects, in the same words on a page, in the summary, in the terminal and in CSV files."""
 
 from dataclasses import astuple
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -161,7 +162,7 @@ class GridReport:
         rows = Headings(", ".join(factor.name for factor in others), names)
         return rows, Headings(across.name, [*map(shown_value, across.values)]), self._along(axis)
 
-    @property
+    @cached_property
     def shades(self) -> np.ndarray:
         """Returns a number for each cell, from 0 for the worst, or one that failed, to 1 for the best."""
         finished = [cell.scores.test for cell in self.cells if cell.scores]

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from steadfit.errors import as_yaml
 from steadfit.files import text_hash
 from steadfit.metrics.interface import significant
-from steadfit.report import wording
+from steadfit.report import plain_words, wording
 from steadfit.schema.grid import shown_value
 from steadfit.schema.run import flatten
 from steadfit.tasks.registry import task_of
@@ -41,10 +42,11 @@ _templates = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_templates.globals |= {"words": wording, "task_of": task_of}
+_templates.globals |= {"words": wording, "task_of": task_of, "as_yaml": as_yaml, "about": plain_words.about}
 _templates.filters |= {
     "flatten": flatten,
     "percent": wording.percent,
+    "capitalised": wording.capitalised,
     "counted": wording.count,
     "share": _share,
     "significant": significant,

@@ -7,16 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steadfit.explain.pushes import Word
 from steadfit.explain.reasons import Reasons
 from steadfit.metrics.interface import significant
 from steadfit.report import pictures
+from steadfit.report.wording import threshold_percent
 from steadfit.targets import JOIN
 from steadfit.tasks.interface import Task
 
 ON_CARD, IN_SENTENCE = 5, 4  # pushes
 SLIGHT = 0.05  # a push below this share of the largest is not mentioned
-MARKED = 0.25  # a word is marked in its text if its push is above this share of the largest
+MARKED = 0.25  # a word is marked in its text if its push is above this share of the largest in its direction
 TEXT = 600  # characters that are shown
+
+Stretches = list[tuple[str, float]]  # a text in parts, each with its push as a share of the largest, or with 0
 
 
 class Why(NamedTuple):
@@ -26,7 +30,7 @@ class Why(NamedTuple):
     predicted: str | None  # the answer that was given, if that is another
     typical: str | None  # the probability or number that a typical row gets
     pushes: list[tuple[str, str, float]]  # a fact, its push, and that as a share of the largest
-    texts: dict[str, list[tuple[str, float]]]  # by column: the text's stretches, each with such a share
+    texts: dict[str, Stretches]  # by column
     picture: str | None
 
 
@@ -49,13 +53,20 @@ def why(name: str, reasons: Reasons, task: Task, predicted: Any, label: str | No
         else None,
         typical=_value(reasons.typical, task) if top and reasons.typical is not None else None,
         pushes=pushes,
-        texts={column: _marked(reasons, column) for column, text in reasons.texts.items() if text},
+        texts={
+            column: marked(text, [word for word in reasons.words if word.column == column])
+            for column, text in reasons.texts.items()
+            if text
+        },
         picture=picture,
     )
 
 
 def answer_text(reasons: Reasons, task: Task) -> str:
     value = _value(reasons.value, task)
+    if reasons.threshold is not None:
+        side = "above" if reasons.value > reasons.threshold else "below"
+        value += f", {side} the threshold of {threshold_percent(reasons.threshold)}"
     return f"{task.classes[reasons.output]} ({value})" if task.gives_probabilities else value
 
 
@@ -82,8 +93,11 @@ def _is_one_text(reasons: Reasons) -> bool:
 
 
 def _top(pushes: dict[str, float], count: int) -> list[tuple[str, float]]:
-    ranked = sorted(pushes.items(), key=lambda item: -abs(item[1]))[:count]
-    return [(name, push) for name, push in ranked if abs(push) > SLIGHT * abs(ranked[0][1])]
+    """Returns the strongest pushes. If those all point one way, the last gives way to the strongest against them."""
+    ranked = sorted(pushes.items(), key=lambda item: -abs(item[1]))
+    ranked = [(name, push) for name, push in ranked if abs(push) > SLIGHT * abs(ranked[0][1])]
+    against = [(name, push) for name, push in ranked if push * ranked[0][1] < 0]
+    return ranked[:count] if not against or against[0] in ranked[:count] else [*ranked[: count - 1], against[0]]
 
 
 def _listed(labels: str) -> str:
@@ -98,16 +112,16 @@ def _push(push: float, task: Task) -> str:
     return f"{100 * push:+.1f} points" if task.gives_probabilities else significant(push, 3, "+")
 
 
-def _marked(reasons: Reasons, column: str) -> list[tuple[str, float]]:
+def marked(text: str, words: list[Word]) -> Stretches:
     """Cuts a text into its weighty words and the stretches between. A long one is shown around its weightiest word."""
-    text = reasons.texts[column]
-    words = [word for word in reasons.words if word.column == column]
+    strongest = {sign: max((sign * word.push for word in words), default=0) for sign in (1, -1)}
     largest = max(words, key=lambda word: abs(word.push), default=None)
     place = first = max(0, min((largest.start if largest else 0) - TEXT // 2, len(text) - TEXT))
     end = first + TEXT
     stretches = [("…" if first else "", 0.0)]
     for word in words:
-        if largest and first <= word.start < end and abs(word.push) > MARKED * abs(largest.push):
+        least = max(MARKED * strongest[1 if word.push > 0 else -1], SLIGHT * max(strongest.values()))
+        if largest and first <= word.start < end and abs(word.push) > least:
             stretches += [(text[place : word.start], 0), (word.word[:TEXT], word.push / abs(largest.push))]
             place = word.start + len(word.word)
     return [*stretches, (text[place:end] + ("…" if len(text) > end else ""), 0)]

@@ -8,7 +8,6 @@ import numpy as np
 
 from steadfit import paths
 from steadfit.data.store import Store
-from steadfit.errors import as_yaml
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report import charts, drawing, pictures
 from steadfit.report.contents import RunResult
@@ -91,7 +90,6 @@ def run_page(
         diagnosis=diagnose(manifest),
         layers=layer_curves(manifest.described_fits()),
         logged=logged_names(manifest),
-        as_yaml=as_yaml,
         importance_plot=_importance_plot,
     )
 

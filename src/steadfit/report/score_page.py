@@ -119,6 +119,7 @@ class NewScore:
     unlabelled: list[str]
     unreadable: list[str]
     subgroups: SubgroupReport | None  # of the examples that are compared with the test score
+    is_weighted: bool = False  # by the column that the dataset names
     against: Against | None = None
 
 
@@ -223,6 +224,14 @@ def _remarks(result: NewScore) -> list[Remark]:
     if result.absent:
         text = f"There is no example of {quoted(result.absent)}. Another mix of {kind} can move a score by itself."
         remarks.append(Remark("note", text))
+    if result.is_weighted:
+        remarks.append(Remark("note", f'Each example counts as much as its "{labelling.weight}".'))
+    elif labelling.weight:
+        text = (
+            f'The dataset is weighted by "{labelling.weight}", and this data does not have that. '
+            "So its examples count alike, which can move a score by itself."
+        )
+        remarks.append(Remark("warning", text))
     if labelling.series:
         remarks.append(Remark("note", "The dataset is a series, so the groups are stretches of neighbouring rows."))
     if labelling.group and not result.groups:

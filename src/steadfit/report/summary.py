@@ -5,21 +5,26 @@ from collections import Counter
 
 from tabulate import tabulate
 
-from steadfit.report.contents import Comparison, Row
+from steadfit.report.contents import Comparison, Row, RunResult
 from steadfit.report.grid import GridReport
+from steadfit.report.plain_words import about
 from steadfit.report.subgroups import leader_fails
 from steadfit.report.wording import (
     ENSEMBLE,
     basis,
+    blend,
+    champion,
     changed_epochs,
     conditions,
     cut_short,
+    explained,
     headline,
     majority,
     percent,
     rates,
     short_verdict,
     size,
+    untouched,
     verdict,
 )
 from steadfit.terminal import visible
@@ -37,11 +42,12 @@ def markdown(comparisons: list[Comparison], unfinished: dict[str, str]) -> str:
 
 def section(comparison: Comparison) -> str:
     """Returns one dataset's part of the Markdown."""
-    blocks = [f"## {escape(comparison.dataset)}", f"**{escape(headline(comparison))}**"]
+    blocks = [f"## {escape(comparison.dataset)}", escape(_of_leader(comparison)), f"**{escape(headline(comparison))}**"]
     if not comparison.results:
-        return "\n\n".join(blocks)
+        return "\n\n".join(filter(None, blocks))
+    blocks.append(escape(champion(comparison).replace("`", "")))
     floor = majority(comparison.metric, comparison.test_set, code(comparison.test_set.constant.shown))
-    scores = f"Scores are {basis(comparison)}. {floor}."
+    scores = f"Scores are {basis(comparison)}. {escape(explained(comparison.metric))} {floor}."
     if any(comparison.ensemble(result) is not None for result in comparison.results):
         scores += f" {ENSEMBLE}"
     blocks += [markdown_table(_score_rows(comparison, comparison.settings, full=True)), scores]
@@ -50,13 +56,14 @@ def section(comparison: Comparison) -> str:
     blocks.append("\n".join(f"- {escape(verdict(comparison.metric, pair))}" for pair in comparison.pairs))
     blocks.append(escape(cut_short(comparison)))
     if fails := leader_fails(comparison):
-        blocks.append(f"{escape(fails)} [See all subgroups](runs/{comparison.results[0].run}/index.html#subgroups).")
+        blocks.append(f"{escape(fails)} That run's page has all subgroups.")
     for result in comparison.results:
         if sentence := changed_epochs(result.manifest):
             blocks.append(f"In {escape(result.run)}, {sentence}")
     for finding in comparison.cautions:
         fix = f" Set in the dataset's entry: {code(finding.fix)}" if finding.fix else ""
         blocks.append(f"> **Caution.** {escape(finding.message)}{fix}")
+    blocks.append("\n".join(f"- {escape(untouched(found))}" for found in comparison.untouched))
     for grid in GridReport.all_of(comparison):
         blocks.append(f"### The grid of {escape(grid.run)}")
         blocks.append(escape(" ".join(grid.sentences).replace("`", "")))
@@ -64,16 +71,41 @@ def section(comparison: Comparison) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
+def _of_leader(comparison: Comparison) -> str:
+    return about(comparison.results[0].run, comparison.results[0].in_words) if comparison.results else ""
+
+
+def description(comparison: Comparison, result: RunResult) -> str:
+    """Returns Markdown on one run, for its record in MLflow."""
+    metric = comparison.metric
+    interval = f"{metric.span(result.test)}{'%' if metric.percent else ''}"
+    pairs = [pair for pair in comparison.pairs if pair.run is result]
+    paragraphs = [
+        result.in_words,
+        f"It scores {metric.show(result.test.value)} {basis(comparison)}, with a 95% interval of {interval}. "
+        + explained(metric),
+        headline(comparison) if result is comparison.results[0] else "",
+        *(verdict(metric, pair) for pair in pairs),
+        *(f"Caution: {finding.message}" for finding in comparison.cautions),
+        "The curves are those of its network alone. The scores are the whole blend's."
+        if blend(result.manifest)
+        else "",
+    ]
+    return "\n\n".join(escape(text.replace("`", "")) for text in paragraphs if text)
+
+
 def terminal(comparisons: list[Comparison]) -> str:
     blocks = []
     for comparison in comparisons:
         if comparison.results:
-            lines = [f"{comparison.dataset}: {basis(comparison)}", _scores_and_settings(comparison)]
+            lines = [f"{comparison.dataset}: {basis(comparison)}"]
+            lines += filter(None, [_of_leader(comparison), _scores_and_settings(comparison)])
             if comparison.results[0].at_chance or any(result.manifest.goal for result in comparison.results):
                 lines.append(headline(comparison))
             lines += [short_verdict(comparison.metric, pair) for pair in comparison.main_pairs]
             lines += filter(None, [cut_short(comparison), leader_fails(comparison)])
             lines += [f"Caution: {finding.message}" for finding in comparison.cautions]
+            lines += map(untouched, comparison.untouched)
             blocks.append("\n".join(lines))
             for grid in GridReport.all_of(comparison):
                 effects = [text_table(grid.effect_rows)] if grid.effect_rows else []
@@ -122,7 +154,7 @@ def _score_rows(comparison: Comparison, settings: dict[str, dict[str, str]], ful
             "Test": metric.show(result.test.value),
             "95% interval": metric.span(result.test),
             **{name.title(): percent(share, 1) for name, share in result.recall_and_precision.items()},
-            "Seeds": str(len(result.seed_scores)),
+            "Seeds": str(len(result.seed_scores)) if result.manifest.is_random else "–",
             "Verdict": f"{difference.verdict} ({metric.gap(difference.value, '+')})" if difference else "leader",
         }
         if full:

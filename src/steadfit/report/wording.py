@@ -2,13 +2,15 @@
 
 import math
 
+import numpy as np
+
 from steadfit.metrics import Metric
 from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.goals import goal_of
 from steadfit.metrics.interface import significant
 from steadfit.metrics.numbers import MAE, RMSE
 from steadfit.models.trained.manifest import Manifest
-from steadfit.report.contents import Comparison, Held, Pair, Row, RunResult, Suspects, TwoClasses
+from steadfit.report.contents import Comparison, Held, Pair, Row, RunResult, Suspects, TwoClasses, Untouched
 from steadfit.report.curves import epochs_trained, late_gain, more_training, still_improving
 from steadfit.report.diagnosis import diagnose
 from steadfit.schema.model import Growth, Threshold
@@ -20,11 +22,18 @@ from steadfit.tasks.registry import task_of
 USEFUL_RANKING = 0.7  # the ROC AUC from which probabilities are said to tell the classes apart
 UNEVEN = 2 / 3  # classes are uneven if the commonest has this share
 CHEAPER = 1.2  # a run is named as the cheaper one if the other is so many times its size
+CALIBRATION_ERROR = "how far the stated probabilities are from how often they come true"
 ENSEMBLE = "The ensemble averages the answers of a run's seeds, and is scored on the test examples."
 
 
 def percent(share: float, digits: int = 2) -> str:
     return f"{100 * share:.{digits}f}%"
+
+
+def threshold_percent(threshold: float) -> str:
+    """Has enough digits to tell a threshold near 0 or 1 from those."""
+    digits = 1 - math.floor(math.log10(100 * max(min(threshold, 1 - threshold), 1e-9)))
+    return percent(threshold, max(digits, 1))
 
 
 def count(number: int, noun: str) -> str:
@@ -101,6 +110,44 @@ def _at_chance(result: RunResult) -> str:
     return f"{result.run} is no better than chance, as far as the test can tell."
 
 
+def explained(metric: Metric) -> str:
+    """Says what a metric is, for where it first appears."""
+    return f"{capitalised(metric.title)} is {metric.meaning}." if metric.meaning else ""
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def champion(comparison: Comparison) -> str:
+    """Names the model that is in use, if there is one."""
+    if not (comparison.champion and comparison.results):
+        return ""
+    version, leader = comparison.champion.version, comparison.results[0]
+    same = next((result for result in comparison.results if comparison.is_champion(result)), None)
+    who = same.run if same else f"an earlier model of {comparison.champion.run}, which is not among these"
+    text = f"The champion, version {version}, is {who}."
+    if same is leader:
+        return text
+    return f"{text} To learn whether {leader.run} may replace it: `steadfit promote {leader.run} --dry-run`."
+
+
+def untouched(found: Untouched) -> str:
+    """Gives a run's score where relabelling cannot flatter it."""
+    metric, run = found.metric, found.result.run
+    text = (
+        f"On the {count(found.examples, 'test example')} that nobody relabelled, "
+        f"{run} scores {metric.show(found.score)} {metric.title}"
+    )
+    if found.difference is None:
+        return f"{text}."
+    before = metric.show(found.score - found.difference.value)
+    text += (
+        f", against {before} before. {gap_sentence(metric, found.result.manifest, found.difference, run, 'before')}."
+    )
+    return f"{text} Its settings or examples changed too." if found.other_changes else text
+
+
 def basis(comparison: Comparison) -> str:
     lower = " (lower is better)" if comparison.metric.direction < 0 else ""
     return f"{comparison.metric.title}{lower} on {tested_on(comparison.test_set)}"
@@ -124,7 +171,7 @@ def majority(metric: Metric, test_set: TestSetSummary, quoted: str) -> str:
 
 def rates(comparison: Comparison, quoted: str) -> str:
     """Explains the columns of recall and precision, and how goals are compared. `quoted` is the positive class."""
-    text = f"Recall and precision are those of {quoted} on the test examples, at each run's own threshold."
+    text = f"Recall is the share of {quoted} that a run finds, and precision how often that answer is right."
     if not any(result.manifest.goal for result in comparison.results):
         return text
     return f"{text} The scores do not depend on those thresholds: they judge every run by its probabilities."
@@ -154,7 +201,7 @@ def _outcome(metric: Metric, pair: Pair) -> str:
     has_goal = pair.run.manifest.goal or pair.other.manifest.goal
     by = f" in {pair.metric.title}" if has_goal or pair.metric != metric else ""
     sentence = gap_sentence(pair.metric, pair.run.manifest, difference, run, other + by)
-    if lone := [result.run for result in (pair.run, pair.other) if len(result.seed_scores) == 1]:
+    if lone := [result.run for result in (pair.run, pair.other) if _lacks_seeds(result.manifest)]:
         sentence += f"; with one seed, seed variation was not measured for {' or '.join(lone)}"
     return sentence
 
@@ -253,10 +300,10 @@ def _settling(pair: Pair) -> str:
             "This dataset is too small to settle it, even with more seeds. "
             f"Unless a gap in that range would matter to you, take {_cheaper(pair) or 'the simpler or faster run'}."
         )
-    seeds, folds = difference.advice
+    more_seeds, folds = difference.advice
     needs = [
         "testing every example, with `split: {folds: 5}` on the dataset," if folds else "",
-        f"about {count(seeds, 'more seed')} for each run" if seeds else "",
+        f"about {count(more_seeds, 'more seed')} for each run" if more_seeds else "",
     ]
     return f"{' and '.join(filter(None, needs)).capitalize()} would settle a gap of the size that was seen."
 
@@ -291,9 +338,10 @@ def conditions(result: RunResult) -> list[str]:
     cells = len(result.grid.cells) if result.grid else 0
     applies = {
         "no better than chance": result.at_chance,
-        "one seed: seed variation was not measured": len(manifest.seeds) == 1,
+        "one seed: seed variation was not measured": _lacks_seeds(manifest),
         f"chosen from {cells} cells": cells > 1,
         "test-time mirroring": manifest.model.mirror,
+        "test-time shifts": manifest.model.shifts,
         "class weights": manifest.class_weighted,
         f"threshold for {_goal(manifest)}": bool(thresholds),
         "validation cannot support its threshold": not all(threshold.supported for threshold in thresholds),
@@ -301,6 +349,19 @@ def conditions(result: RunResult) -> list[str]:
     diagnosis = diagnose(manifest)
     trouble = [diagnosis.trouble] if diagnosis else []
     return trouble + [words for words, holds in applies.items() if holds]
+
+
+def _lacks_seeds(manifest: Manifest) -> bool:
+    return manifest.is_random and len(manifest.seeds) == 1
+
+
+def seeds_used(manifest: Manifest) -> str:
+    return count(len(manifest.seeds), "seed") if manifest.is_random else "no random numbers"
+
+
+def which_seed(manifest: Manifest, rest: str = "on the test examples") -> str:
+    """Returns the subtitle of a section that shows the best seed."""
+    return f"seed {manifest.best_seed}, {rest}" if manifest.has_several_models else rest
 
 
 def changed_epochs(manifest: Manifest) -> str | None:
@@ -340,10 +401,8 @@ def decision(manifest: Manifest, found: TwoClasses) -> str:
     figures = [f"{name} is {percent(rate.value, 1)} ({ACCURACY.span(rate)})" for name, rate in found.rates.items()]
     if "precision" not in found.rates:
         figures.append("it never gives that answer")
-    # Enough digits to tell a threshold near 0 or 1 from those.
-    digits = 1 - math.floor(math.log10(100 * max(min(found.threshold, 1 - found.threshold), 1e-9)))
     text = (
-        f"The answer is “{found.positive}” from a probability of {percent(found.threshold, max(digits, 1))}{reason}. "
+        f"The answer is “{found.positive}” from a probability of {threshold_percent(found.threshold)}{reason}. "
         f"On the test examples, {' and '.join(figures)}. {missed_goal(manifest, found.rates)}"
     ).rstrip()
     if len(thresholds) > 1:
@@ -387,9 +446,14 @@ def short_coverage(manifest: Manifest, share: Interval) -> str:
     return ""
 
 
-def outside_by_design(manifest: Manifest) -> str:
-    share = 100 * (1 - manifest.settings["coverage"])
-    return f"About {share:.2g}% of right values lie outside their interval, and none lies very far outside."
+def outside_by_design(suspects: Suspects, manifest: Manifest) -> str:
+    share, ranked = 100 * (1 - manifest.settings["coverage"]), suspects.ranked
+    farthest = np.maximum(ranked["low"] - ranked["label"], ranked["label"] - ranked["high"]).max()
+    return (
+        f"About {share:.2g}% of right values lie outside their interval. "
+        f"Here the farthest is {significant(farthest, 3)} outside, but beside its interval's width that is no sure "
+        "sign of a wrong value."
+    )
 
 
 def coverage(suspects: Suspects, manifest: Manifest) -> str:

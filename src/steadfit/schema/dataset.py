@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from steadfit.files import text_hash
 from steadfit.schema.base import Columns, Config, Frozen, HeightWidth, Seed, as_list
@@ -43,6 +43,17 @@ def _target(value: Any) -> Any:
     if len({str(name).strip().casefold() for name in names}) < len(names):
         raise ValueError("names a column twice. List each one once")
     return [*map(str, names)] if names[1:] else str(names[0])
+
+
+def _relabel(value: Any) -> Any:
+    if not isinstance(value, dict | None):
+        raise ValueError('should give each example its right target, as in {"row 17": "Yes"}')
+    for name, target in (value or {}).items():
+        if not all(
+            type(part) in (str, int, float, bool) for part in (target if isinstance(target, list) else [target])
+        ):
+            raise ValueError(f'needs a class, a number or a list of labels for "{name}". Put a class in quotes')
+    return {str(name): target for name, target in (value or {}).items()}
 
 
 ClassName = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
@@ -110,6 +121,9 @@ class DatasetSettings(Config):
     labels: str | Literal[False] | None = None
     exclude: Columns = []  # names of examples
     subgroups: Columns = []  # to report the scores by. They need not be inputs.
+    weight: str | None = Field(None, exclude_if=lambda value: value is None)  # a column
+    # Right targets, by an example's name or identifier.
+    relabel: Annotated[dict[str, Any], BeforeValidator(_relabel)] = Field({}, exclude_if=lambda value: not value)
 
     @property
     def hash(self) -> str:
@@ -123,5 +137,6 @@ class DatasetSettings(Config):
     @property
     def other_columns(self) -> list[str]:
         """Those that the settings give another job than the target's."""
-        named = [self.group, *as_list(self.split.by), self.split.column, *self.ignore, *self.keep, *self.subgroups]
+        named = [self.group, *as_list(self.split.by), self.split.column, self.weight]
+        named += [*self.ignore, *self.keep, *self.subgroups]
         return [name for name in named if name]

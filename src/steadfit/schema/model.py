@@ -29,6 +29,7 @@ class ModelSpec(Frozen):
     target: str  # a network's class. No other kind calls it to answer.
     arguments: dict[str, Any]
     mirror: bool  # answer from the average of an image and its mirror image
+    shifts: bool = Field(False, exclude_if=lambda value: not value)  # and of the image moved by a pixel each way
     image_size: tuple[int, int] | None = None  # to which it resizes its input first
     is_single_label: bool = True  # as in `Task`
     code_hash: str | None  # where the class is in the project's `networks/`

@@ -31,7 +31,7 @@ def by_layer(values: list[T], layers: int) -> list[T]:
 
 
 class Init(Frozen):
-    weights: Literal["torch", "glorot_uniform", "he_normal", "normal", "truncated_normal", "zeros"]
+    weights: Literal["torch", "glorot_uniform", "he_normal", "normal", "truncated_normal", "zeros", "dirac"]
     std: float = Field(gt=0)  # of `normal` and `truncated_normal`
     bias: float
 
@@ -81,6 +81,9 @@ class CnnSettings(FromScratchSettings):
     pool_type: Literal["max", "average"]
     conv_dropout: ByLayer[Dropout]
     global_pool: bool
+    batch_norm_scale: bool = True  # whether batch norm learns a scale after each convolution, and not only a shift
+    batch_norm_momentum: float = Field(0.1, gt=0, le=1)  # the newest batch's share in those layers' statistics
+    small_output: bool = False  # the last layer has no bias, and starts at a deviation of one over its inputs
 
     @model_validator(mode="after")
     def _one_value_per_layer(self) -> Self:

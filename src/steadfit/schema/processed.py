@@ -21,18 +21,19 @@ SUBGROUP = "subgroup:"  # before the name of each such column, in a table of exa
 DOMINANT_SHARE = 0.8  # past this, always naming the largest class would look like a good model
 
 
-def is_imbalanced(counts: Sequence[int]) -> bool:
+def is_imbalanced(counts: Sequence[float]) -> bool:
     return max(counts) > DOMINANT_SHARE * sum(counts)
 
 
 class Labelling(Frozen):
-    """Where the source had its classes and groups, so that new labelled data is read alike."""
+    """Where the source had its classes, groups and weights, so that new labelled data is read alike."""
 
     target: str | list[str] | None = None  # the column to predict, or one for each label
     table: str | None = None  # the `labels` table of a folder of images
     header: bool = True
     group: str | None = None  # a column, or a pattern for the paths of images
     series: bool = False
+    weight: str | None = Field(None, exclude_if=lambda value: value is None)  # a column
 
     @property
     def targets(self) -> list[str]:
@@ -61,6 +62,8 @@ class DatasetInfo(TargetSpec):
     could_fold: bool = False  # whether steadfit cut that split at random, so that folds could replace it
     counts: dict[SplitName, list[int]]  # examples by stratum, in the first fold
     sizes: dict[SplitName, int] | None = None  # of its splits, where an example may be in several strata
+    # The first fold's training examples by stratum, if they have weights. Those are scaled to a mean of one.
+    weighted_counts: list[float] | None = Field(None, exclude_if=lambda value: value is None)
     ranges: list[str] = []  # of a number to predict, each with about as many examples
     mean: float | None = None  # of that number, over the first fold's training examples
     identifiers: list[str]  # a table's columns that travel with the predictions
@@ -72,8 +75,13 @@ class DatasetInfo(TargetSpec):
         return self.sizes[split] if self.sizes else sum(self.counts[split])
 
     @property
+    def training_totals(self) -> Sequence[float]:
+        """How much of each stratum the first fold trains on."""
+        return self.weighted_counts or self.counts["train"]
+
+    @property
     def imbalanced(self) -> bool:
-        return is_imbalanced(self.counts["train"])
+        return is_imbalanced(self.training_totals)
 
 
 class Finding(Frozen):

@@ -295,6 +295,7 @@ class NetworkRun(TorchRun):
     clip_gradients: Annotated[float, Field(gt=0, strict=True)] | None = _if_given()  # the largest norm
     accumulate: Count = _unless(1)  # the parts that a batch is taken in
     test_mirror: bool  # predict from the average of an image and its mirror image
+    test_shifts: bool = False  # and of the image moved by a pixel each way
     batch_size: Count
     epochs: Count | None
     steps: Count | None
@@ -358,9 +359,9 @@ class NetworkRun(TorchRun):
             raise SettingError("is `robust`, which is for tables. Use `standard`.", "scaling")
         augment, shape = self.augment, self.shrunk(shape) or shape
         if not is_image(shape):
-            if any(augment.of_images(shape).values()) or self.test_mirror:
+            if any(augment.of_images(shape).values()) or self.test_mirror or self.test_shifts:
                 raise UserError(
-                    "`test_mirror` and all of `augment` but `mixup` need images, but the dataset is a table."
+                    "`test_mirror`, `test_shifts` and all of `augment` but `mixup` need images, but this is a table."
                 )
         elif augment.turns and shape[0] != shape[1]:
             raise SettingError("needs square images. Give the dataset one `image_size`.", "augment.turns")

@@ -11,6 +11,7 @@ from steadfit.data.audit import audit_copies, audit_fold_count, audit_unlabelled
 from steadfit.data.examples import TEST, TRAIN, Examples, Prepared, Source
 from steadfit.data.read.listing import Listing, origin_of
 from steadfit.data.read.readers import read_source
+from steadfit.data.relabel import relabelled
 from steadfit.data.split import (
     assign_folds,
     excluded_rows,
@@ -29,6 +30,7 @@ from steadfit.schema.inputs import digest
 from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, Finding, Labelling
 from steadfit.tasks.interface import TaskData
 from steadfit.tasks.registry import task_for, task_of
+from steadfit.weighting import effective, weights_of
 
 ORIGINALS = 6  # photos that the dataset's page shows beside their resized versions
 COLUMNS_SHOWN = 80  # of each kind
@@ -75,6 +77,11 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
     given, counts = unshared_splits(examples, settings), fold_counts(examples, settings.split)
     task_data.check_given(names, strata, given)
     folds, inputs = _first_usable_split(examples, given, strata, settings, counts, task_data)
+    if settings.relabel:  # after the split, so that no example moves
+        with at("relabel"):
+            examples = relabelled(examples, inputs, folds, excluded, settings.relabel)
+        names, strata = task_data.strata(examples)
+        task_data.check_after_exclude(strata, folds)
     if excluded.any():
         examples, folds = leave_out(examples, folds, excluded)
         names, strata = task_data.strata(examples)
@@ -95,6 +102,7 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
     else:
         by_stratum = {name: np.bincount(part, minlength=len(names)).tolist() for name, part in by_split.items()}
         sizes = None
+    weights = weights_of(examples.column("weight"), folds[0] == TRAIN)
     has_fixed_splits = settings.split.by or examples.is_series or given_splits(examples).max() > TRAIN
     # The default task adds nothing to the hash, so that its datasets keep the one that earlier releases gave them.
     hashed_target = target if task.name == DatasetInfo.model_fields["task"].default else {"task": task.name} | target
@@ -108,6 +116,7 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
         could_fold=len(folds) == 1 and not has_fixed_splits,
         counts=by_stratum,
         sizes=sizes,
+        weighted_counts=None if weights is None else _weighted_counts(by_split["train"], weights, len(names)),
         identifiers=inputs.identifiers,
         people=inputs.people,
         grouped="group" in table,
@@ -119,6 +128,11 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
     findings += audit_copies(examples, folds) + task_data.audit(info, examples, folds, settings)
     findings += audit_fold_count(counts[0], len(folds)) + about_unlabelled
     store.write_description(info, Audit(findings=flag_large_losses(findings, rows_in_source)))
+
+
+def _weighted_counts(strata: np.ndarray, weights: np.ndarray, count: int) -> list[float]:
+    scaled = weights / weights.mean()
+    return (scaled @ strata if strata.ndim == 2 else np.bincount(strata, scaled, count)).tolist()
 
 
 def _store_unlabelled(
@@ -144,6 +158,7 @@ def _labelling(examples: Examples, settings: DatasetSettings) -> Labelling:
         header=settings.header,
         group=settings.group or examples.group_column,
         series=examples.is_series,
+        weight=settings.weight,
     )
 
 
@@ -174,8 +189,8 @@ def _prepared(examples: Examples, folds: np.ndarray) -> Prepared:
 
 def _test_hash(examples: Examples, folds: np.ndarray) -> str:
     tested = examples.rows[(folds == TEST).any(axis=0)]
-    pairs = zip(tested["content"].tolist(), tested["target"].tolist(), strict=True)
-    return text_hash("\0".join(sorted(f"{content} {target}" for content, target in pairs)))
+    columns = [tested[name].tolist() for name in ("content", "target", "weight") if name in tested]
+    return text_hash("\0".join(sorted(" ".join(map(str, cells)) for cells in zip(*columns, strict=True))))
 
 
 def _example_table(examples: Examples, folds: np.ndarray) -> pd.DataFrame:
@@ -192,6 +207,7 @@ def _example_table(examples: Examples, folds: np.ndarray) -> pd.DataFrame:
     known_by = examples.rows["content"].astype("str") + " " + examples.rows["target"].astype("str")
     table["key"] = np.array([int(digest(text), 16) for text in known_by.tolist()], np.uint64)
     table = table.join(examples.rows.filter(regex=f"^{SUBGROUP}"))  # no hash covers them, so they retrain nothing
+    table = table.join(examples.rows.filter(["weight", "relabelled"]))
     conflicts = {row: number for number, rows in enumerate(conflicting_copies(examples)) for row in rows}
     return table.assign(conflict=pd.Series(conflicts, dtype="Int64")) if conflicts else table
 
@@ -224,6 +240,9 @@ def _print_summary(dataset: str, store: Store, settings: DatasetSettings) -> Non
     for kind, names in _columns_by_kind(info, settings.ignore).items():
         more = f" and {len(names) - COLUMNS_SHOWN:,} more" if len(names) > COLUMNS_SHOWN else ""
         print(f"  {kind}: {', '.join(names[:COLUMNS_SHOWN])}{more}")
+    if store.weights is not None:
+        worth = effective(store.weights, len(store.y)).sum()
+        print(f"  weight: {settings.weight}. The examples tell as much as {worth:,.0f} of equal weight would.")
     for finding in store.audit.findings:
         print(f"  {finding.level}: {finding.message}")
         if finding.level == "warning" and finding.items:

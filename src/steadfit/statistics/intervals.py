@@ -79,9 +79,10 @@ class TestSet:
         self.folds = np.zeros_like(self.examples) if folds is None else folds
         self.groups = np.unique(targets.groups, return_inverse=True)[1]
         self.group_count = int(self.groups.max()) + 1
-        # Where a rare class or a large group carries much of the score, the sample is smaller in effect (Kish's rule).
-        weights = metric.weights(self.y, positive)
-        weights /= weights.sum()
+        # Where a rare class, a large group or a heavy example carries much of the score, the sample is smaller in
+        # effect (Kish's rule).
+        weights = metric.emphasis(self.y, positive, targets.scaled_weights)
+        weights = weights / weights.sum()
         group_weights = np.bincount(self.groups, weights)
         self.effective_examples = float(1 / np.sum(weights**2))
         self.effective_groups = float(1 / np.sum(group_weights**2))
@@ -99,7 +100,7 @@ class TestSet:
     def seed_scores(self, predicted: np.ndarray, outputs: np.ndarray | None = None) -> SeedScores:
         metric = self.metric
         by_seed = zip(predicted if outputs is None else outputs, predicted, strict=True)
-        seeds = [Predictions(self.y, *answers, self.positive) for answers in by_seed]
+        seeds = [Predictions(self.y, *answers, self.positive, self.targets.weights) for answers in by_seed]
         scores = np.array([metric.score(seed) for seed in seeds])
         without_group = without_example = np.array([metric.without(seed, self.examples) for seed in seeds])
         if self.group_count < len(self.targets):

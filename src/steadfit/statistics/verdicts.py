@@ -209,7 +209,7 @@ def is_at_chance(test_set: TestSet, run: Scored, constant: Constant, outputs: np
     def band_beats(score: float) -> bool:
         return band.low > score if metric.direction > 0 else band.high < score
 
-    if metric.at_random and targets_vary and not band_beats(metric.at_random(targets.y)):
+    if metric.at_random and targets_vary and not band_beats(metric.at_random(targets.y, targets.scaled_weights)):
         return True
     chance = test_set.chance(constant)
     if chance.by_seed[0] != metric.worst and band_beats(chance.by_seed[0]):

@@ -22,6 +22,7 @@ from steadfit.metrics.classes import ACCURACY
 from steadfit.metrics.interface import evenly
 from steadfit.metrics.numbers import MAE
 from steadfit.targets import Targets
+from steadfit.weighting import Weights
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -42,7 +43,7 @@ class Objective(NamedTuple):
     loss: nn.Module
     hits: Callable[[Tensor, Tensor], Tensor] | None  # which raw outputs are right, for the curve of accuracy
     metric: Metric
-    score: Callable[[np.ndarray, np.ndarray], float]  # by the metric, of raw outputs and their targets
+    score: Callable[[np.ndarray, np.ndarray, Weights], float]  # by the metric: of raw outputs, targets and weights
     logit_correction: np.ndarray | None = None  # added to the raw outputs, it undoes weights or a shift in the loss
     target_transform: TargetTransform | None = None
     is_weighted: bool = False
@@ -111,7 +112,8 @@ class Rate:
     rows: np.ndarray  # each value's example
     values: np.ndarray  # booleans, if it is a share
     strata: np.ndarray  # each value's class or label. Only values of one stratum are compared.
-    weight: float = 1  # its part of the chance of a false verdict. The rates of single classes share one part.
+    part: float = 1  # of the chance of a false verdict. The rates of single classes share one part.
+    is_main: bool = False  # the run's metric follows it most closely, so subgroups are ordered by it
     signed: bool = False
 
     @property
@@ -142,8 +144,9 @@ class TaskData(NamedTuple):
     stored: Callable[[Examples], np.ndarray]  # the targets, as they are saved for training
     describe: Callable[[Examples, np.ndarray, DatasetSettings], dict[str, Any]]  # fields of `DatasetInfo`, given folds
     audit: Callable[[DatasetInfo, Examples, np.ndarray, DatasetSettings], list[Finding]]
-    # For `score`. It takes the file, the task, the true answers as text, and the model's values, decision and metric.
-    judge: Callable[[Path, Any, list[str], np.ndarray, np.ndarray, Metric], Judged]
+    # For `score`. It takes the file, the task, the true answers as text and their weights, and the model's values,
+    # decision and metric.
+    judge: Callable[[Path, Any, list[str], Weights, np.ndarray, np.ndarray, Metric], Judged]
     # These refuse splits that cannot be used: the source's, the folds, and the folds after `exclude`.
     check_given: Callable[[list[str], np.ndarray, np.ndarray], None] = _accept
     check_folds: Callable[[np.ndarray, np.ndarray], None] = _accept
@@ -189,8 +192,8 @@ class Task(ABC):
     def strata_names(self, info: DatasetInfo) -> list[str]: ...
 
     @abstractmethod
-    def default_metric(self, counts: Sequence[int]) -> Metric:
-        """Returns the metric for `metric: auto`. `counts` are the numbers of training examples in each stratum."""
+    def default_metric(self, counts: Sequence[float]) -> Metric:
+        """Returns the metric for `metric: auto`. `counts` are the weighted numbers of training examples by stratum."""
 
     @abstractmethod
     def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
@@ -210,28 +213,28 @@ class Task(ABC):
 
     @abstractmethod
     def objective(
-        self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
+        self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, train: Targets
     ) -> Objective:
         """Returns what a network is trained for. Its loss and its score take the transformed targets."""
 
     @abstractmethod
-    def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
+    def curve_point(self, targets: Targets, outputs: np.ndarray) -> dict[str, float]:
         """Returns the `loss` and any `accuracy`, as a network's learning curve would have them."""
 
     # What is chosen on validation
 
     @abstractmethod
-    def calibrate(self, raw: np.ndarray, y: np.ndarray, logit_correction: np.ndarray | None = None) -> Calibration: ...
+    def calibrate(self, raw: np.ndarray, val: Targets, logit_correction: np.ndarray | None = None) -> Calibration: ...
 
     @abstractmethod
-    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, val: Targets) -> np.ndarray:
         """Returns each member's weight, given the members' starting shares and their validation outputs."""
 
     @abstractmethod
-    def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
+    def fit_decision(self, metric: Metric, outputs: np.ndarray, val: Targets, train: Targets) -> np.ndarray:
         """Returns the decision: what `decide` needs to turn outputs into predictions, such as thresholds."""
 
-    def meet_goal(self, goal: Goal, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    def meet_goal(self, goal: Goal, outputs: np.ndarray, val: Targets) -> tuple[np.ndarray, dict[str, Any]]:
         """Returns the decision that meets a goal such as a recall, and the fields that it adds to the fit's record."""
         raise NotImplementedError("`check` refuses a goal")
 
@@ -261,6 +264,10 @@ class Task(ABC):
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
         """Turns values into predictions, as `decide` does with outputs."""
 
+    def threshold(self, decision: np.ndarray, output: int) -> float | None:
+        """Returns the probability above which that class or label is the answer, if its probability alone decides."""
+        return None
+
     @abstractmethod
     def shown(self, y: np.ndarray) -> np.ndarray:
         """Returns targets or predictions as a user reads them."""
@@ -280,7 +287,7 @@ class Task(ABC):
     # Scoring
 
     @abstractmethod
-    def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions: ...
+    def predictions(self, targets: Targets, outputs: np.ndarray, decision: np.ndarray) -> Predictions: ...
 
     @abstractmethod
     def losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -302,7 +309,7 @@ class Task(ABC):
 
     def can_score(self, metric: Metric, y: np.ndarray) -> bool:
         """Returns whether the metric is defined on these targets, which in a subgroup may all be the same."""
-        return bool(np.ptp(y)) or metric.weights is evenly
+        return bool(np.ptp(y)) or metric.emphasis is evenly
 
     def metric_for(self, metric: Metric, y: np.ndarray) -> Metric:
         """Returns the metric for new examples with these targets: the run's `metric`, unless it is undefined there."""
@@ -323,12 +330,12 @@ class Task(ABC):
         """Describes the graph's outputs in Markdown, for the model's card. `settings` are the run's."""
 
 
-def greedy_weights(shares: list[int], examples: int, losses: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def greedy_weights(shares: list[int], val: Targets, losses: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """Caruana's greedy selection, from a fixed start, since a small validation set could not choose alone.
 
     `losses` takes the shares so far, and gives the blend's loss with one more share for each member in turn.
     """
     picks = np.array(shares, float)
-    for _ in range(min(math.ceil(examples / EXAMPLES_PER_PICK), MAX_PICKS)):
+    for _ in range(min(math.ceil(val.effective_weights.sum() / EXAMPLES_PER_PICK), MAX_PICKS)):
         picks[losses(picks).argmin()] += 1
     return picks / picks.sum()

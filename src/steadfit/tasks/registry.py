@@ -13,6 +13,7 @@ from steadfit.tasks.classification.task import Classification
 from steadfit.tasks.interface import Task
 from steadfit.tasks.multilabel.task import Multilabel
 from steadfit.tasks.regression.task import Regression
+from steadfit.weighting import weights_of
 
 if TYPE_CHECKING:
     from steadfit.data.store import Store  # which imports pandas, and `configure` does without that
@@ -54,8 +55,8 @@ def find_metric(name: str, task: str | None = None) -> Metric:
 
 
 def dataset_metric(info: DatasetInfo, setting: str) -> Metric:
-    return task_of(info).default_metric(info.counts["train"]) if setting == "auto" else find_metric(setting, info.task)
+    return task_of(info).default_metric(info.training_totals) if setting == "auto" else find_metric(setting, info.task)
 
 
 def stored_targets(store: "Store", rows: np.ndarray) -> Targets:
-    return Targets(task_named(store.info.task).form, store.y[rows], store.groups(rows))
+    return Targets(task_named(store.info.task).form, store.y[rows], store.groups(rows), weights_of(store.weights, rows))

@@ -35,5 +35,5 @@ def log_cells(tracker: Tracker, parent: Run, run: str, manifest: Manifest) -> No
             figures |= {f"test_{measure}": scores.test.value, f"kept_val_{measure}": scores.validation}
             tracker.log_figures(child, figures | {"parameters": scores.parameters})
             curve = (mean_point([*filter(None, points)]) for points in zip_longest(*answers.training.curves.values()))
-            tracker.log_curves(child, [point.model_dump() for point in curve])
+            tracker.log_curves(child, [point.model_dump() for point in curve], bool(manifest.model.members))
         tracker.end([child], "FINISHED" if scores else "FAILED")

@@ -15,6 +15,7 @@ from steadfit.schema.dataset import DatasetSettings
 from steadfit.tracking.client import Tracker, copy_folder
 from steadfit.tracking.location import local_folder
 
+CHAMPION = "champion"  # the alias
 NO_DATASET = ""  # of a model whose dataset is gone, once other data has taken its name
 
 NAME_TAG = "steadfit.registered_model"  # of a dataset's experiment, so that a colleague finds its champion
@@ -127,6 +128,17 @@ def sync_champions(tracker: Tracker) -> dict[str, Record]:
             record.write(paths.CHAMPIONS / name / RECORD)
         _tag_experiment(tracker, name, record.dataset)
     return records
+
+
+def saved_champions() -> dict[str, tuple[int, str, str]]:
+    """Returns each dataset's champion as the project last saw it: its version, its run and the hash of its weights."""
+    saved, champions = _saved_records(), {}
+    for record in follow_datasets(saved, configured_datasets()).values() if saved else []:
+        number = record.aliases.get(CHAMPION, 0)
+        if number in record.versions:
+            tags = record.versions[number].tags
+            champions[record.dataset] = number, tags.get("run", "another origin"), tags.get(WEIGHTS_TAG, "")
+    return champions
 
 
 def _saved_records() -> dict[str, Record]:

@@ -20,10 +20,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import psutil
 
 from steadfit.errors import UserError, without_password
+from steadfit.files import text_hash
 from steadfit.imports import without_garbage_collection
 from steadfit.schema.model import LayerCurves, Point
 from steadfit.tracking import location
-from steadfit.tracking.pages import FOR_A_FRAME
+from steadfit.tracking.pages import for_a_frame
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -37,9 +38,11 @@ SETTINGS = {
 }
 CURVES = ("epoch", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
 CURVES_OF_NUMBERS = ("epoch", "train_loss", "val_loss", "val_score")
-MAX_PARAMETER_LENGTH = 6000  # MLflow's limit
+MAX_PARAMETER_LENGTH, MAX_TAG_LENGTH = 6000, 5000  # MLflow's limits
 MODEL_FOLDER = "model"  # of `runs:/<run id>/model`
 RUN_TAG = "steadfit.run"
+DESCRIPTION_TAG, DESCRIPTION_HASH_TAG = "mlflow.note.content", "steadfit.description_hash"
+BLEND_PREFIX = "network_alone/"
 
 Points = list[dict[str, Any]]  # each has the fields of a `Point`
 
@@ -203,16 +206,28 @@ class Tracker:
 
         self.client.log_batch(run.id, tags=[RunTag(*item) for item in tags.items()], synchronous=True)
 
-    def log_curves(self, run: Run, points: Points) -> None:
-        """Logs only the points that the store lacks, so that a resumed training doubles none."""
-        last = max((metric.step for metric in self.client.get_metric_history(run.id, "val_loss")), default=-1)
+    def describe(self, run: Run, text: str) -> None:
+        """Sets the run's description, unless the user has written or edited one."""
+        present = run.tags.get(DESCRIPTION_TAG, "")
+        if not present or text_hash(present) == run.tags.get(DESCRIPTION_HASH_TAG):
+            text = text[:MAX_TAG_LENGTH]
+            self.tag(run, {DESCRIPTION_TAG: text, DESCRIPTION_HASH_TAG: text_hash(text)})
+
+    def log_curves(self, run: Run, points: Points, of_blend: bool = False) -> None:
+        """Logs only the points that the store lacks, so that a resumed training doubles none.
+
+        A blend's curves are its network's. They get other names, so that no chart sets them beside a whole model's.
+        """
+        prefix = BLEND_PREFIX if of_blend else ""
+        logged_so_far = self.client.get_metric_history(run.id, f"{prefix}val_loss")
+        last = max((metric.step for metric in logged_so_far), default=-1)
         values = []
         for point in points:
             if point["step"] > last:
                 keys = CURVES if "val_accuracy" in point else CURVES_OF_NUMBERS
                 figures = Point.model_validate(point).figures()
                 logged = [key for key in figures if key not in Point.model_fields]
-                values += [(_as_key(key), figures[key], point["step"]) for key in (*keys, *logged)]
+                values += [(_as_key(prefix + key), figures[key], point["step"]) for key in (*keys, *logged)]
         self._log(run, values)
 
     def log_layers(self, run: Run, curves: LayerCurves) -> None:
@@ -251,7 +266,7 @@ class Tracker:
 
     def log_text(self, run: Run, text: str, artifact: str) -> None:
         with _uploading():
-            self.client.log_text(run.id, text + FOR_A_FRAME if artifact.endswith(".html") else text, artifact)
+            self.client.log_text(run.id, for_a_frame(text) if artifact.endswith(".html") else text, artifact)
 
     def log_settings(self, run: Run, settings: dict[str, Any]) -> None:
         with _uploading():

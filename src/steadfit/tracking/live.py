@@ -23,7 +23,7 @@ class LiveRecord:
                 self.parent = start_parent(tracker, run, settings, data_hash, environment, key)
         except TrackingError as error:
             raise TrackingError(f"{error}\nNothing was trained.") from None
-        self.run = run
+        self.run, self.is_blend = run, bool(settings.get("blend"))
         self.pending: dict[int, Points] = {}
         self.flushed = time.monotonic()
         self.online = True
@@ -47,7 +47,7 @@ class LiveRecord:
     def _flush(self) -> None:
         for seed, points in self.pending.items():
             if self.online:
-                self._attempt(Tracker.log_curves, self.parent.children[seed], points)
+                self._attempt(Tracker.log_curves, self.parent.children[seed], points, self.is_blend)
         self.pending = {}
         self.flushed = time.monotonic()
 

@@ -1,6 +1,7 @@
-"""The reports as MLflow shows them: each about one dataset, and with no link that works."""
+"""The reports as MLflow shows them: each about one dataset, and with no link."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ COMPARISON = paths.REPORTS / "comparison.json"
 BY_DATASET = Path("build/comparisons.json")  # those three files once more, drawn for each dataset alone
 BY_DATASET_FORMAT = 1
 
-# MLflow previews a page alone in a sandboxed frame, which any link would blank. The style hides the navigation and
-# makes the other links plain text. `base` stops the keyboard too, since the frame may not open a window.
-FOR_A_FRAME = """<base target="_blank">
-<style>nav, .links { display: none; } a { color: inherit; text-decoration: none; pointer-events: none; }</style>
-"""
+WITHOUT_NAVIGATION = "<style>nav, .links { display: none; } a { color: inherit; }</style>\n"
+
+
+def for_a_frame(page: str) -> str:
+    """MLflow previews a page alone in a sandboxed frame, which any link would blank. So links become plain text."""
+    return re.sub(r'(<a\b[^<>]*?) href="[^"]*"', r"\1", page) + WITHOUT_NAVIGATION
 
 
 def comparison_json(dataset: str, scores: dict[str, Any]) -> str:

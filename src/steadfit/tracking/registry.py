@@ -1,5 +1,6 @@
 """A dataset's registered model in MLflow, whose alias `champion` names the version that is in use."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from typing import Any
 from steadfit import paths
 from steadfit.errors import UserError
 from steadfit.tracking.champions import (
+    CHAMPION,
     NAME_TAG,
     TESTED,
     configured_datasets,
@@ -22,7 +24,7 @@ from steadfit.tracking.champions import (
 from steadfit.tracking.client import Run, Tracker, connect
 from steadfit.tracking.location import local_folder
 
-CHAMPION = "champion"
+VERSIONS_TAG = "mlflow.modelVersions"  # without it, MLflow calls a logged model "Not registered"
 
 
 class Registry:
@@ -59,8 +61,12 @@ class Registry:
             self.client.create_registered_model(self.name)
         self.client.set_experiment_tag(self.tracker.experiment(self.dataset), NAME_TAG, self.name)
         model = self.tracker.model_of(run)
-        source = self.client.get_logged_model(model).artifact_location
-        return self.client.create_model_version(self.name, source, run.id, tags, None, description, model_id=model)
+        logged = self.client.get_logged_model(model)
+        source = logged.artifact_location
+        version = self.client.create_model_version(self.name, source, run.id, tags, None, description, model_id=model)
+        listed = [*json.loads(logged.tags.get(VERSIONS_TAG, "[]")), {"name": self.name, "version": version.version}]
+        self.client.set_logged_model_tags(model, {VERSIONS_TAG: json.dumps(listed)})
+        return version
 
     def crown(self, version: str) -> None:
         self.client.set_registered_model_alias(self.name, CHAMPION, version)

@@ -180,7 +180,8 @@ def _hardware_name(device: str) -> str:
         return torch.cuda.get_device_name()
     listed = Path("/proc/cpuinfo")
     found = re.search(r"(?m)^model name\s*: (.+)", listed.read_text()) if listed.exists() else None
-    return f"{found[1] if found else platform.processor() or platform.machine()}, {cores()} cores"
+    name = found[1] if found else platform.processor() or platform.machine()
+    return f"{name}, {cores()} {'core' if cores() == 1 else 'cores'}"
 
 
 def _git_commit() -> str:

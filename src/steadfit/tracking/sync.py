@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
@@ -93,8 +94,9 @@ def record(tracker: Tracker, run: str, parent: ParentRun | None = None) -> Paren
         tracker.tag(parent.run, {TRAINING_TAG: files_hash([paths.times(run)]), MODEL_TAG: digest})
     if scores:
         _add_report(tracker, parent, run, manifest, scores)
-    if _compared_hash(manifest.dataset, run) == digest:
-        _add_comparison(tracker, parent, manifest.dataset)
+    compared = _as_compared(manifest.dataset, run)
+    if compared.get("model_hash") == digest:
+        _add_comparison(tracker, parent, manifest.dataset, compared.get("description"))
     return parent
 
 
@@ -126,7 +128,7 @@ def _add_training(tracker: Tracker, parent: ParentRun, run: str, manifest: Manif
         _log_main_scores(tracker, parent, manifest, validation)
     curves = [(child, manifest.fits_of(seed)) for seed, child in parent.children.items()]
     for target, fits in [*curves, (parent.run, manifest.described_fits())]:
-        tracker.log_curves(target, [point.model_dump() for point in mean_history(fits)])
+        tracker.log_curves(target, [point.model_dump() for point in mean_history(fits)], bool(manifest.model.members))
     if layers := layer_curves(manifest.described_fits()):
         tracker.log_layers(parent.run, layers)
     figures = {
@@ -160,7 +162,7 @@ def _add_report(tracker: Tracker, parent: ParentRun, run: str, manifest: Manifes
     tracker.tag(parent.run, {REPORT_TAG: digest})
 
 
-def _add_comparison(tracker: Tracker, parent: ParentRun, dataset: str) -> None:
+def _add_comparison(tracker: Tracker, parent: ParentRun, dataset: str, description: str | None) -> None:
     page = paths.DATASET_REPORTS / dataset / paths.PAGE
     sources = [INDEX, SUMMARY, COMPARISON, page]
     if not all(map(Path.exists, sources)):
@@ -170,6 +172,8 @@ def _add_comparison(tracker: Tracker, parent: ParentRun, dataset: str) -> None:
         for name, text in comparison_files(dataset).items():
             tracker.log_text(parent.run, text, f"comparison/{name}")
         tracker.log_file(parent.run, page, "dataset")
+        if description:
+            tracker.describe(parent.run, description)
         tracker.tag(parent.run, {COMPARISON_TAG: digest})
 
 
@@ -200,12 +204,12 @@ def _means(by_seed: dict[int, dict[str, float]]) -> dict[str, float]:
     return {key: fmean(figures[key] for figures in by_seed.values()) for key in next(iter(by_seed.values()))}
 
 
-def _compared_hash(dataset: str, run: str) -> str | None:
-    """Returns the hash that the run's model had when `compare` last ranked it."""
+def _as_compared(dataset: str, run: str) -> dict[str, Any]:
+    """Returns the run's entry in the last comparison, which has the hash that its model had then."""
     try:
-        return json.loads(COMPARISON.read_bytes())[dataset]["scores"][run]["model_hash"]
+        return json.loads(COMPARISON.read_bytes())[dataset]["scores"][run]
     except (FileNotFoundError, ValueError, KeyError):
-        return None
+        return {}
 
 
 def _saved_runs() -> list[str]:

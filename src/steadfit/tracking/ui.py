@@ -50,8 +50,10 @@ def _save_view(tracker: Tracker, experiment: str) -> None:
     scores = scores or ["kept_val_accuracy", "test_accuracy"]  # as 0.1.0 called them
     widths = {"attributes.`Run Name`": 250} | {f"metrics.`{key}`": 150 for key in scores}
     columns = [*widths, "attributes.`Dataset`"]
-    view = json.dumps({"selectedColumns": columns, "columnOrder": columns, "columnWidths": widths})
-    if client.get_experiment(experiment).tags.get(tag) != view:
+    state = json.dumps({"selectedColumns": columns, "columnOrder": columns, "columnWidths": widths})
+    found = client.get_experiment(experiment)
+    view = json.dumps({"name": VIEW.capitalize(), "createdAt": found.creation_time or 0, "state": state})
+    if found.tags.get(tag) != view:
         client.set_experiment_tag(experiment, tag, view)
 
 

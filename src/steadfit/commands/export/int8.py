@@ -21,6 +21,7 @@ from steadfit.networks.without_torch import ONNX
 from steadfit.report.score_page import Against
 from steadfit.report.wording import size
 from steadfit.schema.model import AnswerTimes
+from steadfit.tasks.registry import stored_targets
 
 FEWEST_VALUES = 4096  # smaller arrays stay as they are, and take little room
 
@@ -116,7 +117,9 @@ def against_original(quantised: Predictor, original: Predictor, store: Store) ->
     sides = []
     for name, predictor in (("int8", quantised), ("the original", original)):
         decisions = np.array([fold.decision for fold in predictor.folds])[folds]
-        predictions = predictor.task.predictions(store.y[rows], predictor.held_out(store, "test"), decisions)
+        predictions = predictor.task.predictions(
+            stored_targets(store, rows), predictor.held_out(store, "test"), decisions
+        )
         sides.append(Side(name, predictor.manifest, predictions))
     names, labels = store.examples["example"].to_numpy()[rows], original.task.shown(store.y[rows])
-    return compare(sides[0], sides[1], names, labels, store.groups(rows), [])
+    return compare(sides[0], sides[1], names, labels, stored_targets(store, rows), [])

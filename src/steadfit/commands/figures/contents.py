@@ -9,7 +9,7 @@ import pandas as pd
 
 from steadfit import paths
 from steadfit.data.store import Store
-from steadfit.metrics import Metric
+from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.interface import significant
 from steadfit.models.trained.cells import read_cells
 from steadfit.models.trained.loader import saved_scores
@@ -190,7 +190,7 @@ def _of_answers(run: str, manifest: Manifest) -> Items:
     for name in task_of(manifest).sections:
         match name:
             case "classes":
-                yield from _of_classes(manifest.classes, confusion_counts(len(manifest.classes), seed.predictions))
+                yield from _of_classes(manifest.classes, seed.predictions)
             case "errors":
                 yield from zip(("predictions", "errors"), number_charts(seed.predictions)[:2], strict=True)
             case "decision":
@@ -204,9 +204,10 @@ def _of_answers(run: str, manifest: Manifest) -> Items:
                 yield "abstention", charts.abstention_plot(**SECTIONS[name](seed))
 
 
-def _of_classes(classes: list[str], counts: np.ndarray) -> Items:
+def _of_classes(classes: list[str], predictions: Predictions) -> Items:
+    counts = confusion_counts(len(classes), predictions)
     columns = ["class", "precision", "recall", "f1", "examples"]
-    yield "classes", _plain_table(pd.DataFrame(class_scores(classes, counts), columns=columns))
+    yield "classes", _plain_table(pd.DataFrame(class_scores(classes, predictions), columns=columns))
     texts = counts.astype(str).tolist() if len(classes) <= CLASSES_IN_FULL else []
     names = [name[:30] for name in classes]
     shades = pictures.confusion_shades(counts)

@@ -125,9 +125,9 @@ class TrainedModel:
     def explain(self, X: Any, towards: Any = None, words: bool = False) -> pd.DataFrame | np.ndarray:
         """For rows, each input column's push: positive towards the predicted class, or towards a higher number.
 
-        The pushes lead from the answer for a typical row, which is in `attrs["typical"]`, to its answer. With
-        `words` there is a line for each word of its texts instead. For images, it gives heat maps (n, height, width)
-        from 0 to 1. `towards` names another class or label to explain.
+        Of two classes, the positive one is explained. The pushes lead from the answer for a typical row, which is in
+        `attrs["typical"]`, to its answer. With `words` there is a line for each word of its texts instead. For images,
+        it gives heat maps (n, height, width) from 0 to 1. `towards` names another class or label to explain.
         """
         answer = Answer(self._served.folds)
         texts = [column.name for column in self._served.manifest.columns if column.is_text]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.commands.score.answered import Answered, NewData, answer_labelled
+from steadfit.data.store import places
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import canonical, quoted
 from steadfit.metrics import Predictions
@@ -62,15 +63,18 @@ def on_new_data(ours: Answered, run: str, predictor: Predictor, other: str, data
         notes.append(f"Left out, as one of the models was trained or validated on them: {is_seen.sum():,}.")
     if unread := len(ours.names) + len(theirs.names) - 2 * len(shared):
         notes.append(f"Left out, as only one of the models can read them: {unread:,}.")
-    result = compare(*sides, ours.names[rows], judged.shown, ours.targets(judged, rows).groups, notes)
+    result = compare(*sides, ours.names[rows], judged.shown, ours.targets(judged, rows), notes)
     unsure = [name for name, model in ((run, ours.predictor), (other, predictor)) if model.seen is None]
     return replace(result, unsure=unsure)
 
 
 def compare(
-    ours: Side, theirs: Side, names: np.ndarray, labels: np.ndarray, groups: np.ndarray, notes: list[str]
+    ours: Side, theirs: Side, names: np.ndarray, labels: np.ndarray, targets: Targets, notes: list[str]
 ) -> Against:
-    """Compares by the metric of `ours`. The luck of seeds is not counted, since these very models would be shipped."""
+    """Compares by the metric of `ours`, with the groups and weights of `targets`.
+
+    The luck of seeds is not counted, since these very models would be shipped.
+    """
     manifest, task = ours.manifest, task_of(ours.manifest)
     metric = task.metric_for(manifest.measure, ours.predictions.targets)
     their_positive = theirs.manifest.positive
@@ -78,8 +82,8 @@ def compare(
         their_positive = theirs.manifest.classes.index(manifest.classes[manifest.positive])
     test_sets, scored = {}, {}
     for key, side, positive in (("ours", ours, manifest.positive), ("theirs", theirs, their_positive)):
-        y, outputs, predicted, _ = side.predictions
-        test_sets[key] = TestSet(metric, Targets(task.form, y, groups), positive=positive)
+        y, outputs, predicted, *_ = side.predictions
+        test_sets[key] = TestSet(metric, replace(targets, y=y), positive=positive)
         scored[key] = test_sets[key].score(predicted[None], outputs[None])
     our_errors = task.errors(ours.predictions.targets, ours.predictions.predicted)
     their_errors = task.errors(theirs.predictions.targets, theirs.predictions.predicted)
@@ -100,12 +104,3 @@ def compare(
     difference = tests.difference("ours", "theirs")
     needed = partial(tests.examples_to_rule_out, "ours", "theirs")
     return Against(ours.name, theirs.name, manifest, metric, len(names), scores, difference, differing, notes, needed)
-
-
-def places(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Returns each key's index in `among`, or -1. Equal keys are paired in order."""
-
-    def numbered(values: np.ndarray) -> pd.MultiIndex:
-        return pd.MultiIndex.from_arrays([values, pd.Series(values).groupby(values).cumcount()])
-
-    return numbered(among).get_indexer(numbered(keys))

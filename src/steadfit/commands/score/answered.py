@@ -1,5 +1,6 @@
 """A model's answers for new labelled examples, and which of those it has seen before."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from scipy.special import bdtrc
 
 from steadfit.commands.outputs import print_warnings
 from steadfit.data.read.new import Labelled, NewBatch
+from steadfit.data.read.tables.special_columns import read_weights
 from steadfit.data.read.targets.reader import label_reader
 from steadfit.data.split import STRETCHES_IN_ONE_SPLIT
 from steadfit.errors import UserError
@@ -17,6 +19,7 @@ from steadfit.models.trained.served import reader_for
 from steadfit.schema.processed import Labelling
 from steadfit.targets import Targets
 from steadfit.tasks.interface import Judged
+from steadfit.weighting import Weights, weights_of
 
 BY_CHANCE = 0.001  # rows that equal training rows are taken for copies, if so many are less likely than this
 
@@ -29,7 +32,7 @@ class NewData(NamedTuple):
 
 
 class Answered(NamedTuple):
-    """The arrays have an entry for each readable example with a label."""
+    """The arrays have an entry for each readable example with a label, unless its weight is 0."""
 
     predictor: Predictor
     path: Path
@@ -38,6 +41,7 @@ class Answered(NamedTuple):
     names: np.ndarray
     values: np.ndarray
     groups: np.ndarray | None
+    weights: Weights
     seen: np.ndarray  # whether it equals an example that the model was trained or validated on
     by_chance: bool  # whether truly new examples would do so as often
 
@@ -45,12 +49,14 @@ class Answered(NamedTuple):
         """Sets the answers beside the true ones, for all examples or for a part of them."""
         task, decision, metric = self.predictor.task, self.predictor.decision, self.predictor.manifest.measure
         cells = [self.new.labels[row] for row in self.rows[part]]
-        return task.data().judge(self.path, task, cells, self.values[part], decision, metric)
+        return task.data().judge(
+            self.path, task, cells, weights_of(self.weights, part), self.values[part], decision, metric
+        )
 
     def targets(self, judged: Judged, part: np.ndarray | slice = slice(None)) -> Targets:
         """Returns the targets and groups of that part, given what `judged` returned for it."""
         groups = None if self.groups is None else self.groups[part]
-        return Targets.of(self.predictor.task.form, judged.predictions.targets, groups)
+        return Targets.of(self.predictor.task.form, judged.predictions.targets, groups, judged.predictions.weights)
 
 
 def answer_labelled(predictor: Predictor, data: NewData) -> Answered:
@@ -66,11 +72,19 @@ def answer_labelled(predictor: Predictor, data: NewData) -> Answered:
     rows = np.flatnonzero(np.array(new.labels, object) != "")
     if not len(rows):
         raise UserError(f"No example in {data.path} has a label. Add the labels, or use `steadfit predict`.")
+    weights = _weights(new, rows, data.labelling.weight)
+    if weights is not None:
+        rows, weights = rows[weights > 0], weights[weights > 0]
     values, fingerprints = (np.concatenate(arrays)[rows] for arrays in zip(*parts, strict=True))
     seen = predictor.has_seen(fingerprints)
     by_chance = predictor.seen is not None and _by_chance(seen, predictor.seen, new.equal_by_chance)
     names, groups = np.array(new.names, object)[rows], _groups(new, rows, data.labelling.series)
-    return Answered(predictor, data.path, new, rows, names, values, groups, seen, by_chance)
+    return Answered(predictor, data.path, new, rows, names, values, groups, weights, seen, by_chance)
+
+
+def _weights(new: Labelled, rows: np.ndarray, column: str | None) -> Weights:
+    name = new.table.find([column])[0] if new.table and column else None
+    return read_weights(replace(new.table, cells=new.table.cells.iloc[rows]), name) if new.table and name else None
 
 
 def _groups(new: Labelled, rows: np.ndarray, series: bool) -> np.ndarray | None:

@@ -44,7 +44,8 @@ from steadfit.statistics.subgroups import score_subgroups
 from steadfit.statistics.verdicts import agreement
 from steadfit.targets import JOIN, Targets
 from steadfit.tasks.interface import Judged
-from steadfit.tracking.registry import CHAMPION, champion_folder
+from steadfit.tracking.champions import CHAMPION
+from steadfit.tracking.registry import champion_folder
 
 COMPARISON, DIFFERENCES = "comparison.json", "differences.csv"
 
@@ -102,7 +103,7 @@ def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, 
 
     def interval(metric: Metric, part: np.ndarray) -> Interval:
         whole = score_interval(metric, targets.take(part), judged.predictions.take(part))
-        known = part & (targets.y < len(manifest.classes)) if metric.weights is by_class else part
+        known = part & (targets.y < len(manifest.classes)) if metric.emphasis is by_class else part
         if (known == part).all() or len(np.unique(targets.y[known])) < 2:
             return whole
         # In a mean over classes, an unknown one is sure to fail, however few its examples. Only the others may vary.
@@ -141,6 +142,7 @@ def _result(run: str, answered: Answered, judged: Judged, by: list[str] | None, 
         unlabelled=cells.index[cells == ""].tolist(),
         unreadable=new.unreadable,
         subgroups=subgroups,
+        is_weighted=answered.weights is not None,
     )
 
 
@@ -155,6 +157,10 @@ def _write(files: dict[str, Path], result: NewScore, answered: Answered, judged:
     columns = task.columns(answered.values, task.choose(answered.values, predictor.decision))
     columns["trained_on"] = np.where(answered.seen, "true", "" if predictor.seen is None else "false")
     carried = new.identifiers.iloc[answered.rows] if len(new.identifiers) else pd.DataFrame()
+    if answered.weights is not None:
+        carried = carried.reset_index(drop=True).assign(
+            **{str(result.manifest.labelling.weight): answered.weights.astype(str)}
+        )
     write_answers(files[paths.PREDICTIONS], [({"example": answered.names, "label": judged.shown}, columns, carried)])
     if result.subgroups:
         result.subgroups.write(files[paths.SUBGROUPS])
@@ -165,7 +171,7 @@ def _write(files: dict[str, Path], result: NewScore, answered: Answered, judged:
 
 def _rates(judged: Judged, targets: Targets) -> dict[str, Interval]:
     """Returns the intervals of the shares among the scores: recall and precision, or the coverage."""
-    _, outputs, predicted, positive = judged.predictions
+    _, outputs, predicted, positive, _ = judged.predictions
     if "coverage" in judged.scores:
         return {"coverage": share_inside(targets, outputs)}
     if "recall" in judged.scores:

@@ -71,11 +71,11 @@ class Guess:
 def guess_columns(
     table: Table, named: NamedColumns, targets: np.ndarray | None = None, rows: np.ndarray | slice = slice(None)
 ) -> dict[str, Guess]:
-    """Guesses every column but the target and the split.
+    """Guesses every column but the target, the split and the weight.
 
     Given the `targets` of some `rows`, strings that predict them are text.
     """
-    names = [name for name in table.cells.columns.drop(named.targets) if name != named.split]
+    names = [name for name in table.cells.columns.drop(named.targets) if name not in (named.split, named.weight)]
     unused = [*named.ignore, named.group]
     guesses = {name: guess_column(table, name, named.types.get(name), name not in unused) for name in names}
     people = [table.cells[name] for name, guess in guesses.items() if guess.role == "person"]

@@ -13,7 +13,7 @@ import pandas as pd
 
 from steadfit.data.guess.columns import guess_column
 from steadfit.data.read.catalog import catalog_folders
-from steadfit.data.read.formats import DELIMITED, parquet_files, split_files, table_format
+from steadfit.data.read.formats import DELIMITED, first_table, parquet_files, table_format
 from steadfit.data.read.images.file_names import list_images
 from steadfit.data.read.images.files import File, read_header
 from steadfit.data.read.images.folder import LabelsFile, labels_beside
@@ -46,7 +46,7 @@ MANY_IMAGES = 10_000  # with this many small images, training from scratch is as
 
 def survey_table(data: Path, entry: Entry) -> tuple[Entry, Table | None]:
     """Returns the completed entry, and the training table unless its rows are the pixels of images."""
-    file = split_files(data)["train"] if data.is_dir() else data
+    file = first_table(data)
     sheet, encoding, target = entry.get("sheet"), entry.get("encoding", "utf-8"), as_list(entry.get("target"))
     if table_format(file) in (*DELIMITED, ".parquet"):  # a table of pixels may be too large to read as a table
         block = None

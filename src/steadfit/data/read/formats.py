@@ -15,7 +15,7 @@ from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
 from steadfit.errors import UserError
-from steadfit.files import is_clutter, walk
+from steadfit.files import is_clutter, natural_order, walk
 from steadfit.schema.dataset import IMAGE_SUFFIXES, SourceKind
 from steadfit.schema.processed import SPLITS, SplitName
 
@@ -131,9 +131,11 @@ def _folder_kind(folder: Path, entry: dict[str, Any], table: SourceKind) -> Sour
     if no_target and _are_many(name for name in _files_in(folder) if "/" in name and is_text_file(name)):
         return "text_files"
     visible = list(folder.glob("[!.~]*"))
-    if not any(is_table(path) and split_named(bare_name(path)) == "train" for path in visible):
-        return "folder"
-    return "folder" if no_target and any(path.is_dir() for path in visible) else table  # images may have any suffix
+    has_subfolders = any(path.is_dir() for path in visible)  # which may hold images of any suffix
+    if any(is_table(path) and split_named(bare_name(path)) == "train" for path in visible):
+        return "folder" if no_target and has_subfolders else table
+    has_images = any(map(is_image_file, _files_in(folder)))
+    return table if _data_tables(folder) and not (no_target and (has_subfolders or has_images)) else "folder"
 
 
 def _files_in(folder: Path) -> Iterator[str]:
@@ -171,6 +173,32 @@ def split_files(folder: Path) -> dict[SplitName, Path]:
         if named:
             files[split] = named[0]
     return files
+
+
+def source_tables(folder: Path) -> dict[Path, SplitName]:
+    """The files of a folder of tables, each with its split. Those to train on come first.
+
+    Beside a train.csv only the other splits' files count. Without one every table does, such as jan.csv and feb.csv.
+    """
+    tables = _data_tables(folder)
+    if any(split_named(bare_name(path)) == "train" for path in tables):
+        return {path: split for split, path in split_files(folder).items()}
+    splits = {path: split_named(bare_name(path), PLAIN_SPLIT_NAME) or "train" for path in tables}
+    if "train" not in splits.values():
+        raise UserError(f"{folder} has no table to train on. Add one, or change `source`.")
+    return dict(sorted(splits.items(), key=lambda item: SPLITS.index(item[1])))
+
+
+def first_table(source: Path) -> Path:
+    """The file that gives a source of tables its columns."""
+    return next(iter(source_tables(source))) if source.is_dir() else source
+
+
+def _data_tables(folder: Path) -> list[Path]:
+    files = (path for path in folder.glob("[!.~]*") if not re.search("readme|licen[sc]e", path.name.lower()))
+    return sorted(
+        (path for path in files if path.is_file() and is_table(path)), key=lambda path: natural_order(path.name)
+    )
 
 
 def likely_labels(folder: Path, names: Iterable[str]) -> list[str]:

@@ -68,11 +68,6 @@ def quoted(names: list[str]) -> str:
     return ", ".join(f'"{name}"' for name in names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
-def natural_order(name: str) -> list[str | int]:
-    """A sort key that puts "2" before "10"."""
-    return [*(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))), -1, name]
-
-
 def known_classes(labels: list[str], classes: list[str]) -> dict[str, int]:
     """The class of each label that spells exactly one. The strictest comparison that finds one decides."""
 

@@ -28,6 +28,7 @@ from steadfit.schema.model import ModelSpec
 from steadfit.schema.network import DEFAULT_BACKBONES, PROBE
 from steadfit.schema.run import RunSettings, TorchRun, backbone_size
 from steadfit.targets import join
+from steadfit.weighting import weights_of
 
 FLAGGED = 0.01, 0.05  # the share of ordinary examples that may pass a head's limit: if they are many, and if few
 SCORES, KEY = "scores", "key"  # in the cache, beside a head's arrays
@@ -114,8 +115,9 @@ def fit_scorer(
     short = [column.name for column in spec.columns if column.format.text == "short"]
     fitted, limits, scores = [], [], []
     fit = _fit if isinstance(store, Subset) else _cached  # the cache is for a fold's whole training split
+    centred = y - np.average(y, axis=0, weights=weights_of(store.weights, store.rows("train", fold)))
     for view in views:
-        arrays = fit(store, fold, view, (y - y.mean(axis=0)).astype(np.float32))
+        arrays = fit(store, fold, view, centred.astype(np.float32))
         scores.append(arrays.pop(SCORES)[:, :each])
         limit = float(arrays.pop(LIMIT)[0])
         limits.append(limit + 1 if view.column in short else limit)  # from 1 on it is off: a new job title is usual
@@ -151,7 +153,7 @@ def _fit(store: Store, fold: int, view: View, y: np.ndarray) -> Arrays:
         codes = np.where(is_filled, pd.factorize(frame[view.column])[0], -1 - np.arange(len(x)))
         if np.isin(codes[val], codes[train]).mean() < RECURRING:
             units = join(units, pd.factorize(codes[train])[0])
-    head, held_out = view.head.fit(x[train], y, units)
+    head, held_out = view.head.fit(x[train], y, units, weights_of(store.weights, train))
     others = np.setdiff1d(range(len(x)), train)
     scores = np.empty((len(x), held_out.shape[1]), np.float32)
     scores[train] = held_out

@@ -62,6 +62,11 @@ class Manifest(TargetSpec):
         return sorted({fit.seed for fit in self.fits})
 
     @property
+    def has_several_models(self) -> bool:
+        """Whether it has several seeds, and they differ."""
+        return self.is_random and len(self.seeds) > 1
+
+    @property
     def categories(self) -> dict[str, set[str]]:
         """For each category column, the categories that any fold knows."""
         known: dict[str, set[str]] = {}

@@ -21,9 +21,10 @@ from steadfit.report.contents import Comparison, Pair, RunResult
 from steadfit.report.settings import changed_settings, differing_settings
 from steadfit.schema.model import AnswerTimes, Times
 from steadfit.schema.run import DatasetRuns
+from steadfit.stages.compare.relabelling import on_untouched
 from steadfit.statistics.effects import GridResult
 from steadfit.statistics.intervals import TestSet
-from steadfit.statistics.subgroups import Gap, find_gaps
+from steadfit.statistics.subgroups import Gap, find_gaps, main_rate
 from steadfit.statistics.verdicts import PairwiseTests, is_at_chance
 from steadfit.tasks.registry import dataset_metric, stored_targets, task_of
 
@@ -37,6 +38,7 @@ class Saved(NamedTuple):
     test_outputs: np.ndarray
     val_outputs: np.ndarray
     grid: GridResult | None = None
+    in_words: str = ""
 
 
 class Judge:
@@ -76,9 +78,11 @@ class Judge:
         saved = self.runs[run]
         if measure.name in saved.metrics["val"]:
             return saved.metrics["val"][measure.name]
-        y = self.store.y[self.store.held_out("val")[0]]
+        val = stored_targets(self.store, self.store.held_out("val")[0])
         task = task_of(self.store.info)
-        return fmean(measure.score(task.predictions(y, outputs, np.zeros(task.width))) for outputs in saved.val_outputs)
+        return fmean(
+            measure.score(task.predictions(val, outputs, np.zeros(task.width))) for outputs in saved.val_outputs
+        )
 
     def _tests(self, measure: Metric) -> PairwiseTests:
         test_set = TestSet.of(self.store, measure)
@@ -105,6 +109,7 @@ class Judge:
             seconds=fmean(times.train_seconds.values()) if times else None,
             hardware=times.environment.get("hardware") if times else None,
             grid=saved.grid,
+            in_words=saved.in_words,
             answer_times=AnswerTimes.read(paths.answer_times(run)) if paths.answer_times(run).exists() else None,
         )
 
@@ -141,31 +146,35 @@ def rank(entry: DatasetRuns, store: Store, unfinished: dict[str, str]) -> Compar
             best, *others = judge.order(alike, measure)
             same_goal += [pair(run, best, measure) for run in others]
     baselines = [(run, entry.baselines[run]) for run in runs if entry.baselines.get(run) in runs]
+    gaps, rate = _gaps(runs[order[0]], store) if order else ([], "")
     return Comparison(
         dataset=entry.dataset,
         info=store.info,
         metric=shared,
         test_set=judge.tests(shared).test_set.summary(store.info),
         findings=store.audit.findings,
+        untouched=on_untouched(store, [*results.values()]),
         results=list(results.values()),
         against_leader=[pair(run, order[0], shared) for run in order[1:]],
         same_goal=same_goal,
         against_baseline=[pair(*both, judge.shared_measure(both)) for both in baselines],
-        gaps=_gaps(runs[order[0]], store) if order else [],
+        gaps=gaps,
+        main_rate=rate,
         settings=differing_settings({run: runs[run].manifest for run in order}, entry.written),
     )
 
 
-def _gaps(run: Saved, store: Store) -> list[Gap]:
-    """Returns the subgroups on which the run's best seed does clearly worse, as on the run's page."""
+def _gaps(run: Saved, store: Store) -> tuple[list[Gap], str]:
+    """Returns the gaps between subgroups, as on the run's page, and the title of the run's main rate."""
     manifest = run.manifest
     rows = store.held_out("test")[0]
     columns = store.subgroups(rows)
     if not columns:
-        return []
+        return [], ""
     best = manifest.seeds.index(manifest.best_seed)
     predictions = Predictions(store.y[rows], run.test_outputs[best], run.predicted[best])
-    return find_gaps(columns, task_of(manifest).rates(predictions, manifest.measure), stored_targets(store, rows))
+    rates = task_of(manifest).rates(predictions, manifest.measure)
+    return find_gaps(columns, rates, stored_targets(store, rows)), main_rate(rates).title
 
 
 def read_run(run: str, store: Store, metric: Metric) -> Saved:
@@ -184,4 +193,4 @@ def read_run(run: str, store: Store, metric: Metric) -> Saved:
     if "metrics" not in report:
         raise UserError(f"{folder} is older than models/{run}. Run `dvc repro` to evaluate it again.")
     grid = GridResult.model_validate(report["grid"]) if "grid" in report else None
-    return Saved(manifest, report["metrics"], predicted, outputs[0], outputs[1], grid)
+    return Saved(manifest, report["metrics"], predicted, outputs[0], outputs[1], grid, report.get("in_words", ""))

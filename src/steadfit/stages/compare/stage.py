@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from steadfit.errors import UserError
 from steadfit.models.trained.loader import model_hash
 from steadfit.models.trained.manifest import MANIFEST
 from steadfit.report import summary, wording
-from steadfit.report.contents import Comparison, Pair
+from steadfit.report.contents import Champion, Comparison, Pair
 from steadfit.report.curves import still_improving
 from steadfit.report.dataset_page import write_dataset_page
 from steadfit.report.files import write_json
@@ -23,6 +24,8 @@ from steadfit.report.index_page import draw_section, index_page
 from steadfit.schema.model import mean_history
 from steadfit.schema.run import CompareSettings
 from steadfit.stages.compare.ranking import rank
+from steadfit.stages.compare.relabelling import keep_answers
+from steadfit.tracking.champions import saved_champions
 from steadfit.tracking.pages import BY_DATASET, BY_DATASET_FORMAT, COMPARISON, INDEX, SUMMARY, comparison_json
 
 FIGURES = ["epoch", "val_score", "val_loss", "train_loss"]
@@ -34,7 +37,19 @@ def compare() -> None:
     _write_report(settings, comparisons, unfinished)
     for comparison in comparisons:
         _note_new_test_set(comparison)
+        store = Store(paths.PROCESSED / comparison.dataset)
+        for result in comparison.results:
+            keep_answers(store, result)
     _print([] if os.environ.get("STEADFIT_NO_TABLE") else comparisons, unfinished)
+
+
+def name_champion() -> None:
+    """Writes the report again after a promotion, if it is complete. DVC does not know of champions."""
+    with suppress(UserError):
+        settings = CompareSettings.read(paths.COMPARE_CONFIG)
+        comparisons, unfinished = rank_all(settings)
+        if INDEX.exists() and not unfinished:
+            _write_report(settings, comparisons, unfinished)
 
 
 def print_scores(settings: CompareSettings, older: dict[str, str]) -> None:
@@ -66,11 +81,13 @@ def _note_new_test_set(comparison: Comparison) -> None:
 def rank_all(settings: CompareSettings) -> tuple[list[Comparison], dict[str, str]]:
     """The finished runs of each dataset, and why each other run has no score."""
     comparisons = []
+    champions = {dataset: Champion(*found) for dataset, found in saved_champions().items()}
     unfinished: dict[str, str] = {}
     for entry in settings.datasets:
         reasons: dict[str, str] = {}
         try:
-            comparisons.append(rank(entry, Store(paths.PROCESSED / entry.dataset), reasons))
+            comparison = rank(entry, Store(paths.PROCESSED / entry.dataset), reasons)
+            comparisons.append(replace(comparison, champion=champions.get(entry.dataset)))
         except (FileNotFoundError, UserError):
             reasons = dict.fromkeys(entry.runs, f"The dataset {entry.dataset} is not ready. Run `dvc repro`.")
         unfinished |= {run: _failure(entry.dataset, run) or reason for run, reason in reasons.items()}
@@ -149,6 +166,7 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
                 "still_improving": still_improving(result.manifest),
                 "seeds": len(result.seed_scores),
                 "megabytes": result.megabytes,
+                "description": summary.description(comparison, result),
                 "model_hash": model_hash(paths.MODELS / result.run),
             }
             for result in comparison.results

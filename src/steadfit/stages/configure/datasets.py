@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from steadfit import paths
-from steadfit.data.read.formats import DELIMITED, is_table, source_kind, split_files, tables_in, why_no_table
+from steadfit.data.read.formats import (
+    DELIMITED,
+    first_table,
+    is_table,
+    source_kind,
+    source_tables,
+    tables_in,
+    why_no_table,
+)
 from steadfit.errors import SettingError, at, suggest
 from steadfit.schema.base import as_list
 from steadfit.schema.dataset import DatasetSettings, PublicSet, SourceSettings
@@ -33,7 +41,7 @@ KEYS_BY_KIND = {
     "labels": ("labelled", "folder"),
     "group": ("folder", "text_files", *WITH_COLUMNS),
     "keep": ("table", "labelled"),
-    **dict.fromkeys(("target", "ignore", "types", "subgroups"), WITH_COLUMNS),
+    **dict.fromkeys(("target", "ignore", "types", "subgroups", "weight"), WITH_COLUMNS),
     "task": ("npz", *WITH_COLUMNS),
     **dict.fromkeys(("sheet", "header"), ("table", "labelled", "pixel_table")),
     "encoding": ("table", "labelled", "pixel_table", "text_files"),
@@ -63,8 +71,9 @@ def resolve_dataset(entry: dict[str, Any], project: Path = Path()) -> tuple[Data
             raise _not_applicable(key, source, kind)
     if source.public:
         defaults["split"] |= source.public.split
-    # The keys of `types` are the user's columns, so they are not checked against the defaults.
-    merged = override(defaults | {"source": None, "types": None}, {"types": defaults.get("types", {})} | entry)
+    # The keys of these are the user's columns and examples, so they are not checked against the defaults.
+    free = {key: defaults[key] for key in ("types", "relabel") if key in defaults}
+    merged = override(defaults | dict.fromkeys(["source", *free]), free | entry)
     merged["source"] = source
     metric = merged.pop("metric")
     for key, value, known in (("metric", metric, metric_choices()), ("task", merged.get("task", "auto"), TASKS)):
@@ -172,7 +181,8 @@ def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
             raise SettingError(
                 f"does not apply with `{other}`, where {SPLIT_MEANINGS[other]}. Remove one.", f"split.{key}"
             )
-    if given["column"] and source.kind in ("table", "pixel_table") and Path(source.path).is_dir():
+    is_folder = source.kind in ("table", "pixel_table") and Path(source.path).is_dir()
+    if given["column"] and is_folder and {*source_tables(Path(source.path)).values()} != {"train"}:
         raise SettingError("does not apply to a folder, whose files are the splits. Remove it.", "split.column")
     uses: dict[str, list[Any]] = {"target": settings.targets, "keep": settings.keep, "group": [settings.group]}
     for key, name, others in (("column", split.column, uses), *(("by", by, ["target"]) for by in as_list(split.by))):
@@ -183,8 +193,7 @@ def _check_split(settings: DatasetSettings, sets_test: bool) -> None:
 
 def _first_line(path: Path) -> str:
     """A sentence that shows a text file's column names, without reading the table."""
-    if path.is_dir():
-        path = split_files(path)["train"]
+    path = first_table(path)
     if path.suffix.lower() not in DELIMITED:
         return ""
     with path.open(encoding="utf-8-sig", errors="replace") as file:

@@ -238,7 +238,8 @@ def _refuse_what_cannot_train(settings: NetworkRun) -> None:
         raise SettingError("blends classes, which `loss: hinge` cannot take. Use `cross_entropy`.", "augment.mixup")
     if optimizer.target == "torch.optim.SGD" and optimizer.nesterov and not optimizer.momentum:
         raise SettingError("does not work as set: Nesterov needs a `momentum` above 0, such as 0.9.", "optimizer")
-    if optimizer.target == "steadfit.networks.muon.Muon" and isinstance(network, DenseSettings | PretrainedSettings):
+    is_muon = optimizer.target.startswith("steadfit.networks.muon.")
+    if is_muon and isinstance(network, DenseSettings | PretrainedSettings):
         cause = "muon needs a network with convolutions to train from scratch"
         raise SettingError(f"does not work as set: {cause}. Use `adam` or `sgd`.", "optimizer")
 

@@ -8,6 +8,7 @@ from steadfit.models.trained.cells import CellAnswers, read_cells
 from steadfit.schema.grid import Grid
 from steadfit.statistics.effects import CellScores, Effects, GridResult
 from steadfit.statistics.intervals import SeedScores, TestSet
+from steadfit.tasks.registry import stored_targets
 
 
 def score_grid(run: str, grid: Grid, store: Store, test_set: TestSet) -> GridResult:
@@ -22,11 +23,13 @@ def score_grid(run: str, grid: Grid, store: Store, test_set: TestSet) -> GridRes
 
 
 def _cell_scores(cell: CellAnswers, on_test: SeedScores, store: Store, test_set: TestSet) -> CellScores:
-    y = store.y[store.held_out("val")[0]]
+    val = stored_targets(store, store.held_out("val")[0])
     predicted, outputs = cell.of_split("val")
     by_seed = zip(predicted if outputs is None else outputs, predicted, strict=True)
     return CellScores(
-        validation=fmean(test_set.metric.score(Predictions(y, *answers, test_set.positive)) for answers in by_seed),
+        validation=fmean(
+            test_set.metric.score(Predictions(val.y, *answers, test_set.positive, val.weights)) for answers in by_seed
+        ),
         test=test_set.interval(test_set.over_seeds(on_test)),
         seed_scores=on_test.scores.tolist(),
         parameters=cell.training.parameters,

@@ -1,26 +1,32 @@
 """Why a model answers as it does: which columns matter, which way they push, and what led to its worst mistakes."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from steadfit.data.store import Store
-from steadfit.explain.answer import Answer
+from steadfit.explain.answer import Answer, class_to_explain
+from steadfit.explain.pushes import word_pushes
 from steadfit.explain.reasons import reasons_for, statements
 from steadfit.inputs.table.features import unknown_categories
+from steadfit.inputs.text.contacts import blot_contacts
 from steadfit.machine import thread_map
 from steadfit.metrics import Predictions
 from steadfit.metrics.interface import significant
 from steadfit.models.trained.predictor import Predictor
-from steadfit.report.reasons import Why, why
+from steadfit.report.cards import Marker, Marks
+from steadfit.report.reasons import Why, marked, why
 from steadfit.schema.inputs import CategoryColumn, InputColumn
 from steadfit.statistics.intervals import ALPHA, Interval, student
+from steadfit.weighting import weights_of, with_mean_one
 
 ANSWERS = 40_000  # that the model is asked for, over all shuffled columns. Rows and repeats are cut to fit.
 MIN_ROWS, MAX_REPEATS = 100, 10
 COLUMNS, LEVELS, ROWS = 6, 5, 200  # so many columns get a direction, from so many values tried on so many rows
 MISTAKES = 4
+MARKED, MARKED_BY_ENCODER = 200, 40  # wrong answers whose words are marked. Each takes some 25 more answers.
 
 
 def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]:
@@ -56,12 +62,13 @@ def column_importance(predictor: Predictor, store: Store) -> dict[str, Interval]
     thread_map(shuffle_each_column, [*encoded])
 
     groups = store.groups(rows)  # a group's rows, and a row that several folds validate on, are one observation
+    weights = with_mean_one(weights_of(store.weights, rows), len(rows))
     degrees = max(int(groups.max()), 1)
     quantile = student(degrees, ALPHA / len(names))
     intervals = {}
     for name, rise in sorted(rises.items(), key=lambda item: -item[1].mean()):
-        mean = float(rise.mean())
-        spread = float(np.linalg.norm(np.bincount(groups, rise - mean)))
+        mean = float(np.average(rise, weights=weights))
+        spread = float(np.linalg.norm(np.bincount(groups, weights * (rise - mean))))
         margin = quantile * spread * (1 + 1 / degrees) ** 0.5 / len(rise)
         intervals[name] = Interval(mean, mean - margin, mean + margin)
     return intervals
@@ -80,7 +87,8 @@ def directions(predictor: Predictor, store: Store, importance: dict[str, Interva
     names = [name for name, rise in importance.items() if rise.low > 0 and name in columns][:COLUMNS]
     if not names:
         return []
-    rows = pd.DataFrame(store.x).take(np.random.default_rng(0).permutation(store.rows("val"))[: 10 * ROWS])
+    drawn = np.random.default_rng(0).permutation(store.rows("val"))[: 10 * ROWS]
+    rows, weights = pd.DataFrame(store.x).take(drawn), weights_of(store.weights, drawn[:ROWS])
     x = model.encode(rows)
     blocks = predictor.kind.parts(model.input)
     found = []
@@ -91,7 +99,7 @@ def directions(predictor: Predictor, store: Store, importance: dict[str, Interva
         changed = np.repeat(x[None, :ROWS], len(places), axis=0)  # (levels, rows, features)
         changed[..., blocks[name]] = x[places][:, None, blocks[name]]
         values = task.values(model.outputs_of(np.concatenate(changed)))[:, : task.width]
-        means = values.reshape(len(places), -1, task.width).mean(axis=1)  # (levels, width)
+        means = np.average(values.reshape(len(places), -1, task.width), 1, weights)  # (levels, width)
         output = store.info.positive if task.is_single_label and len(classes) == 2 else np.ptp(means, axis=0).argmax()
         means = means[:, output]
         said = [text.partition(" ")[2] for text in statements(columns[name], rows[name].iloc[places])]
@@ -119,10 +127,31 @@ def _levels(column: InputColumn, values: pd.Series) -> list[int]:
     return [int((values == level).argmax()) for level in levels]
 
 
+def word_marker(predictor: Predictor, store: Store) -> Marker | None:
+    """Returns a function that marks the words of a test example, by the fold that answered it. None with no text."""
+    manifest = predictor.manifest
+    names = [column.name for column in manifest.columns if column.is_free_text]
+    rows, folds = store.held_out("test")
+
+    @cache
+    def mark(place: int, output: int) -> Marks | None:
+        if mark.cache_info().currsize >= (MARKED_BY_ENCODER if manifest.encoder else MARKED):
+            return None
+        if predictor.task.is_single_label:
+            output = int(class_to_explain(manifest, np.array(output)))
+        answer, row = Answer([predictor.folds[folds[place]]]), pd.DataFrame(store.x).iloc[[rows[place]]]
+        texts = {
+            name: marked(blot_contacts(row[name].iloc[0]), word_pushes(answer, row, name, output)) for name in names
+        }
+        return Marks(manifest.classes[output], texts)
+
+    return mark if names and predictor.task.gives_probabilities else None
+
+
 def worst_mistakes(predictor: Predictor, store: Store, predictions: Predictions) -> list[Why]:
     """Explains the wrong test answers with the highest loss, each by the fold that gave it."""
     task = predictor.task
-    y, outputs, predicted, _ = predictions
+    y, outputs, predicted, *_ = predictions
     rows, folds = store.held_out("test")
     wrong = (predicted != y).reshape(len(y), -1)
     worst = np.argsort(-task.losses(y, outputs), kind="stable")
@@ -130,7 +159,7 @@ def worst_mistakes(predictor: Predictor, store: Store, predictions: Predictions)
     for place in worst[wrong[worst].any(axis=1)][:MISTAKES]:
         # Of several labels, the most confident mistake is explained.
         surest = np.argmax(wrong[place] * np.abs(outputs[place, : task.width]))
-        output = predicted[place] if task.is_single_label else surest
+        output = class_to_explain(predictor.manifest, predicted)[place] if task.is_single_label else surest
         answer = Answer([predictor.folds[folds[place]]])
         (reasons,) = reasons_for(answer, store.x.take(rows[[place]], axis=0), np.array([output]))
         label, given = task.shown(y[[place]])[0], task.shown(predicted[[place]])[0]

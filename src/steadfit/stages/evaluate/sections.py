@@ -4,7 +4,7 @@ Each function takes the best seed, and returns what its template needs, or None 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,21 +19,21 @@ from steadfit.metrics import Predictions
 from steadfit.metrics.classes import positive_against_rest, ranks
 from steadfit.models.probe import TRAINING_ANSWERS
 from steadfit.models.trained.predictor import Predictor
-from steadfit.report.answers import Classes, Errors, Labels, describe_answers
+from steadfit.report.answers import FEWEST_IN_PART, PARTS, Classes, Errors, Labels, describe_answers
 from steadfit.report.cards import Card, CardMaker, label_suspect_cards, outlier_cards, suspect_cards
 from steadfit.report.contents import Abstention, Held, Suspects, TwoClasses
 from steadfit.report.files import write_answers, write_importance
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.processed import SplitName
-from steadfit.stages.evaluate.reasons import Direction, column_importance, directions, worst_mistakes
+from steadfit.stages.evaluate.reasons import Direction, column_importance, directions, word_marker, worst_mistakes
 from steadfit.stages.evaluate.suspects import find_label_suspects, find_outliers, find_suspects
 from steadfit.statistics.intervals import Interval, recall_and_precision, share_inside
 from steadfit.statistics.subgroups import score_subgroups
 from steadfit.targets import Targets
-from steadfit.tasks.classification.task import confidence_of, decision_weights, reliability
+from steadfit.tasks.classification.task import confidence_of, reliability
+from steadfit.tasks.registry import stored_targets
 
 THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)  # in the table of other thresholds
-PARTS, FEWEST_IN_PART = 5, 20  # intervals are also checked in each fifth of the predictions, given enough examples
 MIN_CONFIDENCES = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)  # in the table of unsure answers
 SHARES_ANSWERED = np.linspace(0.05, 1, 96)  # on its curve. The accuracy of fewer answers is mostly noise.
 
@@ -55,7 +55,9 @@ class BestSeed:
 
     @property
     def predictions(self) -> Predictions:
-        return Predictions(self.targets.y, self.outputs(), self.predicted, self.store.info.positive)
+        return Predictions(
+            self.targets.y, self.outputs(), self.predicted, self.store.info.positive, self.targets.weights
+        )
 
     @cached_property
     def importance(self) -> dict[str, Interval]:
@@ -70,11 +72,18 @@ class BestSeed:
             return example._replace(cells=sorted(example.cells, key=lambda cell: places.get(cell[0], len(places))))
 
         inputs = {column.name for column in self.predictor.manifest.columns}
-        return CardMaker(preview, left_out=set(self.store.cells.columns) - inputs)
+        return CardMaker(preview, set(self.store.cells.columns) - inputs, key=self._key if rows is None else None)
+
+    def _key(self, row: int) -> str:
+        """Prefers an identifier that only this example has, since a row's number changes as rows are added."""
+        identifiers = self.store.cells[self.store.info.identifiers]
+        cells = identifiers.iloc[row].tolist() if self.store.info.identifiers else []
+        unique = (cell for cell in cells if cell and (identifiers == cell).any(axis=1).sum() == 1)
+        return next(unique, self.store.examples["example"].iloc[row])
 
 
 def _answers(seed: BestSeed) -> Classes | Errors | Labels:
-    maker = seed.card_maker(seed.store.held_out("test")[0])
+    maker = replace(seed.card_maker(seed.store.held_out("test")[0]), marker=word_marker(seed.predictor, seed.store))
     return describe_answers(seed.predictor, seed.store.info.classes, seed.targets, seed.predictions, maker)
 
 
@@ -83,18 +92,18 @@ def _decision(seed: BestSeed) -> TwoClasses | None:
     if not len(info.classes) == len(np.unique(labels)) == 2:
         return None
     members, log_odds = positive_against_rest(labels, log_probs, info.positive)
-    others = []
+    counts, others = seed.targets.scaled_weights, []
     for threshold in THRESHOLDS:
         taken = np.exp(log_probs[:, info.positive]) >= threshold
-        precision = members[taken].mean() if taken.any() else np.nan
-        others.append((threshold, taken.mean(), taken[members].mean(), precision))
+        hits = counts[taken & members].sum()
+        precision = hits / counts[taken].sum() if taken.any() else np.nan
+        others.append((threshold, counts[taken].sum() / len(counts), hits / counts[members].sum(), precision))
     rank = ranks(log_odds)
-    found = np.bincount(rank, members).cumsum()[::-1]  # at each threshold, from the lowest up
-    answered = np.bincount(rank).cumsum()[::-1]
-    weights = decision_weights(seed.predictor.decision)
+    found = np.bincount(rank, counts * members).cumsum()[::-1]  # at each threshold, from the lowest up
+    answered = np.bincount(rank, counts).cumsum()[::-1]
     return TwoClasses(
         positive=info.classes[info.positive],
-        threshold=float(weights[1 - info.positive] / weights.sum()),
+        threshold=seed.predictor.task.threshold(seed.predictor.decision, info.positive) or 0,
         rates=recall_and_precision(seed.targets, seed.predicted, info.positive),
         others=others,
         curve=(np.r_[found / answered, 1], np.r_[found / found[0], 0]),
@@ -107,8 +116,9 @@ def _intervals(seed: BestSeed) -> list[Held]:
 
     def held(rows: np.ndarray) -> Held:
         predicted, low, high = outputs[rows].T
-        share = share_inside(seed.targets.take(rows), outputs[rows])
-        return Held(predicted[0], predicted[-1], np.mean(high - low), share)
+        targets = seed.targets.take(rows)
+        width = np.average(high - low, weights=targets.weights)
+        return Held(predicted[0], predicted[-1], width, share_inside(targets, outputs[rows]))
 
     order = np.argsort(outputs[:, 0], kind="stable")
     parts = np.array_split(order, PARTS) if len(order) >= PARTS * FEWEST_IN_PART else []
@@ -145,15 +155,22 @@ def _label_suspects(seed: BestSeed) -> tuple[Suspects, dict[Any, tuple[int, list
     suspects = find_label_suspects(seed.store, seed.all_outputs)
     ranked, names = suspects.ranked, seed.store.info.classes
     _write_suspects(seed, suspects, np.array(names, object)[ranked["label"]], dict(ranked[["problem", "probability"]]))
+    is_first = ~ranked["row"].duplicated()  # an example gets one card, since `relabel` has one entry for it
+    ranked = ranked.assign(is_first=is_first)
     return suspects, {
-        problem: (len(doubted), label_suspect_cards(seed.card_maker(), doubted, names, seed.store.y))
+        problem: (len(doubted), label_suspect_cards(seed.card_maker(), doubted.query("is_first"), names, seed.store.y))
         for problem, doubted in ranked.groupby("problem")
     }
 
 
 def _write_suspects(seed: BestSeed, suspects: Suspects, labels: np.ndarray, answers: dict[str, Any]) -> None:
-    known = {"example": seed.store.examples["example"].take(suspects.ranked["row"]), "label": labels}
-    write_answers(seed.folder / paths.SUSPECTS, [(known, answers, pd.DataFrame())])
+    """After the answers come whether the page counts the example, and then a table's identifiers and inputs."""
+    store, ranked = seed.store, suspects.ranked
+    known = {"example": store.examples["example"].take(ranked["row"]), "label": labels} | answers
+    known["may_be_wrong"] = ranked.get("doubtful", np.ones(len(ranked), bool))
+    names = dict.fromkeys([*store.info.identifiers, *store.cells.columns])
+    cells = store.cells[[*names]].take(ranked["row"]) if names else pd.DataFrame()
+    write_answers(seed.folder / paths.SUSPECTS, [(known, {}, cells)])
 
 
 def _importance(seed: BestSeed) -> tuple[dict[str, Interval], list[Direction]] | None:
@@ -164,18 +181,18 @@ def _importance(seed: BestSeed) -> tuple[dict[str, Interval], list[Direction]] |
 def abstention(store: Store, split: SplitName, log_probs: np.ndarray, predictor: Predictor) -> Abstention:
     """`log_probs` are one seed's. As in `predict`, the confidence is the probability of the answer."""
     rows, folds = store.held_out(split)
-    labels = store.y[rows]
+    labels, counts = store.y[rows], stored_targets(store, rows).scaled_weights
     predicted = predictor.task.decide(log_probs, np.array([fold.decision for fold in predictor.folds])[folds])
     confidence = np.exp(log_probs[np.arange(len(rows)), predicted], dtype=float)
     correct = predicted == labels
-    sizes = np.bincount(labels, minlength=log_probs.shape[1])
+    sizes = np.bincount(labels, counts, log_probs.shape[1])
     watched = [store.info.positive] if len(sizes) == 2 and sizes.all() else np.flatnonzero(sizes)
 
     def at(min_confidence: float) -> tuple[float, float, float]:
         answered = confidence >= min_confidence
-        found = np.bincount(labels[answered & correct], minlength=len(sizes))
-        accuracy = correct[answered].mean() if answered.any() else np.nan
-        return answered.mean(), accuracy, (found[watched] / sizes[watched]).min()
+        found = np.bincount(labels, counts * (answered & correct), len(sizes))
+        accuracy = found.sum() / counts[answered].sum() if answered.any() else np.nan
+        return counts[answered].sum() / len(counts), accuracy, (found[watched] / sizes[watched]).min()
 
     return Abstention(
         levels={level: at(level) for level in MIN_CONFIDENCES},
@@ -198,9 +215,11 @@ SECTIONS: dict[str, Callable[[BestSeed], Any]] = {
     "importance": _importance,
     "growth": lambda seed: seed.predictor.manifest.growth,
     "learning": lambda seed: seed.predictor.manifest.layers or None,
-    "confidence": lambda seed: reliability(seed.targets.y == seed.outputs().argmax(1), confidence_of(seed.outputs())),
+    "confidence": lambda seed: reliability(
+        seed.targets.y == seed.outputs().argmax(1), confidence_of(seed.outputs()), seed.targets.weights
+    ),
     "label_confidence": lambda seed: reliability(
-        seed.targets.y.ravel(), seed.predictor.task.values(seed.outputs()).ravel()
+        seed.targets.y, seed.predictor.task.values(seed.outputs()), seed.targets.weights
     ),
     "abstention": lambda seed: {
         split: abstention(seed.store, split, seed.outputs(split), seed.predictor) for split in seed.all_outputs

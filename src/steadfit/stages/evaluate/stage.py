@@ -18,8 +18,9 @@ from steadfit.report.contents import RunResult
 from steadfit.report.diagnosis import diagnose
 from steadfit.report.files import Lines, as_text, write_answers, write_json, write_layers
 from steadfit.report.grid import GridReport, write_grid
+from steadfit.report.plain_words import in_plain_words
 from steadfit.report.run_page import run_page
-from steadfit.report.wording import count, decision, intervals_held
+from steadfit.report.wording import decision, intervals_held, seeds_used
 from steadfit.schema.model import layer_curves, mean_history
 from steadfit.schema.processed import HELD_OUT, SplitName
 from steadfit.stages.evaluate.grid import score_grid
@@ -27,6 +28,7 @@ from steadfit.stages.evaluate.sections import SECTIONS, BestSeed
 from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import is_at_chance
 from steadfit.tasks.interface import Task
+from steadfit.tasks.registry import stored_targets
 
 Scores = dict[str, dict[str, float]]  # by split, then by name
 
@@ -47,14 +49,14 @@ def evaluate(run: str) -> None:
     for place, seed in enumerate(seeds):
         of_seed = {split: outputs[split][place] for split in HELD_OUT}
         by_seed[str(seed)], on_test = _score(task, measure, store, of_seed, decisions[place])
-        test_answers.append(on_test.predicted)
+        test_answers.append(on_test)
     metrics: dict[str, Any] = {"parameters": manifest.parameters, "megabytes": _measure_cost(run, store)}
     metrics |= _mean(list(by_seed.values()))
     if len(seeds) > 1:
         combined = {split: task.combine(outputs[split]) for split in HELD_OUT}
         metrics["ensemble"], _ = _score(task, measure, store, combined, decisions.mean(0))
     write_json(folder / paths.METRICS, metrics)
-    predicted = np.array(test_answers, np.int32 if task.is_single_label else None)
+    predicted = np.array([seed.predicted for seed in test_answers], np.int32 if task.is_single_label else None)
     np.save(folder / paths.PREDICTED, predicted)
     _write_predictions(folder / paths.PREDICTIONS, predictors[0], store, outputs["test"], predicted)
     curves = pd.DataFrame(point.figures() for point in mean_history(manifest.described_fits())).rename(columns=as_text)
@@ -74,6 +76,7 @@ def evaluate(run: str) -> None:
         seed_scores=scored.by_seed.tolist(),
         at_chance=is_at_chance(test_set, scored, summary.constant, outputs["test"]),
         grid=grid,
+        in_words=in_plain_words(manifest, test_answers, summary.constant, stored_targets(store, store.rows("train"))),
     )
     grid_report = GridReport(result, summary) if grid else None
     write_grid(folder, grid_report)
@@ -84,11 +87,11 @@ def evaluate(run: str) -> None:
     page = run_page(result, by_seed, summary, sections, first_layer, store, grid_report)
     (folder / paths.PAGE).write_text(page, encoding="utf-8", newline="\n")
     # Last, and with the model's hash: it tells other commands that the report is complete, and which model it scores.
-    scores = {"model_hash": model_hash(model_folder), "seeds": by_seed, "metrics": metrics}
+    scores = {"model_hash": model_hash(model_folder), "seeds": by_seed, "metrics": metrics, "in_words": result.in_words}
     write_json(folder / paths.SEEDS, scores | ({"grid": grid.model_dump(mode="json")} if grid else {}))
 
     val, test = (measure.show(metrics[split][measure.name]) for split in HELD_OUT)
-    print(f"{run}: {measure.title} {test} on test, {val} on validation, {count(len(seeds), 'seed')}")
+    print(f"{run}: {measure.title} {test} on test, {val} on validation, {seeds_used(manifest)}")
     if diagnosis := diagnose(manifest):
         print(diagnosis)
     if held := sections.get("intervals"):
@@ -127,7 +130,7 @@ def _score(
     for split in HELD_OUT:
         rows, folds = store.held_out(split)
         each = decisions[folds] if decisions.any() else decisions[0]  # all zeros need no copy for each example
-        predictions[split] = task.predictions(store.y[rows], outputs[split], each)
+        predictions[split] = task.predictions(stored_targets(store, rows), outputs[split], each)
     return {split: task.scores(predictions[split], measure) for split in HELD_OUT}, predictions["test"]
 
 
@@ -154,6 +157,10 @@ def _write_predictions(
         values = task.values(outputs[:, part].swapaxes(0, 1).reshape(len(each), -1))
         answers = predicted[:, part].swapaxes(0, 1).reshape(len(each), *predicted.shape[2:])
         carried = store.cells[store.info.identifiers].take(each) if store.info.identifiers else pd.DataFrame()
+        if store.weights is not None:
+            carried = carried.reset_index(drop=True).assign(
+                **{str(store.info.labelling.weight): store.weights[each].astype(str)}
+            )
         return known | {"label": task.shown(store.y[each])}, task.columns(values, answers), carried
 
     write_answers(path, map(lines, chunks(len(rows), len(seeds) * task.answer_width, 2**19)))

@@ -22,6 +22,7 @@ from steadfit.networks.monitor import Monitor
 from steadfit.schema.inputs import ColumnFormat
 from steadfit.schema.model import Fit, Point
 from steadfit.schema.run import RunSettings
+from steadfit.tasks.registry import stored_targets
 
 
 def prepare(settings: RunSettings, store: Store, teacher: Teacher | None = None) -> tuple[Estimator, Folds]:
@@ -64,10 +65,9 @@ def fit(estimator: Estimator, folds: Folds, seed: int, number: int, monitor: Mon
         finished = _better_of(_finish(fitted.start, estimator, folds, fold, fold_seed), finished, folds)
     arrays, record = finished.arrays, finished.record
     if folds.goal:  # this comes last, so that a goal changes only the decision and never the model
-        y = fold.y[fold.val_rows]
         outputs = task.activate(finished.val_outputs)
-        decision, notes = task.meet_goal(folds.goal, outputs, y)
-        score = folds.measure.score(task.predictions(y, outputs, decision))
+        decision, notes = task.meet_goal(folds.goal, outputs, fold.val)
+        score = folds.measure.score(task.predictions(fold.val, outputs, decision))
         arrays = arrays | {DECISION: decision}
         record = record | notes | {"val_score": score}
     return Fit(seed=seed, fold=number, **record), Fitted(arrays, finished.parameters, fitted.seconds, np.empty(0))
@@ -96,9 +96,8 @@ def _fold_seed(seed: int, fold: int) -> int:
 
 def _finish(fitted: Fitted, estimator: Estimator, folds: Folds, fold: Fold, seed: int) -> Fitted:
     """Adds what the validation examples decide: the calibration, any intervals, the decision and the scores."""
-    task = folds.task
-    y = fold.y[fold.val_rows]
-    fitted = calibrated(fitted, task, y)
+    task, val = folds.task, fold.val
+    fitted = calibrated(fitted, task, val)
     if folds.coverage:
         model = loaded(estimator, folds, fold, fitted.arrays)
         unit = (folds.store.info.target_format or ColumnFormat()).unit
@@ -106,11 +105,14 @@ def _finish(fitted: Fitted, estimator: Estimator, folds: Folds, fold: Fold, seed
         bounded = fitted.val_outputs.clip(*arrays["bounds"])
         fitted = replace(fitted, arrays=fitted.arrays | prefixed(INTERVALS, arrays), val_outputs=bounded)
     outputs = task.activate(fitted.val_outputs)
-    decision = task.fit_decision(folds.metric, outputs, y, fold.y[fold.train_rows])
-    predictions = task.predictions(folds.store.y[fold.val_rows], outputs, decision)
+    decision = task.fit_decision(folds.metric, outputs, val, fold.train)
+    predictions = task.predictions(stored_targets(folds.store, fold.val_rows), outputs, decision)
     record: dict[str, Any] = {"val_score": folds.metric.score(predictions), "val_loss": task.loss.score(predictions)}
     if fitted.sample_outputs is not None:  # it has no learning curve, so it gets one of a single point
-        parts = {"train": (fold.y[fold.sample_rows], task.activate(fitted.sample_outputs)), "val": (y, outputs)}
+        parts = {
+            "train": (fold.targets.take(fold.sample_rows), task.activate(fitted.sample_outputs)),
+            "val": (val, outputs),
+        }
         curve = {
             f"{split}_{key}": value for split, part in parts.items() for key, value in task.curve_point(*part).items()
         }

@@ -285,7 +285,7 @@ def _held_out_answers(training: Training, number: int, arrays: Arrays) -> Arrays
         raw = fold.outputs(loaded(training.estimator, folds, fold, used).outputs, rows)
         if not np.isfinite(raw).all():
             raise Diverged("its outputs are not finite")
-        predictions = task.predictions(folds.store.y[rows], task.activate(raw).astype(task.dtype), arrays[DECISION])
+        predictions = task.predictions(fold.targets.take(rows), task.activate(raw).astype(task.dtype), arrays[DECISION])
         answers[f"predicted/{split}"] = predictions.predicted
         if not folds.measure.decided:
             answers[f"outputs/{split}"] = predictions.outputs

@@ -18,6 +18,7 @@ from steadfit.models.trained.weights import DECISION
 from steadfit.networks.monitor import Monitor
 from steadfit.schema.model import Growth
 from steadfit.schema.run import RunSettings
+from steadfit.tasks.registry import stored_targets
 
 SHARES = (1 / 8, 1 / 4, 1 / 2)
 FEWEST = 12  # training examples in the smallest share
@@ -57,7 +58,8 @@ def growth(estimator: Estimator, folds: Folds, settings: RunSettings, by_fold: l
             return None
         outputs = task.activate(fold.outputs(loaded(estimator, folds, fold, whole).outputs, fold.val_rows))
         by_share.append((outputs, whole[DECISION]))
-        answers.append([task.predictions(store.y[fold.val_rows], outputs, decision) for outputs, decision in by_share])
+        val = stored_targets(store, fold.val_rows)
+        answers.append([task.predictions(val, outputs, decision) for outputs, decision in by_share])
         rows.append(fold.val_rows)
     pooled = [_pooled(of_share) for of_share in zip(*answers, strict=True)]
     groups = np.unique(units[np.concatenate(rows)], return_inverse=True)[1]
@@ -90,15 +92,15 @@ def _refit(
     splits[0, folds.store.rows("train", number)[left_out]] = -1
     smaller = Folds(Subset.of(folds.store, splits), settings, folds.frozen)
     fold, task = smaller[0], folds.task
-    y = fold.y[fold.val_rows]
-    raw = calibrated(estimator.on(smaller).fit(fold, settings.seeds[0], Monitor()), task, y).val_outputs
+    raw = calibrated(estimator.on(smaller).fit(fold, settings.seeds[0], Monitor()), task, fold.val).val_outputs
     outputs = task.activate(raw.clip(*whole.get(INTERVALS + "bounds", (-np.inf, np.inf))))
-    return outputs, task.fit_decision(folds.metric, outputs, y, fold.y[fold.train_rows])
+    return outputs, task.fit_decision(folds.metric, outputs, fold.val, fold.train)
 
 
 def _pooled(parts: tuple[Predictions, ...]) -> Predictions:
-    *arrays, positive = zip(*parts, strict=True)
-    return Predictions._make([*map(np.concatenate, arrays), positive[0]])
+    *arrays, positive, weights = zip(*parts, strict=True)
+    joined = None if weights[0] is None else np.concatenate(weights)
+    return Predictions._make([*map(np.concatenate, arrays), positive[0], joined])
 
 
 def forecast(metric: Metric, examples: np.ndarray, answers: list[Predictions], groups: np.ndarray) -> Growth | None:

@@ -11,12 +11,14 @@ from steadfit.data.examples import TEST, TRAIN, VAL, Examples
 from steadfit.data.read.tables.categories import read_categories
 from steadfit.data.split import SPLIT_WORDS
 from steadfit.errors import SettingError, UserError, suggest
-from steadfit.inputs.table.names import known_classes, natural_order, quoted
+from steadfit.files import natural_order
+from steadfit.inputs.table.names import known_classes, quoted
 from steadfit.metrics import Metric, Predictions
 from steadfit.schema.dataset import DatasetSettings
 from steadfit.schema.processed import MAX_CLASSES, ClassValue, DatasetInfo, Finding
 from steadfit.tasks.classification.task import Classification
 from steadfit.tasks.interface import UNKNOWN_PROBABILITY, Judged, TaskData
+from steadfit.weighting import Weights
 
 MAX_UNKNOWN_CLASSES = 1000  # among new labels
 TINY_CLASS = 10  # training examples
@@ -83,7 +85,7 @@ def check_folds(y: np.ndarray, folds: np.ndarray) -> None:
 
 def check_after_exclude(y: np.ndarray, folds: np.ndarray) -> None:
     if not _trains_on_two(y, folds):
-        raise SettingError("leaves only one class to train on. Exclude fewer.", "exclude")
+        raise SettingError("has only one class to train on, after `exclude` and `relabel`. Change fewer examples.")
 
 
 def _trains_on_two(y: np.ndarray, folds: np.ndarray) -> bool:
@@ -109,8 +111,9 @@ def audit_classes(info: DatasetInfo, examples: Examples, folds: np.ndarray, sett
         )
         findings.append(Finding(kind="unlearnt_classes", level="warning", message=message, items=unlearnt))
     if info.imbalanced:
+        totals = np.array(info.training_totals)
         message = (
-            f'"{largest}" is {train[largest] / sum(train.values()):.0%} of the training data. '
+            f'"{info.classes[totals.argmax()]}" is {totals.max() / totals.sum():.0%} of the training data. '
             "Unless set otherwise, runs are judged by balanced accuracy, which counts every class alike."
         )
         findings.append(Finding(kind="imbalance", level="warning", message=message))
@@ -142,7 +145,13 @@ def class_indices(labels: list[str], classes: list[str]) -> tuple[np.ndarray, li
 
 
 def judge(
-    path: Path, task: Classification, cells: list[str], values: np.ndarray, decision: np.ndarray, metric: Metric
+    path: Path,
+    task: Classification,
+    cells: list[str],
+    weights: Weights,
+    values: np.ndarray,
+    decision: np.ndarray,
+    metric: Metric,
 ) -> Judged:
     y, unknown = class_indices(cells, task.classes)
     if y.min() >= task.width or len(unknown) > MAX_UNKNOWN_CLASSES:
@@ -153,8 +162,8 @@ def judge(
     classes = [*task.classes, *unknown]
     log_probs = np.log(values.clip(min=np.finfo(float).tiny))
     log_probs = np.pad(log_probs, [(0, 0), (0, len(unknown))], constant_values=math.log(UNKNOWN_PROBABILITY))
-    predictions = Predictions(y, log_probs, task.choose(values, decision), task.positive)
-    commonest = int(np.bincount(y).argmax())
+    predictions = Predictions(y, log_probs, task.choose(values, decision), task.positive, weights)
+    commonest = int(np.bincount(y, weights).argmax())
     return Judged(
         predictions,
         classes,

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from steadfit.metrics import Metric, Predictions
 from steadfit.tasks.classification.calibration import offsets_for_metric
 from steadfit.tasks.interface import Objective
+from steadfit.weighting import Weights
 
 
 class SmoothedCrossEntropy(nn.Module):
@@ -43,11 +44,11 @@ def class_objective(
     known = np.maximum(counts, 1)
     logit_correction = np.log(known / known.max()) if weighted else np.zeros(len(counts))
 
-    def score(logits: np.ndarray, labels: np.ndarray) -> float:
+    def score(logits: np.ndarray, labels: np.ndarray, weights: Weights) -> float:
         labels = labels.argmax(1) if labels.ndim == 2 else labels  # a student's are all probabilities
         log_probs = torch.from_numpy(logits + logit_correction).log_softmax(1).numpy()
-        predicted = (log_probs + offsets_for_metric(metric, counts, labels, log_probs)).argmax(1)
-        return metric.score(Predictions(labels, log_probs, predicted, positive))
+        predicted = (log_probs + offsets_for_metric(metric, counts, labels, log_probs, weights)).argmax(1)
+        return metric.score(Predictions(labels, log_probs, predicted, positive, weights))
 
     return Objective(
         loss,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,10 +25,11 @@ from steadfit.metrics.classes import (
     log_losses,
     positive_against_rest,
 )
-from steadfit.metrics.goals import Goal
+from steadfit.metrics.goals import Goal, goal_of
 from steadfit.schema.model import Threshold
 from steadfit.schema.processed import DatasetInfo, TargetSpec, is_imbalanced
 from steadfit.schema.run import NetworkRun, RunSettings
+from steadfit.targets import Targets
 from steadfit.tasks.classification.calibration import (
     choose_threshold,
     fit_scale,
@@ -36,6 +38,7 @@ from steadfit.tasks.classification.calibration import (
     offsets_for_metric,
 )
 from steadfit.tasks.interface import Calibration, Constant, Objective, Rate, TargetTransform, Task, Words
+from steadfit.weighting import Weights, with_mean_one
 
 if TYPE_CHECKING:
     from torch import nn
@@ -76,7 +79,7 @@ class Classification(Task):
     def strata_names(self, info: DatasetInfo) -> list[str]:
         return self.classes
 
-    def default_metric(self, counts: Sequence[int]) -> Metric:
+    def default_metric(self, counts: Sequence[float]) -> Metric:
         return BALANCED_ACCURACY if is_imbalanced(counts) else ACCURACY
 
     def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
@@ -95,34 +98,38 @@ class Classification(Task):
         return y_train[:, None] == np.arange(first, self.width)
 
     def objective(
-        self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
+        self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, train: Targets
     ) -> Objective:
         from steadfit.tasks.classification.objective import class_objective  # torch takes seconds to import
 
-        counts = np.bincount(y_train, minlength=self.width)
+        counts = self._counts(train)
         weighted = settings.class_weights == "balanced"
         if settings.class_weights == "auto":
             weighted = is_imbalanced(counts.tolist())
         return class_objective(new_loss, metric, counts, self.positive, weighted, settings.on_table)
 
-    def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
-        return {"loss": log_losses(y, outputs).mean(), "accuracy": np.mean(outputs.argmax(1) == y)}
+    def curve_point(self, targets: Targets, outputs: np.ndarray) -> dict[str, float]:
+        predictions = self.predictions(targets, outputs, np.zeros(1))
+        return {"loss": LOG_LOSS.score(predictions), "accuracy": ACCURACY.score(predictions)}
 
-    def calibrate(self, raw: np.ndarray, y: np.ndarray, logit_correction: np.ndarray | None = None) -> Calibration:
+    def _counts(self, targets: Targets) -> np.ndarray:
+        return np.bincount(targets.y, targets.scaled_weights, self.width)
+
+    def calibrate(self, raw: np.ndarray, val: Targets, logit_correction: np.ndarray | None = None) -> Calibration:
         logits = raw.astype(float)
-        shift = fit_shift(logits, y, logit_correction) if logit_correction is not None else np.zeros(self.width)
+        shift = fit_shift(logits, val, logit_correction) if logit_correction is not None else np.zeros(self.width)
         logits += shift
-        return Calibration(np.array([fit_scale(logits, y)]), shift)
+        return Calibration(np.array([fit_scale(logits, val)]), shift)
 
-    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return fit_weights(shares, outputs, y)
+    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, val: Targets) -> np.ndarray:
+        return fit_weights(shares, outputs, val)
 
-    def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
-        return offsets_for_metric(metric, np.bincount(y_train, minlength=self.width), y, outputs)
+    def fit_decision(self, metric: Metric, outputs: np.ndarray, val: Targets, train: Targets) -> np.ndarray:
+        return offsets_for_metric(metric, self._counts(train), val.y, outputs, val.weights)
 
-    def meet_goal(self, goal: Goal, outputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        members, log_odds = positive_against_rest(y, outputs, self.positive)
-        cut, supported = choose_threshold(*goal, members, log_odds)
+    def meet_goal(self, goal: Goal, outputs: np.ndarray, val: Targets) -> tuple[np.ndarray, dict[str, Any]]:
+        members, log_odds = positive_against_rest(val.y, outputs, self.positive)
+        cut, supported = choose_threshold(*goal, members, log_odds, val.weights)
         threshold = Threshold(probability=scipy.special.expit(cut), positives=members.sum(), supported=supported)
         return -cut * (np.arange(2) == self.positive), {"threshold": threshold}
 
@@ -142,6 +149,10 @@ class Classification(Task):
 
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
         return (values * decision_weights(decision)).argmax(1)
+
+    def threshold(self, decision: np.ndarray, output: int) -> float | None:
+        weights = decision_weights(decision)
+        return float(weights[1 - output] / weights.sum()) if self.width == 2 else None
 
     def shown(self, y: np.ndarray) -> np.ndarray:
         return np.array(self.classes, object)[y]
@@ -165,28 +176,28 @@ class Classification(Task):
         weighted = np.sort(probabilities * decision_weights(decision))
         return (weighted[:, -2] - weighted[:, -1]) / weighted.sum(axis=1)
 
-    def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
-        return Predictions(y, outputs, self.decide(outputs, decision), self.positive)
+    def predictions(self, targets: Targets, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
+        return Predictions(targets.y, outputs, self.decide(outputs, decision), self.positive, targets.weights)
 
     def losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return log_losses(y, outputs)
 
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
         """The outputs may have further columns, for classes of new examples that the model does not know."""
-        labels, log_probs, predicted, positive = predictions
+        labels, log_probs, predicted, positive, weights = predictions
         metrics = [each for each in (*self.metrics, metric) if not each.ranking]
         if np.ptp(labels) > 0:  # ranking takes two classes, and with more it is too slow to do unasked
             metrics += [each for each in self.metrics if each.ranking and (each is metric or self.width == 2)]
         scores = {each.name: each.score(predictions) for each in dict.fromkeys(metrics)}
         if self.width == 2:
-            found = int(np.sum((labels == positive) & (predicted == positive)))
-            scores["recall"] = found / max(int(np.sum(labels == positive)), 1)
-            scores["precision"] = found / max(int(np.sum(predicted == positive)), 1)
-        ece = calibration_error(labels == log_probs.argmax(1), confidence_of(log_probs))
+            found = predictions.mean((labels == positive) & (predicted == positive))
+            scores["recall"] = found / (predictions.mean(labels == positive) or 1)
+            scores["precision"] = found / (predictions.mean(predicted == positive) or 1)
+        ece = calibration_error(labels == log_probs.argmax(1), confidence_of(log_probs), weights)
         return {"examples": len(labels), "loss": scores[self.loss.name], **scores, "ece": ece}
 
     def constant(self, info: DatasetInfo) -> Constant:
-        counts = info.counts["train"]
+        counts = info.training_totals
         shares = np.maximum(counts, 0.5) / sum(counts)
         return Constant(np.log(shares), shares.argmax(), self.classes[shares.argmax()])
 
@@ -195,12 +206,13 @@ class Classification(Task):
 
     def rates(self, predictions: Predictions, metric: Metric) -> list[Rate]:
         y, predicted = predictions.targets, predictions.predicted
-        rates = [Rate("accuracy", "accuracy", 1, np.arange(len(y)), y == predicted, y)]
+        rates = [Rate("accuracy", "accuracy", 1, np.arange(len(y)), y == predicted, y, is_main=True)]
         if self.width == 2:
-            return rates + _class_rates(y, predicted, self.positive, "", "", weight=1)
+            rates += _class_rates(y, predicted, self.positive, "", "", part=1)
+            return [replace(rate, is_main=rate.name == _closest_rate(metric)) for rate in rates]
         if self.width <= MOST_RATED_CLASSES:
             for label, name in enumerate(self.classes):
-                rates += _class_rates(y, predicted, label, f"_{name}", f' for "{name}"', weight=1 / self.width)
+                rates += _class_rates(y, predicted, label, f"_{name}", f' for "{name}"', part=1 / self.width)
         return rates
 
     def metric_for(self, metric: Metric, y: np.ndarray) -> Metric:
@@ -225,13 +237,21 @@ class Classification(Task):
         )
 
 
-def _class_rates(y: np.ndarray, predicted: np.ndarray, label: int, suffix: str, of: str, weight: float) -> list[Rate]:
+def _closest_rate(metric: Metric) -> str:
+    """Names the rate that a run with two classes cares most about."""
+    goal = goal_of(metric.name)
+    if goal and (goal.kind == "precision" or (goal.kind == "cost" and goal.value < 1)):
+        return "false_alarms"
+    return "accuracy" if metric in (ACCURACY, LOG_LOSS) else "recall"
+
+
+def _class_rates(y: np.ndarray, predicted: np.ndarray, label: int, suffix: str, of: str, part: float) -> list[Rate]:
     """Returns one class's recall and false alarms. `suffix` ends their names, and `of` their titles."""
     answered = predicted == label
     members, others = np.flatnonzero(y == label), np.flatnonzero(y != label)
     return [
-        Rate(f"recall{suffix}", f"recall{of}", 1, members, answered[members], y[members], weight),
-        Rate(f"false_alarms{suffix}", f"false-alarm rate{of}", 0, others, answered[others], y[others], weight),
+        Rate(f"recall{suffix}", f"recall{of}", 1, members, answered[members], y[members], part),
+        Rate(f"false_alarms{suffix}", f"false-alarm rate{of}", 0, others, answered[others], y[others], part),
     ]
 
 
@@ -240,8 +260,8 @@ def decision_weights(offsets: np.ndarray) -> np.ndarray:
     return np.exp(offsets - offsets.max())
 
 
-def calibration_error(correct: np.ndarray, confidence: np.ndarray) -> float:
-    stated, found, counts = reliability(correct, confidence)
+def calibration_error(correct: np.ndarray, confidence: np.ndarray, weights: Weights = None) -> float:
+    stated, found, counts = reliability(correct, confidence, weights)
     return float(np.average(np.abs(stated - found), weights=counts))
 
 
@@ -249,9 +269,13 @@ def confidence_of(log_probs: np.ndarray) -> np.ndarray:
     return np.exp(log_probs.max(1), dtype=float).clip(max=1)
 
 
-def reliability(correct: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the mean confidence, the accuracy and the count of each bin of confidence that is not empty."""
-    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence)
-    counts, confidences, hits = (np.bincount(bins, weights) for weights in (None, confidence, correct))
+def reliability(correct: np.ndarray, confidence: np.ndarray, weights: Weights = None) -> tuple[np.ndarray, ...]:
+    """Returns the mean confidence, the accuracy and the count of each bin of confidence that is not empty.
+
+    With several labels, `correct` and `confidence` have a row for each example.
+    """
+    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence.ravel())
+    each = with_mean_one(weights, len(correct)).repeat(correct[0].size)
+    counts, confidences, hits = (np.bincount(bins, each * part) for part in (1, confidence.ravel(), correct.ravel()))
     filled = counts > 0
     return confidences[filled] / counts[filled], hits[filled] / counts[filled], counts[filled]

@@ -16,6 +16,7 @@ from steadfit.schema.processed import DatasetInfo, Finding, finding_for
 from steadfit.targets import join_labels, label_matrix
 from steadfit.tasks.interface import UNKNOWN_PROBABILITY, Judged, Task, TaskData
 from steadfit.tasks.multilabel.task import best_constant
+from steadfit.weighting import Weights
 
 FEWEST = 10  # examples from which a label can be learnt, or scored
 
@@ -68,7 +69,9 @@ def audit_labels(info: DatasetInfo, examples: Examples, folds: np.ndarray, setti
     return findings
 
 
-def judge(path: Path, task: Task, cells: list[str], values: np.ndarray, decision: np.ndarray, metric: Metric) -> Judged:
+def judge(
+    path: Path, task: Task, cells: list[str], weights: Weights, values: np.ndarray, decision: np.ndarray, metric: Metric
+) -> Judged:
     y, unknown = new_matrix(cells, task.classes)
     if not y[:, : task.width].any():
         found = f"The labels in {path} are {quoted(unknown)}" if unknown else f"No example in {path} has a label"
@@ -78,8 +81,8 @@ def judge(path: Path, task: Task, cells: list[str], values: np.ndarray, decision
     labels = [*task.classes, *unknown]
     padding = [(0, 0), (0, len(unknown))]
     log_odds = logit(np.pad(values, padding).clip(UNKNOWN_PROBABILITY, 1 - UNKNOWN_PROBABILITY))
-    predictions = Predictions(y, log_odds, np.pad(task.choose(values, decision), padding))
-    constant = best_constant(y.sum(axis=0), len(y), labels)
+    predictions = Predictions(y, log_odds, np.pad(task.choose(values, decision), padding), weights=weights)
+    constant = best_constant(predictions.scaled_weights @ y, len(y), labels)
     return Judged(
         predictions,
         labels,

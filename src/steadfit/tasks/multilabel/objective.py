@@ -11,6 +11,7 @@ from steadfit.imports import scipy
 from steadfit.metrics import Metric
 from steadfit.schema.run import NetworkRun
 from steadfit.tasks.interface import Objective, TargetTransform
+from steadfit.weighting import Weights
 
 
 class LabelLoss(nn.Module):
@@ -42,7 +43,7 @@ def label_objective(
     settings: NetworkRun,
     metric: Metric,
     shares: np.ndarray,
-    score: Callable[[np.ndarray, np.ndarray], float],
+    score: Callable[[np.ndarray, np.ndarray, Weights], float],
 ) -> Objective:
     """A user's own loss gets the logits and the targets as floats, both (n, labels)."""
     name = settings.loss.name
@@ -54,5 +55,5 @@ def label_objective(
     loss = LabelLoss(shares, settings.loss.label_smoothing or 0, balanced)
     start = scipy.special.logit(shares)
     return Objective(
-        loss, None, metric, lambda raw, y: score(raw + start, y), start, TargetTransform("labels"), balanced
+        loss, None, metric, lambda raw, *rest: score(raw + start, *rest), start, TargetTransform("labels"), balanced
     )

@@ -18,7 +18,7 @@ from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.labels import LABEL_METRICS, LOG_LOSS, MACRO_F1, MICRO_F1, log_losses
 from steadfit.schema.processed import DatasetInfo, TargetSpec
 from steadfit.schema.run import NetworkRun, RunSettings
-from steadfit.targets import JOIN, join_labels, label_matrix
+from steadfit.targets import JOIN, Targets, join_labels, label_matrix
 from steadfit.tasks.classification.task import calibration_error
 from steadfit.tasks.interface import (
     Calibration,
@@ -31,6 +31,7 @@ from steadfit.tasks.interface import (
     greedy_weights,
 )
 from steadfit.tasks.multilabel.calibration import f1_thresholds, fit_calibration
+from steadfit.weighting import Weights
 
 if TYPE_CHECKING:
     from torch import nn
@@ -68,7 +69,7 @@ class Multilabel(Task):
     def strata_names(self, info: DatasetInfo) -> list[str]:
         return [*self.classes, "(no label)"]
 
-    def default_metric(self, counts: Sequence[int]) -> Metric:
+    def default_metric(self, counts: Sequence[float]) -> Metric:
         return MICRO_F1
 
     def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
@@ -85,29 +86,30 @@ class Multilabel(Task):
         return y_train
 
     def objective(
-        self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
+        self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, train: Targets
     ) -> Objective:
         from steadfit.tasks.multilabel.objective import label_objective  # torch takes seconds to import
 
-        def score(raw: np.ndarray, y: np.ndarray) -> float:
-            return metric.score(self.predictions(y, raw, self.fit_decision(metric, raw, y, y_train)))
+        def score(raw: np.ndarray, y: np.ndarray, weights: Weights) -> float:
+            val = Targets.of(self.form, y, weights=weights)
+            return metric.score(self.predictions(val, raw, self.fit_decision(metric, raw, val, train)))
 
-        return label_objective(new_loss, settings, metric, shares_of(y_train.sum(axis=0), len(y_train)), score)
+        return label_objective(new_loss, settings, metric, shares_of(train.scaled_weights @ train.y, len(train)), score)
 
-    def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
-        return {"loss": log_losses(y, outputs).mean()}
+    def curve_point(self, targets: Targets, outputs: np.ndarray) -> dict[str, float]:
+        return {"loss": np.average(log_losses(targets.y, outputs), weights=targets.weights)}
 
-    def calibrate(self, raw: np.ndarray, y: np.ndarray, logit_correction: np.ndarray | None = None) -> Calibration:
-        return fit_calibration(raw, y, 0 if logit_correction is None else logit_correction)
+    def calibrate(self, raw: np.ndarray, val: Targets, logit_correction: np.ndarray | None = None) -> Calibration:
+        return fit_calibration(raw, val, 0 if logit_correction is None else logit_correction)
 
-    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, val: Targets) -> np.ndarray:
         """Minimises the squared error of the probabilities, which takes one pass however many blends are tried."""
-        errors = (self.values(outputs) - y).reshape(len(outputs), -1)
+        errors = ((self.values(outputs) - val.y) * np.sqrt(val.scaled_weights)[:, None]).reshape(len(outputs), -1)
         products = errors @ errors.T
-        return greedy_weights(shares, len(y), lambda picks: 2 * products @ picks + products.diagonal())
+        return greedy_weights(shares, val, lambda picks: 2 * products @ picks + products.diagonal())
 
-    def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
-        return f1_thresholds(outputs, y, each_label=metric is MACRO_F1)
+    def fit_decision(self, metric: Metric, outputs: np.ndarray, val: Targets, train: Targets) -> np.ndarray:
+        return f1_thresholds(outputs, val, each_label=metric is MACRO_F1)
 
     def activate(self, raw: np.ndarray) -> np.ndarray:
         return raw.astype(float, copy=False)
@@ -127,6 +129,9 @@ class Multilabel(Task):
     def choose(self, values: np.ndarray, decision: np.ndarray) -> np.ndarray:
         return values > self.values(decision)
 
+    def threshold(self, decision: np.ndarray, output: int) -> float | None:
+        return float(self.values(decision)[output])
+
     def shown(self, y: np.ndarray) -> np.ndarray:
         return join_labels(y[:, : self.width], self.classes)
 
@@ -142,8 +147,8 @@ class Multilabel(Task):
         log_odds = scipy.special.logit(np.column_stack([columns[f"p_{name}"] for name in self.classes]))
         return self.values(-np.abs(log_odds - decision)).sum(axis=1)
 
-    def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
-        return Predictions(y, outputs, self.decide(outputs, decision))
+    def predictions(self, targets: Targets, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
+        return Predictions(targets.y, outputs, self.decide(outputs, decision), weights=targets.weights)
 
     def losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return log_losses(y, outputs)
@@ -151,11 +156,11 @@ class Multilabel(Task):
     def scores(self, predictions: Predictions, metric: Metric) -> dict[str, float]:
         y = predictions.targets
         scores = {each.name: each.score(predictions) for each in self.metrics}
-        error = calibration_error(y.ravel(), self.values(predictions.outputs).ravel())
+        error = calibration_error(y, self.values(predictions.outputs), predictions.weights)
         return {"examples": len(y), "loss": scores[self.loss.name], **scores, "ece": error}
 
     def constant(self, info: DatasetInfo) -> Constant:
-        return best_constant(np.array(info.counts["train"][: self.width]), info.size("train"), self.classes)
+        return best_constant(np.array(info.training_totals[: self.width]), info.size("train"), self.classes)
 
     def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return (predicted != y).sum(axis=1, dtype=float)
@@ -165,7 +170,7 @@ class Multilabel(Task):
         rows, labels = np.nonzero(predictions.targets)
         other_rows, other_labels = np.nonzero(predictions.targets == 0)
         return [
-            Rate("recall", "recall", 1, rows, answered[rows, labels], labels),
+            Rate("recall", "recall", 1, rows, answered[rows, labels], labels, is_main=True),
             Rate("false_alarms", "false-alarm rate", 0, other_rows, answered[other_rows, other_labels], other_labels),
         ]
 

@@ -15,6 +15,7 @@ from steadfit.schema.processed import DatasetInfo, Finding, finding_for
 from steadfit.targets import number_ranges
 from steadfit.tasks.interface import Judged, Task, TaskData
 from steadfit.tasks.regression.task import near_range
+from steadfit.weighting import Weights, weights_of
 
 
 def named_ranges(examples: Examples) -> tuple[list[str], np.ndarray]:
@@ -30,10 +31,11 @@ def describe(examples: Examples, folds: np.ndarray, settings: DatasetSettings) -
     y = examples.rows["target"].to_numpy()
     if not all(np.ptp(y[split == TRAIN]) for split in folds):
         raise SettingError("is the same in all training examples of a fold, so there is nothing to learn.", "target")
+    train = folds[0] == TRAIN
     return {
         "target_format": examples.target_format,
         "ranges": named_ranges(examples)[0],
-        "mean": y[folds[0] == TRAIN].mean(),
+        "mean": np.average(y[train], weights=weights_of(examples.column("weight"), train)),
     }
 
 
@@ -60,10 +62,13 @@ def audit_numbers(info: DatasetInfo, examples: Examples, folds: np.ndarray, sett
     ]
 
 
-def judge(path: Path, task: Task, cells: list[str], values: np.ndarray, decision: np.ndarray, metric: Metric) -> Judged:
+def judge(
+    path: Path, task: Task, cells: list[str], weights: Weights, values: np.ndarray, decision: np.ndarray, metric: Metric
+) -> Judged:
     y = np.array(cells, float)
-    predictions = Predictions(y, values, task.choose(values, decision))
-    return Judged(predictions, [], y, task.scores(predictions, metric), (significant(y.mean()), y.mean()))
+    predictions = Predictions(y, values, task.choose(values, decision), weights=weights)
+    mean = predictions.mean(y)
+    return Judged(predictions, [], y, task.scores(predictions, metric), (significant(mean), mean))
 
 
 DATA = TaskData(named_ranges, lambda examples: examples.rows["target"].to_numpy(float), describe, audit_numbers, judge)

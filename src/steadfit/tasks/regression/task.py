@@ -18,6 +18,7 @@ from steadfit.metrics.interface import significant
 from steadfit.metrics.numbers import MAE, NUMBER_METRICS, R2, RMSE, RMSLE
 from steadfit.schema.processed import DatasetInfo
 from steadfit.schema.run import NetworkRun, RunSettings
+from steadfit.targets import Targets
 from steadfit.tasks.interface import (
     Calibration,
     Constant,
@@ -57,7 +58,7 @@ class Regression(Task):
     def strata_names(self, info: DatasetInfo) -> list[str]:
         return info.ranges
 
-    def default_metric(self, counts: Sequence[int]) -> Metric:
+    def default_metric(self, counts: Sequence[float]) -> Metric:
         return RMSE
 
     def check(self, metric: Metric, settings: RunSettings, held_out: list[np.ndarray]) -> None:
@@ -78,28 +79,31 @@ class Regression(Task):
         return self.target_transform(metric, y_train, any_loss=False).encode(y_train)[:, None]
 
     def objective(
-        self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, y_train: np.ndarray
+        self, new_loss: Callable[..., nn.Module], settings: NetworkRun, metric: Metric, train: Targets
     ) -> Objective:
         from steadfit.tasks.regression.objective import number_objective  # torch takes seconds to import
 
         # Fine-tuning sets out from a probe, so it has to transform the targets as the probe did.
         any_loss = settings.loss.name == "by_metric" and not settings.has_backbone
-        return number_objective(new_loss, settings, metric, self.target_transform(metric, y_train, any_loss))
+        return number_objective(new_loss, settings, metric, self.target_transform(metric, train.y, any_loss))
 
-    def curve_point(self, y: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
-        return {"loss": np.mean(np.square(outputs[:, 0] - y)) / (y.var() or 1)}
+    def curve_point(self, targets: Targets, outputs: np.ndarray) -> dict[str, float]:
+        return {
+            "loss": np.average(np.square(outputs[:, 0] - targets.y), weights=targets.weights) / (targets.y.var() or 1)
+        }
 
-    def calibrate(self, raw: np.ndarray, y: np.ndarray, logit_correction: np.ndarray | None = None) -> Calibration:
+    def calibrate(self, raw: np.ndarray, val: Targets, logit_correction: np.ndarray | None = None) -> Calibration:
         return Calibration(np.ones(1), np.zeros(1))
 
-    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def fit_blend(self, metric: Metric, shares: list[int], outputs: np.ndarray, val: Targets) -> np.ndarray:
         def losses(picks: np.ndarray) -> np.ndarray:
             blends = (picks @ outputs[..., 0] + outputs[..., 0]) / (picks.sum() + 1)
-            return np.array([-metric.direction * metric.score(Predictions(y, blend, blend)) for blend in blends])
+            scores = [metric.score(self.predictions(val, blend[:, None], np.zeros(1))) for blend in blends]
+            return -metric.direction * np.array(scores)
 
-        return greedy_weights(shares, len(y), losses)
+        return greedy_weights(shares, val, losses)
 
-    def fit_decision(self, metric: Metric, outputs: np.ndarray, y: np.ndarray, y_train: np.ndarray) -> np.ndarray:
+    def fit_decision(self, metric: Metric, outputs: np.ndarray, val: Targets, train: Targets) -> np.ndarray:
         return np.zeros(1)
 
     def activate(self, raw: np.ndarray) -> np.ndarray:
@@ -134,8 +138,8 @@ class Regression(Task):
     def doubt(self, columns: dict[str, np.ndarray], decision: np.ndarray) -> np.ndarray:
         return columns["high"] - columns["low"]
 
-    def predictions(self, y: np.ndarray, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
-        return Predictions(y, outputs, outputs[:, 0])
+    def predictions(self, targets: Targets, outputs: np.ndarray, decision: np.ndarray) -> Predictions:
+        return Predictions(targets.y, outputs, outputs[:, 0], weights=targets.weights)
 
     def losses(self, y: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return np.abs(outputs[:, 0] - y)
@@ -144,7 +148,7 @@ class Regression(Task):
         y = predictions.targets
         _, low, high = predictions.outputs.T
         scores = {each.name: each.score(predictions) for each in self.metrics if each is metric or each is not RMSLE}
-        held = {"coverage": float(np.mean((low <= y) & (y <= high))), "interval_width": float(np.mean(high - low))}
+        held = {"coverage": predictions.mean((low <= y) & (y <= high)), "interval_width": predictions.mean(high - low)}
         return {"examples": len(y), "loss": scores[self.loss.name], **scores, **held}
 
     def constant(self, info: DatasetInfo) -> Constant:
@@ -155,14 +159,14 @@ class Regression(Task):
         return np.abs(predicted - y)
 
     def rates(self, predictions: Predictions, metric: Metric) -> list[Rate]:
-        y, outputs, predicted, _ = predictions
+        y, outputs, predicted, *_ = predictions
         _, low, high = outputs.T
         rows, one_stratum = np.arange(len(y)), np.zeros(len(y), int)
         errors, prefix, of = predicted - y, "", ""
         if metric is RMSLE:  # then a mistake counts by its ratio to the target
             errors, prefix, of = np.log1p(predicted.clip(min=0)) - np.log1p(y.clip(min=0)), "log_", " of the logarithms"
         return [
-            Rate(f"{prefix}mae", f"MAE{of}", 0, rows, np.abs(errors), one_stratum),
+            Rate(f"{prefix}mae", f"MAE{of}", 0, rows, np.abs(errors), one_stratum, is_main=True),
             Rate(f"{prefix}bias", f"bias{of}", 0, rows, errors, one_stratum, signed=True),
             Rate("coverage", "coverage", 1, rows, (low <= y) & (y <= high), one_stratum),
         ]

@@ -22,7 +22,7 @@ from steadfit.data.read.images.file_names import (
 )
 from steadfit.data.read.images.rows import TableCatalog, catalog_rows
 from steadfit.data.read.tables.categories import choose_match, read_categories, unlisted
-from steadfit.data.read.tables.folder import Given, join_splits, read_source_file
+from steadfit.data.read.tables.folder import Given, join_files, read_source_file
 from steadfit.data.read.tables.named import likely_target, named_columns
 from steadfit.data.read.tables.notation import number_readings
 from steadfit.data.read.tables.special_columns import read_splits
@@ -104,8 +104,8 @@ def _read_tables(folder: ImageFolder, settings: DatasetSettings) -> tuple[Table,
     alike = [other for other in reversed(likely_labels(folder.path, others)) if differ_only_by_split(name, other)]
     by_split = {table_split(other): other for other in [*alike, name]}
     if split == "train" and alike and settings.target and not (settings.split.column or settings.split.by):
-        files = {part: folder.path / other for part, other in by_split.items() if part}
-        joined, given, _ = join_splits(folder.path, files, settings, _read_file)
+        files = {folder.path / other: part for part, other in by_split.items() if part}
+        joined, given, _ = join_files(folder.path, files, settings, _read_file)
         if given and len(set(given)) > 1:
             return joined, given, [*by_split.values()]
     return table, [split] * len(table.cells), [name]

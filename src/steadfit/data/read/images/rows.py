@@ -94,7 +94,8 @@ def _in_groups(examples: Examples, table: Table, catalog: TableCatalog, strata: 
     """Adds the groups, chosen as for any table, and the keys and subgroups that depend on them."""
     named, is_automatic = catalog.named, catalog.finds_groups
     content, copies = examples.rows["content"].to_numpy(), examples.rows["copies"].to_numpy()
-    candidates = [name for name in table.cells if is_automatic and name not in (*named.targets, named.split, *named.by)]
+    taken = (*named.targets, named.split, *named.by, named.weight)
+    candidates = [name for name in table.cells if is_automatic and name not in taken]
     guesses = {name: guess_column(table, name, named.types.get(name)) for name in candidates}
     groups = choose_group(table, guesses, named.group, is_automatic, content, copies, strata)
     examples = examples.assign(key=rows.split_keys(table, content, groups.subject, groups.column), group=groups.names)

@@ -1,6 +1,7 @@
 """What the audit says about a table's rows and columns."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from steadfit.inputs.text.contacts import mask_contacts
 from steadfit.schema.inputs import CategoryColumn, NumericColumn, StoredColumn, StoredTable, TableInput
 from steadfit.schema.processed import Finding, Level, finding_for
 
+WEIGHT_NAME = r"(?:sampl(?:e|ing)|survey|design|case|row|instance|person|household|final|fnl|p)(?:weight|wgt|wt)s?"
 DAY_NUMBERS = 10_000, 55_000  # a spreadsheet's numbers for the days of the years 1927 to 2050
 FINDING_FOR_ROLE = {
     "person": "people",
@@ -99,6 +101,17 @@ def audit_codes(guesses: dict[str, Guess], named: NamedColumns, frame: pd.DataFr
             suggested[name] = "date"
     message = f"Read as quantities, though named like codes or dates: {quoted([*suggested])}. If they are, say so."
     return findings + _offering_types("named_like_codes", "note", message, suggested, named)
+
+
+def audit_weights(named: NamedColumns, frame: pd.DataFrame) -> list[Finding]:
+    """Reports an input that is named like a column of weights. Its cells cannot tell it from a measurement."""
+    numbers = [name for name in frame.select_dtypes("number") if not named.weight and name not in named.keep]
+    names = [name for name in numbers if re.fullmatch(WEIGHT_NAME, "".join(name_words(name)))]
+    message = (
+        f"{quoted(names)} is an input, though it is named like a weight. If it says how much each row counts, name it "
+        "in `weight`. If it is a measurement, name it in `keep`."
+    )
+    return finding_for("named_like_weights", "warning", message, names, fix=setting_line("weight", "".join(names[:1])))
 
 
 def audit_columns(table: Table, stored: StoredTable, frame: pd.DataFrame) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""Reads a source's file, or joins a folder's train, validation and test files so that one set of rules reads them."""
+"""Reads a source's file, or joins a folder's files so that one set of rules reads them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from steadfit.data.read.formats import split_files
+from steadfit.data.read.formats import EXCEL, source_tables, table_format
+from steadfit.data.read.tables.dialects import in_one_notation
 from steadfit.data.read.tables.files import read_table
 from steadfit.data.read.tables.named import named_columns
 from steadfit.data.read.tables.table import NA_WORDS, Table, check_size
@@ -35,44 +36,54 @@ def read_table_files(
     """Returns the table, each row's split, and what was passed over. A folder's rows are indexed by file and row."""
     if not source.is_dir():
         return read_file(source, settings), None, []
-    files = split_files(source)
-    if "train" not in files:
-        raise UserError(f"{source} has no train.csv any more. Put it back, or change `source`.")
-    others = sorted(path.name for path in source.iterdir() if path not in files.values() and not is_clutter(path.name))
+    files = source_tables(source)
+    others = sorted(path.name for path in source.iterdir() if path not in files and not is_clutter(path.name))
     findings = finding_for("other_files", "note", f"Passed over in the source folder: {quoted(others)}.", others)
-    joined, given, unlabelled = join_splits(source, files, settings, read_file)
+    joined, given, unlabelled = join_files(source, files, settings, read_file)
     return joined, given, findings + unlabelled
 
 
-def join_splits(
+def join_files(
     folder: Path,
-    files: dict[SplitName, Path],
+    files: dict[Path, SplitName],
     settings: DatasetSettings,
     read_file: Callable[[Path, DatasetSettings], Table] = read_source_file,
 ) -> tuple[Table, Given, list[Finding]]:
-    """Joins the files that have targets, under the training file's columns."""
-    train = read_file(files["train"], settings)
-    named_columns(train, settings)  # so that a wrong name is blamed on the training file
-    tables = {files["train"].relative_to(folder).as_posix(): train}
-    given: list[SplitName | None] = ["train"] * len(train.cells)
+    """Joins the files under the columns of the first one to train on. A held-out file with no targets is left out."""
+    has_sheets = any(table_format(path) in EXCEL for path in files)
+    tables: dict[str, Table] = {}
+    given: list[SplitName | None] = []
     findings = []
-    for split, path in files.items():
-        if split == "train":
-            continue
-        table = read_file(path, settings)
-        if has_labels(table, train, settings.targets):
-            tables[path.relative_to(folder).as_posix()] = _with_columns_of(train, table, settings.ignore)
-            given += [split] * len(table.cells)
-        else:
+    for path, split in sorted(files.items(), key=lambda item: item[1] != "train"):
+        lacks_sheets = has_sheets and table_format(path) not in EXCEL
+        table = read_file(path, settings.model_copy(update={"sheet": None}) if lacks_sheets else settings)
+        if not tables:
+            first = table
+            named_columns(first, settings.model_copy(update={"ignore": [], "types": {}}))  # to blame this file
+        elif split == "train":
+            _refuse_missing_columns(first, table, settings.ignore)
+            later = [name for name, spelt in zip(table.cells, first.find(table.cells), strict=True) if not spelt]
+            first = replace(first, cells=first.cells.assign(**dict.fromkeys(later, "")))  # `ignore` has these
+        elif not has_labels(table, first, settings.targets):
             findings.append(unlabelled_file(path, settings.targets[0]))
+            continue
+        _refuse_missing_columns(table, first, settings.ignore)
+        tables[path.relative_to(folder).as_posix()] = table
+        given += [split] * len(table.cells)
+        check_size(str(folder), len(given), len(first.cells.columns))
 
-    check_size(str(folder), len(given), len(train.cells.columns))
+    cells = in_one_notation([_with_columns_of(first, table) for table in tables.values()], settings)
     joined = replace(
-        train,
+        first,
         name=str(folder),
-        cells=pd.concat({name: table.cells for name, table in tables.items()}),
+        cells=pd.concat(dict(zip(tables, cells, strict=True))),
         skipped=[(name, row) for name, table in tables.items() for row in table.skipped if isinstance(row, int)],
-        typed=train.typed if all(table.typed is not None for table in tables.values()) else None,
+        typed=first.typed
+        if all(
+            table.typed is not None and len(table.typed.columns) == len(first.cells.columns)
+            for table in tables.values()
+        )
+        else None,
     )
     return joined, given, findings
 
@@ -102,17 +113,22 @@ def has_labels(table: Table, train: Table, targets: list[str]) -> bool:
     return True
 
 
-def _with_columns_of(train: Table, table: Table, ignore: list[str]) -> Table:
+def _with_columns_of(train: Table, table: Table) -> Table:
     """`table` with just the training file's columns, in its order and spelling."""
     found = dict(zip(train.cells, table.find(train.cells), strict=True))
-    ignored = set(map(canonical, ignore))
-    if missing := [name for name, spelt in found.items() if spelt is None and canonical(name) not in ignored]:
-        raise UserError(
-            f"{table.name} lacks columns that {train.name} has: {quoted(missing)}. Add them, or name them in `ignore`."
-        )
     if table.origin != train.origin:  # the joined table is checked only as the training file's kind of file is
         for spelt in filter(None, found.values()):
             table.refuse_unsaved_formulas(spelt)
-    return replace(
-        table, cells=pd.DataFrame({name: table.cells[spelt] if spelt else "" for name, spelt in found.items()})
-    )
+    cells = pd.DataFrame({name: table.cells[spelt] if spelt else "" for name, spelt in found.items()})
+    typed = None if table.typed is None else table.typed.rename(columns={spelt: name for name, spelt in found.items()})
+    return replace(table, cells=cells, typed=typed)
+
+
+def _refuse_missing_columns(table: Table, other: Table, ignore: list[str]) -> None:
+    ignored = set(map(canonical, ignore))
+    found = zip(other.cells, table.find(other.cells), strict=True)
+    if missing := [name for name, spelt in found if spelt is None and canonical(name) not in ignored]:
+        raise UserError(
+            f"{table.name} lacks columns that {other.name} has: {quoted(missing)}. "
+            "Add them, or name them in `ignore`. If a file is no part of the data, move it out of the folder."
+        )

@@ -23,6 +23,7 @@ class NamedColumns(NamedTuple):
     by: list[str]  # `split.by`
     split: str | None  # `split.column`
     subgroups: list[str]
+    weight: str | None = None
 
 
 def likely_target(names: list[str]) -> str:
@@ -59,10 +60,13 @@ def named_columns(table: Table, settings: DatasetSettings) -> NamedColumns:
     by = [find("split.by", name) for name in as_list(settings.split.by)]
     split = find("split.column", settings.split.column) if settings.split.column else None
     subgroups = [*dict.fromkeys(find("subgroups", name) for name in settings.subgroups)]
+    weight = find("weight", settings.weight) if settings.weight else None
+    if weight and weight in (*targets, *keep, group, split):
+        raise SettingError(f'names "{weight}", which has another job. Copy the column, and name the copy.', "weight")
     for key, names in (("ignore", ignore), ("keep", keep), ("group", [group]), ("subgroups", subgroups)):
         if both := [name for name in targets if name in names]:
             raise SettingError(f'names the target, "{both[0]}". Remove it there.', key)
     # `init` lists an identifier in both `ignore` and `types`. If it is in `keep` too, the user added that, so it wins.
     ignore = [name for name in ignore if name not in keep or types.get(name) not in ("identifier", "person")]
     keep = [name for name in keep if name not in ignore]
-    return NamedColumns(targets, ignore, keep, group, types, by, split, subgroups)
+    return NamedColumns(targets, ignore, keep, group, types, by, split, subgroups, weight)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from steadfit.data.checks.decide import decide
 from steadfit.data.examples import Examples, Source
-from steadfit.data.read.formats import split_files
+from steadfit.data.read.formats import first_table
 from steadfit.data.read.images.recognise import audit_file_names, audit_pixels, pixels_hint
 from steadfit.data.read.tables import audit, rows
 from steadfit.data.read.tables.folder import Given, read_source_file, read_table_files
@@ -22,9 +22,9 @@ from steadfit.inputs.table.encoding import no_inputs
 
 
 def read_table_source(source: Source, training_table: Table | None = None) -> Examples:
-    """Reads a file, or a folder of split files. `init` passes the `training_table` that it has read already."""
+    """Reads a file, or a folder of them. `init` passes the `training_table` that it has read already."""
     settings, path = source.settings, Path(source.settings.source.path)
-    training_file = split_files(path).get("train", path) if path.is_dir() else path
+    training_file = first_table(path)
 
     def read_file(file: Path, *_: object) -> Table:
         return training_table if training_table and file == training_file else read_source_file(file, settings)
@@ -63,6 +63,7 @@ def examples_from_table(table: Table, source: Source, given: Given) -> Examples:
         raise no_inputs(inputs.left_out | {"ignored": named.ignore})
     findings = target.findings + audit.audit_left_out(table, named, inputs.left_out)
     findings += audit.audit_columns(table, stored, frame) + audit.audit_codes(guesses, named, frame)
+    findings += audit.audit_weights(named, frame)
     findings += copies.findings + groups.findings(is_by_time="by" in order.split) + order.findings
 
     people = [name for name, guess in guesses.items() if guess.role == "person"]

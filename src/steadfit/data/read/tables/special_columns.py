@@ -1,7 +1,8 @@
-"""Reads the columns that a setting gives a job: `target`, `split.column`, `split.by` and `subgroups`."""
+"""Reads the columns that a setting gives a job: `target`, `weight`, `split.column`, `split.by` and `subgroups`."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import compress, pairwise
 
 import numpy as np
@@ -19,10 +20,11 @@ from steadfit.data.read.tables.named import NamedColumns
 from steadfit.data.read.tables.notation import DAY_MILLISECONDS
 from steadfit.data.read.tables.table import Table
 from steadfit.data.read.tables.values import distinct, read_numeric
+from steadfit.data.read.targets.numbers import LARGEST
 from steadfit.data.read.targets.reader import read_target
-from steadfit.errors import UserError
+from steadfit.errors import UserError, at
 from steadfit.schema.dataset import ColumnType
-from steadfit.schema.processed import SplitName
+from steadfit.schema.processed import SplitName, finding_for
 
 UNDATED = 0.05  # this share of the rows may lack a place in the order. They count as the earliest.
 
@@ -36,7 +38,10 @@ def labelled_rows(
     table: Table, named: NamedColumns, given: Given, source: Source
 ) -> tuple[Table, TargetColumn, Given, np.ndarray | None]:
     """Returns the rows that have a target, that target, and their splits and places in the order, if any are set."""
-    target = read_target(table, named.targets, named.targets[0] in named.types, source.settings.target_form)
+    read = partial(
+        read_target, names=named.targets, as_written=named.targets[0] in named.types, form=source.settings.target_form
+    )
+    target = _weighted(table, named.weight, read) if named.weight else read(table)
     explained = sum(finding.rows_left_out for finding in target.findings)
     target = target._replace(findings=audit_rows(table, named.targets, target.labelled, explained) + target.findings)
     table = replace(table, cells=table.cells[target.labelled])
@@ -47,6 +52,40 @@ def labelled_rows(
     orders = [_read_order(table, name, named.types.get(name)) for name in named.by]
     places = np.unique(np.column_stack(orders), axis=0, return_inverse=True)[1].ravel() if orders else None
     return table, target, given, places
+
+
+def _weighted(table: Table, name: str, read: Callable[[Table], TargetColumn]) -> TargetColumn:
+    """Returns the target with its weights. A row of weight 0 counts for nothing, as if it had no target."""
+    target = read(table)
+    weights = np.zeros(len(table.cells))
+    with at("weight"):
+        weights[target.labelled] = read_weights(replace(table, cells=table.cells[target.labelled]), name)
+    if idle := table.row_names(target.labelled & (weights == 0)):
+        counted = ~target.labelled | (weights > 0)
+        target, labelled = read(replace(table, cells=table.cells[counted])), counted.copy()
+        labelled[counted] = target.labelled & (weights[counted] > 0)
+        message = f'Rows left out because their "{name}" is 0: {len(idle):,}.'
+        target = target._replace(
+            labelled=labelled,
+            findings=target.findings + finding_for("zero_weights", "note", message, idle, rows_left_out=len(idle)),
+        )
+    return target._replace(learnt=replace(target.learnt, weights=weights[target.labelled]))
+
+
+def read_weights(table: Table, name: str) -> np.ndarray:
+    table.refuse_unsaved_formulas(name)
+    texts = distinct(table, name)
+    values, _ = read_numeric(texts, "number", guess_column(table, name, "number").format)
+    for is_bad, problem in (
+        (texts.empty, "is empty"),
+        (~(np.abs(values) < LARGEST), "is not a number"),
+        (values < 0, "is negative"),
+    ):
+        if is_bad.any():
+            raise UserError(f"{texts.cell(is_bad)} {problem}. Give each row that has a target a weight of 0 or more.")
+    if not values.any():
+        raise UserError(f'"{name}" is 0 in every row of {table.name}, so nothing would count. Name another column.')
+    return values[texts.codes]
 
 
 def read_splits(table: Table, name: str) -> list[SplitName | None]:

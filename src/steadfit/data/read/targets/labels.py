@@ -12,7 +12,8 @@ from steadfit.data.read.tables.categories import read_categories, stray_notes, u
 from steadfit.data.read.tables.notation import number_readings
 from steadfit.data.read.tables.table import NA_WORDS, Table
 from steadfit.errors import UserError
-from steadfit.inputs.table.names import FALSE, TRUE, canonical, known_classes, natural_order, quoted, tags_of
+from steadfit.files import natural_order
+from steadfit.inputs.table.names import FALSE, TRUE, canonical, known_classes, quoted, tags_of
 from steadfit.schema.processed import Finding, finding_for
 from steadfit.targets import JOIN, Targets, join_labels, label_matrix
 
