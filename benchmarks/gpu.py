@@ -28,7 +28,7 @@ from steadfit.networks.layers import Dropout, Whitening
 from steadfit.networks.loop import Loop
 from steadfit.networks.loop_settings import LoopSettings
 from steadfit.networks.monitor import Monitor
-from steadfit.networks.muon import Muon
+from steadfit.networks.muon import MuonSgd
 from steadfit.networks.schedules import constant, one_cycle
 from steadfit.networks.torch_model import TorchModel, fit_scaling, sample
 from steadfit.tasks.classification.objective import class_objective
@@ -54,9 +54,14 @@ def cifar10_best() -> nn.Sequential:
     layers: list[nn.Module] = [whitening := Whitening(3), nn.GELU()]
     widths = [whitening.out_channels, 64, 64, 256, 256, 256, 256]
     for index in range(6):
-        layers.append(nn.Conv2d(widths[index], widths[index + 1], 3, padding="same", bias=False))
-        layers += [nn.MaxPool2d(2)] * (index % 2 == 0) + [nn.BatchNorm2d(widths[index + 1]), nn.GELU()]
-    return nn.Sequential(*layers, nn.MaxPool2d((3, 3)), nn.Flatten(), nn.Linear(256, 10))
+        convolution = nn.Conv2d(widths[index], widths[index + 1], 3, padding="same", bias=False)
+        nn.init.dirac_(convolution.weight.data[: widths[index]])
+        norm = nn.BatchNorm2d(widths[index + 1], momentum=0.4)
+        norm.weight.requires_grad_(False)
+        layers += [convolution, *[nn.MaxPool2d(2)] * (index % 2 == 0), norm, nn.GELU()]
+    output = nn.Linear(256, 10, bias=False)
+    nn.init.uniform_(output.weight, -(3**0.5) / 256, 3**0.5 / 256)
+    return nn.Sequential(*layers, nn.MaxPool2d((3, 3)), nn.Flatten(), output)
 
 
 def train(
@@ -69,7 +74,7 @@ def train(
     def new_model() -> TorchModel:
         network = layers()
         network.channels_last = isinstance(network[0], nn.Conv2d)
-        model = TorchModel(network, x.shape[1:], mirror)
+        model = TorchModel(network, x.shape[1:], mirror, shifts=mirror)
         model.mean[:], model.deviation[:] = map(torch.tensor, fit_scaling(x, train_rows, scaling))
         if isinstance(network[0], Whitening):
             network[0].fit(model.scale(torch.tensor(sample(x, train_rows))))
@@ -128,10 +133,12 @@ def time_to_goal(folder: Path | None, budgets: list[int]) -> None:
     for epochs in budgets:
         state, model = train(
             *(cifar10_best, x, y, epochs),
-            batch_size=256,
+            batch_size=1000,
             scaling="standard",
             mirror=True,
-            optimizer=partial(Muon, lr=0.085, momentum=0.6, adam_lr=0.01),
+            optimizer=partial(
+                MuonSgd, lr=0.24, momentum=0.6, bias_lr=53, linear_lr=0.01, sgd_momentum=0.85, decay=0.002
+            ),
             smoothing=0.2,
             schedule=partial(one_cycle, warmup=0),
             augmentation=Augmentation(shift=2, flip=True),
@@ -149,7 +156,7 @@ def time_to_goal(folder: Path | None, budgets: list[int]) -> None:
 def main(command: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar10", type=Path, help="a folder with train/ and test/, instead of the download")
-    parser.add_argument("--budgets", type=int, nargs="+", default=[10, 20, 40, 80], help="CIFAR-10's epochs")
+    parser.add_argument("--budgets", type=int, nargs="+", default=[14, 20, 40], help="CIFAR-10's epochs")
     parser.add_argument("--examples", type=int, default=60_000, help="for the epoch ratios")
     parser.add_argument("--epochs", type=int, default=3, help="for the epoch ratios")
     parser.add_argument("--repeats", type=int, default=3)

@@ -54,7 +54,7 @@ def draw(metric: str, kind: str, size: int, seeds: int, random: Random) -> tuple
 
 
 def rates(metric: str, kind: str, size: int, trials: int) -> tuple[float, float]:
-    """How often two runs with the same weighted score get a verdict, and how often an interval holds that score."""
+    """How often two runs with the same weighted score get a verdict, and the lower share of intervals that hold it."""
     measure, random = find_metric(metric), np.random.default_rng(0)
     targets, answers = draw(metric, kind, 1_000_000, 1, random)
 
@@ -64,15 +64,14 @@ def rates(metric: str, kind: str, size: int, trials: int) -> tuple[float, float]
 
     truth = true_score(0, 1)
     levels = 1, brentq(lambda level: true_score(1, level) - truth, 0.1, 5, xtol=1e-3)
-    false = held = 0
+    false, held = 0, np.zeros(2)
     for _ in range(trials):
         targets, answers = draw(metric, kind, size, 3, random)
         test_set = TestSet(measure, targets)
         scored = {name: test_set.score(*answers(run, levels[run])) for run, name in enumerate("ab")}
         false += PairwiseTests(test_set, scored).verdict("a", "b") != "unclear"
-        interval = test_set.interval(scored["a"])
-        held += interval.low <= truth <= interval.high
-    return false / trials, held / trials
+        held += [interval.low <= truth <= interval.high for interval in map(test_set.interval, scored.values())]
+    return false / trials, held.min() / trials
 
 
 def false_gaps(metric: str, kind: str, size: int, trials: int) -> float:
@@ -89,7 +88,7 @@ def false_gaps(metric: str, kind: str, size: int, trials: int) -> float:
     return found / trials
 
 
-def main(trials: int = 1000) -> None:
+def main(trials: int = 500) -> None:
     rows = []
     for kind in WEIGHTS:
         cases = [(metric, size) for metric in METRICS for size in SIZES]
@@ -98,12 +97,6 @@ def main(trials: int = 1000) -> None:
         false, held = np.transpose(Parallel(n_jobs=-1)(jobs))
         jobs = (delayed(false_gaps)(metric, kind, size, trials) for metric in ("accuracy", "mae") for size in SIZES)
         gaps = Parallel(n_jobs=-1)(jobs)
-        print(
-            kind,
-            *(f"{case}: {a:.1%}, {b:.1%}" for case, a, b in zip(cases, false, held, strict=True)),
-            gaps,
-            sep="\n  ",
-        )
         rows.append([kind, *(f"{rate:.1%}" for rate in (false.mean(), false.max(), held.min(), max(gaps)))])
     head = ["Weights", "False verdicts, mean", "At most", "Score covered, at least", "Any false gap, at most"]
     print(tabulate(rows, head, "github"))

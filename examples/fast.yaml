@@ -1,5 +1,5 @@
 # The modern recipes of docs/performance.md. Copy this file over params.yaml and run `make`.
-# On a CPU, the first run takes about a minute, and the last one about half an hour.
+# On a CPU, the first run takes about a minute, and the last one about a quarter of an hour.
 datasets:
   mnist: {source: conf/source/mnist.yaml}
   cifar10: {source: conf/source/cifar10.yaml}

@@ -80,17 +80,17 @@ def description(comparison: Comparison, result: RunResult) -> str:
     metric = comparison.metric
     interval = f"{metric.span(result.test)}{'%' if metric.percent else ''}"
     pairs = [pair for pair in comparison.pairs if pair.run is result]
+    score = f"It scores {metric.show(result.test.value)} {basis(comparison)}, with a 95% interval of {interval}."
+    standing = [headline(comparison)] if result is comparison.results[0] else []
     paragraphs = [
-        result.in_words,
-        f"It scores {metric.show(result.test.value)} {basis(comparison)}, with a 95% interval of {interval}. "
-        + explained(metric),
-        headline(comparison) if result is comparison.results[0] else "",
-        *(verdict(metric, pair) for pair in pairs),
+        " ".join(
+            [result.in_words, score, *standing, *(verdict(metric, pair) for pair in pairs)]
+        ),  # MLflow folds the rest
         *(f"Caution: {finding.message}" for finding in comparison.cautions),
-        "The curves are those of its network alone. The scores are the whole blend's."
-        if blend(result.manifest)
-        else "",
+        explained(metric),
     ]
+    if blend(result.manifest):
+        paragraphs.append("The curves are those of its network alone. The scores are the whole blend's.")
     return "\n\n".join(escape(text.replace("`", "")) for text in paragraphs if text)
 
 

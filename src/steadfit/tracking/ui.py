@@ -60,6 +60,8 @@ def _save_view(tracker: Tracker, experiment: str) -> None:
 def _print_addresses(server: str, datasets: dict[str, str]) -> None:
     width = max(map(len, datasets), default=0)
     lines = [f"  {name:{width}}  {server}/{RUNS_PAGE.format(experiment)}" for name, experiment in datasets.items()]
+    if lines:
+        lines.append('To keep the scores in that table when you go back to it, click "Override saved view" once.')
     print("\n".join(lines) or "There are no runs yet. `dvc repro` trains them.", flush=True)
 
 
