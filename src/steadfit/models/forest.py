@@ -45,6 +45,8 @@ def fit_forest(rows: Rows, seed: int, trees: int, extra_trees: float, features: 
     size = min(len(rows.y), FOREST_ROWS)
     options: dict[str, Any] = {"criterion": "log_loss" if of_classes else "squared_error", "max_features": features}
     options |= {"max_leaf_nodes": MAX_LEAVES, "min_samples_leaf": max(min_leaf, size // (4 * MAX_LEAVES))}
+    if rows.weights is not None:  # else a light row would get a leaf to itself, and there count as much as any other
+        options["min_weight_fraction_leaf"] = min(0.5, min_leaf / size)
     if size < len(rows.y):
         options |= {"bootstrap": True, "max_samples": size}
 
