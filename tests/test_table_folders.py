@@ -61,6 +61,18 @@ def test_a_file_that_cannot_tell_its_dates_follows_the_others_only_if_they_agree
         stored(**MONTHS)
 
 
+def test_one_file_may_leave_out_a_unit_or_number_its_days_but_not_have_another_unit():
+    later = ROWS[300:600]
+    serial = (later["day"] - pd.Timestamp("1899-12-30")).dt.days
+    later.assign(size=later["size"].map("${:.3f}".format), day=serial).to_csv("claims/2.csv", index=False)
+    x = stored(**MONTHS)[0].x
+    assert x["size"].tolist() == ROWS["size"][:600].tolist()
+    assert pd.to_datetime(x["day"], unit="D").tolist() == ROWS["day"][:600].tolist()
+    later.assign(size=later["size"].map("€{:.2f}".format)).to_csv("claims/3.csv", index=False)
+    with pytest.raises(UserError, match=r'"size" is in \$ in .*2\.csv, and in € in .*3\.csv'):
+        stored(**MONTHS)
+
+
 @pytest.mark.parametrize("name", ["0.csv", "2.csv"])
 def test_a_column_that_one_file_lacks_is_named_unless_it_is_ignored(name):
     ROWS[300:600].drop(columns="region").to_csv(f"claims/{name}", index=False)

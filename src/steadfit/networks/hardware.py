@@ -43,9 +43,8 @@ def choose_hardware(
     is_heavy = step >= HEAVY_STEP
     is_one_process = settings.processes == (1, 1)
     workers = on_one_thread(len(settings.seeds) * folds).workers if is_one_process and not is_heavy else 1
-    forks_on_cpu = (
-        workers > 1 and not settings.shares_process
-    )  # a later cell may need the GPU, so a grid decides by itself
+    # A later cell may need the GPU, so a grid decides by itself.
+    forks_on_cpu = workers > 1 and not settings.shares_process
     device = choose_device(settings, is_small=is_one_process and step < GPU_STEP, forks_on_cpu=forks_on_cpu)
     if precision == "auto":
         precision = "bf16" if is_heavy and has_bf16(device) else "float32"

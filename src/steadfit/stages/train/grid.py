@@ -36,6 +36,7 @@ from steadfit.schema.network import PROBE
 from steadfit.schema.processed import HELD_OUT
 from steadfit.schema.run import RunSettings
 from steadfit.stages.train.fitting import ByFold, estimator_for, folds_for
+from steadfit.stages.train.missing_fits import announce_stored
 from steadfit.stages.train.saving import as_models, save_model, save_times
 from steadfit.stages.train.training import Fits, Training, may_fork
 from steadfit.tracking.client import check_store
@@ -101,9 +102,7 @@ def train_cells(run: str, settings: RunSettings, store: Store, teacher_of: FindT
             grid.train(alike, store, teacher_of)
     if not grid.choices:
         raise SettingError("diverged in every cell. Lower `optimizer.lr`, or set `clip_gradients: 1`.")
-    if grid.stored:
-        command = f"{fit_store.RETRAIN}=1 dvc repro --force"
-        print(f"Fits from the store: {grid.stored:,} of {len(grid.keys):,}. To train them again: {command}")
+    announce_stored(grid.stored, len(grid.keys))
     return grid
 
 

@@ -18,6 +18,12 @@ from steadfit.tracking.live import LiveRecord
 HUGE_LOSS = 100
 
 
+def announce_stored(stored: int, total: int) -> None:
+    if stored:
+        command = f"{fit_store.RETRAIN}=1 dvc repro --force"
+        print(f"Fits from the store: {stored:,} of {total:,}. To train them again: {command}")
+
+
 def train_missing(run: str, training: Training, stored: Fits, record: LiveRecord | None = None) -> Fits:
     """Returns all fits. It shows their progress in the terminal and in MLflow."""
     missing = [job for job in training.jobs if job not in stored]

@@ -14,7 +14,7 @@ from steadfit.schema.run import RunSettings, as_line
 from steadfit.stages.train import launch
 from steadfit.stages.train.fitting import fit, prepare
 from steadfit.stages.train.grid import train_grid
-from steadfit.stages.train.missing_fits import delete_checkpoints, train_missing
+from steadfit.stages.train.missing_fits import announce_stored, delete_checkpoints, train_missing
 from steadfit.stages.train.saving import as_models, save_model, save_times
 from steadfit.stages.train.teacher import teacher_of
 from steadfit.stages.train.time_limit import (
@@ -85,9 +85,7 @@ def _announce(run: str, training: Training, stored: int, budget: Budget) -> None
     if budget:
         replaced = "`max_time` and any `epochs`" if "steps" in budget else "`max_time`"
         print(f"`max_time` cut the budget. To repeat this run exactly, replace {replaced} by:  {as_line(budget)}")
-    if stored:
-        command = f"{fit_store.RETRAIN}=1 dvc repro --force"
-        print(f"Fits from the store: {stored:,} of {total:,}. To train them again: {command}")
+    announce_stored(stored, total)
     if stored < total:
         each = "seed" if len(folds) == 1 else f"seed and each of {len(folds)} folds"
         work = (
