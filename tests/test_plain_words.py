@@ -62,6 +62,11 @@ def test_a_number_is_told_in_its_unit(unit, scale, expected):
     assert sentence("rmse", y, 1.1 * y, (y.mean(), ""), unit=unit) == f"It gets “it” to within {expected}"
 
 
+def test_the_usual_value_is_as_exact_as_its_error():
+    y = 123_456 + 20 * np.arange(-2.0, 3)
+    assert "the usual 123,460 gets it to within 20." in sentence("rmse", y, y + 1, (y.mean(), ""))
+
+
 def test_mostly_empty_claims_are_told_by_what_the_highest_predictions_hold():
     y, predicted = np.r_[np.zeros(8), 100, 300], np.r_[np.full(7, 10), 90, 50, 200]
     assert "a fifth of the examples that hold 75% of all “it”" in sentence("rmse", y, predicted, (40, ""))

@@ -10,6 +10,7 @@ from test_image_tables import stored
 
 from steadfit.commands.project.first_params import dataset_entry
 from steadfit.data.examples import TEST
+from steadfit.data.read.formats import source_tables
 from steadfit.errors import UserError
 
 MONTHS = {"source": "claims", "target": "y"}
@@ -71,6 +72,25 @@ def test_one_file_may_leave_out_a_unit_or_number_its_days_but_not_have_another_u
     later.assign(size=later["size"].map("€{:.2f}".format)).to_csv("claims/3.csv", index=False)
     with pytest.raises(UserError, match=r'"size" is in \$ in .*2\.csv, and in € in .*3\.csv'):
         stored(**MONTHS)
+
+
+def test_a_spreadsheet_takes_the_others_unit_and_leaves_them_their_order_of_dates():
+    first = ROWS[:300].assign(size=ROWS["size"].map("${:.3f}".format))
+    first.to_csv("claims/1.csv", index=False, date_format="%d/%m/%Y")
+    ROWS[300:600].to_excel("claims/2.xlsx", index=False)
+    store, _ = stored(**MONTHS)
+    formats = {column.name: column.format for column in store.info.input.columns}
+    assert (formats["size"].unit, formats["day"].day_first) == ("$", True)
+    assert store.x["size"].tolist() == ROWS["size"][:600].tolist()
+
+
+def test_files_are_joined_in_the_order_of_their_months():
+    names = ["dec 2023.csv", "Jan-2024.csv", "2024_february.csv", "licensed mar 2024.csv", "apr 2024.csv"]
+    Path("claims/1.csv").unlink()
+    for name in [*names, "holdout_test.csv", "LICENSE.txt"]:
+        Path("claims", name).touch()
+    found = [(path.name, split) for path, split in source_tables(Path("claims")).items()]
+    assert found == [*((name, "train") for name in names), ("holdout_test.csv", "test")]
 
 
 @pytest.mark.parametrize("name", ["0.csv", "2.csv"])

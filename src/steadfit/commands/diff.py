@@ -13,7 +13,7 @@ from dvc.repo import Repo
 
 from steadfit import paths
 from steadfit.commands.staleness import warn_if_older
-from steadfit.data.store import Store, places
+from steadfit.data.store import Store, positions
 from steadfit.errors import UserError
 from steadfit.models.trained.loader import read_manifest
 from steadfit.models.trained.manifest import MANIFEST
@@ -169,10 +169,10 @@ def _compare(old: Scores, new: Scores) -> tuple[RunChange, PairedGap | None]:
 
 def _shared_examples(new: Store, old: Store) -> tuple[np.ndarray, np.ndarray]:
     """Returns the places, among each side's test examples, of those that both held out with the same target."""
-    found = places(*(store.examples["key"].to_numpy()[store.held_out("test")[0]] for store in (new, old)))
+    found = positions(*(store.examples["key"].to_numpy()[store.held_out("test")[0]] for store in (new, old)))
     columns = [column for column in new.cells if column in old.cells]
     if columns and {*new.cells} != {*old.cells}:  # a column more or less changes every row's key
-        by_columns = places(_row_hashes(new, columns), _row_hashes(old, columns))
+        by_columns = positions(_row_hashes(new, columns), _row_hashes(old, columns))
         found = max(found, by_columns, key=lambda each: np.count_nonzero(each >= 0))
     return np.flatnonzero(found >= 0), found[found >= 0]
 

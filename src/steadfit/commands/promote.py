@@ -14,7 +14,7 @@ from steadfit.commands.opening import open_model
 from steadfit.commands.outputs import require_existing
 from steadfit.commands.score.against import Side, check_comparable, compare, on_new_data
 from steadfit.commands.score.answered import NewData, answer_labelled
-from steadfit.data.store import Store, places
+from steadfit.data.store import Store, positions
 from steadfit.errors import UserError
 from steadfit.metrics import Metric, Predictions
 from steadfit.models.trained.loader import find_model, read_manifest, saved_scores
@@ -183,7 +183,7 @@ def _against_champion(
     if file := registry.tested(champion):
         with np.load(file) as saved:
             earlier = dict(saved)
-        place = places(tested["key"], earlier["key"])
+        place = positions(tested["key"], earlier["key"])
         shared = np.flatnonzero(place >= 0)
         if len(shared) >= min(FEWEST, len(place)):
             store = Store(paths.PROCESSED / manifest.dataset)

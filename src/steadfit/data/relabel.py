@@ -48,10 +48,8 @@ def _rows_named(entries: list[str], names: list[str], identifiers: pd.DataFrame)
     for entry, row in named_in(entries, names).items():
         found = [row] if row is not None else holders.get(entry, [])
         if len(found) == 0:
-            otherwise = f'Write a name as suspects.csv does, in quotation marks, such as "{names[0]}".'
-            raise SettingError(
-                f'names "{entry}", which is no example with a target. {suggest(entry, names, otherwise)}'
-            )
+            way_out = suggest(entry, names, f'Write it as suspects.csv does, in quotes, such as "{names[0]}".')
+            raise SettingError(f'names "{entry}", which is no example, or lacks a target or a weight. {way_out}')
         if len(found) > 1:
             raise SettingError(
                 f'names "{entry}", which fits {quoted([names[row] for row in found])}. Name one of those.'

@@ -143,7 +143,7 @@ class Store:
         info.write(self.folder / "dataset.json")
 
 
-def places(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+def positions(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Returns each key's index in `among`, or -1. Equal keys are paired in order."""
 
     def numbered(values: np.ndarray) -> pd.MultiIndex:

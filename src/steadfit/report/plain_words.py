@@ -1,5 +1,6 @@
 """One sentence on how good a run is, in the target's terms and beside what guessing gets. It starts with "It"."""
 
+import math
 from statistics import fmean
 from typing import assert_never
 
@@ -9,7 +10,7 @@ from steadfit.metrics import Metric, Predictions
 from steadfit.metrics.classes import ACCURACY, BALANCED_ACCURACY, LOG_LOSS, by_class
 from steadfit.metrics.interface import significant
 from steadfit.metrics.labels import PRECISION, RECALL
-from steadfit.metrics.numbers import MAE, RMSE
+from steadfit.metrics.numbers import MAE
 from steadfit.models.trained.manifest import Manifest
 from steadfit.report.wording import gap_unit
 from steadfit.targets import JOIN, Targets
@@ -20,18 +21,21 @@ LONGEST_NAME = 40  # characters of a class or a column
 TOP = 0.2  # the share of the examples with the highest predictions, which is called a fifth
 
 
-def in_plain_words(manifest: Manifest, seeds: list[Predictions], constant: Constant, train: Targets) -> str:
+def in_plain_words(
+    manifest: Manifest, seeds: list[Predictions], constant: Constant, train: Targets, at_chance: bool = False
+) -> str:
     """`seeds` are each seed's test answers. `constant` is the best single answer, going by the `train` targets."""
     guess = seeds[0]._replace(predicted=np.broadcast_to(constant.predicted, seeds[0].targets.shape))
     match train.form:
         case "classes":
-            return _of_classes(manifest, seeds, guess, _quoted(constant.shown))
+            text = _of_classes(manifest, seeds, guess, _quoted(constant.shown))
         case "numbers":
-            return _of_numbers(manifest, seeds, guess, float(quantile(train.y, 0.5, train.weights)))
+            text = _of_numbers(manifest, seeds, float(quantile(train.y, 0.5, train.weights)), at_chance)
         case "labels":
-            return _of_labels(seeds, guess, _quoted(constant.shown.replace(JOIN, f"{JOIN} ")))
+            text = _of_labels(seeds, guess, _quoted(constant.shown.replace(JOIN, f"{JOIN} ")))
         case _:
             assert_never(train.form)
+    return text if train.weights is None else f"{text.removesuffix('.')}, by weight."
 
 
 def about(run: str, sentence: str) -> str:
@@ -62,29 +66,31 @@ def _of_classes(manifest: Manifest, seeds: list[Predictions], guess: Predictions
     )
 
 
-def _of_numbers(manifest: Manifest, seeds: list[Predictions], guess: Predictions, usual: float) -> str:
-    y, weights = guess.targets, guess.weights
+def _of_numbers(manifest: Manifest, seeds: list[Predictions], usual: float, at_chance: bool) -> str:
+    y, weights = seeds[0].targets, seeds[0].weights
     target = _quoted(manifest.labelling.targets[0]) if manifest.labelling.targets else "the target"
     errors = [np.abs(seed.predicted - y) for seed in seeds]
     within = fmean(quantile(error, 0.5, weights) for error in errors)
     guessed_within = float(quantile(np.abs(usual - y), 0.5, weights))
     # Where most targets are alike, as with claims of 0, the usual value is close most of the time, and yet of no use.
-    if guessed_within <= within and y.min() >= 0 and _mean(RMSE, seeds) < RMSE.score(guess):
+    if guessed_within <= within and y.min() >= 0 and y.any() and not at_chance:
         held = fmean(map(_held_by_top, seeds))
         return f"It picks out a fifth of the examples that hold {held:.0%} of all {target}, where guessing gets 20%."
 
-    def shown(size: float, percent_sign: str) -> str:
+    def shown(size: float, percent_sign: str, digits: int = 3) -> str:
         if manifest.target_format and manifest.target_format.unit == "%":
-            return _rounded(100 * size) + percent_sign
-        return _rounded(size) + gap_unit(MAE, manifest)
+            return _rounded(100 * size, digits) + percent_sign
+        return _rounded(size, digits) + gap_unit(MAE, manifest)
 
+    # The usual value needs more digits where the targets hardly differ from it.
+    digits = max(3, 2 + math.floor(math.log10(abs(usual) / guessed_within))) if usual and guessed_within else 6
     relative = ""
     if y.min() > 0 and shown(1, "") == shown(1, "%"):
         share = fmean(quantile(error / y, 0.5, weights) for error in errors)
         relative = f" ({_rounded(100 * share, 2)}%)"
     return (
         f"It gets {target} to within {shown(within, ' points')}{relative} half of the time, where always guessing the "
-        f"usual {shown(usual, '%')} gets it to within {shown(guessed_within, ' points')}."
+        f"usual {shown(usual, '%', digits)} gets it to within {shown(guessed_within, ' points')}."
     )
 
 

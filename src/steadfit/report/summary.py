@@ -157,8 +157,9 @@ def _score_rows(comparison: Comparison, settings: dict[str, dict[str, str]], ful
             "Seeds": str(len(result.seed_scores)) if result.manifest.is_random else "–",
             "Verdict": f"{difference.verdict} ({metric.gap(difference.value, '+')})" if difference else "leader",
         }
-        if full:
+        if full and any(other.manifest.has_several_models for other in comparison.results):
             row["Ensemble (test)"] = "" if ensemble is None else metric.show(ensemble)
+        if full:
             row["Parameters"] = f"{result.manifest.parameters:,}"
             row["MB"] = size(result.megabytes)
         if any(conditions(other) for other in comparison.results):

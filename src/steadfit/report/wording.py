@@ -156,9 +156,10 @@ def basis(comparison: Comparison) -> str:
 def tested_on(test_set: TestSetSummary) -> str:
     """Says what the test scores rest on."""
     groups = f" in {count(test_set.groups, 'group')}" if test_set.groups else ""
+    weighted = "weighted " if test_set.is_weighted else ""
     if test_set.folds == 1:
-        return count(test_set.examples, "test example") + groups
-    return f"{count(test_set.examples, 'example')}{groups}, by {test_set.folds}-fold cross-validation"
+        return count(test_set.examples, f"{weighted}test example") + groups
+    return f"{count(test_set.examples, f'{weighted}example')}{groups}, by {test_set.folds}-fold cross-validation"
 
 
 def majority(metric: Metric, test_set: TestSetSummary, quoted: str) -> str:

@@ -68,6 +68,7 @@ class TestSetSummary(NamedTuple):
     folds: int
     constant: Constant  # the answer of a model that sees no input
     floor: float  # its score
+    is_weighted: bool = False
 
 
 class TestSet:
@@ -86,7 +87,10 @@ class TestSet:
         group_weights = np.bincount(self.groups, weights)
         self.effective_examples = float(1 / np.sum(weights**2))
         self.effective_groups = float(1 / np.sum(group_weights**2))
-        self.degrees_of_freedom = max(1.0, float(np.sum(group_weights**2) ** 2 / np.sum(group_weights**4)) - 1)
+        self.degrees_of_freedom = self.degrees_for_share = _degrees_of_freedom(group_weights)
+        if targets.weights is not None:  # A share's effective size allows for them, with no variance to estimate.
+            unweighted = np.bincount(self.groups, metric.emphasis(self.y, positive, np.ones(len(targets))))
+            self.degrees_for_share = min(_degrees_of_freedom(unweighted), max(1.0, self.effective_groups - 1))
 
     @classmethod
     def of(cls, store: Store, metric: Metric) -> Self:
@@ -138,7 +142,14 @@ class TestSet:
     def summary(self, info: DatasetInfo) -> TestSetSummary:
         constant = task_of(info).constant(info)
         groups = self.group_count if info.grouped else None
-        return TestSetSummary(len(self.targets), groups, info.folds, constant, self.chance(constant).by_seed[0])
+        return TestSetSummary(
+            len(self.targets),
+            groups,
+            info.folds,
+            constant,
+            self.chance(constant).by_seed[0],
+            self.targets.weights is not None,
+        )
 
     def interval(self, run: Scored) -> Interval:
         """Returns the interval for the luck of the examples, with Student's margin for the seeds in quadrature."""
@@ -163,7 +174,7 @@ class TestSet:
         if sampling * size > mean * (1 - mean) > 0:  # the jackknife shows more variance than a binomial share has
             size = mean * (1 - mean) / sampling
         # Korn and Graubard's correction for few groups
-        size *= min(1, (student(len(self.targets) - 1, ALPHA) / student(self.degrees_of_freedom, ALPHA)) ** 2)
+        size *= min(1, (student(len(self.targets) - 1, ALPHA) / student(self.degrees_for_share, ALPHA)) ** 2)
         right, wrong = size * mean, size * (1 - mean)
         below = mean - scipy.special.betaincinv(right, wrong + 1, ALPHA / 2) if right else 0
         above = scipy.special.betaincinv(right + 1, wrong, 1 - ALPHA / 2) - mean if wrong > 0 else 0
@@ -200,6 +211,11 @@ class TestSet:
             return self.degrees_of_freedom
         squares = np.square((without_group - without_group.mean()) / np.ptp(without_group))
         return min(self.degrees_of_freedom, TAIL_DEGREES * squares.sum() ** 2 / np.square(squares).sum())
+
+
+def _degrees_of_freedom(group_weights: np.ndarray) -> float:
+    """Satterthwaite's, for the variance of a mean over groups that carry these parts of it."""
+    return max(1.0, float(np.sum(group_weights**2) ** 2 / np.sum(group_weights**4)) - 1)
 
 
 def student(degrees_of_freedom: float, alpha: float) -> float:

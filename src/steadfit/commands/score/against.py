@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.commands.score.answered import Answered, NewData, answer_labelled
-from steadfit.data.store import places
+from steadfit.data.store import positions
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import canonical, quoted
 from steadfit.metrics import Predictions
@@ -44,7 +44,7 @@ def check_comparable(ours: Manifest, theirs: Manifest, other: str, target: objec
 def on_new_data(ours: Answered, run: str, predictor: Predictor, other: str, data: NewData) -> Against:
     """Compares two models on the examples that both can read, and that neither has seen."""
     theirs = answer_labelled(predictor, data)
-    place = places(ours.names, theirs.names)
+    place = positions(ours.names, theirs.names)
     shared = np.flatnonzero(place >= 0)
     is_seen = (ours.seen[shared] & (not ours.by_chance)) | (theirs.seen[place[shared]] & (not theirs.by_chance))
     rows = shared[~is_seen]

@@ -32,6 +32,8 @@ PLAIN_SPLIT_NAME = r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(
 NOT_NEGATED = "".join(rf"(?<!(?<![a-z]){word}.)" for word in ("no", "not", "non", "without"))
 # seg_train, test_set and val2017, but neither no_train nor not_test
 SPLIT_NAME = rf"(?:.*[_ -]{NOT_NEGATED})?{PLAIN_SPLIT_NAME}(?:set|data|images|\d+|[_ -].*)?"
+NOTES = r".*readme|licen[sc]e\b"  # files that describe the data
+MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 STRAY_FILES = 5  # a folder of tables may hold a few charts or notes
 
 
@@ -183,7 +185,9 @@ def source_tables(folder: Path) -> dict[Path, SplitName]:
     tables = _data_tables(folder)
     if any(split_named(bare_name(path)) == "train" for path in tables):
         return {path: split for split, path in split_files(folder).items()}
-    splits = {path: split_named(bare_name(path), PLAIN_SPLIT_NAME) or "train" for path in tables}
+    splits = {path: split_named(bare_name(path)) or "train" for path in tables}
+    if "train" not in splits.values():  # as in blood_test_1.csv and blood_test_2.csv
+        splits = {path: split_named(bare_name(path), PLAIN_SPLIT_NAME) or "train" for path in tables}
     if "train" not in splits.values():
         raise UserError(f"{folder} has no table to train on. Add one, or change `source`.")
     return dict(sorted(splits.items(), key=lambda item: SPLITS.index(item[1])))
@@ -195,10 +199,16 @@ def first_table(source: Path) -> Path:
 
 
 def _data_tables(folder: Path) -> list[Path]:
-    files = (path for path in folder.glob("[!.~]*") if not re.search("readme|licen[sc]e", path.name.lower()))
-    return sorted(
-        (path for path in files if path.is_file() and is_table(path)), key=lambda path: natural_order(path.name)
-    )
+    files = (path for path in folder.glob("[!.~]*") if not re.match(NOTES, path.name, re.IGNORECASE))
+    return sorted((path for path in files if path.is_file() and is_table(path)), key=_in_time)
+
+
+def _in_time(path: Path) -> tuple[str, int, list[str | int]]:
+    """Sorts files by any year and month in their names, and then with 2 before 10."""
+    words = re.findall(r"[a-z]{3,}", bare_name(path).lower())
+    months = (number for number, month in enumerate(MONTHS, 1) if any(map(month.startswith, words)))
+    year = re.search(r"(?<!\d)(?:19|20)\d\d(?!\d)", path.name)
+    return year[0] if year else "", next(months, 0), natural_order(path.name)
 
 
 def likely_labels(folder: Path, names: Iterable[str]) -> list[str]:

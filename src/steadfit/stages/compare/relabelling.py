@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from steadfit import paths
-from steadfit.data.store import Store, places
+from steadfit.data.store import Store, positions
 from steadfit.files import text_hash
 from steadfit.models.trained.loader import model_hash
 from steadfit.report.contents import RunResult, Untouched
@@ -40,7 +40,9 @@ def on_untouched(store: Store, results: list[RunResult]) -> list[Untouched]:
         before = _read(result.run, earlier=_is_current(result.run))
         if before and (before["relabelled"] == now["relabelled"] or before["measure"] != now["measure"]):
             before = None
-        place = places(now["key"], (before or now)["key"])
+        if before and np.isin(now["key"], before["key"]).sum() < FEWEST:  # as after a change of the columns
+            before = None
+        place = positions(now["key"], (before or now)["key"])
         shared = np.flatnonzero(place >= 0)
         if len(shared) < FEWEST:
             continue

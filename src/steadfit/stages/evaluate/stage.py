@@ -67,6 +67,8 @@ def evaluate(run: str) -> None:
     scored = test_set.score(predicted, outputs["test"])
     summary = test_set.summary(store.info)
     grid = score_grid(run, manifest.grid, store, test_set) if manifest.grid else None
+    at_chance = is_at_chance(test_set, scored, summary.constant, outputs["test"])
+    train = stored_targets(store, store.rows("train"))
     result = RunResult(
         run,
         manifest,
@@ -74,9 +76,9 @@ def evaluate(run: str) -> None:
         validation=metrics["val"][measure.name],
         test=test_set.interval(scored),
         seed_scores=scored.by_seed.tolist(),
-        at_chance=is_at_chance(test_set, scored, summary.constant, outputs["test"]),
+        at_chance=at_chance,
         grid=grid,
-        in_words=in_plain_words(manifest, test_answers, summary.constant, stored_targets(store, store.rows("train"))),
+        in_words=in_plain_words(manifest, test_answers, summary.constant, train, at_chance),
     )
     grid_report = GridReport(result, summary) if grid else None
     write_grid(folder, grid_report)

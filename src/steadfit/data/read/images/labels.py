@@ -61,7 +61,7 @@ def catalog_labels(folder: ImageFolder, source: Source) -> TableCatalog:
     if has_row_for_each_label:
         table = _gathered(table, files, target)
         settings = settings.model_copy(update={"target_form": "labels"})
-    files, problems = _once_each(table, files, [*named.targets, named.group, named.split])
+    files, problems = _once_each(table, files, [*named.targets, named.group, named.split, named.weight])
     if has_row_for_each_label:
         del problems["listed_twice"]
     problems |= {
@@ -239,7 +239,7 @@ def _once_each(table: Table, files: pd.Series, columns: list[str | None]) -> tup
     described = [f"{name} ({', '.join(map(row_name, rows[name]))})" for name in sorted(conflicting)]
     if len(conflicting) > MAX_CONFLICTS * files.nunique():
         raise UserError(
-            f"{table.name} lists {len(conflicting):,} files with several classes, groups or splits, such as "
+            f"{table.name} lists {len(conflicting):,} files with several classes, groups, splits or weights, such as "
             f"{described[0]}. Keep one row for each file or, for several labels, set `task: multilabel`.",
             "labels",
         )

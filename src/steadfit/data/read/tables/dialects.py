@@ -4,17 +4,33 @@
 file by itself can tell. One file may also leave out a unit, or have a spreadsheet's numbers for its days.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 
-from steadfit.data.guess.columns import Guess, guess_column
+from steadfit.data.guess.columns import guess_column
 from steadfit.data.read.tables.notation import DAY_MILLISECONDS, ISO_DATE
 from steadfit.data.read.tables.table import Table, cell_text
-from steadfit.data.read.tables.values import LIKE_THOUSANDS, PLAIN, distinct, read_numeric
+from steadfit.data.read.tables.values import LIKE_THOUSANDS, PLAIN, Distinct, distinct, read_numeric
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import canonical
 from steadfit.schema.dataset import ColumnType, DatasetSettings
-from steadfit.schema.inputs import ColumnFormat
+from steadfit.schema.inputs import ColumnFormat, NumericKind
+
+
+class FileColumn(NamedTuple):
+    """A column as one file by itself gives it."""
+
+    texts: Distinct
+    kind: NumericKind | None
+    written: ColumnFormat  # with what its cells have shown of the notation
+    values: np.ndarray  # of each text, or NaN
+    ambiguity: UserError | None = None  # if the file cannot tell how to read it
+
+    @property
+    def decimal_mark(self) -> str | None:
+        return self.written.decimal_mark or {".": ",", ",": "."}.get(self.written.thousands_mark or "")
 
 
 def in_one_notation(tables: list[Table], settings: DatasetSettings) -> list[pd.DataFrame]:
@@ -23,9 +39,17 @@ def in_one_notation(tables: list[Table], settings: DatasetSettings) -> list[pd.D
     types = {canonical(name): kind for name, kind in settings.types.items()}
     ignored = {*map(canonical, settings.ignore)}
     for name in cells[0].columns if tables[1:] else []:
-        if canonical(name) not in ignored and _may_differ(pd.concat(part[name] for part in cells)):
-            for part, column in zip(cells, _rewritten(tables, name, types.get(canonical(name))), strict=False):
-                part[name] = column
+        if canonical(name) in ignored or not _may_differ(pd.concat(part[name] for part in cells)):
+            continue
+        columns = [_read(table, name, types.get(canonical(name))) for table in tables]
+        if {"date", "number"} <= {column.kind for column in columns}:
+            columns, agree = [_read(table, name, "date") for table in tables], False
+        else:
+            agree = _agree(columns)
+        if not agree:  # else they are read together, so a file that cannot tell follows the others
+            unit = _common_unit(columns)
+            for part, column in zip(cells, columns, strict=True):
+                part[name] = _rewritten(column, unit)
     return cells
 
 
@@ -36,57 +60,51 @@ def _may_differ(cells: pd.Series) -> bool:
     return not cells.str.fullmatch(PLAIN).all() or cells.str.fullmatch(LIKE_THOUSANDS).any()
 
 
-def _rewritten(tables: list[Table], name: str, declared: ColumnType | None) -> list[pd.Series]:
-    """Returns the column of each table, or nothing if the files agree. Then one that cannot tell follows the others."""
-    guesses = [guess_column(table, name, declared) for table in tables]
-    kinds = {guess.kind for guess in guesses}
-    if {"date", "number"} <= kinds:
-        guesses = [guess_column(table, name, "date") for table in tables]
-    units = _units(tables, guesses)
-    notations, unsettled, read = set(), [], []
-    for table, guess in zip(tables, guesses, strict=True):
-        texts = distinct(table, name)
-        values, written = np.full(len(texts.text), np.nan), guess.format
-        if guess.kind in ("number", "date") and not written.duration:
-            try:
-                values, written = read_numeric(texts, guess.kind, written)
-            except UserError as error:
-                unsettled.append(error)
-        notations.add(_notation(written))
-        read.append((texts, values, guess.kind == "date"))
-    alike = (notations - {None}, kinds - {None}, units, {table.origin for table in tables})
-    if all(len(found) < 2 for found in alike):
-        return []
-    if unsettled:
-        raise unsettled[0]
-    columns = []
-    for texts, values, are_dates in read:
-        plain = np.array(_as_dates(values) if are_dates else _as_numbers(values, max(units, default="")), object)
-        columns.append(texts.table.cells[name].mask(np.isfinite(values)[texts.codes], plain[texts.codes]))
-    return columns
+def _read(table: Table, name: str, declared: ColumnType | None) -> FileColumn:
+    guess, texts = guess_column(table, name, declared), distinct(table, name)
+    unread = FileColumn(texts, guess.kind, guess.format, np.full(len(texts.text), np.nan))
+    if guess.kind not in ("number", "date") or guess.format.duration:
+        return unread
+    try:
+        values, written = read_numeric(texts, guess.kind, guess.format)
+    except UserError as error:
+        return unread._replace(ambiguity=error)
+    return FileColumn(texts, guess.kind, written, values)
 
 
-def _units(tables: list[Table], guesses: list[Guess]) -> set[str]:
-    """Returns the units of the files that have numbers, with "" for none. Two real ones are an error.
+def _agree(columns: list[FileColumn]) -> bool:
+    numbers = [column for column in columns if column.kind == "number"]
+    notations: list[set[Any]] = [
+        {column.written.day_first for column in columns},
+        {column.decimal_mark for column in numbers},
+        {column.written.unit for column in numbers},
+    ]
+    if any(column.ambiguity for column in numbers):  # a file with semicolons may well have another decimal mark
+        notations.append({column.texts.table.origin for column in numbers if column.texts.table.is_delimited})
+    return all(len(found - {None}) < 2 for found in notations)
 
-    So is a bare number beside percentages, unless it is a spreadsheet's, which holds 45% as 0.45.
-    """
+
+def _common_unit(columns: list[FileColumn]) -> str:
+    """Two units are an error. So are bare numbers beside percentages, but for a spreadsheet's, where 45% is 0.45."""
     holders: dict[str, Table] = {}
-    for table, guess in zip(tables, guesses, strict=True):
-        if guess.kind == "number" and (guess.format.unit or table.origin != "excel"):
-            holders.setdefault(guess.format.unit, table)
-    clashing = [unit for unit in holders if unit or "%" in holders]
-    if clashing[1:]:
-        one, other = (f"{f'in {unit}' if unit else 'a bare number'} in {holders[unit].name}" for unit in clashing[:2])
-        raise UserError(f'"{guesses[0].name}" is {one}, and {other}. Write it in one unit, or name it in `ignore`.')
-    return {*holders}
+    for column in columns:
+        if column.kind == "number" and (column.written.unit or column.texts.table.origin != "excel"):
+            holders.setdefault(column.written.unit, column.texts.table)
+    units = [unit for unit in holders if unit or "%" in holders]
+    if units[1:]:
+        one, other = (f"{f'in {unit}' if unit else 'a bare number'} in {holders[unit].name}" for unit in units[:2])
+        name = columns[0].texts.name
+        raise UserError(f'"{name}" is {one}, and {other}. Write it in one unit, or name it in `ignore`.')
+    return "".join(units)
 
 
-def _notation(written: ColumnFormat) -> bool | str | None:
-    """Returns whether the day comes first, or the decimal mark, if the cells have shown either."""
-    if written.day_first is not None:
-        return written.day_first
-    return written.decimal_mark or {".": ",", ",": "."}.get(written.thousands_mark or "")
+def _rewritten(column: FileColumn, unit: str) -> pd.Series:
+    """Returns the cells, with each number or date written so that it has only one reading."""
+    if column.ambiguity:
+        raise column.ambiguity
+    texts, values = column.texts, column.values
+    plain = np.array(_as_dates(values) if column.kind == "date" else _as_numbers(values, unit), object)
+    return texts.table.cells[texts.name].mask(np.isfinite(values)[texts.codes], plain[texts.codes])
 
 
 def _as_dates(days: np.ndarray) -> list[str]:

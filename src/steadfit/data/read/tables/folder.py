@@ -7,7 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from steadfit.data.read.formats import EXCEL, source_tables, table_format
+from steadfit.data.read.formats import (
+    EXCEL,
+    PLAIN_SPLIT_NAME,
+    bare_name,
+    is_table,
+    source_tables,
+    split_named,
+    table_format,
+)
 from steadfit.data.read.tables.dialects import in_one_notation
 from steadfit.data.read.tables.files import read_table
 from steadfit.data.read.tables.named import named_columns
@@ -38,7 +46,17 @@ def read_table_files(
         return read_file(source, settings), None, []
     files = source_tables(source)
     others = sorted(path.name for path in source.iterdir() if path not in files and not is_clutter(path.name))
-    findings = finding_for("other_files", "note", f"Passed over in the source folder: {quoted(others)}.", others)
+    message, first = f"Passed over in the source folder: {quoted(others)}.", next(iter(files))
+    # Beside train.csv other tables are usual, but train_mar.csv may have been meant as one more month.
+    is_odd = split_named(bare_name(first)) and not split_named(bare_name(first), PLAIN_SPLIT_NAME)
+    if is_odd and any(is_table(source / name) for name in others):
+        message += f' To use every table, take "train" out of the name of {first.name}.'
+        findings = finding_for("other_files", "warning", message, others)
+    else:
+        findings = finding_for("other_files", "note", message, others)
+    if not split_named(bare_name(first)):
+        names = [path.name if split == "train" else f"{path.name} (the {split} split)" for path, split in files.items()]
+        findings += finding_for("joined_files", "note", f"Read in this order: {quoted(names)}.", names)
     joined, given, unlabelled = join_files(source, files, settings, read_file)
     return joined, given, findings + unlabelled
 
@@ -60,14 +78,14 @@ def join_files(
         if not tables:
             first = table
             named_columns(first, settings.model_copy(update={"ignore": [], "types": {}}))  # to blame this file
-        elif split == "train":
-            _refuse_missing_columns(first, table, settings.ignore)
-            later = [name for name, spelt in zip(table.cells, first.find(table.cells), strict=True) if not spelt]
-            first = replace(first, cells=first.cells.assign(**dict.fromkeys(later, "")))  # `ignore` has these
-        elif not has_labels(table, first, settings.targets):
+        elif split != "train" and not has_labels(table, first, settings.targets):
             findings.append(unlabelled_file(path, settings.targets[0]))
             continue
         _refuse_missing_columns(table, first, settings.ignore)
+        if split == "train":
+            _refuse_missing_columns(first, table, settings.ignore)
+            later = [name for name, spelt in zip(table.cells, first.find(table.cells), strict=True) if not spelt]
+            first = replace(first, cells=first.cells.assign(**dict.fromkeys(later, "")))  # `ignore` has these
         tables[path.relative_to(folder).as_posix()] = table
         given += [split] * len(table.cells)
         check_size(str(folder), len(given), len(first.cells.columns))

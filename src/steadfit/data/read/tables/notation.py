@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from steadfit.data.read.formats import MONTHS
 from steadfit.schema.inputs import ColumnFormat, Duration
 
 # ISO 4217. Any three letters would not do: INV 1001 is an invoice.
@@ -57,7 +58,6 @@ DATE_AND_TIME = (
     r"^(?P<date>[0-9a-z][0-9a-z ,./-]{4,18}\d)??(?:(?:^|t|,? )(?P<hour>[01]?\d|2[0-3])(?P<rest>:[0-5]\d"
     r"(?::[0-5]\d(?:\.\d+)?)?) ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<zone>[+-]\d\d:?(?:\d\d)?))?)?$"
 )
-MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 DATE_REWRITES = {  # in this order, before the formats are tried
     r"^(\d\d?)(?:st|nd|rd|th|\.)?[- ]?([a-z]+)[.,]?[- ]?(\d+)$": r"\1 \2 \3",  # 31st jan. 2024
     r"^([a-z]+)\.?[- ](\d\d?)(?:st|nd|rd|th)?,?[- ](\d{4})$": r"\2 \1 \3",  # january 31, 2024

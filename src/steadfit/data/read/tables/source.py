@@ -19,6 +19,8 @@ from steadfit.data.read.tables.table import Table, TableTooLarge, table_from_fra
 from steadfit.data.read.tables.unlabelled import read_unlabelled, without_target
 from steadfit.errors import UserError, at
 from steadfit.inputs.table.encoding import no_inputs
+from steadfit.inputs.table.names import quoted
+from steadfit.schema.processed import finding_for
 
 
 def read_table_source(source: Source, training_table: Table | None = None) -> Examples:
@@ -34,7 +36,15 @@ def read_table_source(source: Source, training_table: Table | None = None) -> Ex
     except TableTooLarge as error:
         raise UserError(f"{error}{pixels_hint(training_file, settings)}") from None
     findings += audit_pixels(table.cells, settings.target) or audit_file_names(table, training_file, settings)
-    return examples_from_table(table, source, given).noting(findings)
+    examples = examples_from_table(table, source, given).noting(findings)
+    files = next((finding.items for finding in findings if finding.kind == "joined_files"), [])
+    if files[1:] and examples.is_series and not examples.found_settings["split"].by:
+        message = (
+            f"The rows are split by their order, so the files' order matters: {quoted(files)}. If that is not the "
+            "order of time, start each name with its date, such as 2024-01, or name a column of dates in `split.by`."
+        )
+        return examples.noting(finding_for("order_of_files", "warning", message, files))
+    return examples
 
 
 def examples_from_frame(frame: pd.DataFrame, source: Source, given: Given = None) -> Examples:
