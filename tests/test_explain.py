@@ -131,8 +131,20 @@ def test_the_page_says_which_way_columns_push_and_calls_no_noisy_row_wrong(untra
     evaluate("a")
     page = Path("reports/runs/a/index.html").read_text()
     assert "Which way they push" in page and "Why it made its worst mistakes" in page
-    assert "Surprising examples" in page and "exclude:" not in page
+    assert "Surprising examples" in page and "exclude: [" not in page and "relabel: {" not in page
     assert page.split("<dl><dt>")[1].startswith(("Contract", "tenure"))
+
+
+def test_of_two_classes_the_positive_one_is_explained_beside_its_threshold(untracked):
+    trained(churn(), {"threshold": {"recall": 0.95}}, positive="left")
+    customers(40, seed=1)[0].to_csv("new.csv", index=False)
+    explain("a", Path("new.csv"), Path("why"))
+    lines = pd.read_csv("why/reasons.csv")
+    (threshold,) = {*lines["threshold"]}
+    assert {*lines["explained"]} == {"left"} and {*lines["predicted"]} == {"left", "stayed"} and threshold < 0.4
+    assert (lines["probability"] > threshold).equals(lines["predicted"] == "left")
+    page = Path("why/index.html").read_text("utf-8")
+    assert "above the threshold of" in page and "below the threshold of" in page
 
 
 def test_the_words_that_mattered_in_a_short_and_a_long_text(untracked):
@@ -140,13 +152,17 @@ def test_the_words_that_mattered_in_a_short_and_a_long_text(untracked):
     filler = [f"{a}{b}" for a in ("pan", "tor", "mil", "sev", "kub") for b in ("a", "et", "ion", "us", "ly", "ish")]
     said = random.choice(["refund", "password"], 300)
     texts = [" ".join(random.permutation([word, *random.choice(filler, 7)])) for word in said]
-    model = trained(pd.DataFrame({"message": texts, "y": np.where(said == "refund", "billing", "login")}))
+    model = trained(
+        pd.DataFrame({"message": texts, "y": np.where(said == "refund", "billing", "login")}), positive="billing"
+    )
     long = " ".join([*random.choice(filler, 400), "refund", *random.choice(filler, 300)])
     words = model.explain(pd.Series(["pana, my password!", long, "refund"], [4, 5, 6]), words=True)
-    assert words.sort_values("push").groupby(level=0)["word"].last().tolist() == ["password", "refund", "refund"]
+    strongest = words.sort_values("push", key=abs).groupby(level=0).last()
+    assert strongest["word"].tolist() == ["password", "refund", "refund"]
+    assert np.sign(strongest["push"]).tolist() == [-1, 1, 1]  # whatever the answer, the positive class is explained
     pd.DataFrame({"message": ["<b>pana</b> password"]}).to_csv("new.csv", index=False)
     explain("a", Path("new.csv"), Path("why"))
-    assert pd.read_csv("why/reasons.csv")["reasons"][0].startswith('Words for: "password"')
+    assert 'Words against: "password"' in pd.read_csv("why/reasons.csv")["reasons"][0]
     assert ">password</mark>" in (page := Path("why/index.html").read_text()) and "<b>pana" not in page
 
 

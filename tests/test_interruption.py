@@ -87,8 +87,12 @@ def assert_one_whole_record(client, steps):
 
 @pytest.mark.parametrize(
     ("changes", "step", "validations"),
-    [({"batch_size": 16, "optimizer": "muon", "epochs": 1}, 64, [73]), long({}, 19, [19, 38])],
-    ids=["mid-epoch", "epochs"],
+    [
+        ({"batch_size": 16, "optimizer": "muon", "epochs": 1}, 64, [73]),
+        long({}, 19, [19, 38]),
+        long({"optimizer": "muon_sgd"}, 19, [19, 38]),
+    ],
+    ids=["mid-epoch", "epochs", "muon_sgd"],
 )
 def test_a_stopped_training_ends_as_if_it_had_not_been(tracked, monkeypatch, capsys, changes, step, validations):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):

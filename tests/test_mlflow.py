@@ -45,11 +45,11 @@ from steadfit.stages.configure.stage import configure
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
 from steadfit.tracking import live, ui
-from steadfit.tracking.client import CURVES, Tracker, check_store, connect, import_mlflow
+from steadfit.tracking.client import CURVES, DESCRIPTION_TAG, Tracker, check_store, connect, import_mlflow
 from steadfit.tracking.model import save_mlflow_model
 from steadfit.tracking.pages import BY_DATASET, comparison_files, for_a_frame
 from steadfit.tracking.runs import describe_dataset
-from steadfit.tracking.sync import sync
+from steadfit.tracking.sync import COMPARISON_TAG, sync
 
 RUNS = {
     "linear": {"dataset": "iris", "recipe": "logistic", "seeds": [0], "ignore": ["petal width (cm)"]},
@@ -98,6 +98,44 @@ def test_a_page_is_logged_whole_with_what_disables_its_links(client):
     for folder, original in PAGES.items():
         page = (paths.REPORTS / original / paths.PAGE).read_text(encoding="utf-8")
         assert (logged / folder / paths.PAGE).read_text(encoding="utf-8") == for_a_frame(page)
+
+
+def test_no_artifact_has_a_relative_link(client):
+    texts = [path for path in Path("mlruns").rglob("*") if path.suffix in (".html", ".md") and "code" not in path.parts]
+    assert {"index.html", "summary.md"} <= {path.name for path in texts}
+    for path in texts:
+        link = r'<a\b[^>]*href="([^"]*)"' if path.suffix == ".html" else r"\]\(([^)]*)\)"
+        assert not [to for to in re.findall(link, path.read_text("utf-8")) if not to.startswith("https://")], path
+
+
+def test_a_runs_description_has_its_score_and_verdict_until_the_user_writes_one(client):
+    (run,) = runs_named(client, "network")
+    text = run.data.tags[DESCRIPTION_TAG]
+    assert "in 100 examples" in text and f"{accuracy('network', 'test'):.2%}" in text
+    assert "95% interval" in text and "linear" in text
+    client.set_tag(run.info.run_id, DESCRIPTION_TAG, "My notes")
+    client.delete_tag(run.info.run_id, COMPARISON_TAG)  # as if the comparison had changed
+    sync()
+    assert client.get_run(run.info.run_id).data.tags[DESCRIPTION_TAG] == "My notes"
+
+
+def test_a_model_that_draws_no_random_numbers_is_shown_with_no_seeds(untracked):
+    prepare({"iris": IRIS}, {"a": {"dataset": "iris", "recipe": "logistic"}})
+    train("a")
+    evaluate("a")
+    page = (paths.RUN_REPORTS / "a" / paths.PAGE).read_text("utf-8")
+    assert "no random numbers" in page and not re.search("3 seeds|by seed|Ensemble", page)
+
+
+def test_a_blends_curves_are_named_as_its_networks(tracked):
+    point = {"step": 1, "epoch": 1, "train_loss": 0.5, "val_loss": 0.6, "val_score": 0.7}
+    with connect() as tracker:
+        run = tracker.start(tracker.experiment("d"), "a", {}, {})
+        for _ in range(2):
+            tracker.log_curves(run, [point], of_blend=True)
+        logged = tracker.client.get_run(run.id).data.metrics
+    assert {*logged} == {f"network_alone/{key}" for key in ("epoch", "train_loss", "val_loss", "val_score")}
+    assert len(stored()[1]) == 4
 
 
 def test_the_command_gives_its_version(capsys):
@@ -329,7 +367,10 @@ def test_ui_gives_a_shared_servers_addresses_without_the_password(client, monkey
         "The runs are on the server at https://***@127.0.0.1:1/team/",
         f"  iris  https://127.0.0.1:1/team/#/experiments/{experiment}/runs?workflowType=machine_learning"
         "&viewStateShareKey=scores",
+        'To keep the scores in that table when you go back to it, click "Override saved view" once.',
     ]
+    (view,) = (json.loads(tag) for key, tag in client.get_experiment(experiment).tags.items() if key.endswith("scores"))
+    assert view["name"] == "Scores" and "metrics.`Test accuracy`" in json.loads(view["state"])["selectedColumns"]
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from steadfit.networks.building import build_network
 from steadfit.networks.cnn import Cnn
 from steadfit.networks.layers import Whitening
 from steadfit.networks.losses import SquaredError
-from steadfit.networks.muon import orthogonalise
+from steadfit.networks.muon import MuonSgd, orthogonalise
 from steadfit.networks.schedules import cosine, one_cycle
 from steadfit.networks.torch_model import fit_scaling
 from steadfit.schema.network import CnnSettings
@@ -99,6 +99,47 @@ def test_test_time_mirroring_gives_an_image_and_its_mirror_one_answer(workspace)
     mirrored, plain = (built("cnn", CIFAR, test_mirror=mirror).eval() for mirror in (True, False))
     torch.testing.assert_close(mirrored(x), mirrored(x.flip(2)))
     assert not torch.allclose(plain(x), plain(x.flip(2)))
+
+
+def test_test_time_shifts_add_the_image_moved_by_a_pixel_each_way(workspace):
+    x = torch.randint(0, 256, (4, 32, 32, 3), dtype=torch.uint8)
+    shifted, plain = (built("cnn", CIFAR, test_shifts=shifts).eval() for shifts in (True, False))
+    plain.load_state_dict(shifted.state_dict())
+    back, on = (torch.arange(32).add(step).clamp(0, 31) for step in (-1, 1))
+    expected = plain(x) / 2 + (plain(x[:, back][:, :, back]) + plain(x[:, on][:, :, on])) / 4
+    torch.testing.assert_close(shifted(x), expected)
+    assert not torch.allclose(plain(x), expected)
+
+
+@pytest.mark.parametrize("recipe", ["cifar10-best", "cifar10-large"])
+def test_the_wide_recipes_start_as_their_settings_say(monkeypatch, recipe):
+    monkeypatch.chdir(ROOT)
+    network = built(recipe, CIFAR).network
+    convolution = next(layer for layer in network if type(layer) is nn.Conv2d)
+    x = torch.randn(1, convolution.in_channels, 5, 5)
+    torch.testing.assert_close(convolution(x)[:, : x.shape[1]], x)
+    norms = [layer for layer in network if isinstance(layer, nn.BatchNorm2d)]
+    assert {(norm.momentum, norm.weight.requires_grad, norm.bias.requires_grad) for norm in norms} == {
+        (0.4, False, True)
+    }
+    output = network[-1]
+    assert output.bias is None and output.weight.std().item() == pytest.approx(1 / output.in_features, rel=0.05)
+    parameters = sum(weight.numel() for weight in network.parameters())
+    assert f"{parameters:,} parameters" in Path(f"conf/recipe/{recipe}.yaml").read_text()
+
+
+def test_muon_sgd_moves_each_kind_of_weight_by_its_rule():
+    torch.manual_seed(0)
+    filters, linear, bias = weights = [nn.Parameter(torch.randn(shape)) for shape in ((4, 2, 3, 3), (3, 4), (4,))]
+    for weight in weights:
+        weight.grad = torch.randn_like(weight)
+    expected = [
+        2 * filters / filters.norm() - 0.1 * orthogonalise(filters.grad.flatten(1)).view_as(filters),
+        linear - 1.5 * (0.02 * linear.grad + 0.01 * linear),
+        bias - 1.5 * (3 * bias.grad + 0.01 * bias),
+    ]
+    MuonSgd(weights, lr=0.1, momentum=0.6, bias_lr=3, linear_lr=0.02, sgd_momentum=0.5, decay=0.01).step()
+    torch.testing.assert_close(weights, expected, atol=1e-4, rtol=1e-4)
 
 
 @given(st.integers(0, 999))

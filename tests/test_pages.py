@@ -37,8 +37,10 @@ IDENTIFIERS = {"a_long_name_for_a_column_" * 3: "customer-{}"}
 CROWD = [f"a-rather-long-name-for-variant-{index}" for index in range(20)]
 PAGES = [".", "runs/weighted", "runs/photos-run", "runs/thousand-run", "datasets/pair", "datasets/thousand"]
 PAGES += map(long, ["runs/lone", f"runs/{CROWD[0]}", "datasets/photos", "datasets/hundred"])
+PHONE = 360
 CUT_OFF = """[...document.querySelectorAll("main *")]
-    .filter(box => box.scrollWidth > box.clientWidth + 1 && getComputedStyle(box).overflowX != "visible")
+    .filter(box => box.scrollWidth > box.clientWidth + 1)
+    .filter(box => getComputedStyle(box).overflowX != "visible" || box.matches("td, th"))
     .map(box => box.outerHTML.slice(0, 80))"""
 
 
@@ -77,7 +79,7 @@ def visit(project):
         browser = playwright.chromium.launch(executable_path=BROWSER, args=QUIET)
         page = browser.new_page(offline=True)
 
-        def visit(folder, width=390, theme="light"):
+        def visit(folder, width=PHONE, theme="light"):
             page.set_viewport_size({"width": width, "height": 800})
             page.emulate_media(color_scheme=theme)
             page.goto((project / "reports" / folder / "index.html").as_uri())
@@ -90,7 +92,7 @@ def visit(project):
 @pytest.mark.parametrize("folder", PAGES)
 def test_a_page_stands_alone_and_fits_a_phone(visit, project, folder):
     page = visit(folder)
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE
     assert page.evaluate(CUT_OFF) == []
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.locator("script, [src]:not([src^='data:']), link:not([href^='data:'])").count() == 0
@@ -109,10 +111,9 @@ def test_a_leak_is_shown_as_text_with_its_fix(visit, folder):
 
 def test_the_index_gives_the_verdict_and_draws_the_scores_to_scale(visit, project):
     section = visit(".").locator("#pair")
-    assert (
-        section.locator(".headline").inner_text()
-        == "weighted leads on validation, and the test confirms that it beats lone."
-    )
+    plain, verdict = section.locator(".headline").all_inner_texts()
+    assert plain.startswith("weighted finds ")
+    assert verdict == "weighted leads on validation, and the test confirms that it beats lone."
     assert "class_weights: none instead of balanced" in section.locator(".verdicts").inner_text()
     assert "balanced accuracy on 200 test examples in 50 groups" in section.locator("h2").inner_text()
 
@@ -274,7 +275,7 @@ def test_a_page_of_each_task_fits_a_phone_and_its_links_lead_somewhere(visit, tr
     page = visit(f"{trained}/{folder}")
     assert page.evaluate("document.documentElement.scrollHeight") < 10_000
     page.locator("details").evaluate_all("all => all.forEach(part => part.open = true)")
-    assert page.evaluate("document.documentElement.scrollWidth") == 390 and page.evaluate(CUT_OFF) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE and page.evaluate(CUT_OFF) == []
     assert page.locator("script").count() == 0 and HOSTILE not in page.content()
     for place in page.locator("a[href^='#']").evaluate_all("all => all.map(link => link.hash)"):
         assert page.locator(place).count() == 1, place
@@ -287,15 +288,19 @@ def test_the_index_says_that_a_verdict_is_unclear_and_a_run_unfinished(visit, tr
     assert "It is unclear whether" in page.locator("#classes .verdicts").inner_text()
 
 
-def test_only_the_ticked_examples_are_offered_for_exclusion(visit, trained):
+def test_only_the_ticked_examples_are_offered_for_relabelling_or_exclusion(visit, trained):
     page = visit(f"{trained}/runs/classes")
     assert "Check 5 labels that may be wrong." in page.locator("#next").inner_text()
-    assert not page.locator("#suspects .paste").is_visible()
+    assert page.locator("#suspects .paste:visible").count() == 0
     cards = [page.locator("#suspects .card").nth(place) for place in (0, 2)]
     for card in cards:
-        card.locator("input").check()
+        card.locator("input.exclude").check()
     names = [card.locator(".source").inner_text() for card in cards]
-    assert YAML().load(page.locator("#suspects .paste").inner_text()) == {"exclude": names}
+    assert YAML().load(page.locator("#suspects .paste:visible").inner_text()) == {"exclude": names}
+    other = page.locator("#suspects .card").nth(1)
+    other.locator("input.relabel").check()
+    mended = {other.locator(".source").inner_text(): other.locator(".bar span").first.inner_text()}
+    assert YAML().load(page.locator("#suspects .paste").first.inner_text()) == {"relabel": mended}
     assert {*names} < {f"row {number}" for number in range(2, 7)}
     page.get_by_role("link", name="Model", exact=True).click()
     assert page.locator(".strips .names b:visible").all_inner_texts() == ["ash", "birch", "cedar"]

@@ -24,6 +24,7 @@ from steadfit.metrics.numbers import RMSE
 from steadfit.models.trained.loader import copy_best_seed, read_manifest
 from steadfit.report.score_page import Against
 from steadfit.schema.processed import TargetSpec
+from steadfit.stages.compare.stage import compare
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train import stage
 from steadfit.statistics.verdicts import Difference
@@ -114,6 +115,23 @@ def test_numbers_are_compared_by_their_error_and_never_with_classes(tracked):
     trained(customers(200, 0), {"ages": GOOD}, target="age")
     with pytest.raises(UserError, match='good predicts "risk", and this model "age"'):
         score("ages", Path("new.csv"), against="good")
+
+
+def test_the_report_and_mlflow_name_the_champion_with_its_score(tracked):
+    trained(customers(300, 0))
+    compare()
+    assert "champion" not in Path("reports/summary.md").read_text("utf-8")
+    promote("blind")
+    for name in ("summary.md", "index.html"):
+        text = re.sub("<.*?>", "", Path("reports", name).read_text("utf-8"))
+        assert "The champion, version 1, is blind." in text and "steadfit promote good --dry-run" in text
+    accuracy = json.loads(Path("reports/runs/blind/metrics.json").read_bytes())["test"]["accuracy"]
+    assert float(champion().tags["test_accuracy"]) == pytest.approx(accuracy, abs=1e-4)
+    assert f"{accuracy:.2%}" in champion().description
+    client = mlflow_client(tracked)
+    (run,) = runs_named(client, "blind")
+    model = client.get_logged_model(client.get_run(run.info.run_id).outputs.model_outputs[0].model_id)
+    assert json.loads(model.tags["mlflow.modelVersions"]) == [{"name": "churn", "version": 1}]
 
 
 def test_a_worse_model_is_not_promoted_and_a_promotion_can_be_undone(tracked, capsys, command):

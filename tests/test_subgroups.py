@@ -90,6 +90,14 @@ def test_a_gap_in_false_alarms_gets_a_verdict_where_the_accuracy_is_equal():
     assert 'is "b": the false-alarm rate is 48.0% of 200, against 22.0% for the others.' in SubgroupReport(found).text()
 
 
+def test_with_a_goal_for_recall_the_subgroup_whose_positives_are_missed_comes_first():
+    columns, predictions = answers([900, 100, 20, 180], [100, 200, 2, 198], [300, 2, 23, 1])
+    columns = {"even": np.arange(len(predictions.targets)) % 2} | columns
+    report = SubgroupReport(scored(columns, predictions, metric="precision_at_recall_0.8"))
+    assert 'is "c": the recall is 4.2% of 24, against' in report.sentences[0]
+    assert [*report.tables] == ["c", "even"] and [row.value for row, _ in report.tables["c"]] == ["c", "a", "b"]
+
+
 def test_another_mix_of_classes_is_no_gap_and_one_class_has_no_auc():
     columns, predictions = answers([1900, 100, 50, 50], [95, 5, 1000, 1000], [19, 1, 0, 0])
     found = scored(columns, predictions)
@@ -206,7 +214,8 @@ def test_a_gap_reaches_every_report_and_retrains_nothing(workspace, capsys):
     assert worse.false_alarms == pytest.approx(np.mean(lines["predicted"][plans == f"={HOSTILE}"] == "yes"), rel=1e-5)
     index, page = (path.read_text("utf-8") for path in (paths.REPORTS / "index.html", folder / "index.html"))
     for text in (index, page, (paths.REPORTS / "summary.md").read_text("utf-8"), capsys.readouterr().out):
-        assert f"the false-alarm rate is {worse.false_alarms:.1%} of {worse.false_alarms_count}, against" in text
+        assert f"accuracy is {worse.score:.1%} of {worse.examples}, against" in text
+    assert f"{worse.false_alarms:.1%}" in page and f"of {worse.false_alarms_count}" in page
     assert HOSTILE not in index + page
     for anchor in ("subgroups", "suspects"):
         assert f'href="runs/run/index.html#{anchor}"' in index and f'id="{anchor}"' in page

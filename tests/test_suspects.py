@@ -45,7 +45,7 @@ def test_the_file_and_the_page_rank_held_out_examples_by_the_mean_probability_of
         row for row in np.argsort(mean[np.arange(600), store.y]) if row >= 200 and mean[row].argmax() != store.y[row]
     ]
     written, classes = pd.read_csv(REPORT / "suspects.csv"), np.array(["'=1+1", HOSTILE, "eel"])
-    assert list(written) == ["example", "label", "predicted", "confidence"] and len(rows) > 12
+    assert list(written)[:5] == ["example", "label", "predicted", "confidence", "may_be_wrong"] and len(rows) > 12
     assert written["example"].tolist() == [f"'{name}" for name in names[rows]]
     assert written["label"].tolist() == classes[store.y[rows]].tolist()
     assert written["predicted"].tolist() == classes[mean[rows].argmax(1)].tolist()
@@ -88,8 +88,9 @@ def test_with_no_suspect_the_file_has_only_its_header():
     np.save(store.folder / "x.npy", 9 * np.eye(2)[store.y])
     make_run("run", "data", seeds=[0])
     evaluate("run")
-    assert (REPORT / "suspects.csv").read_text("utf-8-sig") == "example,label,predicted,confidence\n"
-    assert "exclude:" not in (REPORT / "index.html").read_text("utf-8")
+    columns = ["example", "label", "predicted", "confidence", "may_be_wrong", "sign of a", "sign of b"]
+    assert (REPORT / "suspects.csv").read_text("utf-8-sig") == f"{','.join(columns)}\n"
+    assert "exclude: [" not in (REPORT / "index.html").read_text("utf-8")
 
 
 @given(st.lists(st.text(), min_size=1, max_size=4))

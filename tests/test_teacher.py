@@ -128,7 +128,7 @@ def test_a_lesson_has_nothing_of_a_held_out_example_its_copies_or_its_group():
     store = found.folds.store
     assert b"Lopez" not in b"".join(path.read_bytes() for path in store.folder.iterdir())
     for number in range(3):
-        x, answers = found.of(number)
+        x, answers, _ = found.of(number)
         is_trained = store.folds[number] == 0
         heard = [frame.a[is_trained], copies.a[is_trained[:40]], relatives.a[is_trained[::4]], strangers.a]
         real = len(answers) - teacher.MADE_UP_ROWS

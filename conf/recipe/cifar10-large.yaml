@@ -1,5 +1,5 @@
 # @package _global_
-# cifar10-best, wider again and trained for longer.
+# cifar10-best, wider again and trained for longer. 4,606,496 parameters.
 # Expect about 95% on CIFAR-10, with test-time mirroring and shifts.
 defaults:
   - cifar10-best

@@ -123,9 +123,8 @@ def initialise(network: nn.Module, init: Init) -> None:
                 nn.init.trunc_normal_(layer.weight, std=init.std, a=-2 * init.std, b=2 * init.std)
             case "zeros":
                 layer.weight.zero_()
-            case "dirac" if isinstance(
-                layer, nn.Conv2d
-            ):  # The first filters pass their input on. The rest stay random.
+            case "dirac" if isinstance(layer, nn.Conv2d):
+                # The first filters pass their input on. The rest stay random.
                 nn.init.dirac_(layer.weight[: layer.in_channels])
         if layer.bias is not None:
             layer.bias.fill_(init.bias)

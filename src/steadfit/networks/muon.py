@@ -44,7 +44,7 @@ class MuonSgd(torch.optim.SGD):
         biases = [weight for weight in weights if weight.ndim < 2]
         linear = [weight for weight in weights if weight.ndim >= 2 and weight.ndim != 4]
         groups = [
-            {"params": group, "lr": rate, "weight_decay": decay / (rate or 1)}
+            {"params": group, "lr": rate, "weight_decay": decay / rate}
             for group, rate in ((biases, bias_lr), (linear, linear_lr))
         ]
         super().__init__([_filters(weights, lr, momentum), *groups], momentum=sgd_momentum, nesterov=True)

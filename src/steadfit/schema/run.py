@@ -70,6 +70,10 @@ class OptimizerSettings(Component):
     fused: bool | None = _if_given()
     betas: tuple[Fraction, Fraction] | None = _if_given()
     adam_lr: Annotated[float, Field(gt=0)] | None = _if_given()
+    bias_lr: Annotated[float, Field(gt=0)] | None = _if_given()
+    linear_lr: Annotated[float, Field(gt=0)] | None = _if_given()
+    sgd_momentum: Annotated[float, Field(gt=0, lt=1)] | None = _if_given()
+    decay: Fraction | None = _if_given()
     rho: Fraction | None = _if_given()
     eps: Annotated[float, Field(gt=0)] | None = _if_given()
 
@@ -295,7 +299,7 @@ class NetworkRun(TorchRun):
     clip_gradients: Annotated[float, Field(gt=0, strict=True)] | None = _if_given()  # the largest norm
     accumulate: Count = _unless(1)  # the parts that a batch is taken in
     test_mirror: bool  # predict from the average of an image and its mirror image
-    test_shifts: bool = False  # and of the image moved by a pixel each way
+    test_shifts: bool = _unless(False)  # and of the image moved by a pixel each way
     batch_size: Count
     epochs: Count | None
     steps: Count | None
@@ -361,7 +365,8 @@ class NetworkRun(TorchRun):
         if not is_image(shape):
             if any(augment.of_images(shape).values()) or self.test_mirror or self.test_shifts:
                 raise UserError(
-                    "`test_mirror`, `test_shifts` and all of `augment` but `mixup` need images, but this is a table."
+                    "`test_mirror`, `test_shifts` and all of `augment` but `mixup` need images, "
+                    "but the dataset is a table."
                 )
         elif augment.turns and shape[0] != shape[1]:
             raise SettingError("needs square images. Give the dataset one `image_size`.", "augment.turns")

@@ -3,7 +3,7 @@
 Format 1 (0.1.0) had one fold, a file of weights for each seed, no hash of them, and no calibration or decision.
 Format 2 (0.2.0) kept a value for every class in a tree's leaf, and did not screen a table for people's names.
 Format 3 (0.3.0) took the mean of any encoder's tokens, and did not mask the contact details in texts.
-All three name their networks at the paths of `schema.network.MOVED_MODULES`.
+All three name their networks at the paths of `schema.network.MOVED_MODULES`, and lack the settings of `CNN_DEFAULTS`.
 """
 
 import json
@@ -24,7 +24,9 @@ from steadfit.models.frozen.scorer import ENCODER
 from steadfit.models.trained.weights import DECISION, Weights, damaged
 from steadfit.models.trees import boosted_leaves, pack_leaves
 from steadfit.networks.encoder_files import POOLING
-from steadfit.schema.network import PRETRAINED, with_current_targets
+from steadfit.schema.network import CNN, PRETRAINED, with_current_targets
+
+CNN_DEFAULTS = {"batch_norm_scale": True, "batch_norm_momentum": 0.1, "small_output": False}
 
 
 def migrate_manifest(content: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -47,7 +49,8 @@ def migrate_manifest(content: dict[str, Any], path: Path) -> dict[str, Any]:
 def _with_current_keys(block: dict[str, Any]) -> dict[str, Any]:
     """`block` is any part of a model's spec or settings."""
     renamed = {"exclusive": "is_single_label"} if "code_hash" in block else {"own_code": "user_code"}
-    return {renamed.get(key, key): value for key, value in block.items()}
+    added = CNN_DEFAULTS if block.get("_target_") == CNN else {}
+    return added | {renamed.get(key, key): value for key, value in block.items()}
 
 
 def _record_name_rules(spec: dict[str, Any], had_header: bool) -> None:
