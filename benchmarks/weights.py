@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from scipy.optimize import brentq
-from scipy.special import log_expit
 from tabulate import tabulate
 
 from steadfit.metrics import Predictions
@@ -48,7 +47,7 @@ def draw(metric: str, kind: str, size: int, seeds: int, random: Random) -> tuple
         if is_number:
             return y + noise, (y + noise)[..., None]
         log_odds = 2 * y - 1 + noise
-        return (log_odds > 0).astype(int), np.stack([log_expit(-log_odds), log_expit(log_odds)], axis=2)
+        return (log_odds > 0).astype(int), -np.logaddexp(0, np.stack([log_odds, -log_odds], axis=2))
 
     return Targets.of("numbers" if is_number else "classes", y, weights=weights), answers
 

@@ -16,8 +16,8 @@ from steadfit import paths
 from steadfit.data.store import Store
 from steadfit.metrics.classes import ACCURACY
 from steadfit.models.registry import model_spec
-from steadfit.models.trained.manifest import MANIFEST, Manifest
-from steadfit.models.trained.weights import DECISION, save_weights
+from steadfit.models.trained.manifest import Manifest
+from steadfit.models.trained.weights import DECISION, save_with_weights
 from steadfit.schema.inputs import ImageInput, StoredTable, TableInput
 from steadfit.schema.model import Fit, Layer, Point, Times
 from steadfit.schema.processed import SPLITS, Audit, DatasetInfo
@@ -103,12 +103,12 @@ def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, probe_
             DECISION: np.zeros(shape[0]),
         }
     parameters, metric = shape[0] * (shape[1] + 1), dataset_metric(info, settings.metric).name
-    Manifest(
+    manifest = Manifest(
         model=model_spec(settings),
         inputs=[spec],
         classes=info.classes,
         identifiers=info.identifiers,
-        weights_hash=save_weights(folder, arrays),
+        weights_hash="",
         dataset=dataset,
         data_hash=info.hash,
         settings=settings.plain(),
@@ -121,7 +121,8 @@ def make_run(run, dataset, seeds=(0, 1, 2), noise=0.05, *, val_loss=None, probe_
         fits=[
             _history(seed, val_loss or [0.3 + noise + 0.3**epoch for epoch in range(10)], probe_loss) for seed in seeds
         ],
-    ).write(folder / MANIFEST)
+    )
+    save_with_weights(folder, manifest, arrays, {})
     Times(train_seconds=dict.fromkeys(seeds, 1 + 9 * noise), environment={"hardware": "an abacus"}).write(
         paths.times(run)
     )

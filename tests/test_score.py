@@ -19,8 +19,7 @@ from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.metrics.classes import ACCURACY, LOG_LOSS
 from steadfit.models.trained.loader import open_weights, read_manifest
-from steadfit.models.trained.manifest import MANIFEST
-from steadfit.models.trained.weights import SEEN, save_weights
+from steadfit.models.trained.weights import SEEN, save_with_weights
 from steadfit.schema.processed import Labelling
 from steadfit.stages.evaluate.stage import evaluate
 from steadfit.stages.train.stage import train
@@ -40,9 +39,9 @@ def handmade(classes, side=None, labelling=None, **settings):
     make_run("run", "d", seeds=[0], **settings)
     manifest = read_manifest(folder)
     seen = store.kind.fingerprints(store.x, manifest.inputs)[np.r_[store.rows("train"), store.rows("val")]]
-    weights = save_weights(folder, {(0, 0): open_weights(folder).of_fit(0, 0)}, {SEEN: np.sort(seen)})
+    by_fit = {(0, 0): open_weights(folder).of_fit(0, 0)}
     labelling = labelling or Labelling(target=None if side else "label")
-    manifest.model_copy(update={"weights_hash": weights, "labelling": labelling}).write(folder / MANIFEST)
+    save_with_weights(folder, manifest.model_copy(update={"labelling": labelling}), by_fit, {SEEN: np.sort(seen)})
     return store
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from steadfit import paths
 from steadfit.data.read.listing import Origin
+from steadfit.data.split import DEFAULT_FOLDS
 from steadfit.errors import UserError, at, reported_as
 from steadfit.report.wording import count
 from steadfit.schema.dataset import DatasetSettings
@@ -48,7 +49,8 @@ def _size_of_grid(settings: RunSettings, dataset: DatasetSettings) -> str:
             folds = DatasetInfo.read(paths.PROCESSED / settings.dataset / "dataset.json").folds
     size = f"{count(cells, 'cell')} × {count(seeds, 'seed')}"
     if folds == "auto":
-        return f"{size} = {count(cells * seeds, 'fit')}, or {cells * seeds * 5:,} if the dataset is cut into 5 folds"
+        fits, most = cells * seeds, max(DEFAULT_FOLDS)
+        return f"{size} = {count(fits, 'fit')}, or {fits * most:,} if the dataset is cut into {most} folds"
     return f"{size} × {count(folds, 'fold')} = {count(cells * seeds * folds, 'fit')}"
 
 

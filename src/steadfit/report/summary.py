@@ -79,13 +79,11 @@ def description(comparison: Comparison, result: RunResult) -> str:
     """Returns Markdown on one run, for its record in MLflow."""
     metric = comparison.metric
     interval = f"{metric.span(result.test)}{'%' if metric.percent else ''}"
-    pairs = [pair for pair in comparison.pairs if pair.run is result]
     score = f"It scores {metric.show(result.test.value)} {basis(comparison)}, with a 95% interval of {interval}."
     standing = [headline(comparison)] if result is comparison.results[0] else []
+    standing += [verdict(metric, pair) for pair in comparison.pairs if pair.run is result]
     paragraphs = [
-        " ".join(
-            [result.in_words, score, *standing, *(verdict(metric, pair) for pair in pairs)]
-        ),  # MLflow folds the rest
+        " ".join([result.in_words, score, *standing]),  # MLflow folds the other paragraphs away
         *(f"Caution: {finding.message}" for finding in comparison.cautions),
         explained(metric),
     ]

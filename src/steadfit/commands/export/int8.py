@@ -14,9 +14,9 @@ from steadfit.commands.score.against import Side, compare
 from steadfit.data.store import Store
 from steadfit.errors import UserError
 from steadfit.inputs.batch import Arrays
-from steadfit.models.trained.manifest import MANIFEST, Manifest
+from steadfit.models.trained.manifest import Manifest
 from steadfit.models.trained.predictor import Predictor
-from steadfit.models.trained.weights import save_weights
+from steadfit.models.trained.weights import save_with_weights
 from steadfit.networks.without_torch import ONNX
 from steadfit.report.score_page import Against
 from steadfit.report.wording import size
@@ -65,8 +65,7 @@ def write_quantised(standalone: Predictor, folder: Path) -> Predictor:
             "For a smaller model, train a run with `recipe: small` and this one as its `teacher`."
         )
     by_fit = {fit: _with_quantised(arrays) for fit, arrays in by_fit.items()}
-    weights_hash = save_weights(folder, by_fit, _with_quantised(standalone.shared))
-    manifest.model_copy(update={"weights_hash": weights_hash}).write(folder / MANIFEST)
+    save_with_weights(folder, manifest, by_fit, _with_quantised(standalone.shared))
     return Predictor(folder)
 
 

@@ -17,7 +17,7 @@ from steadfit.models.probe import BACKBONE, TRAINING_ANSWERS
 from steadfit.models.registry import model_needs_torch
 from steadfit.models.trained.manifest import MANIFEST
 from steadfit.models.trained.predictor import Predictor
-from steadfit.models.trained.weights import DECISION, GRAPH, REFIT, WEIGHTS, WHOLE, lend_to_graph, save_weights
+from steadfit.models.trained.weights import DECISION, GRAPH, REFIT, WEIGHTS, WHOLE, lend_to_graph, save_with_weights
 from steadfit.networks.encoder_files import TOKENIZER
 from steadfit.networks.without_torch import ONNX
 
@@ -45,9 +45,8 @@ def write_model(predictor: Predictor, folder: Path, large_too: bool = False) -> 
         if extractor:
             shared = _with_graph(shared, prefix, extractor.network.as_onnx(), (TOKENIZER,))
     content = manifest.model_dump(exclude={"inputs": {"__all__": {"columns": {"__all__": {"usual": {"typical"}}}}}})
-    shared = without(WHOLE, shared)
-    changes = {"fits": manifest.fits_of(seed), "ships_one": False, "weights_hash": save_weights(folder, by_fit, shared)}
-    manifest.model_validate(content | changes).write(folder / MANIFEST)
+    changes = {"fits": manifest.fits_of(seed), "ships_one": False}
+    save_with_weights(folder, manifest.model_validate(content | changes), by_fit, without(WHOLE, shared))
     return Predictor(folder)
 
 
@@ -92,8 +91,7 @@ def files_to_run(predictor: Predictor, graph: bytes, scratch: Path) -> dict[str,
     )
     seed, weights = predictor.manifest.best_seed, predictor.weights
     by_fit = {(seed, fold): _lent(weights.of_fit(seed, fold), graph) for fold in range(len(predictor.folds))}
-    weights_hash = save_weights(scratch, by_fit, _lent(predictor.shared, graph))
-    predictor.manifest.model_copy(update={"weights_hash": weights_hash}).write(scratch / MANIFEST)
+    save_with_weights(scratch, predictor.manifest, by_fit, _lent(predictor.shared, graph))
     model = {name: (scratch / name).read_bytes() for name in (MANIFEST, WEIGHTS)}
     return model | {name: text.encode() for name, text in texts.items()} | {SOURCE: zipped_source(predictor.manifest)}
 

@@ -9,7 +9,7 @@ from steadfit.errors import UserError, suggest
 from steadfit.files import files_hash
 from steadfit.models.trained.manifest import MANIFEST, Manifest
 from steadfit.models.trained.migrations import OLDER_WEIGHTS, migrate_manifest
-from steadfit.models.trained.weights import Weights, WholeStudent, save_weights
+from steadfit.models.trained.weights import Weights, WholeStudent, save_with_weights
 
 
 def find_model(run: str) -> Path:
@@ -40,8 +40,7 @@ def copy_best_seed(folder: Path, destination: Path) -> None:
     weights.check()  # the copy's new hash would hide any damage
     fits = weights.manifest.fits_of(weights.manifest.best_seed)
     by_fit = {(fit.seed, fit.fold): weights.of_fit(fit.seed, fit.fold) for fit in fits}
-    changes = {"fits": fits, "weights_hash": save_weights(destination, by_fit, weights.shared())}
-    weights.manifest.model_copy(update=changes).write(destination / MANIFEST)
+    save_with_weights(destination, weights.manifest.model_copy(update={"fits": fits}), by_fit, weights.shared())
 
 
 def model_hash(folder: Path) -> str:

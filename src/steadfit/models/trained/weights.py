@@ -12,7 +12,7 @@ from steadfit import paths
 from steadfit.errors import UserError
 from steadfit.files import files_hash
 from steadfit.inputs.batch import Arrays, under
-from steadfit.models.trained.manifest import Manifest
+from steadfit.models.trained.manifest import MANIFEST, Manifest
 
 WEIGHTS = "weights.safetensors"
 GRAPH = "model.onnx"  # in an export
@@ -23,12 +23,12 @@ WHOLE = "whole-student/"  # among those that belong to the whole run, if it `shi
 FAMILIAR, SEEN, HEADS = "familiar/", "seen-examples", "heads/"  # among those that belong to the whole run
 
 
-def save_weights(folder: Path, by_fit: dict[tuple[int, int], Arrays], shared: Arrays | None = None) -> str:
-    """`by_fit` is keyed by seed and fold, and `shared` belongs to the whole run. Returns the file's hash."""
+def save_with_weights(folder: Path, manifest: Manifest, by_fit: dict[tuple[int, int], Arrays], shared: Arrays) -> None:
+    """`by_fit` is keyed by seed and fold, and `shared` belongs to the whole run. The manifest gets their hash."""
     named = {_prefix(*fit) + name: array for fit, arrays in by_fit.items() for name, array in arrays.items()}
     with paths.replacing(folder / WEIGHTS) as partial:
-        partial.write_bytes(save(named | (shared or {})))
-    return files_hash([folder / WEIGHTS])
+        partial.write_bytes(save(named | shared))
+    manifest.model_copy(update={"weights_hash": files_hash([folder / WEIGHTS])}).write(folder / MANIFEST)
 
 
 def lend_to_graph(name: str, content: bytes, tensors: list[bytes], graph: bytes) -> Arrays:

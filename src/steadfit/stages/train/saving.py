@@ -7,8 +7,8 @@ from steadfit.files import files_hash
 from steadfit.inputs.batch import Arrays
 from steadfit.models.folds import Folds
 from steadfit.models.interface import Estimator, Fitted, prefixed
-from steadfit.models.trained.manifest import MANIFEST, Manifest
-from steadfit.models.trained.weights import WHOLE, save_weights
+from steadfit.models.trained.manifest import Manifest
+from steadfit.models.trained.weights import WHOLE, save_with_weights
 from steadfit.report.progress import SeedAndFold
 from steadfit.schema.grid import Grid
 from steadfit.schema.model import Fit, Times
@@ -94,5 +94,4 @@ def save_model(
         for seed in settings.seeds
         for fold, arrays in enumerate(as_one_model(estimator, folds, arrays_of(seed)))
     }
-    weights_hash = save_weights(folder, by_fit, shared)
-    manifest.model_copy(update={"weights_hash": weights_hash}).write(folder / MANIFEST)
+    save_with_weights(folder, manifest, by_fit, shared)
