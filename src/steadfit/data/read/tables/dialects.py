@@ -12,7 +12,7 @@ import pandas as pd
 from steadfit.data.guess.columns import guess_column
 from steadfit.data.read.tables.notation import DAY_MILLISECONDS, ISO_DATE
 from steadfit.data.read.tables.table import Table, cell_text
-from steadfit.data.read.tables.values import LIKE_THOUSANDS, PLAIN, Distinct, distinct, read_numeric
+from steadfit.data.read.tables.values import LIKE_THOUSANDS, MANY, PLAIN, Distinct, distinct, read_numeric
 from steadfit.errors import UserError
 from steadfit.inputs.table.names import canonical
 from steadfit.schema.dataset import ColumnType, DatasetSettings
@@ -38,10 +38,15 @@ def in_one_notation(tables: list[Table], settings: DatasetSettings) -> list[pd.D
     cells = [table.cells.copy(deep=False) for table in tables]
     types = {canonical(name): kind for name, kind in settings.types.items()}
     ignored = {*map(canonical, settings.ignore)}
+    has_points = all(table.origin == "text" for table in tables)  # so that no plain 1.234 is read as thousands
     for name in cells[0].columns if tables[1:] else []:
-        if canonical(name) in ignored or not _may_differ(pd.concat(part[name] for part in cells)):
+        if canonical(name) in ignored or not _may_differ(pd.concat(part[name] for part in cells), has_points):
             continue
-        columns = [_read(table, name, types.get(canonical(name))) for table in tables]
+        declared = types.get(canonical(name))
+        first = _read(tables[0], name, declared)
+        if first.kind is None and len(first.texts.text) > MANY:  # identifiers or text, which stay as they are written
+            continue
+        columns = [first, *(_read(table, name, declared) for table in tables[1:])]
         if {"date", "number"} <= {column.kind for column in columns}:
             columns, agree = [_read(table, name, "date") for table in tables], False
         else:
@@ -53,11 +58,11 @@ def in_one_notation(tables: list[Table], settings: DatasetSettings) -> list[pd.D
     return cells
 
 
-def _may_differ(cells: pd.Series) -> bool:
+def _may_differ(cells: pd.Series, has_points: bool) -> bool:
     """A quick test, which spares most columns a guess for each file."""
     if cells.str.fullmatch(ISO_DATE).all() or not cells.str.contains(r"\d").any():
         return False
-    return not cells.str.fullmatch(PLAIN).all() or cells.str.fullmatch(LIKE_THOUSANDS).any()
+    return not cells.str.fullmatch(PLAIN).all() or (not has_points and cells.str.fullmatch(LIKE_THOUSANDS).any())
 
 
 def _read(table: Table, name: str, declared: ColumnType | None) -> FileColumn:
