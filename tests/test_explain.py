@@ -135,6 +135,18 @@ def test_the_page_says_which_way_columns_push_and_calls_no_noisy_row_wrong(untra
     assert page.split("<dl><dt>")[1].startswith(("Contract", "tenure"))
 
 
+@pytest.mark.parametrize(("growth", "words"), [(0, "about as large for low answers"), (1, "largest in the fifth")])
+def test_the_page_says_where_a_numbers_errors_are_largest(untracked, growth, words):
+    random = np.random.default_rng(0)
+    size = random.uniform(1, 10, 3000).round(3)
+    trained(pd.DataFrame({"size": size, "y": 20 * size + size**growth * random.uniform(-1, 1, 3000)}))
+    evaluate("a")
+    lines = pd.read_csv("reports/runs/a/predictions.csv")
+    worst = lines["example"][(lines["label"] - lines["predicted"]).abs().idxmax()]
+    page = Path("reports/runs/a/index.html").read_text("utf-8")
+    assert words in page and f"The largest error is that of {worst}:" in page
+
+
 def test_of_two_classes_the_positive_one_is_explained_beside_its_threshold(untracked):
     trained(churn(), {"threshold": {"recall": 0.95}}, positive="left")
     customers(40, seed=1)[0].to_csv("new.csv", index=False)

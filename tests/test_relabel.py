@@ -43,7 +43,7 @@ def test_only_that_target_changes_and_no_example_moves(source):
     after, findings = stored(**dataset, relabel={names[row]: classes[other].upper()})
     assert np.array_equal(after.folds, folds) and after.info.classes == classes
     assert np.array_equal(after.y, np.where(np.arange(len(y)) == row, other, y))
-    assert "changes 1 of the targets, and 1 of those are tested" in findings["relabelled"].message
+    assert "changes 1 of the targets, 1 of them in the test" in findings["relabelled"].message
     assert findings["relabelled"].items == [f"{names[row]}: {classes[y[row]]} → {classes[other]}"]
 
 
@@ -107,8 +107,9 @@ def test_the_pages_ticks_mend_the_labels_and_the_report_compares_on_the_others(u
     for _ in range(2):  # a second comparison of the same models says the same
         for report in ("index.html", "summary.md"):
             text = Path("reports", report).read_text("utf-8")
-            assert expected in text and "changes 4 of the targets, and 4 of those are tested" in text
+            assert expected in text and "changes 4 of the targets, 4 of them in the test" in text
         compare()
+    assert "Settle the warning" not in Path("reports/runs/run/index.html").read_text("utf-8")
 
     shutil.rmtree("build/last-answers")  # as in a fresh clone
     compare()

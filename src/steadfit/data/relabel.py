@@ -93,7 +93,7 @@ def _audit(
         f"{name}: {'no label' if old == '' else old} → {'no label' if new == '' else new}" for name, old, new in each
     ]
     count = np.count_nonzero(changed & tested)
-    message = f"`relabel` changes {len(items):,} of the targets, and {count:,} of those are tested."
+    message = f"`relabel` changes {len(items):,} of the targets, {count:,} of them in the test."
     if count:
         message += " Scores rise when test targets are changed to agree with a model."
     return finding_for("relabelled", "note", message, items, beside_scores=True)

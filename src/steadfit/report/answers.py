@@ -32,6 +32,7 @@ BARS = 3  # classes on a card
 
 POINTS = 1500  # in a chart of errors
 PARTS, FEWEST_IN_PART = 5, 20  # errors and intervals are also given for each fifth of the predictions, given enough
+ABOUT_AS_LARGE = 1.25  # as the ratio of the worst fifth's mean error to that of the others
 
 LABELS_WITH_CARDS, CARDS_OF_LABEL = 40, 4  # the labels with the most mistakes get so many misses and false alarms
 FEW = 10  # examples, below which a label's scores say little
@@ -192,6 +193,8 @@ def _where_largest(predictions: Predictions, maker: CardMaker) -> str:
     rows = parts[np.argmax(errors)]
     span = " to ".join(significant(predicted[end], 3) for end in (rows[0], rows[-1]))
     others = MAE.score(predictions.take(np.setdiff1d(np.arange(len(y)), rows)))
+    if max(errors) <= ABOUT_AS_LARGE * others:
+        return f"The errors are about as large for low answers as for high ones. {text}"
     return (
         f"The errors are largest in the fifth of the answers from {span}: {significant(max(errors), 3)} on average, "
         f"against {significant(others, 3)} elsewhere. {text}"

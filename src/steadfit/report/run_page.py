@@ -83,7 +83,7 @@ def run_page(
         colour=drawing.page_colour,
         coloured=len(drawing.RUN_COLOURS),
         sections=shown,
-        steps=_next_steps(result, shown, has_caution=bool(cautions)),
+        steps=_next_steps(result, shown, has_warning=any(finding.level == "warning" for finding in cautions)),
         contents=contents,
         weights=None if first_layer is None else _weights(manifest, first_layer),
         charts=charts,
@@ -100,8 +100,8 @@ def logged_names(manifest: Manifest) -> list[str]:
     return sorted({name for point in points for name in point.logged})[:LOGGED]
 
 
-def _next_steps(result: RunResult, sections: dict[str, Any], has_caution: bool) -> list[Step]:
-    steps = [("", "Settle the warning above first, since the scores may mislead.")] if has_caution else []
+def _next_steps(result: RunResult, sections: dict[str, Any], has_warning: bool) -> list[Step]:
+    steps = [("", "Settle the warning above first, since the scores may mislead.")] if has_warning else []
     diagnosis = diagnose(result.manifest)
     if diagnosis and (diagnosis.is_serious or result.at_chance):  # any other advice would be about a broken model
         return [*steps, ("learning", f"{AT_CHANCE} {diagnosis}" if result.at_chance else str(diagnosis))]
