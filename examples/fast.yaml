@@ -1,5 +1,5 @@
 # The modern recipes of docs/performance.md. Copy this file over params.yaml and run `make`.
-# On a CPU, the first run takes about a minute, and the last one about a quarter of an hour.
+# On a CPU, the first run takes about a minute, and the last one an hour or two.
 datasets:
   mnist: {source: conf/source/mnist.yaml}
   cifar10: {source: conf/source/cifar10.yaml}
@@ -9,3 +9,4 @@ runs:
   mnist-best: {dataset: mnist, recipe: mnist-best}
   cifar10-fast: {dataset: cifar10, recipe: cifar10-fast, seeds: [0]}
   cifar10-best: {dataset: cifar10, recipe: cifar10-best, seeds: [0]}
+  cifar10-large: {dataset: cifar10, recipe: cifar10-large, seeds: [0]}

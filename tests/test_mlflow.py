@@ -447,11 +447,9 @@ def test_the_guides_steps_work_in_a_fresh_browser(page, client):
         expect(preview.locator("title").first).to_have_js_property("innerHTML", re.search("<title>(.*?)</", html)[1])
         expect(preview.get_by_role("heading", level=1)).to_be_visible()
         expect(preview.locator("nav:visible, .links:visible")).to_have_count(0)
-    link = preview.get_by_role("link", name="network", exact=True)
-    link.click(force=True)
-    with page.expect_console_message(lambda message: "allow-popups" in message.text):
-        link.press("Enter")
-    expect(preview.locator(".headline")).to_be_visible()
+        expect(preview.get_by_role("link")).to_have_count(0)
+    preview.locator(".who a", has_text="network").click()
+    expect(preview.locator(".headline.plain")).to_be_visible()
 
 
 @pytest.mark.parametrize("method", ["log_artifact", long("log_artifacts")])

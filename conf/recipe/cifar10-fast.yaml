@@ -1,6 +1,6 @@
 # @package _global_
 # Whitening and six convolutions, trained with Muon. The ideas are those of Keller Jordan's cifar10-airbench.
-# Expect about 91% on CIFAR-10, with test-time mirroring.
+# Expect about 90.5% on CIFAR-10, with test-time mirroring.
 defaults:
   - override /model: cnn
   - override /optimizer: muon_sgd

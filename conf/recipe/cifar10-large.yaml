@@ -1,6 +1,6 @@
 # @package _global_
 # cifar10-best, wider again and trained for longer. 4,606,496 parameters.
-# Expect about 95% on CIFAR-10, with test-time mirroring and shifts.
+# Expect about 94.5% on CIFAR-10, with test-time mirroring and shifts.
 defaults:
   - cifar10-best
 
