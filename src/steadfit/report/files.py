@@ -15,6 +15,7 @@ import pandas as pd
 from steadfit.inputs.batch import chunks
 from steadfit.schema.model import LAYER_FIGURES, LayerCurves
 from steadfit.statistics.intervals import Interval
+from steadfit.weighting import Weights
 
 MAX_CLASS_COLUMNS = 256  # with more classes, only the predicted one's probability is written
 CELLS = 2**18  # that are turned into text at once
@@ -58,6 +59,11 @@ def write_layers(path: Path, curves: LayerCurves | None) -> None:
         figures = {name: values.ravel() for name, values in curves.figures.items()}
         table = table.assign(**figures, learning_rate=curves.learning_rate.repeat(count))
     table.to_csv(path, index=False, float_format="%.4g", lineterminator="\n")
+
+
+def with_weights(carried: pd.DataFrame, name: str | None, weights: Weights) -> pd.DataFrame:
+    """Adds any weights to the columns that travel with the answers."""
+    return carried if weights is None else carried.reset_index(drop=True).assign(**{str(name): weights.astype(str)})
 
 
 def write_answers(path: Path, parts: Iterable[Lines]) -> None:

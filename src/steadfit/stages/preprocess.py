@@ -30,7 +30,7 @@ from steadfit.schema.inputs import digest
 from steadfit.schema.processed import SPLITS, SUBGROUP, Audit, DatasetInfo, Finding, Labelling
 from steadfit.tasks.interface import TaskData
 from steadfit.tasks.registry import task_for, task_of
-from steadfit.weighting import effective, weights_of
+from steadfit.weighting import effective, weights_of, with_mean_one
 
 ORIGINALS = 6  # photos that the dataset's page shows beside their resized versions
 COLUMNS_SHOWN = 80  # of each kind
@@ -131,7 +131,7 @@ def store_examples(store: Store, examples: Examples, settings: DatasetSettings) 
 
 
 def _weighted_counts(strata: np.ndarray, weights: np.ndarray, count: int) -> list[float]:
-    scaled = weights / weights.mean()
+    scaled = with_mean_one(weights, len(weights))
     return (scaled @ strata if strata.ndim == 2 else np.bincount(strata, scaled, count)).tolist()
 
 

@@ -113,12 +113,11 @@ def _store_in_eight_bits(graph: onnx.GraphProto) -> None:
 def against_original(quantised: Predictor, original: Predictor, store: Store) -> Against:
     """Each test example is answered by the fold that held it out."""
     rows, folds = store.held_out("test")
+    targets = stored_targets(store, rows)
     sides = []
     for name, predictor in (("int8", quantised), ("the original", original)):
         decisions = np.array([fold.decision for fold in predictor.folds])[folds]
-        predictions = predictor.task.predictions(
-            stored_targets(store, rows), predictor.held_out(store, "test"), decisions
-        )
+        predictions = predictor.task.predictions(targets, predictor.held_out(store, "test"), decisions)
         sides.append(Side(name, predictor.manifest, predictions))
     names, labels = store.examples["example"].to_numpy()[rows], original.task.shown(store.y[rows])
-    return compare(sides[0], sides[1], names, labels, stored_targets(store, rows), [])
+    return compare(sides[0], sides[1], names, labels, targets, [])

@@ -28,7 +28,7 @@ from steadfit.models.trained.predictor import Predictor
 from steadfit.models.trained.served import reader_for
 from steadfit.report.answers import describe_answers
 from steadfit.report.cards import CardMaker
-from steadfit.report.files import write_answers, write_json
+from steadfit.report.files import with_weights, write_answers, write_json
 from steadfit.report.score_page import NewScore, Seen, score_page, score_text
 from steadfit.report.subgroups import SubgroupReport
 from steadfit.schema.dataset import ColumnType
@@ -157,10 +157,7 @@ def _write(files: dict[str, Path], result: NewScore, answered: Answered, judged:
     columns = task.columns(answered.values, task.choose(answered.values, predictor.decision))
     columns["trained_on"] = np.where(answered.seen, "true", "" if predictor.seen is None else "false")
     carried = new.identifiers.iloc[answered.rows] if len(new.identifiers) else pd.DataFrame()
-    if answered.weights is not None:
-        carried = carried.reset_index(drop=True).assign(
-            **{str(result.manifest.labelling.weight): answered.weights.astype(str)}
-        )
+    carried = with_weights(carried, result.manifest.labelling.weight, answered.weights)
     write_answers(files[paths.PREDICTIONS], [({"example": answered.names, "label": judged.shown}, columns, carried)])
     if result.subgroups:
         result.subgroups.write(files[paths.SUBGROUPS])

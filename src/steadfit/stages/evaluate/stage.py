@@ -16,7 +16,7 @@ from steadfit.models.trained.loader import model_hash, read_manifest
 from steadfit.models.trained.predictor import Predictor
 from steadfit.report.contents import RunResult
 from steadfit.report.diagnosis import diagnose
-from steadfit.report.files import Lines, as_text, write_answers, write_json, write_layers
+from steadfit.report.files import Lines, as_text, with_weights, write_answers, write_json, write_layers
 from steadfit.report.grid import GridReport, write_grid
 from steadfit.report.plain_words import in_plain_words
 from steadfit.report.run_page import run_page
@@ -29,6 +29,7 @@ from steadfit.statistics.intervals import TestSet
 from steadfit.statistics.verdicts import is_at_chance
 from steadfit.tasks.interface import Task
 from steadfit.tasks.registry import stored_targets
+from steadfit.weighting import weights_of
 
 Scores = dict[str, dict[str, float]]  # by split, then by name
 
@@ -159,10 +160,7 @@ def _write_predictions(
         values = task.values(outputs[:, part].swapaxes(0, 1).reshape(len(each), -1))
         answers = predicted[:, part].swapaxes(0, 1).reshape(len(each), *predicted.shape[2:])
         carried = store.cells[store.info.identifiers].take(each) if store.info.identifiers else pd.DataFrame()
-        if store.weights is not None:
-            carried = carried.reset_index(drop=True).assign(
-                **{str(store.info.labelling.weight): store.weights[each].astype(str)}
-            )
+        carried = with_weights(carried, store.info.labelling.weight, weights_of(store.weights, each))
         return known | {"label": task.shown(store.y[each])}, task.columns(values, answers), carried
 
     write_answers(path, map(lines, chunks(len(rows), len(seeds) * task.answer_width, 2**19)))
